@@ -1,0 +1,1 @@
+"""Daily error, the alert rules and diagnosis: frames and settings in, values out."""

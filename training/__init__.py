@@ -1,0 +1,1 @@
+"""Features, recipes, holdout and the gate: frames and settings in, values out."""
