@@ -1,0 +1,5 @@
+"""Commands that score days and reach people."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,84 @@
+"""One call of the command line: its home, and how it speaks to people or, with --json, to programs."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lastgood.home import Home
+
+if TYPE_CHECKING:
+    from lastgood.site import Site
+
+
+def _day(text: str) -> date:
+    try:
+        day = date.fromisoformat(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is not a date such as 2012-07-01.") from None
+    if not 1700 < day.year < 2260:
+        raise typer.BadParameter(f"{text!r} has a year out of range.")
+    return day
+
+
+def day_option(flag: str, help: str) -> Any:
+    return typer.Option(flag, parser=_day, metavar="YYYY-MM-DD", help=help, show_default=False)
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline: its file's name without .yaml.")]
+Reason = Annotated[str, typer.Option("--reason", help="Why, for the record.", show_default=False)]
+
+
+@dataclass(frozen=True)
+class Call:
+    given_home: Path | None
+    as_json: bool
+
+    @classmethod
+    def of(cls, context: typer.Context) -> "Call":
+        call: Call = context.obj
+        return call
+
+    @property
+    def home(self) -> Home:
+        return Home.find(self.given_home)
+
+    def site(self, name: str) -> "Site":
+        from lastgood.pipeline.load import load
+
+        # The file first, so that a mistake in it is reported before the slow imports.
+        pipeline = load(self.home, name)
+        from lastgood.site import Site
+
+        return Site.open(self.home, pipeline)
+
+    def say(self, text: str) -> None:
+        """A line for people. With --json it goes to standard error, which leaves standard output to the result."""
+        print(text, file=sys.stderr if self.as_json else sys.stdout, flush=True)
+
+    def finish(self, result: dict[str, Any], text: str, *, failed: bool = False) -> None:
+        """Print the outcome. `failed` makes the exit status 1."""
+        if self.as_json:
+            print(json.dumps(result, default=lambda value: value.isoformat(), allow_nan=False))
+        if text and (failed or not self.as_json):
+            self.say(text)
+        if failed:
+            raise typer.Exit(1)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal's standard error. Call what it yields with the work done and the work in all."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

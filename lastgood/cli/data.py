@@ -1,0 +1,5 @@
+"""Commands for a pipeline's data."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,56 @@
+"""The `lastgood` command: gathers the commands and turns errors into exit statuses."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lastgood.cli import alerts, data, models, stack, status, team
+from lastgood.cli.call import Call
+from lastgood.errors import LastgoodError, UsageError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+for commands in (stack, data, models, alerts, status, team):
+    app.add_typer(commands.app)
+
+
+@app.callback()
+def lastgood(
+    context: typer.Context,
+    home: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The folder that holds pipelines/. Default: LASTGOOD_HOME, else this one."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+) -> None:
+    """Keeps a scheduled model in production. Whatever fails, the last good version keeps serving."""
+    context.obj = Call(home, as_json)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    arguments = _shared_options_first(sys.argv[1:] if arguments is None else arguments)
+    logging.basicConfig(format="%(message)s")
+    try:
+        app(arguments, prog_name="lastgood")
+    except (LastgoodError, OSError) as error:
+        print(error, file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"error": str(error)}))
+        sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def _shared_options_first(arguments: list[str]) -> list[str]:
+    """--home and --json may follow the command, where people tend to type them."""
+    shared, rest = [], []
+    words = iter(arguments)
+    for word in words:
+        if word == "--json" or word.startswith("--home="):
+            shared.append(word)
+        elif word == "--home":
+            shared += [word, next(words, "")]
+        else:
+            rest.append(word)
+    return shared + rest

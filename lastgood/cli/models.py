@@ -1,0 +1,5 @@
+"""Commands that train, forecast and move production."""
+
+import typer
+
+app = typer.Typer()

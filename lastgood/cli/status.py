@@ -1,0 +1,5 @@
+"""Commands that show how a pipeline does."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""Commands for a team's deployment."""
+
+import typer
+
+app = typer.Typer()

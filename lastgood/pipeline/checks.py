@@ -1,0 +1,7 @@
+"""The `checks` section: what a delivery must satisfy."""
+
+from lastgood.pipeline.section import Section
+
+
+class Check(Section):
+    pass

@@ -1,0 +1,86 @@
+"""A pipeline, as its file describes it."""
+
+from dataclasses import dataclass
+from typing import Self
+from zoneinfo import ZoneInfo
+
+from pydantic import model_validator
+
+from lastgood.errors import UsageError
+from lastgood.pipeline.alerts import Alerts
+from lastgood.pipeline.checks import Check
+from lastgood.pipeline.model import ModelSection
+from lastgood.pipeline.section import Section
+from lastgood.pipeline.source import Source
+from training.settings import Settings
+
+
+class Document(Section):
+    source: Source
+    checks: tuple[Check, ...] = ()
+    model: ModelSection | None = None
+    gate: bool = True
+    alerts: Alerts = Alerts()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        model, source = self.model, self.source
+        if model is None:
+            return self
+        if not source.time and (model.recipe == "forecast" or model.exclude or source.series):
+            raise ValueError("`model.recipe: forecast`, `model.exclude` and `source.series` need `source.time`")
+        if source.time and model.task == "classification":
+            raise ValueError("`model.task: classification` is for tables without `source.time`. Remove one")
+        if _recipe(source, model) == "plain" and not model.features:
+            time_hint = "" if source.time else ", or set `source.time` to forecast from the target's own history"
+            raise ValueError(f"The `plain` recipe learns from `model.features` alone. List some{time_hint}")
+        if model.shards > 1 and not source.series:
+            raise ValueError("`model.shards` splits the series, so it needs `source.series`")
+        if model.schedule == "ingest" and not source.schedule:
+            raise ValueError("`model.schedule: ingest` needs `source.schedule`, which says when to ingest")
+        return self
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    name: str
+    file: str
+    """The file's path as messages spell it, relative to the home."""
+    source: Source
+    checks: tuple[Check, ...]
+    model: ModelSection | None
+    gate: bool
+    alerts: Alerts
+
+    @property
+    def zone(self) -> ZoneInfo:
+        return ZoneInfo(self.source.timezone)
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.source.time)
+
+    @property
+    def settings(self) -> Settings:
+        if self.model is None:
+            raise UsageError(f"{self.file} has no `model` section, so {self.name} can only ingest.")
+        return Settings(
+            target=self.model.target,
+            features=self.model.features,
+            recipe="plain" if _recipe(self.source, self.model) == "plain" else "forecast",
+            task=self.model.task,
+            timed=self.timed,
+            timezone=self.source.timezone,
+            series=self.source.series,
+            key=self.source.key,
+            step_minutes=self.source.step_minutes,
+            holdout_days=self.model.holdout_days,
+            exclude=tuple(outage.exclusion for outage in self.model.exclude),
+            estimator=self.model.estimator,
+            params=self.model.params,
+            shards=self.model.shards,
+        )
+
+
+def _recipe(source: Source, model: ModelSection) -> str:
+    return model.recipe or ("forecast" if source.time and not model.estimator else "plain")

@@ -1,0 +1,79 @@
+"""Says what is wrong in a pipeline file: the key, and the nearest valid choice."""
+
+import re
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from lastgood.pipeline.file import Document
+
+WANTED = {
+    "bool": "true or false",
+    "dict": "a section of `key: value` lines",
+    "float": "a number",
+    "int": "a whole number",
+    "model": "a section of `key: value` lines",
+    "string": "text",
+    "tuple": "a list",
+}
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)
+    return by_lower_case[matches[0]] if matches else None
+
+
+def explain(error: ValidationError) -> list[str]:
+    # Unknown keys first: a misspelled key also shows up as a missing one.
+    details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    return list(dict.fromkeys(_sentence(detail) for detail in details if not _is_union_noise(detail, details)))
+
+
+def _sentence(detail: ErrorDetails) -> str:
+    # Values are never quoted back unless they are one of a few choices: a mistyped one may be a secret.
+    path = [part for part in detail["loc"] if isinstance(part, int) or "[" not in part]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    subject = f"`{key}`" if key else "The file"
+    kind = detail["type"]
+    if kind == "extra_forbidden":
+        return f"{subject} is not a key. Did you mean `{_nearest_key(path)}`?"
+    if kind == "missing":
+        return f"{subject} is missing."
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
+        guess = nearest(str(detail["input"]), choices)
+        return f"{subject} must be one of {', '.join(choices)}. Did you mean `{guess}`?"
+    if kind == "value_error":
+        reason = str(detail["ctx"]["error"])
+        return (f"{subject}: " if key else "") + reason + ("" if reason.endswith(("?", ".")) else ".")
+    if wanted := WANTED.get(kind.split("_")[0]):
+        return f"{subject} must be {wanted}."
+    return f"{subject} {detail['msg'].removeprefix('Input ')}."
+
+
+def _is_union_noise(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
+    """A key that takes a word or a value fails once for each; the value's message is the useful one."""
+    return "literal[" in str(detail["loc"][-1:]) and len(details) > 1
+
+
+def _nearest_key(path: list[str | int]) -> str:
+    *parents, word = (part for part in path if isinstance(part, str))
+    keys = list(_keys(Document))
+    if elsewhere := [key for key in keys if key[-1] == word]:
+        return ".".join(elsewhere[0])
+    siblings = [key[-1] for key in keys if list(key[:-1]) == parents]
+    return ".".join([*parents, nearest(word, siblings) or word])
+
+
+def _keys(annotation: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            key = (*parents, field.alias or name)
+            yield key
+            yield from _keys(field.annotation, key)
+    for argument in get_args(annotation):
+        yield from _keys(argument, parents)

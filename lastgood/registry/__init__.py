@@ -1,0 +1,1 @@
+"""Versions and aliases in MLflow, and the format of a stored model."""

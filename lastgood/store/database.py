@@ -1,0 +1,113 @@
+"""Opens the store, brings it to this release's format, and gives transactions and locks on it."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock
+
+from lastgood.errors import LastgoodError, UnavailableError, UsageError
+
+REVISION = "1"
+# SQLite has one writer, and a first ingest of millions of rows may be it for minutes.
+BUSY_SECONDS = 900
+
+
+@dataclass(frozen=True)
+class Store:
+    engine: sa.Engine
+
+    @classmethod
+    def open(cls, url: str) -> "Store":
+        """`sqlite://` alone gives a store in memory."""
+        store = cls(_engine(url))
+        if store._revision() != REVISION:
+            with store.lock("migration"):
+                store._migrate()
+        return store
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self.engine.dialect.name == "sqlite"
+
+    @contextmanager
+    def read(self) -> Iterator[sa.Connection]:
+        with self._reachable(), self.engine.connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator[sa.Connection]:
+        """One transaction: all of it or none. Do not open a second one inside it."""
+        with self._reachable(), self.engine.begin() as connection:
+            if self.is_sqlite:
+                # Taking the write lock up front makes a second writer wait; taken later, it fails at once.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        """Held across every process that uses this store, and freed when its holder dies. Not re-entrant."""
+        digest = hashlib.sha256(name.encode()).digest()[:8]
+        if self.is_sqlite:
+            file = self.engine.url.database
+            with FileLock(Path(f"{file}.locks") / digest.hex()) if file else nullcontext():
+                yield
+        else:
+            with self.write() as connection:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(int.from_bytes(digest, signed=True))))
+                yield
+
+    @contextmanager
+    def _reachable(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.OperationalError as error:
+            where = self.engine.url.set(query={}).render_as_string(hide_password=True)
+            raise UnavailableError(f"The store at {where} failed: {str(error.orig).splitlines()[0]}") from error
+
+    def _revision(self) -> str | None:
+        with self.read() as connection:
+            if not sa.inspect(connection).has_table("lastgood_revision"):
+                return None
+            return connection.scalar(sa.text("SELECT version_num FROM lastgood_revision"))  # type: ignore[no-any-return]
+
+    def _migrate(self) -> None:
+        from alembic import command
+        from alembic.config import Config
+
+        if int(self._revision() or 0) > int(REVISION):
+            raise LastgoodError("The store was written by a newer Lastgood. Upgrade this installation to open it.")
+        if self.is_sqlite:
+            with self.read() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        config = Config()
+        config.set_main_option("script_location", "lastgood.store:migrations")
+        with self.write() as config.attributes["connection"]:
+            command.upgrade(config, "head")
+
+
+def _engine(text: str) -> sa.Engine:
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("unreadable")
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+        return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+    if url.get_backend_name() != "sqlite":
+        raise UsageError("LASTGOOD_DATABASE_URL must be a postgresql:// or sqlite:/// address.")
+    return sa.create_engine(url, connect_args={"timeout": BUSY_SECONDS, "isolation_level": None})
+
+
+def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Insert the rows, each replacing the columns that it names in a row with the same primary key."""
+    from sqlalchemy.dialects import postgresql, sqlite
+
+    if rows:
+        insert = (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+        changes = {name: insert.excluded[name] for name in rows[0]}
+        connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)

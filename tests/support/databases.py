@@ -1,0 +1,73 @@
+"""A real Postgres on loopback for the session, and a fixture that runs a test on both kinds of store."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+import pytest
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class Postgres:
+    def __init__(self, folder, programs):
+        self.folder, self.programs, self.port = folder, programs, free_port()
+
+    def run(self, program, *arguments):
+        # Postgres refuses to run as root.
+        user = "postgres" if os.geteuid() == 0 else None
+        subprocess.run([self.programs / program, *arguments], user=user, cwd="/", check=True, stdout=subprocess.DEVNULL)
+
+    def control(self, action):
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.folder} -c fsync=off"
+        self.run("pg_ctl", action, "-D", self.folder / "data", "-l", self.folder / "log", "-o", options, "-m", "fast")
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(6)}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+@contextmanager
+def running_postgres():
+    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if not initdb:
+        pytest.skip("Postgres is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        if os.geteuid() == 0:
+            shutil.chown(folder, "postgres")
+        server = Postgres(Path(folder), Path(initdb).parent)
+        server.run("initdb", "-D", server.folder / "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-sync")
+        server.control("start")
+        try:
+            yield server
+        finally:
+            server.control("stop")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either_store(request, monkeypatch):
+    """Runs the test twice: on the home's SQLite, and with LASTGOOD_DATABASE_URL naming an empty Postgres database."""
+    if request.param == "postgres":
+        monkeypatch.setenv("LASTGOOD_DATABASE_URL", request.getfixturevalue("postgres").new_database())
+    return request.param
