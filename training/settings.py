@@ -38,3 +38,12 @@ class Settings:
         """The published columns that a model with these settings reads."""
         names = [TIME if self.timed else None, self.series, *self.key, *self.features, self.target]
         return list(dict.fromkeys(name for name in names if name))
+
+    @property
+    def by_day(self) -> bool:
+        """Whether the model forecasts a grid of times, rather than answering row by row."""
+        return self.timed and self.task == "regression"
+
+    @property
+    def uses_history(self) -> bool:
+        return self.by_day and self.recipe == "forecast"
