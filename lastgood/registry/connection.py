@@ -1,0 +1,99 @@
+"""Calls to MLflow that give up soon, and fail with a message that holds no secret."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lastgood.errors import LastgoodError, UnavailableError
+from lastgood.home import Home
+from lastgood.registry import local
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# MLflow's own defaults wait four minutes for a server that is down, and far longer for one that is silent.
+CLIENT_SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_UV_AUTO_DETECT": "false",
+    "MLFLOW_LOGGING_LEVEL": "WARNING",
+}
+# After a call has waited in vain, the next ones fail at once for this long, so that a task waits only once.
+SLOW_FAILURE_SECONDS = 5
+DOWN_SECONDS = 60
+
+
+def without_secrets(text: str) -> str:
+    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    return re.sub(r"(?i)\b([\w-]*(?:password|secret|token|signature|credential)[\w-]*)=[^&\s]+", r"\1=***", text)
+
+
+class Connection:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.uri = home.tracking_uri
+        self._down: tuple[float, str] = (0, "")
+
+    @cached_property
+    def _client(self) -> MlflowClient:
+        for name, value in CLIENT_SETTINGS.items():
+            os.environ.setdefault(name, value)
+        from mlflow import MlflowClient
+
+        if self.uri == self.home.local_tracking_uri:
+            local.prepare(self.home)
+        return MlflowClient(self.uri, self.uri)
+
+    @property
+    def is_server(self) -> bool:
+        return self.uri.startswith(("http:", "https:", "databricks"))
+
+    @contextmanager
+    def __call__(self) -> Iterator[MlflowClient]:
+        started = time.monotonic()
+        down_until, message = self._down
+        if started < down_until:
+            raise UnavailableError(message)
+        try:
+            yield self._client
+        except LastgoodError:
+            raise
+        except Exception as error:
+            # The client lets through the errors of requests, boto3 and SQLAlchemy as well as its own.
+            message = without_secrets(f"MLflow at {self.uri} {_what_happened(error)}")
+            if time.monotonic() - started > SLOW_FAILURE_SECONDS:
+                self._down = (time.monotonic() + DOWN_SECONDS, message)
+            raise UnavailableError(message) from None
+
+
+@contextmanager
+def ignoring(code: str) -> Iterator[None]:
+    """Pass over one of MLflow's error codes, such as RESOURCE_DOES_NOT_EXIST."""
+    from mlflow.exceptions import MlflowException
+
+    try:
+        yield
+    except MlflowException as error:
+        if error.error_code != code:
+            raise
+
+
+def _what_happened(error: Exception) -> str:
+    text = " ".join(str(error).split())
+    if getattr(error, "error_code", None) in ("UNAUTHENTICATED", "CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED"):
+        return f"refused this account. Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD. ({text[:200]})"
+    if "timed out" in text or "timeout exception" in text:
+        return "did not answer in time."
+    if "NewConnectionError" in text or "NameResolutionError" in text:
+        return "is not reachable."
+    return f"failed: {text[:300]}"

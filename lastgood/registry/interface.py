@@ -1,0 +1,68 @@
+"""What the steps ask of one pipeline's registry. MLflow answers in real life, and memory in a replay."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import TYPE_CHECKING, Protocol
+
+from lastgood.errors import LastgoodError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from training.candidate import Candidate
+    from training.gate import Check
+    from training.model import Model
+    from training.settings import Settings
+
+PRODUCTION = "production"
+CHALLENGER = "challenger"
+
+
+class BrokenVersionError(LastgoodError):
+    """The registry answered, and the version is gone or its files are not a model."""
+
+
+@dataclass(frozen=True)
+class Registered:
+    version: int
+    run_id: str
+
+
+class Registry(Protocol):
+    """Any call but `copy` raises UnavailableError when the registry does not answer."""
+
+    def aliases(self) -> dict[str, int]: ...
+
+    def set_alias(self, alias: str, version: int) -> None: ...
+
+    def delete_alias(self, alias: str) -> None: ...
+
+    def get(self, version: int) -> Registered | None: ...
+
+    def find(self, fingerprint: str) -> Registered | None:
+        """The newest version made from the same data and settings."""
+
+    def close_orphans(self) -> None:
+        """Fail runs that are still open and mark versions that no gate judged. Only while no retrain is at work."""
+
+    def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str: ...
+
+    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> Registered: ...
+
+    def end_run(self, run_id: str, failure: str | None = None) -> None: ...
+
+    def describe(self, version: int, verdict: str, text: str, checks: Sequence[Check] = ()) -> None: ...
+
+    def load(self, version: int) -> Model:
+        """From the registry itself, leaving a copy on this worker. Raises BrokenVersionError."""
+
+    def copy(self, version: int, run_id: str) -> Model | None:
+        """This worker's copy, if it has one."""
+
+    def holdout(self, run_id: str) -> pd.DataFrame:
+        """What the measured fit predicted for the holdout, beside the actuals."""
+
+    def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None: ...

@@ -1,0 +1,62 @@
+"""A registry that lives only as long as a replay."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+
+import pandas as pd
+
+from lastgood.registry.interface import Registered
+from training.candidate import Candidate
+from training.gate import Check
+from training.model import Model
+from training.settings import Settings
+
+
+class MemoryRegistry:
+    """A run's id is its fingerprint. What MLflow only shows to people is not kept."""
+
+    def __init__(self) -> None:
+        self._aliases: dict[str, int] = {}
+        self._versions: dict[int, Registered] = {}
+        self._candidates: dict[str, Candidate] = {}
+
+    def aliases(self) -> dict[str, int]:
+        return dict(self._aliases)
+
+    def set_alias(self, alias: str, version: int) -> None:
+        self._aliases[alias] = version
+
+    def delete_alias(self, alias: str) -> None:
+        del self._aliases[alias]
+
+    def get(self, version: int) -> Registered | None:
+        return self._versions.get(version)
+
+    def find(self, fingerprint: str) -> Registered | None:
+        return next((known for known in self._versions.values() if known.run_id == fingerprint), None)
+
+    def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str:
+        return fingerprint
+
+    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> Registered:
+        registered = Registered(len(self._versions) + 1, run_id)
+        self._versions[registered.version] = registered
+        self._candidates[run_id] = candidate
+        return registered
+
+    def load(self, version: int) -> Model:
+        return self._candidates[self._versions[version].run_id].model
+
+    def copy(self, version: int, run_id: str) -> Model | None:
+        return self.load(version)
+
+    def holdout(self, run_id: str) -> pd.DataFrame:
+        return self._candidates[run_id].holdout
+
+    def close_orphans(self) -> None: ...
+
+    def end_run(self, run_id: str, failure: str | None = None) -> None: ...
+
+    def describe(self, version: int, verdict: str, text: str, checks: Sequence[Check] = ()) -> None: ...
+
+    def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None: ...

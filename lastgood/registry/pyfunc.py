@@ -1,0 +1,96 @@
+"""What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Stored versions name this module: never move it."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import mlflow.pyfunc
+import pandas as pd
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types.schema import AnyType, ColSpec, Schema
+
+from lastgood.registry import model_files
+from training.candidate import Candidate
+from training.errors import UnusableRowsError
+from training.model import Model
+from training.predict import predict
+from training.settings import TIME, Settings
+
+# Lastgood itself is left out: it is not on a public index, where its name could be a stranger's package.
+LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "scikit-learn", "scipy", "skops")
+
+
+def save(candidate: Candidate, folder: Path) -> None:
+    mlflow.pyfunc.save_model(
+        folder,
+        loader_module=__name__,
+        signature=_signature(candidate),
+        pip_requirements=[f"{name}=={version(name)}" for name in LIBRARIES],
+    )
+    model_files.write(candidate.model, folder)
+
+
+def _signature(candidate: Candidate) -> ModelSignature:
+    """Inputs are `any` and cast on arrival, since MLflow's `double` refuses whole numbers and its `long` empty cells."""
+    settings = candidate.model.description.settings
+    optional = {*settings.key, settings.target} - {TIME, settings.series, *settings.features}
+    inputs = [ColSpec(AnyType(), name, required=name not in optional) for name in settings.columns]
+    outputs = [
+        ColSpec("string" if name == "prediction" and settings.task == "classification" else "double", name)
+        for name in candidate.holdout
+        if name in ("prediction", "lower", "upper") or name.startswith("probability_")
+    ]
+    return ModelSignature(Schema(inputs), Schema(outputs))
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    model: Model
+
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        description = self.model.description
+        try:
+            rows = _as_published(model_input.reset_index(drop=True), description.settings, description.text_features)
+            predicted = predict(self.model, rows)
+        except UnusableRowsError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        return predicted.set_axis(model_input.index[predicted.index])
+
+
+def _load_pyfunc(path: str) -> ServedModel:
+    return ServedModel(model_files.read(Path(path)))
+
+
+def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[str]) -> pd.DataFrame:
+    """Give the columns the types that they have in the published table, whatever CSV or JSON made of them."""
+    text = {settings.series, *text_features, *(set(settings.key) - set(settings.features))}
+    if settings.task == "classification":
+        text.add(settings.target)
+    rows = given.reindex(columns=settings.columns)
+    for name in rows:
+        try:
+            if name == TIME and settings.timed:
+                rows[name] = _times(rows, settings)
+            else:
+                rows[name] = _text(rows[name]) if name in text else pd.to_numeric(rows[name]).astype(float)
+        except (ValueError, TypeError) as error:
+            raise UnusableRowsError(f"Column `{name}` cannot be read: {error}") from None
+    return rows
+
+
+def _text(values: pd.Series) -> pd.Series:
+    # A reader that meets an empty cell makes 12.0 of the id 12.
+    return values.convert_dtypes().astype("str")
+
+
+def _times(rows: pd.DataFrame, settings: Settings) -> pd.Series:
+    given = rows[TIME]
+    if given.isna().any():
+        raise ValueError("it has empty cells")
+    if given.empty or pd.Timestamp(given.iloc[0]).tzinfo:
+        return pd.to_datetime(given, utc=True, format="ISO8601").dt.tz_convert(settings.timezone)
+    wall_clock = pd.to_datetime(given, format="ISO8601")
+    first_occurrence = ~rows.duplicated([TIME, settings.series] if settings.series else [TIME]).to_numpy()
+    return wall_clock.dt.tz_localize(settings.timezone, ambiguous=first_occurrence)

@@ -1,0 +1,193 @@
+"""One pipeline's experiment and registered model in MLflow."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lastgood.errors import UnavailableError
+from lastgood.home import Home
+from lastgood.registry import model_files
+from lastgood.registry.connection import Connection, ignoring, without_secrets
+from lastgood.registry.copies import Copies
+from lastgood.registry.interface import BrokenVersionError, Registered
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from mlflow import MlflowClient
+    from mlflow.entities.model_registry import ModelVersion
+
+    from training.candidate import Candidate
+    from training.gate import Check
+    from training.model import Model
+    from training.settings import Settings
+
+FINGERPRINT = "fingerprint"
+VERDICT = "verdict"
+MISSING = "RESOURCE_DOES_NOT_EXIST"
+MAX_TEXT = 4900
+MAX_METRICS_PER_CALL = 1000
+ORPHAN = "Orphan: its retrain stopped before the gate judged it. It never served."
+
+
+class MlflowRegistry:
+    """MLflow is imported at the first call, so that work which needs no registry does not wait for it."""
+
+    def __init__(self, home: Home, name: str) -> None:
+        self.name = name
+        self.call = Connection(home)
+        self._copies = Copies(home.state / "copies" / name)
+        self._loaded: dict[int, Model] = {}
+        self._copied: dict[str, Model | None] = {}
+
+    def aliases(self) -> dict[str, int]:
+        with self.call() as client, ignoring(MISSING):
+            return {alias: int(version) for alias, version in client.get_registered_model(self.name).aliases.items()}
+        return {}
+
+    def set_alias(self, alias: str, version: int) -> None:
+        with self.call() as client:
+            client.set_registered_model_alias(self.name, alias, str(version))
+
+    def delete_alias(self, alias: str) -> None:
+        with self.call() as client:
+            client.delete_registered_model_alias(self.name, alias)
+
+    def get(self, version: int) -> Registered | None:
+        entry = self._entry(version)
+        return _registered(entry) if entry else None
+
+    def find(self, fingerprint: str) -> Registered | None:
+        return next(map(_registered, self._tagged(FINGERPRINT, fingerprint)), None)
+
+    def close_orphans(self) -> None:
+        with self.call() as client:
+            still_open = f"attributes.status = 'RUNNING' and tags.{FINGERPRINT} LIKE '%'"
+            runs = client.search_runs([self._experiment(client)], still_open)
+        for run in runs:
+            self.end_run(run.info.run_id, "The retrain was stopped before it finished.")
+        for entry in self._tagged(VERDICT, "unjudged"):
+            self.describe(int(entry.version), "orphan", ORPHAN)
+
+    def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str:
+        with self.call() as client:
+            from lastgood.registry import run_record
+
+            tags = {FINGERPRINT: fingerprint, "mlflow.user": caller, "mlflow.source.name": "lastgood"}
+            run_id: str = client.create_run(
+                self._experiment(client), tags=tags, run_name=f"{self.name} {day}"
+            ).info.run_id
+            client.log_batch(run_id, params=run_record.settings_params(day, settings))
+        return run_id
+
+    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> Registered:
+        from lastgood.registry import run_record
+
+        with tempfile.TemporaryDirectory() as folder:
+            run_record.write_files(candidate, Path(folder))
+            with self.call() as client:
+                client.log_batch(run_id, run_record.metrics(candidate), run_record.data_params(candidate))
+                client.log_artifacts(run_id, folder)
+        with self.call() as client:
+            if not client.search_registered_models(f"name = '{self.name}'"):
+                client.create_registered_model(self.name, description="Trained, gated and promoted by Lastgood.")
+            source = f"{client.get_run(run_id).info.artifact_uri}/model"
+            tags = {VERDICT: "unjudged", FINGERPRINT: fingerprint}
+            return _registered(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))
+
+    def end_run(self, run_id: str, failure: str | None = None) -> None:
+        # A run that someone deleted takes no changes, and its version may still be sound.
+        with self.call() as client, ignoring("INVALID_PARAMETER_VALUE"), ignoring(MISSING):
+            if failure:
+                client.set_tag(run_id, "failure", without_secrets(failure)[:MAX_TEXT])
+            client.set_terminated(run_id, "FAILED" if failure else "FINISHED")
+
+    def describe(self, version: int, verdict: str, text: str, checks: Sequence[Check] = ()) -> None:
+        lines = [f"- {'passed' if check.passed else 'FAILED'}: {check.sentence}" for check in checks]
+        with self.call() as client:
+            client.update_model_version(self.name, str(version), without_secrets("\n".join([text, *lines]))[:MAX_TEXT])
+            client.set_model_version_tag(self.name, str(version), VERDICT, verdict)
+
+    def load(self, version: int) -> Model:
+        if version not in self._loaded:
+            try:
+                self._loaded[version] = self._download(version)
+            except BrokenVersionError as error:
+                raise BrokenVersionError(f"{self.name}: version {version} does not load: {error}.") from None
+        return self._loaded[version]
+
+    def copy(self, version: int, run_id: str) -> Model | None:
+        if version in self._loaded:
+            return self._loaded[version]
+        name = f"{version}-{run_id}"
+        if self._copied.get(name) is None:
+            self._copied[name] = self._copies.read(name)
+        return self._copied[name]
+
+    def holdout(self, run_id: str) -> pd.DataFrame:
+        import pandas as pd
+
+        with tempfile.TemporaryDirectory() as folder, self.call() as client:
+            return pd.read_parquet(client.download_artifacts(run_id, "holdout.parquet", folder))
+
+    def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None:
+        with self.call() as client, ignoring("INVALID_PARAMETER_VALUE"), ignoring(MISSING):
+            from mlflow.entities import Metric
+
+            now = int(datetime.now(UTC).timestamp() * 1000)
+            # The step is the day itself, counted from 1970, so that the lines of two versions share one axis.
+            metrics = [Metric("daily_mae", mae, now, (day - date(1970, 1, 1)).days) for day, mae in mae_by_day.items()]
+            for start in range(0, len(metrics), MAX_METRICS_PER_CALL):
+                client.log_batch(run_id, metrics[start : start + MAX_METRICS_PER_CALL])
+
+    def _entry(self, version: int) -> ModelVersion | None:
+        with self.call() as client, ignoring(MISSING):
+            return client.get_model_version(self.name, str(version))
+        return None
+
+    def _tagged(self, tag: str, value: str) -> list[ModelVersion]:
+        with self.call() as client:
+            where = f"name = '{self.name}' and tags.{tag} = '{value}'"
+            return client.search_model_versions(where, max_results=100, order_by=["version_number DESC"])
+
+    def _experiment(self, client: MlflowClient) -> str:
+        experiment = client.get_experiment_by_name(self.name)
+        if experiment is None:
+            location = None if self.call.is_server else str(self.call.home.artifacts / self.name)
+            return client.create_experiment(self.name, location)
+        if experiment.lifecycle_stage == "deleted":
+            client.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+    def _download(self, version: int) -> Model:
+        entry = self._entry(version)
+        if entry is None:
+            raise BrokenVersionError("the registry has no such version")
+        if FINGERPRINT in entry.tags:
+            return self._fetch(entry)
+        # Registered by hand: its source may be anywhere, so failing to reach that says nothing about the registry.
+        with suppress(UnavailableError):
+            return self._fetch(entry)
+        raise BrokenVersionError("its source cannot be read")
+
+    def _fetch(self, entry: ModelVersion) -> Model:
+        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+        def download(folder: str) -> str:
+            with self.call():
+                files = get_artifact_repository(str(entry.source), self.call.uri, self.call.uri)
+                # A failed download does not say whether a file or the server is missing. A listing does.
+                present = {Path(file.path).name for file in files.list_artifacts("")}
+                if missing := sorted({"MLmodel", model_files.DESCRIPTION, model_files.ESTIMATORS} - present):
+                    raise BrokenVersionError(f"it has no {', '.join(missing)}")
+                return str(files.download_artifacts("", folder))
+
+        return self._copies.fetch(f"{entry.version}-{entry.run_id or ''}", download)
+
+
+def _registered(entry: ModelVersion) -> Registered:
+    return Registered(int(entry.version), entry.run_id or "")

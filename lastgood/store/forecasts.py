@@ -1,0 +1,98 @@
+"""Issued forecasts. Every issue is kept; a day's last one is what gets scored."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date, datetime
+
+import pandas as pd
+import sqlalchemy as sa
+
+from lastgood.pipeline.file import Pipeline
+from lastgood.store.database import Store
+from lastgood.store.schema import Instant, metadata
+
+issues = sa.Table(
+    "forecast_issues",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("day", sa.Date, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("issued_at", Instant, nullable=False),
+    sa.Column("latest", sa.Boolean, nullable=False),
+    sa.Column("digest", sa.Text, nullable=False),
+    sa.Index(None, "pipeline", "day"),
+)
+
+table = sa.Table(
+    "forecasts",
+    metadata,
+    sa.Column("issue", sa.Integer, nullable=False, index=True),
+    sa.Column("time", Instant, nullable=False),
+    sa.Column("series", sa.Text, nullable=False),
+    sa.Column("prediction", sa.Double, nullable=False),
+    sa.Column("lower", sa.Double),
+    sa.Column("upper", sa.Double),
+    sa.Column("with_features", sa.Boolean, nullable=False),
+)
+
+VALUES = [column.name for column in table.c[1:]]
+DAYS_PER_CHUNK = 31
+
+
+@dataclass(frozen=True)
+class Issue:
+    day: date
+    version: int
+    issued_at: datetime
+    digest: str
+
+
+def _latest(pipeline: Pipeline, first: date, last: date) -> sa.ColumnElement[bool]:
+    return sa.and_(issues.c.pipeline == pipeline.name, issues.c.day.between(first, last), issues.c.latest)
+
+
+def last_issues(store: Store, pipeline: Pipeline, first: date = date.min, last: date = date.max) -> dict[date, Issue]:
+    query = sa.select(issues.c.day, issues.c.version, issues.c.issued_at, issues.c.digest)
+    with store.read() as connection:
+        return {row.day: Issue(*row) for row in connection.execute(query.where(_latest(pipeline, first, last)))}
+
+
+def save(store: Store, pipeline: Pipeline, version: int, forecast: pd.DataFrame, at: datetime) -> None:
+    """Make each day of the frame that day's last issue, unless it says just what the last one said."""
+    if forecast.empty:
+        return
+    before = last_issues(store, pipeline, min(forecast["day"]), max(forecast["day"]))
+    columns = [forecast[name].tolist() for name in VALUES[1:]]
+    times = forecast["time"].dt.tz_convert("UTC").dt.to_pydatetime().tolist()
+    with store.write() as connection:
+        for day, positions in forecast.groupby("day").indices.items():
+            rows = [(times[position], *(column[position] for column in columns)) for position in positions]
+            digest = hashlib.sha256(repr(rows).encode()).hexdigest()
+            if day in before and (before[day].version, before[day].digest) == (version, digest):
+                continue
+            connection.execute(issues.update().where(_latest(pipeline, day, day)).values(latest=False))
+            issue = {"pipeline": pipeline.name, "day": day, "version": version, "issued_at": at, "digest": digest}
+            number = connection.scalar(issues.insert().returning(issues.c.id), {**issue, "latest": True})
+            connection.execute(table.insert(), [dict(zip(VALUES, row, strict=True), issue=number) for row in rows])
+
+
+def read(store: Store, pipeline: Pipeline, first: date = date.min, last: date = date.max) -> pd.DataFrame:
+    """The last issue of each day: `day`, `version`, `time`, `series`, `prediction`, `lower`, `upper`, `with_features`."""
+    query = (
+        sa.select(issues.c.day, issues.c.version, *table.c[1:])
+        .join_from(issues, table, table.c.issue == issues.c.id)
+        .where(_latest(pipeline, first, last))
+        .order_by(table.c.time, table.c.series)
+    )
+    with store.read() as connection:
+        frame = pd.DataFrame(connection.execute(query).all(), columns=["day", "version", *VALUES])
+    return frame.assign(time=pd.to_datetime(frame["time"], utc=True).dt.tz_convert(pipeline.zone))
+
+
+def read_in_chunks(store: Store, pipeline: Pipeline) -> Iterator[pd.DataFrame]:
+    days = sorted(last_issues(store, pipeline)) or [date.min]
+    for start in range(0, len(days), DAYS_PER_CHUNK):
+        chunk = days[start : start + DAYS_PER_CHUNK]
+        yield read(store, pipeline, chunk[0], chunk[-1])
