@@ -1,11 +1,27 @@
 """The `alerts` section: when a day is out of line, and who hears of it."""
 
-from pydantic import Field
+from typing import Annotated, Any
 
-from lastgood.pipeline.section import Names, Section
+from pydantic import BeforeValidator, Field, model_validator
+
+from lastgood.pipeline.section import Section, as_list
+
+
+class Channel(Section):
+    """An Apprise URL, alone or as `url` beside `warnings: true`."""
+
+    url: str = Field(min_length=1, repr=False)
+    warnings: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _url_alone(cls, value: Any) -> Any:
+        return {"url": value} if isinstance(value, str) else value
 
 
 class Alerts(Section):
-    factor: float = Field(default=1.25, gt=0)
-    notify: Names = ()
-    heartbeat: str | None = None
+    factor: float = Field(default=1.25, gt=0, allow_inf_nan=False)
+    tolerance: float = Field(default=1.0, gt=0, allow_inf_nan=False)
+    stale_after_days: int | None = Field(default=None, ge=1)
+    notify: Annotated[tuple[Channel, ...], BeforeValidator(as_list)] = ()
+    heartbeat: str | None = Field(default=None, repr=False)

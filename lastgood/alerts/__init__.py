@@ -1,0 +1,1 @@
+"""Reaching people: notices, incidents' announcements, and their delivery."""

@@ -1,0 +1,94 @@
+"""Sends one message to one channel through Apprise. A channel's URL is a secret, so nothing here repeats it."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from lastgood.errors import UsageError
+from lastgood.pipeline.environment import PLACEHOLDER, expand
+from lastgood.pipeline.file import Pipeline
+from lastgood.store.messages import Message
+
+SEND_SECONDS = 20
+PAGERDUTY_SUMMARY_LENGTH = 900
+
+_TYPES = {"incident": "failure", "closed": "success", "notice": "warning", "warning": "warning"}
+# Chat services read <!channel>, <url|text> and @everyone as commands, even when escaped.
+_INERT_IN_CHAT = str.maketrans(
+    {
+        "<": "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
+        ">": "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
+        "@": "@\N{ZERO WIDTH SPACE}",
+    }
+)
+_CHATS = ("Slack", "Discord", "Mattermost", "Rocket.Chat", "Google Chat")
+
+
+@dataclass(frozen=True, repr=False)
+class Channel:
+    label: str
+    url: str
+    warnings: bool
+
+    @property
+    def id(self) -> str:
+        """From the URL as the file spells it, so that a new secret in the same variable is the same channel."""
+        return _digest(self.url)
+
+    def wants(self, message: Message) -> bool:
+        return self.warnings or message.level != "warning"
+
+    def problem(self) -> str | None:
+        """What is wrong with its URL, found without sending anything."""
+        try:
+            self._service()
+        except UsageError as error:
+            return str(error)
+        return None
+
+    def send(self, pipeline: str, message: Message) -> str | None:
+        """Why it failed, or None."""
+        try:
+            service = self._service()
+        except UsageError as error:
+            return str(error)
+        from apprise import Apprise
+
+        body = message.body.translate(_INERT_IN_CHAT) if str(service.service_name) in _CHATS else message.body
+        if str(service.service_name) == "Pager Duty":
+            body = body[:PAGERDUTY_SUMMARY_LENGTH]
+            # A closing message then resolves the page that its incident raised, and raises no second one.
+            service.dedup = service.dedup or _digest(f"{pipeline} {message.topic}")
+            service.action = service.action if "action=" in expand(self.url) else "map"
+        sent = Apprise(service).notify(
+            body, message.title, _TYPES[message.level], body_format="text", timeout=SEND_SECONDS
+        )
+        return None if sent else f"The {service.service_name} service refused it or could not be reached."
+
+    def _service(self) -> Any:
+        url = expand(self.url).strip()
+        from apprise import Apprise
+
+        # Its log lines quote URLs and tokens.
+        logging.getLogger("apprise").propagate = False
+        try:
+            service = Apprise.instantiate(url)
+        except ValueError:
+            service = None
+        if service is None:
+            raise UsageError("Its URL is not one that Apprise knows, such as slack://, mailto:// or json://.")
+        return service
+
+
+def channels_of(pipeline: Pipeline) -> list[Channel]:
+    channels: dict[str, Channel] = {}
+    for number, entry in enumerate(pipeline.alerts.notify, start=1):
+        variable = f" ({entry.url})" if PLACEHOLDER.fullmatch(entry.url) else ""
+        if entry.warnings or entry.url not in channels:
+            channels[entry.url] = Channel(f"channel {number}{variable}", entry.url, entry.warnings)
+    return list(channels.values())
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

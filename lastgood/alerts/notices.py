@@ -1,0 +1,59 @@
+"""Things that need a person. Nothing here sends: `delivery` does, once the work is done and its locks are free."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from lastgood.alerts import outbox
+from lastgood.alerts.delivery import undelivered
+from lastgood.store import incidents, ledger, notices
+from lastgood.store.messages import Message
+
+if TYPE_CHECKING:
+    from lastgood.site import Site
+
+_TITLES = {
+    "registry": "MLflow cannot be reached",
+    "fallback": "an earlier version is serving",
+    "hold": "production is held",
+    "challenger": "a challenger is waiting",
+    "stale": "production is stale",
+}
+
+
+def tell(site: Site, kind: str, key: str, text: str) -> None:
+    """Record a notice and queue its message, unless one of this kind and key stands."""
+    if key in notices.keys(site.store, site.name, kind):
+        return
+    # Postgres refuses a NUL, and the text may quote a bad cell.
+    text = text.replace("\0", "\\0")
+    version = ledger.read(site.store, site.name).current
+    title = f"{site.name}: {_TITLES.get(kind, kind.replace('_', ' '))}"
+    with site.store.write() as connection:
+        if notices.add(connection, site.name, kind, key, text, site.now()):
+            outbox.post(site, connection, Message(_topic(kind, key), "notice", title, text), version)
+
+
+def clear(site: Site, kind: str, keep: Collection[str] = ()) -> None:
+    """End the notices of a kind, but for those keys. An ended one may be told again."""
+    if ended := notices.keys(site.store, site.name, kind).difference(keep):
+        with site.store.write() as connection:
+            for key in ended:
+                notices.remove(connection, site.name, kind, key)
+                outbox.over(site, connection, _topic(kind, key))
+
+
+def standing(site: Site) -> list[str]:
+    """Each thing that waits for a person: open incidents and notices that nobody acknowledged, and stuck messages."""
+    lines = [
+        f"Incident open since {incident.opened} ({incident.cause}). {incident.evidence}"
+        for incident in incidents.read(site.store, site.name)
+        if incident.waits
+    ]
+    lines += [notice.text for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
+    return lines + undelivered(site)
+
+
+def _topic(kind: str, key: str) -> str:
+    return f"{kind}:{key}"

@@ -1,0 +1,62 @@
+"""Notices that stand: things other than incidents that need a person. A row goes when its cause does."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from lastgood.store.database import Store
+from lastgood.store.schema import Instant, metadata
+
+table = sa.Table(
+    "notices",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("kind", sa.Text, primary_key=True),
+    sa.Column("key", sa.Text, primary_key=True),
+    sa.Column("text", sa.Text, nullable=False),
+    sa.Column("told_at", Instant, nullable=False),
+    sa.Column("acknowledged_at", Instant),
+)
+
+
+@dataclass(frozen=True)
+class Notice:
+    kind: str
+    key: str
+    text: str
+    told_at: datetime
+    acknowledged_at: datetime | None
+
+
+_OF_PIPELINE = table.c.pipeline == sa.bindparam("name")
+_KEYS = sa.select(table.c.key).where(_OF_PIPELINE, table.c.kind == sa.bindparam("of_kind"))
+
+
+def keys(store: Store, pipeline: str, kind: str) -> set[str]:
+    with store.read() as connection:
+        return set(connection.scalars(_KEYS, {"name": pipeline, "of_kind": kind}))
+
+
+def read(store: Store, pipeline: str) -> list[Notice]:
+    query = sa.select(*table.c[1:]).where(_OF_PIPELINE).order_by(table.c.told_at, table.c.kind, table.c.key)
+    with store.read() as connection:
+        return [Notice(*row) for row in connection.execute(query, {"name": pipeline})]
+
+
+def add(connection: sa.Connection, pipeline: str, kind: str, key: str, text: str, at: datetime) -> bool:
+    """Whether it is new. Of two processes that add the same notice at once, one is told so."""
+    from sqlalchemy.dialects import postgresql, sqlite
+
+    insert = (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+    row = {"pipeline": pipeline, "kind": kind, "key": key, "text": text, "told_at": at}
+    return connection.scalar(insert.on_conflict_do_nothing().returning(table.c.key), row) is not None
+
+
+def remove(connection: sa.Connection, pipeline: str, kind: str, key: str) -> None:
+    connection.execute(table.delete().where(table.c.pipeline == pipeline, table.c.kind == kind, table.c.key == key))
+
+
+def acknowledge(connection: sa.Connection, pipeline: str, at: datetime) -> None:
+    waiting = sa.and_(table.c.pipeline == pipeline, table.c.acknowledged_at.is_(None))
+    connection.execute(table.update().where(waiting).values(acknowledged_at=at))
