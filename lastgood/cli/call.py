@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from lastgood.home import Home
 
 if TYPE_CHECKING:
     from lastgood.site import Site
+
+QUIET_SECONDS = 3
 
 
 def _day(text: str) -> date:
@@ -58,6 +61,16 @@ class Call:
 
         return Site.open(self.home, pipeline)
 
+    def take_in(self, site: "Site") -> list[str]:
+        """Publish new data before the command's own work. Halts are reported and returned, and the work goes on."""
+        from lastgood.steps.ingest import ingest
+
+        with progress("Taking in new data"):
+            ingested = ingest(site)
+        for text in (*ingested.halts, *ingested.warnings):
+            self.say(text)
+        return ingested.halts
+
     def say(self, text: str) -> None:
         """A line for people. With --json it goes to standard error, which leaves standard output to the result."""
         print(text, file=sys.stderr if self.as_json else sys.stdout, flush=True)
@@ -74,11 +87,27 @@ class Call:
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal's standard error. Call what it yields with the work done and the work in all."""
+    """A bar on standard error. Call what it yields with the work done and the work in all."""
+    if not sys.stderr.isatty():
+        yield _tenths(title)
+        return
     from rich.console import Console
     from rich.progress import Progress
 
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def _tenths(title: str) -> Callable[[int, int], None]:
+    """For a log: a line for each tenth of the work, once it has turned out to be long."""
+    started, shown = time.monotonic(), 0
+
+    def advance(done: int, total: int) -> None:
+        nonlocal shown
+        tenths = 10 * done // max(total, 1)
+        if tenths > shown and time.monotonic() - started > QUIET_SECONDS:
+            shown = tenths
+            print(f"{title}: {done:,} of {total:,}", file=sys.stderr, flush=True)
+
+    return advance

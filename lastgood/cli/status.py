@@ -1,5 +1,93 @@
 """Commands that show how a pipeline does."""
 
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
 import typer
 
+from lastgood.cli.call import Call, Name
+
 app = typer.Typer()
+
+
+@app.command()
+def status(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline. Default: all.")] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Deliver waiting messages, and exit 1 if anything needs a person.")
+    ] = False,
+) -> None:
+    """Show what serves, how it does, and what needs a person."""
+    from lastgood.pipeline.load import load_all
+
+    call = Call.of(context)
+    if name:
+        result, text = _status(call, name, check)
+        return call.finish(result, text, failed=check and bool(result["needs_a_person"]))
+    sound, broken = load_all(call.home)
+    each = [_status(call, pipeline.name, check) for pipeline in sound]
+    texts = [text for _, text in each] + [f"{name} is broken and does not run\n  {why}" for name, why in broken.items()]
+    return call.finish(
+        {"pipelines": [result for result, _ in each], "broken": broken},
+        "\n\n".join(texts) or f"There is no pipeline in {call.home.pipelines}. `lastgood init FILE` writes one.",
+        failed=check and (bool(broken) or not each or any(result["needs_a_person"] for result, _ in each)),
+    )
+
+
+def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
+    site = call.site(name)
+    from lastgood import status as statuses
+    from lastgood.alerts.delivery import delivering
+    from lastgood.steps import health
+
+    if check:
+        with delivering(site):
+            statuses.standing(site)
+            health.watch(site)
+    found = statuses.status(site)
+    return found.as_json(), found.as_text()
+
+
+@app.command()
+def history(context: typer.Context, name: Name) -> None:
+    """Show the ledger: every move of production, oldest first."""
+    call = Call.of(context)
+    site = call.site(name)
+    from lastgood.status import standing
+
+    result: dict[str, list[dict[str, Any]]] = {"moves": [], "resumes": []}
+    lines = []
+    for entry in standing(site).ledger.entries:
+        at = entry.moved_at.astimezone(site.pipeline.zone)
+        move = {"from": entry.from_version, "to": entry.to_version}
+        facts = {"at": at, **move, "by": entry.moved_by, "reason": entry.reason, "kind": entry.kind, "held": entry.held}
+        result["resumes" if entry.kind == "resume" else "moves"].append(facts)
+        versions = "" if entry.kind == "resume" else f"{entry.from_version or 'none'} -> {entry.to_version}"
+        lines.append(f"{at:%Y-%m-%d %H:%M}  {entry.kind:<9}{versions:<11}{entry.moved_by}: {entry.reason}")
+    call.finish(result, "\n".join(lines) or f"No version of {name} has served yet.")
+
+
+@app.command()
+def export(
+    context: typer.Context,
+    name: Name,
+    table: Annotated[Literal["data", "forecasts", "scores", "incidents"], typer.Argument()],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet, .xlsx, .json or .jsonl file.")
+    ] = None,
+) -> None:
+    """Write a table, in time order, as CSV or in a file's format."""
+    call = Call.of(context)
+    site = call.site(name)
+    from lastgood import export as exports
+
+    frames = exports.pieces(site, table)
+    if out:
+        rows = exports.write_file(frames, out)
+        call.finish({"file": str(out), "rows": rows}, f"Wrote {rows:,} rows to {out}.")
+    elif call.as_json:
+        call.finish({table: exports.records(frames)}, "")
+    else:
+        exports.write_csv(frames, sys.stdout)

@@ -18,7 +18,8 @@ class MemoryRegistry:
     def __init__(self) -> None:
         self._aliases: dict[str, int] = {}
         self._versions: dict[int, Registered] = {}
-        self._candidates: dict[str, Candidate] = {}
+        self._models: dict[int, Model] = {}
+        self._holdouts: dict[str, pd.DataFrame] = {}
 
     def aliases(self) -> dict[str, int]:
         return dict(self._aliases)
@@ -41,17 +42,21 @@ class MemoryRegistry:
     def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> Registered:
         registered = Registered(len(self._versions) + 1, run_id)
         self._versions[registered.version] = registered
-        self._candidates[run_id] = candidate
+        self._models[registered.version] = candidate.model
+        # With many series a holdout is large, and only those of the versions in use are ever asked for.
+        in_use = {self._versions[version].run_id for version in self._aliases.values()}
+        self._holdouts = {run: holdout for run, holdout in self._holdouts.items() if run in in_use}
+        self._holdouts[run_id] = candidate.holdout
         return registered
 
     def load(self, version: int) -> Model:
-        return self._candidates[self._versions[version].run_id].model
+        return self._models[version]
 
     def copy(self, version: int, run_id: str) -> Model | None:
         return self.load(version)
 
     def holdout(self, run_id: str) -> pd.DataFrame:
-        return self._candidates[run_id].holdout
+        return self._holdouts[run_id]
 
     def close_orphans(self) -> None: ...
 

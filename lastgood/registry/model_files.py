@@ -1,5 +1,6 @@
 """A model on disk: stock scikit-learn estimators in skops, and a JSON description with a format number."""
 
+import io
 import json
 import warnings
 import zipfile
@@ -25,18 +26,18 @@ def skops_io() -> ModuleType:
     return module
 
 
-def dump_estimators(estimators: dict[str, Any], file: Path) -> None:
-    skops_io().dump(estimators, file, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+def pack(objects: dict[str, Any]) -> bytes:
+    content: bytes = skops_io().dumps(objects, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+    return content
 
 
-def load_estimators(file: Path) -> dict[str, Any]:
+def unpack(content: bytes) -> dict[str, Any]:
     # The types are read from the schema directly, as get_untrusted_types would take as long as the load itself.
-    with zipfile.ZipFile(file) as archive:
-        types = set()
+    types: set[str] = set()
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
         json.loads(archive.read("schema.json"), object_hook=lambda node: types.add(_type_name(node)))
-    trusted = [name for name in types if name.startswith(TRUSTED_TYPES)]
-    estimators: dict[str, Any] = skops_io().load(file, trusted=trusted)
-    return estimators
+    objects: dict[str, Any] = skops_io().loads(content, [name for name in types if name.startswith(TRUSTED_TYPES)])
+    return objects
 
 
 def _type_name(node: dict[str, Any]) -> str:
@@ -45,11 +46,11 @@ def _type_name(node: dict[str, Any]) -> str:
 
 def write(model: Model, folder: Path) -> None:
     (folder / DESCRIPTION).write_text(model.description.model_dump_json(indent=1), encoding="utf-8")
-    dump_estimators(model.estimators, folder / ESTIMATORS)
+    (folder / ESTIMATORS).write_bytes(pack(model.estimators))
 
 
 def read(folder: Path) -> Model:
     text = (folder / DESCRIPTION).read_bytes()
     if json.loads(text)["format"] > FORMAT:
         raise ValueError("it was made by a newer Lastgood")
-    return Model(Description.model_validate_json(text), load_estimators(folder / ESTIMATORS))
+    return Model(Description.model_validate_json(text), unpack((folder / ESTIMATORS).read_bytes()))

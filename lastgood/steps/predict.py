@@ -1,14 +1,18 @@
 """Has one version predict from the published rows, and stores what it says."""
 
+import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date
 
+import pandas as pd
+
 from lastgood.errors import LastgoodError
 from lastgood.site import DAY, Site
 from lastgood.steps.versions import Loaded
-from lastgood.store import forecasts
+from lastgood.store import forecasts, shards
 from training.errors import UnusableRowsError
+from training.rows import row_shards, shard_of
 
 # A long range of days is forecast in pieces of about this many rows, which bounds memory.
 ROWS_PER_PIECE = 1_000_000
@@ -24,16 +28,42 @@ def naming_unusable_rows(site: Site) -> Iterator[None]:
 
 def issue_days(site: Site, loaded: Loaded, days: Sequence[date]) -> None:
     """Issue each day's forecast as of that day's morning."""
-    from training.predict import forecast
-
     description = loaded.model.description
+    assert description.first_day and description.last_day
     rows_per_day = max(description.rows // ((description.last_day - description.first_day).days + 1), 1)
     remaining = sorted(days)
     while remaining:
-        first = remaining[0]
-        piece = [day for day in remaining if (day - first).days <= ROWS_PER_PIECE // rows_per_day]
+        piece = [day for day in remaining if (day - remaining[0]).days <= ROWS_PER_PIECE // rows_per_day]
         remaining = remaining[len(piece) :]
-        rows = site.rows.read(first - description.lookback_days * DAY, piece[-1], description.settings.columns)
-        with naming_unusable_rows(site):
-            frame = forecast(loaded.model, rows, first, piece[-1])
+        frame = _joined(site, loaded, piece[0]) if len(piece) == 1 else None
+        if frame is None:
+            frame = forecast_days(site, loaded, piece[0], piece[-1])
         forecasts.save(site.store, site.pipeline, loaded.version, frame[frame["day"].isin(piece)], site.now())
+
+
+def forecast_days(site: Site, loaded: Loaded, first: date, last: date, shard: int | None = None) -> pd.DataFrame:
+    from training.predict import forecast
+
+    description = loaded.model.description
+    rows = site.rows.read(first - description.lookback_days * DAY, last, description.settings.columns)
+    with naming_unusable_rows(site):
+        if shard is None:
+            return forecast(loaded.model, rows, first, last)
+        frame = forecast(loaded.model, rows[row_shards(rows, site.pipeline.settings) == shard], first, last)
+    return frame[frame["series"].map(lambda name: shard_of(name, site.pipeline.settings.shards)) == shard]
+
+
+def shard_keys(site: Site, loaded: Loaded, day: date) -> list[str]:
+    """Names for the shards' parts of a day's forecast, which change with the version and with the rows."""
+    count = site.pipeline.settings.shards
+    revisions = site.rows.revisions(day - loaded.model.description.lookback_days * DAY, day)
+    return [f"{day} {loaded.record.run_id} {sum(revisions.values())} {shard}/{count}" for shard in range(count)]
+
+
+def _joined(site: Site, loaded: Loaded, day: date) -> pd.DataFrame | None:
+    """The day's forecast from the parts that shard tasks left, if all of them are there."""
+    if site.pipeline.settings.shards == 1:
+        return None
+    parts = [shards.get(site.store, site.name, key) for key in shard_keys(site, loaded, day)]
+    frames = [pd.read_parquet(io.BytesIO(part)) for part in parts if part]
+    return pd.concat(frames).sort_values(["time", "series"], ignore_index=True) if all(parts) else None

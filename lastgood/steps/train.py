@@ -16,8 +16,10 @@ from lastgood.steps.predict import naming_unusable_rows
 from lastgood.store.versions import Version
 from lastgood.store.versions import get as get_record
 from training import candidate as candidates
+from training.errors import UnusableRowsError
 from training.fit import Fitter, fit
 from training.model import Model
+from training.plain import new_estimator
 from training.predict import predict
 from training.settings import TIME
 
@@ -35,6 +37,7 @@ def train(site: Site, day: date, fitter: Fitter = fit) -> Trained:
     if day > site.today:
         raise UsageError(f"{site.name}: {day} is in the future. A retrain for a day learns from the days before it.")
     settings = site.pipeline.settings
+    _check_estimator(site)
     # One at a time: twins then make one version, and whatever is found open belongs to a retrain that died.
     with site.store.lock(f"train:{site.name}"), reporting_failure(site), naming_unusable_rows(site):
         rows = training_rows(site, day)
@@ -55,6 +58,14 @@ def training_rows(site: Site, day: date) -> pd.DataFrame:
             f"{site.name}: no row with a `{settings.target}` is published{before}, so nothing to learn from."
         )
     return rows
+
+
+def _check_estimator(site: Site) -> None:
+    """Reading a pipeline file imports no scikit-learn, so this one part of it is checked here."""
+    try:
+        new_estimator(site.pipeline.settings)
+    except UnusableRowsError as error:
+        raise UsageError(f"{site.pipeline.file}: {error}") from None
 
 
 def _reuse(site: Site, found: Registered | None) -> tuple[Registered, Model] | None:

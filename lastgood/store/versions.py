@@ -42,6 +42,12 @@ class Version:
         """Newer data wins. On the same last day the later retrain does, as after a correction or a changed setting."""
         return self.last_day or date.min, self.requested_at, self.version
 
+    @property
+    def promise(self) -> str:
+        if self.holdout_mae is None:
+            return f"holdout weighted F1 {self.holdout_f1:.3f}"
+        return f"holdout MAE {self.holdout_mae:.5g}"
+
     def saw(self, day: date) -> bool:
         return self.fit_through is not None and day <= self.fit_through
 

@@ -1,0 +1,157 @@
+"""Writes a pipeline's tables as files, a piece at a time."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, TextIO
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lastgood.errors import LastgoodError, UsageError
+from lastgood.site import Site
+from lastgood.store import forecasts, incidents, predictions, scores
+
+DAYS_PER_PIECE = 31
+EXCEL_ROWS = 1_048_575
+# Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
+FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")
+Pieces = Iterable[pd.DataFrame]
+
+
+def pieces(site: Site, table: str) -> Iterator[pd.DataFrame]:
+    """The table in time order. There is always a first piece, so that an empty table still has its header."""
+    if table == "data":
+        days = sorted(site.rows.revisions()) if site.pipeline.timed else []
+        for start in range(0, len(days), DAYS_PER_PIECE):
+            yield site.rows.read(days[start], days[start : start + DAYS_PER_PIECE][-1])
+        if not days:
+            yield site.rows.read()
+    elif table == "forecasts" and site.pipeline.timed:
+        for frame in forecasts.read_in_chunks(site.store, site.pipeline):
+            yield frame[["time", "series", "prediction", "lower", "upper", "version", "with_features"]]
+    elif table == "forecasts":
+        yield predictions.read(site.store, site.name)
+    elif table == "scores":
+        yield _table(scores.read(site.store, site.name), ["day", "version", "mae", "limit", "status"])
+    else:
+        yield _table(incidents.read(site.store, site.name), ["opened", "closed", "cause", "evidence"])
+
+
+def _table(records: Iterable[Any], header: list[str]) -> pd.DataFrame:
+    rows = [record.as_json() for record in records]
+    return pd.DataFrame(rows, columns=None if rows else header)
+
+
+def write_file(frames: Pieces, file: Path) -> int:
+    """In the format that the file's name says, all or nothing. Returns the number of rows."""
+    write = WRITERS.get(file.suffix.lower())
+    if write is None:
+        raise UsageError(f"{file.name} does not end in a format that can be written: {', '.join(WRITERS)}.")
+    if not file.parent.is_dir():
+        raise UsageError(f"The folder {file.parent} does not exist.")
+    sizes = []
+
+    def counted() -> Iterator[pd.DataFrame]:
+        for frame in frames:
+            sizes.append(len(frame))
+            yield frame
+
+    draft = file.with_name(f".draft-{file.name}")
+    try:
+        write(counted(), draft)
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    return sum(sizes)
+
+
+def write_csv(frames: Pieces, stream: TextIO, separator: str = ",") -> None:
+    for number, frame in enumerate(frames):
+        safe = _spelled(frame).apply(_column_without_formulas).rename(columns=_without_formula)
+        safe.to_csv(stream, sep=separator, index=False, header=number == 0)
+
+
+def records(frames: Pieces) -> list[dict[str, Any]]:
+    return [row for frame in frames for row in json.loads(_as_json(frame))]
+
+
+def _as_json(frame: pd.DataFrame, *, lines: bool = False) -> str:
+    text: str = _spelled(frame).to_json(orient="records", lines=lines, double_precision=15, force_ascii=False)
+    return text
+
+
+def _spelled(frame: pd.DataFrame) -> pd.DataFrame:
+    """Times and days as text, with their offset, and whole numbers without `.0`."""
+
+    def spell(column: pd.Series) -> pd.Series:
+        if pd.api.types.is_float_dtype(column):
+            return column.convert_dtypes() if column.abs().max() < 2**53 else column
+        if pd.api.types.is_numeric_dtype(column):
+            return column
+        return column.astype("category").map(str, na_action="ignore")
+
+    return pd.DataFrame({name: spell(column) for name, column in frame.items()})
+
+
+def _column_without_formulas(column: pd.Series) -> pd.Series:
+    return column if pd.api.types.is_numeric_dtype(column) else column.map(_without_formula, na_action="ignore")
+
+
+def _without_formula(text: str) -> str:
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def _write_separated(frames: Pieces, file: Path, separator: str) -> None:
+    with file.open("w", encoding="utf-8", newline="") as stream:
+        write_csv(frames, stream, separator)
+
+
+def _write_json_lines(frames: Pieces, file: Path) -> None:
+    with file.open("w", encoding="utf-8") as stream:
+        stream.writelines(_as_json(frame, lines=True) for frame in frames if len(frame))
+
+
+def _write_json(frames: Pieces, file: Path) -> None:
+    file.write_text(json.dumps(records(frames), ensure_ascii=False), encoding="utf-8")
+
+
+def _write_parquet(frames: Pieces, file: Path) -> None:
+    with ExitStack() as stack:
+        writer = None
+        for frame in frames:
+            plain = frame.astype(dict.fromkeys(frame.select_dtypes("category"), "str"))
+            table = pa.Table.from_pandas(plain, preserve_index=False)
+            writer = writer or stack.enter_context(pq.ParquetWriter(file, table.schema))
+            writer.write_table(table.cast(writer.schema))
+
+
+def _write_excel(frames: Pieces, file: Path) -> None:
+    kept: list[pd.DataFrame] = []
+    for frame in frames:
+        kept.append(_spelled(frame))
+        if sum(map(len, kept)) > EXCEL_ROWS:
+            raise LastgoodError(
+                f"An Excel sheet holds {EXCEL_ROWS:,} rows, and this table has more. Use .csv or .parquet."
+            )
+    with pd.ExcelWriter(file, engine="xlsxwriter") as book:
+        sheet = book.book.add_worksheet("Sheet1")
+        # Left to itself, the writer makes formulas and links of text that looks like them.
+        sheet.add_write_handler(
+            str, lambda own, row, column, text, *_: own.write_string(row, column, text) if text else 0
+        )
+        pd.concat(kept).to_excel(book, index=False)
+
+
+WRITERS: dict[str, Callable[[Pieces, Path], None]] = {
+    ".csv": partial(_write_separated, separator=","),
+    ".tsv": partial(_write_separated, separator="\t"),
+    ".parquet": _write_parquet,
+    ".xlsx": _write_excel,
+    ".json": _write_json,
+    ".jsonl": _write_json_lines,
+}

@@ -1,0 +1,111 @@
+"""How a pipeline stands: what serves, how old it is, how it does, and what needs a person."""
+
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Any
+
+from lastgood.alerts import notices
+from lastgood.errors import UnavailableError
+from lastgood.registry.connection import without_secrets
+from lastgood.site import DAY, Site
+from lastgood.steps import alias, health
+from lastgood.steps.alias import Standing
+from lastgood.store import forecasts, ledger, scores, versions
+from lastgood.store.scores import DayScore
+from lastgood.store.versions import Version
+
+DAYS_SHOWN = 7
+
+
+@dataclass(frozen=True)
+class Status:
+    pipeline: str
+    today: date
+    trains: bool
+    production: int | None
+    record: Version | None
+    since: datetime | None
+    held: bool
+    challenger: int | None
+    last_target_day: date | None
+    forecast_through: date | None
+    days: list[DayScore]
+    needs_a_person: list[str]
+    tracking_uri: str
+
+    @property
+    def data_is_stale(self) -> bool:
+        # Yesterday's rows may not be due yet.
+        return self.last_target_day is not None and self.last_target_day < self.today - 2 * DAY
+
+    def as_json(self) -> dict[str, Any]:
+        shown = ("pipeline", "production", "since", "held", "challenger", "last_target_day", "data_is_stale")
+        return {
+            **{name: getattr(self, name) for name in (*shown, "forecast_through", "needs_a_person", "tracking_uri")},
+            "holdout_mae": self.record and self.record.holdout_mae,
+            "trained_through": self.record and self.record.last_day,
+            "days": [day.as_json() for day in self.days],
+        }
+
+    def as_text(self) -> str:
+        lines = [self.pipeline, *(f"  {label:<12}{text}" for label, text in self._facts())]
+        if self.needs_a_person:
+            return "\n".join([*lines, "  Needs a person:", *(f"  - {text}" for text in self.needs_a_person)])
+        return "\n".join([*lines, "  Nothing needs a person."])
+
+    def _facts(self) -> list[tuple[str, str]]:
+        facts = [("production", self._production())] if self.trains else []
+        if self.held:
+            facts.append(("held", "yes" + (f"; version {self.challenger} waits" if self.challenger else "")))
+        if self.last_target_day:
+            stale = f": stale, {(self.today - self.last_target_day).days} days old" if self.data_is_stale else ""
+            facts.append(("data", f"targets through {self.last_target_day}{stale}"))
+        if self.forecast_through:
+            facts.append(("forecast", f"issued through {self.forecast_through}"))
+        for day in self.days:
+            error = "" if day.mae is None else f"MAE {day.mae:.4g}, limit {day.limit:.4g}, version {day.version}"
+            facts.append((str(day.day), f"{day.status:<17}{error}".rstrip()))
+        return facts
+
+    def _production(self) -> str:
+        if self.production is None:
+            return "none" if self.since else f"none yet; run `lastgood train {self.pipeline}`"
+        parts = [f"version {self.production} since {self.since:%Y-%m-%d %H:%M}"]
+        if self.record and self.record.last_day:
+            parts.append(f"trained through {self.record.last_day}")
+        if self.record:
+            parts.append(self.record.promise)
+        return ", ".join(parts)
+
+
+def standing(site: Site) -> Standing:
+    """The alias and the ledger or, with the registry down, the ledger alone."""
+    book = ledger.read(site.store, site.name)
+    if site.pipeline.model is None:
+        return Standing(book, None, None)
+    try:
+        with alias.locked(site):
+            return alias.look(site)
+    except UnavailableError:
+        return Standing(book, book.current, None)
+
+
+def status(site: Site) -> Status:
+    now = standing(site)
+    waiting = [*notices.standing(site), *(found[1] for found in health.findings(site).values() if found)]
+    has_days = site.pipeline.timed and site.pipeline.model is not None
+    return Status(
+        pipeline=site.name,
+        today=site.today,
+        trains=site.pipeline.model is not None,
+        production=now.production,
+        record=versions.get(site.store, site.name, now.production) if now.production else None,
+        since=now.ledger.moves[-1].moved_at.astimezone(site.pipeline.zone) if now.ledger.moves else None,
+        held=now.ledger.held,
+        challenger=now.challenger,
+        last_target_day=site.rows.last_target_day() if has_days else None,
+        forecast_through=max(forecasts.last_issues(site.store, site.pipeline, site.today), default=None),
+        days=sorted(scores.newest(site.store, site.name, DAYS_SHOWN), key=lambda day: day.day),
+        needs_a_person=list(dict.fromkeys(waiting)),
+        tracking_uri=without_secrets(site.home.tracking_uri),
+    )
