@@ -19,6 +19,8 @@ WANTED = {
     "string": "text",
     "tuple": "a list",
 }
+# Pydantic puts these into the path of a key that takes more than one kind of value.
+UNION_LABELS = ("literal[", "function-")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -35,7 +37,7 @@ def explain(error: ValidationError) -> list[str]:
 
 def _sentence(detail: ErrorDetails) -> str:
     # Values are never quoted back unless they are one of a few choices: a mistyped one may be a secret.
-    path = [part for part in detail["loc"] if isinstance(part, int) or "[" not in part]
+    path = [part for part in detail["loc"] if not str(part).startswith(UNION_LABELS)]
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
     subject = f"`{key}`" if key else "The file"
     kind = detail["type"]
@@ -61,7 +63,7 @@ def _is_union_noise(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
 
 
 def _nearest_key(path: list[str | int]) -> str:
-    *parents, word = (part for part in path if isinstance(part, str))
+    *parents, word = [part for part in path if isinstance(part, str)] or [""]
     keys = list(_keys(Document))
     if elsewhere := [key for key in keys if key[-1] == word]:
         return ".".join(elsewhere[0])

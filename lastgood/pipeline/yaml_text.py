@@ -52,6 +52,10 @@ def _refuse_past_limits(content: bytes) -> None:
             anchor, values_before = open_nodes.pop()
             size_of[anchor] = values - values_before
         values += size_of.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        problem = None
         if len(open_nodes) > MAX_DEPTH or values > MAX_VALUES:
             problem = f"a pipeline file may nest {MAX_DEPTH} levels deep and hold {MAX_VALUES:,} values"
+        elif getattr(event, "tag", None):
+            problem = "text that starts with ! needs quotes"
+        if problem:
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]

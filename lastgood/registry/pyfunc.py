@@ -33,7 +33,7 @@ def save(candidate: Candidate, folder: Path) -> None:
 
 
 def _signature(candidate: Candidate) -> ModelSignature:
-    """Inputs are `any` and cast on arrival, since MLflow's `double` refuses whole numbers and its `long` empty cells."""
+    """Inputs are `any` and cast on arrival: MLflow's `double` refuses whole numbers and its `long` empty cells."""
     settings = candidate.model.description.settings
     optional = {*settings.key, settings.target} - {TIME, settings.series, *settings.features}
     inputs = [ColSpec(AnyType(), name, required=name not in optional) for name in settings.columns]

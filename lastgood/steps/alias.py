@@ -98,7 +98,7 @@ def _record_outside_move(site: Site, book: Ledger, target: int, challenger: int 
         return
     if target == challenger:
         record("Moved in MLflow, to the challenger.", held=False)
-    elif previous is not None and (target in book.earlier or (target < previous and target not in book.rolled_back)):
+    elif previous is not None and target < previous:
         record("Moved back in MLflow.", rolls_back=True)
     else:
         record("Moved in MLflow.")

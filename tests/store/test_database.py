@@ -1,0 +1,60 @@
+import importlib
+import pkgutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+import lastgood.store
+from lastgood.errors import LastgoodError, UnavailableError
+from lastgood.store.database import Store
+from lastgood.store.schema import metadata
+from tests.support.databases import free_port
+
+
+def test_the_migrations_build_exactly_the_declared_tables(project, either_store):
+    for module in pkgutil.iter_modules(lastgood.store.__path__):
+        importlib.import_module(f"lastgood.store.{module.name}")
+    with Store.open(project.home.database_url).read() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": "lastgood_revision"})
+        assert compare_metadata(context, metadata) == []
+
+
+def test_a_store_from_a_newer_release_is_refused_and_left_alone(project, either_store):
+    with Store.open(project.home.database_url).write() as connection:
+        connection.execute(sa.text("UPDATE lastgood_revision SET version_num = '999'"))
+    with pytest.raises(LastgoodError, match="newer Lastgood"):
+        Store.open(project.home.database_url)
+
+
+def test_a_failed_transaction_leaves_nothing(project, either_store):
+    store = Store.open(project.home.database_url)
+    with pytest.raises(ZeroDivisionError), store.write() as connection:
+        connection.execute(sa.text("CREATE TABLE half_done (x INTEGER)"))
+        raise ZeroDivisionError
+    assert not sa.inspect(store.engine).has_table("half_done")
+
+
+def test_a_lock_has_one_holder_at_a_time(project, either_store):
+    holders, seen = set(), []
+
+    def work(_):
+        with Store.open(project.home.database_url).lock("job"):
+            holders.add(threading.get_ident())
+            time.sleep(0.02)
+            seen.append(len(holders))
+            holders.clear()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(8)))
+    assert seen == [1] * 8
+
+
+def test_a_store_that_is_down_is_named_without_its_password():
+    with pytest.raises(UnavailableError, match=r"127\.0\.0\.1") as raised:
+        Store.open(f"postgresql://lastgood:hunter2@127.0.0.1:{free_port()}/store")
+    assert "hunter2" not in str(raised.value)
