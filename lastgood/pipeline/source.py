@@ -1,12 +1,13 @@
 """The `source` section: where the rows come from and how to read them."""
 
+import codecs
 import re
 from datetime import time
 from difflib import get_close_matches
-from typing import Any, Literal
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import field_validator
+from pydantic import Field, field_validator, model_validator
 
 from lastgood.pipeline.section import Names, Schedule, Section
 
@@ -14,7 +15,10 @@ MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 
 
 class Source(Section):
-    path: str
+    path: str = ""
+    url: str | None = Field(default=None, repr=False)
+    table: str | None = None
+    query: str | None = None
     time: Names = ()
     time_format: str | None = None
     timezone: str = "UTC"
@@ -24,6 +28,42 @@ class Source(Section):
     duplicates: Literal["refuse", "first", "last"] = "refuse"
     ready_by: str = "06:00"
     schedule: Schedule | None = None
+    types: dict[str, Literal["number", "text", "date", "timestamp"]] = Field(default_factory=dict)
+    decimal: Literal[".", ","] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    max_gap_days: int = Field(default=1826, ge=1)
+    transform: str | None = None
+    lookups: dict[str, str] = Field(default_factory=dict)
+    params: dict[str, bool | int | float | str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.path and self.url:
+            raise ValueError("`path` names files and `url` a database. Remove one")
+        if not self.path and not self.url:
+            raise ValueError("`source.path` is missing. It names a file, a folder, a glob or s3://bucket/prefix")
+        if bool(self.url) != bool(self.table or self.query) or (self.table and self.query):
+            raise ValueError("a database takes `url` and one of `table` and `query`")
+        if (self.lookups or self.params) and not self.transform:
+            raise ValueError("`lookups` and `params` are given to a `transform`, and there is none")
+        return self
+
+    @field_validator("transform")
+    @classmethod
+    def _sql_or_python(cls, file: str | None) -> str | None:
+        if file is not None and not file.endswith((".sql", ".py")):
+            raise ValueError("it must name a .sql or .py file beside the pipeline file")
+        return file
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding such as utf-8, cp1251 or shift_jis") from None
+        return name and codecs.lookup(name).name
 
     @field_validator("timezone")
     @classmethod

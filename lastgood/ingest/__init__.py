@@ -1,0 +1,1 @@
+"""Write, audit, publish: how the rows of deliveries reach the published table."""

@@ -1,0 +1,129 @@
+"""Judges staged rows: what halts before they are published, and what warns after."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lastgood.ingest import merge, wording
+from lastgood.ingest.checks import Checker, Failure
+from lastgood.ingest.draft import Draft
+from lastgood.ingest.plan import Entry, Fault
+from lastgood.ingest.rows import SHOWN, worth_showing
+from lastgood.store.packed import DAY, DELIVERY, LINE, to_date
+
+
+@dataclass(frozen=True)
+class CheckWarning:
+    key: str
+    text: str
+    delivery: str | None = None
+
+
+def find_halts(draft: Draft) -> None:
+    """Adds to the faults of the plan's entries."""
+    checker = Checker(draft.pipeline, "halt")
+    if any(draft.accepted().values()):
+        Checker(draft.pipeline, "warn").try_out(draft.schema)
+    _halt_far_days(draft)
+    refuses_duplicates = draft.pipeline.source.duplicates == "refuse"
+    for table in draft.all_staged() if refuses_duplicates or checker.checks else ():
+        if refuses_duplicates:
+            _halt_disagreements(draft, table)
+        for failure in checker.of_rows(_standing(draft, table) if checker.checks else table):
+            _halt_rows(draft, failure)
+    for failure in checker.of_uniqueness(after for _, _, after in draft.merged(whole=True)):
+        _halt_rows(draft, failure)
+    for failure in checker.of_counts(after for _, _, after in draft.merged(whole=True)):
+        text = f" would leave the table with {failure.problem} (check {failure.check} in {draft.pipeline.file})"
+        for entry in draft.plan.entries:
+            if entry.accepted_days or not (entry.faults or draft.published_rows):
+                entry.faults.append(Fault(text, whole=True))
+
+
+def find_warnings(draft: Draft) -> list[CheckWarning]:
+    """About the days that the publish changed, and the table as it now is."""
+    pipeline, checker = draft.pipeline, Checker(draft.pipeline, "warn")
+    if not checker.checks:
+        return []
+    changed = draft.all_staged(only=set(draft.plan.changed_days))
+    failures = [failure for table in changed for failure in checker.of_rows(_standing(draft, table))]
+    failures += checker.of_uniqueness(after for _, _, after in draft.merged(whole=True))
+    found: dict[tuple[int, str], list[str]] = {}
+    for failure in failures:
+        for entry, rows in _by_delivery(draft, failure.rows):
+            texts = found.setdefault((failure.check, entry.record.name), [])
+            texts += [
+                wording.offence(pipeline, failure, rows, row, entry.unit) for row in range(min(len(rows), SHOWN + 1))
+            ]
+    warnings = []
+    for (check, name), texts in found.items():
+        text = f"{pipeline.name}: {wording.sentences(name, texts)}"
+        warnings.append(CheckWarning(f"{name} check {check}{texts[0][:80]}{texts[-1][:80]}", text, name))
+    for failure in checker.of_counts(after for _, _, after in draft.merged(whole=True)):
+        text = f"{pipeline.name}: the table has {failure.problem} (check {failure.check} in {pipeline.file})."
+        warnings.append(CheckWarning(f"check {failure.check}", text))
+    return warnings
+
+
+def _standing(draft: Draft, table: pa.Table) -> pa.Table:
+    """Without the rows that `source.duplicates` sets aside."""
+    rule = draft.pipeline.source.duplicates
+    if rule == "refuse" or not draft.layout.key:
+        return table
+    return merge.without_duplicates(table, draft.layout, keep_first=rule == "first")
+
+
+def _by_delivery(draft: Draft, rows: pa.Table) -> Iterator[tuple[Entry, pa.Table]]:
+    numbers = set(rows[DELIVERY].unique().to_pylist())
+    for entry in draft.plan.entries:
+        if entry.record.number in numbers:
+            yield entry, rows.filter(pc.equal(rows[DELIVERY], entry.record.number))
+
+
+def _halt_rows(draft: Draft, failure: Failure) -> None:
+    assert failure.rows is not None
+    for entry, rows in _by_delivery(draft, failure.rows.filter(failure.rows[LINE].is_valid())):
+        days = rows[DAY].to_numpy()
+        for row in worth_showing(days):
+            entry.faults.append(Fault(wording.offence(draft.pipeline, failure, rows, row, entry.unit), int(days[row])))
+
+
+def _halt_disagreements(draft: Draft, table: pa.Table) -> None:
+    firsts, seconds = merge.disagreements(table, draft.layout)
+    if not len(firsts):
+        return
+    pairs = table.take(seconds).append_column("First", table[LINE].take(firsts))
+    for entry, rows in _by_delivery(draft, pairs):
+        days = rows[DAY].to_numpy()
+        for row in worth_showing(days):
+            key = wording.cells_of(draft.pipeline, rows, row, draft.layout.key)
+            lines = sorted(rows[name][row].as_py() for name in ("First", LINE))
+            text = f" has two different rows for {key} ({entry.unit}s {lines[0]} and {lines[1]})"
+            entry.faults.append(Fault(text, int(days[row])))
+
+
+def _halt_far_days(draft: Draft) -> None:
+    """A few rows that lie years from all the others have a mistyped year, and would stretch every series to it."""
+    gap = draft.pipeline.source.max_gap_days
+    rows = Counter({} if draft.plan.afresh else draft.published_rows)
+    for entry in draft.plan.entries:
+        rows.update(entry.days)
+    days = np.array(sorted(rows))
+    stretches = np.split(days, np.flatnonzero(np.diff(days) > gap) + 1)
+    if len(stretches) < 2:
+        return
+    main = max(stretches, key=lambda stretch: (len(stretch), stretch[0]))
+    far = {day for day in rows if not main[0] <= day <= main[-1]}
+    advice = (
+        f"over {gap:,} days from the other rows, which run from {to_date(int(main[0]))} to {to_date(int(main[-1]))}"
+    )
+    for table in draft.all_staged(only=far):
+        for entry, found in _by_delivery(draft, table):
+            for row in worth_showing(found[DAY].to_numpy()):
+                day, column = found[DAY][row].as_py(), " and ".join(draft.pipeline.source.time)
+                text = f", {entry.unit} {found[LINE][row]}, column {column}: {to_date(day)} is {advice}"
+                entry.faults.append(Fault(f"{text}. If the year is right, raise `source.max_gap_days`", day))

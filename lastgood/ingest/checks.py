@@ -1,0 +1,151 @@
+"""Runs the checks of a pipeline file: on rows one by one, and on the table as a whole."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lastgood.errors import UsageError
+from lastgood.ingest import engine, merge
+from lastgood.pipeline.checks import Check
+from lastgood.pipeline.file import Pipeline
+from lastgood.sources.cells import Mask, spell
+from lastgood.sources.names import fold
+from lastgood.store.packed import DAY, DELIVERY, LINE
+
+
+@dataclass(frozen=True)
+class Failure:
+    check: int
+    """Its place in the file, from 1."""
+    problem: str
+    rows: pa.Table | None = None
+    """The offending rows, with the columns worth showing. None for a count."""
+
+
+@dataclass(frozen=True)
+class Checker:
+    pipeline: Pipeline
+    on_failure: str
+
+    @cached_property
+    def checks(self) -> dict[int, Check]:
+        numbered = enumerate(self.pipeline.checks, 1)
+        return {number: check for number, check in numbered if check.on_failure == self.on_failure}
+
+    def of_rows(self, table: pa.Table) -> Iterator[Failure]:
+        """An empty cell fails only `not_null`, as in SQL."""
+        for number, check in self.checks.items():
+            rules = list(self._rules(number, check, table))
+            subset = self._subset(number, check, table) if rules else None
+            for problem, columns, wrong in rules:
+                if (offending := wrong & subset).any():
+                    yield Failure(number, problem, _shown(table.filter(offending), columns))
+
+    def of_uniqueness(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
+        """Of rows that agree, all but the first offend. Those already published come first."""
+        checks = {number: check for number, check in self.checks.items() if check.unique}
+        parts: dict[int, list[pa.Table]] = {number: [] for number in checks}
+        for table in batches if checks else ():
+            for number, check in checks.items():
+                shown = _shown(table.filter(self._subset(number, check, table)), check.column)
+                for name in merge.values_of(shown):
+                    shown = shown.filter(shown[name].is_valid())
+                parts[number].append(shown)
+        for number, tables in parts.items():
+            if tables:
+                table = pa.concat_tables(tables)
+                table = table.take(np.argsort(np.asarray(table[LINE].is_valid()), kind="stable"))
+                repeated = merge.occurrences(merge.groups(table, merge.values_of(table))) > 0
+                if repeated.any():
+                    yield Failure(number, "is not unique", table.filter(repeated))
+
+    def of_counts(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
+        counts = {number: 0 for number, check in self.checks.items() if check.counts_rows}
+        for table in batches if counts else ():
+            for number in counts:
+                counts[number] += int(self._subset(number, self.checks[number], table).sum())
+        for number, count in counts.items():
+            check = self.checks[number]
+            rows = f"{count:,} rows" + (f" where {check.where}" if check.where else "")
+            if check.min_rows is not None and count < check.min_rows:
+                yield Failure(number, f"{rows}, under the least of {check.min_rows:,}")
+            if check.max_rows is not None and count > check.max_rows:
+                yield Failure(number, f"{rows}, over the most of {check.max_rows:,}")
+
+    def try_out(self, schema: pa.Schema) -> None:
+        """Raise for SQL that cannot run, before anything is published."""
+        for number, check in self.checks.items():
+            for key, condition in (("where", check.where), ("sql", check.sql)):
+                if condition:
+                    self._condition(f"checks[{number}].{key}", condition, schema.empty_table())
+
+    def _rules(self, number: int, check: Check, table: pa.Table) -> Iterator[tuple[str, list[str], Mask]]:
+        for name in map(fold, check.column):
+            column = table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table))])
+            if check.not_null:
+                yield "must have a value", [name], np.asarray(column.is_null())
+            if column.type == pa.null():
+                continue
+            if check.has_range and column.type != pa.float64():
+                raise UsageError(
+                    f"{self.pipeline.file}: `checks[{number}]` gives a range for {name}, which is no number."
+                )
+            if check.min is not None:
+                yield f"is under {spell(check.min)}", [name], _true(pc.less(column, check.min))
+            if check.max is not None:
+                yield f"is over {spell(check.max)}", [name], _true(pc.greater(column, check.max))
+            if check.allowed:
+                known = pc.is_in(column, self._allowed(number, check, column.type))
+                yield (
+                    f"is not one of {', '.join(check.allowed)[:200]}",
+                    [name],
+                    _true(column.is_valid()) & ~_true(known),
+                )
+        if check.sql:
+            used = [name for name in merge.values_of(table) if name in check.sql.lower()]
+            holds = self._condition(f"checks[{number}].sql", check.sql, table)
+            yield f"fails `{' '.join(check.sql.split())}`", used, _true(pc.invert(holds))
+
+    def _allowed(self, number: int, check: Check, kind: pa.DataType) -> pa.Array:
+        try:
+            return pa.array(check.allowed).cast(kind)
+        except pa.ArrowInvalid:
+            raise UsageError(
+                f"{self.pipeline.file}: `checks[{number}].allowed` lists text for a column that does not hold text. "
+                "Set its kind in `source.types`."
+            ) from None
+
+    def _subset(self, number: int, check: Check, table: pa.Table) -> Mask:
+        if not check.where:
+            return np.ones(len(table), bool)
+        return _true(self._condition(f"checks[{number}].where", check.where, table))
+
+    def _condition(self, key: str, condition: str, table: pa.Table) -> Any:
+        import duckdb
+
+        try:
+            rows = self._duckdb.from_arrow(table.select(merge.values_of(table)))
+            result = rows.select(duckdb.SQLExpression(condition)).to_arrow_table().column(0)
+        except duckdb.Error as error:
+            raise UsageError(f"{self.pipeline.file}: `{key}` cannot be run: {engine.reason(error)}") from None
+        if result.type != pa.bool_() or len(result) != len(table):
+            raise UsageError(f"{self.pipeline.file}: `{key}` must be true or false for each row, as `a <= b` is.")
+        return result
+
+    @cached_property
+    def _duckdb(self) -> Any:
+        return engine.connect(self.pipeline.source.timezone)
+
+
+def _true(flags: Any) -> Mask:
+    return np.asarray(flags.fill_null(False))
+
+
+def _shown(table: pa.Table, columns: Iterable[str]) -> pa.Table:
+    names = [name for name in dict.fromkeys(map(fold, columns)) if name in table.column_names]
+    return table.select([*names, DELIVERY, DAY, LINE])

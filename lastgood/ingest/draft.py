@@ -1,0 +1,116 @@
+"""The staged rows, and the table as it would be with them, in batches of days that fit in memory."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from lastgood.ingest import merge
+from lastgood.ingest.layout import Layout
+from lastgood.ingest.plan import Plan
+from lastgood.pipeline.file import Pipeline
+from lastgood.sources.cells import Integers
+from lastgood.store import packed
+from lastgood.store.deliveries import load_records
+from lastgood.store.packed import DAY, DELIVERY, LINE, REPEAT
+from lastgood.store.published import published_days
+from lastgood.store.staging import staged_rows
+
+BATCH_CELLS = 2_000_000
+BATCH_DAYS = 5_000
+
+
+@dataclass(frozen=True)
+class Draft:
+    connection: sa.Connection
+    pipeline: Pipeline
+    staging: str
+    plan: Plan
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.pipeline)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return packed.schema_of(self.plan.kinds, DELIVERY, DAY, LINE, REPEAT)
+
+    @cached_property
+    def published_rows(self) -> dict[int, int]:
+        """How many rows each day has now."""
+        days = published_days.c
+        query = sa.select(days.day, days.rows).where(days.pipeline == self.pipeline.name, days.rows > 0)
+        return {packed.to_day(day): rows for day, rows in self.connection.execute(query)}
+
+    def accepted(self) -> dict[int, set[int]]:
+        """The days that are not halted, by the delivery's number."""
+        return {entry.record.number: entry.accepted_days for entry in self.plan.entries}
+
+    def batches(self, days: Iterable[int]) -> Iterator[list[int]]:
+        rows = Counter(self.published_rows)
+        for entry in self.plan.entries:
+            rows.update(entry.days)
+        batch: list[int] = []
+        cells = 0
+        for day in sorted(days):
+            batch.append(day)
+            cells += rows[day] * len(self.schema)
+            if self.layout.keyed_by_time and (cells > BATCH_CELLS or len(batch) == BATCH_DAYS):
+                yield batch
+                batch, cells = [], 0
+        if batch:
+            yield batch
+
+    def staged(self, days: list[int], accepted: dict[int, set[int]]) -> pa.Table:
+        rows = staged_rows.c
+        query = sa.select(rows.delivery, rows.day, rows.content).order_by(rows.day, rows.delivery, rows.block)
+        found = self.connection.execute(query.where(rows.staging == self.staging, rows.day.between(days[0], days[-1])))
+        wanted = set(days)
+        contents = (content for number, day, content in found if day in wanted and day in accepted.get(number, ()))
+        return merge.with_repeated_hour(packed.unpack(contents, self.schema).combine_chunks(), self.layout)
+
+    def all_staged(self, only: set[int] | None = None) -> Iterator[pa.Table]:
+        accepted = self.accepted()
+        days = set().union(*accepted.values())
+        return (self.staged(batch, accepted) for batch in self.batches(days if only is None else days & only))
+
+    def published(self, days: list[int]) -> pa.Table:
+        present = [day for day in days if day in self.published_rows]
+        table = packed.unpack(contents_of(self.connection, self.pipeline.name, present), self.schema)
+        column = np.repeat(np.array(present, np.int32), [self.published_rows[day] for day in present])
+        return table.set_column(table.column_names.index(DAY), DAY, pa.array(column))
+
+    def merged(self, whole: bool = False) -> Iterator[tuple[list[int], pa.Table, pa.Table]]:
+        """Batches of the days that may change, or of all: the days, their rows now, and their rows after publishing."""
+        accepted = self.accepted() if self.plan.changed is None else {}
+        days = set().union(*accepted.values())
+        afresh = self.plan.afresh and self.plan.changed is None
+        if whole or afresh or (days and not self.layout.keyed_by_time):
+            days |= self.published_rows.keys()
+        keep_first = self.pipeline.source.duplicates == "first"
+        for batch in self.batches(days):
+            old, new = self.published(batch), self.staged(batch, accepted)
+            kept = old.slice(0, 0) if afresh else old
+            yield batch, old, merge.merge(kept, new, self.layout, self._ranks, keep_first) if len(new) else kept
+
+    @cached_property
+    def _ranks(self) -> Integers:
+        records = load_records(self.connection, self.pipeline.name)
+        records |= {entry.record.name: entry.record for entry in self.plan.entries if not entry.refused}
+        in_order = sorted(records.values(), key=lambda record: (record.modified, record.name))
+        ranks = np.zeros(max(record.number for record in in_order) + 1, np.int64)
+        ranks[[record.number for record in in_order]] = np.arange(len(in_order))
+        return ranks
+
+
+def contents_of(connection: sa.Connection, pipeline: str, days: list[int]) -> Iterator[bytes]:
+    """The packed rows of published days, given in order."""
+    columns = published_days.c
+    for start in range(0, len(days), 500):
+        some = [packed.to_date(day) for day in days[start : start + 500]]
+        query = sa.select(columns.content).where(columns.pipeline == pipeline, columns.day.in_(some))
+        yield from connection.scalars(query.order_by(columns.day)).all()

@@ -1,0 +1,50 @@
+"""What a pipeline's settings make of each column, by folded name."""
+
+from dataclasses import dataclass
+
+from lastgood.errors import UsageError
+from lastgood.pipeline.file import Pipeline
+from lastgood.sources.names import fold, mentions
+from training.settings import TIME
+
+
+@dataclass(frozen=True)
+class Layout:
+    time_parts: list[str]
+    series: str | None
+    key: list[str]
+    """Empty where rows have neither a time nor a `source.key`."""
+    target: str | None
+    named: set[str]
+    """Columns whose values the pipeline uses: a bad cell in one halts."""
+    kinds: dict[str, str]
+    """The kinds that the settings fix. The others are found from the first values."""
+
+    @classmethod
+    def of(cls, pipeline: Pipeline) -> "Layout":
+        source, model = pipeline.source, pipeline.model
+        parts, series = [fold(name) for name in source.time], fold(source.series) if source.series else None
+        target = fold(model.target) if model else None
+        if parts and TIME in (series, target):
+            raise UsageError(f"{pipeline.file}: `time` is the name of each row's time. Rename that column.")
+        key = [fold(name) for name in source.key]
+        if parts and (not key or set(parts) <= set(key)):
+            key = [TIME, *filter(None, [series]), *(name for name in key if name not in (*parts, series))]
+        features = {fold(name) for name in model.features} if model else set()
+        kinds = {name: "text" for name in (*key, series) if name and name not in features}
+        kinds |= {fold(name): "number" for check in pipeline.checks if check.has_range for name in check.column}
+        kinds |= {fold(name): kind for name, kind in source.types.items()}
+        if series:
+            kinds[series] = "text"
+        if model and target and model.task != "classification":
+            kinds[target] = "number"
+        if parts:
+            kinds[TIME] = "timestamp"
+        named = {fold(name) for where, name in mentions(pipeline) if where != "source.time"} - (set(parts) - features)
+        checked = {fold(name) for check in pipeline.checks for name in check.column}
+        return cls(parts, series, key, target, named | checked, kinds)
+
+    @property
+    def keyed_by_time(self) -> bool:
+        """A row can then never move to another day, so days are merged one by one."""
+        return bool(self.time_parts) and self.key[0] == TIME

@@ -1,0 +1,84 @@
+"""The phases of an ingest that has something to read. Their callers hold the pipeline's ingest lock."""
+
+from collections import Counter
+from dataclasses import replace
+
+import pyarrow.compute as pc
+
+from lastgood.errors import UsageError
+from lastgood.ingest import audit, publish
+from lastgood.ingest.draft import Draft, contents_of
+from lastgood.ingest.plan import Plan
+from lastgood.ingest.stage import Progress, stage
+from lastgood.ingest.survey import Survey
+from lastgood.site import Site
+from lastgood.store import packed, staging
+from lastgood.store.deliveries import load_records, save_records
+
+
+def read(site: Site, name: str, survey: Survey, progress: Progress) -> Plan:
+    afresh = survey.rebuild or bool(survey.changed_settings & {"key", "rows"})
+    return stage(site, name, survey, afresh, progress)
+
+
+def judge(site: Site, name: str, survey: Survey, plan: Plan, progress: Progress) -> Plan:
+    """Find the halts. New settings replace the table only if the source still holds all that is in it."""
+    with site.store.read() as connection:
+        draft = Draft(connection, site.pipeline, name, plan)
+        audit.find_halts(draft)
+        lost = _rows_not_read_again(draft) if plan.afresh else 0
+        is_empty = not any(draft.accepted().values())
+    if lost and survey.rebuild and (is_empty or any(entry.faults for entry in plan.entries)):
+        raise UsageError(f"{site.name}: a rebuild needs a source with rows and no halt.{_first_fault(plan)}")
+    if lost and not survey.rebuild:
+        remedy = f"`lastgood ingest {site.name} --rebuild`"
+        if "key" in survey.changed_settings:
+            raise UsageError(
+                f"{site.pipeline.file}: the time, zone, series or key has changed, and {lost:,} published rows "
+                f"cannot be read again from the source.{_first_fault(plan)} Change it back, or drop them with {remedy}."
+            )
+        plan = judge(site, name, survey, stage(site, name, survey, False, progress), progress)
+        plan.warnings.append(f"{site.name}: {lost:,} rows stay as earlier settings read them. {remedy} drops them.")
+    plan.audited = True
+    return plan
+
+
+def commit(site: Site, name: str, plan: Plan, progress: Progress) -> None:
+    with site.store.write() as connection:
+        publish.publish(Draft(connection, site.pipeline, name, plan), site.now(), progress)
+        staging.save_plan(connection, name, site.name, plan.to_json())
+
+
+def warn(site: Site, name: str, plan: Plan) -> list[audit.CheckWarning]:
+    """A delivery that warns is read again when a lookup or a check changes, which may mend it."""
+    with site.store.read() as connection:
+        warnings = audit.find_warnings(Draft(connection, site.pipeline, name, plan))
+    if warned := {warning.delivery for warning in warnings if warning.delivery}:
+        with site.store.write() as connection:
+            records = [record for record in load_records(connection, site.name).values() if record.name in warned]
+            clean = [record for record in records if record.status == "published"]
+            save_records(connection, site.name, [replace(record, status="warned") for record in clean])
+    return warnings
+
+
+def _rows_not_read_again(draft: Draft) -> int:
+    """Each delivery must hold as many rows as the table has from it and, if it changed, reach as far back."""
+    owned: Counter[int] = Counter()
+    first_day: dict[int, int] = {}
+    schema = packed.schema_of({}, packed.DELIVERY)
+    for day in sorted(draft.published_rows):
+        table = packed.unpack(contents_of(draft.connection, draft.pipeline.name, [day]), schema)
+        for found in pc.value_counts(table[packed.DELIVERY]).to_pylist():
+            owned[found["values"]] += found["counts"]
+            first_day.setdefault(found["values"], day)
+    for entry in draft.plan.entries:
+        number, days = entry.record.number, entry.accepted_days
+        is_same = entry.before and entry.before.digest == entry.record.digest
+        if days and (is_same or min(days) <= first_day.get(number, 0) + 1):
+            owned[number] -= sum(entry.days[day] for day in days)
+    return sum(rows for rows in owned.values() if rows > 0)
+
+
+def _first_fault(plan: Plan) -> str:
+    faults = [f" {entry.record.name}{fault.text.rstrip('.')}." for entry in plan.entries for fault in entry.faults[:1]]
+    return faults[0] if faults else ""

@@ -1,0 +1,204 @@
+"""Changes the published table, always within the caller's one transaction: to publish, and to undo."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from lastgood.errors import LastgoodError
+from lastgood.ingest import merge, wording
+from lastgood.ingest.draft import Draft, contents_of
+from lastgood.ingest.plan import Entry, with_kinds
+from lastgood.pipeline.file import Pipeline
+from lastgood.store import packed
+from lastgood.store.analysts import AnalystsTable
+from lastgood.store.database import upsert
+from lastgood.store.deliveries import Record, Shape, load_records, load_shape, save_records, save_shape
+from lastgood.store.packed import DELIVERY
+from lastgood.store.published import published_days, publishes, replaced_days
+
+UNDO_DEPTH = 10
+
+
+def publish(draft: Draft, now: datetime, progress: Callable[[int, int], None]) -> None:
+    """Notes in the plan what changed."""
+    connection, pipeline, plan = draft.connection, draft.pipeline, draft.plan
+    revision, before = load_shape(connection, pipeline.name)
+    accepted = [entry for entry in plan.entries if entry.accepted_days]
+    shape = replace(plan.shape, kinds=with_kinds(plan.shape.kinds, *(entry.kinds for entry in accepted)))
+    writer = _Writer(connection, pipeline, revision + 1, before, shape)
+    days = len(set().union(*draft.accepted().values()))
+    for batch, old, new in draft.merged():
+        progress(len(writer.changed_days), days)
+        olds, news = dict(packed.by_day(old)), dict(packed.by_day(new))
+        writer.write({day: (olds.get(day), news.get(day)) for day in batch}, keep_replaced=True)
+    writer.finish()
+    if not draft.layout.key and writer.removed:
+        plan.warnings.append(
+            f"{pipeline.name}: {writer.removed:,} rows that their delivery no longer holds were taken out. "
+            "To keep such rows, name the columns that identify a row in `source.key`."
+        )
+    save_records(connection, pipeline.name, [_record(pipeline, entry) for entry in plan.entries] + plan.restamped)
+    if writer.changed:
+        brought = [entry for entry in accepted if _is_news(entry)]
+        undo = {"shape": asdict(before), "deliveries": {e.record.name: e.before and e.before.modified for e in brought}}
+        row = {
+            "pipeline": pipeline.name,
+            "revision": revision + 1,
+            "at": now,
+            "changed": writer.changed,
+            "before": undo,
+        }
+        connection.execute(publishes.insert(), row)
+        _forget_old_publishes(connection, pipeline.name)
+    plan.changed, plan.changed_days = writer.changed, writer.changed_days
+
+
+def undo(connection: sa.Connection, pipeline: Pipeline) -> tuple[int, list[str]]:
+    """Take back the last publish. Returns how many rows that changed, and the deliveries that now stay out."""
+    ours = publishes.c.pipeline == pipeline.name
+    last = connection.execute(sa.select(publishes).where(ours).order_by(publishes.c.revision.desc())).first()
+    if not last:
+        raise LastgoodError(f"{pipeline.name} has no publish to undo. The last {UNDO_DEPTH} can be undone.")
+    revision, before = load_shape(connection, pipeline.name)
+    writer = _Writer(connection, pipeline, revision + 1, before, Shape(**last.before["shape"]))
+    replaced = replaced_days.c
+    since = sa.and_(replaced.pipeline == pipeline.name, replaced.revision >= last.revision)
+    # A later ingest may have changed only which delivery a row is from, so the earliest copy of a day is restored.
+    for day in connection.scalars(sa.select(replaced.day).where(since).distinct().order_by(replaced.day)).all():
+        content = connection.scalar(
+            sa.select(replaced.content).where(since, replaced.day == day).order_by(replaced.revision)
+        )
+        now = filter(None, contents_of(connection, pipeline.name, [packed.to_day(day)]))
+        tables = packed.unpack(now, writer.schema), packed.unpack(filter(None, [content]), writer.schema)
+        writer.write({packed.to_day(day): tables}, keep_replaced=False, certain=True)
+    writer.finish()
+    connection.execute(replaced_days.delete().where(since))
+    connection.execute(publishes.delete().where(ours, publishes.c.revision == last.revision))
+    records = load_records(connection, pipeline.name)
+    undone = [
+        replace(records[name], status="undone", modified=modified or 0, halts={}, blocks={})
+        for name, modified in last.before["deliveries"].items()
+    ]
+    save_records(connection, pipeline.name, undone)
+    return last.changed, [record.name for record in undone]
+
+
+@dataclass
+class _Writer:
+    """Keeps the packed days and the analysts' table in step."""
+
+    connection: sa.Connection
+    pipeline: Pipeline
+    revision: int
+    before: Shape
+    shape: Shape
+    changed: int = 0
+    removed: int = 0
+    changed_days: list[int] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.schema = packed.schema_of(self.shape.kinds, DELIVERY)
+        self.analysts = AnalystsTable(self.connection, self.pipeline, self.shape.kinds)
+        self.rekeyed = self.before.settings.get("key") != self.shape.settings.get("key")
+        self.anew = self.analysts.reshape(self.before.kinds)
+        self.refill = self.anew or self.rekeyed
+        if self.rekeyed and not self.anew:
+            self.analysts.delete(None)
+        self.written: set[int] = set()
+
+    def write(self, days: dict[int, tuple[Any, Any]], keep_replaced: bool, certain: bool = False) -> None:
+        """Each day's rows before and after; None stands for no rows."""
+        rows, inserts, empty = [], [], self.schema.empty_table()
+        values = list(self.shape.kinds)
+        for day, tables in days.items():
+            old, new = (empty if table is None else table.select(self.schema.names) for table in tables)
+            if old.equals(new) and not certain:
+                continue
+            row = _day_row(self.pipeline.name, day, new)
+            if certain or not old.select(values).equals(new.select(values)):
+                inserts.append(self._to_insert(day, old.select(values), new.select(values)))
+                row["revision"] = self.revision
+            rows.append(row)
+        if keep_replaced:
+            self._keep_replaced([row["day"] for row in rows])
+        upsert(self.connection, published_days, [row for row in rows if "revision" in row])
+        for row in rows:
+            if "revision" not in row:
+                same = published_days.c.pipeline == row["pipeline"], published_days.c.day == row["day"]
+                self.connection.execute(published_days.update().where(*same).values(content=row["content"]))
+        if inserts:
+            self.analysts.insert(pa.concat_tables(inserts))
+
+    def finish(self) -> None:
+        if self.refill:
+            days = published_days.c
+            filled = self.connection.scalars(
+                sa.select(days.day).where(days.pipeline == self.pipeline.name, days.rows > 0)
+            )
+            for day in sorted(set(map(packed.to_day, filled)) - set(self.changed_days)):
+                self.analysts.insert(
+                    packed.unpack(contents_of(self.connection, self.pipeline.name, [day]), self.schema)
+                )
+        if self.anew:
+            self.analysts.index()
+        save_shape(self.connection, self.pipeline.name, self.revision, self.shape)
+
+    def _to_insert(self, day: int, old: pa.Table, new: pa.Table) -> pa.Table:
+        self.changed_days.append(day)
+        only_grew = new.slice(0, len(old)).equals(old)
+        differences = len(new) - len(old) if only_grew else merge.differences(old, new)
+        self.changed += differences
+        self.removed += max(len(old) - len(new), 0)
+        if self.refill:
+            return new
+        if only_grew:
+            return new.slice(len(old))
+        self.analysts.delete(day)
+        return new
+
+    def _keep_replaced(self, days: list[Any]) -> None:
+        now, name = published_days.c, self.pipeline.name
+        for start in range(0, len(days), 500):
+            some = days[start : start + 500]
+            query = sa.select(now.day, now.content).where(now.pipeline == name, now.day.in_(some))
+            contents = {row.day: row.content for row in self.connection.execute(query)}
+            rows = [{"pipeline": name, "revision": self.revision, "day": d, "content": contents.get(d)} for d in some]
+            self.connection.execute(replaced_days.insert(), rows)
+
+
+def _day_row(pipeline: str, day: int, table: pa.Table) -> dict[str, Any]:
+    filled = [name for name in merge.values_of(table) if table[name].null_count < len(table)]
+    content = packed.pack(table) if len(table) else None
+    return {"pipeline": pipeline, "day": packed.to_date(day), "rows": len(table), "filled": filled, "content": content}
+
+
+def _is_news(entry: Entry) -> bool:
+    """False for a delivery that was published before and only read again under new settings."""
+    return not entry.before or entry.before.digest != entry.record.digest or entry.before.status == "halted"
+
+
+def _record(pipeline: Pipeline, entry: Entry) -> Record:
+    record, accepted = entry.record, entry.accepted_days
+    halted = entry.days.keys() - accepted | {fault.day for fault in entry.faults if fault.day is not None}
+    blocks = {d: span for d, span in record.blocks.items() if not any(span[0] <= day <= span[1] for day in halted)}
+    return replace(
+        record,
+        status="halted" if entry.faults else "published",
+        rows=sum(entry.days[day] for day in accepted),
+        modified=(entry.before.modified if entry.before else 0) if entry.refused else record.modified,
+        halts=wording.halts_of(pipeline, entry) if entry.faults else {},
+        blocks={} if entry.refused else blocks,
+    )
+
+
+def _forget_old_publishes(connection: sa.Connection, pipeline: str) -> None:
+    newest = (
+        sa.select(publishes.c.revision).where(publishes.c.pipeline == pipeline).order_by(publishes.c.revision.desc())
+    )
+    oldest_kept = min(connection.scalars(newest.limit(UNDO_DEPTH)))
+    for table in (publishes, replaced_days):
+        connection.execute(table.delete().where(table.c.pipeline == pipeline, table.c.revision < oldest_kept))

@@ -1,0 +1,136 @@
+"""Turns a block of cells into typed rows with their times, and says which rows are at fault."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pyarrow as pa
+
+from lastgood.errors import UsageError
+from lastgood.ingest.layout import Layout
+from lastgood.ingest.plan import Fault, with_kinds
+from lastgood.ingest.values import Converter, describe
+from lastgood.pipeline.file import Pipeline
+from lastgood.sources import limits, times
+from lastgood.sources.cells import Cells, Flaw, Integers
+from lastgood.sources.times import NEVER
+from lastgood.store.deliveries import Shape
+from lastgood.store.packed import DAY, LINE, REPEAT, TYPES, to_day
+from training.settings import TIME
+
+SHOWN = 5
+
+
+@dataclass
+class Rows:
+    table: pa.Table
+    """Without the rows whose day is unknown."""
+    kinds: dict[str, str]
+    faults: list[Fault] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """By column, so that a delivery says each thing once."""
+
+
+def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Rows:
+    """What the block settles about kinds and spellings is added to `shape`."""
+    converter = Converter(cells, pipeline.zone, pipeline.source.decimal, shape.decimal)
+    flaws, arrays, kinds, warnings = list(cells.flaws), {}, {}, {}
+    days: Integers = np.zeros(len(cells.lines), np.int64)
+    repeats = days
+    if layout.time_parts:
+        moments, days, repeats = _times(cells, pipeline, layout, shape, flaws)
+        arrays[TIME], kinds[TIME] = pa.array(moments, TYPES["timestamp"]), "timestamp"
+    for name, stored, kind in _columns(converter, layout, shape):
+        values = converter.values(name, kind)
+        arrays[stored], kinds[stored] = values.array, kind
+        if name in layout.named or not pipeline.model:
+            flaws.append(_with_remedy(values.flaw, name not in layout.kinds and kind != "text"))
+        elif len(values.flaw.rows):
+            warnings[name] = _first(cells, values.flaw, ", and is left empty as the pipeline does not use the column")
+        if values.no_value and len(values.no_value.rows) and name in layout.named:
+            warnings[name] = _first(cells, values.no_value, "")
+        if name in layout.key or name == layout.series:
+            flaws.append(converter.flaw(name, cells.columns[name].blank, ""))
+    shape.kinds = with_kinds(shape.kinds, kinds)
+    shape.decimal = shape.decimal or converter.mark
+    dated = days != NEVER
+    own = {LINE: cells.lines, DAY: np.where(dated, days, 0).astype(np.int32), REPEAT: repeats.astype(np.int32)}
+    table = pa.table(arrays | own)
+    return Rows(table if dated.all() else table.filter(dated), kinds, faults_of(cells, flaws, days), warnings)
+
+
+def faults_of(cells: Cells, flaws: list[Flaw], days: Integers) -> list[Fault]:
+    """The first few rows of each flaw, and the first of each day that it spoils. A row is named only once."""
+    faults: dict[int, Fault] = {}
+    for flaw in flaws:
+        if len(flaw.rows):
+            spoiled = _days_of(flaw.rows, days)
+            for position in worth_showing(spoiled):
+                row, day = int(flaw.rows[position]), int(spoiled[position])
+                text = f", {cells.unit} {cells.lines[row]}, {flaw.describe(row)}"
+                faults.setdefault(row, Fault(text, None if day == NEVER else day))
+    return [faults[row] for row in sorted(faults)]
+
+
+def worth_showing(days: Integers) -> list[int]:
+    return sorted({*range(min(SHOWN + 1, len(days))), *np.unique(days, return_index=True)[1].tolist()})
+
+
+def _days_of(rows: Integers, days: Integers) -> Integers:
+    """A row without a time belongs to the day of its neighbours, if they agree."""
+    above, below = days[np.maximum(rows - 1, 0)], days[np.minimum(rows + 1, len(days) - 1)]
+    return np.where((days[rows] == NEVER) & (above == below), above, days[rows])
+
+
+def _columns(converter: Converter, layout: Layout, shape: Shape) -> Iterator[tuple[str, str, str]]:
+    """The columns to keep: each one's name in the delivery and in the table, and its kind."""
+    for name in converter.cells.columns:
+        stored = "source_time" if name == TIME and layout.time_parts else name
+        kind = layout.kinds.get(stored) or shape.kinds.get(stored, "empty")
+        if kind == "empty":
+            kind = converter.kind(name)
+        # The spelling of a date says nothing that `time` does not, but an hour may be wanted as a feature.
+        is_spare = name == TIME or (name not in layout.named and (kind != "number" or _is_long(converter, name)))
+        if name not in layout.time_parts or not is_spare:
+            yield name, stored, kind
+
+
+def _is_long(converter: Converter, name: str) -> bool:
+    return bool(converter.cells.columns[name].matching(r"[^\s]{5}").any()) and converter.kind(name) != "empty"
+
+
+def _times(
+    cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, flaws: list[Flaw]
+) -> tuple[Integers, Integers, Integers]:
+    source = pipeline.source
+    column = times.joined([cells.columns[name] for name in layout.time_parts])
+    try:
+        parsed = times.parse(column, pipeline.zone, source.time_format, shape.date_order)
+    except UsageError as error:
+        raise UsageError(f"{pipeline.file}: {error}") from None
+    shape.date_order = parsed.order
+    last_year = datetime.now(UTC).year + limits.YEARS_AHEAD
+    unread = parsed.days == NEVER
+    far = (parsed.days < to_day(date(limits.FIRST_YEAR, 1, 1))) | (parsed.days > to_day(date(last_year, 12, 31)))
+    wanted = f"a time like {source.time_format}" if source.time_format else "a time. If it is, set `source.time_format`"
+    header = " and ".join(cells.headers[name] for name in layout.time_parts)
+    for wrong, problem in (
+        (unread, f"is not {wanted}"),
+        (far & ~unread, f"is outside the limit of the years {limits.FIRST_YEAR} to {last_year}. Is the year mistyped?"),
+        (parsed.skipped, f"never came in {source.timezone}: the clocks skipped it. Is `source.timezone` right?"),
+    ):
+        flaws.append(Flaw(column.rows_where(wrong), lambda row, p=problem: describe(header, column.cell(row), p)))  # type: ignore[misc]
+    days = np.where(far, NEVER, parsed.days)
+    return parsed.moments[column.codes], days[column.codes], parsed.repeats[column.codes]
+
+
+def _with_remedy(flaw: Flaw, inferred: bool) -> Flaw:
+    remedy = " (if the column holds text, say so in `source.types`)" if inferred else ""
+    return Flaw(flaw.rows, lambda row: flaw.describe(row) + remedy)
+
+
+def _first(cells: Cells, flaw: Flaw, outcome: str) -> str:
+    row = int(flaw.rows[0])
+    others = " So are others in that column." if len(flaw.rows) > 1 else ""
+    return f", {cells.unit} {cells.lines[row]}, {flaw.describe(row)}{outcome}.{others}"

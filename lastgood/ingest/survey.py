@@ -1,0 +1,113 @@
+"""Finds out what is new. With nothing new this is all that an ingest does, so it imports nothing heavy."""
+
+import hashlib
+import json
+from dataclasses import dataclass, replace
+from datetime import date, timedelta
+from difflib import get_close_matches
+from typing import Any
+
+from lastgood.errors import UsageError
+from lastgood.site import Site
+from lastgood.sources.listing import Delivery, Listing, list_path
+from lastgood.sources.names import fold, spellings
+from lastgood.store.deliveries import Record, Shape, load_records, load_shape
+
+LOOK_BACK = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Survey:
+    listing: Listing
+    missing: bool
+    lookups: dict[str, Delivery]
+    revision: int
+    shape: Shape
+    records: dict[str, Record]
+    settings: dict[str, str]
+    rules: str
+    rebuild: bool
+
+    @property
+    def changed_settings(self) -> set[str]:
+        return {part for part, digest in self.shape.settings.items() if self.settings.get(part) != digest}
+
+    def is_due_again(self, record: Record) -> bool:
+        """Whether the same content must be read again."""
+        if record.status == "undone":
+            return False
+        return (
+            self.rebuild or bool(self.changed_settings) or (record.status != "published" and record.rules != self.rules)
+        )
+
+    @property
+    def pending(self) -> list[Delivery]:
+        def is_pending(delivery: Delivery) -> bool:
+            record = self.records.get(delivery.name)
+            return not record or not delivery.stamp or record.stamp != delivery.stamp or self.is_due_again(record)
+
+        return list(filter(is_pending, self.listing.deliveries))
+
+
+def survey(site: Site, rebuild: bool = False) -> Survey:
+    with site.store.read() as connection:
+        revision, shape = load_shape(connection, site.name)
+        records = load_records(connection, site.name)
+    source, settings = site.pipeline.source, _settings(site)
+    lookups = {name: _lookup(site, name, path) for name, path in source.lookups.items()}
+    if source.url:
+        from lastgood.sources.database import list_query
+
+        newest = site.rows.last_target_day() if settings == shape.settings and not rebuild else None
+        halted = any(record.halts for record in records.values())
+        since = newest - LOOK_BACK if newest and not halted else date(1800, 1, 1)
+        listing: Listing | None = list_query(site.home.root, site.pipeline, since)
+    else:
+        listing = list_path(site.home.root, source.path)
+    if listing is None and not records:
+        raise UsageError(_no_such_path(site, "source.path", source.path))
+    found = listing or Listing([])
+    beside = {lookup.name for lookup in lookups.values()}
+    found = replace(found, deliveries=[delivery for delivery in found.deliveries if delivery.name not in beside])
+    checks = [check.model_dump(exclude_defaults=True) for check in site.pipeline.checks]
+    rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()])
+    return Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild)
+
+
+def transform_text(site: Site) -> str:
+    file = site.pipeline.source.transform
+    if not file:
+        return ""
+    if not (site.home.pipelines / file).is_file():
+        raise UsageError(_no_such_path(site, "source.transform", f"pipelines/{file}"))
+    return (site.home.pipelines / file).read_text("utf-8-sig", errors="replace")
+
+
+def _settings(site: Site) -> dict[str, str]:
+    """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
+    source, model = site.pipeline.source, site.pipeline.model
+    key = [list(map(fold, names)) for names in (source.time, source.key, [source.series or ""])]
+    cells = source.model_dump(include={"duplicates", "types", "decimal"}, exclude_defaults=True)
+    return {
+        "key": _digest(key, source.timezone),
+        "rows": _digest(source.time_format, source.sheet, source.encoding, transform_text(site), source.params),
+        "values": _digest(cells, sorted(spellings(site.pipeline)), model and (fold(model.target), model.task)),
+    }
+
+
+def _lookup(site: Site, name: str, path: str) -> Delivery:
+    listing = list_path(site.home.root, path)
+    if listing is None or not listing.growing:
+        raise UsageError(_no_such_path(site, f"source.lookups.{name}", path))
+    return listing.deliveries[0]
+
+
+def _no_such_path(site: Site, key: str, path: str) -> str:
+    place = site.home.root / path
+    nearest = get_close_matches(place.name, [other.name for other in place.parent.glob("*") if other != place], n=1)
+    advice = f"Did you mean {nearest[0]}?" if nearest else f"Paths start from {site.home.root}."
+    return f"{site.pipeline.file}: `{key}` names {path}, and there is no such file. {advice}"
+
+
+def _digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,144 @@
+"""The user's own SQL or Python, run on each delivery before it is checked."""
+
+import traceback
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lastgood.errors import UsageError
+from lastgood.ingest import engine
+from lastgood.ingest.plan import Entry, with_kinds
+from lastgood.ingest.rows import faults_of
+from lastgood.ingest.survey import transform_text
+from lastgood.ingest.values import Converter
+from lastgood.pipeline.file import Pipeline
+from lastgood.site import Site
+from lastgood.sources import cells, limits
+from lastgood.sources.cells import Block, Cells, UnreadableError
+from lastgood.sources.formats import open_blocks
+from lastgood.sources.listing import Delivery
+from lastgood.sources.names import fold
+from lastgood.store import packed
+
+LINE = "_line"
+
+
+@dataclass(frozen=True)
+class Transform:
+    pipeline: Pipeline
+    text: str
+    lookups: dict[str, pa.Table]
+    runner: Any
+    """A DuckDB connection, or the user's function."""
+
+    @classmethod
+    def load(cls, site: Site, deliveries: dict[str, Delivery]) -> "Transform":
+        pipeline, text, lookups = site.pipeline, transform_text(site), {}
+        for name, delivery in deliveries.items():
+            try:
+                with delivery.open() as file, open_blocks(file, delivery.name, _for_lookups(pipeline), ()) as blocks:
+                    lookups[name] = _table(pipeline, blocks)[0].drop_columns(LINE)
+            except UnreadableError as error:
+                raise UnreadableError(f"cannot be joined: the lookup {delivery.name} {error}") from None
+        is_sql = str(pipeline.source.transform).endswith(".sql")
+        return cls(
+            pipeline, text, lookups, engine.connect(pipeline.source.timezone) if is_sql else _function(pipeline, text)
+        )
+
+    def block(self, blocks: list[Block], entry: Entry) -> Block:
+        given, unit = _table(self.pipeline, blocks)
+        if not len(given):
+            return Block(lambda: Cells.without_rows([]))
+        result = self._python(given) if callable(self.runner) else self._sql(given)
+        if len(result) < len(given):
+            entry.warnings.append(f"{entry.record.name}: {self._file} made {len(result):,} rows of its {len(given):,}.")
+        if LINE in result.column_names:
+            lines, result = result[LINE].fill_null(0).cast(pa.int64()).to_numpy(), result.drop_columns(LINE)
+        else:
+            lines, unit = np.arange(1, len(result) + 1), "transformed row"
+        found = cells.from_table(result, lines, unit)
+        texts = [field.name for field in result.schema if field.type in (pa.string(), pa.large_string())]
+        return Block(lambda: replace(found, kinds=found.kinds | {fold(name): "text" for name in texts}))
+
+    @property
+    def _file(self) -> str:
+        return f"pipelines/{self.pipeline.source.transform}"
+
+    def _sql(self, delivery: pa.Table) -> pa.Table:
+        import duckdb
+
+        for name, table in {**self.lookups, "delivery": delivery}.items():
+            self.runner.register(name, table)
+        params = {name: value for name, value in self.pipeline.source.params.items() if f"${name}" in self.text}
+        try:
+            return self.runner.execute(self.text, params).to_arrow_table()
+        except (duckdb.ParserException, duckdb.CatalogException, duckdb.PermissionException) as error:
+            raise UsageError(f"{self._file} cannot be run: {engine.reason(error)}") from None
+        except duckdb.Error as error:
+            raise UnreadableError(f"fails in {self._file}: {engine.reason(error)}") from None
+
+    def _python(self, delivery: pa.Table) -> pa.Table:
+        frames = {name: table.to_pandas() for name, table in self.lookups.items()}
+        try:
+            result = self.runner(delivery.to_pandas(), **frames, **self.pipeline.source.params)
+            if isinstance(result, pd.DataFrame):
+                return pa.Table.from_pandas(result, preserve_index=any(result.index.names))
+        except Exception as error:
+            raise UnreadableError(f"fails in {_where(self._file, error)}") from None
+        raise UsageError(f"{self._file}: `transform` must return a pandas DataFrame.")
+
+
+def _for_lookups(pipeline: Pipeline) -> Any:
+    return pipeline.source.model_copy(update={"url": None, "sheet": None})
+
+
+def _function(pipeline: Pipeline, text: str) -> Any:
+    file = f"pipelines/{pipeline.source.transform}"
+    names: dict[str, Any] = {"__name__": "transform"}
+    try:
+        exec(compile(text, file, "exec"), names)
+    except Exception as error:
+        raise UsageError(_where(file, error)) from None
+    if not callable(names.get("transform")):
+        raise UsageError(f"{file} must define `transform(delivery, ...)`, which returns a pandas DataFrame.")
+    return names["transform"]
+
+
+def _where(file: str, error: Exception) -> str:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return f"{file}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+
+
+def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str]:
+    """All of a file, with numbers as numbers and each row's line in `_line`; and what its lines are called."""
+    source, tables = pipeline.source, []
+    stated = {fold(name): "text" for name in (*source.key, source.series) if name}
+    stated |= {fold(name): kind for name, kind in source.types.items()}
+    kinds: dict[str, str] = {}
+    size = 0
+    for block in blocks:
+        found = block.read()
+        converter = Converter(found, pipeline.zone, source.decimal)
+        kinds = with_kinds({name: converter.kind(name) for name in found.columns}, kinds)
+        kinds |= {name: kind for name, kind in stated.items() if name in kinds}
+        values = {name: converter.values(name, kinds[name]) for name in found.columns}
+        flaws = [*found.flaws, *(column.flaw for column in values.values())]
+        if faults := faults_of(found, flaws, np.zeros(len(found.lines), np.int64)):
+            raise UnreadableError(f"has a fault in {faults[0].text.removeprefix(', ')}")
+        tables.append(pa.table({name: column.array for name, column in values.items()} | {LINE: found.lines}))
+        if (size := size + len(found.lines) * len(kinds)) > limits.CELLS_IN_MEMORY:
+            raise UnreadableError(f"is over the limit of {limits.CELLS_IN_MEMORY:,} cells for a transform. Split it.")
+    schema = packed.schema_of(kinds).append(pa.field(LINE, pa.int64()))
+    table = pa.concat_tables([packed.conform(table, schema) for table in tables])
+    return pa.table([_whole_as_integers(column) for column in table.columns], table.column_names), found.unit
+
+
+def _whole_as_integers(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """So that an id joined to text reads 12, and not 12.0."""
+    if column.type == pa.float64() and pc.all(pc.equal(pc.floor(column), column)).as_py():
+        return column.cast(pa.int64()) if pc.max(pc.abs(column)).as_py() < 2**53 else column
+    return column

@@ -1,0 +1,185 @@
+"""What every format is read into: named columns of text, each row with its line number."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, time
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lastgood.errors import LastgoodError
+from lastgood.sources import limits
+from lastgood.sources.names import fold
+
+Integers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+
+class UnreadableError(LastgoodError):
+    """Nothing of a delivery can be used. The message goes on from the delivery's name."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """Each distinct cell once, trimmed, and which of them each row holds: a spelling is then parsed only once."""
+
+    values: pa.Array
+    codes: Integers
+
+    @classmethod
+    def of(cls, array: Any) -> "Column":
+        if isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
+        if pa.types.is_nested(array.type) or pa.types.is_duration(array.type) or array.type == pa.null():
+            array = pa.array([spell(value) for value in array.to_pylist()], pa.string())
+        if not pa.types.is_dictionary(array.type) or array.null_count:
+            plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+            array = plain.dictionary_encode(null_encoding="encode")
+        values = pc.utf8_trim_whitespace(array.dictionary.cast(pa.string()).fill_null(""))
+        return cls(values, array.indices.to_numpy())
+
+    def cell(self, row: int) -> str:
+        return str(self.values[self.codes[row]].as_py())
+
+    def rows_where(self, chosen: Any) -> Integers:
+        """The rows whose value is among the chosen ones, given as a mask over `values`."""
+        mask = np.asarray(chosen)
+        return np.flatnonzero(mask[self.codes]) if mask.any() else np.empty(0, np.int64)
+
+    def matching(self, pattern: str) -> Mask:
+        return np.asarray(pc.match_substring_regex(self.values, pattern))
+
+    @property
+    def blank(self) -> Mask:
+        return np.asarray(pc.equal(self.values, ""))
+
+    @property
+    def counts(self) -> Integers:
+        return np.bincount(self.codes, minlength=len(self.values))
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Rows that are wrong in one way, and how to say so for one of them."""
+
+    rows: Integers
+    describe: Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Cells:
+    columns: dict[str, Column]
+    """By folded name."""
+    headers: dict[str, str]
+    """Each column's name as the delivery spells it."""
+    lines: Integers
+    flaws: list[Flaw] = field(default_factory=list)
+    delimiter: str | None = None
+    """None where the format has numbers of its own, which are always spelled with a point."""
+    kinds: dict[str, str] = field(default_factory=dict)
+    """The kinds that the format itself declares."""
+    unit: str = "line"
+
+    @classmethod
+    def without_rows(cls, names: Sequence[str]) -> "Cells":
+        return from_rows(names, [], [])
+
+
+@dataclass(frozen=True)
+class Block:
+    """A stretch of a delivery that fits in memory. One whose digest is known need not be read again."""
+
+    read: Callable[[], Cells]
+    digest: str | None = None
+
+
+def spell(value: Any) -> str:
+    """A workbook's, database's or JSON value as a text file would hold it."""
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool | dict | list):
+        return json.dumps(value, default=str)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, datetime) and value.time() == time() and not value.tzinfo:
+        return value.date().isoformat()
+    return value.hex() if isinstance(value, bytes | memoryview) else str(value)
+
+
+def header_among(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[tuple[int, int], int]:
+    """How good the best header among the first rows is, and its position.
+
+    It is the row that names most of the pipeline's columns. Failing that, it is the first that fills the table's width.
+    """
+    filled = [sum(1 for cell in row if cell.strip()) for row in rows]
+    widths = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count)
+    if not widths:
+        raise UnreadableError("is empty: it has not even a header.")
+    width = max(widths, key=lambda width: (widths[width], width))
+    usual = min(width, int(np.median([count for count in filled if count]) + 0.5))
+    named = [len({fold(cell) for cell in row}.intersection(wanted)) for row in rows[: limits.TITLE_ROWS + 1]]
+    if max(named):
+        best = max(range(len(named)), key=lambda position: (named[position], filled[position]))
+    else:
+        best = next(position for position, count in enumerate(filled) if count >= usual * 0.75)
+    return (max(named), min(width, len(rows[best]))), best
+
+
+def from_arrays(header: Sequence[str], arrays: Sequence[Any], lines: Integers, **details: Any) -> Cells:
+    """Empty rows, repeats of the header and empty columns without a name are left out."""
+    refuse_too_wide(len(header))
+    columns: dict[str, Column] = {}
+    headers: dict[str, str] = {}
+    for position, (spelled, array) in enumerate(zip(header, arrays, strict=True), 1):
+        column, name = Column.of(array), fold(spelled) or f"column_{position}"
+        if name in columns:
+            if np.array_equal(column.codes, columns[name].codes) and column.values.equals(columns[name].values):
+                continue
+            raise UnreadableError(f"has two different columns named {spelled.strip()!r}. Rename one.")
+        if fold(spelled) or not column.blank.all():
+            columns[name], headers[name] = column, spelled.strip() or name
+    kept = ~_filler(columns, headers, len(lines))
+    if not kept.all():
+        columns = {name: Column.of(column.values.take(column.codes[kept])) for name, column in columns.items()}
+    return Cells(columns, headers, lines[kept], **details)
+
+
+def from_rows(header: Sequence[str], rows: Sequence[Sequence[str]], lines: Sequence[int], **details: Any) -> Cells:
+    columns = list(zip_longest(*rows, fillvalue=""))[: len(header)]
+    columns += [("",) * len(rows)] * (len(header) - len(columns))
+    arrays = [pa.array(column, pa.string()) for column in columns]
+    return from_arrays(header, arrays, np.array(lines, np.int64), **details)
+
+
+def from_table(table: pa.Table, lines: Integers, unit: str = "row") -> Cells:
+    kinds = {fold(field.name): "date" for field in table.schema if pa.types.is_date(field.type)}
+    kinds |= {fold(field.name): "timestamp" for field in table.schema if pa.types.is_timestamp(field.type)}
+    arrays = [_nan_as_null(column) for column in table.columns]
+    return from_arrays(table.column_names, arrays, lines, kinds=kinds, unit=unit)
+
+
+def refuse_too_wide(columns: int) -> None:
+    if columns > limits.COLUMNS:
+        raise UnreadableError(f"has {columns:,} columns, over the limit of {limits.COLUMNS:,}. Deliver fewer.")
+
+
+def _nan_as_null(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.if_else(pc.is_nan(column), None, column) if pa.types.is_floating(column.type) else column
+
+
+def _filler(columns: dict[str, Column], headers: dict[str, str], rows: int) -> Mask:
+    empty, repeated = np.ones(rows, bool), np.ones(rows, bool)
+    for name, column in columns.items():
+        empty &= column.blank[column.codes]
+        repeated &= np.asarray(pc.equal(column.values, headers[name]))[column.codes]
+        if not empty.any() and not repeated.any():
+            break
+    return empty | repeated

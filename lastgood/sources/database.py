@@ -1,0 +1,94 @@
+"""A SQL table or query as a source: one growing delivery, copied to JSON Lines."""
+
+import json
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import sqlalchemy as sa
+
+from lastgood.errors import UnavailableError, UsageError
+from lastgood.pipeline.environment import expand
+from lastgood.pipeline.file import Pipeline
+from lastgood.sources.listing import Delivery, Listing
+
+
+def list_query(root: Path, pipeline: Pipeline, since: date) -> Listing:
+    """A database has no modification time, so its rows count as delivered now and are always fetched."""
+    name = f"table {pipeline.source.table}" if pipeline.source.table else "the query"
+    return Listing([Delivery(name, time.time_ns(), "", partial(_fetch, root, pipeline, since))], growing=True)
+
+
+@contextmanager
+def _fetch(root: Path, pipeline: Pipeline, since: date) -> Iterator[BinaryIO]:
+    from lastgood.sources.cells import spell
+
+    with tempfile.TemporaryFile() as file:
+        with _connection(root, pipeline) as connection:
+            result = connection.execution_options(yield_per=10_000).execute(_statement(pipeline, since))
+            names = list(result.keys())
+            if len(set(names)) < len(names):
+                raise UsageError(f"{pipeline.file}: `source.query` returns two columns of one name. Rename one.")
+            # A row of nulls carries the names when the result is empty. It is left out like any empty row.
+            rows = (row for part in (result, [[None] * len(names)]) for row in part)
+            file.writelines(
+                json.dumps(dict(zip(names, row, strict=True)), default=spell).encode() + b"\n" for row in rows
+            )
+        file.seek(0)
+        yield file
+
+
+def _statement(pipeline: Pipeline, since: date) -> Any:
+    source = pipeline.source
+    if source.query:
+        query = sa.text(source.query)
+        return query.bindparams(since=since) if "since" in query.compile().params else query
+    schema, _, table = (source.table or "").rpartition(".")
+    return sa.select(sa.text("*")).select_from(sa.table(table, schema=schema or None))
+
+
+@contextmanager
+def _connection(root: Path, pipeline: Pipeline) -> Iterator[sa.Connection]:
+    """Never committed. No message quotes the address, or a driver's words about connecting, which may hold it."""
+    engine = _engine(root, pipeline)
+    try:
+        connection = engine.connect()
+    except sa.exc.SQLAlchemyError:
+        raise UnavailableError(
+            f"{pipeline.name}: the database of `source.url` did not answer, or refused the login."
+        ) from None
+    try:
+        yield connection
+    except sa.exc.StatementError as error:
+        reason = str(error.orig).splitlines()[0]
+        passing = isinstance(error, sa.exc.OperationalError) and (engine.name != "sqlite" or "locked" in reason)
+        if passing or getattr(error, "connection_invalidated", False):
+            raise UnavailableError(f"{pipeline.name}: the database of `source.url` failed in mid-query.") from None
+        key = "source.table" if pipeline.source.table else "source.query"
+        raise UsageError(f"{pipeline.file}: `{key}` cannot be read: {reason}.") from None
+    finally:
+        connection.close()
+
+
+def _engine(root: Path, pipeline: Pipeline) -> sa.Engine:
+    options: dict[str, Any] = {"poolclass": sa.NullPool}
+    try:
+        url = sa.make_url(expand(pipeline.source.url or ""))
+        if url.drivername in ("postgres", "postgresql"):
+            url = url.set(drivername="postgresql+psycopg")
+            options |= {"connect_args": {"connect_timeout": 10}, "execution_options": {"postgresql_readonly": True}}
+        elif url.get_backend_name() == "sqlite":
+            file = root / (url.database or "")
+            if not file.is_file():
+                raise UsageError(f"{pipeline.file}: the SQLite file that `source.url` names does not exist.")
+            url = url.set(database=file.as_uri(), query={"mode": "ro", "uri": "true"})
+        return sa.create_engine(url, **options)
+    except ImportError as error:
+        raise UsageError(f"{pipeline.file}: `source.url` needs the driver {error.name}. Install it.") from None
+    except (sa.exc.ArgumentError, ValueError):
+        raise UsageError(f"{pipeline.file}: `source.url` is not an address such as postgresql://host/name.") from None

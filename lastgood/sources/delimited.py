@@ -1,0 +1,128 @@
+"""CSV and its relatives, read in blocks so that size is no object and a grown file costs only what it gained."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from lastgood.sources import cells, limits
+from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
+from lastgood.sources.text import Stretch, stretches
+
+DELIMITERS = ",;\t|"
+HEAD_BYTES = 2 * limits.LINE_BYTES
+
+csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    header: list[str]
+    header_line: int
+
+
+def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
+    head = [line.decode(errors="replace") for line in islice(io.BytesIO(file.read(HEAD_BYTES)), 2 * limits.TITLE_ROWS)]
+    layout = _layout(head, wanted)
+    cells.refuse_too_wide(len(layout.header))
+    file.seek(0)
+    for _ in range(layout.header_line):
+        file.readline(HEAD_BYTES)
+    found = stretches(file, layout.header_line + 1, salt=repr(layout))
+    return [Block(partial(_read, stretch, layout), stretch.digest) for stretch in found]
+
+
+def _layout(head: list[str], wanted: Collection[str]) -> Layout:
+    """The delimiter is the one under which a header names the most of the pipeline's columns."""
+    candidates = []
+    for delimiter in DELIMITERS:
+        with suppress(csv.Error):
+            reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+            rows = [(row, reader.line_num) for row in reader]
+            merit, position = cells.header_among([row for row, _ in rows], wanted)
+            candidates.append((merit, Layout(delimiter, *rows[position])))
+    if not candidates or any("\0" in name for name in max(candidates, key=lambda pair: pair[0])[1].header):
+        raise UnreadableError(f"is not a table of text with lines under {limits.LINE_BYTES:,} bytes.")
+    return max(candidates, key=lambda pair: pair[0])[1]
+
+
+def _read(stretch: Stretch, layout: Layout) -> Cells:
+    content = stretch.content()
+    # Arrow is many times faster, but knows no line numbers: it serves where each line is one whole row.
+    if b'"' not in content or (f'{layout.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):
+        with suppress(pa.ArrowInvalid):
+            table = _with_arrow(content, layout)
+            if len(table) == stretch.lines:
+                lines = np.arange(stretch.first_line, stretch.first_line + len(table))
+                return cells.from_arrays(layout.header, table.columns, lines, delimiter=layout.delimiter)
+    return _line_by_line(content.decode(errors="replace"), layout, stretch.first_line)
+
+
+def _with_arrow(content: bytes, layout: Layout) -> pa.Table:
+    names = [str(position) for position in range(len(layout.header))]
+    return pyarrow.csv.read_csv(
+        pa.BufferReader(content),
+        pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=layout.delimiter),
+        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))),
+    )
+
+
+def _line_by_line(text: str, layout: Layout, first_line: int) -> Cells:
+    header = layout.header
+    named = max(position for position, name in enumerate(header, 1) if name.strip())
+    rows, lines, wrong = [], [], {}
+    for line, row, problem in _records(text, layout.delimiter, first_line):
+        if not problem and not any(cell.strip() for cell in row):
+            continue
+        if not problem and len(row) < named:
+            problem = f"column {header[len(row)].strip()}: the line is cut off after {len(row)} of {named} cells"
+        if not problem and any(cell.strip() for cell in row[len(header) :]):
+            problem = f"after column {header[named - 1].strip()}: {len(row)} cells under a header of {named}"
+        if problem:
+            wrong[line] = problem
+        rows.append(row[: len(header)])
+        lines.append(line)
+    found = cells.from_rows(header, rows, lines, delimiter=layout.delimiter)
+    flawed = np.flatnonzero(np.isin(found.lines, list(wrong)))
+    return replace(found, flaws=[Flaw(flawed, lambda row: wrong[int(found.lines[row])])])
+
+
+def _records(text: str, delimiter: str, first_line: int) -> Iterator[tuple[int, list[str], str | None]]:
+    """Each row with its first line. A quote that never closes spoils its own line, and swallows no others."""
+    lines = io.StringIO(text, newline="\n").readlines()
+    start = 0
+    while start < len(lines):
+        reader = csv.reader(
+            map(lines.__getitem__, range(start, len(lines))), delimiter=delimiter, skipinitialspace=True
+        )
+        offset = start
+        with suppress(csv.Error):
+            for row in reader:
+                end = offset + reader.line_num
+                if (end > start + 1 or end == len(lines)) and not _well_quoted(lines[start:end], delimiter):
+                    break
+                yield first_line + start, row, None
+                start = end
+        if start < len(lines):
+            row = lines[start].rstrip("\r\n").split(delimiter)
+            cell = next((place for place, cell in enumerate(row, 1) if cell.count('"') % 2 or "\r" in cell), 1)
+            yield first_line + start, row, f"column {cell}: a quote that is not closed, or a stray control character"
+            start += 1
+
+
+def _well_quoted(lines: list[str], delimiter: str) -> bool:
+    try:
+        list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return False
+    return True

@@ -1,0 +1,149 @@
+"""Opens a delivery of any format as blocks of cells."""
+
+import bz2
+import gzip
+import json
+import lzma
+import os
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import PurePosixPath
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+
+from lastgood.pipeline.source import Source
+from lastgood.sources import cells, delimited, limits, text
+from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
+from lastgood.sources.listing import JSON_LINES, PACKED, PARQUET, WORKBOOKS
+
+BLOCK_CELLS = 1_000_000
+
+
+@contextmanager
+def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[str]) -> Iterator[list[Block]]:
+    """`wanted` holds the folded names of columns to expect, by which the header is told from titles above it."""
+    with ExitStack() as cleanup:
+        path = PurePosixPath(name.lower())
+        if path.suffix in PACKED:
+            unpacked = cleanup.enter_context(tempfile.TemporaryFile())
+            path, file = _unpack(file, path, unpacked), unpacked
+        if source.url:
+            yield _json_lines(file, "row")
+        elif path.suffix in PARQUET:
+            yield _parquet(file)
+        elif path.suffix in WORKBOOKS:
+            from lastgood.sources import workbook
+
+            yield [Block(partial(workbook.read, file, source.sheet, wanted))]
+        elif path.suffix in JSON_LINES:
+            yield _json_lines(text.as_utf8(file, source.encoding, cleanup), "line")
+        else:
+            yield delimited.blocks(text.as_utf8(file, source.encoding, cleanup), wanted)
+
+
+def _unpack(file: BinaryIO, path: PurePosixPath, target: BinaryIO) -> PurePosixPath:
+    most = limits.unpacked_bytes(os.fstat(file.fileno()).st_size)
+    stream: Any
+    try:
+        if path.suffix == ".zip":
+            archive = zipfile.ZipFile(file)
+            members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
+            if len(members) != 1:
+                raise UnreadableError(f"holds {len(members)} files. Deliver an archive of one, or unpack it.")
+            stream, inner = archive.open(members[0]), members[0].lower()
+        else:
+            openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+            stream, inner = openers[path.suffix](file), path.stem
+        while chunk := stream.read(1 << 20):
+            target.write(chunk)
+            if target.tell() > most:
+                raise UnreadableError(
+                    f"unpacks to over {most // 10**6:,} MB, the limit for its size. Deliver it unpacked."
+                )
+    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None):  # Our disk, and not the delivery.
+            raise
+        raise UnreadableError(f"cannot be unpacked ({error}). It may be cut off: deliver it again.") from None
+    target.seek(0)
+    return PurePosixPath(inner)
+
+
+def _parquet(file: BinaryIO) -> list[Block]:
+    import pyarrow.parquet
+
+    with _damage_named():
+        parquet = pyarrow.parquet.ParquetFile(file)
+    metadata, size = parquet.metadata, os.fstat(file.fileno()).st_size
+    cells.refuse_too_wide(len(parquet.schema_arrow))
+    unpacked = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    most_cells = max(size * limits.PARQUET_CELLS_PER_BYTE, 10 * BLOCK_CELLS)
+    if unpacked > limits.unpacked_bytes(size) or metadata.num_rows * metadata.num_columns > most_cells:
+        raise UnreadableError("unpacks to more than the limit for its size. Deliver it in smaller files.")
+    names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
+    step = BLOCK_CELLS // max(len(names), 1)
+    batches: Iterator[pa.RecordBatch] = iter(())
+    position = metadata.num_rows + 1
+
+    def read(start: int) -> Cells:
+        # Parquet has no way to a row but through those before it; blocks are nearly always asked for in order.
+        nonlocal batches, position
+        if start < position:
+            batches, position = parquet.iter_batches(step, columns=names), 0
+        table = parquet.schema_arrow.empty_table().select(names)
+        with _damage_named():
+            for batch in batches:
+                position += len(batch)
+                if position > start:
+                    table = pa.Table.from_batches([batch])
+                    break
+            return cells.from_table(table, np.arange(position - len(table), position) + 1)
+
+    return [Block(partial(read, start)) for start in range(0, max(metadata.num_rows, 1), step)]
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise UnreadableError(f"cannot be read as Parquet ({str(error).strip()}). Deliver it again.") from None
+
+
+def _json_lines(file: BinaryIO, unit: str) -> list[Block]:
+    return [Block(partial(_objects, part, unit), part.digest) for part in text.stretches(file, 1, quoted=False)]
+
+
+def _objects(stretch: text.Stretch, unit: str) -> Cells:
+    objects, lines, broken = [], [], []
+    names: dict[str, None] = {}
+    for line, content in enumerate(stretch.content().decode(errors="replace").split("\n"), stretch.first_line):
+        if not content.strip():
+            continue
+        try:
+            found = json.loads(content, parse_int=str, parse_constant=lambda name: None if name == "NaN" else name)
+            row = {name: cells.spell(value).encode(errors="replace").decode() for name, value in found.items()}
+        except (ValueError, AttributeError, RecursionError):
+            broken.append(line)
+            row = {}
+        names |= dict.fromkeys(row)
+        cells.refuse_too_wide(len(names))
+        objects.append(row)
+        lines.append(line)
+    problem = "not one whole JSON object. Is the line cut off?"
+    if broken and not names:
+        raise UnreadableError(f"is not JSON Lines: line {broken[0]} is {problem}")
+    # A broken line keeps a cell, or it would pass for an empty row.
+    marked = set(broken)
+    rows = [
+        ["\ufffd"] if line in marked else [row.get(name, "") for name in names]
+        for line, row in zip(lines, objects, strict=True)
+    ]
+    read = cells.from_rows(list(names), rows, lines, unit=unit)
+    return replace(read, flaws=[Flaw(np.flatnonzero(np.isin(read.lines, broken)), lambda _: problem)])

@@ -1,0 +1,87 @@
+"""Numbers as people spell them: with a decimal point or comma, grouped thousands, a percent or currency sign."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lastgood.sources.cells import Column, Mask
+
+Floats = NDArray[np.float64]
+
+NO_VALUE = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|<na>)$"
+# Leading zeros, or more digits than a float keeps.
+CODE = r"^(0\d{2,}|\d{16,})$"
+CURRENCIES = "$€£¥₹₩"
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A column's distinct cells, read with each decimal mark. NaN stands where a cell cannot be read so."""
+
+    point: Floats
+    comma: Floats
+
+    @classmethod
+    def of(cls, column: Column) -> "Readings":
+        values = pc.if_else(column.blank, None, column.values)
+        with suppress(pa.ArrowInvalid):
+            point = _finite(values.cast(pa.float64()))
+            comma = np.where(np.asarray(pc.match_substring(column.values, ".")), np.nan, point)
+            grouped = column.matching(r"^[-+]?[1-9]\d{0,2}\.\d{3}$")
+            comma[grouped] = np.round(point[grouped] * 1000)
+            return cls(point, comma)
+        values = pc.replace_substring(values, "\u2212", "-")
+        signs = [sign for sign in CURRENCIES if pc.any(pc.match_substring(values, sign)).as_py()]
+        if len(signs) == 1:
+            values = pc.replace_substring_regex(values, rf"^(-?)[{signs[0]}]\pZ?|\pZ?[{signs[0]}]$", r"\1")
+        values = pc.replace_substring_regex(values, r"\pZ?%$", "e-2")
+        return cls(_read(values, ".", ","), _read(values, ",", "."))
+
+    @property
+    def readable(self) -> Mask:
+        return ~(np.isnan(self.point) & np.isnan(self.comma))
+
+    @property
+    def two_ways(self) -> Mask:
+        """Cells such as 1,234."""
+        return np.asarray(np.abs(self.point - self.comma) > 0)
+
+    @property
+    def lean(self) -> int:
+        """Above zero if more cells can be read only with a point than only with a comma."""
+        return int(np.isnan(self.comma).sum() - np.isnan(self.point).sum())
+
+    def numbers(self, mark: str) -> Floats:
+        first, second = (self.point, self.comma) if mark == "." else (self.comma, self.point)
+        return np.where(np.isnan(first), second, first)
+
+
+def mark_of(lean: int) -> str | None:
+    return None if lean == 0 else "." if lean > 0 else ","
+
+
+def kind_of(column: Column, readings: Readings) -> str:
+    """A column holds numbers if most of its cells do, so that one bad cell is reported and retypes nothing."""
+    counts = column.counts
+    filled = counts[~column.blank & ~column.matching(NO_VALUE)].sum()
+    if not filled:
+        return "empty"
+    is_number = 2 * counts[readings.readable].sum() >= filled and not column.matching(CODE).any()
+    return "number" if is_number else "text"
+
+
+def _read(values: pa.Array, mark: str, other: str) -> Floats:
+    grouping = rf"[{other}'’\pZ]"
+    whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+|[1-9]\d?({grouping}\d\d)+{grouping}\d{{3}})"
+    fits = pc.match_substring_regex(values, rf"^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d{{1,3}})?$")
+    digits = pc.replace_substring_regex(pc.if_else(fits, values, None), grouping, "")
+    return _finite(pc.replace_substring(digits, mark, ".").cast(pa.float64()))
+
+
+def _finite(numbers: pa.Array) -> Floats:
+    array = numbers.to_numpy(zero_copy_only=False)
+    return np.where(np.isfinite(array), array, np.nan)

@@ -1,0 +1,75 @@
+"""Deliveries in S3. The endpoint and the keys are boto3's own settings."""
+
+import glob
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, BinaryIO
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+
+from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.sources.listing import Delivery, Listing
+
+PATIENCE = Config(connect_timeout=5, read_timeout=12, retries={"mode": "standard", "total_max_attempts": 2})
+PASSING = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFailed"}
+
+
+def list_objects(address: str) -> Listing:
+    """One object, those that match a pattern, those in a folder, or else those whose keys start so."""
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    with _explained(address):
+        client = boto3.Session().client("s3", config=PATIENCE)
+        pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=re.split(r"[*?[]", key)[0])
+        objects = [item for page in pages for item in page.get("Contents", []) if not item["Key"].endswith("/")]
+    found = {item["Key"]: _delivery(client, bucket, item) for item in objects}
+    if key in found:
+        return Listing([found[key]], growing=True)
+    if glob.has_magic(key):
+        return Listing.of_many([found[name] for name in found if fnmatchcase(name, key)], by_pattern=True)
+    # `rides` means the folder `rides/`, and not `rides-old/` beside it.
+    inside = [name for name in found if not key or key.endswith("/") or name.startswith(f"{key}/")]
+    names = inside or [name for name in found if "/" not in name.removeprefix(key)]
+    return Listing.of_many([found[name] for name in names], by_pattern=False)
+
+
+def _delivery(client: Any, bucket: str, item: dict[str, Any]) -> Delivery:
+    modified = round(item["LastModified"].timestamp() * 1000) * 10**6
+    download = partial(_download, client, bucket, item["Key"])
+    return Delivery(f"s3://{bucket}/{item['Key']}", modified, f"{item['Size']} {item['ETag']}", download)
+
+
+@contextmanager
+def _download(client: Any, bucket: str, key: str) -> Iterator[BinaryIO]:
+    with tempfile.TemporaryFile() as file:
+        with _explained(f"s3://{bucket}/{key}"):
+            shutil.copyfileobj(client.get_object(Bucket=bucket, Key=key)["Body"], file, 1 << 20)
+        file.seek(0)
+        yield file
+
+
+@contextmanager
+def _explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError, exceptions.ProfileNotFound):
+        raise LastgoodError(f"{address} needs keys. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.") from None
+    except (exceptions.ParamValidationError, ValueError):
+        raise UsageError(
+            f"{address} is not an address such as s3://bucket/prefix, or AWS_ENDPOINT_URL is wrong."
+        ) from None
+    except exceptions.ClientError as error:
+        code = error.response["Error"].get("Code")
+        if code == "NoSuchBucket":
+            raise UsageError(f"The bucket of {address} does not exist. Check `source.path`.") from None
+        if code in PASSING or error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+            raise UnavailableError(f"S3 could not serve {address} ({code}). Try again.") from None
+        raise LastgoodError(f"S3 refused {address} ({code}). The keys must be allowed to list and read it.") from None
+    except exceptions.BotoCoreError as error:
+        raise UnavailableError(f"S3 did not answer for {address} ({type(error).__name__}). Try again.") from None

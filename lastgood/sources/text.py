@@ -1,0 +1,91 @@
+"""Text files: made UTF-8, and cut into stretches of whole lines."""
+
+import codecs
+import io
+import os
+import shutil
+import tempfile
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import xxhash
+from charset_normalizer import from_bytes
+
+from lastgood.errors import UnavailableError
+from lastgood.sources import limits
+from lastgood.sources.cells import UnreadableError
+
+STRETCH_BYTES = 4_000_000
+SAMPLE_BYTES = 1_000_000
+# Code pages cannot be told apart by a few accents, so any other must be named in `source.encoding`.
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    file: BinaryIO
+    start: int
+    size: int
+    first_line: int
+    lines: int
+    salt: str
+    digest: str
+
+    def content(self) -> bytes:
+        content = os.pread(self.file.fileno(), self.size, self.start)
+        if _digest(content, self.salt) != self.digest:
+            raise UnavailableError("A file of the source changed while it was being read. Try again.")
+        return content
+
+
+def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryIO:
+    """The file itself, or a copy, in UTF-8. Bytes that are not text become U+FFFD, which is reported as a bad cell."""
+    sample = file.read(SAMPLE_BYTES)
+    if len(sample) == SAMPLE_BYTES:
+        sample = sample[: sample.rfind(b"\n") // 4 * 4] if b"\0" in sample else sample[: sample.rfind(b"\n")]
+    file.seek(0)
+    if not encoding:
+        match = from_bytes(sample, cp_isolation=ENCODINGS, threshold=100, language_threshold=100).best()
+        encoding = codecs.lookup(match.encoding).name if match and sample else "utf-8"
+    if encoding == "utf-8" and (b"\n" in sample or b"\r" not in sample) and not sample.startswith(codecs.BOM_UTF8):
+        return file
+    copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    text = io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, errors="replace")
+    shutil.copyfileobj(text, codecs.getwriter("utf-8")(copy))
+    text.detach()
+    copy.seek(0)
+    return copy
+
+
+def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Stretch]:
+    """From the file's position to its end: at least one, each ending at the end of a line that is outside quotes."""
+    found: list[Stretch] = []
+    while True:
+        start, content = file.tell(), file.read(STRETCH_BYTES)
+        if found and not content:
+            return found
+        content += _rest_of_row(file, quoted and b'"' in content and content.count(b'"') % 2 == 1)
+        ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
+        lengths = np.diff(ends, prepend=-1, append=len(content))
+        if lengths.max() > limits.LINE_BYTES:
+            line = first_line + int(lengths.argmax())
+            raise UnreadableError(f"has a line over the limit of {limits.LINE_BYTES:,} bytes (line {line}).")
+        lines = len(ends) + int(lengths[-1] > 1)
+        found.append(Stretch(file, start, len(content), first_line, lines, salt, _digest(content, salt)))
+        first_line += lines
+
+
+def _rest_of_row(file: BinaryIO, in_quotes: bool) -> bytes:
+    rest = bytearray()
+    while line := file.readline(limits.LINE_BYTES + 1):
+        rest += line
+        in_quotes ^= line.count(b'"') % 2 == 1
+        if not in_quotes or len(rest) > limits.LINE_BYTES:
+            break
+    return bytes(rest)
+
+
+def _digest(content: bytes, salt: str) -> str:
+    return xxhash.xxh3_128_hexdigest(content, seed=xxhash.xxh3_64_intdigest(salt.encode()))

@@ -1,0 +1,179 @@
+"""Dates and times as people spell them. Nothing is guessed: a date that reads two ways needs evidence or a format."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil.parser import parserinfo
+
+from lastgood.errors import UsageError
+from lastgood.sources.cells import Column, Integers, Mask, UnreadableError
+
+SECOND = 10**6
+DAY = 86_400 * SECOND
+EPOCH = date(1970, 1, 1)
+NEVER = np.iinfo(np.int64).min
+"""NaT, as a number."""
+
+_PART = r"(?:\d{1,4}(?:st|nd|rd|th)?|[a-z]{3,9})"
+SPELLING = (
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+    rf"(?P<date>\d{{8}}|{_PART}[-/., ]+{_PART}[-/., ]+(?:\d{{4}}|\d\d?))\.?"
+    r"(?:(?:,? +(?:at )?|[T_])(?P<hour>\d\d?)(?:[:.h]?(?P<minute>\d\d)(?:[:.]?(?P<second>\d\d(?:[.,]\d+)?))?)?"
+    r"\pZ?(?P<half>[ap]\.?m\.?)?)?"
+    r" ?(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?$"
+)
+MONTHS = parserinfo()
+
+
+class AmbiguousError(UnreadableError):
+    """A spelling reads two ways. Rows that come later may still settle it."""
+
+
+@dataclass(frozen=True)
+class Times:
+    """For each distinct cell. Moments are microseconds since 1970 in UTC, and days count from 1970 in the zone."""
+
+    moments: Integers
+    days: Integers
+    repeats: Integers
+    """In autumn's repeated hour, the seconds from the first occurrence to the second."""
+    skipped: Mask
+    """Wall-clock times that spring's change leaves out."""
+    order: str | None
+
+
+def joined(parts: list[Column]) -> Column:
+    """Several columns as one, with a space between them."""
+    whole = parts[0]
+    for part in parts[1:]:
+        codes, pairs = pd.factorize(whole.codes.astype(np.int64) * len(part.values) + part.codes)
+        # Spreadsheets and databases give a date as its midnight, and an hour as 5.0.
+        left = pc.replace_substring_regex(whole.values, r"[ T]0?0:00(:00(\.0+)?)?( AM)?$", "")
+        right = pc.replace_substring_regex(part.values, r"^(\d+)[.,]0$", r"\1")
+        right = pc.if_else(part.blank, "(empty)", right)
+        both = left.take(pairs // len(part.values)), right.take(pairs % len(part.values))
+        whole = Column(pc.binary_join_element_wise(*both, " "), codes)
+    return whole
+
+
+def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order: str | None = None) -> Times:
+    """`order` is how earlier rows were found to place day, month and year, such as "dmy"."""
+    values = column.values
+    clock, offset = np.full(len(values), NEVER), np.full(len(values), NEVER)
+    if time_format:
+        clock = _formatted(values, time_format)
+        offset[:] = 0 if re.search("%[zZ]", time_format) else NEVER
+    if (rest := clock == NEVER).any():
+        clock[rest], offset[rest], order = _spelled(values.filter(rest), order, ask=not time_format)
+    # Beyond these years pandas cannot place a wall-clock time. They are refused later, as mistyped.
+    known = (clock > -250 * 365 * DAY) & (clock < 7000 * 365 * DAY)
+    clock = np.where(known, clock, 0)
+    wall = pd.DatetimeIndex(clock.astype("datetime64[us]"))
+    first, second = (
+        wall.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="shift_forward").asi8
+        for summer in (True, False)
+    )
+    naive = known & (offset == NEVER)
+    moments = np.where(naive, np.minimum(first, second), clock - np.where(offset == NEVER, 0, offset))
+    local = pd.DatetimeIndex(moments.astype("datetime64[us]"), tz="UTC").tz_convert(zone).tz_localize(None).asi8
+    return Times(
+        moments=np.where(known, moments, NEVER),
+        days=np.where(known, local // DAY, NEVER),
+        repeats=np.where(naive, np.abs(second - first) // SECOND, 0),
+        skipped=naive & (local != clock) & (clock % DAY != 0),
+        order=order,
+    )
+
+
+def _formatted(values: pa.Array, time_format: str) -> Integers:
+    try:
+        parsed = pd.to_datetime(values.to_pylist(), format=time_format, errors="coerce", utc=True)
+    except (ValueError, re.error) as error:
+        raise UsageError(f"`source.time_format` is not a format such as %d/%m/%Y %H:%M ({error}).") from None
+    return np.array(parsed.as_unit("us").asi8)
+
+
+def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Integers, Integers, str | None]:
+    """What the clock showed, and its offset from UTC where one is given."""
+    found = pc.extract_regex(values, SPELLING)
+    part = {field.name: array.fill_null("") for field, array in zip(found.type, found.flatten(), strict=True)}
+    given = {name: np.asarray(pc.not_equal(array, "")) for name, array in part.items()}
+    hour, minute, second, hours, minutes = (
+        pc.if_else(given[name], pc.replace_substring(part[name], ",", "."), "0").cast(pa.float64()).to_numpy()
+        for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    sound = (minute < 60) & (second < 60) & (hour + minute + second <= 24 + minute * (hour < 24) + second * (hour < 24))
+    sound &= ~given["half"] | (hour <= 12)
+    afternoon = np.asarray(pc.starts_with(part["half"], "p", ignore_case=True))
+    hour = np.where(given["half"], hour % 12 + 12 * afternoon, hour)
+    dates = Column.of(part["date"])
+    days, order = _days(dates.values.to_pylist(), order, ask)
+    sound &= days[dates.codes] != NEVER
+    within_day = np.round((hour * 3600 + minute * 60 + second) * SECOND).astype(np.int64)
+    clock = np.where(sound, np.where(sound, days[dates.codes], 0) * DAY + within_day, NEVER)
+    east = np.where(np.asarray(pc.equal(part["sign"], "-")), -1, 1) * (hours * 60 + minutes).astype(np.int64)
+    offset = np.where(given["utc"] | given["sign"], east * 60 * SECOND, NEVER)
+    for digits, unit in ((r"^1\d{9}$", SECOND), (r"^1\d{12}$", 1000)):
+        since_1970 = np.asarray(pc.match_substring_regex(values, digits))
+        clock[since_1970], offset[since_1970] = values.filter(since_1970).cast(pa.int64()).to_numpy() * unit, 0
+    return clock, offset, order
+
+
+def _days(spellings: list[str], order: str | None, ask: bool) -> tuple[Integers, str | None]:
+    readings = [_readings(spelling) for spelling in spellings]
+    votes = Counter(next(iter(ways)) for ways in readings if len(ways) == 1 and "any" not in ways)
+    leaders = votes.most_common(2)
+    if ask and leaders and (len(leaders) == 1 or leaders[0][1] > leaders[1][1]):
+        # One stray date must not overturn an order that the other dates fit and earlier rows have settled.
+        fitting = sum(order in ways for ways in readings)
+        order = order if leaders[0][1] == 1 and fitting > 1 else leaders[0][0]
+    days = np.full(len(spellings), NEVER)
+    for position, ways in enumerate(readings):
+        chosen = ways.get("any", ways.get(order or "")) if ask else ways.get("any")
+        if chosen is None and ask and not order and ways:
+            if len(choices := sorted(set(ways.values()))) > 1:
+                raise AmbiguousError(_question(spellings[position], choices))
+            chosen = choices[0]
+        if chosen is not None:
+            days[position] = (chosen - EPOCH).days
+    return days, order
+
+
+def _question(spelling: str, choices: list[date]) -> str:
+    first, second = (f"{day.day} {day:%B %Y}" for day in choices[:2])
+    return (
+        f"has the date {spelling}, which may be {first} or {second}. "
+        'Set `source.time_format`, such as "%d/%m/%Y %H:%M" for the day first or "%m/%d/%Y %H:%M" for the month.'
+    )
+
+
+@lru_cache(maxsize=50_000)
+def _readings(spelling: str) -> dict[str, date]:
+    """The date under each order in which it is one; under "any" if its spelling leaves no choice."""
+    parts = re.findall(r"\d+|[a-z]{3,}", spelling.lower())
+    if len(parts) == 1:
+        parts = [spelling[:4], spelling[4:6], spelling[6:]]
+    if len(parts) != 3:
+        return {}
+    if len(parts[0]) == 4 and parts[0].isdigit():
+        orders = {"any": "ymd"}
+    elif not (parts[0] + parts[1]).isdigit():
+        orders = {"any": "dmy" if parts[0].isdigit() else "mdy"}
+    else:
+        orders = {"dmy": "dmy", "mdy": "mdy"} | ({"ymd": "ymd"} if re.fullmatch(r"\d\d-\d\d-\d\d", spelling) else {})
+    ways = {}
+    for name, order in orders.items():
+        year, month, day = (parts[order.index(letter)] for letter in "ymd")
+        with suppress(ValueError):
+            century = 0 if len(year) > 2 else 2000 if int(year) < 69 else 1900
+            ways[name] = date(century + int(year), MONTHS.month(month) or int(month), int(day))
+    return ways

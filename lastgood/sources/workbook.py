@@ -1,0 +1,71 @@
+"""Excel and OpenDocument workbooks."""
+
+import os
+import re
+import zipfile
+from collections.abc import Collection
+from typing import BinaryIO
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from lastgood.sources import cells, limits
+from lastgood.sources.cells import Cells, UnreadableError
+from lastgood.sources.names import fold
+
+CELL_ADDRESS = re.compile(rb"""[<:]c\s[^>]*?\br=["']([A-Z]{1,3})(\d+)""")
+
+
+def read(file: BinaryIO, sheet: str | None, wanted: Collection[str]) -> Cells:
+    """The named sheet, or the one that has the pipeline's columns."""
+    try:
+        _refuse_past_limits(file)
+        file.seek(0)
+        book = CalamineWorkbook.from_filelike(file)
+        tables = {name: _rows(book, name) for name in _candidates(book, sheet)}
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise UnreadableError(f"cannot be read as a workbook ({error}). Save it again.") from None
+    headers = {name: cells.header_among(rows[: 2 * limits.TITLE_ROWS], wanted) for name, rows in tables.items() if rows}
+    if not headers:
+        raise UnreadableError("is empty: it has not even a header.")
+    best = max(headers, key=lambda name: headers[name][0])
+    merit, position = headers[best]
+    if len(equals := [name for name in headers if headers[name][0] == merit]) > 1:
+        raise UnreadableError(f"has such a table on the sheets {', '.join(equals)}. Name one in `source.sheet`.")
+    rows = tables[best]
+    return cells.from_rows(rows[position], rows[position + 1 :], range(position + 2, len(rows) + 1), unit="row")
+
+
+def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
+    sheets = [found for found in book.sheets_metadata if found.typ == SheetTypeEnum.WorkSheet]
+    if sheet is None:
+        return [found.name for found in sheets if found.visible == SheetVisibleEnum.Visible]
+    if named := [found.name for found in sheets if fold(found.name) == fold(sheet)]:
+        return named
+    raise UnreadableError(f"has no sheet {sheet!r} (`source.sheet`), but {', '.join(book.sheet_names)}.")
+
+
+def _rows(book: CalamineWorkbook, sheet: str) -> list[list[str]]:
+    rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+    return [[cells.spell(value) for value in row] for row in rows]
+
+
+def _refuse_past_limits(file: BinaryIO) -> None:
+    """Calamine lays a sheet out in full, so a single cell in the far corner would take all memory."""
+    if not zipfile.is_zipfile(file):
+        return
+    archive = zipfile.ZipFile(file)
+    most = min(limits.WORKBOOK_BYTES, limits.unpacked_bytes(os.fstat(file.fileno()).st_size))
+    if sum(member.file_size for member in archive.infolist()) > most:
+        raise UnreadableError(f"unpacks to over {most // 10**6:,} MB, the limit for its size. Save it as CSV.")
+    for member in archive.namelist():
+        if "worksheets/" in member and member.endswith(".xml"):
+            letters, rows = set(), 0
+            for address in CELL_ADDRESS.finditer(archive.read(member)):
+                letters.add(address[1])
+                rows = max(rows, int(address[2]))
+            if rows * max(map(_column_number, letters), default=0) > limits.WORKBOOK_CELLS:
+                raise UnreadableError(f"has a sheet over the limit of {limits.WORKBOOK_CELLS:,} cells. Save it as CSV.")
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(letters)))

@@ -1,0 +1,171 @@
+"""Takes in new and changed deliveries: in one call, or phase by phase for a DAG whose tasks share only the store."""
+
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lastgood.alerts import notices
+from lastgood.errors import LastgoodError
+from lastgood.ingest.plan import Plan
+from lastgood.ingest.survey import Survey, survey
+from lastgood.site import Site
+from lastgood.store import staging as stagings
+from lastgood.store.deliveries import load_records
+from lastgood.store.published import Published
+
+Progress = Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Ingested:
+    rows: int
+    """In the published table."""
+    changed: int = 0
+    warnings: list[str] = field(default_factory=list)
+    halts: list[str] = field(default_factory=list)
+    """Every halt that stands, whenever it began."""
+
+
+def _silent(done: int, total: int) -> None:
+    pass
+
+
+def ingest(site: Site, *, rebuild: bool = False, progress: Progress = _silent) -> Ingested:
+    """`rebuild` makes the table anew from what the source holds now."""
+    with site.store.lock(f"ingest {site.name}"):
+        found = survey(site, rebuild)
+        if not _has_work(found):
+            return _outcome(site, found, None)
+        # The lock makes the name this call's own, and so it also clears what a killed call left under it.
+        staging = f"{site.name} at once"
+        try:
+            plan = _advance(site, staging, found, None, progress)
+            return _outcome(site, found, plan, _warn(site, staging, plan))
+        finally:
+            tear_down(site, staging)
+
+
+def undo(site: Site) -> Ingested:
+    """Take back the last publish. Its deliveries stay out until their content changes."""
+    from lastgood.ingest import publish
+
+    with site.store.lock(f"ingest {site.name}"), site.store.write() as connection:
+        changed, names = publish.undo(connection, site.pipeline)
+    warnings = [f"{name} stays out until its content changes." for name in names]
+    return Ingested(Published(site.store, site.pipeline).count(), changed, warnings)
+
+
+def set_up(site: Site) -> str:
+    """Returns the staging's name, which the other phases take."""
+    staging = f"{site.name} {secrets.token_hex(8)}"
+    with site.store.write() as connection:
+        stagings.save_plan(connection, staging, site.name, None)
+    return staging
+
+
+def stage(site: Site, staging: str) -> dict[str, int]:
+    """Read what is new. Returns the number of `deliveries` and `rows` staged."""
+    from lastgood.ingest import phases
+
+    with site.store.lock(f"ingest {site.name}"):
+        plan = phases.read(site, staging, survey(site), _silent)
+        _save(site, staging, plan)
+    return {"deliveries": len(plan.entries), "rows": sum(sum(entry.days.values()) for entry in plan.entries)}
+
+
+def halting_checks(site: Site, staging: str) -> list[str]:
+    """Returns the halts among the staged deliveries. `publish` must still run: it records them and lets the rest in."""
+    from lastgood.ingest import wording
+
+    with site.store.lock(f"ingest {site.name}"):
+        plan = _judged(site, staging, survey(site), _load(site, staging), _silent)
+        _save(site, staging, plan)
+    return [text for entry in plan.entries if entry.faults for text in wording.halts_of(site.pipeline, entry).values()]
+
+
+def publish(site: Site, staging: str) -> Ingested:
+    """Publish what passed, in one transaction, and tell people of halts. A retry gives the same answer."""
+    with site.store.lock(f"ingest {site.name}"):
+        found = survey(site)
+        return _outcome(site, found, _advance(site, staging, found, _load(site, staging), _silent))
+
+
+def warning_checks(site: Site, staging: str) -> list[str]:
+    with site.store.lock(f"ingest {site.name}"):
+        return _warn(site, staging, _load(site, staging))
+
+
+def tear_down(site: Site, staging: str) -> None:
+    with site.store.write() as connection:
+        stagings.drop(connection, staging)
+
+
+def _has_work(found: Survey) -> bool:
+    return bool(found.pending or found.rebuild or found.changed_settings)
+
+
+def _judged(site: Site, staging: str, found: Survey, plan: Plan | None, progress: Progress) -> Plan:
+    """Rows staged before another ingest or an edit of the settings are staged again."""
+    from lastgood.ingest import phases
+
+    if plan and plan.changed is not None:
+        return plan
+    if not plan or plan.base != found.revision or plan.rules != found.rules:
+        plan = phases.read(site, staging, found, progress)
+    return plan if plan.audited else phases.judge(site, staging, found, plan, progress)
+
+
+def _advance(site: Site, staging: str, found: Survey, plan: Plan | None, progress: Progress) -> Plan:
+    from lastgood.ingest import phases
+
+    plan = _judged(site, staging, found, plan, progress)
+    if plan.changed is None and (plan.entries or plan.restamped or found.changed_settings):
+        phases.commit(site, staging, plan, progress)
+    return plan
+
+
+def _warn(site: Site, staging: str, plan: Plan) -> list[str]:
+    from lastgood.ingest import phases
+
+    if not plan.changed:
+        return []
+    warnings = phases.warn(site, staging, plan)
+    for warning in warnings:
+        notices.tell(site, "check_warning", warning.key, warning.text)
+    notices.clear(site, "check_warning", keep=[warning.key for warning in warnings])
+    return [warning.text for warning in warnings]
+
+
+def _outcome(site: Site, found: Survey, plan: Plan | None, check_warnings: list[str] | None = None) -> Ingested:
+    records, rows, source = found.records, Published(site.store, site.pipeline).count(), site.pipeline.source
+    warnings = [f"{name} was not read: its format is not known by its ending." for name in found.listing.skipped[:5]]
+    if plan:
+        with site.store.read() as connection:
+            records = load_records(connection, site.name)
+        warnings += [*plan.warnings, *(text for entry in plan.entries if not entry.refused for text in entry.warnings)]
+    halts = {}
+    # A halt ends when its delivery is corrected or taken away.
+    for delivery in found.listing.deliveries:
+        halts |= records[delivery.name].halts if delivery.name in records else {}
+    if found.missing:
+        halts[f"{source.path} missing"] = f"{site.name}: {source.path} is gone. Put it back, or change `source.path`."
+    if not rows and not halts:
+        unchecked = ", so no check has passed" if site.pipeline.checks else ""
+        warnings.append(f"{site.name}: the table is empty{unchecked}.")
+    for key, text in halts.items():
+        notices.tell(site, "halt", key, text)
+    notices.clear(site, "halt", keep=list(halts))
+    return Ingested(rows, (plan and plan.changed) or 0, warnings + (check_warnings or []), list(halts.values()))
+
+
+def _save(site: Site, staging: str, plan: Plan) -> None:
+    with site.store.write() as connection:
+        stagings.save_plan(connection, staging, site.name, plan.to_json())
+
+
+def _load(site: Site, staging: str) -> Plan:
+    with site.store.read() as connection:
+        text = stagings.load_plan(connection, staging)
+    if text is None:
+        raise LastgoodError(f"{site.name}: nothing is staged for this run. Clear the whole run, and not one task.")
+    return Plan.from_json(text)

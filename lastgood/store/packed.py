@@ -1,0 +1,93 @@
+"""Rows packed as an Arrow IPC stream, a day at a time, which is read a hundred times faster than SQL rows are."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import date, timedelta
+
+import numpy as np
+import pyarrow as pa
+
+# Capitals keep these apart from users' columns, whose names are folded to lower case.
+DELIVERY = "Delivery"
+LINE = "Line"
+DAY = "Day"
+"""Days since 1970 in the pipeline's zone. A table without a time is kept as day 0."""
+REPEAT = "Repeat"
+
+TYPES = {
+    "number": pa.float64(),
+    "text": pa.string(),
+    "date": pa.date32(),
+    "timestamp": pa.timestamp("us", "UTC"),
+    "empty": pa.null(),
+}
+OWN_TYPES = {DELIVERY: pa.int32(), LINE: pa.int64(), DAY: pa.int32(), REPEAT: pa.int32()}
+EPOCH = date(1970, 1, 1)
+COMPRESSED_FROM_ROWS = 200
+
+
+def to_date(day: int) -> date:
+    return EPOCH + timedelta(days=day)
+
+
+def to_day(day: date) -> int:
+    return (day - EPOCH).days
+
+
+def schema_of(kinds: dict[str, str], *own: str) -> pa.Schema:
+    return pa.schema({name: TYPES[kind] for name, kind in kinds.items()} | {name: OWN_TYPES[name] for name in own})
+
+
+def pack(table: pa.Table) -> bytes:
+    compression = "zstd" if len(table) >= COMPRESSED_FROM_ROWS else None
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
+        writer.write_table(table.combine_chunks())
+    return bytes(sink.getvalue().to_pybytes())
+
+
+def unpack(contents: Iterable[bytes], schema: pa.Schema) -> pa.Table:
+    """One table in the given columns, whichever ones each day had when it was packed."""
+    runs: list[list[pa.Table]] = []
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    for content in contents:
+        table = pa.ipc.open_stream(content, options=options).read_all()
+        table = table.select([name for name in table.schema.names if name in schema.names])
+        if not runs or runs[-1][0].schema != table.schema:
+            runs.append([])
+        runs[-1].append(table)
+    return pa.concat_tables([conform(pa.concat_tables(run), schema) for run in runs] or [schema.empty_table()])
+
+
+def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    present = set(table.column_names)
+    columns = [
+        _cast(table[field.name], field.type) if field.name in present else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
+
+
+def by_day(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    """Each day's rows, in their order."""
+    days = table[DAY].to_numpy()
+    if (np.diff(days) < 0).any():
+        order = np.argsort(days, kind="stable")
+        table, days = table.take(order), days[order]
+    starts = np.flatnonzero(np.diff(days, prepend=days[:1] - 1))
+    for start, end in zip(starts, [*starts[1:], len(days)], strict=False):
+        yield int(days[start]), table.slice(start, end - start)
+
+
+def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
+    """After a column changed its kind, an older value that is not of the new kind reads as empty."""
+    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return column if column.type == wanted else column.cast(wanted)
+    values = []
+    for value in column:
+        try:
+            values.append(value.cast(wanted).as_py())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            values.append(None)
+    return pa.chunked_array([values], wanted)
