@@ -11,7 +11,7 @@ from lastgood.alerts.channels import Channel, channels_of
 from lastgood.errors import UnavailableError, UsageError
 from lastgood.pipeline.environment import expand
 from lastgood.store import messages
-from lastgood.store.messages import Waiting
+from lastgood.store.messages import Message, Waiting
 
 if TYPE_CHECKING:
     from lastgood.site import Site
@@ -59,6 +59,13 @@ def undelivered(site: Site) -> list[str]:
             count = "1 message waits" if len(owed) == 1 else f"{len(owed)} messages wait"
             lines.append(f"{count} for {channel.label} of `alerts.notify`. {failure}")
     return lines
+
+
+def send_test(site: Site) -> dict[str, str | None]:
+    """Send straight to each channel, past the store. Gives why each failed, or None."""
+    body = f"This is a test from Lastgood. Incidents of {site.name} will reach this channel."
+    message = Message("test", "notice", f"{site.name}: test message", body)
+    return {channel.label: channel.send(site.name, message) for channel in channels_of(site.pipeline)}
 
 
 def heartbeat(site: Site) -> None:

@@ -15,10 +15,13 @@ if TYPE_CHECKING:
 
 _TITLES = {
     "registry": "MLflow cannot be reached",
+    "halt": "ingest halted",
+    "check_warning": "a data check warned",
     "fallback": "an earlier version is serving",
     "hold": "production is held",
     "challenger": "a challenger is waiting",
-    "stale": "production is stale",
+    "stale_production": "production is stale",
+    "overdue_run": "the daily run is overdue",
 }
 
 

@@ -22,6 +22,5 @@ class Channel(Section):
 class Alerts(Section):
     factor: float = Field(default=1.25, gt=0, allow_inf_nan=False)
     tolerance: float = Field(default=1.0, gt=0, allow_inf_nan=False)
-    stale_after_days: int | None = Field(default=None, ge=1)
     notify: Annotated[tuple[Channel, ...], BeforeValidator(as_list)] = ()
     heartbeat: str | None = Field(default=None, repr=False)

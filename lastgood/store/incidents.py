@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date, datetime
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -23,7 +23,7 @@ table = sa.Table(
     sa.Column("series", sa.JSON, nullable=False),
     sa.Column("evidence", sa.Text, nullable=False),
     sa.Column("version", sa.Integer),
-    sa.Column("announced_at", Instant),
+    sa.Column("announced", sa.Text),
     sa.Column("acknowledged_at", Instant),
     sa.Column("acknowledged_by", sa.Text),
     sa.Column("acknowledged_reason", sa.Text),
@@ -56,7 +56,8 @@ class Incident:
     """Empty when it concerns all of them."""
     evidence: str
     version: int | None = None
-    announced_at: datetime | None = None
+    announced: Literal["opened", "closed"] | None = None
+    """The last that people were told of it."""
     acknowledged_at: datetime | None = None
     acknowledged_by: str | None = None
     acknowledged_reason: str | None = None

@@ -1,0 +1,129 @@
+"""Keeps incidents in step with the days' findings, and tells people of each opening and closing once."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import date, timedelta
+
+import sqlalchemy as sa
+
+from lastgood.alerts import outbox
+from lastgood.site import Site
+from lastgood.store import forecasts, incidents, messages, notices, scores
+from lastgood.store.incidents import Incident
+from lastgood.store.messages import Message
+from lastgood.store.scores import DayScore
+from scoring.episodes import Episode, episodes
+from scoring.findings import Finding, watch_of
+
+# Days further behind the newest scored day than this are history, and page nobody.
+NEWS = timedelta(days=7)
+
+
+def announce(site: Site, days: Collection[date], *, quiet: bool) -> None:
+    """Call it under the alias lock, once the days' findings are stored. It also completes an earlier call that died."""
+    known, findings = incidents.read(site.store, site.name), incidents.read_findings(site.store, site.name)
+    stored = scores.read(site.store, site.name, _earliest(known, findings, days))
+    found = episodes(findings, {score.day for score in stored if score.mae is not None})
+    newest = max((score.day for score in stored), default=date.min + NEWS)
+    news = set() if quiet else {day for day in days if day >= newest - NEWS}
+    changes = _reconciled(site, known, found)
+    restated = _restated(stored, found)
+    warned = [score for score in restated if score.day in news and score.status == "warning"]
+    warned = warned if any(channel.warnings for channel in site.pipeline.alerts.notify) else []
+    before = {incident.id: incident for incident in known}
+    with site.store.write() as connection:
+        scores.save(connection, site.name, [new for new, old in zip(restated, stored, strict=True) if new != old])
+        for incident, its_days in changes:
+            if not incident.id:
+                incident = replace(incident, id=incidents.add(connection, site.name, incident))
+            incident = _tell(site, connection, incident, its_days, news)
+            if incident != before.get(incident.id):
+                incidents.update(connection, incident)
+        for score in warned:
+            _warn(site, connection, score)
+
+
+def acknowledge(site: Site, reason: str) -> tuple[list[Incident], list[str]]:
+    """Take on everything that waits for a person: the incidents, and the notices' texts."""
+    now, person = site.now(), site.caller.name
+    taken = [
+        replace(incident, acknowledged_at=now, acknowledged_by=person, acknowledged_reason=reason)
+        for incident in incidents.read(site.store, site.name)
+        if incident.waits
+    ]
+    texts = [notice.text for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
+    with site.store.write() as connection:
+        for incident in taken:
+            incidents.update(connection, incident)
+        notices.acknowledge(connection, site.name, now)
+    return taken, texts
+
+
+def _earliest(known: Sequence[Incident], findings: Sequence[Finding], days: Collection[date]) -> date:
+    return min([*days, *(incident.opened for incident in known[:1]), *(finding.day for finding in findings[:1])])
+
+
+def _reconciled(site: Site, known: list[Incident], found: list[Episode]) -> list[tuple[Incident, set[date]]]:
+    """Each incident as it now stands, with its days. One that is new has the id 0."""
+    unclaimed, changes = list(known), []
+    for episode in found:
+        first = episode.first
+        series = [] if first.watch == "features" else list(first.subjects)
+        same = [incident for incident in unclaimed if _overlap(incident, episode, series)]
+        if same:
+            incident = min(same, key=lambda one: (one.opened != first.day, one.cause != first.cause, not one.announced))
+            unclaimed.remove(incident)
+        else:
+            issue = forecasts.last_issues(site.store, site.pipeline, first.day, first.day).get(first.day)
+            incident = Incident(0, first.day, first.day, None, first.cause, series, "", issue and issue.version)
+        if incident.closed and not episode.closed:
+            incident = replace(incident, acknowledged_at=None, acknowledged_by=None, acknowledged_reason=None)
+        incident = replace(incident, opened=first.day, last_day=episode.last_day, closed=episode.closed)
+        changes.append((replace(incident, cause=first.cause, series=series, evidence=first.evidence), episode.days))
+    # Late or corrected rows have taken away what these were about. They stay on record, closed.
+    return changes + [(replace(incident, closed=incident.closed or incident.last_day), set()) for incident in unclaimed]
+
+
+def _overlap(incident: Incident, episode: Episode, series: list[str]) -> bool:
+    return (
+        incident.opened <= episode.last_day
+        and episode.first.day <= incident.last_day
+        and watch_of(incident.cause) == episode.first.watch
+        and (incident.series == series or bool(set(incident.series) & set(series)))
+    )
+
+
+def _restated(stored: list[DayScore], found: list[Episode]) -> list[DayScore]:
+    incident_days = {day for episode in found for day in episode.days}
+
+    def restate(score: DayScore) -> DayScore:
+        status = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
+        return score if score.mae is None or status == score.status else replace(score, status=status)  # type: ignore[arg-type]
+
+    return [restate(score) for score in stored]
+
+
+def _tell(site: Site, connection: sa.Connection, incident: Incident, days: set[date], news: set[date]) -> Incident:
+    topic, cause = f"incident:{incident.id}", incident.cause.replace("_", " ")
+    untold = incident.announced is None or (incident.announced == "closed" and incident.closed is None)
+    if untold and days & news and incident.acknowledged_at is None:
+        body = f"{incident.evidence}\nCause: {incident.cause}. `lastgood ack {site.name}` acknowledges it."
+        title = f"{site.name}: incident since {incident.opened}, {cause}"
+        outbox.post(site, connection, Message(topic, "incident", title, body), incident.version)
+        incident = replace(incident, announced="opened")
+    if incident.announced == "opened" and incident.closed and news:
+        body = f"The days are normal again, as of {incident.closed}. The last that was out was {incident.last_day}."
+        if not days:
+            body = f"Rows that came late or were corrected have put {incident.opened} right."
+        title = f"{site.name}: incident of {incident.opened} closed, {cause}"
+        outbox.post(site, connection, Message(topic, "closed", title, body), incident.version)
+        outbox.over(site, connection, topic)
+        incident = replace(incident, announced="closed")
+    return incident
+
+
+def _warn(site: Site, connection: sa.Connection, score: DayScore) -> None:
+    topic = f"warning:{score.day}"
+    if not messages.was_queued(connection, site.name, topic):
+        message = Message(topic, "warning", f"{site.name}: warning for {score.day}", score.sentence)
+        outbox.post(site, connection, message, score.version)

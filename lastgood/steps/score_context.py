@@ -1,0 +1,113 @@
+"""What a day is held against: the rows around it, the days before it, and the version before its own."""
+
+from contextlib import suppress
+from datetime import date
+
+import numpy as np
+
+from lastgood.errors import LastgoodError
+from lastgood.site import DAY, Site
+from lastgood.steps import versions
+from lastgood.steps.serving import Serving
+from lastgood.store import forecasts, measures
+from lastgood.store.ledger import Entry
+from lastgood.store.scores import DayScore
+from scoring.findings import Finding, figure
+from scoring.measures import Measures, from_holdout, joined, match, measure, on_days
+from scoring.signals import YARDSTICK_DAYS, Record
+from scoring.window import HISTORY_DAYS, Window
+from training.errors import UnusableRowsError
+from training.grid import as_date, day_number
+
+# With this many days to compare with, the holdout is no longer fetched.
+ENOUGH_DAYS = 28
+JUST_BEFORE = 2 * DAY
+# The previous version is worth a rollback when its error is at most this share of production's.
+CLEARLY_BETTER = 0.75
+
+
+def read_window(site: Site, first: date, last: date, *, features: bool = True) -> Window:
+    settings = site.pipeline.settings
+    columns = [name for name in settings.columns if features or name not in settings.features]
+    return Window.of(site.rows.read(first - HISTORY_DAYS * DAY, last, columns), settings, first, last)
+
+
+def read_record(site: Site, current: Serving, days: list[date], fresh: Measures) -> Record:
+    """The days' fresh measures among the stored ones that they are compared with."""
+    before = measures.days_before(site.store, site.name, days[0], YARDSTICK_DAYS)
+    if len(before) < ENOUGH_DAYS and len(fresh.days):
+        _borrow_holdout(site, current, days[-1])
+        before = measures.days_before(site.store, site.name, days[0], YARDSTICK_DAYS)
+    stored = measures.read(site.store, site.name, min(before, default=days[0]), days[-1])
+    kept = on_days(stored, ~np.isin(stored.days, [day_number(day) for day in days]))
+    return Record.of(joined(kept, fresh), site.pipeline.settings)
+
+
+def about_versions(site: Site, current: Serving, finding: Finding, score: DayScore, window: Window) -> str:
+    """Whether production changed just before the day, and whether the version before would have done better."""
+    book = current.ledger
+    move = next((move for move in reversed(book.moves) if move.to_version == score.version), None)
+    if move is None or move.from_version is None:
+        return f"Version {score.version} has no previous version to compare with."
+    changed = _how_recent(site, move, score)
+    previous = move.from_version
+    if previous in book.rolled_back:
+        return f"{changed} The version before it, {previous}, was rolled back."
+    errors = _errors_of_both(site, previous, finding, window)
+    if errors is None:
+        return f"{changed} Version {previous}, which served before, could not be tried on this day."
+    own, other = errors
+    figures = f"MAE {figure(other)} against {figure(own)}"
+    if other > CLEARLY_BETTER * own:
+        return f"{changed} The previous version, {previous}, would not have done clearly better ({figures})."
+    way_back = f" To go back: `lastgood rollback {site.name} --to {previous}`." if book.current == score.version else ""
+    return f"{changed} The previous version, {previous}, would have done better ({figures}).{way_back}"
+
+
+def _borrow_holdout(site: Site, current: Serving, last: date) -> None:
+    """A new pipeline has no scored days, so those of production's holdout stand in."""
+    description = current.loaded.model.description
+    grid, first = description.parts[0].grid, description.holdout_first
+    if grid is None or first is None or first >= last:
+        return
+    have = measures.days_before(site.store, site.name, date.max, 10 * YARDSTICK_DAYS)
+    if first in have:
+        return
+    # Without the registry the day is still scored, and the next run asks again.
+    with suppress(LastgoodError):
+        holdout = from_holdout(site.registry.holdout(current.loaded.record.run_id), site.pipeline.source.timezone, grid)
+        measured = measure(holdout, grid, by_series=bool(site.pipeline.source.series))
+        lacking = on_days(measured, ~np.isin(measured.days, [day_number(day) for day in have]))
+        with site.store.write() as connection:
+            measures.replace(connection, site.name, set(map(as_date, lacking.days)), lacking, held_out=True)
+
+
+def _how_recent(site: Site, move: Entry, score: DayScore) -> str:
+    moved = move.moved_at.astimezone(site.pipeline.zone).date()
+    if moved > score.day + DAY:
+        return f"Version {score.version} became production on {moved}, and forecast this day afterwards."
+    if moved >= score.day - JUST_BEFORE:
+        return f"Production changed just before: version {score.version} took over on {moved}."
+    return f"Production had not changed: version {score.version} has served since {moved}."
+
+
+def _errors_of_both(site: Site, previous: int, finding: Finding, window: Window) -> tuple[float, float] | None:
+    """The MAE of the issued forecast and of the previous version's, on the series that the finding is about."""
+    from training.predict import forecast
+
+    day = finding.day
+    wanted = np.zeros((len(window.span), len(window.names)), dtype=bool)
+    wanted[window.place(day)] = np.isin(window.names, finding.subjects) if finding.subjects else True
+    try:
+        loaded = versions.from_anywhere(site, previous)
+        if loaded.record.saw(day):
+            return None
+        description = loaded.model.description
+        rows = site.rows.read(day - description.lookback_days * DAY, day, description.settings.columns)
+        other = match(window, forecast(loaded.model, rows, day, day), wanted)
+    except (LastgoodError, UnusableRowsError):
+        return None
+    own = match(window, forecasts.read(site.store, site.pipeline, day, day), wanted)
+    if not (len(own.actual) and len(other.actual)):
+        return None
+    return float(np.abs(own.actual - own.prediction).mean()), float(np.abs(other.actual - other.prediction).mean())
