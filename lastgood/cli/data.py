@@ -1,7 +1,7 @@
 """Commands for a pipeline's data."""
 
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -9,6 +9,52 @@ from lastgood.cli.call import Call, Name, progress
 from lastgood.errors import UsageError
 
 app = typer.Typer()
+
+
+def _text(help: str, metavar: str = "COLUMN") -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False)
+
+
+def _names(typed: list[str] | None) -> list[str] | None:
+    return None if typed is None else [name.strip() for text in typed for name in text.split(",") if name.strip()]
+
+
+@app.command()
+def init(
+    context: typer.Context,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, a glob or s3://bucket/prefix.")],
+    name: Annotated[str | None, _text("The pipeline's name. Default: the file's.", "NAME")] = None,
+    target: Annotated[str | None, _text("What to predict.")] = None,
+    time: Annotated[list[str] | None, _text("The column with the time, or several: date,hour.")] = None,
+    no_time: Annotated[bool, typer.Option("--no-time", help="Predict each row by itself, and not over time.")] = False,
+    time_format: Annotated[str | None, _text("For dates that read two ways: '%d/%m/%Y %H'.", "FORMAT")] = None,
+    timezone: Annotated[str | None, _text("Such as Europe/Paris. Default: UTC.", "ZONE")] = None,
+    series: Annotated[str | None, _text("The column that tells series apart.")] = None,
+    key: Annotated[list[str] | None, _text("The columns that identify a row without a time.")] = None,
+    features: Annotated[list[str] | None, _text("The columns to learn from: a,b,c.")] = None,
+    task: Annotated[
+        Literal["regression", "classification"] | None, typer.Option(help="Default: by the target's values.")
+    ] = None,
+    decimal: Annotated[str | None, _text("For numbers that read two ways: . or ,", "MARK")] = None,
+    encoding: Annotated[str | None, _text("For text in neither Unicode nor Windows-1252.", "NAME")] = None,
+    sheet: Annotated[str | None, _text("The workbook's sheet.", "NAME")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a pipeline file of that name.")] = False,
+) -> None:
+    """Write a pipeline file for your data."""
+    if no_time and (time or series):
+        raise UsageError("--no-time goes with neither --time nor --series.")
+    from lastgood.ingest.init import write
+    from lastgood.ingest.init.propose import Wishes
+
+    call = Call.of(context)
+    flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": series}
+    flags |= {"key": _names(key), "decimal": decimal, "encoding": encoding, "sheet": sheet}
+    given = {flag: value for flag, value in flags.items() if value}
+    wishes = Wishes(target, _names(features), task, timed=not no_time)
+    name, proposal = write.write_pipeline(call.home, file, name, given, wishes, force)
+    command = write.next_command(call.home, name)
+    result = {"name": name, "file": f"pipelines/{name}.yaml", **asdict(proposal), "next": command}
+    call.finish(result, "\n".join([*write.summary(name, proposal, timezone), f"Next: {command}"]))
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """Runs the checks of a pipeline file: on rows one by one, and on the table as a whole."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 
 from lastgood.errors import UsageError
 from lastgood.ingest import engine, merge
+from lastgood.ingest.layout import Layout
 from lastgood.pipeline.checks import Check
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.cells import Mask, spell
@@ -39,12 +41,13 @@ class Checker:
 
     def of_rows(self, table: pa.Table) -> Iterator[Failure]:
         """An empty cell fails only `not_null`, as in SQL."""
+        key = Layout.of(self.pipeline).key
         for number, check in self.checks.items():
             rules = list(self._rules(number, check, table))
             subset = self._subset(number, check, table) if rules else None
             for problem, columns, wrong in rules:
                 if (offending := wrong & subset).any():
-                    yield Failure(number, problem, _shown(table.filter(offending), columns))
+                    yield Failure(number, problem, _shown(table.filter(offending), [*key, *columns]))
 
     def of_uniqueness(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
         """Of rows that agree, all but the first offend. Those already published come first."""
@@ -107,7 +110,9 @@ class Checker:
                     _true(column.is_valid()) & ~_true(known),
                 )
         if check.sql:
-            used = [name for name in merge.values_of(table) if name in check.sql.lower()]
+            used = [
+                name for name in merge.values_of(table) if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", check.sql)
+            ]
             holds = self._condition(f"checks[{number}].sql", check.sql, table)
             yield f"fails `{' '.join(check.sql.split())}`", used, _true(pc.invert(holds))
 

@@ -7,6 +7,8 @@ from pydantic import TypeAdapter
 
 from lastgood.store.deliveries import Record, Shape
 
+MOST_WARNINGS = 20
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -31,7 +33,8 @@ class Entry:
     """How many rows are staged for each day."""
     kinds: dict[str, str] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """By subject, so that each thing is said once. The texts go on from the delivery's name."""
 
     @property
     def refused(self) -> bool:
@@ -65,6 +68,13 @@ class Plan:
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
+
+    @property
+    def all_warnings(self) -> list[str]:
+        published = [entry for entry in self.entries if not entry.refused]
+        texts = [entry.record.name + text for entry in published for text in entry.warnings.values()]
+        more = [f"There are {len(texts) - MOST_WARNINGS:,} more warnings."] if len(texts) > MOST_WARNINGS else []
+        return self.warnings + texts[:MOST_WARNINGS] + more
 
     @property
     def kinds(self) -> dict[str, str]:

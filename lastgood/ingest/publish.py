@@ -115,8 +115,9 @@ class _Writer:
         rows, inserts, empty = [], [], self.schema.empty_table()
         values = list(self.shape.kinds)
         for day, tables in days.items():
-            old, new = (empty if table is None else table.select(self.schema.names) for table in tables)
-            if old.equals(new) and not certain:
+            old, new = (empty if table is None else packed.conform(table, self.schema) for table in tables)
+            # A day is packed again when columns go, so that nothing of them stays behind.
+            if old.equals(new) and not certain and not (self.anew and len(new)):
                 continue
             row = _day_row(self.pipeline.name, day, new)
             if certain or not old.select(values).equals(new.select(values)):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from lastgood.errors import UsageError
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Fault, with_kinds
-from lastgood.ingest.values import Converter, describe
+from lastgood.ingest.values import Converter, flaw_in
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources import limits, times
 from lastgood.sources.cells import Cells, Flaw, Integers
@@ -29,7 +29,7 @@ class Rows:
     kinds: dict[str, str]
     faults: list[Fault] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
-    """By column, so that a delivery says each thing once."""
+    """As in `Entry`."""
 
 
 def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Rows:
@@ -42,14 +42,16 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Row
         moments, days, repeats = _times(cells, pipeline, layout, shape, flaws)
         arrays[TIME], kinds[TIME] = pa.array(moments, TYPES["timestamp"]), "timestamp"
     for name, stored, kind in _columns(converter, layout, shape):
-        values = converter.values(name, kind)
+        if stored == layout.target and kind == "number" and shape.kinds.get(stored) != kind:
+            _refuse_text_target(converter, name, pipeline)
+        values = converter.values(name, kind, inferred=name not in layout.kinds)
         arrays[stored], kinds[stored] = values.array, kind
         if name in layout.named or not pipeline.model:
             flaws.append(_with_remedy(values.flaw, name not in layout.kinds and kind != "text"))
         elif len(values.flaw.rows):
-            warnings[name] = _first(cells, values.flaw, ", and is left empty as the pipeline does not use the column")
+            warnings[name] = _first(cells, values.flaw, ". Such cells are left empty in this unused column")
         if values.no_value and len(values.no_value.rows) and name in layout.named:
-            warnings[name] = _first(cells, values.no_value, "")
+            warnings.setdefault("no value", _first(cells, values.no_value, ", like any such cell among numbers"))
         if name in layout.key or name == layout.series:
             flaws.append(converter.flaw(name, cells.columns[name].blank, ""))
     shape.kinds = with_kinds(shape.kinds, kinds)
@@ -96,6 +98,14 @@ def _columns(converter: Converter, layout: Layout, shape: Shape) -> Iterator[tup
             yield name, stored, kind
 
 
+def _refuse_text_target(converter: Converter, name: str, pipeline: Pipeline) -> None:
+    if converter.kind(name) == "text" and not converter.readings(name).readable.any():
+        raise UsageError(
+            f"{pipeline.file}: `model.target` names {converter.cells.headers[name]}, which holds text. Name a column "
+            "of numbers or, in a table without `source.time`, set `model.task: classification`."
+        )
+
+
 def _is_long(converter: Converter, name: str) -> bool:
     return bool(converter.cells.columns[name].matching(r"[^\s]{5}").any()) and converter.kind(name) != "empty"
 
@@ -120,7 +130,7 @@ def _times(
         (far & ~unread, f"is outside the limit of the years {limits.FIRST_YEAR} to {last_year}. Is the year mistyped?"),
         (parsed.skipped, f"never came in {source.timezone}: the clocks skipped it. Is `source.timezone` right?"),
     ):
-        flaws.append(Flaw(column.rows_where(wrong), lambda row, p=problem: describe(header, column.cell(row), p)))  # type: ignore[misc]
+        flaws.append(flaw_in(column, header, wrong, problem))
     days = np.where(far, NEVER, parsed.days)
     return parsed.moments[column.codes], days[column.codes], parsed.repeats[column.codes]
 
@@ -132,5 +142,4 @@ def _with_remedy(flaw: Flaw, inferred: bool) -> Flaw:
 
 def _first(cells: Cells, flaw: Flaw, outcome: str) -> str:
     row = int(flaw.rows[0])
-    others = " So are others in that column." if len(flaw.rows) > 1 else ""
-    return f", {cells.unit} {cells.lines[row]}, {flaw.describe(row)}{outcome}.{others}"
+    return f", {cells.unit} {cells.lines[row]}, {flaw.describe(row)}{outcome}."

@@ -14,7 +14,7 @@ import xxhash
 from lastgood.errors import UsageError
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry, Fault, Plan, with_kinds
-from lastgood.ingest.rows import Rows, typed
+from lastgood.ingest.rows import typed
 from lastgood.ingest.survey import Survey
 from lastgood.ingest.transform import Transform
 from lastgood.pipeline.mistakes import nearest
@@ -101,6 +101,7 @@ class _Stager:
             except UnreadableError as error:
                 if isinstance(error, AmbiguousError) and not last_try and not self.survey.listing.growing:
                     self._discard(number)
+                    self.shape = settled
                     return False
                 entry.faults = [Fault(f" {error}", whole=True)]
         if entry.refused:
@@ -135,8 +136,9 @@ class _Stager:
     def _keep(self, entry: Entry, position: int, block: Block, only: set[int] | None = None) -> None:
         cells = self._complete(block.read(), entry)
         rows = typed(cells, self.site.pipeline, self.layout, self.shape)
-        self._note(entry, rows)
-        entry.unit = cells.unit
+        entry.kinds, entry.unit = with_kinds(entry.kinds, rows.kinds), cells.unit
+        entry.faults += rows.faults
+        entry.warnings = rows.warnings | entry.warnings
         table = rows.table.append_column(packed.DELIVERY, pa.array(np.full(len(rows.table), entry.record.number, "i4")))
         days = []
         for day, part in packed.by_day(table):
@@ -149,14 +151,6 @@ class _Stager:
         if not self.layout.keyed_by_time and sum(entry.days.values()) * len(rows.kinds) > limits.CELLS_IN_MEMORY:
             raise UnreadableError(f"is over the limit of {limits.CELLS_IN_MEMORY:,} cells for rows not keyed by time.")
 
-    def _note(self, entry: Entry, rows: Rows) -> None:
-        entry.kinds = with_kinds(entry.kinds, rows.kinds)
-        entry.faults += rows.faults
-        for text in rows.warnings.values():
-            about = text.split(", ")[2].partition(":")[0]
-            if not any(f", {about}:" in warning for warning in entry.warnings):
-                entry.warnings.append(entry.record.name + text)
-
     def _complete(self, cells: Cells, entry: Entry) -> Cells:
         """Refuse a block that lacks a column. What is already published may lack a feature that came later."""
         self.headers |= cells.headers
@@ -166,6 +160,8 @@ class _Stager:
             needed |= layout.named
             if not pipeline.model and not self.survey.changed_settings:
                 needed |= self.survey.shape.kinds.keys() - {"source_time"}
+        if cells.sparse:
+            needed.discard(layout.target or "")
         if pipeline.timed and TIME not in layout.time_parts:
             needed.discard(TIME)
         if missing := sorted(needed - cells.columns.keys()):

@@ -55,7 +55,7 @@ class Transform:
             return Block(lambda: Cells.without_rows([]))
         result = self._python(given) if callable(self.runner) else self._sql(given)
         if len(result) < len(given):
-            entry.warnings.append(f"{entry.record.name}: {self._file} made {len(result):,} rows of its {len(given):,}.")
+            entry.warnings["transform"] = f": {self._file} made {len(result):,} rows of its {len(given):,}."
         if LINE in result.column_names:
             lines, result = result[LINE].fill_null(0).cast(pa.int64()).to_numpy(), result.drop_columns(LINE)
         else:
@@ -75,7 +75,9 @@ class Transform:
             self.runner.register(name, table)
         params = {name: value for name, value in self.pipeline.source.params.items() if f"${name}" in self.text}
         try:
-            return self.runner.execute(self.text, params).to_arrow_table()
+            if (result := self.runner.sql(self.text, params=params or None)) is None:
+                raise UsageError(f"{self._file} must end with a SELECT that reads the table `delivery`.")
+            return result.to_arrow_table()
         except (duckdb.ParserException, duckdb.CatalogException, duckdb.PermissionException) as error:
             raise UsageError(f"{self._file} cannot be run: {engine.reason(error)}") from None
         except duckdb.Error as error:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.sources import numbers, times
-from lastgood.sources.cells import Cells, Flaw, Mask
+from lastgood.sources.cells import Cells, Column, Flaw, Mask
 from lastgood.sources.times import NEVER, AmbiguousError
 from lastgood.store.packed import TYPES
 
@@ -41,16 +41,20 @@ class Converter:
             self._readings[name] = numbers.Readings.of(self.cells.columns[name])
         return self._readings[name]
 
-    def values(self, name: str, kind: str) -> Values:
+    def values(self, name: str, kind: str, inferred: bool = False) -> Values:
+        """Where numbers were only `inferred`, a code such as 00123 is a bad cell, since it would lose digits."""
         if kind == "empty":
             return Values(pa.nulls(len(self.cells.lines)), self.flaw(name, np.zeros(0, bool), ""))
         return (
-            self._numbers(name) if kind == "number" else self._text(name) if kind == "text" else self._times(name, kind)
+            self._numbers(name, inferred)
+            if kind == "number"
+            else self._text(name)
+            if kind == "text"
+            else self._times(name, kind)
         )
 
     def flaw(self, name: str, wrong: Mask, problem: str) -> Flaw:
-        column = self.cells.columns[name]
-        return Flaw(column.rows_where(wrong), lambda row: describe(self.cells.headers[name], column.cell(row), problem))
+        return flaw_in(self.cells.columns[name], self.cells.headers[name], wrong, problem)
 
     @cached_property
     def mark(self) -> str | None:
@@ -61,16 +65,16 @@ class Converter:
             sum(self.readings(name).lean for name in self.cells.columns if self.kind(name) == "number")
         )
 
-    def _numbers(self, name: str) -> Values:
+    def _numbers(self, name: str, inferred: bool) -> Values:
         column, readings = self.cells.columns[name], self.readings(name)
         mark = self._mark_for(name) if readings.two_ways.any() else "."
-        values = pa.array(readings.numbers(mark), from_pandas=True)
         unread = ~readings.readable & ~column.blank
-        no_value = column.matching(numbers.NO_VALUE) if unread.any() else unread
-        problem = "is not a number"
+        no_value = column.matching(numbers.NO_VALUE) if unread.any() else unread.copy()
+        if inferred:
+            unread |= column.matching(numbers.CODE)
         return Values(
-            values.take(column.codes),
-            self.flaw(name, unread & ~no_value, problem),
+            pa.array(readings.numbers(mark), mask=unread | column.blank).take(column.codes),
+            self.flaw(name, unread & ~no_value, "is not a number"),
             self.flaw(name, no_value, "is taken as empty"),
         )
 
@@ -109,7 +113,12 @@ class Converter:
         return Values(values.take(column.codes), self.flaw(name, unread & ~column.blank, f"is not a {kind}"))
 
 
-def describe(header: str, cell: str, problem: str) -> str:
+def flaw_in(column: Column, header: str, wrong: Mask, problem: str) -> Flaw:
+    """`wrong` marks distinct values."""
+    return Flaw(column.rows_where(wrong), lambda row: _describe(header, column.cell(row), problem))
+
+
+def _describe(header: str, cell: str, problem: str) -> str:
     shown = repr(cell if len(cell) <= 40 else cell[:40] + "...")
     if "\ufffd" in cell:
         problem = "holds bytes that are not text. Save the file as UTF-8, or set `source.encoding`"

@@ -85,6 +85,8 @@ class Cells:
     kinds: dict[str, str] = field(default_factory=dict)
     """The kinds that the format itself declares."""
     unit: str = "line"
+    sparse: bool = False
+    """The format may leave a column out where it has no value."""
 
     @classmethod
     def without_rows(cls, names: Sequence[str]) -> "Cells":

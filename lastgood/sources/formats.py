@@ -145,5 +145,5 @@ def _objects(stretch: text.Stretch, unit: str) -> Cells:
         ["\ufffd"] if line in marked else [row.get(name, "") for name in names]
         for line, row in zip(lines, objects, strict=True)
     ]
-    read = cells.from_rows(list(names), rows, lines, unit=unit)
+    read = cells.from_rows(list(names), rows, lines, unit=unit, sparse=True)
     return replace(read, flaws=[Flaw(np.flatnonzero(np.isin(read.lines, broken)), lambda _: problem)])

@@ -142,7 +142,7 @@ def _outcome(site: Site, found: Survey, plan: Plan | None, check_warnings: list[
     if plan:
         with site.store.read() as connection:
             records = load_records(connection, site.name)
-        warnings += [*plan.warnings, *(text for entry in plan.entries if not entry.refused for text in entry.warnings)]
+        warnings += plan.all_warnings
     halts = {}
     # A halt ends when its delivery is corrected or taken away.
     for delivery in found.listing.deliveries:

@@ -61,6 +61,8 @@ def unpack(contents: Iterable[bytes], schema: pa.Schema) -> pa.Table:
 
 
 def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    if table.schema == schema:
+        return table
     present = set(table.column_names)
     columns = [
         _cast(table[field.name], field.type) if field.name in present else pa.nulls(len(table), field.type)
@@ -82,6 +84,8 @@ def by_day(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
 
 def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     """After a column changed its kind, an older value that is not of the new kind reads as empty."""
+    if wanted == pa.null():
+        return pa.nulls(len(column))
     with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
         return column if column.type == wanted else column.cast(wanted)
     values = []

@@ -127,7 +127,7 @@ class Published:
             elif pa.types.is_timestamp(array.type):
                 column = array.to_pandas().dt.tz_convert(self.pipeline.zone)
             else:
-                column = array.to_pandas(date_as_object=False)
+                column = (array.cast(pa.string()) if pa.types.is_date(array.type) else array).to_pandas()
             # Arrow lends a single chunk's memory read-only.
             converted[name] = column.copy() if array.num_chunks == 1 else column
             del array

@@ -1,0 +1,1 @@
+"""`lastgood init`: proposes a pipeline file from a sample of the data."""
