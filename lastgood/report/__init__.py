@@ -1,0 +1,1 @@
+"""One self-contained page on how a pipeline is doing."""
