@@ -1,5 +1,85 @@
 """Commands that run Airflow and MLflow on this machine."""
 
+import signal
+import time
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from lastgood.cli.call import Call
+from lastgood.errors import UsageError
+
 app = typer.Typer()
+
+
+class Example(StrEnum):
+    BIKE = "bike"
+    BOOKINGS = "bookings"
+    ROSES = "roses"
+
+
+def _port(flag: str, name: str) -> Any:
+    return typer.Option(flag, min=0, max=65535, metavar="N", help=f"{name}'s port on 127.0.0.1; 0 takes a free one.")
+
+
+def _stop_on_signals() -> None:
+    """Each of them unwinds like Ctrl-C, which stops the servers. Under nohup, a hang-up stays ignored."""
+    hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
+    for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
+        signal.signal(number, signal.default_int_handler)
+
+
+@app.command()
+def demo(
+    context: typer.Context,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="With --uci: a copy of its hour.csv.")] = None,
+    uci: Annotated[bool, typer.Option("--uci", help="Use the real Washington data, downloaded unless given.")] = False,
+    example: Annotated[Example, typer.Option(help="The example pipeline to run.")] = Example.BIKE,
+) -> None:
+    """Tell the whole story through the real DAGs, in a home of its own under lastgood-demo/."""
+    from lastgood.demo.run import run
+
+    if file and not uci:
+        raise UsageError(f"`demo` takes a file only after --uci. For your own data, run `lastgood init {file}`.")
+    if uci and example != Example.BIKE:
+        raise UsageError(f"--uci is data for the bike example, not for --example {example}. Give one or the other.")
+    _stop_on_signals()
+    call = Call.of(context)
+    home = run(call, "washington" if uci else example.value, file)
+    call.finish({"home": str(home.root)}, "")
+
+
+@app.command()
+def up(
+    context: typer.Context,
+    airflow_port: Annotated[int, _port("--airflow-port", "Airflow")] = 8080,
+    mlflow_port: Annotated[int, _port("--mlflow-port", "MLflow")] = 5000,
+) -> None:
+    """Run Airflow and MLflow on this machine, with the DAGs on their schedules, until Ctrl-C."""
+    from lastgood.demo.homes import keep_to_itself
+    from lastgood.examples import bike
+    from lastgood.pipeline.load import load_all
+    from lastgood.stack import local
+
+    call = Call.of(context)
+    home = call.home
+    _stop_on_signals()
+    keep_to_itself(home)
+    bike.follow(home)
+    with suppress(KeyboardInterrupt), local.up(home, airflow_port, mlflow_port) as stack:
+        call.say(f"Starting Airflow and MLflow on {home.root}")
+        sound, broken = load_all(home)
+        for problem in broken.values():
+            call.say(problem)
+        if not sound and not broken:
+            call.say("There is no pipeline file in pipelines/ yet. `lastgood init FILE` writes one.")
+        stack.wait_until_ready()
+        addresses = {"airflow": stack.links.airflow, "mlflow": stack.links.mlflow, "credentials": str(home.credentials)}
+        call.finish(addresses, f"{stack.describe()}\nThe logins are kept in {home.credentials}. Ctrl-C stops both.")
+        while True:
+            time.sleep(1)
+            stack.require_alive()
+            bike.follow(home)

@@ -1,0 +1,11 @@
+"""Shows broken pipeline files as an import error in Airflow.
+
+It holds no DAG, because an import error switches off every DAG of its file.
+"""
+
+from lastgood.errors import UsageError
+from lastgood.home import Home
+from lastgood.pipeline.load import load_all
+
+if broken := load_all(Home.find())[1]:
+    raise UsageError("\n".join(broken.values()))

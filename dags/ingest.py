@@ -1,0 +1,96 @@
+"""NAME_ingest: the Airflow DAG that writes, audits and publishes, for a source with a schedule of its own."""
+
+from dataclasses import asdict
+from typing import Any
+
+from airflow.sdk import DAG, TaskGroup
+from airflow.sdk.exceptions import AirflowSkipException
+
+from lastgood.airflow.dags import cron, new_dag, pipelines, published, when_ready
+from lastgood.airflow.operators import Step, ToldError
+from lastgood.airflow.task import Task
+from lastgood.pipeline.file import Pipeline
+
+
+def set_up(task: Task) -> str:
+    """Makes this run's staging area in the store."""
+    from lastgood.steps import ingest
+
+    return ingest.set_up(task.site)
+
+
+def stage(task: Task) -> dict[str, int]:
+    """Reads new and changed deliveries into the staging area."""
+    from lastgood.steps import ingest
+
+    staged = ingest.stage(task.site, task.result_of("set_up"))
+    task.say(f"Deliveries staged: {staged['deliveries']:,}. Rows: {staged['rows']:,}.")
+    return staged
+
+
+def halting_checks(task: Task) -> None:
+    """Holds back each delivery that fails a halting check. The others go on, and `halted` fails the run."""
+    from lastgood.steps import ingest
+
+    task.say(*ingest.halting_checks(task.site, task.result_of("set_up")))
+
+
+def publish(task: Task) -> dict[str, Any]:
+    """Publishes what passed, in one transaction."""
+    from lastgood.steps import ingest
+
+    ingested = ingest.publish(task.site, task.result_of("set_up"))
+    task.say(*ingested.warnings, f"{ingested.changed:,} rows changed, and {ingested.rows:,} are published.")
+    return asdict(ingested)
+
+
+def warning_checks(task: Task) -> list[str]:
+    """Tells people of each warning check that fails. The rows stay published."""
+    from lastgood.steps import ingest
+
+    warnings = ingest.warning_checks(task.site, task.result_of("set_up"))
+    task.say(*warnings)
+    return warnings
+
+
+def tear_down(task: Task) -> None:
+    """Drops the staging area, also after a failure."""
+    from lastgood.steps import ingest
+
+    ingest.tear_down(task.site, task.result_of("set_up"))
+
+
+def halted(task: Task) -> None:
+    """Fails, showing the offending rows, for as long as a delivery is held back. Otherwise it is skipped."""
+    if halts := task.result_of("publish")["halts"]:
+        raise ToldError("\n".join(halts))
+    raise AirflowSkipException("No delivery is held back.")
+
+
+def announce(task: Task) -> None:
+    """Emits an asset event if the table has changed since the last one."""
+    # Not "if this run published": the command line or another DAG's `extract` may have got to the rows first.
+    asset, revision = published(task.pipeline), max(task.site.rows.revisions().values(), default=None)
+    newest = list(task.context["inlet_events"][asset].ascending(False).limit(1))
+    if revision == (newest[0].extra.get("revision") if newest else None):
+        raise AirflowSkipException("Nothing is new.")
+    task.context["outlet_events"][asset].extra = {"revision": revision}
+
+
+def build(pipeline: Pipeline) -> DAG:
+    schedule = cron(pipeline, pipeline.source.schedule) if pipeline.source.schedule else when_ready(pipeline)
+    description = f"Checks and publishes the new deliveries of {pipeline.name}."
+    with new_dag(pipeline, "ingest", description, schedule, max_active_runs=1) as dag:
+        with TaskGroup("write_audit_publish", prefix_group_id=False):
+            staging, publishing, warning = Step(work=set_up), Step(work=publish), Step(work=warning_checks)
+            staging >> Step(work=stage) >> Step(work=halting_checks) >> publishing >> warning
+            warning >> Step(work=tear_down).as_teardown(setups=staging)
+        table = [published(pipeline)]
+        warning >> [Step(work=announce, inlets=table, outlets=table), Step(work=halted)]
+    return dag
+
+
+for pipeline in pipelines():
+    # A pipeline with no model has no other DAG to take in its rows.
+    if pipeline.source.schedule or not pipeline.model:
+        build(pipeline)

@@ -1,0 +1,100 @@
+"""NAME_train: the weekly Airflow DAG that retrains, and moves `production` when the candidate has earned it."""
+
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import DAG
+from airflow.sdk.exceptions import AirflowSkipException
+
+from lastgood.airflow.dags import cron, date_param, extract, new_dag, pipelines, published, when_ready
+from lastgood.airflow.operators import Branch, Step, VersionStep
+from lastgood.airflow.task import Task
+from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.model import ModelSection
+
+FIT_TIMEOUT = timedelta(hours=6)
+SUNDAY = "0"
+
+
+def fit_shard(task: Task) -> None:
+    """Fits the models of one shard of the series, for `train` to join."""
+    from lastgood.steps import shards
+
+    shards.fit_shard(task.site, task.day, task.shard)
+
+
+def train(task: Task) -> dict[str, Any]:
+    """Trains a candidate, registers it, and loads it back. It moves no alias."""
+    from lastgood.steps import shards, train
+    from training.fit import fit
+
+    fitter = shards.joining_fitter(task.site) if task.pipeline.settings.shards > 1 else fit
+    trained = train.train(task.site, task.day, fitter)
+    record = trained.record
+    task.version = record.version
+    error = f"MAE {record.holdout_mae:.3f}" if record.holdout_f1 is None else f"weighted F1 {record.holdout_f1:.3f}"
+    task.say(f"Version {record.version}, trained for {task.day}, has a holdout {error}.", *trained.notes)
+    return {
+        "day": str(task.day),
+        "version": record.version,
+        "holdout_mae": record.holdout_mae,
+        "holdout_f1": record.holdout_f1,
+    }
+
+
+def gate(task: Task) -> str:
+    """Judges the candidate, and follows the task named for what becomes of it."""
+    from lastgood.steps import gate, promote
+
+    task.version = version = task.result_of("train")["version"]
+    for check in gate.gate(task.site, version).checks:
+        task.say(f"{'Passed' if check.passed else 'FAILED'}: {check.sentence}")
+    decision = promote.decide(task.site, version)
+    if decision.fate != "promote":
+        task.keep("decision", {"version": version, "reason": decision.reason})
+    return decision.fate
+
+
+def promote(task: Task) -> None:
+    """Moves `production` to the candidate, unless a hold, a rollback or a newer version has come since the gate."""
+    from lastgood.steps import promote
+
+    task.version = version = task.result_of("train")["version"]
+    decision = promote.promote(task.site, version)
+    task.say(decision.reason)
+    if decision.fate != "promote":
+        raise AirflowSkipException(decision.reason)
+
+
+def explain(task: Task) -> str:
+    """Production stays as it was. The log says why."""
+    decision = task.result_of("gate", "decision")
+    task.version = decision["version"]
+    task.say(decision["reason"])
+    return str(decision["reason"])
+
+
+def schedule(pipeline: Pipeline, model: ModelSection) -> Any:
+    if model.schedule == "ingest":
+        return [published(pipeline)]
+    return cron(pipeline, model.schedule) if model.schedule else when_ready(pipeline, SUNDAY)
+
+
+def build(pipeline: Pipeline, model: ModelSection) -> DAG:
+    description = f"Retrains {pipeline.name}, and promotes the new version if it passes the gate."
+    params = date_param("Learn from the rows before this day. It overrides the logical date.")
+    with new_dag(pipeline, "train", description, schedule(pipeline, model), params=params) as dag:
+        ready: Any = Step(work=extract)
+        if model.shards > 1:
+            fits = Step.partial(task_id="fit_shard", work=fit_shard, execution_timeout=FIT_TIMEOUT)
+            ready = ready >> fits.expand(shard=list(range(model.shards)))
+        outcomes = [VersionStep(work=promote)]
+        outcomes += [VersionStep(work=explain, task_id=fate) for fate in ("refused", "held", "superseded")]
+        trained = ready >> VersionStep(work=train, execution_timeout=FIT_TIMEOUT)
+        trained >> Branch(work=gate, execution_timeout=FIT_TIMEOUT) >> outcomes
+    return dag
+
+
+for pipeline in pipelines():
+    if pipeline.model:
+        build(pipeline, pipeline.model)

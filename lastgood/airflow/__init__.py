@@ -1,0 +1,1 @@
+"""What the DAG files build on: tasks, dates, links and the plugin."""

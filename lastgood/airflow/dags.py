@@ -1,0 +1,68 @@
+"""What the three kinds of DAG have in common."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_parsing_context
+
+from lastgood.airflow import failures
+from lastgood.airflow.task import Task, split_dag_id
+from lastgood.home import Home
+from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.load import load, load_all
+
+# Before any data, so that every day can be backfilled.
+START = datetime(1900, 1, 1, tzinfo=UTC)
+TASK_DEFAULTS = {
+    "owner": "lastgood",
+    "retries": 2,
+    "retry_delay": timedelta(minutes=10),
+    "execution_timeout": timedelta(hours=1),
+    "on_failure_callback": failures.tell,
+}
+
+
+def pipelines() -> list[Pipeline]:
+    """The sound pipelines. A worker parses the DAG file for each task, and then needs that task's alone."""
+    if dag_id := get_parsing_context().dag_id:
+        return [load(Home.find(), split_dag_id(dag_id)[0])]
+    return load_all(Home.find())[0]
+
+
+def new_dag(pipeline: Pipeline, kind: str, description: str, schedule: Any, **options: Any) -> DAG:
+    return DAG(
+        f"{pipeline.name}_{kind}",
+        description=description,
+        schedule=schedule,
+        start_date=START,
+        catchup=False,
+        default_args=TASK_DEFAULTS,
+        tags={"lastgood", pipeline.name, kind},
+        **options,
+    )
+
+
+def cron(pipeline: Pipeline, expression: str) -> CronTriggerTimetable:
+    return CronTriggerTimetable(expression, timezone=pipeline.source.timezone)
+
+
+def when_ready(pipeline: Pipeline, weekday: str = "*") -> CronTriggerTimetable:
+    ready = pipeline.source.ready_time
+    return cron(pipeline, f"{ready.minute} {ready.hour} * * {weekday}")
+
+
+def published(pipeline: Pipeline) -> Asset:
+    """Updated whenever NAME_ingest publishes rows."""
+    return Asset(name=f"{pipeline.name}_data", uri=f"lastgood://{pipeline.name}/data", group="table")
+
+
+def date_param(description: str) -> dict[str, Param]:
+    return {"date": Param(None, type=["null", "string"], format="date", description=description)}
+
+
+def extract(task: Task) -> None:
+    """Checks and publishes new or changed rows. After a halt, the run goes on from what is published."""
+    from lastgood.steps.ingest import ingest
+
+    ingested = ingest(task.site)
+    task.say(*ingested.halts, *ingested.warnings, f"{ingested.rows:,} rows are published.")

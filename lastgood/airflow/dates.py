@@ -1,0 +1,44 @@
+"""Which day a DAG run is about."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+from lastgood.errors import UsageError
+
+DAY = timedelta(days=1)
+
+
+@dataclass(frozen=True)
+class RunTime:
+    """What Airflow knows of when a run is."""
+
+    by_timetable: bool
+    """Scheduled or backfilled: the logical date is then the moment at which the schedule fires."""
+    logical_date: datetime | None
+    run_after: datetime
+    date_param: str | None = None
+
+    def training_day(self, zone: ZoneInfo) -> date:
+        return self._named_day(zone) or self._firing_day(zone)
+
+    def scoring_day(self, zone: ZoneInfo) -> date:
+        return self._named_day(zone) or self._firing_day(zone) - DAY
+
+    def _firing_day(self, zone: ZoneInfo) -> date:
+        # Not the clock, so that a task which is retried or cleared on a later day keeps its day.
+        return (self.logical_date or self.run_after).astimezone(zone).date()
+
+    def _named_day(self, zone: ZoneInfo) -> date | None:
+        if self.by_timetable:
+            return None
+        if self.date_param:
+            try:
+                return date.fromisoformat(self.date_param)
+            except ValueError:
+                raise UsageError(f"The `date` param, {self.date_param!r}, is not a date such as 2012-07-01.") from None
+        if self.logical_date is None:
+            return None
+        # Airflow turns a bare date into midnight UTC, which west of Greenwich would be the day before.
+        in_utc = self.logical_date.astimezone(UTC)
+        return in_utc.date() if in_utc.time() == time.min else in_utc.astimezone(zone).date()

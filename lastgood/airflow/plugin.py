@@ -1,0 +1,38 @@
+"""Puts the live report into Airflow's navigation. Every Airflow process imports this, so it imports little."""
+
+import os
+from typing import Any
+from urllib.parse import urlsplit
+
+from airflow.configuration import conf
+from airflow.plugins_manager import AirflowPlugin
+
+from lastgood.airflow.preload import preload_tasks
+
+PREFIX = "/lastgood"
+_ROOT = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
+
+
+async def _reports(scope: Any, receive: Any, send: Any) -> None:
+    from lastgood.airflow.reports import app
+
+    await app(scope, receive, send)
+
+
+class LastgoodPlugin(AirflowPlugin):
+    name = "lastgood"
+    fastapi_apps = [{"name": "Lastgood reports", "app": _reports, "url_prefix": PREFIX}]  # noqa: RUF012
+    external_views = [  # noqa: RUF012
+        {
+            "name": "Lastgood",
+            "href": f"{_ROOT}{PREFIX}/",
+            "destination": "nav",
+            "url_route": "lastgood",
+            "nav_top_level": True,
+        }
+    ]
+
+    @classmethod
+    def on_load(cls, *args: Any, **kwargs: Any) -> None:
+        if os.environ.get("LASTGOOD_PRELOAD") == "true":
+            preload_tasks()

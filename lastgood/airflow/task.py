@@ -1,0 +1,89 @@
+"""What a task's function is given: its pipeline, its day, and the results of the tasks before it."""
+
+import logging
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import Context
+
+from lastgood.airflow.dates import RunTime
+from lastgood.home import Home
+from lastgood.links import Links
+from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.load import load
+
+if TYPE_CHECKING:
+    from lastgood.site import Site
+
+log = logging.getLogger("airflow.task")
+
+
+def split_dag_id(dag_id: str) -> tuple[str, str]:
+    """The pipeline's name, and `train`, `score` or `ingest`."""
+    name, _, kind = dag_id.rpartition("_")
+    return name, kind
+
+
+@dataclass
+class Task:
+    context: Context
+    shard: int = 0
+    version: int | None = None
+    """Set by the function, for the task's link to MLflow."""
+
+    @cached_property
+    def home(self) -> Home:
+        return Home.find()
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        return load(self.home, split_dag_id(self.dag_id)[0])
+
+    @cached_property
+    def site(self) -> "Site":
+        from lastgood.site import Caller, Site
+
+        return Site.open(self.home, self.pipeline, Caller(f"{self.dag_id} {self.run_id}", self.run_url))
+
+    @property
+    def dag_id(self) -> str:
+        return self.context["ti"].dag_id
+
+    @property
+    def run_id(self) -> str:
+        return self.context["ti"].run_id
+
+    @property
+    def task_id(self) -> str:
+        return self.context["ti"].task_id
+
+    @property
+    def run_url(self) -> str:
+        return Links.of(self.home).dag_run(self.dag_id, self.run_id)
+
+    @property
+    def kind(self) -> str:
+        return split_dag_id(self.dag_id)[1]
+
+    @property
+    def is_backfill(self) -> bool:
+        return bool(self.context["dag_run"].run_type == "backfill")
+
+    @property
+    def day(self) -> date:
+        run = self.context["dag_run"]
+        by_timetable = run.run_type in ("scheduled", "backfill")
+        time = RunTime(by_timetable, run.logical_date, run.run_after, self.context["params"].get("date"))
+        return time.scoring_day(self.pipeline.zone) if self.kind == "score" else time.training_day(self.pipeline.zone)
+
+    def result_of(self, task_id: str, key: str = "return_value") -> Any:
+        return self.context["ti"].xcom_pull(task_ids=task_id, key=key)
+
+    def keep(self, key: str, value: Any) -> None:
+        self.context["ti"].xcom_push(key, value)
+
+    def say(self, *sentences: str) -> None:
+        for sentence in filter(None, sentences):
+            log.info("%s", sentence)

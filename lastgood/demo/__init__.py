@@ -1,0 +1,1 @@
+"""The stories that `lastgood demo` tells, through the real DAGs."""

@@ -1,0 +1,81 @@
+"""Three weeks in the life of a forecast. The figures and outcomes are those that Airflow's tasks return."""
+
+import textwrap
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from lastgood.demo.stage import Finished, Stage
+from lastgood.pipeline.load import load
+from lastgood.site import Site
+from lastgood.stack.client import Run
+from lastgood.steps import operate
+from lastgood.store import ledger
+
+WEEK = timedelta(weeks=1)
+TYPO = {"estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}
+STUMP = {"estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_depth": 1}}
+SENTENCE_WIDTH = 190
+
+
+@dataclass(frozen=True)
+class Calendar:
+    sunday: date
+    """Of the last retrain."""
+    scored: list[date]
+    """Days of the fortnight before it."""
+    last_day: date
+
+
+def tell(stage: Stage, calendar: Calendar) -> None:
+    site = Site.open(stage.home, load(stage.home, stage.name))
+    stage.heading("Each Sunday a version is trained, and is promoted if it passes the gate")
+    for weeks in (3, 2):
+        _retrain(stage, site, calendar.sunday - weeks * WEEK)
+
+    stage.heading("Each morning the day before is scored")
+    for day in calendar.scored:
+        _report_day(stage, day, stage.start("score", day))
+
+    stage.heading("Whatever fails, the last good version keeps serving")
+    with stage.model_settings(**TYPO):
+        _retrain(stage, site, calendar.sunday, "with a typo in its settings: ")
+    with stage.model_settings(**STUMP):
+        _retrain(stage, site, calendar.sunday, "with a crippled model: ")
+
+    stage.heading("A rollback holds until someone says otherwise")
+    stage.line("lastgood rollback", operate.rollback(site, reason="The demo's rollback."))
+    _retrain(stage, site, calendar.sunday)
+    stage.line("lastgood resume", operate.resume(site, reason="The demo's resume."))
+    _retrain(stage, site, calendar.sunday, "again: ")
+    finished = _report_day(stage, calendar.last_day, stage.start("score", calendar.last_day))
+    if finished.ran("forecast"):
+        issued = finished.result("forecast")
+        stage.line("", f"Version {issued['version']} has forecast the {issued['rows']} hours of {issued['day']}.")
+
+
+def _retrain(stage: Stage, site: Site, day: date, how: str = "") -> None:
+    finished = stage.finish(stage.start("train", day), may_fail_in="train" if "typo" in how else None)
+    serves = f"Version {ledger.read(site.store, site.name).current} goes on serving."
+    if finished.failed_task:
+        outcome = f"FAILED. {serves}"
+    else:
+        trained = finished.result("train")
+        fate = next((task for task in ("refused", "held", "superseded") if finished.ran(task)), None)
+        verdict = f"{fate.upper()}. {serves}" if fate else "promoted."
+        outcome = f"version {trained['version']}, holdout MAE {trained['holdout_mae']:.1f}, {verdict}"
+    stage.line(f"train {day}", how + outcome)
+
+
+def _report_day(stage: Stage, day: date, run: Run) -> Finished:
+    finished = stage.finish(run, may_fail_in="validate")
+    if finished.failed_task:
+        outcome = f"NOT SCORED. {finished.failure}"
+    elif finished.ran("score") and (score := finished.result("score"))["mae"] is not None:
+        status = "all clear" if score["status"] == "all_clear" else f"ALERT ({score['status']})"
+        outcome = f"version {score['version']}, MAE {score['mae']:.1f}, limit {score['limit']:.1f}: {status}."
+        if score["status"] == "incident":
+            outcome += f" {score['note']}"
+    else:
+        outcome = "nothing to score."
+    stage.line(f"score {day}", textwrap.shorten(outcome, SENTENCE_WIDTH, placeholder=" ..."))
+    return finished

@@ -1,0 +1,1 @@
+"""Airflow and MLflow on one machine, for `up` and `demo`."""

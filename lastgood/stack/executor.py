@@ -1,0 +1,52 @@
+"""Airflow's LocalExecutor, with workers that start warm and a scheduler that wakes as soon as a task ends."""
+
+import sqlite3
+import time
+from typing import Any
+
+from airflow import settings
+from airflow.executors.local_executor import LocalExecutor
+
+from lastgood.airflow.preload import preload_tasks
+from lastgood.stack import child
+
+IDLE_SECONDS = 2.0
+POLL_SECONDS = {"running": 0.005, "idle": 0.05}
+# What the scheduler acts on. Heartbeats and its own bookkeeping leave it unchanged.
+PROGRESS = """
+    SELECT run.id, run.state, count(*), count(task.end_date)
+    FROM (SELECT id, state, dag_id, run_id FROM dag_run WHERE state = 'queued'
+          UNION ALL SELECT id, state, dag_id, run_id FROM dag_run WHERE state = 'running') AS run
+    JOIN task_instance AS task USING (dag_id, run_id)
+    GROUP BY run.id
+"""
+
+
+class WarmExecutor(LocalExecutor):
+    """The scheduler's own sleep is a fixed second between any two tasks. Set it to 0, and this waits in its place."""
+
+    def start(self) -> None:
+        with child.loading():
+            preload_tasks()
+        settings.get_engine().dispose()
+        super().start()
+        self._database = sqlite3.connect(str(settings.get_engine().url.database), timeout=60)
+        self._progress: list[Any] = []
+
+    def heartbeat(self) -> None:
+        super().heartbeat()
+        if not self.event_buffer:
+            self._wait_for_progress()
+            self.sync()
+
+    def _wait_for_progress(self) -> None:
+        deadline = time.monotonic() + IDLE_SECONDS
+        last_commit = None
+        while time.monotonic() < deadline and self.result_queue.empty():
+            commit = self._database.execute("PRAGMA data_version").fetchall()
+            if commit != last_commit:
+                last_commit, before = commit, self._progress
+                self._progress = self._database.execute(PROGRESS).fetchall()
+                if self._progress != before:
+                    return
+            time.sleep(POLL_SECONDS["running" if self.running else "idle"])

@@ -1,0 +1,105 @@
+"""How `up` configures Airflow and MLflow. Written afresh at each start, so that a home can be moved."""
+
+import base64
+import configparser
+import io
+import json
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+from lastgood.home import Home, bundled
+from lastgood.stack.credentials import Login, write_private
+
+LOOPBACK = "127.0.0.1"
+# Every other AIRFLOW variable is dropped: it was meant for another installation, whose database is not ours to migrate.
+TUNABLE = ("AIRFLOW__CORE__PARALLELISM", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL")
+
+
+def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: bool) -> dict[str, str]:
+    folder = home.state / "airflow"
+    folder.mkdir(exist_ok=True)
+    write_private(folder / "passwords.json", json.dumps({login.username: login.password}))
+    _write_ini(
+        folder / "airflow.cfg",
+        core={
+            "dags_folder": bundled("dags"),
+            "load_examples": False,
+            "dags_are_paused_at_creation": False,
+            "executor": "lastgood.stack.executor.WarmExecutor",
+            "parallelism": 4,
+            "execution_api_server_url": f"http://{LOOPBACK}:{port}/execution/",
+            "simple_auth_manager_users": f"{login.username}:admin",
+            "simple_auth_manager_passwords_file": folder / "passwords.json",
+            "fernet_key": _kept_key(folder / "fernet.key"),
+        },
+        api={"host": LOOPBACK, "port": port, "secret_key": _kept_key(folder / "api.key")},
+        api_auth={"jwt_secret": _kept_key(folder / "jwt.key", size=64)},
+        scheduler={
+            # The executor does the waiting, and stops as soon as there is work.
+            "scheduler_idle_sleep_time": 0,
+            "use_job_schedule": on_schedule,
+            # Tasks that the last stop cut off start again within a minute.
+            "orphaned_tasks_check_interval": 30,
+        },
+        # The first tasks may call while the API server is still starting.
+        workers={"execution_api_timeout": 60},
+        logging={"colored_console_log": False},
+    )
+    return {**_inherited(home), "AIRFLOW_HOME": str(folder)}
+
+
+def mlflow_environment(home: Home, login: Login) -> dict[str, str]:
+    """The names with an underscore are those through which `mlflow server` sets up its own workers."""
+    config = home.state / "mlflow-logins.ini"
+    _write_ini(
+        config,
+        mlflow={
+            "default_permission": "READ",
+            "database_uri": f"sqlite:///{home.state / 'mlflow-logins.db'}",
+            "admin_username": login.username,
+            "admin_password": login.password,
+            # Hashing the password anew costs a quarter of a second, and a page makes a dozen requests.
+            "auth_cache_ttl_seconds": 300,
+        },
+    )
+    inherited = {name: value for name, value in _inherited(home).items() if not name.startswith("MLFLOW_AUTH_")}
+    return {
+        **inherited,
+        "MLFLOW_AUTH_CONFIG_PATH": str(config),
+        "MLFLOW_FLASK_SERVER_SECRET_KEY": _kept_key(home.state / "mlflow.key"),
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "_MLFLOW_SERVER_FILE_STORE": home.tracking_uri,
+        "_MLFLOW_SERVER_REGISTRY_STORE": home.tracking_uri,
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": str(home.artifacts),
+        "_MLFLOW_SGI_NAME": "uvicorn",
+    }
+
+
+def _inherited(home: Home) -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if name in TUNABLE or not name.startswith("AIRFLOW_")}
+    # Tasks carry their tokens to the API server, which no proxy should see.
+    no_proxy = ",".join(filter(None, [kept.get("no_proxy") or kept.get("NO_PROXY"), LOOPBACK]))
+    return {
+        **kept,
+        "LASTGOOD_HOME": str(home.root),
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "PYTHONUNBUFFERED": "1",
+        "no_proxy": no_proxy,
+    }
+
+
+def _kept_key(file: Path, size: int = 32) -> str:
+    if not file.exists():
+        write_private(file, base64.urlsafe_b64encode(secrets.token_bytes(size)).decode())
+    return file.read_text(encoding="utf-8")
+
+
+def _write_ini(file: Path, **sections: Mapping[str, object]) -> None:
+    parser = configparser.ConfigParser()
+    for section, options in sections.items():
+        parser[section] = {name: str(value).replace("%", "%%") for name, value in options.items()}
+    text = io.StringIO()
+    parser.write(text)
+    write_private(file, "# Written by Lastgood at each start: edits do not last.\n" + text.getvalue())
