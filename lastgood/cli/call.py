@@ -65,8 +65,8 @@ class Call:
         """Publish new data before the command's own work. Halts are reported and returned, and the work goes on."""
         from lastgood.steps.ingest import ingest
 
-        with progress("Taking in new data"):
-            ingested = ingest(site)
+        with progress("Taking in new data") as advance:
+            ingested = ingest(site, progress=advance)
         for text in (*ingested.halts, *ingested.warnings):
             self.say(text)
         return ingested.halts

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
+from difflib import SequenceMatcher
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -24,9 +24,12 @@ UNION_LABELS = ("literal[", "function-")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    by_lower_case = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(word.lower(), by_lower_case, n=1, cutoff=0)
-    return by_lower_case[matches[0]] if matches else None
+    def likeness(choice: str) -> float:
+        # The second term ignores order, so that two swapped letters count for little.
+        matcher = SequenceMatcher(a=word.lower(), b=choice.lower())
+        return matcher.ratio() + matcher.quick_ratio()
+
+    return max(choices, key=likeness, default=None)
 
 
 def explain(error: ValidationError) -> list[str]:

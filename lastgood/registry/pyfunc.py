@@ -1,5 +1,6 @@
 """What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Stored versions name this module: never move it."""
 
+import warnings
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -23,12 +24,13 @@ LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "scikit-learn", "scipy", "
 
 
 def save(candidate: Candidate, folder: Path) -> None:
-    mlflow.pyfunc.save_model(
-        folder,
-        loader_module=__name__,
-        signature=_signature(candidate),
-        pip_requirements=[f"{name}=={version(name)}" for name in LIBRARIES],
-    )
+    requirements = [f"{name}=={version(name)}" for name in LIBRARIES]
+    with warnings.catch_warnings():
+        # An example would copy weeks of the user's rows into every version.
+        warnings.filterwarnings("ignore", ".*An input example was not provided")
+        mlflow.pyfunc.save_model(
+            folder, loader_module=__name__, signature=_signature(candidate), pip_requirements=requirements
+        )
     model_files.write(candidate.model, folder)
 
 

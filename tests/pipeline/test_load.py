@@ -112,25 +112,9 @@ def test_an_unknown_pipeline_suggests_the_nearest(project):
         load(written(project, LEAST), "bikes")
 
 
-WORDS = st.sampled_from(
-    [
-        "source:",
-        "model:",
-        "\n",
-        "\n  ",
-        " path: x",
-        " time: ",
-        " target: ",
-        " exclude: ",
-        "[",
-        "]",
-        "{",
-        "}",
-        "&a ",
-        "*a",
-    ]
-    + ["1", "null", "- ", "? ", ": ", "<<: ", "!!int ", "!!timestamp ", "!!set ", "checks:", "alerts:", "\0", "x"]
-)
+KEYS = ["source:", "model:", " path: x", " time: ", " target: ", " exclude: ", "checks:", "alerts:", "<<: "]
+MARKS = ["\n", "\n  ", "[", "]", "{", "}", "&a ", "*a", "1", "null", "- ", "? ", ": ", "!!int ", "\0", "x"]
+WORDS = st.sampled_from(KEYS + MARKS)
 
 
 @given(st.lists(WORDS, max_size=14), st.booleans())

@@ -79,8 +79,8 @@ def rides(first="2024-01-01", last="2024-03-31", stations=None, seed=0):
     hour = time.hour.to_numpy()
     temp = (15 + np.repeat(random.normal(0, 4, len(time) // 24), 24) + 3 * np.sin(hour / 4)).round(1)
     shape = 20 + 150 * np.exp(-((hour - 8) ** 2) / 4) + 200 * np.exp(-((hour - 17) ** 2) / 6)
-    mean = shape * np.where(time.weekday < 5, 1, 0.6) * (0.4 + temp / 25)
-    frame = pd.DataFrame({"time": time, "hr": hour, "weekday": time.weekday, "temp": temp})
+    mean = shape * np.where(time.day_of_week < 5, 1, 0.6) * (0.4 + temp / 25)
+    frame = pd.DataFrame({"time": time, "hr": hour, "weekday": time.day_of_week, "temp": temp})
     if stations is None:
         return frame.assign(cnt=random.poisson(mean))
     each = [frame.assign(station=name, cnt=random.poisson(mean * random.uniform(0.1, 1))) for name in stations]

@@ -1,0 +1,101 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import mlflow.pyfunc
+import pandas as pd
+import psutil
+import pytest
+import requests
+import skops.io
+from mlflow.exceptions import MlflowException
+from requests.adapters import HTTPAdapter, Retry
+
+from lastgood.registry import model_files
+from tests.support.databases import free_port
+from tests.support.homes import RIDES_SOURCE, Project, rides
+from tests.support.registry import version_entry
+
+DAY = "2024-03-11"  # The day after New York's clocks go forward.
+VALUES = ["prediction", "lower", "upper"]
+
+
+@pytest.fixture(scope="module")
+def city(tmp_path_factory, empty_registry):
+    project = Project(tmp_path_factory.mktemp("city"))
+    shutil.copy(empty_registry, project.home.state / "mlflow.db")
+    rows = rides(stations=["12", "345"]).query("time != '2024-03-10 02:00'")
+    project.deliver(rows.assign(sky=pd.cut(rows["temp"], [-99, 12, 18, 99], labels=["grey", "fair", "clear"])))
+    source = {**RIDES_SOURCE, "series": "station", "timezone": "America/New_York"}
+    project.pipeline(source=source, model={"target": "cnt", "features": ["hr", "temp", "sky"]})
+    project.json("train", "bike", "--date", "2024-03-03")
+    project.json("forecast", "bike", "--date", DAY)
+    return project
+
+
+@pytest.fixture
+def asked(city):
+    """The published rows as a CSV reader gives them, with whole numbers, numeric ids and times as text."""
+    rows = city.export("data")
+    rows = rows[rows["time"].str[:10] <= DAY]
+    return rows.assign(cnt=rows["cnt"].where(rows["time"] < DAY))
+
+
+@pytest.fixture
+def loaded(city, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", city.home.tracking_uri)
+    return mlflow.pyfunc.load_model("models:/bike@production")
+
+
+def assert_stored(city, predicted):
+    stored = city.export("forecasts")
+    assert len(stored) == 48
+    pd.testing.assert_frame_equal(predicted[VALUES].reset_index(drop=True), stored[VALUES], check_dtype=False)
+
+
+def test_load_model_returns_what_was_stored(city, asked, loaded):
+    predicted = loaded.predict(asked)
+    assert predicted.index.equals(asked.index[asked["cnt"].isna()])
+    assert_stored(city, predicted)
+
+
+def test_times_may_be_wall_clock_or_utc_and_rows_in_any_order(city, asked, loaded):
+    assert_stored(city, loaded.predict(asked.assign(time=asked["time"].str[:19])))
+    in_utc = asked.assign(time=pd.to_datetime(asked["time"], utc=True))
+    assert_stored(city, loaded.predict(in_utc.sample(frac=1, random_state=0)).sort_index())
+
+
+def test_a_cell_that_is_no_number_is_named(asked, loaded):
+    with pytest.raises(MlflowException, match="`temp`"):
+        loaded.predict(asked.assign(temp="warm"))
+
+
+def test_models_serve_returns_what_was_stored(city, asked):
+    port, programs = free_port(), Path(sys.executable).parent
+    environment = {"MLFLOW_TRACKING_URI": city.home.tracking_uri, "PATH": f"{programs}:{os.environ['PATH']}"}
+    command = f"models serve -m models:/bike@production --env-manager local --host 127.0.0.1 --port {port}"
+    server = subprocess.Popen([programs / "mlflow", *command.split()], env={**os.environ, **environment})
+    try:
+        session = requests.Session()
+        session.mount(
+            "http://", HTTPAdapter(max_retries=Retry(connect=240, total=240, backoff_factor=1, backoff_max=0.5))
+        )
+        body = f'{{"dataframe_split": {asked.to_json(orient="split", index=False)}}}'
+        reply = session.post(f"http://127.0.0.1:{port}/invocations", body, headers={"Content-Type": "application/json"})
+    finally:
+        for process in [*psutil.Process(server.pid).children(recursive=True), server]:
+            process.terminate()
+        server.wait()
+    assert_stored(city, pd.DataFrame(reply.json()["predictions"]))
+
+
+def test_a_stored_model_holds_no_class_of_ours(city):
+    file = Path(version_entry(city, 1).source) / model_files.ESTIMATORS
+    assert all(name.startswith(("sklearn.", "numpy.")) for name in skops.io.get_untrusted_types(file=file))
+
+
+def test_a_file_that_names_foreign_code_is_not_loaded():
+    with pytest.raises(TypeError, match="Untrusted"):
+        model_files.unpack(skops.io.dumps({"estimator": os.getcwd}))

@@ -1,0 +1,33 @@
+from datetime import date
+
+import pandas as pd
+
+from lastgood.steps import shards
+from lastgood.steps.gate import gate
+from lastgood.steps.issue import issue
+from lastgood.steps.promote import promote
+from lastgood.steps.train import train
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
+
+
+def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monkeypatch):
+    bike.deliver(rides(stations=list("abcdef")))
+    for name in ("bike", "whole"):
+        bike.pipeline(
+            name, source={**RIDES_SOURCE, "series": "station"}, model={**QUICK_MODEL, "shards": 2}, gate=False
+        )
+        bike.json("ingest", name)
+    day = date(2024, 3, 3)
+    bike.json("train", "whole", "--date", day)
+    bike.json("forecast", "whole", "--date", day)
+
+    site = bike.site()
+    assert [shards.fit_shard(site, day, shard) for shard in (0, 1)] == [1, 1]
+    monkeypatch.delattr("lastgood.steps.shards.fit")
+    version = train(site, day, shards.joining_fitter(site)).record.version
+    gate(site, version)
+    promote(site, version)
+    assert sum(shards.forecast_shard(site, day, shard) for shard in (0, 1)) == 6 * 24
+    monkeypatch.delattr("lastgood.steps.predict.forecast_days")
+    issue(site, day)
+    pd.testing.assert_frame_equal(bike.export("forecasts"), bike.export("forecasts", "whole"))
