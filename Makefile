@@ -1,36 +1,43 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# pip compiles bytecode as it installs, which more than halves the time that importing MLflow takes.
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint bench install constraints
 
 demo: install
 	$(BIN)/lastgood demo
 
-test: install
+test: $(VENV)/installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
-lint: install
+lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install
+bench: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks
 
 install: $(VENV)/installed
 
-# pip compiles bytecode as it installs, which more than halves the time that importing MLflow takes.
-$(VENV)/installed: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Lastgood needs Python 3.11 or newer: make PYTHON=python3.11")'
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("Lastgood needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+
+$(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing Lastgood into $(VENV). This takes a few minutes, once."
+	$(INSTALL) .
 	$(BIN)/python -m compileall -q dags lastgood scoring training
 	touch $@
 
-# Pins every package anew, at the newest versions that pyproject.toml allows.
-constraints:
-	$(PYTHON) -m venv --clear .venv-pins
-	.venv-pins/bin/python -m pip install --quiet --no-compile '.[dev]'
-	.venv-pins/bin/python -m pip list --format freeze --exclude lastgood --exclude pip --exclude setuptools > constraints.txt
+$(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev]'
+	touch $@
+
+# Pins whatever pyproject.toml has gained, and keeps the other pins. Add UPGRADE=--upgrade to renew them all.
+constraints: $(VENV)/installed-dev
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --python-version 3.11.0 --no-header --no-annotate \
+		$(UPGRADE) --output-file constraints.txt

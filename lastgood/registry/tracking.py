@@ -67,7 +67,7 @@ class MlflowRegistry:
     def close_orphans(self) -> None:
         with self.call() as client:
             still_open = f"attributes.status = 'RUNNING' and tags.{FINGERPRINT} LIKE '%'"
-            runs = client.search_runs([self._experiment(client)], still_open)
+            runs = client.search_runs([self.experiment(client)], still_open)
         for run in runs:
             self.end_run(run.info.run_id, "The retrain was stopped before it finished.")
         for entry in self._tagged(VERDICT, "unjudged"):
@@ -79,7 +79,7 @@ class MlflowRegistry:
 
             tags = {FINGERPRINT: fingerprint, "mlflow.user": caller, "mlflow.source.name": "lastgood"}
             run_id: str = client.create_run(
-                self._experiment(client), tags=tags, run_name=f"{self.name} {day}"
+                self.experiment(client), tags=tags, run_name=f"{self.name} {day}"
             ).info.run_id
             client.log_batch(run_id, params=run_record.settings_params(day, settings))
         return run_id
@@ -154,7 +154,8 @@ class MlflowRegistry:
             where = f"name = '{self.name}' and tags.{tag} = '{value}'"
             return client.search_model_versions(where, max_results=100, order_by=["version_number DESC"])
 
-    def _experiment(self, client: MlflowClient) -> str:
+    def experiment(self, client: MlflowClient) -> str:
+        """The id of the pipeline's experiment, which is made if need be."""
         experiment = client.get_experiment_by_name(self.name)
         if experiment is None:
             location = None if self.call.is_server else str(self.call.home.artifacts / self.name)

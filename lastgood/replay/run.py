@@ -16,6 +16,7 @@ from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.store import ledger
 from lastgood.store.database import Store
+from lastgood.store.scores import DayScore
 from training.fit import Fitter
 
 MAX_DAYS = 20 * 366
@@ -28,6 +29,7 @@ class Replay:
     first: date
     last: date
     retrains: list[dict[str, Any]]
+    days: list[DayScore]
 
 
 def replay(site: Site, first: date, last: date, progress: Callable[[int, int], None] | None = None) -> Replay:
@@ -36,18 +38,18 @@ def replay(site: Site, first: date, last: date, progress: Callable[[int, int], N
     sandbox = in_memory(site, last)
     days = days_between(first, last)
     retrain_days = [day for day in days if day == first or day.weekday() == SUNDAY]
-    retrains = []
+    retrains, scored = [], []
     with fitting_ahead(on_morning_of(sandbox, last), retrain_days) as fitter:
         for done, day in enumerate(days, start=1):
             if day in retrain_days:
                 retrains.append(_retrain(on_morning_of(sandbox, day), day, fitter))
             forecast(on_morning_of(sandbox, day), day)
-            score(on_morning_of(sandbox, day + DAY), day, day)
+            scored += score(on_morning_of(sandbox, day + DAY), day, day)
             if progress:
                 progress(done, len(days))
     if ledger.read(sandbox.store, site.name).current is None:
         raise LastgoodError(f"No retrain of the replay reached production. The last said: {retrains[-1]['reason']}")
-    return Replay(on_morning_of(sandbox, last + DAY), first, last, retrains)
+    return Replay(on_morning_of(sandbox, last + DAY), first, last, retrains, scored)
 
 
 def in_memory(site: Site, last: date) -> Site:

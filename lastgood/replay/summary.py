@@ -8,15 +8,14 @@ import pandas as pd
 
 from lastgood.replay.run import Replay
 from lastgood.site import DAY
-from lastgood.store import incidents, scores
+from lastgood.store import incidents
 from training.settings import TIME
 
 INCIDENTS_SHOWN = 12
 
 
 def summarise(replay: Replay) -> dict[str, Any]:
-    site = replay.site
-    days = scores.read(site.store, site.name)
+    site, days = replay.site, replay.days
     scored = [day for day in days if day.mae is not None]
     rows = sum(day.rows for day in scored)
     return {
