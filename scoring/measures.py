@@ -7,7 +7,7 @@ import pandas as pd
 
 from scoring.window import Window
 from training.grid import DAY_MINUTES, Floats, Ints, Mask, wall_minutes
-from training.history import mean, otherwise
+from training.history import mean, otherwise, ratio
 from training.model import Grid
 from training.rows import text_codes
 from training.settings import TIME
@@ -175,4 +175,6 @@ def _outage(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Ints]:
     last = stretch.argmax(axis=1)
     after_alive = np.maximum.accumulate(np.where(alive, np.arange(1, alive.shape[1] + 1), 0), axis=1)
     first = after_alive[np.arange(len(last)), last]
-    return stretch.max(axis=1) / np.maximum(size.sum(axis=1), 1e-300), first, last
+    # With one row a day there is no part of the day to lose, and a zero is a matter of level.
+    share = ratio(stretch.max(axis=1), size.sum(axis=1)) if actual.shape[1] > 1 else np.full(len(last), np.nan)
+    return share, first, last

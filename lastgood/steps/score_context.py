@@ -14,7 +14,7 @@ from lastgood.store.ledger import Entry
 from lastgood.store.scores import DayScore
 from scoring.findings import Finding, figure
 from scoring.measures import Measures, from_holdout, joined, match, measure, on_days
-from scoring.signals import YARDSTICK_DAYS, Record
+from scoring.record import YARDSTICK_DAYS, Record
 from scoring.window import HISTORY_DAYS, Window
 from training.errors import UnusableRowsError
 from training.grid import as_date, day_number

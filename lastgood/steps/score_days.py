@@ -18,7 +18,8 @@ from scoring.episodes import LONGEST_GAP
 from scoring.feature_faults import feature_findings
 from scoring.findings import Finding
 from scoring.measures import Measures, match, measure
-from scoring.window import HISTORY_DAYS, Window
+from scoring.record import YARDSTICK_DAYS
+from scoring.window import Window
 from training.grid import as_date
 
 WATCHES = ("errors", "features", "arrivals")
@@ -113,7 +114,7 @@ def _findings(
     errors: Mapping[date, DayScore],
 ) -> list[Finding]:
     days = [arrival.day for arrival in came]
-    stored = incidents.read_findings(site.store, site.name, days[0] - HISTORY_DAYS * DAY)
+    stored = incidents.read_findings(site.store, site.name, days[0] - YARDSTICK_DAYS * DAY)
     earlier = [finding for finding in stored if finding.day not in days]
     # Features of a day that production has learned from, and that nobody forecast, are history.
     live = [day for day in days if day in errors or not current.loaded.record.saw(day)]
