@@ -1,5 +1,89 @@
-"""Commands for a team's deployment."""
+"""Commands that check and tidy a deployment."""
+
+import sys
+from collections import defaultdict
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lastgood.cli.call import Call, Name
+from lastgood.errors import UsageError
+
+if TYPE_CHECKING:
+    from lastgood.team.prune import Plan
+
 app = typer.Typer()
+
+
+@app.command()
+def doctor(
+    context: typer.Context,
+    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline. Default: all.")] = None,
+) -> None:
+    """Check every connection, permission and version that pipelines need."""
+    from lastgood.team.doctor import examine
+
+    call, findings = Call.of(context), []
+    for finding in examine(call.home, name):
+        findings.append(finding)
+        call.say(f"{'ok    ' if finding.passed else 'FAILED'}  {finding.check}: {finding.sentence}")
+    failed = sum(not finding.passed for finding in findings)
+    text = f"{failed} of {len(findings)} checks failed." if failed else "Nothing to mend."
+    call.finish({"passed": not failed, "checks": list(map(asdict, findings))}, text, failed=bool(failed))
+
+
+@app.command()
+def prune(
+    context: typer.Context,
+    name: Name,
+    keep: Annotated[int, typer.Option(metavar="N", min=1, help="Keep at least the newest N versions.")] = 10,
+    rollbacks: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Keep N rollbacks in a row possible. Default: all.")
+    ] = None,
+    act: Annotated[bool, typer.Option("--yes", help="Remove them. Without it, only the plan is shown.")] = False,
+) -> None:
+    """Remove old versions that nothing needs, and their files."""
+    call = Call.of(context)
+    site = call.site(name)
+    from lastgood.team import prune
+
+    plan = prune.prune(site, keep, rollbacks, act=act)
+    kept = [{"version": version, "reason": why} for version, why in plan.kept.items()]
+    call.finish({"done": act, "removed": plan.removed, "runs": plan.runs, "kept": kept}, _told(plan, done=act))
+
+
+def _told(plan: "Plan", *, done: bool) -> str:
+    by_reason = defaultdict(list)
+    for version, why in plan.kept.items():
+        by_reason[why].append(str(version))
+    lines = [f"Keeps {', '.join(versions)}: {why}." for why, versions in by_reason.items()]
+    if not plan.runs:
+        return "\n".join([*lines, "Nothing to remove."])
+    what = f"versions: {', '.join(map(str, plan.removed)) or 'none'}; runs whose files go: {len(plan.runs)}."
+    return "\n".join([*lines, f"Removed {what}" if done else f"Would remove {what} Add --yes to do it."])
+
+
+@app.command()
+def smoke(context: typer.Context) -> None:
+    """Take a simulated pipeline from S3 to a rollback on the compose stack."""
+    from lastgood.team import smoke
+
+    call = Call.of(context)
+    steps = smoke.smoke(call.say)
+    call.finish({"steps": steps}, "\n".join([*steps, "The stack works."]))
+
+
+@app.command()
+def upload(
+    context: typer.Context,
+    address: Annotated[str, typer.Argument(metavar="s3://BUCKET/KEY", help="Where the file goes.")],
+) -> None:
+    """Deliver the file on standard input to S3."""
+    content = sys.stdin.buffer
+    if content.isatty() or not content.peek(1):  # type: ignore[attr-defined]
+        raise UsageError(f"No file came, so nothing was written. Run `lastgood upload {address} < FILE`.")
+    from lastgood.team import objects
+
+    objects.upload(content, address)
+    Call.of(context).finish({"address": address}, f"Delivered {address}.")

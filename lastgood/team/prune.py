@@ -1,0 +1,131 @@
+"""Removes versions that nothing needs, and their files. Runs keep their params and metrics, and the ledger stays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from lastgood.registry.connection import Connection
+from lastgood.registry.tracking import FINGERPRINT
+from lastgood.site import Site
+from lastgood.steps import alias
+from lastgood.store import versions
+from lastgood.team.needs import needed
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+    from mlflow.entities.model_registry import ModelVersion
+
+PRUNED = "pruned"
+
+
+@dataclass(frozen=True)
+class Plan:
+    kept: dict[int, str]
+    """Each version that stays, and why."""
+    removed: list[int]
+    runs: list[str]
+    """Those whose files go: the removed versions', and older ones that have no version."""
+
+
+def prune(site: Site, keep: int, rollbacks: int | None, *, act: bool) -> Plan:
+    call = Connection(site.home)
+    with site.store.lock(f"train:{site.name}"), alias.locked(site):
+        standing = alias.look(site)
+        standing.require_alias()
+        needs = dict(reversed(list(needed(site, standing.ledger, rollbacks))))
+        with call() as client:
+            plan = _plan(client, site, needs, keep)
+            if not act:
+                return plan
+            plan = _remove_versions(client, site.name, plan)
+    from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+    # Versions go first, so that none is ever left without its files. Files left by a crash go the next time.
+    for run_id in plan.runs:
+        with call() as client:
+            run = client.get_run(run_id).info
+            get_artifact_repository(run.artifact_uri, call.uri).delete_artifacts()
+            if run.lifecycle_stage == "active":
+                client.set_tag(run_id, PRUNED, site.now().date().isoformat())
+    return plan
+
+
+def _plan(client: MlflowClient, site: Site, needs: dict[int, str], keep: int) -> Plan:
+    listed = _every(partial(client.search_model_versions, f"name = '{site.name}'", max_results=1000))
+    entries = {int(entry.version): entry for entry in listed}
+    aliases = _aliases(client, site.name) if entries else {}
+    newest = sorted(entries)[-keep:]
+    by_hand = [entry for entry in entries.values() if FINGERPRINT not in entry.tags]
+    kept = {}
+    for version, entry in sorted(entries.items()):
+        among_newest = f"among the newest {keep}" if version in newest else None
+        why = aliases.get(version) or needs.get(version) or among_newest or _not_ours_alone(client, entry, by_hand)
+        if why:
+            kept[version] = why
+    removed = sorted(set(entries) - set(kept))
+
+    records = versions.by_number(site.store, site.name)
+    # The files of a needed version that someone deleted are the way to get it back.
+    in_use = {entry.run_id for entry in entries.values()} | {records[one].run_id for one in needs if one in records}
+    cutoff = entries[newest[0]].creation_timestamp if entries else 0
+    leftovers = [
+        run.info.run_id
+        for run in _runs_with_files(client, site.name)
+        if run.info.run_id not in in_use
+        and run.info.start_time < cutoff
+        and not _users(client, run.info.run_id, by_hand)
+    ]
+    return Plan(kept, removed, [*(str(entries[version].run_id) for version in removed), *leftovers])
+
+
+def _remove_versions(client: MlflowClient, name: str, plan: Plan) -> Plan:
+    kept, runs = dict(plan.kept), list(plan.runs)
+    for version in plan.removed:
+        # People in MLflow's UI take no lock, and MLflow deletes a version even when it has an alias.
+        entry = client.get_model_version(name, str(version))
+        if entry.aliases:
+            kept[version] = f"it has the alias {entry.aliases[0]}"
+            runs.remove(str(entry.run_id))
+        else:
+            client.delete_model_version(name, str(version))
+    return Plan(kept, [version for version in plan.removed if version not in kept], runs)
+
+
+def _aliases(client: MlflowClient, name: str) -> dict[int, str]:
+    aliases = client.get_registered_model(name).aliases
+    return {int(version): f"it has the alias {label}" for label, version in aliases.items()}
+
+
+def _not_ours_alone(client: MlflowClient, entry: ModelVersion, by_hand: list[ModelVersion]) -> str | None:
+    if FINGERPRINT not in entry.tags or not entry.run_id:
+        return "it was registered by hand"
+    for user in _users(client, entry.run_id, by_hand):
+        if (user.name, user.version) != (entry.name, entry.version):
+            return f"version {user.version} of {user.name} shares its files"
+    return None
+
+
+def _users(client: MlflowClient, run_id: str, by_hand: list[ModelVersion]) -> list[ModelVersion]:
+    """The versions, of any model, that are made of this run's files. MLflow's copies share them with the original."""
+    unlinked = [entry for entry in by_hand if run_id in str(entry.source)]
+    return [*client.search_model_versions(f"run_id = '{run_id}'"), *unlinked]
+
+
+def _runs_with_files(client: MlflowClient, name: str) -> Iterator[Run]:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is not None:
+        ours = f"attributes.status != 'RUNNING' and tags.{FINGERPRINT} LIKE '%'"
+        runs = _every(partial(client.search_runs, [experiment.experiment_id], ours))
+        yield from (run for run in runs if PRUNED not in run.data.tags)
+
+
+def _every(search: Callable[..., Any]) -> Iterator[Any]:
+    page = search()
+    yield from page
+    while page.token:
+        page = search(page_token=page.token)
+        yield from page
