@@ -100,7 +100,8 @@ class Converter:
     def _text(self, name: str) -> Values:
         column = self.cells.columns[name]
         wrong = column.matching(CONTROL)
-        values = pc.utf8_normalize(pc.replace_substring(column.values, "\r\n", "\n"), "NFC")
+        values = pc.replace_substring(pc.replace_substring(column.values, "\r\n", "\n"), "\xa0", " ")
+        values = pc.utf8_normalize(values, "NFC")
         values = pc.if_else(column.blank | wrong, None, values)
         return Values(values.take(column.codes), self.flaw(name, wrong, "is not text"))
 

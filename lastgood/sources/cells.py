@@ -81,7 +81,7 @@ class Cells:
     lines: Integers
     flaws: list[Flaw] = field(default_factory=list)
     delimiter: str | None = None
-    """None where the format has numbers of its own, which are always spelled with a point."""
+    """Empty for a workbook. None for a format that programs write, where a point is always a decimal point."""
     kinds: dict[str, str] = field(default_factory=dict)
     """The kinds that the format itself declares."""
     unit: str = "line"

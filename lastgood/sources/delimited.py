@@ -51,7 +51,7 @@ def _layout(head: list[str], wanted: Collection[str]) -> Layout:
             merit, position = cells.header_among([row for row, _ in rows], wanted)
             candidates.append((merit, Layout(delimiter, *rows[position])))
     if not candidates or any("\0" in name for name in max(candidates, key=lambda pair: pair[0])[1].header):
-        raise UnreadableError(f"is not a table of text with lines under {limits.LINE_BYTES:,} bytes.")
+        raise UnreadableError(f"is not a table of text, or has a line over the limit of {limits.LINE_BYTES:,} bytes.")
     return max(candidates, key=lambda pair: pair[0])[1]
 
 

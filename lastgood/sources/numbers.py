@@ -35,6 +35,8 @@ class Readings:
             comma[grouped] = np.round(point[grouped] * 1000)
             return cls(point, comma)
         values = pc.replace_substring(values, "\u2212", "-")
+        # Accounts write a negative number as (5) or 5-.
+        values = pc.replace_substring_regex(values, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
         signs = [sign for sign in CURRENCIES if pc.any(pc.match_substring(values, sign)).as_py()]
         if len(signs) == 1:
             values = pc.replace_substring_regex(values, rf"^(-?)[{signs[0]}]\pZ?|\pZ?[{signs[0]}]$", r"\1")

@@ -9,9 +9,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import chardet
 import numpy as np
 import xxhash
-from charset_normalizer import from_bytes
 
 from lastgood.errors import UnavailableError
 from lastgood.sources import limits
@@ -20,7 +20,7 @@ from lastgood.sources.cells import UnreadableError
 STRETCH_BYTES = 4_000_000
 SAMPLE_BYTES = 1_000_000
 # Code pages cannot be told apart by a few accents, so any other must be named in `source.encoding`.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,8 @@ class Stretch:
 def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryIO:
     """The file itself, or a copy, in UTF-8. Bytes that are not text become U+FFFD, which is reported as a bad cell."""
     sample = file.read(SAMPLE_BYTES)
-    if len(sample) == SAMPLE_BYTES:
-        sample = sample[: sample.rfind(b"\n") // 4 * 4] if b"\0" in sample else sample[: sample.rfind(b"\n")]
     file.seek(0)
-    if not encoding:
-        match = from_bytes(sample, cp_isolation=ENCODINGS, threshold=100, language_threshold=100).best()
-        encoding = codecs.lookup(match.encoding).name if match and sample else "utf-8"
+    encoding = encoding or _encoding_of(sample)
     if encoding == "utf-8" and (b"\n" in sample or b"\r" not in sample) and not sample.startswith(codecs.BOM_UTF8):
         return file
     copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -57,6 +53,13 @@ def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryI
     text.detach()
     copy.seek(0)
     return copy
+
+
+def _encoding_of(sample: bytes) -> str:
+    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS)["encoding"]
+    encoding = codecs.lookup(found or "utf-8").name.removesuffix("-sig")
+    # UTF-8 with a stray byte passes for Windows-1252, which would garble every other accent without a word.
+    return "utf-8" if encoding == "cp1252" and not sample.decode(errors="ignore").isascii() else encoding
 
 
 def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Stretch]:

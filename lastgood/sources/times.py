@@ -20,6 +20,7 @@ from lastgood.sources.cells import Column, Integers, Mask, UnreadableError
 SECOND = 10**6
 DAY = 86_400 * SECOND
 EPOCH = date(1970, 1, 1)
+EXCEL_1970 = 25_569
 NEVER = np.iinfo(np.int64).min
 """NaT, as a number."""
 
@@ -95,6 +96,12 @@ def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order:
 
 
 def _formatted(values: pa.Array, time_format: str) -> Integers:
+    if time_format == "excel":
+        serials = pc.if_else(pc.match_substring_regex(values, r"^\d{1,6}([.,]\d+)?$"), values, "nan")
+        seconds = np.round(
+            (pc.replace_substring(serials, ",", ".").cast(pa.float64()).to_numpy() - EXCEL_1970) * 86_400
+        )
+        return np.where(np.isnan(seconds), NEVER, np.nan_to_num(seconds).astype(np.int64) * SECOND)
     try:
         parsed = pd.to_datetime(values.to_pylist(), format=time_format, errors="coerce", utc=True)
     except (ValueError, re.error) as error:

@@ -1,8 +1,10 @@
 """Excel and OpenDocument workbooks."""
 
+import io
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Collection
 from typing import BinaryIO
 
@@ -12,17 +14,17 @@ from lastgood.sources import cells, limits
 from lastgood.sources.cells import Cells, UnreadableError
 from lastgood.sources.names import fold
 
-CELL_ADDRESS = re.compile(rb"""[<:]c\s[^>]*?\br=["']([A-Z]{1,3})(\d+)""")
+ERROR_CELL = re.compile(rb'(<c\b[^<>]*) t="e"')
+CELL_ADDRESS = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]{1,3})(\d+)""")
 
 
 def read(file: BinaryIO, sheet: str | None, wanted: Collection[str]) -> Cells:
     """The named sheet, or the one that has the pipeline's columns."""
     try:
         _refuse_past_limits(file)
-        file.seek(0)
-        book = CalamineWorkbook.from_filelike(file)
+        book = CalamineWorkbook.from_filelike(_with_errors_as_text(file), load_merged_cells=False)
         tables = {name: _rows(book, name) for name in _candidates(book, sheet)}
-    except (CalamineError, zipfile.BadZipFile) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise UnreadableError(f"cannot be read as a workbook ({error}). Save it again.") from None
     headers = {name: cells.header_among(rows[: 2 * limits.TITLE_ROWS], wanted) for name, rows in tables.items() if rows}
     if not headers:
@@ -32,7 +34,8 @@ def read(file: BinaryIO, sheet: str | None, wanted: Collection[str]) -> Cells:
     if len(equals := [name for name in headers if headers[name][0] == merit]) > 1:
         raise UnreadableError(f"has such a table on the sheets {', '.join(equals)}. Name one in `source.sheet`.")
     rows = tables[best]
-    return cells.from_rows(rows[position], rows[position + 1 :], range(position + 2, len(rows) + 1), unit="row")
+    lines = range(position + 2, len(rows) + 1)
+    return cells.from_rows(rows[position], rows[position + 1 :], lines, unit="row", delimiter="")
 
 
 def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
@@ -46,7 +49,31 @@ def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
 
 def _rows(book: CalamineWorkbook, sheet: str) -> list[list[str]]:
     rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
-    return [[cells.spell(value) for value in row] for row in rows]
+    return [[_spell(value) for value in row] for row in rows]
+
+
+def _spell(value: object) -> str:
+    """A number of the workbook's own is spelled so that its point cannot pass for one between thousands."""
+    text = cells.spell(value)
+    return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
+
+
+def _with_errors_as_text(file: BinaryIO) -> BinaryIO:
+    """Calamine gives a cell such as #DIV/0! as empty, and it must be reported."""
+    if zipfile.is_zipfile(file):
+        archive = zipfile.ZipFile(file)
+        if any(b' t="e"' in archive.read(member) for member in _sheets(archive)):
+            changed = io.BytesIO()
+            with zipfile.ZipFile(changed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as copy:
+                for member in archive.namelist():
+                    copy.writestr(member, ERROR_CELL.sub(rb'\1 t="str"', archive.read(member)))
+            file = changed
+    file.seek(0)
+    return file
+
+
+def _sheets(archive: zipfile.ZipFile) -> list[str]:
+    return [member for member in archive.namelist() if "worksheets/" in member and member.endswith(".xml")]
 
 
 def _refuse_past_limits(file: BinaryIO) -> None:
@@ -57,14 +84,13 @@ def _refuse_past_limits(file: BinaryIO) -> None:
     most = min(limits.WORKBOOK_BYTES, limits.unpacked_bytes(os.fstat(file.fileno()).st_size))
     if sum(member.file_size for member in archive.infolist()) > most:
         raise UnreadableError(f"unpacks to over {most // 10**6:,} MB, the limit for its size. Save it as CSV.")
-    for member in archive.namelist():
-        if "worksheets/" in member and member.endswith(".xml"):
-            letters, rows = set(), 0
-            for address in CELL_ADDRESS.finditer(archive.read(member)):
-                letters.add(address[1])
-                rows = max(rows, int(address[2]))
-            if rows * max(map(_column_number, letters), default=0) > limits.WORKBOOK_CELLS:
-                raise UnreadableError(f"has a sheet over the limit of {limits.WORKBOOK_CELLS:,} cells. Save it as CSV.")
+    for member in _sheets(archive):
+        letters, rows = set(), 0
+        for address in CELL_ADDRESS.finditer(archive.read(member)):
+            letters.add(address[1])
+            rows = max(rows, int(address[2]))
+        if rows * max(map(_column_number, letters), default=0) > limits.WORKBOOK_CELLS:
+            raise UnreadableError(f"has a sheet over the limit of {limits.WORKBOOK_CELLS:,} cells. Save it as CSV.")
 
 
 def _column_number(letters: bytes) -> int:

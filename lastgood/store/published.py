@@ -66,7 +66,8 @@ class Published:
             kinds = load_shape(connection, self.pipeline.name)[1].kinds or self._expected_kinds()
         if columns is None:
             spelled = spellings(self.pipeline) | ({TIME: TIME} if self.pipeline.timed else {})
-            columns = [spelled.get(name, name) for name in kinds]
+            leading = map(fold, self.pipeline.settings.columns) if self.pipeline.model else ()
+            columns = [spelled.get(name, name) for name in dict.fromkeys([*leading, *kinds])]
         stored = {name: fold(name) for name in columns if fold(name) in kinds}
         wanted = {name: "number" if kinds[name] == "empty" else kinds[name] for name in stored.values()}
         table = packed.unpack(contents, packed.schema_of(wanted))
