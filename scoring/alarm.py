@@ -14,8 +14,10 @@ from scoring.usual import quantile
 from training.grid import Floats, Mask, as_date, day_number
 
 # Two days in a row that are each this far out, the same way, count as one that is far out.
-TOGETHER: dict[Cause, float] = {"time_shift": 0.4, "partial_outage": 0.7, "level_shift": 0.65, "unexplained": 0.85}
+TOGETHER: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.65, "unexplained": 0.85}
 STILL_OUT = 0.5
+ECHO_DAYS = 10
+BEYOND_AN_ECHO = 2.5
 # Among many series the worst of a day is always somewhat out. It takes this many times a rarely reached worst.
 BEYOND_THE_CROWD = 1.5
 # A few series are to blame for the whole when they hold this share of its error.
@@ -33,7 +35,8 @@ def error_findings(record: Record, day: date, earlier: Sequence[Finding], tolera
     for cause, signal in signals(record).items():
         strength = _with_the_day_before(signal, TOGETHER[cause])
         bar = tolerance * _crowd(np.where(known_faults, 0, strength))
-        today[cause], far_out[cause] = np.abs(signal[-1]) / bar, strength[-1] >= bar
+        today[cause] = np.abs(signal[-1]) / bar
+        far_out[cause] = strength[-1] >= bar * np.where(_is_echo(signal, known_faults), BEYOND_AN_ECHO, 1)
     watched = _watched(record, earlier)
     verdicts = {}
     for column in sorted({*watched, *np.flatnonzero(np.any(list(far_out.values()), axis=0)).tolist()}):
@@ -58,6 +61,13 @@ def _with_the_day_before(signal: Floats, together: float) -> Floats:
     both = np.where(signal[1:] * signal[:-1] > 0, np.minimum(strength[1:], strength[:-1]), 0)
     strength[1:] = np.maximum(strength[1:], both / together)
     return strength
+
+
+def _is_echo(signal: Floats, known_faults: Mask) -> Mask:
+    """Whether the day is out the other way from a recent fault, which the model has yet to unlearn."""
+    faults = np.where(known_faults, signal, 0)[-1 - ECHO_DAYS : -1]
+    echo: Mask = (faults * np.sign(signal[-1]) <= -STILL_OUT).sum(axis=0) >= 2
+    return echo
 
 
 def _crowd(strength: Floats) -> Floats:
@@ -94,7 +104,11 @@ def _watched(record: Record, earlier: Sequence[Finding]) -> dict[int, Cause]:
 
 def _verdict(far: list[Cause], out: list[Cause], watched: Cause | None) -> tuple[Cause, bool] | None:
     """The cause, and whether it opens an incident."""
-    if far and (watched is None or sharper(far[0], watched)):
+    if far == ["unexplained"] and out:
+        far = out
+    # A shifted day has zeros in odd places, and a day with an outage looks shifted.
+    same_fault = watched in out and watched in ("time_shift", "partial_outage")
+    if far and (watched is None or (sharper(far[0], watched) and not same_fault)):
         return far[0], True
     # The model has learned some of the fault, so its end shows in the level for a while.
     if watched and (far or watched in out or "level_shift" in out):

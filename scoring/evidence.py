@@ -33,6 +33,8 @@ def _level(record: Record, column: int) -> tuple[str, str]:
         return f"actuals were {figure(abs(gap[-1]))} {way} the forecast ({means})", f"Most days are within {usual}."
     shares = np.abs(gap) / np.where(predicted > 0, predicted, np.nan)
     usual = f"Most days are within {float(quantile(shares[:-1], USUAL)):.0%}."
+    if shares[-1] >= 2:
+        return f"actuals were {figure(actual[-1] / predicted[-1])} times the forecast ({means})", usual
     return f"actuals were {shares[-1]:.0%} {way} the forecast ({means})", usual
 
 

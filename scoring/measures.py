@@ -31,7 +31,7 @@ FEWEST_SLOTS_FOR_A_SHAPE = 6
 # Keeps a near-perfect fit from making a tiny difference look like a large gain.
 MISFIT_FLOOR = 0.01
 # An actual this small beside its forecast counts as zero.
-DEAD_SHARE = 0.01
+DEAD_SHARE = 0.002
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ FEWEST_DAYS = 7
 # A usual miss is one that four days in five stay within, so a week-long fault in the yardstick hardly moves it.
 USUAL = 0.8
 RARE = 0.9
-LEVEL_MISSES = 3.5
+LEVEL_MISSES = 3.1
 ERROR_MISSES = 3.5
 # However steady the history, nobody is paged for less than these.
 LEAST_LEVEL = 0.1
-LEAST_SHIFT_GAIN = 0.55
+LEAST_SHIFT_GAIN = 0.65
 LEAST_OUTAGE = 0.1
 LEAST_TIMES_THE_ERROR = 5.0
 SERIES_TO_SHARE_WEATHER = 5
@@ -31,9 +31,11 @@ def signals(record: Record) -> dict[Cause, Floats]:
     history = (~np.isnan(record["mae"][:-1])).sum(axis=0)
     # A short history understates what can happen.
     caution = np.where(history >= FEWEST_DAYS, np.maximum(1, 0.8 + FEWEST_DAYS / np.maximum(history, 1)), np.nan)
+    shift, outage = _shift(record), _outage(record)
     found: dict[Cause, Floats] = {
-        "time_shift": _shift(record),
-        "partial_outage": _outage(record),
+        # A day that lost its evening looks like one that came early.
+        "time_shift": np.where(outage > np.abs(shift), 0, shift),
+        "partial_outage": outage,
         "level_shift": _level(record),
         "unexplained": _error(record),
     }
@@ -68,12 +70,15 @@ def _shift(record: Record) -> Floats:
     gain, shape = record["shift_gain"], record["shape"]
     fits = shape * np.exp(-gain / 2) <= 1.5 * quantile(shape[:-1], RARE)
     allowed = LEAST_SHIFT_GAIN + 2 * np.maximum(quantile(gain[:-1], USUAL), 0)
-    return np.where(fits, np.maximum(gain, 0) * np.sign(record["shift_minutes"]) / allowed, 0)
+    return np.where(fits | (gain > 2 * allowed), np.maximum(gain, 0) * np.sign(record["shift_minutes"]) / allowed, 0)
 
 
 def _outage(record: Record) -> Floats:
-    share: Floats = record["outage"] / (LEAST_OUTAGE + 3 * quantile(record["outage"][:-1], USUAL))
-    return share
+    """Zeros count for less on a day that was forecast to be far quieter than usual, such as a closed one."""
+    size = np.abs(record["predicted"])
+    share = record["outage"] * np.minimum(ratio(size, quantile(size[:-1], 0.5)), 1)
+    beyond: Floats = share / (LEAST_OUTAGE + 3 * quantile(share[:-1], USUAL))
+    return beyond
 
 
 def _error(record: Record) -> Floats:

@@ -58,7 +58,7 @@ def about_versions(site: Site, current: Serving, finding: Finding, score: DaySco
         return f"{changed} Version {previous}, which served before, could not be tried on this day."
     own, other = errors
     figures = f"MAE {figure(other)} against {figure(own)}"
-    if other > CLEARLY_BETTER * own:
+    if other >= CLEARLY_BETTER * own or not (score.over_limit or finding.subjects):
         return f"{changed} The previous version, {previous}, would not have done clearly better ({figures})."
     way_back = f" To go back: `lastgood rollback {site.name} --to {previous}`." if book.current == score.version else ""
     return f"{changed} The previous version, {previous}, would have done better ({figures}).{way_back}"
