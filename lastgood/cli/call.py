@@ -106,7 +106,7 @@ def _tenths(title: str) -> Callable[[int, int], None]:
     def advance(done: int, total: int) -> None:
         nonlocal shown
         tenths = 10 * done // max(total, 1)
-        if tenths > shown and time.monotonic() - started > QUIET_SECONDS:
+        if shown < tenths < 10 and time.monotonic() - started > QUIET_SECONDS:
             shown = tenths
             print(f"{title}: {done:,} of {total:,}", file=sys.stderr, flush=True)
 

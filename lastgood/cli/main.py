@@ -1,5 +1,7 @@
 """The `lastgood` command: gathers the commands and turns errors into exit statuses."""
 
+import atexit
+import gc
 import json
 import logging
 import sys
@@ -30,9 +32,17 @@ def lastgood(
     context.obj = Call(home, as_json)
 
 
-def main(arguments: list[str] | None = None) -> None:
-    arguments = _shared_options_first(sys.argv[1:] if arguments is None else arguments)
+def main() -> None:
+    # Importing the libraries makes a million objects that live to the end. Collecting among them, as they come and
+    # again at exit, takes a third of a short command's time.
+    gc.set_threshold(50_000, 20, 100)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
+    run(sys.argv[1:])
+
+
+def run(arguments: list[str]) -> None:
+    arguments = _shared_options_first(arguments)
     try:
         app(arguments, prog_name="lastgood")
     except (LastgoodError, OSError) as error:

@@ -1,5 +1,6 @@
 """MLflow's database in a home."""
 
+import logging
 import sqlite3
 from contextlib import closing
 
@@ -27,6 +28,7 @@ def prepare(home: Home) -> None:
             return
         from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
+        logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
         SqlAlchemyStore(home.local_tracking_uri, here)
         with closing(sqlite3.connect(home.state / "mlflow.db", timeout=60)) as database, database:
             for table, column in PATH_COLUMNS if before else ():

@@ -1,6 +1,6 @@
 """What `mlflow.pyfunc.load_model` and `mlflow models serve` run. Stored versions name this module: never move it."""
 
-import warnings
+import platform
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import Any
 
 import mlflow.pyfunc
 import pandas as pd
+import yaml
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
@@ -24,13 +25,18 @@ LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "scikit-learn", "scipy", "
 
 
 def save(candidate: Candidate, folder: Path) -> None:
-    requirements = [f"{name}=={version(name)}" for name in LIBRARIES]
-    with warnings.catch_warnings():
-        # An example would copy weeks of the user's rows into every version.
-        warnings.filterwarnings("ignore", ".*An input example was not provided")
-        mlflow.pyfunc.save_model(
-            folder, loader_module=__name__, signature=_signature(candidate), pip_requirements=requirements
-        )
+    """What `mlflow.pyfunc.save_model` writes, without its scan of every installed package, which outlasts a fit."""
+    folder.mkdir()
+    manifest = mlflow.models.Model(signature=_signature(candidate))
+    mlflow.pyfunc.add_to_model(manifest, loader_module=__name__, python_env="python_env.yaml")
+    manifest.save(folder / "MLmodel")
+    environment = {
+        "python": platform.python_version(),
+        "build_dependencies": ["pip"],
+        "dependencies": ["-r requirements.txt"],
+    }
+    (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
+    (folder / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in LIBRARIES))
     model_files.write(candidate.model, folder)
 
 

@@ -88,9 +88,9 @@ def _move(site: Site, standing: Standing, record: Version) -> None:
         versions.from_registry(site, record.version)
         entry = Entry(site.now(), "retrain", standing.production, record.version, site.caller.name, record.reason)
         standing = alias.move(site, standing, entry)
-        # An earlier try of this step may have marked the run as failed.
-        site.registry.end_run(record.run_id)
         notices.clear(site, "retrain_refused")
+    # An earlier try of this step may have marked the run as failed.
+    site.registry.end_run(record.run_id)
     if standing.challenger is not None and not _outranked(site, record, standing.challenger):
         site.registry.delete_alias(CHALLENGER)
     notices.clear(site, "retrain_failed")

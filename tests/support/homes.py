@@ -44,12 +44,12 @@ class Project:
 
     def run(self, *arguments):
         """The command line, in this process: a new one would spend seconds on imports."""
-        from lastgood.cli.main import main
+        from lastgood.cli.main import run
 
         out, err, code = io.StringIO(), io.StringIO(), 0
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             try:
-                main(["--home", str(self.root), *map(str, arguments)])
+                run(["--home", str(self.root), *map(str, arguments)])
             except SystemExit as exit:
                 code = exit.code or 0
         return Outcome(code, out.getvalue(), err.getvalue())
