@@ -50,7 +50,7 @@ def _signature(candidate: Candidate) -> ModelSignature:
         for name in candidate.holdout
         if name in ("prediction", "lower", "upper") or name.startswith("probability_")
     ]
-    return ModelSignature(Schema(inputs), Schema(outputs))
+    return ModelSignature(Schema([*inputs]), Schema([*outputs]))
 
 
 @dataclass(frozen=True)

@@ -27,5 +27,7 @@ def put(store: Store, pipeline: str, key: str, content: bytes, now: datetime) ->
 
 
 def get(store: Store, pipeline: str, key: str) -> bytes | None:
+    query = sa.select(table.c.content).where(table.c.pipeline == pipeline, table.c.key == key)
     with store.read() as connection:
-        return connection.scalar(sa.select(table.c.content).where(table.c.pipeline == pipeline, table.c.key == key))
+        content: bytes | None = connection.scalar(query)
+    return content
