@@ -71,9 +71,10 @@ def ingest(
         raise UsageError("Give --undo or --rebuild, and not both.")
     call = Call.of(context)
     site = call.site(name)
+    from lastgood.alerts.delivery import delivering
     from lastgood.steps import ingest as step
 
-    with progress(f"Ingesting {name}") as advance:
+    with delivering(site), progress(f"Ingesting {name}") as advance:
         done = step.undo(site) if undo else step.ingest(site, rebuild=rebuild, progress=advance)
     if undo:
         news = f"took back {done.changed:,} new or changed rows"

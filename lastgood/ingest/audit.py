@@ -27,6 +27,7 @@ def find_halts(draft: Draft) -> None:
     """Adds to the faults of the plan's entries."""
     checker = Checker(draft.pipeline, "halt")
     if any(draft.accepted().values()):
+        checker.try_out(draft.schema)
         Checker(draft.pipeline, "warn").try_out(draft.schema)
     _halt_far_days(draft)
     refuses_duplicates = draft.pipeline.source.duplicates == "refuse"
@@ -40,8 +41,12 @@ def find_halts(draft: Draft) -> None:
     for failure in checker.of_counts(after for _, _, after in draft.merged(whole=True)):
         text = f" would leave the table with {failure.problem} (check {failure.check} in {draft.pipeline.file})"
         for entry in draft.plan.entries:
-            if entry.accepted_days or not (entry.faults or draft.published_rows):
+            if entry.accepted_days:
                 entry.faults.append(Fault(text, whole=True))
+            elif not entry.faults and not draft.published_rows:
+                # One without rows is at fault only while the table is empty, so it is judged again every time.
+                entry.faults.append(Fault(text, whole=True))
+                entry.record.rules = ""
 
 
 def find_warnings(draft: Draft) -> list[CheckWarning]:

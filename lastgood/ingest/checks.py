@@ -43,10 +43,8 @@ class Checker:
         """An empty cell fails only `not_null`, as in SQL."""
         key = Layout.of(self.pipeline).key
         for number, check in self.checks.items():
-            rules = list(self._rules(number, check, table))
-            subset = self._subset(number, check, table) if rules else None
-            for problem, columns, wrong in rules:
-                if (offending := wrong & subset).any():
+            for problem, columns, wrong in self._rules(number, check, table):
+                if wrong.any() and (offending := wrong & self._subset(number, check, table)).any():
                     yield Failure(number, problem, _shown(table.filter(offending), [*key, *columns]))
 
     def of_uniqueness(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
@@ -81,11 +79,10 @@ class Checker:
                 yield Failure(number, f"{rows}, over the most of {check.max_rows:,}")
 
     def try_out(self, schema: pa.Schema) -> None:
-        """Raise for SQL that cannot run, before anything is published."""
+        """Raise for a check that cannot run, before anything is published."""
         for number, check in self.checks.items():
-            for key, condition in (("where", check.where), ("sql", check.sql)):
-                if condition:
-                    self._condition(f"checks[{number}].{key}", condition, schema.empty_table())
+            self._subset(number, check, schema.empty_table())
+            list(self._rules(number, check, schema.empty_table()))
 
     def _rules(self, number: int, check: Check, table: pa.Table) -> Iterator[tuple[str, list[str], Mask]]:
         for name in map(fold, check.column):

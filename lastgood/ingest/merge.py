@@ -74,7 +74,7 @@ def merge(old: pa.Table, new: pa.Table, layout: Layout, ranks: Integers, keep_fi
     table = pa.concat_tables([old, new]).combine_chunks()
     keys = _keys(table, layout)
     if not (np.diff(keys) > 0).all():
-        order = np.argsort(keys, kind="stable")
+        order: Integers = np.argsort(keys, kind="stable")
         if not (np.diff(keys[order]) > 0).all():
             lines = table[LINE].fill_null(0).to_numpy()
             is_new = np.arange(len(table)) >= len(old)

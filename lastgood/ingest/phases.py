@@ -73,8 +73,7 @@ def _rows_not_read_again(draft: Draft) -> int:
             first_day.setdefault(found["values"], day)
     for entry in draft.plan.entries:
         number, days = entry.record.number, entry.accepted_days
-        is_same = entry.before and entry.before.digest == entry.record.digest
-        if days and (is_same or min(days) <= first_day.get(number, 0) + 1):
+        if days and (entry.is_unchanged or min(days) <= first_day.get(number, 0) + 1):
             owned[number] -= sum(entry.days[day] for day in days)
     return sum(rows for rows in owned.values() if rows > 0)
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 
 from pydantic import TypeAdapter
 
-from lastgood.store.deliveries import Record, Shape
+from lastgood.store.deliveries import OPEN_KINDS, Record, Shape
 
 MOST_WARNINGS = 20
 
@@ -35,6 +35,11 @@ class Entry:
     faults: list[Fault] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
     """By subject, so that each thing is said once. The texts go on from the delivery's name."""
+
+    @property
+    def is_unchanged(self) -> bool:
+        """Its content was read before, under other settings, checks or lookups."""
+        return self.before is not None and self.before.digest == self.record.digest
 
     @property
     def refused(self) -> bool:
@@ -83,7 +88,10 @@ class Plan:
 
 
 def with_kinds(kinds: dict[str, str], *more: dict[str, str]) -> dict[str, str]:
+    """Later kinds replace earlier ones, but a settled kind is never opened again."""
     merged = dict(kinds)
     for other in more:
-        merged |= {name: kind for name, kind in other.items() if kind != "empty" or name not in merged}
+        for name, kind in other.items():
+            if kind not in OPEN_KINDS or merged.get(name, "empty") == "empty":
+                merged[name] = kind
     return merged

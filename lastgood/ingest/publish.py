@@ -102,13 +102,9 @@ class _Writer:
 
     def __post_init__(self) -> None:
         self.schema = packed.schema_of(self.shape.kinds, DELIVERY)
-        self.analysts = AnalystsTable(self.connection, self.pipeline, self.shape.kinds)
-        self.rekeyed = self.before.settings.get("key") != self.shape.settings.get("key")
-        self.anew = self.analysts.reshape(self.before.kinds)
-        self.refill = self.anew or self.rekeyed
-        if self.rekeyed and not self.anew:
-            self.analysts.delete(None)
-        self.written: set[int] = set()
+        self.analysts = AnalystsTable(self.connection, self.pipeline, self.shape.kinds, self.shape.key)
+        rekeyed = self.before.settings.get("key") != self.shape.settings.get("key")
+        self.anew = self.analysts.reshape(self.before.kinds, rekeyed)
 
     def write(self, days: dict[int, tuple[Any, Any]], keep_replaced: bool, certain: bool = False) -> None:
         """Each day's rows before and after; None stands for no rows."""
@@ -135,7 +131,7 @@ class _Writer:
             self.analysts.insert(pa.concat_tables(inserts))
 
     def finish(self) -> None:
-        if self.refill:
+        if self.anew:
             days = published_days.c
             filled = self.connection.scalars(
                 sa.select(days.day).where(days.pipeline == self.pipeline.name, days.rows > 0)
@@ -144,7 +140,6 @@ class _Writer:
                 self.analysts.insert(
                     packed.unpack(contents_of(self.connection, self.pipeline.name, [day]), self.schema)
                 )
-        if self.anew:
             self.analysts.index()
         save_shape(self.connection, self.pipeline.name, self.revision, self.shape)
 
@@ -154,7 +149,7 @@ class _Writer:
         differences = len(new) - len(old) if only_grew else merge.differences(old, new)
         self.changed += differences
         self.removed += max(len(old) - len(new), 0)
-        if self.refill:
+        if self.anew:
             return new
         if only_grew:
             return new.slice(len(old))
@@ -179,7 +174,7 @@ def _day_row(pipeline: str, day: int, table: pa.Table) -> dict[str, Any]:
 
 def _is_news(entry: Entry) -> bool:
     """False for a delivery that was published before and only read again under new settings."""
-    return not entry.before or entry.before.digest != entry.record.digest or entry.before.status == "halted"
+    return not entry.before or not entry.is_unchanged or entry.before.status == "halted"
 
 
 def _record(pipeline: Pipeline, entry: Entry) -> Record:

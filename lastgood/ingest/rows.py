@@ -15,11 +15,13 @@ from lastgood.pipeline.file import Pipeline
 from lastgood.sources import limits, times
 from lastgood.sources.cells import Cells, Flaw, Integers
 from lastgood.sources.times import NEVER
-from lastgood.store.deliveries import Shape
+from lastgood.store.deliveries import OPEN_KINDS, Shape
 from lastgood.store.packed import DAY, LINE, REPEAT, TYPES, to_day
 from training.settings import TIME
 
 SHOWN = 5
+SOURCE_TIME = "source_time"
+"""The stored name of a column called `time` that is no part of the rows' time."""
 
 
 @dataclass
@@ -47,7 +49,7 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Row
         values = converter.values(name, kind, inferred=name not in layout.kinds)
         arrays[stored], kinds[stored] = values.array, kind
         if name in layout.named or not pipeline.model:
-            flaws.append(_with_remedy(values.flaw, name not in layout.kinds and kind != "text"))
+            flaws.append(_with_remedy(values.flaw, name not in layout.kinds and kind == "number"))
         elif len(values.flaw.rows):
             warnings[name] = _first(cells, values.flaw, ". Such cells are left empty in this unused column")
         if values.no_value and len(values.no_value.rows) and name in layout.named:
@@ -88,9 +90,9 @@ def _days_of(rows: Integers, days: Integers) -> Integers:
 def _columns(converter: Converter, layout: Layout, shape: Shape) -> Iterator[tuple[str, str, str]]:
     """The columns to keep: each one's name in the delivery and in the table, and its kind."""
     for name in converter.cells.columns:
-        stored = "source_time" if name == TIME and layout.time_parts else name
+        stored = SOURCE_TIME if name == TIME and layout.time_parts else name
         kind = layout.kinds.get(stored) or shape.kinds.get(stored, "empty")
-        if kind == "empty":
+        if kind in OPEN_KINDS:
             kind = converter.kind(name)
         # The spelling of a date says nothing that `time` does not, but an hour may be wanted as a feature.
         is_spare = name == TIME or (name not in layout.named and (kind != "number" or _is_long(converter, name)))
@@ -107,7 +109,8 @@ def _refuse_text_target(converter: Converter, name: str, pipeline: Pipeline) -> 
 
 
 def _is_long(converter: Converter, name: str) -> bool:
-    return bool(converter.cells.columns[name].matching(r"[^\s]{5}").any()) and converter.kind(name) != "empty"
+    """A date spelled as a number, such as 20240131."""
+    return bool(converter.cells.columns[name].matching(r"\d{5}").any())
 
 
 def _times(

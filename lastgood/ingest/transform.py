@@ -23,6 +23,7 @@ from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import Delivery
 from lastgood.sources.names import fold
 from lastgood.store import packed
+from lastgood.store.deliveries import OPEN_KINDS
 
 LINE = "_line"
 
@@ -56,8 +57,8 @@ class Transform:
         result = self._python(given) if callable(self.runner) else self._sql(given)
         if len(result) < len(given):
             entry.warnings["transform"] = f": {self._file} made {len(result):,} rows of its {len(given):,}."
-        if LINE in result.column_names:
-            lines, result = result[LINE].fill_null(0).cast(pa.int64()).to_numpy(), result.drop_columns(LINE)
+        if LINE in result.column_names and result[LINE].type in (pa.int64(), pa.float64()):
+            lines, result = result[LINE].fill_null(0).cast(pa.int64(), safe=False).to_numpy(), result.drop_columns(LINE)
         else:
             lines, unit = np.arange(1, len(result) + 1), "transformed row"
         found = cells.from_table(result, lines, unit)
@@ -125,9 +126,10 @@ def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str]:
     for block in blocks:
         found = block.read()
         converter = Converter(found, pipeline.zone, source.decimal)
-        kinds = with_kinds({name: converter.kind(name) for name in found.columns}, kinds)
+        still_open = [name for name in found.columns if kinds.get(name, "empty") in OPEN_KINDS]
+        kinds = with_kinds(kinds, {name: converter.kind(name) for name in still_open})
         kinds |= {name: kind for name, kind in stated.items() if name in kinds}
-        values = {name: converter.values(name, kinds[name]) for name in found.columns}
+        values = {name: converter.values(name, kinds[name], inferred=name not in stated) for name in found.columns}
         flaws = [*found.flaws, *(column.flaw for column in values.values())]
         if faults := faults_of(found, flaws, np.zeros(len(found.lines), np.int64)):
             raise UnreadableError(f"has a fault in {faults[0].text.removeprefix(', ')}")

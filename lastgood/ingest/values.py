@@ -45,13 +45,9 @@ class Converter:
         """Where numbers were only `inferred`, a code such as 00123 is a bad cell, since it would lose digits."""
         if kind == "empty":
             return Values(pa.nulls(len(self.cells.lines)), self.flaw(name, np.zeros(0, bool), ""))
-        return (
-            self._numbers(name, inferred)
-            if kind == "number"
-            else self._text(name)
-            if kind == "text"
-            else self._times(name, kind)
-        )
+        if kind == "number":
+            return self._numbers(name, inferred)
+        return self._times(name, kind) if kind in ("date", "timestamp") else self._text(name)
 
     def flaw(self, name: str, wrong: Mask, problem: str) -> Flaw:
         return flaw_in(self.cells.columns[name], self.cells.headers[name], wrong, problem)

@@ -1,8 +1,8 @@
 """The `source` section: where the rows come from and how to read them."""
 
 import codecs
+import datetime
 import re
-from datetime import time
 from difflib import get_close_matches
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
@@ -90,8 +90,8 @@ class Source(Section):
         return text
 
     @property
-    def ready_time(self) -> time:
-        return time.fromisoformat(self.ready_by)
+    def ready_time(self) -> datetime.time:
+        return datetime.time.fromisoformat(self.ready_by)
 
     @property
     def step_minutes(self) -> int | None:

@@ -36,7 +36,7 @@ class Column:
     def of(cls, array: Any) -> "Column":
         if isinstance(array, pa.ChunkedArray):
             array = array.combine_chunks()
-        if pa.types.is_nested(array.type) or pa.types.is_duration(array.type) or array.type == pa.null():
+        if not _arrow_can_spell(array.type):
             array = pa.array([spell(value) for value in array.to_pylist()], pa.string())
         if not pa.types.is_dictionary(array.type) or array.null_count:
             plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
@@ -171,6 +171,13 @@ def from_table(table: pa.Table, lines: Integers, unit: str = "row") -> Cells:
 def refuse_too_wide(columns: int) -> None:
     if columns > limits.COLUMNS:
         raise UnreadableError(f"has {columns:,} columns, over the limit of {limits.COLUMNS:,}. Deliver fewer.")
+
+
+def _arrow_can_spell(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return _arrow_can_spell(kind.value_type)
+    others = (pa.string(), pa.large_string(), pa.bool_(), pa.float32(), pa.float64(), pa.date32())
+    return kind in others or pa.types.is_integer(kind) or pa.types.is_timestamp(kind)
 
 
 def _nan_as_null(column: pa.ChunkedArray) -> pa.ChunkedArray:

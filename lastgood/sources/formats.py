@@ -1,6 +1,7 @@
 """Opens a delivery of any format as blocks of cells."""
 
 import bz2
+import errno
 import gzip
 import json
 import lzma
@@ -49,7 +50,6 @@ def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[st
 
 
 def _unpack(file: BinaryIO, path: PurePosixPath, target: BinaryIO) -> PurePosixPath:
-    most = limits.unpacked_bytes(os.fstat(file.fileno()).st_size)
     stream: Any
     try:
         if path.suffix == ".zip":
@@ -63,12 +63,12 @@ def _unpack(file: BinaryIO, path: PurePosixPath, target: BinaryIO) -> PurePosixP
             stream, inner = openers[path.suffix](file), path.stem
         while chunk := stream.read(1 << 20):
             target.write(chunk)
-            if target.tell() > most:
+            if target.tell() > (most := limits.unpacked_bytes(file.tell())):
                 raise UnreadableError(
                     f"unpacks to over {most // 10**6:,} MB, the limit for its size. Deliver it unpacked."
                 )
-    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        if getattr(error, "errno", None):  # Our disk, and not the delivery.
+    except (OSError, EOFError, RuntimeError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EIO):  # Our disk, and not the delivery.
             raise
         raise UnreadableError(f"cannot be unpacked ({error}). It may be cut off: deliver it again.") from None
     target.seek(0)
@@ -83,7 +83,7 @@ def _parquet(file: BinaryIO) -> list[Block]:
     metadata, size = parquet.metadata, os.fstat(file.fileno()).st_size
     cells.refuse_too_wide(len(parquet.schema_arrow))
     unpacked = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-    most_cells = max(size * limits.PARQUET_CELLS_PER_BYTE, 10 * BLOCK_CELLS)
+    most_cells = max(size * limits.PARQUET_CELLS_PER_BYTE, limits.ALWAYS_PARQUET_CELLS)
     if unpacked > limits.unpacked_bytes(size) or metadata.num_rows * metadata.num_columns > most_cells:
         raise UnreadableError("unpacks to more than the limit for its size. Deliver it in smaller files.")
     names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]

@@ -71,7 +71,7 @@ def kind_of(column: Column, readings: Readings) -> str:
     counts = column.counts
     filled = counts[~column.blank & ~column.matching(NO_VALUE)].sum()
     if not filled:
-        return "empty"
+        return "empty" if column.blank.all() else "unsettled"
     is_number = 2 * counts[readings.readable].sum() >= filled and not column.matching(CODE).any()
     return "number" if is_number else "text"
 

@@ -35,7 +35,7 @@ class Stretch:
 
     def content(self) -> bytes:
         content = os.pread(self.file.fileno(), self.size, self.start)
-        if _digest(content, self.salt) != self.digest:
+        if _digest(self.salt, content) != self.digest:
             raise UnavailableError("A file of the source changed while it was being read. Try again.")
         return content
 
@@ -65,19 +65,33 @@ def _encoding_of(sample: bytes) -> str:
 def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Stretch]:
     """From the file's position to its end: at least one, each ending at the end of a line that is outside quotes."""
     found: list[Stretch] = []
+    # Every ingest of a growing file passes over all of it here, so one buffer serves and nothing is copied.
+    buffer = bytearray(min(STRETCH_BYTES, os.fstat(file.fileno()).st_size))
     while True:
-        start, content = file.tell(), file.read(STRETCH_BYTES)
-        if found and not content:
+        start, size = file.tell(), file.readinto(buffer)  # type: ignore[attr-defined]
+        if found and not size:
             return found
-        content += _rest_of_row(file, quoted and b'"' in content and content.count(b'"') % 2 == 1)
-        ends = np.flatnonzero(np.frombuffer(content, np.uint8) == ord("\n"))
-        lengths = np.diff(ends, prepend=-1, append=len(content))
-        if lengths.max() > limits.LINE_BYTES:
-            line = first_line + int(lengths.argmax())
-            raise UnreadableError(f"has a line over the limit of {limits.LINE_BYTES:,} bytes (line {line}).")
-        lines = len(ends) + int(lengths[-1] > 1)
-        found.append(Stretch(file, start, len(content), first_line, lines, salt, _digest(content, salt)))
+        content = buffer if size == len(buffer) else buffer[:size]
+        rest = _rest_of_row(file, quoted and b'"' in content and _count(content, b'"') % 2 == 1)
+        _refuse_long_lines(content, rest, first_line)
+        lines = _count(content, b"\n") + rest.count(b"\n") + ((rest or content)[-1:] not in (b"\n", b""))
+        found.append(Stretch(file, start, size + len(rest), first_line, lines, salt, _digest(salt, content, rest)))
         first_line += lines
+
+
+def _count(content: bytearray, byte: bytes) -> int:
+    """Several times as fast as `bytes.count`."""
+    array = np.frombuffer(content, np.uint8)
+    return sum(int(np.count_nonzero(array[at : at + 65_536] == ord(byte))) for at in range(0, len(array), 65_536))
+
+
+def _refuse_long_lines(content: bytearray, rest: bytes, first_line: int) -> None:
+    start = 0
+    while (end := content.rfind(b"\n", start, start + limits.LINE_BYTES)) >= 0:
+        start = end + 1
+    if len(content) - start + len(rest.partition(b"\n")[0]) > limits.LINE_BYTES:
+        line = first_line + content.count(b"\n", 0, start)
+        raise UnreadableError(f"has a line over the limit of {limits.LINE_BYTES:,} bytes (line {line}).")
 
 
 def _rest_of_row(file: BinaryIO, in_quotes: bool) -> bytes:
@@ -90,5 +104,8 @@ def _rest_of_row(file: BinaryIO, in_quotes: bool) -> bytes:
     return bytes(rest)
 
 
-def _digest(content: bytes, salt: str) -> str:
-    return xxhash.xxh3_128_hexdigest(content, seed=xxhash.xxh3_64_intdigest(salt.encode()))
+def _digest(salt: str, *parts: bytes | bytearray) -> str:
+    digest = xxhash.xxh3_128(salt.encode())
+    for part in parts:
+        digest.update(part)
+    return digest.hexdigest()

@@ -22,9 +22,9 @@ def read(file: BinaryIO, sheet: str | None, wanted: Collection[str]) -> Cells:
     """The named sheet, or the one that has the pipeline's columns."""
     try:
         _refuse_past_limits(file)
-        book = CalamineWorkbook.from_filelike(_with_errors_as_text(file), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(_with_errors_as_text(file))
         tables = {name: _rows(book, name) for name in _candidates(book, sheet)}
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
+    except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError) as error:
         raise UnreadableError(f"cannot be read as a workbook ({error}). Save it again.") from None
     headers = {name: cells.header_among(rows[: 2 * limits.TITLE_ROWS], wanted) for name, rows in tables.items() if rows}
     if not headers:
@@ -48,7 +48,7 @@ def _candidates(book: CalamineWorkbook, sheet: str | None) -> list[str]:
 
 
 def _rows(book: CalamineWorkbook, sheet: str) -> list[list[str]]:
-    rows = book.get_sheet_by_name(sheet).to_python(skip_empty_area=False)
+    rows = book.get_sheet_by_name(sheet, load_merged_cells=False).to_python(skip_empty_area=False)
     return [[_spell(value) for value in row] for row in rows]
 
 

@@ -143,7 +143,7 @@ def _outcome(site: Site, found: Survey, plan: Plan | None, check_warnings: list[
         with site.store.read() as connection:
             records = load_records(connection, site.name)
         warnings += plan.all_warnings
-    halts = {}
+    halts: dict[str, str] = {}
     # A halt ends when its delivery is corrected or taken away.
     for delivery in found.listing.deliveries:
         halts |= records[delivery.name].halts if delivery.name in records else {}
@@ -151,7 +151,8 @@ def _outcome(site: Site, found: Survey, plan: Plan | None, check_warnings: list[
         halts[f"{source.path} missing"] = f"{site.name}: {source.path} is gone. Put it back, or change `source.path`."
     if not rows and not halts:
         unchecked = ", so no check has passed" if site.pipeline.checks else ""
-        warnings.append(f"{site.name}: the table is empty{unchecked}.")
+        unmatched = "" if found.listing.deliveries else f" There is no file to read at {source.path}."
+        warnings.append(f"{site.name}: the table is empty{unchecked}.{unmatched}")
     for key, text in halts.items():
         notices.tell(site, "halt", key, text)
     notices.clear(site, "halt", keep=list(halts))

@@ -18,7 +18,7 @@ from lastgood.sources.names import quoted
 from lastgood.store import packed
 from training.settings import TIME
 
-SQL_TYPES = {"number": "DOUBLE PRECISION", "text": "TEXT", "date": "DATE", "timestamp": "TIMESTAMP WITH TIME ZONE"}
+SQL_TYPES = {"number": "DOUBLE PRECISION", "date": "DATE", "timestamp": "TIMESTAMP WITH TIME ZONE"}
 POSTGRES_OWN = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
 CELLS_PER_INSERT = 2_000
 CELLS_AT_ONCE = 500_000
@@ -33,6 +33,8 @@ class AnalystsTable:
     connection: sa.Connection
     pipeline: Pipeline
     kinds: dict[str, str]
+    key: list[str]
+    """The columns that identify a row, if the time is the first of them."""
 
     @property
     def _name(self) -> str:
@@ -40,14 +42,22 @@ class AnalystsTable:
 
     @property
     def _columns(self) -> dict[str, str]:
-        return {name: kind for name, kind in self.kinds.items() if kind != "empty"}
+        return _sql_types(self.kinds)
 
-    def reshape(self, before: dict[str, str]) -> bool:
+    @property
+    def _in_key_order(self) -> bool:
+        return self.connection.dialect.name == "sqlite" and bool(self.key) and set(self.key) <= self._columns.keys()
+
+    def reshape(self, before: dict[str, str], rekeyed: bool) -> bool:
         """Give the table today's columns. True if it had to be made anew, and is empty."""
-        had = {name: kind for name, kind in before.items() if kind != "empty"}
-        definitions = {name: f"{_column(name)} {SQL_TYPES[kind]}" for name, kind in self._columns.items()}
+        had = _sql_types(before)
+        definitions = {name: f"{_column(name)} {kind}" for name, kind in self._columns.items()}
         exists = sa.inspect(self.connection).has_table(table_name(self.pipeline.name))
-        if exists and had and had.items() <= self._columns.items():
+        if exists and not had:
+            raise LastgoodError(
+                f"The store has a table {self._name} that is not Lastgood's. Rename it, or the pipeline."
+            )
+        if exists and not rekeyed and had.items() <= self._columns.items():
             for name in [name for name in definitions if name not in had]:
                 self._run(f"ALTER TABLE {self._name} ADD COLUMN {definitions[name]}")
             return False
@@ -58,19 +68,20 @@ class AnalystsTable:
                 f"The columns of {self._name} must change, and a view depends on it. Drop the view, then try again."
             ) from None
         if definitions:
-            self._run(f"CREATE TABLE {self._name} ({', '.join(definitions.values())})")
+            # Kept in the order of its key, a SQLite table needs no index, which would take half as long again.
+            end = f", PRIMARY KEY ({', '.join(map(_column, self.key))})) WITHOUT ROWID" if self._in_key_order else ")"
+            self._run(f"CREATE TABLE {self._name} ({', '.join(definitions.values())}{end}")
         return True
 
     def index(self) -> None:
         """Called after a new table is filled, which is faster than filling an indexed one."""
-        if self.kinds.get(TIME) == "timestamp":
+        if self.kinds.get(TIME) == "timestamp" and not self._in_key_order:
             self._run(
                 f"CREATE INDEX {quoted('ix_' + table_name(self.pipeline.name))} ON {self._name} ({_column(TIME)})"
             )
 
-    def delete(self, day: int | None) -> None:
-        """The rows of a day, or all."""
-        if day is None or not self.pipeline.timed:
+    def delete(self, day: int) -> None:
+        if not self.pipeline.timed:
             self._run(f"DELETE FROM {self._name}")
             return
         bounds = [datetime.combine(packed.to_date(day + step), time(), self.pipeline.zone) for step in (0, 1)]
@@ -101,6 +112,10 @@ class AnalystsTable:
     def _run(self, statement: str) -> None:
         # Without parameters, a % or : in a column's name stays what it is.
         self.connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+
+
+def _sql_types(kinds: dict[str, str]) -> dict[str, str]:
+    return {name: SQL_TYPES.get(kind, "TEXT") for name, kind in kinds.items() if kind != "empty"}
 
 
 def _column(name: str) -> str:

@@ -7,6 +7,9 @@ import sqlalchemy as sa
 from lastgood.store.database import upsert
 from lastgood.store.schema import metadata
 
+OPEN_KINDS = ("empty", "unsettled")
+"""Of a column that has had no value, or only such as None and NA: those are kept as text until numbers come."""
+
 deliveries = sa.Table(
     "deliveries",
     metadata,
@@ -55,7 +58,9 @@ class Record:
 @dataclass
 class Shape:
     kinds: dict[str, str] = field(default_factory=dict)
-    """Each column's kind, by folded name: number, text, date, timestamp, or empty while it has had no value."""
+    """Each column's kind, by folded name: number, text, date, timestamp, or an open one."""
+    key: list[str] = field(default_factory=list)
+    """The columns that identify a row, if the time is the first of them."""
     seen: list[str] = field(default_factory=list)
     """The columns that deliveries have had."""
     date_order: str | None = None

@@ -20,6 +20,7 @@ TYPES = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us", "UTC"),
     "empty": pa.null(),
+    "unsettled": pa.string(),
 }
 OWN_TYPES = {DELIVERY: pa.int32(), LINE: pa.int64(), DAY: pa.int32(), REPEAT: pa.int32()}
 EPOCH = date(1970, 1, 1)
@@ -84,14 +85,11 @@ def by_day(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
 
 def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     """After a column changed its kind, an older value that is not of the new kind reads as empty."""
-    if wanted == pa.null():
-        return pa.nulls(len(column))
-    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        return column if column.type == wanted else column.cast(wanted)
-    values = []
-    for value in column:
-        try:
-            values.append(value.cast(wanted).as_py())
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            values.append(None)
-    return pa.chunked_array([values], wanted)
+    if column.type == wanted:
+        return column
+    encoded = column.combine_chunks().dictionary_encode()
+    values = [None] * len(encoded.dictionary)
+    for position, value in enumerate(encoded.dictionary):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            values[position] = value.cast(wanted).as_py()
+    return pa.chunked_array([pa.array(values, wanted, from_pandas=True).take(encoded.indices)])

@@ -82,9 +82,9 @@ class Published:
         query = self._select(published_days.c.day, published_days.c.filled).order_by(published_days.c.day.desc())
         with self.store.read() as connection:
             for some in (query.limit(32), query):
-                for day, filled in connection.execute(some).all():
-                    if target in filled:
-                        return day  # type: ignore[no-any-return]
+                days: list[date] = [row.day for row in connection.execute(some) if target in row.filled]
+                if days:
+                    return days[0]
         return None
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:

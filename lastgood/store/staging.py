@@ -1,13 +1,16 @@
 """Rows on their way in. They wait in the store, where every worker can reach them and no reader looks."""
 
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import sqlalchemy as sa
 
-from lastgood.store.database import upsert
+from lastgood.store.database import Store, upsert
 from lastgood.store.schema import Instant, metadata
 
 ABANDONED_AFTER = timedelta(days=2)
+BUFFER_BYTES = 16_000_000
 
 stagings = sa.Table(
     "stagings",
@@ -29,12 +32,41 @@ staged_rows = sa.Table(
 )
 
 
+@dataclass
+class RowWriter:
+    """Writes in few transactions, each too short to keep other writers waiting."""
+
+    store: Store
+    staging: str
+    _rows: list[dict[str, Any]] = field(default_factory=list)
+    _bytes: int = 0
+
+    def write(self, delivery: int, day: int, block: int, content: bytes) -> None:
+        self._rows.append({"day": day, "delivery": delivery, "block": block, "content": content})
+        self._bytes += len(content)
+        if self._bytes > BUFFER_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._rows:
+            with self.store.write() as connection:
+                connection.execute(staged_rows.insert().values(staging=self.staging), self._rows)
+        self._rows, self._bytes = [], 0
+
+    def discard(self, delivery: int) -> None:
+        self.flush()
+        with self.store.write() as connection:
+            rows = staged_rows.c
+            connection.execute(staged_rows.delete().where(rows.staging == self.staging, rows.delivery == delivery))
+
+
 def save_plan(connection: sa.Connection, staging: str, pipeline: str, plan: str | None) -> None:
     upsert(connection, stagings, [{"staging": staging, "pipeline": pipeline, "at": datetime.now(UTC), "plan": plan}])
 
 
 def load_plan(connection: sa.Connection, staging: str) -> str | None:
-    return connection.scalar(sa.select(stagings.c.plan).where(stagings.c.staging == staging))
+    plan: str | None = connection.scalar(sa.select(stagings.c.plan).where(stagings.c.staging == staging))
+    return plan
 
 
 def clear_rows(connection: sa.Connection, staging: str) -> None:

@@ -93,3 +93,11 @@ def test_a_check_that_cannot_run_is_the_files_mistake(project, monkeypatch, chec
     assert said in outcome.err
     declare(project)
     assert project.site().rows.count() == 0
+
+
+def test_a_header_alone_stops_halting_when_rows_come(project):
+    declare(project, "data/in", checks=[{"min_rows": 1}])
+    put(project, "in/a.csv", HEADER)
+    assert take(project).halts
+    put(project, "in/b.csv", HEADER + day(1))
+    assert take(project).halts == []

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastgood.ingest import stage
+from lastgood.ingest import reading
 from lastgood.sources import text
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
 from tests.support.homes import Project
@@ -80,8 +80,8 @@ def test_a_grown_file_is_read_only_where_it_changed(project, monkeypatch):
     put(project, "rides.csv", history)
     declare(project)
     take(project)
-    lines, typed = [], stage.typed
-    monkeypatch.setattr(stage, "typed", lambda cells, *rest: lines.extend(cells.lines) or typed(cells, *rest))
+    lines, typed = [], reading.typed
+    monkeypatch.setattr(reading, "typed", lambda cells, *rest: lines.extend(cells.lines) or typed(cells, *rest))
     put(project, "rides.csv", history + day(29))
     assert take(project).changed == 2
     assert len(lines) < 12

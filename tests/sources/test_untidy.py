@@ -2,6 +2,8 @@ import bz2
 import gzip
 import io
 import zipfile
+from datetime import date
+from decimal import Decimal
 
 import pandas as pd
 import pytest
@@ -170,3 +172,20 @@ def test_any_quoting_survives_being_cut_into_blocks(tmp_path_factory, rows):
     read = [[cells.columns[name].cell(row) for name in "ab"] for cells in blocks for row in range(len(cells.lines))]
     assert read == rows
     assert blocks[-1].lines[-1] == 1 + len(rows) + sum(cell.count("\n") for row in rows[:-1] for cell in row)
+
+
+def test_a_column_of_only_none_or_na_waits_to_see_what_it_holds(project, either_store):
+    declare(project, features=["event", "gust"])
+    put(project, "rides.csv", "time,event,gust,cnt\n2024-01-01,None,NA,1\n")
+    take(project)
+    put(project, "rides.csv", "time,event,gust,cnt\n2024-01-02,Parade,7.5,1\n")
+    take(project)
+    assert published(project)[["event", "gust"]].fillna(-1).values.tolist() == [["None", -1], ["Parade", 7.5]]
+
+
+def test_parquet_columns_of_any_type_are_kept(project):
+    others = {"tags": [[1]], "price": [Decimal("1.50")], "blob": [b"\xff"], "open": [True], "id": [2**60 + 1]}
+    pd.DataFrame({"time": [date(2024, 1, 1)], "temp": 1.5, "cnt": 1, **others}).to_parquet(project.root / "data/a.pq")
+    declare(project, "data/a.pq")
+    assert take(project).halts == []
+    assert published(project)[list(others)].values.tolist() == [["[1]", 1.5, "ff", "true", str(2**60 + 1)]]

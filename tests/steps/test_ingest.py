@@ -176,3 +176,13 @@ def test_with_nothing_new_nothing_heavy_is_needed(project, monkeypatch, module):
     monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delattr("lastgood.ingest.phases")
     assert take(project) == step.Ingested(rows=2)
+
+
+def test_a_table_of_someone_elses_is_never_replaced(project):
+    declare(project)
+    put(project, "rides.csv", HEADER + day(1))
+    with project.site().store.write() as connection:
+        connection.exec_driver_sql("CREATE TABLE data_bike (mine)")
+    outcome = project.run("ingest", "bike")
+    assert outcome.code == 1
+    assert "not Lastgood's" in outcome.err
