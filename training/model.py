@@ -42,11 +42,12 @@ class Grid(Stored):
 class Recipe(Stored):
     """The constants of the `forecast` recipe. A version keeps its own, so new defaults never change it."""
 
-    window_days: int = 42
-    slow_half_life: float = 14.0
-    fast_half_life: float = 3.0
-    kind_width: float = 1.0
-    feedback: tuple[float, ...] = (0.25, 0.15, 0.1)
+    window_days: int = 35
+    slow_half_life: float = 9.0  # days
+    fast_half_life: float = 2.5
+    odd_day: float = 1.5  # a day this many times as far from the profile as usual counts half
+    feedback: tuple[float, ...] = (0.2, 0.1, 0.08, 0.06, 0.05)  # the share fed back of each last day's level error
+    chance_count: float = 20.0  # for a day with this small a total, half of that error is put down to chance
 
 
 class Habits(Stored):
@@ -59,7 +60,7 @@ class Habits(Stored):
     kinds: list[list[float]]  # a point for each weekday, then a shift for each flag; near points are like days
     week: list[list[float]]  # the mean target by weekday and slot, for a series with no recent history
     levels: dict[str, float]  # each series' mean target
-    members: dict[str, float] = {}  # each estimator's share of the forecast
+    shares: dict[str, float] = {}  # each estimator's share of the forecast
 
 
 class Part(Stored):

@@ -5,7 +5,7 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from training.encoding import encode_all, numbers
+from training.encoding import encode_all
 from training.errors import UnusableRowsError
 from training.estimates import Wanted, estimate, estimate_rows
 from training.grid import DAY_MINUTES, Ints, Mask, day_number, days_of, grid_times, wall_minutes
@@ -55,9 +55,6 @@ def predict(model: Model, rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each row whose target is empty, under the same index. The other rows are the recent history."""
     settings = model.description.settings
     require_columns(rows, _needed(settings))
-    if settings.by_day:
-        tidy = {TIME: _as_times(rows[TIME], settings.timezone), settings.target: numbers(rows[settings.target])}
-        rows = rows.assign(**tidy)
     chosen = ~has_target(rows, settings) if settings.target in rows else np.ones(len(rows), dtype=bool)
     if settings.task == "classification":
         return classify(model, rows[chosen])
@@ -83,21 +80,6 @@ def _needed(settings: Settings) -> list[str]:
     if not settings.by_day:
         return list(settings.features)
     return [name for name in (TIME, settings.series, *settings.features, settings.target) if name]
-
-
-def _as_times(column: pd.Series, timezone: str) -> pd.Series:
-    """Times may come as JSON text. Those with no offset are wall-clock time, and a repeated hour is its first."""
-    try:
-        if not pd.api.types.is_datetime64_any_dtype(column):
-            has_offset = column.astype(str).str.contains(r":\d\d(?:\.\d+)? ?(?:Z|[+-]\d\d:?\d\d)$").any()
-            column = pd.to_datetime(column, format="ISO8601", utc=has_offset)
-    except (TypeError, ValueError) as error:
-        raise UnusableRowsError(f"The column {TIME} must hold times such as 2012-07-01T08:00:00.") from error
-    if column.isna().any():
-        raise UnusableRowsError(f"Some rows have no {TIME}. Give each row one.")
-    if column.dt.tz is None:
-        return column.dt.tz_localize(timezone, ambiguous=np.ones(len(column), bool), nonexistent="shift_forward")
-    return column
 
 
 def _times_to_forecast(
