@@ -14,7 +14,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.databases", "tests.support.homes"]
+pytest_plugins = ["tests.support.databases", "tests.support.homes", "tests.support.receivers", "tests.support.airflow"]
 
 
 @pytest.fixture(scope="session")

@@ -2,12 +2,19 @@
 
 import os
 import warnings
+from contextlib import suppress
 from importlib import import_module
 
+from lastgood.errors import LastgoodError
+from lastgood.home import Home
+
 PARSING = (
+    "airflow.dag_processing.bundles.local",
     "airflow.dag_processing.dagbag",
     "airflow.providers.standard.operators.empty",
     "airflow.sdk.execution_time.task_runner",
+    "airflow.sdk.execution_time.timeout",
+    "jinja2.ext",
     "lastgood.airflow.dags",
 )
 TASKS = (
@@ -23,8 +30,11 @@ TASKS = (
     "lastgood.steps.retrain",
     "lastgood.steps.score",
     "lastgood.steps.shards",
-    "mlflow.store.model_registry.sqlalchemy_store",
-    "mlflow.store.tracking.sqlalchemy_store",
+    "matplotlib.backends.backend_agg",
+    "pandas.core.arrays.arrow.extension_types",
+    "pyarrow.dataset",
+    "pyarrow.pandas_compat",
+    "pyarrow.parquet",
 )
 
 
@@ -45,3 +55,27 @@ def preload_tasks() -> None:
         for module in TASKS:
             import_module(module)
     skops_io()
+
+
+def preload_registry(home: Home) -> None:
+    """MLflow's client reads its plugins and its database's schema once in a process. Forks inherit no connection."""
+    import sqlalchemy as sa
+
+    from lastgood.registry.tracking import MlflowRegistry
+
+    registry = MlflowRegistry(home, "any")
+    if registry.call.is_server:
+        return
+    engines: set[sa.Engine] = set()
+
+    def note(connection: sa.Connection) -> None:
+        engines.add(connection.engine)
+
+    sa.event.listen(sa.Engine, "engine_connect", note)
+    with suppress(LastgoodError):
+        registry.aliases()
+        registry.get(1)
+        registry.find("none")
+    sa.event.remove(sa.Engine, "engine_connect", note)
+    for engine in engines:
+        engine.dispose()

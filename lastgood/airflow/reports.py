@@ -13,7 +13,8 @@ from lastgood.home import Home
 from lastgood.pipeline.load import load, pipeline_files
 
 INDEX = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Lastgood</title>
-<body style="font: 16px/1.8 system-ui, sans-serif; margin: 2rem; background: white"><h1>Pipelines</h1>{}</body></html>"""
+<body style="font: 16px/1.8 system-ui, sans-serif; margin: 2rem; background: white">
+<h1>Pipelines</h1>{}</body></html>"""
 
 app = FastAPI(openapi_url=None)
 

@@ -7,7 +7,8 @@ from typing import Any
 from airflow import settings
 from airflow.executors.local_executor import LocalExecutor
 
-from lastgood.airflow.preload import preload_tasks
+from lastgood.airflow.preload import preload_registry, preload_tasks
+from lastgood.home import Home
 from lastgood.stack import child
 
 IDLE_SECONDS = 2.0
@@ -28,6 +29,7 @@ class WarmExecutor(LocalExecutor):
     def start(self) -> None:
         with child.loading():
             preload_tasks()
+            preload_registry(Home.find())
         settings.get_engine().dispose()
         super().start()
         self._database = sqlite3.connect(str(settings.get_engine().url.database), timeout=60)

@@ -15,6 +15,7 @@ from lastgood.stack.credentials import Login, write_private
 LOOPBACK = "127.0.0.1"
 # Every other AIRFLOW variable is dropped: it was meant for another installation, whose database is not ours to migrate.
 TUNABLE = ("AIRFLOW__CORE__PARALLELISM", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL")
+CHATTY = ("http.access", "airflow.api_fastapi", "airflow.dag_processing", "airflow.jobs", "airflow.serialization")
 
 
 def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: bool) -> dict[str, str]:
@@ -45,7 +46,7 @@ def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: boo
         },
         # The first tasks may call while the API server is still starting.
         workers={"execution_api_timeout": 60},
-        logging={"colored_console_log": False},
+        logging={"colored_console_log": False, "namespace_levels": " ".join(f"{name}=WARNING" for name in CHATTY)},
     )
     return {**_inherited(home), "AIRFLOW_HOME": str(folder)}
 

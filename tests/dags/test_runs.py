@@ -1,0 +1,176 @@
+"""The three DAGs under a real scheduler, in one file so that they share it."""
+
+import shutil
+
+import psutil
+import pytest
+
+from lastgood.examples import bookings
+from lastgood.stack.client import wait_until
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
+
+OK, SKIPPED, BLOCKED = "success", "skipped", "upstream_failed"
+
+
+def retrained(fate):
+    fates = {name: OK if name == fate else SKIPPED for name in ("promote", "refused", "held", "superseded")}
+    return {"extract": OK, "train": OK, "gate": OK, **fates}
+
+
+def scored(branch):
+    branches = {name: OK if name == branch else SKIPPED for name in ("all_clear", "raise_alert")}
+    return {"extract": OK, "validate": OK, "score": OK, "check": OK, "forecast": OK, **branches}
+
+
+def test_the_textbook_run_is_reproduced_to_the_digit(real_data, dags):
+    shutil.copy(real_data / "washington" / "hour.csv", dags.project.root / "data")
+    run, states = dags.run("textbook_train", date="2012-07-01")
+    assert states == retrained("promote")
+    assert round(dags.airflow.result(run, "train")["holdout_mae"], 3) == 47.835
+
+    days = {"24": (45.858, "all_clear"), "25": (62.335, "raise_alert"), "28": (44.859, "all_clear")}
+    for day, (mae, branch) in {**days, "31": (33.825, "all_clear")}.items():
+        run, states = dags.run("textbook_score", date=f"2012-10-{day}")
+        result = dags.airflow.result(run, "score")
+        assert (round(result["mae"], 3), round(result["limit"], 1), states) == (mae, 59.8, scored(branch))
+
+    run, states = dags.run("textbook_score", date="2012-10-29")
+    blocked = dict.fromkeys(["score", "check", "all_clear", "raise_alert"], BLOCKED)
+    assert states == {"extract": OK, "validate": "failed", "forecast": OK, **blocked}
+    assert "1 of 24 hours" in dags.airflow.failure(run, "validate")
+    assert dags.task(run, "validate")["try_number"] == 1
+
+
+def test_the_grid_names_what_became_of_each_candidate(dags):
+    project = dags.project
+    project.json("train", "weekly", "--date", "2024-03-03")
+    second, states = dags.run("weekly_train", date="2024-03-10")
+    assert states == retrained("promote")
+    assert "Passed: It loads from the registry" in dags.log(second, "gate")
+    links = dags.airflow.get(f"{second.path}/taskInstances/train/links")["extra_links"]
+    assert links["Version in MLflow"].endswith("/#/models/weekly/versions/2")
+    assert project.json("history", "weekly")["moves"][-1]["by"] == f"weekly_train {second.run_id}"
+
+    assert dags.run("weekly_train", date="2024-02-25")[1] == retrained("superseded")
+
+    project.pipeline("weekly", source=RIDES_SOURCE, model={**QUICK_MODEL, "params": {"min_samples_leaf": 5000}})
+    run, states = dags.run("weekly_train", date="2024-03-17")
+    assert states == retrained("refused")
+    assert "Version 2 goes on serving" in dags.log(run, "refused")
+
+    project.pipeline("weekly", source=RIDES_SOURCE, model=QUICK_MODEL)
+    project.json("rollback", "weekly")
+    assert dags.run("weekly_train", date="2024-03-17")[1] == retrained("held")
+
+    project.json("resume", "weekly")
+    assert dags.clear(second, "promote")["promote"] == SKIPPED
+    assert project.json("status", "weekly")["production"] == 1
+
+
+def test_days_that_cannot_be_scored_skip_and_do_not_fail(dags):
+    skipped = dict.fromkeys(["score", "check", "all_clear", "raise_alert", "forecast"], SKIPPED)
+    run, states = dags.run("daily_score", date="2024-03-20")
+    assert states == {"extract": OK, "validate": OK, **skipped}
+    assert "lastgood train daily" in dags.log(run, "score")
+
+    dags.project.json("train", "daily", "--date", "2024-03-03")
+    assert dags.run("daily_score", date="2024-01-20")[1] == {"extract": OK, "validate": OK, **skipped}
+    assert dags.run("daily_score", date="2024-04-01")[1] == scored(None)
+
+
+def test_a_backfill_scores_the_days_that_had_just_ended_and_sends_nothing(dags, webhook):
+    frame = rides()
+    frame.loc[frame["time"] >= "2024-03-28", "cnt"] *= 3
+    dags.project.deliver(frame[~frame["time"].between("2024-03-30 02:00", "2024-03-30 23:00")], "data/tripled.csv")
+    source = {**RIDES_SOURCE, "path": "data/tripled.csv"}
+    dags.project.pipeline("backfilled", source=source, model=QUICK_MODEL, alerts=webhook.alerts("backfilled"))
+    dags.project.json("train", "backfilled", "--date", "2024-03-24")
+
+    dags.airflow.wait_for_dag("backfilled_score")
+    span = {"from_date": "2024-03-29T00:00:00Z", "to_date": "2024-04-01T00:00:00Z"}
+    dags.airflow.post("backfills", dag_id="backfilled_score", max_active_runs=1, **span)
+    states = [dags.airflow.finish(run, retries=False) for run in dags.airflow.runs("backfilled_score")]
+
+    assert [run["raise_alert"] for run in states] == [OK, OK, BLOCKED]
+    assert list(dags.project.export("scores", "backfilled")["day"]) == ["2024-03-28", "2024-03-29", "2024-03-30"]
+    assert len(dags.project.export("incidents", "backfilled")) > 0
+    dags.project.run("ingest", "backfilled")
+    assert (webhook.messages("backfilled"), webhook.beats("backfilled")) == ([], 0)
+
+
+@pytest.mark.parametrize(("kind", "title"), [("score", "run failed"), ("train", "retrain failed")])
+def test_an_outage_is_retried_twice_and_then_told_once(dags, webhook, kind, title):
+    def told():
+        return [message for message in webhook.messages("offline") if message["title"].endswith(f": {title}")]
+
+    run = dags.start(f"offline_{kind}", date="2024-03-20")
+    for attempt in (1, 2):
+        waiting = {"state": "up_for_retry", "try_number": attempt}.items()
+        wait_until(lambda waiting=waiting: waiting <= dags.task(run, "extract").items(), "a retry", 300)
+        assert told() == []
+        dags.skip_the_wait_for_retries(run)
+    states = dags.airflow.finish(run)
+
+    assert (states["extract"], dags.airflow.state(run)) == ("failed", "failed")
+    wait_until(told, "the message", 300)
+    [message] = told()
+    assert "`extract` failed" in message["message"]
+    assert f"/dags/offline_{kind}/runs/" in message["message"]
+    if kind == "score":
+        assert (states["heartbeat"], webhook.beats("offline")) == (OK, 1)
+
+
+def test_a_killed_task_is_told_and_the_notice_ends_when_it_succeeds(dags, webhook):
+    with dags.project.site("killed").store.lock("ingest killed"):
+        run = dags.start("killed_score", date="2024-03-20")
+        wait_until(lambda: dags.task(run, "extract")["pid"], "the task to start", 300)
+        dags.edit_tasks(run, "max_tries = 0 WHERE task_id = 'extract'")
+        task = psutil.Process(dags.task(run, "extract")["pid"])
+        assert task in psutil.Process().children(recursive=True)
+        task.kill()
+    wait_until(lambda: webhook.messages("killed"), "the message", 300)
+    dags.airflow.finish(run)
+    assert "`extract` failed" in dags.project.run("status", "killed").text
+
+    dags.clear(run, "extract")
+    assert "`extract` failed" not in dags.project.run("status", "killed").text
+    assert len(webhook.messages("killed")) == 1
+
+
+def test_shards_run_as_mapped_tasks_and_make_one_version(dags):
+    for kind, day, mapped in (("train", "2024-03-24", "fit_shard"), ("score", "2024-03-25", "forecast_shard")):
+        run, _ = dags.run(f"sharded_{kind}", date=day)
+        parts = dags.airflow.get(f"{run.path}/taskInstances/{mapped}/listMapped")["task_instances"]
+        assert ([part["state"] for part in parts], dags.airflow.state(run)) == ([OK, OK], OK)
+    assert dags.airflow.result(run, "forecast") == {"day": "2024-03-26", "version": 1, "rows": 4 * 24}
+
+
+def test_bookings_are_published_once_and_a_bad_delivery_leaves_the_run_red(dags):
+    phases = dict.fromkeys(["set_up", "stage", "halting_checks", "publish", "warning_checks", "tear_down"], OK)
+    assert dags.run("bookings_ingest")[1] == {**phases, "announce": OK, "halted": SKIPPED}
+    published = len(dags.project.export("data", "bookings"))
+
+    dags.project.deliver(bookings.bookings(bookings.HOURS).assign(currency="XTS"), "data/bookings/bad.csv")
+    run, states = dags.run("bookings_ingest")
+    assert (states, dags.airflow.state(run)) == ({**phases, "announce": SKIPPED, "halted": "failed"}, "failed")
+    assert "XTS" in dags.airflow.failure(run, "halted")
+    assert len(dags.project.export("data", "bookings")) == published
+
+
+def test_a_failed_ingest_is_cleaned_up_and_stays_red(dags):
+    run, states = dags.run("unreadable_ingest")
+    assert (states["stage"], states["publish"], states["tear_down"]) == ("failed", BLOCKED, OK)
+    assert dags.airflow.state(run) == "failed"
+
+
+def test_new_roses_start_a_retrain_even_if_the_command_line_published_them(dags):
+    dags.project.json("ingest", "roses")
+    dags.airflow.wait_for_dag("roses_train")
+    assert dags.run("roses_ingest")[1]["announce"] == OK
+    wait_until(lambda: dags.airflow.runs("roses_train"), "the retrain", 300)
+    [retrain] = dags.airflow.runs("roses_train")
+    assert dags.airflow.finish(retrain) == retrained("promote")
+
+    run, states = dags.run("roses_score")
+    assert states == {"extract": OK, "score": OK}
+    assert dags.airflow.result(run, "score") == {"version": 1, "rows": 30}

@@ -1,0 +1,172 @@
+"""Real Airflows to test on. Starting one takes seconds, so each is shared, and each test has pipelines of its own."""
+
+import json
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import psutil
+import pytest
+
+from lastgood.stack.client import Airflow
+from lastgood.stack.credentials import Credentials
+from lastgood.stack.local import airflow_alone
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
+
+LASTGOOD = str(Path(sys.executable).with_name("lastgood"))
+ZONES = {"east": "Pacific/Kiritimati", "west": "Pacific/Pago_Pago"}
+
+
+@dataclass
+class Running:
+    project: Project
+    airflow: Airflow
+
+    def start(self, dag_id, **options):
+        self.airflow.wait_for_dag(dag_id)
+        return self.airflow.trigger(dag_id, **options)
+
+    def run(self, dag_id, **options):
+        """A finished run, and its tasks' states."""
+        run = self.start(dag_id, **options)
+        return run, self.airflow.finish(run, retries=False)
+
+    def log(self, run, task_id):
+        return "\n".join(str(line.get("event", "")) for line in self.airflow.log(run, task_id))
+
+    def task(self, run, task_id):
+        return self.airflow.get(f"{run.path}/taskInstances/{task_id}")
+
+    def clear(self, run, task_id):
+        path = f"dags/{run.dag_id}/clearTaskInstances"
+        self.airflow.post(path, dag_run_id=run.run_id, task_ids=[task_id], dry_run=False, only_failed=False)
+        return self.airflow.finish(run, retries=False)
+
+    def edit_tasks(self, run, change):
+        with closing(sqlite3.connect(self.project.home.state / "airflow" / "airflow.db", timeout=60)) as db, db:
+            db.execute(f"UPDATE task_instance SET {change} AND dag_id = ? AND run_id = ?", (run.dag_id, run.run_id))
+
+    def skip_the_wait_for_retries(self, run):
+        self.edit_tasks(run, "end_date = '2020-01-01 00:00:00.000000' WHERE state = 'up_for_retry'")
+
+
+@dataclass
+class Up:
+    process: subprocess.Popen
+    addresses: dict
+
+    def processes(self):
+        return psutil.Process(self.process.pid).children(recursive=True)
+
+
+@contextmanager
+def up(project, environment=None):
+    """`lastgood up`, as a process, once both UIs answer."""
+    command = [LASTGOOD, "--home", project.root, "--json", "up", "--airflow-port", "0", "--mlflow-port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        try:
+            yield Up(process, json.loads(process.stdout.readline()))
+        finally:
+            process.terminate()
+
+
+class Receiver(ThreadingHTTPServer):
+    """Stands for a team's webhook and heartbeat service."""
+
+    def __init__(self):
+        calls = self.calls = []
+
+        class Handler(BaseHTTPRequestHandler):
+            def do_POST(self):
+                calls.append((self.path, self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()))
+                self.send_response(200)
+                self.end_headers()
+
+            do_GET = do_POST
+
+            def log_message(self, *_):
+                pass
+
+        super().__init__(("127.0.0.1", 0), Handler)
+
+    def alerts(self, name):
+        address = f"127.0.0.1:{self.server_port}/{name}"
+        return {"notify": [f"json://{address}"], "heartbeat": f"http://{address}/beat"}
+
+    def messages(self, name):
+        return [json.loads(body) for path, body in self.calls if path == f"/{name}"]
+
+    def beats(self, name):
+        return sum(path == f"/{name}/beat" for path, _ in self.calls)
+
+
+@pytest.fixture(scope="session")
+def webhook():
+    with Receiver() as receiver:
+        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+        yield receiver
+        receiver.shutdown()
+
+
+@pytest.fixture(scope="session")
+def dags(tmp_path_factory, empty_registry, webhook):
+    """An Airflow that runs only what a test triggers."""
+    from lastgood.examples import bookings, roses
+
+    project = Project(tmp_path_factory.mktemp("dags") / "home")
+    shutil.copy(empty_registry, project.home.state / "mlflow.db")
+    project.deliver(rides())
+    for name in ("weekly", "daily"):
+        project.pipeline(name, source=RIDES_SOURCE, model=QUICK_MODEL)
+    for name in ("backfilled", "killed"):
+        project.pipeline(name, source=RIDES_SOURCE, model=QUICK_MODEL, alerts=webhook.alerts(name))
+    project.deliver(rides(stations=list("abcd")), "data/stations.csv")
+    stations = {"path": "data/stations.csv", "time": "time", "series": "station"}
+    project.pipeline("sharded", source=stations, model={**QUICK_MODEL, "shards": 2})
+    project.pipeline("textbook", source=TEXTBOOK_SOURCE, model=TEXTBOOK_MODEL)
+    project.pipeline("unreadable", source={"path": "data/missing.csv", "schedule": "@hourly"})
+    bookings.write(project.home)
+    roses.write(project.home)
+    # Bound, and so nobody else's, but not listening.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"postgresql://127.0.0.1:{closed.getsockname()[1]}/rides"
+        source = {"url": url, "table": "rides", "time": "time"}
+        project.pipeline("offline", source=source, model=QUICK_MODEL, alerts=webhook.alerts("offline"))
+        with airflow_alone(project.home) as stack:
+            yield Running(project, stack.client())
+
+
+@pytest.fixture(scope="session")
+def live(tmp_path_factory, empty_registry):
+    """`lastgood up` on a home that was moved, with a space in its path. `west` has a version, and `east` has none."""
+    folder = tmp_path_factory.mktemp("live")
+    project = Project(folder / "before")
+    shutil.copy(empty_registry, project.home.state / "mlflow.db")
+    today = datetime.now(UTC).date()
+    project.deliver(rides(today - timedelta(days=90), today + timedelta(days=2)))
+    for name, zone in ZONES.items():
+        project.pipeline(name, source={**RIDES_SOURCE, "timezone": zone}, model=QUICK_MODEL)
+    project.json("train", "west", "--date", today - timedelta(days=30))
+    project.pipeline("broken", source=RIDES_SOURCE, model={"targett": "cnt"})
+    project = Project(project.root.rename(folder / "my home"))
+    with up(project) as servers:
+        running = Running(project, Airflow(servers.addresses["airflow"], Credentials.of(project.home).airflow))
+        running.servers = servers
+        yield running
+
+
+TEXTBOOK_SOURCE = {"path": "data/hour.csv", "time": ["dteday", "hr"], "timezone": "America/New_York"}
+TEXTBOOK_MODEL = {
+    "target": "cnt",
+    "recipe": "plain",
+    "features": "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed".split(),  # noqa: SIM905
+}
