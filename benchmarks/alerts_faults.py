@@ -19,7 +19,12 @@ class Fault:
     broken: Callable[[pd.Series, pd.Series, int], pd.Series]
     """From the column, the rows' times and the position of the fault's first row, the column as the fault leaves it."""
 
-    def applied(self, rows: pd.DataFrame, start: date) -> pd.DataFrame:
+    def applied(self, rows: pd.DataFrame, start: date, station: str | None = None) -> pd.DataFrame:
+        if station:
+            own = self.applied(rows[rows["station"] == station].reset_index(drop=True), start)
+            values = rows[self.column].to_numpy(dtype=float, copy=True)
+            values[rows["station"] == station] = own[self.column]
+            return rows.assign(**{self.column: values})
         days = rows[TIME].dt.tz_localize(None).dt.normalize()
         inside = days.between(pd.Timestamp(start), pd.Timestamp(start + timedelta(days=FAULT_DAYS - 1)))
         column = rows[self.column].astype(float)

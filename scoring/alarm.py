@@ -14,7 +14,7 @@ from scoring.usual import quantile
 from training.grid import Floats, Mask, as_date, day_number
 
 # Two days in a row that are each this far out, the same way, count as one that is far out.
-TOGETHER: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.65, "unexplained": 0.85}
+TOGETHER: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.65, "unexplained": 0.7}
 STILL_OUT = 0.5
 ECHO_DAYS = 10
 BEYOND_AN_ECHO = 2.5
@@ -75,7 +75,7 @@ def _crowd(strength: Floats) -> Floats:
     bar = np.ones(strength.shape[1])
     if len(bar) > 2:
         worst = strength[:-1, 1:].max(axis=1)
-        bar[1:] = max(1 + 0.05 * np.log(len(bar) - 1), BEYOND_THE_CROWD * float(quantile(worst, RARE)))
+        bar[1:] = max(1 + 0.08 * np.log(len(bar) - 1), BEYOND_THE_CROWD * float(quantile(worst, RARE)))
     return bar
 
 
@@ -128,5 +128,5 @@ def _blamed(record: Record, verdicts: dict[int, tuple[Cause, bool]]) -> dict[int
     return {
         column: (cause, opens)
         for column, (cause, opens) in verdicts.items()
-        if not (column and opens) or (few and cause != verdicts[0][0])
+        if not (column and opens) or (few and cause not in (verdicts[0][0], "unexplained"))
     }

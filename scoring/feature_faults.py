@@ -1,12 +1,13 @@
 """Faults in a day's features, which show before any actuals: one that has stopped moving, or changed its unit."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 
-from scoring.findings import Cause, Finding, figure
+from scoring.findings import Cause, Finding, figure, listed
 from scoring.usual import quantile
 from scoring.window import HISTORY_DAYS, Window
 from training.grid import Floats, Mask, day_number
@@ -64,7 +65,7 @@ def daily_features(window: Window) -> dict[str, Daily]:
 
 def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Finding]) -> list[Finding]:
     """Days already found faulty are no part of what is usual, so a fault stays one and its end is none."""
-    found = []
+    found: dict[tuple[date, Cause], dict[str, str]] = defaultdict(dict)
     for name, daily in daily_features(window).items():
         sound = ~np.isnan(daily.mean)
         for finding in earlier:
@@ -77,9 +78,15 @@ def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Fin
                 continue
             usual, so_far = daily[recent][sound[recent]], daily[recent.start : place + 1]
             if fault := _frozen(usual, so_far) or _drifted(usual, so_far):
-                found.append(Finding(day, fault[0], (name,), True, f"The feature `{name}` {fault[1].format(day=day)}"))
+                found[day, fault[0]][name] = f"The feature `{name}` {fault[1].format(day=day)}"
                 sound[place] = False
-    return found
+    return [Finding(day, cause, tuple(said), True, _together(said)) for (day, cause), said in found.items()]
+
+
+def _together(sentences: dict[str, str]) -> str:
+    """A feed that fails takes several features with it, and that is one incident."""
+    first, *others = sentences
+    return sentences[first] + (f" The same holds for {listed([f'`{name}`' for name in others])}." if others else "")
 
 
 def _frozen(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
@@ -95,8 +102,9 @@ def _frozen(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
         return "feature_frozen", f"is {figure(value)} all through {{day}}. On a usual day it moves by {spread}."
     same = (so_far.low == value) & (so_far.high == value)
     days = len(same) if same.all() else int(same[::-1].argmin())
-    repeats = ((np.diff(usual.mean) == 0).sum() + 0.5) / len(usual.mean)
-    if repeats < 0.25 and repeats ** (days - 1) < CHANCE_OF_REPEATS:
+    others = usual.mean[usual.high != value]
+    repeats = ((np.diff(others) == 0).sum() + 0.5) / max(len(others), 1)
+    if len(others) > len(usual.mean) / 2 and repeats < 0.25 and repeats ** (days - 1) < CHANCE_OF_REPEATS:
         return "feature_frozen", f"has been {figure(value)} for {days} days, up to {{day}}. It usually changes daily."
     return None
 
@@ -115,14 +123,15 @@ def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
     if least <= middle <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:
         return None
     size, sizes = max(abs(low), abs(high)), np.maximum(np.abs(usual.low), np.abs(usual.high))
-    far = size > 2 * TIMES_OUT_OF_SCALE * sizes.max()
+    # A calendar that wraps round shrinks too, but to a whole number.
+    shrunk = least > 0 and size < sizes.min() / TIMES_OUT_OF_SCALE and size % 1 != 0
+    far = shrunk or size > 2 * TIMES_OUT_OF_SCALE * sizes.max()
     steps = np.diff(usual.mean)
     # A feature that mostly steps by one amount, as calendars and prices do, has no usual move to measure a jump by.
     if np.isclose(steps, quantile(steps, 0.5)).mean() < 0.5:
         large_move = quantile(np.abs(usual.mean[3:] - usual.mean[:-3]), 0.9)
         jump = abs(middle - quantile(usual.mean[-5:], 0.5))
-        shrunk = least > 0 and 0 < size < sizes.min() / TIMES_OUT_OF_SCALE
-        far = far or shrunk or (jump > LARGE_MOVES * large_move and (low > most or high < least or size > 2 * most))
+        far = far or (jump > LARGE_MOVES * large_move and (low > most or high < least or size > 2 * most))
     if not far:
         return None
     return "feature_drift", (

@@ -24,7 +24,7 @@ def announce(site: Site, days: Collection[date], *, quiet: bool) -> None:
     known, findings = incidents.read(site.store, site.name), incidents.read_findings(site.store, site.name)
     stored = scores.read(site.store, site.name, _earliest(known, findings, days))
     found = episodes(findings, {score.day for score in stored if score.mae is not None})
-    newest = max((score.day for score in stored), default=date.min + NEWS)
+    newest = max((score.day for score in stored if score.mae is not None), default=date.min + NEWS)
     news = set() if quiet else {day for day in days if day >= newest - NEWS}
     changes = _reconciled(site, known, found)
     restated = _restated(stored, found)

@@ -71,7 +71,7 @@ class Channel:
         from apprise import Apprise
 
         # Its log lines quote URLs and tokens.
-        logging.getLogger("apprise").propagate = False
+        logging.getLogger("apprise").disabled = True
         try:
             service = Apprise.instantiate(url)
         except ValueError:

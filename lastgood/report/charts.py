@@ -99,7 +99,7 @@ def error_chart(
         days,
         plot.line(edges, errors[:, 1].repeat(2)),
         [incident for incident in incidents if incident.last_day >= first and incident.opened <= last],
-        [(day, move) for day, move in dated if first <= day <= last + DAY],
+        [(day, move) for day, move in dated if day >= first],
     )
 
 
@@ -107,7 +107,7 @@ def feature_rows(window: Window, findings: Sequence[Finding]) -> list[FeatureRow
     """Those with a fault first, then those that have moved most."""
     days = np.array(window.span) + 0.5
     first, last = as_date(window.span.start), as_date(window.span.stop - 1)
-    faults = {one.subjects[0]: one.cause for one in findings if one.watch == "features"}
+    faults = {name: one.cause for one in findings if one.watch == "features" for name in one.subjects}
     rows = []
     for name, daily in daily_features(window).items():
         means = daily.mean[np.isfinite(daily.mean)]

@@ -56,9 +56,9 @@ def about_versions(site: Site, current: Serving, finding: Finding, score: DaySco
     errors = _errors_of_both(site, previous, finding, window)
     if errors is None:
         return f"{changed} Version {previous}, which served before, could not be tried on this day."
-    own, other = errors
+    own, other, promised = errors
     figures = f"MAE {figure(other)} against {figure(own)}"
-    if other >= CLEARLY_BETTER * own or not (score.over_limit or finding.subjects):
+    if other >= CLEARLY_BETTER * own or (own <= promised and not finding.subjects):
         return f"{changed} The previous version, {previous}, would not have done clearly better ({figures})."
     way_back = f" To go back: `lastgood rollback {site.name} --to {previous}`." if book.current == score.version else ""
     return f"{changed} The previous version, {previous}, would have done better ({figures}).{way_back}"
@@ -91,8 +91,8 @@ def _how_recent(site: Site, move: Entry, score: DayScore) -> str:
     return f"Production had not changed: version {score.version} has served since {moved}."
 
 
-def _errors_of_both(site: Site, previous: int, finding: Finding, window: Window) -> tuple[float, float] | None:
-    """The MAE of the issued forecast and of the previous version's, on the series that the finding is about."""
+def _errors_of_both(site: Site, previous: int, finding: Finding, window: Window) -> tuple[float, ...] | None:
+    """The MAE of the issued forecast and of the previous version's on the finding's series, and its holdout MAE."""
     from training.predict import forecast
 
     day = finding.day
@@ -110,4 +110,5 @@ def _errors_of_both(site: Site, previous: int, finding: Finding, window: Window)
     own = match(window, forecasts.read(site.store, site.pipeline, day, day), wanted)
     if not (len(own.actual) and len(other.actual)):
         return None
-    return float(np.abs(own.actual - own.prediction).mean()), float(np.abs(other.actual - other.prediction).mean())
+    errors = (float(np.abs(rows.actual - rows.prediction).mean()) for rows in (own, other))
+    return *errors, loaded.record.holdout_mae or 0

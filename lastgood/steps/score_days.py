@@ -120,9 +120,10 @@ def _findings(
     live = [day for day in days if day in errors or not current.loaded.record.saw(day)]
     found = feature_findings(window, live, earlier)
     explained = {finding.day for finding in found}
+    data_began = current.loaded.model.description.first_day or date.min
     record = read_record(site, current, days, measured)
     for arrival in came:
-        if arrival.day in errors or arrival.verdict != "complete":
+        if arrival.day in errors or (arrival.verdict != "complete" and arrival.day >= data_began):
             found += arrival_findings(site, arrival, [*earlier, *found])
         if arrival.day in errors and arrival.day not in explained:
             for finding in error_findings(record, arrival.day, [*earlier, *found], site.pipeline.alerts.tolerance):

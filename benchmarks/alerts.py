@@ -1,0 +1,122 @@
+"""How often the alarm pages on clean data, and how soon and how rightly on a fault, beside the 1.25 rule alone.
+
+python -m benchmarks.alerts [--cases washington seoul stations] [--dates 40] [--seed 0]
+
+One clean replay is run. On the morning of each seeded date its store and registry are copied, and each fault is run
+from the copy for two days through the same steps, a Sunday's retrain included.
+"""
+
+import argparse
+import copy
+import random
+import tempfile
+from calendar import SUNDAY
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+
+import yaml
+
+from benchmarks.alerts_cases import CASES, Case
+from benchmarks.alerts_faults import FAULT_DAYS, Fault
+from lastgood.home import Home
+from lastgood.pipeline.load import load
+from lastgood.replay.fits import fitting_ahead
+from lastgood.replay.rows import MemoryRows
+from lastgood.replay.run import in_memory, on_morning_of
+from lastgood.site import DAY, Site, days_between
+from lastgood.steps.forecast import forecast
+from lastgood.steps.ingest import ingest
+from lastgood.steps.retrain import retrain
+from lastgood.steps.score import score
+from lastgood.store import incidents, scores
+from lastgood.store.database import Store
+from lastgood.store.scores import DayScore
+
+
+@dataclass(frozen=True)
+class Trial:
+    caught: bool
+    right_cause: bool
+    over_limit: bool
+
+
+def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[Site, dict[str, list[Trial]]]:
+    (folder / "pipelines").mkdir()
+    (folder / "pipelines" / "case.yaml").write_text(yaml.safe_dump(case.document))
+    real = Site.open(Home(folder), load(Home(folder), "case"))
+    ingest(real)
+    site, days, chance = in_memory(real, case.last), days_between(case.first, case.last), random.Random(seed)
+    starts = chance.sample(days[: 1 - FAULT_DAYS], dates)
+    retrain_days = [day for day in days if day == case.first or day.weekday() == SUNDAY]
+    stations = sorted(set(site.rows.read()["station"])) if site.pipeline.source.series else [None]
+    trials = defaultdict(list)
+    with fitting_ahead(on_morning_of(site, case.last), retrain_days) as fitter:
+        for day in days:
+            if day in retrain_days:
+                retrain(on_morning_of(site, day), day, fitter)
+            for fault in case.faults if day in starts else ():
+                trials[fault.name].append(_trial(site, fault, day, chance.choice(stations)))
+            _live_through(site, day)
+    return site, trials
+
+
+def _live_through(site: Site, day: date) -> DayScore:
+    forecast(on_morning_of(site, day), day)
+    return score(on_morning_of(site, day + DAY), day, day)[0]
+
+
+def _trial(clean: Site, fault: Fault, start: date, station: str | None) -> Trial:
+    site = _branch(clean, MemoryRows(fault.applied(clean.rows.read(), start, station), clean.pipeline.settings.target))
+    days = [_live_through(site, start)]
+    if (start + DAY).weekday() == SUNDAY:
+        retrain(on_morning_of(site, start + DAY), start + DAY)
+    days.append(_live_through(site, start + DAY))
+    opened = [one for one in incidents.read(site.store, site.name) if one.opened >= start]
+    opened = [one for one in opened if one.cause != "missing_data" and (not station or station in one.series)]
+    return Trial(bool(opened), bool(opened) and opened[0].cause == fault.cause, any(day.over_limit for day in days))
+
+
+def _branch(site: Site, rows: MemoryRows) -> Site:
+    store = Store.open("sqlite://")
+    with site.store.read() as source, store.read() as target:
+        source.connection.driver_connection.backup(target.connection.driver_connection)
+    registry = copy.copy(site.registry)
+    vars(registry).update({name: copy.copy(value) for name, value in vars(site.registry).items()})
+    return replace(site, store=store, registry=registry, rows=rows)
+
+
+def table(case: Case, site: Site, trials: dict[str, list[Trial]]) -> str:
+    days = [day for day in scores.read(site.store, site.name) if day.mae is not None]
+    found = incidents.read(site.store, site.name)
+    lines = [
+        f"{case.title}. With no fault added: {len(found)} incidents; "
+        f"{sum(day.over_limit for day in days)} of {len(days)} days over the limit.",
+        *(f"- {one.opened} {one.cause}: {one.evidence}" for one in found),
+        "",
+        "| Fault | Trials | Incident by the second day | Right cause, of those | Over the limit by the second day |",
+        "|---|---|---|---|---|",
+    ]
+    for name, some in trials.items():
+        caught = sum(trial.caught for trial in some)
+        right = sum(trial.right_cause for trial in some) / max(caught, 1)
+        over = sum(trial.over_limit for trial in some) / len(some)
+        lines.append(f"| {name} | {len(some)} | {caught / len(some):.0%} | {right:.0%} | {over:.0%} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--dates", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    for name in options.cases:
+        with tempfile.TemporaryDirectory() as folder:
+            case = CASES[name](Path(folder))
+            print(table(case, *run(case, Path(folder), options.dates, options.seed)), end="\n\n", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,79 @@
+"""The data that the alarm is tried on: two real cities, and a simulated one with many stations."""
+
+import os
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.alerts_faults import Fault, faults
+
+STATIONS = 200
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    document: dict[str, Any]
+    first: date
+    last: date
+    faults: list[Fault]
+
+
+def washington(folder: Path) -> Case:
+    source = {"path": _shared("washington/hour.csv"), "time": ["dteday", "hr"], "timezone": "America/New_York"}
+    features = ["season", "holiday", "workingday", "weathersit", "temp", "atemp", "hum", "windspeed"]
+    document = {"source": source, "model": {"target": "cnt", "features": features}}
+    # The file gives temperatures as a share of 41 °C.
+    broken = faults("cnt", "temp", lambda share: share * 41)
+    return Case("Washington 2012", document, date(2012, 1, 1), date(2012, 12, 31), broken)
+
+
+def seoul(folder: Path) -> Case:
+    path, target = _shared("seoul/SeoulBikeData.csv"), "Rented Bike Count"
+    source = {"path": path, "time": ["Date", "Hour"], "time_format": "%d/%m/%Y %H", "timezone": "Asia/Seoul"}
+    features = [name for name in pd.read_csv(path, nrows=0) if name not in ("Date", "Hour", target)]
+    document = {"source": source, "model": {"target": target, "features": features}}
+    broken = faults(target, "Temperature(°C)", lambda celsius: celsius * 1.8 + 32)
+    return Case("Seoul, June to November 2018", document, date(2018, 6, 3), date(2018, 11, 30), broken)
+
+
+def stations(folder: Path) -> Case:
+    """Each fault strikes one station. Stations differ in size and peaks, and each has good and bad days of its own."""
+    random = np.random.default_rng(0)
+    time = pd.date_range("2024-01-01", "2024-06-01 23:00", freq="h")
+    days, hour = len(time) // 24, time.hour.to_numpy()[:, None]
+    temp = (
+        8 + np.arange(len(time)) / 300 + random.normal(0, 3, days).repeat(24) - 3 * np.cos(time.hour / 24 * 2 * np.pi)
+    )
+    rain = (random.random(days * 4) < 0.1).repeat(6) * random.exponential(1, len(time))
+    morning = random.uniform(0.2, 0.8, STATIONS)
+    commute = morning * np.exp(-((hour - 8) ** 2) / 3) + (1 - morning) * np.exp(-((hour - 17.5) ** 2) / 4)
+    leisure = np.exp(-((hour - 14) ** 2) / 30)
+    shape = 0.05 + np.where((time.weekday < 5)[:, None], 4 * commute + leisure, 1.8 * leisure)
+    luck = np.exp(0.06 * random.standard_t(5, (days, STATIONS))).repeat(24, axis=0)
+    weather = np.asarray((0.6 + temp / 30) / (1 + rain))[:, None]
+    rides = random.poisson(random.lognormal(2, 0.7, STATIONS) * shape * weather * luck)
+    frame = pd.DataFrame({"time": time, "temp": np.round(temp, 1), "rain": rain.round(1)}).iloc[
+        np.arange(len(time)).repeat(STATIONS)
+    ]
+    frame = frame.assign(station=[f"S{number:03}" for number in range(STATIONS)] * len(time), cnt=rides.ravel())
+    frame.to_parquet(folder / "stations.parquet", index=False)
+    document = {
+        "source": {"path": "stations.parquet", "time": "time", "series": "station"},
+        "model": {"target": "cnt", "features": ["temp", "rain"]},
+    }
+    broken = [fault for fault in faults("cnt", "temp", abs) if fault.column == "cnt"]
+    return Case(f"One of {STATIONS} simulated stations", document, date(2024, 3, 31), date(2024, 6, 1), broken)
+
+
+def _shared(file: str) -> str:
+    if "LASTGOOD_TEST_DATA" not in os.environ:
+        raise SystemExit("Set LASTGOOD_TEST_DATA to the folder that holds washington/ and seoul/.")
+    return str(Path(os.environ["LASTGOOD_TEST_DATA"]).resolve() / file)
+
+
+CASES = {"washington": washington, "seoul": seoul, "stations": stations}

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+
+from scoring.alarm import error_findings
+from scoring.episodes import episodes
+from scoring.measures import Matched, measure
+from scoring.record import Record
+from training.grid import as_date
+from training.model import Grid
+from training.settings import Settings
+
+DAYS, START = 120, 100
+HOUR = np.arange(24)
+SHAPE = 0.1 + np.exp(-((HOUR - 8) ** 2) / 3) + 1.2 * np.exp(-((HOUR - 17) ** 2) / 5)
+FAULTS = {
+    "halved": ("level_shift", lambda days: days / 2, "below the forecast"),
+    "doubled": ("level_shift", lambda days: days * 2, "above the forecast"),
+    "late": ("time_shift", lambda days: np.roll(days, 5, axis=-1), "5 hours later"),
+    "early": ("time_shift", lambda days: np.roll(days, -1, axis=-1), "1 hour earlier"),
+    "cut": ("partial_outage", lambda days: days * (HOUR < 16), "from 16:00 to 24:00"),
+}
+
+
+def city(sizes, noise=0.06, seed=0, shape=SHAPE):
+    """Simulated actuals and a sound forecast of them, as series × day × slot."""
+    random = np.random.default_rng(seed)
+    expected = np.reshape(sizes, (-1, 1, 1)) * shape * np.ones((DAYS, 1))
+    luck = np.exp(random.normal(0, noise, (len(sizes), DAYS, 1)) + random.normal(0, noise, (DAYS, 1)))
+    return random.poisson(expected * luck).astype(float), expected
+
+
+def incidents_of(actual, expected, tolerance=1.0):
+    series, days, slots = (axis.ravel() for axis in np.indices(actual.shape))
+    half = (2 * np.sqrt(np.abs(expected)) + 0.15 * np.abs(expected)).ravel()
+    names = [f"s{number}" for number in range(len(actual))]
+    said = expected.ravel()
+    matched = Matched(names, days, series, slots, actual.ravel(), said, said - half, said + half)
+    measured = measure(matched, Grid(step_minutes=1440 // actual.shape[2]), by_series=len(names) > 1)
+    record, findings, dates = Record.of(measured, Settings("cnt")), [], [as_date(day) for day in range(DAYS)]
+    for day in dates:
+        findings += error_findings(record, day, findings, tolerance)
+    return episodes(findings, set(dates))
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("count", [1, 3, 300])
+def test_a_week_long_fault_in_one_series_is_one_incident_that_names_it(fault, count):
+    cause, broken, words = FAULTS[fault]
+    actual, expected = city([60, *np.random.default_rng(1).lognormal(2.5, 1.2, count - 1)])
+    actual[0, START : START + 7] = broken(actual[0, START : START + 7])
+    [episode] = [one for one in incidents_of(actual, expected) if one.first.day >= as_date(START)]
+    assert (episode.first.cause, episode.first.subjects) == (cause, ("s0",) if count > 1 else ())
+    assert episode.first.day <= as_date(START + 1)
+    assert as_date(START + 8) <= episode.closed <= as_date(START + 10)
+    assert words in episode.first.evidence
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_every_series_is_one_incident_about_all(fault):
+    cause, broken, _ = FAULTS[fault]
+    actual, expected = city([30] * 50)
+    actual[:, START : START + 7] = broken(actual[:, START : START + 7])
+    assert [(one.first.cause, one.first.subjects) for one in incidents_of(actual, expected)] == [(cause, ())]
+
+
+@pytest.mark.parametrize("shape", [SHAPE, np.ones(1)], ids=["hourly", "daily"])
+@pytest.mark.parametrize("size", [0.3, 20])
+def test_hundreds_of_healthy_series_do_not_page_by_chance(shape, size):
+    sizes = np.random.default_rng(2).lognormal(np.log(size), 1.2, 400)
+    assert len(incidents_of(*city(sizes, shape=shape))) <= 1
+
+
+def test_a_series_that_stays_broken_hides_no_second_one():
+    actual, expected = city([40] * 30)
+    actual[3, 60:] = 0
+    actual[7, START:] /= 3
+    assert [one.first.subjects for one in incidents_of(actual, expected)] == [("s3",), ("s7",)]
+
+
+def test_thresholds_come_from_the_pipelines_own_history():
+    def opened(noise, tolerance=1.0):
+        actual, expected = city([2000], noise)
+        actual[0, START] = np.random.default_rng(0).poisson(expected[0, START] * 0.7)
+        return as_date(START) in [one.first.day for one in incidents_of(actual, expected, tolerance)]
+
+    assert (opened(0.02), opened(0.25), opened(0.02, tolerance=5)) == (True, False, False)
+
+
+def test_noise_in_place_of_a_day_is_unexplained():
+    actual, expected = city([500])
+    actual[0, START] = np.random.default_rng(0).permutation(actual[0, START])
+    assert [one.first.cause for one in incidents_of(actual, expected)] == ["unexplained"]
+
+
+def test_a_target_around_zero_is_quiet_until_its_level_moves():
+    expected = (4 * np.sin(HOUR / 24 * 2 * np.pi) + np.linspace(-3, 3, DAYS)[:, None])[None]
+    actual = expected + np.random.default_rng(0).normal(0, 1, expected.shape)
+    assert incidents_of(actual, expected) == []
+    actual[0, START] -= 15
+    assert [one.first.cause for one in incidents_of(actual, expected)] == ["level_shift"]
+
+
+@pytest.mark.parametrize("value", [0.0, 7.0])
+def test_a_constant_that_is_forecast_exactly_is_quiet(value):
+    constant = np.full((1, DAYS, 24), value)
+    assert incidents_of(constant, constant) == []
