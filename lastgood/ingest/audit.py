@@ -13,7 +13,8 @@ from lastgood.ingest.checks import Checker, Failure
 from lastgood.ingest.draft import Draft
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.rows import SHOWN, worth_showing
-from lastgood.store.packed import DAY, DELIVERY, LINE, to_date
+from lastgood.store.packed import DAY, DELIVERY, LINE
+from training.grid import as_date
 
 
 @dataclass(frozen=True)
@@ -124,11 +125,11 @@ def _halt_far_days(draft: Draft) -> None:
     main = max(stretches, key=lambda stretch: (len(stretch), stretch[0]))
     far = {day for day in rows if not main[0] <= day <= main[-1]}
     advice = (
-        f"over {gap:,} days from the other rows, which run from {to_date(int(main[0]))} to {to_date(int(main[-1]))}"
+        f"over {gap:,} days from the other rows, which run from {as_date(int(main[0]))} to {as_date(int(main[-1]))}"
     )
     for table in draft.all_staged(only=far):
         for entry, found in _by_delivery(draft, table):
             for row in worth_showing(found[DAY].to_numpy()):
                 day, column = found[DAY][row].as_py(), " and ".join(draft.pipeline.source.time)
-                text = f", {entry.unit} {found[LINE][row]}, column {column}: {to_date(day)} is {advice}"
+                text = f", {entry.unit} {found[LINE][row]}, column {column}: {as_date(day)} is {advice}"
                 entry.faults.append(Fault(f"{text}. If the year is right, raise `source.max_gap_days`", day))

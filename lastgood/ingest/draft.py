@@ -19,6 +19,7 @@ from lastgood.store.deliveries import load_records
 from lastgood.store.packed import DAY, DELIVERY, LINE, REPEAT
 from lastgood.store.published import published_days
 from lastgood.store.staging import staged_rows
+from training.grid import as_date, day_number
 
 BATCH_CELLS = 2_000_000
 BATCH_DAYS = 5_000
@@ -44,7 +45,7 @@ class Draft:
         """How many rows each day has now."""
         days = published_days.c
         query = sa.select(days.day, days.rows).where(days.pipeline == self.pipeline.name, days.rows > 0)
-        return {packed.to_day(day): rows for day, rows in self.connection.execute(query)}
+        return {day_number(day): rows for day, rows in self.connection.execute(query)}
 
     def accepted(self) -> dict[int, set[int]]:
         """The days that are not halted, by the delivery's number."""
@@ -111,6 +112,6 @@ def contents_of(connection: sa.Connection, pipeline: str, days: list[int]) -> It
     """The packed rows of published days, given in order."""
     columns = published_days.c
     for start in range(0, len(days), 500):
-        some = [packed.to_date(day) for day in days[start : start + 500]]
+        some = [as_date(day) for day in days[start : start + 500]]
         query = sa.select(columns.content).where(columns.pipeline == pipeline, columns.day.in_(some))
         yield from connection.scalars(query.order_by(columns.day)).all()

@@ -19,6 +19,7 @@ from lastgood.store.database import upsert
 from lastgood.store.deliveries import Record, Shape, load_records, load_shape, save_records, save_shape
 from lastgood.store.packed import DELIVERY
 from lastgood.store.published import published_days, publishes, replaced_days
+from training.grid import as_date, day_number
 
 UNDO_DEPTH = 10
 
@@ -72,9 +73,9 @@ def undo(connection: sa.Connection, pipeline: Pipeline) -> tuple[int, list[str]]
         content = connection.scalar(
             sa.select(replaced.content).where(since, replaced.day == day).order_by(replaced.revision)
         )
-        now = filter(None, contents_of(connection, pipeline.name, [packed.to_day(day)]))
+        now = filter(None, contents_of(connection, pipeline.name, [day_number(day)]))
         tables = packed.unpack(now, writer.schema), packed.unpack(filter(None, [content]), writer.schema)
-        writer.write({packed.to_day(day): tables}, keep_replaced=False, certain=True)
+        writer.write({day_number(day): tables}, keep_replaced=False, certain=True)
     writer.finish()
     connection.execute(replaced_days.delete().where(since))
     connection.execute(publishes.delete().where(ours, publishes.c.revision == last.revision))
@@ -136,7 +137,7 @@ class _Writer:
             filled = self.connection.scalars(
                 sa.select(days.day).where(days.pipeline == self.pipeline.name, days.rows > 0)
             )
-            for day in sorted(set(map(packed.to_day, filled)) - set(self.changed_days)):
+            for day in sorted(set(map(day_number, filled)) - set(self.changed_days)):
                 self.analysts.insert(
                     packed.unpack(contents_of(self.connection, self.pipeline.name, [day]), self.schema)
                 )
@@ -169,7 +170,7 @@ class _Writer:
 def _day_row(pipeline: str, day: int, table: pa.Table) -> dict[str, Any]:
     filled = [name for name in merge.values_of(table) if table[name].null_count < len(table)]
     content = packed.pack(table) if len(table) else None
-    return {"pipeline": pipeline, "day": packed.to_date(day), "rows": len(table), "filled": filled, "content": content}
+    return {"pipeline": pipeline, "day": as_date(day), "rows": len(table), "filled": filled, "content": content}
 
 
 def _is_news(entry: Entry) -> bool:

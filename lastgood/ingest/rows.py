@@ -16,7 +16,8 @@ from lastgood.sources import limits, times
 from lastgood.sources.cells import Cells, Flaw, Integers
 from lastgood.sources.times import NEVER
 from lastgood.store.deliveries import OPEN_KINDS, Shape
-from lastgood.store.packed import DAY, LINE, REPEAT, TYPES, to_day
+from lastgood.store.packed import DAY, LINE, REPEAT, TYPES
+from training.grid import day_number
 from training.settings import TIME
 
 SHOWN = 5
@@ -125,7 +126,9 @@ def _times(
     shape.date_order = parsed.order
     last_year = datetime.now(UTC).year + limits.YEARS_AHEAD
     unread = parsed.days == NEVER
-    far = (parsed.days < to_day(date(limits.FIRST_YEAR, 1, 1))) | (parsed.days > to_day(date(last_year, 12, 31)))
+    far = (parsed.days < day_number(date(limits.FIRST_YEAR, 1, 1))) | (
+        parsed.days > day_number(date(last_year, 12, 31))
+    )
     wanted = f"a time like {source.time_format}" if source.time_format else "a time. If it is, set `source.time_format`"
     header = " and ".join(cells.headers[name] for name in layout.time_parts)
     for wrong, problem in (

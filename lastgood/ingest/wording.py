@@ -13,7 +13,8 @@ from lastgood.ingest.rows import SHOWN
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.cells import spell
 from lastgood.sources.names import spellings
-from lastgood.store.packed import LINE, to_date
+from lastgood.store.packed import LINE
+from training.grid import as_date
 from training.settings import TIME
 
 DAYS_NAMED = 10
@@ -56,12 +57,12 @@ def halts_of(pipeline: Pipeline, entry: Entry) -> dict[str, str]:
     if len(days) > DAYS_NAMED:
         # The newest days are named by themselves, since those are the ones that people have not heard of.
         early, days = days[:-2], days[-2:]
-        outcome = f"{len(early):,} days from {to_date(early[0])} to {to_date(early[-1])} were not published"
+        outcome = f"{len(early):,} days from {as_date(early[0])} to {as_date(early[-1])} were not published"
         texts = [text for day in early[: SHOWN + 1] for text in by_day[day]]
-        halts[f"{name} from {to_date(early[0])}"] = _message(pipeline, name, texts, outcome)
+        halts[f"{name} from {as_date(early[0])}"] = _message(pipeline, name, texts, outcome)
     for day in days:
-        outcome = f"Its rows for {to_date(day)} were not published"
-        halts[f"{name} {to_date(day)}"] = _message(pipeline, name, by_day[day], outcome)
+        outcome = f"Its rows for {as_date(day)} were not published"
+        halts[f"{name} {as_date(day)}"] = _message(pipeline, name, by_day[day], outcome)
     return halts
 
 

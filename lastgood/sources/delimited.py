@@ -86,6 +86,8 @@ def _line_by_line(text: str, layout: Layout, first_line: int) -> Cells:
             continue
         if not problem and len(row) < named:
             problem = f"column {header[len(row)].strip()}: the line is cut off after {len(row)} of {named} cells"
+            # What is left of its last cell must not pass for a time: 2024-01-1 would halt the wrong day.
+            row[-1] += "..."
         if not problem and any(cell.strip() for cell in row[len(header) :]):
             problem = f"after column {header[named - 1].strip()}: {len(row)} cells under a header of {named}"
         if problem:

@@ -16,10 +16,10 @@ from dateutil.parser import parserinfo
 
 from lastgood.errors import UsageError
 from lastgood.sources.cells import Column, Integers, Mask, UnreadableError
+from training.grid import day_number
 
 SECOND = 10**6
 DAY = 86_400 * SECOND
-EPOCH = date(1970, 1, 1)
 EXCEL_1970 = 25_569
 NEVER = np.iinfo(np.int64).min
 """NaT, as a number."""
@@ -151,7 +151,7 @@ def _days(spellings: list[str], order: str | None, ask: bool) -> tuple[Integers,
                 raise AmbiguousError(_question(spellings[position], choices))
             chosen = choices[0]
         if chosen is not None:
-            days[position] = (chosen - EPOCH).days
+            days[position] = day_number(chosen)
     return days, order
 
 

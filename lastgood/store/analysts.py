@@ -16,6 +16,7 @@ from lastgood.errors import LastgoodError
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.names import quoted
 from lastgood.store import packed
+from training.grid import as_date
 from training.settings import TIME
 
 SQL_TYPES = {"number": "DOUBLE PRECISION", "date": "DATE", "timestamp": "TIMESTAMP WITH TIME ZONE"}
@@ -84,7 +85,7 @@ class AnalystsTable:
         if not self.pipeline.timed:
             self._run(f"DELETE FROM {self._name}")
             return
-        bounds = [datetime.combine(packed.to_date(day + step), time(), self.pipeline.zone) for step in (0, 1)]
+        bounds = [datetime.combine(as_date(day + step), time(), self.pipeline.zone) for step in (0, 1)]
         start, end = _as_text(pa.array(bounds, packed.TYPES["timestamp"]), self._suffix).to_pylist()
         self._run(f"DELETE FROM {self._name} WHERE {_column(TIME)} >= '{start}' AND {_column(TIME)} < '{end}'")
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import date, timedelta
 
 import numpy as np
 import pyarrow as pa
@@ -23,16 +22,7 @@ TYPES = {
     "unsettled": pa.string(),
 }
 OWN_TYPES = {DELIVERY: pa.int32(), LINE: pa.int64(), DAY: pa.int32(), REPEAT: pa.int32()}
-EPOCH = date(1970, 1, 1)
 COMPRESSED_FROM_ROWS = 200
-
-
-def to_date(day: int) -> date:
-    return EPOCH + timedelta(days=day)
-
-
-def to_day(day: date) -> int:
-    return (day - EPOCH).days
 
 
 def schema_of(kinds: dict[str, str], *own: str) -> pa.Schema:

@@ -11,11 +11,11 @@ from tests.support.deliveries import HEADER, day, declare, put
 
 # One capped process takes every oversized delivery, since its imports cost more than all the refusals.
 CAPPED = """
-import resource, sys
+import resource
 resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
 resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 from lastgood.cli.main import main
-main(sys.argv[1:])
+main()
 """
 
 
@@ -35,6 +35,7 @@ def test_deliveries_past_the_limits_are_refused_quickly_and_the_good_one_gets_in
     declare(project, "data/in")
     command = [sys.executable, "-c", CAPPED, "--home", project.root, "--json", "ingest", "bike"]
     run = subprocess.run(command, capture_output=True, text=True)
+    assert run.stdout, (run.returncode, run.stderr)
     result = json.loads(run.stdout)
     assert (run.returncode, result["rows"], len(result["halts"])) == (1, 2, 7)
     assert sum("limit" in halt for halt in result["halts"]) == 6

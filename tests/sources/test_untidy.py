@@ -189,3 +189,10 @@ def test_parquet_columns_of_any_type_are_kept(project):
     declare(project, "data/a.pq")
     assert take(project).halts == []
     assert published(project)[list(others)].values.tolist() == [["[1]", 1.5, "ff", "true", str(2**60 + 1)]]
+
+
+def test_a_line_cut_off_inside_its_date_halts_no_other_day(project):
+    put(project, "rides.csv", HEADER + day(1) + day(12) + "2024-01-1")
+    declare(project)
+    assert "line 6, column temp: the line is cut off" in take(project).halts[0]
+    assert counts(project) == {1: 1, 12: 1}
