@@ -38,7 +38,7 @@ def health(site: Site, days: Sequence[DayScore], incidents: Sequence[Incident], 
     last = next((day for day in reversed(days) if day.mae is not None), None)
     details = []
     if last and last.mae is not None:
-        limit = "" if last.limit is None else f", against a limit of {figure(last.limit)}"
+        limit = "" if last.limit is None else f"; limit {figure(last.limit)}"
         details.append(f"MAE {figure(last.mae)} on {last.day}{limit}.")
         month = [day for day in days if day.rows and day.day > last.day - 28 * DAY]
         share = sum(day.covered for day in month) / sum(day.rows for day in month)
@@ -64,8 +64,9 @@ def what_serves(site: Site, book: Ledger) -> Answer:
         return Answer("Nothing yet", [f"Run `lastgood train {site.name}`."])
     details = [f"Production since {book.moves[-1].moved_at.astimezone(site.pipeline.zone):%Y-%m-%d %H:%M}."]
     if record := versions.get(site.store, site.name, book.current):
-        trained = f"Trained through {record.last_day}, with" if record.last_day else "Trained with"
-        details.append(f"{trained} {record.promise}.")
+        if record.last_day:
+            details.append(f"Trained through {record.last_day}.")
+        details.append(f"It promises a {record.promise}.")
     if book.held:
         return Answer(f"Version {book.current}, held", details, "watch")
     return Answer(f"Version {book.current}", details)
@@ -86,7 +87,7 @@ def what_comes(site: Site, forecast: pd.DataFrame, day: date | None) -> Answer:
     if not rows["with_features"].all():
         details.append("Made without some of the day's features.")
     if day < site.today:
-        details.append("That day has ended, and no later one has a forecast.")
+        details.append("No later day has a forecast.")
     return Answer(headline, details)
 
 
