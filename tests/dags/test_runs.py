@@ -78,12 +78,12 @@ def test_days_that_cannot_be_scored_skip_and_do_not_fail(dags):
     assert dags.run("daily_score", date="2024-04-01")[1] == scored(None)
 
 
-def test_a_backfill_scores_the_days_that_had_just_ended_and_sends_nothing(dags, webhook):
+def test_a_backfill_scores_the_days_that_had_just_ended_and_sends_nothing(dags, pager):
     frame = rides()
     frame.loc[frame["time"] >= "2024-03-28", "cnt"] *= 3
     dags.project.deliver(frame[~frame["time"].between("2024-03-30 02:00", "2024-03-30 23:00")], "data/tripled.csv")
     source = {**RIDES_SOURCE, "path": "data/tripled.csv"}
-    dags.project.pipeline("backfilled", source=source, model=QUICK_MODEL, alerts=webhook.alerts("backfilled"))
+    dags.project.pipeline("backfilled", source=source, model=QUICK_MODEL, alerts=pager.alerts("backfilled"))
     dags.project.json("train", "backfilled", "--date", "2024-03-24")
 
     dags.airflow.wait_for_dag("backfilled_score")
@@ -95,13 +95,13 @@ def test_a_backfill_scores_the_days_that_had_just_ended_and_sends_nothing(dags, 
     assert list(dags.project.export("scores", "backfilled")["day"]) == ["2024-03-28", "2024-03-29", "2024-03-30"]
     assert len(dags.project.export("incidents", "backfilled")) > 0
     dags.project.run("ingest", "backfilled")
-    assert (webhook.messages("backfilled"), webhook.beats("backfilled")) == ([], 0)
+    assert (pager.messages_of("backfilled"), pager.beats("backfilled")) == ([], 0)
 
 
 @pytest.mark.parametrize(("kind", "title"), [("score", "run failed"), ("train", "retrain failed")])
-def test_an_outage_is_retried_twice_and_then_told_once(dags, webhook, kind, title):
+def test_an_outage_is_retried_twice_and_then_told_once(dags, pager, kind, title):
     def told():
-        return [message for message in webhook.messages("offline") if message["title"].endswith(f": {title}")]
+        return [message for message in pager.messages_of("offline") if message["title"].endswith(f": {title}")]
 
     run = dags.start(f"offline_{kind}", date="2024-03-20")
     for attempt in (1, 2):
@@ -117,10 +117,10 @@ def test_an_outage_is_retried_twice_and_then_told_once(dags, webhook, kind, titl
     assert "`extract` failed" in message["message"]
     assert f"/dags/offline_{kind}/runs/" in message["message"]
     if kind == "score":
-        assert (states["heartbeat"], webhook.beats("offline")) == (OK, 1)
+        assert (states["heartbeat"], pager.beats("offline")) == (OK, 1)
 
 
-def test_a_killed_task_is_told_and_the_notice_ends_when_it_succeeds(dags, webhook):
+def test_a_killed_task_is_told_and_the_notice_ends_when_it_succeeds(dags, pager):
     with dags.project.site("killed").store.lock("ingest killed"):
         run = dags.start("killed_score", date="2024-03-20")
         wait_until(lambda: dags.task(run, "extract")["pid"], "the task to start", 300)
@@ -128,13 +128,13 @@ def test_a_killed_task_is_told_and_the_notice_ends_when_it_succeeds(dags, webhoo
         task = psutil.Process(dags.task(run, "extract")["pid"])
         assert task in psutil.Process().children(recursive=True)
         task.kill()
-    wait_until(lambda: webhook.messages("killed"), "the message", 300)
+    wait_until(lambda: pager.messages_of("killed"), "the message", 300)
     dags.airflow.finish(run)
     assert "`extract` failed" in dags.project.run("status", "killed").text
 
     dags.clear(run, "extract")
     assert "`extract` failed" not in dags.project.run("status", "killed").text
-    assert len(webhook.messages("killed")) == 1
+    assert len(pager.messages_of("killed")) == 1
 
 
 def test_shards_run_as_mapped_tasks_and_make_one_version(dags):

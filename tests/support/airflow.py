@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import socket
 import sqlite3
 import subprocess
@@ -10,25 +11,32 @@ import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
 import pytest
 
-from lastgood.stack.client import Airflow
+from lastgood.stack.client import Airflow, wait_until
 from lastgood.stack.credentials import Credentials
 from lastgood.stack.local import airflow_alone
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
+from tests.support.receivers import Webhook
 
 LASTGOOD = str(Path(sys.executable).with_name("lastgood"))
 ZONES = {"east": "Pacific/Kiritimati", "west": "Pacific/Pago_Pago"}
+TEXTBOOK_SOURCE = {"path": "data/hour.csv", "time": ["dteday", "hr"], "timezone": "America/New_York"}
+TEXTBOOK_MODEL = {
+    "target": "cnt",
+    "recipe": "plain",
+    "features": "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed".split(),  # noqa: SIM905
+}
 
 
 @dataclass
 class Running:
     project: Project
     airflow: Airflow
+    servers: "Up | None" = None
 
     def start(self, dag_id, **options):
         self.airflow.wait_for_dag(dag_id)
@@ -66,6 +74,20 @@ class Up:
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
+    def assert_stops_on(self, number, code):
+        processes = self.processes()
+        assert processes
+        self.process.send_signal(number)
+        assert self.process.wait(60) == code
+        wait_until(lambda: not any(map(_is_alive, processes)), "the servers to stop", 60)
+
+
+def _is_alive(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
 
 @contextmanager
 def up(project, environment=None):
@@ -78,46 +100,29 @@ def up(project, environment=None):
             process.terminate()
 
 
-class Receiver(ThreadingHTTPServer):
-    """Stands for a team's webhook and heartbeat service."""
-
-    def __init__(self):
-        calls = self.calls = []
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                calls.append((self.path, self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()))
-                self.send_response(200)
-                self.end_headers()
-
-            do_GET = do_POST
-
-            def log_message(self, *_):
-                pass
-
-        super().__init__(("127.0.0.1", 0), Handler)
+class Pager(Webhook):
+    """One receiver for the messages and heartbeats of several pipelines."""
 
     def alerts(self, name):
-        address = f"127.0.0.1:{self.server_port}/{name}"
-        return {"notify": [f"json://{address}"], "heartbeat": f"http://{address}/beat"}
+        return {"notify": [self.url], "heartbeat": f"http://{self.address}/{name}"}
 
-    def messages(self, name):
-        return [json.loads(body) for path, body in self.calls if path == f"/{name}"]
+    def messages_of(self, name):
+        return [message for message in self.messages if message["title"].startswith(f"{name}:")]
 
     def beats(self, name):
-        return sum(path == f"/{name}/beat" for path, _ in self.calls)
+        return self.visits.count(f"/{name}")
 
 
 @pytest.fixture(scope="session")
-def webhook():
-    with Receiver() as receiver:
+def pager():
+    with Pager() as receiver:
         threading.Thread(target=receiver.serve_forever, daemon=True).start()
         yield receiver
         receiver.shutdown()
 
 
-@pytest.fixture(scope="session")
-def dags(tmp_path_factory, empty_registry, webhook):
+@pytest.fixture(scope="module")
+def dags(tmp_path_factory, empty_registry, pager):
     """An Airflow that runs only what a test triggers."""
     from lastgood.examples import bookings, roses
 
@@ -127,7 +132,7 @@ def dags(tmp_path_factory, empty_registry, webhook):
     for name in ("weekly", "daily"):
         project.pipeline(name, source=RIDES_SOURCE, model=QUICK_MODEL)
     for name in ("backfilled", "killed"):
-        project.pipeline(name, source=RIDES_SOURCE, model=QUICK_MODEL, alerts=webhook.alerts(name))
+        project.pipeline(name, source=RIDES_SOURCE, model=QUICK_MODEL, alerts=pager.alerts(name))
     project.deliver(rides(stations=list("abcd")), "data/stations.csv")
     stations = {"path": "data/stations.csv", "time": "time", "series": "station"}
     project.pipeline("sharded", source=stations, model={**QUICK_MODEL, "shards": 2})
@@ -140,12 +145,12 @@ def dags(tmp_path_factory, empty_registry, webhook):
         closed.bind(("127.0.0.1", 0))
         url = f"postgresql://127.0.0.1:{closed.getsockname()[1]}/rides"
         source = {"url": url, "table": "rides", "time": "time"}
-        project.pipeline("offline", source=source, model=QUICK_MODEL, alerts=webhook.alerts("offline"))
+        project.pipeline("offline", source=source, model=QUICK_MODEL, alerts=pager.alerts("offline"))
         with airflow_alone(project.home) as stack:
             yield Running(project, stack.client())
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def live(tmp_path_factory, empty_registry):
     """`lastgood up` on a home that was moved, with a space in its path. `west` has a version, and `east` has none."""
     folder = tmp_path_factory.mktemp("live")
@@ -159,14 +164,5 @@ def live(tmp_path_factory, empty_registry):
     project.pipeline("broken", source=RIDES_SOURCE, model={"targett": "cnt"})
     project = Project(project.root.rename(folder / "my home"))
     with up(project) as servers:
-        running = Running(project, Airflow(servers.addresses["airflow"], Credentials.of(project.home).airflow))
-        running.servers = servers
-        yield running
-
-
-TEXTBOOK_SOURCE = {"path": "data/hour.csv", "time": ["dteday", "hr"], "timezone": "America/New_York"}
-TEXTBOOK_MODEL = {
-    "target": "cnt",
-    "recipe": "plain",
-    "features": "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed".split(),  # noqa: SIM905
-}
+        yield Running(project, Airflow(servers.addresses["airflow"], Credentials.of(project.home).airflow), servers)
+        servers.assert_stops_on(signal.SIGTERM, code=0)
