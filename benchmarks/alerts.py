@@ -19,7 +19,7 @@ from pathlib import Path
 import yaml
 
 from benchmarks.alerts_cases import CASES, Case
-from benchmarks.alerts_faults import FAULT_DAYS, Fault
+from benchmarks.alerts_faults import Fault
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.replay.fits import fitting_ahead
@@ -33,6 +33,7 @@ from lastgood.steps.score import score
 from lastgood.store import incidents, scores
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
+from training.fit import Fitter
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,9 @@ def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[Site, dict[str
     real = Site.open(Home(folder), load(Home(folder), "case"))
     ingest(real)
     site, days, chance = in_memory(real, case.last), days_between(case.first, case.last), random.Random(seed)
-    starts = chance.sample(days[: 1 - FAULT_DAYS], dates)
+    # With many stations a retrain in each trial would take most of the run, so no fault starts the day before one.
+    possible = [day for day in days[:-1] if not (site.pipeline.source.series and (day + DAY).weekday() == SUNDAY)]
+    starts = chance.sample(possible, min(dates, len(possible)))
     retrain_days = [day for day in days if day == case.first or day.weekday() == SUNDAY]
     stations = sorted(set(site.rows.read()["station"])) if site.pipeline.source.series else [None]
     trials = defaultdict(list)
@@ -57,7 +60,7 @@ def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[Site, dict[str
             if day in retrain_days:
                 retrain(on_morning_of(site, day), day, fitter)
             for fault in case.faults if day in starts else ():
-                trials[fault.name].append(_trial(site, fault, day, chance.choice(stations)))
+                trials[fault.name].append(_trial(site, fault, day, chance.choice(stations), fitter))
             _live_through(site, day)
     return site, trials
 
@@ -67,11 +70,11 @@ def _live_through(site: Site, day: date) -> DayScore:
     return score(on_morning_of(site, day + DAY), day, day)[0]
 
 
-def _trial(clean: Site, fault: Fault, start: date, station: str | None) -> Trial:
+def _trial(clean: Site, fault: Fault, start: date, station: str | None, fitter: Fitter) -> Trial:
     site = _branch(clean, MemoryRows(fault.applied(clean.rows.read(), start, station), clean.pipeline.settings.target))
     days = [_live_through(site, start)]
     if (start + DAY).weekday() == SUNDAY:
-        retrain(on_morning_of(site, start + DAY), start + DAY)
+        retrain(on_morning_of(site, start + DAY), start + DAY, fitter)
     days.append(_live_through(site, start + DAY))
     opened = [one for one in incidents.read(site.store, site.name) if one.opened >= start]
     opened = [one for one in opened if one.cause != "missing_data" and (not station or station in one.series)]

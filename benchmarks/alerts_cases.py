@@ -44,7 +44,7 @@ def seoul(folder: Path) -> Case:
 def stations(folder: Path) -> Case:
     """Each fault strikes one station. Stations differ in size and peaks, and each has good and bad days of its own."""
     random = np.random.default_rng(0)
-    time = pd.date_range("2024-01-01", "2024-06-01 23:00", freq="h")
+    time = pd.date_range("2024-01-01", "2024-04-27 23:00", freq="h")
     days, hour = len(time) // 24, time.hour.to_numpy()[:, None]
     temp = (
         8 + np.arange(len(time)) / 300 + random.normal(0, 3, days).repeat(24) - 3 * np.cos(time.hour / 24 * 2 * np.pi)
@@ -67,7 +67,7 @@ def stations(folder: Path) -> Case:
         "model": {"target": "cnt", "features": ["temp", "rain"]},
     }
     broken = [fault for fault in faults("cnt", "temp", abs) if fault.column == "cnt"]
-    return Case(f"One of {STATIONS} simulated stations", document, date(2024, 3, 31), date(2024, 6, 1), broken)
+    return Case(f"One of {STATIONS} simulated stations", document, date(2024, 3, 31), date(2024, 4, 27), broken)
 
 
 def _shared(file: str) -> str:

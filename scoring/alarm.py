@@ -14,10 +14,10 @@ from scoring.usual import quantile
 from training.grid import Floats, Mask, as_date, day_number
 
 # Two days in a row that are each this far out, the same way, count as one that is far out.
-TOGETHER: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.65, "unexplained": 0.7}
+TOGETHER: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.6, "unexplained": 0.7}
 STILL_OUT = 0.5
 ECHO_DAYS = 10
-BEYOND_AN_ECHO = 2.5
+BEYOND_AN_ECHO = 2.0
 # Among many series the worst of a day is always somewhat out. It takes this many times a rarely reached worst.
 BEYOND_THE_CROWD = 1.5
 # A few series are to blame for the whole when they hold this share of its error.
