@@ -11,8 +11,9 @@ sh docker/secrets.sh
 
 setting() { sed -n "s/^$1=//p" .env | tail -n 1 | tr -d "\"'\r"; }
 
-# Left to Docker, the folders would belong to root. The containers' user must be able to read them.
+# The containers' users must be able to read what is mounted. Left to Docker, the folders would belong to root.
 (umask 022 && mkdir -p "$(setting TEAM_HOME)/pipelines" "$(setting TEAM_HOME)/data")
+chmod a+r docker/postgres/databases.sql
 
 docker compose build lastgood
 docker compose up --build --detach --wait

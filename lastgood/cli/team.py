@@ -81,7 +81,7 @@ def upload(
 ) -> None:
     """Deliver the file on standard input to S3."""
     content = sys.stdin.buffer
-    if content.isatty() or not content.peek(1):  # type: ignore[attr-defined]
+    if content.isatty() or not content.peek(1):  # type: ignore[union-attr]
         raise UsageError(f"No file came, so nothing was written. Run `lastgood upload {address} < FILE`.")
     from lastgood.team import objects
 

@@ -72,13 +72,8 @@ def _plan(client: MlflowClient, site: Site, needs: dict[int, str], keep: int) ->
     # The files of a needed version that someone deleted are the way to get it back.
     in_use = {entry.run_id for entry in entries.values()} | {records[one].run_id for one in needs if one in records}
     cutoff = entries[newest[0]].creation_timestamp if entries else 0
-    leftovers = [
-        run.info.run_id
-        for run in _runs_with_files(client, site.name)
-        if run.info.run_id not in in_use
-        and run.info.start_time < cutoff
-        and not _users(client, run.info.run_id, by_hand)
-    ]
+    old = {run.info.run_id for run in _runs_with_files(client, site.name) if run.info.start_time < cutoff}
+    leftovers = [run_id for run_id in sorted(old - in_use) if not _users(client, run_id, by_hand)]
     return Plan(kept, removed, [*(str(entries[version].run_id) for version in removed), *leftovers])
 
 

@@ -1,0 +1,313 @@
+"""One start of the team's stack, with two Celery workers. The tests are one story, told in order."""
+
+import io
+import re
+import shutil
+import threading
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import boto3
+import pandas as pd
+import psutil
+import psycopg
+import pytest
+import yaml
+from botocore.exceptions import ClientError
+
+from lastgood.errors import UnavailableError
+from lastgood.stack.client import direct_session
+from tests.support.homes import QUICK_MODEL, rides
+from tests.support.receivers import Webhook
+from tests.team.engine import docker
+from tests.team.engine.checkout import require
+from tests.team.engine.project import USER
+from tests.team.stack import running_stack, wait_for
+
+# Where it is noon now, so that no day ends and no schedule fires while the tests run.
+ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
+TODAY = datetime.now(ZoneInfo(ZONE)).date()
+STATIONS = ["harbour", "market", "park", "station", "university", "zoo"]
+FAULTS = ["postgres", "mlflow", "s3", "worker"]
+
+
+def ago(days):
+    return TODAY - timedelta(days=days)
+
+
+def fault_day(fault):
+    return ago(7 - FAULTS.index(fault))
+
+
+def delivery(first, last):
+    frame = rides(ago(70), ago(-1), STATIONS)
+    day = frame["time"].dt.date
+    frame["cnt"] = frame["cnt"].where(~day.isin(map(fault_day, FAULTS)), frame["cnt"] * 3).where(day < TODAY)
+    return frame[day.between(first, last)].to_csv(index=False)
+
+
+@pytest.fixture(scope="module")
+def hook():
+    with Webhook() as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def stack(hook):
+    celery = {"COMPOSE_PROFILES": "celery", "AIRFLOW_EXECUTOR": "CeleryExecutor", "TASKS_PER_WORKER": 1}
+    with running_stack(f"HOOK={hook.url}\n", **celery, TASKS_AT_ONCE=2) as stack:
+        stack.lastgood("upload s3://data/bike/history.csv", delivery(ago(70), ago(16)))
+        pipeline = {
+            "source": {"path": "s3://data/bike/", "time": "time", "series": "station", "timezone": ZONE},
+            "model": {**QUICK_MODEL, "shards": 2},
+            "gate": False,
+            "alerts": {"notify": [{"url": "${HOOK}", "warnings": True}]},
+        }
+        (stack.checkout.folder / "team/pipelines/bike.yaml").write_text(yaml.safe_dump(pipeline))
+        yield stack
+
+
+def s3_as(stack, account):
+    secret = stack.project.setting(f"{account.upper()}_S3_SECRET")
+    return boto3.Session(account, secret, region_name="us-east-1").client("s3", endpoint_url=stack.url("s3"))
+
+
+def stored_runs(stack):
+    listed = s3_as(stack, "mlflow").list_objects_v2(Bucket="artifacts").get("Contents", [])
+    return {item["Key"].split("/")[1] for item in listed}
+
+
+def export(stack, table):
+    return pd.read_csv(io.StringIO(stack.lastgood(f"export bike {table}").out))
+
+
+def test_smoke_passes_and_leaves_nothing_behind(stack):
+    said = stack.lastgood("smoke").out
+    assert "Rolled back, and tomorrow's forecast is version 1's." in said
+    assert "The stack works." in said
+    assert stack.sql("SELECT nspname FROM pg_namespace WHERE nspname LIKE '%smoke%'") == []
+    assert stack.sql("SELECT * FROM ledger WHERE pipeline != 'bike'") == []
+    assert stack.mlflow("GET", "mlflow/registered-models/get", params={"name": "lastgood-smoke"}).status_code == 404
+    assert s3_as(stack, "pipelines").list_objects_v2(Bucket="data", Prefix="lastgood-smoke")["KeyCount"] == 0
+
+
+def test_a_new_pipeline_file_takes_data_from_s3_to_production_unattended(stack):
+    for dag_id in ("bike_train", "bike_score"):
+        stack.airflow.wait_for_dag(dag_id)
+        [run] = wait_for(lambda dag_id=dag_id: stack.airflow.runs(dag_id), "the scheduled run")
+        assert stack.finish(run) == ["success"], stack.airflow.states(run)
+    assert stack.aliases() == {"production": 1}
+    assert stack.sql("SELECT count(*) FROM data_bike") == [(55 * 24 * len(STATIONS),)]
+    assert len(stored_runs(stack)) == 1
+
+
+def test_shards_fit_on_both_workers_and_make_one_version_only_when_all_succeed(stack):
+    stack.lastgood("upload s3://data/bike/recent.csv", delivery(ago(15), ago(-1)))
+    with stack.table_locked("shard_work"):
+        with stack.store.lock("ingest bike"):
+            run = stack.airflow.trigger("bike_train", date=str(ago(14)))
+            stack.sql("UPDATE task_instance SET max_tries = 0 WHERE run_id = %s", run.run_id, role="airflow")
+        stack.wait_for_writers("shard_work", 2)
+        hosts = {task["hostname"] for task in stack.tasks(run) if task["task_id"] == "fit_shard"}
+        assert hosts == {worker.address for worker in stack.containers("airflow-worker")}
+        # One shard loses its connection, with no retry left.
+        stack.sql("SELECT pg_terminate_backend(min(pid)) FROM pg_locks WHERE NOT granted")
+        wait_for(lambda: "failed" in {task["state"] for task in stack.tasks(run)}, "a shard to fail")
+    assert stack.finish(run) == ["failed"]
+    assert sorted(task["state"] for task in stack.tasks(run) if task["task_id"] == "fit_shard") == ["failed", "success"]
+    assert stack.aliases() == {"production": 1}
+    assert [entry["version"] for entry in stack.model()["latest_versions"]] == ["1"]
+
+    stack.airflow.post(f"{run.path}/clear", dry_run=False, only_failed=True)
+    assert stack.finish(run) == ["success"]
+    assert stack.aliases() == {"production": 2}
+
+
+def test_after_a_rollback_the_forecast_is_the_old_versions(stack):
+    run = stack.airflow.trigger("bike_score", date=str(ago(1)))
+    assert stack.finish(run) == ["success"]
+    assert stack.airflow.result(run, "score")["mae"] > 0
+    assert stack.airflow.result(run, "forecast") == {"day": str(TODAY), "version": 2, "rows": 24 * len(STATIONS)}
+
+    stack.lastgood("rollback bike --reason drill")
+    forecasts = export(stack, "forecasts")
+    assert forecasts.loc[forecasts["time"].str.startswith(str(TODAY)), "version"].tolist() == [1] * 24 * len(STATIONS)
+    assert stack.aliases() == {"production": 1}
+    assert stack.sql("SELECT moved_by, reason FROM ledger WHERE kind = 'rollback'") == [("ada", "drill")]
+    stack.lastgood("resume bike")
+
+
+def test_a_viewer_reads_task_logs_and_the_report_in_a_browser(stack):
+    require("chromium")
+    from playwright.sync_api import expect, sync_playwright
+
+    run, airflow = stack.airflow.runs("bike_train")[-1], stack.url("airflow-api")
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.set_default_timeout(180_000)
+        page.goto(f"{airflow}/auth/login/")
+        page.fill("#username", "viewer")
+        page.fill("#password", stack.project.setting("AIRFLOW_VIEWER_PASSWORD"))
+        with page.expect_navigation():
+            page.press("#password", "Enter")
+        page.goto(f"{airflow}/dags/bike_train/runs/{run.run_id}/tasks/promote")
+        expect(page.get_by_text("Version 2 is production now")).to_be_visible(timeout=180_000)
+        assert page.goto(f"{airflow}/lastgood/bike").ok
+        assert "drill" in page.content()
+
+
+def test_an_anonymous_caller_gets_nothing(stack):
+    refused = {
+        "airflow-api": ["api/v2/dags", "api/v2/dags/~/dagRuns", "lastgood/", "lastgood/bike"],
+        "mlflow": ["", "api/2.0/mlflow/registered-models/search", "api/2.0/mlflow-artifacts/artifacts"],
+        "s3": ["artifacts", "logs", "data/bike/history.csv"],
+    }
+    for service, paths in refused.items():
+        for path in paths:
+            assert direct_session().get(f"{stack.url(service)}/{path}").status_code in (401, 403), (service, path)
+
+
+def test_the_pipelines_account_moves_aliases_and_a_viewer_does_not(stack):
+    def move(user):
+        body = {"name": "bike", "alias": "production", "version": "1"}
+        return stack.mlflow("POST", "mlflow/registered-models/alias", user, json=body).status_code
+
+    assert (move("pipelines"), move("viewer")) == (200, 403)
+    assert stack.mlflow("GET", "mlflow/registered-models/get", "viewer", params={"name": "bike"}).ok
+    with pytest.raises(UnavailableError, match="403"):
+        stack.airflow_as("viewer").trigger("bike_train")
+
+
+def test_each_account_reaches_only_its_own_database_and_buckets(stack):
+    for role, database in [("lastgood", "airflow"), ("airflow", "mlflow"), ("mlflow", "lastgood")]:
+        with pytest.raises(psycopg.OperationalError, match="permission denied"):
+            psycopg.connect(stack.database_url(role, database))
+    for account, bucket in [("pipelines", "artifacts"), ("mlflow", "data")]:
+        with pytest.raises(ClientError, match="AccessDenied"):
+            s3_as(stack, account).list_objects_v2(Bucket=bucket)
+
+
+def test_servers_answer_to_the_names_that_they_have_in_docker(stack):
+    def status(host):
+        return stack.mlflow("GET", "mlflow/registered-models/search", headers={"Host": host}).status_code
+
+    assert [status(host) for host in ("mlflow:5000", "localhost:5000", "elsewhere.test")] == [200, 200, 403]
+    s3 = s3_as(stack, "pipelines")
+    s3.meta.events.register("before-sign.s3", lambda request, **_: request.headers.add_header("Host", "s3:9000"))
+    assert s3.list_objects_v2(Bucket="data", Prefix="bike/")["KeyCount"] == 2
+
+
+def test_services_keep_to_loopback_and_are_not_root(stack):
+    listening = set()
+    for process in (process for container in stack.containers() for process in container.processes):
+        with suppress(psutil.NoSuchProcess):
+            assert USER is None or process.username() == USER
+            listening.update(socket.laddr.ip for socket in process.net_connections() if socket.status == "LISTEN")
+    assert listening == {stack.project.address(name) for name in ("airflow-api", "mlflow", "postgres", "redis", "s3")}
+
+
+def test_doctor_finds_nothing_to_mend_until_the_account_is_a_viewers(stack):
+    checks = stack.lastgood("doctor --json").json["checks"]
+    assert {"Airflow", "bike: DAGs", "bike: aliases", "bike: artifacts", "bike: source"} < {c["check"] for c in checks}
+
+    settings = (stack.checkout.folder / ".env").read_text()
+    try:
+        stack.checkout.edit(MLFLOW_PIPELINES_USER="viewer", MLFLOW_PIPELINES_PASSWORD="${MLFLOW_VIEWER_PASSWORD}")
+        outcome = stack.checkout.attempt("docker compose run --rm lastgood doctor --json")
+    finally:
+        (stack.checkout.folder / ".env").write_text(settings)
+    failed = {check["check"]: check["sentence"] for check in outcome.json["checks"] if not check["passed"]}
+    assert (outcome.code, set(failed)) == (1, {"bike: aliases", "bike: artifacts"})
+    assert "needs MANAGE on the registered model bike" in failed["bike: aliases"]
+
+
+def strike(stack, fault, scoring):
+    """Returns the services to bring back once a task has failed for want of them."""
+    if fault == "worker":
+        [host] = [task["hostname"] for task in stack.tasks(scoring) if task["task_id"] == "score"]
+        next(worker for worker in stack.containers("airflow-worker") if worker.address == host).stop(kill=True)
+        # Airflow waits five minutes for a heartbeat.
+        silent = "UPDATE task_instance SET last_heartbeat_at = now() - interval '1 hour' WHERE hostname = %s"
+        stack.sql(silent, host, role="airflow")
+        return []
+    docker.stop(stack.project, [fault])
+    if fault == "postgres":
+        stack.restart_what_ended("postgres")
+        return []
+    return [fault]
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_mid_run_loses_and_doubles_nothing(stack, hook, fault):
+    day, version = fault_day(fault), 3 + FAULTS.index(fault)
+    with suppress(UnavailableError), ExitStack() as held:
+        held.enter_context(stack.store.lock("train:bike"))
+        held.enter_context(stack.table_locked("scores"))
+        training = stack.airflow.trigger("bike_train", date=str(ago(16 - version)))
+        wait_for(lambda: stack.airflow.states(training)["train"] == "running", "the retrain")
+        scoring = stack.airflow.trigger("bike_score", date=str(day))
+        stack.wait_for_writers("scores")
+        down = strike(stack, fault, scoring)
+    if down:
+        wait_for(lambda: stack.airflow.states(training)["train"] == "up_for_retry", "the retrain to fail")
+        stack.restart_what_ended(*down)
+
+    assert stack.finish(training, scoring) == ["success", "success"]
+    assert any(task["try_number"] > 1 for run in (training, scoring) for task in stack.tasks(run))
+    assert stack.sql("SELECT scored_rows FROM scores WHERE day = %s AND mae > mae_limit", day) == [(24 * 6,)]
+    assert stack.sql("SELECT count(*) FROM forecast_issues WHERE day = %s AND latest", day) == [(1,)]
+    assert stack.aliases() == {"production": version}
+    assert stack.sql("SELECT pending FROM ledger WHERE to_version = %s", version) == [(False,)]
+    sent = [message["message"] for message in hook.messages]
+    assert any(str(fault_day(FAULTS[0])) in message for message in sent)
+    assert len(sent) == len(set(sent))
+
+
+def test_a_rerun_sends_no_second_message(stack, hook):
+    run, before = stack.airflow.runs("bike_score")[-len(FAULTS)], list(hook.messages)
+    stack.airflow.post(
+        "dags/bike_score/clearTaskInstances",
+        dag_run_id=run.run_id,
+        task_ids=["score", "raise_alert"],
+        only_failed=False,
+        dry_run=False,
+    )
+    assert stack.finish(run) == ["success"]
+    assert hook.messages == before
+
+
+def test_prune_frees_s3_and_leaves_a_way_back(stack):
+    docker.stop(stack.project, [name for name in stack.project.services if name.startswith("airflow")], kill=True)
+    before = stored_runs(stack)
+    pruned = stack.lastgood("prune bike --keep 1 --rollbacks 1 --yes --json").json
+    assert {1, 2} <= set(pruned["removed"]) and {5, 6} <= {kept["version"] for kept in pruned["kept"]}
+    assert stored_runs(stack) == before - set(pruned["runs"]) != before
+
+
+def test_a_backup_restores_into_empty_volumes(stack):
+    docker.stop(stack.project, ["mlflow", "redis"])
+    forecasts = export(stack, "forecasts")
+    stack.checkout.type("docker/backup.sh ../backup")
+    assert "in use" in stack.checkout.attempt("docker/restore.sh ../backup").err
+
+    stack.checkout.type("docker compose down --volumes && rm .env .env.airflow")
+    stack.checkout.type("docker/restore.sh ../backup")
+    stack.restart_what_ended("s3", "mlflow")
+    pd.testing.assert_frame_equal(export(stack, "forecasts"), forecasts)
+    assert stack.lastgood("rollback bike --json").json["production"] == 5
+    assert stack.sql("SELECT count(*) FROM dag_run WHERE dag_id = 'bike_score'", role="airflow") == [(6,)]
+    assert s3_as(stack, "pipelines").list_objects_v2(Bucket="data")["KeyCount"] == 2
+
+
+def test_no_secret_reaches_a_log(stack, hook):
+    settings = (stack.checkout.folder / ".env").read_text().splitlines()
+    secrets = [line.partition("=")[2] for line in settings if re.match(r"\w+_(PASSWORD|SECRET|FERNET_KEY)=", line)]
+    s3 = s3_as(stack, "pipelines")
+    logs = {file.name: file.read_text() for file in stack.project.state.glob("*.log")}
+    for item in s3.list_objects_v2(Bucket="logs")["Contents"]:
+        logs[item["Key"]] = s3.get_object(Bucket="logs", Key=item["Key"])["Body"].read().decode()
+    assert len(secrets) > 10 and len(logs) > 50
+    assert [name for name, text in logs.items() if any(secret in text for secret in (*secrets, hook.url))] == []
