@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import f1_score
 
 from training.encoding import numbers
 from training.estimates import Estimates, estimate_rows
@@ -15,6 +14,7 @@ from training.history import build_history, otherwise
 from training.holdout import Holdout, choose_holdout
 from training.intervals import bounds, learn_interval, stretch
 from training.model import HoldoutDays, Interval, Model
+from training.noise import class_codes, weighted_f1
 from training.predict import classify
 from training.rows import digest, known, select, series_codes
 from training.settings import TIME, Settings
@@ -54,10 +54,6 @@ def train(rows: pd.DataFrame, settings: Settings, fitter: Fitter = fit) -> Candi
     return Candidate(Model(description, served.estimators), answers)
 
 
-def weighted_f1(actual: pd.Series, prediction: pd.Series) -> float:
-    return float(f1_score(actual, prediction, average="weighted", zero_division=0.0))
-
-
 def daily_errors(answers: pd.DataFrame, settings: Settings) -> pd.DataFrame:
     """By day number: the `mae`, and the mean absolute actual (`level`) and prediction (`expected`)."""
     actual, prediction = answers["actual"].to_numpy(), answers["prediction"].to_numpy()
@@ -82,7 +78,7 @@ def _measure_classes(model: Model, rows: pd.DataFrame, held: Mask) -> tuple[pd.D
     answers = classify(model, rows[held])
     answers.insert(0, "actual", rows.loc[held, model.description.settings.target].astype(str).array)
     metrics = {
-        "holdout_f1": weighted_f1(answers["actual"], answers["prediction"]),
+        "holdout_f1": weighted_f1(*class_codes(answers["actual"], answers["prediction"])),
         "holdout_accuracy": float((answers["actual"] == answers["prediction"]).mean()),
     }
     return answers.reset_index(drop=True), {"metrics": metrics}

@@ -37,14 +37,11 @@ def _last_days(rows: pd.DataFrame, settings: Settings) -> Holdout:
             f"Training needs at least {_FEWEST_DAYS} days with values for {settings.target}, "
             f"and there are {len(distinct)}{found}. Add {_FEWEST_DAYS - len(distinct)} more."
         )
-    first = int(distinct[-1]) - settings.holdout_days + 1
-    if (distinct < first).sum() >= len(distinct) / 2:
-        return Holdout(days >= first, first)
-    # A third of the history, in whole weeks so that this fit is one that an earlier retrain served.
-    first = max(first, int(distinct[-1]) - len(distinct) // 3 // 7 * 7 + 1)
-    length = int(distinct[-1]) - first + 1
+    # At most the newer half, in whole weeks so that the fit before it is one that an earlier retrain served.
+    last = int(distinct[-1])
+    length = min(settings.holdout_days, (last - int(distinct[len(distinct) // 2]) + 1) // 7 * 7)
     note = f"The history has only {len(distinct)} days, so the holdout is {length} days, not {settings.holdout_days}."
-    return Holdout(days >= first, first, note if length < settings.holdout_days else None)
+    return Holdout(days > last - length, last - length + 1, note if length < settings.holdout_days else None)
 
 
 def _by_hash(rows: pd.DataFrame, settings: Settings) -> Holdout:

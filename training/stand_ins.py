@@ -17,9 +17,11 @@ def learn_fill(history: History, feature: Feature, pairs: SeriesDays) -> Feature
     pairs = pairs[:: 1 + len(pairs) // _PAIRS_TO_LEARN_FROM]
     values = history.features[feature.name]
     actual, past = history.on(values, pairs), history.before(values, pairs, LOOKBACK_DAYS)
-    errors = {fill: np.nansum(np.abs(_stand_in(past, fill, feature.usual) - actual)) for fill in get_args(Fill)}
-    changing = np.fmax.reduce(actual, axis=1) > np.fmin.reduce(actual, axis=1)
-    return feature.model_copy(update={"fill": min(errors, key=errors.__getitem__), "within_day": bool(changing.any())})
+    within_day = bool((np.fmax.reduce(actual, axis=1) > np.fmin.reduce(actual, axis=1)).any())
+    # Midnight's weather held all day is near on average, but a day like no other.
+    fills = [fill for fill in get_args(Fill) if not (within_day and fill == "last_value")]
+    errors = {fill: np.nansum(np.abs(_stand_in(past, fill, feature.usual) - actual)) for fill in fills}
+    return feature.model_copy(update={"fill": min(errors, key=errors.__getitem__), "within_day": within_day})
 
 
 def day_values(history: History, feature: Feature, pairs: SeriesDays, blind: bool = False) -> Floats:
@@ -47,7 +49,7 @@ def _stand_in(past: Floats, fill: Fill, usual: float) -> Floats:
     if fill == "same_weekday":
         guess = median(past[:, 6::7])
     elif fill == "last_days":
-        guess = median(past[:, :5])
+        guess = median(past[:, :7])
     else:
         guess = mean(past[:, :1, -1:], axis=1).repeat(past.shape[2], axis=1)
     if np.isnan(guess).any():
