@@ -72,7 +72,7 @@ def announce(task: Task) -> None:
     # Not "if this run published": the command line or another DAG's `extract` may have got to the rows first.
     asset, revision = published(task.pipeline), max(task.site.rows.revisions().values(), default=None)
     newest = list(task.context["inlet_events"][asset].ascending(False).limit(1))
-    if revision == (newest[0].extra.get("revision") if newest else None):
+    if revision is None or [event.extra for event in newest] == [{"revision": revision}]:
         raise AirflowSkipException("Nothing is new.")
     task.context["outlet_events"][asset].extra = {"revision": revision}
 

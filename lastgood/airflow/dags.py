@@ -9,7 +9,7 @@ from lastgood.airflow import failures
 from lastgood.airflow.task import Task, split_dag_id
 from lastgood.home import Home
 from lastgood.pipeline.file import Pipeline
-from lastgood.pipeline.load import load, load_all
+from lastgood.pipeline.load import load, load_all, pipeline_files
 
 # Before any data, so that every day can be backfilled.
 START = datetime(1900, 1, 1, tzinfo=UTC)
@@ -24,9 +24,11 @@ TASK_DEFAULTS = {
 
 def pipelines() -> list[Pipeline]:
     """The sound pipelines. A worker parses the DAG file for each task, and then needs that task's alone."""
+    home = Home.find()
     if dag_id := get_parsing_context().dag_id:
-        return [load(Home.find(), split_dag_id(dag_id)[0])]
-    return load_all(Home.find())[0]
+        name = split_dag_id(dag_id)[0]
+        return [load(home, name)] if name in pipeline_files(home) else []
+    return load_all(home)[0]
 
 
 def new_dag(pipeline: Pipeline, kind: str, description: str, schedule: Any, **options: Any) -> DAG:

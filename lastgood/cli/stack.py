@@ -2,7 +2,8 @@
 
 import signal
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -25,11 +26,14 @@ def _port(flag: str, name: str) -> Any:
     return typer.Option(flag, min=0, max=65535, metavar="N", help=f"{name}'s port on 127.0.0.1; 0 takes a free one.")
 
 
-def _stop_on_signals() -> None:
+@contextmanager
+def _interrupted_by_signals() -> Iterator[None]:
     """Each of them unwinds like Ctrl-C, which stops the servers. Under nohup, a hang-up stays ignored."""
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
-        signal.signal(number, signal.default_int_handler)
+    with ExitStack() as restore:
+        for number in (signal.SIGINT, signal.SIGTERM, *hang_up):
+            restore.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
+        yield
 
 
 @app.command()
@@ -46,9 +50,9 @@ def demo(
         raise UsageError(f"`demo` takes a file only after --uci. For your own data, run `lastgood init {file}`.")
     if uci and example != Example.BIKE:
         raise UsageError(f"--uci is data for the bike example, not for --example {example}. Give one or the other.")
-    _stop_on_signals()
     call = Call.of(context)
-    home = run(call, "washington" if uci else example.value, file)
+    with _interrupted_by_signals():
+        home = run(call, "washington" if uci else example.value, file)
     call.finish({"home": str(home.root)}, "")
 
 
@@ -66,10 +70,9 @@ def up(
 
     call = Call.of(context)
     home = call.home
-    _stop_on_signals()
     keep_to_itself(home)
     bike.follow(home)
-    with suppress(KeyboardInterrupt), local.up(home, airflow_port, mlflow_port) as stack:
+    with suppress(KeyboardInterrupt), _interrupted_by_signals(), local.up(home, airflow_port, mlflow_port) as stack:
         call.say(f"Starting Airflow and MLflow on {home.root}")
         sound, broken = load_all(home)
         for problem in broken.values():

@@ -1,4 +1,4 @@
-"""Three weeks in the life of a forecast. The figures and outcomes are those that Airflow's tasks return."""
+"""Some weeks in the life of a forecast. The figures and outcomes are those that Airflow's tasks return."""
 
 import textwrap
 from dataclasses import dataclass
@@ -19,26 +19,27 @@ SENTENCE_WIDTH = 190
 
 @dataclass(frozen=True)
 class Calendar:
-    sunday: date
-    """Of the last retrain."""
+    """The story's days, in order."""
+
+    first_sunday: date
     scored: list[date]
-    """Days of the fortnight before it."""
+    sunday: date
     last_day: date
 
 
 def tell(stage: Stage, calendar: Calendar) -> None:
     site = Site.open(stage.home, load(stage.home, stage.name))
     stage.heading("Each Sunday a version is trained, and is promoted if it passes the gate")
-    for weeks in (3, 2):
-        _retrain(stage, site, calendar.sunday - weeks * WEEK)
+    for day in (calendar.first_sunday, calendar.first_sunday + WEEK):
+        _retrain(stage, site, day)
 
     stage.heading("Each morning the day before is scored")
-    for day in calendar.scored:
-        _report_day(stage, day, stage.start("score", day))
+    for day, run in [(day, stage.start("score", day)) for day in calendar.scored]:
+        _report_day(stage, day, run)
 
     stage.heading("Whatever fails, the last good version keeps serving")
     with stage.model_settings(**TYPO):
-        _retrain(stage, site, calendar.sunday, "with a typo in its settings: ")
+        _retrain(stage, site, calendar.sunday, "with a typo in its settings: ", may_fail_in="train")
     with stage.model_settings(**STUMP):
         _retrain(stage, site, calendar.sunday, "with a crippled model: ")
 
@@ -53,8 +54,8 @@ def tell(stage: Stage, calendar: Calendar) -> None:
         stage.line("", f"Version {issued['version']} has forecast the {issued['rows']} hours of {issued['day']}.")
 
 
-def _retrain(stage: Stage, site: Site, day: date, how: str = "") -> None:
-    finished = stage.finish(stage.start("train", day), may_fail_in="train" if "typo" in how else None)
+def _retrain(stage: Stage, site: Site, day: date, how: str = "", may_fail_in: str | None = None) -> None:
+    finished = stage.finish(stage.start("train", day), may_fail_in=may_fail_in)
     serves = f"Version {ledger.read(site.store, site.name).current} goes on serving."
     if finished.failed_task:
         outcome = f"FAILED. {serves}"

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable
 from datetime import date
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from lastgood.cli.call import Call, progress
@@ -19,7 +20,7 @@ from lastgood.stack.local import airflow_alone
 Story = Callable[[Stage], None]
 TITLES = {
     "bike": "a simulated bike city",
-    "washington": f"Washington's bikes ({homes.UCI_CREDIT})",
+    "washington": "Washington's bikes",
     "bookings": "simulated hotel bookings",
     "roses": "simulated roses",
 }
@@ -30,37 +31,43 @@ def run(call: Call, dataset: str, file: Path | None) -> Home:
     home = homes.new_home(call.home, dataset)
     homes.keep_to_itself(home)
     name = "bike" if dataset == "washington" else dataset
-    copy_pipeline(home, name)
+    if real_data is None:
+        import_module(f"lastgood.examples.{name}").write(home)
+    else:
+        copy_pipeline(home, name)
+        (home.root / "data" / "hour.csv").write_bytes(real_data)
     call.say(f"Lastgood on {TITLES[dataset]}, through the DAGs in a real Airflow.")
-    with airflow_alone(home) as stack:
+    if real_data is not None:
+        call.say(f"Data: {homes.UCI_CREDIT}.")
+    # Only a scheduler that is on schedule acts on the asset event that retrains the roses.
+    with airflow_alone(home, on_schedule=dataset == "roses") as stack:
         with progress("Starting Airflow"):
-            story = _lay_out(home, dataset, real_data)
+            story = _story(home, dataset)
             stage = Stage(call, home, name, stack.client())
         story(stage)
     call.say(f"\nOpen Airflow and MLflow on all this with:\n  {_command()} --home {_path(home.root)} up")
     return home
 
 
-def _lay_out(home: Home, dataset: str, real_data: bytes | None) -> Story:
-    """Write the data, and make MLflow's database, while Airflow starts."""
+def _story(home: Home, dataset: str) -> Story:
+    """This imports the steps and makes MLflow's database, which takes seconds: do it while Airflow starts."""
     from lastgood.demo import bike, tables
-    from lastgood.examples import bookings, roses
     from lastgood.registry import local
 
     if dataset == "bookings":
-        bookings.write(home)
         return tables.tell_bookings
     local.prepare(home)
     if dataset == "roses":
-        roses.write(home)
         return tables.tell_roses
-    if real_data is not None:
-        (home.root / "data" / "hour.csv").write_bytes(real_data)
-        hurricane_week = [date(2012, 10, day) for day in (23, 24, 28, 29)]
-        return partial(bike.tell, calendar=bike.Calendar(date(2012, 11, 4), hurricane_week, date(2012, 11, 5)))
-    sunday = city.found(home)
-    days = [sunday - back * city.DAY for back in (city.STRIKE + 2, city.STRIKE + 1, city.STRIKE, city.FEED_DOWN)]
-    return partial(bike.tell, calendar=bike.Calendar(sunday, days, city.today() - city.DAY))
+    if dataset == "washington":
+        # A quiet day, Hurricane Sandy, and Thanksgiving.
+        days = [date(2012, 10, 24), date(2012, 10, 29), date(2012, 11, 22)]
+        calendar = bike.Calendar(date(2012, 10, 14), days, date(2012, 11, 25), date(2012, 11, 27))
+    else:
+        sunday = city.anchor_of(home)
+        days = [sunday - back * city.DAY for back in (city.STRIKE + 2, city.STRIKE, city.FEED_DOWN)]
+        calendar = bike.Calendar(sunday - 3 * bike.WEEK, days, sunday, city.today() - city.DAY)
+    return partial(bike.tell, calendar=calendar)
 
 
 def _command() -> str:

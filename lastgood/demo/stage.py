@@ -57,6 +57,9 @@ class Stage:
         self.airflow.wait_for_dag(f"{self.name}_{kind}")
         return self.airflow.trigger(f"{self.name}_{kind}", **({"date": str(day)} if day else {}))
 
+    def first_run(self, kind: str) -> Run:
+        return self.airflow.first_run(f"{self.name}_{kind}")
+
     def finish(self, run: Run, *, may_fail_in: str | None = None) -> Finished:
         with progress(f"Airflow is running {run.dag_id}"):
             finished = Finished(self.airflow, run, self.airflow.finish(run, seconds=1800, retries=False))

@@ -1,9 +1,8 @@
 """The two examples whose stories are about deliveries: hotel bookings, and roses."""
 
-from lastgood.demo.stage import Finished, Stage
+from lastgood.demo.stage import Stage
 from lastgood.examples import bookings
 from lastgood.examples.bundle import deliver
-from lastgood.stack.client import wait_until
 
 
 def tell_bookings(stage: Stage) -> None:
@@ -21,10 +20,9 @@ def tell_bookings(stage: Stage) -> None:
 
 def tell_roses(stage: Stage) -> None:
     stage.heading("Publishing rows sets off a retrain, and production names the roses that have no cultivar")
-    stage.airflow.wait_for_dag("roses_train")
-    _ingest(stage, "ingest")
-    wait_until(lambda: stage.airflow.runs("roses_train"), "the asset event to start roses_train", 300)
-    retrain = stage.finish(stage.airflow.runs("roses_train")[0])
+    ingest = stage.finish(stage.first_run("ingest"))
+    stage.line("ingest", f"{ingest.result('publish')['rows']} rows passed the checks, and an asset event says so.")
+    retrain = stage.finish(stage.first_run("train"))
     trained, fate = retrain.result("train"), "promoted" if retrain.ran("promote") else "not promoted"
     stage.line("train", f"version {trained['version']}, holdout weighted F1 {trained['holdout_f1']:.3f}, {fate}.")
     labelled = stage.finish(stage.start("score")).result("score")
@@ -32,7 +30,7 @@ def tell_roses(stage: Stage) -> None:
 
 
 def _ingest(stage: Stage, label: str) -> None:
-    finished: Finished = stage.finish(stage.start("ingest"), may_fail_in="halted")
+    finished = stage.finish(stage.start("ingest"), may_fail_in="halted")
     published = finished.result("publish")
     event = "an asset event" if finished.ran("announce") else "no asset event"
     stage.line(label, f"{published['changed']} rows changed, {published['rows']} in the table, {event}.")

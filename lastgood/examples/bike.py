@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
 
 ZONE = ZoneInfo("America/New_York")
 DAY = timedelta(days=1)
 COLUMNS = ("dteday", "hr", "season", "holiday", "workingday", "weathersit", "temp", "atemp", "hum", "windspeed", "cnt")
+MARKER = "simulated-city.json"
 HISTORY_DAYS = 210
 # In days before the anchor.
 STRIKE = 10
@@ -27,21 +29,24 @@ def today() -> date:
     return datetime.now(ZONE).date()
 
 
-def found(home: Home) -> date:
-    """Start a city in this home, and give its anchor: the last Sunday that has ended."""
-    anchor = today() - today().isoweekday() * DAY
-    (home.state / "simulated-city.json").write_text(json.dumps({"anchor": str(anchor)}))
+def write(home: Home) -> None:
+    """Start a city in this home, anchored on the last Sunday that has ended."""
+    copy_pipeline(home, "bike")
+    (home.state / MARKER).write_text(json.dumps({"anchor": str(today() - today().isoweekday() * DAY)}))
     follow(home)
-    return anchor
+
+
+def anchor_of(home: Home) -> date:
+    return date.fromisoformat(json.loads((home.state / MARKER).read_text())["anchor"])
 
 
 def follow(home: Home, day: date | None = None) -> None:
     """If the home has a city, bring its feed up to the day: rentals before it, and weather up to the day after."""
-    marker, day = home.state / "simulated-city.json", day or today()
+    marker, day = home.state / MARKER, day or today()
     city = json.loads(marker.read_text()) if marker.is_file() else None
     if city is None or city.get("written_on") == str(day):
         return
-    anchor = date.fromisoformat(city["anchor"])
+    anchor = anchor_of(home)
     draft = home.state / "simulated-city.csv"
     with draft.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)

@@ -54,6 +54,10 @@ def tied_to_parent(sentinels: Sequence[int] = ()) -> Iterator[None]:
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield
+    except SystemExit:
+        # Tearing down thousands of modules in good order would take seconds.
+        _kill_descendants()
+        os._exit(0)
     finally:
         _kill_descendants()
 

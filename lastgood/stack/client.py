@@ -67,6 +67,11 @@ class Airflow:
         listed = self.get(f"dags/{dag_id}/dagRuns", order_by="id", limit=100)["dag_runs"]
         return [Run(dag_id, run["dag_run_id"]) for run in listed]
 
+    def first_run(self, dag_id: str, seconds: float = 300) -> Run:
+        self.wait_for_dag(dag_id, seconds)
+        wait_until(lambda: self.runs(dag_id), f"Airflow to start {dag_id}", seconds)
+        return self.runs(dag_id)[0]
+
     def finish(self, run: Run, seconds: float = 300, *, retries: bool = True) -> dict[str, str]:
         """Wait for the run to end or, without `retries`, for a task to need one. Gives each task's state."""
         polls = itertools.count(1)

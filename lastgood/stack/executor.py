@@ -6,6 +6,8 @@ from typing import Any
 
 from airflow import settings
 from airflow.executors.local_executor import LocalExecutor
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import now
 
 from lastgood.airflow.preload import preload_registry, preload_tasks
 from lastgood.home import Home
@@ -21,6 +23,12 @@ PROGRESS = """
     JOIN task_instance AS task USING (dag_id, run_id)
     GROUP BY run.id
 """
+
+
+@compiles(now, "sqlite")
+def _now_in_milliseconds(*_: Any, **__: Any) -> str:
+    """SQLite's CURRENT_TIMESTAMP has whole seconds, so a run that is triggered would not be due until the next."""
+    return "strftime('%Y-%m-%d %H:%M:%f000', 'now')"
 
 
 class WarmExecutor(LocalExecutor):
@@ -40,6 +48,12 @@ class WarmExecutor(LocalExecutor):
         if not self.event_buffer:
             self._wait_for_progress()
             self.sync()
+
+    def end(self) -> None:
+        # LocalExecutor sends a stop for each worker still alive, so it sends too few if one takes another's at once.
+        for _ in self.workers:
+            self.activity_queue.put(None)
+        super().end()
 
     def _wait_for_progress(self) -> None:
         deadline = time.monotonic() + IDLE_SECONDS

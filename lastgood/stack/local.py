@@ -84,11 +84,11 @@ def up(home: Home, airflow_port: int, mlflow_port: int) -> Iterator[Stack]:
 
 
 @contextmanager
-def airflow_alone(home: Home) -> Iterator[Stack]:
-    """Airflow on a free port, running only what is triggered."""
+def airflow_alone(home: Home, *, on_schedule: bool = False) -> Iterator[Stack]:
+    """Airflow on a free port. Off schedule it starts no run by itself, not even for an asset event."""
     with sole_use(home), ExitStack() as exits:
         listener = exits.enter_context(server.listen("Airflow", 0))
-        yield _start(home, Links(airflow=_url(listener)), {"Airflow": listener}, exits, on_schedule=False)
+        yield _start(home, Links(airflow=_url(listener)), {"Airflow": listener}, exits, on_schedule=on_schedule)
 
 
 def _start(

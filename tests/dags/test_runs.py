@@ -163,14 +163,10 @@ def test_a_failed_ingest_is_cleaned_up_and_stays_red(dags):
     assert dags.airflow.state(run) == "failed"
 
 
-def test_new_roses_start_a_retrain_even_if_the_command_line_published_them(dags):
+def test_roses_are_announced_even_if_the_command_line_published_them_and_then_trained_on_and_named(dags):
     dags.project.json("ingest", "roses")
-    dags.airflow.wait_for_dag("roses_train")
     assert dags.run("roses_ingest")[1]["announce"] == OK
-    wait_until(lambda: dags.airflow.runs("roses_train"), "the retrain", 300)
-    [retrain] = dags.airflow.runs("roses_train")
-    assert dags.airflow.finish(retrain) == retrained("promote")
-
+    assert dags.run("roses_train")[1] == retrained("promote")
     run, states = dags.run("roses_score")
     assert states == {"extract": OK, "score": OK}
     assert dags.airflow.result(run, "score") == {"version": 1, "rows": 30}

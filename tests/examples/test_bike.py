@@ -3,7 +3,6 @@ from datetime import timedelta
 import pandas as pd
 
 from lastgood.examples import bike
-from lastgood.examples.bundle import copy_pipeline
 
 
 def feed(project):
@@ -11,7 +10,7 @@ def feed(project):
 
 
 def test_the_feed_follows_the_date_and_never_rewrites_its_past(project):
-    bike.found(project.home)
+    bike.write(project.home)
     before, later = feed(project), bike.today() + timedelta(days=3)
     bike.follow(project.home, later)
     after = feed(project)
@@ -23,8 +22,7 @@ def test_the_feed_follows_the_date_and_never_rewrites_its_past(project):
 
 
 def test_a_year_of_the_feed_is_published_whole_across_both_clock_changes(project):
-    copy_pipeline(project.home, "bike")
-    bike.found(project.home)
+    bike.write(project.home)
     bike.follow(project.home, bike.today() + timedelta(days=200))
     assert project.json("ingest", "bike")["rows"] == len(feed(project))
 
