@@ -54,13 +54,6 @@ def train(rows: pd.DataFrame, settings: Settings, fitter: Fitter = fit) -> Candi
     return Candidate(Model(description, served.estimators), answers)
 
 
-def daily_errors(answers: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """By day number: the `mae`, and the mean absolute actual (`level`) and prediction (`expected`)."""
-    actual, prediction = answers["actual"].to_numpy(), answers["prediction"].to_numpy()
-    sizes = pd.DataFrame({"mae": actual - prediction, "level": actual, "expected": prediction}).abs()
-    return sizes.groupby(days_of(answers, settings)).mean()
-
-
 def _dates(rows: pd.DataFrame, settings: Settings, holdout: Holdout) -> dict[str, Any]:
     if not settings.timed:
         return {}
@@ -107,7 +100,8 @@ def _measure_numbers(model: Model, rows: pd.DataFrame, held: Mask) -> tuple[pd.D
         codes, names = series_codes(select(rows, held), settings)
         answers.insert(0, TIME, select(rows, held)[TIME].array)
         answers.insert(1, "series", pd.array(names, dtype="str").take(codes))
-        daily = daily_errors(answers, settings)
+        sizes = pd.DataFrame({"mae": errors, "level": actual}).abs()
+        daily = sizes.groupby(days_of(answers, settings)).mean()
         days = [as_date(day) for day in daily.index]
         promise["holdout_days"] = HoldoutDays(days=days, mae=daily["mae"].tolist(), level=daily["level"].tolist())
     return answers, promise
