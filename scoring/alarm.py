@@ -16,6 +16,7 @@ from training.grid import Floats, Mask, as_date, day_number
 # Two days in a row that are each this far out, the same way, count as one that is far out.
 TOGETHER: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.6, "unexplained": 0.7}
 STILL_OUT = 0.5
+STILL_MOVED = 1.5
 ECHO_DAYS = 10
 BEYOND_AN_ECHO = 2.0
 # Among many series the worst of a day is always somewhat out. It takes this many times a rarely reached worst.
@@ -32,7 +33,8 @@ def error_findings(record: Record, day: date, earlier: Sequence[Finding], tolera
     earlier = [finding for finding in earlier if finding.watch == "errors" and finding.day < day]
     known_faults = _known_faults(record, earlier)
     today, far_out = {}, {}
-    for cause, signal in signals(record).items():
+    by_cause = signals(record)
+    for cause, signal in by_cause.items():
         strength = _with_the_day_before(signal, TOGETHER[cause])
         bar = tolerance * _crowd(np.where(known_faults, 0, strength))
         today[cause] = np.abs(signal[-1]) / bar
@@ -42,6 +44,8 @@ def error_findings(record: Record, day: date, earlier: Sequence[Finding], tolera
     for column in sorted({*watched, *np.flatnonzero(np.any(list(far_out.values()), axis=0)).tolist()}):
         far = [cause for cause in far_out if far_out[cause][column]]
         out = [cause for cause in today if today[cause][column] >= STILL_OUT]
+        if watched.get(column) == "level_shift" and _level_stays_moved(record, column, by_cause["level_shift"]):
+            out.append("level_shift")
         if verdict := _verdict(far, out, watched.get(column)):
             verdicts[column] = verdict
     groups: dict[tuple[bool, Cause, bool], list[int]] = {}
@@ -68,6 +72,15 @@ def _is_echo(signal: Floats, known_faults: Mask) -> Mask:
     faults = np.where(known_faults, signal, 0)[-1 - ECHO_DAYS : -1]
     echo: Mask = (faults * np.sign(signal[-1]) <= -STILL_OUT).sum(axis=0) >= 2
     return echo
+
+
+def _level_stays_moved(record: Record, column: int, level: Floats) -> bool:
+    """The forecast follows a new level within days. The fault goes on while actuals stay far from the weeks before."""
+    same_weekday = np.isin(record.days[-1] - record.days, (7, 14, 21))
+    before, now = quantile(record["actual"][same_weekday, column], 0.5), record["actual"][-1, column]
+    if not (before > 0 and now > 0):
+        return False
+    return bool(np.log(now / before) * np.sign(level[-ECHO_DAYS:, column].sum()) > np.log(STILL_MOVED))
 
 
 def _crowd(strength: Floats) -> Floats:

@@ -111,8 +111,7 @@ def _out_of_the_ordinary(short: Mask) -> Mask:
     fell = (short[1:] & ~short[:-1]).sum(axis=1)
     if len(fell) < 2 or (fell[:-1] > 0).mean() <= PATCHY_SHARE or fell[-1] > 2 * fell[:-1].max() + 2:
         return np.ones(short.shape[1], dtype=bool)
-    stayed: Mask = short[-DAYS_TO_STAY_SHORT:].all(axis=0) & ~short[:-DAYS_TO_STAY_SHORT].any(axis=0)
-    return stayed
+    return np.asarray(short[-DAYS_TO_STAY_SHORT:].all(axis=0) & ~short[:-DAYS_TO_STAY_SHORT].any(axis=0))
 
 
 def _slots_by_day(window: Window) -> Ints:

@@ -120,7 +120,7 @@ def _rests_at(usual: Daily, value: float) -> bool:
 def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
     low, middle, high = so_far.low[-1], so_far.mean[-1], so_far.high[-1]
     least, most = usual.low.min(), usual.high.max()
-    if least <= middle <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:
+    if least <= low <= high <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:
         return None
     size, sizes = max(abs(low), abs(high)), np.maximum(np.abs(usual.low), np.abs(usual.high))
     # A calendar that wraps round shrinks too, but to a whole number.
@@ -131,7 +131,8 @@ def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
     if np.isclose(steps, quantile(steps, 0.5)).mean() < 0.5:
         large_move = quantile(np.abs(usual.mean[3:] - usual.mean[:-3]), 0.9)
         jump = abs(middle - quantile(usual.mean[-5:], 0.5))
-        far = far or (jump > LARGE_MOVES * large_move and (low > most or high < least or size > 2 * most))
+        outside = low > most or high < least or (middle > most and size > 2 * most)
+        far = far or (outside and jump > LARGE_MOVES * large_move)
     if not far:
         return None
     return "feature_drift", (

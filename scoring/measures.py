@@ -118,7 +118,7 @@ def _summaries(matched: Matched, groups: Ints, count: int, grid: Grid) -> Floats
     filled = np.bincount(cells, minlength=count * grid.slots)
 
     def total(values: Floats | Mask) -> Floats:
-        return np.bincount(groups, values, minlength=count)
+        return np.bincount(groups, values, minlength=count).astype(float)
 
     def by_slot(values: Floats) -> Floats:
         sums = np.bincount(cells, values, minlength=len(filled))
@@ -150,6 +150,9 @@ def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
     slots = actual.shape[1]
     if slots < FEWEST_SLOTS_FOR_A_SHAPE:
         return np.full(len(actual), np.nan), np.zeros(len(actual), dtype=int), np.full(len(actual), np.nan)
+    # Roots give quiet hours a say and even out counting noise. Where zero is no floor they would only distort.
+    signed = (actual < 0).any(axis=1, keepdims=True)
+    actual, prediction = (np.where(signed, day, np.sqrt(np.maximum(day, 0))) for day in (actual, prediction))
     spectrum = np.fft.rfft(_outline(actual)) * np.fft.rfft(_outline(prediction)).conj()
     misfit = np.maximum(1 - np.fft.irfft(spectrum, slots), 0) + MISFIT_FLOOR
     best = otherwise(misfit[:, 1:], 0).argmin(axis=1) + 1
@@ -158,9 +161,8 @@ def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
 
 
 def _outline(values: Floats) -> Floats:
-    """Centred and of length one, or NaN for a flat day. Roots give quiet hours a say, and even out counting noise."""
-    roots = np.sign(values) * np.sqrt(np.abs(values))
-    centred = otherwise(roots - mean(roots, axis=1)[:, None], 0)
+    """Centred and of length one, or NaN for a flat day."""
+    centred = otherwise(values - mean(values, axis=1)[:, None], 0)
     length = np.linalg.norm(centred, axis=1, keepdims=True)
     enough = (~np.isnan(values)).sum(axis=1, keepdims=True) >= FEWEST_SLOTS_FOR_A_SHAPE
     outline: Floats = centred / np.where(enough & (length > 1e-9), length, np.nan)

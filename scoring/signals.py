@@ -90,7 +90,8 @@ def _error(record: Record) -> Floats:
     error = np.log((record["mae"] + _tiny(record)) / _width(record))
     error -= quantile(error[:-1], 0.5)
     allowed = np.maximum(ERROR_MISSES * quantile(error[:-1], USUAL), np.log(LEAST_TIMES_THE_ERROR))
-    return np.clip(error / allowed, 0, _beyond_counting(record, record["mae"]))
+    beyond: Floats = np.clip(error / allowed, 0, _beyond_counting(record, record["mae"]))
+    return beyond
 
 
 def _beyond_counting(record: Record, miss: Floats, expected: Floats | None = None) -> Floats:

@@ -8,10 +8,11 @@ import sqlalchemy as sa
 
 from lastgood.alerts import outbox
 from lastgood.site import Site
+from lastgood.steps import alias
 from lastgood.store import forecasts, incidents, messages, notices, scores
 from lastgood.store.incidents import Incident
 from lastgood.store.messages import Message
-from lastgood.store.scores import DayScore
+from lastgood.store.scores import DayScore, Status
 from scoring.episodes import Episode, episodes
 from scoring.findings import Finding, watch_of
 
@@ -46,16 +47,17 @@ def announce(site: Site, days: Collection[date], *, quiet: bool) -> None:
 def acknowledge(site: Site, reason: str) -> tuple[list[Incident], list[str]]:
     """Take on everything that waits for a person: the incidents, and the notices' texts."""
     now, person = site.now(), site.caller.name
-    taken = [
-        replace(incident, acknowledged_at=now, acknowledged_by=person, acknowledged_reason=reason)
-        for incident in incidents.read(site.store, site.name)
-        if incident.waits
-    ]
-    texts = [notice.text for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
-    with site.store.write() as connection:
-        for incident in taken:
-            incidents.update(connection, incident)
-        notices.acknowledge(connection, site.name, now)
+    with alias.locked(site):
+        taken = [
+            replace(incident, acknowledged_at=now, acknowledged_by=person, acknowledged_reason=reason)
+            for incident in incidents.read(site.store, site.name)
+            if incident.waits
+        ]
+        texts = [notice.text for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
+        with site.store.write() as connection:
+            for incident in taken:
+                incidents.update(connection, incident)
+            notices.acknowledge(connection, site.name, now)
     return taken, texts
 
 
@@ -75,7 +77,9 @@ def _reconciled(site: Site, known: list[Incident], found: list[Episode]) -> list
             unclaimed.remove(incident)
         else:
             issue = forecasts.last_issues(site.store, site.pipeline, first.day, first.day).get(first.day)
-            incident = Incident(0, first.day, first.day, None, first.cause, series, "", issue and issue.version)
+            incident = Incident(
+                0, first.day, first.day, None, first.cause, series, "", issue.version if issue else None
+            )
         if incident.closed and not episode.closed:
             incident = replace(incident, acknowledged_at=None, acknowledged_by=None, acknowledged_reason=None)
         incident = replace(incident, opened=first.day, last_day=episode.last_day, closed=episode.closed)
@@ -97,8 +101,8 @@ def _restated(stored: list[DayScore], found: list[Episode]) -> list[DayScore]:
     incident_days = {day for episode in found for day in episode.days}
 
     def restate(score: DayScore) -> DayScore:
-        status = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
-        return score if score.mae is None or status == score.status else replace(score, status=status)  # type: ignore[arg-type]
+        status: Status = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
+        return score if score.mae is None or status == score.status else replace(score, status=status)
 
     return [restate(score) for score in stored]
 

@@ -66,7 +66,7 @@ def what_serves(site: Site, book: Ledger) -> Answer:
     if record := versions.get(site.store, site.name, book.current):
         if record.last_day:
             details.append(f"Trained through {record.last_day}.")
-        details.append(f"It promises a {record.promise}.")
+        details.append(f"Measured at {record.promise}.")
     if book.held:
         return Answer(f"Version {book.current}, held", details, "watch")
     return Answer(f"Version {book.current}", details)

@@ -114,7 +114,7 @@ def feature_rows(window: Window, findings: Sequence[Finding]) -> list[FeatureRow
         if len(means) < 2 * RECENT_DAYS:
             continue
         recent, before = means[-RECENT_DAYS:].mean(), means[:-RECENT_DAYS]
-        low, high = np.nanmin(daily.low), np.nanmax(daily.high)
+        low, high = float(np.nanmin(daily.low)), float(np.nanmax(daily.high))
         margin = (high - low) * 0.05 or 1
         plot = Plot(SPARK_WIDTH, SPARK_HEIGHT, first, last, low - margin, high + margin)
         spread = before.std() if np.ptp(before) else means.std()

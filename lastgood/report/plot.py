@@ -32,7 +32,8 @@ class Plot:
         rough = (finite.max() - finite.min()) / 5 or 1
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * multiple for multiple in (1, 2, 5, 10) if power * multiple >= rough)
-        low = math.floor(finite.min() / step) * step
+        # A dip just under zero is not worth a whole step of the axis.
+        low = math.floor(finite.min() / step + 0.1) * step
         return cls(width, height, first, last, low, max(math.ceil(finite.max() / step) * step, low + step), step)
 
     @property
@@ -74,7 +75,8 @@ class Plot:
         )
 
     def _ys(self, values: Floats) -> Floats:
-        return self.height * (1 - np.clip((values - self.low) / (self.high - self.low), 0, 1))
+        ys: Floats = self.height * (1 - np.clip((values - self.low) / (self.high - self.low), 0, 1))
+        return ys
 
     def _points(self, days: Floats, values: Floats) -> str:
         xs = (days - day_number(self.first)) * self.day_width
@@ -87,7 +89,7 @@ def _runs(values: Floats) -> list[slice]:
 
 
 def _short(value: float) -> str:
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e4, "k")):
+    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= size:
-            return f"{value / (1e3 if suffix == 'k' else size):.4g}{suffix}"
+            return f"{value / size:.4g}{suffix}"
     return f"{round(value, 12) + 0:,.5g}"

@@ -16,13 +16,13 @@ from scoring.alarm import error_findings
 from scoring.arrivals import Arrival, arrivals
 from scoring.episodes import LONGEST_GAP
 from scoring.feature_faults import feature_findings
-from scoring.findings import Finding
+from scoring.findings import Finding, Watch
 from scoring.measures import Measures, match, measure
 from scoring.record import YARDSTICK_DAYS
 from scoring.window import Window
-from training.grid import as_date
+from training.grid import Mask, as_date
 
-WATCHES = ("errors", "features", "arrivals")
+WATCHES: tuple[Watch, ...] = ("errors", "features", "arrivals")
 
 
 def score_days(site: Site, current: Serving, days: list[date], revisions: Mapping[date, int]) -> None:
@@ -43,7 +43,7 @@ def score_days(site: Site, current: Serving, days: list[date], revisions: Mappin
     with site.store.write() as connection:
         scores.save(connection, site.name, day_scores)
         measures.replace(connection, site.name, days, measured)
-        incidents.replace_findings(connection, site.name, days, WATCHES, findings)  # type: ignore[arg-type]
+        incidents.replace_findings(connection, site.name, days, WATCHES, findings)
 
 
 def unscored(site: Site, arrival: Arrival, revisions: Mapping[date, int]) -> DayScore:
@@ -66,7 +66,7 @@ def arrival_findings(site: Site, arrival: Arrival, earlier: Sequence[Finding]) -
     return arrival.findings({name for one in recent if unbroken and one.day == last for name in one.subjects})
 
 
-def _wanted(window: Window, complete: Sequence[Arrival]) -> np.ndarray:
+def _wanted(window: Window, complete: Sequence[Arrival]) -> Mask:
     wanted = np.zeros((len(window.span), len(window.names)), dtype=bool)
     for arrival in complete:
         wanted[window.place(arrival.day)] = ~np.isin(window.names, arrival.short) if arrival.short else True

@@ -70,6 +70,14 @@ def test_hundreds_of_healthy_series_do_not_page_by_chance(shape, size):
     assert len(incidents_of(*city(sizes, shape=shape))) <= 1
 
 
+def test_a_fault_that_the_model_learns_and_then_unlearns_is_one_incident():
+    actual, expected = city([200])
+    actual[0, START : START + 7] *= 2
+    expected[0, START + 2 : START + 9] *= 2
+    [episode] = incidents_of(actual, expected)
+    assert (episode.first.day, episode.last_day) == (as_date(START), as_date(START + 8))
+
+
 def test_a_series_that_stays_broken_hides_no_second_one():
     actual, expected = city([40] * 30)
     actual[3, 60:] = 0
