@@ -112,8 +112,9 @@ def _interval(model: Model, rows: pd.DataFrame, held: Mask, said: Estimates, tar
     interval = learn_interval(target[held], said.prediction, said.signs, least=0.0 if target.min() >= 0 else None)
     if not (settings.timed and settings.features):
         return interval
-    codes = series_codes(rows, settings)[0]
-    some = held & (codes % (1 + int(held.sum()) // _BLIND_ROWS) == codes[-1] % (1 + int(held.sum()) // _BLIND_ROWS))
+    # A sample of the series is enough for one figure.
+    codes, one_in = series_codes(rows, settings)[0], 1 + int(held.sum()) // _BLIND_ROWS
+    some = held & (codes % one_in == codes[-1] % one_in)
     blind = estimate_rows(model, rows, some, blind=True)
     factor = stretch(interval, target[some], blind.prediction, blind.signs)
     return interval.model_copy(update={"without_features": min(max(factor, 1.0), 10.0)})
@@ -127,4 +128,4 @@ def _last_week(model: Model, rows: pd.DataFrame, held: Mask) -> Floats:
     days, minutes = np.divmod(wall_minutes(select(rows, held)[TIME], settings.timezone), DAY_MINUTES)
     span = range(days.min() - 7, days.max() + 1)
     history = build_history(select(rows, days_of(rows, settings) >= span.start), settings, [], grid, span, names)
-    return history.target[codes, days - 7 - span.start, minutes // grid.step_minutes].astype(float)
+    return np.array(history.target[codes, days - 7 - span.start, minutes // grid.step_minutes], dtype=float)

@@ -19,4 +19,4 @@ def verdict(name: str, passed: bool | np.bool_, sentence: str, **figures: float 
 
 
 def figure(value: float | np.number) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(float(value)) >= 100 else f"{value:.3g}"

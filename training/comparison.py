@@ -32,11 +32,10 @@ def why_incomparable(candidate: Description, production: Description, rows: pd.D
     newest = rows[days_of(rows, ours) == day_number(candidate.last_day)] if candidate.last_day else rows
     gone = [name for name in theirs.key if name not in rows]
     for feature in production.parts[0].features:
-        name = feature.name
-        if name not in rows or is_text(rows[name]) != (feature.categories is not None):
-            gone.append(name)
-        elif name not in ours.features and (rows if feature.optional else newest)[name].isna().all():
-            gone.append(name)
+        column = (rows if feature.optional else newest).get(feature.name)
+        retyped = column is not None and is_text(column) != (feature.categories is not None)
+        if column is None or retyped or (feature.name not in ours.features and column.isna().all()):
+            gone.append(feature.name)
     return f"whose columns are gone: {', '.join(gone)}" if gone else None
 
 

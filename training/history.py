@@ -45,12 +45,13 @@ class History:
 
     def on(self, values: Floats, pairs: SeriesDays) -> Floats:
         """Pair × slot, on the day itself."""
-        return values[pairs.series, pairs.days - self.first_day].astype(float)
+        return np.array(values[pairs.series, pairs.days - self.first_day], dtype=float)
 
     def before(self, values: Floats, pairs: SeriesDays, days: int) -> Floats:
         """Pair × day × slot, from the day before backwards. Forecasts read targets only through this."""
         earlier = pairs.days[:, None] - self.first_day - np.arange(1, days + 1)
-        return values[pairs.series[:, None], earlier]
+        window: Floats = values[pairs.series[:, None], earlier]
+        return window
 
     def pairs_with_targets(self) -> SeriesDays:
         series, days = np.nonzero(~np.isnan(self.target).all(axis=2))

@@ -1,4 +1,4 @@
-"""What the `forecast` recipe's estimators are given. Stored versions rely on these columns: a change is a new format."""
+"""What the `forecast` recipe's estimators are given. Versions rely on these columns: a change is a new format."""
 
 from dataclasses import dataclass
 
@@ -66,8 +66,8 @@ def build_inputs(history: History, pairs: SeriesDays, features: list[Feature], h
     for place, column in enumerate(circumstances + comparisons):
         table[place] = column
     by_row = (profile.target, profile.scale, profile.spread, np.broadcast_to(level, shape))
-    target, scale, spread, level = (values.ravel() for values in by_row)
-    return Inputs(table.reshape(len(table), -1).T, target, scale, spread, level, len(circumstances))
+    target, scale, spread, levels = (values.ravel() for values in by_row)
+    return Inputs(table.reshape(len(table), -1).T, target, scale, spread, levels, len(circumstances))
 
 
 def _calendar(pairs: SeriesDays, profile: Profile) -> list[Floats]:

@@ -135,5 +135,5 @@ def _calmed(weights: Floats, errors: Floats, tolerance: float) -> Floats:
     """Weights under which errors beyond `tolerance` times the median count by their size, not by its square."""
     sizes = np.abs(errors)
     usual = max(float(np.median(sizes)), 0.3 * float(sizes.mean())) or 1.0
-    calm: Floats = weights / np.maximum(sizes, tolerance * usual)
-    return calm / calm.mean()
+    calm = weights / np.maximum(sizes, tolerance * usual)
+    return np.asarray(calm / calm.mean())

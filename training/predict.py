@@ -8,7 +8,7 @@ import pandas as pd
 from training.encoding import encode_all
 from training.errors import UnusableRowsError
 from training.estimates import Wanted, estimate, estimate_rows
-from training.grid import DAY_MINUTES, Ints, Mask, day_number, days_of, grid_times, wall_minutes
+from training.grid import DAY_MINUTES, Floats, Ints, Mask, day_number, days_of, grid_times, wall_minutes
 from training.intervals import bounds
 from training.model import Description, Model
 from training.plain import MEMBER, class_probabilities
@@ -31,8 +31,8 @@ def forecast(model: Model, rows: pd.DataFrame, first: date, last: date) -> pd.Da
     near = (row_days >= days.start - description.lookback_days) & (row_days < days.stop)
     rows = select(rows, near)
     times, wanted = _times_to_forecast(description, rows, row_days[near], days)
-    prediction = lower = upper = np.empty(0)
-    came = np.empty(0, dtype=bool)
+    prediction: Floats = np.empty(0)
+    lower, upper, came = prediction, prediction, np.empty(0, dtype=bool)
     if len(times):
         said = estimate(model, rows, wanted)
         prediction, came = said.prediction, said.with_features
@@ -67,7 +67,7 @@ def predict(model: Model, rows: pd.DataFrame) -> pd.DataFrame:
 
 def classify(model: Model, rows: pd.DataFrame) -> pd.DataFrame:
     part = model.description.parts[0]
-    probabilities = np.empty((0, len(part.classes)))
+    probabilities: Floats = np.empty((0, len(part.classes)))
     if len(rows):
         with threads_for(len(rows)):
             probabilities = class_probabilities(model.estimators_of(part)[MEMBER], encode_all(rows, part.features))

@@ -25,7 +25,7 @@ def build_profile(
     history: History, pairs: SeriesDays, features: list[Feature], habits: Habits, today: dict[str, Floats]
 ) -> Profile:
     recipe = habits.recipe
-    past = history.before(history.target, pairs, recipe.window_days).astype(float)
+    past = _past(history, pairs, habits)
     kinds = _kinds(history, pairs, features, habits, today)
     alike = likeness(kinds)
     weights = faded(alike, recipe.slow_half_life)
@@ -37,14 +37,14 @@ def build_profile(
 
     target = weighted(past, weights)
     if np.isnan(target).any():
-        target = otherwise(target, _as_in_training(history, pairs, habits))
+        target = otherwise(target, _as_in_training(history, pairs, habits, past)[:, 0])
     spread = otherwise(weighted(np.abs(past - target[:, None]), weights), 0.0)
     scale = (spread.mean(axis=1, keepdims=True) if habits.signed else np.abs(target)) + habits.floor
     return Profile(past, kinds, alike, weights, target, spread, np.broadcast_to(scale, target.shape))
 
 
 def likeness(kinds: Floats) -> Floats:
-    """How like the first day each of the others is. Never quite 0, so that unlike days serve when there are no others."""
+    """How like the first day each of the others is. Never 0, so that unlike days serve when there are no others."""
     alike: Floats = np.exp(-np.square(kinds[:, 1:] - kinds[:, :1]).sum(axis=2)) + 1e-4
     return alike
 
@@ -73,11 +73,27 @@ def _kinds(
     return kinds
 
 
-def _as_in_training(history: History, pairs: SeriesDays, habits: Habits) -> Floats:
-    """The training data's last weeks at each series' level, for slots with no recent target."""
+def _past(history: History, pairs: SeriesDays, habits: Habits) -> Floats:
+    """A series that began on Saturday has no day like Monday yet, so it borrows the days that it lacks."""
+    past = history.before(history.target, pairs, habits.recipe.window_days).astype(float)
+    seen = ~np.isnan(past).all(axis=2)
+    young = np.flatnonzero((seen.sum(axis=1) < 7) & ~seen[:, 6])
+    if len(young):
+        past[young] = otherwise(past[young], _as_in_training(history, pairs[young], habits, past[young])[:, 1:])
+    return past
+
+
+def _as_in_training(history: History, pairs: SeriesDays, habits: Habits, past: Floats) -> Floats:
+    """The day and those before it as the training data's week has them, at the series' own level."""
     week = np.array(habits.week)
-    typical = float(np.median(list(habits.levels.values())))
-    levels = np.array([habits.levels.get(name, typical) for name in history.series])[pairs.series, None]
-    days = week[weekday(pairs.days)]
-    usual: Floats = days - week.mean() + levels if habits.signed else days * levels / (week.mean() or 1.0)
-    return usual
+    week = week - week.mean() if habits.signed else otherwise(ratio(week, np.array(week.mean())), 1.0)
+    days = week[weekday(pairs.days[:, None] - np.arange(past.shape[1] + 1))]
+    seen_week = mean(np.where(np.isnan(past), np.nan, days[:, 1:]), axis=(1, 2))
+    seen = mean(past, axis=(1, 2))
+    recent = seen - seen_week if habits.signed else seen / np.maximum(seen_week, 0.05)
+    trained = np.array([habits.levels.get(name, np.nan) for name in history.series])[pairs.series]
+    # One wet day is a poor guide, so the level in training counts as two days more.
+    days_seen = (~np.isnan(past)).mean(axis=2).sum(axis=1)
+    level = otherwise((days_seen * recent + 2 * trained) / (days_seen + 2), otherwise(recent, trained))
+    level = otherwise(level, float(np.median(list(habits.levels.values()))))[:, None, None]
+    return days + level if habits.signed else days * level

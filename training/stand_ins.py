@@ -30,8 +30,8 @@ def day_values(history: History, feature: Feature, pairs: SeriesDays, blind: boo
     values = np.full((len(pairs), cube.shape[2]), np.nan) if blind else history.on(cube, pairs)
     if feature.optional and feature.categories is None:
         return values
-    lacking = np.isnan(values).any(axis=1)
-    if lacking.any():
+    lacking = np.flatnonzero(np.isnan(values).any(axis=1))
+    if len(lacking):
         past = history.before(cube, pairs[lacking], LOOKBACK_DAYS)
         values[lacking] = otherwise(values[lacking], _stand_in(past, feature.fill, feature.usual))
     return values

@@ -1,0 +1,133 @@
+import json
+from dataclasses import replace
+from datetime import date, timedelta
+
+import numpy as np
+import pytest
+
+from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, on, stations
+from training.candidate import Candidate, train
+from training.gate import judge
+from training.model import Model
+from training.settings import Exclusion, Settings
+
+ROWS = city(112).assign(
+    hour=lambda rows: rows["time"].dt.hour * 1.0, weekday=lambda rows: rows["time"].dt.day_of_week * 1.0
+)
+PLAIN = replace(SETTINGS, recipe="plain", features=("hour", "weekday", "temp", "sky"))
+CLASSES = Settings("kind", ("petal", "stem", "month"), "plain", "classification", timed=False, key=("id",))
+DAY, WEEK = date(2024, 3, 18), timedelta(weeks=1)
+NOW = before(ROWS, DAY)
+both_recipes = pytest.mark.parametrize("settings", [SETTINGS, PLAIN], ids=["forecast", "plain"])
+
+
+def last_weeks(settings):
+    return train(before(ROWS, DAY - WEEK), settings, cached_fit).model
+
+
+def failed(rows, settings, production):
+    checks = judge(train(rows, settings, cached_fit), production, rows, cached_fit)
+    json.dumps([vars(check) for check in checks], allow_nan=False)
+    return {check.name for check in checks if not check.passed}
+
+
+def with_newest(weeks, values):
+    return NOW.assign(rides=NOW["rides"].mask(on(NOW, DAY - weeks * WEEK, DAY), values))
+
+
+SABOTAGE = {
+    "shuffled": (NOW.assign(rides=np.random.default_rng(0).permutation(NOW["rides"])), "beats_constant"),
+    "zeroed": (with_newest(2, 0), "newest_days"),
+    "tenfold": (with_newest(1, NOW["rides"] * 10), "newest_days"),
+    "shifted": (with_newest(1, NOW["rides"].shift(5)), "newest_days"),
+    "stuck feature": (NOW.assign(temp=12.0), "features"),
+}
+
+
+@both_recipes
+def test_a_clean_retrain_passes_with_no_further_fit(settings):
+    candidate = train(NOW, settings, cached_fit)
+    checks = judge(candidate, last_weeks(settings), NOW, fitter=None)
+    assert [check.sentence for check in checks if not check.passed] == []
+    assert {"beats_constant", "production", "features", "limit", "newest_days"} <= {check.name for check in checks}
+
+
+@both_recipes
+@pytest.mark.parametrize("sabotage", SABOTAGE)
+def test_spoiled_data_is_refused(settings, sabotage):
+    rows, check = SABOTAGE[sabotage]
+    assert check in failed(rows, settings, last_weeks(settings))
+
+
+@both_recipes
+@pytest.mark.parametrize("newer_by", [WEEK, 0 * WEEK])
+def test_a_crippled_estimator_is_refused_with_or_without_new_days(settings, newer_by):
+    crippled = replace(settings, params={"max_iter": 1})
+    assert {"production", "limit"} <= failed(before(ROWS, DAY - WEEK + newer_by), crippled, last_weeks(settings))
+
+
+def test_a_constant_model_is_refused_even_as_the_first():
+    assert failed(NOW, replace(PLAIN, estimator="sklearn.dummy.DummyRegressor"), None) == {"beats_constant"}
+
+
+def test_a_refit_that_went_wrong_is_refused_though_its_holdout_is_good():
+    good = train(NOW, SETTINGS, cached_fit)
+    wrong = train(SABOTAGE["shuffled"][0], SETTINGS, cached_fit).model.estimators
+    checks = judge(Candidate(Model(good.model.description, wrong), good.holdout), None, NOW)
+    assert [check.name for check in checks if not check.passed] == ["refit"]
+
+
+def test_excluding_the_spoiled_days_lets_the_retrain_through():
+    settings = replace(PLAIN, exclude=(Exclusion(DAY - WEEK, DAY - timedelta(days=2)),))
+    spoiled = NOW.assign(rides=NOW["rides"].mask(on(NOW, DAY - WEEK, DAY - timedelta(days=2)), 0))
+    assert failed(spoiled, settings, last_weeks(PLAIN)) == set()
+
+
+@both_recipes
+def test_doubled_demand_is_promoted_within_four_retrains(settings):
+    rows = ROWS.assign(rides=ROWS["rides"].mask(ROWS["time"].dt.date >= DAY - WEEK, ROWS["rides"] * 2))
+    assert any(not failed(before(rows, DAY + weeks * WEEK), settings, last_weeks(settings)) for weeks in range(4))
+
+
+def test_history_restated_in_another_unit_passes():
+    assert failed(NOW.assign(rides=NOW["rides"] * 60), SETTINGS, last_weeks(SETTINGS)) == set()
+
+
+@pytest.mark.parametrize("rows", [NOW.drop(columns="temp"), NOW.assign(temp=np.nan)], ids=["absent", "empty"])
+def test_a_production_whose_feature_is_gone_does_not_block(rows):
+    assert failed(rows, replace(PLAIN, features=("hour", "weekday", "sky")), last_weeks(PLAIN)) == set()
+
+
+def test_a_production_with_another_target_does_not_block():
+    assert failed(NOW.rename(columns={"rides": "trips"}), replace(PLAIN, target="trips"), last_weeks(PLAIN)) == set()
+
+
+def test_a_better_recipe_passes_on_the_same_data():
+    assert failed(before(ROWS, DAY - WEEK), SETTINGS, last_weeks(replace(PLAIN, features=("hour",)))) == set()
+
+
+def test_an_older_candidate_is_judged_on_its_quality_alone():
+    assert failed(before(ROWS, DAY - WEEK), SETTINGS, train(NOW, SETTINGS, cached_fit).model) == set()
+
+
+def test_mostly_zero_series_pass_unless_shuffled():
+    rows, settings = stations(dict.fromkeys("abcd", 0.12)), replace(SETTINGS, series="station")
+    assert failed(rows, settings, None) == set()
+    shuffled = rows.assign(rides=np.random.default_rng(0).permutation(rows["rides"]))
+    assert failed(shuffled, settings, None) == {"beats_constant"}
+
+
+def test_classifiers_are_judged_on_weighted_f1():
+    rows = flowers(900)
+    production = train(rows.head(600), CLASSES, cached_fit).model
+    shuffled = rows.assign(kind=np.random.default_rng(0).permutation(rows["kind"]))
+    assert failed(rows, CLASSES, production) == set()
+    assert "beats_constant" in failed(shuffled, CLASSES, production)
+    assert failed(rows, replace(CLASSES, features=("stem", "month")), production) == {"production"}
+
+
+def test_regression_without_a_time_is_compared_row_by_row():
+    settings, rows = Settings("petal", ("stem", "kind"), "plain", timed=False, key=("id",)), flowers(900)
+    production = train(rows.head(600), settings).model
+    assert failed(rows, settings, production) == set()
+    assert "production" in failed(rows, replace(settings, features=("stem",)), production)
