@@ -15,13 +15,14 @@ from training.ensemble import fit_ensemble
 from training.errors import UnusableRowsError
 from training.grid import days_of, infer_grid
 from training.history import build_history
-from training.model import Description, Model, Part, Recipe
+from training.model import Description, Grid, Model, Part, Recipe
 from training.plain import MEMBER, fit_plain
 from training.rows import digest, known, row_shards, series_codes, shard_of, text_codes
 from training.settings import Settings
 from training.threads import threads_for
 
 _LIVE_DAYS = 14
+_LARGE_GRID = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,33 @@ def _fit_days(rows: pd.DataFrame, settings: Settings, part: Part) -> Fit:
     grid, days, recipe = infer_grid(rows, settings), days_of(rows, settings), Recipe()
     series = series_codes(rows, settings)[1]
     span = range(days.min() - max(recipe.window_days, stand_ins.LOOKBACK_DAYS), days.max() + 1)
+    _refuse_scattered(len(rows), len(series), len(span), grid)
     history = build_history(rows, settings, part.features, grid, span, series)
     pairs = history.pairs_with_targets()
     features = [stand_ins.learn_fill(history, feature, pairs) for feature in part.features]
     live = [series[place] for place in np.unique(pairs.series[pairs.days >= span.stop - _LIVE_DAYS])]
-    learned = {"features": features, "grid": grid, "live_series": live, "shard": shard_of(series[0], settings.shards)}
+    learned = {
+        "shard": shard_of(series[0], settings.shards),
+        "features": features,
+        "grid": grid,
+        "unused_slots": np.flatnonzero(np.isnan(history.target).all(axis=(0, 1))).tolist(),
+        "live_series": live,
+    }
     part = part.model_copy(update=learned)
     if not settings.uses_history:
         return _fit_plain(rows, settings, part)
     habits, estimators = fit_ensemble(history, features, recipe, settings.params)
     return Fit(part.model_copy(update={"habits": habits}), estimators)
+
+
+def _refuse_scattered(rows: int, series: int, days: int, grid: Grid) -> None:
+    """Memory goes by the size of the grid, which rows of single events would make enormous and leave empty."""
+    cells = series * days * grid.slots
+    if cells > _LARGE_GRID and rows < cells / 20:
+        raise UnusableRowsError(
+            f"{rows:,} rows fill under 5% of their grid: {series:,} series, every {grid.step_minutes} minutes. "
+            "Add them up to one row for each series and hour or day, with 0 where nothing happened."
+        )
 
 
 def _fit_plain(rows: pd.DataFrame, settings: Settings, part: Part) -> Fit:

@@ -48,7 +48,9 @@ def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
     """The commonest step between the newest times, unless the settings give one."""
     minutes = np.unique(wall_minutes(rows[TIME].iloc[-_ROWS_TO_INFER_FROM:], settings.timezone))
     step = settings.step_minutes or (_commonest(np.diff(minutes)) if len(minutes) > 1 else DAY_MINUTES)
-    return Grid(step_minutes=step, offset_minutes=_commonest(minutes % DAY_MINUTES % step))
+    # From the last week alone, as a feed that keeps to UTC moves on the wall clock twice a year.
+    last_week = minutes[minutes > minutes[-1] - 7 * DAY_MINUTES]
+    return Grid(step_minutes=step, offset_minutes=_commonest(last_week % DAY_MINUTES % step))
 
 
 def grid_times(grid: Grid, timezone: str, first: int, last: int) -> pd.DatetimeIndex:

@@ -70,6 +70,7 @@ class Part(Stored):
     shard: int = 0
     features: list[Feature]
     grid: Grid | None = None
+    unused_slots: list[int] = []  # times of day that never had a target, such as a shop's nights
     live_series: list[str] = []
     classes: list[str] = []
     habits: Habits | None = None

@@ -8,7 +8,7 @@ import pandas as pd
 from training.encoding import encode_all
 from training.errors import UnusableRowsError
 from training.estimates import Wanted, estimate, estimate_rows
-from training.grid import DAY_MINUTES, Floats, Ints, Mask, day_number, days_of, grid_times, wall_minutes
+from training.grid import DAY_MINUTES, Floats, Ints, Mask, day_number, days_of, grid_times, slots_of, wall_minutes
 from training.intervals import bounds
 from training.model import Description, Model
 from training.plain import MEMBER, class_probabilities
@@ -95,6 +95,8 @@ def _times_to_forecast(
     expected = _expected(description, names, row_series, row_days, has_target(rows, settings), days)
 
     on_grid = grid_times(grid, settings.timezone, days.start, days.stop - 1)
+    unused = set.intersection(*(set(part.unused_slots) for part in description.parts))
+    on_grid = on_grid[~np.isin(slots_of(wall_minutes(on_grid, settings.timezone), grid), list(unused))]
     grid_days = wall_minutes(on_grid, settings.timezone) // DAY_MINUTES - days.start
     grid_places, grid_series = np.nonzero(expected.T[grid_days.clip(max=len(days) - 1)])
     own = np.flatnonzero(row_days >= days.start)

@@ -183,3 +183,10 @@ def test_regression_needs_no_time():
     answers = predict(model, flowers(seed=1).assign(petal=np.nan))
     assert 0.8 < flowers(seed=1)["petal"].between(answers["lower"], answers["upper"]).mean() < 0.97
     assert model.description.last_day is None
+
+
+def test_single_events_are_refused_before_they_fill_the_memory():
+    minutes = np.sort(np.random.default_rng(0).integers(365 * 1440, size=100_000))
+    events = pd.DataFrame({"time": pd.to_datetime(minutes, unit="m", utc=True), "rides": 1.0})
+    with pytest.raises(UnusableRowsError, match="Add them up"):
+        train(events.assign(station=(minutes % 2003).astype(str)), Settings("rides", series="station"))

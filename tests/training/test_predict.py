@@ -160,3 +160,10 @@ def test_a_holiday_is_forecast_like_the_weekends_it_resembles():
     model = fit_model(before(rows, FIRST), replace(SETTINGS, features=("temp", "sky", "holiday")), cached_fit)
     by_hour = forecast(model, rows, day, day)["prediction"]
     assert by_hour[14] > 1.5 * by_hour[8]
+
+
+def test_hours_that_never_had_a_target_are_not_forecast():
+    shop = ROWS[ROWS["hour"].between(9, 17)]
+    forecasts = forecast(train(before(shop, FIRST), SETTINGS).model, before(shop, FIRST), FIRST, FIRST)
+    assert forecasts["time"].dt.hour.tolist() == list(range(9, 18))
+    assert error(forecasts, shop) < 0.5 * shop["rides"].mean()
