@@ -1,11 +1,13 @@
 """Airflow's LocalExecutor, with workers that start warm and a scheduler that wakes as soon as a task ends."""
 
+import gc
 import sqlite3
 import time
 from typing import Any
 
 from airflow import settings
 from airflow.executors.local_executor import LocalExecutor
+from airflow.sdk.listener import get_listener_manager
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import now
 
@@ -38,16 +40,18 @@ class WarmExecutor(LocalExecutor):
         with child.loading():
             preload_tasks()
             preload_registry(Home.find())
+            get_listener_manager()
         settings.get_engine().dispose()
         super().start()
+        # LocalExecutor thaws everything after forking, and a full collection would then stall a run for a second.
+        gc.freeze()
         self._database = sqlite3.connect(str(settings.get_engine().url.database), timeout=60)
         self._progress: list[Any] = []
 
     def heartbeat(self) -> None:
         super().heartbeat()
-        if not self.event_buffer:
-            self._wait_for_progress()
-            self.sync()
+        self._wait_for_progress()
+        self.sync()
 
     def end(self) -> None:
         # LocalExecutor sends a stop for each worker still alive, so it sends too few if one takes another's at once.
@@ -58,11 +62,11 @@ class WarmExecutor(LocalExecutor):
     def _wait_for_progress(self) -> None:
         deadline = time.monotonic() + IDLE_SECONDS
         last_commit = None
-        while time.monotonic() < deadline and self.result_queue.empty():
+        while time.monotonic() < deadline:
             commit = self._database.execute("PRAGMA data_version").fetchall()
             if commit != last_commit:
                 last_commit, before = commit, self._progress
                 self._progress = self._database.execute(PROGRESS).fetchall()
                 if self._progress != before:
                     return
-            time.sleep(POLL_SECONDS["running" if self.running else "idle"])
+            time.sleep(POLL_SECONDS["running" if self._progress else "idle"])
