@@ -21,7 +21,6 @@ TASKS = (
     "airflow.sdk.execution_time.supervisor",
     "lastgood.registry.run_record",
     "lastgood.registry.tracking",
-    "lastgood.airflow.failures",
     "lastgood.ingest.phases",
     "lastgood.steps.forecast",
     "lastgood.steps.health",

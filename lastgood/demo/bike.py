@@ -65,6 +65,9 @@ def _retrain(stage: Stage, site: Site, day: date, how: str = "", may_fail_in: st
         verdict = f"{fate.upper()}. {serves}" if fate else "promoted."
         outcome = f"version {trained['version']}, holdout MAE {trained['holdout_mae']:.1f}, {verdict}"
     stage.line(f"train {day}", how + outcome)
+    if finished.ran("refused"):
+        first_reason = finished.result("refused").split(". ")[1]
+        stage.line("", f"{first_reason}.")
 
 
 def _report_day(stage: Stage, day: date, run: Run) -> Finished:

@@ -62,7 +62,7 @@ def _story(home: Home, dataset: str) -> Story:
     if dataset == "washington":
         # A quiet day, Hurricane Sandy, and Thanksgiving.
         days = [date(2012, 10, 24), date(2012, 10, 29), date(2012, 11, 22)]
-        calendar = bike.Calendar(date(2012, 10, 14), days, date(2012, 11, 25), date(2012, 11, 27))
+        calendar = bike.Calendar(date(2012, 10, 14), days, date(2012, 12, 9), date(2012, 12, 11))
     else:
         sunday = city.anchor_of(home)
         days = [sunday - back * city.DAY for back in (city.STRIKE + 2, city.STRIKE, city.FEED_DOWN)]

@@ -15,7 +15,7 @@ from lastgood.home import Home
 from lastgood.stack.client import Airflow, Run
 
 LABEL_WIDTH = 20
-WIDTH = 118
+WIDTH = 120
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from lastgood.errors import UnavailableError
 from lastgood.stack.credentials import Login
 
 REQUEST_SECONDS = 120
-POLL_SECONDS = 0.1
-POLLS_PER_LOOK = 20
+POLL_SECONDS = 0.2
+POLLS_PER_LOOK = 10
 ENDED = ("success", "failed")
 
 
