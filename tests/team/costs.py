@@ -20,7 +20,7 @@ from tests.support.homes import Project, rides
 from tests.team.engine import docker
 from tests.team.stack import running_stack, wait_for
 
-SHARDS = 4
+SHARDS = 2
 SOURCE = {"path": "data/", "time": "time", "series": "station"}
 
 
@@ -34,6 +34,8 @@ def steps(series):
         work = [
             ("deliver", series, date(2023, 1, 1), date(2023, 12, 30)),
             ("ingest",),
+            ("nothing",),
+            ("read",),
             ("retrain", week),
             *(("fit_shard", next_week, shard) for shard in range(SHARDS)),
             ("train", next_week),
@@ -69,6 +71,8 @@ def _measure(root, step, *arguments):
 
     work = {
         "deliver": deliver,
+        "nothing": lambda: None,
+        "read": lambda: site.rows.read(columns=site.pipeline.settings.columns),
         "ingest": lambda: ingest.ingest(site),
         "retrain": lambda day: retrain.retrain(site, day),
         "fit_shard": lambda day, shard: shards.fit_shard(site, day, shard),

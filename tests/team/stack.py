@@ -23,7 +23,7 @@ def wait_for(condition, what):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.3)
+        time.sleep(0.7)
     return found
 
 

@@ -123,7 +123,7 @@ class Container:
         while not (self._may_be_ready() and self.is_healthy()):
             if not self.main or time.monotonic() > deadline:
                 raise RuntimeError(f"{self.service} is not healthy:\n{self.log.read_text()[-5000:]}")
-            time.sleep(0.5)
+            time.sleep(1)
 
     def stop(self, *, kill=False):
         """As Docker does: a signal to the first process, and when that has ended, the end of all."""
