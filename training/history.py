@@ -11,6 +11,8 @@ from training.model import Feature, Grid
 from training.rows import is_known, series_codes
 from training.settings import TIME, Settings
 
+_ROWS_AT_ONCE = 1_000_000
+
 
 @dataclass(frozen=True)
 class SeriesDays:
@@ -62,22 +64,22 @@ def build_history(
     rows: pd.DataFrame, settings: Settings, features: list[Feature], grid: Grid, days: range, series: list[str]
 ) -> History:
     """Rows of other days and series are left out. Of two rows in one slot, as in autumn's repeated hour, one counts."""
-    codes, names = series_codes(rows, settings)
+    shape = (len(series), len(days), grid.slots)
+    target = np.full(shape, np.nan, dtype=np.float32)
+    cubes = {feature.name: np.full(shape, np.nan, dtype=np.float32) for feature in features}
     places = {name: place for place, name in enumerate(series)}
-    row_series = np.array([places.get(name, -1) for name in names], dtype=np.int64)[codes]
-    minutes = wall_minutes(rows[TIME], settings.timezone)
-    row_days = minutes // DAY_MINUTES - days.start
-    inside = (row_series >= 0) & (row_days >= 0) & (row_days < len(days))
-    cells = (row_series * len(days) + row_days) * grid.slots + slots_of(minutes, grid)
-    del minutes, row_days, row_series
-
-    def spread(values: Floats, keep: Mask) -> Floats:
-        cube = np.full((len(series), len(days), grid.slots), np.nan, dtype=np.float32)
-        cube.reshape(-1)[cells[keep]] = values[keep]
-        return cube
-
-    target = spread(numbers(rows[settings.target]), inside & is_known(rows, settings))
-    cubes = {feature.name: spread(encode(rows[feature.name], feature), inside) for feature in features}
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows.iloc[start : start + _ROWS_AT_ONCE]
+        codes, names = series_codes(some, settings)
+        row_series = np.array([places.get(name, -1) for name in names], dtype=np.int64)[codes]
+        minutes = wall_minutes(some[TIME], settings.timezone)
+        row_days = minutes // DAY_MINUTES - days.start
+        inside = (row_series >= 0) & (row_days >= 0) & (row_days < len(days))
+        cells = (row_series * len(days) + row_days) * grid.slots + slots_of(minutes, grid)
+        usable = inside & is_known(some, settings)
+        np.put(target, cells[usable], numbers(some[settings.target])[usable])
+        for feature in features:
+            np.put(cubes[feature.name], cells[inside], encode(some[feature.name], feature)[inside])
     return History(series, days.start, target, cubes)
 
 

@@ -14,12 +14,12 @@ from sklearn.neural_network import MLPRegressor
 from sklearn.preprocessing import StandardScaler
 
 from training.grid import Floats
-from training.history import otherwise
 from training.inputs import SLOT, WEEKDAY, Inputs
 from training.model import Habits
 from training.plain import fit_estimator
 
 _USUAL_ROWS = 16_000
+_ROWS_FOR_A_LINE = 150_000
 _BINS = 48
 _HARMONICS = np.arange(1, 5)
 
@@ -28,10 +28,11 @@ def fit_members(inputs: Inputs, target: Floats, habits: Habits, params: dict[str
     departure = _departure(target, inputs, habits)
     # Weighted by its scale, an error in the departure counts as much as the error in the target that it causes.
     weights = inputs.scale / inputs.scale.mean()
-    scaler = fit_estimator(StandardScaler(), inputs.table, target)
+    some = np.sort(np.random.default_rng(0).permutation(len(target))[:_ROWS_FOR_A_LINE])
+    scaler = fit_estimator(StandardScaler(), inputs.table[some], target[some])
     smooth = _smooth(inputs.table, scaler, habits)
     network = _fit_network(smooth, departure - 1, weights)
-    line = Ridge(alpha=100 + len(target) / 1000).fit(smooth, departure, sample_weight=weights)
+    line = Ridge(alpha=100 + len(target) / 1000).fit(smooth[some], departure[some], sample_weight=weights[some])
     calm_weights = _calmed(weights, departure - line.predict(smooth), 4.0)
     del smooth
 
@@ -94,8 +95,10 @@ def _coarse(table: Floats) -> Floats:
 
 def _smooth(table: Floats, scaler: StandardScaler, habits: Habits) -> Floats:
     """The network's inputs, bounded so that a value far outside training cannot drive the forecast far."""
-    standard = (table - scaler.mean_.astype(table.dtype)) / scaler.scale_.astype(table.dtype)
-    bounded = np.arcsinh(otherwise(standard, 0.0)).clip(-3, 3)
+    bounded = table - scaler.mean_.astype(table.dtype)
+    bounded /= scaler.scale_.astype(table.dtype)
+    bounded[np.isnan(bounded)] = 0
+    np.arcsinh(bounded, out=bounded).clip(-3, 3, out=bounded)
     slots = len(habits.week[0])
     angles = np.arange(slots)[:, None] * _HARMONICS * 2 * np.pi / slots
     clock = np.column_stack([np.sin(angles), np.cos(angles)]).astype(table.dtype)
