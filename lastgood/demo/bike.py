@@ -1,6 +1,5 @@
 """Some weeks in the life of a forecast. The figures and outcomes are those that Airflow's tasks return."""
 
-import textwrap
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -14,7 +13,6 @@ from lastgood.store import ledger
 WEEK = timedelta(weeks=1)
 TYPO = {"estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}
 STUMP = {"estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_depth": 1}}
-SENTENCE_WIDTH = 190
 
 
 @dataclass(frozen=True)
@@ -66,8 +64,7 @@ def _retrain(stage: Stage, site: Site, day: date, how: str = "", may_fail_in: st
         outcome = f"version {trained['version']}, holdout MAE {trained['holdout_mae']:.1f}, {verdict}"
     stage.line(f"train {day}", how + outcome)
     if finished.ran("refused"):
-        first_reason = finished.result("refused").split(". ")[1]
-        stage.line("", f"{first_reason}.")
+        stage.line("", _sentence(finished.result("refused"), 1))
 
 
 def _report_day(stage: Stage, day: date, run: Run) -> Finished:
@@ -78,8 +75,12 @@ def _report_day(stage: Stage, day: date, run: Run) -> Finished:
         status = "all clear" if score["status"] == "all_clear" else f"ALERT ({score['status']})"
         outcome = f"version {score['version']}, MAE {score['mae']:.1f}, limit {score['limit']:.1f}: {status}."
         if score["status"] == "incident":
-            outcome += f" {score['note']}"
+            outcome += f" {_sentence(score['note'], 0)}"
     else:
         outcome = "nothing to score."
-    stage.line(f"score {day}", textwrap.shorten(outcome, SENTENCE_WIDTH, placeholder=" ..."))
+    stage.line(f"score {day}", outcome)
     return finished
+
+
+def _sentence(text: str, index: int) -> str:
+    return text.split(". ")[index].removesuffix(".") + "."
