@@ -79,16 +79,19 @@ def save(store: Store, pipeline: Pipeline, version: int, forecast: pd.DataFrame,
 
 
 def read(store: Store, pipeline: Pipeline, first: date = date.min, last: date = date.max) -> pd.DataFrame:
-    """The last issue of each day: `day`, `version`, `time`, `series`, `prediction`, `lower`, `upper`, `with_features`."""
+    """The last issue of each day: its `day` and `version`, then the columns of `forecasts`."""
+    # Times are left as the driver gives them, since pandas reads a column of them faster than SQLAlchemy reads each.
+    time = sa.type_coerce(table.c.time, sa.types.NullType())
     query = (
-        sa.select(issues.c.day, issues.c.version, *table.c[1:])
+        sa.select(issues.c.day, issues.c.version, time, *table.c[2:])
         .join_from(issues, table, table.c.issue == issues.c.id)
         .where(_latest(pipeline, first, last))
         .order_by(table.c.time, table.c.series)
     )
     with store.read() as connection:
-        frame = pd.DataFrame(connection.execute(query).all(), columns=["day", "version", *VALUES])
-    return frame.assign(time=pd.to_datetime(frame["time"], utc=True).dt.tz_convert(pipeline.zone))
+        frame = pd.DataFrame(map(tuple, connection.execute(query)), columns=["day", "version", *VALUES])
+    times = pd.to_datetime(frame["time"], utc=True, format="ISO8601")
+    return frame.assign(time=times.dt.as_unit("us").dt.tz_convert(pipeline.zone))
 
 
 def read_in_chunks(store: Store, pipeline: Pipeline) -> Iterator[pd.DataFrame]:
