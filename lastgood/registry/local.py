@@ -2,7 +2,9 @@
 
 import logging
 import sqlite3
+import tempfile
 from contextlib import closing
+from pathlib import Path
 
 from filelock import FileLock
 
@@ -21,22 +23,36 @@ def prepare(home: Home) -> None:
 
     MLflow keeps absolute paths and has no call that changes them, so a copy would read and write the original's files.
     """
-    marker, here = home.state / "artifacts-path", str(home.artifacts)
+    database, marker, here = home.state / "mlflow.db", home.state / "artifacts-path", str(home.artifacts)
     with FileLock(home.state / "mlflow.lock"):
+        if not database.exists():
+            _create(database, here)
         before = marker.read_text(encoding="utf-8") if marker.is_file() else None
         if before == here:
             return
-        from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-        logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
-        SqlAlchemyStore(home.local_tracking_uri, here)
-        with closing(sqlite3.connect(home.state / "mlflow.db", timeout=60)) as database, database:
-            for table, column in PATH_COLUMNS if before else ():
-                database.execute(
-                    f"UPDATE {table} SET {column} = :here || substr({column}, length(:before) + 1)"
-                    f" WHERE substr({column}, 1, length(:before)) = :before",
-                    {"here": here, "before": before},
-                )
+        if before:
+            _move_paths(database, before, here)
         draft = marker.with_suffix(".draft")
         draft.write_text(here, encoding="utf-8")
         draft.replace(marker)
+
+
+def _create(database: Path, artifacts: str) -> None:
+    """Built aside and then renamed: MLflow's migrations take seconds, and cannot go on from where they were stopped."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
+    with tempfile.TemporaryDirectory(dir=database.parent) as folder:
+        draft = Path(folder) / database.name
+        SqlAlchemyStore(f"sqlite:///{draft}", artifacts).engine.dispose()
+        draft.replace(database)
+
+
+def _move_paths(database: Path, before: str, here: str) -> None:
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for table, column in PATH_COLUMNS:
+            connection.execute(
+                f"UPDATE {table} SET {column} = :here || substr({column}, length(:before) + 1)"
+                f" WHERE substr({column}, 1, length(:before)) = :before",
+                {"here": here, "before": before},
+            )

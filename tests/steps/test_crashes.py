@@ -39,6 +39,13 @@ def test_a_retrain_killed_at_any_write_is_completed_by_its_rerun(serving):
     assert write > 10
 
 
+def test_a_first_retrain_killed_while_mlflow_makes_its_tables_leaves_a_usable_home(bike):
+    (bike.home.state / "mlflow.db").unlink()
+    bike.json("ingest", "bike")
+    assert killed_at(3, bike, "train", "bike", "--date", sunday(1))
+    assert train(bike, 1)["promoted"]
+
+
 def test_the_next_weeks_retrain_marks_what_a_killed_one_left(serving):
     for write in count(1):
         assert killed_at(write, serving, "train", "bike", "--date", sunday(2))
