@@ -18,6 +18,7 @@ from lastgood.sources import limits
 from lastgood.sources.cells import UnreadableError
 
 STRETCH_BYTES = 4_000_000
+SMALLEST_STRETCH_BYTES = 65_536
 SAMPLE_BYTES = 1_000_000
 # Code pages cannot be told apart by a few accents, so any other must be named in `source.encoding`.
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -66,9 +67,11 @@ def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = Tr
     """From the file's position to its end: at least one, each ending at the end of a line that is outside quotes."""
     found: list[Stretch] = []
     # Every ingest of a growing file passes over all of it here, so one buffer serves and nothing is copied.
-    buffer = bytearray(min(STRETCH_BYTES, os.fstat(file.fileno()).st_size))
+    end = os.fstat(file.fileno()).st_size
+    buffer = bytearray(min(STRETCH_BYTES, end))
     while True:
-        start, size = file.tell(), file.readinto(buffer)  # type: ignore[attr-defined]
+        start = file.tell()
+        size = file.readinto(memoryview(buffer)[: _stretch_size(end - start)])  # type: ignore[attr-defined]
         if found and not size:
             return found
         content = buffer if size == len(buffer) else buffer[:size]
@@ -77,6 +80,11 @@ def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = Tr
         lines = _count(content, b"\n") + rest.count(b"\n") + ((rest or content)[-1:] not in (b"\n", b""))
         found.append(Stretch(file, start, size + len(rest), first_line, lines, salt, _digest(salt, content, rest)))
         first_line += lines
+
+
+def _stretch_size(remaining: int) -> int:
+    """Stretches halve towards the end of a file, so a day's new rows seldom change any but the last and smallest."""
+    return max(1 << remaining.bit_length() >> 1, SMALLEST_STRETCH_BYTES)
 
 
 def _count(content: bytearray, byte: bytes) -> int:
