@@ -64,7 +64,8 @@ def predict_seconds(home: Path) -> float:
     import pandas as pd
 
     cost(lastgood(f"export {NAME} data --out rows.parquet"), home)
-    rows = pd.read_parquet(home / "rows.parquet").query("'2012-04-20' <= time < '2012-06-02'")
+    rows = pd.read_parquet(home / "rows.parquet")
+    rows = rows[rows["time"].between("2012-04-20", "2012-06-02", inclusive="left")]
     rows = rows.assign(cnt=rows["cnt"].where(rows["time"] < "2012-06-01"))
     mlflow.set_tracking_uri(f"sqlite:///{home}/.lastgood/mlflow.db")
     model = mlflow.pyfunc.load_model(f"models:/{NAME}@production")
