@@ -64,7 +64,7 @@ def predict_seconds(home: Path) -> float:
     import pandas as pd
 
     cost(lastgood(f"export {NAME} data --out rows.parquet"), home)
-    rows = pd.read_parquet(home / "rows.parquet")
+    rows = pd.read_parquet(home / "rows.parquet", columns=["time", *FEATURES, "cnt"])
     rows = rows[rows["time"].between("2012-04-20", "2012-06-02", inclusive="left")]
     rows = rows.assign(cnt=rows["cnt"].where(rows["time"] < "2012-06-01"))
     mlflow.set_tracking_uri(f"sqlite:///{home}/.lastgood/mlflow.db")

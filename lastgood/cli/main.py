@@ -38,6 +38,8 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
+    # Its notes on each retry only repeat, less clearly, the error that follows.
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
     run(sys.argv[1:])
 
 
