@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-from lastgood.alerts import notices
 from lastgood.errors import UnavailableError
 from lastgood.registry.connection import without_secrets
 from lastgood.site import DAY, Site
@@ -92,7 +91,6 @@ def standing(site: Site) -> Standing:
 
 def status(site: Site) -> Status:
     now = standing(site)
-    waiting = [*notices.standing(site), *(found[1] for found in health.findings(site).values() if found)]
     has_days = site.pipeline.timed and site.pipeline.model is not None
     return Status(
         pipeline=site.name,
@@ -106,6 +104,6 @@ def status(site: Site) -> Status:
         last_target_day=site.rows.last_target_day() if has_days else None,
         forecast_through=max(forecasts.last_issues(site.store, site.pipeline, site.today), default=None),
         days=sorted(scores.newest(site.store, site.name, DAYS_SHOWN), key=lambda day: day.day),
-        needs_a_person=list(dict.fromkeys(waiting)),
+        needs_a_person=health.needs_a_person(site),
         tracking_uri=without_secrets(site.home.tracking_uri),
     )

@@ -13,13 +13,11 @@ from lastgood.replay.rows import MemoryRows
 from lastgood.site import DAY, Caller, Site, days_between
 from lastgood.steps.forecast import forecast
 from lastgood.steps.retrain import retrain
-from lastgood.steps.score import score
+from lastgood.steps.score import MAX_DAYS, score
 from lastgood.store import ledger
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
 from training.fit import Fitter
-
-MAX_DAYS = 20 * 366
 
 
 @dataclass(frozen=True)

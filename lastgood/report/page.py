@@ -7,7 +7,6 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from lastgood.alerts import notices
 from lastgood.report import answers, charts
 from lastgood.site import DAY, Site
 from lastgood.steps import health
@@ -26,9 +25,7 @@ def render(site: Site) -> str:
     days = [day for day in days if (days[-1].day - day.day).days < DAYS_OF_ERRORS]
     known = incidents.read(site.store, site.name)
     book = ledger.read(site.store, site.name)
-    # With the scheduler dead nothing records a notice, and the page must not go on saying that all is well.
-    overdue = [found[1] for found in health.findings(site).values() if found]
-    waiting = list(dict.fromkeys([*notices.standing(site), *overdue]))
+    waiting = health.needs_a_person(site)
     forecasts_days = site.pipeline.timed and site.pipeline.model is not None
     return _template().render(
         name=site.name,

@@ -21,6 +21,12 @@ def watch(site: Site) -> None:
         notices.clear(site, kind, keep=found[:1] if found else ())
 
 
+def needs_a_person(site: Site) -> list[str]:
+    """The standing notices, and these faults as they are now: with the scheduler dead, nothing has recorded them."""
+    unrecorded = [found[1] for found in findings(site).values() if found]
+    return list(dict.fromkeys([*notices.standing(site), *unrecorded]))
+
+
 def findings(site: Site) -> dict[str, tuple[str, str] | None]:
     """For each kind of fault, its key and sentence if it stands."""
     book = ledger.read(site.store, site.name)
