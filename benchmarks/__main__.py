@@ -1,13 +1,21 @@
-"""Runs every speed benchmark in turn, each in its own process. Keep the machine otherwise idle."""
+"""Runs every speed benchmark in turn, each in its own process. Keep the machine otherwise idle.
+
+python -m benchmarks [--runs 3]
+"""
 
 import subprocess
 import sys
 
-BENCHMARKS = ("commands", "dags", "up", "accuracy --cases washington --repeats 3", "ingest", "stations")
+from benchmarks.measure import parser_for
 
-failed = []
+BENCHMARKS = ("dags", "up", "parsing", "commands", "aged", "accuracy --cases washington", "stations", "ingest")
+# Their runs are short, so they keep their own, higher count.
+QUICK = ("parsing", "aged")
+
+runs, failed = parser_for(__doc__).parse_args().runs, []
 for benchmark in BENCHMARKS:
-    print(f"\n## python -m benchmarks.{benchmark}\n", flush=True)
-    if subprocess.run([sys.executable, "-m", *f"benchmarks.{benchmark}".split()], check=False).returncode:
+    call = f"benchmarks.{benchmark}" + ("" if benchmark in QUICK else f" --runs {runs}")
+    print(f"\n## python -m {call}", flush=True)
+    if subprocess.run([sys.executable, "-m", *call.split()], check=False).returncode:
         failed.append(benchmark)
 sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)

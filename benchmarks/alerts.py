@@ -16,10 +16,9 @@ from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
-import yaml
-
-from benchmarks.alerts_cases import CASES, Case
-from benchmarks.alerts_faults import Fault
+from benchmarks.cases import Case, seoul, stations, washington
+from benchmarks.faults import Fault
+from benchmarks.measure import NAME, write_pipeline
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.replay.fits import fitting_ahead
@@ -35,6 +34,8 @@ from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
 from training.fit import Fitter
 
+CASES = {"washington": washington, "seoul": seoul, "stations": stations}
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -44,23 +45,22 @@ class Trial:
 
 
 def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[Site, dict[str, list[Trial]]]:
-    (folder / "pipelines").mkdir()
-    (folder / "pipelines" / "case.yaml").write_text(yaml.safe_dump(case.document))
-    real = Site.open(Home(folder), load(Home(folder), "case"))
+    write_pipeline(folder, case.document)
+    real = Site.open(Home(folder), load(Home(folder), NAME))
     ingest(real)
     site, days, chance = in_memory(real, case.last), days_between(case.first, case.last), random.Random(seed)
     # With many stations a retrain in each trial would take most of the run, so no fault starts the day before one.
     possible = [day for day in days[:-1] if not (site.pipeline.source.series and (day + DAY).weekday() == SUNDAY)]
     starts = chance.sample(possible, min(dates, len(possible)))
     retrain_days = [day for day in days if day == case.first or day.weekday() == SUNDAY]
-    stations = sorted(set(site.rows.read()["station"])) if site.pipeline.source.series else [None]
+    names = sorted(set(site.rows.read()["station"])) if site.pipeline.source.series else [None]
     trials = defaultdict(list)
     with fitting_ahead(on_morning_of(site, case.last), retrain_days) as fitter:
         for day in days:
             if day in retrain_days:
                 retrain(on_morning_of(site, day), day, fitter)
             for fault in case.faults if day in starts else ():
-                trials[fault.name].append(_trial(site, fault, day, chance.choice(stations), fitter))
+                trials[fault.name].append(_trial(site, fault, day, chance.choice(names), fitter))
             _live_through(site, day)
     return site, trials
 

@@ -1,6 +1,6 @@
 """Weekly and daily runs under the real scheduler, from trigger to finish, beside the tutorial stack.
 
-    python -m benchmarks.dags [--runs 5] [--stacks plain tutorial ...]
+    python -m benchmarks.dags [--runs 3] [--stacks plain tutorial ...]
 
 Before each run the source file grows by that week or day. Each stack's first runs warm it, and are not counted.
 """
@@ -17,6 +17,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
+from benchmarks.measure import parser_for, print_header, print_row
 from benchmarks.tutorial import stacks
 
 STACKS = {
@@ -105,25 +106,22 @@ def measure(name: str, runs: int, busy: bool) -> dict[tuple[str, str], Cost]:
     return costs
 
 
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=5)
+def main() -> None:
+    parser = parser_for(__doc__)
     parser.add_argument("--stacks", nargs="+", choices=STACKS, default=list(STACKS))
     parser.add_argument("--busy", action=argparse.BooleanOptionalAction, default=True)
-    options = parser.parse_args(arguments)
+    options = parser.parse_args()
     costs: dict[tuple[str, str], Cost] = {}
-    print("| Run | Stack | Median s | CPU s | Peak MB |\n|---|---|---|---|---|")
+    print_header("Run", "Stack", "Median s", "CPU s", "Peak MB")
     for name in options.stacks:
         for (work, label), cost in measure(name, options.runs, options.busy).items():
             costs[work, label] = cost
-            print(
-                f"| {work} | {label} | {cost.seconds:.2f} | {cost.cpu_seconds:.2f} | {cost.megabytes:.0f} |", flush=True
-            )
-    print("\n| Run | Ours | Against | Times as fast | Target |\n|---|---|---|---|---|")
+            print_row(work, label, f"{cost.seconds:.2f}", f"{cost.cpu_seconds:.2f}", f"{cost.megabytes:.0f}")
+    print_header("Run", "Ours", "Against", "Times as fast", "Target")
     for work, ours, theirs, target in PAIRS:
         if (work, ours) in costs and (work, theirs) in costs:
             ratio = costs[work, theirs].seconds / costs[work, ours].seconds
-            print(f"| {work} | {ours} | {theirs} | {ratio:.2f} | {target or ''} |")
+            print_row(work, ours, theirs, f"{ratio:.2f}", target or "")
 
 
 if __name__ == "__main__":

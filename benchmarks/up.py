@@ -1,33 +1,17 @@
-"""`lastgood up` beside `airflow standalone` with `mlflow server`, and the time to parse 100 pipelines beside one.
+"""`lastgood up` beside `airflow standalone` with `mlflow server`.
 
-python -m benchmarks.up [--runs 3] [--idle 60] [--only up|parsing]
+python -m benchmarks.up [--runs 3] [--idle 30]
 """
 
-import argparse
-import json
-import os
-import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 from statistics import median
 
+from benchmarks.measure import parser_for, print_header, print_row
 from benchmarks.tutorial import stacks
-from lastgood.home import bundled
 
 SETTLE_SECONDS = 30
-PARSE = """
-import json, resource, sys, time
-from airflow.dag_processing.dagbag import DagBag
-
-started = time.perf_counter()
-bag = DagBag(sys.argv[1])
-seconds = time.perf_counter() - started
-assert len(bag.dags) == int(sys.argv[2]) and not bag.import_errors
-print(json.dumps([seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3]))
-"""
 
 
 def serving(start, runs: int, idle_seconds: int) -> dict[str, float]:
@@ -55,40 +39,14 @@ def serving(start, runs: int, idle_seconds: int) -> dict[str, float]:
     }
 
 
-def parsing(pipelines: int, runs: int) -> dict[str, float]:
-    with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "pipelines").mkdir()
-        for number in range(pipelines):
-            shutil.copy(bundled("pipelines") / "bike.yaml", Path(name) / "pipelines" / f"city{number}.yaml")
-        environment = {**os.environ, "LASTGOOD_HOME": name, "AIRFLOW_HOME": name}
-        command, samples = [sys.executable, "-c", PARSE, str(bundled("dags")), str(2 * pipelines)], []
-        for _ in range(runs):
-            started = time.perf_counter()
-            output = subprocess.run(command, env=environment, capture_output=True, check=True).stdout
-            samples.append([time.perf_counter() - started, *json.loads(output.splitlines()[-1])])
-    labels = ("Whole process, s", "Filling the DagBag, s", "Peak, MB")
-    return dict(zip(labels, map(median, zip(*samples, strict=True)), strict=True))
-
-
-def table(names: tuple[str, str], first: dict[str, float], second: dict[str, float]) -> None:
-    print(f"\n| | {names[0]} | {names[1]} | Ratio |\n|---|---|---|---|")
-    for label in first:
-        print(
-            f"| {label} | {first[label]:.2f} | {second[label]:.2f} | {second[label] / first[label]:.2f} |", flush=True
-        )
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--idle", type=int, default=60, help="seconds over which idle CPU is measured")
-    parser.add_argument("--only", choices=["up", "parsing"])
-    options = parser.parse_args(arguments)
-    if options.only != "up":
-        table(("1 pipeline", "100 pipelines"), parsing(1, options.runs), parsing(100, options.runs))
-    if options.only != "parsing":
-        ours, theirs = (serving(start, options.runs, options.idle) for start in (stacks.lastgood, stacks.tutorial))
-        table(("lastgood up", "Tutorial stack"), ours, theirs)
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("--idle", type=int, default=30, help="seconds over which idle CPU is measured")
+    options = parser.parse_args()
+    ours, theirs = (serving(start, options.runs, options.idle) for start in (stacks.lastgood, stacks.tutorial))
+    print_header("", "lastgood up", "Tutorial stack", "Ratio")
+    for label in ours:
+        print_row(label, f"{ours[label]:.2f}", f"{theirs[label]:.2f}", f"{theirs[label] / ours[label]:.2f}")
 
 
 if __name__ == "__main__":

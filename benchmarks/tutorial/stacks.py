@@ -14,12 +14,13 @@ import psutil
 import requests
 import yaml
 
+from benchmarks.cases import real_data
+from benchmarks.measure import BIN
 from lastgood.home import Home, bundled
 from lastgood.stack.client import Airflow, direct_session, wait_until
 from lastgood.stack.credentials import Credentials, Login
 
 HERE = Path(__file__).parent
-BIN = Path(sys.executable).parent
 TEXTBOOK_FEATURES = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
 
 
@@ -45,16 +46,9 @@ class Stack:
         return sum(_each(_family(self.leaders), lambda process: sum(process.cpu_times()[:4])))
 
 
-def washington() -> Path:
-    file = Path(os.environ.get("LASTGOOD_TEST_DATA", "")) / "washington" / "hour.csv"
-    if not file.is_file():
-        sys.exit("Set LASTGOOD_TEST_DATA to the folder that holds washington/hour.csv.")
-    return file
-
-
 def deliver(folder: Path, last_day: str) -> None:
     """The source is one growing file, and this is how it stands once that day has ended."""
-    header, *rows = washington().read_text().splitlines(keepends=True)
+    header, *rows = Path(real_data("washington/hour.csv")).read_text().splitlines(keepends=True)
     (folder / "data").mkdir(parents=True, exist_ok=True)
     (folder / "data" / "hour.csv").write_text("".join([header, *(r for r in rows if r.split(",")[1] <= last_day)]))
 

@@ -7,7 +7,6 @@ import socket
 import sqlite3
 import subprocess
 import sys
-import threading
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -20,7 +19,7 @@ from lastgood.stack.client import Airflow, wait_until
 from lastgood.stack.credentials import Credentials
 from lastgood.stack.local import airflow_alone
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
-from tests.support.receivers import Webhook
+from tests.support.receivers import Webhook, running_webhook
 
 LASTGOOD = str(Path(sys.executable).with_name("lastgood"))
 ZONES = {"east": "Pacific/Kiritimati", "west": "Pacific/Pago_Pago"}
@@ -115,10 +114,8 @@ class Pager(Webhook):
 
 @pytest.fixture(scope="session")
 def pager():
-    with Pager() as receiver:
-        threading.Thread(target=receiver.serve_forever, daemon=True).start()
+    with running_webhook(Pager) as receiver:
         yield receiver
-        receiver.shutdown()
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import contextmanager
 from email import message_from_bytes, policy
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -52,12 +53,18 @@ class Mailbox:
         return "250 OK"
 
 
-@pytest.fixture
-def webhook():
-    with Webhook() as server:
+@contextmanager
+def running_webhook(kind=Webhook):
+    with kind() as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def webhook():
+    with running_webhook() as server:
+        yield server
 
 
 @pytest.fixture

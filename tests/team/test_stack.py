@@ -3,7 +3,6 @@
 import io
 import re
 import shutil
-import threading
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -19,7 +18,7 @@ from botocore.exceptions import ClientError
 from lastgood.errors import UnavailableError
 from lastgood.stack.client import direct_session
 from tests.support.homes import QUICK_MODEL, rides
-from tests.support.receivers import Webhook
+from tests.support.receivers import running_webhook
 from tests.team.engine import docker
 from tests.team.engine.checkout import require
 from tests.team.engine.project import USER
@@ -49,10 +48,8 @@ def delivery(first, last):
 
 @pytest.fixture(scope="module")
 def hook():
-    with Webhook() as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with running_webhook() as server:
         yield server
-        server.shutdown()
 
 
 @pytest.fixture(scope="module")

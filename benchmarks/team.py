@@ -1,4 +1,4 @@
-"""Measures what docs/scaling.md works from: `python -m tests.team.costs steps SERIES`, or `... stack`."""
+"""Measures what docs/scaling.md works from: `python -m benchmarks.team steps SERIES`, or `... stack`."""
 
 import multiprocessing
 import os

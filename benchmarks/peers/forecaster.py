@@ -1,12 +1,11 @@
 """mlforecast with LightGBM, in the best set-up found for it. This runs in .venv-peers and knows nothing of Lastgood.
 
-python accuracy_peer.py replay|fit FILE.parquet JOB_AS_JSON
+python forecaster.py replay|fit FILE.parquet JOB_AS_JSON
 
 It prints its MAE, and the seconds that the model work alone took, as JSON.
 """
 
 import json
-import resource
 import sys
 import time
 
@@ -77,6 +76,4 @@ def fit(frame: pd.DataFrame, job: dict) -> dict:
 
 if __name__ == "__main__":
     work, file, job = {"replay": replay, "fit": fit}[sys.argv[1]], sys.argv[2], json.loads(sys.argv[3])
-    result = work(read(file, job), job)
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    print(json.dumps(result | {"cpu_seconds": usage.ru_utime + usage.ru_stime, "megabytes": usage.ru_maxrss / 1024}))
+    print(json.dumps(work(read(file, job), job)))

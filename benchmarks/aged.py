@@ -1,0 +1,120 @@
+"""Daily work in a home with five years of days and 1,000 versions, beside one with four months and one version.
+
+python -m benchmarks.aged [--runs 7] [--stations 20] [--versions 1000]
+
+Each day is a file of its own, and every ten days one simulated station goes dead for an afternoon and evening. The old
+home has scored all its days. Its earlier versions are entries in MLflow and the ledger that share one fit's files.
+"""
+
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from benchmarks import city
+from benchmarks.measure import NAME, Cost, lastgood, parser_for, print_header, print_row, typical, write_pipeline
+from lastgood.home import Home
+from lastgood.pipeline.load import load
+from lastgood.report.page import render
+from lastgood.site import Site
+from lastgood.steps import health
+from lastgood.steps.forecast import forecast
+from lastgood.steps.ingest import ingest
+from lastgood.steps.score import score, validate
+from lastgood.store import incidents, ledger, versions
+
+TRAINED_ON, YOUNG, OLD = 60, 120, 60 + 1826
+
+
+def with_outages(rows: pd.DataFrame) -> pd.DataFrame:
+    days, codes = (rows["time"] - rows["time"].iloc[0]).dt.days, rows["station"].cat.codes
+    dead = (days % 10 == 0) & (codes == days // 10 % (codes.max() + 1)) & (rows["time"].dt.hour >= 12)
+    return rows.assign(rides=rows["rides"].mask(dead, 0))
+
+
+def deliver(home: Path, rows: pd.DataFrame, number: int) -> None:
+    city.deliver(rows, range(number, number + 1), home / "data" / f"{city.day(number)}.csv")
+
+
+def open_site(home: Path) -> Site:
+    return Site.open(Home(home), load(Home(home), NAME))
+
+
+def lived_in(home: Path, rows: pd.DataFrame, days: int, version_count: int) -> Path:
+    write_pipeline(home, city.document("data"))
+    for number in range(OLD - days, OLD):
+        deliver(home, rows, number)
+    first = city.day(OLD - days + TRAINED_ON)
+    lastgood(home, f"train {NAME} --date {first}")
+    add_versions(open_site(home), version_count - 1)
+    lastgood(home, f"score {NAME} --date {first} --to {city.day(OLD - 1)}")
+    return home
+
+
+def add_versions(site: Site, count: int) -> None:
+    record, [move] = versions.get(site.store, NAME, 1), ledger.read(site.store, NAME).entries
+    with site.registry.call() as client:
+        model, run = client.get_model_version(NAME, "1"), client.get_run(record.run_id)
+        for version in range(2, count + 2):
+            tags = model.tags | {"fingerprint": f"{version:016}"}
+            run_id = client.create_run(run.info.experiment_id, tags=run.data.tags | tags).info.run_id
+            client.set_terminated(run_id)
+            client.create_model_version(NAME, model.source, run_id, tags, await_creation_for=0)
+            client.set_registered_model_alias(NAME, "production", str(version))
+            versions.save(site.store, NAME, replace(record, version=version, run_id=run_id))
+            ledger.append(site.store, NAME, replace(move, from_version=version - 1, to_version=version))
+        # Where a retrain would have left them, for the first score to compare with.
+        if count:
+            holdout = client.download_artifacts(record.run_id, "holdout.parquet", str(site.home.root))
+            client.log_artifact(run_id, holdout)
+
+
+def daily_tasks(home: Path, number: int) -> None:
+    """What the daily DAG's tasks do, on a worker that has the libraries loaded."""
+    day = city.day(number)
+    ingest(open_site(home))
+    validate(open_site(home), day)
+    score(site := open_site(home), day, day)
+    health.watch(site)
+    forecast(open_site(home), city.day(number + 1))
+
+
+def timed(work, *arguments) -> Cost:
+    started = time.perf_counter()
+    work(*arguments)
+    return Cost(time.perf_counter() - started, 0)
+
+
+def main() -> None:
+    parser = parser_for(__doc__, runs=7)
+    parser.add_argument("--stations", type=int, default=20)
+    parser.add_argument("--versions", type=int, default=1000)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        rows = with_outages(city.simulate(options.stations, OLD + 2 * options.runs))
+        young = lived_in(Path(folder) / "young", rows, YOUNG, 1)
+        old = lived_in(Path(folder) / "old", rows, OLD, options.versions)
+        costs = defaultdict(lambda: defaultdict(list))
+        for number in range(OLD, OLD + 2 * options.runs, 2):
+            for home in (young, old):
+                deliver(home, rows, number)
+                costs["score: ingest, score, forecast"][home].append(
+                    lastgood(home, f"score {NAME} --date {city.day(number)}")
+                )
+                deliver(home, rows, number + 1)
+                costs["The same in a warm worker"][home].append(timed(daily_tasks, home, number + 1))
+                costs["The report page in a warm server"][home].append(timed(render, open_site(home)))
+                for command in ("status", "report"):
+                    costs[command][home].append(lastgood(home, f"{command} {NAME}"))
+        known = len(incidents.read(open_site(old).store, NAME))
+    print_header("Median s", "Young", f"Old, with {options.versions:,} versions and {known} incidents", "Ratio")
+    for label, by_home in costs.items():
+        before, after = (typical(each).seconds for each in by_home.values())
+        print_row(label, f"{before:.2f}", f"{after:.2f}", f"{after / before:.2f}")
+
+
+if __name__ == "__main__":
+    main()
