@@ -72,7 +72,7 @@ def preload_registry(home: Home) -> None:
 
     sa.event.listen(sa.Engine, "engine_connect", note)
     with suppress(LastgoodError):
-        registry.aliases()
+        registry.version_of("any")
         registry.get(1)
         registry.find("none")
     sa.event.remove(sa.Engine, "engine_connect", note)

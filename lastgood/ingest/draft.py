@@ -15,7 +15,7 @@ from lastgood.ingest.plan import Plan
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.cells import Integers
 from lastgood.store import packed
-from lastgood.store.deliveries import load_records
+from lastgood.store.deliveries import load_order
 from lastgood.store.packed import DAY, DELIVERY, LINE, REPEAT
 from lastgood.store.published import published_days
 from lastgood.store.staging import staged_rows
@@ -100,11 +100,11 @@ class Draft:
 
     @cached_property
     def _ranks(self) -> Integers:
-        records = load_records(self.connection, self.pipeline.name)
-        records |= {entry.record.name: entry.record for entry in self.plan.entries if not entry.refused}
-        in_order = sorted(records.values(), key=lambda record: (record.modified, record.name))
-        ranks = np.zeros(max(record.number for record in in_order) + 1, np.int64)
-        ranks[[record.number for record in in_order]] = np.arange(len(in_order))
+        order = load_order(self.connection, self.pipeline.name)
+        new = [entry.record for entry in self.plan.entries if not entry.refused]
+        order |= {record.number: (record.modified, record.name) for record in new}
+        ranks = np.zeros(max(order, default=0) + 1, np.int64)
+        ranks[sorted(order, key=order.__getitem__)] = np.arange(len(order))
         return ranks
 
 

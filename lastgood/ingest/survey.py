@@ -5,6 +5,7 @@ import json
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any
 
 from lastgood.errors import UsageError
@@ -40,7 +41,7 @@ class Survey:
             self.rebuild or bool(self.changed_settings) or (record.status != "published" and record.rules != self.rules)
         )
 
-    @property
+    @cached_property
     def pending(self) -> list[Delivery]:
         def is_pending(delivery: Delivery) -> bool:
             record = self.records.get(delivery.name)

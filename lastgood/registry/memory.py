@@ -21,8 +21,8 @@ class MemoryRegistry:
         self._models: dict[int, Model] = {}
         self._holdouts: dict[str, pd.DataFrame] = {}
 
-    def aliases(self) -> dict[str, int]:
-        return dict(self._aliases)
+    def version_of(self, alias: str) -> int | None:
+        return self._aliases.get(alias)
 
     def set_alias(self, alias: str, version: int) -> None:
         self._aliases[alias] = version

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 FINGERPRINT = "fingerprint"
 VERDICT = "verdict"
 MISSING = "RESOURCE_DOES_NOT_EXIST"
+# MLflow's answer for an alias that is not set, and for a change to a deleted run.
+INVALID = "INVALID_PARAMETER_VALUE"
 MAX_TEXT = 4900
 MAX_METRICS_PER_CALL = 1000
 ORPHAN = "Orphan: its retrain stopped before the gate judged it. It never served."
@@ -44,10 +46,11 @@ class MlflowRegistry:
         self._loaded: dict[int, Model] = {}
         self._copied: dict[str, Model | None] = {}
 
-    def aliases(self) -> dict[str, int]:
-        with self.call() as client, ignoring(MISSING):
-            return {alias: int(version) for alias, version in client.get_registered_model(self.name).aliases.items()}
-        return {}
+    def version_of(self, alias: str) -> int | None:
+        # The registered model lists all its aliases, but MLflow loads every version to describe it.
+        with self.call() as client, ignoring(MISSING), ignoring(INVALID):
+            return int(client.get_model_version_by_alias(self.name, alias).version)
+        return None
 
     def set_alias(self, alias: str, version: int) -> None:
         with self.call() as client:
@@ -101,7 +104,7 @@ class MlflowRegistry:
 
     def end_run(self, run_id: str, failure: str | None = None) -> None:
         # A run that someone deleted takes no changes, and its version may still be sound.
-        with self.call() as client, ignoring("INVALID_PARAMETER_VALUE"), ignoring(MISSING):
+        with self.call() as client, ignoring(INVALID), ignoring(MISSING):
             if failure:
                 client.set_tag(run_id, "failure", without_secrets(failure)[:MAX_TEXT])
             client.set_terminated(run_id, "FAILED" if failure else "FINISHED")
@@ -135,7 +138,7 @@ class MlflowRegistry:
             return pd.read_parquet(client.download_artifacts(run_id, "holdout.parquet", folder))
 
     def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None:
-        with self.call() as client, ignoring("INVALID_PARAMETER_VALUE"), ignoring(MISSING):
+        with self.call() as client, ignoring(INVALID), ignoring(MISSING):
             from mlflow.entities import Metric
 
             now = int(datetime.now(UTC).timestamp() * 1000)

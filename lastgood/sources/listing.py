@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from stat import S_ISREG
 from typing import BinaryIO
 
 PACKED = {".gz", ".bz2", ".xz", ".zip"}
@@ -39,10 +40,10 @@ class Listing:
         """Oldest first, without hidden and unfinished files. A pattern takes any ending; a folder, known ones."""
         taken, skipped = [], []
         for delivery in sorted(found, key=lambda delivery: (delivery.modified, delivery.name)):
-            path = PurePosixPath(delivery.name.lower())
-            if path.name.startswith((".", "_", "~$", "readme")) or path.name.endswith("~") or path.suffix in NOT_DATA:
+            name = delivery.name.lower().rpartition("/")[2]
+            if name.startswith((".", "_", "~$", "readme")) or name.endswith(("~", *NOT_DATA)):
                 continue
-            if by_pattern or path.suffix in READABLE:
+            if by_pattern or name.endswith(tuple(READABLE)):
                 taken.append(delivery)
             else:
                 skipped.append(delivery.name)
@@ -62,23 +63,20 @@ def list_path(root: Path, path: str) -> Listing | None:
     if not is_folder and not glob.has_magic(path):
         return None
     pattern = f"{glob.escape(str(place))}/**" if is_folder else str(Path(path).expanduser())
-    matches = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207
-    files = _files(root, [os.path.normpath(root / match) for match in matches])
+    matches = glob.glob(pattern, root_dir=root, recursive=True)
+    files = _files(root, [os.path.normpath(os.path.join(root, match)) for match in matches])
     return Listing.of_many(list(files), by_pattern=not is_folder)
 
 
 def _files(root: Path, paths: list[str]) -> Iterator[Delivery]:
-    for path in map(Path, paths):
+    """The paths stay text: a folder may hold years of deliveries, and pathlib would triple the time to list them."""
+    for path in paths:
         try:
-            status = path.stat()
+            status = os.stat(path)
         except FileNotFoundError:  # Renamed since it was listed, as a finished upload is.
             continue
-        if path.is_file():
+        if S_ISREG(status.st_mode):
             # The change time, unlike the modification time, cannot be set back by a copy.
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-            name = str(path).removeprefix(f"{root}/").encode(errors="replace").decode()
-            yield Delivery(name, status.st_mtime_ns, stamp, partial(_open, path))
-
-
-def _open(path: Path) -> BinaryIO:
-    return path.open("rb")
+            name = path.removeprefix(f"{root}/").encode(errors="replace").decode()
+            yield Delivery(name, status.st_mtime_ns, stamp, partial(open, path, "rb"))

@@ -2,10 +2,12 @@
 
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 
 from lastgood.pipeline.file import Pipeline
 
 
+@lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     words = unicodedata.normalize("NFC", name).lower().split()
     return "_".join("".join(filter(str.isprintable, word)) for word in words)

@@ -39,21 +39,20 @@ def locked(site: Site) -> Iterator[None]:
 def look(site: Site) -> Standing:
     """Read the alias, and finish or record whatever moved it unseen. Call it under `locked`."""
     try:
-        aliases = site.registry.aliases()
+        challenger, production = site.registry.version_of(CHALLENGER), site.registry.version_of(PRODUCTION)
     except UnavailableError as error:
         notices.tell(site, "registry", "unreachable", f"{error} Scoring goes on from copies, and retrains wait.")
         raise
     notices.clear(site, "registry")
-    production, book = aliases.get(PRODUCTION), ledger.read(site.store, site.name)
+    book = ledger.read(site.store, site.name)
     if book.pending:
         ledger.settle(site.store, site.name, happened=production == book.pending.to_version)
         book = ledger.read(site.store, site.name)
     if production is not None and production != book.current:
-        _record_outside_move(site, book, production, aliases.get(CHALLENGER))
+        _record_outside_move(site, book, production, challenger)
         return look(site)
 
     deleted = _how_to_mend(site, book) if production is None and book.entries else None
-    challenger = aliases.get(CHALLENGER)
     if challenger is not None and challenger == production:
         site.registry.delete_alias(CHALLENGER)
         challenger = None
@@ -74,7 +73,7 @@ def _set(site: Site, entry: Entry, expected: int | None) -> None:
     # Announced first, so that after a crash the next look can tell this move from an outside one.
     ledger.append(site.store, site.name, entry, pending=True)
     # MLflow has no compare-and-set. Reading again here narrows the race with an outside move to these two calls.
-    if site.registry.aliases().get(PRODUCTION) != expected:
+    if site.registry.version_of(PRODUCTION) != expected:
         ledger.settle(site.store, site.name, happened=False)
         raise UnavailableError(f"{site.name}: someone moved `production` just now, so it was left alone. Try again.")
     site.registry.set_alias(PRODUCTION, entry.to_version)

@@ -10,7 +10,7 @@ from lastgood.ingest.plan import Plan
 from lastgood.ingest.survey import Survey, survey
 from lastgood.site import Site
 from lastgood.store import staging as stagings
-from lastgood.store.deliveries import load_records
+from lastgood.store.deliveries import load_halts
 from lastgood.store.published import Published
 
 Progress = Callable[[int, int], None]
@@ -137,16 +137,15 @@ def _warn(site: Site, staging: str, plan: Plan) -> list[str]:
 
 
 def _outcome(site: Site, found: Survey, plan: Plan | None, check_warnings: list[str] | None = None) -> Ingested:
-    records, rows, source = found.records, Published(site.store, site.pipeline).count(), site.pipeline.source
+    rows, source = Published(site.store, site.pipeline).count(), site.pipeline.source
     warnings = [f"{name} was not read: its format is not known by its ending." for name in found.listing.skipped[:5]]
-    if plan:
-        with site.store.read() as connection:
-            records = load_records(connection, site.name)
-        warnings += plan.all_warnings
+    warnings += plan.all_warnings if plan else []
+    with site.store.read() as connection:
+        halted = load_halts(connection, site.name)
     halts: dict[str, str] = {}
     # A halt ends when its delivery is corrected or taken away.
     for delivery in found.listing.deliveries:
-        halts |= records[delivery.name].halts if delivery.name in records else {}
+        halts |= halted.get(delivery.name, {})
     if found.missing:
         halts[f"{source.path} missing"] = f"{site.name}: {source.path} is gone. Put it back, or change `source.path`."
     if not rows and not halts:

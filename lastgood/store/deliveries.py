@@ -75,6 +75,19 @@ def load_records(connection: sa.Connection, pipeline: str) -> dict[str, Record]:
     return {row.name: Record(*row) for row in found}
 
 
+def load_halts(connection: sa.Connection, pipeline: str) -> dict[str, dict[str, str]]:
+    """By the name of each delivery that has any."""
+    halted = deliveries.c.pipeline == pipeline, deliveries.c.status == "halted"
+    return {row.name: row.halts for row in connection.execute(sa.select(deliveries).where(*halted))}
+
+
+def load_order(connection: sa.Connection, pipeline: str) -> dict[int, tuple[int, str]]:
+    """By each delivery's number, its modification time and name: what decides which of two is later."""
+    query = sa.select(deliveries.c.number, deliveries.c.modified, deliveries.c.name)
+    found = connection.execute(query.where(deliveries.c.pipeline == pipeline))
+    return {number: (modified, name) for number, modified, name in found}
+
+
 def save_records(connection: sa.Connection, pipeline: str, records: list[Record]) -> None:
     upsert(connection, deliveries, [{"pipeline": pipeline, **asdict(record)} for record in records])
 

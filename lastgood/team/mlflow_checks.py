@@ -59,7 +59,7 @@ def artifacts(site: Site) -> str:
 
 
 def aliases(site: Site) -> str:
-    version = site.registry.aliases().get(PRODUCTION)
+    version = site.registry.version_of(PRODUCTION)
     if version is None:
         return "Not tried: no version has an alias yet."
     with _mended_by(f"The account needs MANAGE on the registered model {site.name}."):
@@ -69,7 +69,7 @@ def aliases(site: Site) -> str:
 
 
 def production(site: Site) -> str:
-    version, recorded = site.registry.aliases().get(PRODUCTION), ledger.read(site.store, site.name).current
+    version, recorded = site.registry.version_of(PRODUCTION), ledger.read(site.store, site.name).current
     if version is None and recorded is None:
         return f"None yet. `lastgood train {site.name}` makes the first."
     if version is None:
