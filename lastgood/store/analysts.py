@@ -1,28 +1,21 @@
 """`data_NAME`: the published rows as a plain, typed SQL table. It changes in the transaction that publishes them."""
 
 import hashlib
-import io
 from dataclasses import dataclass
 from datetime import datetime, time
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import sqlalchemy as sa
 
 from lastgood.errors import LastgoodError
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.names import quoted
-from lastgood.store import packed
+from lastgood.store import bulk, packed
 from training.grid import as_date
 from training.settings import TIME
 
 SQL_TYPES = {"number": "DOUBLE PRECISION", "date": "DATE", "timestamp": "TIMESTAMP WITH TIME ZONE"}
 POSTGRES_OWN = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}
-CELLS_PER_INSERT = 2_000
-CELLS_AT_ONCE = 500_000
 
 
 def table_name(pipeline: str) -> str:
@@ -86,29 +79,13 @@ class AnalystsTable:
             self._run(f"DELETE FROM {self._name}")
             return
         bounds = [datetime.combine(as_date(day + step), time(), self.pipeline.zone) for step in (0, 1)]
-        start, end = _as_text(pa.array(bounds, packed.TYPES["timestamp"]), self._suffix).to_pylist()
+        start, end = bulk.as_text(self.connection, pa.array(bounds, packed.TYPES["timestamp"])).to_pylist()
         self._run(f"DELETE FROM {self._name} WHERE {_column(TIME)} >= '{start}' AND {_column(TIME)} < '{end}'")
 
     def insert(self, table: pa.Table) -> None:
-        """Through the driver: SQLAlchemy's own work on each row would take ten times as long."""
-        if not len(table):
-            return
-        table = table.select(list(self._columns))
-        into = f"{self._name} ({', '.join(map(_column, self._columns))})"
-        driver: Any = self.connection.connection.driver_connection
-        step = CELLS_AT_ONCE // table.num_columns
-        try:
-            for start in range(0, len(table), step):
-                arrays = [column.combine_chunks() for column in table.slice(start, step).columns]
-                (_insert_in_sqlite if self.connection.dialect.name == "sqlite" else _copy_to_postgres)(
-                    driver, into, arrays
-                )
-        except self.connection.dialect.loaded_dbapi.OperationalError as error:
-            raise sa.exc.OperationalError(None, None, error) from error
-
-    @property
-    def _suffix(self) -> str:
-        return "" if self.connection.dialect.name == "sqlite" else "Z"
+        if len(table):
+            into = f"{self._name} ({', '.join(map(_column, self._columns))})"
+            bulk.insert(self.connection, into, table.select(list(self._columns)))
 
     def _run(self, statement: str) -> None:
         # Without parameters, a % or : in a column's name stays what it is.
@@ -124,39 +101,3 @@ def _column(name: str) -> str:
     if len(name.encode()) > 63:
         name = f"{name.encode()[:54].decode(errors='ignore')}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     return quoted(f"{name}_" if name in POSTGRES_OWN else name)
-
-
-def _as_text(moments: pa.Array, suffix: str) -> pa.Array:
-    """In UTC, as SQLite's date functions spell it."""
-    text = moments.cast(pa.timestamp("us")).cast(pa.string())
-    return pc.binary_join_element_wise(pc.replace_substring(text, ".000000", ""), suffix, "")
-
-
-def _copy_to_postgres(driver: Any, into: str, arrays: list[pa.Array]) -> None:
-    for position, array in enumerate(arrays):
-        if pa.types.is_timestamp(array.type):
-            encoded = array.dictionary_encode()
-            arrays[position] = _as_text(encoded.dictionary, "Z").take(encoded.indices)
-    content = io.BytesIO()
-    table = pa.Table.from_arrays(arrays, [str(position) for position in range(len(arrays))])
-    pyarrow.csv.write_csv(table, content, pyarrow.csv.WriteOptions(include_header=False))
-    with driver.cursor().copy(f"COPY {into} FROM STDIN (FORMAT csv, ENCODING 'UTF8')") as copy:
-        copy.write(content.getbuffer())
-
-
-def _insert_in_sqlite(driver: Any, into: str, arrays: list[pa.Array]) -> None:
-    """Hundreds of rows to a statement, which is three times as fast as one each."""
-    cells = np.empty((len(arrays[0]), len(arrays)), object)
-    for position, array in enumerate(arrays):
-        encoded = array.dictionary_encode(null_encoding="encode")
-        values = encoded.dictionary
-        if pa.types.is_temporal(values.type):
-            values = _as_text(values, "") if pa.types.is_timestamp(values.type) else values.cast(pa.string())
-        cells[:, position] = np.array(values.to_pylist(), object)[encoded.indices.to_numpy()]
-    row = f"({','.join('?' * len(arrays))})"
-    together = max(CELLS_PER_INSERT // len(arrays), 1)
-    whole = len(cells) // together * together
-    if whole:
-        statements = cells[:whole].reshape(-1, together * len(arrays)).tolist()
-        driver.executemany(f"INSERT INTO {into} VALUES {','.join([row] * together)}", statements)
-    driver.executemany(f"INSERT INTO {into} VALUES {row}", cells[whole:].tolist())

@@ -1,6 +1,7 @@
 """Opens the store, brings it to this release's format, and gives transactions and locks on it."""
 
 import hashlib
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from lastgood.errors import LastgoodError, UnavailableError, UsageError
 REVISION = "1"
 # SQLite has one writer, and a first ingest of millions of rows may be it for minutes.
 BUSY_SECONDS = 900
+# Left to itself, SQLite's log stays as large as the largest transaction was, which doubles the store.
+KEPT_LOG_BYTES = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,8 @@ class Store:
     def open(cls, url: str) -> "Store":
         """`sqlite://` alone gives a store in memory."""
         store = cls(_engine(url))
+        # Only when its last connection is closed does SQLite fold its log into the file.
+        weakref.finalize(store, store.engine.dispose)
         if store._revision() != REVISION:
             with store.lock("migration"):
                 store._migrate()
@@ -44,6 +49,7 @@ class Store:
         """One transaction: all of it or none. Do not open a second one inside it."""
         with self._reachable(), self.engine.begin() as connection:
             if self.is_sqlite:
+                connection.exec_driver_sql(f"PRAGMA journal_size_limit={KEPT_LOG_BYTES}")
                 # Taking the write lock up front makes a second writer wait; taken later, it fails at once.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             yield connection
@@ -83,6 +89,8 @@ class Store:
             raise LastgoodError("The store was written by a newer Lastgood. Upgrade this installation to open it.")
         if self.is_sqlite:
             with self.read() as connection:
+                # Larger pages make a first ingest a tenth faster. A store that has tables keeps the size it has.
+                connection.exec_driver_sql("PRAGMA page_size=16384")
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         config = Config()
         config.set_main_option("script_location", "lastgood.store:migrations")
@@ -103,11 +111,16 @@ def _engine(text: str) -> sa.Engine:
     return sa.create_engine(url, connect_args={"timeout": BUSY_SECONDS, "isolation_level": None})
 
 
-def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-    """Insert the rows, each replacing the columns that it names in a row with the same primary key."""
+def insert_into(connection: sa.Connection, table: sa.Table) -> Any:
+    """The dialect's own insert, which can say what happens on a conflict."""
     from sqlalchemy.dialects import postgresql, sqlite
 
+    return (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+
+
+def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Insert the rows, each replacing the columns that it names in a row with the same primary key."""
     if rows:
-        insert = (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+        insert = insert_into(connection, table)
         changes = {name: insert.excluded[name] for name in rows[0]}
         connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=changes), rows)

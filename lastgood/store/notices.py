@@ -5,7 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store
+from lastgood.store.database import Store, insert_into
 from lastgood.store.schema import Instant, metadata
 
 table = sa.Table(
@@ -46,9 +46,7 @@ def read(store: Store, pipeline: str) -> list[Notice]:
 
 def add(connection: sa.Connection, pipeline: str, kind: str, key: str, text: str, at: datetime) -> bool:
     """Whether it is new. Of two processes that add the same notice at once, one is told so."""
-    from sqlalchemy.dialects import postgresql, sqlite
-
-    insert = (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+    insert = insert_into(connection, table)
     row = {"pipeline": pipeline, "kind": kind, "key": key, "text": text, "told_at": at}
     return connection.scalar(insert.on_conflict_do_nothing().returning(table.c.key), row) is not None
 

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 
 import lastgood.store
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.store.database import Store
+from lastgood.store.database import KEPT_LOG_BYTES, Store
 from lastgood.store.schema import metadata
 from tests.support.databases import free_port
 
@@ -58,3 +58,13 @@ def test_a_store_that_is_down_is_named_without_its_password():
     with pytest.raises(UnavailableError, match=r"127\.0\.0\.1") as raised:
         Store.open(f"postgresql://lastgood:hunter2@127.0.0.1:{free_port()}/store")
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_large_transaction_leaves_no_large_log(project):
+    store, log = Store.open(project.home.database_url), project.home.state / "store.db-wal"
+    for statement in (f"CREATE TABLE large AS SELECT zeroblob({2 * KEPT_LOG_BYTES})", "CREATE TABLE small (x)"):
+        with store.write() as connection:
+            connection.exec_driver_sql(statement)
+    assert log.stat().st_size <= KEPT_LOG_BYTES
+    del store
+    assert not log.exists()
