@@ -19,12 +19,13 @@ from pathlib import Path
 from benchmarks.cases import Case, seoul, stations, washington
 from benchmarks.faults import Fault
 from benchmarks.measure import NAME, write_pipeline
+from lastgood.days import DAY, days_between
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.replay.fits import fitting_ahead
 from lastgood.replay.rows import MemoryRows
 from lastgood.replay.run import in_memory, on_morning_of
-from lastgood.site import DAY, Site, days_between
+from lastgood.site import Site
 from lastgood.steps.forecast import forecast
 from lastgood.steps.ingest import ingest
 from lastgood.steps.retrain import retrain

@@ -12,13 +12,14 @@ import tempfile
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from benchmarks.measure import parser_for, print_header, print_row
 from benchmarks.tutorial import stacks
+from lastgood.days import DAY
 
 STACKS = {
     "plain": stacks.lastgood,
@@ -27,7 +28,6 @@ STACKS = {
     "tuned": partial(stacks.tutorial, tuned=True),
 }
 FIRST_SUNDAY = date(2012, 7, 1)
-DAY = timedelta(days=1)
 # The work, ours, what it is held against, and the least that their time divided by ours should be.
 PAIRS = [
     ("weekly", "plain", "tutorial", 3),

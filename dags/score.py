@@ -7,9 +7,9 @@ from airflow.sdk import DAG, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood.airflow.dags import date_param, extract, new_dag, pipelines, when_ready
-from lastgood.airflow.dates import DAY
 from lastgood.airflow.operators import Branch, Step, ToldError, VersionStep
 from lastgood.airflow.task import Task
+from lastgood.days import DAY
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
 

@@ -1,9 +1,11 @@
 """Writes a pipeline's tables as files, a piece at a time."""
 
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -12,34 +14,43 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lastgood.days import pieces_of
 from lastgood.errors import LastgoodError, UsageError
+from lastgood.progress import Progress, silent
 from lastgood.site import Site
 from lastgood.store import forecasts, incidents, predictions, scores
+from lastgood.store.published import Published
 
-DAYS_PER_PIECE = 31
+FORECAST_COLUMNS = ["time", "series", "prediction", "lower", "upper", "version", "with_features"]
 EXCEL_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")
 Pieces = Iterable[pd.DataFrame]
 
 
-def pieces(site: Site, table: str) -> Iterator[pd.DataFrame]:
+def pieces(site: Site, table: str, progress: Progress = silent) -> Iterator[pd.DataFrame]:
     """The table in time order. There is always a first piece, so that an empty table still has its header."""
-    if table == "data":
-        days = sorted(site.rows.revisions()) if site.pipeline.timed else []
-        for start in range(0, len(days), DAYS_PER_PIECE):
-            yield site.rows.read(days[start], days[start : start + DAYS_PER_PIECE][-1])
-        if not days:
-            yield site.rows.read()
+    if table == "data" and site.pipeline.timed:
+        yield from (site.rows.read(*span) for span in _spans(site, site.rows.revisions(), progress))
+    elif table == "data":
+        yield site.rows.read()
     elif table == "forecasts" and site.pipeline.timed:
-        for frame in forecasts.read_in_chunks(site.store, site.pipeline):
-            yield frame[["time", "series", "prediction", "lower", "upper", "version", "with_features"]]
+        for span in _spans(site, forecasts.last_issues(site.store, site.pipeline), progress):
+            yield forecasts.read(site.store, site.pipeline, *span)[FORECAST_COLUMNS]
     elif table == "forecasts":
         yield predictions.read(site.store, site.name)
     elif table == "scores":
         yield _table(scores.read(site.store, site.name), ["day", "version", "mae", "limit", "status"])
     else:
         yield _table(incidents.read(site.store, site.name), ["opened", "closed", "cause", "evidence"])
+
+
+def _spans(site: Site, days: Collection[date], progress: Progress) -> Iterator[tuple[date, date]]:
+    rows_per_day = Published(site.store, site.pipeline).count() // max(len(site.rows.revisions()), 1)
+    spans = [(piece[0], piece[-1]) for piece in pieces_of(days, rows_per_day)] or [(date.min, date.min)]
+    for done, span in enumerate(spans):
+        progress(done, len(spans))
+        yield span
 
 
 def _table(records: Iterable[Any], header: list[str]) -> pd.DataFrame:
@@ -52,8 +63,6 @@ def write_file(frames: Pieces, file: Path) -> int:
     write = WRITERS.get(file.suffix.lower())
     if write is None:
         raise UsageError(f"{file.name} does not end in a format that can be written: {', '.join(WRITERS)}.")
-    if not file.parent.is_dir():
-        raise UsageError(f"The folder {file.parent} does not exist.")
     sizes = []
 
     def counted() -> Iterator[pd.DataFrame]:
@@ -76,12 +85,25 @@ def write_csv(frames: Pieces, stream: TextIO, separator: str = ",") -> None:
         safe.to_csv(stream, sep=separator, index=False, header=number == 0)
 
 
-def records(frames: Pieces) -> list[dict[str, Any]]:
-    return [row for frame in frames for row in json.loads(_as_json(frame))]
+def write_json_object(key: str, frames: Pieces, stream: TextIO) -> None:
+    """Through a file, so that an error on the way leaves no half object on the stream."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as file:
+        _write_array(frames, file, ascii_only=True)
+        file.seek(0)
+        stream.write(f'{{"{key}": ')
+        shutil.copyfileobj(file, stream)
+    stream.write("}\n")
 
 
-def _as_json(frame: pd.DataFrame, *, lines: bool = False) -> str:
-    text: str = _spelled(frame).to_json(orient="records", lines=lines, double_precision=15, force_ascii=False)
+def _write_array(frames: Pieces, stream: TextIO, *, ascii_only: bool = False) -> None:
+    stream.write("[")
+    for number, frame in enumerate(filter(len, frames)):
+        stream.write("," * bool(number) + _as_json(frame, ascii_only=ascii_only)[1:-1])
+    stream.write("]")
+
+
+def _as_json(frame: pd.DataFrame, *, lines: bool = False, ascii_only: bool = False) -> str:
+    text: str = _spelled(frame).to_json(orient="records", lines=lines, double_precision=15, force_ascii=ascii_only)
     return text
 
 
@@ -117,7 +139,8 @@ def _write_json_lines(frames: Pieces, file: Path) -> None:
 
 
 def _write_json(frames: Pieces, file: Path) -> None:
-    file.write_text(json.dumps(records(frames), ensure_ascii=False), encoding="utf-8")
+    with file.open("w", encoding="utf-8") as stream:
+        _write_array(frames, stream)
 
 
 def _write_parquet(frames: Pieces, file: Path) -> None:

@@ -48,6 +48,10 @@ class Home:
         return os.environ.get("MLFLOW_TRACKING_URI") or self.local_tracking_uri
 
     @property
+    def has_mlflow_server(self) -> bool:
+        return self.tracking_uri.startswith(("http:", "https:", "databricks"))
+
+    @property
     def artifacts(self) -> Path:
         """Where experiments keep their files when MLflow is a database and not a server."""
         return self.state / "artifacts"

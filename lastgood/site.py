@@ -3,7 +3,7 @@
 import getpass
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from typing import Protocol
 
 import pandas as pd
@@ -12,8 +12,6 @@ from lastgood.home import Home
 from lastgood.pipeline.file import Pipeline
 from lastgood.registry.interface import Registry
 from lastgood.store.database import Store
-
-DAY = timedelta(days=1)
 
 
 class Rows(Protocol):
@@ -65,7 +63,3 @@ class Site:
     @property
     def today(self) -> date:
         return self.now().astimezone(self.pipeline.zone).date()
-
-
-def days_between(first: date, last: date) -> list[date]:
-    return [first + offset * DAY for offset in range((last - first).days + 1)]

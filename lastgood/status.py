@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
+from lastgood.days import DAY
 from lastgood.errors import UnavailableError
 from lastgood.registry.connection import without_secrets
-from lastgood.site import DAY, Site
+from lastgood.site import Site
 from lastgood.steps import alias, health
 from lastgood.steps.alias import Standing
 from lastgood.store import forecasts, ledger, scores, versions

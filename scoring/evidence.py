@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from scoring.findings import Cause, figure, listed
+from scoring.findings import Cause, listed
 from scoring.record import Record
 from scoring.signals import USUAL
 from scoring.usual import quantile
+from training.check import figure
 from training.grid import as_date
 
 

@@ -7,9 +7,10 @@ from datetime import date
 
 import numpy as np
 
-from scoring.findings import Cause, Finding, figure, listed
+from scoring.findings import Cause, Finding, listed
 from scoring.usual import quantile
 from scoring.window import HISTORY_DAYS, Window
+from training.check import figure
 from training.grid import Floats, Mask, day_number
 from training.history import mean
 from training.rows import is_text

@@ -42,11 +42,3 @@ def listed(names: Sequence[str]) -> str:
     """
     shown = ", ".join(names[:_NAMES_SHOWN])
     return f"{shown} and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else shown
-
-
-def figure(value: float) -> str:
-    """
-    >>> figure(1234.5), figure(47.835), figure(0.04321)
-    ('1,234', '47.8', '0.0432')
-    """
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -19,4 +19,8 @@ def verdict(name: str, passed: bool | np.bool_, sentence: str, **figures: float 
 
 
 def figure(value: float | np.number) -> str:
+    """
+    >>> figure(1234.5), figure(47.835), figure(0.04321)
+    ('1,234', '47.8', '0.0432')
+    """
     return f"{value:,.0f}" if abs(float(value)) >= 100 else f"{value:.3g}"

@@ -116,6 +116,10 @@ class Description(Stored):
     holdout_days: HoldoutDays | None = None
 
     @property
+    def rows_per_day(self) -> int:
+        return self.rows // ((self.last_day - self.first_day).days + 1) if self.first_day and self.last_day else 0
+
+    @property
     def classes(self) -> list[str]:
         return self.parts[0].classes
 

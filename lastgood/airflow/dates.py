@@ -1,12 +1,11 @@
 """Which day a DAG run is about."""
 
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
+from lastgood.days import DAY
 from lastgood.errors import UsageError
-
-DAY = timedelta(days=1)
 
 
 @dataclass(frozen=True)

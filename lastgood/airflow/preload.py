@@ -62,9 +62,9 @@ def preload_registry(home: Home) -> None:
 
     from lastgood.registry.tracking import MlflowRegistry
 
-    registry = MlflowRegistry(home, "any")
-    if registry.call.is_server:
+    if home.has_mlflow_server:
         return
+    registry = MlflowRegistry(home, "any")
     engines: set[sa.Engine] = set()
 
     def note(connection: sa.Connection) -> None:

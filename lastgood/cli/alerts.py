@@ -2,13 +2,14 @@
 
 from collections import Counter
 from dataclasses import asdict
-from datetime import date, timedelta
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lastgood.cli.call import Call, Name, Reason, day_option, progress
+from lastgood.cli.call import Call, Name, Reason, day_option, output_file, progress
+from lastgood.days import DAY
 from lastgood.errors import LastgoodError, UsageError
 
 if TYPE_CHECKING:
@@ -16,8 +17,6 @@ if TYPE_CHECKING:
     from lastgood.steps.issue import Issued
 
 app = typer.Typer()
-
-DAY = timedelta(days=1)
 
 
 @app.command()
@@ -104,11 +103,7 @@ def report(
     """Write one HTML page on how the pipeline is doing."""
     call = Call.of(context)
     site = call.site(name)
-    out = (out or Path(f"{name}-report.html")).expanduser()
-    if not out.parent.is_dir():
-        raise UsageError(f"The folder {out.parent} does not exist.")
-    if out.is_dir():
-        raise UsageError(f"{out} is a folder. Give --out the name of a file, such as {out / 'report.html'}.")
+    out = output_file(out or Path(f"{name}-report.html"))
     from lastgood.report.page import render
 
     out.write_text(render(site), encoding="utf-8")

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lastgood.errors import UsageError
 from lastgood.home import Home
+from lastgood.progress import Progress
 
 if TYPE_CHECKING:
     from lastgood.site import Site
 
-QUIET_SECONDS = 3
+QUIET_SECONDS = 10
 
 
 def _day(text: str) -> date:
@@ -32,6 +34,16 @@ def _day(text: str) -> date:
 
 def day_option(flag: str, help: str) -> Any:
     return typer.Option(flag, parser=_day, metavar="YYYY-MM-DD", help=help, show_default=False)
+
+
+def output_file(file: Path) -> Path:
+    """Checked before the work, which may be long."""
+    file = file.expanduser()
+    if not file.parent.is_dir():
+        raise UsageError(f"The folder {file.parent} does not exist.")
+    if file.is_dir():
+        raise UsageError(f"{file} is a folder. Give the name of a file in it.")
+    return file
 
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline: its file's name without .yaml.")]
@@ -86,28 +98,27 @@ class Call:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on standard error. Call what it yields with the work done and the work in all."""
+def progress(title: str) -> Iterator[Progress]:
+    """A bar on standard error."""
     if not sys.stderr.isatty():
-        yield _tenths(title)
+        yield _now_and_then(title)
         return
+    import rich.progress
     from rich.console import Console
-    from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+    with rich.progress.Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)
 
 
-def _tenths(title: str) -> Callable[[int, int], None]:
-    """For a log: a line for each tenth of the work, once it has turned out to be long."""
-    started, shown = time.monotonic(), 0
+def _now_and_then(title: str) -> Progress:
+    """For a log: a line at most every few seconds, and so none for short work."""
+    last = time.monotonic()
 
     def advance(done: int, total: int) -> None:
-        nonlocal shown
-        tenths = 10 * done // max(total, 1)
-        if shown < tenths < 10 and time.monotonic() - started > QUIET_SECONDS:
-            shown = tenths
-            print(f"{title}: {done:,} of {total:,}", file=sys.stderr, flush=True)
+        nonlocal last
+        if done < total and time.monotonic() - last > QUIET_SECONDS:
+            last = time.monotonic()
+            print(f"{title}: {done / total:.0%}", file=sys.stderr, flush=True)
 
     return advance

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lastgood.cli.call import Call, Name, Reason, day_option, progress
-from lastgood.errors import UsageError
+from lastgood.cli.call import Call, Name, Reason, day_option, output_file, progress
 
 if TYPE_CHECKING:
     from lastgood.site import Site
@@ -32,8 +31,8 @@ def train(
 
     with delivering(site):
         halts = call.take_in(site)
-        with progress(f"Training {name}"):
-            done = retrain(site, day or site.today)
+        with progress(f"Training {name}") as advance:
+            done = retrain(site, day or site.today, progress=advance)
     record = done.trained.record
     through = f", trained through {record.last_day}" if record.last_day else ""
     lines = [
@@ -58,8 +57,7 @@ def replay(
     """Run the whole loop over history, changing nothing."""
     call = Call.of(context)
     site = call.site(name)
-    if report and not report.parent.is_dir():
-        raise UsageError(f"The folder {report.parent} does not exist.")
+    report = report and output_file(report)
     from lastgood.replay import run, summary
 
     call.take_in(site)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from lastgood.cli.call import Call, Name
+from lastgood.cli.call import Call, Name, output_file, progress
 
 app = typer.Typer()
 
@@ -83,11 +83,11 @@ def export(
     site = call.site(name)
     from lastgood import export as exports
 
-    frames = exports.pieces(site, table)
     if out:
-        rows = exports.write_file(frames, out)
+        with progress(f"Exporting {name}") as advance:
+            rows = exports.write_file(exports.pieces(site, table, advance), output_file(out))
         call.finish({"file": str(out), "rows": rows}, f"Wrote {rows:,} rows to {out}.")
     elif call.as_json:
-        call.finish({table: exports.records(frames)}, "")
+        exports.write_json_object(table, exports.pieces(site, table), sys.stdout)
     else:
-        exports.write_csv(frames, sys.stdout)
+        exports.write_csv(exports.pieces(site, table), sys.stdout)

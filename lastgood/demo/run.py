@@ -10,6 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from lastgood.cli.call import Call, progress
+from lastgood.days import DAY
 from lastgood.demo import homes
 from lastgood.demo.stage import Stage
 from lastgood.examples import bike as city
@@ -65,8 +66,8 @@ def _story(home: Home, dataset: str) -> Story:
         calendar = bike.Calendar(date(2012, 10, 14), days, date(2012, 12, 9), date(2012, 12, 11))
     else:
         sunday = city.anchor_of(home)
-        days = [sunday - back * city.DAY for back in (city.STRIKE + 2, city.STRIKE, city.FEED_DOWN)]
-        calendar = bike.Calendar(sunday - 3 * bike.WEEK, days, sunday, city.today() - city.DAY)
+        days = [sunday - back * DAY for back in (city.STRIKE + 2, city.STRIKE, city.FEED_DOWN)]
+        calendar = bike.Calendar(sunday - 3 * bike.WEEK, days, sunday, city.today() - DAY)
     return partial(bike.tell, calendar=calendar)
 
 

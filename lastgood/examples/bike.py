@@ -8,14 +8,14 @@ import json
 import math
 import random
 from collections.abc import Iterator
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
+from lastgood.days import DAY
 from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
 
 ZONE = ZoneInfo("America/New_York")
-DAY = timedelta(days=1)
 COLUMNS = ("dteday", "hr", "season", "holiday", "workingday", "weathersit", "temp", "atemp", "hum", "windspeed", "cnt")
 MARKER = "simulated-city.json"
 HISTORY_DAYS = 210

@@ -15,9 +15,10 @@ from lastgood.ingest import engine, merge
 from lastgood.ingest.layout import Layout
 from lastgood.pipeline.checks import Check
 from lastgood.pipeline.file import Pipeline
-from lastgood.sources.cells import Mask, spell
+from lastgood.sources.cells import spell
 from lastgood.sources.names import fold
 from lastgood.store.packed import DAY, DELIVERY, LINE
+from training.grid import Mask
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.ingest.layout import Layout
-from lastgood.sources.cells import Integers, Mask
 from lastgood.sources.times import SECOND
 from lastgood.store.packed import DELIVERY, LINE, OWN_TYPES, REPEAT
+from training.grid import Ints, Mask
 from training.settings import TIME
 
 
-def groups(table: pa.Table, columns: Sequence[str], ordered: bool = False) -> Integers:
+def groups(table: pa.Table, columns: Sequence[str], ordered: bool = False) -> Ints:
     """A number for each row, shared by rows that agree in those columns. `ordered` makes it sort as they do."""
     numbers, size = np.zeros(len(table), np.int64), 1
     for name in columns:
@@ -30,7 +30,7 @@ def groups(table: pa.Table, columns: Sequence[str], ordered: bool = False) -> In
     return numbers
 
 
-def occurrences(numbers: Integers) -> Integers:
+def occurrences(numbers: Ints) -> Ints:
     """How many earlier rows have each row's number."""
     return np.asarray(pd.Series(numbers).groupby(numbers).cumcount())
 
@@ -51,7 +51,7 @@ def with_repeated_hour(table: pa.Table, layout: Layout) -> pa.Table:
     return table.set_column(table.column_names.index(TIME), TIME, pa.array(moments, table[TIME].type))
 
 
-def disagreements(table: pa.Table, layout: Layout) -> tuple[Integers, Integers]:
+def disagreements(table: pa.Table, layout: Layout) -> tuple[Ints, Ints]:
     """Pairs of different rows that one delivery has for one key. An actual and an empty target do not disagree."""
     keys = groups(table, [DELIVERY, *layout.key]) * 2 + _has_target(table, layout)
     if not layout.key or (np.diff(np.sort(keys)) > 0).all():
@@ -63,7 +63,7 @@ def disagreements(table: pa.Table, layout: Layout) -> tuple[Integers, Integers]:
     return rows[firsts[group]][differs], rows[differs]
 
 
-def merge(old: pa.Table, new: pa.Table, layout: Layout, ranks: Integers, keep_first: bool = False) -> pa.Table:
+def merge(old: pa.Table, new: pa.Table, layout: Layout, ranks: Ints, keep_first: bool = False) -> pa.Table:
     """One row for each key: an actual before an empty target, then the later delivery, then its newer content.
 
     `ranks` orders the deliveries, by their numbers. Rows come out by time and series, or else in order of arrival.
@@ -74,7 +74,7 @@ def merge(old: pa.Table, new: pa.Table, layout: Layout, ranks: Integers, keep_fi
     table = pa.concat_tables([old, new]).combine_chunks()
     keys = _keys(table, layout)
     if not (np.diff(keys) > 0).all():
-        order: Integers = np.argsort(keys, kind="stable")
+        order: Ints = np.argsort(keys, kind="stable")
         if not (np.diff(keys[order]) > 0).all():
             lines = table[LINE].fill_null(0).to_numpy()
             is_new = np.arange(len(table)) >= len(old)
@@ -95,7 +95,7 @@ def differences(old: pa.Table, new: pa.Table) -> int:
     return int(max((~after.isin(before)).sum(), (~before.isin(after)).sum(), abs(len(new) - len(old))))
 
 
-def _keys(table: pa.Table, layout: Layout) -> Integers:
+def _keys(table: pa.Table, layout: Layout) -> Ints:
     if layout.keyed_by_time:
         return groups(table, layout.key, ordered=True)
     keys = pd.factorize(groups(table, layout.key or values_of(table)))[0]
@@ -118,7 +118,7 @@ def without_duplicates(table: pa.Table, layout: Layout, keep_first: bool) -> pa.
     return table.take(np.sort(_winners(keys, _has_target(table, layout), -lines if keep_first else lines)))
 
 
-def _winners(keys: Integers, *merits: Integers | Mask) -> Integers:
+def _winners(keys: Ints, *merits: Ints | Mask) -> Ints:
     """For each key in order, the row with the most of the first merit, then of the next."""
     order = np.lexsort((*reversed(merits), keys))
     return order[np.append(np.diff(keys[order]) > 0, True)] if len(order) else order

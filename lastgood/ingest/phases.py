@@ -9,8 +9,9 @@ from lastgood.errors import UsageError
 from lastgood.ingest import audit, publish
 from lastgood.ingest.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan
-from lastgood.ingest.stage import Progress, stage
+from lastgood.ingest.stage import stage
 from lastgood.ingest.survey import Survey
+from lastgood.progress import Progress
 from lastgood.site import Site
 from lastgood.store import packed, staging
 from lastgood.store.deliveries import load_records, save_records

@@ -1,6 +1,5 @@
 """Changes the published table, always within the caller's one transaction: to publish, and to undo."""
 
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -13,6 +12,7 @@ from lastgood.ingest import merge, wording
 from lastgood.ingest.draft import Draft, contents_of
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.pipeline.file import Pipeline
+from lastgood.progress import Progress
 from lastgood.store import packed
 from lastgood.store.analysts import AnalystsTable
 from lastgood.store.database import upsert
@@ -24,7 +24,7 @@ from training.grid import as_date, day_number
 UNDO_DEPTH = 10
 
 
-def publish(draft: Draft, now: datetime, progress: Callable[[int, int], None]) -> None:
+def publish(draft: Draft, now: datetime, progress: Progress) -> None:
     """Notes in the plan what changed."""
     connection, pipeline, plan = draft.connection, draft.pipeline, draft.plan
     revision, before = load_shape(connection, pipeline.name)

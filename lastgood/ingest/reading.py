@@ -1,19 +1,19 @@
 """Stages one delivery, block by block."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from lastgood.ingest.ahead import one_ahead
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.ingest.rows import SOURCE_TIME, typed
 from lastgood.ingest.survey import Survey
 from lastgood.pipeline.file import Pipeline
+from lastgood.progress import Progress
 from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, UnreadableError
 from lastgood.sources.names import fold, spellings
@@ -39,7 +39,7 @@ class Reading:
     def layout(self) -> Layout:
         return Layout.of(self.pipeline)
 
-    def stage(self, blocks: list[Block], progress: Callable[[int, int], None] | None) -> None:
+    def stage(self, blocks: list[Block], progress: Progress) -> None:
         """A growing file's known blocks are read only for the days that its other blocks hold, or used to."""
         self.shape.key = self.layout.key if self.layout.keyed_by_time else []
         digests = Counter(block.digest for block in blocks)
@@ -57,16 +57,15 @@ class Reading:
         reads_all = self.survey.rebuild or self.survey.changed_settings or not self.layout.keyed_by_time
         return self.entry.before.blocks if self.entry.before and self.entry.by_day and not reads_all else {}
 
-    def _stage_fresh(self, blocks: dict[int, Block], progress: Callable[[int, int], None] | None) -> None:
+    def _stage_fresh(self, blocks: dict[int, Block], progress: Progress) -> None:
         undecided = []
-        with ThreadPoolExecutor(1) as reader:
-            for done, (position, block) in enumerate(_read_ahead(reader, blocks)):
-                if progress:
-                    progress(done, len(blocks))
-                try:
-                    self._stage_block(position, block)
-                except AmbiguousError:
-                    undecided.append(position)
+        reads = one_ahead(block.read for block in blocks.values())
+        for done, (read, (position, block)) in enumerate(zip(reads, blocks.items(), strict=True)):
+            progress(done, len(blocks))
+            try:
+                self._stage_block(position, Block(read, block.digest))
+            except AmbiguousError:
+                undecided.append(position)
         # A later block may have settled the spelling.
         for position in undecided:
             self._stage_block(position, blocks[position])
@@ -111,13 +110,3 @@ class Reading:
             if not self.pipeline.model and not self.survey.changed_settings:
                 needed |= self.survey.shape.kinds.keys() - {SOURCE_TIME}
         return (needed - {TIME} if source.time else needed).union(self.layout.time_parts)
-
-
-def _read_ahead(reader: ThreadPoolExecutor, blocks: dict[int, Block]) -> Iterator[tuple[int, Block]]:
-    """The same blocks, each parsed on another core while the one before it is staged."""
-    started: list[tuple[int, Block]] = []
-    for position, block in blocks.items():
-        started.append((position, Block(reader.submit(block.read).result, block.digest)))
-        if len(started) > 1:
-            yield started.pop(0)
-    yield from started

@@ -13,11 +13,11 @@ from lastgood.ingest.plan import Fault, with_kinds
 from lastgood.ingest.values import Converter, flaw_in
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources import limits, times
-from lastgood.sources.cells import Cells, Flaw, Integers
+from lastgood.sources.cells import Cells, Flaw
 from lastgood.sources.times import NEVER
 from lastgood.store.deliveries import OPEN_KINDS, Shape
 from lastgood.store.packed import DAY, LINE, REPEAT, TYPES
-from training.grid import day_number
+from training.grid import Ints, day_number
 from training.settings import TIME
 
 SHOWN = 5
@@ -39,7 +39,7 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Row
     """What the block settles about kinds and spellings is added to `shape`."""
     converter = Converter(cells, pipeline.zone, pipeline.source.decimal, shape.decimal)
     flaws, arrays, kinds, warnings = list(cells.flaws), {}, {}, {}
-    days: Integers = np.zeros(len(cells.lines), np.int64)
+    days: Ints = np.zeros(len(cells.lines), np.int64)
     repeats = days
     if layout.time_parts:
         moments, days, repeats = _times(cells, pipeline, layout, shape, flaws)
@@ -65,7 +65,7 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Row
     return Rows(table if dated.all() else table.filter(dated), kinds, faults_of(cells, flaws, days), warnings)
 
 
-def faults_of(cells: Cells, flaws: list[Flaw], days: Integers) -> list[Fault]:
+def faults_of(cells: Cells, flaws: list[Flaw], days: Ints) -> list[Fault]:
     """The first few rows of each flaw, and the first of each day that it spoils. A row is named only once."""
     faults: dict[int, Fault] = {}
     for flaw in flaws:
@@ -78,11 +78,11 @@ def faults_of(cells: Cells, flaws: list[Flaw], days: Integers) -> list[Fault]:
     return [faults[row] for row in sorted(faults)]
 
 
-def worth_showing(days: Integers) -> list[int]:
+def worth_showing(days: Ints) -> list[int]:
     return sorted({*range(min(SHOWN + 1, len(days))), *np.unique(days, return_index=True)[1].tolist()})
 
 
-def _days_of(rows: Integers, days: Integers) -> Integers:
+def _days_of(rows: Ints, days: Ints) -> Ints:
     """A row without a time belongs to the day of its neighbours, if they agree."""
     above, below = days[np.maximum(rows - 1, 0)], days[np.minimum(rows + 1, len(days) - 1)]
     return np.where((days[rows] == NEVER) & (above == below), above, days[rows])
@@ -116,7 +116,7 @@ def _is_long(converter: Converter, name: str) -> bool:
 
 def _times(
     cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, flaws: list[Flaw]
-) -> tuple[Integers, Integers, Integers]:
+) -> tuple[Ints, Ints, Ints]:
     source = pipeline.source
     column = times.joined([cells.columns[name] for name in layout.time_parts])
     try:

@@ -1,6 +1,5 @@
 """Reads new and changed deliveries into staging."""
 
-from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -16,6 +15,7 @@ from lastgood.ingest.reading import Reading
 from lastgood.ingest.survey import Survey
 from lastgood.ingest.transform import Transform
 from lastgood.pipeline.mistakes import nearest
+from lastgood.progress import Progress, silent
 from lastgood.site import Site
 from lastgood.sources.cells import UnreadableError
 from lastgood.sources.formats import open_blocks
@@ -25,8 +25,6 @@ from lastgood.sources.times import AmbiguousError
 from lastgood.store import staging
 from lastgood.store.deliveries import Record, Shape
 from training.settings import TIME
-
-Progress = Callable[[int, int], None]
 
 
 def stage(site: Site, name: str, survey: Survey, afresh: bool, progress: Progress) -> Plan:
@@ -102,7 +100,7 @@ class _Stager:
         reading = Reading(pipeline, self.survey, entry, shape, self.writer, self.headers)
         try:
             with open_blocks(file, entry.record.name, pipeline.source, {*spellings(pipeline), *shape.seen}) as blocks:
-                progress = self.progress if self.survey.listing.growing else None
+                progress = self.progress if self.survey.listing.growing else silent
                 reading.stage([self.transform.block(blocks, entry)] if self.transform else blocks, progress)
         except UnreadableError as error:
             if isinstance(error, AmbiguousError) and not last_try:

@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.sources import numbers, times
-from lastgood.sources.cells import Cells, Column, Flaw, Mask
+from lastgood.sources.cells import Cells, Column, Flaw
 from lastgood.sources.times import NEVER, AmbiguousError
 from lastgood.store.packed import TYPES
+from training.grid import Mask
 
 CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\x{fffd}]"
 

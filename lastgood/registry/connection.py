@@ -54,10 +54,6 @@ class Connection:
             local.prepare(self.home)
         return MlflowClient(self.uri, self.uri)
 
-    @property
-    def is_server(self) -> bool:
-        return self.uri.startswith(("http:", "https:", "databricks"))
-
     @contextmanager
     def __call__(self) -> Iterator[MlflowClient]:
         started = time.monotonic()

@@ -161,7 +161,7 @@ class MlflowRegistry:
         """The id of the pipeline's experiment, which is made if need be."""
         experiment = client.get_experiment_by_name(self.name)
         if experiment is None:
-            location = None if self.call.is_server else str(self.call.home.artifacts / self.name)
+            location = None if self.call.home.has_mlflow_server else str(self.call.home.artifacts / self.name)
             return client.create_experiment(self.name, location)
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)

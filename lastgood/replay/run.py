@@ -1,16 +1,17 @@
 """Runs retrain, gate, forecast, score and alert for each day of a stretch of history."""
 
 from calendar import SUNDAY
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
+from lastgood.days import DAY, days_between
 from lastgood.errors import LastgoodError, UsageError
+from lastgood.progress import Progress, silent
 from lastgood.registry.memory import MemoryRegistry
 from lastgood.replay.fits import fitting_ahead
 from lastgood.replay.rows import MemoryRows
-from lastgood.site import DAY, Caller, Site, days_between
+from lastgood.site import Caller, Site
 from lastgood.steps.forecast import forecast
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import MAX_DAYS, score
@@ -30,7 +31,7 @@ class Replay:
     days: list[DayScore]
 
 
-def replay(site: Site, first: date, last: date, progress: Callable[[int, int], None] | None = None) -> Replay:
+def replay(site: Site, first: date, last: date, progress: Progress = silent) -> Replay:
     """Start from nothing, and touch none of the real site's registry, records or channels."""
     _check_span(site, first, last)
     sandbox = in_memory(site, last)
@@ -43,8 +44,7 @@ def replay(site: Site, first: date, last: date, progress: Callable[[int, int], N
                 retrains.append(_retrain(on_morning_of(sandbox, day), day, fitter))
             forecast(on_morning_of(sandbox, day), day)
             scored += score(on_morning_of(sandbox, day + DAY), day, day)
-            if progress:
-                progress(done, len(days))
+            progress(done, len(days))
     if ledger.read(sandbox.store, site.name).current is None:
         raise LastgoodError(f"No retrain of the replay reached production. The last said: {retrains[-1]['reason']}")
     return Replay(on_morning_of(sandbox, last + DAY), first, last, retrains, scored)

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+from lastgood.days import DAY
 from lastgood.replay.run import Replay
-from lastgood.site import DAY
 from lastgood.store import incidents
 from training.settings import TIME
 

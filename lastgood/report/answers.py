@@ -7,13 +7,14 @@ from typing import Literal
 
 import pandas as pd
 
-from lastgood.site import DAY, Site
+from lastgood.days import DAY
+from lastgood.site import Site
 from lastgood.store import versions
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import Ledger
 from lastgood.store.scores import DayScore
-from scoring.findings import figure
 from scoring.measures import Measures
+from training.check import figure
 from training.settings import TIME
 
 SERIES_SHOWN = 10

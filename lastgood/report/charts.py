@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
+from lastgood.days import DAY
 from lastgood.report.plot import Plot
-from lastgood.site import DAY
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import Entry
 from lastgood.store.scores import DayScore

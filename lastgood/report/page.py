@@ -7,12 +7,13 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
+from lastgood.days import DAY
 from lastgood.report import answers, charts
-from lastgood.site import DAY, Site
+from lastgood.site import Site
 from lastgood.steps import health
 from lastgood.steps.score_context import read_window
 from lastgood.store import forecasts, incidents, ledger, measures, scores
-from scoring.findings import figure
+from training.check import figure
 from training.grid import DAY_MINUTES
 
 DAYS_OF_ERRORS = 366

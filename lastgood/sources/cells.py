@@ -5,20 +5,18 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, time
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from lastgood.errors import LastgoodError
 from lastgood.sources import limits
 from lastgood.sources.names import fold
-
-Integers = NDArray[np.integer[Any]]
-Mask = NDArray[np.bool_]
+from training.grid import Ints, Mask
 
 
 class UnreadableError(LastgoodError):
@@ -30,7 +28,7 @@ class Column:
     """Each distinct cell once, trimmed, and which of them each row holds: a spelling is then parsed only once."""
 
     values: pa.Array
-    codes: Integers
+    codes: Ints
 
     @classmethod
     def of(cls, array: Any) -> "Column":
@@ -47,7 +45,7 @@ class Column:
     def cell(self, row: int) -> str:
         return str(self.values[self.codes[row]].as_py())
 
-    def rows_where(self, chosen: Any) -> Integers:
+    def rows_where(self, chosen: Any) -> Ints:
         """The rows whose value is among the chosen ones, given as a mask over `values`."""
         mask = np.asarray(chosen)
         return np.flatnonzero(mask[self.codes]) if mask.any() else np.empty(0, np.int64)
@@ -55,12 +53,12 @@ class Column:
     def matching(self, pattern: str) -> Mask:
         return np.asarray(pc.match_substring_regex(self.values, pattern))
 
-    @property
+    @cached_property
     def blank(self) -> Mask:
         return np.asarray(pc.equal(self.values, ""))
 
     @property
-    def counts(self) -> Integers:
+    def counts(self) -> Ints:
         return np.bincount(self.codes, minlength=len(self.values))
 
 
@@ -68,7 +66,7 @@ class Column:
 class Flaw:
     """Rows that are wrong in one way, and how to say so for one of them."""
 
-    rows: Integers
+    rows: Ints
     describe: Callable[[int], str]
 
 
@@ -78,7 +76,7 @@ class Cells:
     """By folded name."""
     headers: dict[str, str]
     """Each column's name as the delivery spells it."""
-    lines: Integers
+    lines: Ints
     flaws: list[Flaw] = field(default_factory=list)
     delimiter: str | None = None
     """Empty for a workbook. None for a format that programs write, where a point is always a decimal point."""
@@ -135,7 +133,7 @@ def header_among(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tupl
     return (max(named), min(width, len(rows[best]))), best
 
 
-def from_arrays(header: Sequence[str], arrays: Sequence[Any], lines: Integers, **details: Any) -> Cells:
+def from_arrays(header: Sequence[str], arrays: Sequence[Any], lines: Ints, **details: Any) -> Cells:
     """Empty rows, repeats of the header and empty columns without a name are left out."""
     refuse_too_wide(len(header))
     columns: dict[str, Column] = {}
@@ -161,7 +159,7 @@ def from_rows(header: Sequence[str], rows: Sequence[Sequence[str]], lines: Seque
     return from_arrays(header, arrays, np.array(lines, np.int64), **details)
 
 
-def from_table(table: pa.Table, lines: Integers, unit: str = "row") -> Cells:
+def from_table(table: pa.Table, lines: Ints, unit: str = "row") -> Cells:
     kinds = {fold(field.name): "date" for field in table.schema if pa.types.is_date(field.type)}
     kinds |= {fold(field.name): "timestamp" for field in table.schema if pa.types.is_timestamp(field.type)}
     arrays = [_nan_as_null(column) for column in table.columns]

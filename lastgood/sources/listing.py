@@ -79,4 +79,8 @@ def _files(root: Path, paths: list[str]) -> Iterator[Delivery]:
             # The change time, unlike the modification time, cannot be set back by a copy.
             stamp = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
             name = path.removeprefix(f"{root}/").encode(errors="replace").decode()
-            yield Delivery(name, status.st_mtime_ns, stamp, partial(open, path, "rb"))
+            yield Delivery(name, status.st_mtime_ns, stamp, partial(_open, path))
+
+
+def _open(path: str) -> BinaryIO:
+    return open(path, "rb")

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from lastgood.sources.cells import Column, Mask
-
-Floats = NDArray[np.float64]
+from lastgood.sources.cells import Column
+from training.grid import Floats, Mask
 
 NO_VALUE = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|<na>)$"
 # Leading zeros, or more digits than a float keeps.

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 from dateutil.parser import parserinfo
 
 from lastgood.errors import UsageError
-from lastgood.sources.cells import Column, Integers, Mask, UnreadableError
-from training.grid import day_number
+from lastgood.sources.cells import Column, UnreadableError
+from training.grid import Ints, Mask, day_number
 
 SECOND = 10**6
 DAY = 86_400 * SECOND
@@ -43,9 +43,9 @@ class AmbiguousError(UnreadableError):
 class Times:
     """For each distinct cell. Moments are microseconds since 1970 in UTC, and days count from 1970 in the zone."""
 
-    moments: Integers
-    days: Integers
-    repeats: Integers
+    moments: Ints
+    days: Ints
+    repeats: Ints
     """In autumn's repeated hour, the seconds from the first occurrence to the second."""
     skipped: Mask
     """Wall-clock times that spring's change leaves out."""
@@ -95,7 +95,7 @@ def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order:
     )
 
 
-def _formatted(values: pa.Array, time_format: str) -> Integers:
+def _formatted(values: pa.Array, time_format: str) -> Ints:
     if time_format == "excel":
         serials = pc.if_else(pc.match_substring_regex(values, r"^\d{1,6}([.,]\d+)?$"), values, "nan")
         seconds = np.round(
@@ -109,7 +109,7 @@ def _formatted(values: pa.Array, time_format: str) -> Integers:
     return np.array(parsed.as_unit("us").asi8)
 
 
-def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Integers, Integers, str | None]:
+def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Ints, Ints, str | None]:
     """What the clock showed, and its offset from UTC where one is given."""
     found = pc.extract_regex(values, SPELLING)
     part = {field.name: array.fill_null("") for field, array in zip(found.type, found.flatten(), strict=True)}
@@ -135,7 +135,7 @@ def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Integers, 
     return clock, offset, order
 
 
-def _days(spellings: list[str], order: str | None, ask: bool) -> tuple[Integers, str | None]:
+def _days(spellings: list[str], order: str | None, ask: bool) -> tuple[Ints, str | None]:
     readings = [_readings(spelling) for spelling in spellings]
     votes = Counter(next(iter(ways)) for ways in readings if len(ways) == 1 and "any" not in ways)
     leaders = votes.most_common(2)

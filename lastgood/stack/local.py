@@ -73,7 +73,7 @@ def up(home: Home, airflow_port: int, mlflow_port: int) -> Iterator[Stack]:
     """Both UIs, with the DAGs on their schedules. An MLflow server named by the environment is used, not started."""
     with sole_use(home), ExitStack() as exits:
         listeners = {"Airflow": exits.enter_context(server.listen("Airflow", airflow_port))}
-        if home.tracking_uri.startswith(("http:", "https:", "databricks")):
+        if home.has_mlflow_server:
             mlflow_url = without_secrets(home.tracking_uri).replace("***@", "")
         else:
             listeners["MLflow"] = exits.enter_context(server.listen("MLflow", mlflow_port))

@@ -4,7 +4,8 @@ from dataclasses import replace
 from datetime import date
 
 from lastgood.alerts.announce import announce
-from lastgood.site import DAY, Site
+from lastgood.days import DAY
+from lastgood.site import Site
 from lastgood.steps import alias
 from lastgood.steps.issue import Issued, issue
 from lastgood.steps.score_context import read_window

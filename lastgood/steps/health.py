@@ -5,7 +5,8 @@ from datetime import datetime, timedelta
 from croniter import croniter
 
 from lastgood.alerts import notices
-from lastgood.site import DAY, Site
+from lastgood.days import DAY
+from lastgood.site import Site
 from lastgood.store import ledger, scores, versions
 
 # Covers a run's retries and a busy scheduler.

@@ -1,19 +1,17 @@
 """Takes in new and changed deliveries: in one call, or phase by phase for a DAG whose tasks share only the store."""
 
 import secrets
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lastgood.alerts import notices
 from lastgood.errors import LastgoodError
 from lastgood.ingest.plan import Plan
 from lastgood.ingest.survey import Survey, survey
+from lastgood.progress import Progress, part_of, silent
 from lastgood.site import Site
 from lastgood.store import staging as stagings
 from lastgood.store.deliveries import load_halts
 from lastgood.store.published import Published
-
-Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
@@ -26,18 +24,15 @@ class Ingested:
     """Every halt that stands, whenever it began."""
 
 
-def _silent(done: int, total: int) -> None:
-    pass
-
-
-def ingest(site: Site, *, rebuild: bool = False, progress: Progress = _silent) -> Ingested:
+def ingest(site: Site, *, rebuild: bool = False, progress: Progress = silent) -> Ingested:
     """`rebuild` makes the table anew from what the source holds now."""
     with site.store.lock(f"ingest {site.name}"):
+        # The lock makes the name this call's own.
+        staging = f"{site.name} at once"
+        _finish_killed(site, staging)
         found = survey(site, rebuild)
         if not _has_work(found):
             return _outcome(site, found, None)
-        # The lock makes the name this call's own, and so it also clears what a killed call left under it.
-        staging = f"{site.name} at once"
         try:
             plan = _advance(site, staging, found, None, progress)
             return _outcome(site, found, plan, _warn(site, staging, plan))
@@ -68,7 +63,7 @@ def stage(site: Site, staging: str) -> dict[str, int]:
     from lastgood.ingest import phases
 
     with site.store.lock(f"ingest {site.name}"):
-        plan = phases.read(site, staging, survey(site), _silent)
+        plan = phases.read(site, staging, survey(site), silent)
         _save(site, staging, plan)
     return {"deliveries": len(plan.entries), "rows": sum(sum(entry.days.values()) for entry in plan.entries)}
 
@@ -78,7 +73,7 @@ def halting_checks(site: Site, staging: str) -> list[str]:
     from lastgood.ingest import wording
 
     with site.store.lock(f"ingest {site.name}"):
-        plan = _judged(site, staging, survey(site), _load(site, staging), _silent)
+        plan = _judged(site, staging, survey(site), _load(site, staging), silent)
         _save(site, staging, plan)
     return [text for entry in plan.entries if entry.faults for text in wording.halts_of(site.pipeline, entry).values()]
 
@@ -87,7 +82,7 @@ def publish(site: Site, staging: str) -> Ingested:
     """Publish what passed, in one transaction, and tell people of halts. A retry gives the same answer."""
     with site.store.lock(f"ingest {site.name}"):
         found = survey(site)
-        return _outcome(site, found, _advance(site, staging, found, _load(site, staging), _silent))
+        return _outcome(site, found, _advance(site, staging, found, _load(site, staging), silent))
 
 
 def warning_checks(site: Site, staging: str) -> list[str]:
@@ -98,6 +93,17 @@ def warning_checks(site: Site, staging: str) -> list[str]:
 def tear_down(site: Site, staging: str) -> None:
     with site.store.write() as connection:
         stagings.drop(connection, staging)
+
+
+def _finish_killed(site: Site, staging: str) -> None:
+    """A call that was killed after it had published still owes people its warnings."""
+    with site.store.read() as connection:
+        left = stagings.load_plan(connection, staging)
+    if left is not None:
+        try:
+            _warn(site, staging, Plan.from_json(left))
+        finally:
+            tear_down(site, staging)
 
 
 def _has_work(found: Survey) -> bool:
@@ -118,9 +124,9 @@ def _judged(site: Site, staging: str, found: Survey, plan: Plan | None, progress
 def _advance(site: Site, staging: str, found: Survey, plan: Plan | None, progress: Progress) -> Plan:
     from lastgood.ingest import phases
 
-    plan = _judged(site, staging, found, plan, progress)
+    plan = _judged(site, staging, found, plan, part_of(progress, 0, 2))
     if plan.changed is None and (plan.entries or plan.restamped or found.changed_settings):
-        phases.commit(site, staging, plan, progress)
+        phases.commit(site, staging, plan, part_of(progress, 1, 2))
     return plan
 
 

@@ -7,15 +7,13 @@ from datetime import date
 
 import pandas as pd
 
+from lastgood.days import DAY, pieces_of
 from lastgood.errors import LastgoodError
-from lastgood.site import DAY, Site
+from lastgood.site import Site
 from lastgood.steps.versions import Loaded
 from lastgood.store import forecasts, shards
 from training.errors import UnusableRowsError
 from training.rows import row_shards, shard_of
-
-# A long range of days is forecast in pieces of about this many rows, which bounds memory.
-ROWS_PER_PIECE = 1_000_000
 
 
 @contextmanager
@@ -28,13 +26,7 @@ def naming_unusable_rows(site: Site) -> Iterator[None]:
 
 def issue_days(site: Site, loaded: Loaded, days: Sequence[date]) -> None:
     """Issue each day's forecast as of that day's morning."""
-    description = loaded.model.description
-    assert description.first_day and description.last_day
-    rows_per_day = max(description.rows // ((description.last_day - description.first_day).days + 1), 1)
-    remaining = sorted(days)
-    while remaining:
-        piece = [day for day in remaining if (day - remaining[0]).days <= ROWS_PER_PIECE // rows_per_day]
-        remaining = remaining[len(piece) :]
+    for piece in pieces_of(days, loaded.model.description.rows_per_day):
         frame = _joined(site, loaded, piece[0]) if len(piece) == 1 else None
         if frame is None:
             frame = forecast_days(site, loaded, piece[0], piece[-1])

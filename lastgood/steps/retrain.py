@@ -2,13 +2,18 @@
 
 from dataclasses import asdict, dataclass
 from datetime import date
+from itertools import count
 from typing import Any
 
+import pandas as pd
+
+from lastgood.progress import Progress, silent
 from lastgood.site import Site
 from lastgood.steps.gate import Verdict, gate
 from lastgood.steps.promote import Decision, promote
 from lastgood.steps.train import Trained, train
-from training.fit import Fitter, fit
+from training.fit import Fit, Fitter, fit
+from training.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,16 @@ class Retrain:
         }
 
 
-def retrain(site: Site, day: date, fitter: Fitter = fit) -> Retrain:
-    trained = train(site, day, fitter)
+def retrain(site: Site, day: date, fitter: Fitter = fit, progress: Progress = silent) -> Retrain:
+    """The fits are nearly all of the work, so progress counts them, and one more for all the rest."""
+    settings, done = site.pipeline.settings, count(1)
+    fits = settings.shards * (2 if settings.uses_history else 1)
+
+    def counting(rows: pd.DataFrame, settings: Settings) -> Fit:
+        fitted = fitter(rows, settings)
+        progress(next(done), fits + 1)
+        return fitted
+
+    trained = train(site, day, counting)
     verdict = gate(site, trained.record.version, fitter)
     return Retrain(day, trained, verdict, promote(site, trained.record.version))

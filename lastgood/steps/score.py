@@ -1,17 +1,19 @@
 """Scores days on the forecasts that were issued for them, and scores again those whose rows have changed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 
 from lastgood.alerts.announce import announce
+from lastgood.days import DAY, days_between, pieces_of
 from lastgood.errors import LastgoodError, UsageError
-from lastgood.site import DAY, Site, days_between
+from lastgood.progress import Progress, silent
+from lastgood.site import Site
 from lastgood.steps import alias
 from lastgood.steps.score_context import read_window
 from lastgood.steps.score_days import arrival_findings, score_days, unscored
-from lastgood.steps.serving import Serving, no_production, serving
+from lastgood.steps.serving import no_production, serving
 from lastgood.store import incidents, ledger, measures, scores, versions
 from lastgood.store.scores import DayScore
 from scoring.arrivals import Arrival, arrivals
@@ -19,13 +21,9 @@ from scoring.measures import NO_MEASURES
 from scoring.window import HISTORY_DAYS
 
 MAX_DAYS = 20 * 366
-# A range is scored in pieces of about this many rows, which bounds memory.
-ROWS_PER_PIECE = 1_000_000
 
 
-def score(
-    site: Site, first: date, last: date, *, quiet: bool = False, progress: Callable[[int, int], None] | None = None
-) -> list[DayScore]:
+def score(site: Site, first: date, last: date, *, quiet: bool = False, progress: Progress = silent) -> list[DayScore]:
     """A score for each day from `first` to `last`. `quiet` records incidents and sends nothing."""
     check_days(site, first, last)
     asked = days_between(first, last)
@@ -35,10 +33,10 @@ def score(
         revisions = site.rows.revisions()
         changed = [day for day, seen in scores.revisions(site.store, site.name).items() if seen != revisions.get(day)]
         days = sorted({*asked, *changed})
-        for piece in _pieces(current, days):
+        # Each piece reads weeks of history too, so one of a day or two would save no memory.
+        for piece in pieces_of(days, current.loaded.model.description.rows_per_day, shortest=7, gap=HISTORY_DAYS):
             score_days(site, current, piece, revisions)
-            if progress:
-                progress(days.index(piece[-1]) + 1, len(days))
+            progress(days.index(piece[-1]) + 1, len(days))
         announce(site, days, quiet=quiet)
         scored = set(days)
         results = [one for one in scores.read(site.store, site.name, days[0], days[-1]) if one.day in scored]
@@ -72,20 +70,6 @@ def check_days(site: Site, first: date, last: date) -> None:
         raise UsageError(f"{site.name}: {last} is in the future, so it has no actuals. Try `lastgood forecast`.")
     if (last - first).days > MAX_DAYS:
         raise UsageError(f"One call scores at most {MAX_DAYS:,} days. Check the years of --date and --to.")
-
-
-def _pieces(current: Serving, days: Sequence[date]) -> Iterator[list[date]]:
-    """Days that lie near enough to share one reading of the rows."""
-    description = current.loaded.model.description
-    trained_days = ((description.last_day or date.min) - (description.first_day or date.min)).days + 1
-    length = max(ROWS_PER_PIECE * trained_days // max(description.rows, 1), 7)
-    piece = [days[0]]
-    for day in days[1:]:
-        if (day - piece[0]).days >= length or (day - piece[-1]).days > HISTORY_DAYS:
-            yield piece
-            piece = []
-        piece.append(day)
-    yield piece
 
 
 def _log_errors(site: Site, results: Sequence[DayScore]) -> None:

@@ -5,17 +5,19 @@ from datetime import date
 
 import numpy as np
 
+from lastgood.days import DAY
 from lastgood.errors import LastgoodError
-from lastgood.site import DAY, Site
+from lastgood.site import Site
 from lastgood.steps import versions
 from lastgood.steps.serving import Serving
 from lastgood.store import forecasts, measures
 from lastgood.store.ledger import Entry
 from lastgood.store.scores import DayScore
-from scoring.findings import Finding, figure
+from scoring.findings import Finding
 from scoring.measures import Measures, from_holdout, joined, match, measure, on_days
 from scoring.record import YARDSTICK_DAYS, Record
 from scoring.window import HISTORY_DAYS, Window
+from training.check import figure
 from training.errors import UnusableRowsError
 from training.grid import as_date, day_number
 

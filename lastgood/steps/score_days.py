@@ -6,7 +6,8 @@ from datetime import date, datetime
 
 import numpy as np
 
-from lastgood.site import DAY, Site
+from lastgood.days import DAY
+from lastgood.site import Site
 from lastgood.steps import issue
 from lastgood.steps.score_context import about_versions, read_record, read_window
 from lastgood.steps.serving import Serving

@@ -7,9 +7,10 @@ from datetime import date
 
 import pandas as pd
 
+from lastgood.days import DAY
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.registry.interface import BrokenVersionError, Registered
-from lastgood.site import DAY, Site
+from lastgood.site import Site
 from lastgood.steps import versions
 from lastgood.steps.failure import reporting_failure
 from lastgood.steps.predict import naming_unusable_rows

@@ -1,14 +1,16 @@
 """Issued forecasts. Every issue is kept; a day's last one is what gets scored."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 
 import pandas as pd
+import pyarrow as pa
 import sqlalchemy as sa
 
 from lastgood.pipeline.file import Pipeline
+from lastgood.sources.names import quoted
+from lastgood.store import bulk
 from lastgood.store.database import Store
 from lastgood.store.schema import Instant, metadata
 
@@ -38,7 +40,6 @@ table = sa.Table(
 )
 
 VALUES = [column.name for column in table.c[1:]]
-DAYS_PER_CHUNK = 31
 
 
 @dataclass(frozen=True)
@@ -64,18 +65,19 @@ def save(store: Store, pipeline: Pipeline, version: int, forecast: pd.DataFrame,
     if forecast.empty:
         return
     before = last_issues(store, pipeline, min(forecast["day"]), max(forecast["day"]))
-    columns = [forecast[name].tolist() for name in VALUES[1:]]
-    times = forecast["time"].dt.tz_convert("UTC").dt.to_pydatetime().tolist()
+    rows = pa.Table.from_pandas(forecast[VALUES], preserve_index=False)
+    hashes = pd.util.hash_pandas_object(forecast[VALUES], index=False).to_numpy()
+    into = f"{table.name} ({', '.join(quoted(name) for name in (*VALUES, 'issue'))})"
     with store.write() as connection:
         for day, positions in forecast.groupby("day").indices.items():
-            rows = [(times[position], *(column[position] for column in columns)) for position in positions]
-            digest = hashlib.sha256(repr(rows).encode()).hexdigest()
+            digest = hashlib.sha256(hashes[positions].tobytes()).hexdigest()
             if day in before and (before[day].version, before[day].digest) == (version, digest):
                 continue
             connection.execute(issues.update().where(_latest(pipeline, day, day)).values(latest=False))
             issue = {"pipeline": pipeline.name, "day": day, "version": version, "issued_at": at, "digest": digest}
             number = connection.scalar(issues.insert().returning(issues.c.id), {**issue, "latest": True})
-            connection.execute(table.insert(), [dict(zip(VALUES, row, strict=True), issue=number) for row in rows])
+            issued = rows.take(positions).append_column("issue", pa.repeat(number, len(positions)))
+            bulk.insert(connection, into, issued, microseconds=True)
 
 
 def read(store: Store, pipeline: Pipeline, first: date = date.min, last: date = date.max) -> pd.DataFrame:
@@ -92,10 +94,3 @@ def read(store: Store, pipeline: Pipeline, first: date = date.min, last: date = 
         frame = pd.DataFrame(map(tuple, connection.execute(query)), columns=["day", "version", *VALUES])
     times = pd.to_datetime(frame["time"], utc=True, format="ISO8601")
     return frame.assign(time=times.dt.as_unit("us").dt.tz_convert(pipeline.zone))
-
-
-def read_in_chunks(store: Store, pipeline: Pipeline) -> Iterator[pd.DataFrame]:
-    days = sorted(last_issues(store, pipeline)) or [date.min]
-    for start in range(0, len(days), DAYS_PER_CHUNK):
-        chunk = days[start : start + DAYS_PER_CHUNK]
-        yield read(store, pipeline, chunk[0], chunk[-1])

@@ -43,7 +43,7 @@ def artifacts(site: Site) -> str:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         location = client.get_experiment(registry.experiment(client)).artifact_location
-        if registry.call.is_server and urlsplit(location).scheme in ("", "file"):
+        if site.home.has_mlflow_server and urlsplit(location).scheme in ("", "file"):
             raise LastgoodError(
                 f"The experiment {site.name} keeps its files in {location}, on whichever machine runs the task. "
                 "Start MLflow with --serve-artifacts, and rename the experiment so that a new one is made."

@@ -16,12 +16,13 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
+from lastgood.days import DAY
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.pipeline.load import load, pipeline_files
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.tracking import MISSING
-from lastgood.site import DAY, Site
+from lastgood.site import Site
 from lastgood.steps import operate
 from lastgood.steps.forecast import forecast
 from lastgood.steps.ingest import ingest

@@ -52,3 +52,27 @@ def test_text_never_becomes_a_formula(bike):
 @pytest.mark.parametrize("file", ["out.docx", "nowhere/out.csv"])
 def test_a_file_that_cannot_be_written_is_a_wrong_call(bike, file):
     assert bike.run("export", "bike", "data", "--out", bike.root / file).code == 2
+
+
+def test_a_folder_is_refused_before_the_work(bike):
+    replay = ("replay", "bike", "--from", sunday(1), "--to", sunday(1), "--report")
+    for call in (("export", "bike", "data", "--out"), ("report", "bike", "--out"), replay):
+        outcome = bike.run(*call, bike.root / "data")
+        assert (outcome.code, "is a folder" in outcome.err) == (2, True)
+
+
+def test_a_table_in_many_pieces_reads_as_in_one(bike, monkeypatch):
+    def exported():
+        for suffix in READERS:
+            bike.json("export", "bike", "data", "--out", bike.root / f"out.{suffix}")
+        return [pd.DataFrame(bike.json("export", "bike", "data")["data"])] + [
+            read(bike.root / f"out.{suffix}") for suffix, read in READERS.items()
+        ]
+
+    assert bike.json("export", "bike", "data") == {"data": []}
+    bike.json("ingest", "bike")
+    whole = exported()
+    monkeypatch.setattr("lastgood.days.ROWS_PER_PIECE", 500)
+    assert len(whole[0]) == len(rides())
+    for one, many in zip(whole, exported(), strict=True):
+        pd.testing.assert_frame_equal(one, many)

@@ -1,7 +1,11 @@
+import itertools
+
 import pytest
 
 from lastgood.alerts import notices
+from tests.support import crashes
 from tests.support.deliveries import HEADER, counts, day, declare, put, take
+from tests.support.homes import Project
 
 
 @pytest.mark.parametrize(
@@ -101,3 +105,16 @@ def test_a_header_alone_stops_halting_when_rows_come(project):
     assert take(project).halts
     put(project, "in/b.csv", HEADER + day(1))
     assert take(project).halts == []
+
+
+def test_a_warning_is_told_wherever_the_ingest_was_killed(tmp_path):
+    for write in itertools.count(1):
+        project = Project(tmp_path / str(write))
+        declare(project, checks=[{"column": "cnt", "max": 5, "on_failure": "warn"}])
+        put(project, "rides.csv", HEADER + day(1, cnt=6))
+        killed = crashes.killed_at(write, project, "ingest", "bike")
+        assert take(project).rows == 2
+        assert ["cnt 6 is over 5" in text for text in notices.standing(project.site())] == [True]
+        if not killed:
+            break
+    assert write > 4

@@ -11,8 +11,8 @@ from lastgood.errors import UsageError
 from lastgood.ingest.init.sample import Sample
 from lastgood.pipeline.source import Source
 from lastgood.sources import times
-from lastgood.sources.cells import Integers
 from lastgood.sources.times import NEVER, AmbiguousError
+from training.grid import Ints
 
 HOUR_NAME = r"h|hr|hour|hour_?of_?day|stunde|heure|hora|uur"
 CALENDAR_NAMES = ["year|yr", "month|mnth|mo", "day|dy"]
@@ -25,7 +25,7 @@ MINUTE = 60 * times.SECOND
 @dataclass(frozen=True)
 class Clock:
     columns: list[str]
-    moments: Integers
+    moments: Ints
 
     @property
     def frequency(self) -> str | None:
