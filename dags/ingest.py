@@ -91,6 +91,5 @@ def build(pipeline: Pipeline) -> DAG:
 
 
 for pipeline in pipelines():
-    # A pipeline with no model has no other DAG to take in its rows.
-    if pipeline.source.schedule or not pipeline.model:
+    if pipeline.has_ingest_dag:
         build(pipeline)

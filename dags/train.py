@@ -32,8 +32,7 @@ def train(task: Task) -> dict[str, Any]:
     trained = train.train(task.site, task.day, fitter)
     record = trained.record
     task.version = record.version
-    error = f"MAE {record.holdout_mae:.3f}" if record.holdout_f1 is None else f"weighted F1 {record.holdout_f1:.3f}"
-    task.say(f"Version {record.version}, trained for {task.day}, has a holdout {error}.", *trained.notes)
+    task.say(f"Version {record.version}, trained for {task.day}, has a {record.promise}.", *trained.notes)
     return {
         "day": str(task.day),
         "version": record.version,

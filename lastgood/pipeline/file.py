@@ -61,6 +61,11 @@ class Pipeline:
         return bool(self.source.time)
 
     @property
+    def has_ingest_dag(self) -> bool:
+        """A pipeline with no model has no other DAG to take in its rows."""
+        return bool(self.source.schedule) or self.model is None
+
+    @property
     def settings(self) -> Settings:
         if self.model is None:
             raise UsageError(f"{self.file} has no `model` section, so {self.name} can only ingest.")

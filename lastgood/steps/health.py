@@ -68,6 +68,5 @@ def _overdue_run(site: Site, book: ledger.Ledger) -> tuple[str, str] | None:
         return None
     # Keyed on the last day that was scored, so that one outage is told once however long it lasts.
     last_seen = f"nothing has been scored since {newest}" if newest else "no day has ever been scored"
-    return str(
-        newest
-    ), f"{site.name}: the daily run is overdue: {last_seen}. Check that Airflow's scheduler is running."
+    text = f"{site.name}: the daily run is overdue: {last_seen}. Check that Airflow's scheduler is running."
+    return str(newest), text

@@ -47,7 +47,7 @@ def server() -> str:
 
 
 def dags(pipeline: Pipeline) -> str:
-    kinds = [*(["train", "score"] if pipeline.model else []), *(["ingest"] if pipeline.source.schedule else [])]
+    kinds = [*(["train", "score"] if pipeline.model else []), *(["ingest"] if pipeline.has_ingest_dag else [])]
     wanted = [f"{pipeline.name}_{kind}" for kind in kinds]
     found = {dag["dag_id"]: dag for dag in connect().get("dags", tags=pipeline.name)["dags"]}
     if missing := [dag_id for dag_id in wanted if dag_id not in found]:
@@ -57,4 +57,4 @@ def dags(pipeline: Pipeline) -> str:
         )
     if paused := [dag_id for dag_id in wanted if found[dag_id]["is_paused"]]:
         raise LastgoodError(f"Paused, and so never run: {', '.join(paused)}. Unpause in Airflow's list of DAGs.")
-    return f"Active: {', '.join(wanted) or 'none is needed'}."
+    return f"Active: {', '.join(wanted)}."
