@@ -31,5 +31,5 @@ def mlforecast(work: str, file: Path, document: dict[str, Any], first: date, las
     return replace(cost, seconds=cost.json["seconds"])
 
 
-def pandas_to_sql(file: Path, url: str, connection: str) -> Cost:
-    return run(sys.executable, HERE / "loader.py", file, url, connection)
+def pandas_to_sql(folder: Path, url: str, connection: str) -> Cost:
+    return run(sys.executable, HERE / "loader.py", folder, url, connection)

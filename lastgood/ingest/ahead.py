@@ -9,7 +9,7 @@ Result = TypeVar("Result")
 
 
 def one_ahead(calls: Iterable[Callable[[], Result]]) -> Iterator[Callable[[], Result]]:
-    """The same calls, each made in another thread while the caller is busy with the one before it.
+    """The same calls, made in order in one other thread, each while the caller is busy with the one before it.
 
     `calls` itself is advanced in the caller's thread, so it may use the caller's connection.
     """

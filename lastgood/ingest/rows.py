@@ -91,12 +91,14 @@ def _days_of(rows: Ints, days: Ints) -> Ints:
 def _columns(converter: Converter, layout: Layout, shape: Shape) -> Iterator[tuple[str, str, str]]:
     """The columns to keep: each one's name in the delivery and in the table, and its kind."""
     for name in converter.cells.columns:
+        if name == TIME and name in layout.time_parts:
+            continue
         stored = SOURCE_TIME if name == TIME and layout.time_parts else name
         kind = layout.kinds.get(stored) or shape.kinds.get(stored, "empty")
         if kind in OPEN_KINDS:
             kind = converter.kind(name)
         # The spelling of a date says nothing that `time` does not, but an hour may be wanted as a feature.
-        is_spare = name == TIME or (name not in layout.named and (kind != "number" or _is_long(converter, name)))
+        is_spare = name not in layout.named and (kind != "number" or _is_long(converter, name))
         if name not in layout.time_parts or not is_spare:
             yield name, stored, kind
 
