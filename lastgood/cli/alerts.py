@@ -62,7 +62,9 @@ def ack(context: typer.Context, name: Name, reason: Reason = "") -> None:
     call = Call.of(context)
     site = call.site(name)
     from lastgood.alerts.announce import acknowledge
+    from lastgood.steps import health
 
+    health.watch(site)
     incidents, notices = acknowledge(site, reason)
     lines = [f"Acknowledged the incident of {incident.opened} ({incident.cause})." for incident in incidents]
     lines += [f"Acknowledged: {text}" for text in notices]

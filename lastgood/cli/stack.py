@@ -43,7 +43,10 @@ def demo(
     uci: Annotated[bool, typer.Option("--uci", help="Use the real Washington data, downloaded unless given.")] = False,
     example: Annotated[Example, typer.Option(help="The example pipeline to run.")] = Example.BIKE,
 ) -> None:
-    """Tell the whole story through the real DAGs, in a home of its own under lastgood-demo/."""
+    """Tell the whole story through the real DAGs.
+
+    It runs in a home of its own, under lastgood-demo/.
+    """
     from lastgood.demo.run import run
 
     if file and not uci:
@@ -62,7 +65,10 @@ def up(
     airflow_port: Annotated[int, _port("--airflow-port", "Airflow")] = 8080,
     mlflow_port: Annotated[int, _port("--mlflow-port", "MLflow")] = 5000,
 ) -> None:
-    """Run Airflow and MLflow on this machine, with the DAGs on their schedules, until Ctrl-C."""
+    """Run Airflow and MLflow on this machine, until Ctrl-C.
+
+    The DAGs run on their schedules.
+    """
     from lastgood.demo.homes import keep_to_itself
     from lastgood.examples import bike
     from lastgood.pipeline.load import load_all

@@ -21,7 +21,7 @@ def doctor(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline. Default: all.")] = None,
 ) -> None:
-    """Check every connection, permission and version that pipelines need."""
+    """Check every connection, permission and version."""
     from lastgood.team.doctor import examine
 
     call, findings = Call.of(context), []
@@ -66,7 +66,7 @@ def _told(plan: "Plan", *, done: bool) -> str:
 
 @app.command()
 def smoke(context: typer.Context) -> None:
-    """Take a simulated pipeline from S3 to a rollback on the compose stack."""
+    """Try the compose stack, from S3 to a rollback."""
     from lastgood.team import smoke
 
     call = Call.of(context)

@@ -8,6 +8,7 @@ from lastgood.alerts import notices
 from lastgood.days import DAY
 from lastgood.site import Site
 from lastgood.store import ledger, scores, versions
+from lastgood.store.notices import keys as told
 
 # Covers a run's retries and a busy scheduler.
 GRACE = timedelta(hours=2)
@@ -24,8 +25,9 @@ def watch(site: Site) -> None:
 
 def needs_a_person(site: Site) -> list[str]:
     """The standing notices, and these faults as they are now: with the scheduler dead, nothing has recorded them."""
-    unrecorded = [found[1] for found in findings(site).values() if found]
-    return list(dict.fromkeys([*notices.standing(site), *unrecorded]))
+    found = {kind: fault for kind, fault in findings(site).items() if fault}
+    unrecorded = [text for kind, (key, text) in found.items() if key not in told(site.store, site.name, kind)]
+    return [*notices.standing(site), *unrecorded]
 
 
 def findings(site: Site) -> dict[str, tuple[str, str] | None]:
@@ -41,10 +43,11 @@ def _stale_production(site: Site, book: ledger.Ledger) -> tuple[str, str] | None
     age = site.today - record.last_day
     if age <= MISSED_RETRAINS * _retrain_period(site) + 2 * DAY:
         return None
-    return str(record.version), (
-        f"{site.name}: production is stale. Version {record.version} has seen nothing after {record.last_day}. "
-        f"Look at the last runs of {site.name}_train, or run `lastgood train {site.name}`."
-    )
+    remedy = f"Look at the last runs of {site.name}_train, or run `lastgood train {site.name}`."
+    if site.rows.last_target_day() == record.last_day:
+        remedy = "No later target has been published, so look at the source."
+    seen = f"Version {record.version} has seen nothing after {record.last_day}."
+    return str(record.version), f"{site.name}: production is stale. {seen} {remedy}"
 
 
 def _retrain_period(site: Site) -> timedelta:

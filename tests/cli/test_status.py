@@ -33,6 +33,20 @@ def test_old_data_and_an_old_production_are_named(bike):
     assert outcome.out.count("production is stale") == 1
 
 
+def test_stale_production_blames_the_source_when_no_retrain_could_help(bike):
+    train(bike, 1)
+    assert "lastgood train bike" in bike.run("status").out
+    bike.json("train", "bike")
+    assert "look at the source" in bike.run("status").out
+
+
+def test_ack_takes_out_of_status_what_status_showed(bike):
+    train(bike, 1)
+    [shown] = bike.json("status", "bike")["needs_a_person"]
+    assert bike.json("ack", "bike")["notices"] == [shown]
+    assert bike.run("status", "bike", "--check").code == 0
+
+
 def test_a_daily_run_is_overdue_two_hours_after_its_time_until_it_has_run(bike):
     bike.json("ingest", "bike")
     retrain(bike.site(now="2024-02-11 06:05"), sunday(1))
