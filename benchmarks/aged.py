@@ -101,9 +101,7 @@ def main() -> None:
         for number in range(OLD, OLD + 2 * options.runs, 2):
             for home in (young, old):
                 deliver(home, rows, number)
-                costs["score: ingest, score, forecast"][home].append(
-                    lastgood(home, f"score {NAME} --date {city.day(number)}")
-                )
+                costs["score, of a new day"][home].append(lastgood(home, f"score {NAME} --date {city.day(number)}"))
                 deliver(home, rows, number + 1)
                 costs["The same in a warm worker"][home].append(timed(daily_tasks, home, number + 1))
                 costs["The report page in a warm server"][home].append(timed(render, open_site(home)))
