@@ -23,7 +23,7 @@ from training.grid import Ints, as_date, day_number
 
 BATCH_CELLS = 2_000_000
 BATCH_DAYS = 5_000
-Rows = Callable[[], pa.Table]
+Staged = Callable[[], pa.Table]
 """Fetched from the store, and unpacked by whichever thread calls it."""
 
 
@@ -68,7 +68,7 @@ class Draft:
             days |= self.published_rows.keys()
         keep_first, ranks = self.pipeline.source.duplicates == "first", self._ranks
 
-        def merging(batch: list[int], old: pa.Table, staged: Rows) -> tuple[list[int], pa.Table, pa.Table]:
+        def merging(batch: list[int], old: pa.Table, staged: Staged) -> tuple[list[int], pa.Table, pa.Table]:
             kept, new = old.slice(0, 0) if afresh else old, staged()
             return batch, old, merge.merge(kept, new, self.layout, ranks, keep_first) if len(new) else kept
 
@@ -92,7 +92,7 @@ class Draft:
         if batch:
             yield batch
 
-    def _staged(self, days: list[int], accepted: dict[int, set[int]]) -> Rows:
+    def _staged(self, days: list[int], accepted: dict[int, set[int]]) -> Staged:
         rows = staged_rows.c
         query = sa.select(rows.delivery, rows.day, rows.content).order_by(rows.day, rows.delivery, rows.block)
         found = self.connection.execute(query.where(rows.staging == self.staging, rows.day.between(days[0], days[-1])))
