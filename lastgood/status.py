@@ -6,7 +6,7 @@ from typing import Any
 
 from lastgood.days import DAY
 from lastgood.errors import UnavailableError
-from lastgood.registry.connection import without_secrets
+from lastgood.redaction import without_secrets
 from lastgood.site import Site
 from lastgood.steps import alias, health
 from lastgood.steps.alias import Standing

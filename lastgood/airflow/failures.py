@@ -36,7 +36,7 @@ def mended(task: Task) -> None:
 
 def _tell_run_failed(task: Task, cause: str) -> None:
     from lastgood.alerts import notices
-    from lastgood.registry.connection import without_secrets
+    from lastgood.redaction import without_secrets
 
     run = f"{task.day} {task.dag_id}."
     # Two branches of one run may fail at once, for one cause.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
+from lastgood.redaction import without_secrets
 from lastgood.registry import local
 
 if TYPE_CHECKING:
@@ -31,11 +31,6 @@ CLIENT_SETTINGS = {
 # After a call has waited in vain, the next ones fail at once for this long, so that a task waits only once.
 SLOW_FAILURE_SECONDS = 5
 DOWN_SECONDS = 60
-
-
-def without_secrets(text: str) -> str:
-    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
-    return re.sub(r"(?i)\b([\w-]*(?:password|secret|token|signature|credential)[\w-]*)=[^&\s]+", r"\1=***", text)
 
 
 class Connection:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 from lastgood.errors import UnavailableError
 from lastgood.home import Home
+from lastgood.redaction import without_secrets
 from lastgood.registry import model_files
-from lastgood.registry.connection import Connection, ignoring, without_secrets
+from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.copies import Copies
 from lastgood.registry.interface import BrokenVersionError, Registered
 

@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.links import Links
-from lastgood.registry.connection import without_secrets
+from lastgood.redaction import without_secrets
 from lastgood.stack import server, settings
 from lastgood.stack.client import Airflow, direct_session, wait_until
 from lastgood.stack.credentials import Credentials, Login

@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 
 from lastgood.alerts import notices
 from lastgood.errors import UnavailableError, UsageError
-from lastgood.registry.connection import without_secrets
+from lastgood.redaction import without_secrets
 from lastgood.site import Site
 
 

@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 
-REVISION = "1"
+REVISION = "4"
 # SQLite has one writer, and a first ingest of millions of rows may be it for minutes.
 BUSY_SECONDS = 900
 # Left to itself, SQLite's log stays as large as the largest transaction was, which doubles the store.

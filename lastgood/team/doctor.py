@@ -17,7 +17,7 @@ from lastgood.ingest.survey import survey
 from lastgood.pipeline.environment import expand
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load, load_all
-from lastgood.registry.connection import without_secrets
+from lastgood.redaction import without_secrets
 from lastgood.site import Site
 from lastgood.store.database import Store
 from lastgood.team import airflow_checks, mlflow_checks
