@@ -50,7 +50,7 @@ class Survey:
         return list(filter(is_pending, self.listing.deliveries))
 
 
-def survey(site: Site, rebuild: bool = False) -> Survey:
+def survey(site: Site, rebuild: bool = False, read_all: bool = False) -> Survey:
     with site.store.read() as connection:
         revision, shape = load_shape(connection, site.name)
         records = load_records(connection, site.name)
@@ -59,7 +59,7 @@ def survey(site: Site, rebuild: bool = False) -> Survey:
     if source.url:
         from lastgood.sources.database import list_query
 
-        newest = site.rows.last_target_day() if settings == shape.settings and not rebuild else None
+        newest = site.rows.last_target_day() if settings == shape.settings and not (rebuild or read_all) else None
         halted = any(record.halts for record in records.values())
         since = newest - LOOK_BACK if newest and not halted else date(1800, 1, 1)
         listing: Listing | None = list_query(site.home.root, site.pipeline, since)

@@ -24,13 +24,13 @@ class Ingested:
     """Every halt that stands, whenever it began."""
 
 
-def ingest(site: Site, *, rebuild: bool = False, progress: Progress = silent) -> Ingested:
-    """`rebuild` makes the table anew from what the source holds now."""
+def ingest(site: Site, *, rebuild: bool = False, read_all: bool = False, progress: Progress = silent) -> Ingested:
+    """`rebuild` makes the table anew from what the source holds now. `read_all` makes a `:since` query fetch all."""
     with site.store.lock(f"ingest {site.name}"):
         # The lock makes the name this call's own.
         staging = f"{site.name} at once"
         _finish_killed(site, staging)
-        found = survey(site, rebuild)
+        found = survey(site, rebuild, read_all)
         if not _has_work(found):
             return _outcome(site, found, None)
         try:
