@@ -8,6 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from lastgood.registry.interface import BrokenVersionError
 from training.model import Description, Model
 
 DESCRIPTION = "description.json"
@@ -15,6 +16,10 @@ ESTIMATORS = "estimators.skops"
 FORMAT = 1
 # Decided here, never by the file: a list of trusted types that travels with a model protects nobody.
 TRUSTED_TYPES = ("sklearn.", "numpy.dtype")
+
+
+class LibraryMismatchError(BrokenVersionError):
+    """The version does not load with the installed scikit-learn, and was saved by another. Its files may be sound."""
 
 
 def skops_io() -> ModuleType:
