@@ -3,11 +3,12 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pydantic import TypeAdapter
 
 from training import stand_ins
 from training.encoding import encode_all, learn_feature, numbers
@@ -17,12 +18,14 @@ from training.grid import days_of, infer_grid
 from training.history import build_history
 from training.model import Description, Grid, Model, Part, Recipe
 from training.plain import MEMBER, fit_plain
+from training.recipe_code import recipe_hashes
 from training.rows import digest, known, row_shards, series_codes, shard_of, text_codes
 from training.settings import Settings
 from training.threads import threads_for
 
 _LIVE_DAYS = 14
 _LARGE_GRID = 200_000_000
+_SETTINGS = TypeAdapter(Settings)
 
 
 @dataclass(frozen=True)
@@ -34,10 +37,20 @@ class Fit:
 Fitter = Callable[[pd.DataFrame, Settings], Fit]
 
 
+def fingerprint(rows: pd.DataFrame, settings: Settings) -> str:
+    """Sixteen hex digits that identify a version by its data, its settings and its recipe's code."""
+    return _hash(rows, settings)[:16]
+
+
 def fit_key(rows: pd.DataFrame, settings: Settings) -> str:
     # Outages and the holdout only choose rows, and the digest already says which were chosen.
-    deciding = {name: value for name, value in asdict(settings).items() if name not in ("exclude", "holdout_days")}
-    spelled = json.dumps([deciding, Recipe().model_dump(), digest(rows, settings)], sort_keys=True, default=str)
+    return _hash(rows, settings, without={"exclude", "holdout_days"})
+
+
+def _hash(rows: pd.DataFrame, settings: Settings, without: set[str] | None = None) -> str:
+    deciding = _SETTINGS.dump_python(settings, mode="json", exclude=without)
+    constants = Recipe().model_dump() if settings.uses_history else None
+    spelled = json.dumps([deciding, constants, recipe_hashes(settings), digest(rows, settings)], sort_keys=True)
     return hashlib.sha256(spelled.encode()).hexdigest()
 
 
