@@ -1,12 +1,12 @@
 """Imports done once, in a process that then forks, so that no task or parse spends seconds on them."""
 
-import os
 import warnings
 from contextlib import suppress
 from importlib import import_module
 
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
+from lastgood.registry.client_settings import client_settings
 
 PARSING = (
     "airflow.dag_processing.bundles.local",
@@ -43,14 +43,11 @@ def preload_parsing() -> None:
 
 
 def preload_tasks() -> None:
-    from lastgood.registry.connection import CLIENT_SETTINGS
+    """Leaves MLflow's settings as they were, since every DAG's tasks are forked from this process."""
     from lastgood.registry.model_files import skops_io
 
-    # MLflow reads some of them as it is imported.
-    for name, value in CLIENT_SETTINGS.items():
-        os.environ.setdefault(name, value)
     preload_parsing()
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), client_settings():
         for module in TASKS:
             import_module(module)
     skops_io()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,21 +12,11 @@ from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
 from lastgood.redaction import without_secrets
 from lastgood.registry import local
+from lastgood.registry.client_settings import client_settings
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-# MLflow's own defaults wait four minutes for a server that is down, and far longer for one that is silent.
-CLIENT_SETTINGS = {
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
-    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_UV_AUTO_DETECT": "false",
-    "MLFLOW_LOGGING_LEVEL": "WARNING",
-}
 # After a call has waited in vain, the next ones fail at once for this long, so that a task waits only once.
 SLOW_FAILURE_SECONDS = 5
 DOWN_SECONDS = 60
@@ -41,8 +30,6 @@ class Connection:
 
     @cached_property
     def _client(self) -> MlflowClient:
-        for name, value in CLIENT_SETTINGS.items():
-            os.environ.setdefault(name, value)
         from mlflow import MlflowClient
 
         if self.uri == self.home.local_tracking_uri:
@@ -50,13 +37,19 @@ class Connection:
         return MlflowClient(self.uri, self.uri)
 
     @contextmanager
-    def __call__(self) -> Iterator[MlflowClient]:
+    def __call__(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
+        """The client, for one block of calls. Give `transfer` if the block uploads or downloads artifacts."""
+        if transfer and self.home.has_mlflow_server:
+            # A transfer is patient, so first make sure with a quick call that the server answers at all.
+            with self() as client:
+                client.search_experiments(max_results=1, filter_string="name = 'lastgood'")
         started = time.monotonic()
         down_until, message = self._down
         if started < down_until:
             raise UnavailableError(message)
         try:
-            yield self._client
+            with client_settings(transfer=transfer):
+                yield self._client
         except LastgoodError:
             raise
         except Exception as error:

@@ -1,10 +1,18 @@
+import os
 import shutil
 import socket
+import subprocess
+import sys
+import threading
+import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lastgood.registry.connection import CLIENT_SETTINGS
+from lastgood.errors import UnavailableError
+from lastgood.registry.client_settings import DEFAULTS, client_settings
+from lastgood.registry.connection import Connection
 from tests.support.databases import free_port
 from tests.support.registry import sunday, train
 
@@ -66,4 +74,75 @@ def test_a_silent_mlflow_is_waited_for_only_once(bike, monkeypatch):
             while True:
                 server.accept()[0].close()
                 tries += 1
-    assert tries * int(CLIENT_SETTINGS["MLFLOW_HTTP_REQUEST_TIMEOUT"]) == 20
+    assert tries * int(DEFAULTS["MLFLOW_HTTP_REQUEST_TIMEOUT"]) == 20
+
+
+class SlowBucket(BaseHTTPRequestHandler):
+    """Answers API calls at once, and is silent before each file, as MLflow is while it waits for its bucket."""
+
+    def answer(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        is_file = self.path.endswith("/model.bin")
+        time.sleep(1.3 if is_file else 0)
+        body = b"weights" if is_file else b"{}"
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+    do_GET = do_POST = do_PUT = answer
+
+
+def test_a_transfer_may_be_silent_for_longer_than_other_calls(project, monkeypatch, tmp_path):
+    monkeypatch.setitem(DEFAULTS, "MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    file = tmp_path / "model.bin"
+    file.write_bytes(b"old")
+    with ThreadingHTTPServer(("127.0.0.1", 0), SlowBucket) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        uri = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+        try:
+            with Connection(project.home)(transfer=True):
+                from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+                files = get_artifact_repository("mlflow-artifacts:/1", uri)
+                files.log_artifact(str(file))
+                files.download_artifacts(file.name, str(tmp_path))
+        finally:
+            server.shutdown()
+    assert file.read_bytes() == b"weights"
+
+
+def test_no_transfer_starts_with_a_silent_mlflow(project, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+    with silent_server() as server:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{server.getsockname()[1]}")
+        with pytest.raises(UnavailableError, match="did not answer in time"), Connection(project.home)(transfer=True):
+            pytest.fail("The transfer began.")
+
+
+@pytest.mark.parametrize("users_own", [None, "7"])
+def test_calls_that_overlap_keep_their_settings_until_the_last_one_ends(monkeypatch, users_own):
+    name = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+    if users_own:
+        monkeypatch.setenv(name, users_own)
+    transfer, call = client_settings(transfer=True), client_settings()
+    transfer.__enter__()
+    with call:
+        during_both = os.environ[name]
+        transfer.__exit__(None, None, None)
+        assert (during_both, os.environ[name]) == ("300", users_own or "10")
+    assert os.environ.get(name) == users_own
+
+
+def test_preloading_leaves_other_dags_the_mlflow_settings_they_had(project):
+    script = """
+import logging, os
+from lastgood.airflow.preload import preload_tasks
+preload_tasks()
+print([name for name in os.environ if "MLFLOW" in name], logging.getLevelName(logging.getLogger("mlflow").level))
+"""
+    environment = {name: value for name, value in os.environ.items() if "MLFLOW" not in name}
+    environment.update(AIRFLOW_HOME=str(project.root / "airflow"), DO_NOT_TRACK="true")
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "[] INFO"
