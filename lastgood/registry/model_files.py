@@ -1,21 +1,21 @@
 """A model on disk: stock scikit-learn estimators in skops, and a JSON description with a format number."""
 
-import io
 import json
+import re
 import warnings
 import zipfile
+from importlib.metadata import version
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from lastgood.registry.interface import BrokenVersionError
+from lastgood.registry.trusted_types import TRUSTED_TYPES
 from training.model import Description, Model
 
 DESCRIPTION = "description.json"
 ESTIMATORS = "estimators.skops"
 FORMAT = 1
-# Decided here, never by the file: a list of trusted types that travels with a model protects nobody.
-TRUSTED_TYPES = ("sklearn.", "numpy.dtype")
 
 
 class LibraryMismatchError(BrokenVersionError):
@@ -37,16 +37,8 @@ def pack(objects: dict[str, Any]) -> bytes:
 
 
 def unpack(content: bytes) -> dict[str, Any]:
-    # The types are read from the schema directly, as get_untrusted_types would take as long as the load itself.
-    types: set[str] = set()
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        json.loads(archive.read("schema.json"), object_hook=lambda node: types.add(_type_name(node)))
-    objects: dict[str, Any] = skops_io().loads(content, [name for name in types if name.startswith(TRUSTED_TYPES)])
+    objects: dict[str, Any] = skops_io().loads(content, list(TRUSTED_TYPES))
     return objects
-
-
-def _type_name(node: dict[str, Any]) -> str:
-    return f"{node.get('__module__')}.{node.get('__class__')}"
 
 
 def write(model: Model, folder: Path) -> None:
@@ -58,4 +50,24 @@ def read(folder: Path) -> Model:
     text = (folder / DESCRIPTION).read_bytes()
     if json.loads(text)["format"] > FORMAT:
         raise ValueError("it was made by a newer Lastgood")
-    return Model(Description.model_validate_json(text), unpack((folder / ESTIMATORS).read_bytes()))
+    description, content = Description.model_validate_json(text), (folder / ESTIMATORS).read_bytes()
+    try:
+        return Model(description, unpack(content))
+    except zipfile.BadZipFile:
+        raise
+    except Exception as error:
+        # Classes that moved or changed between releases fail in any number of ways.
+        saved, installed = _saved_with(folder), version("scikit-learn")
+        if saved in (None, installed):
+            raise
+        raise LibraryMismatchError(
+            f"it was saved with scikit-learn {saved}, and {installed} is installed. "
+            f"Install scikit-learn=={saved} again, or retrain"
+        ) from error
+
+
+def _saved_with(folder: Path) -> str | None:
+    """The release of scikit-learn that the version's requirements name."""
+    file = folder / "requirements.txt"
+    pinned = re.search(r"(?m)^scikit-learn==(\S+)", file.read_text(errors="replace")) if file.is_file() else None
+    return pinned[1] if pinned else None
