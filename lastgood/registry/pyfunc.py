@@ -14,6 +14,7 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from lastgood.registry import model_files
+from lastgood.sources.names import fold
 from training.candidate import Candidate
 from training.errors import UnusableRowsError
 from training.model import Model
@@ -43,14 +44,21 @@ def save(candidate: Candidate, folder: Path) -> None:
 def _signature(candidate: Candidate) -> ModelSignature:
     """Inputs are `any` and cast on arrival: MLflow's `double` refuses whole numbers and its `long` empty cells."""
     settings = candidate.model.description.settings
-    optional = {*settings.key, settings.target} - {TIME, settings.series, *settings.features}
-    inputs = [ColSpec(AnyType(), name, required=name not in optional) for name in settings.columns]
+    # MLflow drops columns that the signature lacks, so it also holds each name as `data_NAME` spells it.
+    required = {name for name in _required(settings) if name == fold(name)}
+    names = dict.fromkeys([*settings.columns, *map(fold, settings.columns)])
+    inputs = [ColSpec(AnyType(), name, required=name in required) for name in names]
     outputs = [
         ColSpec("string" if name == "prediction" and settings.task == "classification" else "double", name)
         for name in candidate.holdout
         if name in ("prediction", "lower", "upper") or name.startswith("probability_")
     ]
     return ModelSignature(Schema([*inputs]), Schema([*outputs]))
+
+
+def _required(settings: Settings) -> list[str]:
+    optional = {*settings.key, settings.target} - {TIME, settings.series, *settings.features}
+    return [name for name in settings.columns if name not in optional]
 
 
 @dataclass(frozen=True)
@@ -76,6 +84,10 @@ def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[s
     text = {settings.series, *text_features, *(set(settings.key) - set(settings.features))}
     if settings.task == "classification":
         text.add(settings.target)
+    given = given.rename(columns={fold(name): name for name in settings.columns if name not in given})
+    history = [settings.target] if settings.recipe == "forecast" else []
+    if missing := [name for name in (*_required(settings), *history) if name not in given]:
+        raise UnusableRowsError(f"The rows have no column `{missing[0]}`.")
     rows = given.reindex(columns=settings.columns)
     for name in rows:
         try:

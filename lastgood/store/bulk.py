@@ -14,7 +14,7 @@ CELLS_AT_ONCE = 500_000
 
 
 def insert(connection: sa.Connection, into: str, rows: pa.Table, *, microseconds: bool = False) -> None:
-    """`into` is the table with its columns, as SQL. `microseconds` spells whole seconds as SQLAlchemy does."""
+    """`into` is the table with its columns, as SQL. Set `microseconds` for a table that SQLAlchemy reads and writes."""
     driver: Any = connection.connection.driver_connection
     write = _insert_in_sqlite if connection.dialect.name == "sqlite" else _copy_to_postgres
     step = CELLS_AT_ONCE // rows.num_columns
@@ -27,10 +27,14 @@ def insert(connection: sa.Connection, into: str, rows: pa.Table, *, microseconds
 
 
 def as_text(connection: sa.Connection, moments: pa.Array, microseconds: bool = False) -> pa.Array:
-    """In UTC, as SQLite's date functions spell it."""
+    """In UTC, with the offset. With `microseconds`, as SQLAlchemy spells times, which on SQLite is without one.
+
+    `+00:00` sorts before a fraction of a second, as `Z` would not, so the text's order is the order in time.
+    """
     text = moments.cast(pa.timestamp("us")).cast(pa.string())
     text = text if microseconds else pc.replace_substring(text, ".000000", "")
-    return pc.binary_join_element_wise(text, "" if connection.dialect.name == "sqlite" else "Z", "")
+    offset = "" if microseconds and connection.dialect.name == "sqlite" else "+00:00"
+    return pc.binary_join_element_wise(text, offset, "")
 
 
 def _spelled(connection: sa.Connection, array: pa.Array, microseconds: bool) -> pa.Array:

@@ -1,7 +1,9 @@
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -15,7 +17,7 @@ from requests.adapters import HTTPAdapter, Retry
 
 from lastgood.registry import model_files
 from tests.support.databases import free_port
-from tests.support.homes import RIDES_SOURCE, Project, rides
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.registry import version_entry
 
 DAY = "2024-03-11"  # The day after New York's clocks go forward.
@@ -65,6 +67,29 @@ def test_times_may_be_wall_clock_or_utc_and_rows_in_any_order(city, asked, loade
     assert_stored(city, loaded.predict(asked.assign(time=asked["time"].str[:19])))
     in_utc = asked.assign(time=pd.to_datetime(asked["time"], utc=True))
     assert_stored(city, loaded.predict(in_utc.sample(frac=1, random_state=0)).sort_index())
+
+
+def analysts_table(project):
+    with closing(sqlite3.connect(project.home.state / "store.db")) as connection:
+        return pd.read_sql("SELECT * FROM data_bike", connection)
+
+
+def test_the_sql_table_may_be_passed_as_it_is_read(city, loaded):
+    rows = analysts_table(city).query("time < '2024-03-12 04:00'")  # New York's midnight, in UTC.
+    assert_stored(city, loaded.predict(rows.assign(cnt=rows["cnt"].where(rows["time"] < f"{DAY} 04:00"))))
+
+
+def test_the_sql_table_may_be_passed_though_it_spells_columns_its_own_way(bike, monkeypatch):
+    bike.deliver(rides().rename(columns={"temp": "Air Temp", "cnt": "Rides"}))
+    bike.pipeline(source=RIDES_SOURCE, model={**QUICK_MODEL, "target": "Rides", "features": ["hr", "Air Temp"]})
+    bike.json("train", "bike", "--date", "2024-03-24")
+    bike.json("forecast", "bike", "--date", "2024-03-31")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", bike.home.tracking_uri)
+    model, rows = mlflow.pyfunc.load_model("models:/bike@production"), analysts_table(bike)
+    rows = rows.assign(rides=rows["rides"].where(rows["time"] < "2024-03-31"))
+    assert model.predict(rows)["prediction"].tolist() == pytest.approx(bike.export("forecasts")["prediction"].tolist())
+    with pytest.raises(MlflowException, match="`Air Temp`"):
+        model.predict(rows.drop(columns="air_temp"))
 
 
 def test_a_cell_that_is_no_number_is_named(asked, loaded):
