@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import shutil
 import tempfile
 from contextlib import ExitStack
@@ -20,8 +21,14 @@ from lastgood.sources.cells import UnreadableError
 STRETCH_BYTES = 4_000_000
 SMALLEST_STRETCH_BYTES = 65_536
 SAMPLE_BYTES = 1_000_000
-# Code pages cannot be told apart by a few accents, so any other must be named in `source.encoding`.
+# These are read unasked. A guess at another code page could differ from one delivery to the next, so it must be named.
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+CODE_PAGES = [*(f"cp{number}" for number in range(1250, 1258)), "cp874", "cp932", "cp949", "gb18030", "big5"]
+# How many times as likely as Windows-1252 another code page must be. A few accents fit several almost equally well.
+CLEARLY_LIKELIER = 1.5
+WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
+# Units and signs, such as °C, m³ and à, which say nothing of the language.
+SIGN = re.compile(rb"[A-Za-z]?[\x80-\xbf\xd7\xe0][A-Za-z]?")
 
 
 @dataclass(frozen=True)
@@ -45,7 +52,7 @@ def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryI
     """The file itself, or a copy, in UTF-8. Bytes that are not text become U+FFFD, which is reported as a bad cell."""
     sample = file.read(SAMPLE_BYTES)
     file.seek(0)
-    encoding = encoding or _encoding_of(sample)
+    encoding = "utf-8" if encoding and _is_utf8_instead(sample, encoding) else encoding or _encoding_of(sample)
     if encoding == "utf-8" and (b"\n" in sample or b"\r" not in sample) and not sample.startswith(codecs.BOM_UTF8):
         return file
     copy = cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
@@ -59,8 +66,49 @@ def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryI
 def _encoding_of(sample: bytes) -> str:
     found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS)["encoding"]
     encoding = codecs.lookup(found or "utf-8").name.removesuffix("-sig")
+    if encoding != "cp1252" and (found or b"\0" in sample):
+        return encoding
     # UTF-8 with a stray byte passes for Windows-1252, which would garble every other accent without a word.
-    return "utf-8" if encoding == "cp1252" and not sample.decode(errors="ignore").isascii() else encoding
+    as_utf8 = sample.decode(errors="replace")
+    invalid = as_utf8.count("\ufffd")
+    valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) - invalid
+    if valid < invalid:
+        _refuse_other_code_pages(sample)
+    return "utf-8" if valid else encoding
+
+
+def _refuse_other_code_pages(sample: bytes) -> None:
+    """chardet is given each word with an accent once: among digits and repeated rows its answer is much worse."""
+    words = [word for word in dict.fromkeys(WORD.findall(sample)) if not word.isascii() and not SIGN.fullmatch(word)]
+    if not words:
+        return
+    text = b" ".join(words[:2000])
+    guesses = chardet.detect_all(text, ignore_threshold=True, include_encodings=CODE_PAGES)
+    confidence = {codecs.lookup(name).name: one["confidence"] for one in guesses if (name := one["encoding"])}
+
+    def differing(name: str) -> list[bytes]:
+        return [word for word in words[:2000] if word.decode(name, "replace") != word.decode("cp1252", "replace")]
+
+    western = max((value for name, value in confidence.items() if not differing(name)), default=0)
+    best = max(confidence, key=confidence.__getitem__, default="cp1252")
+    if confidence.get(best, 0) > CLEARLY_LIKELIER * western:
+        word = differing(best)[0][:40]
+        raise UnreadableError(
+            f"is not UTF-8, and looks like {best}: it has {word.decode(best, 'replace')!r}, which in cp1252 (Western "
+            f"European) is {word.decode('cp1252', 'replace')!r}. Set `source.encoding` to the right one "
+            "(`--encoding` for `init`), or save the file as UTF-8."
+        )
+
+
+def _is_utf8_instead(sample: bytes, named: str) -> bool:
+    """A folder often mixes a code page with UTF-8. Text in a one-byte code page is almost never valid UTF-8."""
+    if sample.startswith(codecs.BOM_UTF8):
+        return True
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(sample, final=len(sample) < SAMPLE_BYTES)
+    except UnicodeDecodeError:
+        return False
+    return not sample.isascii() and len(bytes(range(256)).decode(named, "replace")) == 256
 
 
 def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Stretch]:
