@@ -1,8 +1,121 @@
-"""Removes passwords and tokens from text that people or logs will see."""
+"""Removes passwords and tokens from text that people or logs will see.
 
+It is applied where text leaves the program: error messages, the command line's output, Airflow's task logs, notices
+and messages to channels. Exported data never passes through it.
+
+A secret is recognised by its place, such as before the @ of a URL, or by its value. Values matter because a driver
+that misreads a URL quotes pieces of the password as if they were a host or a port.
+"""
+
+import os
 import re
+from functools import lru_cache
+from typing import Any, TextIO, cast
+from urllib.parse import unquote
+
+MASK = "***"
+SHORTEST_SECRET = 6
+SHORTEST_PIECE = 4
+
+# pathlib leaves one slash of a URL's two.
+_URL = re.compile(r"(?<![\w+])([A-Za-z][\w+]+)(://?)(\S+)")
+# These name a place. In any other scheme, such as Apprise's slack://, the address itself is the token.
+_PLACE_SCHEME = re.compile(r"(?i)(https?|s3a?|gs|s?ftp|file|sqlite|postgres(ql)?|mysql|mssql|redis|lastgood)(\+\w+)?")
+_WEBHOOK = re.compile(r"(?i)(hooks\.[^/]+/|[^/]*webhook[^/]*/|[^/]+/api/webhooks/|hc-ping\.com/)[^'\"`]+")
+_SETTING = re.compile(r"(?<![\w-])([\w-]+)=")
+_SETTING_VALUE = re.compile(r"""'[^'\n]*'|"[^"\n]*"|[^&\s]+""")
+_SECRET_SETTING = re.compile(r"(?i)passw(or)?d|secret|token|signature|credential|api[_-]?key|^(pwd|pass|sig)$")
+_SECRET_VARIABLE = re.compile(r"(?i)(password|passwd|secret|token|(secret|api|fernet|secret_access)_key)$")
+_PASSWORD_IN_URL = re.compile(r"[\w+]+://[^:/]*:(.+)@", re.DOTALL)
+_PUNCTUATION = ",.;'\"`)"
+
+_remembered: set[str] = set()
 
 
 def without_secrets(text: str) -> str:
-    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
-    return re.sub(r"(?i)\b([\w-]*(?:password|secret|token|signature|credential)[\w-]*)=[^&\s]+", r"\1=***", text)
+    text = _without_secret_settings(_URL.sub(_without_login, text))
+    known = _pattern_for(_passwords())
+    return known.sub(MASK, text) if known else text
+
+
+def remember(url: str) -> None:
+    """Mask this URL's password wherever it appears from now on. Those in the environment are known without this."""
+    if found := _PASSWORD_IN_URL.match(url):
+        _remembered.add(found[1])
+
+
+def known_secrets() -> list[str]:
+    """The values that are masked wherever they appear."""
+    return sorted(filter(_is_distinctive, _passwords()))
+
+
+def redacted(stream: TextIO) -> TextIO:
+    """The stream, with secrets masked in each write."""
+    return cast(TextIO, _RedactedStream(stream))
+
+
+class _RedactedStream:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        self._stream.write(without_secrets(text))
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "buffer":  # Click would write to it directly.
+            raise AttributeError(name)
+        return getattr(self._stream, name)
+
+
+def _without_login(url: re.Match[str]) -> str:
+    scheme, slashes, rest = url.groups()
+    if slashes == "://" and not _PLACE_SCHEME.fullmatch(scheme) and rest[0] not in _PUNCTUATION:
+        return f"{scheme}://{MASK}{rest[len(rest.rstrip(_PUNCTUATION)) :]}"
+    # A password may hold / and @, so it runs to the last @. Without a colon, an @ after a / is part of the path.
+    login, at, place = rest.rpartition("@")
+    if at and (":" in login.partition("/")[0] or "://" in login or (slashes == "://" and "/" not in login)):
+        return f"{scheme}{slashes}{MASK}@{place}"
+    if webhook := _WEBHOOK.match(rest):
+        return f"{scheme}{slashes}{webhook[1]}{MASK}{rest[webhook.end() :]}"
+    return url[0]
+
+
+def _without_secret_settings(text: str) -> str:
+    """Masks the value in `password=...` and its like, in a query string or a connection string."""
+    kept, done = [], 0
+    for setting in _SETTING.finditer(text):
+        is_secret = setting.start() >= done and _SECRET_SETTING.search(setting[1])
+        if is_secret and (value := _SETTING_VALUE.match(text, setting.end())):
+            kept += [text[done : value.start()], MASK]
+            done = value.end()
+    return "".join([*kept, text[done:]])
+
+
+def _passwords() -> frozenset[str]:
+    found = set(_remembered)
+    for name, value in os.environ.items():
+        if in_url := _PASSWORD_IN_URL.match(value):
+            found.add(in_url[1])
+        elif _SECRET_VARIABLE.search(name):
+            found.add(value)
+    return frozenset(found | set(map(unquote, found)))
+
+
+def _is_distinctive(password: str) -> bool:
+    """Masking a password such as `postgres` in every sentence would garble them, and so give it away."""
+    is_word = password.isalpha() and password.islower() and len(password) <= 12
+    return len(password) >= SHORTEST_SECRET and not is_word
+
+
+@lru_cache(maxsize=1)
+def _pattern_for(passwords: frozenset[str]) -> re.Pattern[str] | None:
+    whole = sorted(filter(_is_distinctive, passwords), key=len, reverse=True)
+    patterns = [rf"(?<![^\W_]){re.escape(password)}(?![^\W_])" for password in whole]
+    for password in passwords:
+        # URL parsers cut a password at these characters, and lower the case of what they take for a host.
+        pieces = re.split(r"[@/:?#\s]", password)
+        for piece in sorted(filter(None, pieces), key=len, reverse=True) if len(pieces) > 1 else ():
+            after = r"(?!\w)" if len(piece) >= SHORTEST_PIECE else r"(?=[@'\"])"
+            patterns.append(rf"(?<!\w)(?i:{re.escape(piece)}){after}")
+    return re.compile("|".join(patterns)) if patterns else None

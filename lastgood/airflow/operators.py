@@ -1,15 +1,20 @@
 """The operators that run Lastgood's steps. They decide what is retried, and send waiting messages afterwards."""
 
+import sys
+import traceback
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
 from airflow.sdk import BaseOperator, BaseOperatorLink, Context
 from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from airflow.sdk.log import mask_secret
 
 from lastgood.airflow.task import Task
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.links import Links
+from lastgood.redaction import known_secrets, redacted, without_secrets
 
 
 class VersionLink(BaseOperatorLink):
@@ -33,12 +38,22 @@ class Step(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         task = Task(context, self.shard)
+        # Airflow then masks them in what libraries and the user's own code log.
+        for secret in known_secrets():
+            mask_secret(secret)
         try:
-            return self._work_and_deliver(task)
+            with redirect_stdout(redacted(sys.stdout)), redirect_stderr(redacted(sys.stderr)):
+                return self._work_and_deliver(task)
         except UnavailableError as error:
             raise AirflowException(str(error)) from None
         except LastgoodError as error:
-            raise AirflowFailException(str(error)) from (error if isinstance(error, ToldError) else None)
+            raise AirflowFailException(str(error)) from (ToldError() if isinstance(error, ToldError) else None)
+        except Exception as error:
+            trace = traceback.format_exc()
+            if without_secrets(trace) == trace:
+                raise
+            task.say(trace)
+            raise AirflowException(without_secrets(f"{type(error).__name__}: {error}")) from None
         finally:
             if task.version is not None:
                 self.version_url = Links.of(task.home).version(task.pipeline.name, task.version)

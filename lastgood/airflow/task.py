@@ -13,6 +13,7 @@ from lastgood.home import Home
 from lastgood.links import Links
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load
+from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
     from lastgood.site import Site
@@ -86,4 +87,4 @@ class Task:
 
     def say(self, *sentences: str) -> None:
         for sentence in filter(None, sentences):
-            log.info("%s", sentence)
+            log.info("%s", without_secrets(sentence))

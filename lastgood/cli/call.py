@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
@@ -15,11 +16,13 @@ import typer
 from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.progress import Progress
+from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
     from lastgood.site import Site
 
 QUIET_SECONDS = 10
+CURRENT: ContextVar["Call"] = ContextVar("call")
 
 
 def _day(text: str) -> date:
@@ -37,17 +40,23 @@ def day_option(flag: str, help: str) -> Any:
 
 
 def output_file(file: Path) -> Path:
-    """Checked before the work, which may be long."""
+    """Refuse a file that cannot be written, or that Lastgood reads. Call it before the work, which may be long."""
+    from lastgood.cli.protected_files import use_of
+
     file = file.expanduser()
     if not file.parent.is_dir():
         raise UsageError(f"The folder {file.parent} does not exist.")
     if file.is_dir():
         raise UsageError(f"{file} is a folder. Give the name of a file in it.")
+    if use := use_of(CURRENT.get().home, file):
+        raise UsageError(f"Writing {file} would change {use}. Nothing was written. Give a file somewhere else.")
     return file
 
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The pipeline: its file's name without .yaml.")]
-Reason = Annotated[str, typer.Option("--reason", help="Why, for the record.", show_default=False)]
+Reason = Annotated[
+    str, typer.Option("--reason", help="Why, for the record.", show_default=False, callback=without_secrets)
+]
 
 
 @dataclass(frozen=True)
@@ -85,16 +94,25 @@ class Call:
 
     def say(self, text: str) -> None:
         """A line for people. With --json it goes to standard error, which leaves standard output to the result."""
-        print(text, file=sys.stderr if self.as_json else sys.stdout, flush=True)
+        print(without_secrets(text), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
     def finish(self, result: dict[str, Any], text: str, *, failed: bool = False) -> None:
         """Print the outcome. `failed` makes the exit status 1."""
         if self.as_json:
-            print(json.dumps(result, default=lambda value: value.isoformat(), allow_nan=False))
+            print(json.dumps(_redacted(result), default=lambda value: value.isoformat(), allow_nan=False))
         if text and (failed or not self.as_json):
             self.say(text)
         if failed:
             raise typer.Exit(1)
+
+
+def _redacted(value: Any) -> Any:
+    """Each text by itself, so that masking cannot break the JSON around it."""
+    if isinstance(value, dict):
+        return {_redacted(key): _redacted(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_redacted(item) for item in value]
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 @contextmanager

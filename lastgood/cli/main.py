@@ -5,14 +5,16 @@ import gc
 import json
 import logging
 import sys
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lastgood.cli import alerts, data, models, stack, status, team
-from lastgood.cli.call import Call
+from lastgood.cli.call import CURRENT, Call
 from lastgood.errors import LastgoodError, UsageError
+from lastgood.redaction import redacted, without_secrets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 for commands in (stack, data, models, alerts, status, team):
@@ -30,6 +32,7 @@ def lastgood(
 ) -> None:
     """Keeps a scheduled model in production. Whatever fails, the last good version keeps serving."""
     context.obj = Call(home, as_json)
+    CURRENT.set(context.obj)
 
 
 def main() -> None:
@@ -37,6 +40,8 @@ def main() -> None:
     # again at exit, takes a third of a short command's time.
     gc.set_threshold(50_000, 20, 100)
     atexit.register(gc.freeze)
+    # For good, so that log lines, warnings and the traceback of a crash pass through it too.
+    sys.stderr = redacted(sys.stderr)
     logging.basicConfig(format="%(message)s")
     # Its notes on each retry only repeat, less clearly, the error that follows.
     logging.getLogger("urllib3").setLevel(logging.ERROR)
@@ -46,11 +51,13 @@ def main() -> None:
 def run(arguments: list[str]) -> None:
     arguments = _shared_options_first(arguments)
     try:
-        app(arguments, prog_name="lastgood")
+        with redirect_stderr(redacted(sys.stderr)):
+            app(arguments, prog_name="lastgood")
     except (LastgoodError, OSError) as error:
-        print(error, file=sys.stderr)
+        message = without_secrets(str(error))
+        print(message, file=sys.stderr)
         if "--json" in arguments:
-            print(json.dumps({"error": str(error)}))
+            print(json.dumps({"error": message}))
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 

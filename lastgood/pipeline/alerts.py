@@ -16,6 +16,8 @@ class Channel(Section):
     @model_validator(mode="before")
     @classmethod
     def _url_alone(cls, value: Any) -> Any:
+        if isinstance(value, dict) and "url" not in value:
+            raise ValueError('`url:` is missing. Write the URL alone, or as in {url: "${SLACK_URL}", warnings: true}')
         return {"url": value} if isinstance(value, str) else value
 
 

@@ -21,6 +21,8 @@ WANTED = {
 }
 # Pydantic puts these into the path of a key that takes more than one kind of value.
 UNION_LABELS = ("literal[", "function-")
+# Any other unknown key may be a URL or a token that lost its key, and is not quoted back.
+KEY_LIKE = re.compile(r"(?:[^\W\d]|[ .-]){1,30}\d?")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
@@ -44,6 +46,9 @@ def _sentence(detail: ErrorDetails) -> str:
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
     subject = f"`{key}`" if key else "The file"
     kind = detail["type"]
+    if kind == "extra_forbidden" and not KEY_LIKE.fullmatch(str(path[-1])):
+        section = key.removesuffix(str(path[-1])).rstrip(".")
+        return f"{f'`{section}`' if section else 'The file'} has a value where a key belongs. Write `key: value`."
     if kind == "extra_forbidden":
         return f"{subject} is not a key. Did you mean `{_nearest_key(path)}`?"
     if kind == "missing":

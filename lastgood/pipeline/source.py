@@ -4,18 +4,33 @@ import codecs
 import datetime
 import re
 from difflib import get_close_matches
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from lastgood.pipeline.section import Names, Schedule, Section
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 
 
+def check_path(path: str) -> str:
+    """Refuse a URL where files are expected. The message never quotes it, as it may hold a password."""
+    if re.match(r"s3://[^/]*(@|:.*@)", path):
+        raise ValueError("an s3:// address takes no login. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+    if re.match(r"\s*(?!s3://)[\w+:-]+://", path):
+        raise ValueError(
+            "this is a URL, and a file, a folder, a glob or s3://bucket/prefix is expected. For a database, put its "
+            'address in the environment, and set `source.url: "${NAME}"` and `source.table` in the pipeline file'
+        )
+    return path
+
+
+FilePath = Annotated[str, AfterValidator(check_path)]
+
+
 class Source(Section):
-    path: str = ""
+    path: FilePath = ""
     url: str | None = Field(default=None, repr=False)
     table: str | None = None
     query: str | None = None
@@ -34,7 +49,7 @@ class Source(Section):
     sheet: str | None = None
     max_gap_days: int = Field(default=1826, ge=1)
     transform: str | None = None
-    lookups: dict[str, str] = Field(default_factory=dict)
+    lookups: dict[str, FilePath] = Field(default_factory=dict)
     params: dict[str, bool | int | float | str] = Field(default_factory=dict)
 
     @model_validator(mode="after")

@@ -6,6 +6,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from lastgood.redaction import without_secrets
 from lastgood.store.database import Store, upsert
 from lastgood.store.schema import Instant, metadata
 
@@ -43,6 +44,11 @@ class Message:
     level: Level
     title: str
     body: str
+
+    def __post_init__(self) -> None:
+        # Every message is made here, whether it is queued, read back from the store or sent directly.
+        object.__setattr__(self, "title", without_secrets(self.title))
+        object.__setattr__(self, "body", without_secrets(self.body))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
+from lastgood.redaction import without_secrets
 from lastgood.store.database import Store, insert_into
 from lastgood.store.schema import Instant, metadata
 
@@ -41,13 +42,15 @@ def keys(store: Store, pipeline: str, kind: str) -> set[str]:
 def read(store: Store, pipeline: str) -> list[Notice]:
     query = sa.select(*table.c[1:]).where(_OF_PIPELINE).order_by(table.c.told_at, table.c.kind, table.c.key)
     with store.read() as connection:
-        return [Notice(*row) for row in connection.execute(query, {"name": pipeline})]
+        rows = connection.execute(query, {"name": pipeline}).all()
+    # An earlier release may have stored a secret.
+    return [Notice(kind, key, without_secrets(text), *times) for kind, key, text, *times in rows]
 
 
 def add(connection: sa.Connection, pipeline: str, kind: str, key: str, text: str, at: datetime) -> bool:
     """Whether it is new. Of two processes that add the same notice at once, one is told so."""
     insert = insert_into(connection, table)
-    row = {"pipeline": pipeline, "kind": kind, "key": key, "text": text, "told_at": at}
+    row = {"pipeline": pipeline, "kind": kind, "key": key, "text": without_secrets(text), "told_at": at}
     return connection.scalar(insert.on_conflict_do_nothing().returning(table.c.key), row) is not None
 
 

@@ -14,14 +14,17 @@ from lastgood.ingest.init.propose import Proposal, Wishes, propose, render
 from lastgood.pipeline import mistakes, yaml_text
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
-from lastgood.pipeline.source import Source
+from lastgood.pipeline.source import Source, check_path
 
 
 def write_pipeline(
     home: Home, file: str, name: str | None, given: dict[str, Any], wishes: Wishes, force: bool
 ) -> tuple[str, Proposal]:
     """`given` holds the `source` keys that flags set. Returns the pipeline's name."""
-    path = _from_home(home, file)
+    try:
+        path = _from_home(home, check_path(file))
+    except ValueError as error:
+        raise UsageError(f"`init` cannot read FILE: {error}.") from None
     name = name or _name_for(path)
     if not NAME.fullmatch(name):
         raise UsageError("--name takes up to 48 letters, digits, - and _.")

@@ -1,0 +1,88 @@
+"""Finds out whether writing a file would overwrite, or add to, anything that Lastgood reads."""
+
+import glob
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lastgood.errors import UsageError
+from lastgood.home import Home
+from lastgood.pipeline import yaml_text
+from lastgood.pipeline.environment import expand
+from lastgood.pipeline.load import MAX_BYTES, pipeline_files
+from lastgood.sources.listing import READABLE
+
+
+def use_of(home: Home, file: Path) -> str | None:
+    """What the file is, or would become, part of. None if it is free to write."""
+    for use, path in _inputs(home):
+        if not path.startswith("s3://") and _covers(home.root, path, file):
+            return use
+    return None
+
+
+def _inputs(home: Home) -> Iterator[tuple[str, str]]:
+    """Each file, folder or glob that is read, with its description."""
+    for name, files in pipeline_files(home).items():
+        for source in map(_source_section, files):
+            if isinstance(path := source.get("path"), str) and path:
+                yield f"the source of {name}", path
+            if isinstance(lookups := source.get("lookups"), dict):
+                yield from ((f"a lookup of {name}", str(path)) for path in lookups.values())
+            if transform := source.get("transform"):
+                yield f"the transform of {name}", str(home.pipelines / str(transform))
+            with suppress(UsageError):
+                yield from ((f"the source of {name}", path) for path in _sqlite_files(expand(str(source.get("url")))))
+    yield "the folder of pipeline files", str(home.pipelines)
+    yield "Lastgood's own files", str(home.state)
+    yield "Lastgood's own files", str(home.credentials)
+    yield from (("the store", str(Path(path).resolve())) for path in _sqlite_files(home.database_url))
+    yield from (("the registry", str(Path(path).resolve())) for path in _sqlite_files(home.tracking_uri))
+
+
+def _source_section(file: Path) -> dict[str, Any]:
+    """Not validated, so that a mistake elsewhere in a pipeline file does not leave its source unprotected."""
+    with suppress(OSError, yaml.YAMLError):
+        document = yaml_text.parse(file.read_bytes()) if file.stat().st_size <= MAX_BYTES else None
+        if isinstance(document, dict) and isinstance(source := document.get("source"), dict):
+            return source
+    return {}
+
+
+def _sqlite_files(url: str) -> list[str]:
+    path = url.partition(":///")[2].partition("?")[0]
+    return [path, f"{path}-wal", f"{path}-shm"] if url.startswith("sqlite") and path else []
+
+
+def _covers(root: Path, path: str, file: Path) -> bool:
+    """Whether a listing of `path` holds the file, or would once it is written. Links are followed on both sides."""
+    path = os.path.expanduser(path)  # noqa: PTH111 (Path raises for an unknown user)
+    place = root / path
+    if place.is_dir():
+        if place.samefile(root) and file.suffix.lower() not in READABLE:
+            return False  # A home that is its own source must still have room for a report.
+        pattern = f"{glob.escape(str(place))}/**"
+    elif glob.has_magic(path) and not place.exists():
+        pattern = path
+    else:
+        return _same(place, file)
+    folders, name = (pattern, "*") if pattern.rpartition("/")[2] == "**" else os.path.split(pattern)
+    parents = _matches(root, f"{folders or '.'}/")
+    for target in (file, file.resolve()):
+        if fnmatch(target.name, name) and any(_same(parent, target.parent) for parent in parents):
+            return True
+    return file.exists() and any(_same(match, file) for match in _matches(root, pattern))
+
+
+def _matches(root: Path, pattern: str) -> list[Path]:
+    """As a source is listed. `Path.glob` takes no absolute pattern, and treats hidden files differently."""
+    return [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
