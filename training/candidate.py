@@ -12,14 +12,15 @@ from training.fit import Fitter, fit, fit_model, split_shards
 from training.grid import DAY_MINUTES, Floats, Mask, as_date, days_of, wall_minutes
 from training.history import build_history, otherwise
 from training.holdout import Holdout, choose_holdout
-from training.intervals import bounds, learn_interval, stretch
+from training.intervals import bounds, cross_validated_coverage, learn_interval, stretch
 from training.model import HoldoutDays, Interval, Model
 from training.noise import class_codes, weighted_f1
 from training.predict import classify
+from training.row_sample import sample_rows
 from training.rows import digest, known, select, series_codes
 from training.settings import TIME, Settings
 
-__all__ = ["Candidate", "digest", "planned_fits", "train"]
+__all__ = ["Candidate", "digest", "last_week", "planned_fits", "train"]
 
 _BLIND_ROWS = 100_000
 
@@ -48,6 +49,7 @@ def train(rows: pd.DataFrame, settings: Settings, fitter: Fitter = fit) -> Candi
         "rows": len(used),
         "holdout_rows": len(answers),
         "digest": digest(used, settings),
+        "sample": sample_rows(used, settings),
         "notes": [holdout.note] if holdout.note else [],
     }
     description = served.description.model_copy(update=facts | promise | _dates(used, settings, holdout))
@@ -87,13 +89,13 @@ def _measure_numbers(model: Model, rows: pd.DataFrame, held: Mask) -> tuple[pd.D
     answers = pd.DataFrame({"actual": actual, "prediction": said.prediction, "lower": lower, "upper": upper})
     errors = said.prediction - actual
     constant = float(np.median(target[~held]))
-    naive = _last_week(model, rows, held) if settings.timed else np.full(len(actual), np.nan)
+    naive = last_week(model, rows, held) if settings.timed else np.full(len(actual), np.nan)
     metrics = {
         "holdout_mae": float(np.abs(errors).mean()),
         "holdout_rmse": float(np.sqrt(np.square(errors).mean())),
         "holdout_bias": float(errors.mean()),
         "naive_mae": float(np.abs(otherwise(naive, constant) - actual).mean()),
-        "coverage": float(((lower <= actual) & (actual <= upper)).mean()),
+        "coverage": cross_validated_coverage(actual, said.prediction, said.signs, interval.least),
     }
     promise: dict[str, Any] = {"metrics": metrics, "interval": interval}
     if settings.timed:
@@ -120,7 +122,7 @@ def _interval(model: Model, rows: pd.DataFrame, held: Mask, said: Estimates, tar
     return interval.model_copy(update={"without_features": min(max(factor, 1.0), 10.0)})
 
 
-def _last_week(model: Model, rows: pd.DataFrame, held: Mask) -> Floats:
+def last_week(model: Model, rows: pd.DataFrame, held: Mask) -> Floats:
     """The naive forecast: the target at the same time a week before, or NaN."""
     settings, grid = model.description.settings, model.description.parts[0].grid
     assert grid is not None

@@ -15,6 +15,7 @@ from training.newest_days import promised_days
 from training.noise import FEWEST_PAIRS, class_codes, has_lower_f1, is_worse, weighted_f1
 from training.predict import classify
 from training.rows import is_text, known, select
+from training.settings import Exclusion
 
 _MARGIN = 0.05
 _PROMISE_MARGIN = 0.1
@@ -72,9 +73,9 @@ def keeps_promise(candidate: Description, production: Description) -> Check:
     if len(shared) < _FEWEST_SHARED_DAYS or ours.index[0] < theirs.index[0] or not theirs.loc[shared, "level"].any():
         return verdict("limit", True, "Its holdout and production's are too unlike to be set side by side.")
     ours, theirs = ours.loc[shared], theirs.loc[shared]
-    # History that was restated in another unit has errors in that unit.
-    restated = (ours["level"] / theirs["level"]).median()
-    errors, rival_errors = ours["mae"].to_numpy(), theirs["mae"].to_numpy() * restated
+    # Other series have errors of another size. Targets restated in another unit get no such allowance.
+    scale = (ours["level"] / theirs["level"]).median() if _series_mix(candidate) != _series_mix(production) else 1.0
+    errors, rival_errors = ours["mae"].to_numpy(), theirs["mae"].to_numpy() * scale
     worse = is_worse(errors, rival_errors, _PROMISE_MARGIN)
     sentence = (
         f"It {'would loosen' if worse else 'does not loosen'} the alert limit: on the {len(shared)} days that both "
@@ -83,6 +84,11 @@ def keeps_promise(candidate: Description, production: Description) -> Check:
     return verdict(
         "limit", not worse, sentence, mae=errors.mean(), production_mae=rival_errors.mean(), days=len(shared)
     )
+
+
+def _series_mix(description: Description) -> tuple[set[str], list[Exclusion]]:
+    live = {name for part in description.parts for name in part.live_series}
+    return live, [outage for outage in description.settings.exclude if outage.series]
 
 
 def keeps_features(candidate: Description, production: Description) -> Check:

@@ -10,6 +10,7 @@ from training.fit import Fitter, fit
 from training.model import Model
 from training.newest_days import newest_days, refit
 from training.noise import class_codes, f1_by_chance, weighted_f1
+from training.rewrites import keeps_history
 from training.rows import is_known, select
 
 __all__ = ["Check", "judge"]
@@ -19,21 +20,27 @@ _CLEARLY = 0.05
 
 def judge(candidate: Candidate, production: Model | None, rows: pd.DataFrame, fitter: Fitter = fit) -> list[Check]:
     """`rows` are those that the candidate was trained on, with production's columns where they still exist."""
-    settings = candidate.model.description.settings
+    ours, published = candidate.model.description, rows
+    settings = ours.settings
     rows = select(rows, is_known(rows, settings))
     checks = [_beats_one_class(candidate) if settings.task == "classification" else _beats_constant(candidate)]
     if settings.uses_history:
         checks.append(refit(candidate, rows))
-    if production is None:
-        return checks
-    obstacle = why_incomparable(candidate.model.description, production.description, rows)
-    if obstacle:
-        return [*checks, verdict("production", True, f"It was not compared with production, {obstacle}.")]
-    checks.append(against_production(candidate, production, rows, fitter))
-    checks.append(keeps_features(candidate.model.description, production.description))
+    comparable = None
+    if production is not None:
+        theirs = production.description
+        history = keeps_history(ours, theirs, published)
+        checks += [history, keeps_features(ours, theirs)]
+        obstacle = why_incomparable(ours, theirs, rows) if history.passed else "whose training data was rewritten"
+        if obstacle:
+            checks.append(verdict("production", True, f"It was not compared with production, {obstacle}."))
+        else:
+            comparable = theirs
+            checks.append(against_production(candidate, production, rows, fitter))
     if settings.by_day:
-        checks.append(keeps_promise(candidate.model.description, production.description))
-        checks.append(newest_days(candidate, production.description))
+        if comparable:
+            checks.append(keeps_promise(ours, comparable))
+        checks.append(newest_days(candidate, comparable, rows))
     return checks
 
 

@@ -33,6 +33,19 @@ def learn_interval(actual: Floats, prediction: Floats, signs: Floats, least: flo
     return interval.model_copy(update={"below": float(below * factor), "above": float(above * factor)})
 
 
+def cross_validated_coverage(actual: Floats, prediction: Floats, signs: Floats, least: float | None) -> float:
+    """The share of rows inside an interval learned on the other half of them. On its own rows it is always 90%."""
+    if len(actual) < 2:
+        return 0.0
+    halves = slice(len(actual) // 2), slice(len(actual) // 2, None)
+    inside = 0
+    for learned, tried in (halves, halves[::-1]):
+        interval = learn_interval(actual[learned], prediction[learned], signs[learned], least)
+        lower, upper = bounds(interval, prediction[tried], signs[tried], np.ones(len(actual[tried]), dtype=bool))
+        inside += int(((lower <= actual[tried]) & (actual[tried] <= upper)).sum())
+    return inside / len(actual)
+
+
 def stretch(interval: Interval, actual: Floats, prediction: Floats, signs: Floats) -> float:
     """The factor by which the interval must grow to hold its share of these rows."""
     errors = actual - prediction

@@ -94,6 +94,14 @@ class HoldoutDays(Stored):
     level: list[float]  # the mean absolute target
 
 
+class RowSample(Stored):
+    """A few training rows, by which the gate tells whether they have been rewritten since."""
+
+    ids: list[int]  # hashes of each row's time and series, or of its key; empty for a table with neither
+    columns: dict[str, list[float | None]]  # text is stored as a checksum
+    text_columns: list[str]
+
+
 class Description(Stored):
     format: int = 1
     settings: Settings
@@ -114,6 +122,7 @@ class Description(Stored):
     parts: list[Part] = []
     interval: Interval | None = None
     holdout_days: HoldoutDays | None = None
+    sample: RowSample | None = None
 
     @property
     def rows_per_day(self) -> int:

@@ -3,45 +3,64 @@
 import numpy as np
 import pandas as pd
 
-from training.candidate import Candidate
+from training.candidate import Candidate, last_week
 from training.check import Check, figure, verdict
+from training.encoding import numbers
 from training.estimates import estimate_rows
 from training.grid import as_date, day_number, days_of
-from training.model import Description
+from training.model import Description, Model
+from training.rows import select
+from training.settings import TIME, Settings
 
 NEWEST_DAYS = 14
 _FAR_OUT_DAYS = 4
 _TIMES_USUAL = 2.2
+_TIMES_USUAL_WITHOUT_PRODUCTION = 3.0
 _REFIT_SLACK = 1.25
+_SPIKE = 3.0
+_NAIVE_DAYS = 56
 
 
-def newest_days(candidate: Candidate, production: Description) -> Check:
+def newest_days(candidate: Candidate, production: Description | None, rows: pd.DataFrame) -> Check:
     """A fault in the newest days spoils the refit and inflates the holdout MAE, and with it the alert limit.
 
     One week cannot tell a fault from a real change. Three can, so the third newest week also counts as usual.
+    `production` is None where there is none to compare with.
     """
-    daily = _daily_errors(candidate)
-    start = daily.index[-1] - NEWEST_DAYS + 1
-    newest, earlier = daily.loc[start:], daily.loc[: start - 1]
-    promised = promised_days(production)
-    if len(earlier) < 7:
+    newest, earlier = _split(_daily_errors(candidate.holdout, candidate.model.description.settings), NEWEST_DAYS)
+    promised = promised_days(production) if production else newest.iloc[:0]
+    error = "MAE"
+    if len(earlier) < 7 and production:
         earlier = promised.assign(share=promised["mae"] / (2 * promised["level"]), shape=np.nan)
+    elif len(earlier) < 7:
+        naive, error = _naive_errors(candidate.model, rows), "seasonal naive MAE"
+        newest, earlier = _split(naive, NEWEST_DAYS if len(naive) >= NEWEST_DAYS + 7 else 7)
+    if earlier.empty:
+        return verdict("newest_days", True, "There are no earlier days to compare the newest with.")
     usual = np.maximum(earlier.median(), earlier.tail(7).median())
     usual = usual.where(usual > 0, earlier.mean())
     already_accepted = newest["mae"].between(*(promised["mae"].reindex(newest.index) * n for n in (2 / 3, 3 / 2)))
-    far_out = newest[_is_far_out(newest, usual, earlier["level"].tail(7).median()) & ~already_accepted]
+    unjudged = newest[~already_accepted]
+    # With nothing to serve meanwhile, a refusal costs more, so it takes stronger evidence.
+    times = _TIMES_USUAL if production else _TIMES_USUAL_WITHOUT_PRODUCTION
+    is_spike = (unjudged["level"] > _SPIKE * earlier["level"].max()) & (unjudged["mae"] > times * usual["mae"])
+    far_out = unjudged[_is_far_out(unjudged, usual, earlier["level"].tail(7).median(), times) | is_spike]
+    # Even one day at several times the highest level so far can loosen the alert limit by half.
+    inflated = unjudged["mae"][is_spike].sum() > (earlier["mae"].sum() + newest["mae"].sum()) / 3
 
     figures = {"far_out_days": len(far_out), "newest_mae": newest["mae"].mean(), "usual_mae": usual["mae"]}
-    if len(far_out) < _FAR_OUT_DAYS:
+    if len(far_out) < _FAR_OUT_DAYS and not inflated:
         sentence = (
-            f"The newest {len(newest)} days look like those before: MAE {figure(figures['newest_mae'])}, "
+            f"The newest {len(newest)} days look like those before: {error} {figure(figures['newest_mae'])}, "
             f"against {figure(usual['mae'])} on a usual day."
         )
         return verdict("newest_days", True, sentence, **figures)
+    days = "day" if len(far_out) == 1 else "days"
     sentence = (
-        f"The newest data looks wrong: {len(far_out)} days from {as_date(far_out.index[0])} on have MAE "
-        f"{figure(far_out['mae'].mean())}, against {figure(usual['mae'])} on a usual day. Mend them or list them in "
-        "`model.exclude`. If the change is real, a retrain will pass once it is three weeks old."
+        f"The newest data looks wrong: on {len(far_out)} {days} from {as_date(far_out.index[0])} on, the {error} is "
+        f"{figure(far_out['mae'].mean())}, against {figure(usual['mae'])} on a usual day. Mend the data or list the "
+        f"{days} in `model.exclude`. If the change is real, run `lastgood promote NAME VERSION`, or wait: a retrain "
+        "will pass once it is three weeks old."
     )
     return verdict("newest_days", False, sentence, **figures)
 
@@ -73,10 +92,24 @@ def promised_days(description: Description) -> pd.DataFrame:
     return pd.DataFrame({"mae": record.mae, "level": record.level}, index=[day_number(day) for day in record.days])
 
 
-def _daily_errors(candidate: Candidate) -> pd.DataFrame:
+def _split(daily: pd.DataFrame, newest: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    is_new = daily.index > daily.index.max() - newest
+    return daily[is_new], daily[~is_new]
+
+
+def _naive_errors(model: Model, rows: pd.DataFrame) -> pd.DataFrame:
+    """Daily errors of the same time a week before. It needs no fit, so it reaches back beyond a short holdout."""
+    settings = model.description.settings
+    days = days_of(rows, settings)
+    recent = days > days.max() - _NAIVE_DAYS
+    some = select(rows, recent)
+    answers = some[[TIME]].assign(actual=numbers(some[settings.target]), prediction=last_week(model, rows, recent))
+    return _daily_errors(answers.dropna(), settings)
+
+
+def _daily_errors(holdout: pd.DataFrame, settings: Settings) -> pd.DataFrame:
     """By day: the MAE, its `share` of the day's size, and the share left in its `shape` once the level is put right."""
-    holdout = candidate.holdout
-    days = days_of(holdout, candidate.model.description.settings)
+    days = days_of(holdout, settings)
     actual, prediction = holdout["actual"].to_numpy(), holdout["prediction"].to_numpy()
     sizes = pd.DataFrame({"mae": actual - prediction, "level": actual, "expected": prediction}).abs()
     daily = sizes.groupby(days).mean()
@@ -85,10 +118,10 @@ def _daily_errors(candidate: Candidate) -> pd.DataFrame:
     return daily.assign(share=daily["mae"] / (daily["level"] + daily["expected"]), shape=shape).fillna(0)
 
 
-def _is_far_out(days: pd.DataFrame, usual: pd.Series, recent_level: float) -> pd.Series:
+def _is_far_out(days: pd.DataFrame, usual: pd.Series, recent_level: float, times: float) -> pd.Series:
     times_usual = days[["mae", "share", "shape"]] / usual[["mae", "share", "shape"]]
     # A wet day's error is large only as a share, and a busy season's only in itself.
-    large = (times_usual["mae"] > _TIMES_USUAL) & (times_usual["share"] > _TIMES_USUAL)
-    misshapen = (times_usual["mae"] > 1.5) & (times_usual["shape"] > _TIMES_USUAL) & (usual["shape"] > 0.001)
+    large = (times_usual["mae"] > times) & (times_usual["share"] > times)
+    misshapen = (times_usual["mae"] > 1.5) & (times_usual["shape"] > times) & (usual["shape"] > 0.001)
     gone_dead = (days["level"] < 0.01 * recent_level) & (days["expected"] > 0.2 * recent_level)
     return large | misshapen | gone_dead

@@ -89,8 +89,31 @@ def test_doubled_demand_is_promoted_within_four_retrains(settings):
     assert any(not failed(before(rows, DAY + weeks * WEEK), settings, last_weeks(settings)) for weeks in range(4))
 
 
-def test_history_restated_in_another_unit_passes():
-    assert failed(NOW.assign(rides=NOW["rides"] * 60), SETTINGS, last_weeks(SETTINGS)) == set()
+def test_the_limit_makes_no_allowance_for_a_holdout_restated_in_another_unit():
+    settings = replace(PLAIN, holdout_days=21)
+    assert "limit" in failed(with_newest(4, NOW["rides"] * 60), settings, last_weeks(settings))
+
+
+@both_recipes
+@pytest.mark.parametrize("days", [21, 30, 77])
+def test_a_first_version_is_refused_only_if_its_newest_days_are_spoiled(settings, days):
+    rows = ROWS.head(24 * days)
+    assert failed(rows, settings, None) == set()
+    spoiled = rows.assign(rides=rows["rides"].mask(rows.index >= 24 * (days - 5), rows["rides"] * 10))
+    checks = judge(train(spoiled, settings, cached_fit), None, spoiled)
+    [check] = [check for check in checks if check.name == "newest_days"]
+    assert not check.passed
+    assert "lastgood promote" in check.sentence
+
+
+def test_one_day_that_would_loosen_the_limit_is_refused():
+    rows = NOW.assign(rides=NOW["rides"].mask(on(NOW, DAY - timedelta(days=3)), NOW["rides"] * 10))
+    assert "newest_days" in failed(rows, PLAIN, last_weeks(PLAIN))
+
+
+def test_the_newest_days_are_checked_when_production_predicts_something_else():
+    rows = SABOTAGE["tenfold"][0].rename(columns={"rides": "trips"})
+    assert "newest_days" in failed(rows, replace(PLAIN, target="trips"), last_weeks(PLAIN))
 
 
 @pytest.mark.parametrize("rows", [NOW.drop(columns="temp"), NOW.assign(temp=np.nan)], ids=["absent", "empty"])
