@@ -21,6 +21,7 @@ from training.rows import is_known, is_text, select, series_codes, text_codes
 _FEWEST_ROWS = 10
 _FEWEST_DAYS = 5
 _TOLERANCE = 0.05
+_SMALL_REVISION = 1 / 3
 _LEVEL_TOLERANCE = 0.2
 _ROWS_FOR_A_MEDIAN = 100_000
 
@@ -72,10 +73,9 @@ def _by_sample(candidate: Description, production: Description, rows: pd.DataFra
         all_rare_changed = len(np.unique(occasions[rare])) >= _FEWEST_DAYS and changed[rare].mean() > 0.9
         return bool(changed[filled].mean() > 0.5 or all_rare_changed)
 
-    # In a table with one row for each customer, say, every row's numbers move a little between retrains.
-    updated = [name for name in old if not settings.by_day and _moved_a_little(old[name], new[name])]
-    found = {name: _describe(name, old[name], new[name]) for name in old if name not in updated and differs(name, name)}
-    return found | _swaps([pair for pair in permutations(found, 2) if not differs(*pair)])
+    changed = [name for name in old if differs(name, name)]
+    found = {name: how for name in changed if (how := _describe(name, old[name], new[name]))}
+    return found | _swaps([pair for pair in permutations(changed, 2) if not differs(*pair)])
 
 
 def _changed(old: Floats, new: Floats, exact: bool) -> Mask:
@@ -84,23 +84,18 @@ def _changed(old: Floats, new: Floats, exact: bool) -> Mask:
     return ~np.isclose(new, old, rtol=0.0 if exact else 1e-6, atol=np.nan_to_num(tolerance))
 
 
-def _moved_a_little(old: Floats, new: Floats) -> bool:
-    """Whether the numbers are on average within a quarter of a standard deviation of what they were."""
-    filled = ~np.isnan(old)
-    if not filled.any():
-        return False
-    spread = old[filled].std()
-    return bool(np.nan_to_num(np.abs(new - old)[filled], nan=spread).mean() < spread / 4)
-
-
-def _describe(name: str, old: Floats, new: Floats) -> str:
+def _describe(name: str, old: Floats, new: Floats) -> str | None:
+    """How a column was rewritten, or None for a small revision, as when provisional figures become final."""
     usable = (np.abs(old) > 0) & (np.abs(new) > 0)
     if usable.sum() >= _FEWEST_DAYS and len(np.unique(new[usable])) > 2:
         ratios = new[usable] / old[usable]
         factor = np.median(ratios)
-        if np.isclose(ratios, factor, rtol=_TOLERANCE, atol=0).mean() > 0.8:
+        if abs(factor - 1) > _TOLERANCE and np.isclose(ratios, factor, rtol=_TOLERANCE, atol=0).mean() > 0.8:
             return f"{name} is rescaled, to {figure(factor)} times what it was"
-    return f"{name} has other values"
+    old, new = old[~np.isnan(old)], new[~np.isnan(old)]
+    spread = np.abs(old - old.mean()).mean()
+    moved = np.nan_to_num(np.abs(new - old), nan=spread).mean()
+    return None if moved < _SMALL_REVISION * spread else f"{name} has other values"
 
 
 def _swaps(moves: list[tuple[str, str]]) -> Rewrites:

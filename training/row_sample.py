@@ -69,7 +69,7 @@ def _positions(wanted: Ints, ids: Ints) -> Ints:
     """Where each wanted id is, or -1 if it is missing or is there twice."""
     places = np.flatnonzero(pd.Series(ids).isin(wanted))
     found = pd.Series(places, index=ids[places])
-    return found[~found.index.duplicated(keep=False)].reindex(wanted, fill_value=-1).to_numpy()
+    return np.asarray(found[~found.index.duplicated(keep=False)].reindex(wanted, fill_value=-1))
 
 
 def _row_ids(rows: pd.DataFrame, settings: Settings) -> Ints:
@@ -77,7 +77,7 @@ def _row_ids(rows: pd.DataFrame, settings: Settings) -> Ints:
         name: pd.DatetimeIndex(rows[name]).as_unit("us").asi8 if settings.timed and name == TIME else cells(rows[name])
         for name in id_columns(settings)
     }
-    return pd.util.hash_pandas_object(pd.DataFrame(parts), index=False).to_numpy().view(np.int64)
+    return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(parts), index=False)).view(np.int64)
 
 
 def _cell_hashes(values: Floats, name: str) -> Ints:

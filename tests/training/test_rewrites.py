@@ -45,6 +45,7 @@ REWRITTEN = {
     "sky and temp are swapped": swap(ROWS, "temp", "sky"),
     "temp ": ROWS.assign(temp=ROWS["temp"] * 1.8 + 32),
     "rides ": ROWS.assign(rides=ROWS["rides"] * 60),
+    "rides has other values": ROWS.assign(rides=ROWS["rides"] + 100),
     "sky ": ROWS.assign(sky=ROWS["sky"].str.upper()),
 }
 FORTNIGHT = on(ROWS, date(2024, 2, 19), date(2024, 3, 3))
@@ -52,6 +53,7 @@ NEW_SERIES = ROWS[ROWS["station"] == "a"].assign(station="c", rides=lambda rows:
 ORDINARY = {
     "newer rows": ROWS,
     "a corrected fortnight": ROWS.assign(rides=ROWS["rides"].mask(FORTNIGHT, 7), temp=ROWS["temp"].mask(FORTNIGHT, 0)),
+    "a small revision": ROWS.assign(temp=ROWS["temp"] + np.random.default_rng(3).normal(0, 0.7, len(ROWS))),
     "rounding": ROWS.round({"wind": 2}),
     "a new series": pd.concat([ROWS, NEW_SERIES]).sort_values("time", kind="stable"),
     "a dropped series": ROWS[ROWS["station"] == "b"],
