@@ -67,7 +67,7 @@ def up(
 ) -> None:
     """Run Airflow and MLflow on this machine, until Ctrl-C.
 
-    The DAGs run on their schedules.
+    The DAGs run on their schedules. A server that dies is restarted.
     """
     from lastgood.demo.homes import keep_to_itself
     from lastgood.examples import bike
@@ -90,5 +90,5 @@ def up(
         call.finish(addresses, f"{stack.describe()}\nThe logins are kept in {home.credentials}. Ctrl-C stops both.")
         while True:
             time.sleep(1)
-            stack.require_alive()
+            stack.supervise()
             bike.follow(home)

@@ -12,17 +12,17 @@ from lastgood.stack import child
 
 def main() -> None:
     multiprocessing.set_start_method("fork")
-    with child.loading():
+    with child.reporting_errors("set-up"), child.loading():
         from airflow.jobs.job import Job
         from airflow.jobs.scheduler_job_runner import SchedulerJobRunner
 
         _prepare_database()
     with child.inherited_listener() as listener:
-        api = multiprocessing.Process(target=_serve_api, args=[listener])
+        api = multiprocessing.Process(target=_serve_api, args=[listener], name="API server")
         api.start()
-    processor = multiprocessing.Process(target=_process_dags)
+    processor = multiprocessing.Process(target=_process_dags, name="DAG processor")
     processor.start()
-    with child.tied_to_parent([api.sentinel, processor.sentinel]):
+    with child.tied_to_parent("scheduler", [api, processor]):
         _run(SchedulerJobRunner(job=Job(), num_runs=-1))
 
 
@@ -37,6 +37,7 @@ def _prepare_database() -> None:
     settings.get_engine().dispose()
 
 
+@child.reporting_errors("API server")
 def _serve_api(listener: socket.socket) -> None:
     with child.loading():
         _speak_only_the_newest_task_api()
@@ -56,6 +57,7 @@ def _speak_only_the_newest_task_api() -> None:
     router.routes[:] = [route for route in router.routes if "_CADWYN_DELETED_ROUTE" not in getattr(route, "tags", ())]
 
 
+@child.reporting_errors("DAG processor")
 def _process_dags() -> None:
     with child.loading():
         from airflow.dag_processing.manager import DagFileProcessorManager

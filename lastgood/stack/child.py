@@ -1,4 +1,4 @@
-"""A server's own side of `server.running`."""
+"""A server's own side of `server.Server`."""
 
 import gc
 import os
@@ -7,16 +7,21 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 import psutil
 
+from lastgood.redaction import without_secrets
+
 # How long running tasks and open requests get to finish.
 GRACE_SECONDS = 5
 STANDARD_INPUT = 0
+MAX_CAUSE_LENGTH = 400
 
 
 def inherited_listener() -> socket.socket:
@@ -39,12 +44,35 @@ def serve(app: Any, listener: socket.socket) -> None:
     uvicorn.Server(config).run(sockets=[listener])
 
 
+def describe_exit(code: int | None) -> str:
+    """Put a process's return code into words."""
+    if code == -signal.SIGKILL:
+        return "was killed by SIGKILL, which is also how the system ends a process when memory runs out"
+    if code is not None and code < 0:
+        return f"was ended by signal {-code} ({signal.strsignal(-code)})"
+    return f"exited with code {code}"
+
+
 @contextmanager
-def tied_to_parent(sentinels: Sequence[int] = ()) -> Iterator[None]:
-    """Stop when the parent closes our input or one of the sentinels' processes ends, and leave no process behind."""
+def reporting_errors(part: str) -> Iterator[None]:
+    """Tell the parent of an error that ends this process."""
+    try:
+        yield
+    except Exception as error:
+        _report(f"its {part} failed with {type(error).__name__}: {error}")
+        raise
+
+
+@contextmanager
+def tied_to_parent(part: str, others: Sequence[BaseProcess] = ()) -> Iterator[None]:
+    """Run `part` until it or one of the others ends, or the parent closes our input. Then kill them all and exit."""
 
     def watch() -> None:
-        wait([STANDARD_INPUT, *sentinels])
+        ended = wait([STANDARD_INPUT, *(other.sentinel for other in others)])
+        for other in others:
+            if other.sentinel in ended:
+                other.join(1)
+                _report(f"its {other.name} {describe_exit(other.exitcode)}")
         os.kill(os.getpid(), signal.SIGTERM)
         time.sleep(GRACE_SECONDS)
         _kill_descendants()
@@ -52,14 +80,27 @@ def tied_to_parent(sentinels: Sequence[int] = ()) -> Iterator[None]:
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     threading.Thread(target=watch, daemon=True).start()
+    code = 1
     try:
-        yield
-    except SystemExit:
-        # Tearing down thousands of modules in good order would take seconds.
-        _kill_descendants()
-        os._exit(0)
+        with suppress(SystemExit), reporting_errors(part):
+            yield
+        _report(f"its {part} was told to stop")
+        code = 0
+    except Exception:
+        traceback.print_exc()
     finally:
+        # Killing the others makes `watch` send SIGTERM, which must not interrupt this.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         _kill_descendants()
+        # Tearing down thousands of modules in good order would take seconds.
+        os._exit(code)
+
+
+def _report(cause: str) -> None:
+    """Add a line to the file in which the parent looks for the cause of this server's end."""
+    line = without_secrets(" ".join(cause.split()))[:MAX_CAUSE_LENGTH]
+    with suppress(OSError):
+        os.write(int(sys.argv[2]), f"{line}\n".encode(errors="replace"))
 
 
 def _kill_descendants() -> None:

@@ -1,8 +1,9 @@
 """Starts and stops the servers of a home."""
 
 import socket
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import requests
@@ -26,14 +27,16 @@ class Stack:
     credentials: Credentials
     servers: dict[str, Server]
 
-    def require_alive(self) -> None:
+    def supervise(self) -> None:
+        """Restart a server that has died, and say why on standard error. Raises if one cannot be kept running."""
         for each in self.servers.values():
-            each.require_alive()
+            each.supervise(_report)
 
     def wait_until_ready(self) -> None:
-        self._wait_for(f"{self.links.airflow}/api/v2/version")
-        if "MLflow" in self.servers:
-            self._wait_for(f"{self.links.mlflow}/health")
+        health = {"Airflow": f"{self.links.airflow}/api/v2/version", "MLflow": f"{self.links.mlflow}/health"}
+        for name, each in self.servers.items():
+            self._wait_for(health[name])
+            each.has_answered = True
 
     def describe(self) -> str:
         def line(name: str, url: str, login: Login) -> str:
@@ -49,7 +52,7 @@ class Stack:
 
     def _wait_for(self, url: str) -> None:
         def answers() -> bool:
-            self.require_alive()
+            self.supervise()
             try:
                 return direct_session().get(url, timeout=2).ok
             except requests.RequestException:
@@ -102,8 +105,14 @@ def _start(
             environment = settings.airflow_environment(home, credentials.airflow, port, on_schedule=on_schedule)
         else:
             environment = settings.mlflow_environment(home, credentials.mlflow)
-        servers[name] = exits.enter_context(server.running(name, listener, environment, home.state))
+        servers[name] = exits.enter_context(Server(name, listener, environment, home.state))
     return Stack(links, credentials, servers)
+
+
+def _report(message: str) -> None:
+    # Under nohup, the terminal may be gone.
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
 
 
 def _url(listener: socket.socket) -> str:

@@ -7,7 +7,7 @@ from lastgood.stack import child
 
 def main() -> None:
     home = Home.find()
-    with child.tied_to_parent():
+    with child.tied_to_parent("server"):
         with child.loading():
             from mlflow.server import auth
 

@@ -1,4 +1,4 @@
-"""A server as a child process: started on a socket that is already bound, and gone when its parent is."""
+"""A server as a child process: started on a bound socket, restarted if it dies, and gone when its parent is."""
 
 import errno
 import os
@@ -6,27 +6,28 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from lastgood.errors import LastgoodError
+from lastgood.redaction import without_secrets
+from lastgood.stack import logs
+from lastgood.stack.child import describe_exit
 from lastgood.stack.settings import LOOPBACK
 
 STOP_SECONDS = 15
-
-
-@dataclass(frozen=True)
-class Server:
-    name: str
-    process: subprocess.Popen[bytes]
-    log: Path
-
-    def require_alive(self) -> None:
-        if self.process.poll() is not None:
-            last_lines = self.log.read_text(errors="replace").strip().splitlines()[-1:]
-            raise LastgoodError(" ".join([f"{self.name} stopped. Its log is {self.log}, and ends:", *last_lines]))
+# The wait before a restart doubles with each failure in a row. A server that ran for STABLE_SECONDS begins a new count.
+FIRST_DELAY_SECONDS = 1
+MAX_DELAY_SECONDS = 60
+STABLE_SECONDS = 300
+MAX_FAILURES = 10
+# A server that has never answered is most likely set up wrongly, and someone is waiting to hear why.
+MAX_FAILURES_AT_START = 3
 
 
 def listen(name: str, port: int) -> socket.socket:
@@ -38,29 +39,93 @@ def listen(name: str, port: int) -> socket.socket:
         raise LastgoodError(f"Port {port} {problem}. Give {name} another with --{name.lower()}-port.") from None
 
 
-@contextmanager
-def running(name: str, listener: socket.socket, environment: dict[str, str], logs: Path) -> Iterator[Server]:
-    log = logs / f"{name.lower()}.log"
-    # -P keeps the files of the current folder from being imported in place of libraries.
-    command = [sys.executable, "-P", "-m", f"lastgood.stack.{name.lower()}_server", str(listener.fileno())]
-    with log.open("wb") as output, listener:
-        process = subprocess.Popen(
-            command,
-            stdin=subprocess.PIPE,
-            stdout=output,
-            stderr=output,
-            env=environment,
-            pass_fds=[listener.fileno()],
-            start_new_session=True,
-        )
-    try:
-        yield Server(name, process, log)
-    finally:
+class Server:
+    """Runs within a `with` block. The socket stays open between restarts, so requests wait and the port stays ours."""
+
+    def __init__(self, name: str, listener: socket.socket, environment: dict[str, str], log_folder: Path) -> None:
+        self.name = name
+        self.log = log_folder / f"{name.lower()}.log"
+        self.has_answered = False
+        self._listener = listener
+        self._environment = environment
+        self._failures = 0
+        self._restart_at: float | None = None
+
+    def __enter__(self) -> "Server":
+        self._start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._restart_at is None:
+            self._stop()
+
+    def supervise(self, report: Callable[[str], None]) -> None:
+        """Call this every second or so. It rotates the log, and restarts a dead server or raises when it gives up."""
+        if self._restart_at is not None:
+            if time.monotonic() >= self._restart_at:
+                self._start()
+        elif self.process.poll() is not None:
+            report(self._plan_restart())
+        # A full disk is no reason to stop a server that still runs.
+        with suppress(OSError):
+            logs.rotate(self.log)
+
+    def _plan_restart(self) -> str:
+        cause = without_secrets(self._cause()).rstrip(".")
+        self._stop()
+        self._failures = 1 if time.monotonic() - self._started > STABLE_SECONDS else self._failures + 1
+        delay = min(FIRST_DELAY_SECONDS * 2 ** (self._failures - 1), MAX_DELAY_SECONDS)
+        self._restart_at = time.monotonic() + delay
+        with suppress(OSError):
+            logs.note(self.log, f"{self.name} stopped: {cause}.")
+        if self._failures >= (MAX_FAILURES if self.has_answered else MAX_FAILURES_AT_START):
+            problem = "keeps stopping" if self.has_answered else "cannot start"
+            raise LastgoodError(
+                f"{self.name} {problem}: {cause}. Gave up after {self._failures} tries. Its log is {self.log}."
+            )
+        return f"{self.name} stopped: {cause}. Restarting it in {delay} s. Its log is {self.log}."
+
+    def _cause(self) -> str:
+        """The first cause that the server's processes reported, since later ones follow from it."""
+        self._causes.seek(0)
+        if reported := self._causes.readline().decode(errors="replace").strip():
+            return reported
+        ending = f"it {describe_exit(self.process.returncode)}"
+        return f"{ending} after printing: {logs.last_line(self.log)}" if self.process.returncode > 0 else ending
+
+    def _start(self) -> None:
+        with suppress(OSError):
+            logs.note(self.log, f"Starting {self.name}.")
+        self._causes = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        inherited = [self._listener.fileno(), self._causes.fileno()]
+        # -P keeps the files of the current folder from being imported in place of libraries.
+        command = [sys.executable, "-P", "-m", f"lastgood.stack.{self.name.lower()}_server", *map(str, inherited)]
+        with self.log.open("ab") as output:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=self._environment,
+                pass_fds=inherited,
+                start_new_session=True,
+            )
+        self._started, self._restart_at = time.monotonic(), None
+
+    def _stop(self) -> None:
         try:
             # This closes the server's standard input, which is its sign to stop. So does our own death.
             with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=STOP_SECONDS)
+                self.process.communicate(timeout=STOP_SECONDS)
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            _kill_session(self.process.pid)
+            self.process.wait()
+            self._causes.close()
+
+
+def _kill_session(leader: int) -> None:
+    """A server that was killed leaves its processes behind, and Airflow's tasks have process groups of their own."""
+    for pid in psutil.pids():
+        with suppress(ProcessLookupError, PermissionError):
+            if os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGKILL)

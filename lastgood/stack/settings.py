@@ -13,6 +13,7 @@ from lastgood.home import Home, bundled
 from lastgood.stack.credentials import Login, write_private
 
 LOOPBACK = "127.0.0.1"
+HEADER = "# Written by Lastgood at each start: edits do not last.\n"
 # Every other AIRFLOW variable is dropped: it was meant for another installation, whose database is not ours to migrate.
 TUNABLE = ("AIRFLOW__CORE__PARALLELISM", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL")
 CHATTY = ("http.access", "airflow.api_fastapi", "airflow.dag_processing", "airflow.jobs", "airflow.serialization")
@@ -20,7 +21,9 @@ CHATTY = ("http.access", "airflow.api_fastapi", "airflow.dag_processing", "airfl
 
 def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: bool) -> dict[str, str]:
     folder = home.state / "airflow"
-    folder.mkdir(exist_ok=True)
+    (folder / "config").mkdir(parents=True, exist_ok=True)
+    # Airflow imports this file in each of its processes, its own command line included.
+    write_private(folder / "config" / "airflow_local_settings.py", f"{HEADER}import lastgood.stack.database\n")
     write_private(folder / "passwords.json", json.dumps({login.username: login.password}))
     _write_ini(
         folder / "airflow.cfg",
@@ -34,6 +37,10 @@ def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: boo
             "simple_auth_manager_users": f"{login.username}:admin",
             "simple_auth_manager_passwords_file": folder / "passwords.json",
             "fernet_key": _kept_key(folder / "fernet.key"),
+        },
+        database={
+            "sql_alchemy_connect_args": "lastgood.stack.database.CONNECT_ARGS",
+            "sql_alchemy_connect_args_async": "lastgood.stack.database.CONNECT_ARGS",
         },
         api={"host": LOOPBACK, "port": port, "secret_key": _kept_key(folder / "api.key")},
         api_auth={"jwt_secret": _kept_key(folder / "jwt.key", size=64)},
@@ -103,4 +110,4 @@ def _write_ini(file: Path, **sections: Mapping[str, object]) -> None:
         parser[section] = {name: str(value).replace("%", "%%") for name, value in options.items()}
     text = io.StringIO()
     parser.write(text)
-    write_private(file, "# Written by Lastgood at each start: edits do not last.\n" + text.getvalue())
+    write_private(file, HEADER + text.getvalue())

@@ -5,11 +5,10 @@ import signal
 import socket
 import subprocess
 
-import psutil
 import pytest
 
 from lastgood.errors import LastgoodError
-from lastgood.stack.client import Airflow, direct_session, wait_until
+from lastgood.stack.client import Airflow, direct_session
 from lastgood.stack.credentials import Credentials, Login
 from lastgood.stack.local import airflow_alone
 from tests.support.airflow import LASTGOOD, Up, up
@@ -36,13 +35,13 @@ def test_no_server_outlives_a_killed_up(project):
         Up(process, {}).assert_stops_on(signal.SIGKILL, code=-signal.SIGKILL)
 
 
-def test_a_server_that_dies_stops_the_rest_and_names_its_log(project):
-    with airflow_alone(project.home) as stack:
-        scheduler = psutil.Process(stack.servers["Airflow"].process.pid)
-        wait_until(lambda: len(scheduler.children()) >= 2, "Airflow's processes", 300)
-        min(scheduler.children(), key=lambda process: process.pid).kill()
-        with pytest.raises(LastgoodError, match=r"Airflow stopped\. Its log is .*airflow\.log"):
-            wait_until(stack.require_alive, "Airflow to stop", 300)
+def test_an_airflow_that_cannot_start_is_given_up_with_the_cause(project, monkeypatch):
+    monkeypatch.setattr("lastgood.stack.server.MAX_FAILURES_AT_START", 1)
+    (project.home.state / "airflow").mkdir()
+    (project.home.state / "airflow" / "airflow.db").write_text("Not a database. " * 100)
+    cause = r"Airflow cannot start: its set-up failed with DatabaseError: .*file is not a database.*airflow\.log"
+    with pytest.raises(LastgoodError, match=cause), airflow_alone(project.home) as stack:
+        stack.wait_until_ready()
 
 
 @pytest.mark.parametrize(("taken", "free"), [("--airflow-port", "--mlflow-port"), ("--mlflow-port", "--airflow-port")])

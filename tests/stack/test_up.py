@@ -155,3 +155,29 @@ def test_an_operator_compares_two_versions_in_mlflow_and_rolls_back_there(live, 
     status = live.project.json("status", "west")
     assert (status["production"], status["held"]) == (1, True)
     assert live.project.json("history", "west")["moves"][-1]["by"] == "outside"
+
+
+def test_a_backfill_of_30_days_makes_every_run_and_the_scheduler_lives(live):
+    scheduled(live, "east_score")
+    scheduler = live.servers.server("airflow")
+    days = {"from_date": "2020-04-01T00:00:00Z", "to_date": "2020-04-30T23:59:00Z"}
+    backfill = live.airflow.post("backfills", dag_id="east_score", max_active_runs=1, **days)
+    runs = [run for run in live.airflow.runs("east_score") if run.run_id.startswith("backfill")]
+    assert len(runs) == 30
+    live.airflow.finish(runs[0], retries=False)
+    live.cancel(backfill)
+    assert live.servers.server("airflow") == scheduler
+
+
+def test_airflow_comes_back_after_a_part_is_killed_and_mlflow_runs_on(live):
+    scheduler, mlflow = live.servers.server("airflow"), live.servers.server("mlflow")
+    api_server = next(child for child in scheduler.children() if "LISTEN" in {s.status for s in sockets_of(child)})
+    api_server.kill()
+    wait_until(lambda: not scheduler.is_running(), "Airflow to stop", 60)
+
+    run, _ = live.run("west_score", date=str(date.today() - 20 * DAY))
+    assert live.airflow.state(run) == "success"
+    assert live.servers.server("mlflow") == mlflow
+    before, after = (live.project.home.state / "airflow.log").read_text().split("Airflow stopped: ")
+    assert after.startswith("its API server was killed by SIGKILL")
+    assert "Starting Airflow." in before

@@ -57,6 +57,9 @@ class Running:
         self.airflow.post(path, dag_run_id=run.run_id, task_ids=[task_id], dry_run=False, only_failed=False)
         return self.airflow.finish(run, retries=False)
 
+    def cancel(self, backfill):
+        self.airflow._request("PUT", f"api/v2/backfills/{backfill['id']}/cancel")
+
     def edit_tasks(self, run, change):
         with closing(sqlite3.connect(self.project.home.state / "airflow" / "airflow.db", timeout=60)) as db, db:
             db.execute(f"UPDATE task_instance SET {change} AND dag_id = ? AND run_id = ?", (run.dag_id, run.run_id))
@@ -72,6 +75,11 @@ class Up:
 
     def processes(self):
         return psutil.Process(self.process.pid).children(recursive=True)
+
+    def server(self, name):
+        """The process of "mlflow", or the scheduler of "airflow"."""
+        children = psutil.Process(self.process.pid).children()
+        return next(child for child in children if f"lastgood.stack.{name}_server" in child.cmdline())
 
     def assert_stops_on(self, number, code):
         processes = self.processes()
