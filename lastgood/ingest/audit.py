@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -13,8 +15,12 @@ from lastgood.ingest.checks import Checker, Failure
 from lastgood.ingest.draft import Draft
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.rows import SHOWN, worth_showing
+from lastgood.store.deliveries import Record
 from lastgood.store.packed import DAY, DELIVERY, LINE
-from training.grid import as_date
+from training.grid import as_date, day_number
+
+FEWEST_RIVAL_KEYS = 5
+NEARLY_ALL = 0.8
 
 
 @dataclass(frozen=True)
@@ -24,22 +30,25 @@ class CheckWarning:
     delivery: str | None = None
 
 
-def find_halts(draft: Draft) -> None:
-    """Adds to the faults of the plan's entries."""
+def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
+    """Adds to the faults of the plan's entries. `listed` holds the known deliveries that are still in the source."""
     checker = Checker(draft.pipeline, "halt")
     if any(draft.accepted().values()):
         checker.try_out(draft.schema)
         Checker(draft.pipeline, "warn").try_out(draft.schema)
     _halt_far_days(draft)
+    _halt_future_actuals(draft, today)
     refuses_duplicates = draft.pipeline.source.duplicates == "refuse"
     for table in draft.all_staged() if refuses_duplicates or checker.checks else ():
         if refuses_duplicates:
             _halt_disagreements(draft, table)
         for failure in checker.of_rows(_standing(draft, table) if checker.checks else table):
             _halt_rows(draft, failure)
-    for failure in checker.of_uniqueness(after for _, _, after in draft.merged(whole=True)):
+    if refuses_duplicates and draft.layout.keyed_by_time:
+        _halt_rivals(draft, listed)
+    for failure in checker.of_uniqueness(batch.new for batch in draft.merged(whole=True)):
         _halt_rows(draft, failure)
-    for failure in checker.of_counts(after for _, _, after in draft.merged(whole=True)):
+    for failure in checker.of_counts(batch.new for batch in draft.merged(whole=True)):
         text = f" would leave the table with {failure.problem} (check {failure.check} in {draft.pipeline.file})"
         for entry in draft.plan.entries:
             if entry.accepted_days:
@@ -57,7 +66,7 @@ def find_warnings(draft: Draft) -> list[CheckWarning]:
         return []
     changed = draft.all_staged(only=set(draft.plan.changed_days))
     failures = [failure for table in changed for failure in checker.of_rows(_standing(draft, table))]
-    failures += checker.of_uniqueness(after for _, _, after in draft.merged(whole=True))
+    failures += checker.of_uniqueness(batch.new for batch in draft.merged(whole=True))
     found: dict[tuple[int, str], list[str]] = {}
     for failure in failures:
         for entry, rows in _by_delivery(draft, failure.rows):
@@ -69,7 +78,7 @@ def find_warnings(draft: Draft) -> list[CheckWarning]:
     for (check, name), texts in found.items():
         text = f"{pipeline.name}: {wording.sentences(name, texts)}"
         warnings.append(CheckWarning(f"{name} check {check}{texts[0][:80]}{texts[-1][:80]}", text, name))
-    for failure in checker.of_counts(after for _, _, after in draft.merged(whole=True)):
+    for failure in checker.of_counts(batch.new for batch in draft.merged(whole=True)):
         text = f"{pipeline.name}: the table has {failure.problem} (check {failure.check} in {pipeline.file})."
         warnings.append(CheckWarning(f"check {failure.check}", text))
     return warnings
@@ -110,6 +119,66 @@ def _halt_disagreements(draft: Draft, table: pa.Table) -> None:
             lines = sorted(rows[name][row].as_py() for name in ("First", LINE))
             text = f" has two different rows for {key} ({entry.unit}s {lines[0]} and {lines[1]})"
             entry.faults.append(Fault(text, int(days[row])))
+
+
+def _halt_future_actuals(draft: Draft, today: date) -> None:
+    target = draft.layout.target
+    if not draft.layout.time_parts or target not in draft.schema.names:
+        return
+    future = {day for entry in draft.plan.entries for day in entry.days if day > day_number(today)}
+    for table in draft.all_staged(only=future):
+        for entry, rows in _by_delivery(draft, table.filter(table[target].is_valid())):
+            # Time alone may end this halt, so it is judged again on every ingest.
+            entry.record.rules = ""
+            for row in worth_showing(rows[DAY].to_numpy()):
+                day, cell = rows[DAY][row].as_py(), wording.cells_of(draft.pipeline, rows, row, [str(target)])
+                text = f", {entry.unit} {rows[LINE][row]}: {cell} is an actual for {as_date(day)}, which has not come"
+                entry.faults.append(
+                    Fault(f"{text}. Check the date and `source.timezone`, or leave the cell empty", day)
+                )
+
+
+def _halt_rivals(draft: Draft, listed: list[Record]) -> None:
+    """A new delivery with nearly the same keys as another, and other values, is more likely another series."""
+    entries = {entry.record.number: entry for entry in draft.plan.entries if entry.accepted_days}
+    new = {number: entry for number, entry in entries.items() if not entry.record.position and not entry.original}
+    sizes = {record.number: record.rows for record in listed} | {n: sum(e.days.values()) for n, e in entries.items()}
+    if not new or len(sizes) < 2:
+        return
+    names = {record.number: record.name for record in (*listed, *(entry.record for entry in entries.values()))}
+    meeting = Counter([*draft.published_rows, *(day for entry in entries.values() for day in entry.days)])
+    days = {day for entry in new.values() for day in entry.days if meeting[day] > 1}
+    shared: Counter[tuple[int, int]] = Counter()
+    telling, differing = shared.copy(), shared.copy()
+    for table in draft.side_by_side(days):
+        target = draft.layout.target if draft.layout.target in table.column_names else None
+        table = table.filter(table[target].is_valid()) if target else table
+        rows = pd.DataFrame({"key": merge.groups(table, draft.layout.key), "owner": table[DELIVERY].to_numpy()})
+        rows["value"] = table[target].to_numpy() if target else merge.groups(table, merge.values_of(table)) + 1
+        rows["position"] = rows["owner"].map({number: entry.position for number, entry in new.items()}).fillna(0)
+        rows = rows[rows["owner"].isin(sizes)].drop_duplicates(["key", "owner"], keep="last")
+        rows = rows.sort_values(["key", "position", "owner"])
+        rows = rows.join(rows.shift().add_prefix("other_"))
+        rows = rows[(rows["key"] == rows["other_key"]) & (rows["position"] > 0)]
+        # Two shops agree on the hours in which both are closed.
+        closed = (rows["value"] == 0) & (rows["other_value"] == 0)
+        for counter, some in (
+            (shared, rows),
+            (telling, rows[~closed]),
+            (differing, rows[rows["value"] != rows["other_value"]]),
+        ):
+            counter.update(some.value_counts(["owner", "other_owner"]).to_dict())
+    for (number, other), keys in shared.items():
+        smaller, larger = sorted((sizes[number], sizes[other]))
+        same_keys = keys >= max(NEARLY_ALL * smaller, larger / 2)
+        if same_keys and differing[number, other] >= max(NEARLY_ALL * telling[number, other], FEWEST_RIVAL_KEYS):
+            text = (
+                f" disagrees with {names[other]} on {differing[number, other]:,} of the {keys:,} rows that both have. "
+                "If each is a series of its own, give them a column that says which, and name it in `source.series`. "
+                f"If it is a correction, remove {names[other]}, or set `source.duplicates: last`"
+            )
+            new[number].faults.append(Fault(text, whole=True))
+            new[number].record.rules = ""
 
 
 def _halt_far_days(draft: Draft) -> None:

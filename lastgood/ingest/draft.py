@@ -11,20 +11,32 @@ import sqlalchemy as sa
 
 from lastgood.ingest import merge
 from lastgood.ingest.ahead import one_ahead
+from lastgood.ingest.dropped import Change
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Plan
 from lastgood.pipeline.file import Pipeline
 from lastgood.store import packed
-from lastgood.store.deliveries import load_order
-from lastgood.store.packed import DAY, DELIVERY, LINE, REPEAT
-from lastgood.store.published import published_days
+from lastgood.store.deliveries import load_positions
+from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, POSITION, REPEAT, STORED
+from lastgood.store.published import overruled_days, published_days
 from lastgood.store.staging import staged_rows
-from training.grid import Ints, as_date, day_number
+from training.grid import as_date, day_number
 
 BATCH_CELLS = 2_000_000
 BATCH_DAYS = 5_000
 Staged = Callable[[], pa.Table]
 """Fetched from the store, and unpacked by whichever thread calls it."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some days' rows, now and after publishing."""
+
+    days: list[int]
+    old: pa.Table
+    new: pa.Table
+    old_overruled: pa.Table
+    new_overruled: pa.Table
 
 
 @dataclass(frozen=True)
@@ -40,14 +52,16 @@ class Draft:
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return packed.schema_of(self.plan.kinds, DELIVERY, DAY, LINE, REPEAT)
+        return packed.schema_of(self.plan.kinds, *STORED, DAY, LINE, REPEAT)
 
     @cached_property
     def published_rows(self) -> dict[int, int]:
         """How many rows each day has now."""
-        days = published_days.c
-        query = sa.select(days.day, days.rows).where(days.pipeline == self.pipeline.name, days.rows > 0)
-        return {day_number(day): rows for day, rows in self.connection.execute(query)}
+        return self._rows_by_day(published_days)
+
+    @cached_property
+    def overruled_rows(self) -> dict[int, int]:
+        return self._rows_by_day(overruled_days)
 
     def accepted(self) -> dict[int, set[int]]:
         """The days that are not halted, by the delivery's number."""
@@ -59,26 +73,44 @@ class Draft:
         batches = self._batches(days if only is None else days & only)
         return (done() for done in one_ahead(self._staged(batch, accepted) for batch in batches))
 
-    def merged(self, whole: bool = False) -> Iterator[tuple[list[int], pa.Table, pa.Table]]:
-        """Batches of the days that may change, or of all: the days, their rows now, and their rows after publishing."""
-        accepted = self.accepted() if self.plan.changed is None else {}
-        days = set().union(*accepted.values())
+    def merged(self, whole: bool = False) -> Iterator[Batch]:
+        """Batches of the days that may change, or of all."""
+        entries = {e.record.number: e for e in self.plan.entries if not e.refused and self.plan.changed is None}
+        accepted = {number: entry.accepted_days for number, entry in entries.items()}
         afresh = self.plan.afresh and self.plan.changed is None
+        compared = {number: entry.compared_days for number, entry in entries.items() if not afresh}
+        changes = {number: Change(entries[number], self.layout) for number, days in compared.items() if days}
+        merger = merge.Merger(self.layout, entries, changes, self.pipeline.source.duplicates == "first", afresh)
+        stored = self.published_rows.keys() | self.overruled_rows.keys()
+        changing = set().union(*(accepted[number] | compared[number] & stored for number in changes))
+        days = changing.union(*accepted.values())
         if whole or afresh or (days and not self.layout.keyed_by_time):
-            days |= self.published_rows.keys()
-        keep_first, ranks = self.pipeline.source.duplicates == "first", self._ranks
+            days |= stored
+        for some in self._batches(changing if self.layout.keyed_by_time or not changes else days):
+            merger.note_changes(pa.concat_tables(self._stored(some)), self._staged(some, accepted)())
 
-        def merging(batch: list[int], old: pa.Table, staged: Staged) -> tuple[list[int], pa.Table, pa.Table]:
-            kept, new = old.slice(0, 0) if afresh else old, staged()
-            return batch, old, merge.merge(kept, new, self.layout, ranks, keep_first) if len(new) else kept
+        def merging(some: list[int], old: pa.Table, overruled: pa.Table, staged: Staged) -> Batch:
+            new = staged()
+            if not len(new) and not changes and not afresh:
+                return Batch(some, old, old, overruled, overruled)
+            standing, losers = merger.merge(pa.concat_tables([old, overruled]), new)
+            return Batch(some, old, standing, overruled, losers)
 
         calls = (
-            partial(merging, some, self._published(some), self._staged(some, accepted)) for some in self._batches(days)
+            partial(merging, some, *self._stored(some), self._staged(some, accepted)) for some in self._batches(days)
         )
         yield from (done() for done in one_ahead(calls))
 
+    def side_by_side(self, days: set[int]) -> Iterator[pa.Table]:
+        """The rows of those days that the deliveries hold: the staged ones, and the stored ones of the others."""
+        accepted = self.accepted()
+        for some in self._batches(days):
+            new = self._staged(some, accepted)()
+            old = pa.concat_tables(self._stored(some))
+            yield pa.concat_tables([old.filter(old[HELD]).slice(0, 0 if self.plan.afresh else None), new])
+
     def _batches(self, days: Iterable[int]) -> Iterator[list[int]]:
-        rows = Counter(self.published_rows)
+        rows = Counter(self.published_rows) + Counter(self.overruled_rows)
         for entry in self.plan.entries:
             rows.update(entry.days)
         batch: list[int] = []
@@ -100,26 +132,37 @@ class Draft:
         contents = [content for number, day, content in found if day in wanted and day in accepted.get(number, ())]
         return lambda: merge.with_repeated_hour(packed.unpack(contents, self.schema).combine_chunks(), self.layout)
 
-    def _published(self, days: list[int]) -> pa.Table:
-        present = [day for day in days if day in self.published_rows]
-        table = packed.unpack(contents_of(self.connection, self.pipeline.name, present), self.schema)
-        column = np.repeat(np.array(present, np.int32), [self.published_rows[day] for day in present])
-        return table.set_column(table.column_names.index(DAY), DAY, pa.array(column))
+    def _stored(self, days: list[int]) -> list[pa.Table]:
+        """The rows that stand, and the overruled ones."""
+        tables = []
+        for source, rows in ((published_days, self.published_rows), (overruled_days, self.overruled_rows)):
+            present = [day for day in days if day in rows]
+            table = packed.unpack(contents_of(self.connection, self.pipeline.name, present, source), self.schema)
+            column = np.repeat(np.array(present, np.int32), [rows[day] for day in present])
+            table = table.set_column(table.column_names.index(DAY), DAY, pa.array(column))
+            tables.append(with_positions(self.connection, self.pipeline.name, table))
+        return tables
 
-    @cached_property
-    def _ranks(self) -> Ints:
-        order = load_order(self.connection, self.pipeline.name)
-        new = [entry.record for entry in self.plan.entries if not entry.refused]
-        order |= {record.number: (record.modified, record.name) for record in new}
-        ranks = np.zeros(max(order, default=0) + 1, np.int64)
-        ranks[sorted(order, key=order.__getitem__)] = np.arange(len(order))
-        return ranks
+    def _rows_by_day(self, source: sa.Table) -> dict[int, int]:
+        query = sa.select(source.c.day, source.c.rows).where(source.c.pipeline == self.pipeline.name, source.c.rows > 0)
+        return {day_number(day): rows for day, rows in self.connection.execute(query)}
 
 
-def contents_of(connection: sa.Connection, pipeline: str, days: list[int]) -> Iterator[bytes]:
-    """The packed rows of published days, given in order."""
-    columns = published_days.c
+def with_positions(connection: sa.Connection, pipeline: str, table: pa.Table) -> pa.Table:
+    """Rows packed by store revision 1 have no position, and take their delivery's."""
+    if not table[POSITION].null_count:
+        return table
+    positions = table[DELIVERY].to_pandas().map(load_positions(connection, pipeline)).fillna(0)
+    positions = table[POSITION].to_pandas().fillna(positions).to_numpy(np.int32)
+    return merge.with_state(table, positions, np.asarray(table[HELD].fill_null(False)))
+
+
+def contents_of(
+    connection: sa.Connection, pipeline: str, days: list[int], source: sa.Table = published_days
+) -> Iterator[bytes]:
+    """The packed rows of those days, given in order."""
+    columns = source.c
     for start in range(0, len(days), 500):
         some = [as_date(day) for day in days[start : start + 500]]
-        query = sa.select(columns.content).where(columns.pipeline == pipeline, columns.day.in_(some))
+        query = sa.select(columns.content).where(columns.pipeline == pipeline, columns.day.in_(some), columns.rows > 0)
         yield from connection.scalars(query.order_by(columns.day)).all()

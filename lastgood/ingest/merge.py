@@ -1,15 +1,22 @@
-"""The rules for rows that share a key. Tables in, tables out."""
+"""The rules for rows that share a key. Tables in, tables out.
 
-from collections.abc import Sequence
+The store keeps every delivery's row for a key, with the position at which it was new or changed in that delivery.
+An actual wins over an empty target, and then the later position wins. The other rows are kept as overruled.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lastgood.ingest.dropped import Change
 from lastgood.ingest.layout import Layout
+from lastgood.ingest.plan import Entry
 from lastgood.sources.times import SECOND
-from lastgood.store.packed import DELIVERY, LINE, OWN_TYPES, REPEAT
+from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, OWN_TYPES, POSITION, REPEAT, UNDONE
 from training.grid import Ints, Mask
 from training.settings import TIME
 
@@ -63,27 +70,130 @@ def disagreements(table: pa.Table, layout: Layout) -> tuple[Ints, Ints]:
     return rows[firsts[group]][differs], rows[differs]
 
 
-def merge(old: pa.Table, new: pa.Table, layout: Layout, ranks: Ints, keep_first: bool = False) -> pa.Table:
-    """One row for each key: an actual before an empty target, then the later delivery, then its newer content.
+@dataclass(frozen=True)
+class Merger:
+    layout: Layout
+    entries: Mapping[int, Entry]
+    """The deliveries that were read, by number."""
+    changes: Mapping[int, Change]
+    """Of those that may have dropped rows."""
+    keep_first: bool
+    afresh: bool
+    """Only what the deliveries hold now is kept."""
 
-    `ranks` orders the deliveries, by their numbers. Rows come out by time and series, or else in order of arrival.
-    """
-    if not layout.key:
-        # With nothing to match a corrected row by, a delivery stands for all that it ever held.
-        old = old.filter(pc.invert(pc.is_in(old[DELIVERY], new[DELIVERY].unique())))
-    table = pa.concat_tables([old, new]).combine_chunks()
-    keys = _keys(table, layout)
-    if not (np.diff(keys) > 0).all():
-        order: Ints = np.argsort(keys, kind="stable")
-        if not (np.diff(keys[order]) > 0).all():
-            lines = table[LINE].fill_null(0).to_numpy()
-            is_new = np.arange(len(table)) >= len(old)
-            rank = ranks[table[DELIVERY].to_numpy()]
-            order = _winners(keys, _has_target(table, layout), rank, is_new, -lines if keep_first else lines)
-        table = table.take(order)
-    if layout.time_parts and not layout.keyed_by_time:
-        return table.sort_by([(name, "ascending") for name in (TIME, layout.series) if name])
-    return table
+    def note_changes(self, old: pa.Table, new: pa.Table) -> None:
+        table = pa.concat_tables([old, new]).combine_chunks()
+        keys, owners, is_new = (
+            self._keys(table, len(old)),
+            table[DELIVERY].to_numpy(),
+            np.arange(len(table)) >= len(old),
+        )
+        held = np.asarray(table[HELD].fill_null(False))
+        for number in self.changes.keys() & set(np.unique(owners).tolist()):
+            before, now = np.flatnonzero((owners == number) & held), np.flatnonzero((owners == number) & is_new)
+            stayed, gained = before[np.isin(keys[before], keys[now])], now[~np.isin(keys[now], keys[before])]
+            self.changes[number].note(table, before, stayed, gained)
+
+    def merge(self, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
+        """The rows that stand, by time and series or else in order of arrival, and the overruled ones."""
+        positions = self._each(new[DELIVERY].to_numpy(), "position")
+        table = pa.concat_tables([old, with_state(new, positions, np.ones(len(new), bool))]).combine_chunks()
+        keys, overruled = self._keys(table, len(old)), table.slice(0, 0)
+        if len(old) or (positions == UNDONE).any() or not (np.diff(keys) > 0).all():
+            order = np.argsort(keys, kind="stable")
+            if len(old) or (positions == UNDONE).any() or not (np.diff(keys[order]) > 0).all():
+                table, overruled = self._resolve(table, pd.factorize(keys, sort=True)[0], len(old))
+            else:
+                table = table.take(order)
+        if self.layout.time_parts and not self.layout.keyed_by_time:
+            table = table.sort_by([(name, "ascending") for name in (TIME, self.layout.series) if name])
+        return table, overruled
+
+    def _resolve(self, table: pa.Table, keys: Ints, stored: int) -> tuple[pa.Table, pa.Table]:
+        """The first `stored` rows are from the store, and the others are staged."""
+        owners, actual = table[DELIVERY].to_numpy().astype(np.int64), _has_target(table, self.layout)
+        positions, held = table[POSITION].to_numpy().copy(), np.array(table[HELD])
+        contents, lines = groups(table, compared_columns(table, self.layout)), table[LINE][stored:].to_numpy()
+        slots = owners * len(table) + keys
+        staged = stored + _winners(slots[stored:], actual[stored:], -lines if self.keep_first else lines)
+        keep = np.arange(len(table)) < stored
+        keep[staged] = True
+
+        # Compare each staged row with the last that its delivery, or the original of a copy, had for the key.
+        latest = _winners(slots[:stored], held[:stored], positions[:stored])
+        originals = self._each(owners[staged], "original")
+        found = pd.Index(slots[latest]).get_indexer(
+            pd.Index(np.where(originals, originals, owners[staged]) * len(table) + keys[staged])
+        )
+        now, before = staged[found >= 0], latest[found[found >= 0]]
+        same = (contents[now] == contents[before]) | (self._each(owners[now], "reread") > 0)
+        inherits = same & ((self._each(owners[now], "returned") == 0) | (positions[before] == UNDONE))
+        positions[now[inherits]] = positions[before[inherits]]
+        keep[before[(owners[now] == owners[before]) & (same | held[before])]] = False
+
+        # What an undo restored stays for as long as the row that it took back is in the delivery.
+        scope = slots if self.layout.key else owners
+        restored = ~held & np.isin(scope, scope[staged[positions[staged] == UNDONE]])
+        if self.afresh:
+            keep[:stored] &= restored[:stored]
+        elif self.changes:
+            absent = ~np.isin(slots, slots[staged]) & ~restored & (held | (not self.layout.key))
+            active = positions != UNDONE
+            contested = pd.Series(contents[active]).groupby(keys[active]).nunique().reindex(keys).to_numpy() > 1
+            for number in self.changes.keys() & set(np.unique(owners[absent]).tolist()):
+                change = self.changes[number]
+                compared = np.isin(table[DAY].to_numpy(), list(change.entry.compared_days))
+                rows = np.flatnonzero(absent & compared & (owners == number))
+                held[rows] = False
+                if len(rows):
+                    keep[rows] = active[rows] & ~(
+                        change.withdrawn(table, rows, contested[rows]) | (not self.layout.key)
+                    )
+
+        rows = np.flatnonzero(keep & (positions != UNDONE))
+        winners = rows[_winners(keys[rows], actual[rows], positions[rows], held[rows], -owners[rows])]
+        keep[winners] = False
+        losers, table = np.flatnonzero(keep), with_state(table, positions, held)
+        losers = losers[np.lexsort((positions[losers], slots[losers]))]
+        return table.take(winners if self.layout.key else np.sort(winners)), table.take(losers)
+
+    def _each(self, owners: Ints, attribute: str) -> Ints:
+        """That attribute of each row's entry, as a number."""
+        values = np.zeros(max(self.entries, default=0) + 1, np.int32)
+        values[list(self.entries)] = [getattr(entry, attribute) or 0 for entry in self.entries.values()]
+        return np.asarray(values[owners])
+
+    def _keys(self, table: pa.Table, stored: int) -> Ints:
+        if self.layout.keyed_by_time:
+            return groups(table, self.layout.key, ordered=True)
+        keys = pd.factorize(groups(table, self.layout.key or [DELIVERY, *values_of(table)]))[0]
+        # With no key, equal rows are so many rows, and a row matches only itself in its delivery's earlier content.
+        return np.asarray(keys) if self.layout.key else numbered(keys, stored)
+
+
+def numbered(numbers: Ints, split: int) -> Ints:
+    """Tells equal numbers apart by their occurrence, counted anew from `split`."""
+    numbers = pd.factorize(numbers)[0]
+    repeats = np.concatenate([occurrences(numbers[:split]), occurrences(numbers[split:])])
+    return np.asarray(pd.factorize(numbers * len(numbers) + repeats)[0])
+
+
+def with_state(table: pa.Table, positions: Ints, held: Mask) -> pa.Table:
+    table = table.set_column(table.column_names.index(POSITION), POSITION, pa.array(positions, pa.int32()))
+    return table.set_column(table.column_names.index(HELD), HELD, pa.array(held, pa.bool_()))
+
+
+def compared_columns(table: pa.Table, layout: Layout) -> list[str]:
+    """A change in a column that the model does not use, such as the time of an export, does not make a row new."""
+    return [name for name in values_of(table) if not layout.target or name in layout.named]
+
+
+def replaced_actuals(old: pa.Table, new: pa.Table, layout: Layout) -> int:
+    """How many actuals have another value now, or are gone."""
+    if not len(old) or not layout.key or layout.target not in old.column_names:
+        return 0
+    pairs = groups(pa.concat_tables([old, new]), [*layout.key, layout.target])
+    return int((_has_target(old, layout) & ~np.isin(pairs[: len(old)], pairs[len(old) :])).sum())
 
 
 def differences(old: pa.Table, new: pa.Table) -> int:
@@ -93,17 +203,6 @@ def differences(old: pa.Table, new: pa.Table) -> int:
     contents = groups(pa.concat_tables([old, new]), values_of(new))
     before, after = pd.Series(contents[: len(old)]), pd.Series(contents[len(old) :])
     return int(max((~after.isin(before)).sum(), (~before.isin(after)).sum(), abs(len(new) - len(old))))
-
-
-def _keys(table: pa.Table, layout: Layout) -> Ints:
-    if layout.keyed_by_time:
-        return groups(table, layout.key, ordered=True)
-    keys = pd.factorize(groups(table, layout.key or values_of(table)))[0]
-    if not layout.key:
-        # Equal rows in one delivery are so many rows; in two deliveries, they are the same rows sent again.
-        repeats = occurrences(groups(table, [DELIVERY]) * len(table) + keys)
-        keys = pd.factorize(keys * len(table) + repeats)[0]
-    return np.asarray(keys)
 
 
 def _has_target(table: pa.Table, layout: Layout) -> Mask:

@@ -26,7 +26,8 @@ def judge(site: Site, name: str, survey: Survey, plan: Plan, progress: Progress)
     """Find the halts. New settings replace the table only if the source still holds all that is in it."""
     with site.store.read() as connection:
         draft = Draft(connection, site.pipeline, name, plan)
-        audit.find_halts(draft)
+        listed = [survey.records[found.name] for found in survey.listing.deliveries if found.name in survey.records]
+        audit.find_halts(draft, site.today, listed)
         lost = _rows_not_read_again(draft) if plan.afresh else 0
         is_empty = not any(draft.accepted().values())
     if lost and survey.rebuild and (is_empty or any(entry.faults for entry in plan.entries)):

@@ -35,6 +35,18 @@ class Entry:
     faults: list[Fault] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
     """By subject, so that each thing is said once. The texts go on from the delivery's name."""
+    position: int = 0
+    """For its new and changed rows."""
+    original: int | None = None
+    """The number of the delivery that it is a copy of."""
+    reread: bool = False
+    """Its rows keep their positions even if their values differ, as they may under new settings."""
+    returned: bool = False
+    """`source.path` names it again after naming something else, so all its rows count as new."""
+    only_adds: bool = False
+    """It was appended to, or read in part, so a row's absence means nothing."""
+    skipped: list[list[int]] = field(default_factory=list)
+    """The first and last day of each run of days that was not read again, because it is unchanged."""
 
     @property
     def is_unchanged(self) -> bool:
@@ -48,6 +60,16 @@ class Entry:
     @property
     def accepted_days(self) -> set[int]:
         return set() if self.refused else self.days.keys() - {fault.day for fault in self.faults}
+
+    @property
+    def compared_days(self) -> set[int]:
+        """The days on which a row that is not staged has been dropped from the delivery."""
+        halted = {fault.day for fault in self.faults}
+        if self.only_adds or self.refused or None in halted or not (self.days or self.skipped):
+            return set()
+        first, last = (self.before and self.before.span) or (0, 0 if self.before else -1)
+        unread = (range(start, end + 1) for start, end in self.skipped)
+        return set(range(first, last + 1)).difference(halted, *unread)
 
 
 @dataclass
@@ -66,6 +88,10 @@ class Plan:
     changed: int | None = None
     """Set once it is published."""
     changed_days: list[int] = field(default_factory=list)
+    replaced: int = 0
+    """Actuals that the publish changed or took out."""
+    renamed: list[str] = field(default_factory=list)
+    """The former names of deliveries."""
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":

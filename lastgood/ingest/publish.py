@@ -4,24 +4,26 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
 from lastgood.errors import LastgoodError
 from lastgood.ingest import merge, wording
-from lastgood.ingest.draft import Draft, contents_of
+from lastgood.ingest.draft import Draft, contents_of, with_positions
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.pipeline.file import Pipeline
 from lastgood.progress import Progress
 from lastgood.store import packed
 from lastgood.store.analysts import AnalystsTable
 from lastgood.store.database import upsert
-from lastgood.store.deliveries import Record, Shape, load_records, load_shape, save_records, save_shape
-from lastgood.store.packed import DELIVERY
-from lastgood.store.published import published_days, publishes, replaced_days
+from lastgood.store.deliveries import Record, Shape, delete_records, load_records, load_shape, save_records, save_shape
+from lastgood.store.packed import DELIVERY, HELD, POSITION, STORED, UNDONE
+from lastgood.store.published import overruled_days, published_days, publishes, replaced_days
 from training.grid import as_date, day_number
 
 UNDO_DEPTH = 10
+DIGESTS_KEPT = 1_000
 
 
 def publish(draft: Draft, now: datetime, progress: Progress) -> None:
@@ -32,20 +34,27 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
     shape = replace(plan.shape, kinds=with_kinds(plan.shape.kinds, *(entry.kinds for entry in accepted)))
     writer = _Writer(connection, pipeline, revision + 1, before, shape)
     days = len(set().union(*draft.accepted().values()))
-    for batch, old, new in draft.merged():
+    for batch in draft.merged():
         progress(len(writer.changed_days), days)
-        olds, news = dict(packed.by_day(old)), dict(packed.by_day(new))
-        writer.write({day: (olds.get(day), news.get(day)) for day in batch}, keep_replaced=True)
+        tables = [dict(packed.by_day(t)) for t in (batch.old, batch.new, batch.old_overruled, batch.new_overruled)]
+        writer.write({day: [table.get(day) for table in tables] for day in batch.days}, keep_replaced=True)
+        plan.replaced += merge.replaced_actuals(batch.old, batch.new, draft.layout)
     writer.finish()
+    if plan.replaced:
+        plan.warnings.append(
+            f"{pipeline.name}: {plan.replaced:,} published actuals were replaced or taken out. "
+            f"`lastgood ingest {pipeline.name} --undo` puts them back."
+        )
     if not draft.layout.key and writer.removed:
         plan.warnings.append(
             f"{pipeline.name}: {writer.removed:,} rows that their delivery no longer holds were taken out. "
             "To keep such rows, name the columns that identify a row in `source.key`."
         )
+    delete_records(connection, pipeline.name, plan.renamed)
     save_records(connection, pipeline.name, [_record(pipeline, entry) for entry in plan.entries] + plan.restamped)
     if writer.changed:
         brought = [entry for entry in accepted if _is_news(entry)]
-        undo = {"shape": asdict(before), "deliveries": {e.record.name: e.before and e.before.modified for e in brought}}
+        undo = {"shape": asdict(before), "deliveries": [entry.record.name for entry in brought]}
         row = {
             "pipeline": pipeline.name,
             "revision": revision + 1,
@@ -59,33 +68,58 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
 
 
 def undo(connection: sa.Connection, pipeline: Pipeline) -> tuple[int, list[str]]:
-    """Take back the last publish. Returns how many rows that changed, and the deliveries that now stay out."""
+    """Take back the last publish. Returns how many rows that changed, and the deliveries that it came from."""
     ours = publishes.c.pipeline == pipeline.name
     last = connection.execute(sa.select(publishes).where(ours).order_by(publishes.c.revision.desc())).first()
     if not last:
         raise LastgoodError(f"{pipeline.name} has no publish to undo. The last {UNDO_DEPTH} can be undone.")
     revision, before = load_shape(connection, pipeline.name)
-    writer = _Writer(connection, pipeline, revision + 1, before, Shape(**last.before["shape"]))
+    earlier = Shape(**last.before["shape"])
+    shape = replace(earlier, path=before.path, position=before.position)
+    writer = _Writer(connection, pipeline, revision + 1, before, shape)
+    schema = packed.schema_of(with_kinds(earlier.kinds, before.kinds), *STORED)
+    # Rows that only new settings changed are not held against their delivery.
+    after = 0 if earlier.settings == before.settings else earlier.position
     replaced = replaced_days.c
     since = sa.and_(replaced.pipeline == pipeline.name, replaced.revision >= last.revision)
     # A later ingest may have changed only which delivery a row is from, so the earliest copy of a day is restored.
     for day in connection.scalars(sa.select(replaced.day).where(since).distinct().order_by(replaced.day)).all():
-        content = connection.scalar(
-            sa.select(replaced.content).where(since, replaced.day == day).order_by(replaced.revision)
+        query = sa.select(replaced.content, replaced.overruled).where(since, replaced.day == day)
+        then = [
+            filter(None, [content]) for content in connection.execute(query.order_by(replaced.revision).limit(1)).one()
+        ]
+        now = [contents_of(connection, pipeline.name, [day_number(day)], t) for t in (published_days, overruled_days)]
+        tables = [with_positions(connection, pipeline.name, packed.unpack(part, schema)) for part in (*then, *now)]
+        standing, overruled = _taken_back(
+            pa.concat_tables(tables[:2]), len(tables[0]), pa.concat_tables(tables[2:]), after
         )
-        now = filter(None, contents_of(connection, pipeline.name, [day_number(day)]))
-        tables = packed.unpack(now, writer.schema), packed.unpack(filter(None, [content]), writer.schema)
-        writer.write({day_number(day): tables}, keep_replaced=False, certain=True)
+        writer.write({day_number(day): [tables[2], standing, tables[3], overruled]}, keep_replaced=False, certain=True)
     writer.finish()
     connection.execute(replaced_days.delete().where(since))
     connection.execute(publishes.delete().where(ours, publishes.c.revision == last.revision))
     records = load_records(connection, pipeline.name)
-    undone = [
-        replace(records[name], status="undone", modified=modified or 0, halts={}, blocks={})
-        for name, modified in last.before["deliveries"].items()
-    ]
-    save_records(connection, pipeline.name, undone)
+    undone = [records[name] for name in last.before["deliveries"] if name in records]
+    unhalted = [record for record in undone if record.is_migrated or not record.halts]
+    save_records(connection, pipeline.name, [replace(record, status="undone", halts={}) for record in unhalted])
     return last.changed, [record.name for record in undone]
+
+
+def _taken_back(then: pa.Table, standing: int, now: pa.Table, after: int) -> tuple[pa.Table, pa.Table]:
+    """A day's earlier rows, of which the first `standing` stood. Rows that came since join the overruled, as undone."""
+    both, split = pa.concat_tables([then, now]), len(then)
+    rows = merge.numbered(merge.groups(both, [DELIVERY, POSITION, *merge.values_of(both)]), split)
+    copies = merge.groups(both, [POSITION, *merge.values_of(both)])
+    held, positions = np.array(both[HELD]), both[POSITION].to_numpy().copy()
+    came = split + np.flatnonzero(~np.isin(rows[split:], rows[:split]) & held[split:])
+    if after:
+        came = came[(positions[came] > after) | (positions[came] == UNDONE)]
+    else:
+        held[:split] = np.isin(rows[:split], rows[split:][held[split:]])
+    owners = merge.groups(both, [DELIVERY, POSITION, *merge.values_of(both)])
+    is_copy = np.isin(copies[came], copies[:split]) & ~np.isin(owners[came], owners[:split])
+    positions[came[~is_copy]] = UNDONE
+    both, overruled = merge.with_state(both, positions, held), np.append(np.arange(standing, split), came)
+    return both.slice(0, standing), both.take(overruled[held[overruled] | (positions[overruled] != UNDONE)])
 
 
 @dataclass
@@ -102,17 +136,23 @@ class _Writer:
     changed_days: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.schema = packed.schema_of(self.shape.kinds, DELIVERY)
+        self.schema = packed.schema_of(self.shape.kinds, *STORED)
         self.analysts = AnalystsTable(self.connection, self.pipeline, self.shape.kinds, self.shape.key)
         rekeyed = self.before.settings.get("key") != self.shape.settings.get("key")
         self.anew = self.analysts.reshape(self.before.kinds, rekeyed)
 
-    def write(self, days: dict[int, tuple[Any, Any]], keep_replaced: bool, certain: bool = False) -> None:
-        """Each day's rows before and after; None stands for no rows."""
-        rows, inserts, empty = [], [], self.schema.empty_table()
+    def write(self, days: dict[int, list[Any]], keep_replaced: bool, certain: bool = False) -> None:
+        """Each day's rows before and after, then its overruled rows before and after. None stands for no rows."""
+        rows, overruled, inserts, empty = [], [], [], self.schema.empty_table()
         values = list(self.shape.kinds)
         for day, tables in days.items():
-            old, new = (empty if table is None else packed.conform(table, self.schema) for table in tables)
+            old, new, was, lost = (empty if table is None else packed.conform(table, self.schema) for table in tables)
+            if certain or (len(lost) and self.anew) or not was.equals(lost):
+                # Undone rows keep columns that the table loses, or they would look changed when they are next read.
+                content = packed.pack(tables[3] if certain else lost) if len(lost) else None
+                overruled.append(
+                    {"pipeline": self.pipeline.name, "day": as_date(day), "rows": len(lost), "content": content}
+                )
             # A day is packed again when columns go, so that nothing of them stays behind.
             if old.equals(new) and not certain and not (self.anew and len(new)):
                 continue
@@ -122,7 +162,8 @@ class _Writer:
                 row["revision"] = self.revision
             rows.append(row)
         if keep_replaced:
-            self._keep_replaced([row["day"] for row in rows])
+            self._keep_replaced(sorted({row["day"] for row in (*rows, *overruled)}))
+        upsert(self.connection, overruled_days, overruled)
         upsert(self.connection, published_days, [row for row in rows if "revision" in row])
         for row in rows:
             if "revision" not in row:
@@ -158,13 +199,18 @@ class _Writer:
         return new
 
     def _keep_replaced(self, days: list[Any]) -> None:
-        now, name = published_days.c, self.pipeline.name
+        name = self.pipeline.name
         for start in range(0, len(days), 500):
             some = days[start : start + 500]
-            query = sa.select(now.day, now.content).where(now.pipeline == name, now.day.in_(some))
-            contents = {row.day: row.content for row in self.connection.execute(query)}
-            rows = [{"pipeline": name, "revision": self.revision, "day": d, "content": contents.get(d)} for d in some]
-            self.connection.execute(replaced_days.insert(), rows)
+            rows = {
+                day: {"pipeline": name, "revision": self.revision, "day": day, "content": None, "overruled": None}
+                for day in some
+            }
+            for column, now in (("content", published_days.c), ("overruled", overruled_days.c)):
+                query = sa.select(now.day, now.content).where(now.pipeline == name, now.day.in_(some))
+                for day, content in self.connection.execute(query):
+                    rows[day][column] = content
+            self.connection.execute(replaced_days.insert(), list(rows.values()))
 
 
 def _day_row(pipeline: str, day: int, table: pa.Table) -> dict[str, Any]:
@@ -182,11 +228,22 @@ def _record(pipeline: Pipeline, entry: Entry) -> Record:
     record, accepted = entry.record, entry.accepted_days
     halted = entry.days.keys() - accepted | {fault.day for fault in entry.faults if fault.day is not None}
     blocks = {d: span for d, span in record.blocks.items() if not any(span[0] <= day <= span[1] for day in halted)}
+    if not entry.refused:
+        days = [*accepted, *(day for span in entry.skipped for day in span)]
+        if entry.faults or not entry.compared_days:
+            days += record.span or []
+        record = replace(
+            record,
+            position=record.position or (max(entry.position, 0) if accepted else 0),
+            span=[min(days), max(days)] if days else [],
+            digests=list(dict.fromkeys([*record.digests, record.digest] if accepted else record.digests))[
+                -DIGESTS_KEPT:
+            ],
+        )
     return replace(
         record,
         status="halted" if entry.faults else "published",
         rows=sum(entry.days[day] for day in accepted),
-        modified=(entry.before.modified if entry.before else 0) if entry.refused else record.modified,
         halts=wording.halts_of(pipeline, entry) if entry.faults else {},
         blocks={} if entry.refused else blocks,
     )

@@ -21,6 +21,7 @@ from lastgood.sources.times import AmbiguousError
 from lastgood.store import packed
 from lastgood.store.deliveries import Shape
 from lastgood.store.staging import RowWriter
+from training.grid import day_number
 from training.settings import TIME
 
 
@@ -47,14 +48,20 @@ class Reading:
         self._stage_fresh({at: block for at, block in enumerate(blocks) if block.digest not in known}, progress)
         vanished = (range(first, last + 1) for digest, (first, last) in known.items() if digest not in digests)
         touched = set(self.entry.days).union(*vanished)
+        unread: set[int] = set()
         for position, block in enumerate(blocks):
             if block.digest and (span := known.get(block.digest)):
                 if any(span[0] <= day <= span[1] for day in touched):
                     self._stage_block(position, block, only=touched)
                 self.entry.record.blocks[block.digest] = span
+                unread.update(range(span[0], span[1] + 1))
+        days = np.array(sorted(unread - touched))
+        runs = np.split(days, np.flatnonzero(np.diff(days) > 1) + 1)
+        self.entry.skipped = [[int(run[0]), int(run[-1])] for run in runs if len(run)]
 
     def _known_blocks(self) -> dict[str, list[int]]:
-        reads_all = self.survey.rebuild or self.survey.changed_settings or not self.layout.keyed_by_time
+        survey = self.survey
+        reads_all = survey.rebuild or survey.changed_settings or self.entry.returned or not self.layout.keyed_by_time
         return self.entry.before.blocks if self.entry.before and self.entry.by_day and not reads_all else {}
 
     def _stage_fresh(self, blocks: dict[int, Block], progress: Progress) -> None:
@@ -75,14 +82,17 @@ class Reading:
         rows = typed(cells, self.pipeline, self.layout, self.shape)
         entry.kinds, entry.unit = with_kinds(entry.kinds, rows.kinds), cells.unit
         entry.faults += rows.faults
-        entry.warnings = rows.warnings | entry.warnings
+        entry.warnings.update({key: text for key, text in rows.warnings.items() if key not in entry.warnings})
         owner = pa.array(np.full(len(rows.table), entry.record.number, np.int32))
         days = dict(packed.by_day(rows.table.append_column(packed.DELIVERY, owner)))
+        if since := self.survey.since and self.layout.keyed_by_time and day_number(self.survey.since):
+            # The database compares `:since` in a zone of its own, which may cut either of these days short.
+            days = {day: part for day, part in days.items() if day not in (since - 1, since)}
         for day, part in days.items():
             if only is None or day in only:
                 entry.days[day] = entry.days.get(day, 0) + len(part)
                 self.writer.write(entry.record.number, day, position, packed.pack(part))
-        if block.digest and days and entry.by_day and not rows.faults:
+        if block.digest and days and entry.by_day and not rows.faults and not since:
             entry.record.blocks[block.digest] = [min(days), max(days)]
         by_time = self.layout.keyed_by_time
         together = max(entry.days.values(), default=0) if by_time else sum(entry.days.values())

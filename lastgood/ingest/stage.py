@@ -1,11 +1,13 @@
 """Reads new and changed deliveries into staging."""
 
+import os
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from datetime import timedelta
+from functools import cached_property, partial
 from itertools import count
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import xxhash
 
@@ -17,14 +19,18 @@ from lastgood.ingest.transform import Transform
 from lastgood.pipeline.mistakes import nearest
 from lastgood.progress import Progress, silent
 from lastgood.site import Site
-from lastgood.sources.cells import UnreadableError
+from lastgood.sources.cells import Block, Cells, Column, UnreadableError
 from lastgood.sources.formats import open_blocks
-from lastgood.sources.listing import Delivery
+from lastgood.sources.listing import JSON_LINES, PACKED, PARQUET, WORKBOOKS, Delivery
 from lastgood.sources.names import fold, mentions, spellings
 from lastgood.sources.times import AmbiguousError
 from lastgood.store import staging
 from lastgood.store.deliveries import Record, Shape
+from lastgood.store.packed import UNDONE
 from training.settings import TIME
+
+AT_REST = timedelta(hours=12)
+"""A file that has not changed for this long is no longer being written."""
 
 
 def stage(site: Site, name: str, survey: Survey, afresh: bool, progress: Progress) -> Plan:
@@ -48,6 +54,8 @@ class _Stager:
     progress: Progress
     headers: dict[str, str] = field(default_factory=dict)
     """Every column met in this ingest."""
+    originals: dict[str, tuple[Record, int]] = field(default_factory=dict)
+    """By each content's digest, the delivery that brought it and a position for its rows."""
 
     @cached_property
     def transform(self) -> Transform | None:
@@ -56,43 +64,109 @@ class _Stager:
     def run(self) -> None:
         records, pending = self.survey.records, self.survey.pending
         numbers = count(max((record.number for record in records.values()), default=0) + 1)
+        last = max([self.survey.shape.position, *(record.position for record in records.values())])
+        for record in sorted(records.values(), key=lambda record: -record.number):
+            self.originals |= dict.fromkeys(record.digests, (record, record.position))
+        returned = [d for d in pending if d.name in records and self.survey.has_returned(records[d.name])]
+        in_order = [*sorted(returned, key=lambda delivery: records[delivery.name].position), *pending]
+        positions = dict(zip(dict.fromkeys(delivery.name for delivery in in_order), count(last + 1)))
         undecided = []
-        for done, delivery in enumerate(pending):
+        # Known deliveries come first, so that a new one is seen to be a copy of what they hold now.
+        for done, delivery in enumerate(sorted(pending, key=lambda delivery: delivery.name not in records)):
             self.progress(done, len(pending))
             number = records[delivery.name].number if delivery.name in records else next(numbers)
+            take = partial(self._take, delivery, number, positions[delivery.name])
             try:
-                self._take(delivery, number, last_try=len(pending) == 1)
+                take(last_try=len(pending) == 1)
             except AmbiguousError:
-                self.writer.discard(number)
-                undecided.append((delivery, number))
+                undecided.append(take)
         # The other deliveries may have settled the spelling since.
-        for delivery, number in undecided:
-            self._take(delivery, number, last_try=True)
+        for take in undecided:
+            take(last_try=True)
         self.writer.flush()
         self._refuse_unknown_columns()
         seen = list(dict.fromkeys([*self.shape.seen, *self.headers]))
         self.plan.shape = replace(self.shape, kinds=self.plan.shape.kinds, seen=seen, settings=self.survey.settings)
+        self.plan.shape.path, self.plan.shape.position = self.survey.path, last + len(pending)
 
-    def _take(self, delivery: Delivery, number: int, last_try: bool) -> None:
-        before = self.survey.records.get(delivery.name)
-        record = Record(delivery.name, number, modified=delivery.modified, stamp=delivery.stamp, rules=self.plan.rules)
-        entry = Entry(record, before, by_day=self.survey.listing.growing and self.site.pipeline.timed)
+    @cached_property
+    def _gone(self) -> dict[str, Record]:
+        """The deliveries that are no longer listed, by digest. A new name with such a content is a rename."""
+        listed = {delivery.name for delivery in self.survey.listing.deliveries}
+        gone = [record for name, record in self.survey.records.items() if name not in listed]
+        return {record.digest: record for record in gone if record.position}
+
+    def _take(self, delivery: Delivery, number: int, position: int, last_try: bool) -> None:
+        survey, before = self.survey, self.survey.records.get(delivery.name)
+        found: dict[str, Any] = {"name": delivery.name, "stamp": delivery.stamp, "path": survey.path}
         with ExitStack() as cleanup:
             try:
                 file = cleanup.enter_context(delivery.open())
             except (PermissionError, FileNotFoundError) as error:
-                entry.faults = [Fault(f" cannot be opened: {error.strerror}", whole=True)]
+                record = replace(before or Record("", number), **found, digest="", size=0, rules=self.plan.rules)
+                faults = [Fault(f" cannot be opened: {error.strerror}", whole=True)]
+                self.plan.entries.append(Entry(record, before, by_day=False, faults=faults))
+                return
+            start, digest, size = _digests(file, before.size if before else 0, str(survey.since or ""))
+            if not (before and before.position):
+                before = self._gone.get(digest, before)
+            if before and before.digest == digest and not survey.is_due_again(before):
+                if (touched := replace(before, **found)) != before:
+                    self.plan.restamped.append(touched)
             else:
-                record.digest = _digest(file)
-                if before and entry.is_unchanged:
-                    if not self.survey.is_due_again(before):
-                        if before.stamp != record.stamp:
-                            self.plan.restamped.append(replace(before, stamp=record.stamp))
-                        return
-                    # Touching a file does not make it a later delivery.
-                    record.modified = before.modified or record.modified
-                self._read(entry, file, last_try)
-        self.plan.entries.append(entry)
+                found |= {"modified": delivery.modified, "digest": digest, "size": size, "rules": self.plan.rules}
+                record = replace(before or Record("", number), **found, blocks={})
+                entry = Entry(record, before, survey.listing.growing and self.site.pipeline.timed, position=position)
+                self._place(entry, file, appended=before is not None and before.digest == start)
+                if not entry.faults:
+                    self._read(entry, file, last_try)
+                if not entry.refused and entry.days:
+                    self.originals.setdefault(digest, (record, entry.position))
+                self.plan.entries.append(entry)
+        if before and before.name != delivery.name:
+            self.plan.renamed.append(self._gone.pop(digest).name)
+
+    def _place(self, entry: Entry, file: BinaryIO, appended: bool) -> None:
+        """Settle how the delivery's rows relate to those that the store has."""
+        survey, record, before = self.survey, entry.record, entry.before
+        record.ending = self._ending(entry, file, appended)
+        was_whole = before is not None and before.status != "halted" and before.ending != "waiting"
+        entry.only_adds = bool(survey.since) or record.ending == "waiting"
+        if before and before.position:
+            entry.returned = survey.has_returned(before)
+            if before.is_migrated and before.status == "undone" and entry.is_unchanged:
+                entry.position = UNDONE
+            elif before.is_migrated or (entry.is_unchanged and survey.changed_settings and not entry.returned):
+                entry.reread, entry.position = True, before.position
+            else:
+                entry.only_adds |= appended and was_whole and not entry.is_unchanged
+        elif record.digest in self.originals and (survey.shape.path in ("", survey.path) or not survey.listing.growing):
+            original, position = self.originals[record.digest]
+            if self.site.pipeline.timed or self.site.pipeline.source.key:
+                entry.original, entry.position = original.number, position
+            elif self._holds_now(original) == record.digest:
+                text = f" is a copy of {original.name}, and its rows would count twice. Remove it, or set `source.key`"
+                entry.faults, record.rules = [Fault(text, whole=True)], ""
+
+    def _holds_now(self, record: Record) -> str:
+        read = (entry.record for entry in self.plan.entries if entry.record.number == record.number)
+        return next(read, record).digest
+
+    def _ending(self, entry: Entry, file: BinaryIO, appended: bool) -> str:
+        """A last line without its newline is whole, unless this file's lines have had one or were found cut off."""
+        record, before = entry.record, entry.before
+        if self.site.pipeline.source.url or record.name.lower().endswith((*PACKED, *PARQUET, *WORKBOOKS, *JSON_LINES)):
+            return ""
+        # UTF-16 and UTF-32 pad a newline with zeros.
+        if os.pread(file.fileno(), 8, max(record.size - 8, 0)).rstrip(b"\0 \t").endswith((b"\n", b"\r")):
+            return "newline"
+        if not before:
+            return "open"
+        if entry.is_unchanged:
+            rested = self.site.now().timestamp() - record.modified / 1e9 > AT_REST.total_seconds()
+            return "waiting" if before.ending == "waiting" and not rested else "open"
+        continued = appended and os.pread(file.fileno(), 4, before.size).lstrip(b"\0")[:1] not in b"\r\n"
+        return "waiting" if before.ending == "newline" or continued else "open"
 
     def _read(self, entry: Entry, file: BinaryIO, last_try: bool) -> None:
         """A delivery that is refused settles nothing."""
@@ -100,10 +174,13 @@ class _Stager:
         reading = Reading(pipeline, self.survey, entry, shape, self.writer, self.headers)
         try:
             with open_blocks(file, entry.record.name, pipeline.source, {*spellings(pipeline), *shape.seen}) as blocks:
+                if entry.record.ending == "waiting":
+                    blocks[-1] = Block(partial(_without_last_row, blocks[-1], entry))
                 progress = self.progress if self.survey.listing.growing else silent
                 reading.stage([self.transform.block(blocks, entry)] if self.transform else blocks, progress)
         except UnreadableError as error:
             if isinstance(error, AmbiguousError) and not last_try:
+                self.writer.discard(entry.record.number)
                 raise
             entry.faults = [Fault(f" {error}", whole=True)]
         if entry.refused:
@@ -126,9 +203,28 @@ class _Stager:
                 )
 
 
-def _digest(file: BinaryIO) -> str:
-    digest = xxhash.xxh3_128()
+def _without_last_row(block: Block, entry: Entry) -> Cells:
+    """A row with a flaw of its own stays, and halts."""
+    cells = block.read()
+    last = len(cells.lines) - 1
+    if last < 0 or any(last in flaw.rows for flaw in cells.flaws):
+        return cells
+    entry.warnings["cut"] = (
+        f", line {cells.lines[last]} has no line end and may be cut off. It is published once it has one, "
+        f"or when the file has not changed for {AT_REST.seconds // 3600} hours."
+    )
+    columns = {name: Column.of(column.values.take(column.codes[:last])) for name, column in cells.columns.items()}
+    return replace(cells, columns=columns, lines=cells.lines[:last])
+
+
+def _digests(file: BinaryIO, start: int, salt: str) -> tuple[str, str, int]:
+    """The digest of the first `start` bytes, that of the whole file, and its size."""
+    digest = xxhash.xxh3_128(salt.encode())
+    while chunk := file.read(min(1 << 17, start - file.tell())):
+        digest.update(chunk)
+    first = digest.hexdigest()
     while chunk := file.read(1 << 17):
         digest.update(chunk)
+    size = file.tell()
     file.seek(0)
-    return digest.hexdigest()
+    return first, digest.hexdigest(), size

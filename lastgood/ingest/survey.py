@@ -14,7 +14,7 @@ from lastgood.sources.listing import Delivery, Listing, list_path
 from lastgood.sources.names import fold, spellings
 from lastgood.store.deliveries import Record, Shape, load_records, load_shape
 
-LOOK_BACK = timedelta(days=7)
+LOOK_BACK = timedelta(days=8)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,9 @@ class Survey:
     settings: dict[str, str]
     rules: str
     rebuild: bool
+    path: str
+    since: date | None
+    """Where a query's `:since` begins, unless it fetches everything."""
 
     @property
     def changed_settings(self) -> set[str]:
@@ -35,17 +38,21 @@ class Survey:
 
     def is_due_again(self, record: Record) -> bool:
         """Whether the same content must be read again."""
-        if record.status == "undone":
-            return False
-        return (
-            self.rebuild or bool(self.changed_settings) or (record.status != "published" and record.rules != self.rules)
-        )
+        if self.rebuild or self.changed_settings or record.ending == "waiting" or self.has_returned(record):
+            return True
+        return record.rules != self.rules if record.status in ("halted", "warned") else record.is_migrated
+
+    def has_returned(self, record: Record) -> bool:
+        """Whether `source.path` names a delivery again that it did not name at the last ingest."""
+        return self.shape.path not in ("", self.path) and record.path not in ("", self.shape.path)
 
     @cached_property
     def pending(self) -> list[Delivery]:
         def is_pending(delivery: Delivery) -> bool:
             record = self.records.get(delivery.name)
-            return not record or not delivery.stamp or record.stamp != delivery.stamp or self.is_due_again(record)
+            if not record or not delivery.stamp:
+                return True
+            return (record.stamp, record.path) != (delivery.stamp, self.path) or self.is_due_again(record)
 
         return list(filter(is_pending, self.listing.deliveries))
 
@@ -56,13 +63,15 @@ def survey(site: Site, rebuild: bool = False, read_all: bool = False) -> Survey:
         records = load_records(connection, site.name)
     source, settings = site.pipeline.source, _settings(site)
     lookups = {name: _lookup(site, name, path) for name, path in source.lookups.items()}
+    since = None
     if source.url:
-        from lastgood.sources.database import list_query
+        from lastgood.sources.database import list_query, takes_since
 
-        newest = site.rows.last_target_day() if settings == shape.settings and not (rebuild or read_all) else None
-        halted = any(record.halts for record in records.values())
-        since = newest - LOOK_BACK if newest and not halted else date(1800, 1, 1)
-        listing: Listing | None = list_query(site.home.root, site.pipeline, since)
+        unsettled = any(record.halts or record.is_migrated for record in records.values())
+        if takes_since(site.pipeline) and settings == shape.settings and not (rebuild or read_all or unsettled):
+            newest = site.rows.last_target_day()
+            since = newest and min(newest, site.today) - LOOK_BACK
+        listing: Listing | None = list_query(site.home.root, site.pipeline, since or date(1800, 1, 1))
     else:
         listing = list_path(site.home.root, source.path)
     if listing is None and not records:
@@ -72,7 +81,8 @@ def survey(site: Site, rebuild: bool = False, read_all: bool = False) -> Survey:
     found = replace(found, deliveries=[delivery for delivery in found.deliveries if delivery.name not in beside])
     checks = [check.model_dump(exclude_defaults=True) for check in site.pipeline.checks]
     rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()])
-    return Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild)
+    path = source.path or found.deliveries[0].name
+    return Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
 
 
 def transform_text(site: Site) -> str:

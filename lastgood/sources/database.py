@@ -24,6 +24,10 @@ def list_query(root: Path, pipeline: Pipeline, since: date) -> Listing:
     return Listing([Delivery(name, time.time_ns(), "", partial(_fetch, root, pipeline, since))], growing=True)
 
 
+def takes_since(pipeline: Pipeline) -> bool:
+    return "since" in sa.text(pipeline.source.query or "").compile().params
+
+
 @contextmanager
 def _fetch(root: Path, pipeline: Pipeline, since: date) -> Iterator[BinaryIO]:
     from lastgood.sources.cells import spell
@@ -47,7 +51,7 @@ def _statement(pipeline: Pipeline, since: date) -> Any:
     source = pipeline.source
     if source.query:
         query = sa.text(source.query)
-        return query.bindparams(since=since) if "since" in query.compile().params else query
+        return query.bindparams(since=since) if takes_since(pipeline) else query
     schema, _, table = (source.table or "").rpartition(".")
     return sa.select(sa.text("*")).select_from(sa.table(table, schema=schema or None))
 
@@ -79,9 +83,11 @@ def _engine(root: Path, pipeline: Pipeline) -> sa.Engine:
     options: dict[str, Any] = {"poolclass": sa.NullPool}
     try:
         url = sa.make_url(expand(pipeline.source.url or ""))
-        if url.drivername in ("postgres", "postgresql"):
-            url = url.set(drivername="postgresql+psycopg")
-            options |= {"connect_args": {"connect_timeout": 10}, "execution_options": {"postgresql_readonly": True}}
+        if url.get_backend_name() in ("postgres", "postgresql"):
+            driver = url.drivername.partition("+")[2] or "psycopg"
+            url = url.set(drivername=f"postgresql+{driver}")
+            options["execution_options"] = {"postgresql_readonly": True}
+            options["connect_args"] = {"connect_timeout": 10} if driver.startswith("psycopg") else {}
         elif url.get_backend_name() == "sqlite":
             file = root / (url.database or "")
             if not file.is_file():

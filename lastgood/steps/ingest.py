@@ -22,6 +22,8 @@ class Ingested:
     warnings: list[str] = field(default_factory=list)
     halts: list[str] = field(default_factory=list)
     """Every halt that stands, whenever it began."""
+    replaced: int = 0
+    """Published actuals that this ingest changed or took out. One of the warnings says so."""
 
 
 def ingest(site: Site, *, rebuild: bool = False, read_all: bool = False, progress: Progress = silent) -> Ingested:
@@ -41,12 +43,12 @@ def ingest(site: Site, *, rebuild: bool = False, read_all: bool = False, progres
 
 
 def undo(site: Site) -> Ingested:
-    """Take back the last publish. Its deliveries stay out until their content changes."""
+    """Take back the last publish. Its rows stay out until they change in their deliveries."""
     from lastgood.ingest import publish
 
     with site.store.lock(f"ingest {site.name}"), site.store.write() as connection:
         changed, names = publish.undo(connection, site.pipeline)
-    warnings = [f"{name} stays out until its content changes." for name in names]
+    warnings = [f"The rows taken back from {name} stay out until they change there." for name in names]
     return Ingested(Published(site.store, site.pipeline).count(), changed, warnings)
 
 
@@ -161,7 +163,8 @@ def _outcome(site: Site, found: Survey, plan: Plan | None, check_warnings: list[
     for key, text in halts.items():
         notices.tell(site, "halt", key, text)
     notices.clear(site, "halt", keep=list(halts))
-    return Ingested(rows, (plan and plan.changed) or 0, warnings + (check_warnings or []), list(halts.values()))
+    changed, replaced = (plan.changed or 0, plan.replaced) if plan else (0, 0)
+    return Ingested(rows, changed, warnings + (check_warnings or []), list(halts.values()), replaced)
 
 
 def _save(site: Site, staging: str, plan: Plan) -> None:

@@ -24,6 +24,12 @@ deliveries = sa.Table(
     sa.Column("rules", sa.Text, nullable=False),
     sa.Column("halts", sa.JSON, nullable=False),
     sa.Column("blocks", sa.JSON, nullable=False),
+    sa.Column("position", sa.Integer, nullable=False),
+    sa.Column("path", sa.Text, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False),
+    sa.Column("ending", sa.Text, nullable=False),
+    sa.Column("span", sa.JSON),
+    sa.Column("digests", sa.JSON, nullable=False),
 )
 
 published_tables = sa.Table(
@@ -44,7 +50,7 @@ class Record:
     """Or "warned", "halted" (in whole or in part) or "undone"."""
     rows: int = 0
     modified: int = 0
-    """Of the content that was last published, in nanoseconds since 1970. The later delivery wins a row."""
+    """In nanoseconds since 1970."""
     stamp: str = ""
     digest: str = ""
     rules: str = ""
@@ -53,6 +59,22 @@ class Record:
     """Each standing halt's message, by the key under which people are told."""
     blocks: dict[str, list[int]] = field(default_factory=dict)
     """In a growing file, the first and last day of each block that is published in full, by digest."""
+    position: int = 0
+    """Of the first rows that it published; 0 until then."""
+    path: str = ""
+    """The `source.path` under which it was last listed."""
+    size: int = 0
+    ending: str = ""
+    """Of delimited text: "newline", "open" without one, or "waiting" while its last row is held back as cut off."""
+    span: list[int] | None = None
+    """The first and last day of the rows that it holds."""
+    digests: list[str] = field(default_factory=list)
+    """Of the contents that it has published, by which a copy is known."""
+
+    @property
+    def is_migrated(self) -> bool:
+        """It was published by store revision 1, which kept no overruled rows, and has not been read since."""
+        return self.span is None and self.position > 0
 
 
 @dataclass
@@ -67,6 +89,9 @@ class Shape:
     decimal: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
     """Digests of the settings under which the rows were read."""
+    path: str = ""
+    position: int = 0
+    """The last that was given to a delivery's rows."""
 
 
 def load_records(connection: sa.Connection, pipeline: str) -> dict[str, Record]:
@@ -81,15 +106,19 @@ def load_halts(connection: sa.Connection, pipeline: str) -> dict[str, dict[str, 
     return {row.name: row.halts for row in connection.execute(sa.select(deliveries).where(*halted))}
 
 
-def load_order(connection: sa.Connection, pipeline: str) -> dict[int, tuple[int, str]]:
-    """By each delivery's number, its modification time and name: what decides which of two is later."""
-    query = sa.select(deliveries.c.number, deliveries.c.modified, deliveries.c.name)
-    found = connection.execute(query.where(deliveries.c.pipeline == pipeline))
-    return {number: (modified, name) for number, modified, name in found}
+def load_positions(connection: sa.Connection, pipeline: str) -> dict[int, int]:
+    """By each delivery's number."""
+    query = sa.select(deliveries.c.number, deliveries.c.position).where(deliveries.c.pipeline == pipeline)
+    return {row.number: row.position for row in connection.execute(query)}
+
+
+def delete_records(connection: sa.Connection, pipeline: str, names: list[str]) -> None:
+    for name in names:
+        connection.execute(deliveries.delete().where(deliveries.c.pipeline == pipeline, deliveries.c.name == name))
 
 
 def save_records(connection: sa.Connection, pipeline: str, records: list[Record]) -> None:
-    upsert(connection, deliveries, [{"pipeline": pipeline, **asdict(record)} for record in records])
+    upsert(connection, deliveries, [{"pipeline": pipeline, **vars(record)} for record in records])
 
 
 def load_shape(connection: sa.Connection, pipeline: str) -> tuple[int, Shape]:

@@ -12,6 +12,13 @@ LINE = "Line"
 DAY = "Day"
 """Days since 1970 in the pipeline's zone. A table without a time is kept as day 0."""
 REPEAT = "Repeat"
+POSITION = "Position"
+"""When the row was new or changed in its delivery, counted in deliveries read. The later row wins a key."""
+UNDONE = -1
+"""The position of a row that was taken back."""
+HELD = "Held"
+"""Whether its delivery held the row when it was last read."""
+STORED = (DELIVERY, POSITION, HELD)
 
 TYPES = {
     "number": pa.float64(),
@@ -22,6 +29,7 @@ TYPES = {
     "unsettled": pa.string(),
 }
 OWN_TYPES = {DELIVERY: pa.int32(), LINE: pa.int64(), DAY: pa.int32(), REPEAT: pa.int32()}
+OWN_TYPES |= {POSITION: pa.int32(), HELD: pa.bool_()}
 COMPRESSED_FROM_ROWS = 200
 
 

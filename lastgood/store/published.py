@@ -29,6 +29,17 @@ published_days = sa.Table(
     sa.Column("content", sa.LargeBinary),
 )
 
+# Rows that lost their key to another or were undone. They stand again when the winner is withdrawn, and they show
+# that a delivery which still holds them has nothing new to say.
+overruled_days = sa.Table(
+    "overruled_days",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("day", sa.Date, primary_key=True),
+    sa.Column("rows", sa.Integer, nullable=False),
+    sa.Column("content", sa.LargeBinary),
+)
+
 publishes = sa.Table(
     "publishes",
     metadata,
@@ -46,6 +57,7 @@ replaced_days = sa.Table(
     sa.Column("revision", sa.Integer, primary_key=True),
     sa.Column("day", sa.Date, primary_key=True),
     sa.Column("content", sa.LargeBinary),
+    sa.Column("overruled", sa.LargeBinary),
 )
 
 

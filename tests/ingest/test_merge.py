@@ -1,24 +1,18 @@
-import tempfile
-from pathlib import Path
-
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from lastgood.ingest import reading
 from lastgood.sources import text
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
-from tests.support.homes import Project
 
 
-def test_the_later_delivery_wins_whatever_the_order_of_arrival(project, either_store):
+def test_the_delivery_seen_later_wins_and_then_the_one_modified_later(project, either_store):
     declare(project, "data/in")
     put(project, "in/b.csv", HEADER + day(1, cnt=2), modified=200)
     take(project)
     put(project, "in/z.csv", HEADER + day(1, cnt=1) + day(2, cnt=1), modified=100)
     put(project, "in/c.csv", HEADER + day(2, cnt=3), modified=100)
-    assert take(project).changed == 2
-    assert counts(project) == {1: 2, 2: 1}
+    assert take(project).changed == 4
+    assert counts(project) == {1: 1, 2: 1}
 
 
 def test_a_correction_replaces_its_rows_and_history_is_kept(project, either_store):
@@ -69,9 +63,9 @@ def test_without_a_key_a_delivery_stands_for_its_own_rows(project):
     take(project)
     put(project, "in/a.csv", "temp,cnt\n5,1\n5,1\n4,3\n", modified=1)
     assert "no longer holds" in take(project).warnings[0]
-    put(project, "in/cumulative.csv", "temp,cnt\n5,1\n5,1\n4,3\n2,4\n")
+    put(project, "in/b.csv", "temp,cnt\n5,1\n2,4\n")
     take(project)
-    assert published(project)["cnt"].tolist() == [1, 1, 3, 4]
+    assert published(project)["cnt"].tolist() == [1, 1, 3, 1, 4]
 
 
 def test_a_grown_file_is_read_only_where_it_changed(project, monkeypatch):
@@ -89,26 +83,3 @@ def test_a_grown_file_is_read_only_where_it_changed(project, monkeypatch):
     assert "(lines 8 and 88)" in take(project).halts[0]
     put(project, "rides.csv", history + day(29))
     assert take(project).halts == []
-
-
-ROWS = st.dictionaries(st.tuples(st.integers(1, 3), st.sampled_from("ab")), st.sampled_from(["", "1", "2"]), min_size=1)
-
-
-@given(st.lists(st.tuples(ROWS, st.integers(1, 3), st.booleans()), min_size=1, max_size=4))
-def test_any_order_of_arrival_gives_the_table_that_the_rules_say(deliveries):
-    expected = {}
-    for _, _, rows in sorted((modified, number, rows) for number, (rows, modified, _) in enumerate(deliveries)):
-        expected |= {key: cnt for key, cnt in rows.items() if cnt or not expected.get(key)}
-    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(text, "STRETCH_BYTES", 30)
-        project = Project(Path(folder))
-        declare(project, "data/in", series="station", features=[])
-        for number, (rows, modified, ingest_now) in enumerate(deliveries):
-            lines = "".join(f"2024-01-0{date},{station},{cnt}\n" for (date, station), cnt in rows.items())
-            put(project, f"in/{number}.csv", "time,station,cnt\n" + lines, modified)
-            if ingest_now:
-                take(project)
-        take(project)
-        frame = published(project).fillna({"cnt": 0})
-    found = [((row.time.day, row.station), row.cnt) for row in frame.itertuples()]
-    assert found == sorted((key, int(cnt or 0)) for key, cnt in expected.items())

@@ -5,6 +5,7 @@ import psycopg
 import pytest
 
 from lastgood.errors import UnavailableError, UsageError
+from lastgood.steps.ingest import ingest
 from tests.support.deliveries import counts, declare, published, take
 
 
@@ -21,6 +22,38 @@ def test_a_postgres_query_is_read_again_only_since_its_last_week(project, postgr
     take(project)
     assert counts(project) == {1: 1, 20: 9}
     assert published(project)["temp"][0] == 1.125
+    assert (take(project, read_all=True).replaced, counts(project)) == (1, {1: 9, 20: 9})
+
+
+@pytest.mark.parametrize("zone", ["Asia/Seoul", "America/Denver"])
+def test_daily_sums_are_whole_in_any_zone_of_the_database(project, postgres, monkeypatch, zone):
+    monkeypatch.setenv("SHOP", url := postgres.new_database())
+    query = f"SELECT date(at AT TIME ZONE '{zone}') AS time, count(*) AS cnt FROM rides WHERE at >= :since GROUP BY 1"
+    declare(project, None, url="${SHOP}", query=query, timezone=zone, features=[])
+    with psycopg.connect(url, autocommit=True) as shop:
+        hours = f"generate_series(timestamptz '2024-01-01 00:00 {zone}', '2024-01-20 23:00 {zone}', '1 hour')"
+        shop.execute(f"CREATE TABLE rides AS SELECT {hours} AS at")
+    assert [take(project).changed for _ in range(2)] == [20, 0]
+    assert counts(project) == dict.fromkeys(range(1, 21), 24)
+
+
+def test_postgres_is_read_only_under_a_named_driver(project, postgres, monkeypatch):
+    monkeypatch.setenv("SHOP", (url := postgres.new_database()).replace("postgresql:", "postgresql+psycopg:"))
+    with psycopg.connect(url, autocommit=True) as shop:
+        shop.execute("CREATE SEQUENCE tickets")
+    declare(project, None, url="${SHOP}", query="SELECT nextval('tickets')")
+    with pytest.raises(UsageError, match="read-only"):
+        take(project)
+
+
+def test_a_mistyped_year_halts_its_row_and_stops_nothing_else(project):
+    declare(project, None, url="sqlite:///data/shop.db", query="SELECT * FROM s WHERE time >= :since", features=[])
+    site = project.site(now="2024-01-10T00:00")
+    with closing(sqlite3.connect(project.root / "data/shop.db")) as shop:
+        shop.executescript("CREATE TABLE s (time, cnt); INSERT INTO s VALUES ('2024-01-01', 1), ('2025-01-02', 2)")
+        assert "2025-01-02, which has not come" in ingest(site).halts[0]
+        shop.executescript("UPDATE s SET time = '2024-01-02' WHERE cnt = 2; INSERT INTO s VALUES ('2024-01-03', 3)")
+    assert (ingest(site).halts, counts(project)) == ([], {1: 1, 2: 2, 3: 3})
 
 
 def test_a_sqlite_table_is_a_source_and_is_never_written(project):
