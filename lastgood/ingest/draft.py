@@ -132,7 +132,7 @@ class Draft:
         contents = [content for number, day, content in found if day in wanted and day in accepted.get(number, ())]
         return lambda: merge.with_repeated_hour(packed.unpack(contents, self.schema).combine_chunks(), self.layout)
 
-    def _stored(self, days: list[int]) -> list[pa.Table]:
+    def _stored(self, days: list[int]) -> tuple[pa.Table, pa.Table]:
         """The rows that stand, and the overruled ones."""
         tables = []
         for source, rows in ((published_days, self.published_rows), (overruled_days, self.overruled_rows)):
@@ -141,7 +141,7 @@ class Draft:
             column = np.repeat(np.array(present, np.int32), [rows[day] for day in present])
             table = table.set_column(table.column_names.index(DAY), DAY, pa.array(column))
             tables.append(with_positions(self.connection, self.pipeline.name, table))
-        return tables
+        return tables[0], tables[1]
 
     def _rows_by_day(self, source: sa.Table) -> dict[int, int]:
         query = sa.select(source.c.day, source.c.rows).where(source.c.pipeline == self.pipeline.name, source.c.rows > 0)

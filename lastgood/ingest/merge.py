@@ -192,7 +192,7 @@ def replaced_actuals(old: pa.Table, new: pa.Table, layout: Layout) -> int:
     """How many actuals have another value now, or are gone."""
     if not len(old) or not layout.key or layout.target not in old.column_names:
         return 0
-    pairs = groups(pa.concat_tables([old, new]), [*layout.key, layout.target])
+    pairs = groups(pa.concat_tables([old, new]), [*layout.key, str(layout.target)])
     return int((_has_target(old, layout) & ~np.isin(pairs[: len(old)], pairs[len(old) :])).sum())
 
 
