@@ -21,6 +21,7 @@ from lastgood.pipeline.load import load
 from lastgood.report.page import render
 from lastgood.site import Site
 from lastgood.steps import health
+from lastgood.steps.aliases import resolve_production
 from lastgood.steps.forecast import forecast
 from lastgood.steps.ingest import ingest
 from lastgood.steps.score import score, validate
@@ -55,7 +56,7 @@ def lived_in(home: Path, rows: pd.DataFrame, days: int, version_count: int) -> P
 
 
 def add_versions(site: Site, count: int) -> None:
-    record, [move] = versions.get(site.store, NAME, 1), ledger.read(site.store, NAME).entries
+    [record], [move] = versions.by_run(site.store, NAME).values(), ledger.read(site.store, NAME).entries
     with site.registry.call() as client:
         model, run = client.get_model_version(NAME, "1"), client.get_run(record.run_id)
         for version in range(2, count + 2):
@@ -64,8 +65,9 @@ def add_versions(site: Site, count: int) -> None:
             client.set_terminated(run_id)
             client.create_model_version(NAME, model.source, run_id, tags, await_creation_for=0)
             client.set_registered_model_alias(NAME, "production", str(version))
-            versions.save(site.store, NAME, replace(record, version=version, run_id=run_id))
-            ledger.append(site.store, NAME, replace(move, from_version=version - 1, to_version=version))
+            versions.add(site.store, NAME, replace(record, version=version, run_id=run_id))
+            move = replace(move, before=move.after, after=versions.VersionRef(version, run_id))
+            ledger.append(site.store, NAME, move)
         # Where a retrain would have left them, for the first score to compare with.
         if count:
             holdout = client.download_artifacts(record.run_id, "holdout.parquet", str(site.home.root))
@@ -77,9 +79,9 @@ def daily_tasks(home: Path, number: int) -> None:
     day = city.day(number)
     ingest(open_site(home))
     validate(open_site(home), day)
-    score(site := open_site(home), day, day)
+    score(site := open_site(home), resolve_production(site), day, day)
     health.watch(site)
-    forecast(open_site(home), city.day(number + 1))
+    forecast(site := open_site(home), resolve_production(site), city.day(number + 1))
 
 
 def timed(work, *arguments) -> Cost:

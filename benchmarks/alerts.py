@@ -26,6 +26,7 @@ from lastgood.replay.fits import fitting_ahead
 from lastgood.replay.rows import MemoryRows
 from lastgood.replay.run import in_memory, on_morning_of
 from lastgood.site import Site
+from lastgood.steps.aliases import resolve_production
 from lastgood.steps.forecast import forecast
 from lastgood.steps.ingest import ingest
 from lastgood.steps.retrain import retrain
@@ -67,8 +68,9 @@ def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[Site, dict[str
 
 
 def _live_through(site: Site, day: date) -> DayScore:
-    forecast(on_morning_of(site, day), day)
-    return score(on_morning_of(site, day + DAY), day, day)[0]
+    serving = resolve_production(on_morning_of(site, day))
+    forecast(on_morning_of(site, day), serving, day)
+    return score(on_morning_of(site, day + DAY), serving, day, day)[0]
 
 
 def _trial(clean: Site, fault: Fault, start: date, station: str | None, fitter: Fitter) -> Trial:

@@ -59,7 +59,7 @@ def _measure(root, step, *arguments):
 
     os.environ["AIRFLOW_HOME"] = str(root / "airflow")
     preload_tasks()
-    from lastgood.steps import gate, ingest, promote, retrain, score, shards, train
+    from lastgood.steps import aliases, gate, ingest, retrain, score, shards, train
 
     project = Project(root)
     site = project.site()
@@ -77,9 +77,9 @@ def _measure(root, step, *arguments):
         "retrain": lambda day: retrain.retrain(site, day),
         "fit_shard": lambda day, shard: shards.fit_shard(site, day, shard),
         "train": lambda day: train.train(site, day, shards.joining_fitter(site)),
-        "gate": lambda: (gate.gate(site, 2), promote.promote(site, 2)),
-        "forecast_shard": lambda day: shards.forecast_shard(site, day, 0),
-        "score": lambda day: score.score(site, day, day),
+        "gate": lambda: (gate.gate(site, second := site.registry.get(2)), gate.promote(site, second)),
+        "forecast_shard": lambda day: shards.forecast_shard(site, aliases.resolve_production(site).loaded, day, 0),
+        "score": lambda day: score.score(site, aliases.resolve_production(site), day, day),
     }
     started = time.process_time()
     work[step](*arguments)

@@ -18,21 +18,21 @@ BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "ra
 
 def validate(task: Task) -> None:
     """Fails, with no retry, if too few of the day's targets have arrived to score it."""
-    from lastgood.steps import score
+    from lastgood.steps import aliases, score
 
     arrival = score.validate(task.site, task.day, quiet=task.is_backfill)
     task.say(arrival.note)
     if arrival.verdict == "not_scored":
         # Earlier days whose rows have come since are not kept waiting by this one.
-        score.score(task.site, task.day, task.day, quiet=task.is_backfill)
+        score.score(task.site, aliases.resolve_production(task.site), task.day, task.day, quiet=task.is_backfill)
         raise ToldError(arrival.note)
 
 
 def score(task: Task) -> dict[str, Any]:
     """Scores the day on the forecast that was issued for it. Skipped while no version can honestly score it."""
-    from lastgood.steps import health, score
+    from lastgood.steps import aliases, health, score
 
-    [result] = score.score(task.site, task.day, task.day, quiet=task.is_backfill)
+    [result] = score.score(task.site, aliases.resolve_production(task.site), task.day, task.day, quiet=task.is_backfill)
     task.version = result.version
     task.say(result.sentence)
     if not task.is_backfill:
@@ -58,16 +58,20 @@ def raise_alert(task: Task) -> str:
 
 def forecast_shard(task: Task) -> None:
     """Forecasts one shard of the series, for `forecast` to issue."""
-    from lastgood.steps import shards
+    from lastgood.steps import aliases, score, shards
 
-    shards.forecast_shard(task.site, task.day + DAY, task.shard)
+    score.check_days(task.site, task.day, task.day)
+    if serving := aliases.resolve_production(task.site):
+        shards.forecast_shard(task.site, serving.loaded, task.day + DAY, task.shard)
 
 
 def forecast(task: Task) -> dict[str, Any]:
     """Issues the next day's forecast from production, whatever became of the day before."""
-    from lastgood.steps import forecast
+    from lastgood.steps import aliases, forecast, score
 
-    issued = forecast.forecast(task.site, task.day + DAY, quiet=task.is_backfill)
+    # This task runs whatever became of the others, so it must refuse a wrong date itself.
+    score.check_days(task.site, task.day, task.day)
+    issued = forecast.forecast(task.site, aliases.resolve_production(task.site), task.day + DAY, quiet=task.is_backfill)
     if issued.version is None:
         raise AirflowSkipException(issued.note)
     task.version = issued.version
@@ -77,9 +81,9 @@ def forecast(task: Task) -> dict[str, Any]:
 
 def label(task: Task) -> dict[str, Any]:
     """Production predicts every row that has no target."""
-    from lastgood.steps import label
+    from lastgood.steps import aliases, forecast
 
-    labelled = label.label(task.site)
+    labelled = forecast.label(task.site, aliases.resolve_production(task.site))
     if labelled.version is None:
         raise AirflowSkipException(labelled.note)
     task.version = labelled.version

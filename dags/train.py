@@ -32,36 +32,45 @@ def train(task: Task) -> dict[str, Any]:
     trained = train.train(task.site, task.day, fitter)
     record = trained.record
     task.version = record.version
-    task.say(f"Version {record.version}, trained for {task.day}, has a {record.promise}.", *trained.notes)
+    task.say(f"Version {record.version}, trained for {task.day}, has a {record.holdout_text}.", *trained.notes)
     return {
         "day": str(task.day),
         "version": record.version,
+        "run_id": record.run_id,
         "holdout_mae": record.holdout_mae,
         "holdout_f1": record.holdout_f1,
     }
 
 
+def trained_version(task: Task) -> Any:
+    from lastgood.store.versions import VersionRef
+
+    trained = task.result_of("train")
+    task.version = trained["version"]
+    return VersionRef(trained["version"], trained.get("run_id", ""))
+
+
 def gate(task: Task) -> str:
     """Judges the candidate, and follows the task named for what becomes of it."""
-    from lastgood.steps import gate, promote
+    from lastgood.steps import gate
 
-    task.version = version = task.result_of("train")["version"]
-    for check in gate.gate(task.site, version).checks:
+    ref = trained_version(task)
+    for check in gate.gate(task.site, ref):
         task.say(f"{'Passed' if check.passed else 'FAILED'}: {check.sentence}")
-    decision = promote.decide(task.site, version)
-    if decision.fate != "promote":
-        task.keep("decision", {"version": version, "reason": decision.reason})
-    return decision.fate
+    decision = gate.decide(task.site, ref)
+    if decision.outcome != "promote":
+        task.keep("decision", {"version": ref.version, "reason": decision.reason})
+    return decision.outcome
 
 
 def promote(task: Task) -> None:
     """Moves `production` to the candidate, unless a hold, a rollback or a newer version has come since the gate."""
-    from lastgood.steps import promote
+    from lastgood.steps import gate
 
-    task.version = version = task.result_of("train")["version"]
-    decision = promote.promote(task.site, version)
+    ref = trained_version(task)
+    decision = gate.promote(task.site, ref)
     task.say(decision.reason)
-    if decision.fate != "promote":
+    if decision.outcome != "promote":
         raise AirflowSkipException(decision.reason)
 
 

@@ -18,7 +18,7 @@ from lastgood.days import pieces_of
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.progress import Progress, silent
 from lastgood.site import Site
-from lastgood.store import forecasts, incidents, predictions, scores
+from lastgood.store import incidents, predictions, scores
 from lastgood.store.published import Published
 
 FORECAST_COLUMNS = ["time", "series", "prediction", "lower", "upper", "version", "with_features"]
@@ -35,10 +35,10 @@ def pieces(site: Site, table: str, progress: Progress = silent) -> Iterator[pd.D
     elif table == "data":
         yield site.rows.read()
     elif table == "forecasts" and site.pipeline.timed:
-        for span in _spans(site, forecasts.last_issues(site.store, site.pipeline), progress):
-            yield forecasts.read(site.store, site.pipeline, *span)[FORECAST_COLUMNS]
+        for span in _spans(site, predictions.last_issues(site.store, site.pipeline), progress):
+            yield predictions.read_forecast(site.store, site.pipeline, *span)[FORECAST_COLUMNS]
     elif table == "forecasts":
-        yield predictions.read(site.store, site.name)
+        yield predictions.read_rows(site.store, site.pipeline)
     elif table == "scores":
         yield _table(scores.read(site.store, site.name), ["day", "version", "mae", "limit", "status"])
     else:

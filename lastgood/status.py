@@ -5,14 +5,13 @@ from datetime import date, datetime
 from typing import Any
 
 from lastgood.days import DAY
-from lastgood.errors import UnavailableError
 from lastgood.redaction import without_secrets
 from lastgood.site import Site
-from lastgood.steps import alias, health
-from lastgood.steps.alias import Standing
-from lastgood.store import forecasts, ledger, scores, versions
+from lastgood.steps import health
+from lastgood.steps.aliases import ServingState
+from lastgood.store import predictions, scores, versions
 from lastgood.store.scores import DayScore
-from lastgood.store.versions import Version
+from lastgood.store.versions import VersionRecord
 
 DAYS_SHOWN = 7
 
@@ -23,7 +22,7 @@ class Status:
     today: date
     trains: bool
     production: int | None
-    record: Version | None
+    record: VersionRecord | None
     since: datetime | None
     held: bool
     challenger: int | None
@@ -74,36 +73,23 @@ class Status:
         if self.record and self.record.last_day:
             parts.append(f"trained through {self.record.last_day}")
         if self.record:
-            parts.append(self.record.promise)
+            parts.append(self.record.holdout_text)
         return ", ".join(parts)
 
 
-def standing(site: Site) -> Standing:
-    """The alias and the ledger or, with the registry down, the ledger alone."""
-    book = ledger.read(site.store, site.name)
-    if site.pipeline.model is None:
-        return Standing(book, None, None)
-    try:
-        with alias.locked(site):
-            return alias.look(site)
-    except UnavailableError:
-        return Standing(book, book.current, None)
-
-
-def status(site: Site) -> Status:
-    now = standing(site)
+def status(site: Site, now: ServingState) -> Status:
     has_days = site.pipeline.timed and site.pipeline.model is not None
     return Status(
         pipeline=site.name,
         today=site.today,
         trains=site.pipeline.model is not None,
-        production=now.production,
+        production=now.production.version if now.production else None,
         record=versions.get(site.store, site.name, now.production) if now.production else None,
         since=now.ledger.moves[-1].moved_at.astimezone(site.pipeline.zone) if now.ledger.moves else None,
         held=now.ledger.held,
-        challenger=now.challenger,
+        challenger=now.challenger.version if now.challenger else None,
         last_target_day=site.rows.last_target_day() if has_days else None,
-        forecast_through=max(forecasts.last_issues(site.store, site.pipeline, site.today), default=None),
+        forecast_through=max(predictions.last_issues(site.store, site.pipeline, site.today), default=None),
         days=sorted(scores.newest(site.store, site.name, DAYS_SHOWN), key=lambda day: day.day),
         needs_a_person=health.needs_a_person(site),
         tracking_uri=without_secrets(site.home.tracking_uri),

@@ -7,6 +7,7 @@ from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_parsing_con
 
 from lastgood.airflow import failures
 from lastgood.airflow.task import Task, split_dag_id
+from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load, load_all, pipeline_files
@@ -63,8 +64,11 @@ def date_param(description: str) -> dict[str, Param]:
 
 
 def extract(task: Task) -> None:
-    """Checks and publishes new or changed rows. After a halt, the run goes on from what is published."""
+    """Checks and publishes new or changed rows. The run goes on after a halt, and fails if the source is gone."""
+    from lastgood.steps import health
     from lastgood.steps.ingest import ingest
 
-    ingested = ingest(task.site)
+    ingested = ingest(task.site, read_all=task.kind == "train")
     task.say(*ingested.halts, *ingested.warnings, f"{ingested.rows:,} rows are published.")
+    if missing := health.missing_source(task.site):
+        raise LastgoodError(missing)

@@ -11,7 +11,7 @@ KIND = "run_failed"
 def tell(context: Context) -> None:
     """Airflow calls this in the task's process or, if that was killed, in the DAG processor."""
     from lastgood.alerts.delivery import delivering
-    from lastgood.steps.failure import tell_retrain_failed
+    from lastgood.steps.train import tell_retrain_failed
 
     task, error = Task(context), context.get("exception")
     if task.is_backfill or isinstance(getattr(error, "__cause__", None), ToldError):

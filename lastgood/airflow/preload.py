@@ -25,7 +25,6 @@ TASKS = (
     "lastgood.steps.forecast",
     "lastgood.steps.health",
     "lastgood.steps.ingest",
-    "lastgood.steps.label",
     "lastgood.steps.retrain",
     "lastgood.steps.score",
     "lastgood.steps.shards",

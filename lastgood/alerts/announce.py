@@ -1,6 +1,7 @@
 """Keeps incidents in step with the days' findings, and tells people of each opening and closing once."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from datetime import date, timedelta
 
@@ -8,11 +9,10 @@ import sqlalchemy as sa
 
 from lastgood.alerts import outbox
 from lastgood.site import Site
-from lastgood.steps import alias
-from lastgood.store import forecasts, incidents, messages, notices, scores
+from lastgood.store import incidents, messages, notices, predictions, scores
 from lastgood.store.incidents import Incident
 from lastgood.store.messages import Message
-from lastgood.store.scores import DayScore, Status
+from lastgood.store.scores import DayScore, DayStatus
 from scoring.episodes import Episode, episodes
 from scoring.findings import Finding, watch_of
 
@@ -20,8 +20,13 @@ from scoring.findings import Finding, watch_of
 NEWS = timedelta(days=7)
 
 
+def scoring_lock(site: Site) -> AbstractContextManager[None]:
+    """Held while a pipeline's scores, findings or incidents change."""
+    return site.store.lock(f"score:{site.name}")
+
+
 def announce(site: Site, days: Collection[date], *, quiet: bool) -> None:
-    """Call it under the alias lock, once the days' findings are stored. It also completes an earlier call that died."""
+    """Call it under the scoring lock, once the days' findings are stored. It also completes a call that died."""
     known, findings = incidents.read(site.store, site.name), incidents.read_findings(site.store, site.name)
     stored = scores.read(site.store, site.name, _earliest(known, findings, days))
     found = episodes(findings, {score.day for score in stored if score.mae is not None})
@@ -33,7 +38,7 @@ def announce(site: Site, days: Collection[date], *, quiet: bool) -> None:
     warned = warned if any(channel.warnings for channel in site.pipeline.alerts.notify) else []
     before = {incident.id: incident for incident in known}
     with site.store.write() as connection:
-        scores.save(connection, site.name, [new for new, old in zip(restated, stored, strict=True) if new != old])
+        scores.append(connection, site.name, [new for new, old in zip(restated, stored, strict=True) if new != old])
         for incident, its_days in changes:
             if not incident.id:
                 incident = replace(incident, id=incidents.add(connection, site.name, incident))
@@ -47,7 +52,7 @@ def announce(site: Site, days: Collection[date], *, quiet: bool) -> None:
 def acknowledge(site: Site, reason: str) -> tuple[list[Incident], list[str]]:
     """Take on everything that waits for a person: the incidents, and the notices' texts."""
     now, person = site.now(), site.caller.name
-    with alias.locked(site):
+    with scoring_lock(site):
         taken = [
             replace(incident, acknowledged_at=now, acknowledged_by=person, acknowledged_reason=reason)
             for incident in incidents.read(site.store, site.name)
@@ -76,7 +81,7 @@ def _reconciled(site: Site, known: list[Incident], found: list[Episode]) -> list
             incident = min(same, key=lambda one: (one.opened != first.day, one.cause != first.cause, not one.announced))
             unclaimed.remove(incident)
         else:
-            issue = forecasts.last_issues(site.store, site.pipeline, first.day, first.day).get(first.day)
+            issue = predictions.last_issues(site.store, site.pipeline, first.day, first.day).get(first.day)
             incident = Incident(
                 0, first.day, first.day, None, first.cause, series, "", issue.version if issue else None
             )
@@ -101,7 +106,7 @@ def _restated(stored: list[DayScore], found: list[Episode]) -> list[DayScore]:
     incident_days = {day for episode in found for day in episode.days}
 
     def restate(score: DayScore) -> DayScore:
-        status: Status = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
+        status: DayStatus = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
         return score if score.mae is None or status == score.status else replace(score, status=status)
 
     return [restate(score) for score in stored]

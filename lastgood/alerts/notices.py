@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from lastgood.alerts import outbox
@@ -21,6 +21,9 @@ _TITLES = {
     "hold": "production is held",
     "challenger": "a challenger is waiting",
     "stale_production": "production is stale",
+    "rejected_move": "a move of production was put back",
+    "settings_changed": "production predicts something else",
+    "broken_file": "the pipeline file is broken",
     "overdue_run": "the daily run is overdue",
 }
 
@@ -31,7 +34,8 @@ def tell(site: Site, kind: str, key: str, text: str) -> None:
         return
     # Postgres refuses a NUL, and the text may quote a bad cell.
     text = text.replace("\0", "\\0")
-    version = ledger.read(site.store, site.name).current
+    current = ledger.read(site.store, site.name).current
+    version = current.version if current else None
     title = f"{site.name}: {_TITLES.get(kind, kind.replace('_', ' '))}"
     with site.store.write() as connection:
         if notices.add(connection, site.name, kind, key, text, site.now()):
@@ -47,14 +51,31 @@ def clear(site: Site, kind: str, keep: Collection[str] = ()) -> None:
                 outbox.over(site, connection, _topic(kind, key))
 
 
-def standing(site: Site) -> list[str]:
-    """Each thing that waits for a person: open incidents and notices that nobody acknowledged, and stuck messages."""
+def replace(site: Site, kind: str, key: str, text: str) -> None:
+    """Make this the only notice of its kind."""
+    clear(site, kind, keep=[key])
+    tell(site, kind, key, text)
+
+
+def synchronise(site: Site, kinds: Collection[str], standing: Mapping[str, tuple[str, str]]) -> None:
+    """Of these kinds, keep just the notices in `standing`, which gives a key and a text by kind."""
+    recorded = {notice.kind for notice in notices.read(site.store, site.name)}
+    for kind in kinds:
+        if kind in standing:
+            replace(site, kind, *standing[kind])
+        elif kind in recorded:
+            clear(site, kind)
+
+
+def standing(site: Site, ended: Collection[str] = ()) -> list[str]:
+    """Open incidents and notices that nobody acknowledged, and stuck messages. `ended` kinds of notice are left out."""
     lines = [
         f"Incident open since {incident.opened} ({incident.cause}). {incident.evidence}"
         for incident in incidents.read(site.store, site.name)
         if incident.waits
     ]
-    lines += [notice.text for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
+    waiting = [notice for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
+    lines += [notice.text for notice in waiting if notice.kind not in ended]
     return lines + undelivered(site)
 
 

@@ -14,7 +14,8 @@ from lastgood.errors import LastgoodError, UsageError
 
 if TYPE_CHECKING:
     from lastgood.site import Site
-    from lastgood.steps.issue import Issued
+    from lastgood.steps.aliases import Serving
+    from lastgood.steps.forecast import Issued
 
 app = typer.Typer()
 
@@ -49,10 +50,11 @@ def forecast(
     site = call.site(name)
     from lastgood.alerts.delivery import delivering
     from lastgood.steps import forecast as step
+    from lastgood.steps.aliases import resolve_production
 
     with delivering(site):
         halts = call.take_in(site)
-        issued = step.forecast(site, day or site.today + DAY)
+        issued = step.forecast(site, resolve_production(site), day or site.today + DAY)
     call.finish({**_issued_json(issued), "halts": halts}, _issued_text(issued), failed=issued.version is None)
 
 
@@ -116,15 +118,16 @@ def _score_days(call: Call, site: "Site", day: date | None, last: date | None) -
     from lastgood.alerts.delivery import heartbeat
     from lastgood.steps import health
     from lastgood.steps import score as step
-    from lastgood.steps.serving import no_production
+    from lastgood.steps.aliases import no_production, resolve_production
 
     if last and not day:
         raise UsageError("--to needs --date, the first day of the range.")
     first = day or site.today - DAY
     step.check_days(site, first, last or first)
     halts = call.take_in(site)
+    serving = resolve_production(site)
     with progress(f"Scoring {site.name}") as advance:
-        days = step.score(site, first, last or first, quiet=bool(last), progress=advance)
+        days = step.score(site, serving, first, last or first, quiet=bool(last), progress=advance)
     result = {"days": [one.as_json() for one in days]} if last else days[0].as_json()
     if days[0].note == no_production(site):
         call.finish({**result, "halts": halts}, days[0].note, failed=True)
@@ -132,31 +135,32 @@ def _score_days(call: Call, site: "Site", day: date | None, last: date | None) -
     if last:
         counts = Counter(one.status for one in days).most_common()
         lines.append(f"{len(days)} days: {', '.join(f'{count} {status}' for status, count in counts)}.")
-    coming, text = _forecast_next(site, days[-1].day + DAY, quiet=bool(last))
+    coming, text = _forecast_next(site, serving, days[-1].day + DAY, quiet=bool(last))
     if not last and first == site.today - DAY:
         health.watch(site)
     if not last:
         heartbeat(site)
-    failed = "error" in coming or (not last and days[0].status == "not_scored")
+    failed = "error" in coming or bool(health.missing_source(site)) or (not last and days[0].status == "not_scored")
     call.finish({**result, "forecast": coming, "halts": halts}, "\n".join([*lines, text]), failed=failed)
 
 
-def _forecast_next(site: "Site", day: date, *, quiet: bool) -> tuple[dict[str, Any], str]:
+def _forecast_next(site: "Site", serving: "Serving | None", day: date, *, quiet: bool) -> tuple[dict[str, Any], str]:
     """The scores are stored by now, and are printed whatever becomes of the forecast."""
     from lastgood.steps import forecast as step
 
     try:
-        issued = step.forecast(site, day, quiet=quiet)
+        issued = step.forecast(site, serving, day, quiet=quiet)
     except LastgoodError as error:
         return {"day": day, "version": None, "error": str(error)}, f"{day} could not be forecast. {error}"
     return _issued_json(issued), _issued_text(issued)
 
 
 def _label_rows(call: Call, site: "Site") -> None:
-    from lastgood.steps.label import label
+    from lastgood.steps.aliases import resolve_production
+    from lastgood.steps.forecast import label
 
     halts = call.take_in(site)
-    done = label(site)
+    done = label(site, resolve_production(site))
     where = f"`lastgood export {site.name} forecasts` lists them."
     text = f"Version {done.version} predicted {done.rows:,} rows that have no target. {where} " if done.version else ""
     call.finish({**asdict(done), "halts": halts}, f"{text}{done.note}".strip(), failed=done.version is None)

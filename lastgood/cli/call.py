@@ -82,12 +82,12 @@ class Call:
 
         return Site.open(self.home, pipeline)
 
-    def take_in(self, site: "Site") -> list[str]:
+    def take_in(self, site: "Site", *, read_all: bool = False) -> list[str]:
         """Publish new data before the command's own work. Halts are reported and returned, and the work goes on."""
         from lastgood.steps.ingest import ingest
 
         with progress("Taking in new data") as advance:
-            ingested = ingest(site, progress=advance)
+            ingested = ingest(site, read_all=read_all, progress=advance)
         for text in (*ingested.halts, *ingested.warnings):
             self.say(text)
         return ingested.halts

@@ -30,15 +30,15 @@ def train(
     from lastgood.steps.retrain import retrain
 
     with delivering(site):
-        halts = call.take_in(site)
+        halts = call.take_in(site, read_all=True)
         with progress(f"Training {name}") as advance:
             done = retrain(site, day or site.today, progress=advance)
     record = done.trained.record
     through = f", trained through {record.last_day}" if record.last_day else ""
     lines = [
-        f"{name} version {record.version}: {record.promise}{through}.",
+        f"{name} version {record.version}: {record.holdout_text}{through}.",
         *done.trained.notes,
-        *(f"  {'passed' if check.passed else 'FAILED'}  {check.sentence}" for check in done.verdict.checks),
+        *(f"  {'passed' if check.passed else 'FAILED'}  {check.sentence}" for check in done.checks),
         done.decision.reason,
     ]
     call.finish({**done.as_json(), "halts": halts}, "\n".join(lines))
@@ -110,8 +110,9 @@ def promote(
 def _operate(call: Call, name: str, move: Callable[["Site"], str]) -> None:
     from lastgood.alerts.delivery import delivering
     from lastgood.status import status
+    from lastgood.steps.aliases import reconcile_alias
 
     site = call.site(name)
     with delivering(site):
         sentence = move(site)
-    call.finish({**status(site).as_json(), "reason": sentence}, sentence)
+    call.finish({**status(site, reconcile_alias(site)).as_json(), "reason": sentence}, sentence)

@@ -24,9 +24,13 @@ def status(
 
     call = Call.of(context)
     if name:
+        if check and name in (broken := load_all(call.home)[1]):
+            _tell_of_broken(call, {name: broken[name]})
         result, text = _status(call, name, check)
         return call.finish(result, text, failed=check and bool(result["needs_a_person"]))
     sound, broken = load_all(call.home)
+    if check and broken:
+        _tell_of_broken(call, broken)
     each = [_status(call, pipeline.name, check) for pipeline in sound]
     texts = [text for _, text in each] + [f"{name} is broken and does not run\n  {why}" for name, why in broken.items()]
     return call.finish(
@@ -36,17 +40,23 @@ def status(
     )
 
 
+def _tell_of_broken(call: Call, broken: dict[str, str]) -> None:
+    from lastgood.alerts.broken_files import tell_of_broken_files
+
+    tell_of_broken_files(call.home, broken)
+
+
 def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
     site = call.site(name)
     from lastgood import status as statuses
     from lastgood.alerts.delivery import delivering
-    from lastgood.steps import health
+    from lastgood.steps import aliases, health
 
+    state = aliases.reconcile_alias(site)
     if check:
         with delivering(site):
-            statuses.standing(site)
             health.watch(site)
-    found = statuses.status(site)
+    found = statuses.status(site, state)
     return found.as_json(), found.as_text()
 
 
@@ -55,16 +65,16 @@ def history(context: typer.Context, name: Name) -> None:
     """Show the ledger: every move of production, oldest first."""
     call = Call.of(context)
     site = call.site(name)
-    from lastgood.status import standing
+    from lastgood.steps.aliases import reconcile_alias
 
     result: dict[str, list[dict[str, Any]]] = {"moves": [], "resumes": []}
     lines = []
-    for entry in standing(site).ledger.entries:
+    for entry in reconcile_alias(site).ledger.entries:
         at = entry.moved_at.astimezone(site.pipeline.zone)
-        move = {"from": entry.from_version, "to": entry.to_version}
+        move = {"from": entry.before and entry.before.version, "to": entry.after.version}
         facts = {"at": at, **move, "by": entry.moved_by, "reason": entry.reason, "kind": entry.kind, "held": entry.held}
         result["resumes" if entry.kind == "resume" else "moves"].append(facts)
-        versions = "" if entry.kind == "resume" else f"{entry.from_version or 'none'} -> {entry.to_version}"
+        versions = "" if entry.kind == "resume" else f"{move['from'] or 'none'} -> {move['to']}"
         lines.append(f"{at:%Y-%m-%d %H:%M}  {entry.kind:<9}{versions:<11}{entry.moved_by}: {entry.reason}")
     call.finish(result, "\n".join(lines) or f"No version of {name} has served yet.")
 

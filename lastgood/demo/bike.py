@@ -54,7 +54,8 @@ def tell(stage: Stage, calendar: Calendar) -> None:
 
 def _retrain(stage: Stage, site: Site, day: date, how: str = "", may_fail_in: str | None = None) -> None:
     finished = stage.finish(stage.start("train", day), may_fail_in=may_fail_in)
-    serves = f"Version {ledger.read(site.store, site.name).current} goes on serving."
+    current = ledger.read(site.store, site.name).current
+    serves = f"Version {current and current.version} goes on serving."
     if finished.failed_task:
         outcome = f"FAILED. {serves}"
     else:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING, Protocol
 
 from lastgood.errors import LastgoodError
+from lastgood.store.versions import VersionRef
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,24 +25,24 @@ class BrokenVersionError(LastgoodError):
     """The registry answered, and the version is gone or its files are not a model."""
 
 
-@dataclass(frozen=True)
-class Registered:
-    version: int
-    run_id: str
-
-
 class Registry(Protocol):
     """Any call but `copy` raises UnavailableError when the registry does not answer."""
 
-    def version_of(self, alias: str) -> int | None: ...
+    def version_of(self, alias: str) -> VersionRef | None: ...
 
     def set_alias(self, alias: str, version: int) -> None: ...
 
     def delete_alias(self, alias: str) -> None: ...
 
-    def get(self, version: int) -> Registered | None: ...
+    def get(self, version: int) -> VersionRef | None: ...
 
-    def find(self, fingerprint: str) -> Registered | None:
+    def locate(self, ref: VersionRef) -> VersionRef | None:
+        """`ref` itself if its number still stands for its run, else any other version of that run."""
+
+    def is_refused(self, ref: VersionRef) -> bool:
+        """Whether the version is tagged as refused, which a copy from another registered model may be."""
+
+    def find(self, fingerprint: str) -> VersionRef | None:
         """The newest version made from the same data and settings."""
 
     def close_orphans(self) -> None:
@@ -50,19 +50,20 @@ class Registry(Protocol):
 
     def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str: ...
 
-    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> Registered: ...
+    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> VersionRef: ...
 
     def end_run(self, run_id: str, failure: str | None = None) -> None: ...
 
     def describe(self, version: int, verdict: str, text: str, checks: Sequence[Check] = ()) -> None: ...
 
-    def load(self, version: int) -> Model:
+    def load(self, ref: VersionRef) -> Model:
         """From the registry itself, leaving a copy on this worker. Raises BrokenVersionError."""
 
-    def copy(self, version: int, run_id: str) -> Model | None:
+    def copy(self, ref: VersionRef) -> Model | None:
         """This worker's copy, if it has one."""
 
     def holdout(self, run_id: str) -> pd.DataFrame:
         """What the measured fit predicted for the holdout, beside the actuals."""
 
-    def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None: ...
+    def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None:
+        """Log the days that the run does not have with these values already."""

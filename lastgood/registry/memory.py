@@ -5,7 +5,7 @@ from datetime import date
 
 import pandas as pd
 
-from lastgood.registry.interface import Registered
+from lastgood.store.versions import VersionRef
 from training.candidate import Candidate
 from training.gate import Check
 from training.model import Model
@@ -17,12 +17,12 @@ class MemoryRegistry:
 
     def __init__(self) -> None:
         self._aliases: dict[str, int] = {}
-        self._versions: dict[int, Registered] = {}
+        self._versions: dict[int, VersionRef] = {}
         self._models: dict[int, Model] = {}
         self._holdouts: dict[str, pd.DataFrame] = {}
 
-    def version_of(self, alias: str) -> int | None:
-        return self._aliases.get(alias)
+    def version_of(self, alias: str) -> VersionRef | None:
+        return self._versions.get(self._aliases.get(alias, 0))
 
     def set_alias(self, alias: str, version: int) -> None:
         self._aliases[alias] = version
@@ -30,17 +30,23 @@ class MemoryRegistry:
     def delete_alias(self, alias: str) -> None:
         del self._aliases[alias]
 
-    def get(self, version: int) -> Registered | None:
+    def get(self, version: int) -> VersionRef | None:
         return self._versions.get(version)
 
-    def find(self, fingerprint: str) -> Registered | None:
+    def locate(self, ref: VersionRef) -> VersionRef | None:
+        return ref
+
+    def is_refused(self, ref: VersionRef) -> bool:
+        return False
+
+    def find(self, fingerprint: str) -> VersionRef | None:
         return next((known for known in self._versions.values() if known.run_id == fingerprint), None)
 
     def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str:
         return fingerprint
 
-    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> Registered:
-        registered = Registered(len(self._versions) + 1, run_id)
+    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> VersionRef:
+        registered = VersionRef(len(self._versions) + 1, run_id)
         self._versions[registered.version] = registered
         self._models[registered.version] = candidate.model
         # With many series a holdout is large, and only those of the versions in use are ever asked for.
@@ -49,11 +55,11 @@ class MemoryRegistry:
         self._holdouts[run_id] = candidate.holdout
         return registered
 
-    def load(self, version: int) -> Model:
-        return self._models[version]
+    def load(self, ref: VersionRef) -> Model:
+        return self._models[ref.version]
 
-    def copy(self, version: int, run_id: str) -> Model | None:
-        return self.load(version)
+    def copy(self, ref: VersionRef) -> Model | None:
+        return self.load(ref)
 
     def holdout(self, run_id: str) -> pd.DataFrame:
         return self._holdouts[run_id]

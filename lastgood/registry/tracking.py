@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,8 @@ from lastgood.redaction import without_secrets
 from lastgood.registry import model_files
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.copies import Copies
-from lastgood.registry.interface import BrokenVersionError, Registered
+from lastgood.registry.interface import BrokenVersionError
+from lastgood.store.versions import VersionRef
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,13 +45,13 @@ class MlflowRegistry:
         self.name = name
         self.call = Connection(home)
         self._copies = Copies(home.state / "copies" / name)
-        self._loaded: dict[int, Model] = {}
-        self._copied: dict[str, Model | None] = {}
+        self._loaded: dict[VersionRef, Model] = {}
+        self._copied: dict[VersionRef, Model | None] = {}
 
-    def version_of(self, alias: str) -> int | None:
+    def version_of(self, alias: str) -> VersionRef | None:
         # The registered model lists all its aliases, but MLflow loads every version to describe it.
         with self.call() as client, ignoring(MISSING), ignoring(INVALID):
-            return int(client.get_model_version_by_alias(self.name, alias).version)
+            return _ref(client.get_model_version_by_alias(self.name, alias))
         return None
 
     def set_alias(self, alias: str, version: int) -> None:
@@ -61,12 +62,21 @@ class MlflowRegistry:
         with self.call() as client:
             client.delete_registered_model_alias(self.name, alias)
 
-    def get(self, version: int) -> Registered | None:
+    def get(self, version: int) -> VersionRef | None:
         entry = self._entry(version)
-        return _registered(entry) if entry else None
+        return _ref(entry) if entry else None
 
-    def find(self, fingerprint: str) -> Registered | None:
-        return next(map(_registered, self._tagged(FINGERPRINT, fingerprint)), None)
+    def locate(self, ref: VersionRef) -> VersionRef | None:
+        if self.get(ref.version) == ref:
+            return ref
+        return next(map(_ref, self._search(f"run_id = '{ref.run_id}'")), None) if ref.run_id.isalnum() else None
+
+    def is_refused(self, ref: VersionRef) -> bool:
+        entry = self._entry(ref.version)
+        return entry is not None and entry.tags.get(VERDICT) == "refused"
+
+    def find(self, fingerprint: str) -> VersionRef | None:
+        return next(map(_ref, self._search(f"tags.{FINGERPRINT} = '{fingerprint}'")), None)
 
     def close_orphans(self) -> None:
         with self.call() as client:
@@ -74,7 +84,7 @@ class MlflowRegistry:
             runs = client.search_runs([self.experiment(client)], still_open)
         for run in runs:
             self.end_run(run.info.run_id, "The retrain was stopped before it finished.")
-        for entry in self._tagged(VERDICT, "unjudged"):
+        for entry in self._search(f"tags.{VERDICT} = 'unjudged'"):
             self.describe(int(entry.version), "orphan", ORPHAN)
 
     def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str:
@@ -88,20 +98,21 @@ class MlflowRegistry:
             client.log_batch(run_id, params=run_record.settings_params(day, settings))
         return run_id
 
-    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> Registered:
+    def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> VersionRef:
         from lastgood.registry import run_record
 
         with tempfile.TemporaryDirectory() as folder:
             run_record.write_files(candidate, Path(folder))
             with self.call() as client:
                 client.log_batch(run_id, run_record.metrics(candidate), run_record.data_params(candidate))
+            with self.call(transfer=True) as client:
                 client.log_artifacts(run_id, folder)
         with self.call() as client:
             if not client.search_registered_models(f"name = '{self.name}'"):
                 client.create_registered_model(self.name, description="Trained, gated and promoted by Lastgood.")
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
             tags = {VERDICT: "unjudged", FINGERPRINT: fingerprint}
-            return _registered(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))
+            return _ref(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))
 
     def end_run(self, run_id: str, failure: str | None = None) -> None:
         # A run that someone deleted takes no changes, and its version may still be sound.
@@ -116,26 +127,32 @@ class MlflowRegistry:
             client.update_model_version(self.name, str(version), without_secrets("\n".join([text, *lines]))[:MAX_TEXT])
             client.set_model_version_tag(self.name, str(version), VERDICT, verdict)
 
-    def load(self, version: int) -> Model:
-        if version not in self._loaded:
-            try:
-                self._loaded[version] = self._download(version)
-            except BrokenVersionError as error:
-                raise BrokenVersionError(f"{self.name}: version {version} does not load: {error}.") from None
-        return self._loaded[version]
+    def load(self, ref: VersionRef) -> Model:
+        if ref not in self._loaded:
+            with self._naming(ref):
+                self._loaded[ref] = self._download(ref)
+        return self._loaded[ref]
 
-    def copy(self, version: int, run_id: str) -> Model | None:
-        if version in self._loaded:
-            return self._loaded[version]
-        name = f"{version}-{run_id}"
-        if self._copied.get(name) is None:
-            self._copied[name] = self._copies.read(name)
-        return self._copied[name]
+    def copy(self, ref: VersionRef) -> Model | None:
+        if ref in self._loaded:
+            return self._loaded[ref]
+        if self._copied.get(ref) is None:
+            with self._naming(ref):
+                self._copied[ref] = self._copies.read(ref)
+        return self._copied[ref]
+
+    @contextmanager
+    def _naming(self, ref: VersionRef) -> Iterator[None]:
+        try:
+            yield
+        except BrokenVersionError as error:
+            reason = str(error).removesuffix(".")
+            raise type(error)(f"{self.name}: version {ref.version} does not load: {reason}.") from None
 
     def holdout(self, run_id: str) -> pd.DataFrame:
         import pandas as pd
 
-        with tempfile.TemporaryDirectory() as folder, self.call() as client:
+        with tempfile.TemporaryDirectory() as folder, self.call(transfer=True) as client:
             return pd.read_parquet(client.download_artifacts(run_id, "holdout.parquet", folder))
 
     def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None:
@@ -143,8 +160,11 @@ class MlflowRegistry:
             from mlflow.entities import Metric
 
             now = int(datetime.now(UTC).timestamp() * 1000)
+            history = sorted(client.get_metric_history(run_id, "daily_mae"), key=lambda metric: metric.timestamp)
+            logged = {metric.step: metric.value for metric in history}
             # The step is the day itself, counted from 1970, so that the lines of two versions share one axis.
             metrics = [Metric("daily_mae", mae, now, (day - date(1970, 1, 1)).days) for day, mae in mae_by_day.items()]
+            metrics = [metric for metric in metrics if logged.get(metric.step) != metric.value]
             for start in range(0, len(metrics), MAX_METRICS_PER_CALL):
                 client.log_batch(run_id, metrics[start : start + MAX_METRICS_PER_CALL])
 
@@ -153,9 +173,9 @@ class MlflowRegistry:
             return client.get_model_version(self.name, str(version))
         return None
 
-    def _tagged(self, tag: str, value: str) -> list[ModelVersion]:
+    def _search(self, condition: str) -> list[ModelVersion]:
         with self.call() as client:
-            where = f"name = '{self.name}' and tags.{tag} = '{value}'"
+            where = f"name = '{self.name}' and {condition}"
             return client.search_model_versions(where, max_results=100, order_by=["version_number DESC"])
 
     def experiment(self, client: MlflowClient) -> str:
@@ -168,9 +188,9 @@ class MlflowRegistry:
             client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
 
-    def _download(self, version: int) -> Model:
-        entry = self._entry(version)
-        if entry is None:
+    def _download(self, ref: VersionRef) -> Model:
+        entry = self._entry(ref.version)
+        if entry is None or _ref(entry) != ref:
             raise BrokenVersionError("the registry has no such version")
         if FINGERPRINT in entry.tags:
             return self._fetch(entry)
@@ -183,16 +203,20 @@ class MlflowRegistry:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         def download(folder: str) -> str:
-            with self.call():
-                files = get_artifact_repository(str(entry.source), self.call.uri, self.call.uri)
+            with self.call(transfer=True) as client:
+                source = str(entry.source)
+                if source.startswith("models:"):  # A copy names its original, which may have been deleted since.
+                    source = client.get_model_version_download_uri(self.name, entry.version)
+                files = get_artifact_repository(source, self.call.uri, self.call.uri)
                 # A failed download does not say whether a file or the server is missing. A listing does.
                 present = {Path(file.path).name for file in files.list_artifacts("")}
                 if missing := sorted({"MLmodel", model_files.DESCRIPTION, model_files.ESTIMATORS} - present):
                     raise BrokenVersionError(f"it has no {', '.join(missing)}")
                 return str(files.download_artifacts("", folder))
 
-        return self._copies.fetch(f"{entry.version}-{entry.run_id or ''}", download)
+        return self._copies.fetch(_ref(entry), download)
 
 
-def _registered(entry: ModelVersion) -> Registered:
-    return Registered(int(entry.version), entry.run_id or "")
+def _ref(entry: ModelVersion) -> VersionRef:
+    """A version that was registered by hand may have no run."""
+    return VersionRef(int(entry.version), entry.run_id or f"unlinked-{entry.version}")

@@ -12,6 +12,7 @@ from lastgood.registry.memory import MemoryRegistry
 from lastgood.replay.fits import fitting_ahead
 from lastgood.replay.rows import MemoryRows
 from lastgood.site import Caller, Site
+from lastgood.steps.aliases import resolve_production
 from lastgood.steps.forecast import forecast
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import MAX_DAYS, score
@@ -42,8 +43,9 @@ def replay(site: Site, first: date, last: date, progress: Progress = silent) -> 
         for done, day in enumerate(days, start=1):
             if day in retrain_days:
                 retrains.append(_retrain(on_morning_of(sandbox, day), day, fitter))
-            forecast(on_morning_of(sandbox, day), day)
-            scored += score(on_morning_of(sandbox, day + DAY), day, day)
+            serving = resolve_production(on_morning_of(sandbox, day))
+            forecast(on_morning_of(sandbox, day), serving, day)
+            scored += score(on_morning_of(sandbox, day + DAY), serving, day, day)
             progress(done, len(days))
     if ledger.read(sandbox.store, site.name).current is None:
         raise LastgoodError(f"No retrain of the replay reached production. The last said: {retrains[-1]['reason']}")

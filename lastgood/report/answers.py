@@ -67,10 +67,10 @@ def what_serves(site: Site, book: Ledger) -> Answer:
     if record := versions.get(site.store, site.name, book.current):
         if record.last_day:
             details.append(f"Trained through {record.last_day}.")
-        details.append(f"Measured at {record.promise}.")
+        details.append(f"Measured at {record.holdout_text}.")
     if book.held:
-        return Answer(f"Version {book.current}, held", details, "watch")
-    return Answer(f"Version {book.current}", details)
+        return Answer(f"Version {book.current.version}, held", details, "watch")
+    return Answer(f"Version {book.current.version}", details)
 
 
 def what_comes(site: Site, forecast: pd.DataFrame, day: date | None) -> Answer:

@@ -11,7 +11,7 @@ import pandas as pd
 from lastgood.days import DAY
 from lastgood.report.plot import Plot
 from lastgood.store.incidents import Incident
-from lastgood.store.ledger import Entry
+from lastgood.store.ledger import LedgerEntry
 from lastgood.store.scores import DayScore
 from scoring.feature_faults import daily_features
 from scoring.findings import Finding
@@ -42,7 +42,7 @@ class ErrorChart:
     days: Sequence[DayScore]
     limit: str
     incidents: list[Incident]
-    moves: list[tuple[date, Entry]]
+    moves: list[tuple[date, LedgerEntry]]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ def forecast_chart(window: Window, forecast: pd.DataFrame, first: date, last: da
 
 
 def error_chart(
-    days: Sequence[DayScore], incidents: Sequence[Incident], moves: Sequence[Entry], zone: ZoneInfo
+    days: Sequence[DayScore], incidents: Sequence[Incident], moves: Sequence[LedgerEntry], zone: ZoneInfo
 ) -> ErrorChart:
     last = days[-1].day
     first = min(days[0].day, last - (FEWEST_DAYS_DRAWN - 1) * DAY)

@@ -12,7 +12,8 @@ from lastgood.report import answers, charts
 from lastgood.site import Site
 from lastgood.steps import health
 from lastgood.steps.score_context import read_window
-from lastgood.store import forecasts, incidents, ledger, measures, scores
+from lastgood.steps.versions import predicts
+from lastgood.store import incidents, ledger, predictions, scores
 from training.check import figure
 from training.grid import DAY_MINUTES
 
@@ -44,14 +45,14 @@ def render(site: Site) -> str:
 
 
 def _about_days(site: Site, scored: date | None) -> dict[str, Any]:
-    issued = forecasts.last_issues(site.store, site.pipeline)
+    issued = predictions.last_issues(site.store, site.pipeline)
     tomorrow = site.today + DAY
     coming = max((day for day in issued if day <= tomorrow), default=min(issued, default=None))
     last = coming or site.rows.last_target_day() or site.today
     window = read_window(site, last, last)
     span = DAYS_OF_FORECASTS if window.grid.step_minutes < DAY_MINUTES else DAYS_OF_DAILY_FORECASTS
     first = last - (span - 1) * DAY
-    forecast = forecasts.read(site.store, site.pipeline, first, last)
+    forecast = predictions.read_forecast(site.store, site.pipeline, first, last)
     week = ((scored or last) - (charts.RECENT_DAYS - 1) * DAY, scored or last)
     return {
         "target": site.pipeline.settings.target,
@@ -59,7 +60,9 @@ def _about_days(site: Site, scored: date | None) -> dict[str, Any]:
         "when": {tomorrow: "Tomorrow", site.today: "Today", None: "Tomorrow"}.get(coming, "Latest forecast"),
         "comes": answers.what_comes(site, forecast, coming),
         "forecast": charts.forecast_chart(window, forecast, first, last) if len(forecast) or window.names else None,
-        "worst": answers.worst_series(measures.read(site.store, site.name, *week, scored_only=True)),
+        "worst": answers.worst_series(
+            scores.read_measures(site.store, site.name, predicts(site.pipeline.settings), *week, scored_only=True)
+        ),
         "features": charts.feature_rows(window, incidents.read_findings(site.store, site.name, week[0])),
     }
 

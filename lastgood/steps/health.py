@@ -1,43 +1,91 @@
 """Faults that no step runs into, because they are work that did not happen."""
 
+import os
 from datetime import datetime, timedelta
+from fnmatch import fnmatch
+from pathlib import Path
 
 from croniter import croniter
 
 from lastgood.alerts import notices
 from lastgood.days import DAY
+from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.site import Site
+from lastgood.sources.listing import Listing, list_path
+from lastgood.steps.aliases import no_production
+from lastgood.steps.versions import mismatch_text, predicts
 from lastgood.store import ledger, scores, versions
+from lastgood.store.deliveries import load_records
 from lastgood.store.notices import keys as told
+from lastgood.store.versions import VersionRecord
 
 # Covers a run's retries and a busy scheduler.
 GRACE = timedelta(hours=2)
 MISSED_RETRAINS = 2
+KINDS = ("source_missing", "settings_changed", "stale_production", "overdue_run", "broken_file")
 
 
 def watch(site: Site) -> None:
-    """Tell people, once, of a stale production version and of an overdue daily run."""
-    for kind, found in findings(site).items():
-        if found:
-            notices.tell(site, kind, *found)
-        notices.clear(site, kind, keep=found[:1] if found else ())
+    """Tell people, once, of each fault that stands, and end the notices of the others."""
+    notices.synchronise(site, KINDS, faults(site))
 
 
 def needs_a_person(site: Site) -> list[str]:
     """The standing notices, and these faults as they are now: with the scheduler dead, nothing has recorded them."""
-    found = {kind: fault for kind, fault in findings(site).items() if fault}
+    found = faults(site)
     unrecorded = [text for kind, (key, text) in found.items() if key not in told(site.store, site.name, kind)]
-    return [*notices.standing(site), *unrecorded]
+    if site.pipeline.model and ledger.read(site.store, site.name).current is None:
+        unrecorded.append(no_production(site))
+    return [*notices.standing(site, ended=set(KINDS) - set(found)), *unrecorded]
 
 
-def findings(site: Site) -> dict[str, tuple[str, str] | None]:
-    """For each kind of fault, its key and sentence if it stands."""
+def faults(site: Site) -> dict[str, tuple[str, str]]:
+    """By kind, the key and the sentence of each fault that stands."""
     book = ledger.read(site.store, site.name)
-    return {"stale_production": _stale_production(site, book), "overdue_run": _overdue_run(site, book)}
+    record = versions.get(site.store, site.name, book.current) if book.current and site.pipeline.model else None
+    found = {
+        "source_missing": _source_missing(site),
+        "settings_changed": _settings_changed(site, record),
+        "stale_production": _stale_production(site, record),
+        "overdue_run": _overdue_run(site, book),
+    }
+    return {kind: fault for kind, fault in found.items() if fault}
 
 
-def _stale_production(site: Site, book: ledger.Ledger) -> tuple[str, str] | None:
-    record = versions.get(site.store, site.name, book.current) if book.current else None
+def missing_source(site: Site) -> str | None:
+    """A sentence if `source.path` leads to nothing. A folder that was emptied after its files were read is fine."""
+    path = site.pipeline.source.path
+    try:
+        listing = list_path(site.home.root, path) if path else Listing([], growing=True)
+    except UnavailableError:  # Ingest reports an outage, and retries.
+        return None
+    except LastgoodError as error:
+        return str(error)
+    if listing and (listing.deliveries or listing.growing):
+        return None
+    with site.store.read() as connection:
+        names = load_records(connection, site.name)
+    pattern = path if "://" in path else os.path.normpath(site.home.root / Path(path).expanduser())
+    places = (name if "://" in name else str(site.home.root / name) for name in names)
+    if listing and any(fnmatch(place, f"{pattern.replace('**/', '')}*") for place in places):
+        return None
+    return f"{site.name}: there is nothing to read at {path}. Put the data there, or change `source.path`."
+
+
+def _source_missing(site: Site) -> tuple[str, str] | None:
+    text = missing_source(site)
+    return (site.pipeline.source.path, text) if text else None
+
+
+def _settings_changed(site: Site, record: VersionRecord | None) -> tuple[str, str] | None:
+    if record is None or record.predicts in (None, asked := predicts(site.pipeline.settings)):
+        return None
+    mismatch = mismatch_text(site, record.version, str(record.predicts), asked)
+    remedy = f"Nothing is forecast or scored until you run `lastgood train {site.name}` or change the file back."
+    return f"{record.run_id} {asked}", f"{site.name}: production predicts something else. {mismatch} {remedy}"
+
+
+def _stale_production(site: Site, record: VersionRecord | None) -> tuple[str, str] | None:
     if record is None or record.last_day is None:
         return None
     age = site.today - record.last_day
@@ -60,14 +108,19 @@ def _retrain_period(site: Site) -> timedelta:
 
 
 def _overdue_run(site: Site, book: ledger.Ledger) -> tuple[str, str] | None:
-    if not book.entries or not site.pipeline.timed:
+    if not book.moves or not site.pipeline.timed:
         return None
     due = datetime.combine(site.today, site.pipeline.source.ready_time, site.pipeline.zone)
     while due + GRACE > site.now():
         due -= DAY
     day = due.date() - DAY
-    newest = next((score.day for score in scores.newest(site.store, site.name, 1)), None)
-    if (newest >= day) if newest else book.entries[0].moved_at > due:
+    # A day that was scored by hand before it had ended says nothing about the run of the morning after.
+    recent = scores.newest(site.store, site.name, 8)
+    zone = site.pipeline.zone
+    newest = next(
+        (one.day for one in recent if one.scored_at and one.scored_at.astimezone(zone).date() > one.day), None
+    )
+    if (newest >= day) if newest else book.moves[0].moved_at > due:
         return None
     # Keyed on the last day that was scored, so that one outage is told once however long it lasts.
     last_seen = f"nothing has been scored since {newest}" if newest else "no day has ever been scored"

@@ -9,10 +9,10 @@ import pandas as pd
 
 from lastgood.progress import Progress, silent
 from lastgood.site import Site
-from lastgood.steps.gate import Verdict, gate
-from lastgood.steps.promote import Decision, promote
+from lastgood.steps.gate import Decision, gate, promote
 from lastgood.steps.train import Trained, train
 from training.fit import Fit, Fitter, fit
+from training.gate import Check
 from training.settings import Settings
 
 
@@ -20,7 +20,7 @@ from training.settings import Settings
 class Retrain:
     day: date
     trained: Trained
-    verdict: Verdict
+    checks: list[Check]
     decision: Decision
 
     def as_json(self) -> dict[str, Any]:
@@ -31,10 +31,10 @@ class Retrain:
             "holdout_mae": record.holdout_mae,
             **({"holdout_f1": record.holdout_f1} if record.holdout_f1 is not None else {}),
             "last_day": record.last_day,
-            "promoted": self.decision.fate == "promote",
-            "outcome": "promoted" if self.decision.fate == "promote" else self.decision.fate,
+            "promoted": self.decision.outcome == "promote",
+            "outcome": "promoted" if self.decision.outcome == "promote" else self.decision.outcome,
             "reason": self.decision.reason,
-            "checks": [asdict(check) for check in self.verdict.checks],
+            "checks": [asdict(check) for check in self.checks],
             "notes": self.trained.notes,
         }
 
@@ -50,5 +50,5 @@ def retrain(site: Site, day: date, fitter: Fitter = fit, progress: Progress = si
         return fitted
 
     trained = train(site, day, counting)
-    verdict = gate(site, trained.record.version, fitter)
-    return Retrain(day, trained, verdict, promote(site, trained.record.version))
+    checks = gate(site, trained.record.ref, fitter)
+    return Retrain(day, trained, checks, promote(site, trained.record.ref))

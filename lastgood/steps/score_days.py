@@ -8,10 +8,12 @@ import numpy as np
 
 from lastgood.days import DAY
 from lastgood.site import Site
-from lastgood.steps import issue
+from lastgood.steps import versions
+from lastgood.steps.aliases import Serving
+from lastgood.steps.forecast import issue_missing
 from lastgood.steps.score_context import about_versions, read_record, read_window
-from lastgood.steps.serving import Serving
-from lastgood.store import forecasts, incidents, measures, scores, versions
+from lastgood.store import incidents, predictions, scores
+from lastgood.store import versions as records
 from lastgood.store.scores import DayScore
 from scoring.alarm import error_findings
 from scoring.arrivals import Arrival, arrivals
@@ -31,19 +33,23 @@ def score_days(site: Site, current: Serving, days: list[date], revisions: Mappin
     window = read_window(site, days[0], days[-1])
     came = arrivals(window, days)
     complete = [arrival for arrival in came if arrival.verdict == "complete"]
-    issue.issue_missing(site, current, [arrival.day for arrival in complete])
-    forecast = forecasts.read(site.store, site.pipeline, days[0], days[-1])
+    issue_missing(site, current, [arrival.day for arrival in complete])
+    predicts = versions.predicts(site.pipeline.settings)
+    others = records.runs_predicting_otherwise(site.store, site.name, predicts)
+    issued = predictions.last_issues(site.store, site.pipeline, days[0], days[-1])
+    forecast = predictions.read_forecast(site.store, site.pipeline, days[0], days[-1])
+    forecast = forecast[~forecast["day"].isin([day for day, issue in issued.items() if issue.run_id in others])]
     matched = match(window, forecast, _wanted(window, complete))
     measured = measure(matched, window.grid, by_series=bool(window.settings.series))
-    errors = _errors(site, measured, days)
+    errors = _errors(site, measured, issued)
     day_scores = [_score(site, current, arrival, errors.get(arrival.day), revisions) for arrival in came]
     findings = _findings(site, current, window, came, measured, errors)
     for place, score in enumerate(day_scores):
         evidence = [one.evidence for one in findings if one.day == score.day and one.evidence != score.note]
         day_scores[place] = replace(score, note=" ".join([*evidence, score.note]).strip())
     with site.store.write() as connection:
-        scores.save(connection, site.name, day_scores)
-        measures.replace(connection, site.name, days, measured)
+        scores.append(connection, site.name, day_scores)
+        scores.replace_measures(connection, site.name, predicts, current.loaded.ref.run_id, days, measured)
         incidents.replace_findings(connection, site.name, days, WATCHES, findings)
 
 
@@ -74,20 +80,20 @@ def _wanted(window: Window, complete: Sequence[Arrival]) -> Mask:
     return wanted
 
 
-def _errors(site: Site, measured: Measures, days: list[date]) -> dict[date, DayScore]:
-    issued = forecasts.last_issues(site.store, site.pipeline, days[0], days[-1])
+def _errors(site: Site, measured: Measures, issued: Mapping[date, predictions.Issue]) -> dict[date, DayScore]:
     promises = {}
-    for version in {one.version for one in issued.values()}:
-        record = versions.get(site.store, site.name, version)
-        promises[version] = record.holdout_mae if record else None
+    for ref in {one.ref for one in issued.values()}:
+        record = records.get(site.store, site.name, ref)
+        promises[ref] = record.holdout_mae if record else None
     errors = {}
     for row in range(measured.series.count(None)):
         day = as_date(measured.days[row])
         version = issued[day].version
-        promise = promises[version]
+        promise = promises[issued[day].ref]
         limit = None if promise is None else site.pipeline.alerts.factor * promise
         mae, rows, covered = (measured[name][row] for name in ("mae", "rows", "covered"))
         score = DayScore(day, "all_clear", version, float(mae), limit, int(rows), int(covered))
+        score = replace(score, run_id=issued[day].run_id, issue=issued[day].id)
         errors[day] = replace(score, status="warning") if score.over_limit else score
     return errors
 
@@ -101,7 +107,7 @@ def _score(
         return replace(error, expected_rows=arrival.expected, note=note, revision=score.revision, scored_at=site.now())
     if score.status == "before_model":
         return replace(
-            score, note="No version can score it: each that served was trained on it or did not forecast it."
+            score, note="No version can score it: each that served was trained on it or did not forecast this quantity."
         )
     return score
 

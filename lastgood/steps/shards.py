@@ -11,8 +11,8 @@ import pandas as pd
 from lastgood.registry import model_files
 from lastgood.site import Site
 from lastgood.steps.predict import forecast_days, naming_unusable_rows, shard_keys
-from lastgood.steps.serving import serving
 from lastgood.steps.train import training_rows
+from lastgood.steps.versions import LoadedVersion, mismatch
 from lastgood.store import shards
 from training.candidate import planned_fits
 from training.fit import Fit, Fitter, fit, fit_key
@@ -49,13 +49,12 @@ def joining_fitter(site: Site) -> Fitter:
     return fitter
 
 
-def forecast_shard(site: Site, day: date, shard: int) -> int:
+def forecast_shard(site: Site, loaded: LoadedVersion, day: date, shard: int) -> int:
     """Forecast the shard's series for the day, for `forecast` to issue, and say how many rows that was."""
-    with serving(site) as current:
-        if current is None or current.loaded.record.saw(day):
-            return 0
-    key = shard_keys(site, current.loaded, day)[shard]
-    frame = forecast_days(site, current.loaded, day, day, shard)
+    if loaded.record.saw(day) or mismatch(site, loaded):
+        return 0
+    key = shard_keys(site, loaded, day)[shard]
+    frame = forecast_days(site, loaded, day, day, shard)
     content = io.BytesIO()
     frame.to_parquet(content)
     shards.put(site.store, site.name, key, content.getvalue(), site.now())

@@ -1,6 +1,6 @@
 """The ledger: every move of `production`, who made it and why. Holds and rollbacks are read from it alone."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal
 
@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Store
 from lastgood.store.schema import Instant, metadata
+from lastgood.store.versions import VersionRef
 
 table = sa.Table(
     "ledger",
@@ -23,89 +24,99 @@ table = sa.Table(
     sa.Column("rolls_back", sa.Boolean, nullable=False),
     sa.Column("held", sa.Boolean, nullable=False),
     sa.Column("pending", sa.Boolean, nullable=False),
+    sa.Column("from_run", sa.Text),
+    sa.Column("to_run", sa.Text, nullable=False, server_default=""),
+    sa.Column("rejected", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
-Kind = Literal["retrain", "promote", "rollback", "outside", "restore", "resume"]
+MoveKind = Literal["retrain", "promote", "rollback", "outside", "restore", "resume"]
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     moved_at: datetime
-    kind: Kind
-    from_version: int | None
-    to_version: int
+    kind: MoveKind
+    before: VersionRef | None
+    after: VersionRef
     moved_by: str
     reason: str
     rolls_back: bool = False
-    """`from_version` is rolled back by this move."""
+    """The version before is rolled back by this move."""
     held: bool = False
     """The pipeline is held from here on."""
+    rejected: bool = False
+    """An outside move that Lastgood undoes. Its version does not count as having served."""
 
 
 @dataclass(frozen=True)
 class Ledger:
-    entries: tuple[Entry, ...]
-    pending: Entry | None = None
-    """A move that was announced and not confirmed: the alias may or may not have moved."""
+    entries: tuple[LedgerEntry, ...]
+    pending: LedgerEntry | None = None
+    """A write-ahead intent that was never confirmed: the alias may or may not have moved."""
 
     @property
-    def moves(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.kind != "resume"]
+    def moves(self) -> list[LedgerEntry]:
+        """The entries that changed what serves."""
+        return [entry for entry in self.entries if entry.kind not in ("resume", "restore") and not entry.rejected]
 
     @property
-    def current(self) -> int | None:
-        return self.entries[-1].to_version if self.entries else None
+    def current(self) -> VersionRef | None:
+        return next((entry.after for entry in reversed(self.entries) if not entry.rejected), None)
 
     @property
     def held(self) -> bool:
         return bool(self.entries) and self.entries[-1].held
 
     @property
-    def served(self) -> set[int]:
-        return {move.to_version for move in self.moves}
+    def served(self) -> dict[str, VersionRef]:
+        """By run, each version that has served, under the number that it last served with."""
+        return {move.after.run_id: move.after for move in self.moves}
 
     @property
-    def rolled_back(self) -> set[int]:
-        versions: set[int] = set()
+    def rolled_back(self) -> set[str]:
+        """The runs that were rolled back and have not served since."""
+        runs: set[str] = set()
         for move in self.moves:
-            if move.rolls_back and move.from_version is not None:
-                versions.add(move.from_version)
-            versions.discard(move.to_version)
-        return versions
+            if move.rolls_back and move.before:
+                runs.add(move.before.run_id)
+            runs.discard(move.after.run_id)
+        return runs
 
     @property
-    def earlier(self) -> list[int]:
+    def earlier(self) -> list[VersionRef]:
         """Where rollbacks lead, one after another: what served before the current version and was not rolled back."""
-        path: list[int] = []
+        path: list[str] = []
         for move in self.moves:
-            if move.rolls_back and move.to_version in path:
+            if move.rolls_back and move.after.run_id in path:
                 # Versions that a rollback jumped over came after its target, so they are no way back from it.
-                while path.pop() != move.to_version:
+                while path.pop() != move.after.run_id:
                     pass
-            path.append(move.to_version)
-        barred = self.rolled_back | {self.current}
-        return [version for version in dict.fromkeys(reversed(path)) if version not in barred]
+            path.append(move.after.run_id)
+        served, barred = self.served, {*self.rolled_back, *path[-1:]}
+        return [served[run_id] for run_id in dict.fromkeys(reversed(path)) if run_id not in barred]
 
 
-_SELECT = (
-    sa.select(table.c.pending, *(table.c[field.name] for field in fields(Entry)))
-    .where(table.c.pipeline == sa.bindparam("pipeline"))
-    .order_by(table.c.id)
-)
+_SELECT = table.select().where(table.c.pipeline == sa.bindparam("pipeline")).order_by(table.c.id)
 
 
 def read(store: Store, pipeline: str) -> Ledger:
     with store.read() as connection:
         rows = connection.execute(_SELECT, {"pipeline": pipeline}).all()
-    entries = [Entry(*row[1:]) for row in rows]
+    entries = [
+        LedgerEntry(at, kind, before and VersionRef(before, run), VersionRef(after, to_run), by, why, back, held, void)
+        for _, _, at, kind, before, after, by, why, back, held, _, run, to_run, void in rows
+    ]
     if rows and rows[-1].pending:
         return Ledger(tuple(entries[:-1]), entries[-1])
     return Ledger(tuple(entries))
 
 
-def append(store: Store, pipeline: str, entry: Entry, *, pending: bool = False) -> None:
+def append(store: Store, pipeline: str, entry: LedgerEntry, *, pending: bool = False) -> None:
+    row = {name: value for name, value in vars(entry).items() if name in table.c}
+    row |= {"from_version": entry.before and entry.before.version, "from_run": entry.before and entry.before.run_id}
+    row |= {"to_version": entry.after.version, "to_run": entry.after.run_id}
     with store.write() as connection:
-        connection.execute(table.insert(), {"pipeline": pipeline, "pending": pending, **asdict(entry)})
+        connection.execute(table.insert(), {"pipeline": pipeline, "pending": pending, **row})
 
 
 def settle(store: Store, pipeline: str, *, happened: bool) -> None:

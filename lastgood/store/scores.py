@@ -1,39 +1,80 @@
-"""One score for each day. A rerun replaces its own."""
+"""Scores, append-only and long: a row in `scorings` each time a day is scored, and one in `metrics` for each figure.
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+A day's last scoring is the one that counts, and the view `scores` shows it. `series_scores` holds the daily measures
+from which the alarm learns its thresholds.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
 from datetime import date, datetime
+from itertools import groupby
 from typing import Any, Literal
 
+import numpy as np
 import sqlalchemy as sa
 
 from lastgood.store.database import Store, upsert
 from lastgood.store.schema import Instant, metadata
+from lastgood.store.versions import runs_predicting
+from scoring.measures import MEASURES, Measures
+from training.grid import as_date, day_number
 
-table = sa.Table(
-    "scores",
+scorings = sa.Table(
+    "scorings",
     metadata,
-    sa.Column("pipeline", sa.Text, primary_key=True),
-    sa.Column("day", sa.Date, primary_key=True),
+    sa.Column("id", sa.Integer, primary_key=True),
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("day", sa.Date, nullable=False),
     sa.Column("status", sa.Text, nullable=False),
+    sa.Column("issue", sa.Integer),
     sa.Column("version", sa.Integer),
-    sa.Column("mae", sa.Double),
-    sa.Column("mae_limit", sa.Double, key="limit"),
-    sa.Column("scored_rows", sa.Integer, key="rows", nullable=False),
-    sa.Column("covered_rows", sa.Integer, key="covered", nullable=False),
+    sa.Column("run_id", sa.Text),
     sa.Column("expected_rows", sa.Integer, nullable=False),
     sa.Column("note", sa.Text, nullable=False),
     sa.Column("revision", sa.BigInteger),
     sa.Column("scored_at", Instant),
+    sa.Index(None, "pipeline", "day", "id"),
+)
+metrics = sa.Table(
+    "metrics",
+    metadata,
+    sa.Column("scoring", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("issue", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("lead", sa.Integer, nullable=False),
+    sa.Column("value", sa.Double, nullable=False),
+    sqlite_with_rowid=False,
+)
+# How far the scorings have been copied to MLflow.
+logged = sa.Table(
+    "logged_scorings",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("through", sa.Integer, nullable=False),
+)
+series_scores = sa.Table(
+    "series_scores",
+    metadata,
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("day", sa.Date, nullable=False),
+    # NULL is all series together.
+    sa.Column("series", sa.Text),
+    # A day of a version's holdout, which stands in until there are scored days to compare with.
+    sa.Column("held_out", sa.Boolean, nullable=False),
+    *(sa.Column(name, sa.Double) for name in MEASURES),
+    # Production's at the time, which says what quantity was measured.
+    sa.Column("run_id", sa.Text),
+    sa.Index(None, "pipeline", "day", "series"),
 )
 
-Status = Literal["all_clear", "warning", "incident", "awaiting_actuals", "not_scored", "before_model"]
+DayStatus = Literal["all_clear", "warning", "incident", "awaiting_actuals", "not_scored", "before_model"]
 
 
 @dataclass(frozen=True)
 class DayScore:
     day: date
-    status: Status
+    status: DayStatus
     version: int | None = None
     mae: float | None = None
     limit: float | None = None
@@ -46,6 +87,9 @@ class DayScore:
     revision: int | None = None
     """Of the day's published rows. When it is no longer theirs, the day is scored again."""
     scored_at: datetime | None = None
+    run_id: str | None = None
+    issue: int | None = None
+    """The forecast that was scored."""
 
     @property
     def over_limit(self) -> bool:
@@ -61,33 +105,125 @@ class DayScore:
 
     def as_json(self) -> dict[str, Any]:
         first = {name: getattr(self, name) for name in ("day", "version", "mae", "limit", "status")}
-        return first | {name: value for name, value in asdict(self).items() if name != "revision"}
+        internal = ("revision", "run_id", "issue")
+        return first | {name: value for name, value in asdict(self).items() if name not in internal}
 
 
-_OF_PIPELINE = table.c.pipeline == sa.bindparam("name")
-_SELECT = sa.select(*(table.c[field.name] for field in fields(DayScore))).where(_OF_PIPELINE)
-_BETWEEN = _SELECT.where(table.c.day.between(sa.bindparam("first"), sa.bindparam("last"))).order_by(table.c.day)
-_REVISIONS = sa.select(table.c.day, table.c.revision).where(_OF_PIPELINE)
+_FIGURES = {"mae": float, "limit": float, "rows": int, "covered": int}
+_FACTS = [column.name for column in scorings.c[2:]]
+
+
+def _last_ids(pipeline: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    query = sa.select(sa.func.max(scorings.c.id)).where(scorings.c.pipeline == pipeline, *conditions)
+    return query.group_by(scorings.c.day).correlate(None)
+
+
+def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
+    own = (metrics.c.scoring == scorings.c.id) & (metrics.c.issue == scorings.c.issue)
+    query = sa.select(*scorings.c[2:], metrics.c.name, metrics.c.value).outerjoin_from(scorings, metrics, own)
+    with store.read() as connection:
+        rows = connection.execute(query.where(scorings.c.id.in_(ids)).order_by(scorings.c.day)).all()
+    return [
+        DayScore(
+            **dict(zip(_FACTS, facts, strict=True)),
+            **{name: _FIGURES[name](value) for *_, name, value in same_day if name},
+        )
+        for facts, same_day in groupby(rows, key=lambda row: row[:-2])
+    ]
 
 
 def read(store: Store, pipeline: str, first: date = date.min, last: date = date.max) -> list[DayScore]:
     """Oldest first."""
-    with store.read() as connection:
-        rows = connection.execute(_BETWEEN, {"name": pipeline, "first": first, "last": last})
-        return [DayScore(*row) for row in rows]
+    return _read(store, _last_ids(pipeline, scorings.c.day.between(first, last)))
 
 
 def newest(store: Store, pipeline: str, count: int) -> list[DayScore]:
     """Newest first."""
-    with store.read() as connection:
-        rows = connection.execute(_SELECT.order_by(table.c.day.desc()).limit(count), {"name": pipeline})
-        return [DayScore(*row) for row in rows]
+    return _read(store, _last_ids(pipeline).order_by(scorings.c.day.desc()).limit(count))[::-1]
 
 
 def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
+    """For each scored day, the revision of the rows that it was scored on."""
+    query = sa.select(scorings.c.day, scorings.c.revision).where(scorings.c.id.in_(_last_ids(pipeline)))
     with store.read() as connection:
-        return {day: revision for day, revision in connection.execute(_REVISIONS, {"name": pipeline}).all()}  # noqa: C416
+        return {row.day: row.revision for row in connection.execute(query)}
 
 
-def save(connection: sa.Connection, pipeline: str, scores: Sequence[DayScore]) -> None:
-    upsert(connection, table, [{"pipeline": pipeline, **vars(score)} for score in scores])
+def days_scored_by(store: Store, pipeline: str, run_ids: Collection[str]) -> set[date]:
+    query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(pipeline)), scorings.c.run_id.in_(run_ids))
+    with store.read() as connection:
+        return set(connection.scalars(query)) if run_ids else set()
+
+
+def append(connection: sa.Connection, pipeline: str, scores: Sequence[DayScore]) -> None:
+    figures = []
+    for score in scores:
+        facts = {name: getattr(score, name) for name in _FACTS}
+        number = connection.scalar(scorings.insert().returning(scorings.c.id), {"pipeline": pipeline, **facts})
+        shared = {"scoring": number, "issue": score.issue, "version": score.version, "lead": 1}
+        values = {name: getattr(score, name) for name in _FIGURES if score.issue is not None}
+        figures += [{**shared, "name": name, "value": value} for name, value in values.items() if value is not None]
+    if figures:
+        connection.execute(metrics.insert(), figures)
+
+
+def not_logged(store: Store, pipeline: str) -> tuple[list[DayScore], int]:
+    """The scores that MLflow has not been given, and the id to pass to `mark_logged` once it has them."""
+    with store.read() as connection:
+        done = connection.scalar(sa.select(logged.c.through).where(logged.c.pipeline == pipeline)) or 0
+        last = connection.scalar(sa.select(sa.func.max(scorings.c.id))) or 0
+    return _read(store, _last_ids(pipeline, scorings.c.id > done)), last
+
+
+def mark_logged(store: Store, pipeline: str, through: int) -> None:
+    with store.write() as connection:
+        upsert(connection, logged, [{"pipeline": pipeline, "through": through}])
+
+
+def _measuring(pipeline: str, predicts: str) -> sa.ColumnElement[bool]:
+    return (series_scores.c.pipeline == pipeline) & series_scores.c.run_id.in_(runs_predicting(pipeline, predicts))
+
+
+def measured_days(store: Store, pipeline: str, predicts: str, before: date, count: int) -> list[date]:
+    """The last days that have measures of this quantity, newest first."""
+    day = series_scores.c.day
+    query = sa.select(day).distinct().where(_measuring(pipeline, predicts), day < before).order_by(day.desc())
+    with store.read() as connection:
+        return list(connection.scalars(query.limit(count)))
+
+
+def read_measures(
+    store: Store, pipeline: str, predicts: str, first: date, last: date, *, scored_only: bool = False
+) -> Measures:
+    columns = series_scores.c
+    query = sa.select(columns.day, columns.series, *columns[MEASURES])
+    query = query.where(_measuring(pipeline, predicts), columns.day.between(first, last))
+    with store.read() as connection:
+        rows = connection.execute(query.where(~columns.held_out) if scored_only else query).all()
+    values = np.array([row[2:] for row in rows], dtype=float).reshape(len(rows), len(MEASURES))
+    return Measures(np.array([day_number(row[0]) for row in rows], dtype=np.int64), [row[1] for row in rows], values)
+
+
+def replace_measures(
+    connection: sa.Connection,
+    pipeline: str,
+    predicts: str,
+    run_id: str,
+    days: Collection[date],
+    measures: Measures,
+    *,
+    held_out: bool = False,
+) -> None:
+    """A day that could not be scored keeps what a holdout said of it."""
+    columns = series_scores.c
+    measured = {number: as_date(number) for number in np.unique(measures.days).tolist()}
+    stale = sa.or_(columns.day.in_(measured.values()), ~columns.held_out)
+    connection.execute(series_scores.delete().where(_measuring(pipeline, predicts), columns.day.in_(days), stale))
+    values = np.where(np.isnan(measures.values), None, measures.values).tolist()  # type: ignore[call-overload]
+    shared = {"pipeline": pipeline, "run_id": run_id, "held_out": held_out}
+    rows = [
+        dict(zip(MEASURES, row, strict=True), day=measured[day], series=series, **shared)
+        for day, series, row in zip(measures.days.tolist(), measures.series, values, strict=True)
+    ]
+    if rows:
+        connection.execute(series_scores.insert(), rows)

@@ -1,18 +1,23 @@
-"""What the store knows of each version, so that daily work asks the registry for nothing but the alias."""
+"""What the store knows of each model version, so that daily work asks MLflow for nothing but the aliases.
 
-from dataclasses import asdict, dataclass
+A version is identified by the MLflow run that trained it. Its number is only a label: numbers start again when the
+registered model is deleted or renamed, and a copy of a version gets a new one.
+"""
+
+from dataclasses import asdict, dataclass, replace
 from datetime import date, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store, upsert
+from lastgood.store.database import Store
 from lastgood.store.schema import Instant, metadata
 
 table = sa.Table(
     "versions",
     metadata,
-    sa.Column("pipeline", sa.Text, primary_key=True),
-    sa.Column("version", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("version", sa.Integer, nullable=False),
     sa.Column("run_id", sa.Text, nullable=False),
     sa.Column("requested_at", Instant, nullable=False),
     sa.Column("last_day", sa.Date),
@@ -21,21 +26,37 @@ table = sa.Table(
     sa.Column("holdout_f1", sa.Double),
     sa.Column("verdict", sa.Text, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
+    sa.Column("predicts", sa.Text),
+    sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
 
 @dataclass(frozen=True)
-class Version:
+class VersionRef:
+    """A number in the registered model, and the run whose files it stands for."""
+
+    version: int
+    run_id: str
+
+
+@dataclass(frozen=True)
+class VersionRecord:
     version: int
     run_id: str
     requested_at: datetime
-    """When a retrain last arrived at this version, by making it or by finding it made."""
+    """When a retrain last produced this version, by training it or by finding it trained."""
     last_day: date | None
     fit_through: date | None
     holdout_mae: float | None
     holdout_f1: float | None
     verdict: str = "unjudged"
     reason: str = ""
+    predicts: str | None = None
+    """The quantity that it predicts, in words. None if store revision 1 recorded it, until `fill_predicts` has run."""
+
+    @property
+    def ref(self) -> VersionRef:
+        return VersionRef(self.version, self.run_id)
 
     @property
     def recency(self) -> tuple[date, datetime, int]:
@@ -43,29 +64,63 @@ class Version:
         return self.last_day or date.min, self.requested_at, self.version
 
     @property
-    def promise(self) -> str:
+    def holdout_text(self) -> str:
         if self.holdout_mae is None:
             return f"holdout weighted F1 {self.holdout_f1:.3f}"
         return f"holdout MAE {self.holdout_mae:.5g}"
 
     def saw(self, day: date) -> bool:
+        """Whether the version was fitted on that day's targets."""
         return self.fit_through is not None and day <= self.fit_through
 
 
 _SELECT = sa.select(*table.c[1:]).where(table.c.pipeline == sa.bindparam("pipeline"))
 
 
-def save(store: Store, pipeline: str, version: Version) -> None:
+def original(store: Store, pipeline: str, run_id: str) -> VersionRecord | None:
+    """The run's record, under the number that it was first registered with."""
+    with store.read() as connection:
+        query = _SELECT.where(table.c.run_id == run_id).order_by(table.c.version)
+        row = connection.execute(query, {"pipeline": pipeline}).first()
+    return VersionRecord(*row) if row else None
+
+
+def get(store: Store, pipeline: str, ref: VersionRef) -> VersionRecord | None:
+    """The run's record, under the number of `ref`. A copy thus shares its original's verdict."""
+    record = original(store, pipeline, ref.run_id)
+    return record and replace(record, version=ref.version)
+
+
+def by_run(store: Store, pipeline: str) -> dict[str, VersionRecord]:
+    with store.read() as connection:
+        rows = connection.execute(_SELECT.order_by(table.c.version.desc()), {"pipeline": pipeline})
+        return {row.run_id: VersionRecord(*row) for row in rows}
+
+
+def runs_predicting(pipeline: str, predicts: str) -> sa.Select[Any]:
+    """A subquery for the runs whose versions predict this quantity."""
+    same = sa.func.coalesce(table.c.predicts, predicts) == predicts
+    return sa.select(table.c.run_id).where(table.c.pipeline == pipeline, same)
+
+
+def runs_predicting_otherwise(store: Store, pipeline: str, predicts: str) -> set[str]:
+    query = sa.select(table.c.run_id).where(table.c.pipeline == pipeline, table.c.predicts != predicts)
+    with store.read() as connection:
+        return set(connection.scalars(query))
+
+
+def add(store: Store, pipeline: str, record: VersionRecord) -> None:
     with store.write() as connection:
-        upsert(connection, table, [{"pipeline": pipeline, **asdict(version)}])
+        connection.execute(table.insert(), {"pipeline": pipeline, **asdict(record)})
 
 
-def get(store: Store, pipeline: str, version: int) -> Version | None:
-    with store.read() as connection:
-        row = connection.execute(_SELECT.where(table.c.version == version), {"pipeline": pipeline}).first()
-    return Version(*row) if row else None
+def update(store: Store, pipeline: str, run_id: str, **changes: Any) -> None:
+    with store.write() as connection:
+        connection.execute(table.update().where(table.c.pipeline == pipeline, table.c.run_id == run_id), changes)
 
 
-def by_number(store: Store, pipeline: str) -> dict[int, Version]:
-    with store.read() as connection:
-        return {row.version: Version(*row) for row in connection.execute(_SELECT, {"pipeline": pipeline})}
+def fill_predicts(store: Store, pipeline: str, predicts: str) -> None:
+    """Complete the records of store revision 1, which did not say what a version predicts."""
+    unknown = table.c.pipeline == pipeline, table.c.predicts.is_(None)
+    with store.write() as connection:
+        connection.execute(table.update().where(*unknown).values(predicts=predicts))

@@ -63,25 +63,25 @@ def aliases(site: Site) -> str:
     if version is None:
         return "Not tried: no version has an alias yet."
     with _mended_by(f"The account needs MANAGE on the registered model {site.name}."):
-        site.registry.set_alias(PROBE, version)
+        site.registry.set_alias(PROBE, version.version)
         site.registry.delete_alias(PROBE)
     return "This account may move them."
 
 
 def production(site: Site) -> str:
     version, recorded = site.registry.version_of(PRODUCTION), ledger.read(site.store, site.name).current
-    if version is None and recorded is None:
-        return f"None yet. `lastgood train {site.name}` makes the first."
     if version is None:
+        if recorded is None:
+            return f"None yet. `lastgood train {site.name}` makes the first."
         raise LastgoodError(
-            f"The ledger says that version {recorded} serves, and MLflow has no such alias. Check that "
-            f"MLFLOW_TRACKING_URI names the right server, then run `lastgood promote {site.name} {recorded}`."
+            f"The ledger says that version {recorded.version} serves, and MLflow has no such alias. Check that "
+            f"MLFLOW_TRACKING_URI names the right server, then run `lastgood promote {site.name} {recorded.version}`."
         )
     try:
         site.registry.load(version)
     except BrokenVersionError as error:
         raise LastgoodError(f"{error} Run `lastgood rollback {site.name}` or `lastgood train {site.name}`.") from None
-    return f"Version {version} loads from the registry."
+    return f"Version {version.version} loads from the registry."
 
 
 def _server_version(uri: str) -> str:

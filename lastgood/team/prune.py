@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lastgood.registry.connection import Connection
 from lastgood.registry.tracking import FINGERPRINT
 from lastgood.site import Site
-from lastgood.steps import alias
-from lastgood.store import versions
-from lastgood.team.needs import needed
+from lastgood.steps import aliases
+from lastgood.steps.versions import good_versions
+from lastgood.store import predictions, scores, versions
+from lastgood.store.ledger import Ledger
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from mlflow.entities.model_registry import ModelVersion
 
 PRUNED = "pruned"
+# A retrain's tasks hold no lock between them, and its DAG may be paused or wait for a worker.
+RETRAIN_SPAN = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,7 @@ class Plan:
 
 def prune(site: Site, keep: int, rollbacks: int | None, *, act: bool) -> Plan:
     call = Connection(site.home)
-    with site.store.lock(f"train:{site.name}"), alias.locked(site):
-        standing = alias.look(site)
+    with site.store.lock(f"train:{site.name}"), aliases.changing(site) as standing:
         standing.require_alias()
         needs = dict(reversed(list(needed(site, standing.ledger, rollbacks))))
         with call() as client:
@@ -54,23 +57,55 @@ def prune(site: Site, keep: int, rollbacks: int | None, *, act: bool) -> Plan:
     return plan
 
 
-def _plan(client: MlflowClient, site: Site, needs: dict[int, str], keep: int) -> Plan:
+def needed(site: Site, book: Ledger, rollbacks: int | None) -> Iterator[tuple[str, str]]:
+    """The runs that are still needed, and why. `rollbacks` is how many in a row must stay possible; None means any."""
+    if book.current is not None:
+        yield book.current.run_id, "production"
+    ways_back = book.served.keys() - book.rolled_back
+    if rollbacks is not None:
+        ways_back = {ref.run_id for ref in book.earlier[:rollbacks]}
+    for run_id in ways_back:
+        yield run_id, "a rollback can lead to it"
+    for run_id in _for_unscored_days(site, book):
+        yield run_id, "a day that it forecasts is not scored yet"
+    for record in versions.by_run(site.store, site.name).values():
+        undecided = record.verdict != "refused" and record.run_id not in book.served
+        if undecided and record.requested_at > site.now() - RETRAIN_SPAN:
+            yield record.run_id, "its retrain may not have finished"
+
+
+def _for_unscored_days(site: Site, book: Ledger) -> Iterator[str]:
+    recorded = scores.read(site.store, site.name)
+    scored = {score.day for score in recorded if score.mae is not None}
+    issues = predictions.last_issues(site.store, site.pipeline)
+    yield from (issue.run_id for day, issue in issues.items() if day not in scored)
+    # A day with no forecast gets one when its rows come, from the newest good version that never saw it.
+    good = good_versions(site, book)
+    for day in {score.day for score in recorded} - scored - set(issues):
+        yield from [record.run_id for record in good if not record.saw(day)][:1]
+
+
+def _plan(client: MlflowClient, site: Site, needs: dict[str, str], keep: int) -> Plan:
     listed = _every(partial(client.search_model_versions, f"name = '{site.name}'", max_results=1000))
     entries = {int(entry.version): entry for entry in listed}
-    aliases = _aliases(client, site.name) if entries else {}
+    labels = _aliases(client, site.name) if entries else {}
     newest = sorted(entries)[-keep:]
     by_hand = [entry for entry in entries.values() if FINGERPRINT not in entry.tags]
     kept = {}
     for version, entry in sorted(entries.items()):
         among_newest = f"among the newest {keep}" if version in newest else None
-        why = aliases.get(version) or needs.get(version) or among_newest or _not_ours_alone(client, entry, by_hand)
+        why = (
+            labels.get(version)
+            or needs.get(entry.run_id or "")
+            or among_newest
+            or _not_ours_alone(client, entry, by_hand)
+        )
         if why:
             kept[version] = why
     removed = sorted(set(entries) - set(kept))
 
-    records = versions.by_number(site.store, site.name)
     # The files of a needed version that someone deleted are the way to get it back.
-    in_use = {entry.run_id for entry in entries.values()} | {records[one].run_id for one in needs if one in records}
+    in_use = {entry.run_id for entry in entries.values()} | set(needs)
     cutoff = entries[newest[0]].creation_timestamp if entries else 0
     old = {run.info.run_id for run in _runs_with_files(client, site.name) if run.info.start_time < cutoff}
     leftovers = [run_id for run_id in sorted(old - in_use) if not _users(client, run_id, by_hand)]
@@ -91,8 +126,8 @@ def _remove_versions(client: MlflowClient, name: str, plan: Plan) -> Plan:
 
 
 def _aliases(client: MlflowClient, name: str) -> dict[int, str]:
-    aliases = client.get_registered_model(name).aliases
-    return {int(version): f"it has the alias {label}" for label, version in aliases.items()}
+    labels = client.get_registered_model(name).aliases
+    return {int(version): f"it has the alias {label}" for label, version in labels.items()}
 
 
 def _not_ours_alone(client: MlflowClient, entry: ModelVersion, by_hand: list[ModelVersion]) -> str | None:

@@ -24,11 +24,12 @@ from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.tracking import MISSING
 from lastgood.site import Site
 from lastgood.steps import operate
+from lastgood.steps.aliases import resolve_production
 from lastgood.steps.forecast import forecast
 from lastgood.steps.ingest import ingest
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
-from lastgood.store import forecasts
+from lastgood.store import predictions
 from lastgood.store.database import Store
 from lastgood.team import objects
 from lastgood.team.smoke import DONE, MARK
@@ -57,14 +58,15 @@ def _story(site: Site, today: date) -> Iterator[str]:
     yield f"Published {ingest(site).rows:,} simulated rows from {site.pipeline.source.path}."
     for day in (today - 8 * DAY, today - DAY):
         done = retrain(site, day)
-        _expect(done.decision.fate == "promote", done.decision.reason)
+        _expect(done.decision.outcome == "promote", done.decision.reason)
         yield f"Trained, registered and promoted version {done.trained.record.version}."
-    [scored] = score(site, today - DAY, today - DAY)
+    serving = resolve_production(site)
+    [scored] = score(site, serving, today - DAY, today - DAY)
     _expect(scored.mae is not None, scored.sentence)
     yield f"Scored {scored.sentence}"
-    newer = forecast(site, today + DAY).version
+    newer = forecast(site, serving, today + DAY).version
     operate.rollback(site)
-    older = forecasts.last_issues(site.store, site.pipeline)[today + DAY].version
+    older = predictions.last_issues(site.store, site.pipeline)[today + DAY].version
     _expect(newer is not None and older < newer, f"After the rollback, tomorrow's forecast is version {older}'s.")
     yield f"Rolled back, and tomorrow's forecast is version {older}'s."
 

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 from lastgood.steps import health
 from lastgood.steps.retrain import retrain
-from lastgood.steps.score import score
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import sunday, train
+from tests.support.steps import score
 
 
 def test_a_new_pipeline_says_what_to_run(bike):

@@ -3,9 +3,9 @@ from datetime import date
 import pandas as pd
 import sqlalchemy as sa
 
-from lastgood.steps.issue import issue
 from tests.support.homes import RIDES_SOURCE, rides
 from tests.support.registry import sunday, train
+from tests.support.steps import issue
 
 DAY = date(2024, 3, 5)
 FORECAST = {"target": "cnt", "features": ["temp"], "holdout_days": 14}

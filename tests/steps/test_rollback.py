@@ -2,12 +2,11 @@ from datetime import date
 
 import pytest
 
-from lastgood.steps.issue import issue
 from lastgood.steps.operate import rollback
-from lastgood.steps.promote import promote
 from lastgood.steps.retrain import retrain
-from lastgood.store import forecasts
+from lastgood.store import predictions
 from tests.support.registry import aliases, client, damage, move_alias, sunday, train
+from tests.support.steps import issue, promote
 
 
 def moves(project):
@@ -34,7 +33,7 @@ def test_only_promote_brings_back_a_rolled_back_version(bike, either_store):
     bike.json("rollback", "bike")
     bike.json("resume", "bike")
     assert not train(bike, 2)["promoted"]
-    assert promote(bike.site(), 2).fate == "superseded"
+    assert promote(bike.site(), 2).outcome == "superseded"
     assert bike.run("rollback", "bike", "--to", 2).code == 1
     assert aliases(bike) == {"production": 1}
     assert bike.json("promote", "bike", 2)["production"] == 2
@@ -113,7 +112,7 @@ def test_a_rollback_reissues_the_days_that_have_not_ended_and_no_others(bike, ei
     site = bike.site(now="2024-03-05 12:00")
     rollback(site) if how == "command" else move_alias(bike, 1)
     assert issue(site, days[0]).version == 2
-    issued = forecasts.last_issues(site.store, site.pipeline)
+    issued = predictions.last_issues(site.store, site.pipeline)
     assert [issued[day].version for day in days] == [2, 1, 1]
 
 

@@ -6,10 +6,10 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from lastgood.steps.promote import promote
 from tests.support.crashes import killed_at
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project
 from tests.support.registry import aliases, move_alias, sunday, train
+from tests.support.steps import promote
 
 WEEKS = st.integers(1, 7)
 PICKS = st.integers(0, 99)
@@ -22,6 +22,12 @@ class Rules(RuleBasedStateMachine):
         self.week_of = {1: 1, 2: 2}
         self.production, self.challenger, self.held = 2, None, False
         self.rolled_back = set()
+        self.served = [1, 2]
+
+    def way_back(self):
+        """The last version to have served, other than production, that was not rolled back or jumped over."""
+        sound = [version for version in self.served if version not in {self.production, *self.rolled_back}]
+        return sound[-1] if sound else None
 
     def pick(self, number):
         return sorted(self.week_of)[number % len(self.week_of)]
@@ -36,10 +42,14 @@ class Rules(RuleBasedStateMachine):
             self.challenger = self.challenger if waits else version
         else:
             self.production, self.challenger = version, self.challenger if waits else None
+            self.served.append(version)
 
     def moved(self, version, *, held, rolls_back=False):
         if rolls_back:
             self.rolled_back.add(self.production)
+        if rolls_back and version in self.served:
+            del self.served[len(self.served) - 1 - self.served[::-1].index(version) :]
+        self.served.append(version)
         self.rolled_back.discard(version)
         self.production, self.held = version, held
         if self.challenger == version:
@@ -69,11 +79,13 @@ class Rules(RuleBasedStateMachine):
 
     @rule(write=st.none() | st.integers(1, 4))
     def rollback_that_may_crash(self, write):
-        killed_at(write, self.project, "rollback", "bike") if write else self.project.run("rollback", "bike")
-        now = aliases(self.project)["production"]
-        if now != self.production:
-            assert now not in self.rolled_back
-            self.moved(now, held=True, rolls_back=True)
+        killed = killed_at(write, self.project, "rollback", "bike") if write else None
+        if not write:
+            self.project.run("rollback", "bike")
+        expected = self.way_back()
+        # A killed rollback has either happened or not. One that ran to its end must have.
+        if expected and not (killed and aliases(self.project)["production"] == self.production):
+            self.moved(expected, held=True, rolls_back=True)
 
     @rule(number=PICKS)
     def outside_move(self, number):

@@ -9,6 +9,7 @@ from lastgood.store import scores
 from tests.support.homes import RIDES_SOURCE, rides
 from tests.support.registry import client, version_entry
 from tests.support.scored import MODEL, march, on_days, recorded, scaled, score, trained, without
+from tests.support.steps import score as score_days
 
 TEXTBOOK = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
 
@@ -95,7 +96,7 @@ def test_eight_days_at_once_give_eight_rows_and_one_incident(bike, either_store)
     trained(bike, scaled(rides(), 5, 4, 6))
     sites = {day: bike.site() for day in (8, 5, 2, 6, 1, 4, 7, 3)}
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda day: step.score(sites[day], march(day), march(day)), [*sites, *sites]))
+        list(pool.map(lambda day: score_days(sites[day], march(day), march(day)), [*sites, *sites]))
     assert [day.day.day for day in scores.read(sites[1].store, "bike")] == list(range(1, 9))
     assert [(one.opened.day, one.last_day.day, one.closed.day) for one in recorded(bike)] == [(4, 6, 8)]
 
@@ -104,9 +105,9 @@ def test_a_range_gives_what_its_days_give_one_by_one(bike):
     frame = without(scaled(rides(), 0.3, 5, 7), 10, range(12))
     trained(bike, frame.assign(temp=frame["temp"].mask(on_days(frame, 13, 14), 15.0)))
     site = bike.site(now="2024-04-01T00:00")
-    singly = [step.score(site, march(day), march(day))[0] for day in range(1, 18)]
+    singly = [score_days(site, march(day), march(day))[0] for day in range(1, 18)]
     incidents = recorded(bike)
-    assert step.score(site, march(1), march(17)) == singly
+    assert score_days(site, march(1), march(17)) == singly
     assert recorded(bike) == incidents
     assert [one.cause for one in incidents] == ["level_shift", "missing_data", "feature_frozen"]
 

@@ -3,11 +3,11 @@ from datetime import date
 import pandas as pd
 
 from lastgood.steps import shards
-from lastgood.steps.gate import gate
-from lastgood.steps.issue import issue
-from lastgood.steps.promote import promote
+from lastgood.steps.aliases import resolve_production
+from lastgood.steps.gate import gate, promote
 from lastgood.steps.train import train
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
+from tests.support.steps import issue
 
 
 def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monkeypatch):
@@ -24,10 +24,10 @@ def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monk
     site = bike.site()
     assert [shards.fit_shard(site, day, shard) for shard in (0, 1)] == [1, 1]
     monkeypatch.delattr("lastgood.steps.shards.fit")
-    version = train(site, day, shards.joining_fitter(site)).record.version
+    version = train(site, day, shards.joining_fitter(site)).record.ref
     gate(site, version)
     promote(site, version)
-    assert sum(shards.forecast_shard(site, day, shard) for shard in (0, 1)) == 6 * 24
+    assert sum(shards.forecast_shard(site, resolve_production(site).loaded, day, shard) for shard in (0, 1)) == 6 * 24
     monkeypatch.delattr("lastgood.steps.predict.forecast_days")
     issue(site, day)
     pd.testing.assert_frame_equal(bike.export("forecasts"), bike.export("forecasts", "whole"))

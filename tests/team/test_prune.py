@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from lastgood.registry import local
 from lastgood.steps.train import train as train_only
-from lastgood.store.ledger import Entry, Ledger
+from lastgood.store.ledger import Ledger
 from lastgood.team import prune as pruning
-from lastgood.team.needs import needed
+from lastgood.team.prune import needed
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.registry import aliases, client, move_alias, sunday, train, version_entry
 
@@ -141,9 +141,12 @@ def test_the_promised_rollbacks_are_kept_after_any_history(bike):
     site = bike.site()
 
     def moved(book, version, rolls_back):
-        return Ledger((*book.entries, Entry(site.now(), "promote", book.current, version, "ada", "", rolls_back)))
+        return Ledger((*book.entries, LedgerEntry(site.now(), "promote", book.current, version, "ada", "", rolls_back)))
 
-    @given(st.lists(st.tuples(st.integers(1, 8), st.booleans()), min_size=1), st.none() | st.integers(1, 4))
+    @given(
+        st.lists(st.tuples(st.integers(1, 8).map(lambda n: VersionRef(n, f"run{n}")), st.booleans()), min_size=1),
+        st.none() | st.integers(1, 4),
+    )
     def holds(moves, rollbacks):
         book = Ledger(())
         for version, rolls_back in moves:
@@ -152,6 +155,6 @@ def test_the_promised_rollbacks_are_kept_after_any_history(bike):
         for _ in range(rollbacks or 8):
             if book.earlier:
                 book = moved(book, book.earlier[0], True)
-            assert book.current in kept
+            assert book.current.run_id in kept
 
     holds()

@@ -1,0 +1,43 @@
+"""Tells a pipeline's channels that its file is broken. Such a file has no DAG that could fail and tell them."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import yaml
+
+from lastgood.alerts import notices
+from lastgood.alerts.delivery import delivering
+from lastgood.errors import LastgoodError
+from lastgood.home import Home
+from lastgood.pipeline import yaml_text
+from lastgood.pipeline.alerts import Alerts
+from lastgood.pipeline.file import Document, Pipeline
+from lastgood.pipeline.load import MAX_BYTES, pipeline_files
+from lastgood.site import Site
+
+ALERTS_SECTION = re.compile(rb"^alerts:.*?(?=^[^\s#]|\Z)", re.MULTILINE | re.DOTALL)
+
+
+def tell_of_broken_files(home: Home, problems: Mapping[str, str]) -> None:
+    """`problems` says what is wrong, by pipeline. Each edit of a file is told once."""
+    files = pipeline_files(home)
+    for name, problem in problems.items():
+        with suppress(LastgoodError, OSError):
+            file = files[name][0]
+            document = Document.model_validate({"source": {"path": file.name}, "alerts": _alerts_of(file)})
+            site = Site.open(home, Pipeline(name=name, file=f"pipelines/{file.name}", **dict(document)))
+            with delivering(site):
+                text = f"{problem} Until the file is mended, {name} is neither forecast, scored nor retrained."
+                notices.replace(site, "broken_file", str(file.stat().st_mtime_ns), text)
+
+
+def _alerts_of(file: Path) -> Alerts:
+    """The file's channels: from the whole file if that is YAML, and otherwise from its `alerts` section alone."""
+    with file.open("rb") as stream:
+        content = stream.read(MAX_BYTES)
+    for text in (content, *ALERTS_SECTION.findall(content)):
+        with suppress(yaml.YAMLError, ValueError, TypeError, KeyError):
+            return Alerts(notify=yaml_text.parse(text)["alerts"]["notify"])
+    return Alerts()

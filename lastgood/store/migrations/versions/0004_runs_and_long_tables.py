@@ -1,0 +1,244 @@
+"""Identifies versions by their MLflow run, and makes predictions and metrics append-only and long.
+
+`forecast_issues`, `forecasts`, `predictions` and `scores` become views with the columns that the tables had.
+"""
+
+import hashlib
+import json
+from collections import Counter
+
+import sqlalchemy as sa
+from alembic import op
+
+from lastgood.errors import LastgoodError
+
+revision = "4"
+down_revision = "3"
+
+INSTANT = sa.DateTime(timezone=True)
+REPLACED = ("forecast_issues", "forecasts", "predictions", "scores")
+OUTPUTS = ("prediction", "lower", "upper")
+METRICS = {"mae": "mae", "limit": "mae_limit", "rows": "scored_rows", "covered": "covered_rows"}
+
+
+def upgrade() -> None:
+    on_postgres = op.get_bind().dialect.name == "postgresql"
+    _identify_by_run()
+    _create_tables()
+    _copy_forecasts()
+    _copy_scores()
+    if on_postgres:
+        op.execute("SELECT setval(pg_get_serial_sequence('prediction_issues', 'id'), max(id)) FROM prediction_issues")
+    _copy_row_predictions()
+    if on_postgres:
+        _swap_on_postgres(_views("json_object_agg", "CAST({} AS json)", "to_json({})"))
+    else:
+        for name, query in _views("json_group_object", "{}", "{}").items():
+            op.drop_table(name)
+            op.execute(f"CREATE VIEW {name} AS {query}")
+
+
+def _run_of(table: str, column: str = "version") -> str:
+    """SQL for the run of the version number in that column."""
+    match = f"v.pipeline = {table}.pipeline AND v.version = {table}.{column}"
+    return f"coalesce((SELECT v.run_id FROM versions v WHERE {match}), 'unlinked-' || {table}.{column})"
+
+
+def _identify_by_run() -> None:
+    op.execute("UPDATE versions SET run_id = 'unlinked-' || version WHERE run_id = ''")
+    op.add_column("versions", sa.Column("predicts", sa.Text()))
+    with op.batch_alter_table("versions") as versions:
+        versions.drop_constraint("pk_versions")
+        versions.create_primary_key("pk_versions", ["pipeline", "run_id", "version"])
+    op.add_column("ledger", sa.Column("from_run", sa.Text()))
+    op.add_column("ledger", sa.Column("to_run", sa.Text(), nullable=False, server_default=""))
+    op.add_column("ledger", sa.Column("rejected", sa.Boolean(), nullable=False, server_default=sa.false()))
+    op.execute(
+        f"UPDATE ledger SET from_run = {_run_of('ledger', 'from_version')}, to_run = {_run_of('ledger', 'to_version')},"
+        " rejected = (kind = 'outside' AND reason = 'Moved in MLflow, to a version that does not load.')"
+    )
+    op.execute("UPDATE notices SET kind = 'rejected_move' WHERE kind = 'broken_version'")
+    op.add_column("series_scores", sa.Column("run_id", sa.Text()))
+    op.execute(
+        "UPDATE series_scores SET run_id = (SELECT to_run FROM ledger"
+        " WHERE ledger.pipeline = series_scores.pipeline AND NOT rejected ORDER BY id DESC LIMIT 1)"
+    )
+
+
+def _create_tables() -> None:
+    op.create_table(
+        "prediction_issues",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pipeline", sa.Text(), nullable=False),
+        sa.Column("day", sa.Date()),
+        sa.Column("lead", sa.Integer(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("issued_at", INSTANT, nullable=False),
+        sa.Column("outputs", sa.JSON(), nullable=False),
+        sa.Column("digest", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_prediction_issues"),
+    )
+    op.create_index("ix_prediction_issues_pipeline_day_id", "prediction_issues", ["pipeline", "day", "id"])
+    op.create_table(
+        "prediction_values",
+        sa.Column("issue", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("time", INSTANT),
+        sa.Column("series", sa.Text(), nullable=False),
+        sa.Column("with_features", sa.Boolean(), nullable=False),
+        sa.Column("value", sa.Double()),
+        sa.Column("text", sa.Text()),
+        sa.PrimaryKeyConstraint("issue", "name", "position", name="pk_prediction_values"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "scorings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("pipeline", sa.Text(), nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("issue", sa.Integer()),
+        sa.Column("version", sa.Integer()),
+        sa.Column("run_id", sa.Text()),
+        sa.Column("expected_rows", sa.Integer(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("revision", sa.BigInteger()),
+        sa.Column("scored_at", INSTANT),
+        sa.PrimaryKeyConstraint("id", name="pk_scorings"),
+    )
+    op.create_index("ix_scorings_pipeline_day_id", "scorings", ["pipeline", "day", "id"])
+    op.create_table(
+        "metrics",
+        sa.Column("scoring", sa.Integer(), nullable=False),
+        sa.Column("issue", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("version", sa.Integer(), nullable=False),
+        sa.Column("lead", sa.Integer(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("scoring", "issue", "name", name="pk_metrics"),
+        sqlite_with_rowid=False,
+    )
+    op.create_table(
+        "logged_scorings",
+        sa.Column("pipeline", sa.Text(), nullable=False),
+        sa.Column("through", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("pipeline", name="pk_logged_scorings"),
+    )
+
+
+def _copy_forecasts() -> None:
+    op.execute(
+        "INSERT INTO prediction_issues (id, pipeline, day, lead, version, run_id, issued_at, outputs, digest)"
+        f" SELECT id, pipeline, day, 1, version, {_run_of('forecast_issues')}, issued_at,"
+        f" '{json.dumps(OUTPUTS)}', digest FROM forecast_issues"
+    )
+    for name in OUTPUTS:
+        op.execute(
+            "INSERT INTO prediction_values (issue, name, position, time, series, with_features, value) SELECT issue,"
+            f" '{name}', row_number() OVER (PARTITION BY issue ORDER BY time, series) - 1, time, series, with_features,"
+            f' "{name}" FROM forecasts'
+        )
+
+
+def _copy_scores() -> None:
+    last_issue = "SELECT max(id) FROM forecast_issues i WHERE i.pipeline = scores.pipeline AND i.day = scores.day"
+    op.execute(
+        "INSERT INTO scorings (pipeline, day, status, issue, version, run_id, expected_rows, note, revision, scored_at)"
+        f" SELECT pipeline, day, status, CASE WHEN mae IS NOT NULL THEN coalesce(({last_issue}), 0) END, version,"
+        f" {_run_of('scores')}, expected_rows, note, revision, scored_at FROM scores ORDER BY pipeline, day"
+    )
+    for name, column in METRICS.items():
+        op.execute(
+            f"INSERT INTO metrics (scoring, issue, name, version, lead, value) SELECT n.id, n.issue, '{name}',"
+            f" n.version, 1, s.{column} FROM scorings n JOIN scores s ON s.pipeline = n.pipeline AND s.day = n.day"
+            f" WHERE n.issue IS NOT NULL AND s.{column} IS NOT NULL"
+        )
+
+
+def _copy_row_predictions() -> None:
+    connection, tables = op.get_bind(), sa.MetaData()
+    old, issues, values = (
+        sa.Table(name, tables, autoload_with=connection)
+        for name in ("predictions", "prediction_issues", "prediction_values")
+    )
+    for pipeline in connection.scalars(sa.select(old.c.pipeline).distinct()).all():
+        query = sa.select(old, sa.literal_column(_run_of("predictions")).label("run_id"))
+        rows = connection.execute(query.where(old.c.pipeline == pipeline).order_by(old.c.position)).all()
+        first = rows[0]
+        facts = {"version": first.version, "run_id": first.run_id, "issued_at": first.predicted_at, "digest": ""}
+        facts |= {"pipeline": pipeline, "lead": 0, "outputs": ["inputs", *first.outputs]}
+        issue = connection.scalar(issues.insert().returning(issues.c.id), facts)
+        seen: Counter[str] = Counter()
+        long = []
+        for row in rows:
+            inputs = json.dumps(row.inputs)
+            seen[inputs] += 1
+            identity = hashlib.sha256(f"{seen[inputs]} {inputs}".encode()).hexdigest()[:24]
+            shared = {"issue": issue, "position": row.position, "series": identity, "with_features": True}
+            for name, value in {"inputs": inputs, **row.outputs}.items():
+                number, text = (None, value) if isinstance(value, str) else (value, None)
+                long.append({**shared, "name": name, "value": number, "text": text})
+        connection.execute(values.insert(), long)
+
+
+def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
+    """The views' queries, given the dialect's JSON aggregate, its cast of text to JSON, and that of any value."""
+
+    def output(name: str) -> str:
+        same_row = "o.issue = p.issue AND o.position = p.position"
+        return f"(SELECT value FROM prediction_values o WHERE {same_row} AND o.name = '{name}') AS \"{name}\""
+
+    def metric(name: str) -> str:
+        return f"(SELECT value FROM metrics m WHERE m.scoring = s.id AND m.issue = s.issue AND m.name = '{name}')"
+
+    def is_newest(table: str, row: str) -> str:
+        same_day = f"n.pipeline = {row}.pipeline AND n.day = {row}.day"
+        return f"NOT EXISTS (SELECT 1 FROM {table} n WHERE {same_day} AND n.id > {row}.id)"
+
+    outputs = f"{json_object}(o.name, coalesce({as_json.format('o.text')}, {as_json.format('o.value')}))"
+    return {
+        "forecast_issues": f"SELECT id, pipeline, day, version, issued_at, {is_newest('prediction_issues', 'i')}"
+        " AS latest, digest, lead, run_id FROM prediction_issues i WHERE day IS NOT NULL",
+        "forecasts": f"SELECT issue, time, series, value AS prediction, {output('lower')}, {output('upper')},"
+        " with_features FROM prediction_values p WHERE name = 'prediction' AND time IS NOT NULL",
+        "predictions": "SELECT i.pipeline, p.position, i.version, i.issued_at AS predicted_at,"
+        f" {parsed.format('max(p.text)')} AS inputs, {outputs} AS outputs FROM prediction_issues i"
+        " JOIN prediction_values p ON p.issue = i.id AND p.name = 'inputs'"
+        " JOIN prediction_values o ON o.issue = p.issue AND o.position = p.position AND o.name <> 'inputs'"
+        " GROUP BY i.id, i.pipeline, p.position, i.version, i.issued_at",
+        "scores": f"SELECT pipeline, day, status, version, {metric('mae')} AS mae, {metric('limit')} AS mae_limit,"
+        f" CAST(coalesce({metric('rows')}, 0) AS integer) AS scored_rows,"
+        f" CAST(coalesce({metric('covered')}, 0) AS integer) AS covered_rows,"
+        f" expected_rows, note, revision, scored_at, run_id FROM scorings s WHERE {is_newest('scorings', 's')}",
+    }
+
+
+def _swap_on_postgres(views: dict[str, str]) -> None:
+    """Replace the tables with views, keeping analysts' grants and pointing their own views at the new ones."""
+    connection, tables = op.get_bind(), ", ".join(f"'{name}'::regclass" for name in REPLACED)
+    dependents = connection.exec_driver_sql(
+        "SELECT DISTINCT ev_class::regclass::text, pg_get_viewdef(ev_class) FROM pg_depend"
+        f" JOIN pg_rewrite r ON r.oid = objid WHERE classid = 'pg_rewrite'::regclass AND refobjid IN ({tables})"
+    ).all()
+    grants = connection.exec_driver_sql(
+        "SELECT relname, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END"
+        f" FROM pg_class, aclexplode(relacl) WHERE oid IN ({tables}) AND privilege_type = 'SELECT'"
+    ).all()
+    for name, query in views.items():
+        op.rename_table(name, f"replaced_{name}")
+        op.execute(f"CREATE VIEW {name} AS {query}")
+    for name, role in grants:
+        connection.exec_driver_sql(f"GRANT SELECT ON {name} TO {role}", execution_options={"no_parameters": True})
+    for name, query in dependents:
+        try:
+            statement = f"CREATE OR REPLACE VIEW {name} AS {query}"
+            connection.exec_driver_sql(statement, execution_options={"no_parameters": True})
+        except sa.exc.DBAPIError:
+            raise LastgoodError(
+                f"The store must be upgraded, and this account cannot redefine the view {name}, which reads its "
+                "tables. Nothing was changed. Drop the view, run this command again, and then create the view anew."
+            ) from None
+    for name in views:
+        op.drop_table(f"replaced_{name}")
