@@ -1,7 +1,7 @@
 """Takes a trained version to production: the gate judges it, and promotion moves the alias if it has earned that."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lastgood.alerts import notices
@@ -43,6 +43,8 @@ def gate(site: Site, ref: VersionRef, fitter: Fitter = fit) -> list[Check]:
         checks = [LOADS]
         if site.pipeline.gate:
             checks += _quality(site, versions.from_anywhere(site, ref), state.ledger.current, fitter)
+        remedy = "promote NAME VERSION", f"promote {site.name} {ref.version}"
+        checks = [replace(check, sentence=check.sentence.replace(*remedy)) for check in checks]
         failed = [check.sentence for check in checks if not check.passed]
         passing = "It passed the gate." if site.pipeline.gate else "The gate is off, so its quality was not checked."
         verdict, reason = ("refused", " ".join(failed)) if failed else ("passed", passing)

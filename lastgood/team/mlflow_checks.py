@@ -39,7 +39,7 @@ def server(home: Home) -> str:
 def artifacts(site: Site) -> str:
     registry = MlflowRegistry(site.home, site.name)
     remedy = f"The account needs MANAGE on the experiment {site.name}, and MLflow a bucket that it can write."
-    with _mended_by(remedy), registry.call() as client, tempfile.TemporaryDirectory() as folder:
+    with _mended_by(remedy), registry.call(transfer=True) as client, tempfile.TemporaryDirectory() as folder:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         location = client.get_experiment(registry.experiment(client)).artifact_location

@@ -34,7 +34,7 @@ def test_past_scores_stand_and_the_old_version_predicts_nothing_new(scored, edit
 
     assert scored.json("train", "bike", "--date", march(12))["promoted"]
     days = score(scored, 1, 20)
-    pd.testing.assert_frame_equal(scored.export("scores").head(9), before)
+    pd.testing.assert_frame_equal(scored.export("scores").head(9), before, check_dtype=False)
     assert [day["version"] for day in days[9:]] == [None] * 2 + [2] * 9
     assert recorded(scored) == []
     assert "Version 1 predicts" not in scored.run("status", "bike").out

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from lastgood.registry import local
 from lastgood.steps.train import train as train_only
-from lastgood.store.ledger import Ledger
+from lastgood.store.ledger import Ledger, LedgerEntry
+from lastgood.store.versions import VersionRef
 from lastgood.team import prune as pruning
 from lastgood.team.prune import needed
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
