@@ -16,15 +16,15 @@ import pandas as pd
 
 from benchmarks import city
 from benchmarks.measure import NAME, Cost, lastgood, parser_for, print_header, print_row, typical, write_pipeline
+from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.report.page import render
-from lastgood.site import Site
 from lastgood.steps import health
 from lastgood.steps.aliases import resolve_production
-from lastgood.steps.forecast import forecast
+from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest
-from lastgood.steps.score import score, validate
+from lastgood.steps.score import score
 from lastgood.store import incidents, ledger, versions
 
 TRAINED_ON, YOUNG, OLD = 60, 120, 60 + 1826
@@ -40,8 +40,8 @@ def deliver(home: Path, rows: pd.DataFrame, number: int) -> None:
     city.deliver(rows, range(number, number + 1), home / "data" / f"{city.day(number)}.csv")
 
 
-def open_site(home: Path) -> Site:
-    return Site.open(Home(home), load(Home(home), NAME))
+def open_context(home: Path) -> PipelineContext:
+    return PipelineContext.open(Home(home), load(Home(home), NAME))
 
 
 def lived_in(home: Path, rows: pd.DataFrame, days: int, version_count: int) -> Path:
@@ -50,14 +50,14 @@ def lived_in(home: Path, rows: pd.DataFrame, days: int, version_count: int) -> P
         deliver(home, rows, number)
     first = city.day(OLD - days + TRAINED_ON)
     lastgood(home, f"train {NAME} --date {first}")
-    add_versions(open_site(home), version_count - 1)
+    add_versions(open_context(home), version_count - 1)
     lastgood(home, f"score {NAME} --date {first} --to {city.day(OLD - 1)}")
     return home
 
 
-def add_versions(site: Site, count: int) -> None:
-    [record], [move] = versions.by_run(site.store, NAME).values(), ledger.read(site.store, NAME).entries
-    with site.registry.call() as client:
+def add_versions(ctx: PipelineContext, count: int) -> None:
+    [record], [move] = versions.by_run(ctx.store, NAME).values(), ledger.read(ctx.store, NAME).entries
+    with ctx.registry.call() as client:
         model, run = client.get_model_version(NAME, "1"), client.get_run(record.run_id)
         for version in range(2, count + 2):
             tags = model.tags | {"fingerprint": f"{version:016}"}
@@ -65,23 +65,23 @@ def add_versions(site: Site, count: int) -> None:
             client.set_terminated(run_id)
             client.create_model_version(NAME, model.source, run_id, tags, await_creation_for=0)
             client.set_registered_model_alias(NAME, "production", str(version))
-            versions.add(site.store, NAME, replace(record, version=version, run_id=run_id))
+            versions.add(ctx.store, NAME, replace(record, version=version, run_id=run_id))
             move = replace(move, before=move.after, after=versions.VersionRef(version, run_id))
-            ledger.append(site.store, NAME, move)
+            ledger.append(ctx.store, NAME, move)
         # Where a retrain would have left them, for the first score to compare with.
         if count:
-            holdout = client.download_artifacts(record.run_id, "holdout.parquet", str(site.home.root))
+            holdout = client.download_artifacts(record.run_id, "holdout.parquet", str(ctx.home.root))
             client.log_artifact(run_id, holdout)
 
 
 def daily_tasks(home: Path, number: int) -> None:
     """What the daily DAG's tasks do, on a worker that has the libraries loaded."""
     day = city.day(number)
-    ingest(open_site(home))
-    validate(open_site(home), day)
-    score(site := open_site(home), resolve_production(site), day, day)
-    health.watch(site)
-    forecast(site := open_site(home), resolve_production(site), city.day(number + 1))
+    ingest(open_context(home))
+    run_of(open_context(home)).validate(day)
+    score(ctx := open_context(home), resolve_production(ctx), [day])
+    health.watch(ctx)
+    run_of(ctx := open_context(home)).issue(resolve_production(ctx), city.day(number + 1))
 
 
 def timed(work, *arguments) -> Cost:
@@ -106,10 +106,10 @@ def main() -> None:
                 costs["score, of a new day"][home].append(lastgood(home, f"score {NAME} --date {city.day(number)}"))
                 deliver(home, rows, number + 1)
                 costs["The same in a warm worker"][home].append(timed(daily_tasks, home, number + 1))
-                costs["The report page in a warm server"][home].append(timed(render, open_site(home)))
+                costs["The report page in a warm server"][home].append(timed(render, open_context(home)))
                 for command in ("status", "report"):
                     costs[command][home].append(lastgood(home, f"{command} {NAME}"))
-        known = len(incidents.read(open_site(old).store, NAME))
+        known = len(incidents.read(open_context(old).store, NAME))
     print_header("Median s", "Young", f"Old, with {options.versions:,} versions and {known} incidents", "Ratio")
     for label, by_home in costs.items():
         before, after = (typical(each).seconds for each in by_home.values())

@@ -19,22 +19,22 @@ from pathlib import Path
 from benchmarks.cases import Case, seoul, stations, washington
 from benchmarks.faults import Fault
 from benchmarks.measure import NAME, write_pipeline
-from lastgood.days import DAY, days_between
+from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.replay.fits import fitting_ahead
-from lastgood.replay.rows import MemoryRows
 from lastgood.replay.run import in_memory, on_morning_of
-from lastgood.site import Site
 from lastgood.steps.aliases import resolve_production
-from lastgood.steps.forecast import forecast
+from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.store import incidents, scores
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
-from training.fit import Fitter
+from lastgood_training.calendar import DAY
+from lastgood_training.dataset import MemoryDataset
+from lastgood_training.fitting import Fitter
 
 CASES = {"washington": washington, "seoul": seoul, "stations": stations}
 
@@ -46,56 +46,58 @@ class Trial:
     over_limit: bool
 
 
-def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[Site, dict[str, list[Trial]]]:
+def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[PipelineContext, dict[str, list[Trial]]]:
     write_pipeline(folder, case.document)
-    real = Site.open(Home(folder), load(Home(folder), NAME))
+    real = PipelineContext.open(Home(folder), load(Home(folder), NAME))
     ingest(real)
-    site, days, chance = in_memory(real, case.last), days_between(case.first, case.last), random.Random(seed)
+    ctx, days, chance = in_memory(real, case.last), real.calendar.periods(case.first, case.last), random.Random(seed)
     # With many stations a retrain in each trial would take most of the run, so no fault starts the day before one.
-    possible = [day for day in days[:-1] if not (site.pipeline.source.series and (day + DAY).weekday() == SUNDAY)]
+    possible = [day for day in days[:-1] if not (ctx.pipeline.source.series and (day + DAY).weekday() == SUNDAY)]
     starts = chance.sample(possible, min(dates, len(possible)))
     retrain_days = [day for day in days if day == case.first or day.weekday() == SUNDAY]
-    names = sorted(set(site.rows.read()["station"])) if site.pipeline.source.series else [None]
+    names = sorted(set(ctx.rows.read()["station"])) if ctx.pipeline.source.series else [None]
     trials = defaultdict(list)
-    with fitting_ahead(on_morning_of(site, case.last), retrain_days) as fitter:
+    with fitting_ahead(on_morning_of(ctx, case.last), retrain_days) as fitter:
         for day in days:
             if day in retrain_days:
-                retrain(on_morning_of(site, day), day, fitter)
+                retrain(on_morning_of(ctx, day), day, fitter)
             for fault in case.faults if day in starts else ():
-                trials[fault.name].append(_trial(site, fault, day, chance.choice(names), fitter))
-            _live_through(site, day)
-    return site, trials
+                trials[fault.name].append(_trial(ctx, fault, day, chance.choice(names), fitter))
+            _live_through(ctx, day)
+    return ctx, trials
 
 
-def _live_through(site: Site, day: date) -> DayScore:
-    serving = resolve_production(on_morning_of(site, day))
-    forecast(on_morning_of(site, day), serving, day)
-    return score(on_morning_of(site, day + DAY), serving, day, day)[0]
+def _live_through(ctx: PipelineContext, day: date) -> DayScore:
+    serving = resolve_production(on_morning_of(ctx, day))
+    run_of(on_morning_of(ctx, day)).issue(serving, day)
+    return score(on_morning_of(ctx, day + DAY), serving, [day])[0]
 
 
-def _trial(clean: Site, fault: Fault, start: date, station: str | None, fitter: Fitter) -> Trial:
-    site = _branch(clean, MemoryRows(fault.applied(clean.rows.read(), start, station), clean.pipeline.settings.target))
-    days = [_live_through(site, start)]
+def _trial(clean: PipelineContext, fault: Fault, start: date, station: str | None, fitter: Fitter) -> Trial:
+    ctx = _branch(
+        clean, MemoryDataset(fault.applied(clean.rows.read(), start, station), clean.pipeline.settings.target)
+    )
+    days = [_live_through(ctx, start)]
     if (start + DAY).weekday() == SUNDAY:
-        retrain(on_morning_of(site, start + DAY), start + DAY, fitter)
-    days.append(_live_through(site, start + DAY))
-    opened = [one for one in incidents.read(site.store, site.name) if one.opened >= start]
+        retrain(on_morning_of(ctx, start + DAY), start + DAY, fitter)
+    days.append(_live_through(ctx, start + DAY))
+    opened = [one for one in incidents.read(ctx.store, ctx.name) if one.opened >= start]
     opened = [one for one in opened if one.cause != "missing_data" and (not station or station in one.series)]
     return Trial(bool(opened), bool(opened) and opened[0].cause == fault.cause, any(day.over_limit for day in days))
 
 
-def _branch(site: Site, rows: MemoryRows) -> Site:
+def _branch(ctx: PipelineContext, rows: MemoryDataset) -> PipelineContext:
     store = Store.open("sqlite://")
-    with site.store.read() as source, store.read() as target:
+    with ctx.store.read() as source, store.read() as target:
         source.connection.driver_connection.backup(target.connection.driver_connection)
-    registry = copy.copy(site.registry)
-    vars(registry).update({name: copy.copy(value) for name, value in vars(site.registry).items()})
-    return replace(site, store=store, registry=registry, rows=rows)
+    registry = copy.copy(ctx.registry)
+    vars(registry).update({name: copy.copy(value) for name, value in vars(ctx.registry).items()})
+    return replace(ctx, store=store, registry=registry, rows=rows)
 
 
-def table(case: Case, site: Site, trials: dict[str, list[Trial]]) -> str:
-    days = [day for day in scores.read(site.store, site.name) if day.mae is not None]
-    found = incidents.read(site.store, site.name)
+def table(case: Case, ctx: PipelineContext, trials: dict[str, list[Trial]]) -> str:
+    days = [day for day in scores.read(ctx.store, ctx.name) if day.mae is not None]
+    found = incidents.read(ctx.store, ctx.name)
     lines = [
         f"{case.title}. With no fault added: {len(found)} incidents; "
         f"{sum(day.over_limit for day in days)} of {len(days)} days over the limit.",

@@ -19,7 +19,7 @@ from statistics import median
 
 from benchmarks.measure import parser_for, print_header, print_row
 from benchmarks.tutorial import stacks
-from lastgood.days import DAY
+from lastgood_training.calendar import DAY
 
 STACKS = {
     "plain": stacks.lastgood,

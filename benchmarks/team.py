@@ -49,7 +49,7 @@ def steps(series):
             process = multiprocessing.get_context("spawn").Process(target=_measure, args=(project.root, *step))
             process.start()
             process.join()
-        with project.site().store.read() as connection:
+        with project.ctx().store.read() as connection:
             print("store MB", connection.exec_driver_sql("SELECT pg_database_size(current_database())").scalar() >> 20)
         print("largest model MB", max(file.stat().st_size for file in project.home.artifacts.rglob("*.skops")) / 2**20)
 
@@ -62,7 +62,7 @@ def _measure(root, step, *arguments):
     from lastgood.steps import aliases, gate, ingest, retrain, score, shards, train
 
     project = Project(root)
-    site = project.site()
+    ctx = project.ctx()
 
     def deliver(series, first, last):
         frame = rides("2023-01-01", "2023-12-31", [f"station {number}" for number in range(series)])
@@ -72,14 +72,14 @@ def _measure(root, step, *arguments):
     work = {
         "deliver": deliver,
         "nothing": lambda: None,
-        "read": lambda: site.rows.read(columns=site.pipeline.settings.columns),
-        "ingest": lambda: ingest.ingest(site),
-        "retrain": lambda day: retrain.retrain(site, day),
-        "fit_shard": lambda day, shard: shards.fit_shard(site, day, shard),
-        "train": lambda day: train.train(site, day, shards.joining_fitter(site)),
-        "gate": lambda: (gate.gate(site, second := site.registry.get(2)), gate.promote(site, second)),
-        "forecast_shard": lambda day: shards.forecast_shard(site, aliases.resolve_production(site).loaded, day, 0),
-        "score": lambda day: score.score(site, aliases.resolve_production(site), day, day),
+        "read": lambda: ctx.rows.read(columns=ctx.settings.columns),
+        "ingest": lambda: ingest.ingest(ctx),
+        "retrain": lambda day: retrain.retrain(ctx, day),
+        "fit_shard": lambda day, shard: shards.fit_shard(ctx, day, shard),
+        "train": lambda day: train.train(ctx, day, shards.joining_fitter(ctx)),
+        "gate": lambda: (gate.gate(ctx, second := ctx.registry.get(2)), gate.promote(ctx, second)),
+        "forecast_shard": lambda day: shards.forecast_shard(ctx, aliases.resolve_production(ctx).loaded, day, 0),
+        "score": lambda day: score.score(ctx, aliases.resolve_production(ctx), [day]),
     }
     started = time.process_time()
     work[step](*arguments)

@@ -6,6 +6,7 @@ from typing import Any
 from airflow.sdk import DAG, TaskGroup
 from airflow.sdk.exceptions import AirflowSkipException
 
+from lastgood import steps
 from lastgood.airflow.dags import cron, new_dag, pipelines, published, when_ready
 from lastgood.airflow.operators import Step, ToldError
 from lastgood.airflow.task import Task
@@ -14,50 +15,38 @@ from lastgood.pipeline.file import Pipeline
 
 def set_up(task: Task) -> str:
     """Makes this run's staging area in the store."""
-    from lastgood.steps import ingest
-
-    return ingest.set_up(task.site)
+    return steps.ingest.set_up(task.ctx)
 
 
 def stage(task: Task) -> dict[str, int]:
     """Reads new and changed deliveries into the staging area."""
-    from lastgood.steps import ingest
-
-    staged = ingest.stage(task.site, task.result_of("set_up"))
+    staged = steps.ingest.stage(task.ctx, task.result_of("set_up"))
     task.say(f"Deliveries staged: {staged['deliveries']:,}. Rows: {staged['rows']:,}.")
     return staged
 
 
 def halting_checks(task: Task) -> None:
     """Holds back each delivery that fails a halting check. The others go on, and `halted` fails the run."""
-    from lastgood.steps import ingest
-
-    task.say(*ingest.halting_checks(task.site, task.result_of("set_up")))
+    task.say(*steps.ingest.halting_checks(task.ctx, task.result_of("set_up")))
 
 
 def publish(task: Task) -> dict[str, Any]:
     """Publishes what passed, in one transaction."""
-    from lastgood.steps import ingest
-
-    ingested = ingest.publish(task.site, task.result_of("set_up"))
+    ingested = steps.ingest.publish(task.ctx, task.result_of("set_up"))
     task.say(*ingested.warnings, f"{ingested.changed:,} rows changed, and {ingested.rows:,} are published.")
     return asdict(ingested)
 
 
 def warning_checks(task: Task) -> list[str]:
     """Tells people of each warning check that fails. The rows stay published."""
-    from lastgood.steps import ingest
-
-    warnings = ingest.warning_checks(task.site, task.result_of("set_up"))
+    warnings = steps.ingest.warning_checks(task.ctx, task.result_of("set_up"))
     task.say(*warnings)
     return warnings
 
 
 def tear_down(task: Task) -> None:
     """Drops the staging area, also after a failure."""
-    from lastgood.steps import ingest
-
-    ingest.tear_down(task.site, task.result_of("set_up"))
+    steps.ingest.tear_down(task.ctx, task.result_of("set_up"))
 
 
 def halted(task: Task) -> None:
@@ -70,7 +59,7 @@ def halted(task: Task) -> None:
 def announce(task: Task) -> None:
     """Emits an asset event if the table has changed since the last one."""
     # Not "if this run published": the command line or another DAG's `extract` may have got to the rows first.
-    asset, revision = published(task.pipeline), max(task.site.rows.revisions().values(), default=None)
+    asset, revision = published(task.pipeline), max(task.ctx.rows.revisions().values(), default=None)
     newest = list(task.context["inlet_events"][asset].ascending(False).limit(1))
     if revision is None or [event.extra for event in newest] == [{"revision": revision}]:
         raise AirflowSkipException("Nothing is new.")

@@ -1,15 +1,16 @@
 """NAME_score: the daily Airflow DAG that scores the day that ended and forecasts the next."""
 
+from datetime import date
 from typing import Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
+from lastgood import steps
 from lastgood.airflow.dags import date_param, extract, new_dag, pipelines, when_ready
 from lastgood.airflow.operators import Branch, Step, ToldError, VersionStep
 from lastgood.airflow.task import Task
-from lastgood.days import DAY
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
 
@@ -18,25 +19,22 @@ BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "ra
 
 def validate(task: Task) -> None:
     """Fails, with no retry, if too few of the day's targets have arrived to score it."""
-    from lastgood.steps import aliases, score
-
-    arrival = score.validate(task.site, task.day, quiet=task.is_backfill)
-    task.say(arrival.note)
-    if arrival.verdict == "not_scored":
+    run = steps.daily.run_of(task.ctx)
+    periods = run.periods(task.day)
+    if shortfall := run.validate(periods[0], quiet=task.is_backfill):
         # Earlier days whose rows have come since are not kept waiting by this one.
-        score.score(task.site, aliases.resolve_production(task.site), task.day, task.day, quiet=task.is_backfill)
-        raise ToldError(arrival.note)
+        steps.score.score(task.ctx, steps.aliases.resolve_production(task.ctx), periods, quiet=task.is_backfill)
+        raise ToldError(shortfall)
 
 
 def score(task: Task) -> dict[str, Any]:
     """Scores the day on the forecast that was issued for it. Skipped while no version can honestly score it."""
-    from lastgood.steps import aliases, health, score
-
-    [result] = score.score(task.site, aliases.resolve_production(task.site), task.day, task.day, quiet=task.is_backfill)
+    periods, serving = steps.daily.run_of(task.ctx).periods(task.day), steps.aliases.resolve_production(task.ctx)
+    [result] = steps.score.score(task.ctx, serving, periods, quiet=task.is_backfill)
     task.version = result.version
     task.say(result.sentence)
     if not task.is_backfill:
-        health.watch(task.site)
+        steps.health.watch(task.ctx)
     if result.status == "before_model":
         raise AirflowSkipException(result.note)
     figures = {name: getattr(result, name) for name in ("status", "version", "mae", "limit", "note")}
@@ -56,48 +54,43 @@ def raise_alert(task: Task) -> str:
     return str(result["sentence"])
 
 
+def origin(task: Task) -> date:
+    """The tasks that forecast run whatever became of the others, so they must refuse a wrong date themselves."""
+    [scored] = steps.daily.run_of(task.ctx).periods(task.day)
+    return task.ctx.calendar.origin_after(scored)
+
+
 def forecast_shard(task: Task) -> None:
     """Forecasts one shard of the series, for `forecast` to issue."""
-    from lastgood.steps import aliases, score, shards
-
-    score.check_days(task.site, task.day, task.day)
-    if serving := aliases.resolve_production(task.site):
-        shards.forecast_shard(task.site, serving.loaded, task.day + DAY, task.shard)
+    if serving := steps.aliases.resolve_production(task.ctx):
+        steps.shards.forecast_shard(task.ctx, serving.loaded, origin(task), task.shard)
 
 
 def forecast(task: Task) -> dict[str, Any]:
-    """Issues the next day's forecast from production, whatever became of the day before."""
-    from lastgood.steps import aliases, forecast, score
+    """Issues the next forecast from production, whatever became of the day before."""
+    return {"day": str(origin(task)), **issue(task, origin(task))}
 
-    # This task runs whatever became of the others, so it must refuse a wrong date itself.
-    score.check_days(task.site, task.day, task.day)
-    issued = forecast.forecast(task.site, aliases.resolve_production(task.site), task.day + DAY, quiet=task.is_backfill)
+
+def predict_rows(task: Task) -> dict[str, Any]:
+    """Production predicts every row that has no target."""
+    return issue(task, None)
+
+
+def issue(task: Task, first: date | None) -> dict[str, Any]:
+    serving = steps.aliases.resolve_production(task.ctx)
+    issued = steps.daily.run_of(task.ctx).issue(serving, first, quiet=task.is_backfill)
     if issued.version is None:
         raise AirflowSkipException(issued.note)
     task.version = issued.version
-    task.say(f"Version {issued.version} forecast {len(issued.forecast):,} rows of {issued.day}.", issued.note)
-    return {"day": str(issued.day), "version": issued.version, "rows": len(issued.forecast)}
-
-
-def label(task: Task) -> dict[str, Any]:
-    """Production predicts every row that has no target."""
-    from lastgood.steps import aliases, forecast
-
-    labelled = forecast.label(task.site, aliases.resolve_production(task.site))
-    if labelled.version is None:
-        raise AirflowSkipException(labelled.note)
-    task.version = labelled.version
-    task.say(f"Version {labelled.version} predicted {labelled.rows:,} rows.", labelled.note)
-    return {"version": labelled.version, "rows": labelled.rows}
+    task.say(issued.sentence)
+    return {"version": issued.version, "rows": len(issued.rows)}
 
 
 def heartbeat(task: Task) -> None:
     """Calls `alerts.heartbeat` however the run went, to show that the scheduler is alive."""
-    from lastgood.alerts import delivery
-
     if task.is_backfill:
         raise AirflowSkipException("A backfill says nothing about the daily schedule.")
-    delivery.heartbeat(task.site)
+    steps.health.heartbeat(task.ctx)
 
 
 def score_and_forecast(extracted: Step, model: ModelSection) -> None:
@@ -111,18 +104,26 @@ def score_and_forecast(extracted: Step, model: ModelSection) -> None:
     ready >> VersionStep(work=forecast, trigger_rule=TriggerRule.ALL_DONE)
 
 
+def only_predict(extracted: Step, model: ModelSection) -> None:
+    extracted >> VersionStep(work=predict_rows, task_id="score")
+
+
+# By kind of problem: the tasks after `extract`, the DAG's description, and that of its `date` param.
+LAYOUTS = {
+    "forecast": (
+        score_and_forecast,
+        "Scores the day that ended and forecasts the next, for {}.",
+        "Score this day and forecast the next. It overrides the logical date.",
+    ),
+    "rows": (only_predict, "Predicts the rows of {} that have no target.", None),
+}
+
+
 def build(pipeline: Pipeline, model: ModelSection) -> DAG:
-    if pipeline.timed:
-        description = f"Scores the day that ended and forecasts the next, for {pipeline.name}."
-        params = date_param("Score this day and forecast the next. It overrides the logical date.")
-    else:
-        description, params = f"Predicts the rows of {pipeline.name} that have no target.", {}
-    with new_dag(pipeline, "score", description, when_ready(pipeline), params=params) as dag:
-        extracted = Step(work=extract)
-        if pipeline.timed:
-            score_and_forecast(extracted, model)
-        else:
-            extracted >> VersionStep(work=label, task_id="score")
+    add_tasks, description, date_help = LAYOUTS[pipeline.settings.problem]
+    params = date_param(date_help) if date_help else {}
+    with new_dag(pipeline, "score", description.format(pipeline.name), when_ready(pipeline), params=params) as dag:
+        add_tasks(Step(work=extract), model)
         if pipeline.alerts.heartbeat:
             # As a teardown it runs after a failure too, and leaves that run red.
             dag.leaves >> Step(work=heartbeat).as_teardown()

@@ -1,16 +1,20 @@
 """NAME_train: the weekly Airflow DAG that retrains, and moves `production` when the candidate has earned it."""
 
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG
 from airflow.sdk.exceptions import AirflowSkipException
 
+from lastgood import steps
 from lastgood.airflow.dags import cron, date_param, extract, new_dag, pipelines, published, when_ready
 from lastgood.airflow.operators import Branch, Step, VersionStep
 from lastgood.airflow.task import Task
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
+
+if TYPE_CHECKING:
+    from lastgood.store.versions import VersionRef
 
 FIT_TIMEOUT = timedelta(hours=6)
 SUNDAY = "0"
@@ -18,18 +22,12 @@ SUNDAY = "0"
 
 def fit_shard(task: Task) -> None:
     """Fits the models of one shard of the series, for `train` to join."""
-    from lastgood.steps import shards
-
-    shards.fit_shard(task.site, task.day, task.shard)
+    steps.shards.fit_shard(task.ctx, task.day, task.shard)
 
 
 def train(task: Task) -> dict[str, Any]:
     """Trains a candidate, registers it, and loads it back. It moves no alias."""
-    from lastgood.steps import shards, train
-    from training.fit import fit
-
-    fitter = shards.joining_fitter(task.site) if task.pipeline.settings.shards > 1 else fit
-    trained = train.train(task.site, task.day, fitter)
+    trained = steps.train.train(task.ctx, task.day, steps.shards.joining_fitter(task.ctx))
     record = trained.record
     task.version = record.version
     task.say(f"Version {record.version}, trained for {task.day}, has a {record.holdout_text}.", *trained.notes)
@@ -42,22 +40,18 @@ def train(task: Task) -> dict[str, Any]:
     }
 
 
-def trained_version(task: Task) -> Any:
-    from lastgood.store.versions import VersionRef
-
+def trained_version(task: Task) -> "VersionRef":
     trained = task.result_of("train")
     task.version = trained["version"]
-    return VersionRef(trained["version"], trained.get("run_id", ""))
+    return steps.versions.lookup(task.ctx, trained["version"], trained.get("run_id"))
 
 
 def gate(task: Task) -> str:
     """Judges the candidate, and follows the task named for what becomes of it."""
-    from lastgood.steps import gate
-
     ref = trained_version(task)
-    for check in gate.gate(task.site, ref):
+    for check in steps.gate.gate(task.ctx, ref):
         task.say(f"{'Passed' if check.passed else 'FAILED'}: {check.sentence}")
-    decision = gate.decide(task.site, ref)
+    decision = steps.gate.decide(task.ctx, ref)
     if decision.outcome != "promote":
         task.keep("decision", {"version": ref.version, "reason": decision.reason})
     return decision.outcome
@@ -65,10 +59,8 @@ def gate(task: Task) -> str:
 
 def promote(task: Task) -> None:
     """Moves `production` to the candidate, unless a hold, a rollback or a newer version has come since the gate."""
-    from lastgood.steps import gate
-
     ref = trained_version(task)
-    decision = gate.promote(task.site, ref)
+    decision = steps.gate.promote(task.ctx, ref)
     task.say(decision.reason)
     if decision.outcome != "promote":
         raise AirflowSkipException(decision.reason)

@@ -3,9 +3,8 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,43 +13,28 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lastgood.days import pieces_of
+from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.progress import Progress, silent
-from lastgood.site import Site
-from lastgood.store import incidents, predictions, scores
-from lastgood.store.published import Published
+from lastgood.steps.daily import run_of
+from lastgood.store import incidents, scores
 
-FORECAST_COLUMNS = ["time", "series", "prediction", "lower", "upper", "version", "with_features"]
 EXCEL_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")
 Pieces = Iterable[pd.DataFrame]
 
 
-def pieces(site: Site, table: str, progress: Progress = silent) -> Iterator[pd.DataFrame]:
+def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Iterator[pd.DataFrame]:
     """The table in time order. There is always a first piece, so that an empty table still has its header."""
-    if table == "data" and site.pipeline.timed:
-        yield from (site.rows.read(*span) for span in _spans(site, site.rows.revisions(), progress))
-    elif table == "data":
-        yield site.rows.read()
-    elif table == "forecasts" and site.pipeline.timed:
-        for span in _spans(site, predictions.last_issues(site.store, site.pipeline), progress):
-            yield predictions.read_forecast(site.store, site.pipeline, *span)[FORECAST_COLUMNS]
+    if table == "data":
+        yield from (ctx.rows.read(*span) for span in ctx.spans(ctx.rows.revisions(), progress))
     elif table == "forecasts":
-        yield predictions.read_rows(site.store, site.pipeline)
+        yield from run_of(ctx).predictions(progress)
     elif table == "scores":
-        yield _table(scores.read(site.store, site.name), ["day", "version", "mae", "limit", "status"])
+        yield _table(scores.read(ctx.store, ctx.name), ["day", "version", "mae", "limit", "status"])
     else:
-        yield _table(incidents.read(site.store, site.name), ["opened", "closed", "cause", "evidence"])
-
-
-def _spans(site: Site, days: Collection[date], progress: Progress) -> Iterator[tuple[date, date]]:
-    rows_per_day = Published(site.store, site.pipeline).count() // max(len(site.rows.revisions()), 1)
-    spans = [(piece[0], piece[-1]) for piece in pieces_of(days, rows_per_day)] or [(date.min, date.min)]
-    for done, span in enumerate(spans):
-        progress(done, len(spans))
-        yield span
+        yield _table(incidents.read(ctx.store, ctx.name), ["opened", "closed", "cause", "evidence"])
 
 
 def _table(records: Iterable[Any], header: list[str]) -> pd.DataFrame:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-from lastgood.days import DAY
+from lastgood.context import PipelineContext
 from lastgood.redaction import without_secrets
-from lastgood.site import Site
 from lastgood.steps import health
 from lastgood.steps.aliases import ServingState
 from lastgood.store import predictions, scores, versions
 from lastgood.store.scores import DayScore
 from lastgood.store.versions import VersionRecord
+from lastgood_training.calendar import Calendar
 
 DAYS_SHOWN = 7
 
@@ -20,6 +20,7 @@ DAYS_SHOWN = 7
 class Status:
     pipeline: str
     today: date
+    calendar: Calendar
     trains: bool
     production: int | None
     record: VersionRecord | None
@@ -35,7 +36,9 @@ class Status:
     @property
     def data_is_stale(self) -> bool:
         # Yesterday's rows may not be due yet.
-        return self.last_target_day is not None and self.last_target_day < self.today - 2 * DAY
+        return self.last_target_day is not None and self.last_target_day < self.calendar.shift(
+            self.calendar.to_score(self.today), -1
+        )
 
     def as_json(self) -> dict[str, Any]:
         shown = ("pipeline", "production", "since", "held", "challenger", "last_target_day", "data_is_stale")
@@ -77,20 +80,20 @@ class Status:
         return ", ".join(parts)
 
 
-def status(site: Site, now: ServingState) -> Status:
-    has_days = site.pipeline.timed and site.pipeline.model is not None
+def status(ctx: PipelineContext, now: ServingState) -> Status:
     return Status(
-        pipeline=site.name,
-        today=site.today,
-        trains=site.pipeline.model is not None,
+        pipeline=ctx.name,
+        today=ctx.today,
+        calendar=ctx.calendar,
+        trains=ctx.pipeline.model is not None,
         production=now.production.version if now.production else None,
-        record=versions.get(site.store, site.name, now.production) if now.production else None,
-        since=now.ledger.moves[-1].moved_at.astimezone(site.pipeline.zone) if now.ledger.moves else None,
+        record=versions.get(ctx.store, ctx.name, now.production) if now.production else None,
+        since=now.ledger.moves[-1].moved_at.astimezone(ctx.pipeline.zone) if now.ledger.moves else None,
         held=now.ledger.held,
         challenger=now.challenger.version if now.challenger else None,
-        last_target_day=site.rows.last_target_day() if has_days else None,
-        forecast_through=max(predictions.last_issues(site.store, site.pipeline, site.today), default=None),
-        days=sorted(scores.newest(site.store, site.name, DAYS_SHOWN), key=lambda day: day.day),
-        needs_a_person=health.needs_a_person(site),
-        tracking_uri=without_secrets(site.home.tracking_uri),
+        last_target_day=ctx.rows.last_target_day() if ctx.pipeline.model else None,
+        forecast_through=max(predictions.last_issues(ctx.store, ctx.pipeline, ctx.today), default=None),
+        days=sorted(scores.newest(ctx.store, ctx.name, DAYS_SHOWN), key=lambda day: day.day),
+        needs_a_person=health.needs_a_person(ctx),
+        tracking_uri=without_secrets(ctx.home.tracking_uri),
     )

@@ -2,11 +2,11 @@ import doctest
 
 import pytest
 
-from scoring import findings, usual
-from training import check
+from lastgood_scoring import findings
+from lastgood_training import arrays
 
 
-@pytest.mark.parametrize("module", [check, findings, usual])
+@pytest.mark.parametrize("module", [arrays, findings])
 def test_the_examples_in_docstrings_are_true(module):
     result = doctest.testmod(module)
     assert result.attempted and not result.failed

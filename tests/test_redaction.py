@@ -99,11 +99,11 @@ def test_a_crash_and_a_log_line_show_no_password(project):
 
 
 def test_notices_messages_and_the_report_hold_no_password(bike):
-    site = bike.site()
-    notices.tell(site, "halt", "one", f"Could not read {URL}")
-    with site.store.read() as connection:
+    ctx = bike.ctx()
+    notices.tell(ctx, "halt", "one", f"Could not read {URL}")
+    with ctx.store.read() as connection:
         texts = [connection.scalar(table.select().with_only_columns(table.c[name])) for table, name in TEXT_COLUMNS]
-    for text in (*texts, render(site), bike.run("status", "bike").text):
+    for text in (*texts, render(ctx), bike.run("status", "bike").text):
         assert "Could not read postgresql://***@127.0.0.1/shop" in text
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_parsing_context
 
+from lastgood import steps
 from lastgood.airflow import failures
 from lastgood.airflow.task import Task, split_dag_id
 from lastgood.errors import LastgoodError
@@ -65,10 +66,7 @@ def date_param(description: str) -> dict[str, Param]:
 
 def extract(task: Task) -> None:
     """Checks and publishes new or changed rows. The run goes on after a halt, and fails if the source is gone."""
-    from lastgood.steps import health
-    from lastgood.steps.ingest import ingest
-
-    ingested = ingest(task.site, read_all=task.kind == "train")
+    ingested = steps.ingest.ingest(task.ctx, read_all=task.kind == "train")
     task.say(*ingested.halts, *ingested.warnings, f"{ingested.rows:,} rows are published.")
-    if missing := health.missing_source(task.site):
+    if missing := steps.health.missing_source(task.ctx):
         raise LastgoodError(missing)

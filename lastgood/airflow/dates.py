@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
-from lastgood.days import DAY
 from lastgood.errors import UsageError
+from lastgood_training.calendar import Calendar
 
 
 @dataclass(frozen=True)
@@ -18,11 +18,13 @@ class RunTime:
     run_after: datetime
     date_param: str | None = None
 
-    def training_day(self, zone: ZoneInfo) -> date:
+    def training_day(self, calendar: Calendar) -> date:
+        zone = calendar.zone
         return self._named_day(zone) or self._firing_day(zone)
 
-    def scoring_day(self, zone: ZoneInfo) -> date:
-        return self._named_day(zone) or self._firing_day(zone) - DAY
+    def scoring_day(self, calendar: Calendar) -> date:
+        zone = calendar.zone
+        return self._named_day(zone) or calendar.to_score(self._firing_day(zone))
 
     def _firing_day(self, zone: ZoneInfo) -> date:
         # Not the clock, so that a task which is retried or cleared on a later day keeps its day.

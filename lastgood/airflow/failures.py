@@ -17,9 +17,9 @@ def tell(context: Context) -> None:
     if task.is_backfill or isinstance(getattr(error, "__cause__", None), ToldError):
         return
     cause = f"The task `{task.task_id}` failed: {error or 'its process ended or stopped answering.'}"
-    with delivering(task.site):
+    with delivering(task.ctx):
         if task.kind == "train":
-            tell_retrain_failed(task.site, cause)
+            tell_retrain_failed(task.ctx, cause)
         else:
             _tell_run_failed(task, cause)
 
@@ -31,7 +31,7 @@ def mended(task: Task) -> None:
     standing = _standing(task)
     others = {key for key in standing if not key.endswith(f" {task.dag_id}.{task.task_id}")}
     if others != standing:
-        notices.clear(task.site, KIND, keep=others)
+        notices.clear(task.ctx, KIND, keep=others)
 
 
 def _tell_run_failed(task: Task, cause: str) -> None:
@@ -40,13 +40,13 @@ def _tell_run_failed(task: Task, cause: str) -> None:
 
     run = f"{task.day} {task.dag_id}."
     # Two branches of one run may fail at once, for one cause.
-    with task.site.store.lock(f"{KIND}:{task.dag_id}"):
+    with task.ctx.store.lock(f"{KIND}:{task.dag_id}"):
         if not any(key.startswith(run) for key in _standing(task)):
             text = without_secrets(f"The run of {task.dag_id} for {task.day} failed. {cause}")
-            notices.tell(task.site, KIND, run + task.task_id, text)
+            notices.tell(task.ctx, KIND, run + task.task_id, text)
 
 
 def _standing(task: Task) -> set[str]:
     from lastgood.store import notices
 
-    return notices.keys(task.site.store, task.site.name, KIND)
+    return notices.keys(task.ctx.store, task.ctx.name, KIND)

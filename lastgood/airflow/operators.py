@@ -64,7 +64,7 @@ class Step(BaseOperator):
 
         if task.is_backfill:
             return self.work(task)
-        with delivering(task.site):
+        with delivering(task.ctx):
             result = self.work(task)
             mended(task)
         return result

@@ -21,8 +21,8 @@ async def _reports(scope: Any, receive: Any, send: Any) -> None:
 
 class LastgoodPlugin(AirflowPlugin):
     name = "lastgood"
-    fastapi_apps = [{"name": "Lastgood reports", "app": _reports, "url_prefix": PREFIX}]  # noqa: RUF012
-    external_views = [  # noqa: RUF012
+    fastapi_apps = [{"name": "Lastgood reports", "app": _reports, "url_prefix": PREFIX}]
+    external_views = [
         {
             "name": "Lastgood",
             "href": f"{_ROOT}{PREFIX}/",

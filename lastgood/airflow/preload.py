@@ -22,7 +22,9 @@ TASKS = (
     "lastgood.registry.run_record",
     "lastgood.registry.tracking",
     "lastgood.ingest.phases",
-    "lastgood.steps.forecast",
+    "lastgood_training.recipes.day_ahead.fit",
+    "lastgood_training.recipes.plain",
+    "scipy.optimize",
     "lastgood.steps.health",
     "lastgood.steps.ingest",
     "lastgood.steps.retrain",
@@ -43,13 +45,11 @@ def preload_parsing() -> None:
 
 def preload_tasks() -> None:
     """Leaves MLflow's settings as they were, since every DAG's tasks are forked from this process."""
-    from lastgood.registry.model_files import skops_io
 
     preload_parsing()
     with warnings.catch_warnings(action="ignore"), client_settings():
         for module in TASKS:
             import_module(module)
-    skops_io()
 
 
 def preload_registry(home: Home) -> None:

@@ -30,17 +30,17 @@ def index(user: GetUserDep) -> Response:
 
 @app.get("/{name}")
 def report(name: str, user: GetUserDep) -> Response:
+    from lastgood.context import Caller, PipelineContext
     from lastgood.report.page import render
-    from lastgood.site import Caller, Site
 
     if name not in _visible(user):
         raise HTTPException(404, "There is no such pipeline among the DAGs that you may see.")
     home = Home.find()
-    site = Site.open(home, load(home, name), Caller(user.get_name()))
+    ctx = PipelineContext.open(home, load(home, name), Caller(user.get_name()))
     try:
-        return HTMLResponse(render(site), headers={"Cache-Control": "no-store"})
+        return HTMLResponse(render(ctx), headers={"Cache-Control": "no-store"})
     finally:
-        site.store.engine.dispose()
+        ctx.store.engine.dispose()
 
 
 @app.exception_handler(LastgoodError)

@@ -16,7 +16,7 @@ from lastgood.pipeline.load import load
 from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
-    from lastgood.site import Site
+    from lastgood.context import PipelineContext
 
 log = logging.getLogger("airflow.task")
 
@@ -43,10 +43,10 @@ class Task:
         return load(self.home, split_dag_id(self.dag_id)[0])
 
     @cached_property
-    def site(self) -> "Site":
-        from lastgood.site import Caller, Site
+    def ctx(self) -> "PipelineContext":
+        from lastgood.context import Caller, PipelineContext
 
-        return Site.open(self.home, self.pipeline, Caller(f"{self.dag_id} {self.run_id}", self.run_url))
+        return PipelineContext.open(self.home, self.pipeline, Caller(f"{self.dag_id} {self.run_id}", self.run_url))
 
     @property
     def dag_id(self) -> str:
@@ -77,7 +77,7 @@ class Task:
         run = self.context["dag_run"]
         by_timetable = run.run_type in ("scheduled", "backfill")
         time = RunTime(by_timetable, run.logical_date, run.run_after, self.context["params"].get("date"))
-        return time.scoring_day(self.pipeline.zone) if self.kind == "score" else time.training_day(self.pipeline.zone)
+        return time.scoring_day(self.ctx.calendar) if self.kind == "score" else time.training_day(self.ctx.calendar)
 
     def result_of(self, task_id: str, key: str = "return_value") -> Any:
         return self.context["ti"].xcom_pull(task_ids=task_id, key=key)

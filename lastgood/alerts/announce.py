@@ -8,61 +8,61 @@ from datetime import date, timedelta
 import sqlalchemy as sa
 
 from lastgood.alerts import outbox
-from lastgood.site import Site
+from lastgood.context import PipelineContext
 from lastgood.store import incidents, messages, notices, predictions, scores
 from lastgood.store.incidents import Incident
 from lastgood.store.messages import Message
 from lastgood.store.scores import DayScore, DayStatus
-from scoring.episodes import Episode, episodes
-from scoring.findings import Finding, watch_of
+from lastgood_scoring.episodes import Episode, episodes
+from lastgood_scoring.findings import Finding, watch_of
 
 # Days further behind the newest scored day than this are history, and page nobody.
 NEWS = timedelta(days=7)
 
 
-def scoring_lock(site: Site) -> AbstractContextManager[None]:
+def scoring_lock(ctx: PipelineContext) -> AbstractContextManager[None]:
     """Held while a pipeline's scores, findings or incidents change."""
-    return site.store.lock(f"score:{site.name}")
+    return ctx.store.lock(f"score:{ctx.name}")
 
 
-def announce(site: Site, days: Collection[date], *, quiet: bool) -> None:
+def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> None:
     """Call it under the scoring lock, once the days' findings are stored. It also completes a call that died."""
-    known, findings = incidents.read(site.store, site.name), incidents.read_findings(site.store, site.name)
-    stored = scores.read(site.store, site.name, _earliest(known, findings, days))
+    known, findings = incidents.read(ctx.store, ctx.name), incidents.read_findings(ctx.store, ctx.name)
+    stored = scores.read(ctx.store, ctx.name, _earliest(known, findings, days))
     found = episodes(findings, {score.day for score in stored if score.mae is not None})
     newest = max((score.day for score in stored if score.mae is not None), default=date.min + NEWS)
     news = set() if quiet else {day for day in days if day >= newest - NEWS}
-    changes = _reconciled(site, known, found)
+    changes = _reconciled(ctx, known, found)
     restated = _restated(stored, found)
     warned = [score for score in restated if score.day in news and score.status == "warning"]
-    warned = warned if any(channel.warnings for channel in site.pipeline.alerts.notify) else []
+    warned = warned if any(channel.warnings for channel in ctx.pipeline.alerts.notify) else []
     before = {incident.id: incident for incident in known}
-    with site.store.write() as connection:
-        scores.append(connection, site.name, [new for new, old in zip(restated, stored, strict=True) if new != old])
+    with ctx.store.write() as connection:
+        scores.append(connection, ctx.name, [new for new, old in zip(restated, stored, strict=True) if new != old])
         for incident, its_days in changes:
             if not incident.id:
-                incident = replace(incident, id=incidents.add(connection, site.name, incident))
-            incident = _tell(site, connection, incident, its_days, news)
+                incident = replace(incident, id=incidents.add(connection, ctx.name, incident))
+            incident = _tell(ctx, connection, incident, its_days, news)
             if incident != before.get(incident.id):
                 incidents.update(connection, incident)
         for score in warned:
-            _warn(site, connection, score)
+            _warn(ctx, connection, score)
 
 
-def acknowledge(site: Site, reason: str) -> tuple[list[Incident], list[str]]:
+def acknowledge(ctx: PipelineContext, reason: str) -> tuple[list[Incident], list[str]]:
     """Take on everything that waits for a person: the incidents, and the notices' texts."""
-    now, person = site.now(), site.caller.name
-    with scoring_lock(site):
+    now, person = ctx.now(), ctx.caller.name
+    with scoring_lock(ctx):
         taken = [
             replace(incident, acknowledged_at=now, acknowledged_by=person, acknowledged_reason=reason)
-            for incident in incidents.read(site.store, site.name)
+            for incident in incidents.read(ctx.store, ctx.name)
             if incident.waits
         ]
-        texts = [notice.text for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
-        with site.store.write() as connection:
+        texts = [notice.text for notice in notices.read(ctx.store, ctx.name) if notice.acknowledged_at is None]
+        with ctx.store.write() as connection:
             for incident in taken:
                 incidents.update(connection, incident)
-            notices.acknowledge(connection, site.name, now)
+            notices.acknowledge(connection, ctx.name, now)
     return taken, texts
 
 
@@ -70,7 +70,7 @@ def _earliest(known: Sequence[Incident], findings: Sequence[Finding], days: Coll
     return min([*days, *(incident.opened for incident in known[:1]), *(finding.day for finding in findings[:1])])
 
 
-def _reconciled(site: Site, known: list[Incident], found: list[Episode]) -> list[tuple[Incident, set[date]]]:
+def _reconciled(ctx: PipelineContext, known: list[Incident], found: list[Episode]) -> list[tuple[Incident, set[date]]]:
     """Each incident as it now stands, with its days. One that is new has the id 0."""
     unclaimed, changes = list(known), []
     for episode in found:
@@ -81,7 +81,7 @@ def _reconciled(site: Site, known: list[Incident], found: list[Episode]) -> list
             incident = min(same, key=lambda one: (one.opened != first.day, one.cause != first.cause, not one.announced))
             unclaimed.remove(incident)
         else:
-            issue = predictions.last_issues(site.store, site.pipeline, first.day, first.day).get(first.day)
+            issue = predictions.last_issues(ctx.store, ctx.pipeline, first.day, first.day).get(first.day)
             incident = Incident(
                 0, first.day, first.day, None, first.cause, series, "", issue.version if issue else None
             )
@@ -112,27 +112,29 @@ def _restated(stored: list[DayScore], found: list[Episode]) -> list[DayScore]:
     return [restate(score) for score in stored]
 
 
-def _tell(site: Site, connection: sa.Connection, incident: Incident, days: set[date], news: set[date]) -> Incident:
+def _tell(
+    ctx: PipelineContext, connection: sa.Connection, incident: Incident, days: set[date], news: set[date]
+) -> Incident:
     topic, cause = f"incident:{incident.id}", incident.cause.replace("_", " ")
     untold = incident.announced is None or (incident.announced == "closed" and incident.closed is None)
     if untold and days & news and incident.acknowledged_at is None:
-        body = f"{incident.evidence}\nCause: {incident.cause}. `lastgood ack {site.name}` acknowledges it."
-        title = f"{site.name}: incident since {incident.opened}, {cause}"
-        outbox.post(site, connection, Message(topic, "incident", title, body), incident.version)
+        body = f"{incident.evidence}\nCause: {incident.cause}. `lastgood ack {ctx.name}` acknowledges it."
+        title = f"{ctx.name}: incident since {incident.opened}, {cause}"
+        outbox.post(ctx, connection, Message(topic, "incident", title, body), incident.version)
         incident = replace(incident, announced="opened")
     if incident.announced == "opened" and incident.closed and news:
         body = f"The days are normal again, as of {incident.closed}. The last that was out was {incident.last_day}."
         if not days:
             body = f"Rows that came late or were corrected have put {incident.opened} right."
-        title = f"{site.name}: incident of {incident.opened} closed, {cause}"
-        outbox.post(site, connection, Message(topic, "closed", title, body), incident.version)
-        outbox.over(site, connection, topic)
+        title = f"{ctx.name}: incident of {incident.opened} closed, {cause}"
+        outbox.post(ctx, connection, Message(topic, "closed", title, body), incident.version)
+        outbox.over(ctx, connection, topic)
         incident = replace(incident, announced="closed")
     return incident
 
 
-def _warn(site: Site, connection: sa.Connection, score: DayScore) -> None:
+def _warn(ctx: PipelineContext, connection: sa.Connection, score: DayScore) -> None:
     topic = f"warning:{score.day}"
-    if not messages.was_queued(connection, site.name, topic):
-        message = Message(topic, "warning", f"{site.name}: warning for {score.day}", score.sentence)
-        outbox.post(site, connection, message, score.version)
+    if not messages.was_queued(connection, ctx.name, topic):
+        message = Message(topic, "warning", f"{ctx.name}: warning for {score.day}", score.sentence)
+        outbox.post(ctx, connection, message, score.version)

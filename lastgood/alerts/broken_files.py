@@ -9,13 +9,13 @@ import yaml
 
 from lastgood.alerts import notices
 from lastgood.alerts.delivery import delivering
+from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.pipeline import yaml_text
 from lastgood.pipeline.alerts import Alerts
 from lastgood.pipeline.file import Document, Pipeline
 from lastgood.pipeline.load import MAX_BYTES, pipeline_files
-from lastgood.site import Site
 
 ALERTS_SECTION = re.compile(rb"^alerts:.*?(?=^[^\s#]|\Z)", re.MULTILINE | re.DOTALL)
 
@@ -27,10 +27,10 @@ def tell_of_broken_files(home: Home, problems: Mapping[str, str]) -> None:
         with suppress(LastgoodError, OSError):
             file = files[name][0]
             document = Document.model_validate({"source": {"path": file.name}, "alerts": _alerts_of(file)})
-            site = Site.open(home, Pipeline(name=name, file=f"pipelines/{file.name}", **dict(document)))
-            with delivering(site):
+            ctx = PipelineContext.open(home, Pipeline(name=name, file=f"pipelines/{file.name}", **dict(document)))
+            with delivering(ctx):
                 text = f"{problem} Until the file is mended, {name} is neither forecast, scored nor retrained."
-                notices.replace(site, "broken_file", str(file.stat().st_mtime_ns), text)
+                notices.replace(ctx, "broken_file", str(file.stat().st_mtime_ns), text)
 
 
 def _alerts_of(file: Path) -> Alerts:

@@ -8,50 +8,48 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lastgood.alerts.channels import Channel, channels_of
-from lastgood.errors import UnavailableError, UsageError
-from lastgood.pipeline.environment import expand
+from lastgood.errors import UnavailableError
 from lastgood.store import messages
 from lastgood.store.messages import Message, Waiting
 
 if TYPE_CHECKING:
-    from lastgood.site import Site
+    from lastgood.context import PipelineContext
 
-HEARTBEAT_SECONDS = 10
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def delivering(site: Site) -> Iterator[None]:
+def delivering(ctx: PipelineContext) -> Iterator[None]:
     """Send waiting messages on the way out, also after an error."""
     try:
         yield
     except Exception:
-        deliver(site)
+        deliver(ctx)
         raise
-    deliver(site)
+    deliver(ctx)
 
 
-def deliver(site: Site) -> None:
-    channels = channels_of(site.pipeline)
+def deliver(ctx: PipelineContext) -> None:
+    channels = channels_of(ctx.pipeline)
     try:
-        if not (channels and messages.waiting(site.store, site.name)):
+        if not (channels and messages.waiting(ctx.store, ctx.name)):
             return
-        with site.store.lock(f"delivery:{site.name}"):
-            queue = messages.waiting(site.store, site.name)
+        with ctx.store.lock(f"delivery:{ctx.name}"):
+            queue = messages.waiting(ctx.store, ctx.name)
             for channel in channels:
-                _send_in_order(site, channel, queue)
+                _send_in_order(ctx, channel, queue)
             for waiting in queue:
                 if not any(_owed(channel, waiting) for channel in channels):
-                    messages.finish(site.store, waiting.id, site.now())
+                    messages.finish(ctx.store, waiting.id, ctx.now())
     except UnavailableError as error:
-        log.warning("%s: messages go on waiting. %s", site.name, error)
+        log.warning("%s: messages go on waiting. %s", ctx.name, error)
 
 
-def undelivered(site: Site) -> list[str]:
+def undelivered(ctx: PipelineContext) -> list[str]:
     """A sentence for each channel that failed to take its messages."""
-    channels = channels_of(site.pipeline)
-    queue = messages.waiting(site.store, site.name) if channels else []
+    channels = channels_of(ctx.pipeline)
+    queue = messages.waiting(ctx.store, ctx.name) if channels else []
     lines = []
     for channel in channels:
         owed = [waiting for waiting in queue if _owed(channel, waiting)]
@@ -61,38 +59,23 @@ def undelivered(site: Site) -> list[str]:
     return lines
 
 
-def send_test(site: Site) -> dict[str, str | None]:
+def send_test(ctx: PipelineContext) -> dict[str, str | None]:
     """Send straight to each channel, past the store. Gives why each failed, or None."""
-    body = f"This is a test from Lastgood. Incidents of {site.name} will reach this channel."
-    message = Message("test", "notice", f"{site.name}: test message", body)
-    return {channel.label: channel.send(site.name, message) for channel in channels_of(site.pipeline)}
-
-
-def heartbeat(site: Site) -> None:
-    """Call `alerts.heartbeat`, so that whoever listens there notices when the daily runs stop."""
-    if not site.pipeline.alerts.heartbeat:
-        return
-    import requests
-
-    try:
-        requests.get(expand(site.pipeline.alerts.heartbeat), timeout=HEARTBEAT_SECONDS, stream=True).raise_for_status()
-    except UsageError as error:
-        log.warning("%s: no heartbeat was sent. %s", site.name, error)
-    except (requests.RequestException, ValueError) as error:
-        # The error's own text holds the URL.
-        log.warning("%s: the call to `alerts.heartbeat` failed (%s).", site.name, type(error).__name__)
+    body = f"This is a test from Lastgood. Incidents of {ctx.name} will reach this channel."
+    message = Message("test", "notice", f"{ctx.name}: test message", body)
+    return {channel.label: channel.send(ctx.name, message) for channel in channels_of(ctx.pipeline)}
 
 
 def _owed(channel: Channel, waiting: Waiting) -> bool:
     return channel.wants(waiting.message) and not waiting.reached(channel.id)
 
 
-def _send_in_order(site: Site, channel: Channel, queue: list[Waiting]) -> None:
+def _send_in_order(ctx: PipelineContext, channel: Channel, queue: list[Waiting]) -> None:
     """Stops at the first failure: a closing never overtakes its opening, and a dead channel costs one wait."""
     for waiting in queue:
         if _owed(channel, waiting):
-            failure = waiting.tried[channel.id] = channel.send(site.name, waiting.message)
-            messages.record_attempt(site.store, waiting.id, channel.id, failure, site.now())
+            failure = waiting.tried[channel.id] = channel.send(ctx.name, waiting.message)
+            messages.record_attempt(ctx.store, waiting.id, channel.id, failure, ctx.now())
             if failure:
-                log.warning("%s: a message waits for %s. %s", site.name, channel.label, failure)
+                log.warning("%s: a message waits for %s. %s", ctx.name, channel.label, failure)
                 return

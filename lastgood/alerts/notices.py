@@ -11,7 +11,7 @@ from lastgood.store import incidents, ledger, notices
 from lastgood.store.messages import Message
 
 if TYPE_CHECKING:
-    from lastgood.site import Site
+    from lastgood.context import PipelineContext
 
 _TITLES = {
     "registry": "MLflow cannot be reached",
@@ -28,55 +28,55 @@ _TITLES = {
 }
 
 
-def tell(site: Site, kind: str, key: str, text: str) -> None:
+def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
     """Record a notice and queue its message, unless one of this kind and key stands."""
-    if key in notices.keys(site.store, site.name, kind):
+    if key in notices.keys(ctx.store, ctx.name, kind):
         return
     # Postgres refuses a NUL, and the text may quote a bad cell.
     text = text.replace("\0", "\\0")
-    current = ledger.read(site.store, site.name).current
+    current = ledger.read(ctx.store, ctx.name).current
     version = current.version if current else None
-    title = f"{site.name}: {_TITLES.get(kind, kind.replace('_', ' '))}"
-    with site.store.write() as connection:
-        if notices.add(connection, site.name, kind, key, text, site.now()):
-            outbox.post(site, connection, Message(_topic(kind, key), "notice", title, text), version)
+    title = f"{ctx.name}: {_TITLES.get(kind, kind.replace('_', ' '))}"
+    with ctx.store.write() as connection:
+        if notices.add(connection, ctx.name, kind, key, text, ctx.now()):
+            outbox.post(ctx, connection, Message(_topic(kind, key), "notice", title, text), version)
 
 
-def clear(site: Site, kind: str, keep: Collection[str] = ()) -> None:
+def clear(ctx: PipelineContext, kind: str, keep: Collection[str] = ()) -> None:
     """End the notices of a kind, but for those keys. An ended one may be told again."""
-    if ended := notices.keys(site.store, site.name, kind).difference(keep):
-        with site.store.write() as connection:
+    if ended := notices.keys(ctx.store, ctx.name, kind).difference(keep):
+        with ctx.store.write() as connection:
             for key in ended:
-                notices.remove(connection, site.name, kind, key)
-                outbox.over(site, connection, _topic(kind, key))
+                notices.remove(connection, ctx.name, kind, key)
+                outbox.over(ctx, connection, _topic(kind, key))
 
 
-def replace(site: Site, kind: str, key: str, text: str) -> None:
+def replace(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
     """Make this the only notice of its kind."""
-    clear(site, kind, keep=[key])
-    tell(site, kind, key, text)
+    clear(ctx, kind, keep=[key])
+    tell(ctx, kind, key, text)
 
 
-def synchronise(site: Site, kinds: Collection[str], standing: Mapping[str, tuple[str, str]]) -> None:
+def synchronise(ctx: PipelineContext, kinds: Collection[str], standing: Mapping[str, tuple[str, str]]) -> None:
     """Of these kinds, keep just the notices in `standing`, which gives a key and a text by kind."""
-    recorded = {notice.kind for notice in notices.read(site.store, site.name)}
+    recorded = {notice.kind for notice in notices.read(ctx.store, ctx.name)}
     for kind in kinds:
         if kind in standing:
-            replace(site, kind, *standing[kind])
+            replace(ctx, kind, *standing[kind])
         elif kind in recorded:
-            clear(site, kind)
+            clear(ctx, kind)
 
 
-def standing(site: Site, ended: Collection[str] = ()) -> list[str]:
+def standing(ctx: PipelineContext, ended: Collection[str] = ()) -> list[str]:
     """Open incidents and notices that nobody acknowledged, and stuck messages. `ended` kinds of notice are left out."""
     lines = [
         f"Incident open since {incident.opened} ({incident.cause}). {incident.evidence}"
-        for incident in incidents.read(site.store, site.name)
+        for incident in incidents.read(ctx.store, ctx.name)
         if incident.waits
     ]
-    waiting = [notice for notice in notices.read(site.store, site.name) if notice.acknowledged_at is None]
+    waiting = [notice for notice in notices.read(ctx.store, ctx.name) if notice.acknowledged_at is None]
     lines += [notice.text for notice in waiting if notice.kind not in ended]
-    return lines + undelivered(site)
+    return lines + undelivered(ctx)
 
 
 def _topic(kind: str, key: str) -> str:

@@ -12,19 +12,19 @@ from lastgood.store.messages import Message
 if TYPE_CHECKING:
     import sqlalchemy as sa
 
-    from lastgood.site import Site
+    from lastgood.context import PipelineContext
 
 
-def post(site: Site, connection: sa.Connection, message: Message, version: int | None) -> None:
+def post(ctx: PipelineContext, connection: sa.Connection, message: Message, version: int | None) -> None:
     lines = [message.body]
-    if site.caller.url:
-        lines.append(f"Airflow run: {site.caller.url}")
+    if ctx.caller.url:
+        lines.append(f"Airflow run: {ctx.caller.url}")
     if version is not None:
-        lines.append(f"MLflow version {version}: {Links.of(site.home).version(site.name, version)}")
-    messages.queue(connection, site.name, replace(message, body="\n".join(lines)), site.now())
+        lines.append(f"MLflow version {version}: {Links.of(ctx.home).version(ctx.name, version)}")
+    messages.queue(connection, ctx.name, replace(message, body="\n".join(lines)), ctx.now())
 
 
-def over(site: Site, connection: sa.Connection, topic: str) -> None:
+def over(ctx: PipelineContext, connection: sa.Connection, topic: str) -> None:
     """With no channel yet, what has passed is dropped: the first channel to be added hears only of what stands."""
-    if not site.pipeline.alerts.notify:
-        messages.withdraw(connection, site.name, topic, site.now())
+    if not ctx.pipeline.alerts.notify:
+        messages.withdraw(connection, ctx.name, topic, ctx.now())

@@ -4,7 +4,7 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lastgood import steps
 from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.progress import Progress
 from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
-    from lastgood.site import Site
+    from lastgood.context import PipelineContext
 
 QUIET_SECONDS = 10
 CURRENT: ContextVar["Call"] = ContextVar("call")
@@ -73,21 +74,25 @@ class Call:
     def home(self) -> Home:
         return Home.find(self.given_home)
 
-    def site(self, name: str) -> "Site":
+    def ctx(self, name: str) -> "PipelineContext":
         from lastgood.pipeline.load import load
 
         # The file first, so that a mistake in it is reported before the slow imports.
         pipeline = load(self.home, name)
-        from lastgood.site import Site
+        from lastgood.context import PipelineContext
 
-        return Site.open(self.home, pipeline)
+        return PipelineContext.open(self.home, pipeline)
 
-    def take_in(self, site: "Site", *, read_all: bool = False) -> list[str]:
+    def delivering(self, ctx: "PipelineContext") -> AbstractContextManager[None]:
+        """Sends waiting messages on the way out."""
+        from lastgood.alerts.delivery import delivering
+
+        return delivering(ctx)
+
+    def take_in(self, ctx: "PipelineContext", *, read_all: bool = False) -> list[str]:
         """Publish new data before the command's own work. Halts are reported and returned, and the work goes on."""
-        from lastgood.steps.ingest import ingest
-
         with progress("Taking in new data") as advance:
-            ingested = ingest(site, read_all=read_all, progress=advance)
+            ingested = steps.ingest.ingest(ctx, read_all=read_all, progress=advance)
         for text in (*ingested.halts, *ingested.warnings):
             self.say(text)
         return ingested.halts

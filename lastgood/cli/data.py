@@ -70,12 +70,12 @@ def ingest(
     if undo and rebuild:
         raise UsageError("Give --undo or --rebuild, and not both.")
     call = Call.of(context)
-    site = call.site(name)
+    ctx = call.ctx(name)
     from lastgood.alerts.delivery import delivering
     from lastgood.steps import ingest as step
 
-    with delivering(site), progress(f"Ingesting {name}") as advance:
-        done = step.undo(site) if undo else step.ingest(site, rebuild=rebuild, progress=advance)
+    with delivering(ctx), progress(f"Ingesting {name}") as advance:
+        done = step.undo(ctx) if undo else step.ingest(ctx, rebuild=rebuild, progress=advance)
     if undo:
         news = f"took back {done.changed:,} new or changed rows"
     else:

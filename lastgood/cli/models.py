@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lastgood import steps
 from lastgood.cli.call import Call, Name, Reason, day_option, output_file, progress
 
 if TYPE_CHECKING:
-    from lastgood.site import Site
+    from lastgood.context import PipelineContext
 
 app = typer.Typer()
 
@@ -25,14 +26,12 @@ def train(
 ) -> None:
     """Train a version, and promote it if it passes the gate."""
     call = Call.of(context)
-    site = call.site(name)
-    from lastgood.alerts.delivery import delivering
-    from lastgood.steps.retrain import retrain
+    ctx = call.ctx(name)
 
-    with delivering(site):
-        halts = call.take_in(site, read_all=True)
+    with call.delivering(ctx):
+        halts = call.take_in(ctx, read_all=True)
         with progress(f"Training {name}") as advance:
-            done = retrain(site, day or site.today, progress=advance)
+            done = steps.retrain.retrain(ctx, day or ctx.today, progress=advance)
     record = done.trained.record
     through = f", trained through {record.last_day}" if record.last_day else ""
     lines = [
@@ -56,17 +55,17 @@ def replay(
 ) -> None:
     """Run the whole loop over history, changing nothing."""
     call = Call.of(context)
-    site = call.site(name)
+    ctx = call.ctx(name)
     report = report and output_file(report)
     from lastgood.replay import run, summary
 
-    call.take_in(site)
+    call.take_in(ctx)
     with progress(f"Replaying {name}") as advance:
-        done = run.replay(site, first, last, advance)
+        done = run.replay(ctx, first, last, advance)
     if report:
         from lastgood.report.page import render
 
-        report.write_text(render(done.site), encoding="utf-8")
+        report.write_text(render(done.ctx), encoding="utf-8")
     figures = summary.summarise(done)
     call.finish(figures, summary.as_text(done, figures))
 
@@ -81,17 +80,15 @@ def rollback(
     reason: Reason = "",
 ) -> None:
     """Put an earlier version back, and hold it there."""
-    from lastgood.steps import operate
 
-    _operate(Call.of(context), name, lambda site: operate.rollback(site, to, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.operate.rollback(ctx, to, reason))
 
 
 @app.command()
 def resume(context: typer.Context, name: Name, reason: Reason = "") -> None:
     """End a hold, so that the next retrain can go through."""
-    from lastgood.steps import operate
 
-    _operate(Call.of(context), name, lambda site: operate.resume(site, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.operate.resume(ctx, reason))
 
 
 @app.command()
@@ -102,17 +99,14 @@ def promote(
     reason: Reason = "",
 ) -> None:
     """Make a version production, whatever the gate said."""
-    from lastgood.steps import operate
 
-    _operate(Call.of(context), name, lambda site: operate.promote_by_hand(site, version, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.operate.promote_by_hand(ctx, version, reason))
 
 
-def _operate(call: Call, name: str, move: Callable[["Site"], str]) -> None:
-    from lastgood.alerts.delivery import delivering
+def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) -> None:
     from lastgood.status import status
-    from lastgood.steps.aliases import reconcile_alias
 
-    site = call.site(name)
-    with delivering(site):
-        sentence = move(site)
-    call.finish({**status(site, reconcile_alias(site)).as_json(), "reason": sentence}, sentence)
+    ctx = call.ctx(name)
+    with call.delivering(ctx):
+        sentence = move(ctx)
+    call.finish({**status(ctx, steps.aliases.reconcile_alias(ctx)).as_json(), "reason": sentence}, sentence)

@@ -1,4 +1,4 @@
-"""Commands that show how a pipeline does."""
+"""Commands that show how a pipeline does, and that deal with what needs a person."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from lastgood.cli.call import Call, Name, output_file, progress
+from lastgood import steps
+from lastgood.cli.call import Call, Name, Reason, output_file, progress
+from lastgood.errors import LastgoodError
 
 app = typer.Typer()
 
@@ -47,16 +49,14 @@ def _tell_of_broken(call: Call, broken: dict[str, str]) -> None:
 
 
 def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
-    site = call.site(name)
+    ctx = call.ctx(name)
     from lastgood import status as statuses
-    from lastgood.alerts.delivery import delivering
-    from lastgood.steps import aliases, health
 
-    state = aliases.reconcile_alias(site)
+    state = steps.aliases.reconcile_alias(ctx)
     if check:
-        with delivering(site):
-            health.watch(site)
-    found = statuses.status(site, state)
+        with call.delivering(ctx):
+            steps.health.watch(ctx)
+    found = statuses.status(ctx, state)
     return found.as_json(), found.as_text()
 
 
@@ -64,13 +64,12 @@ def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
 def history(context: typer.Context, name: Name) -> None:
     """Show the ledger: every move of production, oldest first."""
     call = Call.of(context)
-    site = call.site(name)
-    from lastgood.steps.aliases import reconcile_alias
+    ctx = call.ctx(name)
 
     result: dict[str, list[dict[str, Any]]] = {"moves": [], "resumes": []}
     lines = []
-    for entry in reconcile_alias(site).ledger.entries:
-        at = entry.moved_at.astimezone(site.pipeline.zone)
+    for entry in steps.aliases.reconcile_alias(ctx).ledger.entries:
+        at = entry.moved_at.astimezone(ctx.pipeline.zone)
         move = {"from": entry.before and entry.before.version, "to": entry.after.version}
         facts = {"at": at, **move, "by": entry.moved_by, "reason": entry.reason, "kind": entry.kind, "held": entry.held}
         result["resumes" if entry.kind == "resume" else "moves"].append(facts)
@@ -90,14 +89,69 @@ def export(
 ) -> None:
     """Write a table, in time order, as CSV or in a file's format."""
     call = Call.of(context)
-    site = call.site(name)
+    ctx = call.ctx(name)
     from lastgood import export as exports
 
     if out:
         with progress(f"Exporting {name}") as advance:
-            rows = exports.write_file(exports.pieces(site, table, advance), output_file(out))
+            rows = exports.write_file(exports.pieces(ctx, table, advance), output_file(out))
         call.finish({"file": str(out), "rows": rows}, f"Wrote {rows:,} rows to {out}.")
     elif call.as_json:
-        exports.write_json_object(table, exports.pieces(site, table), sys.stdout)
+        exports.write_json_object(table, exports.pieces(ctx, table), sys.stdout)
     else:
-        exports.write_csv(exports.pieces(site, table), sys.stdout)
+        exports.write_csv(exports.pieces(ctx, table), sys.stdout)
+
+
+@app.command()
+def ack(context: typer.Context, name: Name, reason: Reason = "") -> None:
+    """Acknowledge open incidents and notices."""
+    call = Call.of(context)
+    ctx = call.ctx(name)
+    from lastgood.alerts.announce import acknowledge
+
+    steps.health.watch(ctx)
+    incidents, notices = acknowledge(ctx, reason)
+    lines = [f"Acknowledged the incident of {incident.opened} ({incident.cause})." for incident in incidents]
+    lines += [f"Acknowledged: {text}" for text in notices]
+    result = {"incidents": [incident.as_json() for incident in incidents], "notices": notices}
+    call.finish(result, "\n".join(lines) or f"{name} has nothing that waits to be acknowledged.")
+
+
+@app.command()
+def notify(
+    context: typer.Context,
+    name: Name,
+    test: Annotated[bool, typer.Option("--test", help="Send a test message to each channel instead.")] = False,
+) -> None:
+    """Send the messages that wait, or a test message."""
+    call = Call.of(context)
+    ctx = call.ctx(name)
+    from lastgood.alerts import delivery
+
+    if not ctx.pipeline.alerts.notify:
+        raise LastgoodError(f"{name} has no channel. List Apprise URLs under `alerts.notify` in {ctx.pipeline.file}.")
+    if test:
+        failures = delivery.send_test(ctx)
+        lines = [f"{label}: {failure or 'sent.'}" for label, failure in failures.items()]
+        result = [{"channel": label, "sent": not failure, "failure": failure} for label, failure in failures.items()]
+        call.finish({"channels": result}, "\n".join(lines), failed=any(failures.values()))
+    else:
+        delivery.deliver(ctx)
+        stuck = delivery.undelivered(ctx)
+        call.finish({"undelivered": stuck}, "\n".join(stuck) or "No message is waiting.", failed=bool(stuck))
+
+
+@app.command()
+def report(
+    context: typer.Context,
+    name: Name,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME-report.html, here.")] = None,
+) -> None:
+    """Write one HTML page on how the pipeline is doing."""
+    call = Call.of(context)
+    ctx = call.ctx(name)
+    out = output_file(out or Path(f"{name}-report.html"))
+    from lastgood.report.page import render
+
+    out.write_text(render(ctx), encoding="utf-8")
+    call.finish({"file": str(out.resolve())}, f"Wrote {out}.")

@@ -45,10 +45,10 @@ def prune(
 ) -> None:
     """Remove old versions that nothing needs, and their files."""
     call = Call.of(context)
-    site = call.site(name)
+    ctx = call.ctx(name)
     from lastgood.team import prune
 
-    plan = prune.prune(site, keep, rollbacks, act=act)
+    plan = prune.prune(ctx, keep, rollbacks, act=act)
     kept = [{"version": version, "reason": why} for version, why in plan.kept.items()]
     call.finish({"done": act, "removed": plan.removed, "runs": plan.runs, "kept": kept}, _told(plan, done=act))
 

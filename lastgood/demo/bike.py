@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from lastgood.context import PipelineContext
 from lastgood.demo.stage import Finished, Stage
 from lastgood.pipeline.load import load
-from lastgood.site import Site
 from lastgood.stack.client import Run
 from lastgood.steps import operate
 from lastgood.store import ledger
@@ -26,10 +26,10 @@ class Calendar:
 
 
 def tell(stage: Stage, calendar: Calendar) -> None:
-    site = Site.open(stage.home, load(stage.home, stage.name))
+    ctx = PipelineContext.open(stage.home, load(stage.home, stage.name))
     stage.heading("Each Sunday a version is trained, and is promoted if it passes the gate")
     for day in (calendar.first_sunday, calendar.first_sunday + WEEK):
-        _retrain(stage, site, day)
+        _retrain(stage, ctx, day)
 
     stage.heading("Each morning the day before is scored")
     for day, run in [(day, stage.start("score", day)) for day in calendar.scored]:
@@ -37,24 +37,24 @@ def tell(stage: Stage, calendar: Calendar) -> None:
 
     stage.heading("Whatever fails, the last good version keeps serving")
     with stage.model_settings(**TYPO):
-        _retrain(stage, site, calendar.sunday, "with a typo in its settings: ", may_fail_in="train")
+        _retrain(stage, ctx, calendar.sunday, "with a typo in its settings: ", may_fail_in="train")
     with stage.model_settings(**STUMP):
-        _retrain(stage, site, calendar.sunday, "with a crippled model: ")
+        _retrain(stage, ctx, calendar.sunday, "with a crippled model: ")
 
     stage.heading("A rollback holds until someone says otherwise")
-    stage.line("lastgood rollback", operate.rollback(site, reason="The demo's rollback."))
-    _retrain(stage, site, calendar.sunday)
-    stage.line("lastgood resume", operate.resume(site, reason="The demo's resume."))
-    _retrain(stage, site, calendar.sunday, "again: ")
+    stage.line("lastgood rollback", operate.rollback(ctx, reason="The demo's rollback."))
+    _retrain(stage, ctx, calendar.sunday)
+    stage.line("lastgood resume", operate.resume(ctx, reason="The demo's resume."))
+    _retrain(stage, ctx, calendar.sunday, "again: ")
     finished = _report_day(stage, calendar.last_day, stage.start("score", calendar.last_day))
     if finished.ran("forecast"):
         issued = finished.result("forecast")
         stage.line("", f"Version {issued['version']} has forecast the {issued['rows']} hours of {issued['day']}.")
 
 
-def _retrain(stage: Stage, site: Site, day: date, how: str = "", may_fail_in: str | None = None) -> None:
+def _retrain(stage: Stage, ctx: PipelineContext, day: date, how: str = "", may_fail_in: str | None = None) -> None:
     finished = stage.finish(stage.start("train", day), may_fail_in=may_fail_in)
-    current = ledger.read(site.store, site.name).current
+    current = ledger.read(ctx.store, ctx.name).current
     serves = f"Version {current and current.version} goes on serving."
     if finished.failed_task:
         outcome = f"FAILED. {serves}"

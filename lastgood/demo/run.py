@@ -10,13 +10,13 @@ from importlib import import_module
 from pathlib import Path
 
 from lastgood.cli.call import Call, progress
-from lastgood.days import DAY
 from lastgood.demo import homes
 from lastgood.demo.stage import Stage
 from lastgood.examples import bike as city
 from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
 from lastgood.stack.local import airflow_alone
+from lastgood_training.calendar import DAY
 
 Story = Callable[[Stage], None]
 TITLES = {

@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from datetime import UTC, date, datetime, time
 from zoneinfo import ZoneInfo
 
-from lastgood.days import DAY
 from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
+from lastgood_training.calendar import DAY
 
 ZONE = ZoneInfo("America/New_York")
 COLUMNS = ("dteday", "hr", "season", "holiday", "workingday", "weathersit", "temp", "atemp", "hum", "windspeed", "cnt")

@@ -17,7 +17,7 @@ from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.rows import SHOWN, worth_showing
 from lastgood.store.deliveries import Record
 from lastgood.store.packed import DAY, DELIVERY, LINE
-from training.grid import as_date, day_number
+from lastgood_training.calendar import as_date, day_number
 
 FEWEST_RIVAL_KEYS = 5
 NEARLY_ALL = 0.8

@@ -16,9 +16,9 @@ from lastgood.ingest.layout import Layout
 from lastgood.pipeline.checks import Check
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.cells import spell
-from lastgood.sources.names import fold
 from lastgood.store.packed import DAY, DELIVERY, LINE
-from training.grid import Mask
+from lastgood_training.arrays import Mask
+from lastgood_training.settings import fold
 
 
 @dataclass(frozen=True)

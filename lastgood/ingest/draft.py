@@ -20,7 +20,7 @@ from lastgood.store.deliveries import load_positions
 from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, POSITION, REPEAT, STORED
 from lastgood.store.published import overruled_days, published_days
 from lastgood.store.staging import staged_rows
-from training.grid import as_date, day_number
+from lastgood_training.calendar import as_date, day_number
 
 BATCH_CELLS = 2_000_000
 BATCH_DAYS = 5_000

@@ -9,8 +9,8 @@ import pyarrow as pa
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry
 from lastgood.store.packed import DAY, OWN_TYPES
-from training.grid import Ints, Mask
-from training.settings import TIME
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.settings import TIME
 
 STRAY_DAYS = 7
 MOST_GAINED_ROWS = 100_000

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.file import Pipeline
-from lastgood.sources.names import fold, mentions
-from training.settings import TIME
+from lastgood.sources.names import mentions
+from lastgood_training.settings import TIME, fold
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry
 from lastgood.sources.times import SECOND
 from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, OWN_TYPES, POSITION, REPEAT, UNDONE
-from training.grid import Ints, Mask
-from training.settings import TIME
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.settings import TIME
 
 
 def groups(table: pa.Table, columns: Sequence[str], ordered: bool = False) -> Ints:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pyarrow.compute as pc
 
+from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.ingest import audit, publish
 from lastgood.ingest.draft import Draft, contents_of
@@ -12,54 +13,53 @@ from lastgood.ingest.plan import Plan
 from lastgood.ingest.stage import stage
 from lastgood.ingest.survey import Survey
 from lastgood.progress import Progress
-from lastgood.site import Site
 from lastgood.store import packed, staging
 from lastgood.store.deliveries import load_records, save_records
 
 
-def read(site: Site, name: str, survey: Survey, progress: Progress) -> Plan:
+def read(ctx: PipelineContext, name: str, survey: Survey, progress: Progress) -> Plan:
     afresh = survey.rebuild or bool(survey.changed_settings & {"key", "rows"})
-    return stage(site, name, survey, afresh, progress)
+    return stage(ctx, name, survey, afresh, progress)
 
 
-def judge(site: Site, name: str, survey: Survey, plan: Plan, progress: Progress) -> Plan:
+def judge(ctx: PipelineContext, name: str, survey: Survey, plan: Plan, progress: Progress) -> Plan:
     """Find the halts. New settings replace the table only if the source still holds all that is in it."""
-    with site.store.read() as connection:
-        draft = Draft(connection, site.pipeline, name, plan)
+    with ctx.store.read() as connection:
+        draft = Draft(connection, ctx.pipeline, name, plan)
         listed = [survey.records[found.name] for found in survey.listing.deliveries if found.name in survey.records]
-        audit.find_halts(draft, site.today, listed)
+        audit.find_halts(draft, ctx.today, listed)
         lost = _rows_not_read_again(draft) if plan.afresh else 0
         is_empty = not any(draft.accepted().values())
     if lost and survey.rebuild and (is_empty or any(entry.faults for entry in plan.entries)):
-        raise UsageError(f"{site.name}: a rebuild needs a source with rows and no halt.{_first_fault(plan)}")
+        raise UsageError(f"{ctx.name}: a rebuild needs a source with rows and no halt.{_first_fault(plan)}")
     if lost and not survey.rebuild:
-        remedy = f"`lastgood ingest {site.name} --rebuild`"
+        remedy = f"`lastgood ingest {ctx.name} --rebuild`"
         if "key" in survey.changed_settings:
             raise UsageError(
-                f"{site.pipeline.file}: the time, zone, series or key has changed, and {lost:,} published rows "
+                f"{ctx.pipeline.file}: the time, zone, series or key has changed, and {lost:,} published rows "
                 f"cannot be read again from the source.{_first_fault(plan)} Change it back, or drop them with {remedy}."
             )
-        plan = judge(site, name, survey, stage(site, name, survey, False, progress), progress)
-        plan.warnings.append(f"{site.name}: {lost:,} rows stay as earlier settings read them. {remedy} drops them.")
+        plan = judge(ctx, name, survey, stage(ctx, name, survey, False, progress), progress)
+        plan.warnings.append(f"{ctx.name}: {lost:,} rows stay as earlier settings read them. {remedy} drops them.")
     plan.audited = True
     return plan
 
 
-def commit(site: Site, name: str, plan: Plan, progress: Progress) -> None:
-    with site.store.write() as connection:
-        publish.publish(Draft(connection, site.pipeline, name, plan), site.now(), progress)
-        staging.save_plan(connection, name, site.name, plan.to_json())
+def commit(ctx: PipelineContext, name: str, plan: Plan, progress: Progress) -> None:
+    with ctx.store.write() as connection:
+        publish.publish(Draft(connection, ctx.pipeline, name, plan), ctx.now(), progress)
+        staging.save_plan(connection, name, ctx.name, plan.to_json())
 
 
-def warn(site: Site, name: str, plan: Plan) -> list[audit.CheckWarning]:
+def warn(ctx: PipelineContext, name: str, plan: Plan) -> list[audit.CheckWarning]:
     """A delivery that warns is read again when a lookup or a check changes, which may mend it."""
-    with site.store.read() as connection:
-        warnings = audit.find_warnings(Draft(connection, site.pipeline, name, plan))
+    with ctx.store.read() as connection:
+        warnings = audit.find_warnings(Draft(connection, ctx.pipeline, name, plan))
     if warned := {warning.delivery for warning in warnings if warning.delivery}:
-        with site.store.write() as connection:
-            records = [record for record in load_records(connection, site.name).values() if record.name in warned]
+        with ctx.store.write() as connection:
+            records = [record for record in load_records(connection, ctx.name).values() if record.name in warned]
             clean = [record for record in records if record.status == "published"]
-            save_records(connection, site.name, [replace(record, status="warned") for record in clean])
+            save_records(connection, ctx.name, [replace(record, status="warned") for record in clean])
     return warnings
 
 

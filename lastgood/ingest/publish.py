@@ -20,7 +20,7 @@ from lastgood.store.database import upsert
 from lastgood.store.deliveries import Record, Shape, delete_records, load_records, load_shape, save_records, save_shape
 from lastgood.store.packed import DELIVERY, HELD, POSITION, STORED, UNDONE
 from lastgood.store.published import overruled_days, published_days, publishes, replaced_days
-from training.grid import as_date, day_number
+from lastgood_training.calendar import as_date, day_number
 
 UNDO_DEPTH = 10
 DIGESTS_KEPT = 1_000

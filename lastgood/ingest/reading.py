@@ -16,13 +16,13 @@ from lastgood.pipeline.file import Pipeline
 from lastgood.progress import Progress
 from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, UnreadableError
-from lastgood.sources.names import fold, spellings
+from lastgood.sources.names import spellings
 from lastgood.sources.times import AmbiguousError
 from lastgood.store import packed
 from lastgood.store.deliveries import Shape
 from lastgood.store.staging import RowWriter
-from training.grid import day_number
-from training.settings import TIME
+from lastgood_training.calendar import day_number
+from lastgood_training.settings import TIME, fold
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ from lastgood.sources.cells import Cells, Flaw
 from lastgood.sources.times import NEVER
 from lastgood.store.deliveries import OPEN_KINDS, Shape
 from lastgood.store.packed import DAY, LINE, REPEAT, TYPES
-from training.grid import Ints, day_number
-from training.settings import TIME
+from lastgood_training.arrays import Ints
+from lastgood_training.calendar import day_number
+from lastgood_training.settings import TIME
 
 SHOWN = 5
 SOURCE_TIME = "source_time"

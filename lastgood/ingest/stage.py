@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 
 import xxhash
 
+from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.ingest.plan import Entry, Fault, Plan
 from lastgood.ingest.reading import Reading
@@ -18,34 +19,33 @@ from lastgood.ingest.survey import Survey
 from lastgood.ingest.transform import Transform
 from lastgood.pipeline.mistakes import nearest
 from lastgood.progress import Progress, silent
-from lastgood.site import Site
 from lastgood.sources.cells import Block, Cells, Column, UnreadableError
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import JSON_LINES, PACKED, PARQUET, WORKBOOKS, Delivery
-from lastgood.sources.names import fold, mentions, spellings
+from lastgood.sources.names import mentions, spellings
 from lastgood.sources.times import AmbiguousError
 from lastgood.store import staging
 from lastgood.store.deliveries import Record, Shape
 from lastgood.store.packed import UNDONE
-from training.settings import TIME
+from lastgood_training.settings import TIME, fold
 
 AT_REST = timedelta(hours=12)
 """A file that has not changed for this long is no longer being written."""
 
 
-def stage(site: Site, name: str, survey: Survey, afresh: bool, progress: Progress) -> Plan:
-    with site.store.write() as connection:
+def stage(ctx: PipelineContext, name: str, survey: Survey, afresh: bool, progress: Progress) -> Plan:
+    with ctx.store.write() as connection:
         staging.clear_rows(connection, name)
-        staging.save_plan(connection, name, site.name, None)
+        staging.save_plan(connection, name, ctx.name, None)
     shape = Shape(seen=survey.shape.seen) if afresh else survey.shape
     plan = Plan(survey.revision, survey.rules, deepcopy(shape), afresh)
-    _Stager(site, survey, plan, staging.RowWriter(site.store, name), deepcopy(shape), progress).run()
+    _Stager(ctx, survey, plan, staging.RowWriter(ctx.store, name), deepcopy(shape), progress).run()
     return plan
 
 
 @dataclass
 class _Stager:
-    site: Site
+    ctx: PipelineContext
     survey: Survey
     plan: Plan
     writer: staging.RowWriter
@@ -59,7 +59,7 @@ class _Stager:
 
     @cached_property
     def transform(self) -> Transform | None:
-        return Transform.load(self.site, self.survey.lookups) if self.site.pipeline.source.transform else None
+        return Transform.load(self.ctx, self.survey.lookups) if self.ctx.pipeline.source.transform else None
 
     def run(self) -> None:
         records, pending = self.survey.records, self.survey.pending
@@ -116,7 +116,7 @@ class _Stager:
             else:
                 found |= {"modified": delivery.modified, "digest": digest, "size": size, "rules": self.plan.rules}
                 record = replace(before or Record("", number), **found, blocks={})
-                entry = Entry(record, before, survey.listing.growing and self.site.pipeline.timed, position=position)
+                entry = Entry(record, before, survey.listing.growing and self.ctx.pipeline.timed, position=position)
                 self._place(entry, file, appended=before is not None and before.digest == start)
                 if not entry.faults:
                     self._read(entry, file, last_try)
@@ -142,7 +142,7 @@ class _Stager:
                 entry.only_adds |= appended and was_whole and not entry.is_unchanged
         elif record.digest in self.originals and (survey.shape.path in ("", survey.path) or not survey.listing.growing):
             original, position = self.originals[record.digest]
-            if self.site.pipeline.timed or self.site.pipeline.source.key:
+            if self.ctx.pipeline.timed or self.ctx.pipeline.source.key:
                 entry.original, entry.position = original.number, position
             elif self._holds_now(original) == record.digest:
                 text = f" is a copy of {original.name}, and its rows would count twice. Remove it, or set `source.key`"
@@ -155,7 +155,7 @@ class _Stager:
     def _ending(self, entry: Entry, file: BinaryIO, appended: bool) -> str:
         """A last line without its newline is whole, unless this file's lines have had one or were found cut off."""
         record, before = entry.record, entry.before
-        if self.site.pipeline.source.url or record.name.lower().endswith((*PACKED, *PARQUET, *WORKBOOKS, *JSON_LINES)):
+        if self.ctx.pipeline.source.url or record.name.lower().endswith((*PACKED, *PARQUET, *WORKBOOKS, *JSON_LINES)):
             return ""
         # UTF-16 and UTF-32 pad a newline with zeros.
         if os.pread(file.fileno(), 8, max(record.size - 8, 0)).rstrip(b"\0 \t").endswith((b"\n", b"\r")):
@@ -163,14 +163,14 @@ class _Stager:
         if not before:
             return "open"
         if entry.is_unchanged:
-            rested = self.site.now().timestamp() - record.modified / 1e9 > AT_REST.total_seconds()
+            rested = self.ctx.now().timestamp() - record.modified / 1e9 > AT_REST.total_seconds()
             return "waiting" if before.ending == "waiting" and not rested else "open"
         continued = appended and os.pread(file.fileno(), 4, before.size).lstrip(b"\0")[:1] not in b"\r\n"
         return "waiting" if before.ending == "newline" or continued else "open"
 
     def _read(self, entry: Entry, file: BinaryIO, last_try: bool) -> None:
         """A delivery that is refused settles nothing."""
-        pipeline, shape = self.site.pipeline, deepcopy(self.shape)
+        pipeline, shape = self.ctx.pipeline, deepcopy(self.shape)
         reading = Reading(pipeline, self.survey, entry, shape, self.writer, self.headers)
         try:
             with open_blocks(file, entry.record.name, pipeline.source, {*spellings(pipeline), *shape.seen}) as blocks:
@@ -192,7 +192,7 @@ class _Stager:
         """A column that no delivery has ever had is the pipeline file's mistake."""
         if not self.headers:
             return
-        pipeline, transform = self.site.pipeline, self.site.pipeline.source.transform
+        pipeline, transform = self.ctx.pipeline, self.ctx.pipeline.source.transform
         where = f"the result of {transform}" if transform else self.plan.entries[-1].record.name
         for key, name in mentions(pipeline):
             is_our_time = fold(name) == TIME and pipeline.timed and key != "source.time"

@@ -8,11 +8,12 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
+from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.site import Site
 from lastgood.sources.listing import Delivery, Listing, list_path
-from lastgood.sources.names import fold, spellings
+from lastgood.sources.names import spellings
 from lastgood.store.deliveries import Record, Shape, load_records, load_shape
+from lastgood_training.settings import fold
 
 LOOK_BACK = timedelta(days=8)
 
@@ -57,67 +58,67 @@ class Survey:
         return list(filter(is_pending, self.listing.deliveries))
 
 
-def survey(site: Site, rebuild: bool = False, read_all: bool = False) -> Survey:
-    with site.store.read() as connection:
-        revision, shape = load_shape(connection, site.name)
-        records = load_records(connection, site.name)
-    source, settings = site.pipeline.source, _settings(site)
-    lookups = {name: _lookup(site, name, path) for name, path in source.lookups.items()}
+def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) -> Survey:
+    with ctx.store.read() as connection:
+        revision, shape = load_shape(connection, ctx.name)
+        records = load_records(connection, ctx.name)
+    source, settings = ctx.pipeline.source, _settings(ctx)
+    lookups = {name: _lookup(ctx, name, path) for name, path in source.lookups.items()}
     since = None
     if source.url:
         from lastgood.sources.database import list_query, takes_since
 
         unsettled = any(record.halts or record.is_migrated for record in records.values())
-        if takes_since(site.pipeline) and settings == shape.settings and not (rebuild or read_all or unsettled):
-            newest = site.rows.last_target_day()
-            since = newest and min(newest, site.today) - LOOK_BACK
-        listing: Listing | None = list_query(site.home.root, site.pipeline, since or date(1800, 1, 1))
+        if takes_since(ctx.pipeline) and settings == shape.settings and not (rebuild or read_all or unsettled):
+            newest = ctx.rows.last_target_day()
+            since = newest and min(newest, ctx.today) - LOOK_BACK
+        listing: Listing | None = list_query(ctx.home.root, ctx.pipeline, since or date(1800, 1, 1))
     else:
-        listing = list_path(site.home.root, source.path)
+        listing = list_path(ctx.home.root, source.path)
     if listing is None and not records:
-        raise UsageError(_no_such_path(site, "source.path", source.path))
+        raise UsageError(_no_such_path(ctx, "source.path", source.path))
     found = listing or Listing([])
     beside = {lookup.name for lookup in lookups.values()}
     found = replace(found, deliveries=[delivery for delivery in found.deliveries if delivery.name not in beside])
-    checks = [check.model_dump(exclude_defaults=True) for check in site.pipeline.checks]
+    checks = [check.model_dump(exclude_defaults=True) for check in ctx.pipeline.checks]
     rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()])
     path = source.path or found.deliveries[0].name
     return Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
 
 
-def transform_text(site: Site) -> str:
-    file = site.pipeline.source.transform
+def transform_text(ctx: PipelineContext) -> str:
+    file = ctx.pipeline.source.transform
     if not file:
         return ""
-    if not (site.home.pipelines / file).is_file():
-        raise UsageError(_no_such_path(site, "source.transform", f"pipelines/{file}"))
-    return (site.home.pipelines / file).read_text("utf-8-sig", errors="replace")
+    if not (ctx.home.pipelines / file).is_file():
+        raise UsageError(_no_such_path(ctx, "source.transform", f"pipelines/{file}"))
+    return (ctx.home.pipelines / file).read_text("utf-8-sig", errors="replace")
 
 
-def _settings(site: Site) -> dict[str, str]:
+def _settings(ctx: PipelineContext) -> dict[str, str]:
     """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
-    source, model = site.pipeline.source, site.pipeline.model
+    source, model = ctx.pipeline.source, ctx.pipeline.model
     key = [list(map(fold, names)) for names in (source.time, source.key, [source.series or ""])]
     cells = source.model_dump(include={"duplicates", "types", "decimal"}, exclude_defaults=True)
     return {
         "key": _digest(key, source.timezone),
-        "rows": _digest(source.time_format, source.sheet, source.encoding, transform_text(site), source.params),
-        "values": _digest(cells, sorted(spellings(site.pipeline)), model and (fold(model.target), model.task)),
+        "rows": _digest(source.time_format, source.sheet, source.encoding, transform_text(ctx), source.params),
+        "values": _digest(cells, sorted(spellings(ctx.pipeline)), model and (fold(model.target), model.task)),
     }
 
 
-def _lookup(site: Site, name: str, path: str) -> Delivery:
-    listing = list_path(site.home.root, path)
+def _lookup(ctx: PipelineContext, name: str, path: str) -> Delivery:
+    listing = list_path(ctx.home.root, path)
     if listing is None or not listing.growing:
-        raise UsageError(_no_such_path(site, f"source.lookups.{name}", path))
+        raise UsageError(_no_such_path(ctx, f"source.lookups.{name}", path))
     return listing.deliveries[0]
 
 
-def _no_such_path(site: Site, key: str, path: str) -> str:
-    place = site.home.root / path
+def _no_such_path(ctx: PipelineContext, key: str, path: str) -> str:
+    place = ctx.home.root / path
     nearest = get_close_matches(place.name, [other.name for other in place.parent.glob("*") if other != place], n=1)
-    advice = f"Did you mean {nearest[0]}?" if nearest else f"Paths start from {site.home.root}."
-    return f"{site.pipeline.file}: `{key}` names {path}, and there is no such file. {advice}"
+    advice = f"Did you mean {nearest[0]}?" if nearest else f"Paths start from {ctx.home.root}."
+    return f"{ctx.pipeline.file}: `{key}` names {path}, and there is no such file. {advice}"
 
 
 def _digest(*values: Any) -> str:

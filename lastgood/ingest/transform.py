@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.ingest import engine
 from lastgood.ingest.plan import Entry, with_kinds
@@ -16,14 +17,13 @@ from lastgood.ingest.rows import faults_of
 from lastgood.ingest.survey import transform_text
 from lastgood.ingest.values import Converter
 from lastgood.pipeline.file import Pipeline
-from lastgood.site import Site
 from lastgood.sources import cells, limits
 from lastgood.sources.cells import Block, Cells, UnreadableError
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import Delivery
-from lastgood.sources.names import fold
 from lastgood.store import packed
 from lastgood.store.deliveries import OPEN_KINDS
+from lastgood_training.settings import fold
 
 LINE = "_line"
 
@@ -37,8 +37,8 @@ class Transform:
     """A DuckDB connection, or the user's function."""
 
     @classmethod
-    def load(cls, site: Site, deliveries: dict[str, Delivery]) -> "Transform":
-        pipeline, text, lookups = site.pipeline, transform_text(site), {}
+    def load(cls, ctx: PipelineContext, deliveries: dict[str, Delivery]) -> "Transform":
+        pipeline, text, lookups = ctx.pipeline, transform_text(ctx), {}
         for name, delivery in deliveries.items():
             try:
                 with delivery.open() as file, open_blocks(file, delivery.name, _for_lookups(pipeline), ()) as blocks:

@@ -12,7 +12,7 @@ from lastgood.sources import numbers, times
 from lastgood.sources.cells import Cells, Column, Flaw
 from lastgood.sources.times import NEVER, AmbiguousError
 from lastgood.store.packed import TYPES
-from training.grid import Mask
+from lastgood_training.arrays import Mask
 
 CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\x{fffd}]"
 

@@ -14,8 +14,8 @@ from lastgood.pipeline.file import Pipeline
 from lastgood.sources.cells import spell
 from lastgood.sources.names import spellings
 from lastgood.store.packed import LINE
-from training.grid import as_date
-from training.settings import TIME
+from lastgood_training.calendar import as_date
+from lastgood_training.settings import TIME
 
 DAYS_NAMED = 10
 

@@ -1,6 +1,7 @@
 """A pipeline, as its file describes it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -12,7 +13,8 @@ from lastgood.pipeline.checks import Check
 from lastgood.pipeline.model import ModelSection
 from lastgood.pipeline.section import Section
 from lastgood.pipeline.source import Source
-from training.settings import Settings
+from lastgood_training.calendar import Calendar
+from lastgood_training.settings import Settings
 
 
 class Document(Section):
@@ -56,6 +58,10 @@ class Pipeline:
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.source.timezone)
 
+    @cached_property
+    def calendar(self) -> Calendar:
+        return Calendar(self.source.timezone, self.source.ready_time)
+
     @property
     def timed(self) -> bool:
         return bool(self.source.time)
@@ -72,7 +78,7 @@ class Pipeline:
         return Settings(
             target=self.model.target,
             features=self.model.features,
-            recipe="plain" if _recipe(self.source, self.model) == "plain" else "forecast",
+            recipe=_recipe(self.source, self.model),
             task=self.model.task,
             timed=self.timed,
             timezone=self.source.timezone,

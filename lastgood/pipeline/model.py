@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from lastgood.pipeline.section import Names, Schedule, Section, as_list
-from training.settings import Exclusion
+from lastgood_training.settings import Exclusion
 
 
 class Outage(Section):

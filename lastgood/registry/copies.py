@@ -1,27 +1,32 @@
 """This worker's copies of versions: they save a download each day, and serve when the registry is down."""
 
+import re
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
 
-from lastgood.registry import model_files
 from lastgood.registry.interface import BrokenVersionError
-from lastgood.registry.model_files import LibraryMismatchError
 from lastgood.store.versions import VersionRef
-from training.model import Model
+from lastgood_training.model import TrainedModel
 
 KEPT = 12
+
+
+class LibraryMismatchError(BrokenVersionError):
+    """The version does not load with the installed scikit-learn, and was saved by another. Its files may be sound."""
 
 
 @dataclass(frozen=True)
 class Copies:
     folder: Path
 
-    def read(self, ref: VersionRef) -> Model | None:
+    def read(self, ref: VersionRef) -> TrainedModel | None:
         """None if there is no sound copy. One that this installation's libraries cannot load raises, and is kept."""
         copy = self._path(ref)
         if not copy.is_dir():
@@ -37,7 +42,7 @@ class Copies:
             copy.touch()
         return model
 
-    def fetch(self, ref: VersionRef, download: Callable[[str], str]) -> Model:
+    def fetch(self, ref: VersionRef, download: Callable[[str], str]) -> TrainedModel:
         """Read what `download` puts into the folder that it is given, and keep it if it is a model."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
@@ -54,11 +59,23 @@ class Copies:
         return self.folder / f"{ref.version}-{quote(ref.run_id, safe='')}"
 
 
-def _read(folder: Path) -> Model:
+def _read(folder: Path) -> TrainedModel:
     try:
-        return model_files.read(folder)
-    except BrokenVersionError:
-        raise
+        return TrainedModel.load(folder)
     except Exception as error:
-        # Damaged files fail in as many ways as there are parsers between them and a model.
-        raise BrokenVersionError(f"its files are not a sound model ({str(error).splitlines()[0][:200]})") from None
+        # Damaged files, and classes that changed between releases, fail in any number of ways.
+        saved, installed = _saved_with(folder), version("scikit-learn")
+        if saved not in (None, installed) and not isinstance(error, zipfile.BadZipFile):
+            raise LibraryMismatchError(
+                f"it was saved with scikit-learn {saved}, and {installed} is installed. "
+                f"Install scikit-learn=={saved} again, or retrain"
+            ) from error
+        reason = str(error).partition("\n")[0][:200]
+        raise BrokenVersionError(f"its files are not a sound model ({reason})") from None
+
+
+def _saved_with(folder: Path) -> str | None:
+    """The release of scikit-learn that the version's requirements name."""
+    file = folder / "requirements.txt"
+    pinned = re.search(r"(?m)^scikit-learn==(\S+)", file.read_text(errors="replace")) if file.is_file() else None
+    return pinned[1] if pinned else None

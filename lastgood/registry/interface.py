@@ -12,10 +12,10 @@ from lastgood.store.versions import VersionRef
 if TYPE_CHECKING:
     import pandas as pd
 
-    from training.candidate import Candidate
-    from training.gate import Check
-    from training.model import Model
-    from training.settings import Settings
+    from lastgood_training.candidate import Candidate
+    from lastgood_training.gate.base import CheckResult
+    from lastgood_training.model import TrainedModel
+    from lastgood_training.settings import Settings
 
 PRODUCTION = "production"
 CHALLENGER = "challenger"
@@ -54,12 +54,12 @@ class Registry(Protocol):
 
     def end_run(self, run_id: str, failure: str | None = None) -> None: ...
 
-    def describe(self, version: int, verdict: str, text: str, checks: Sequence[Check] = ()) -> None: ...
+    def describe(self, version: int, verdict: str, text: str, checks: Sequence[CheckResult] = ()) -> None: ...
 
-    def load(self, ref: VersionRef) -> Model:
+    def load(self, ref: VersionRef) -> TrainedModel:
         """From the registry itself, leaving a copy on this worker. Raises BrokenVersionError."""
 
-    def copy(self, ref: VersionRef) -> Model | None:
+    def copy(self, ref: VersionRef) -> TrainedModel | None:
         """This worker's copy, if it has one."""
 
     def holdout(self, run_id: str) -> pd.DataFrame:

@@ -6,10 +6,10 @@ from datetime import date
 import pandas as pd
 
 from lastgood.store.versions import VersionRef
-from training.candidate import Candidate
-from training.gate import Check
-from training.model import Model
-from training.settings import Settings
+from lastgood_training.candidate import Candidate
+from lastgood_training.gate.base import CheckResult
+from lastgood_training.model import TrainedModel
+from lastgood_training.settings import Settings
 
 
 class MemoryRegistry:
@@ -18,7 +18,7 @@ class MemoryRegistry:
     def __init__(self) -> None:
         self._aliases: dict[str, int] = {}
         self._versions: dict[int, VersionRef] = {}
-        self._models: dict[int, Model] = {}
+        self._models: dict[int, TrainedModel] = {}
         self._holdouts: dict[str, pd.DataFrame] = {}
 
     def version_of(self, alias: str) -> VersionRef | None:
@@ -55,10 +55,10 @@ class MemoryRegistry:
         self._holdouts[run_id] = candidate.holdout
         return registered
 
-    def load(self, ref: VersionRef) -> Model:
+    def load(self, ref: VersionRef) -> TrainedModel:
         return self._models[ref.version]
 
-    def copy(self, ref: VersionRef) -> Model | None:
+    def copy(self, ref: VersionRef) -> TrainedModel | None:
         return self.load(ref)
 
     def holdout(self, run_id: str) -> pd.DataFrame:
@@ -68,6 +68,6 @@ class MemoryRegistry:
 
     def end_run(self, run_id: str, failure: str | None = None) -> None: ...
 
-    def describe(self, version: int, verdict: str, text: str, checks: Sequence[Check] = ()) -> None: ...
+    def describe(self, version: int, verdict: str, text: str, checks: Sequence[CheckResult] = ()) -> None: ...
 
     def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None: ...

@@ -1,73 +1,73 @@
-"""A model on disk: stock scikit-learn estimators in skops, and a JSON description with a format number."""
+"""A version's folder, as stock MLflow expects it: the model, its signature, its requirements and its code."""
 
-import json
-import re
-import warnings
+import platform
 import zipfile
 from importlib.metadata import version
 from pathlib import Path
-from types import ModuleType
-from typing import Any
 
-from lastgood.registry.interface import BrokenVersionError
-from lastgood.registry.trusted_types import TRUSTED_TYPES
-from training.model import Description, Model
+import mlflow.pyfunc
+import pandas as pd
+import yaml
+from mlflow.models import ModelSignature
+from mlflow.types.schema import AnyType, ColSpec, Schema
 
-DESCRIPTION = "description.json"
-ESTIMATORS = "estimators.skops"
-FORMAT = 1
+from lastgood_training.candidate import Candidate
+from lastgood_training.fitting import package_source, source_digest
+from lastgood_training.pyfunc import required_columns
+from lastgood_training.recipes import recipe_of
+from lastgood_training.settings import fold
 
+LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "scipy")
+LOADER = """import os
+import sys
 
-class LibraryMismatchError(BrokenVersionError):
-    """The version does not load with the installed scikit-learn, and was saved by another. Its files may be sound."""
-
-
-def skops_io() -> ModuleType:
-    """skops looks through all of SciPy and scikit-learn on import, which sets off their deprecation warnings."""
-    with warnings.catch_warnings(action="ignore"):
-        import skops.io
-
-    module: ModuleType = skops.io
-    return module
+sys.path.append(os.path.join(os.path.dirname(__file__), "{package}.zip"))
+from {package}.pyfunc import load as _load_pyfunc
+"""
 
 
-def pack(objects: dict[str, Any]) -> bytes:
-    content: bytes = skops_io().dumps(objects, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
-    return content
+def save(candidate: Candidate, folder: Path) -> None:
+    """What `mlflow.pyfunc.save_model` writes, without its scan of every installed package, which outlasts a fit."""
+    folder.mkdir()
+    manifest = mlflow.models.Model(signature=_signature(candidate))
+    mlflow.pyfunc.add_to_model(
+        manifest, loader_module=_write_code(folder / "code"), code="code", python_env="python_env.yaml"
+    )
+    manifest.save(folder / "MLmodel")
+    environment = {
+        "python": platform.python_version(),
+        "build_dependencies": ["pip"],
+        "dependencies": ["-r requirements.txt"],
+    }
+    (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
+    libraries = sorted({*LIBRARIES, *recipe_of(candidate.model.metadata.settings).libraries})
+    (folder / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in libraries))
+    candidate.model.save(folder)
 
 
-def unpack(content: bytes) -> dict[str, Any]:
-    objects: dict[str, Any] = skops_io().loads(content, list(TRUSTED_TYPES))
-    return objects
+def _write_code(folder: Path) -> str:
+    """Copy `lastgood_training` into the version, and return the name of its loader.
+
+    The copy is named for its content, so that it shadows neither an installed Lastgood nor another version's copy.
+    """
+    package = f"lastgood_{source_digest()}"
+    folder.mkdir()
+    with zipfile.ZipFile(folder / f"{package}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, source in package_source().items():
+            archive.writestr(f"{package}/{name}", source.replace(b"lastgood_training", package.encode()))
+    (folder / f"load_{package}.py").write_text(LOADER.format(package=package))
+    return f"load_{package}"
 
 
-def write(model: Model, folder: Path) -> None:
-    (folder / DESCRIPTION).write_text(model.description.model_dump_json(indent=1), encoding="utf-8")
-    (folder / ESTIMATORS).write_bytes(pack(model.estimators))
-
-
-def read(folder: Path) -> Model:
-    text = (folder / DESCRIPTION).read_bytes()
-    if json.loads(text)["format"] > FORMAT:
-        raise ValueError("it was made by a newer Lastgood")
-    description, content = Description.model_validate_json(text), (folder / ESTIMATORS).read_bytes()
-    try:
-        return Model(description, unpack(content))
-    except zipfile.BadZipFile:
-        raise
-    except Exception as error:
-        # Classes that moved or changed between releases fail in any number of ways.
-        saved, installed = _saved_with(folder), version("scikit-learn")
-        if saved in (None, installed):
-            raise
-        raise LibraryMismatchError(
-            f"it was saved with scikit-learn {saved}, and {installed} is installed. "
-            f"Install scikit-learn=={saved} again, or retrain"
-        ) from error
-
-
-def _saved_with(folder: Path) -> str | None:
-    """The release of scikit-learn that the version's requirements name."""
-    file = folder / "requirements.txt"
-    pinned = re.search(r"(?m)^scikit-learn==(\S+)", file.read_text(errors="replace")) if file.is_file() else None
-    return pinned[1] if pinned else None
+def _signature(candidate: Candidate) -> ModelSignature:
+    """Inputs are `any` and cast on arrival: MLflow's `double` refuses whole numbers and its `long` empty cells."""
+    settings = candidate.model.metadata.settings
+    # MLflow drops columns that the signature lacks, so it also holds each name as `data_NAME` spells it.
+    required = {name for name in required_columns(settings) if name == fold(name)}
+    names = dict.fromkeys([*settings.columns, *map(fold, settings.columns)])
+    inputs = [ColSpec(AnyType(), name, required=name in required) for name in names]
+    numeric = {
+        name: pd.api.types.is_numeric_dtype(candidate.holdout[name]) for name in candidate.model.metadata.outputs
+    }
+    outputs = [ColSpec("double" if is_number else "string", name) for name, is_number in numeric.items()]
+    return ModelSignature(Schema([*inputs]), Schema([*outputs]))

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from mlflow.entities import Metric, Param
 
-from lastgood.registry import plots, pyfunc
-from training.candidate import Candidate
-from training.settings import Settings
+from lastgood.registry import model_files, plots
+from lastgood_training.candidate import Candidate
+from lastgood_training.settings import Settings
 
 MAX_PARAM_LENGTH = 6000
 DATA_FACTS = {"first_day", "last_day", "fit_through", "holdout_first", "holdout_last", "rows", "holdout_rows"}
@@ -24,18 +24,18 @@ def settings_params(day: date, settings: Settings) -> list[Param]:
 
 
 def data_params(candidate: Candidate) -> list[Param]:
-    description = candidate.model.description
-    return _params({**description.model_dump(include=DATA_FACTS, exclude_none=True), "data_digest": description.digest})
+    metadata = candidate.model.metadata
+    return _params({**metadata.model_dump(include=DATA_FACTS, exclude_none=True), "data_digest": metadata.digest})
 
 
 def metrics(candidate: Candidate) -> list[Metric]:
     now = int(time.time() * 1000)
-    figures = candidate.model.description.metrics
+    figures = candidate.model.metadata.metrics
     return [Metric(name, value, now, 0) for name, value in figures.items() if math.isfinite(value)]
 
 
 def write_files(candidate: Candidate, folder: Path) -> None:
-    pyfunc.save(candidate, folder / "model")
+    model_files.save(candidate, folder / "model")
     candidate.holdout.to_parquet(folder / "holdout.parquet", index=False)
     plots.draw(candidate.holdout, folder)
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 from lastgood.errors import UnavailableError
 from lastgood.home import Home
 from lastgood.redaction import without_secrets
-from lastgood.registry import model_files
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.copies import Copies
 from lastgood.registry.interface import BrokenVersionError
@@ -23,10 +22,10 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
-    from training.candidate import Candidate
-    from training.gate import Check
-    from training.model import Model
-    from training.settings import Settings
+    from lastgood_training.candidate import Candidate
+    from lastgood_training.gate.base import CheckResult
+    from lastgood_training.model import TrainedModel
+    from lastgood_training.settings import Settings
 
 FINGERPRINT = "fingerprint"
 VERDICT = "verdict"
@@ -45,8 +44,8 @@ class MlflowRegistry:
         self.name = name
         self.call = Connection(home)
         self._copies = Copies(home.state / "copies" / name)
-        self._loaded: dict[VersionRef, Model] = {}
-        self._copied: dict[VersionRef, Model | None] = {}
+        self._loaded: dict[VersionRef, TrainedModel] = {}
+        self._copied: dict[VersionRef, TrainedModel | None] = {}
 
     def version_of(self, alias: str) -> VersionRef | None:
         # The registered model lists all its aliases, but MLflow loads every version to describe it.
@@ -121,19 +120,19 @@ class MlflowRegistry:
                 client.set_tag(run_id, "failure", without_secrets(failure)[:MAX_TEXT])
             client.set_terminated(run_id, "FAILED" if failure else "FINISHED")
 
-    def describe(self, version: int, verdict: str, text: str, checks: Sequence[Check] = ()) -> None:
+    def describe(self, version: int, verdict: str, text: str, checks: Sequence[CheckResult] = ()) -> None:
         lines = [f"- {'passed' if check.passed else 'FAILED'}: {check.sentence}" for check in checks]
         with self.call() as client:
             client.update_model_version(self.name, str(version), without_secrets("\n".join([text, *lines]))[:MAX_TEXT])
             client.set_model_version_tag(self.name, str(version), VERDICT, verdict)
 
-    def load(self, ref: VersionRef) -> Model:
+    def load(self, ref: VersionRef) -> TrainedModel:
         if ref not in self._loaded:
             with self._naming(ref):
                 self._loaded[ref] = self._download(ref)
         return self._loaded[ref]
 
-    def copy(self, ref: VersionRef) -> Model | None:
+    def copy(self, ref: VersionRef) -> TrainedModel | None:
         if ref in self._loaded:
             return self._loaded[ref]
         if self._copied.get(ref) is None:
@@ -188,7 +187,7 @@ class MlflowRegistry:
             client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
 
-    def _download(self, ref: VersionRef) -> Model:
+    def _download(self, ref: VersionRef) -> TrainedModel:
         entry = self._entry(ref.version)
         if entry is None or _ref(entry) != ref:
             raise BrokenVersionError("the registry has no such version")
@@ -199,7 +198,7 @@ class MlflowRegistry:
             return self._fetch(entry)
         raise BrokenVersionError("its source cannot be read")
 
-    def _fetch(self, entry: ModelVersion) -> Model:
+    def _fetch(self, entry: ModelVersion) -> TrainedModel:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         def download(folder: str) -> str:
@@ -210,7 +209,7 @@ class MlflowRegistry:
                 files = get_artifact_repository(source, self.call.uri, self.call.uri)
                 # A failed download does not say whether a file or the server is missing. A listing does.
                 present = {Path(file.path).name for file in files.list_artifacts("")}
-                if missing := sorted({"MLmodel", model_files.DESCRIPTION, model_files.ESTIMATORS} - present):
+                if missing := sorted({"MLmodel", "description.json"} - present):
                     raise BrokenVersionError(f"it has no {', '.join(missing)}")
                 return str(files.download_artifacts("", folder))
 

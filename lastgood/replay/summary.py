@@ -6,16 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from lastgood.days import DAY
 from lastgood.replay.run import Replay
 from lastgood.store import incidents
-from training.settings import TIME
+from lastgood_training.calendar import DAY
+from lastgood_training.settings import TIME
 
 INCIDENTS_SHOWN = 12
 
 
 def summarise(replay: Replay) -> dict[str, Any]:
-    site, days = replay.site, replay.days
+    ctx, days = replay.ctx, replay.days
     scored = [day for day in days if day.mae is not None]
     rows = sum(day.rows for day in scored)
     return {
@@ -25,12 +25,12 @@ def summarise(replay: Replay) -> dict[str, Any]:
         "coverage": sum(day.covered for day in scored) / rows if rows else None,
         "days": [day.as_json() for day in days],
         "retrains": replay.retrains,
-        "incidents": [incident.as_json() for incident in incidents.read(site.store, site.name)],
+        "incidents": [incident.as_json() for incident in incidents.read(ctx.store, ctx.name)],
     }
 
 
 def as_text(replay: Replay, summary: dict[str, Any]) -> str:
-    lines = [f"{replay.site.name}, replayed from {replay.first} to {replay.last}"]
+    lines = [f"{replay.ctx.name}, replayed from {replay.first} to {replay.last}"]
     if summary["rows"]:
         naive = "" if summary["naive_mae"] is None else f"; the same time last week gives {summary['naive_mae']:.4g}"
         lines += [
@@ -54,8 +54,8 @@ def _tally(words: list[str]) -> str:
 
 def _naive_mae(replay: Replay, days: set[date]) -> float | None:
     """The error of repeating the same wall-clock time of the week before, wherever that has a target."""
-    settings = replay.site.pipeline.settings
-    rows = replay.site.rows.read(replay.first - 7 * DAY, replay.last, settings.columns)
+    settings = replay.ctx.settings
+    rows = replay.ctx.rows.read(replay.first - 7 * DAY, replay.last, settings.columns)
     keys = [TIME, settings.series] if settings.series else [TIME]
     rows = rows.assign(**{TIME: rows[TIME].dt.tz_localize(None)})[[*keys, settings.target]].drop_duplicates(keys)
     week_before = rows.assign(**{TIME: rows[TIME] + 7 * DAY})

@@ -7,15 +7,15 @@ from typing import Literal
 
 import pandas as pd
 
-from lastgood.days import DAY
-from lastgood.site import Site
+from lastgood.context import PipelineContext
 from lastgood.store import versions
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import Ledger
 from lastgood.store.scores import DayScore
-from scoring.measures import Measures
-from training.check import figure
-from training.settings import TIME
+from lastgood_scoring.measures import Measures
+from lastgood_training.arrays import figure
+from lastgood_training.calendar import DAY
+from lastgood_training.settings import TIME
 
 SERIES_SHOWN = 10
 
@@ -35,7 +35,7 @@ class SeriesRow:
     predicted: float
 
 
-def health(site: Site, days: Sequence[DayScore], incidents: Sequence[Incident], waiting: Sequence[str]) -> Answer:
+def health(days: Sequence[DayScore], incidents: Sequence[Incident], waiting: Sequence[str], *, scored: bool) -> Answer:
     last = next((day for day in reversed(days) if day.mae is not None), None)
     details = []
     if last and last.mae is not None:
@@ -49,7 +49,7 @@ def health(site: Site, days: Sequence[DayScore], incidents: Sequence[Incident], 
         return Answer(count, [f"Since {unclosed[0].opened}: {unclosed[0].cause.replace('_', ' ')}.", *details], "bad")
     if waiting:
         return Answer("Needs a person", details, "watch")
-    if not (site.pipeline.timed and site.pipeline.model):
+    if not scored:
         return Answer("Nothing needs a person", [], "good")
     if last is None:
         return Answer("Too early to say", ["No day has been scored yet."])
@@ -58,13 +58,13 @@ def health(site: Site, days: Sequence[DayScore], incidents: Sequence[Incident], 
     )
 
 
-def what_serves(site: Site, book: Ledger) -> Answer:
-    if site.pipeline.model is None:
+def what_serves(ctx: PipelineContext, book: Ledger) -> Answer:
+    if ctx.pipeline.model is None:
         return Answer("No model", ["This pipeline only takes in data."])
     if book.current is None:
-        return Answer("Nothing yet", [f"Run `lastgood train {site.name}`."])
-    details = [f"Production since {book.moves[-1].moved_at.astimezone(site.pipeline.zone):%Y-%m-%d %H:%M}."]
-    if record := versions.get(site.store, site.name, book.current):
+        return Answer("Nothing yet", [f"Run `lastgood train {ctx.name}`."])
+    details = [f"Production since {book.moves[-1].moved_at.astimezone(ctx.pipeline.zone):%Y-%m-%d %H:%M}."]
+    if record := versions.get(ctx.store, ctx.name, book.current):
         if record.last_day:
             details.append(f"Trained through {record.last_day}.")
         details.append(f"Measured at {record.holdout_text}.")
@@ -73,21 +73,21 @@ def what_serves(site: Site, book: Ledger) -> Answer:
     return Answer(f"Version {book.current.version}", details)
 
 
-def what_comes(site: Site, forecast: pd.DataFrame, day: date | None) -> Answer:
+def what_comes(ctx: PipelineContext, forecast: pd.DataFrame, day: date | None) -> Answer:
     rows = forecast[forecast["day"] == day]
     if day is None or rows.empty:
-        return Answer("No forecast yet", [f"The daily run issues one, and so does `lastgood forecast {site.name}`."])
+        return Answer("No forecast yet", [f"The daily run issues one, and so does `lastgood forecast {ctx.name}`."])
     totals = rows.groupby(TIME)["prediction"].sum()
     series = rows["series"].nunique()
     over = f" over {series:,} series" if series > 1 else ""
     # A sum means nothing for a level that can be negative, such as a temperature.
     headline = f"{figure(totals.sum())} in all" if totals.min() >= 0 else f"{figure(totals.mean())} on average"
-    details = [f"{site.pipeline.settings.target}{over} on {day:%A} {day}, from version {rows['version'].iloc[0]}."]
+    details = [f"{ctx.settings.target}{over} on {day:%A} {day}, from version {rows['version'].iloc[0]}."]
     if len(totals) > 1:
         details.append(f"Peak of {figure(totals.max())} at {totals.idxmax():%H:%M}.")
     if not rows["with_features"].all():
         details.append("Made without some of the day's features.")
-    if day < site.today:
+    if day < ctx.today:
         details.append("No later day has a forecast.")
     return Answer(headline, details)
 

@@ -8,17 +8,17 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pandas as pd
 
-from lastgood.days import DAY
 from lastgood.report.plot import Plot
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import LedgerEntry
 from lastgood.store.scores import DayScore
-from scoring.feature_faults import daily_features
-from scoring.findings import Finding
-from scoring.usual import quantile
-from scoring.window import Window
-from training.grid import DAY_MINUTES, as_date, day_number, wall_minutes
-from training.settings import TIME
+from lastgood_scoring.feature_faults import daily_features
+from lastgood_scoring.findings import Finding
+from lastgood_scoring.window import Window
+from lastgood_training.arrays import nan_quantile
+from lastgood_training.calendar import DAY, as_date, day_number
+from lastgood_training.grid import DAY_MINUTES, wall_minutes
+from lastgood_training.settings import TIME
 
 WIDTH, HEIGHT = 1040, 190
 SPARK_WIDTH, SPARK_HEIGHT = 200, 30
@@ -90,7 +90,7 @@ def error_chart(
     first = min(days[0].day, last - (FEWEST_DAYS_DRAWN - 1) * DAY)
     errors = np.array([[day.mae, day.limit] for day in days], dtype=float)
     # One wild day must not flatten the rest: its bar stops at the top.
-    ceiling = 4 * np.fmax(*quantile(errors, 0.5))
+    ceiling = 4 * np.fmax(*nan_quantile(errors, 0.5))
     plot = Plot.fitting(WIDTH, HEIGHT, first, last, np.minimum(errors, ceiling) if ceiling > 0 else errors)
     edges = np.array([[day_number(day.day), day_number(day.day) + 1] for day in days], dtype=float).ravel()
     dated = [(move.moved_at.astimezone(zone).date(), move) for move in moves]

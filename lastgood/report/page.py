@@ -7,64 +7,67 @@ from typing import Any
 import jinja2
 from markupsafe import Markup, escape
 
-from lastgood.days import DAY
+from lastgood.context import PipelineContext
 from lastgood.report import answers, charts
-from lastgood.site import Site
 from lastgood.steps import health
-from lastgood.steps.score_context import read_window
-from lastgood.steps.versions import predicts
+from lastgood.steps.daily.forecast_history import read_window
 from lastgood.store import incidents, ledger, predictions, scores
-from training.check import figure
-from training.grid import DAY_MINUTES
+from lastgood_training.arrays import figure
+from lastgood_training.calendar import DAY
+from lastgood_training.grid import DAY_MINUTES
 
 DAYS_OF_ERRORS = 366
 DAYS_OF_FORECASTS = 14
 DAYS_OF_DAILY_FORECASTS = 42
 
 
-def render(site: Site) -> str:
-    days = scores.newest(site.store, site.name, DAYS_OF_ERRORS)[::-1]
+def render(ctx: PipelineContext) -> str:
+    days = scores.newest(ctx.store, ctx.name, DAYS_OF_ERRORS)[::-1]
     days = [day for day in days if (days[-1].day - day.day).days < DAYS_OF_ERRORS]
-    known = incidents.read(site.store, site.name)
-    book = ledger.read(site.store, site.name)
-    waiting = health.needs_a_person(site)
-    forecasts_days = site.pipeline.timed and site.pipeline.model is not None
+    known = incidents.read(ctx.store, ctx.name)
+    book = ledger.read(ctx.store, ctx.name)
+    waiting = health.needs_a_person(ctx)
+    sections = SECTIONS.get(ctx.settings.problem) if ctx.pipeline.model else None
     return _template().render(
-        name=site.name,
-        made=site.now().astimezone(site.pipeline.zone),
-        zone=site.pipeline.zone,
-        forecasts_days=forecasts_days,
-        health=answers.health(site, days, known, waiting),
-        serves=answers.what_serves(site, book),
+        name=ctx.name,
+        made=ctx.now().astimezone(ctx.pipeline.zone),
+        zone=ctx.pipeline.zone,
+        forecasts_days=sections is not None,
+        health=answers.health(days, known, waiting, scored=sections is not None),
+        serves=answers.what_serves(ctx, book),
         waiting=waiting,
-        errors=charts.error_chart(days, known, book.moves, site.pipeline.zone) if days else None,
+        errors=charts.error_chart(days, known, book.moves, ctx.pipeline.zone) if days else None,
         incidents=known[::-1],
         entries=book.entries[::-1],
-        **(_about_days(site, days[-1].day if days else None) if forecasts_days else {}),
+        **(sections(ctx, days[-1].day if days else None) if sections else {}),
     )
 
 
-def _about_days(site: Site, scored: date | None) -> dict[str, Any]:
-    issued = predictions.last_issues(site.store, site.pipeline)
-    tomorrow = site.today + DAY
+def _about_days(ctx: PipelineContext, scored: date | None) -> dict[str, Any]:
+    issued = predictions.last_issues(ctx.store, ctx.pipeline)
+    tomorrow = ctx.calendar.shift(ctx.today, 1)
     coming = max((day for day in issued if day <= tomorrow), default=min(issued, default=None))
-    last = coming or site.rows.last_target_day() or site.today
-    window = read_window(site, last, last)
+    last = coming or ctx.rows.last_target_day() or ctx.today
+    window = read_window(ctx, last, last)
     span = DAYS_OF_FORECASTS if window.grid.step_minutes < DAY_MINUTES else DAYS_OF_DAILY_FORECASTS
     first = last - (span - 1) * DAY
-    forecast = predictions.read_forecast(site.store, site.pipeline, first, last)
+    forecast = predictions.read_forecast(ctx.store, ctx.pipeline, first, last)
     week = ((scored or last) - (charts.RECENT_DAYS - 1) * DAY, scored or last)
     return {
-        "target": site.pipeline.settings.target,
-        "series": len(window.names) if site.pipeline.source.series else 0,
-        "when": {tomorrow: "Tomorrow", site.today: "Today", None: "Tomorrow"}.get(coming, "Latest forecast"),
-        "comes": answers.what_comes(site, forecast, coming),
+        "target": ctx.settings.target,
+        "series": len(window.names) if ctx.pipeline.source.series else 0,
+        "when": {tomorrow: "Tomorrow", ctx.today: "Today", None: "Tomorrow"}.get(coming, "Latest forecast"),
+        "comes": answers.what_comes(ctx, forecast, coming),
         "forecast": charts.forecast_chart(window, forecast, first, last) if len(forecast) or window.names else None,
         "worst": answers.worst_series(
-            scores.read_measures(site.store, site.name, predicts(site.pipeline.settings), *week, scored_only=True)
+            scores.read_measures(ctx.store, ctx.name, ctx.settings.predicts, *week, scored_only=True)
         ),
-        "features": charts.feature_rows(window, incidents.read_findings(site.store, site.name, week[0])),
+        "features": charts.feature_rows(window, incidents.read_findings(ctx.store, ctx.name, week[0])),
     }
+
+
+# By kind of problem, what the page shows beside its health, production and ledger.
+SECTIONS = {"forecast": _about_days}
 
 
 @cache

@@ -7,7 +7,8 @@ from datetime import date, timedelta
 import numpy as np
 from numpy.typing import ArrayLike
 
-from training.grid import Floats, day_number
+from lastgood_training.arrays import Floats
+from lastgood_training.calendar import day_number
 
 MOST_DAY_LABELS = 9
 

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from lastgood.errors import LastgoodError
 from lastgood.sources import limits
-from lastgood.sources.names import fold
-from training.grid import Ints, Mask
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.settings import fold
 
 
 class UnreadableError(LastgoodError):

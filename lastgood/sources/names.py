@@ -1,16 +1,9 @@
 """Column names. The store knows a column by its folded name, so letter case and spacing never matter."""
 
-import unicodedata
 from collections.abc import Iterator
-from functools import lru_cache
 
 from lastgood.pipeline.file import Pipeline
-
-
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    words = unicodedata.normalize("NFC", name).lower().split()
-    return "_".join("".join(filter(str.isprintable, word)) for word in words)
+from lastgood_training.settings import fold
 
 
 def quoted(name: str) -> str:

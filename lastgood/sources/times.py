@@ -16,7 +16,8 @@ from dateutil.parser import parserinfo
 
 from lastgood.errors import UsageError
 from lastgood.sources.cells import Column, UnreadableError
-from training.grid import Ints, Mask, day_number
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.calendar import day_number
 
 SECOND = 10**6
 DAY = 86_400 * SECOND

@@ -1,1 +1,20 @@
-"""Each step of the loop, once: the DAGs, the command line and the replay all call these."""
+"""Each step of the loop, once: the DAGs, the command line and the replay all call these.
+
+The modules are imported on first use, as `steps.score`. That is the boundary which keeps pandas, scikit-learn and
+MLflow out of `lastgood --help` and out of Airflow's parsing of the DAG files.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lastgood.steps import aliases, daily, gate, health, ingest, operate, retrain, score, shards, train, versions
+
+__all__ = ["aliases", "daily", "gate", "health", "ingest", "operate", "retrain", "score", "shards", "train", "versions"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(name)
+        return import_module(f"{__name__}.{name}")

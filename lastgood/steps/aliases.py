@@ -5,9 +5,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from lastgood.alerts import notices
+from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.interface import CHALLENGER, PRODUCTION, BrokenVersionError
-from lastgood.site import Site
 from lastgood.steps import predict, versions
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
@@ -43,181 +43,181 @@ class Serving:
     """Why this is not simply production, from the registry."""
 
 
-def no_production(site: Site) -> str:
-    return f"{site.name} has no production version yet. Run `lastgood train {site.name}`."
+def no_production(ctx: PipelineContext) -> str:
+    return f"{ctx.name} has no production version yet. Run `lastgood train {ctx.name}`."
 
 
-def reconcile_alias(site: Site) -> ServingState:
+def reconcile_alias(ctx: PipelineContext) -> ServingState:
     """Finish or record whatever moved the alias unseen, tell people, and reissue the forecasts that this outdates."""
-    if site.pipeline.model is None:
-        return ServingState(ledger.read(site.store, site.name), None)
+    if ctx.pipeline.model is None:
+        return ServingState(ledger.read(ctx.store, ctx.name), None)
     try:
-        with site.store.lock(f"alias:{site.name}"):
-            state = _reconcile(site)
+        with ctx.store.lock(f"alias:{ctx.name}"):
+            state = _reconcile(ctx)
     except UnavailableError as outage:
-        book = ledger.read(site.store, site.name)
+        book = ledger.read(ctx.store, ctx.name)
         return ServingState(book, book.current, outage=outage)
-    predict.reissue(site, state.production)
+    predict.reissue(ctx, state.production)
     return state
 
 
 @contextmanager
-def changing(site: Site) -> Iterator[ServingState]:
+def changing(ctx: PipelineContext) -> Iterator[ServingState]:
     """For steps that change the aliases or the ledger: reconcile before and after, holding the alias lock throughout.
 
     Nothing long runs under that lock, so a rollback never waits for scoring or training.
     """
-    with site.store.lock(f"alias:{site.name}"):
-        yield _reconcile(site)
-        state = _reconcile(site)
-    predict.reissue(site, state.production)
+    with ctx.store.lock(f"alias:{ctx.name}"):
+        yield _reconcile(ctx)
+        state = _reconcile(ctx)
+    predict.reissue(ctx, state.production)
 
 
-def move(site: Site, entry: LedgerEntry, expected: VersionRef | None) -> None:
+def move(ctx: PipelineContext, entry: LedgerEntry, expected: VersionRef | None) -> None:
     """Move `production`, inside `changing`, to a version that was just loaded from the registry."""
     # A write-ahead intent: after a crash, it tells this move from an outside one.
-    ledger.append(site.store, site.name, entry, pending=True)
+    ledger.append(ctx.store, ctx.name, entry, pending=True)
     # MLflow has no compare-and-set. Reading again here narrows the race with an outside move to these two calls.
-    if site.registry.version_of(PRODUCTION) != expected:
-        ledger.settle(site.store, site.name, happened=False)
-        raise UnavailableError(f"{site.name}: someone moved `production` just now, so it was left alone. Try again.")
-    site.registry.set_alias(PRODUCTION, entry.after.version)
-    ledger.settle(site.store, site.name, happened=True)
+    if ctx.registry.version_of(PRODUCTION) != expected:
+        ledger.settle(ctx.store, ctx.name, happened=False)
+        raise UnavailableError(f"{ctx.name}: someone moved `production` just now, so it was left alone. Try again.")
+    ctx.registry.set_alias(PRODUCTION, entry.after.version)
+    ledger.settle(ctx.store, ctx.name, happened=True)
 
 
-def resolve_production(site: Site) -> Serving | None:
+def resolve_production(ctx: PipelineContext) -> Serving | None:
     """Reconcile the alias, and load the version that is to answer. None when nothing has ever been promoted."""
-    state = reconcile_alias(site)
+    state = reconcile_alias(ctx)
     state.require_alias()
     if state.outage:
-        return _fall_back(site, state.ledger, state.outage)
+        return _fall_back(ctx, state.ledger, state.outage)
     if state.production is None:
         return None
     try:
-        loaded = versions.from_anywhere(site, state.production)
+        loaded = versions.from_anywhere(ctx, state.production)
     except (UnavailableError, BrokenVersionError) as error:
-        return _fall_back(site, state.ledger, error)
-    notices.clear(site, "fallback")
+        return _fall_back(ctx, state.ledger, error)
+    notices.clear(ctx, "fallback")
     return Serving(loaded, state.ledger)
 
 
-def _fall_back(site: Site, book: Ledger, cause: LastgoodError) -> Serving:
+def _fall_back(ctx: PipelineContext, book: Ledger, cause: LastgoodError) -> Serving:
     if book.current is None:
         raise cause
     load = versions.from_copy if isinstance(cause, UnavailableError) else versions.from_anywhere
     failure = ""
-    for ref in dict.fromkeys([book.current, *(record.ref for record in versions.good_versions(site, book))]):
+    for ref in dict.fromkeys([book.current, *(record.ref for record in versions.good_versions(ctx, book))]):
         try:
-            loaded = load(site, ref)
+            loaded = load(ctx, ref)
         except BrokenVersionError as error:
             failure = failure or (f" {error}" if str(error) != str(cause) else "")
             continue
-        if loaded and (ref == book.current or not versions.mismatch(site, loaded)):
+        if loaded and (ref == book.current or not versions.mismatch(ctx, loaded)):
             note = f"{cause} Version {loaded.version} serves from this worker's copy."
             if ref != book.current:
-                notices.replace(site, "fallback", f"{book.current.version}/{loaded.version}", note)
+                notices.replace(ctx, "fallback", f"{book.current.version}/{loaded.version}", note)
             return Serving(loaded, book, note)
-    raise type(cause)(f"{cause} No other version of {site.name} that served can be loaded here.{failure}")
+    raise type(cause)(f"{cause} No other version of {ctx.name} that served can be loaded here.{failure}")
 
 
-def _reconcile(site: Site) -> ServingState:
+def _reconcile(ctx: PipelineContext) -> ServingState:
     try:
-        challenger, production = site.registry.version_of(CHALLENGER), site.registry.version_of(PRODUCTION)
+        challenger, production = ctx.registry.version_of(CHALLENGER), ctx.registry.version_of(PRODUCTION)
     except UnavailableError as error:
-        notices.tell(site, "registry", "unreachable", f"{error} Scoring goes on from copies, and retrains wait.")
+        notices.tell(ctx, "registry", "unreachable", f"{error} Scoring goes on from copies, and retrains wait.")
         raise
-    notices.clear(site, "registry")
-    book = ledger.read(site.store, site.name)
+    notices.clear(ctx, "registry")
+    book = ledger.read(ctx.store, ctx.name)
     if book.pending:
-        ledger.settle(site.store, site.name, happened=production == book.pending.after)
-        book = ledger.read(site.store, site.name)
+        ledger.settle(ctx.store, ctx.name, happened=production == book.pending.after)
+        book = ledger.read(ctx.store, ctx.name)
     if production and production != book.current:
-        _handle_outside_move(site, book, production, challenger)
-        return _reconcile(site)
+        _handle_outside_move(ctx, book, production, challenger)
+        return _reconcile(ctx)
     if challenger and production and challenger.run_id == production.run_id:
-        site.registry.delete_alias(CHALLENGER)
+        ctx.registry.delete_alias(CHALLENGER)
         challenger = None
     if production:
-        _complete_old_records(site, production)
-    deleted = _how_to_mend(site, book, book.current) if production is None and book.current else None
+        _complete_old_records(ctx, production)
+    deleted = _how_to_mend(ctx, book, book.current) if production is None and book.current else None
     state = ServingState(book, production, challenger, deleted)
-    _tell_people(site, state)
+    _tell_people(ctx, state)
     return state
 
 
-def _handle_outside_move(site: Site, book: Ledger, target: VersionRef, challenger: VersionRef | None) -> None:
+def _handle_outside_move(ctx: PipelineContext, book: Ledger, target: VersionRef, challenger: VersionRef | None) -> None:
     """Record a move that someone made in MLflow, and undo it if its version must not serve."""
     previous = book.current
-    entry = LedgerEntry(site.now(), "outside", previous, target, "outside", "Moved in MLflow.", held=True)
-    if objection := _objection(site, book, target):
+    entry = LedgerEntry(ctx.now(), "outside", previous, target, "outside", "Moved in MLflow.", held=True)
+    if objection := _objection(ctx, book, target):
         # After a crash, the rejection may be on record already.
         if not (book.entries and book.entries[-1].rejected and book.entries[-1].after == target):
             rejection = replace(entry, reason=objection, held=previous is not None, rejected=True)
-            ledger.append(site.store, site.name, rejection)
-        _put_back(site, target, previous)
+            ledger.append(ctx.store, ctx.name, rejection)
+        _put_back(ctx, target, previous)
         return
     if previous and previous.run_id == target.run_id:
         entry = replace(entry, reason="Moved in MLflow, to a copy of the same version.", held=book.held)
     elif challenger and challenger.run_id == target.run_id:
         entry = replace(entry, reason="Moved in MLflow, to the challenger.", held=False)
-    elif previous and _first_number(site, target) < _first_number(site, previous):
+    elif previous and _first_number(ctx, target) < _first_number(ctx, previous):
         entry = replace(entry, reason="Moved back in MLflow.", rolls_back=True)
-    ledger.append(site.store, site.name, entry)
+    ledger.append(ctx.store, ctx.name, entry)
 
 
-def _objection(site: Site, book: Ledger, target: VersionRef) -> str | None:
+def _objection(ctx: PipelineContext, book: Ledger, target: VersionRef) -> str | None:
     """Why an outside move to this version cannot stand, if it cannot."""
     try:
-        loaded = versions.from_registry(site, target)
+        loaded = versions.from_registry(ctx, target)
     except BrokenVersionError as error:
-        return str(error).removeprefix(f"{site.name}: ").replace("version", "Version", 1)
-    versions.remember(site, loaded.record)
-    if target.run_id not in book.served and (loaded.record.verdict == "refused" or site.registry.is_refused(target)):
-        insist = f"To serve it all the same, run `lastgood promote {site.name} {target.version}`."
+        return str(error).removeprefix(f"{ctx.name}: ").replace("version", "Version", 1)
+    versions.remember(ctx, loaded.record)
+    if target.run_id not in book.served and (loaded.record.verdict == "refused" or ctx.registry.is_refused(target)):
+        insist = f"To serve it all the same, run `lastgood promote {ctx.name} {target.version}`."
         return " ".join(filter(None, [f"The gate refused version {target.version}.", loaded.record.reason, insist]))
-    return None if book.current and book.current.run_id == target.run_id else versions.mismatch(site, loaded)
+    return None if book.current and book.current.run_id == target.run_id else versions.mismatch(ctx, loaded)
 
 
-def _first_number(site: Site, ref: VersionRef) -> int:
+def _first_number(ctx: PipelineContext, ref: VersionRef) -> int:
     """A copy has a higher number than its original, and is no newer."""
-    return (records.original(site.store, site.name, ref.run_id) or ref).version
+    return (records.original(ctx.store, ctx.name, ref.run_id) or ref).version
 
 
-def _put_back(site: Site, rejected: VersionRef, previous: VersionRef | None) -> None:
+def _put_back(ctx: PipelineContext, rejected: VersionRef, previous: VersionRef | None) -> None:
     """Point the alias back, or remove it if there is nothing to point it at, for those who load it from MLflow."""
-    if back := previous and site.registry.locate(previous):
+    if back := previous and ctx.registry.locate(previous):
         reason = f"Put back on version {back.version}."
-        move(site, LedgerEntry(site.now(), "restore", rejected, back, site.caller.name, reason, held=True), rejected)
+        move(ctx, LedgerEntry(ctx.now(), "restore", rejected, back, ctx.caller.name, reason, held=True), rejected)
     else:
-        site.registry.delete_alias(PRODUCTION)
+        ctx.registry.delete_alias(PRODUCTION)
 
 
-def _complete_old_records(site: Site, production: VersionRef) -> None:
-    record = records.get(site.store, site.name, production)
+def _complete_old_records(ctx: PipelineContext, production: VersionRef) -> None:
+    record = records.get(ctx.store, ctx.name, production)
     if record and record.predicts is None:
         with suppress(BrokenVersionError):
-            settings = versions.from_anywhere(site, production).model.description.settings
-            records.fill_predicts(site.store, site.name, versions.predicts(settings))
+            settings = versions.from_anywhere(ctx, production).model.metadata.settings
+            records.fill_predicts(ctx.store, ctx.name, settings.predicts)
 
 
-def _how_to_mend(site: Site, book: Ledger, current: VersionRef) -> str:
-    if found := site.registry.locate(current):
+def _how_to_mend(ctx: PipelineContext, book: Ledger, current: VersionRef) -> str:
+    if found := ctx.registry.locate(current):
         return (
-            f"{site.name}: the `production` alias was deleted; version {current.version} had it. "
-            f"Run `lastgood promote {site.name} {found.version}` to put it back."
+            f"{ctx.name}: the `production` alias was deleted; version {current.version} had it. "
+            f"Run `lastgood promote {ctx.name} {found.version}` to put it back."
         )
-    mend = f"`lastgood promote {site.name} VERSION` with a version that is left, or a new one from `lastgood train`"
-    if any(map(site.registry.locate, book.earlier[:10])):
-        mend = f"`lastgood rollback {site.name}`, or {mend}"
+    mend = f"`lastgood promote {ctx.name} VERSION` with a version that is left, or a new one from `lastgood train`"
+    if any(map(ctx.registry.locate, book.earlier[:10])):
+        mend = f"`lastgood rollback {ctx.name}`, or {mend}"
     return (
-        f"{site.name}: the version that was production, number {current.version}, has been deleted from MLflow, or its "
+        f"{ctx.name}: the version that was production, number {current.version}, has been deleted from MLflow, or its "
         f"registered model has been deleted or renamed. Give a renamed model its name back, or run {mend}."
     )
 
 
-def _tell_people(site: Site, state: ServingState) -> None:
+def _tell_people(ctx: PipelineContext, state: ServingState) -> None:
     """Derive the alias's notices from the ledger, so that none is lost in a crash and none outlives its cause."""
-    name, entries, current = site.name, state.ledger.entries, state.ledger.current
+    name, entries, current = ctx.name, state.ledger.entries, state.ledger.current
     standing: dict[str, tuple[str, str]] = {}
     if state.deleted and current:
         standing["alias_deleted"] = str(current.version), state.deleted
@@ -235,4 +235,4 @@ def _tell_people(site: Site, state: ServingState) -> None:
             number = state.challenger.version
             text = f"{name}: version {number} passed the gate, and waits because the pipeline is held."
             standing["challenger"] = str(number), f"{text} `lastgood promote {name} {number}` serves it."
-    notices.synchronise(site, ("alias_deleted", "rejected_move", "hold", "challenger"), standing)
+    notices.synchronise(ctx, ("alias_deleted", "rejected_move", "hold", "challenger"), standing)

@@ -7,20 +7,21 @@ from typing import Any
 
 import pandas as pd
 
+from lastgood.context import PipelineContext
 from lastgood.progress import Progress, silent
-from lastgood.site import Site
 from lastgood.steps.gate import Decision, gate, promote
 from lastgood.steps.train import Trained, train
-from training.fit import Fit, Fitter, fit
-from training.gate import Check
-from training.settings import Settings
+from lastgood_training.fitting import Fitter, ShardFit, fit
+from lastgood_training.gate.base import CheckResult
+from lastgood_training.recipes import recipe_of
+from lastgood_training.settings import Settings
 
 
 @dataclass(frozen=True)
 class Retrain:
     day: date
     trained: Trained
-    checks: list[Check]
+    checks: list[CheckResult]
     decision: Decision
 
     def as_json(self) -> dict[str, Any]:
@@ -39,16 +40,16 @@ class Retrain:
         }
 
 
-def retrain(site: Site, day: date, fitter: Fitter = fit, progress: Progress = silent) -> Retrain:
+def retrain(ctx: PipelineContext, day: date, fitter: Fitter = fit, progress: Progress = silent) -> Retrain:
     """The fits are nearly all of the work, so progress counts them, and one more for all the rest."""
-    settings, done = site.pipeline.settings, count(1)
-    fits = settings.shards * (2 if settings.uses_history else 1)
+    settings, done = ctx.settings, count(1)
+    fits = settings.shards * (2 if recipe_of(settings).refits else 1)
 
-    def counting(rows: pd.DataFrame, settings: Settings) -> Fit:
+    def counting(rows: pd.DataFrame, settings: Settings) -> ShardFit:
         fitted = fitter(rows, settings)
         progress(next(done), fits + 1)
         return fitted
 
-    trained = train(site, day, counting)
-    checks = gate(site, trained.record.ref, fitter)
-    return Retrain(day, trained, checks, promote(site, trained.record.ref))
+    trained = train(ctx, day, counting)
+    checks = gate(ctx, trained.record.ref, fitter)
+    return Retrain(day, trained, checks, promote(ctx, trained.record.ref))

@@ -8,54 +8,53 @@ from datetime import date
 
 import pandas as pd
 
-from lastgood.registry import model_files
-from lastgood.site import Site
-from lastgood.steps.predict import forecast_days, naming_unusable_rows, shard_keys
+from lastgood.context import PipelineContext
+from lastgood.steps.predict import naming_unusable_rows, predict_due, shard_keys
 from lastgood.steps.train import training_rows
 from lastgood.steps.versions import LoadedVersion, mismatch
 from lastgood.store import shards
-from training.candidate import planned_fits
-from training.fit import Fit, Fitter, fit, fit_key
-from training.model import Part
-from training.rows import row_shards
-from training.settings import Settings
+from lastgood_training.calendar import DAY
+from lastgood_training.candidate import planned_fits
+from lastgood_training.dataset import MemoryDataset, row_shards, shard_of
+from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
+from lastgood_training.settings import Settings
 
 
-def fit_shard(site: Site, day: date, shard: int) -> int:
+def fit_shard(ctx: PipelineContext, day: date, shard: int) -> int:
     """Do the shard's fits for this day's retrain, and say how many there were."""
-    settings = site.pipeline.settings
-    with naming_unusable_rows(site):
-        planned = planned_fits(training_rows(site, day), settings)
+    settings = ctx.settings
+    with naming_unusable_rows(ctx):
+        planned = planned_fits(training_rows(ctx, day), settings)
         own = [rows for rows in planned if row_shards(rows.head(1), settings)[0] == shard]
         for rows in own:
             key = fit_key(rows, settings)
-            if shards.get(site.store, site.name, key) is None:
-                fitted = fit(rows, settings)
-                content = model_files.pack({"part": fitted.part.model_dump_json(), "estimators": fitted.estimators})
-                shards.put(site.store, site.name, key, content, site.now())
+            if shards.get(ctx.store, ctx.name, key) is None:
+                shards.put(ctx.store, ctx.name, key, fit(rows, settings).to_bytes(), ctx.now())
     return len(own)
 
 
-def joining_fitter(site: Site) -> Fitter:
+def joining_fitter(ctx: PipelineContext) -> Fitter:
     """For `train`: takes what `fit_shard` left, and fits only what it did not."""
 
-    def fitter(rows: pd.DataFrame, settings: Settings) -> Fit:
-        content = shards.get(site.store, site.name, fit_key(rows, settings))
-        if content is None:
-            return fit(rows, settings)
-        left = model_files.unpack(content)
-        return Fit(Part.model_validate_json(left["part"]), left["estimators"])
+    def fitter(rows: pd.DataFrame, settings: Settings) -> ShardFit:
+        content = shards.get(ctx.store, ctx.name, fit_key(rows, settings))
+        return fit(rows, settings) if content is None else ShardFit.from_bytes(content, settings)
 
-    return fitter
+    return fitter if ctx.settings.shards > 1 else fit
 
 
-def forecast_shard(site: Site, loaded: LoadedVersion, day: date, shard: int) -> int:
+def forecast_shard(ctx: PipelineContext, loaded: LoadedVersion, day: date, shard: int) -> int:
     """Forecast the shard's series for the day, for `forecast` to issue, and say how many rows that was."""
-    if loaded.record.saw(day) or mismatch(site, loaded):
+    if loaded.record.saw(day) or mismatch(ctx, loaded):
         return 0
-    key = shard_keys(site, loaded, day)[shard]
-    frame = forecast_days(site, loaded, day, day, shard)
+    key = shard_keys(ctx, loaded, day)[shard]
+    settings = ctx.settings
+    rows = ctx.rows.read(day - loaded.model.metadata.lookback_days * DAY, day, loaded.model.metadata.settings.columns)
+    frame = predict_due(
+        ctx, loaded, day, day, MemoryDataset(rows[row_shards(rows, settings) == shard], settings.target)
+    )
+    frame = frame[frame["series"].map(lambda name: shard_of(name, settings.shards)) == shard]
     content = io.BytesIO()
     frame.to_parquet(content)
-    shards.put(site.store, site.name, key, content.getvalue(), site.now())
+    shards.put(ctx.store, ctx.name, key, content.getvalue(), ctx.now())
     return len(frame)

@@ -3,20 +3,18 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from lastgood.context import PipelineContext
 from lastgood.registry.interface import BrokenVersionError
-from lastgood.site import Site
-from lastgood.sources.names import fold
 from lastgood.store import versions
 from lastgood.store.ledger import Ledger
 from lastgood.store.versions import VersionRecord, VersionRef
-from training.model import Model
-from training.settings import Settings
+from lastgood_training.model import TrainedModel
 
 
 @dataclass(frozen=True)
 class LoadedVersion:
     record: VersionRecord
-    model: Model
+    model: TrainedModel
 
     @property
     def version(self) -> int:
@@ -27,67 +25,67 @@ class LoadedVersion:
         return self.record.ref
 
 
-def lookup(site: Site, version: int) -> VersionRef:
-    """What that number stands for in the registry now."""
-    ref = site.registry.get(version)
+def lookup(ctx: PipelineContext, version: int, run_id: str | None = None) -> VersionRef:
+    """The version of that run or, given none, whichever has that number in the registry now."""
+    ref = VersionRef(version, run_id) if run_id else ctx.registry.get(version)
     if ref is None:
-        raise BrokenVersionError(f"{site.name}: version {version} does not load: the registry has no such version.")
+        raise BrokenVersionError(f"{ctx.name}: version {version} does not load: the registry has no such version.")
     return ref
 
 
-def from_registry(site: Site, ref: VersionRef) -> LoadedVersion:
+def from_registry(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion:
     """Load from the registry itself, which proves that the version loads for anyone.
 
     If its number is gone and the registry holds a copy of it, the result has the copy's number.
     """
-    found = site.registry.locate(ref)
+    found = ctx.registry.locate(ref)
     if found is None:
-        raise BrokenVersionError(f"{site.name}: version {ref.version} does not load: it is gone from the registry.")
-    model = site.registry.load(found)
-    return LoadedVersion(versions.get(site.store, site.name, found) or describe(site, found, model), model)
+        raise BrokenVersionError(f"{ctx.name}: version {ref.version} does not load: it is gone from the registry.")
+    model = ctx.registry.load(found)
+    return LoadedVersion(versions.get(ctx.store, ctx.name, found) or describe(ctx, found, model), model)
 
 
-def from_copy(site: Site, ref: VersionRef) -> LoadedVersion | None:
-    record = versions.get(site.store, site.name, ref)
-    model = site.registry.copy(ref) if record else None
+def from_copy(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion | None:
+    record = versions.get(ctx.store, ctx.name, ref)
+    model = ctx.registry.copy(ref) if record else None
     return LoadedVersion(record, model) if record and model else None
 
 
-def from_anywhere(site: Site, ref: VersionRef) -> LoadedVersion:
-    return from_copy(site, ref) or from_registry(site, ref)
+def from_anywhere(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion:
+    return from_copy(ctx, ref) or from_registry(ctx, ref)
 
 
-def if_usable(site: Site, ref: VersionRef) -> LoadedVersion | None:
+def if_usable(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion | None:
     """The version, unless it does not load or predicts something else than the pipeline asks for."""
     with suppress(BrokenVersionError):
-        loaded = from_anywhere(site, ref)
-        return None if mismatch(site, loaded) else loaded
+        loaded = from_anywhere(ctx, ref)
+        return None if mismatch(ctx, loaded) else loaded
     return None
 
 
-def describe(site: Site, ref: VersionRef, model: Model) -> VersionRecord:
+def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> VersionRecord:
     """The record of a version that the store does not know yet."""
-    description = model.description
+    metadata = model.metadata
     return VersionRecord(
         version=ref.version,
         run_id=ref.run_id,
-        requested_at=site.now(),
-        last_day=description.last_day,
-        fit_through=description.fit_through,
-        holdout_mae=description.metrics.get("holdout_mae"),
-        holdout_f1=description.metrics.get("holdout_f1"),
-        predicts=predicts(description.settings),
+        requested_at=ctx.now(),
+        last_day=metadata.last_day,
+        fit_through=metadata.fit_through,
+        holdout_mae=metadata.metrics.get("holdout_mae"),
+        holdout_f1=metadata.metrics.get("holdout_f1"),
+        predicts=metadata.settings.predicts,
     )
 
 
-def remember(site: Site, record: VersionRecord) -> None:
-    if versions.original(site.store, site.name, record.run_id) is None:
-        versions.add(site.store, site.name, record)
+def remember(ctx: PipelineContext, record: VersionRecord) -> None:
+    if versions.original(ctx.store, ctx.name, record.run_id) is None:
+        versions.add(ctx.store, ctx.name, record)
 
 
-def good_versions(site: Site, book: Ledger) -> list[VersionRecord]:
+def good_versions(ctx: PipelineContext, book: Ledger) -> list[VersionRecord]:
     """The versions that served and were not rolled back, newest first."""
-    records, rolled_back = versions.by_run(site.store, site.name), book.rolled_back
+    records, rolled_back = versions.by_run(ctx.store, ctx.name), book.rolled_back
     good = [
         replace(records[run_id], version=ref.version)
         for run_id, ref in book.served.items()
@@ -96,22 +94,14 @@ def good_versions(site: Site, book: Ledger) -> list[VersionRecord]:
     return sorted(good, key=lambda record: record.recency, reverse=True)
 
 
-def predicts(settings: Settings) -> str:
-    """The quantity that these settings predict, in words. Errors are comparable only where it is the same."""
-    words = f"{'the class ' if settings.task == 'classification' else ''}`{fold(settings.target)}`"
-    if settings.series:
-        words += f" for each `{fold(settings.series)}`"
-    return f"{words} in the time zone {settings.timezone}" if settings.timed else words
-
-
-def mismatch(site: Site, loaded: LoadedVersion) -> str | None:
+def mismatch(ctx: PipelineContext, loaded: LoadedVersion) -> str | None:
     """If the version was trained to predict something else than the pipeline file now asks for, a sentence on that."""
-    description, wanted = loaded.model.description, site.pipeline.settings
-    trained, asked = predicts(description.settings), predicts(wanted)
-    if trained == asked and wanted.step_minutes not in (None, description.step_minutes):
-        trained, asked = (f"a value every {one.step_minutes} minutes" for one in (description, wanted))
-    return mismatch_text(site, loaded.version, trained, asked) if trained != asked else None
+    metadata, wanted = loaded.model.metadata, ctx.settings
+    trained, asked = metadata.settings.predicts, wanted.predicts
+    if trained == asked and wanted.step_minutes not in (None, metadata.step_minutes):
+        trained, asked = (f"a value every {one.step_minutes} minutes" for one in (metadata, wanted))
+    return mismatch_text(ctx, loaded.version, trained, asked) if trained != asked else None
 
 
-def mismatch_text(site: Site, version: int, trained: str, asked: str) -> str:
-    return f"Version {version} predicts {trained}, and {site.pipeline.file} now asks for {asked}."
+def mismatch_text(ctx: PipelineContext, version: int, trained: str, asked: str) -> str:
+    return f"Version {version} predicts {trained}, and {ctx.pipeline.file} now asks for {asked}."

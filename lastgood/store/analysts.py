@@ -11,8 +11,8 @@ from lastgood.errors import LastgoodError
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.names import quoted
 from lastgood.store import bulk, packed
-from training.grid import as_date
-from training.settings import TIME
+from lastgood_training.calendar import as_date
+from lastgood_training.settings import TIME
 
 SQL_TYPES = {"number": "DOUBLE PRECISION", "date": "DATE", "timestamp": "TIMESTAMP WITH TIME ZONE"}
 POSTGRES_OWN = {"tableoid", "xmin", "cmin", "xmax", "cmax", "ctid"}

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Store
 from lastgood.store.schema import Instant, metadata
-from scoring.findings import Cause, Finding, Watch
+from lastgood_scoring.findings import Cause, Finding, Watch
 
 table = sa.Table(
     "incidents",

@@ -6,7 +6,6 @@ Analysts read the same rows through the views `forecast_issues`, `forecasts` and
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -111,18 +110,13 @@ def read_forecast(store: Store, pipeline: Pipeline, first: date = date.min, last
     return frame.assign(time=times.dt.as_unit("us").dt.tz_convert(pipeline.zone)).drop(columns="run_id")
 
 
-def save_rows(
-    store: Store, pipeline: Pipeline, ref: VersionRef, inputs: pd.DataFrame, outputs: pd.DataFrame, at: datetime
-) -> None:
+def save_rows(store: Store, pipeline: Pipeline, ref: VersionRef, frame: pd.DataFrame, at: datetime) -> None:
     """For a table without a time: append each prediction, unless the row's latest is by this version already."""
-    texts = list(map(json.dumps, json.loads(inputs.to_json(orient="records", double_precision=15, date_format="iso"))))
-    frame = pd.DataFrame({"time": None, "series": _identities(texts), "with_features": True, "inputs": texts})
-    frame = frame.join(outputs.reset_index(drop=True))
     latest = _latest_rows(store, pipeline)
     done = latest.loc[(latest["run_id"] == ref.run_id) & (latest["version"] == ref.version), "series"]
     positions = np.flatnonzero(~frame["series"].isin(done))
     new = [({"day": None, "lead": 0, "digest": ""}, positions)] if len(positions) else []
-    _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new, frame)
+    _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new, frame.drop(columns="day"))
 
 
 def read_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:
@@ -131,16 +125,6 @@ def read_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:
     outputs = latest.drop(columns=["day", "version", "run_id", "inputs", *ROW_COLUMNS]).reset_index(drop=True)
     inputs = pd.DataFrame(list(map(json.loads, latest["inputs"])))
     return pd.concat([inputs, outputs], axis=1).assign(version=latest["version"].to_numpy())
-
-
-def _identities(inputs: Sequence[str]) -> list[str]:
-    """A hash of each row's inputs and of how many equal rows came before it."""
-    seen: Counter[str] = Counter()
-    identities = []
-    for text in inputs:
-        seen[text] += 1
-        identities.append(hashlib.sha256(f"{seen[text]} {text}".encode()).hexdigest()[:24])
-    return identities
 
 
 def _latest_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from lastgood.pipeline.file import Pipeline
-from lastgood.sources.names import fold, spellings
+from lastgood.sources.names import spellings
 from lastgood.store.database import Store
 from lastgood.store.deliveries import load_shape
 from lastgood.store.schema import Instant, metadata
-from training.settings import TIME
+from lastgood_training.settings import TIME, fold
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,9 +15,9 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Store, upsert
 from lastgood.store.schema import Instant, metadata
-from lastgood.store.versions import runs_predicting
-from scoring.measures import MEASURES, Measures
-from training.grid import as_date, day_number
+from lastgood.store.versions import runs_predicting, runs_predicting_otherwise
+from lastgood_scoring.measures import MEASURES, Measures
+from lastgood_training.calendar import as_date, day_number
 
 scorings = sa.Table(
     "scorings",
@@ -149,10 +149,12 @@ def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
         return {row.day: row.revision for row in connection.execute(query)}
 
 
-def days_scored_by(store: Store, pipeline: str, run_ids: Collection[str]) -> set[date]:
-    query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(pipeline)), scorings.c.run_id.in_(run_ids))
+def of_other_quantities(store: Store, pipeline: str, predicts: str) -> set[date]:
+    """The days that were scored before the target, the zone or the series was edited. Their scores stand."""
+    runs = runs_predicting_otherwise(store, pipeline, predicts)
+    query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(pipeline)), scorings.c.run_id.in_(runs))
     with store.read() as connection:
-        return set(connection.scalars(query)) if run_ids else set()
+        return set(connection.scalars(query)) if runs else set()
 
 
 def append(connection: sa.Connection, pipeline: str, scores: Sequence[DayScore]) -> None:

@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from packaging.requirements import Requirement
 
 from lastgood.alerts.channels import channels_of
+from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
 from lastgood.ingest.survey import survey
@@ -18,7 +19,6 @@ from lastgood.pipeline.environment import expand
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load, load_all
 from lastgood.redaction import without_secrets
-from lastgood.site import Site
 from lastgood.store.database import Store
 from lastgood.team import airflow_checks, mlflow_checks
 
@@ -50,20 +50,20 @@ def examine(home: Home, name: str | None = None) -> Iterator[Finding]:
     for pipeline in pipelines:
         checks: dict[str, Callable[[], str]] = {"alerts": partial(_alerts, pipeline)}
         if store.passed:
-            checks |= _site_checks(Site.open(home, pipeline), with_mlflow=mlflow.passed)
+            checks |= _pipeline_checks(PipelineContext.open(home, pipeline), with_mlflow=mlflow.passed)
         if airflow.passed and airflow_checks.is_configured():
             checks["DAGs"] = partial(airflow_checks.dags, pipeline)
         for check, attempt in checks.items():
             yield _tried(f"{pipeline.name}: {check}", attempt)
 
 
-def _site_checks(site: Site, *, with_mlflow: bool) -> dict[str, Callable[[], str]]:
-    checks: dict[str, Callable[[Site], str]] = {"source": _source}
-    if with_mlflow and site.pipeline.model:
+def _pipeline_checks(ctx: PipelineContext, *, with_mlflow: bool) -> dict[str, Callable[[], str]]:
+    checks: dict[str, Callable[[PipelineContext], str]] = {"source": _source}
+    if with_mlflow and ctx.pipeline.model:
         checks["artifacts"] = mlflow_checks.artifacts
         checks["aliases"] = mlflow_checks.aliases
         checks["production"] = mlflow_checks.production
-    return {check: partial(attempt, site) for check, attempt in checks.items()}
+    return {check: partial(attempt, ctx) for check, attempt in checks.items()}
 
 
 def _tried(check: str, attempt: Callable[[], str]) -> Finding:
@@ -130,8 +130,8 @@ def _workers(home: Home) -> str:
     return "SQLite is in use, so every task must run on this machine."
 
 
-def _source(site: Site) -> str:
-    found, source = survey(site), site.pipeline.source
+def _source(ctx: PipelineContext) -> str:
+    found, source = survey(ctx), ctx.pipeline.source
     if found.missing or not found.listing.deliveries:
         raise LastgoodError(f"{source.path} holds no delivery. Put a file there, or change `source.path`.")
     newest = found.listing.deliveries[-1]

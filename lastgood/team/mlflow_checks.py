@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from packaging.version import Version
 
+from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
 from lastgood.registry.connection import Connection
 from lastgood.registry.interface import PRODUCTION, BrokenVersionError
 from lastgood.registry.tracking import MlflowRegistry
-from lastgood.site import Site
 from lastgood.store import ledger
 
 PROBE = "lastgood-doctor"
@@ -36,16 +36,16 @@ def server(home: Home) -> str:
     return f"MLflow {theirs} at {call.uri} accepts this account."
 
 
-def artifacts(site: Site) -> str:
-    registry = MlflowRegistry(site.home, site.name)
-    remedy = f"The account needs MANAGE on the experiment {site.name}, and MLflow a bucket that it can write."
+def artifacts(ctx: PipelineContext) -> str:
+    registry = MlflowRegistry(ctx.home, ctx.name)
+    remedy = f"The account needs MANAGE on the experiment {ctx.name}, and MLflow a bucket that it can write."
     with _mended_by(remedy), registry.call(transfer=True) as client, tempfile.TemporaryDirectory() as folder:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         location = client.get_experiment(registry.experiment(client)).artifact_location
-        if site.home.has_mlflow_server and urlsplit(location).scheme in ("", "file"):
+        if ctx.home.has_mlflow_server and urlsplit(location).scheme in ("", "file"):
             raise LastgoodError(
-                f"The experiment {site.name} keeps its files in {location}, on whichever machine runs the task. "
+                f"The experiment {ctx.name} keeps its files in {location}, on whichever machine runs the task. "
                 "Start MLflow with --serve-artifacts, and rename the experiment so that a new one is made."
             )
         probe = Path(folder, f"{PROBE}-{secrets.token_hex(4)}")
@@ -58,29 +58,29 @@ def artifacts(site: Site) -> str:
     return f"Files can be written, read and deleted in {location}."
 
 
-def aliases(site: Site) -> str:
-    version = site.registry.version_of(PRODUCTION)
+def aliases(ctx: PipelineContext) -> str:
+    version = ctx.registry.version_of(PRODUCTION)
     if version is None:
         return "Not tried: no version has an alias yet."
-    with _mended_by(f"The account needs MANAGE on the registered model {site.name}."):
-        site.registry.set_alias(PROBE, version.version)
-        site.registry.delete_alias(PROBE)
+    with _mended_by(f"The account needs MANAGE on the registered model {ctx.name}."):
+        ctx.registry.set_alias(PROBE, version.version)
+        ctx.registry.delete_alias(PROBE)
     return "This account may move them."
 
 
-def production(site: Site) -> str:
-    version, recorded = site.registry.version_of(PRODUCTION), ledger.read(site.store, site.name).current
+def production(ctx: PipelineContext) -> str:
+    version, recorded = ctx.registry.version_of(PRODUCTION), ledger.read(ctx.store, ctx.name).current
     if version is None:
         if recorded is None:
-            return f"None yet. `lastgood train {site.name}` makes the first."
+            return f"None yet. `lastgood train {ctx.name}` makes the first."
         raise LastgoodError(
             f"The ledger says that version {recorded.version} serves, and MLflow has no such alias. Check that "
-            f"MLFLOW_TRACKING_URI names the right server, then run `lastgood promote {site.name} {recorded.version}`."
+            f"MLFLOW_TRACKING_URI names the right server, then run `lastgood promote {ctx.name} {recorded.version}`."
         )
     try:
-        site.registry.load(version)
+        ctx.registry.load(version)
     except BrokenVersionError as error:
-        raise LastgoodError(f"{error} Run `lastgood rollback {site.name}` or `lastgood train {site.name}`.") from None
+        raise LastgoodError(f"{error} Run `lastgood rollback {ctx.name}` or `lastgood train {ctx.name}`.") from None
     return f"Version {version.version} loads from the registry."
 
 

@@ -8,9 +8,9 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from lastgood.context import PipelineContext
 from lastgood.registry.connection import Connection
 from lastgood.registry.tracking import FINGERPRINT
-from lastgood.site import Site
 from lastgood.steps import aliases
 from lastgood.steps.versions import good_versions
 from lastgood.store import predictions, scores, versions
@@ -35,16 +35,16 @@ class Plan:
     """Those whose files go: the removed versions', and older ones that have no version."""
 
 
-def prune(site: Site, keep: int, rollbacks: int | None, *, act: bool) -> Plan:
-    call = Connection(site.home)
-    with site.store.lock(f"train:{site.name}"), aliases.changing(site) as standing:
+def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) -> Plan:
+    call = Connection(ctx.home)
+    with ctx.store.lock(f"train:{ctx.name}"), aliases.changing(ctx) as standing:
         standing.require_alias()
-        needs = dict(reversed(list(needed(site, standing.ledger, rollbacks))))
+        needs = dict(reversed(list(needed(ctx, standing.ledger, rollbacks))))
         with call() as client:
-            plan = _plan(client, site, needs, keep)
+            plan = _plan(client, ctx, needs, keep)
             if not act:
                 return plan
-            plan = _remove_versions(client, site.name, plan)
+            plan = _remove_versions(client, ctx.name, plan)
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     # Versions go first, so that none is ever left without its files. Files left by a crash go the next time.
@@ -53,11 +53,11 @@ def prune(site: Site, keep: int, rollbacks: int | None, *, act: bool) -> Plan:
             run = client.get_run(run_id).info
             get_artifact_repository(run.artifact_uri, call.uri).delete_artifacts()
             if run.lifecycle_stage == "active":
-                client.set_tag(run_id, PRUNED, site.now().date().isoformat())
+                client.set_tag(run_id, PRUNED, ctx.now().date().isoformat())
     return plan
 
 
-def needed(site: Site, book: Ledger, rollbacks: int | None) -> Iterator[tuple[str, str]]:
+def needed(ctx: PipelineContext, book: Ledger, rollbacks: int | None) -> Iterator[tuple[str, str]]:
     """The runs that are still needed, and why. `rollbacks` is how many in a row must stay possible; None means any."""
     if book.current is not None:
         yield book.current.run_id, "production"
@@ -66,29 +66,29 @@ def needed(site: Site, book: Ledger, rollbacks: int | None) -> Iterator[tuple[st
         ways_back = {ref.run_id for ref in book.earlier[:rollbacks]}
     for run_id in ways_back:
         yield run_id, "a rollback can lead to it"
-    for run_id in _for_unscored_days(site, book):
+    for run_id in _for_unscored_days(ctx, book):
         yield run_id, "a day that it forecasts is not scored yet"
-    for record in versions.by_run(site.store, site.name).values():
+    for record in versions.by_run(ctx.store, ctx.name).values():
         undecided = record.verdict != "refused" and record.run_id not in book.served
-        if undecided and record.requested_at > site.now() - RETRAIN_SPAN:
+        if undecided and record.requested_at > ctx.now() - RETRAIN_SPAN:
             yield record.run_id, "its retrain may not have finished"
 
 
-def _for_unscored_days(site: Site, book: Ledger) -> Iterator[str]:
-    recorded = scores.read(site.store, site.name)
+def _for_unscored_days(ctx: PipelineContext, book: Ledger) -> Iterator[str]:
+    recorded = scores.read(ctx.store, ctx.name)
     scored = {score.day for score in recorded if score.mae is not None}
-    issues = predictions.last_issues(site.store, site.pipeline)
+    issues = predictions.last_issues(ctx.store, ctx.pipeline)
     yield from (issue.run_id for day, issue in issues.items() if day not in scored)
     # A day with no forecast gets one when its rows come, from the newest good version that never saw it.
-    good = good_versions(site, book)
+    good = good_versions(ctx, book)
     for day in {score.day for score in recorded} - scored - set(issues):
         yield from [record.run_id for record in good if not record.saw(day)][:1]
 
 
-def _plan(client: MlflowClient, site: Site, needs: dict[str, str], keep: int) -> Plan:
-    listed = _every(partial(client.search_model_versions, f"name = '{site.name}'", max_results=1000))
+def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], keep: int) -> Plan:
+    listed = _every(partial(client.search_model_versions, f"name = '{ctx.name}'", max_results=1000))
     entries = {int(entry.version): entry for entry in listed}
-    labels = _aliases(client, site.name) if entries else {}
+    labels = _aliases(client, ctx.name) if entries else {}
     newest = sorted(entries)[-keep:]
     by_hand = [entry for entry in entries.values() if FINGERPRINT not in entry.tags]
     kept = {}
@@ -107,7 +107,7 @@ def _plan(client: MlflowClient, site: Site, needs: dict[str, str], keep: int) ->
     # The files of a needed version that someone deleted are the way to get it back.
     in_use = {entry.run_id for entry in entries.values()} | set(needs)
     cutoff = entries[newest[0]].creation_timestamp if entries else 0
-    old = {run.info.run_id for run in _runs_with_files(client, site.name) if run.info.start_time < cutoff}
+    old = {run.info.run_id for run in _runs_with_files(client, ctx.name) if run.info.start_time < cutoff}
     leftovers = [run_id for run_id in sorted(old - in_use) if not _users(client, run_id, by_hand)]
     return Plan(kept, removed, [*(str(entries[version].run_id) for version in removed), *leftovers])
 

@@ -16,16 +16,15 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
-from lastgood.days import DAY
+from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.pipeline.load import load, pipeline_files
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.tracking import MISSING
-from lastgood.site import Site
 from lastgood.steps import operate
 from lastgood.steps.aliases import resolve_production
-from lastgood.steps.forecast import forecast
+from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
@@ -33,6 +32,7 @@ from lastgood.store import predictions
 from lastgood.store.database import Store
 from lastgood.team import objects
 from lastgood.team.smoke import DONE, MARK
+from lastgood_training.calendar import DAY
 
 NAME = "lastgood-smoke"
 SCHEMA = "lastgood_smoke"
@@ -50,23 +50,23 @@ def rehearse(team: Home, prefix: str) -> Iterator[str]:
         home = Home(Path(folder))
         home.pipelines.mkdir()
         (home.pipelines / f"{NAME}.yaml").write_text(PIPELINE.format(path=address))
-        yield from _story(Site.open(home, load(home, NAME)), today)
+        yield from _story(PipelineContext.open(home, load(home, NAME)), today)
     yield DONE
 
 
-def _story(site: Site, today: date) -> Iterator[str]:
-    yield f"Published {ingest(site).rows:,} simulated rows from {site.pipeline.source.path}."
+def _story(ctx: PipelineContext, today: date) -> Iterator[str]:
+    yield f"Published {ingest(ctx).rows:,} simulated rows from {ctx.pipeline.source.path}."
     for day in (today - 8 * DAY, today - DAY):
-        done = retrain(site, day)
+        done = retrain(ctx, day)
         _expect(done.decision.outcome == "promote", done.decision.reason)
         yield f"Trained, registered and promoted version {done.trained.record.version}."
-    serving = resolve_production(site)
-    [scored] = score(site, serving, today - DAY, today - DAY)
+    serving = resolve_production(ctx)
+    [scored] = score(ctx, serving, [today - DAY])
     _expect(scored.mae is not None, scored.sentence)
     yield f"Scored {scored.sentence}"
-    newer = forecast(site, serving, today + DAY).version
-    operate.rollback(site)
-    older = predictions.last_issues(site.store, site.pipeline)[today + DAY].version
+    newer = run_of(ctx).issue(serving, today + DAY).version
+    operate.rollback(ctx)
+    older = predictions.last_issues(ctx.store, ctx.pipeline)[today + DAY].version
     _expect(newer is not None and older < newer, f"After the rollback, tomorrow's forecast is version {older}'s.")
     yield f"Rolled back, and tomorrow's forecast is version {older}'s."
 

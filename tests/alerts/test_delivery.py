@@ -8,7 +8,8 @@ import requests
 
 from lastgood.alerts import delivery, notices
 from lastgood.alerts.channels import Channel
-from lastgood.site import Caller
+from lastgood.context import Caller
+from lastgood.steps import health
 from lastgood.store.messages import Message
 from tests.support.databases import free_port
 from tests.support.homes import RIDES_SOURCE
@@ -16,26 +17,26 @@ from tests.support.homes import RIDES_SOURCE
 
 def site_with(project, **alerts):
     project.pipeline(source=RIDES_SOURCE, alerts=alerts)
-    return project.site()
+    return project.ctx()
 
 
 def test_a_notice_is_told_once_while_it_stands_and_again_after_it_ended(project, webhook, either_store):
-    site = site_with(project, notify=[webhook.url])
-    with delivery.delivering(site):
+    ctx = site_with(project, notify=[webhook.url])
+    with delivery.delivering(ctx):
         for _ in range(2):
-            notices.tell(site, "halt", "a", "First.")
-        notices.tell(site, "halt", "b", "Second.")
-        notices.clear(site, "halt", keep=["b"])
-        assert notices.standing(site) == ["Second."]
-        notices.tell(site, "halt", "a", "First again.")
+            notices.tell(ctx, "halt", "a", "First.")
+        notices.tell(ctx, "halt", "b", "Second.")
+        notices.clear(ctx, "halt", keep=["b"])
+        assert notices.standing(ctx) == ["Second."]
+        notices.tell(ctx, "halt", "a", "First again.")
         assert webhook.messages == []
     assert [message["message"] for message in webhook.messages] == ["First.", "Second.", "First again."]
 
 
 def test_eight_workers_that_find_the_same_thing_send_one_message(project, webhook, either_store):
-    def work(site):
-        with delivery.delivering(site):
-            notices.tell(site, "registry", "unreachable", "MLflow is down.")
+    def work(ctx):
+        with delivery.delivering(ctx):
+            notices.tell(ctx, "registry", "unreachable", "MLflow is down.")
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, [site_with(project, notify=[webhook.url]) for _ in range(8)]))
@@ -43,43 +44,43 @@ def test_eight_workers_that_find_the_same_thing_send_one_message(project, webhoo
 
 
 def test_a_channel_that_is_down_loses_nothing_and_the_others_hear_once(project, webhook, mailbox, either_store):
-    site = site_with(project, notify=[webhook.url, mailbox.url])
+    ctx = site_with(project, notify=[webhook.url, mailbox.url])
     webhook.status = 503
     for key in "ab":
-        with delivery.delivering(site):
-            notices.tell(site, "halt", key, key)
-    assert "2 messages wait for channel 1" in notices.standing(site)[-1]
+        with delivery.delivering(ctx):
+            notices.tell(ctx, "halt", key, key)
+    assert "2 messages wait for channel 1" in notices.standing(ctx)[-1]
     assert project.run("notify", "bike").code == 1
     webhook.status = 200
     assert project.run("notify", "bike").code == 0
     assert [message["message"] for message in webhook.messages] == ["a", "b"]
     assert [mail["Subject"] for mail in mailbox.mails] == ["bike: ingest halted"] * 2
-    assert notices.standing(site) == ["a", "b"]
+    assert notices.standing(ctx) == ["a", "b"]
 
 
 def test_messages_go_out_after_an_error_and_link_to_the_run(project, webhook):
-    site = replace(site_with(project, notify=webhook.url), caller=Caller("bike_score", "http://127.0.0.1:8080/run"))
-    with pytest.raises(ZeroDivisionError), delivery.delivering(site):
-        notices.tell(site, "run_failed", "1", "It failed.")
+    ctx = replace(site_with(project, notify=webhook.url), caller=Caller("bike_score", "http://127.0.0.1:8080/run"))
+    with pytest.raises(ZeroDivisionError), delivery.delivering(ctx):
+        notices.tell(ctx, "run_failed", "1", "It failed.")
         raise ZeroDivisionError
     assert "Airflow run: http://127.0.0.1:8080/run" in webhook.messages[0]["message"]
 
 
 def test_an_unset_variable_keeps_the_message_until_it_is_set(project, webhook, monkeypatch):
-    site = site_with(project, notify=["${HOOK_URL}"])
-    with delivery.delivering(site):
-        notices.tell(site, "halt", "a", "Halted.")
-    assert "${HOOK_URL}, which is not set" in notices.standing(site)[-1]
+    ctx = site_with(project, notify=["${HOOK_URL}"])
+    with delivery.delivering(ctx):
+        notices.tell(ctx, "halt", "a", "Halted.")
+    assert "${HOOK_URL}, which is not set" in notices.standing(ctx)[-1]
     monkeypatch.setenv("HOOK_URL", webhook.url)
-    delivery.deliver(site)
+    delivery.deliver(ctx)
     assert len(webhook.messages) == 1
 
 
 def test_a_first_channel_hears_only_of_what_still_stands(project, webhook):
-    site = site_with(project)
+    ctx = site_with(project)
     for key in ("over", "stands"):
-        notices.tell(site, "halt", key, key)
-    notices.clear(site, "halt", keep=["stands"])
+        notices.tell(ctx, "halt", key, key)
+    notices.clear(ctx, "halt", keep=["stands"])
     delivery.deliver(site_with(project, notify=[webhook.url]))
     assert [message["message"] for message in webhook.messages] == ["stands"]
 
@@ -87,15 +88,15 @@ def test_a_first_channel_hears_only_of_what_still_stands(project, webhook):
 def test_urls_reach_no_log_output_or_table(project, webhook, caplog):
     closed = f"127.0.0.1:{free_port()}"
     urls = [webhook.url, f"json://me:s3cr3t@{closed}/s3cr3t", "nonsense://s3cr3t", "s3cr3t"]
-    site = site_with(project, notify=urls, heartbeat=f"http://{closed}/s3cr3t")
+    ctx = site_with(project, notify=urls, heartbeat=f"http://{closed}/s3cr3t")
     webhook.status = 500
-    with caplog.at_level(logging.INFO), delivery.delivering(site):
-        notices.tell(site, "halt", "a", "Halted.")
-        delivery.heartbeat(site)
+    with caplog.at_level(logging.INFO), delivery.delivering(ctx):
+        notices.tell(ctx, "halt", "a", "Halted.")
+        health.heartbeat(ctx)
     test = project.run("notify", "bike", "--test")
-    assert (test.code, len(notices.standing(site))) == (1, 5)
+    assert (test.code, len(notices.standing(ctx))) == (1, 5)
     tables = "".join(sqlite3.connect(project.home.state / "store.db").iterdump())
-    assert "s3cr3t" not in caplog.text + test.text + tables + "".join(notices.standing(site))
+    assert "s3cr3t" not in caplog.text + test.text + tables + "".join(notices.standing(ctx))
 
 
 def test_a_test_message_reaches_every_channel(project, webhook, mailbox):

@@ -49,9 +49,9 @@ def test_ack_takes_out_of_status_what_status_showed(bike):
 
 def test_a_daily_run_is_overdue_two_hours_after_its_time_until_it_has_run(bike):
     bike.json("ingest", "bike")
-    retrain(bike.site(now="2024-02-11 06:05"), sunday(1))
-    assert not health.faults(bike.site(now="2024-02-12 07:59")).get("overdue_run")
-    late = bike.site(now="2024-02-12 08:01")
+    retrain(bike.ctx(now="2024-02-11 06:05"), sunday(1))
+    assert not health.faults(bike.ctx(now="2024-02-12 07:59")).get("overdue_run")
+    late = bike.ctx(now="2024-02-12 08:01")
     assert "overdue" in health.faults(late).get("overdue_run")[1]
     score(late, sunday(1), sunday(1))
     assert not health.faults(late).get("overdue_run")

@@ -121,7 +121,7 @@ def test_an_outage_is_retried_twice_and_then_told_once(dags, pager, kind, title)
 
 
 def test_a_killed_task_is_told_and_the_notice_ends_when_it_succeeds(dags, pager):
-    with dags.project.site("killed").store.lock("ingest killed"):
+    with dags.project.ctx("killed").store.lock("ingest killed"):
         run = dags.start("killed_score", date="2024-03-20")
         wait_until(lambda: dags.task(run, "extract")["pid"], "the task to start", 300)
         dags.edit_tasks(run, "max_tries = 0 WHERE task_id = 'extract'")

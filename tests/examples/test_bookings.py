@@ -13,7 +13,7 @@ def test_bookings_become_one_typed_table(project, either_store):
     expected = sent["cost"] * sent["currency"].map({"GBP": 1, "EUR": 0.8})
     assert (table["cost_gbp"] - expected).abs().max() < 0.006
     assert table["booking_date"].between("2025-06-01", "2025-08-29").all()
-    with project.site("bookings").store.read() as connection:
+    with project.ctx("bookings").store.read() as connection:
         types = {column["name"]: column["type"] for column in sa.inspect(connection).get_columns("data_bookings")}
     assert isinstance(types["booking_date"], sa.Date)
     assert not any("address" in name for name in types)

@@ -65,7 +65,7 @@ def test_a_warning_publishes_and_tells_once(project):
     put(project, "rides.csv", HEADER + day(1, cnt=6))
     done = take(project)
     assert (done.rows, done.halts) == (2, [])
-    assert notices.standing(project.site()) == done.warnings != []
+    assert notices.standing(project.ctx()) == done.warnings != []
     put(project, "rides.csv", HEADER + day(1, cnt=6) + day(2))
     assert take(project).warnings == []
 
@@ -96,7 +96,7 @@ def test_a_check_that_cannot_run_is_the_files_mistake(project, monkeypatch, chec
     assert outcome.code == 2
     assert said in outcome.err
     declare(project)
-    assert project.site().rows.count() == 0
+    assert project.ctx().rows.count() == 0
 
 
 def test_a_header_alone_stops_halting_when_rows_come(project):
@@ -114,7 +114,7 @@ def test_a_warning_is_told_wherever_the_ingest_was_killed(tmp_path):
         put(project, "rides.csv", HEADER + day(1, cnt=6))
         killed = crashes.killed_at(write, project, "ingest", "bike")
         assert take(project).rows == 2
-        assert ["cnt 6 is over 5" in text for text in notices.standing(project.site())] == [True]
+        assert ["cnt 6 is over 5" in text for text in notices.standing(project.ctx())] == [True]
         if not killed:
             break
     assert write > 4

@@ -70,7 +70,7 @@ def test_with_no_key_each_file_has_its_own_rows(project):
     assert take(project).rows == 4
     put(project, "in/tue.csv", "item,qty\ncake,1\ncake,1\n")
     take(project)
-    undo(project.site())
+    undo(project.ctx())
     put(project, "in/tue.csv", "item,qty\ncake,1\ncake,1\nbun,1\n")
     take(project)
     shutil.copy(project.root / "data/in/mon.csv", project.root / "data/in/monday.csv")
@@ -85,7 +85,7 @@ def test_undone_rows_stay_out_until_they_change(project, either_store, path):
     declare(project, path)
     deliver(project, "in/a.csv", day(1, 10), day(2, 11))
     deliver(project, "in/a.csv", day(1, 10), day(2, 8888), day(3, 9999))
-    undo(project.site())
+    undo(project.ctx())
     deliver(project, "in/a.csv", day(1, 10), day(2, 8888), day(3, 9999), day(4, 13))
     assert take(project, rebuild=True).changed == 0
     assert counts(project) == {1: 10, 2: 11, 4: 13}
@@ -123,7 +123,7 @@ def test_a_value_blanked_at_its_source_is_blanked(project):
     declare(project)
     deliver(project, "rides.csv", day(1, 10), day(2, 9999))
     assert deliver(project, "rides.csv", day(1, 10), day(2, "")).replaced == 2
-    assert project.site().rows.last_target_day().day == 1
+    assert project.ctx().rows.last_target_day().day == 1
 
 
 @pytest.mark.parametrize(
@@ -154,10 +154,10 @@ def test_each_series_may_have_a_window_of_its_own(project):
 def test_an_actual_waits_for_its_day_and_an_outlook_does_not(project):
     declare(project)
     put(project, "rides.csv", HEADER + day(1) + day(2, "") + day(3, 7))
-    [halt] = ingest(project.site(now="2024-01-01T12:00")).halts
+    [halt] = ingest(project.ctx(now="2024-01-01T12:00")).halts
     assert "line 6: cnt 7 is an actual for 2024-01-03, which has not come" in halt
     assert len(published(project)) == 4
-    assert ingest(project.site(now="2024-01-03T12:00")).halts == []
+    assert ingest(project.ctx(now="2024-01-03T12:00")).halts == []
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
@@ -185,11 +185,11 @@ def test_a_released_store_keeps_its_rows_and_takes_corrections(tmp_path):
     subprocess.run(["tar", "-xf", Path(__file__).parents[1] / "released/0.1.0.tar.xz", "-C", tmp_path], check=True)
     project = Project(tmp_path / "home")
     for name in ("bike", "roses"):
-        before = project.site(name).rows.read()
+        before = project.ctx(name).rows.read()
         done = take(project, name)
         assert (done.changed, done.halts) == (0, [])
-        assert project.site(name).rows.read().equals(before)
-    file, rows = project.root / project.site().pipeline.source.path, project.site().rows.count()
+        assert project.ctx(name).rows.read().equals(before)
+    file, rows = project.root / project.ctx().pipeline.source.path, project.ctx().rows.count()
     lines = file.read_text().splitlines(keepends=True)
     file.write_text("".join(lines[:100] + lines[101:]))
-    assert (take(project).rows, undo(project.site()).rows) == (rows - 1, rows)
+    assert (take(project).rows, undo(project.ctx()).rows) == (rows - 1, rows)

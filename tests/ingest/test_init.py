@@ -25,7 +25,7 @@ def test_init_finds_series_and_what_gives_the_target_away(project):
     project.deliver(frame.assign(revenue=frame["cnt"] * frame["price"], doubled=frame["cnt"] * 2, city="x"))
     outcome = project.run("init", "data/rides.csv")
     assert outcome.out.endswith("train rides\n")
-    pipeline = project.site("rides").pipeline
+    pipeline = project.ctx("rides").pipeline
     assert (pipeline.source.series, pipeline.model.features) == ("station", ("hr", "weekday", "temp: #1, [C]"))
     assert "Left out: doubled, as it gives cnt away" in (project.root / "pipelines/rides.yaml").read_text()
     assert project.json("ingest", "rides")["rows"] == 720

@@ -19,11 +19,11 @@ def test_a_correction_replaces_its_rows_and_history_is_kept(project, either_stor
     declare(project)
     put(project, "rides.csv", HEADER + day(1) + day(2) + day(3), modified=100)
     take(project)
-    before = project.site().rows.revisions()
+    before = project.ctx().rows.revisions()
     put(project, "rides.csv", HEADER + day(2) + day(3, cnt=5) + day(4), modified=100)
     assert take(project).changed == 4
     assert counts(project) == {1: 1, 2: 1, 3: 5, 4: 1}
-    after = project.site().rows.revisions()
+    after = project.ctx().rows.revisions()
     assert [date.day for date in after if after[date] > before.get(date, 0)] == [3, 4]
 
 
@@ -33,7 +33,7 @@ def test_an_empty_target_never_overwrites_an_actual(project):
     put(project, "in/outlook.csv", HEADER + day(1, cnt="") + day(2, cnt=""), modified=200)
     take(project)
     assert published(project)["cnt"].fillna(-1).tolist() == [4, 4, -1, -1]
-    assert project.site().rows.last_target_day().day == 1
+    assert project.ctx().rows.last_target_day().day == 1
 
 
 @pytest.mark.parametrize(("rule", "kept"), [("first", 1), ("last", 9)])

@@ -113,7 +113,7 @@ def test_any_history_gives_the_table_that_the_rules_say(project, monkeypatch, pa
     is_folder = path == "data/in"
     stations = "ab" if is_folder else "a"
     declare(project, path, series="station", duplicates="last")
-    site = project.site()
+    ctx = project.ctx()
 
     def save(name, content, step):
         files.pop(name, None)
@@ -133,9 +133,9 @@ def test_any_history_gives_the_table_that_the_rules_say(project, monkeypatch, pa
             save(name, files[name], step)
         elif action != "undo" or model.publishes:
             before = model.table()
-            done = undo(site) if action == "undo" else ingest(site, rebuild=action == "rebuild")
+            done = undo(ctx) if action == "undo" else ingest(ctx, rebuild=action == "rebuild")
             model.undo() if action == "undo" else model.ingest(files, action == "rebuild")
-            frame, expected = site.rows.read().fillna({"cnt": 0}), model.table()
+            frame, expected = ctx.rows.read().fillna({"cnt": 0}), model.table()
             found = {(row.time.day, row.station): (row.temp, row.cnt or None) for row in frame.itertuples()}
             assert (found, len(frame), done.halts) == (expected, len(expected), []), (step, action)
             replaced = [key for key, (_, cnt) in before.items() if cnt and expected.get(key, (0, 0))[1] != cnt]

@@ -12,7 +12,7 @@ def test_a_feature_named_later_has_its_history(project):
     declare(project, features=["wind speed"])
     take(project)
     assert published(project)["wind speed"].tolist() == [3, 4]
-    assert list(project.site().rows.read(columns=["WIND SPEED", "gone"])) == ["WIND SPEED"]
+    assert list(project.ctx().rows.read(columns=["WIND SPEED", "gone"])) == ["WIND SPEED"]
 
 
 def test_a_bad_cell_in_an_unused_column_warns_until_the_column_is_used(project):

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.load import load, load_all
+from lastgood_training.settings import Exclusion
 from tests.support.homes import Project
-from training.settings import Exclusion
 
 SOURCE = "source:\n  path: data/hour.csv\n  time: [dteday, hr]\n"
 LEAST = SOURCE + "model:\n  target: cnt\n"

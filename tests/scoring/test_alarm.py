@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from scoring.alarm import error_findings
-from scoring.episodes import episodes
-from scoring.measures import Matched, measure
-from scoring.record import Record
-from training.grid import as_date
-from training.model import Grid
-from training.settings import Settings
+from lastgood_scoring.alarm import error_findings
+from lastgood_scoring.episodes import episodes
+from lastgood_scoring.measures import Matched, measure
+from lastgood_scoring.record import MeasureHistory
+from lastgood_training.calendar import as_date
+from lastgood_training.metadata import Grid
+from lastgood_training.settings import Settings
 
 DAYS, START = 120, 100
 HOUR = np.arange(24)
@@ -36,7 +36,7 @@ def incidents_of(actual, expected, tolerance=1.0):
     said = expected.ravel()
     matched = Matched(names, days, series, slots, actual.ravel(), said, said - half, said + half)
     measured = measure(matched, Grid(step_minutes=1440 // actual.shape[2]), by_series=len(names) > 1)
-    record, findings, dates = Record.of(measured, Settings("cnt")), [], [as_date(day) for day in range(DAYS)]
+    record, findings, dates = MeasureHistory.of(measured, Settings("cnt")), [], [as_date(day) for day in range(DAYS)]
     for day in dates:
         findings += error_findings(record, day, findings, tolerance)
     return episodes(findings, set(dates))

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from scoring.measures import Matched, measure
-from training.model import Grid
+from lastgood_scoring.measures import Matched, measure
+from lastgood_training.metadata import Grid
 
 ROWS = st.dictionaries(
     st.tuples(st.integers(0, 1), st.integers(0, 1), st.integers(0, 23)),

@@ -48,12 +48,12 @@ def test_postgres_is_read_only_under_a_named_driver(project, postgres, monkeypat
 
 def test_a_mistyped_year_halts_its_row_and_stops_nothing_else(project):
     declare(project, None, url="sqlite:///data/shop.db", query="SELECT * FROM s WHERE time >= :since", features=[])
-    site = project.site(now="2024-01-10T00:00")
+    ctx = project.ctx(now="2024-01-10T00:00")
     with closing(sqlite3.connect(project.root / "data/shop.db")) as shop:
         shop.executescript("CREATE TABLE s (time, cnt); INSERT INTO s VALUES ('2024-01-01', 1), ('2025-01-02', 2)")
-        assert "2025-01-02, which has not come" in ingest(site).halts[0]
+        assert "2025-01-02, which has not come" in ingest(ctx).halts[0]
         shop.executescript("UPDATE s SET time = '2024-01-02' WHERE cnt = 2; INSERT INTO s VALUES ('2024-01-03', 3)")
-    assert (ingest(site).halts, counts(project)) == ([], {1: 1, 2: 2, 3: 3})
+    assert (ingest(ctx).halts, counts(project)) == ([], {1: 1, 2: 2, 3: 3})
 
 
 def test_a_sqlite_table_is_a_source_and_is_never_written(project):

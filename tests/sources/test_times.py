@@ -103,7 +103,7 @@ def test_days_are_the_pipelines_own(project):
     put(project, "rides.csv", HEADER + "2024-01-01T23:30Z,1,1\n")
     declare(project, timezone=PARIS)
     take(project)
-    assert str(project.site().rows.last_target_day()) == "2024-01-02"
+    assert str(project.ctx().rows.last_target_day()) == "2024-01-02"
 
 
 @pytest.mark.parametrize("year", ["0024", "1924", "2014", "2204", "9024"])

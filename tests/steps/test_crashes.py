@@ -21,7 +21,7 @@ def assert_ledger_tells_the_truth(project):
     assert moves[-1]["to"] == aliases(project)["production"]
     assert all(later["from"] == earlier["to"] for earlier, later in pairwise(moves))
     assert "outside" not in [move["by"] for move in moves]
-    assert ledger.read(project.site().store, "bike").pending is None
+    assert ledger.read(project.ctx().store, "bike").pending is None
 
 
 def test_a_retrain_killed_at_any_write_is_completed_by_its_rerun(serving):

@@ -38,9 +38,9 @@ def test_a_folder_that_is_emptied_after_each_ingest_is_not_missing(bike):
 def test_scoring_today_by_hand_does_not_hide_that_tomorrows_run_is_overdue(bike):
     train(bike, 3)
     day = sunday(3)
-    score(bike.site(now=f"{day} 06:00"), sunday(2), day)
-    assert "overdue_run" not in health.faults(bike.site(now=f"{day} 12:00"))
-    assert "overdue_run" in health.faults(bike.site(now=f"{day.replace(day=day.day + 1)} 12:00"))
+    score(bike.ctx(now=f"{day} 06:00"), sunday(2), day)
+    assert "overdue_run" not in health.faults(bike.ctx(now=f"{day} 12:00"))
+    assert "overdue_run" in health.faults(bike.ctx(now=f"{day.replace(day=day.day + 1)} 12:00"))
 
 
 def test_errors_that_mlflow_missed_are_logged_once_it_is_back(bike, monkeypatch):
@@ -76,7 +76,7 @@ def test_a_rollback_does_not_wait_for_scoring(bike, either_store):
         assert rolled_back.wait(60), "the rollback waited for the scoring"
 
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(score, bike.site(), sunday(2), sunday(4), progress=pause)
+        running = pool.submit(score, bike.ctx(), sunday(2), sunday(4), progress=pause)
         assert scoring.wait(60)
         bike.json("rollback", "bike")
         rolled_back.set()

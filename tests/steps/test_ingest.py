@@ -13,7 +13,7 @@ from tests.support.deliveries import HEADER, counts, day, declare, published, pu
 
 
 def staged(project):
-    with project.site().store.read() as connection:
+    with project.ctx().store.read() as connection:
         return connection.scalar(sa.select(sa.func.count()).select_from(staged_rows))
 
 
@@ -32,10 +32,10 @@ def test_a_halt_stands_and_is_told_once_until_the_delivery_changes(project, eith
     put(project, "in/good.csv", HEADER + day(3))
     outcome = project.run("--json", "ingest", "bike")
     assert (outcome.code, outcome.json["rows"]) == (1, 2)
-    assert notices.standing(project.site()) == take(project).halts == outcome.json["halts"]
+    assert notices.standing(project.ctx()) == take(project).halts == outcome.json["halts"]
     put(project, "in/bad.csv", HEADER + day(1) + day(2))
     assert project.json("ingest", "bike")["rows"] == 6
-    assert (notices.standing(project.site()), staged(project)) == ([], 0)
+    assert (notices.standing(project.ctx()), staged(project)) == ([], 0)
 
 
 def test_a_missing_column_is_a_mistake_at_first_and_a_halt_later(project):
@@ -64,7 +64,7 @@ def test_a_text_target_or_a_missing_file_is_a_mistake(project):
 
 def test_before_anything_is_published_the_frame_is_empty_and_typed(project):
     declare(project, series="Station", timezone="Asia/Seoul")
-    rows = project.site().rows
+    rows = project.ctx().rows
     frame = rows.read()
     assert (list(frame), len(frame), str(frame["time"].dt.tz)) == (["time", "Station", "temp", "cnt"], 0, "Asia/Seoul")
     assert (rows.last_target_day(), rows.revisions(), rows.count()) == (None, {}, 0)
@@ -76,9 +76,9 @@ def test_undo_takes_back_a_publish_and_keeps_its_delivery_out(project, either_st
     take(project)
     put(project, "in/b.csv", HEADER + day(1, cnt=9) + day(2, cnt=9))
     take(project)
-    before = project.site().rows.revisions()
+    before = project.ctx().rows.revisions()
     assert project.json("ingest", "bike", "--undo")["rows"] == 2
-    assert all(revision > before[date] for date, revision in project.site().rows.revisions().items())
+    assert all(revision > before[date] for date, revision in project.ctx().rows.revisions().items())
     put(project, "in/b.csv", HEADER + day(1, cnt=9) + day(2, cnt=9))
     assert (take(project).halts, counts(project)) == ([], {1: 1})
     put(project, "in/b.csv", HEADER + day(2, cnt=8))
@@ -92,28 +92,28 @@ def test_the_phases_pass_only_small_json_and_may_be_retried(project, either_stor
     declare(project, "data/in", checks=[{"column": "cnt", "max": 5}, {"min_rows": 9, "on_failure": "warn"}])
     put(project, "in/good.csv", HEADER + day(1))
     put(project, "in/bad.csv", HEADER + day(2, cnt=6))
-    staging = step.set_up(project.site())
+    staging = step.set_up(project.ctx())
     for _ in range(2):
-        assert step.stage(project.site(), staging) == {"deliveries": 2, "rows": 4}
-    halts = step.halting_checks(project.site(), staging)
+        assert step.stage(project.ctx(), staging) == {"deliveries": 2, "rows": 4}
+    halts = step.halting_checks(project.ctx(), staging)
     assert (len(halts), len(published(project))) == (1, 0)
     for _ in range(2):
-        result = json.loads(json.dumps(asdict(step.publish(project.site(), staging))))
+        result = json.loads(json.dumps(asdict(step.publish(project.ctx(), staging))))
         assert result == {"rows": 2, "changed": 2, "warnings": [], "halts": halts, "replaced": 0}
-    assert "the table has 2 rows" in step.warning_checks(project.site(), staging)[0]
-    step.tear_down(project.site(), staging)
+    assert "the table has 2 rows" in step.warning_checks(project.ctx(), staging)[0]
+    step.tear_down(project.ctx(), staging)
     assert staged(project) == 0
 
 
 def test_rows_staged_before_another_ingest_do_not_overwrite_it(project):
     declare(project)
     put(project, "rides.csv", HEADER + day(1, cnt=1))
-    staging = step.set_up(project.site())
-    step.stage(project.site(), staging)
-    step.halting_checks(project.site(), staging)
+    staging = step.set_up(project.ctx())
+    step.stage(project.ctx(), staging)
+    step.halting_checks(project.ctx(), staging)
     put(project, "rides.csv", HEADER + day(1, cnt=2))
     take(project)
-    assert step.publish(project.site(), staging).changed == 0
+    assert step.publish(project.ctx(), staging).changed == 0
     assert counts(project) == {1: 2}
 
 
@@ -121,7 +121,7 @@ def test_eight_at_once_publish_once(project, either_store):
     declare(project)
     put(project, "rides.csv", HEADER + day(1))
     code = """
-import multiprocessing, lastgood.ingest.phases, lastgood.site
+import multiprocessing, lastgood.ingest.phases, lastgood.ctx
 def one(_):
     return take(project).changed
 print(sorted(multiprocessing.get_context("fork").Pool(8).map(one, range(8), 1)))
@@ -131,7 +131,7 @@ print(sorted(multiprocessing.get_context("fork").Pool(8).map(one, range(8), 1)))
 
 
 KILLS = """
-import itertools, os, signal, sqlalchemy as sa, lastgood.ingest.phases, lastgood.site
+import itertools, os, signal, sqlalchemy as sa, lastgood.ingest.phases, lastgood.ctx
 
 def in_child(work):
     if (child := os.fork()) == 0:
@@ -181,7 +181,7 @@ def test_with_nothing_new_nothing_heavy_is_needed(project, monkeypatch, module):
 def test_a_table_of_someone_elses_is_never_replaced(project):
     declare(project)
     put(project, "rides.csv", HEADER + day(1))
-    with project.site().store.write() as connection:
+    with project.ctx().store.write() as connection:
         connection.exec_driver_sql("CREATE TABLE data_bike (mine)")
     outcome = project.run("ingest", "bike")
     assert outcome.code == 1

@@ -33,7 +33,7 @@ def test_only_promote_brings_back_a_rolled_back_version(bike, either_store):
     bike.json("rollback", "bike")
     bike.json("resume", "bike")
     assert not train(bike, 2)["promoted"]
-    assert promote(bike.site(), 2).outcome == "superseded"
+    assert promote(bike.ctx(), 2).outcome == "superseded"
     assert bike.run("rollback", "bike", "--to", 2).code == 1
     assert aliases(bike) == {"production": 1}
     assert bike.json("promote", "bike", 2)["production"] == 2
@@ -108,17 +108,17 @@ def test_a_rollback_reissues_the_days_that_have_not_ended_and_no_others(bike, ei
     train(bike, 1, 2)
     days = [date(2024, 3, day) for day in (4, 5, 6)]
     for day in days:
-        issue(bike.site(now="2024-03-04 06:00"), day)
-    site = bike.site(now="2024-03-05 12:00")
-    rollback(site) if how == "command" else move_alias(bike, 1)
-    assert issue(site, days[0]).version == 2
-    issued = predictions.last_issues(site.store, site.pipeline)
+        issue(bike.ctx(now="2024-03-04 06:00"), day)
+    ctx = bike.ctx(now="2024-03-05 12:00")
+    rollback(ctx) if how == "command" else move_alias(bike, 1)
+    assert issue(ctx, days[0]).version == 2
+    issued = predictions.last_issues(ctx.store, ctx.pipeline)
     assert [issued[day].version for day in days] == [2, 1, 1]
 
 
 def test_a_promotion_reissues_todays_forecast(bike):
     train(bike, 1)
-    site = bike.site(now=f"{sunday(2)} 06:00")
-    assert issue(site, sunday(2)).version == 1
-    retrain(site, sunday(2))
+    ctx = bike.ctx(now=f"{sunday(2)} 06:00")
+    assert issue(ctx, sunday(2)).version == 1
+    retrain(ctx, sunday(2))
     assert bike.json("score", "bike", "--date", sunday(2))["version"] == 2

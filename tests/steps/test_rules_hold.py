@@ -74,7 +74,7 @@ class Rules(RuleBasedStateMachine):
 
     @rule(number=PICKS)
     def cleared_promote_task(self, number):
-        promote(self.project.site(), self.pick(number))
+        promote(self.project.ctx(), self.pick(number))
         self.offered(self.pick(number))
 
     @rule(write=st.none() | st.integers(1, 4))

@@ -4,12 +4,12 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from lastgood.steps import score as step
 from lastgood.store import scores
 from tests.support.homes import RIDES_SOURCE, rides
 from tests.support.registry import client, version_entry
 from tests.support.scored import MODEL, march, on_days, recorded, scaled, score, trained, without
 from tests.support.steps import score as score_days
+from tests.support.steps import validate
 
 TEXTBOOK = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
 
@@ -86,15 +86,16 @@ def test_late_and_corrected_actuals_are_scored_by_the_next_run(bike, either_stor
 
 def test_actuals_are_missing_only_once_ready_by_has_passed(bike):
     trained(bike, without(rides(), 5))
-    assert step.validate(bike.site(now="2024-03-06T05:59"), march(5)).verdict == "awaiting_actuals"
+    assert validate(bike.ctx(now="2024-03-06T05:59"), march(5)) is None
+    assert bike.export("scores")["status"].iloc[-1] == "awaiting_actuals"
     assert recorded(bike) == []
-    step.validate(bike.site(now="2024-03-06T06:00"), march(5))
+    validate(bike.ctx(now="2024-03-06T06:00"), march(5))
     assert [(one.opened, one.cause) for one in recorded(bike)] == [(march(5), "missing_data")]
 
 
 def test_eight_days_at_once_give_eight_rows_and_one_incident(bike, either_store):
     trained(bike, scaled(rides(), 5, 4, 6))
-    sites = {day: bike.site() for day in (8, 5, 2, 6, 1, 4, 7, 3)}
+    sites = {day: bike.ctx() for day in (8, 5, 2, 6, 1, 4, 7, 3)}
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda day: score_days(sites[day], march(day), march(day)), [*sites, *sites]))
     assert [day.day.day for day in scores.read(sites[1].store, "bike")] == list(range(1, 9))
@@ -104,10 +105,10 @@ def test_eight_days_at_once_give_eight_rows_and_one_incident(bike, either_store)
 def test_a_range_gives_what_its_days_give_one_by_one(bike):
     frame = without(scaled(rides(), 0.3, 5, 7), 10, range(12))
     trained(bike, frame.assign(temp=frame["temp"].mask(on_days(frame, 13, 14), 15.0)))
-    site = bike.site(now="2024-04-01T00:00")
-    singly = [score_days(site, march(day), march(day))[0] for day in range(1, 18)]
+    ctx = bike.ctx(now="2024-04-01T00:00")
+    singly = [score_days(ctx, march(day), march(day))[0] for day in range(1, 18)]
     incidents = recorded(bike)
-    assert score_days(site, march(1), march(17)) == singly
+    assert score_days(ctx, march(1), march(17)) == singly
     assert recorded(bike) == incidents
     assert [one.cause for one in incidents] == ["level_shift", "missing_data", "feature_frozen"]
 
@@ -156,4 +157,4 @@ def test_the_textbook_days(bike, real_data):
     ]
     assert days["status"].tolist() == ["all_clear", "warning", "all_clear", "not_scored", "all_clear"]
     assert days["mae"].dropna().round(3).tolist() == [45.858, 62.335, 44.859, 33.825]
-    assert "1 of 24 hours" in step.validate(bike.site(), date(2012, 10, 29)).note
+    assert "1 of 24 hours" in validate(bike.ctx(), date(2012, 10, 29))

@@ -21,13 +21,13 @@ def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monk
     bike.json("train", "whole", "--date", day)
     bike.json("forecast", "whole", "--date", day)
 
-    site = bike.site()
-    assert [shards.fit_shard(site, day, shard) for shard in (0, 1)] == [1, 1]
+    ctx = bike.ctx()
+    assert [shards.fit_shard(ctx, day, shard) for shard in (0, 1)] == [1, 1]
     monkeypatch.delattr("lastgood.steps.shards.fit")
-    version = train(site, day, shards.joining_fitter(site)).record.ref
-    gate(site, version)
-    promote(site, version)
-    assert sum(shards.forecast_shard(site, resolve_production(site).loaded, day, shard) for shard in (0, 1)) == 6 * 24
+    version = train(ctx, day, shards.joining_fitter(ctx)).record.ref
+    gate(ctx, version)
+    promote(ctx, version)
+    assert sum(shards.forecast_shard(ctx, resolve_production(ctx).loaded, day, shard) for shard in (0, 1)) == 6 * 24
     monkeypatch.delattr("lastgood.steps.predict.forecast_days")
-    issue(site, day)
+    issue(ctx, day)
     pd.testing.assert_frame_equal(bike.export("forecasts"), bike.export("forecasts", "whole"))

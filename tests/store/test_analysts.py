@@ -36,7 +36,7 @@ def test_date_functions_ranges_and_corrections_work_on_times_with_offsets(projec
 def test_a_released_store_gains_the_offsets(tmp_path):
     subprocess.run(["tar", "-xf", Path(__file__).parents[1] / "released/0.1.0.tar.xz", "-C", tmp_path], check=True)
     released = Project(tmp_path / "home")
-    released.site()
+    released.ctx()
     times = ask(released, "SELECT time FROM data_bike")
     assert {time[19:] for time in times} == {"+00:00"}
     exported = pd.read_csv(released.root / "expected/bike-data.csv")["time"]

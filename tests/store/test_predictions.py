@@ -15,16 +15,16 @@ NAMES = ["", "NULL", "\\.", 'a,"b"\nc', "é'); DROP TABLE forecasts; --"]
 
 def test_a_forecast_comes_back_as_it_was_issued_and_only_a_changed_one_is_issued_again(project, either_store):
     declare(project, timezone="America/New_York")
-    site = project.site()
-    time = pd.date_range("2024-11-03", periods=25, freq="h", tz=site.pipeline.zone, unit="us").repeat(len(NAMES))
+    ctx = project.ctx()
+    time = pd.date_range("2024-11-03", periods=25, freq="h", tz=ctx.pipeline.zone, unit="us").repeat(len(NAMES))
     frame = pd.DataFrame({"day": date(2024, 11, 3), "time": time, "series": NAMES * 25})
     frame = frame.assign(prediction=frame.index / 7, lower=-1e-300, upper=1e22, with_features=frame.index % 2 == 0)
     for issued in (frame.assign(lower=0.0), frame, frame):
-        predictions.save_forecast(site.store, site.pipeline, VersionRef(1, "run"), issued, NOW)
+        predictions.save_forecast(ctx.store, ctx.pipeline, VersionRef(1, "run"), issued, NOW)
 
-    back = predictions.read_forecast(site.store, site.pipeline).sort_values("prediction", ignore_index=True)
+    back = predictions.read_forecast(ctx.store, ctx.pipeline).sort_values("prediction", ignore_index=True)
     pd.testing.assert_frame_equal(back[list(frame)], frame)
-    with site.store.read() as connection:
+    with ctx.store.read() as connection:
         assert connection.execute(sa.text("SELECT latest FROM forecast_issues ORDER BY id")).all() == [(0,), (1,)]
         latest = "SELECT lower, upper FROM forecasts JOIN forecast_issues ON issue = id WHERE latest"
         assert connection.execute(sa.text(latest)).all() == [(-1e-300, 1e22)] * len(frame)
@@ -49,7 +49,7 @@ def test_predictions_for_rows_outlive_their_labels_and_are_stored_once(bike, eit
     both = bike.export("forecasts")
     pd.testing.assert_frame_equal(both.head(10), first, check_dtype=False)
     assert both["petal"].tolist() == pytest.approx(rows["petal"][180:].tolist())
-    with bike.site().store.read() as connection:
+    with bike.ctx().store.read() as connection:
         outputs = connection.scalars(
             sa.select(sa.column("outputs", sa.JSON)).select_from(sa.table("predictions"))
         ).all()

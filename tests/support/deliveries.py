@@ -29,17 +29,17 @@ def day(number, cnt=1, hours=2):
 
 
 def take(project, name="bike", **options):
-    return ingest(project.site(name), **options)
+    return ingest(project.ctx(name), **options)
 
 
 def published(project, name="bike"):
     """The rows as the steps read them, after making sure that analysts see the same."""
-    site = project.site(name)
-    frame = site.rows.read()
+    ctx = project.ctx(name)
+    frame = ctx.rows.read()
     if len(frame):
-        with site.store.read() as connection:
+        with ctx.store.read() as connection:
             mirror = pd.read_sql(sa.text(f'SELECT * FROM "data_{name}"'), connection)
-        assert len(mirror) == len(frame) == site.rows.count()
+        assert len(mirror) == len(frame) == ctx.rows.count()
         for column in set(frame.select_dtypes("number")) & set(mirror):
             assert sorted(mirror[column].dropna()) == sorted(frame[column].dropna())
     return frame

@@ -64,12 +64,12 @@ class Project:
         assert outcome.code == 0, outcome.text
         return pd.read_csv(io.StringIO(outcome.out))
 
-    def site(self, name="bike", now=None):
+    def ctx(self, name="bike", now=None):
+        from lastgood.context import PipelineContext
         from lastgood.pipeline.load import load
-        from lastgood.site import Site
 
-        site = Site.open(self.home, load(self.home, name))
-        return replace(site, now=lambda: datetime.fromisoformat(now).replace(tzinfo=UTC)) if now else site
+        ctx = PipelineContext.open(self.home, load(self.home, name))
+        return replace(ctx, now=lambda: datetime.fromisoformat(now).replace(tzinfo=UTC)) if now else ctx
 
 
 def rides(first="2024-01-01", last="2024-03-31", stations=None, seed=0):

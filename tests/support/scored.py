@@ -36,8 +36,8 @@ def score(project, day, last=None):
 
 
 def recorded(project):
-    site = project.site()
-    return incidents.read(site.store, site.name)
+    ctx = project.ctx()
+    return incidents.read(ctx.store, ctx.name)
 
 
 def without(frame, day, hours=range(24)):

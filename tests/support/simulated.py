@@ -5,8 +5,9 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from training.fit import fit, fit_key
-from training.settings import Settings
+from lastgood_training.fitting import fit, fit_key
+from lastgood_training.problems import problem_of
+from lastgood_training.settings import Settings
 
 SETTINGS = Settings("rides", ("temp", "sky"))
 _fits = {}
@@ -17,6 +18,14 @@ def cached_fit(rows, settings):
     if key not in _fits:
         _fits[key] = fit(rows, settings)
     return _fits[key]
+
+
+def forecast(model, rows, first, last):
+    return problem_of(model.metadata.settings).forecast(model, rows, first, last)
+
+
+def predict(model, rows):
+    return problem_of(model.metadata.settings).predict(model, rows)
 
 
 def city(days=84, step="h", zone="UTC", size=100.0, seed=0):

@@ -1,17 +1,20 @@
 """The steps as a DAG's task calls them: each resolves the alias or the version's number first."""
 
-from lastgood.steps import forecast, gate, versions
-from lastgood.steps import score as scoring
-from lastgood.steps.aliases import resolve_production
+from lastgood import steps
 
 
-def issue(site, day):
-    return forecast.forecast(site, resolve_production(site), day)
+def issue(ctx, day):
+    return steps.daily.run_of(ctx).issue(steps.aliases.resolve_production(ctx), day)
 
 
-def score(site, first, last, **options):
-    return scoring.score(site, resolve_production(site), first, last, **options)
+def validate(ctx, day):
+    return steps.daily.run_of(ctx).validate(day)
 
 
-def promote(site, version):
-    return gate.promote(site, versions.lookup(site, version))
+def score(ctx, first, last, **options):
+    periods = steps.daily.run_of(ctx).periods(first, last)
+    return steps.score.score(ctx, steps.aliases.resolve_production(ctx), periods, **options)
+
+
+def promote(ctx, version):
+    return steps.gate.promote(ctx, steps.versions.lookup(ctx, version))

@@ -94,10 +94,10 @@ def test_the_version_of_an_unscored_forecast_stays_until_the_day_is_scored(five)
 
 
 def test_a_version_between_its_retrains_tasks_stays_for_a_week(five):
-    waiting = train_only(five.site(), sunday(6)).record
+    waiting = train_only(five.ctx(), sunday(6)).record
     train(five, 7)
     assert waiting.version not in prune(five, "--rollbacks", 1)["removed"]
-    later = five.site(now=str((waiting.requested_at + timedelta(days=8)).date()))
+    later = five.ctx(now=str((waiting.requested_at + timedelta(days=8)).date()))
     assert waiting.version in pruning.prune(later, 1, 1, act=False).removed
 
 
@@ -139,10 +139,10 @@ def test_a_pipeline_with_no_version_has_nothing_to_remove(bike):
 
 
 def test_the_promised_rollbacks_are_kept_after_any_history(bike):
-    site = bike.site()
+    ctx = bike.ctx()
 
     def moved(book, version, rolls_back):
-        return Ledger((*book.entries, LedgerEntry(site.now(), "promote", book.current, version, "ada", "", rolls_back)))
+        return Ledger((*book.entries, LedgerEntry(ctx.now(), "promote", book.current, version, "ada", "", rolls_back)))
 
     @given(
         st.lists(st.tuples(st.integers(1, 8).map(lambda n: VersionRef(n, f"run{n}")), st.booleans()), min_size=1),
@@ -152,7 +152,7 @@ def test_the_promised_rollbacks_are_kept_after_any_history(bike):
         book = Ledger(())
         for version, rolls_back in moves:
             book = moved(book, version, rolls_back and version != book.current)
-        kept = dict(needed(site, book, rollbacks))
+        kept = dict(needed(ctx, book, rollbacks))
         for _ in range(rollbacks or 8):
             if book.earlier:
                 book = moved(book, book.earlier[0], True)

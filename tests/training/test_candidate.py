@@ -9,14 +9,13 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
-from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, on, stations
-from training import threads
-from training.candidate import digest, planned_fits, train
-from training.errors import UnusableRowsError
-from training.fit import fit, fit_key, fit_model
-from training.holdout import held_by_hash
-from training.predict import forecast, predict
-from training.settings import Exclusion, Settings
+from lastgood_training.candidate import planned_fits, train
+from lastgood_training.dataset import digest
+from lastgood_training.fitting import fit, fit_key, fit_model
+from lastgood_training.problems.rows import held_by_hash
+from lastgood_training.recipes import estimators
+from lastgood_training.settings import Exclusion, Settings, UnusableRowsError
+from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, forecast, on, predict, stations
 
 ROWS = city()
 PLAIN = replace(SETTINGS, recipe="plain")
@@ -35,9 +34,9 @@ def test_plain_gives_the_textbook_figures(washington):
     model = train(before(washington, date(2012, 7, 1)), Settings("cnt", tuple(TEXTBOOK.split()), "plain")).model
     both = forecast(model, washington, date(2012, 10, 24), date(2012, 10, 31)).merge(washington)
     daily = (both["prediction"] - both["cnt"]).abs().groupby(both["time"].dt.day).mean().round(3)
-    assert round(model.description.metrics["holdout_mae"], 3) == 47.835
+    assert round(model.metadata.metrics["holdout_mae"], 3) == 47.835
     assert daily[[24, 25, 28, 31]].tolist() == [45.858, 62.335, 44.859, 33.825]
-    assert model.description.fit_through == date(2012, 3, 31)
+    assert model.metadata.fit_through == date(2012, 3, 31)
 
 
 def test_the_holdout_is_measured_by_a_fit_that_never_saw_it_and_the_served_fit_sees_everything():
@@ -48,7 +47,7 @@ def test_the_holdout_is_measured_by_a_fit_that_never_saw_it_and_the_served_fit_s
         return cached_fit(rows, settings)
 
     candidate = train(ROWS, settings, fitter)
-    description = candidate.model.description
+    description = candidate.model.metadata
     assert [rows["time"].max().date() for rows in asked] == [date(2024, 3, 10), date(2024, 3, 24)]
     assert (description.holdout_first, description.fit_through) == (date(2024, 3, 11), date(2024, 3, 24))
     earlier = forecast(fit_model(asked[0], settings, cached_fit), ROWS, date(2024, 3, 11), date(2024, 3, 24))
@@ -66,12 +65,12 @@ def test_a_holdout_fit_is_the_served_fit_of_thirteen_weeks_earlier():
 
 def test_the_holdout_ends_with_the_last_target_not_the_last_row():
     rows = ROWS.assign(rides=ROWS["rides"].mask(on(ROWS, date(2024, 3, 20), date(2024, 3, 24))))
-    description = train(rows, PLAIN).model.description
+    description = train(rows, PLAIN).model.metadata
     assert description.last_day == description.holdout_last == date(2024, 3, 19)
 
 
 def test_a_short_history_shortens_the_holdout_and_says_so():
-    notes = train(city(21), SETTINGS).model.description.notes
+    notes = train(city(21), SETTINGS).model.metadata.notes
     assert notes == ["The history has only 21 days, so the holdout is 7 days, not 91."]
 
 
@@ -87,7 +86,7 @@ def test_an_outage_of_one_series_is_left_out_of_fits_and_holdout():
     inside = on(rows, outage.first, outage.last) & (rows["station"] == "b")
     broken = rows.assign(rides=rows["rides"].mask(inside, 9999))
     candidate = train(broken, settings)
-    assert candidate.model.description == train(rows, settings).model.description
+    assert candidate.model.metadata == train(rows, settings).model.metadata
     assert candidate.holdout.groupby("series").size().to_dict() == {"a": 21 * 24, "b": 17 * 24}
 
 
@@ -103,7 +102,7 @@ def test_the_digest_follows_the_values_used_and_nothing_else():
 def test_a_fit_is_the_same_on_two_threads_and_after_pickling(monkeypatch):
     rows, day = city(21), date(2024, 1, 22)
     expected = forecast(fit_model(rows, SETTINGS, cached_fit), rows, day, day)
-    monkeypatch.setattr(threads, "_ROWS_WORTH_THREADS", 0)
+    monkeypatch.setattr(estimators, "_ROWS_WORTH_THREADS", 0)
     few = replace(SETTINGS, params={"max_iter": 5})
     answers = []
     for count in (1, 2):
@@ -132,7 +131,7 @@ def test_shards_share_out_the_series_and_keep_them_as_more_come():
 def test_a_column_that_says_nothing_still_trains(change):
     candidate = train(city(21).assign(**change), SETTINGS)
     assert np.isfinite(candidate.holdout[["prediction", "lower", "upper"]]).all(axis=None)
-    assert np.isfinite(list(candidate.model.description.metrics.values())).all()
+    assert np.isfinite(list(candidate.model.metadata.metrics.values())).all()
 
 
 def test_a_named_estimator_gets_the_features_as_they_are():
@@ -162,7 +161,7 @@ def test_a_classifier_labels_the_rows_that_have_no_label():
     rows = flowers()
     candidate = train(rows, CLASSES, cached_fit)
     f1 = f1_score(candidate.holdout["actual"], candidate.holdout["prediction"], average="weighted")
-    assert candidate.model.description.metrics["holdout_f1"] == pytest.approx(f1)
+    assert candidate.model.metadata.metrics["holdout_f1"] == pytest.approx(f1)
     answers = predict(candidate.model, rows.assign(kind=rows["kind"].where(rows.index >= 30), month="July"))
     assert list(answers) == ["prediction", "probability_damask", "probability_gallica", "probability_tea"]
     assert (answers["prediction"] == rows["kind"].head(30)).mean() > 0.8
@@ -182,7 +181,7 @@ def test_regression_needs_no_time():
     model = train(rows, Settings("petal", ("stem", "kind"), "plain", timed=False)).model
     answers = predict(model, flowers(seed=1).assign(petal=np.nan))
     assert 0.8 < flowers(seed=1)["petal"].between(answers["lower"], answers["upper"]).mean() < 0.97
-    assert model.description.last_day is None
+    assert model.metadata.last_day is None
 
 
 def test_single_events_are_refused_before_they_fill_the_memory():

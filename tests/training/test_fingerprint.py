@@ -2,12 +2,10 @@ import re
 from dataclasses import replace
 from datetime import date
 
-import pytest
-
+from lastgood_training import fitting
+from lastgood_training.fitting import fingerprint
+from lastgood_training.settings import Exclusion
 from tests.support.simulated import SETTINGS, city
-from training import recipe_code
-from training.fit import fingerprint
-from training.settings import Exclusion
 
 ROWS = city(3)
 PLAIN = replace(SETTINGS, recipe="plain")
@@ -26,21 +24,9 @@ def test_data_and_settings_count():
     assert len(found | {fingerprint(ROWS.assign(rides=ROWS["rides"] + 1), SETTINGS)}) == 6
 
 
-@pytest.mark.parametrize(
-    ("module", "old", "new", "changed"),
-    [
-        ("ensemble", '"trees": 0.47', '"trees": 0.5', [True, False]),
-        ("members", "leaves = 24", "leaves = 31", [True, False]),
-        ("intervals", "COVERAGE = 0.9", "COVERAGE = 0.8", [True, True]),
-        ("intervals", "# ", "# Edited. ", [False, False]),
-        ("intervals", '"""The ', '"""An edited docstring. The ', [False, False]),
-    ],
-)
-def test_the_constants_of_the_recipe_in_use_count_and_comments_do_not(monkeypatch, module, old, new, changed):
-    read = recipe_code._source
-    assert old in read(module)
-    before = [fingerprint(ROWS, settings) for settings in (SETTINGS, PLAIN)]
-    monkeypatch.setattr(recipe_code, "_source", lambda name: read(name).replace(old, new if name == module else old))
-    assert [
-        fingerprint(ROWS, settings) != was for settings, was in zip((SETTINGS, PLAIN), before, strict=True)
-    ] == changed
+def test_a_changed_constant_of_the_recipe_counts(monkeypatch):
+    before, source = fingerprint(ROWS, PLAIN), dict(fitting.package_source())
+    assert b"COVERAGE = 0.9" in source["intervals.py"]
+    source["intervals.py"] = source["intervals.py"].replace(b"COVERAGE = 0.9", b"COVERAGE = 0.8")
+    monkeypatch.setattr(fitting, "package_source", lambda: source)
+    assert fingerprint(ROWS, PLAIN) != before

@@ -5,11 +5,11 @@ from datetime import date, timedelta
 import numpy as np
 import pytest
 
+from lastgood_training.candidate import Candidate, train
+from lastgood_training.gate import judge
+from lastgood_training.model import TrainedModel
+from lastgood_training.settings import Exclusion, Settings
 from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, on, stations
-from training.candidate import Candidate, train
-from training.gate import judge
-from training.model import Model
-from training.settings import Exclusion, Settings
 
 ROWS = city(112).assign(
     hour=lambda rows: rows["time"].dt.hour * 1.0, weekday=lambda rows: rows["time"].dt.day_of_week * 1.0
@@ -72,8 +72,8 @@ def test_a_constant_model_is_refused_even_as_the_first():
 
 def test_a_refit_that_went_wrong_is_refused_though_its_holdout_is_good():
     good = train(NOW, SETTINGS, cached_fit)
-    wrong = train(SABOTAGE["shuffled"][0], SETTINGS, cached_fit).model.estimators
-    checks = judge(Candidate(Model(good.model.description, wrong), good.holdout), None, NOW)
+    wrong = train(SABOTAGE["shuffled"][0], SETTINGS, cached_fit).model.fits
+    checks = judge(Candidate(TrainedModel(good.model.metadata, wrong), good.holdout), None, NOW)
     assert [check.name for check in checks if not check.passed] == ["refit"]
 
 

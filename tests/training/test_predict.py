@@ -7,13 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.simulated import SETTINGS, before, cached_fit, city, error, on, stations
-from training.candidate import train
-from training.errors import UnusableRowsError
-from training.fit import fit_model
-from training.model import Description, Model
-from training.predict import forecast, predict
-from training.settings import Exclusion
+from lastgood_training.candidate import train
+from lastgood_training.fitting import fit_model
+from lastgood_training.model import TrainedModel
+from lastgood_training.settings import Exclusion, UnusableRowsError
+from tests.support.simulated import SETTINGS, before, cached_fit, city, error, forecast, on, predict, stations
 
 ROWS = city().assign(
     hour=lambda rows: rows["time"].dt.hour * 1.0, weekday=lambda rows: rows["time"].dt.day_of_week * 1.0
@@ -49,7 +47,7 @@ def test_a_range_equals_its_days_each_given_only_the_lookback(model):
     rows = ROWS.sample(frac=0.9, random_state=0).sort_index()
     rows = rows[~on(rows, FIRST + 3 * DAY)]
     days = [FIRST + offset * DAY for offset in range(14)]
-    lookback = model.description.lookback_days * DAY
+    lookback = model.metadata.lookback_days * DAY
     one_by_one = pd.concat([forecast(model, rows[on(rows, day - lookback, day)], day, day) for day in days])
     pd.testing.assert_frame_equal(forecast(model, rows, FIRST, LAST), one_by_one.reset_index(drop=True))
 
@@ -67,7 +65,7 @@ def test_a_day_whose_features_have_not_come_is_forecast_and_marked(model):
     seeing = forecast(model, ROWS, FIRST, LAST)
     assert seeing["with_features"].all()
     assert not blind["with_features"].any()
-    assert error(seeing, ROWS) < error(blind, ROWS) < model.description.metrics["naive_mae"]
+    assert error(seeing, ROWS) < error(blind, ROWS) < model.metadata.metrics["naive_mae"]
     assert (blind["upper"] - blind["lower"]).mean() > (seeing["upper"] - seeing["lower"]).mean()
 
 
@@ -96,16 +94,19 @@ def test_a_missing_column_is_named(model):
         predict(model, ROWS.drop(columns="temp"))
 
 
-def test_a_description_read_back_from_json_predicts_the_same(model):
-    stored = Model(Description.model_validate_json(model.description.model_dump_json()), model.estimators)
+def test_a_saved_model_predicts_the_same(model, tmp_path):
+    model.save(tmp_path)
+    stored = TrainedModel.load(tmp_path)
     assert forecast(stored, ROWS, FIRST, LAST).equals(forecast(model, ROWS, FIRST, LAST))
 
 
 def test_an_excluded_outage_reaches_no_lag(ours):
     outage = Exclusion(FIRST - 3 * DAY, FIRST - DAY)
-    description = ours.description.model_copy(update={"settings": replace(SETTINGS, exclude=(outage,))})
+    settings = replace(SETTINGS, exclude=(outage,))
     broken = ROWS.assign(rides=ROWS["rides"].mask(on(ROWS, outage.first, outage.last), 0))
-    excluding = Model(description, ours.estimators)
+    excluding = TrainedModel(
+        ours.metadata.model_copy(update={"settings": settings}), {0: replace(ours.fits[0], settings=settings)}
+    )
     assert forecast(excluding, broken, FIRST, LAST).equals(forecast(excluding, ROWS, FIRST, LAST))
     assert not forecast(ours, broken, FIRST, LAST).equals(forecast(ours, ROWS, FIRST, LAST))
 
@@ -126,7 +127,7 @@ def test_days_when_the_clocks_change_have_their_own_length(step, spring, autumn)
 def test_weekly_rows_are_forecast_only_on_their_weekday():
     rows = city(7 * 60, "7D")
     model = train(rows, SETTINGS).model
-    last = model.description.last_day
+    last = model.metadata.last_day
     assert forecast(model, rows, last + DAY, last + 8 * DAY)["day"].tolist() == [last + 7 * DAY]
 
 

@@ -6,12 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_training.candidate import Candidate, train
+from lastgood_training.gate import history as history_check
+from lastgood_training.gate import judge
+from lastgood_training.gate.base import GateInput
+from lastgood_training.metadata import ModelMetadata
+from lastgood_training.model import TrainedModel
+from lastgood_training.settings import Exclusion, Settings
 from tests.support.simulated import before, cached_fit, flowers, on, stations
-from training.candidate import train
-from training.gate import judge
-from training.model import Description, Model
-from training.rewrites import keeps_history
-from training.settings import Exclusion, Settings
 
 SETTINGS = Settings(
     "rides", ("hour", "temp", "wind", "rain", "sky"), "plain", series="station", params={"max_iter": 30}
@@ -27,12 +29,17 @@ with_and_without_a_sample = pytest.mark.parametrize("sampled", [True, False], id
 @cache
 def production(sampled=True):
     model = train(before(ROWS, date(2024, 3, 11)), SETTINGS, cached_fit).model
-    stored = model.description.model_dump_json(exclude=None if sampled else {"sample"})
-    return Model(Description.model_validate_json(stored), model.estimators)
+    stored = model.metadata.model_dump_json(exclude=None if sampled else {"sample"})
+    return TrainedModel(ModelMetadata.model_validate_json(stored), model.fits)
+
+
+def keeps_history(ours, theirs, rows):
+    given = GateInput(Candidate(TrainedModel(ours, {}), rows), TrainedModel(theirs, {}), rows, cached_fit)
+    return history_check.keeps_history(given)
 
 
 def history(rows, sampled=True, settings=SETTINGS):
-    theirs = production(sampled).description
+    theirs = production(sampled).metadata
     return keeps_history(theirs.model_copy(update={"settings": settings}), theirs, rows)
 
 
@@ -107,14 +114,14 @@ def test_retrains_are_refused_until_the_feed_is_mended_or_a_version_is_promoted(
 def test_a_new_large_series_does_not_count_as_loosening_the_limit():
     rows = ORDINARY["a new series"]
     [limit] = [one for one in judge(train(rows, SETTINGS, cached_fit), production(), rows) if one.name == "limit"]
-    assert limit.figures["production_mae"] > 3 * production().description.metrics["holdout_mae"]
+    assert limit.figures["production_mae"] > 3 * production().metadata.metrics["holdout_mae"]
 
 
 @pytest.mark.parametrize("key", [("id",), ()], ids=["key", "no key"])
 def test_a_table_without_a_time_is_checked_too(key):
     settings = Settings("kind", ("petal", "stem", "month", "leaf"), "plain", "classification", timed=False, key=key)
     rows = flowers(1500).assign(leaf=np.random.default_rng(1).normal(size=1500))
-    theirs = train(rows.head(600), replace(settings, params={"n_estimators": 5})).model.description
+    theirs = train(rows.head(600), replace(settings, params={"n_estimators": 5})).model.metadata
 
     def check(now):
         return keeps_history(theirs, theirs, now.sample(frac=1, random_state=0))

@@ -12,7 +12,7 @@ from lastgood.ingest.init.sample import Sample
 from lastgood.pipeline.source import Source
 from lastgood.sources import times
 from lastgood.sources.times import NEVER, AmbiguousError
-from training.grid import Ints
+from lastgood_training.arrays import Ints
 
 HOUR_NAME = r"h|hr|hour|hour_?of_?day|stunde|heure|hora|uur"
 CALENDAR_NAMES = ["year|yr", "month|mnth|mo", "day|dy"]

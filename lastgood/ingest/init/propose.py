@@ -11,7 +11,7 @@ from lastgood.ingest.init.clock import Clock, find_clock, find_series, read_cloc
 from lastgood.ingest.init.sample import Sample, take_sample
 from lastgood.pipeline.source import Source
 from lastgood.sources.cells import spell
-from lastgood.sources.names import fold
+from lastgood_training.settings import fold
 
 FEW_VALUES = 12
 

@@ -16,7 +16,7 @@ from lastgood.pipeline.source import Source
 from lastgood.sources.cells import Cells, Column, UnreadableError
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import Delivery, list_path
-from lastgood.sources.names import fold
+from lastgood_training.settings import fold
 
 MOST_CELLS = 8_000_000
 MOST_DELIVERIES = 60

@@ -1,0 +1,82 @@
+"""The commands of the daily run: `score` and `forecast`."""
+
+from collections import Counter
+from datetime import date
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from lastgood import steps
+from lastgood.cli.call import Call, Name, day_option, progress
+from lastgood.errors import LastgoodError
+
+if TYPE_CHECKING:
+    from lastgood.context import PipelineContext
+    from lastgood.steps.aliases import Serving
+
+app = typer.Typer()
+
+
+@app.command()
+def score(
+    context: typer.Context,
+    name: Name,
+    day: Annotated[date | None, day_option("--date", "The day to score. Default: yesterday.")] = None,
+    last: Annotated[date | None, day_option("--to", "Score each day up to this one, and send no message.")] = None,
+) -> None:
+    """Score a day, and forecast the next."""
+    call = Call.of(context)
+    ctx = call.ctx(name)
+    run = steps.daily.run_of(ctx)
+    run.periods(day, last)  # Refuses a wrong range before any work.
+    with call.delivering(ctx):
+        halts = call.take_in(ctx)
+        serving = steps.aliases.resolve_production(ctx)
+        with progress(f"Scoring {name}") as advance:
+            days = steps.score.score(ctx, serving, run.periods(day, last), quiet=bool(last), progress=advance)
+        missing = bool(steps.health.missing_source(ctx))
+        if not days:
+            issued = run.issue(serving, None)
+            call.finish({**issued.as_json(), "halts": halts}, issued.sentence, failed=missing or not issued.version)
+            return
+        result = {"days": [one.as_json() for one in days]} if last else days[0].as_json()
+        if serving is None:
+            call.finish({**result, "halts": halts}, days[0].note, failed=True)
+        lines = [one.sentence for one in days]
+        coming, text = _issue_next(ctx, serving, ctx.calendar.origin_after(days[-1].day), quiet=bool(last))
+        if last:
+            counts = Counter(one.status for one in days).most_common()
+            lines.append(f"{len(days)} days: {', '.join(f'{count} {status}' for status, count in counts)}.")
+        else:
+            if [days[0].day] == run.periods():
+                steps.health.watch(ctx)
+            steps.health.heartbeat(ctx)
+        failed = "error" in coming or missing or (not last and days[0].status == "not_scored")
+        call.finish({**result, "forecast": coming, "halts": halts}, "\n".join([*lines, text]), failed=failed)
+
+
+@app.command()
+def forecast(
+    context: typer.Context,
+    name: Name,
+    day: Annotated[date | None, day_option("--date", "The day to forecast. Default: tomorrow.")] = None,
+) -> None:
+    """Issue a day's forecast from production."""
+    call = Call.of(context)
+    ctx = call.ctx(name)
+    with call.delivering(ctx):
+        halts = call.take_in(ctx)
+        origin = day or ctx.calendar.shift(ctx.today, 1)
+        issued = steps.daily.run_of(ctx).issue(steps.aliases.resolve_production(ctx), origin)
+    call.finish({**issued.as_json(), "halts": halts}, issued.sentence, failed=issued.version is None)
+
+
+def _issue_next(
+    ctx: "PipelineContext", serving: "Serving | None", origin: date, *, quiet: bool
+) -> tuple[dict[str, Any], str]:
+    """The scores are stored by now, and are printed whatever becomes of the forecast."""
+    try:
+        issued = steps.daily.run_of(ctx).issue(serving, origin, quiet=quiet)
+    except LastgoodError as error:
+        return {"day": origin, "version": None, "error": str(error)}, f"{origin} could not be forecast. {error}"
+    return issued.as_json(), issued.sentence

@@ -1,0 +1,70 @@
+"""A pipeline together with the store, registry and clock that it runs on. Every step takes one."""
+
+import getpass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lastgood.home import Home
+from lastgood.pipeline.file import Pipeline
+from lastgood.progress import Progress
+from lastgood.registry.interface import Registry
+from lastgood.registry.tracking import MlflowRegistry
+from lastgood.store.database import Store
+from lastgood.store.published import Published
+from lastgood_training.calendar import Calendar, batches
+from lastgood_training.settings import Settings
+
+if TYPE_CHECKING:
+    from lastgood_training.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Caller:
+    """Who is at work, for the ledger and for messages: a person, or a DAG run with its address."""
+
+    name: str
+    url: str | None = None
+
+
+@dataclass(frozen=True)
+class PipelineContext:
+    home: Home
+    pipeline: Pipeline
+    store: Store
+    rows: "Dataset"
+    registry: Registry
+    caller: Caller
+    now: Callable[[], datetime] = field(default=lambda: datetime.now(UTC))
+
+    @classmethod
+    def open(cls, home: Home, pipeline: Pipeline, caller: Caller | None = None) -> "PipelineContext":
+        store = Store.open(home.database_url)
+        registry = MlflowRegistry(home, pipeline.name)
+        return cls(home, pipeline, store, Published(store, pipeline), registry, caller or Caller(getpass.getuser()))
+
+    @property
+    def name(self) -> str:
+        return self.pipeline.name
+
+    @cached_property
+    def settings(self) -> Settings:
+        return self.pipeline.settings
+
+    @cached_property
+    def calendar(self) -> Calendar:
+        return self.pipeline.calendar
+
+    @property
+    def today(self) -> date:
+        return self.pipeline.calendar.day_of(self.now())
+
+    def spans(self, days: Collection[date], progress: Progress) -> Iterator[tuple[date, date]]:
+        """The first and last day of batches of these days that fit in memory. There is always one."""
+        rows_per_day = Published(self.store, self.pipeline).count() // max(len(self.rows.revisions()), 1)
+        spans = [(batch[0], batch[-1]) for batch in batches(days, rows_per_day)] or [(date.min, date.min)]
+        for done, span in enumerate(spans):
+            progress(done, len(spans))
+            yield span

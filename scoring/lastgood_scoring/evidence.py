@@ -1,0 +1,74 @@
+"""Says in words what is out on the record's last day: which series and hours, and how far from usual."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lastgood_scoring.findings import Cause, listed
+from lastgood_scoring.record import MeasureHistory
+from lastgood_scoring.signals import USUAL
+from lastgood_training.arrays import figure, nan_quantile
+from lastgood_training.calendar import as_date
+
+
+def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, second_day: bool) -> str:
+    """`columns` are the series concerned, worst first. The figures are the worst one's."""
+    column = columns[0]
+    who = "" if len(record.names) == 1 else " across all series"
+    if column:
+        who = f" for {record.names[column]}"
+    again = ", for the second day running" if second_day else ""
+    what, how_far = _SAYS[cause](record, column)
+    others = f" The same holds for {listed([record.names[other] for other in columns[1:]])}." if columns[1:] else ""
+    return f"On {as_date(record.days[-1])}{who}, {what}{again}. {how_far}{others}"
+
+
+def _level(record: MeasureHistory, column: int) -> tuple[str, str]:
+    actual, predicted = record["actual"][:, column], record["predicted"][:, column]
+    gap = actual - predicted
+    way = "above" if gap[-1] > 0 else "below"
+    means = f"a mean of {figure(actual[-1])} against {figure(predicted[-1])}"
+    if predicted[-1] <= 0 or np.nanmin(actual) < 0:
+        usual = figure(float(nan_quantile(np.abs(gap[:-1]), USUAL)))
+        return f"actuals were {figure(abs(gap[-1]))} {way} the forecast ({means})", f"Most days are within {usual}."
+    shares = np.abs(gap) / np.where(predicted > 0, predicted, np.nan)
+    usual = f"Most days are within {float(nan_quantile(shares[:-1], USUAL)):.0%}."
+    if shares[-1] >= 2:
+        return f"actuals were {figure(actual[-1] / predicted[-1])} times the forecast ({means})", usual
+    return f"actuals were {shares[-1]:.0%} {way} the forecast ({means})", usual
+
+
+def _shift(record: MeasureHistory, column: int) -> tuple[str, str]:
+    minutes = int(record["shift_minutes"][-1, column])
+    amount = f"{abs(minutes) / 60:g} hours" if abs(minutes) > 60 else f"{abs(minutes)} minutes"
+    amount = "1 hour" if abs(minutes) == 60 else amount
+    times = np.exp(record["shift_gain"][-1, column])
+    return (
+        f"the day's pattern came {amount} {'later' if minutes > 0 else 'earlier'} than forecast",
+        f"Shifted by that, the forecast fits {times:.1f} times better. Check the source's clock and time zone.",
+    )
+
+
+def _outage(record: MeasureHistory, column: int) -> tuple[str, str]:
+    start, end = (_clock(record[name][-1, column]) for name in ("outage_from", "outage_to"))
+    share, usual = record["outage"][-1, column], float(nan_quantile(record["outage"][:-1, column], USUAL))
+    return (
+        f"actuals were zero or next to it from {start} to {end}",
+        f"Those hours held {share:.0%} of the day's forecast; on most days zeros take {usual:.0%} at most.",
+    )
+
+
+def _error(record: MeasureHistory, column: int) -> tuple[str, str]:
+    mae, timed = record["mae"][:, column], not np.isnan(record["shape"][-1, column])
+    worst = f" The worst miss was at {_clock(record['worst_minute'][-1, column])}." if timed else ""
+    return (
+        f"the MAE was {figure(mae[-1])}, against {figure(float(nan_quantile(mae[:-1], 0.5)))} on a usual day",
+        f"No change of level, shift in time or outage accounts for it.{worst}",
+    )
+
+
+def _clock(minutes: float) -> str:
+    return f"{int(minutes) // 60:02}:{int(minutes) % 60:02}"
+
+
+_SAYS = {"level_shift": _level, "time_shift": _shift, "partial_outage": _outage, "unexplained": _error}

@@ -1,0 +1,140 @@
+"""Faults in a day's features, which show before any actuals: one that has stopped moving, or changed its unit."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from lastgood_scoring.findings import Cause, Finding, listed
+from lastgood_scoring.window import HISTORY_DAYS, Window
+from lastgood_training.arrays import Floats, Mask, figure, nan_mean, nan_quantile
+from lastgood_training.calendar import day_number
+from lastgood_training.dataset import is_text
+
+FEWEST_DAYS = 14
+# Features are mostly shared, as weather is, so this many series speak for all.
+MOST_SERIES = 25
+FEWEST_ROWS_TO_BE_FLAT = 6
+# A value repeated from day to day is frozen once the feature's own habits make that less likely than this.
+CHANCE_OF_REPEATS = 0.001
+# A jump is measured in the feature's large moves: those that it makes on one day in ten.
+LARGE_MOVES = 3.5
+TIMES_OUT_OF_SCALE = 5.0
+
+
+@dataclass(frozen=True)
+class Daily:
+    """One feature day by day: for each figure, the median over series."""
+
+    rows: Floats
+    low: Floats
+    mean: Floats
+    high: Floats
+    moves: Floats
+    """The share of a day's steps at which the value changed."""
+
+    def __getitem__(self, days: slice | Mask) -> "Daily":
+        return Daily(self.rows[days], self.low[days], self.mean[days], self.high[days], self.moves[days])
+
+
+def daily_features(window: Window) -> dict[str, Daily]:
+    """For the numeric features."""
+    names = [name for name in window.settings.features if name in window.rows and not is_text(window.rows[name])]
+    if not (names and window.names):
+        return {}
+    every = -(-len(window.names) // MOST_SERIES)
+    rows = np.flatnonzero(window.series % every == 0)
+    cube = np.full((len(names), len(window.span), -(-len(window.names) // every), window.grid.slots), np.nan)
+    values = np.array([window.rows[name].to_numpy(dtype=float, na_value=np.nan)[rows] for name in names])
+    cells = (window.days[rows], window.series[rows] // every, window.slots[rows])
+    cube[(slice(None), *cells)] = np.where(np.isfinite(values), values, np.nan)
+    count = (~np.isnan(cube)).sum(axis=3)
+    figures = [
+        np.where(count, count, np.nan),
+        np.fmin.reduce(cube, axis=3),
+        nan_mean(cube, axis=3),
+        np.fmax.reduce(cube, axis=3),
+        nan_mean(np.abs(np.sign(np.diff(cube, axis=3))), axis=3),
+    ]
+    pooled = nan_quantile(np.array(figures), 0.5, axis=3)
+    return {name: Daily(*pooled[:, place]) for place, name in enumerate(names)}
+
+
+def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Finding]) -> list[Finding]:
+    """Days already found faulty are no part of what is usual, so a fault stays one and its end is none."""
+    found: dict[tuple[date, Cause], dict[str, str]] = defaultdict(dict)
+    for name, daily in daily_features(window).items():
+        sound = ~np.isnan(daily.mean)
+        for finding in earlier:
+            if finding.watch == "features" and name in finding.subjects and day_number(finding.day) in window.span:
+                sound[window.place(finding.day)] = False
+        for day in days:
+            place = window.place(day)
+            recent = slice(place - HISTORY_DAYS, place)
+            if np.isnan(daily.mean[place]) or sound[recent].sum() < FEWEST_DAYS:
+                continue
+            usual, so_far = daily[recent][sound[recent]], daily[recent.start : place + 1]
+            if fault := _frozen(usual, so_far) or _drifted(usual, so_far):
+                found[day, fault[0]][name] = f"The feature `{name}` {fault[1].format(day=day)}"
+                sound[place] = False
+    return [Finding(day, cause, tuple(said), True, _together(said)) for (day, cause), said in found.items()]
+
+
+def _together(sentences: dict[str, str]) -> str:
+    """A feed that fails takes several features with it, and that is one incident."""
+    first, *others = sentences
+    return sentences[first] + (f" The same holds for {listed([f'`{name}`' for name in others])}." if others else "")
+
+
+def _frozen(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
+    value = so_far.high[-1]
+    if so_far.low[-1] != value or _rests_at(usual, value):
+        return None
+    flat = usual.low == usual.high
+    if flat.mean() < 0.5:
+        lively = nan_quantile(usual.moves, 0.1) >= 0.2 and (flat & (usual.rows >= FEWEST_ROWS_TO_BE_FLAT)).sum() <= 1
+        if not (lively and so_far.rows[-1] >= max(FEWEST_ROWS_TO_BE_FLAT, nan_quantile(usual.rows, 0.5) / 2)):
+            return None
+        spread = figure(float(nan_quantile(usual.high - usual.low, 0.5)))
+        return "feature_frozen", f"is {figure(value)} all through {{day}}. On a usual day it moves by {spread}."
+    same = (so_far.low == value) & (so_far.high == value)
+    days = len(same) if same.all() else int(same[::-1].argmin())
+    others = usual.mean[usual.high != value]
+    repeats = ((np.diff(others) == 0).sum() + 0.5) / max(len(others), 1)
+    if len(others) > len(usual.mean) / 2 and repeats < 0.25 and repeats ** (days - 1) < CHANCE_OF_REPEATS:
+        return "feature_frozen", f"has been {figure(value)} for {days} days, up to {{day}}. It usually changes daily."
+    return None
+
+
+def _rests_at(usual: Daily, value: float) -> bool:
+    """Rain rests at zero, and visibility at the most that the instrument reads."""
+    at_floor = value <= usual.low.min() and (usual.low == value).mean() > 0.1
+    at_ceiling = value >= usual.high.max() and (usual.high == value).mean() > 0.1
+    every_day = (usual.low == value).all() and (usual.high > value).all() and nan_quantile(usual.moves, 0.1) > 0.4
+    return bool((at_floor or at_ceiling) and not every_day)
+
+
+def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
+    low, middle, high = so_far.low[-1], so_far.mean[-1], so_far.high[-1]
+    least, most = usual.low.min(), usual.high.max()
+    if least <= low <= high <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:
+        return None
+    size, sizes = max(abs(low), abs(high)), np.maximum(np.abs(usual.low), np.abs(usual.high))
+    # A calendar that wraps round shrinks too, but to a whole number.
+    shrunk = least > 0 and size < sizes.min() / TIMES_OUT_OF_SCALE and size % 1 != 0
+    far = shrunk or size > 2 * TIMES_OUT_OF_SCALE * sizes.max()
+    steps = np.diff(usual.mean)
+    # A feature that mostly steps by one amount, as calendars and prices do, has no usual move to measure a jump by.
+    if np.isclose(steps, nan_quantile(steps, 0.5)).mean() < 0.5:
+        large_move = nan_quantile(np.abs(usual.mean[3:] - usual.mean[:-3]), 0.9)
+        jump = abs(middle - nan_quantile(usual.mean[-5:], 0.5))
+        outside = low > most or high < least or (middle > most and size > 2 * most)
+        far = far or (outside and jump > LARGE_MOVES * large_move)
+    if not far:
+        return None
+    return "feature_drift", (
+        f"runs from {figure(low)} to {figure(high)} on {{day}}. In the weeks before it stayed between "
+        f"{figure(least)} and {figure(most)}. Check whether its unit has changed."
+    )

@@ -1,0 +1,182 @@
+"""Sets actuals beside their forecast, and sums up each series' day in a few numbers that the alarm reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from lastgood_scoring.window import Window
+from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_mean, ratio
+from lastgood_training.dataset import text_codes
+from lastgood_training.grid import DAY_MINUTES, wall_minutes
+from lastgood_training.metadata import Grid
+from lastgood_training.settings import TIME
+
+MEASURES = (
+    "rows",
+    "covered",  # rows inside the interval
+    "mae",
+    "actual",  # this and the next two are means
+    "predicted",
+    "width",
+    "shape",  # 0 when the day rose and fell just as forecast, whatever its level; 1 when they are unrelated
+    "shift_minutes",  # the shift of the forecast, other than none, that fits the actuals best
+    "shift_gain",  # log of how many times better it fits than no shift
+    "outage",  # the share of the day's forecast that fell in one unbroken stretch of zeros
+    "outage_from",  # this and the next two are minutes after midnight
+    "outage_to",
+    "worst_minute",
+)
+FEWEST_SLOTS_FOR_A_SHAPE = 6
+# Keeps a near-perfect fit from making a tiny difference look like a large gain.
+MISFIT_FLOOR = 0.01
+# An actual this small beside its forecast counts as zero.
+DEAD_SHARE = 0.002
+
+
+@dataclass(frozen=True)
+class Matched:
+    """One entry for each row that has both an actual and a forecast."""
+
+    names: list[str]
+    days: Ints
+    series: Ints
+    slots: Ints
+    actual: Floats
+    prediction: Floats
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True)
+class Measures:
+    """`values` has a row for each day and series, and a column for each measure. The series None is all together."""
+
+    days: Ints
+    series: list[str | None]
+    values: Floats
+
+    def __getitem__(self, measure: str) -> Floats:
+        return self.values[:, MEASURES.index(measure)]
+
+
+NO_MEASURES = Measures(np.empty(0, dtype=np.int64), [], np.empty((0, len(MEASURES))))
+
+
+def match(window: Window, forecast: pd.DataFrame, wanted: Mask) -> Matched:
+    """`wanted` is day × series. Rows meet by instant, so that each of autumn's repeated hours finds its own."""
+    chosen = np.flatnonzero(np.isfinite(window.target) & wanted[window.days, window.series])
+    found = np.full(len(chosen), -1)
+    if len(chosen) and len(forecast):
+        codes, names = text_codes(forecast["series"])
+        series = pd.Index(window.names).get_indexer(names)[codes]
+        instants = np.concatenate([_instants(window.rows)[chosen], _instants(forecast)])
+        keys = pd.factorize(instants)[0] * (len(window.names) + 1) + np.concatenate([window.series[chosen], series])
+        known = np.flatnonzero(series >= 0)
+        found = np.append(known, -1)[pd.Index(keys[len(chosen) :][known]).get_indexer(keys[: len(chosen)])]
+    chosen, found = chosen[found >= 0], found[found >= 0]
+    said = (forecast[name].to_numpy(dtype=float)[found] for name in ("prediction", "lower", "upper"))
+    days = window.days[chosen] + window.span.start
+    return Matched(window.names, days, window.series[chosen], window.slots[chosen], window.target[chosen], *said)
+
+
+def from_holdout(holdout: pd.DataFrame, timezone: str, grid: Grid) -> Matched:
+    series, names = text_codes(holdout["series"])
+    days, minutes = np.divmod(wall_minutes(holdout[TIME], timezone), DAY_MINUTES)
+    values = (holdout[name].to_numpy(dtype=float) for name in ("actual", "prediction", "lower", "upper"))
+    return Matched(names, days, series, minutes // grid.step_minutes, *values)
+
+
+def measure(matched: Matched, grid: Grid, *, by_series: bool) -> Measures:
+    days, day_places = np.unique(matched.days, return_inverse=True)
+    whole = Measures(days, [None] * len(days), _summaries(matched, day_places, len(days), grid))
+    if not by_series:
+        return whole
+    count = max(len(matched.names), 1)
+    pairs, places = np.unique(matched.days.astype(np.int64) * count + matched.series, return_inverse=True)
+    names: list[str | None] = [matched.names[series] for series in pairs % count]
+    return joined(whole, Measures(pairs // count, names, _summaries(matched, places, len(pairs), grid)))
+
+
+def joined(*parts: Measures) -> Measures:
+    series = [name for part in parts for name in part.series]
+    return Measures(np.concatenate([part.days for part in parts]), series, np.vstack([part.values for part in parts]))
+
+
+def on_days(measures: Measures, keep: Mask) -> Measures:
+    return Measures(measures.days[keep], [measures.series[row] for row in np.flatnonzero(keep)], measures.values[keep])
+
+
+def _instants(frame: pd.DataFrame) -> Ints:
+    instants: Ints = pd.DatetimeIndex(frame[TIME]).as_unit("us").asi8
+    return instants
+
+
+def _summaries(matched: Matched, groups: Ints, count: int, grid: Grid) -> Floats:
+    rows = np.bincount(groups, minlength=count)
+    cells = groups * grid.slots + matched.slots
+    filled = np.bincount(cells, minlength=count * grid.slots)
+
+    def total(values: Floats | Mask) -> Floats:
+        return np.bincount(groups, values, minlength=count).astype(float)
+
+    def by_slot(values: Floats) -> Floats:
+        sums = np.bincount(cells, values, minlength=len(filled))
+        return (sums / np.where(filled, filled, np.nan)).reshape(count, grid.slots)
+
+    actual, prediction = by_slot(matched.actual), by_slot(matched.prediction)
+    shape, shift, gain = _timing(actual, prediction)
+    outage, first, last = _outage(actual, prediction)
+    columns = [
+        rows,
+        total((matched.lower <= matched.actual) & (matched.actual <= matched.upper)),
+        total(np.abs(matched.actual - matched.prediction)) / rows,
+        total(matched.actual) / rows,
+        total(matched.prediction) / rows,
+        total(fill_nan(matched.upper - matched.lower, 0)) / rows,
+        shape,
+        shift * grid.step_minutes,
+        gain,
+        outage,
+        first * grid.step_minutes,
+        np.minimum((last + 1) * grid.step_minutes, DAY_MINUTES),
+        fill_nan(np.abs(actual - prediction), -1).argmax(axis=1) * grid.step_minutes,
+    ]
+    return np.column_stack(columns).astype(float)
+
+
+def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
+    """Correlates the day with its forecast at every shift, around the clock."""
+    slots = actual.shape[1]
+    if slots < FEWEST_SLOTS_FOR_A_SHAPE:
+        return np.full(len(actual), np.nan), np.zeros(len(actual), dtype=int), np.full(len(actual), np.nan)
+    # Roots give quiet hours a say and even out counting noise. Where zero is no floor they would only distort.
+    signed = (actual < 0).any(axis=1, keepdims=True)
+    actual, prediction = (np.where(signed, day, np.sqrt(np.maximum(day, 0))) for day in (actual, prediction))
+    spectrum = np.fft.rfft(_outline(actual)) * np.fft.rfft(_outline(prediction)).conj()
+    misfit = np.maximum(1 - np.fft.irfft(spectrum, slots), 0) + MISFIT_FLOOR
+    best = fill_nan(misfit[:, 1:], 0).argmin(axis=1) + 1
+    gain = np.log(misfit[:, 0] / misfit[np.arange(len(best)), best])
+    return np.sqrt(misfit[:, 0]), np.where(best > slots / 2, best - slots, best), gain
+
+
+def _outline(values: Floats) -> Floats:
+    """Centred and of length one, or NaN for a flat day."""
+    centred = fill_nan(values - nan_mean(values, axis=1)[:, None], 0)
+    length = np.linalg.norm(centred, axis=1, keepdims=True)
+    enough = (~np.isnan(values)).sum(axis=1, keepdims=True) >= FEWEST_SLOTS_FOR_A_SHAPE
+    outline: Floats = centred / np.where(enough & (length > 1e-9), length, np.nan)
+    return outline
+
+
+def _outage(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Ints]:
+    size = fill_nan(np.abs(prediction), 0)
+    alive = np.abs(actual) > DEAD_SHARE * size
+    lost = np.where(alive, 0, size).cumsum(axis=1)
+    stretch = lost - np.maximum.accumulate(np.where(alive, lost, 0), axis=1)
+    last = stretch.argmax(axis=1)
+    after_alive = np.maximum.accumulate(np.where(alive, np.arange(1, alive.shape[1] + 1), 0), axis=1)
+    first = after_alive[np.arange(len(last)), last]
+    # With one row a day there is no part of the day to lose, and a zero is a matter of level.
+    share = ratio(stretch.max(axis=1), size.sum(axis=1)) if actual.shape[1] > 1 else np.full(len(last), np.nan)
+    return share, first, last

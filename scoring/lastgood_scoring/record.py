@@ -1,0 +1,43 @@
+"""A pipeline's measured days, which are the yardstick for the next one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lastgood_scoring.measures import MEASURES, Measures
+from lastgood_scoring.window import excluded
+from lastgood_training.arrays import Floats, Ints
+from lastgood_training.settings import Settings
+
+BASELINE_DAYS = 91
+
+
+@dataclass(frozen=True)
+class MeasureHistory:
+    """Measures as arrays of day × series, for the days that have any. The first series is all of them together."""
+
+    days: Ints
+    names: list[str]
+    values: Floats
+
+    @classmethod
+    def of(cls, measures: Measures, settings: Settings) -> "MeasureHistory":
+        days, day_places = np.unique(measures.days, return_inverse=True)
+        names = sorted({name for name in measures.series if name is not None})
+        columns = {None: 0} | {name: place for place, name in enumerate(names, start=1)}
+        values = np.full((len(MEASURES), len(days), len(columns)), np.nan)
+        values[:, day_places, [columns[name] for name in measures.series]] = measures.values.T
+        outages = excluded(settings, days, names or [""])
+        values[:, outages.any(axis=1), 0] = np.nan
+        values[:, :, 1:][:, outages[:, : len(names)]] = np.nan
+        return cls(days, ["", *names], values)
+
+    def __getitem__(self, measure: str) -> Floats:
+        values: Floats = self.values[MEASURES.index(measure)]
+        return values
+
+    def up_to(self, day: int) -> "MeasureHistory":
+        """The day, last, behind its yardstick."""
+        end = int(np.searchsorted(self.days, day, side="right"))
+        recent = slice(max(end - BASELINE_DAYS - 1, 0), end)
+        return MeasureHistory(self.days[recent], self.names, self.values[:, recent])

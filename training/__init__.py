@@ -1,1 +1,0 @@
-"""Features, recipes, holdout and the gate: frames and settings in, values out."""

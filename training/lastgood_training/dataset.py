@@ -1,0 +1,148 @@
+"""The published table: where it is read from, and how its rows are chosen and fingerprinted."""
+
+import hashlib
+import zlib
+from collections.abc import Iterable, Sequence
+from datetime import date
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.calendar import day_number
+from lastgood_training.grid import days_of
+from lastgood_training.settings import TIME, Settings, UnusableRowsError
+
+
+class Dataset(Protocol):
+    """Published rows, by day and column. The store implements it, and so does `MemoryDataset`."""
+
+    def read(
+        self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """The rows of those days, by time and then series. Named columns that the table lacks are left out."""
+
+    def last_target_day(self) -> date | None:
+        """The newest day that has a target."""
+
+    def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
+        """For each day whose rows were ever published, a number that grows whenever they change."""
+
+
+class MemoryDataset:
+    """A table with times, held in memory, so that a replay reads it from the store once."""
+
+    def __init__(self, frame: pd.DataFrame, target: str) -> None:
+        self.frame = frame
+        self._days = frame[TIME].dt.tz_localize(None).to_numpy().astype("datetime64[D]")
+        self._target = target
+        self._distinct_days: list[date] = np.unique(self._days).tolist()
+
+    def read(
+        self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        start = np.searchsorted(self._days, np.datetime64(first or date.min))
+        stop = np.searchsorted(self._days, np.datetime64(last or date.max), side="right")
+        rows = self.frame.iloc[start:stop]
+        if columns is not None:
+            rows = rows[[name for name in columns if name in rows]]
+        return rows.reset_index(drop=True)
+
+    def last_target_day(self) -> date | None:
+        days = self._days[self.frame[self._target].notna()]
+        return days[-1].item() if len(days) else None
+
+    def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
+        return {day: 1 for day in self._distinct_days if (first or date.min) <= day <= (last or date.max)}
+
+
+def require_columns(rows: pd.DataFrame, names: Iterable[str]) -> None:
+    missing = [name for name in names if name not in rows.columns]
+    if missing:
+        present = ", ".join(map(str, rows.columns))
+        raise UnusableRowsError(
+            f"The model needs columns that the rows lack: {', '.join(missing)}. They have: {present}."
+        )
+
+
+def require_targets(rows: pd.DataFrame, settings: Settings, when: str = "") -> pd.DataFrame:
+    if settings.target not in rows or rows[settings.target].isna().all():
+        raise UnusableRowsError(f"no row with a `{settings.target}` is published{when}, so nothing to learn from.")
+    return rows
+
+
+def is_text(column: pd.Series) -> bool:
+    return not pd.api.types.is_numeric_dtype(column)
+
+
+def text_codes(column: pd.Series) -> tuple[Ints, list[str]]:
+    """Each row's place in the sorted list of distinct values, and that list. An empty cell is the value ""."""
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    spelled = np.array(["" if pd.isna(value) else str(value) for value in distinct], dtype=object)
+    names, places = np.unique(spelled, return_inverse=True)
+    return places.astype(np.int32)[codes], names.tolist()
+
+
+def series_codes(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, list[str]]:
+    if settings.series is None:
+        return np.zeros(len(rows), dtype=np.int32), [""]
+    return text_codes(rows[settings.series])
+
+
+def shard_of(series: str, shards: int) -> int:
+    return zlib.crc32(series.encode()) % shards
+
+
+def row_shards(rows: pd.DataFrame, settings: Settings) -> Ints:
+    codes, names = series_codes(rows, settings)
+    return np.array([shard_of(name, settings.shards) for name in names], dtype=np.int32)[codes]
+
+
+def has_target(rows: pd.DataFrame, settings: Settings) -> Mask:
+    target = rows[settings.target]
+    filled: Mask = (target.notna() & (target != "") if is_text(target) else np.isfinite(target)).to_numpy(dtype=bool)
+    return filled
+
+
+def is_known(rows: pd.DataFrame, settings: Settings) -> Mask:
+    """Which rows have a target that may be learned from: not empty, and not in an excluded outage."""
+    keep = has_target(rows, settings)
+    if not (settings.timed and settings.exclude):
+        return keep
+    days = days_of(rows, settings)
+    codes, names = series_codes(rows, settings)
+    for outage in settings.exclude:
+        inside = (days >= day_number(outage.first)) & (days <= day_number(outage.last))
+        if outage.series:
+            inside &= np.isin(names, outage.series)[codes]
+        keep = keep & ~inside
+    return keep
+
+
+def select(rows: pd.DataFrame, keep: Mask) -> pd.DataFrame:
+    """`rows[keep]`, without a copy when the kept rows lie together, as whole days of a sorted table do."""
+    start, count = int(keep.argmax()) if len(keep) else 0, int(keep.sum())
+    return rows.iloc[start : start + count] if keep[start : start + count].all() else rows[keep]
+
+
+def known(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    require_columns(rows, settings.columns)
+    return select(rows[settings.columns], is_known(rows, settings))
+
+
+def digest(rows: pd.DataFrame, settings: Settings) -> str:
+    """A fingerprint of the data that training uses, whatever its index, time unit and way of storing text."""
+    used = known(rows, settings)
+    total = hashlib.sha256()
+    for name, column in used.items():
+        total.update(f"{name}\0".encode())
+        if settings.timed and name == TIME:
+            values = pd.DatetimeIndex(column).as_unit("us").asi8
+        elif is_text(column):
+            values, names = text_codes(column)
+            total.update(repr(names).encode())
+        else:
+            values = column.to_numpy(dtype=float, na_value=np.nan)
+        total.update(np.ascontiguousarray(values).data)
+    return total.hexdigest()

@@ -1,0 +1,71 @@
+"""Ordinal encoding of feature columns, by rules learned from the training rows."""
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats
+from lastgood_training.dataset import is_text, text_codes
+from lastgood_training.metadata import Feature
+from lastgood_training.settings import UnusableRowsError
+
+_OPTIONAL_SHARE = 0.2
+_ROWS_FOR_A_MEDIAN = 100_000
+
+
+def learn_feature(column: pd.Series, order_by: Floats | None = None) -> Feature:
+    """With `order_by`, categories are ordered by their mean of it (target encoding), which suits trees."""
+    if is_text(column):
+        return _learn_text(column, order_by)
+    values = numbers(column)
+    present = values[~np.isnan(values)]
+    if not len(present):
+        return Feature(name=str(column.name), typical=0.0, optional=True, varies=False)
+    low, high = present.min(), present.max()
+    optional = len(present) < (1 - _OPTIONAL_SHARE) * len(values)
+    return Feature(
+        name=str(column.name),
+        typical=np.quantile(present[:: 1 + len(present) // _ROWS_FOR_A_MEDIAN], 0.5, method="lower"),
+        optional=optional,
+        varies=bool(low < high or optional),
+        flag=bool(low < high and ((present == low) | (present == high)).all()),
+    )
+
+
+def _learn_text(column: pd.Series, order_by: Floats | None) -> Feature:
+    codes, names = text_codes(column)
+    counts = np.bincount(codes)
+    optional = names[0] == "" and counts[0] > _OPTIONAL_SHARE * len(codes)
+    order = np.arange(len(names))
+    if order_by is not None:
+        order = np.argsort(np.bincount(codes, weights=order_by) / counts, kind="stable")
+    order = np.array([code for code in order if names[code] or optional])
+    return Feature(
+        name=str(column.name),
+        categories=[names[code] for code in order],
+        typical=counts[order].argmax(),
+        optional=bool(optional),
+        varies=len(order) > 1,
+        flag=bool(len(order) > 1 and counts.max() > len(codes) / 2),
+    )
+
+
+def numbers(column: pd.Series) -> Floats:
+    try:
+        values: Floats = column.to_numpy(dtype=float, na_value=np.nan)
+    except (TypeError, ValueError) as error:
+        raise UnusableRowsError(f"The model needs numbers in the column {column.name}: {error}.") from error
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def encode(column: pd.Series, feature: Feature) -> Floats:
+    """An empty cell is NaN, and a category that training never saw counts as the commonest one."""
+    if feature.categories is None:
+        return numbers(column)
+    places = {"": np.nan} | {name: float(place) for place, name in enumerate(feature.categories)}
+    codes, names = text_codes(column)
+    return np.array([places.get(name, feature.typical) for name in names], dtype=float)[codes]
+
+
+def encode_all(rows: pd.DataFrame, features: list[Feature]) -> Floats:
+    return np.column_stack([encode(rows[feature.name], feature) for feature in features])

@@ -1,0 +1,107 @@
+"""Fits a recipe to rows, shard by shard. Equal keys mean equal fits, so callers may cache them or fit elsewhere."""
+
+import hashlib
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from lastgood_training.dataset import digest, known, row_shards
+from lastgood_training.encoding import learn_feature
+from lastgood_training.metadata import ModelMetadata, ShardProfile
+from lastgood_training.model import TrainedModel
+from lastgood_training.problems import problem_of
+from lastgood_training.recipes import recipe_of
+from lastgood_training.recipes.base import Model
+from lastgood_training.settings import Settings, UnusableRowsError
+
+_SETTINGS = TypeAdapter(Settings)
+_PROFILE_FILE = "profile.json"
+
+
+@dataclass(frozen=True)
+class ShardFit:
+    profile: ShardProfile
+    model: Model
+
+    def to_bytes(self) -> bytes:
+        content = io.BytesIO()
+        with zipfile.ZipFile(content, "w") as archive:
+            for name, file in {**self.model.save(), _PROFILE_FILE: self.profile.model_dump_json().encode()}.items():
+                archive.writestr(name, file)
+        return content.getvalue()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, settings: Settings) -> "ShardFit":
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+        return cls(ShardProfile.model_validate_json(files[_PROFILE_FILE]), recipe_of(settings).load(files, settings))
+
+
+Fitter = Callable[[pd.DataFrame, Settings], ShardFit]
+
+
+@cache
+def package_source() -> dict[str, bytes]:
+    """This package's files. They are read once, so that an upgrade on disk does not relabel the code that runs."""
+    root = Path(__file__).parent
+    return {file.relative_to(root).as_posix(): file.read_bytes() for file in sorted(root.rglob("*.py"))}
+
+
+def source_digest() -> str:
+    return hashlib.sha256(b"\0".join(package_source().values())).hexdigest()[:16]
+
+
+def fingerprint(rows: pd.DataFrame, settings: Settings) -> str:
+    """Sixteen hex digits that identify a version by its data, its settings and the code that trains it."""
+    return _hash(rows, settings)[:16]
+
+
+def fit_key(rows: pd.DataFrame, settings: Settings) -> str:
+    # Outages and the holdout only choose rows, and the digest already says which were chosen.
+    return _hash(rows, settings, without={"exclude", "holdout_days"})
+
+
+def _hash(rows: pd.DataFrame, settings: Settings, without: set[str] | None = None) -> str:
+    deciding = _SETTINGS.dump_python(settings, mode="json", exclude=without)
+    spelled = json.dumps([deciding, source_digest(), digest(rows, settings)], sort_keys=True)
+    return hashlib.sha256(spelled.encode()).hexdigest()
+
+
+def fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
+    """Fit one shard's rows."""
+    rows = known(rows, settings)
+    if rows.empty:
+        raise UnusableRowsError(f"No row has a value for {settings.target}, so there is nothing to learn from.")
+    features = [learn_feature(rows[name]) for name in settings.features]
+    profile = ShardProfile(key=fit_key(rows, settings), features=features, **problem_of(settings).profile(rows))
+    return ShardFit(profile, recipe_of(settings).fit(rows, settings))
+
+
+def split_shards(rows: pd.DataFrame, settings: Settings) -> list[pd.DataFrame]:
+    """The rows of each shard that has any."""
+    if settings.shards == 1:
+        return [rows]
+    shards = row_shards(rows, settings)
+    return [rows[shards == shard] for shard in np.unique(shards)]
+
+
+def fit_model(rows: pd.DataFrame, settings: Settings, fitter: Fitter) -> TrainedModel:
+    """A model that can predict, though it has no holdout and so no interval yet."""
+    fits = [fitter(shard, settings) for shard in split_shards(rows, settings)]
+    first = fits[0].profile
+    metadata = ModelMetadata(
+        settings=settings,
+        step_minutes=first.grid.step_minutes if first.grid else settings.step_minutes,
+        lookback_days=max(one.model.lookback_days for one in fits),
+        text_features=[feature.name for feature in first.features if feature.categories is not None],
+        parts=[one.profile for one in fits],
+    )
+    return TrainedModel(metadata, {one.profile.shard: one.model for one in fits})

@@ -1,0 +1,43 @@
+"""The gate: the checks that a candidate must pass to become production. A new check is a line in `CHECKS`."""
+
+from dataclasses import replace
+
+import pandas as pd
+
+from lastgood_training.candidate import Candidate
+from lastgood_training.fitting import Fitter, fit
+from lastgood_training.gate import baseline, history, newest_days, production
+from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, result
+from lastgood_training.model import TrainedModel
+
+CHECKS = [
+    GateCheck(baseline.beats_constant, task="regression"),
+    GateCheck(baseline.beats_guessing, task="classification"),
+    GateCheck(newest_days.refit, problem="forecast"),
+    GateCheck(history.keeps_features),
+    GateCheck(history.keeps_history, guards_comparisons=True),
+    GateCheck(production.on_unseen_days, problem="forecast"),
+    GateCheck(production.on_held_rows, problem="rows", task="regression"),
+    GateCheck(production.on_held_classes, problem="rows", task="classification"),
+    GateCheck(production.keeps_limit, problem="forecast"),
+    GateCheck(newest_days.newest_days, problem="forecast"),
+]
+
+
+def judge(
+    candidate: Candidate, serving: TrainedModel | None, rows: pd.DataFrame, fitter: Fitter = fit
+) -> list[CheckResult]:
+    """`rows` are those that the candidate was trained on, with production's columns where they still exist."""
+    given, settings = GateInput(candidate, serving, rows, fitter), candidate.model.metadata.settings
+    results = []
+    for check in CHECKS:
+        applies = check.problem in (None, settings.problem) and check.task in (None, settings.task)
+        if not applies or (verdict := check.run(given)) is None:
+            continue
+        results.append(verdict)
+        if check.guards_comparisons and given.production:
+            obstacle = production.why_incomparable(given) if verdict.passed else "whose training data was rewritten"
+            if obstacle:
+                results.append(result("production", True, f"It was not compared with production, {obstacle}."))
+                given = replace(given, production=None)
+    return results

@@ -1,0 +1,60 @@
+"""What a gate check is given, and what it says."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.candidate import Candidate
+from lastgood_training.dataset import is_known, select
+from lastgood_training.fitting import Fitter
+from lastgood_training.metadata import ModelMetadata
+from lastgood_training.model import TrainedModel
+from lastgood_training.settings import ProblemName, TaskName
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    name: str
+    passed: bool
+    sentence: str
+    figures: dict[str, float] = field(default_factory=dict)
+
+
+def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float | np.number) -> CheckResult:
+    """A result made of plain values, fit for JSON."""
+    finite = {key: float(value) for key, value in figures.items() if np.isfinite(value)}
+    return CheckResult(name, bool(passed), sentence, finite)
+
+
+@dataclass
+class GateInput:
+    candidate: Candidate
+    production: TrainedModel | None
+    """None when there is none, and from the check on that finds it cannot be compared with."""
+    published: pd.DataFrame
+    """The rows up to the candidate's last day, with production's columns where they still exist."""
+    fitter: Fitter
+
+    @property
+    def metadata(self) -> ModelMetadata:
+        return self.candidate.model.metadata
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The rows that the candidate was trained on."""
+        return select(self.published, is_known(self.published, self.metadata.settings))
+
+
+@dataclass(frozen=True)
+class GateCheck:
+    """One verdict on a candidate. `run` returns None when it has nothing to say."""
+
+    run: Callable[[GateInput], CheckResult | None]
+    problem: ProblemName | None = None
+    """The only kind of problem that it applies to. None is any, as for `task`."""
+    task: TaskName | None = None
+    guards_comparisons: bool = False
+    """If it fails, the later checks do not compare the candidate with production."""

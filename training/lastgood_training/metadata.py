@@ -1,0 +1,122 @@
+"""What a version records about itself in `description.json`, whatever its recipe. Later releases must read it."""
+
+from datetime import date
+from typing import Literal
+
+import pandas as pd
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from lastgood_training.calendar import day_number
+from lastgood_training.settings import Settings
+
+FORMAT = 2
+Imputation = Literal["last_value", "last_days", "same_weekday"]
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Feature(Stored):
+    """How one column is encoded as numbers, and how it is imputed when it is missing at forecast time."""
+
+    name: str
+    categories: list[str] | None = None  # for text: a value's code is its place in this list
+    typical: float = Field(validation_alias=AliasChoices("typical", "usual"))  # the commonest code, or the median
+    optional: bool = False  # often empty, so an empty cell is a value of its own
+    varies: bool = True
+    flag: bool = False  # nearly always one value, so that another may mark a kind of day, such as a holiday
+    within_day: bool = False  # it changes in the course of a day, as weather does
+    fill: Imputation = "last_days"
+
+
+class Grid(Stored):
+    """The wall-clock times of a day at which the data has rows. Each is a slot."""
+
+    step_minutes: int
+    offset_minutes: int = 0
+
+    @property
+    def slots(self) -> int:
+        return -(-1440 // self.step_minutes)
+
+
+class ShardProfile(Stored):
+    """The data that one fit saw. A version has one fit for each shard that has rows."""
+
+    key: str  # equal keys mean equal fits
+    shard: int = 0
+    features: list[Feature]
+    grid: Grid | None = None
+    unused_slots: list[int] = []  # times of day that never had a target, such as a shop's nights
+    live_series: list[str] = []  # those with a target in the last `live_days`
+
+
+class Interval(Stored):
+    """The 90% interval: `below` and `above` times a width, which is a weighted sum of measures of difficulty."""
+
+    weights: list[float]
+    below: float
+    above: float
+    without_features: float = 1.0  # the factor on the width when the features were imputed
+    least: float | None = None
+
+
+class HoldoutDays(Stored):
+    """The holdout's error day by day, so that the gate can compare a successor's with it."""
+
+    days: list[date]
+    mae: list[float]
+    level: list[float]  # the mean absolute target
+
+
+class RowSample(Stored):
+    """A few training rows, by which the gate tells whether they have been rewritten since."""
+
+    ids: list[int]  # hashes of each row's time and series, or of its key; empty for a table with neither
+    columns: dict[str, list[float | None]]  # text is stored as a checksum
+    text_columns: list[str]
+
+
+class ModelMetadata(Stored):
+    format: int = FORMAT
+    settings: Settings
+    first_day: date | None = None
+    last_day: date | None = None  # the last day with a target, which says which of two versions is newer
+    fit_through: date | None = None  # the last day whose targets the served fit saw
+    holdout_first: date | None = None
+    holdout_last: date | None = None
+    rows: int = 0
+    holdout_rows: int = 0
+    digest: str = ""
+    step_minutes: int | None = None
+    lookback_days: int = 0  # of history that a prediction reads
+    live_days: int = 14  # a series with no target for longer is forecast only on days when it has rows
+    text_features: list[str] = []
+    outputs: list[str] = ["prediction", "lower", "upper"]
+    metrics: dict[str, float] = {}
+    notes: list[str] = []
+    parts: list[ShardProfile] = []
+    interval: Interval | None = None
+    holdout_days: HoldoutDays | None = None
+    sample: RowSample | None = None
+
+    @property
+    def rows_per_day(self) -> int:
+        return self.rows // ((self.last_day - self.first_day).days + 1) if self.first_day and self.last_day else 0
+
+    @property
+    def grid(self) -> Grid:
+        """Only a forecaster has one."""
+        assert self.parts[0].grid is not None
+        return self.parts[0].grid
+
+    @property
+    def live_series(self) -> set[str]:
+        return {name for part in self.parts for name in part.live_series}
+
+    def holdout_by_day(self) -> pd.DataFrame:
+        """The `mae` and `level` of a forecaster's holdout, by day number."""
+        record = self.holdout_days
+        assert record is not None
+        return pd.DataFrame({"mae": record.mae, "level": record.level}, index=[day_number(day) for day in record.days])

@@ -1,0 +1,75 @@
+"""A trained model: its metadata, and a recipe's fit for each shard. It predicts, and is saved as a folder."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.dataset import shard_of
+from lastgood_training.metadata import FORMAT, ModelMetadata
+from lastgood_training.recipes import recipe_of
+from lastgood_training.recipes.base import Model, Predictions, Query
+
+METADATA_FILE = "description.json"
+_DAYS_AT_ONCE = 400
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    metadata: ModelMetadata
+    fits: Mapping[int, Model]
+    """By shard, in order."""
+
+    def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
+        """Each shard's fit answers for its series, about a year at a time. The query must not be empty."""
+        fits, shards = list(self.fits.values()), self.metadata.settings.shards
+        # A series whose shard had no rows in training is served by the first shard.
+        places = {shard: place for place, shard in enumerate(self.fits)}
+        owners = np.array([places.get(shard_of(name, shards), 0) for name in query.names])
+        blocks = (query.known_before - query.known_before.min()) // _DAYS_AT_ONCE
+        groups = blocks * len(fits) + owners[query.series]
+        members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+        pieces = [fits[int(groups[some[0]]) % len(fits)].predict(rows, query.take(some)) for some in members]
+        if len(pieces) == 1:
+            return pieces[0]
+        order = np.argsort(np.concatenate(members), kind="stable")
+        return Predictions(
+            np.concatenate([piece.values for piece in pieces])[order],
+            np.concatenate([piece.with_features for piece in pieces])[order],
+            [np.concatenate(same)[order] for same in zip(*(piece.difficulty for piece in pieces), strict=True)],
+            pieces[0].classes,
+        )
+
+    def save(self, folder: Path) -> None:
+        (folder / METADATA_FILE).write_text(self.metadata.model_dump_json(indent=1), encoding="utf-8")
+        for place, fit in enumerate(self.fits.values()):
+            _shard_folder(folder, place).mkdir(exist_ok=True)
+            for name, content in fit.save().items():
+                (_shard_folder(folder, place) / name).write_bytes(content)
+
+    @classmethod
+    def load(cls, folder: Path) -> "TrainedModel":
+        text = (folder / METADATA_FILE).read_bytes()
+        stored = json.loads(text)
+        if stored["format"] > FORMAT:
+            raise ValueError("it was made by a newer Lastgood")
+        metadata = ModelMetadata.model_validate_json(text)
+        if metadata.format == 1:
+            from lastgood_training.recipes.format_1 import load_fits
+
+            if classes := stored["parts"][0]["classes"]:
+                outputs = ["prediction", *(f"probability_{name}" for name in classes)]
+                metadata = metadata.model_copy(update={"outputs": outputs})
+            return cls(metadata, load_fits(folder, stored["parts"], metadata.settings))
+        recipe, fits = recipe_of(metadata.settings), {}
+        for place, part in enumerate(metadata.parts):
+            files = {file.name: file.read_bytes() for file in _shard_folder(folder, place).iterdir() if file.is_file()}
+            fits[part.shard] = recipe.load(files, metadata.settings)
+        return cls(metadata, fits)
+
+
+def _shard_folder(folder: Path, place: int) -> Path:
+    return folder / f"shard-{place}" if place else folder

@@ -1,0 +1,80 @@
+"""A problem knows what is known at a given moment, how to split off a holdout, and which rows are due."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Mask
+from lastgood_training.dataset import Dataset, has_target, require_columns
+from lastgood_training.model import TrainedModel
+from lastgood_training.recipes.base import Query
+from lastgood_training.settings import Settings
+from lastgood_training.tasks import TASKS, Backtest
+
+
+@dataclass(frozen=True)
+class Holdout:
+    rows: Mask
+    first_day: date | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    settings: Settings
+
+    @property
+    @abstractmethod
+    def needed_columns(self) -> list[str]:
+        """Those that a table must have to be predicted from."""
+
+    @abstractmethod
+    def training_rows(self, data: Dataset, day: date) -> pd.DataFrame:
+        """What a retrain on that day may learn from. Raises UnusableRowsError if that holds no target."""
+
+    @abstractmethod
+    def split(self, rows: pd.DataFrame) -> Holdout:
+        """Choose the holdout among rows that all have a target."""
+
+    @abstractmethod
+    def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
+        """Ask for the chosen rows as they would have been asked for in production."""
+
+    @abstractmethod
+    def predict_due(self, model: TrainedModel, data: Dataset, first: date, last: date) -> pd.DataFrame:
+        """The predictions that the runs for those days issue, with `day`, `time`, `series` and `with_features`."""
+
+    @abstractmethod
+    def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
+        """A few training rows with their targets emptied, to try a stored model on."""
+
+    def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
+        """Fields for the `ShardProfile` of a fit on these rows."""
+        return {}
+
+    def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
+        """Fields for the model's metadata that say which days it saw."""
+        return {}
+
+    def naive(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Floats:
+        """The naive forecast, or NaN where there is none."""
+        return np.full(len(query), np.nan)
+
+    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """Measure a model on held rows. Returns its outputs beside the `actual`, and fields for its metadata."""
+        query, target = self.query(rows, held), rows[self.settings.target]
+        predictions, naive = model.predict(rows, query), self.naive(model, rows, query)
+        return TASKS[self.settings.task].evaluate(Backtest(predictions, target.iloc[query.rows], target[~held], naive))
+
+    def predict(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
+        """One row for each row whose target is empty, under the same index. The other rows are the recent history."""
+        require_columns(rows, self.needed_columns)
+        chosen = ~has_target(rows, self.settings) if self.settings.target in rows else np.ones(len(rows), dtype=bool)
+        if not chosen.any():
+            return pd.DataFrame(columns=model.metadata.outputs, index=rows.index[:0], dtype=float)
+        predictions = model.predict(rows, self.query(rows, chosen))
+        return TASKS[self.settings.task].outputs(predictions, model.metadata.interval).set_axis(rows.index[chosen])

@@ -1,0 +1,75 @@
+"""Rows without a time, each predicted from its own features."""
+
+import hashlib
+import json
+import zlib
+from collections import Counter
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Mask
+from lastgood_training.dataset import Dataset, is_text, require_targets
+from lastgood_training.model import TrainedModel
+from lastgood_training.problems.base import Holdout, Problem
+from lastgood_training.recipes.base import Query
+from lastgood_training.settings import Settings, UnusableRowsError
+
+_FEWEST_ROWS = 30
+_ONE_ROW_IN = 5
+_SMOKE_TEST_ROWS = 200
+
+
+class RowsProblem(Problem):
+    @property
+    def needed_columns(self) -> list[str]:
+        return list(self.settings.features)
+
+    def training_rows(self, data: Dataset, day: date) -> pd.DataFrame:
+        return require_targets(data.read(columns=self.settings.columns), self.settings)
+
+    def split(self, rows: pd.DataFrame) -> Holdout:
+        held = held_by_hash(rows, self.settings)
+        if len(rows) < _FEWEST_ROWS or held.all() or not held.any():
+            raise UnusableRowsError(
+                f"Training needs at least {_FEWEST_ROWS} different rows with a value for {self.settings.target}, "
+                f"and there are {len(rows.drop_duplicates())}. Add more."
+            )
+        return Holdout(held)
+
+    def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
+        zeros = np.zeros(int(chosen.sum()), dtype=np.int64)
+        return Query([""], zeros, zeros, np.flatnonzero(chosen), zeros)
+
+    def predict_due(self, model: TrainedModel, data: Dataset, first: date, last: date) -> pd.DataFrame:
+        """Every row that has no target is due. It is kept with its `inputs`, and `series` identifies it."""
+        rows = data.read(columns=self.settings.columns)
+        outputs = self.predict(model, rows)
+        inputs = rows.loc[outputs.index].drop(columns=self.settings.target, errors="ignore")
+        records = json.loads(inputs.to_json(orient="records", double_precision=15, date_format="iso"))
+        texts = list(map(json.dumps, records))
+        frame = {"day": None, "time": None, "series": _identities(texts), "with_features": True, "inputs": texts}
+        return pd.DataFrame(frame).join(outputs.reset_index(drop=True))
+
+    def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.tail(_SMOKE_TEST_ROWS).assign(**{self.settings.target: None})
+
+
+def held_by_hash(rows: pd.DataFrame, settings: Settings) -> Mask:
+    """One row in five, by a hash of its key. A row stays on its side as the table grows and labels are corrected."""
+    columns = [rows[name] for name in settings.key or sorted(settings.features)]
+    cells = [(column.astype(str) if is_text(column) else column.astype(float)).tolist() for column in columns]
+    hashes = [zlib.crc32("\0".join(map(str, row)).encode()) for row in zip(*cells, strict=True)]
+    held: Mask = np.array(hashes or [1] * len(rows), dtype=np.int64) % _ONE_ROW_IN == 0
+    return held
+
+
+def _identities(inputs: list[str]) -> list[str]:
+    """A hash of each row's inputs and of how many equal rows came before it."""
+    seen: Counter[str] = Counter()
+    identities = []
+    for text in inputs:
+        seen[text] += 1
+        identities.append(hashlib.sha256(f"{seen[text]} {text}".encode()).hexdigest()[:24])
+    return identities

@@ -1,0 +1,72 @@
+"""What `mlflow.pyfunc.load_model` and `mlflow models serve` run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from lastgood_training.model import TrainedModel
+from lastgood_training.problems import problem_of
+from lastgood_training.settings import TIME, Settings, UnusableRowsError, fold
+
+
+def required_columns(settings: Settings) -> list[str]:
+    optional = {*settings.key, settings.target} - {TIME, settings.series, *settings.features}
+    return [name for name in settings.columns if name not in optional]
+
+
+@dataclass(frozen=True)
+class ServedModel:
+    model: TrainedModel
+
+    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+        metadata = self.model.metadata
+        try:
+            rows = _as_published(model_input.reset_index(drop=True), metadata.settings, metadata.text_features)
+            predicted = problem_of(metadata.settings).predict(self.model, rows)
+        except UnusableRowsError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+        return predicted.set_axis(model_input.index[predicted.index])
+
+
+def load(path: str) -> ServedModel:
+    return ServedModel(TrainedModel.load(Path(path)))
+
+
+def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[str]) -> pd.DataFrame:
+    """Give the columns the types that they have in the published table, whatever CSV or JSON made of them."""
+    text = {settings.series, *text_features, *(set(settings.key) - set(settings.features))}
+    if settings.task == "classification":
+        text.add(settings.target)
+    given = given.rename(columns={fold(name): name for name in settings.columns if name not in given})
+    history = [settings.target] if settings.recipe == "forecast" else []
+    if missing := [name for name in (*required_columns(settings), *history) if name not in given]:
+        raise UnusableRowsError(f"The rows have no column `{missing[0]}`.")
+    rows = given.reindex(columns=settings.columns)
+    for name in rows:
+        try:
+            if name == TIME and settings.timed:
+                rows[name] = _times(rows, settings)
+            else:
+                rows[name] = _text(rows[name]) if name in text else pd.to_numeric(rows[name]).astype(float)
+        except (ValueError, TypeError) as error:
+            raise UnusableRowsError(f"Column `{name}` cannot be read: {error}") from None
+    return rows
+
+
+def _text(values: pd.Series) -> pd.Series:
+    # A reader that meets an empty cell makes 12.0 of the id 12.
+    return values.convert_dtypes().astype("str")
+
+
+def _times(rows: pd.DataFrame, settings: Settings) -> pd.Series:
+    given = rows[TIME]
+    if given.isna().any():
+        raise ValueError("it has empty cells")
+    if given.empty or pd.Timestamp(given.iloc[0]).tzinfo:
+        return pd.to_datetime(given, utc=True, format="ISO8601").dt.tz_convert(settings.timezone)
+    wall_clock = pd.to_datetime(given, format="ISO8601")
+    first_occurrence = ~rows.duplicated([TIME, settings.series] if settings.series else [TIME]).to_numpy()
+    return wall_clock.dt.tz_localize(settings.timezone, ambiguous=first_occurrence)

@@ -1,0 +1,78 @@
+"""The interface between the loop and a way of learning: a `Recipe` fits a `Model`, which answers a `Query`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints, Mask
+from lastgood_training.settings import Settings
+
+
+@dataclass(frozen=True)
+class Query:
+    """The values to predict, with one entry in each array for each. A model of rows needs only `rows`."""
+
+    names: list[str]
+    series: Ints
+    """Places in `names`."""
+    minutes: Ints
+    """Wall-clock minutes since 1970."""
+    rows: Ints
+    """Positions in the table, or -1 for a time that has no row."""
+    known_before: Ints
+    """The day number before which targets may be used. Later ones may be in the table, and must not be read."""
+    without_features: bool = False
+    """Predict as if the features of the days from `known_before` on had not come."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, places: Ints) -> "Query":
+        used, series = np.unique(self.series[places], return_inverse=True)
+        names, known_before = [self.names[code] for code in used], self.known_before[places]
+        return Query(names, series, self.minutes[places], self.rows[places], known_before, self.without_features)
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One entry for each of the query's."""
+
+    values: Floats
+    """The median of a number or, for classes, a row of probabilities."""
+    with_features: Mask
+    """False where features had not come and were imputed."""
+    difficulty: Sequence[Floats] = ()
+    """Non-negative measures that grow with the expected error. The interval's width is fitted on them."""
+    classes: list[str] = field(default_factory=list)
+
+
+class Model(Protocol):
+    @property
+    def lookback_days(self) -> int:
+        """How many days of history `predict` needs before `known_before`."""
+
+    def predict(self, rows: pd.DataFrame, query: Query) -> Predictions: ...
+
+    def save(self) -> dict[str, bytes]:
+        """The model's files, by name. Loading them must run no code that they hold."""
+
+
+class Recipe(Protocol):
+    @property
+    def refits(self) -> bool:
+        """Whether the version serves a second fit, on all rows, and not the one that the holdout measured."""
+
+    @property
+    def libraries(self) -> Sequence[str]:
+        """The packages that its models need, beside NumPy, pandas and SciPy."""
+
+    def check(self, settings: Settings) -> None:
+        """Raise UnusableRowsError if the settings cannot work, before any row is read."""
+
+    def fit(self, rows: pd.DataFrame, settings: Settings) -> Model:
+        """`rows` are published rows in time order, and all have a target."""
+
+    def load(self, files: Mapping[str, bytes], settings: Settings) -> Model: ...

@@ -1,0 +1,73 @@
+"""What to learn and how. Every version stores its own copy, so editing the pipeline file never changes a version."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from datetime import date
+from functools import lru_cache
+from typing import Any, Literal
+
+from lastgood_training.calendar import Calendar
+
+TIME = "time"
+ProblemName = Literal["forecast", "rows"]
+TaskName = Literal["regression", "classification"]
+
+
+class UnusableRowsError(ValueError):
+    """The rows cannot give the model or the prediction asked for. The message says why and what is needed."""
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """A column's name as the published table spells it: in lower case, with `_` for spaces."""
+    words = unicodedata.normalize("NFC", name).lower().split()
+    return "_".join("".join(filter(str.isprintable, word)) for word in words)
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """A known outage: the days from `first` to `last`, for some series or, with none named, for all."""
+
+    first: date
+    last: date
+    series: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str
+    features: tuple[str, ...] = ()
+    recipe: str = "forecast"
+    task: TaskName = "regression"
+    timed: bool = True
+    timezone: str = "UTC"
+    series: str | None = None
+    key: tuple[str, ...] = ()
+    step_minutes: int | None = None
+    holdout_days: int = 91
+    exclude: tuple[Exclusion, ...] = ()
+    estimator: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    shards: int = 1
+
+    @property
+    def problem(self) -> ProblemName:
+        return "forecast" if self.timed else "rows"
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(self.timezone)
+
+    @property
+    def columns(self) -> list[str]:
+        """The published columns that a model with these settings reads."""
+        names = [TIME if self.timed else None, self.series, *self.key, *self.features, self.target]
+        return list(dict.fromkeys(name for name in names if name))
+
+    @property
+    def predicts(self) -> str:
+        """The quantity that is predicted, in words. Errors are comparable only where it is the same."""
+        words = f"{'the class ' if self.task == 'classification' else ''}`{fold(self.target)}`"
+        if self.series:
+            words += f" for each `{fold(self.series)}`"
+        return f"{words} in the time zone {self.timezone}" if self.timed else words

@@ -1,0 +1,91 @@
+"""Regression and classification: what a prediction looks like, and how a holdout of them is measured."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.encoding import numbers
+from lastgood_training.intervals import bounds, calibrate, cross_validated_coverage
+from lastgood_training.metadata import Interval
+from lastgood_training.recipes.base import Predictions
+from lastgood_training.settings import TaskName
+
+
+@dataclass(frozen=True)
+class Backtest:
+    """A model's predictions for rows whose targets it did not see."""
+
+    predictions: Predictions
+    actual: pd.Series
+    seen: pd.Series
+    """The targets that the model was fitted on."""
+    naive: Floats
+    """The problem's naive forecast, or NaN where it has none."""
+
+
+class Task(Protocol):
+    def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
+        """The columns that users get."""
+
+    def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """The outputs beside the `actual`, and fields for the model's metadata."""
+
+
+class Regression:
+    def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
+        lower, upper = bounds(interval, predictions)
+        return pd.DataFrame({"prediction": predictions.values, "lower": lower, "upper": upper})
+
+    def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:
+        actual, seen, predictions = numbers(backtest.actual), numbers(backtest.seen), backtest.predictions
+        interval = calibrate(actual, predictions, least=0.0 if min(actual.min(), seen.min()) >= 0 else None)
+        errors = predictions.values - actual
+        metrics = {
+            "holdout_mae": float(np.abs(errors).mean()),
+            "holdout_rmse": float(np.sqrt(np.square(errors).mean())),
+            "holdout_bias": float(errors.mean()),
+            "naive_mae": float(np.abs(fill_nan(backtest.naive, float(np.median(seen))) - actual).mean()),
+            "coverage": cross_validated_coverage(actual, predictions, interval.least),
+        }
+        answers = self.outputs(predictions, interval)
+        answers.insert(0, "actual", actual)
+        return answers, {"metrics": metrics, "interval": interval}
+
+
+class Classification:
+    def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
+        answers = pd.DataFrame(predictions.values, columns=[f"probability_{name}" for name in predictions.classes])
+        likeliest = pd.array(predictions.classes, dtype="str").take(predictions.values.argmax(axis=1))
+        answers.insert(0, "prediction", likeliest)
+        return answers
+
+    def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:
+        answers = self.outputs(backtest.predictions, None)
+        outputs = list(answers)
+        answers.insert(0, "actual", backtest.actual.astype(str).array)
+        metrics = {
+            "holdout_f1": weighted_f1(*class_codes(answers["actual"], answers["prediction"])),
+            "holdout_accuracy": float((answers["actual"] == answers["prediction"]).mean()),
+        }
+        return answers, {"metrics": metrics, "outputs": outputs}
+
+
+TASKS: dict[TaskName, Task] = {"regression": Regression(), "classification": Classification()}
+
+
+def class_codes(*columns: pd.Series) -> Ints:
+    """Column × row: the same number for the same class in every column."""
+    codes: Ints = pd.factorize(np.concatenate([column.to_numpy(dtype=object) for column in columns]))[0]
+    return codes.reshape(len(columns), -1)
+
+
+def weighted_f1(actual: Ints, predicted: Ints) -> float:
+    """As scikit-learn's, without the input checks that would make hundreds of bootstrap draws slow."""
+    classes = max(actual.max(), predicted.max()) + 1
+    support = np.bincount(actual, minlength=classes)
+    right = np.bincount(actual[actual == predicted], minlength=classes)
+    f1 = 2 * right / np.maximum(support + np.bincount(predicted, minlength=classes), 1)
+    return float(f1 @ support / len(actual))
