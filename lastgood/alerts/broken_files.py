@@ -7,9 +7,7 @@ from pathlib import Path
 
 import yaml
 
-from lastgood.alerts import notices
-from lastgood.alerts.delivery import delivering
-from lastgood.context import PipelineContext
+from lastgood import steps
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.pipeline import yaml_text
@@ -27,10 +25,9 @@ def tell_of_broken_files(home: Home, problems: Mapping[str, str]) -> None:
         with suppress(LastgoodError, OSError):
             file = files[name][0]
             document = Document.model_validate({"source": {"path": file.name}, "alerts": _alerts_of(file)})
-            ctx = PipelineContext.open(home, Pipeline(name=name, file=f"pipelines/{file.name}", **dict(document)))
-            with delivering(ctx):
-                text = f"{problem} Until the file is mended, {name} is neither forecast, scored nor retrained."
-                notices.replace(ctx, "broken_file", str(file.stat().st_mtime_ns), text)
+            if document.alerts.notify:
+                pipeline = Pipeline(name=name, file=f"pipelines/{file.name}", **dict(document))
+                steps.health.tell_of_broken_file(home, pipeline, problem)
 
 
 def _alerts_of(file: Path) -> Alerts:

@@ -9,9 +9,12 @@ from pathlib import Path
 from croniter import croniter
 
 from lastgood.alerts import notices
+from lastgood.alerts.delivery import delivering
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.home import Home
 from lastgood.pipeline.environment import expand
+from lastgood.pipeline.file import Pipeline
 from lastgood.sources.listing import Listing, list_path
 from lastgood.steps.aliases import no_production
 from lastgood.steps.daily import run_of
@@ -70,6 +73,13 @@ def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:
         "overdue_run": _overdue_run(ctx, book),
     }
     return {kind: fault for kind, fault in found.items() if fault}
+
+
+def tell_of_broken_file(home: Home, pipeline: Pipeline, problem: str) -> None:
+    """Once for each edit of the file. `pipeline` holds no more of it than the channels."""
+    with delivering(ctx := PipelineContext.open(home, pipeline)):
+        text = f"{problem} Until the file is mended, {ctx.name} is neither forecast, scored nor retrained."
+        notices.replace(ctx, "broken_file", str((home.root / pipeline.file).stat().st_mtime_ns), text)
 
 
 def missing_source(ctx: PipelineContext) -> str | None:

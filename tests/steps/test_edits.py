@@ -35,7 +35,7 @@ def test_past_scores_stand_and_the_old_version_predicts_nothing_new(scored, edit
     assert scored.json("train", "bike", "--date", march(12))["promoted"]
     days = score(scored, 1, 20)
     pd.testing.assert_frame_equal(scored.export("scores").head(9), before, check_dtype=False)
-    assert [day["version"] for day in days[9:]] == [None] * 2 + [2] * 9
+    assert [day["version"] for day in days[9:]] == [None] + [2] * 10, "the tenth has version 1's forecast"
     assert recorded(scored) == []
     assert "Version 1 predicts" not in scored.run("status", "bike").out
     for command in (("rollback", "bike"), ("promote", "bike", 1)):

@@ -28,6 +28,6 @@ def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monk
     gate(ctx, version)
     promote(ctx, version)
     assert sum(shards.forecast_shard(ctx, resolve_production(ctx).loaded, day, shard) for shard in (0, 1)) == 6 * 24
-    monkeypatch.delattr("lastgood.steps.predict.forecast_days")
+    monkeypatch.delattr("lastgood.steps.predict.predict_due")
     issue(ctx, day)
     pd.testing.assert_frame_equal(bike.export("forecasts"), bike.export("forecasts", "whole"))
