@@ -75,15 +75,15 @@ class Change:
 
     def _wide_gaps(self, days: Ints) -> Ints:
         """The places after which `days` has a gap of over a week, and over twice the delivery's usual one."""
-        usual = np.diff(sorted(self.entry.days))
+        usual = np.diff(sorted(self.entry.held_days))
         return np.flatnonzero(np.diff(days) > max(STRAY_DAYS, 2 * np.median(usual) if len(usual) > 2 else 0))
 
     def _main_start(self) -> int:
-        days = np.array(sorted(self.entry.days))
+        days = np.array(sorted(self.entry.held_days))
         return int(max(np.split(days, self._wide_gaps(days) + 1), key=lambda run: (len(run), run[0]))[0])
 
     def _stray_days(self) -> Ints:
         """Days that lie by themselves, well before the next."""
-        days = np.array(sorted(self._days | self.entry.days.keys()))
+        days = np.array(sorted(self._days | self.entry.held_days))
         gaps = self._wide_gaps(days)
         return np.asarray(days[gaps[np.diff(gaps, prepend=-1) == 1]])

@@ -62,14 +62,18 @@ class Entry:
         return set() if self.refused else self.days.keys() - {fault.day for fault in self.faults}
 
     @property
+    def held_days(self) -> set[int]:
+        """The days that were staged, and those that were skipped as unchanged."""
+        return set(self.days).union(*(range(first, last + 1) for first, last in self.skipped))
+
+    @property
     def compared_days(self) -> set[int]:
         """The days on which a row that is not staged has been dropped from the delivery."""
         halted = {fault.day for fault in self.faults}
         if self.only_adds or self.refused or None in halted or not (self.days or self.skipped):
             return set()
         first, last = (self.before and self.before.span) or (0, 0 if self.before else -1)
-        unread = (range(start, end + 1) for start, end in self.skipped)
-        return set(range(first, last + 1)).difference(halted, *unread)
+        return set(range(first, last + 1)) - halted - (self.held_days - self.days.keys())
 
 
 @dataclass

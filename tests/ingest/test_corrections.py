@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from lastgood.sources import text
 from lastgood.steps.ingest import ingest, undo
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
 from tests.support.homes import Project
@@ -119,6 +120,14 @@ def test_a_row_removed_at_its_source_leaves_the_table(project, source):
     assert published(project)["cnt"].astype(float).tolist() == [1, 3, 4]
 
 
+def test_a_large_file_may_lose_its_last_block_and_change_nowhere_else(project, monkeypatch):
+    monkeypatch.setattr(text, "STRETCH_BYTES", 10)
+    declare(project)
+    deliver(project, "rides.csv", day(1, 1, 1), day(2, 2, 1), day(3, 9999, 1))
+    deliver(project, "rides.csv", day(1, 1, 1), day(2, 2, 1))
+    assert counts(project) == {1: 1, 2: 2}
+
+
 def test_a_value_blanked_at_its_source_is_blanked(project):
     declare(project)
     deliver(project, "rides.csv", day(1, 10), day(2, 9999))
@@ -169,7 +178,7 @@ def test_a_growing_file_cut_in_its_last_cell_waits(project, encoding):
         for _ in range(2):
             warnings = take(project).warnings
             assert counts(project) == expected
-            assert ["line 4 has no line end" in text for text in warnings] == [True] * (end in (-3, -2))
+            assert ["line 4 has no line end" in warning for warning in warnings] == [True] * (end in (-3, -2))
 
 
 def test_a_last_line_without_its_end_is_not_lost(project):
