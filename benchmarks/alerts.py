@@ -22,8 +22,7 @@ from benchmarks.measure import NAME, write_pipeline
 from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
-from lastgood.replay.fits import fitting_ahead
-from lastgood.replay.run import in_memory, on_morning_of
+from lastgood.replay import fitting_ahead, in_memory, on_morning_of
 from lastgood.steps.aliases import resolve_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest

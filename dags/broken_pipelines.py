@@ -3,7 +3,7 @@
 It holds no DAG, because an import error switches off every DAG of its file.
 """
 
-from lastgood.alerts.broken_files import tell_of_broken_files
+from lastgood.broken_files import tell_of_broken_files
 from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.pipeline.load import load_all

@@ -9,25 +9,25 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
 from lastgood.airflow.dags import date_param, extract, new_dag, pipelines, when_ready
-from lastgood.airflow.operators import Branch, Step, ToldError, VersionStep
-from lastgood.airflow.task import Task
+from lastgood.airflow.operators import Branch, NotifiedError, Step, VersionStep
+from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
 
 BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "raise_alert"}
 
 
-def validate(task: Task) -> None:
+def validate(task: TaskRun) -> None:
     """Fails, with no retry, if too few of the day's targets have arrived to score it."""
     run = steps.daily.run_of(task.ctx)
     periods = run.periods(task.day)
     if shortfall := run.validate(periods[0], quiet=task.is_backfill):
         # Earlier days whose rows have come since are not kept waiting by this one.
         steps.score.score(task.ctx, steps.aliases.resolve_production(task.ctx), periods, quiet=task.is_backfill)
-        raise ToldError(shortfall)
+        raise NotifiedError(shortfall)
 
 
-def score(task: Task) -> dict[str, Any]:
+def score(task: TaskRun) -> dict[str, Any]:
     """Scores the day on the forecast that was issued for it. Skipped while no version can honestly score it."""
     periods, serving = steps.daily.run_of(task.ctx).periods(task.day), steps.aliases.resolve_production(task.ctx)
     [result] = steps.score.score(task.ctx, serving, periods, quiet=task.is_backfill)
@@ -41,12 +41,12 @@ def score(task: Task) -> dict[str, Any]:
     return {"day": str(result.day), **figures, "sentence": result.sentence}
 
 
-def check(task: Task) -> str | None:
+def check(task: TaskRun) -> str | None:
     """Follows `raise_alert` on a warning or an incident, `all_clear` on a quiet day, and neither without actuals."""
     return BRANCH_OF.get(task.result_of("score")["status"])
 
 
-def raise_alert(task: Task) -> str:
+def raise_alert(task: TaskRun) -> str:
     """The day's error was over its limit, or it is part of an incident. Messages that still wait are sent."""
     result = task.result_of("score")
     task.version = result["version"]
@@ -54,29 +54,29 @@ def raise_alert(task: Task) -> str:
     return str(result["sentence"])
 
 
-def origin(task: Task) -> date:
+def origin(task: TaskRun) -> date:
     """The tasks that forecast run whatever became of the others, so they must refuse a wrong date themselves."""
     [scored] = steps.daily.run_of(task.ctx).periods(task.day)
     return task.ctx.calendar.origin_after(scored)
 
 
-def forecast_shard(task: Task) -> None:
+def forecast_shard(task: TaskRun) -> None:
     """Forecasts one shard of the series, for `forecast` to issue."""
     if serving := steps.aliases.resolve_production(task.ctx):
         steps.shards.forecast_shard(task.ctx, serving.loaded, origin(task), task.shard)
 
 
-def forecast(task: Task) -> dict[str, Any]:
+def forecast(task: TaskRun) -> dict[str, Any]:
     """Issues the next forecast from production, whatever became of the day before."""
     return {"day": str(origin(task)), **issue(task, origin(task))}
 
 
-def predict_rows(task: Task) -> dict[str, Any]:
+def predict_rows(task: TaskRun) -> dict[str, Any]:
     """Production predicts every row that has no target."""
     return issue(task, None)
 
 
-def issue(task: Task, first: date | None) -> dict[str, Any]:
+def issue(task: TaskRun, first: date | None) -> dict[str, Any]:
     serving = steps.aliases.resolve_production(task.ctx)
     issued = steps.daily.run_of(task.ctx).issue(serving, first, quiet=task.is_backfill)
     if issued.version is None:
@@ -86,7 +86,7 @@ def issue(task: Task, first: date | None) -> dict[str, Any]:
     return {"version": issued.version, "rows": len(issued.rows)}
 
 
-def heartbeat(task: Task) -> None:
+def heartbeat(task: TaskRun) -> None:
     """Calls `alerts.heartbeat` however the run went, to show that the scheduler is alive."""
     if task.is_backfill:
         raise AirflowSkipException("A backfill says nothing about the daily schedule.")

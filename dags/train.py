@@ -9,7 +9,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from lastgood import steps
 from lastgood.airflow.dags import cron, date_param, extract, new_dag, pipelines, published, when_ready
 from lastgood.airflow.operators import Branch, Step, VersionStep
-from lastgood.airflow.task import Task
+from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
 
@@ -20,12 +20,12 @@ FIT_TIMEOUT = timedelta(hours=6)
 SUNDAY = "0"
 
 
-def fit_shard(task: Task) -> None:
+def fit_shard(task: TaskRun) -> None:
     """Fits the models of one shard of the series, for `train` to join."""
     steps.shards.fit_shard(task.ctx, task.day, task.shard)
 
 
-def train(task: Task) -> dict[str, Any]:
+def train(task: TaskRun) -> dict[str, Any]:
     """Trains a candidate, registers it, and loads it back. It moves no alias."""
     trained = steps.train.train(task.ctx, task.day, steps.shards.joining_fitter(task.ctx))
     record = trained.record
@@ -40,13 +40,13 @@ def train(task: Task) -> dict[str, Any]:
     }
 
 
-def trained_version(task: Task) -> "VersionRef":
+def trained_version(task: TaskRun) -> "VersionRef":
     trained = task.result_of("train")
     task.version = trained["version"]
     return steps.versions.lookup(task.ctx, trained["version"], trained.get("run_id"))
 
 
-def gate(task: Task) -> str:
+def gate(task: TaskRun) -> str:
     """Judges the candidate, and follows the task named for what becomes of it."""
     ref = trained_version(task)
     for check in steps.gate.gate(task.ctx, ref):
@@ -57,7 +57,7 @@ def gate(task: Task) -> str:
     return decision.outcome
 
 
-def promote(task: Task) -> None:
+def promote(task: TaskRun) -> None:
     """Moves `production` to the candidate, unless a hold, a rollback or a newer version has come since the gate."""
     ref = trained_version(task)
     decision = steps.gate.promote(task.ctx, ref)
@@ -66,7 +66,7 @@ def promote(task: Task) -> None:
         raise AirflowSkipException(decision.reason)
 
 
-def explain(task: Task) -> str:
+def explain(task: TaskRun) -> str:
     """Production stays as it was. The log says why."""
     decision = task.result_of("gate", "decision")
     task.version = decision["version"]

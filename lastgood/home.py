@@ -1,8 +1,10 @@
-"""A home: the folder that holds pipeline files and, on one machine, everything that Lastgood writes."""
+"""A home (the folder of pipeline files and, on one machine, all that Lastgood writes) and the URLs of its UIs."""
 
+import json
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from lastgood.errors import UsageError
 
@@ -62,3 +64,28 @@ def bundled(folder: str) -> Path:
     package = Path(__file__).parent
     in_checkout = (package.parent / "constraints.txt").is_file()
     return package.parent / folder if in_checkout else package / "bundled" / folder
+
+
+@dataclass(frozen=True)
+class Links:
+    airflow: str = "http://127.0.0.1:8080"
+    mlflow: str = "http://127.0.0.1:5000"
+
+    @classmethod
+    def of(cls, home: Home) -> "Links":
+        """The environment's addresses, else those that `up` last used on this home."""
+        file = home.state / "links.json"
+        last = cls(**json.loads(file.read_text())) if file.is_file() else cls()
+        return cls(
+            airflow=os.environ.get("LASTGOOD_AIRFLOW_URL", last.airflow).rstrip("/"),
+            mlflow=os.environ.get("LASTGOOD_MLFLOW_URL", last.mlflow).rstrip("/"),
+        )
+
+    def remember(self, home: Home) -> None:
+        (home.state / "links.json").write_text(json.dumps(asdict(self)))
+
+    def version(self, pipeline: str, version: int) -> str:
+        return f"{self.mlflow}/#/models/{quote(pipeline)}/versions/{version}"
+
+    def dag_run(self, dag_id: str, run_id: str) -> str:
+        return f"{self.airflow}/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"

@@ -1,4 +1,4 @@
-"""How long work says how far it has come."""
+"""Progress callbacks for long work."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""How a pipeline stands: what serves, how old it is, how it does, and what needs a person."""
+"""A pipeline's status: the serving version, its age and error, and what needs a person."""
 
 from dataclasses import dataclass
 from datetime import date, datetime

@@ -6,8 +6,8 @@ from typing import Any
 from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_parsing_context
 
 from lastgood import steps
-from lastgood.airflow import failures
-from lastgood.airflow.task import Task, split_dag_id
+from lastgood.airflow import operators
+from lastgood.airflow.task import TaskRun, split_dag_id
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.pipeline.file import Pipeline
@@ -20,7 +20,7 @@ TASK_DEFAULTS = {
     "retries": 2,
     "retry_delay": timedelta(minutes=10),
     "execution_timeout": timedelta(hours=1),
-    "on_failure_callback": failures.tell,
+    "on_failure_callback": operators.notify_failure,
 }
 
 
@@ -64,7 +64,7 @@ def date_param(description: str) -> dict[str, Param]:
     return {"date": Param(None, type=["null", "string"], format="date", description=description)}
 
 
-def extract(task: Task) -> None:
+def extract(task: TaskRun) -> None:
     """Checks and publishes new or changed rows. The run goes on after a halt, and fails if the source is gone."""
     ingested = steps.ingest.ingest(task.ctx, read_all=task.kind == "train")
     task.say(*ingested.halts, *ingested.warnings, f"{ingested.rows:,} rows are published.")

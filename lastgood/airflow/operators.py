@@ -1,4 +1,4 @@
-"""The operators that run Lastgood's steps. They decide what is retried, and send waiting messages afterwards."""
+"""The operators that run Lastgood's steps. They decide what is retried, and notify once after the last retry."""
 
 import sys
 import traceback
@@ -11,10 +11,12 @@ from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from airflow.sdk.log import mask_secret
 
-from lastgood.airflow.task import Task
+from lastgood.airflow.task import TaskRun
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.links import Links
+from lastgood.home import Links
 from lastgood.redaction import known_secrets, redacted, without_secrets
+
+RUN_FAILED = "run_failed"
 
 
 class VersionLink(BaseOperatorLink):
@@ -25,11 +27,11 @@ class VersionLink(BaseOperatorLink):
 
 
 class Step(BaseOperator):
-    """Calls `work` with a `Task`. It is named for the function, whose docstring describes it in the UI."""
+    """Calls `work` with a `TaskRun`. It is named for the function, whose docstring describes it in the UI."""
 
     ui_color = "#dbeafe"
 
-    def __init__(self, *, work: Callable[[Task], Any], shard: int = 0, **options: Any) -> None:
+    def __init__(self, *, work: Callable[[TaskRun], Any], shard: int = 0, **options: Any) -> None:
         options.setdefault("task_id", work.__name__)
         super().__init__(doc_md=work.__doc__, **options)
         self.work = work
@@ -37,7 +39,7 @@ class Step(BaseOperator):
         self.version_url = ""
 
     def execute(self, context: Context) -> Any:
-        task = Task(context, self.shard)
+        task = TaskRun(context, self.shard)
         # Airflow then masks them in what libraries and the user's own code log.
         for secret in known_secrets():
             mask_secret(secret)
@@ -47,7 +49,7 @@ class Step(BaseOperator):
         except UnavailableError as error:
             raise AirflowException(str(error)) from None
         except LastgoodError as error:
-            raise AirflowFailException(str(error)) from (ToldError() if isinstance(error, ToldError) else None)
+            raise AirflowFailException(str(error)) from (NotifiedError() if isinstance(error, NotifiedError) else None)
         except Exception as error:
             trace = traceback.format_exc()
             if without_secrets(trace) == trace:
@@ -58,15 +60,14 @@ class Step(BaseOperator):
             if task.version is not None:
                 self.version_url = Links.of(task.home).version(task.pipeline.name, task.version)
 
-    def _work_and_deliver(self, task: Task) -> Any:
-        from lastgood.airflow.failures import mended
+    def _work_and_deliver(self, task: TaskRun) -> Any:
         from lastgood.alerts.delivery import delivering
 
         if task.is_backfill:
             return self.work(task)
         with delivering(task.ctx):
             result = self.work(task)
-            mended(task)
+            clear_failure(task)
         return result
 
 
@@ -86,5 +87,48 @@ class Branch(VersionStep, SkipMixin):
         self.skip_all_except(context["ti"], super().execute(context))
 
 
-class ToldError(LastgoodError):
+class NotifiedError(LastgoodError):
     """A failure that its step has told people of."""
+
+
+def notify_failure(context: Context) -> None:
+    """Airflow calls this in the task's process or, if that was killed, in the DAG processor."""
+    from lastgood.alerts.delivery import delivering
+    from lastgood.steps.train import tell_retrain_failed
+
+    task, error = TaskRun(context), context.get("exception")
+    if task.is_backfill or isinstance(getattr(error, "__cause__", None), NotifiedError):
+        return
+    cause = f"The task `{task.task_id}` failed: {error or 'its process ended or stopped answering.'}"
+    with delivering(task.ctx):
+        if task.kind == "train":
+            tell_retrain_failed(task.ctx, cause)
+        else:
+            _tell_run_failed(task, cause)
+
+
+def clear_failure(task: TaskRun) -> None:
+    """Clear the failure notices of a task that has now succeeded, in any run."""
+    from lastgood.alerts import notices
+
+    failures = _open_failures(task)
+    others = {key for key in failures if not key.endswith(f" {task.dag_id}.{task.task_id}")}
+    if others != failures:
+        notices.clear(task.ctx, RUN_FAILED, keep=others)
+
+
+def _tell_run_failed(task: TaskRun, cause: str) -> None:
+    from lastgood.alerts import notices
+
+    run = f"{task.day} {task.dag_id}."
+    # Two branches of one run may fail at once, for one cause.
+    with task.ctx.store.lock(f"{RUN_FAILED}:{task.dag_id}"):
+        if not any(key.startswith(run) for key in _open_failures(task)):
+            text = without_secrets(f"The run of {task.dag_id} for {task.day} failed. {cause}")
+            notices.tell(task.ctx, RUN_FAILED, run + task.task_id, text)
+
+
+def _open_failures(task: TaskRun) -> set[str]:
+    from lastgood.store import notices
+
+    return notices.keys(task.ctx.store, task.ctx.name, RUN_FAILED)

@@ -1,24 +1,62 @@
-"""What a task's function is given: its pipeline, its day, and the results of the tasks before it."""
+"""What a task's function is given: its pipeline, the day that its run is about, and upstream results."""
 
 import logging
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 from airflow.sdk import Context
 
-from lastgood.airflow.dates import RunTime
-from lastgood.home import Home
-from lastgood.links import Links
+from lastgood.errors import UsageError
+from lastgood.home import Home, Links
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load
 from lastgood.redaction import without_secrets
+from lastgood_training.calendar import Calendar
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext
 
 log = logging.getLogger("airflow.task")
+
+
+@dataclass(frozen=True)
+class RunTime:
+    """What Airflow knows of when a run is."""
+
+    by_timetable: bool
+    """Scheduled or backfilled: the logical date is then the moment at which the schedule fires."""
+    logical_date: datetime | None
+    run_after: datetime
+    date_param: str | None = None
+
+    def training_day(self, calendar: Calendar) -> date:
+        zone = calendar.zone
+        return self._named_day(zone) or self._firing_day(zone)
+
+    def scoring_day(self, calendar: Calendar) -> date:
+        zone = calendar.zone
+        return self._named_day(zone) or calendar.to_score(self._firing_day(zone))
+
+    def _firing_day(self, zone: ZoneInfo) -> date:
+        # Not the clock, so that a task which is retried or cleared on a later day keeps its day.
+        return (self.logical_date or self.run_after).astimezone(zone).date()
+
+    def _named_day(self, zone: ZoneInfo) -> date | None:
+        if self.by_timetable:
+            return None
+        if self.date_param:
+            try:
+                return date.fromisoformat(self.date_param)
+            except ValueError:
+                raise UsageError(f"The `date` param, {self.date_param!r}, is not a date such as 2012-07-01.") from None
+        if self.logical_date is None:
+            return None
+        # Airflow turns a bare date into midnight UTC, which west of Greenwich would be the day before.
+        in_utc = self.logical_date.astimezone(UTC)
+        return in_utc.date() if in_utc.time() == time.min else in_utc.astimezone(zone).date()
 
 
 def split_dag_id(dag_id: str) -> tuple[str, str]:
@@ -28,7 +66,7 @@ def split_dag_id(dag_id: str) -> tuple[str, str]:
 
 
 @dataclass
-class Task:
+class TaskRun:
     context: Context
     shard: int = 0
     version: int | None = None

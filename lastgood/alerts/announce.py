@@ -1,4 +1,4 @@
-"""Keeps incidents in step with the days' findings, and tells people of each opening and closing once."""
+"""Updates incidents from the daily findings, and announces each opening and closing once."""
 
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
@@ -7,7 +7,7 @@ from datetime import date, timedelta
 
 import sqlalchemy as sa
 
-from lastgood.alerts import outbox
+from lastgood.alerts.notices import post, withdraw
 from lastgood.context import PipelineContext
 from lastgood.store import incidents, messages, notices, predictions, scores
 from lastgood.store.incidents import Incident
@@ -120,15 +120,15 @@ def _tell(
     if untold and days & news and incident.acknowledged_at is None:
         body = f"{incident.evidence}\nCause: {incident.cause}. `lastgood ack {ctx.name}` acknowledges it."
         title = f"{ctx.name}: incident since {incident.opened}, {cause}"
-        outbox.post(ctx, connection, Message(topic, "incident", title, body), incident.version)
+        post(ctx, connection, Message(topic, "incident", title, body), incident.version)
         incident = replace(incident, announced="opened")
     if incident.announced == "opened" and incident.closed and news:
         body = f"The days are normal again, as of {incident.closed}. The last that was out was {incident.last_day}."
         if not days:
             body = f"Rows that came late or were corrected have put {incident.opened} right."
         title = f"{ctx.name}: incident of {incident.opened} closed, {cause}"
-        outbox.post(ctx, connection, Message(topic, "closed", title, body), incident.version)
-        outbox.over(ctx, connection, topic)
+        post(ctx, connection, Message(topic, "closed", title, body), incident.version)
+        withdraw(ctx, connection, topic)
         incident = replace(incident, announced="closed")
     return incident
 
@@ -137,4 +137,4 @@ def _warn(ctx: PipelineContext, connection: sa.Connection, score: DayScore) -> N
     topic = f"warning:{score.day}"
     if not messages.was_queued(connection, ctx.name, topic):
         message = Message(topic, "warning", f"{ctx.name}: warning for {score.day}", score.sentence)
-        outbox.post(ctx, connection, message, score.version)
+        post(ctx, connection, message, score.version)

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lastgood.errors import UsageError
-from lastgood.pipeline.environment import PLACEHOLDER, expand
-from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.file import PLACEHOLDER, Pipeline, expand
 from lastgood.store.messages import Message
 
 SEND_SECONDS = 20

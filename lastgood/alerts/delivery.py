@@ -1,4 +1,4 @@
-"""Sends what waits in the store. A channel that is down loses nothing and fails no work."""
+"""Relays the transactional outbox to the channels. A channel that is down loses no message and fails no task."""
 
 from __future__ import annotations
 

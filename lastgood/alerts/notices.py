@@ -1,17 +1,24 @@
-"""Things that need a person. Nothing here sends: `delivery` does, once the work is done and its locks are free."""
+"""Notices (problems other than incidents that need a person), and the transactional outbox.
+
+A message is queued in the transaction that records its cause. `delivery` sends it after the work has freed its locks.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
-from lastgood.alerts import outbox
 from lastgood.alerts.delivery import undelivered
-from lastgood.store import incidents, ledger, notices
+from lastgood.home import Links
+from lastgood.store import incidents, ledger, messages, notices
 from lastgood.store.messages import Message
 
 if TYPE_CHECKING:
+    import sqlalchemy as sa
+
     from lastgood.context import PipelineContext
+
 
 _TITLES = {
     "registry": "MLflow cannot be reached",
@@ -39,7 +46,7 @@ def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
     title = f"{ctx.name}: {_TITLES.get(kind, kind.replace('_', ' '))}"
     with ctx.store.write() as connection:
         if notices.add(connection, ctx.name, kind, key, text, ctx.now()):
-            outbox.post(ctx, connection, Message(_topic(kind, key), "notice", title, text), version)
+            post(ctx, connection, Message(_topic(kind, key), "notice", title, text), version)
 
 
 def clear(ctx: PipelineContext, kind: str, keep: Collection[str] = ()) -> None:
@@ -48,7 +55,7 @@ def clear(ctx: PipelineContext, kind: str, keep: Collection[str] = ()) -> None:
         with ctx.store.write() as connection:
             for key in ended:
                 notices.remove(connection, ctx.name, kind, key)
-                outbox.over(ctx, connection, _topic(kind, key))
+                withdraw(ctx, connection, _topic(kind, key))
 
 
 def replace(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
@@ -81,3 +88,18 @@ def standing(ctx: PipelineContext, ended: Collection[str] = ()) -> list[str]:
 
 def _topic(kind: str, key: str) -> str:
     return f"{kind}:{key}"
+
+
+def post(ctx: PipelineContext, connection: sa.Connection, message: Message, version: int | None) -> None:
+    lines = [message.body]
+    if ctx.caller.url:
+        lines.append(f"Airflow run: {ctx.caller.url}")
+    if version is not None:
+        lines.append(f"MLflow version {version}: {Links.of(ctx.home).version(ctx.name, version)}")
+    messages.queue(connection, ctx.name, dataclasses.replace(message, body="\n".join(lines)), ctx.now())
+
+
+def withdraw(ctx: PipelineContext, connection: sa.Connection, topic: str) -> None:
+    """Drop a resolved topic's messages if there is no channel yet, so that the first one gets no stale news."""
+    if not ctx.pipeline.alerts.notify:
+        messages.withdraw(connection, ctx.name, topic, ctx.now())

@@ -1,4 +1,4 @@
-"""One call of the command line: its home, and how it speaks to people or, with --json, to programs."""
+"""One call of the command line: its home, its progress bars, and its output as text or JSON."""
 
 import json
 import sys

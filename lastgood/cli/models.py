@@ -57,17 +57,17 @@ def replay(
     call = Call.of(context)
     ctx = call.ctx(name)
     report = report and output_file(report)
-    from lastgood.replay import run, summary
+    from lastgood import replay as replays
 
     call.take_in(ctx)
     with progress(f"Replaying {name}") as advance:
-        done = run.replay(ctx, first, last, advance)
+        done = replays.replay(ctx, first, last, advance)
     if report:
         from lastgood.report.page import render
 
         report.write_text(render(done.ctx), encoding="utf-8")
-    figures = summary.summarise(done)
-    call.finish(figures, summary.as_text(done, figures))
+    figures = replays.summarise(done)
+    call.finish(figures, replays.as_text(done, figures))
 
 
 @app.command()

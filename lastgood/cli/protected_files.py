@@ -12,10 +12,10 @@ import yaml
 
 from lastgood.errors import UsageError
 from lastgood.home import Home
-from lastgood.pipeline import yaml_text
-from lastgood.pipeline.environment import expand
+from lastgood.pipeline import load
+from lastgood.pipeline.file import expand
 from lastgood.pipeline.load import MAX_BYTES, pipeline_files
-from lastgood.sources.listing import READABLE
+from lastgood.sources.delivery import READABLE
 
 
 def use_of(home: Home, file: Path) -> str | None:
@@ -48,7 +48,7 @@ def _inputs(home: Home) -> Iterator[tuple[str, str]]:
 def _source_section(file: Path) -> dict[str, Any]:
     """Not validated, so that a mistake elsewhere in a pipeline file does not leave its source unprotected."""
     with suppress(OSError, yaml.YAMLError):
-        document = yaml_text.parse(file.read_bytes()) if file.stat().st_size <= MAX_BYTES else None
+        document = load.parse(file.read_bytes()) if file.stat().st_size <= MAX_BYTES else None
         if isinstance(document, dict) and isinstance(source := document.get("source"), dict):
             return source
     return {}

@@ -43,7 +43,7 @@ def status(
 
 
 def _tell_of_broken(call: Call, broken: dict[str, str]) -> None:
-    from lastgood.alerts.broken_files import tell_of_broken_files
+    from lastgood.broken_files import tell_of_broken_files
 
     tell_of_broken_files(call.home, broken)
 

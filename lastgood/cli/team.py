@@ -11,7 +11,7 @@ from lastgood.cli.call import Call, Name
 from lastgood.errors import UsageError
 
 if TYPE_CHECKING:
-    from lastgood.team.prune import Plan
+    from lastgood.team.prune import PrunePlan
 
 app = typer.Typer()
 
@@ -53,7 +53,7 @@ def prune(
     call.finish({"done": act, "removed": plan.removed, "runs": plan.runs, "kept": kept}, _told(plan, done=act))
 
 
-def _told(plan: "Plan", *, done: bool) -> str:
+def _told(plan: "PrunePlan", *, done: bool) -> str:
     by_reason = defaultdict(list)
     for version, why in plan.kept.items():
         by_reason[why].append(str(version))

@@ -16,7 +16,7 @@ STUMP = {"estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept
 
 
 @dataclass(frozen=True)
-class Calendar:
+class Timeline:
     """The story's days, in order."""
 
     first_sunday: date
@@ -25,28 +25,28 @@ class Calendar:
     last_day: date
 
 
-def tell(stage: Stage, calendar: Calendar) -> None:
+def tell(stage: Stage, timeline: Timeline) -> None:
     ctx = PipelineContext.open(stage.home, load(stage.home, stage.name))
     stage.heading("Each Sunday a version is trained, and is promoted if it passes the gate")
-    for day in (calendar.first_sunday, calendar.first_sunday + WEEK):
+    for day in (timeline.first_sunday, timeline.first_sunday + WEEK):
         _retrain(stage, ctx, day)
 
     stage.heading("Each morning the day before is scored")
-    for day, run in [(day, stage.start("score", day)) for day in calendar.scored]:
+    for day, run in [(day, stage.start("score", day)) for day in timeline.scored]:
         _report_day(stage, day, run)
 
     stage.heading("Whatever fails, the last good version keeps serving")
     with stage.model_settings(**TYPO):
-        _retrain(stage, ctx, calendar.sunday, "with a typo in its settings: ", may_fail_in="train")
+        _retrain(stage, ctx, timeline.sunday, "with a typo in its settings: ", may_fail_in="train")
     with stage.model_settings(**STUMP):
-        _retrain(stage, ctx, calendar.sunday, "with a crippled model: ")
+        _retrain(stage, ctx, timeline.sunday, "with a crippled model: ")
 
     stage.heading("A rollback holds until someone says otherwise")
     stage.line("lastgood rollback", operate.rollback(ctx, reason="The demo's rollback."))
-    _retrain(stage, ctx, calendar.sunday)
+    _retrain(stage, ctx, timeline.sunday)
     stage.line("lastgood resume", operate.resume(ctx, reason="The demo's resume."))
-    _retrain(stage, ctx, calendar.sunday, "again: ")
-    finished = _report_day(stage, calendar.last_day, stage.start("score", calendar.last_day))
+    _retrain(stage, ctx, timeline.sunday, "again: ")
+    finished = _report_day(stage, timeline.last_day, stage.start("score", timeline.last_day))
     if finished.ran("forecast"):
         issued = finished.result("forecast")
         stage.line("", f"Version {issued['version']} has forecast the {issued['rows']} hours of {issued['day']}.")

@@ -53,21 +53,21 @@ def run(call: Call, dataset: str, file: Path | None) -> Home:
 def _story(home: Home, dataset: str) -> Story:
     """This imports the steps and makes MLflow's database, which takes seconds: do it while Airflow starts."""
     from lastgood.demo import bike, tables
-    from lastgood.registry import local
+    from lastgood.registry import connection
 
     if dataset == "bookings":
         return tables.tell_bookings
-    local.prepare(home)
+    connection.prepare(home)
     if dataset == "roses":
         return tables.tell_roses
     if dataset == "washington":
         # A quiet day, Hurricane Sandy, and Thanksgiving.
         days = [date(2012, 10, 24), date(2012, 10, 29), date(2012, 11, 22)]
-        calendar = bike.Calendar(date(2012, 10, 14), days, date(2012, 12, 9), date(2012, 12, 11))
+        calendar = bike.Timeline(date(2012, 10, 14), days, date(2012, 12, 9), date(2012, 12, 11))
     else:
         sunday = city.anchor_of(home)
         days = [sunday - back * DAY for back in (city.STRIKE + 2, city.STRIKE, city.FEED_DOWN)]
-        calendar = bike.Calendar(sunday - 3 * bike.WEEK, days, sunday, city.today() - DAY)
+        calendar = bike.Timeline(sunday - 3 * bike.WEEK, days, sunday, city.today() - DAY)
     return partial(bike.tell, calendar=calendar)
 
 

@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from lastgood.errors import UsageError
 from lastgood.ingest import engine, merge
 from lastgood.ingest.layout import Layout
-from lastgood.pipeline.checks import Check
 from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.sections import Check
 from lastgood.sources.cells import spell
 from lastgood.store.packed import DAY, DELIVERY, LINE
 from lastgood_training.arrays import Mask

@@ -17,11 +17,11 @@ from lastgood.ingest.plan import Entry, Fault, Plan
 from lastgood.ingest.reading import Reading
 from lastgood.ingest.survey import Survey
 from lastgood.ingest.transform import Transform
-from lastgood.pipeline.mistakes import nearest
+from lastgood.pipeline.load import nearest
 from lastgood.progress import Progress, silent
 from lastgood.sources.cells import Block, Cells, Column, UnreadableError
+from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS, Delivery
 from lastgood.sources.formats import open_blocks
-from lastgood.sources.listing import JSON_LINES, PACKED, PARQUET, WORKBOOKS, Delivery
 from lastgood.sources.names import mentions, spellings
 from lastgood.sources.times import AmbiguousError
 from lastgood.store import staging

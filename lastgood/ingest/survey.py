@@ -10,7 +10,8 @@ from typing import Any
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.sources.listing import Delivery, Listing, list_path
+from lastgood.sources.delivery import Delivery, Listing
+from lastgood.sources.listing import list_path
 from lastgood.sources.names import spellings
 from lastgood.store.deliveries import Record, Shape, load_records, load_shape
 from lastgood_training.settings import fold

@@ -19,8 +19,8 @@ from lastgood.ingest.values import Converter
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources import cells, limits
 from lastgood.sources.cells import Block, Cells, UnreadableError
+from lastgood.sources.delivery import Delivery
 from lastgood.sources.formats import open_blocks
-from lastgood.sources.listing import Delivery
 from lastgood.store import packed
 from lastgood.store.deliveries import OPEN_KINDS
 from lastgood_training.settings import fold

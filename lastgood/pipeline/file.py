@@ -1,5 +1,7 @@
-"""A pipeline, as its file describes it."""
+"""A pipeline as its file describes it, and the expansion of `${NAME}`, which keeps secrets in the environment."""
 
+import os
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,13 +10,14 @@ from zoneinfo import ZoneInfo
 from pydantic import model_validator
 
 from lastgood.errors import UsageError
-from lastgood.pipeline.alerts import Alerts
-from lastgood.pipeline.checks import Check
 from lastgood.pipeline.model import ModelSection
-from lastgood.pipeline.section import Section
+from lastgood.pipeline.sections import Alerts, Check, Section
 from lastgood.pipeline.source import Source
+from lastgood.redaction import remember
 from lastgood_training.calendar import Calendar
 from lastgood_training.settings import Settings
+
+PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
 
 class Document(Section):
@@ -95,3 +98,11 @@ class Pipeline:
 
 def _recipe(source: Source, model: ModelSection) -> str:
     return model.recipe or ("forecast" if source.time and not model.estimator else "plain")
+
+
+def expand(text: str) -> str:
+    if missing := [name for name in PLACEHOLDER.findall(text) if not os.environ.get(name)]:
+        raise UsageError(f"The pipeline file uses ${{{missing[0]}}}, which is not set in the environment.")
+    expanded = PLACEHOLDER.sub(lambda match: os.environ[match[1]], text)
+    remember(expanded)
+    return expanded

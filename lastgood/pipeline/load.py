@@ -1,19 +1,40 @@
-"""Finds and reads the pipeline files of a home."""
+"""Finds and reads pipeline files, and explains their mistakes by key, with the nearest valid choice.
+
+The YAML is bounded in size, may not repeat a key, and has no text converted to another type by accident.
+"""
 
 import re
+from collections.abc import Hashable, Iterable, Iterator
+from difflib import SequenceMatcher
 from pathlib import Path
+from typing import Any, ClassVar, get_args
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 from lastgood.errors import UsageError
 from lastgood.home import Home
-from lastgood.pipeline import mistakes, yaml_text
 from lastgood.pipeline.file import Document, Pipeline
 
 MAX_BYTES = 1_000_000
 # The name becomes part of table names, which Postgres cuts at 63 bytes.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}")
+MAX_DEPTH = 20
+MAX_VALUES = 100_000
+WANTED = {
+    "bool": "true or false",
+    "dict": "a section of `key: value` lines",
+    "float": "a number",
+    "int": "a whole number",
+    "model": "a section of `key: value` lines",
+    "string": "text",
+    "tuple": "a list",
+}
+# Pydantic puts these into the path of a key that takes more than one kind of value.
+UNION_LABELS = ("literal[", "function-")
+# Any other unknown key may be a URL or a token that lost its key, and is not quoted back.
+KEY_LIKE = re.compile(r"(?:[^\W\d]|[ .-]){1,30}\d?")
 
 
 def pipeline_files(home: Home) -> dict[str, list[Path]]:
@@ -28,7 +49,7 @@ def load(home: Home, name: str) -> Pipeline:
     files = pipeline_files(home)
     if name in files:
         return _read(name, files)
-    if guess := mistakes.nearest(name, files):
+    if guess := nearest(name, files):
         raise UsageError(f"There is no pipelines/{name}.yaml in {home.root}. Did you mean `{guess}`?")
     raise UsageError(f"There is no pipelines/{name}.yaml in {home.root}. `lastgood init FILE` writes one.")
 
@@ -57,7 +78,7 @@ def _read(name: str, files: dict[str, list[Path]]) -> Pipeline:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"{file} is over the limit of {MAX_BYTES // 1_000_000} MB for a pipeline file.")
-        document = Document.model_validate(yaml_text.parse(path.read_bytes()) or {})
+        document = Document.model_validate(parse(path.read_bytes()) or {})
     except OSError as error:
         raise UsageError(f"{file} cannot be read: {error.strerror}.") from None
     except yaml.MarkedYAMLError as error:
@@ -66,5 +87,120 @@ def _read(name: str, files: dict[str, list[Path]]) -> Pipeline:
     except yaml.YAMLError:
         raise UsageError(f"{file} holds bytes that are not text. Save it as UTF-8.") from None
     except ValidationError as error:
-        raise UsageError("\n".join(f"{file}: {sentence}" for sentence in mistakes.explain(error))) from None
+        raise UsageError("\n".join(f"{file}: {sentence}" for sentence in explain(error))) from None
     return Pipeline(name=name, file=file, **dict(document))
+
+
+class _Loader(yaml.CSafeLoader):
+    """Knows only the core schema's scalars: YAML 1.1 reads 6:30 as 390, station 0012 as 10 and column `on` as true."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+for _tag, _pattern in {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9]\d{0,17})",
+    "float": r"[-+]?((0|[1-9]\d*)?\.\d+([eE][-+]?\d+)?|[1-9]\d*[eE][-+]?\d+)",
+    "merge": r"<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
+
+
+def parse(content: bytes) -> Any:
+    _refuse_past_limits(content)
+    return yaml.load(content, _Loader)
+
+
+def _refuse_past_limits(content: bytes) -> None:
+    """Measure the document from its events, aliases unfolded, before anything is built from it."""
+    values = 0
+    size_of: dict[str | None, int] = {}
+    open_nodes: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = open_nodes.pop()
+            size_of[anchor] = values - values_before
+        values += size_of.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        problem = None
+        if len(open_nodes) > MAX_DEPTH or values > MAX_VALUES:
+            problem = f"a pipeline file may nest {MAX_DEPTH} levels deep and hold {MAX_VALUES:,} values"
+        elif getattr(event, "tag", None):
+            problem = "text that starts with ! needs quotes"
+        if problem:
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
+
+
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    def likeness(choice: str) -> float:
+        # The second term ignores order, so that two swapped letters count for little.
+        matcher = SequenceMatcher(a=word.lower(), b=choice.lower())
+        return matcher.ratio() + matcher.quick_ratio()
+
+    return max(choices, key=likeness, default=None)
+
+
+def explain(error: ValidationError) -> list[str]:
+    # Unknown keys first: a misspelled key also shows up as a missing one.
+    details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
+    return list(dict.fromkeys(_sentence(detail) for detail in details if not _is_union_noise(detail, details)))
+
+
+def _sentence(detail: ErrorDetails) -> str:
+    # Values are never quoted back unless they are one of a few choices: a mistyped one may be a secret.
+    path = [part for part in detail["loc"] if not str(part).startswith(UNION_LABELS)]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    subject = f"`{key}`" if key else "The file"
+    kind = detail["type"]
+    if kind == "extra_forbidden" and not KEY_LIKE.fullmatch(str(path[-1])):
+        section = key.removesuffix(str(path[-1])).rstrip(".")
+        return f"{f'`{section}`' if section else 'The file'} has a value where a key belongs. Write `key: value`."
+    if kind == "extra_forbidden":
+        return f"{subject} is not a key. Did you mean `{_nearest_key(path)}`?"
+    if kind == "missing":
+        return f"{subject} is missing."
+    if kind == "literal_error":
+        choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
+        guess = nearest(str(detail["input"]), choices)
+        return f"{subject} must be one of {', '.join(choices)}. Did you mean `{guess}`?"
+    if kind == "value_error":
+        reason = str(detail["ctx"]["error"])
+        return (f"{subject}: " if key else "") + reason + ("" if reason.endswith(("?", ".")) else ".")
+    if wanted := WANTED.get(kind.split("_")[0]):
+        return f"{subject} must be {wanted}."
+    return f"{subject} {detail['msg'].removeprefix('Input ')}."
+
+
+def _is_union_noise(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
+    """A key that takes a word or a value fails once for each; the value's message is the useful one."""
+    return "literal[" in str(detail["loc"][-1:]) and len(details) > 1
+
+
+def _nearest_key(path: list[str | int]) -> str:
+    *parents, word = [part for part in path if isinstance(part, str)] or [""]
+    keys = list(_keys(Document))
+    if elsewhere := [key for key in keys if key[-1] == word]:
+        return ".".join(elsewhere[0])
+    siblings = [key[-1] for key in keys if list(key[:-1]) == parents]
+    return ".".join([*parents, nearest(word, siblings) or word])
+
+
+def _keys(annotation: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        for name, field in annotation.model_fields.items():
+            key = (*parents, field.alias or name)
+            yield key
+            yield from _keys(field.annotation, key)
+    for argument in get_args(annotation):
+        yield from _keys(argument, parents)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from lastgood.pipeline.section import Names, Schedule, Section, as_list
+from lastgood.pipeline.sections import Names, Schedule, Section, as_list
 from lastgood_training.settings import Exclusion
 
 

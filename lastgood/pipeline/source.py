@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from lastgood.pipeline.section import Names, Schedule, Section
+from lastgood.pipeline.sections import Names, Schedule, Section
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 

@@ -1,17 +1,22 @@
-"""Calls to MLflow that give up soon, and fail with a message that holds no secret."""
+"""Connects to MLflow, on a server or in a home's own database, with short timeouts and errors free of secrets."""
 
 from __future__ import annotations
 
+import logging
+import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
+
+from filelock import FileLock
 
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
 from lastgood.redaction import without_secrets
-from lastgood.registry import local
 from lastgood.registry.client_settings import client_settings
 
 if TYPE_CHECKING:
@@ -20,6 +25,12 @@ if TYPE_CHECKING:
 # After a call has waited in vain, the next ones fail at once for this long, so that a task waits only once.
 SLOW_FAILURE_SECONDS = 5
 DOWN_SECONDS = 60
+PATH_COLUMNS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
 
 
 class Connection:
@@ -33,7 +44,7 @@ class Connection:
         from mlflow import MlflowClient
 
         if self.uri == self.home.local_tracking_uri:
-            local.prepare(self.home)
+            prepare(self.home)
         return MlflowClient(self.uri, self.uri)
 
     @contextmanager
@@ -81,3 +92,43 @@ def _what_happened(error: Exception) -> str:
     if "NewConnectionError" in text or "NameResolutionError" in text:
         return "is not reachable."
     return f"failed: {text[:300]}"
+
+
+def prepare(home: Home) -> None:
+    """Create the database, or make it follow a home that was moved, copied or restored somewhere else.
+
+    MLflow keeps absolute paths and has no call that changes them, so a copy would read and write the original's files.
+    """
+    database, marker, here = home.state / "mlflow.db", home.state / "artifacts-path", str(home.artifacts)
+    with FileLock(home.state / "mlflow.lock"):
+        if not database.exists():
+            _create(database, here)
+        before = marker.read_text(encoding="utf-8") if marker.is_file() else None
+        if before == here:
+            return
+        if before:
+            _move_paths(database, before, here)
+        draft = marker.with_suffix(".draft")
+        draft.write_text(here, encoding="utf-8")
+        draft.replace(marker)
+
+
+def _create(database: Path, artifacts: str) -> None:
+    """Built aside and then renamed: MLflow's migrations take seconds, and cannot go on from where they were stopped."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)
+    with tempfile.TemporaryDirectory(dir=database.parent) as folder:
+        draft = Path(folder) / database.name
+        SqlAlchemyStore(f"sqlite:///{draft}", artifacts).engine.dispose()
+        draft.replace(database)
+
+
+def _move_paths(database: Path, before: str, here: str) -> None:
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for table, column in PATH_COLUMNS:
+            connection.execute(
+                f"UPDATE {table} SET {column} = :here || substr({column}, length(:before) + 1)"
+                f" WHERE substr({column}, 1, length(:before)) = :before",
+                {"here": here, "before": before},
+            )

@@ -1,4 +1,4 @@
-"""This worker's copies of versions: they save a download each day, and serve when the registry is down."""
+"""This worker's cache of model versions. It saves a daily download, and serves when the registry is down."""
 
 import re
 import shutil

@@ -1,4 +1,4 @@
-"""What the steps ask of one pipeline's registry. MLflow answers in real life, and memory in a replay."""
+"""The interface to one pipeline's registry, implemented by MLflow and, for replays, in memory."""
 
 from __future__ import annotations
 

@@ -13,9 +13,8 @@ from typing import Any, BinaryIO
 import sqlalchemy as sa
 
 from lastgood.errors import UnavailableError, UsageError
-from lastgood.pipeline.environment import expand
-from lastgood.pipeline.file import Pipeline
-from lastgood.sources.listing import Delivery, Listing
+from lastgood.pipeline.file import Pipeline, expand
+from lastgood.sources.delivery import Delivery, Listing
 
 
 def list_query(root: Path, pipeline: Pipeline, since: date) -> Listing:

@@ -24,7 +24,7 @@ csv.field_size_limit(max(csv.field_size_limit(), limits.LINE_BYTES))
 
 
 @dataclass(frozen=True)
-class Layout:
+class CsvDialect:
     delimiter: str
     header: list[str]
     header_line: int
@@ -32,16 +32,16 @@ class Layout:
 
 def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
     head = [line.decode(errors="replace") for line in islice(io.BytesIO(file.read(HEAD_BYTES)), 2 * limits.TITLE_ROWS)]
-    layout = _layout(head, wanted)
-    cells.refuse_too_wide(len(layout.header))
+    dialect = _dialect(head, wanted)
+    cells.refuse_too_wide(len(dialect.header))
     file.seek(0)
-    for _ in range(layout.header_line):
+    for _ in range(dialect.header_line):
         file.readline(HEAD_BYTES)
-    found = stretches(file, layout.header_line + 1, salt=repr(layout))
-    return [Block(partial(_read, stretch, layout), stretch.digest) for stretch in found]
+    found = stretches(file, dialect.header_line + 1, salt=repr(dialect))
+    return [Block(partial(_read, stretch, dialect), stretch.digest) for stretch in found]
 
 
-def _layout(head: list[str], wanted: Collection[str]) -> Layout:
+def _dialect(head: list[str], wanted: Collection[str]) -> CsvDialect:
     """The delimiter is the one under which a header names the most of the pipeline's columns."""
     candidates = []
     for delimiter in DELIMITERS:
@@ -49,39 +49,39 @@ def _layout(head: list[str], wanted: Collection[str]) -> Layout:
             reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
             rows = [(row, reader.line_num) for row in reader]
             merit, position = cells.header_among([row for row, _ in rows], wanted)
-            candidates.append((merit, Layout(delimiter, *rows[position])))
+            candidates.append((merit, CsvDialect(delimiter, *rows[position])))
     if not candidates or any("\0" in name for name in max(candidates, key=lambda pair: pair[0])[1].header):
         raise UnreadableError(f"is not a table of text, or has a line over the limit of {limits.LINE_BYTES:,} bytes.")
     return max(candidates, key=lambda pair: pair[0])[1]
 
 
-def _read(stretch: Stretch, layout: Layout) -> Cells:
+def _read(stretch: Stretch, dialect: CsvDialect) -> Cells:
     content = stretch.content()
     # Arrow is many times faster, but knows no line numbers: it serves where each line is one whole row.
-    if b'"' not in content or (f'{layout.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):
+    if b'"' not in content or (f'{dialect.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):
         with suppress(pa.ArrowInvalid):
-            table = _with_arrow(content, layout)
+            table = _with_arrow(content, dialect)
             if len(table) == stretch.lines:
                 lines = np.arange(stretch.first_line, stretch.first_line + len(table))
-                return cells.from_arrays(layout.header, table.columns, lines, delimiter=layout.delimiter)
-    return _line_by_line(content.decode(errors="replace"), layout, stretch.first_line)
+                return cells.from_arrays(dialect.header, table.columns, lines, delimiter=dialect.delimiter)
+    return _line_by_line(content.decode(errors="replace"), dialect, stretch.first_line)
 
 
-def _with_arrow(content: bytes, layout: Layout) -> pa.Table:
-    names = [str(position) for position in range(len(layout.header))]
+def _with_arrow(content: bytes, dialect: CsvDialect) -> pa.Table:
+    names = [str(position) for position in range(len(dialect.header))]
     return pyarrow.csv.read_csv(
         pa.BufferReader(content),
         pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=layout.delimiter),
+        pyarrow.csv.ParseOptions(delimiter=dialect.delimiter),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))),
     )
 
 
-def _line_by_line(text: str, layout: Layout, first_line: int) -> Cells:
-    header = layout.header
+def _line_by_line(text: str, dialect: CsvDialect, first_line: int) -> Cells:
+    header = dialect.header
     named = max(position for position, name in enumerate(header, 1) if name.strip())
     rows, lines, wrong = [], [], {}
-    for line, row, problem in _records(text, layout.delimiter, first_line):
+    for line, row, problem in _records(text, dialect.delimiter, first_line):
         if not problem and not any(cell.strip() for cell in row):
             continue
         if not problem and len(row) < named:
@@ -94,7 +94,7 @@ def _line_by_line(text: str, layout: Layout, first_line: int) -> Cells:
             wrong[line] = problem
         rows.append(row[: len(header)])
         lines.append(line)
-    found = cells.from_rows(header, rows, lines, delimiter=layout.delimiter)
+    found = cells.from_rows(header, rows, lines, delimiter=dialect.delimiter)
     flawed = np.flatnonzero(np.isin(found.lines, list(wrong)))
     return replace(found, flaws=[Flaw(flawed, lambda row: wrong[int(found.lines[row])])])
 

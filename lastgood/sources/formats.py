@@ -22,7 +22,7 @@ import pyarrow as pa
 from lastgood.pipeline.source import Source
 from lastgood.sources import cells, delimited, limits, text
 from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
-from lastgood.sources.listing import JSON_LINES, PACKED, PARQUET, WORKBOOKS
+from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS
 
 BLOCK_CELLS = 1_000_000
 

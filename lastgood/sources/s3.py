@@ -15,7 +15,7 @@ from botocore import exceptions
 from botocore.config import Config
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
-from lastgood.sources.listing import Delivery, Listing
+from lastgood.sources.delivery import Delivery, Listing
 
 PATIENCE = Config(connect_timeout=5, read_timeout=12, retries={"mode": "standard", "total_max_attempts": 2})
 PASSING = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFailed"}

@@ -10,8 +10,7 @@ import requests
 from filelock import FileLock, Timeout
 
 from lastgood.errors import LastgoodError
-from lastgood.home import Home
-from lastgood.links import Links
+from lastgood.home import Home, Links
 from lastgood.redaction import without_secrets
 from lastgood.stack import server, settings
 from lastgood.stack.client import Airflow, direct_session, wait_until

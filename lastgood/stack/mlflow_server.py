@@ -1,7 +1,7 @@
 """MLflow's server with logins, in one process. `mlflow server` would import everything twice, to start a second."""
 
 from lastgood.home import Home
-from lastgood.registry import local
+from lastgood.registry import connection
 from lastgood.stack import child
 
 
@@ -12,7 +12,7 @@ def main() -> None:
             from mlflow.server import auth
 
             if home.tracking_uri == home.local_tracking_uri:
-                local.prepare(home)
+                connection.prepare(home)
             app = auth.create_app()
             # MLflow reads the password only when it first creates the user, and credentials.json may have changed.
             auth.store.update_user(str(auth.auth_config.admin_username), password=auth.auth_config.admin_password)

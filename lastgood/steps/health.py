@@ -13,9 +13,9 @@ from lastgood.alerts.delivery import delivering
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.home import Home
-from lastgood.pipeline.environment import expand
-from lastgood.pipeline.file import Pipeline
-from lastgood.sources.listing import Listing, list_path
+from lastgood.pipeline.file import Pipeline, expand
+from lastgood.sources.delivery import Listing
+from lastgood.sources.listing import list_path
 from lastgood.steps.aliases import no_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.versions import mismatch_text

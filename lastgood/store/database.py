@@ -1,23 +1,45 @@
-"""Opens the store, brings it to this release's format, and gives transactions and locks on it."""
+"""Opens and migrates the store, and provides transactions and locks. Each table is declared beside its queries."""
 
 import hashlib
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from filelock import FileLock
+from sqlalchemy import DateTime, Dialect, MetaData, TypeDecorator
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 
-REVISION = "4"
+metadata = MetaData(
+    naming_convention={
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+        "pk": "pk_%(table_name)s",
+    }
+)
+REVISION = "2"
 # SQLite has one writer, and a first ingest of millions of rows may be it for minutes.
 BUSY_SECONDS = 900
 # Left to itself, SQLite's log stays as large as the largest transaction was, which doubles the store.
 KEPT_LOG_BYTES = 16_000_000
+
+
+class Instant(TypeDecorator[datetime]):
+    """A moment, kept in UTC. SQLite stores no offset, so it is put back on reading."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and (value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC))
 
 
 @dataclass(frozen=True)

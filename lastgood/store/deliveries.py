@@ -4,8 +4,7 @@ from dataclasses import asdict, dataclass, field
 
 import sqlalchemy as sa
 
-from lastgood.store.database import upsert
-from lastgood.store.schema import metadata
+from lastgood.store.database import metadata, upsert
 
 OPEN_KINDS = ("empty", "unsettled")
 """Of a column that has had no value, or only such as None and NA: those are kept as text until numbers come."""

@@ -7,8 +7,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata
 from lastgood_scoring.findings import Cause, Finding, Watch
 
 table = sa.Table(

@@ -1,4 +1,4 @@
-"""The ledger: every move of `production`, who made it and why. Holds and rollbacks are read from it alone."""
+"""The ledger: every move of `production`, who made it and why. A pending entry is the write-ahead intent of a move."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,8 +6,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata
 from lastgood.store.versions import VersionRef
 
 table = sa.Table(

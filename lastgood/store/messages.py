@@ -1,4 +1,4 @@
-"""Messages for people. Each waits here until every channel that wants it has taken it."""
+"""The transactional outbox's tables. A message waits here until every channel that wants it has taken it."""
 
 from dataclasses import asdict, dataclass
 from datetime import datetime
@@ -7,8 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from lastgood.redaction import without_secrets
-from lastgood.store.database import Store, upsert
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata, upsert
 
 table = sa.Table(
     "messages",

@@ -1,4 +1,4 @@
-"""Notices that stand: things other than incidents that need a person. A row goes when its cause does."""
+"""Open notices: problems other than incidents that need a person. A row is deleted when its cause ends."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,8 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from lastgood.redaction import without_secrets
-from lastgood.store.database import Store, insert_into
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, insert_into, metadata
 
 table = sa.Table(
     "notices",

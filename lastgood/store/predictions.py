@@ -19,8 +19,7 @@ import sqlalchemy as sa
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.names import quoted
 from lastgood.store import bulk
-from lastgood.store.database import Store
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata
 from lastgood.store.versions import VersionRef
 
 issues = sa.Table(

@@ -9,9 +9,8 @@ import sqlalchemy as sa
 
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.names import spellings
-from lastgood.store.database import Store
+from lastgood.store.database import Instant, Store, metadata
 from lastgood.store.deliveries import load_shape
-from lastgood.store.schema import Instant, metadata
 from lastgood_training.settings import TIME, fold
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ from typing import Any, Literal
 import numpy as np
 import sqlalchemy as sa
 
-from lastgood.store.database import Store, upsert
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata, upsert
 from lastgood.store.versions import runs_predicting, runs_predicting_otherwise
 from lastgood_scoring.measures import MEASURES, Measures
 from lastgood_training.calendar import as_date, day_number

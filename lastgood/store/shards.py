@@ -4,8 +4,7 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store, upsert
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata, upsert
 
 table = sa.Table(
     "shard_work",

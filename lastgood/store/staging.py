@@ -1,4 +1,4 @@
-"""Rows on their way in. They wait in the store, where every worker can reach them and no reader looks."""
+"""Staged rows: the write phase of write-audit-publish. Every worker can reach them, and no reader sees them."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -6,8 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store, upsert
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata, upsert
 
 ABANDONED_AFTER = timedelta(days=2)
 BUFFER_BYTES = 16_000_000

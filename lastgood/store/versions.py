@@ -10,8 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store
-from lastgood.store.schema import Instant, metadata
+from lastgood.store.database import Instant, Store, metadata
 
 table = sa.Table(
     "versions",

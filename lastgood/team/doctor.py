@@ -15,8 +15,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
 from lastgood.ingest.survey import survey
-from lastgood.pipeline.environment import expand
-from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.load import load, load_all
 from lastgood.redaction import without_secrets
 from lastgood.store.database import Store
@@ -27,14 +26,14 @@ CHECK_DISK = "Check that its folder exists and can be written, and that the disk
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnosis:
     check: str
     passed: bool
     sentence: str
     """What was found or, when the check failed, what is wrong and how to mend it."""
 
 
-def examine(home: Home, name: str | None = None) -> Iterator[Finding]:
+def examine(home: Home, name: str | None = None) -> Iterator[Diagnosis]:
     """A check that depends on a failed one is left out, so that each fault is reported once."""
     pipelines, broken = ([load(home, name)], {}) if name else load_all(home)
     yield _tried("libraries", _libraries)
@@ -46,7 +45,7 @@ def examine(home: Home, name: str | None = None) -> Iterator[Finding]:
     yield _tried("workers", partial(_workers, home))
     yield (airflow := _tried("Airflow", airflow_checks.server))
     for other, problem in broken.items():
-        yield Finding(f"{other}: file", False, problem)
+        yield Diagnosis(f"{other}: file", False, problem)
     for pipeline in pipelines:
         checks: dict[str, Callable[[], str]] = {"alerts": partial(_alerts, pipeline)}
         if store.passed:
@@ -66,13 +65,15 @@ def _pipeline_checks(ctx: PipelineContext, *, with_mlflow: bool) -> dict[str, Ca
     return {check: partial(attempt, ctx) for check, attempt in checks.items()}
 
 
-def _tried(check: str, attempt: Callable[[], str]) -> Finding:
+def _tried(check: str, attempt: Callable[[], str]) -> Diagnosis:
     try:
-        return Finding(check, True, without_secrets(attempt()))
+        return Diagnosis(check, True, without_secrets(attempt()))
     except LastgoodError as error:
-        return Finding(check, False, without_secrets(str(error)))
+        return Diagnosis(check, False, without_secrets(str(error)))
     except OSError as error:
-        return Finding(check, False, f"{error.filename}: {error.strerror}. Give the user that runs tasks access to it.")
+        return Diagnosis(
+            check, False, f"{error.filename}: {error.strerror}. Give the user that runs tasks access to it."
+        )
 
 
 def _libraries() -> str:

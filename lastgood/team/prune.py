@@ -27,7 +27,7 @@ RETRAIN_SPAN = timedelta(days=7)
 
 
 @dataclass(frozen=True)
-class Plan:
+class PrunePlan:
     kept: dict[int, str]
     """Each version that stays, and why."""
     removed: list[int]
@@ -35,7 +35,7 @@ class Plan:
     """Those whose files go: the removed versions', and older ones that have no version."""
 
 
-def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) -> Plan:
+def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) -> PrunePlan:
     call = Connection(ctx.home)
     with ctx.store.lock(f"train:{ctx.name}"), aliases.changing(ctx) as standing:
         standing.require_alias()
@@ -85,7 +85,7 @@ def _for_unscored_days(ctx: PipelineContext, book: Ledger) -> Iterator[str]:
         yield from [record.run_id for record in good if not record.saw(day)][:1]
 
 
-def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], keep: int) -> Plan:
+def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], keep: int) -> PrunePlan:
     listed = _every(partial(client.search_model_versions, f"name = '{ctx.name}'", max_results=1000))
     entries = {int(entry.version): entry for entry in listed}
     labels = _aliases(client, ctx.name) if entries else {}
@@ -109,10 +109,10 @@ def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], kee
     cutoff = entries[newest[0]].creation_timestamp if entries else 0
     old = {run.info.run_id for run in _runs_with_files(client, ctx.name) if run.info.start_time < cutoff}
     leftovers = [run_id for run_id in sorted(old - in_use) if not _users(client, run_id, by_hand)]
-    return Plan(kept, removed, [*(str(entries[version].run_id) for version in removed), *leftovers])
+    return PrunePlan(kept, removed, [*(str(entries[version].run_id) for version in removed), *leftovers])
 
 
-def _remove_versions(client: MlflowClient, name: str, plan: Plan) -> Plan:
+def _remove_versions(client: MlflowClient, name: str, plan: PrunePlan) -> PrunePlan:
     kept, runs = dict(plan.kept), list(plan.runs)
     for version in plan.removed:
         # People in MLflow's UI take no lock, and MLflow deletes a version even when it has an alias.
@@ -122,7 +122,7 @@ def _remove_versions(client: MlflowClient, name: str, plan: Plan) -> Plan:
             runs.remove(str(entry.run_id))
         else:
             client.delete_model_version(name, str(version))
-    return Plan(kept, [version for version in plan.removed if version not in kept], runs)
+    return PrunePlan(kept, [version for version in plan.removed if version not in kept], runs)
 
 
 def _aliases(client: MlflowClient, name: str) -> dict[int, str]:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastgood.airflow.dates import RunTime
+from lastgood.airflow.task import RunTime
 from lastgood.errors import UsageError
 from lastgood_training.calendar import Calendar
 

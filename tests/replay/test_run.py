@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-import lastgood.replay.fits
+import lastgood.replay
 from tests.support.homes import RIDES_SOURCE, rides
 
 FORECAST = {"target": "cnt", "features": ["temp"], "holdout_days": 14}
@@ -44,11 +44,9 @@ def test_cutting_the_file_after_a_day_leaves_the_replay_up_to_it_the_same(bike):
 
 
 def test_no_model_is_fitted_twice(bike, monkeypatch):
-    fitted, fit = [], lastgood.replay.fits.fit
-    monkeypatch.setattr("lastgood.replay.fits.FITS_WORTH_WORKERS", 99)
-    monkeypatch.setattr(
-        "lastgood.replay.fits.fit", lambda rows, settings: fitted.append(len(rows)) or fit(rows, settings)
-    )
+    fitted, fit = [], lastgood.replay.fit
+    monkeypatch.setattr("lastgood.replay.FITS_WORTH_WORKERS", 99)
+    monkeypatch.setattr("lastgood.replay.fit", lambda rows, settings: fitted.append(len(rows)) or fit(rows, settings))
     bike.pipeline(source=RIDES_SOURCE, model={**FORECAST, "holdout_days": 7})
     assert len(replay(bike, "2024-03-03", "2024-03-17")["retrains"]) == 3
     assert len(fitted) == len(set(fitted)) == 4

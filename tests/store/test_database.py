@@ -11,8 +11,7 @@ from alembic.migration import MigrationContext
 
 import lastgood.store
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.store.database import KEPT_LOG_BYTES, Store
-from lastgood.store.schema import metadata
+from lastgood.store.database import KEPT_LOG_BYTES, Store, metadata
 from tests.support.databases import free_port
 
 

@@ -13,7 +13,7 @@ context = multiprocessing.get_context("forkserver")
 context.set_forkserver_preload(
     [
         "lastgood.registry.run_record",
-        "lastgood.replay.run",
+        "lastgood.replay",
         "matplotlib.backends.backend_agg",
         "mlflow.store.model_registry.sqlalchemy_store",
         "mlflow.store.tracking.sqlalchemy_store",

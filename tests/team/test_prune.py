@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastgood.registry import local
+from lastgood.registry import connection
 from lastgood.steps.train import train as train_only
 from lastgood.store.ledger import Ledger, LedgerEntry
 from lastgood.store.versions import VersionRef
@@ -30,7 +30,7 @@ def original(tmp_path_factory, empty_registry):
 def five(original, tmp_path):
     """Five versions, each of which served in its turn."""
     project = Project(shutil.copytree(original.root, tmp_path / "five"))
-    local.prepare(project.home)
+    connection.prepare(project.home)
     return project
 
 

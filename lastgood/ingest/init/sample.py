@@ -11,11 +11,12 @@ import pyarrow as pa
 
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.ingest.values import Converter
-from lastgood.pipeline.mistakes import nearest
+from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import Source
 from lastgood.sources.cells import Cells, Column, UnreadableError
+from lastgood.sources.delivery import Delivery
 from lastgood.sources.formats import open_blocks
-from lastgood.sources.listing import Delivery, list_path
+from lastgood.sources.listing import list_path
 from lastgood_training.settings import fold
 
 MOST_CELLS = 8_000_000

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.ingest.init.propose import Proposal, Wishes, propose, render
-from lastgood.pipeline import mistakes, yaml_text
+from lastgood.pipeline import load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
 from lastgood.pipeline.source import Source, check_path
@@ -35,9 +35,9 @@ def write_pipeline(
         source = Source(path=path, **given)
         proposal = propose(home.root, source, wishes)
         text = render(source, proposal)
-        Document.model_validate(yaml_text.parse(text.encode()))
+        Document.model_validate(load.parse(text.encode()))
     except ValidationError as error:
-        raise UsageError("\n".join(mistakes.explain(error))) from None
+        raise UsageError("\n".join(load.explain(error))) from None
     home.pipelines.mkdir(exist_ok=True)
     (twins[0] if twins else home.pipelines / f"{name}.yaml").write_text(text, encoding="utf-8")
     return name, proposal

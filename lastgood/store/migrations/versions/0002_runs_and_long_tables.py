@@ -1,4 +1,4 @@
-"""Identifies versions by their MLflow run, and makes predictions and metrics append-only and long.
+"""Orders deliveries, identifies versions by their MLflow run, and makes predictions and metrics append-only and long.
 
 `forecast_issues`, `forecasts`, `predictions` and `scores` become views with the columns that the tables had.
 """
@@ -11,11 +11,11 @@ import sqlalchemy as sa
 from alembic import op
 
 from lastgood.errors import LastgoodError
+from lastgood.store.migrations import create_index, create_table
 
-revision = "4"
-down_revision = "3"
+revision = "2"
+down_revision = "1"
 
-INSTANT = sa.DateTime(timezone=True)
 REPLACED = ("forecast_issues", "forecasts", "predictions", "scores")
 OUTPUTS = ("prediction", "lower", "upper")
 METRICS = {"mae": "mae", "limit": "mae_limit", "rows": "scored_rows", "covered": "covered_rows"}
@@ -23,6 +23,8 @@ METRICS = {"mae": "mae", "limit": "mae_limit", "rows": "scored_rows", "covered":
 
 def upgrade() -> None:
     on_postgres = op.get_bind().dialect.name == "postgresql"
+    _order_deliveries()
+    _add_time_offsets()
     _identify_by_run()
     _create_tables()
     _copy_forecasts()
@@ -66,66 +68,34 @@ def _identify_by_run() -> None:
 
 
 def _create_tables() -> None:
-    op.create_table(
+    create_table(
         "prediction_issues",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pipeline", sa.Text(), nullable=False),
-        sa.Column("day", sa.Date()),
-        sa.Column("lead", sa.Integer(), nullable=False),
-        sa.Column("version", sa.Integer(), nullable=False),
-        sa.Column("run_id", sa.Text(), nullable=False),
-        sa.Column("issued_at", INSTANT, nullable=False),
-        sa.Column("outputs", sa.JSON(), nullable=False),
-        sa.Column("digest", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name="pk_prediction_issues"),
+        "id int, pipeline text, day date null, lead int, version int, run_id text, issued_at instant, outputs json, "
+        "digest text",
+        key="id",
     )
-    op.create_index("ix_prediction_issues_pipeline_day_id", "prediction_issues", ["pipeline", "day", "id"])
-    op.create_table(
+    create_index("prediction_issues", "pipeline", "day", "id")
+    create_table(
         "prediction_values",
-        sa.Column("issue", sa.Integer(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("position", sa.Integer(), nullable=False),
-        sa.Column("time", INSTANT),
-        sa.Column("series", sa.Text(), nullable=False),
-        sa.Column("with_features", sa.Boolean(), nullable=False),
-        sa.Column("value", sa.Double()),
-        sa.Column("text", sa.Text()),
-        sa.PrimaryKeyConstraint("issue", "name", "position", name="pk_prediction_values"),
+        "issue int, name text, position int, time instant null, series text, with_features bool, value double null, "
+        "text text null",
+        key="issue, name, position",
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    create_table(
         "scorings",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("pipeline", sa.Text(), nullable=False),
-        sa.Column("day", sa.Date(), nullable=False),
-        sa.Column("status", sa.Text(), nullable=False),
-        sa.Column("issue", sa.Integer()),
-        sa.Column("version", sa.Integer()),
-        sa.Column("run_id", sa.Text()),
-        sa.Column("expected_rows", sa.Integer(), nullable=False),
-        sa.Column("note", sa.Text(), nullable=False),
-        sa.Column("revision", sa.BigInteger()),
-        sa.Column("scored_at", INSTANT),
-        sa.PrimaryKeyConstraint("id", name="pk_scorings"),
+        "id int, pipeline text, day date, status text, issue int null, version int null, run_id text null, "
+        "expected_rows int, note text, revision bigint null, scored_at instant null",
+        key="id",
     )
-    op.create_index("ix_scorings_pipeline_day_id", "scorings", ["pipeline", "day", "id"])
-    op.create_table(
+    create_index("scorings", "pipeline", "day", "id")
+    create_table(
         "metrics",
-        sa.Column("scoring", sa.Integer(), nullable=False),
-        sa.Column("issue", sa.Integer(), nullable=False),
-        sa.Column("name", sa.Text(), nullable=False),
-        sa.Column("version", sa.Integer(), nullable=False),
-        sa.Column("lead", sa.Integer(), nullable=False),
-        sa.Column("value", sa.Double(), nullable=False),
-        sa.PrimaryKeyConstraint("scoring", "issue", "name", name="pk_metrics"),
+        "scoring int, issue int, name text, version int, lead int, value double",
+        key="scoring, issue, name",
         sqlite_with_rowid=False,
     )
-    op.create_table(
-        "logged_scorings",
-        sa.Column("pipeline", sa.Text(), nullable=False),
-        sa.Column("through", sa.Integer(), nullable=False),
-        sa.PrimaryKeyConstraint("pipeline", name="pk_logged_scorings"),
-    )
+    create_table("logged_scorings", "pipeline text, through int", key="pipeline")
 
 
 def _copy_forecasts() -> None:
@@ -242,3 +212,44 @@ def _swap_on_postgres(views: dict[str, str]) -> None:
             ) from None
     for name in views:
         op.drop_table(f"replaced_{name}")
+
+
+def _order_deliveries() -> None:
+    """Rows stand in the order that the store saw them, and overruled rows are kept.
+
+    Deliveries are numbered in the order that decided between them so far. No row is touched: a delivery without a
+    `span` is read once more by the next ingest, which finds its overruled rows.
+    """
+    for column in (
+        sa.Column("position", sa.Integer(), nullable=False, server_default="0"),
+        sa.Column("path", sa.Text(), nullable=False, server_default=""),
+        sa.Column("size", sa.BigInteger(), nullable=False, server_default="0"),
+        sa.Column("ending", sa.Text(), nullable=False, server_default=""),
+        sa.Column("span", sa.JSON()),
+        sa.Column("digests", sa.JSON(), nullable=False, server_default="[]"),
+    ):
+        op.add_column("deliveries", column)
+    op.add_column("replaced_days", sa.Column("overruled", sa.LargeBinary()))
+    create_table("overruled_days", "pipeline text, day date, rows int, content bytes null", key="pipeline, day")
+    connection = op.get_bind()
+    published = "SELECT modified, name, pipeline FROM deliveries WHERE modified <> 0 OR status <> 'halted'"
+    update = sa.text("UPDATE deliveries SET position = :position WHERE pipeline = :pipeline AND name = :name")
+    for position, (_, name, pipeline) in enumerate(sorted(map(tuple, connection.execute(sa.text(published)))), 1):
+        connection.execute(update, {"position": position, "pipeline": pipeline, "name": name})
+    op.execute("UPDATE deliveries SET rules = '', blocks = '{}'")
+
+
+def _add_time_offsets() -> None:
+    """Times in `data_NAME` on SQLite carry their offset. They were UTC without saying so."""
+    connection = op.get_bind()
+    if connection.dialect.name != "sqlite":
+        return
+    published = sa.table("published_tables", sa.column("pipeline"), sa.column("shape", sa.JSON))
+    times_of = sa.text("SELECT name FROM pragma_table_info(:table) WHERE type = 'TIMESTAMP WITH TIME ZONE'")
+    for pipeline, shape in connection.execute(sa.select(published)).all():
+        table = f"data_{pipeline.lower()}"
+        # With no published column, a table of that name is the user's own.
+        names = connection.scalars(times_of, {"table": table}).all() if shape.get("kinds") else []
+        if columns := ['"' + name.replace('"', '""') + '"' for name in names]:
+            changes = ", ".join(f"{column} = {column} || '+00:00'" for column in columns)
+            connection.exec_driver_sql(f'UPDATE "{table}" SET {changes}')

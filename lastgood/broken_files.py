@@ -1,4 +1,4 @@
-"""Tells a pipeline's channels that its file is broken. Such a file has no DAG that could fail and tell them."""
+"""Notifies a pipeline's channels that its file is broken. Such a file has no DAG whose failure could do so."""
 
 import re
 from collections.abc import Mapping
@@ -10,10 +10,10 @@ import yaml
 from lastgood import steps
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
-from lastgood.pipeline import yaml_text
-from lastgood.pipeline.alerts import Alerts
+from lastgood.pipeline import load
 from lastgood.pipeline.file import Document, Pipeline
 from lastgood.pipeline.load import MAX_BYTES, pipeline_files
+from lastgood.pipeline.sections import Alerts
 
 ALERTS_SECTION = re.compile(rb"^alerts:.*?(?=^[^\s#]|\Z)", re.MULTILINE | re.DOTALL)
 
@@ -36,5 +36,5 @@ def _alerts_of(file: Path) -> Alerts:
         content = stream.read(MAX_BYTES)
     for text in (content, *ALERTS_SECTION.findall(content)):
         with suppress(yaml.YAMLError, ValueError, TypeError, KeyError):
-            return Alerts(notify=yaml_text.parse(text)["alerts"]["notify"])
+            return Alerts(notify=load.parse(text)["alerts"]["notify"])
     return Alerts()

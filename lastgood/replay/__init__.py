@@ -1,1 +1,0 @@
-"""The whole loop over history, in simulated time, through the same steps as the DAGs."""

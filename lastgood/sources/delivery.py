@@ -1,0 +1,45 @@
+"""A delivery (one file, object or query result), and which files of a folder count as deliveries."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+PACKED = {".gz", ".bz2", ".xz", ".zip"}
+PARQUET = {".parquet", ".pq"}
+WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
+JSON_LINES = {".jsonl", ".ndjson", ".json"}
+READABLE = {".csv", ".tsv", ".tab", ".psv", ".txt"} | PACKED | PARQUET | WORKBOOKS | JSON_LINES
+NOT_DATA = {".tmp", ".part", ".partial", ".crdownload", ".bak", ".md", ".crc"}
+
+
+@dataclass(frozen=True)
+class Delivery:
+    name: str
+    modified: int
+    """In nanoseconds since 1970."""
+    stamp: str
+    """Differs whenever the content may."""
+    open: Callable[[], AbstractContextManager[BinaryIO]]
+
+
+@dataclass(frozen=True)
+class Listing:
+    deliveries: list[Delivery]
+    growing: bool = False
+    """The source is one file or query, where a bad row halts only its own day."""
+    skipped: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of_many(cls, found: list[Delivery], by_pattern: bool) -> "Listing":
+        """Oldest first, without hidden and unfinished files. A pattern takes any ending; a folder, known ones."""
+        taken, skipped = [], []
+        for delivery in sorted(found, key=lambda delivery: (delivery.modified, delivery.name)):
+            name = delivery.name.lower().rpartition("/")[2]
+            if name.startswith((".", "_", "~$", "readme")) or name.endswith(("~", *NOT_DATA)):
+                continue
+            if by_pattern or name.endswith(tuple(READABLE)):
+                taken.append(delivery)
+            else:
+                skipped.append(delivery.name)
+        return cls(taken, skipped=skipped)
