@@ -2,9 +2,7 @@
 
 import json
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
@@ -16,13 +14,12 @@ import typer
 from lastgood import steps
 from lastgood.errors import UsageError
 from lastgood.home import Home
-from lastgood.progress import Progress
+from lastgood.progress import progress
 from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext
 
-QUIET_SECONDS = 10
 CURRENT: ContextVar["Call"] = ContextVar("call")
 
 
@@ -118,30 +115,3 @@ def _redacted(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_redacted(item) for item in value]
     return without_secrets(value) if isinstance(value, str) else value
-
-
-@contextmanager
-def progress(title: str) -> Iterator[Progress]:
-    """A bar on standard error."""
-    if not sys.stderr.isatty():
-        yield _now_and_then(title)
-        return
-    import rich.progress
-    from rich.console import Console
-
-    with rich.progress.Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
-
-
-def _now_and_then(title: str) -> Progress:
-    """For a log: a line at most every few seconds, and so none for short work."""
-    last = time.monotonic()
-
-    def advance(done: int, total: int) -> None:
-        nonlocal last
-        if done < total and time.monotonic() - last > QUIET_SECONDS:
-            last = time.monotonic()
-            print(f"{title}: {done / total:.0%}", file=sys.stderr, flush=True)
-
-    return advance

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from lastgood import steps
-from lastgood.cli.call import Call, Name, day_option, progress
+from lastgood.cli.call import Call, Name, day_option
 from lastgood.errors import LastgoodError
+from lastgood.progress import progress
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext

@@ -5,8 +5,9 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from lastgood.cli.call import Call, Name, progress
+from lastgood.cli.call import Call, Name
 from lastgood.errors import UsageError
+from lastgood.progress import progress
 
 app = typer.Typer()
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lastgood import steps
-from lastgood.cli.call import Call, Name, Reason, day_option, output_file, progress
+from lastgood.cli.call import Call, Name, Reason, day_option, output_file
+from lastgood.progress import progress
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext

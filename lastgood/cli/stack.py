@@ -55,7 +55,7 @@ def demo(
         raise UsageError(f"--uci is data for the bike example, not for --example {example}. Give one or the other.")
     call = Call.of(context)
     with _interrupted_by_signals():
-        home = run(call, "washington" if uci else example.value, file)
+        home = run(call.home, call.say, "washington" if uci else example.value, file)
     call.finish({"home": str(home.root)}, "")
 
 

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 import typer
 
 from lastgood import steps
-from lastgood.cli.call import Call, Name, Reason, output_file, progress
+from lastgood.cli.call import Call, Name, Reason, output_file
 from lastgood.errors import LastgoodError
+from lastgood.progress import progress
 
 app = typer.Typer()
 

@@ -9,12 +9,12 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from lastgood.cli.call import Call, progress
 from lastgood.demo import homes
 from lastgood.demo.stage import Stage
 from lastgood.examples import bike as city
 from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
+from lastgood.progress import progress
 from lastgood.stack.local import airflow_alone
 from lastgood_training.calendar import DAY
 
@@ -27,9 +27,9 @@ TITLES = {
 }
 
 
-def run(call: Call, dataset: str, file: Path | None) -> Home:
-    real_data = homes.washington(call.home, file) if dataset == "washington" else None
-    home = homes.new_home(call.home, dataset)
+def run(parent: Home, say: Callable[[str], None], dataset: str, file: Path | None) -> Home:
+    real_data = homes.washington(parent, file) if dataset == "washington" else None
+    home = homes.new_home(parent, dataset)
     homes.keep_to_itself(home)
     name = "bike" if dataset == "washington" else dataset
     if real_data is None:
@@ -37,16 +37,16 @@ def run(call: Call, dataset: str, file: Path | None) -> Home:
     else:
         copy_pipeline(home, name)
         (home.root / "data" / "hour.csv").write_bytes(real_data)
-    call.say(f"Lastgood on {TITLES[dataset]}, through the DAGs in a real Airflow.")
+    say(f"Lastgood on {TITLES[dataset]}, through the DAGs in a real Airflow.")
     if real_data is not None:
-        call.say(f"Data: {homes.UCI_CREDIT}.")
+        say(f"Data: {homes.UCI_CREDIT}.")
     # Only a scheduler that is on schedule acts on the asset event that retrains the roses.
     with airflow_alone(home, on_schedule=dataset == "roses") as stack:
         with progress("Starting Airflow"):
             story = _story(home, dataset)
-            stage = Stage(call, home, name, stack.client())
+            stage = Stage(say, home, name, stack.client())
         story(stage)
-    call.say(f"\nOpen Airflow and MLflow on all this with:\n  {_command()} --home {_path(home.root)} up")
+    say(f"\nOpen Airflow and MLflow on all this with:\n  {_command()} --home {_path(home.root)} up")
     return home
 
 
@@ -63,12 +63,12 @@ def _story(home: Home, dataset: str) -> Story:
     if dataset == "washington":
         # A quiet day, Hurricane Sandy, and Thanksgiving.
         days = [date(2012, 10, 24), date(2012, 10, 29), date(2012, 11, 22)]
-        calendar = bike.Timeline(date(2012, 10, 14), days, date(2012, 12, 9), date(2012, 12, 11))
+        timeline = bike.Timeline(date(2012, 10, 14), days, date(2012, 12, 9), date(2012, 12, 11))
     else:
         sunday = city.anchor_of(home)
         days = [sunday - back * DAY for back in (city.STRIKE + 2, city.STRIKE, city.FEED_DOWN)]
-        calendar = bike.Timeline(sunday - 3 * bike.WEEK, days, sunday, city.today() - DAY)
-    return partial(bike.tell, calendar=calendar)
+        timeline = bike.Timeline(sunday - 3 * bike.WEEK, days, sunday, city.today() - DAY)
+    return partial(bike.tell, timeline=timeline)
 
 
 def _command() -> str:

@@ -1,7 +1,7 @@
 """What a story is told with: an Airflow to run DAGs in, and a way to print lines."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
@@ -9,9 +9,9 @@ from typing import Any
 
 import yaml
 
-from lastgood.cli.call import Call, progress
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
+from lastgood.progress import progress
 from lastgood.stack.client import Airflow, Run
 
 LABEL_WIDTH = 20
@@ -41,17 +41,17 @@ class Finished:
 
 @dataclass(frozen=True)
 class Stage:
-    call: Call
+    say: Callable[[str], None]
     home: Home
     name: str
     airflow: Airflow
 
     def heading(self, text: str) -> None:
-        self.call.say(f"\n{text}")
+        self.say(f"\n{text}")
 
     def line(self, label: str, text: str) -> None:
         first = f"  {label:<{LABEL_WIDTH - 2}}"
-        self.call.say(textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=" " * LABEL_WIDTH))
+        self.say(textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=" " * LABEL_WIDTH))
 
     def start(self, kind: str, day: date | None = None) -> Run:
         self.airflow.wait_for_dag(f"{self.name}_{kind}")

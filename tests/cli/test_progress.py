@@ -8,7 +8,7 @@ from tests.support.registry import train
 
 @pytest.fixture
 def slow(monkeypatch):
-    monkeypatch.setattr("lastgood.cli.call.QUIET_SECONDS", 0)
+    monkeypatch.setattr("lastgood.progress.QUIET_SECONDS", 0)
     monkeypatch.setattr("lastgood_training.calendar.ROWS_PER_BATCH", 200)
 
 
