@@ -1,27 +1,32 @@
-"""Decides whether a day's errors open or continue an incident, and names the cause."""
+"""Decides whether a day's errors open or continue an incident, and names the cause.
+
+It is a control chart with hysteresis: a signal opens an incident at its threshold, and continues one at half of that.
+"""
 
 from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
 
-from lastgood_scoring.episodes import LONGEST_GAP, NORMAL_DAYS_TO_CLOSE, sharper
+from lastgood_scoring.episodes import LONGEST_GAP, NORMAL_DAYS_TO_CLOSE, supersedes
 from lastgood_scoring.evidence import evidence
 from lastgood_scoring.findings import Cause, Finding
 from lastgood_scoring.record import MeasureHistory
-from lastgood_scoring.signals import RARE, signals
+from lastgood_scoring.signals import HIGH_QUANTILE, signals
 from lastgood_training.arrays import Floats, Mask, nan_quantile
 from lastgood_training.calendar import as_date, day_number
 
-# Two days in a row that are each this far out, the same way, count as one that is far out.
-TOGETHER: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.6, "unexplained": 0.7}
-STILL_OUT = 0.5
-STILL_MOVED = 1.5
-ECHO_DAYS = 10
-BEYOND_AN_ECHO = 2.0
-# Among many series the worst of a day is always somewhat out. It takes this many times a rarely reached worst.
-BEYOND_THE_CROWD = 1.5
-# A few series are to blame for the whole when they hold this share of its error.
+# A run rule: two days in a row at this share of the threshold, in the same direction, also open an incident.
+RUN_THRESHOLD: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.6, "unexplained": 0.7}
+CONTINUE_THRESHOLD = 0.5
+# A level shift lasts while actuals are this many times above or below their earlier level.
+LASTING_LEVEL_RATIO = 1.5
+# After a fault that the model has adapted to, errors rebound the other way. A rebound needs a higher threshold.
+REBOUND_DAYS = 10
+REBOUND_FACTOR = 2.0
+# Multiple testing: one series of many must exceed this multiple of a high quantile of the daily maximum over series.
+MAXIMUM_FACTOR = 1.5
+# An alarm on the total is attributed to a few series when they hold this share of its error.
 SHARE_TO_BLAME = 0.25
 
 
@@ -34,64 +39,67 @@ def error_findings(
         return []
     earlier = [finding for finding in earlier if finding.watch == "errors" and finding.day < day]
     known_faults = _known_faults(record, earlier)
-    today, far_out = {}, {}
+    latest, opening = {}, {}
     by_cause = signals(record)
     for cause, signal in by_cause.items():
-        strength = _with_the_day_before(signal, TOGETHER[cause])
-        bar = tolerance * _crowd(np.where(known_faults, 0, strength))
-        today[cause] = np.abs(signal[-1]) / bar
-        far_out[cause] = strength[-1] >= bar * np.where(_is_echo(signal, known_faults), BEYOND_AN_ECHO, 1)
-    watched = _watched(record, earlier)
+        strength = _with_run_rule(signal, RUN_THRESHOLD[cause])
+        threshold = tolerance * _thresholds(np.where(known_faults, 0, strength))
+        latest[cause] = np.abs(signal[-1]) / threshold
+        opening[cause] = strength[-1] >= threshold * np.where(_is_rebound(signal, known_faults), REBOUND_FACTOR, 1)
+    watched = _open_causes(record, earlier)
     verdicts = {}
-    for column in sorted({*watched, *np.flatnonzero(np.any(list(far_out.values()), axis=0)).tolist()}):
-        far = [cause for cause in far_out if far_out[cause][column]]
-        out = [cause for cause in today if today[cause][column] >= STILL_OUT]
+    for column in sorted({*watched, *np.flatnonzero(np.any(list(opening.values()), axis=0)).tolist()}):
+        opening_causes = [cause for cause in opening if opening[cause][column]]
+        continuing = [cause for cause in latest if latest[cause][column] >= CONTINUE_THRESHOLD]
         if watched.get(column) == "level_shift" and _level_stays_moved(record, column, by_cause["level_shift"]):
-            out.append("level_shift")
-        if verdict := _verdict(far, out, watched.get(column)):
+            continuing.append("level_shift")
+        if verdict := _verdict(opening_causes, continuing, watched.get(column)):
             verdicts[column] = verdict
     groups: dict[tuple[bool, Cause, bool], list[int]] = {}
-    for column, (cause, opens) in _blamed(record, verdicts).items():
+    for column, (cause, opens) in _attributed(record, verdicts).items():
         groups.setdefault((column == 0, cause, opens), []).append(column)
     findings = []
-    for (whole, cause, opens), columns in groups.items():
-        columns.sort(key=lambda column: -today[cause][column])
-        names = () if whole else tuple(record.names[column] for column in columns)
-        second_day = opens and today[cause][columns[0]] < 1
+    for (total, cause, opens), columns in groups.items():
+        columns.sort(key=lambda column: -latest[cause][column])
+        names = () if total else tuple(record.names[column] for column in columns)
+        second_day = opens and latest[cause][columns[0]] < 1
         findings.append(Finding(day, cause, names, opens, evidence(record, cause, columns, second_day=second_day)))
     return findings
 
 
-def _with_the_day_before(signal: Floats, together: float) -> Floats:
+def _with_run_rule(signal: Floats, run_threshold: float) -> Floats:
+    """The absolute signal, raised where the day before was also high in the same direction."""
     strength = np.abs(signal)
     both = np.where(signal[1:] * signal[:-1] > 0, np.minimum(strength[1:], strength[:-1]), 0)
-    strength[1:] = np.maximum(strength[1:], both / together)
+    strength[1:] = np.maximum(strength[1:], both / run_threshold)
     return strength
 
 
-def _is_echo(signal: Floats, known_faults: Mask) -> Mask:
-    """Whether the day is out the other way from a recent fault, which the model has yet to unlearn."""
-    faults = np.where(known_faults, signal, 0)[-1 - ECHO_DAYS : -1]
-    echo: Mask = (faults * np.sign(signal[-1]) <= -STILL_OUT).sum(axis=0) >= 2
-    return echo
+def _is_rebound(signal: Floats, known_faults: Mask) -> Mask:
+    """Whether the last day's error is opposite to that of a recent fault, which the model has adapted to."""
+    faults = np.where(known_faults, signal, 0)[-1 - REBOUND_DAYS : -1]
+    rebound: Mask = (faults * np.sign(signal[-1]) <= -CONTINUE_THRESHOLD).sum(axis=0) >= 2
+    return rebound
 
 
 def _level_stays_moved(record: MeasureHistory, column: int, level: Floats) -> bool:
-    """The forecast follows a new level within days. The fault goes on while actuals stay far from the weeks before."""
+    """Whether actuals are still far from their earlier level. The error cannot tell, since the forecast adapts."""
     same_weekday = np.isin(record.days[-1] - record.days, (7, 14, 21))
     before, now = nan_quantile(record["actual"][same_weekday, column], 0.5), record["actual"][-1, column]
     if not (before > 0 and now > 0):
         return False
-    return bool(np.log(now / before) * np.sign(level[-ECHO_DAYS:, column].sum()) > np.log(STILL_MOVED))
+    return bool(np.log(now / before) * np.sign(level[-REBOUND_DAYS:, column].sum()) > np.log(LASTING_LEVEL_RATIO))
 
 
-def _crowd(strength: Floats) -> Floats:
-    """For each series, the strength from which it is far out."""
-    bar = np.ones(strength.shape[1])
-    if len(bar) > 2:
+def _thresholds(strength: Floats) -> Floats:
+    """Each series' threshold, corrected for multiple testing by the maximum statistic. The total's is 1."""
+    threshold = np.ones(strength.shape[1])
+    if len(threshold) > 2:
         worst = strength[:-1, 1:].max(axis=1)
-        bar[1:] = max(1 + 0.08 * np.log(len(bar) - 1), BEYOND_THE_CROWD * float(nan_quantile(worst, RARE)))
-    return bar
+        threshold[1:] = max(
+            1 + 0.08 * np.log(len(threshold) - 1), MAXIMUM_FACTOR * float(nan_quantile(worst, HIGH_QUANTILE))
+        )
+    return threshold
 
 
 def _columns(record: MeasureHistory, finding: Finding) -> list[int]:
@@ -100,7 +108,7 @@ def _columns(record: MeasureHistory, finding: Finding) -> list[int]:
 
 
 def _known_faults(record: MeasureHistory, earlier: Sequence[Finding]) -> Mask:
-    """A series that stays broken must not raise the bar for the others."""
+    """Day × series: the days of ongoing incidents, which must not raise the threshold for other series."""
     known = np.zeros((len(record.days), len(record.names)), dtype=bool)
     for finding in earlier:
         if not finding.opens:
@@ -109,7 +117,7 @@ def _known_faults(record: MeasureHistory, earlier: Sequence[Finding]) -> Mask:
     return known
 
 
-def _watched(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int, Cause]:
+def _open_causes(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int, Cause]:
     """The series that are in an open incident, with its cause."""
     recent = [as_date(day) for day in record.days[-1 - NORMAL_DAYS_TO_CLOSE["errors"] : -1]]
     recent = [day for day in recent if as_date(record.days[-1]) - day <= LONGEST_GAP]
@@ -117,22 +125,22 @@ def _watched(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int, Ca
     return {column: finding.cause for finding in findings for column in _columns(record, finding)}
 
 
-def _verdict(far: list[Cause], out: list[Cause], watched: Cause | None) -> tuple[Cause, bool] | None:
-    """The cause, and whether it opens an incident."""
-    if far == ["unexplained"] and out:
-        far = out
+def _verdict(opening_causes: list[Cause], continuing: list[Cause], watched: Cause | None) -> tuple[Cause, bool] | None:
+    """The cause and whether it opens an incident, from the causes over the opening and the continuing threshold."""
+    if opening_causes == ["unexplained"] and continuing:
+        opening_causes = continuing
     # A shifted day has zeros in odd places, and a day with an outage looks shifted.
-    same_fault = watched in out and watched in ("time_shift", "partial_outage")
-    if far and (watched is None or (sharper(far[0], watched) and not same_fault)):
-        return far[0], True
-    # The model has learned some of the fault, so its end shows in the level for a while.
-    if watched and (far or watched in out or "level_shift" in out):
+    same_fault = watched in continuing and watched in ("time_shift", "partial_outage")
+    if opening_causes and (watched is None or (supersedes(opening_causes[0], watched) and not same_fault)):
+        return opening_causes[0], True
+    # The model has adapted to the fault, so the level is off for a while after any fault ends.
+    if watched and (opening_causes or watched in continuing or "level_shift" in continuing):
         return watched, False
     return None
 
 
-def _blamed(record: MeasureHistory, verdicts: dict[int, tuple[Cause, bool]]) -> dict[int, tuple[Cause, bool]]:
-    """When the whole is out, either a few series explain it or it explains them."""
+def _attributed(record: MeasureHistory, verdicts: dict[int, tuple[Cause, bool]]) -> dict[int, tuple[Cause, bool]]:
+    """When the total alarms, keeps either the few series that explain it or the total, so that one fault pages once."""
     if 0 not in verdicts:
         return verdicts
     series = [column for column in verdicts if column]

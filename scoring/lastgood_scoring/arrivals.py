@@ -14,12 +14,12 @@ from lastgood_training.grid import grid_times
 
 Verdict = Literal["complete", "not_scored", "awaiting_actuals"]
 
-# A series is complete with five-sixths of its rows or, if their number varies by itself, within this many usual misses.
+# A series is complete with five-sixths of its rows or, if their number varies, within this many typical deviations.
 SHARE_ALLOWED_MISSING = 1 / 6
-USUAL_MISSES_ALLOWED = 3
-# A day is scored when the complete series make up this much of what the series that sent anything owe.
+DEVIATIONS_ALLOWED = 3
+# A day is scored when complete series hold this share of the rows expected from the series that sent any.
 SHARE_TO_SCORE = 1 / 4
-# Where some series falls short on more than this share of days, one more doing so is no news until it stays short.
+# A feed is patchy if some series falls short on over this share of days. There, only a lasting shortfall is reported.
 PATCHY_SHARE = 0.1
 DAYS_TO_STAY_SHORT = 3
 
@@ -37,7 +37,7 @@ class Arrival:
     """The day cannot be scored for want of rows that should have come."""
     short: tuple[str, ...] = ()
     alarming: tuple[str, ...] = ()
-    """The short series for which that is out of the ordinary."""
+    """The short series whose shortfall is unusual for this feed."""
 
     def findings(self, watched: Collection[str]) -> list[Finding]:
         """`watched` are the series that are known to be missing already."""
@@ -53,47 +53,47 @@ class Arrival:
 
 
 def arrivals(window: Window, days: Sequence[date]) -> list[Arrival]:
-    got = window.count(np.isfinite(window.target))
+    counts = window.count(np.isfinite(window.target))
     excused = excluded(window.settings, np.array(window.span), window.names)
     slots = _slots_by_day(window)
     found = []
     for day in days:
         recent = slice(window.place(day) - HISTORY_DAYS, window.place(day) + 1)
-        expected, short = _expectations(got[recent], excused[recent], slots[recent], window.grid.slots)
-        found.append(_arrival(window, day, got[recent], expected[-1], short, excused[recent]))
+        expected, short = _expected_rows(counts[recent], excused[recent], slots[recent], window.grid.slots)
+        found.append(_arrival(window, day, counts[recent], expected[-1], short, excused[recent]))
     return found
 
 
-def _expectations(got: Ints, excused: Mask, slots: Ints, usual_slots: int) -> tuple[Floats, Mask]:
+def _expected_rows(counts: Ints, excused: Mask, slots: Ints, usual_slots: int) -> tuple[Floats, Mask]:
     """Day × series, for the history and then the day: the rows expected, and whether too few came."""
-    started = got.cumsum(axis=0) > 0
-    history = np.where(started & ~excused, got, np.nan)[:-1]
-    weeks = history.reshape(HISTORY_DAYS // 7, 7, got.shape[1])
-    # One earlier Sunday may have been an accident, so it takes two to say what Sundays bring.
+    started = counts.cumsum(axis=0) > 0
+    history = np.where(started & ~excused, counts, np.nan)[:-1]
+    weeks = history.reshape(HISTORY_DAYS // 7, 7, counts.shape[1])
+    # One earlier Sunday may have been an accident, so a weekday's own median needs two values.
     known = (~np.isnan(weeks)).sum(axis=0) >= 2
     by_weekday = fill_nan(np.where(known, nan_quantile(weeks, 0.5), nan_quantile(history, 0.5)), 0)
-    usual = by_weekday[np.arange(len(got)) % 7]
+    usual = by_weekday[np.arange(len(counts)) % 7]
     # A series that fills every slot also follows the 23- and 25-hour days.
     expected = np.where(usual == usual_slots, slots[:, None], usual) * started
-    usual_miss = fill_nan(nan_quantile(np.abs(history - expected[:-1]), 0.6), 0)
-    allowed = np.maximum(expected * SHARE_ALLOWED_MISSING, USUAL_MISSES_ALLOWED * usual_miss)
-    return expected, (expected > 0) & ((got == 0) | (expected - got > allowed + 1e-9))
+    deviation = fill_nan(nan_quantile(np.abs(history - expected[:-1]), 0.6), 0)
+    allowed = np.maximum(expected * SHARE_ALLOWED_MISSING, DEVIATIONS_ALLOWED * deviation)
+    return expected, (expected > 0) & ((counts == 0) | (expected - counts > allowed + 1e-9))
 
 
-def _arrival(window: Window, day: date, got: Ints, expected: Floats, short: Mask, excused: Mask) -> Arrival:
+def _arrival(window: Window, day: date, counts: Ints, expected: Floats, short: Mask, excused: Mask) -> Arrival:
     def named(which: Mask) -> tuple[str, ...]:
         return tuple(window.names[index] for index in np.flatnonzero(which))
 
-    rows, due = int(got[-1].sum()), int(expected.sum())
+    rows, due = int(counts[-1].sum()), int(expected.sum())
     unexcused = short & ~excused
     owed = bool(unexcused[-1].any())
     if not rows:
-        silent = not got.any()
+        silent = not counts.any()
         habit = "" if due or silent else f", as on most recent {day:%A}s"
         return Arrival(day, "awaiting_actuals", 0, due, f"No targets have arrived for {day}{habit}.", owed or silent)
-    scorable = (got > 0) & ~short
-    weight = np.maximum(expected, got[-1])
-    if weight[scorable[-1]].sum() < SHARE_TO_SCORE * weight[got[-1] > 0].sum():
+    scorable = (counts > 0) & ~short
+    weight = np.maximum(expected, counts[-1])
+    if weight[scorable[-1]].sum() < SHARE_TO_SCORE * weight[counts[-1] > 0].sum():
         unit = "rows" if window.settings.series else _UNITS.get(window.grid.step_minutes, "rows")
         note = f"Only {rows:,} of {due:,} {unit} arrived for {day}; a day needs five-sixths of them to be scored."
         return Arrival(day, "not_scored", rows, due, note, owed)
@@ -101,12 +101,12 @@ def _arrival(window: Window, day: date, got: Ints, expected: Floats, short: Mask
     note = f"Left out for missing rows: {listed(left_out)}." if left_out else ""
     feed_ran = scorable.sum(axis=1) >= short.sum(axis=1)
     feed_ran[-1] = True
-    alarming = named(unexcused[-1] & _out_of_the_ordinary(unexcused[feed_ran]))
+    alarming = named(unexcused[-1] & _unusual_shortfall(unexcused[feed_ran]))
     return Arrival(day, "complete", rows, due, note, False, left_out, alarming)
 
 
-def _out_of_the_ordinary(short: Mask) -> Mask:
-    """For which series the earlier days give no reason to expect the last day's shortfall."""
+def _unusual_shortfall(short: Mask) -> Mask:
+    """The series whose shortfall is worth reporting: all, unless the feed is patchy and no worse than usual."""
     fell = (short[1:] & ~short[:-1]).sum(axis=1)
     if len(fell) < 2 or (fell[:-1] > 0).mean() <= PATCHY_SHARE or fell[-1] > 2 * fell[:-1].max() + 2:
         return np.ones(short.shape[1], dtype=bool)

@@ -24,7 +24,7 @@ class Observations:
     scored: Collection[date]
     """The days that have an error."""
     live: Sequence[date]
-    """The days that were forecast, or that production has not learned from. The features of others are history."""
+    """The days that were forecast, or that production has not learned from. Only their features are checked."""
     tolerance: float
 
 
@@ -44,7 +44,7 @@ def missing_rows(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
 
 
 def unusual_errors(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
-    """A day with a fault in its features is explained already."""
+    """Runs the error alarm, except on days that a fault in the features already explains."""
     explained = {finding.day for finding in known if finding.watch == "features"}
     found: list[Finding] = []
     for day in sorted(set(seen.scored) - explained):

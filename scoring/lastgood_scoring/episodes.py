@@ -1,4 +1,4 @@
-"""Gathers findings into episodes. The result depends only on the days, never on the order they were scored in."""
+"""Groups findings into episodes, one for each incident. The order in which days were scored does not matter."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -9,10 +9,10 @@ from lastgood_scoring.findings import Cause, Finding, Watch
 
 # Errors are noisy, so one normal day may be luck. Rows and features are either back or not.
 NORMAL_DAYS_TO_CLOSE: dict[Watch, int] = {"errors": 2, "features": 1, "arrivals": 1}
-# With no scored day between them, findings further apart than this are not the same trouble.
+# With no scored day between them, findings further apart than this are separate episodes.
 LONGEST_GAP = timedelta(days=7)
-# A fault with a sharper signature is news, even during a vaguer one.
-_SHARPNESS: dict[Cause, int] = {"unexplained": 0, "level_shift": 1}
+# A more specific cause opens a new episode even during a vaguer one. Causes that are not listed rank highest.
+_SPECIFICITY: dict[Cause, int] = {"unexplained": 0, "level_shift": 1}
 
 
 @dataclass
@@ -23,17 +23,17 @@ class Episode:
     normal_days: int = 0
     days: set[date] = field(default_factory=set)
 
-    def takes(self, finding: Finding) -> bool:
+    def includes(self, finding: Finding) -> bool:
         own, other = set(self.first.subjects), set(finding.subjects)
         if finding.watch != self.first.watch or bool(own) != bool(other):
             return False
         if not finding.opens:
             return not own or bool(own & other)
-        return other <= own and not sharper(finding.cause, self.first.cause)
+        return other <= own and not supersedes(finding.cause, self.first.cause)
 
 
-def sharper(cause: Cause, than: Cause) -> bool:
-    return cause != than and _SHARPNESS.get(cause, 2) >= _SHARPNESS.get(than, 2)
+def supersedes(cause: Cause, other: Cause) -> bool:
+    return cause != other and _SPECIFICITY.get(cause, 2) >= _SPECIFICITY.get(other, 2)
 
 
 def episodes(findings: Iterable[Finding], scored: Collection[date]) -> list[Episode]:
@@ -49,12 +49,12 @@ def episodes(findings: Iterable[Finding], scored: Collection[date]) -> list[Epis
                 episode.closed = day
         running = [episode for episode in running if episode.closed is None]
         for finding in by_day[day]:
-            takers = [episode for episode in running if episode.takes(finding)]
-            if finding.opens and not takers:
-                takers = [Episode(finding, day)]
-                running += takers
-                found += takers
-            for episode in takers:
+            matching = [episode for episode in running if episode.includes(finding)]
+            if finding.opens and not matching:
+                matching = [Episode(finding, day)]
+                running += matching
+                found += matching
+            for episode in matching:
                 episode.last_day, episode.normal_days = day, 0
                 episode.days.add(day)
         if day in scored:

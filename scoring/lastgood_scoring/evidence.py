@@ -1,4 +1,4 @@
-"""Says in words what is out on the record's last day: which series and hours, and how far from usual."""
+"""Writes the evidence of an error finding: which series and hours are off on the last day, and by how much."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from lastgood_scoring.findings import Cause, listed
 from lastgood_scoring.record import MeasureHistory
-from lastgood_scoring.signals import USUAL
+from lastgood_scoring.signals import SCALE_QUANTILE
 from lastgood_training.arrays import figure, nan_quantile
 from lastgood_training.calendar import as_date
 
@@ -18,7 +18,7 @@ def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, se
     if column:
         who = f" for {record.names[column]}"
     again = ", for the second day running" if second_day else ""
-    what, how_far = _SAYS[cause](record, column)
+    what, how_far = _DESCRIBE[cause](record, column)
     others = f" The same holds for {listed([record.names[other] for other in columns[1:]])}." if columns[1:] else ""
     return f"On {as_date(record.days[-1])}{who}, {what}{again}. {how_far}{others}"
 
@@ -29,10 +29,10 @@ def _level(record: MeasureHistory, column: int) -> tuple[str, str]:
     way = "above" if gap[-1] > 0 else "below"
     means = f"a mean of {figure(actual[-1])} against {figure(predicted[-1])}"
     if predicted[-1] <= 0 or np.nanmin(actual) < 0:
-        usual = figure(float(nan_quantile(np.abs(gap[:-1]), USUAL)))
+        usual = figure(float(nan_quantile(np.abs(gap[:-1]), SCALE_QUANTILE)))
         return f"actuals were {figure(abs(gap[-1]))} {way} the forecast ({means})", f"Most days are within {usual}."
     shares = np.abs(gap) / np.where(predicted > 0, predicted, np.nan)
-    usual = f"Most days are within {float(nan_quantile(shares[:-1], USUAL)):.0%}."
+    usual = f"Most days are within {float(nan_quantile(shares[:-1], SCALE_QUANTILE)):.0%}."
     if shares[-1] >= 2:
         return f"actuals were {figure(actual[-1] / predicted[-1])} times the forecast ({means})", usual
     return f"actuals were {shares[-1]:.0%} {way} the forecast ({means})", usual
@@ -51,7 +51,7 @@ def _shift(record: MeasureHistory, column: int) -> tuple[str, str]:
 
 def _outage(record: MeasureHistory, column: int) -> tuple[str, str]:
     start, end = (_clock(record[name][-1, column]) for name in ("outage_from", "outage_to"))
-    share, usual = record["outage"][-1, column], float(nan_quantile(record["outage"][:-1, column], USUAL))
+    share, usual = record["outage"][-1, column], float(nan_quantile(record["outage"][:-1, column], SCALE_QUANTILE))
     return (
         f"actuals were zero or next to it from {start} to {end}",
         f"Those hours held {share:.0%} of the day's forecast; on most days zeros take {usual:.0%} at most.",
@@ -71,4 +71,4 @@ def _clock(minutes: float) -> str:
     return f"{int(minutes) // 60:02}:{int(minutes) % 60:02}"
 
 
-_SAYS = {"level_shift": _level, "time_shift": _shift, "partial_outage": _outage, "unexplained": _error}
+_DESCRIBE = {"level_shift": _level, "time_shift": _shift, "partial_outage": _outage, "unexplained": _error}

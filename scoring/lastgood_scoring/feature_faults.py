@@ -13,14 +13,14 @@ from lastgood_training.arrays import Floats, Mask, figure, nan_mean, nan_quantil
 from lastgood_training.calendar import day_number
 from lastgood_training.dataset import is_text
 
-FEWEST_DAYS = 14
-# Features are mostly shared, as weather is, so this many series speak for all.
-MOST_SERIES = 25
-FEWEST_ROWS_TO_BE_FLAT = 6
-# A value repeated from day to day is frozen once the feature's own habits make that less likely than this.
+MIN_BASELINE = 14
+# Features are mostly shared, as weather is, so a sample of this many series is enough.
+MAX_SERIES = 25
+MIN_ROWS_TO_BE_FLAT = 6
+# A value repeated from day to day is frozen once the chance of that, at its usual rate of repeats, is below this.
 CHANCE_OF_REPEATS = 0.001
-# A jump is measured in the feature's large moves: those that it makes on one day in ten.
-LARGE_MOVES = 3.5
+# The threshold for a jump, in multiples of the 90th percentile of the feature's three-day changes.
+JUMP_THRESHOLD = 3.5
 TIMES_OUT_OF_SCALE = 5.0
 
 
@@ -40,11 +40,11 @@ class Daily:
 
 
 def daily_features(window: Window) -> dict[str, Daily]:
-    """For the numeric features."""
+    """Daily statistics of each numeric feature."""
     names = [name for name in window.settings.features if name in window.rows and not is_text(window.rows[name])]
     if not (names and window.names):
         return {}
-    every = -(-len(window.names) // MOST_SERIES)
+    every = -(-len(window.names) // MAX_SERIES)
     rows = np.flatnonzero(window.series % every == 0)
     cube = np.full((len(names), len(window.span), -(-len(window.names) // every), window.grid.slots), np.nan)
     values = np.array([window.rows[name].to_numpy(dtype=float, na_value=np.nan)[rows] for name in names])
@@ -63,39 +63,42 @@ def daily_features(window: Window) -> dict[str, Daily]:
 
 
 def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Finding]) -> list[Finding]:
-    """Days already found faulty are no part of what is usual, so a fault stays one and its end is none."""
+    """Frozen and drifted features. Faulty days stay out of the baseline, so that a fault never becomes normal."""
     found: dict[tuple[date, Cause], dict[str, str]] = defaultdict(dict)
     for name, daily in daily_features(window).items():
-        sound = ~np.isnan(daily.mean)
+        healthy = ~np.isnan(daily.mean)
         for finding in earlier:
             if finding.watch == "features" and name in finding.subjects and day_number(finding.day) in window.span:
-                sound[window.place(finding.day)] = False
+                healthy[window.place(finding.day)] = False
         for day in days:
             place = window.place(day)
             recent = slice(place - HISTORY_DAYS, place)
-            if np.isnan(daily.mean[place]) or sound[recent].sum() < FEWEST_DAYS:
+            if np.isnan(daily.mean[place]) or healthy[recent].sum() < MIN_BASELINE:
                 continue
-            usual, so_far = daily[recent][sound[recent]], daily[recent.start : place + 1]
+            usual, so_far = daily[recent][healthy[recent]], daily[recent.start : place + 1]
             if fault := _frozen(usual, so_far) or _drifted(usual, so_far):
                 found[day, fault[0]][name] = f"The feature `{name}` {fault[1].format(day=day)}"
-                sound[place] = False
-    return [Finding(day, cause, tuple(said), True, _together(said)) for (day, cause), said in found.items()]
+                healthy[place] = False
+    return [
+        Finding(day, cause, tuple(sentences), True, _joint_message(sentences))
+        for (day, cause), sentences in found.items()
+    ]
 
 
-def _together(sentences: dict[str, str]) -> str:
-    """A feed that fails takes several features with it, and that is one incident."""
+def _joint_message(sentences: dict[str, str]) -> str:
+    """One message for features that fail on the same day, since they usually share a feed."""
     first, *others = sentences
     return sentences[first] + (f" The same holds for {listed([f'`{name}`' for name in others])}." if others else "")
 
 
 def _frozen(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
     value = so_far.high[-1]
-    if so_far.low[-1] != value or _rests_at(usual, value):
+    if so_far.low[-1] != value or _is_usual_bound(usual, value):
         return None
     flat = usual.low == usual.high
     if flat.mean() < 0.5:
-        lively = nan_quantile(usual.moves, 0.1) >= 0.2 and (flat & (usual.rows >= FEWEST_ROWS_TO_BE_FLAT)).sum() <= 1
-        if not (lively and so_far.rows[-1] >= max(FEWEST_ROWS_TO_BE_FLAT, nan_quantile(usual.rows, 0.5) / 2)):
+        varies = nan_quantile(usual.moves, 0.1) >= 0.2 and (flat & (usual.rows >= MIN_ROWS_TO_BE_FLAT)).sum() <= 1
+        if not (varies and so_far.rows[-1] >= max(MIN_ROWS_TO_BE_FLAT, nan_quantile(usual.rows, 0.5) / 2)):
             return None
         spread = figure(float(nan_quantile(usual.high - usual.low, 0.5)))
         return "feature_frozen", f"is {figure(value)} all through {{day}}. On a usual day it moves by {spread}."
@@ -108,8 +111,8 @@ def _frozen(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
     return None
 
 
-def _rests_at(usual: Daily, value: float) -> bool:
-    """Rain rests at zero, and visibility at the most that the instrument reads."""
+def _is_usual_bound(usual: Daily, value: float) -> bool:
+    """Whether the value is a bound at which the feature often sits, as rain does at zero."""
     at_floor = value <= usual.low.min() and (usual.low == value).mean() > 0.1
     at_ceiling = value >= usual.high.max() and (usual.high == value).mean() > 0.1
     every_day = (usual.low == value).all() and (usual.high > value).all() and nan_quantile(usual.moves, 0.1) > 0.4
@@ -122,7 +125,7 @@ def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
     if least <= low <= high <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:
         return None
     size, sizes = max(abs(low), abs(high)), np.maximum(np.abs(usual.low), np.abs(usual.high))
-    # A calendar that wraps round shrinks too, but to a whole number.
+    # A calendar feature such as the day of the year also drops sharply, but to a whole number.
     shrunk = least > 0 and size < sizes.min() / TIMES_OUT_OF_SCALE and size % 1 != 0
     far = shrunk or size > 2 * TIMES_OUT_OF_SCALE * sizes.max()
     steps = np.diff(usual.mean)
@@ -131,7 +134,7 @@ def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
         large_move = nan_quantile(np.abs(usual.mean[3:] - usual.mean[:-3]), 0.9)
         jump = abs(middle - nan_quantile(usual.mean[-5:], 0.5))
         outside = low > most or high < least or (middle > most and size > 2 * most)
-        far = far or (outside and jump > LARGE_MOVES * large_move)
+        far = far or (outside and jump > JUMP_THRESHOLD * large_move)
     if not far:
         return None
     return "feature_drift", (

@@ -14,7 +14,7 @@ _NAMES_SHOWN = 5
 
 
 def watch_of(cause: Cause) -> Watch:
-    """Each watch has incidents of its own, so that one kind of trouble never hides another."""
+    """The detector that reports this cause. Each has its own incidents, so that one kind never hides another."""
     if cause == "missing_data":
         return "arrivals"
     return "features" if cause in ("feature_frozen", "feature_drift") else "errors"
@@ -27,7 +27,7 @@ class Finding:
     subjects: tuple[str, ...]
     """The series or, for a fault in the features, the features. Empty when it concerns all series."""
     opens: bool
-    """Far enough out to open an incident. Otherwise it can only continue one."""
+    """Whether it is strong enough to open an incident. Otherwise it can only continue one."""
     evidence: str
 
     @property

@@ -1,4 +1,4 @@
-"""Sets actuals beside their forecast, and sums up each series' day in a few numbers that the alarm reads."""
+"""Joins actuals to their forecast, and summarises each series' day in the statistics that the alarm reads."""
 
 from dataclasses import dataclass
 
@@ -27,11 +27,11 @@ MEASURES = (
     "outage_to",
     "worst_minute",
 )
-FEWEST_SLOTS_FOR_A_SHAPE = 6
+MIN_SLOTS_FOR_SHAPE = 6
 # Keeps a near-perfect fit from making a tiny difference look like a large gain.
 MISFIT_FLOOR = 0.01
 # An actual this small beside its forecast counts as zero.
-DEAD_SHARE = 0.002
+ZERO_SHARE = 0.002
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ def match(window: Window, forecast: pd.DataFrame, wanted: Mask) -> Matched:
         known = np.flatnonzero(series >= 0)
         found = np.append(known, -1)[pd.Index(keys[len(chosen) :][known]).get_indexer(keys[: len(chosen)])]
     chosen, found = chosen[found >= 0], found[found >= 0]
-    said = (forecast[name].to_numpy(dtype=float)[found] for name in ("prediction", "lower", "upper"))
+    forecasts = (forecast[name].to_numpy(dtype=float)[found] for name in ("prediction", "lower", "upper"))
     days = window.days[chosen] + window.span.start
-    return Matched(window.names, days, window.series[chosen], window.slots[chosen], window.target[chosen], *said)
+    return Matched(window.names, days, window.series[chosen], window.slots[chosen], window.target[chosen], *forecasts)
 
 
 def from_holdout(holdout: pd.DataFrame, timezone: str, grid: Grid) -> Matched:
@@ -146,37 +146,38 @@ def _summaries(matched: Matched, groups: Ints, count: int, grid: Grid) -> Floats
 
 
 def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
-    """Correlates the day with its forecast at every shift, around the clock."""
+    """`shape`, the best shift in slots and `shift_gain`, by circular cross-correlation of actuals and forecast."""
     slots = actual.shape[1]
-    if slots < FEWEST_SLOTS_FOR_A_SHAPE:
+    if slots < MIN_SLOTS_FOR_SHAPE:
         return np.full(len(actual), np.nan), np.zeros(len(actual), dtype=int), np.full(len(actual), np.nan)
-    # Roots give quiet hours a say and even out counting noise. Where zero is no floor they would only distort.
+    # The square root stabilises the variance of counts, so quiet hours weigh in too. Signed targets are left alone.
     signed = (actual < 0).any(axis=1, keepdims=True)
     actual, prediction = (np.where(signed, day, np.sqrt(np.maximum(day, 0))) for day in (actual, prediction))
-    spectrum = np.fft.rfft(_outline(actual)) * np.fft.rfft(_outline(prediction)).conj()
+    spectrum = np.fft.rfft(_standardised(actual)) * np.fft.rfft(_standardised(prediction)).conj()
     misfit = np.maximum(1 - np.fft.irfft(spectrum, slots), 0) + MISFIT_FLOOR
     best = fill_nan(misfit[:, 1:], 0).argmin(axis=1) + 1
     gain = np.log(misfit[:, 0] / misfit[np.arange(len(best)), best])
     return np.sqrt(misfit[:, 0]), np.where(best > slots / 2, best - slots, best), gain
 
 
-def _outline(values: Floats) -> Floats:
-    """Centred and of length one, or NaN for a flat day."""
+def _standardised(values: Floats) -> Floats:
+    """Each row centred and scaled to unit norm, or NaN for a flat or nearly empty day."""
     centred = fill_nan(values - nan_mean(values, axis=1)[:, None], 0)
     length = np.linalg.norm(centred, axis=1, keepdims=True)
-    enough = (~np.isnan(values)).sum(axis=1, keepdims=True) >= FEWEST_SLOTS_FOR_A_SHAPE
-    outline: Floats = centred / np.where(enough & (length > 1e-9), length, np.nan)
-    return outline
+    enough = (~np.isnan(values)).sum(axis=1, keepdims=True) >= MIN_SLOTS_FOR_SHAPE
+    standardised: Floats = centred / np.where(enough & (length > 1e-9), length, np.nan)
+    return standardised
 
 
 def _outage(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Ints]:
+    """The run of zeros that covers most of the forecast: its share of the forecast, and its first and last slot."""
     size = fill_nan(np.abs(prediction), 0)
-    alive = np.abs(actual) > DEAD_SHARE * size
-    lost = np.where(alive, 0, size).cumsum(axis=1)
-    stretch = lost - np.maximum.accumulate(np.where(alive, lost, 0), axis=1)
+    nonzero = np.abs(actual) > ZERO_SHARE * size
+    lost = np.where(nonzero, 0, size).cumsum(axis=1)
+    stretch = lost - np.maximum.accumulate(np.where(nonzero, lost, 0), axis=1)
     last = stretch.argmax(axis=1)
-    after_alive = np.maximum.accumulate(np.where(alive, np.arange(1, alive.shape[1] + 1), 0), axis=1)
-    first = after_alive[np.arange(len(last)), last]
+    after_nonzero = np.maximum.accumulate(np.where(nonzero, np.arange(1, nonzero.shape[1] + 1), 0), axis=1)
+    first = after_nonzero[np.arange(len(last)), last]
     # With one row a day there is no part of the day to lose, and a zero is a matter of level.
     share = ratio(stretch.max(axis=1), size.sum(axis=1)) if actual.shape[1] > 1 else np.full(len(last), np.nan)
     return share, first, last

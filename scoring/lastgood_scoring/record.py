@@ -1,4 +1,4 @@
-"""A pipeline's measured days, which are the yardstick for the next one."""
+"""The measures of a pipeline's scored days, which are the baseline that the alarm compares a new day with."""
 
 from dataclasses import dataclass
 
@@ -37,7 +37,7 @@ class MeasureHistory:
         return values
 
     def up_to(self, day: int) -> "MeasureHistory":
-        """The day, last, behind its yardstick."""
+        """The day and up to `BASELINE_DAYS` measured days before it."""
         end = int(np.searchsorted(self.days, day, side="right"))
         recent = slice(max(end - BASELINE_DAYS - 1, 0), end)
         return MeasureHistory(self.days[recent], self.names, self.values[:, recent])

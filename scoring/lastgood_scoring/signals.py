@@ -1,7 +1,7 @@
-"""How far out each day of each series is, for each cause, in multiples of what that series' own history allows.
+"""Anomaly scores for each cause, as day × series arrays, scaled so that ±1 is the alarm's threshold.
 
-Every function gives day × series. From 1 on, either way, a day is far out. The last day is the one being judged,
-and the others are its yardstick.
+Most are robust z-scores: a statistic minus its median, over a quantile of its absolute deviations. The last day is the
+one being judged, and the days before it are the baseline from which medians and quantiles are taken.
 """
 
 import numpy as np
@@ -10,26 +10,28 @@ from lastgood_scoring.findings import Cause
 from lastgood_scoring.record import MeasureHistory
 from lastgood_training.arrays import Floats, fill_nan, nan_quantile, ratio
 
-FEWEST_DAYS = 7
-# A usual miss is one that four days in five stay within, so a week-long fault in the yardstick hardly moves it.
-USUAL = 0.8
-RARE = 0.9
-LEVEL_MISSES = 3.0
-ERROR_MISSES = 3.5
-# However steady the history, one day pages nobody for less than these.
-LEAST_LEVEL_GAP = 0.25
-LEAST_SHIFT_GAIN = 0.6
-LEAST_OUTAGE = 0.1
-LEAST_TIMES_THE_ERROR = 5.0
-LEAST_COUNTING_ERRORS = 5.0
-SERIES_TO_SHARE_WEATHER = 5
+MIN_BASELINE = 7
+# The quantile that serves as a robust scale. A week-long fault in the baseline hardly moves it.
+SCALE_QUANTILE = 0.8
+HIGH_QUANTILE = 0.9
+# Thresholds, in multiples of that scale.
+LEVEL_THRESHOLD = 3.0
+ERROR_THRESHOLD = 3.5
+# Minimum effect sizes: however steady the baseline, one day opens no incident for less.
+MIN_LOG_RATIO = 0.25
+MIN_SHIFT_GAIN = 0.6
+MIN_OUTAGE_SHARE = 0.1
+MIN_ERROR_RATIO = 5.0
+MIN_POISSON_Z = 5.0
+# From this many series on, the day's median over series is removed as a common factor, such as the weather.
+MIN_SERIES_FOR_COMMON_FACTOR = 5
 
 
 def signals(record: MeasureHistory) -> dict[Cause, Floats]:
-    """In the order in which causes are preferred: an outage or a shift also moves the level and the error."""
+    """Each cause's score, in order of precedence: an outage or a shift also moves the level and the error."""
     history = (~np.isnan(record["mae"][:-1])).sum(axis=0)
-    # A short history understates what can happen.
-    caution = np.where(history >= FEWEST_DAYS, np.maximum(1, 0.8 + 10 / np.maximum(history, 1)), np.nan)
+    # A small-sample correction, since a short baseline understates the spread.
+    inflation = np.where(history >= MIN_BASELINE, np.maximum(1, 0.8 + 10 / np.maximum(history, 1)), np.nan)
     shift, outage = _shift(record), _outage(record)
     found: dict[Cause, Floats] = {
         # A day that lost its evening looks like one that came early.
@@ -38,79 +40,88 @@ def signals(record: MeasureHistory) -> dict[Cause, Floats]:
         "level_shift": _level(record),
         "unexplained": _error(record),
     }
-    return {cause: fill_nan(signal / caution, 0) for cause, signal in found.items()}
+    return {cause: fill_nan(signal / inflation, 0) for cause, signal in found.items()}
 
 
 def _level(record: MeasureHistory) -> Floats:
-    """Rain and holidays move the level too, but they also bend the day's shape or widen its interval."""
-    gap, width = _level_gap(record), _width(record)
-    if gap.shape[1] > SERIES_TO_SHARE_WEATHER:
+    """A robust z-score of the log ratio of actual to forecast.
+
+    The ratio counts for less where the interval is wide or the day's shape fits badly, as with rain and holidays.
+    """
+    gap, width = _log_ratio(record), _width(record)
+    if gap.shape[1] > MIN_SERIES_FOR_COMMON_FACTOR:
         gap[:, 1:] -= nan_quantile(gap[:, 1:], 0.5, axis=1)[:, None]
-    doubt = np.sqrt(width / (np.abs(record["predicted"]) + width)) * fill_nan(record["shape"], 1)
-    surprise = gap / doubt
-    surprise -= nan_quantile(surprise[:-1], 0.5)
-    allowed = LEVEL_MISSES * np.maximum(nan_quantile(np.abs(surprise[:-1]), USUAL), 0.01)
+    noise = np.sqrt(width / (np.abs(record["predicted"]) + width)) * fill_nan(record["shape"], 1)
+    residual = gap / noise
+    residual -= nan_quantile(residual[:-1], 0.5)
+    allowed = LEVEL_THRESHOLD * np.maximum(nan_quantile(np.abs(residual[:-1]), SCALE_QUANTILE), 0.01)
     miss = record["actual"] - record["predicted"]
-    material = np.maximum(np.abs(gap - nan_quantile(gap[:-1], 0.5)) / LEAST_LEVEL_GAP, np.abs(miss) / width)
-    most = np.minimum(material, _beyond_counting(record, miss))
-    return np.clip(surprise / allowed, -most, most)
+    effect_size = np.maximum(np.abs(gap - nan_quantile(gap[:-1], 0.5)) / MIN_LOG_RATIO, np.abs(miss) / width)
+    cap = np.minimum(effect_size, _poisson_cap(record, miss))
+    return np.clip(residual / allowed, -cap, cap)
 
 
-def _level_gap(record: MeasureHistory) -> Floats:
+def _log_ratio(record: MeasureHistory) -> Floats:
     """The log of actual over forecast, in a form that also holds near zero and for negative targets."""
     actual, predicted = record["actual"], record["predicted"]
     signed = (np.fmin(actual, predicted)[:-1] < 0).mean(axis=0) > 0.05
-    base = np.minimum(np.abs(actual), np.abs(predicted)) + np.where(signed, 2, 0.1) * record["width"] + _tiny(record)
+    base = np.minimum(np.abs(actual), np.abs(predicted)) + np.where(signed, 2, 0.1) * record["width"] + _epsilon(record)
     gap: Floats = np.sign(actual - predicted) * np.log1p(np.abs(actual - predicted) / base)
     return gap
 
 
 def _shift(record: MeasureHistory) -> Floats:
-    """Signed by direction. Where shapes fit loosely anyway, some shift always fits better, so it takes more."""
+    """The gain in fit from shifting the forecast, signed by direction. Noisy shapes need a larger gain."""
     gain, shape = record["shift_gain"], record["shape"]
     allowed = (
-        LEAST_SHIFT_GAIN + 2 * np.maximum(nan_quantile(gain[:-1], USUAL), 0) + 2 * nan_quantile(shape[:-1], 0.5) ** 2
+        MIN_SHIFT_GAIN
+        + 2 * np.maximum(nan_quantile(gain[:-1], SCALE_QUANTILE), 0)
+        + 2 * nan_quantile(shape[:-1], 0.5) ** 2
     )
-    fits_once_shifted = shape * np.exp(-gain / 2) <= 1.5 * nan_quantile(shape[:-1], RARE)
+    fits_once_shifted = shape * np.exp(-gain / 2) <= 1.5 * nan_quantile(shape[:-1], HIGH_QUANTILE)
     signed = np.maximum(gain, 0) * np.sign(record["shift_minutes"]) / allowed
-    most = _beyond_counting(record, record["mae"]) * 2
-    return np.where(fits_once_shifted | (gain > 2 * allowed), np.clip(signed, -most, most), 0)
+    cap = _poisson_cap(record, record["mae"]) * 2
+    return np.where(fits_once_shifted | (gain > 2 * allowed), np.clip(signed, -cap, cap), 0)
 
 
 def _outage(record: MeasureHistory) -> Floats:
-    """Zeros count for less on a day that was forecast to be far quieter than usual, such as a closed one."""
+    """The share of the forecast that fell in a run of zeros, discounted on days forecast to be quiet or closed."""
     size = np.abs(record["predicted"])
     share = record["outage"] * np.minimum(ratio(size, nan_quantile(size[:-1], 0.5)), 1)
     lost = record["outage"] * size
-    beyond = share / (LEAST_OUTAGE + 3 * nan_quantile(share[:-1], USUAL))
-    return np.minimum(beyond, _beyond_counting(record, -lost, expected=lost))
+    score = share / (MIN_OUTAGE_SHARE + 3 * nan_quantile(share[:-1], SCALE_QUANTILE))
+    return np.minimum(score, _poisson_cap(record, -lost, expected=lost))
 
 
 def _error(record: MeasureHistory) -> Floats:
-    error = np.log((record["mae"] + _tiny(record)) / _width(record))
+    """A one-sided robust z-score of the log of the MAE over the interval's width."""
+    error = np.log((record["mae"] + _epsilon(record)) / _width(record))
     error -= nan_quantile(error[:-1], 0.5)
-    allowed = np.maximum(ERROR_MISSES * nan_quantile(error[:-1], USUAL), np.log(LEAST_TIMES_THE_ERROR))
-    beyond: Floats = np.clip(error / allowed, 0, _beyond_counting(record, record["mae"]))
-    return beyond
+    allowed = np.maximum(ERROR_THRESHOLD * nan_quantile(error[:-1], SCALE_QUANTILE), np.log(MIN_ERROR_RATIO))
+    score: Floats = np.clip(error / allowed, 0, _poisson_cap(record, record["mae"]))
+    return score
 
 
-def _beyond_counting(record: MeasureHistory, miss: Floats, expected: Floats | None = None) -> Floats:
-    """For series of counts, the most that a mean miss can signify: three rides where none is usual are no incident."""
+def _poisson_cap(record: MeasureHistory, miss: Floats, expected: Floats | None = None) -> Floats:
+    """A cap on the scores of count series: the miss as a Poisson z-score, by the Anscombe transform.
+
+    It keeps three rides where none is usual from being an incident. Other series have no cap.
+    """
     totals = record["actual"] * record["rows"]
     counts = ~((totals[:-1] < 0) | (np.abs(totals[:-1] - totals[:-1].round()) > 1e-6)).any(axis=0)
     expected = record["predicted"] if expected is None else expected
     roots = np.sqrt(np.maximum([expected + miss, expected], 0) * record["rows"] + 3 / 8)
-    # The square root of a count varies by a half, whatever its size.
-    return np.where(counts, 2 * np.abs(roots[0] - roots[1]) / LEAST_COUNTING_ERRORS, np.inf)
+    # The transformed count has a standard deviation of a half, whatever its mean.
+    return np.where(counts, 2 * np.abs(roots[0] - roots[1]) / MIN_POISSON_Z, np.inf)
 
 
 def _width(record: MeasureHistory) -> Floats:
-    """The interval's, up to the widest that is not rare: a bad version cannot excuse itself with a wide one."""
-    width: Floats = np.minimum(record["width"], nan_quantile(record["width"][:-1], 0.95)) + _tiny(record)
+    """The interval's width, capped at its 95th percentile so that a bad version cannot hide behind a wide one."""
+    width: Floats = np.minimum(record["width"], nan_quantile(record["width"][:-1], 0.95)) + _epsilon(record)
     return width
 
 
-def _tiny(record: MeasureHistory) -> Floats:
+def _epsilon(record: MeasureHistory) -> Floats:
     """Keeps ratios finite for a perfect forecast and for a series that is all zeros."""
-    tiny: Floats = 1e-3 * fill_nan(nan_quantile(np.abs(record["predicted"][:, 0]), 0.5), 0) + 1e-12
-    return tiny
+    epsilon: Floats = 1e-3 * fill_nan(nan_quantile(np.abs(record["predicted"][:, 0]), 0.5), 0) + 1e-12
+    return epsilon

@@ -23,7 +23,7 @@ class Window:
     settings: Settings
     grid: Grid
     span: range
-    """Day numbers: the days to judge, behind `HISTORY_DAYS` of history."""
+    """Day numbers: `HISTORY_DAYS` of history, then the days to judge."""
     names: list[str]
     days: Ints
     """For each row, its day's place in `span`."""
@@ -48,7 +48,7 @@ class Window:
         return day_number(day) - self.span.start
 
     def count(self, chosen: Mask) -> Ints:
-        """Day × series."""
+        """The number of chosen rows, as day × series."""
         cells = self.days[chosen].astype(np.int64) * len(self.names) + self.series[chosen]
         return np.bincount(cells, minlength=len(self.span) * len(self.names)).reshape(len(self.span), len(self.names))
 

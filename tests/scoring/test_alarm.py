@@ -9,7 +9,7 @@ from lastgood_training.calendar import as_date
 from lastgood_training.metadata import Grid
 from lastgood_training.settings import Settings
 
-DAYS, START = 120, 100
+TRAINING_DAYS, DAYS, START = 28, 120, 100
 HOUR = np.arange(24)
 SHAPE = 0.1 + np.exp(-((HOUR - 8) ** 2) / 3) + 1.2 * np.exp(-((HOUR - 17) ** 2) / 5)
 FAULTS = {
@@ -22,11 +22,19 @@ FAULTS = {
 
 
 def city(sizes, noise=0.06, seed=0, shape=SHAPE):
-    """Simulated actuals and a sound forecast of them, as series × day × slot."""
+    """Simulated actuals and their forecast, as series × day × slot. The forecast is the mean of 28 earlier days."""
     random = np.random.default_rng(seed)
-    expected = np.reshape(sizes, (-1, 1, 1)) * shape * np.ones((DAYS, 1))
-    luck = np.exp(random.normal(0, noise, (len(sizes), DAYS, 1)) + random.normal(0, noise, (DAYS, 1)))
-    return random.poisson(expected * luck).astype(float), expected
+    days = TRAINING_DAYS + DAYS
+    mean = np.reshape(sizes, (-1, 1, 1)) * shape
+    luck = np.exp(random.normal(0, noise, (len(sizes), days, 1)) + random.normal(0, noise, (days, 1)))
+    training, actual = np.split(random.poisson(mean * luck).astype(float), [TRAINING_DAYS], axis=1)
+    return actual, training.mean(axis=1, keepdims=True).repeat(DAYS, axis=1)
+
+
+def moving_average(actual, days):
+    """Forecasts each day by the mean of the days before it, so it adapts to a fault. The first day is given."""
+    means = [actual[:, max(day - days, 0) : max(day, 1)].mean(axis=1) for day in range(actual.shape[1])]
+    return np.stack(means, axis=1)
 
 
 def incidents_of(actual, expected, tolerance=1.0):
@@ -80,9 +88,12 @@ def test_a_fault_that_the_model_learns_and_then_unlearns_is_one_incident():
 
 def test_a_series_that_stays_broken_hides_no_second_one():
     actual, expected = city([40] * 30)
+    by_chance = [one.first for one in incidents_of(actual, expected)]
+    assert len(by_chance) <= 1
     actual[3, 60:] = 0
     actual[7, START:] /= 3
-    assert [one.first.subjects for one in incidents_of(actual, expected)] == [("s3",), ("s7",)]
+    added = [one.first.subjects for one in incidents_of(actual, expected) if one.first not in by_chance]
+    assert added == [("s3",), ("s7",)]
 
 
 def test_thresholds_come_from_the_pipelines_own_history():
@@ -101,8 +112,9 @@ def test_noise_in_place_of_a_day_is_unexplained():
 
 
 def test_a_target_around_zero_is_quiet_until_its_level_moves():
-    expected = (4 * np.sin(HOUR / 24 * 2 * np.pi) + np.linspace(-3, 3, DAYS)[:, None])[None]
-    actual = expected + np.random.default_rng(0).normal(0, 1, expected.shape)
+    mean = (4 * np.sin(HOUR / 24 * 2 * np.pi) + np.linspace(-3, 3, DAYS)[:, None])[None]
+    actual = mean + np.random.default_rng(0).normal(0, 1, mean.shape)
+    expected = moving_average(actual, 7)
     assert incidents_of(actual, expected) == []
     actual[0, START] -= 15
     assert [one.first.cause for one in incidents_of(actual, expected)] == ["level_shift"]
