@@ -18,7 +18,7 @@ from benchmarks.cases import real_data
 from benchmarks.measure import BIN
 from lastgood.home import Home, bundled
 from lastgood.stack.client import Airflow, direct_session, wait_until
-from lastgood.stack.credentials import Credentials, Login
+from lastgood.stack.settings import Credentials, Login
 
 HERE = Path(__file__).parent
 TEXTBOOK_FEATURES = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"

@@ -44,18 +44,18 @@ def init(
     """Write a pipeline file for your data."""
     if no_time and (time or series):
         raise UsageError("--no-time goes with neither --time nor --series.")
-    from lastgood.ingest.init import write
-    from lastgood.ingest.init.propose import Wishes
+    from lastgood.ingest.init import propose
+    from lastgood.ingest.init.propose import InitOptions
 
     call = Call.of(context)
     flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": series}
     flags |= {"key": _names(key), "decimal": decimal, "encoding": encoding, "sheet": sheet}
     given = {flag: value for flag, value in flags.items() if value}
-    wishes = Wishes(target, _names(features), task, timed=not no_time)
-    name, proposal = write.write_pipeline(call.home, file, name, given, wishes, force)
-    command = write.next_command(call.home, name)
+    wishes = InitOptions(target, _names(features), task, timed=not no_time)
+    name, proposal = propose.write_pipeline(call.home, file, name, given, wishes, force)
+    command = propose.next_command(call.home, name)
     result = {"name": name, "file": f"pipelines/{name}.yaml", **asdict(proposal), "next": command}
-    call.finish(result, "\n".join([*write.summary(name, proposal, timezone), f"Next: {command}"]))
+    call.finish(result, "\n".join([*propose.summary(name, proposal, timezone), f"Next: {command}"]))
 
 
 @app.command()

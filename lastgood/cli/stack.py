@@ -69,14 +69,14 @@ def up(
 
     The DAGs run on their schedules. A server that dies is restarted.
     """
-    from lastgood.demo.homes import keep_to_itself
+    from lastgood.demo.run import isolate_demo_home
     from lastgood.examples import bike
     from lastgood.pipeline.load import load_all
     from lastgood.stack import local
 
     call = Call.of(context)
     home = call.home
-    keep_to_itself(home)
+    isolate_demo_home(home)
     bike.follow(home)
     with suppress(KeyboardInterrupt), _interrupted_by_signals(), local.up(home, airflow_port, mlflow_port) as stack:
         call.say(f"Starting Airflow and MLflow on {home.root}")

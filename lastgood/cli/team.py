@@ -67,10 +67,10 @@ def _told(plan: "PrunePlan", *, done: bool) -> str:
 @app.command()
 def smoke(context: typer.Context) -> None:
     """Try the compose stack, from S3 to a rollback."""
-    from lastgood.team import smoke
+    from lastgood.team import airflow_checks
 
     call = Call.of(context)
-    steps = smoke.smoke(call.say)
+    steps = airflow_checks.smoke(call.say)
     call.finish({"steps": steps}, "\n".join([*steps, "The stack works."]))
 
 
@@ -83,7 +83,7 @@ def upload(
     content = sys.stdin.buffer
     if content.isatty() or not content.peek(1):  # type: ignore[union-attr]
         raise UsageError(f"No file came, so nothing was written. Run `lastgood upload {address} < FILE`.")
-    from lastgood.team import objects
+    from lastgood.sources import s3
 
-    objects.upload(content, address)
+    s3.upload(content, address)
     Call.of(context).finish({"address": address}, f"Delivered {address}.")

@@ -1,1 +1,1 @@
-"""The stories that `lastgood demo` tells, through the real DAGs."""
+"""The scenarios that `lastgood demo` runs through the real DAGs."""

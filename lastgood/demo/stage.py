@@ -1,4 +1,4 @@
-"""What a story is told with: an Airflow to run DAGs in, and a way to print lines."""
+"""Runs a demo's DAGs in Airflow, and prints their outcomes."""
 
 import textwrap
 from collections.abc import Callable, Iterator

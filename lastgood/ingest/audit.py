@@ -1,4 +1,4 @@
-"""Judges staged rows: what halts before they are published, and what warns after."""
+"""The audit phase of write-audit-publish: finds what halts staged rows, and what only warns once they are published."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,17 +1,17 @@
-"""Runs the checks of a pipeline file: on rows one by one, and on the table as a whole."""
+"""Runs the checks of a pipeline file, on each row and on the whole table. Their SQL runs in a sandboxed DuckDB."""
 
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.errors import UsageError
-from lastgood.ingest import engine, merge
+from lastgood.ingest import merge
 from lastgood.ingest.layout import Layout
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.sections import Check
@@ -19,6 +19,9 @@ from lastgood.sources.cells import spell
 from lastgood.store.packed import DAY, DELIVERY, LINE
 from lastgood_training.arrays import Mask
 from lastgood_training.settings import fold
+
+if TYPE_CHECKING:
+    import duckdb
 
 
 @dataclass(frozen=True)
@@ -135,14 +138,14 @@ class Checker:
             rows = self._duckdb.from_arrow(table.select(merge.values_of(table)))
             result = rows.select(duckdb.SQLExpression(condition)).to_arrow_table().column(0)
         except duckdb.Error as error:
-            raise UsageError(f"{self.pipeline.file}: `{key}` cannot be run: {engine.reason(error)}") from None
+            raise UsageError(f"{self.pipeline.file}: `{key}` cannot be run: {duckdb_message(error)}") from None
         if result.type != pa.bool_() or len(result) != len(table):
             raise UsageError(f"{self.pipeline.file}: `{key}` must be true or false for each row, as `a <= b` is.")
         return result
 
     @cached_property
     def _duckdb(self) -> Any:
-        return engine.connect(self.pipeline.source.timezone)
+        return connect_duckdb(self.pipeline.source.timezone)
 
 
 def _true(flags: Any) -> Mask:
@@ -152,3 +155,19 @@ def _true(flags: Any) -> Mask:
 def _shown(table: pa.Table, columns: Iterable[str]) -> pa.Table:
     names = [name for name in dict.fromkeys(map(fold, columns)) if name in table.column_names]
     return table.select([*names, DELIVERY, DAY, LINE])
+
+
+def connect_duckdb(timezone: str) -> "duckdb.DuckDBPyConnection":
+    """DuckDB for checks and transforms: it sees only registered tables, and no files, network or extensions."""
+    import duckdb
+
+    off = ("autoinstall_known_extensions", "autoload_known_extensions", "enable_external_access")
+    connection = duckdb.connect(config=dict.fromkeys(off, False) | {"threads": 1})
+    connection.execute("SET python_enable_replacements = false")
+    connection.execute("SET TimeZone = ?", [timezone])
+    return connection
+
+
+def duckdb_message(error: Exception) -> str:
+    """DuckDB's message without its excerpt of the statement."""
+    return " ".join(str(error).split("\n\n")[0].split("\nLINE ")[0].split())

@@ -1,18 +1,19 @@
-"""The staged rows, and the table as it would be with them, in batches of days that fit in memory."""
+"""The staged rows, and the table as it would be with them, in prefetched batches of days that fit in memory."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
 from lastgood.ingest import merge
-from lastgood.ingest.ahead import one_ahead
-from lastgood.ingest.dropped import Change
 from lastgood.ingest.layout import Layout
+from lastgood.ingest.merge import Change
 from lastgood.ingest.plan import Plan
 from lastgood.pipeline.file import Pipeline
 from lastgood.store import packed
@@ -26,6 +27,7 @@ BATCH_CELLS = 2_000_000
 BATCH_DAYS = 5_000
 Staged = Callable[[], pa.Table]
 """Fetched from the store, and unpacked by whichever thread calls it."""
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ class Draft:
         accepted = self.accepted()
         days = set().union(*accepted.values())
         batches = self._batches(days if only is None else days & only)
-        return (done() for done in one_ahead(self._staged(batch, accepted) for batch in batches))
+        return (done() for done in prefetch(self._staged(batch, accepted) for batch in batches))
 
     def merged(self, whole: bool = False) -> Iterator[Batch]:
         """Batches of the days that may change, or of all."""
@@ -99,7 +101,7 @@ class Draft:
         calls = (
             partial(merging, some, *self._stored(some), self._staged(some, accepted)) for some in self._batches(days)
         )
-        yield from (done() for done in one_ahead(calls))
+        yield from (done() for done in prefetch(calls))
 
     def side_by_side(self, days: set[int]) -> Iterator[pa.Table]:
         """The rows of those days that the deliveries hold: the staged ones, and the stored ones of the others."""
@@ -166,3 +168,17 @@ def contents_of(
         some = [as_date(day) for day in days[start : start + 500]]
         query = sa.select(columns.content).where(columns.pipeline == pipeline, columns.day.in_(some), columns.rows > 0)
         yield from connection.scalars(query.order_by(columns.day)).all()
+
+
+def prefetch(calls: Iterable[Callable[[], Result]]) -> Iterator[Callable[[], Result]]:
+    """The same calls, made in order in one other thread, each while the caller is busy with the one before it.
+
+    `calls` itself is advanced in the caller's thread, so it may use the caller's connection.
+    """
+    started: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(1) as worker:
+        for call in calls:
+            started.append(worker.submit(call))
+            if len(started) > 1:
+                yield started.popleft().result
+        yield from (future.result for future in started)

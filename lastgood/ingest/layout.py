@@ -1,4 +1,4 @@
-"""What a pipeline's settings make of each column, by folded name."""
+"""The role that a pipeline's settings give each column, by case-folded name."""
 
 from dataclasses import dataclass
 

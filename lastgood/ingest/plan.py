@@ -1,4 +1,4 @@
-"""An ingest's findings so far. Each phase adds to them and leaves them in the store for the next."""
+"""An ingest's intermediate state. Each phase adds to it and saves it in the store for the next."""
 
 import json
 from dataclasses import asdict, dataclass, field

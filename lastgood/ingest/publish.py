@@ -1,4 +1,4 @@
-"""Changes the published table, always within the caller's one transaction: to publish, and to undo."""
+"""The publish phase of write-audit-publish, and its undo. Each runs within the caller's one transaction."""
 
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime

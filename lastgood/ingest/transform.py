@@ -11,11 +11,10 @@ import pyarrow.compute as pc
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.ingest import engine
+from lastgood.ingest import checks
 from lastgood.ingest.plan import Entry, with_kinds
-from lastgood.ingest.rows import faults_of
+from lastgood.ingest.rows import Converter, faults_of
 from lastgood.ingest.survey import transform_text
-from lastgood.ingest.values import Converter
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources import cells, limits
 from lastgood.sources.cells import Block, Cells, UnreadableError
@@ -47,7 +46,10 @@ class Transform:
                 raise UnreadableError(f"cannot be joined: the lookup {delivery.name} {error}") from None
         is_sql = str(pipeline.source.transform).endswith(".sql")
         return cls(
-            pipeline, text, lookups, engine.connect(pipeline.source.timezone) if is_sql else _function(pipeline, text)
+            pipeline,
+            text,
+            lookups,
+            checks.connect_duckdb(pipeline.source.timezone) if is_sql else _function(pipeline, text),
         )
 
     def block(self, blocks: list[Block], entry: Entry) -> Block:
@@ -80,9 +82,9 @@ class Transform:
                 raise UsageError(f"{self._file} must end with a SELECT that reads the table `delivery`.")
             return result.to_arrow_table()
         except (duckdb.ParserException, duckdb.CatalogException, duckdb.PermissionException) as error:
-            raise UsageError(f"{self._file} cannot be run: {engine.reason(error)}") from None
+            raise UsageError(f"{self._file} cannot be run: {checks.duckdb_message(error)}") from None
         except duckdb.Error as error:
-            raise UnreadableError(f"fails in {self._file}: {engine.reason(error)}") from None
+            raise UnreadableError(f"fails in {self._file}: {checks.duckdb_message(error)}") from None
 
     def _python(self, delivery: pa.Table) -> pa.Table:
         frames = {name: table.to_pandas() for name, table in self.lookups.items()}

@@ -1,4 +1,4 @@
-"""Puts offending rows and halts into words."""
+"""Formats the messages about invalid rows and halted deliveries."""
 
 from collections import defaultdict
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""CSV and its relatives, read in blocks so that size is no object and a grown file costs only what it gained."""
+"""Reads CSV and its relatives in blocks, so memory is bounded and only the new part of a grown file is parsed."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from lastgood.sources import cells, limits
 from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
-from lastgood.sources.text import Stretch, stretches
+from lastgood.sources.text import Chunk, chunks
 
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 2 * limits.LINE_BYTES
@@ -37,7 +37,7 @@ def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
     file.seek(0)
     for _ in range(dialect.header_line):
         file.readline(HEAD_BYTES)
-    found = stretches(file, dialect.header_line + 1, salt=repr(dialect))
+    found = chunks(file, dialect.header_line + 1, salt=repr(dialect))
     return [Block(partial(_read, stretch, dialect), stretch.digest) for stretch in found]
 
 
@@ -55,7 +55,7 @@ def _dialect(head: list[str], wanted: Collection[str]) -> CsvDialect:
     return max(candidates, key=lambda pair: pair[0])[1]
 
 
-def _read(stretch: Stretch, dialect: CsvDialect) -> Cells:
+def _read(stretch: Chunk, dialect: CsvDialect) -> Cells:
     content = stretch.content()
     # Arrow is many times faster, but knows no line numbers: it serves where each line is one whole row.
     if b'"' not in content or (f'{dialect.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):

@@ -1,4 +1,4 @@
-"""Numbers as people spell them: with a decimal point or comma, grouped thousands, a percent or currency sign."""
+"""Parses numbers with a decimal point or comma, grouped thousands, or a percent or currency sign."""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Deliveries in S3. The endpoint and the keys are boto3's own settings."""
+"""Lists, reads and writes objects in S3. The endpoint and the keys are boto3's own settings."""
 
 import glob
 import re
@@ -11,21 +11,23 @@ from functools import partial
 from typing import Any, BinaryIO
 
 import boto3
+from boto3.exceptions import Boto3Error
 from botocore import exceptions
 from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.sources.delivery import Delivery, Listing
 
-PATIENCE = Config(connect_timeout=5, read_timeout=12, retries={"mode": "standard", "total_max_attempts": 2})
-PASSING = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFailed"}
+CLIENT_CONFIG = Config(connect_timeout=5, read_timeout=12, retries={"mode": "standard", "total_max_attempts": 2})
+TRANSIENT_CODES = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFailed"}
 
 
 def list_objects(address: str) -> Listing:
     """One object, those that match a pattern, those in a folder, or else those whose keys start so."""
     bucket, _, key = address.removeprefix("s3://").partition("/")
     with _explained(address):
-        client = boto3.Session().client("s3", config=PATIENCE)
+        client = boto3.Session().client("s3", config=CLIENT_CONFIG)
         pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=re.split(r"[*?[]", key)[0])
         objects = [item for page in pages for item in page.get("Contents", []) if not item["Key"].endswith("/")]
     found = {item["Key"]: _delivery(client, bucket, item) for item in objects}
@@ -68,8 +70,30 @@ def _explained(address: str) -> Iterator[None]:
         code = error.response["Error"].get("Code")
         if code == "NoSuchBucket":
             raise UsageError(f"The bucket of {address} does not exist. Check `source.path`.") from None
-        if code in PASSING or error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
+        if code in TRANSIENT_CODES or error.response["ResponseMetadata"]["HTTPStatusCode"] >= 500:
             raise UnavailableError(f"S3 could not serve {address} ({code}). Try again.") from None
         raise LastgoodError(f"S3 refused {address} ({code}). The keys must be allowed to list and read it.") from None
     except exceptions.BotoCoreError as error:
         raise UnavailableError(f"S3 did not answer for {address} ({type(error).__name__}). Try again.") from None
+
+
+def upload(content: BinaryIO, address: str) -> None:
+    with _reaching(address) as (client, bucket, key):
+        client.upload_fileobj(content, bucket, key)
+
+
+def delete(address: str) -> None:
+    with _reaching(address) as (client, bucket, key):
+        client.delete_object(Bucket=bucket, Key=key)
+
+
+@contextmanager
+def _reaching(address: str) -> Iterator[tuple[Any, str, str]]:
+    bucket, _, key = address.removeprefix("s3://").partition("/")
+    if not address.startswith("s3://") or not key or key.endswith("/"):
+        raise UsageError(f"{address} is not the address of one file, such as s3://data/bike/2026-05-01.csv.")
+    try:
+        yield boto3.Session().client("s3", config=CLIENT_CONFIG), bucket, key
+    except (Boto3Error, BotoCoreError, ClientError, ValueError) as error:
+        remedy = "Check the bucket's name, that S3 runs, and that the keys may write there."
+        raise LastgoodError(f"{address} could not be written: {error}. {remedy}") from None

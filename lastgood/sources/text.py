@@ -1,4 +1,4 @@
-"""Text files: made UTF-8, and cut into stretches of whole lines."""
+"""Decodes text files to UTF-8, and cuts them into chunks of whole lines."""
 
 import codecs
 import io
@@ -32,7 +32,7 @@ SIGN = re.compile(rb"[A-Za-z]?[\x80-\xbf\xd7\xe0][A-Za-z]?")
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Chunk:
     file: BinaryIO
     start: int
     size: int
@@ -111,9 +111,9 @@ def _is_utf8_instead(sample: bytes, named: str) -> bool:
     return not sample.isascii() and len(bytes(range(256)).decode(named, "replace")) == 256
 
 
-def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Stretch]:
+def chunks(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Chunk]:
     """From the file's position to its end: at least one, each ending at the end of a line that is outside quotes."""
-    found: list[Stretch] = []
+    found: list[Chunk] = []
     # Every ingest of a growing file passes over all of it here, so one buffer serves and nothing is copied.
     end = os.fstat(file.fileno()).st_size
     buffer = bytearray(min(STRETCH_BYTES, end))
@@ -126,7 +126,7 @@ def stretches(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = Tr
         rest = _rest_of_row(file, quoted and b'"' in content and _count(content, b'"') % 2 == 1)
         _refuse_long_lines(content, rest, first_line)
         lines = _count(content, b"\n") + rest.count(b"\n") + ((rest or content)[-1:] not in (b"\n", b""))
-        found.append(Stretch(file, start, size + len(rest), first_line, lines, salt, _digest(salt, content, rest)))
+        found.append(Chunk(file, start, size + len(rest), first_line, lines, salt, _digest(salt, content, rest)))
         first_line += lines
 
 

@@ -1,4 +1,4 @@
-"""A server's own side of `server.Server`."""
+"""What runs inside the child process that `server.Server` starts."""
 
 import gc
 import os

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import requests
 
 from lastgood.errors import UnavailableError
-from lastgood.stack.credentials import Login
+from lastgood.stack.settings import Login
 
 REQUEST_SECONDS = 120
 POLL_SECONDS = 0.2

@@ -14,8 +14,8 @@ from lastgood.home import Home, Links
 from lastgood.redaction import without_secrets
 from lastgood.stack import server, settings
 from lastgood.stack.client import Airflow, direct_session, wait_until
-from lastgood.stack.credentials import Credentials, Login
 from lastgood.stack.server import Server
+from lastgood.stack.settings import Credentials, Login
 
 START_SECONDS = 300
 

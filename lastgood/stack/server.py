@@ -1,4 +1,4 @@
-"""A server as a child process: started on a bound socket, restarted if it dies, and gone when its parent is."""
+"""A server as a child process: started on a bound socket, logged to a rotating file, and restarted if it dies."""
 
 import errno
 import os
@@ -10,13 +10,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
 
 from lastgood.errors import LastgoodError
 from lastgood.redaction import without_secrets
-from lastgood.stack import logs
 from lastgood.stack.child import describe_exit
 from lastgood.stack.settings import LOOPBACK
 
@@ -28,6 +29,9 @@ STABLE_SECONDS = 300
 MAX_FAILURES = 10
 # A server that has never answered is most likely set up wrongly, and someone is waiting to hear why.
 MAX_FAILURES_AT_START = 3
+MAX_BYTES = 10_000_000
+BACKUPS = 3
+TAIL_BYTES = 2000
 
 
 def listen(name: str, port: int) -> socket.socket:
@@ -68,7 +72,7 @@ class Server:
             report(self._plan_restart())
         # A full disk is no reason to stop a server that still runs.
         with suppress(OSError):
-            logs.rotate(self.log)
+            rotate(self.log)
 
     def _plan_restart(self) -> str:
         cause = without_secrets(self._cause()).rstrip(".")
@@ -77,7 +81,7 @@ class Server:
         delay = min(FIRST_DELAY_SECONDS * 2 ** (self._failures - 1), MAX_DELAY_SECONDS)
         self._restart_at = time.monotonic() + delay
         with suppress(OSError):
-            logs.note(self.log, f"{self.name} stopped: {cause}.")
+            note(self.log, f"{self.name} stopped: {cause}.")
         if self._failures >= (MAX_FAILURES if self.has_answered else MAX_FAILURES_AT_START):
             problem = "keeps stopping" if self.has_answered else "cannot start"
             raise LastgoodError(
@@ -91,11 +95,11 @@ class Server:
         if reported := self._causes.readline().decode(errors="replace").strip():
             return reported
         ending = f"it {describe_exit(self.process.returncode)}"
-        return f"{ending} after printing: {logs.last_line(self.log)}" if self.process.returncode > 0 else ending
+        return f"{ending} after printing: {last_line(self.log)}" if self.process.returncode > 0 else ending
 
     def _start(self) -> None:
         with suppress(OSError):
-            logs.note(self.log, f"Starting {self.name}.")
+            note(self.log, f"Starting {self.name}.")
         self._causes = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         inherited = [self._listener.fileno(), self._causes.fileno()]
         # -P keeps the files of the current folder from being imported in place of libraries.
@@ -129,3 +133,32 @@ def _kill_session(leader: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             if os.getsid(pid) == leader:
                 os.kill(pid, signal.SIGKILL)
+
+
+def note(log: Path, text: str) -> None:
+    with log.open("a", encoding="utf-8") as file:
+        file.write(f"{datetime.now().astimezone().isoformat(timespec='seconds')} [lastgood] {text}\n")
+
+
+def last_line(log: Path) -> str:
+    lines = _tail(log, TAIL_BYTES).decode(errors="replace").strip().splitlines() if log.exists() else []
+    return lines[-1] if lines else ""
+
+
+def rotate(log: Path) -> None:
+    """Move a full log to NAME.1, and so on. It is copied and truncated, since the server keeps it open."""
+    if not log.exists() or log.stat().st_size < MAX_BYTES:
+        return
+    backups = [log.with_name(f"{log.name}.{number}") for number in range(1, BACKUPS + 1)]
+    for newer, older in reversed(list(pairwise(backups))):
+        if newer.exists():
+            newer.replace(older)
+    # Twice the limit leaves room for what was written since the last look, and still bounds a flood.
+    backups[0].write_bytes(_tail(log, 2 * MAX_BYTES))
+    os.truncate(log, 0)
+
+
+def _tail(log: Path, size: int) -> bytes:
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - size))
+        return file.read(size)

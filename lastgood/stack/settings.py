@@ -1,4 +1,7 @@
-"""How `up` configures Airflow and MLflow. Written afresh at each start, so that a home can be moved."""
+"""How `up` configures Airflow and MLflow.
+
+Logins are generated once, and only their owner can read them. All else is written at each start, so a home can move.
+"""
 
 import base64
 import configparser
@@ -9,14 +12,45 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+from pydantic import BaseModel, Field, ValidationError
+
+from lastgood.errors import UsageError
 from lastgood.home import Home, bundled
-from lastgood.stack.credentials import Login, write_private
 
 LOOPBACK = "127.0.0.1"
 HEADER = "# Written by Lastgood at each start: edits do not last.\n"
 # Every other AIRFLOW variable is dropped: it was meant for another installation, whose database is not ours to migrate.
 TUNABLE = ("AIRFLOW__CORE__PARALLELISM", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL")
 CHATTY = ("http.access", "airflow.api_fastapi", "airflow.dag_processing", "airflow.jobs", "airflow.serialization")
+
+
+class Login(BaseModel):
+    username: str = Field(pattern=r"^[\w.@-]+$")
+    # MLflow accepts nothing shorter.
+    password: str = Field(min_length=12)
+
+
+class Credentials(BaseModel):
+    airflow: Login
+    mlflow: Login
+
+    @classmethod
+    def of(cls, home: Home) -> "Credentials":
+        if not home.credentials.exists():
+            login = Login(username="admin", password=secrets.token_hex(12))
+            write_private(home.credentials, cls(airflow=login, mlflow=login).model_dump_json(indent=2) + "\n")
+        home.credentials.chmod(0o600)
+        try:
+            return cls.model_validate_json(home.credentials.read_text(encoding="utf-8-sig", errors="replace"))
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = " ".join([".".join(map(str, first["loc"])), first["msg"]]).strip()
+            raise UsageError(f"{home.credentials}: {problem}. Mend it, or delete it to get new logins.") from None
+
+
+def write_private(file: Path, text: str) -> None:
+    file.touch(mode=0o600)
+    file.write_text(text, encoding="utf-8")
 
 
 def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: bool) -> dict[str, str]:

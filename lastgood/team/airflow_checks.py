@@ -1,15 +1,23 @@
-"""The doctor's checks of a running Airflow, through its REST API."""
+"""Checks a running Airflow through its REST API: the doctor's checks, and the smoke test that runs `rehearsal`."""
 
 import os
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.pipeline.file import Pipeline
-from lastgood.stack.client import Airflow
-from lastgood.stack.credentials import Login
+from lastgood.stack.client import Airflow, Run, wait_until
+from lastgood.stack.settings import Login
 
 SETTINGS = ("LASTGOOD_AIRFLOW_API", "LASTGOOD_AIRFLOW_USERNAME", "LASTGOOD_AIRFLOW_PASSWORD")
+DAG_ID = "lastgood_smoke"
+TASK_ID = "rehearse"
+MARK = "smoke: "
+DONE = "Everything that the rehearsal made is removed."
+WAIT_SECONDS = 180
+RUN_SECONDS = 660
+
 NAMED = f"{SETTINGS[0]}, {SETTINGS[1]} and {SETTINGS[2]}"
 PARTS = ("metadatabase", "scheduler", "dag_processor")
 
@@ -58,3 +66,27 @@ def dags(pipeline: Pipeline) -> str:
     if paused := [dag_id for dag_id in wanted if found[dag_id]["is_paused"]]:
         raise LastgoodError(f"Paused, and so never run: {', '.join(paused)}. Unpause in Airflow's list of DAGs.")
     return f"Active: {', '.join(wanted)}."
+
+
+def smoke(say: Callable[[str], None]) -> list[str]:
+    """What the rehearsal did. Raises if any of it failed."""
+    say(server())
+    airflow = connect()
+    airflow.wait_for_dag(DAG_ID, WAIT_SECONDS)
+    if airflow.get(f"dags/{DAG_ID}")["is_paused"]:
+        raise LastgoodError(f"{DAG_ID} is paused. Unpause it in Airflow's list of DAGs.")
+    run = airflow.trigger(DAG_ID)
+    say(f"Running {DAG_ID}.")
+    waiting = (None, "scheduled", "queued")
+    wait_until(lambda: airflow.states(run).get(TASK_ID) not in waiting, "a worker that is up and free", WAIT_SECONDS)
+    if airflow.finish(run, RUN_SECONDS)[TASK_ID] != "success":
+        verdict = f"The smoke test failed. See the log of {DAG_ID}, and run `lastgood doctor`."
+        raise LastgoodError("\n".join([*_told(airflow, run), verdict]))
+    # The log reaches S3 just after the task ends.
+    wait_until(lambda: DONE in _told(airflow, run), "the task's log to reach S3", WAIT_SECONDS)
+    return _told(airflow, run)
+
+
+def _told(airflow: Airflow, run: Run) -> list[str]:
+    events = [str(line.get("event")) for line in airflow.log(run, TASK_ID)]
+    return [event.removeprefix(MARK) for event in events if event.startswith(MARK)]

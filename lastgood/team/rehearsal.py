@@ -22,6 +22,7 @@ from lastgood.home import Home
 from lastgood.pipeline.load import load, pipeline_files
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.tracking import MISSING
+from lastgood.sources import s3
 from lastgood.steps import operate
 from lastgood.steps.aliases import resolve_production
 from lastgood.steps.daily import run_of
@@ -30,8 +31,7 @@ from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.store import predictions
 from lastgood.store.database import Store
-from lastgood.team import objects
-from lastgood.team.smoke import DONE, MARK
+from lastgood.team.airflow_checks import DONE, MARK
 from lastgood_training.calendar import DAY
 
 NAME = "lastgood-smoke"
@@ -81,11 +81,11 @@ def _delivered(address: str, today: date) -> Iterator[None]:
     time = pd.date_range(today - 70 * DAY, today, freq="h", inclusive="left")
     rides = np.random.default_rng(0).poisson(100 + 80 * np.sin(time.hour.to_numpy() / 4))
     text = pd.DataFrame({"time": time, "hour": time.hour, "rides": rides}).to_csv(index=False)
-    objects.upload(io.BytesIO(text.encode()), address)
+    s3.upload(io.BytesIO(text.encode()), address)
     try:
         yield
     finally:
-        objects.delete(address)
+        s3.delete(address)
 
 
 @contextmanager

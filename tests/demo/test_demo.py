@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from lastgood.demo import homes
+from lastgood.demo import run as homes
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.stack.local import sole_use
 from tests.support.airflow import LASTGOOD

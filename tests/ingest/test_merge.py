@@ -1,6 +1,6 @@
 import pytest
 
-from lastgood.ingest import reading
+from lastgood.ingest import stage as reading
 from lastgood.sources import text
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
 

@@ -7,7 +7,8 @@ import time
 import pytest
 
 from lastgood.errors import LastgoodError
-from lastgood.stack import logs, server
+from lastgood.stack import server
+from lastgood.stack import server as logs
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ import pytest
 
 from lastgood.errors import LastgoodError
 from lastgood.stack.client import Airflow, direct_session
-from lastgood.stack.credentials import Credentials, Login
 from lastgood.stack.local import airflow_alone
+from lastgood.stack.settings import Credentials, Login
 from tests.support.airflow import LASTGOOD, Up, up
 
 

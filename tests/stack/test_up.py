@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from lastgood.stack.client import direct_session, wait_until
-from lastgood.stack.credentials import Credentials
+from lastgood.stack.settings import Credentials
 from tests.support.airflow import ZONES
 
 DAY = timedelta(days=1)

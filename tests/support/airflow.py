@@ -16,8 +16,8 @@ import psutil
 import pytest
 
 from lastgood.stack.client import Airflow, wait_until
-from lastgood.stack.credentials import Credentials
 from lastgood.stack.local import airflow_alone
+from lastgood.stack.settings import Credentials
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.receivers import Webhook, running_webhook
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import psycopg
 
 from lastgood.stack.client import ENDED, Airflow, direct_session
-from lastgood.stack.credentials import Login
+from lastgood.stack.settings import Login
 from lastgood.store.database import Store
 from tests.team.engine import docker
 from tests.team.engine.checkout import Checkout, require

@@ -1,15 +1,32 @@
-"""Decides what a new pipeline file says, and writes it with its reasons."""
+"""Proposes a new pipeline file with its reasons, writes it into a home, and says what to do next."""
 
 import json
 import re
+import shlex
+import unicodedata
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import ValidationError
 
 from lastgood.errors import UsageError
-from lastgood.ingest.init import roles
-from lastgood.ingest.init.clock import Clock, find_clock, find_series, read_clock
-from lastgood.ingest.init.sample import Sample, take_sample
-from lastgood.pipeline.source import Source
+from lastgood.home import Home
+from lastgood.ingest.init.sample import (
+    Clock,
+    Sample,
+    find_clock,
+    find_series,
+    find_target,
+    is_row_id,
+    left_out,
+    read_clock,
+    take_sample,
+)
+from lastgood.pipeline import load
+from lastgood.pipeline.file import Document
+from lastgood.pipeline.load import NAME, pipeline_files
+from lastgood.pipeline.source import Source, check_path
 from lastgood.sources.cells import spell
 from lastgood_training.settings import fold
 
@@ -17,7 +34,7 @@ FEW_VALUES = 12
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InitOptions:
     """What the flags say beyond the `source` section."""
 
     target: str | None = None
@@ -42,7 +59,7 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
 
-def propose(root: Path, source: Source, wishes: Wishes) -> Proposal:
+def propose(root: Path, source: Source, wishes: InitOptions) -> Proposal:
     named = [*source.time, *source.key, source.series, wishes.target, *(wishes.features or ())]
     sample = take_sample(root, source, {fold(name) for name in named if name})
     proposal = Proposal()
@@ -52,17 +69,17 @@ def propose(root: Path, source: Source, wishes: Wishes) -> Proposal:
     key = [sample.find("--key", name) for name in source.key]
     taken = [*(clock.columns if clock else ()), series, *key]
     candidates = [name for name in sample.frame if name not in taken and not (clock and name == "time")]
-    target = target or roles.find_target(sample, candidates, timed=clock is not None)
+    target = target or find_target(sample, candidates, timed=clock is not None)
     candidates = [name for name in candidates if name != target]
     if wishes.features is None:
-        reasons = roles.left_out(sample, candidates, target)
+        reasons = left_out(sample, candidates, target)
         features = [name for name in candidates if name not in reasons]
     else:
         reasons, features = {}, [sample.find("--features", name) for name in wishes.features]
     if not clock and not features:
         raise UsageError("No column is left to learn from. Give --time, or --features.")
     if not clock and not key:
-        key = [name for name in candidates if roles.is_row_id(sample, name) and sample.frame[name].is_unique][:1]
+        key = [name for name in candidates if is_row_id(sample, name) and sample.frame[name].is_unique][:1]
     proposal.target, proposal.series = sample.spelled(target), series and sample.spelled(series)
     proposal.task = wishes.task or ("regression" if target in sample.numbers else "classification")
     proposal.time = [sample.spelled(name) for name in clock.columns] if clock else []
@@ -158,3 +175,66 @@ def _list(texts: list[str]) -> str:
 
 def _comment(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def write_pipeline(
+    home: Home, file: str, name: str | None, given: dict[str, Any], wishes: InitOptions, force: bool
+) -> tuple[str, Proposal]:
+    """`given` holds the `source` keys that flags set. Returns the pipeline's name."""
+    try:
+        path = _from_home(home, check_path(file))
+    except ValueError as error:
+        raise UsageError(f"`init` cannot read FILE: {error}.") from None
+    name = name or _name_for(path)
+    if not NAME.fullmatch(name):
+        raise UsageError("--name takes up to 48 letters, digits, - and _.")
+    twins = [twin for other, files in pipeline_files(home).items() if other.lower() == name.lower() for twin in files]
+    if twins and not (force and twins[0].stem == name):
+        raise UsageError(f"pipelines/{twins[0].name} exists. Give another --name, or --force to replace it.")
+    try:
+        source = Source(path=path, **given)
+        proposal = propose(home.root, source, wishes)
+        text = render(source, proposal)
+        Document.model_validate(load.parse(text.encode()))
+    except ValidationError as error:
+        raise UsageError("\n".join(load.explain(error))) from None
+    home.pipelines.mkdir(exist_ok=True)
+    (twins[0] if twins else home.pipelines / f"{name}.yaml").write_text(text, encoding="utf-8")
+    return name, proposal
+
+
+def next_command(home: Home, name: str) -> str:
+    elsewhere = f"--home {shlex.quote(str(home.root))} " if home != Home.find() else ""
+    return f"lastgood {elsewhere}train {name}"
+
+
+def summary(name: str, proposal: Proposal, timezone: str | None) -> list[str]:
+    every = f", every {proposal.frequency}" if proposal.frequency else ""
+    facts = {
+        "time": " and ".join(proposal.time) + every,
+        "series": proposal.series,
+        "key": ", ".join(proposal.key),
+        "target": proposal.target + (" (classification)" if proposal.task == "classification" else ""),
+        "features": ", ".join(proposal.features),
+    }
+    lines = [f"Wrote pipelines/{name}.yaml.", *(f"  {key:<9} {fact}" for key, fact in facts.items() if fact)]
+    lines += [f"  left out  {column}: {reason}" for column, reason in proposal.left_out.items()]
+    if proposal.time and not timezone:
+        lines.append("Days are taken as UTC. If they are local days, set `source.timezone`.")
+    return [*lines, *proposal.notes, "Remove any feature that is not known when the prediction is made."]
+
+
+def _from_home(home: Home, file: str) -> str:
+    """A path as typed in the current folder, or failing that in the home."""
+    if file.startswith("s3://"):
+        return file
+    typed = Path(file).expanduser()
+    fixed = Path(re.split(r"[*?[]", str(typed))[0] + "x").parent if re.search(r"[*?[]", file) else typed
+    place = typed.resolve() if fixed.exists() and not (home.root / fixed).exists() else home.root / typed
+    return str(place.relative_to(home.root) if place.is_relative_to(home.root) else place)
+
+
+def _name_for(path: str) -> str:
+    stems = [part.split(".")[0] for part in PurePosixPath(path).parts if not re.search(r"[*?[]", part)]
+    letters = unicodedata.normalize("NFKD", stems[-1] if stems else "").encode("ascii", "ignore").decode()
+    return re.sub(r"[^a-z0-9]+", "_", letters.lower()).strip("_")[:48] or "data"

@@ -1,10 +1,12 @@
-"""Some weeks in the life of a forecast. The figures and outcomes are those that Airflow's tasks return."""
+"""The demo's scenarios: bikes, hotel bookings and roses. Their figures are those that Airflow's tasks return."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 from lastgood.context import PipelineContext
 from lastgood.demo.stage import Finished, Stage
+from lastgood.examples import bookings
+from lastgood.examples.bundle import deliver
 from lastgood.pipeline.load import load
 from lastgood.stack.client import Run
 from lastgood.steps import operate
@@ -25,7 +27,7 @@ class Timeline:
     last_day: date
 
 
-def tell(stage: Stage, timeline: Timeline) -> None:
+def tell_bike(stage: Stage, timeline: Timeline) -> None:
     ctx = PipelineContext.open(stage.home, load(stage.home, stage.name))
     stage.heading("Each Sunday a version is trained, and is promoted if it passes the gate")
     for day in (timeline.first_sunday, timeline.first_sunday + WEEK):
@@ -85,3 +87,38 @@ def _report_day(stage: Stage, day: date, run: Run) -> Finished:
 
 def _sentence(text: str, index: int) -> str:
     return text.split(". ")[index].removesuffix(".") + "."
+
+
+def tell_bookings(stage: Stage) -> None:
+    stage.heading("Bookings are joined to clients and hotels, checked, and published as the table data_bookings")
+    _ingest(stage, "first ingest")
+    _ingest(stage, "rerun")
+
+    stage.heading("A delivery in an unknown currency is held back until it is corrected")
+    path, rows = "data/bookings/late.csv", bookings.bookings(bookings.HOURS, count=2)
+    deliver(stage.home, path, rows.assign(currency="XTS"))
+    _ingest(stage, "bad delivery")
+    rows.to_csv(stage.home.root / path, index=False)
+    _ingest(stage, "corrected")
+
+
+def tell_roses(stage: Stage) -> None:
+    stage.heading("Publishing rows sets off a retrain, and production names the roses that have no cultivar")
+    ingest = stage.finish(stage.first_run("ingest"))
+    stage.line("ingest", f"{ingest.result('publish')['rows']} rows passed the checks, and an asset event says so.")
+    retrain = stage.finish(stage.first_run("train"))
+    trained, fate = retrain.result("train"), "promoted" if retrain.ran("promote") else "not promoted"
+    stage.line("train", f"version {trained['version']}, holdout weighted F1 {trained['holdout_f1']:.3f}, {fate}.")
+    labelled = stage.finish(stage.start("score")).result("score")
+    stage.line("score", f"version {labelled['version']} gave {labelled['rows']} roses a class and probabilities.")
+
+
+def _ingest(stage: Stage, label: str) -> None:
+    finished = stage.finish(stage.start("ingest"), may_fail_in="halted")
+    published = finished.result("publish")
+    event = "an asset event" if finished.ran("announce") else "no asset event"
+    stage.line(label, f"{published['changed']} rows changed, {published['rows']} in the table, {event}.")
+    for warning in (*published["warnings"], *finished.result("warning_checks")):
+        stage.line("", f"WARNING. {warning}")
+    for halt in published["halts"]:
+        stage.line("", f"HALTED. {halt}")
