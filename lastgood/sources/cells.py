@@ -93,7 +93,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class Block:
-    """A stretch of a delivery that fits in memory. One whose digest is known need not be read again."""
+    """A chunk of a delivery that fits in memory. One whose digest is known need not be read again."""
 
     read: Callable[[], Cells]
     digest: str | None = None

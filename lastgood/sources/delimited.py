@@ -38,7 +38,7 @@ def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
     for _ in range(dialect.header_line):
         file.readline(HEAD_BYTES)
     found = chunks(file, dialect.header_line + 1, salt=repr(dialect))
-    return [Block(partial(_read, stretch, dialect), stretch.digest) for stretch in found]
+    return [Block(partial(_read, chunk, dialect), chunk.digest) for chunk in found]
 
 
 def _dialect(head: list[str], wanted: Collection[str]) -> CsvDialect:
@@ -55,16 +55,16 @@ def _dialect(head: list[str], wanted: Collection[str]) -> CsvDialect:
     return max(candidates, key=lambda pair: pair[0])[1]
 
 
-def _read(stretch: Chunk, dialect: CsvDialect) -> Cells:
-    content = stretch.content()
+def _read(chunk: Chunk, dialect: CsvDialect) -> Cells:
+    content = chunk.content()
     # Arrow is many times faster, but knows no line numbers: it serves where each line is one whole row.
     if b'"' not in content or (f'{dialect.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):
         with suppress(pa.ArrowInvalid):
             table = _with_arrow(content, dialect)
-            if len(table) == stretch.lines:
-                lines = np.arange(stretch.first_line, stretch.first_line + len(table))
+            if len(table) == chunk.lines:
+                lines = np.arange(chunk.first_line, chunk.first_line + len(table))
                 return cells.from_arrays(dialect.header, table.columns, lines, delimiter=dialect.delimiter)
-    return _line_by_line(content.decode(errors="replace"), dialect, stretch.first_line)
+    return _line_by_line(content.decode(errors="replace"), dialect, chunk.first_line)
 
 
 def _with_arrow(content: bytes, dialect: CsvDialect) -> pa.Table:

@@ -120,10 +120,10 @@ def _json_lines(file: BinaryIO, unit: str) -> list[Block]:
     return [Block(partial(_objects, part, unit), part.digest) for part in text.chunks(file, 1, quoted=False)]
 
 
-def _objects(stretch: text.Chunk, unit: str) -> Cells:
+def _objects(chunk: text.Chunk, unit: str) -> Cells:
     objects, lines, broken = [], [], []
     names: dict[str, None] = {}
-    for line, content in enumerate(stretch.content().decode(errors="replace").split("\n"), stretch.first_line):
+    for line, content in enumerate(chunk.content().decode(errors="replace").split("\n"), chunk.first_line):
         if not content.strip():
             continue
         try:

@@ -29,7 +29,7 @@ STABLE_SECONDS = 300
 MAX_FAILURES = 10
 # A server that has never answered is most likely set up wrongly, and someone is waiting to hear why.
 MAX_FAILURES_AT_START = 3
-MAX_BYTES = 10_000_000
+MAX_LOG_BYTES = 10_000_000
 BACKUPS = 3
 TAIL_BYTES = 2000
 
@@ -147,14 +147,14 @@ def last_line(log: Path) -> str:
 
 def rotate(log: Path) -> None:
     """Move a full log to NAME.1, and so on. It is copied and truncated, since the server keeps it open."""
-    if not log.exists() or log.stat().st_size < MAX_BYTES:
+    if not log.exists() or log.stat().st_size < MAX_LOG_BYTES:
         return
     backups = [log.with_name(f"{log.name}.{number}") for number in range(1, BACKUPS + 1)]
     for newer, older in reversed(list(pairwise(backups))):
         if newer.exists():
             newer.replace(older)
     # Twice the limit leaves room for what was written since the last look, and still bounds a flood.
-    backups[0].write_bytes(_tail(log, 2 * MAX_BYTES))
+    backups[0].write_bytes(_tail(log, 2 * MAX_LOG_BYTES))
     os.truncate(log, 0)
 
 

@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from lastgood.demo import run as homes
+from lastgood.demo import run
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.stack.local import sole_use
 from tests.support.airflow import LASTGOOD
@@ -59,8 +59,8 @@ def test_the_other_examples_run_from_the_demo(tmp_path, example, story):
 
 
 def test_running_it_again_starts_afresh(project):
-    (homes.new_home(project.home, "bike").state / "store.db").touch()
-    assert not (homes.new_home(project.home, "bike").state / "store.db").exists()
+    (run.new_home(project.home, "bike").state / "store.db").touch()
+    assert not (run.new_home(project.home, "bike").state / "store.db").exists()
 
 
 def test_a_folder_that_the_demo_did_not_make_is_left_alone(project):
@@ -71,9 +71,9 @@ def test_a_folder_that_the_demo_did_not_make_is_left_alone(project):
 
 
 def test_a_demo_home_is_not_emptied_under_a_running_up(project):
-    home = homes.new_home(project.home, "bike")
+    home = run.new_home(project.home, "bike")
     with sole_use(home), pytest.raises(LastgoodError, match="Stop it first"):
-        homes.new_home(project.home, "bike")
+        run.new_home(project.home, "bike")
     assert home.pipelines.is_dir()
 
 
@@ -83,13 +83,13 @@ def test_the_washington_file_may_be_given_bare_or_in_its_archive(project):
     for file, member in ((archive, "hour.csv"), (other, "day.csv")):
         with zipfile.ZipFile(file, "w") as packed:
             packed.write(bare, member)
-    assert homes.washington(project.home, bare) == homes.washington(project.home, archive) == b"dteday,hr\n"
+    assert run.washington(project.home, bare) == run.washington(project.home, archive) == b"dteday,hr\n"
     with pytest.raises(UsageError, match="holds no hour"):
-        homes.washington(project.home, other)
+        run.washington(project.home, other)
 
 
 def test_a_download_that_fails_its_checksum_is_not_used(project, webhook, monkeypatch):
-    monkeypatch.setattr(homes, "UCI_URL", f"http://{webhook.address}/bike.zip")
+    monkeypatch.setattr(run, "UCI_URL", f"http://{webhook.address}/bike.zip")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     outcome = project.run("demo", "--uci")
     assert (outcome.code, "did not match its checksum" in outcome.err) == (1, True)

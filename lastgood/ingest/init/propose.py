@@ -59,29 +59,29 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
 
-def propose(root: Path, source: Source, wishes: InitOptions) -> Proposal:
-    named = [*source.time, *source.key, source.series, wishes.target, *(wishes.features or ())]
+def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
+    named = [*source.time, *source.key, source.series, options.target, *(options.features or ())]
     sample = take_sample(root, source, {fold(name) for name in named if name})
     proposal = Proposal()
-    target = sample.find("--target", wishes.target) if wishes.target else None
-    classifies = wishes.task == "classification" or (target is not None and target not in sample.numbers)
-    clock, series = _axes(sample, source, target, proposal) if wishes.timed and not classifies else (None, None)
+    target = sample.find("--target", options.target) if options.target else None
+    classifies = options.task == "classification" or (target is not None and target not in sample.numbers)
+    clock, series = _axes(sample, source, target, proposal) if options.timed and not classifies else (None, None)
     key = [sample.find("--key", name) for name in source.key]
     taken = [*(clock.columns if clock else ()), series, *key]
     candidates = [name for name in sample.frame if name not in taken and not (clock and name == "time")]
     target = target or find_target(sample, candidates, timed=clock is not None)
     candidates = [name for name in candidates if name != target]
-    if wishes.features is None:
+    if options.features is None:
         reasons = left_out(sample, candidates, target)
         features = [name for name in candidates if name not in reasons]
     else:
-        reasons, features = {}, [sample.find("--features", name) for name in wishes.features]
+        reasons, features = {}, [sample.find("--features", name) for name in options.features]
     if not clock and not features:
         raise UsageError("No column is left to learn from. Give --time, or --features.")
     if not clock and not key:
         key = [name for name in candidates if is_row_id(sample, name) and sample.frame[name].is_unique][:1]
     proposal.target, proposal.series = sample.spelled(target), series and sample.spelled(series)
-    proposal.task = wishes.task or ("regression" if target in sample.numbers else "classification")
+    proposal.task = options.task or ("regression" if target in sample.numbers else "classification")
     proposal.time = [sample.spelled(name) for name in clock.columns] if clock else []
     proposal.frequency = clock.frequency if clock else None
     proposal.key, proposal.features = list(map(sample.spelled, key)), list(map(sample.spelled, features))
@@ -178,7 +178,7 @@ def _comment(text: str) -> str:
 
 
 def write_pipeline(
-    home: Home, file: str, name: str | None, given: dict[str, Any], wishes: InitOptions, force: bool
+    home: Home, file: str, name: str | None, given: dict[str, Any], options: InitOptions, force: bool
 ) -> tuple[str, Proposal]:
     """`given` holds the `source` keys that flags set. Returns the pipeline's name."""
     try:
@@ -193,7 +193,7 @@ def write_pipeline(
         raise UsageError(f"pipelines/{twins[0].name} exists. Give another --name, or --force to replace it.")
     try:
         source = Source(path=path, **given)
-        proposal = propose(home.root, source, wishes)
+        proposal = propose(home.root, source, options)
         text = render(source, proposal)
         Document.model_validate(load.parse(text.encode()))
     except ValidationError as error:
