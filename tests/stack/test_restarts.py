@@ -8,7 +8,6 @@ import pytest
 
 from lastgood.errors import LastgoodError
 from lastgood.stack import server
-from lastgood.stack.server import rotate
 
 
 @pytest.fixture
@@ -46,12 +45,12 @@ def test_failures_that_are_far_apart_do_not_add_up(doomed, monkeypatch):
 
 
 def test_a_log_that_stays_open_is_rotated_and_the_oldest_lines_go(tmp_path, monkeypatch):
-    monkeypatch.setattr("lastgood.stack.server.MAX_LOG_BYTES", 10)
+    monkeypatch.setattr(server, "MAX_LOG_BYTES", 10)
     log = tmp_path / "airflow.log"
     with log.open("ab", buffering=0) as output:
         for text in (b"a" * 10, b"b" * 6, b"c" * 6, b"d" * 1000, b"e" * 10, b"f"):
             output.write(text)
-            rotate(log)
+            server.rotate(log)
     assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
         "airflow.log": "f",
         "airflow.log.1": "e" * 10,
