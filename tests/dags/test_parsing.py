@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+from lastgood.home import bundled
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
 
 PARSE = """
@@ -54,3 +55,13 @@ def test_parsing_builds_the_dags_of_sound_pipelines_without_libraries_or_connect
     assert "pipelines/typo.yaml" in error
     assert parsed["opened"] == []
     assert not {"mlflow", "pandas", "sklearn", "lastgood.store"} & set(parsed["modules"])
+
+
+def test_a_broken_file_tells_its_channel_once_however_often_it_is_parsed(project, webhook):
+    project.pipeline("typo", source=RIDES_SOURCE, model={"targett": "cnt"}, alerts={"notify": [webhook.url]})
+    environment = {**os.environ, "LASTGOOD_HOME": str(project.root)}
+    for _ in range(2):
+        parse = [sys.executable, bundled("dags") / "broken_pipelines.py"]
+        assert "pipelines/typo.yaml" in subprocess.run(parse, env=environment, capture_output=True, text=True).stderr
+        [message] = webhook.messages
+        assert "targett" in message["message"]

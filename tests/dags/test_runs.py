@@ -1,6 +1,8 @@
 """The three DAGs under a real scheduler, in one file so that they share it."""
 
+import json
 import shutil
+from datetime import date, timedelta
 
 import psutil
 import pytest
@@ -170,3 +172,45 @@ def test_roses_are_announced_even_if_the_command_line_published_them_and_then_tr
     run, states = dags.run("roses_score")
     assert states == {"extract": OK, "score": OK}
     assert dags.airflow.result(run, "score") == {"version": 1, "rows": 30}
+
+
+def test_a_future_date_in_the_trigger_form_stores_no_forecast(dags):
+    project, today, day = dags.project, date.today(), timedelta(days=1)
+    # The features of the coming days are there, so only the date can stop the forecast.
+    frame = rides(today - 50 * day, today + 9 * day)
+    project.deliver(frame.assign(cnt=frame["cnt"].where(frame["time"] < str(today - day))), "data/current.csv")
+    project.pipeline("future", source={**RIDES_SOURCE, "path": "data/current.csv"}, model=QUICK_MODEL)
+    project.json("train", "future", "--date", today - 7 * day)
+
+    run, states = dags.run("future_score", date=str(today + 3 * day))
+    assert (states["validate"], states["forecast"], dags.airflow.state(run)) == ("failed", "failed", "failed")
+    with project.ctx("future").store.read() as connection:
+        assert connection.exec_driver_sql("SELECT day FROM forecast_issues WHERE pipeline = 'future'").all() == []
+
+
+def test_a_typo_in_the_source_path_makes_the_daily_run_red_and_its_forecast_still_goes_out(dags):
+    dags.project.json("train", "mistyped", "--date", "2024-03-24")
+    dags.project.pipeline("mistyped", source={**RIDES_SOURCE, "path": "data/ridse.csv"}, model=QUICK_MODEL)
+
+    run, states = dags.run("mistyped_score", date="2024-03-25")
+    assert (states["extract"], states["forecast"], dags.airflow.state(run)) == ("failed", OK, "failed")
+    assert "data/ridse.csv" in dags.airflow.failure(run, "extract")
+    assert dags.project.export("forecasts", "mistyped")["time"].str.startswith("2024-03-26").sum() == 24
+
+
+URL = "postgresql://ops:hun/ter@2x@127.0.0.1/shop"
+CARELESS = f"""
+def transform(delivery):
+    print("connecting to {URL}")
+    raise ConnectionError("no answer from {URL}")
+"""
+
+
+def test_task_logs_hold_no_password(dags):
+    (dags.project.home.pipelines / "careless.py").write_text(CARELESS)
+    dags.project.pipeline("careless", source={**RIDES_SOURCE, "transform": "careless.py"}, model=QUICK_MODEL)
+    run, _ = dags.run("careless_train", date="2024-03-10")
+    log = json.dumps(dags.airflow.log(run, "extract"))
+    assert "connecting to postgresql://***@127.0.0.1/shop" in log
+    assert "no answer from postgresql://***@127.0.0.1/shop" in log
+    assert "hun/" not in log

@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sqlite3
@@ -16,6 +17,9 @@ from mlflow.exceptions import MlflowException
 from requests.adapters import HTTPAdapter, Retry
 
 from lastgood.registry import model_files
+from lastgood_training import fitting
+from lastgood_training.candidate import Candidate
+from lastgood_training.model import TrainedModel
 from tests.support.databases import free_port
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.registry import version_entry
@@ -114,6 +118,36 @@ def test_models_serve_returns_what_was_stored(city, asked):
             process.terminate()
         server.wait()
     assert_stored(city, pd.DataFrame(reply.json()["predictions"]))
+
+
+WITHOUT_LASTGOOD = """
+import json, sys
+sys.modules.update(dict.fromkeys(["lastgood", "lastgood_training", "lastgood_scoring", "airflow"]))  # Imports fail.
+import mlflow.pyfunc, pandas as pd
+
+rows, models = pd.read_csv(sys.stdin), [mlflow.pyfunc.load_model(folder) for folder in sys.argv[1:]]
+print(json.dumps([model.predict(rows).to_dict("list") for model in models], default=str))
+"""
+ADDS_A_COLUMN = b"""
+_predict = ServedModel.predict
+ServedModel.predict = lambda self, rows, params=None: _predict(self, rows).assign(later=True)
+"""
+
+
+def test_two_releases_versions_predict_in_one_process_without_lastgood_or_airflow(city, asked, tmp_path, monkeypatch):
+    today = Path(version_entry(city, 1).source)
+    # A later release, whose code adds a column, saves the same fit.
+    candidate = Candidate(TrainedModel.load(today), pd.read_parquet(today.with_name("holdout.parquet")))
+    source = fitting.package_source()
+    monkeypatch.setitem(source, "pyfunc.py", source["pyfunc.py"] + ADDS_A_COLUMN)
+    model_files.save(candidate, tmp_path / "model")
+
+    command = [sys.executable, "-c", WITHOUT_LASTGOOD, today, tmp_path / "model"]
+    output = subprocess.check_output(command, input=asked.to_csv(index=False), text=True)
+    first, second = map(pd.DataFrame, json.loads(output))
+    assert ("later" in first, "later" in second) == (False, True)
+    assert_stored(city, first)
+    assert_stored(city, second)
 
 
 def test_a_stored_model_holds_no_class_of_ours(city):

@@ -1,38 +1,31 @@
 """What users stored with a release opens, whole, and predicts the same."""
 
 import subprocess
-from pathlib import Path
+import sys
 
 import mlflow.pyfunc
 import pandas as pd
-import pytest
-
-from tests.support.homes import Project
-
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
-
-
-@pytest.fixture(params=ARCHIVES, ids=lambda archive: archive.name)
-def released(request, tmp_path):
-    subprocess.run(["tar", "-xf", request.param, "-C", tmp_path], check=True)
-    return Project(tmp_path / "home")
 
 
 def expected(project, name, table):
     return pd.read_csv(project.root / "expected" / f"{name}-{table}.csv")
 
 
+def assert_exports_the_same(project, name, table):
+    before = expected(project, name, table)
+    after = project.export(table, name)
+    pd.testing.assert_frame_equal(after[before.columns], before, check_exact=True)
+
+
 def test_every_table_and_the_ledger_are_whole(released):
     for file in sorted((released.root / "expected").iterdir()):
-        name, table = file.stem.split("-")
-        before = expected(released, name, table)
-        pd.testing.assert_frame_equal(released.export(table, name)[before.columns], before)
+        assert_exports_the_same(released, *file.stem.split("-"))
     status = released.json("status", "bike")
     assert (status["production"], status["held"]) == (1, True)
     assert [move["to"] for move in released.json("history", "bike")["moves"]] == [1, 2, 1]
 
 
-def test_every_version_predicts_what_it_did(released, monkeypatch):
+def test_every_version_predicts_what_it_did_to_the_last_digit(released, monkeypatch):
     released.json("status", "bike")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", released.home.tracking_uri)
     rows = pd.read_csv(released.root / "expected" / "bike-data.csv", dtype={"station": str})
@@ -41,10 +34,25 @@ def test_every_version_predicts_what_it_did(released, monkeypatch):
         asked = rows[rows["time"].str[:10] <= day].assign(cnt=rows["cnt"].where(rows["time"] < day))
         predicted = mlflow.pyfunc.load_model(f"models:/bike/{version}").predict(asked)
         stored = forecasts[forecasts["time"].str.startswith(day)]
-        assert predicted[values].to_numpy() == pytest.approx(stored[values].to_numpy())
+        assert predicted[values].to_numpy().tolist() == stored[values].to_numpy().tolist() != []
     released.json("score", "roses")
-    before = expected(released, "roses", "forecasts")
-    pd.testing.assert_frame_equal(released.export("forecasts", "roses")[before.columns], before)
+    assert_exports_the_same(released, "roses", "forecasts")
+
+
+PREDICT = """
+import sys
+import mlflow.pyfunc, pandas as pd
+
+rows = pd.read_csv(sys.argv[1], dtype={"station": str})
+rows = rows.assign(cnt=rows["cnt"].where(rows["time"] < "2024-03-09"))
+print([len(mlflow.pyfunc.load_model(folder).predict(rows)) for folder in sys.argv[2:]], "airflow" in sys.modules)
+"""
+
+
+def test_loading_a_version_and_predicting_imports_no_airflow(released):
+    folders = (released.home.state / "artifacts" / "bike").glob("*/artifacts/model")
+    command = [sys.executable, "-c", PREDICT, released.root / "expected" / "bike-data.csv", *folders]
+    assert subprocess.check_output(command, text=True).strip() == "[48, 48] False"
 
 
 def test_the_loop_goes_on(released):

@@ -26,6 +26,14 @@ def scheduled(live, dag_id):
     return run, fired.date()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def settled(live):
+    """Every test starts after the first scheduled runs, so that none can overtake, hold or kill them."""
+    for name in ZONES:
+        for kind in ("train", "score"):
+            live.airflow.finish(live.airflow.first_run(f"{name}_{kind}"), retries=False)
+
+
 @pytest.mark.parametrize("name", ZONES)
 def test_the_first_scheduled_runs_train_for_sunday_and_score_yesterday(live, name):
     run, fired = scheduled(live, f"{name}_train")
@@ -41,7 +49,6 @@ def test_the_first_scheduled_runs_train_for_sunday_and_score_yesterday(live, nam
 
 
 def test_manual_runs_take_their_day_from_the_param_the_logical_date_or_the_trigger(live):
-    scheduled(live, "west_score")
     day = date.today() - 10 * DAY
     runs = {
         day - 3 * DAY: live.start("west_score", logical_date=f"{day}T18:00:00Z", date=str(day - 3 * DAY)),
@@ -132,7 +139,8 @@ def test_an_operator_logs_in_to_airflow_and_finds_a_run_its_version_and_the_repo
     assert link == f"{live.servers.addresses['mlflow']}/#/models/west/versions/2"
 
 
-def test_an_operator_compares_two_versions_in_mlflow_and_rolls_back_there(live, page):
+def test_an_operator_compares_two_versions_in_mlflow_and_rolls_back_there(live, page, request):
+    request.addfinalizer(lambda: live.project.json("promote", "west", 2))
     run, _ = scheduled(live, "west_train")
     model = f"{live.servers.addresses['mlflow']}/#/models/west"
     page.goto(model)
@@ -158,7 +166,6 @@ def test_an_operator_compares_two_versions_in_mlflow_and_rolls_back_there(live, 
 
 
 def test_a_backfill_of_30_days_makes_every_run_and_the_scheduler_lives(live):
-    scheduled(live, "east_score")
     scheduler = live.servers.server("airflow")
     days = {"from_date": "2020-04-01T00:00:00Z", "to_date": "2020-04-30T23:59:00Z"}
     backfill = live.airflow.post("backfills", dag_id="east_score", max_active_runs=1, **days)

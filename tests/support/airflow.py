@@ -134,7 +134,7 @@ def dags(tmp_path_factory, empty_registry, pager):
     project = Project(tmp_path_factory.mktemp("dags") / "home")
     shutil.copy(empty_registry, project.home.state / "mlflow.db")
     project.deliver(rides())
-    for name in ("weekly", "daily"):
+    for name in ("weekly", "daily", "careless", "future", "mistyped"):
         project.pipeline(name, source=RIDES_SOURCE, model=QUICK_MODEL)
     for name in ("backfilled", "killed"):
         project.pipeline(name, source=RIDES_SOURCE, model=QUICK_MODEL, alerts=pager.alerts(name))

@@ -1,10 +1,14 @@
-"""One start of the team's stack, with two Celery workers. The tests are one story, told in order."""
+"""One start of the team's stack, with two Celery workers, shared by tests that may run in any order.
+
+Each test makes the versions and runs that it needs, and starts again whatever service an earlier one left stopped.
+"""
 
 import io
 import re
 import shutil
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import count
 from zoneinfo import ZoneInfo
 
 import boto3
@@ -29,6 +33,7 @@ ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
 TODAY = datetime.now(ZoneInfo(ZONE)).date()
 STATIONS = ["harbour", "market", "park", "station", "university", "zoo"]
 FAULTS = ["postgres", "mlflow", "s3", "worker"]
+SEEDS = count(1)
 
 
 def ago(days):
@@ -39,10 +44,14 @@ def fault_day(fault):
     return ago(7 - FAULTS.index(fault))
 
 
+TRAINING_DAY, RERUN_DAY = ago(14), ago(3)
+TRIPLED_DAYS = [*map(fault_day, FAULTS), RERUN_DAY]
+
+
 def delivery(first, last):
     frame = rides(ago(70), ago(-1), STATIONS)
     day = frame["time"].dt.date
-    frame["cnt"] = frame["cnt"].where(~day.isin(map(fault_day, FAULTS)), frame["cnt"] * 3).where(day < TODAY)
+    frame["cnt"] = frame["cnt"].where(~day.isin(TRIPLED_DAYS), frame["cnt"] * 3).where(day < TODAY)
     return frame[day.between(first, last)].to_csv(index=False)
 
 
@@ -53,18 +62,75 @@ def hook():
 
 
 @pytest.fixture(scope="module")
-def stack(hook):
+def started(hook):
     celery = {"COMPOSE_PROFILES": "celery", "AIRFLOW_EXECUTOR": "CeleryExecutor", "TASKS_PER_WORKER": 1}
     with running_stack(f"HOOK={hook.url}\n", **celery, TASKS_AT_ONCE=2) as stack:
         stack.lastgood("upload s3://data/bike/history.csv", delivery(ago(70), ago(16)))
-        pipeline = {
-            "source": {"path": "s3://data/bike/", "time": "time", "series": "station", "timezone": ZONE},
-            "model": {**QUICK_MODEL, "shards": 2},
-            "gate": False,
-            "alerts": {"notify": [{"url": "${HOOK}", "warnings": True}]},
-        }
-        (stack.checkout.folder / "team/pipelines/bike.yaml").write_text(yaml.safe_dump(pipeline))
+        edit_pipeline(stack)
         yield stack
+        assert_no_secret_reached_a_log(stack, hook)
+
+
+@pytest.fixture(scope="module")
+def unattended(started):
+    """What the first scheduled runs made of the history, noted before the recent days are delivered."""
+    outcomes = []
+    for dag_id in ("bike_train", "bike_score"):
+        started.airflow.wait_for_dag(dag_id)
+        [run] = wait_for(lambda dag_id=dag_id: started.airflow.runs(dag_id), "the scheduled run")
+        outcomes += started.finish(run)
+    [(rows,)] = started.sql("SELECT count(*) FROM data_bike")
+    noted = {"runs": outcomes, "aliases": started.aliases(), "rows": rows, "stored": len(stored_runs(started))}
+    started.lastgood("upload s3://data/bike/recent.csv", delivery(ago(15), ago(-1)))
+    return noted
+
+
+@pytest.fixture
+def without_airflow(started, unattended):
+    """For tests that use only the command line. Airflow is stopped, so that no task runs beside them."""
+    docker.stop(started.project, [name for name in started.project.services if name.startswith("airflow")], kill=True)
+    return started
+
+
+@pytest.fixture
+def stack(started, unattended):
+    """With every service running."""
+    if not all(container.main for container in started.containers("airflow-api", "redis")):
+        docker.up(started.project)
+    return started
+
+
+def edit_pipeline(stack):
+    """Write the file with a new seed, so that the next retrain makes a version, which takes over."""
+    params = {**QUICK_MODEL["params"], "random_state": next(SEEDS)}
+    pipeline = {
+        "source": {"path": "s3://data/bike/", "time": "time", "series": "station", "timezone": ZONE},
+        "model": {**QUICK_MODEL, "params": params, "shards": 2},
+        "gate": False,
+        "alerts": {"notify": [{"url": "${HOOK}", "warnings": True}]},
+    }
+    (stack.checkout.folder / "team/pipelines/bike.yaml").write_text(yaml.safe_dump(pipeline))
+
+
+def newest_version(stack):
+    return max(int(entry["version"]) for entry in stack.model()["latest_versions"])
+
+
+def retrain(stack):
+    """Serve a new version, and give its number."""
+    edit_pipeline(stack)
+    return stack.lastgood(f"train bike --date {TRAINING_DAY} --json").json["version"]
+
+
+def assert_no_secret_reached_a_log(stack, hook):
+    settings = (stack.checkout.folder / ".env").read_text().splitlines()
+    secrets = [line.partition("=")[2] for line in settings if re.match(r"\w+_(PASSWORD|SECRET|FERNET_KEY)=", line)]
+    s3 = s3_as(stack, "pipelines")
+    logs = {file.name: file.read_text() for file in stack.project.state.glob("*.log")}
+    for item in s3.list_objects_v2(Bucket="logs")["Contents"]:
+        logs[item["Key"]] = s3.get_object(Bucket="logs", Key=item["Key"])["Body"].read().decode()
+    assert len(secrets) > 10 and all(any(f"task_id={task}/" in name for name in logs) for task in ("train", "score"))
+    assert [name for name, text in logs.items() if any(secret in text for secret in (*secrets, hook.url))] == []
 
 
 def s3_as(stack, account):
@@ -91,21 +157,17 @@ def test_smoke_passes_and_leaves_nothing_behind(stack):
     assert s3_as(stack, "pipelines").list_objects_v2(Bucket="data", Prefix="lastgood-smoke")["KeyCount"] == 0
 
 
-def test_a_new_pipeline_file_takes_data_from_s3_to_production_unattended(stack):
-    for dag_id in ("bike_train", "bike_score"):
-        stack.airflow.wait_for_dag(dag_id)
-        [run] = wait_for(lambda dag_id=dag_id: stack.airflow.runs(dag_id), "the scheduled run")
-        assert stack.finish(run) == ["success"], stack.airflow.states(run)
-    assert stack.aliases() == {"production": 1}
-    assert stack.sql("SELECT count(*) FROM data_bike") == [(55 * 24 * len(STATIONS),)]
-    assert len(stored_runs(stack)) == 1
+def test_a_new_pipeline_file_takes_data_from_s3_to_production_unattended(unattended):
+    rows = 55 * 24 * len(STATIONS)
+    assert unattended == {"runs": ["success", "success"], "aliases": {"production": 1}, "rows": rows, "stored": 1}
 
 
 def test_shards_fit_on_both_workers_and_make_one_version_only_when_all_succeed(stack):
-    stack.lastgood("upload s3://data/bike/recent.csv", delivery(ago(15), ago(-1)))
+    serving, newest = stack.aliases(), newest_version(stack)
+    edit_pipeline(stack)
     with stack.table_locked("shard_work"):
         with stack.store.lock("ingest bike"):
-            run = stack.airflow.trigger("bike_train", date=str(ago(14)))
+            run = stack.airflow.trigger("bike_train", date=str(TRAINING_DAY))
             stack.sql("UPDATE task_instance SET max_tries = 0 WHERE run_id = %s", run.run_id, role="airflow")
         stack.wait_for_writers("shard_work", 2)
         hosts = {task["hostname"] for task in stack.tasks(run) if task["task_id"] == "fit_shard"}
@@ -115,33 +177,34 @@ def test_shards_fit_on_both_workers_and_make_one_version_only_when_all_succeed(s
         wait_for(lambda: "failed" in {task["state"] for task in stack.tasks(run)}, "a shard to fail")
     assert stack.finish(run) == ["failed"]
     assert sorted(task["state"] for task in stack.tasks(run) if task["task_id"] == "fit_shard") == ["failed", "success"]
-    assert stack.aliases() == {"production": 1}
-    assert [entry["version"] for entry in stack.model()["latest_versions"]] == ["1"]
+    assert (stack.aliases(), newest_version(stack)) == (serving, newest)
 
     stack.airflow.post(f"{run.path}/clear", dry_run=False, only_failed=True)
     assert stack.finish(run) == ["success"]
-    assert stack.aliases() == {"production": 2}
+    assert stack.aliases() == {"production": newest + 1}
 
 
-def test_after_a_rollback_the_forecast_is_the_old_versions(stack):
+def test_after_a_rollback_the_forecast_is_the_old_versions(stack, request):
+    old, new = stack.aliases()["production"], retrain(stack)
+    request.addfinalizer(lambda: stack.lastgood("resume bike"))
     run = stack.airflow.trigger("bike_score", date=str(ago(1)))
     assert stack.finish(run) == ["success"]
     assert stack.airflow.result(run, "score")["mae"] > 0
-    assert stack.airflow.result(run, "forecast") == {"day": str(TODAY), "version": 2, "rows": 24 * len(STATIONS)}
+    assert stack.airflow.result(run, "forecast") == {"day": str(TODAY), "version": new, "rows": 24 * len(STATIONS)}
 
     stack.lastgood("rollback bike --reason drill")
     forecasts = export(stack, "forecasts")
-    assert forecasts.loc[forecasts["time"].str.startswith(str(TODAY)), "version"].tolist() == [1] * 24 * len(STATIONS)
-    assert stack.aliases() == {"production": 1}
-    assert stack.sql("SELECT moved_by, reason FROM ledger WHERE kind = 'rollback'") == [("ada", "drill")]
-    stack.lastgood("resume bike")
+    assert forecasts.loc[forecasts["time"].str.startswith(str(TODAY)), "version"].tolist() == [old] * 24 * len(STATIONS)
+    assert stack.aliases() == {"production": old}
+    rollbacks = "SELECT moved_by, reason FROM ledger WHERE kind = 'rollback' AND from_version = %s"
+    assert stack.sql(rollbacks, new) == [("ada", "drill")]
 
 
 def test_a_viewer_reads_task_logs_and_the_report_in_a_browser(stack):
     require("chromium")
     from playwright.sync_api import expect, sync_playwright
 
-    run, airflow = stack.airflow.runs("bike_train")[-1], stack.url("airflow-api")
+    run, airflow = stack.airflow.runs("bike_train")[0], stack.url("airflow-api")
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_default_timeout(180_000)
@@ -151,9 +214,9 @@ def test_a_viewer_reads_task_logs_and_the_report_in_a_browser(stack):
         with page.expect_navigation():
             page.press("#password", "Enter")
         page.goto(f"{airflow}/dags/bike_train/runs/{run.run_id}/tasks/promote")
-        expect(page.get_by_text("Version 2 is production now")).to_be_visible(timeout=180_000)
+        expect(page.get_by_text("Version 1 is production now")).to_be_visible(timeout=180_000)
         assert page.goto(f"{airflow}/lastgood/bike").ok
-        assert "drill" in page.content()
+        assert "The gate is off" in page.content()
 
 
 def test_an_anonymous_caller_gets_nothing(stack):
@@ -169,7 +232,7 @@ def test_an_anonymous_caller_gets_nothing(stack):
 
 def test_the_pipelines_account_moves_aliases_and_a_viewer_does_not(stack):
     def move(user):
-        body = {"name": "bike", "alias": "production", "version": "1"}
+        body = {"name": "bike", "alias": "production", "version": str(stack.aliases()["production"])}
         return stack.mlflow("POST", "mlflow/registered-models/alias", user, json=body).status_code
 
     assert (move("pipelines"), move("viewer")) == (200, 403)
@@ -239,14 +302,15 @@ def strike(stack, fault, scoring):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_in_mid_run_loses_and_doubles_nothing(stack, hook, fault):
-    day, version = fault_day(fault), 3 + FAULTS.index(fault)
+    day, version = fault_day(fault), newest_version(stack) + 1
+    edit_pipeline(stack)
     with suppress(UnavailableError), ExitStack() as held:
         held.enter_context(stack.store.lock("train:bike"))
-        held.enter_context(stack.table_locked("scores"))
-        training = stack.airflow.trigger("bike_train", date=str(ago(16 - version)))
+        held.enter_context(stack.table_locked("scorings"))
+        training = stack.airflow.trigger("bike_train", date=str(TRAINING_DAY))
         wait_for(lambda: stack.airflow.states(training)["train"] == "running", "the retrain")
         scoring = stack.airflow.trigger("bike_score", date=str(day))
-        stack.wait_for_writers("scores")
+        stack.wait_for_writers("scorings")
         down = strike(stack, fault, scoring)
     if down:
         wait_for(lambda: stack.airflow.states(training)["train"] == "up_for_retry", "the retrain to fail")
@@ -259,12 +323,14 @@ def test_a_fault_in_mid_run_loses_and_doubles_nothing(stack, hook, fault):
     assert stack.aliases() == {"production": version}
     assert stack.sql("SELECT pending FROM ledger WHERE to_version = %s", version) == [(False,)]
     sent = [message["message"] for message in hook.messages]
-    assert any(str(fault_day(FAULTS[0])) in message for message in sent)
+    assert any(str(tripled) in message for tripled in TRIPLED_DAYS for message in sent)
     assert len(sent) == len(set(sent))
 
 
 def test_a_rerun_sends_no_second_message(stack, hook):
-    run, before = stack.airflow.runs("bike_score")[-len(FAULTS)], list(hook.messages)
+    run = stack.airflow.trigger("bike_score", date=str(RERUN_DAY))
+    assert (stack.finish(run), stack.airflow.states(run)["raise_alert"]) == (["success"], "success")
+    before = list(hook.messages)
     stack.airflow.post(
         "dags/bike_score/clearTaskInstances",
         dag_run_id=run.run_id,
@@ -273,18 +339,23 @@ def test_a_rerun_sends_no_second_message(stack, hook):
         dry_run=False,
     )
     assert stack.finish(run) == ["success"]
-    assert hook.messages == before
+    assert hook.messages == before != []
 
 
-def test_prune_frees_s3_and_leaves_a_way_back(stack):
-    docker.stop(stack.project, [name for name in stack.project.services if name.startswith("airflow")], kill=True)
+def test_prune_frees_s3_and_leaves_a_way_back(without_airflow):
+    stack = without_airflow
+    oldest, previous, production = (retrain(stack) for _ in range(3))
     before = stored_runs(stack)
     pruned = stack.lastgood("prune bike --keep 1 --rollbacks 1 --yes --json").json
-    assert {1, 2} <= set(pruned["removed"]) and {5, 6} <= {kept["version"] for kept in pruned["kept"]}
+    assert oldest in pruned["removed"] and {previous, production} <= {kept["version"] for kept in pruned["kept"]}
     assert stored_runs(stack) == before - set(pruned["runs"]) != before
 
 
-def test_a_backup_restores_into_empty_volumes(stack):
+def test_a_backup_restores_into_empty_volumes(without_airflow):
+    stack, count_runs = without_airflow, "SELECT count(*) FROM dag_run WHERE dag_id = 'bike_score'"
+    previous, runs = stack.aliases()["production"], stack.sql(count_runs, role="airflow")
+    retrain(stack)
+    stack.lastgood(f"forecast bike --date {TODAY}")
     docker.stop(stack.project, ["mlflow", "redis"])
     forecasts = export(stack, "forecasts")
     stack.checkout.type("docker/backup.sh ../backup")
@@ -294,17 +365,7 @@ def test_a_backup_restores_into_empty_volumes(stack):
     stack.checkout.type("docker/restore.sh ../backup")
     stack.restart_what_ended("s3", "mlflow")
     pd.testing.assert_frame_equal(export(stack, "forecasts"), forecasts)
-    assert stack.lastgood("rollback bike --json").json["production"] == 5
-    assert stack.sql("SELECT count(*) FROM dag_run WHERE dag_id = 'bike_score'", role="airflow") == [(6,)]
+    assert stack.lastgood("rollback bike --json").json["production"] == previous
+    stack.lastgood("resume bike")
+    assert stack.sql(count_runs, role="airflow") == runs != [(0,)]
     assert s3_as(stack, "pipelines").list_objects_v2(Bucket="data")["KeyCount"] == 2
-
-
-def test_no_secret_reaches_a_log(stack, hook):
-    settings = (stack.checkout.folder / ".env").read_text().splitlines()
-    secrets = [line.partition("=")[2] for line in settings if re.match(r"\w+_(PASSWORD|SECRET|FERNET_KEY)=", line)]
-    s3 = s3_as(stack, "pipelines")
-    logs = {file.name: file.read_text() for file in stack.project.state.glob("*.log")}
-    for item in s3.list_objects_v2(Bucket="logs")["Contents"]:
-        logs[item["Key"]] = s3.get_object(Bucket="logs", Key=item["Key"])["Body"].read().decode()
-    assert len(secrets) > 10 and len(logs) > 50
-    assert [name for name, text in logs.items() if any(secret in text for secret in (*secrets, hook.url))] == []

@@ -7,6 +7,7 @@ import pytest
 
 from lastgood_training.candidate import Candidate, train
 from lastgood_training.gate import judge
+from lastgood_training.gate.production import is_worse
 from lastgood_training.model import TrainedModel
 from lastgood_training.settings import Exclusion, Settings
 from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, on, stations
@@ -154,3 +155,51 @@ def test_regression_without_a_time_is_compared_row_by_row():
     production = train(rows.head(600), settings).model
     assert failed(rows, settings, production) == set()
     assert "production" in failed(rows, replace(settings, features=("stem",)), production)
+
+
+def with_holdout(candidate, **columns):
+    return Candidate(candidate.model, candidate.holdout.assign(**columns))
+
+
+@pytest.mark.parametrize(("gain", "passes"), [(0.02, False), (0.1, True)])
+def test_a_constant_must_be_beaten_clearly(gain, passes):
+    candidate = train(NOW, PLAIN, cached_fit)
+    actual = candidate.holdout["actual"]
+    barely_better = with_holdout(candidate, prediction=actual.median() + gain * (actual - actual.median()))
+    assert {check.name: check.passed for check in judge(barely_better, None, NOW)}["beats_constant"] == passes
+
+
+@pytest.mark.parametrize(
+    ("gaps", "worse"),
+    [([1.0, 1.1, 0.9, 1.0], True), ([0.2, 0.21, 0.19, 0.2], False), ([9.0, -6.0, 7.0, -6.0], False)],
+    ids=["steady and large", "steady but small", "large but noise"],
+)
+def test_only_a_gap_that_is_both_large_and_significant_makes_a_candidate_worse(gaps, worse):
+    rival_errors = np.full(4, 10.0)
+    assert is_worse(rival_errors + gaps, rival_errors, margin=0.05) == worse
+
+
+def compared(rows, settings, production):
+    checks = judge(train(rows, settings, cached_fit), production, rows, cached_fit)
+    return next(check.figures.get("compared") for check in checks if check.name == "production")
+
+
+def test_only_the_days_that_production_has_not_seen_are_compared():
+    assert compared(NOW, replace(SETTINGS, features=("temp",)), last_weeks(SETTINGS)) == 7
+
+
+def test_only_the_rows_that_both_held_out_are_compared():
+    # With no key, rows are held out by their features, so these two hold out different fifths.
+    rows, settings = flowers(1500), Settings("petal", ("stem", "kind"), "plain", timed=False)
+    production = train(rows, replace(settings, features=("stem", "kind", "month"))).model
+    assert 30 < compared(rows, settings, production) < 100, "about one row in 25"
+
+
+def test_newest_days_with_the_usual_total_and_another_shape_are_refused():
+    candidate = train(NOW, SETTINGS, cached_fit)
+    holdout = candidate.holdout
+    hour, newest = holdout["time"].dt.hour, on(holdout, DAY - WEEK, DAY)
+    # A usual day is 20% too high throughout. The newest are 35% off, and in both directions.
+    factor = np.where(newest, np.where(hour % 2, 1.35, 0.65), np.where(hour % 2, 1.22, 1.18))
+    checks = judge(with_holdout(candidate, prediction=holdout["actual"] * factor), last_weeks(SETTINGS), NOW)
+    assert "newest_days" in {check.name for check in checks if not check.passed}
