@@ -30,13 +30,16 @@ def validate(task: TaskRun) -> None:
 def score(task: TaskRun) -> dict[str, Any]:
     """Scores the day on the forecast that was issued for it. Skipped while no version can honestly score it."""
     periods, serving = steps.daily.run_of(task.ctx).periods(task.day), steps.aliases.resolve_production(task.ctx)
-    [result] = steps.score.score(task.ctx, serving, periods, quiet=task.is_backfill)
+    was_scored = task.time.is_repeat(task.ctx.calendar) and steps.score.is_current(task.ctx, periods[0])
+    [result] = steps.score.score(task.ctx, serving, periods, quiet=task.is_backfill, again=not was_scored)
     task.version = result.version
     task.say(result.sentence)
     if not task.is_backfill:
         steps.health.watch(task.ctx)
     if result.status == "before_model":
         raise AirflowSkipException(result.note)
+    if was_scored:
+        raise AirflowSkipException(f"No {task.ctx.calendar.period} has ended since {result.day} was scored.")
     figures = {name: getattr(result, name) for name in ("status", "version", "mae", "limit", "note")}
     return {"day": str(result.day), **figures, "sentence": result.sentence}
 
@@ -56,8 +59,8 @@ def raise_alert(task: TaskRun) -> str:
 
 def origin(task: TaskRun) -> date:
     """The tasks that forecast run whatever became of the others, so they must refuse a wrong date themselves."""
-    [scored] = steps.daily.run_of(task.ctx).periods(task.day)
-    return task.ctx.calendar.origin_after(scored)
+    steps.daily.run_of(task.ctx).periods(task.day)
+    return task.time.origin(task.ctx.calendar)
 
 
 def forecast_shard(task: TaskRun) -> None:

@@ -14,8 +14,8 @@ from lastgood.registry.interface import Registry
 from lastgood.registry.tracking import MlflowRegistry
 from lastgood.store.database import Store
 from lastgood.store.published import Published
-from lastgood_training.calendar import Calendar, batches
-from lastgood_training.settings import Settings
+from lastgood_training.calendar import Calendar, batches, infer_period
+from lastgood_training.settings import TIME, Settings
 
 if TYPE_CHECKING:
     from lastgood_training.dataset import Dataset
@@ -51,15 +51,35 @@ class PipelineContext:
 
     @cached_property
     def settings(self) -> Settings:
-        return self.pipeline.settings
+        return self.pipeline.settings_for(self.calendar)
 
     @cached_property
     def calendar(self) -> Calendar:
-        return self.pipeline.calendar
+        """With the frequency that the file declares, or else the one that the published rows have."""
+        declared = self.pipeline.source.period
+        days = [] if declared == "day" or not self.pipeline.timed else list(self.rows.revisions())
+        period, anchor = infer_period(days, declared)
+        # A market that opens on Saturdays may still count by the hour.
+        if period != "day" and not declared:
+            times = self.rows.read(sorted(days)[-3], None, [TIME])[TIME]
+            period = "day" if times.nunique() > 2 * times.dt.date.nunique() else period
+        return self.pipeline.calendar_for(period, anchor if period != "day" else 0)
+
+    def after_ingest(self) -> None:
+        """Forget what was found from the rows, since there are new ones."""
+        for name in ("calendar", "settings"):
+            vars(self).pop(name, None)
 
     @property
     def today(self) -> date:
-        return self.pipeline.calendar.day_of(self.now())
+        return self.now().astimezone(self.pipeline.zone).date()
+
+    def revisions(self) -> dict[date, int]:
+        """For each period that has had rows, a number that grows whenever they change."""
+        by_day = self.rows.revisions()
+        if self.calendar.period == "day":
+            return by_day
+        return {self.calendar.start(day): by_day[day] for day in sorted(by_day, key=by_day.__getitem__)}
 
     def spans(self, days: Collection[date], progress: Progress) -> Iterator[tuple[date, date]]:
         """The first and last day of batches of these days that fit in memory. There is always one."""

@@ -29,8 +29,8 @@ def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Ite
     """The table in time order. There is always a first piece, so that an empty table still has its header."""
     if table == "data":
         yield from (ctx.rows.read(*span) for span in ctx.spans(ctx.rows.revisions(), progress))
-    elif table == "forecasts":
-        yield from run_of(ctx).predictions(progress)
+    elif table in ("forecasts", "totals", "leads"):
+        yield from run_of(ctx).table(table, progress)
     elif table == "scores":
         yield _table(scores.read(ctx.store, ctx.name), ["day", "version", "mae", "limit", "status"])
     else:

@@ -24,14 +24,15 @@ from lastgood.steps.daily import run_of
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.steps.train import training_rows
-from lastgood.store import incidents, ledger
+from lastgood.store import incidents, ledger, scores
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
-from lastgood_training.calendar import DAY
+from lastgood_training.calendar import DAY, Calendar
 from lastgood_training.candidate import planned_fits
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
-from lastgood_training.settings import TIME, Settings, UnusableRowsError
+from lastgood_training.problems.forecast import naive_mae
+from lastgood_training.settings import Settings, UnusableRowsError
 
 # Fewer fits than this are done before worker processes would have started.
 FITS_WORTH_WORKERS = 6
@@ -51,33 +52,48 @@ class Replay:
 
 
 def replay(ctx: PipelineContext, first: date, last: date, progress: Progress = silent) -> Replay:
-    """Start from nothing, and touch none of the real ctx's registry, records or channels."""
-    days = _days(ctx, first, last)
+    """Start from nothing, and touch none of the real pipeline's registry, records or channels."""
+    periods, calendar = _periods(ctx, first, last), ctx.calendar
     sandbox = in_memory(ctx, last)
-    retrain_days = [day for day in days if day == first or day.weekday() == SUNDAY]
+    issues = {calendar.issue_day(period): period for period in periods}
+    scorings = {calendar.due_day(period): period for period in periods}
+    retrain_days = _retrain_days(calendar, min(issues), max(issues))
     retrains, scored = [], []
-    with fitting_ahead(on_morning_of(sandbox, last), retrain_days) as fitter:
-        for done, day in enumerate(days, start=1):
+    with fitting_ahead(on_morning_of(sandbox, max(issues)), retrain_days) as fitter:
+        serving = None
+        for day in sorted({*issues, *scorings, *retrain_days}):
+            morning = on_morning_of(sandbox, day)
+            if day in scorings:
+                scored += score(morning, serving, [scorings[day]])
+                progress(len(scored), len(periods))
             if day in retrain_days:
-                retrains.append(_retrain(on_morning_of(sandbox, day), day, fitter))
-            serving = resolve_production(on_morning_of(sandbox, day))
-            run_of(on_morning_of(sandbox, day)).issue(serving, day)
-            scored += score(on_morning_of(sandbox, day + DAY), serving, [day])
-            progress(done, len(days))
+                retrains.append(_retrain(morning, day, fitter))
+                serving = resolve_production(morning)
+            if day in issues:
+                run_of(morning).issue(serving, issues[day])
     if ledger.read(sandbox.store, ctx.name).current is None:
         raise LastgoodError(f"No retrain of the replay reached production. The last said: {retrains[-1]['reason']}")
-    return Replay(on_morning_of(sandbox, last + DAY), first, last, retrains, scored)
+    return Replay(on_morning_of(sandbox, max(scorings)), first, last, retrains, scored)
+
+
+def _retrain_days(calendar: Calendar, first: date, last: date) -> list[date]:
+    """The first day, and each Sunday on which there is something new to learn from."""
+    days = [day for day in Calendar().periods(first, last) if day == first or day.weekday() == SUNDAY]
+    return sorted({calendar.last_known(day): day for day in reversed(days)}.values())
 
 
 def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:
-    """The same pipeline and rows up to `last`, with an empty store and registry and nobody to tell."""
+    """The same pipeline with an empty store and registry, nobody to tell, and the rows that `last` needs."""
     settings = ctx.settings
     silent = ctx.pipeline.alerts.model_copy(update={"notify": (), "heartbeat": None})
     return replace(
         ctx,
         pipeline=replace(ctx.pipeline, alerts=silent),
         store=Store.open("sqlite://"),
-        rows=MemoryDataset(ctx.rows.read(last=last, columns=settings.columns), settings.target),
+        rows=MemoryDataset(
+            ctx.rows.read(last=ctx.calendar.shift(last, settings.horizon) - DAY, columns=settings.columns),
+            settings.target,
+        ),
         registry=MemoryRegistry(),
         caller=Caller("replay"),
     )
@@ -97,7 +113,7 @@ def _retrain(ctx: PipelineContext, day: date, fitter: Fitter) -> dict[str, Any]:
         return {"day": day, **failed, "reason": str(error)}
 
 
-def _days(ctx: PipelineContext, first: date, last: date) -> list[date]:
+def _periods(ctx: PipelineContext, first: date, last: date) -> list[date]:
     if not ctx.calendar.has_ended(last, ctx.today):
         raise UsageError(f"--to {last} has not ended. A replay runs over history.")
     days = run_of(ctx).periods(first, last)
@@ -155,9 +171,10 @@ def summarise(replay: Replay) -> dict[str, Any]:
     rows = sum(day.rows for day in scored)
     return {
         "mae": sum(day.mae * day.rows for day in scored if day.mae) / rows if rows else None,
-        "naive_mae": _naive_mae(replay, {day.day for day in scored}),
+        "naive_mae": naive_mae(ctx.rows.read(), ctx.settings, [day.day for day in scored]),
         "rows": rows,
         "coverage": sum(day.covered for day in scored) / rows if rows else None,
+        "by_lead": scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts),
         "days": [day.as_json() for day in days],
         "retrains": replay.retrains,
         "incidents": [incident.as_json() for incident in incidents.read(ctx.store, ctx.name)],
@@ -167,11 +184,14 @@ def summarise(replay: Replay) -> dict[str, Any]:
 def as_text(replay: Replay, summary: dict[str, Any]) -> str:
     lines = [f"{replay.ctx.name}, replayed from {replay.first} to {replay.last}"]
     if summary["rows"]:
-        naive = "" if summary["naive_mae"] is None else f"; the same time last week gives {summary['naive_mae']:.4g}"
+        naive = "" if summary["naive_mae"] is None else f"; seasonal naive gives {summary['naive_mae']:.4g}"
         lines += [
             f"  error      MAE {summary['mae']:.4g} over {summary['rows']:,} rows{naive}",
             f"  interval   {summary['coverage']:.1%} of rows inside the 90% interval",
         ]
+    if len(leads := summary["by_lead"]) > 1:
+        shown = [leads[place] for place in sorted({0, len(leads) // 4, len(leads) // 2, len(leads) - 1})]
+        lines.append("  by lead    " + "; ".join(f"{one['lead']}: MAE {one['mae']:.4g}" for one in shown))
     lines += [
         f"  retrains   {_tally([retrain['outcome'] for retrain in summary['retrains']])}",
         f"  days       {_tally([day['status'] for day in summary['days']])}",
@@ -185,15 +205,3 @@ def as_text(replay: Replay, summary: dict[str, Any]) -> str:
 
 def _tally(words: list[str]) -> str:
     return ", ".join(f"{count} {word}" for word, count in Counter(words).most_common())
-
-
-def _naive_mae(replay: Replay, days: set[date]) -> float | None:
-    """The error of repeating the same wall-clock time of the week before, wherever that has a target."""
-    settings = replay.ctx.settings
-    rows = replay.ctx.rows.read(replay.first - 7 * DAY, replay.last, settings.columns)
-    keys = [TIME, settings.series] if settings.series else [TIME]
-    rows = rows.assign(**{TIME: rows[TIME].dt.tz_localize(None)})[[*keys, settings.target]].drop_duplicates(keys)
-    week_before = rows.assign(**{TIME: rows[TIME] + 7 * DAY})
-    pairs = rows[rows[TIME].dt.normalize().isin(pd.to_datetime(sorted(days)))].merge(week_before, on=keys)
-    errors = (pairs.iloc[:, -1] - pairs.iloc[:, -2]).abs().dropna()
-    return float(errors.mean()) if len(errors) else None

@@ -66,6 +66,7 @@ class Status:
             facts.append(("forecast", f"issued through {self.forecast_through}"))
         for day in self.days:
             error = "" if day.mae is None else f"MAE {day.mae:.4g}, limit {day.limit:.4g}, version {day.version}"
+            error += f", lead {day.lead}" if (day.lead or 1) > 1 else ""
             facts.append((str(day.day), f"{day.status:<17}{error}".rstrip()))
         return facts
 
@@ -81,6 +82,7 @@ class Status:
 
 
 def status(ctx: PipelineContext, now: ServingState) -> Status:
+    issued = predictions.last_issues(ctx.store, ctx.pipeline, ctx.calendar.start(ctx.today))
     return Status(
         pipeline=ctx.name,
         today=ctx.today,
@@ -92,7 +94,7 @@ def status(ctx: PipelineContext, now: ServingState) -> Status:
         held=now.ledger.held,
         challenger=now.challenger.version if now.challenger else None,
         last_target_day=ctx.rows.last_target_day() if ctx.pipeline.model else None,
-        forecast_through=max(predictions.last_issues(ctx.store, ctx.pipeline, ctx.today), default=None),
+        forecast_through=ctx.calendar.end(max(issued)) if issued else None,
         days=sorted(scores.newest(ctx.store, ctx.name, DAYS_SHOWN), key=lambda day: day.day),
         needs_a_person=health.needs_a_person(ctx),
         tracking_uri=without_secrets(ctx.home.tracking_uri),

@@ -40,6 +40,16 @@ class RunTime:
         zone = calendar.zone
         return self._named_day(zone) or calendar.to_score(self._firing_day(zone))
 
+    def origin(self, calendar: Calendar) -> date:
+        """Of the forecast that a daily run issues."""
+        named = self._named_day(calendar.zone)
+        return calendar.origin_after(named) if named else calendar.origin_on(self._firing_day(calendar.zone))
+
+    def is_repeat(self, calendar: Calendar) -> bool:
+        """Whether an earlier daily run was due to score this one's period, as on all but one day of a week or month."""
+        today = self._firing_day(calendar.zone)
+        return self.by_timetable and calendar.due_day(calendar.to_score(today)) < today
+
     def _firing_day(self, zone: ZoneInfo) -> date:
         # Not the clock, so that a task which is retried or cleared on a later day keeps its day.
         return (self.logical_date or self.run_after).astimezone(zone).date()
@@ -111,11 +121,14 @@ class TaskRun:
         return bool(self.context["dag_run"].run_type == "backfill")
 
     @property
-    def day(self) -> date:
+    def time(self) -> RunTime:
         run = self.context["dag_run"]
         by_timetable = run.run_type in ("scheduled", "backfill")
-        time = RunTime(by_timetable, run.logical_date, run.run_after, self.context["params"].get("date"))
-        return time.scoring_day(self.ctx.calendar) if self.kind == "score" else time.training_day(self.ctx.calendar)
+        return RunTime(by_timetable, run.logical_date, run.run_after, self.context["params"].get("date"))
+
+    @property
+    def day(self) -> date:
+        return (self.time.scoring_day if self.kind == "score" else self.time.training_day)(self.ctx.calendar)
 
     def result_of(self, task_id: str, key: str = "return_value") -> Any:
         return self.context["ti"].xcom_pull(task_ids=task_id, key=key)

@@ -30,8 +30,9 @@ def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> No
     known, findings = incidents.read(ctx.store, ctx.name), incidents.read_findings(ctx.store, ctx.name)
     stored = scores.read(ctx.store, ctx.name, _earliest(known, findings, days))
     found = episodes(findings, {score.day for score in stored if score.mae is not None})
-    newest = max((score.day for score in stored if score.mae is not None), default=date.min + NEWS)
-    news = set() if quiet else {day for day in days if day >= newest - NEWS}
+    newest = max((score.day for score in stored if score.mae is not None), default=min(days))
+    oldest_news = min(newest - NEWS, ctx.calendar.shift(newest, -1))
+    news = set() if quiet else {day for day in days if day >= oldest_news}
     changes = _reconciled(ctx, known, found)
     restated = _restated(stored, found)
     warned = [score for score in restated if score.day in news and score.status == "warning"]

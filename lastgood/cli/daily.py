@@ -10,6 +10,7 @@ from lastgood import steps
 from lastgood.cli.call import Call, Name, day_option
 from lastgood.errors import LastgoodError
 from lastgood.progress import progress
+from lastgood_training.calendar import DAY
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext
@@ -22,7 +23,9 @@ app = typer.Typer()
 def score(
     context: typer.Context,
     name: Name,
-    day: Annotated[date | None, day_option("--date", "The day to score. Default: yesterday.")] = None,
+    day: Annotated[
+        date | None, day_option("--date", "The day, week or month to score. Default: the last that is due.")
+    ] = None,
     last: Annotated[date | None, day_option("--to", "Score each day up to this one, and send no message.")] = None,
 ) -> None:
     """Score a day, and forecast the next."""
@@ -44,7 +47,8 @@ def score(
         if serving is None:
             call.finish({**result, "halts": halts}, days[0].note, failed=True)
         lines = [one.sentence for one in days]
-        coming, text = _issue_next(ctx, serving, ctx.calendar.origin_after(days[-1].day), quiet=bool(last))
+        origin = ctx.calendar.origin_after(days[-1].day) if day else ctx.calendar.origin_on(ctx.today)
+        coming, text = _issue_next(ctx, serving, origin, quiet=bool(last))
         if last:
             counts = Counter(one.status for one in days).most_common()
             lines.append(f"{len(days)} days: {', '.join(f'{count} {status}' for status, count in counts)}.")
@@ -60,14 +64,14 @@ def score(
 def forecast(
     context: typer.Context,
     name: Name,
-    day: Annotated[date | None, day_option("--date", "The day to forecast. Default: tomorrow.")] = None,
+    day: Annotated[date | None, day_option("--date", "The forecast's first day. Default: tomorrow.")] = None,
 ) -> None:
-    """Issue a day's forecast from production."""
+    """Issue a forecast from production."""
     call = Call.of(context)
     ctx = call.ctx(name)
     with call.delivering(ctx):
         halts = call.take_in(ctx)
-        origin = day or ctx.calendar.shift(ctx.today, 1)
+        origin = day or max(ctx.calendar.origin_on(ctx.today), ctx.today + DAY)
         issued = steps.daily.run_of(ctx).issue(steps.aliases.resolve_production(ctx), origin)
     call.finish({**issued.as_json(), "halts": halts}, issued.sentence, failed=issued.version is None)
 

@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -14,7 +13,7 @@ from lastgood.pipeline.model import ModelSection
 from lastgood.pipeline.sections import Alerts, Check, Section
 from lastgood.pipeline.source import Source
 from lastgood.redaction import remember
-from lastgood_training.calendar import Calendar
+from lastgood_training.calendar import Calendar, Duration, Period
 from lastgood_training.settings import Settings
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
@@ -39,6 +38,13 @@ class Document(Section):
         if _recipe(source, model) == "plain" and not model.features:
             time_hint = "" if source.time else ", or set `source.time` to forecast from the target's own history"
             raise ValueError(f"The `plain` recipe learns from `model.features` alone. List some{time_hint}")
+        for_forecasts = {"horizon", "lead", "holidays", "totals"} & model.model_fields_set
+        if for_forecasts and not source.time:
+            raise ValueError(f"`model.{min(for_forecasts)}` is for forecasts, so it needs `source.time`")
+        if model.quantiles and model.task == "classification":
+            raise ValueError("`model.quantiles` is for numbers, and `model.task` is classification. Remove one")
+        if model.totals and not source.series:
+            raise ValueError("`model.totals` sums series, so it needs `source.series`")
         if model.shards > 1 and not source.series:
             raise ValueError("`model.shards` splits the series, so it needs `source.series`")
         if model.schedule == "ingest" and not source.schedule:
@@ -61,9 +67,11 @@ class Pipeline:
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.source.timezone)
 
-    @cached_property
-    def calendar(self) -> Calendar:
-        return Calendar(self.source.timezone, self.source.ready_time)
+    def calendar_for(self, period: Period, anchor: int) -> Calendar:
+        source, model = self.source, self.model
+        horizon = Duration.parse(model.horizon).in_periods(period) if model and model.horizon else 1
+        lead, delay = Duration.parse(model.lead if model else "0d"), Duration.parse(source.delay)
+        return Calendar(source.timezone, source.ready_time, period, anchor, horizon, lead, delay)
 
     @property
     def timed(self) -> bool:
@@ -76,6 +84,10 @@ class Pipeline:
 
     @property
     def settings(self) -> Settings:
+        """As far as the file alone says. `PipelineContext.settings` adds the frequency that the data has."""
+        return self.settings_for(self.calendar_for(self.source.period or "day", 0))
+
+    def settings_for(self, calendar: Calendar) -> Settings:
         if self.model is None:
             raise UsageError(f"{self.file} has no `model` section, so {self.name} can only ingest.")
         return Settings(
@@ -93,6 +105,15 @@ class Pipeline:
             estimator=self.model.estimator,
             params=self.model.params,
             shards=self.model.shards,
+            period=calendar.period,
+            anchor=calendar.anchor,
+            horizon=calendar.horizon,
+            lead=calendar.lead,
+            delay=calendar.delay,
+            quantiles=tuple(sorted(set(self.model.quantiles))),
+            holidays=self.model.holidays,
+            series_columns=self.source.series_columns if len(self.source.series_columns) > 1 else (),
+            totals=tuple(dict.fromkeys(self.model.totals)),
         )
 
 

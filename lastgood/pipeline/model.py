@@ -3,10 +3,13 @@
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from lastgood.pipeline.sections import Names, Schedule, Section, as_list
+from lastgood.pipeline.sections import DurationText, Names, Schedule, Section, as_list
+from lastgood_training.calendar import Duration
 from lastgood_training.settings import Exclusion
+
+MOST_DAYS_AHEAD = 3660
 
 
 class Outage(Section):
@@ -49,6 +52,11 @@ class ModelSection(Section):
     task: Literal["regression", "classification"] = "regression"
     estimator: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
+    horizon: DurationText | None = None
+    lead: DurationText = "0d"
+    quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(as_list)] = ()
+    holidays: str | None = None
+    totals: Names = ()
     holdout_days: int = Field(default=91, ge=1, le=3660)
     exclude: Annotated[tuple[Outage, ...], BeforeValidator(as_list)] = ()
     shards: int = Field(default=1, ge=1, le=1024)
@@ -60,6 +68,27 @@ class ModelSection(Section):
         if path is not None and not path.startswith("sklearn."):
             raise ValueError(f"{path!r} is not a scikit-learn class such as sklearn.linear_model.Ridge")
         return path
+
+    @field_validator("horizon", "lead")
+    @classmethod
+    def _within_limits(cls, text: str | None, info: ValidationInfo) -> str | None:
+        days = Duration.parse(text).in_periods("day") if text else 1
+        if days > MOST_DAYS_AHEAD or (not days and info.field_name == "horizon"):
+            raise ValueError("it must be longer than nothing, and at most 10 years")
+        return text
+
+    @field_validator("holidays")
+    @classmethod
+    def _known_country(cls, code: str | None) -> str | None:
+        if code is not None:
+            from holidays import country_holidays  # It takes a moment, and most files do not need it.
+
+            country, _, region = code.partition("-")
+            try:
+                country_holidays(country.upper(), subdiv=region.upper() or None)
+            except NotImplementedError:
+                raise ValueError(f"{code!r} is not a country or region such as DE or US-CA") from None
+        return code and code.upper()
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
+from lastgood_training.calendar import Duration
+
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
@@ -22,6 +24,12 @@ def _schedule(text: str) -> str:
     return text
 
 
+def _duration(text: str) -> str:
+    Duration.parse(text)
+    return text
+
+
+DurationText = Annotated[str, AfterValidator(_duration)]
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
 Schedule = Annotated[str, AfterValidator(_schedule)]
 

@@ -9,9 +9,13 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from lastgood.pipeline.sections import Names, Schedule, Section
+from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
+from lastgood_training.calendar import Period
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
+PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo": "quarter", "1q": "quarter"}
+SERIES = "series"
+_WORDS = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo", "quarterly": "1q"}
 
 
 def check_path(path: str) -> str:
@@ -38,7 +42,8 @@ class Source(Section):
     time_format: str | None = None
     timezone: str = "UTC"
     frequency: str | None = None
-    series: str | None = None
+    delay: DurationText = "0d"
+    series_columns: Names = Field(default=(), alias="series")
     key: Names = ()
     duplicates: Literal["refuse", "first", "last"] = "refuse"
     ready_by: str = "06:00"
@@ -99,10 +104,26 @@ class Source(Section):
 
     @field_validator("frequency")
     @classmethod
-    def _divides_a_day(cls, text: str | None) -> str | None:
-        if text is not None and 1440 % _minutes(text):
-            raise ValueError(f"{text!r} does not divide a day. Use 15min, 1h or 1d, for example")
-        return text
+    def _known_frequency(cls, text: str | None) -> str | None:
+        spelled = text and _WORDS.get(text.lower(), text.lower().replace(" ", ""))
+        if spelled is not None and spelled not in PERIODS and 1440 % _minutes(spelled):
+            raise ValueError(f"{text!r} does not divide a day. Use 15min, 1h, 1d, 1w, 1mo or 1q, for example")
+        return spelled
+
+    @field_validator("series_columns", mode="before")
+    @classmethod
+    def _none_is_no_series(cls, value: Any) -> Any:
+        return () if value is None else value
+
+    @property
+    def series(self) -> str | None:
+        """The published column that tells series apart. Several are joined by "/" into one."""
+        return SERIES if len(self.series_columns) > 1 else next(iter(self.series_columns), None)
+
+    @property
+    def period(self) -> Period | None:
+        """None if it is to be found from the data."""
+        return PERIODS.get(self.frequency, "day") if self.frequency else None
 
     @property
     def ready_time(self) -> datetime.time:
@@ -110,12 +131,11 @@ class Source(Section):
 
     @property
     def step_minutes(self) -> int | None:
-        return _minutes(self.frequency) if self.frequency else None
+        return _minutes(self.frequency) if self.frequency and self.period == "day" else None
 
 
 def _minutes(frequency: str) -> int:
-    spelled = {"hourly": "1h", "daily": "1d"}.get(frequency.lower(), frequency.lower())
-    match = re.fullmatch(r"([1-9]\d*)? ?(min|h|d)", spelled)
+    match = re.fullmatch(r"([1-9]\d*)? ?(min|h|d)", frequency)
     if not match:
-        raise ValueError(f"{frequency!r} is not a frequency such as 15min, 1h or 1d")
+        raise ValueError(f"{frequency!r} is not a frequency such as 15min, 1h, 1d, 1w, 1mo or 1q")
     return int(match[1] or 1) * MINUTES_IN[match[2]]

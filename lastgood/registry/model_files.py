@@ -6,7 +6,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import mlflow.pyfunc
-import pandas as pd
 import yaml
 from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
@@ -17,7 +16,7 @@ from lastgood_training.pyfunc import required_columns
 from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import fold
 
-LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "scipy")
+LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "python-dateutil", "scipy")
 LOADER = """import os
 import sys
 
@@ -64,10 +63,10 @@ def _signature(candidate: Candidate) -> ModelSignature:
     settings = candidate.model.metadata.settings
     # MLflow drops columns that the signature lacks, so it also holds each name as `data_NAME` spells it.
     required = {name for name in required_columns(settings) if name == fold(name)}
-    names = dict.fromkeys([*settings.columns, *map(fold, settings.columns)])
+    required -= {settings.series} if settings.series_columns else set()
+    columns = [*settings.columns, *settings.series_columns]
+    names = dict.fromkeys([*columns, *map(fold, columns)])
     inputs = [ColSpec(AnyType(), name, required=name in required) for name in names]
-    numeric = {
-        name: pd.api.types.is_numeric_dtype(candidate.holdout[name]) for name in candidate.model.metadata.outputs
-    }
-    outputs = [ColSpec("double" if is_number else "string", name) for name, is_number in numeric.items()]
+    kinds = {name: candidate.holdout[name].dtype.kind for name in candidate.model.metadata.outputs}
+    outputs = [ColSpec({"f": "double", "M": "datetime"}.get(kind, "string"), name) for name, kind in kinds.items()]
     return ModelSignature(Schema([*inputs]), Schema([*outputs]))

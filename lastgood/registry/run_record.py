@@ -14,17 +14,21 @@ from matplotlib.figure import Figure
 from mlflow.entities import Metric, Param
 
 from lastgood.registry import model_files
+from lastgood_training.calendar import Duration
 from lastgood_training.candidate import Candidate
 from lastgood_training.settings import Settings
 
+MAX_LEADS = 500
 MAX_PARAM_LENGTH = 6000
+NOT_SHOWN = ("timed", "anchor")
 DATA_FACTS = {"first_day", "last_day", "fit_through", "holdout_first", "holdout_last", "rows", "holdout_rows"}
 DAYS_SHOWN = 14
 POINTS_SHOWN = 5000
 
 
 def settings_params(day: date, settings: Settings) -> list[Param]:
-    chosen = {name: value for name, value in asdict(settings).items() if value and name != "timed"}
+    chosen = {name: value for name, value in asdict(settings).items() if value and name not in NOT_SHOWN}
+    chosen = {name: value for name, value in chosen.items() if value != asdict(Duration())}
     return _params({"trained_for": day, **chosen})
 
 
@@ -35,8 +39,10 @@ def data_params(candidate: Candidate) -> list[Param]:
 
 def metrics(candidate: Candidate) -> list[Metric]:
     now = int(time.time() * 1000)
-    figures = candidate.model.metadata.metrics
-    return [Metric(name, value, now, 0) for name, value in figures.items() if math.isfinite(value)]
+    metadata = candidate.model.metadata
+    figures = [Metric(name, value, now, 0) for name, value in metadata.metrics.items() if math.isfinite(value)]
+    by_lead = metadata.lead_mae[: min(metadata.settings.horizon, MAX_LEADS)] if metadata.settings.horizon > 1 else []
+    return figures + [Metric("holdout_mae_by_lead", mae, now, lead) for lead, mae in enumerate(by_lead, start=1)]
 
 
 def write_files(candidate: Candidate, folder: Path) -> None:
@@ -65,9 +71,10 @@ def _over_time(holdout: pd.DataFrame) -> Figure:
     figure = Figure(figsize=(10, 6))
     figure.subplots_adjust(left=0.07, right=0.98, top=0.94, bottom=0.08, hspace=0.35)
     values, errors = figure.subplots(2)
+    holdout = holdout.sort_values("lead", kind="stable").drop_duplicates(["time", "series"])
     wall_clock = holdout["time"].dt.tz_localize(None)
     totals = holdout.groupby(wall_clock)[["actual", "prediction"]].sum()
-    totals = totals[totals.index > totals.index[-1] - pd.Timedelta(days=DAYS_SHOWN)]
+    totals = totals[totals.index >= totals.index.normalize().unique()[-DAYS_SHOWN:][0]]
     values.plot(totals["actual"], color="0.3", linewidth=1, label="actual")
     values.plot(totals["prediction"], linewidth=1, label="prediction")
     values.set_title("The end of the holdout, all series together")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -16,7 +15,7 @@ from lastgood_scoring.feature_faults import daily_features
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.window import Window
 from lastgood_training.arrays import nan_quantile
-from lastgood_training.calendar import DAY, as_date, day_number
+from lastgood_training.calendar import Calendar, as_date, day_number
 from lastgood_training.grid import DAY_MINUTES, wall_minutes
 from lastgood_training.settings import TIME
 
@@ -43,6 +42,7 @@ class ErrorChart:
     limit: str
     incidents: list[Incident]
     moves: list[tuple[date, LedgerEntry]]
+    bar_width: float
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def forecast_chart(window: Window, forecast: pd.DataFrame, first: date, last: da
     plot = Plot.fitting(WIDTH, HEIGHT, first, last, both.to_numpy())
     days, column = both.index.to_numpy(), {name: values.to_numpy() for name, values in both.items()}
     known = days[np.isfinite(column["actual"])]
-    ahead = as_date(int(known.max()) + 1) if len(known) else first
+    ahead = window.settings.calendar.shift(as_date(known.max()), 1) if len(known) else first
     return ForecastChart(
         plot,
         plot.band(days, column["lower"], column["upper"]),
@@ -84,22 +84,25 @@ def forecast_chart(window: Window, forecast: pd.DataFrame, first: date, last: da
 
 
 def error_chart(
-    days: Sequence[DayScore], incidents: Sequence[Incident], moves: Sequence[LedgerEntry], zone: ZoneInfo
+    days: Sequence[DayScore], incidents: Sequence[Incident], moves: Sequence[LedgerEntry], calendar: Calendar
 ) -> ErrorChart:
-    last = days[-1].day
-    first = min(days[0].day, last - (FEWEST_DAYS_DRAWN - 1) * DAY)
+    last = calendar.end(days[-1].day)
+    first = min(days[0].day, calendar.shift(last, 1 - FEWEST_DAYS_DRAWN))
     errors = np.array([[day.mae, day.limit] for day in days], dtype=float)
     # One wild day must not flatten the rest: its bar stops at the top.
     ceiling = 4 * np.fmax(*nan_quantile(errors, 0.5))
     plot = Plot.fitting(WIDTH, HEIGHT, first, last, np.minimum(errors, ceiling) if ceiling > 0 else errors)
-    edges = np.array([[day_number(day.day), day_number(day.day) + 1] for day in days], dtype=float).ravel()
-    dated = [(move.moved_at.astimezone(zone).date(), move) for move in moves]
+    edges = np.array(
+        [[day_number(day.day), day_number(calendar.shift(day.day, 1))] for day in days], dtype=float
+    ).ravel()
+    dated = [(calendar.day_of(move.moved_at), move) for move in moves]
     return ErrorChart(
         plot,
         days,
         plot.line(edges, errors[:, 1].repeat(2)),
         [incident for incident in incidents if incident.last_day >= first and incident.opened <= last],
         [(day, move) for day, move in dated if day >= first],
+        plot.day_width * calendar.period_days,
     )
 
 

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 from lastgood.context import PipelineContext
 from lastgood.report import charts
 from lastgood.steps import health
-from lastgood.steps.daily.forecast_history import read_window
+from lastgood.steps.daily.forecast_history import read_last_issues, read_window
 from lastgood.store import incidents, ledger, predictions, scores, versions
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import Ledger
@@ -89,17 +89,22 @@ def what_comes(ctx: PipelineContext, forecast: pd.DataFrame, day: date | None) -
     rows = forecast[forecast["day"] == day]
     if day is None or rows.empty:
         return Answer("No forecast yet", [f"The daily run issues one, and so does `lastgood forecast {ctx.name}`."])
-    totals = rows.groupby(TIME)["prediction"].sum()
+    totals = rows["mean"].fillna(rows["prediction"]).groupby(rows[TIME]).sum()
     series = rows["series"].nunique()
     over = f" over {series:,} series" if series > 1 else ""
     # A sum means nothing for a level that can be negative, such as a temperature.
     headline = f"{figure(totals.sum())} in all" if totals.min() >= 0 else f"{figure(totals.mean())} on average"
-    details = [f"{ctx.settings.target}{over} on {day:%A} {day}, from version {rows['version'].iloc[0]}."]
+    when = f"on {day:%A} {day}" if ctx.calendar.period == "day" else f"in the {ctx.calendar.period} from {day}"
+    details = [f"{ctx.settings.target}{over} {when}, from version {rows['version'].iloc[0]}."]
     if len(totals) > 1:
         details.append(f"Peak of {figure(totals.max())} at {totals.idxmax():%H:%M}.")
     if not rows["with_features"].all():
         details.append("Made without some of the day's features.")
-    if day < ctx.today:
+    if rows["late"].any():
+        details.append("Made while targets were late, with a wider interval.")
+    if (last := ctx.calendar.end(max(forecast["day"]))) > ctx.calendar.end(day):
+        details.append(f"The forecast runs to {last}.")
+    elif ctx.calendar.has_ended(day, ctx.today):
         details.append("No later day has a forecast.")
     return Answer(headline, details)
 
@@ -112,7 +117,7 @@ def worst_series(measures: Measures) -> list[SeriesRow]:
 
 def render(ctx: PipelineContext) -> str:
     days = scores.newest(ctx.store, ctx.name, DAYS_OF_ERRORS)[::-1]
-    days = [day for day in days if (days[-1].day - day.day).days < DAYS_OF_ERRORS]
+    days = [day for day in days if day.day > ctx.calendar.shift(days[-1].day, -DAYS_OF_ERRORS)]
     known = incidents.read(ctx.store, ctx.name)
     book = ledger.read(ctx.store, ctx.name)
     waiting = health.needs_a_person(ctx)
@@ -125,7 +130,7 @@ def render(ctx: PipelineContext) -> str:
         health=health_answer(days, known, waiting, scored=sections is not None),
         serves=what_serves(ctx, book),
         waiting=waiting,
-        errors=charts.error_chart(days, known, book.moves, ctx.pipeline.zone) if days else None,
+        errors=charts.error_chart(days, known, book.moves, ctx.calendar) if days else None,
         incidents=known[::-1],
         entries=book.entries[::-1],
         **(sections(ctx, days[-1].day if days else None) if sections else {}),
@@ -134,20 +139,28 @@ def render(ctx: PipelineContext) -> str:
 
 def _about_days(ctx: PipelineContext, scored: date | None) -> dict[str, Any]:
     issued = predictions.last_issues(ctx.store, ctx.pipeline)
-    tomorrow = ctx.calendar.shift(ctx.today, 1)
+    calendar = ctx.calendar
+    tomorrow = calendar.start(ctx.today + DAY)
     coming = max((day for day in issued if day <= tomorrow), default=min(issued, default=None))
-    last = coming or ctx.rows.last_target_day() or ctx.today
-    window = read_window(ctx, last, last)
+    now = coming or calendar.start(ctx.rows.last_target_day() or ctx.today)
+    window = read_window(ctx, now, now)
     span = DAYS_OF_FORECASTS if window.grid.step_minutes < DAY_MINUTES else DAYS_OF_DAILY_FORECASTS
-    first = last - (span - 1) * DAY
-    forecast = predictions.read_forecast(ctx.store, ctx.pipeline, first, last)
-    week = ((scored or last) - (charts.RECENT_DAYS - 1) * DAY, scored or last)
+    first, last = calendar.shift(now, 1 - span), calendar.end(max(issued, default=now))
+    forecast = read_last_issues(ctx, first, last)
+    week = (calendar.shift(scored or now, 1 - charts.RECENT_DAYS), scored or now)
+    when = (
+        {tomorrow: "Tomorrow", ctx.today: "Today"}
+        if calendar.period == "day"
+        else {tomorrow: f"This {calendar.period}"}
+    )
     return {
         "target": ctx.settings.target,
         "series": len(window.names) if ctx.pipeline.source.series else 0,
-        "when": {tomorrow: "Tomorrow", ctx.today: "Today", None: "Tomorrow"}.get(coming, "Latest forecast"),
+        "when": when.get(coming or tomorrow, "Latest forecast"),
         "comes": what_comes(ctx, forecast, coming),
         "forecast": charts.forecast_chart(window, forecast, first, last) if len(forecast) or window.names else None,
+        "leads": scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts) if calendar.horizon > 1 else [],
+        "period": calendar.period,
         "worst": worst_series(
             scores.read_measures(ctx.store, ctx.name, ctx.settings.predicts, *week, scored_only=True)
         ),

@@ -118,8 +118,9 @@ def _settings_changed(ctx: PipelineContext, record: VersionRecord | None) -> tup
 def _stale_production(ctx: PipelineContext, record: VersionRecord | None) -> tuple[str, str] | None:
     if record is None or record.last_day is None:
         return None
-    age = ctx.today - record.last_day
-    if age <= MISSED_RETRAINS * _retrain_period(ctx) + 2 * DAY:
+    # From the day on which there was something newer to learn from.
+    age = ctx.today - ctx.calendar.due_day(ctx.calendar.shift(record.last_day, 1))
+    if age <= MISSED_RETRAINS * _retrain_period(ctx):
         return None
     remedy = f"Look at the last runs of {ctx.name}_train, or run `lastgood train {ctx.name}`."
     if ctx.rows.last_target_day() == record.last_day:

@@ -149,6 +149,7 @@ def _warn(ctx: PipelineContext, staging: str, plan: Plan) -> list[str]:
 def _outcome(
     ctx: PipelineContext, found: Survey, plan: Plan | None, check_warnings: list[str] | None = None
 ) -> Ingested:
+    ctx.after_ingest()
     rows, source = Published(ctx.store, ctx.pipeline).count(), ctx.pipeline.source
     warnings = [f"{name} was not read: its format is not known by its ending." for name in found.listing.skipped[:5]]
     warnings += plan.all_warnings if plan else []

@@ -1,7 +1,8 @@
 """Has one version predict from the published rows, and stores what it says."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 
@@ -13,7 +14,8 @@ from lastgood.steps import versions
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger, predictions, shards
 from lastgood.store.versions import VersionRef
-from lastgood_training.calendar import DAY, batches
+from lastgood_training import totals
+from lastgood_training.calendar import batches
 from lastgood_training.dataset import Dataset
 from lastgood_training.problems import problem_of
 from lastgood_training.settings import UnusableRowsError
@@ -27,23 +29,45 @@ def naming_unusable_rows(ctx: PipelineContext) -> Iterator[None]:
         raise LastgoodError(f"{ctx.name}: {error}") from None
 
 
-def issue_days(ctx: PipelineContext, loaded: LoadedVersion, days: Sequence[date]) -> None:
-    """Issue each day's forecast as of that day's morning."""
-    for batch in batches(days, loaded.model.metadata.rows_per_day):
-        frame = _joined(ctx, loaded, batch[0]) if len(batch) == 1 else None
-        if frame is None:
-            frame = predict_due(ctx, loaded, batch[0], batch[-1])
-        predictions.save_forecast(ctx.store, ctx.pipeline, loaded.ref, frame[frame["day"].isin(batch)], ctx.now())
+def issue_forecast(
+    ctx: PipelineContext, loaded: LoadedVersion, origin: date, only: Collection[date] | None = None
+) -> pd.DataFrame:
+    """Forecast the whole horizon from that origin, store it or `only` some of its periods, and return all of it."""
+    frame = _joined(ctx, loaded, origin)
+    frame = predict_due(ctx, loaded, [origin]) if frame is None else frame
+    _save(ctx, loaded, frame if only is None else frame[frame["day"].isin(only)])
+    return frame
+
+
+def issue_first_periods(ctx: PipelineContext, loaded: LoadedVersion, periods: Sequence[date]) -> None:
+    """Give each period the forecast that it would have had as the first of a horizon."""
+    for batch in batches(periods, loaded.model.metadata.rows_per_day):
+        _save(ctx, loaded, predict_due(ctx, loaded, batch, horizon=1))
+
+
+def _save(ctx: PipelineContext, loaded: LoadedVersion, frame: pd.DataFrame) -> None:
+    metadata = loaded.model.metadata
+    sums = totals.add_up(metadata, frame)
+    frame = frame.drop(columns=list(map(totals.column_of, metadata.totals)), errors="ignore")
+    predictions.save_forecast(ctx.store, ctx.pipeline, loaded.ref, frame, sums, ctx.now())
 
 
 def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
-    """Have production forecast the days that have not ended and that another version forecast."""
-    open_days = predictions.last_issues(ctx.store, ctx.pipeline, first=ctx.today)
-    days = [day for day, issue in open_days.items() if issue.ref != production]
+    """Have production forecast the periods that have not ended and that another version forecast."""
+    calendar = ctx.calendar
+    open_periods = predictions.last_issues(ctx.store, ctx.pipeline, first=calendar.start(ctx.today))
+    stale = [issue for issue in open_periods.values() if issue.ref != production]
     # If production cannot forecast, the last issue stands, and the daily run says what is wrong.
     with suppress(LastgoodError):
-        if days and production and (loaded := versions.if_usable(ctx, production)):
-            issue_days(ctx, loaded, days)
+        if stale and production and (loaded := versions.if_usable(ctx, production)):
+            todays, horizon = calendar.origin_on(ctx.today), loaded.model.metadata.settings.horizon
+            by_origin = defaultdict(list)
+            for issue in stale:
+                origin = max(issue.origin, min(todays, issue.day))
+                if calendar.shift(origin, horizon) > issue.day:
+                    by_origin[origin].append(issue.day)
+            for origin, periods in sorted(by_origin.items()):
+                issue_forecast(ctx, loaded, origin, only=periods)
             follow_moves(ctx, production)
 
 
@@ -55,11 +79,15 @@ def follow_moves(ctx: PipelineContext, used: VersionRef | None) -> None:
 
 
 def predict_due(
-    ctx: PipelineContext, loaded: LoadedVersion, first: date, last: date, data: Dataset | None = None
+    ctx: PipelineContext,
+    loaded: LoadedVersion,
+    origins: Sequence[date],
+    horizon: int | None = None,
+    data: Dataset | None = None,
 ) -> pd.DataFrame:
-    """What the version says for those days, by its own settings. Nothing is stored."""
+    """What the version says from those origins, by its own settings. Nothing is stored."""
     with naming_unusable_rows(ctx):
-        return problem_of(loaded.model.metadata.settings).predict_due(loaded.model, data or ctx.rows, first, last)
+        return problem_of(loaded.model.metadata.settings).predict_due(loaded.model, data or ctx.rows, origins, horizon)
 
 
 def why_paused(ctx: PipelineContext, loaded: LoadedVersion) -> str | None:
@@ -74,9 +102,9 @@ def require_same_quantity(ctx: PipelineContext, loaded: LoadedVersion) -> None:
 
 
 def shard_keys(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> list[str]:
-    """Names for the shards' parts of a day's forecast, which change with the version and with the rows."""
+    """Names for the shards' parts of the forecast from that origin, which change with the version and with the rows."""
     count = ctx.settings.shards
-    revisions = ctx.rows.revisions(day - loaded.model.metadata.lookback_days * DAY, day)
+    revisions = ctx.rows.revisions()
     return [f"{day} {loaded.record.run_id} {sum(revisions.values())} {shard}/{count}" for shard in range(count)]
 
 

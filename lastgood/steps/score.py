@@ -24,13 +24,17 @@ def score(
     periods: Sequence[date],
     *,
     quiet: bool = False,
+    again: bool = True,
     progress: Progress = silent,
 ) -> list[DayScore]:
-    """A score for each of these consecutive periods. `quiet` records incidents and sends nothing."""
+    """A score for each of these consecutive periods. `quiet` records incidents and sends nothing.
+
+    Without `again`, they are scored only if their rows have changed, as any other period is.
+    """
     if serving is None or not periods:
         return [DayScore(period, "before_model", note=no_production(ctx)) for period in periods]
     with scoring_lock(ctx):
-        revisions, scored_on = ctx.rows.revisions(), scores.revisions(ctx.store, ctx.name)
+        revisions, scored_on = ctx.revisions(), scores.revisions(ctx.store, ctx.name)
         if reason := why_paused(ctx, serving.loaded):
             # With no revision, these are scored again once production predicts what the file asks for.
             new = [DayScore(one, "before_model", note=reason, scored_at=ctx.now()) for one in periods]
@@ -38,15 +42,33 @@ def score(
                 scores.append(connection, ctx.name, [one for one in new if one.day not in scored_on])
             return scores.read(ctx.store, ctx.name, periods[0], periods[-1])
         changed = [period for period, seen in scored_on.items() if seen != revisions.get(period)]
-        due = sorted({*periods, *changed} - scores.of_other_quantities(ctx.store, ctx.name, ctx.settings.predicts))
+        # The frequency may have changed since.
+        changed = [period for period in changed if ctx.calendar.start(period) == period]
+        due = sorted(
+            {*(periods if again else ()), *changed}
+            - scores.of_other_quantities(ctx.store, ctx.name, ctx.settings.predicts)
+        )
         # Each batch reads weeks of history too, so one of a day or two would save no memory.
-        for batch in batches(due, serving.loaded.model.metadata.rows_per_day, shortest=7, gap=HISTORY_DAYS):
+        for batch in batches(
+            due, serving.loaded.model.metadata.rows_per_day, shortest=7, gap=HISTORY_DAYS * ctx.calendar.period_days
+        ):
             run_of(ctx).score(serving, batch, revisions)
             progress(due.index(batch[-1]) + 1, len(due))
         if due:
             announce(ctx, due, quiet=quiet)
         _log_errors(ctx)
         return scores.read(ctx.store, ctx.name, periods[0], periods[-1])
+
+
+def is_current(ctx: PipelineContext, period: date) -> bool:
+    """Whether the period has an error, measured since it ended and on its present rows."""
+    return any(
+        one.mae is not None
+        and one.revision == ctx.revisions().get(period)
+        and one.scored_at is not None
+        and ctx.calendar.has_ended(period, ctx.calendar.day_of(one.scored_at))
+        for one in scores.read(ctx.store, ctx.name, period, period)
+    )
 
 
 def _log_errors(ctx: PipelineContext) -> None:

@@ -13,10 +13,10 @@ from lastgood.steps.predict import naming_unusable_rows, predict_due, shard_keys
 from lastgood.steps.train import training_rows
 from lastgood.steps.versions import LoadedVersion, mismatch
 from lastgood.store import shards
-from lastgood_training.calendar import DAY
 from lastgood_training.candidate import planned_fits
 from lastgood_training.dataset import MemoryDataset, row_shards, shard_of
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
+from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.settings import Settings
 
 
@@ -49,10 +49,9 @@ def forecast_shard(ctx: PipelineContext, loaded: LoadedVersion, day: date, shard
         return 0
     key = shard_keys(ctx, loaded, day)[shard]
     settings = ctx.settings
-    rows = ctx.rows.read(day - loaded.model.metadata.lookback_days * DAY, day, loaded.model.metadata.settings.columns)
-    frame = predict_due(
-        ctx, loaded, day, day, MemoryDataset(rows[row_shards(rows, settings) == shard], settings.target)
-    )
+    own = loaded.model.metadata.settings
+    rows = ctx.rows.read(*ForecastProblem(own).span_to_read(loaded.model, [day]), own.columns)
+    frame = predict_due(ctx, loaded, [day], data=MemoryDataset(rows[row_shards(rows, settings) == shard], own.target))
     frame = frame[frame["series"].map(lambda name: shard_of(name, settings.shards)) == shard]
     content = io.BytesIO()
     frame.to_parquet(content)

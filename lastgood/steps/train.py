@@ -127,7 +127,7 @@ def _prove(ctx: PipelineContext, ref: VersionRef, model: TrainedModel, rows: pd.
 
 
 def _staleness(ctx: PipelineContext, day: date, record: VersionRecord) -> list[str]:
-    if record.last_day is None or record.last_day >= ctx.calendar.last_known(day):
+    if record.last_day is None or ctx.calendar.end(record.last_day) >= ctx.calendar.last_known(day):
         return []
     return [
         f"The data is stale: its last target is on {record.last_day}, {(day - record.last_day).days} days before {day}."

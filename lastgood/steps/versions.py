@@ -8,6 +8,7 @@ from lastgood.registry.interface import BrokenVersionError
 from lastgood.store import versions
 from lastgood.store.ledger import Ledger
 from lastgood.store.versions import VersionRecord, VersionRef
+from lastgood_training.grid import DAY_MINUTES
 from lastgood_training.model import TrainedModel
 
 
@@ -75,6 +76,7 @@ def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> Vers
         holdout_mae=metadata.metrics.get("holdout_mae"),
         holdout_f1=metadata.metrics.get("holdout_f1"),
         predicts=metadata.settings.predicts,
+        lead_mae=metadata.lead_mae or None,
     )
 
 
@@ -98,10 +100,16 @@ def mismatch(ctx: PipelineContext, loaded: LoadedVersion) -> str | None:
     """If the version was trained to predict something else than the pipeline file now asks for, a sentence on that."""
     metadata, wanted = loaded.model.metadata, ctx.settings
     trained, asked = metadata.settings.predicts, wanted.predicts
-    if trained == asked and wanted.step_minutes not in (None, metadata.step_minutes):
-        trained, asked = (f"a value every {one.step_minutes} minutes" for one in (metadata, wanted))
+    step = wanted.step_minutes if wanted.period == "day" else wanted.calendar.period_days * DAY_MINUTES
+    other_step = step != metadata.step_minutes if step else metadata.settings.period != "day"
+    if trained == asked and other_step:
+        trained, asked = _frequency(metadata.settings.period, metadata.step_minutes), _frequency(wanted.period, step)
     return mismatch_text(ctx, loaded.version, trained, asked) if trained != asked else None
 
 
 def mismatch_text(ctx: PipelineContext, version: int, trained: str, asked: str) -> str:
     return f"Version {version} predicts {trained}, and {ctx.pipeline.file} now asks for {asked}."
+
+
+def _frequency(period: str, step_minutes: int | None) -> str:
+    return f"a value every {step_minutes} minutes" if period == "day" and step_minutes else f"values by {period}"

@@ -1,12 +1,12 @@
 """Everything that was ever predicted, append-only and long: a row for each value, under the issue that it belongs to.
 
-An issue is one version's predictions for one day, made at one moment. A day's last issue is the one that counts.
+An issue is one version's predictions for one period, made at one moment. A period's last issue is the one that counts.
 Analysts read the same rows through the views `forecast_issues`, `forecasts` and `predictions`.
 """
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
@@ -29,7 +29,9 @@ issues = sa.Table(
     sa.Column("pipeline", sa.Text, nullable=False),
     # NULL for a table without a time.
     sa.Column("day", sa.Date),
+    sa.Column("origin", sa.Date),
     sa.Column("lead", sa.Integer, nullable=False),
+    sa.Column("late", sa.Integer, nullable=False),
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("run_id", sa.Text, nullable=False),
     sa.Column("issued_at", Instant, nullable=False),
@@ -52,14 +54,22 @@ values = sa.Table(
     sqlite_with_rowid=False,
 )
 ROW_COLUMNS = ["time", "series", "with_features"]
-FORECAST_OUTPUTS = ["prediction", "lower", "upper"]
+FORECAST_OUTPUTS = ["prediction", "lower", "upper", "mean"]
+TOTAL_OUTPUTS = {f"total_{name}": name for name in ("mean", "lower", "upper", "level")}
+_ISSUE_COLUMNS = ["origin", "day", "lead", "late"]
+_ISSUES_AT_ONCE = 5000
+_FACTS = {"issue": "id", **{name: name for name in ("day", "lead", "late", "version", "run_id")}}
 
 
 @dataclass(frozen=True)
 class Issue:
     id: int
     day: date
+    origin: date
+    """The first period of the forecast that it is part of."""
     lead: int
+    late: int
+    """By how many periods the targets were behind."""
     version: int
     run_id: str
     issued_at: datetime
@@ -86,27 +96,55 @@ def last_issues(store: Store, pipeline: Pipeline, first: date = date.min, last: 
     return {issue.day: issue for issue in _issues(store, issues.c.id.in_(_last_ids(pipeline, first, last)))}
 
 
-def save_forecast(store: Store, pipeline: Pipeline, ref: VersionRef, forecast: pd.DataFrame, at: datetime) -> None:
-    """Append an issue for each `day` of the frame, unless the day's last issue says the same."""
+def issues_by_origin(store: Store, pipeline: Pipeline, first: date, last: date) -> list[Issue]:
+    """For each of these periods, the last issue from each origin."""
+    return _issues(store, issues.c.id.in_(_last_ids(pipeline, first, last).group_by(issues.c.origin)))
+
+
+def save_forecast(
+    store: Store, pipeline: Pipeline, ref: VersionRef, forecast: pd.DataFrame, totals: pd.DataFrame, at: datetime
+) -> None:
+    """Append an issue for each period of the frame, unless its last issue says the same or has a later origin."""
     if forecast.empty:
         return
-    forecast = forecast[["day", "time", "series", *FORECAST_OUTPUTS, "with_features"]]
     before = last_issues(store, pipeline, min(forecast["day"]), max(forecast["day"]))
-    hashes = pd.util.hash_pandas_object(forecast.drop(columns="day"), index=False).to_numpy()
-    new = []
-    for day, positions in forecast.groupby("day").indices.items():
-        digest = hashlib.sha256(hashes[positions].tobytes()).hexdigest()
-        if day not in before or (before[day].ref, before[day].digest) != (ref, digest):
-            new.append(({"day": day, "lead": 1, "digest": digest}, positions))
-    _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new, forecast.drop(columns="day"))
+    rows = forecast.drop(columns=_ISSUE_COLUMNS)
+    hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy()
+    sums = totals.rename(columns={name: stored for stored, name in TOTAL_OUTPUTS.items()})
+    sums_of = dict(list(sums[[*ROW_COLUMNS, *TOTAL_OUTPUTS]].groupby(sums["day"]))) if len(sums) else {}
+    leads, lateness, new = forecast["lead"].to_numpy(), forecast["late"].to_numpy(), []
+    for (origin, day), positions in forecast.groupby(["origin", "day"]).indices.items():
+        digest, last = hashlib.sha256(hashes[positions].tobytes()).hexdigest(), before.get(day)
+        if last is None or (origin >= last.origin and (last.ref, last.origin, last.digest) != (ref, origin, digest)):
+            facts = {
+                "origin": origin,
+                "day": day,
+                "lead": int(leads[positions[0]]),
+                "late": int(lateness[positions[0]]),
+            }
+            new.append(
+                ({**facts, "digest": digest}, [rows.iloc[positions], *([sums_of[day]] if day in sums_of else [])])
+            )
+    _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new)
 
 
-def read_forecast(store: Store, pipeline: Pipeline, first: date = date.min, last: date = date.max) -> pd.DataFrame:
-    """The last issue of each day, by time and series: `day`, `version`, `time`, `series` and the outputs."""
-    latest = list(last_issues(store, pipeline, first, last).values())
-    frame = _read(store, latest, values.c.issue.in_(_last_ids(pipeline, first, last)), FORECAST_OUTPUTS)
+def read_forecast(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:
+    """These issues' rows: `issue`, `day`, `lead`, `late`, `version`, `time`, `series` and the outputs."""
+    among = list(among)
+    names = list(dict.fromkeys([*FORECAST_OUTPUTS, *(name for issue in among for name in issue.outputs)]))
+    return _read_timed(store, pipeline, among, names)
+
+
+def read_totals(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:
+    return _read_timed(store, pipeline, list(among), list(TOTAL_OUTPUTS)).rename(columns=TOTAL_OUTPUTS)
+
+
+def _read_timed(store: Store, pipeline: Pipeline, among: list[Issue], names: list[str]) -> pd.DataFrame:
+    batches = [among[start : start + _ISSUES_AT_ONCE] for start in range(0, len(among) or 1, _ISSUES_AT_ONCE)]
+    frames = [_read(store, some, values.c.issue.in_([issue.id for issue in some]), names) for some in batches]
+    frame = pd.concat(frames, ignore_index=True) if frames[1:] else frames[0]
     times = pd.to_datetime(frame["time"], utc=True, format="ISO8601")
-    return frame.assign(time=times.dt.as_unit("us").dt.tz_convert(pipeline.zone)).drop(columns="run_id")
+    return frame.assign(time=times.dt.as_unit("us").dt.tz_convert(pipeline.zone))
 
 
 def save_rows(store: Store, pipeline: Pipeline, ref: VersionRef, frame: pd.DataFrame, at: datetime) -> None:
@@ -114,14 +152,16 @@ def save_rows(store: Store, pipeline: Pipeline, ref: VersionRef, frame: pd.DataF
     latest = _latest_rows(store, pipeline)
     done = latest.loc[(latest["run_id"] == ref.run_id) & (latest["version"] == ref.version), "series"]
     positions = np.flatnonzero(~frame["series"].isin(done))
-    new = [({"day": None, "lead": 0, "digest": ""}, positions)] if len(positions) else []
-    _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new, frame.drop(columns="day"))
+    new = (
+        [({"lead": 0, "late": 0, "digest": ""}, [frame.drop(columns="day").iloc[positions]])] if len(positions) else []
+    )
+    _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new)
 
 
 def read_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:
     """For a table without a time: each row that was ever predicted, with its inputs and its latest prediction."""
     latest = _latest_rows(store, pipeline)
-    outputs = latest.drop(columns=["day", "version", "run_id", "inputs", *ROW_COLUMNS]).reset_index(drop=True)
+    outputs = latest.drop(columns=[*_FACTS, "inputs", *ROW_COLUMNS]).reset_index(drop=True)
     inputs = pd.DataFrame(list(map(json.loads, latest["inputs"])))
     return pd.concat([inputs, outputs], axis=1).assign(version=latest["version"].to_numpy())
 
@@ -139,36 +179,45 @@ def _latest_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:
         values.c.issue.in_(sa.select(issues.c.id).where(*ours)),
         sa.tuple_(values.c.issue, values.c.series).in_(last_of_each),
     )
-    frame = _read(store, _issues(store, *ours), chosen, ["inputs", "prediction"])
+    among = _issues(store, *ours)
+    names = dict.fromkeys(["inputs", "prediction", *(name for issue in among for name in issue.outputs)])
+    frame = _read(store, among, chosen, list(names))
     if not pipeline.source.key:
         return frame
     keys = [str([row.get(name, row) for name in pipeline.source.key]) for row in map(json.loads, frame["inputs"])]
     return frame[~pd.Index(keys).duplicated(keep="last")]
 
 
-def _append(
-    store: Store, shared: dict[str, Any], new: Sequence[tuple[dict[str, Any], np.ndarray]], frame: pd.DataFrame
-) -> None:
-    """Store issues in one transaction. Each is given as its own columns and the positions of its rows in `frame`."""
+def _append(store: Store, shared: dict[str, Any], new: Sequence[tuple[dict[str, Any], list[pd.DataFrame]]]) -> None:
+    """Store issues in one transaction. Each is given as its own columns and its frames, the predictions first."""
     if not new:
         return
-    rows = pa.Table.from_pandas(frame, preserve_index=False)
-    names = [name for name in frame if name not in ROW_COLUMNS]
     with store.write() as connection:
-        for facts, positions in new:
-            issue = connection.scalar(issues.insert().returning(issues.c.id), {**shared, **facts, "outputs": names})
-            own, count = rows.take(positions), len(positions)
-            for name in sorted(names):
-                long = {"issue": pa.repeat(issue, count), "name": pa.repeat(name, count), "position": np.arange(count)}
-                long |= {column: own[column] for column in ROW_COLUMNS if own[column].type != pa.null()}
-                long["value" if pd.api.types.is_numeric_dtype(frame[name]) else "text"] = own[name]
-                into = f"{values.name} ({', '.join(map(quoted, long))})"
-                bulk.insert(connection, into, pa.table(long), microseconds=True)
+        for facts, frames in new:
+            outputs = [name for name in frames[0] if name not in ROW_COLUMNS]
+            issue = connection.scalar(issues.insert().returning(issues.c.id), {**shared, **facts, "outputs": outputs})
+            for frame in frames:
+                _insert_values(connection, issue, pa.Table.from_pandas(frame, preserve_index=False))
 
 
-def _read(store: Store, among: Sequence[Issue], chosen: sa.ColumnElement[bool], always: list[str]) -> pd.DataFrame:
+def _insert_values(connection: sa.Connection, issue: int | None, rows: pa.Table) -> None:
+    """Melt the outputs, in the order of the table's key."""
+    shared = {"issue": pa.repeat(issue, len(rows)), "position": np.arange(len(rows))}
+    shared |= {column: rows[column] for column in ROW_COLUMNS if rows[column].type != pa.null()}
+    melted: dict[str, list[pa.Table]] = {}
+    for name in sorted(set(rows.column_names) - set(ROW_COLUMNS)):
+        is_number = pa.types.is_floating(rows[name].type) or pa.types.is_integer(rows[name].type)
+        column, kind = ("value", pa.float64()) if is_number else ("text", pa.string())
+        long = {**shared, "name": pa.repeat(name, len(rows)), column: rows[name].cast(kind)}
+        melted.setdefault(column, []).append(pa.table(long))
+    for table in map(pa.concat_tables, melted.values()):
+        bulk.insert(
+            connection, f"{values.name} ({', '.join(map(quoted, table.column_names))})", table, microseconds=True
+        )
+
+
+def _read(store: Store, among: Sequence[Issue], chosen: sa.ColumnElement[bool], names: list[str]) -> pd.DataFrame:
     """Pivot the chosen values into one row for each prediction, in the order of the issues in `among`."""
-    names = list(dict.fromkeys([*always, *(name for issue in among for name in issue.outputs)]))
     first, *others = names
     # Times are left as the driver gives them, since pandas parses a column faster than SQLAlchemy parses each.
     columns = [values.c.issue, sa.type_coerce(values.c.time, sa.types.NullType()), *values.c[4:8]]
@@ -184,9 +233,9 @@ def _read(store: Store, among: Sequence[Issue], chosen: sa.ColumnElement[bool], 
             map(tuple, connection.execute(query.order_by(values.c.issue, values.c.position))),
             columns=range(len(columns)),
         )
-    facts = pd.DataFrame(map(vars, among), columns=["id", "day", "version", "run_id"])
-    places = pd.Index(facts["id"]).get_indexer(found[0])
-    frame = facts[["day", "version", "run_id"]].iloc[places].reset_index(drop=True)
+    facts = pd.DataFrame([[getattr(issue, name) for name in _FACTS.values()] for issue in among], columns=[*_FACTS])
+    places = pd.Index(facts["issue"]).get_indexer(found[0])
+    frame = facts.iloc[places].reset_index(drop=True)
     frame[ROW_COLUMNS] = found[[1, 2, 3]]
     for number, name in enumerate(names):
         numbers, texts = found[4 + 2 * number], found[5 + 2 * number]

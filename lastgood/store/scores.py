@@ -4,6 +4,7 @@ A day's last scoring is the one that counts, and the view `scores` shows it. `se
 from which the alarm learns its thresholds.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date, datetime
@@ -89,6 +90,7 @@ class DayScore:
     run_id: str | None = None
     issue: int | None = None
     """The forecast that was scored."""
+    lead: int | None = None
 
     @property
     def over_limit(self) -> bool:
@@ -109,7 +111,7 @@ class DayScore:
 
 
 _FIGURES = {"mae": float, "limit": float, "rows": int, "covered": int}
-_FACTS = [column.name for column in scorings.c[2:]]
+_FACTS = [*(column.name for column in scorings.c[2:]), "lead"]
 
 
 def _last_ids(pipeline: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
@@ -119,7 +121,9 @@ def _last_ids(pipeline: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[A
 
 def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
     own = (metrics.c.scoring == scorings.c.id) & (metrics.c.issue == scorings.c.issue)
-    query = sa.select(*scorings.c[2:], metrics.c.name, metrics.c.value).outerjoin_from(scorings, metrics, own)
+    query = sa.select(*scorings.c[2:], metrics.c.lead, metrics.c.name, metrics.c.value).outerjoin_from(
+        scorings, metrics, own
+    )
     with store.read() as connection:
         rows = connection.execute(query.where(scorings.c.id.in_(ids)).order_by(scorings.c.day)).all()
     return [
@@ -156,16 +160,42 @@ def of_other_quantities(store: Store, pipeline: str, predicts: str) -> set[date]
         return set(connection.scalars(query)) if runs else set()
 
 
-def append(connection: sa.Connection, pipeline: str, scores: Sequence[DayScore]) -> None:
-    figures = []
+def append(
+    connection: sa.Connection, pipeline: str, scores: Sequence[DayScore], earlier: Sequence[DayScore] = ()
+) -> None:
+    """`earlier` are the errors of other forecasts for the same periods, from longer leads."""
+    figures, others = [], defaultdict(list)
+    for score in earlier:
+        others[score.day].append(score)
     for score in scores:
-        facts = {name: getattr(score, name) for name in _FACTS}
+        facts = {name: getattr(score, name) for name in _FACTS[:-1]}
         number = connection.scalar(scorings.insert().returning(scorings.c.id), {"pipeline": pipeline, **facts})
-        shared = {"scoring": number, "issue": score.issue, "version": score.version, "lead": 1}
-        values = {name: getattr(score, name) for name in _FIGURES if score.issue is not None}
-        figures += [{**shared, "name": name, "value": value} for name, value in values.items() if value is not None]
+        for one in [score, *others[score.day]] if score.issue is not None else ():
+            shared = {"scoring": number, "issue": one.issue, "version": one.version, "lead": one.lead}
+            values = {name: value for name in _FIGURES if (value := getattr(one, name)) is not None}
+            figures += [{**shared, "name": name, "value": value} for name, value in values.items()]
     if figures:
         connection.execute(metrics.insert(), figures)
+
+
+def by_lead(store: Store, pipeline: str, predicts: str) -> list[dict[str, Any]]:
+    """The `mae`, `rows` and `coverage` at each `lead`, over every forecast for the periods that have a score."""
+    counts = scorings.c.id.in_(_last_ids(pipeline)), scorings.c.run_id.in_(runs_predicting(pipeline, predicts))
+    ours = sa.select(scorings.c.id).where(scorings.c.pipeline == pipeline).correlate(None)
+    ours = ours.where(scorings.c.day.in_(sa.select(scorings.c.day).where(*counts).correlate(None)))
+    query = sa.select(metrics.c.lead, metrics.c.issue, metrics.c.name, metrics.c.value)
+    newest: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
+    with store.read() as connection:
+        for lead, issue, name, value in connection.execute(
+            query.where(metrics.c.scoring.in_(ours)).order_by(metrics.c.scoring)
+        ):
+            newest[lead][issue][name] = value
+    leads = []
+    for lead, issues in sorted(newest.items()):
+        rows, covered = (sum(one[name] for one in issues.values()) for name in ("rows", "covered"))
+        error = sum(one["mae"] * one["rows"] for one in issues.values())
+        leads.append({"lead": lead, "mae": error / rows, "rows": int(rows), "coverage": covered / rows})
+    return leads
 
 
 def not_logged(store: Store, pipeline: str) -> tuple[list[DayScore], int]:

@@ -26,6 +26,7 @@ table = sa.Table(
     sa.Column("verdict", sa.Text, nullable=False),
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("predicts", sa.Text),
+    sa.Column("lead_mae", sa.JSON),
     sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
@@ -52,6 +53,7 @@ class VersionRecord:
     reason: str = ""
     predicts: str | None = None
     """The quantity that it predicts, in words. None if store revision 1 recorded it, until `fill_predicts` has run."""
+    lead_mae: list[float] | None = None
 
     @property
     def ref(self) -> VersionRef:
@@ -67,6 +69,10 @@ class VersionRecord:
         if self.holdout_mae is None:
             return f"holdout weighted F1 {self.holdout_f1:.3f}"
         return f"holdout MAE {self.holdout_mae:.5g}"
+
+    def mae_at(self, lead: int) -> float | None:
+        """The holdout MAE at that lead."""
+        return self.lead_mae[min(lead, len(self.lead_mae)) - 1] if self.lead_mae else self.holdout_mae
 
     def saw(self, day: date) -> bool:
         """Whether the version was fitted on that day's targets."""

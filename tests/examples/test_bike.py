@@ -3,6 +3,7 @@ from datetime import timedelta
 import pandas as pd
 
 from lastgood.examples import bike
+from lastgood.steps.ingest import ingest
 
 
 def feed(project):
@@ -24,7 +25,7 @@ def test_the_feed_follows_the_date_and_never_rewrites_its_past(project):
 def test_a_year_of_the_feed_is_published_whole_across_both_clock_changes(project):
     bike.write(project.home)
     bike.follow(project.home, bike.today() + timedelta(days=200))
-    assert project.json("ingest", "bike")["rows"] == len(feed(project))
+    assert ingest(project.ctx(now=f"{bike.today() + timedelta(days=200)}T12:00")).rows == len(feed(project))
 
 
 def test_a_home_without_a_simulated_city_keeps_its_own_file(project):

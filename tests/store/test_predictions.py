@@ -17,12 +17,15 @@ def test_a_forecast_comes_back_as_it_was_issued_and_only_a_changed_one_is_issued
     declare(project, timezone="America/New_York")
     ctx = project.ctx()
     time = pd.date_range("2024-11-03", periods=25, freq="h", tz=ctx.pipeline.zone, unit="us").repeat(len(NAMES))
-    frame = pd.DataFrame({"day": date(2024, 11, 3), "time": time, "series": NAMES * 25})
+    frame = pd.DataFrame({"day": date(2024, 11, 3), "lead": 1, "late": 0, "time": time, "series": NAMES * 25})
     frame = frame.assign(prediction=frame.index / 7, lower=-1e-300, upper=1e22, with_features=frame.index % 2 == 0)
     for issued in (frame.assign(lower=0.0), frame, frame):
-        predictions.save_forecast(ctx.store, ctx.pipeline, VersionRef(1, "run"), issued, NOW)
+        predictions.save_forecast(
+            ctx.store, ctx.pipeline, VersionRef(1, "run"), issued.assign(origin=issued["day"]), pd.DataFrame(), NOW
+        )
 
-    back = predictions.read_forecast(ctx.store, ctx.pipeline).sort_values("prediction", ignore_index=True)
+    issues = predictions.last_issues(ctx.store, ctx.pipeline).values()
+    back = predictions.read_forecast(ctx.store, ctx.pipeline, issues).sort_values("prediction", ignore_index=True)
     pd.testing.assert_frame_equal(back[list(frame)], frame)
     with ctx.store.read() as connection:
         assert connection.execute(sa.text("SELECT latest FROM forecast_issues ORDER BY id")).all() == [(0,), (1,)]

@@ -162,7 +162,9 @@ def live(tmp_path_factory, empty_registry):
     project = Project(folder / "before")
     shutil.copy(empty_registry, project.home.state / "mlflow.db")
     today = datetime.now(UTC).date()
-    project.deliver(rides(today - timedelta(days=90), today + timedelta(days=2)))
+    rows = rides(today - timedelta(days=90), today + timedelta(days=2))
+    # Actuals may not be dated after today, in any of the zones.
+    project.deliver(rows.assign(cnt=rows["cnt"].where(rows["time"].dt.date < today)))
     for name, zone in ZONES.items():
         project.pipeline(name, source={**RIDES_SOURCE, "timezone": zone}, model=QUICK_MODEL)
     project.json("train", "west", "--date", today - timedelta(days=30))

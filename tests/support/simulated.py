@@ -21,7 +21,9 @@ def cached_fit(rows, settings):
 
 
 def forecast(model, rows, first, last):
-    return problem_of(model.metadata.settings).forecast(model, rows, first, last)
+    return problem_of(model.metadata.settings).forecast(
+        model, rows, model.metadata.settings.calendar.periods(first, last)
+    )
 
 
 def predict(model, rows):

@@ -1,9 +1,12 @@
 """Local days and the slots within them, for arrays of times. A day is a count of days since 1970."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Ints
+from lastgood_training.calendar import Calendar, as_date, day_number
 from lastgood_training.metadata import Grid
 from lastgood_training.settings import TIME, Settings
 
@@ -13,6 +16,27 @@ _ROWS_TO_INFER_FROM = 200_000
 
 def weekday(days: Ints) -> Ints:
     return (days + 3) % 7
+
+
+def period_numbers(days: Ints, calendar: Calendar) -> Ints:
+    """`Calendar.number` for an array of day numbers."""
+    return days if calendar.period == "day" else _mapped(days, lambda day: calendar.number(as_date(day)))
+
+
+def first_days(periods: Ints, calendar: Calendar) -> Ints:
+    """`Calendar.first_day` for an array of period numbers, as day numbers."""
+    return periods if calendar.period == "day" else _mapped(periods, lambda one: day_number(calendar.first_day(one)))
+
+
+def periods_of(rows: pd.DataFrame, settings: Settings) -> Ints:
+    return period_numbers(days_of(rows, settings), settings.calendar)
+
+
+def _mapped(values: Ints, function: Callable[[int], int]) -> Ints:
+    codes, distinct = pd.factorize(np.ravel(values))
+    return np.asarray(np.array([function(int(one)) for one in distinct], dtype=np.int64)[codes]).reshape(
+        np.shape(values)
+    )
 
 
 def wall_minutes(times: pd.Series | pd.DatetimeIndex, timezone: str) -> Ints:
@@ -32,10 +56,26 @@ def slots_of(minutes: Ints, grid: Grid) -> Ints:
 def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
     """The commonest step between the newest times, unless the settings give one."""
     minutes = np.unique(wall_minutes(rows[TIME].iloc[-_ROWS_TO_INFER_FROM:], settings.timezone))
+    if settings.period != "day":
+        return _one_row_a_period(minutes, settings.calendar)
     step = settings.step_minutes or (_commonest(np.diff(minutes)) if len(minutes) > 1 else DAY_MINUTES)
     # From the last week alone, as a feed that keeps to UTC moves on the wall clock twice a year.
     last_week = minutes[minutes > minutes[-1] - 7 * DAY_MINUTES]
     return Grid(step_minutes=step, offset_minutes=_commonest(last_week % DAY_MINUTES % step))
+
+
+def _one_row_a_period(minutes: Ints, calendar: Calendar) -> Grid:
+    """Rows may be stamped some days into their period, or on its last day."""
+    days = minutes[-12:] // DAY_MINUTES
+    periods = period_numbers(days, calendar)
+    at_the_end = calendar.period != "week" and (days + 1 == first_days(periods + 1, calendar)).all()
+    return Grid(
+        step_minutes=calendar.period_days * DAY_MINUTES,
+        offset_minutes=int(minutes[-1] % DAY_MINUTES),
+        offset_days=-1
+        if at_the_end
+        else min(_commonest(days - first_days(periods, calendar)), calendar.period_days - 4),
+    )
 
 
 def grid_times(grid: Grid, timezone: str, first: int, last: int) -> pd.DatetimeIndex:

@@ -1,8 +1,10 @@
-"""Prediction intervals: normalised split-conformal, calibrated to 90% on the holdout."""
+"""Prediction intervals: normalised split-conformal, calibrated to 90% on the holdout, lead by lead."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from lastgood_training.arrays import Floats
+from lastgood_training.arrays import Floats, Ints
 from lastgood_training.metadata import Interval
 from lastgood_training.recipes.base import Predictions
 
@@ -10,22 +12,56 @@ COVERAGE = 0.9
 _CALIBRATION_ROWS = 200_000
 
 
-def calibrate(actual: Floats, predictions: Predictions, least: float | None) -> Interval:
-    """`least` is a value that no target goes below."""
-    return _calibrate(actual - predictions.values, _difficulty(predictions), least)
+def quantile_name(level: float) -> str:
+    """
+    >>> quantile_name(0.1), quantile_name(0.975)
+    ('q10', 'q97.5')
+    """
+    return f"q{100 * level:g}"
 
 
-def bounds(interval: Interval | None, predictions: Predictions) -> tuple[Floats, Floats]:
+def calibrate(actual: Floats, predictions: Predictions, least: float | None, levels: Sequence[float] = ()) -> Interval:
+    """`least` is a value that no target goes below, and `levels` are the quantiles to give beside the interval."""
+    errors, difficulty, leads = actual - predictions.values, _difficulty(predictions), _leads(predictions)
+    interval = _calibrate(errors, difficulty, least)
+    if leads.max() > 1:
+        present = np.unique(leads)
+        factors = [_conformal_quantile(interval, errors[leads == lead], difficulty[leads == lead]) for lead in present]
+        by_lead = smooth_by_lead(present, np.array(factors), np.bincount(leads)[present])
+        by_lead *= _conformal_quantile(interval, errors / np.maximum(by_lead[leads - 1], 1e-6), difficulty)
+        interval = interval.model_copy(update={"by_lead": np.maximum(by_lead, 0.05).tolist()})
+    scores = errors / np.maximum(_full_widths(interval, predictions), 1e-12)
+    # Each stays on its side of the median and of the interval's ends, so that none can cross another.
+    marks, limits = [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2], [-interval.below, 0.0, interval.above]
+    quantiles = {}
+    for level in sorted(levels):
+        low = max((limit for mark, limit in zip(marks, limits, strict=True) if mark <= level + 1e-9), default=-np.inf)
+        high = min((limit for mark, limit in zip(marks, limits, strict=True) if mark >= level - 1e-9), default=np.inf)
+        quantiles[quantile_name(level)] = float(np.clip(np.quantile(scores, level), low, high))
+    return interval.model_copy(update={"quantiles": quantiles})
+
+
+def smooth_by_lead(leads: Ints, values: Floats, weights: Ints) -> Floats:
+    """A value for each lead from 1 on that never falls with the lead: isotonic regression."""
+    from scipy.optimize import isotonic_regression
+
+    return np.asarray(np.interp(np.arange(1, leads.max() + 1), leads, isotonic_regression(values, weights=weights).x))
+
+
+def bounds(interval: Interval | None, predictions: Predictions) -> dict[str, Floats]:
+    """`lower`, `upper` and any quantiles."""
     point = predictions.values
     if interval is None:
-        return point, point
-    widths = _widths(interval, _difficulty(predictions))
-    return _bounds(interval, point, widths * np.where(predictions.with_features, 1.0, interval.without_features))
+        return {"lower": point, "upper": point}
+    widths = _full_widths(interval, predictions) * np.where(predictions.with_features, 1.0, interval.without_features)
+    multiples = {"lower": -interval.below, "upper": interval.above, **interval.quantiles}
+    return {name: _shifted(interval, point, multiple * widths) for name, multiple in multiples.items()}
 
 
 def widening(interval: Interval, actual: Floats, predictions: Predictions) -> float:
     """The factor by which the interval must grow to cover 90% of these rows."""
-    return _conformal_quantile(interval, actual - predictions.values, _difficulty(predictions))
+    errors = (actual - predictions.values) / _lead_factors(interval, predictions)
+    return _conformal_quantile(interval, errors, _difficulty(predictions))
 
 
 def cross_validated_coverage(actual: Floats, predictions: Predictions, least: float | None) -> float:
@@ -37,7 +73,8 @@ def cross_validated_coverage(actual: Floats, predictions: Predictions, least: fl
     inside = 0
     for learned, tried in (halves, halves[::-1]):
         interval = _calibrate((actual - point)[learned], difficulty[learned], least)
-        lower, upper = _bounds(interval, point[tried], _widths(interval, difficulty[tried]))
+        widths = _widths(interval, difficulty[tried])
+        lower, upper = (_shifted(interval, point[tried], side * widths) for side in (-interval.below, interval.above))
         inside += int(((lower <= actual[tried]) & (actual[tried] <= upper)).sum())
     return inside / len(actual)
 
@@ -82,8 +119,17 @@ def _widths(interval: Interval, difficulty: Floats) -> Floats:
     return widths
 
 
-def _bounds(interval: Interval, point: Floats, widths: Floats) -> tuple[Floats, Floats]:
-    lower = point - interval.below * widths
-    if interval.least is not None:
-        lower = np.minimum(np.maximum(lower, interval.least), point)
-    return lower, point + interval.above * widths
+def _leads(predictions: Predictions) -> Ints:
+    return np.ones(len(predictions.values), dtype=np.int64) if predictions.leads is None else predictions.leads
+
+
+def _lead_factors(interval: Interval, predictions: Predictions) -> Floats:
+    return np.take(interval.by_lead, _leads(predictions) - 1, mode="clip")
+
+
+def _full_widths(interval: Interval, predictions: Predictions) -> Floats:
+    return _widths(interval, _difficulty(predictions)) * _lead_factors(interval, predictions)
+
+
+def _shifted(interval: Interval, point: Floats, by: Floats) -> Floats:
+    return point + by if interval.least is None else np.maximum(point + by, np.minimum(interval.least, point))

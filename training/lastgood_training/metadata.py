@@ -35,6 +35,7 @@ class Grid(Stored):
 
     step_minutes: int
     offset_minutes: int = 0
+    offset_days: int = 0  # of a row's stamp into its week, month or quarter; -1 is the last day
 
     @property
     def slots(self) -> int:
@@ -49,6 +50,8 @@ class ShardProfile(Stored):
     features: list[Feature]
     grid: Grid | None = None
     unused_slots: list[int] = []  # times of day that never had a target, such as a shop's nights
+    unused_by_weekday: dict[int, list[int]] = {}  # the same for single weekdays, such as Saturday afternoons
+    closed_weekdays: dict[str, list[int]] = {}  # by series, the weekdays on which it has no rows
     live_series: list[str] = []  # those with a target in the last `live_days`
 
 
@@ -60,6 +63,15 @@ class Interval(Stored):
     above: float
     without_features: float = 1.0  # the factor on the width when the features were imputed
     least: float | None = None
+    by_lead: list[float] = [1.0]  # the factor on the width at each lead from 1 on; the last holds for any later one
+    quantiles: dict[str, float] = {}  # by column, such as q10: the multiple of the width to add to the median
+
+
+class TotalsLevel(Stored):
+    """The sums of series at one level, such as by store."""
+
+    groups: dict[str, str]  # by series
+    interval: Interval
 
 
 class HoldoutDays(Stored):
@@ -98,6 +110,8 @@ class ModelMetadata(Stored):
     notes: list[str] = []
     parts: list[ShardProfile] = []
     interval: Interval | None = None
+    lead_mae: list[float] = []  # the holdout MAE at each lead from 1 on, as far as late targets can stretch it
+    totals: dict[str, TotalsLevel] = {}
     holdout_days: HoldoutDays | None = None
     sample: RowSample | None = None
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -34,13 +34,15 @@ class TrainedModel:
         members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
         pieces = [fits[int(groups[some[0]]) % len(fits)].predict(rows, query.take(some)) for some in members]
         if len(pieces) == 1:
-            return pieces[0]
+            return replace(pieces[0], leads=query.leads)
         order = np.argsort(np.concatenate(members), kind="stable")
         return Predictions(
             np.concatenate([piece.values for piece in pieces])[order],
             np.concatenate([piece.with_features for piece in pieces])[order],
             [np.concatenate(same)[order] for same in zip(*(piece.difficulty for piece in pieces), strict=True)],
             pieces[0].classes,
+            np.concatenate([piece.values if piece.mean is None else piece.mean for piece in pieces])[order],
+            query.leads,
         )
 
     def save(self, folder: Path) -> None:

@@ -13,7 +13,7 @@ from lastgood_training.settings import TIME, Settings, UnusableRowsError, fold
 
 
 def required_columns(settings: Settings) -> list[str]:
-    optional = {*settings.key, settings.target} - {TIME, settings.series, *settings.features}
+    optional = {*settings.key, *settings.totals, settings.target} - {TIME, settings.series, *settings.features}
     return [name for name in settings.columns if name not in optional]
 
 
@@ -37,10 +37,13 @@ def load(path: str) -> ServedModel:
 
 def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[str]) -> pd.DataFrame:
     """Give the columns the types that they have in the published table, whatever CSV or JSON made of them."""
-    text = {settings.series, *text_features, *(set(settings.key) - set(settings.features))}
+    text = {settings.series, *text_features, *({*settings.key, *settings.totals} - set(settings.features))}
     if settings.task == "classification":
         text.add(settings.target)
     given = given.rename(columns={fold(name): name for name in settings.columns if name not in given})
+    if settings.series_columns and settings.series not in given and set(settings.series_columns) <= set(given):
+        first, *others = (_text(given[name]).fillna("") for name in settings.series_columns)
+        given = given.assign(**{str(settings.series): first.str.cat(others, sep="/")})
     history = [settings.target] if settings.recipe == "forecast" else []
     if missing := [name for name in (*required_columns(settings), *history) if name not in given]:
         raise UnusableRowsError(f"The rows have no column `{missing[0]}`.")

@@ -6,9 +6,10 @@ from datetime import date
 from functools import lru_cache
 from typing import Any, Literal
 
-from lastgood_training.calendar import Calendar
+from lastgood_training.calendar import Calendar, Duration, Period
 
 TIME = "time"
+ALL = "all"
 ProblemName = Literal["forecast", "rows"]
 TaskName = Literal["regression", "classification"]
 
@@ -49,6 +50,18 @@ class Settings:
     estimator: str | None = None
     params: dict[str, Any] = field(default_factory=dict)
     shards: int = 1
+    period: Period = "day"
+    anchor: int = 0
+    horizon: int = 1
+    """In periods."""
+    lead: Duration = Duration()  # noqa: RUF009
+    delay: Duration = Duration()  # noqa: RUF009
+    quantiles: tuple[float, ...] = ()
+    holidays: str | None = None
+    series_columns: tuple[str, ...] = ()
+    """The columns whose values, joined by "/", make `series`, when there are several."""
+    totals: tuple[str, ...] = ()
+    """The columns to sum by, or `all`."""
 
     @property
     def problem(self) -> ProblemName:
@@ -56,12 +69,20 @@ class Settings:
 
     @property
     def calendar(self) -> Calendar:
-        return Calendar(self.timezone)
+        return Calendar(
+            self.timezone,
+            period=self.period,
+            anchor=self.anchor,
+            horizon=self.horizon,
+            lead=self.lead,
+            delay=self.delay,
+        )
 
     @property
     def columns(self) -> list[str]:
         """The published columns that a model with these settings reads."""
         names = [TIME if self.timed else None, self.series, *self.key, *self.features, self.target]
+        names += [level for level in self.totals if level != ALL]
         return list(dict.fromkeys(name for name in names if name))
 
     @property
@@ -69,5 +90,5 @@ class Settings:
         """The quantity that is predicted, in words. Errors are comparable only where it is the same."""
         words = f"{'the class ' if self.task == 'classification' else ''}`{fold(self.target)}`"
         if self.series:
-            words += f" for each `{fold(self.series)}`"
+            words += f" for each `{'/'.join(map(fold, self.series_columns or [self.series]))}`"
         return f"{words} in the time zone {self.timezone}" if self.timed else words

@@ -24,6 +24,7 @@ class Backtest:
     """The targets that the model was fitted on."""
     naive: Floats
     """The problem's naive forecast, or NaN where it has none."""
+    quantiles: tuple[float, ...] = ()
 
 
 class Task(Protocol):
@@ -36,12 +37,12 @@ class Task(Protocol):
 
 class Regression:
     def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
-        lower, upper = bounds(interval, predictions)
-        return pd.DataFrame({"prediction": predictions.values, "lower": lower, "upper": upper})
+        return pd.DataFrame({"prediction": predictions.values, **bounds(interval, predictions)})
 
     def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:
         actual, seen, predictions = numbers(backtest.actual), numbers(backtest.seen), backtest.predictions
-        interval = calibrate(actual, predictions, least=0.0 if min(actual.min(), seen.min()) >= 0 else None)
+        least = 0.0 if min(actual.min(), seen.min()) >= 0 else None
+        interval = calibrate(actual, predictions, least, backtest.quantiles)
         errors = predictions.values - actual
         metrics = {
             "holdout_mae": float(np.abs(errors).mean()),
@@ -52,7 +53,7 @@ class Regression:
         }
         answers = self.outputs(predictions, interval)
         answers.insert(0, "actual", actual)
-        return answers, {"metrics": metrics, "interval": interval}
+        return answers, {"metrics": metrics, "interval": interval, "outputs": list(answers)[1:]}
 
 
 class Classification:

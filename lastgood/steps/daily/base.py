@@ -45,8 +45,8 @@ class DailyRun(ABC):
         """Predict what is due, and store it. `quiet` records incidents and sends nothing."""
 
     @abstractmethod
-    def predictions(self, progress: Progress) -> Iterator[pd.DataFrame]:
-        """The predictions that count, in batches, for `export`. There is always a first batch."""
+    def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
+        """`forecasts`, `totals` or `leads` for `export`, in batches. There is always a first batch."""
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
         """Store these periods' scores and findings. `revisions` were read before the rows."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import date
 
 import numpy as np
+import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
@@ -30,7 +31,15 @@ CLEARLY_BETTER = 0.75
 def read_window(ctx: PipelineContext, first: date, last: date, *, features: bool = True) -> Window:
     settings = ctx.settings
     columns = [name for name in settings.columns if features or name not in settings.features]
-    return Window.of(ctx.rows.read(ctx.calendar.shift(first, -HISTORY_DAYS), last, columns), settings, first, last)
+    return Window.of(
+        ctx.rows.read(ctx.calendar.shift(first, -HISTORY_DAYS), ctx.calendar.end(last), columns), settings, first, last
+    )
+
+
+def read_last_issues(ctx: PipelineContext, first: date, last: date) -> pd.DataFrame:
+    """The forecast that counts for each of these periods."""
+    issues = predictions.last_issues(ctx.store, ctx.pipeline, first, last)
+    return predictions.read_forecast(ctx.store, ctx.pipeline, issues.values())
 
 
 def read_history(ctx: PipelineContext, serving: Serving, days: list[date], fresh: Measures) -> MeasureHistory:
@@ -78,7 +87,10 @@ def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
         return
     # Without the registry the day is still scored, and the next run asks again.
     with suppress(LastgoodError):
-        holdout = from_holdout(ctx.registry.holdout(serving.loaded.record.run_id), ctx.pipeline.source.timezone, grid)
+        answers = ctx.registry.holdout(serving.loaded.record.run_id)
+        if "lead" in answers:  # Each row's shortest lead is the nearest to how periods are scored.
+            answers = answers.sort_values("lead", kind="stable").drop_duplicates(["time", "series"]).sort_index()
+        holdout = from_holdout(answers, ctx.pipeline.source.timezone, grid)
         measured = measure(holdout, grid, by_series=bool(ctx.pipeline.source.series))
         lacking = on_days(measured, ~np.isin(measured.days, [day_number(day) for day in have]))
         with ctx.store.write() as connection:
@@ -89,7 +101,7 @@ def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
 
 def _how_recent(ctx: PipelineContext, move: LedgerEntry, score: DayScore) -> str:
     moved = move.moved_at.astimezone(ctx.pipeline.zone).date()
-    if moved > score.day + DAY:
+    if moved > ctx.calendar.due_day(score.day):
         return f"Version {score.version} became production on {moved}, and forecast this day afterwards."
     if moved >= score.day - JUST_BEFORE:
         return f"Production changed just before: version {score.version} took over on {moved}."
@@ -108,11 +120,11 @@ def _errors_of_both(
         loaded = versions.if_usable(ctx, previous)
         if loaded is None or loaded.record.saw(day):
             return None
-        other = match(window, predict.predict_due(ctx, loaded, day, day), wanted)
+        other = match(window, predict.predict_due(ctx, loaded, [day], horizon=1), wanted)
     except LastgoodError:
         return None
-    own = match(window, predictions.read_forecast(ctx.store, ctx.pipeline, day, day), wanted)
+    own = match(window, read_last_issues(ctx, day, day), wanted)
     if not (len(own.actual) and len(other.actual)):
         return None
     errors = (float(np.abs(rows.actual - rows.prediction).mean()) for rows in (own, other))
-    return *errors, loaded.record.holdout_mae or 0
+    return *errors, loaded.record.mae_at(1) or 0

@@ -1,7 +1,6 @@
 """The daily run of a forecast. A day is forecast by a version that never saw it, and an ended day's forecast stands."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cache, partial
@@ -25,13 +24,28 @@ from lastgood_scoring.arrivals import Arrival, arrivals
 from lastgood_scoring.detectors import DETECTORS, Observations, arrival_findings, detect
 from lastgood_scoring.feature_faults import feature_findings
 from lastgood_scoring.findings import Finding
+from lastgood_scoring.leads import errors_by_issue
 from lastgood_scoring.measures import NO_MEASURES, Measures, match, measure
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_scoring.window import HISTORY_DAYS, Window
-from lastgood_training.calendar import as_date
+from lastgood_training.arrays import Mask
+from lastgood_training.calendar import DAY, ROWS_PER_BATCH, Duration, as_date
 
 MAX_DAYS = 20 * 366
-EXPORTED = ["time", "series", "prediction", "lower", "upper", "version", "with_features"]
+FORECAST_COLUMNS = [
+    "time",
+    "series",
+    "prediction",
+    "lower",
+    "upper",
+    "version",
+    "with_features",
+    "mean",
+    "lead",
+    "late",
+]
+TOTAL_COLUMNS = ["time", "level", "series", "mean", "lower", "upper", "version", "lead"]
+LEAD_COLUMNS = ["lead", "mae", "rows", "coverage"]
 
 
 class ForecastRun(DailyRun):
@@ -50,36 +64,103 @@ class ForecastRun(DailyRun):
         return ctx.calendar.periods(first, last)
 
     def issue(self, serving: Serving | None, origin: date | None, *, quiet: bool = False) -> Issued:
-        ctx = self.ctx
-        day = origin or ctx.calendar.shift(ctx.today, 1)
-        nothing = partial(Issued, None, pd.DataFrame(), details={"day": day, "with_features": False})
+        ctx, calendar = self.ctx, self.ctx.calendar
+        todays = calendar.origin_on(ctx.today)
+        origin = calendar.start(origin) if origin else todays
+        nothing = partial(Issued, None, pd.DataFrame(), details={"day": origin, "with_features": False, "late": 0})
         if serving is None:
             return nothing(no_production(ctx))
-        stands = ctx.calendar.has_ended(day, ctx.today) and bool(self._issues([day]))
-        if not stands:
+        settings = serving.loaded.model.metadata.settings
+        covered = calendar.periods(origin, calendar.shift(origin, settings.horizon - 1))
+        own = [
+            one
+            for one in predictions.issues_by_origin(ctx.store, ctx.pipeline, origin, covered[-1])
+            if one.origin == origin
+        ]
+        # Scoring gives a period with no forecast one of its own, which is not a whole horizon.
+        if calendar.has_ended(origin, ctx.today) and len(own) >= min(len(covered), 2):
+            frame, version = predictions.read_forecast(ctx.store, ctx.pipeline, own), own[0].version
+            note = f"{origin} has ended, so the forecast issued for it stands."
+        else:
             predict.require_same_quantity(ctx, serving.loaded)
-            if not self._issue_honestly(serving, [day]):
-                return nothing(f"Every version that served was trained on {day}, so none can forecast it.")
-        frame = predictions.read_forecast(ctx.store, ctx.pipeline, day, day)
-        if frame.empty:
-            return nothing(f"No series has rows recent enough to forecast {day} from.")
-        version, with_features = int(frame["version"].iloc[0]), bool(frame["with_features"].all())
-        headline = f"Forecast for {day}: {len(frame):,} rows from version {version}."
+            loaded = self._chooser(serving)(origin)
+            if loaded is None:
+                return nothing(f"Every version that served was trained on {origin}, so none can forecast it.")
+            too_early = origin > calendar.shift(todays, 1)
+            frame = (
+                pd.DataFrame() if too_early else predict.issue_forecast(ctx, loaded, origin, self._unsettled(covered))
+            )
+            if frame.empty:
+                return nothing(self._why_unreachable(origin, loaded, too_early=too_early))
+            predict.follow_moves(ctx, serving.ledger.current)
+            version, note = loaded.version, serving.note
+        last, late, with_features = max(frame["day"]), int(frame["late"].max()), bool(frame["with_features"].all())
+        span = f"{origin} to {calendar.end(last)}" if calendar.end(last) > origin else origin
+        headline = f"Forecast for {span}: {len(frame):,} rows from version {version}."
+        if late:
+            known = calendar.shift(calendar.known_before(origin), -late) - DAY
+            headline += f" Targets are late, so it was made from those up to {known}, with a wider interval."
         if not with_features:
-            headline += " It was made without some of the day's features, which have not come."
-        note = f"{day} has ended, so the forecast issued for it stands." if stands else serving.note
-        note = " ".join([note, *self._check_features(day, quiet=quiet)]).strip()
-        return Issued(version, frame, note, headline, {"day": day, "with_features": with_features})
+            headline += " It was made without some of its features, which have not come."
+        note = " ".join([note, *self._check_features(origin, quiet=quiet)]).strip()
+        return Issued(version, frame, note, headline, {"day": origin, "with_features": with_features, "late": late})
 
-    def predictions(self, progress: Progress) -> Iterator[pd.DataFrame]:
+    def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
         ctx = self.ctx
-        for span in ctx.spans(predictions.last_issues(ctx.store, ctx.pipeline), progress):
-            yield predictions.read_forecast(ctx.store, ctx.pipeline, *span)[EXPORTED]
+        if name == "leads":
+            yield pd.DataFrame(scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts), columns=LEAD_COLUMNS)
+            return
+        issues = predictions.last_issues(ctx.store, ctx.pipeline)
+        quantiles = sorted(
+            {name for one in issues.values() for name in one.outputs if name[0] == "q"},
+            key=lambda name: float(name[1:]),
+        )
+        for first, last in ctx.spans(issues, progress):
+            some = [issue for day, issue in issues.items() if first <= day <= last]
+            if name == "totals":
+                frame = predictions.read_totals(ctx.store, ctx.pipeline, some)
+                yield frame.sort_values(["time", "level", "series"])[TOTAL_COLUMNS]
+            else:
+                frame = predictions.read_forecast(ctx.store, ctx.pipeline, some)
+                yield self._with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles]))
+
+    def _with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Put the columns that `series` was joined from beside it."""
+        columns, names = self.ctx.settings.series_columns, frame["series"].unique()
+        if not columns:
+            return frame
+        parts = {name: name.split("/") for name in names}
+        if any(len(values) != len(columns) for values in parts.values()):  # A value holds a "/" itself.
+            known = self.ctx.rows.read(columns=["series", *columns]).drop_duplicates("series").astype(str)
+            parts |= {name: values for name, *values in known.itertuples(index=False)}
+        for place, column in enumerate(columns):
+            if column not in frame:
+                values = {name: one[place] for name, one in parts.items() if len(one) == len(columns)}
+                frame.insert(2 + place, column, frame["series"].map(values))
+        return frame
+
+    def _unsettled(self, periods: list[date]) -> list[date]:
+        """Those whose forecast may still change: all but the ones that have ended and been scored on one."""
+        ctx = self.ctx
+        scored = {one.day for one in scores.read(ctx.store, ctx.name, periods[0], periods[-1]) if one.issue is not None}
+        return [one for one in periods if not (one in scored and ctx.calendar.has_ended(one, ctx.today))]
+
+    def _why_unreachable(self, origin: date, loaded: LoadedVersion, *, too_early: bool) -> str:
+        ctx, calendar = self.ctx, self.ctx.calendar
+        horizon = loaded.model.metadata.settings.horizon
+        remedy = f"A forecast covers {horizon} {calendar.period}{'s' * (horizon > 1)}; `model.horizon` sets that."
+        if too_early:
+            return f"{origin} is out of reach: its forecast is issued on {calendar.issue_day(origin)}. {remedy}"
+        usable = calendar.known_before(origin) - DAY
+        last = ctx.rows.last_target_day()
+        if last is not None and last < usable:
+            return f"{origin} is out of reach: the targets end on {last}, and it needs them up to {usable}. {remedy}"
+        return f"No series has rows recent enough to forecast {origin} from."
 
     def validate(self, period: date, *, quiet: bool = False) -> str | None:
         ctx, predicts = self.ctx, self.ctx.settings.predicts
-        revisions = ctx.rows.revisions(period, period)
-        [arrival] = arrivals(read_window(ctx, period, period, features=False), [period])
+        revisions = ctx.revisions()
+        [arrival] = self._arrivals(read_window(ctx, period, period, features=False), [period])
         current = ledger.read(ctx.store, ctx.name).current
         if arrival.verdict == "complete" or period in scores.of_other_quantities(ctx.store, ctx.name, predicts):
             return None
@@ -98,15 +179,16 @@ class ForecastRun(DailyRun):
         """From a single reading of the rows, and in one transaction."""
         ctx, predicts = self.ctx, self.ctx.settings.predicts
         window = read_window(ctx, periods[0], periods[-1])
-        came = arrivals(window, periods)
+        came = self._arrivals(window, periods)
         complete = [arrival for arrival in came if arrival.verdict == "complete"]
-        # A day with no forecast gets the one that its morning would have had.
         issued = self._issues(periods)
-        if self._issue_honestly(serving, [arrival.day for arrival in complete if arrival.day not in issued]):
-            issued = self._issues(periods)
+        if missing := [arrival.day for arrival in complete if arrival.day not in issued]:
+            self._issue_missing(serving, missing)
         others = records.runs_predicting_otherwise(ctx.store, ctx.name, predicts)
-        forecast = predictions.read_forecast(ctx.store, ctx.pipeline, periods[0], periods[-1])
-        forecast = forecast[~forecast["day"].isin([day for day, issue in issued.items() if issue.run_id in others])]
+        every = predictions.issues_by_origin(ctx.store, ctx.pipeline, periods[0], periods[-1])
+        issued = {issue.day: issue for issue in every if issue.day in periods}
+        every = [issue for issue in every if issue.day in issued and issue.run_id not in others]
+        forecast = predictions.read_forecast(ctx.store, ctx.pipeline, [one for one in every if one is issued[one.day]])
         wanted = np.zeros((len(window.span), len(window.names)), dtype=bool)
         for arrival in complete:
             wanted[window.place(arrival.day)] = ~np.isin(window.names, arrival.short) if arrival.short else True
@@ -114,33 +196,58 @@ class ForecastRun(DailyRun):
         errors = self._errors(measured, issued)
         findings = self._findings(serving, window, came, measured, errors)
         day_scores = [self._score(serving, arrival, errors.get(arrival.day), revisions, findings) for arrival in came]
+        earlier = self._earlier_errors(window, wanted, [one for one in every if one is not issued[one.day]])
         with ctx.store.write() as connection:
-            scores.append(connection, ctx.name, day_scores)
+            scores.append(connection, ctx.name, day_scores, earlier)
             scores.replace_measures(connection, ctx.name, predicts, serving.loaded.ref.run_id, periods, measured)
             incidents.replace_findings(connection, ctx.name, periods, DETECTORS, findings)
+
+    def _arrivals(self, window: Window, periods: list[date]) -> list[Arrival]:
+        """Nothing is missing while a period's delay runs, or while a week or month has not ended."""
+        calendar, found = self.ctx.calendar, arrivals(window, periods)
+        patient = calendar.delay != Duration() or calendar.period != "day"
+        return [
+            replace(
+                one,
+                verdict="awaiting_actuals",
+                note=f"The targets of {one.day} are due on {calendar.due_day(one.day)}.",
+            )
+            if patient and one.verdict != "complete" and self.ctx.now() < calendar.due_at(one.day)
+            else one
+            for one in found
+        ]
 
     def _issues(self, days: Sequence[date]) -> dict[date, Issue]:
         return predictions.last_issues(self.ctx.store, self.ctx.pipeline, days[0], days[-1])
 
-    def _issue_honestly(self, serving: Serving, days: Sequence[date]) -> bool:
-        """Forecast each day by production or, if that saw it, the newest good version that did not. False if none."""
+    def _chooser(self, serving: Serving) -> Callable[[date], LoadedVersion | None]:
+        """For an origin: production or, if that has seen too much, the newest good version that has not.
+
+        Failing any that saw only what was known at the time of issue, one that did not see the origin will do.
+        """
         ctx = self.ctx
         others = cache(lambda: versions.good_versions(ctx, serving.ledger))
         load = cache(partial(versions.if_usable, ctx))
-        chosen: dict[str, LoadedVersion] = {}
-        days_of: dict[str, list[date]] = defaultdict(list)
-        for day in days:
-            loaded: LoadedVersion | None = serving.loaded
-            if serving.loaded.record.saw(day):
-                loaded = next(filter(None, (load(record.ref) for record in others() if not record.saw(day))), None)
-            if loaded:
-                chosen[loaded.ref.run_id] = loaded
-                days_of[loaded.ref.run_id].append(day)
-        for run_id, loaded in chosen.items():
-            predict.issue_days(ctx, loaded, days_of[run_id])
-        if chosen:
-            predict.follow_moves(ctx, serving.ledger.current)
-        return bool(chosen)
+
+        def unaware_of(day: date) -> LoadedVersion | None:
+            if not serving.loaded.record.saw(day):
+                return serving.loaded
+            return next(filter(None, (load(record.ref) for record in others() if not record.saw(day))), None)
+
+        def choose(origin: date) -> LoadedVersion | None:
+            is_past = ctx.calendar.has_ended(origin, ctx.today)
+            return (is_past and unaware_of(ctx.calendar.known_before(origin))) or unaware_of(origin)
+
+        return choose
+
+    def _issue_missing(self, serving: Serving, periods: Sequence[date]) -> None:
+        """Give each period the forecast that it would have had as the first of a horizon."""
+        choose = self._chooser(serving)
+        chosen = {period: loaded for period in periods if (loaded := choose(period))}
+        for run_id, loaded in {one.ref.run_id: one for one in chosen.values()}.items():
+            own = [period for period, one in chosen.items() if one.ref.run_id == run_id]
+            predict.issue_first_periods(self.ctx, loaded, own)
+        predict.follow_moves(self.ctx, serving.ledger.current)
 
     def _check_features(self, day: date, *, quiet: bool) -> list[str]:
         """A fault in the features opens an incident now, a day before the errors would show it."""
@@ -163,16 +270,25 @@ class ForecastRun(DailyRun):
         for row in range(measured.series.count(None)):
             issue = issued[as_date(measured.days[row])]
             record = record_of(issue.ref)
-            limit = (
-                None
-                if record is None or record.holdout_mae is None
-                else ctx.pipeline.alerts.factor * record.holdout_mae
-            )
+            expected = record.mae_at(issue.lead) if record else None
+            limit = None if expected is None else ctx.pipeline.alerts.factor * expected
             mae, rows, covered = (measured[name][row] for name in ("mae", "rows", "covered"))
             score = DayScore(issue.day, "all_clear", issue.version, float(mae), limit, int(rows), int(covered))
             status = "warning" if score.over_limit else score.status
-            errors[issue.day] = replace(score, status=status, run_id=issue.run_id, issue=issue.id)
+            errors[issue.day] = replace(score, status=status, run_id=issue.run_id, issue=issue.id, lead=issue.lead)
         return errors
+
+    def _earlier_errors(self, window: Window, wanted: Mask, issues: list[Issue]) -> list[DayScore]:
+        """The errors of the forecasts that a later origin has replaced, for the record by lead."""
+        found, by_id = [], {issue.id: issue for issue in issues}
+        at_once = max(ROWS_PER_BATCH // max(len(window.names) * window.grid.slots, 1), 1)
+        for start in range(0, len(issues), at_once):
+            frame = predictions.read_forecast(self.ctx.store, self.ctx.pipeline, issues[start : start + at_once])
+            for number, mae, rows, covered in errors_by_issue(window, frame, wanted).itertuples():
+                issue = by_id[number]
+                score = DayScore(issue.day, "all_clear", issue.version, float(mae), None, int(rows), int(covered))
+                found.append(replace(score, issue=issue.id, lead=issue.lead))
+        return found
 
     def _unscored(self, arrival: Arrival, revisions: Mapping[date, int]) -> DayScore:
         """The score of a day without an error: for want of rows or, if it has them, of a version."""

@@ -30,12 +30,16 @@ class RowsRun(DailyRun):
             return Issued(None, pd.DataFrame(), no_production(ctx))
         loaded = serving.loaded
         predict.require_same_quantity(ctx, loaded)
-        frame = predict.predict_due(ctx, loaded, ctx.today, ctx.today)
+        frame = predict.predict_due(ctx, loaded, [ctx.today])
         predictions.save_rows(ctx.store, ctx.pipeline, loaded.ref, frame, ctx.now())
         headline = f"Version {loaded.version} predicted {len(frame):,} rows that have no target."
         return Issued(
             loaded.version, frame, serving.note, f"{headline} `lastgood export {ctx.name} forecasts` lists them."
         )
 
-    def predictions(self, progress: Progress) -> Iterator[pd.DataFrame]:
+    def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
+        if name != "forecasts":
+            raise UsageError(
+                f"{self.ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions."
+            )
         yield predictions.read_rows(self.ctx.store, self.ctx.pipeline)

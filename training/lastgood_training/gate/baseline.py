@@ -25,7 +25,7 @@ def beats_constant(given: GateInput) -> CheckResult:
     if (actual == constant).mean() > 0.5 and mae <= (1 + _CLEARLY) * constant_mae and _finds_busy_rows(holdout):
         sentence = f"Most targets are {figure(constant)}, and it tells where the others will be: {measured}."
         return result("beats_constant", True, sentence, **figures)
-    sentence = f"It does not clearly beat a constant guess: {measured}. CheckResult the targets and the estimator."
+    sentence = f"It does not clearly beat a constant guess: {measured}. Check the targets and the estimator."
     return result("beats_constant", False, sentence, **figures)
 
 
@@ -44,9 +44,7 @@ def beats_guessing(given: GateInput) -> CheckResult:
     passed = f1 > guessing + _CLEARLY * (1 - guessing)
     measured = f"its weighted F1 on the holdout is {f1:.3f}, and guessing reaches {guessing:.3f}."
     sentence = (
-        f"It beats a guess: {measured}"
-        if passed
-        else f"It does not clearly beat a guess: {measured} CheckResult the labels."
+        f"It beats a guess: {measured}" if passed else f"It does not clearly beat a guess: {measured} Check the labels."
     )
     return result("beats_constant", passed, sentence, f1=f1, constant_f1=guessing)
 

@@ -5,7 +5,6 @@ import pandas as pd
 
 from lastgood_training.arrays import figure
 from lastgood_training.calendar import as_date
-from lastgood_training.dataset import select
 from lastgood_training.encoding import numbers
 from lastgood_training.gate.base import CheckResult, GateInput, result
 from lastgood_training.grid import days_of
@@ -99,10 +98,10 @@ def _naive_errors(model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
     settings = model.metadata.settings
     days = days_of(rows, settings)
     recent = days > days.max() - _NAIVE_DAYS
-    some = select(rows, recent)
     problem = problem_of(settings)
-    naive = problem.naive(model, rows, problem.query(rows, recent))
-    answers = some[[TIME]].assign(actual=numbers(some[settings.target]), prediction=naive)
+    query = problem.query(rows, recent)
+    some = rows.iloc[query.rows]
+    answers = some[[TIME]].assign(actual=numbers(some[settings.target]), prediction=problem.naive(model, rows, query))
     return _daily_errors(answers.dropna(), settings)
 
 

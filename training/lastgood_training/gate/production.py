@@ -155,15 +155,19 @@ def _held_by_both(given: GateInput, production: TrainedModel) -> Mask:
 
 
 def _errors(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> Floats:
-    actual = numbers(rows[model.metadata.settings.target])[chosen]
-    errors: Floats = np.abs(
-        model.predict(rows, problem_of(model.metadata.settings).query(rows, chosen)).values - actual
-    )
-    return errors
+    return _backtest(model, rows, chosen)[1]
+
+
+def _backtest(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> tuple[Ints, Floats]:
+    """The position of each row that was predicted, at each of its leads, and the absolute error."""
+    settings = model.metadata.settings
+    query = problem_of(settings).query(rows, chosen)
+    return query.rows, np.abs(model.predict(rows, query).values - numbers(rows[settings.target])[query.rows])
 
 
 def _daily(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.Series:
-    return pd.Series(_errors(model, rows, chosen)).groupby(days_of(rows, model.metadata.settings)[chosen]).mean()
+    positions, errors = _backtest(model, rows, chosen)
+    return pd.Series(errors).groupby(days_of(rows, model.metadata.settings)[positions]).mean()
 
 
 def _holdout_errors(candidate: Candidate) -> pd.Series:

@@ -1,6 +1,7 @@
 """A problem knows what is known at a given moment, how to split off a holdout, and which rows are due."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
 from typing import Any
@@ -42,11 +43,16 @@ class Problem(ABC):
 
     @abstractmethod
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
-        """Ask for the chosen rows as they would have been asked for in production."""
+        """Ask for the chosen rows as production would have been asked. A row may be asked for at several leads."""
 
     @abstractmethod
-    def predict_due(self, model: TrainedModel, data: Dataset, first: date, last: date) -> pd.DataFrame:
-        """The predictions that the runs for those days issue, with `day`, `time`, `series` and `with_features`."""
+    def predict_due(
+        self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
+    ) -> pd.DataFrame:
+        """What is issued from each of these origins, with `day`, `time`, `series` and `with_features`.
+
+        `horizon` cuts each forecast short, to that many periods.
+        """
 
     @abstractmethod
     def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
@@ -64,11 +70,18 @@ class Problem(ABC):
         """The naive forecast, or NaN where there is none."""
         return np.full(len(query), np.nan)
 
-    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """Measure a model on held rows. Returns its outputs beside the `actual`, and fields for its metadata."""
+    def backtest(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[Query, Backtest]:
         query, target = self.query(rows, held), rows[self.settings.target]
         predictions, naive = model.predict(rows, query), self.naive(model, rows, query)
-        return TASKS[self.settings.task].evaluate(Backtest(predictions, target.iloc[query.rows], target[~held], naive))
+        return query, Backtest(predictions, target.iloc[query.rows], target[~held], naive, self.settings.quantiles)
+
+    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """Measure a model on held rows. Returns its outputs beside the `actual`, and fields for its metadata."""
+        return TASKS[self.settings.task].evaluate(self.backtest(model, rows, held)[1])
+
+    def answer(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
+        """The outputs for the chosen rows, from all that the table holds."""
+        return TASKS[self.settings.task].outputs(model.predict(rows, self.query(rows, chosen)), model.metadata.interval)
 
     def predict(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
         """One row for each row whose target is empty, under the same index. The other rows are the recent history."""
@@ -76,5 +89,4 @@ class Problem(ABC):
         chosen = ~has_target(rows, self.settings) if self.settings.target in rows else np.ones(len(rows), dtype=bool)
         if not chosen.any():
             return pd.DataFrame(columns=model.metadata.outputs, index=rows.index[:0], dtype=float)
-        predictions = model.predict(rows, self.query(rows, chosen))
-        return TASKS[self.settings.task].outputs(predictions, model.metadata.interval).set_axis(rows.index[chosen])
+        return self.answer(model, rows, chosen).set_axis(rows.index[chosen])

@@ -1,5 +1,6 @@
 """Forecasting: series on a regular grid of times, each period predicted from the targets known before it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -7,35 +8,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.calendar import DAY, as_date, day_number
-from lastgood_training.dataset import (
-    Dataset,
-    has_target,
-    require_columns,
-    require_targets,
-    select,
-    series_codes,
-    shard_of,
-)
+from lastgood_training import totals
+from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
+from lastgood_training.calendar import DAY, Calendar, as_date, day_number
+from lastgood_training.dataset import Dataset, has_target, require_columns, require_targets, select, series_codes
 from lastgood_training.encoding import numbers
-from lastgood_training.grid import DAY_MINUTES, days_of, grid_times, infer_grid, slots_of, wall_minutes
-from lastgood_training.intervals import widening
-from lastgood_training.metadata import HoldoutDays, Interval, ModelMetadata
+from lastgood_training.grid import (
+    DAY_MINUTES,
+    days_of,
+    first_days,
+    infer_grid,
+    period_numbers,
+    periods_of,
+    slots_of,
+    wall_minutes,
+)
+from lastgood_training.intervals import smooth_by_lead, widening
+from lastgood_training.metadata import Grid, HoldoutDays, Interval
 from lastgood_training.model import TrainedModel
-from lastgood_training.panel import build_panel
+from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
-from lastgood_training.recipes.base import Query
-from lastgood_training.settings import TIME, UnusableRowsError
+from lastgood_training.recipes.base import Predictions, Query
+from lastgood_training.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.tasks import Regression
 
-_FEWEST_DAYS = 21
-_LIVE_DAYS = ModelMetadata.model_fields["live_days"].default
-_LARGE_GRID = 200_000_000
+_FEWEST_PERIODS = {"day": 21, "week": 12, "month": 12, "quarter": 8}
+_FEWEST_ORIGINS = {"day": 14, "week": 8, "month": 6, "quarter": 4}
+_BACKTEST_ENTRIES = 300_000
+_MOST_LEADS_A_ROW = 7
 _ROWS_WITHOUT_FEATURES = 100_000
+_ROWS_WITH_LATE_TARGETS = 10_000
 
 
 class ForecastProblem(Problem):
+    @property
+    def calendar(self) -> Calendar:
+        return self.settings.calendar
+
     @property
     def needed_columns(self) -> list[str]:
         settings = self.settings
@@ -47,39 +56,36 @@ class ForecastProblem(Problem):
         return require_targets(rows, self.settings, f" before {last + DAY}")
 
     def split(self, rows: pd.DataFrame) -> Holdout:
-        """The last days: at most the newer half, and whole weeks, so that an earlier retrain's fit can be reused."""
-        settings = self.settings
-        days = days_of(rows, settings)
-        distinct = np.unique(days)
-        if len(distinct) < _FEWEST_DAYS:
-            found = f" ({as_date(distinct[0])} to {as_date(distinct[-1])})" if len(distinct) else ""
+        """The last periods: enough for the whole horizon from several origins, and at most the newer half."""
+        settings, calendar, unit = self.settings, self.calendar, f"{self.calendar.period}s"
+        periods = periods_of(rows, settings)
+        distinct, fewest = np.unique(periods), _FEWEST_PERIODS[calendar.period]
+        if len(distinct) < fewest:
+            span = " to ".join(str(calendar.first_day(one)) for one in distinct[[0, -1]]) if len(distinct) else ""
             raise UnusableRowsError(
-                f"Training needs at least {_FEWEST_DAYS} days with values for {settings.target}, "
-                f"and there are {len(distinct)}{found}. Add {_FEWEST_DAYS - len(distinct)} more."
+                f"Training needs at least {fewest} {unit} with values for {settings.target}, "
+                f"and there are {len(distinct)}{span and f' ({span})'}. Add {fewest - len(distinct)} more."
             )
-        last, wanted = int(distinct[-1]), settings.holdout_days
-        length = min(wanted, (last - int(distinct[len(distinct) // 2]) + 1) // 7 * 7)
-        note = f"The history has only {len(distinct)} days, so the holdout is {length} days, not {wanted}."
-        return Holdout(days > last - length, as_date(last - length + 1), note if length < wanted else None)
+        if calendar.period == "day" and (step := int(np.median(np.diff(distinct)))) > 28:
+            raise UnusableRowsError(
+                f"The rows are about {step} days apart. A forecast takes data by quarter, month, week, day or finer."
+            )
+        for_origins = calendar.horizon + _FEWEST_ORIGINS[calendar.period] - 1
+        wanted = -(-settings.holdout_days // calendar.period_days)
+        wanted = wanted if calendar.period == "day" and calendar.horizon == 1 else max(wanted, for_origins)
+        last = int(distinct[-1])
+        half = last - int(distinct[len(distinct) // 2]) + 1
+        # Whole weeks, so that the fit before the holdout is one that an earlier weekly retrain made.
+        length = min(wanted, half // 7 * 7 if calendar.period == "day" else half)
+        note = f"The history has only {len(distinct)} {unit}, so the holdout is {length} {unit}, not {wanted}."
+        if length < calendar.horizon:
+            note += " Errors and intervals at longer leads are extrapolated."
+        return Holdout(
+            periods > last - length, calendar.first_day(last - length + 1), note if length < wanted else None
+        )
 
     def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
-        settings = self.settings
-        grid, minutes = infer_grid(rows, settings), wall_minutes(rows[TIME], settings.timezone)
-        codes, names = series_codes(rows, settings)
-        days = minutes // DAY_MINUTES
-        # Memory goes by the size of the grid, which rows of single events would make enormous and leave empty.
-        cells = len(names) * int(days.max() - days.min() + 1) * grid.slots
-        if cells > _LARGE_GRID and len(rows) < cells / 20:
-            raise UnusableRowsError(
-                f"{len(rows):,} rows fill under 5% of their grid: {len(names):,} series, every {grid.step_minutes} "
-                "minutes. Add them up to one row for each series and hour or day, with 0 where nothing happened."
-            )
-        return {
-            "shard": shard_of(names[0], settings.shards),
-            "grid": grid,
-            "unused_slots": np.flatnonzero(np.bincount(slots_of(minutes, grid), minlength=grid.slots) == 0).tolist(),
-            "live_series": [names[code] for code in np.unique(codes[days > days.max() - _LIVE_DAYS])],
-        }
+        return due_times.profile(rows, self.settings)
 
     def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
         assert holdout.first_day is not None
@@ -89,112 +95,223 @@ class ForecastProblem(Problem):
         return seen | {"last_day": last, "holdout_first": holdout.first_day, "holdout_last": last}
 
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
-        some = select(rows, chosen)
+        """Rolling origins, from the first chosen period on. Each asks for the chosen rows within its horizon."""
+        calendar, positions = self.calendar, np.flatnonzero(chosen)
+        periods = periods_of(select(rows, chosen), self.settings)
+        leads_a_row = int(np.clip(_BACKTEST_ENTRIES // len(positions), 1, _MOST_LEADS_A_ROW))
+        stride = -(-calendar.horizon // leads_a_row)
+        stride -= stride > 1 and stride % calendar.season == 0  # Else every origin would fall on one weekday.
+        leads = ((periods - periods.min()) % stride)[:, None] + np.arange(1, calendar.horizon + 1, stride)
+        origins = periods[:, None] - leads + 1
+        places, columns = np.nonzero((leads <= calendar.horizon) & (origins >= periods.min()))
+        known_before = first_days(origins[places, columns] - calendar.gap, calendar)
+        return self._query(rows, positions[places], known_before, leads[places, columns])
+
+    def _query(self, rows: pd.DataFrame, positions: Ints, known_before: Ints, leads: Ints) -> Query:
+        some = rows[[name for name in (TIME, self.settings.series) if name]].iloc[positions]
         codes, names = series_codes(some, self.settings)
-        minutes = wall_minutes(some[TIME], self.settings.timezone)
-        return Query(names, codes, minutes, np.flatnonzero(chosen), minutes // DAY_MINUTES)
+        return Query(names, codes, wall_minutes(some[TIME], self.settings.timezone), positions, known_before, leads)
 
     def naive(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Floats:
-        """Seasonal naive: the target at the same time a week before."""
-        days, grid = query.minutes // DAY_MINUTES - 7, model.metadata.grid
-        span = range(days.min(), days.max() + 1)
-        panel = build_panel(rows, self.settings, [], grid, span, query.names)
-        return np.array(panel.target[query.series, days - span.start, slots_of(query.minutes, grid)], dtype=float)
+        return self.seasonal_naive(rows, query, model.metadata.grid)
+
+    def seasonal_naive(self, rows: pd.DataFrame, query: Query, grid: Grid) -> Floats:
+        """The same time in the last known week, or for coarser data in the last known year.
+
+        Without a year of history it is the last known value.
+        """
+        calendar, settings = self.calendar, self.settings
+        periods = period_numbers(query.minutes // DAY_MINUTES, calendar)
+        known = period_numbers(query.known_before, calendar)
+        seasonal = periods - calendar.season * ((periods - known) // calendar.season + 1)
+        row_periods, first = periods_of(rows, settings), int(seasonal.min())
+        near = (row_periods >= first) & (row_periods < known.max())
+        some = select(rows, near)
+        codes, names = series_codes(some, settings)
+        series = pd.Index(query.names).get_indexer(names)[codes]
+        # Series that were not asked for have the code -1, and fill a spare row.
+        targets = np.full((len(query.names) + 1, int(known.max()) - first, grid.slots), np.nan)
+        slots = slots_of(wall_minutes(some[TIME], settings.timezone), grid)
+        targets[series, row_periods[near] - first, slots] = numbers(some[settings.target])
+        at, last = (targets[query.series, one - first, slots_of(query.minutes, grid)] for one in (seasonal, known - 1))
+        return at if calendar.period == "day" else fill_nan(at, last)
 
     def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
-        answers, evaluation = super().evaluate(model, rows, held)
-        codes, names = series_codes(select(rows, held), self.settings)
-        answers.insert(0, TIME, select(rows, held)[TIME].array)
-        answers.insert(1, "series", pd.array(names, dtype="str").take(codes))
-        sizes = pd.DataFrame({"mae": answers["prediction"] - answers["actual"], "level": answers["actual"]}).abs()
-        daily = sizes.groupby(days_of(answers, self.settings)).mean()
-        by_day = HoldoutDays(days=list(map(as_date, daily.index)), **daily.to_dict("list"))
-        interval = self._widened_without_features(model, rows, held, evaluation["interval"])
-        return answers, evaluation | {"holdout_days": by_day, "interval": interval}
+        query, backtest = self.backtest(model, rows, held)
+        answers, evaluation = Regression().evaluate(backtest)
+        identity = {TIME: rows[TIME].array.take(query.rows), "series": _names(query)}
+        answers = answers.assign(mean=_mean(backtest.predictions), **identity)
+        outputs = [name for name in answers if name != "actual"]
+        answers = answers.assign(lead=query.leads, naive=backtest.naive)
+        errors = (answers["prediction"] - answers["actual"]).abs()
+        days = first_days(periods_of(answers, self.settings), self.calendar)
+        daily = pd.DataFrame({"mae": errors, "level": answers["actual"].abs()}).groupby(days).mean()
+        by_lead = errors.groupby(query.leads).agg(["mean", "size"])
+        lead_mae = smooth_by_lead(by_lead.index.to_numpy(), by_lead["mean"].to_numpy(), by_lead["size"].to_numpy())
+        interval: Interval = evaluation["interval"]
+        error_growth, width_growth = self._growth(model, rows, query, backtest.predictions, interval)
+        interval = interval.model_copy(
+            update={
+                "without_features": self._widening_without_features(model, rows, query, interval),
+                "by_lead": [*interval.by_lead, *(interval.by_lead[-1] * width_growth).tolist()],
+            }
+        )
+        return answers, evaluation | {
+            "outputs": outputs,
+            "interval": interval,
+            "holdout_days": HoldoutDays(days=list(map(as_date, daily.index)), **daily.to_dict("list")),
+            "lead_mae": [*lead_mae.tolist(), *(lead_mae[-1] * error_growth).tolist()],
+            "totals": totals.calibrate_levels(answers, rows, self.settings, interval, width_growth),
+        }
 
-    def _widened_without_features(
-        self, model: TrainedModel, rows: pd.DataFrame, held: Mask, interval: Interval
-    ) -> Interval:
+    def _widening_without_features(
+        self, model: TrainedModel, rows: pd.DataFrame, query: Query, interval: Interval
+    ) -> float:
         """Measure, on a sample of the series, how much wider the interval must be when features are imputed."""
         if not self.settings.features:
-            return interval
-        codes, one_in = series_codes(rows, self.settings)[0], 1 + int(held.sum()) // _ROWS_WITHOUT_FEATURES
-        query = replace(self.query(rows, held & (codes % one_in == codes[-1] % one_in)), without_features=True)
-        factor = widening(interval, numbers(rows[self.settings.target])[query.rows], model.predict(rows, query))
-        return interval.model_copy(update={"without_features": min(max(factor, 1.0), 10.0)})
+            return 1.0
+        one_in = 1 + len(query) // _ROWS_WITHOUT_FEATURES
+        some = query.take(np.flatnonzero(query.series % one_in == query.series[-1] % one_in))
+        predictions = model.predict(rows, replace(some, without_features=True))
+        return min(max(widening(interval, numbers(rows[self.settings.target])[some.rows], predictions), 1.0), 10.0)
+
+    def _growth(
+        self, model: TrainedModel, rows: pd.DataFrame, query: Query, predictions: Predictions, interval: Interval
+    ) -> tuple[Floats, Floats]:
+        """The factors on the error and on the interval's width at leads past those that the holdout measured.
+
+        They are measured at the longest lead that late targets can bring about, and interpolated by a power law.
+        """
+        calendar, measured = self.calendar, int(query.leads.max())
+        longest = calendar.horizon + calendar.most_late
+        one_in = 1 + int((query.leads > 0.75 * measured).sum()) // _ROWS_WITH_LATE_TARGETS
+        far = query.leads > 0.75 * measured
+        places = np.flatnonzero(far & (query.series % one_in == query.series[far][-1] % one_in))
+        some, actual = query.take(places), numbers(rows[self.settings.target])[query.rows[places]]
+        earlier = first_days(period_numbers(some.known_before, calendar) - (longest - measured), calendar)
+        late = model.predict(rows, replace(some, known_before=earlier, leads=some.leads + longest - measured))
+        on_time = np.abs(predictions.values[places] - actual).mean()
+        factors = np.abs(late.values - actual).mean() / (on_time or np.inf), widening(interval, actual, late)
+        leads = np.arange(measured + 1, longest + 1)
+        share = np.log(leads / measured) / np.log(longest / measured)
+        # The fit has seen some of the targets that this backtest withholds, so it understates the growth.
+        least = (longest / measured) ** 0.05
+        error, width = (np.clip(factor, least, 10) ** share for factor in factors)
+        return error, width
 
     def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
-        """The last day, behind as much history as the model reads."""
+        """The last period, behind as much history as the model reads."""
         assert model.metadata.last_day is not None
-        age = day_number(model.metadata.last_day) - days_of(rows, self.settings)
-        recent, target = (age >= 0) & (age <= model.metadata.lookback_days), self.settings.target
+        days, target = days_of(rows, self.settings), self.settings.target
+        age = day_number(self.calendar.start(model.metadata.last_day)) - days
+        recent = (days <= day_number(model.metadata.last_day)) & (age <= model.metadata.lookback_days)
         return rows[recent].assign(**{target: rows[target][recent].where(age[recent] > 0)})
 
-    def predict_due(self, model: TrainedModel, data: Dataset, first: date, last: date) -> pd.DataFrame:
-        rows = data.read(first - model.metadata.lookback_days * DAY, last, self.settings.columns)
-        return self.forecast(model, rows, first, last)
+    def answer(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
+        """Each row is forecast from the targets that the table holds for earlier periods."""
+        calendar, row_periods = self.calendar, periods_of(rows, self.settings)
+        periods, filled = row_periods[chosen], np.unique(row_periods[~chosen])
+        before = np.searchsorted(filled, periods)
+        known = np.where(before > 0, np.append(filled, 0)[before - 1] + 1, periods - calendar.gap)
+        leads = np.maximum(periods - known - calendar.gap + 1, 1)
+        reach = len(model.metadata.lead_mae)
+        if 0 < reach < leads[before == len(filled)].max(initial=0):
+            raise UnusableRowsError(
+                f"The targets end on {calendar.end(calendar.first_day(filled[-1]))}, and this model reaches no further "
+                f"than {calendar.end(calendar.first_day(filled[-1] + calendar.gap + reach))} from there. "
+                "Give newer targets, or train with a longer `model.horizon`."
+            )
+        leads = np.minimum(leads, reach) if reach else leads
+        known = np.maximum(known, periods - calendar.gap - leads + 1)
+        query = self._query(rows, np.flatnonzero(chosen), first_days(known, calendar), leads)
+        identity = pd.DataFrame({TIME: rows[TIME].array[chosen], "series": _names(query)})
+        return identity.join(_outputs(model, rows, query))[model.metadata.outputs]
 
-    def forecast(self, model: TrainedModel, rows: pd.DataFrame, first: date, last: date) -> pd.DataFrame:
-        """Each day from `first` to `last` as of its morning: from that day's features and the targets before it."""
+    def span_to_read(
+        self, model: TrainedModel, origins: Sequence[date], horizon: int | None = None
+    ) -> tuple[date, date]:
+        calendar = self.calendar
+        known = calendar.shift(calendar.known_before(origins[0]), -calendar.most_late)
+        history = max(model.metadata.lookback_days, due_times.live_periods(model.metadata) * calendar.period_days)
+        return known - history * DAY, calendar.shift(origins[-1], horizon or calendar.horizon) - DAY
+
+    def predict_due(
+        self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
+    ) -> pd.DataFrame:
+        rows = data.read(*self.span_to_read(model, origins, horizon), self.settings.columns)
+        return self.forecast(model, rows, origins, horizon)
+
+    def forecast(
+        self, model: TrainedModel, rows: pd.DataFrame, origins: Sequence[date], horizon: int | None = None
+    ) -> pd.DataFrame:
+        """Each origin's forecast, from the targets known when it is issued. One that they cannot reach is left out.
+
+        Beside the outputs it has `origin`, `day` (the period), `lead`, `late` and the columns that `totals` sums by.
+        """
         require_columns(rows, self.needed_columns)
-        days, row_days = range(day_number(first), day_number(last) + 1), days_of(rows, self.settings)
-        near = (row_days >= days.start - model.metadata.lookback_days) & (row_days < days.stop)
-        rows = select(rows, near)
-        times, query = _due(model.metadata, rows, row_days[near], days)
-        distinct_days, places = np.unique(query.minutes // DAY_MINUTES, return_inverse=True)
+        settings, calendar = self.settings, self.calendar
+        first, last = map(day_number, self.span_to_read(model, origins, horizon))
+        days = days_of(rows, settings)
+        rows = select(rows, (days >= first) & (days <= last))
+        filled = np.unique(periods_of(rows, settings)[has_target(rows, settings)])
+        starts = np.array([calendar.number(origin) for origin in origins])
+        allowed = np.array([calendar.number(calendar.known_before(origin)) for origin in origins])
+        known = np.append(-(10**6), filled)[np.searchsorted(filled, allowed)] + 1
+        late = allowed - known
+        starts, known, late = (values[late <= calendar.most_late] for values in (starts, known, late))
+        # No recipe is handed a target that not one of these origins knows.
+        withheld = periods_of(rows, settings) >= known.max(initial=-(10**6))
+        rows = rows.assign(**{settings.target: rows[settings.target].mask(withheld)})
+        due = due_times.due(model.metadata, rows, starts, known, horizon or calendar.horizon)
+        leads = due.periods - starts[due.origins] + late[due.origins] + 1
+        minutes = wall_minutes(due.times, settings.timezone)
+        query = Query(due.names, due.series, minutes, due.rows, first_days(known, calendar)[due.origins], leads)
         frame = pd.DataFrame(
             {
-                "day": distinct_days.astype("datetime64[D]").astype(object)[places],
-                TIME: times,
-                "series": pd.array(query.names, dtype="str").take(query.series),
+                "origin": _dates(starts[due.origins], calendar),
+                "day": _dates(due.periods, calendar),
+                "lead": leads,
+                "late": late[due.origins],
+                TIME: due.times,
+                "series": _names(query),
             }
         )
         if frame.empty:
-            return frame.reindex(columns=[*frame, *model.metadata.outputs, "with_features"])
-        predictions = model.predict(rows, query)
-        outputs = Regression().outputs(predictions, model.metadata.interval)
-        return frame.join(outputs).assign(with_features=predictions.with_features)
+            return frame.reindex(columns=[*frame, "prediction", "lower", "upper", "mean", "with_features"])
+        return frame.join(_outputs(model, rows, query)).assign(
+            **totals.groups_of(model.metadata, rows, frame["series"])
+        )
 
 
-def _due(metadata: ModelMetadata, rows: pd.DataFrame, row_days: Ints, days: range) -> tuple[pd.DatetimeIndex, Query]:
-    """The whole grid of each series on each day when it is expected, and the time of every row on those days."""
-    settings, grid = metadata.settings, metadata.grid
-    codes, present = series_codes(rows, settings)
-    names = sorted({*present, *metadata.live_series})
-    row_series = pd.Index(names).get_indexer(present)[codes]
-    expected = _expected(metadata, names, row_series, row_days, has_target(rows, settings), days)
-
-    on_grid = grid_times(grid, settings.timezone, days.start, days.stop - 1)
-    unused = set.intersection(*(set(part.unused_slots) for part in metadata.parts))
-    on_grid = on_grid[~np.isin(slots_of(wall_minutes(on_grid, settings.timezone), grid), list(unused))]
-    grid_days = wall_minutes(on_grid, settings.timezone) // DAY_MINUTES - days.start
-    grid_places, grid_series = np.nonzero(expected.T[grid_days.clip(max=len(days) - 1)])
-
-    own = np.flatnonzero(row_days >= days.start)
-    instants = np.concatenate([pd.DatetimeIndex(rows[TIME]).as_unit("us").asi8[own], on_grid.asi8[grid_places]])
-    series = np.concatenate([row_series[own], grid_series])
-    positions = np.concatenate([own, np.full(len(grid_series), -1)])
-    # Rows come first, so a time that has a row keeps its position.
-    kept = np.unique(np.unique(instants, return_inverse=True)[1] * len(names) + series, return_index=True)[1]
-    times = pd.DatetimeIndex(instants[kept].view("datetime64[us]"), tz="UTC").tz_convert(settings.timezone)
-    minutes = wall_minutes(times, settings.timezone)
-    return times, Query(names, series[kept], minutes, positions[kept], minutes // DAY_MINUTES)
+def naive_mae(rows: pd.DataFrame, settings: Settings, periods: Sequence[date]) -> float | None:
+    """The error of seasonal naive on these periods, each at the first lead, wherever it has a value to repeat."""
+    problem = ForecastProblem(replace(settings, horizon=1))
+    chosen = np.isin(periods_of(rows, settings), list(map(settings.calendar.number, periods))) & has_target(
+        rows, settings
+    )
+    if not chosen.any():
+        return None
+    query = problem.query(rows, chosen)
+    errors = (
+        problem.seasonal_naive(rows, query, infer_grid(rows, settings)) - numbers(rows[settings.target])[query.rows]
+    )
+    return None if np.isnan(errors).all() else float(np.nanmean(np.abs(errors)))
 
 
-def _expected(
-    metadata: ModelMetadata, names: list[str], series: Ints, row_days: Ints, filled: Mask, days: range
-) -> Mask:
-    """Series × day. When the whole feed has been silent, the series that were live in training are expected."""
-    lookback, live_days = metadata.lookback_days, metadata.live_days
-    has_rows = np.zeros((len(names), lookback + len(days)), dtype=bool)
-    has_rows[series, row_days - days.start + lookback] = True
-    had_target = np.zeros_like(has_rows)
-    had_target[series[filled], row_days[filled] - days.start + lookback] = True
-    windows = np.lib.stride_tricks.sliding_window_view(had_target[:, lookback - live_days : -1], live_days, axis=1)
-    live = windows.any(axis=2)
-    live |= np.isin(names, list(metadata.live_series))[:, None] & ~live.any(axis=0)
-    step_days = (metadata.step_minutes or 0) // DAY_MINUTES
-    if step_days > 1 and metadata.last_day:
-        live &= (np.array(days) - day_number(metadata.last_day)) % step_days == 0
-    expected: Mask = live | has_rows[:, lookback:]
-    return expected
+def _outputs(model: TrainedModel, rows: pd.DataFrame, query: Query) -> pd.DataFrame:
+    predictions = model.predict(rows, query)
+    outputs = Regression().outputs(predictions, model.metadata.interval)
+    return outputs.assign(mean=_mean(predictions), with_features=predictions.with_features)
+
+
+def _mean(predictions: Predictions) -> Floats:
+    return predictions.values if predictions.mean is None else predictions.mean
+
+
+def _names(query: Query) -> Any:
+    return pd.array(query.names, dtype="str").take(query.series)
+
+
+def _dates(periods: Ints, calendar: Calendar) -> Any:
+    distinct, places = np.unique(periods, return_inverse=True)
+    return first_days(distinct, calendar).astype("datetime64[D]").astype(object)[places]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from datetime import date
 
 import numpy as np
@@ -40,9 +41,11 @@ class RowsProblem(Problem):
 
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
         zeros = np.zeros(int(chosen.sum()), dtype=np.int64)
-        return Query([""], zeros, zeros, np.flatnonzero(chosen), zeros)
+        return Query([""], zeros, zeros, np.flatnonzero(chosen), zeros, zeros + 1)
 
-    def predict_due(self, model: TrainedModel, data: Dataset, first: date, last: date) -> pd.DataFrame:
+    def predict_due(
+        self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
+    ) -> pd.DataFrame:
         """Every row that has no target is due. It is kept with its `inputs`, and `series` identifies it."""
         rows = data.read(columns=self.settings.columns)
         outputs = self.predict(model, rows)

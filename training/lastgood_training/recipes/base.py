@@ -24,6 +24,8 @@ class Query:
     """Positions in the table, or -1 for a time that has no row."""
     known_before: Ints
     """The day number before which targets may be used. Later ones may be in the table, and must not be read."""
+    leads: Ints
+    """1 for a forecast's first period. Targets that are late add to it, so it may exceed the horizon."""
     without_features: bool = False
     """Predict as if the features of the days from `known_before` on had not come."""
 
@@ -33,7 +35,15 @@ class Query:
     def take(self, places: Ints) -> "Query":
         used, series = np.unique(self.series[places], return_inverse=True)
         names, known_before = [self.names[code] for code in used], self.known_before[places]
-        return Query(names, series, self.minutes[places], self.rows[places], known_before, self.without_features)
+        return Query(
+            names,
+            series,
+            self.minutes[places],
+            self.rows[places],
+            known_before,
+            self.leads[places],
+            self.without_features,
+        )
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,10 @@ class Predictions:
     difficulty: Sequence[Floats] = ()
     """Non-negative measures that grow with the expected error. The interval's width is fitted on them."""
     classes: list[str] = field(default_factory=list)
+    mean: Floats | None = None
+    """The expected value, if the recipe tells it from the median."""
+    leads: Ints | None = None
+    """The query's. Recipes leave it out."""
 
 
 class Model(Protocol):

@@ -49,6 +49,7 @@ def _run_of(table: str, column: str = "version") -> str:
 def _identify_by_run() -> None:
     op.execute("UPDATE versions SET run_id = 'unlinked-' || version WHERE run_id = ''")
     op.add_column("versions", sa.Column("predicts", sa.Text()))
+    op.add_column("versions", sa.Column("lead_mae", sa.JSON()))
     with op.batch_alter_table("versions") as versions:
         versions.drop_constraint("pk_versions")
         versions.create_primary_key("pk_versions", ["pipeline", "run_id", "version"])
@@ -70,8 +71,8 @@ def _identify_by_run() -> None:
 def _create_tables() -> None:
     create_table(
         "prediction_issues",
-        "id int, pipeline text, day date null, lead int, version int, run_id text, issued_at instant, outputs json, "
-        "digest text",
+        "id int, pipeline text, day date null, origin date null, lead int, late int, version int, run_id text, "
+        "issued_at instant, outputs json, digest text",
         key="id",
     )
     create_index("prediction_issues", "pipeline", "day", "id")
@@ -100,8 +101,8 @@ def _create_tables() -> None:
 
 def _copy_forecasts() -> None:
     op.execute(
-        "INSERT INTO prediction_issues (id, pipeline, day, lead, version, run_id, issued_at, outputs, digest)"
-        f" SELECT id, pipeline, day, 1, version, {_run_of('forecast_issues')}, issued_at,"
+        "INSERT INTO prediction_issues (id, pipeline, day, origin, lead, late, version, run_id, issued_at, outputs,"
+        f" digest) SELECT id, pipeline, day, day, 1, 0, version, {_run_of('forecast_issues')}, issued_at,"
         f" '{json.dumps(OUTPUTS)}', digest FROM forecast_issues"
     )
     for name in OUTPUTS:
@@ -138,7 +139,7 @@ def _copy_row_predictions() -> None:
         rows = connection.execute(query.where(old.c.pipeline == pipeline).order_by(old.c.position)).all()
         first = rows[0]
         facts = {"version": first.version, "run_id": first.run_id, "issued_at": first.predicted_at, "digest": ""}
-        facts |= {"pipeline": pipeline, "lead": 0, "outputs": ["inputs", *first.outputs]}
+        facts |= {"pipeline": pipeline, "lead": 0, "late": 0, "outputs": ["inputs", *first.outputs]}
         issue = connection.scalar(issues.insert().returning(issues.c.id), facts)
         seen: Counter[str] = Counter()
         long = []
@@ -170,9 +171,9 @@ def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
     outputs = f"{json_object}(o.name, coalesce({as_json.format('o.text')}, {as_json.format('o.value')}))"
     return {
         "forecast_issues": f"SELECT id, pipeline, day, version, issued_at, {is_newest('prediction_issues', 'i')}"
-        " AS latest, digest, lead, run_id FROM prediction_issues i WHERE day IS NOT NULL",
+        " AS latest, digest, origin, lead, late, run_id FROM prediction_issues i WHERE day IS NOT NULL",
         "forecasts": f"SELECT issue, time, series, value AS prediction, {output('lower')}, {output('upper')},"
-        " with_features FROM prediction_values p WHERE name = 'prediction' AND time IS NOT NULL",
+        f" with_features, {output('mean')} FROM prediction_values p WHERE name = 'prediction' AND time IS NOT NULL",
         "predictions": "SELECT i.pipeline, p.position, i.version, i.issued_at AS predicted_at,"
         f" {parsed.format('max(p.text)')} AS inputs, {outputs} AS outputs FROM prediction_issues i"
         " JOIN prediction_values p ON p.issue = i.id AND p.name = 'inputs'"

@@ -1,0 +1,26 @@
+"""The error of every forecast that was issued for a period, at whatever lead."""
+
+import pandas as pd
+
+from lastgood_scoring.window import Window
+from lastgood_training.arrays import Mask
+from lastgood_training.grid import periods_of
+from lastgood_training.settings import TIME
+
+
+def errors_by_issue(window: Window, forecasts: pd.DataFrame, wanted: Mask) -> pd.DataFrame:
+    """`mae`, `rows` and `covered` for each `issue` among the forecasts. `wanted` is period × series."""
+
+    def moments(frame: pd.DataFrame) -> object:
+        # With one row a period its stamp may move, so the period identifies it.
+        return periods_of(frame, window.settings) if window.grid.slots == 1 else frame[TIME].array
+
+    chosen = wanted[window.days, window.series] & pd.notna(window.target)
+    actuals = {"moment": moments(window.rows[chosen]), "code": window.series[chosen], "actual": window.target[chosen]}
+    keyed = forecasts.assign(moment=moments(forecasts), code=pd.Index(window.names).get_indexer(forecasts["series"]))
+    both = keyed.merge(pd.DataFrame(actuals), on=["moment", "code"])
+    both["error"], both["inside"] = (
+        (both["actual"] - both["prediction"]).abs(),
+        both["actual"].between(both["lower"], both["upper"]),
+    )
+    return both.groupby("issue").agg(mae=("error", "mean"), rows=("error", "size"), covered=("inside", "sum"))

@@ -1,0 +1,155 @@
+"""Which series and times a forecast covers: those at which rows are expected, and any that has a row already."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.calendar import day_number
+from lastgood_training.dataset import has_target, series_codes, shard_of
+from lastgood_training.grid import (
+    DAY_MINUTES,
+    days_of,
+    first_days,
+    grid_times,
+    infer_grid,
+    period_numbers,
+    slots_of,
+    wall_minutes,
+    weekday,
+)
+from lastgood_training.metadata import Grid, ModelMetadata
+from lastgood_training.settings import TIME, Settings, UnusableRowsError
+
+_LIVE_DAYS = 14
+_LIVE_PERIODS = 3
+_OPENING_HOURS_DAYS = 182
+_LARGE_GRID = 200_000_000
+
+
+@dataclass(frozen=True)
+class DueTimes:
+    """One entry for each value to forecast, by origin, time and series."""
+
+    names: list[str]
+    origins: Ints
+    """Places among the origins."""
+    periods: Ints
+    times: pd.DatetimeIndex
+    series: Ints
+    rows: Ints
+    """Positions in the table, or -1."""
+
+
+def live_periods(metadata: ModelMetadata) -> int:
+    """A series with no target for longer has ended, and is forecast only where it has rows."""
+    return metadata.live_days if metadata.settings.period == "day" else _LIVE_PERIODS
+
+
+def profile(rows: pd.DataFrame, settings: Settings) -> dict[str, Any]:
+    """What training rows say about when rows come, as fields of a `ShardProfile`."""
+    grid, minutes = infer_grid(rows, settings), wall_minutes(rows[TIME], settings.timezone)
+    codes, names = series_codes(rows, settings)
+    days = minutes // DAY_MINUTES
+    periods = period_numbers(days, settings.calendar)
+    # Memory goes by the size of the grid, which rows of single events would make enormous and leave empty.
+    cells = len(names) * int(periods.max() - periods.min() + 1) * grid.slots
+    if cells > _LARGE_GRID and len(rows) < cells / 20:
+        raise UnusableRowsError(
+            f"{len(rows):,} rows fill under 5% of their grid: {len(names):,} series, every {grid.step_minutes} "
+            "minutes. Add them up to one row for each series and hour or day, with 0 where nothing happened."
+        )
+    live = periods > periods.max() - (_LIVE_DAYS if settings.period == "day" else _LIVE_PERIODS)
+    found = {
+        "shard": shard_of(names[0], settings.shards),
+        "grid": grid,
+        "unused_slots": np.flatnonzero(np.bincount(slots_of(minutes, grid), minlength=grid.slots) == 0).tolist(),
+        "live_series": [names[code] for code in np.unique(codes[live])],
+    }
+    recent = days > days.max() - _OPENING_HOURS_DAYS
+    if grid.step_minutes > DAY_MINUTES or np.ptp(days) < 20:
+        return found
+    return found | _opening_hours(grid, minutes[recent], codes[recent], names)
+
+
+def _opening_hours(grid: Grid, minutes: Ints, codes: Ints, names: list[str]) -> dict[str, Any]:
+    days = minutes // DAY_MINUTES
+    used, open_on = np.zeros((7, grid.slots), dtype=bool), np.zeros((len(names), 7), dtype=bool)
+    used[weekday(days), slots_of(minutes, grid)] = open_on[codes, weekday(days)] = True
+    spans = pd.Series(days).groupby(codes).agg(["min", "max"])
+    # It takes three weeks without a Sunday to say that a series is closed on Sundays.
+    settled = spans.index[spans["max"] - spans["min"] >= 20]
+    closed = {names[code]: np.flatnonzero(~open_on[code]).tolist() for code in settled[~open_on[settled].all(axis=1)]}
+    unused = {day: np.flatnonzero(~used[day]).tolist() for day in range(7) if (used.any(axis=0) & ~used[day]).any()}
+    return {"unused_by_weekday": unused, "closed_weekdays": closed}
+
+
+def due(metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints, horizon: int) -> DueTimes:
+    """`origins` and `known` are period numbers: each forecast's first, and the first whose targets it does not have."""
+    settings, calendar = metadata.settings, metadata.settings.calendar
+    codes, present = series_codes(rows, settings)
+    names = sorted({*present, *metadata.live_series})
+    series, row_days = pd.Index(names).get_indexer(present)[codes], days_of(rows, settings)
+    periods, filled = period_numbers(row_days, calendar), has_target(rows, settings)
+    instants = pd.DatetimeIndex(rows[TIME]).as_unit("us").asi8
+    stamps, stamp_days = _stamps(metadata, origins, horizon)
+    stamp_periods = period_numbers(stamp_days, calendar)
+    closed = _closed(metadata, names, series[filled], row_days[filled])
+    trained = np.isin(names, list(metadata.live_series))
+    order = np.argsort(periods, kind="stable")
+    sorted_periods = periods[order]
+
+    def rows_within(first: int, stop: int) -> Ints:
+        return order[slice(*np.searchsorted(sorted_periods, [first, stop]))]
+
+    entries = [np.empty((5, 0), dtype=np.int64)]
+    for place, (origin, frontier) in enumerate(zip(origins, known, strict=True)):
+        recent, own = rows_within(frontier - live_periods(metadata), frontier), rows_within(origin, origin + horizon)
+        live = np.zeros(len(names), dtype=bool)
+        live[series[recent[filled[recent]]]] = True
+        within = np.arange(*np.searchsorted(stamp_periods, [origin, origin + horizon]))
+        at, of = np.nonzero((live if live.any() else trained) & ~closed[weekday(stamp_days[within])])
+        from_rows = [periods[own], instants[own], series[own], own]
+        from_grid = [stamp_periods[within][at], stamps[within][at], of, np.full(len(of), -1)]
+        both = np.concatenate([from_rows, from_grid], axis=1)
+        # With one row a period its stamp may move, so the period identifies it. Rows come first, and so are kept.
+        moment = np.unique(both[0 if metadata.grid.slots == 1 else 1], return_inverse=True)[1]
+        kept = np.unique(moment * len(names) + both[2], return_index=True)[1]
+        entries.append(np.vstack([np.full(len(kept), place), both[:, kept]]))
+    places, due_periods, moments, due_series, positions = np.concatenate(entries, axis=1)
+    times = pd.DatetimeIndex(moments.astype("datetime64[us]"), tz="UTC").tz_convert(settings.timezone)
+    return DueTimes(names, places, due_periods, times, due_series, positions)
+
+
+def _stamps(metadata: ModelMetadata, origins: Ints, horizon: int) -> tuple[Ints, Ints]:
+    """The instants of the grid that these forecasts cover, in microseconds, and the day of each."""
+    settings, grid, calendar = metadata.settings, metadata.grid, metadata.settings.calendar
+    if not len(origins):
+        return origins, origins
+    starts = first_days(np.arange(origins.min(), origins.max() + horizon + 1), calendar)
+    times = grid_times(grid, settings.timezone, starts[0], starts[-1] - 1)
+    minutes = wall_minutes(times, settings.timezone)
+    days, slots = minutes // DAY_MINUTES, slots_of(minutes, grid)
+    unused = np.ones((7, grid.slots), dtype=bool)
+    for part in metadata.parts:
+        for day in range(7):
+            unused[day] &= np.isin(np.arange(grid.slots), part.unused_by_weekday.get(day, part.unused_slots))
+    keep = ~unused[weekday(days), slots]
+    if calendar.period != "day":
+        keep &= np.isin(days, starts + grid.offset_days)
+    elif (step_days := grid.step_minutes // DAY_MINUTES) > 1 and metadata.last_day:
+        keep &= (days - day_number(metadata.last_day)) % step_days == 0
+    return times.asi8[keep], days[keep]
+
+
+def _closed(metadata: ModelMetadata, names: list[str], series: Ints, days: Ints) -> Mask:
+    """Weekday × series: closed in training, and with no target on that weekday in the recent rows either."""
+    closed, places = np.zeros((7, len(names)), dtype=bool), {name: place for place, name in enumerate(names)}
+    for part in metadata.parts:
+        for name, weekdays in part.closed_weekdays.items():
+            if name in places:
+                closed[weekdays, places[name]] = True
+    closed[weekday(days), series] = False
+    return closed

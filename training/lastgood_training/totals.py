@@ -1,0 +1,75 @@
+"""Sums of series, by bottom-up aggregation of the means, with conformal intervals of their own."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats
+from lastgood_training.dataset import series_codes, text_codes
+from lastgood_training.intervals import bounds, calibrate
+from lastgood_training.metadata import Interval, ModelMetadata, TotalsLevel
+from lastgood_training.recipes.base import Predictions
+from lastgood_training.settings import ALL, TIME, Settings
+
+COLUMNS = ["origin", "day", "lead", TIME, "level", "series", "mean", "lower", "upper", "with_features"]
+
+
+def column_of(level: str) -> str:
+    """In a forecast's frame, the column that says which sum of that level each row belongs to."""
+    return f"total by {level}"
+
+
+def calibrate_levels(
+    holdout: pd.DataFrame, rows: pd.DataFrame, settings: Settings, interval: Interval, growth: Floats
+) -> dict[str, TotalsLevel]:
+    """`interval` is that of single series, and `growth` its widening at leads past the holdout's."""
+    levels = {}
+    for level in settings.totals:
+        groups = _groups(rows, settings, level)
+        sums = holdout.groupby(["lead", TIME, holdout["series"].map(groups)])[["actual", "mean"]].sum().reset_index()
+        own = calibrate(sums["actual"].to_numpy(), _as_predictions(sums.assign(with_features=True)), interval.least)
+        by_lead = [*own.by_lead, *(own.by_lead[-1] * growth).tolist()]
+        own = own.model_copy(update={"by_lead": by_lead, "without_features": interval.without_features})
+        levels[level] = TotalsLevel(groups={} if level == ALL else groups, interval=own)
+    return levels
+
+
+def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) -> dict[str, Any]:
+    """For each level, the column that `add_up` sums by. Recent rows place the series that are new since training."""
+    return {
+        column_of(level): series.map(own.groups | _groups(rows, metadata.settings, level)).fillna(ALL * (level == ALL))
+        for level, own in metadata.totals.items()
+    }
+
+
+def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
+    """The totals of a forecast of all series. `series` names the sum within its `level`."""
+    frames = []
+    for level, own in metadata.totals.items() if len(forecast) else ():
+        # Rows of one period are summed even if their stamps differ.
+        keys = ["origin", "day", *([TIME] if metadata.grid.slots > 1 else []), column_of(level)]
+        how = {"lead": "max", "mean": "sum", "with_features": "all", TIME: "min"}
+        sums = forecast.groupby(keys).agg({name: one for name, one in how.items() if name not in keys}).reset_index()
+        sums = sums.rename(columns={column_of(level): "series"})
+        frames.append(sums.assign(level=level, **bounds(own.interval, _as_predictions(sums)))[COLUMNS])
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=COLUMNS)
+
+
+def _groups(rows: pd.DataFrame, settings: Settings, level: str) -> dict[str, str]:
+    """By series, its newest value in the level's column."""
+    codes, names = series_codes(rows, settings)
+    if level == ALL:
+        return dict.fromkeys(names, ALL)
+    if level not in rows:
+        return {}
+    column = rows[level]
+    values, labels = text_codes(column if column.dtype.kind != "f" else column.convert_dtypes())
+    newest = np.full(len(names), -1)
+    filled = column.notna().to_numpy()
+    newest[codes[filled]] = values[filled]
+    return {name: labels[value] for name, value in zip(names, newest, strict=True) if value >= 0}
+
+
+def _as_predictions(sums: pd.DataFrame) -> Predictions:
+    return Predictions(sums["mean"].to_numpy(), sums["with_features"].to_numpy(), leads=sums["lead"].to_numpy())
