@@ -13,8 +13,8 @@ from lastgood.steps import operate
 from lastgood.store import ledger
 
 WEEK = timedelta(weeks=1)
-TYPO = {"estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}
-STUMP = {"estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_depth": 1}}
+TYPO = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}
+STUMP = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_depth": 1}}
 
 
 @dataclass(frozen=True)

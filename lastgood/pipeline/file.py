@@ -10,7 +10,7 @@ from pydantic import model_validator
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.model import ModelSection
-from lastgood.pipeline.sections import Alerts, Check, Section
+from lastgood.pipeline.sections import Alerts, Check, Gate, Section
 from lastgood.pipeline.source import Source
 from lastgood.redaction import remember
 from lastgood_training.calendar import Calendar, Duration, Period
@@ -23,7 +23,7 @@ class Document(Section):
     source: Source
     checks: tuple[Check, ...] = ()
     model: ModelSection | None = None
-    gate: bool = True
+    gate: Gate = Gate()
     alerts: Alerts = Alerts()
 
     @model_validator(mode="after")
@@ -60,7 +60,7 @@ class Pipeline:
     source: Source
     checks: tuple[Check, ...]
     model: ModelSection | None
-    gate: bool
+    gate: Gate
     alerts: Alerts
 
     @property
@@ -113,12 +113,14 @@ class Pipeline:
             quantiles=tuple(sorted(set(self.model.quantiles))),
             holidays=self.model.holidays,
             series_columns=self.source.series_columns if len(self.source.series_columns) > 1 else (),
+            metric=self.model.metric,
+            prepare=self.model.prepare,
             totals=tuple(dict.fromkeys(self.model.totals)),
         )
 
 
 def _recipe(source: Source, model: ModelSection) -> str:
-    return model.recipe or ("forecast" if source.time and not model.estimator else "plain")
+    return model.recipe or ("forecast" if source.time else "plain")
 
 
 def expand(text: str) -> str:

@@ -1,15 +1,25 @@
 """The `model` section: what to predict, from what, and how."""
 
+import re
+from collections.abc import Mapping
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section, as_list
 from lastgood_training.calendar import Duration
 from lastgood_training.settings import Exclusion
 
 MOST_DAYS_AHEAD = 3660
+MOST_CANDIDATES = 32
+RECIPES = ("forecast", "plain", "tabular", "pretrained")
+NumberMetric = Literal["mae", "rmse", "wape", "mase"]
+MetricName = Literal[NumberMetric, "log_loss", "roc_auc", "average_precision", "f1", "accuracy"]
+# A candidate may change how the target is learned, and not what is predicted or how that is measured.
+CANDIDATE_KEYS = ("features", "recipe", "estimator", "params", "prepare", "holidays")
+USER_CODE = re.compile(r"[\w./-]+\.py:[A-Za-z_]\w*")
 
 
 class Outage(Section):
@@ -21,7 +31,7 @@ class Outage(Section):
     @model_validator(mode="before")
     @classmethod
     def _days_alone(cls, value: Any) -> Any:
-        return value if isinstance(value, dict) else {"days": value}
+        return value if isinstance(value, dict | cls) else {"days": value}
 
     @field_validator("days")
     @classmethod
@@ -48,10 +58,12 @@ def _span(text: str) -> tuple[date, date]:
 class ModelSection(Section):
     target: str
     features: Names = ()
-    recipe: Literal["forecast", "plain"] | None = None
+    recipe: str | None = None
     task: Literal["regression", "classification"] = "regression"
     estimator: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
+    prepare: str | None = None
+    metric: MetricName | None = None
     horizon: DurationText | None = None
     lead: DurationText = "0d"
     quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(as_list)] = ()
@@ -60,13 +72,29 @@ class ModelSection(Section):
     holdout_days: int = Field(default=91, ge=1, le=3660)
     exclude: Annotated[tuple[Outage, ...], BeforeValidator(as_list)] = ()
     shards: int = Field(default=1, ge=1, le=1024)
+    candidates: tuple[dict[str, Any], ...] = ()
     schedule: Literal["ingest"] | Schedule | None = None
+
+    @field_validator("recipe")
+    @classmethod
+    def _known_recipe(cls, name: str | None) -> str | None:
+        if name is not None and name not in RECIPES and not USER_CODE.fullmatch(name):
+            guess = get_close_matches(name, RECIPES, n=1, cutoff=0)[0]
+            raise ValueError(f"it must be one of {', '.join(RECIPES)}, or file.py:Class. Did you mean `{guess}`?")
+        return name
 
     @field_validator("estimator")
     @classmethod
-    def _from_scikit_learn(cls, path: str | None) -> str | None:
-        if path is not None and not path.startswith("sklearn."):
-            raise ValueError(f"{path!r} is not a scikit-learn class such as sklearn.linear_model.Ridge")
+    def _class_or_function(cls, path: str | None) -> str | None:
+        if path is not None and not (USER_CODE.fullmatch(path) or re.fullmatch(r"\w+(\.\w+)+", path)):
+            raise ValueError(f"{path!r} is neither a class such as sklearn.linear_model.Ridge nor file.py:function")
+        return path
+
+    @field_validator("prepare")
+    @classmethod
+    def _function(cls, path: str | None) -> str | None:
+        if path is not None and not USER_CODE.fullmatch(path):
+            raise ValueError(f"{path!r} does not name a function, as features.py:prepare does")
         return path
 
     @field_validator("horizon", "lead")
@@ -96,8 +124,39 @@ class ModelSection(Section):
             raise ValueError(f"`features` lists the `target`, {self.target!r}, which gives the answer away. Remove it")
         if repeated := sorted({name for name in self.features if self.features.count(name) > 1}):
             raise ValueError(f"`features` lists {', '.join(repeated)} more than once")
-        if self.recipe == "forecast" and self.estimator:
-            raise ValueError("`estimator` belongs to `recipe: plain`, not to `recipe: forecast`. Remove one")
-        if self.recipe == "forecast" and self.task == "classification":
-            raise ValueError("`task: classification` needs `recipe: plain`, not `recipe: forecast`")
+        if self.estimator and self.recipe not in (None, "forecast", "plain", "tabular"):
+            raise ValueError(f"`estimator` does not go with `recipe: {self.recipe}`. Remove one")
+        if self.recipe in ("forecast", "pretrained") and self.task == "classification":
+            raise ValueError(f"`task: classification` needs `recipe: tabular` or `plain`, not `recipe: {self.recipe}`")
+        if self.metric and (self.metric in get_args(NumberMetric)) != (self.task == "regression"):
+            raise ValueError(f"`metric: {self.metric}` is not a metric for {self.task}")
+        self.by_candidate()
         return self
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "ModelSection":
+        """Without candidates. Another recipe or estimator does not inherit the settings that belong to this one."""
+        kept = {name: getattr(self, name) for name in self.model_fields_set - {"candidates"}}
+        if any(changes.get(key, getattr(self, key)) != getattr(self, key) for key in ("recipe", "estimator")):
+            kept.pop("params", None)
+        if changes.get("recipe") not in (None, "forecast", "plain", "tabular"):
+            kept.pop("estimator", None)
+        return ModelSection.model_validate(kept | dict(changes))
+
+    def by_candidate(self) -> dict[str, "ModelSection"]:
+        """Each candidate's whole section, by name."""
+        if len(self.candidates) > MOST_CANDIDATES:
+            raise ValueError(f"there may be at most {MOST_CANDIDATES} `candidates`")
+        sections = {}
+        for number, entry in enumerate(self.candidates, start=1):
+            name, changes = str(entry.get("name") or ""), {key: one for key, one in entry.items() if key != "name"}
+            if not name or name in sections:
+                raise ValueError(f"candidate {number} needs a `name` of its own")
+            if wrong := sorted(set(changes) - set(CANDIDATE_KEYS)):
+                raise ValueError(f"candidate {name} sets `{wrong[0]}`. A candidate may set {', '.join(CANDIDATE_KEYS)}")
+            try:
+                sections[name] = self.with_changes(changes)
+            except ValidationError as error:
+                first = error.errors()[0]
+                problem = first["msg"].removeprefix("Value error, ")
+                raise ValueError(" ".join([f"candidate {name}:", *map(str, first["loc"][:1]), problem])) from None
+        return sections

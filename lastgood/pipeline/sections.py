@@ -82,8 +82,24 @@ class ChannelSection(Section):
         return {"url": value} if isinstance(value, str) else value
 
 
+class Gate(Section):
+    """`true` and `false` stand for the gate with its defaults, and for no checks of quality."""
+
+    enabled: bool = True
+    slices: Names = ()
+    approval: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _switch_alone(cls, value: Any) -> Any:
+        if not isinstance(value, bool | dict | cls):
+            raise ValueError("it must be true, false or a section of `key: value` lines")
+        return {"enabled": value} if isinstance(value, bool) else value
+
+
 class Alerts(Section):
     factor: float = Field(default=1.25, gt=0, allow_inf_nan=False)
     tolerance: float = Field(default=1.0, gt=0, allow_inf_nan=False)
     notify: Annotated[tuple[ChannelSection, ...], BeforeValidator(as_list)] = ()
+    on_incident: Annotated[tuple[Literal["retrain", "rollback"], ...], BeforeValidator(as_list)] = ()
     heartbeat: str | None = Field(default=None, repr=False)

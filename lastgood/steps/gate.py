@@ -42,12 +42,14 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
             # Its verdict is history: judging it again against its successors would rewrite that.
             return []
         checks = [LOADS]
-        if ctx.pipeline.gate:
+        if ctx.pipeline.gate.enabled:
             checks += _quality(ctx, versions.from_anywhere(ctx, ref), state.ledger.current, fitter)
         remedy = "promote NAME VERSION", f"promote {ctx.name} {ref.version}"
         checks = [replace(check, sentence=check.sentence.replace(*remedy)) for check in checks]
         failed = [check.sentence for check in checks if not check.passed]
-        passing = "It passed the gate." if ctx.pipeline.gate else "The gate is off, so its quality was not checked."
+        passing = (
+            "It passed the gate." if ctx.pipeline.gate.enabled else "The gate is off, so its quality was not checked."
+        )
         verdict, reason = ("refused", " ".join(failed)) if failed else ("passed", passing)
         if found := ctx.registry.locate(ref):
             ctx.registry.describe(found.version, verdict, "Refused by the gate." if failed else passing, checks)

@@ -38,7 +38,8 @@ NAME = "lastgood-smoke"
 SCHEMA = "lastgood_smoke"
 PIPELINE = """
 source: {{path: "{path}", time: time}}
-model: {{target: rides, features: [hour], estimator: sklearn.tree.DecisionTreeRegressor, holdout_days: 14}}
+model:
+  {{target: rides, features: [hour], recipe: plain, estimator: sklearn.tree.DecisionTreeRegressor, holdout_days: 14}}
 """
 
 

@@ -16,7 +16,13 @@ def test_init_reads_seoul_and_its_file_ingests_cleanly(project, real_data):
     proposal = project.json("init", real_data / "seoul/SeoulBikeData.csv", "--name", "seoul")
     assert (proposal["time"], proposal["target"]) == (["Date", "Hour"], "Rented Bike Count")
     assert len(proposal["features"]) == 11
-    assert project.json("ingest", "seoul") == {"rows": 8760, "changed": 8760, "warnings": [], "halts": []}
+    assert project.json("ingest", "seoul") == {
+        "rows": 8760,
+        "changed": 8760,
+        "replaced": 0,
+        "warnings": [],
+        "halts": [],
+    }
 
 
 def test_init_finds_series_and_what_gives_the_target_away(project):

@@ -20,7 +20,7 @@ def written(project, text, name="bike.yaml", encoding="utf-8"):
 
 def test_path_time_and_target_are_enough(project):
     pipeline = load(written(project, LEAST), "bike")
-    assert (pipeline.settings.recipe, pipeline.settings.holdout_days, pipeline.gate) == ("forecast", 91, True)
+    assert (pipeline.settings.recipe, pipeline.settings.holdout_days, pipeline.gate.enabled) == ("forecast", 91, True)
     assert (pipeline.source.timezone, pipeline.source.ready_by, pipeline.alerts.factor) == ("UTC", "06:00", 1.25)
 
 
@@ -30,13 +30,16 @@ def test_path_time_and_target_are_enough(project):
         (LEAST + "  featrues: [temp]\n", "`model.featrues` is not a key. Did you mean `model.features`?"),
         (LEAST + "  timezone: UTC\n", "`model.timezone` is not a key. Did you mean `source.timezone`?"),
         (LEAST + "gat: false\n", "Did you mean `gate`?"),
-        (LEAST + "  recipe: plane\n", "`model.recipe` must be one of forecast, plain. Did you mean `plain`?"),
+        (
+            LEAST + "  recipe: plane\n",
+            "must be one of forecast, plain, tabular, pretrained, or file.py:Class. Did you mean `plain`?",
+        ),
         (LEAST + "  holdout_days: many\n", "`model.holdout_days` must be a whole number."),
-        (LEAST + "gate: [1]\n", "`gate` must be true or false."),
+        (LEAST + "gate: [1]\n", "`gate`: it must be true, false or a section"),
         (LEAST + "  features: [cnt]\n", "gives the answer away"),
         (LEAST + "  exclude: [2012-10-30/2012-10-29]\n", "ends before it starts"),
         (LEAST + "  schedule: sundays\n", "`model.schedule`: 'sundays' is not a cron schedule"),
-        (LEAST + "  estimator: os.system\n", "is not a scikit-learn class"),
+        (LEAST + "  estimator: Ridge\n", "is neither a class such as"),
         (LEAST + "  target: casual\n", "line 6: `target` is set twice"),
         (SOURCE + "  timezone: America/NewYork\n", "Did you mean America/New_York?"),
         (SOURCE + "model: {}\n", "`model.target` is missing."),

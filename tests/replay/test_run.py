@@ -61,7 +61,7 @@ def test_a_replay_that_starts_too_early_goes_on_once_there_is_enough_to_learn_fr
 def test_a_replay_prints_its_error_beside_the_baseline_and_can_write_the_page(bike):
     page = bike.root / "replay.html"
     outcome = bike.run("replay", "bike", "--from", "2024-03-01", "--to", "2024-03-04", "--report", page)
-    assert "over 96 rows; the same time last week gives" in outcome.out
+    assert "over 96 rows; seasonal naive gives" in outcome.out
     assert "2024-03-04" in page.read_text()
 
 

@@ -108,7 +108,7 @@ def test_a_rollback_reissues_the_days_that_have_not_ended_and_no_others(bike, ei
     train(bike, 1, 2)
     days = [date(2024, 3, day) for day in (4, 5, 6)]
     for day in days:
-        issue(bike.ctx(now="2024-03-04 06:00"), day)
+        issue(bike.ctx(now=f"{min(day, days[1])} 06:00"), day)
     ctx = bike.ctx(now="2024-03-05 12:00")
     rollback(ctx) if how == "command" else move_alias(bike, 1)
     assert issue(ctx, days[0]).version == 2

@@ -62,10 +62,19 @@ class Settings:
     """The columns whose values, joined by "/", make `series`, when there are several."""
     totals: tuple[str, ...] = ()
     """The columns to sum by, or `all`."""
+    metric: str | None = None
+    prepare: str | None = None
+    """`file.py:function`."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The text of the user's files that these settings name, and of those that they import, by path."""
 
     @property
     def problem(self) -> ProblemName:
         return "forecast" if self.timed else "rows"
+
+    @property
+    def metric_name(self) -> str:
+        return self.metric or ("mae" if self.task == "regression" else "log_loss" if self.timed else "f1")
 
     @property
     def calendar(self) -> Calendar:

@@ -6,10 +6,11 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.arrays import Floats, fill_nan
 from lastgood_training.encoding import numbers
 from lastgood_training.intervals import bounds, calibrate, cross_validated_coverage
 from lastgood_training.metadata import Interval
+from lastgood_training.metrics import class_codes, weighted_f1
 from lastgood_training.recipes.base import Predictions
 from lastgood_training.settings import TaskName
 
@@ -75,18 +76,3 @@ class Classification:
 
 
 TASKS: dict[TaskName, Task] = {"regression": Regression(), "classification": Classification()}
-
-
-def class_codes(*columns: pd.Series) -> Ints:
-    """Column × row: the same number for the same class in every column."""
-    codes: Ints = pd.factorize(np.concatenate([column.to_numpy(dtype=object) for column in columns]))[0]
-    return codes.reshape(len(columns), -1)
-
-
-def weighted_f1(actual: Ints, predicted: Ints) -> float:
-    """As scikit-learn's, without the input checks that would make hundreds of bootstrap draws slow."""
-    classes = max(actual.max(), predicted.max()) + 1
-    support = np.bincount(actual, minlength=classes)
-    right = np.bincount(actual[actual == predicted], minlength=classes)
-    f1 = 2 * right / np.maximum(support + np.bincount(predicted, minlength=classes), 1)
-    return float(f1 @ support / len(actual))

@@ -5,7 +5,7 @@ import pandas as pd
 
 from lastgood_training.arrays import Ints, figure
 from lastgood_training.gate.base import CheckResult, GateInput, result
-from lastgood_training.tasks import class_codes, weighted_f1
+from lastgood_training.metrics import class_codes, weighted_f1
 
 _CLEARLY = 0.05
 _PERMUTATIONS = 300

@@ -13,12 +13,13 @@ from lastgood_training.fitting import fit_key, fit_model, split_shards
 from lastgood_training.gate.base import CheckResult, GateInput, result
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import ModelMetadata
+from lastgood_training.metrics import class_codes, weighted_f1
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.problems.rows import held_by_hash
 from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import Exclusion
-from lastgood_training.tasks import Classification, class_codes, weighted_f1
+from lastgood_training.tasks import Classification
 
 _MARGIN = 0.05
 _LIMIT_MARGIN = 0.1

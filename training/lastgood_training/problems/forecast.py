@@ -10,7 +10,7 @@ import pandas as pd
 
 from lastgood_training import totals
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
-from lastgood_training.calendar import DAY, Calendar, as_date, day_number
+from lastgood_training.calendar import DAY, Calendar, Duration, as_date, day_number
 from lastgood_training.dataset import Dataset, has_target, require_columns, require_targets, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
@@ -34,6 +34,7 @@ from lastgood_training.tasks import Regression
 
 _FEWEST_PERIODS = {"day": 21, "week": 12, "month": 12, "quarter": 8}
 _FEWEST_ORIGINS = {"day": 14, "week": 8, "month": 6, "quarter": 4}
+_SCALE_PERIODS = 56
 _BACKTEST_ENTRIES = 300_000
 _MOST_LEADS_A_ROW = 7
 _ROWS_WITHOUT_FEATURES = 100_000
@@ -142,7 +143,7 @@ class ForecastProblem(Problem):
         identity = {TIME: rows[TIME].array.take(query.rows), "series": _names(query)}
         answers = answers.assign(mean=_mean(backtest.predictions), **identity)
         outputs = [name for name in answers if name != "actual"]
-        answers = answers.assign(lead=query.leads, naive=backtest.naive)
+        answers = answers.assign(lead=query.leads, naive=backtest.naive, scale=self._scales(model, rows, held, query))
         errors = (answers["prediction"] - answers["actual"]).abs()
         days = first_days(periods_of(answers, self.settings), self.calendar)
         daily = pd.DataFrame({"mae": errors, "level": answers["actual"].abs()}).groupby(days).mean()
@@ -163,6 +164,16 @@ class ForecastProblem(Problem):
             "lead_mae": [*lead_mae.tolist(), *(lead_mae[-1] * error_growth).tolist()],
             "totals": totals.calibrate_levels(answers, rows, self.settings, interval, width_growth),
         }
+
+    def _scales(self, model: TrainedModel, rows: pd.DataFrame, held: Mask, query: Query) -> Floats:
+        """For each entry, the MAE of seasonal naive on its series in the seasons before the holdout: MASE's unit."""
+        periods = periods_of(rows, self.settings)
+        recent = ~held & (periods >= periods[held].min() - max(_SCALE_PERIODS, 2 * self.calendar.season))
+        one_step = ForecastProblem(replace(self.settings, horizon=1, lead=Duration(), delay=Duration()))
+        past = one_step.query(rows, recent)
+        errors = np.abs(one_step.naive(model, rows, past) - numbers(rows[self.settings.target])[past.rows])
+        by_series = pd.Series(errors).groupby(past.series).mean().set_axis(past.names)
+        return np.asarray(by_series.reindex(query.names).to_numpy()[query.series])
 
     def _widening_without_features(
         self, model: TrainedModel, rows: pd.DataFrame, query: Query, interval: Interval
