@@ -8,7 +8,7 @@ from datetime import date
 
 import numpy as np
 
-from lastgood_scoring.episodes import LONGEST_GAP, NORMAL_DAYS_TO_CLOSE, supersedes
+from lastgood_scoring.episodes import NORMAL_PERIODS_TO_CLOSE, is_recent, supersedes
 from lastgood_scoring.evidence import evidence
 from lastgood_scoring.findings import Cause, Finding
 from lastgood_scoring.record import MeasureHistory
@@ -34,13 +34,15 @@ def error_findings(
     record: MeasureHistory, day: date, earlier: Sequence[Finding], tolerance: float = 1.0
 ) -> list[Finding]:
     """At most one finding for all series together, and for single series one for each cause, new or continued."""
+    day = record.calendar.start(day)
     record = record.up_to(day_number(day))
     if len(record.days) < 2 or record.days[-1] != day_number(day):
         return []
     earlier = [finding for finding in earlier if finding.watch == "errors" and finding.day < day]
     known_faults = _known_faults(record, earlier)
     latest, opening = {}, {}
-    by_cause = signals(record)
+    rebounds = _yearly_rebounds(record, earlier)
+    by_cause = {cause: np.where(rebounds, 0, signal) for cause, signal in signals(record).items()}
     for cause, signal in by_cause.items():
         strength = _with_run_rule(signal, RUN_THRESHOLD[cause])
         threshold = tolerance * _thresholds(np.where(known_faults, 0, strength))
@@ -82,8 +84,29 @@ def _is_rebound(signal: Floats, known_faults: Mask) -> Mask:
     return rebound
 
 
+def _yearly_rebounds(record: MeasureHistory, earlier: Sequence[Finding]) -> Mask:
+    """Period × series: where the error only mirrors that of a finding a year before.
+
+    Forecasts of weeks, months and quarters lean on the same period of last year, and so repeat its fault.
+    """
+    calendar, miss = record.calendar, record["actual"] - record["predicted"]
+    rebounds = np.zeros(miss.shape, dtype=bool)
+    if calendar.period == "day":
+        return rebounds
+    rows = {as_date(day): row for row, day in enumerate(record.days)}
+    for finding in earlier:
+        then, now = rows.get(finding.day), rows.get(calendar.shift(finding.day, calendar.season))
+        if then is not None and now is not None:
+            columns = [0, *_columns(record, finding)] if finding.subjects else list(range(len(record.names)))
+            fault, error = miss[then, columns], miss[now, columns]
+            rebounds[now, columns] |= (fault * error < 0) & (np.abs(error) < REBOUND_FACTOR * np.abs(fault))
+    return rebounds
+
+
 def _level_stays_moved(record: MeasureHistory, column: int, level: Floats) -> bool:
     """Whether actuals are still far from their earlier level. The error cannot tell, since the forecast adapts."""
+    if record.calendar.period != "day":  # Over longer periods, the seasons move the level as much.
+        return False
     same_weekday = np.isin(record.days[-1] - record.days, (7, 14, 21))
     before, now = nan_quantile(record["actual"][same_weekday, column], 0.5), record["actual"][-1, column]
     if not (before > 0 and now > 0):
@@ -119,8 +142,8 @@ def _known_faults(record: MeasureHistory, earlier: Sequence[Finding]) -> Mask:
 
 def _open_causes(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int, Cause]:
     """The series that are in an open incident, with its cause."""
-    recent = [as_date(day) for day in record.days[-1 - NORMAL_DAYS_TO_CLOSE["errors"] : -1]]
-    recent = [day for day in recent if as_date(record.days[-1]) - day <= LONGEST_GAP]
+    *before, last = map(as_date, record.days[-1 - NORMAL_PERIODS_TO_CLOSE[record.calendar.period] :])
+    recent = [day for day in before if is_recent(day, last, record.calendar)]
     findings = sorted((finding for finding in earlier if finding.day in recent), key=lambda finding: finding.day)
     return {column: finding.cause for finding in findings for column in _columns(record, finding)}
 

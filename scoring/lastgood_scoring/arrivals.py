@@ -1,4 +1,4 @@
-"""Whether a day's targets have come, judged for each series against its own last weeks."""
+"""Whether a period's targets have come, judged for each series against its own history."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -8,8 +8,10 @@ from typing import Literal
 import numpy as np
 
 from lastgood_scoring.findings import Finding, listed
-from lastgood_scoring.window import HISTORY_DAYS, Window, excluded
+from lastgood_scoring.window import DAILY, HISTORY_DAYS, Window, excluded
+from lastgood_scoring.wording import during, period_name
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_quantile
+from lastgood_training.calendar import Calendar
 from lastgood_training.grid import grid_times
 
 Verdict = Literal["complete", "not_scored", "awaiting_actuals"]
@@ -22,6 +24,8 @@ SHARE_TO_SCORE = 1 / 4
 # A feed is patchy if some series falls short on over this share of days. There, only a lasting shortfall is reported.
 PATCHY_SHARE = 0.1
 DAYS_TO_STAY_SHORT = 3
+# A weekly or coarser series is expected while it has rows in half of this many recent periods.
+RECENT_PERIODS = 6
 
 _UNITS = {60: "hours", 15: "quarter-hours"}
 
@@ -39,14 +43,15 @@ class Arrival:
     alarming: tuple[str, ...] = ()
     """The short series whose shortfall is unusual for this feed."""
 
-    def findings(self, watched: Collection[str]) -> list[Finding]:
+    def findings(self, watched: Collection[str], calendar: Calendar = DAILY) -> list[Finding]:
         """`watched` are the series that are known to be missing already."""
         if self.verdict != "complete":
             return [Finding(self.day, "missing_data", (), True, self.note)] if self.owed else []
         still = tuple(name for name in self.short if name in watched)
         new = tuple(name for name in self.alarming if name not in watched)
+        when = during(self.day, calendar)
         return [
-            Finding(self.day, "missing_data", names, opens, f"Rows of {listed(names)} are missing on {self.day}.")
+            Finding(self.day, "missing_data", names, opens, f"Rows of {listed(names)} are missing {when}.")
             for names, opens in ((still, False), (new, True))
             if names
         ]
@@ -54,30 +59,40 @@ class Arrival:
 
 def arrivals(window: Window, days: Sequence[date]) -> list[Arrival]:
     counts = window.count(np.isfinite(window.target))
-    excused = excluded(window.settings, np.array(window.span), window.names)
+    excused = excluded(window.settings, window.first_days, window.names)
     slots = _slots_by_day(window)
     found = []
     for day in days:
         recent = slice(window.place(day) - HISTORY_DAYS, window.place(day) + 1)
-        expected, short = _expected_rows(counts[recent], excused[recent], slots[recent], window.grid.slots)
-        found.append(_arrival(window, day, counts[recent], expected[-1], short, excused[recent]))
+        expected, short = _expected_rows(counts[recent], excused[recent], slots[recent], window)
+        found.append(_arrival(window, window.calendar.start(day), counts[recent], expected[-1], short, excused[recent]))
     return found
 
 
-def _expected_rows(counts: Ints, excused: Mask, slots: Ints, usual_slots: int) -> tuple[Floats, Mask]:
+def _expected_rows(counts: Ints, excused: Mask, slots: Ints, window: Window) -> tuple[Floats, Mask]:
     """Day × series, for the history and then the day: the rows expected, and whether too few came."""
     started = counts.cumsum(axis=0) > 0
     history = np.where(started & ~excused, counts, np.nan)[:-1]
-    weeks = history.reshape(HISTORY_DAYS // 7, 7, counts.shape[1])
-    # One earlier Sunday may have been an accident, so a weekday's own median needs two values.
-    known = (~np.isnan(weeks)).sum(axis=0) >= 2
-    by_weekday = fill_nan(np.where(known, nan_quantile(weeks, 0.5), nan_quantile(history, 0.5)), 0)
-    usual = by_weekday[np.arange(len(counts)) % 7]
+    usual = _usual_rows(history, window.calendar)
     # A series that fills every slot also follows the 23- and 25-hour days.
-    expected = np.where(usual == usual_slots, slots[:, None], usual) * started
+    expected = np.where(usual == window.grid.slots, slots[:, None], usual) * started
     deviation = fill_nan(nan_quantile(np.abs(history - expected[:-1]), 0.6), 0)
     allowed = np.maximum(expected * SHARE_ALLOWED_MISSING, DEVIATIONS_ALLOWED * deviation)
     return expected, (expected > 0) & ((counts == 0) | (expected - counts > allowed + 1e-9))
+
+
+def _usual_rows(history: Floats, calendar: Calendar) -> Floats:
+    """The median count at each period's place in the season, such as its weekday, for the history and one more."""
+    season = calendar.season
+    seasons = np.pad(history, ((0, -len(history) % season), (0, 0)), constant_values=np.nan)
+    seasons = seasons.reshape(len(seasons) // season, season, history.shape[1])
+    # One earlier Sunday or January may have been an accident, so a seasonal median needs two values.
+    known = (~np.isnan(seasons)).sum(axis=0) >= 2
+    usual = np.where(known, nan_quantile(seasons, 0.5), nan_quantile(history, 0.5))
+    if calendar.period != "day":  # The history spans years, and a series that has ended must not be missed that long.
+        recent = nan_quantile(history[-RECENT_PERIODS:], 0.5)
+        usual = np.fmin(np.where(known, usual, np.nan), recent)
+    return fill_nan(usual, 0)[np.arange(len(history) + 1) % season]
 
 
 def _arrival(window: Window, day: date, counts: Ints, expected: Floats, short: Mask, excused: Mask) -> Arrival:
@@ -85,17 +100,19 @@ def _arrival(window: Window, day: date, counts: Ints, expected: Floats, short: M
         return tuple(window.names[index] for index in np.flatnonzero(which))
 
     rows, due = int(counts[-1].sum()), int(expected.sum())
+    period, name = window.calendar.period, period_name(day, window.calendar)
     unexcused = short & ~excused
     owed = bool(unexcused[-1].any())
     if not rows:
         silent = not counts.any()
-        habit = "" if due or silent else f", as on most recent {day:%A}s"
-        return Arrival(day, "awaiting_actuals", 0, due, f"No targets have arrived for {day}{habit}.", owed or silent)
+        habit = f", as on most recent {day:%A}s" if period == "day" else f", as in similar {period}s"
+        note = f"No targets have arrived for {name}{'' if due or silent else habit}."
+        return Arrival(day, "awaiting_actuals", 0, due, note, owed or silent)
     scorable = (counts > 0) & ~short
     weight = np.maximum(expected, counts[-1])
     if weight[scorable[-1]].sum() < SHARE_TO_SCORE * weight[counts[-1] > 0].sum():
         unit = "rows" if window.settings.series else _UNITS.get(window.grid.step_minutes, "rows")
-        note = f"Only {rows:,} of {due:,} {unit} arrived for {day}; a day needs five-sixths of them to be scored."
+        note = f"Only {rows:,} of {due:,} {unit} arrived for {name}; a {period} needs five-sixths of them to be scored."
         return Arrival(day, "not_scored", rows, due, note, owed)
     left_out = named(short[-1])
     note = f"Left out for missing rows: {listed(left_out)}." if left_out else ""
@@ -114,6 +131,8 @@ def _unusual_shortfall(short: Mask) -> Mask:
 
 
 def _slots_by_day(window: Window) -> Ints:
+    if window.calendar.period != "day":
+        return np.ones(len(window.span), dtype=np.int64)
     times = grid_times(window.grid, window.settings.timezone, window.span.start, window.span.stop - 1)
     days = times.tz_localize(None).to_numpy().astype("datetime64[D]").view(np.int64) - window.span.start
     return np.bincount(days, minlength=len(window.span))[: len(window.span)]

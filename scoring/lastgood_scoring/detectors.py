@@ -6,11 +6,12 @@ from datetime import date
 
 from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.arrivals import Arrival
-from lastgood_scoring.episodes import LONGEST_GAP
+from lastgood_scoring.episodes import is_recent
 from lastgood_scoring.feature_faults import feature_findings
 from lastgood_scoring.findings import Finding, Watch
 from lastgood_scoring.record import MeasureHistory
-from lastgood_scoring.window import Window
+from lastgood_scoring.window import DAILY, Window
+from lastgood_training.calendar import Calendar
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def faulty_features(seen: Observations, known: Sequence[Finding]) -> list[Findin
 def missing_rows(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
     found: list[Finding] = []
     for arrival in seen.overdue.values():
-        found += arrival_findings(arrival, [*known, *found])
+        found += arrival_findings(arrival, [*known, *found], seen.window.calendar)
     return found
 
 
@@ -62,9 +63,11 @@ def detect(seen: Observations, earlier: Sequence[Finding]) -> list[Finding]:
     return found
 
 
-def arrival_findings(arrival: Arrival, earlier: Sequence[Finding]) -> list[Finding]:
-    recent = [one for one in earlier if one.watch == "arrivals" and arrival.day - LONGEST_GAP <= one.day < arrival.day]
+def arrival_findings(arrival: Arrival, earlier: Sequence[Finding], calendar: Calendar = DAILY) -> list[Finding]:
+    before = [one for one in earlier if one.watch == "arrivals" and one.day < arrival.day]
+    recent = [one for one in before if is_recent(one.day, arrival.day, calendar)]
     last = max((one.day for one in recent if one.subjects), default=None)
+    since = calendar.number(arrival.day) - calendar.number(last or arrival.day)
     # A series stays watched across days on which nothing came, but not across one on which it was whole.
-    unbroken = last is not None and len({one.day for one in recent if one.day >= last}) == (arrival.day - last).days
-    return arrival.findings({name for one in recent if unbroken and one.day == last for name in one.subjects})
+    unbroken = last is not None and len({one.day for one in recent if one.day >= last}) == since
+    return arrival.findings({name for one in recent if unbroken and one.day == last for name in one.subjects}, calendar)

@@ -3,14 +3,16 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import date
 
-from lastgood_scoring.findings import Cause, Finding, Watch
+from lastgood_scoring.findings import Cause, Finding
+from lastgood_scoring.window import DAILY
+from lastgood_training.calendar import Calendar, Period
 
-# Errors are noisy, so one normal day may be luck. Rows and features are either back or not.
-NORMAL_DAYS_TO_CLOSE: dict[Watch, int] = {"errors": 2, "features": 1, "arrivals": 1}
-# With no scored day between them, findings further apart than this are separate episodes.
-LONGEST_GAP = timedelta(days=7)
+# Errors are noisy, so one normal day or week may be luck. A second month or quarter is too long to wait for.
+NORMAL_PERIODS_TO_CLOSE: dict[Period, int] = {"day": 2, "week": 2, "month": 1, "quarter": 1}
+# With no scored period between them, findings more than this many periods apart are separate episodes.
+LONGEST_GAP: dict[Period, int] = {"day": 7, "week": 4, "month": 3, "quarter": 2}
 # A more specific cause opens a new episode even during a vaguer one. Causes that are not listed rank highest.
 _SPECIFICITY: dict[Cause, int] = {"unexplained": 0, "level_shift": 1}
 
@@ -36,7 +38,12 @@ def supersedes(cause: Cause, other: Cause) -> bool:
     return cause != other and _SPECIFICITY.get(cause, 2) >= _SPECIFICITY.get(other, 2)
 
 
-def episodes(findings: Iterable[Finding], scored: Collection[date]) -> list[Episode]:
+def is_recent(earlier: date, day: date, calendar: Calendar) -> bool:
+    """Whether the two are near enough to belong to one episode."""
+    return calendar.number(day) - calendar.number(earlier) <= LONGEST_GAP[calendar.period]
+
+
+def episodes(findings: Iterable[Finding], scored: Collection[date], calendar: Calendar = DAILY) -> list[Episode]:
     """`scored` are the days that have an error: those among them with no finding are the normal days."""
     by_day = defaultdict(list)
     for finding in findings:
@@ -45,7 +52,7 @@ def episodes(findings: Iterable[Finding], scored: Collection[date]) -> list[Epis
     running: list[Episode] = []
     for day in sorted({*by_day, *scored}):
         for episode in running:
-            if day - episode.last_day > LONGEST_GAP and episode.first.watch != "arrivals":
+            if not is_recent(episode.last_day, day, calendar) and episode.first.watch != "arrivals":
                 episode.closed = day
         running = [episode for episode in running if episode.closed is None]
         for finding in by_day[day]:
@@ -58,12 +65,14 @@ def episodes(findings: Iterable[Finding], scored: Collection[date]) -> list[Epis
                 episode.last_day, episode.normal_days = day, 0
                 episode.days.add(day)
         if day in scored:
-            running = [episode for episode in running if not _closes(episode, day)]
+            running = [episode for episode in running if not _closes(episode, day, calendar)]
     return found
 
 
-def _closes(episode: Episode, day: date) -> bool:
+def _closes(episode: Episode, day: date, calendar: Calendar) -> bool:
     episode.normal_days += episode.last_day < day
-    if episode.normal_days >= NORMAL_DAYS_TO_CLOSE[episode.first.watch]:
+    # Rows and features are either back or not, so one period settles it.
+    needed = NORMAL_PERIODS_TO_CLOSE[calendar.period] if episode.first.watch == "errors" else 1
+    if episode.normal_days >= needed:
         episode.closed = day
     return episode.closed is not None

@@ -7,6 +7,7 @@ import numpy as np
 from lastgood_scoring.findings import Cause, listed
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.signals import SCALE_QUANTILE
+from lastgood_scoring.wording import during
 from lastgood_training.arrays import figure, nan_quantile
 from lastgood_training.calendar import as_date
 
@@ -17,10 +18,11 @@ def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, se
     who = "" if len(record.names) == 1 else " across all series"
     if column:
         who = f" for {record.names[column]}"
-    again = ", for the second day running" if second_day else ""
+    again = f", for the second {record.calendar.period} running" if second_day else ""
     what, how_far = _DESCRIBE[cause](record, column)
     others = f" The same holds for {listed([record.names[other] for other in columns[1:]])}." if columns[1:] else ""
-    return f"On {as_date(record.days[-1])}{who}, {what}{again}. {how_far}{others}"
+    when = during(as_date(record.days[-1]), record.calendar).capitalize()
+    return f"{when}{who}, {what}{again}. {how_far}{others}"
 
 
 def _level(record: MeasureHistory, column: int) -> tuple[str, str]:
@@ -28,11 +30,12 @@ def _level(record: MeasureHistory, column: int) -> tuple[str, str]:
     gap = actual - predicted
     way = "above" if gap[-1] > 0 else "below"
     means = f"a mean of {figure(actual[-1])} against {figure(predicted[-1])}"
+    most = f"Most {record.calendar.period}s are within"
     if predicted[-1] <= 0 or np.nanmin(actual) < 0:
-        usual = figure(float(nan_quantile(np.abs(gap[:-1]), SCALE_QUANTILE)))
-        return f"actuals were {figure(abs(gap[-1]))} {way} the forecast ({means})", f"Most days are within {usual}."
+        usual = f"{most} {figure(float(nan_quantile(np.abs(gap[:-1]), SCALE_QUANTILE)))}."
+        return f"actuals were {figure(abs(gap[-1]))} {way} the forecast ({means})", usual
     shares = np.abs(gap) / np.where(predicted > 0, predicted, np.nan)
-    usual = f"Most days are within {float(nan_quantile(shares[:-1], SCALE_QUANTILE)):.0%}."
+    usual = f"{most} {float(nan_quantile(shares[:-1], SCALE_QUANTILE)):.0%}."
     if shares[-1] >= 2:
         return f"actuals were {figure(actual[-1] / predicted[-1])} times the forecast ({means})", usual
     return f"actuals were {shares[-1]:.0%} {way} the forecast ({means})", usual
@@ -61,9 +64,12 @@ def _outage(record: MeasureHistory, column: int) -> tuple[str, str]:
 def _error(record: MeasureHistory, column: int) -> tuple[str, str]:
     mae, timed = record["mae"][:, column], not np.isnan(record["shape"][-1, column])
     worst = f" The worst miss was at {_clock(record['worst_minute'][-1, column])}." if timed else ""
+    period = record.calendar.period
+    usual = f"{figure(float(nan_quantile(mae[:-1], 0.5)))} {'on' if period == 'day' else 'in'} a usual {period}"
+    causes = "change of level, shift in time or outage" if period == "day" else "change of level"
     return (
-        f"the MAE was {figure(mae[-1])}, against {figure(float(nan_quantile(mae[:-1], 0.5)))} on a usual day",
-        f"No change of level, shift in time or outage accounts for it.{worst}",
+        f"the MAE was {figure(mae[-1])}, against {usual}",
+        f"No {causes} accounts for it.{worst}",
     )
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from lastgood_scoring.findings import Cause, Finding, listed
 from lastgood_scoring.window import HISTORY_DAYS, Window
+from lastgood_scoring.wording import during, period_name
 from lastgood_training.arrays import Floats, Mask, figure, nan_mean, nan_quantile
-from lastgood_training.calendar import day_number
+from lastgood_training.calendar import Calendar
 from lastgood_training.dataset import is_text
 
 MIN_BASELINE = 14
@@ -65,19 +66,21 @@ def daily_features(window: Window) -> dict[str, Daily]:
 def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Finding]) -> list[Finding]:
     """Frozen and drifted features. Faulty days stay out of the baseline, so that a fault never becomes normal."""
     found: dict[tuple[date, Cause], dict[str, str]] = defaultdict(dict)
+    calendar = window.calendar
+    faults = [one for one in earlier if one.watch == "features" and calendar.number(one.day) in window.span]
     for name, daily in daily_features(window).items():
         healthy = ~np.isnan(daily.mean)
-        for finding in earlier:
-            if finding.watch == "features" and name in finding.subjects and day_number(finding.day) in window.span:
+        for finding in faults:
+            if name in finding.subjects:
                 healthy[window.place(finding.day)] = False
-        for day in days:
+        for day in map(calendar.start, days):
             place = window.place(day)
             recent = slice(place - HISTORY_DAYS, place)
             if np.isnan(daily.mean[place]) or healthy[recent].sum() < MIN_BASELINE:
                 continue
             usual, so_far = daily[recent][healthy[recent]], daily[recent.start : place + 1]
-            if fault := _frozen(usual, so_far) or _drifted(usual, so_far):
-                found[day, fault[0]][name] = f"The feature `{name}` {fault[1].format(day=day)}"
+            if fault := _frozen(usual, so_far, day, calendar) or _drifted(usual, so_far, day, calendar):
+                found[day, fault[0]][name] = f"The feature `{name}` {fault[1]}"
                 healthy[place] = False
     return [
         Finding(day, cause, tuple(sentences), True, _joint_message(sentences))
@@ -91,7 +94,7 @@ def _joint_message(sentences: dict[str, str]) -> str:
     return sentences[first] + (f" The same holds for {listed([f'`{name}`' for name in others])}." if others else "")
 
 
-def _frozen(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
+def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> tuple[Cause, str] | None:
     value = so_far.high[-1]
     if so_far.low[-1] != value or _is_usual_bound(usual, value):
         return None
@@ -101,13 +104,15 @@ def _frozen(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
         if not (varies and so_far.rows[-1] >= max(MIN_ROWS_TO_BE_FLAT, nan_quantile(usual.rows, 0.5) / 2)):
             return None
         spread = figure(float(nan_quantile(usual.high - usual.low, 0.5)))
-        return "feature_frozen", f"is {figure(value)} all through {{day}}. On a usual day it moves by {spread}."
+        return "feature_frozen", f"is {figure(value)} all through {day}. On a usual day it moves by {spread}."
     same = (so_far.low == value) & (so_far.high == value)
     days = len(same) if same.all() else int(same[::-1].argmin())
     others = usual.mean[usual.high != value]
     repeats = ((np.diff(others) == 0).sum() + 0.5) / max(len(others), 1)
     if len(others) > len(usual.mean) / 2 and repeats < 0.25 and repeats ** (days - 1) < CHANCE_OF_REPEATS:
-        return "feature_frozen", f"has been {figure(value)} for {days} days, up to {{day}}. It usually changes daily."
+        often = "daily" if calendar.period == "day" else f"{calendar.period}ly"
+        run = f"{days} {calendar.period}s, up to {period_name(day, calendar)}"
+        return "feature_frozen", f"has been {figure(value)} for {run}. It usually changes {often}."
     return None
 
 
@@ -119,7 +124,7 @@ def _is_usual_bound(usual: Daily, value: float) -> bool:
     return bool((at_floor or at_ceiling) and not every_day)
 
 
-def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
+def _drifted(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> tuple[Cause, str] | None:
     low, middle, high = so_far.low[-1], so_far.mean[-1], so_far.high[-1]
     least, most = usual.low.min(), usual.high.max()
     if least <= low <= high <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:
@@ -137,7 +142,10 @@ def _drifted(usual: Daily, so_far: Daily) -> tuple[Cause, str] | None:
         far = far or (outside and jump > JUMP_THRESHOLD * large_move)
     if not far:
         return None
+    values, before = f"runs from {figure(low)} to {figure(high)}", "weeks"
+    if calendar.period != "day":
+        values, before = f"is {figure(middle)}", f"{calendar.period}s"
     return "feature_drift", (
-        f"runs from {figure(low)} to {figure(high)} on {{day}}. In the weeks before it stayed between "
+        f"{values} {during(day, calendar)}. In the {before} before it stayed between "
         f"{figure(least)} and {figure(most)}. Check whether its unit has changed."
     )

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lastgood_scoring.window import Window
+from lastgood_scoring.window import DAILY, Window
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_mean, ratio
+from lastgood_training.calendar import Calendar
 from lastgood_training.dataset import text_codes
-from lastgood_training.grid import DAY_MINUTES, wall_minutes
+from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, periods_of, wall_minutes
 from lastgood_training.metadata import Grid
 from lastgood_training.settings import TIME
 
@@ -64,27 +65,32 @@ NO_MEASURES = Measures(np.empty(0, dtype=np.int64), [], np.empty((0, len(MEASURE
 
 
 def match(window: Window, forecast: pd.DataFrame, wanted: Mask) -> Matched:
-    """`wanted` is day × series. Rows meet by instant, so that each of autumn's repeated hours finds its own."""
+    """Joins the wanted actuals to their forecast. `wanted` is period × series.
+
+    Rows meet by instant, so that each of autumn's repeated hours finds its own. Where both sides have one row for a
+    series and period they meet by period, because such a row's stamp may move.
+    """
     chosen = np.flatnonzero(np.isfinite(window.target) & wanted[window.days, window.series])
     found = np.full(len(chosen), -1)
     if len(chosen) and len(forecast):
         codes, names = text_codes(forecast["series"])
         series = pd.Index(window.names).get_indexer(names)[codes]
-        instants = np.concatenate([_instants(window.rows)[chosen], _instants(forecast)])
-        keys = pd.factorize(instants)[0] * (len(window.names) + 1) + np.concatenate([window.series[chosen], series])
-        known = np.flatnonzero(series >= 0)
-        found = np.append(known, -1)[pd.Index(keys[len(chosen) :][known]).get_indexer(keys[: len(chosen)])]
+        found = _lookup(_instants(window.rows)[chosen], window.series[chosen], _instants(forecast), series)
+        if window.grid.slots == 1 and (found < 0).any():
+            places = periods_of(forecast, window.settings) - window.span.start
+            found = np.where(found < 0, _lookup(window.days[chosen], window.series[chosen], places, series), found)
     chosen, found = chosen[found >= 0], found[found >= 0]
     forecasts = (forecast[name].to_numpy(dtype=float)[found] for name in ("prediction", "lower", "upper"))
-    days = window.days[chosen] + window.span.start
+    days = window.first_days[window.days[chosen]]
     return Matched(window.names, days, window.series[chosen], window.slots[chosen], window.target[chosen], *forecasts)
 
 
-def from_holdout(holdout: pd.DataFrame, timezone: str, grid: Grid) -> Matched:
+def from_holdout(holdout: pd.DataFrame, timezone: str, grid: Grid, calendar: Calendar = DAILY) -> Matched:
     series, names = text_codes(holdout["series"])
     days, minutes = np.divmod(wall_minutes(holdout[TIME], timezone), DAY_MINUTES)
     values = (holdout[name].to_numpy(dtype=float) for name in ("actual", "prediction", "lower", "upper"))
-    return Matched(names, days, series, minutes // grid.step_minutes, *values)
+    starts = first_days(period_numbers(days, calendar), calendar)
+    return Matched(names, starts, series, minutes // grid.step_minutes, *values)
 
 
 def measure(matched: Matched, grid: Grid, *, by_series: bool) -> Measures:
@@ -105,6 +111,19 @@ def joined(*parts: Measures) -> Measures:
 
 def on_days(measures: Measures, keep: Mask) -> Measures:
     return Measures(measures.days[keep], [measures.series[row] for row in np.flatnonzero(keep)], measures.values[keep])
+
+
+def _lookup(times: Ints, series: Ints, other_times: Ints, other_series: Ints) -> Ints:
+    """A one-to-one join on time and series: each row's position among the others, or -1."""
+    codes, distinct = pd.factorize(np.concatenate([times, other_times]))
+    keys = np.concatenate([series, other_series]).astype(np.int64) * len(distinct) + codes
+    own, others = pd.Index(keys[: len(times)]), pd.Index(keys[len(times) :])
+    if others.is_unique:
+        found = others.get_indexer(own)
+    else:
+        single = np.flatnonzero(~others.duplicated(keep=False))
+        found = np.append(single, -1)[others[single].get_indexer(own)]
+    return np.where(own.duplicated(keep=False), -1, found)
 
 
 def _instants(frame: pd.DataFrame) -> Ints:

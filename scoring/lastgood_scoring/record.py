@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastgood_scoring.measures import MEASURES, Measures
-from lastgood_scoring.window import excluded
+from lastgood_scoring.window import DAILY, excluded
 from lastgood_training.arrays import Floats, Ints
+from lastgood_training.calendar import Calendar
 from lastgood_training.settings import Settings
 
-BASELINE_DAYS = 91
+BASELINE_DAYS = 91  # periods
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class MeasureHistory:
     days: Ints
     names: list[str]
     values: Floats
+    calendar: Calendar = DAILY
 
     @classmethod
     def of(cls, measures: Measures, settings: Settings) -> "MeasureHistory":
@@ -30,7 +32,7 @@ class MeasureHistory:
         outages = excluded(settings, days, names or [""])
         values[:, outages.any(axis=1), 0] = np.nan
         values[:, :, 1:][:, outages[:, : len(names)]] = np.nan
-        return cls(days, ["", *names], values)
+        return cls(days, ["", *names], values, settings.calendar)
 
     def __getitem__(self, measure: str) -> Floats:
         values: Floats = self.values[MEASURES.index(measure)]
@@ -40,4 +42,4 @@ class MeasureHistory:
         """The day and up to `BASELINE_DAYS` measured days before it."""
         end = int(np.searchsorted(self.days, day, side="right"))
         recent = slice(max(end - BASELINE_DAYS - 1, 0), end)
-        return MeasureHistory(self.days[recent], self.names, self.values[:, recent])
+        return MeasureHistory(self.days[recent], self.names, self.values[:, recent], self.calendar)

@@ -30,8 +30,9 @@ MIN_SERIES_FOR_COMMON_FACTOR = 5
 def signals(record: MeasureHistory) -> dict[Cause, Floats]:
     """Each cause's score, in order of precedence: an outage or a shift also moves the level and the error."""
     history = (~np.isnan(record["mae"][:-1])).sum(axis=0)
+    enough = min(MIN_BASELINE, record.calendar.season)  # A year of quarters will do.
     # A small-sample correction, since a short baseline understates the spread.
-    inflation = np.where(history >= MIN_BASELINE, np.maximum(1, 0.8 + 10 / np.maximum(history, 1)), np.nan)
+    inflation = np.where(history >= enough, np.maximum(1, 0.8 + 10 / np.maximum(history, 1)), np.nan)
     shift, outage = _shift(record), _outage(record)
     found: dict[Cause, Floats] = {
         # A day that lost its evening looks like one that came early.

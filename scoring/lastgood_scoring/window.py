@@ -1,4 +1,8 @@
-"""A stretch of the published table, with each row placed by day, series and slot."""
+"""A stretch of the published table, with each row placed by period, series and slot.
+
+Throughout this package a "day" is a period of the pipeline's calendar. For weekly, monthly and quarterly data it is the
+week, month or quarter, given by its first day, and it has one slot.
+"""
 
 from dataclasses import dataclass
 from datetime import date
@@ -7,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.calendar import day_number
+from lastgood_training.calendar import Calendar, day_number
 from lastgood_training.dataset import series_codes
 from lastgood_training.encoding import numbers
-from lastgood_training.grid import DAY_MINUTES, infer_grid, wall_minutes
+from lastgood_training.grid import DAY_MINUTES, first_days, infer_grid, period_numbers, wall_minutes
 from lastgood_training.metadata import Grid
 from lastgood_training.settings import TIME, Settings
 
-HISTORY_DAYS = 42
+HISTORY_DAYS = 42  # periods
+DAILY = Calendar()
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,10 @@ class Window:
     settings: Settings
     grid: Grid
     span: range
-    """Day numbers: `HISTORY_DAYS` of history, then the days to judge."""
+    """Period numbers: `HISTORY_DAYS` of history, then the periods to judge."""
     names: list[str]
     days: Ints
-    """For each row, its day's place in `span`."""
+    """For each row, its period's place in `span`."""
     series: Ints
     slots: Ints
     target: Floats
@@ -34,7 +39,8 @@ class Window:
     @classmethod
     def of(cls, rows: pd.DataFrame, settings: Settings, first: date, last: date) -> "Window":
         """`rows` are those from `HISTORY_DAYS` before `first` up to `last`."""
-        span = range(day_number(first) - HISTORY_DAYS, day_number(last) + 1)
+        calendar = settings.calendar
+        span = range(calendar.number(first) - HISTORY_DAYS, calendar.number(last) + 1)
         if rows.empty or (settings.series and settings.series not in rows):
             none = np.empty(0, dtype=np.int64)
             return cls(rows.iloc[:0], settings, Grid(step_minutes=DAY_MINUTES), span, [], none, none, none, np.empty(0))
@@ -42,10 +48,21 @@ class Window:
         days, minutes = np.divmod(wall_minutes(rows[TIME], settings.timezone), DAY_MINUTES)
         series, names = series_codes(rows, settings)
         target = numbers(rows[settings.target]) if settings.target in rows else np.full(len(rows), np.nan)
-        return cls(rows, settings, grid, span, names, days - span.start, series, minutes // grid.step_minutes, target)
+        places = period_numbers(days, calendar) - span.start
+        return cls(rows, settings, grid, span, names, places, series, minutes // grid.step_minutes, target)
+
+    @property
+    def calendar(self) -> Calendar:
+        return self.settings.calendar
+
+    @property
+    def first_days(self) -> Ints:
+        """The day number of the first day of each period in `span`."""
+        return first_days(np.array(self.span), self.calendar)
 
     def place(self, day: date) -> int:
-        return day_number(day) - self.span.start
+        """The place in `span` of the period that holds this day."""
+        return self.calendar.number(day) - self.span.start
 
     def count(self, chosen: Mask) -> Ints:
         """The number of chosen rows, as day × series."""
@@ -54,9 +71,9 @@ class Window:
 
 
 def excluded(settings: Settings, days: Ints, names: list[str]) -> Mask:
-    """Day × series: the known outages of `model.exclude`."""
+    """Period × series: whether a known outage of `model.exclude` touches the period. `days` are first days."""
     mask = np.zeros((len(days), len(names)), dtype=bool)
     for outage in settings.exclude:
-        inside = (days >= day_number(outage.first)) & (days <= day_number(outage.last))
+        inside = (days >= day_number(settings.calendar.start(outage.first))) & (days <= day_number(outage.last))
         mask |= inside[:, None] & (np.isin(names, outage.series) if outage.series else True)
     return mask

@@ -1,8 +1,11 @@
+from datetime import date
+
 import numpy as np
 import pytest
 
 from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.episodes import episodes
+from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import Matched, measure
 from lastgood_scoring.record import MeasureHistory
 from lastgood_training.calendar import as_date
@@ -124,3 +127,60 @@ def test_a_target_around_zero_is_quiet_until_its_level_moves():
 def test_a_constant_that_is_forecast_exactly_is_quiet(value):
     constant = np.full((1, DAYS, 24), value)
     assert incidents_of(constant, constant) == []
+
+
+def daily_sales(*factors):
+    """One row a day that strays up to 10% from its forecast, and from `START` on is these multiples of it."""
+    sales = 10_000 * np.random.default_rng(0).uniform(0.9, 1.1, (1, TRAINING_DAYS + DAYS, 1))
+    training, actual = np.split(sales, [TRAINING_DAYS], axis=1)
+    actual[0, START : START + len(factors), 0] = training.mean() * np.array(factors)
+    return actual, np.full(actual.shape, training.mean())
+
+
+def spans(found):
+    """Each episode's first and last day, counted from `START`."""
+    return [((one.first.day - as_date(START)).days, (one.last_day - as_date(START)).days) for one in found]
+
+
+def test_one_day_opens_an_incident_at_four_times_the_usual_miss_but_not_at_twice():
+    assert spans(incidents_of(*daily_sales(1.4))) == [(0, 0)]
+    assert spans(incidents_of(*daily_sales(1.2))) == []
+
+
+def test_two_moderate_days_open_an_incident_only_in_the_same_direction():
+    [episode] = incidents_of(*daily_sales(1.23, 1.23))
+    assert spans([episode]) == [(1, 1)]
+    assert "for the second day running" in episode.first.evidence
+    assert spans(incidents_of(*daily_sales(0.85, 0.85))) == [(1, 1)]
+    assert incidents_of(*daily_sales(1.23, 0.85)) == []
+
+
+def test_an_error_too_small_to_open_an_incident_continues_one():
+    assert spans(incidents_of(*daily_sales(2, 1, 1.2))) == [(0, 2)]
+
+
+def test_a_rebound_after_a_fault_needs_a_larger_error_to_open_an_incident():
+    fault = (2, 2, 2, 1, 1, 1)
+    assert spans(incidents_of(*daily_sales(*fault, 1 / 1.4))) == [(0, 2)]
+    assert spans(incidents_of(*daily_sales(*fault, 1.4))) == [(0, 2), (6, 6)]
+    assert spans(incidents_of(*daily_sales(*fault, 1 / 3))) == [(0, 2), (6, 6)]
+
+
+def test_a_level_shift_stays_open_though_the_forecast_has_followed_it():
+    actual, _ = daily_sales()
+    actual[0, START:] *= 2
+    [(first, last)] = spans(incidents_of(actual, moving_average(actual, 3)))
+    assert first == 0
+    assert last >= 6
+
+
+def test_a_few_counts_where_almost_none_are_usual_are_no_incident():
+    actual, expected = city([0.1], shape=np.ones(1))
+    actual[0, START] = 4
+    assert incidents_of(actual, expected) == []
+
+
+@pytest.mark.parametrize(("later", "count"), [(8, 1), (9, 2)])
+def test_findings_over_a_week_apart_are_two_incidents_though_nothing_was_scored_between(later, count):
+    days = [date(2024, 5, 1), date(2024, 5, later)]
+    assert len(episodes([Finding(day, "level_shift", (), True, "") for day in days], days)) == count
