@@ -1,5 +1,6 @@
 """The gate: the checks that a candidate must pass to become production. A new check is a line in `CHECKS`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -25,10 +26,17 @@ CHECKS = [
 
 
 def judge(
-    candidate: Candidate, serving: TrainedModel | None, rows: pd.DataFrame, fitter: Fitter = fit
+    candidate: Candidate,
+    serving: TrainedModel | None,
+    rows: pd.DataFrame,
+    fitter: Fitter = fit,
+    slices: Sequence[str] = (),
 ) -> list[CheckResult]:
-    """`rows` are those that the candidate was trained on, with production's columns where they still exist."""
-    given, settings = GateInput(candidate, serving, rows, fitter), candidate.model.metadata.settings
+    """`rows` are those that the candidate was trained on, with production's columns where they still exist.
+
+    `slices` are columns of `rows`, or `series`, `hour`, `weekday` or `lead`.
+    """
+    given, settings = GateInput(candidate, serving, rows, fitter, tuple(slices)), candidate.model.metadata.settings
     results = []
     for check in CHECKS:
         applies = check.problem in (None, settings.problem) and check.task in (None, settings.task)

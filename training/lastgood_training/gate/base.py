@@ -37,6 +37,7 @@ class GateInput:
     published: pd.DataFrame
     """The rows up to the candidate's last day, with production's columns where they still exist."""
     fitter: Fitter
+    slices: tuple[str, ...] = ()
 
     @property
     def metadata(self) -> ModelMetadata:
