@@ -8,13 +8,23 @@ import sys
 
 from benchmarks.measure import parser_for
 
-BENCHMARKS = ("dags", "up", "parsing", "commands", "aged", "accuracy --cases washington", "stations", "ingest")
-# Their runs are short, so they keep their own, higher count.
-QUICK = ("parsing", "aged")
+BENCHMARKS = (
+    "dags",
+    "up",
+    "parsing",
+    "commands",
+    "aged",
+    "accuracy --cases washington",
+    "horizons",
+    "stations",
+    "ingest",
+)
+# The first two are short and keep their own, higher count. The last is long and runs once.
+OWN_COUNT = ("parsing", "aged", "horizons")
 
 runs, failed = parser_for(__doc__).parse_args().runs, []
 for benchmark in BENCHMARKS:
-    call = f"benchmarks.{benchmark}" + ("" if benchmark in QUICK else f" --runs {runs}")
+    call = f"benchmarks.{benchmark}" + ("" if benchmark in OWN_COUNT else f" --runs {runs}")
     print(f"\n## python -m {call}", flush=True)
     if subprocess.run([sys.executable, "-m", *call.split()], check=False).returncode:
         failed.append(benchmark)

@@ -1,6 +1,7 @@
 """What Lastgood is held against, outside Airflow. The scripts here know nothing of Lastgood."""
 
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,15 +12,16 @@ from typing import Any
 from benchmarks.measure import Cost, run
 
 HERE = Path(__file__).parent
-ENVIRONMENT = HERE.parents[1] / ".venv-peers"
+ENVIRONMENT = Path(os.environ.get("PEERS_VENV", HERE.parents[1] / ".venv-peers")).absolute()
 
 
-def python() -> Path:
-    """Makes the peers' own environment the first time."""
-    program, installed = ENVIRONMENT / "bin" / "python", ENVIRONMENT / "installed"
+def python(requirements: str = "requirements.txt") -> Path:
+    """Makes the peers' own environment and installs the requirements in it, the first time."""
+    program, installed = ENVIRONMENT / "bin" / "python", ENVIRONMENT / f"installed-{requirements}"
+    if not program.exists():
+        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
     if not installed.exists():
-        subprocess.run([sys.executable, "-m", "venv", "--clear", ENVIRONMENT], check=True)
-        subprocess.run([program, "-m", "pip", "install", "-q", "-r", HERE / "requirements.txt"], check=True)
+        subprocess.run([program, "-m", "pip", "install", "-q", "-r", HERE / requirements], check=True)
         installed.touch()
     return program
 
