@@ -37,7 +37,7 @@ def command(home: Path, *words: object) -> dict[str, Any]:
 def warm_up(home: Path) -> None:
     """Trains another, small pipeline, so that no timed retrain pays for imports or for creating the registry."""
     days = pd.date_range("2024-01-01", periods=70)
-    sales = np.random.default_rng(0).poisson(50 + 20 * days.weekday)
+    sales = np.random.default_rng(0).poisson(50 + 20 * days.day_of_week)
     pd.DataFrame({"time": days, "sales": sales}).to_csv(home / "warm-up.csv", index=False)
     document = {"source": {"path": "warm-up.csv", "time": "time"}, "model": {"target": "sales"}}
     (home / "pipelines" / "warm-up.yaml").write_text(yaml.safe_dump(document))
