@@ -1,0 +1,161 @@
+"""Runs the user's Python files from the text that the settings hold, never from disk.
+
+Each set of files becomes a package named for its hash. Two versions' code thus lives side by side in one process, and
+a pickle finds the very classes that made it.
+"""
+
+import ast
+import builtins
+import hashlib
+import json
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
+from importlib import import_module
+from importlib.abc import InspectLoader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from pathlib import PurePosixPath
+from types import ModuleType
+from typing import Any
+
+from lastgood_training.libraries import install_hint
+from lastgood_training.settings import Settings, UnusableRowsError
+
+_PREFIX = "lastgood_user_"
+
+
+class UserCodeError(UnusableRowsError):
+    """The user's code failed, or returned what cannot be used. The message has its file and line where known."""
+
+
+def is_reference(name: str | None) -> bool:
+    """Whether a setting names something in a file of the user's, as `features.py:prepare` does."""
+    return ".py:" in (name or "")
+
+
+def path_of(reference: str) -> str:
+    return PurePosixPath(reference.partition(":")[0]).as_posix()
+
+
+def named_files(settings: Settings) -> list[str]:
+    return [
+        path_of(str(name)) for name in (settings.recipe, settings.estimator, settings.prepare) if is_reference(name)
+    ]
+
+
+def imports_of(path: str, text: str) -> Iterator[tuple[str, list[str]]]:
+    """Each module that a file imports, and the paths at which it would lie if it were one of the user's."""
+    folder = PurePosixPath(path).parent.parts
+    for node in ast.walk(ast.parse(text, path)):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, _paths([folder, ()], alias.name)) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            roots = [folder[: len(folder) + 1 - node.level]] if node.level else [folder, ()]
+            for alias in node.names:
+                name = ".".join(filter(None, [node.module, alias.name]))
+                yield "." * node.level + name, _paths(roots, name)
+
+
+def _paths(roots: list[tuple[str, ...]], module: str) -> list[str]:
+    parts = module.split(".")
+    stems = ["/".join([*root, *parts[: depth + 1]]) for root in roots for depth in range(len(parts))]
+    return [stem + ending for stem in stems for ending in (".py", "/__init__.py")]
+
+
+def imported_libraries(code: Mapping[str, str]) -> set[str]:
+    """The top-level modules that the files import from outside themselves and the standard library."""
+    found = (entry for path, text in code.items() for entry in imports_of(path, text))
+    outside = {name.partition(".")[0] for name, paths in found if code.keys().isdisjoint(paths)}
+    return outside - {"", *sys.stdlib_module_names}
+
+
+class _Importer(MetaPathFinder, InspectLoader):
+    """Finds and loads the modules of one set of files."""
+
+    def __init__(self, package: str, code: Mapping[str, str]) -> None:
+        self.package, self.code = package, dict(code)
+
+    def _stem(self, fullname: str) -> str:
+        return "/".join(fullname.split(".")[1:])
+
+    def _file(self, fullname: str) -> str | None:
+        stem = self._stem(fullname)
+        return next((path for path in (f"{stem}/__init__.py", f"{stem}.py") if path in self.code), None)
+
+    def is_package(self, fullname: str) -> bool:
+        return fullname == self.package or any(path.startswith(f"{self._stem(fullname)}/") for path in self.code)
+
+    def _has(self, fullname: str) -> bool:
+        return bool(self._file(fullname)) or self.is_package(fullname)
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname.partition(".")[0] != self.package or not self._has(fullname):
+            return None
+        return ModuleSpec(fullname, self, is_package=self.is_package(fullname))
+
+    def get_source(self, fullname: str) -> str:
+        return self.code.get(self._file(fullname) or "", "")
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__file__ = f"{self.package}/{self._file(module.__name__) or '__init__.py'}"
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        exec(compile(self.get_source(module.__name__), module.__file__, "exec", dont_inherit=True), vars(module))
+
+    def _import(
+        self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
+    ) -> ModuleType:
+        """`import helpers` gives this set's own helpers.py: the one beside the importing file, or else at the top."""
+        top = name.partition(".")[0]
+        for parent in () if level else ((globals or {}).get("__package__") or self.package, self.package):
+            if self._has(f"{parent}.{top}"):
+                module = builtins.__import__(f"{parent}.{name}", globals, locals, fromlist)
+                return module if fromlist else sys.modules[f"{parent}.{top}"]
+        return builtins.__import__(name, globals, locals, fromlist, level)
+
+
+def register(code: Mapping[str, str]) -> str:
+    """Make the files importable, without running any, and return their package's name."""
+    package = _PREFIX + hashlib.sha256(json.dumps(dict(code), sort_keys=True).encode()).hexdigest()[:16]
+    if code and not any(getattr(finder, "package", None) == package for finder in sys.meta_path):
+        sys.meta_path.append(_Importer(package, code))
+    return package
+
+
+def resolve(reference: str, settings: Settings) -> Any:
+    """What `file.py:name` names."""
+    path, name = path_of(reference), reference.partition(":")[2]
+    if path not in settings.code:
+        raise UserCodeError(f"The settings name {path}, and do not hold its text.")
+    with running(path):
+        module = import_module(f"{register(settings.code)}.{path.removesuffix('.py').replace('/', '.')}")
+    if not callable(getattr(module, name, None)):
+        raise UserCodeError(f"{path} defines no function or class `{name}`.")
+    return getattr(module, name)
+
+
+@contextmanager
+def running(what: str) -> Iterator[None]:
+    """Around every call of the user's code. Its errors become UserCodeError, and what it prints goes to stderr."""
+    from joblib import parallel_config  # Reading a pipeline file needs this module, and not joblib.
+
+    try:
+        # Another process could not import these modules, so an estimator's `n_jobs` gets threads.
+        with redirect_stdout(sys.stderr), parallel_config(backend="threading"):
+            yield
+    except UserCodeError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UserCodeError(explain(error, what)) from error
+
+
+def explain(error: BaseException, what: str) -> str:
+    """The error with the last line of the user's that it passed through, or else with `what` was called."""
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_PREFIX)]
+    place = f"{own[-1].filename.partition('/')[2]}, line {own[-1].lineno}, in {own[-1].name}" if own else what
+    text = f"{place}: {type(error).__name__}: {' '.join(str(error).split())[:600]}".removesuffix(".") + "."
+    if isinstance(error, ModuleNotFoundError) and error.name and not error.name.startswith(_PREFIX):
+        text += f" {install_hint(error.name)}"
+    return text
