@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 
 import numpy as np
 import pandas as pd
@@ -125,7 +125,9 @@ def _halt_future_actuals(draft: Draft, today: date) -> None:
     target = draft.layout.target
     if not draft.layout.time_parts or target not in draft.schema.names:
         return
-    future = {day for entry in draft.plan.entries for day in entry.days if day > day_number(today)}
+    # The open period may have a running total, whichever of its days it is stamped with.
+    last = day_number(draft.calendar.end(today))
+    future = {day for entry in draft.plan.entries for day in entry.days if day > last}
     for table in draft.all_staged(only=future):
         for entry, rows in _by_delivery(draft, table.filter(table[target].is_valid())):
             # Time alone may end this halt, so it is judged again on every ingest.
@@ -148,6 +150,7 @@ def _halt_rivals(draft: Draft, listed: list[Record]) -> None:
     names = {record.number: record.name for record in (*listed, *(entry.record for entry in entries.values()))}
     meeting = Counter([*draft.published_rows, *(day for entry in entries.values() for day in entry.days)])
     days = {day for entry in new.values() for day in entry.days if meeting[day] > 1}
+    days -= _days_of_running_totals(draft, listed) if draft.calendar.period != "day" else set()
     shared: Counter[tuple[int, int]] = Counter()
     telling, differing = shared.copy(), shared.copy()
     for table in draft.side_by_side(days):
@@ -179,6 +182,16 @@ def _halt_rivals(draft: Draft, listed: list[Record]) -> None:
             )
             new[number].faults.append(Fault(text, whole=True))
             new[number].record.rules = ""
+
+
+def _days_of_running_totals(draft: Draft, listed: list[Record]) -> set[int]:
+    """The newest day of each published delivery that was written before that day's period had ended."""
+    calendar, days = draft.calendar, set()
+    for record in listed:
+        written = calendar.day_of(datetime.fromtimestamp(record.modified / 1e9, UTC))
+        if record.span and calendar.start(as_date(record.span[1])) == calendar.start(written):
+            days.add(record.span[1])
+    return days
 
 
 def _halt_far_days(draft: Draft) -> None:

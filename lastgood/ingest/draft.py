@@ -21,7 +21,7 @@ from lastgood.store.deliveries import load_positions
 from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, POSITION, REPEAT, STORED
 from lastgood.store.published import overruled_days, published_days
 from lastgood.store.staging import staged_rows
-from lastgood_training.calendar import as_date, day_number
+from lastgood_training.calendar import Calendar, as_date, day_number, infer_period
 
 BATCH_CELLS = 2_000_000
 BATCH_DAYS = 5_000
@@ -53,6 +53,13 @@ class Draft:
         return Layout.of(self.pipeline)
 
     @cached_property
+    def calendar(self) -> Calendar:
+        """With the period that the file declares, or else the one that the table would have with the staged rows."""
+        days = set(self.published_rows).union(*(entry.days for entry in self.plan.entries))
+        declared = self.pipeline.source.period if self.layout.keyed_by_time else "day"
+        return self.pipeline.calendar_for(*infer_period(map(as_date, days), declared))
+
+    @cached_property
     def schema(self) -> pa.Schema:
         return packed.schema_of(self.plan.kinds, *STORED, DAY, LINE, REPEAT)
 
@@ -81,7 +88,9 @@ class Draft:
         accepted = {number: entry.accepted_days for number, entry in entries.items()}
         afresh = self.plan.afresh and self.plan.changed is None
         compared = {number: entry.compared_days for number, entry in entries.items() if not afresh}
-        changes = {number: Change(entries[number], self.layout) for number, days in compared.items() if days}
+        changes = {
+            n: Change(entries[n], self.layout, self.calendar.period_days) for n, days in compared.items() if days
+        }
         merger = merge.Merger(self.layout, entries, changes, self.pipeline.source.duplicates == "first", afresh)
         stored = self.published_rows.keys() | self.overruled_rows.keys()
         changing = set().union(*(accepted[number] | compared[number] & stored for number in changes))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.source import SOURCE_SERIES
 from lastgood.sources.names import mentions
 from lastgood_training.settings import TIME, fold
 
@@ -12,6 +13,8 @@ from lastgood_training.settings import TIME, fold
 class Layout:
     time_parts: list[str]
     series: str | None
+    series_parts: list[str]
+    """The columns that are joined into `series`, if there are several."""
     key: list[str]
     """Empty where rows have neither a time nor a `source.key`."""
     target: str | None
@@ -25,24 +28,27 @@ class Layout:
         source, model = pipeline.source, pipeline.model
         parts, series = [fold(name) for name in source.time], fold(source.series) if source.series else None
         target = fold(model.target) if model else None
-        if parts and TIME in (series, target):
+        joined = [fold(name) for name in source.series_parts]
+        if joined and target == series:
+            raise UsageError(f"{pipeline.file}: `series` is the name of each row's series. Use `{SOURCE_SERIES}`.")
+        if parts and TIME in (series, target, *joined):
             raise UsageError(f"{pipeline.file}: `time` is the name of each row's time. Rename that column.")
         key = [fold(name) for name in source.key]
         if parts and (not key or set(parts) <= set(key)):
-            key = [TIME, *filter(None, [series]), *(name for name in key if name not in (*parts, series))]
+            key = [TIME, *filter(None, [series]), *(name for name in key if name not in (*parts, series, *joined))]
         features = {fold(name) for name in model.features} if model else set()
         kinds = {name: "text" for name in (*key, series) if name and name not in features}
         kinds |= {fold(name): "number" for check in pipeline.checks if check.has_range for name in check.column}
         kinds |= {fold(name): kind for name, kind in source.types.items()}
         if series:
-            kinds[series] = "text"
+            kinds |= dict.fromkeys([series, *joined], "text")
         if model and target and model.task != "classification":
             kinds[target] = "number"
         if parts:
             kinds[TIME] = "timestamp"
         named = {fold(name) for where, name in mentions(pipeline) if where != "source.time"} - (set(parts) - features)
         checked = {fold(name) for check in pipeline.checks for name in check.column}
-        return cls(parts, series, key, target, named | checked, kinds)
+        return cls(parts, series, joined, key, target, named | checked, kinds)
 
     @property
     def keyed_by_time(self) -> bool:

@@ -26,6 +26,7 @@ class Change:
 
     entry: Entry
     layout: Layout
+    period_days: int
     _stayed: list[pd.DataFrame] = field(default_factory=list)
     _gained: list[pa.Table] = field(default_factory=list)
     _days: set[int] = field(default_factory=set)
@@ -58,7 +59,8 @@ class Change:
         found, stray = table.take(rows), np.isin(days, self._stray_days())
         redated = pd.Series(self._came_back(found, [TIME, *self.layout.time_parts])).groupby(days).transform("all")
         mistyped = (redated.to_numpy() & (overruled_another | stray)) | (overruled_another & stray & (not advanced))
-        renamed = self._came_back(found, [self.layout.series]) if self.layout.series else False
+        series = self.layout.series
+        renamed = self._came_back(found, [series, *self.layout.series_parts]) if series else False
         return np.asarray(inside | mistyped | renamed)
 
     def _ages(self, table: pa.Table, rows: Ints) -> pd.DataFrame:
@@ -77,9 +79,10 @@ class Change:
         return np.isin(hashes[: len(rows)], hashes[len(rows) :])
 
     def _wide_gaps(self, days: Ints) -> Ints:
-        """The places after which `days` has a gap of over a week, and over twice the delivery's usual one."""
+        """The places after which `days` has a gap of over a week, two periods, and twice the delivery's usual one."""
         usual = np.diff(sorted(self.entry.held_days))
-        return np.flatnonzero(np.diff(days) > max(STRAY_DAYS, 2 * np.median(usual) if len(usual) > 2 else 0))
+        step = max(self.period_days, np.median(usual) if len(usual) > 2 else 0)
+        return np.flatnonzero(np.diff(days) > max(STRAY_DAYS, 2 * step))
 
     def _main_start(self) -> int:
         days = np.array(sorted(self.entry.held_days))

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.errors import UsageError
+from lastgood.ingest import series
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Fault, with_kinds
 from lastgood.pipeline.file import Pipeline
@@ -167,8 +168,12 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Row
             warnings[name] = _first(cells, values.flaw, ". Such cells are left empty in this unused column")
         if values.no_value and len(values.no_value.rows) and name in layout.named:
             warnings.setdefault("no value", _first(cells, values.no_value, ", like any such cell among numbers"))
-        if name in layout.key or name == layout.series:
+        if name in layout.key or name in (layout.series, *layout.series_parts):
             flaws.append(converter.flaw(name, cells.columns[name].blank, ""))
+    if layout.series and layout.series_parts and arrays.keys() >= set(layout.series_parts):
+        arrays[layout.series], clash = series.join({name: arrays[name] for name in layout.series_parts}, shape.joined)
+        kinds[layout.series] = "text"
+        flaws.append(clash)
     shape.kinds = with_kinds(shape.kinds, kinds)
     shape.decimal = shape.decimal or converter.mark
     dated = days != NEVER

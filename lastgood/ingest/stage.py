@@ -16,6 +16,7 @@ import xxhash
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
+from lastgood.ingest import series
 from lastgood.ingest.draft import prefetch
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry, Fault, Plan, with_kinds
@@ -24,6 +25,7 @@ from lastgood.ingest.survey import Survey
 from lastgood.ingest.transform import Transform
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import nearest
+from lastgood.pipeline.source import SERIES
 from lastgood.progress import Progress, silent
 from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, Column, UnreadableError
@@ -119,6 +121,7 @@ class DeliveryReader:
 
     def _complete(self, cells: Cells) -> Cells:
         """Refuse a block that lacks a column."""
+        cells = series.with_own_column_renamed(cells) if self.layout.series_parts else cells
         self.headers.update(cells.headers)
         optional = {self.layout.target} if cells.sparse else set()
         missing = sorted(self._needed - optional - cells.columns.keys())
@@ -131,11 +134,12 @@ class DeliveryReader:
     def _needed(self) -> set[str]:
         """What is already published may lack a feature that came later. Without a model, every column counts."""
         source, before = self.pipeline.source, self.entry.before
-        needed = {fold(name) for name in (*source.key, source.series) if name}
+        needed = {fold(name) for name in (*source.key, *(source.series_parts or source.series_columns))}
         if not (before and before.rows and self.entry.is_unchanged):
             needed |= self.layout.named
             if not self.pipeline.model and not self.survey.changed_settings:
                 needed |= self.survey.shape.kinds.keys() - {SOURCE_TIME}
+        needed -= {SERIES} if source.series_parts else set()
         return (needed - {TIME} if source.time else needed).union(self.layout.time_parts)
 
 
@@ -301,8 +305,9 @@ class _Stager:
         pipeline, transform = self.ctx.pipeline, self.ctx.pipeline.source.transform
         where = f"the result of {transform}" if transform else self.plan.entries[-1].record.name
         for key, name in mentions(pipeline):
-            is_our_time = fold(name) == TIME and pipeline.timed and key != "source.time"
-            if fold(name) not in self.headers and fold(name) not in self.shape.seen and not is_our_time:
+            is_ours = fold(name) == TIME and pipeline.timed and key != "source.time"
+            is_ours |= fold(name) == SERIES and bool(pipeline.source.series_parts)
+            if fold(name) not in self.headers and fold(name) not in self.shape.seen and not is_ours:
                 raise UsageError(
                     f"{pipeline.file}: `{key}` names the column {name}, which {where} does not have. "
                     f"Did you mean `{nearest(name, self.headers.values())}`?"

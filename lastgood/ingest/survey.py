@@ -14,6 +14,7 @@ from lastgood.sources.delivery import Delivery, Listing
 from lastgood.sources.listing import list_path
 from lastgood.sources.names import spellings
 from lastgood.store.deliveries import Record, Shape, load_records, load_shape
+from lastgood_training.calendar import DAY, Calendar
 from lastgood_training.settings import fold
 
 LOOK_BACK = timedelta(days=8)
@@ -72,7 +73,7 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
         unsettled = any(record.halts or record.is_migrated for record in records.values())
         if takes_since(ctx.pipeline) and settings == shape.settings and not (rebuild or read_all or unsettled):
             newest = ctx.rows.last_target_day()
-            since = newest and min(newest, ctx.today) - LOOK_BACK
+            since = newest and _since(ctx.calendar, min(newest, ctx.today))
         listing: Listing | None = list_query(ctx.home.root, ctx.pipeline, since or date(1800, 1, 1))
     else:
         listing = list_path(ctx.home.root, source.path)
@@ -87,6 +88,11 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     return Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
 
 
+def _since(calendar: Calendar, newest: date) -> date:
+    """At least two whole periods back. The day of `:since` itself is not compared, so it lies before them."""
+    return min(newest - LOOK_BACK, calendar.shift(newest, -2) - DAY)
+
+
 def transform_text(ctx: PipelineContext) -> str:
     file = ctx.pipeline.source.transform
     if not file:
@@ -99,7 +105,7 @@ def transform_text(ctx: PipelineContext) -> str:
 def _settings(ctx: PipelineContext) -> dict[str, str]:
     """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
     source, model = ctx.pipeline.source, ctx.pipeline.model
-    key = [list(map(fold, names)) for names in (source.time, source.key, [source.series or ""])]
+    key = [list(map(fold, names)) for names in (source.time, source.key, source.series_columns or [""])]
     cells = source.model_dump(include={"duplicates", "types", "decimal"}, exclude_defaults=True)
     return {
         "key": _digest(key, source.timezone),

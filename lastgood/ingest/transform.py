@@ -121,7 +121,7 @@ def _where(file: str, error: Exception) -> str:
 def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str]:
     """All of a file, with numbers as numbers and each row's line in `_line`; and what its lines are called."""
     source, tables = pipeline.source, []
-    stated = {fold(name): "text" for name in (*source.key, source.series) if name}
+    stated = {fold(name): "text" for name in (*source.key, *source.series_columns)}
     stated |= {fold(name): kind for name, kind in source.types.items()}
     kinds: dict[str, str] = {}
     size = 0

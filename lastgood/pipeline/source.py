@@ -11,10 +11,13 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
 from lastgood_training.calendar import Period
+from lastgood_training.settings import fold
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo": "quarter", "1q": "quarter"}
 SERIES = "series"
+SOURCE_SERIES = "source_series"
+"""The published name of a source's own column `series`, where several columns are joined into that name."""
 _WORDS = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo", "quarterly": "1q"}
 
 
@@ -65,6 +68,8 @@ class Source(Section):
             raise ValueError("`source.path` is missing. It names a file, a folder, a glob or s3://bucket/prefix")
         if bool(self.url) != bool(self.table or self.query) or (self.table and self.query):
             raise ValueError("a database takes `url` and one of `table` and `query`")
+        if len(set(map(fold, self.series_columns))) < len(self.series_columns):
+            raise ValueError("`series` lists a column more than once")
         if (self.lookups or self.params) and not self.transform:
             raise ValueError("`lookups` and `params` are given to a `transform`, and there is none")
         return self
@@ -119,6 +124,12 @@ class Source(Section):
     def series(self) -> str | None:
         """The published column that tells series apart. Several are joined by "/" into one."""
         return SERIES if len(self.series_columns) > 1 else next(iter(self.series_columns), None)
+
+    @property
+    def series_parts(self) -> tuple[str, ...]:
+        """The published columns that are joined into `series`. Empty unless there are several."""
+        names = self.series_columns if len(self.series_columns) > 1 else ()
+        return tuple(SOURCE_SERIES if fold(name) == SERIES else name for name in names)
 
     @property
     def period(self) -> Period | None:

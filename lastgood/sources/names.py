@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from lastgood.pipeline.file import Pipeline
-from lastgood_training.settings import fold
+from lastgood_training.settings import ALL, fold
+
+BUILT_IN_SLICES = ("series", "hour", "weekday", "lead")
 
 
 def quoted(name: str) -> str:
@@ -17,14 +19,16 @@ def mentions(pipeline: Pipeline) -> Iterator[tuple[str, str]]:
     if model:
         yield "model.target", model.target
         yield from (("model.features", name) for name in model.features)
-    if source.series:
-        yield "source.series", source.series
+    yield from (("source.series", name) for name in source.series_parts or source.series_columns)
     yield from (("source.key", name) for name in source.key)
     yield from (("source.time", name) for name in source.time)
     for number, check in enumerate(pipeline.checks, 1):
         yield from ((f"checks[{number}].column", name) for name in check.column)
     if not source.transform:
         yield from (("source.types", name) for name in source.types)
+    if model:
+        yield from (("model.totals", name) for name in model.totals if name != ALL)
+        yield from (("gate.slices", name) for name in pipeline.gate.slices if name not in BUILT_IN_SLICES)
 
 
 def spellings(pipeline: Pipeline) -> dict[str, str]:

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from dateutil.parser import parserinfo
 
 from lastgood.errors import UsageError
+from lastgood.sources import periods
 from lastgood.sources.cells import Column, UnreadableError
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import day_number
@@ -75,7 +76,8 @@ def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order:
         clock = _formatted(values, time_format)
         offset[:] = 0 if re.search("%[zZ]", time_format) else NEVER
     if (rest := clock == NEVER).any():
-        clock[rest], offset[rest], order = _spelled(values.filter(rest), order, ask=not time_format)
+        unread = values.filter(rest) if time_format else periods.as_first_days(values)
+        clock[rest], offset[rest], order = _spelled(unread, order, ask=not time_format)
     # Beyond these years pandas cannot place a wall-clock time. They are refused later, as mistyped.
     known = (clock > -250 * 365 * DAY) & (clock < 7000 * 365 * DAY)
     clock = np.where(known, clock, 0)

@@ -91,6 +91,8 @@ class Shape:
     path: str = ""
     position: int = 0
     """The last that was given to a delivery's rows."""
+    joined: dict[str, list[str]] = field(default_factory=dict)
+    """For each series whose values hold a "/" themselves, the values that its name was joined from."""
 
 
 def load_records(connection: sa.Connection, pipeline: str) -> dict[str, Record]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import sqlalchemy as sa
 
 from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.source import SERIES
 from lastgood.sources.names import spellings
 from lastgood.store.database import Instant, Store, metadata
 from lastgood.store.deliveries import load_shape
@@ -77,7 +78,10 @@ class Published:
             kinds = load_shape(connection, self.pipeline.name)[1].kinds or self._expected_kinds()
         if columns is None:
             spelled = spellings(self.pipeline) | ({TIME: TIME} if self.pipeline.timed else {})
-            leading = map(fold, self.pipeline.settings.columns) if self.pipeline.model else ()
+            parts = self.pipeline.source.series_parts
+            spelled |= {SERIES: SERIES} if parts else {}
+            named = self.pipeline.settings.columns if self.pipeline.model else ()
+            leading = map(fold, [*((TIME, SERIES, *parts) if parts else ()), *named])
             columns = [spelled.get(name, name) for name in dict.fromkeys([*leading, *kinds])]
         stored = {name: fold(name) for name in columns if fold(name) in kinds}
         wanted = {name: "number" if kinds[name] == "empty" else kinds[name] for name in stored.values()}
@@ -120,8 +124,8 @@ class Published:
     def _expected_kinds(self) -> dict[str, str]:
         """The columns of the empty frame that stands for a table not yet published."""
         kinds = {TIME: "timestamp"} if self.pipeline.timed else {}
-        if self.pipeline.source.series:
-            kinds[fold(self.pipeline.source.series)] = "text"
+        source = self.pipeline.source
+        kinds |= {fold(name): "text" for name in (source.series, *source.series_parts) if name}
         named = self.pipeline.settings.columns if self.pipeline.model else []
         return kinds | {fold(name): "number" for name in named if fold(name) not in kinds}
 

@@ -1,0 +1,41 @@
+"""Weeks, months and quarters that are spelled by name, such as 2024-W05, Jan 2024 and 2024Q1."""
+
+import re
+from contextlib import suppress
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil.parser import parserinfo
+
+_YEAR, _NAME = r"(?:1[89]|2[01])\d\d", r"[a-z]{3,9}"
+# A year and a bare number with a space between are two columns, and the number may be a week, a month or a quarter.
+SPELLING = (
+    rf"(?i)^(?:{_YEAR}(?:[-/]\d\d?|[-/ ]?[mw]\d\d?|[-/ ]?q[1-4]|[-/ ]{_NAME})"
+    rf"|(?:\d\d?[-/]|\d\d\.|q[1-4][-/ ]?|{_NAME}\.?[-/ ]){_YEAR})$"
+)
+_MONTHS = parserinfo()
+
+
+def as_first_days(values: pa.Array) -> pa.Array:
+    """The distinct cells with each period's name replaced by its first day, if most of them are such names.
+
+    Among full dates, 2024-01 is a date that was cut short.
+    """
+    named = pc.match_substring_regex(values, SPELLING)
+    if 2 * named.true_count <= pc.not_equal(values, "").true_count:
+        return values
+    cells = zip(values.to_pylist(), named.to_pylist(), strict=True)
+    return pa.array([_first_day(cell) if is_named else cell for cell, is_named in cells], values.type)
+
+
+def _first_day(cell: str) -> str:
+    year, rest = int(re.findall(_YEAR, cell)[-1 if cell[-4:].isdigit() else 0]), cell.lower()
+    rest = (rest[:-4] if cell[-4:].isdigit() else rest[4:]).strip("-/. ")
+    with suppress(ValueError):
+        if re.fullmatch(r"w\d+", rest):
+            return str(date.fromisocalendar(year, int(rest[1:]), 1))
+        if re.fullmatch(r"q\d", rest):
+            return str(date(year, 3 * int(rest[1]) - 2, 1))
+        return str(date(year, _MONTHS.month(rest) or int(rest.removeprefix("m")), 1))
+    return cell
