@@ -33,11 +33,11 @@ class Document(Section):
             return self
         if not source.time and (model.recipe == "forecast" or model.exclude or source.series):
             raise ValueError("`model.recipe: forecast`, `model.exclude` and `source.series` need `source.time`")
-        if source.time and model.task == "classification":
-            raise ValueError("`model.task: classification` is for tables without `source.time`. Remove one")
-        if _recipe(source, model) == "plain" and not model.features:
+        if _predicts_timed_rows(source, model):
+            _check_timed_rows(source, model)
+        if (recipe := _recipe(source, model)) in ("plain", "tabular") and not model.features:
             time_hint = "" if source.time else ", or set `source.time` to forecast from the target's own history"
-            raise ValueError(f"The `plain` recipe learns from `model.features` alone. List some{time_hint}")
+            raise ValueError(f"The `{recipe}` recipe learns from `model.features` alone. List some{time_hint}")
         for_forecasts = {"horizon", "lead", "holidays", "totals"} & model.model_fields_set
         if for_forecasts and not source.time:
             raise ValueError(f"`model.{min(for_forecasts)}` is for forecasts, so it needs `source.time`")
@@ -69,6 +69,8 @@ class Pipeline:
 
     def calendar_for(self, period: Period, anchor: int) -> Calendar:
         source, model = self.source, self.model
+        if self.predicts_timed_rows:  # They come at any times, and are predicted and scored by the day.
+            period, anchor = "day", 0
         horizon = Duration.parse(model.horizon).in_periods(period) if model and model.horizon else 1
         lead, delay = Duration.parse(model.lead if model else "0d"), Duration.parse(source.delay)
         return Calendar(source.timezone, source.ready_time, period, anchor, horizon, lead, delay)
@@ -76,6 +78,10 @@ class Pipeline:
     @property
     def timed(self) -> bool:
         return bool(self.source.time)
+
+    @property
+    def predicts_timed_rows(self) -> bool:
+        return self.model is not None and _predicts_timed_rows(self.source, self.model)
 
     @property
     def has_ingest_dag(self) -> bool:
@@ -120,7 +126,31 @@ class Pipeline:
 
 
 def _recipe(source: Source, model: ModelSection) -> str:
-    return model.recipe or ("forecast" if source.time else "plain")
+    return model.recipe or (
+        "tabular" if _predicts_timed_rows(source, model) else "forecast" if source.time else "plain"
+    )
+
+
+def _predicts_timed_rows(source: Source, model: ModelSection) -> bool:
+    return bool(source.time) and (model.task == "classification" or model.recipe == "tabular")
+
+
+def _check_timed_rows(source: Source, model: ModelSection) -> None:
+    cause = "`model.task: classification`" if model.task == "classification" else "`model.recipe: tabular`"
+    for_forecasts = [
+        f"model.{key}" for key in ("horizon", "lead", "holidays", "totals", "shards") if key in model.model_fields_set
+    ]
+    for_forecasts += ["source.series"] * bool(source.series) + ["model.metric: mase"] * (model.metric == "mase")
+    if for_forecasts:
+        raise ValueError(
+            f"`{for_forecasts[0]}` is for forecasts, and with {cause} each row is predicted from its own features. "
+            "Remove it"
+        )
+    if not source.key:
+        raise ValueError(
+            f"With `source.time` and {cause}, each prediction is matched with its label by `source.key`. "
+            "Set it to the column or columns that identify a row"
+        )
 
 
 def expand(text: str) -> str:

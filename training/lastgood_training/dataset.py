@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import day_number
@@ -84,6 +85,33 @@ def text_codes(column: pd.Series) -> tuple[Ints, list[str]]:
     return places.astype(np.int32)[codes], names.tolist()
 
 
+def labels(column: pd.Series) -> pd.Series:
+    """Classes or ids as text, with whole numbers spelled without a decimal point. An empty cell is NaN.
+
+    >>> labels(pd.Series([0.0, 1.0, 2.5, None])).tolist()
+    ['0', '1', '2.5', nan]
+    """
+    if is_text(column) or pd.api.types.is_bool_dtype(column):
+        text = column.astype("str")
+        return text.mask(empty) if (empty := text == "").any() else text
+    codes, distinct = pd.factorize(column)
+    values = np.asarray(distinct)
+    whole = (values == np.round(values)) & (np.abs(values) < 2.0**63)
+    integers = pa.array(np.where(whole, values, 0).astype(np.int64)).cast(pa.string())
+    spelled = pd.array(integers, dtype="str")
+    if not whole.all():
+        spelled[~whole] = [str(value) for value in values[~whole].tolist()]
+    return pd.Series(spelled.take(codes, allow_fill=True), index=column.index, name=column.name)
+
+
+def row_keys(rows: pd.DataFrame, key: Sequence[str]) -> pd.Series:
+    """The values of each row's key, joined by "/"."""
+    joined, *others = (labels(rows[name]).fillna("") for name in key)
+    for other in others:
+        joined = joined + "/" + other
+    return joined
+
+
 def series_codes(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, list[str]]:
     if settings.series is None:
         return np.zeros(len(rows), dtype=np.int32), [""]
@@ -127,8 +155,14 @@ def select(rows: pd.DataFrame, keep: Mask) -> pd.DataFrame:
 
 
 def known(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """The rows and columns that training uses, with classes spelled as `labels` spells them."""
     require_columns(rows, settings.columns)
-    return select(rows[settings.columns], is_known(rows, settings))
+    used = select(rows[settings.columns], is_known(rows, settings))
+    # Without a time, users of `plain` already read columns such as `probability_1.0`.
+    respelled = settings.task == "classification" and (settings.timed or settings.recipe == "tabular")
+    if respelled and not is_text(used[settings.target]):
+        return used.assign(**{settings.target: labels(used[settings.target])})
+    return used
 
 
 def digest(rows: pd.DataFrame, settings: Settings) -> str:

@@ -114,6 +114,7 @@ class ModelMetadata(Stored):
     totals: dict[str, TotalsLevel] = {}
     holdout_days: HoldoutDays | None = None
     sample: RowSample | None = None
+    importance: dict[str, float] = {}  # each feature's share of the permutation importance on the holdout
 
     @property
     def rows_per_day(self) -> int:

@@ -10,7 +10,7 @@ from lastgood_training.calendar import Calendar, Duration, Period
 
 TIME = "time"
 ALL = "all"
-ProblemName = Literal["forecast", "rows"]
+ProblemName = Literal["forecast", "rows", "timed_rows"]
 TaskName = Literal["regression", "classification"]
 
 
@@ -70,7 +70,9 @@ class Settings:
 
     @property
     def problem(self) -> ProblemName:
-        return "forecast" if self.timed else "rows"
+        if not self.timed:
+            return "rows"
+        return "timed_rows" if self.task == "classification" or self.recipe == "tabular" else "forecast"
 
     @property
     def metric_name(self) -> str:

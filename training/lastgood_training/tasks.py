@@ -10,7 +10,7 @@ from lastgood_training.arrays import Floats, fill_nan
 from lastgood_training.encoding import numbers
 from lastgood_training.intervals import bounds, calibrate, cross_validated_coverage
 from lastgood_training.metadata import Interval
-from lastgood_training.metrics import class_codes, weighted_f1
+from lastgood_training.metrics import METRICS, class_codes, weighted_f1
 from lastgood_training.recipes.base import Predictions
 from lastgood_training.settings import TaskName
 
@@ -72,6 +72,9 @@ class Classification:
             "holdout_f1": weighted_f1(*class_codes(answers["actual"], answers["prediction"])),
             "holdout_accuracy": float((answers["actual"] == answers["prediction"]).mean()),
         }
+        for name in ("log_loss", "roc_auc", "average_precision"):
+            if np.isfinite(value := METRICS[name].compute(answers)):
+                metrics[f"holdout_{name}"] = value
         return answers, {"metrics": metrics, "outputs": outputs}
 
 

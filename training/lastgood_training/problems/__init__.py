@@ -3,9 +3,14 @@
 from lastgood_training.problems.base import Problem
 from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.problems.rows import RowsProblem
+from lastgood_training.problems.timed_rows import TimedRowsProblem
 from lastgood_training.settings import ProblemName, Settings
 
-PROBLEMS: dict[ProblemName, type[Problem]] = {"forecast": ForecastProblem, "rows": RowsProblem}
+PROBLEMS: dict[ProblemName, type[Problem]] = {
+    "forecast": ForecastProblem,
+    "rows": RowsProblem,
+    "timed_rows": TimedRowsProblem,
+}
 
 
 def problem_of(settings: Settings) -> Problem:

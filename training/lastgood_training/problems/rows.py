@@ -6,18 +6,20 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from datetime import date
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Mask
-from lastgood_training.dataset import Dataset, is_text, require_targets
+from lastgood_training.dataset import Dataset, is_text, require_targets, select
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Holdout, Problem
+from lastgood_training.problems.importance import permutation_importance
 from lastgood_training.recipes.base import Query
 from lastgood_training.settings import Settings, UnusableRowsError
 
-_FEWEST_ROWS = 30
+FEWEST_ROWS = 30
 _ONE_ROW_IN = 5
 _SMOKE_TEST_ROWS = 200
 
@@ -32,9 +34,9 @@ class RowsProblem(Problem):
 
     def split(self, rows: pd.DataFrame) -> Holdout:
         held = held_by_hash(rows, self.settings)
-        if len(rows) < _FEWEST_ROWS or held.all() or not held.any():
+        if len(rows) < FEWEST_ROWS or held.all() or not held.any():
             raise UnusableRowsError(
-                f"Training needs at least {_FEWEST_ROWS} different rows with a value for {self.settings.target}, "
+                f"Training needs at least {FEWEST_ROWS} different rows with a value for {self.settings.target}, "
                 f"and there are {len(rows.drop_duplicates())}. Add more."
             )
         return Holdout(held)
@@ -42,6 +44,10 @@ class RowsProblem(Problem):
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
         zeros = np.zeros(int(chosen.sum()), dtype=np.int64)
         return Query([""], zeros, zeros, np.flatnonzero(chosen), zeros, zeros + 1)
+
+    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
+        answers, fields = super().evaluate(model, rows, held)
+        return answers, fields | {"importance": permutation_importance(self, model, select(rows, held))}
 
     def predict_due(
         self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None

@@ -14,6 +14,9 @@ RECIPES = {
     ("forecast", "plain"): "plain:FOR_FORECASTS",
     ("forecast", "pretrained"): "pretrained:RECIPE",
     ("rows", "plain"): "plain:FOR_ROWS",
+    ("rows", "tabular"): "tabular.fit:RECIPE",
+    ("timed_rows", "plain"): "plain:FOR_ROWS",
+    ("timed_rows", "tabular"): "tabular.fit:RECIPE",
 }
 
 

@@ -1,0 +1,101 @@
+"""Rows that come at any times, each predicted from its own features, with labels that may come much later."""
+
+from collections.abc import Sequence
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.calendar import DAY, as_date, day_number
+from lastgood_training.dataset import Dataset, require_columns, require_targets, row_keys, select
+from lastgood_training.grid import days_of
+from lastgood_training.model import TrainedModel
+from lastgood_training.problems.base import Holdout
+from lastgood_training.problems.rows import FEWEST_ROWS, RowsProblem
+from lastgood_training.settings import TIME, UnusableRowsError
+
+_LARGEST_SHARE = 0.3
+_MOST_MEASURED_ROWS = 300_000
+
+
+class TimedRowsProblem(RowsProblem):
+    @property
+    def needed_columns(self) -> list[str]:
+        return [TIME, *self.settings.features]
+
+    def training_rows(self, data: Dataset, day: date) -> pd.DataFrame:
+        """Rows whose label is not yet due are left out, whatever the source holds for them."""
+        last = self.settings.calendar.last_known(day)
+        rows = data.read(last=last, columns=self.settings.columns)
+        return require_targets(rows, self.settings, f" before {last + DAY}")
+
+    def split(self, rows: pd.DataFrame) -> Holdout:
+        """The last `holdout_days`, and at most 30% of the rows. The mask also covers the gap before them."""
+        days, wanted = days_of(rows, self.settings), self.settings.holdout_days
+        if len(rows) < FEWEST_ROWS or days.min() == days.max():
+            raise UnusableRowsError(
+                f"Training needs at least {FEWEST_ROWS} rows from at least 2 days whose {self.settings.target} is due, "
+                f"and there are {len(rows)} from {len(np.unique(days))}. Add more."
+            )
+        last = int(days.max())
+        first = max(last - wanted + 1, min(_day_at(days, 1 - _LARGEST_SHARE) + 1, last))
+        length = last - first + 1
+        # Production predicts `delay` after its last label. A gap makes the fit as old as that in mid-holdout.
+        gap = max(self.settings.calendar.gap - length // 2, 0)
+        unseen_from = max(first - gap, min(_day_at(days, 0.5) + 1, first))
+        note = f"The history has only {last - days.min() + 1} days, so the holdout is {length} days, not {wanted}."
+        return Holdout(days >= unseen_from, as_date(first), note if length < wanted else None)
+
+    def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
+        assert holdout.first_day is not None
+        days = days_of(rows, self.settings)
+        last = as_date(days.max())
+        seen = {
+            "first_day": as_date(days.min()),
+            "fit_through": last if refitted else as_date(days[~holdout.rows].max()),
+        }
+        return seen | {"last_day": last, "holdout_first": holdout.first_day, "holdout_last": last}
+
+    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
+        first_day = self.split(rows).first_day
+        assert first_day is not None
+        measured = at_most(held & (days_of(rows, self.settings) >= day_number(first_day)))
+        answers, fields = super().evaluate(model, rows, measured)
+        answers.insert(0, TIME, rows[TIME].array[measured])
+        return answers, fields
+
+    def predict_due(
+        self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
+    ) -> pd.DataFrame:
+        """Every row of these days, with or without a label. `series` is the row's key."""
+        settings = self.settings
+        rows = data.read(min(origins), max(origins), settings.columns) if origins else pd.DataFrame()
+        if not rows.empty:
+            rows = select(rows, np.isin(days_of(rows, settings), [day_number(day) for day in origins]))
+        if rows.empty:
+            return pd.DataFrame(columns=["day", TIME, "series", "with_features", *model.metadata.outputs])
+        require_columns(rows, [*self.needed_columns, *settings.key])
+        rows = rows.reset_index(drop=True)
+        codes, days = pd.factorize(days_of(rows, settings))
+        due = {
+            "day": np.array([as_date(day) for day in days])[codes],
+            TIME: rows[TIME],
+            "series": row_keys(rows, settings.key),
+            "with_features": True,
+        }
+        return pd.concat([pd.DataFrame(due), self.answer(model, rows, np.ones(len(rows), dtype=bool))], axis=1)
+
+
+def at_most(chosen: Mask) -> Mask:
+    """The chosen rows or, when they are more than a measurement needs, a random sample of them."""
+    if chosen.sum() <= _MOST_MEASURED_ROWS:
+        return chosen
+    sampled = np.zeros(len(chosen), dtype=bool)
+    sampled[np.random.default_rng(0).choice(np.flatnonzero(chosen), _MOST_MEASURED_ROWS, replace=False)] = True
+    return sampled
+
+
+def _day_at(days: Ints, share: float) -> int:
+    return int(np.quantile(days, share, method="lower"))

@@ -1,0 +1,38 @@
+"""Temperature scaling of probabilities, with a bias for each class where it is asked for (Platt scaling)."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from lastgood_training.arrays import Floats
+from lastgood_training.metadata import Stored
+from lastgood_training.recipes.tabular.learners import Examples
+
+_SMALLEST_PROBABILITY = 1e-5
+_PRIOR_STRENGTH = 2.0
+
+
+class Calibration(Stored):
+    """Log probabilities are multiplied by `slope`, and `biases` are added."""
+
+    slope: float = 1.0
+    biases: list[float] = [0.0]
+
+    @classmethod
+    def fit(cls, probabilities: Floats, examples: Examples, *, with_biases: bool) -> "Calibration":
+        """A prior pulls it towards no change, which matters when there are few rows."""
+        rows = examples.scaled_weights.sum()
+
+        def of(change: Floats) -> Calibration:
+            return cls(slope=np.exp(change[0]), biases=[0.0, *change[1:]])
+
+        def objective(change: Floats) -> float:
+            return float(rows * examples.loss(of(change).apply(probabilities)) + _PRIOR_STRENGTH * change @ change / 2)
+
+        start = np.zeros(examples.classes if with_biases else 1)
+        limits = [(-3.0, 2.0)] + [(-12.0, 12.0)] * (len(start) - 1)
+        return of(minimize(objective, start, method="L-BFGS-B", bounds=limits, options={"maxiter": 30}).x)
+
+    def apply(self, probabilities: Floats) -> Floats:
+        logs = np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY))
+        return np.asarray(softmax(self.slope * logs + self.biases, axis=1))

@@ -1,0 +1,126 @@
+"""Fits the `tabular` recipe: choose on a time-ordered validation, calibrate on it, and refit on every row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints
+from lastgood_training.dataset import labels, text_codes
+from lastgood_training.encoding import numbers
+from lastgood_training.grid import days_of
+from lastgood_training.metadata import Feature
+from lastgood_training.recipes import estimators
+from lastgood_training.recipes.tabular.calibration import Calibration
+from lastgood_training.recipes.tabular.inputs import input_matrix, learn_columns, levels_of
+from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
+from lastgood_training.recipes.tabular.model import TabularModel, TabularState, estimator_values
+from lastgood_training.recipes.tabular.selection import Validation, choose, forgetting
+from lastgood_training.sampling import weighted_sample
+from lastgood_training.settings import Settings, UnusableRowsError
+
+_MOST_ROWS = 1_000_000
+_MOST_CELLS = 40_000_000
+_MOST_CLASSES = 100
+_ERROR_TREES = 40
+
+
+class TabularRecipe:
+    refits = True
+    libraries = ("lightgbm", *estimators.LIBRARIES)
+
+    def check(self, settings: Settings) -> None:
+        if settings.estimator:
+            estimators.new_estimator(settings)
+        elif settings.params:
+            raise UnusableRowsError(
+                "The `tabular` recipe chooses its own parameters. Remove `model.params`, or set `model.estimator`."
+            )
+
+    def fit(self, rows: pd.DataFrame, settings: Settings) -> TabularModel:
+        if not settings.features:
+            raise UnusableRowsError("The `tabular` recipe learns from features. List some in `model.features`.")
+        state, examples, days = _examples(rows, settings)
+        validation = Validation.split(examples, days, settings.calendar.gap)
+        with estimators.threads_for(len(examples)):
+            fitted = (_own_estimator if settings.estimator else _blend)(settings, state, examples, days, validation)
+            return fitted.finished(validation.held)
+
+    def load(self, files: Mapping[str, bytes], settings: Settings) -> TabularModel:
+        return TabularModel.load(files, settings)
+
+
+@dataclass(frozen=True)
+class _Uncalibrated:
+    model: TabularModel
+    predicted: Floats
+    """What the same kind of model predicted for the validation rows, without having seen them."""
+
+    def finished(self, held: Examples) -> TabularModel:
+        model = self.model
+        if held.classes:
+            # The blend's own bias on past rows is drift, which the refit has already learned.
+            calibration = Calibration.fit(self.predicted, held, with_biases=model.estimator is not None)
+            return replace(model, state=model.state.model_copy(update={"calibration": calibration}))
+        inputs, errors = np.column_stack([held.inputs, self.predicted]), np.abs(self.predicted - held.target)
+        sizes = Examples(inputs, errors, held.weights, [*held.levels, 0], classes=0, squared=True)
+        return replace(model, absolute_error=Boosted.fit(sizes, _ERROR_TREES))
+
+
+def _examples(rows: pd.DataFrame, settings: Settings) -> tuple[TabularState, Examples, Ints | None]:
+    """The rows as numbers, and their days. Of a large table it takes a weighted sample."""
+    codes, classes = _classes(rows[settings.target]) if settings.task == "classification" else (None, [])
+    target = numbers(rows[settings.target]) if codes is None else codes
+    # Not every estimator takes weights, so the user's gets a uniform sample.
+    strata = None if settings.estimator else codes
+    chosen, weights = weighted_sample(np.ones(len(rows)), _MOST_ROWS, strata)
+    columns = learn_columns(rows.iloc[chosen], settings)
+    levels = levels_of(columns)
+    if len(chosen) * len(levels) > _MOST_CELLS:
+        chosen, weights = weighted_sample(np.ones(len(rows)), _MOST_CELLS // len(levels), strata)
+    some, squared = rows.iloc[chosen], settings.metric_name == "rmse"
+    examples = Examples(input_matrix(some, columns, settings), target[chosen], weights, levels, len(classes), squared)
+    state = TabularState(columns=columns, classes=classes, least=0.0 if target.min() >= 0 else None)
+    return state, examples, days_of(some, settings) if settings.timed else None
+
+
+def _classes(column: pd.Series) -> tuple[Ints, list[str]]:
+    codes, classes = text_codes(labels(column))
+    if len(classes) < 2:
+        raise UnusableRowsError(
+            f"Every row to learn from has the {column.name} {classes[0]!r}, and a classifier needs two classes. "
+            "Check the labels, or add more history."
+        )
+    if len(classes) > _MOST_CLASSES:
+        raise UnusableRowsError(
+            f"{column.name} has {len(classes):,} classes, and the `tabular` recipe takes at most {_MOST_CLASSES}. "
+            "If it is a quantity, set `model.task: regression`."
+        )
+    return codes, classes
+
+
+def _blend(
+    settings: Settings, state: TabularState, examples: Examples, days: Ints | None, validation: Validation
+) -> _Uncalibrated:
+    choice = choose(validation)
+    share, half_lives = choice.linear_share, choice.half_life_days
+    linear = Linear.fit(forgetting(examples, days, half_lives["linear"])) if share > 0 else None
+    boosted = Boosted.fit(forgetting(examples, days, half_lives["boosted"]), choice.trees) if share < 1 else None
+    state = state.model_copy(update={"linear": linear, "linear_share": share, "half_life_days": half_lives})
+    return _Uncalibrated(TabularModel(settings, state, boosted), choice.predicted)
+
+
+def _own_estimator(
+    settings: Settings, state: TabularState, examples: Examples, days: Ints | None, validation: Validation
+) -> _Uncalibrated:
+    inputs = [Feature(name="", categories=[] if count else None, typical=0) for count in examples.levels]
+
+    def fitted(some: Examples) -> object:
+        return estimators.fit_estimator(estimators.with_preprocessing(settings, inputs), some.inputs, some.target)
+
+    predicted = [estimator_values(fitted(fold.seen), fold.held.inputs, examples.classes) for fold in validation.folds]
+    return _Uncalibrated(TabularModel(settings, state, estimator=fitted(examples)), np.concatenate(predicted))
+
+
+RECIPE = TabularRecipe()

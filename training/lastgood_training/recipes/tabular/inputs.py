@@ -1,0 +1,108 @@
+"""Turns numbers, text, dates and the row's own time into a matrix, by rules learned from the training rows."""
+
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats
+from lastgood_training.dataset import is_text, labels
+from lastgood_training.encoding import numbers
+from lastgood_training.metadata import Stored
+from lastgood_training.settings import TIME, Settings
+
+_MOST_CATEGORIES = 1000
+_FEWEST_ROWS_IN_A_CATEGORY = 3
+_MOST_WORDS = 100
+_CELLS_FOR_WORDS = 20_000
+_LARGEST_NUMBER = 1e30
+_WORD = r"\w\w+"
+_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+_EPOCH, _DAY = pd.Timestamp(0, tz="UTC"), pd.Timedelta(days=1)
+
+
+class Column(Stored):
+    """One source column, which gives one or more inputs."""
+
+    name: str
+    kind: Literal["number", "text", "date", "clock"]
+    categories: list[str] = []  # commonest first, from code 1 on; code 0 is any rare or unseen value
+    words: list[str] = []  # for free text, those that get an input of their own
+
+    @property
+    def levels(self) -> list[int]:
+        """For each of its inputs, the number of categories, or 0 for a number."""
+        if self.kind == "text":
+            return [len(self.categories) + 1] + [0] * len(self.words)
+        return {"number": [0], "date": [0, 7], "clock": [0, 0, 0, 7]}[self.kind]
+
+
+def learn_columns(rows: pd.DataFrame, settings: Settings) -> list[Column]:
+    clock = [Column(name=TIME, kind="clock")] if settings.timed else []
+    return [_learn_column(rows[name]) for name in settings.features] + clock
+
+
+def _learn_column(column: pd.Series) -> Column:
+    name = str(column.name)
+    if not is_text(column):
+        return Column(name=name, kind="number")
+    some = labels(column.iloc[:: 1 + len(column) // _CELLS_FOR_WORDS]).dropna()
+    if len(some) and some.str.fullmatch(_DATE).all():
+        return Column(name=name, kind="date")
+    counts = labels(column).fillna("").value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    common = counts[counts >= _FEWEST_ROWS_IN_A_CATEGORY].head(_MOST_CATEGORIES)
+    words = []
+    if common.sum() < 0.8 * len(column):
+        found = Counter(word for cell in some.str.lower().str.findall(_WORD) for word in sorted(set(cell)))
+        words = [word for word, count in found.most_common(_MOST_WORDS) if count >= max(10, len(some) / 200)]
+    return Column(name=name, kind="text", categories=common.index.tolist(), words=words)
+
+
+def levels_of(columns: list[Column]) -> list[int]:
+    return [count for column in columns for count in column.levels]
+
+
+def input_matrix(rows: pd.DataFrame, columns: list[Column], settings: Settings) -> Floats:
+    """Row × input, in single precision. A category is its code, and an empty number is NaN."""
+    matrix = np.empty((len(rows), len(levels_of(columns))), dtype=np.float32)
+    inputs = (values for column in columns for values in _inputs(rows, column, settings))
+    for place, values in enumerate(inputs):
+        matrix[:, place] = np.clip(values, -_LARGEST_NUMBER, _LARGEST_NUMBER)
+    return matrix
+
+
+def _inputs(rows: pd.DataFrame, column: Column, settings: Settings) -> list[Floats]:
+    cells = rows[column.name]
+    if column.kind == "number":
+        return [numbers(cells)]
+    if column.kind == "text":
+        return _text_inputs(cells, column)
+    days = _days(cells, settings)
+    weekday = np.nan_to_num((np.floor(days) + 3) % 7)
+    if column.kind == "date":
+        # A date's distance from the row's time, such as an account's age, stays in range as time goes on.
+        return [_days(rows[TIME], settings) - days if settings.timed else days, weekday]
+    time_of_day = days % 1
+    return [time_of_day, np.sin(2 * np.pi * time_of_day), np.cos(2 * np.pi * time_of_day), weekday]
+
+
+def _text_inputs(cells: pd.Series, column: Column) -> list[Floats]:
+    codes, distinct = pd.factorize(labels(cells).fillna(""))
+    inputs = [(pd.Index(column.categories, dtype="str").get_indexer(distinct) + 1.0)[codes]]
+    if column.words:
+        found = pd.Series(distinct).str.lower().str.findall(_WORD).explode()
+        present = np.zeros((len(column.words) + 1, len(distinct)), dtype=np.float32)  # Other words fill the last row.
+        present[pd.Index(column.words).get_indexer(pd.Index(found)), found.index] = 1
+        inputs += [word[codes] for word in present[:-1]]
+    return inputs
+
+
+def _days(cells: pd.Series, settings: Settings) -> Floats:
+    """Days since 1970 on the wall clock, and NaN for a cell that is no date."""
+    if isinstance(cells.dtype, pd.DatetimeTZDtype):
+        wall = cells.dt.tz_convert(settings.timezone).dt.tz_localize(None).dt.tz_localize("UTC")
+        return ((wall - _EPOCH) / _DAY).to_numpy(dtype=float)
+    codes, distinct = pd.factorize(labels(cells).fillna(""))
+    wall = pd.Series(pd.to_datetime(distinct.str[:19], format="ISO8601", errors="coerce", utc=True))
+    return ((wall - _EPOCH) / _DAY).to_numpy(dtype=float)[codes]

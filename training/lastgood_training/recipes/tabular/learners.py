@@ -1,0 +1,212 @@
+"""The two learners that the recipe blends. Each gives a number, or a row of probabilities, for each row of inputs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import lightgbm
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from lastgood_training.arrays import Floats, Ints
+from lastgood_training.metadata import Stored
+from lastgood_training.sampling import weighted_sample
+
+_ROWS_WORTH_THREADS = 200_000
+_MOST_TREES = 400
+_PATIENCE = 15
+_MOST_LINEAR_ROWS = 100_000
+_LINEAR_PENALTY = 2.0
+
+
+@dataclass(frozen=True)
+class Examples:
+    inputs: Floats
+    target: Floats | Ints
+    """Numbers, or the codes of classes."""
+    weights: Floats
+    levels: list[int]
+    """For each input, the number of categories, or 0 for a number."""
+    classes: int
+    """How many there are, or 0 when the target is a number."""
+    squared: bool = False
+    """Whether a number's error is squared, so that the mean is predicted and not the median."""
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    def take(self, places: Ints) -> "Examples":
+        return replace(self, inputs=self.inputs[places], target=self.target[places], weights=self.weights[places])
+
+    def sampled(self, most: int) -> "Examples":
+        places, weights = weighted_sample(self.weights, most, self.codes if self.classes else None)
+        return replace(self.take(places), weights=weights)
+
+    @property
+    def codes(self) -> Ints:
+        return self.target.astype(np.intp, copy=False)
+
+    @property
+    def scaled_weights(self) -> Floats:
+        """They sum to Kish's effective sample size, so that a penalty counts for more when few rows carry weight."""
+        return np.asarray(self.weights * self.weights.sum() / np.square(self.weights).sum())
+
+    def losses(self, predicted: Floats) -> Floats:
+        """Each row's log loss, or its squared or absolute error."""
+        if self.classes:
+            return np.asarray(-np.log(np.maximum(predicted[np.arange(len(self)), self.codes], 1e-6)))
+        return np.asarray(np.abs(predicted - self.target) ** (2 if self.squared else 1))
+
+    def loss(self, predicted: Floats) -> float:
+        return float(np.average(self.losses(predicted), weights=self.weights))
+
+
+@dataclass(frozen=True)
+class Boosted:
+    booster: lightgbm.Booster
+    classes: int = 0
+
+    @classmethod
+    def fit(cls, examples: Examples, trees: int = _MOST_TREES, validation: Examples | None = None) -> "Boosted":
+        """With `validation`, it stops early, at the best number of trees."""
+        weights = examples.scaled_weights
+        size = weights.sum()
+        if examples.classes:  # The rows outside the commonest class limit what can be learned.
+            size = min(size, 4 * (size - np.bincount(examples.codes, weights).max()))
+        params: dict[str, Any] = {
+            "objective": {0: "l2" if examples.squared else "l1", 2: "binary"}.get(examples.classes, "multiclass"),
+            "num_class": examples.classes if examples.classes > 2 else 1,
+            "learning_rate": 0.1,
+            "num_leaves": int(np.clip(np.sqrt(size) / 6, 4, 63)),
+            "min_data_in_leaf": int(np.clip(len(examples) // 20, 2, 20)),
+            "lambda_l2": 5.0,
+            "feature_fraction_bynode": 0.7,
+            "min_data_per_group": 20,
+            "max_bin": 127,
+            "num_threads": _threads(len(examples)),
+            "deterministic": True,
+            "force_row_wise": True,
+            "verbosity": -1,
+        }
+        categorical = [place for place, count in enumerate(examples.levels) if count]
+        data = lightgbm.Dataset(examples.inputs, examples.target, weight=weights, categorical_feature=categorical)
+        if validation is None:
+            return cls(lightgbm.train(params, data, trees), examples.classes)
+        watched = data.create_valid(validation.inputs, validation.target, weight=validation.weights)
+        stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+        return cls(lightgbm.train(params, data, trees, valid_sets=[watched], callbacks=[stop]), examples.classes)
+
+    def predict(self, inputs: Floats) -> Floats:
+        values = np.asarray(self.booster.predict(inputs, num_threads=_threads(len(inputs))))
+        return np.column_stack([1 - values, values]) if self.classes == 2 else values
+
+
+def _threads(rows: int) -> int:
+    """Threads spin while they wait, which slows a small job down. 0 means one for each core."""
+    return 0 if rows >= _ROWS_WORTH_THREADS else 1
+
+
+class Design(Stored):
+    """The linear model's terms: clipped and standardised numbers, marks for empty ones, and one-hot categories."""
+
+    levels: list[int]
+    center: list[float]
+    scale: list[float]
+    low: list[float]
+    high: list[float]
+    sometimes_empty: list[int]
+
+    @classmethod
+    def learn(cls, examples: Examples) -> "Design":
+        values = examples.inputs[:, np.equal(examples.levels, 0)]
+        figures = np.tile([0.0, 1.0, 0.0, 0.0], (values.shape[1], 1))
+        for place, column in enumerate(values.T):
+            present = ~np.isnan(column)
+            if present.any():
+                known, weights = column[present].astype(float), examples.weights[present]
+                low, high = np.quantile(known, [0.005, 0.995])
+                reach = (high - low) / 2
+                low, high = (low - reach, high + reach) if reach else (known.min(), known.max())
+                known = np.clip(known, low, high)
+                center = np.average(known, weights=weights)
+                scale = np.sqrt(np.average(np.square(known - center), weights=weights))
+                figures[place] = center, max(scale, (high - low) / 200) or 1.0, low, high
+        center, scale, low, high = figures.T.tolist()
+        empty = np.flatnonzero(np.isnan(values).any(axis=0)).tolist()
+        return cls(levels=examples.levels, center=center, scale=scale, low=low, high=high, sometimes_empty=empty)
+
+    def terms(self, inputs: Floats) -> tuple[Floats, Any]:
+        """The dense terms, of which the first is the intercept, and the sparse ones."""
+        levels = np.array(self.levels)
+        values, counts = inputs[:, levels == 0], levels[levels > 0]
+        standard = (np.clip(values, self.low, self.high) - self.center) / self.scale
+        empty = np.isnan(standard)
+        standard[empty] = 0
+        places = inputs[:, levels > 0].astype(np.int32) + (counts.cumsum() - counts).astype(np.int32)
+        starts = np.arange(len(inputs) + 1) * len(counts)
+        one_hot = sparse.csr_array((np.ones(places.size), places.ravel(), starts), (len(inputs), counts.sum()))
+        return np.column_stack([np.ones(len(inputs)), standard, empty[:, self.sometimes_empty]]), one_hot
+
+
+class Linear(Stored):
+    """Logistic, ridge or smoothed median regression with an L2 penalty."""
+
+    design: Design
+    classes: int
+    coefficients: list[list[float]]  # term × output; two classes have one output, the log odds of the second
+
+    @classmethod
+    def fit(cls, examples: Examples) -> "Linear":
+        examples = examples.sampled(_MOST_LINEAR_ROWS)
+        design, weights, classes = Design.learn(examples), examples.scaled_weights, examples.classes
+        dense, one_hot = design.terms(examples.inputs)
+        split, outputs = dense.shape[1], classes if classes > 2 else 1
+        center, scale = 0.0, 1.0
+        if not classes:
+            center = float(np.median(examples.target))
+            scale = float(np.abs(examples.target - center).mean()) or 1.0
+        target = (
+            np.eye(classes)[examples.codes][:, -outputs:] if classes else (examples.target[:, None] - center) / scale
+        )
+        penalty = np.r_[1e-3, np.full(split + one_hot.shape[1] - 1, _LINEAR_PENALTY)][:, None]
+        # Jacobi preconditioning, without which rare categories take hundreds of steps to settle.
+        step = (np.r_[weights @ np.square(dense), one_hot.T @ weights][:, None] / 4 + penalty) ** -0.5
+
+        def objective(flat: Floats) -> tuple[float, Floats]:
+            coefficients = flat.reshape(-1, outputs) * step
+            losses, slopes = _loss_and_slope(
+                dense @ coefficients[:split] + one_hot @ coefficients[split:], target, examples
+            )
+            slopes *= weights[:, None]
+            gradient = np.vstack([dense.T @ slopes, one_hot.T @ slopes]) + penalty * coefficients
+            return weights @ losses + (penalty * np.square(coefficients)).sum() / 2, (gradient * step).ravel()
+
+        options = {"maxiter": 100, "ftol": 1e-6}
+        found = minimize(objective, np.zeros(len(step) * outputs), jac=True, method="L-BFGS-B", options=options)
+        coefficients = found.x.reshape(-1, outputs) * step * scale
+        coefficients[0] += center
+        return cls(design=design, classes=classes, coefficients=coefficients.tolist())
+
+    def predict(self, inputs: Floats) -> Floats:
+        (dense, one_hot), coefficients = self.design.terms(inputs), np.array(self.coefficients)
+        scores = dense @ coefficients[: dense.shape[1]] + one_hot @ coefficients[dense.shape[1] :]
+        if self.classes == 2:
+            second = (1 + np.tanh(scores / 2)) / 2
+            return np.hstack([1 - second, second])
+        return np.asarray(softmax(scores, axis=1) if self.classes else scores[:, 0])
+
+
+def _loss_and_slope(scores: Floats, target: Floats, examples: Examples) -> tuple[Floats, Floats]:
+    """Each row's loss, and its derivative by each score."""
+    if examples.classes > 2:
+        logs = log_softmax(scores, axis=1)
+        return -(logs * target).sum(axis=1), np.exp(logs) - target
+    if examples.classes:
+        softplus = np.maximum(scores, 0) + np.log1p(np.exp(-np.abs(scores)))
+        return (softplus - scores * target)[:, 0], np.exp(scores - softplus) - target
+    errors = scores - target
+    if examples.squared:
+        return np.square(errors[:, 0]) / 2, errors
+    pseudo_huber = np.sqrt(np.square(errors) + 0.01)
+    return pseudo_huber[:, 0], errors / pseudo_huber
