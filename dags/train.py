@@ -1,23 +1,30 @@
 """NAME_train: the weekly Airflow DAG that retrains, and moves `production` when the candidate has earned it."""
 
+import textwrap
+from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import DAG
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
+from lastgood.airflow.approval import ApprovalForm
 from lastgood.airflow.dags import cron, date_param, extract, new_dag, pipelines, published, when_ready
 from lastgood.airflow.operators import Branch, Step, VersionStep
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
+from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
     from lastgood.store.versions import VersionRef
 
 FIT_TIMEOUT = timedelta(hours=6)
 SUNDAY = "0"
+# A run whose approval form is open counts as active, and must not keep the next retrain from starting.
+RUNS_WITH_FORMS = 1000
 
 
 def fit_shard(task: TaskRun) -> None:
@@ -25,9 +32,21 @@ def fit_shard(task: TaskRun) -> None:
     steps.shards.fit_shard(task.ctx, task.day, task.shard)
 
 
+def fit_candidate(task: TaskRun) -> None:
+    """Measures one of `model.candidates` on the holdout. If it fails, it is skipped, and the others go on."""
+    name, own = list(steps.candidates.contexts(task.ctx).items())[task.shard]
+    task.context["candidate"] = name  # type: ignore[typeddict-unknown-key]
+    measured = steps.candidates.measure(own, name, task.day, steps.shards.shared_fitter(own, leave=True))
+    steps.candidates.leave(task.ctx, task.run_id, measured)
+    if measured.failure:
+        raise AirflowSkipException(f"Candidate {name} failed: {without_secrets(measured.failure)}")
+    task.say(f"Candidate {name}: {measured.metrics}")
+
+
 def train(task: TaskRun) -> dict[str, Any]:
     """Trains a candidate, registers it, and loads it back. It moves no alias."""
-    trained = steps.train.train(task.ctx, task.day, steps.shards.joining_fitter(task.ctx))
+    measurements = steps.candidates.collect(task.ctx, task.run_id)
+    trained = steps.train.train(task.ctx, task.day, steps.shards.joining_fitter(task.ctx), measurements)
     record = trained.record
     task.version = record.version
     task.say(f"Version {record.version}, trained for {task.day}, has a {record.holdout_text}.", *trained.notes)
@@ -35,6 +54,9 @@ def train(task: TaskRun) -> dict[str, Any]:
         "day": str(task.day),
         "version": record.version,
         "run_id": record.run_id,
+        "metric": record.metric,
+        "holdout": record.holdout,
+        "candidate": record.candidate,
         "holdout_mae": record.holdout_mae,
         "holdout_f1": record.holdout_f1,
     }
@@ -49,11 +71,13 @@ def trained_version(task: TaskRun) -> "VersionRef":
 def gate(task: TaskRun) -> str:
     """Judges the candidate, and follows the task named for what becomes of it."""
     ref = trained_version(task)
-    for check in steps.gate.gate(task.ctx, ref):
-        task.say(f"{'Passed' if check.passed else 'FAILED'}: {check.sentence}")
+    said = [f"{'Passed' if one.passed else 'FAILED'}: {one.sentence}" for one in steps.gate.gate(task.ctx, ref)]
+    task.say(*said)
     decision = steps.gate.decide(task.ctx, ref)
     if decision.outcome != "promote":
-        task.keep("decision", {"version": ref.version, "reason": decision.reason})
+        # Indented, so that the approval form shows it as it is and not as Markdown.
+        summary = textwrap.indent("\n".join(textwrap.fill(line, 100) for line in [*said, decision.reason]), "    ")
+        task.keep("decision", {"version": ref.version, "reason": decision.reason, "summary": summary})
     return decision.outcome
 
 
@@ -64,6 +88,17 @@ def promote(task: TaskRun) -> None:
     task.say(decision.reason)
     if decision.outcome != "promote":
         raise AirflowSkipException(decision.reason)
+
+
+def record_answer(task: TaskRun) -> None:
+    """Approves or rejects the challenger in the name of whoever answered the form, unless it no longer waits."""
+    answer, ref = task.result_of("awaiting_approval"), trained_version(task)
+    ctx = replace(task.ctx, caller=replace(task.ctx.caller, name=answer["by"]))
+    decide = steps.operate.approve if answer["approved"] else steps.operate.reject
+    try:
+        task.say(decide(ctx, without_secrets(answer["reason"]), ref))
+    except steps.operate.NotWaitingError as error:
+        raise AirflowSkipException(str(error)) from None
 
 
 def explain(task: TaskRun) -> str:
@@ -80,16 +115,32 @@ def schedule(pipeline: Pipeline, model: ModelSection) -> Any:
     return cron(pipeline, model.schedule) if model.schedule else when_ready(pipeline, SUNDAY)
 
 
+def fit_candidates(model: ModelSection) -> Any:
+    """One that crashes is not tried again, and `train` reports it."""
+    alone = {"retries": 0, "on_failure_callback": None, "map_index_template": "{{ candidate }}"}
+    fits = Step.partial(task_id="fit_candidate", work=fit_candidate, execution_timeout=FIT_TIMEOUT, **alone)
+    return fits.expand(shard=list(range(len(model.candidates))))
+
+
 def build(pipeline: Pipeline, model: ModelSection) -> DAG:
     description = f"Retrains {pipeline.name}, and promotes the new version if it passes the gate."
     params = date_param("Learn from the rows before this day. It overrides the logical date.")
-    with new_dag(pipeline, "train", description, schedule(pipeline, model), params=params) as dag:
+    options = {"max_active_runs": RUNS_WITH_FORMS} if pipeline.gate.approval else {}
+    with new_dag(pipeline, "train", description, schedule(pipeline, model), params=params, **options) as dag:
         ready: Any = Step(work=extract)
-        if model.shards > 1:
+        if model.candidates:
+            ready = [
+                ready,
+                ready >> fit_candidates(model) >> EmptyOperator(task_id="fitted", trigger_rule=TriggerRule.ALL_DONE),
+            ]
+        elif model.shards > 1:
             fits = Step.partial(task_id="fit_shard", work=fit_shard, execution_timeout=FIT_TIMEOUT)
             ready = ready >> fits.expand(shard=list(range(model.shards)))
-        outcomes = [VersionStep(work=promote)]
+        outcomes: list[Any] = [VersionStep(work=promote)]
         outcomes += [VersionStep(work=explain, task_id=fate) for fate in ("refused", "held", "superseded")]
+        if pipeline.gate.approval:
+            outcomes.append(form := ApprovalForm(task_id="awaiting_approval"))
+            form >> VersionStep(work=record_answer)
         trained = ready >> VersionStep(work=train, execution_timeout=FIT_TIMEOUT)
         trained >> Branch(work=gate, execution_timeout=FIT_TIMEOUT) >> outcomes
     return dag

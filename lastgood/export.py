@@ -19,6 +19,7 @@ from lastgood.progress import Progress, silent
 from lastgood.steps.daily import run_of
 from lastgood.store import incidents, scores
 
+TABLES = ("data", "forecasts", "totals", "leads", "scores", "incidents")
 EXCEL_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")

@@ -20,10 +20,12 @@ from lastgood.errors import LastgoodError, UsageError
 from lastgood.progress import Progress, silent
 from lastgood.registry.memory import MemoryRegistry
 from lastgood.steps.aliases import resolve_production
+from lastgood.steps.candidates import contexts
 from lastgood.steps.daily import run_of
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.steps.train import training_rows
+from lastgood.steps.user_code import with_code
 from lastgood.store import incidents, ledger, scores
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
@@ -83,15 +85,17 @@ def _retrain_days(calendar: Calendar, first: date, last: date) -> list[date]:
 
 
 def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:
-    """The same pipeline with an empty store and registry, nobody to tell, and the rows that `last` needs."""
+    """The same pipeline with an empty store and registry, nobody to tell or ask, and the rows that `last` needs."""
     settings = ctx.settings
+    columns = [*settings.columns, *ctx.pipeline.gate.slices]
+    columns += [name for one in contexts(ctx).values() for name in one.settings.columns]
     silent = ctx.pipeline.alerts.model_copy(update={"notify": (), "heartbeat": None})
     return replace(
         ctx,
-        pipeline=replace(ctx.pipeline, alerts=silent),
+        pipeline=replace(ctx.pipeline, alerts=silent, gate=ctx.pipeline.gate.model_copy(update={"approval": False})),
         store=Store.open("sqlite://"),
         rows=MemoryDataset(
-            ctx.rows.read(last=ctx.calendar.shift(last, settings.horizon) - DAY, columns=settings.columns),
+            ctx.rows.read(last=ctx.calendar.shift(last, settings.horizon) - DAY, columns=list(dict.fromkeys(columns))),
             settings.target,
         ),
         registry=MemoryRegistry(),
@@ -124,10 +128,11 @@ def _periods(ctx: PipelineContext, first: date, last: date) -> list[date]:
 
 @contextmanager
 def fitting_ahead(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterator[Fitter]:
-    sizes = {key: len(rows) for key, rows in _planned(ctx, retrain_days)}
+    settings = with_code(ctx, ctx.settings)
+    sizes = {key: len(rows) for key, rows in _planned(ctx, settings, retrain_days)}
     in_workers = len(sizes) >= FITS_WORTH_WORKERS and max(sizes.values()) < ROWS_TOO_MANY_TO_COPY
     ahead = set(sizes) if in_workers else set()
-    jobs = (delayed(_try_fit)(key, rows, ctx.settings) for key, rows in _planned(ctx, retrain_days))
+    jobs = (delayed(_try_fit)(key, rows, settings) for key, rows in _planned(ctx, settings, retrain_days))
     results = Parallel(cpu_count(), return_as="generator", batch_size=1, max_nbytes=None)(jobs if ahead else ())
     done: dict[str, ShardFit | None] = {}
 
@@ -145,10 +150,13 @@ def fitting_ahead(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterato
             results.close()
 
 
-def _planned(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterator[tuple[str, pd.DataFrame]]:
+def _planned(
+    ctx: PipelineContext, settings: Settings, retrain_days: Sequence[date]
+) -> Iterator[tuple[str, pd.DataFrame]]:
     """The distinct row sets that the retrains will fit, in the order in which they will ask."""
-    settings, seen = ctx.settings, set()
-    for day in retrain_days:
+    seen = set()
+    # Which candidate is refitted is not known ahead.
+    for day in () if contexts(ctx) else retrain_days:
         # A retrain that cannot be done says so itself, when its day comes.
         with suppress(LastgoodError, UnusableRowsError):
             for rows in planned_fits(training_rows(ctx, day), settings):

@@ -6,12 +6,13 @@ from typing import Any
 
 from lastgood.context import PipelineContext
 from lastgood.redaction import without_secrets
-from lastgood.steps import health
+from lastgood.steps import challenger, health
 from lastgood.steps.aliases import ServingState
 from lastgood.store import predictions, scores, versions
 from lastgood.store.scores import DayScore
 from lastgood.store.versions import VersionRecord
 from lastgood_training.calendar import Calendar
+from lastgood_training.metrics import METRICS
 
 DAYS_SHOWN = 7
 
@@ -27,6 +28,8 @@ class Status:
     since: datetime | None
     held: bool
     challenger: int | None
+    comparison: dict[str, Any] | None
+    """The challenger's live metric beside production's."""
     last_target_day: date | None
     forecast_through: date | None
     days: list[DayScore]
@@ -41,15 +44,27 @@ class Status:
         )
 
     def as_json(self) -> dict[str, Any]:
-        shown = ("pipeline", "production", "since", "held", "challenger", "last_target_day", "data_is_stale")
+        shown = (
+            "pipeline",
+            "production",
+            "since",
+            "held",
+            "challenger",
+            "comparison",
+            "last_target_day",
+            "data_is_stale",
+        )
         return {
             **{name: getattr(self, name) for name in (*shown, "forecast_through", "needs_a_person", "tracking_uri")},
             "holdout_mae": self.record and self.record.holdout_mae,
+            "metric": self.record and self.record.metric,
+            "holdout": self.record and self.record.holdout,
+            "candidate": self.record and self.record.candidate,
             "trained_through": self.record and self.record.last_day,
             "days": [day.as_json() for day in self.days],
         }
 
-    def as_text(self) -> str:
+    def __str__(self) -> str:
         lines = [self.pipeline, *(f"  {label:<12}{text}" for label, text in self._facts())]
         if self.needs_a_person:
             return "\n".join([*lines, "  Needs a person:", *(f"  - {text}" for text in self.needs_a_person)])
@@ -58,7 +73,9 @@ class Status:
     def _facts(self) -> list[tuple[str, str]]:
         facts = [("production", self._production())] if self.trains else []
         if self.held:
-            facts.append(("held", "yes" + (f"; version {self.challenger} waits" if self.challenger else "")))
+            facts.append(("held", "yes"))
+        if self.challenger:
+            facts.append(("challenger", f"version {self.challenger} waits; {self._comparison()}"))
         if self.last_target_day:
             stale = f": stale, {(self.today - self.last_target_day).days} days old" if self.data_is_stale else ""
             facts.append(("data", f"targets through {self.last_target_day}{stale}"))
@@ -69,6 +86,14 @@ class Status:
             error += f", lead {day.lead}" if (day.lead or 1) > 1 else ""
             facts.append((str(day.day), f"{day.status:<17}{error}".rstrip()))
         return facts
+
+    def _comparison(self) -> str:
+        if not (seen := self.comparison):
+            return "it has not been scored beside production yet"
+        figures = (
+            f"{METRICS[seen['metric']].label} {seen['challenger']:.4g} against production's {seen['production']:.4g}"
+        )
+        return f"{figures}, better on {seen['better_on']} of {seen['periods']} {self.calendar.period}s"
 
     def _production(self) -> str:
         if self.production is None:
@@ -93,6 +118,7 @@ def status(ctx: PipelineContext, now: ServingState) -> Status:
         since=now.ledger.moves[-1].moved_at.astimezone(ctx.pipeline.zone) if now.ledger.moves else None,
         held=now.ledger.held,
         challenger=now.challenger.version if now.challenger else None,
+        comparison=challenger.comparison(ctx, now.challenger) if now.challenger else None,
         last_target_day=ctx.rows.last_target_day() if ctx.pipeline.model else None,
         forecast_through=ctx.calendar.end(max(issued)) if issued else None,
         days=sorted(scores.newest(ctx.store, ctx.name, DAYS_SHOWN), key=lambda day: day.day),

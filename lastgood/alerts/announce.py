@@ -29,7 +29,7 @@ def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> No
     """Call it under the scoring lock, once the days' findings are stored. It also completes a call that died."""
     known, findings = incidents.read(ctx.store, ctx.name), incidents.read_findings(ctx.store, ctx.name)
     stored = scores.read(ctx.store, ctx.name, _earliest(known, findings, days))
-    found = episodes(findings, {score.day for score in stored if score.mae is not None})
+    found = episodes(findings, {score.day for score in stored if score.mae is not None}, ctx.calendar)
     newest = max((score.day for score in stored if score.mae is not None), default=min(days))
     oldest_news = min(newest - NEWS, ctx.calendar.shift(newest, -1))
     news = set() if quiet else {day for day in days if day >= oldest_news}

@@ -10,7 +10,6 @@ from lastgood import steps
 from lastgood.cli.call import Call, Name, day_option
 from lastgood.errors import LastgoodError
 from lastgood.progress import progress
-from lastgood_training.calendar import DAY
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext
@@ -71,7 +70,7 @@ def forecast(
     ctx = call.ctx(name)
     with call.delivering(ctx):
         halts = call.take_in(ctx)
-        origin = day or max(ctx.calendar.origin_on(ctx.today), ctx.today + DAY)
+        origin = day or ctx.calendar.next_origin(ctx.today)
         issued = steps.daily.run_of(ctx).issue(steps.aliases.resolve_production(ctx), origin)
     call.finish({**issued.as_json(), "halts": halts}, issued.sentence, failed=issued.version is None)
 

@@ -33,15 +33,27 @@ def train(
         halts = call.take_in(ctx, read_all=True)
         with progress(f"Training {name}") as advance:
             done = steps.retrain.retrain(ctx, day or ctx.today, progress=advance)
-    record = done.trained.record
-    through = f", trained through {record.last_day}" if record.last_day else ""
-    lines = [
-        f"{name} version {record.version}: {record.holdout_text}{through}.",
-        *done.trained.notes,
-        *(f"  {'passed' if check.passed else 'FAILED'}  {check.sentence}" for check in done.checks),
-        done.decision.reason,
-    ]
-    call.finish({**done.as_json(), "halts": halts}, "\n".join(lines))
+    call.finish({**done.as_json(), "halts": halts}, f"{name} {done}")
+
+
+@app.command("try")
+def try_settings(
+    context: typer.Context,
+    name: Name,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as model.params.alpha=3. Repeatable.")
+    ] = None,
+    day: Annotated[date | None, day_option("--date", "Learn from the days before this one. Default: today.")] = None,
+) -> None:
+    """Compare changed settings with the file's, registering nothing."""
+    from lastgood.pipeline.load import parse_changes
+
+    call, parsed = Call.of(context), parse_changes(changes or ())
+    ctx = call.ctx(name)
+    call.take_in(ctx)
+    with progress(f"Trying {name}") as advance:
+        done = steps.trials.try_settings(ctx, parsed, day or ctx.today, advance)
+    call.finish(done.as_json(), str(done))
 
 
 @app.command()
@@ -102,6 +114,18 @@ def promote(
     """Make a version production, whatever the gate said."""
 
     _operate(Call.of(context), name, lambda ctx: steps.operate.promote_by_hand(ctx, version, reason))
+
+
+@app.command()
+def approve(context: typer.Context, name: Name, reason: Reason = "") -> None:
+    """Make the waiting challenger production."""
+    _operate(Call.of(context), name, lambda ctx: steps.operate.approve(ctx, reason))
+
+
+@app.command()
+def reject(context: typer.Context, name: Name, reason: Reason = "") -> None:
+    """Turn the waiting challenger down."""
+    _operate(Call.of(context), name, lambda ctx: steps.operate.reject(ctx, reason))
 
 
 def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) -> None:

@@ -58,7 +58,7 @@ def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
         with call.delivering(ctx):
             steps.health.watch(ctx)
     found = statuses.status(ctx, state)
-    return found.as_json(), found.as_text()
+    return found.as_json(), str(found)
 
 
 @app.command()
@@ -67,14 +67,15 @@ def history(context: typer.Context, name: Name) -> None:
     call = Call.of(context)
     ctx = call.ctx(name)
 
-    result: dict[str, list[dict[str, Any]]] = {"moves": [], "resumes": []}
+    result: dict[str, list[dict[str, Any]]] = {"moves": [], "resumes": [], "rejections": []}
     lines = []
     for entry in steps.aliases.reconcile_alias(ctx).ledger.entries:
         at = entry.moved_at.astimezone(ctx.pipeline.zone)
         move = {"from": entry.before and entry.before.version, "to": entry.after.version}
         facts = {"at": at, **move, "by": entry.moved_by, "reason": entry.reason, "kind": entry.kind, "held": entry.held}
-        result["resumes" if entry.kind == "resume" else "moves"].append(facts)
+        result[{"resume": "resumes", "reject": "rejections"}.get(entry.kind, "moves")].append(facts)
         versions = "" if entry.kind == "resume" else f"{move['from'] or 'none'} -> {move['to']}"
+        versions = str(move["to"]) if entry.kind == "reject" else versions
         lines.append(f"{at:%Y-%m-%d %H:%M}  {entry.kind:<9}{versions:<11}{entry.moved_by}: {entry.reason}")
     call.finish(result, "\n".join(lines) or f"No version of {name} has served yet.")
 

@@ -4,7 +4,7 @@ The YAML is bounded in size, may not repeat a key, and has no text converted to 
 """
 
 import re
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, ClassVar, get_args
@@ -16,7 +16,9 @@ from pydantic_core import ErrorDetails
 from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.pipeline.file import Document, Pipeline
+from lastgood.pipeline.model import CANDIDATE_KEYS
 
+TRIAL_KEYS = (*CANDIDATE_KEYS, "exclude", "shards", "quantiles")
 MAX_BYTES = 1_000_000
 # The name becomes part of table names, which Postgres cuts at 63 bytes.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}")
@@ -64,6 +66,44 @@ def load_all(home: Home) -> tuple[list[Pipeline], dict[str, str]]:
         except UsageError as error:
             broken[name] = str(error)
     return sound, broken
+
+
+def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
+    """`KEY=VALUE` pairs, with each value read as it would be in the file."""
+    changes = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        try:
+            changes[key.strip()] = parse(value.encode())
+        except yaml.YAMLError:
+            equals = ""
+        if not equals:
+            raise UsageError("--set takes KEY=VALUE, such as model.params.alpha=3 or 'model.features=[a, b]'.")
+    return changes
+
+
+def with_settings(pipeline: Pipeline, changes: Mapping[str, Any]) -> Pipeline:
+    """The pipeline without its candidates, and with these keys of `model` changed. `model.` may be left out."""
+    assert pipeline.model is not None
+    keys, params = {}, {}
+    for dotted, value in changes.items():
+        key, _, within = dotted.removeprefix("model.").partition(".")
+        if key == "params" and within:
+            params[within] = value
+        elif key in TRIAL_KEYS and not within:
+            keys[key] = value
+        else:
+            allowed = ", ".join(f"model.{name}" for name in TRIAL_KEYS)
+            raise UsageError(f"`{dotted}` cannot be tried on the same holdout. A trial may set {allowed}.")
+    try:
+        model = pipeline.model.with_changes(keys)
+        model = model.with_changes({"params": model.params | params})
+        document = Document.model_validate(
+            {name: getattr(pipeline, name) for name in Document.model_fields} | {"model": model}
+        )
+    except ValidationError as error:
+        raise UsageError("\n".join(f"--set: {sentence}" for sentence in explain(error))) from None
+    return Pipeline(name=pipeline.name, file=pipeline.file, **dict(document))
 
 
 def _read(name: str, files: dict[str, list[Path]]) -> Pipeline:

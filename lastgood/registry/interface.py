@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import date
 from typing import TYPE_CHECKING, Protocol
 
@@ -23,6 +24,18 @@ CHALLENGER = "challenger"
 
 class BrokenVersionError(LastgoodError):
     """The registry answered, and the version is gone or its files are not a model."""
+
+
+@dataclass(frozen=True)
+class TrialRun:
+    """Settings that were measured on a holdout and made no version: a candidate's, or those of `lastgood try`."""
+
+    name: str
+    day: date
+    settings: Settings
+    metrics: Mapping[str, float]
+    failure: str | None
+    tags: Mapping[str, str]
 
 
 class Registry(Protocol):
@@ -51,6 +64,8 @@ class Registry(Protocol):
     def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str: ...
 
     def register(self, run_id: str, candidate: Candidate, fingerprint: str) -> VersionRef: ...
+
+    def log_trial(self, trial: TrialRun) -> None: ...
 
     def end_run(self, run_id: str, failure: str | None = None) -> None: ...
 

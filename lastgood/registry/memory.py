@@ -5,6 +5,7 @@ from datetime import date
 
 import pandas as pd
 
+from lastgood.registry.interface import TrialRun
 from lastgood.store.versions import VersionRef
 from lastgood_training.candidate import Candidate
 from lastgood_training.gate.base import CheckResult
@@ -65,6 +66,8 @@ class MemoryRegistry:
         return self._holdouts[run_id]
 
     def close_orphans(self) -> None: ...
+
+    def log_trial(self, trial: TrialRun) -> None: ...
 
     def end_run(self, run_id: str, failure: str | None = None) -> None: ...
 

@@ -37,10 +37,15 @@ def data_params(candidate: Candidate) -> list[Param]:
     return _params({**metadata.model_dump(include=DATA_FACTS, exclude_none=True), "data_digest": metadata.digest})
 
 
+def as_metrics(figures: Mapping[str, float]) -> list[Metric]:
+    now = int(time.time() * 1000)
+    return [Metric(name, value, now, 0) for name, value in figures.items() if math.isfinite(value)]
+
+
 def metrics(candidate: Candidate) -> list[Metric]:
     now = int(time.time() * 1000)
     metadata = candidate.model.metadata
-    figures = [Metric(name, value, now, 0) for name, value in metadata.metrics.items() if math.isfinite(value)]
+    figures = as_metrics(metadata.metrics)
     by_lead = metadata.lead_mae[: min(metadata.settings.horizon, MAX_LEADS)] if metadata.settings.horizon > 1 else []
     return figures + [Metric("holdout_mae_by_lead", mae, now, lead) for lead, mae in enumerate(by_lead, start=1)]
 

@@ -14,7 +14,7 @@ from lastgood.home import Home
 from lastgood.redaction import without_secrets
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.copies import Copies
-from lastgood.registry.interface import BrokenVersionError
+from lastgood.registry.interface import BrokenVersionError, TrialRun
 from lastgood.store.versions import VersionRef
 
 if TYPE_CHECKING:
@@ -112,6 +112,16 @@ class MlflowRegistry:
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
             tags = {VERDICT: "unjudged", FINGERPRINT: fingerprint}
             return _ref(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))
+
+    def log_trial(self, trial: TrialRun) -> None:
+        with self.call() as client:
+            from lastgood.registry import run_record
+
+            tags = {"mlflow.source.name": "lastgood", **trial.tags}
+            run = client.create_run(self.experiment(client), tags=tags, run_name=without_secrets(trial.name)[:200])
+            params = run_record.settings_params(trial.day, trial.settings)
+            client.log_batch(run.info.run_id, run_record.as_metrics(trial.metrics), params)
+        self.end_run(run.info.run_id, trial.failure)
 
     def end_run(self, run_id: str, failure: str | None = None) -> None:
         # A run that someone deleted takes no changes, and its version may still be sound.

@@ -108,8 +108,8 @@ def error_chart(
 
 def feature_rows(window: Window, findings: Sequence[Finding]) -> list[FeatureRow]:
     """Those with a fault first, then those that have moved most."""
-    days = np.array(window.span) + 0.5
-    first, last = as_date(window.span.start), as_date(window.span.stop - 1)
+    days = window.first_days + window.settings.calendar.period_days / 2
+    first, last = as_date(window.first_days[0]), window.settings.calendar.end(as_date(window.first_days[-1]))
     faults = {name: one.cause for one in findings if one.watch == "features" for name in one.subjects}
     rows = []
     for name, daily in daily_features(window).items():

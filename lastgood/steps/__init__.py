@@ -8,9 +8,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lastgood.steps import aliases, daily, gate, health, ingest, operate, retrain, score, shards, train, versions
+    from lastgood.steps import (
+        aliases,
+        candidates,
+        daily,
+        gate,
+        health,
+        ingest,
+        operate,
+        retrain,
+        score,
+        shards,
+        train,
+        trials,
+        versions,
+    )
 
-__all__ = ["aliases", "daily", "gate", "health", "ingest", "operate", "retrain", "score", "shards", "train", "versions"]
+__all__ = [
+    "aliases",
+    "candidates",
+    "daily",
+    "gate",
+    "health",
+    "ingest",
+    "operate",
+    "retrain",
+    "score",
+    "shards",
+    "train",
+    "trials",
+    "versions",
+]
 
 if not TYPE_CHECKING:
 

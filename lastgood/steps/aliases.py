@@ -41,6 +41,7 @@ class Serving:
     ledger: Ledger
     note: str = ""
     """Why this is not simply production, from the registry."""
+    challenger: VersionRef | None = None
 
 
 def no_production(ctx: PipelineContext) -> str:
@@ -98,7 +99,7 @@ def resolve_production(ctx: PipelineContext) -> Serving | None:
     except (UnavailableError, BrokenVersionError) as error:
         return _fall_back(ctx, state.ledger, error)
     notices.clear(ctx, "fallback")
-    return Serving(loaded, state.ledger)
+    return Serving(loaded, state.ledger, challenger=state.challenger)
 
 
 def _fall_back(ctx: PipelineContext, book: Ledger, cause: LastgoodError) -> Serving:
@@ -134,7 +135,11 @@ def _reconcile(ctx: PipelineContext) -> ServingState:
     if production and production != book.current:
         _handle_outside_move(ctx, book, production, challenger)
         return _reconcile(ctx)
-    if challenger and production and challenger.run_id == production.run_id:
+    serves = challenger and production and challenger.run_id == production.run_id
+    # A rejection is written to the ledger first, so a crash may have left the alias.
+    if serves or (
+        challenger and book.entries and (book.entries[-1].kind, book.entries[-1].after) == ("reject", challenger)
+    ):
         ctx.registry.delete_alias(CHALLENGER)
         challenger = None
     if production:
@@ -217,7 +222,8 @@ def _how_to_mend(ctx: PipelineContext, book: Ledger, current: VersionRef) -> str
 
 def _tell_people(ctx: PipelineContext, state: ServingState) -> None:
     """Derive the alias's notices from the ledger, so that none is lost in a crash and none outlives its cause."""
-    name, entries, current = ctx.name, state.ledger.entries, state.ledger.current
+    name, current = ctx.name, state.ledger.current
+    entries = [entry for entry in state.ledger.entries if entry.kind != "reject"]
     standing: dict[str, tuple[str, str]] = {}
     if state.deleted and current:
         standing["alias_deleted"] = str(current.version), state.deleted
@@ -231,8 +237,12 @@ def _tell_people(ctx: PipelineContext, state: ServingState) -> None:
             f"on, but production stays until `lastgood resume {name}` or `lastgood promote {name} VERSION`."
         )
         standing["hold"] = str(len(entries)), text
-        if state.challenger:
-            number = state.challenger.version
-            text = f"{name}: version {number} passed the gate, and waits because the pipeline is held."
-            standing["challenger"] = str(number), f"{text} `lastgood promote {name} {number}` serves it."
+    if state.challenger and (state.ledger.held or ctx.pipeline.gate.approval):
+        number, why = state.challenger.version, "because the pipeline is held" if state.ledger.held else "for approval"
+        serve = f"promote {name} {number}" if state.ledger.held else f"approve {name}"
+        remedy = f"`lastgood {serve}` serves it, and `lastgood reject {name}` turns it down."
+        standing["challenger"] = (
+            f"{number} {why}",
+            f"{name}: version {number} passed the gate, and waits {why}. {remedy}",
+        )
     notices.synchronise(ctx, ("alias_deleted", "rejected_move", "hold", "challenger"), standing)

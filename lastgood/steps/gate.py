@@ -12,7 +12,6 @@ from lastgood.steps import aliases, versions
 from lastgood.steps.aliases import ServingState
 from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.train import reporting_failure
-from lastgood.steps.versions import LoadedVersion
 from lastgood.store import versions as records
 from lastgood.store.ledger import LedgerEntry
 from lastgood.store.versions import VersionRecord, VersionRef
@@ -22,7 +21,7 @@ from lastgood_training.gate import judge
 from lastgood_training.gate.base import CheckResult
 
 LOADS = CheckResult("loads", True, "It loads from the registry and predicts as it did in memory.", {})
-Outcome = Literal["promote", "refused", "held", "superseded"]
+Outcome = Literal["promote", "refused", "held", "awaiting_approval", "superseded"]
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,13 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
         state = aliases.reconcile_alias(ctx)
         if state.outage:
             raise state.outage
-        if ref.run_id in state.ledger.served:
+        if ref.run_id in {*state.ledger.served, *state.ledger.turned_down}:
             # Its verdict is history: judging it again against its successors would rewrite that.
             return []
         checks = [LOADS]
         if ctx.pipeline.gate.enabled:
-            checks += _quality(ctx, versions.from_anywhere(ctx, ref), state.ledger.current, fitter)
+            candidate = Candidate(versions.from_anywhere(ctx, ref).model, ctx.registry.holdout(ref.run_id))
+            checks += quality(ctx, candidate, state.ledger.current, fitter)
         remedy = "promote NAME VERSION", f"promote {ctx.name} {ref.version}"
         checks = [replace(check, sentence=check.sentence.replace(*remedy)) for check in checks]
         failed = [check.sentence for check in checks if not check.passed]
@@ -78,23 +78,23 @@ def _recorded(ctx: PipelineContext, ref: VersionRef) -> VersionRecord:
     return record
 
 
-def _quality(
-    ctx: PipelineContext, candidate: LoadedVersion, production: VersionRef | None, fitter: Fitter
+def quality(
+    ctx: PipelineContext, candidate: Candidate, production: VersionRef | None, fitter: Fitter
 ) -> list[CheckResult]:
-    rival, remarks = None, []
+    """What the gate's checks say of a candidate. Nothing is recorded."""
+    rival, remarks, metadata = None, [], candidate.model.metadata
     if production:
         obstacle = f"Production, version {production.version}, no longer loads, so there is nothing to compare with."
         with suppress(BrokenVersionError):
-            rival = versions.from_anywhere(ctx, production)
-        if rival and rival.model.metadata.settings.predicts != candidate.record.predicts:
+            rival = versions.from_anywhere(ctx, production).model
+        if rival and rival.metadata.settings.predicts != metadata.settings.predicts:
             rival, obstacle = None, "It was not compared with production, which predicts something else."
         if rival is None:
             remarks.append(CheckResult("production", True, obstacle, {}))
-    metadata = candidate.model.metadata
-    columns = [*metadata.settings.columns, *(rival.model.metadata.settings.columns if rival else [])]
+    slices = ctx.pipeline.gate.slices
+    columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
     rows = ctx.rows.read(last=metadata.last_day, columns=list(dict.fromkeys(columns)))
-    holdout = ctx.registry.holdout(candidate.record.run_id)
-    return [*judge(Candidate(candidate.model, holdout), rival.model if rival else None, rows, fitter), *remarks]
+    return [*judge(candidate, rival, rows, fitter, slices), *remarks]
 
 
 def _settle(ctx: PipelineContext, ref: VersionRef, *, may_move: bool) -> Decision:
@@ -106,7 +106,7 @@ def _settle(ctx: PipelineContext, ref: VersionRef, *, may_move: bool) -> Decisio
         if decision.outcome == "refused":
             text = f"{ctx.name}: version {ref.version} was refused, so production did not change. {record.reason}"
             notices.replace(ctx, "retrain_refused", f"{ref.version} {ref.run_id}", text)
-        elif decision.outcome == "held":
+        elif decision.outcome in ("held", "awaiting_approval"):
             notices.clear(ctx, "retrain_refused")
             if not _outranked(ctx, record, state.challenger):
                 ctx.registry.set_alias(CHALLENGER, versions.from_registry(ctx, ref).version)
@@ -124,9 +124,10 @@ def _decision(ctx: PipelineContext, state: ServingState, record: VersionRecord) 
     stays = f"Version {production.version} goes on serving." if production else "Nothing serves yet."
     if production and record.run_id == production.run_id:
         return Decision("promote", f"Version {version} is production already.")
-    if record.run_id in state.ledger.rolled_back:
+    if record.run_id in state.ledger.rolled_back | (state.ledger.turned_down - state.ledger.served.keys()):
+        how = "rolled back" if record.run_id in state.ledger.rolled_back else "rejected"
         only = f"only `lastgood promote {name} {version}` brings it back"
-        return Decision("superseded", f"Version {version} was rolled back, and {only}. {stays}")
+        return Decision("superseded", f"Version {version} was {how}, and {only}. {stays}")
     if record.predicts not in (None, asked := ctx.settings.predicts):
         return Decision("superseded", f"{versions.mismatch_text(ctx, version, str(record.predicts), asked)} {stays}")
     if _outranked(ctx, record, production):
@@ -138,6 +139,11 @@ def _decision(ctx: PipelineContext, state: ServingState, record: VersionRecord) 
     if state.ledger.held:
         release = f"`lastgood promote {name} {version}` serves it; `lastgood resume {name}` ends the hold."
         return Decision("held", f"Version {version} passed, but the pipeline is held. {stays} {release}")
+    if ctx.pipeline.gate.approval and _outranked(ctx, record, state.challenger):
+        return Decision("superseded", f"Version {version} is older than the challenger that waits. {stays}")
+    if ctx.pipeline.gate.approval:
+        decide = f"Decide with `lastgood approve {name}` or `lastgood reject {name}`."
+        return Decision("awaiting_approval", f"Version {version} passed, and waits as the challenger. {stays} {decide}")
     return Decision("promote", f"Version {version} is production now. {record.reason}")
 
 

@@ -1,16 +1,22 @@
-"""An operator's moves: rollback, resume and promote. Each returns what it did, in a sentence."""
+"""An operator's moves: rollback, resume, promote, approve and reject. Each returns what it did, in a sentence."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.registry.interface import BrokenVersionError
 from lastgood.steps import aliases, versions
+from lastgood.steps.aliases import ServingState
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
 from lastgood.store.ledger import Ledger, LedgerEntry
 from lastgood.store.versions import VersionRef
+
+
+class NotWaitingError(LastgoodError):
+    """There is no challenger to decide on, or not the one that was meant."""
 
 
 def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "") -> str:
@@ -53,6 +59,38 @@ def promote_by_hand(ctx: PipelineContext, version: int, reason: str = "") -> str
             notices.clear(ctx, "retrain_refused")
     overruled = f" The gate had refused it: {record.reason}" if record.verdict == "refused" else ""
     return f"Version {version} is production now.{overruled}"
+
+
+def approve(ctx: PipelineContext, reason: str = "", expected: VersionRef | None = None) -> str:
+    """Make the challenger production. With `expected`, only if that version is the one that waits."""
+    with aliases.changing(ctx) as state:
+        ref = _chosen(ctx, _challenger(ctx, state, expected).version).ref
+        entry = LedgerEntry(ctx.now(), "approve", state.production, ref, ctx.caller.name, reason or "Approved.")
+        aliases.move(ctx, entry, state.production)
+    return f"Version {ref.version} is approved, and is production now."
+
+
+def reject(ctx: PipelineContext, reason: str = "", expected: VersionRef | None = None) -> str:
+    """Turn the challenger down. A rerun of its retrain does not bring it back; only `promote` does."""
+    with aliases.changing(ctx) as state:
+        ref, book = _challenger(ctx, state, expected), state.ledger
+        entry = LedgerEntry(ctx.now(), "reject", book.current, ref, ctx.caller.name, reason or "Rejected.")
+        ledger.append(ctx.store, ctx.name, replace(entry, held=book.held, rejected=True))
+        ctx.registry.describe(
+            ref.version, "rejected", f"It passed the gate, and {entry.moved_by} rejected it. {reason}"
+        )
+    stays = f"Version {book.current.version} goes on serving." if book.current else "Nothing serves yet."
+    return f"Version {ref.version} is rejected. {stays}"
+
+
+def _challenger(ctx: PipelineContext, state: ServingState, expected: VersionRef | None) -> VersionRef:
+    if expected and (state.challenger is None or state.challenger.run_id != expected.run_id):
+        raise NotWaitingError(
+            f"Version {expected.version} no longer waits: it was decided on, or a newer one replaced it."
+        )
+    if state.challenger is None:
+        raise NotWaitingError(f"{ctx.name} has no challenger that waits, so nothing changed.")
+    return state.challenger
 
 
 def _previous(ctx: PipelineContext, book: Ledger, current: VersionRef) -> VersionRef:

@@ -9,8 +9,10 @@ from datetime import date
 import pandas as pd
 
 from lastgood.context import PipelineContext
+from lastgood.steps.candidates import contexts
 from lastgood.steps.predict import naming_unusable_rows, predict_due, shard_keys
 from lastgood.steps.train import training_rows
+from lastgood.steps.user_code import with_code
 from lastgood.steps.versions import LoadedVersion, mismatch
 from lastgood.store import shards
 from lastgood_training.candidate import planned_fits
@@ -22,25 +24,33 @@ from lastgood_training.settings import Settings
 
 def fit_shard(ctx: PipelineContext, day: date, shard: int) -> int:
     """Do the shard's fits for this day's retrain, and say how many there were."""
-    settings = ctx.settings
+    settings = with_code(ctx, ctx.settings)
     with naming_unusable_rows(ctx):
         planned = planned_fits(training_rows(ctx, day), settings)
         own = [rows for rows in planned if row_shards(rows.head(1), settings)[0] == shard]
         for rows in own:
-            key = fit_key(rows, settings)
-            if shards.get(ctx.store, ctx.name, key) is None:
-                shards.put(ctx.store, ctx.name, key, fit(rows, settings).to_bytes(), ctx.now())
+            shared_fitter(ctx, leave=True)(rows, settings)
     return len(own)
 
 
-def joining_fitter(ctx: PipelineContext) -> Fitter:
-    """For `train`: takes what `fit_shard` left, and fits only what it did not."""
+def shared_fitter(ctx: PipelineContext, *, leave: bool) -> Fitter:
+    """Takes the fits that other tasks have left in the store, and with `leave` leaves its own there."""
 
     def fitter(rows: pd.DataFrame, settings: Settings) -> ShardFit:
-        content = shards.get(ctx.store, ctx.name, fit_key(rows, settings))
-        return fit(rows, settings) if content is None else ShardFit.from_bytes(content, settings)
+        key = fit_key(rows, settings)
+        if content := shards.get(ctx.store, ctx.name, key):
+            return ShardFit.from_bytes(content, settings)
+        fitted = fit(rows, settings)
+        if leave:
+            shards.put(ctx.store, ctx.name, key, fitted.to_bytes(), ctx.now())
+        return fitted
 
-    return fitter if ctx.settings.shards > 1 else fit
+    return fitter
+
+
+def joining_fitter(ctx: PipelineContext) -> Fitter:
+    """For `train`, after mapped tasks have fitted shards or candidates."""
+    return shared_fitter(ctx, leave=False) if ctx.settings.shards > 1 or contexts(ctx) else fit
 
 
 def forecast_shard(ctx: PipelineContext, loaded: LoadedVersion, day: date, shard: int) -> int:

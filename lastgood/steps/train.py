@@ -1,27 +1,29 @@
 """Trains a candidate, registers it, and proves that it comes back from the registry unchanged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 
 import pandas as pd
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
-from lastgood.errors import UnavailableError, UsageError
-from lastgood.registry.interface import BrokenVersionError
-from lastgood.steps import versions
+from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.registry.interface import BrokenVersionError, TrialRun
+from lastgood.steps import candidates, versions
+from lastgood.steps.candidates import Measurement
 from lastgood.steps.predict import naming_unusable_rows
+from lastgood.steps.user_code import with_code
 from lastgood.store import versions as records
 from lastgood.store.versions import VersionRecord, VersionRef
-from lastgood_training import candidate as candidates
-from lastgood_training.fitting import Fitter, fit
+from lastgood_training import candidate as training
+from lastgood_training.fitting import Fitter, fit, remembering
 from lastgood_training.fitting import fingerprint as fingerprint_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes import recipe_of
-from lastgood_training.settings import UnusableRowsError
+from lastgood_training.settings import Settings, UnusableRowsError
 
 
 @dataclass(frozen=True)
@@ -30,23 +32,48 @@ class Trained:
     notes: list[str]
 
 
-def train(ctx: PipelineContext, day: date, fitter: Fitter = fit) -> Trained:
-    """Make the version for this day's data and today's settings, or find it made. It moves no alias."""
-    if day > ctx.today:
-        raise UsageError(f"{ctx.name}: {day} is in the future. A retrain for a day learns from the days before it.")
-    settings = ctx.settings
-    _check_estimator(ctx)
+def train(
+    ctx: PipelineContext, day: date, fitter: Fitter = fit, measurements: Sequence[Measurement] | None = None
+) -> Trained:
+    """Make the version for this day's data and today's settings, or find it made. It moves no alias.
+
+    With `model.candidates` it is the winner's version. They are measured here, unless `measurements` has the results.
+    """
+    require_past(ctx, day)
+    contexts, winner, notes = candidates.contexts(ctx), None, list[str]()
     # One at a time: twins then make one version, and whatever is found open belongs to a retrain that died.
     with ctx.store.lock(f"train:{ctx.name}"), reporting_failure(ctx), naming_unusable_rows(ctx):
-        rows = training_rows(ctx, day)
+        if contexts:
+            fitter = remembering(fitter)
+            measurements = measurements or [
+                candidates.measure(one, name, day, fitter) for name, one in contexts.items()
+            ]
+            winner, notes = candidates.choose(ctx, measurements)
+        own = contexts[winner] if winner else ctx
+        settings, rows = checked_settings(own), training_rows(own, day)
         fingerprint = fingerprint_of(rows, settings)
         ctx.registry.close_orphans()
         found = ctx.registry.find(fingerprint)
-        registered, model = _reuse(ctx, found) or _make(ctx, day, rows, fingerprint, fitter, found)
-        record = records.get(ctx.store, ctx.name, registered) or versions.describe(ctx, registered, model)
+        reused = _reuse(ctx, found)
+        ref, model = reused or _make(ctx, settings, day, rows, fingerprint, fitter, found)
+        record = replace(records.get(ctx.store, ctx.name, ref) or versions.describe(ctx, ref, model), candidate=winner)
         versions.remember(ctx, record)
-        records.update(ctx.store, ctx.name, record.run_id, requested_at=ctx.now())
-    return Trained(record, [*model.metadata.notes, *_staleness(ctx, day, record)])
+        records.update(ctx.store, ctx.name, record.run_id, requested_at=ctx.now(), candidate=winner)
+        for one in () if reused else measurements or ():
+            tags = {"mlflow.parentRunId": ref.run_id, "candidate": one.name, "winner": str(one.name == winner).lower()}
+            ctx.registry.log_trial(TrialRun(one.name, day, contexts[one.name].settings, one.metrics, one.failure, tags))
+    failures = {one.name: one.failure for one in measurements or () if one.failure}
+    for name, failure in failures.items():
+        notices.tell(
+            ctx, "candidate_failed", name, f"{ctx.name}: candidate {name} failed, and the others went on. {failure}"
+        )
+    notices.clear(ctx, "candidate_failed", keep=failures)
+    return Trained(record, [*notes, *model.metadata.notes, *_staleness(ctx, day, record)])
+
+
+def require_past(ctx: PipelineContext, day: date) -> None:
+    if day > ctx.today:
+        raise UsageError(f"{ctx.name}: {day} is in the future. A retrain for a day learns from the days before it.")
 
 
 def tell_retrain_failed(ctx: PipelineContext, cause: str) -> None:
@@ -75,12 +102,15 @@ def training_rows(ctx: PipelineContext, day: date) -> pd.DataFrame:
         return problem_of(ctx.settings).training_rows(ctx.rows, day)
 
 
-def _check_estimator(ctx: PipelineContext) -> None:
-    """Reading a pipeline file imports no scikit-learn, so this one part of it is checked here."""
+def checked_settings(ctx: PipelineContext) -> Settings:
+    """With the user's code. Reading a pipeline file imports no estimator, so that part of it is checked here."""
+    settings = with_code(ctx, ctx.settings)
     try:
-        recipe_of(ctx.settings).check(ctx.settings)
+        recipe_of(settings).check(settings)
     except UnusableRowsError as error:
-        raise UsageError(f"{ctx.pipeline.file}: {error}") from None
+        # A fault in the user's own code fails the retrain, and people are told. The rest is a wrong setting.
+        raise (LastgoodError if settings.code else UsageError)(f"{ctx.pipeline.file}: {error}") from None
+    return settings
 
 
 def _reuse(ctx: PipelineContext, found: VersionRef | None) -> tuple[VersionRef, TrainedModel] | None:
@@ -92,21 +122,26 @@ def _reuse(ctx: PipelineContext, found: VersionRef | None) -> tuple[VersionRef, 
 
 
 def _make(
-    ctx: PipelineContext, day: date, rows: pd.DataFrame, fingerprint: str, fitter: Fitter, found: VersionRef | None
+    ctx: PipelineContext,
+    settings: Settings,
+    day: date,
+    rows: pd.DataFrame,
+    fingerprint: str,
+    fitter: Fitter,
+    found: VersionRef | None,
 ) -> tuple[VersionRef, TrainedModel]:
-    settings = ctx.settings
     candidate = None
     if found:
         # An earlier try registered this very version and died before proving it.
         with suppress(BrokenVersionError):
             ctx.registry.load(found)
-            candidate = candidates.train(rows, settings, fitter)
+            candidate = training.train(rows, settings, fitter)
             _prove(ctx, found, candidate.model, rows)
             ctx.registry.end_run(found.run_id)
             return found, candidate.model
     run_id = ctx.registry.start_run(day, settings, fingerprint, ctx.caller.name)
     with reporting_failure(ctx, run_id), naming_unusable_rows(ctx):
-        candidate = candidate or candidates.train(rows, settings, fitter)
+        candidate = candidate or training.train(rows, settings, fitter)
         registered = ctx.registry.register(run_id, candidate, fingerprint)
         try:
             _prove(ctx, registered, candidate.model, rows)
@@ -120,7 +155,7 @@ def _make(
 
 def _prove(ctx: PipelineContext, ref: VersionRef, model: TrainedModel, rows: pd.DataFrame) -> None:
     loaded = ctx.registry.load(ref)
-    problem = problem_of(ctx.settings)
+    problem = problem_of(model.metadata.settings)
     sample = problem.smoke_test_rows(model, rows)
     if not problem.predict(loaded, sample).equals(problem.predict(model, sample)):
         raise BrokenVersionError(f"{ctx.name}: version {ref.version} predicts differently once it is loaded.")

@@ -77,6 +77,8 @@ def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> Vers
         holdout_f1=metadata.metrics.get("holdout_f1"),
         predicts=metadata.settings.predicts,
         lead_mae=metadata.lead_mae or None,
+        metric=metadata.settings.metric_name,
+        holdout=metadata.metrics.get(f"holdout_{metadata.settings.metric_name}"),
     )
 
 

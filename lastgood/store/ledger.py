@@ -28,7 +28,7 @@ table = sa.Table(
     sa.Column("rejected", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
-MoveKind = Literal["retrain", "promote", "rollback", "outside", "restore", "resume"]
+MoveKind = Literal["retrain", "promote", "rollback", "outside", "restore", "resume", "approve", "reject"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class LedgerEntry:
     held: bool = False
     """The pipeline is held from here on."""
     rejected: bool = False
-    """An outside move that Lastgood undoes. Its version does not count as having served."""
+    """An outside move that Lastgood undoes, or a challenger that a person turns down. Its version has not served."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,11 @@ class Ledger:
     def served(self) -> dict[str, VersionRef]:
         """By run, each version that has served, under the number that it last served with."""
         return {move.after.run_id: move.after for move in self.moves}
+
+    @property
+    def turned_down(self) -> set[str]:
+        """The runs that a person rejected as challenger."""
+        return {entry.after.run_id for entry in self.entries if entry.kind == "reject"}
 
     @property
     def rolled_back(self) -> set[str]:

@@ -7,7 +7,7 @@ Analysts read the same rows through the views `forecast_issues`, `forecasts` and
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Any
 
@@ -79,6 +79,11 @@ class Issue:
     @property
     def ref(self) -> VersionRef:
         return VersionRef(self.version, self.run_id)
+
+
+def for_challengers(pipeline: Pipeline) -> Pipeline:
+    """Challengers' predictions are kept under a name that no pipeline can have, and the views leave them out."""
+    return replace(pipeline, name=f"{pipeline.name} challenger")
 
 
 def _last_ids(pipeline: Pipeline, first: date, last: date) -> sa.Select[Any]:

@@ -53,6 +53,17 @@ logged = sa.Table(
     sa.Column("pipeline", sa.Text, primary_key=True),
     sa.Column("through", sa.Integer, nullable=False),
 )
+challenger_scores = sa.Table(
+    "challenger_scores",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("day", sa.Date, primary_key=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("scored_rows", sa.Integer, key="rows", nullable=False),
+    sa.Column("challenger", sa.Double, nullable=False),
+    sa.Column("production", sa.Double, nullable=False),
+)
 series_scores = sa.Table(
     "series_scores",
     metadata,
@@ -108,6 +119,18 @@ class DayScore:
         first = {name: getattr(self, name) for name in ("day", "version", "mae", "limit", "status")}
         internal = ("revision", "run_id", "issue")
         return first | {name: value for name, value in asdict(self).items() if name not in internal}
+
+
+@dataclass(frozen=True)
+class ChallengerScore:
+    """A challenger's metric on one period, and production's on the same rows."""
+
+    run_id: str
+    day: date
+    version: int
+    rows: int
+    challenger: float
+    production: float
 
 
 _FIGURES = {"mae": float, "limit": float, "rows": int, "covered": int}
@@ -196,6 +219,18 @@ def by_lead(store: Store, pipeline: str, predicts: str) -> list[dict[str, Any]]:
         error = sum(one["mae"] * one["rows"] for one in issues.values())
         leads.append({"lead": lead, "mae": error / rows, "rows": int(rows), "coverage": covered / rows})
     return leads
+
+
+def save_challenger(store: Store, pipeline: str, scored: Sequence[ChallengerScore]) -> None:
+    with store.write() as connection:
+        upsert(connection, challenger_scores, [{"pipeline": pipeline, **asdict(one)} for one in scored])
+
+
+def of_challenger(store: Store, pipeline: str, run_id: str) -> list[ChallengerScore]:
+    columns = challenger_scores.c
+    query = sa.select(*columns[1:]).where(columns.pipeline == pipeline, columns.run_id == run_id)
+    with store.read() as connection:
+        return [ChallengerScore(*row) for row in connection.execute(query.order_by(columns.day))]
 
 
 def not_logged(store: Store, pipeline: str) -> tuple[list[DayScore], int]:

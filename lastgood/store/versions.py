@@ -12,6 +12,15 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Instant, Store, metadata
 
+# As `lastgood_training.metrics` has them, which would bring pandas into every command that opens the store.
+METRIC_LABELS = {
+    "log_loss": "log loss",
+    "roc_auc": "ROC AUC",
+    "average_precision": "average precision",
+    "f1": "weighted F1",
+    "accuracy": "accuracy",
+}
+
 table = sa.Table(
     "versions",
     metadata,
@@ -27,6 +36,9 @@ table = sa.Table(
     sa.Column("reason", sa.Text, nullable=False),
     sa.Column("predicts", sa.Text),
     sa.Column("lead_mae", sa.JSON),
+    sa.Column("candidate", sa.Text),
+    sa.Column("metric", sa.Text),
+    sa.Column("holdout", sa.Double),
     sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
@@ -54,6 +66,11 @@ class VersionRecord:
     predicts: str | None = None
     """The quantity that it predicts, in words. None if store revision 1 recorded it, until `fill_predicts` has run."""
     lead_mae: list[float] | None = None
+    candidate: str | None = None
+    """Its name in `model.candidates`."""
+    metric: str = "mae"
+    holdout: float | None = None
+    """The metric's value."""
 
     @property
     def ref(self) -> VersionRef:
@@ -66,9 +83,7 @@ class VersionRecord:
 
     @property
     def holdout_text(self) -> str:
-        if self.holdout_mae is None:
-            return f"holdout weighted F1 {self.holdout_f1:.3f}"
-        return f"holdout MAE {self.holdout_mae:.5g}"
+        return f"holdout {METRIC_LABELS.get(self.metric, self.metric.upper())} {self.holdout:.5g}"
 
     def mae_at(self, lead: int) -> float | None:
         """The holdout MAE at that lead."""

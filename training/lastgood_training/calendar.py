@@ -162,6 +162,10 @@ class Calendar:
         """The origin of the forecast that today's run issues."""
         return self.start(today + self.lead.in_whole_days)
 
+    def next_origin(self, today: date) -> date:
+        """Of a forecast that is asked for by hand with no date: tomorrow's period, or today's origin if later."""
+        return max(self.origin_on(today), self.start(today + DAY))
+
     def origin_after(self, scored: date) -> date:
         """The origin of the forecast that is issued by the run that scores this period."""
         return self.origin_on(self.due_day(scored))

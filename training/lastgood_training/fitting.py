@@ -85,6 +85,17 @@ def fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
     return ShardFit(profile, recipe_of(settings).fit(rows, settings))
 
 
+def remembering(fitter: Fitter = fit) -> Fitter:
+    """A fitter that does no fit twice."""
+    done: dict[str, ShardFit] = {}
+
+    def once(rows: pd.DataFrame, settings: Settings) -> ShardFit:
+        key = fit_key(rows, settings)
+        return done[key] if key in done else done.setdefault(key, fitter(rows, settings))
+
+    return once
+
+
 def split_shards(rows: pd.DataFrame, settings: Settings) -> list[pd.DataFrame]:
     """The rows of each shard that has any."""
     if settings.shards == 1:

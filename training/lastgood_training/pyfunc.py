@@ -22,13 +22,18 @@ class ServedModel:
     model: TrainedModel
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
-        metadata = self.model.metadata
         try:
-            rows = _as_published(model_input.reset_index(drop=True), metadata.settings, metadata.text_features)
-            predicted = problem_of(metadata.settings).predict(self.model, rows)
+            return predict_given(self.model, model_input)
         except UnusableRowsError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
-        return predicted.set_axis(model_input.index[predicted.index])
+
+
+def predict_given(model: TrainedModel, given: pd.DataFrame) -> pd.DataFrame:
+    """Predict the rows whose target is empty, in a frame as a caller has it."""
+    metadata = model.metadata
+    rows = _as_published(given.reset_index(drop=True), metadata.settings, metadata.text_features)
+    predicted = problem_of(metadata.settings).predict(model, rows)
+    return predicted.set_axis(given.index[predicted.index])
 
 
 def load(path: str) -> ServedModel:

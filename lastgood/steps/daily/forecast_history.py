@@ -90,7 +90,7 @@ def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
         answers = ctx.registry.holdout(serving.loaded.record.run_id)
         if "lead" in answers:  # Each row's shortest lead is the nearest to how periods are scored.
             answers = answers.sort_values("lead", kind="stable").drop_duplicates(["time", "series"]).sort_index()
-        holdout = from_holdout(answers, ctx.pipeline.source.timezone, grid)
+        holdout = from_holdout(answers, ctx.pipeline.source.timezone, grid, ctx.calendar)
         measured = measure(holdout, grid, by_series=bool(ctx.pipeline.source.series))
         lacking = on_days(measured, ~np.isin(measured.days, [day_number(day) for day in have]))
         with ctx.store.write() as connection:

@@ -13,13 +13,14 @@ from lastgood.errors import UsageError
 from lastgood.progress import Progress
 from lastgood.steps import predict, versions
 from lastgood.steps.aliases import Serving, no_production
+from lastgood.steps.challenger import Shadow, shadowing
 from lastgood.steps.daily.base import DailyRun, Issued
 from lastgood.steps.daily.forecast_history import about_versions, read_history, read_window
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import incidents, ledger, predictions, scores
 from lastgood.store import versions as records
 from lastgood.store.predictions import Issue
-from lastgood.store.scores import DayScore
+from lastgood.store.scores import ChallengerScore, DayScore
 from lastgood_scoring.arrivals import Arrival, arrivals
 from lastgood_scoring.detectors import DETECTORS, Observations, arrival_findings, detect
 from lastgood_scoring.feature_faults import feature_findings
@@ -93,6 +94,9 @@ class ForecastRun(DailyRun):
             if frame.empty:
                 return nothing(self._why_unreachable(origin, loaded, too_early=too_early))
             predict.follow_moves(ctx, serving.ledger.current)
+            with shadowing(ctx, serving) as shadow:
+                if shadow and not shadow.loaded.record.saw(origin):
+                    predict.issue_forecast(shadow.ctx, shadow.loaded, origin)
             version, note = loaded.version, serving.note
         last, late, with_features = max(frame["day"]), int(frame["late"].max()), bool(frame["with_features"].all())
         span = f"{origin} to {calendar.end(last)}" if calendar.end(last) > origin else origin
@@ -167,7 +171,9 @@ class ForecastRun(DailyRun):
         if current:
             with scoring_lock(ctx):
                 earlier = incidents.read_findings(ctx.store, ctx.name, ctx.calendar.shift(period, -7))
-                findings = arrival_findings(arrival, earlier) if ctx.now() >= ctx.calendar.due_at(period) else []
+                findings = (
+                    arrival_findings(arrival, earlier, ctx.calendar) if ctx.now() >= ctx.calendar.due_at(period) else []
+                )
                 with ctx.store.write() as connection:
                     scores.append(connection, ctx.name, [self._unscored(arrival, revisions)])
                     scores.replace_measures(connection, ctx.name, predicts, current.run_id, [period], NO_MEASURES)
@@ -196,11 +202,38 @@ class ForecastRun(DailyRun):
         errors = self._errors(measured, issued)
         findings = self._findings(serving, window, came, measured, errors)
         day_scores = [self._score(serving, arrival, errors.get(arrival.day), revisions, findings) for arrival in came]
-        earlier = self._earlier_errors(window, wanted, [one for one in every if one is not issued[one.day]])
+        earlier = self._errors_of(window, wanted, [one for one in every if one is not issued[one.day]])
         with ctx.store.write() as connection:
             scores.append(connection, ctx.name, day_scores, earlier)
             scores.replace_measures(connection, ctx.name, predicts, serving.loaded.ref.run_id, periods, measured)
             incidents.replace_findings(connection, ctx.name, periods, DETECTORS, findings)
+        with shadowing(ctx, serving) as shadow:
+            if shadow and errors:
+                self._score_challenger(shadow, window, wanted, {day: issued[day] for day in errors}, errors)
+
+    def _score_challenger(
+        self,
+        shadow: Shadow,
+        window: Window,
+        wanted: Mask,
+        issued: Mapping[date, Issue],
+        errors: Mapping[date, DayScore],
+    ) -> None:
+        """On the periods that it forecast from the same origin as production, or can still forecast honestly."""
+        ctx, ref, first, last = shadow.ctx, shadow.loaded.ref, min(issued), max(issued)
+
+        def comparable() -> list[Issue]:
+            own = predictions.issues_by_origin(ctx.store, ctx.pipeline, first, last)
+            return [one for one in own if one.ref == ref and one.day in issued and one.origin == issued[one.day].origin]
+
+        done = {one.day for one in comparable()}
+        unseen = [day for day, one in issued.items() if one.origin == day and not shadow.loaded.record.saw(day)]
+        predict.issue_first_periods(ctx, shadow.loaded, [day for day in unseen if day not in done])
+        pairs = [
+            ChallengerScore(ref.run_id, one.day, ref.version, one.rows, one.mae or 0, errors[one.day].mae or 0)
+            for one in self._errors_of(window, wanted, comparable())
+        ]
+        scores.save_challenger(self.ctx.store, self.ctx.name, pairs)
 
     def _arrivals(self, window: Window, periods: list[date]) -> list[Arrival]:
         """Nothing is missing while a period's delay runs, or while a week or month has not ended."""
@@ -278,8 +311,8 @@ class ForecastRun(DailyRun):
             errors[issue.day] = replace(score, status=status, run_id=issue.run_id, issue=issue.id, lead=issue.lead)
         return errors
 
-    def _earlier_errors(self, window: Window, wanted: Mask, issues: list[Issue]) -> list[DayScore]:
-        """The errors of the forecasts that a later origin has replaced, for the record by lead."""
+    def _errors_of(self, window: Window, wanted: Mask, issues: list[Issue]) -> list[DayScore]:
+        """The errors of forecasts other than the one that counts: those from earlier origins, and a challenger's."""
         found, by_id = [], {issue.id: issue for issue in issues}
         at_once = max(ROWS_PER_BATCH // max(len(window.names) * window.grid.slots, 1), 1)
         for start in range(0, len(issues), at_once):

@@ -33,9 +33,11 @@ def upgrade() -> None:
         op.execute("SELECT setval(pg_get_serial_sequence('prediction_issues', 'id'), max(id)) FROM prediction_issues")
     _copy_row_predictions()
     if on_postgres:
-        _swap_on_postgres(_views("json_object_agg", "CAST({} AS json)", "to_json({})"))
+        _swap_on_postgres(_views("json_object_agg", "CAST({} AS json)", "coalesce(to_json(o.text), to_json(o.value))"))
     else:
-        for name, query in _views("json_group_object", "{}", "{}").items():
+        # Left to itself, SQLite writes a number into JSON with only 15 digits.
+        exact = "json(CASE WHEN o.value IS NULL THEN json_quote(o.text) ELSE quote(o.value) END)"
+        for name, query in _views("json_group_object", "{}", exact).items():
             op.drop_table(name)
             op.execute(f"CREATE VIEW {name} AS {query}")
 
@@ -50,6 +52,12 @@ def _identify_by_run() -> None:
     op.execute("UPDATE versions SET run_id = 'unlinked-' || version WHERE run_id = ''")
     op.add_column("versions", sa.Column("predicts", sa.Text()))
     op.add_column("versions", sa.Column("lead_mae", sa.JSON()))
+    for name, kind in (("candidate", sa.Text()), ("metric", sa.Text()), ("holdout", sa.Double())):
+        op.add_column("versions", sa.Column(name, kind))
+    op.execute(
+        "UPDATE versions SET holdout = coalesce(holdout_mae, holdout_f1),"
+        " metric = CASE WHEN holdout_mae IS NULL THEN 'f1' ELSE 'mae' END"
+    )
     with op.batch_alter_table("versions") as versions:
         versions.drop_constraint("pk_versions")
         versions.create_primary_key("pk_versions", ["pipeline", "run_id", "version"])
@@ -95,6 +103,11 @@ def _create_tables() -> None:
         "scoring int, issue int, name text, version int, lead int, value double",
         key="scoring, issue, name",
         sqlite_with_rowid=False,
+    )
+    create_table(
+        "challenger_scores",
+        "pipeline text, run_id text, day date, version int, scored_rows int, challenger double, production double",
+        key="pipeline, run_id, day",
     )
     create_table("logged_scorings", "pipeline text, through int", key="pipeline")
 
@@ -155,7 +168,7 @@ def _copy_row_predictions() -> None:
 
 
 def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
-    """The views' queries, given the dialect's JSON aggregate, its cast of text to JSON, and that of any value."""
+    """The views' queries, given the dialect's JSON aggregate, its cast of text to JSON, and an output as JSON."""
 
     def output(name: str) -> str:
         same_row = "o.issue = p.issue AND o.position = p.position"
@@ -168,12 +181,15 @@ def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
         same_day = f"n.pipeline = {row}.pipeline AND n.day = {row}.day"
         return f"NOT EXISTS (SELECT 1 FROM {table} n WHERE {same_day} AND n.id > {row}.id)"
 
-    outputs = f"{json_object}(o.name, coalesce({as_json.format('o.text')}, {as_json.format('o.value')}))"
+    outputs = f"{json_object}(o.name, {as_json})"
+    challengers = "SELECT id FROM prediction_issues WHERE pipeline LIKE '% challenger'"
     return {
         "forecast_issues": f"SELECT id, pipeline, day, version, issued_at, {is_newest('prediction_issues', 'i')}"
-        " AS latest, digest, origin, lead, late, run_id FROM prediction_issues i WHERE day IS NOT NULL",
+        " AS latest, digest, origin, lead, late, run_id FROM prediction_issues i WHERE day IS NOT NULL"
+        " AND pipeline NOT LIKE '% challenger'",
         "forecasts": f"SELECT issue, time, series, value AS prediction, {output('lower')}, {output('upper')},"
-        f" with_features, {output('mean')} FROM prediction_values p WHERE name = 'prediction' AND time IS NOT NULL",
+        f" with_features, {output('mean')} FROM prediction_values p WHERE name = 'prediction' AND time IS NOT NULL"
+        f" AND issue NOT IN ({challengers})",
         "predictions": "SELECT i.pipeline, p.position, i.version, i.issued_at AS predicted_at,"
         f" {parsed.format('max(p.text)')} AS inputs, {outputs} AS outputs FROM prediction_issues i"
         " JOIN prediction_values p ON p.issue = i.id AND p.name = 'inputs'"

@@ -1,0 +1,170 @@
+"""The Python API, for notebooks and scripts. It mirrors the commands, and calls the same steps."""
+
+import datetime
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import sqlalchemy as sa
+
+from lastgood import export, replay, steps
+from lastgood.alerts.delivery import delivering
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError, UsageError
+from lastgood.home import Home
+from lastgood.pipeline.load import load
+from lastgood.status import Status, status
+from lastgood.steps.ingest import Ingested
+from lastgood.steps.predict import naming_unusable_rows, predict_due
+from lastgood.steps.retrain import Retrain
+from lastgood.steps.trials import Trials
+from lastgood.store.scores import DayScore
+from lastgood_training.pyfunc import predict_given
+
+Day = datetime.date | str
+
+
+def open_pipeline(name: str, home: str | Path | None = None) -> "PipelineClient":
+    """The pipeline of `HOME/pipelines/NAME.yaml`. `home` defaults to LASTGOOD_HOME, and then to the current folder."""
+    found = Home.find(Path(home) if home else None)
+    load(found, name)
+    return PipelineClient(name, found)
+
+
+@dataclass(frozen=True)
+class PipelineClient:
+    """Every call reads the pipeline file afresh, as a command does. Errors are subclasses of `LastgoodError`."""
+
+    name: str
+    home: Home
+
+    def ingest(self) -> Ingested:
+        """Check and publish new or changed rows. Halts are in the result, and raise nothing."""
+        with self._open() as ctx:
+            return steps.ingest.ingest(ctx)
+
+    def train(self, date: Day | None = None) -> Retrain:
+        """Train a version on the days before `date` (default: today), and promote it if it passes the gate."""
+        with self._open() as ctx:
+            steps.ingest.ingest(ctx, read_all=True)
+            return steps.retrain.retrain(ctx, _day(date) or ctx.today)
+
+    def try_settings(self, changes: Mapping[str, Any] | None = None, date: Day | None = None) -> Trials:
+        """Compare the file's settings with changed ones, such as `{"model.params.alpha": 3}`. Nothing is registered."""
+        ctx = self._context()
+        steps.ingest.ingest(ctx)
+        return steps.trials.try_settings(ctx, changes or {}, _day(date) or ctx.today)
+
+    def score(self, date: Day | None = None, to: Day | None = None) -> list[DayScore]:
+        """Score a period (default: the one that is due) or a range, and issue the predictions that come next."""
+        with self._open() as ctx:
+            steps.ingest.ingest(ctx)
+            run, serving = steps.daily.run_of(ctx), steps.aliases.resolve_production(ctx)
+            if serving is None:
+                raise LastgoodError(steps.aliases.no_production(ctx))
+            scored = steps.score.score(ctx, serving, run.periods(_day(date), _day(to)), quiet=bool(to))
+            run.issue(serving, ctx.calendar.origin_after(scored[-1].day) if date else None, quiet=bool(to))
+            return scored
+
+    def forecast(self, date: Day | None = None) -> pd.DataFrame:
+        """Issue and store production's forecast that starts on `date` (default: tomorrow), and return its rows."""
+        with self._open() as ctx:
+            steps.ingest.ingest(ctx)
+            origin = _day(date) or ctx.calendar.next_origin(ctx.today)
+            issued = steps.daily.run_of(ctx).issue(steps.aliases.resolve_production(ctx), origin)
+        if issued.version is None:
+            raise LastgoodError(issued.note)
+        return issued.rows
+
+    def predict(
+        self, rows: pd.DataFrame | None = None, *, version: int | None = None, date: Day | None = None
+    ) -> pd.DataFrame:
+        """Predict with any version (default: production), and store nothing.
+
+        Given `rows`, it answers for those whose target is empty, as the model loaded from MLflow does. Otherwise it
+        predicts from the published rows what the run for `date` (default: today's) would.
+        """
+        ctx = self._context()
+        if version is not None:
+            loaded = steps.versions.from_anywhere(ctx, steps.versions.lookup(ctx, version))
+        elif serving := steps.aliases.resolve_production(ctx):
+            loaded = serving.loaded
+        else:
+            raise LastgoodError(steps.aliases.no_production(ctx))
+        if rows is not None:
+            with naming_unusable_rows(ctx):
+                return predict_given(loaded.model, rows)
+        origin = ctx.calendar.start(_day(date) or ctx.calendar.origin_on(ctx.today))
+        return predict_due(ctx, loaded, [origin]).assign(version=loaded.version)
+
+    def replay(self, first: Day, last: Day) -> dict[str, Any]:
+        """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""
+        ctx = self._context()
+        steps.ingest.ingest(ctx)
+        return replay.summarise(replay.replay(ctx, _day(first) or ctx.today, _day(last) or ctx.today))
+
+    def table(self, name: str) -> pd.DataFrame:
+        """A table of `export`, such as `data` or `forecasts`, or one of the store's, such as `versions` or `ledger`."""
+        ctx = self._context()
+        if name in export.TABLES:
+            return pd.concat(export.pieces(ctx, name), ignore_index=True)
+        with ctx.store.read() as connection:
+            stored = (
+                sa.Table(name, sa.MetaData(), autoload_with=connection)
+                if sa.inspect(connection).has_table(name)
+                else None
+            )
+            if stored is None or "pipeline" not in stored.c:
+                raise UsageError(f"There is no table `{name}`. Try {', '.join(export.TABLES)}, versions or ledger.")
+            return pd.read_sql(stored.select().where(stored.c.pipeline == self.name), connection).drop(
+                columns="pipeline"
+            )
+
+    def status(self) -> Status:
+        """What serves, how it does, and what needs a person."""
+        ctx = self._context()
+        return status(ctx, steps.aliases.reconcile_alias(ctx))
+
+    def rollback(self, to: int | None = None, reason: str = "") -> str:
+        """Put an earlier version back, and hold it there. This and the other moves return a sentence."""
+        with self._open() as ctx:
+            return steps.operate.rollback(ctx, to, reason)
+
+    def resume(self, reason: str = "") -> str:
+        """End a hold."""
+        with self._open() as ctx:
+            return steps.operate.resume(ctx, reason)
+
+    def promote(self, version: int, reason: str = "") -> str:
+        """Make a version production, whatever the gate said."""
+        with self._open() as ctx:
+            return steps.operate.promote_by_hand(ctx, version, reason)
+
+    def approve(self, reason: str = "") -> str:
+        """Make the waiting challenger production."""
+        with self._open() as ctx:
+            return steps.operate.approve(ctx, reason)
+
+    def reject(self, reason: str = "") -> str:
+        """Turn the waiting challenger down."""
+        with self._open() as ctx:
+            return steps.operate.reject(ctx, reason)
+
+    def _context(self) -> PipelineContext:
+        return PipelineContext.open(self.home, load(self.home, self.name))
+
+    @contextmanager
+    def _open(self) -> Iterator[PipelineContext]:
+        """For calls that may have something to tell people."""
+        with delivering(ctx := self._context()):
+            yield ctx
+
+
+def _day(day: Day | None) -> datetime.date | None:
+    try:
+        return None if day is None else datetime.date.fromisoformat(str(day)[:10])
+    except ValueError:
+        raise UsageError(f"{day!r} is not a date such as 2012-07-01.") from None

@@ -1,0 +1,116 @@
+"""`lastgood try`: compares changed settings with the file's on one holdout. It registers, sends and moves nothing."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from datetime import date
+from typing import Any
+
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError, UnavailableError
+from lastgood.pipeline.load import with_settings
+from lastgood.progress import Progress, silent
+from lastgood.registry.interface import TrialRun
+from lastgood.steps import candidates, gate, train
+from lastgood.steps.candidates import Measurement
+from lastgood.steps.user_code import with_code
+from lastgood.store import ledger
+from lastgood_training import candidate as training
+from lastgood_training.fitting import Fitter, remembering
+from lastgood_training.gate.base import CheckResult
+from lastgood_training.metrics import METRICS, Difference
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    holdout: float | None
+    """The metric's value, or None if the trial failed."""
+    difference: Difference | None
+    """From the first trial, with its 90% confidence interval."""
+    checks: list[CheckResult]
+    failure: str | None = None
+
+    @property
+    def passes_gate(self) -> bool:
+        return not self.failure and all(check.passed for check in self.checks)
+
+    def as_json(self) -> dict[str, Any]:
+        change = self.difference
+        return {
+            "name": self.name,
+            "holdout": self.holdout,
+            "difference": change and change.value,
+            "difference_low": change and change.low,
+            "difference_high": change and change.high,
+            "passes_gate": self.passes_gate,
+            "checks": list(map(asdict, self.checks)),
+            "failure": self.failure,
+        }
+
+    def sentences(self, label: str) -> list[str]:
+        if self.failure:
+            return [f"{self.name}: failed. {self.failure}"]
+        text = f"{self.name}: holdout {label} {self.holdout:.5g}"
+        if change := self.difference:
+            verdict = (
+                "clearly better"
+                if change.clearly_better
+                else "clearly worse"
+                if change.clearly_worse
+                else "within noise"
+            )
+            text += f", {change.value:+.3g} (90% interval {change.low:+.3g} to {change.high:+.3g}), {verdict}"
+        refusals = [f"  FAILED  {check.sentence}" for check in self.checks if not check.passed]
+        return [f"{text}. The gate would {'refuse' if refusals else 'pass'} it.", *refusals]
+
+
+@dataclass(frozen=True)
+class Trials:
+    metric: str
+    trials: list[Trial]
+    """The file's own settings come first."""
+    best: str
+
+    def as_json(self) -> dict[str, Any]:
+        return {"metric": self.metric, "trials": [trial.as_json() for trial in self.trials], "best": self.best}
+
+    def __str__(self) -> str:
+        lines = [line for trial in self.trials for line in trial.sentences(METRICS[self.metric].label)]
+        return "\n".join([*lines, f"Best: {self.best}. Nothing was registered; MLflow has the runs, tagged `trial`."])
+
+
+def try_settings(ctx: PipelineContext, changes: Mapping[str, Any], day: date, progress: Progress = silent) -> Trials:
+    """`changes` are values by dotted key, such as `model.params.alpha`. Together they make one trial."""
+    train.require_past(ctx, day)
+    contexts = candidates.contexts(ctx) or {"file": ctx}
+    changed = " ".join(f"{key}={value}" for key, value in changes.items())
+    if changes:
+        contexts[changed] = replace(ctx, pipeline=with_settings(ctx.pipeline, changes))
+        train.checked_settings(contexts[changed])
+    measurements, trials = list[Measurement](), []
+    for done, (name, own) in enumerate(contexts.items()):
+        progress(done, len(contexts))
+        fitter = remembering()
+        measurements.append(measured := candidates.measure(own, name, day, fitter))
+        trials.append(_trial(own, day, measured, measurements[0], fitter))
+        tags = {"trial": "true", "gate": "passed" if trials[-1].passes_gate else "refused"}
+        ctx.registry.log_trial(TrialRun(f"try {name}", day, own.settings, measured.metrics, measured.failure, tags))
+    ranked = candidates.by_merit(measurements, ctx.settings)
+    if not ranked:
+        raise LastgoodError(f"{ctx.name}: no trial could be trained. {measurements[0].failure}")
+    return Trials(ctx.settings.metric_name, trials, ranked[0].name)
+
+
+def _trial(ctx: PipelineContext, day: date, measured: Measurement, first: Measurement, fitter: Fitter) -> Trial:
+    if measured.failure:
+        return Trial(measured.name, None, None, [], measured.failure)
+    value = candidates.value_of(measured, ctx.settings)
+    change = None if measured is first or first.failure else candidates.compare(measured, first, ctx.settings)
+    try:
+        candidate = training.train(train.training_rows(ctx, day), with_code(ctx, ctx.settings), fitter)
+        checks = gate.quality(ctx, candidate, ledger.read(ctx.store, ctx.name).current, fitter)
+    except UnavailableError:
+        raise
+    except (LastgoodError, ValueError) as error:
+        return Trial(measured.name, value, change, [], str(error))
+    return Trial(measured.name, value, change, checks)
