@@ -22,6 +22,7 @@ from lastgood.registry.memory import MemoryRegistry
 from lastgood.steps.aliases import resolve_production
 from lastgood.steps.candidates import contexts
 from lastgood.steps.daily import run_of
+from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.steps.train import training_rows
@@ -128,7 +129,8 @@ def _periods(ctx: PipelineContext, first: date, last: date) -> list[date]:
 
 @contextmanager
 def fitting_ahead(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterator[Fitter]:
-    settings = with_code(ctx, ctx.settings)
+    with naming_unusable_rows(ctx):
+        settings = with_code(ctx, ctx.settings)
     sizes = {key: len(rows) for key, rows in _planned(ctx, settings, retrain_days)}
     in_workers = len(sizes) >= FITS_WORTH_WORKERS and max(sizes.values()) < ROWS_TOO_MANY_TO_COPY
     ahead = set(sizes) if in_workers else set()

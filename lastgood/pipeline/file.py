@@ -118,7 +118,7 @@ class Pipeline:
             delay=calendar.delay,
             quantiles=tuple(sorted(set(self.model.quantiles))),
             holidays=self.model.holidays,
-            series_columns=self.source.series_columns if len(self.source.series_columns) > 1 else (),
+            series_columns=self.source.series_parts,
             metric=self.model.metric,
             prepare=self.model.prepare,
             totals=tuple(dict.fromkeys(self.model.totals)),

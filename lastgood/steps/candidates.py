@@ -20,6 +20,9 @@ from lastgood_training.problems import problem_of
 from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import Settings
 
+# Two nearly identical models differ by little and consistently, which a paired test finds significant.
+LEAST_GAIN = 0.002
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -90,7 +93,8 @@ def choose(ctx: PipelineContext, measurements: Sequence[Measurement]) -> tuple[s
     if incumbent is None or incumbent is ranked[0]:
         return ranked[0].name, [sentence, *failures]
     for rival in ranked[: [one.name for one in ranked].index(incumbent.name)]:
-        if compare(rival, incumbent, settings).clearly_better:
+        change = compare(rival, incumbent, settings)
+        if change.clearly_better and abs(change.value) > LEAST_GAIN * abs(value_of(incumbent, settings)):
             return rival.name, [f"{sentence} {rival.name} is clearly better than {incumbent.name}.", *failures]
     return incumbent.name, [f"{sentence} {incumbent.name} keeps its place: none is better beyond noise.", *failures]
 

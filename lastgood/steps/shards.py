@@ -24,8 +24,8 @@ from lastgood_training.settings import Settings
 
 def fit_shard(ctx: PipelineContext, day: date, shard: int) -> int:
     """Do the shard's fits for this day's retrain, and say how many there were."""
-    settings = with_code(ctx, ctx.settings)
     with naming_unusable_rows(ctx):
+        settings = with_code(ctx, ctx.settings)
         planned = planned_fits(training_rows(ctx, day), settings)
         own = [rows for rows in planned if row_shards(rows.head(1), settings)[0] == shard]
         for rows in own:

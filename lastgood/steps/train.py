@@ -24,6 +24,7 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.user_code import UserCodeError
 
 
 @dataclass(frozen=True)
@@ -104,12 +105,14 @@ def training_rows(ctx: PipelineContext, day: date) -> pd.DataFrame:
 
 def checked_settings(ctx: PipelineContext) -> Settings:
     """With the user's code. Reading a pipeline file imports no estimator, so that part of it is checked here."""
-    settings = with_code(ctx, ctx.settings)
     try:
+        settings = with_code(ctx, ctx.settings)
         recipe_of(settings).check(settings)
     except UnusableRowsError as error:
         # A fault in the user's own code fails the retrain, and people are told. The rest is a wrong setting.
-        raise (LastgoodError if settings.code else UsageError)(f"{ctx.pipeline.file}: {error}") from None
+        raise (LastgoodError if isinstance(error, UserCodeError) else UsageError)(
+            f"{ctx.pipeline.file}: {error}"
+        ) from None
     return settings
 
 

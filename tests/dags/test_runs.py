@@ -69,6 +69,22 @@ def test_the_grid_names_what_became_of_each_candidate(dags):
     assert project.json("status", "weekly")["production"] == 1
 
 
+def test_candidates_are_mapped_tasks_and_the_winner_waits_for_airflows_approval_form(dags):
+    older = dags.start("approved_train", date="2024-03-03")
+    dags.form_of(older)
+    newer = dags.start("approved_train", date="2024-03-10")
+    form, states = dags.answer(newer, "Approve", "looks right")
+    assert (form["subject"], states["record_answer"]) == ("Should version 2 become production?", OK)
+    mapped = dags.airflow.get(f"{newer.path}/taskInstances/fit_candidate/listMapped")["task_instances"]
+    assert {one["rendered_map_index"]: one["state"] for one in mapped} == {"tree": OK, "broken": SKIPPED}
+    assert dags.answer(older, "Approve", "too late")[1]["record_answer"] == SKIPPED
+
+    dags.answer(dags.start("approved_train", date="2024-03-17"), "Reject", "odd peaks")
+    history = dags.project.json("history", "approved")
+    decided = [(one["to"], one["by"], one["reason"]) for one in (*history["moves"], *history["rejections"])]
+    assert decided == [(2, "admin", "looks right"), (3, "admin", "odd peaks")]
+
+
 def test_days_that_cannot_be_scored_skip_and_do_not_fail(dags):
     skipped = dict.fromkeys(["score", "check", "all_clear", "raise_alert", "forecast"], SKIPPED)
     run, states = dags.run("daily_score", date="2024-03-20")

@@ -57,6 +57,19 @@ class Running:
         self.airflow.post(path, dag_run_id=run.run_id, task_ids=[task_id], dry_run=False, only_failed=False)
         return self.airflow.finish(run, retries=False)
 
+    def answer(self, run, option, reason):
+        """Fill in the run's approval form, once it is open."""
+        path = f"{run.path}/taskInstances/awaiting_approval/-1/hitlDetails"
+        form = self.form_of(run)
+        self.airflow._request(
+            "PATCH", f"api/v2/{path}", json={"chosen_options": [option], "params_input": {"reason": reason}}
+        )
+        return form, self.airflow.finish(run, retries=False)
+
+    def form_of(self, run):
+        wait_until(lambda: self.task(run, "awaiting_approval")["state"] == "awaiting_input", "the form", 180)
+        return self.airflow.get(f"{run.path}/taskInstances/awaiting_approval/-1/hitlDetails")
+
     def cancel(self, backfill):
         self.airflow._request("PUT", f"api/v2/backfills/{backfill['id']}/cancel")
 
@@ -141,6 +154,10 @@ def dags(tmp_path_factory, empty_registry, pager):
     project.deliver(rides(stations=list("abcd")), "data/stations.csv")
     stations = {"path": "data/stations.csv", "time": "time", "series": "station"}
     project.pipeline("sharded", source=stations, model={**QUICK_MODEL, "shards": 2})
+    candidates = [{"name": "tree"}, {"name": "broken", "params": {"max_depth": -3}}]
+    project.pipeline(
+        "approved", source=RIDES_SOURCE, model={**QUICK_MODEL, "candidates": candidates}, gate={"approval": True}
+    )
     project.pipeline("textbook", source=TEXTBOOK_SOURCE, model=TEXTBOOK_MODEL)
     project.pipeline("unreadable", source={"path": "data/missing.csv", "schedule": "@hourly"})
     bookings.write(project.home)
