@@ -90,6 +90,8 @@ def test_a_classifier_with_a_time_trains_from_its_file(project, empty_registry):
     run = client(project).get_run(served.run_id).data
     assert (run.params["recipe"], run.params["last_day"]) == ("tabular", str(day(92)))
     assert run.metrics["holdout_roc_auc"] > 0.75
+    files = {file.path for file in client(project).list_artifacts(served.run_id)}
+    assert {"roc_curves.png", "precision_recall.png", "calibration.png", "importance.png"} <= files
 
 
 @pytest.mark.parametrize(
