@@ -4,6 +4,8 @@ FROM apache/airflow:slim-3.3.2-python3.11
 ENV PIP_NO_CACHE_DIR=1 MLFLOW_DISABLE_TELEMETRY=true
 
 USER root
+# LightGBM needs the OpenMP runtime.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 RUN install -d -o airflow -g root -m 775 /opt/lastgood
 USER airflow
 

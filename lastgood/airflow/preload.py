@@ -22,7 +22,7 @@ TASKS = (
     "lastgood.registry.run_record",
     "lastgood.registry.tracking",
     "lastgood.ingest.phases",
-    "lastgood_training.recipes.day_ahead.fit",
+    "lastgood_training.recipes.forecast.fit",
     "lastgood_training.recipes.plain",
     "scipy.optimize",
     "lastgood.steps.health",

@@ -14,6 +14,7 @@ context.set_forkserver_preload(
     [
         "lastgood.registry.run_record",
         "lastgood.replay",
+        "lastgood_training.recipes.forecast.fit",
         "matplotlib.backends.backend_agg",
         "mlflow.store.model_registry.sqlalchemy_store",
         "mlflow.store.tracking.sqlalchemy_store",

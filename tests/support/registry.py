@@ -31,7 +31,7 @@ def run_states(project):
 
 def damage(project, version):
     """The version no longer loads, here or anywhere."""
-    (Path(version_entry(project, version).source) / "estimators.skops").write_bytes(b"not a model")
+    (Path(version_entry(project, version).source) / "arrays.npz").write_bytes(b"not a model")
     for copy in (project.home.state / "copies" / "bike").glob(f"{version}-*"):
         shutil.rmtree(copy)
 

@@ -47,7 +47,8 @@ def test_a_range_equals_its_days_each_given_only_the_lookback(model):
     rows = ROWS.sample(frac=0.9, random_state=0).sort_index()
     rows = rows[~on(rows, FIRST + 3 * DAY)]
     days = [FIRST + offset * DAY for offset in range(14)]
-    lookback = model.metadata.lookback_days * DAY
+    # After the day without targets, the lookback counts from a day earlier.
+    lookback = (model.metadata.lookback_days + 1) * DAY
     one_by_one = pd.concat([forecast(model, rows[on(rows, day - lookback, day)], day, day) for day in days])
     pd.testing.assert_frame_equal(forecast(model, rows, FIRST, LAST), one_by_one.reset_index(drop=True))
 

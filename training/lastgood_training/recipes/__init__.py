@@ -10,7 +10,7 @@ from lastgood_training.user_code import is_reference
 
 # By problem and `model.recipe`. They are imported when first used, since each brings in large libraries.
 RECIPES = {
-    ("forecast", "forecast"): "day_ahead.fit:RECIPE",
+    ("forecast", "forecast"): "forecast.fit:RECIPE",
     ("forecast", "plain"): "plain:FOR_FORECASTS",
     ("forecast", "pretrained"): "pretrained:RECIPE",
     ("rows", "plain"): "plain:FOR_ROWS",

@@ -1,1 +1,1 @@
-"""The `forecast` recipe: a day ahead, by a blend of three estimators around a seasonal profile."""
+"""Predicts with the day-ahead blend of model format 1: three estimators around a seasonal profile. None is fitted now."""

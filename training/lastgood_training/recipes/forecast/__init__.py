@@ -1,0 +1,10 @@
+"""The `forecast` recipe: any horizon at any frequency, by a blend of unlike models.
+
+1. `panel` and `features` turn the rows into arrays of series × period × slot.
+2. `daily` (with `effects`) or `seasonal` makes local forecasts of each series from the window before each origin.
+3. `learners` are shared by all series, and learn how the target departs from the local base forecast.
+4. `blend` weights the learners and the local forecasts by their errors on the newest rows.
+
+`fit` is the recipe, and `model` predicts and is stored. Stored versions depend on the columns that `effects`, `daily`
+and `seasonal` compute, so once released, a change to them is a new model format.
+"""

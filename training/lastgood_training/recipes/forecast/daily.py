@@ -1,0 +1,356 @@
+"""The learners' inputs for data that is daily or finer.
+
+The base forecast is a profile: the recent mean at each slot on days of a like type, adjusted for the effects of the
+calendar and the features. Where the level wanders, an autoregression takes its place. The inputs say how other
+readings of the history depart from it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
+from lastgood_training.grid import weekday
+from lastgood_training.recipes.forecast.arrays import (
+    average,
+    decay,
+    divide,
+    median,
+    rolling_mean,
+    running_totals,
+    stack,
+    take,
+)
+from lastgood_training.recipes.forecast.effects import DAY_TYPES, UNLIKE_ANY_WEEKDAY, Effects
+from lastgood_training.recipes.forecast.features import HOLIDAY_YEAR_AGO, KnownFeature, feature_columns
+from lastgood_training.recipes.forecast.panel import Inputs, Panel, Requests
+
+# Seasonal naive, the base forecast, the autoregression, the median of the same weekday, and the yearly season.
+LOCAL_PRIOR = (0.005, 0.875, 0.02, 0.03, 0.07)
+YEAR_MARGIN_DAYS = 56  # The yearly inputs read this much beyond a whole number of years.
+# Pairs of constants are for data with one row a day, and for finer data.
+_PROFILE_HALF_LIFE = (21, 14)
+_LEVEL_HALF_LIFE = (5, 1.7)
+_ODD_DAY = (4, 2.5)  # A day this many times as far from the profile as usual counts half.
+_BYTYPE = 1
+_WIDEN = 0.12
+_LEVEL_SHARE = 0.8  # of the newest days' error, which the base forecast takes up
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The days before each origin, newest first. Arrays are origin × day × slot unless they say otherwise."""
+
+    target: Floats
+    present: Mask
+    effect: Floats  # a factor, or for a signed target a term
+    types: Floats  # origin × day type × day, one-hot
+    signed: bool
+
+    def mean(self, values: Floats, weights: Floats) -> Floats:
+        """Origin × day type × slot: the mean where there is a target, under weights of origin × day type × day."""
+        known = self.present & ~np.isnan(values)
+        return divide(weights @ np.where(known, values, 0), weights @ known.astype(np.float32))
+
+    def profile(self, weights: Floats) -> Floats:
+        """The target's mean with the effects taken out."""
+        if self.signed:
+            return self.mean(self.target - self.effect, weights)
+        return divide(weights @ np.where(self.present, self.target, 0), weights @ (self.present * self.effect))
+
+    def with_effect(self, profile: Floats, effect: Floats) -> Floats:
+        return profile + effect if self.signed else profile * effect
+
+    def fitted(self, profile: Floats) -> Floats:
+        return self.with_effect(self.types.transpose(0, 2, 1) @ fill_nan(profile, 0.0), self.effect)
+
+
+class _Origins:
+    """Everything that depends on the series and the origin alone. Arrays begin with an axis of origins."""
+
+    def __init__(self, panel: Panel, effects: Effects, series: Ints, origin: Ints) -> None:
+        kind, slots = panel.kind, panel.layout.slots
+        days = origin[:, None] - 1 - np.arange(panel.layout.window)
+        past, usual = take(panel.target, series[:, None], days), panel.summary.usual[series]
+        present = ~np.isnan(past)
+        self.cells, self.seen = (series[:, None], days.clip(0)), present.any(axis=2)
+        self.days_seen = self.seen.sum(axis=1, dtype=np.float32)[:, None]
+        self.age = age = (self.seen.cumsum(axis=1) - self.seen).astype(np.float32)  # in days that have targets
+        self.usual = usual + fill_nan(average(past - usual[:, None], (1, 2)), 0.0)[:, None] * (usual != 0)
+        centre = average(past, (1, 2))[:, None, None] if kind.signed else 0
+        self.size = fill_nan(average(np.abs(past - centre), (1, 2)), np.abs(usual).mean(axis=1))[:, None]
+        self.floor = 0.03 * self.size + (0.3 if kind.whole else 1e-20)
+
+        types = (effects.day_type[self.cells][:, None] == np.arange(DAY_TYPES)[:, None]).astype(np.float32)
+        self.signed, self.response = kind.signed, np.ones_like(self.size)
+        window = _Window(past, present, self.effect(effects.effect[self.cells]), types, kind.signed)
+        self.response = _response(window, types if panel.features and _BYTYPE else np.ones_like(types))
+        self.window = window = replace(window, effect=self.effect(effects.effect[self.cells]))
+        self.alike = _likeness(window, effects.likeness) @ types
+        without_effects = replace(window, effect=np.full_like(past, not kind.signed))
+        self.alike_unadjusted = _likeness(without_effects, effects.likeness) @ types
+
+        # A storm or an outage says little about the days after it, so days far from the rest count for less.
+        recency = decay(age, _PROFILE_HALF_LIFE[slots > 1])
+        oddness = average(np.abs(past - window.fitted(window.profile(self.alike * recency[:, None]))), 2)
+        limit = average(oddness, 1)[:, None] * _ODD_DAY[slots > 1] + 0.5 * kind.whole
+        self.trust = 1 / (1 + divide(fill_nan(oddness, 0.0), limit, 0.0) ** 4)
+        self.weights = (self.trust * recency)[:, None]
+        self.profile = window.profile(self.alike * self.weights)
+        self.fitted = window.fitted(self.profile)
+
+        self.errors = past - self.fitted
+        units = np.where(present, (self.size[:, None] if kind.signed else np.abs(self.fitted)) + self.floor[:, None], 0)
+        self.relative_errors = divide(self.errors, units).clip(-3, 3)
+        self.day_errors, self.day_units = fill_nan(self.errors, 0.0).sum(axis=2), units.sum(axis=2)
+        recency = decay(age, 14)[:, :, None]
+        mean_unit = average(np.where(present, units, np.nan), (1, 2), recency)[:, None]
+        self.mean_unit = fill_nan(mean_unit, self.size + self.floor)
+        # A profile of a few days fits them too well, so a short history adds to the error.
+        doubt = 0.3 * self.size * decay(self.days_seen, 2) * (self.days_seen < 14)
+        slot_error = rolling_mean(average(np.abs(self.errors), 1, recency), slots // 24, slots // 24)
+        self.error = fill_nan(average(slot_error, 1), 0.0)[:, None] + doubt
+        self.slot_error = fill_nan(slot_error + doubt, self.error)
+        self.recent_error = fill_nan(average(average(np.abs(self.errors), 2), 1, decay(age, 2))[:, None], self.error)
+        weekly_changes = np.abs(past[:, 7:] - past[:, :-7])
+        self.repeats = ((average(weekly_changes, (1, 2)) == 0) & (self.days_seen[:, 0] >= 14))[:, None]
+
+    def effect(self, scores: Floats, at: Ints | slice = slice(None)) -> Floats:
+        """The effect model's scores as factors or terms, as far as each series responds to them."""
+        shape = (-1,) + (1,) * (scores.ndim - 1)
+        scores = scores * self.response[at].reshape(shape)
+        return scores * self.size[at].reshape(shape) if self.signed else np.exp(scores)
+
+    def level_shift(self, weights: Floats | Mask) -> Floats:
+        """The weighted days' total error relative to their profile."""
+        shift = divide((self.day_errors * weights).sum(axis=1), (self.day_units * weights).sum(axis=1), 0.0)
+        return shift.clip(-3, 3)[:, None]
+
+
+def daily_inputs(
+    history: tuple[Panel, Effects], future: tuple[Panel, Effects], requests: Requests, features: list[KnownFeature]
+) -> Inputs:
+    """`future` gives the features of the days to forecast, and `history` everything before the origins."""
+    panel, (series, origin, at) = history[0], requests.origins()
+    origins, slots = _Origins(*history, series, origin), panel.layout.slots
+    window, age, trust, floor, error = origins.window, origins.age, origins.trust, origins.floor[at], origins.error[at]
+    day_type, lead = future[1].day_type[requests.series, requests.period], requests.period - requests.origin
+    effect = origins.effect(future[1].effect[requests.series, requests.period], at)
+    profile = fill_nan(window.with_effect(origins.profile[at, day_type], effect), origins.usual[at])
+
+    def adjusted(weights: Floats) -> Floats:
+        return fill_nan(window.with_effect(window.profile(weights)[at, day_type], effect), profile)
+
+    def unadjusted(weights: Floats) -> Floats:
+        return fill_nan(window.mean(window.target, origins.alike_unadjusted * weights)[at, day_type], profile)
+
+    def unit_of(values: Floats) -> Floats:
+        return (np.broadcast_to(origins.size[at], values.shape) if window.signed else np.abs(values)) + floor
+
+    # The local forecasts.
+    shift = origins.level_shift(trust * decay(age, _LEVEL_HALF_LIFE[slots > 1]))[at]
+    shifted = profile + _LEVEL_SHARE * shift * unit_of(profile)
+    unit = unit_of(shifted)
+    weeks_back = (6 - lead % 7)[:, None] + np.arange(0, panel.layout.window, 7)
+    same_weekday = window.target[at[:, None], weeks_back]
+    newest = np.isnan(same_weekday).argmin(axis=1)[:, None]
+    naive = fill_nan(np.take_along_axis(same_weekday, newest, 1)[:, 0], profile)
+    iterated, iterated_error = _autoregression(np.where(window.present, window.target, origins.fitted), at, lead)
+    advantage = divide(iterated_error, origins.error, 1.0)[at]
+    share = ((0.9 - advantage) / 0.5).clip(0, 1) * (origins.days_seen[at] >= 21)
+    base = np.where(origins.repeats[at], naive, shifted + share * (iterated - shifted))
+    yearly = [values[:, None] * unit for values in _yearly(panel, requests, origins.size[at, 0], floor[:, 0])]
+    as_in_earlier_years = base + fill_nan(yearly[0], 0.0) + fill_nan(yearly[1], 0.0)
+    local = [naive, base, iterated, fill_nan(median(same_weekday[:, :6], 1), profile), as_in_earlier_years]
+
+    # The scale mixes the errors at this slot with errors in proportion to the forecast.
+    height = unit / origins.mean_unit[at]
+    weight = 0.3 * divide(origins.slot_error[at], error, 0.0) + 0.1 + 0.6 * height.clip(0, 10) ** 0.8
+    # It is wider where earlier years had a large change, which would otherwise look like an outlier.
+    weight = np.hypot(weight, _WIDEN * divide(fill_nan(np.fmax.reduce(np.abs(yearly)), 0.0), error, 0.0).clip(0, 50))
+    narrowing = 1 + share * (np.minimum(advantage * np.sqrt(lead + 1, dtype=np.float32)[:, None], 1.5) - 1)
+    scale = np.where((error > 1e-6 * origins.size[at]) & ~origins.repeats[at], weight * error * narrowing, 0)
+    inverse = divide(np.ones_like(scale), scale, 0.0)
+
+    plain, fast, last = unadjusted(origins.weights), decay(age, 2.5)[:, None], decay(age, 0.5)[:, None]
+    profiles = [plain, unadjusted(fast), unadjusted(last)]
+    profiles += [adjusted(origins.alike * weights) for weights in (trust[:, None], trust[:, None] * fast, last)]
+    profiles += [adjusted(likeness * origins.weights) for likeness in (window.types + 1e-4, np.ones_like(window.types))]
+    changes = [values - shifted for values in profiles]
+    changes += [values * unit for values in _recent_errors(origins, at, weeks_back[:, 0])]
+    if slots > 1:
+        changes += [rolling_mean(shifted, span, span) - shifted for span in (1, max(slots // 16, 2))]
+        changes.append((plain - shifted).mean(axis=1, keepdims=True) * unit / unit.mean(axis=1, keepdims=True))
+    departures = [values * ((1 - share) * inverse) for values in changes]
+    departures += [values * inverse for values in yearly]
+
+    lead = (lead + origins.seen.argmax(axis=1)[at])[:, None]
+    zeros = fill_nan(average(np.where(window.present, window.target == 0, np.float32(np.nan)), 1), 0.0)[at]
+    unrest = divide(origins.recent_error[at], error, 0.0)
+    context = [np.log1p(lead), zeros, np.log(scale / unit + 1e-3), height, weight, unrest, advantage]
+    context += [np.log1p(np.abs(base)), np.log1p(origins.days_seen.clip(0, 21))[at], *_calendar(*future, requests)]
+    for feature, cube, ahead in zip(features, panel.features, future[0].features, strict=True):
+        values = ahead[requests.series, requests.period]
+        context += feature_columns(feature, values, ahead[requests.series, requests.period - 1])[:3]
+        if feature.continuous:
+            change = values - window.mean(cube[origins.cells], origins.alike_unadjusted * origins.weights)[at, day_type]
+            context += [change, average(change, 1)[:, None]] if feature.within_day else [change]
+
+    mean = adjusted(origins.alike * decay(age, 28)[:, None])
+    curvature = np.zeros(1) if window.signed else scale / (np.abs(base) + floor)
+    return Inputs(
+        *stack([base, scale, weight, curvature, lead, mean, zeros, unrest * scale], base.shape).T,
+        stack([(values - base) * inverse for values in local], base.shape),
+        stack(departures, base.shape),
+        stack(context, base.shape),
+    )
+
+
+def _recent_errors(origins: _Origins, at: Ints, same_weekday: Ints) -> list[Floats]:
+    """How the newest days went against the profile, in relative terms, for each request."""
+    age, slots, week_ago = origins.age, origins.errors.shape[2], origins.relative_errors[at, same_weekday]
+    by_day = divide(origins.day_errors, origins.day_units).clip(-3, 3)
+    columns = [origins.level_shift(weights) for weights in (age == 0, age == 1, decay(age, 2), age < 7)]
+    columns += [median(by_day[:, :span], 1)[:, None] for span in (7, 28)]
+    if slots > 1:
+        newest = origins.relative_errors[np.arange(len(age)), origins.seen.argmax(axis=1)]
+        columns += [newest, *(average(newest[:, -max(slots // part, 1) :], 1)[:, None] for part in (24, 6))]
+    return [*(values[at] for values in columns), week_ago, average(week_ago, 1)[:, None]]
+
+
+def _calendar(panel: Panel, effects: Effects, requests: Requests) -> list[Floats]:
+    slots, days = panel.layout.slots, panel.first + requests.period
+    day_type, day_before = (effects.day_type[requests.series, requests.period - back] for back in (0, 1))
+    by_day = [day_type, day_before, weekday(days), day_type != weekday(days), panel.layout.day_of_year(days)]
+    by_day += [day_type == one for one in range(DAY_TYPES)]
+    by_day += list(panel.holidays[requests.period].T[:HOLIDAY_YEAR_AGO])
+    if slots == 1:
+        dates = days.astype("datetime64[D]")
+        by_day.append((dates - dates.astype("datetime64[M]")).astype(np.float32))
+    slot = np.arange(slots, dtype=np.float32)
+    angles = [slot * (2 * np.pi * harmonic / slots) for harmonic in (1, 2, 3) if slots > 2 * harmonic]
+    return [
+        *(values[:, None].astype(np.float32) for values in by_day),
+        slot,
+        *map(np.sin, angles),
+        *map(np.cos, angles),
+    ]
+
+
+def _response(window: _Window, weights: Floats) -> Floats:
+    """How far each series follows the effects that all share, from 0 to 1: a regression slope, shrunk towards 1."""
+    fitted, by_day = window.fitted(window.profile(weights)), window.types.transpose(0, 2, 1)
+    expected, actual = (
+        np.where(window.present, values - by_day @ fill_nan(window.mean(values, weights), 0.0), 0).astype(float)
+        for values in (fitted, window.target)
+    )
+    pairs = (expected, expected), (expected, actual), (actual, actual)
+    spread, product, total = (np.einsum("ods,ods->o", one, other) for one, other in pairs)
+    # A day counts as one observation, since its slots err together.
+    noise = (total - divide(product**2, spread, 0.0)).clip(0) / window.present.any(axis=2).sum(axis=1).clip(1)
+    prior = noise / 0.2**2
+    slope = np.where(window.present.any(axis=2).sum(axis=1) >= 7, divide(product + prior, spread + prior, 1.0), 1.0)
+    return (slope / 0.9).clip(0, 1).astype(np.float32)[:, None]
+
+
+def _likeness(window: _Window, shared: Floats) -> Floats:
+    """Origin × day type × day type: 1 where two differ by no more than noise, and near 0 where they clearly do.
+
+    A series that has had a type only once or not at all takes the likeness that all series share.
+    """
+    origins, length, slots = window.target.shape
+    errors = window.target - window.with_effect(window.profile(np.ones_like(window.types[:, :1])), window.effect)
+    weeks = errors.reshape(origins, length // 7, 7, slots)
+    errors = (weeks - average(weeks, 2)[:, :, None]).reshape(errors.shape)
+    curves = fill_nan(window.mean(errors, window.types), 0.0)
+    noise = fill_nan(average(np.square(errors - window.types.transpose(0, 2, 1) @ curves, dtype=float), (1, 2)), 0.0)
+    days = (window.types @ window.present.mean(axis=2, keepdims=True))[:, :, 0].clip(0.5)
+    products = curves.astype(float) @ curves.transpose(0, 2, 1) / slots
+    squares = products.diagonal(axis1=1, axis2=2)
+    distances = squares[:, :, None] + squares[:, None] - 2 * products
+    by_chance = noise[:, None, None] * (1 / days[:, :, None] + 1 / days[:, None]) + 1e-30
+    likeness: Floats = np.exp(-(distances / by_chance - 1).clip(0, 50) / 1.5, dtype=np.float32)
+    rare = (window.types @ window.present.any(axis=2, keepdims=True))[:, :, 0] < 2
+    rare[:, UNLIKE_ANY_WEEKDAY] = True
+    return np.where(rare[:, :, None] | rare[:, None], shared, likeness) + 1e-4
+
+
+def _autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]:
+    """A ridge autoregression of each slot's daily change, fitted for each origin and iterated to each request's lead.
+
+    Returns the forecasts, and each origin's mean absolute error in the window.
+    """
+    origins, length, slots = past.shape
+    lags = 8
+
+    def regressors(values: Floats, days: int) -> Floats:
+        back = [values[:, day : day + days] for day in range(lags)]
+        change = back[0] - back[1]
+        late = np.broadcast_to(change[:, :, -1:], change.shape)
+        week = sum(back[:7]) / 7
+        columns = [change, late, back[6] - back[7], back[6] - back[0], week - back[0], back[0] - back[7]]
+        columns.append(np.broadcast_to(change.mean(axis=2, keepdims=True), change.shape))
+        return np.stack(columns, axis=1).reshape(origins, len(columns), -1)
+
+    unit = np.abs(np.diff(past, axis=1)).mean(axis=(1, 2), keepdims=True) + np.float32(1e-20)
+    values = (past - past[:, :1].mean(axis=2, keepdims=True)) / unit
+    table = regressors(values[:, 1:], length - lags)
+    changes = (values[:, :-lags] - values[:, 1 : 1 - lags]).reshape(origins, 1, -1)
+    weights = recency = decay(np.arange(length - lags), length / 3).repeat(slots)
+    for _ in range(2):
+        weighted = table * weights
+        gram = (weighted @ table.transpose(0, 2, 1)).astype(float)
+        gram += np.eye(table.shape[1]) * (0.003 * gram.diagonal(axis1=1, axis2=2)[:, None] + 1e-6)
+        slopes = np.linalg.solve(gram, weighted @ changes.transpose(0, 2, 1)).astype(np.float32).transpose(0, 2, 1)
+        errors = np.abs(changes - slopes @ table)
+        weights = recency / (errors + 0.5 * errors.mean(axis=2, keepdims=True) + 1e-6)
+
+    low, high = values.min(axis=(1, 2), keepdims=True), values.max(axis=(1, 2), keepdims=True)
+    state, forecasts = values[:, :lags], np.empty((len(at), slots), dtype=np.float32)
+    for step in range(int(lead.max()) + 1):
+        following = (state[:, :1] + slopes @ regressors(state, 1)).clip(1.5 * low - high / 2, 1.5 * high - low / 2)
+        state = np.concatenate([following, state[:, :-1]], axis=1)
+        forecasts[lead == step] = following[at[lead == step], 0]
+    forecasts = past[at, 0] + (forecasts - values[at, 0]) * unit[at, 0]
+    return forecasts, (errors @ recency / recency.sum()) * unit[:, 0]
+
+
+def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> list[Floats]:
+    """What earlier years and the long-run level say of each request's day, as relative changes.
+
+    The first two add up to the change from the origin's weeks to the day's week.
+    The daily means come from the model up to the end of its training, and from the panel after it.
+    """
+    used, series = np.unique(requests.series, return_inverse=True)
+    stored = panel.summary.daily_means[used]
+    newer = np.arange(panel.trained_until - panel.first, requests.origin.max())
+    means = np.column_stack([stored, average(take(panel.target, used[:, None], np.tile(newer, (len(used), 1))), 2)])
+    totals, counts = running_totals(means)
+    offset = panel.first - panel.trained_until + stored.shape[1]
+    origin, day = requests.origin + offset, requests.period + offset
+
+    def mean_between(start: Ints, stop: Ints) -> Floats:
+        start, stop = (np.minimum(ends, origin).clip(0, means.shape[1]) for ends in (start, stop))
+        return divide(totals[series, stop] - totals[series, start], counts[series, stop] - counts[series, start])
+
+    def change(new: Floats, old: Floats) -> Floats:
+        return divide(new - old, (size if panel.kind.signed else old) + floor).clip(-2, 2)
+
+    def departure(days: Ints) -> Floats:
+        """The day against the same weekday in the weeks around it."""
+        around = np.stack([mean_between(days + shift, days + shift + 1) for shift in (-14, -7, 7, 14)])
+        return change(mean_between(days, days + 1), median(around, 0))
+
+    dates = np.array([[365], [730], [1096]])
+    weekdays = np.round(dates / 7).astype(int) * 7
+    recent = mean_between(origin - 21, origin)
+    season = mean_between(day - dates - 10, day - dates + 11)
+    week = mean_between(day - dates - 3, day - dates + 4)
+    by_year = [change(season, mean_between(origin - dates - 21, origin - dates)), change(week, season)]
+    by_year += [change(season, recent), departure(day - weekdays), departure(day - dates)]
+    columns = [median(values, 0) for values in by_year]
+    columns += [change(mean_between(origin - span, origin), recent) for span in (91, 364)]
+    if panel.holidays.size:
+        back = panel.holidays[requests.period, HOLIDAY_YEAR_AGO]
+        columns.append(np.where(np.isnan(back), 0, departure(day - fill_nan(back, 364).astype(int))))
+    return [values.astype(np.float32) for values in columns]

@@ -1,0 +1,272 @@
+"""The effect of the calendar and the features on data that is daily or finer, apart from each series' level.
+
+A neural network and boosted trees each fit a robust Poisson regression (least squares for a signed target) with fixed
+effects for each series' fortnights and slots. Dividing the history by their mean leaves a level that last week's
+weather or promotion has not distorted.
+"""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from lightgbm import Booster
+
+from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.grid import weekday
+from lastgood_training.recipes.forecast import trees
+from lastgood_training.recipes.forecast.arrays import average, divide, lag, rolling_mean, stack
+from lastgood_training.recipes.forecast.features import (
+    HOLIDAY_COUNT,
+    HOLIDAY_OFFSET,
+    HOLIDAY_YEAR_AGO,
+    KnownFeature,
+    feature_columns,
+)
+from lastgood_training.recipes.forecast.network import Network, shuffled_batches
+from lastgood_training.recipes.forecast.panel import Panel, TargetKind
+
+UNLIKE_ANY_WEEKDAY = 7
+DAY_TYPES = 8
+_BLOCK_DAYS = 14
+_MOST_ROWS = 40_000
+_ROWS_AT_ONCE = 20_000
+_ROWS_WITHOUT_FOLDS = 3000
+_ROWS_FOR_TREES = range(200, 300_000)  # Past this, they would take most of the time of each day's forecast.
+_NETWORK_SHARE = 0.65
+_EPOCHS = 12
+_DECAY = 1.5
+
+
+@dataclass(frozen=True)
+class Effects:
+    """What the model says of a whole panel."""
+
+    likeness: Floats  # day type × day type, from 0 to 1, over all series
+    day_type: Ints  # series × day: the weekday that the day resembles, such as Sunday for a holiday
+    effect: Floats  # series × day × slot: a factor's logarithm, or a term in units of a signed series' spread
+
+
+@dataclass(frozen=True)
+class EffectModel:
+    day_curves: Floats  # (weekday or flag) × slot: its coefficient in a regression of each day's curve
+    networks: list[Network]  # one for each fold
+    boosters: list[Booster]  # the same, or none
+
+    def predict(self, panel: Panel, features: list[KnownFeature]) -> Effects:
+        day_type = _day_types(panel, features, self.day_curves)
+        scores = _score(self.networks, self.boosters, _table(panel, features, day_type), panel.layout.slots)
+        return Effects(_likeness(self.day_curves), day_type, scores.reshape(panel.target.shape))
+
+
+def fit_effects(panel: Panel, features: list[KnownFeature]) -> tuple[EffectModel, Effects]:
+    """The model, and its effects on the panel.
+
+    A small table is easily overfitted, so there the effects are out of fold, and the learners do not overrate them.
+    """
+    shape = _, days, slots = panel.target.shape
+    relative = _relative_target(panel.target, panel.kind)
+    day_curves = _fit_day_curves(panel, features, relative)
+    day_type = _day_types(panel, features, day_curves)
+    table, target = _table(panel, features, day_type), relative.ravel()
+
+    random = np.random.default_rng(0)
+    series, day, slot = np.indices(shape, dtype=np.int32).reshape(3, -1)
+    blocks = series * (days // _BLOCK_DAYS + 1) + (days - 1 - day) // _BLOCK_DAYS
+    present = ~np.isnan(target)
+    informed = panel.holidays.size > 0 or not all(feature.static for feature in features)
+    # Whole blocks are sampled, since each has a fixed effect to estimate. Fine data gives each block some slots only.
+    sampled = present & ((slot + blocks) % -(-slots // 96) == 0)
+    most = _MOST_ROWS if informed else _MOST_ROWS // 3
+    sampled &= (random.random(blocks.max() + 1) * sampled.sum() < most)[blocks]
+    folds = 1 if present.sum() >= _ROWS_WITHOUT_FOLDS else 3
+    networks, boosters, scores = [], [], np.zeros(len(table), dtype=np.float32)
+    for fold in range(folds):
+        held_out = blocks % folds == fold
+        train = next(np.flatnonzero(some) for some in (sampled & ~held_out, sampled, present) if some.any())
+        loss = _Loss(target[train], blocks[train], (series * slots + slot)[train], panel.kind.signed)
+        networks.append(_fit_network(_network_table(table[train], slots), loss, random))
+        if informed and int(present.sum()) in _ROWS_FOR_TREES:
+            boosters.append(_fit_trees(table[train], loss, slots))
+        rows = table[held_out] if folds > 1 else table
+        scores[held_out] = _score(networks[-1:], boosters[-1:], rows, slots)
+    effects = Effects(_likeness(day_curves), day_type, scores.reshape(shape))
+    return EffectModel(day_curves, networks, boosters), effects
+
+
+class _Loss:
+    """A Poisson loss, or a squared one for a signed target, made robust as Huber's is.
+
+    Each series has a fixed effect for each block of days and one for each slot.
+    """
+
+    def __init__(self, target: Floats, blocks: Ints, slots: Ints, signed: bool) -> None:
+        self.target, self.signed = target, signed
+        self.groups = [np.unique(groups, return_inverse=True)[1] for groups in (slots, blocks)]
+        self.totals = [np.bincount(groups, target) for groups in self.groups]
+        fitted = _inverse_link(self.offset(np.zeros(len(target))), signed)
+        noise = float(np.mean(np.abs(fitted - target) / np.sqrt(self.variance(fitted))))
+        # Among mostly zeros the few other values are the signal, and no outliers.
+        self.threshold = noise * (0.5 + 4 * float(np.mean(target == 0)) ** 2) + 1e-6
+
+    def offset(self, scores: Floats) -> Floats:
+        """The fixed effects that suit these scores."""
+        offset = np.zeros(len(scores))
+        for groups, totals in zip(self.groups, self.totals, strict=True):
+            fitted = np.bincount(groups, _inverse_link(scores + offset, self.signed))
+            best = (totals - fitted) / np.bincount(groups) if self.signed else np.log((totals + 1e-9) / (fitted + 1e-9))
+            offset += best[groups]
+        return offset
+
+    def variance(self, fitted: Floats) -> Floats:
+        return np.ones_like(fitted) if self.signed else fitted + 1e-4
+
+    def gradient(self, fitted: Floats, target: Floats) -> Floats:
+        limit = self.threshold * np.sqrt(self.variance(fitted))
+        return np.maximum(np.minimum(fitted - target, limit), -limit)
+
+
+def _fit_trees(table: Floats, loss: _Loss, slots: int) -> Booster:
+    offset, calls = np.zeros(len(table)), itertools.count()
+
+    def objective(scores: Floats, _: Any) -> tuple[Floats, Floats]:
+        if next(calls) % 4 == 0:
+            offset[:] = loss.offset(scores)
+        fitted = _inverse_link(scores + offset, loss.signed)
+        gradient, variance = loss.gradient(fitted, loss.target), loss.variance(fitted)
+        return gradient - variance * (gradient.sum() / variance.sum()), variance
+
+    params = {
+        "objective": objective,
+        "learning_rate": 0.4,
+        "num_leaves": 20,
+        "min_data_in_leaf": 10,
+        "lambda_l2": 5,
+        # With one row a day there is little to learn, and a split must gain more than noise would.
+        "min_gain_to_split": 5 * loss.threshold**2 if slots == 1 else 0,
+        "max_delta_step": 1,
+        "feature_fraction": 0.5,
+    }
+    return trees.boost(params, table, loss.target, rounds=100)
+
+
+def _fit_network(table: Floats, loss: _Loss, random: np.random.Generator) -> Network:
+    network = Network.initial(table, random)
+    epochs = _EPOCHS if len(table) < 25_000 else 8
+    batches = shuffled_batches(np.arange(len(table)), epochs, random)
+    scores, offset, calls = np.zeros(len(table)), np.zeros(len(table)), itertools.count()
+
+    def gradient(rows: Ints, outputs: Floats) -> Floats:
+        if next(calls) % max(len(batches) // epochs, 1) == 0:
+            offset[:] = loss.offset(scores)
+        scores[rows] = outputs
+        return loss.gradient(_inverse_link(outputs + offset[rows], loss.signed), loss.target[rows])
+
+    decay = _DECAY * max(3000 / len(table), 1) ** 0.5
+    network.train(network.standardise(table), batches, gradient, rate=0.01, decay=decay)
+    return network
+
+
+def _network_table(table: Floats, slots: int) -> Floats:
+    """The slot and the day type, which the first two columns hold, as harmonics and one-hot."""
+    angles = np.arange(slots)[:, None] * np.arange(1, min(slots // 2, 4) + 1) * (2 * np.pi / slots)
+    hours = np.eye(min(slots, 24))[np.arange(slots) * min(slots, 24) // slots]
+    clock = np.column_stack([np.sin(angles), np.cos(angles), hours]).astype(np.float32)
+    types = np.eye(DAY_TYPES, dtype=np.float32)
+    return np.column_stack([table[:, 2:], clock[table[:, 0].astype(int)], types[table[:, 1].astype(int)]])
+
+
+def _score(networks: list[Network], boosters: list[Booster], table: Floats, slots: int) -> Floats:
+    scores = np.empty(len(table), dtype=np.float32)
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        some = table[start : start + _ROWS_AT_ONCE]
+        encoded = _network_table(some, slots)
+        score = np.mean([network.predict(network.standardise(encoded)) for network in networks], axis=0)
+        if boosters:
+            score += (1 - _NETWORK_SHARE) * (np.mean([trees.predict(one, some) for one in boosters], axis=0) - score)
+        scores[start : start + len(some)] = score
+    return scores.clip(-8, 8)
+
+
+def _inverse_link(scores: Floats, signed: bool) -> Floats:
+    return scores if signed else np.exp(np.minimum(np.maximum(scores, -12), 8))
+
+
+def _relative_target(target: Floats, kind: TargetKind) -> Floats:
+    """The target over its size around its block, so that every series and season counts alike."""
+    days = target.shape[1]
+    middles = np.maximum(days - 1 - np.arange(days)[::-1] // _BLOCK_DAYS * _BLOCK_DAYS - _BLOCK_DAYS // 2, 0)
+
+    def around(values: Floats) -> Floats:
+        return rolling_mean(average(values, 2), _BLOCK_DAYS, _BLOCK_DAYS)[:, middles, None]
+
+    level = around(target)
+    if kind.signed:
+        return ((target - level) / (around(np.abs(target - level)) + np.float32(1e-30))).clip(-10, 10)
+    size = level.clip(0) + 0.1 * average(np.abs(target), (1, 2))[:, None, None] + (1.0 if kind.whole else 1e-30)
+    relative: Floats = (target / size).clip(0, 30)
+    return relative
+
+
+def _day_design(panel: Panel, features: list[KnownFeature]) -> Floats:
+    """Series × day × column: the weekday, one-hot, and whether each flag is raised in most of the day."""
+    weekdays = [(weekday(panel.periods) == day).astype(np.float32) for day in range(7)]
+    flags = [
+        (np.abs(cube - np.float32(feature.typical)) > 0).mean(axis=2).round()
+        for feature, cube in zip(features, panel.features, strict=True)
+        if feature.flag
+    ]
+    holiday = [panel.holidays[:, HOLIDAY_COUNT].clip(0, 1)] if panel.holidays.size else []
+    return stack([*weekdays, *flags, *holiday], panel.target.shape[:2])
+
+
+def _fit_day_curves(panel: Panel, features: list[KnownFeature], relative: Floats) -> Floats:
+    curves = (relative - rolling_mean(relative, 10, 10)).reshape(-1, relative.shape[2])
+    seen = ~np.isnan(curves).all(axis=1)
+    design = _day_design(panel, features)[seen].astype(float)
+    gram = design.T @ design + 0.5 * np.eye(design.shape[1])
+    return np.linalg.solve(gram, design.T @ fill_nan(curves[seen], 0.0).clip(-3, 3))
+
+
+def _weekday_gaps(day_curves: Floats) -> Floats:
+    gaps: Floats = np.square(day_curves[:7, None] - day_curves[:7]).sum(axis=2)
+    return gaps
+
+
+def _likeness(day_curves: Floats) -> Floats:
+    gaps, likeness = _weekday_gaps(day_curves), np.eye(DAY_TYPES, dtype=np.float32)
+    likeness[:7, :7] = np.exp(-5 * gaps / (gaps.max() + 1e-9))
+    return likeness
+
+
+def _day_types(panel: Panel, features: list[KnownFeature], day_curves: Floats) -> Ints:
+    """A day keeps its weekday unless its flags make it clearly more like another, or like none."""
+    design = _day_design(panel, features)
+    products = day_curves @ day_curves.T
+    weighted = design @ products
+    distances = (weighted * design).sum(axis=1, keepdims=True) - 2 * weighted[:, :7] + products.diagonal()[:7]
+    gaps = _weekday_gaps(day_curves)
+    own = design[:, :7].argmax(axis=1)
+    moved = distances[np.arange(len(own)), own] > 2 * distances.min(axis=1) + 0.1 * gaps.max() + 1e-9
+    # A weekday that never has a target, and so no curve, is nothing to resemble.
+    nearest = distances.argmin(axis=1)
+    moved &= products.diagonal()[nearest] > 0
+    unlike = distances.min(axis=1) > 1.5 * gaps.max() + 1e-9
+    return np.where(unlike, UNLIKE_ANY_WEEKDAY, np.where(moved, nearest, own)).reshape(panel.target.shape[:2])
+
+
+def _table(panel: Panel, features: list[KnownFeature], day_type: Ints) -> Floats:
+    series, days, slots = panel.target.shape
+    angle = panel.layout.year_angle(panel.periods)
+    by_day = [np.sin(angle), np.cos(angle), *panel.holidays.T[:HOLIDAY_YEAR_AGO]]
+    if panel.holidays.size:
+        by_day += [panel.holidays[:, HOLIDAY_OFFSET] == offset for offset in (-2, -1, 1, 2)]
+    types = day_type.astype(np.float32)
+    columns = [np.arange(slots, dtype=np.float32), types.reshape(-1, 1)]
+    columns += [np.tile(column, series)[:, None] for column in by_day]
+    for place, (feature, cube) in enumerate(zip(features, panel.features, strict=True)):
+        previous = fill_nan(lag(cube, 1), cube)
+        columns += feature_columns(feature, cube.reshape(-1, slots), previous.reshape(-1, slots))
+        if feature.continuous and not feature.within_day and not feature.categories:
+            columns.append(divide(cube, panel.summary.feature_sizes[:, place, None, None]).reshape(-1, slots))
+    return stack(columns, (series * days, slots))

@@ -1,0 +1,201 @@
+"""Fits the `forecast` recipe. Time and memory are bounded by sampling: first series, then origins and leads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.dataset import series_codes
+from lastgood_training.encoding import encode, learn_feature, numbers
+from lastgood_training.grid import infer_grid
+from lastgood_training.metadata import Feature
+from lastgood_training.recipes.forecast import daily, seasonal, trees
+from lastgood_training.recipes.forecast.arrays import average, decay, divide, median, stack
+from lastgood_training.recipes.forecast.blend import fit_blend, prior_blend
+from lastgood_training.recipes.forecast.effects import Effects, fit_effects
+from lastgood_training.recipes.forecast.features import KnownFeature, describe, public_holidays
+from lastgood_training.recipes.forecast.learners import fit_learners
+from lastgood_training.recipes.forecast.model import (
+    CELLS_AT_ONCE,
+    ForecastModel,
+    ForecastState,
+    build_panel,
+    farness,
+    feature_cube,
+    input_batches,
+    one_blas_thread,
+    sparseness,
+)
+from lastgood_training.recipes.forecast.panel import (
+    Inputs,
+    Layout,
+    Panel,
+    Requests,
+    Rows,
+    SeriesSummary,
+    TargetKind,
+    mean_by,
+)
+from lastgood_training.settings import Settings
+
+_PERIODS_TO_LEARN_FROM = (400, 2000)  # at least, however many series there are, and at most
+_MOST_DAILY_MEANS = 25_000_000
+_EXAMPLES = (30_000, 100_000)  # at least, if the table has them, and at most
+_FEWEST_EXAMPLES = 30
+_VALIDATION_SHARE = 0.2
+
+
+class ForecastRecipe:
+    refits = True
+    libraries = ("holidays", "lightgbm", "threadpoolctl")
+
+    def check(self, settings: Settings) -> None:
+        trees.user_params(settings.params)
+        if settings.holidays:
+            public_holidays(settings.holidays, range(0))
+
+    def fit(self, rows: pd.DataFrame, settings: Settings) -> ForecastModel:
+        with one_blas_thread():
+            return _fit(rows, settings)
+
+    def load(self, files: Mapping[str, bytes], settings: Settings) -> ForecastModel:
+        return ForecastModel.load(files, settings)
+
+
+RECIPE = ForecastRecipe()
+
+
+@dataclass(frozen=True)
+class _Examples:
+    """The rows that the learners are trained on."""
+
+    inputs: Inputs
+    departure: Floats
+    series: Ints  # places in the panel, as the periods are
+    period: Ints
+
+
+def _fit(frame: pd.DataFrame, settings: Settings) -> ForecastModel:
+    layout, random = Layout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
+    codes, names = series_codes(frame, settings)
+    rows, target = Rows.locate(frame, codes, layout), numbers(frame[settings.target])
+    series, span = _sample_series(rows, len(names), layout, random)
+    sample = rows.of(series, span)
+
+    encodings = _learn_encodings(rows, target, settings)
+    cubes = [feature_cube(sample, feature, (len(series), len(span), layout.slots)) for feature in encodings]
+    negative = float(np.mean(target < 0))
+    state = ForecastState(
+        grid=layout.grid,
+        kind=TargetKind(negative=negative > 0, signed=negative > 0.02, whole=bool((target == target.round()).all())),
+        features=[describe(feature, cube, layout) for feature, cube in zip(encodings, cubes, strict=True)],
+        series=names,
+        trained_until=span.stop,
+    )
+    summary = _summarise(rows, target, state, layout)
+    panel = build_panel(sample, cubes, span, settings, state, summary[series])
+    effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)
+
+    local_prior = daily.LOCAL_PRIOR if effects else seasonal.LOCAL_PRIOR
+    model = ForecastModel(settings, state, summary, effect_model, None, prior_blend(local_prior, 0, len(names)))
+    examples = _examples(panel, effects, state.features, int(np.clip(len(frame) // 8, *_EXAMPLES)), random)
+    return model if examples is None else _learn(model, examples, series[examples.series], local_prior)
+
+
+def _learn(model: ForecastModel, examples: _Examples, series: Ints, local_prior: tuple[float, ...]) -> ForecastModel:
+    """The model with its learners, the blend's weights, and the mean's distance from the median."""
+    inputs, departure, period = examples.inputs, examples.departure, examples.period
+    older = period < np.quantile(period, 1 - _VALIDATION_SHARE)
+    if older.sum() < _FEWEST_EXAMPLES:
+        return model
+    weights = inputs.weight * decay(period.max() - period, float(np.ptp(period)))
+    weights /= weights.mean()
+    far, params = farness(inputs, model.layout), trees.user_params(model.settings.params)
+    learners, validation = fit_learners(inputs, far, departure, weights, older, params)
+
+    observations = len(np.unique(series.astype(np.int64) << 32 | period)) * model.layout.slots**0.5
+    prior = prior_blend(local_prior, observations, len(model.state.series))
+    errors = (np.column_stack([validation, inputs.local[~older]]) - departure[~older, None]).clip(-30, 30)
+    blend = fit_blend(prior, errors, weights[~older], far[~older], series[~older], period[~older])
+    model = replace(model, learners=learners, blend=blend)
+
+    some = slice(None, None, 1 + len(period) // 5000)
+    medians = (model.members(inputs[some]) * blend.weights(series[some], far[some])).sum(axis=1)
+    dense = (weights * (1 - sparseness(inputs)))[some]
+    skew = float(dense @ (departure[some] - medians).clip(-30, 30) / (dense.sum() + 30))
+    return replace(model, state=model.state.model_copy(update={"skew": skew}))
+
+
+def _sample_series(rows: Rows, count: int, layout: Layout, random: np.random.Generator) -> tuple[Ints, range]:
+    """The series and the periods of the panel to learn from."""
+    stop = int(rows.period.max()) + 1
+    length = int(np.clip(CELLS_AT_ONCE // (count * layout.slots), *_PERIODS_TO_LEARN_FROM))
+    span = range(max(int(rows.period.min()), stop - length), stop)
+    live = np.flatnonzero(np.bincount(rows.series[rows.period >= span.start]))
+    return np.sort(random.permutation(live)[: max(CELLS_AT_ONCE // (len(span) * layout.slots), 1)]), span
+
+
+def _learn_encodings(rows: Rows, target: Floats, settings: Settings) -> list[Feature]:
+    """The features that vary. Categories are ordered by their mean target, relative to each series' size."""
+    sizes = np.bincount(rows.series, np.abs(target)) / np.bincount(rows.series)
+    relative = divide(target, sizes[rows.series], 0.0) if settings.features else target
+    features = (learn_feature(rows.frame[name], order_by=relative) for name in settings.features)
+    return [feature for feature in features if feature.varies]
+
+
+def _summarise(rows: Rows, target: Floats, state: ForecastState, layout: Layout) -> SeriesSummary:
+    """A row for each series, and a last one for any other."""
+    count, age = len(state.series) + 1, state.trained_until - 1 - rows.period
+    recent = np.where(age < max(layout.window // 4, 28), rows.series, -1)
+    usual = fill_nan(*(mean_by((series, rows.slot), target, (count, layout.slots)) for series in (recent, rows.series)))
+    usual[-1] = median(usual, 0)
+    sizes = [mean_by((rows.series,), np.abs(encode(rows.frame[one.name], one)), (count,)) for one in state.features]
+    feature_sizes = stack(sizes, (count,))
+    feature_sizes = fill_nan(feature_sizes, average(feature_sizes, 0))
+    years = int(np.clip(_MOST_DAILY_MEANS // (count * 400), 1, 3))
+    days = min(365 * years + daily.YEAR_MARGIN_DAYS, int(age.max()) + 1) if layout.calendar.period == "day" else 0
+    daily_means = mean_by((rows.series, days - 1 - age), target, (count, days)) if days else np.empty((count, 0))
+    return SeriesSummary(fill_nan(usual, 0.0), feature_sizes, daily_means)
+
+
+def _examples(
+    panel: Panel, effects: Effects | None, features: list[KnownFeature], most: int, random: np.random.Generator
+) -> _Examples | None:
+    """About `most` rows with a target and something to learn, or None if there are hardly any."""
+    slots = panel.layout.slots
+    # Slots of one day tell much the same, so fine data takes some slots from each of more days.
+    requests = _sample_requests(panel, min(most, 4 * most // slots), random)
+    inputs, actual, places = [], [], []
+    for some, batch in input_batches((panel, effects), (panel, effects), requests, features):
+        values = panel.target[some.series, some.period].ravel()
+        chosen = random.random(len(values)) < most / (len(requests) * slots)
+        keep = np.flatnonzero(chosen & ~np.isnan(values) & (batch.scale > 0))
+        inputs.append(batch[keep])
+        actual.append(values[keep])
+        places.append(np.stack([some.series, some.period])[:, keep // slots])
+    if sum(map(len, actual)) < _FEWEST_EXAMPLES:
+        return None
+    joined, (series, period) = Inputs.concatenate(inputs), np.concatenate(places, axis=1)
+    return _Examples(joined, (np.concatenate(actual) - joined.base) / joined.scale, series, period)
+
+
+def _sample_requests(panel: Panel, most: int, random: np.random.Generator) -> Requests:
+    """Origins, the newer ones more often, each with some leads. A few lie past the horizon, as after late targets."""
+    leads, seen = panel.layout.leads, ~np.isnan(panel.target).all(axis=2)
+    length, through = seen.shape[1], seen.cumsum(axis=1)
+    before, within_reach = through - seen, through[:, np.minimum(np.arange(length) + leads - 1, length - 1)]
+    series, origin = np.nonzero((before > 0) & (within_reach > before))
+    each = int(np.clip(-(-most // max(len(series), 1)), min(leads, 4), leads))
+    # Weighted sampling without replacement, by exponential keys.
+    chance = decay(length - origin, length / 3) * np.minimum(before[series, origin] / 14, 1)
+    chosen = np.sort(np.argsort(random.exponential(size=len(series)) / chance)[: max(most // each, 1)])
+    series, origin = series[chosen], origin[chosen]
+    lead = ((np.arange(each) + random.random((len(series), each))) * leads / each).astype(int)
+    late = leads + random.integers(0, panel.layout.calendar.most_late, len(series))
+    late[random.random(len(series)) > 0.12 * min(each, 3)] = length
+    period = origin[:, None] + np.column_stack([lead, late])
+    requests = Requests(series.repeat(each + 1), origin.repeat(each + 1), period.ravel())
+    requests = requests[requests.period < length]
+    return requests[seen[requests.series, requests.period]]

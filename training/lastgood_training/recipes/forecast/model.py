@@ -1,0 +1,220 @@
+"""A fit of the `forecast` recipe. It predicts, and is stored as JSON, plain arrays and LightGBM's text format."""
+
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from lightgbm import Booster
+from threadpoolctl import ThreadpoolController
+
+from lastgood_training.arrays import Floats, Ints
+from lastgood_training.dataset import is_known, series_codes
+from lastgood_training.encoding import encode, numbers
+from lastgood_training.grid import period_numbers
+from lastgood_training.metadata import Feature, Grid, Stored
+from lastgood_training.recipes.base import Predictions, Query
+from lastgood_training.recipes.forecast.blend import Blend
+from lastgood_training.recipes.forecast.daily import daily_inputs
+from lastgood_training.recipes.forecast.effects import EffectModel, Effects
+from lastgood_training.recipes.forecast.features import KnownFeature, as_if_missing, holiday_columns, impute
+from lastgood_training.recipes.forecast.learners import LEARNER_PRIOR, Learners
+from lastgood_training.recipes.forecast.network import Network
+from lastgood_training.recipes.forecast.panel import (
+    Inputs,
+    Layout,
+    Panel,
+    Requests,
+    Rows,
+    SeriesSummary,
+    TargetKind,
+    mean_by,
+)
+from lastgood_training.recipes.forecast.seasonal import seasonal_inputs
+from lastgood_training.settings import Settings
+
+CELLS_AT_ONCE = 1_000_000
+_WINDOW_CELLS_AT_ONCE = 500_000
+_STATE_FILE, _ARRAYS_FILE = "state.json", "arrays.npz"
+
+
+class ForecastState(Stored):
+    grid: Grid
+    kind: TargetKind
+    features: list[KnownFeature]
+    series: list[str]
+    trained_until: int  # the number of the period after the last one in training
+    skew: float = 0.0  # the mean's departure from the median
+
+
+@dataclass(frozen=True)
+class ForecastModel:
+    settings: Settings
+    state: ForecastState
+    summary: SeriesSummary  # Its last row is for series that training did not see.
+    effects: EffectModel | None  # for data that is daily or finer
+    learners: Learners | None  # unless there was too little to learn from
+    blend: Blend
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.settings.calendar, self.state.grid)
+
+    @property
+    def lookback_days(self) -> int:
+        """The window, and one period more, whose features bear on the window's first."""
+        return (self.layout.window + 1) * self.layout.calendar.period_days
+
+    def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
+        layout = self.layout
+        period, slot = layout.locate(query.minutes)
+        origin = np.minimum(period_numbers(query.known_before, layout.calendar), period)
+        span = range(int(origin.min()) - layout.window - 1, int(period.max()) + 1)
+        codes, names = series_codes(rows, self.settings)
+        located = Rows.locate(rows, pd.Index(query.names).get_indexer(names)[codes], layout)
+        located = located.of(np.arange(len(query.names)), span)
+        trained = pd.Index(self.state.series).get_indexer(query.names)
+        wanted = Requests(query.series, origin - span.start, period - span.start)
+
+        answers, size = np.empty((7, len(query))), max(CELLS_AT_ONCE // (len(span) * layout.slots), 1)
+        with one_blas_thread():
+            for first in range(0, len(query.names), size):
+                series = np.arange(first, min(first + size, len(query.names)))
+                entries = np.flatnonzero(query.series // size == first // size)
+                if len(entries):
+                    requests, places = replace(wanted[entries], series=query.series[entries] - first).distinct()
+                    some = located.of(series, range(len(span)))
+                    by_slot = self._forecast(some, trained[series], span, requests, query.without_features)
+                    answers[:, entries] = by_slot[:, places * layout.slots + slot[entries]]
+        median, mean, *difficulty, came = answers
+        # The median of a count is a whole number.
+        return Predictions(median.round() + 0.0 if self.state.kind.whole else median, came > 0, difficulty, mean=mean)
+
+    def _forecast(self, rows: Rows, trained: Ints, span: range, requests: Requests, without_features: bool) -> Floats:
+        """For each slot of each request: the median, the mean, four measures of difficulty, and if features came."""
+        layout, features = self.layout, self.state.features
+        cubes = [feature_cube(rows, feature, (len(trained), len(span), layout.slots)) for feature in features]
+        came = np.ones(len(requests), dtype=bool)
+        for feature, cube in zip(features, cubes, strict=True):
+            if not (feature.optional or feature.static):
+                came &= ~np.isnan(cube[requests.series, requests.period]).all(axis=1)
+        panel = future = build_panel(rows, cubes, span, self.settings, self.state, self.summary[trained])
+        effects = future_effects = self.effects.predict(panel, features) if self.effects else None
+        if without_features:
+            pairs = zip(features, panel.features, strict=True)
+            future = replace(panel, features=[as_if_missing(*pair, layout, (layout.leads + 1) // 2) for pair in pairs])
+            future_effects = self.effects.predict(future, features) if self.effects else None
+        answers = [
+            self._combine(inputs, trained[some.series].repeat(layout.slots))
+            for some, inputs in input_batches((panel, effects), (future, future_effects), requests, features)
+        ]
+        return np.vstack([np.concatenate(answers, axis=1), came.repeat(layout.slots)])
+
+    def members(self, inputs: Inputs) -> Floats:
+        """Row × member: each one's departure from the base forecast."""
+        if self.learners is None:
+            return np.column_stack([np.zeros((len(inputs.base), len(LEARNER_PRIOR))), inputs.local])
+        return np.column_stack([self.learners.predict(inputs, farness(inputs, self.layout)), inputs.local])
+
+    def _combine(self, inputs: Inputs, series: Ints) -> Floats:
+        members, weights = self.members(inputs), self.blend.weights(series, farness(inputs, self.layout))
+        departure = (members * weights).sum(axis=1)
+        median = inputs.base + inputs.scale * departure
+        # Where most targets are 0, the median says little of the mean, and the local average says more.
+        sparse = sparseness(inputs) * (inputs.scale > 0)
+        mean = sparse * inputs.mean + (1 - sparse) * (median + self.state.skew * inputs.scale)
+        if not self.state.kind.negative:
+            median, mean = median.clip(0), mean.clip(0)
+        disagreement = (np.abs(members - departure[:, None]) * weights).sum(axis=1)
+        spreads = (inputs.scale * spread for spread in (1, disagreement, np.abs(departure)))
+        return np.stack([median, mean, *spreads, inputs.recent_error])
+
+    def save(self) -> dict[str, bytes]:
+        arrays: dict[str, Any] = vars(self.summary) | vars(self.blend)
+        boosters = {}
+        if self.effects:
+            arrays["day_curves"] = self.effects.day_curves
+            for fold, network in enumerate(self.effects.networks):
+                arrays |= network.to_arrays(f"effects-{fold}")
+            boosters = {f"effects-{fold}.txt": booster for fold, booster in enumerate(self.effects.boosters)}
+        if self.learners:
+            arrays |= {"linear": self.learners.linear, **self.learners.network.to_arrays("network")}
+            boosters["trees.txt"] = self.learners.booster
+        content = io.BytesIO()
+        np.savez(content, allow_pickle=False, **arrays)
+        files = {_STATE_FILE: self.state.model_dump_json().encode(), _ARRAYS_FILE: content.getvalue()}
+        return files | {name: booster.model_to_string().encode() for name, booster in boosters.items()}
+
+    @staticmethod
+    def load(files: Mapping[str, bytes], settings: Settings) -> "ForecastModel":
+        arrays = dict(np.load(io.BytesIO(files[_ARRAYS_FILE]), allow_pickle=False))
+        effects = learners = None
+        if "day_curves" in arrays:
+            folds = [name.removesuffix(".0") for name in arrays if name.startswith("effects-") and name.endswith(".0")]
+            boosters = [Booster(model_str=files[f"{fold}.txt"].decode()) for fold in folds if f"{fold}.txt" in files]
+            effects = EffectModel(arrays["day_curves"], [Network.from_arrays(arrays, fold) for fold in folds], boosters)
+        if "linear" in arrays:
+            booster = Booster(model_str=files["trees.txt"].decode())
+            learners = Learners(arrays["linear"], Network.from_arrays(arrays, "network"), booster)
+        summary = SeriesSummary(arrays["usual"], arrays["feature_sizes"], arrays["daily_means"])
+        state = ForecastState.model_validate_json(files[_STATE_FILE])
+        return ForecastModel(settings, state, summary, effects, learners, Blend(arrays["by_lead"], arrays["by_series"]))
+
+
+def feature_cube(rows: Rows, feature: Feature, shape: tuple[int, ...]) -> Floats:
+    return mean_by((rows.series, rows.period, rows.slot), encode(rows.frame[feature.name], feature), shape)
+
+
+def build_panel(
+    rows: Rows, features: list[Floats], span: range, settings: Settings, state: ForecastState, summary: SeriesSummary
+) -> Panel:
+    """Two rows in one slot, as when the clocks go back, are averaged."""
+    layout = Layout(settings.calendar, state.grid)
+    known = np.where(is_known(rows.frame, settings), numbers(rows.frame[settings.target]), np.nan)
+    target = mean_by((rows.series, rows.period, rows.slot), known, (len(summary.usual), len(span), layout.slots))
+    imputed = [impute(feature, cube, layout) for feature, cube in zip(state.features, features, strict=True)]
+    holidays = holiday_columns(settings.holidays, layout, np.array(span))
+    return Panel(layout, state.kind, span.start, target, imputed, holidays, summary, state.trained_until)
+
+
+def input_batches(
+    history: tuple[Panel, Effects | None],
+    future: tuple[Panel, Effects | None],
+    requests: Requests,
+    features: list[KnownFeature],
+) -> Iterator[tuple[Requests, Inputs]]:
+    """The requests' inputs, so few at a time that their windows take little memory."""
+    (panel, effects), (future_panel, future_effects) = history, future
+    size = max(_WINDOW_CELLS_AT_ONCE // (panel.layout.window * panel.layout.slots), 1)
+    for start in range(0, len(requests), size):
+        some = requests[start : start + size]
+        if effects is None or future_effects is None:
+            yield some, seasonal_inputs(panel, future_panel, some, features)
+        else:
+            yield some, daily_inputs((panel, effects), (future_panel, future_effects), some, features)
+
+
+def farness(inputs: Inputs, layout: Layout) -> Floats:
+    """The lead on a logarithmic scale, from 0 at the shortest to 1 at the longest."""
+    share: Floats = np.minimum(np.log1p(inputs.lead) / float(np.log(max(layout.leads, 4))), 1)
+    return share
+
+
+def sparseness(inputs: Inputs) -> Floats:
+    """From 0 where under a tenth of the recent targets were 0, to 1 where half were."""
+    return ((inputs.zeros - 0.1) / 0.4).clip(0, 1)
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """The sums of a matrix product depend on how it is divided among threads, and small ones gain nothing by them."""
+    limited: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
+    return limited
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

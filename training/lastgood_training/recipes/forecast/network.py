@@ -1,0 +1,82 @@
+"""A small multilayer perceptron for any loss. scikit-learn's offers no absolute error and no offset."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.recipes.forecast.arrays import average
+
+# Given some rows and the network's outputs for them, the derivative of the loss by those outputs.
+Gradient = Callable[[Ints, Floats], Floats]
+_HIDDEN = (64, 32)
+
+
+@dataclass(frozen=True)
+class Network:
+    centre: Floats
+    spread: Floats
+    layers: list[Floats]  # each layer's weights, then its biases
+
+    @staticmethod
+    def initial(table: Floats, random: np.random.Generator) -> "Network":
+        """An untrained network for tables like this one. It predicts 0."""
+        some = table[random.integers(len(table), size=4000)].astype(float)
+        centre = fill_nan(average(some, 0), 0.0)
+        spread = np.sqrt(fill_nan(average(np.square(some - centre), 0), 0.0))
+        spread = np.where(spread > 1e-6 * np.abs(centre), spread, np.inf)
+        layers = []
+        for before, after in pairwise((table.shape[1], *_HIDDEN, 1)):
+            layers += [random.normal(0, (after > 1) * before**-0.5, (before, after)), np.zeros(after)]
+        return Network(centre.astype(np.float32), spread.astype(np.float32), [one.astype(np.float32) for one in layers])
+
+    def to_arrays(self, name: str) -> dict[str, Floats]:
+        return {f"{name}.{place}": values for place, values in enumerate([self.centre, self.spread, *self.layers])}
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, Floats], name: str) -> "Network":
+        count = sum(key.startswith(f"{name}.") for key in arrays)
+        centre, spread, *layers = (arrays[f"{name}.{place}"] for place in range(count))
+        return Network(centre, spread, layers)
+
+    def standardise(self, table: Floats) -> Floats:
+        """Bounded, so that a value far outside training cannot drive the output far."""
+        return np.ascontiguousarray(np.arcsinh(fill_nan((table - self.centre) / self.spread, 0.0)).clip(-3, 3))
+
+    def predict(self, standard: Floats) -> Floats:
+        """In double precision, because the last digits of a matrix product depend on how many rows it has."""
+        return self._forward(standard.astype(float))[-1][:, 0].astype(np.float32)
+
+    def train(self, standard: Floats, batches: list[Ints], gradient: Gradient, rate: float, decay: float) -> None:
+        """AdamW, in place, with a learning rate that falls linearly to 0."""
+        momenta, squares = ([np.zeros_like(values) for values in self.layers] for _ in range(2))
+        for step, rows in enumerate(batches):
+            outputs = self._forward(standard[rows])
+            slope = gradient(rows, outputs[-1][:, 0]).astype(np.float32)[:, None]
+            gradients: list[Floats] = []
+            for depth in reversed(range(len(outputs) - 1)):
+                gradients = [outputs[depth].T @ slope, slope.sum(axis=0), *gradients]
+                if depth:
+                    slope = (slope @ self.layers[2 * depth].T) * (outputs[depth] > 0)
+            size = rate * (1 - step / len(batches))
+            unbiased = (1 - 0.99 ** (step + 1)) ** 0.5 / (1 - 0.9 ** (step + 1))
+            for values, change, momentum, square in zip(self.layers, gradients, momenta, squares, strict=True):
+                momentum += 0.1 * (change - momentum)
+                square += 0.01 * (change * change + 1e-12 - square)
+                values *= 1 - size * decay * (values.ndim - 1)
+                values -= size * unbiased * momentum / np.sqrt(square)
+
+    def _forward(self, standard: Floats) -> list[Floats]:
+        outputs = [standard]
+        for place in range(0, len(self.layers), 2):
+            values = outputs[-1] @ self.layers[place] + self.layers[place + 1]
+            outputs.append(np.maximum(values, 0) if place + 2 < len(self.layers) else values)
+        return outputs
+
+
+def shuffled_batches(rows: Ints, epochs: int, random: np.random.Generator) -> list[Ints]:
+    order = np.concatenate([random.permutation(rows) for _ in range(epochs)])
+    size = int(np.clip(len(rows) // 40, 16, 256))
+    return [order[start : start + size] for start in range(0, len(order), size)]
