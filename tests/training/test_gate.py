@@ -63,7 +63,9 @@ def test_spoiled_data_is_refused(settings, sabotage):
 @both_recipes
 @pytest.mark.parametrize("newer_by", [WEEK, 0 * WEEK])
 def test_a_crippled_estimator_is_refused_with_or_without_new_days(settings, newer_by):
-    crippled = replace(settings, params={"max_iter": 1})
+    # The `forecast` recipe's blend makes up for crippled trees, so it loses its features as well.
+    features = () if settings.recipe == "forecast" else settings.features
+    crippled = replace(settings, params={"max_iter": 1}, features=features)
     assert {"production", "limit"} <= failed(before(ROWS, DAY - WEEK + newer_by), crippled, last_weeks(settings))
 
 

@@ -1,1 +1,1 @@
-"""Predicts with the day-ahead blend of model format 1: three estimators around a seasonal profile. None is fitted now."""
+"""Predicts with the day-ahead blend of model format 1: three estimators around a seasonal profile."""

@@ -11,7 +11,7 @@ from lastgood_training.recipes.forecast.learners import LEARNER_PRIOR
 _SEASONAL_NAIVE = len(LEARNER_PRIOR)
 _MOST_FOR_LEARNERS = 0.88
 _OBSERVATIONS_FOR_HALF = 300
-_PRIOR_STRENGTH = 3
+_PRIOR_STRENGTH = 1
 _SERIES_POWER = 4
 
 

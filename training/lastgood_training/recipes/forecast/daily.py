@@ -32,7 +32,7 @@ YEAR_MARGIN_DAYS = 56  # The yearly inputs read this much beyond a whole number 
 _PROFILE_HALF_LIFE = (21, 14)
 _LEVEL_HALF_LIFE = (5, 1.7)
 _ODD_DAY = (4, 2.5)  # A day this many times as far from the profile as usual counts half.
-_BYTYPE = 1
+_MOST_RESPONSE = 1.4
 _WIDEN = 0.12
 _LEVEL_SHARE = 0.8  # of the newest days' error, which the base forecast takes up
 
@@ -84,7 +84,7 @@ class _Origins:
         types = (effects.day_type[self.cells][:, None] == np.arange(DAY_TYPES)[:, None]).astype(np.float32)
         self.signed, self.response = kind.signed, np.ones_like(self.size)
         window = _Window(past, present, self.effect(effects.effect[self.cells]), types, kind.signed)
-        self.response = _response(window, types if panel.features and _BYTYPE else np.ones_like(types))
+        self.response = _response(window, types if panel.features else np.ones_like(types))
         self.window = window = replace(window, effect=self.effect(effects.effect[self.cells]))
         self.alike = _likeness(window, effects.likeness) @ types
         without_effects = replace(window, effect=np.full_like(past, not kind.signed))
@@ -199,7 +199,7 @@ def daily_inputs(
     mean = adjusted(origins.alike * decay(age, 28)[:, None])
     curvature = np.zeros(1) if window.signed else scale / (np.abs(base) + floor)
     return Inputs(
-        *stack([base, scale, weight, curvature, lead, mean, zeros, unrest * scale], base.shape).T,
+        *stack([base, scale, weight, curvature, lead, mean, zeros, unrest * scale, np.abs(base - plain)], base.shape).T,
         stack([(values - base) * inverse for values in local], base.shape),
         stack(departures, base.shape),
         stack(context, base.shape),
@@ -238,7 +238,7 @@ def _calendar(panel: Panel, effects: Effects, requests: Requests) -> list[Floats
 
 
 def _response(window: _Window, weights: Floats) -> Floats:
-    """How far each series follows the effects that all share, from 0 to 1: a regression slope, shrunk towards 1."""
+    """How far each series follows the effects that all share, as a regression slope, shrunk towards 1."""
     fitted, by_day = window.fitted(window.profile(weights)), window.types.transpose(0, 2, 1)
     expected, actual = (
         np.where(window.present, values - by_day @ fill_nan(window.mean(values, weights), 0.0), 0).astype(float)
@@ -250,13 +250,13 @@ def _response(window: _Window, weights: Floats) -> Floats:
     noise = (total - divide(product**2, spread, 0.0)).clip(0) / window.present.any(axis=2).sum(axis=1).clip(1)
     prior = noise / 0.2**2
     slope = np.where(window.present.any(axis=2).sum(axis=1) >= 7, divide(product + prior, spread + prior, 1.0), 1.0)
-    return (slope / 0.9).clip(0, 1).astype(np.float32)[:, None]
+    return slope.clip(0, _MOST_RESPONSE).astype(np.float32)[:, None]
 
 
 def _likeness(window: _Window, shared: Floats) -> Floats:
     """Origin × day type × day type: 1 where two differ by no more than noise, and near 0 where they clearly do.
 
-    A series that has had a type only once or not at all takes the likeness that all series share.
+    It is weighed with the likeness that all series share, which alone decides for a type that has hardly occurred.
     """
     origins, length, slots = window.target.shape
     errors = window.target - window.with_effect(window.profile(np.ones_like(window.types[:, :1])), window.effect)
@@ -272,7 +272,7 @@ def _likeness(window: _Window, shared: Floats) -> Floats:
     likeness: Floats = np.exp(-(distances / by_chance - 1).clip(0, 50) / 1.5, dtype=np.float32)
     rare = (window.types @ window.present.any(axis=2, keepdims=True))[:, :, 0] < 2
     rare[:, UNLIKE_ANY_WEEKDAY] = True
-    return np.where(rare[:, :, None] | rare[:, None], shared, likeness) + 1e-4
+    return np.where(rare[:, :, None] | rare[:, None], shared, likeness * (0.1 + 0.9 * shared)) + 1e-4
 
 
 def _autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]:

@@ -36,6 +36,7 @@ _ROWS_FOR_TREES = range(200, 300_000)  # Past this, they would take most of the 
 _NETWORK_SHARE = 0.65
 _EPOCHS = 12
 _DECAY = 1.5
+_SMALL_COUNT = 10.0  # Smaller counts are mostly chance, so they get less weight.
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,10 @@ class _Loss:
         self.groups = [np.unique(groups, return_inverse=True)[1] for groups in (slots, blocks)]
         self.totals = [np.bincount(groups, target) for groups in self.groups]
         fitted = _inverse_link(self.offset(np.zeros(len(target))), signed)
-        noise = float(np.mean(np.abs(fitted - target) / np.sqrt(self.variance(fitted))))
+        noise = float(np.abs(fitted - target).sum() / np.sqrt(self.variance(fitted)).sum())
+        zeros = float(np.average(target == 0, weights=self.variance(fitted)))
         # Among mostly zeros the few other values are the signal, and no outliers.
-        self.threshold = noise * (0.5 + 4 * float(np.mean(target == 0)) ** 2) + 1e-6
+        self.threshold = noise * (0.5 + 4 * zeros**2) + 1e-6
 
     def offset(self, scores: Floats) -> Floats:
         """The fixed effects that suit these scores."""
@@ -162,7 +164,7 @@ def _fit_network(table: Floats, loss: _Loss, random: np.random.Generator) -> Net
         scores[rows] = outputs
         return loss.gradient(_inverse_link(outputs + offset[rows], loss.signed), loss.target[rows])
 
-    decay = _DECAY * max(3000 / len(table), 1) ** 0.5
+    decay = _DECAY * max(500 / len(table), 1) ** 0.5
     network.train(network.standardise(table), batches, gradient, rate=0.01, decay=decay)
     return network
 
@@ -203,7 +205,9 @@ def _relative_target(target: Floats, kind: TargetKind) -> Floats:
     level = around(target)
     if kind.signed:
         return ((target - level) / (around(np.abs(target - level)) + np.float32(1e-30))).clip(-10, 10)
-    size = level.clip(0) + 0.1 * average(np.abs(target), (1, 2))[:, None, None] + (1.0 if kind.whole else 1e-30)
+    size = (
+        level.clip(0) + 0.1 * average(np.abs(target), (1, 2))[:, None, None] + (_SMALL_COUNT if kind.whole else 1e-30)
+    )
     relative: Floats = (target / size).clip(0, 30)
     return relative
 
@@ -235,7 +239,7 @@ def _weekday_gaps(day_curves: Floats) -> Floats:
 
 def _likeness(day_curves: Floats) -> Floats:
     gaps, likeness = _weekday_gaps(day_curves), np.eye(DAY_TYPES, dtype=np.float32)
-    likeness[:7, :7] = np.exp(-5 * gaps / (gaps.max() + 1e-9))
+    likeness[:7, :7] = np.exp(-5 * gaps / (gaps.max() + 0.05 * day_curves.shape[1]))
     return likeness
 
 

@@ -80,7 +80,7 @@ class ForecastModel:
         trained = pd.Index(self.state.series).get_indexer(query.names)
         wanted = Requests(query.series, origin - span.start, period - span.start)
 
-        answers, size = np.empty((7, len(query))), max(CELLS_AT_ONCE // (len(span) * layout.slots), 1)
+        answers, size = np.empty((8, len(query))), max(CELLS_AT_ONCE // (len(span) * layout.slots), 1)
         with one_blas_thread():
             for first in range(0, len(query.names), size):
                 series = np.arange(first, min(first + size, len(query.names)))
@@ -95,7 +95,7 @@ class ForecastModel:
         return Predictions(median.round() + 0.0 if self.state.kind.whole else median, came > 0, difficulty, mean=mean)
 
     def _forecast(self, rows: Rows, trained: Ints, span: range, requests: Requests, without_features: bool) -> Floats:
-        """For each slot of each request: the median, the mean, four measures of difficulty, and if features came."""
+        """For each slot of each request: the median, the mean, five measures of difficulty, and if features came."""
         layout, features = self.layout, self.state.features
         cubes = [feature_cube(rows, feature, (len(trained), len(span), layout.slots)) for feature in features]
         came = np.ones(len(requests), dtype=bool)
@@ -131,7 +131,7 @@ class ForecastModel:
             median, mean = median.clip(0), mean.clip(0)
         disagreement = (np.abs(members - departure[:, None]) * weights).sum(axis=1)
         spreads = (inputs.scale * spread for spread in (1, disagreement, np.abs(departure)))
-        return np.stack([median, mean, *spreads, inputs.recent_error])
+        return np.stack([median, mean, *spreads, inputs.recent_error, inputs.adjustment])
 
     def save(self) -> dict[str, bytes]:
         arrays: dict[str, Any] = vars(self.summary) | vars(self.blend)

@@ -12,6 +12,7 @@ from lastgood_training.recipes.forecast.arrays import average
 # Given some rows and the network's outputs for them, the derivative of the loss by those outputs.
 Gradient = Callable[[Ints, Floats], Floats]
 _HIDDEN = (64, 32)
+_SOFT = 2
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,12 @@ class Network:
 
     def standardise(self, table: Floats) -> Floats:
         """Bounded, so that a value far outside training cannot drive the output far."""
-        return np.ascontiguousarray(np.arcsinh(fill_nan((table - self.centre) / self.spread, 0.0)).clip(-3, 3))
+        return np.ascontiguousarray(
+            _SOFT
+            * np.arcsinh(fill_nan((table - self.centre) / (_SOFT * self.spread), 0.0)).clip(
+                -3 / _SOFT**0.5, 3 / _SOFT**0.5
+            )
+        )
 
     def predict(self, standard: Floats) -> Floats:
         """In double precision, because the last digits of a matrix product depend on how many rows it has."""

@@ -159,6 +159,7 @@ class Inputs:
     mean: Floats  # a local estimate of the expected value
     zeros: Floats  # the share of recent targets that were 0
     recent_error: Floats
+    adjustment: Floats  # how far the base lies from a plain reading of the history
     local: Floats  # row × forecast: the local forecasts' departures. The first is seasonal naive.
     departures: Floats  # row × column: more inputs in the same unit, on which the target may depend linearly
     context: Floats  # row × column: the other inputs

@@ -146,7 +146,20 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
     weight = divide(scale, (naive_error + 0.5 * step_error)[at], 0.0).clip(0, 4)
     unrest = divide(recent_error, step_error, 0.0)[at] * scale * unit
     return Inputs(
-        *stack([base * unit, scale * unit, weight, np.zeros(1), lead, base * unit, zeros, unrest], base.shape).T,
+        *stack(
+            [
+                base * unit,
+                scale * unit,
+                weight,
+                np.zeros(1),
+                lead,
+                base * unit,
+                zeros,
+                unrest,
+                np.abs(base - naive) * unit,
+            ],
+            base.shape,
+        ).T,
         stack([(values - base) * inverse for values in (naive, theta, holt, drifting, from_mean)], base.shape),
         stack([values * inverse for values in departures], base.shape),
         stack(context, base.shape),
