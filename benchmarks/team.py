@@ -51,7 +51,9 @@ def steps(series):
             process.join()
         with project.ctx().store.read() as connection:
             print("store MB", connection.exec_driver_sql("SELECT pg_database_size(current_database())").scalar() >> 20)
-        print("largest model MB", max(file.stat().st_size for file in project.home.artifacts.rglob("arrays.npz")) / 2**20)
+        print(
+            "largest model MB", max(file.stat().st_size for file in project.home.artifacts.rglob("arrays.npz")) / 2**20
+        )
 
 
 def _measure(root, step, *arguments):

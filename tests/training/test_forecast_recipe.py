@@ -205,11 +205,11 @@ def test_the_blend_moves_to_the_member_that_is_best_at_each_lead_and_to_seasonal
 
 
 def test_the_mean_of_sparse_counts_adds_up_where_the_median_is_zero():
-    random, rates = np.random.default_rng(5), np.linspace(0.03, 0.5, 40)
+    random, rates = np.random.default_rng(5), np.linspace(0.03, 0.5, 120)
     rows = table({f"s{rate:.3f}": random.poisson(rate, 250) * 1.0 for rate in rates})
     model, query = backtest(rows, DAILY, origins=3)
     found = answers(model, rows, query)
-    assert found["mean"].mean() == pytest.approx(rates.mean(), rel=0.07)
+    assert found["mean"].mean() == pytest.approx(rates.mean(), rel=0.05)
     assert (found["prediction"] == 0).mean() > 0.9
 
 

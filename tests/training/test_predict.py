@@ -70,11 +70,14 @@ def test_a_day_whose_features_have_not_come_is_forecast_and_marked(model):
     assert (blind["upper"] - blind["lower"]).mean() > (seeing["upper"] - seeing["lower"]).mean()
 
 
-def test_the_interval_holds_about_nine_rows_in_ten_by_night_and_by_day(ours):
-    both = forecast(ours, ROWS, FIRST, LAST).merge(ROWS)
+def test_the_interval_holds_about_nine_rows_in_ten_by_night_and_by_day():
+    # A day's hours miss together, so it takes ten weeks to measure the coverage to about a point.
+    rows = city(140)
+    model = train(before(rows, FIRST), SETTINGS).model
+    both = forecast(model, rows, FIRST, FIRST + 69 * DAY).merge(rows)
     inside = both["rides"].between(both["lower"], both["upper"])
     assert 0.85 < inside.mean() < 0.97
-    assert inside.groupby(both["hour"] // 8).mean().min() > 0.8
+    assert inside.groupby(both["time"].dt.hour // 8).mean().min() > 0.8
     assert both["prediction"].between(both["lower"], both["upper"]).all()
     assert both["lower"].min() >= 0
 

@@ -48,7 +48,7 @@ def fit_blend(prior: Blend, errors: Floats, weights: Floats, farness: Floats, se
 
     # Within a series, a member counts for more or less as it did better or worse there than elsewhere.
     losses = np.column_stack([np.bincount(series, weights * np.abs(column), count) for column in errors.T])
-    blended = np.bincount(series, weights * np.abs((errors * (ends @ by_lead)).sum(axis=1)), count)
+    blended = np.bincount(series, weights * np.abs((errors * (ends @ by_lead)).sum(axis=1)), count).astype(float)
     overall = divide(losses.sum(axis=0), blended.sum(keepdims=True), 1.0)
     relative = (divide(losses, blended[:, None], 1.0) + 1e-3) / (overall + 1e-3)
     by_series = relative.clip(0.05, 20) ** -(_SERIES_POWER * seen / (seen + 10))[:, None]

@@ -18,7 +18,6 @@ from lastgood_training.recipes.forecast.arrays import (
     median,
     rolling_mean,
     running_totals,
-    stack,
     take,
 )
 from lastgood_training.recipes.forecast.effects import DAY_TYPES, UNLIKE_ANY_WEEKDAY, Effects
@@ -196,13 +195,21 @@ def daily_inputs(
             change = values - window.mean(cube[origins.cells], origins.alike_unadjusted * origins.weights)[at, day_type]
             context += [change, average(change, 1)[:, None]] if feature.within_day else [change]
 
-    mean = adjusted(origins.alike * decay(age, 28)[:, None])
-    curvature = np.zeros(1) if window.signed else scale / (np.abs(base) + floor)
-    return Inputs(
-        *stack([base, scale, weight, curvature, lead, mean, zeros, unrest * scale, np.abs(base - plain)], base.shape).T,
-        stack([(values - base) * inverse for values in local], base.shape),
-        stack(departures, base.shape),
-        stack(context, base.shape),
+    memory = decay(age, 28)[:, None]
+    mean = adjusted((window.types + 0.3 * origins.alike) * memory + 1e-4)
+    return Inputs.broadcast(
+        base=base,
+        scale=scale,
+        weight=weight,
+        curvature=np.zeros(1) if window.signed else scale / (np.abs(base) + floor),
+        lead=lead,
+        mean=mean,
+        zeros=zeros,
+        recent_error=unrest * scale,
+        adjustment=np.abs(base - plain),
+        local=[(values - base) * inverse for values in local],
+        departures=departures,
+        context=context,
     )
 
 

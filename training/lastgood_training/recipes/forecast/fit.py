@@ -183,7 +183,7 @@ def _examples(
 
 def _sample_requests(panel: Panel, most: int, random: np.random.Generator) -> Requests:
     """Origins, the newer ones more often, each with some leads. A few lie past the horizon, as after late targets."""
-    leads, seen = panel.layout.leads, ~np.isnan(panel.target).all(axis=2)
+    leads, seen = panel.layout.leads, ~np.isnan(average(panel.target, 2))
     length, through = seen.shape[1], seen.cumsum(axis=1)
     before, within_reach = through - seen, through[:, np.minimum(np.arange(length) + leads - 1, length - 1)]
     series, origin = np.nonzero((before > 0) & (within_reach > before))

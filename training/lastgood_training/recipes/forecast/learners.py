@@ -48,6 +48,7 @@ def fit_learners(
     random = np.random.default_rng(0)
     network = Network.initial(table, random)
     standard = network.standardise(table)
+    rounds = (int(params.get("num_iterations", _ROUNDS)) + 1) // 2
     params = {
         "objective": "huber",
         "alpha": _HUBER_THRESHOLD,
@@ -57,15 +58,16 @@ def fit_learners(
         "feature_fraction": 0.3,
         "lambda_l2": 10,
     } | params
-    rounds = -(-params.pop("num_iterations", _ROUNDS) // 2)
+    params.pop("num_iterations", None)
 
     def train(rows: Ints, start: Booster | None) -> Learners:
         coefficients = _fit_linear(design[rows], target[rows], weights[rows])
         linear = design @ coefficients
 
         def gradient(batch: Ints, outputs: Floats) -> Floats:
-            errors: Floats = outputs + linear[batch] - target[batch]
-            return errors.clip(-_HUBER_THRESHOLD, _HUBER_THRESHOLD) * weights[batch]
+            errors = outputs + linear[batch] - target[batch]
+            slopes: Floats = errors.clip(-_HUBER_THRESHOLD, _HUBER_THRESHOLD) * weights[batch]
+            return slopes
 
         decay = _WEIGHT_DECAY * max(10_000 / len(target), 1) ** 0.5
         network.train(standard, shuffled_batches(rows, _EPOCHS, random), gradient, rate=0.008, decay=decay)

@@ -60,7 +60,7 @@ class Network:
         momenta, squares = ([np.zeros_like(values) for values in self.layers] for _ in range(2))
         for step, rows in enumerate(batches):
             outputs = self._forward(standard[rows])
-            slope = gradient(rows, outputs[-1][:, 0]).astype(np.float32)[:, None]
+            slope: Floats = gradient(rows, outputs[-1][:, 0]).astype(np.float32)[:, None]
             gradients: list[Floats] = []
             for depth in reversed(range(len(outputs) - 1)):
                 gradients = [outputs[depth].T @ slope, slope.sum(axis=0), *gradients]

@@ -13,7 +13,7 @@ from lastgood_training.arrays import Floats, Ints, Mask
 from lastgood_training.calendar import Calendar
 from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, slots_of, wall_minutes
 from lastgood_training.metadata import Grid, Stored
-from lastgood_training.recipes.forecast.arrays import divide
+from lastgood_training.recipes.forecast.arrays import divide, stack
 from lastgood_training.settings import TIME
 
 _ROWS_AT_ONCE = 1_000_000
@@ -49,7 +49,8 @@ class Layout:
         return (dates - dates.astype("datetime64[Y]")).astype(np.float32)
 
     def year_angle(self, periods: Ints) -> Floats:
-        return self.day_of_year(periods) * (2 * np.pi / 365)
+        angle: Floats = self.day_of_year(periods) * (2 * np.pi / 365)
+        return angle
 
 
 class TargetKind(Stored):
@@ -166,6 +167,15 @@ class Inputs:
 
     def __getitem__(self, keep: Mask | Ints | slice) -> "Inputs":
         return Inputs(*(values[keep] for values in vars(self).values()))
+
+    @staticmethod
+    def broadcast(*, base: Floats, **others: Floats | Ints | list[Floats]) -> "Inputs":
+        """From arrays, and lists of columns, that broadcast to the shape of `base`."""
+        tables = {
+            name: stack(values, base.shape) if isinstance(values, list) else stack([values], base.shape)[:, 0]
+            for name, values in (others | {"base": base}).items()
+        }
+        return Inputs(**tables)
 
     @staticmethod
     def concatenate(parts: list["Inputs"]) -> "Inputs":

@@ -16,7 +16,6 @@ from lastgood_training.recipes.forecast.arrays import (
     forward_fill,
     median,
     rolling_mean,
-    stack,
     take,
 )
 from lastgood_training.recipes.forecast.features import HOLIDAY_YEAR_AGO, KnownFeature
@@ -106,7 +105,7 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
     levels = [adjusted[:, -back] for back in (1, 2, 3)]
     levels += [average(adjusted[:, -span:], 1) for span in (short + 1, 2 * short, cycle, 2 * cycle, length)]
     levels.append(median(adjusted[:, -max(short, 5) :], 1))
-    departures = [(values - (simple.level + damped.level) / 2)[at] * factor for values in levels]
+    departures: list[Floats] = [(values - (simple.level + damped.level) / 2)[at] * factor for values in levels]
     departures += [values[at] * steps * factor for values in (slope, recent_slope)]
     departures += [values * factor * steps / cycle for values in growth]
     departures.append(np.minimum(steps / cycle, 2) * np.minimum(np.abs(base) * 0.03, scale))  # Growth shared by all.
@@ -145,24 +144,19 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
     unit, inverse = window.unit[at], divide(np.ones_like(scale), scale, 0.0)
     weight = divide(scale, (naive_error + 0.5 * step_error)[at], 0.0).clip(0, 4)
     unrest = divide(recent_error, step_error, 0.0)[at] * scale * unit
-    return Inputs(
-        *stack(
-            [
-                base * unit,
-                scale * unit,
-                weight,
-                np.zeros(1),
-                lead,
-                base * unit,
-                zeros,
-                unrest,
-                np.abs(base - naive) * unit,
-            ],
-            base.shape,
-        ).T,
-        stack([(values - base) * inverse for values in (naive, theta, holt, drifting, from_mean)], base.shape),
-        stack([values * inverse for values in departures], base.shape),
-        stack(context, base.shape),
+    return Inputs.broadcast(
+        base=base * unit,
+        scale=scale * unit,
+        weight=weight,
+        curvature=np.zeros(1),
+        lead=lead,
+        mean=base * unit,
+        zeros=zeros,
+        recent_error=unrest,
+        adjustment=np.abs(base - naive) * unit,
+        local=[(values - base) * inverse for values in (naive, theta, holt, drifting, from_mean)],
+        departures=[values * inverse for values in departures],
+        context=context,
     )
 
 
@@ -239,6 +233,5 @@ def _smooth(values: Floats, grid: Floats, first_trend: Floats, damping: float) -
     best = loss.min(axis=0)
     likelihood = divide(np.broadcast_to(best, loss.shape), loss, 1.0) ** evidence
     likelihood /= likelihood.sum(axis=0)
-    return _Smoothed(
-        *((likelihood * state).sum(axis=0) for state in (level, trend, alpha)), divide(best, evidence, 0.0)
-    )
+    level, trend, alpha = ((likelihood * state).sum(axis=0) for state in (level, trend, alpha))
+    return _Smoothed(level, trend, alpha, divide(best, evidence, 0.0))
