@@ -16,7 +16,7 @@ from lastgood.ingest.draft import Draft
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.rows import SHOWN, worth_showing
 from lastgood.store.deliveries import Record
-from lastgood.store.packed import DAY, DELIVERY, LINE
+from lastgood.store.packed import DAY, DELIVERY, LINE, UNDATED
 from lastgood_training.calendar import as_date, day_number
 
 FEWEST_RIVAL_KEYS = 5
@@ -44,7 +44,7 @@ def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
             _halt_disagreements(draft, table)
         for failure in checker.of_rows(_standing(draft, table) if checker.checks else table):
             _halt_rows(draft, failure)
-    if refuses_duplicates and draft.layout.keyed_by_time:
+    if refuses_duplicates and draft.layout.keyed_by_time and not draft.layout.takes_labels:
         _halt_rivals(draft, listed)
     for failure in checker.of_uniqueness(batch.new for batch in draft.merged(whole=True)):
         _halt_rows(draft, failure)
@@ -64,7 +64,7 @@ def find_warnings(draft: Draft) -> list[CheckWarning]:
     pipeline, checker = draft.pipeline, Checker(draft.pipeline, "warn")
     if not checker.checks:
         return []
-    changed = draft.all_staged(only=set(draft.plan.changed_days))
+    changed = draft.all_staged(only=set(draft.plan.changed_days), with_labels=True)
     failures = [failure for table in changed for failure in checker.of_rows(_standing(draft, table))]
     failures += checker.of_uniqueness(batch.new for batch in draft.merged(whole=True))
     found: dict[tuple[int, str], list[str]] = {}
@@ -200,6 +200,7 @@ def _halt_far_days(draft: Draft) -> None:
     rows = Counter({} if draft.plan.afresh else draft.published_rows)
     for entry in draft.plan.entries:
         rows.update(entry.days)
+    del rows[UNDATED]
     days = np.array(sorted(rows))
     stretches = np.split(days, np.flatnonzero(np.diff(days) > gap) + 1)
     if len(stretches) < 2:

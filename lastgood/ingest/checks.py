@@ -12,11 +12,12 @@ import pyarrow.compute as pc
 
 from lastgood.errors import UsageError
 from lastgood.ingest import merge
+from lastgood.ingest.labels import has_role
 from lastgood.ingest.layout import Layout
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.sections import Check
 from lastgood.sources.cells import spell
-from lastgood.store.packed import DAY, DELIVERY, LINE
+from lastgood.store.packed import DAY, DELIVERY, LABEL, LINE
 from lastgood_training.arrays import Mask
 from lastgood_training.settings import fold
 
@@ -44,10 +45,15 @@ class Checker:
         return {number: check for number, check in numbered if check.on_failure == self.on_failure}
 
     def of_rows(self, table: pa.Table) -> Iterator[Failure]:
-        """An empty cell fails only `not_null`, as in SQL."""
-        key = Layout.of(self.pipeline).key
+        """An empty cell fails only `not_null`, as in SQL. Labels are judged only on the columns that they have."""
+        layout = Layout.of(self.pipeline)
+        key, is_label = layout.key, has_role(table, LABEL)
         for number, check in self.checks.items():
-            for problem, columns, wrong in self._rules(number, check, table):
+            on_columns = not (check.sql or check.where)
+            if is_label.all() and not on_columns:
+                continue
+            for problem, columns, broken in self._rules(number, check, table):
+                wrong = broken if on_columns and set(columns) <= {*key, layout.target} else broken & ~is_label
                 if wrong.any() and (offending := wrong & self._subset(number, check, table)).any():
                     yield Failure(number, problem, _shown(table.filter(offending), [*key, *columns]))
 

@@ -1,30 +1,33 @@
 """The staged rows, and the table as it would be with them, in prefetched batches of days that fit in memory."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from lastgood.ingest import merge
+from lastgood.ingest import labels, merge
+from lastgood.ingest.key_index import KeyIndex, hashes_of
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import Change
 from lastgood.ingest.plan import Plan
 from lastgood.pipeline.file import Pipeline
 from lastgood.store import packed
 from lastgood.store.deliveries import load_positions
-from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, POSITION, REPEAT, STORED
+from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, POSITION, REPEAT, STORED, UNDATED
 from lastgood.store.published import overruled_days, published_days
 from lastgood.store.staging import staged_rows
 from lastgood_training.calendar import Calendar, as_date, day_number, infer_period
 
 BATCH_CELLS = 2_000_000
 BATCH_DAYS = 5_000
+BATCH_LABELS = 500_000
 Staged = Callable[[], pa.Table]
 """Fetched from the store, and unpacked by whichever thread calls it."""
 Result = TypeVar("Result")
@@ -76,11 +79,18 @@ class Draft:
         """The days that are not halted, by the delivery's number."""
         return {entry.record.number: entry.accepted_days for entry in self.plan.entries}
 
-    def all_staged(self, only: set[int] | None = None) -> Iterator[pa.Table]:
+    def all_staged(self, only: set[int] | None = None, with_labels: bool = False) -> Iterator[pa.Table]:
+        """Unless `only` some days are wanted, the rows of one key are in one table."""
         accepted = self.accepted()
         days = set().union(*accepted.values())
-        batches = self._batches(days if only is None else days & only)
-        return (done() for done in prefetch(self._staged(batch, accepted) for batch in batches))
+        dated = (days if only is None else days & only) - {UNDATED}
+        batches = self._batches(dated, self._staged_index.groups if only is None else {})
+        yield from (done() for done in prefetch(self._staged(batch, accepted) for batch in batches))
+        if UNDATED in days and (only is None or with_labels):
+            table = self._staged_labels(accepted)
+            count = len(table) // BATCH_LABELS + 1
+            parts = (hashes_of(table, self.layout.key) >> 32) % count
+            yield from (table.filter(parts == part) for part in range(count))
 
     def merged(self, whole: bool = False) -> Iterator[Batch]:
         """Batches of the days that may change, or of all."""
@@ -95,21 +105,29 @@ class Draft:
         stored = self.published_rows.keys() | self.overruled_rows.keys()
         changing = set().union(*(accepted[number] | compared[number] & stored for number in changes))
         days = changing.union(*accepted.values())
-        if whole or afresh or (days and not self.layout.keyed_by_time):
+        index = self._index if days and self.layout.rows_can_move else KeyIndex.of([], [])
+        came, waited = (labels.Routed.of(t, index, self.layout.key) for t in self._undated_labels(accepted))
+        days.update(np.unique(came.days).tolist())
+        if (waited.days != UNDATED).any():
+            days.update([UNDATED, *np.unique(waited.days).tolist()])
+        if whole or afresh or (days and not self.layout.time_parts):
             days |= stored
-        for some in self._batches(changing if self.layout.keyed_by_time or not changes else days):
+        days, changing = (some.union(*(index.groups.get(day, ()) for day in some)) for some in (days, changing))
+        for some in self._batches(
+            changing - {UNDATED} if self.layout.time_parts or not changes else days, index.groups
+        ):
             merger.note_changes(pa.concat_tables(self._stored(some)), self._staged(some, accepted)())
 
         def merging(some: list[int], old: pa.Table, overruled: pa.Table, staged: Staged) -> Batch:
-            new = staged()
-            if not len(new) and not changes and not afresh:
+            new, early = pa.concat_tables([staged(), came.on(some, self.schema)]), waited.on(some, self.schema)
+            if not len(new) and not len(early) and not changes and not afresh and some != [UNDATED]:
                 return Batch(some, old, old, overruled, overruled)
-            standing, losers = merger.merge(pa.concat_tables([old, overruled]), new)
+            known = early if some == [UNDATED] else pa.concat_tables([old, overruled, early])
+            standing, losers = labels.merged(merger, known, new)
             return Batch(some, old, standing, overruled, losers)
 
-        calls = (
-            partial(merging, some, *self._stored(some), self._staged(some, accepted)) for some in self._batches(days)
-        )
+        batches = [*self._batches(days - {UNDATED}, index.groups), *([[UNDATED]] if UNDATED in days else [])]
+        calls = (partial(merging, some, *self._stored(some), self._staged(some, accepted)) for some in batches)
         yield from (done() for done in prefetch(calls))
 
     def side_by_side(self, days: set[int]) -> Iterator[pa.Table]:
@@ -120,35 +138,77 @@ class Draft:
             old = pa.concat_tables(self._stored(some))
             yield pa.concat_tables([old.filter(old[HELD]).slice(0, 0 if self.plan.afresh else None), new])
 
-    def _batches(self, days: Iterable[int]) -> Iterator[list[int]]:
+    @cached_property
+    def _staged_index(self) -> KeyIndex:
+        return KeyIndex.of(self._staged_keys() if self.layout.rows_can_move else [], self.layout.key)
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        """Of the staged and the stored rows. Only the key columns are unpacked."""
+        days = (self.published_rows.keys() | self.overruled_rows.keys()) - {UNDATED}
+        stored = (table for some in self._batches(days) for table in self._stored(some, self._key_schema))
+        return KeyIndex.of(chain(self._staged_keys(), stored), self.layout.key)
+
+    @cached_property
+    def _key_schema(self) -> pa.Schema:
+        return pa.schema(field for field in self.schema if field.name in (*self.layout.key, DAY))
+
+    def _staged_keys(self) -> Iterator[pa.Table]:
+        accepted = self.accepted()
+        for some in self._batches(set().union(*accepted.values()) - {UNDATED}):
+            yield packed.unpack(self._staged_contents(some, accepted), self._key_schema)
+
+    @cached_property
+    def _label_schema(self) -> pa.Schema:
+        wanted = {*self.layout.key, self.layout.target, *packed.OWN_TYPES}
+        return pa.schema(field for field in self.schema if field.name in wanted)
+
+    def _staged_labels(self, accepted: dict[int, set[int]]) -> pa.Table:
+        return packed.unpack(self._staged_contents([UNDATED], accepted), self._label_schema)
+
+    def _undated_labels(self, accepted: dict[int, set[int]]) -> tuple[pa.Table, pa.Table]:
+        """The staged ones, and those that have been waiting for their rows."""
+        return self._staged_labels(accepted), self._stored([UNDATED], self._label_schema)[1]
+
+    def _batches(self, days: Set[int], groups: Mapping[int, Set[int]] | None = None) -> Iterator[list[int]]:
+        """The days of one group share a batch."""
         rows = Counter(self.published_rows) + Counter(self.overruled_rows)
         for entry in self.plan.entries:
             rows.update(entry.days)
         batch: list[int] = []
         cells = 0
+        left = set(days)
         for day in sorted(days):
-            batch.append(day)
-            cells += rows[day] * len(self.schema)
-            if self.layout.keyed_by_time and (cells > BATCH_CELLS or len(batch) == BATCH_DAYS):
-                yield batch
+            together = left.intersection((groups or {}).get(day, [day])) if day in left else set()
+            left -= together
+            batch += together
+            cells += sum(rows[one] for one in together) * len(self.schema)
+            if self.layout.time_parts and (cells > BATCH_CELLS or len(batch) >= BATCH_DAYS):
+                yield sorted(batch)
                 batch, cells = [], 0
         if batch:
-            yield batch
+            yield sorted(batch)
 
     def _staged(self, days: list[int], accepted: dict[int, set[int]]) -> Staged:
-        rows = staged_rows.c
-        query = sa.select(rows.delivery, rows.day, rows.content).order_by(rows.day, rows.delivery, rows.block)
-        found = self.connection.execute(query.where(rows.staging == self.staging, rows.day.between(days[0], days[-1])))
-        wanted = set(days)
-        contents = [content for number, day, content in found if day in wanted and day in accepted.get(number, ())]
+        """Without the labels that have no time."""
+        contents = [] if days == [UNDATED] else self._staged_contents(days, accepted)
         return lambda: merge.with_repeated_hour(packed.unpack(contents, self.schema).combine_chunks(), self.layout)
 
-    def _stored(self, days: list[int]) -> tuple[pa.Table, pa.Table]:
+    def _staged_contents(self, days: list[int], accepted: dict[int, set[int]]) -> list[bytes]:
+        rows = staged_rows.c
+        query = sa.select(rows.delivery, rows.day, rows.content).order_by(rows.day, rows.delivery, rows.block)
+        within = rows.day.in_(days) if len(days) < BATCH_DAYS else rows.day.between(days[0], days[-1])
+        found, wanted = self.connection.execute(query.where(rows.staging == self.staging, within)), set(days)
+        return [content for number, day, content in found if day in wanted and day in accepted.get(number, ())]
+
+    def _stored(self, days: list[int], schema: pa.Schema | None = None) -> tuple[pa.Table, pa.Table]:
         """The rows that stand, and the overruled ones."""
         tables = []
         for source, rows in ((published_days, self.published_rows), (overruled_days, self.overruled_rows)):
             present = [day for day in days if day in rows]
-            table = packed.unpack(contents_of(self.connection, self.pipeline.name, present, source), self.schema)
+            table = packed.unpack(
+                contents_of(self.connection, self.pipeline.name, present, source), schema or self.schema
+            )
             column = np.repeat(np.array(present, np.int32), [rows[day] for day in present])
             table = table.set_column(table.column_names.index(DAY), DAY, pa.array(column))
             tables.append(with_positions(self.connection, self.pipeline.name, table))
@@ -161,7 +221,7 @@ class Draft:
 
 def with_positions(connection: sa.Connection, pipeline: str, table: pa.Table) -> pa.Table:
     """Rows packed by store revision 1 have no position, and take their delivery's."""
-    if not table[POSITION].null_count:
+    if POSITION not in table.column_names or not table[POSITION].null_count:
         return table
     positions = table[DELIVERY].to_pandas().map(load_positions(connection, pipeline)).fillna(0)
     positions = table[POSITION].to_pandas().fillna(positions).to_numpy(np.int32)

@@ -22,6 +22,9 @@ class Layout:
     """Columns whose values the pipeline uses: a bad cell in one halts."""
     kinds: dict[str, str]
     """The kinds that the settings fix. The others are found from the first values."""
+    features: set[str]
+    takes_labels: bool
+    """The rows are predicted one by one over time, so their labels may come in files of their own."""
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Layout":
@@ -48,9 +51,24 @@ class Layout:
             kinds[TIME] = "timestamp"
         named = {fold(name) for where, name in mentions(pipeline) if where != "source.time"} - (set(parts) - features)
         checked = {fold(name) for check in pipeline.checks for name in check.column}
-        return cls(parts, series, joined, key, target, named | checked, kinds)
+        one_by_one = model is not None and (model.task == "classification" or model.recipe == "tabular")
+        takes_labels = one_by_one and bool(parts and source.key)
+        return cls(parts, series, joined, key, target, named | checked, kinds, features, takes_labels)
 
     @property
     def keyed_by_time(self) -> bool:
         """A row can then never move to another day, so days are merged one by one."""
         return bool(self.time_parts) and self.key[0] == TIME
+
+    @property
+    def rows_can_move(self) -> bool:
+        """A row's time is no part of its key, so a correction may put it on another day."""
+        return bool(self.time_parts) and not self.keyed_by_time
+
+    @property
+    def key_as_delivered(self) -> list[str]:
+        """The columns of a delivery that the key is made from."""
+        if not self.keyed_by_time:
+            return self.key
+        joined = self.series if self.series_parts else None
+        return [*self.time_parts, *self.series_parts, *(name for name in self.key[1:] if name != joined)]

@@ -179,8 +179,8 @@ class Merger:
                 table, overruled = self._resolve(table, pd.factorize(keys, sort=True)[0], len(old))
             else:
                 table = table.take(order)
-        if self.layout.time_parts and not self.layout.keyed_by_time:
-            table = table.sort_by([(name, "ascending") for name in (TIME, self.layout.series) if name])
+        if self.layout.rows_can_move and len(table):
+            table = table.sort_by([(n, "ascending") for n in (TIME, self.layout.series) if n in table.column_names])
         return table, overruled
 
     def _resolve(self, table: pa.Table, keys: Ints, stored: int) -> tuple[pa.Table, pa.Table]:

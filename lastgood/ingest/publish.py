@@ -9,7 +9,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from lastgood.errors import LastgoodError
-from lastgood.ingest import merge, wording
+from lastgood.ingest import labels, merge, wording
 from lastgood.ingest.draft import Draft, contents_of, with_positions
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.pipeline.file import Pipeline
@@ -18,7 +18,7 @@ from lastgood.store import packed
 from lastgood.store.analysts import AnalystsTable
 from lastgood.store.database import upsert
 from lastgood.store.deliveries import Record, Shape, delete_records, load_records, load_shape, save_records, save_shape
-from lastgood.store.packed import DELIVERY, HELD, POSITION, STORED, UNDONE
+from lastgood.store.packed import DELIVERY, HELD, POSITION, STORED, UNDATED, UNDONE
 from lastgood.store.published import overruled_days, published_days, publishes, replaced_days
 from lastgood_training.calendar import as_date, day_number
 
@@ -153,8 +153,11 @@ class _Writer:
                 overruled.append(
                     {"pipeline": self.pipeline.name, "day": as_date(day), "rows": len(lost), "content": content}
                 )
+                if old.select(values).equals(new.select(values)):
+                    # Labels that wait for their rows count as a change, so that they can be undone by themselves.
+                    self.changed += labels.count_new(was, lost)
             # A day is packed again when columns go, so that nothing of them stays behind.
-            if old.equals(new) and not certain and not (self.anew and len(new)):
+            if day == UNDATED or (old.equals(new) and not certain and not (self.anew and len(new))):
                 continue
             row = _day_row(self.pipeline.name, day, new)
             if certain or not old.select(values).equals(new.select(values)):

@@ -19,7 +19,7 @@ from lastgood.sources import limits, numbers, times
 from lastgood.sources.cells import Cells, Column, Flaw
 from lastgood.sources.times import NEVER, AmbiguousError
 from lastgood.store.deliveries import OPEN_KINDS, Shape
-from lastgood.store.packed import DAY, LINE, REPEAT, TYPES
+from lastgood.store.packed import DAY, LABEL, LINE, REPEAT, ROLE, TYPES, UNDATED
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import day_number
 from lastgood_training.settings import TIME
@@ -148,13 +148,16 @@ class Rows:
     """As in `Entry`."""
 
 
-def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Rows:
+def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_labels: bool = False) -> Rows:
     """What the block settles about kinds and spellings is added to `shape`."""
     converter = Converter(cells, pipeline.zone, pipeline.source.decimal, shape.decimal)
     flaws, arrays, kinds, warnings = list(cells.flaws), {}, {}, {}
     days: Ints = np.zeros(len(cells.lines), np.int64)
     repeats = days
-    if layout.time_parts:
+    if are_labels and layout.rows_can_move:
+        days = np.full(len(days), UNDATED)
+        arrays[TIME], kinds[TIME] = pa.nulls(len(days), TYPES["timestamp"]), "timestamp"
+    elif layout.time_parts:
         moments, days, repeats = _times(cells, pipeline, layout, shape, flaws)
         arrays[TIME], kinds[TIME] = pa.array(moments, TYPES["timestamp"]), "timestamp"
     for name, stored, kind in _columns(converter, layout, shape):
@@ -174,6 +177,10 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> Row
         arrays[layout.series], clash = series.join({name: arrays[name] for name in layout.series_parts}, shape.joined)
         kinds[layout.series] = "text"
         flaws.append(clash)
+    if layout.takes_labels and layout.target and layout.target not in kinds:
+        kinds[layout.target] = layout.kinds.get(layout.target, "empty")
+    if are_labels:
+        arrays[ROLE] = pa.array(np.full(len(days), LABEL, np.int8))
     shape.kinds = with_kinds(shape.kinds, kinds)
     shape.decimal = shape.decimal or converter.mark
     dated = days != NEVER
@@ -224,7 +231,7 @@ def _refuse_text_target(converter: Converter, name: str, pipeline: Pipeline) -> 
     if converter.kind(name) == "text" and not converter.readings(name).readable.any():
         raise UsageError(
             f"{pipeline.file}: `model.target` names {converter.cells.headers[name]}, which holds text. Name a column "
-            "of numbers or, in a table without `source.time`, set `model.task: classification`."
+            "of numbers, or set `model.task: classification`."
         )
 
 

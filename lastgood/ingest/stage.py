@@ -16,7 +16,7 @@ import xxhash
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.ingest import series
+from lastgood.ingest import labels, series
 from lastgood.ingest.draft import prefetch
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry, Fault, Plan, with_kinds
@@ -97,8 +97,14 @@ class DeliveryReader:
             self._stage_block(position, blocks[position])
 
     def _stage_block(self, position: int, block: Block, only: set[int] | None = None) -> None:
-        entry, cells = self.entry, self._complete(block.read())
-        rows = typed(cells, self.pipeline, self.layout, self.shape)
+        entry, cells = self.entry, block.read()
+        cells = series.with_own_column_renamed(cells) if self.layout.series_parts else cells
+        only_labels = None if self.survey.listing.growing else labels.as_labels(cells, self.layout)
+        cells = only_labels or self._complete(cells)
+        rows = typed(cells, self.pipeline, self.layout, self.shape, only_labels is not None)
+        if only_labels:
+            entry.only_adds = True
+            self.shape.seen = list(dict.fromkeys([*self.shape.seen, *cells.columns]))
         entry.kinds, entry.unit = with_kinds(entry.kinds, rows.kinds), cells.unit
         entry.faults += rows.faults
         entry.warnings.update({key: text for key, text in rows.warnings.items() if key not in entry.warnings})
@@ -113,17 +119,16 @@ class DeliveryReader:
                 self.writer.write(entry.record.number, day, position, packed.pack(part))
         if block.digest and days and entry.by_day and not rows.faults and not since:
             entry.record.blocks[block.digest] = [min(days), max(days)]
-        by_time = self.layout.keyed_by_time
+        by_time = bool(self.layout.time_parts)
         together = max(entry.days.values(), default=0) if by_time else sum(entry.days.values())
         if together * len(rows.kinds) > limits.CELLS_IN_MEMORY:
-            what = "one day" if by_time else "rows that are not keyed by time"
+            what = "one day" if by_time else "rows without a time"
             raise UnreadableError(f"is over the limit of {limits.CELLS_IN_MEMORY:,} cells for {what}.")
 
     def _complete(self, cells: Cells) -> Cells:
         """Refuse a block that lacks a column."""
-        cells = series.with_own_column_renamed(cells) if self.layout.series_parts else cells
         self.headers.update(cells.headers)
-        optional = {self.layout.target} if cells.sparse else set()
+        optional = {self.layout.target} if cells.sparse or self.layout.takes_labels else set()
         missing = sorted(self._needed - optional - cells.columns.keys())
         if missing and cells.columns:
             name = spellings(self.pipeline).get(missing[0], missing[0])
@@ -303,15 +308,18 @@ class _Stager:
         if not self.headers:
             return
         pipeline, transform = self.ctx.pipeline, self.ctx.pipeline.source.transform
+        layout = Layout.of(pipeline)
         where = f"the result of {transform}" if transform else self.plan.entries[-1].record.name
         for key, name in mentions(pipeline):
             is_ours = fold(name) == TIME and pipeline.timed and key != "source.time"
             is_ours |= fold(name) == SERIES and bool(pipeline.source.series_parts)
             if fold(name) not in self.headers and fold(name) not in self.shape.seen and not is_ours:
-                raise UsageError(
-                    f"{pipeline.file}: `{key}` names the column {name}, which {where} does not have. "
-                    f"Did you mean `{nearest(name, self.headers.values())}`?"
-                )
+                problem = f"{pipeline.file}: `{key}` names the column {name}, which {where} does not have."
+                guess = f"`{nearest(name, self.headers.values())}`?"
+                if not layout.takes_labels or fold(name) != layout.target:
+                    raise UsageError(f"{problem} Did you mean {guess}")
+                if key == "model.target":
+                    self.plan.warnings.append(f"{problem} Are its labels still to come, or did you mean {guess}")
 
 
 def _without_last_row(block: Block, entry: Entry) -> Cells:

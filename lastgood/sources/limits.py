@@ -12,7 +12,7 @@ WORKBOOK_CELLS = 20_000_000
 PARQUET_CELLS_PER_BYTE = 200
 ALWAYS_PARQUET_CELLS = 50_000_000
 CELLS_IN_MEMORY = 100_000_000
-"""For what is handled whole: a transform's input, a lookup, a day, and rows that are not keyed by time."""
+"""For what is handled whole: a transform's input, a lookup, a day, and rows without a time."""
 FIRST_YEAR = 1800
 YEARS_AHEAD = 10
 

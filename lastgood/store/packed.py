@@ -18,7 +18,15 @@ UNDONE = -1
 """The position of a row that was taken back."""
 HELD = "Held"
 """Whether its delivery held the row when it was last read."""
-STORED = (DELIVERY, POSITION, HELD)
+ROLE = "Role"
+"""Empty for a row as it was delivered."""
+LABEL = 1
+"""The role of a row from a file of labels. It never stands itself."""
+LABELLED = 2
+"""The role of a row's copy whose target is from a file of labels."""
+STORED = (DELIVERY, POSITION, HELD, ROLE)
+UNDATED = -100_000
+"""The day, in 1696, under which labels without a time are staged, and wait for their rows."""
 
 TYPES = {
     "number": pa.float64(),
@@ -29,8 +37,9 @@ TYPES = {
     "unsettled": pa.string(),
 }
 OWN_TYPES = {DELIVERY: pa.int32(), LINE: pa.int64(), DAY: pa.int32(), REPEAT: pa.int32()}
-OWN_TYPES |= {POSITION: pa.int32(), HELD: pa.bool_()}
+OWN_TYPES |= {POSITION: pa.int32(), HELD: pa.bool_(), ROLE: pa.int8()}
 COMPRESSED_FROM_ROWS = 200
+READ_BY_COLUMN_FROM_BYTES = 50_000
 
 
 def schema_of(kinds: dict[str, str], *own: str) -> pa.Schema:
@@ -49,8 +58,11 @@ def pack(table: pa.Table) -> bytes:
 def unpack(contents: Iterable[bytes], schema: pa.Schema) -> pa.Table:
     """One table in the given columns, whichever ones each day had when it was packed."""
     runs: list[list[pa.Table]] = []
-    options = pa.ipc.IpcReadOptions(use_threads=False)
     for content in contents:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
+        if len(content) >= READ_BY_COLUMN_FROM_BYTES:
+            names = pa.ipc.open_stream(content).schema.names
+            options.included_fields = [place for place, name in enumerate(names) if name in schema.names]
         table = pa.ipc.open_stream(content, options=options).read_all()
         table = table.select([name for name in table.schema.names if name in schema.names])
         if not runs or runs[-1][0].schema != table.schema:
