@@ -210,6 +210,7 @@ def daily_inputs(
         local=[(values - base) * inverse for values in local],
         departures=departures,
         context=context,
+        features=[cube[requests.series, requests.period] for cube in future[0].features],
     )
 
 

@@ -13,7 +13,7 @@ from lastgood_training.grid import infer_grid
 from lastgood_training.metadata import Feature
 from lastgood_training.recipes.forecast import daily, seasonal, trees
 from lastgood_training.recipes.forecast.arrays import average, decay, divide, median, stack
-from lastgood_training.recipes.forecast.blend import fit_blend, prior_blend
+from lastgood_training.recipes.forecast.blend import Blend, fit_blend, prior_blend
 from lastgood_training.recipes.forecast.effects import Effects, fit_effects
 from lastgood_training.recipes.forecast.features import KnownFeature, describe, public_holidays
 from lastgood_training.recipes.forecast.learners import fit_learners
@@ -58,7 +58,8 @@ class ForecastRecipe:
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> ForecastModel:
         with one_blas_thread():
-            return _fit(rows, settings)
+            model, examples = fit_base(rows, settings)
+            return model if examples is None else _learn(model, examples)
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> ForecastModel:
         return ForecastModel.load(files, settings)
@@ -68,16 +69,17 @@ RECIPE = ForecastRecipe()
 
 
 @dataclass(frozen=True)
-class _Examples:
+class Examples:
     """The rows that the learners are trained on."""
 
     inputs: Inputs
     departure: Floats
-    series: Ints  # places in the panel, as the periods are
+    series: Ints  # places in `ForecastState.series`
     period: Ints
 
 
-def _fit(frame: pd.DataFrame, settings: Settings) -> ForecastModel:
+def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Examples | None]:
+    """A model that gives the local forecasts alone, and the examples for learners, if there are enough."""
     layout, random = Layout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
     codes, names = series_codes(frame, settings)
     rows, target = Rows.locate(frame, codes, layout), numbers(frame[settings.target])
@@ -98,15 +100,19 @@ def _fit(frame: pd.DataFrame, settings: Settings) -> ForecastModel:
     panel = build_panel(sample, cubes, span, settings, state, summary[series])
     effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)
 
-    local_prior = daily.LOCAL_PRIOR if effects else seasonal.LOCAL_PRIOR
-    model = ForecastModel(settings, state, summary, effect_model, None, prior_blend(local_prior, 0, len(names)))
+    model = ForecastModel(settings, state, summary, effect_model, None, _prior(settings, state, 0))
     examples = _examples(panel, effects, state.features, int(np.clip(len(frame) // 8, *_EXAMPLES)), random)
-    return model if examples is None else _learn(model, examples, series[examples.series], local_prior)
+    return model, examples and replace(examples, series=series[examples.series])
 
 
-def _learn(model: ForecastModel, examples: _Examples, series: Ints, local_prior: tuple[float, ...]) -> ForecastModel:
+def _prior(settings: Settings, state: ForecastState, observations: float) -> Blend:
+    local = daily.LOCAL_PRIOR if settings.period == "day" else seasonal.LOCAL_PRIOR
+    return prior_blend(local, observations, len(state.series))
+
+
+def _learn(model: ForecastModel, examples: Examples) -> ForecastModel:
     """The model with its learners, the blend's weights, and the mean's distance from the median."""
-    inputs, departure, period = examples.inputs, examples.departure, examples.period
+    inputs, departure, series, period = examples.inputs, examples.departure, examples.series, examples.period
     older = period < np.quantile(period, 1 - _VALIDATION_SHARE)
     if older.sum() < _FEWEST_EXAMPLES:
         return model
@@ -116,7 +122,7 @@ def _learn(model: ForecastModel, examples: _Examples, series: Ints, local_prior:
     learners, validation = fit_learners(inputs, far, departure, weights, older, params)
 
     observations = len(np.unique(series.astype(np.int64) << 32 | period)) * model.layout.slots**0.5
-    prior = prior_blend(local_prior, observations, len(model.state.series))
+    prior = _prior(model.settings, model.state, observations)
     errors = (np.column_stack([validation, inputs.local[~older]]) - departure[~older, None]).clip(-30, 30)
     blend = fit_blend(prior, errors, weights[~older], far[~older], series[~older], period[~older])
     model = replace(model, learners=learners, blend=blend)
@@ -162,7 +168,7 @@ def _summarise(rows: Rows, target: Floats, state: ForecastState, layout: Layout)
 
 def _examples(
     panel: Panel, effects: Effects | None, features: list[KnownFeature], most: int, random: np.random.Generator
-) -> _Examples | None:
+) -> Examples | None:
     """About `most` rows with a target and something to learn, or None if there are hardly any."""
     slots = panel.layout.slots
     # Slots of one day tell much the same, so fine data takes some slots from each of more days.
@@ -178,7 +184,7 @@ def _examples(
     if sum(map(len, actual)) < _FEWEST_EXAMPLES:
         return None
     joined, (series, period) = Inputs.concatenate(inputs), np.concatenate(places, axis=1)
-    return _Examples(joined, (np.concatenate(actual) - joined.base) / joined.scale, series, period)
+    return Examples(joined, (np.concatenate(actual) - joined.base) / joined.scale, series, period)
 
 
 def _sample_requests(panel: Panel, most: int, random: np.random.Generator) -> Requests:

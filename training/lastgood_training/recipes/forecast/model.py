@@ -109,7 +109,7 @@ class ForecastModel:
             future = replace(panel, features=[as_if_missing(*pair, layout, (layout.leads + 1) // 2) for pair in pairs])
             future_effects = self.effects.predict(future, features) if self.effects else None
         answers = [
-            self._combine(inputs, trained[some.series].repeat(layout.slots))
+            self.combine(inputs, trained[some.series].repeat(layout.slots))
             for some, inputs in input_batches((panel, effects), (future, future_effects), requests, features)
         ]
         return np.vstack([np.concatenate(answers, axis=1), came.repeat(layout.slots)])
@@ -120,7 +120,8 @@ class ForecastModel:
             return np.column_stack([np.zeros((len(inputs.base), len(LEARNER_PRIOR))), inputs.local])
         return np.column_stack([self.learners.predict(inputs, farness(inputs, self.layout)), inputs.local])
 
-    def _combine(self, inputs: Inputs, series: Ints) -> Floats:
+    def combine(self, inputs: Inputs, series: Ints) -> Floats:
+        """The median, the mean and the measures of difficulty, each as a row. `series` are places in training."""
         members, weights = self.members(inputs), self.blend.weights(series, farness(inputs, self.layout))
         departure = (members * weights).sum(axis=1)
         median = inputs.base + inputs.scale * departure

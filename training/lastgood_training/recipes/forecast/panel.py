@@ -164,6 +164,7 @@ class Inputs:
     local: Floats  # row × forecast: the local forecasts' departures. The first is seasonal naive.
     departures: Floats  # row × column: more inputs in the same unit, on which the target may depend linearly
     context: Floats  # row × column: the other inputs
+    features: Floats  # row × feature: each one's encoded and imputed value
 
     def __getitem__(self, keep: Mask | Ints | slice) -> "Inputs":
         return Inputs(*(values[keep] for values in vars(self).values()))

@@ -157,6 +157,7 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
         local=[(values - base) * inverse for values in (naive, theta, holt, drifting, from_mean)],
         departures=[values * inverse for values in departures],
         context=context,
+        features=[cube[requests.series, requests.period, 0] for cube in future.features],
     )
 
 
