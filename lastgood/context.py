@@ -42,7 +42,7 @@ class PipelineContext:
     @classmethod
     def open(cls, home: Home, pipeline: Pipeline, caller: Caller | None = None) -> "PipelineContext":
         store = Store.open(home.database_url)
-        registry = MlflowRegistry(home, pipeline.name)
+        registry = MlflowRegistry(home, pipeline.name, store)
         return cls(home, pipeline, store, Published(store, pipeline), registry, caller or Caller(getpass.getuser()))
 
     @property

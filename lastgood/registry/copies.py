@@ -7,24 +7,27 @@ import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from urllib.parse import quote
 
+from lastgood.registry.integrity import verify
 from lastgood.registry.interface import BrokenVersionError
 from lastgood.store.versions import VersionRef
+from lastgood_training.libraries import installed_version
 from lastgood_training.model import TrainedModel
+from lastgood_training.user_code import UserCodeError
 
 KEPT = 12
 
 
 class LibraryMismatchError(BrokenVersionError):
-    """The version does not load with the installed scikit-learn, and was saved by another. Its files may be sound."""
+    """The version does not load, and libraries that saved it are missing or have changed. Its files may be sound."""
 
 
 @dataclass(frozen=True)
 class Copies:
     folder: Path
+    recorded_digest: Callable[[VersionRef], str | None]
 
     def read(self, ref: VersionRef) -> TrainedModel | None:
         """None if there is no sound copy. One that this installation's libraries cannot load raises, and is kept."""
@@ -32,7 +35,7 @@ class Copies:
         if not copy.is_dir():
             return None
         try:
-            model = _read(copy)
+            model = _read(copy, self.recorded_digest(ref))
         except LibraryMismatchError:
             raise
         except BrokenVersionError:
@@ -47,7 +50,7 @@ class Copies:
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             downloaded = Path(download(tempfile.mkdtemp(dir=scratch)))
-            model = _read(downloaded)
+            model = _read(downloaded, self.recorded_digest(ref))
             with suppress(OSError):  # This worker has the copy already.
                 downloaded.rename(self._path(ref))
         with suppress(FileNotFoundError):  # Another process is tidying too.
@@ -59,23 +62,28 @@ class Copies:
         return self.folder / f"{ref.version}-{quote(ref.run_id, safe='')}"
 
 
-def _read(folder: Path) -> TrainedModel:
+def _read(folder: Path, digest: str | None) -> TrainedModel:
+    verify(folder, digest)
     try:
         return TrainedModel.load(folder)
     except Exception as error:
         # Damaged files, and classes that changed between releases, fail in any number of ways.
-        saved, installed = _saved_with(folder), version("scikit-learn")
-        if saved not in (None, installed) and not isinstance(error, zipfile.BadZipFile):
+        reason = str(error).partition("\n")[0][:300]
+        if (differing := _differing_libraries(folder)) and not isinstance(error, zipfile.BadZipFile):
+            found = "; ".join(
+                f"{name} {saved}, and {installed_version(name) or 'none'} is installed" for name, saved in differing
+            )
+            pins = " ".join(f"{name}=={saved}" for name, saved in differing)
             raise LibraryMismatchError(
-                f"it was saved with scikit-learn {saved}, and {installed} is installed. "
-                f"Install scikit-learn=={saved} again, or retrain"
+                f"it was saved with {found}. Install {pins} again, or retrain ({reason.removesuffix('.')})"
             ) from error
-        reason = str(error).partition("\n")[0][:200]
+        if isinstance(error, UserCodeError):
+            raise BrokenVersionError(reason) from None
         raise BrokenVersionError(f"its files are not a sound model ({reason})") from None
 
 
-def _saved_with(folder: Path) -> str | None:
-    """The release of scikit-learn that the version's requirements name."""
+def _differing_libraries(folder: Path) -> list[tuple[str, str]]:
+    """The version's requirements that are missing or have another release here. MLflow plays no part in a load."""
     file = folder / "requirements.txt"
-    pinned = re.search(r"(?m)^scikit-learn==(\S+)", file.read_text(errors="replace")) if file.is_file() else None
-    return pinned[1] if pinned else None
+    pinned = re.findall(r"(?m)^([\w.-]+)==(\S+)", file.read_text(errors="replace")) if file.is_file() else []
+    return [(name, saved) for name, saved in pinned if name != "mlflow" and installed_version(name) != saved]

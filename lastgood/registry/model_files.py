@@ -2,7 +2,6 @@
 
 import platform
 import zipfile
-from importlib.metadata import version
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -12,9 +11,11 @@ from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import package_source, source_digest
+from lastgood_training.libraries import installed_version
 from lastgood_training.pyfunc import required_columns
 from lastgood_training.recipes import recipe_of
-from lastgood_training.settings import fold
+from lastgood_training.recipes.pickles import libraries_of
+from lastgood_training.settings import Settings, fold
 
 LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "python-dateutil", "scipy")
 LOADER = """import os
@@ -39,9 +40,21 @@ def save(candidate: Candidate, folder: Path) -> None:
         "dependencies": ["-r requirements.txt"],
     }
     (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
-    libraries = sorted({*LIBRARIES, *recipe_of(candidate.model.metadata.settings).libraries})
-    (folder / "requirements.txt").write_text("".join(f"{name}=={version(name)}\n" for name in libraries))
+    settings = candidate.model.metadata.settings
+    pins = [f"{name}=={version}\n" for name, version in requirements(settings).items()]
+    (folder / "requirements.txt").write_text("".join(pins))
+    # For people to read. What runs is the same text in the settings.
+    for path, text in settings.code.items():
+        file = folder / "user_code" / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
     candidate.model.save(folder)
+
+
+def requirements(settings: Settings) -> dict[str, str]:
+    """The installed version of each library that serving takes."""
+    names = sorted({*LIBRARIES, *recipe_of(settings).libraries, *libraries_of(settings)})
+    return {name: version for name in names if (version := installed_version(name))}
 
 
 def _write_code(folder: Path) -> str:

@@ -2,13 +2,14 @@
 
 import json
 import math
+import subprocess
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
 
-from mlflow.entities import Metric, Param
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
 from lastgood.registry import model_files, plots
 from lastgood_training.calendar import Duration
@@ -17,7 +18,7 @@ from lastgood_training.settings import Settings
 
 MAX_LEADS = 500
 MAX_PARAM_LENGTH = 6000
-NOT_SHOWN = ("timed", "anchor")
+NOT_SHOWN = ("timed", "anchor", "code")
 DATA_FACTS = {"first_day", "last_day", "fit_through", "holdout_first", "holdout_last", "rows", "holdout_rows"}
 
 
@@ -30,6 +31,28 @@ def settings_params(day: date, settings: Settings) -> list[Param]:
 def data_params(candidate: Candidate) -> list[Param]:
     metadata = candidate.model.metadata
     return _params({**metadata.model_dump(include=DATA_FACTS, exclude_none=True), "data_digest": metadata.digest})
+
+
+def git_tags(folder: Path) -> dict[str, str]:
+    """The commit that is checked out in the pipelines' folder, if git is installed and knows that folder."""
+    try:
+        commit = subprocess.run(["git", "rev-parse", "HEAD"], cwd=folder, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    return {} if commit.returncode else {"mlflow.source.git.commit": commit.stdout.strip()}
+
+
+def library_tags(candidate: Candidate) -> list[RunTag]:
+    pinned = model_files.requirements(candidate.model.metadata.settings)
+    return [RunTag(f"library.{name}", version) for name, version in pinned.items()]
+
+
+def dataset_input(pipeline: str, candidate: Candidate) -> DatasetInput:
+    """The training rows, by their fingerprint. MLflow takes at most 36 characters of it."""
+    metadata = candidate.model.metadata
+    source, profile = json.dumps({"tags": {"pipeline": pipeline}}), json.dumps({"num_rows": metadata.rows})
+    dataset = Dataset(pipeline, metadata.digest[:32], "code", source, profile=profile)
+    return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
 
 
 def as_metrics(figures: Mapping[str, float]) -> list[Metric]:

@@ -14,7 +14,10 @@ from lastgood.home import Home
 from lastgood.redaction import without_secrets
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.copies import Copies
+from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import BrokenVersionError, TrialRun
+from lastgood.store import digests
+from lastgood.store.database import Store
 from lastgood.store.versions import VersionRef
 
 if TYPE_CHECKING:
@@ -38,12 +41,16 @@ ORPHAN = "Orphan: its retrain stopped before the gate judged it. It never served
 
 
 class MlflowRegistry:
-    """MLflow is imported at the first call, so that work which needs no registry does not wait for it."""
+    """MLflow is imported at the first call, so that work which needs no registry does not wait for it.
 
-    def __init__(self, home: Home, name: str) -> None:
+    The store holds the digests of the versions' files. Without one, versions are neither registered nor loaded.
+    """
+
+    def __init__(self, home: Home, name: str, store: Store | None = None) -> None:
         self.name = name
+        self._store = store
         self.call = Connection(home)
-        self._copies = Copies(home.state / "copies" / name)
+        self._copies = Copies(home.state / "copies" / name, lambda ref: store and digests.get(store, ref.run_id))
         self._loaded: dict[VersionRef, TrainedModel] = {}
         self._copied: dict[VersionRef, TrainedModel | None] = {}
 
@@ -91,6 +98,7 @@ class MlflowRegistry:
             from lastgood.registry import run_record
 
             tags = {FINGERPRINT: fingerprint, "mlflow.user": caller, "mlflow.source.name": "lastgood"}
+            tags |= run_record.git_tags(self.call.home.pipelines)
             run_id: str = client.create_run(
                 self.experiment(client), tags=tags, run_name=f"{self.name} {day}"
             ).info.run_id
@@ -102,8 +110,12 @@ class MlflowRegistry:
 
         with tempfile.TemporaryDirectory() as folder:
             run_record.write_files(candidate, Path(folder))
+            assert self._store is not None
+            digests.put(self._store, run_id, digest_of(Path(folder, "model")))
             with self.call() as client:
-                client.log_batch(run_id, run_record.metrics(candidate), run_record.data_params(candidate))
+                params, libraries = run_record.data_params(candidate), run_record.library_tags(candidate)
+                client.log_batch(run_id, run_record.metrics(candidate), params, libraries)
+                client.log_inputs(run_id, [run_record.dataset_input(self.name, candidate)])
             with self.call(transfer=True) as client:
                 client.log_artifacts(run_id, folder)
         with self.call() as client:
@@ -117,7 +129,7 @@ class MlflowRegistry:
         with self.call() as client:
             from lastgood.registry import run_record
 
-            tags = {"mlflow.source.name": "lastgood", **trial.tags}
+            tags = {"mlflow.source.name": "lastgood", **run_record.git_tags(self.call.home.pipelines), **trial.tags}
             run = client.create_run(self.experiment(client), tags=tags, run_name=without_secrets(trial.name)[:200])
             params = run_record.settings_params(trial.day, trial.settings)
             client.log_batch(run.info.run_id, run_record.as_metrics(trial.metrics), params)

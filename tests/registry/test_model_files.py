@@ -14,6 +14,8 @@ from sklearn.base import is_classifier
 from sklearn.linear_model import Ridge
 from sklearn.utils import all_estimators
 
+from lastgood.registry.integrity import digest_of
+from lastgood.store import digests
 from lastgood_training.metadata import Feature
 from lastgood_training.recipes import estimators
 from lastgood_training.recipes.estimators import TRUSTED_TYPES
@@ -89,6 +91,7 @@ def test_a_version_that_another_scikit_learn_saved_says_so_and_keeps_its_copy(bi
         (folder / "requirements.txt").write_text(f"scikit-learn=={saved_with}\n")
         file = folder / estimators.FILE
         file.write_bytes(renamed(file.read_bytes(), "sklearn.pipeline._moved", "Pipeline"))
+    digests.put(bike.ctx().store, version_entry(bike, 1).run_id, digest_of(copy))  # As if training had written that.
 
     outcome = bike.run("score", "bike", "--date", sunday(1))
     upgraded = saved_with == "1.2.0"

@@ -43,6 +43,7 @@ class TrainedModel:
             pieces[0].classes,
             np.concatenate([piece.values if piece.mean is None else piece.mean for piece in pieces])[order],
             query.leads,
+            {name: np.concatenate([piece.quantiles[name] for piece in pieces])[order] for name in pieces[0].quantiles},
         )
 
     def save(self, folder: Path) -> None:

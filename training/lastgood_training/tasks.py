@@ -38,7 +38,9 @@ class Task(Protocol):
 
 class Regression:
     def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
-        return pd.DataFrame({"prediction": predictions.values, **bounds(interval, predictions)})
+        return pd.DataFrame(
+            {"prediction": predictions.values, **bounds(interval, predictions), **predictions.quantiles}
+        )
 
     def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:
         actual, seen, predictions = numbers(backtest.actual), numbers(backtest.seen), backtest.predictions

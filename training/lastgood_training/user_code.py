@@ -12,6 +12,7 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
 from importlib import import_module
 from importlib.abc import InspectLoader, MetaPathFinder
 from importlib.machinery import ModuleSpec
@@ -136,10 +137,16 @@ def resolve(reference: str, settings: Settings) -> Any:
     return getattr(module, name)
 
 
+def construct(make: Any, name: str, params: Mapping[str, Any]) -> Any:
+    """Call a class or function with a copy of `model.params`, which it may change."""
+    with running(f"{name} with `model.params`"):
+        return make(**deepcopy(dict(params)))
+
+
 @contextmanager
 def running(what: str) -> Iterator[None]:
     """Around every call of the user's code. Its errors become UserCodeError, and what it prints goes to stderr."""
-    from joblib import parallel_config  # Reading a pipeline file needs this module, and not joblib.
+    from joblib import parallel_config  # Versions that hold no code of the user's are served without it.
 
     try:
         # Another process could not import these modules, so an estimator's `n_jobs` gets threads.

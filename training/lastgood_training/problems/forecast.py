@@ -31,14 +31,17 @@ from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.tasks import Regression
+from lastgood_training.user_code import is_reference
 
 _FEWEST_PERIODS = {"day": 21, "week": 12, "month": 12, "quarter": 8}
+_FEWEST_PRETRAINED = 4
 _FEWEST_ORIGINS = {"day": 14, "week": 8, "month": 6, "quarter": 4}
 _SCALE_PERIODS = 56
 _BACKTEST_ENTRIES = 300_000
 _MOST_LEADS_A_ROW = 7
 _ROWS_WITHOUT_FEATURES = 100_000
 _ROWS_WITH_LATE_TARGETS = 10_000
+_COSTLY_ORIGINS = 16
 
 
 class ForecastProblem(Problem):
@@ -60,7 +63,8 @@ class ForecastProblem(Problem):
         """The last periods: enough for the whole horizon from several origins, and at most the newer half."""
         settings, calendar, unit = self.settings, self.calendar, f"{self.calendar.period}s"
         periods = periods_of(rows, settings)
-        distinct, fewest = np.unique(periods), _FEWEST_PERIODS[calendar.period]
+        distinct = np.unique(periods)
+        fewest = _FEWEST_PRETRAINED if settings.recipe == "pretrained" else _FEWEST_PERIODS[calendar.period]
         if len(distinct) < fewest:
             span = " to ".join(str(calendar.first_day(one)) for one in distinct[[0, -1]]) if len(distinct) else ""
             raise UnusableRowsError(
@@ -77,7 +81,7 @@ class ForecastProblem(Problem):
         last = int(distinct[-1])
         half = last - int(distinct[len(distinct) // 2]) + 1
         # Whole weeks, so that the fit before the holdout is one that an earlier weekly retrain made.
-        length = min(wanted, half // 7 * 7 if calendar.period == "day" else half)
+        length = min(wanted, half // 7 * 7 if calendar.period == "day" and half >= 7 else half)
         note = f"The history has only {len(distinct)} {unit}, so the holdout is {length} {unit}, not {wanted}."
         if length < calendar.horizon:
             note += " Errors and intervals at longer leads are extrapolated."
@@ -183,6 +187,7 @@ class ForecastProblem(Problem):
             return 1.0
         one_in = 1 + len(query) // _ROWS_WITHOUT_FEATURES
         some = query.take(np.flatnonzero(query.series % one_in == query.series[-1] % one_in))
+        some = some.take(self._affordable(some))
         predictions = model.predict(rows, replace(some, without_features=True))
         return min(max(widening(interval, numbers(rows[self.settings.target])[some.rows], predictions), 1.0), 10.0)
 
@@ -198,6 +203,7 @@ class ForecastProblem(Problem):
         one_in = 1 + int((query.leads > 0.75 * measured).sum()) // _ROWS_WITH_LATE_TARGETS
         far = query.leads > 0.75 * measured
         places = np.flatnonzero(far & (query.series % one_in == query.series[far][-1] % one_in))
+        places = places[self._affordable(query.take(places))]
         some, actual = query.take(places), numbers(rows[self.settings.target])[query.rows[places]]
         earlier = first_days(period_numbers(some.known_before, calendar) - (longest - measured), calendar)
         late = model.predict(rows, replace(some, known_before=earlier, leads=some.leads + longest - measured))
@@ -209,6 +215,13 @@ class ForecastProblem(Problem):
         least = (longest / measured) ** 0.05
         error, width = (np.clip(factor, least, 10) ** share for factor in factors)
         return error, width
+
+    def _affordable(self, query: Query) -> Ints:
+        """The entries for a side measurement: those of a few origins, where each origin costs a call of its own."""
+        settings, origins = self.settings, np.unique(query.known_before)
+        if settings.prepare or settings.recipe == "pretrained" or is_reference(settings.recipe):
+            origins = np.random.default_rng(0).permutation(origins)[:_COSTLY_ORIGINS]
+        return np.flatnonzero(np.isin(query.known_before, origins))
 
     def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
         """The last period, behind as much history as the model reads."""

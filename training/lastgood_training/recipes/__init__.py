@@ -27,9 +27,11 @@ def recipe_of(settings: Settings) -> Recipe:
         inner = recipe_of(replace(settings, prepare=None))
         recipe: Recipe = _imported("prepared:PreparedRecipe")(inner)
     elif is_reference(settings.recipe):
-        recipe = _imported("own:FOR_FORECASTS" if forecast else "own:FOR_ROWS")
+        recipe = _imported(
+            "own:FOR_FORECASTS" if forecast else "own:FOR_TIMED_ROWS" if settings.timed else "own:FOR_ROWS"
+        )
     elif settings.estimator and not forecast:
-        recipe = _imported("plain:FOR_ROWS")
+        recipe = _imported("plain:REFITTED" if settings.recipe == "tabular" else "plain:FOR_ROWS")
     elif settings.estimator and settings.recipe == "forecast":
         recipe = _imported("forecast_estimator:RECIPE")
     elif (settings.problem, settings.recipe) in RECIPES:

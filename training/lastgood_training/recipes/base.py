@@ -61,6 +61,8 @@ class Predictions:
     """The expected value, if the recipe tells it from the median."""
     leads: Ints | None = None
     """The query's. Recipes leave it out."""
+    quantiles: Mapping[str, Floats] = field(default_factory=dict)
+    """The recipe's own, by column such as q10. The others come from the holdout's errors."""
 
 
 class Model(Protocol):
@@ -71,7 +73,7 @@ class Model(Protocol):
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions: ...
 
     def save(self) -> dict[str, bytes]:
-        """The model's files, by name. Loading them must run no code that they hold."""
+        """The model's files, by name. Only the user's own objects are stored as pickles."""
 
 
 class Recipe(Protocol):

@@ -5,11 +5,10 @@ import zipfile
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cache
-from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier, is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.impute import SimpleImputer
@@ -19,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 from lastgood_training.arrays import Floats, Ints
 from lastgood_training.metadata import Feature, Stored
+from lastgood_training.recipes.own_estimator import named_class
 from lastgood_training.settings import Settings, UnusableRowsError
 
 # skops looks through all of SciPy and scikit-learn on import, which sets off their deprecation warnings.
@@ -95,7 +95,7 @@ def new_estimator(settings: Settings) -> Any:
     """The unfitted estimator that the settings ask for, seeded so that a rerun gives the same model."""
     classifying = settings.task == "classification"
     default = RandomForestClassifier if classifying else HistGradientBoostingRegressor
-    kind = _named_class(settings.estimator) if settings.estimator else default
+    kind = named_class(settings.estimator) if settings.estimator else default
     try:
         estimator = kind(**settings.params)
     except TypeError as error:
@@ -111,17 +111,6 @@ def probabilities(estimator: Any, inputs: Floats) -> Floats:
     if hasattr(estimator, "predict_proba"):
         return np.asarray(estimator.predict_proba(inputs))
     return np.asarray(np.eye(len(estimator.classes_))[estimator.predict(inputs)])
-
-
-def _named_class(path: str) -> Any:
-    module, _, name = path.rpartition(".")
-    try:
-        kind = getattr(import_module(module), name) if path.startswith("sklearn.") else None
-    except (ImportError, AttributeError):
-        kind = None
-    if not (isinstance(kind, type) and issubclass(kind, BaseEstimator)):
-        raise UnusableRowsError(f"`model.estimator` must be a class such as sklearn.linear_model.Ridge, not {path}.")
-    return kind
 
 
 def _preparation(features: list[Feature], scaled: bool) -> ColumnTransformer:

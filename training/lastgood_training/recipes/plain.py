@@ -1,4 +1,4 @@
-"""The `plain` recipe: the listed features as they are, into one scikit-learn estimator."""
+"""The `plain` recipe: the listed features as they are, into one estimator."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,9 +13,11 @@ from lastgood_training.dataset import text_codes
 from lastgood_training.encoding import encode, encode_all, learn_feature, numbers
 from lastgood_training.grid import infer_grid
 from lastgood_training.metadata import Feature, Grid, Stored
-from lastgood_training.recipes import estimators
+from lastgood_training.recipes import estimators, own_estimator
 from lastgood_training.recipes.base import Predictions, Query
+from lastgood_training.recipes.own_estimator import OwnEstimator
 from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.user_code import is_reference
 
 
 class PlainState(Stored):
@@ -39,12 +41,17 @@ class PlainRowModel:
         return PlainState(features=[learn_feature(rows[name]) for name in settings.features])
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
-        inputs, classes = encode_all(rows.iloc[query.rows], self.state.features), self.state.classes
+        asked, classes = rows.iloc[query.rows], self.state.classes
+        if isinstance(self.estimator, OwnEstimator):
+            return Predictions(self.estimator.predict(asked), np.ones(len(asked), dtype=bool), classes=classes)
+        inputs = encode_all(asked, self.state.features)
         with estimators.threads_for(len(inputs)):
             values = estimators.probabilities(self.estimator, inputs) if classes else self.estimator.predict(inputs)
         return Predictions(values, np.ones(len(values), dtype=bool), classes=classes)
 
     def save(self) -> dict[str, bytes]:
+        if isinstance(self.estimator, OwnEstimator):
+            return self.estimator.save() | {estimators.STATE_FILE: self.state.model_dump_json().encode()}
         return estimators.save(self.state, {"plain": self.estimator})
 
 
@@ -73,33 +80,48 @@ class PlainForecaster(PlainRowModel):
             values = panel.imputed(history, feature, pairs, query.without_features)[cells]
             values[has_row] = fill_nan(encode(own[feature.name], feature), values[has_row])
             columns.append(values)
-        with estimators.threads_for(len(query)):
-            values = self.estimator.predict(np.column_stack(columns))
+        if isinstance(self.estimator, OwnEstimator):
+            values = self.estimator.predict(pd.DataFrame(own_estimator.decode(columns, features)))
+        else:
+            with estimators.threads_for(len(query)):
+                values = self.estimator.predict(np.column_stack(columns))
         return Predictions(values, panel.features_came(history, features, pairs)[cells[0]])
 
 
 @dataclass(frozen=True)
 class PlainRecipe:
     model: type[PlainRowModel]
-    refits = False
+    refits: bool = False
     libraries = estimators.LIBRARIES
 
     def check(self, settings: Settings) -> None:
-        estimators.new_estimator(settings)
+        (own_estimator if _is_own(settings) else estimators).new_estimator(settings)
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> PlainRowModel:
         if not settings.features:
             raise UnusableRowsError("The `plain` recipe learns from features alone. List some in `model.features`.")
         state, column = self.model.learn_state(rows, settings), rows[settings.target]
         target, classes = text_codes(column) if settings.task == "classification" else (numbers(column), [])
-        with estimators.threads_for(len(rows)):
-            estimator = estimators.with_preprocessing(settings, state.features)
-            estimators.fit_estimator(estimator, encode_all(rows, state.features), target)
+        if _is_own(settings):
+            estimator = OwnEstimator.fit(rows[list(settings.features)], target, settings, len(classes))
+        else:
+            with estimators.threads_for(len(rows)):
+                estimator = estimators.with_preprocessing(settings, state.features)
+                estimators.fit_estimator(estimator, encode_all(rows, state.features), target)
         return self.model(settings, state.model_copy(update={"classes": classes}), estimator)
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> PlainRowModel:
+        if _is_own(settings):
+            state = PlainState.model_validate_json(files[estimators.STATE_FILE])
+            return self.model(settings, state, OwnEstimator.load(files, settings, len(state.classes)))
         state, stored = estimators.load(files, PlainState)
         return self.model(settings, state, stored["plain"])
 
 
+def _is_own(settings: Settings) -> bool:
+    """A class of scikit-learn's gets arrays and is stored without code. Any other estimator gets a DataFrame."""
+    return is_reference(settings.estimator) or not (settings.estimator or "sklearn.").startswith("sklearn.")
+
+
 FOR_ROWS, FOR_FORECASTS = PlainRecipe(PlainRowModel), PlainRecipe(PlainForecaster)
+REFITTED = PlainRecipe(PlainRowModel, refits=True)

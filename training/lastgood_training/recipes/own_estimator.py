@@ -1,0 +1,200 @@
+"""The estimator that `model.estimator` names, fitted on a DataFrame with named columns.
+
+It gets the columns as they are if it takes them. If it refuses empty cells or text, they are imputed or encoded.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
+
+from lastgood_training import user_code
+from lastgood_training.arrays import Floats, Ints
+from lastgood_training.dataset import is_text
+from lastgood_training.encoding import learn_feature, numbers
+from lastgood_training.metadata import Feature, Stored
+from lastgood_training.recipes import pickles
+from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.user_code import UserCodeError
+
+_STATE_FILE = "estimator.json"
+_MOST_CATEGORIES = 100
+_ROWS_WORTH_THREADS = 200_000
+
+
+class Encoding(Stored):
+    features: list[Feature]  # a text feature's categories are ordered from the commonest on
+    impute: bool = False
+    one_hot: bool = False  # which also makes the columns' names plain words
+    known_text_only: bool = False  # a category that training never saw becomes the commonest one
+
+    def apply(self, table: pd.DataFrame) -> pd.DataFrame:
+        columns: list[tuple[str, Any]] = []
+        for feature in self.features:
+            name, categories = feature.name, feature.categories
+            if categories is None:
+                values = numbers(table[name])
+                columns.append((name, np.where(np.isnan(values), feature.typical, values) if self.impute else values))
+                continue
+            text = table[name].astype("str")
+            if self.one_hot:
+                text = text.fillna("")
+                columns += [(f"{name}_{one}", (text == one).to_numpy(float)) for one in categories[:_MOST_CATEGORIES]]
+                continue
+            if self.known_text_only:
+                text = text.where(text.isin(categories) | text.isna(), categories[0])
+            columns.append((name, (text.fillna(categories[0]) if self.impute else text).array))
+        encoded: dict[str, Any] = {}
+        for name, values in columns:
+            name = re.sub(r"\W", "_", name) if self.one_hot else name
+            encoded[f"{name}_{len(encoded)}" if name in encoded else name] = values
+        return pd.DataFrame(encoded)
+
+
+@dataclass(frozen=True)
+class OwnEstimator:
+    name: str
+    encoding: Encoding
+    fitted: Any
+    classes: int = 0
+
+    def predict(self, table: pd.DataFrame) -> Floats:
+        """A number for each row or, for classes, a row of probabilities."""
+        inputs = self.encoding.apply(table)
+        with user_code.running(f"`predict` of {self.name}"):
+            if self.classes and hasattr(self.fitted, "predict_proba"):
+                values = np.asarray(self.fitted.predict_proba(inputs), dtype=float).reshape(len(inputs), self.classes)
+            else:
+                values = np.asarray(self.fitted.predict(inputs), dtype=float).reshape(len(inputs))
+                values = np.eye(self.classes)[values.astype(int)] if self.classes else values
+        if not np.isfinite(values).all():
+            raise UserCodeError(f"`predict` of {self.name} gave values that are not finite numbers.")
+        # Single-precision probabilities do not quite add up to 1.
+        return np.asarray(values / values.sum(axis=1, keepdims=True) if self.classes else values)
+
+    def save(self) -> dict[str, bytes]:
+        return {_STATE_FILE: self.encoding.model_dump_json().encode(), pickles.FILE: pickles.dumps(self.fitted)}
+
+    @classmethod
+    def load(cls, files: Mapping[str, bytes], settings: Settings, classes: int = 0) -> "OwnEstimator":
+        encoding, fitted = Encoding.model_validate_json(files[_STATE_FILE]), files[pickles.FILE]
+        return cls(str(settings.estimator), encoding, pickles.loads(fitted, settings), classes)
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame, target: Floats | Ints, settings: Settings, classes: int = 0) -> "OwnEstimator":
+        """Classes are given as numbers from 0, which every library takes."""
+        name, errors = str(settings.estimator), []
+        for encoding in _encodings(table):
+            estimator, inputs = new_estimator(settings, len(table)), encoding.apply(table)
+            try:
+                with user_code.running(f"`fit` of {name}"):
+                    estimator.fit(inputs, target.copy())
+            except UserCodeError as error:
+                errors.append(str(error))
+            else:
+                return cls(name, encoding, estimator, classes)._ready_for_gaps(table.head(2))
+        encoded = "" if errors[0] == errors[-1] else f" With text encoded and empty cells imputed: {errors[-1]}"
+        raise UserCodeError(f"The estimator could not be fitted. {errors[0]}{encoded}")
+
+    def _ready_for_gaps(self, sample: pd.DataFrame) -> "OwnEstimator":
+        """Production may bring empty cells and new categories that training did not, so try both now."""
+        text = [name for name in sample if is_text(sample[name])]
+        probes = {
+            "impute": sample.where(np.zeros(sample.shape, dtype=bool)),
+            "known_text_only": sample.assign(**dict.fromkeys(text, "a new category")),
+        }
+        refused = {}
+        for remedy, probe in probes.items():
+            try:
+                self.predict(probe)
+            except UserCodeError:
+                refused[remedy] = True
+        return OwnEstimator(self.name, self.encoding.model_copy(update=refused), self.fitted, self.classes)
+
+
+def decode(columns: Iterable[Floats], features: Iterable[Feature]) -> dict[str, Any]:
+    """Ordinally encoded columns by name, with text as text again."""
+    named: dict[str, Any] = {}
+    for values, feature in zip(columns, features, strict=True):
+        if feature.categories is None:
+            named[feature.name] = values
+        else:
+            names = pd.array([name or None for name in feature.categories], dtype="str")
+            named[feature.name] = names.take(np.nan_to_num(values, nan=-1).round().astype(int), allow_fill=True)
+    return named
+
+
+def _encodings(table: pd.DataFrame) -> list[Encoding]:
+    """The ways of handing over these columns, from the one that changes least."""
+    features = [_feature(table[name]) for name in table]
+    has_gaps = bool(table.isna().to_numpy().any())
+    needs_words = any(feature.categories is not None or re.search(r"\W", feature.name) for feature in features)
+    return [
+        Encoding(features=features, impute=impute, one_hot=one_hot)
+        for one_hot in sorted({False, needs_words})
+        for impute in sorted({False, has_gaps})
+    ]
+
+
+def _feature(column: pd.Series) -> Feature:
+    if not is_text(column):
+        return learn_feature(column)
+    categories = column.astype("str").value_counts().index.tolist()
+    return Feature(name=str(column.name), categories=categories or [""], typical=0)
+
+
+def new_estimator(settings: Settings, rows: int = 0) -> Any:
+    """The unfitted estimator, seeded so that a rerun gives the same model."""
+    name = str(settings.estimator)
+    make = user_code.resolve(name, settings) if user_code.is_reference(name) else named_class(name)
+    estimator = user_code.construct(make, name, settings.params)
+    if isinstance(estimator, type) or not _can_learn(estimator):
+        raise UserCodeError(f"{name} must give an estimator with `fit` and `predict`, not {type(estimator).__name__}.")
+    with user_code.running(name):
+        for_other_task = is_regressor if settings.task == "classification" else is_classifier
+        wrong = isinstance(estimator, BaseEstimator) and for_other_task(estimator)
+        if hasattr(estimator, "get_params") and hasattr(estimator, "set_params"):
+            estimator.set_params(**_defaults(estimator, rows))
+    if wrong:
+        raise UnusableRowsError(f"{name} is not an estimator for {settings.task}. Change `model.estimator`.")
+    return estimator
+
+
+def _defaults(estimator: Any, rows: int) -> dict[str, Any]:
+    """For parameters that the user left unset: a seed, no chatter or stray files, and one thread for a small table."""
+    params, library = estimator.get_params(), type(estimator).__module__.partition(".")[0]
+    defaults: dict[str, Any] = {name: 0 for name in params if name.rpartition("__")[2] == "random_state"}
+    if library == "catboost":
+        defaults["allow_writing_files"] = False
+    if library in ("catboost", "lightgbm") and params.keys().isdisjoint({"logging_level", "silent", "verbosity"}):
+        defaults["verbose"] = -1 if library == "lightgbm" else False
+    if library in ("lightgbm", "xgboost") and rows < _ROWS_WORTH_THREADS:
+        defaults["n_jobs"] = 1
+    return {name: value for name, value in defaults.items() if params.get(name) is None}
+
+
+def named_class(path: str) -> Any:
+    """A name under `sklearn.` must be one of its estimators: versions without a digest may give only such names."""
+    module, _, name = path.rpartition(".")
+    try:
+        kind = getattr(import_module(module), name, None)
+    except ImportError as error:
+        if "." not in (error.name or ""):
+            raise UserCodeError(user_code.explain(error, f"`model.estimator` {path}")) from error
+        kind = None
+    expected = BaseEstimator if path.startswith("sklearn.") else object
+    if not (isinstance(kind, type) and issubclass(kind, expected) and _can_learn(kind)):
+        raise UnusableRowsError(
+            "`model.estimator` must be a class such as sklearn.linear_model.Ridge, with `fit` and `predict`, "
+            f"or file.py:function, not {path}."
+        )
+    return kind
+
+
+def _can_learn(estimator: Any) -> bool:
+    return hasattr(estimator, "fit") and hasattr(estimator, "predict")

@@ -1,0 +1,259 @@
+"""`model.prepare`: the user's function makes the features, and any other recipe learns from them.
+
+Training calls it once on all rows, after a check that each row's result is what production would have got. Predicting
+calls it once for each origin, with the later targets emptied.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training import user_code
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.dataset import is_text
+from lastgood_training.grid import DAY_MINUTES, days_of, first_days, period_numbers, periods_of, wall_minutes
+from lastgood_training.metadata import Stored
+from lastgood_training.recipes import origins
+from lastgood_training.recipes.base import Model, Predictions, Query, Recipe
+from lastgood_training.recipes.origins import SERIES
+from lastgood_training.settings import TIME, Settings
+from lastgood_training.user_code import UserCodeError
+
+_STATE_FILE = "prepare.json"
+_CHECKED_AT = (0.3, 0.55, 0.8, 1.0)  # as shares of the history
+_ALL_HISTORY_DAYS = 36_500
+_SPARE_DAYS = 35
+
+
+class PreparedState(Stored):
+    columns: list[str]  # the features that `prepare` returned
+    text_columns: list[str]
+    lookback_days: int = 0  # of earlier rows that it reads
+    features: list[origins.FutureFeature] = []  # those that it is given
+
+
+def prepare(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """The features that the user's function gives these rows, under their index."""
+    name, given = str(settings.prepare), rows.reset_index(drop=True)
+    function = user_code.resolve(name, settings)
+    with user_code.running(name):
+        result = function(given.copy())
+    if not isinstance(result, pd.DataFrame):
+        raise UserCodeError(f"{name} must return a DataFrame, not {type(result).__name__}.")
+    if not result.columns.is_unique or not all(isinstance(column, str) for column in result):
+        raise UserCodeError(f"{name} must return columns with different names, all of them text.")
+    result = _in_given_order(result, given, settings)
+    if settings.target in result and _differs(result[settings.target], given[settings.target]).any():
+        raise UserCodeError(f"{name} changed the target, `{settings.target}`. It may change only features.")
+    features = result[[column for column in result if column in settings.features or column not in given]]
+    return pd.DataFrame(
+        {column: _as_feature(features[column], name) for column in features}, index=given.index
+    ).set_axis(rows.index)
+
+
+def _in_given_order(result: pd.DataFrame, given: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """Sorted rows are found again by their time and series, or their key, or else their index."""
+    keys = [TIME, SERIES] if settings.problem == "forecast" else list(settings.key)
+    keys = [key for key in keys if key in result and key in given]
+    places = np.arange(len(result))
+    if keys and not result[keys].duplicated().any():
+        if not result[keys].reset_index(drop=True).equals(given[keys]):
+            places = pd.MultiIndex.from_frame(result[keys]).get_indexer(pd.MultiIndex.from_frame(given[keys]))
+    elif result.index.is_unique and result.index.isin(given.index).all():
+        places = result.index.get_indexer(given.index)
+    if len(result) != len(given) or (places < 0).any():
+        raise UserCodeError(
+            f"{settings.prepare} must return the rows that it is given, with their times and keys as they are. "
+            f"It got {len(given):,} and returned {len(result):,}. A feature that a row lacks may stay empty."
+        )
+    return result.iloc[places].reset_index(drop=True)
+
+
+def _as_feature(column: pd.Series, function: str) -> pd.Series:
+    column = column.astype(object).infer_objects() if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if column.dtype.kind in "mM":
+        raise UserCodeError(f"{function} returned times in `{column.name}`. A feature must be a number or text.")
+    kind = pd.api.types.infer_dtype(column) if is_text(column) else "floating"
+    return column.astype(float if kind in ("boolean", "empty", "floating", "integer") else "str")
+
+
+def _differs(one: pd.Series, other: pd.Series) -> Mask:
+    if is_text(one) or is_text(other):
+        return np.asarray(one.astype("str").fillna("").to_numpy() != other.astype("str").fillna("").to_numpy())
+    first, second = (column.to_numpy(dtype=float, na_value=np.nan) for column in (one, other))
+    # Rolling sums round differently when they start elsewhere.
+    slack = 1e-6 * np.abs(second[np.isfinite(second)]).std() if np.isfinite(second).any() else 0.0
+    return np.asarray(~np.isclose(first, second, rtol=1e-6, atol=slack, equal_nan=True))
+
+
+def _require_same(some: pd.DataFrame, whole: pd.DataFrame, settings: Settings, when: str) -> None:
+    """Refuse unless preparing `some` of the rows gives them what they got among all."""
+    result = prepare(some, settings)
+    for name in dict.fromkeys([*whole, *result]):
+        if name not in result or name not in whole or _differs(result[name], whole.loc[some.index, name]).any():
+            raise UserCodeError(f"{settings.prepare} gives a row another `{name}` {when}")
+
+
+def _without_targets(rows: pd.DataFrame, settings: Settings, unknown: Mask | bool = True) -> pd.DataFrame:
+    target = rows[settings.target] if settings.target in rows else pd.Series(np.nan, index=rows.index)
+    return rows.assign(**{settings.target: target.mask(np.broadcast_to(unknown, len(rows)))})
+
+
+def _check_rows(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> None:
+    """Rows are predicted as they come, one or many at a time."""
+    reason = "without its target, so it gives the answer away. Compute it from the features alone."
+    _require_same(_without_targets(rows, settings), whole, settings, reason)
+    reason = (
+        "when other rows are added, so it would differ in production. Compute it from the row alone. What must be "
+        "learned from many rows, such as a mean or an encoding, belongs in a Pipeline in `model.estimator`."
+    )
+    half = len(rows) // 2
+    for some in (rows.iloc[: half + 1], rows.iloc[half:], rows.iloc[half : half + 1]):
+        _require_same(some, whole, settings, reason)
+
+
+def _check_forecast(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> None:
+    """Prepare the rows as they were at a few origins: up to the horizon's end, without the targets still to come."""
+    calendar, periods = settings.calendar, periods_of(rows, settings)
+    distinct, reach = np.unique(periods), calendar.horizon + calendar.gap
+    offsets = (rows[TIME].dt.tz_localize(None) - rows[TIME].dt.tz_convert(None)).to_numpy()
+    later = "when later rows are added, so it looks ahead. Compute it from the row and earlier ones."
+    unknown = (
+        f"while the targets of the last {reach} {calendar.period}{'s' * (reach > 1)} are unknown, as they are in a "
+        f"forecast. Use only values of `{settings.target}` from at least that long before the row."
+    )
+    for last in np.unique(distinct[(np.array(_CHECKED_AT) * (len(distinct) - 1)).astype(int)]):
+        some, to_come = periods <= last, periods > last - reach
+        _require_same(rows[some], whole, settings, later)
+        # On autumn's day of 25 hours, a shift by a day's rows stays within the day.
+        if calendar.period != "day" or len(np.unique(offsets[some & to_come])) == 1:
+            _require_same(_without_targets(rows, settings, to_come)[some], whole, settings, unknown)
+
+
+def _lookback_days(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> int:
+    """How much history the function reads: drop the oldest rows, and see how long its results stay different."""
+    days, reach = days_of(rows, settings), 0
+    for cut in (days[len(days) // 4], days[len(days) // 2]):
+        kept = days >= cut
+        result = prepare(rows[kept], settings).reindex(columns=whole.columns)
+        for name in whole:
+            changed = days[kept][_differs(result[name], whole.loc[kept, name])]
+            reach = max(reach, int(changed.max(initial=cut) - cut))
+    bounded = reach < (days[-1] - days[len(days) // 2]) / 2
+    return 2 * reach + max(_SPARE_DAYS, 2 * settings.calendar.period_days) if bounded else _ALL_HISTORY_DAYS
+
+
+def _inner_settings(settings: Settings, columns: Sequence[str]) -> Settings:
+    return replace(settings, prepare=None, features=tuple(columns))
+
+
+@dataclass(frozen=True)
+class PreparedRowModel:
+    settings: Settings
+    state: PreparedState
+    inner: Model
+
+    @property
+    def lookback_days(self) -> int:
+        return min(self.inner.lookback_days + self.state.lookback_days, _ALL_HISTORY_DAYS)
+
+    def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
+        asked = rows.iloc[query.rows].filter(self.settings.columns).reset_index(drop=True)
+        asked = _without_targets(asked, self.settings)
+        return self.inner.predict(asked.assign(**self._features(asked)), replace(query, rows=np.arange(len(asked))))
+
+    def save(self) -> dict[str, bytes]:
+        return self.inner.save() | {_STATE_FILE: self.state.model_dump_json().encode()}
+
+    def _features(self, rows: pd.DataFrame) -> pd.DataFrame:
+        result = prepare(rows, self.settings)
+        if missing := [name for name in self.state.columns if name not in result]:
+            raise UserCodeError(
+                f"{self.settings.prepare} returned no `{missing[0]}` for these rows, as it did in training."
+            )
+        return result[self.state.columns].astype(dict.fromkeys(self.state.text_columns, "str"))
+
+
+class PreparedForecaster(PreparedRowModel):
+    def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
+        """A row keeps the features from the first origin that reaches it, so none holds what an origin did not know."""
+        settings, calendar = self.settings, self.settings.calendar
+        table, positions = self._with_rows_between(*origins.with_asked_rows(rows, query, settings), query)
+        days, came = days_of(table, settings), np.empty(len(query), dtype=bool)
+        ends = first_days(period_numbers(query.minutes // DAY_MINUTES, calendar) + 1, calendar)
+        pieces, done = [], np.zeros(len(table), dtype=bool)
+        for origin in origins.origins_of(table, query, settings, self.lookback_days):
+            ahead = np.arange(*np.searchsorted(days, [origin.known_before, ends[origin.entries].max()]))
+            history, future = table.take(origin.history), _without_targets(table.take(ahead), settings)
+            future, whole = origins.impute_future(
+                future, history, self.state.features, settings, query.without_features
+            )
+            came[origin.entries] = whole[positions[origin.entries] - ahead[0]]
+            features = self._features(pd.concat([history, future]))
+            pieces.append(features[~done[features.index]])
+            done[features.index] = True
+        table = table.assign(**pd.concat(pieces).reindex(table.index))
+        predictions = self.inner.predict(table, replace(query, rows=positions, without_features=False))
+        return replace(predictions, with_features=predictions.with_features & came)
+
+    def _with_rows_between(self, table: pd.DataFrame, positions: Ints, query: Query) -> tuple[pd.DataFrame, Ints]:
+        """Add empty rows for periods that have none between the last targets and the forecast, so that `shift` counts
+        right. Each is laid out like the same weekday before it, or like the period before it."""
+        settings, calendar = self.settings, self.settings.calendar
+        periods, step = periods_of(table, settings), 7 if calendar.period == "day" else 1
+        first = int(period_numbers(query.known_before, calendar).min())
+        added = []
+        for period in np.setdiff1d(np.arange(first, periods[positions].max()), periods).tolist():
+            source = period - step * ((period - first) // step + 1)
+            like = table[periods == source]
+            shift = np.diff(first_days(np.array([source, period]), calendar))[0] * DAY_MINUTES
+            wall = pd.DatetimeIndex((wall_minutes(like[TIME], settings.timezone) + shift).astype("datetime64[m]"))
+            times = wall.tz_localize(settings.timezone, ambiguous=np.ones(len(wall), dtype=bool), nonexistent="NaT")
+            added.append(origins.empty_rows(table, times, like[SERIES].to_numpy(), settings).dropna(subset=TIME))
+        if not added:
+            return table, positions
+        extra = pd.concat(added).drop_duplicates([TIME, SERIES])
+        table = pd.concat([table, extra], ignore_index=True).sort_values([TIME, SERIES], kind="stable")
+        return table.reset_index(drop=True), table.index.get_indexer(positions)
+
+
+@dataclass(frozen=True)
+class PreparedRecipe:
+    inner: Recipe
+
+    @property
+    def refits(self) -> bool:
+        return self.inner.refits
+
+    @property
+    def libraries(self) -> Sequence[str]:
+        return self.inner.libraries
+
+    def check(self, settings: Settings) -> None:
+        user_code.resolve(str(settings.prepare), settings)
+        self.inner.check(replace(settings, prepare=None))
+
+    def fit(self, rows: pd.DataFrame, settings: Settings) -> PreparedRowModel:
+        forecast = settings.problem == "forecast"
+        rows = origins.with_series(rows, settings) if forecast else rows.reset_index(drop=True)
+        features = prepare(rows, settings)
+        (_check_forecast if forecast else _check_rows)(rows, features, settings)
+        state = PreparedState(
+            columns=list(features),
+            text_columns=[name for name in features if is_text(features[name])],
+            lookback_days=_lookback_days(rows, features, settings) if forecast else 0,
+            features=origins.learn_future_features(rows, settings) if forecast else [],
+        )
+        inner = _inner_settings(settings, state.columns)
+        return _model(settings, state, self.inner.fit(rows.assign(**features)[inner.columns], inner))
+
+    def load(self, files: Mapping[str, bytes], settings: Settings) -> PreparedRowModel:
+        user_code.resolve(str(settings.prepare), settings)  # A library that it lacks fails the load, not a forecast.
+        state = PreparedState.model_validate_json(files[_STATE_FILE])
+        return _model(settings, state, self.inner.load(files, _inner_settings(settings, state.columns)))
+
+
+def _model(settings: Settings, state: PreparedState, inner: Model) -> PreparedRowModel:
+    return (PreparedForecaster if settings.problem == "forecast" else PreparedRowModel)(settings, state, inner)
