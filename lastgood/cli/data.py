@@ -30,8 +30,9 @@ def init(
     no_time: Annotated[bool, typer.Option("--no-time", help="Predict each row by itself, and not over time.")] = False,
     time_format: Annotated[str | None, _text("For dates that read two ways: '%d/%m/%Y %H'.", "FORMAT")] = None,
     timezone: Annotated[str | None, _text("Such as Europe/Paris. Default: UTC.", "ZONE")] = None,
-    series: Annotated[str | None, _text("The column that tells series apart.")] = None,
-    key: Annotated[list[str] | None, _text("The columns that identify a row without a time.")] = None,
+    series: Annotated[list[str] | None, _text("The columns that tell series apart: store,item.")] = None,
+    horizon: Annotated[str | None, _text("How much each forecast covers: 28d, 13w, 12mo.", "SPAN")] = None,
+    key: Annotated[list[str] | None, _text("The columns that identify a row that is predicted by itself.")] = None,
     features: Annotated[list[str] | None, _text("The columns to learn from: a,b,c.")] = None,
     task: Annotated[
         Literal["regression", "classification"] | None, typer.Option(help="Default: by the target's values.")
@@ -48,10 +49,10 @@ def init(
     from lastgood.ingest.init.propose import InitOptions
 
     call = Call.of(context)
-    flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": series}
+    flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": _names(series)}
     flags |= {"key": _names(key), "decimal": decimal, "encoding": encoding, "sheet": sheet}
     given = {flag: value for flag, value in flags.items() if value}
-    wishes = InitOptions(target, _names(features), task, timed=not no_time)
+    wishes = InitOptions(target, _names(features), task, timed=not no_time, horizon=horizon)
     name, proposal = propose.write_pipeline(call.home, file, name, given, wishes, force)
     command = propose.next_command(call.home, name)
     result = {"name": name, "file": f"pipelines/{name}.yaml", **asdict(proposal), "next": command}

@@ -5,6 +5,7 @@ import re
 import shlex
 import unicodedata
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,25 +13,19 @@ from pydantic import ValidationError
 
 from lastgood.errors import UsageError
 from lastgood.home import Home
-from lastgood.ingest.init.sample import (
-    Clock,
-    Sample,
-    find_clock,
-    find_series,
-    find_target,
-    is_row_id,
-    left_out,
-    read_clock,
-    take_sample,
-)
+from lastgood.ingest.init.axes import Clock, delay_in_days, find_clock, find_key, find_series, read_clock
+from lastgood.ingest.init.horizon import country_of, horizon_for
+from lastgood.ingest.init.sample import Sample, find_target, is_row_id, left_out, take_sample
 from lastgood.pipeline import load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
-from lastgood.pipeline.source import Source, check_path
+from lastgood.pipeline.source import SERIES, Source, check_path
 from lastgood.sources.cells import spell
 from lastgood_training.settings import fold
 
 FEW_VALUES = 12
+FEWEST_FLAGS = 30
+"""With fewer values, a count may be only 0 and 1 by chance."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,7 @@ class InitOptions:
     features: list[str] | None = None
     task: str | None = None
     timed: bool = True
+    horizon: str | None = None
 
 
 @dataclass
@@ -51,7 +47,13 @@ class Proposal:
     task: str = "regression"
     time: list[str] = field(default_factory=list)
     frequency: str | None = None
-    series: str | None = None
+    time_format: str | None = None
+    series: str | list[str] | None = None
+    horizon: str | None = None
+    delay: str | None = None
+    recipe: str | None = None
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why `horizon` and `delay` are what they are."""
     key: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
@@ -59,58 +61,122 @@ class Proposal:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Axes:
+    """By folded name. With a clock, the rows are either forecast or predicted one by one."""
+
+    clock: Clock | None = None
+    series: list[str] = field(default_factory=list)
+    key: list[str] = field(default_factory=list)
+    is_forecast: bool = False
+
+    @property
+    def columns(self) -> list[str]:
+        return [*([*self.clock.columns, "time"] if self.clock else ()), *self.series, *self.key]
+
+
 def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
-    named = [*source.time, *source.key, source.series, options.target, *(options.features or ())]
+    named = [*source.time, *source.key, *source.series_columns, options.target, *(options.features or ())]
     sample = take_sample(root, source, {fold(name) for name in named if name})
     proposal = Proposal()
-    target = sample.find("--target", options.target) if options.target else None
-    classifies = options.task == "classification" or (target is not None and target not in sample.numbers)
-    clock, series = _axes(sample, source, target, proposal) if options.timed and not classifies else (None, None)
-    key = [sample.find("--key", name) for name in source.key]
-    taken = [*(clock.columns if clock else ()), series, *key]
-    candidates = [name for name in sample.frame if name not in taken and not (clock and name == "time")]
-    target = target or find_target(sample, candidates, timed=clock is not None)
-    candidates = [name for name in candidates if name != target]
+    target = sample.find("--target", options.target) if options.target else sample.label
+    clock = _clock(sample, source, proposal) if options.timed else None
+    axes = _axes(sample, source, options, clock, target, proposal)
+    if not target:
+        target = find_target(sample, [name for name in sample.frame if name not in axes.columns], axes.is_forecast)
+        if axes.is_forecast and _is_class(sample, target):
+            axes = _axes(sample, source, options, clock, target, proposal)
+    # Where several columns make a series, each is a static attribute that a model can learn from.
+    attributes = axes.series if len(axes.series) > 1 else []
+    taken = {*axes.columns, target} - set(attributes) | ({SERIES} if attributes else set())
+    candidates = [name for name in sample.frame if name not in taken]
     if options.features is None:
         reasons = left_out(sample, candidates, target)
         features = [name for name in candidates if name not in reasons]
     else:
         reasons, features = {}, [sample.find("--features", name) for name in options.features]
-    if not clock and not features:
+    if not axes.is_forecast and not features:
         raise UsageError("No column is left to learn from. Give --time, or --features.")
-    if not clock and not key:
-        key = [name for name in candidates if is_row_id(sample, name) and sample.frame[name].is_unique][:1]
-    proposal.target, proposal.series = sample.spelled(target), series and sample.spelled(series)
-    proposal.task = options.task or ("regression" if target in sample.numbers else "classification")
-    proposal.time = [sample.spelled(name) for name in clock.columns] if clock else []
-    proposal.frequency = clock.frequency if clock else None
+    if options.horizon and not axes.is_forecast:
+        raise UsageError("--horizon is for forecasts, which need a time and a target that is a number.")
+    ids = (name for name in candidates if is_row_id(sample, name) and sample.frame[name].is_unique)
+    key = axes.key if axes.clock or axes.key else list(islice(ids, 1))
+    is_class = _is_class(sample, target) if axes.clock and not axes.is_forecast else target not in sample.numbers
+    proposal.target = sample.spelled(target)
+    proposal.task = options.task or ("classification" if is_class else "regression")
     proposal.key, proposal.features = list(map(sample.spelled, key)), list(map(sample.spelled, features))
-    proposal.left_out = {sample.spelled(name): reason for name, reason in reasons.items()}
-    proposal.checks = _checks(sample, target, features, proposal.task)
+    proposal.left_out = {sample.spelled(name): reason for name, reason in reasons.items() if name not in attributes}
+    proposal.checks = _checks(sample, target, [name for name in features if name not in attributes], proposal.task)
+    if axes.clock:
+        proposal.time, proposal.time_format = list(map(sample.spelled, axes.clock.columns)), axes.clock.time_format
+        if axes.is_forecast:
+            _propose_forecast(proposal, axes.clock, list(map(sample.spelled, axes.series)), options.horizon)
+        else:
+            newest = sample if sample.is_whole else take_sample(root, source, list(sample.frame), newest=True)
+            _propose_timed_rows(proposal, newest, source)
     return proposal
 
 
-def _axes(sample: Sample, source: Source, target: str | None, proposal: Proposal) -> tuple[Clock | None, str | None]:
+def _clock(sample: Sample, source: Source, proposal: Proposal) -> Clock | None:
     if source.time:
-        clock = read_clock(sample, [sample.find("--time", name) for name in source.time], source)
-        if not clock:
+        if not (clock := read_clock(sample, [sample.find("--time", name) for name in source.time], source)):
             raise UsageError(f"{' and '.join(source.time)} cannot be read as a time. Give --time-format.")
     elif not (clock := find_clock(sample, source)):
         if source.series:
             raise UsageError("--series needs a time, and none was found. Give --time.")
         proposal.notes.append("No time column was found, so each row is predicted by itself. --time names one.")
-        return None, None
-    if source.series:
-        return clock, sample.find("--series", source.series)
-    if clock.is_key():
-        return clock, None
-    if series := find_series(sample, clock, besides=[target] if target else []):
-        return clock, series
+    return clock
+
+
+def _axes(
+    sample: Sample, source: Source, options: InitOptions, clock: Clock | None, target: str | None, proposal: Proposal
+) -> Axes:
+    key, besides = [sample.find("--key", name) for name in source.key], [target] if target else []
+    series = [sample.find("--series", name) for name in source.series_columns]
+    if not clock:
+        return Axes(key=key)
+    wants_forecast = bool(series or options.horizon)
+    is_number = target is None or target in sample.numbers
+    may_be_class = target is not None and _is_class(sample, target) and not (wants_forecast or options.task)
+    if is_number and not may_be_class and options.task != "classification" and not sample.label:
+        if not series and (clock.is_regular or wants_forecast) and not clock.is_key():
+            series = find_series(sample, clock, besides)
+        if series or (clock.is_key() and (clock.is_regular or wants_forecast)):
+            return Axes(clock, series, key, is_forecast=True)
+    if key := key or ([*series, *clock.columns] if series else find_key(sample, clock, besides)):
+        return Axes(clock, key=key)
     problem = f"Many rows share each {' and '.join(map(sample.spelled, clock.columns))}, and no column tells them apart"
-    if source.time:
-        raise UsageError(f"{problem}. Give --series, or add the rows up to one for each time.")
-    proposal.notes.append(f"{problem}, so each row is predicted by itself. To forecast totals, add the rows up first.")
-    return None, None
+    if source.time or options.horizon:
+        raise UsageError(f"{problem}. Give --series or --key, or add the rows up to one for each time.")
+    proposal.notes.append(
+        f"{problem}, so the time is not used and each row is predicted by itself. To follow the rows over time, "
+        "give them an id and name it with --key. To forecast totals, add the rows up first."
+    )
+    return Axes()
+
+
+def _is_class(sample: Sample, target: str) -> bool:
+    values = sample.frame[target].dropna()
+    return target not in sample.numbers or (len(values) >= FEWEST_FLAGS and set(values.unique()) == {0, 1})
+
+
+def _propose_forecast(proposal: Proposal, clock: Clock, series: list[str], horizon: str | None) -> None:
+    proposal.frequency, proposal.series = clock.frequency, series if len(series) > 1 else next(iter(series), None)
+    proposal.horizon, reason = (horizon, "how much each forecast covers") if horizon else horizon_for(clock)
+    proposal.reasons |= {"horizon": reason} if reason else {}
+
+
+def _propose_timed_rows(proposal: Proposal, newest: Sample, source: Source) -> None:
+    proposal.recipe = "tabular"
+    why = "The target is a class" if proposal.task == "classification" else "The rows form no regular series"
+    proposal.notes.append(f"{why}, so each row is predicted from its own features, and followed over time.")
+    columns, target = list(map(fold, proposal.time)), fold(proposal.target)
+    clock = read_clock(newest, columns, source) if set(newest.frame) >= {*columns, target} else None
+    if days := clock and delay_in_days(clock, newest.frame[target]):
+        proposal.delay = f"{days}d"
+        proposal.reasons["delay"] = f"the rows of the newest {days} days have no label yet"
+    else:
+        proposal.notes.append("The data does not show that labels come late. If they do, set `source.delay`.")
 
 
 def _checks(sample: Sample, target: str, features: list[str], task: str) -> list[str]:
@@ -139,11 +205,16 @@ def render(source: Source, proposal: Proposal) -> str:
     add("path", source.path, "a file, folder or glob, or s3://bucket/prefix")
     add("time", proposal.time)
     if proposal.time:
-        add("time_format", source.time_format)
+        add("time_format", proposal.time_format)
         add("timezone", source.timezone, "where days begin, and the clock of times with no offset")
         add("frequency", proposal.frequency)
-    add("series", proposal.series, "one series for each value")
+    add(
+        "series",
+        proposal.series,
+        f"one series for each {'combination' if isinstance(proposal.series, list) else 'value'}",
+    )
     add("key", proposal.key, "a row sent again replaces itself")
+    add("delay", proposal.delay, proposal.reasons.get("delay", ""))
     for key in ("decimal", "encoding", "sheet"):
         add(key, getattr(source, key))
     if proposal.checks:
@@ -152,6 +223,13 @@ def render(source: Source, proposal: Proposal) -> str:
     lines += ["", "model:"]
     add("target", proposal.target)
     add("task", proposal.task if proposal.task == "classification" else None)
+    add("recipe", proposal.recipe)
+    add("horizon", proposal.horizon, proposal.reasons.get("horizon", ""))
+    if proposal.time and not proposal.recipe:
+        if not proposal.horizon:
+            lines.append(f"{'  # horizon: 14d':<30} # without it, each forecast covers one day")
+        if proposal.frequency not in ("1mo", "1q") and (country := country_of(source.timezone)):
+            lines.append(f"{f'  # holidays: {_scalar(country)}':<30} # the time zone's country, if its holidays matter")
     lines.append("  # List only what is known when the prediction is made.")
     add("features", proposal.features)
     lines += [f"  # Left out: {_comment(f'{name}, as {reason}')}." for name, reason in proposal.left_out.items()]
@@ -160,7 +238,7 @@ def render(source: Source, proposal: Proposal) -> str:
 
 
 def _scalar(text: str) -> str:
-    if re.fullmatch(r"[^\W\d]([\w ./()%°-]*[\w)])?|\d+(min|h|d)", text) and text.lower() not in (
+    if re.fullmatch(r"[^\W\d]([\w ./()%°-]*[\w)])?|\d+(min|h|d|w|mo|q)", text) and text.lower() not in (
         "null",
         "true",
         "false",
@@ -212,7 +290,9 @@ def summary(name: str, proposal: Proposal, timezone: str | None) -> list[str]:
     every = f", every {proposal.frequency}" if proposal.frequency else ""
     facts = {
         "time": " and ".join(proposal.time) + every,
-        "series": proposal.series,
+        "series": ", ".join(proposal.series) if isinstance(proposal.series, list) else proposal.series,
+        "horizon": proposal.horizon,
+        "delay": proposal.delay,
         "key": ", ".join(proposal.key),
         "target": proposal.target + (" (classification)" if proposal.task == "classification" else ""),
         "features": ", ".join(proposal.features),

@@ -1,8 +1,9 @@
-"""Samples the start of a source, and infers its time, series and target columns and those that must not be features."""
+"""Samples a source, and infers its target and the columns that must not be features."""
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -14,24 +15,21 @@ from lastgood.errors import LastgoodError, UsageError
 from lastgood.ingest.rows import Converter
 from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import Source
-from lastgood.sources import times
+from lastgood.sources import periods
 from lastgood.sources.cells import Cells, Column, UnreadableError
 from lastgood.sources.delivery import Delivery
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import list_path
-from lastgood.sources.times import NEVER, SPELLING, AmbiguousError
-from lastgood_training.arrays import Ints
+from lastgood.sources.times import SPELLING
 from lastgood_training.settings import fold
 
 MOST_CELLS = 8_000_000
 MOST_DELIVERIES = 60
-HOUR_NAME = r"h|hr|hour|hour_?of_?day|stunde|heure|hora|uur"
-CALENDAR_NAMES = ["year|yr", "month|mnth|mo", "day|dy"]
+MOST_DELIVERIES_WITH_LABELS = 2_000
+MOST_LABEL_COLUMNS = 4
 MOSTLY = 0.9
-# A few repeats are a fault that ingest names; more mean that the rows are not one to a time.
-NEARLY_ALL = 0.98
-MINUTE = 60 * times.SECOND
 TARGET_NAME = r"(^|_)(target|label|class|y|cnt|count|demand|sales|volume|rides|trips|total)($|[_(])"
+WEAKER_TARGET_NAME = r"(^|_)(units|quantity|qty|churn|churned|fraud)$"
 ID_NAME = r"(^|_)(id|uuid|index|row|instant)$|^column_1$|^unnamed"
 ROWS_FOR_LEAKS = 20_000
 MOST_CATEGORIES = 255
@@ -42,6 +40,9 @@ class Sample:
     cells: Cells
     frame: pd.DataFrame
     """By folded name: numbers as floats, and the rest as text."""
+    is_whole: bool
+    label: str | None = None
+    """The column that was joined on from files of labels."""
 
     @property
     def numbers(self) -> list[str]:
@@ -57,30 +58,72 @@ class Sample:
         return fold(name)
 
 
-def take_sample(root: Path, source: Source, wanted: Collection[str]) -> Sample:
+def take_sample(root: Path, source: Source, wanted: Collection[str], newest: bool = False) -> Sample:
+    """From the start of the source, or from its end."""
     listing = list_path(root, source.path)
     if not listing or not listing.deliveries:
         raise UsageError(f"There is no file to read at {source.path}.")
+    deliveries = listing.deliveries[:: -1 if newest else 1]
     try:
-        cells = _joined(list(_blocks(listing.deliveries[:MOST_DELIVERIES], source, wanted)))
-        if not len(cells.lines):
-            raise UnreadableError("has no rows.")
-        converter = Converter(cells, ZoneInfo(source.timezone), source.decimal)
-        kinds = {name: "number" if converter.kind(name) == "number" else "text" for name in cells.columns}
-        return Sample(cells, pa.table({name: converter.values(name, kinds[name]).array for name in kinds}).to_pandas())
+        most = MOST_DELIVERIES_WITH_LABELS if newest else MOST_DELIVERIES
+        blocks = list(_blocks(deliveries[:most], source, wanted, newest))
+        if len(deliveries) > most:
+            ends = [*blocks, *islice(_blocks(deliveries[-1:], source, wanted, newest), 1)]
+            if len({len(block.columns) for block in ends}) > 1:
+                most = MOST_DELIVERIES_WITH_LABELS
+                blocks = list(_blocks(deliveries[:most], source, wanted, newest))
+        is_whole = len(deliveries) <= most and sum(map(_size, blocks)) <= MOST_CELLS
+        return _with_labels(blocks, source, is_whole) or _typed(_joined(blocks), source, is_whole)
     except UnreadableError as error:
         raise LastgoodError(f"{source.path} {error}") from None
 
 
-def _blocks(deliveries: list[Delivery], source: Source, wanted: Collection[str]) -> Iterator[Cells]:
+def _blocks(deliveries: list[Delivery], source: Source, wanted: Collection[str], backwards: bool) -> Iterator[Cells]:
     size = 0
     for delivery in deliveries:
         with delivery.open() as file, open_blocks(file, delivery.name, source, wanted) as blocks:
-            for block in blocks:
+            for block in reversed(blocks) if backwards else blocks:
                 yield (cells := block.read())
-                size += len(cells.lines) * len(cells.columns)
+                size += _size(cells)
                 if size > MOST_CELLS:
                     return
+
+
+def _size(cells: Cells) -> int:
+    return len(cells.lines) * len(cells.columns)
+
+
+def _typed(cells: Cells, source: Source, is_whole: bool) -> Sample:
+    if not len(cells.lines):
+        raise UnreadableError("has no rows.")
+    converter = Converter(cells, ZoneInfo(source.timezone), source.decimal)
+    kinds = {name: "number" if converter.kind(name) == "number" else "text" for name in cells.columns}
+    frame = pa.table({name: converter.values(name, kinds[name]).array for name in kinds}).to_pandas()
+    return Sample(cells, frame, is_whole)
+
+
+def _with_labels(blocks: list[Cells], source: Source, is_whole: bool) -> Sample | None:
+    """The rows joined to their labels, if some files hold only an id, one value and perhaps times."""
+    widest = max(len(block.columns) for block in blocks)
+    narrow = [block for block in blocks if 2 <= len(block.columns) <= min(MOST_LABEL_COLUMNS, widest - 2)]
+    if not sum(map(_size, narrow)):
+        return None
+    wide = [block for block in blocks if len(block.columns) > len(narrow[-1].columns)]
+    rows, labels = (_typed(_joined(some), source, is_whole) for some in (wide, narrow))
+    dates = [name for name in labels.frame if looks_like_a_date(labels, name)]
+    shared = [name for name in labels.frame if name in rows.frame and name not in dates]
+    key = [name for name in shared if re.search(ID_NAME, name) or is_row_id(rows, name)][:1]
+    values = [name for name in labels.frame if name not in (*key, *dates)]
+    if not key or len(values) != 1:
+        return None
+    [label] = values
+    key += [] if is_row_id(rows, key[0]) else [name for name in dates if name in rows.frame]
+    given = labels.frame[[*key, label]].drop_duplicates(key, keep="last")
+    found = rows.frame[key].astype(str).merge(given.astype(dict.fromkeys(key, str)), how="left")[label]
+    frame = rows.frame.assign(**{label: found.fillna(rows.frame[label]) if label in rows.frame else found})
+    column = Column.of(pa.array(frame[label].astype("string").fillna(""), pa.string()))
+    columns, headers = rows.cells.columns | {label: column}, labels.cells.headers | rows.cells.headers
+    return Sample(replace(rows.cells, columns=columns, headers=headers), frame, is_whole, label)
 
 
 def _joined(blocks: list[Cells]) -> Cells:
@@ -94,66 +137,13 @@ def _joined(blocks: list[Cells]) -> Cells:
     return Cells(columns, last.headers, np.concatenate([block.lines for block in alike]), delimiter=last.delimiter)
 
 
-@dataclass(frozen=True)
-class Clock:
-    columns: list[str]
-    moments: Ints
-
-    @property
-    def frequency(self) -> str | None:
-        steps = np.diff(np.unique(self.moments[self.moments != NEVER])) // MINUTE
-        minutes = int(pd.Series(steps).mode().iloc[0]) if len(steps) else 0
-        if not minutes or 1440 % minutes:
-            return None
-        return "1d" if minutes == 1440 else f"{minutes // 60}h" if minutes % 60 == 0 else f"{minutes}min"
-
-    def is_key(self, beside: pd.Series | None = None) -> bool:
-        keys = pd.DataFrame({"time": self.moments, "beside": 0 if beside is None else beside})
-        return bool(1 - keys.duplicated().mean() >= NEARLY_ALL)
-
-
-def read_clock(sample: Sample, columns: list[str], source: Source) -> Clock | None:
-    """None unless most rows have a time in these columns."""
-    column = times.joined([sample.cells.columns[name] for name in columns])
-    try:
-        parsed = times.parse(column, ZoneInfo(source.timezone), source.time_format)
-    except AmbiguousError as error:
-        raise UsageError(f"{source.path} {error}".replace("Set `source.time_format`", "Give --time-format")) from None
-    moments = parsed.moments[column.codes]
-    return Clock(columns, moments) if (moments != NEVER).mean() >= MOSTLY else None
-
-
-def find_clock(sample: Sample, source: Source) -> Clock | None:
-    """Of the columns, alone or with a time of day, that read as times: the one that tells most rows apart."""
-    names = list(sample.frame)
-    dates = [[name] for name in names if _looks_like_a_date(sample, name) or source.time_format]
-    calendar = [next((name for name in names if re.fullmatch(word, name)), "") for word in CALENDAR_NAMES]
-    hours = [name for name in names if re.fullmatch(HOUR_NAME, name) or _share(sample, name, r"^\d\d?:\d\d") > MOSTLY]
-    candidates = dates + ([calendar] if all(calendar) and not dates else [])
-    candidates += [[*day, hour] for day in candidates for hour in hours if hour not in day]
-    clocks = [clock for columns in candidates if (clock := read_clock(sample, columns, source))]
-    return max(clocks, key=lambda clock: len(pd.unique(clock.moments)), default=None)
-
-
-def find_series(sample: Sample, clock: Clock, besides: list[str]) -> str | None:
-    """The column with the fewest values that, with the time, identifies a row. A name is preferred to a number."""
-    frame = sample.frame
-    sizes = {name: frame[name].nunique() for name in frame if name not in (*clock.columns, *besides)}
-    whole = [name for name in sizes if name not in sample.numbers or (frame[name] % 1 == 0).all()]
-    # A series has a row for a good share of the times; a flight number does not.
-    most = min(len(frame) / 2, 10 * len(frame) / len(pd.unique(clock.moments)))
-    fitting = [name for name in whole if frame[name].notna().all() and 1 < sizes[name] <= most]
-    fitting.sort(key=lambda name: (sizes[name], name in sample.numbers))
-    return next((name for name in fitting if clock.is_key(frame[name])), None)
-
-
-def _looks_like_a_date(sample: Sample, name: str) -> bool:
+def looks_like_a_date(sample: Sample, name: str) -> bool:
     if name in sample.numbers:
-        return bool(re.search("date|time|day|^ts$|^dt$", name)) and _share(sample, name, r"^\d{8,13}$") > MOSTLY
-    return _share(sample, name, times.SPELLING) > MOSTLY
+        return bool(re.search("date|time|day|^ts$|^dt$", name)) and share_matching(sample, name, r"^\d{8,13}$") > MOSTLY
+    return share_matching(sample, name, f"{SPELLING}|{periods.SPELLING}") > MOSTLY
 
 
-def _share(sample: Sample, name: str, pattern: str) -> float:
+def share_matching(sample: Sample, name: str, pattern: str) -> float:
     column = sample.cells.columns[name]
     return float(column.matching(pattern)[column.codes].mean())
 
@@ -161,7 +151,7 @@ def _share(sample: Sample, name: str, pattern: str) -> float:
 def find_target(sample: Sample, candidates: list[str], timed: bool) -> str:
     usable = [name for name in candidates if not is_row_id(sample, name) and (name in sample.numbers or not timed)]
     named = [name for name in usable if re.search(TARGET_NAME, name)]
-    for choices in (named, usable):
+    for choices in (named, named or [name for name in usable if re.search(WEAKER_TARGET_NAME, name)], usable):
         if len(choices) == 1:
             return choices[0]
     choices = [sample.spelled(name) for name in usable[:30]]

@@ -1,0 +1,141 @@
+"""Infers how a sample's rows are laid out: their time and frequency, their series or key, and their labels' delay."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from math import prod
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from lastgood.errors import UsageError
+from lastgood.ingest.init.sample import ID_NAME, MOSTLY, Sample, is_row_id, looks_like_a_date, share_matching
+from lastgood.pipeline.source import Source
+from lastgood.sources import times
+from lastgood.sources.times import NEVER, AmbiguousError
+from lastgood_training.arrays import Ints
+from lastgood_training.calendar import Period, as_date, infer_period
+
+HOUR_NAME = r"h|hr|hour|hour_?of_?day|stunde|heure|hora|uur"
+CALENDAR_NAMES = ["year|yr", "month|mnth|mo", "day|dy"]
+# A few repeats are a fault that ingest names; more mean that the rows are not one to a time.
+NEARLY_ALL = 0.98
+MINUTE = 60 * times.SECOND
+FREQUENCIES = {"week": "1w", "month": "1mo", "quarter": "1q"}
+MOST_SERIES_CANDIDATES = 10
+
+
+@dataclass(frozen=True)
+class Clock:
+    columns: list[str]
+    moments: Ints
+    days: Ints
+    time_format: str | None
+
+    @cached_property
+    def distinct(self) -> Ints:
+        return np.unique(self.moments[self.moments != NEVER])
+
+    @cached_property
+    def period(self) -> Period:
+        days = np.unique(self.days[self.days != NEVER])
+        return "day" if len(self.distinct) > 2 * len(days) else infer_period(map(as_date, days))[0]
+
+    @cached_property
+    def _steps(self) -> pd.Series:
+        """The share of each step between times, in minutes, commonest first."""
+        return pd.Series(np.diff(self.distinct) // MINUTE).value_counts(normalize=True).sort_index().nlargest(1)
+
+    @property
+    def frequency(self) -> str | None:
+        if self.period != "day":
+            return FREQUENCIES[self.period]
+        minutes = int(self._steps.index[0]) if len(self._steps) else 0
+        if not minutes or 1440 % minutes:
+            return None
+        return "1d" if minutes == 1440 else f"{minutes // 60}h" if minutes % 60 == 0 else f"{minutes}min"
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether one step parts a good share of the times."""
+        if self.period != "day" or len(self.distinct) < 3:
+            return True
+        minutes, share = int(self._steps.index[0]), float(self._steps.iloc[0])
+        return minutes > 0 and share >= (0.3 if minutes >= 1440 else 0.5)
+
+    def is_key(self, beside: pd.Series | None = None) -> bool:
+        keys = pd.DataFrame({"time": self.moments, "beside": 0 if beside is None else beside})
+        return bool(1 - keys.duplicated().mean() >= NEARLY_ALL)
+
+
+def read_clock(sample: Sample, columns: list[str], source: Source) -> Clock | None:
+    """None unless most rows have a time in these columns."""
+    column, time_format = times.joined([sample.cells.columns[name] for name in columns]), source.time_format
+    if len(columns) == 2 and all(map(re.fullmatch, CALENDAR_NAMES, columns)) and columns[1] in sample.numbers:
+        time_format = time_format or "%Y %m"
+    try:
+        parsed = times.parse(column, ZoneInfo(source.timezone), time_format)
+    except AmbiguousError as error:
+        raise UsageError(f"{source.path} {error}".replace("Set `source.time_format`", "Give --time-format")) from None
+    clock = Clock(columns, parsed.moments[column.codes], parsed.days[column.codes], time_format)
+    return clock if (clock.moments != NEVER).mean() >= MOSTLY else None
+
+
+def find_clock(sample: Sample, source: Source) -> Clock | None:
+    """Of the columns, alone or with a time of day, that read as times: the one that tells most rows apart."""
+    names = list(sample.frame)
+    dates = [[name] for name in names if looks_like_a_date(sample, name) or source.time_format]
+    calendar = [next((name for name in names if re.fullmatch(word, name)), "") for word in CALENDAR_NAMES]
+    hours = [n for n in names if re.fullmatch(HOUR_NAME, n) or share_matching(sample, n, r"^\d\d?:\d\d") > MOSTLY]
+    candidates = dates + ([calendar] if all(calendar) and not dates else [])
+    candidates += [[*day, hour] for day in candidates for hour in hours if hour not in day]
+    candidates = candidates or ([calendar[:2]] if all(calendar[:2]) else [])
+    clocks = [clock for columns in candidates if (clock := read_clock(sample, columns, source))]
+    return max(clocks, key=lambda clock: len(clock.distinct), default=None)
+
+
+def find_series(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
+    """Up to three columns that, with the time, identify a row and make the fewest series. Names go before numbers."""
+    frame = sample.frame
+    sizes = {name: frame[name].nunique() for name in frame if name not in (*clock.columns, *besides)}
+    whole = [name for name in sizes if name not in sample.numbers or (frame[name] % 1 == 0).all()]
+    # A series has a row for a good share of the times; a flight number does not.
+    rows_per_time = len(frame) / len(clock.distinct)
+    most = min(len(frame) / 2, 10 * rows_per_time)
+    fitting = [name for name in whole if frame[name].notna().all() and 1 < sizes[name] <= most]
+    fitting.sort(key=lambda name: (sizes[name], name in sample.numbers))
+    found = [(sizes[name], [name]) for name in fitting if clock.is_key(frame[name])][:1]
+    if found and found[0][0] <= 2 * rows_per_time:
+        return found[0][1]
+    likeliest = sorted(fitting, key=lambda name: name in sample.numbers and not re.search(ID_NAME, name))
+    codes = {name: pd.factorize(frame[name])[0] for name in likeliest[:MOST_SERIES_CANDIDATES]}
+    for names in (*combinations(codes, 2), *combinations(codes, 3)):
+        if prod(sizes[name] for name in names) >= NEARLY_ALL * rows_per_time:
+            series = pd.Series(np.ravel_multi_index([codes[name] for name in names], [sizes[name] for name in names]))
+            count = series.nunique()
+            if count < min([4 * rows_per_time, most, *(size for size, _ in found)]) and clock.is_key(series):
+                found = [(count, [name for name in frame if name in names])]
+    return found[0][1] if found else []
+
+
+def find_key(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
+    """For timed rows: an id of their own, or else the time with whatever tells the rows of one time apart."""
+    frame = sample.frame
+    names = [name for name in frame if name not in (*clock.columns, *besides) and frame[name].notna().all()]
+    ids = [name for name in names if is_row_id(sample, name) and not looks_like_a_date(sample, name)]
+    if ids:
+        return [max(ids, key=lambda name: bool(re.search(ID_NAME, name)))]
+    owners = [name for name in names if re.search(ID_NAME, name) and clock.is_key(frame[name])][:1]
+    if not owners and len(clock.distinct) == len(frame):
+        return clock.columns
+    owners = owners or find_series(sample, clock, besides)
+    return [*owners, *clock.columns] if owners else []
+
+
+def delay_in_days(clock: Clock, labels: pd.Series) -> int | None:
+    """From the last day on which most rows have a label to the newest row. None if there is no such day."""
+    shares = labels.notna().groupby(clock.days).mean().drop(NEVER, errors="ignore")
+    labelled = shares.index[shares >= shares.max() / 2]
+    return int(shares.index.max() - labelled.max()) if shares.max() > 0 else None

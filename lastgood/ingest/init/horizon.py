@@ -1,0 +1,31 @@
+"""Proposes a forecast's horizon, and the country whose holidays it may want."""
+
+from pathlib import Path
+from zoneinfo import TZPATH
+
+from lastgood.ingest.init.axes import Clock
+
+# For each period: the usual number of them to plan for, the unit, and what that span is called.
+USUAL = {"week": (13, "w", "a quarter"), "month": (12, "mo", "a year"), "quarter": (4, "q", "a year")}
+HISTORY_PER_HORIZON = 5
+
+
+def horizon_for(clock: Clock) -> tuple[str | None, str]:
+    """The horizon and the reason for it. Data that is daily or finer keeps the default of one day."""
+    if clock.period == "day":
+        return None, ""
+    usual, unit, span = USUAL[clock.period]
+    periods = min(usual, max(len(clock.distinct) // HISTORY_PER_HORIZON, 1))
+    if periods < usual:
+        return f"{periods}{unit}", f"{len(clock.distinct)} {clock.period}s of history are too few to test a longer one"
+    return f"{periods}{unit}", f"{span}, as is usual for {clock.period}ly data; set it to how far you plan"
+
+
+def country_of(timezone: str) -> str | None:
+    """By the time zone database's own table, if `model.holidays` knows that country."""
+    from holidays import list_supported_countries
+
+    tables = [table for folder in TZPATH if (table := Path(folder, "zone.tab")).is_file()]
+    rows = (line.split("\t") for table in tables[:1] for line in table.read_text("utf-8").splitlines())
+    country = next((row[0] for row in rows if row[2:3] == [timezone]), None)
+    return country if country and country in list_supported_countries() else None

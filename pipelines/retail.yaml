@@ -1,0 +1,17 @@
+# Daily sales of each item in each store, forecast four weeks ahead. It fits `lastgood demo --example retail`.
+source:
+  path: data/sales/
+  time: date
+  timezone: America/Chicago
+  series: [store, item]
+checks:
+  - {column: units, min: 0}
+  - {column: price, min: 0.01, not_null: true}
+model:
+  target: units
+  # Prices are planned, and delivered ahead in rows with no `units`. The others never change within a series.
+  features: [price, promotion, store, item, category]
+  horizon: 28d
+  quantiles: [0.1, 0.5, 0.9]
+  holidays: US
+  totals: [store, all]
