@@ -25,6 +25,7 @@ TITLES = {
     "bike": "a simulated bike city",
     "washington": "Washington's bikes",
     "bookings": "simulated hotel bookings",
+    "retail": "a simulated chain of stores",
     "roses": "simulated roses",
 }
 UCI_URL = "https://archive.ics.uci.edu/static/public/275/bike+sharing+dataset.zip"
@@ -67,6 +68,8 @@ def _story(home: Home, dataset: str) -> Story:
     connection.prepare(home)
     if dataset == "roses":
         return stories.tell_roses
+    if dataset == "retail":
+        return stories.tell_retail
     if dataset == "washington":
         # A quiet day, Hurricane Sandy, and Thanksgiving.
         days = [date(2012, 10, 24), date(2012, 10, 29), date(2012, 11, 22)]

@@ -1,16 +1,21 @@
-"""The demo's scenarios: bikes, hotel bookings and roses. Their figures are those that Airflow's tasks return."""
+"""The demo's scenarios: bikes, hotel bookings, roses and retail. Their figures are those of Airflow's tasks."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+import pandas as pd
+
 from lastgood.context import PipelineContext
 from lastgood.demo.stage import Finished, Stage
-from lastgood.examples import bookings
+from lastgood.examples import bookings, retail
 from lastgood.examples.bundle import deliver
 from lastgood.pipeline.load import load
+from lastgood.progress import silent
 from lastgood.stack.client import Run
 from lastgood.steps import operate
+from lastgood.steps.daily import run_of
 from lastgood.store import ledger
+from lastgood_training.calendar import DAY
 
 WEEK = timedelta(weeks=1)
 TYPO = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}
@@ -111,6 +116,28 @@ def tell_roses(stage: Stage) -> None:
     stage.line("train", f"version {trained['version']}, holdout weighted F1 {trained['holdout_f1']:.3f}, {fate}.")
     labelled = stage.finish(stage.start("score")).result("score")
     stage.line("score", f"version {labelled['version']} gave {labelled['rows']} roses a class and probabilities.")
+
+
+def tell_retail(stage: Stage) -> None:
+    ctx, today = PipelineContext.open(stage.home, load(stage.home, stage.name)), retail.today()
+    stage.heading("One model learns every item in every store, and is judged on all 28 days ahead")
+    _retrain(stage, ctx, today - 2 * DAY)
+
+    stage.heading("Each morning the day before is scored, and the next 28 days are forecast from the planned prices")
+    for day in (today - 2 * DAY, today - DAY):
+        issued = _report_day(stage, day, stage.start("score", day)).result("forecast")
+        stage.line("", f"Version {issued['version']} has forecast {issued['rows']} rows from {issued['day']} on.")
+
+    stage.heading("The items add up to their stores, and the stores to the chain")
+    totals = pd.concat(run_of(ctx).table("totals", silent))
+    ahead = totals[pd.to_datetime(totals["time"], utc=True) >= pd.Timestamp(today, tz=retail.ZONE)]
+    for name, days in sorted(ahead.groupby("series"), key=lambda group: group[0] == "all"):
+        first = days.iloc[0]
+        stage.line(
+            str(name),
+            f"{first['mean']:.0f} units today (90% interval {first['lower']:.0f} to {first['upper']:.0f}), "
+            f"and {days['mean'].sum():,.0f} in {len(days)} days.",
+        )
 
 
 def _ingest(stage: Stage, label: str) -> None:

@@ -51,9 +51,7 @@ class Layout:
             kinds[TIME] = "timestamp"
         named = {fold(name) for where, name in mentions(pipeline) if where != "source.time"} - (set(parts) - features)
         checked = {fold(name) for check in pipeline.checks for name in check.column}
-        one_by_one = model is not None and (model.task == "classification" or model.recipe == "tabular")
-        takes_labels = one_by_one and bool(parts and source.key)
-        return cls(parts, series, joined, key, target, named | checked, kinds, features, takes_labels)
+        return cls(parts, series, joined, key, target, named | checked, kinds, features, pipeline.predicts_timed_rows)
 
     @property
     def keyed_by_time(self) -> bool:
