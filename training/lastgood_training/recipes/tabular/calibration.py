@@ -33,6 +33,16 @@ class Calibration(Stored):
         limits = [(-3.0, 2.0)] + [(-12.0, 12.0)] * (len(start) - 1)
         return of(minimize(objective, start, method="L-BFGS-B", bounds=limits, options={"maxiter": 30}).x)
 
+    @classmethod
+    def cautious(cls, probabilities: Floats, examples: Examples) -> "Calibration":
+        """The least change of slope that every third of the rows asks for, and no biases.
+
+        It suits a model that is nearly calibrated already. What only some weeks ask for is drift, and does not last.
+        """
+        thirds = [part for part in np.array_split(np.arange(len(examples)), 3) if len(part)]
+        slopes = [cls.fit(probabilities[part], examples.take(part), with_biases=False).slope for part in thirds]
+        return cls(slope=np.clip(1.0, min(slopes), max(slopes)))
+
     def apply(self, probabilities: Floats) -> Floats:
         logs = np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY))
         return np.asarray(softmax(self.slope * logs + self.biases, axis=1))

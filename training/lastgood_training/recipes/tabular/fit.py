@@ -60,8 +60,12 @@ class _Uncalibrated:
     def finished(self, held: Examples) -> TabularModel:
         model = self.model
         if held.classes:
-            # The blend's own bias on past rows is drift, which the refit has already learned.
-            calibration = Calibration.fit(self.predicted, held, with_biases=model.estimator is not None)
+            own = model.estimator is not None
+            calibration = (
+                Calibration.fit(self.predicted, held, with_biases=True)
+                if own
+                else Calibration.cautious(self.predicted, held)
+            )
             return replace(model, state=model.state.model_copy(update={"calibration": calibration}))
         inputs, errors = np.column_stack([held.inputs, self.predicted]), np.abs(self.predicted - held.target)
         sizes = Examples(inputs, errors, held.weights, [*held.levels, 0], classes=0, squared=True)
@@ -103,12 +107,12 @@ def _classes(column: pd.Series) -> tuple[Ints, list[str]]:
 def _blend(
     settings: Settings, state: TabularState, examples: Examples, days: Ints | None, validation: Validation
 ) -> _Uncalibrated:
-    choice = choose(validation)
-    share, half_lives = choice.linear_share, choice.half_life_days
-    linear = Linear.fit(forgetting(examples, days, half_lives["linear"])) if share > 0 else None
-    boosted = Boosted.fit(forgetting(examples, days, half_lives["boosted"]), choice.trees) if share < 1 else None
-    state = state.model_copy(update={"linear": linear, "linear_share": share, "half_life_days": half_lives})
-    return _Uncalibrated(TabularModel(settings, state, boosted), choice.predicted)
+    members, predicted = choose(validation)
+    learners: list[Boosted | Linear] = []
+    for member in members:
+        weighted = forgetting(examples, days, member.half_life_days)
+        learners.append(Linear.fit(weighted) if member.learner == "linear" else Boosted.fit(weighted, member.trees))
+    return _Uncalibrated(TabularModel(settings, state.model_copy(update={"members": members}), learners), predicted)
 
 
 def _own_estimator(

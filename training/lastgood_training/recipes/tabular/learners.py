@@ -7,7 +7,7 @@ import lightgbm
 import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import entr, log_softmax, softmax
 
 from lastgood_training.arrays import Floats, Ints
 from lastgood_training.metadata import Stored
@@ -16,6 +16,7 @@ from lastgood_training.sampling import weighted_sample
 _ROWS_WORTH_THREADS = 200_000
 _MOST_TREES = 400
 _PATIENCE = 15
+_SMALLEST_GAIN = 0.001
 _MOST_LINEAR_ROWS = 100_000
 _LINEAR_PENALTY = 2.0
 
@@ -61,6 +62,12 @@ class Examples:
     def loss(self, predicted: Floats) -> float:
         return float(np.average(self.losses(predicted), weights=self.weights))
 
+    def constant_loss(self) -> float:
+        """The loss of the base rates, or of the mean."""
+        if self.classes:
+            return float(entr(np.bincount(self.codes, self.weights) / self.weights.sum()).sum())
+        return self.loss(np.full(len(self), self.target.mean()))
+
 
 @dataclass(frozen=True)
 class Boosted:
@@ -94,12 +101,19 @@ class Boosted:
         if validation is None:
             return cls(lightgbm.train(params, data, trees), examples.classes)
         watched = data.create_valid(validation.inputs, validation.target, weight=validation.weights)
-        stop = lightgbm.early_stopping(_PATIENCE, verbose=False)
+        stop = lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_SMALLEST_GAIN * examples.constant_loss())
         return cls(lightgbm.train(params, data, trees, valid_sets=[watched], callbacks=[stop]), examples.classes)
 
     def predict(self, inputs: Floats) -> Floats:
         values = np.asarray(self.booster.predict(inputs, num_threads=_threads(len(inputs))))
         return np.column_stack([1 - values, values]) if self.classes == 2 else values
+
+    def to_bytes(self) -> bytes:
+        return self.booster.model_to_string().encode()
+
+    @classmethod
+    def from_bytes(cls, content: bytes, classes: int = 0) -> "Boosted":
+        return cls(lightgbm.Booster(model_str=content.decode()), classes)
 
 
 def _threads(rows: int) -> int:
@@ -195,6 +209,9 @@ class Linear(Stored):
             second = (1 + np.tanh(scores / 2)) / 2
             return np.hstack([1 - second, second])
         return np.asarray(softmax(scores, axis=1) if self.classes else scores[:, 0])
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json().encode()
 
 
 def _loss_and_slope(scores: Floats, target: Floats, examples: Examples) -> tuple[Floats, Floats]:

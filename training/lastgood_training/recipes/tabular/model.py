@@ -1,10 +1,9 @@
 """A fitted `tabular` model. It is stored as LightGBM's text and as JSON, and a user's estimator as any other is."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import lightgbm
 import numpy as np
 import pandas as pd
 
@@ -15,18 +14,17 @@ from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.tabular.calibration import Calibration
 from lastgood_training.recipes.tabular.inputs import Column, input_matrix, levels_of
 from lastgood_training.recipes.tabular.learners import Boosted, Linear
+from lastgood_training.recipes.tabular.selection import Member
 from lastgood_training.settings import Settings
 
-_BOOSTED_FILE, _ERROR_FILE = "boosted.txt", "absolute_error.txt"
+_ERROR_FILE = "absolute_error.txt"
 _CELLS_AT_ONCE = 8_000_000
 
 
 class TabularState(Stored):
     columns: list[Column]
     classes: list[str] = []
-    linear: Linear | None = None
-    linear_share: float = 0.0
-    half_life_days: dict[str, float | None] = {}  # by learner, for the record; None is no forgetting
+    members: list[Member] = []
     calibration: Calibration = Calibration()
     least: float | None = None  # 0 if no target was negative
 
@@ -35,7 +33,8 @@ class TabularState(Stored):
 class TabularModel:
     settings: Settings
     state: TabularState
-    boosted: Boosted | None = None
+    learners: Sequence[Boosted | Linear] = ()
+    """One for each of the state's members."""
     estimator: Any = None
     """The user's, in place of the blend."""
     absolute_error: Boosted | None = None
@@ -63,15 +62,16 @@ class TabularModel:
         if self.estimator is not None:
             values = estimator_values(self.estimator, inputs, len(state.classes))
         else:
-            shares = [(self.boosted, 1 - state.linear_share), (state.linear, state.linear_share)]
-            values = np.sum([share * learner.predict(inputs) for learner, share in shares if learner], axis=0)
+            blend = zip(state.members, self.learners, strict=True)
+            values = np.sum([member.share * learner.predict(inputs) for member, learner in blend], axis=0)
         if state.classes:
             return state.calibration.apply(values)
         return values if state.least is None else np.maximum(values, state.least)
 
     def save(self) -> dict[str, bytes]:
-        boosters = {_BOOSTED_FILE: self.boosted, _ERROR_FILE: self.absolute_error}
-        files = {name: one.booster.model_to_string().encode() for name, one in boosters.items() if one}
+        files = dict(zip(_file_names(self.state), (one.to_bytes() for one in self.learners), strict=True))
+        if self.absolute_error:
+            files[_ERROR_FILE] = self.absolute_error.to_bytes()
         if self.estimator is not None:
             return files | estimators.save(self.state, {"tabular": self.estimator})
         return files | {estimators.STATE_FILE: self.state.model_dump_json().encode()}
@@ -80,13 +80,19 @@ class TabularModel:
     def load(cls, files: Mapping[str, bytes], settings: Settings) -> "TabularModel":
         state = TabularState.model_validate_json(files[estimators.STATE_FILE])
         estimator = estimators.load(files, TabularState)[1]["tabular"] if settings.estimator else None
+        learners = [
+            Linear.model_validate_json(files[name])
+            if member.learner == "linear"
+            else Boosted.from_bytes(files[name], len(state.classes))
+            for member, name in zip(state.members, _file_names(state), strict=True)
+        ]
+        absolute_error = Boosted.from_bytes(files[_ERROR_FILE]) if _ERROR_FILE in files else None
+        return cls(settings, state, learners, estimator, absolute_error)
 
-        def boosted(name: str) -> Boosted | None:
-            return (
-                Boosted(lightgbm.Booster(model_str=files[name].decode()), len(state.classes)) if name in files else None
-            )
 
-        return cls(settings, state, boosted(_BOOSTED_FILE), estimator, boosted(_ERROR_FILE))
+def _file_names(state: TabularState) -> list[str]:
+    suffixes = {"linear": "json", "boosted": "txt"}
+    return [f"{one.learner}-{place}.{suffixes[one.learner]}" for place, one in enumerate(state.members)]
 
 
 def estimator_values(estimator: Any, inputs: Floats, classes: int) -> Floats:

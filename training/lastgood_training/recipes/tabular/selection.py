@@ -1,10 +1,13 @@
 """Model selection by rolling-origin validation: how fast each learner forgets, and how the two are blended."""
 
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import Literal
 
 import numpy as np
 
 from lastgood_training.arrays import Floats, Ints
+from lastgood_training.metadata import Stored
 from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
 
 _FOLDS = 3
@@ -12,12 +15,15 @@ _VALIDATION_SHARE = 0.3
 _FOLD_DAYS = 21
 _ROWS_IN_A_FOLD = 500
 _MOST_HELD_ROWS = 30_000
+_BOOSTED_TRIAL_ROWS = 12_000
 _MOST_TRIAL_ROWS = 100_000
-_MOST_LINEAR_TRIAL_ROWS = 10_000
-_HALF_LIVES = (None, 270.0, 90.0, 30.0, 10.0)
+_LINEAR_TRIAL_ROWS = 6_000
+_HALF_LIVES = (90.0, 30.0, 10.0)
 _HALF_LIVES_KEPT = 6
+_ROWS_IN_A_HALF_LIFE = 800
 _FEWEST_TREES = 30
-_SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)
+_BLOCKS = 12
+_SMALLEST_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,11 @@ class Fold:
     seen: Examples
     seen_days: Ints | None
     held: Examples
+
+    def trial_rows(self, half_life: float | None, at_least: int) -> Examples:
+        """A trial only ranks the learners, so a quarter of the rows is enough for it."""
+        most = int(np.clip(len(self.seen) // 4, at_least, _MOST_TRIAL_ROWS))
+        return forgetting(self.seen, self.seen_days, half_life).sampled(most)
 
 
 @dataclass(frozen=True)
@@ -61,13 +72,13 @@ class Validation:
         return cls(folds, replace(examples, **joined))
 
 
-@dataclass(frozen=True)
-class Choice:
-    half_life_days: dict[str, float | None]
-    trees: int
-    linear_share: float
-    predicted: Floats
-    """For the validation's held rows."""
+class Member(Stored):
+    """One learner in the blend."""
+
+    learner: Literal["linear", "boosted"]
+    half_life_days: float | None = None  # None is no forgetting
+    trees: int = 0
+    share: float = 0.0
 
 
 def forgetting(examples: Examples, days: Ints | None, half_life: float | None) -> Examples:
@@ -79,35 +90,53 @@ def forgetting(examples: Examples, days: Ints | None, half_life: float | None) -
     return replace(examples.take(kept), weights=examples.weights[kept] * 0.5 ** halvings[kept])
 
 
-def choose(validation: Validation) -> Choice:
-    folds, held = validation.folds, validation.held
-    days = folds[-1].seen_days
-    half_lives = [one for one in _HALF_LIVES if one is None or (days is not None and one < np.ptp(days))]
+def choose(validation: Validation) -> tuple[list[Member], Floats]:
+    """The members of the blend, and what it predicts for the validation's held rows.
 
-    def seen(fold: Fold, half_life: float | None, most: int) -> Examples:
-        return forgetting(fold.seen, fold.seen_days, half_life).sampled(most)
-
-    linear = [
-        np.concatenate(
-            [Linear.fit(seen(fold, one, _MOST_LINEAR_TRIAL_ROWS)).predict(fold.held.inputs) for fold in folds]
-        )
-        for one in half_lives
+    Each learner is tried with all of history and with a half-life. Their errors differ, so a blend beats the best one.
+    """
+    days, held = validation.folds[-1].seen_days, validation.held
+    trials = [_try_linear(validation, None), _try_boosted(validation, None)]
+    if days is not None and (half_lives := [one for one in _HALF_LIVES if 2 * one < np.ptp(days)]):
+        # The linear model, which is cheap to fit, finds the pace of drift for both.
+        best = min((_try_linear(validation, one) for one in half_lives), key=lambda trial: held.loss(trial[1]))
+        # Trees need more rows than it does, so they may have to forget more slowly.
+        fastest = max(best[0].half_life_days or 0, _ROWS_IN_A_HALF_LIFE * np.ptp(days) / len(days))
+        trials += [best, _try_boosted(validation, min(fastest, half_lives[0]))]
+    predicted = np.array([values for _, values in trials])
+    shares = _shares(predicted, held)
+    members = [
+        member.model_copy(update={"share": share}) for (member, _), share in zip(trials, shares.tolist(), strict=True)
     ]
-    fastest = _first_as_good(linear, held)
-    # The linear model, which is cheap, finds the pace of drift. Trees need more rows, so they forget a step slower.
-    slower = half_lives[max(fastest - 1, 0)]
-    boosters = [Boosted.fit(seen(fold, slower, _MOST_TRIAL_ROWS), validation=fold.held) for fold in folds]
-    boosted = np.concatenate([one.predict(fold.held.inputs) for one, fold in zip(boosters, folds, strict=True)])
-    trees = max(int(1.2 * np.mean([one.booster.best_iteration for one in boosters])), _FEWEST_TREES)
-    blends = [share * linear[fastest] + (1 - share) * boosted for share in _SHARES]
-    best = _first_as_good(blends, held)
-    return Choice({"linear": half_lives[fastest], "boosted": slower}, trees, _SHARES[best], blends[best])
+    return [member for member in members if member.share], np.tensordot(shares, predicted, 1)
 
 
-def _first_as_good(predictions: list[Floats], held: Examples) -> int:
-    """The one-standard-error rule: the first whose loss is within a standard error of the lowest."""
-    losses = np.array([held.losses(one) for one in predictions])
-    shares = held.weights / held.weights.sum()
-    gaps = losses - losses[np.argmin(losses @ shares)]
-    means = gaps @ shares
-    return int(np.argmax(means <= np.sqrt(np.square(gaps - means[:, None]) @ np.square(shares))))
+def _try_linear(validation: Validation, half_life: float | None) -> tuple[Member, Floats]:
+    predicted = [
+        Linear.fit(fold.trial_rows(half_life, _LINEAR_TRIAL_ROWS)).predict(fold.held.inputs)
+        for fold in validation.folds
+    ]
+    return Member(learner="linear", half_life_days=half_life), np.concatenate(predicted)
+
+
+def _try_boosted(validation: Validation, half_life: float | None) -> tuple[Member, Floats]:
+    predicted, trees = [], []
+    for fold in validation.folds:
+        boosted = Boosted.fit(fold.trial_rows(half_life, _BOOSTED_TRIAL_ROWS), validation=fold.held)
+        predicted.append(boosted.predict(fold.held.inputs))
+        trees.append(boosted.booster.best_iteration)
+    # The refit has more rows, which bear more trees.
+    member = Member(learner="boosted", half_life_days=half_life, trees=max(int(1.2 * np.mean(trees)), _FEWEST_TREES))
+    return member, np.concatenate(predicted)
+
+
+def _shares(predicted: Floats, held: Examples) -> Floats:
+    """Stacking on a grid of shares, bagged over blocks of the held rows so that one odd week does not decide."""
+    grid = np.array([one for one in product(range(5), repeat=len(predicted)) if sum(one) == 4]) / 4
+    blocks = np.arange(len(held)) * _BLOCKS // len(held)
+    losses = [np.bincount(blocks, held.weights * held.losses(np.tensordot(one, predicted, 1)), _BLOCKS) for one in grid]
+    resamplings = np.random.default_rng(0).dirichlet(np.full(_BLOCKS, 0.5), 200)
+    shares = grid[(resamplings @ np.transpose(losses)).argmin(axis=1)].mean(axis=0)
+    # The root shrinks them towards equal shares, which hold up better when the data moves on.
+    shares = np.sqrt(shares) * (shares >= _SMALLEST_SHARE)
+    return np.asarray(shares / shares.sum())
