@@ -42,8 +42,7 @@ class RowsProblem(Problem):
         return Holdout(held)
 
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
-        zeros = np.zeros(int(chosen.sum()), dtype=np.int64)
-        return Query([""], zeros, zeros, np.flatnonzero(chosen), zeros, zeros + 1)
+        return Query.of_rows(np.flatnonzero(chosen))
 
     def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
         answers, fields = super().evaluate(model, rows, held)

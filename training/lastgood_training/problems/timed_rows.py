@@ -17,6 +17,7 @@ from lastgood_training.problems.rows import FEWEST_ROWS, RowsProblem
 from lastgood_training.settings import TIME, UnusableRowsError
 
 _LARGEST_SHARE = 0.3
+_ROWS_TO_MEASURE = 30
 _MOST_MEASURED_ROWS = 300_000
 
 
@@ -32,7 +33,7 @@ class TimedRowsProblem(RowsProblem):
         return require_targets(rows, self.settings, f" before {last + DAY}")
 
     def split(self, rows: pd.DataFrame) -> Holdout:
-        """The last `holdout_days`, and at most 30% of the rows. The mask also covers the gap before them."""
+        """The last `holdout_days`, or more for a rare class, and at most 30% of the rows, with the gap before."""
         days, wanted = days_of(rows, self.settings), self.settings.holdout_days
         if len(rows) < FEWEST_ROWS or days.min() == days.max():
             raise UnusableRowsError(
@@ -40,13 +41,21 @@ class TimedRowsProblem(RowsProblem):
                 f"and there are {len(rows)} from {len(np.unique(days))}. Add more."
             )
         last = int(days.max())
-        first = max(last - wanted + 1, min(_day_at(days, 1 - _LARGEST_SHARE) + 1, last))
+        first = min(last - wanted + 1, self._enough_from(rows, days))
+        first = max(first, min(_day_at(days, 1 - _LARGEST_SHARE) + 1, last))
         length = last - first + 1
         # Production predicts `delay` after its last label. A gap makes the fit as old as that in mid-holdout.
         gap = max(self.settings.calendar.gap - length // 2, 0)
         unseen_from = max(first - gap, min(_day_at(days, 0.5) + 1, first))
         note = f"The history has only {last - days.min() + 1} days, so the holdout is {length} days, not {wanted}."
         return Holdout(days >= unseen_from, as_date(first), note if length < wanted else None)
+
+    def _enough_from(self, rows: pd.DataFrame, days: Ints) -> int:
+        """The day from which enough rows lie outside the commonest class, so that a rare class can be measured."""
+        if self.settings.task == "classification":
+            codes = pd.factorize(rows[self.settings.target])[0]
+            days = days[codes != np.bincount(codes).argmax()]
+        return int(np.sort(days)[-_ROWS_TO_MEASURE]) if len(days) >= _ROWS_TO_MEASURE else 0
 
     def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
         assert holdout.first_day is not None

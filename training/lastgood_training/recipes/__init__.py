@@ -30,8 +30,6 @@ def recipe_of(settings: Settings) -> Recipe:
         recipe = _imported(
             "own:FOR_FORECASTS" if forecast else "own:FOR_TIMED_ROWS" if settings.timed else "own:FOR_ROWS"
         )
-    elif settings.estimator and not forecast:
-        recipe = _imported("plain:REFITTED" if settings.recipe == "tabular" else "plain:FOR_ROWS")
     elif settings.estimator and settings.recipe == "forecast":
         recipe = _imported("forecast_estimator:RECIPE")
     elif (settings.problem, settings.recipe) in RECIPES:

@@ -29,6 +29,12 @@ class Query:
     without_features: bool = False
     """Predict as if the features of the days from `known_before` on had not come."""
 
+    @classmethod
+    def of_rows(cls, positions: Ints) -> "Query":
+        """For rows that are each predicted from their own features."""
+        zeros = np.zeros(len(positions), dtype=np.int64)
+        return cls([""], zeros, zeros, positions, zeros, zeros + 1)
+
     def __len__(self) -> int:
         return len(self.rows)
 

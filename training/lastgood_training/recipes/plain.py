@@ -91,7 +91,7 @@ class PlainForecaster(PlainRowModel):
 @dataclass(frozen=True)
 class PlainRecipe:
     model: type[PlainRowModel]
-    refits: bool = False
+    refits = False
     libraries = estimators.LIBRARIES
 
     def check(self, settings: Settings) -> None:
@@ -124,4 +124,3 @@ def _is_own(settings: Settings) -> bool:
 
 
 FOR_ROWS, FOR_FORECASTS = PlainRecipe(PlainRowModel), PlainRecipe(PlainForecaster)
-REFITTED = PlainRecipe(PlainRowModel, refits=True)

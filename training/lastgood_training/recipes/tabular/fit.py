@@ -10,13 +10,13 @@ from lastgood_training.arrays import Floats, Ints
 from lastgood_training.dataset import labels, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import days_of
-from lastgood_training.metadata import Feature
-from lastgood_training.recipes import estimators
+from lastgood_training.recipes import estimators, plain
 from lastgood_training.recipes.tabular.calibration import Calibration
+from lastgood_training.recipes.tabular.estimator import Estimator
 from lastgood_training.recipes.tabular.inputs import input_matrix, learn_columns, levels_of
 from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
-from lastgood_training.recipes.tabular.model import TabularModel, TabularState, estimator_values
-from lastgood_training.recipes.tabular.selection import Validation, choose, forgetting
+from lastgood_training.recipes.tabular.model import TabularModel, TabularState
+from lastgood_training.recipes.tabular.selection import Fold, Validation, choose, forgetting
 from lastgood_training.sampling import weighted_sample
 from lastgood_training.settings import Settings, UnusableRowsError
 
@@ -32,7 +32,7 @@ class TabularRecipe:
 
     def check(self, settings: Settings) -> None:
         if settings.estimator:
-            estimators.new_estimator(settings)
+            plain.FOR_ROWS.check(settings)
         elif settings.params:
             raise UnusableRowsError(
                 "The `tabular` recipe chooses its own parameters. Remove `model.params`, or set `model.estimator`."
@@ -44,8 +44,9 @@ class TabularRecipe:
         state, examples, days = _examples(rows, settings)
         validation = Validation.split(examples, days, settings.calendar.gap)
         with estimators.threads_for(len(examples)):
-            fitted = (_own_estimator if settings.estimator else _blend)(settings, state, examples, days, validation)
-            return fitted.finished(validation.held)
+            if settings.estimator:
+                return _own_estimator(settings, state, rows, examples, validation).finished(validation.held)
+            return _blend(settings, state, examples, days, validation).finished(validation.held)
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> TabularModel:
         return TabularModel.load(files, settings)
@@ -68,7 +69,7 @@ class _Uncalibrated:
             )
             return replace(model, state=model.state.model_copy(update={"calibration": calibration}))
         inputs, errors = np.column_stack([held.inputs, self.predicted]), np.abs(self.predicted - held.target)
-        sizes = Examples(inputs, errors, held.weights, [*held.levels, 0], classes=0, squared=True)
+        sizes = Examples(inputs, errors, held.weights, held.rows, [*held.levels, 0], classes=0, squared=True)
         return replace(model, absolute_error=Boosted.fit(sizes, _ERROR_TREES))
 
 
@@ -84,7 +85,9 @@ def _examples(rows: pd.DataFrame, settings: Settings) -> tuple[TabularState, Exa
     if len(chosen) * len(levels) > _MOST_CELLS:
         chosen, weights = weighted_sample(np.ones(len(rows)), _MOST_CELLS // len(levels), strata)
     some, squared = rows.iloc[chosen], settings.metric_name == "rmse"
-    examples = Examples(input_matrix(some, columns, settings), target[chosen], weights, levels, len(classes), squared)
+    examples = Examples(
+        input_matrix(some, columns, settings), target[chosen], weights, chosen, levels, len(classes), squared
+    )
     state = TabularState(columns=columns, classes=classes, least=0.0 if target.min() >= 0 else None)
     return state, examples, days_of(some, settings) if settings.timed else None
 
@@ -116,15 +119,18 @@ def _blend(
 
 
 def _own_estimator(
-    settings: Settings, state: TabularState, examples: Examples, days: Ints | None, validation: Validation
+    settings: Settings, state: TabularState, rows: pd.DataFrame, examples: Examples, validation: Validation
 ) -> _Uncalibrated:
-    inputs = [Feature(name="", categories=[] if count else None, typical=0) for count in examples.levels]
+    def fitted(some: Examples) -> Estimator:
+        return Estimator.fit(rows.iloc[some.rows], state.columns, state.classes, settings)
 
-    def fitted(some: Examples) -> object:
-        return estimators.fit_estimator(estimators.with_preprocessing(settings, inputs), some.inputs, some.target)
+    def predicted(fold: Fold) -> Floats:
+        if examples.classes and np.ptp(fold.seen.codes) == 0:  # Most classifiers refuse a single class.
+            return np.eye(examples.classes)[np.full(len(fold.held), fold.seen.codes[0])]
+        return fitted(fold.seen).predict(rows.iloc[fold.held.rows])
 
-    predicted = [estimator_values(fitted(fold.seen), fold.held.inputs, examples.classes) for fold in validation.folds]
-    return _Uncalibrated(TabularModel(settings, state, estimator=fitted(examples)), np.concatenate(predicted))
+    model = TabularModel(settings, state, estimator=fitted(examples))
+    return _Uncalibrated(model, np.concatenate([predicted(fold) for fold in validation.folds]))
 
 
 RECIPE = TabularRecipe()

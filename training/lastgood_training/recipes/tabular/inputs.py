@@ -1,7 +1,7 @@
 """Turns numbers, text, dates and the row's own time into a matrix, by rules learned from the training rows."""
 
 from collections import Counter
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -70,6 +70,24 @@ def input_matrix(rows: pd.DataFrame, columns: list[Column], settings: Settings) 
     for place, values in enumerate(inputs):
         matrix[:, place] = np.clip(values, -_LARGEST_NUMBER, _LARGEST_NUMBER)
     return matrix
+
+
+def named_inputs(rows: pd.DataFrame, columns: list[Column], settings: Settings) -> pd.DataFrame:
+    """For the user's estimator: numbers and text as they are, dates as days, and the row's time of day and weekday."""
+    table: dict[str, Any] = {}
+    for column in columns:
+        if column.kind == "clock":
+            time_of_day, *_, weekday = _inputs(rows, column, settings)
+            table |= {
+                name: one
+                for name, one in (("time_of_day", time_of_day), ("weekday", weekday))
+                if name not in {*table, settings.target}
+            }
+        else:
+            table[column.name] = (
+                _inputs(rows, column, settings)[0] if column.kind == "date" else rows[column.name].array
+            )
+    return pd.DataFrame(table)
 
 
 def _inputs(rows: pd.DataFrame, column: Column, settings: Settings) -> list[Floats]:

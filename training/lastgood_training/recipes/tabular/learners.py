@@ -27,6 +27,8 @@ class Examples:
     target: Floats | Ints
     """Numbers, or the codes of classes."""
     weights: Floats
+    rows: Ints
+    """Positions in the table."""
     levels: list[int]
     """For each input, the number of categories, or 0 for a number."""
     classes: int
@@ -38,7 +40,13 @@ class Examples:
         return len(self.target)
 
     def take(self, places: Ints) -> "Examples":
-        return replace(self, inputs=self.inputs[places], target=self.target[places], weights=self.weights[places])
+        return replace(
+            self,
+            inputs=self.inputs[places],
+            target=self.target[places],
+            weights=self.weights[places],
+            rows=self.rows[places],
+        )
 
     def sampled(self, most: int) -> "Examples":
         places, weights = weighted_sample(self.weights, most, self.codes if self.classes else None)

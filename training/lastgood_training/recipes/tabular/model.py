@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,13 @@ from lastgood_training.metadata import Stored
 from lastgood_training.recipes import estimators
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.tabular.calibration import Calibration
+from lastgood_training.recipes.tabular.estimator import Estimator
 from lastgood_training.recipes.tabular.inputs import Column, input_matrix, levels_of
 from lastgood_training.recipes.tabular.learners import Boosted, Linear
 from lastgood_training.recipes.tabular.selection import Member
 from lastgood_training.settings import Settings
 
-_ERROR_FILE = "absolute_error.txt"
+_STATE_FILE, _ERROR_FILE = "tabular.json", "absolute_error.txt"
 _CELLS_AT_ONCE = 8_000_000
 
 
@@ -35,7 +35,7 @@ class TabularModel:
     state: TabularState
     learners: Sequence[Boosted | Linear] = ()
     """One for each of the state's members."""
-    estimator: Any = None
+    estimator: Estimator | None = None
     """The user's, in place of the blend."""
     absolute_error: Boosted | None = None
     """For numbers: it predicts the size of the error from the inputs and the prediction."""
@@ -49,18 +49,19 @@ class TabularModel:
         at_once = _CELLS_AT_ONCE // len(levels_of(state.columns))
         rows = rows[list(dict.fromkeys(column.name for column in state.columns))]
         for start in range(0, len(query), at_once):
-            inputs = input_matrix(rows.iloc[query.rows[start : start + at_once]], state.columns, self.settings)
+            some = rows.iloc[query.rows[start : start + at_once]]
+            inputs = input_matrix(some, state.columns, self.settings)
             with estimators.threads_for(len(inputs)):
-                values.append(self._values(inputs))
+                values.append(self._values(some, inputs))
                 if self.absolute_error:
                     sizes.append(np.maximum(self.absolute_error.predict(np.column_stack([inputs, values[-1]])), 0))
         difficulty = [np.concatenate(sizes)] if sizes else []
         return Predictions(np.concatenate(values), np.ones(len(query), dtype=bool), difficulty, state.classes)
 
-    def _values(self, inputs: Floats) -> Floats:
+    def _values(self, rows: pd.DataFrame, inputs: Floats) -> Floats:
         state = self.state
         if self.estimator is not None:
-            values = estimator_values(self.estimator, inputs, len(state.classes))
+            values = self.estimator.predict(rows)
         else:
             blend = zip(state.members, self.learners, strict=True)
             values = np.sum([member.share * learner.predict(inputs) for member, learner in blend], axis=0)
@@ -73,13 +74,13 @@ class TabularModel:
         if self.absolute_error:
             files[_ERROR_FILE] = self.absolute_error.to_bytes()
         if self.estimator is not None:
-            return files | estimators.save(self.state, {"tabular": self.estimator})
-        return files | {estimators.STATE_FILE: self.state.model_dump_json().encode()}
+            files |= self.estimator.model.save()
+        return files | {_STATE_FILE: self.state.model_dump_json().encode()}
 
     @classmethod
     def load(cls, files: Mapping[str, bytes], settings: Settings) -> "TabularModel":
-        state = TabularState.model_validate_json(files[estimators.STATE_FILE])
-        estimator = estimators.load(files, TabularState)[1]["tabular"] if settings.estimator else None
+        state = TabularState.model_validate_json(files[_STATE_FILE])
+        estimator = Estimator.load(files, state.columns, state.classes, settings) if settings.estimator else None
         learners = [
             Linear.model_validate_json(files[name])
             if member.learner == "linear"
@@ -93,12 +94,3 @@ class TabularModel:
 def _file_names(state: TabularState) -> list[str]:
     suffixes = {"linear": "json", "boosted": "txt"}
     return [f"{one.learner}-{place}.{suffixes[one.learner]}" for place, one in enumerate(state.members)]
-
-
-def estimator_values(estimator: Any, inputs: Floats, classes: int) -> Floats:
-    """Its numbers, or its probabilities with a column for every class, including those that it never saw."""
-    if not classes:
-        return np.asarray(estimator.predict(inputs), dtype=float)
-    probabilities = np.zeros((len(inputs), classes))
-    probabilities[:, estimator.classes_] = estimators.probabilities(estimator, inputs)
-    return probabilities

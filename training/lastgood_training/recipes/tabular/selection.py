@@ -67,7 +67,8 @@ class Validation:
             some = examples.take(held).sampled(_MOST_HELD_ROWS)
             folds.append(Fold(examples.take(seen), None if days is None else days[seen], some))
         joined = {
-            name: np.concatenate([getattr(one.held, name) for one in folds]) for name in ("inputs", "target", "weights")
+            name: np.concatenate([getattr(one.held, name) for one in folds])
+            for name in ("inputs", "target", "weights", "rows")
         }
         return cls(folds, replace(examples, **joined))
 
