@@ -1,13 +1,15 @@
-"""Faults in a day's features, which show before any actuals: one that has stopped moving, or changed its unit."""
+"""Faults in a forecast's features: a frozen value, a changed unit, empty cells or new categories."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
 
-from lastgood_scoring.findings import Cause, Finding, listed
+from lastgood_scoring.findings import Cause, Finding, joint_message
+from lastgood_scoring.column_checks import first_fault, frozen_value, new_categories
+from lastgood_scoring.samples import Column, Comparison, sampled
 from lastgood_scoring.window import HISTORY_DAYS, Window
 from lastgood_scoring.wording import during, period_name
 from lastgood_training.arrays import Floats, Mask, figure, nan_mean, nan_quantile
@@ -17,6 +19,7 @@ from lastgood_training.dataset import is_text
 MIN_BASELINE = 14
 # Features are mostly shared, as weather is, so a sample of this many series is enough.
 MAX_SERIES = 25
+SAMPLED_ROWS = 100
 MIN_ROWS_TO_BE_FLAT = 6
 # A value repeated from day to day is frozen once the chance of that, at its usual rate of repeats, is below this.
 CHANCE_OF_REPEATS = 0.001
@@ -63,8 +66,11 @@ def daily_features(window: Window) -> dict[str, Daily]:
     return {name: Daily(*pooled[:, place]) for place, name in enumerate(names)}
 
 
-def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Finding]) -> list[Finding]:
-    """Frozen and drifted features. Faulty days stay out of the baseline, so that a fault never becomes normal."""
+def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Finding], trained_on: Mapping[str, Collection[str]] | None = None) -> list[Finding]:
+    """Faulty days stay out of the baseline, so that a fault never becomes normal.
+
+    `trained_on` gives the categories that the model knows, by feature.
+    """
     found: dict[tuple[date, Cause], dict[str, str]] = defaultdict(dict)
     calendar = window.calendar
     faults = [one for one in earlier if one.watch == "features" and calendar.number(one.day) in window.span]
@@ -82,16 +88,40 @@ def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Fin
             if fault := _frozen(usual, so_far, day, calendar) or _drifted(usual, so_far, day, calendar):
                 found[day, fault[0]][name] = f"The feature `{name}` {fault[1]}"
                 healthy[place] = False
+    for day, cause, name, sentence in _cell_faults(window, days, faults, trained_on or {}):
+        found[day, cause][name] = sentence
     return [
-        Finding(day, cause, tuple(sentences), True, _joint_message(sentences))
+        Finding(day, cause, tuple(sentences), True, joint_message(sentences))
         for (day, cause), sentences in found.items()
     ]
 
 
-def _joint_message(sentences: dict[str, str]) -> str:
-    """One message for features that fail on the same day, since they usually share a feed."""
-    first, *others = sentences
-    return sentences[first] + (f" The same holds for {listed([f'`{name}`' for name in others])}." if others else "")
+def _cell_faults(
+    window: Window, days: Sequence[date], faults: Sequence[Finding], trained_on: Mapping[str, Collection[str]]
+) -> Iterator[tuple[date, Cause, str, str]]:
+    """Empty cells in any feature, and new or frozen text, by the checks that timed rows have too.
+
+    Only rows with a target are judged for empty cells, since a feature may not be known ahead.
+    """
+    order = np.argsort(window.days, kind="stable")
+    by_day = np.split(order, np.flatnonzero(np.diff(window.days[order])) + 1)
+    rows = np.concatenate([some[sampled(len(some), SAMPLED_ROWS)] for some in by_day])
+    places, ahead = window.days[rows], np.isnan(window.target[rows])
+    for name in (name for name in window.settings.features if name in window.rows):
+        cells = window.rows[name].iloc[rows]
+        column = Column.of(cells, trained_on.get(name, ()))
+        empty = np.isnan(column.values)
+        if column.categories is None and not (empty & ~ahead).any():
+            continue
+        column, judged = replace(column, values=column.values[~(ahead & empty)]), places[~(ahead & empty)]
+        faulty = [window.place(one.day) for one in faults if name in one.subjects]
+        checks = () if column.categories is None else (frozen_value, new_categories)
+        for day in map(window.calendar.start, days):
+            place = window.place(day)
+            seen = Comparison.of(column, judged, place, (judged >= place - HISTORY_DAYS) & ~np.isin(judged, faulty))
+            if seen and (fault := first_fault(seen, checks)):
+                faulty.append(place)
+                yield day, fault[0], name, f"{during(day, window.calendar).capitalize()}, the feature `{name}` {fault[1]}"
 
 
 def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> tuple[Cause, str] | None:

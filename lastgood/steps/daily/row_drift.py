@@ -1,0 +1,90 @@
+"""Samples each day of timed rows, and measures its drift against the samples of the days before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from lastgood.context import PipelineContext
+from lastgood.steps.daily.row_predictions import outputs_for, places_among
+from lastgood.steps.versions import LoadedVersion
+from lastgood.store import drift
+from lastgood_scoring.drift import PREDICTION, Drift, Samples, drift_findings, measure_drift, missing_rows
+from lastgood_scoring.estimates import class_probabilities
+from lastgood_scoring.findings import Finding
+from lastgood_scoring.samples import sampled
+from lastgood_scoring.window import HISTORY_DAYS
+from lastgood_training.calendar import DAY
+from lastgood_training.metadata import ModelMetadata
+from lastgood_training.settings import TIME
+
+
+@dataclass(frozen=True)
+class Checked:
+    sample: tuple[int, bytes]
+    drifts: list[Drift]
+    findings: list[Finding]
+
+
+def check_drift(
+    ctx: PipelineContext,
+    loaded: LoadedVersion,
+    day: date,
+    rows: pd.DataFrame,
+    predictions: pd.DataFrame,
+    earlier: Sequence[Finding],
+    *,
+    checked_before: bool,
+) -> Checked | None:
+    """None if the day was checked before and its sample is the same, as when only its labels have changed."""
+    metadata = loaded.model.metadata
+    some = rows.iloc[sampled(len(rows))]
+    outputs = predictions.reindex(places_among(predictions, some, ctx.settings.key))
+    sample = _sample(metadata, some, outputs)
+    if checked_before and drift.read_samples(ctx.store, ctx.name, day, day).get(day) == sample:
+        return None
+    samples = Samples.of(
+        *drift.unpack_samples(_baseline_samples(ctx, loaded, day) | {day: sample}), known_categories(metadata)
+    )
+    drifts = measure_drift(samples, day, _importance(metadata), earlier)
+    return Checked(sample, drifts, [*drift_findings(drifts), *missing_rows(samples, day, earlier)])
+
+
+def known_categories(metadata: ModelMetadata) -> dict[str, set[str]]:
+    known: dict[str, set[str]] = {}
+    for feature in (feature for part in metadata.parts for feature in part.features):
+        known.setdefault(feature.name, set()).update(feature.categories or ())
+    return known
+
+
+def _importance(metadata: ModelMetadata) -> dict[str, float]:
+    """A feature whose importance was not measured counts as an average one."""
+    features = metadata.settings.features
+    measured = metadata.importance if any(metadata.importance.values()) else {}
+    return {name: measured.get(name, 1 / len(features)) for name in features}
+
+
+def _sample(metadata: ModelMetadata, rows: pd.DataFrame, outputs: pd.DataFrame) -> tuple[int, bytes]:
+    """The features, and one column for the prediction: the number, the probability of one of two classes, or a class."""
+    sample = rows[[name for name in metadata.settings.features if name in rows and name != TIME]]
+    if "prediction" in outputs:
+        probabilities, classes = class_probabilities(outputs)
+        known = outputs["prediction"].notna().to_numpy()
+        values = np.where(known, probabilities[:, 1], np.nan) if len(classes) == 2 else outputs["prediction"].array
+        sample = sample.assign(**{PREDICTION: values})
+    return drift.pack_sample(sample)
+
+
+def _baseline_samples(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> dict[date, tuple[int, bytes]]:
+    """Days that were never checked, such as those before a new pipeline's first, are sampled and stored now."""
+    first, last = day - HISTORY_DAYS * DAY, day - DAY
+    stored = drift.read_samples(ctx.store, ctx.name, first, last)
+    for missing in sorted(ctx.rows.revisions(first, last).keys() - stored.keys()):
+        rows = ctx.rows.read(missing, missing, loaded.model.metadata.settings.columns)
+        some = rows.iloc[sampled(len(rows))]
+        stored[missing] = _sample(loaded.model.metadata, some, outputs_for(ctx, loaded, some))
+        with ctx.store.write() as connection:
+            drift.save_sample(connection, ctx.name, missing, stored[missing])
+    return stored

@@ -1,0 +1,151 @@
+"""The daily run of timed rows. Each row is predicted once, its day is checked when it ends, and scored when it is due."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood.alerts.announce import announce, scoring_lock
+from lastgood.errors import UsageError
+from lastgood.progress import Progress
+from lastgood.steps import predict
+from lastgood.steps.aliases import Serving, no_production
+from lastgood.steps.challenger import shadowing
+from lastgood.steps.daily.base import DailyRun, Issued
+from lastgood.steps.daily.row_predictions import joined, places_among, predict_and_store, with_labels
+from lastgood.steps.daily.row_scores import RowsOfDay, check_and_score
+from lastgood.steps.versions import LoadedVersion
+from lastgood.store import row_predictions, scores
+from lastgood.store import versions as records
+from lastgood.store.row_predictions import Batch
+from lastgood.store.scores import ChallengerScore, DayScore
+from lastgood_scoring.labels import realised_figures
+from lastgood_training.calendar import DAY
+from lastgood_training.dataset import has_target
+from lastgood_training.metrics import METRICS
+from lastgood_training.settings import TIME
+
+Chooser = Callable[[date], LoadedVersion | None]
+
+
+class TimedRowsRun(DailyRun):
+    def issue(self, serving: Serving | None, origin: date | None, *, quiet: bool = False) -> Issued:
+        """Predicts the new rows up to the origin or, without one, all of them. It checks the days that have ended."""
+        ctx, today = self.ctx, self.ctx.today
+        details = {"day": origin or today}
+        if serving is None:
+            return Issued(None, pd.DataFrame(), no_production(ctx), details=details)
+        predict.require_same_quantity(ctx, serving.loaded)
+        through = origin if origin and origin <= today else date.max
+        choose, new, notes = self._unaware_of(serving), [], {}
+        with scoring_lock(ctx):
+            revisions, scored_on = ctx.revisions(), scores.revisions(ctx.store, ctx.name)
+            # The day before is checked even if it has no rows, since that may be a fault.
+            days = {*revisions, min(through, today) - DAY} - self._of_other_quantities()
+            for day in sorted(day for day in days if day <= through):
+                if scored_on[day] == revisions.get(day) if day in scored_on else serving.loaded.record.saw(day):
+                    continue
+                seen, batches = self._predict(serving, choose, day)
+                new += batches
+                # A change to a day that is due is left to `score`.
+                if day < min(through, today) and (day not in scored_on or day > ctx.calendar.to_score(today)):
+                    notes[day] = check_and_score(ctx, serving, seen, revisions.get(day), due=False)[1]
+            if notes:
+                announce(ctx, notes, quiet=quiet)
+        frame, versions = joined(new), sorted({batch.ref.version for batch in new} or {serving.loaded.version})
+        headline = f"Version {' and '.join(map(str, versions))} predicted {len(frame):,} new rows."
+        evidence = [finding.evidence for finding in notes[max(notes)]] if notes else []
+        return Issued(serving.loaded.version, frame, " ".join([serving.note, *evidence]).strip(), headline, details)
+
+    def overlooked(self, serving: Serving, last: date) -> list[date]:
+        ctx = self.ctx
+        last, known = min(last, ctx.calendar.to_score(ctx.today)), scores.revisions(ctx.store, ctx.name)
+        unseen = [day for day in ctx.rows.revisions(last=last) if day not in known and not serving.loaded.record.saw(day)]
+        return [*unseen, *scores.waiting_days(ctx.store, ctx.name, last)]
+
+    def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
+        """A day at a time, each in one transaction. Labels are not read before their delay has passed."""
+        ctx, choose = self.ctx, self._unaware_of(serving)
+        for day in periods:
+            seen = self._predict(serving, choose, day)[0]
+            if not ctx.calendar.has_ended(day, ctx.today):
+                running = DayScore(day, "awaiting_actuals", note=f"{day} has not ended.", scored_at=ctx.now())
+                with ctx.store.write() as connection:
+                    scores.append(connection, ctx.name, [replace(running, metric=ctx.settings.metric_name)])
+                continue
+            due = day <= ctx.calendar.to_score(ctx.today)
+            if check_and_score(ctx, serving, seen, revisions.get(day), due=due)[0].is_scored:
+                self._score_challenger(serving, seen)
+
+    def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
+        ctx = self.ctx
+        if name != "forecasts":
+            raise UsageError(f"{ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions.")
+        outputs = row_predictions.outputs_by_day(ctx.store, ctx.name)
+        names = [TIME, *ctx.settings.key, "prediction", *(name for some in outputs.values() for name in some)]
+        for first, last in ctx.spans(outputs, progress):
+            frame = joined(row_predictions.read(ctx.store, ctx.name, first, last))
+            yield frame.reindex(columns=list(dict.fromkeys([*names, "version"])))
+
+    def predicted_through(self) -> date | None:
+        return row_predictions.last_day(self.ctx.store, self.ctx.name)
+
+    def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
+        """Each metric on all the days' rows together, since a mean of daily values is not the same for ROC AUC."""
+        settings, frames = self.ctx.settings, []
+        for day in (score.day for score in scored):
+            rows = self.ctx.rows.read(day, day, [TIME, *settings.key, settings.target])
+            frames.append(with_labels(joined(self._stored(day)), rows, settings))
+        figures = realised_figures(pd.concat(frames, ignore_index=True), settings.metric_name) if frames else {}
+        coverage = {"coverage": figures.pop("covered") / figures["rows"]} if "covered" in figures else {}
+        return {"rows": 0, settings.metric_name: None, **figures, **coverage}
+
+    def _of_other_quantities(self) -> set[date]:
+        return scores.of_other_quantities(self.ctx.store, self.ctx.name, self.ctx.settings.predicts)
+
+    def _stored(self, day: date) -> list[Batch]:
+        ctx = self.ctx
+        others = records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
+        return row_predictions.read(ctx.store, ctx.name, day, day, others)
+
+    def _predict(self, serving: Serving, choose: Chooser, day: date) -> tuple[RowsOfDay, list[Batch]]:
+        """The day's rows with all their predictions, and the predictions that are new.
+
+        If every version has learned from the day, production predicts only its rows without a label.
+        """
+        ctx, settings = self.ctx, self.ctx.settings
+        rows, stored = ctx.rows.read(day, day), self._stored(day)
+        lacking, new = places_among(joined(stored), rows, settings.key) < 0, []
+        if lacking.any():
+            loaded = choose(day)
+            if loaded is None and settings.target in rows:
+                lacking &= ~has_target(rows, settings)
+            new = predict_and_store(ctx, loaded or serving.loaded, day, rows, lacking)
+        seen = RowsOfDay(day, rows, [*stored, *new])
+        if new:
+            self._challengers_predictions(serving, seen)
+        return seen, new
+
+    def _challengers_predictions(self, serving: Serving, seen: RowsOfDay) -> pd.DataFrame:
+        """A waiting challenger predicts the rows that it has not yet, unless it has learned from their day."""
+        with shadowing(self.ctx, serving) as shadow:
+            if shadow and not shadow.loaded.record.saw(seen.day):
+                stored = row_predictions.read(self.ctx.store, shadow.ctx.name, seen.day, seen.day)
+                own = [batch for batch in stored if batch.ref == shadow.loaded.ref]
+                lacking = places_among(joined(own), seen.rows, self.ctx.settings.key) < 0
+                return joined([*own, *predict_and_store(shadow.ctx, shadow.loaded, seen.day, seen.rows, lacking)])
+        return pd.DataFrame()
+
+    def _score_challenger(self, serving: Serving, seen: RowsOfDay) -> None:
+        theirs, settings = self._challengers_predictions(serving, seen), self.ctx.settings
+        if serving.challenger is None or theirs.empty:
+            return
+        ours = with_labels(seen.predictions, seen.rows, settings)
+        pair = with_labels(theirs, seen.rows, settings).loc[ours.index], ours
+        values = [METRICS[settings.metric_name].compute(frame) for frame in pair]
+        if np.isfinite(values).all():
+            score = ChallengerScore(serving.challenger.run_id, seen.day, serving.challenger.version, len(ours), *values)
+            scores.save_challenger(self.ctx.store, self.ctx.name, [score])

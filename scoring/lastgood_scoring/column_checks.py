@@ -1,0 +1,164 @@
+"""Checks of one column on one day against its baseline days. Each returns a cause and its evidence, or None.
+
+A threshold is the largest of a minimum effect size, the sampling noise at the day's number of rows, and a margin over
+the most that the column moved on any baseline day.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lastgood_scoring.findings import Cause, listed
+from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, Comparison
+from lastgood_training.arrays import Floats, figure, ratio
+
+Fault = tuple[Cause, str]
+Check = Callable[[Comparison], Fault | None]
+
+MARGIN = 1.5
+MIN_SHARE_JUMP = 0.15
+MIN_DISTANCE = 0.15
+MIN_UNIT_RATIO = 1.8
+# Chance alone must be less likely than e to the minus this.
+MIN_LOG_ODDS = 12.0
+BINS = 10
+MOST_CODE_BINS = 24
+
+
+def empty_cells(seen: Comparison) -> Fault | None:
+    rows = np.bincount(seen.all_places).astype(float)
+    if jump := _jump(rows - seen.rows, rows):
+        return "feature_empty", f"is empty in {jump[0]:.0%} of rows, against {jump[1]:.0%} before."
+    return None
+
+
+def frozen_value(seen: Comparison) -> Fault | None:
+    if not len(seen.today) or np.ptp(seen.today):
+        return None
+    value, rows = seen.today[0], len(seen.today)
+    shares = ratio(seen.by_day(seen.values == value), seen.rows)[:-1]
+    if seen.is_daily:
+        days = int(np.argmin(shares[::-1] == 1)) + 1
+        means = ratio(seen.by_day(seen.values), seen.rows)[:-days]
+        repeats = ((np.diff(means) == 0).sum() + 0.5) / max(len(means), 1)
+        if repeats < 0.25 and repeats ** (days - 1) < 0.001:
+            return "feature_frozen", f"has been {seen.column.spell(value)} for {days} days. It usually changes daily."
+        return None
+    usual = float((seen.before == value).mean())
+    if usual**rows < np.exp(-MIN_LOG_ODDS) and np.nanmax(shares) ** rows < 0.01:
+        return "feature_frozen", f"is {seen.column.spell(value)} in every row, against {usual:.0%} of rows before."
+    return None
+
+
+def changed_unit(seen: Comparison) -> Fault | None:
+    """Compares geometric means, which a change of unit multiplies and which outliers hardly move."""
+    if seen.column.categories is not None or (seen.is_code and np.isin(seen.today, seen.distinct[0]).mean() > 0.9):
+        return None
+    nonzero = seen.values != 0
+    logs = np.log(np.abs(np.where(nonzero, seen.values, 1)))
+    counts = seen.by_day(nonzero)
+    means = ratio(seen.by_day(logs), counts)
+    usual = means[:-1][counts[:-1] > 0]
+    if not counts[-1] or len(usual) < FEWEST_BASELINE_DAYS:
+        return None
+    level, noise = np.median(usual), logs[nonzero & (seen.places < seen.last)].std() / np.sqrt(counts[-1])
+    # A calendar feature such as the day of the year drops sharply too, but to a small whole number.
+    restarts = seen.is_daily and means[-1] < level and not (seen.today % 1).any()
+    threshold = max(np.log(MIN_UNIT_RATIO), 5 * noise, MARGIN * np.abs(usual - level).max(), 4.5 * usual.std())
+    if abs(means[-1] - level) <= threshold or restarts:
+        return None
+    sizes = f"{figure(np.exp(means[-1]))}, against {figure(np.exp(level))} before"
+    return "feature_drift", f"has a typical size of {sizes}. Check whether its unit has changed."
+
+
+def new_categories(seen: Comparison) -> Fault | None:
+    if not seen.is_code:
+        return None
+    values, first_places, _ = seen.distinct
+    names, new = seen.column.categories, np.setdiff1d(seen.today, values)
+    if names is not None:
+        new = np.array([code for code in new if names[int(code)] not in seen.column.trained_on])
+    if seen.is_daily:
+        # A new season or month is no fault, so only another spelling of a known value counts.
+        spellings = {_plain(names[int(code)]) for code in values} if names else set()
+        new = np.array([code for code in new if names and _plain(names[int(code)]) in spellings])
+    if not len(new):
+        return None
+    was_new = first_places[np.searchsorted(values, seen.before)] == seen.places[: len(seen.before)]
+    counts = seen.by_day(np.append(was_new, np.isin(seen.today, new)))
+    settled = _settled(seen)
+    if jump := _jump(counts[settled], seen.rows[settled]):
+        examples = listed([seen.column.spell(code) for code in new])
+        return "new_categories", f"has new values in {jump[0]:.0%} of rows: {examples}."
+    return None
+
+
+@dataclass(frozen=True)
+class Shift:
+    distance: float
+    """The total variation distance between the day's histogram and the baseline's: 0 is the same, 1 is no overlap."""
+    threshold: float
+    fault: Fault | None = None
+
+
+def distribution_shift(seen: Comparison) -> Shift:
+    """The baseline's own variation is each of its days' distance from the days before, so a trend is expected."""
+    values, _, counts = seen.distinct
+    if seen.is_code:
+        common = np.sort(values[np.argsort(-counts, kind="stable")[:MOST_CODE_BINS]])
+        bins = np.where(np.isin(seen.values, common), np.searchsorted(common, seen.values), len(common))
+    else:
+        ranks = np.searchsorted(counts.cumsum(), np.arange(1, BINS) * len(seen.before) / BINS)
+        bins = np.searchsorted(np.unique(values[ranks]), seen.values)
+    width = int(bins.max()) + 1
+    table = np.bincount(seen.places * width + bins, minlength=(seen.last + 1) * width).reshape(-1, width).astype(float)
+    earlier = table.cumsum(axis=0) - table
+    own, usual = ratio(table, seen.rows[:, None]), ratio(earlier, earlier.sum(axis=1, keepdims=True))
+    distances = np.abs(own - usual).sum(axis=1) / 2
+    by_chance = np.sqrt(ratio(usual * (1 - usual), seen.rows[:, None]) / (2 * np.pi)).sum(axis=1)
+    moved = np.nanmax((distances - by_chance)[_settled(seen)][:-1], initial=0)
+    threshold = by_chance[-1] + max(MIN_DISTANCE, 2 / np.sqrt(len(seen.today)), MARGIN * moved)
+    distance, threshold = float(distances[-1]), 1.0 if seen.is_daily else min(float(threshold), 1.0)
+    if distance <= threshold + 1e-9:
+        return Shift(distance, threshold)
+    if not seen.is_code:
+        medians = f"Its median is {figure(np.median(seen.today))}, against {figure(np.median(seen.before))} before."
+        return Shift(
+            distance, threshold, ("distribution_shift", f"has shifted in {distance:.0%} of its rows. {medians}")
+        )
+    most = int(np.abs(own[-1] - usual[-1])[: len(common)].argmax())
+    shares = f"is {seen.column.spell(common[most])} in {own[-1, most]:.0%} of rows, against {usual[-1, most]:.0%} before."
+    if np.abs(np.sort(own[-1]) - np.sort(usual[-1])).sum() / 2 < by_chance[-1] + distance / 5:
+        return Shift(distance, threshold, ("codes_swapped", f"{shares} Its codes seem to have changed places."))
+    return Shift(distance, threshold, ("distribution_shift", shares))
+
+
+def first_fault(seen: Comparison, checks: tuple[Check, ...]) -> Fault | None:
+    """An emptied column fails first. The other checks need values on the day and on enough baseline days."""
+    if fault := empty_cells(seen):
+        return fault
+    return next(filter(None, (check(seen) for check in checks)), None) if has_values(seen) else None
+
+
+def has_values(seen: Comparison) -> bool:
+    return bool(len(seen.today) and np.count_nonzero(seen.rows[:-1]) >= FEWEST_BASELINE_DAYS)
+
+
+def _settled(seen: Comparison) -> slice:
+    """The days that have enough days before them to be compared with."""
+    return slice(min(FEWEST_BASELINE_DAYS, seen.last // 2), None)
+
+
+def _jump(counts: Floats, rows: Floats) -> tuple[float, float] | None:
+    """The last day's share and the usual one, if it is far above every earlier day's. A binomial likelihood ratio."""
+    shares = ratio(counts, rows)
+    share, usual = float(shares[-1]), (counts[:-1].sum() + 0.5) / (rows[:-1].sum() + 1)
+    if not share > np.nanmax(shares[:-1], initial=0) + MIN_SHARE_JUMP or share <= usual:
+        return None
+    divergence = share * np.log(share / usual) + (1 - share) * np.log(max(1 - share, 1e-12) / (1 - usual))
+    return (share, float(usual)) if rows[-1] * divergence > MIN_LOG_ODDS else None
+
+
+def _plain(text: str) -> str:
+    return "".join(filter(str.isalnum, text.casefold()))

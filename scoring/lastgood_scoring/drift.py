@@ -1,0 +1,120 @@
+"""Drift in the features and the predictions of timed rows, which shows before any label.
+
+Every column's drift is measured and shown. Only drift in features that the model depends on makes a finding.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from lastgood_scoring import column_checks as checks
+from lastgood_scoring.findings import Cause, Finding, joint_message
+from lastgood_scoring.samples import Column, Comparison
+from lastgood_scoring.swapped_codes import swapped_codes
+from lastgood_scoring.window import HISTORY_DAYS
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.calendar import day_number
+
+PREDICTION = "(prediction)"
+# Drift makes a finding when the features that show it hold this share of the model's importance between them.
+MIN_IMPORTANCE = 0.02
+FEATURES_FOR_SWAPS = 30
+# A day without rows is a fault if the same weekday always had at least this many.
+FEWEST_ROWS_TO_MISS = 10
+_CHECKS = (checks.frozen_value, checks.changed_unit, checks.new_categories)
+
+
+@dataclass(frozen=True)
+class Drift:
+    day: date
+    feature: str
+    importance: float
+    distance: float | None
+    """The total variation distance from the baseline, from 0 to 1."""
+    threshold: float | None
+    cause: Cause | None = None
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Sampled rows of the days to judge and of the `HISTORY_DAYS` before them, in order of day."""
+
+    days: Ints
+    columns: list[Column]
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, days: Ints, trained_on: Mapping[str, Collection[str]]) -> "Samples":
+        return cls(days, [Column.of(rows[name], trained_on.get(name, ())) for name in rows])
+
+
+def measure_drift(
+    samples: Samples, day: date, importance: Mapping[str, float], earlier: Sequence[Finding]
+) -> list[Drift]:
+    """The most important first. Days with a finding stay out of the baseline, so that a fault does not become normal."""
+    days, number = samples.days, day_number(day)
+    faulty = [day_number(one.day) for one in earlier if one.watch == "features"]
+    baseline = (days < number) & (days >= number - HISTORY_DAYS) & ~np.isin(days, faulty)
+    columns = sorted(samples.columns, key=lambda column: -importance.get(column.name, 0))
+    found = {}
+    for column in columns:
+        if seen := Comparison.of(column, days, number, baseline):
+            found[column.name] = _measure(seen, day, importance.get(column.name, 0))
+    if found and not any(one.cause and one.importance >= MIN_IMPORTANCE for one in found.values()):
+        sound = [one for one in columns if one.name != PREDICTION and one.name in found and not found[one.name].cause]
+        suspects = {name for name, share in importance.items() if share >= MIN_IMPORTANCE}
+        if swap := swapped_codes(sound[:FEATURES_FOR_SWAPS], suspects, days, days == number, baseline):
+            name, evidence = swap
+            found[name] = replace(found[name], cause="codes_swapped", evidence=_sentence(name, day, evidence))
+    return list(found.values())
+
+
+def drift_findings(drifts: Sequence[Drift]) -> list[Finding]:
+    """One finding for each cause in one day's drift. The predictions have one only if no feature explains it."""
+    by_cause: dict[Cause, list[Drift]] = defaultdict(list)
+    for drift in drifts:
+        if drift.cause:
+            by_cause[drift.cause].append(drift)
+    important = {cause: some for cause, some in by_cause.items() if sum(d.importance for d in some) >= MIN_IMPORTANCE}
+    shown = important or {cause: some for cause, some in by_cause.items() if cause == "prediction_drift"}
+    return [
+        Finding(
+            some[0].day,
+            cause,
+            tuple(one.feature for one in some),
+            True,
+            joint_message({one.feature: one.evidence for one in some}),
+        )
+        for cause, some in shown.items()
+    ]
+
+
+def missing_rows(samples: Samples, day: date, earlier: Sequence[Finding]) -> list[Finding]:
+    """A finding if the day has no rows, although its weekday has had them in every recent week."""
+    number = day_number(day)
+    known = {day_number(one.day) for one in earlier if one.cause == "missing_rows"}
+    weeks = [one for one in range(number - 7, number - 29, -7) if one not in known]
+    on_day: Mask = samples.days == number
+    if on_day.any() or any((samples.days == one).sum() < FEWEST_ROWS_TO_MISS for one in weeks):
+        return []
+    return [Finding(day, "missing_rows", (), True, f"No rows have arrived for {day}. Every recent {day:%A} had them.")]
+
+
+def _measure(seen: Comparison, day: date, importance: float) -> Drift:
+    name = seen.column.name
+    shift = checks.distribution_shift(seen) if checks.has_values(seen) else None
+    fault = shift.fault if shift else None
+    if name == PREDICTION:
+        fault = fault and ("prediction_drift", fault[1])
+    else:
+        fault = checks.first_fault(seen, _CHECKS) or fault
+    drift = Drift(day, name, importance, shift.distance if shift else None, shift.threshold if shift else None)
+    return replace(drift, cause=fault[0], evidence=_sentence(name, day, fault[1])) if fault else drift
+
+
+def _sentence(name: str, day: date, evidence: str) -> str:
+    return f"On {day}, {'the prediction' if name == PREDICTION else f'the feature `{name}`'} {evidence}"

@@ -1,0 +1,75 @@
+"""What a day's labels show: the realised metrics, whether enough labels have come, and whether they are flipped."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from lastgood_scoring.estimates import Figures, class_probabilities
+from lastgood_scoring.findings import Finding
+from lastgood_training.metrics import METRICS
+
+# Labels are overdue when a day has under this part of the usual share of them, and would usually have a few more.
+SHARE_TO_SCORE = 0.5
+FEWEST_LABELS_TO_MISS = 5
+# Labels are flipped when swapping the classes makes them e to the this times more likely, or reverses the ranking by
+# this many standard errors.
+MIN_LOG_LIKELIHOOD_GAIN = 15.0
+MIN_LOSS_RATIO = 2.0
+MIN_REVERSAL = 3.0
+MAX_FLIPPED_AUC = 0.35
+
+
+def realised_figures(labelled: pd.DataFrame, metric: str) -> dict[str, float]:
+    """`labelled` has the predictions and `actual`. A metric that these rows do not define is left out."""
+    if "lower" in labelled:
+        names = [metric, "mae", "rmse"]
+        figures = {"covered": float(labelled["actual"].between(labelled["lower"], labelled["upper"]).sum())}
+    else:
+        names, figures = [metric, "log_loss", "roc_auc", "accuracy"], {}
+    figures |= {name: METRICS[name].compute(labelled) for name in dict.fromkeys(names)}
+    return {"rows": len(labelled)} | {name: value for name, value in figures.items() if np.isfinite(value)}
+
+
+def too_few_labels(labelled: int, predicted: int, earlier: Sequence[Figures]) -> bool:
+    """Some pipelines only ever get labels for a part of their rows, so the share is compared with the usual one."""
+    scored = [day for day in earlier if day.get("rows")]
+    usual = sum(day["rows"] for day in scored) / sum(day["predicted"] for day in scored) if scored else None
+    if usual is None or usual > 0.99:
+        return labelled == 0 or (usual is not None and labelled < SHARE_TO_SCORE * predicted - 1)
+    expected = usual * predicted
+    return labelled < SHARE_TO_SCORE * expected and expected - labelled >= max(FEWEST_LABELS_TO_MISS, 3 * expected**0.5)
+
+
+def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]) -> Finding | None:
+    """A finding if the labels fit the predictions far better once their classes have changed places."""
+    probabilities, classes = class_probabilities(labelled)
+    truth = classes.get_indexer(labelled["actual"])
+    if len(classes) < 2 or (truth < 0).all():
+        return None
+    probabilities, truth = probabilities[truth >= 0], truth[truth >= 0]
+    losses = -np.log(np.maximum(probabilities, 1e-6))
+    # For each label as it came, the total loss of reading it as each class.
+    costs = np.column_stack([np.bincount(truth, column, minlength=len(classes)) for column in losses.T])
+    meant = linear_sum_assignment(costs)[1]
+    as_given, swapped = np.trace(costs), costs[np.arange(len(classes)), meant].sum()
+    worst = max((figures["log_loss"] for figures in earlier if "log_loss" in figures), default=0)
+    fits_swapped = as_given - swapped > MIN_LOG_LIKELIHOOD_GAIN and as_given > max(
+        MIN_LOSS_RATIO * swapped, worst * len(truth)
+    )
+    auc, reversal = _ranking(labelled, truth) if len(classes) == 2 else (np.nan, 0)
+    if auc < MAX_FLIPPED_AUC and reversal > MIN_REVERSAL:
+        figures = f"The ROC AUC is {auc:.2f}, far below chance."
+    elif fits_swapped and not (auc > 0.5):
+        figures = f"The log loss is {as_given / len(truth):.3g}, and {swapped / len(truth):.3g} with classes swapped."
+    else:
+        return None
+    return Finding(day, "labels_flipped", (), True, f"The labels of {day} seem to be flipped. {figures} Check their source.")
+
+
+def _ranking(labelled: pd.DataFrame, truth: np.ndarray) -> tuple[float, float]:
+    """The ROC AUC of two classes, and how many standard errors it is below chance (the Mann-Whitney test)."""
+    auc, positives = METRICS["roc_auc"].compute(labelled), float(truth.sum())
+    return auc, (0.5 - auc) * np.sqrt(12 * positives * (len(truth) - positives) / (len(truth) + 1))

@@ -1,0 +1,152 @@
+"""Decides whether the metric of timed rows has fallen, on its estimate and later on its realised value.
+
+It is a control chart with hysteresis, on the day and on means over the last days. Its noise is the sampling noise of
+the rows together with the pipeline's own variation from day to day.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+
+from lastgood_scoring.estimates import Figures, loss_of
+from lastgood_scoring.findings import DATA_FAULTS, Cause, Finding, Watch
+from lastgood_training.arrays import Floats, figure
+from lastgood_training.calendar import DAY
+from lastgood_training.metrics import METRICS
+
+OPEN_THRESHOLD = 4.0
+CONTINUE_THRESHOLD = 2.0
+# However steady the baseline, no incident opens for less than this share of the loss.
+MIN_FALL = 0.1
+WINDOWS = (1, 3, 7, 14, 28)
+# A window is judged once it is expected to hold this many rows outside the commonest class.
+FEWEST_RARE_ROWS = 10
+# Until the baseline has this many days, the holdout stands in for the rest, with this share of its loss as noise.
+FULL_BASELINE = 14
+PRIOR_NOISE = 0.4
+# The inputs get the blame for a fall when the estimate saw this share of it.
+SHARE_FORESEEN = 0.5
+
+
+@dataclass(frozen=True)
+class MetricHistory:
+    metric: str
+    days: Mapping[date, Figures]
+    """The day that is judged and the baseline days before it."""
+    holdout: float
+    tolerance: float = 1.0
+
+
+@dataclass(frozen=True)
+class _Fall:
+    first: date
+    value: float
+    usual: float
+    strength: float
+    days: list[date]
+    baseline: list[date]
+
+
+def limit_of(metric: str, holdout: float, factor: float, standard_error: float = 0) -> float:
+    """The value beyond which a day is a warning: `factor` times the holdout's loss, or more if the day is small."""
+    allowed = max((factor - 1) * loss_of(metric, holdout), 2 * standard_error)
+    return max(holdout - allowed, 0) if METRICS[metric].higher_is_better else holdout + allowed
+
+
+def estimate_findings(history: MetricHistory, day: date, earlier: Sequence[Finding]) -> list[Finding]:
+    ongoing = _ongoing(earlier, "estimates", day)
+    fall = _fall(history, f"estimated_{history.metric}", day, earlier, "estimates")
+    if fall is None or fall.strength < (CONTINUE_THRESHOLD if ongoing else OPEN_THRESHOLD):
+        return []
+    evidence = (
+        f"{_when(fall, day)} the {METRICS[history.metric].label} is estimated at {figure(fall.value)}, against "
+        f"{figure(fall.usual)} before. This is an estimate from the predictions, made without labels: the rows have "
+        "moved to where the model is less sure."
+    )
+    return [Finding(day, "estimated_fall", (), not ongoing, evidence)]
+
+
+def realised_findings(history: MetricHistory, day: date, earlier: Sequence[Finding]) -> list[Finding]:
+    ongoing, metric = _ongoing(earlier, "errors", day), history.metric
+    fall = _fall(history, metric, day, earlier, "errors")
+    if fall is None or fall.strength < (CONTINUE_THRESHOLD if ongoing else OPEN_THRESHOLD):
+        return []
+    estimate, usual_estimate = (_mean(history, f"estimated_{metric}", days) for days in (fall.days, fall.baseline))
+    foreseen = (estimate - (usual_estimate if fall.baseline else history.holdout)) / (fall.value - fall.usual)
+    cause: Cause = "input_change" if foreseen >= SHARE_FORESEEN else "relation_change"
+    why = "did not see it, so the relation between the features and the label has changed"
+    why = "saw it too, so the inputs have changed and their relation to the label holds" if cause == "input_change" else why
+    evidence = (
+        f"{_when(fall, day)} the {METRICS[metric].label} was {figure(fall.value)}, against {figure(fall.usual)} "
+        f"before. The estimate made without labels ({figure(estimate)}) {why}."
+    )
+    return [Finding(day, cause, (), not ongoing, evidence)]
+
+
+def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Finding], watch: Watch) -> _Fall | None:
+    """The clearest fall among the windows that end on the day. Days with a fault in the data count nowhere."""
+    metric = history.metric
+    faulty = {one.day for one in earlier if one.cause in DATA_FAULTS}
+    unusual = {one.day for one in earlier if one.watch == watch}
+    days = sorted(one for one, figures in history.days.items() if one <= day and one not in faulty)
+    if day not in days:
+        return None
+    sign, falls = -1 if METRICS[metric].higher_is_better else 1, []
+    for length in WINDOWS:
+        span = [one for one in days if one > day - length * DAY]
+        window = [one for one in span if name in history.days[one]]
+        if not window or sum(history.days[one].get("rare_rows", 0) for one in span) < FEWEST_RARE_ROWS:
+            continue
+        baseline = [one for one in days if one < span[0] and one not in unusual and name in history.days[one]]
+        usual, variation, uncertainty = _baseline(history, name, baseline)
+        values, weights, errors = _arrays(history, name, window)
+        value = float(values @ weights)
+        # Neighbouring days resemble each other, so their variation averages out more slowly than sampling noise.
+        noise = np.sqrt(np.square(errors * weights).sum() + variation / len(window) ** 0.5 + uncertainty)
+        worse = sign * (value - usual)
+        least = max(MIN_FALL * loss_of(metric, usual), 1e-12)
+        strength = min(worse / max(noise, 1e-12), OPEN_THRESHOLD * worse / least) / history.tolerance
+        falls.append(_Fall(window[0], value, usual, strength, window, baseline))
+        # Longer windows would keep an incident open long after it has ended.
+        if len(falls) == (1 if _ongoing(earlier, watch, day) else 3):
+            break
+    return max(falls, key=lambda fall: fall.strength, default=None)
+
+
+def _baseline(history: MetricHistory, name: str, days: list[date]) -> tuple[float, float, float]:
+    """The usual value, the variance between days that sampling does not explain, and the variance of that value."""
+    prior_share = max(1 - len(days) / FULL_BASELINE, 0)
+    prior = prior_share * (PRIOR_NOISE * loss_of(history.metric, history.holdout)) ** 2
+    if not days:
+        return history.holdout, prior, 0
+    values, weights, errors = _arrays(history, name, days)
+    mean = float(values @ weights)
+    variation = max(float((np.square(values - mean) - np.square(errors)) @ weights), 0)
+    uncertainty = (1 - prior_share) ** 2 * (np.square(errors * weights).sum() + variation / len(days))
+    return prior_share * history.holdout + (1 - prior_share) * mean, variation + prior, uncertainty
+
+
+def _arrays(history: MetricHistory, name: str, days: list[date]) -> tuple[Floats, Floats, Floats]:
+    """The days' values, their weights, which add up to 1, and their standard errors."""
+    figures = [history.days[day] for day in days]
+    predicted = np.array([one["predicted"] for one in figures])
+    rows = np.array([one["rows"] for one in figures]) if name == history.metric else predicted
+    errors = np.array([one.get(f"{history.metric}_standard_error", 0) for one in figures]) * np.sqrt(predicted / rows)
+    return np.array([one[name] for one in figures]), rows / rows.sum(), errors
+
+
+def _mean(history: MetricHistory, name: str, days: list[date]) -> float:
+    days = [day for day in days if name in history.days[day]]
+    values, weights, _ = _arrays(history, name, days)
+    return float(values @ weights) if days else np.nan
+
+
+def _ongoing(earlier: Sequence[Finding], watch: Watch, day: date) -> bool:
+    recent = (one for one in earlier if day - 2 * DAY <= one.day < day)
+    return any(one.watch == watch and one.cause not in DATA_FAULTS for one in recent)
+
+
+def _when(fall: _Fall, day: date) -> str:
+    return f"On {day}" if fall.first == day else f"From {fall.first} to {day}"

@@ -1,0 +1,122 @@
+"""Bounded samples of each day's rows, on which drift is measured, so that a large day costs no more than a small."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints, Mask
+from lastgood_training.dataset import is_text, text_codes
+
+ROWS_PER_DAY = 1000
+# A number with no more distinct values than this is also treated as a code.
+MOST_CODES = 32
+# A day with fewer rows is pooled with the days before it, up to a week.
+FEWEST_ROWS = 20
+MOST_POOLED_DAYS = 7
+FEWEST_BASELINE_DAYS = 7
+
+
+def sampled(count: int, most: int = ROWS_PER_DAY) -> Ints:
+    """The positions of a random sample of rows, in order. The same count gives the same sample."""
+    if count <= most:
+        return np.arange(count)
+    return np.sort(np.random.default_rng(count).choice(count, most, replace=False))
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column's sampled values as numbers, with NaN for an empty cell."""
+
+    name: str
+    values: Floats
+    categories: list[str] | None = None
+    """For text: a value is its place in this list."""
+    trained_on: Collection[str] = ()
+    """The categories that the model knows. They are never new."""
+
+    @classmethod
+    def of(cls, column: pd.Series, trained_on: Collection[str] = ()) -> "Column":
+        if pd.api.types.is_datetime64_any_dtype(column):
+            column = (column - pd.Timestamp(0, tz=column.dt.tz)) / pd.Timedelta(days=1)
+        if not is_text(column):
+            values = column.to_numpy(dtype=float, na_value=np.nan)
+            return cls(str(column.name), np.where(np.isfinite(values), values, np.nan))
+        codes, names = text_codes(column)
+        empty = codes == (0 if names[:1] == [""] else -1)
+        return cls(str(column.name), np.where(empty, np.nan, codes), names, trained_on)
+
+    def spell(self, value: float) -> str:
+        return f"{value:.6g}" if self.categories is None else repr(self.categories[int(value)][:40])
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One column on the day that is judged and on the baseline days before it. The day judged has the last place."""
+
+    column: Column
+    all_values: Floats
+    all_places: Ints
+    """For each value, its day's place among the days that have rows."""
+
+    @classmethod
+    def of(cls, column: Column, days: Ints, day: int, baseline: Mask) -> "Comparison | None":
+        """`days` gives each row's day, in order. There is no comparison without rows, or with too short a baseline."""
+        recent = days[(days <= day) & (days > day - MOST_POOLED_DAYS)]
+        if not len(recent) or recent[-1] != day:
+            return None
+        first = recent[-min(FEWEST_ROWS, len(recent))]
+        chosen = (baseline & (days < first)) | ((days >= first) & (days <= day))
+        pooled = np.minimum(days[chosen], first)
+        places = np.cumsum(np.diff(pooled, prepend=pooled[0]) > 0)
+        return cls(column, column.values[chosen], places) if places[-1] >= FEWEST_BASELINE_DAYS else None
+
+    @property
+    def last(self) -> int:
+        return int(self.all_places[-1])
+
+    @cached_property
+    def values(self) -> Floats:
+        """Those that are not empty."""
+        return self.all_values[~np.isnan(self.all_values)]
+
+    @cached_property
+    def places(self) -> Ints:
+        return self.all_places[~np.isnan(self.all_values)]
+
+    @cached_property
+    def rows(self) -> Floats:
+        """The filled cells of each day."""
+        return self.by_day(np.ones(len(self.values)))
+
+    @cached_property
+    def today(self) -> Floats:
+        return self.values[self.places == self.last]
+
+    @cached_property
+    def before(self) -> Floats:
+        return self.values[self.places < self.last]
+
+    @cached_property
+    def distinct(self) -> tuple[Floats, Ints, Ints]:
+        """The baseline's distinct values in order, the place of the day on which each first came, and their counts."""
+        values, first, counts = np.unique(self.before, return_index=True, return_counts=True)
+        return values, self.places[first], counts
+
+    @property
+    def is_code(self) -> bool:
+        return self.column.categories is not None or len(self.distinct[0]) <= MOST_CODES
+
+    @cached_property
+    def is_daily(self) -> bool:
+        """Whether all rows of a day usually share one value, as with a holiday flag or the month."""
+        places = self.places[: len(self.before)]
+        same_day = np.diff(places) == 0
+        varied = np.unique(places[1:][same_day & (np.diff(self.before) != 0)])
+        return bool(len(varied) <= 0.1 * len(np.unique(places[1:][same_day])))
+
+    def by_day(self, weights: Floats | Mask) -> Floats:
+        """Each day's sum of a figure that is given for each of `values`."""
+        return np.bincount(self.places, weights, minlength=self.last + 1).astype(float)

@@ -1,0 +1,83 @@
+"""Finds two codes of a feature that have changed places, even when they are about equally common.
+
+Such a swap leaves the histogram as it was, but reverses the codes' relation to the other features. A ridge regression
+predicts each code from the other features. It is fitted on half of the baseline days and measured on the other half.
+"""
+
+from collections.abc import Collection, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from lastgood_scoring.samples import MOST_CODES, Column
+from lastgood_training.arrays import Floats, Ints, Mask, ratio
+
+CODES_TRIED = 4
+MOST_BASELINE_ROWS = 10_000
+FEWEST_ROWS_OF_A_CODE = 5
+RIDGE = 0.05
+# In standard errors: how far the two codes' difference must be from its usual value, and how far below zero.
+MIN_CHANGE = 5.0
+MIN_REVERSAL = 2.0
+
+
+def swapped_codes(
+    columns: Sequence[Column], suspects: Collection[str], days: Ints, today: Mask, baseline: Mask
+) -> tuple[str, str] | None:
+    """The suspect whose codes are most clearly swapped, and the evidence."""
+    before = np.flatnonzero(baseline)
+    rows = np.append(before[:: 1 + len(before) // MOST_BASELINE_ROWS], np.flatnonzero(today))
+    places, is_today = np.unique(days[rows], return_inverse=True)[1], today[rows]
+    fitted = ~is_today & (places % 2 == 0)
+    if len(columns) < 2 or not fitted.any() or not is_today.any():
+        return None
+    blocks = [_encoded(column, column.values[rows], fitted) for column in columns]
+    inputs = np.column_stack([block for block, _ in blocks])
+    if not inputs.shape[1]:
+        return None
+    spread = np.maximum(inputs[fitted].std(axis=0), 1e-9)
+    inputs = (inputs - inputs[fitted].mean(axis=0)) / spread
+    precision = np.linalg.inv(inputs[fitted].T @ inputs[fitted] / fitted.sum() + RIDGE * np.eye(inputs.shape[1]))
+    inputs, places, rows = inputs[~fitted], places[~fitted], rows[~fitted]
+    found, start = [], 0
+    for column, (block, codes) in zip(columns, blocks, strict=True):
+        own, start = slice(start, start + block.shape[1]), start + block.shape[1]
+        if column.name not in suspects or len(codes) < 2:
+            continue
+        # The regression of one block on all the others can be read from the inverse covariance.
+        predicted = inputs[:, own] - inputs @ (precision[:, own] @ np.linalg.inv(precision[own, own]))
+        values = column.values[rows]
+        for one, other in combinations(range(len(codes)), 2):
+            score = predicted[:, one] * spread[own][one] - predicted[:, other] * spread[own][other]
+            if change := _reversal(score, places, values == codes[one], values == codes[other]):
+                pair = f"{column.spell(codes[one])} and {column.spell(codes[other])}"
+                found.append((change, column.name, f"seems to have {pair} swapped: each has rows like the other's."))
+    return max(found)[1:] if found else None
+
+
+def _encoded(column: Column, values: Floats, fitted: Mask) -> tuple[Floats, Floats]:
+    """Indicators of the commonest codes, with those codes; or, for a continuous number, its rank."""
+    distinct, counts = np.unique(values[fitted & ~np.isnan(values)], return_counts=True)
+    if column.categories is None and len(distinct) > MOST_CODES:
+        ranks = np.interp(values, distinct, counts.cumsum() / counts.sum())
+        return np.nan_to_num(ranks, nan=0.5)[:, None], np.empty(0)
+    codes = distinct[np.argsort(-counts, kind="stable")[: CODES_TRIED if len(distinct) > 1 else 0]]
+    return (values[:, None] == codes).astype(float), codes
+
+
+def _reversal(score: Floats, places: Ints, one: Mask, other: Mask) -> float:
+    """By how many standard errors the two codes' difference in score has changed, if it has reversed. Otherwise 0."""
+    days = int(places[-1]) + 1
+    counts = np.array([np.bincount(places[side], minlength=days) for side in (one, other)], dtype=float)
+    if counts[:, -1].min() < FEWEST_ROWS_OF_A_CODE:
+        return 0
+    means = ratio(np.array([np.bincount(places[side], score[side], minlength=days) for side in (one, other)]), counts)
+    differences = means[0] - means[1]
+    usual = differences[:-1][~np.isnan(differences[:-1])]
+    if len(usual) < 3 or differences[-1] >= 0 or usual.min() < -usual.mean() / 2:
+        return 0
+    earlier = places < days - 1
+    noise = np.sqrt(score[one & earlier].var() / counts[0, -1] + score[other & earlier].var() / counts[1, -1])
+    error = max(noise, usual.std(), 1e-9)
+    change = (usual.mean() - differences[-1]) / error
+    return float(change) if change > MIN_CHANGE and differences[-1] < -MIN_REVERSAL * error else 0
