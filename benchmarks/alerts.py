@@ -95,7 +95,7 @@ def _branch(ctx: PipelineContext, rows: MemoryDataset) -> PipelineContext:
 
 
 def table(case: Case, ctx: PipelineContext, trials: dict[str, list[Trial]]) -> str:
-    days = [day for day in scores.read(ctx.store, ctx.name) if day.mae is not None]
+    days = [day for day in scores.read(ctx.store, ctx.name) if day.is_scored]
     found = incidents.read(ctx.store, ctx.name)
     lines = [
         f"{case.title}. With no fault added: {len(found)} incidents; "

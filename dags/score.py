@@ -40,7 +40,7 @@ def score(task: TaskRun) -> dict[str, Any]:
         raise AirflowSkipException(result.note)
     if was_scored:
         raise AirflowSkipException(f"No {task.ctx.calendar.period} has ended since {result.day} was scored.")
-    figures = {name: getattr(result, name) for name in ("status", "version", "mae", "limit", "note")}
+    figures = {name: getattr(result, name) for name in ("status", "version", "mae", "metric", "value", "limit", "note")}
     return {"day": str(result.day), **figures, "sentence": result.sentence}
 
 
@@ -79,6 +79,12 @@ def predict_rows(task: TaskRun) -> dict[str, Any]:
     return issue(task, None)
 
 
+def predict(task: TaskRun) -> dict[str, Any]:
+    """Predicts the new rows, and checks the days that have ended for drift and for a fall in the estimated metric."""
+    first = origin(task)
+    return issue(task, first if first < task.ctx.today else None)
+
+
 def issue(task: TaskRun, first: date | None) -> dict[str, Any]:
     serving = steps.aliases.resolve_production(task.ctx)
     issued = steps.daily.run_of(task.ctx).issue(serving, first, quiet=task.is_backfill)
@@ -96,15 +102,23 @@ def heartbeat(task: TaskRun) -> None:
     steps.health.heartbeat(task.ctx)
 
 
-def score_and_forecast(extracted: Step, model: ModelSection) -> None:
+def score_after(upstream: Any) -> None:
     # An empty task is marked done by the scheduler itself, which saves a quiet day the trip to a worker.
     branches = [VersionStep(work=raise_alert), EmptyOperator(task_id="all_clear")]
-    extracted >> Step(work=validate) >> VersionStep(work=score) >> Branch(work=check) >> branches
+    upstream >> VersionStep(work=score) >> Branch(work=check) >> branches
+
+
+def score_and_forecast(extracted: Step, model: ModelSection) -> None:
+    score_after(extracted >> Step(work=validate))
     ready: Any = extracted
     if model.shards > 1:
         parts = Step.partial(task_id="forecast_shard", work=forecast_shard, trigger_rule=TriggerRule.ALL_DONE)
         ready = ready >> parts.expand(shard=list(range(model.shards)))
     ready >> VersionStep(work=forecast, trigger_rule=TriggerRule.ALL_DONE)
+
+
+def predict_and_score(extracted: Step, model: ModelSection) -> None:
+    score_after(extracted >> VersionStep(work=predict))
 
 
 def only_predict(extracted: Step, model: ModelSection) -> None:
@@ -119,6 +133,11 @@ LAYOUTS = {
         "Score this day and forecast the next. It overrides the logical date.",
     ),
     "rows": (only_predict, "Predicts the rows of {} that have no target.", None),
+    "timed_rows": (
+        predict_and_score,
+        "Predicts the new rows of {}, checks them for drift, and scores the days whose labels are due.",
+        "Score this day, and predict the rows up to the day on which its labels are due.",
+    ),
 }
 
 

@@ -5,6 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,9 +18,10 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.progress import Progress, silent
 from lastgood.steps.daily import run_of
-from lastgood.store import incidents, scores
+from lastgood.store import drift, incidents, scores
+from lastgood_scoring.drift import Drift
 
-TABLES = ("data", "forecasts", "totals", "leads", "scores", "incidents")
+TABLES = ("data", "forecasts", "totals", "leads", "scores", "drift", "incidents")
 EXCEL_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")
@@ -34,6 +36,8 @@ def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Ite
         yield from run_of(ctx).table(table, progress)
     elif table == "scores":
         yield _table(scores.read(ctx.store, ctx.name), ["day", "version", "mae", "limit", "status"])
+    elif table == "drift":
+        yield pd.DataFrame(map(vars, drift.read(ctx.store, ctx.name)), columns=[one.name for one in fields(Drift)])
     else:
         yield _table(incidents.read(ctx.store, ctx.name), ["opened", "closed", "cause", "evidence"])
 

@@ -27,14 +27,14 @@ from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.steps.train import training_rows
 from lastgood.steps.user_code import with_code
-from lastgood.store import incidents, ledger, scores
+from lastgood.store import incidents, ledger
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
 from lastgood_training.calendar import DAY, Calendar
 from lastgood_training.candidate import planned_fits
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
-from lastgood_training.problems.forecast import naive_mae
+from lastgood_training.metrics import METRICS
 from lastgood_training.settings import Settings, UnusableRowsError
 
 # Fewer fits than this are done before worker processes would have started.
@@ -177,14 +177,8 @@ def _try_fit(key: str, rows: pd.DataFrame, settings: Settings) -> tuple[str, Sha
 
 def summarise(replay: Replay) -> dict[str, Any]:
     ctx, days = replay.ctx, replay.days
-    scored = [day for day in days if day.mae is not None]
-    rows = sum(day.rows for day in scored)
     return {
-        "mae": sum(day.mae * day.rows for day in scored if day.mae) / rows if rows else None,
-        "naive_mae": naive_mae(ctx.rows.read(), ctx.settings, [day.day for day in scored]),
-        "rows": rows,
-        "coverage": sum(day.covered for day in scored) / rows if rows else None,
-        "by_lead": scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts),
+        **run_of(ctx).overall([day for day in days if day.is_scored]),
         "days": [day.as_json() for day in days],
         "retrains": replay.retrains,
         "incidents": [incident.as_json() for incident in incidents.read(ctx.store, ctx.name)],
@@ -194,12 +188,12 @@ def summarise(replay: Replay) -> dict[str, Any]:
 def as_text(replay: Replay, summary: dict[str, Any]) -> str:
     lines = [f"{replay.ctx.name}, replayed from {replay.first} to {replay.last}"]
     if summary["rows"]:
-        naive = "" if summary["naive_mae"] is None else f"; seasonal naive gives {summary['naive_mae']:.4g}"
-        lines += [
-            f"  error      MAE {summary['mae']:.4g} over {summary['rows']:,} rows{naive}",
-            f"  interval   {summary['coverage']:.1%} of rows inside the 90% interval",
-        ]
-    if len(leads := summary["by_lead"]) > 1:
+        figures = [f"{one.label} {summary[name]:.4g}" for name, one in METRICS.items() if summary.get(name) is not None]
+        naive = "" if summary.get("naive_mae") is None else f"; seasonal naive gives {summary['naive_mae']:.4g}"
+        lines.append(f"  error      {', '.join(figures)} over {summary['rows']:,} rows{naive}")
+    if summary.get("coverage") is not None:
+        lines.append(f"  interval   {summary['coverage']:.1%} of rows inside the 90% interval")
+    if len(leads := summary.get("by_lead", [])) > 1:
         shown = [leads[place] for place in sorted({0, len(leads) // 4, len(leads) // 2, len(leads) - 1})]
         lines.append("  by lead    " + "; ".join(f"{one['lead']}: MAE {one['mae']:.4g}" for one in shown))
     lines += [

@@ -8,13 +8,15 @@ from lastgood.context import PipelineContext
 from lastgood.redaction import without_secrets
 from lastgood.steps import challenger, health
 from lastgood.steps.aliases import ServingState
-from lastgood.store import predictions, scores, versions
+from lastgood.steps.daily import run_of
+from lastgood.store import scores, versions
 from lastgood.store.scores import DayScore
 from lastgood.store.versions import VersionRecord
 from lastgood_training.calendar import Calendar
 from lastgood_training.metrics import METRICS
 
 DAYS_SHOWN = 7
+SCORED_DAYS_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class Status:
         if self.forecast_through:
             facts.append(("forecast", f"issued through {self.forecast_through}"))
         for day in self.days:
-            error = "" if day.mae is None else f"MAE {day.mae:.4g}, limit {day.limit:.4g}, version {day.version}"
+            error = day.in_words(".4g")
             error += f", lead {day.lead}" if (day.lead or 1) > 1 else ""
             facts.append((str(day.day), f"{day.status:<17}{error}".rstrip()))
         return facts
@@ -107,7 +109,9 @@ class Status:
 
 
 def status(ctx: PipelineContext, now: ServingState) -> Status:
-    issued = predictions.last_issues(ctx.store, ctx.pipeline, ctx.calendar.start(ctx.today))
+    recent = scores.newest(ctx.store, ctx.name, DAYS_SHOWN + ctx.calendar.gap)
+    # With a long delay the newest days all wait for labels, so the newest that have them are shown too.
+    scored = [day for day in recent if day.is_scored][:SCORED_DAYS_SHOWN]
     return Status(
         pipeline=ctx.name,
         today=ctx.today,
@@ -120,8 +124,8 @@ def status(ctx: PipelineContext, now: ServingState) -> Status:
         challenger=now.challenger.version if now.challenger else None,
         comparison=challenger.comparison(ctx, now.challenger) if now.challenger else None,
         last_target_day=ctx.rows.last_target_day() if ctx.pipeline.model else None,
-        forecast_through=ctx.calendar.end(max(issued)) if issued else None,
-        days=sorted(scores.newest(ctx.store, ctx.name, DAYS_SHOWN), key=lambda day: day.day),
+        forecast_through=run_of(ctx).predicted_through() if ctx.pipeline.model else None,
+        days=[day for day in recent[::-1] if day in recent[:DAYS_SHOWN] or day in scored],
         needs_a_person=health.needs_a_person(ctx),
         tracking_uri=without_secrets(ctx.home.tracking_uri),
     )

@@ -14,7 +14,7 @@ from lastgood.store.incidents import Incident
 from lastgood.store.messages import Message
 from lastgood.store.scores import DayScore, DayStatus
 from lastgood_scoring.episodes import Episode, episodes
-from lastgood_scoring.findings import Finding, watch_of
+from lastgood_scoring.findings import BEFORE_LABELS, Finding, watch_of
 
 # Days further behind the newest scored day than this are history, and page nobody.
 NEWS = timedelta(days=7)
@@ -29,11 +29,11 @@ def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> No
     """Call it under the scoring lock, once the days' findings are stored. It also completes a call that died."""
     known, findings = incidents.read(ctx.store, ctx.name), incidents.read_findings(ctx.store, ctx.name)
     stored = scores.read(ctx.store, ctx.name, _earliest(known, findings, days))
-    found = episodes(findings, {score.day for score in stored if score.mae is not None}, ctx.calendar)
-    newest = max((score.day for score in stored if score.mae is not None), default=min(days))
+    found = _episodes(ctx, findings, stored)
+    newest = max((score.day for score in stored if score.is_scored), default=min(days))
     oldest_news = min(newest - NEWS, ctx.calendar.shift(newest, -1))
     news = set() if quiet else {day for day in days if day >= oldest_news}
-    changes = _reconciled(ctx, known, found)
+    changes = _reconciled(ctx, known, found, stored)
     restated = _restated(stored, found)
     warned = [score for score in restated if score.day in news and score.status == "warning"]
     warned = warned if any(channel.warnings for channel in ctx.pipeline.alerts.notify) else []
@@ -67,11 +67,22 @@ def acknowledge(ctx: PipelineContext, reason: str) -> tuple[list[Incident], list
     return taken, texts
 
 
+def _episodes(ctx: PipelineContext, findings: Sequence[Finding], stored: Sequence[DayScore]) -> list[Episode]:
+    """A day that waits for its labels can end a fault in the features, but only a scored one can end the others."""
+    early = [finding for finding in findings if finding.watch in BEFORE_LABELS]
+    late = [finding for finding in findings if finding.watch not in BEFORE_LABELS]
+    found = episodes(early, {score.day for score in stored if score.issue is not None}, ctx.calendar)
+    found += episodes(late, {score.day for score in stored if score.is_scored}, ctx.calendar)
+    return sorted(found, key=lambda episode: episode.first.day)
+
+
 def _earliest(known: Sequence[Incident], findings: Sequence[Finding], days: Collection[date]) -> date:
     return min([*days, *(incident.opened for incident in known[:1]), *(finding.day for finding in findings[:1])])
 
 
-def _reconciled(ctx: PipelineContext, known: list[Incident], found: list[Episode]) -> list[tuple[Incident, set[date]]]:
+def _reconciled(
+    ctx: PipelineContext, known: list[Incident], found: list[Episode], stored: Sequence[DayScore]
+) -> list[tuple[Incident, set[date]]]:
     """Each incident as it now stands, with its days. One that is new has the id 0."""
     unclaimed, changes = list(known), []
     for episode in found:
@@ -83,9 +94,8 @@ def _reconciled(ctx: PipelineContext, known: list[Incident], found: list[Episode
             unclaimed.remove(incident)
         else:
             issue = predictions.last_issues(ctx.store, ctx.pipeline, first.day, first.day).get(first.day)
-            incident = Incident(
-                0, first.day, first.day, None, first.cause, series, "", issue.version if issue else None
-            )
+            version = issue.version if issue else next((one.version for one in stored if one.day == first.day), None)
+            incident = Incident(0, first.day, first.day, None, first.cause, series, "", version)
         if incident.closed and not episode.closed:
             incident = replace(incident, acknowledged_at=None, acknowledged_by=None, acknowledged_reason=None)
         incident = replace(incident, opened=first.day, last_day=episode.last_day, closed=episode.closed)
@@ -108,7 +118,7 @@ def _restated(stored: list[DayScore], found: list[Episode]) -> list[DayScore]:
 
     def restate(score: DayScore) -> DayScore:
         status: DayStatus = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
-        return score if score.mae is None or status == score.status else replace(score, status=status)
+        return score if not score.is_scored or status == score.status else replace(score, status=status)
 
     return [restate(score) for score in stored]
 

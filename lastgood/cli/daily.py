@@ -46,7 +46,7 @@ def score(
         if serving is None:
             call.finish({**result, "halts": halts}, days[0].note, failed=True)
         lines = [one.sentence for one in days]
-        origin = ctx.calendar.origin_after(days[-1].day) if day else ctx.calendar.origin_on(ctx.today)
+        origin = ctx.calendar.origin_after(days[-1].day) if day else None
         coming, text = _issue_next(ctx, serving, origin, quiet=bool(last))
         if last:
             counts = Counter(one.status for one in days).most_common()
@@ -55,7 +55,9 @@ def score(
             if [days[0].day] == run.periods():
                 steps.health.watch(ctx)
             steps.health.heartbeat(ctx)
-        failed = "error" in coming or missing or (not last and days[0].status == "not_scored")
+        failed = (
+            "error" in coming or missing or (not last and days[0].status == "not_scored" and days[0].expected_rows > 0)
+        )
         call.finish({**result, "forecast": coming, "halts": halts}, "\n".join([*lines, text]), failed=failed)
 
 
@@ -76,11 +78,12 @@ def forecast(
 
 
 def _issue_next(
-    ctx: "PipelineContext", serving: "Serving | None", origin: date, *, quiet: bool
+    ctx: "PipelineContext", serving: "Serving | None", origin: date | None, *, quiet: bool
 ) -> tuple[dict[str, Any], str]:
     """The scores are stored by now, and are printed whatever becomes of the forecast."""
     try:
         issued = steps.daily.run_of(ctx).issue(serving, origin, quiet=quiet)
     except LastgoodError as error:
+        origin = origin or ctx.calendar.origin_on(ctx.today)
         return {"day": origin, "version": None, "error": str(error)}, f"{origin} could not be forecast. {error}"
     return issued.as_json(), issued.sentence

@@ -80,5 +80,5 @@ class Registry(Protocol):
     def holdout(self, run_id: str) -> pd.DataFrame:
         """What the measured fit predicted for the holdout, beside the actuals."""
 
-    def log_daily_error(self, run_id: str, mae_by_day: Mapping[date, float]) -> None:
+    def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float]) -> None:
         """Log the days that the run does not have with these values already."""

@@ -43,6 +43,8 @@ class ErrorChart:
     incidents: list[Incident]
     moves: list[tuple[date, LedgerEntry]]
     bar_width: float
+    estimate: str
+    band: str
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,9 @@ def error_chart(
 ) -> ErrorChart:
     last = calendar.end(days[-1].day)
     first = min(days[0].day, calendar.shift(last, 1 - FEWEST_DAYS_DRAWN))
-    errors = np.array([[day.mae, day.limit] for day in days], dtype=float)
+    errors = np.array([[day.value, day.limit, day.estimate, *day.band] for day in days], dtype=float)
     # One wild day must not flatten the rest: its bar stops at the top.
-    ceiling = 4 * np.fmax(*nan_quantile(errors, 0.5))
+    ceiling = 4 * np.fmax.reduce(nan_quantile(errors, 0.5))
     plot = Plot.fitting(WIDTH, HEIGHT, first, last, np.minimum(errors, ceiling) if ceiling > 0 else errors)
     edges = np.array(
         [[day_number(day.day), day_number(calendar.shift(day.day, 1))] for day in days], dtype=float
@@ -103,6 +105,8 @@ def error_chart(
         [incident for incident in incidents if incident.last_day >= first and incident.opened <= last],
         [(day, move) for day, move in dated if day >= first],
         plot.day_width * calendar.period_days,
+        plot.line(edges[::2] + 0.5, errors[:, 2]),
+        plot.band(edges[::2] + 0.5, errors[:, 3], errors[:, 4]),
     )
 
 

@@ -12,9 +12,11 @@ from markupsafe import Markup, escape
 
 from lastgood.context import PipelineContext
 from lastgood.report import charts
+from lastgood.report.drift import drift_rows
 from lastgood.steps import health
+from lastgood.steps.daily import run_of
 from lastgood.steps.daily.forecast_history import read_last_issues, read_window
-from lastgood.store import incidents, ledger, predictions, scores, versions
+from lastgood.store import drift, incidents, ledger, predictions, scores, versions
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import Ledger
 from lastgood.store.scores import DayScore
@@ -22,10 +24,12 @@ from lastgood_scoring.measures import Measures
 from lastgood_training.arrays import figure
 from lastgood_training.calendar import DAY
 from lastgood_training.grid import DAY_MINUTES
+from lastgood_training.metrics import METRICS
 from lastgood_training.settings import TIME
 
 SERIES_SHOWN = 10
 DAYS_OF_ERRORS = 366
+DAYS_OF_DRIFT = 42
 DAYS_OF_FORECASTS = 14
 DAYS_OF_DAILY_FORECASTS = 42
 
@@ -48,11 +52,12 @@ class SeriesRow:
 def health_answer(
     days: Sequence[DayScore], incidents: Sequence[Incident], waiting: Sequence[str], *, scored: bool
 ) -> Answer:
-    last = next((day for day in reversed(days) if day.mae is not None), None)
+    last = next((day for day in reversed(days) if day.value is not None), None)
     details = []
-    if last and last.mae is not None:
+    if last and last.value is not None:
         limit = "" if last.limit is None else f"; limit {figure(last.limit)}"
-        details.append(f"MAE {figure(last.mae)} on {last.day}{limit}.")
+        details.append(f"{_label(last.metric)} {figure(last.value)} on {last.day}{limit}.")
+    if last and last.mae is not None:
         month = [day for day in days if day.rows and day.day > last.day - 28 * DAY]
         share = sum(day.covered for day in month) / sum(day.rows for day in month)
         details.append(f"{share:.0%} of recent rows fell inside the 90% interval.")
@@ -126,7 +131,8 @@ def render(ctx: PipelineContext) -> str:
         name=ctx.name,
         made=ctx.now().astimezone(ctx.pipeline.zone),
         zone=ctx.pipeline.zone,
-        forecasts_days=sections is not None,
+        is_scored=sections is not None,
+        metric=METRICS[days[-1].metric if days else "mae"].label,
         health=health_answer(days, known, waiting, scored=sections is not None),
         serves=what_serves(ctx, book),
         waiting=waiting,
@@ -168,8 +174,31 @@ def _about_days(ctx: PipelineContext, scored: date | None) -> dict[str, Any]:
     }
 
 
+def _about_timed_rows(ctx: PipelineContext, last: date | None) -> dict[str, Any]:
+    recent = scores.newest(ctx.store, ctx.name, ctx.calendar.gap + 1)
+    waiting = [day for day in recent if day.status == "awaiting_actuals"]
+    rows = sum(day.figures.get("predicted", 0) for day in waiting)
+    details = [f"Predicted through {run_of(ctx).predicted_through()}."] if recent else []
+    newest = next((day for day in waiting if day.estimate is not None), None)
+    if newest and newest.estimate is not None:
+        band = " to ".join(figure(end or 0) for end in newest.band)
+        details.append(f"{_label(newest.metric)} on {newest.day} is estimated at {figure(newest.estimate)} ({band}).")
+    checked = drift.last_day(ctx.store, ctx.name) or ctx.today
+    return {
+        "when": "Waiting for labels",
+        "comes": Answer(f"{rows:,.0f} rows of {len(waiting)} days" if waiting else "Nothing", details),
+        "drift": drift_rows(drift.read(ctx.store, ctx.name, checked - (DAYS_OF_DRIFT - 1) * DAY)),
+    }
+
+
+def _label(metric: str) -> str:
+    """At the start of a sentence."""
+    label = METRICS[metric].label
+    return label[0].upper() + label[1:]
+
+
 # By kind of problem, what the page shows beside its health, production and ledger.
-SECTIONS = {"forecast": _about_days}
+SECTIONS = {"forecast": _about_days, "timed_rows": _about_timed_rows}
 
 
 @cache

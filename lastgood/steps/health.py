@@ -145,10 +145,10 @@ def _overdue_run(ctx: PipelineContext, book: ledger.Ledger) -> tuple[str, str] |
     while calendar.run_time(today) + GRACE > ctx.now():
         today -= DAY
     day = calendar.to_score(today)
-    # A day that was scored by hand before it had ended says nothing about the run of the morning after.
-    recent = scores.newest(ctx.store, ctx.name, 8)
+    # A day that was stored before its targets were due says nothing about the run that should score it.
+    recent = scores.newest(ctx.store, ctx.name, 8 + calendar.gap)
     newest = next(
-        (one.day for one in recent if one.scored_at and calendar.has_ended(one.day, calendar.day_of(one.scored_at))),
+        (one.day for one in recent if one.scored_at and calendar.due_day(one.day) <= calendar.day_of(one.scored_at)),
         None,
     )
     if (newest >= day) if newest else book.moves[0].moved_at > calendar.run_time(today):

@@ -45,7 +45,7 @@ def score(
         # The frequency may have changed since.
         changed = [period for period in changed if ctx.calendar.start(period) == period]
         due = sorted(
-            {*(periods if again else ()), *changed}
+            {*(periods if again else ()), *changed, *run_of(ctx).overlooked(serving, periods[-1])}
             - scores.of_other_quantities(ctx.store, ctx.name, ctx.settings.predicts)
         )
         # Each batch reads weeks of history too, so one of a day or two would save no memory.
@@ -61,9 +61,9 @@ def score(
 
 
 def is_current(ctx: PipelineContext, period: date) -> bool:
-    """Whether the period has an error, measured since it ended and on its present rows."""
+    """Whether the period has a score, made since it ended and on its present rows."""
     return any(
-        one.mae is not None
+        one.is_scored
         and one.revision == ctx.revisions().get(period)
         and one.scored_at is not None
         and ctx.calendar.has_ended(period, ctx.calendar.day_of(one.scored_at))
@@ -74,11 +74,11 @@ def is_current(ctx: PipelineContext, period: date) -> bool:
 def _log_errors(ctx: PipelineContext) -> None:
     """Copy daily errors to the versions' runs in MLflow. Those missed while it is down go with a later run."""
     waiting, through = scores.not_logged(ctx.store, ctx.name)
-    by_run: dict[str, dict[date, float]] = defaultdict(dict)
+    by_run: dict[tuple[str, str], dict[date, float]] = defaultdict(dict)
     for result in waiting:
-        if result.run_id and result.mae is not None:
-            by_run[result.run_id][result.day] = result.mae
+        if result.run_id and result.value is not None:
+            by_run[result.run_id, result.metric][result.day] = result.value
     with suppress(UnavailableError):
-        for run_id, errors in by_run.items():
-            ctx.registry.log_daily_error(run_id, errors)
+        for (run_id, metric), errors in by_run.items():
+            ctx.registry.log_daily_error(run_id, metric, errors)
         scores.mark_logged(ctx.store, ctx.name, through)

@@ -5,19 +5,19 @@ from which the alarm learns its thresholds.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime
-from itertools import groupby
 from typing import Any, Literal
 
 import numpy as np
 import sqlalchemy as sa
 
 from lastgood.store.database import Instant, Store, metadata, upsert
-from lastgood.store.versions import runs_predicting, runs_predicting_otherwise
+from lastgood.store.versions import METRIC_LABELS, runs_predicting, runs_predicting_otherwise
 from lastgood_scoring.measures import MEASURES, Measures
 from lastgood_training.calendar import as_date, day_number
+from lastgood_training.metrics import METRICS
 
 scorings = sa.Table(
     "scorings",
@@ -33,6 +33,7 @@ scorings = sa.Table(
     sa.Column("note", sa.Text, nullable=False),
     sa.Column("revision", sa.BigInteger),
     sa.Column("scored_at", Instant),
+    sa.Column("metric", sa.Text, nullable=False),
     sa.Index(None, "pipeline", "day", "id"),
 )
 metrics = sa.Table(
@@ -87,38 +88,83 @@ class DayScore:
     day: date
     status: DayStatus
     version: int | None = None
-    mae: float | None = None
+    value: float | None = None
+    """The metric's. None until the day is scored, and where the day's rows do not define it."""
     limit: float | None = None
     rows: int = 0
-    """The rows that `mae` is the mean of."""
+    """The rows that were scored."""
     covered: int = 0
     """Those of them inside the 90% interval."""
     expected_rows: int = 0
+    """The targets that were due. For timed rows it is 0 while the day waits."""
     note: str = ""
     revision: int | None = None
     """Of the day's published rows. When it is no longer theirs, the day is scored again."""
     scored_at: datetime | None = None
     run_id: str | None = None
     issue: int | None = None
-    """The forecast that was scored."""
+    """The forecast that was scored, or the largest batch of the day's predictions."""
     lead: int | None = None
+    metric: str = "mae"
+    figures: Mapping[str, float] = field(default_factory=dict)
+    """Other metrics, and estimates such as `estimated_accuracy`."""
+
+    @property
+    def is_scored(self) -> bool:
+        return self.rows > 0
+
+    @property
+    def all_figures(self) -> dict[str, float]:
+        own = {self.metric: self.value, "limit": self.limit, "rows": self.rows, "covered": self.covered}
+        return {**self.figures, **{name: value for name, value in own.items() if value is not None}}
+
+    def with_figures(self, figures: Mapping[str, float]) -> "DayScore":
+        others = self.all_figures | dict(figures)
+        counts = {name: int(others.pop(name)) for name in ("rows", "covered")}
+        value, limit = others.pop(self.metric, None), others.pop("limit", None)
+        return replace(self, value=value, limit=limit, rows=counts["rows"], covered=counts["covered"], figures=others)
+
+    @property
+    def mae(self) -> float | None:
+        return self.all_figures.get("mae")
+
+    @property
+    def estimate(self) -> float | None:
+        """Of the metric, made without labels."""
+        return self.figures.get(f"estimated_{self.metric}")
+
+    @property
+    def band(self) -> tuple[float | None, float | None]:
+        """The 90% band around the estimate."""
+        return self.figures.get(f"estimated_{self.metric}_low"), self.figures.get(f"estimated_{self.metric}_high")
 
     @property
     def over_limit(self) -> bool:
-        return self.mae is not None and self.limit is not None and self.mae > self.limit
+        if self.value is None or self.limit is None:
+            return False
+        return self.value < self.limit if METRICS[self.metric].higher_is_better else self.value > self.limit
+
+    def in_words(self, style: str = ".3f") -> str:
+        """The metric, its estimate, the limit and the version, as far as the day has them."""
+        shown = {"": self.value, "estimated ": self.estimate, "limit ": self.limit}
+        figures = ", ".join(f"{word}{value:{style}}" for word, value in shown.items() if value is not None)
+        known = self.value is not None or self.estimate is not None
+        return f"{METRICS[self.metric].label} {figures}, version {self.version}" if known else ""
 
     @property
     def sentence(self) -> str:
-        figures = ""
-        if self.mae is not None:
-            limit = "" if self.limit is None else f", limit {self.limit:.3f}"
-            figures = f" MAE {self.mae:.3f}{limit}, version {self.version}."
+        figures = f" {words[0].upper()}{words[1:]}." if (words := self.in_words()) else ""
         return f"{self.day}: {self.status}.{figures} {self.note}".rstrip()
 
     def as_json(self) -> dict[str, Any]:
-        first = {name: getattr(self, name) for name in ("day", "version", "mae", "limit", "status")}
-        internal = ("revision", "run_id", "issue")
-        return first | {name: value for name, value in asdict(self).items() if name not in internal}
+        usual = ("log_loss", "accuracy", "estimated_accuracy") if self.metric in METRIC_LABELS else ("mae",)
+        shown = ("limit", "status", "rows", "covered", "expected_rows", "note", "scored_at", "lead", "metric", "value")
+        figures = self.all_figures
+        record = {"day": self.day, "version": self.version, **{name: figures.get(name) for name in usual}}
+        record |= {name: getattr(self, name) for name in shown}
+        if "predicted" in figures:
+            record |= dict(zip(("estimate", "estimate_low", "estimate_high"), (self.estimate, *self.band), strict=True))
+        return record | {name: value for name, value in sorted(figures.items()) if name not in record}
 
 
 @dataclass(frozen=True)
@@ -133,8 +179,7 @@ class ChallengerScore:
     production: float
 
 
-_FIGURES = {"mae": float, "limit": float, "rows": int, "covered": int}
-_FACTS = [*(column.name for column in scorings.c[2:]), "lead"]
+_FACTS = [column.name for column in scorings.c[2:]]
 
 
 def _last_ids(pipeline: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
@@ -144,17 +189,19 @@ def _last_ids(pipeline: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[A
 
 def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
     own = (metrics.c.scoring == scorings.c.id) & (metrics.c.issue == scorings.c.issue)
-    query = sa.select(*scorings.c[2:], metrics.c.lead, metrics.c.name, metrics.c.value).outerjoin_from(
-        scorings, metrics, own
-    )
+    values = sa.select(metrics.c.scoring, metrics.c.lead, metrics.c.name, metrics.c.value)
+    figures: dict[int, dict[str, float]] = defaultdict(dict)
+    leads = {}
     with store.read() as connection:
-        rows = connection.execute(query.where(scorings.c.id.in_(ids)).order_by(scorings.c.day)).all()
+        query = sa.select(scorings).where(scorings.c.id.in_(ids)).order_by(scorings.c.day)
+        rows = connection.execute(query).all()
+        # Scorings are only appended, so those just read still have their figures if newer ones have come since.
+        chosen = values.join_from(scorings, metrics, own).where(scorings.c.id.in_([row.id for row in rows]))
+        for scoring, lead, name, value in connection.execute(chosen).all():
+            figures[scoring][name], leads[scoring] = value, lead
     return [
-        DayScore(
-            **dict(zip(_FACTS, facts, strict=True)),
-            **{name: _FIGURES[name](value) for *_, name, value in same_day if name},
-        )
-        for facts, same_day in groupby(rows, key=lambda row: row[:-2])
+        DayScore(**dict(zip(_FACTS, facts, strict=True)), lead=leads.get(number)).with_figures(figures[number])
+        for number, _, *facts in rows
     ]
 
 
@@ -175,6 +222,14 @@ def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
         return {row.day: row.revision for row in connection.execute(query)}
 
 
+def waiting_days(store: Store, pipeline: str, last: date) -> list[date]:
+    """The days of timed rows, up to `last`, whose labels have not been looked for yet."""
+    waits = scorings.c.status == "awaiting_actuals", scorings.c.expected_rows == 0
+    query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(pipeline, scorings.c.day <= last)), *waits)
+    with store.read() as connection:
+        return list(connection.scalars(query))
+
+
 def of_other_quantities(store: Store, pipeline: str, predicts: str) -> set[date]:
     """The days that were scored before the target, the zone or the series was edited. Their scores stand."""
     runs = runs_predicting_otherwise(store, pipeline, predicts)
@@ -191,12 +246,11 @@ def append(
     for score in earlier:
         others[score.day].append(score)
     for score in scores:
-        facts = {name: getattr(score, name) for name in _FACTS[:-1]}
+        facts = {name: getattr(score, name) for name in _FACTS}
         number = connection.scalar(scorings.insert().returning(scorings.c.id), {"pipeline": pipeline, **facts})
         for one in [score, *others[score.day]] if score.issue is not None else ():
             shared = {"scoring": number, "issue": one.issue, "version": one.version, "lead": one.lead}
-            values = {name: value for name in _FIGURES if (value := getattr(one, name)) is not None}
-            figures += [{**shared, "name": name, "value": value} for name, value in values.items()]
+            figures += [{**shared, "name": name, "value": value} for name, value in one.all_figures.items()]
     if figures:
         connection.execute(metrics.insert(), figures)
 

@@ -63,7 +63,7 @@ def _story(ctx: PipelineContext, today: date) -> Iterator[str]:
         yield f"Trained, registered and promoted version {done.trained.record.version}."
     serving = resolve_production(ctx)
     [scored] = score(ctx, serving, [today - DAY])
-    _expect(scored.mae is not None, scored.sentence)
+    _expect(scored.is_scored, scored.sentence)
     yield f"Scored {scored.sentence}"
     newer = run_of(ctx).issue(serving, today + DAY).version
     operate.rollback(ctx)

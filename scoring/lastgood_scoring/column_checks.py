@@ -128,7 +128,9 @@ def distribution_shift(seen: Comparison) -> Shift:
             distance, threshold, ("distribution_shift", f"has shifted in {distance:.0%} of its rows. {medians}")
         )
     most = int(np.abs(own[-1] - usual[-1])[: len(common)].argmax())
-    shares = f"is {seen.column.spell(common[most])} in {own[-1, most]:.0%} of rows, against {usual[-1, most]:.0%} before."
+    shares = (
+        f"is {seen.column.spell(common[most])} in {own[-1, most]:.0%} of rows, against {usual[-1, most]:.0%} before."
+    )
     if np.abs(np.sort(own[-1]) - np.sort(usual[-1])).sum() / 2 < by_chance[-1] + distance / 5:
         return Shift(distance, threshold, ("codes_swapped", f"{shares} Its codes seem to have changed places."))
     return Shift(distance, threshold, ("distribution_shift", shares))

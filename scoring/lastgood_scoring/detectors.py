@@ -27,6 +27,8 @@ class Observations:
     live: Sequence[date]
     """The days that were forecast, or that production has not learned from. Only their features are checked."""
     tolerance: float
+    categories: Mapping[str, Collection[str]] | None = None
+    """By text feature, those that production knows."""
 
 
 Detector = Callable[[Observations, Sequence[Finding]], list[Finding]]
@@ -34,7 +36,7 @@ Detector = Callable[[Observations, Sequence[Finding]], list[Finding]]
 
 
 def faulty_features(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
-    return feature_findings(seen.window, seen.live, known)
+    return feature_findings(seen.window, seen.live, known, seen.categories)
 
 
 def missing_rows(seen: Observations, known: Sequence[Finding]) -> list[Finding]:

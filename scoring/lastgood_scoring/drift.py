@@ -55,7 +55,7 @@ class Samples:
 def measure_drift(
     samples: Samples, day: date, importance: Mapping[str, float], earlier: Sequence[Finding]
 ) -> list[Drift]:
-    """The most important first. Days with a finding stay out of the baseline, so that a fault does not become normal."""
+    """The most important first. Days with a finding stay out of the baseline, so that no fault becomes normal."""
     days, number = samples.days, day_number(day)
     faulty = [day_number(one.day) for one in earlier if one.watch == "features"]
     baseline = (days < number) & (days >= number - HISTORY_DAYS) & ~np.isin(days, faulty)

@@ -72,7 +72,7 @@ def episodes(findings: Iterable[Finding], scored: Collection[date], calendar: Ca
 def _closes(episode: Episode, day: date, calendar: Calendar) -> bool:
     episode.normal_days += episode.last_day < day
     # Rows and features are either back or not, so one period settles it.
-    needed = NORMAL_PERIODS_TO_CLOSE[calendar.period] if episode.first.watch == "errors" else 1
+    needed = NORMAL_PERIODS_TO_CLOSE[calendar.period] if episode.first.watch in ("errors", "estimates") else 1
     if episode.normal_days >= needed:
         episode.closed = day
     return episode.closed is not None

@@ -7,8 +7,8 @@ from datetime import date
 
 import numpy as np
 
-from lastgood_scoring.findings import Cause, Finding, joint_message
 from lastgood_scoring.column_checks import first_fault, frozen_value, new_categories
+from lastgood_scoring.findings import Cause, Finding, joint_message
 from lastgood_scoring.samples import Column, Comparison, sampled
 from lastgood_scoring.window import HISTORY_DAYS, Window
 from lastgood_scoring.wording import during, period_name
@@ -66,7 +66,12 @@ def daily_features(window: Window) -> dict[str, Daily]:
     return {name: Daily(*pooled[:, place]) for place, name in enumerate(names)}
 
 
-def feature_findings(window: Window, days: Sequence[date], earlier: Sequence[Finding], trained_on: Mapping[str, Collection[str]] | None = None) -> list[Finding]:
+def feature_findings(
+    window: Window,
+    days: Sequence[date],
+    earlier: Sequence[Finding],
+    trained_on: Mapping[str, Collection[str]] | None = None,
+) -> list[Finding]:
     """Faulty days stay out of the baseline, so that a fault never becomes normal.
 
     `trained_on` gives the categories that the model knows, by feature.
@@ -121,7 +126,12 @@ def _cell_faults(
             seen = Comparison.of(column, judged, place, (judged >= place - HISTORY_DAYS) & ~np.isin(judged, faulty))
             if seen and (fault := first_fault(seen, checks)):
                 faulty.append(place)
-                yield day, fault[0], name, f"{during(day, window.calendar).capitalize()}, the feature `{name}` {fault[1]}"
+                yield (
+                    day,
+                    fault[0],
+                    name,
+                    f"{during(day, window.calendar).capitalize()}, the feature `{name}` {fault[1]}",
+                )
 
 
 def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> tuple[Cause, str] | None:

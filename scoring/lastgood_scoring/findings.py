@@ -25,6 +25,7 @@ Cause = Literal[
     "missing_data",
 ]
 Watch = Literal["errors", "estimates", "features", "arrivals"]
+BEFORE_LABELS: tuple[Watch, ...] = ("features", "estimates")
 
 _FEATURE_FAULTS: tuple[Cause, ...] = (
     "feature_frozen",

@@ -66,7 +66,9 @@ def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]
         figures = f"The log loss is {as_given / len(truth):.3g}, and {swapped / len(truth):.3g} with classes swapped."
     else:
         return None
-    return Finding(day, "labels_flipped", (), True, f"The labels of {day} seem to be flipped. {figures} Check their source.")
+    return Finding(
+        day, "labels_flipped", (), True, f"The labels of {day} seem to be flipped. {figures} Check their source."
+    )
 
 
 def _ranking(labelled: pd.DataFrame, truth: np.ndarray) -> tuple[float, float]:

@@ -5,11 +5,17 @@ import pandas as pd
 from lastgood_scoring.window import Window
 from lastgood_training.arrays import Mask
 from lastgood_training.grid import periods_of
+from lastgood_training.metrics import METRICS
 from lastgood_training.settings import TIME
 
 
-def errors_by_issue(window: Window, forecasts: pd.DataFrame, wanted: Mask) -> pd.DataFrame:
-    """`mae`, `rows` and `covered` for each `issue` among the forecasts. `wanted` is period × series."""
+def errors_by_issue(
+    window: Window, forecasts: pd.DataFrame, wanted: Mask, scale: pd.Series
+) -> dict[int, dict[str, float]]:
+    """`mae`, `rows`, `covered` and the pipeline's metric for each `issue` among the forecasts.
+
+    `wanted` is period × series, and `scale` is each series' for MASE.
+    """
 
     def moments(frame: pd.DataFrame) -> object:
         # With one row a period its stamp may move, so the period identifies it.
@@ -23,4 +29,11 @@ def errors_by_issue(window: Window, forecasts: pd.DataFrame, wanted: Mask) -> pd
         (both["actual"] - both["prediction"]).abs(),
         both["actual"].between(both["lower"], both["upper"]),
     )
-    return both.groupby("issue").agg(mae=("error", "mean"), rows=("error", "size"), covered=("inside", "sum"))
+    figures = both.groupby("issue").agg(mae=("error", "mean"), rows=("error", "size"), covered=("inside", "sum"))
+    if (metric := window.settings.metric_name) != "mae":
+        both["scale"] = both["series"].map(scale).astype(float)
+        figures[metric] = [METRICS[metric].compute(rows) for _, rows in both.groupby("issue")]
+    return {
+        issue: {name: value for name, value in row.items() if pd.notna(value)}
+        for issue, row in figures.to_dict("index").items()
+    }

@@ -77,7 +77,11 @@ def realised_findings(history: MetricHistory, day: date, earlier: Sequence[Findi
     foreseen = (estimate - (usual_estimate if fall.baseline else history.holdout)) / (fall.value - fall.usual)
     cause: Cause = "input_change" if foreseen >= SHARE_FORESEEN else "relation_change"
     why = "did not see it, so the relation between the features and the label has changed"
-    why = "saw it too, so the inputs have changed and their relation to the label holds" if cause == "input_change" else why
+    why = (
+        "saw it too, so the inputs have changed and their relation to the label holds"
+        if cause == "input_change"
+        else why
+    )
     evidence = (
         f"{_when(fall, day)} the {METRICS[metric].label} was {figure(fall.value)}, against {figure(fall.usual)} "
         f"before. The estimate made without labels ({figure(estimate)}) {why}."

@@ -130,6 +130,14 @@ class ModelMetadata(Stored):
     def live_series(self) -> set[str]:
         return {name for part in self.parts for name in part.live_series}
 
+    @property
+    def categories(self) -> dict[str, set[str]]:
+        """By feature, the text values that the model knows."""
+        known: dict[str, set[str]] = {}
+        for feature in (feature for part in self.parts for feature in part.features):
+            known.setdefault(feature.name, set()).update(feature.categories or ())
+        return known
+
     def holdout_by_day(self) -> pd.DataFrame:
         """The `mae` and `level` of a forecaster's holdout, by day number."""
         record = self.holdout_days

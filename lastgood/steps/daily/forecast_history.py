@@ -54,6 +54,14 @@ def read_history(ctx: PipelineContext, serving: Serving, days: list[date], fresh
     return MeasureHistory.of(joined(kept, fresh), ctx.settings)
 
 
+def read_scale(ctx: PipelineContext, serving: Serving) -> pd.Series:
+    """For MASE, each series' scale, from production's holdout. It is empty for other metrics, or without MLflow."""
+    with suppress(LastgoodError):
+        if ctx.settings.metric_name == "mase" and "scale" in (rows := ctx.registry.holdout(serving.loaded.ref.run_id)):
+            return rows["scale"].groupby(rows["series"].astype(str)).first()
+    return pd.Series(dtype=float)
+
+
 def about_versions(ctx: PipelineContext, serving: Serving, finding: Finding, score: DayScore, window: Window) -> str:
     """Whether production changed just before the day, and whether the version before would have done better."""
     book = serving.ledger

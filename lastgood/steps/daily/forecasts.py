@@ -4,18 +4,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lastgood.alerts.announce import announce, scoring_lock
-from lastgood.errors import UsageError
 from lastgood.progress import Progress
-from lastgood.steps import predict, versions
+from lastgood.steps import predict
 from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.challenger import Shadow, shadowing
 from lastgood.steps.daily.base import DailyRun, Issued
-from lastgood.steps.daily.forecast_history import about_versions, read_history, read_window
+from lastgood.steps.daily.forecast_history import about_versions, read_history, read_scale, read_window
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import incidents, ledger, predictions, scores
 from lastgood.store import versions as records
@@ -31,8 +31,8 @@ from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_scoring.window import HISTORY_DAYS, Window
 from lastgood_training.arrays import Mask
 from lastgood_training.calendar import DAY, ROWS_PER_BATCH, Duration, as_date
+from lastgood_training.problems.forecast import naive_mae
 
-MAX_DAYS = 20 * 366
 FORECAST_COLUMNS = [
     "time",
     "series",
@@ -50,20 +50,6 @@ LEAD_COLUMNS = ["lead", "mae", "rows", "coverage"]
 
 
 class ForecastRun(DailyRun):
-    def periods(self, first: date | None = None, last: date | None = None) -> list[date]:
-        ctx = self.ctx
-        if last and not first:
-            raise UsageError("--to needs --date, the first day of the range.")
-        first = first or ctx.calendar.to_score(ctx.today)
-        last = last or first
-        if last < first:
-            raise UsageError(f"The last day, {last}, is before the first, {first}.")
-        if last > ctx.today:
-            raise UsageError(f"{ctx.name}: {last} is in the future, so it has no actuals. Try `lastgood forecast`.")
-        if (last - first).days > MAX_DAYS:
-            raise UsageError(f"One call covers at most {MAX_DAYS:,} days. Check the years of the dates.")
-        return ctx.calendar.periods(first, last)
-
     def issue(self, serving: Serving | None, origin: date | None, *, quiet: bool = False) -> Issued:
         ctx, calendar = self.ctx, self.ctx.calendar
         todays = calendar.origin_on(ctx.today)
@@ -106,7 +92,7 @@ class ForecastRun(DailyRun):
             headline += f" Targets are late, so it was made from those up to {known}, with a wider interval."
         if not with_features:
             headline += " It was made without some of its features, which have not come."
-        note = " ".join([note, *self._check_features(origin, quiet=quiet)]).strip()
+        note = " ".join([note, *self._check_features(serving, origin, quiet=quiet)]).strip()
         return Issued(version, frame, note, headline, {"day": origin, "with_features": with_features, "late": late})
 
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
@@ -127,6 +113,21 @@ class ForecastRun(DailyRun):
             else:
                 frame = predictions.read_forecast(ctx.store, ctx.pipeline, some)
                 yield self._with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles]))
+
+    def predicted_through(self) -> date | None:
+        ctx = self.ctx
+        issued = predictions.last_issues(ctx.store, ctx.pipeline, ctx.calendar.start(ctx.today))
+        return ctx.calendar.end(max(issued)) if issued else None
+
+    def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
+        ctx, rows = self.ctx, sum(day.rows for day in scored)
+        return {
+            "mae": sum(day.mae * day.rows for day in scored if day.mae) / rows if rows else None,
+            "naive_mae": naive_mae(ctx.rows.read(), ctx.settings, [day.day for day in scored]),
+            "rows": rows,
+            "coverage": sum(day.covered for day in scored) / rows if rows else None,
+            "by_lead": scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts),
+        }
 
     def _with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put the columns that `series` was joined from beside it."""
@@ -199,17 +200,21 @@ class ForecastRun(DailyRun):
         for arrival in complete:
             wanted[window.place(arrival.day)] = ~np.isin(window.names, arrival.short) if arrival.short else True
         measured = measure(match(window, forecast, wanted), window.grid, by_series=bool(window.settings.series))
+        scale = read_scale(ctx, serving)
         errors = self._errors(measured, issued)
+        if ctx.settings.metric_name != "mae":
+            own = self._errors_of(window, wanted, [issued[day] for day in errors], scale)
+            errors |= {one.day: self._by_metric(errors[one.day], one.figures) for one in own}
         findings = self._findings(serving, window, came, measured, errors)
         day_scores = [self._score(serving, arrival, errors.get(arrival.day), revisions, findings) for arrival in came]
-        earlier = self._errors_of(window, wanted, [one for one in every if one is not issued[one.day]])
+        earlier = self._errors_of(window, wanted, [one for one in every if one is not issued[one.day]], scale)
         with ctx.store.write() as connection:
             scores.append(connection, ctx.name, day_scores, earlier)
             scores.replace_measures(connection, ctx.name, predicts, serving.loaded.ref.run_id, periods, measured)
             incidents.replace_findings(connection, ctx.name, periods, DETECTORS, findings)
         with shadowing(ctx, serving) as shadow:
             if shadow and errors:
-                self._score_challenger(shadow, window, wanted, {day: issued[day] for day in errors}, errors)
+                self._score_challenger(shadow, window, wanted, {day: issued[day] for day in errors}, errors, scale)
 
     def _score_challenger(
         self,
@@ -218,6 +223,7 @@ class ForecastRun(DailyRun):
         wanted: Mask,
         issued: Mapping[date, Issue],
         errors: Mapping[date, DayScore],
+        scale: pd.Series,
     ) -> None:
         """On the periods that it forecast from the same origin as production, or can still forecast honestly."""
         ctx, ref, first, last = shadow.ctx, shadow.loaded.ref, min(issued), max(issued)
@@ -229,9 +235,11 @@ class ForecastRun(DailyRun):
         done = {one.day for one in comparable()}
         unseen = [day for day, one in issued.items() if one.origin == day and not shadow.loaded.record.saw(day)]
         predict.issue_first_periods(ctx, shadow.loaded, [day for day in unseen if day not in done])
+        metric = ctx.settings.metric_name
         pairs = [
-            ChallengerScore(ref.run_id, one.day, ref.version, one.rows, one.mae or 0, errors[one.day].mae or 0)
-            for one in self._errors_of(window, wanted, comparable())
+            ChallengerScore(ref.run_id, one.day, ref.version, one.rows, one.all_figures[metric], ours[metric])
+            for one in self._errors_of(window, wanted, comparable(), scale)
+            if metric in one.all_figures and metric in (ours := errors[one.day].all_figures)
         ]
         scores.save_challenger(self.ctx.store, self.ctx.name, pairs)
 
@@ -258,14 +266,7 @@ class ForecastRun(DailyRun):
 
         Failing any that saw only what was known at the time of issue, one that did not see the origin will do.
         """
-        ctx = self.ctx
-        others = cache(lambda: versions.good_versions(ctx, serving.ledger))
-        load = cache(partial(versions.if_usable, ctx))
-
-        def unaware_of(day: date) -> LoadedVersion | None:
-            if not serving.loaded.record.saw(day):
-                return serving.loaded
-            return next(filter(None, (load(record.ref) for record in others() if not record.saw(day))), None)
+        ctx, unaware_of = self.ctx, self._unaware_of(serving)
 
         def choose(origin: date) -> LoadedVersion | None:
             is_past = ctx.calendar.has_ended(origin, ctx.today)
@@ -282,7 +283,7 @@ class ForecastRun(DailyRun):
             predict.issue_first_periods(self.ctx, loaded, own)
         predict.follow_moves(self.ctx, serving.ledger.current)
 
-    def _check_features(self, day: date, *, quiet: bool) -> list[str]:
+    def _check_features(self, serving: Serving, day: date, *, quiet: bool) -> list[str]:
         """A fault in the features opens an incident now, a day before the errors would show it."""
         ctx = self.ctx
         if not ctx.settings.features:
@@ -290,7 +291,8 @@ class ForecastRun(DailyRun):
         window = read_window(ctx, day, day)
         with scoring_lock(ctx):
             stored = incidents.read_findings(ctx.store, ctx.name, ctx.calendar.shift(day, -HISTORY_DAYS))
-            found = feature_findings(window, [day], [finding for finding in stored if finding.day < day])
+            earlier = [finding for finding in stored if finding.day < day]
+            found = feature_findings(window, [day], earlier, serving.loaded.model.metadata.categories)
             if found or any(finding.day == day and finding.watch == "features" for finding in stored):
                 with ctx.store.write() as connection:
                     incidents.replace_findings(connection, ctx.name, [day], ["features"], found)
@@ -311,16 +313,29 @@ class ForecastRun(DailyRun):
             errors[issue.day] = replace(score, status=status, run_id=issue.run_id, issue=issue.id, lead=issue.lead)
         return errors
 
-    def _errors_of(self, window: Window, wanted: Mask, issues: list[Issue]) -> list[DayScore]:
-        """The errors of forecasts other than the one that counts: those from earlier origins, and a challenger's."""
+    def _by_metric(self, score: DayScore, figures: Mapping[str, float]) -> DayScore:
+        """The day judged by `model.metric`, whose limit grows with the lead as the MAE's does.
+
+        The MAE stands in where the day does not define that metric, or its version was not measured by it.
+        """
+        ctx, metric = self.ctx, self.ctx.settings.metric_name
+        record = records.original(ctx.store, ctx.name, score.run_id or "")
+        if not (record and record.metric == metric and record.holdout_mae and metric in figures):
+            return score.with_figures(figures)
+        limit = (score.limit or 0) * (record.holdout or 0) / record.holdout_mae
+        score = replace(score, metric=metric).with_figures({**score.all_figures, **figures, "limit": limit})
+        return replace(score, status="warning" if score.over_limit else "all_clear")
+
+    def _errors_of(self, window: Window, wanted: Mask, issues: list[Issue], scale: pd.Series) -> list[DayScore]:
+        """The MAE and the metric of any forecasts, such as those from earlier origins and a challenger's."""
         found, by_id = [], {issue.id: issue for issue in issues}
         at_once = max(ROWS_PER_BATCH // max(len(window.names) * window.grid.slots, 1), 1)
         for start in range(0, len(issues), at_once):
             frame = predictions.read_forecast(self.ctx.store, self.ctx.pipeline, issues[start : start + at_once])
-            for number, mae, rows, covered in errors_by_issue(window, frame, wanted).itertuples():
+            for number, figures in errors_by_issue(window, frame, wanted, scale).items():
                 issue = by_id[number]
-                score = DayScore(issue.day, "all_clear", issue.version, float(mae), None, int(rows), int(covered))
-                found.append(replace(score, issue=issue.id, lead=issue.lead))
+                score = DayScore(issue.day, "all_clear", issue.version, issue=issue.id, lead=issue.lead)
+                found.append(score.with_figures(figures))
         return found
 
     def _unscored(self, arrival: Arrival, revisions: Mapping[date, int]) -> DayScore:
@@ -366,6 +381,7 @@ class ForecastRun(DailyRun):
             scored=errors,
             live=[day for day in days if day in errors or not serving.loaded.record.saw(day)],
             tolerance=ctx.pipeline.alerts.tolerance,
+            categories=serving.loaded.model.metadata.categories,
         )
         stored = incidents.read_findings(ctx.store, ctx.name, ctx.calendar.shift(days[0], -BASELINE_DAYS))
         return [

@@ -46,17 +46,10 @@ def check_drift(
     if checked_before and drift.read_samples(ctx.store, ctx.name, day, day).get(day) == sample:
         return None
     samples = Samples.of(
-        *drift.unpack_samples(_baseline_samples(ctx, loaded, day) | {day: sample}), known_categories(metadata)
+        *drift.unpack_samples(_baseline_samples(ctx, loaded, day) | {day: sample}), metadata.categories
     )
     drifts = measure_drift(samples, day, _importance(metadata), earlier)
     return Checked(sample, drifts, [*drift_findings(drifts), *missing_rows(samples, day, earlier)])
-
-
-def known_categories(metadata: ModelMetadata) -> dict[str, set[str]]:
-    known: dict[str, set[str]] = {}
-    for feature in (feature for part in metadata.parts for feature in part.features):
-        known.setdefault(feature.name, set()).update(feature.categories or ())
-    return known
 
 
 def _importance(metadata: ModelMetadata) -> dict[str, float]:
@@ -67,7 +60,7 @@ def _importance(metadata: ModelMetadata) -> dict[str, float]:
 
 
 def _sample(metadata: ModelMetadata, rows: pd.DataFrame, outputs: pd.DataFrame) -> tuple[int, bytes]:
-    """The features, and one column for the prediction: the number, the probability of one of two classes, or a class."""
+    """The features, and the prediction: a number, the probability of one of two classes, or one of more classes."""
     sample = rows[[name for name in metadata.settings.features if name in rows and name != TIME]]
     if "prediction" in outputs:
         probabilities, classes = class_probabilities(outputs)

@@ -16,13 +16,11 @@ from lastgood.store import versions as records
 from lastgood.store.row_predictions import Batch
 from lastgood.store.scores import DayScore
 from lastgood_scoring.estimates import Figures, estimated_figures
-from lastgood_scoring.findings import DATA_FAULTS, Finding, Watch
+from lastgood_scoring.findings import BEFORE_LABELS, DATA_FAULTS, Finding
 from lastgood_scoring.labels import flipped_labels, realised_figures, too_few_labels
 from lastgood_scoring.metric_alarm import MetricHistory, estimate_findings, limit_of, realised_findings
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_training.calendar import DAY
-
-_BEFORE_LABELS: tuple[Watch, ...] = ("features", "estimates")
 
 
 @dataclass(frozen=True)
@@ -68,7 +66,7 @@ def check_and_score(
         checked = check_drift(
             ctx, serving.loaded, day, seen.rows, seen.predictions, earlier.findings, checked_before=was_checked
         )
-    found = checked.findings if checked else [one for one in findings if one.day == day and one.watch in _BEFORE_LABELS]
+    found = checked.findings if checked else [one for one in findings if one.day == day and one.watch in BEFORE_LABELS]
     if checked and not found and (history := _history(ctx, serving, score, earlier)):
         found = estimate_findings(history, day, earlier.findings)
     if due and seen.batches and len(seen.rows):
@@ -78,7 +76,7 @@ def check_and_score(
     score = replace(score, note=note, revision=revision)
     with ctx.store.write() as connection:
         scores.append(connection, ctx.name, [score])
-        incidents.replace_findings(connection, ctx.name, [day], (*_BEFORE_LABELS, "errors", "arrivals"), found)
+        incidents.replace_findings(connection, ctx.name, [day], (*BEFORE_LABELS, "errors", "arrivals"), found)
         if checked:
             drift.save_sample(connection, ctx.name, day, checked.sample)
             drift.replace(connection, ctx.name, day, checked.drifts)
@@ -94,7 +92,9 @@ def _waiting(
     if seen.rows.empty:
         return replace(score, status="not_scored", note=f"{seen.day} has no rows.")
     if not seen.batches:
-        return replace(score, status="before_model", note="No version can score it: each that served was trained on it.")
+        return replace(
+            score, status="before_model", note="No version can score it: each that served was trained on it."
+        )
     figures = estimated_figures(seen.predictions, metric, serving.loaded.model.metadata, earlier.sound)
     if before and before.figures.get("predicted") == figures["predicted"]:
         figures |= {name: before.figures[name] for name in figures.keys() & before.figures.keys()}

@@ -1,6 +1,6 @@
-"""The daily run of timed rows. Each row is predicted once, its day is checked when it ends, and scored when it is due."""
+"""The daily run of timed rows. A row is predicted once. Its day is checked when it ends, and scored when due."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -14,10 +14,9 @@ from lastgood.progress import Progress
 from lastgood.steps import predict
 from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.challenger import shadowing
-from lastgood.steps.daily.base import DailyRun, Issued
+from lastgood.steps.daily.base import Chooser, DailyRun, Issued
 from lastgood.steps.daily.row_predictions import joined, places_among, predict_and_store, with_labels
 from lastgood.steps.daily.row_scores import RowsOfDay, check_and_score
-from lastgood.steps.versions import LoadedVersion
 from lastgood.store import row_predictions, scores
 from lastgood.store import versions as records
 from lastgood.store.row_predictions import Batch
@@ -27,8 +26,6 @@ from lastgood_training.calendar import DAY
 from lastgood_training.dataset import has_target
 from lastgood_training.metrics import METRICS
 from lastgood_training.settings import TIME
-
-Chooser = Callable[[date], LoadedVersion | None]
 
 
 class TimedRowsRun(DailyRun):
@@ -63,7 +60,9 @@ class TimedRowsRun(DailyRun):
     def overlooked(self, serving: Serving, last: date) -> list[date]:
         ctx = self.ctx
         last, known = min(last, ctx.calendar.to_score(ctx.today)), scores.revisions(ctx.store, ctx.name)
-        unseen = [day for day in ctx.rows.revisions(last=last) if day not in known and not serving.loaded.record.saw(day)]
+        unseen = [
+            day for day in ctx.rows.revisions(last=last) if day not in known and not serving.loaded.record.saw(day)
+        ]
         return [*unseen, *scores.waiting_days(ctx.store, ctx.name, last)]
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:

@@ -94,7 +94,7 @@ def _create_tables() -> None:
     create_table(
         "scorings",
         "id int, pipeline text, day date, status text, issue int null, version int null, run_id text null, "
-        "expected_rows int, note text, revision bigint null, scored_at instant null",
+        "expected_rows int, note text, revision bigint null, scored_at instant null, metric text",
         key="id",
     )
     create_index("scorings", "pipeline", "day", "id")
@@ -108,6 +108,20 @@ def _create_tables() -> None:
         "challenger_scores",
         "pipeline text, run_id text, day date, version int, scored_rows int, challenger double, production double",
         key="pipeline, run_id, day",
+    )
+    create_table(
+        "row_predictions",
+        "id int, pipeline text, day date, version int, run_id text, issued_at instant, rows int, outputs json, "
+        "content bytes",
+        key="id",
+    )
+    create_index("row_predictions", "pipeline", "day", "id")
+    create_table("row_samples", "pipeline text, day date, rows int, content bytes", key="pipeline, day")
+    create_table(
+        "drift",
+        "pipeline text, day date, feature text, importance double, distance double null, threshold double null, "
+        "cause text null, evidence text",
+        key="pipeline, day, feature",
     )
     create_table("logged_scorings", "pipeline text, through int", key="pipeline")
 
@@ -129,9 +143,10 @@ def _copy_forecasts() -> None:
 def _copy_scores() -> None:
     last_issue = "SELECT max(id) FROM forecast_issues i WHERE i.pipeline = scores.pipeline AND i.day = scores.day"
     op.execute(
-        "INSERT INTO scorings (pipeline, day, status, issue, version, run_id, expected_rows, note, revision, scored_at)"
-        f" SELECT pipeline, day, status, CASE WHEN mae IS NOT NULL THEN coalesce(({last_issue}), 0) END, version,"
-        f" {_run_of('scores')}, expected_rows, note, revision, scored_at FROM scores ORDER BY pipeline, day"
+        "INSERT INTO scorings (pipeline, day, status, issue, version, run_id, expected_rows, note, revision, scored_at,"
+        " metric) SELECT pipeline, day, status,"
+        f" CASE WHEN mae IS NOT NULL THEN coalesce(({last_issue}), 0) END, version,"
+        f" {_run_of('scores')}, expected_rows, note, revision, scored_at, 'mae' FROM scores ORDER BY pipeline, day"
     )
     for name, column in METRICS.items():
         op.execute(
@@ -174,14 +189,18 @@ def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
         same_row = "o.issue = p.issue AND o.position = p.position"
         return f"(SELECT value FROM prediction_values o WHERE {same_row} AND o.name = '{name}') AS \"{name}\""
 
+    def figure(name_as_sql: str) -> str:
+        return f"(SELECT value FROM metrics m WHERE m.scoring = s.id AND m.issue = s.issue AND m.name = {name_as_sql})"
+
     def metric(name: str) -> str:
-        return f"(SELECT value FROM metrics m WHERE m.scoring = s.id AND m.issue = s.issue AND m.name = '{name}')"
+        return figure(f"'{name}'")
 
     def is_newest(table: str, row: str) -> str:
         same_day = f"n.pipeline = {row}.pipeline AND n.day = {row}.day"
         return f"NOT EXISTS (SELECT 1 FROM {table} n WHERE {same_day} AND n.id > {row}.id)"
 
     outputs = f"{json_object}(o.name, {as_json})"
+    estimate = figure("'estimated_' || s.metric")
     challengers = "SELECT id FROM prediction_issues WHERE pipeline LIKE '% challenger'"
     return {
         "forecast_issues": f"SELECT id, pipeline, day, version, issued_at, {is_newest('prediction_issues', 'i')}"
@@ -198,7 +217,8 @@ def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
         "scores": f"SELECT pipeline, day, status, version, {metric('mae')} AS mae, {metric('limit')} AS mae_limit,"
         f" CAST(coalesce({metric('rows')}, 0) AS integer) AS scored_rows,"
         f" CAST(coalesce({metric('covered')}, 0) AS integer) AS covered_rows,"
-        f" expected_rows, note, revision, scored_at, run_id FROM scorings s WHERE {is_newest('scorings', 's')}",
+        f" expected_rows, note, revision, scored_at, run_id, metric, {figure('s.metric')} AS value,"
+        f" {estimate} AS estimate FROM scorings s WHERE {is_newest('scorings', 's')}",
     }
 
 
