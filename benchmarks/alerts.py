@@ -73,9 +73,7 @@ def _live_through(ctx: PipelineContext, day: date) -> DayScore:
 
 
 def _trial(clean: PipelineContext, fault: Fault, start: date, station: str | None, fitter: Fitter) -> Trial:
-    ctx = _branch(
-        clean, MemoryDataset(fault.applied(clean.rows.read(), start, station), clean.pipeline.settings.target)
-    )
+    ctx = branch(clean, MemoryDataset(fault.applied(clean.rows.read(), start, station), clean.pipeline.settings.target))
     days = [_live_through(ctx, start)]
     if (start + DAY).weekday() == SUNDAY:
         retrain(on_morning_of(ctx, start + DAY), start + DAY, fitter)
@@ -85,7 +83,7 @@ def _trial(clean: PipelineContext, fault: Fault, start: date, station: str | Non
     return Trial(bool(opened), bool(opened) and opened[0].cause == fault.cause, any(day.over_limit for day in days))
 
 
-def _branch(ctx: PipelineContext, rows: MemoryDataset) -> PipelineContext:
+def branch(ctx: PipelineContext, rows: MemoryDataset) -> PipelineContext:
     store = Store.open("sqlite://")
     with ctx.store.read() as source, store.read() as target:
         source.connection.driver_connection.backup(target.connection.driver_connection)
