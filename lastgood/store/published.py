@@ -76,9 +76,6 @@ class Published:
         with self.store.read() as connection:
             contents = connection.scalars(query).all()
             kinds = load_shape(connection, self.pipeline.name)[1].kinds or self._expected_kinds()
-        # A date that is part of `source.key` is not stored beside `time`, which stands in for it.
-        dates = set(map(fold, self.pipeline.source.time)) - kinds.keys() if self.pipeline.predicts_timed_rows else ()
-        stand_ins = {name: TIME for name in columns or () if fold(name) in dates}
         if columns is None:
             spelled = spellings(self.pipeline) | ({TIME: TIME} if self.pipeline.timed else {})
             parts = self.pipeline.source.series_parts
@@ -86,7 +83,10 @@ class Published:
             named = self.pipeline.settings.columns if self.pipeline.model else ()
             leading = map(fold, [*((TIME, SERIES, *parts) if parts else ()), *named])
             columns = [spelled.get(name, name) for name in dict.fromkeys([*leading, *kinds])]
-        stored = {name: fold(name) for name in columns if fold(name) in kinds} | stand_ins
+        # A date that is part of `source.key` is not stored beside `time`, so it is read from there.
+        dates = self.pipeline.source.time if self.pipeline.predicts_timed_rows else ()
+        origins = {fold(name): TIME for name in dates if TIME in kinds} | {name: name for name in kinds}
+        stored = {name: origins[fold(name)] for name in columns if fold(name) in origins}
         wanted = {name: "number" if kinds[name] == "empty" else kinds[name] for name in stored.values()}
         table = packed.unpack(contents, packed.schema_of(wanted))
         arrays = dict(zip(table.column_names, table.columns, strict=True))

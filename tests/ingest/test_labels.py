@@ -131,4 +131,4 @@ def test_the_last_row_and_the_last_label_of_each_key_stand_in_any_order(project,
 def test_a_date_in_the_key_is_read_back_under_its_own_name(project):
     declared(project, key=["id", "Day"], time="Day")
     deliver(project, "rows", "id,day,temp\na,2024-01-02,1\n")
-    assert project.ctx().rows.read(columns=["id", "Day"])["Day"].dt.day.tolist() == [2]
+    assert project.ctx().rows.read()["Day"].dt.day.tolist() == [2]
