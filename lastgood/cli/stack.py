@@ -19,6 +19,7 @@ app = typer.Typer()
 class Example(StrEnum):
     BIKE = "bike"
     BOOKINGS = "bookings"
+    CHURN = "churn"
     RETAIL = "retail"
     ROSES = "roses"
 

@@ -25,6 +25,7 @@ TITLES = {
     "bike": "a simulated bike city",
     "washington": "Washington's bikes",
     "bookings": "simulated hotel bookings",
+    "churn": "a simulated subscription service",
     "retail": "a simulated chain of stores",
     "roses": "simulated roses",
 }
@@ -68,6 +69,8 @@ def _story(home: Home, dataset: str) -> Story:
     connection.prepare(home)
     if dataset == "roses":
         return stories.tell_roses
+    if dataset == "churn":
+        return stories.tell_churn
     if dataset == "retail":
         return stories.tell_retail
     if dataset == "washington":

@@ -1,4 +1,4 @@
-"""The demo's scenarios: bikes, hotel bookings, roses and retail. Their figures are those of Airflow's tasks."""
+"""The demo's scenarios: one for each example. Their figures come from Airflow's tasks."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -7,7 +7,7 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.demo.stage import Finished, Stage
-from lastgood.examples import bookings, retail
+from lastgood.examples import bookings, churn, retail
 from lastgood.examples.bundle import deliver
 from lastgood.pipeline.load import load
 from lastgood.progress import silent
@@ -138,6 +138,22 @@ def tell_retail(stage: Stage) -> None:
             f"{first['mean']:.0f} units today (90% interval {first['lower']:.0f} to {first['upper']:.0f}), "
             f"and {days['mean'].sum():,.0f} in {len(days)} days.",
         )
+
+
+def tell_churn(stage: Stage) -> None:
+    newest_labelled = churn.today() - churn.DELAY - DAY
+    stage.heading("A classifier learns from the notices whose labels had come, and is judged on the newest of them")
+    retrain = stage.finish(stage.start("train", newest_labelled))
+    trained, fate = retrain.result("train"), "promoted" if retrain.ran("promote") else "not promoted"
+    stage.line(
+        f"train {newest_labelled}", f"version {trained['version']}, holdout log loss {trained['holdout']:.3f}, {fate}."
+    )
+
+    stage.heading("New notices are predicted at once, and a day is scored when its labels come, 30 days later")
+    daily = stage.finish(stage.start("score", newest_labelled))
+    predicted = daily.result("predict")
+    stage.line("predict", f"version {predicted['version']} gave {predicted['rows']:,} notices a probability of churn.")
+    stage.line("score", daily.result("score")["sentence"])
 
 
 def _ingest(stage: Stage, label: str) -> None:
