@@ -121,7 +121,7 @@ def test_eight_at_once_publish_once(project, either_store):
     declare(project)
     put(project, "rides.csv", HEADER + day(1))
     code = """
-import multiprocessing, lastgood.ingest.phases, lastgood.ctx
+import multiprocessing, lastgood.ingest.phases, lastgood.context
 def one(_):
     return take(project).changed
 print(sorted(multiprocessing.get_context("fork").Pool(8).map(one, range(8), 1)))
@@ -131,7 +131,7 @@ print(sorted(multiprocessing.get_context("fork").Pool(8).map(one, range(8), 1)))
 
 
 KILLS = """
-import itertools, os, signal, sqlalchemy as sa, lastgood.ingest.phases, lastgood.ctx
+import itertools, os, signal, sqlalchemy as sa, lastgood.ingest.phases, lastgood.context
 
 def in_child(work):
     if (child := os.fork()) == 0:
