@@ -3,11 +3,13 @@ from dataclasses import replace
 from datetime import date, timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from lastgood_training.calendar import Duration
 from lastgood_training.candidate import Candidate, train
 from lastgood_training.gate import judge
-from lastgood_training.gate.production import is_worse
+from lastgood_training.gate.significance import is_worse
 from lastgood_training.model import TrainedModel
 from lastgood_training.settings import Exclusion, Settings
 from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, on, stations
@@ -138,9 +140,11 @@ def test_an_older_candidate_is_judged_on_its_quality_alone():
 
 def test_mostly_zero_series_pass_unless_shuffled():
     rows, settings = stations(dict.fromkeys("abcd", 0.12)), replace(SETTINGS, series="station")
+    production = train(rows.head(-4 * 24 * 7), settings, cached_fit).model
+    assert failed(rows, settings, production) == set()
     assert failed(rows, settings, None) == set()
     shuffled = rows.assign(rides=np.random.default_rng(0).permutation(rows["rides"]))
-    assert failed(shuffled, settings, None) == {"beats_constant"}
+    assert "history" in failed(shuffled, settings, production)
 
 
 def test_classifiers_are_judged_on_weighted_f1():
@@ -205,3 +209,131 @@ def test_newest_days_with_the_usual_total_and_another_shape_are_refused():
     factor = np.where(newest, np.where(hour % 2, 1.35, 0.65), np.where(hour % 2, 1.22, 1.18))
     checks = judge(with_holdout(candidate, prediction=holdout["actual"] * factor), last_weeks(SETTINGS), NOW)
     assert "newest_days" in {check.name for check in checks if not check.passed}
+
+
+def verdict(name, candidate, production, rows):
+    return next(check for check in judge(candidate, production, rows, cached_fit) if check.name == name)
+
+
+def test_a_forecaster_worse_than_seasonal_naive_is_refused_unless_it_is_the_default_and_the_first():
+    good = train(NOW, SETTINGS, cached_fit)
+    actual, naive = good.holdout["actual"], good.holdout["naive"]
+    bad = with_holdout(good, prediction=actual + 1.3 * (naive - actual))
+    assert verdict("beats_naive", good, last_weeks(SETTINGS), NOW).passed
+    assert not verdict("beats_naive", bad, last_weeks(SETTINGS), NOW).passed
+    assert verdict("beats_naive", bad, None, NOW).passed
+    assert not verdict("beats_naive", tuned(bad), None, NOW).passed
+
+
+def tuned(candidate, **changes):
+    metadata = candidate.model.metadata
+    settings = replace(metadata.settings, **(changes or {"params": {"max_iter": 50}}))
+    return Candidate(
+        TrainedModel(metadata.model_copy(update={"settings": settings}), candidate.model.fits), candidate.holdout
+    )
+
+
+def test_a_large_series_does_not_hide_a_small_one_from_the_floor_unless_the_metric_is_unscaled():
+    rows, settings = stations({"large": 3000, "small": 10}), replace(SETTINGS, series="station")
+    good = train(rows, settings, cached_fit)
+    holdout = good.holdout
+    bad = tuned(with_holdout(good, prediction=holdout["prediction"] + 30 * (holdout["series"] == "small")))
+    assert not verdict("beats_naive", bad, None, rows).passed
+    assert "WAPE" in (by_wape := verdict("beats_naive", tuned(bad, metric="wape"), None, rows)).sentence
+    assert by_wape.figures["wape"] < by_wape.figures["naive_wape"]
+
+
+def coarse(frequency, values):
+    time = pd.date_range("2018-01-01", periods=len(values), freq=frequency, tz="UTC", unit="us")
+    return pd.DataFrame({"time": time, "rides": np.asarray(values, dtype=float)})
+
+
+PERIODS = [("D", "day", 1, 90), ("W-MON", "week", 4, 40), ("MS", "month", 6, 30), ("QS", "quarter", 2, 12)]
+
+
+@pytest.mark.parametrize(("frequency", "period", "horizon", "count"), PERIODS)
+def test_pure_noise_gets_a_first_version_and_a_retrain_and_a_tenfold_end_does_not(frequency, period, horizon, count):
+    settings = Settings("rides", period=period, horizon=horizon)
+    rows = coarse(frequency, np.random.default_rng(count).normal(100, 10, count))
+    first = rows.head(-7 if period == "day" else -1)
+    assert failed(first, settings, None) == set()
+    production = train(first, settings, cached_fit).model
+    assert failed(rows, settings, production) == set()
+    for factor in (10, 0):
+        spoiled = rows.assign(rides=rows["rides"].mask(rows.index >= len(first), rows["rides"] * factor))
+        assert "newest_days" in failed(spoiled, settings, production)
+
+
+def test_plain_keeps_the_constant_as_its_floor():
+    rows = NOW.assign(rides=np.random.default_rng(0).poisson(50, len(NOW)) * 1.0)
+    assert failed(rows, PLAIN, None) == {"beats_constant"}
+
+
+def test_new_settings_are_judged_over_the_whole_horizon():
+    settings = replace(PLAIN, horizon=14)
+    check = verdict("production", train(NOW, replace(settings, params={"max_iter": 1})), last_weeks(settings), NOW)
+    assert not check.passed
+    assert check.figures["compared"] > 14
+
+
+def test_other_horizons_are_compared_at_the_leads_that_both_have():
+    candidate = train(NOW, replace(SETTINGS, horizon=5), cached_fit)
+    holdout = candidate.holdout
+    late, early = (
+        with_holdout(candidate, prediction=holdout["prediction"].mask(leads, 0))
+        for leads in (holdout["lead"] > 1, holdout["lead"] == 1)
+    )
+    checks = judge(late, last_weeks(SETTINGS), NOW, cached_fit)
+    assert [check.passed for check in checks if check.name in ("production", "limit")] == [True, True]
+    production = last_weeks(replace(PLAIN, features=("hour", "weekday")))
+    assert "at the leads that both have" in verdict("production", late, production, NOW).sentence
+    assert verdict("production", late, production, NOW).passed
+    assert not verdict("production", early, production, NOW).passed
+
+
+def test_a_production_that_shares_no_lead_does_not_block():
+    candidate = train(NOW, replace(PLAIN, delay=Duration.parse("2d")), cached_fit)
+    assert "none of its leads" in verdict("production", candidate, last_weeks(PLAIN), NOW).sentence
+
+
+@pytest.mark.parametrize(("metric", "passes"), [("mae", True), ("rmse", False)])
+def test_production_is_compared_on_the_pipelines_metric(metric, passes):
+    settings = replace(PLAIN, metric=metric)
+    candidate = train(NOW, settings, cached_fit)
+    holdout = candidate.holdout
+    # Exact but for one hour of each day, which is off by 20 times the MAE.
+    miss = 20 * candidate.model.metadata.metrics["holdout_mae"] * (holdout["time"].dt.hour == 8)
+    check = verdict(
+        "production", with_holdout(candidate, prediction=holdout["actual"] + miss), last_weeks(settings), NOW
+    )
+    assert (check.passed, metric.upper() in check.sentence) == (passes, True)
+
+
+@pytest.mark.parametrize("metric", ["log_loss", "roc_auc"])
+def test_classifiers_are_judged_on_the_pipelines_metric(metric):
+    rows, settings = flowers(900), replace(CLASSES, metric=metric, params={"n_estimators": 30, "min_samples_leaf": 5})
+    production = train(rows.head(600), settings).model
+    shuffled = rows.assign(kind=np.random.default_rng(0).permutation(rows["kind"]))
+    checks = judge(train(rows, settings), production, rows)
+    assert all(check.passed for check in checks)
+    assert {check.name for check in checks if metric in check.figures} == {"beats_constant", "production"}
+    assert failed(shuffled, settings, None) == {"beats_constant"}
+    assert "production" in failed(rows, replace(settings, features=("stem", "month")), production)
+
+
+def test_a_week_off_is_not_a_fault_though_no_calendar_names_it():
+    off = on(NOW, DAY - WEEK, DAY - timedelta(days=3))
+    saturday = NOW.loc[on(NOW, DAY - timedelta(days=9)), "rides"].to_numpy()
+    rows = NOW.assign(rides=NOW["rides"].mask(off, np.resize(0.7 * saturday, len(NOW)).round()))
+    assert failed(rows, PLAIN, last_weeks(PLAIN)) == set()
+
+
+@pytest.mark.parametrize(("holidays", "factor", "passes"), [(None, 3.3, False), ("US", 3.3, True), ("US", 8, False)])
+def test_days_near_a_public_holiday_may_have_twice_the_error(holidays, factor, passes):
+    rows = before(ROWS, date(2024, 2, 22))  # Presidents' Day was on the 19th.
+    candidate = tuned(train(rows, PLAIN, cached_fit), holidays=holidays)
+    actual = candidate.holdout["actual"]
+    error = np.where(on(candidate.holdout, date(2024, 2, 17), date(2024, 2, 21)), 0.05 * factor, 0.05)
+    production = train(before(ROWS, date(2024, 2, 15)), replace(PLAIN, params={"max_iter": 1}), cached_fit).model
+    check = verdict("newest_days", with_holdout(candidate, prediction=actual * (1 + error)), production, rows)
+    assert check.passed == passes

@@ -51,10 +51,10 @@ def _probabilities(frame: pd.DataFrame) -> tuple[Floats, Ints]:
     return np.nan_to_num(frame[columns].to_numpy(dtype=float)), classes.get_indexer(frame["actual"])
 
 
-def _log_loss(frame: pd.DataFrame) -> float:
+def row_log_loss(frame: pd.DataFrame) -> Floats:
     probabilities, truth = _probabilities(frame)
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
-    return float(-np.log(np.maximum(given, _SMALLEST_PROBABILITY)).mean())
+    return np.asarray(-np.log(np.maximum(given, _SMALLEST_PROBABILITY)))
 
 
 def _one_against_rest(frame: pd.DataFrame, score: Callable[[Floats, Floats], float]) -> float:
@@ -101,7 +101,7 @@ METRICS = {
     "rmse": Metric("RMSE", _rmse),
     "wape": Metric("WAPE", _wape),
     "mase": Metric("MASE", _mase),
-    "log_loss": Metric("log loss", _log_loss),
+    "log_loss": Metric("log loss", lambda frame: float(row_log_loss(frame).mean())),
     "roc_auc": Metric("ROC AUC", lambda frame: _one_against_rest(frame, _area_under_roc), True),
     "average_precision": Metric("average precision", lambda frame: _one_against_rest(frame, _average_precision), True),
     "f1": Metric("weighted F1", lambda frame: weighted_f1(*class_codes(frame["actual"], frame["prediction"])), True),

@@ -7,21 +7,25 @@ import pandas as pd
 
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
-from lastgood_training.gate import baseline, history, newest_days, production
+from lastgood_training.gate import baseline, history, newest_days, newest_periods, production, refit
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, result
+from lastgood_training.gate.slices import no_slice_is_worse
 from lastgood_training.model import TrainedModel
 
 CHECKS = [
     GateCheck(baseline.beats_constant, task="regression"),
+    GateCheck(baseline.beats_naive, problem="forecast"),
     GateCheck(baseline.beats_guessing, task="classification"),
-    GateCheck(newest_days.refit, problem="forecast"),
+    GateCheck(refit.refit, problem="forecast"),
     GateCheck(history.keeps_features),
     GateCheck(history.keeps_history, guards_comparisons=True),
-    GateCheck(production.on_unseen_days, problem="forecast"),
-    GateCheck(production.on_held_rows, problem="rows", task="regression"),
-    GateCheck(production.on_held_classes, problem="rows", task="classification"),
+    GateCheck(production.no_worse, problem="forecast"),
+    GateCheck(production.no_worse, problem="rows"),
+    GateCheck(no_slice_is_worse, problem="forecast"),
+    GateCheck(no_slice_is_worse, problem="rows"),
     GateCheck(production.keeps_limit, problem="forecast"),
     GateCheck(newest_days.newest_days, problem="forecast"),
+    GateCheck(newest_periods.newest_periods, problem="forecast"),
 ]
 
 

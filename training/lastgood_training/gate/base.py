@@ -10,6 +10,7 @@ import pandas as pd
 from lastgood_training.candidate import Candidate
 from lastgood_training.dataset import is_known, select
 from lastgood_training.fitting import Fitter
+from lastgood_training.gate.comparison import Comparison, NotCompared, compare_forecasts, compare_rows
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
 from lastgood_training.settings import ProblemName, TaskName
@@ -29,7 +30,7 @@ def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float |
     return CheckResult(name, bool(passed), sentence, finite)
 
 
-@dataclass
+@dataclass(frozen=True)
 class GateInput:
     candidate: Candidate
     production: TrainedModel | None
@@ -47,6 +48,15 @@ class GateInput:
     def rows(self) -> pd.DataFrame:
         """The rows that the candidate was trained on."""
         return select(self.published, is_known(self.published, self.metadata.settings))
+
+    @cached_property
+    def comparison(self) -> Comparison | NotCompared | None:
+        """Both models' predictions for rows that neither has seen, made once for the checks that need them."""
+        if self.production is None:
+            return None
+        if self.metadata.settings.problem == "rows":
+            return compare_rows(self.candidate, self.production, self.rows)
+        return compare_forecasts(self.candidate, self.production, self.rows, self.fitter, for_slices=bool(self.slices))
 
 
 @dataclass(frozen=True)

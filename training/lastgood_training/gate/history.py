@@ -93,8 +93,11 @@ def _by_sample(candidate: ModelMetadata, production: ModelMetadata, rows: pd.Dat
             return False
         # A column that is mostly one value, such as rainfall, shows a new unit only in its other rows.
         rare = filled & (old[was] != pd.Series(old[was]).mode().iloc[0])
-        all_rare_changed = len(np.unique(occasions[rare])) >= _FEWEST_DAYS and changed[rare].mean() > 0.9
-        return bool(changed[filled].mean() > 0.5 or all_rare_changed)
+        if len(np.unique(occasions[rare])) < _FEWEST_DAYS:
+            return bool(changed[filled].mean() > 0.5)
+        # Shuffled small counts often keep their value by chance.
+        by_chance = pd.Series(old[was][rare]).map(pd.Series(new[name]).value_counts(normalize=True)).fillna(0).mean()
+        return bool(changed[filled].mean() > 0.5 or changed[rare].mean() > max(0.9 - 2 * by_chance, 0.5))
 
     changed = [name for name in old if differs(name, name)]
     found = {name: how for name in changed if (how := _describe(name, old[name], new[name]))}

@@ -1,41 +1,32 @@
-"""Candidate against production, on the same rows, which neither fit has seen."""
+"""The candidate against production: on rows that neither has seen, and on the periods that both holdouts share."""
 
-import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
-from lastgood_training.arrays import Floats, Ints, Mask, figure
+from lastgood_training.arrays import Floats, figure
 from lastgood_training.calendar import day_number
-from lastgood_training.candidate import Candidate
-from lastgood_training.dataset import is_text, known, select
-from lastgood_training.encoding import numbers
-from lastgood_training.fitting import fit_key, fit_model, split_shards
+from lastgood_training.dataset import is_text
 from lastgood_training.gate.base import CheckResult, GateInput, result
-from lastgood_training.grid import days_of
+from lastgood_training.gate.comparison import Comparison, NotCompared, continues, shared_leads
+from lastgood_training.gate.significance import fit_noise, is_worse, loss_margin, overlap, paired_losses
+from lastgood_training.grid import days_of, first_days, periods_of
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.metrics import class_codes, weighted_f1
-from lastgood_training.model import TrainedModel
-from lastgood_training.problems import problem_of
-from lastgood_training.problems.rows import held_by_hash
+from lastgood_training.metrics import METRICS, difference
 from lastgood_training.recipes import recipe_of
-from lastgood_training.settings import Exclusion
-from lastgood_training.tasks import Classification
+from lastgood_training.settings import TIME, Exclusion, Settings
 
 _MARGIN = 0.05
 _LIMIT_MARGIN = 0.1
-_FEWEST_PAIRS = 3
-_FEWEST_SHARED_DAYS = 7
-_BOOTSTRAP_DRAWS = 300
-_MOST_ROWS = 20_000
-_TOO_FEW_ROWS = result("production", True, "Too few rows are in both holdouts to compare it with production.")
+_FEWEST_SHARED = {"day": 7, "week": 5, "month": 4, "quarter": 3}
 
 
 def why_incomparable(given: GateInput) -> str | None:
     assert given.production is not None
     candidate, production, rows = given.metadata, given.production.metadata, given.rows
     ours, theirs = candidate.settings, production.settings
-    if (ours.predicts, candidate.step_minutes) != (theirs.predicts, production.step_minutes):
+    if _quantity(candidate) != _quantity(production):
         return "which predicts something else"
+    if not shared_leads(ours, theirs):
+        return "which forecasts at none of its leads"
     newest = rows[days_of(rows, ours) == day_number(candidate.last_day)] if candidate.last_day else rows
     gone = [name for name in theirs.key if name not in rows]
     for feature in production.parts[0].features:
@@ -46,145 +37,101 @@ def why_incomparable(given: GateInput) -> str | None:
     return f"whose columns are gone: {', '.join(gone)}" if gone else None
 
 
-def on_unseen_days(given: GateInput) -> CheckResult | None:
-    candidate, production, rows, fitter = given.candidate, given.production, given.rows, given.fitter
-    if production is None:
-        return None
-    ours, theirs = given.metadata, production.metadata
-    assert theirs.fit_through and ours.holdout_first and ours.last_day
-    days, cut_off = days_of(rows, ours.settings), day_number(theirs.fit_through)
-    held = (days >= day_number(ours.holdout_first)) & (days <= day_number(ours.last_day))
-    since = held & (days > cut_off)
-    if len(np.unique(days[since])) < _FEWEST_PAIRS:
-        return _by_settings(given, theirs, held)
-    if cut_off < day_number(ours.holdout_first) or not recipe_of(ours.settings).refits:
-        errors = _holdout_errors(candidate)
-        return _by_day(errors[errors.index > cut_off], _daily(production, rows, since), "that neither has seen")
+def _quantity(metadata: ModelMetadata) -> tuple[object, ...]:
+    settings = metadata.settings
+    return settings.problem, settings.predicts, metadata.step_minutes, settings.period, settings.anchor
 
-    # Production has seen most of the holdout, and the holdout fit is months staler: so fit at production's cut-off.
-    seen = known(select(rows, days <= cut_off), ours.settings)
-    keys = [fit_key(shard, ours.settings) for shard in split_shards(seen, ours.settings)]
-    if keys == [part.key for part in theirs.parts]:
-        sentence = (
-            f"It is production with newer data: the settings and the rows up to {theirs.fit_through} are the same."
-        )
-        return result("production", True, sentence)
-    errors = _daily(fit_model(seen, ours.settings, fitter), rows, since)
-    return _by_day(errors, _daily(production, rows, since), f"after {theirs.fit_through}, both fitted up to then")
+
+def no_worse(given: GateInput) -> CheckResult | None:
+    comparison = given.comparison
+    if isinstance(comparison, NotCompared):
+        return result("production", True, comparison.sentence)
+    return judge_comparison(comparison, given.metadata.settings) if comparison else None
+
+
+def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult:
+    """The `production` check, on the pipeline's metric."""
+    ours, theirs, name = comparison.ours, comparison.theirs, settings.metric_name
+    metric = METRICS[name]
+    value, rival = metric.compute(ours), metric.compute(theirs)
+    if settings.task == "classification":
+        beyond_margin = metric.higher_is_better or value > (1 + _MARGIN) * rival
+        worse = beyond_margin and difference(ours, theirs, settings).clearly_worse
+        count, unit, both = len(ours), "row", f"{value:.3f} against {rival:.3f}"
+    else:
+        errors, rival_errors = paired_losses(ours, theirs, name, settings)
+        margin = _MARGIN if settings.period == "day" else max(_MARGIN, fit_noise(ours["row"].nunique(), settings) / 2)
+        worse = is_worse(errors, rival_errors, loss_margin(margin, name), overlap(settings))
+        count, unit = len(errors), settings.period if TIME in ours else "row"
+        both = f"{figure(value)} against {figure(rival)}"
+    sentence = (
+        f"It is {'worse than production' if worse else 'no worse than production, within noise'}: "
+        f"{metric.label} {both} on the {count} {unit}s {comparison.which}."
+    )
+    return result("production", not worse, sentence, **{name: value, f"production_{name}": rival}, compared=count)
 
 
 def keeps_limit(given: GateInput) -> CheckResult | None:
-    """The two holdouts share most days. More error on the same days means a worse model, and a looser alert limit."""
+    """More error on the periods that both holdouts share means a worse model, and a looser alert limit."""
     if given.production is None:
         return None
-    candidate, production = given.metadata, given.production.metadata
-    ours, theirs = candidate.holdout_by_day(), production.holdout_by_day()
-    shared = ours.index.intersection(theirs.index)
-    # A longer holdout has a staler fit, which is worse for that reason alone.
-    if len(shared) < _FEWEST_SHARED_DAYS or ours.index[0] < theirs.index[0] or not theirs.loc[shared, "level"].any():
+    shared = shared_holdout_errors(given)
+    if shared is None:
         return result("limit", True, "Its holdout and production's are too unlike to be set side by side.")
+    (errors, rival_errors), settings = shared, given.metadata.settings
+    worse = has_more_error(given, errors, rival_errors)
+    # If the served fit is production's with newer rows, only chance sets the two holdout fits apart.
+    by_chance = worse and recipe_of(settings).refits and continues(settings, given.production.metadata, given.rows)
+    verb = "has production's settings and rows, so chance alone moves" if by_chance else "would loosen"
+    sentence = (
+        f"It {verb if worse else 'does not loosen'} the alert limit: on the {len(errors)} {settings.period}s that both "
+        f"holdouts share, its MAE is {figure(errors.mean())} and production's was {figure(rival_errors.mean())}."
+    )
+    figures = {"mae": errors.mean(), "production_mae": rival_errors.mean(), "days": len(errors)}
+    return result("limit", by_chance or not worse, sentence, **figures)
+
+
+def has_more_error(given: GateInput, errors: Floats, rival_errors: Floats) -> bool:
+    """Whether the first of `shared_holdout_errors` is clearly the higher."""
+    settings, holdout = given.metadata.settings, given.candidate.holdout
+    rows = len(errors) * len(holdout.drop_duplicates([TIME, "series"])) / len(given.metadata.holdout_by_day())
+    return is_worse(errors, rival_errors, max(_LIMIT_MARGIN, fit_noise(rows, settings)), overlap(settings))
+
+
+def shared_holdout_errors(given: GateInput) -> tuple[Floats, Floats] | None:
+    """Each holdout's MAE by period, on the periods and leads that both have. None if they are too unlike."""
+    assert given.production is not None
+    candidate, production = given.metadata, given.production.metadata
+    if _quantity(candidate) != _quantity(production) or not shared_leads(candidate.settings, production.settings):
+        return None
+    ours, theirs = _at_shared_leads(given, production), production.holdout_by_day()
+    shared = ours.index.intersection(theirs.index)
+    if len(shared) < _FEWEST_SHARED[candidate.settings.period] or not theirs.loc[shared, "level"].any():
+        return None
+    # A longer holdout has a staler fit, which is worse for that reason alone.
+    if candidate.holdout_by_day().index[0] < theirs.index[0]:
+        return None
     ours, theirs = ours.loc[shared], theirs.loc[shared]
     # Other series have errors of another size. Targets restated in another unit get no such allowance.
     scale = (ours["level"] / theirs["level"]).median() if _series_mix(candidate) != _series_mix(production) else 1.0
-    errors, rival_errors = ours["mae"].to_numpy(), theirs["mae"].to_numpy() * scale
-    worse = is_worse(errors, rival_errors, _LIMIT_MARGIN)
-    sentence = (
-        f"It {'would loosen' if worse else 'does not loosen'} the alert limit: on the {len(shared)} days that both "
-        f"holdouts share, its MAE is {figure(errors.mean())} and production's was {figure(rival_errors.mean())}."
-    )
-    return result("limit", not worse, sentence, mae=errors.mean(), production_mae=rival_errors.mean(), days=len(shared))
+    return ours["mae"].to_numpy(), theirs["mae"].to_numpy() * scale * _lead_factor(production, candidate.settings)
+
+
+def _at_shared_leads(given: GateInput, production: ModelMetadata) -> pd.DataFrame:
+    settings, holdout = given.metadata.settings, given.candidate.holdout
+    leads = shared_leads(settings, production.settings)
+    if len(leads) == settings.horizon:
+        return given.metadata.holdout_by_day()
+    holdout = holdout[holdout["lead"].isin(leads)]
+    sizes = pd.DataFrame({"mae": holdout["prediction"] - holdout["actual"], "level": holdout["actual"]}).abs()
+    return sizes.groupby(first_days(periods_of(holdout, settings), settings.calendar)).mean()
+
+
+def _lead_factor(production: ModelMetadata, settings: Settings) -> float:
+    """Production's MAE at the shared leads, as a share of its MAE over its whole horizon."""
+    leads, by_lead = shared_leads(production.settings, settings), production.lead_mae[: production.settings.horizon]
+    return sum(by_lead[lead - 1] for lead in leads) / len(leads) / (sum(by_lead) / len(by_lead)) if any(by_lead) else 1
 
 
 def _series_mix(metadata: ModelMetadata) -> tuple[set[str], list[Exclusion]]:
     return metadata.live_series, [outage for outage in metadata.settings.exclude if outage.series]
-
-
-def _by_settings(given: GateInput, production: ModelMetadata, held: Mask) -> CheckResult:
-    """With too few days that production has not seen, fit its settings as the candidate's holdout fit was."""
-    candidate, rows, fitter = given.candidate, given.rows, given.fitter
-    if production.settings == candidate.model.metadata.settings:
-        return result("production", True, "It has production's settings, and there are too few new days to compare on.")
-    rival = fit_model(rows.iloc[: held.argmax()], production.settings, fitter)
-    return _by_day(_holdout_errors(candidate), _daily(rival, rows, held), "of the holdout, both fitted before it")
-
-
-def _by_day(errors: pd.Series, rival_errors: pd.Series, which: str) -> CheckResult:
-    errors, rival_errors = errors.align(rival_errors, join="inner")
-    return _paired(errors.to_numpy(), rival_errors.to_numpy(), f"days {which}")
-
-
-def _paired(errors: Floats, rival_errors: Floats, which: str) -> CheckResult:
-    worse = len(errors) >= _FEWEST_PAIRS and is_worse(errors, rival_errors, _MARGIN)
-    mae, rival_mae = errors.mean(), rival_errors.mean()
-    sentence = (
-        f"It is {'worse than production' if worse else 'no worse than production, within noise'}: "
-        f"MAE {figure(mae)} against {figure(rival_mae)} on the {len(errors)} {which}."
-    )
-    return result("production", not worse, sentence, mae=mae, production_mae=rival_mae, compared=len(errors))
-
-
-def on_held_rows(given: GateInput) -> CheckResult | None:
-    if given.production is None:
-        return None
-    unseen = _held_by_both(given, given.production)
-    if unseen.sum() < _FEWEST_PAIRS:
-        return _TOO_FEW_ROWS
-    errors, rival_errors = (_errors(model, given.rows, unseen) for model in (given.candidate.model, given.production))
-    return _paired(errors, rival_errors, "rows that neither has seen")
-
-
-def on_held_classes(given: GateInput) -> CheckResult | None:
-    if given.production is None:
-        return None
-    unseen, rows, settings = _held_by_both(given, given.production), given.rows, given.metadata.settings
-    if unseen.sum() < _FEWEST_PAIRS:
-        return _TOO_FEW_ROWS
-    query, models = problem_of(settings).query(rows, unseen), (given.candidate.model, given.production)
-    answers = (Classification().outputs(model.predict(rows, query), None)["prediction"] for model in models)
-    actual, predicted, rival = class_codes(rows.loc[unseen, settings.target].astype(str), *answers)
-    worse = has_lower_f1(actual, predicted, rival)
-    f1, rival_f1 = weighted_f1(actual, predicted), weighted_f1(actual, rival)
-    sentence = (
-        f"It is {'worse than production' if worse else 'no worse than production, within noise'}: "
-        f"weighted F1 {f1:.3f} against {rival_f1:.3f} on the {len(actual)} rows that neither has seen."
-    )
-    return result("production", not worse, sentence, f1=f1, production_f1=rival_f1, compared=len(actual))
-
-
-def _held_by_both(given: GateInput, production: TrainedModel) -> Mask:
-    return held_by_hash(given.rows, given.metadata.settings) & held_by_hash(given.rows, production.metadata.settings)
-
-
-def _errors(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> Floats:
-    return _backtest(model, rows, chosen)[1]
-
-
-def _backtest(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> tuple[Ints, Floats]:
-    """The position of each row that was predicted, at each of its leads, and the absolute error."""
-    settings = model.metadata.settings
-    query = problem_of(settings).query(rows, chosen)
-    return query.rows, np.abs(model.predict(rows, query).values - numbers(rows[settings.target])[query.rows])
-
-
-def _daily(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.Series:
-    positions, errors = _backtest(model, rows, chosen)
-    return pd.Series(errors).groupby(days_of(rows, model.metadata.settings)[positions]).mean()
-
-
-def _holdout_errors(candidate: Candidate) -> pd.Series:
-    return candidate.model.metadata.holdout_by_day()["mae"]
-
-
-def is_worse(errors: Floats, rival_errors: Floats, margin: float) -> bool:
-    """Worse by more than `margin`, and significantly so in a one-sided paired t-test at 5%."""
-    gaps = errors - rival_errors
-    by_chance = stdtrit(len(gaps) - 1, 0.95) * gaps.std(ddof=1) / np.sqrt(len(gaps))
-    return bool(gaps.mean() > max(by_chance, margin * rival_errors.mean()))
-
-
-def has_lower_f1(actual: Ints, predicted: Ints, rival: Ints) -> bool:
-    """A paired bootstrap: whether the rival is ahead in 95% of resamplings of the rows."""
-    random = np.random.default_rng(0)
-    draws = (random.integers(len(actual), size=min(len(actual), _MOST_ROWS)) for _ in range(_BOOTSTRAP_DRAWS))
-    gaps = [weighted_f1(actual[rows], predicted[rows]) - weighted_f1(actual[rows], rival[rows]) for rows in draws]
-    return bool(np.quantile(gaps, 0.95) < 0)
