@@ -34,7 +34,7 @@ _ROWS_AT_ONCE = 20_000
 _ROWS_WITHOUT_FOLDS = 3000
 _ROWS_FOR_TREES = range(200, 300_000)  # Past this, they would take most of the time of each day's forecast.
 _NETWORK_SHARE = 0.65
-_EPOCHS = 12
+_ROWS_TO_TRAIN_ON = (60_000, 220_000)  # over all epochs, with one row a day and with more
 _DECAY = 1.5
 _SMALL_COUNT = 10.0  # Smaller counts are mostly chance, so they get less weight.
 
@@ -86,7 +86,7 @@ def fit_effects(panel: Panel, features: list[KnownFeature]) -> tuple[EffectModel
         held_out = blocks % folds == fold
         train = next(np.flatnonzero(some) for some in (sampled & ~held_out, sampled, present) if some.any())
         loss = _Loss(target[train], blocks[train], (series * slots + slot)[train], panel.kind.signed)
-        networks.append(_fit_network(_network_table(table[train], slots), loss, random))
+        networks.append(_fit_network(_network_table(table[train], slots), loss, slots, random))
         if informed and int(present.sum()) in _ROWS_FOR_TREES:
             boosters.append(_fit_trees(table[train], loss, slots))
         rows = table[held_out] if folds > 1 else table
@@ -149,12 +149,12 @@ def _fit_trees(table: Floats, loss: _Loss, slots: int) -> Booster:
         "max_delta_step": 1,
         "feature_fraction": 0.5,
     }
-    return trees.boost(params, table, loss.target, rounds=100)
+    return trees.boost(params, table, loss.target, rounds=100 if slots > 1 else 50)
 
 
-def _fit_network(table: Floats, loss: _Loss, random: np.random.Generator) -> Network:
+def _fit_network(table: Floats, loss: _Loss, slots: int, random: np.random.Generator) -> Network:
     network = Network.initial(table, random)
-    epochs = _EPOCHS if len(table) < 25_000 else 8
+    epochs = int(np.clip(_ROWS_TO_TRAIN_ON[slots > 1] // len(table), 5, 12))
     batches = shuffled_batches(np.arange(len(table)), epochs, random)
     scores, offset, calls = np.zeros(len(table)), np.zeros(len(table)), itertools.count()
 

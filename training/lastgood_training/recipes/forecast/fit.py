@@ -42,7 +42,7 @@ from lastgood_training.settings import Settings
 
 _PERIODS_TO_LEARN_FROM = (400, 2000)  # at least, however many series there are, and at most
 _MOST_DAILY_MEANS = 25_000_000
-_EXAMPLES = (30_000, 100_000)  # at least, if the table has them, and at most
+_EXAMPLES = (5000, 120_000)  # at least, if the table has them, and at most
 _FEWEST_EXAMPLES = 30
 _VALIDATION_SHARE = 0.2
 
@@ -101,7 +101,8 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
     effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)
 
     model = ForecastModel(settings, state, summary, effect_model, None, _prior(settings, state, 0))
-    examples = _examples(panel, effects, state.features, int(np.clip(len(frame) // 8, *_EXAMPLES)), random)
+    # Past this many, more examples cost time and add no accuracy.
+    examples = _examples(panel, effects, state.features, int(np.clip(70 * len(frame) ** 0.5, *_EXAMPLES)), random)
     return model, examples and replace(examples, series=series[examples.series])
 
 
@@ -172,7 +173,7 @@ def _examples(
     """About `most` rows with a target and something to learn, or None if there are hardly any."""
     slots = panel.layout.slots
     # Slots of one day tell much the same, so fine data takes some slots from each of more days.
-    requests = _sample_requests(panel, min(most, 4 * most // slots), random)
+    requests = _sample_requests(panel, min(most, max(2 * most // slots, min(300, 12 * most // slots))), random)
     inputs, actual, places = [], [], []
     for some, batch in input_batches((panel, effects), (panel, effects), requests, features):
         values = panel.target[some.series, some.period].ravel()

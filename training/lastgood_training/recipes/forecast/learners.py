@@ -20,7 +20,7 @@ _LARGEST_DEPARTURE = 12
 _HUBER_THRESHOLD = 0.5
 _LINEAR_SHARE_IN_TREES = 0.5  # The trees start from this much of the linear forecast, and the network from all of it.
 _EPOCHS = 5
-_ROUNDS = 100
+_ROUNDS = 70
 _WEIGHT_DECAY = 3
 
 
@@ -52,7 +52,7 @@ def fit_learners(
     params = {
         "objective": "huber",
         "alpha": _HUBER_THRESHOLD,
-        "learning_rate": 0.15,
+        "learning_rate": 0.2,
         "num_leaves": int(24 * 1.3 ** np.clip(np.log2(len(target) / 16_000), -3, 3)),
         "min_data_in_leaf": 30,
         "feature_fraction": 0.3,

@@ -12,7 +12,6 @@ from lastgood_training.recipes.forecast.arrays import average
 # Given some rows and the network's outputs for them, the derivative of the loss by those outputs.
 Gradient = Callable[[Ints, Floats], Floats]
 _HIDDEN = (64, 32)
-_SOFT = 2
 
 
 @dataclass(frozen=True)
@@ -44,12 +43,8 @@ class Network:
 
     def standardise(self, table: Floats) -> Floats:
         """Bounded, so that a value far outside training cannot drive the output far."""
-        return np.ascontiguousarray(
-            _SOFT
-            * np.arcsinh(fill_nan((table - self.centre) / (_SOFT * self.spread), 0.0)).clip(
-                -3 / _SOFT**0.5, 3 / _SOFT**0.5
-            )
-        )
+        halves = fill_nan((table - self.centre) / (2 * self.spread), 0.0)
+        return np.ascontiguousarray(2 * np.arcsinh(halves).clip(-2.1, 2.1))
 
     def predict(self, standard: Floats) -> Floats:
         """In double precision, because the last digits of a matrix product depend on how many rows it has."""
@@ -57,32 +52,36 @@ class Network:
 
     def train(self, standard: Floats, batches: list[Ints], gradient: Gradient, rate: float, decay: float) -> None:
         """AdamW, in place, with a learning rate that falls linearly to 0."""
-        momenta, squares = ([np.zeros_like(values) for values in self.layers] for _ in range(2))
+        # The layers become views of one vector, so that a step takes few calls.
+        flat = np.concatenate([values.ravel() for values in self.layers])
+        parts = np.split(flat, np.cumsum([values.size for values in self.layers])[:-1])
+        self.layers[:] = [part.reshape(values.shape) for part, values in zip(parts, self.layers, strict=True)]
+        decays = np.concatenate([np.full(one.size, decay * (one.ndim - 1), np.float32) for one in self.layers])
+        momentum, square = np.zeros_like(flat), np.zeros_like(flat)
         for step, rows in enumerate(batches):
             outputs = self._forward(standard[rows])
             slope: Floats = gradient(rows, outputs[-1][:, 0]).astype(np.float32)[:, None]
             gradients: list[Floats] = []
             for depth in reversed(range(len(outputs) - 1)):
-                gradients = [outputs[depth].T @ slope, slope.sum(axis=0), *gradients]
+                gradients = [(outputs[depth].T @ slope).ravel(), slope.sum(axis=0), *gradients]
                 if depth:
-                    slope = (slope @ self.layers[2 * depth].T) * (outputs[depth] > 0)
-            size = rate * (1 - step / len(batches))
+                    slope = np.dot(slope, self.layers[2 * depth].T) * (outputs[depth] > 0)
+            change, size = np.concatenate(gradients), rate * (1 - step / len(batches))
             unbiased = (1 - 0.99 ** (step + 1)) ** 0.5 / (1 - 0.9 ** (step + 1))
-            for values, change, momentum, square in zip(self.layers, gradients, momenta, squares, strict=True):
-                momentum += 0.1 * (change - momentum)
-                square += 0.01 * (change * change + 1e-12 - square)
-                values *= 1 - size * decay * (values.ndim - 1)
-                values -= size * unbiased * momentum / np.sqrt(square)
+            momentum += 0.1 * (change - momentum)
+            square += 0.01 * (change * change + 1e-12 - square)
+            flat -= size * (unbiased * momentum / np.sqrt(square) + decays * flat)
 
     def _forward(self, standard: Floats) -> list[Floats]:
         outputs = [standard]
         for place in range(0, len(self.layers), 2):
-            values = outputs[-1] @ self.layers[place] + self.layers[place + 1]
-            outputs.append(np.maximum(values, 0) if place + 2 < len(self.layers) else values)
+            values = outputs[-1] @ self.layers[place]
+            values += self.layers[place + 1]
+            outputs.append(np.maximum(values, 0, out=values) if place + 2 < len(self.layers) else values)
         return outputs
 
 
 def shuffled_batches(rows: Ints, epochs: int, random: np.random.Generator) -> list[Ints]:
     order = np.concatenate([random.permutation(rows) for _ in range(epochs)])
-    size = int(np.clip(len(rows) // 40, 16, 256))
+    size = int(np.clip(len(rows) // 30, 32, 256))
     return [order[start : start + size] for start in range(0, len(order), size)]
