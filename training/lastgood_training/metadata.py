@@ -64,6 +64,7 @@ class Interval(Stored):
     without_features: float = 1.0  # the factor on the width when the features were imputed
     least: float | None = None
     by_lead: list[float] = [1.0]  # the factor on the width at each lead from 1 on; the last holds for any later one
+    whole: bool = False  # Targets and forecasts are whole numbers, so the quantiles inside the interval are too.
     quantiles: dict[str, float] = {}  # by column, such as q10: the multiple of the width to add to the median
 
 
