@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_training.arrays import Floats, Ints, fill_nan, ratio
 from lastgood_training.metadata import Interval
 from lastgood_training.recipes.base import Predictions
 
 COVERAGE = 0.9
 _CALIBRATION_ROWS = 200_000
+# With this many independent errors, the holdout has half the say in the interval's skew, and in how its width varies.
+_EVIDENCE_FOR_SKEW, _EVIDENCE_FOR_WIDTHS = 300, 30
+_RECIPES_SCALE = 3  # the place in `_difficulty` of the recipe's first measure
 
 
 def quantile_name(level: float) -> str:
@@ -20,10 +23,17 @@ def quantile_name(level: float) -> str:
     return f"q{100 * level:g}"
 
 
-def calibrate(actual: Floats, predictions: Predictions, least: float | None, levels: Sequence[float] = ()) -> Interval:
-    """`least` is a value that no target goes below, and `levels` are the quantiles to give beside the interval."""
+def calibrate(
+    actual: Floats, predictions: Predictions, least: float | None, levels: Sequence[float] = (), slots: float = 1
+) -> Interval:
+    """`least` is a value that no target goes below, and `levels` are the quantiles to give beside the interval.
+
+    A day's `slots` err together, and so do a forecast's leads. The fewer independent errors that leaves, the more the
+    interval is drawn towards a symmetric one, and the more it is widened.
+    """
     errors, difficulty, leads = actual - predictions.values, _difficulty(predictions), _leads(predictions)
-    interval = _calibrate(errors, difficulty, least)
+    evidence = max(len(errors) / leads.max() / slots, 1.0)
+    interval = _calibrate(errors, difficulty, least, evidence)
     if leads.max() > 1:
         present = np.unique(leads)
         factors = [_conformal_quantile(interval, errors[leads == lead], difficulty[leads == lead]) for lead in present]
@@ -33,12 +43,14 @@ def calibrate(actual: Floats, predictions: Predictions, least: float | None, lev
     scores = errors / np.maximum(_full_widths(interval, predictions), 1e-12)
     # Each stays on its side of the median and of the interval's ends, so that none can cross another.
     marks, limits = [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2], [-interval.below, 0.0, interval.above]
-    quantiles = {}
+    quantiles, margin = {}, _margin(evidence)
     for level in sorted(levels):
         low = max((limit for mark, limit in zip(marks, limits, strict=True) if mark <= level + 1e-9), default=-np.inf)
         high = min((limit for mark, limit in zip(marks, limits, strict=True) if mark >= level - 1e-9), default=np.inf)
-        quantiles[quantile_name(level)] = float(np.clip(np.quantile(scores, level), low, high))
-    return interval.model_copy(update={"quantiles": quantiles})
+        quantiles[quantile_name(level)] = margin * float(np.clip(_score_quantile(scores, level, evidence), low, high))
+    sides = {"below": margin * interval.below, "above": margin * interval.above}
+    whole = all((values == values.round()).all() for values in (actual, predictions.values))
+    return interval.model_copy(update=sides | {"quantiles": quantiles, "whole": whole})
 
 
 def smooth_by_lead(leads: Ints, values: Floats, weights: Ints) -> Floats:
@@ -55,7 +67,11 @@ def bounds(interval: Interval | None, predictions: Predictions) -> dict[str, Flo
         return {"lower": point, "upper": point}
     widths = _full_widths(interval, predictions) * np.where(predictions.with_features, 1.0, interval.without_features)
     multiples = {"lower": -interval.below, "upper": interval.above, **interval.quantiles}
-    return {name: _shifted(interval, point, multiple * widths) for name, multiple in multiples.items()}
+    found = {name: _shifted(interval, point, multiple * widths) for name, multiple in multiples.items()}
+    for name, multiple in interval.quantiles.items():
+        if interval.whole and -interval.below < multiple < interval.above:
+            found[name] = found[name].round().clip(np.ceil(found["lower"]), np.floor(found["upper"]))
+    return found
 
 
 def widening(interval: Interval, actual: Floats, predictions: Predictions) -> float:
@@ -64,22 +80,22 @@ def widening(interval: Interval, actual: Floats, predictions: Predictions) -> fl
     return _conformal_quantile(interval, errors, _difficulty(predictions))
 
 
-def cross_validated_coverage(actual: Floats, predictions: Predictions, least: float | None) -> float:
-    """The share of rows inside an interval calibrated on the other half of them. On its own rows it is always 90%."""
+def cross_validated_coverage(actual: Floats, predictions: Predictions, least: float | None, slots: float = 1) -> float:
+    """The share of rows inside an interval calibrated on the other half of them."""
     if len(actual) < 2:
         return 0.0
     point, difficulty = predictions.values, _difficulty(predictions)
     halves = slice(len(actual) // 2), slice(len(actual) // 2, None)
-    inside = 0
+    inside, evidence = 0, max(len(actual) / 2 / _leads(predictions).max() / slots, 1.0)
     for learned, tried in (halves, halves[::-1]):
-        interval = _calibrate((actual - point)[learned], difficulty[learned], least)
-        widths = _widths(interval, difficulty[tried])
+        interval = _calibrate((actual - point)[learned], difficulty[learned], least, evidence)
+        widths = _widths(interval, difficulty[tried]) * _margin(2 * evidence)
         lower, upper = (_shifted(interval, point[tried], side * widths) for side in (-interval.below, interval.above))
         inside += int(((lower <= actual[tried]) & (actual[tried] <= upper)).sum())
     return inside / len(actual)
 
 
-def _calibrate(errors: Floats, difficulty: Floats, least: float | None) -> Interval:
+def _calibrate(errors: Floats, difficulty: Floats, least: float | None, evidence: float) -> Interval:
     """Regress the absolute error on the difficulty, then take quantiles of the errors divided by that width."""
     from scipy.optimize import nnls  # Slow to import, and of no use to a process that only predicts.
 
@@ -88,19 +104,39 @@ def _calibrate(errors: Floats, difficulty: Floats, least: float | None) -> Inter
     sizes = np.abs(errors)
     if not sizes.any():
         return Interval(weights=[0.0] * difficulty.shape[1], below=1.0, above=1.0, least=least)
-    widths = np.full(len(sizes), sizes.mean())
-    for _ in range(4):
+    # Series may differ in size by many powers of ten, so the first guess is not a constant, and the floor is low.
+    floor = 0.001 * np.quantile(sizes[sizes > 0], 0.05)
+    alone = fill_nan(ratio(sizes.mean(keepdims=True), difficulty.mean(axis=0)), 0.0)
+    widths = (difficulty * alone)[:, 1:].mean(axis=1) + 0.01 * sizes.mean()
+    for _ in range(8):
         # Iteratively reweighted least squares: quiet hours count as much as busy ones, and outliers are capped.
         weights = nnls(difficulty / widths[:, None], np.minimum(sizes / widths, 6.0))[0]
-        weights[0] = max(weights[0], 0.001 * sizes.mean())
+        weights[0] = max(weights[0], floor)
         widths = difficulty @ weights
-    scores = errors / widths
+    if alone[_RECIPES_SCALE : _RECIPES_SCALE + 1].any():
+        prior = np.zeros(len(weights))
+        prior[[0, _RECIPES_SCALE]] = floor, alone[_RECIPES_SCALE]
+        weights += _EVIDENCE_FOR_WIDTHS / (_EVIDENCE_FOR_WIDTHS + evidence) * (prior - weights)
+    scores = errors / (difficulty @ weights)
     tail = (1 - COVERAGE) / 2
     least_side = 0.25 * np.abs(scores).mean()
-    below, above = max(-np.quantile(scores, tail), least_side), max(np.quantile(scores, 1 - tail), least_side)
+    below = max(-_score_quantile(scores, tail, evidence), least_side)
+    above = max(_score_quantile(scores, 1 - tail, evidence), least_side)
     interval = Interval(weights=weights.tolist(), below=below, above=above, least=least)
     factor = _conformal_quantile(interval, errors, difficulty)
     return interval.model_copy(update={"below": float(below * factor), "above": float(above * factor)})
+
+
+def _score_quantile(scores: Floats, level: float, evidence: float) -> float:
+    """The quantile, shrunk towards that of a symmetric distribution: a short holdout's bias seldom lasts."""
+    own, opposite = np.quantile(scores, [level, 1 - level])
+    trust = evidence / (evidence + _EVIDENCE_FOR_SKEW)
+    return float(trust * own + (1 - trust) * (own - opposite) / 2)
+
+
+def _margin(evidence: float) -> float:
+    """The factor on the width for having been calibrated on few errors: 1.28 for 10, 1.06 for 100, 1.01 for 1,000."""
+    return float(1 + 1.4 / evidence**0.7)
 
 
 def _conformal_quantile(interval: Interval, errors: Floats, difficulty: Floats) -> float:

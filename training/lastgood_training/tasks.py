@@ -26,6 +26,8 @@ class Backtest:
     naive: Floats
     """The problem's naive forecast, or NaN where it has none."""
     quantiles: tuple[float, ...] = ()
+    slots: float = 1
+    """A series' rows in a day, for a forecast of data that is finer than that."""
 
 
 class Task(Protocol):
@@ -45,14 +47,14 @@ class Regression:
     def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:
         actual, seen, predictions = numbers(backtest.actual), numbers(backtest.seen), backtest.predictions
         least = 0.0 if min(actual.min(), seen.min()) >= 0 else None
-        interval = calibrate(actual, predictions, least, backtest.quantiles)
+        interval = calibrate(actual, predictions, least, backtest.quantiles, backtest.slots)
         errors = predictions.values - actual
         metrics = {
             "holdout_mae": float(np.abs(errors).mean()),
             "holdout_rmse": float(np.sqrt(np.square(errors).mean())),
             "holdout_bias": float(errors.mean()),
             "naive_mae": float(np.abs(fill_nan(backtest.naive, float(np.median(seen))) - actual).mean()),
-            "coverage": cross_validated_coverage(actual, predictions, interval.least),
+            "coverage": cross_validated_coverage(actual, predictions, interval.least, backtest.slots),
         }
         answers = self.outputs(predictions, interval)
         answers.insert(0, "actual", actual)

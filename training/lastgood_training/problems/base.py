@@ -73,7 +73,9 @@ class Problem(ABC):
     def backtest(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[Query, Backtest]:
         query, target = self.query(rows, held), rows[self.settings.target]
         predictions, naive = model.predict(rows, query), self.naive(model, rows, query)
-        return query, Backtest(predictions, target.iloc[query.rows], target[~held], naive, self.settings.quantiles)
+        slots = max((part.grid.slots for part in model.metadata.parts if part.grid), default=1)
+        actual, seen = target.iloc[query.rows], target[~held]
+        return query, Backtest(predictions, actual, seen, naive, self.settings.quantiles, slots)
 
     def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
         """Measure a model on held rows. Returns its outputs beside the `actual`, and fields for its metadata."""

@@ -61,7 +61,10 @@ class Predictions:
     with_features: Mask
     """False where features had not come and were imputed."""
     difficulty: Sequence[Floats] = ()
-    """Non-negative measures that grow with the expected error. The interval's width is fitted on them."""
+    """Non-negative measures that grow with the expected error. The interval's width is fitted on them.
+
+    The first is the recipe's own best one, which a short holdout leans on.
+    """
     classes: list[str] = field(default_factory=list)
     mean: Floats | None = None
     """The expected value, if the recipe tells it from the median."""
