@@ -104,6 +104,16 @@ def labels(column: pd.Series) -> pd.Series:
     return pd.Series(spelled.take(codes, allow_fill=True), index=column.index, name=column.name)
 
 
+def spelled_classes(target: pd.Series, settings: Settings) -> pd.Series:
+    """The classes as a model with these settings names them."""
+    return labels(target) if _spells_labels(settings) else target.astype(str)
+
+
+def _spells_labels(settings: Settings) -> bool:
+    """Without a time, users of `plain` already read columns such as `probability_1.0`."""
+    return settings.timed or settings.recipe == "tabular"
+
+
 def row_keys(rows: pd.DataFrame, key: Sequence[str]) -> pd.Series:
     """The values of each row's key, joined by "/"."""
     joined, *others = (labels(rows[name]).fillna("") for name in key)
@@ -155,12 +165,10 @@ def select(rows: pd.DataFrame, keep: Mask) -> pd.DataFrame:
 
 
 def known(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """The rows and columns that training uses, with classes spelled as `labels` spells them."""
+    """The rows and columns that training uses."""
     require_columns(rows, settings.columns)
     used = select(rows[settings.columns], is_known(rows, settings))
-    # Without a time, users of `plain` already read columns such as `probability_1.0`.
-    respelled = settings.task == "classification" and (settings.timed or settings.recipe == "tabular")
-    if respelled and not is_text(used[settings.target]):
+    if settings.task == "classification" and _spells_labels(settings) and not is_text(used[settings.target]):
         return used.assign(**{settings.target: labels(used[settings.target])})
     return used
 

@@ -7,22 +7,23 @@ import pandas as pd
 
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
-from lastgood_training.gate import baseline, history, newest_days, newest_periods, production, refit
+from lastgood_training.gate import baseline, history, newest_days, newest_periods, production, refit, timed_rows
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, result
 from lastgood_training.gate.slices import no_slice_is_worse
 from lastgood_training.model import TrainedModel
 
 CHECKS = [
-    GateCheck(baseline.beats_constant, task="regression"),
+    GateCheck(baseline.beats_constant, problem="forecast"),
+    GateCheck(baseline.beats_constant, problem="rows", task="regression"),
     GateCheck(baseline.beats_naive, problem="forecast"),
-    GateCheck(baseline.beats_guessing, task="classification"),
+    GateCheck(baseline.beats_guessing, problem="rows", task="classification"),
+    GateCheck(timed_rows.floor, problem="timed_rows"),
     GateCheck(refit.refit, problem="forecast"),
     GateCheck(history.keeps_features),
     GateCheck(history.keeps_history, guards_comparisons=True),
-    GateCheck(production.no_worse, problem="forecast"),
-    GateCheck(production.no_worse, problem="rows"),
-    GateCheck(no_slice_is_worse, problem="forecast"),
-    GateCheck(no_slice_is_worse, problem="rows"),
+    GateCheck(production.no_worse),
+    GateCheck(no_slice_is_worse),
+    GateCheck(timed_rows.newest_labels, problem="timed_rows"),
     GateCheck(production.keeps_limit, problem="forecast"),
     GateCheck(newest_days.newest_days, problem="forecast"),
     GateCheck(newest_periods.newest_periods, problem="forecast"),

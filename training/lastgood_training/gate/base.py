@@ -11,6 +11,7 @@ from lastgood_training.candidate import Candidate
 from lastgood_training.dataset import is_known, select
 from lastgood_training.fitting import Fitter
 from lastgood_training.gate.comparison import Comparison, NotCompared, compare_forecasts, compare_rows
+from lastgood_training.gate.timed_comparison import compare_timed_rows
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
 from lastgood_training.settings import ProblemName, TaskName
@@ -56,6 +57,8 @@ class GateInput:
             return None
         if self.metadata.settings.problem == "rows":
             return compare_rows(self.candidate, self.production, self.rows)
+        if self.metadata.settings.problem == "timed_rows":
+            return compare_timed_rows(self.candidate, self.production, self.rows, self.fitter)
         return compare_forecasts(self.candidate, self.production, self.rows, self.fitter, for_slices=bool(self.slices))
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lastgood_training.arrays import Ints
 from lastgood_training.candidate import Candidate
-from lastgood_training.dataset import known, select, series_codes, text_codes
+from lastgood_training.dataset import known, select, series_codes, spelled_classes, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.fitting import Fitter, fit_key, fit_model, split_shards
 from lastgood_training.gate.significance import FEWEST_PAIRS
@@ -49,7 +49,8 @@ def compare_rows(candidate: Candidate, production: TrainedModel, rows: pd.DataFr
     def predicted(model: TrainedModel) -> pd.DataFrame:
         predictions = model.predict(rows, query)
         if settings.task == "classification":
-            return Classification().outputs(predictions, None).assign(actual=target.astype(str).array, row=query.rows)
+            actual = spelled_classes(target, model.metadata.settings).array
+            return Classification().outputs(predictions, None).assign(actual=actual, row=query.rows)
         return pd.DataFrame({"prediction": predictions.values, "actual": numbers(target), "row": query.rows})
 
     return Comparison(predicted(candidate.model), predicted(production), "that neither has seen")
