@@ -16,6 +16,7 @@ BENCHMARKS = (
     "aged",
     "accuracy --cases washington",
     "horizons",
+    "own_model",
     "stations",
     "ingest",
 )

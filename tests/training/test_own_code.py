@@ -200,3 +200,42 @@ def test_a_feature_of_the_whole_history_gets_the_whole_history():
     )
     assert 7 <= bounded < 100
     assert running > 10_000
+
+
+@pytest.mark.parametrize(
+    ("estimator", "params"),
+    [
+        ("lightgbm.LGBMRegressor", {"objective": "poisson", "n_estimators": 30}),
+        ("xgboost.XGBRegressor", {"n_estimators": 15, "max_depth": 3}),
+        ("catboost.CatBoostRegressor", {"n_estimators": 15, "depth": 3}),
+        ("sklearn.linear_model.Ridge", {}),
+    ],
+)
+def test_an_estimator_on_a_forecast_learns_from_the_history(estimator, params, tmp_path):
+    """Its features tell neither the hour nor the station, so only the recipe's inputs can beat seasonal naive."""
+    rows = RIDES.assign(sky=np.where(RIDES["temp"] > 15, "fair", "dull"))
+    settings = replace(HOURLY, features=("temp", "sky"), estimator=estimator, params=params)
+    model = train(rows, settings).model
+    assert model.metadata.metrics["holdout_mae"] < 0.8 * model.metadata.metrics["naive_mae"]
+    assert forecast(stored(model, tmp_path), rows, date(2024, 3, 11)).equals(forecast(model, rows, date(2024, 3, 11)))
+
+
+def test_an_estimator_on_a_forecast_gets_own_and_prepared_features_by_name_and_gives_the_answer():
+    text = """
+import numpy as np
+
+class Switch:
+    def fit(self, X, y):
+        assert set(X["city"]) == {"Oslo"} and X["temp"].between(-10, 40).all()
+    def predict(self, X):
+        return (1000 * X["monday"] - X["base_forecast"]) / X["base_error"]
+
+def prepare(rows):
+    return rows.assign(monday=rows["time"].dt.day_name() == "Monday")
+"""
+    settings = replace(
+        HOURLY, features=("temp", "city"), estimator="m.py:Switch", prepare="m.py:prepare", code={"m.py": text}
+    )
+    rows = RIDES.assign(city="Oslo")
+    model = fit_model(rows, settings, fit)
+    assert [set(forecast(model, rows, date(2024, 3, day))["prediction"]) for day in (10, 11)] == [{0}, {1000}]

@@ -1,0 +1,101 @@
+"""`model.estimator` on a forecast: it takes the place of the `forecast` recipe's learners, on the same inputs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints
+from lastgood_training.encoding import learn_feature
+from lastgood_training.metadata import Feature, Stored
+from lastgood_training.recipes.forecast.features import public_holidays
+from lastgood_training.recipes.forecast.fit import RECIPE as FORECAST_RECIPE
+from lastgood_training.recipes.forecast.fit import fit_base
+from lastgood_training.recipes.forecast.model import ForecastModel, one_blas_thread
+from lastgood_training.recipes.forecast.panel import Inputs
+from lastgood_training.recipes.own_estimator import OwnEstimator, decode, new_estimator
+from lastgood_training.settings import Settings
+from lastgood_training.user_code import UserCodeError
+
+_STATE_FILE = "table.json"
+_LARGEST_DEPARTURE = 12
+
+
+class TableState(Stored):
+    constants: list[Feature]  # features that never varied, which an estimator may still ask for by name
+    as_ratio: bool = False  # the target is a ratio to the base forecast, for losses that take no negative values
+
+
+def feature_table(inputs: Inputs, features: list[Feature]) -> pd.DataFrame:
+    """The recipe's columns, and then the user's features by their names. `features` ends with the constant ones."""
+    columns = {"base_forecast": inputs.base, "base_error": inputs.scale, "periods_ahead": inputs.lead + 1}
+    for name, block in {"local": inputs.local, "history": inputs.departures, "context": inputs.context}.items():
+        columns |= {f"{name}_{place}": values for place, values in enumerate(block.T)}
+    constants = [np.full(len(inputs.base), one.typical) for one in features[inputs.features.shape[1] :]]
+    return pd.DataFrame(columns | decode([*inputs.features.T, *constants], features))
+
+
+def _ratio_unit(inputs: Inputs) -> Floats:
+    return np.asarray(np.abs(inputs.base) + inputs.scale)
+
+
+@dataclass(frozen=True)
+class EstimatorForecaster(ForecastModel):
+    table: TableState
+    estimator: OwnEstimator
+
+    @classmethod
+    def around(cls, base: ForecastModel, table: TableState, estimator: OwnEstimator) -> "EstimatorForecaster":
+        return cls(**{one.name: getattr(base, one.name) for one in fields(base)}, table=table, estimator=estimator)
+
+    def combine(self, inputs: Inputs, series: Ints) -> Floats:
+        """The estimator's answer is both the median and the mean. The measures of difficulty stay the recipe's."""
+        answer = self.estimator.predict(feature_table(inputs, [*self.state.features, *self.table.constants]))
+        values = answer * _ratio_unit(inputs) if self.table.as_ratio else inputs.base + inputs.scale * answer
+        values = np.where(inputs.scale > 0, values, inputs.base)
+        combined = super().combine(inputs, series)
+        combined[:2] = values if self.state.kind.negative else values.clip(0)
+        return combined
+
+    def save(self) -> dict[str, bytes]:
+        return super().save() | self.estimator.save() | {_STATE_FILE: self.table.model_dump_json().encode()}
+
+
+class EstimatorRecipe:
+    refits = True
+    libraries = (*FORECAST_RECIPE.libraries, "scikit-learn")
+
+    def check(self, settings: Settings) -> None:
+        new_estimator(settings)
+        if settings.holidays:
+            public_holidays(settings.holidays, range(0))
+
+    def fit(self, rows: pd.DataFrame, settings: Settings) -> ForecastModel:
+        """With too few examples, or a target that repeats exactly, there is nothing for the estimator to learn."""
+        with one_blas_thread():
+            base, examples = fit_base(rows, settings)
+        if examples is None:
+            return base
+        inputs, varying = examples.inputs, {feature.name for feature in base.state.features}
+        state = TableState(constants=[learn_feature(rows[name]) for name in settings.features if name not in varying])
+        table = feature_table(inputs, [*base.state.features, *state.constants])
+        departure = examples.departure.astype(float)
+        try:
+            estimator = OwnEstimator.fit(table, departure.clip(-_LARGEST_DEPARTURE, _LARGEST_DEPARTURE), settings)
+        except UserCodeError:
+            if base.state.kind.negative:
+                raise
+            ratio = ((inputs.base + inputs.scale * departure) / _ratio_unit(inputs)).clip(0, _LARGEST_DEPARTURE)
+            state, estimator = state.model_copy(update={"as_ratio": True}), OwnEstimator.fit(table, ratio, settings)
+        return EstimatorForecaster.around(base, state, estimator)
+
+    def load(self, files: Mapping[str, bytes], settings: Settings) -> ForecastModel:
+        base = ForecastModel.load(files, settings)
+        if _STATE_FILE not in files:
+            return base
+        state = TableState.model_validate_json(files[_STATE_FILE])
+        return EstimatorForecaster.around(base, state, OwnEstimator.load(files, settings))
+
+
+RECIPE = EstimatorRecipe()
