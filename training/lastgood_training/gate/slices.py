@@ -58,11 +58,12 @@ def judge_slices(
     ).sort_values("p")
     if tests.empty:
         return result("slices", True, "No slice has enough rows to be compared with production.", slices=0)
-    significant = np.logical_and.accumulate(tests["p"].to_numpy() <= _LEVEL / np.arange(len(tests), 0, -1))
+    # Each column has an equal share of the level, so that 200 series do not weaken the test of ten stores.
+    significant = tests["p"] <= _LEVEL / len(columns)
     overall = np.sqrt(both["theirs"].mean()) if metric == "rmse" else both["theirs"].mean()
     # A gap matters if it is large beside the whole error, or beside the slice's own targets.
     least = _NEGLIGIBLE * np.fmin(overall, tests["level"].where(tests["level"] > 0))
-    worse = tests[significant & (tests["ours"] - tests["theirs"] > np.fmax(least, _OBSERVED_MARGIN * tests["theirs"]))]
+    worse = tests[significant & (tests["ours"] - tests["theirs"] > np.fmax(least, tests["margin"] * tests["theirs"]))]
     if worse.empty:
         sentence = f"It is not clearly worse than production on any of the {len(tests)} slices."
         return result("slices", True, sentence, slices=len(tests))
@@ -130,7 +131,7 @@ def _spelled(value: object) -> str:
 def _test(
     both: pd.DataFrame, labels: "pd.Categorical[str]", periods: Ints | None, metric: str, settings: Settings
 ) -> pd.DataFrame:
-    """For each slice with enough rows: both figures, and the p-value that ours is worse by more than the margin."""
+    """For each slice with enough rows: both figures, and the Holm-adjusted p-value that ours is over 10% worse."""
     codes, count = labels.codes.astype(np.int64), len(labels.categories)
     gaps = (both["ours"] - (1 + loss_margin(_TESTED_MARGIN, metric)) * both["theirs"]).to_numpy()
     sizes, total = np.bincount(codes, minlength=count), np.bincount(codes, gaps, count)
@@ -153,4 +154,7 @@ def _test(
     means = both.groupby(codes).mean().set_axis(labels.categories)
     if metric == "rmse":
         means[["ours", "theirs"]] **= 0.5
-    return means.assign(p=stdtr(freedom, -statistic))[enough]
+    tests = means.assign(p=stdtr(freedom, -statistic))[enough].sort_values("p")
+    # Two sound fits differ on each slice in a lasting way, and the largest such difference grows with their number.
+    margin = _OBSERVED_MARGIN * np.log10(max(len(tests), 10))
+    return tests.assign(p=(tests["p"] * np.arange(len(tests), 0, -1)).cummax(), margin=margin)
