@@ -122,6 +122,13 @@ def test_a_recipe_sees_no_target_after_its_origin_and_its_quantiles_are_used():
     assert (holdout["q90"] >= holdout["prediction"]).all()
 
 
+def test_an_answer_in_another_order_is_matched_by_time_and_series():
+    text = "class R:\n    def fit(self, history): pass\n    def predict(self, history, future):\n"
+    text += "        return future.assign(prediction=future['temp']).sort_values('temp', ignore_index=True)\n"
+    model = fit_model(RIDES, replace(HOURLY, recipe="r.py:R", code={"r.py": text}), fit)
+    assert forecast(model, RIDES, date(2024, 3, 10))["prediction"].tolist() == RIDES["temp"].tail(48).tolist()
+
+
 def test_a_recipe_is_asked_for_both_of_autumns_repeated_hours_with_imputed_features():
     rows = RIDES.assign(time=(RIDES["time"] + pd.Timedelta(days=229, hours=22)).dt.tz_convert("Europe/Paris"))
     text = "class R:\n    def fit(self, history): pass\n    def predict(self, history, future):\n"
@@ -191,6 +198,18 @@ def test_prepared_features_reach_times_that_have_no_row(lead, tmp_path):
     )
     known = rows[rows["time"] < pd.Timestamp("2024-03-10", tz="UTC") - pd.Timedelta(lead.upper())]
     assert forecast(model, known, date(2024, 3, 10))["prediction"].tolist() == rows["cnt"].tail(48).tolist()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_forecast_changes_with_targets_that_its_origin_did_not_know(seed):
+    random = np.random.default_rng(seed)
+    horizon, day = int(random.integers(1, 4)), date(2024, 3, int(random.integers(1, 8)))
+    expression = f"rows.assign(x=by['cnt'].transform(lambda cnt: cnt.shift({24 * horizon}).rolling(30).mean()))"
+    model = fit_model(RIDES, preparing(expression, replace(RIDGE, horizon=horizon)), fit)
+    changed = RIDES.assign(cnt=RIDES["cnt"].mask(RIDES["time"].dt.date >= day, 1e6))
+    problem, origins = problem_of(model.metadata.settings), [day, date(2024, 3, 8)]
+    one, other = (problem.forecast(model, rows, origins).groupby("origin")["prediction"] for rows in (RIDES, changed))
+    assert [one.get_group(origin).equals(other.get_group(origin)) for origin in origins] == [True, False]
 
 
 def test_a_feature_of_the_whole_history_gets_the_whole_history():

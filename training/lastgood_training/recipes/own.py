@@ -14,7 +14,7 @@ from lastgood_training.intervals import quantile_name
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes import origins, pickles
 from lastgood_training.recipes.base import Predictions, Query
-from lastgood_training.settings import Settings
+from lastgood_training.settings import TIME, Settings
 from lastgood_training.user_code import UserCodeError
 
 STATE_FILE = "state.json"
@@ -59,7 +59,10 @@ class OwnRowModel:
 
     def _answer(self, *frames: pd.DataFrame) -> pd.DataFrame:
         """What `predict` returns, as a frame with a row for each row of the last of `frames`."""
-        index = frames[-1].index
+        index, identity = (
+            frames[-1].index,
+            frames[-1].filter([TIME, origins.SERIES] if len(frames) > 1 else self.settings.key),
+        )
         with user_code.running(f"`predict` of {self.settings.recipe}"):
             answer = self.fitted.predict(*frames)
         if not isinstance(answer, pd.DataFrame):
@@ -72,7 +75,13 @@ class OwnRowModel:
             answer = pd.DataFrame({"prediction": values.ravel()}, index=own_index)
         if len(answer) != len(index):
             raise self._refusal(f"must return one row for each of {len(index)} rows, not {len(answer)}")
-        # Rows that were sorted or grouped on the way go back to their places.
+        # Rows that were sorted or grouped on the way go back to their places: by time and series or key, or by index.
+        keys = [name for name in identity if name in answer]
+        if keys and not answer[keys].duplicated().any():
+            places = pd.MultiIndex.from_frame(answer[keys]).get_indexer(pd.MultiIndex.from_frame(identity[keys]))
+            if (places < 0).any():
+                raise self._refusal(f"returned other values of `{'`, `'.join(keys)}` than it was asked for")
+            return answer.iloc[places].set_axis(index)
         in_other_order = answer.index.is_unique and answer.index.isin(index).all()
         return answer.reindex(index) if in_other_order else answer.set_axis(index)
 

@@ -48,9 +48,10 @@ def prepare(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
     if settings.target in result and _differs(result[settings.target], given[settings.target]).any():
         raise UserCodeError(f"{name} changed the target, `{settings.target}`. It may change only features.")
     features = result[[column for column in result if column in settings.features or column not in given]]
-    return pd.DataFrame(
-        {column: _as_feature(features[column], name) for column in features}, index=given.index
-    ).set_axis(rows.index)
+    others = {
+        column: _as_feature(features[column], name) for column, kind in features.dtypes.items() if kind != "float64"
+    }
+    return features.assign(**others).set_axis(rows.index)
 
 
 def _in_given_order(result: pd.DataFrame, given: pd.DataFrame, settings: Settings) -> pd.DataFrame:
@@ -58,9 +59,10 @@ def _in_given_order(result: pd.DataFrame, given: pd.DataFrame, settings: Setting
     keys = [TIME, SERIES] if settings.problem == "forecast" else list(settings.key)
     keys = [key for key in keys if key in result and key in given]
     places = np.arange(len(result))
+    if keys and all(result[key].array.equals(given[key].array) for key in keys):
+        return result.reset_index(drop=True)
     if keys and not result[keys].duplicated().any():
-        if not result[keys].reset_index(drop=True).equals(given[keys]):
-            places = pd.MultiIndex.from_frame(result[keys]).get_indexer(pd.MultiIndex.from_frame(given[keys]))
+        places = pd.MultiIndex.from_frame(result[keys]).get_indexer(pd.MultiIndex.from_frame(given[keys]))
     elif result.index.is_unique and result.index.isin(given.index).all():
         places = result.index.get_indexer(given.index)
     if len(result) != len(given) or (places < 0).any():
@@ -173,7 +175,9 @@ class PreparedRowModel:
             raise UserCodeError(
                 f"{self.settings.prepare} returned no `{missing[0]}` for these rows, as it did in training."
             )
-        return result[self.state.columns].astype(dict.fromkeys(self.state.text_columns, "str"))
+        return result[self.state.columns].assign(
+            **{name: result[name].astype("str") for name in self.state.text_columns}
+        )
 
 
 class PreparedForecaster(PreparedRowModel):
