@@ -24,6 +24,7 @@ def validate(task: TaskRun) -> None:
     if shortfall := run.validate(periods[0], quiet=task.is_backfill):
         # Earlier days whose rows have come since are not kept waiting by this one.
         steps.score.score(task.ctx, steps.aliases.resolve_production(task.ctx), periods, quiet=task.is_backfill)
+        task.note = f"{periods[0]}: not scored"
         raise NotifiedError(shortfall)
 
 
@@ -53,6 +54,7 @@ def raise_alert(task: TaskRun) -> str:
     """The day's error was over its limit, or it is part of an incident. Messages that still wait are sent."""
     result = task.result_of("score")
     task.version = result["version"]
+    task.note = f"{result['day']}: {result['status']}"
     task.say(result["sentence"])
     return str(result["sentence"])
 

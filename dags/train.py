@@ -75,6 +75,7 @@ def gate(task: TaskRun) -> str:
     task.say(*said)
     decision = steps.gate.decide(task.ctx, ref)
     if decision.outcome != "promote":
+        task.note = f"version {ref.version} {decision.outcome.replace('awaiting_approval', 'put up for approval')}"
         # Indented, so that the approval form shows it as it is and not as Markdown.
         summary = textwrap.indent("\n".join(textwrap.fill(line, 100) for line in [*said, decision.reason]), "    ")
         task.keep("decision", {"version": ref.version, "reason": decision.reason, "summary": summary})
@@ -88,6 +89,7 @@ def promote(task: TaskRun) -> None:
     task.say(decision.reason)
     if decision.outcome != "promote":
         raise AirflowSkipException(decision.reason)
+    task.note = f"version {ref.version} promoted"
 
 
 def record_answer(task: TaskRun) -> None:
@@ -99,6 +101,7 @@ def record_answer(task: TaskRun) -> None:
         task.say(decide(ctx, without_secrets(answer["reason"]), ref))
     except steps.operate.NotWaitingError as error:
         raise AirflowSkipException(str(error)) from None
+    task.note = f"version {ref.version} {'approved' if answer['approved'] else 'rejected'}"
 
 
 def explain(task: TaskRun) -> str:

@@ -87,5 +87,8 @@ class Links:
     def version(self, pipeline: str, version: int) -> str:
         return f"{self.mlflow}/#/models/{quote(pipeline)}/versions/{version}"
 
+    def run(self, run_id: str) -> str:
+        return f"{self.mlflow}/#/runs/{quote(run_id)}"
+
     def dag_run(self, dag_id: str, run_id: str) -> str:
         return f"{self.airflow}/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"

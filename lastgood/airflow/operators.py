@@ -6,24 +6,16 @@ from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from typing import Any
 
-from airflow.sdk import BaseOperator, BaseOperatorLink, Context
+from airflow.sdk import BaseOperator, Context
 from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from airflow.sdk.log import mask_secret
 
 from lastgood.airflow.task import TaskRun
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.home import Links
 from lastgood.redaction import known_secrets, redacted, without_secrets
 
 RUN_FAILED = "run_failed"
-
-
-class VersionLink(BaseOperatorLink):
-    name = "Version in MLflow"
-
-    def get_link(self, operator: BaseOperator, *, ti_key: Any) -> str:
-        return getattr(operator, "version_url", "")
 
 
 class Step(BaseOperator):
@@ -36,7 +28,6 @@ class Step(BaseOperator):
         super().__init__(doc_md=work.__doc__, **options)
         self.work = work
         self.shard = shard
-        self.version_url = ""
 
     def execute(self, context: Context) -> Any:
         task = TaskRun(context, self.shard)
@@ -49,6 +40,7 @@ class Step(BaseOperator):
         except UnavailableError as error:
             raise AirflowException(str(error)) from None
         except LastgoodError as error:
+            task.note = task.note or f"{task.task_id} failed"
             raise AirflowFailException(str(error)) from (NotifiedError() if isinstance(error, NotifiedError) else None)
         except Exception as error:
             trace = traceback.format_exc()
@@ -57,8 +49,7 @@ class Step(BaseOperator):
             task.say(trace)
             raise AirflowException(without_secrets(f"{type(error).__name__}: {error}")) from None
         finally:
-            if task.version is not None:
-                self.version_url = Links.of(task.home).version(task.pipeline.name, task.version)
+            task.record()
 
     def _work_and_deliver(self, task: TaskRun) -> Any:
         from lastgood.alerts.delivery import delivering
@@ -72,9 +63,7 @@ class Step(BaseOperator):
 
 
 class VersionStep(Step):
-    """A step that links to the version which it made or used."""
-
-    operator_extra_links = (VersionLink(),)
+    """A step that the plugin links to the version which it made or used."""
 
 
 class Branch(VersionStep, SkipMixin):

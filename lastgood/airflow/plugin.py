@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 
+from lastgood.airflow.annotations import RunLink, RunNotes, VersionLink
 from lastgood.airflow.preload import preload_tasks
 
 PREFIX = "/lastgood"
@@ -22,6 +23,8 @@ async def _reports(scope: Any, receive: Any, send: Any) -> None:
 class LastgoodPlugin(AirflowPlugin):
     name = "lastgood"
     fastapi_apps = [{"name": "Lastgood reports", "app": _reports, "url_prefix": PREFIX}]
+    listeners = [RunNotes()]
+    operator_extra_links = [VersionLink(), RunLink()]
     external_views = [
         {
             "name": "Lastgood",

@@ -1,15 +1,16 @@
 """What a task's function is given: its pipeline, the day that its run is about, and upstream results."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 from airflow.sdk import Context
 
-from lastgood.errors import UsageError
+from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import Home, Links
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load
@@ -18,6 +19,8 @@ from lastgood_training.calendar import Calendar
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext
+
+FORM_LEFT_OPEN = timedelta(hours=1)
 
 log = logging.getLogger("airflow.task")
 
@@ -66,7 +69,11 @@ class RunTime:
             return None
         # Airflow turns a bare date into midnight UTC, which west of Greenwich would be the day before.
         in_utc = self.logical_date.astimezone(UTC)
-        return in_utc.date() if in_utc.time() == time.min else in_utc.astimezone(zone).date()
+        if in_utc.time() == time.min:
+            return in_utc.date()
+        # The trigger form fills in the present moment, which names no day.
+        is_now = abs(self.run_after - in_utc) < FORM_LEFT_OPEN
+        return None if is_now else in_utc.astimezone(zone).date()
 
 
 def split_dag_id(dag_id: str) -> tuple[str, str]:
@@ -80,7 +87,9 @@ class TaskRun:
     context: Context
     shard: int = 0
     version: int | None = None
-    """Set by the function, for the task's link to MLflow."""
+    """Set by the function, for the task's links to MLflow."""
+    note: str = ""
+    """Set by the function, for the note on the run. It holds none of the user's text, since it is shown as Markdown."""
 
     @cached_property
     def home(self) -> Home:
@@ -135,6 +144,14 @@ class TaskRun:
 
     def keep(self, key: str, value: Any) -> None:
         self.context["ti"].xcom_push(key, value)
+
+    def record(self) -> None:
+        """Store the version and the note. A task that runs again replaces what its earlier try stored."""
+        from lastgood.store import task_runs
+
+        with suppress(LastgoodError):
+            if self.version or self.note or self.context["ti"].try_number > 1:
+                task_runs.put(self.ctx.store, self.dag_id, self.run_id, self.task_id, self.version, self.note)
 
     def say(self, *sentences: str) -> None:
         for sentence in filter(None, sentences):

@@ -71,6 +71,12 @@ class Registry(Protocol):
 
     def describe(self, version: int, verdict: str, text: str, checks: Sequence[CheckResult] = ()) -> None: ...
 
+    def show_state(self, version: int, state: str, sentence: str) -> None:
+        """Tag the version with its state, and start its description with the sentence."""
+
+    def show_hold(self, sentence: str | None) -> None:
+        """Start the registered model's description with the sentence, or take it away."""
+
     def load(self, ref: VersionRef) -> TrainedModel:
         """From the registry itself, leaving a copy on this worker. Raises BrokenVersionError."""
 

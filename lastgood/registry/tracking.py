@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -37,6 +38,9 @@ MISSING = "RESOURCE_DOES_NOT_EXIST"
 INVALID = "INVALID_PARAMETER_VALUE"
 MAX_TEXT = 4900
 MAX_METRICS_PER_CALL = 1000
+STATE = "**Now:** "
+# Without it, MLflow opens an experiment in its GenAI view, which shows no runs.
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 ORPHAN = "Orphan: its retrain stopped before the gate judged it. It never served."
 
 
@@ -99,9 +103,7 @@ class MlflowRegistry:
 
             tags = {FINGERPRINT: fingerprint, "mlflow.user": caller, "mlflow.source.name": "lastgood"}
             tags |= run_record.git_tags(self.call.home.pipelines)
-            run_id: str = client.create_run(
-                self.experiment(client), tags=tags, run_name=f"{self.name} {day}"
-            ).info.run_id
+            run_id = self._create_run(client, f"{self.name} {day}", tags)
             client.log_batch(run_id, params=run_record.settings_params(day, settings))
         return run_id
 
@@ -130,10 +132,10 @@ class MlflowRegistry:
             from lastgood.registry import run_record
 
             tags = {"mlflow.source.name": "lastgood", **run_record.git_tags(self.call.home.pipelines), **trial.tags}
-            run = client.create_run(self.experiment(client), tags=tags, run_name=without_secrets(trial.name)[:200])
+            run_id = self._create_run(client, f"{without_secrets(trial.name)[:200]} {trial.day}", tags)
             params = run_record.settings_params(trial.day, trial.settings)
-            client.log_batch(run.info.run_id, run_record.as_metrics(trial.metrics), params)
-        self.end_run(run.info.run_id, trial.failure)
+            client.log_batch(run_id, run_record.as_metrics(trial.metrics), params)
+        self.end_run(run_id, trial.failure)
 
     def end_run(self, run_id: str, failure: str | None = None) -> None:
         # A run that someone deleted takes no changes, and its version may still be sound.
@@ -147,6 +149,18 @@ class MlflowRegistry:
         with self.call() as client:
             client.update_model_version(self.name, str(version), without_secrets("\n".join([text, *lines]))[:MAX_TEXT])
             client.set_model_version_tag(self.name, str(version), VERDICT, verdict)
+
+    def show_state(self, version: int, state: str, sentence: str) -> None:
+        if entry := self._entry(version):
+            with self.call() as client:
+                client.update_model_version(self.name, str(version), _with_state(entry.description, sentence))
+                client.set_model_version_tag(self.name, str(version), "state", state)
+
+    def show_hold(self, sentence: str | None) -> None:
+        with self.call() as client:
+            description = client.get_registered_model(self.name).description
+            client.update_registered_model(self.name, _with_state(description, sentence))
+            client.set_registered_model_tag(self.name, "held", str(sentence is not None).lower())
 
     def load(self, ref: VersionRef) -> TrainedModel:
         if ref not in self._loaded:
@@ -189,6 +203,13 @@ class MlflowRegistry:
             for start in range(0, len(metrics), MAX_METRICS_PER_CALL):
                 client.log_batch(run_id, metrics[start : start + MAX_METRICS_PER_CALL])
 
+    def _create_run(self, client: MlflowClient, name: str, tags: dict[str, str]) -> str:
+        """A name that is taken gets a number, as in "bike 2024-03-03 (2)"."""
+        experiment, stem = self.experiment(client), hashlib.sha256(name.encode()).hexdigest()[:16]
+        earlier = len(client.search_runs([experiment], f"tags.name_hash = '{stem}'"))
+        name += f" ({earlier + 1})" if earlier else ""
+        return str(client.create_run(experiment, tags={**tags, "name_hash": stem}, run_name=name).info.run_id)
+
     def _entry(self, version: int) -> ModelVersion | None:
         with self.call() as client, ignoring(MISSING):
             return client.get_model_version(self.name, str(version))
@@ -204,9 +225,12 @@ class MlflowRegistry:
         experiment = client.get_experiment_by_name(self.name)
         if experiment is None:
             location = None if self.call.home.has_mlflow_server else str(self.call.home.artifacts / self.name)
-            return client.create_experiment(self.name, location)
+            return client.create_experiment(self.name, location, EXPERIMENT_TAGS)
         if experiment.lifecycle_stage == "deleted":
             client.restore_experiment(experiment.experiment_id)
+        for name, value in EXPERIMENT_TAGS.items():
+            if name not in experiment.tags:
+                client.set_experiment_tag(experiment.experiment_id, name, value)
         return str(experiment.experiment_id)
 
     def _download(self, ref: VersionRef) -> TrainedModel:
@@ -236,6 +260,14 @@ class MlflowRegistry:
                 return str(files.download_artifacts("", folder))
 
         return self._copies.fetch(_ref(entry), download)
+
+
+def _with_state(description: str | None, sentence: str | None) -> str:
+    """Replace the first paragraph if it is an earlier state. The rest may be a person's own text."""
+    rest = description or ""
+    if rest.startswith(STATE):
+        rest = rest.partition("\n\n")[2]
+    return (f"{STATE}{without_secrets(sentence)}\n\n{rest}" if sentence else rest)[:MAX_TEXT]
 
 
 def _ref(entry: ModelVersion) -> VersionRef:

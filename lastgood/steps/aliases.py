@@ -1,5 +1,6 @@
 """Keeps the ledger and the `production` alias in step. Reconciling them is the first thing that every step does."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -9,11 +10,14 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.interface import CHALLENGER, PRODUCTION, BrokenVersionError
 from lastgood.steps import predict, versions
+from lastgood.steps.version_states import show_states
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
 from lastgood.store import versions as records
 from lastgood.store.ledger import Ledger, LedgerEntry
 from lastgood.store.versions import VersionRef
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -147,6 +151,8 @@ def _reconcile(ctx: PipelineContext) -> ServingState:
     deleted = _how_to_mend(ctx, book, book.current) if production is None and book.current else None
     state = ServingState(book, production, challenger, deleted)
     _tell_people(ctx, state)
+    if not deleted:
+        show_states(ctx, book, challenger)
     return state
 
 
@@ -160,6 +166,7 @@ def _handle_outside_move(ctx: PipelineContext, book: Ledger, target: VersionRef,
             rejection = replace(entry, reason=objection, held=previous is not None, rejected=True)
             ledger.append(ctx.store, ctx.name, rejection)
         _put_back(ctx, target, previous)
+        log.warning("%s: `production` was moved to version %d in MLflow, and is put back.", ctx.name, target.version)
         return
     if previous and previous.run_id == target.run_id:
         entry = replace(entry, reason="Moved in MLflow, to a copy of the same version.", held=book.held)
@@ -168,6 +175,8 @@ def _handle_outside_move(ctx: PipelineContext, book: Ledger, target: VersionRef,
     elif previous and _first_number(ctx, target) < _first_number(ctx, previous):
         entry = replace(entry, reason="Moved back in MLflow.", rolls_back=True)
     ledger.append(ctx.store, ctx.name, entry)
+    hold = f" It is held there until `lastgood resume {ctx.name}`." if entry.held else ""
+    log.warning("%s: `production` was moved to version %d in MLflow.%s", ctx.name, target.version, hold)
 
 
 def _objection(ctx: PipelineContext, book: Ledger, target: VersionRef) -> str | None:

@@ -53,7 +53,7 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
         verdict, reason = ("refused", " ".join(failed)) if failed else ("passed", passing)
         if found := ctx.registry.locate(ref):
             ctx.registry.describe(found.version, verdict, "Refused by the gate." if failed else passing, checks)
-        records.update(ctx.store, ctx.name, ref.run_id, verdict=verdict, reason=reason)
+        records.update(ctx.store, ctx.name, ref.run_id, verdict=verdict, reason=reason, state=None)
         ctx.registry.end_run(record.run_id)
     notices.clear(ctx, "retrain_failed")
     return checks

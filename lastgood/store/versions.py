@@ -39,6 +39,7 @@ table = sa.Table(
     sa.Column("candidate", sa.Text),
     sa.Column("metric", sa.Text),
     sa.Column("holdout", sa.Double),
+    sa.Column("state", sa.Text),
     sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
@@ -71,6 +72,8 @@ class VersionRecord:
     metric: str = "mae"
     holdout: float | None = None
     """The metric's value."""
+    state: str | None = None
+    """As MLflow shows it, such as `serving` or `rolled back`."""
 
     @property
     def ref(self) -> VersionRef:

@@ -35,6 +35,8 @@ def test_the_textbook_run_is_reproduced_to_the_digit(real_data, dags):
         run, states = dags.run("textbook_score", date=f"2012-10-{day}")
         result = dags.airflow.result(run, "score")
         assert (round(result["mae"], 3), round(result["limit"], 1), states) == (mae, 59.8, scored(branch))
+        note = f"Lastgood: 2012-10-{day}: {result['status']}" if branch == "raise_alert" else None
+        assert dags.airflow.get(run.path)["note"] == note
 
     run, states = dags.run("textbook_score", date="2012-10-29")
     blocked = dict.fromkeys(["score", "check", "all_clear", "raise_alert"], BLOCKED)
@@ -51,6 +53,8 @@ def test_the_grid_names_what_became_of_each_candidate(dags):
     assert "Passed: It loads from the registry" in dags.log(second, "gate")
     links = dags.airflow.get(f"{second.path}/taskInstances/train/links")["extra_links"]
     assert links["Version in MLflow"].endswith("/#/models/weekly/versions/2")
+    assert links["Run in MLflow"].endswith(f"/#/runs/{dags.airflow.result(second, 'train')['run_id']}")
+    assert dags.airflow.get(second.path)["note"] == "Lastgood: version 2 promoted"
     assert project.json("history", "weekly")["moves"][-1]["by"] == f"weekly_train {second.run_id}"
 
     assert dags.run("weekly_train", date="2024-02-25")[1] == retrained("superseded")

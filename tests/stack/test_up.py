@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import psutil
@@ -55,7 +55,7 @@ def test_manual_runs_take_their_day_from_the_param_the_logical_date_or_the_trigg
         day: live.start("west_score", logical_date=f"{day}T00:00:00Z"),
         day - DAY: live.start("west_score", logical_date=f"{day}T05:00:00Z"),
     }
-    undated = live.start("west_score")
+    undated = live.start("west_score", logical_date=datetime.now(UTC).isoformat())  # As the trigger form fills it in.
     triggered = datetime.fromisoformat(live.airflow.get(undated.path)["run_after"])
     runs[triggered.astimezone(ZoneInfo(ZONES["west"])).date() - DAY] = undated
     for expected, run in runs.items():

@@ -26,7 +26,8 @@ def test_the_best_candidate_is_served_and_one_that_crashes_is_reported(bike, eit
     result = train(bike, 1)
     assert (result["candidate"], result["metric"], result["promoted"]) == ("tree", "mae", True)
     nested = {
-        run.info.run_name: run for run in runs(bike, f"tags.mlflow.parentRunId = '{version_entry(bike, 1).run_id}'")
+        run.data.tags["candidate"]: run
+        for run in runs(bike, f"tags.mlflow.parentRunId = '{version_entry(bike, 1).run_id}'")
     }
     assert {name: run.info.status for name, run in nested.items()} == {
         "line": "FINISHED",

@@ -52,7 +52,7 @@ def _identify_by_run() -> None:
     op.execute("UPDATE versions SET run_id = 'unlinked-' || version WHERE run_id = ''")
     op.add_column("versions", sa.Column("predicts", sa.Text()))
     op.add_column("versions", sa.Column("lead_mae", sa.JSON()))
-    for name, kind in (("candidate", sa.Text()), ("metric", sa.Text()), ("holdout", sa.Double())):
+    for name, kind in (("candidate", sa.Text()), ("metric", sa.Text()), ("holdout", sa.Double()), ("state", sa.Text())):
         op.add_column("versions", sa.Column(name, kind))
     op.execute(
         "UPDATE versions SET holdout = coalesce(holdout_mae, holdout_f1),"
@@ -103,6 +103,11 @@ def _create_tables() -> None:
         "scoring int, issue int, name text, version int, lead int, value double",
         key="scoring, issue, name",
         sqlite_with_rowid=False,
+    )
+    create_table(
+        "task_runs",
+        "dag_id text, run_id text, task_id text, version int null, note text",
+        key="dag_id, run_id, task_id",
     )
     create_table(
         "challenger_scores",

@@ -1,0 +1,78 @@
+"""What Lastgood adds to Airflow's own pages: a note on each run that was not routine, and a task's links to MLflow.
+
+The scheduler and the API server import this through the plugin, so the store is imported on first use.
+"""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from airflow.listeners import hookimpl
+from airflow.sdk import BaseOperatorLink
+
+from lastgood.home import Home, Links
+
+if TYPE_CHECKING:
+    from lastgood.store.database import Store
+
+NOTE_PREFIX = "Lastgood: "
+MAX_NOTE = 1000
+
+
+@cache
+def _store() -> "Store":
+    from lastgood.store.database import Store
+
+    return Store.open(Home.find().database_url)
+
+
+def _tasks(dag_id: str, run_id: str) -> dict[str, tuple[int | None, str]]:
+    from lastgood.store import task_runs
+
+    return task_runs.read(_store(), dag_id, run_id)
+
+
+class RunNotes:
+    """A listener. Airflow marks a run that has a note in the grid, and logs an error that a listener raises."""
+
+    @hookimpl
+    def on_dag_run_success(self, dag_run: Any, msg: str) -> None:
+        is_ours = dag_run.dag is not None and "lastgood" in dag_run.dag.tags
+        # A person's own note is left alone.
+        if is_ours and (dag_run.note or NOTE_PREFIX).startswith(NOTE_PREFIX):
+            notes = sorted({note for _, note in _tasks(dag_run.dag_id, dag_run.run_id).values() if note})
+            if notes or dag_run.note:
+                dag_run.note = (NOTE_PREFIX + ("; ".join(notes) or "all clear"))[:MAX_NOTE]
+
+    @hookimpl
+    def on_dag_run_failed(self, dag_run: Any, msg: str) -> None:
+        self.on_dag_run_success(dag_run, msg)
+
+
+class VersionLink(BaseOperatorLink):
+    """A plugin's link is built when it is shown, and so follows MLflow to another address."""
+
+    name = "Version in MLflow"
+
+    @property
+    def operators(self) -> list[Any]:  # type: ignore[override]
+        from lastgood.airflow.operators import Branch, VersionStep
+
+        return [VersionStep, Branch]
+
+    def get_link(self, operator: Any, *, ti_key: Any) -> str:
+        version, _ = _tasks(ti_key.dag_id, ti_key.run_id).get(ti_key.task_id, (None, ""))
+        return self.address(ti_key.dag_id.rpartition("_")[0], version) if version else ""
+
+    def address(self, pipeline: str, version: int) -> str:
+        return Links.of(Home.find()).version(pipeline, version)
+
+
+class RunLink(VersionLink):
+    name = "Run in MLflow"
+
+    def address(self, pipeline: str, version: int) -> str:
+        from lastgood.store import versions
+
+        numbered = [one for one in versions.by_run(_store(), pipeline).values() if one.version == version]
+        newest = max(numbered, key=lambda one: one.requested_at, default=None)
+        return Links.of(Home.find()).run(newest.run_id) if newest else ""
