@@ -8,7 +8,7 @@ from airflow.sdk import DAG, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
-from lastgood.airflow.dags import date_param, extract, new_dag, pipelines, when_ready
+from lastgood.airflow.dags import date_param, extract, new_dag, pipelines, retrain_requested, when_ready
 from lastgood.airflow.operators import Branch, NotifiedError, Step, VersionStep
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
@@ -57,6 +57,34 @@ def raise_alert(task: TaskRun) -> str:
     task.note = f"{result['day']}: {result['status']}"
     task.say(result["sentence"])
     return str(result["sentence"])
+
+
+def roll_back(task: TaskRun) -> None:
+    """Goes back and holds, if the previous version would have done clearly better on an open incident's rows."""
+    response = None if task.is_backfill else steps.respond.roll_back(task.ctx, task.ctx.calendar.due_day(task.day))
+    if response is None:
+        raise AirflowSkipException("No open incident calls for a rollback.")
+    task.say(response.reason)
+
+
+def request_retrain(task: TaskRun) -> None:
+    """Emits the asset event that starts the train DAG, once for an incident that is no data fault."""
+    retry = task.context["ti"].try_number > 1
+    response = None if task.is_backfill else steps.respond.request_retrain(task.ctx, retry=retry)
+    if response is None:
+        raise AirflowSkipException("No open incident calls for a retrain.")
+    task.say(response.reason)
+    extra = {"incident": response.incident, "date": str(task.ctx.calendar.due_day(task.day))}
+    task.context["outlet_events"][retrain_requested(task.pipeline)].extra = extra
+
+
+def respond(pipeline: Pipeline, last: list[Any]) -> None:
+    """The rollback goes first, so that the retrain's gate compares with the version that then serves."""
+    after: dict[str, Any] = {"trigger_rule": TriggerRule.NONE_FAILED}
+    if "rollback" in pipeline.alerts.on_incident:
+        last = [last >> Step(work=roll_back, **after)]
+    if "retrain" in pipeline.alerts.on_incident:
+        last >> Step(work=request_retrain, outlets=[retrain_requested(pipeline)], **after)
 
 
 def origin(task: TaskRun) -> date:
@@ -148,6 +176,7 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
     params = date_param(date_help) if date_help else {}
     with new_dag(pipeline, "score", description.format(pipeline.name), when_ready(pipeline), params=params) as dag:
         add_tasks(Step(work=extract), model)
+        respond(pipeline, dag.leaves)
         if pipeline.alerts.heartbeat:
             # As a teardown it runs after a failure too, and leaves that run red.
             dag.leaves >> Step(work=heartbeat).as_teardown()

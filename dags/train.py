@@ -6,12 +6,21 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, TriggerRule
+from airflow.sdk import DAG, AssetAny, AssetOrTimeSchedule, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
 from lastgood.airflow.approval import ApprovalForm
-from lastgood.airflow.dags import cron, date_param, extract, new_dag, pipelines, published, when_ready
+from lastgood.airflow.dags import (
+    cron,
+    date_param,
+    extract,
+    new_dag,
+    pipelines,
+    published,
+    retrain_requested,
+    when_ready,
+)
 from lastgood.airflow.operators import Branch, Step, VersionStep
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
@@ -113,9 +122,11 @@ def explain(task: TaskRun) -> str:
 
 
 def schedule(pipeline: Pipeline, model: ModelSection) -> Any:
+    on_incident = [retrain_requested(pipeline)] if "retrain" in pipeline.alerts.on_incident else []
     if model.schedule == "ingest":
-        return [published(pipeline)]
-    return cron(pipeline, model.schedule) if model.schedule else when_ready(pipeline, SUNDAY)
+        return AssetAny(published(pipeline), *on_incident)
+    timetable = cron(pipeline, model.schedule) if model.schedule else when_ready(pipeline, SUNDAY)
+    return AssetOrTimeSchedule(timetable=timetable, assets=on_incident) if on_incident else timetable
 
 
 def fit_candidates(model: ModelSection) -> Any:

@@ -67,6 +67,8 @@ class PipelineClient:
                 raise LastgoodError(steps.aliases.no_production(ctx))
             scored = steps.score.score(ctx, serving, run.periods(_day(date), _day(to)), quiet=bool(to))
             run.issue(serving, ctx.calendar.origin_after(scored[-1].day) if date else None, quiet=bool(to))
+            if scored and not to:
+                steps.respond.respond(ctx, ctx.calendar.due_day(scored[0].day))
             return scored
 
     def forecast(self, date: Day | None = None) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from calendar import SUNDAY
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -23,11 +23,12 @@ from lastgood.steps.aliases import resolve_production
 from lastgood.steps.candidates import contexts
 from lastgood.steps.daily import run_of
 from lastgood.steps.predict import naming_unusable_rows
+from lastgood.steps.respond import request_retrain, roll_back
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.steps.train import training_rows
 from lastgood.steps.user_code import with_code
-from lastgood.store import incidents, ledger
+from lastgood.store import incidents, ledger, responses
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
 from lastgood_training.calendar import DAY, Calendar
@@ -69,7 +70,9 @@ def replay(ctx: PipelineContext, first: date, last: date, progress: Progress = s
             if day in scorings:
                 scored += score(morning, serving, [scorings[day]])
                 progress(len(scored), len(periods))
-            if day in retrain_days:
+            if roll_back(morning, day):
+                serving = resolve_production(morning)
+            if request_retrain(morning) or day in retrain_days:
                 retrains.append(_retrain(morning, day, fitter))
                 serving = resolve_production(morning)
             if day in issues:
@@ -181,6 +184,7 @@ def summarise(replay: Replay) -> dict[str, Any]:
         **run_of(ctx).overall([day for day in days if day.is_scored]),
         "days": [day.as_json() for day in days],
         "retrains": replay.retrains,
+        "responses": [asdict(response) for response in responses.read(ctx.store, ctx.name)],
         "incidents": [incident.as_json() for incident in incidents.read(ctx.store, ctx.name)],
     }
 
@@ -204,6 +208,8 @@ def as_text(replay: Replay, summary: dict[str, Any]) -> str:
     ]
     if len(summary["incidents"]) > INCIDENTS_SHOWN:
         lines.append("    ... --json and --report list them all")
+    if summary["responses"]:
+        lines.append(f"  responses  {_tally([response['action'] for response in summary['responses']])}")
     return "\n".join(lines)
 
 

@@ -60,6 +60,11 @@ def published(pipeline: Pipeline) -> Asset:
     return Asset(name=f"{pipeline.name}_data", uri=f"lastgood://{pipeline.name}/data", group="table")
 
 
+def retrain_requested(pipeline: Pipeline) -> Asset:
+    """Updated when an incident calls for a retrain, under `alerts.on_incident`."""
+    return Asset(name=f"{pipeline.name}_incident", uri=f"lastgood://{pipeline.name}/incident", group="incident")
+
+
 def date_param(description: str) -> dict[str, Param]:
     return {"date": Param(None, type=["null", "string"], format="date", description=description)}
 

@@ -133,7 +133,10 @@ class TaskRun:
     def time(self) -> RunTime:
         run = self.context["dag_run"]
         by_timetable = run.run_type in ("scheduled", "backfill")
-        return RunTime(by_timetable, run.logical_date, run.run_after, self.context["params"].get("date"))
+        # A retrain that an incident asked for is about the day of the daily run that asked.
+        asked = [event.extra["date"] for event in run.consumed_asset_events if "date" in event.extra]
+        named = self.context["params"].get("date") or max(asked, default=None)
+        return RunTime(by_timetable, run.logical_date, run.run_after, named)
 
     @property
     def day(self) -> date:

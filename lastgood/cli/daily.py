@@ -55,6 +55,8 @@ def score(
             if [days[0].day] == run.periods():
                 steps.health.watch(ctx)
             steps.health.heartbeat(ctx)
+            result["responses"] = steps.respond.respond(ctx, ctx.calendar.due_day(days[0].day))
+            text = "\n".join([text, *result["responses"]])
         failed = (
             "error" in coming or missing or (not last and days[0].status == "not_scored" and days[0].expected_rows > 0)
         )

@@ -19,11 +19,14 @@ class NotWaitingError(LastgoodError):
     """There is no challenger to decide on, or not the one that was meant."""
 
 
-def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "") -> str:
+def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expected: VersionRef | None = None) -> str:
+    """With `expected`, only if that version is still production."""
     with aliases.changing(ctx) as state:
         book, before = state.ledger, state.ledger.current
         if before is None:
             raise LastgoodError(aliases.no_production(ctx))
+        if expected and before != expected:
+            raise LastgoodError(f"{ctx.name}: version {expected.version} is no longer production, so nothing moved.")
         if state.production and to == state.production.version:
             return f"Version {to} is production already. Nothing moved."
         target = _previous(ctx, book, before) if to is None else _served_before(ctx, book, to)

@@ -48,6 +48,22 @@ def test_the_first_scheduled_runs_train_for_sunday_and_score_yesterday(live, nam
         assert live.airflow.result(run, "forecast")["day"] == str(fired)
 
 
+def test_an_incident_starts_the_train_dag_through_an_asset_once(live):
+    def by_asset():
+        return [run for run in live.airflow.runs("surge_train") if run.run_id.startswith("asset_triggered")]
+
+    first = live.airflow.first_run("surge_score")
+    states = [live.airflow.finish(first, retries=False)]
+    scored = live.airflow.result(first, "score")["day"]
+    states.append(live.run("surge_score", date=scored)[1])
+    assert [(one["roll_back"], one["request_retrain"]) for one in states] == [("skipped", "success"), ("skipped",) * 2]
+
+    wait_until(by_asset, "the retrain that the incident asked for", 300)
+    [run] = by_asset()
+    assert live.airflow.finish(run, retries=False)["gate"] == "success"
+    assert live.airflow.result(run, "train")["day"] == str(date.fromisoformat(scored) + DAY)
+
+
 def test_manual_runs_take_their_day_from_the_param_the_logical_date_or_the_trigger(live):
     day = date.today() - 10 * DAY
     runs = {

@@ -181,7 +181,13 @@ def live(tmp_path_factory, empty_registry):
     today = datetime.now(UTC).date()
     rows = rides(today - timedelta(days=90), today + timedelta(days=2))
     # Actuals may not be dated after today, in any of the zones.
-    project.deliver(rows.assign(cnt=rows["cnt"].where(rows["time"].dt.date < today)))
+    rows["cnt"] = rows["cnt"].where(rows["time"].dt.date < today)
+    project.deliver(rows)
+    surge = 1 + 4 * (rows["time"].dt.date >= today - timedelta(days=2))
+    project.deliver(rows.assign(cnt=rows["cnt"] * surge), "data/surge.csv")
+    responses = {"on_incident": ["retrain", "rollback"]}
+    project.pipeline("surge", source={**RIDES_SOURCE, "path": "data/surge.csv"}, model=QUICK_MODEL, alerts=responses)
+    project.json("train", "surge", "--date", today - timedelta(days=10))
     for name, zone in ZONES.items():
         project.pipeline(name, source={**RIDES_SOURCE, "timezone": zone}, model=QUICK_MODEL)
     project.json("train", "west", "--date", today - timedelta(days=30))

@@ -110,6 +110,11 @@ def _create_tables() -> None:
         key="dag_id, run_id, task_id",
     )
     create_table(
+        "incident_responses",
+        "pipeline text, incident int, action text, taken_at instant, taken_by text, reason text",
+        key="pipeline, incident, action",
+    )
+    create_table(
         "challenger_scores",
         "pipeline text, run_id text, day date, version int, scored_rows int, challenger double, production double",
         key="pipeline, run_id, day",
