@@ -14,27 +14,33 @@ from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
 
+BACKFILL_HELP = (
+    "Left empty, a run scores the last day that is due. So a backfill's dates are those of its runs, and one of "
+    "23 to 27 December scores 22 to 26. To name the days that are scored, trigger one run with `date` and `to`."
+)
+RANGE_HELP = "Score every day from `date` to this one, and send no message."
 BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "raise_alert"}
 
 
 def validate(task: TaskRun) -> None:
     """Fails, with no retry, if too few of the day's targets have arrived to score it."""
     run = steps.daily.run_of(task.ctx)
-    periods = run.periods(task.day)
-    if shortfall := run.validate(periods[0], quiet=task.is_backfill):
+    periods = run.periods(task.first_day, task.day)
+    if shortfall := run.validate(periods[-1], quiet=task.is_backfill):
         # Earlier days whose rows have come since are not kept waiting by this one.
         steps.score.score(task.ctx, steps.aliases.resolve_production(task.ctx), periods, quiet=task.is_backfill)
-        task.note = f"{periods[0]}: not scored"
+        task.note = f"{periods[-1]}: not scored"
         raise NotifiedError(shortfall)
 
 
 def score(task: TaskRun) -> dict[str, Any]:
     """Scores the day on the forecast that was issued for it. Skipped while no version can honestly score it."""
-    periods, serving = steps.daily.run_of(task.ctx).periods(task.day), steps.aliases.resolve_production(task.ctx)
+    periods = steps.daily.run_of(task.ctx).periods(task.first_day, task.day)
+    serving = steps.aliases.resolve_production(task.ctx)
     was_scored = task.time.is_repeat(task.ctx.calendar) and steps.score.is_current(task.ctx, periods[0])
-    [result] = steps.score.score(task.ctx, serving, periods, quiet=task.is_backfill, again=not was_scored)
+    *earlier, result = steps.score.score(task.ctx, serving, periods, quiet=task.is_backfill, again=not was_scored)
     task.version = result.version
-    task.say(result.sentence)
+    task.say(*(one.sentence for one in earlier), result.sentence)
     if not task.is_backfill:
         steps.health.watch(task.ctx)
     if result.status == "before_model":
@@ -101,7 +107,12 @@ def forecast_shard(task: TaskRun) -> None:
 
 def forecast(task: TaskRun) -> dict[str, Any]:
     """Issues the next forecast from production, whatever became of the day before."""
-    return {"day": str(origin(task)), **issue(task, origin(task))}
+    first, is_repeat = origin(task), task.time.is_repeat(task.ctx.calendar)
+    before = steps.predict.newest_issue(task.ctx, first) if is_repeat else None
+    issued = issue(task, first)
+    if before and before == steps.predict.newest_issue(task.ctx, first):
+        raise AirflowSkipException(f"The forecast from {first} is issued, and nothing has changed since.")
+    return {"day": str(first), **issued}
 
 
 def predict_rows(task: TaskRun) -> dict[str, Any]:
@@ -173,7 +184,7 @@ LAYOUTS = {
 
 def build(pipeline: Pipeline, model: ModelSection) -> DAG:
     add_tasks, description, date_help = LAYOUTS[pipeline.settings.problem]
-    params = date_param(date_help) if date_help else {}
+    params = date_param(f"{date_help} {BACKFILL_HELP}") | date_param(RANGE_HELP, "to") if date_help else {}
     with new_dag(pipeline, "score", description.format(pipeline.name), when_ready(pipeline), params=params) as dag:
         add_tasks(Step(work=extract), model)
         respond(pipeline, dag.leaves)

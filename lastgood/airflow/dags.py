@@ -65,8 +65,8 @@ def retrain_requested(pipeline: Pipeline) -> Asset:
     return Asset(name=f"{pipeline.name}_incident", uri=f"lastgood://{pipeline.name}/incident", group="incident")
 
 
-def date_param(description: str) -> dict[str, Param]:
-    return {"date": Param(None, type=["null", "string"], format="date", description=description)}
+def date_param(description: str, name: str = "date") -> dict[str, Param]:
+    return {name: Param(None, type=["null", "string"], format="date", description=description)}
 
 
 def extract(task: TaskRun) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -127,7 +127,8 @@ class TaskRun:
 
     @property
     def is_backfill(self) -> bool:
-        return bool(self.context["dag_run"].run_type == "backfill")
+        """Whether the run is about history, and so pages nobody. A range of days is."""
+        return bool(self.context["dag_run"].run_type == "backfill" or self.context["params"].get("to"))
 
     @property
     def time(self) -> RunTime:
@@ -135,12 +136,22 @@ class TaskRun:
         by_timetable = run.run_type in ("scheduled", "backfill")
         # A retrain that an incident asked for is about the day of the daily run that asked.
         asked = [event.extra["date"] for event in run.consumed_asset_events if "date" in event.extra]
-        named = self.context["params"].get("date") or max(asked, default=None)
+        params = self.context["params"]
+        named = params.get("to") or params.get("date") or max(asked, default=None)
         return RunTime(by_timetable, run.logical_date, run.run_after, named)
 
     @property
     def day(self) -> date:
         return (self.time.scoring_day if self.kind == "score" else self.time.training_day)(self.ctx.calendar)
+
+    @property
+    def first_day(self) -> date:
+        """The start of the range that the params `date` and `to` name, which ends on `day`."""
+        if not self.context["params"].get("to"):
+            return self.day
+        if not (first := self.context["params"].get("date")):
+            raise UsageError("The `to` param needs `date`, the first day of the range.")
+        return replace(self.time, date_param=first).scoring_day(self.ctx.calendar)
 
     def result_of(self, task_id: str, key: str = "return_value") -> Any:
         return self.context["ti"].xcom_pull(task_ids=task_id, key=key)

@@ -86,5 +86,5 @@ class Registry(Protocol):
     def holdout(self, run_id: str) -> pd.DataFrame:
         """What the measured fit predicted for the holdout, beside the actuals."""
 
-    def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float]) -> None:
-        """Log the days that the run does not have with these values already."""
+    def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float], since: date) -> None:
+        """Log the days that the run does not have with these values already. `since` is the last day that it trained on."""

@@ -6,7 +6,7 @@ import hashlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import UTC, date, datetime
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -190,16 +190,12 @@ class MlflowRegistry:
         with tempfile.TemporaryDirectory() as folder, self.call(transfer=True) as client:
             return pd.read_parquet(client.download_artifacts(run_id, "holdout.parquet", folder))
 
-    def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float]) -> None:
+    def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float], since: date) -> None:
         with self.call() as client, ignoring(INVALID), ignoring(MISSING):
-            from mlflow.entities import Metric
+            from lastgood.registry import run_record
 
-            now, key = int(datetime.now(UTC).timestamp() * 1000), f"daily_{metric_name}"
-            history = sorted(client.get_metric_history(run_id, key), key=lambda metric: metric.timestamp)
-            logged = {metric.step: metric.value for metric in history}
-            # The step is the day itself, counted from 1970, so that the lines of two versions share one axis.
-            metrics = [Metric(key, value, now, (day - date(1970, 1, 1)).days) for day, value in by_day.items()]
-            metrics = [metric for metric in metrics if logged.get(metric.step) != metric.value]
+            history = client.get_metric_history(run_id, f"daily_{metric_name}")
+            metrics = run_record.daily_metrics(metric_name, by_day, since, history)
             for start in range(0, len(metrics), MAX_METRICS_PER_CALL):
                 client.log_batch(run_id, metrics[start : start + MAX_METRICS_PER_CALL])
 

@@ -115,3 +115,9 @@ def _joined(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> pd.DataFr
     parts = [shards.get(ctx.store, ctx.name, key) for key in shard_keys(ctx, loaded, day)]
     frames = [pd.read_parquet(io.BytesIO(part)) for part in parts if part]
     return pd.concat(frames).sort_values(["time", "series"], ignore_index=True) if all(parts) else None
+
+
+def newest_issue(ctx: PipelineContext, first: date) -> int | None:
+    """The id of the newest issue for any period from that one on. An issue that says the same is not stored again."""
+    issues = predictions.last_issues(ctx.store, ctx.pipeline, first, ctx.calendar.shift(first, ctx.calendar.horizon))
+    return max((issue.id for issue in issues.values()), default=None)

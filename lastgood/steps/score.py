@@ -12,7 +12,7 @@ from lastgood.progress import Progress, silent
 from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.predict import why_paused
-from lastgood.store import scores
+from lastgood.store import scores, versions
 from lastgood.store.scores import DayScore
 from lastgood_scoring.window import HISTORY_DAYS
 from lastgood_training.calendar import batches
@@ -80,5 +80,6 @@ def _log_errors(ctx: PipelineContext) -> None:
             by_run[result.run_id, result.metric][result.day] = result.value
     with suppress(UnavailableError):
         for (run_id, metric), errors in by_run.items():
-            ctx.registry.log_daily_error(run_id, metric, errors)
+            if (record := versions.original(ctx.store, ctx.name, run_id)) and record.last_day:
+                ctx.registry.log_daily_error(run_id, metric, errors, record.last_day)
         scores.mark_logged(ctx.store, ctx.name, through)

@@ -99,6 +99,10 @@ def test_days_that_cannot_be_scored_skip_and_do_not_fail(dags):
     assert dags.run("daily_score", date="2024-01-20")[1] == {"extract": OK, "validate": OK, **skipped}
     assert dags.run("daily_score", date="2024-04-01")[1] == scored(None)
 
+    dags.run("daily_score", date="2024-03-23", to="2024-03-27")
+    scores = dags.project.export("scores", "daily")
+    assert list(scores.dropna(subset="mae")["day"]) == [f"2024-03-{day}" for day in range(23, 28)]
+
 
 def test_a_backfill_scores_the_days_that_had_just_ended_and_sends_nothing(dags, pager):
     frame = rides()

@@ -26,6 +26,8 @@ def test_a_score_is_the_mae_of_the_stored_forecast_against_the_versions_limit(bi
     assert (day["version"], day["rows"], day["forecast"]["day"]) == (1, 24, "2024-03-06")
     logged = client(bike).get_metric_history(version_entry(bike, 1).run_id, "daily_mae")
     assert [metric.value for metric in logged] == [day["mae"]]
+    assert pd.Timestamp(logged[0].timestamp, unit="ms").date() == march(5)
+    assert client(bike).get_run(version_entry(bike, 1).run_id).data.metrics["serving_mae"] == day["mae"]
 
 
 def test_a_day_is_scored_on_the_forecast_issued_before_a_newer_version(bike):
