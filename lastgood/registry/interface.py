@@ -87,4 +87,4 @@ class Registry(Protocol):
         """What the measured fit predicted for the holdout, beside the actuals."""
 
     def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float], since: date) -> None:
-        """Log the days that the run does not have with these values already. `since` is the last day that it trained on."""
+        """Log the days that the run does not have with these values already. `since` is its last training day."""
