@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 from zoneinfo import ZoneInfo
 
@@ -62,10 +62,17 @@ class Pipeline:
     model: ModelSection | None
     gate: Gate
     alerts: Alerts
+    split_by: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def zone(self) -> ZoneInfo:
         return ZoneInfo(self.source.timezone)
+
+    def with_model(self, model: ModelSection | None) -> "Pipeline":
+        """With a candidate's or a trial's settings, and the same holdout, also where features are what splits it."""
+        own = self.model.features if self.model else ()
+        by_features = not (self.timed or self.source.key) and model is not None and set(model.features) != set(own)
+        return replace(self, model=model, split_by=own if by_features else ())
 
     def calendar_for(self, period: Period, anchor: int) -> Calendar:
         source, model = self.source, self.model
@@ -105,6 +112,7 @@ class Pipeline:
             timezone=self.source.timezone,
             series=self.source.series,
             key=self.source.key,
+            split_by=self.split_by,
             step_minutes=self.source.step_minutes,
             holdout_days=self.model.holdout_days,
             exclude=tuple(outage.exclusion for outage in self.model.exclude),

@@ -10,7 +10,6 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.pipeline.model import ModelSection
 from lastgood.steps.user_code import with_code
 from lastgood.store import ledger, shards, versions
 from lastgood_training import candidate as training
@@ -34,14 +33,10 @@ class Measurement:
     failure: str | None = None
 
 
-def with_model(ctx: PipelineContext, model: ModelSection) -> PipelineContext:
-    return replace(ctx, pipeline=replace(ctx.pipeline, model=model))
-
-
 def contexts(ctx: PipelineContext) -> dict[str, PipelineContext]:
     """For each candidate, the pipeline as if that were its whole `model` section."""
     sections = ctx.pipeline.model.by_candidate() if ctx.pipeline.model else {}
-    return {name: with_model(ctx, section) for name, section in sections.items()}
+    return {name: replace(ctx, pipeline=ctx.pipeline.with_model(section)) for name, section in sections.items()}
 
 
 def measure(ctx: PipelineContext, name: str, day: date, fitter: Fitter) -> Measurement:

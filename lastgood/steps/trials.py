@@ -85,7 +85,7 @@ def try_settings(ctx: PipelineContext, changes: Mapping[str, Any], day: date, pr
     contexts = candidates.contexts(ctx) or {"file": ctx}
     changed = " ".join(f"{key}={value}" for key, value in changes.items())
     if changes:
-        contexts[changed] = replace(ctx, pipeline=with_settings(ctx.pipeline, changes))
+        contexts[changed] = replace(ctx, pipeline=ctx.pipeline.with_model(with_settings(ctx.pipeline, changes).model))
         train.checked_settings(contexts[changed])
     measurements, trials = list[Measurement](), []
     for done, (name, own) in enumerate(contexts.items()):

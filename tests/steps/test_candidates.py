@@ -110,3 +110,12 @@ def test_the_python_api_mirrors_the_commands(bike):
     assert isinstance(pipeline.table("forecasts")["time"].dtype, pd.DatetimeTZDtype)
     with pytest.raises(UsageError, match="no table"):
         pipeline.table("nothing")
+
+
+def test_a_trial_with_other_features_keeps_the_holdout_of_a_table_without_a_key(bike):
+    bike.deliver(rides().drop(columns="time").assign(unused=0).drop_duplicates(["hr", "weekday", "temp"]), "data/t.csv")
+    bike.pipeline("table", source={"path": "data/t.csv"}, model=QUICK_MODEL)
+    own, wider = bike.json("try", "table", "--set", "model.features=[hr, weekday, temp, unused]")["trials"]
+    # A constant column changes only how the tree breaks ties.
+    assert wider["holdout"] == pytest.approx(own["holdout"], rel=0.02)
+    assert wider["difference"] == pytest.approx(wider["holdout"] - own["holdout"])

@@ -44,6 +44,8 @@ class Settings:
     timezone: str = "UTC"
     series: str | None = None
     key: tuple[str, ...] = ()
+    split_by: tuple[str, ...] = ()
+    """For rows with no time and no key: the columns whose hash chooses the holdout, if not the features."""
     step_minutes: int | None = None
     holdout_days: int = 91
     exclude: tuple[Exclusion, ...] = ()
@@ -92,7 +94,7 @@ class Settings:
     @property
     def columns(self) -> list[str]:
         """The published columns that a model with these settings reads."""
-        names = [TIME if self.timed else None, self.series, *self.key, *self.features, self.target]
+        names = [TIME if self.timed else None, self.series, *self.key, *self.features, *self.split_by, self.target]
         names += [level for level in self.totals if level != ALL]
         return list(dict.fromkeys(name for name in names if name))
 

@@ -66,7 +66,7 @@ class RowsProblem(Problem):
 
 def held_by_hash(rows: pd.DataFrame, settings: Settings) -> Mask:
     """One row in five, by a hash of its key. A row stays on its side as the table grows and labels are corrected."""
-    columns = [rows[name] for name in settings.key or sorted(settings.features)]
+    columns = [rows[name] for name in settings.key or sorted(settings.split_by or settings.features)]
     cells = [(column.astype(str) if is_text(column) else column.astype(float)).tolist() for column in columns]
     hashes = [zlib.crc32("\0".join(map(str, row)).encode()) for row in zip(*cells, strict=True)]
     held: Mask = np.array(hashes or [1] * len(rows), dtype=np.int64) % _ONE_ROW_IN == 0
