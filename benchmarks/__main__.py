@@ -17,11 +17,12 @@ BENCHMARKS = (
     "accuracy --cases washington",
     "horizons",
     "own_model",
+    "streams",
     "stations",
     "ingest",
 )
-# The first two are short and keep their own, higher count. The last is long and runs once.
-OWN_COUNT = ("parsing", "aged", "horizons")
+# The first two are short and keep their own, higher count. The others are long and run once.
+OWN_COUNT = ("parsing", "aged", "horizons", "streams")
 
 runs, failed = parser_for(__doc__).parse_args().runs, []
 for benchmark in BENCHMARKS:

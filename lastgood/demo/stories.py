@@ -14,7 +14,7 @@ from lastgood.progress import silent
 from lastgood.stack.client import Run
 from lastgood.steps import operate
 from lastgood.steps.daily import run_of
-from lastgood.store import ledger
+from lastgood.store import incidents, ledger, scores
 from lastgood_training.calendar import DAY
 
 WEEK = timedelta(weeks=1)
@@ -154,6 +154,16 @@ def tell_churn(stage: Stage) -> None:
     predicted = daily.result("predict")
     stage.line("predict", f"version {predicted['version']} gave {predicted['rows']:,} notices a probability of churn.")
     stage.line("score", daily.result("score")["sentence"])
+    ctx, yesterday = PipelineContext.open(stage.home, load(stage.home, stage.name)), churn.today() - DAY
+    stage.line("estimate", scores.newest(ctx.store, ctx.name, 1)[0].sentence)
+
+    stage.heading("A broken feature opens an incident at once, a month before the labels could show it")
+    rows = churn.notices(yesterday).drop(columns="churned")
+    for label, delivery in (("bad delivery", rows.assign(logins_30d=rows["logins_30d"] * 60)), ("corrected", rows)):
+        delivery.to_csv(stage.home.root / f"data/churn/notices/{yesterday}.csv", index=False)
+        stage.finish(stage.start("score"))
+        for incident in incidents.read(ctx.store, ctx.name)[-1:]:
+            stage.line(label, "The incident is closed." if incident.closed else f"INCIDENT. {incident.evidence}")
 
 
 def _ingest(stage: Stage, label: str) -> None:

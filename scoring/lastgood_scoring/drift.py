@@ -15,7 +15,6 @@ from lastgood_scoring import column_checks as checks
 from lastgood_scoring.findings import Cause, Finding, joint_message
 from lastgood_scoring.samples import Column, Comparison
 from lastgood_scoring.swapped_codes import swapped_codes
-from lastgood_scoring.window import HISTORY_DAYS
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import day_number
 
@@ -42,7 +41,7 @@ class Drift:
 
 @dataclass(frozen=True)
 class Samples:
-    """Sampled rows of the days to judge and of the `HISTORY_DAYS` before them, in order of day."""
+    """Sampled rows of the day to judge and of its baseline days, in order of day."""
 
     days: Ints
     columns: list[Column]
@@ -58,7 +57,7 @@ def measure_drift(
     """The most important first. Days with a finding stay out of the baseline, so that no fault becomes normal."""
     days, number = samples.days, day_number(day)
     faulty = [day_number(one.day) for one in earlier if one.watch == "features"]
-    baseline = (days < number) & (days >= number - HISTORY_DAYS) & ~np.isin(days, faulty)
+    baseline = (days < number) & ~np.isin(days, faulty)
     columns = sorted(samples.columns, key=lambda column: -importance.get(column.name, 0))
     found = {}
     for column in columns:

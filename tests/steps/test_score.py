@@ -5,13 +5,23 @@ import pandas as pd
 import pytest
 
 from lastgood.store import scores
-from tests.support.homes import RIDES_SOURCE, rides
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import client, version_entry
 from tests.support.scored import MODEL, march, on_days, recorded, scaled, score, trained, without
 from tests.support.steps import score as score_days
 from tests.support.steps import validate
 
 TEXTBOOK = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
+
+
+@pytest.mark.parametrize("metric", ["rmse", "wape", "mase"])
+def test_the_metric_of_a_forecast_sets_its_limit(bike, metric):
+    bike.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL | {"metric": metric})
+    holdout = bike.json("train", "bike", "--date", "2024-03-10")["holdout"]
+    score = bike.json("score", "bike", "--date", "2024-03-11")
+    assert (score["metric"], score["limit"]) == (metric, pytest.approx(1.25 * holdout))
+    assert score["value"] == pytest.approx(holdout, rel=0.5)
+    assert score["mae"] != score["value"]
 
 
 def test_a_score_is_the_mae_of_the_stored_forecast_against_the_versions_limit(bike, either_store):

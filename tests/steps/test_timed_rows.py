@@ -120,6 +120,22 @@ def test_only_drift_that_matters_opens_an_incident_and_it_closes_before_any_labe
     assert "shoe_size" in (churn.root / "report.html").read_text()
 
 
+def test_rows_that_come_weekly_are_checked_against_earlier_weeks(project, empty_registry):
+    rows = signups(first="2023-11-03", days=120)
+    rows = rows[rows["time"].dt.day_name() == "Friday"].copy()
+    rows.loc[on(rows, 0), "usage"] *= 100
+    churn = start(project, empty_registry, rows)
+    daily_run(churn, rows, 1)
+    assert causes(churn) == [(0, "feature_drift", False)]
+
+
+def test_a_day_that_production_learned_from_is_not_overdue_for_its_unlabelled_rows(project, empty_registry, rows):
+    rows["left"] = rows["left"].mask(rows["id"] % 10 == 0)
+    churn = start(project, empty_registry, rows)
+    daily_run(churn, rows, 0)
+    assert (stored(churn)[-4].status, causes(churn)) == ("before_model", [])
+
+
 def test_waiting_days_do_not_hide_an_overdue_run(churn, rows):
     daily_run(churn, rows, 1)
     assert "overdue_run" not in steps.health.faults(churn.ctx("churn", now=f"{day(1)}T12:00"))

@@ -14,7 +14,7 @@ from lastgood.store import drift
 from lastgood_scoring.drift import PREDICTION, Drift, Samples, drift_findings, measure_drift, missing_rows
 from lastgood_scoring.estimates import class_probabilities
 from lastgood_scoring.findings import Finding
-from lastgood_scoring.samples import sampled
+from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, sampled
 from lastgood_scoring.window import HISTORY_DAYS
 from lastgood_training.calendar import DAY
 from lastgood_training.metadata import ModelMetadata
@@ -71,10 +71,14 @@ def _sample(metadata: ModelMetadata, rows: pd.DataFrame, outputs: pd.DataFrame) 
 
 
 def _baseline_samples(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> dict[date, tuple[int, bytes]]:
-    """Days that were never checked, such as those before a new pipeline's first, are sampled and stored now."""
-    first, last = day - HISTORY_DAYS * DAY, day - DAY
-    stored = drift.read_samples(ctx.store, ctx.name, first, last)
-    for missing in sorted(ctx.rows.revisions(first, last).keys() - stored.keys()):
+    """The last six weeks or, where rows come only weekly or monthly, enough earlier days that have rows.
+
+    Days that were never checked, such as those before a new pipeline's first, are sampled and stored now.
+    """
+    days = sorted(ctx.rows.revisions(last=day - DAY))
+    first = min([day - HISTORY_DAYS * DAY, *days[-2 * FEWEST_BASELINE_DAYS :]])
+    stored = drift.read_samples(ctx.store, ctx.name, first, day - DAY)
+    for missing in (one for one in days if one >= first and one not in stored):
         rows = ctx.rows.read(missing, missing, loaded.model.metadata.settings.columns)
         some = rows.iloc[sampled(len(rows))]
         stored[missing] = _sample(loaded.model.metadata, some, outputs_for(ctx, loaded, some))

@@ -113,15 +113,15 @@ class TimedRowsRun(DailyRun):
     def _predict(self, serving: Serving, choose: Chooser, day: date) -> tuple[RowsOfDay, list[Batch]]:
         """The day's rows with all their predictions, and the predictions that are new.
 
-        If every version has learned from the day, production predicts only its rows without a label.
+        If every version has learned from the day, it gets no predictions or, if it has some, only for unlabelled rows.
         """
         ctx, settings = self.ctx, self.ctx.settings
         rows, stored = ctx.rows.read(day, day), self._stored(day)
         lacking, new = places_among(joined(stored), rows, settings.key) < 0, []
         if lacking.any():
             loaded = choose(day)
-            if loaded is None and settings.target in rows:
-                lacking &= ~has_target(rows, settings)
+            if loaded is None:
+                lacking &= bool(stored) & ~has_target(rows, settings)
             new = predict_and_store(ctx, loaded or serving.loaded, day, rows, lacking)
         seen = RowsOfDay(day, rows, [*stored, *new])
         if new:
