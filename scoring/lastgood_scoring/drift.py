@@ -54,9 +54,12 @@ class Samples:
 def measure_drift(
     samples: Samples, day: date, importance: Mapping[str, float], earlier: Sequence[Finding]
 ) -> list[Drift]:
-    """The most important first. Days with a finding stay out of the baseline, so that no fault becomes normal."""
+    """The most important first. Days with a finding stay out of the baseline, so that no fault becomes normal.
+
+    Days on which only the predictions moved stay in it, since a new version moves them for good.
+    """
     days, number = samples.days, day_number(day)
-    faulty = [day_number(one.day) for one in earlier if one.watch == "features"]
+    faulty = [day_number(one.day) for one in earlier if one.watch == "features" and one.cause != "prediction_drift"]
     baseline = (days < number) & ~np.isin(days, faulty)
     columns = sorted(samples.columns, key=lambda column: -importance.get(column.name, 0))
     found = {}

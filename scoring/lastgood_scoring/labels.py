@@ -14,12 +14,13 @@ from lastgood_training.metrics import METRICS
 # Labels are overdue when a day has under this part of the usual share of them, and would usually have a few more.
 SHARE_TO_SCORE = 0.5
 FEWEST_LABELS_TO_MISS = 5
-# Labels are flipped when swapping the classes makes them e to the this times more likely, or reverses the ranking by
-# this many standard errors.
-MIN_LOG_LIKELIHOOD_GAIN = 15.0
+# Labels are flipped when that makes them, or their ROC AUC, e to the this times more likely.
+MIN_LOG_LIKELIHOOD_GAIN = 12.0
 MIN_LOSS_RATIO = 2.0
+# A ROC AUC is reversed when it is under the first, or below chance by the second in standard errors.
+REVERSED_AUC = 1 / 3
 MIN_REVERSAL = 3.0
-MAX_FLIPPED_AUC = 0.35
+FEWEST_DAYS_OF_AUC = 7
 
 
 def realised_figures(labelled: pd.DataFrame, metric: str) -> dict[str, float]:
@@ -59,9 +60,9 @@ def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]
     fits_swapped = as_given - swapped > MIN_LOG_LIKELIHOOD_GAIN and as_given > max(
         MIN_LOSS_RATIO * swapped, worst * len(truth)
     )
-    auc, reversal = _ranking(labelled, truth) if len(classes) == 2 else (np.nan, 0)
-    if auc < MAX_FLIPPED_AUC and reversal > MIN_REVERSAL:
-        figures = f"The ROC AUC is {auc:.2f}, far below chance."
+    auc = METRICS["roc_auc"].compute(labelled) if len(classes) == 2 else np.nan
+    if auc < 0.5 and _is_reversed(auc, int(truth.sum()), len(truth), earlier):
+        figures = f"The ROC AUC is {auc:.2f}, which is worse than chance."
     elif fits_swapped and not (auc > 0.5):
         figures = f"The log loss is {as_given / len(truth):.3g}, and {swapped / len(truth):.3g} with classes swapped."
     else:
@@ -71,7 +72,11 @@ def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]
     )
 
 
-def _ranking(labelled: pd.DataFrame, truth: np.ndarray) -> tuple[float, float]:
-    """The ROC AUC of two classes, and how many standard errors it is below chance (the Mann-Whitney test)."""
-    auc, positives = METRICS["roc_auc"].compute(labelled), float(truth.sum())
-    return auc, (0.5 - auc) * np.sqrt(12 * positives * (len(truth) - positives) / (len(truth) + 1))
+def _is_reversed(auc: float, positives: int, rows: int, earlier: Sequence[Figures]) -> bool:
+    """Two of three must hold: the ROC AUC is low, significantly under chance, and a mirror image of the usual one."""
+    error = np.sqrt((rows + 1) / (12 * positives * (rows - positives)))  # As in the Mann-Whitney test.
+    usual = np.array([figures["roc_auc"] for figures in earlier if "roc_auc" in figures])
+    gain = 0.0
+    if len(usual) >= FEWEST_DAYS_OF_AUC:
+        gain = 2 * (0.5 - auc) * (usual.mean() - 0.5) / max(usual.std(), error) ** 2
+    return sum([auc < REVERSED_AUC, 0.5 - auc > MIN_REVERSAL * error, gain > MIN_LOG_LIKELIHOOD_GAIN]) >= 2
