@@ -8,7 +8,7 @@ import numpy as np
 
 from lastgood.report.charts import SPARK_HEIGHT, SPARK_WIDTH
 from lastgood.report.plot import Plot
-from lastgood_scoring.drift import Drift
+from lastgood_scoring.drift import PREDICTION, Drift
 from lastgood_training.calendar import day_number
 
 
@@ -20,9 +20,13 @@ class DriftRow:
     distances: str
     thresholds: str
 
+    @property
+    def is_prediction(self) -> bool:
+        return self.latest.feature == PREDICTION
+
 
 def drift_rows(drifts: Sequence[Drift]) -> list[DriftRow]:
-    """The features of the newest day, the most important first. `drifts` are in order of day."""
+    """The prediction, and then the newest day's features by importance. `drifts` are in order of day."""
     by_feature = defaultdict(list)
     for drift in drifts:
         by_feature[drift.feature].append(drift)
@@ -34,4 +38,4 @@ def drift_rows(drifts: Sequence[Drift]) -> list[DriftRow]:
             distances, thresholds = np.array([[one.distance, one.threshold] for one in days], dtype=float).T
             fault = next((one for one in reversed(days) if one.cause), None)
             rows.append(DriftRow(days[-1], fault, plot.line(places, distances), plot.line(places, thresholds)))
-    return sorted(rows, key=lambda row: -row.latest.importance)
+    return sorted(rows, key=lambda row: (not row.is_prediction, -row.latest.importance))

@@ -12,13 +12,13 @@ import numpy as np
 from lastgood_scoring.samples import MOST_CODES, Column
 from lastgood_training.arrays import Floats, Ints, Mask, ratio
 
-CODES_TRIED = 4
+CODES_TRIED = 6
 MOST_BASELINE_ROWS = 10_000
 FEWEST_ROWS_OF_A_CODE = 5
 RIDGE = 0.05
 # In standard errors: how far the two codes' difference must be from its usual value, and how far below zero.
 MIN_CHANGE = 5.0
-MIN_REVERSAL = 2.0
+MIN_REVERSAL = 1.5
 
 
 def swapped_codes(
@@ -28,7 +28,7 @@ def swapped_codes(
     before = np.flatnonzero(baseline)
     rows = np.append(before[:: 1 + len(before) // MOST_BASELINE_ROWS], np.flatnonzero(today))
     places, is_today = np.unique(days[rows], return_inverse=True)[1], today[rows]
-    fitted = ~is_today & (places % 2 == 0)
+    fitted = ~is_today & ((places.max(initial=0) - places) % 2 == 0)
     if len(columns) < 2 or not fitted.any() or not is_today.any():
         return None
     blocks = [_encoded(column, column.values[rows], fitted) for column in columns]
@@ -66,18 +66,24 @@ def _encoded(column: Column, values: Floats, fitted: Mask) -> tuple[Floats, Floa
 
 
 def _reversal(score: Floats, places: Ints, one: Mask, other: Mask) -> float:
-    """By how many standard errors the two codes' difference in score has changed, if it has reversed. Otherwise 0."""
+    """By how many standard errors the two codes' difference in score has changed, if it has reversed. Otherwise 0.
+
+    The day is judged alone, and together with the day before.
+    """
+    places = np.unique(places, return_inverse=True)[1]
     days = int(places[-1]) + 1
     counts = np.array([np.bincount(places[side], minlength=days) for side in (one, other)], dtype=float)
-    if counts[:, -1].min() < FEWEST_ROWS_OF_A_CODE:
+    sums = np.array([np.bincount(places[side], score[side], minlength=days) for side in (one, other)], dtype=float)
+    differences = np.subtract(*ratio(sums, counts))
+    usual = differences[:-2][~np.isnan(differences[:-2])]
+    if len(usual) < 3 or not differences[-1] < 0 or np.quantile(usual, 0.1) < -usual.mean() / 2:
         return 0
-    means = ratio(np.array([np.bincount(places[side], score[side], minlength=days) for side in (one, other)]), counts)
-    differences = means[0] - means[1]
-    usual = differences[:-1][~np.isnan(differences[:-1])]
-    if len(usual) < 3 or differences[-1] >= 0 or usual.min() < -usual.mean() / 2:
-        return 0
-    earlier = places < days - 1
-    noise = np.sqrt(score[one & earlier].var() / counts[0, -1] + score[other & earlier].var() / counts[1, -1])
-    error = max(noise, usual.std(), 1e-9)
-    change = (usual.mean() - differences[-1]) / error
-    return float(change) if change > MIN_CHANGE and differences[-1] < -MIN_REVERSAL * error else 0
+    variances = np.array([score[side & (places < days - 2)].var() for side in (one, other)])
+    for length in (1, 2):
+        rows = counts[:, -length:].sum(axis=1)
+        difference = float(np.subtract(*(sums[:, -length:].sum(axis=1) / rows)))
+        error = max(np.sqrt((variances / rows).sum()), usual.std() / np.sqrt(length), 1e-9)
+        change = float((usual.mean() - difference) / error)
+        if rows.min() >= FEWEST_ROWS_OF_A_CODE and change > MIN_CHANGE and difference < -MIN_REVERSAL * error:
+            return change
+    return 0

@@ -51,7 +51,11 @@ def test_the_demo_tells_the_whole_story_on_one_screen(tmp_path):
 
 @pytest.mark.parametrize(
     ("example", "story"),
-    [("bookings", "WARNING.*no asset event.*HALTED.*XTS.*corrected +2 rows"), ("roses", "promoted.*gave 30 roses")],
+    [
+        ("bookings", "WARNING.*no asset event.*HALTED.*XTS.*corrected +2 rows"),
+        ("roses", "promoted.*gave 30 roses"),
+        ("churn", "promoted.*estimated.*INCIDENT.*logins_30d.*incident is closed"),
+    ],
 )
 def test_the_other_examples_run_from_the_demo(tmp_path, example, story):
     text = demo(tmp_path, "--example", example)
