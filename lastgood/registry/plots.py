@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -133,7 +134,7 @@ def _unit_square(title: str, x: str, y: str) -> tuple[Figure, Axes]:
     return figure, axes
 
 
-def _with_legend(figure: Figure, axes: Axes, place: str) -> Figure:
+def _with_legend(figure: Figure, axes: Axes, place: Literal["lower left", "lower right", "upper left"]) -> Figure:
     if axes.get_legend_handles_labels()[0]:
         axes.legend(loc=place)
     return figure

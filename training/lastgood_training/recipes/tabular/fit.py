@@ -126,7 +126,7 @@ def _own_estimator(
 
     def predicted(fold: Fold) -> Floats:
         if examples.classes and np.ptp(fold.seen.codes) == 0:  # Most classifiers refuse a single class.
-            return np.eye(examples.classes)[np.full(len(fold.held), fold.seen.codes[0])]
+            return np.eye(examples.classes).take(np.full(len(fold.held), fold.seen.codes[0]), axis=0)
         return fitted(fold.seen).predict(rows.iloc[fold.held.rows])
 
     model = TabularModel(settings, state, estimator=fitted(examples))

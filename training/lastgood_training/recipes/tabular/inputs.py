@@ -120,7 +120,7 @@ def _days(cells: pd.Series, settings: Settings) -> Floats:
     """Days since 1970 on the wall clock, and NaN for a cell that is no date."""
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         wall = cells.dt.tz_convert(settings.timezone).dt.tz_localize(None).dt.tz_localize("UTC")
-        return ((wall - _EPOCH) / _DAY).to_numpy(dtype=float)
+        return np.asarray((wall - _EPOCH) / _DAY, dtype=float)
     codes, distinct = pd.factorize(labels(cells).fillna(""))
     wall = pd.Series(pd.to_datetime(distinct.str[:19], format="ISO8601", errors="coerce", utc=True))
-    return ((wall - _EPOCH) / _DAY).to_numpy(dtype=float)[codes]
+    return np.asarray((wall - _EPOCH) / _DAY, dtype=float).take(codes)

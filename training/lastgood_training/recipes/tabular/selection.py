@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -66,7 +66,7 @@ class Validation:
                 seen = order[: max(due, start * 2 // 3, 1)]
             some = examples.take(held).sampled(_MOST_HELD_ROWS)
             folds.append(Fold(examples.take(seen), None if days is None else days[seen], some))
-        joined = {
+        joined: dict[str, Any] = {
             name: np.concatenate([getattr(one.held, name) for one in folds])
             for name in ("inputs", "target", "weights", "rows")
         }
