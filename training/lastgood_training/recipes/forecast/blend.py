@@ -47,7 +47,9 @@ def fit_blend(prior: Blend, errors: Floats, weights: Floats, farness: Floats, se
     by_lead = _fit_by_lead(prior.by_lead, errors[some], weights[some], ends[some], evidence)
 
     # Within a series, a member counts for more or less as it did better or worse there than elsewhere.
-    losses = np.column_stack([np.bincount(series, weights * np.abs(column), count) for column in errors.T])
+    losses = np.column_stack([np.bincount(series, weights * np.abs(column), count) for column in errors.T]).astype(
+        float
+    )
     blended = np.bincount(series, weights * np.abs((errors * (ends @ by_lead)).sum(axis=1)), count).astype(float)
     overall = divide(losses.sum(axis=0), blended.sum(keepdims=True), 1.0)
     relative = (divide(losses, blended[:, None], 1.0) + 1e-3) / (overall + 1e-3)

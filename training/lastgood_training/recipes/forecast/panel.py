@@ -46,7 +46,8 @@ class Layout:
 
     def day_of_year(self, periods: Ints) -> Floats:
         dates = first_days(periods, self.calendar).astype("datetime64[D]")
-        return (dates - dates.astype("datetime64[Y]")).astype(np.float32)
+        days: Floats = (dates - dates.astype("datetime64[Y]")).astype(np.float32)
+        return days
 
     def year_angle(self, periods: Ints) -> Floats:
         angle: Floats = self.day_of_year(periods) * (2 * np.pi / 365)
