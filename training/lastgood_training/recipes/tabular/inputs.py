@@ -123,4 +123,4 @@ def _days(cells: pd.Series, settings: Settings) -> Floats:
         return np.asarray((wall - _EPOCH) / _DAY, dtype=float)
     codes, distinct = pd.factorize(labels(cells).fillna(""))
     wall = pd.Series(pd.to_datetime(distinct.str[:19], format="ISO8601", errors="coerce", utc=True))
-    return np.asarray((wall - _EPOCH) / _DAY, dtype=float).take(codes)
+    return np.asarray(((wall - _EPOCH) / _DAY).iloc[codes], dtype=float)
