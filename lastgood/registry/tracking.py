@@ -54,7 +54,9 @@ class MlflowRegistry:
         self.name = name
         self._store = store
         self.call = Connection(home)
-        self._copies = Copies(home.state / "copies" / name, lambda ref: store and digests.get(store, ref.run_id))
+        self._copies = Copies(
+            home.state / "copies" / name, lambda ref: digests.get(store, ref.run_id) if store else None
+        )
         self._loaded: dict[VersionRef, TrainedModel] = {}
         self._copied: dict[VersionRef, TrainedModel | None] = {}
 

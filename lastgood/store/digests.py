@@ -23,4 +23,5 @@ def put(store: Store, run_id: str, digest: str) -> None:
 
 def get(store: Store, run_id: str) -> str | None:
     with store.read() as connection:
-        return connection.scalar(sa.select(table.c.digest).where(table.c.run_id == run_id))
+        digest: str | None = connection.scalar(sa.select(table.c.digest).where(table.c.run_id == run_id))
+    return digest

@@ -66,6 +66,7 @@ class OwnEstimator:
     def predict(self, table: pd.DataFrame) -> Floats:
         """A number for each row or, for classes, a row of probabilities."""
         inputs = self.encoding.apply(table)
+        values: Floats
         with user_code.running(f"`predict` of {self.name}"):
             if self.classes and hasattr(self.fitted, "predict_proba"):
                 values = np.asarray(self.fitted.predict_proba(inputs), dtype=float).reshape(len(inputs), self.classes)
