@@ -13,8 +13,13 @@ from lastgood_training.settings import TIME, Settings, UnusableRowsError, fold
 
 
 def required_columns(settings: Settings) -> list[str]:
-    optional = {*settings.key, *settings.totals, settings.target} - {TIME, settings.series, *settings.features}
+    optional = {*_identifying(settings), settings.target} - {TIME, settings.series, *settings.features}
     return [name for name in settings.columns if name not in optional]
+
+
+def _identifying(settings: Settings) -> set[str]:
+    """The columns that only name, group or split rows."""
+    return {*settings.key, *settings.totals, *settings.split_by}
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ def load(path: str) -> ServedModel:
 
 def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[str]) -> pd.DataFrame:
     """Give the columns the types that they have in the published table, whatever CSV or JSON made of them."""
-    text = {settings.series, *text_features, *({*settings.key, *settings.totals} - set(settings.features))}
+    text = {settings.series, *text_features, *(_identifying(settings) - set(settings.features))}
     if settings.task == "classification":
         text.add(settings.target)
     given = given.rename(columns={fold(name): name for name in settings.columns if name not in given})
