@@ -10,6 +10,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from lastgood import steps
 from lastgood.airflow.dags import date_param, extract, new_dag, pipelines, retrain_requested, when_ready
 from lastgood.airflow.operators import Branch, NotifiedError, Step, VersionStep
+from lastgood.airflow.outputs import end_with_outputs
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
@@ -188,9 +189,11 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
     with new_dag(pipeline, "score", description.format(pipeline.name), when_ready(pipeline), params=params) as dag:
         add_tasks(Step(work=extract), model)
         respond(pipeline, dag.leaves)
+        last_tasks = dag.leaves
+        end_with_outputs(pipeline, last_tasks)
         if pipeline.alerts.heartbeat:
             # As a teardown it runs after a failure too, and leaves that run red.
-            dag.leaves >> Step(work=heartbeat).as_teardown()
+            last_tasks >> Step(work=heartbeat).as_teardown()
     return dag
 
 

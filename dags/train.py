@@ -22,6 +22,7 @@ from lastgood.airflow.dags import (
     when_ready,
 )
 from lastgood.airflow.operators import Branch, Step, VersionStep
+from lastgood.airflow.outputs import end_with_outputs
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
@@ -157,6 +158,7 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
             form >> VersionStep(work=record_answer)
         trained = ready >> VersionStep(work=train, execution_timeout=FIT_TIMEOUT)
         trained >> Branch(work=gate, execution_timeout=FIT_TIMEOUT) >> outcomes
+        end_with_outputs(pipeline, dag.leaves)
     return dag
 
 

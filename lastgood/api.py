@@ -11,10 +11,10 @@ import pandas as pd
 import sqlalchemy as sa
 
 from lastgood import export, replay, steps
-from lastgood.alerts.delivery import delivering
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import Home
+from lastgood.outputs.relay import relaying, writing_outputs
 from lastgood.pipeline.load import load
 from lastgood.status import Status, status
 from lastgood.steps.ingest import Ingested
@@ -127,8 +127,9 @@ class PipelineClient:
 
     def status(self) -> Status:
         """What serves, how it does, and what needs a person."""
-        ctx = self._context()
-        return status(ctx, steps.aliases.reconcile_alias(ctx))
+        with writing_outputs(ctx := self._context()):
+            state = steps.aliases.reconcile_alias(ctx)
+        return status(ctx, state)
 
     def rollback(self, to: int | None = None, reason: str = "") -> str:
         """Put an earlier version back, and hold it there. This and the other moves return a sentence."""
@@ -160,8 +161,8 @@ class PipelineClient:
 
     @contextmanager
     def _open(self) -> Iterator[PipelineContext]:
-        """For calls that may have something to tell people."""
-        with delivering(ctx := self._context()):
+        """For calls that may have something to write to outputs or to tell people."""
+        with relaying(ctx := self._context()):
             yield ctx
 
 

@@ -1,4 +1,4 @@
-"""What the three kinds of DAG have in common."""
+"""What the kinds of DAG have in common."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Any

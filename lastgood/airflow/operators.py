@@ -3,7 +3,7 @@
 import sys
 import traceback
 from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import nullcontext, redirect_stderr, redirect_stdout
 from typing import Any
 
 from airflow.sdk import BaseOperator, Context
@@ -22,6 +22,7 @@ class Step(BaseOperator):
     """Calls `work` with a `TaskRun`. It is named for the function, whose docstring describes it in the UI."""
 
     ui_color = "#dbeafe"
+    writes_outputs = True
 
     def __init__(self, *, work: Callable[[TaskRun], Any], shard: int = 0, **options: Any) -> None:
         options.setdefault("task_id", work.__name__)
@@ -53,12 +54,13 @@ class Step(BaseOperator):
 
     def _work_and_deliver(self, task: TaskRun) -> Any:
         from lastgood.alerts.delivery import delivering
+        from lastgood.outputs.relay import writing_outputs
 
-        if task.is_backfill:
-            return self.work(task)
-        with delivering(task.ctx):
+        outputs = writing_outputs(task.ctx) if self.writes_outputs else nullcontext()
+        with nullcontext() if task.is_backfill else delivering(task.ctx), outputs:
             result = self.work(task)
-            clear_failure(task)
+            if not task.is_backfill:
+                clear_failure(task)
         return result
 
 

@@ -25,6 +25,7 @@ _TITLES = {
     "halt": "ingest halted",
     "check_warning": "a data check warned",
     "fallback": "an earlier version is serving",
+    "output_failed": "an output is behind",
     "hold": "production is held",
     "challenger": "a challenger is waiting",
     "stale_production": "production is stale",

@@ -39,7 +39,7 @@ def day_option(flag: str, help: str) -> Any:
 
 def output_file(file: Path) -> Path:
     """Refuse a file that cannot be written, or that Lastgood reads. Call it before the work, which may be long."""
-    from lastgood.cli.protected_files import use_of
+    from lastgood.protected_files import use_of
 
     file = file.expanduser()
     if not file.parent.is_dir():
@@ -81,10 +81,10 @@ class Call:
         return PipelineContext.open(self.home, pipeline)
 
     def delivering(self, ctx: "PipelineContext") -> AbstractContextManager[None]:
-        """Sends waiting messages on the way out."""
-        from lastgood.alerts.delivery import delivering
+        """Writes the outputs and sends waiting messages on the way out."""
+        from lastgood.outputs.relay import relaying
 
-        return delivering(ctx)
+        return relaying(ctx)
 
     def take_in(self, ctx: "PipelineContext", *, read_all: bool = False) -> list[str]:
         """Publish new data before the command's own work. Halts are reported and returned, and the work goes on."""

@@ -52,8 +52,11 @@ def _tell_of_broken(call: Call, broken: dict[str, str]) -> None:
 def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
     ctx = call.ctx(name)
     from lastgood import status as statuses
+    from lastgood.outputs.relay import writing_outputs
 
-    state = steps.aliases.reconcile_alias(ctx)
+    # Reconciling the alias may reissue forecasts.
+    with writing_outputs(ctx):
+        state = steps.aliases.reconcile_alias(ctx)
     if check:
         with call.delivering(ctx):
             steps.health.watch(ctx)

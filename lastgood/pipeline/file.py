@@ -3,14 +3,14 @@
 import os
 import re
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Annotated, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import model_validator
+from pydantic import BeforeValidator, model_validator
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.model import ModelSection
-from lastgood.pipeline.sections import Alerts, Check, Gate, Section
+from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Section, as_list
 from lastgood.pipeline.source import Source
 from lastgood.redaction import remember
 from lastgood_training.calendar import Calendar, Duration, Period
@@ -25,12 +25,13 @@ class Document(Section):
     model: ModelSection | None = None
     gate: Gate = Gate()
     alerts: Alerts = Alerts()
+    outputs: Annotated[tuple[OutputSection, ...], BeforeValidator(as_list)] = ()
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         model, source = self.model, self.source
         if model is None:
-            return self
+            return self._without_model()
         if not source.time and (model.recipe == "forecast" or model.exclude or source.series):
             raise ValueError("`model.recipe: forecast`, `model.exclude` and `source.series` need `source.time`")
         if _predicts_timed_rows(source, model):
@@ -51,6 +52,11 @@ class Document(Section):
             raise ValueError("`model.schedule: ingest` needs `source.schedule`, which says when to ingest")
         return self
 
+    def _without_model(self) -> Self:
+        if self.outputs:
+            raise ValueError("`outputs` are for predictions, so they need a `model` section")
+        return self
+
 
 @dataclass(frozen=True)
 class Pipeline:
@@ -62,6 +68,7 @@ class Pipeline:
     model: ModelSection | None
     gate: Gate
     alerts: Alerts
+    outputs: tuple[OutputSection, ...] = ()
     split_by: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property

@@ -1,10 +1,16 @@
-"""The base class of a pipeline file's sections, and the `checks` and `alerts` sections."""
+"""The base class of a pipeline file's sections, and the `checks`, `gate`, `alerts` and `outputs` sections."""
 
+import re
+from collections.abc import Sequence
+from itertools import count
+from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
 from lastgood_training.calendar import Duration
+
+OUTPUT_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl")
 
 
 class Section(BaseModel):
@@ -103,3 +109,52 @@ class Alerts(Section):
     notify: Annotated[tuple[ChannelSection, ...], BeforeValidator(as_list)] = ()
     on_incident: Annotated[tuple[Literal["retrain", "rollback"], ...], BeforeValidator(as_list)] = ()
     heartbeat: str | None = Field(default=None, repr=False)
+
+
+class OutputSection(Section):
+    """A destination for predictions: `path` for a file or an object in S3, or `url` and `table`."""
+
+    path: str = ""
+    url: str = Field(default="", repr=False)
+    table: str = ""
+
+    @property
+    def kind(self) -> Literal["file", "table"]:
+        return "file" if self.path else "table"
+
+    @property
+    def label(self) -> str:
+        """For messages. It holds no secret."""
+        return self.path or f"the table {self.table}"
+
+    @model_validator(mode="after")
+    def _names_one_place(self) -> Self:
+        if (bool(self.url), bool(self.table)) != (not self.path,) * 2:
+            raise ValueError("an output takes `path`, or both `url` and `table`")
+        if self.path:
+            _check_output_path(self.path)
+        elif not re.fullmatch(r"(\w[\w -]{0,62}\.)?\w[\w -]{0,62}", self.table):
+            raise ValueError("`table` must be a name such as forecasts or plans.forecasts, of up to 63 characters")
+        return self
+
+
+def _check_output_path(path: str) -> None:
+    """No message quotes the path, which may be a URL with a password."""
+    if re.match(r"s3://[^/]*(@|:.*@)", path):
+        raise ValueError("an s3:// address takes no login. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
+    if re.match(r"\s*(?!s3://)[\w+:-]+://", path):
+        raise ValueError("`path` takes a file or s3://bucket/key. For a database, set `url` and `table`")
+    if re.search(r"[{}]", re.sub(r"\$\{\w+\}|\{name\}|\{date\}", "", path)):
+        raise ValueError("`path` may hold {name}, {date} and ${VARIABLE}, and no other braces")
+    if PurePosixPath(path).suffix.lower() not in OUTPUT_FORMATS:
+        raise ValueError(f"`path` must end in a format that can be written: {', '.join(OUTPUT_FORMATS)}")
+
+
+def output_names(outputs: Sequence[OutputSection]) -> dict[str, OutputSection]:
+    """Each output under the name of its table or format, such as `parquet`. A second of that name is `parquet_2`."""
+    named: dict[str, OutputSection] = {}
+    for output in outputs:
+        base = re.sub(r"\W", "_", output.table or PurePosixPath(output.path).suffix[1:].lower())
+        names = (f"{base}_{number}" if number > 1 else base for number in count(1))
+        named[next(name for name in names if name not in named)] = output
+    return named

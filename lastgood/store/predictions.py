@@ -106,6 +106,11 @@ def issues_by_origin(store: Store, pipeline: Pipeline, first: date, last: date) 
     return _issues(store, issues.c.id.in_(_last_ids(pipeline, first, last).group_by(issues.c.origin)))
 
 
+def issues_from(store: Store, pipeline: Pipeline, origin: date) -> list[Issue]:
+    """For each period of the forecast from this origin, its last issue."""
+    return _issues(store, issues.c.id.in_(_last_ids(pipeline, origin, date.max).where(issues.c.origin == origin)))
+
+
 def save_forecast(
     store: Store, pipeline: Pipeline, ref: VersionRef, forecast: pd.DataFrame, totals: pd.DataFrame, at: datetime
 ) -> None:
@@ -163,12 +168,16 @@ def save_rows(store: Store, pipeline: Pipeline, ref: VersionRef, frame: pd.DataF
     _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new)
 
 
-def read_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:
+def read_rows(store: Store, pipeline: Pipeline, *, with_issued_at: bool = False) -> pd.DataFrame:
     """For a table without a time: each row that was ever predicted, with its inputs and its latest prediction."""
     latest = _latest_rows(store, pipeline)
     outputs = latest.drop(columns=[*_FACTS, "inputs", *ROW_COLUMNS]).reset_index(drop=True)
     inputs = pd.DataFrame(list(map(json.loads, latest["inputs"])))
-    return pd.concat([inputs, outputs], axis=1).assign(version=latest["version"].to_numpy())
+    frame = pd.concat([inputs, outputs], axis=1).assign(version=latest["version"].to_numpy())
+    if with_issued_at:
+        times = {issue.id: issue.issued_at for issue in _issues(store, issues.c.pipeline == pipeline.name)}
+        frame["issued_at"] = latest["issue"].map(times).array
+    return frame
 
 
 def _latest_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:

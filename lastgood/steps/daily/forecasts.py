@@ -112,7 +112,7 @@ class ForecastRun(DailyRun):
                 yield frame.sort_values(["time", "level", "series"])[TOTAL_COLUMNS]
             else:
                 frame = predictions.read_forecast(ctx.store, ctx.pipeline, some)
-                yield self._with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles]))
+                yield self.with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles]))
 
     def predicted_through(self) -> date | None:
         ctx = self.ctx
@@ -129,7 +129,7 @@ class ForecastRun(DailyRun):
             "by_lead": scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts),
         }
 
-    def _with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put the columns that `series` was joined from beside it."""
         columns, names = self.ctx.settings.series_columns, frame["series"].unique()
         if not columns:

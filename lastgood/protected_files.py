@@ -4,7 +4,7 @@ import glob
 import os
 from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
+from fnmatch import fnmatch, fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +18,31 @@ from lastgood.pipeline.load import MAX_BYTES, pipeline_files
 from lastgood.sources.delivery import READABLE
 
 
-def use_of(home: Home, file: Path) -> str | None:
-    """What the file is, or would become, part of. None if it is free to write."""
-    for use, path in _inputs(home):
+def use_of(home: Home, file: Path, *, as_database: bool = False) -> str | None:
+    """What the file is, or would become, part of. None if it is free to write.
+
+    `as_database` is for adding a table to a SQLite file, which harms no source that reads another table there.
+    """
+    for use, path in _inputs(home, with_databases=not as_database):
         if not path.startswith("s3://") and _covers(home.root, path, file):
             return use
     return None
 
 
-def _inputs(home: Home) -> Iterator[tuple[str, str]]:
+def use_of_object(home: Home, address: str) -> str | None:
+    """As `use_of`, for an object in S3. A source there is one object, a pattern, a folder or the start of keys."""
+    for use, path in _inputs(home):
+        rest = address.removeprefix(path)
+        under = rest != address and (path.endswith("/") or rest.startswith("/") or "/" not in rest)
+        if path.startswith("s3://") and (under or fnmatchcase(address, path)):
+            return use
+    return None
+
+
+def _inputs(home: Home, *, with_databases: bool = True) -> Iterator[tuple[str, str]]:
     """Each file, folder or glob that is read, with its description."""
     for name, files in pipeline_files(home).items():
-        for source in map(_source_section, files):
+        for source in (one for file in files for one in _with_joins(_source_section(file))):
             if isinstance(path := source.get("path"), str) and path:
                 yield f"the source of {name}", path
             if isinstance(lookups := source.get("lookups"), dict):
@@ -37,7 +50,8 @@ def _inputs(home: Home) -> Iterator[tuple[str, str]]:
             if transform := source.get("transform"):
                 yield f"the transform of {name}", str(home.pipelines / str(transform))
             with suppress(UsageError):
-                yield from ((f"the source of {name}", path) for path in _sqlite_files(expand(str(source.get("url")))))
+                databases = _sqlite_files(expand(str(source.get("url")))) if with_databases else []
+                yield from ((f"the source of {name}", path) for path in databases)
     yield "the folder of pipeline files", str(home.pipelines)
     yield "Lastgood's own files", str(home.state)
     yield "Lastgood's own files", str(home.credentials)
@@ -52,6 +66,11 @@ def _source_section(file: Path) -> dict[str, Any]:
         if isinstance(document, dict) and isinstance(source := document.get("source"), dict):
             return source
     return {}
+
+
+def _with_joins(source: dict[str, Any]) -> list[dict[str, Any]]:
+    joins = source.get("join")
+    return [source, *(one for one in (joins.values() if isinstance(joins, dict) else ()) if isinstance(one, dict))]
 
 
 def _sqlite_files(url: str) -> list[str]:

@@ -1,0 +1,59 @@
+"""Each of a pipeline's outputs as an Airflow asset, and the tasks that write them and emit their events."""
+
+from typing import Any
+
+from airflow.sdk import Asset
+from airflow.sdk.exceptions import AirflowSkipException
+
+from lastgood.airflow.operators import NotifiedError, Step
+from lastgood.airflow.task import TaskRun
+from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.sections import output_names
+
+TASK_PREFIX = "output_"
+# Tasks of several DAGs may emit at once, and so out of order.
+RECENT_EVENTS = 5
+
+
+class OutputStep(Step):
+    """It writes one output itself, and leaves the others to their own tasks."""
+
+    writes_outputs = False
+
+
+def output_asset(pipeline: Pipeline, name: str) -> Asset:
+    """Its URI leaves out the destination's address, which may hold a secret."""
+    uri = f"lastgood://{pipeline.name}/outputs/{name}"
+    return Asset(name=f"{pipeline.name}_output_{name}", uri=uri, group="output")
+
+
+def write_and_announce(task: TaskRun) -> None:
+    """Brings the output up to date, and emits an asset event if it has been written since the last one."""
+    from lastgood.outputs.relay import OutputError, write_output
+
+    name = task.task_id.removeprefix(TASK_PREFIX)
+    try:
+        cursor = write_output(task.ctx, name)
+    except OutputError as error:
+        raise NotifiedError(str(error)) from None
+    # Not "if this task wrote": an earlier task or the command line usually has.
+    asset, extra = output_asset(task.pipeline, name), {"written_at": str(cursor.written_at)}
+    newest = list(task.context["inlet_events"][asset].ascending(False).limit(RECENT_EVENTS))
+    if cursor.written_at is None or extra in [event.extra for event in newest]:
+        raise AirflowSkipException("Nothing is new.")
+    task.context["outlet_events"][asset].extra = dict(extra)
+
+
+def output_tasks(pipeline: Pipeline, **options: Any) -> list[Step]:
+    tasks: list[Step] = []
+    for name in output_names(pipeline.outputs):
+        asset = [output_asset(pipeline, name)]
+        own: dict[str, Any] = {"task_id": TASK_PREFIX + name, "inlets": asset, "outlets": asset}
+        tasks.append(OutputStep(work=write_and_announce, **own, **options))
+    return tasks
+
+
+def end_with_outputs(pipeline: Pipeline, last_tasks: list[Any]) -> None:
+    """As teardowns they run however the run went, and a destination that is down does not turn the run red."""
+    for task in output_tasks(pipeline):
+        last_tasks >> task.as_teardown()

@@ -1,0 +1,26 @@
+"""What the relay asks of a kind of destination."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from lastgood.context import PipelineContext
+from lastgood.outputs.feeds import Feed
+from lastgood.pipeline.sections import OutputSection
+
+
+@dataclass(frozen=True)
+class Output(ABC):
+    ctx: PipelineContext
+    section: OutputSection
+
+    @property
+    @abstractmethod
+    def address(self) -> str:
+        """Where it writes, without any password. An output whose address changes starts again from the beginning."""
+
+    @abstractmethod
+    def write(self, feed: Feed, after: int) -> None:
+        """Write what has changed since that position of the log, or raise.
+
+        It must be idempotent, since a crash may come before the cursor moves, and readers must never see a part of it.
+        """

@@ -1,0 +1,27 @@
+"""Brings one output up to date. Each kind of destination is a module, and a line in `KINDS`."""
+
+import hashlib
+
+from lastgood.context import PipelineContext
+from lastgood.outputs.base import Output
+from lastgood.outputs.feeds import FEEDS
+from lastgood.outputs.files import FileOutput
+from lastgood.outputs.tables import TableOutput
+from lastgood.pipeline.sections import OutputSection
+from lastgood.store import output_cursors
+from lastgood.store.output_cursors import Cursor
+
+KINDS: dict[str, type[Output]] = {"file": FileOutput, "table": TableOutput}
+
+
+def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
+    """Write what was issued since the output's cursor, and then move the cursor."""
+    output, problem = KINDS[section.kind](ctx, section), ctx.pipeline.settings.problem
+    feed, key = FEEDS[problem](ctx), hashlib.sha256(f"{problem} {output.address}".encode()).hexdigest()[:24]
+    with ctx.store.lock(f"output:{ctx.name}:{key}"):
+        cursor = output_cursors.read(ctx.store, ctx.name, key)
+        if (end := feed.log.end(cursor.position)) > cursor.position:
+            output.write(feed, cursor.position)
+            cursor = Cursor(end, ctx.now())
+            output_cursors.save(ctx.store, ctx.name, key, cursor)
+    return cursor
