@@ -254,6 +254,26 @@ services:
       interval: 1m
       test: celery --broker "$$AIRFLOW__CELERY__BROKER_URL" inspect ping --timeout 10 --destination "celery@$$HOSTNAME"
 
+  # Forecasts and predictions over HTTP: docs/outputs.md. It waits for MLflow by itself.
+  lastgood-serve:
+    <<: *lastgood
+    init: true
+    restart: unless-stopped
+    stop_grace_period: 30s
+    deploy:
+      replicas: ${SERVE_REPLICAS:-1}
+    entrypoint: [lastgood]
+    command: [serve, --host, 0.0.0.0, --port, "8100"]
+    ports: ["127.0.0.1:${SERVE_PORT:?run docker/up.sh, which adds it to .env}:8100"]
+    environment:
+      <<: *lastgood-settings
+      LASTGOOD_SERVE_TOKEN: ${SERVE_SECRET:?run docker/up.sh, which adds it to .env}
+    depends_on:
+      postgres: {condition: service_healthy}
+    healthcheck:
+      <<: *health
+      test: curl -fs http://lastgood-serve:8100/health
+
   # The command line: docker compose run --rm lastgood status
   lastgood:
     <<: *lastgood

@@ -20,6 +20,7 @@ BENCHMARKS = (
     "streams",
     "stations",
     "ingest",
+    "serve",
 )
 # The first two are short and keep their own, higher count. The others are long and run once.
 OWN_COUNT = ("parsing", "aged", "horizons", "streams")

@@ -14,6 +14,8 @@ refuse() {
 [ -e .env.airflow ] || cp -p "$folder/env.airflow" .env.airflow
 grep -qxF "$(grep ^AIRFLOW_FERNET_KEY= "$folder/env")" .env ||
     refuse ".env has other secrets than the backup, whose data needs its own. Move .env away."
+# A backup from an earlier release lacks the settings that have been added since.
+sh docker/secrets.sh
 
 docker compose build s3
 stored=$(docker compose run --rm --no-deps -T s3 ls -A /var/lib/s3)

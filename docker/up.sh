@@ -21,6 +21,7 @@ docker compose up --build --detach --wait
 cat <<EOF
 Airflow  http://127.0.0.1:$(setting AIRFLOW_UI_PORT)  as admin, with AIRFLOW_ADMIN_PASSWORD from .env
 MLflow   http://127.0.0.1:$(setting MLFLOW_UI_PORT)  as admin, with MLFLOW_ADMIN_PASSWORD from .env
+Serving  http://127.0.0.1:$(setting SERVE_PORT)/docs  with SERVE_SECRET from .env as the bearer token
 Pipeline files go in $(setting TEAM_HOME)/pipelines. Check the stack with:
     docker compose run --rm lastgood smoke
 EOF

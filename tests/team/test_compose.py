@@ -39,9 +39,24 @@ def test_without_secrets_the_file_is_refused(checkout):
         read_compose(checkout.folder)
 
 
-def test_only_the_two_uis_are_published_and_on_loopback(checkout):
+def test_only_the_two_uis_and_serving_are_published_and_on_loopback(checkout):
     published = {name: service["ports"] for name, service in checkout.project.services.items() if "ports" in service}
-    assert published == {"airflow-api": ["127.0.0.1:8080:8080/tcp"], "mlflow": ["127.0.0.1:5000:5000/tcp"]}
+    assert published == {
+        "airflow-api": ["127.0.0.1:8080:8080/tcp"],
+        "mlflow": ["127.0.0.1:5000:5000/tcp"],
+        "lastgood-serve": ["127.0.0.1:8100:8100/tcp"],
+    }
+
+
+def test_an_env_from_before_serving_gains_a_token_and_keeps_the_rest(checkout):
+    file = checkout.folder / ".env"
+    old = re.sub(r"(?m)^SERVE_.*\n", "", file.read_text()).rstrip()
+    file.write_text(old)
+    with pytest.raises(RuntimeError, match="SERVE_"):
+        read_compose(checkout.folder)
+    checkout.type("docker/secrets.sh")
+    assert file.read_text().startswith(old + "\n")
+    assert len(checkout.project.services["lastgood-serve"]["environment"]["LASTGOOD_SERVE_TOKEN"]) == 32
 
 
 def test_every_service_is_pinned_unprivileged_and_watched(checkout):

@@ -266,7 +266,8 @@ def test_services_keep_to_loopback_and_are_not_root(stack):
         with suppress(psutil.NoSuchProcess):
             assert USER is None or process.username() == USER
             listening.update(socket.laddr.ip for socket in process.net_connections() if socket.status == "LISTEN")
-    assert listening == {stack.project.address(name) for name in ("airflow-api", "mlflow", "postgres", "redis", "s3")}
+    servers = ("airflow-api", "lastgood-serve", "mlflow", "postgres", "redis", "s3")
+    assert listening == {stack.project.address(name) for name in servers}
 
 
 def test_doctor_finds_nothing_to_mend_until_the_account_is_a_viewers(stack):

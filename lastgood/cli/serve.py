@@ -1,0 +1,32 @@
+"""The `serve` command."""
+
+import json
+import os
+from typing import Annotated
+
+import typer
+
+from lastgood.cli.call import Call
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    context: typer.Context,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8100,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Anything but loopback needs LASTGOOD_SERVE_TOKEN.")
+    ] = "127.0.0.1",
+) -> None:
+    """Serve forecasts and predictions over HTTP, following `production`."""
+    call = Call.of(context)
+    from lastgood.serve import access
+
+    token = os.environ.get(access.TOKEN_VARIABLE, "").strip()
+    with access.listen(host, port, token) as listener:
+        from lastgood.serve import server
+
+        url = access.url_of(listener)
+        ready = json.dumps({"url": url}) if call.as_json else f"Serving at {url}. {url}/docs describes the API."
+        server.run(call.home, listener, token, on_ready=lambda: print(ready, flush=True))

@@ -1,0 +1,1 @@
+"""`lastgood serve`: forecasts and predictions over HTTP, from whichever version is production."""

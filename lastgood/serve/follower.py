@@ -1,0 +1,191 @@
+"""Keeps each pipeline's production version loaded. Threads do the polling and loading, and requests only read."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from lastgood.context import Caller, PipelineContext
+from lastgood.errors import LastgoodError, UnavailableError
+from lastgood.home import Home
+from lastgood.outputs.relay import relaying
+from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.load import load_all, nearest
+from lastgood.redaction import without_secrets
+from lastgood.registry.interface import PRODUCTION
+from lastgood.serve.access import RequestError
+from lastgood.steps import aliases, versions
+from lastgood.steps.versions import LoadedVersion
+from lastgood.store import ledger
+from lastgood.store.versions import VersionRef
+from lastgood_training.calendar import DAY
+from lastgood_training.dataset import is_text
+
+POLL_SECONDS = 1.0
+FILES_SECONDS = 3.0
+RETRY_SECONDS = 30.0
+FIRST_LOAD_SECONDS = 30.0
+CALLER = Caller("lastgood serve")
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """All that a request needs. It is swapped whole, so a request in flight ends on the version that it began with."""
+
+    ctx: PipelineContext
+    loaded: LoadedVersion
+    numeric_keys: frozenset[str] = frozenset()
+    """The columns of `source.key` that are published as numbers."""
+
+
+class Follower:
+    """Follows one pipeline. It loads only what `steps.aliases` has let into the ledger or has chosen itself."""
+
+    def __init__(self, home: Home, pipeline: Pipeline) -> None:
+        self.home, self.pipeline = home, pipeline
+        self.deployment: Deployment | None = None
+        self.note = f"{pipeline.name} is still loading."
+        """Why nothing is served, or why it may not be production."""
+        self.has_polled, self.stopped = threading.Event(), threading.Event()
+        self._ctx: PipelineContext | None = None
+        self._current: VersionRef | None = None
+        self._resolved: tuple[object, float] = (None, 0.0)
+        self._resolved_note = ""
+
+    def run(self) -> None:
+        while not self.stopped.is_set():
+            try:
+                self._note(self._poll())
+            except Exception as error:
+                # Whatever it was, the loaded version goes on serving, and the next poll tries again.
+                self._note(str(error) if isinstance(error, LastgoodError) else f"{type(error).__name__}: {error}")
+            self.has_polled.set()
+            self.stopped.wait(POLL_SECONDS)
+
+    def _poll(self) -> str:
+        if self._ctx is None or self._ctx.pipeline is not self.pipeline:
+            self._open()
+        ctx = self._follow_ledger()
+        try:
+            alias = ctx.registry.version_of(PRODUCTION)
+        except UnavailableError as outage:
+            return str(outage) if self.deployment else self._resolve("outage")
+        if alias and self.deployment and alias == self._current == self.deployment.loaded.ref:
+            self._resolved = None, 0.0
+            self._deploy(ctx, self.deployment.loaded)
+            return ""
+        return self._resolve((alias, self._current))
+
+    def _open(self) -> PipelineContext:
+        """A new context, since an old one holds on to every model that it has loaded."""
+        self._ctx = PipelineContext.open(self.home, self.pipeline, CALLER)
+        return self._ctx
+
+    def _follow_ledger(self) -> PipelineContext:
+        """A move that Lastgood made is vetted already, and is followed without waiting for MLflow or for a reissue."""
+        assert self._ctx is not None
+        ctx, book = self._ctx, ledger.read(self._ctx.store, self._ctx.name)
+        if book.current == self._current:
+            return ctx
+        ctx, self._current = self._open(), book.current
+        try:
+            if book.current and (loaded := versions.if_usable(ctx, book.current)):
+                self._deploy(ctx, loaded)
+        finally:
+            if self.deployment and self.deployment.loaded.ref.run_id in book.rolled_back:
+                self.deployment = None
+        return ctx
+
+    def _resolve(self, seen: object) -> str:
+        """Reconcile the alias as every step does. While nothing changes, a failure is tried again only now and then."""
+        if seen == self._resolved[0] and time.monotonic() < self._resolved[1]:
+            return self._resolved_note
+        with relaying(ctx := self._open()):
+            try:
+                serving = aliases.resolve_production(ctx)
+                if serving:
+                    self._deploy(ctx, serving.loaded)
+                self._resolved_note = serving.note if serving else aliases.no_production(ctx)
+            except LastgoodError as error:
+                self._resolved_note = str(error)
+        # A move that was put back leaves things as they were, and the same move may be made again.
+        self._resolved = seen, time.monotonic() + (RETRY_SECONDS if self._resolved_note else 0)
+        return self._resolved_note
+
+    def _deploy(self, ctx: PipelineContext, loaded: LoadedVersion) -> None:
+        settings, before = loaded.model.metadata.settings, self.deployment
+        deployment = Deployment(ctx, loaded)
+        if settings.problem == "timed_rows":
+            no_rows = ctx.rows.read(ctx.today + DAY, ctx.today, settings.key)
+            numeric = frozenset(name for name, column in no_rows.items() if not is_text(column))
+            deployment = replace(deployment, numeric_keys=numeric)
+        self.deployment = deployment
+        if before is None or before.loaded.ref != loaded.ref:
+            log.info("%s: version %d serves.", ctx.name, loaded.version)
+
+    def _note(self, note: str) -> None:
+        note = without_secrets(note)
+        if note and note != self.note:
+            log.warning("%s", note)
+        self.note = note
+
+
+class Followers:
+    """A follower for each pipeline file that has a model. A file that breaks leaves its last sound settings serving."""
+
+    def __init__(self, home: Home) -> None:
+        self.home = home
+        self.by_name: dict[str, Follower] = {}
+        self._broken: dict[str, str] = {}
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        """Returns once each pipeline has been tried, so that the first request finds its version."""
+        self._read_files()
+        deadline = time.monotonic() + FIRST_LOAD_SECONDS
+        for follower in self.by_name.values():
+            follower.has_polled.wait(max(deadline - time.monotonic(), 0))
+        _in_background(self._watch_files)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        for follower in self.by_name.values():
+            follower.stopped.set()
+
+    def deployment(self, name: str) -> Deployment:
+        if follower := self.by_name.get(name):
+            if deployment := follower.deployment:
+                return deployment
+            raise RequestError(503, follower.note or f"{name} is loading another version.")
+        if name in self._broken:
+            raise RequestError(503, self._broken[name])
+        guess = nearest(name[:100], self.by_name)
+        raise RequestError(404, "No pipeline of that name has a model." + (f" Did you mean `{guess}`?" * bool(guess)))
+
+    def _watch_files(self) -> None:
+        while not self._stopped.wait(FILES_SECONDS):
+            try:
+                self._read_files()
+            except OSError as error:
+                log.warning("The pipeline files cannot be listed: %s", error)
+
+    def _read_files(self) -> None:
+        sound, self._broken = load_all(self.home)
+        wanted = {pipeline.name: pipeline for pipeline in sound if pipeline.model}
+        followers = {name: one for name, one in self.by_name.items() if name in wanted or name in self._broken}
+        for name in self.by_name.keys() - followers.keys():
+            self.by_name[name].stopped.set()
+        for name, pipeline in wanted.items():
+            if name not in followers:
+                followers[name] = Follower(self.home, pipeline)
+                _in_background(followers[name].run)
+            elif followers[name].pipeline != pipeline:
+                followers[name].pipeline = pipeline
+        self.by_name = followers
+
+
+def _in_background(work: Callable[[], None]) -> None:
+    """As a daemon, so that a call to a silent MLflow never holds up a stop."""
+    threading.Thread(target=work, daemon=True).start()

@@ -1,0 +1,154 @@
+"""Answers for a forecast pipeline: the stored forecasts, and "what if" for other values of the future's features."""
+
+import threading
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood.context import PipelineContext
+from lastgood.outputs.feeds import ForecastFeed
+from lastgood.pipeline.load import nearest
+from lastgood.serve.access import RequestError
+from lastgood.serve.bodies import YEARS, Rows, as_records, as_times
+from lastgood.serve.follower import Deployment
+from lastgood.store import predictions
+from lastgood_training.calendar import DAY
+from lastgood_training.dataset import MemoryDataset
+from lastgood_training.problems.forecast import ForecastProblem
+from lastgood_training.settings import TIME, fold
+
+MAX_STORED_ROWS = 1_000_000
+
+
+@dataclass
+class StoredForecasts:
+    """One for each pipeline. Issues never change, so the rows last read are kept for as long as they are the latest."""
+
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+    _issues: list[int] | None = None
+    _rows: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def read(self, deployment: Deployment, series: list[str], first: str | None, last: str | None) -> dict[str, Any]:
+        ctx, feed = deployment.ctx, ForecastFeed(deployment.ctx)
+        start, end = _bound(ctx, "from", first), _bound(ctx, "to", last)
+        if start and end and end < start:
+            raise RequestError(422, "`to` is before `from`.")
+        first_day = start.date() if start else min(feed.first_current(), end.date() if end else date.max)
+        span = ctx.calendar.start(first_day), end.date() if end else date.max
+        issues = list(predictions.last_issues(ctx.store, ctx.pipeline, *span).values())
+        per_period = deployment.loaded.model.metadata.rows_per_day * ctx.calendar.period_days
+        if (start or end) and len(issues) > 1 and len(issues) * per_period > MAX_STORED_ROWS:
+            raise RequestError(422, f"That span holds over {MAX_STORED_ROWS:,} rows. Ask for a shorter one.")
+        with self._lock:
+            if self._issues != (ids := [issue.id for issue in issues]):
+                self._rows, self._issues = feed.rows_of(issues), ids
+            rows = self._rows
+        if series and len(rows):
+            _require_known(series, set(rows["series"].unique()))
+            rows = rows[rows["series"].isin(series)]
+        rows = rows[rows[TIME] >= start] if start else rows
+        rows = rows[rows[TIME] <= end] if end else rows
+        production = deployment.loaded.version
+        version = int(rows["version"].iloc[rows["issued_at"].argmax()]) if len(rows) else production
+        return {"version": version, "production": production, "rows": _records(rows)}
+
+
+def what_if(deployment: Deployment, rows: Rows) -> dict[str, Any]:
+    """Forecast from the period of the earliest row, with the given features in place of the published ones."""
+    ctx, model = deployment.ctx, deployment.loaded.model
+    settings, calendar = model.metadata.settings, model.metadata.settings.calendar
+    given, problem = _read_future(deployment, rows), ForecastProblem(settings)
+    identity = [TIME, *filter(None, [settings.series])]
+    origin = calendar.start(given[TIME].min().date())
+    if given[TIME].max().date() >= (beyond := calendar.shift(origin, settings.horizon)):
+        raise RequestError(422, f"A forecast from {origin} ends on {beyond - DAY}. `model.horizon` sets that.")
+    history = ctx.rows.read(*problem.span_to_read(model, [origin]), settings.columns)
+    if not len(history) or history[settings.target].isna().all():
+        raise RequestError(422, f"{origin} is out of reach: no targets are published for the days before it.")
+    if settings.series:
+        history = history.astype({settings.series: "str"})
+        _require_known(given[settings.series].tolist(), set(history[settings.series].unique()))
+    table = given.set_index(identity).combine_first(history.set_index(identity)).sort_index().reset_index()
+    table = table.astype({settings.series: "category"} if settings.series else {})[list(history)]
+    forecast = problem.predict_due(model, MemoryDataset(table, settings.target), [origin])
+    if forecast.empty:
+        raise RequestError(422, f"{origin} is out of reach: the targets end on {ctx.rows.last_target_day()}.")
+    asked = pd.DataFrame({TIME: given[TIME], "series": given[settings.series] if settings.series else ""})
+    answer = asked.merge(forecast.drop(columns=["origin", "day"]), how="left", on=[TIME, "series"])
+    if (unanswered := answer["lead"].isna()).any():
+        raise RequestError(422, f"Row {unanswered.argmax() + 1} has another time than the data has for its period.")
+    answer = ForecastFeed(ctx).with_source_keys(answer[[*asked, *_outputs(forecast)]])
+    return {"version": deployment.loaded.version, "rows": _records(answer)}
+
+
+def _outputs(forecast: pd.DataFrame) -> list[str]:
+    quantiles = [name for name in forecast if name[0] == "q"]
+    return ["prediction", "lower", "upper", "mean", *quantiles, "with_features", "lead", "late"]
+
+
+def _read_future(deployment: Deployment, rows: Rows) -> pd.DataFrame:
+    ctx, metadata = deployment.ctx, deployment.loaded.model.metadata
+    settings, source = metadata.settings, ctx.pipeline.source
+    # A misspelled feature would otherwise change nothing, in silence.
+    published = [*ctx.rows.read(date.max, date.max), *source.time, *source.series_columns, "series"]
+    if unknown := rows.names.keys() - set(map(fold, published)):
+        name = rows.names[min(unknown)]
+        raise RequestError(422, f"`{name[:60]}` is not a column. Did you mean `{nearest(name[:60], published)}`?")
+    sent = source.time[0] if TIME not in rows and len(source.time) == 1 else TIME
+    columns: dict[str, Any] = {TIME: as_times(rows.times(sent, ctx.pipeline.zone), ctx.pipeline.zone)}
+    if settings.series:
+        by_parts = "series" not in rows or all(name in rows for name in source.series_columns)
+        parts = [rows.texts(name, required=True) for name in (source.series_columns if by_parts else ["series"])]
+        columns[settings.series] = ["/".join(part or "" for part in row) for row in zip(*parts, strict=True)]
+    if (twice := pd.DataFrame(columns).duplicated()).any():
+        raise RequestError(422, f"Row {twice.argmax() + 1} repeats the time and series of an earlier row.")
+    _require_grid(deployment, columns[TIME])
+    for name in settings.features:
+        if name in rows and name not in columns:
+            is_text = name in metadata.text_features
+            columns[name] = pd.array(rows.texts(name), dtype="str") if is_text else np.array(rows.numbers(name), float)
+    return pd.DataFrame(columns)
+
+
+def _require_grid(deployment: Deployment, times: pd.DatetimeIndex) -> None:
+    grid = deployment.loaded.model.metadata.grid
+    minutes = np.asarray(times.hour * 60 + times.minute + times.second / 60)
+    if grid.slots > 1 and (between := (minutes - grid.offset_minutes) % grid.step_minutes != 0).any():
+        steps = f"The data has a row every {grid.step_minutes} minutes"
+        raise RequestError(422, f"{steps}, and the time of row {between.argmax() + 1} falls between two.")
+
+
+def _require_known(names: list[str], known: set[str]) -> None:
+    if unknown := set(names) - known:
+        name = min(unknown)[:100]
+        raise RequestError(404, f"There is no series `{name}`. Did you mean `{nearest(name, sorted(known)[:2000])}`?")
+
+
+def _bound(ctx: PipelineContext, name: str, text: str | None) -> datetime | None:
+    """A date alone stands for the whole of its day."""
+    if text is None:
+        return None
+    try:
+        moment = datetime.fromisoformat(text)
+        if moment.year not in YEARS:
+            raise ValueError(text)
+    except ValueError:
+        example = "2026-05-01 or 2026-05-01T08:00. Write the + of an offset as %2B"
+        raise RequestError(422, f"`{name}` must be a date or a time, such as {example}.") from None
+    if name == "to" and len(text) <= len("2026-05-01"):
+        moment = datetime.combine(moment, datetime.max.time())
+    zone = ctx.pipeline.zone
+    return moment.astimezone(zone) if moment.tzinfo else moment.replace(tzinfo=zone)
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    def values(column: pd.Series) -> list[Any]:
+        if isinstance(column.dtype, pd.DatetimeTZDtype):
+            codes, distinct = pd.factorize(column)
+            return list(np.array([moment.isoformat() for moment in distinct], dtype=object)[codes])
+        return list(column.tolist())
+
+    return as_records({name: values(column) for name, column in frame.items()})

@@ -1,0 +1,107 @@
+"""Stores served predictions of timed rows, off the request path, where the daily run scores them with its own."""
+
+import logging
+import threading
+from collections import deque
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import pandas as pd
+
+from lastgood.serve.follower import Deployment
+from lastgood.store import row_predictions
+from lastgood_scoring.estimates import with_expected_error
+from lastgood_training.arrays import Mask
+from lastgood_training.calendar import as_date, day_number
+from lastgood_training.grid import days_of
+from lastgood_training.settings import TIME
+
+FLUSH_SECONDS = 5.0
+# While the store is down. A call of the model counts as at least SMALLEST_ROWS, for the memory that its frames take.
+MAX_WAITING_ROWS = 2_000_000
+SMALLEST_ROWS = 100
+log = logging.getLogger(__name__)
+
+
+def recordable(deployment: Deployment, rows: pd.DataFrame) -> Mask:
+    """The rows that can be scored: they have a key to find their label by, and the version did not learn their day."""
+    metadata = deployment.loaded.model.metadata
+    settings = metadata.settings
+    if settings.problem != "timed_rows":
+        return np.zeros(len(rows), dtype=bool)
+    chosen: Mask = np.all([~pd.isna(rows[name].array) for name in settings.key], axis=0)
+    return chosen & (days_of(rows, settings) > day_number(metadata.fit_through)) if metadata.fit_through else chosen
+
+
+@dataclass(frozen=True)
+class _Served:
+    deployment: Deployment
+    rows: pd.DataFrame
+    outputs: pd.DataFrame
+    chosen: Mask
+
+    @property
+    def weight(self) -> int:
+        return max(len(self.rows), SMALLEST_ROWS)
+
+
+class Recorder:
+    """A write-behind buffer. Leaving the `with` block writes what is left."""
+
+    def __init__(self) -> None:
+        self.waiting_rows = self.dropped_rows = 0
+        self._waiting: deque[_Served] = deque()
+        self._lock, self._stopped = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._run)
+
+    def __enter__(self) -> "Recorder":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def add(self, deployment: Deployment, rows: pd.DataFrame, outputs: pd.DataFrame, chosen: Mask) -> bool:
+        """False if the buffer is full. The daily run then predicts these rows itself."""
+        served = _Served(deployment, rows, outputs, chosen)
+        with self._lock:
+            if self.waiting_rows + served.weight > MAX_WAITING_ROWS:
+                self.dropped_rows += int(chosen.sum())
+                return False
+            self.waiting_rows += served.weight
+            self._waiting.append(served)
+        return True
+
+    def _run(self) -> None:
+        while not self._stopped.wait(FLUSH_SECONDS):
+            self._flush()
+        self._flush()
+
+    def _flush(self) -> None:
+        with self._lock:
+            taken, self._waiting = sorted(self._waiting, key=lambda one: one.deployment.ctx.name), deque()
+        failed: list[_Served] = []
+        for (name, _), same in groupby(taken, lambda one: (one.deployment.ctx.name, one.deployment.loaded.ref)):
+            group = list(same)
+            try:
+                _store(group)
+            except Exception as error:
+                # The thread must outlive any failure. A row that is stored twice is still scored once.
+                log.warning("%s: served predictions could not be recorded yet. %s", name, error)
+                failed += group
+        with self._lock:
+            self._waiting.extendleft(reversed(failed))
+            self.waiting_rows = sum(one.weight for one in self._waiting)
+
+
+def _store(served: list[_Served]) -> None:
+    ctx, loaded = served[-1].deployment.ctx, served[-1].deployment.loaded
+    settings, chosen = loaded.model.metadata.settings, np.concatenate([one.chosen for one in served])
+    rows = pd.concat([one.rows for one in served], ignore_index=True)[list(dict.fromkeys([TIME, *settings.key]))]
+    outputs = pd.concat([one.outputs for one in served], ignore_index=True)
+    outputs = with_expected_error(outputs, loaded.model.metadata)
+    frame = pd.concat([rows, outputs], axis=1)[chosen]
+    for day, of_day in frame.groupby(days_of(frame, settings)):
+        row_predictions.append(ctx.store, ctx.name, as_date(day), loaded.ref, of_day, list(outputs), ctx.now())

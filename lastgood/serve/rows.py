@@ -1,0 +1,123 @@
+"""Predicts rows, with dynamic batching: requests that arrive while the model is busy share its next call."""
+
+import asyncio
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood.serve.bodies import MAX_ROWS, Rows, as_records, as_times
+from lastgood.serve.follower import Deployment
+from lastgood.serve.recorder import Recorder, recordable
+from lastgood_training.problems import problem_of
+from lastgood_training.settings import TIME
+
+Answer = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    deployment: Deployment
+    columns: dict[str, list[Any]]
+    """Typed, by their published names."""
+    keys: dict[str, list[Any]]
+    """As they were sent, to be sent back."""
+    size: int
+
+    @classmethod
+    def read(cls, deployment: Deployment, rows: Rows) -> "Job":
+        settings, text = deployment.loaded.model.metadata.settings, _text_columns(deployment)
+        columns: dict[str, list[Any]] = {}
+        if settings.timed:
+            source = deployment.ctx.pipeline.source
+            sent = source.time[0] if TIME not in rows and len(source.time) == 1 else TIME
+            columns[TIME] = rows.times(sent, deployment.ctx.pipeline.zone, default=deployment.ctx.now())
+        for name in (*settings.features, *settings.key):
+            if name not in columns:
+                read = rows.texts if name in text else rows.numbers
+                columns[name] = read(name, required=name in settings.features)
+        return cls(deployment, columns, {name: rows.values(name) for name in settings.key if name in rows}, len(rows))
+
+
+class Batcher:
+    """One for each pipeline. It never waits for a batch to fill, so a lone request is answered at once."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._waiting: list[tuple[Job, asyncio.Future[Answer]]] = []
+        self._worker: asyncio.Task[None] | None = None
+
+    async def predict(self, job: Job) -> Answer:
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._waiting.append((job, answer))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await asyncio.shield(answer)
+
+    async def _work(self) -> None:
+        while self._waiting:
+            size = _batch_size([job for job, _ in self._waiting])
+            batch, self._waiting = self._waiting[:size], self._waiting[size:]
+            await self._answer(batch)
+
+    async def _answer(self, batch: list[tuple[Job, asyncio.Future[Answer]]]) -> None:
+        try:
+            answers = await asyncio.to_thread(self._predict, [job for job, _ in batch])
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0][1].set_exception(error)
+                return
+            # One caller's bad row must not fail the others.
+            for one in batch:
+                await self._answer([one])
+        else:
+            for (_, future), answer in zip(batch, answers, strict=True):
+                future.set_result(answer)
+
+    def _predict(self, jobs: list[Job]) -> list[Answer]:
+        deployment = jobs[0].deployment
+        model, frame = deployment.loaded.model, _frame(jobs)
+        outputs = problem_of(model.metadata.settings).answer(model, frame, np.ones(len(frame), dtype=bool))
+        recorded = recordable(deployment, frame)
+        if recorded.any() and not self._recorder.add(deployment, frame, outputs, recorded):
+            recorded = np.zeros_like(recorded)
+        values, answers, start = {name: column.tolist() for name, column in outputs.items()}, [], 0
+        for job in jobs:
+            own = slice(start, start := start + job.size)
+            rows = as_records(job.keys | {name: column[own] for name, column in values.items()})
+            answers.append({"version": deployment.loaded.version, "recorded": int(recorded[own].sum()), "rows": rows})
+        return answers
+
+
+def _batch_size(jobs: list[Job]) -> int:
+    """The user's own code may look at a row's neighbours, so its requests are never mixed."""
+    first, rows = jobs[0].deployment, 0
+    if first.loaded.model.metadata.settings.code:
+        return 1
+    for size, job in enumerate(jobs):
+        rows += job.size
+        same = job.deployment.loaded is first.loaded and job.deployment.numeric_keys == first.numeric_keys
+        if not same or rows > MAX_ROWS:
+            return size
+    return len(jobs)
+
+
+def _text_columns(deployment: Deployment) -> set[str]:
+    metadata = deployment.loaded.model.metadata
+    text_keys = set(metadata.settings.key) - deployment.numeric_keys - set(metadata.settings.features)
+    return {*metadata.text_features, *text_keys}
+
+
+def _frame(jobs: list[Job]) -> pd.DataFrame:
+    """The jobs' rows as the published table would hold them, with an empty target."""
+    deployment, columns = jobs[0].deployment, {}
+    settings, text = deployment.loaded.model.metadata.settings, _text_columns(deployment)
+    for name in jobs[0].columns:
+        values = list(chain.from_iterable(job.columns[name] for job in jobs))
+        if name == TIME and settings.timed:
+            columns[name] = as_times(values, deployment.ctx.pipeline.zone)
+        else:
+            columns[name] = pd.array(values, dtype="str") if name in text else np.array(values, dtype=float)
+    return pd.DataFrame(columns | {settings.target: np.full(len(values), np.nan)}, copy=False)
