@@ -3,7 +3,6 @@
 Every column's drift is measured and shown. Only drift in features that the model depends on makes a finding.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -12,15 +11,17 @@ import numpy as np
 import pandas as pd
 
 from lastgood_scoring import column_checks as checks
-from lastgood_scoring.findings import Cause, Finding, joint_message
+from lastgood_scoring.findings import DATA_FAULTS, Cause, Finding, joint_message, listed
 from lastgood_scoring.samples import Column, Comparison
 from lastgood_scoring.swapped_codes import swapped_codes
 from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import day_number
+from lastgood_training.calendar import DAY, day_number
 
 PREDICTION = "(prediction)"
 # Drift makes a finding when the features that show it hold this share of the model's importance between them.
 MIN_IMPORTANCE = 0.02
+# When this many features shift at once, the rows come from another population.
+FEATURES_OF_A_POPULATION = 3
 FEATURES_FOR_SWAPS = 30
 # A day without rows is a fault if the same weekday always had at least this many.
 FEWEST_ROWS_TO_MISS = 10
@@ -75,24 +76,29 @@ def measure_drift(
     return list(found.values())
 
 
-def drift_findings(drifts: Sequence[Drift]) -> list[Finding]:
-    """One finding for each cause in one day's drift. The predictions have one only if no feature explains it."""
-    by_cause: dict[Cause, list[Drift]] = defaultdict(list)
-    for drift in drifts:
-        if drift.cause:
-            by_cause[drift.cause].append(drift)
-    important = {cause: some for cause, some in by_cause.items() if sum(d.importance for d in some) >= MIN_IMPORTANCE}
-    shown = important or {cause: some for cause, some in by_cause.items() if cause == "prediction_drift"}
-    return [
-        Finding(
-            some[0].day,
-            cause,
-            tuple(one.feature for one in some),
-            True,
-            joint_message({one.feature: one.evidence for one in some}),
-        )
-        for cause, some in shown.items()
-    ]
+def drift_findings(drifts: Sequence[Drift], earlier: Sequence[Finding] = ()) -> list[Finding]:
+    """At most one finding for a day's drift, since features that move together have one cause.
+
+    While an incident lasts, only a fault in an important feature that it did not concern opens another.
+    """
+    drifted = [one for one in drifts if one.cause and one.feature != PREDICTION]
+    if sum(one.importance for one in drifted) < MIN_IMPORTANCE:
+        drifted = [one for one in drifts if one.cause == "prediction_drift"]
+    if not drifted:
+        return []
+    shifted = [one for one in drifted if one.cause == "distribution_shift"]
+    faulty = [one for one in drifted if one.cause in DATA_FAULTS and one.importance >= MIN_IMPORTANCE]
+    # Another population also looks like swapped codes or a frozen value in a feature or two.
+    first = (shifted if len(shifted) >= max(FEATURES_OF_A_POPULATION, len(faulty)) else faulty or drifted)[0]
+    recent = [one for one in earlier if one.watch == "features" and one.day == first.day - DAY]
+    concerned = {name for one in recent for name in one.subjects}
+    sentences = {one.feature: one.evidence for one in (first, *drifted) if one.cause == first.cause}
+    others = [f"`{one.feature}`" for one in drifted if one.feature not in sentences]
+    evidence = joint_message(sentences) + (f" There is drift in {listed(others)} too." if others else "")
+    subjects = tuple(one.feature for one in drifted)
+    opens = concerned.isdisjoint(subjects) or (first in faulty and first.feature not in concerned)
+    assert first.cause is not None
+    return [Finding(first.day, first.cause, subjects, opens, evidence)]
 
 
 def missing_rows(samples: Samples, day: date, earlier: Sequence[Finding]) -> list[Finding]:

@@ -93,7 +93,7 @@ class Comparison:
 
     @cached_property
     def today(self) -> Floats:
-        return self.values[self.places == self.last]
+        return np.asarray(self.values[self.places == self.last])
 
     @cached_property
     def before(self) -> Floats:

@@ -70,6 +70,18 @@ def test_drift_that_the_model_ignores_is_measured_and_makes_no_finding():
     assert (drifts[-1].feature, drifts[-1].cause, drift_findings(drifts)) == ("noise", "feature_drift", [])
 
 
+def test_another_population_opens_one_incident_however_many_features_and_days_it_moves():
+    rows, days = people()
+    moved, findings = days >= days[-1] - 2, []
+    rows.loc[moved, ["income", "height", "noise"]] += [25_000, 15, 2]
+    rows.loc[moved, "sex"] = 2.0
+    for back in (2, 1, 0):
+        drifts = measure_drift(Samples.of(rows, days, {}), LAST - timedelta(days=back), IMPORTANCE, findings)
+        findings += drift_findings(drifts, findings)
+    assert [one.opens for one in findings] == [True, False, False]
+    assert {"height", "sex"} <= set(findings[0].subjects)
+
+
 def test_a_day_without_rows_is_a_fault_only_if_its_weekday_has_them():
     rows, days = people()
     for absent, causes in ((days == days[-1], ["missing_rows"]), (days % 7 == days[-1] % 7, [])):

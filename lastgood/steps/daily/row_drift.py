@@ -49,7 +49,7 @@ def check_drift(
         *drift.unpack_samples(_baseline_samples(ctx, loaded, day) | {day: sample}), metadata.categories
     )
     drifts = measure_drift(samples, day, _importance(metadata), earlier)
-    return Checked(sample, drifts, [*drift_findings(drifts), *missing_rows(samples, day, earlier)])
+    return Checked(sample, drifts, [*drift_findings(drifts, earlier), *missing_rows(samples, day, earlier)])
 
 
 def _importance(metadata: ModelMetadata) -> dict[str, float]:

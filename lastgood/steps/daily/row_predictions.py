@@ -56,7 +56,8 @@ def places_among(predictions: pd.DataFrame, rows: pd.DataFrame, key: Sequence[st
         pd.Index(side[0]) if len(key) == 1 else pd.MultiIndex.from_arrays(side) for side in zip(*pairs, strict=True)
     )
     first = np.flatnonzero(~ours.duplicated())
-    return np.append(first, -1)[ours[first].get_indexer(theirs)]
+    places: Ints = np.append(first, -1)[ours[first].get_indexer(theirs)]
+    return places
 
 
 def with_labels(predictions: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
