@@ -81,7 +81,7 @@ def request_retrain(task: TaskRun) -> None:
     if response is None:
         raise AirflowSkipException("No open incident calls for a retrain.")
     task.say(response.reason)
-    extra = {"incident": response.incident, "date": str(task.ctx.calendar.due_day(task.day))}
+    extra: dict[str, Any] = {"incident": response.incident, "date": str(task.ctx.calendar.due_day(task.day))}
     task.context["outlet_events"][retrain_requested(task.pipeline)].extra = extra
 
 

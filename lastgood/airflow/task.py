@@ -135,7 +135,7 @@ class TaskRun:
         run = self.context["dag_run"]
         by_timetable = run.run_type in ("scheduled", "backfill")
         # A retrain that an incident asked for is about the day of the daily run that asked.
-        asked = [event.extra["date"] for event in run.consumed_asset_events if "date" in event.extra]
+        asked = [str(event.extra["date"]) for event in run.consumed_asset_events if "date" in event.extra]
         params = self.context["params"]
         named = params.get("to") or params.get("date") or max(asked, default=None)
         return RunTime(by_timetable, run.logical_date, run.run_after, named)

@@ -42,7 +42,7 @@ def score(
             issued = run.issue(serving, None)
             call.finish({**issued.as_json(), "halts": halts}, issued.sentence, failed=missing or not issued.version)
             return
-        result = {"days": [one.as_json() for one in days]} if last else days[0].as_json()
+        result: dict[str, Any] = {"days": [one.as_json() for one in days]} if last else days[0].as_json()
         if serving is None:
             call.finish({**result, "halts": halts}, days[0].note, failed=True)
         lines = [one.sentence for one in days]

@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import mlflow.pyfunc
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from lastgood.registry import model_files
 from lastgood_training import fitting
 from lastgood_training.candidate import Candidate
 from lastgood_training.model import TrainedModel
+from lastgood_training.recipes import estimators
 from tests.support.databases import free_port
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.registry import version_entry
@@ -150,11 +152,13 @@ def test_two_releases_versions_predict_in_one_process_without_lastgood_or_airflo
     assert_stored(city, second)
 
 
-def test_a_stored_model_holds_no_class_of_ours(city):
-    file = Path(version_entry(city, 1).source) / model_files.ESTIMATORS
-    assert all(name.startswith(("sklearn.", "numpy.")) for name in skops.io.get_untrusted_types(file=file))
+def test_a_stored_model_holds_only_text_and_plain_arrays(city):
+    files = [file for file in Path(version_entry(city, 1).source).iterdir() if file.is_file()]
+    assert {file.suffix for file in files} == {"", ".json", ".npz", ".txt", ".yaml"}
+    [arrays] = (np.load(file, allow_pickle=False) for file in files if file.suffix == ".npz")
+    assert {array.dtype.kind for array in arrays.values()} <= set("bifuU")
 
 
 def test_a_file_that_names_foreign_code_is_not_loaded():
     with pytest.raises(TypeError, match="Untrusted"):
-        model_files.unpack(skops.io.dumps({"estimator": os.getcwd}))
+        estimators.from_bytes(skops.io.dumps({"estimator": os.getcwd}))

@@ -19,7 +19,6 @@ _CELLS_FOR_WORDS = 20_000
 _LARGEST_NUMBER = 1e30
 _WORD = r"\w\w+"
 _DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
-_EPOCH, _DAY = pd.Timestamp(0, tz="UTC"), pd.Timedelta(days=1)
 
 
 class Column(Stored):
@@ -107,7 +106,8 @@ def _inputs(rows: pd.DataFrame, column: Column, settings: Settings) -> list[Floa
 
 def _text_inputs(cells: pd.Series, column: Column) -> list[Floats]:
     codes, distinct = pd.factorize(labels(cells).fillna(""))
-    inputs = [(pd.Index(column.categories, dtype="str").get_indexer(distinct) + 1.0)[codes]]
+    known = {name: code for code, name in enumerate(column.categories, start=1)}
+    inputs = [np.array([known.get(name, 0) for name in distinct.tolist()], dtype=float)[codes]]
     if column.words:
         found = pd.Series(distinct).str.lower().str.findall(_WORD).explode()
         present = np.zeros((len(column.words) + 1, len(distinct)), dtype=np.float32)  # Other words fill the last row.
@@ -119,8 +119,10 @@ def _text_inputs(cells: pd.Series, column: Column) -> list[Floats]:
 def _days(cells: pd.Series, settings: Settings) -> Floats:
     """Days since 1970 on the wall clock, and NaN for a cell that is no date."""
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
-        wall = cells.dt.tz_convert(settings.timezone).dt.tz_localize(None).dt.tz_localize("UTC")
-        return np.asarray((wall - _EPOCH) / _DAY, dtype=float)
+        return _since_1970(cells.array.tz_convert(settings.timezone))
     codes, distinct = pd.factorize(labels(cells).fillna(""))
-    wall = pd.Series(pd.to_datetime(distinct.str[:19], format="ISO8601", errors="coerce", utc=True))
-    return np.asarray(((wall - _EPOCH) / _DAY).iloc[codes], dtype=float)
+    return np.take(_since_1970(pd.to_datetime(distinct.str[:19], format="ISO8601", errors="coerce", utc=True)), codes)
+
+
+def _since_1970(times: pd.DatetimeIndex) -> Floats:
+    return np.asarray((times.tz_localize(None).to_numpy() - np.datetime64(0, "D")) / np.timedelta64(1, "D"))
