@@ -20,6 +20,7 @@ BENCHMARKS = (
     "streams",
     "stations",
     "ingest",
+    "events",
     "serve",
 )
 # The first two are short and keep their own, higher count. The others are long and run once.

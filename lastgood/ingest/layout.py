@@ -36,7 +36,7 @@ class Layout:
             raise UsageError(f"{pipeline.file}: `series` is the name of each row's series. Use `{SOURCE_SERIES}`.")
         if parts and TIME in (series, target, *joined):
             raise UsageError(f"{pipeline.file}: `time` is the name of each row's time. Rename that column.")
-        key = [fold(name) for name in source.key]
+        key = [fold(name) for name in source.row_key]
         if parts and (not key or set(parts) <= set(key)):
             key = [TIME, *filter(None, [series]), *(name for name in key if name not in (*parts, series, *joined))]
         features = {fold(name) for name in model.features} if model else set()

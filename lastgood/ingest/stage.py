@@ -12,11 +12,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
-import xxhash
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.ingest import labels, series
+from lastgood.ingest import labels, reshape, series
 from lastgood.ingest.draft import prefetch
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry, Fault, Plan, with_kinds
@@ -29,7 +28,7 @@ from lastgood.pipeline.source import SERIES
 from lastgood.progress import Progress, silent
 from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, Column, UnreadableError
-from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS, Delivery
+from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS, Delivery, digests_of
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.names import mentions, spellings
 from lastgood.sources.times import AmbiguousError
@@ -139,7 +138,7 @@ class DeliveryReader:
     def _needed(self) -> set[str]:
         """What is already published may lack a feature that came later. Without a model, every column counts."""
         source, before = self.pipeline.source, self.entry.before
-        needed = {fold(name) for name in (*source.key, *(source.series_parts or source.series_columns))}
+        needed = {fold(name) for name in (*source.row_key, *(source.series_parts or source.series_columns))}
         if not (before and before.rows and self.entry.is_unchanged):
             needed |= self.layout.named
             if not self.pipeline.model and not self.survey.changed_settings:
@@ -222,7 +221,9 @@ class _Stager:
                 faults = [Fault(f" cannot be opened: {error.strerror}", whole=True)]
                 self.plan.entries.append(Entry(record, before, by_day=False, faults=faults))
                 return
-            start, digest, size = _digests(file, before.size if before else 0, str(survey.since or ""))
+            # Equal files that their paths give to different series are not copies.
+            salt = str(survey.since or reshape.from_path(self.ctx.pipeline, delivery.name) or "")
+            start, digest, size = digests_of(file, before.size if before else 0, salt)
             if not (before and before.position):
                 before = self._gone.get(digest, before)
             if before and before.digest == digest and not survey.is_due_again(before):
@@ -270,7 +271,8 @@ class _Stager:
     def _ending(self, entry: Entry, file: BinaryIO, appended: bool) -> str:
         """A last line without its newline is whole, unless this file's lines have had one or were found cut off."""
         record, before = entry.record, entry.before
-        if self.ctx.pipeline.source.url or record.name.lower().endswith((*PACKED, *PARQUET, *WORKBOOKS, *JSON_LINES)):
+        source = self.ctx.pipeline.source
+        if source.url or source.aggregate or record.name.lower().endswith((*PACKED, *PARQUET, *WORKBOOKS, *JSON_LINES)):
             return ""
         # UTF-16 and UTF-32 pad a newline with zeros.
         if os.pread(file.fileno(), 8, max(record.size - 8, 0)).rstrip(b"\0 \t").endswith((b"\n", b"\r")):
@@ -285,14 +287,12 @@ class _Stager:
 
     def _read(self, entry: Entry, file: BinaryIO, last_try: bool) -> None:
         """A delivery that is refused settles nothing."""
-        pipeline, shape = self.ctx.pipeline, deepcopy(self.shape)
-        reading = DeliveryReader(pipeline, self.survey, entry, shape, self.writer, self.headers)
+        shape = deepcopy(self.shape)
         try:
-            with open_blocks(file, entry.record.name, pipeline.source, {*spellings(pipeline), *shape.seen}) as blocks:
-                if entry.record.ending == "waiting":
-                    blocks[-1] = Block(partial(_without_last_row, blocks[-1], entry))
-                progress = self.progress if self.survey.listing.growing else silent
-                reading.stage([self.transform.block(blocks, entry)] if self.transform else blocks, progress)
+            if self.ctx.pipeline.source.aggregate:
+                self._stage_sums(entry, shape)
+            else:
+                self._stage_file(entry, shape, file)
         except UnreadableError as error:
             if isinstance(error, AmbiguousError) and not last_try:
                 self.writer.discard(entry.record.number)
@@ -302,6 +302,26 @@ class _Stager:
             entry.kinds, entry.days = {}, {}
         else:
             self.shape = shape
+
+    def _stage_file(self, entry: Entry, shape: Shape, file: BinaryIO) -> None:
+        pipeline, name = self.ctx.pipeline, entry.record.name
+        reading = DeliveryReader(pipeline, self.survey, entry, shape, self.writer, self.headers)
+        with open_blocks(file, name, pipeline.source, {*spellings(pipeline), *shape.seen}) as blocks:
+            if entry.record.ending == "waiting":
+                blocks[-1] = Block(partial(_without_last_row, blocks[-1], entry))
+            blocks = [self.transform.block(blocks, entry)] if self.transform else blocks
+            progress = self.progress if self.survey.listing.growing else silent
+            reading.stage(reshape.in_long_form(blocks, pipeline, name), progress)
+
+    def _stage_sums(self, entry: Entry, shape: Shape) -> None:
+        from lastgood.ingest.events.log import EventLog, summed
+
+        pipeline = self.ctx.pipeline
+        blocks = EventLog(self.ctx, self.survey, entry, shape, self.transform).blocks()
+        reading = DeliveryReader(summed(pipeline), self.survey, entry, shape, self.writer, self.headers)
+        reading.stage(blocks, self.progress)
+        if blocks:
+            self.headers |= {fold(name): name for name in (*pipeline.source.time, *pipeline.source.types)}
 
     def _refuse_unknown_columns(self) -> None:
         """A column that no delivery has ever had is the pipeline file's mistake."""
@@ -334,16 +354,3 @@ def _without_last_row(block: Block, entry: Entry) -> Cells:
     )
     columns = {name: Column.of(column.values.take(column.codes[:last])) for name, column in cells.columns.items()}
     return replace(cells, columns=columns, lines=cells.lines[:last])
-
-
-def _digests(file: BinaryIO, start: int, salt: str) -> tuple[str, str, int]:
-    """The digest of the first `start` bytes, that of the whole file, and its size."""
-    digest = xxhash.xxh3_128(salt.encode())
-    while chunk := file.read(min(1 << 17, start - file.tell())):
-        digest.update(chunk)
-    first = digest.hexdigest()
-    while chunk := file.read(1 << 17):
-        digest.update(chunk)
-    size = file.tell()
-    file.seek(0)
-    return first, digest.hexdigest(), size

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import secrets
+import tempfile
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from difflib import get_close_matches
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, BinaryIO
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
@@ -34,6 +36,10 @@ class Survey:
     path: str
     since: date | None
     """Where a query's `:since` begins, unless it fetches everything."""
+    events: tuple[Delivery, ...] = ()
+    """With `source.aggregate`, the files of events. `listing` then has one delivery, which stands for their sums."""
+    event_settings: str = ""
+    """A digest of the path, and one of all settings under which events are summed."""
 
     @property
     def changed_settings(self) -> set[str]:
@@ -71,7 +77,8 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
         from lastgood.sources.database import list_query, takes_since
 
         unsettled = any(record.halts or record.is_migrated for record in records.values())
-        if takes_since(ctx.pipeline) and settings == shape.settings and not (rebuild or read_all or unsettled):
+        needs_all = rebuild or read_all or unsettled or bool(source.aggregate)
+        if takes_since(ctx.pipeline) and settings == shape.settings and not needs_all:
             newest = ctx.rows.last_target_day()
             since = newest and _since(ctx.calendar, min(newest, ctx.today))
         listing: Listing | None = list_query(ctx.home.root, ctx.pipeline, since or date(1800, 1, 1))
@@ -85,7 +92,28 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     checks = [check.model_dump(exclude_defaults=True) for check in ctx.pipeline.checks]
     rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()])
     path = source.path or found.deliveries[0].name
-    return Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
+    result = Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
+    return _of_events(ctx, result) if source.aggregate and found.deliveries else result
+
+
+def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
+    """The sums change with any file and, since a period may have closed, with the day."""
+    events = tuple(found.listing.deliveries)
+    stamp = _digest([(event.name, event.stamp or secrets.token_hex()) for event in events], str(ctx.today))
+    sums = Delivery(found.path, max(event.modified for event in events), stamp, partial(_file_of, stamp))
+    listing = Listing([sums], growing=True, skipped=found.listing.skipped)
+    reading = ctx.pipeline.source.model_dump(
+        mode="json", exclude={"url", "ready_by", "delay", "schedule", "max_gap_days", "join"}, exclude_defaults=True
+    )
+    settings = _digest(reading, list(ctx.pipeline.source.aggregate), transform_text(ctx))
+    return replace(found, listing=listing, events=events, event_settings=f"{_digest(found.path)} {settings}")
+
+
+def _file_of(text: str) -> BinaryIO:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(text.encode())
+    file.seek(0)
+    return file
 
 
 def _since(calendar: Calendar, newest: date) -> date:
@@ -107,9 +135,12 @@ def _settings(ctx: PipelineContext) -> dict[str, str]:
     source, model = ctx.pipeline.source, ctx.pipeline.model
     key = [list(map(fold, names)) for names in (source.time, source.key, source.series_columns or [""])]
     cells = source.model_dump(include={"duplicates", "types", "decimal"}, exclude_defaults=True)
+    # Left out where they are not set, so that the digests of earlier releases still match.
+    shape = [source.layout, source.aggregate] if source.layout == "wide" or source.aggregate else []
+    step = [source.frequency] if source.aggregate else []
     return {
-        "key": _digest(key, source.timezone),
-        "rows": _digest(source.time_format, source.sheet, source.encoding, transform_text(ctx), source.params),
+        "key": _digest(key, source.timezone, *step),
+        "rows": _digest(source.time_format, source.sheet, source.encoding, transform_text(ctx), source.params, *shape),
         "values": _digest(cells, sorted(spellings(ctx.pipeline)), model and (fold(model.target), model.task)),
     }
 

@@ -14,7 +14,7 @@ from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Secti
 from lastgood.pipeline.source import Source
 from lastgood.redaction import remember
 from lastgood_training.calendar import Calendar, Duration, Period
-from lastgood_training.settings import Settings
+from lastgood_training.settings import Settings, fold
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
@@ -34,6 +34,8 @@ class Document(Section):
             return self._without_model()
         if not source.time and (model.recipe == "forecast" or model.exclude or source.series):
             raise ValueError("`model.recipe: forecast`, `model.exclude` and `source.series` need `source.time`")
+        if source.aggregate:
+            _check_aggregated(source, model)
         if _predicts_timed_rows(source, model):
             _check_timed_rows(source, model)
         if (recipe := _recipe(source, model)) in ("plain", "tabular") and not model.features:
@@ -118,7 +120,7 @@ class Pipeline:
             timed=self.timed,
             timezone=self.source.timezone,
             series=self.source.series,
-            key=self.source.key,
+            key=self.source.row_key,
             split_by=self.split_by,
             step_minutes=self.source.step_minutes,
             holdout_days=self.model.holdout_days,
@@ -148,6 +150,17 @@ def _recipe(source: Source, model: ModelSection) -> str:
 
 def _predicts_timed_rows(source: Source, model: ModelSection) -> bool:
     return bool(source.time) and (model.task == "classification" or model.recipe == "tabular")
+
+
+def _check_aggregated(source: Source, model: ModelSection) -> None:
+    if _predicts_timed_rows(source, model):
+        raise ValueError("`source.aggregate` makes series to forecast, and this model predicts rows. Remove one")
+    made = {fold(name) for name in (*source.aggregate, *source.series_columns, *source.series_parts)}
+    if lacking := [name for name in (model.target, *model.features) if fold(name) not in made]:
+        raise ValueError(
+            f"The model uses {lacking[0]}, which `source.aggregate` does not make. Add it there, as in "
+            f"`{lacking[0]}: sum`"
+        )
 
 
 def _check_timed_rows(source: Source, model: ModelSection) -> None:

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
 from lastgood_training.calendar import Period
-from lastgood_training.settings import fold
+from lastgood_training.settings import TIME, fold
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo": "quarter", "1q": "quarter"}
@@ -48,6 +48,8 @@ class Source(Section):
     delay: DurationText = "0d"
     series_columns: Names = Field(default=(), alias="series")
     key: Names = ()
+    layout: Literal["long", "wide"] = "long"
+    aggregate: dict[str, Literal["sum", "mean", "min", "max", "count"]] = Field(default_factory=dict)
     duplicates: Literal["refuse", "first", "last"] = "refuse"
     ready_by: str = "06:00"
     schedule: Schedule | None = None
@@ -59,6 +61,23 @@ class Source(Section):
     transform: str | None = None
     lookups: dict[str, FilePath] = Field(default_factory=dict)
     params: dict[str, bool | int | float | str] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_for_headers(cls, keys: Any) -> Any:
+        """A wide layout's headers are the series, or where only those are named, the times."""
+        if not isinstance(keys, dict) or keys.get("layout") != "wide":
+            return keys
+        return ({"series": SERIES} if keys.get("time") else {"time": TIME}) | keys
+
+    @model_validator(mode="after")
+    def _can_aggregate(self) -> Self:
+        if self.aggregate and not (self.time and self.frequency):
+            raise ValueError("`aggregate` needs `time`, and a `frequency` such as 1h or 1d to add the events up by")
+        names = [TIME, *map(fold, (*self.series_columns, *self.aggregate))]
+        if self.aggregate and (len(set(names)) < len(names) or {*map(fold, self.time)} & {*map(fold, self.aggregate)}):
+            raise ValueError("`aggregate` names a column twice, or one of the time or the series")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -119,6 +138,11 @@ class Source(Section):
     @classmethod
     def _none_is_no_series(cls, value: Any) -> Any:
         return () if value is None else value
+
+    @property
+    def row_key(self) -> tuple[str, ...]:
+        """With `aggregate`, `key` identifies an event and not a published row."""
+        return () if self.aggregate else self.key
 
     @property
     def series(self) -> str | None:

@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
+import xxhash
+
 PACKED = {".gz", ".bz2", ".xz", ".zip"}
 PARQUET = {".parquet", ".pq"}
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
@@ -43,3 +45,16 @@ class Listing:
             else:
                 skipped.append(delivery.name)
         return cls(taken, skipped=skipped)
+
+
+def digests_of(file: BinaryIO, start: int, salt: str) -> tuple[str, str, int]:
+    """The digest of the first `start` bytes, that of the whole file, and its size."""
+    digest = xxhash.xxh3_128(salt.encode())
+    while chunk := file.read(min(1 << 17, start - file.tell())):
+        digest.update(chunk)
+    first = digest.hexdigest()
+    while chunk := file.read(1 << 17):
+        digest.update(chunk)
+    size = file.tell()
+    file.seek(0)
+    return first, digest.hexdigest(), size

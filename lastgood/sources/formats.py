@@ -44,7 +44,8 @@ def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[st
 
             yield [Block(partial(workbook.read, file, source.sheet, wanted))]
         elif path.suffix in JSON_LINES:
-            yield _json_lines(text.as_utf8(file, source.encoding, cleanup), "line")
+            decoded = text.as_utf8(file, source.encoding, cleanup)
+            yield _json_array(decoded) or _json_lines(decoded, "line")
         else:
             yield delimited.blocks(text.as_utf8(file, source.encoding, cleanup), wanted)
 
@@ -116,6 +117,48 @@ def _damage_named() -> Iterator[None]:
         raise UnreadableError(f"cannot be read as Parquet ({str(error).strip()}). Deliver it again.") from None
 
 
+def _json_array(file: BinaryIO) -> list[Block] | None:
+    """An array of records, by itself or as the only one in an object. None for JSON Lines."""
+    lines = os.pread(file.fileno(), limits.LINE_BYTES, 0).strip().splitlines() or [b""]
+    is_array = lines[0].startswith(b"[")
+    if not is_array and not (lines[0].startswith(b"{") and (len(lines) == 1 or lines[1].lstrip()[:1] != b"{")):
+        return None
+    if os.fstat(file.fileno()).st_size > limits.JSON_BYTES:
+        raise UnreadableError(f"is one JSON value of over {limits.JSON_BYTES // 10**6} MB, the limit. Use JSON Lines.")
+    try:
+        found = _parse_json(file.read().decode(errors="replace"))
+    except (ValueError, RecursionError) as error:
+        if is_array:
+            raise UnreadableError(f"is not a whole JSON array ({error}). Is it cut off?") from None
+        found = {}
+    file.seek(0)
+    arrays = (
+        [found] if is_array else [v for v in found.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    )
+    if len(arrays) != 1:
+        return None
+    [records] = arrays
+    if others := [number for number, record in enumerate(records, 1) if not isinstance(record, dict)]:
+        raise UnreadableError(f'is not an array of records: item {others[0]} is not an object such as {{"units": 3}}.')
+    step = BLOCK_CELLS // max(len(records[0]) if records else 1, 1)
+    return [Block(partial(_records, records[at : at + step], at + 1)) for at in range(0, max(len(records), 1), step)]
+
+
+def _records(records: list[dict[str, Any]], first: int) -> Cells:
+    names = list(dict.fromkeys(name for record in records for name in record))
+    cells.refuse_too_wide(len(names))
+    rows = [[_json_cell(record.get(name)) for name in names] for record in records]
+    return cells.from_rows(names, rows, range(first, first + len(rows)), unit="record", sparse=True)
+
+
+def _parse_json(content: str) -> Any:
+    return json.loads(content, parse_int=str, parse_constant=lambda name: None if name == "NaN" else name)
+
+
+def _json_cell(value: Any) -> str:
+    return cells.spell(value).encode(errors="replace").decode()
+
+
 def _json_lines(file: BinaryIO, unit: str) -> list[Block]:
     return [Block(partial(_objects, part, unit), part.digest) for part in text.chunks(file, 1, quoted=False)]
 
@@ -127,8 +170,7 @@ def _objects(chunk: text.Chunk, unit: str) -> Cells:
         if not content.strip():
             continue
         try:
-            found = json.loads(content, parse_int=str, parse_constant=lambda name: None if name == "NaN" else name)
-            row = {name: cells.spell(value).encode(errors="replace").decode() for name, value in found.items()}
+            row = {name: _json_cell(value) for name, value in _parse_json(content).items()}
         except (ValueError, AttributeError, RecursionError):
             broken.append(line)
             row = {}

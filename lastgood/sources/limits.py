@@ -7,6 +7,7 @@ UNPACKED_BYTES = 20_000_000_000
 # Real tables pack 5 to 30 times. A ratio refuses a bomb after megabytes, where a size alone would take minutes.
 PACKING_RATIO = 200
 ALWAYS_UNPACKED_BYTES = 50_000_000
+JSON_BYTES = 100_000_000
 WORKBOOK_BYTES = 1_000_000_000
 WORKBOOK_CELLS = 20_000_000
 PARQUET_CELLS_PER_BYTE = 200

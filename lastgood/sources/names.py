@@ -20,7 +20,7 @@ def mentions(pipeline: Pipeline) -> Iterator[tuple[str, str]]:
         yield "model.target", model.target
         yield from (("model.features", name) for name in model.features)
     yield from (("source.series", name) for name in source.series_parts or source.series_columns)
-    yield from (("source.key", name) for name in source.key)
+    yield from (("source.key", name) for name in source.row_key)
     yield from (("source.time", name) for name in source.time)
     for number, check in enumerate(pipeline.checks, 1):
         yield from ((f"checks[{number}].column", name) for name in check.column)

@@ -18,7 +18,7 @@ def declare(project, path="data/rides.csv", checks=(), features=("temp",), model
 
 def put(project, name, content, modified=None):
     file = project.root / "data" / name
-    file.parent.mkdir(exist_ok=True)
+    file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(content if isinstance(content, bytes) else content.encode())
     if modified:
         os.utime(file, (modified, modified))
