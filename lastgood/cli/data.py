@@ -23,12 +23,17 @@ def _names(typed: list[str] | None) -> list[str] | None:
 @app.command()
 def init(
     context: typer.Context,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, a folder, a glob or s3://bucket/prefix.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A file, folder, glob, s3://bucket/prefix or database address.")
+    ],
     name: Annotated[str | None, _text("The pipeline's name. Default: the file's.", "NAME")] = None,
     target: Annotated[str | None, _text("What to predict.")] = None,
     time: Annotated[list[str] | None, _text("The column with the time, or several: date,hour.")] = None,
     no_time: Annotated[bool, typer.Option("--no-time", help="Predict each row by itself, and not over time.")] = False,
     time_format: Annotated[str | None, _text("For dates that read two ways: '%d/%m/%Y %H'.", "FORMAT")] = None,
+    time_marks: Annotated[
+        Literal["start", "end", "period"] | None, typer.Option(help="What the times name. Default: by the data.")
+    ] = None,
     timezone: Annotated[str | None, _text("Such as Europe/Paris. Default: UTC.", "ZONE")] = None,
     series: Annotated[list[str] | None, _text("The columns that tell series apart: store,item.")] = None,
     horizon: Annotated[str | None, _text("How much each forecast covers: 28d, 13w, 12mo.", "SPAN")] = None,
@@ -40,19 +45,23 @@ def init(
     decimal: Annotated[str | None, _text("For numbers that read two ways: . or ,", "MARK")] = None,
     encoding: Annotated[str | None, _text("For text in neither Unicode nor Windows-1252.", "NAME")] = None,
     sheet: Annotated[str | None, _text("The workbook's sheet.", "NAME")] = None,
+    missing: Annotated[list[str] | None, _text("Codes for an empty number: -999,n/e.", "CODE")] = None,
+    table: Annotated[str | None, _text("The database's table.", "NAME")] = None,
+    query: Annotated[str | None, _text("A SELECT, in place of --table.", "SQL")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a pipeline file of that name.")] = False,
 ) -> None:
     """Write a pipeline file for your data."""
-    if no_time and (time or series):
-        raise UsageError("--no-time goes with neither --time nor --series.")
+    if no_time and (time or series or time_format or time_marks):
+        raise UsageError("--no-time goes with none of --time, --time-format, --time-marks and --series.")
     from lastgood.ingest.init import propose
     from lastgood.ingest.init.propose import InitOptions
 
     call = Call.of(context)
     flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": _names(series)}
     flags |= {"key": _names(key), "decimal": decimal, "encoding": encoding, "sheet": sheet}
+    flags |= {"missing": _names(missing), "table": table, "query": query}
     given = {flag: value for flag, value in flags.items() if value}
-    wishes = InitOptions(target, _names(features), task, timed=not no_time, horizon=horizon)
+    wishes = InitOptions(target, _names(features), task, timed=not no_time, horizon=horizon, time_marks=time_marks)
     name, proposal = propose.write_pipeline(call.home, file, name, given, wishes, force)
     command = propose.next_command(call.home, name)
     result = {"name": name, "file": f"pipelines/{name}.yaml", **asdict(proposal), "next": command}

@@ -1,9 +1,9 @@
 """Converts a block of cells into typed rows with their times, and reports the cells and rows that are invalid."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import astuple, dataclass, field
 from datetime import UTC, date, datetime
-from functools import cached_property
+from functools import cache, cached_property, partial
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -15,7 +15,7 @@ from lastgood.ingest import series
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Fault, with_kinds
 from lastgood.pipeline.file import Pipeline
-from lastgood.sources import limits, numbers, times
+from lastgood.sources import limits, numbers, time_marks, times
 from lastgood.sources.cells import Cells, Column, Flaw
 from lastgood.sources.times import NEVER, AmbiguousError
 from lastgood.store.deliveries import OPEN_KINDS, Shape
@@ -45,10 +45,14 @@ class Converter:
     zone: ZoneInfo
     stated_mark: str | None = None
     earlier_mark: str | None = None
+    missing_in: Callable[[str], Collection[str]] = lambda _: ()
+    """Each column's codes for an empty number."""
     _readings: dict[str, numbers.Readings] = field(default_factory=dict)
 
     def kind(self, name: str) -> str:
-        return self.cells.kinds.get(name) or numbers.kind_of(self.cells.columns[name], self.readings(name))
+        return self.cells.kinds.get(name) or numbers.kind_of(
+            self.cells.columns[name], self.readings(name), self.missing_in(name)
+        )
 
     def readings(self, name: str) -> numbers.Readings:
         if name not in self._readings:
@@ -75,15 +79,24 @@ class Converter:
             sum(self.readings(name).lean for name in self.cells.columns if self.kind(name) == "number")
         )
 
+    def sentinels(self, name: str) -> Flaw:
+        """Cells such as -9999 that look like a code for "no value", and that `source.missing` does not name."""
+        column, readings = self.cells.columns[name], self.readings(name)
+        found = np.zeros(len(column.values), bool)
+        if (readings.point <= -999).any() or (readings.comma <= -999).any():
+            found = numbers.sentinels(column, readings) & ~numbers.spelled_as(column, readings, self.missing_in(name))
+        return self.flaw(name, found, "is taken as a number")
+
     def _numbers(self, name: str, inferred: bool) -> Values:
         column, readings = self.cells.columns[name], self.readings(name)
         mark = self._mark_for(name) if readings.two_ways.any() else "."
-        unread = ~readings.readable & ~column.blank
-        no_value = column.matching(numbers.NO_VALUE) if unread.any() else unread.copy()
+        empty = column.blank | numbers.spelled_as(column, readings, self.missing_in(name))
+        unread = ~readings.readable & ~empty
+        no_value = column.matching(numbers.NO_VALUE) & unread if unread.any() else unread.copy()
         if inferred:
-            unread |= column.matching(numbers.CODE)
+            unread |= column.matching(numbers.CODE) & ~empty
         return Values(
-            pa.array(readings.numbers(mark), mask=unread | column.blank).take(column.codes),
+            pa.array(readings.numbers(mark), mask=unread | empty).take(column.codes),
             self.flaw(name, unread & ~no_value, "is not a number"),
             self.flaw(name, no_value, "is taken as empty"),
         )
@@ -135,6 +148,8 @@ def _describe(header: str, cell: str, problem: str) -> str:
         problem = "holds bytes that are not text. Save the file as UTF-8, or set `source.encoding`"
     elif pc.match_substring_regex(cell, CONTROL).as_py():
         problem = "holds a control character"
+    elif problem == "is not a number" and numbers.is_no_value(cell):
+        problem += ". If it stands for an empty cell, list it in `source.missing`"
     return f"column {header}: {shown} {problem}" if cell else f"column {header}: the cell is empty"
 
 
@@ -150,15 +165,18 @@ class Rows:
 
 def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_labels: bool = False) -> Rows:
     """What the block settles about kinds and spellings is added to `shape`."""
-    converter = Converter(cells, pipeline.zone, pipeline.source.decimal, shape.decimal)
+    converter = Converter(cells, pipeline.zone, pipeline.source.decimal, shape.decimal, pipeline.source.missing_in)
     flaws, arrays, kinds, warnings = list(cells.flaws), {}, {}, {}
     days: Ints = np.zeros(len(cells.lines), np.int64)
-    repeats = days
+    repeats, placeholders = days, np.zeros(len(days), bool)
     if are_labels and layout.rows_can_move:
         days = np.full(len(days), UNDATED)
         arrays[TIME], kinds[TIME] = pa.nulls(len(days), TYPES["timestamp"]), "timestamp"
     elif layout.time_parts:
-        moments, days, repeats = _times(cells, pipeline, layout, shape, flaws)
+        moments, days, repeats, skipped = _times(converter, pipeline, layout, shape, flaws)
+        placeholders[skipped.rows] = True
+        if len(skipped.rows):
+            warnings["skipped"] = _first(cells, skipped, ". Such rows are left out if they are empty or zero")
         arrays[TIME], kinds[TIME] = pa.array(moments, TYPES["timestamp"]), "timestamp"
     for name, stored, kind in _columns(converter, layout, shape):
         if stored == layout.target and kind == "number" and shape.kinds.get(stored) != kind:
@@ -169,8 +187,7 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
             flaws.append(_with_remedy(values.flaw, name not in layout.kinds and kind == "number"))
         elif len(values.flaw.rows):
             warnings[name] = _first(cells, values.flaw, ". Such cells are left empty in this unused column")
-        if values.no_value and len(values.no_value.rows) and name in layout.named:
-            warnings.setdefault("no value", _first(cells, values.no_value, ", like any such cell among numbers"))
+        warnings = _doubts(converter, name, values, name in layout.named) | warnings
         if name in layout.key or name in (layout.series, *layout.series_parts):
             flaws.append(converter.flaw(name, cells.columns[name].blank, ""))
     if layout.series and layout.series_parts and arrays.keys() >= set(layout.series_parts):
@@ -183,10 +200,24 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
         arrays[ROLE] = pa.array(np.full(len(days), LABEL, np.int8))
     shape.kinds = with_kinds(shape.kinds, kinds)
     shape.decimal = shape.decimal or converter.mark
-    dated = days != NEVER
+    dated = (days != NEVER) & ~placeholders
     own = {LINE: cells.lines, DAY: np.where(dated, days, 0).astype(np.int32), REPEAT: repeats.astype(np.int32)}
     table = pa.table(arrays | own)
     return Rows(table if dated.all() else table.filter(dated), kinds, faults_of(cells, flaws, days), warnings)
+
+
+def _doubts(converter: Converter, name: str, values: Values, is_used: bool) -> dict[str, str]:
+    """Warnings, by subject, about cells of a column that were read one way and may be meant another."""
+    cells, column, found = converter.cells, converter.cells.columns[name], {}
+    if values.no_value and is_used:
+        if len(values.no_value.rows):
+            found["no value"] = _first(cells, values.no_value, ", like any such cell among numbers")
+        if len((codes := converter.sentinels(name)).rows):
+            found["code"] = _first(cells, codes, ". If it means no value, list it in `source.missing`")
+    if name in cells.omitted and (is_used or column.blank[column.codes].mean() < 0.5):
+        line, header = cells.omitted[name], cells.headers[name]
+        found["short"] = f", line {line} ends before column {header}. Such cells are taken as empty."
+    return found
 
 
 def faults_of(cells: Cells, flaws: list[Flaw], days: Ints) -> list[Fault]:
@@ -241,15 +272,18 @@ def _is_long(converter: Converter, name: str) -> bool:
 
 
 def _times(
-    cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, flaws: list[Flaw]
-) -> tuple[Ints, Ints, Ints]:
-    source = pipeline.source
-    column = times.joined([cells.columns[name] for name in layout.time_parts])
+    converter: Converter, pipeline: Pipeline, layout: Layout, shape: Shape, flaws: list[Flaw]
+) -> tuple[Ints, Ints, Ints, Flaw]:
+    """Each row's moment, day and repeat, and the rows that only hold the place of a time that the clocks skipped."""
+    source, cells = pipeline.source, converter.cells
+    is_idle = cache(partial(_is_idle, converter, layout))
+    spelling = time_marks.Spelling(shape.date_order, shape.unspaced_intervals, shape.step_minutes)
     try:
-        parsed = times.parse(column, pipeline.zone, source.time_format, shape.date_order)
+        found = time_marks.read({name: cells.columns[name] for name in layout.time_parts}, source, spelling, is_idle)
     except UsageError as error:
         raise UsageError(f"{pipeline.file}: {error}") from None
-    shape.date_order = parsed.order
+    column, parsed = found.column, found.times
+    shape.date_order, shape.unspaced_intervals, shape.step_minutes = astuple(found.spelling)
     last_year = datetime.now(UTC).year + limits.YEARS_AHEAD
     unread = parsed.days == NEVER
     far = (parsed.days < day_number(date(limits.FIRST_YEAR, 1, 1))) | (
@@ -260,11 +294,28 @@ def _times(
     for wrong, problem in (
         (unread, f"is not {wanted}"),
         (far & ~unread, f"is outside the limit of the years {limits.FIRST_YEAR} to {last_year}. Is the year mistyped?"),
-        (parsed.skipped, f"never came in {source.timezone}: the clocks skipped it. Is `source.timezone` right?"),
     ):
         flaws.append(flaw_in(column, header, wrong, problem))
+    why = "that day has fewer periods" if source.marks == "period" else "the clocks skipped it"
+    skipped = flaw_in(column, header, parsed.skipped, f"never came in {source.timezone}: {why}")
+    idle = is_idle()[skipped.rows] if len(skipped.rows) else np.zeros(0, bool)
+    flaws.append(Flaw(skipped.rows[~idle], lambda row: f"{skipped.describe(row)}. Is `source.timezone` right?"))
     days = np.where(far, NEVER, parsed.days)
-    return parsed.moments[column.codes], days[column.codes], parsed.repeats[column.codes]
+    placeholders = Flaw(skipped.rows[idle], skipped.describe)
+    return parsed.moments[column.codes], days[column.codes], parsed.repeats[column.codes], placeholders
+
+
+def _is_idle(converter: Converter, layout: Layout) -> Mask:
+    """Which rows of a series have an empty or zero target; without a model, nothing else in any column of numbers."""
+    cells = converter.cells
+    idle = np.full(len(cells.lines), layout.keyed_by_time and not layout.takes_labels)
+    keys = {*layout.key_as_delivered, *layout.time_parts}
+    measures = [name for name in cells.columns if name not in keys and converter.kind(name) != "text"]
+    for name in cells.columns.keys() & ([layout.target] if layout.target else measures):
+        values = converter.values(name, "number")
+        idle &= np.asarray(pc.equal(values.array, 0).fill_null(True))
+        idle[values.flaw.rows] = False
+    return idle
 
 
 def _with_remedy(flaw: Flaw, inferred: bool) -> Flaw:

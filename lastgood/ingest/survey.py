@@ -134,12 +134,13 @@ def _settings(ctx: PipelineContext) -> dict[str, str]:
     """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
     source, model = ctx.pipeline.source, ctx.pipeline.model
     key = [list(map(fold, names)) for names in (source.time, source.key, source.series_columns or [""])]
-    cells = source.model_dump(include={"duplicates", "types", "decimal"}, exclude_defaults=True)
+    cells = source.model_dump(include={"duplicates", "types", "decimal", "missing"}, exclude_defaults=True)
     # Left out where they are not set, so that the digests of earlier releases still match.
     shape = [source.layout, source.aggregate] if source.layout == "wide" or source.aggregate else []
-    step = [source.frequency] if source.aggregate else []
+    step = [source.frequency] if source.aggregate or source.marks != "start" else []
+    shifts = [source.marks, source.utc_offset] if source.marks != "start" or source.utc_offset else []
     return {
-        "key": _digest(key, source.timezone, *step),
+        "key": _digest(key, source.timezone, *step, *shifts),
         "rows": _digest(source.time_format, source.sheet, source.encoding, transform_text(ctx), source.params, *shape),
         "values": _digest(cells, sorted(spellings(ctx.pipeline)), model and (fold(model.target), model.task)),
     }

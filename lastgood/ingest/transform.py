@@ -127,7 +127,7 @@ def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str]:
     size = 0
     for block in blocks:
         found = block.read()
-        converter = Converter(found, pipeline.zone, source.decimal)
+        converter = Converter(found, pipeline.zone, source.decimal, missing_in=source.missing_in)
         still_open = [name for name in found.columns if kinds.get(name, "empty") in OPEN_KINDS]
         kinds = with_kinds(kinds, {name: converter.kind(name) for name in still_open})
         kinds |= {name: kind for name, kind in stated.items() if name in kinds}

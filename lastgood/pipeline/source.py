@@ -3,11 +3,12 @@
 import codecs
 import datetime
 import re
+from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
 from lastgood_training.calendar import Period
@@ -18,6 +19,8 @@ PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo":
 SERIES = "series"
 SOURCE_SERIES = "source_series"
 """The published name of a source's own column `series`, where several columns are joined into that name."""
+HOUR_ENDING = r"^(hour|hr)[_-]?end(ing)?(?![a-z])|^he$"
+SETTLEMENT_PERIOD = r"^(settlement|trading)_?period$"
 _WORDS = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo", "quarterly": "1q"}
 
 
@@ -43,6 +46,8 @@ class Source(Section):
     query: str | None = None
     time: Names = ()
     time_format: str | None = None
+    time_marks: Literal["start", "end", "period"] | None = None
+    utc_offset: str | None = None
     timezone: str = "UTC"
     frequency: str | None = None
     delay: DurationText = "0d"
@@ -55,6 +60,7 @@ class Source(Section):
     schedule: Schedule | None = None
     types: dict[str, Literal["number", "text", "date", "timestamp"]] = Field(default_factory=dict)
     decimal: Literal[".", ","] | None = None
+    missing: Names | dict[str, Names] = ()
     encoding: str | None = None
     sheet: str | None = None
     max_gap_days: int = Field(default=1826, ge=1)
@@ -89,6 +95,16 @@ class Source(Section):
             raise ValueError("a database takes `url` and one of `table` and `query`")
         if len(set(map(fold, self.series_columns))) < len(self.series_columns):
             raise ValueError("`series` lists a column more than once")
+        if (self.time_marks or self.utc_offset) and not self.time:
+            raise ValueError("`time_marks` and `utc_offset` say how to read `time`, and there is none")
+        if self.utc_offset and self.marks == "period":
+            raise ValueError("periods are counted from midnight in `timezone`, so they take no `utc_offset`")
+        if self.time_marks == "period" and len(self.time) < 2:
+            raise ValueError("`time_marks: period` needs a date and the period's number, as in `time: [date, period]`")
+        if self.time_marks == "period" and self.aggregate and not self._has_settlement_periods:
+            raise ValueError("with `aggregate`, `frequency` is the step of the sums, so periods have no known length")
+        if self.time_marks == "period" and not self.step_minutes and not self._has_settlement_periods:
+            raise ValueError("`time_marks: period` needs the length of a period, such as `frequency: 30min`")
         if (self.lookups or self.params) and not self.transform:
             raise ValueError("`lookups` and `params` are given to a `transform`, and there is none")
         return self
@@ -119,6 +135,14 @@ class Source(Section):
             raise ValueError(f"{name!r} is not a time zone. Did you mean {nearest}?") from None
         return name
 
+    @field_validator("utc_offset")
+    @classmethod
+    def _known_offset(cls, text: str | None) -> str | None:
+        found = re.fullmatch(r"([-+]?)(0?\d|1[0-4])(?::([0-5]\d))?", text or "0")
+        if not found:
+            raise ValueError(f'{text!r} is not an offset such as "+00:00" or "-05:00"')
+        return text and f"{found[1] or '+'}{int(found[2]):02}:{found[3] or '00'}"
+
     @field_validator("ready_by")
     @classmethod
     def _time_of_day(cls, text: Any) -> str:
@@ -134,6 +158,14 @@ class Source(Section):
             raise ValueError(f"{text!r} does not divide a day. Use 15min, 1h, 1d, 1w, 1mo or 1q, for example")
         return spelled
 
+    @field_validator("missing", mode="wrap")
+    @classmethod
+    def _codes_for_all_or_by_column(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError('it lists codes, as in [-999, "."], or codes by column, as in {temp: [-999]}') from None
+
     @field_validator("series_columns", mode="before")
     @classmethod
     def _none_is_no_series(cls, value: Any) -> Any:
@@ -143,6 +175,25 @@ class Source(Section):
     def row_key(self) -> tuple[str, ...]:
         """With `aggregate`, `key` identifies an event and not a published row."""
         return () if self.aggregate else self.key
+
+    @property
+    def marks(self) -> str:
+        """`time_marks`, or else what the name of a time column leaves no doubt about."""
+        if self.time_marks or self.transform:
+            return self.time_marks or "start"
+        if any(re.search(HOUR_ENDING, fold(name)) for name in self.time):
+            return "end"
+        return "period" if self._has_settlement_periods else "start"
+
+    @property
+    def _has_settlement_periods(self) -> bool:
+        return len(self.time) > 1 and bool(re.search(SETTLEMENT_PERIOD, fold(self.time[-1])))
+
+    def missing_in(self, column: str) -> tuple[str, ...]:
+        """The codes that stand for an empty number in the column with this folded name."""
+        if isinstance(self.missing, dict):
+            return next((codes for name, codes in self.missing.items() if fold(name) == column), ())
+        return self.missing
 
     @property
     def series(self) -> str | None:

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, time
 from functools import cached_property
 from itertools import zip_longest
@@ -85,10 +85,23 @@ class Cells:
     unit: str = "line"
     sparse: bool = False
     """The format may leave a column out where it has no value."""
+    omitted: dict[str, int] = field(default_factory=dict)
+    """For each column that short lines leave out, the first such line."""
+    summaries: dict[int, str] = field(default_factory=dict)
+    """The lines that were left out as not data, and what they hold."""
 
     @classmethod
     def without_rows(cls, names: Sequence[str]) -> "Cells":
         return from_rows(names, [], [])
+
+    def without(self, rows: Ints) -> "Cells":
+        kept = np.delete(np.arange(len(self.lines)), rows)
+
+        def moved(flaw: Flaw) -> Flaw:
+            return Flaw(np.flatnonzero(np.isin(kept, flaw.rows)), lambda row: flaw.describe(int(kept[row])))
+
+        columns = {name: Column.of(column.values.take(column.codes[kept])) for name, column in self.columns.items()}
+        return replace(self, columns=columns, lines=self.lines[kept], flaws=list(map(moved, self.flaws)))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,12 @@ def list_query(root: Path, pipeline: Pipeline, since: date) -> Listing:
     return Listing([Delivery(name, time.time_ns(), "", partial(_fetch, root, pipeline, since))], growing=True)
 
 
+def table_names(root: Path, pipeline: Pipeline) -> list[str]:
+    with _connection(root, pipeline) as connection:
+        inspector = sa.inspect(connection)
+        return sorted([*inspector.get_table_names(), *inspector.get_view_names()])
+
+
 def takes_since(pipeline: Pipeline) -> bool:
     return "since" in sa.text(pipeline.source.query or "").compile().params
 

@@ -2,9 +2,11 @@
 
 import csv
 import io
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import BinaryIO
@@ -15,7 +17,9 @@ import pyarrow.csv
 
 from lastgood.sources import cells, limits
 from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
+from lastgood.sources.summaries import TOTAL
 from lastgood.sources.text import Chunk, chunks
+from lastgood_training.settings import fold
 
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 2 * limits.LINE_BYTES
@@ -28,6 +32,8 @@ class CsvDialect:
     delimiter: str
     header: list[str]
     header_line: int
+    first_rows: list[list[str]] = field(repr=False)
+    """They show a block of few lines whether this file's lines leave out their empty last cells."""
 
 
 def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
@@ -49,7 +55,7 @@ def _dialect(head: list[str], wanted: Collection[str]) -> CsvDialect:
             reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
             rows = [(row, reader.line_num) for row in reader]
             merit, position = cells.header_among([row for row, _ in rows], wanted)
-            candidates.append((merit, CsvDialect(delimiter, *rows[position])))
+            candidates.append((merit, CsvDialect(delimiter, *rows[position], [row for row, _ in rows[position + 1 :]])))
     if not candidates or any("\0" in name for name in max(candidates, key=lambda pair: pair[0])[1].header):
         raise UnreadableError(f"is not a table of text, or has a line over the limit of {limits.LINE_BYTES:,} bytes.")
     return max(candidates, key=lambda pair: pair[0])[1]
@@ -81,10 +87,22 @@ def _line_by_line(text: str, dialect: CsvDialect, first_line: int) -> Cells:
     header = dialect.header
     named = max(position for position, name in enumerate(header, 1) if name.strip())
     rows, lines, wrong = [], [], {}
-    for line, row, problem in _records(text, dialect.delimiter, first_line):
-        if not problem and not any(cell.strip() for cell in row):
-            continue
-        if not problem and len(row) < named:
+    omitted: dict[str, int] = {}
+    records = [
+        found for found in _records(text, dialect.delimiter, first_line) if found[2] or "".join(found[1]).strip()
+    ]
+    cut = _cut_off(
+        [row for _, row, _ in records],
+        named,
+        dialect.first_rows if first_line > dialect.header_line + 1 else [],
+        text.endswith("\n"),
+    )
+    for position, (line, row, problem) in enumerate(records):
+        if len(row) == len(header) + 1 and re.search(TOTAL, row[-1]) and not row[0].strip():
+            continue  # Google Analytics labels its totals in a cell beyond the header.
+        if not problem and len(row) < named and position not in cut:
+            omitted = dict.fromkeys(map(fold, header[len(row) : named]), line) | omitted
+        elif not problem and len(row) < named:
             problem = f"column {header[len(row)].strip()}: the line is cut off after {len(row)} of {named} cells"
             # What is left of its last cell must not pass for a time: 2024-01-1 would halt the wrong day.
             row[-1] += "..."
@@ -96,7 +114,32 @@ def _line_by_line(text: str, dialect: CsvDialect, first_line: int) -> Cells:
         lines.append(line)
     found = cells.from_rows(header, rows, lines, delimiter=dialect.delimiter)
     flawed = np.flatnonzero(np.isin(found.lines, list(wrong)))
-    return replace(found, flaws=[Flaw(flawed, lambda row: wrong[int(found.lines[row])])])
+    return replace(found, flaws=[Flaw(flawed, lambda row: wrong[int(found.lines[row])])], omitted=omitted)
+
+
+def _cut_off(rows: list[list[str]], width: int, earlier: list[list[str]], ends_in_newline: bool) -> set[int]:
+    """The positions of the short rows that have lost cells, as opposed to leaving out empty ones.
+
+    A row leaves them out if most other rows have nothing there either, or if it has its line end and others are as
+    short. A row of one cell holds nothing to keep.
+    """
+    short = [position for position, row in enumerate(rows) if len(row) < width]
+    if not short:
+        return set()
+    every = [row for row in (*earlier, *rows) if len(row) > 1]
+    lengths = Counter(map(len, every))
+    reaches = Counter(len(row) - next((at for at, cell in enumerate(row[::-1]) if cell.strip()), 0) for row in every)
+    cut = set()
+    for position in short:
+        length = len(rows[position])
+        is_ended = ends_in_newline or position < len(rows) - 1
+        longer = sum(count for reach, count in reaches.items() if reach > length)
+        is_usually_empty = 2 * longer < len(every) - 1 or (len(every) == 1 and is_ended)
+        neighbours = (*rows[max(position - 1, 0) : position], *rows[position + 1 : position + 2])
+        is_habit = lengths[length] > 2 or length in map(len, neighbours)
+        if length < 2 or not (is_usually_empty or (is_habit and is_ended)):
+            cut.add(position)
+    return cut
 
 
 def _records(text: str, delimiter: str, first_line: int) -> Iterator[tuple[int, list[str], str | None]]:

@@ -20,7 +20,7 @@ import numpy as np
 import pyarrow as pa
 
 from lastgood.pipeline.source import Source
-from lastgood.sources import cells, delimited, limits, text
+from lastgood.sources import cells, delimited, limits, summaries, text
 from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
 from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS
 
@@ -42,12 +42,12 @@ def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[st
         elif path.suffix in WORKBOOKS:
             from lastgood.sources import workbook
 
-            yield [Block(partial(workbook.read, file, source.sheet, wanted))]
+            yield summaries.left_out([Block(partial(workbook.read, file, source.sheet, wanted))], source)
         elif path.suffix in JSON_LINES:
             decoded = text.as_utf8(file, source.encoding, cleanup)
             yield _json_array(decoded) or _json_lines(decoded, "line")
         else:
-            yield delimited.blocks(text.as_utf8(file, source.encoding, cleanup), wanted)
+            yield summaries.left_out(delimited.blocks(text.as_utf8(file, source.encoding, cleanup), wanted), source)
 
 
 def _unpack(file: BinaryIO, path: PurePosixPath, target: BinaryIO) -> PurePosixPath:

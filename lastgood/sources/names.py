@@ -26,6 +26,7 @@ def mentions(pipeline: Pipeline) -> Iterator[tuple[str, str]]:
         yield from ((f"checks[{number}].column", name) for name in check.column)
     if not source.transform:
         yield from (("source.types", name) for name in source.types)
+        yield from (("source.missing", name) for name in source.missing if isinstance(source.missing, dict))
     if model:
         yield from (("model.totals", name) for name in model.totals if name != ALL)
         yield from (("gate.slices", name) for name in pipeline.gate.slices if name not in BUILT_IN_SLICES)

@@ -1,5 +1,7 @@
 """Parses numbers with a decimal point or comma, grouped thousands, or a percent or currency sign."""
 
+import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,6 +15,13 @@ from lastgood_training.arrays import Floats, Mask
 NO_VALUE = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|<na>)$"
 # Leading zeros, or more digits than a float keeps.
 CODE = r"^(0\d{2,}|\d{16,})$"
+# These often mean "no value", but a dash may be a zero and -999 a loss, so `source.missing` must name them.
+PLACEHOLDER = (
+    r"(?i)^([-\x{2013}\x{2014}.:?*/]{1,5}|[mx]|n\.?[ade]\.?|n/[de]|k\.a\.|nil|missing|no data|unknown|\(null\)|\[x\])$"
+)
+SENTINEL = (
+    r"^(-9{2,}([.,]9*0*)?|-[78]{4,}([.,]0+)?|9{3,}([.,]9*0*)?|99[.,]99?|-32768|32767|65535|-?1(\.0+)?[eE]\+?[23]0)$"
+)
 CURRENCIES = "$€£¥₹₩"
 
 
@@ -64,10 +73,38 @@ def mark_of(lean: int) -> str | None:
     return None if lean == 0 else "." if lean > 0 else ","
 
 
-def kind_of(column: Column, readings: Readings) -> str:
+def is_no_value(cell: str) -> bool:
+    return bool(pc.match_substring_regex(cell, f"{NO_VALUE}|{PLACEHOLDER}").as_py())
+
+
+def spelled_as(column: Column, readings: Readings, codes: Collection[str]) -> Mask:
+    """Which distinct cells are among the codes of `source.missing`. The code -999 is also -999.0."""
+    if not codes:
+        return np.zeros(len(column.values), bool)
+    found = np.asarray(pc.is_in(pc.utf8_lower(column.values), pa.array([code.strip().lower() for code in codes])))
+    given = [float(code.replace(",", ".")) for code in codes if re.fullmatch(r"-?\d+([.,]\d+)?([eE]\+?\d+)?", code)]
+    return np.asarray(found | np.isin(readings.numbers(mark_of(readings.lean) or "."), given))
+
+
+def sentinels(column: Column, readings: Readings) -> Mask:
+    """Which distinct cells are a code such as -9999, far from all the column's other values."""
+    found = column.matching(SENTINEL) & readings.readable
+    if not found.any():
+        return found
+    values = readings.numbers(mark_of(readings.lean) or ".")
+    rest = values[~found & readings.readable]
+    if len(rest) < 2:
+        return np.zeros(len(found), bool)
+    # A price or a count may well be 999, so a positive code must lie much further out.
+    is_low = (values < 2 * min(rest.min(), 0)) & ((rest.min() >= 0) | (values < rest.min() - np.ptp(rest)))
+    return np.asarray(found & (is_low | (values > 10 * np.abs(rest).max())))
+
+
+def kind_of(column: Column, readings: Readings, missing: Collection[str] = ()) -> str:
     """A column holds numbers if most of its cells do, so that one bad cell is reported and retypes nothing."""
     counts = column.counts
-    filled = counts[~column.blank & ~column.matching(NO_VALUE)].sum()
+    no_value = column.matching(NO_VALUE) | (spelled_as(column, readings, missing) & ~readings.readable)
+    filled = counts[~column.blank & ~no_value].sum()
     if not filled:
         return "empty" if column.blank.all() else "unsettled"
     is_number = 2 * counts[readings.readable].sum() >= filled and not column.matching(CODE).any()

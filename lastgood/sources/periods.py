@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil.parser import parserinfo
 
+from lastgood.sources.cells import Column
+
 _YEAR, _NAME = r"(?:1[89]|2[01])\d\d", r"[a-z]{3,9}"
 # A year and a bare number with a space between are two columns, and the number may be a week, a month or a quarter.
 SPELLING = (
@@ -15,6 +17,24 @@ SPELLING = (
     rf"|(?:\d\d?[-/]|\d\d\.|q[1-4][-/ ]?|{_NAME}\.?[-/ ]){_YEAR})$"
 )
 _MONTHS = parserinfo()
+YEAR_COLUMN = "year|yr|jahr|année|annee|año|ano|anno|jaar"
+PERIOD_COLUMNS = {
+    "M": "month|mnth|mo|monat|mois|mes|mês|mese|maand",
+    "Q": "quarter|qtr|quartal|trimestre",
+    "W": "(iso_?)?week|wk|kw|woche|semaine",
+}
+
+
+def with_units(parts: dict[str, Column]) -> list[Column]:
+    """Time columns by folded name. Beside a year alone, a number gains the letter of its column's name: 3 is M3."""
+    names, columns = list(parts), list(parts.values())
+    if len(parts) == 2 and re.fullmatch(YEAR_COLUMN, names[1]):
+        names, columns = names[::-1], columns[::-1]
+    for letter, pattern in PERIOD_COLUMNS.items():
+        if len(parts) == 2 and re.fullmatch(YEAR_COLUMN, names[0]) and re.fullmatch(pattern, names[1]):
+            values = pc.replace_substring_regex(columns[1].values, r"^(\d\d?)(?:[.,]0)?$", rf"{letter}\1")
+            return [columns[0], Column(values, columns[1].codes)]
+    return list(parts.values())
 
 
 def as_first_days(values: pa.Array) -> pa.Array:

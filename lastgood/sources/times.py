@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from dateutil.parser import parserinfo
 
 from lastgood.errors import UsageError
-from lastgood.sources import periods
+from lastgood.sources import intervals, periods
 from lastgood.sources.cells import Column, UnreadableError
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import day_number
@@ -34,11 +34,37 @@ SPELLING = (
     r"\pZ?(?P<half>[ap]\.?m\.?)?)?"
     r" ?(?P<utc>Z|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>[01]?\d)(?::?(?P<minutes>[0-5]\d))?)?$"
 )
+# A date and its hour, minute or second in digits alone. Ten digits that start with 1 are seconds since 1970.
+COMPACT = r"^(?:(20\d{6})(\d\d)|((?:19|20)\d{6}):?(\d{4}|\d{6}))$"
+# A flag for autumn's repeated hour, or the zone's abbreviation.
+SUFFIX = r"^(?P<time>.*\d(?::\d\d|[ T]\d\d?)(?: ?[AaPp][Mm])?) ?\(?(?P<suffix>[*X]|[A-Z]{1,3}T)\)?$"
+END_OF_DAY = r"([ T]|^\d{8})24((?::?00){0,2})$"
+MINUTE_COLUMN = "minute|min"
+FLAGS = ["DST", "*", "X"]
 MONTHS = parserinfo()
 
 
 class AmbiguousError(UnreadableError):
     """A spelling reads two ways. Rows that come later may still settle it."""
+
+
+@dataclass(frozen=True)
+class WallClock:
+    """What each distinct cell says, before it is placed in a zone. Times are in microseconds."""
+
+    clock: Ints
+    offset: Ints
+    """From UTC, where one is given."""
+    is_flagged: Mask
+    """As the second occurrence of autumn's repeated hour."""
+    is_start: Mask
+    """The cell spells out an interval, and this is its start."""
+    order: str | None = None
+    unspaced_intervals: bool = False
+
+    @classmethod
+    def of(cls, clock: Ints, order: str | None = None) -> "WallClock":
+        return cls(clock, np.full(len(clock), NEVER), np.zeros(len(clock), bool), np.zeros(len(clock), bool), order)
 
 
 @dataclass(frozen=True)
@@ -61,55 +87,126 @@ def joined(parts: list[Column]) -> Column:
         codes, pairs = pd.factorize(whole.codes.astype(np.int64) * len(part.values) + part.codes)
         # Spreadsheets and databases give a date as its midnight, and an hour as 5.0.
         left = pc.replace_substring_regex(whole.values, r"[ T]0?0:00(:00(\.0+)?)?( AM)?$", "")
-        right = pc.replace_substring_regex(part.values, r"^(\d+)[.,]0$", r"\1")
+        right = pc.replace_substring_regex(part.values, r"^(\d+)[.,]0$|^HE ?(\d+)$", r"\1\2")
         right = pc.if_else(part.blank, "(empty)", right)
         both = left.take(pairs // len(part.values)), right.take(pairs % len(part.values))
         whole = Column(pc.binary_join_element_wise(*both, " "), codes)
     return whole
 
 
+def looks_like_one(cell: str) -> bool:
+    return bool(pc.match_substring_regex(cell, f"{SPELLING}|{periods.SPELLING}").as_py())
+
+
 def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order: str | None = None) -> Times:
     """`order` is how earlier rows were found to place day, month and year, such as "dmy"."""
-    values = column.values
-    clock, offset = np.full(len(values), NEVER), np.full(len(values), NEVER)
+    return localize(wall_clock(column.values, zone, time_format, order), zone)
+
+
+def wall_clock(
+    cells: pa.Array, zone: ZoneInfo, time_format: str | None, order: str | None, unspaced_intervals: bool = False
+) -> WallClock:
+    clock, offset = np.full(len(cells), NEVER), np.full(len(cells), NEVER)
     if time_format:
-        clock = _formatted(values, time_format)
+        clock = _formatted(cells, time_format)
         offset[:] = 0 if re.search("%[zZ]", time_format) else NEVER
+    # What the format reads as it stands has no end or suffix to take off.
+    starts, unspaced_intervals = intervals.starts(pc.if_else(clock == NEVER, cells, ""), unspaced_intervals)
+    is_start = (clock == NEVER) & np.asarray(pc.not_equal(starts, cells))
+    values, is_flagged, named_offset = _without_suffix(starts, zone)
+    if time_format and (rest := clock == NEVER).any():
+        clock[rest] = _formatted(values.filter(rest), time_format)
     if (rest := clock == NEVER).any():
         unread = values.filter(rest) if time_format else periods.as_first_days(values)
+        if pc.match_substring_regex(unread, COMPACT).true_count:
+            unread = pc.replace_substring_regex(unread, COMPACT, r"\1\3T\2\4")
         clock[rest], offset[rest], order = _spelled(unread, order, ask=not time_format)
     # Beyond these years pandas cannot place a wall-clock time. They are refused later, as mistyped.
     known = (clock > -250 * 365 * DAY) & (clock < 7000 * 365 * DAY)
-    clock = np.where(known, clock, 0)
-    wall = pd.DatetimeIndex(clock.astype("datetime64[us]"))
+    if (named := known & (named_offset != NEVER)).any():
+        # CET in July may mean summer time or not, so an abbreviation counts only while it is in force.
+        offset[named] = named_offset[named]
+        known[named] = local_clock(clock[named] - offset[named], zone) == clock[named]
+    return WallClock(np.where(known, clock, NEVER), offset, is_flagged, is_start, order, unspaced_intervals)
+
+
+def localize(wall: WallClock, zone: ZoneInfo) -> Times:
+    known = wall.clock != NEVER
+    clock = np.where(known, wall.clock, 0)
+    index = pd.DatetimeIndex(clock.astype("datetime64[us]"))
     first, second = (
-        wall.tz_localize(zone, ambiguous=np.full(len(wall), summer), nonexistent="shift_forward").asi8
+        index.tz_localize(zone, ambiguous=np.full(len(index), summer), nonexistent="shift_forward").asi8
         for summer in (True, False)
     )
-    naive = known & (offset == NEVER)
-    moments = np.where(naive, np.minimum(first, second), clock - np.where(offset == NEVER, 0, offset))
-    local = pd.DatetimeIndex(moments.astype("datetime64[us]"), tz="UTC").tz_convert(zone).tz_localize(None).asi8
+    naive = known & (wall.offset == NEVER)
+    moments = np.where(naive, np.minimum(first, second), clock - np.where(wall.offset == NEVER, 0, wall.offset))
+    repeats = np.where(naive, np.abs(second - first) // SECOND, 0)
+    # Where other hours have it too, "DST" stands for summer time, and the order of the rows decides.
+    if (repeats[wall.is_flagged] > 0).all():
+        moments, repeats = moments + wall.is_flagged * repeats * SECOND, np.where(wall.is_flagged, 0, repeats)
+    local = local_clock(moments, zone)
     return Times(
         moments=np.where(known, moments, NEVER),
         days=np.where(known, local // DAY, NEVER),
-        repeats=np.where(naive, np.abs(second - first) // SECOND, 0),
+        repeats=repeats,
         skipped=naive & (local != clock) & (clock % DAY != 0),
-        order=order,
+        order=wall.order,
     )
+
+
+def local_clock(moments: Ints, zone: ZoneInfo) -> Ints:
+    return np.array(
+        pd.DatetimeIndex(moments.astype("datetime64[us]"), tz="UTC").tz_convert(zone).tz_localize(None).asi8
+    )
+
+
+def _without_suffix(values: pa.Array, zone: ZoneInfo) -> tuple[pa.Array, Mask, Ints]:
+    """The cells without a flag or the zone's abbreviation, which of them had a flag, and the abbreviations' offsets."""
+    offset = np.full(len(values), NEVER)
+    if not pc.match_substring_regex(values, SUFFIX).true_count:
+        return values, np.zeros(len(values), bool), offset
+    bare, suffix = (part.fill_null("") for part in pc.extract_regex(values, SUFFIX).flatten())
+    for month in (1, 7):
+        moment = datetime(datetime.now(UTC).year, month, 1, tzinfo=zone)
+        if moment.tzname() != "GMT":
+            offset[np.asarray(pc.equal(suffix, moment.tzname()))] = pd.Timedelta(moment.utcoffset() or 0).value // 1000
+    is_flagged = np.asarray(pc.is_in(suffix, pa.array(FLAGS)))
+    return pc.if_else(is_flagged | (offset != NEVER), bare, values), is_flagged, offset
 
 
 def _formatted(values: pa.Array, time_format: str) -> Ints:
     if time_format == "excel":
-        serials = pc.if_else(pc.match_substring_regex(values, r"^\d{1,6}([.,]\d+)?$"), values, "nan")
-        seconds = np.round(
-            (pc.replace_substring(serials, ",", ".").cast(pa.float64()).to_numpy() - EXCEL_1970) * 86_400
-        )
-        return np.where(np.isnan(seconds), NEVER, np.nan_to_num(seconds).astype(np.int64) * SECOND)
+        return _from_serials(values)
+    # strptime knows no 24:00.
+    is_24 = pc.match_substring_regex(values, END_OF_DAY if "%H" in time_format else "^$")
+    clock = _strptime(values, time_format)
+    if (late := np.asarray(is_24) & (clock == NEVER)).any():
+        midnight = _strptime(pc.replace_substring_regex(values.filter(late), END_OF_DAY, r"\100\2"), time_format)
+        clock[late] = np.where((midnight == NEVER) | (midnight % DAY != 0), NEVER, midnight + DAY)
+    return clock
+
+
+def _strptime(values: pa.Array, time_format: str) -> Ints:
     try:
         parsed = pd.to_datetime(values.to_pylist(), format=time_format, errors="coerce", utc=True)
     except (ValueError, re.error) as error:
         raise UsageError(f"`source.time_format` is not a format such as %d/%m/%Y %H:%M ({error}).") from None
     return np.array(parsed.as_unit("us").asi8)
+
+
+def _from_serials(values: pa.Array) -> Ints:
+    """Excel's days since 1900, and any time of day from a second column. Three or four decimals give no seconds."""
+    found = pc.extract_regex(
+        values, r"^(?P<d>\d{1,6}(?:[.,]\d+)?)(?: (?P<h>[01]?\d|2[0-4])(?::(?P<m>[0-5]\d)(?::00)?)?)?$"
+    )
+    serials, *parts = (pc.replace_substring(part, ",", ".") for part in found.flatten())
+    three, five = (pc.match_substring_regex(serials, rf"\.\d{{{count}}}").true_count for count in (3, 5))
+    unit = 60 if three and not five else 1
+    days, hours, minutes = (
+        pc.utf8_lpad(part, 1, "0").cast(pa.float64()).to_numpy(zero_copy_only=False) for part in (serials, *parts)
+    )
+    seconds = np.round((days - EXCEL_1970) * 86_400 / unit) * unit + hours * 3600 + minutes * 60
+    return np.where(np.isnan(seconds), NEVER, np.nan_to_num(seconds).astype(np.int64) * SECOND)
 
 
 def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Ints, Ints, str | None]:

@@ -85,6 +85,10 @@ class Shape:
     seen: list[str] = field(default_factory=list)
     """The columns that deliveries have had."""
     date_order: str | None = None
+    unspaced_intervals: bool = False
+    """Whether 04:00-05:00 is an interval, and not a time with its offset."""
+    step_minutes: int | None = None
+    """Found from times that name an interval's end."""
     decimal: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
     """Digests of the settings under which the rows were read."""

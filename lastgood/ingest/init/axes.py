@@ -1,25 +1,24 @@
 """Infers how a sample's rows are laid out: their time and frequency, their series or key, and their labels' delay."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from math import prod
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
 
 from lastgood.errors import UsageError
-from lastgood.ingest.init.sample import ID_NAME, MOSTLY, Sample, is_row_id, looks_like_a_date, share_matching
+from lastgood.ingest.init import time_columns
+from lastgood.ingest.init.sample import ID_NAME, MOSTLY, Sample, is_row_id, looks_like_a_date
 from lastgood.pipeline.source import Source
-from lastgood.sources import times
+from lastgood.sources import time_marks, times
 from lastgood.sources.times import NEVER, AmbiguousError
-from lastgood_training.arrays import Ints
+from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import Period, as_date, infer_period
 
-HOUR_NAME = r"h|hr|hour|hour_?of_?day|stunde|heure|hora|uur"
-CALENDAR_NAMES = ["year|yr", "month|mnth|mo", "day|dy"]
 # A few repeats are a fault that ingest names; more mean that the rows are not one to a time.
 NEARLY_ALL = 0.98
 MINUTE = 60 * times.SECOND
@@ -32,7 +31,14 @@ class Clock:
     columns: list[str]
     moments: Ints
     days: Ints
-    time_format: str | None
+    source: Source
+    """With the settings that the columns were read under."""
+    is_doubtful: Mask
+    """The rows with no time, or with one that the clocks skipped or repeated."""
+
+    @property
+    def time_format(self) -> str | None:
+        return self.source.time_format
 
     @cached_property
     def distinct(self) -> Ints:
@@ -67,33 +73,48 @@ class Clock:
 
     def is_key(self, beside: pd.Series | None = None) -> bool:
         keys = pd.DataFrame({"time": self.moments, "beside": 0 if beside is None else beside})
-        return bool(1 - keys.duplicated().mean() >= NEARLY_ALL)
+        return bool(1 - keys[~self.is_doubtful].duplicated().mean() >= NEARLY_ALL)
 
 
 def read_clock(sample: Sample, columns: list[str], source: Source) -> Clock | None:
     """None unless most rows have a time in these columns."""
-    column, time_format = times.joined([sample.cells.columns[name] for name in columns]), source.time_format
-    if len(columns) == 2 and all(map(re.fullmatch, CALENDAR_NAMES, columns)) and columns[1] in sample.numbers:
-        time_format = time_format or "%Y %m"
+    clock = _read(sample, columns, source.model_copy(update=time_columns.settings_for(sample, columns, source)))
+    if not clock or clock.source.marks == "period":
+        return clock
+    if source.time_marks == "period":
+        raise UsageError("--time-marks period needs a date and a column that counts a day's periods from 1.")
+    is_within_days = clock.period == "day" and len(clock.distinct) > 2 * len(np.unique(clock.days))
+    offset = time_columns.named_offset(columns) if is_within_days else None
+    changes = {"utc_offset": offset} if offset and (offset, source.timezone) != ("+00:00", "UTC") else {}
+    may_end = clock.is_regular and clock.frequency and (is_within_days or clock.period == "week")
+    if source.time_marks == "end" or (not source.time_marks and may_end and time_columns.names_ends(sample, columns)):
+        changes |= {"time_marks": "end"} | ({"frequency": clock.frequency} if clock.frequency else {})
+    return _read(sample, columns, clock.source.model_copy(update=changes)) if changes else clock
+
+
+def _read(sample: Sample, columns: list[str], source: Source) -> Clock | None:
+    parts = {name: sample.cells.columns[name] for name in columns}
     try:
-        parsed = times.parse(column, ZoneInfo(source.timezone), time_format)
+        found = time_marks.read(parts, source, time_marks.Spelling(), lambda: np.zeros(len(sample.frame), bool))
     except AmbiguousError as error:
-        raise UsageError(f"{source.path} {error}".replace("Set `source.time_format`", "Give --time-format")) from None
-    clock = Clock(columns, parsed.moments[column.codes], parsed.days[column.codes], time_format)
+        problem = f"{source.path or 'The database'} {error}"
+        raise UsageError(problem.replace("Set `source.time_format`", "Give --time-format")) from None
+    parsed, codes = found.times, found.column.codes
+    is_doubtful = parsed.skipped | (parsed.repeats > 0) | (parsed.moments == NEVER)
+    clock = Clock(columns, parsed.moments[codes], parsed.days[codes], source, is_doubtful[codes])
     return clock if (clock.moments != NEVER).mean() >= MOSTLY else None
 
 
-def find_clock(sample: Sample, source: Source) -> Clock | None:
-    """Of the columns, alone or with a time of day, that read as times: the one that tells most rows apart."""
-    names = list(sample.frame)
-    dates = [[name] for name in names if looks_like_a_date(sample, name) or source.time_format]
-    calendar = [next((name for name in names if re.fullmatch(word, name)), "") for word in CALENDAR_NAMES]
-    hours = [n for n in names if re.fullmatch(HOUR_NAME, n) or share_matching(sample, n, r"^\d\d?:\d\d") > MOSTLY]
-    candidates = dates + ([calendar] if all(calendar) and not dates else [])
-    candidates += [[*day, hour] for day in candidates for hour in hours if hour not in day]
-    candidates = candidates or ([calendar[:2]] if all(calendar[:2]) else [])
-    clocks = [clock for columns in candidates if (clock := read_clock(sample, columns, source))]
-    return max(clocks, key=lambda clock: len(clock.distinct), default=None)
+def find_clock(sample: Sample, source: Source, besides: Sequence[str] = ()) -> Clock | None:
+    """Of the columns that read as times, those that tell most rows apart. A start goes before its end."""
+    options = time_columns.candidates(sample, source, list(besides))
+    if source.time_marks == "period":
+        options = [columns for columns in options if len(columns) > 1]
+    clocks = [clock for columns in options if (clock := read_clock(sample, columns, source))]
+    clocks.sort(key=lambda clock: -len(clock.distinct))
+    starts = (one for one in clocks if not any(re.search(time_columns.END_NAME, name) for name in one.columns))
+    start = next(starts, None)
+    return start if start and len(start.distinct) >= NEARLY_ALL * len(clocks[0].distinct) else next(iter(clocks), None)
 
 
 def find_series(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:

@@ -13,19 +13,27 @@ from pydantic import ValidationError
 
 from lastgood.errors import UsageError
 from lastgood.home import Home
+from lastgood.ingest.init import address, time_columns
 from lastgood.ingest.init.axes import Clock, delay_in_days, find_clock, find_key, find_series, read_clock
 from lastgood.ingest.init.horizon import country_of, horizon_for
+from lastgood.ingest.init.measured import measured_beside
+from lastgood.ingest.init.missing import is_safe_everywhere
 from lastgood.ingest.init.sample import Sample, find_target, is_row_id, left_out, take_sample
 from lastgood.pipeline import load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
 from lastgood.pipeline.source import SERIES, Source, check_path
 from lastgood.sources.cells import spell
+from lastgood.sources.delivery import PACKED, READABLE, WORKBOOKS
 from lastgood_training.settings import fold
 
 FEW_VALUES = 12
 FEWEST_FLAGS = 30
 """With fewer values, a count may be only 0 and 1 by chance."""
+MARKS_NOTES = {
+    "end": "The times name each interval's end, and its row is stored at its start. If not, give --time-marks start.",
+    "period": "The periods are counted from 1 at local midnight.",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,7 @@ class InitOptions:
     task: str | None = None
     timed: bool = True
     horizon: str | None = None
+    time_marks: str | None = None
 
 
 @dataclass
@@ -48,6 +57,9 @@ class Proposal:
     time: list[str] = field(default_factory=list)
     frequency: str | None = None
     time_format: str | None = None
+    time_marks: str | None = None
+    utc_offset: str | None = None
+    missing: list[str] | dict[str, list[str]] = field(default_factory=list)
     series: str | list[str] | None = None
     horizon: str | None = None
     delay: str | None = None
@@ -76,11 +88,14 @@ class Axes:
 
 
 def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
+    source = source.model_copy(update={"time_marks": options.time_marks})
     named = [*source.time, *source.key, *source.series_columns, options.target, *(options.features or ())]
     sample = take_sample(root, source, {fold(name) for name in named if name})
     proposal = Proposal()
     target = sample.find("--target", options.target) if options.target else sample.label
-    clock = _clock(sample, source, proposal) if options.timed else None
+    if target and options.task == "regression" and target not in sample.numbers:
+        raise UsageError(f"--task regression needs a target of numbers, and {sample.spelled(target)} holds text.")
+    clock = _clock(sample, source, target, proposal) if options.timed else None
     axes = _axes(sample, source, options, clock, target, proposal)
     if not target:
         target = find_target(sample, [name for name in sample.frame if name not in axes.columns], axes.is_forecast)
@@ -92,6 +107,10 @@ def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
     candidates = [name for name in sample.frame if name not in taken]
     if options.features is None:
         reasons = left_out(sample, candidates, target)
+        if axes.clock and axes.is_forecast:
+            rest = [name for name in candidates if name not in (*reasons, *attributes)]
+            reasons |= {name: "it is a time of day" for name in rest if _is_end_of_the_time(sample, name)}
+            reasons |= measured_beside(sample, axes.clock, axes.series, rest, target)
         features = [name for name in candidates if name not in reasons]
     else:
         reasons, features = {}, [sample.find("--features", name) for name in options.features]
@@ -107,8 +126,9 @@ def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
     proposal.key, proposal.features = list(map(sample.spelled, key)), list(map(sample.spelled, features))
     proposal.left_out = {sample.spelled(name): reason for name, reason in reasons.items() if name not in attributes}
     proposal.checks = _checks(sample, target, [name for name in features if name not in attributes], proposal.task)
+    _propose_tidying(proposal, sample, source)
     if axes.clock:
-        proposal.time, proposal.time_format = list(map(sample.spelled, axes.clock.columns)), axes.clock.time_format
+        _propose_time(proposal, sample, axes.clock, options.time_marks, axes.is_forecast)
         if axes.is_forecast:
             _propose_forecast(proposal, axes.clock, list(map(sample.spelled, axes.series)), options.horizon)
         else:
@@ -117,14 +137,51 @@ def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
     return proposal
 
 
-def _clock(sample: Sample, source: Source, proposal: Proposal) -> Clock | None:
+def _is_end_of_the_time(sample: Sample, name: str) -> bool:
+    return bool(re.search(time_columns.END_NAME, name)) and time_columns.is_time_of_day(sample, name)
+
+
+def _propose_time(proposal: Proposal, sample: Sample, clock: Clock, stated: str | None, is_forecast: bool) -> None:
+    proposal.time, proposal.time_format = list(map(sample.spelled, clock.columns)), clock.time_format
+    marks, proposal.utc_offset = clock.source.marks, clock.source.utc_offset
+    # The end of a contract or a trip is an instant, and no interval's end.
+    if stated or marks == "period" or (marks == "end" and is_forecast):
+        proposal.time_marks, proposal.frequency = marks, clock.source.frequency
+        proposal.notes += [MARKS_NOTES[marks]] if marks in MARKS_NOTES and not stated else []
+    if proposal.utc_offset:
+        proposal.notes.append(f"By their column's name, times with no offset are read as UTC{proposal.utc_offset}.")
+
+
+def _propose_tidying(proposal: Proposal, sample: Sample, source: Source) -> None:
+    by_column = {sample.spelled(name): codes for name, codes in sample.codes.items()}
+    codes = sorted({code for some in by_column.values() for code in some})
+    lowest = float(sample.frame[sample.numbers].min().fillna(0).min()) if sample.numbers else 0
+    is_shared = all(is_safe_everywhere(code, lowest) for code in codes)
+    proposal.missing = list(source.missing) or (codes if is_shared else by_column)
+    for code in codes:
+        columns = ", ".join(name for name, some in by_column.items() if code in some)[:200]
+        doubt = "If it is a real value, take it out of `source.missing`"
+        doubt = doubt if re.search(r"\d", code) else "If it means zero, write 0 in the data"
+        proposal.notes.append(f"{code!r} in {columns} is taken as a code for an empty cell. {doubt}.")
+    for kind in dict.fromkeys(sample.cells.summaries.values()):
+        line = min(line for line, found in sample.cells.summaries.items() if found == kind)
+        proposal.notes.append(f"Line {line} holds {kind}. Such lines are left out.")
+
+
+def _clock(sample: Sample, source: Source, target: str | None, proposal: Proposal) -> Clock | None:
+    besides = [target] if target else []
     if source.time:
         if not (clock := read_clock(sample, [sample.find("--time", name) for name in source.time], source)):
             raise UsageError(f"{' and '.join(source.time)} cannot be read as a time. Give --time-format.")
-    elif not (clock := find_clock(sample, source)):
-        if source.series:
-            raise UsageError("--series needs a time, and none was found. Give --time.")
-        proposal.notes.append("No time column was found, so each row is predicted by itself. --time names one.")
+    elif not (clock := find_clock(sample, source, besides)):
+        problem = time_columns.why_unread(sample, besides)
+        flags = {"--series": source.series, "--time-format": source.time_format, "--time-marks": source.time_marks}
+        if flag := next((flag for flag, value in flags.items() if value), None):
+            raise UsageError(f"{flag} needs a time, and {problem or 'no column reads as one'}. Give --time.")
+        if problem and "timezone" in source.model_fields_set:
+            raise UsageError(f"{problem}. Give --time and --time-format, or --no-time.")
+        problem = problem or "No column holds dates"
+        proposal.notes.append(f"{problem}, so each row is predicted by itself. --time names a time column.")
     return clock
 
 
@@ -143,10 +200,13 @@ def _axes(
             series = find_series(sample, clock, besides)
         if series or (clock.is_key() and (clock.is_regular or wants_forecast)):
             return Axes(clock, series, key, is_forecast=True)
+    if series and key:
+        raise UsageError("These rows are predicted one by one, so --series would only be their key. Leave out one.")
     if key := key or ([*series, *clock.columns] if series else find_key(sample, clock, besides)):
         return Axes(clock, key=key)
-    problem = f"Many rows share each {' and '.join(map(sample.spelled, clock.columns))}, and no column tells them apart"
-    if source.time or options.horizon:
+    time, repeats = " and ".join(map(sample.spelled, clock.columns)), len(sample.frame) - len(clock.distinct)
+    problem = f"{repeats:,} of {len(sample.frame):,} rows repeat another's {time} or have none, and there is no id"
+    if source.time or source.time_format or source.time_marks or options.horizon:
         raise UsageError(f"{problem}. Give --series or --key, or add the rows up to one for each time.")
     proposal.notes.append(
         f"{problem}, so the time is not used and each row is predicted by itself. To follow the rows over time, "
@@ -161,7 +221,8 @@ def _is_class(sample: Sample, target: str) -> bool:
 
 
 def _propose_forecast(proposal: Proposal, clock: Clock, series: list[str], horizon: str | None) -> None:
-    proposal.frequency, proposal.series = clock.frequency, series if len(series) > 1 else next(iter(series), None)
+    proposal.frequency = proposal.frequency or clock.frequency
+    proposal.series = series if len(series) > 1 else next(iter(series), None)
     proposal.horizon, reason = (horizon, "how much each forecast covers") if horizon else horizon_for(clock)
     proposal.reasons |= {"horizon": reason} if reason else {}
 
@@ -203,11 +264,14 @@ def render(source: Source, proposal: Proposal) -> str:
             lines.append(f"{line:<30} # {comment}" if comment else line)
 
     add("path", source.path, "a file, folder or glob, or s3://bucket/prefix")
+    for key in ("url", "table", "query"):
+        add(key, getattr(source, key))
     add("time", proposal.time)
-    if proposal.time:
-        add("time_format", proposal.time_format)
+    for key in ("time_format", "time_marks", "utc_offset"):
+        add(key, getattr(proposal, key))
+    if proposal.time or "timezone" in source.model_fields_set:
         add("timezone", source.timezone, "where days begin, and the clock of times with no offset")
-        add("frequency", proposal.frequency)
+    add("frequency", proposal.frequency)
     add(
         "series",
         proposal.series,
@@ -215,6 +279,10 @@ def render(source: Source, proposal: Proposal) -> str:
     )
     add("key", proposal.key, "a row sent again replaces itself")
     add("delay", proposal.delay, proposal.reasons.get("delay", ""))
+    if isinstance(proposal.missing, dict):
+        lines += ["  missing:", *(f"    {_scalar(name)}: {_list(codes)}" for name, codes in proposal.missing.items())]
+    else:
+        add("missing", proposal.missing, "codes for an empty number")
     for key in ("decimal", "encoding", "sheet"):
         add(key, getattr(source, key))
     if proposal.checks:
@@ -259,19 +327,20 @@ def write_pipeline(
     home: Home, file: str, name: str | None, given: dict[str, Any], options: InitOptions, force: bool
 ) -> tuple[str, Proposal]:
     """`given` holds the `source` keys that flags set. Returns the pipeline's name."""
-    try:
-        path = _from_home(home, check_path(file))
-    except ValueError as error:
-        raise UsageError(f"`init` cannot read FILE: {error}.") from None
-    name = name or _name_for(path)
+    given = given | _place(home, file, given)
+    name = name or _name_for(given.get("path") or given.get("table", "").rpartition(".")[2])
     if not NAME.fullmatch(name):
         raise UsageError("--name takes up to 48 letters, digits, - and _.")
     twins = [twin for other, files in pipeline_files(home).items() if other.lower() == name.lower() for twin in files]
     if twins and not (force and twins[0].stem == name):
         raise UsageError(f"pipelines/{twins[0].name} exists. Give another --name, or --force to replace it.")
     try:
-        source = Source(path=path, **given)
+        source = Source(**given)
         proposal = propose(home.root, source, options)
+        if source.url:
+            url, to_do = address.for_the_file(source.url, name)
+            source = source.model_copy(update={"url": url})
+            proposal.notes += [to_do] if to_do else []
         text = render(source, proposal)
         Document.model_validate(load.parse(text.encode()))
     except ValidationError as error:
@@ -279,6 +348,25 @@ def write_pipeline(
     home.pipelines.mkdir(exist_ok=True)
     (twins[0] if twins else home.pipelines / f"{name}.yaml").write_text(text, encoding="utf-8")
     return name, proposal
+
+
+def _place(home: Home, file: str, given: dict[str, Any]) -> dict[str, str]:
+    """The `source` keys that say where the rows are."""
+    has_rows = given.keys() & {"table", "query"}
+    if not address.is_address(file) and file.lower().endswith(address.SQLITE_FILES):
+        file = f"sqlite:///{_from_home(home, file)}"
+    if address.is_address(file):
+        if for_files := given.keys() & {"encoding", "sheet"}:
+            raise UsageError(f"--{min(for_files)} is for files, and FILE is a database.")
+        return {"url": file} if has_rows else {"url": file, "table": address.only_table(home.root, file)}
+    if has_rows:
+        raise UsageError(f"--{min(has_rows)} is for a database, and FILE is no address such as postgresql://host/name.")
+    if "sheet" in given and PurePosixPath(file.lower()).suffix in READABLE - WORKBOOKS - PACKED:
+        raise UsageError("--sheet is for a workbook, and FILE is none.")
+    try:
+        return {"path": _from_home(home, check_path(file))}
+    except ValueError as error:
+        raise UsageError(f"`init` cannot read FILE: {error}.") from None
 
 
 def next_command(home: Home, name: str) -> str:

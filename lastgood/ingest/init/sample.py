@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import date
 from itertools import islice
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -12,15 +13,18 @@ import pandas as pd
 import pyarrow as pa
 
 from lastgood.errors import LastgoodError, UsageError
+from lastgood.ingest.init.address import as_pipeline
+from lastgood.ingest.init.missing import find_codes
 from lastgood.ingest.rows import Converter
 from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import Source
-from lastgood.sources import periods
+from lastgood.sources import intervals, periods
 from lastgood.sources.cells import Cells, Column, UnreadableError
+from lastgood.sources.database import list_query
 from lastgood.sources.delivery import Delivery
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import list_path
-from lastgood.sources.times import SPELLING
+from lastgood.sources.times import SPELLING, SUFFIX
 from lastgood_training.settings import fold
 
 MOST_CELLS = 8_000_000
@@ -31,6 +35,13 @@ MOSTLY = 0.9
 TARGET_NAME = r"(^|_)(target|label|class|y|cnt|count|demand|sales|volume|rides|trips|total)($|[_(])"
 WEAKER_TARGET_NAME = r"(^|_)(units|quantity|qty|churn|churned|fraud)$"
 ID_NAME = r"(^|_)(id|uuid|index|row|instant)$|^column_1$|^unnamed"
+TIME_NAME = r"date|datum|time|zeit|day|fecha|period|month|week|^(ts|dt|ds|tag|jour|data)$"
+WHOLE_TIME_NAME = r"(^|_)(date|datum|datetime|timestamp|fecha)($|_)|^(time|zeit|day|week|month|period|ts|dt|ds)$"
+YEAR_AND_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
+DIGITS_OF_A_DATE = rf"{YEAR_AND_MONTH}(0[1-9]|[12]\d|3[01])"
+EXCEL_SERIALS = (25_569, 55_000)
+"""The years 1970 to 2050."""
+NEARLY_ALL_ROWS = 0.9
 ROWS_FOR_LEAKS = 20_000
 MOST_CATEGORIES = 255
 
@@ -43,6 +54,8 @@ class Sample:
     is_whole: bool
     label: str | None = None
     """The column that was joined on from files of labels."""
+    codes: dict[str, list[str]] = field(default_factory=dict)
+    """By folded name, what was found to stand for an empty number."""
 
     @property
     def numbers(self) -> list[str]:
@@ -60,7 +73,7 @@ class Sample:
 
 def take_sample(root: Path, source: Source, wanted: Collection[str], newest: bool = False) -> Sample:
     """From the start of the source, or from its end."""
-    listing = list_path(root, source.path)
+    listing = list_query(root, as_pipeline(source), date(1800, 1, 1)) if source.url else list_path(root, source.path)
     if not listing or not listing.deliveries:
         raise UsageError(f"There is no file to read at {source.path}.")
     deliveries = listing.deliveries[:: -1 if newest else 1]
@@ -75,7 +88,7 @@ def take_sample(root: Path, source: Source, wanted: Collection[str], newest: boo
         is_whole = len(deliveries) <= most and sum(map(_size, blocks)) <= MOST_CELLS
         return _with_labels(blocks, source, is_whole) or _typed(_joined(blocks), source, is_whole)
     except UnreadableError as error:
-        raise LastgoodError(f"{source.path} {error}") from None
+        raise LastgoodError(f"{source.path or deliveries[0].name} {error}") from None
 
 
 def _blocks(deliveries: list[Delivery], source: Source, wanted: Collection[str], backwards: bool) -> Iterator[Cells]:
@@ -97,9 +110,11 @@ def _typed(cells: Cells, source: Source, is_whole: bool) -> Sample:
     if not len(cells.lines):
         raise UnreadableError("has no rows.")
     converter = Converter(cells, ZoneInfo(source.timezone), source.decimal)
+    codes = {} if source.missing else find_codes(converter)
+    converter.missing_in = lambda name: codes.get(name) or source.missing_in(name)
     kinds = {name: "number" if converter.kind(name) == "number" else "text" for name in cells.columns}
     frame = pa.table({name: converter.values(name, kinds[name]).array for name in kinds}).to_pandas()
-    return Sample(cells, frame, is_whole)
+    return Sample(cells, frame, is_whole, codes=codes)
 
 
 def _with_labels(blocks: list[Cells], source: Source, is_whole: bool) -> Sample | None:
@@ -123,7 +138,9 @@ def _with_labels(blocks: list[Cells], source: Source, is_whole: bool) -> Sample 
     frame = rows.frame.assign(**{label: found.fillna(rows.frame[label]) if label in rows.frame else found})
     column = Column.of(pa.array(frame[label].astype("string").fillna(""), pa.string()))
     columns, headers = rows.cells.columns | {label: column}, labels.cells.headers | rows.cells.headers
-    return Sample(replace(rows.cells, columns=columns, headers=headers), frame, is_whole, label)
+    return Sample(
+        replace(rows.cells, columns=columns, headers=headers), frame, is_whole, label, labels.codes | rows.codes
+    )
 
 
 def _joined(blocks: list[Cells]) -> Cells:
@@ -134,13 +151,32 @@ def _joined(blocks: list[Cells]) -> Cells:
     for name in last.columns:
         parts = [block.columns[name] for block in alike]
         columns[name] = Column.of(pa.concat_arrays([part.values.take(part.codes) for part in parts]))
-    return Cells(columns, last.headers, np.concatenate([block.lines for block in alike]), delimiter=last.delimiter)
+    lines = np.concatenate([block.lines for block in alike])
+    summaries = {line: kind for block in alike for line, kind in block.summaries.items()}
+    return Cells(columns, last.headers, lines, delimiter=last.delimiter, summaries=summaries)
 
 
 def looks_like_a_date(sample: Sample, name: str) -> bool:
     if name in sample.numbers:
-        return bool(re.search("date|time|day|^ts$|^dt$", name)) and share_matching(sample, name, r"^\d{8,13}$") > MOSTLY
-    return share_matching(sample, name, f"{SPELLING}|{periods.SPELLING}") > MOSTLY
+        digits = r"^\d{8,14}$" if re.search(TIME_NAME, name) else rf"^{DIGITS_OF_A_DATE}([012]\d(00|15|30|45)?(00)?)?$"
+        is_id = re.search(ID_NAME, name) and not re.search(TIME_NAME, name)
+        return (not is_id and share_matching(sample, name, digits) > MOSTLY) or bool(number_format(sample, name))
+    return share_matching(sample, name, "|".join([SPELLING, periods.SPELLING, intervals.SPELLING, SUFFIX])) > MOSTLY
+
+
+def number_format(sample: Sample, name: str, is_time: bool = False) -> str | None:
+    """The `time_format` for a column of numbers that are times only by its name, or by the user's word."""
+    if name not in sample.numbers:
+        return None
+    # Without a format, ten digits that start with 1 are seconds since 1970.
+    if share_matching(sample, name, rf"^{DIGITS_OF_A_DATE}([01]\d|2[0-4])$") > MOSTLY:
+        return "%Y%m%d%H" if sample.frame[name].min() < 2e9 else None
+    if not is_time and not re.search(f"{TIME_NAME}|^(yyyymm|ym)$", name):
+        return None
+    if "week" not in name and share_matching(sample, name, f"^{YEAR_AND_MONTH}$") == 1:
+        return "%Y%m"
+    is_serial = sample.frame[name].between(*EXCEL_SERIALS).mean() > MOSTLY
+    return "excel" if is_serial and (is_time or re.search(WHOLE_TIME_NAME, name)) else None
 
 
 def share_matching(sample: Sample, name: str, pattern: str) -> float:
@@ -189,6 +225,8 @@ def _useless(sample: Sample, name: str) -> str | None:
         return "it never changes"
     if is_text and sample.cells.columns[name].matching(SPELLING).mean() > 0.9:
         return "it is a date"
+    if is_text and sample.cells.columns[name].matching(intervals.SPELLING).mean() > 0.9:
+        return "it is a time"
     if is_row_id(sample, name):
         return "it is a row id"
     if is_text and column.nunique() > MOST_CATEGORIES:
@@ -207,7 +245,7 @@ def _reveals(column: pd.Series, target: pd.Series) -> bool:
 
 
 def _formulas(known: pd.DataFrame, numbers: list[str], target: str) -> Iterator[list[str]]:
-    """Sets of columns whose weighted sum, or product, is the target."""
+    """Sets of columns whose weighted sum, or product, is the target on nearly all rows."""
     numbers = [name for name in numbers if known[name].notna().mean() > 0.8]
     rows = known[[*numbers, target]].dropna()
     positive = rows[rows[target] > 0]
@@ -215,8 +253,22 @@ def _formulas(known: pd.DataFrame, numbers: list[str], target: str) -> Iterator[
     for table in (rows, np.log(positive)):
         table = table.loc[:, table.std() > 0]
         if target in table and len(table) > 5 * table.shape[1] > 5:
-            scaled = (table - table.mean()) / table.std()
-            terms = scaled.drop(columns=target)
-            weights = np.linalg.lstsq(terms, scaled[target])[0]
-            if (scaled[target] - terms @ weights).std() < 0.005:
-                yield list(terms.columns[np.abs(weights) > 0.002])
+            yield _terms(table, target)
+
+
+def _terms(table: pd.DataFrame, target: str) -> list[str]:
+    """Least trimmed squares: each fit leaves out the rows that the one before it missed by most."""
+    kept = table
+    for _ in range(6):
+        spread = kept.std().replace(0, 1)
+        scaled = (table - kept.mean()) / spread
+        terms = scaled.drop(columns=target)
+        weights = np.linalg.lstsq(terms.loc[kept.index], scaled[target].loc[kept.index])[0]
+        errors = scaled[target] - terms @ weights
+        if errors.loc[kept.index].std() < 0.005:
+            return list(terms.columns[np.abs(weights) > 0.002])
+        kept = table.loc[errors.abs().nsmallest(int(NEARLY_ALL_ROWS * len(table))).index]
+        # A target of few values, or one that is nearly always zero, can be matched on most rows by chance.
+        if kept[target].nunique() < 20:
+            break
+    return []

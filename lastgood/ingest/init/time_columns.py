@@ -1,0 +1,104 @@
+"""Infers which columns may hold the time, and the settings that they need to be read."""
+
+import re
+from typing import Any
+
+from lastgood.ingest.init.sample import MOSTLY, TIME_NAME, Sample, looks_like_a_date, number_format, share_matching
+from lastgood.pipeline.source import HOUR_ENDING, SETTLEMENT_PERIOD, Source
+from lastgood.sources import periods, times
+from lastgood.sources.summaries import A_TIME
+
+HOUR_NAME = rf"h|hh|hr|hour|hour_?of_?day|(opr|delivery)_?(hr|hour)|stunde|heure|hora|ora|uur|({HOUR_ENDING}).*"
+PERIOD_NAME = r"period|interval|slot|half_?hour|quarter_?hour|viertelstunde|(^|_)(sp|tp|hh|isp|ptu|pte|block)$"
+DAY_NAME = "day|dy|tag|jour|día|dia|dag"
+END_NAME = (
+    rf"{HOUR_ENDING}|(?<![a-z])(end(ing|e)?|bis)(?![a-z])|^to$"
+    r"|(interval|period|week|time|date)end(ing)?$|^end(time|date)"
+)
+PERIODS_IN_A_DAY = (24, 48, 96, 144, 288)
+
+
+def candidates(sample: Sample, source: Source, besides: list[str]) -> list[list[str]]:
+    """Columns of dates, alone and with each column that may hold a time of day or a period's number."""
+    names = [name for name in sample.frame if name not in besides]
+
+    def named(pattern: str) -> list[str]:
+        return [name for name in names if re.fullmatch(pattern, name)][:1]
+
+    year, month = named(periods.YEAR_COLUMN), named(periods.PERIOD_COLUMNS["M"])
+    days = [[name] for name in names if looks_like_a_date(sample, name) or source.time_format]
+    if year and month and named(DAY_NAME) and (source.time_format or not days):
+        days.append([*year, *month, *named(DAY_NAME)])
+    hours = [[name] for name in names if re.fullmatch(HOUR_NAME, name) or is_time_of_day(sample, name)]
+    hours += [[*hour, *minute] for hour in hours if (minute := named(times.MINUTE_COLUMN))]
+    hours += [[name] for name in names if re.search(PERIOD_NAME, name) and _period_minutes(sample, name)]
+    found = days + [[*day, *hour] for day in days for hour in hours if hour[0] not in day]
+    coarse = [[*year, *part] for pattern in periods.PERIOD_COLUMNS.values() if year and (part := named(pattern))]
+    return found + (coarse if source.time_format or not found else [])
+
+
+def is_time_of_day(sample: Sample, name: str) -> bool:
+    return share_matching(sample, name, r"^\d\d?(:\d\d|\pZ?[-\x{2013}]\pZ?\d\d?$|\pZ?[AaPp][Mm]$)") > MOSTLY
+
+
+def settings_for(sample: Sample, columns: list[str], source: Source) -> dict[str, Any]:
+    """The `source` keys under which each row is read at the time that it spells."""
+    settings: dict[str, Any] = {"time": tuple(columns), "time_marks": "start"}
+    last = columns[-1]
+    is_numbered = len(columns) > 1 and not re.fullmatch(f"{DAY_NAME}|{times.MINUTE_COLUMN}", last)
+    is_numbered &= not any(re.fullmatch(periods.YEAR_COLUMN, name) for name in columns) or len(columns) > 3
+    minutes = _period_minutes(sample, last) if is_numbered and source.time_marks in (None, "period") else None
+    # Hours from 1 to 24 are named by their end, unless the long day has 25 or the short day ends at 23.
+    if minutes and (minutes < 60 or source.time_marks or _counts_hours(sample, columns)):
+        settings |= {"time_marks": "period", "frequency": "1h" if minutes == 60 else f"{minutes}min"}
+    alone = len(columns) == 1 or settings["time_marks"] == "period"
+    found = number_format(sample, columns[0], is_time=bool(source.time))
+    return settings | {"time_format": source.time_format or (found if alone or found == "excel" else None)}
+
+
+def _period_minutes(sample: Sample, name: str) -> int | None:
+    """The length of a period, if the column counts them from 1 through a day."""
+    if name not in sample.numbers or (values := sample.frame[name].dropna()).min() != 1 or (values % 1).any():
+        return None
+    if re.search(SETTLEMENT_PERIOD, name) and values.max() <= 50:
+        return 30
+    fitting = (count for count in PERIODS_IN_A_DAY if count <= values.max() <= count * 25 // 24)
+    return next((1440 // count for count in fitting if values.nunique() >= count), None)
+
+
+def _counts_hours(sample: Sample, columns: list[str]) -> bool:
+    *day, hour = columns
+    days = sample.frame.groupby(day)[hour].agg(["max", "nunique"]).iloc[1:-1]
+    short = days["max"][days["nunique"] == 23]
+    return bool((short == 23).all() if len(short) else sample.frame[hour].max() == 25)
+
+
+def names_ends(sample: Sample, columns: list[str]) -> bool:
+    """Whether a name says so, or the days run to 24:00 and never start at 00:00."""
+    if any(re.search(END_NAME, name) for name in columns):
+        return True
+    cells = times.joined([sample.cells.columns[name] for name in columns])
+    if len(columns) == 3 and re.fullmatch(DAY_NAME, columns[-1]):
+        return False
+    at_hour = r"(\d[ T]|^\d{{8}}){}(:?00){{0,2}}$".format
+    return bool(cells.matching(at_hour("24")).any() and not cells.matching(at_hour("00?")).any())
+
+
+def named_offset(columns: list[str]) -> str | None:
+    """The offset that a name such as `time_utc` or `Time (UTC+1)` gives."""
+    found = re.search(r"(?<![a-z])(?:utc|gmt)(?:_?([-+])(\d\d?)(?::?(\d\d))?)?(?![a-z])", " ".join(columns))
+    return found and f"{found[1] or '+'}{int(found[2] or 0):02}:{found[3] or '00'}"
+
+
+def why_unread(sample: Sample, besides: list[str]) -> str | None:
+    """What is wrong with the column that looks most like a time, if any does."""
+    names = [name for name in sample.frame if name not in besides]
+    for name in names:
+        if (share := share_matching(sample, name, A_TIME)) > 0.3 and name not in sample.numbers:
+            wrong = "some are no real dates" if share > MOSTLY else f"only {share:.0%} of its rows hold one"
+            return f"{sample.spelled(name)} looks like a time, but {wrong}"
+    for name in names:
+        if re.search(TIME_NAME, name) and name not in sample.numbers and share_matching(sample, name, r"\d{4}") > 0.5:
+            cell = sample.frame[name].dropna().iloc[0][:40]
+            return f"{sample.spelled(name)} looks like a time, but {cell!r} is spelled in an unknown way"
+    return None
