@@ -276,7 +276,7 @@ def _times(
 ) -> tuple[Ints, Ints, Ints, Flaw]:
     """Each row's moment, day and repeat, and the rows that only hold the place of a time that the clocks skipped."""
     source, cells = pipeline.source, converter.cells
-    is_idle = cache(partial(_is_idle, converter, layout))
+    is_idle = cache(partial(_is_idle, converter, layout, bool(source.aggregate)))
     spelling = time_marks.Spelling(shape.date_order, shape.unspaced_intervals, shape.step_minutes)
     try:
         found = time_marks.read({name: cells.columns[name] for name in layout.time_parts}, source, spelling, is_idle)
@@ -305,13 +305,16 @@ def _times(
     return parsed.moments[column.codes], days[column.codes], parsed.repeats[column.codes], placeholders
 
 
-def _is_idle(converter: Converter, layout: Layout) -> Mask:
+def _is_idle(converter: Converter, layout: Layout, are_events: bool) -> Mask:
     """Which rows of a series have an empty or zero target; without a model, nothing else in any column of numbers."""
     cells = converter.cells
-    idle = np.full(len(cells.lines), layout.keyed_by_time and not layout.takes_labels)
     keys = {*layout.key_as_delivered, *layout.time_parts}
     measures = [name for name in cells.columns if name not in keys and converter.kind(name) != "text"]
-    for name in cells.columns.keys() & ([layout.target] if layout.target else measures):
+    measures = [layout.target] if layout.target else measures
+    idle = np.full(
+        len(cells.lines), bool(measures) and layout.keyed_by_time and not (layout.takes_labels or are_events)
+    )
+    for name in cells.columns.keys() & measures:
         values = converter.values(name, "number")
         idle &= np.asarray(pc.equal(values.array, 0).fill_null(True))
         idle[values.flaw.rows] = False
