@@ -2,10 +2,10 @@
 
 import getpass
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from lastgood.home import Home
 from lastgood.pipeline.file import Pipeline
@@ -18,6 +18,7 @@ from lastgood_training.calendar import Calendar, batches, infer_period
 from lastgood_training.settings import TIME, Settings
 
 if TYPE_CHECKING:
+    from lastgood.store.joined import Joined
     from lastgood_training.dataset import Dataset
 
 
@@ -43,7 +44,26 @@ class PipelineContext:
     def open(cls, home: Home, pipeline: Pipeline, caller: Caller | None = None) -> "PipelineContext":
         store = Store.open(home.database_url)
         registry = MlflowRegistry(home, pipeline.name, store)
-        return cls(home, pipeline, store, Published(store, pipeline), registry, caller or Caller(getpass.getuser()))
+        rows: Dataset = Published(store, pipeline)
+        if pipeline.source.join:
+            from lastgood.store.joined import Joined
+
+            rows = Joined.open(store, pipeline)
+        return cls(home, pipeline, store, rows, registry, caller or Caller(getpass.getuser()))
+
+    def __post_init__(self) -> None:
+        # Which issue of a join was known depends on the horizon and lead, and a trial may have its own.
+        if self.joined:
+            object.__setattr__(self, "rows", replace(self.joined, calendar=lambda: self.calendar))
+
+    @property
+    def joined(self) -> "Joined | None":
+        """`rows`, if the pipeline has a `source.join`."""
+        return cast("Joined", self.rows) if self.pipeline.source.join else None
+
+    def rows_for(self, origin: date) -> "Dataset":
+        """The rows with the issues of joined sources that a forecast from this origin may use."""
+        return replace(self.joined, origin=origin, now=self.now()) if self.joined else self.rows
 
     @property
     def name(self) -> str:

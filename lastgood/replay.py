@@ -93,15 +93,15 @@ def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:
     settings = ctx.settings
     columns = [*settings.columns, *ctx.pipeline.gate.slices]
     columns += [name for one in contexts(ctx).values() for name in one.settings.columns]
+    columns, end = list(dict.fromkeys(columns)), ctx.calendar.shift(last, settings.horizon) - DAY
     silent = ctx.pipeline.alerts.model_copy(update={"notify": (), "heartbeat": None})
     return replace(
         ctx,
         pipeline=replace(ctx.pipeline, alerts=silent, gate=ctx.pipeline.gate.model_copy(update={"approval": False})),
         store=Store.open("sqlite://"),
-        rows=MemoryDataset(
-            ctx.rows.read(last=ctx.calendar.shift(last, settings.horizon) - DAY, columns=list(dict.fromkeys(columns))),
-            settings.target,
-        ),
+        rows=ctx.joined.in_memory(end, columns)
+        if ctx.joined
+        else MemoryDataset(ctx.rows.read(last=end, columns=columns), settings.target),
         registry=MemoryRegistry(),
         caller=Caller("replay"),
     )

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 _TITLES = {
     "registry": "MLflow cannot be reached",
     "halt": "ingest halted",
+    "join_halt": "a joined source halted",
     "check_warning": "a data check warned",
     "fallback": "an earlier version is serving",
     "output_failed": "an output is behind",

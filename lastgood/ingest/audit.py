@@ -15,6 +15,7 @@ from lastgood.ingest.checks import Checker, Failure
 from lastgood.ingest.draft import Draft
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.rows import SHOWN, worth_showing
+from lastgood.pipeline.source import Join
 from lastgood.store.deliveries import Record
 from lastgood.store.packed import DAY, DELIVERY, LINE, UNDATED
 from lastgood_training.calendar import as_date, day_number
@@ -44,7 +45,8 @@ def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
             _halt_disagreements(draft, table)
         for failure in checker.of_rows(_standing(draft, table) if checker.checks else table):
             _halt_rows(draft, failure)
-    if refuses_duplicates and draft.layout.keyed_by_time and not draft.layout.takes_labels:
+    may_revise = draft.layout.takes_labels or isinstance(draft.pipeline.source, Join)
+    if refuses_duplicates and draft.layout.keyed_by_time and not may_revise:
         _halt_rivals(draft, listed)
     for failure in checker.of_uniqueness(batch.new for batch in draft.merged(whole=True)):
         _halt_rows(draft, failure)

@@ -40,7 +40,8 @@ class Layout:
         if parts and (not key or set(parts) <= set(key)):
             key = [TIME, *filter(None, [series]), *(name for name in key if name not in (*parts, series, *joined))]
         features = {fold(name) for name in model.features} if model else set()
-        kinds = {name: "text" for name in (*key, series) if name and name not in features}
+        on = [fold(name) for join in source.join.values() for name in join.on]
+        kinds = {name: "text" for name in (*key, series, *on) if name and name not in features}
         kinds |= {fold(name): "number" for check in pipeline.checks if check.has_range for name in check.column}
         kinds |= {fold(name): kind for name, kind in source.types.items()}
         if series:

@@ -22,7 +22,7 @@ from lastgood_training.settings import fold
 
 FILENAME, FOLDER = "filename", "folder"
 VALUE = "value"
-"""Takes a wide layout's values in a pipeline with no model."""
+"""Takes a wide layout's values in a pipeline with no model. A join's go to a column of its own name."""
 HOUR = r"(?i)^(?:(?:he|hour[ _]?ending|hour|hr|h)[ _]?)?(\d\d?(?::\d\d){0,2}(?: ?[ap]m)?(?: ?- ?\d\d?:\d\d)?) ?h?$"
 
 
@@ -55,7 +55,8 @@ def in_long_form(blocks: list[Block], pipeline: Pipeline, name: str) -> list[Blo
         if source.layout == "long":
             return cells
         features = pipeline.model.features if pipeline.model else ()
-        return melt(cells, source, pipeline.model.target if pipeline.model else VALUE, features)
+        join = pipeline.name.partition(".")[2]
+        return melt(cells, source, pipeline.model.target if pipeline.model else join or VALUE, features)
 
     return [Block(partial(read, block), block.digest) for block in blocks]
 

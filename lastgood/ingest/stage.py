@@ -24,7 +24,7 @@ from lastgood.ingest.survey import Survey
 from lastgood.ingest.transform import Transform
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import nearest
-from lastgood.pipeline.source import SERIES
+from lastgood.pipeline.source import SERIES, Join
 from lastgood.progress import Progress, silent
 from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, Column, UnreadableError
@@ -140,7 +140,7 @@ class DeliveryReader:
         source, before = self.pipeline.source, self.entry.before
         needed = {fold(name) for name in (*source.row_key, *(source.series_parts or source.series_columns))}
         if not (before and before.rows and self.entry.is_unchanged):
-            needed |= self.layout.named
+            needed |= self.layout.named - self.survey.joined
             if not self.pipeline.model and not self.survey.changed_settings:
                 needed |= self.survey.shape.kinds.keys() - {SOURCE_TIME}
         needed -= {SERIES} if source.series_parts else set()
@@ -248,6 +248,9 @@ class _Stager:
         record.ending = self._ending(entry, file, appended)
         was_whole = before is not None and before.status != "halted" and before.ending != "waiting"
         entry.only_adds = bool(survey.since) or record.ending == "waiting"
+        # Earlier issues stay when a file moves on to later ones: training needs them.
+        source = self.ctx.pipeline.source
+        entry.only_adds |= isinstance(source, Join) and source.issued is not None
         if before and before.position:
             entry.returned = survey.has_returned(before)
             if before.is_migrated and before.status == "undone" and entry.is_unchanged:
@@ -332,6 +335,7 @@ class _Stager:
         where = f"the result of {transform}" if transform else self.plan.entries[-1].record.name
         for key, name in mentions(pipeline):
             is_ours = fold(name) == TIME and pipeline.timed and key != "source.time"
+            is_ours |= fold(name) in self.survey.joined
             is_ours |= fold(name) == SERIES and bool(pipeline.source.series_parts)
             if fold(name) not in self.headers and fold(name) not in self.shape.seen and not is_ours:
                 problem = f"{pipeline.file}: `{key}` names the column {name}, which {where} does not have."

@@ -14,7 +14,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.sources.delivery import Delivery, Listing
 from lastgood.sources.listing import list_path
-from lastgood.sources.names import spellings
+from lastgood.sources.names import mentions, spellings
 from lastgood.store.deliveries import Record, Shape, load_records, load_shape
 from lastgood_training.calendar import DAY, Calendar
 from lastgood_training.settings import fold
@@ -36,6 +36,8 @@ class Survey:
     path: str
     since: date | None
     """Where a query's `:since` begins, unless it fetches everything."""
+    joined: frozenset[str] = frozenset()
+    """The named columns that a delivery need not have, since a join supplies them or may yet."""
     events: tuple[Delivery, ...] = ()
     """With `source.aggregate`, the files of events. `listing` then has one delivery, which stands for their sums."""
     event_settings: str = ""
@@ -70,6 +72,9 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     with ctx.store.read() as connection:
         revision, shape = load_shape(connection, ctx.name)
         records = load_records(connection, ctx.name)
+        joins = [ctx.pipeline.joined(name).name for name in ctx.pipeline.source.join]
+        join_shapes = [load_shape(connection, name)[1] for name in joins]
+        join_files = {file for name in joins for file in load_records(connection, name)}
     source, settings = ctx.pipeline.source, _settings(ctx)
     lookups = {name: _lookup(ctx, name, path) for name, path in source.lookups.items()}
     since = None
@@ -87,13 +92,23 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     if listing is None and not records:
         raise UsageError(_no_such_path(ctx, "source.path", source.path))
     found = listing or Listing([])
-    beside = {lookup.name for lookup in lookups.values()}
+    beside = {lookup.name for lookup in lookups.values()} | (set() if found.growing else join_files)
     found = replace(found, deliveries=[delivery for delivery in found.deliveries if delivery.name not in beside])
     checks = [check.model_dump(exclude_defaults=True) for check in ctx.pipeline.checks]
     rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()])
     path = source.path or found.deliveries[0].name
     result = Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
+    result = replace(result, joined=_left_to_joins(ctx, shape, join_shapes)) if joins else result
     return _of_events(ctx, result) if source.aggregate and found.deliveries else result
+
+
+def _left_to_joins(ctx: PipelineContext, main: Shape, shapes: list[Shape]) -> frozenset[str]:
+    """A join that has not been read yet may have any column."""
+    keys, named = ("model.target", "model.features", "gate.slices"), list(mentions(ctx.pipeline))
+    optional = {fold(name) for _, name in named} - {fold(name) for key, name in named if key not in keys}
+    optional -= {fold(name) for key, name in named if key == "model.target" and fold(name) in main.seen}
+    unknown = set() if all(shape.seen for shape in shapes) else optional - set(main.seen)
+    return frozenset(unknown | optional & {name for shape in shapes for name in shape.seen})
 
 
 def _of_events(ctx: PipelineContext, found: Survey) -> Survey:

@@ -83,6 +83,11 @@ class Pipeline:
         by_features = not (self.timed or self.source.key) and model is not None and set(model.features) != set(own)
         return replace(self, model=model, split_by=own if by_features else ())
 
+    def joined(self, name: str) -> "Pipeline":
+        """One of `source.join`, as a pipeline that only ingests. The dot keeps its name apart from any file's."""
+        source = self.source.join[name].as_table(self.source.timezone)
+        return replace(self, name=f"{self.name}.{name}", source=source, checks=(), model=None)
+
     def calendar_for(self, period: Period, anchor: int) -> Calendar:
         source, model = self.source, self.model
         if self.predicts_timed_rows:  # They come at any times, and are predicted and scored by the day.
@@ -156,7 +161,8 @@ def _check_aggregated(source: Source, model: ModelSection) -> None:
     if _predicts_timed_rows(source, model):
         raise ValueError("`source.aggregate` makes series to forecast, and this model predicts rows. Remove one")
     made = {fold(name) for name in (*source.aggregate, *source.series_columns, *source.series_parts)}
-    if lacking := [name for name in (model.target, *model.features) if fold(name) not in made]:
+    needed = [model.target, *(() if source.join else model.features)]
+    if lacking := [name for name in needed if fold(name) not in made]:
         raise ValueError(
             f"The model uses {lacking[0]}, which `source.aggregate` does not make. Add it there, as in "
             f"`{lacking[0]}: sum`"

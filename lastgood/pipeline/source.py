@@ -64,6 +64,7 @@ class Source(Section):
     encoding: str | None = None
     sheet: str | None = None
     max_gap_days: int = Field(default=1826, ge=1)
+    join: dict[str, "Join"] = Field(default_factory=dict)
     transform: str | None = None
     lookups: dict[str, FilePath] = Field(default_factory=dict)
     params: dict[str, bool | int | float | str] = Field(default_factory=dict)
@@ -72,9 +73,20 @@ class Source(Section):
     @classmethod
     def _name_for_headers(cls, keys: Any) -> Any:
         """A wide layout's headers are the series, or where only those are named, the times."""
-        if not isinstance(keys, dict) or keys.get("layout") != "wide":
+        if not isinstance(keys, dict) or keys.get("layout") != "wide" or cls is not Source:
             return keys
         return ({"series": SERIES} if keys.get("time") else {"time": TIME}) | keys
+
+    @model_validator(mode="after")
+    def _can_join(self) -> Self:
+        for name, join in self.join.items():
+            if not re.fullmatch(r"[a-z0-9_-]+", name):
+                raise ValueError(f"the name of a join takes small letters, digits, - and _, unlike {name!r}")
+            if join.time and not self.time:
+                raise ValueError(f"`join.{name}` is matched on time, so it needs `source.time`")
+            if self.aggregate and not {*map(fold, join.on)} <= {*map(fold, self.series_columns)}:
+                raise ValueError(f"with `aggregate`, `join.{name}.on` can name only columns of `series`")
+        return self
 
     @model_validator(mode="after")
     def _can_aggregate(self) -> Self:
@@ -218,6 +230,39 @@ class Source(Section):
     @property
     def step_minutes(self) -> int | None:
         return _minutes(self.frequency) if self.frequency and self.period == "day" else None
+
+
+class Join(Source):
+    """A further source, whose columns are matched to the main source's rows."""
+
+    on: Names = ()
+    issued: str | None = None
+
+    @model_validator(mode="after")
+    def _is_matched(self) -> Self:
+        if not (self.time or self.on):
+            raise ValueError("a join needs `time`, `on` or both, by which its rows are matched")
+        unused = {"series": self.series_columns, "key": self.row_key, "join": self.join}
+        unused_keys = [key for key, value in unused.items() if value]
+        if unused_keys := unused_keys + sorted({"delay", "ready_by", "schedule"} & self.model_fields_set):
+            raise ValueError(f"a join takes no `{unused_keys[0]}`. Its rows are known by `time`, `on` and `issued`")
+        if self.issued and (self.aggregate or fold(self.issued) in map(fold, (*self.time, *self.on, TIME))):
+            raise ValueError("`issued` names a column of its own, and does not go with `aggregate`")
+        return self
+
+    def as_table(self, timezone: str) -> "Join":
+        """As it is ingested: with a key, and in that zone unless it names its own."""
+        issued = [self.issued] if self.issued else []
+        changes = {
+            "timezone": self.timezone if "timezone" in self.model_fields_set else timezone,
+            "series_columns": self.on if self.time else (),
+            "key": self.key or ((*self.time, *self.on, *issued) if not self.aggregate else ()),
+            "types": self.types | dict.fromkeys(issued, "timestamp"),
+        }
+        return self.model_copy(update=changes)
+
+
+Source.model_rebuild()
 
 
 def _minutes(frequency: str) -> int:

@@ -65,7 +65,7 @@ def what_if(deployment: Deployment, rows: Rows) -> dict[str, Any]:
     origin = calendar.start(given[TIME].min().date())
     if given[TIME].max().date() >= (beyond := calendar.shift(origin, settings.horizon)):
         raise RequestError(422, f"A forecast from {origin} ends on {beyond - DAY}. `model.horizon` sets that.")
-    history = ctx.rows.read(*problem.span_to_read(model, [origin]), settings.columns)
+    history = ctx.rows_for(origin).read(*problem.span_to_read(model, [origin]), settings.columns)
     if not len(history) or history[settings.target].isna().all():
         raise RequestError(422, f"{origin} is out of reach: no targets are published for the days before it.")
     if settings.series:

@@ -1,7 +1,7 @@
 """Takes in new and changed deliveries: in one call, or phase by phase for a DAG whose tasks share only the store."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
@@ -9,6 +9,8 @@ from lastgood.errors import LastgoodError
 from lastgood.ingest.plan import Plan
 from lastgood.ingest.survey import Survey, survey
 from lastgood.progress import Progress, part_of, silent
+from lastgood.redaction import without_secrets
+from lastgood.store import notices as told
 from lastgood.store import staging as stagings
 from lastgood.store.deliveries import load_halts
 from lastgood.store.published import Published
@@ -34,12 +36,13 @@ def ingest(
         # The lock makes the name this call's own.
         staging = f"{ctx.name} at once"
         _finish_killed(ctx, staging)
+        warnings = _ingest_joins(ctx, rebuild, read_all)
         found = survey(ctx, rebuild, read_all)
         if not _has_work(found):
-            return _outcome(ctx, found, None)
+            return _outcome(ctx, found, None, warnings)
         try:
             plan = _advance(ctx, staging, found, None, progress)
-            return _outcome(ctx, found, plan, _warn(ctx, staging, plan))
+            return _outcome(ctx, found, plan, _warn(ctx, staging, plan) + warnings)
         finally:
             tear_down(ctx, staging)
 
@@ -67,7 +70,9 @@ def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
     from lastgood.ingest import phases
 
     with ctx.store.lock(f"ingest {ctx.name}"):
+        warnings = _ingest_joins(ctx)
         plan = phases.read(ctx, staging, survey(ctx), silent)
+        plan.warnings += warnings
         _save(ctx, staging, plan)
     return {"deliveries": len(plan.entries), "rows": sum(sum(entry.days.values()) for entry in plan.entries)}
 
@@ -97,6 +102,26 @@ def warning_checks(ctx: PipelineContext, staging: str) -> list[str]:
 def tear_down(ctx: PipelineContext, staging: str) -> None:
     with ctx.store.write() as connection:
         stagings.drop(connection, staging)
+
+
+def _ingest_joins(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) -> list[str]:
+    """Returns their warnings. Whatever goes wrong with one is a halt of its own, and its earlier rows go on serving."""
+    warnings, halts = [], {}
+    for name in ctx.pipeline.source.join:
+        pipeline = ctx.pipeline.joined(name)
+        own, staging = replace(ctx, pipeline=pipeline, rows=Published(ctx.store, pipeline)), f"{pipeline.name} at once"
+        try:
+            found = survey(own, rebuild, read_all)
+            warnings += _advance(own, staging, found, None, silent).all_warnings if _has_work(found) else []
+            halts |= {f"{name} {key}": text for key, text in _halts(own, found).items()}
+        except (LastgoodError, OSError) as error:
+            halts[name] = f"{pipeline.name}: {without_secrets(str(error))}".replace("`source.", f"`source.join.{name}.")
+        finally:
+            tear_down(own, staging)
+    for key, text in halts.items():
+        notices.tell(ctx, "join_halt", key, text)
+    notices.clear(ctx, "join_halt", keep=list(halts))
+    return warnings
 
 
 def _finish_killed(ctx: PipelineContext, staging: str) -> None:
@@ -153,14 +178,7 @@ def _outcome(
     rows, source = Published(ctx.store, ctx.pipeline).count(), ctx.pipeline.source
     warnings = [f"{name} was not read: its format is not known by its ending." for name in found.listing.skipped[:5]]
     warnings += plan.all_warnings if plan else []
-    with ctx.store.read() as connection:
-        halted = load_halts(connection, ctx.name)
-    halts: dict[str, str] = {}
-    # A halt ends when its delivery is corrected or taken away.
-    for delivery in found.listing.deliveries:
-        halts |= halted.get(delivery.name, {})
-    if found.missing:
-        halts[f"{source.path} missing"] = f"{ctx.name}: {source.path} is gone. Put it back, or change `source.path`."
+    halts = _halts(ctx, found)
     if not rows and not halts:
         unchecked = ", so no check has passed" if ctx.pipeline.checks else ""
         unmatched = "" if found.listing.deliveries else f" There is no file to read at {source.path}."
@@ -169,7 +187,21 @@ def _outcome(
         notices.tell(ctx, "halt", key, text)
     notices.clear(ctx, "halt", keep=list(halts))
     changed, replaced = (plan.changed or 0, plan.replaced) if plan else (0, 0)
-    return Ingested(rows, changed, warnings + (check_warnings or []), list(halts.values()), replaced)
+    of_joins = [one.text for one in told.read(ctx.store, ctx.name) if one.kind == "join_halt"] if source.join else []
+    return Ingested(rows, changed, warnings + (check_warnings or []), [*halts.values(), *of_joins], replaced)
+
+
+def _halts(ctx: PipelineContext, found: Survey) -> dict[str, str]:
+    with ctx.store.read() as connection:
+        halted = load_halts(connection, ctx.name)
+    halts: dict[str, str] = {}
+    # A halt ends when its delivery is corrected or taken away.
+    for delivery in found.listing.deliveries:
+        halts |= halted.get(delivery.name, {})
+    if found.missing:
+        path = ctx.pipeline.source.path
+        halts[f"{path} missing"] = f"{ctx.name}: {path} is gone. Put it back, or change `source.path`."
+    return halts
 
 
 def _save(ctx: PipelineContext, staging: str, plan: Plan) -> None:

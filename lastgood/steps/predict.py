@@ -87,7 +87,8 @@ def predict_due(
 ) -> pd.DataFrame:
     """What the version says from those origins, by its own settings. Nothing is stored."""
     with naming_unusable_rows(ctx):
-        return problem_of(loaded.model.metadata.settings).predict_due(loaded.model, data or ctx.rows, origins, horizon)
+        data = data or ctx.rows_for(max(origins, default=ctx.today))
+        return problem_of(loaded.model.metadata.settings).predict_due(loaded.model, data, origins, horizon)
 
 
 def why_paused(ctx: PipelineContext, loaded: LoadedVersion) -> str | None:
@@ -104,8 +105,8 @@ def require_same_quantity(ctx: PipelineContext, loaded: LoadedVersion) -> None:
 def shard_keys(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> list[str]:
     """Names for the shards' parts of the forecast from that origin, which change with the version and with the rows."""
     count = ctx.settings.shards
-    revisions = ctx.rows.revisions()
-    return [f"{day} {loaded.record.run_id} {sum(revisions.values())} {shard}/{count}" for shard in range(count)]
+    revision = sum(ctx.rows.revisions().values()) + (ctx.joined.revision_of_joins() if ctx.joined else 0)
+    return [f"{day} {loaded.record.run_id} {revision} {shard}/{count}" for shard in range(count)]
 
 
 def _joined(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> pd.DataFrame | None:

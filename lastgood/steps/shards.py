@@ -60,7 +60,7 @@ def forecast_shard(ctx: PipelineContext, loaded: LoadedVersion, day: date, shard
     key = shard_keys(ctx, loaded, day)[shard]
     settings = ctx.settings
     own = loaded.model.metadata.settings
-    rows = ctx.rows.read(*ForecastProblem(own).span_to_read(loaded.model, [day]), own.columns)
+    rows = ctx.rows_for(day).read(*ForecastProblem(own).span_to_read(loaded.model, [day]), own.columns)
     frame = predict_due(ctx, loaded, [day], data=MemoryDataset(rows[row_shards(rows, settings) == shard], own.target))
     frame = frame[frame["series"].map(lambda name: shard_of(name, settings.shards)) == shard]
     content = io.BytesIO()

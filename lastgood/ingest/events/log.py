@@ -38,6 +38,7 @@ def summed(pipeline: Pipeline) -> Pipeline:
     """The pipeline as it reads the sums, to which nothing that is said of the events' spelling applies."""
     kept = pipeline.source.model_dump(include={"path", "url", "table", "query", "timezone", "frequency"})
     source = Source.model_construct(**kept, time=(TIME,), series_columns=pipeline.source.series_columns)
+    source = source.model_copy(update={"join": pipeline.source.join})
     return replace(pipeline, source=source)
 
 

@@ -190,7 +190,10 @@ class Summer:
         return events
 
     def _can_scan(self, file: BinaryIO, name: str) -> bool:
-        is_plain = self.source.model_dump(exclude_defaults=True).keys() <= SCANNABLE and len(self.source.time) == 1
+        is_plain = (
+            self.source.model_dump(exclude={"join", "on"}, exclude_defaults=True).keys() <= SCANNABLE
+            and len(self.source.time) == 1
+        )
         is_large = os.fstat(file.fileno()).st_size >= SCANNED_FROM_BYTES
         is_plain &= self.source.marks == "start"
         return is_plain and is_large and name.lower().endswith((".csv", *PARQUET))

@@ -1,0 +1,227 @@
+"""The published rows with the columns of `source.join`. Each join is a table of its own, matched on reading."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from lastgood.pipeline.file import Pipeline
+from lastgood.sources.names import spellings
+from lastgood.store.database import Store
+from lastgood.store.deliveries import Shape, load_shape
+from lastgood.store.published import Published
+from lastgood_training import joins
+from lastgood_training.calendar import DAY, Calendar, infer_period
+from lastgood_training.dataset import Dataset, MemoryDataset
+from lastgood_training.joins import ISSUED, Step
+from lastgood_training.settings import TIME, fold
+
+NEWEST = pd.Timestamp("9000-01-01", tz="UTC")
+TEMPLATE_PERIODS = 28
+
+
+@dataclass(frozen=True)
+class JoinedTable:
+    rows: Published
+    on: tuple[str, ...]
+    issued: str | None
+
+    def columns(self) -> list[str]:
+        """Those that it can supply, by folded name."""
+        source = self.rows.pipeline.source
+        own = {TIME, *map(fold, (*source.time, *source.key, *self.on, source.series or ""))}
+        return [name for name in _shape(self.rows).kinds if name not in own]
+
+    def read(self, first: date, last: date, columns: list[str]) -> pd.DataFrame:
+        names = [*([TIME] if self.rows.pipeline.timed else []), *self.on, *filter(None, [self.issued]), *columns]
+        frame = self.rows.read(first, last, names)
+        return frame.rename(columns={self.issued: ISSUED}) if self.issued else frame
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A `Dataset`. A value of the main source goes before a joined one, and an earlier join's before a later one's."""
+
+    main: Dataset
+    published: Published
+    """The main source's table in the store, of which `main` may be a copy in memory."""
+    tables: tuple[JoinedTable, ...]
+    calendar: Callable[[], Calendar] = Calendar
+    origin: date | None = None
+    """Of the forecast that the rows are read for. Without one they are read for training."""
+    now: datetime | None = None
+
+    @classmethod
+    def open(cls, store: Store, pipeline: Pipeline) -> "Joined":
+        main, sources = Published(store, pipeline), pipeline.source.join
+        own = {name: Published(store, pipeline.joined(name)) for name in sources}
+        return cls(main, main, tuple(JoinedTable(own[name], join.on, join.issued) for name, join in sources.items()))
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        return self.published.pipeline
+
+    @property
+    def _on(self) -> list[str]:
+        return [name for table in self.tables for name in table.on]
+
+    @property
+    def _target(self) -> str:
+        return self._pipeline.model.target if self._pipeline.model else ""
+
+    @property
+    def _is_forecast(self) -> bool:
+        return self._pipeline.timed and not self._pipeline.predicts_timed_rows
+
+    def in_memory(self, last: date, columns: Sequence[str]) -> "Joined":
+        rows = self.main.read(last=last, columns=list(dict.fromkeys([*columns, *self._on])))
+        return replace(self, main=MemoryDataset(rows, self._target))
+
+    def read(
+        self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """With `last` and `columns`, a forecast also gets rows for times to come at which a join has values."""
+        supplied = [(table, self._supplied(table, columns)) for table in self.tables]
+        if not any(names for _, names in supplied):
+            return self.main.read(first, last, columns)
+        keys = [*([TIME] if self._pipeline.timed else []), *filter(None, [self._pipeline.source.series]), *self._on]
+        needed = None if columns is None else list(dict.fromkeys([*columns, *keys]))
+        rows = self.main.read(first, last, needed)
+        own = len(rows)
+        if needed and last and self._is_forecast:
+            rows = self._with_times_to_come(rows, first, last, needed)
+        spelled = spellings(self._pipeline) | {fold(name): name for name in (*rows, *(columns or ()))}
+        has_values = np.arange(len(rows)) < own
+        for table, names in supplied:
+            for name, values in self._matched(rows, table, names, spelled).items():
+                if name == fold(self._target):
+                    values = values.where(rows.index < own)
+                elif table.rows.pipeline.timed or table.issued:
+                    has_values |= values.notna().to_numpy()
+                before = rows.get(spelled.get(name, name))
+                is_empty = before is None or before.isna().all()
+                rows[spelled.get(name, name)] = values if is_empty else before.where(before.notna(), values)
+        if len(rows) > own:
+            rows = rows[has_values].sort_values(keys[: 1 + bool(self._pipeline.source.series)], ignore_index=True)
+        return rows if columns is None else rows[[name for name in columns if name in rows]]
+
+    def last_target_day(self) -> date | None:
+        days = sorted(self.main.revisions())
+        if not (days and self._pipeline.timed and self._label_tables()):
+            return self.main.last_target_day()
+        for first in (days[-TEMPLATE_PERIODS:][0], days[0]):
+            rows = self.read(first, None, [TIME, self._target]).dropna()
+            if len(rows):
+                newest: date = rows[TIME].max().date()
+                return newest
+        return None
+
+    def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
+        """Joined labels count as a change, since they change scores. Joined features do not."""
+        added = self._revision_of(self._label_tables())
+        return {day: revision + added for day, revision in self.main.revisions(first, last).items()}
+
+    def revision_of_joins(self) -> int:
+        return self._revision_of(self.tables)
+
+    def _revision_of(self, tables: Sequence[JoinedTable]) -> int:
+        return sum(max(table.rows.revisions().values(), default=0) for table in tables)
+
+    def _label_tables(self) -> list[JoinedTable]:
+        return [table for table in self.tables if self._supplied(table, [self._target])]
+
+    def _supplied(self, table: JoinedTable, columns: Sequence[str] | None) -> list[str]:
+        """A plan's column that happens to have the target's name must not pass for actuals."""
+        source, target = self._pipeline.source, fold(self._target)
+        keys = set(map(fold, (*source.series_columns, *source.row_key, *self._on, source.series or "")))
+        names = [name for name in table.columns() if columns is None or name in map(fold, columns)]
+        if target in names and self._is_forecast and target in _shape(self.published).seen:
+            keys.add(target)
+        return [name for name in names if name not in keys]
+
+    def _matched(
+        self, rows: pd.DataFrame, table: JoinedTable, names: list[str], spelled: dict[str, str]
+    ) -> dict[str, pd.Series]:
+        """Each column's value for each row."""
+        on = {spelled.get(fold(name), name): name for name in table.on}
+        if not names:
+            return {}
+        if rows.empty or not set(rows) >= on.keys():
+            return {name: pd.Series(np.nan, rows.index) for name in names}
+        left = rows[list(on)].rename(columns=on)
+        first, last, steps = date.max, date.min, None
+        if self._pipeline.timed:
+            left[TIME] = rows[TIME]
+        if table.rows.pipeline.timed:
+            steps = _step_of(self.published) if self._is_forecast else None, _step_of(table.rows)
+            margin = max(step.calendar.period_days for step in steps if step) * DAY
+            first, last = rows[TIME].min().date() - margin, rows[TIME].max().date() + margin
+        right = table.read(first, last, names)
+        found = {}
+        # A label is wanted as it is known now, and a feature as it was known then.
+        for is_label in (False, True):
+            if some := [name for name in names if (name == fold(self._target)) == is_label]:
+                cutoff = partial(self._cutoffs, is_label or not self._pipeline.timed)
+                matched = joins.match(left, right, list(table.on), some, steps, cutoff)
+                found |= {name: matched[name] for name in some}
+        return found
+
+    def _cutoffs(self, newest: bool, rows: pd.DataFrame) -> pd.Series:
+        """For each row, when its prediction is or would have been made."""
+        if newest:
+            return pd.Series(NEWEST, rows.index)
+        if not self._is_forecast:
+            return rows[TIME]
+        calendar = self.calendar()
+        codes, days = pd.factorize(rows[TIME].dt.tz_convert(calendar.zone).dt.tz_localize(None).dt.normalize())
+        moments = [self._issued_at(calendar, day.date()).astimezone(UTC) for day in days]
+        return pd.Series(pd.DatetimeIndex(moments, tz="UTC").take(codes), rows.index)
+
+    def _issued_at(self, calendar: Calendar, day: date) -> datetime:
+        """A row has one value in training, so it is the one that the earliest forecast for it would have had."""
+        if self.origin is None:
+            return calendar.run_time(calendar.issue_day(calendar.shift(day, 1 - calendar.horizon)))
+        if self.now and day >= self.origin >= calendar.origin_on(calendar.day_of(self.now)):
+            return self.now
+        return calendar.run_time(calendar.issue_day(min(day, self.origin)))
+
+    def _with_times_to_come(
+        self, rows: pd.DataFrame, first: date | None, last: date, needed: list[str]
+    ) -> pd.DataFrame:
+        """They follow the main source's own rows."""
+        newest = self.last_target_day()
+        if not newest or newest > last or not self._pipeline.model:
+            return rows
+        calendar, settings = self.calendar(), self._pipeline.settings
+        last = min(last, calendar.shift(newest, calendar.horizon + calendar.gap + calendar.most_late + 2))
+        recent = self.main.read(calendar.shift(newest, 1 - TEMPLATE_PERIODS), newest, needed)
+        carried = {settings.series, *settings.series_columns, *settings.totals, *self._on}
+        coming = joins.times_to_come(
+            recent[[TIME, *(name for name in recent if name in carried)]], settings, calendar, last
+        )
+        keys = [TIME, *filter(None, [settings.series])]
+        there = rows.loc[rows[TIME] > recent[TIME].max(), keys] if len(recent) else rows[keys]
+        is_new = ~pd.MultiIndex.from_frame(coming[keys]).isin(pd.MultiIndex.from_frame(there))
+        coming = coming[is_new & (coming[TIME].dt.date >= (first or date.min))]
+        both = pd.concat([rows, coming], ignore_index=True) if len(coming) else rows
+        return both.astype({settings.series: "category"}) if settings.series else both
+
+
+def _shape(table: Published) -> Shape:
+    with table.store.read() as connection:
+        return load_shape(connection, table.pipeline.name)[1]
+
+
+def _step_of(table: Published) -> Step:
+    """As the file declares it, or else as the newest rows have it."""
+    source, days = table.pipeline.source, sorted(table.revisions())
+    period, anchor = infer_period(days, source.period)
+    minutes = source.step_minutes
+    if not source.frequency and days:
+        times = table.read(days[-7:][0], None, [TIME])[TIME].drop_duplicates()
+        if len(times) > 1.5 * times.dt.date.nunique():
+            period, anchor, minutes = "day", 0, max(int(times.diff().mode().iloc[0].total_seconds()) // 60, 1)
+    return Step(Calendar(source.timezone, period=period, anchor=anchor), minutes or 1440)
