@@ -106,7 +106,8 @@ def tear_down(ctx: PipelineContext, staging: str) -> None:
 
 def _ingest_joins(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) -> list[str]:
     """Returns their warnings. Whatever goes wrong with one is a halt of its own, and its earlier rows go on serving."""
-    warnings, halts = [], {}
+    warnings: list[str] = []
+    halts: dict[str, str] = {}
     for name in ctx.pipeline.source.join:
         pipeline = ctx.pipeline.joined(name)
         own, staging = replace(ctx, pipeline=pipeline, rows=Published(ctx.store, pipeline)), f"{pipeline.name} at once"

@@ -253,4 +253,4 @@ class EventLog:
         *usual, newest = (summer.wall_clock(latest.to_numpy()) - latest.index.to_numpy() * DAY)[-RECENT_PERIODS:]
         if end <= now and (end <= written or (usual and 0 < min(usual) <= newest)):
             return steps
-        return steps[steps < seen[-1]]
+        return np.asarray(steps[steps < seen[-1]])
