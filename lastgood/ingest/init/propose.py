@@ -4,7 +4,7 @@ import json
 import re
 import shlex
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from lastgood.errors import UsageError
 from lastgood.home import Home
-from lastgood.ingest.init import address, time_columns
+from lastgood.ingest.init import address, shapes, time_columns
 from lastgood.ingest.init.axes import Clock, delay_in_days, find_clock, find_key, find_series, read_clock
 from lastgood.ingest.init.horizon import country_of, horizon_for
 from lastgood.ingest.init.measured import measured_beside
@@ -61,6 +61,9 @@ class Proposal:
     utc_offset: str | None = None
     missing: list[str] | dict[str, list[str]] = field(default_factory=list)
     series: str | list[str] | None = None
+    layout: str | None = None
+    aggregate: dict[str, str] = field(default_factory=dict)
+    types: dict[str, str] = field(default_factory=dict)
     horizon: str | None = None
     delay: str | None = None
     recipe: str | None = None
@@ -91,6 +94,15 @@ def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
     source = source.model_copy(update={"time_marks": options.time_marks})
     named = [*source.time, *source.key, *source.series_columns, options.target, *(options.features or ())]
     sample = take_sample(root, source, {fold(name) for name in named if name})
+    if not options.timed or options.task == "classification":
+        return _propose(root, source, options, sample)
+    wants_rows = bool(source.key or options.features or options.task or options.time_marks)
+    found = shapes.Finder(root, sample, source, options.target, bool(options.horizon), wants_rows).find()
+    proposal = _propose(root, found.source, replace(options, target=found.target), found.sample)
+    return replace(proposal, **found.proposed, notes=[*filter(None, [found.note]), *proposal.notes])
+
+
+def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -> Proposal:
     proposal = Proposal()
     target = sample.find("--target", options.target) if options.target else sample.label
     if target and options.task == "regression" and target not in sample.numbers:
@@ -277,6 +289,7 @@ def render(source: Source, proposal: Proposal) -> str:
         proposal.series,
         f"one series for each {'combination' if isinstance(proposal.series, list) else 'value'}",
     )
+    lines += _shape_lines(proposal)
     add("key", proposal.key, "a row sent again replaces itself")
     add("delay", proposal.delay, proposal.reasons.get("delay", ""))
     if isinstance(proposal.missing, dict):
@@ -303,6 +316,15 @@ def render(source: Source, proposal: Proposal) -> str:
     lines += [f"  # Left out: {_comment(f'{name}, as {reason}')}." for name, reason in proposal.left_out.items()]
     lines += ["", "# alerts:", '#   notify: ["${SLACK_URL}"]    # Apprise URLs; secrets come from the environment']
     return "\n".join(lines) + "\n"
+
+
+def _shape_lines(proposal: Proposal) -> list[str]:
+    lines = ["  series: []"] if proposal.layout and not proposal.series else []
+    lines += [f"  layout: {proposal.layout}"] if proposal.layout else []
+    for key in ("aggregate", "types"):
+        if pairs := [f"{_scalar(name)}: {value}" for name, value in getattr(proposal, key).items()]:
+            lines.append(f"  {key}: {{{', '.join(pairs)}}}")
+    return lines
 
 
 def _scalar(text: str) -> str:

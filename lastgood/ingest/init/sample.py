@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from lastgood.errors import LastgoodError, UsageError
+from lastgood.ingest import reshape
 from lastgood.ingest.init.address import as_pipeline
 from lastgood.ingest.init.missing import find_codes
 from lastgood.ingest.rows import Converter
@@ -86,7 +87,7 @@ def take_sample(root: Path, source: Source, wanted: Collection[str], newest: boo
                 most = MOST_DELIVERIES_WITH_LABELS
                 blocks = list(_blocks(deliveries[:most], source, wanted, newest))
         is_whole = len(deliveries) <= most and sum(map(_size, blocks)) <= MOST_CELLS
-        return _with_labels(blocks, source, is_whole) or _typed(_joined(blocks), source, is_whole)
+        return _with_labels(blocks, source, is_whole) or typed_sample(_joined(blocks), source, is_whole)
     except UnreadableError as error:
         raise LastgoodError(f"{source.path or deliveries[0].name} {error}") from None
 
@@ -94,9 +95,12 @@ def take_sample(root: Path, source: Source, wanted: Collection[str], newest: boo
 def _blocks(deliveries: list[Delivery], source: Source, wanted: Collection[str], backwards: bool) -> Iterator[Cells]:
     size = 0
     for delivery in deliveries:
+        in_path = {} if source.url else reshape.path_columns(delivery.name)
+        unasked = {reshape.FILENAME, reshape.FOLDER}.difference(wanted)
+        constants = {name: value for name, value in in_path.items() if name not in unasked}
         with delivery.open() as file, open_blocks(file, delivery.name, source, wanted) as blocks:
             for block in reversed(blocks) if backwards else blocks:
-                yield (cells := block.read())
+                yield (cells := reshape.with_constants(block.read(), constants))
                 size += _size(cells)
                 if size > MOST_CELLS:
                     return
@@ -106,7 +110,7 @@ def _size(cells: Cells) -> int:
     return len(cells.lines) * len(cells.columns)
 
 
-def _typed(cells: Cells, source: Source, is_whole: bool) -> Sample:
+def typed_sample(cells: Cells, source: Source, is_whole: bool) -> Sample:
     if not len(cells.lines):
         raise UnreadableError("has no rows.")
     converter = Converter(cells, ZoneInfo(source.timezone), source.decimal)
@@ -124,7 +128,7 @@ def _with_labels(blocks: list[Cells], source: Source, is_whole: bool) -> Sample 
     if not sum(map(_size, narrow)):
         return None
     wide = [block for block in blocks if len(block.columns) > len(narrow[-1].columns)]
-    rows, labels = (_typed(_joined(some), source, is_whole) for some in (wide, narrow))
+    rows, labels = (typed_sample(_joined(some), source, is_whole) for some in (wide, narrow))
     dates = [name for name in labels.frame if looks_like_a_date(labels, name)]
     shared = [name for name in labels.frame if name in rows.frame and name not in dates]
     key = [name for name in shared if re.search(ID_NAME, name) or is_row_id(rows, name)][:1]
