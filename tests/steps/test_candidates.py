@@ -13,8 +13,8 @@ TREE = {"name": "tree"}
 BROKEN = {"name": "broken", "params": {"max_depth": -3}}
 
 
-def with_candidates(project, *candidates):
-    project.pipeline(source=RIDES_SOURCE, model={**QUICK_MODEL, "candidates": list(candidates)})
+def with_candidates(project, *candidates, gate=True):
+    project.pipeline(source=RIDES_SOURCE, model={**QUICK_MODEL, "candidates": list(candidates)}, gate=gate)
 
 
 def runs(project, where=""):
@@ -43,8 +43,8 @@ def test_the_best_candidate_is_served_and_one_that_crashes_is_reported(bike, eit
 
 
 def test_productions_candidate_keeps_its_place_unless_it_is_clearly_beaten(bike):
-    with_candidates(bike, LINE)
-    train(bike, 1)
+    with_candidates(bike, LINE, gate=False)  # A line does not beat a constant on these rows.
+    assert train(bike, 1)["promoted"]
     nearly = {"name": "nearly", "estimator": "sklearn.linear_model.Ridge", "params": {"alpha": 1.001}}
     other_way = {**nearly, "name": "other way", "params": {"alpha": 0.999}}
     with_candidates(bike, nearly, other_way, LINE)
