@@ -84,7 +84,7 @@ class Converter:
         column, readings = self.cells.columns[name], self.readings(name)
         found = np.zeros(len(column.values), bool)
         if (readings.point <= -999).any() or (readings.comma <= -999).any():
-            found = numbers.sentinels(column, readings) & ~numbers.spelled_as(column, readings, self.missing_in(name))
+            found = numbers.sentinels(readings) & ~numbers.spelled_as(column, readings, self.missing_in(name))
         return self.flaw(name, found, "is taken as a number")
 
     def _numbers(self, name: str, inferred: bool) -> Values:

@@ -19,9 +19,8 @@ CODE = r"^(0\d{2,}|\d{16,})$"
 PLACEHOLDER = (
     r"(?i)^([-\x{2013}\x{2014}.:?*/]{1,5}|[mx]|n\.?[ade]\.?|n/[de]|k\.a\.|nil|missing|no data|unknown|\(null\)|\[x\])$"
 )
-SENTINEL = (
-    r"^(-9{2,}([.,]9*0*)?|-[78]{4,}([.,]0+)?|9{3,}([.,]9*0*)?|99[.,]99?|-32768|32767|65535|-?1(\.0+)?[eE]\+?[23]0)$"
-)
+_NINES = [float("9" * digits + decimals) for digits in range(2, 10) for decimals in ("", ".9", ".99", ".999")]
+SENTINELS = [*(-code for code in _NINES), *_NINES[1:], -7777, -8888, -32768, 32767, 65535, 1e20, -1e20, 1e30, -1e30]
 CURRENCIES = "$€£¥₹₩"
 
 
@@ -64,6 +63,11 @@ class Readings:
         """Above zero if more cells can be read only with a point than only with a comma."""
         return int(np.isnan(self.comma).sum() - np.isnan(self.point).sum())
 
+    @property
+    def likeliest(self) -> Floats:
+        """With the mark that the column itself shows, or else a point."""
+        return self.numbers(mark_of(self.lean) or ".")
+
     def numbers(self, mark: str) -> Floats:
         first, second = (self.point, self.comma) if mark == "." else (self.comma, self.point)
         return np.where(np.isnan(first), second, first)
@@ -83,15 +87,14 @@ def spelled_as(column: Column, readings: Readings, codes: Collection[str]) -> Ma
         return np.zeros(len(column.values), bool)
     found = np.asarray(pc.is_in(pc.utf8_lower(column.values), pa.array([code.strip().lower() for code in codes])))
     given = [float(code.replace(",", ".")) for code in codes if re.fullmatch(r"-?\d+([.,]\d+)?([eE]\+?\d+)?", code)]
-    return np.asarray(found | np.isin(readings.numbers(mark_of(readings.lean) or "."), given))
+    return np.asarray(found | np.isin(readings.likeliest, given))
 
 
-def sentinels(column: Column, readings: Readings) -> Mask:
+def sentinels(readings: Readings) -> Mask:
     """Which distinct cells are a code such as -9999, far from all the column's other values."""
-    found = column.matching(SENTINEL) & readings.readable
-    if not found.any():
+    values = readings.likeliest
+    if not (found := np.isin(values, SENTINELS)).any():
         return found
-    values = readings.numbers(mark_of(readings.lean) or ".")
     rest = values[~found & readings.readable]
     if len(rest) < 2:
         return np.zeros(len(found), bool)

@@ -74,10 +74,11 @@ def _units(cells: Cells, clock: list[Column]) -> list[int]:
     first = next((row for row in rows if any(map(_is_number, _row(cells, row)))), 0)
     for row in range(first):
         pairs = zip(_row(cells, row), _row(cells, first), strict=True)
-        units = [cell for cell, below in pairs if _is_number(below) and cell and not numbers.is_no_value(cell)]
+        units = [cell for cell, below in pairs if _is_number(below) and cell]
         if clock:
             is_units = not any(re.search(r"\d\d", re.sub(r"(?i)(UTC|GMT).*", "", part.cell(row))) for part in clock)
         else:
+            units = [cell for cell in units if not numbers.is_no_value(cell)]
             is_units = len(units) > 1 or any(cell[0] in "[(" for cell in units)
         if not (units and is_units):
             return []
@@ -125,7 +126,6 @@ def _sums(cells: Cells, clock: list[Column], besides: list[int]) -> list[int]:
 
 
 def _is_sum(column: Column, row: int, others: Ints) -> bool:
-    readings = numbers.Readings.of(column)
-    values = readings.numbers(numbers.mark_of(readings.lean) or ".")[column.codes]
+    values = numbers.Readings.of(column).likeliest[column.codes]
     is_term: Mask = np.nan_to_num(values[others]) != 0
     return bool(is_term.sum() > 2 and np.isclose(values[row], np.nansum(values[others]), rtol=1e-4))

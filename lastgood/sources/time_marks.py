@@ -139,7 +139,8 @@ def _numbered(column: Column, source: Source, spelling: Spelling) -> RowTimes:
     found = pc.extract_regex(column.values, r"^(?P<date>.+) (?P<number>\d{1,4})$")
     dates, numbers = (part.fill_null("") for part in found.flatten())
     number = pc.utf8_lpad(numbers, 1, "0").cast(pa.int64()).to_numpy()
-    wall = times.wall_clock(dates, zone, source.time_format, spelling.order)
+    date_format = source.time_format and re.sub(r" %H.*", "", source.time_format)
+    wall = times.wall_clock(dates, zone, date_format, spelling.order)
     days = times.localize(wall, zone).days
     known = (days != NEVER) & (number > 0)
     midnight, following = (

@@ -40,6 +40,7 @@ COMPACT = r"^(?:(20\d{6})(\d\d)|((?:19|20)\d{6}):?(\d{4}|\d{6}))$"
 SUFFIX = r"^(?P<time>.*\d(?::\d\d|[ T]\d\d?)(?: ?[AaPp][Mm])?) ?\(?(?P<suffix>[*X]|[A-Z]{1,3}T)\)?$"
 END_OF_DAY = r"([ T]|^\d{8})24((?::?00){0,2})$"
 MINUTE_COLUMN = "minute|min"
+AS_FLOAT = r"^(\d{6,14})\.0( .*)?$"
 FLAGS = ["DST", "*", "X"]
 MONTHS = parserinfo()
 
@@ -106,6 +107,9 @@ def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order:
 def wall_clock(
     cells: pa.Array, zone: ZoneInfo, time_format: str | None, order: str | None, unspaced_intervals: bool = False
 ) -> WallClock:
+    # A column of numbers with an empty cell is often saved as floats.
+    if pc.match_substring_regex(cells, AS_FLOAT).true_count and "%f" not in (time_format or ""):
+        cells = pc.replace_substring_regex(cells, AS_FLOAT, r"\1\2")
     clock, offset = np.full(len(cells), NEVER), np.full(len(cells), NEVER)
     if time_format:
         clock = _formatted(cells, time_format)

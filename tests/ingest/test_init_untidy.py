@@ -52,6 +52,14 @@ def test_init_leaves_out_what_is_measured_beside_the_target_unless_rows_to_come_
     assert project.json("init", "data/rides.csv", "--force")["features"] == ["temp", "staff"]
 
 
+def test_a_format_for_the_date_alone_still_finds_the_hours(project):
+    hours = pd.date_range("2024-02-01", periods=72, freq="h", tz="UTC")
+    project.deliver(pd.DataFrame({"day": hours.strftime("%d/%m/%Y"), "hour": hours.hour + 1, "cnt": range(72)}))
+    project.json("init", "data/rides.csv", "--target", "cnt", "--time-format", "%d/%m/%Y")
+    assert take(project, "rides").halts == []
+    assert list(project.ctx("rides").rows.read()["time"]) == list(hours)
+
+
 def test_init_reads_a_database(project, monkeypatch):
     with closing(sqlite3.connect(project.root / "data/shop.db")) as connection:
         days(40)[0].to_sql("sales", connection, index=False)

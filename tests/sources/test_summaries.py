@@ -27,6 +27,7 @@ def read(tmp_path, content):
         (HEADER + ",77.5,75,Grand total\n" + ROWS, 3, 7),
         (HEADER + "yyyy-mm-dd,°C,bikes\n" + ROWS, 3, 7),
         (HEADER + ",[m3/s]\n" + ROWS + "Sum,,75\n\nSource: the city\nAll rights reserved\n", 3, 7),
+        (HEADER + ",-,-\n" + ROWS, 3, 7),
         (UNTIMED + "Total,6,60\n", 2, 4),
         (UNTIMED.replace("price\n", "price\n,cm,EUR\n"), 3, 5),
         (UNTIMED + "Total,4,15\n", 2, 5),

@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from lastgood.errors import UsageError
-from lastgood.pipeline.file import PLACEHOLDER, Gate, Pipeline, expand
-from lastgood.pipeline.sections import Alerts
+from lastgood.pipeline.file import PLACEHOLDER, Pipeline, expand
+from lastgood.pipeline.sections import Alerts, Gate
 from lastgood.pipeline.source import Source
 from lastgood.sources.database import table_names
 

@@ -4,6 +4,7 @@ import re
 
 from lastgood.ingest.rows import Converter
 from lastgood.sources import numbers
+from lastgood.sources.cells import spell
 
 FEWEST_VALUES_BESIDE_A_LETTER = 10
 """Among fewer numbers, an X is more likely a class."""
@@ -19,8 +20,8 @@ def find_codes(converter: Converter) -> dict[str, list[str]]:
             placeholders = placeholders & ~column.matching(r"^\pL$")
         filled = counts[~column.blank & ~placeholders & ~column.matching(numbers.NO_VALUE)].sum()
         if counts[readings.readable].sum() > 0.9 * filled and not column.matching(numbers.CODE).any():
-            codes = column.values.filter(placeholders | numbers.sentinels(column, readings)).to_pylist()
-            found[name] = sorted({re.sub(r"(?<=\d)[.,]0+$", "", code) for code in codes})
+            sentinels = map(spell, readings.likeliest[numbers.sentinels(readings)].tolist())
+            found[name] = sorted({*column.values.filter(placeholders).to_pylist(), *sentinels})
     return {name: codes for name, codes in found.items() if codes}
 
 
@@ -28,4 +29,4 @@ def is_safe_everywhere(code: str, lowest: float) -> bool:
     """Whether no column could hold the code as a real value, given the lowest real value in any."""
     if not re.search(r"\d", code):
         return True
-    return code.startswith("-") and float(code.replace(",", ".")) < min(10 * lowest, -998)
+    return code.startswith("-") and float(code) < min(10 * lowest, -998)

@@ -18,7 +18,7 @@ from lastgood.ingest.init.axes import Clock, delay_in_days, find_clock, find_key
 from lastgood.ingest.init.horizon import country_of, horizon_for
 from lastgood.ingest.init.measured import measured_beside
 from lastgood.ingest.init.missing import is_safe_everywhere
-from lastgood.ingest.init.sample import Sample, find_target, is_row_id, left_out, take_sample
+from lastgood.ingest.init.sample import Sample, find_target, is_row_id, left_out, share_matching, take_sample
 from lastgood.pipeline import load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
@@ -107,6 +107,8 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
     target = sample.find("--target", options.target) if options.target else sample.label
     if target and options.task == "regression" and target not in sample.numbers:
         raise UsageError(f"--task regression needs a target of numbers, and {sample.spelled(target)} holds text.")
+    if target and not options.task:
+        _refuse_numbers_with_units(sample, target)
     clock = _clock(sample, source, target, proposal) if options.timed else None
     axes = _axes(sample, source, options, clock, target, proposal)
     if not target:
@@ -147,6 +149,17 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
             newest = sample if sample.is_whole else take_sample(root, source, list(sample.frame), newest=True)
             _propose_timed_rows(proposal, newest, source)
     return proposal
+
+
+def _refuse_numbers_with_units(sample: Sample, target: str) -> None:
+    """As text, each such number would be a class of its own."""
+    values = sample.frame[target].dropna()
+    is_text = target not in sample.numbers and values.nunique() > FEW_VALUES
+    if is_text and share_matching(sample, target, r"^-?\d+[.,]\d+ ?\D+$") > 0.5:
+        raise UsageError(
+            f"{sample.spelled(target)} holds text such as {values.iloc[0][:40]!r}. Take the unit out of its cells, "
+            "or give --task classification."
+        )
 
 
 def _is_end_of_the_time(sample: Sample, name: str) -> bool:

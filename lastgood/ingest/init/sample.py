@@ -162,7 +162,9 @@ def _joined(blocks: list[Cells]) -> Cells:
 
 def looks_like_a_date(sample: Sample, name: str) -> bool:
     if name in sample.numbers:
-        digits = r"^\d{8,14}$" if re.search(TIME_NAME, name) else rf"^{DIGITS_OF_A_DATE}([012]\d(00|15|30|45)?(00)?)?$"
+        digits = (
+            r"^\d{8,14}(\.0)?$" if re.search(TIME_NAME, name) else rf"^{DIGITS_OF_A_DATE}([012]\d(00|15|30|45)?(00)?)?$"
+        )
         is_id = re.search(ID_NAME, name) and not re.search(TIME_NAME, name)
         return (not is_id and share_matching(sample, name, digits) > MOSTLY) or bool(number_format(sample, name))
     return share_matching(sample, name, "|".join([SPELLING, periods.SPELLING, intervals.SPELLING, SUFFIX])) > MOSTLY
@@ -173,7 +175,7 @@ def number_format(sample: Sample, name: str, is_time: bool = False) -> str | Non
     if name not in sample.numbers:
         return None
     # Without a format, ten digits that start with 1 are seconds since 1970.
-    if share_matching(sample, name, rf"^{DIGITS_OF_A_DATE}([01]\d|2[0-4])$") > MOSTLY:
+    if share_matching(sample, name, rf"^{DIGITS_OF_A_DATE}([01]\d|2[0-4])(\.0)?$") > MOSTLY:
         return "%Y%m%d%H" if sample.frame[name].min() < 2e9 else None
     if not is_time and not re.search(f"{TIME_NAME}|^(yyyymm|ym)$", name):
         return None

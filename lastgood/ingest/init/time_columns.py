@@ -53,7 +53,17 @@ def settings_for(sample: Sample, columns: list[str], source: Source) -> dict[str
         settings |= {"time_marks": "period", "frequency": "1h" if minutes == 60 else f"{minutes}min"}
     alone = len(columns) == 1 or settings["time_marks"] == "period"
     found = number_format(sample, columns[0], is_time=bool(source.time))
-    return settings | {"time_format": source.time_format or (found if alone or found == "excel" else None)}
+    time_format = source.time_format or (found if alone or found == "excel" else None)
+    if time_format and len(columns) == 2 and not alone and re.search("%d", time_format):
+        time_format += "" if re.search("%[HI]", time_format) else _hour_format(sample, last)
+    return settings | {"time_format": time_format}
+
+
+def _hour_format(sample: Sample, name: str) -> str:
+    """What a format for the date alone lacks, to read the column of hours as well."""
+    units = {":%M": r"^\d\d?:\d\d", ":%S": r"^\d\d?:\d\d:\d\d", " %p": r"(?i) [ap]m$"}
+    found = "".join(unit for unit, pattern in units.items() if share_matching(sample, name, pattern) > MOSTLY)
+    return (" %I" if "%p" in found else " %H") + found
 
 
 def _period_minutes(sample: Sample, name: str) -> int | None:
@@ -98,7 +108,11 @@ def why_unread(sample: Sample, besides: list[str]) -> str | None:
             wrong = "some are no real dates" if share > MOSTLY else f"only {share:.0%} of its rows hold one"
             return f"{sample.spelled(name)} looks like a time, but {wrong}"
     for name in names:
-        if re.search(TIME_NAME, name) and name not in sample.numbers and share_matching(sample, name, r"\d{4}") > 0.5:
-            cell = sample.frame[name].dropna().iloc[0][:40]
+        if name in sample.numbers:
+            is_like = sample.frame[name].between(19e6, 21e6).mean() + sample.frame[name].between(19e8, 21e8).mean()
+        else:
+            is_like = share_matching(sample, name, r"\d{4}")
+        if re.search(TIME_NAME, name) and is_like > 0.5:
+            cell = sample.cells.columns[name].cell(int(sample.frame[name].notna().argmax()))[:40]
             return f"{sample.spelled(name)} looks like a time, but {cell!r} is spelled in an unknown way"
     return None
