@@ -231,7 +231,7 @@ def _nearest_key(path: list[str | int]) -> str:
     *parents, word = [part for part in path if isinstance(part, str)] or [""]
     keys = list(_keys(Document))
     if elsewhere := [key for key in keys if key[-1] == word]:
-        return ".".join(elsewhere[0])
+        return ".".join(min(elsewhere, key=len))
     siblings = [key[-1] for key in keys if list(key[:-1]) == parents]
     return ".".join([*parents, nearest(word, siblings) or word])
 
@@ -241,6 +241,7 @@ def _keys(annotation: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[str,
         for name, field in annotation.model_fields.items():
             key = (*parents, field.alias or name)
             yield key
-            yield from _keys(field.annotation, key)
+            if key[-1] not in parents:  # A join is a source, which has a `join` in turn.
+                yield from _keys(field.annotation, key)
     for argument in get_args(annotation):
         yield from _keys(argument, parents)
