@@ -160,7 +160,7 @@ class ForecastRun(DailyRun):
         last = ctx.rows.last_target_day()
         if last is not None and last < usable:
             return f"{origin} is out of reach: the targets end on {last}, and it needs them up to {usable}. {remedy}"
-        return f"No series has rows recent enough to forecast {origin} from."
+        return f"No series is due on {origin}: each has ended, or never has rows on that day of the week."
 
     def validate(self, period: date, *, quiet: bool = False) -> str | None:
         ctx, predicts = self.ctx, self.ctx.settings.predicts
