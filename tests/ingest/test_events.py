@@ -83,6 +83,12 @@ def test_an_open_day_is_no_actual_nor_is_one_whose_export_was_taken_early(daily)
     assert counts(daily) == {1: 2, 2: 6}
 
 
+def test_a_last_day_that_stops_far_short_is_no_actual(daily):
+    log(daily, "a.csv", *(f"0{day} 20:0{day},1" for day in range(1, 8)), "08 11:00,1")
+    take(daily)
+    assert counts(daily) == dict.fromkeys(range(1, 8), 1)
+
+
 def test_a_bad_event_halts_its_day_and_is_named(daily):
     log(daily, "a.csv", "01 09:00,1", "02 09:00,x", "02 10:00,1", "03 09:00,3")
     assert "data/a.csv, line 3" in take(daily).halts[0]

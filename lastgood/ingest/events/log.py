@@ -30,7 +30,7 @@ from lastgood.store.event_sums import FileSums
 from lastgood_training.calendar import as_date, day_number
 from lastgood_training.settings import TIME
 
-RECENT_PERIODS = 14
+RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 FEWEST_SHARED_EVENTS = 3
 
 
@@ -248,9 +248,13 @@ class EventLog:
         steps = np.union1d(summer.instants((starts[:, None] * DAY + within_day).ravel()), seen)
         [end] = summer.instants(np.array([day_number(calendar.shift(as_date(periods[-1]), 1)) * DAY]))
         written = max(delivery.modified for delivery in self.survey.events) // 1000
-        # A log that was last written within its newest period is whole if it runs as late into it as is usual.
         latest = pd.Series(lasts).groupby(periods[np.searchsorted(seen, sums["step"].to_numpy())]).max()
         *usual, newest = (summer.wall_clock(latest.to_numpy()) - latest.index.to_numpy() * DAY)[-RECENT_PERIODS:]
-        if end <= now and (end <= written or (usual and 0 < min(usual) <= newest)):
+        if end > written:  # Last written within its newest period, it is whole if it runs as late into it as usual.
+            is_whole = bool(usual) and 0 < min(usual) <= newest
+        else:  # A copy made since may still be of an export that stops far short.
+            margin = max(np.ptp(usual or [0]), calendar.period_days * DAY // 10)
+            is_whole = len(usual) < FEWEST_PERIODS or newest >= min(usual) - margin
+        if end <= now and is_whole:
             return steps
         return np.asarray(steps[steps < seen[-1]])
