@@ -1,6 +1,6 @@
 """Brings a block of cells into long form: adds the columns that its file's path holds, and melts a wide layout."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -17,7 +17,7 @@ from lastgood.sources import numbers, times
 from lastgood.sources.cells import Block, Cells, Column, Flaw, UnreadableError
 from lastgood.sources.delivery import READABLE
 from lastgood.sources.names import spellings
-from lastgood_training.arrays import Ints
+from lastgood_training.arrays import Ints, Mask
 from lastgood_training.settings import fold
 
 FILENAME, FOLDER = "filename", "folder"
@@ -89,7 +89,7 @@ def melt(cells: Cells, source: Source, target: str, features: tuple[str, ...] = 
     if axis in map(fold, source.time):
         labels = time_headers({name: cells.headers[name] for name in others}, source, axis == fold(source.time[0]))
     else:
-        labels = {name: cells.headers[name] for name in others if not is_text(cells.columns[name])}
+        labels = {name: cells.headers[name] for name in others if not _is_text(cells.columns[name])}
     if not labels:
         raise UnreadableError(
             f"has no column {axes[axis]}, and no headers that could fill it. "
@@ -100,18 +100,23 @@ def melt(cells: Cells, source: Source, target: str, features: tuple[str, ...] = 
     # An empty cell is no row, unless its line has features for a time to come, or a flaw that must be reported.
     wanted |= any(fold(name) in cells.columns.keys() - axes.keys() for name in features)
     for flaw in cells.flaws:
-        wanted[flaw.rows, 0] = True
+        wanted[flaw.rows] = True
     rows, places = np.nonzero(wanted)
     columns = {name: _take(column, rows) for name, column in cells.columns.items() if name in named}
     columns[axis] = _take(Column.of(pa.array(labels.values(), pa.string())), places)
     columns[value] = _take(stacked, np.flatnonzero(wanted))
+    headers, values = [cells.headers[name] for name in labels], columns[value]
+    not_numbers = Flaw(
+        values.rows_where(_words(values, source.missing_in(value))),
+        lambda row: f"column {headers[places[row]]}: {values.cell(row)[:40]!r} is not a number",
+    )
     return replace(
         cells,
         columns=columns,
         headers={name: cells.headers[name] for name in columns if name in named - {axis}}
         | {axis: axes[axis], value: target},
         lines=cells.lines[rows],
-        flaws=[_moved(flaw, rows) for flaw in cells.flaws],
+        flaws=[*(_moved(flaw, rows) for flaw in cells.flaws), not_numbers],
         kinds={name: kind for name, kind in cells.kinds.items() if name in named},
     )
 
@@ -132,10 +137,16 @@ def time_headers(headers: Mapping[str, str], source: Source, are_dates: bool) ->
     return {name: label for name, label, is_time in zip(headers, spelled.to_pylist(), fits, strict=True) if is_time}
 
 
-def is_text(column: Column) -> bool:
+def _is_text(column: Column) -> bool:
     """It has words and not one number, as a column of weekdays or remarks does."""
-    words = ~column.blank & ~column.matching(numbers.NO_VALUE)
-    return bool(words.any()) and not numbers.Readings.of(column).readable.any()
+    return bool(_words(column, ()).any()) and not numbers.Readings.of(column).readable.any()
+
+
+def _words(column: Column, missing: Collection[str]) -> Mask:
+    """The distinct cells that are neither a number nor a way of writing none."""
+    readings = numbers.Readings.of(column)
+    empty = column.blank | column.matching(numbers.NO_VALUE) | numbers.spelled_as(column, readings, missing)
+    return np.asarray(~readings.readable & ~empty)
 
 
 def _stacked(columns: list[Column]) -> Column:
@@ -152,4 +163,4 @@ def _take(column: Column, rows: Ints) -> Column:
 
 
 def _moved(flaw: Flaw, rows: Ints) -> Flaw:
-    return Flaw(np.searchsorted(rows, flaw.rows), lambda row: flaw.describe(int(rows[row])))
+    return Flaw(np.flatnonzero(np.isin(rows, flaw.rows)), lambda row: flaw.describe(int(rows[row])))

@@ -160,7 +160,7 @@ class Joined:
             margin = max(step.calendar.period_days for step in steps if step) * DAY
             first, last = rows[TIME].min().date() - margin, rows[TIME].max().date() + margin
         right = table.read(first, last, names)
-        found = {}
+        found: dict[str, pd.Series] = {}
         # A label is wanted as it is known now, and a feature as it was known then.
         for is_label in (False, True):
             if some := [name for name in names if (name == fold(self._target)) == is_label]:

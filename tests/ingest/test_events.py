@@ -116,7 +116,7 @@ def test_sums_agree_with_pandas_as_the_clocks_change(project, monkeypatch, frequ
         monkeypatch.setattr(partial, "SCANNED_FROM_BYTES", 0)
         monkeypatch.delattr(partial.Summer, "_parsed")
     random, zone = np.random.default_rng(0), "Europe/Berlin"
-    times = pd.Timestamp("2024-03-24", tz=zone) + pd.to_timedelta(random.integers(0, 12 * 86_400, 600), "s")
+    times = pd.Timestamp("2024-03-24", tz=zone) + pd.to_timedelta(random.integers(0, 287 * 3_600, 600), "s")
     events = pd.DataFrame({"at": times, "shop": random.choice(["a", "b"], 600), "cnt": random.integers(1, 9, 600)})
     events["price"] = random.integers(100, 999, 600) / 100
     written = events if zoned else events.assign(at=times.tz_localize(None))

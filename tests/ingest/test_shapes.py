@@ -23,7 +23,7 @@ def test_a_feature_is_repeated_for_each_series_and_a_bad_cell_halts_its_day(proj
     declare(project, layout="wide", series="counter")
     put(project, "rides.csv", "time,temp,a,b\n2025-04-01,9,1,2\n2025-04-02,8,x,4\n2025-04-03,7,,\n")
     [halt] = take(project).halts
-    assert "line 3" in halt
+    assert "line 3, column a: 'x'" in halt
     rows = published(project)[["counter", "temp", "cnt"]].fillna(-1).to_numpy().tolist()
     assert rows == [["a", 9, 1], ["b", 9, 2], ["a", 7, -1], ["b", 7, -1]]
 
@@ -44,6 +44,13 @@ def test_each_column_is_an_hour(project, headers):
     put(project, "rides.csv", f"meter,date,{headers}\nm,2025-04-01,5,6\n")
     take(project)
     assert values(project, "meter", "%d %H") == {("01 00", "m"): 5, ("01 01", "m"): 6}
+
+
+def test_no_cell_of_a_line_that_is_cut_off_is_published(project):
+    declare(project, time=None, series="item", layout="wide", features=())
+    put(project, "rides.csv", "item,2025-04-01,2025-04-02,2025-04-03\ntea,100,200,300\njam,100,2\n")
+    assert take(project).halts
+    assert published(project).empty
 
 
 def test_a_wide_file_without_its_time_is_refused(project):
