@@ -1,4 +1,4 @@
-"""Puts the live report into Airflow's navigation. Every Airflow process imports this, so it imports little."""
+"""Puts the console into Airflow's navigation. Every Airflow process imports this, so it imports little."""
 
 import os
 from typing import Any
@@ -14,17 +14,17 @@ PREFIX = "/lastgood"
 _ROOT = urlsplit(conf.get("api", "base_url", fallback="") or "").path.rstrip("/")
 
 
-async def _reports(scope: Any, receive: Any, send: Any) -> None:
-    from lastgood.airflow.reports import app
+async def _console(scope: Any, receive: Any, send: Any) -> None:
+    from lastgood.airflow.console import app
 
-    await app(scope, receive, send)
+    await app({**scope, "airflow": scope["app"]}, receive, send)
 
 
 class LastgoodPlugin(AirflowPlugin):
     name = "lastgood"
-    fastapi_apps = [{"name": "Lastgood reports", "app": _reports, "url_prefix": PREFIX}]
     listeners = [RunNotes()]
     operator_extra_links = [VersionLink(), RunLink()]
+    fastapi_apps = [{"name": "Lastgood console", "app": _console, "url_prefix": PREFIX}]
     external_views = [
         {
             "name": "Lastgood",

@@ -1,0 +1,82 @@
+"""The console under Airflow's login: rights come from the auth manager, and runs start through the REST API."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import httpx
+from airflow.api_fastapi.app import get_auth_manager
+from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
+from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
+from airflow.api_fastapi.core_api.security import get_user
+from airflow.configuration import conf
+from anyio import from_thread
+from fastapi import HTTPException, Request
+from fastapi.security import HTTPBearer
+
+from lastgood.console.app import create_app, visitor
+from lastgood.errors import LastgoodError
+
+
+@dataclass
+class AirflowVisitor:
+    request: Request
+    user: BaseUser
+    _allowed: dict[str, set[str]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.user.get_name()
+
+    def may_read(self, dag_id: str) -> bool:
+        return self._may("GET", dag_id)
+
+    def may_edit(self, dag_id: str) -> bool:
+        return self._may("PUT", dag_id)
+
+    def _may(self, method: Literal["GET", "PUT"], dag_id: str) -> bool:
+        manager = get_auth_manager()
+        if not conf.getboolean("core", "multi_team", fallback=False):
+            # By id, which also answers for a pipeline whose file was too broken ever to give a DAG.
+            return manager.is_authorized_dag(method=method, user=self.user, details=DagDetails(id=dag_id))
+        if method not in self._allowed:
+            self._allowed[method] = manager.get_authorized_dag_ids(user=self.user, method=method)
+        return dag_id in self._allowed[method]
+
+    def paused_dags(self) -> set[str]:
+        paused: set[str] = set()
+        while True:
+            reply = self._call("GET", "dags", params={"paused": True, "tags": "lastgood", "offset": len(paused)})
+            found = {dag["dag_id"] for dag in reply.json()["dags"]} if reply.is_success else set()
+            if found <= paused or len(paused | found) >= reply.json()["total_entries"]:
+                return paused | found
+            paused |= found
+
+    def trigger(self, dag_id: str, note: str) -> str:
+        reply = self._call("POST", f"dags/{dag_id}/dagRuns", json={"logical_date": None, "note": note})
+        if not reply.is_success:
+            raise LastgoodError(f"Airflow did not start {dag_id} ({reply.status_code}): {reply.text[:300]}")
+        return str(reply.json()["dag_run_id"])
+
+    def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
+        """Call the REST API within this process, with the visitor's own login."""
+        api, headers = self.request.scope["airflow"], self.request.headers
+        login = {name: headers[name] for name in ("authorization", "cookie") if name in headers}
+        url = str(self.request.url.replace(path=f"{api.root_path}/api/v2/{path}", query=""))
+
+        async def send() -> httpx.Response:
+            async with httpx.AsyncClient(transport=httpx.ASGITransport(api, raise_app_exceptions=False)) as client:
+                return await client.request(method, url, headers=login, **options)
+
+        return from_thread.run(send)
+
+
+async def _logged_in(request: Request) -> AirflowVisitor:
+    try:
+        user = await get_user(request, None, await HTTPBearer(auto_error=False)(request))
+    except HTTPException:  # Airflow answers 403 to a token that it cannot verify, for which a new login helps too.
+        raise HTTPException(401) from None
+    return AirflowVisitor(request, user)
+
+
+app = create_app()
+app.dependency_overrides[visitor] = _logged_in

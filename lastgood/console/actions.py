@@ -1,0 +1,180 @@
+"""An operator's actions. Each first says what it would change, and then calls the step that the command line calls."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from lastgood.alerts.announce import acknowledge
+from lastgood.console import versions
+from lastgood.console.summary import Summary
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError
+from lastgood.steps import health, operate
+from lastgood.store.versions import VersionRef
+
+
+class Visitor(Protocol):
+    """Whoever is logged in, with what they may see and do in Airflow."""
+
+    @property
+    def name(self) -> str: ...
+
+    def may_read(self, dag_id: str) -> bool: ...
+
+    def may_edit(self, dag_id: str) -> bool: ...
+
+    def paused_dags(self) -> set[str]: ...
+
+    def trigger(self, dag_id: str, note: str) -> str:
+        """Start a run in their name, and return its id."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    ctx: PipelineContext
+    summary: Summary
+    visitor: Visitor
+    version: int | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    changes: list[str]
+    run: Callable[[str], str]
+    """Takes the reason, and says what it did."""
+    state: object = None
+    """Whatever else must be the same when the plan is confirmed."""
+
+    @property
+    def digest(self) -> str:
+        """Sent back with the confirmation, so that nothing is done but what the operator has read."""
+        return hashlib.sha256(repr((self.title, self.changes, self.state)).encode()).hexdigest()
+
+
+def _now_serving(proposal: Proposal) -> str:
+    production = proposal.summary.serving.production
+    return f"version {production.version}" if production else "no version"
+
+
+def _require_recorded(proposal: Proposal) -> None:
+    if proposal.summary.serving.moved:
+        raise LastgoodError(
+            f"`production` was moved to {_now_serving(proposal)} in MLflow, and the ledger does not have that yet. "
+            "Promote the version that should serve."
+        )
+
+
+def _rollback(proposal: Proposal) -> Plan:
+    _require_recorded(proposal)
+    ctx, book = proposal.ctx, proposal.summary.serving.ledger
+    if book.current is None or not (proposal.version or book.earlier):
+        raise LastgoodError("No sound version served before this one, so there is nothing to roll back to.")
+    to, current = proposal.version or book.earlier[0].version, book.current.version
+    if to == current or to not in {ref.version for run, ref in book.served.items() if run not in book.rolled_back}:
+        raise LastgoodError(f"Version {to} is not among the sound versions that served before. Promote it instead.")
+    changes = [
+        f"`production` moves from version {current} to version {to}.",
+        f"Version {current} counts as rolled back, and no retrain brings it back.",
+        f"Forecasts that are still open are issued again by version {to}." if _forecasts(ctx) else "",
+        "The pipeline is held: retrains go on, but none is promoted until someone resumes.",
+    ]
+    return Plan(f"Roll back to version {to}", [*filter(None, changes)], lambda why: operate.rollback(ctx, to, why))
+
+
+def _forecasts(ctx: PipelineContext) -> bool:
+    return ctx.pipeline.model is not None and ctx.settings.problem == "forecast"
+
+
+def _resume(proposal: Proposal) -> Plan:
+    _require_recorded(proposal)
+    book = proposal.summary.serving.ledger
+    if not book.held:
+        raise LastgoodError(f"{proposal.ctx.name} is not held.")
+    changes = ["The hold ends.", f"`production` stays on {_now_serving(proposal)} until a retrain passes the gate."]
+    return Plan("Resume", changes, lambda why: operate.resume(proposal.ctx, why), len(book.entries))
+
+
+def _promote(proposal: Proposal) -> Plan:
+    ctx, state = proposal.ctx, proposal.summary.serving
+    chosen = next((one for one in versions.listed(ctx, state) if one.number == proposal.version), None)
+    if chosen is None:
+        raise LastgoodError(f"{ctx.name} has no such version. Choose one from the list of versions.")
+    changes = [f"`production` moves from {_now_serving(proposal)} to version {chosen.number}."]
+    if chosen.state == "serving":
+        changes = [f"`production` stays on version {chosen.number}."]
+    if chosen.record.verdict == "refused":
+        changes.append(f"This overrules the gate, which refused it: {chosen.record.reason}")
+    if chosen.state in ("rolled back", "rejected"):
+        changes.append(f"This brings back a version that was {chosen.state}.")
+    if state.ledger.held or state.moved:
+        changes.append("Any hold ends, so the next retrain that passes the gate replaces it.")
+    title = f"Promote version {chosen.number}"
+    return Plan(title, changes, lambda why: operate.promote_by_hand(ctx, chosen.number, why), chosen.record.run_id)
+
+
+def _challenger(proposal: Proposal) -> VersionRef:
+    _require_recorded(proposal)
+    state = proposal.summary.serving
+    if state.challenger is None:
+        raise LastgoodError(state.unconfirmed or f"{proposal.ctx.name} has no challenger that waits.")
+    return state.challenger
+
+
+def _approve(proposal: Proposal) -> Plan:
+    ref = _challenger(proposal)
+    changes = [f"`production` moves from {_now_serving(proposal)} to version {ref.version}."]
+    changes += ["The hold ends."] * proposal.summary.serving.ledger.held
+    return Plan(f"Approve version {ref.version}", changes, lambda why: operate.approve(proposal.ctx, why, ref), ref)
+
+
+def _reject(proposal: Proposal) -> Plan:
+    ref = _challenger(proposal)
+    changes = [
+        f"Version {ref.version} stops waiting, and only a promotion by hand brings it back.",
+        f"`production` stays on {_now_serving(proposal)}.",
+    ]
+    return Plan(f"Reject version {ref.version}", changes, lambda why: operate.reject(proposal.ctx, why, ref), ref)
+
+
+def _acknowledge(proposal: Proposal) -> Plan:
+    texts = [f"Acknowledged: {need.text}" for need in proposal.summary.needs if need.acknowledgeable]
+    if not texts:
+        raise LastgoodError(f"{proposal.ctx.name} has nothing that waits to be acknowledged.")
+
+    def run(reason: str) -> str:
+        health.watch(proposal.ctx)
+        incidents, notices = acknowledge(proposal.ctx, reason)
+        counts = {"incident": len(incidents), "notice": len(notices)}
+        parts = [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
+        return f"Acknowledged {' and '.join(parts) or 'nothing'}."
+
+    return Plan("Acknowledge", ["These stop asking for a person. What serves does not change.", *texts], run)
+
+
+def _retrain(proposal: Proposal) -> Plan:
+    pipeline, dag_id = proposal.ctx.pipeline, f"{proposal.ctx.name}_train"
+    if pipeline.model is None:
+        raise LastgoodError(f"{pipeline.file} has no `model` section, so there is nothing to train.")
+    if dag_id in proposal.visitor.paused_dags():
+        raise LastgoodError(f"{dag_id} is paused in Airflow, so a run would not start. Unpause it first.")
+    outcome = f"replaces {_now_serving(proposal)}" if proposal.summary.serving.production else "becomes production"
+    if proposal.summary.serving.ledger.held or pipeline.gate.approval:
+        outcome = "waits as the challenger"
+    changes = [
+        f"Airflow starts a run of {dag_id}, which takes in new data and trains a version.",
+        f"If that version passes the gate, it {outcome}.",
+    ]
+    return Plan("Retrain now", changes, lambda why: f"Started the run {proposal.visitor.trigger(dag_id, why)}.")
+
+
+ACTIONS: dict[str, Callable[[Proposal], Plan]] = {
+    "rollback": _rollback,
+    "resume": _resume,
+    "promote": _promote,
+    "approve": _approve,
+    "reject": _reject,
+    "acknowledge": _acknowledge,
+    "retrain": _retrain,
+}

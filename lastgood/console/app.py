@@ -1,0 +1,274 @@
+"""The console's routes. Whoever mounts the app says who is logged in, by overriding the dependency `visitor`."""
+
+import io
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter, Depends, FastAPI, Form, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from lastgood.alerts.delivery import delivering
+from lastgood.console import data, incidents, pages, summary, versions
+from lastgood.console.actions import ACTIONS, Plan, Proposal, Visitor
+from lastgood.console.forecast import Forecasts, Subject
+from lastgood.console.pages import Urls
+from lastgood.console.summary import Summary
+from lastgood.context import Caller, PipelineContext
+from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.export import write_csv
+from lastgood.home import Home, Links
+from lastgood.pipeline.load import load, pipeline_files
+from lastgood.redaction import without_secrets
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
+        "form-action 'self'; frame-ancestors 'self'; base-uri 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+MOST_REASON = 1000
+PIPELINES_AT_ONCE = 8
+TABLE_ROWS = 500
+router = APIRouter()
+
+
+def visitor() -> Visitor:
+    raise HTTPException(401)
+
+
+Who = Annotated[Visitor, Depends(visitor)]
+Page = Annotated[int, Query(ge=1, le=1_000_000)]
+# Postgres refuses a NUL.
+Text = Annotated[str, Query(pattern=r"^[^\x00]*$")]
+First = Annotated[str, Query(alias="from")]
+
+
+def create_app() -> FastAPI:
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    app.mount(pages.STATIC_PATH, StaticFiles(directory=pages.STATIC))
+    app.include_router(router)
+    app.middleware("http")(_add_headers)
+    for kind in (HTTPException, RequestValidationError, LastgoodError):
+        app.add_exception_handler(kind, _explain)
+    return app
+
+
+async def _add_headers(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+    response = await call_next(request)
+    response.headers.update({**HEADERS, "Cache-Control": "no-cache" if "etag" in response.headers else "no-store"})
+    return response
+
+
+def _urls(request: Request, name: str = "") -> Urls:
+    return Urls(request.scope.get("root_path", ""), name)
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    """Every failure is a page that says what happened and leads somewhere."""
+    if isinstance(error, HTTPException):
+        status, text = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        status, text = 400, " ".join(f"`{one['loc'][-1]}`: {one['msg']}." for one in error.errors())
+    else:
+        status = 503 if isinstance(error, UnavailableError) else 400 if isinstance(error, UsageError) else 409
+        text = str(error)
+    here = f"{request.url.path}?{request.url.query}".rstrip("?")
+    return HTMLResponse(pages.render("problem.html", url=_urls(request), status=status, text=text, here=here), status)
+
+
+def _may_see(who: Visitor, name: str) -> bool:
+    return who.may_read(f"{name}_score") or who.may_read(f"{name}_ingest")
+
+
+def _context(home: Home, name: str, who: Visitor) -> PipelineContext:
+    return PipelineContext.open(home, load(home, name), Caller(who.name))
+
+
+@dataclass
+class Visit:
+    """One request about one pipeline."""
+
+    request: Request
+    who: Visitor
+    ctx: PipelineContext
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summary.summarise(self.ctx, self.who.paused_dags())
+
+    @property
+    def may_act(self) -> bool:
+        return all(map(self.who.may_edit, summary.dag_ids(self.ctx.pipeline)))
+
+    def page(self, template: str, status: int = 200, **values: Any) -> Response:
+        shared = {"url": _urls(self.request, self.ctx.name), "summary": self.summary, "may_act": self.may_act}
+        return HTMLResponse(pages.render(template, **pages.about(self.ctx), **shared, **values), status)
+
+    def require(self, kind: str) -> None:
+        if pages.kind_of(self.ctx) != kind:
+            raise HTTPException(404, f"{self.ctx.name} has no such view.")
+
+
+def _visit(request: Request, name: str, who: Who) -> Visit:
+    home = Home.find()
+    if name not in pipeline_files(home) or not _may_see(who, name):
+        raise HTTPException(404, "There is no such pipeline among the DAGs that you may see.")
+    try:
+        return Visit(request, who, _context(home, name, who))
+    except UsageError as error:
+        raise HTTPException(409, f"{error} Until the file is mended, {name} does not run.") from None
+
+
+Visiting = Annotated[Visit, Depends(_visit)]
+
+
+@router.get("/")
+def overview(request: Request, who: Who) -> Response:
+    home, paused = Home.find(), who.paused_dags()
+
+    def row(name: str) -> dict[str, Any]:
+        try:
+            ctx = _context(home, name, who)
+            found = summary.summarise(ctx, paused)
+        except LastgoodError as error:
+            headline = "The file is broken" if isinstance(error, UsageError) else "Cannot be read"
+            return {"name": name, "tone": "bad", "headline": headline, "problem": str(error)}
+        return {"name": name, "tone": found.tone, "headline": found.headline, "summary": found, **pages.about(ctx)}
+
+    # Side by side, so that a server that is down is waited for once.
+    with ThreadPoolExecutor(PIPELINES_AT_ONCE) as pool:
+        rows = list(pool.map(row, [name for name in pipeline_files(home) if _may_see(who, name)]))
+    rows.sort(key=lambda one: summary.WORST_FIRST.index(one["tone"]))
+    return HTMLResponse(pages.render("overview.html", url=_urls(request), rows=rows))
+
+
+@router.get("/{name}")
+def front_page(visit: Visiting) -> Response:
+    return visit.page("summary.html", **pages.front_page(visit.ctx, visit.summary))
+
+
+def _day(text: str) -> date | None:
+    try:
+        return date.fromisoformat(text.strip()) if text.strip() else None
+    except ValueError:
+        raise UsageError(f"{text!r} is not a date such as 2012-07-01.") from None
+
+
+@router.get("/{name}/forecast")
+def forecast(
+    visit: Visiting, series: Text = "", level: Text = "", q: str = "", first: First = "", to: str = "", page: Page = 1
+) -> Response:
+    visit.require("forecast")
+    forecasts = Forecasts(visit.ctx)
+    matches = forecasts.search(q) if q.strip() else []
+    subject = matches[0] if len(matches) == 1 else Subject(series, level) if series else None
+    days = forecasts.range(_day(first), _day(to), visit.summary.incidents)
+    values = pages.forecast_page(forecasts, visit.summary, subject, *days)
+    asked = {"q": q.strip(), "matches": matches, "chose_days": bool(first or to), "page": page}
+    return visit.page("forecast.html", **values, **asked, leads=forecasts.leads(days[1]), table_rows=TABLE_ROWS)
+
+
+@router.get("/{name}/forecast.csv")
+def download(visit: Visiting, series: Text = "", level: Text = "", first: First = "", to: str = "") -> Response:
+    visit.require("forecast")
+    forecasts, text = Forecasts(visit.ctx), io.StringIO()
+    start, end = forecasts.range(_day(first), _day(to))
+    subject = Subject(series, level) if series else forecasts.usual_subject(forecasts.ranking(end))
+    write_csv(forecasts.pieces(subject, start, end), text)
+    disposition = f'attachment; filename="{visit.ctx.name}-{start}-{end}.csv"'
+    return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": disposition})
+
+
+@router.get("/{name}/data")
+def deliveries(visit: Visiting, page: Page = 1) -> Response:
+    through = visit.summary.data_through if pages.kind_of(visit.ctx) == "forecast" and page == 1 else None
+    features = data.features(visit.ctx, through) if through else []
+    return visit.page("data.html", data=data.read(visit.ctx, page), features=features, page=page)
+
+
+@router.get("/{name}/incidents")
+def incident_list(visit: Visiting, page: Page = 1) -> Response:
+    return visit.page("incidents.html", page=page)
+
+
+@router.get("/{name}/incidents/{number}")
+def incident(visit: Visiting, number: int) -> Response:
+    found = next((one for one in visit.summary.incidents if one.id == number), None)
+    if found is None:
+        raise HTTPException(404, f"{visit.ctx.name} has no incident {number}.")
+    return visit.page("incident.html", view=incidents.read(visit.ctx, found, visit.summary.serving.ledger))
+
+
+@router.get("/{name}/versions")
+def version_list(visit: Visiting, page: Page = 1) -> Response:
+    every = versions.listed(visit.ctx, visit.summary.serving)
+    return visit.page("versions.html", every=every, page=page, size=versions.PAGE)
+
+
+@router.get("/{name}/versions/{number}")
+def version(visit: Visiting, number: int, against: int | None = None) -> Response:
+    every = versions.listed(visit.ctx, visit.summary.serving)
+
+    def numbered(wanted: int) -> versions.Version:
+        if found := next((one for one in every if one.number == wanted), None):
+            return found
+        raise HTTPException(404, f"Lastgood has no record of version {wanted} of {visit.ctx.name}.")
+
+    chosen = numbered(number)
+    other = versions.usual_rival(every, chosen) if against is None else numbered(against)
+    return visit.page("version.html", view=versions.read(visit.ctx, chosen, other), every=every)
+
+
+def _plan(visit: Visit, action: str, number: int | None) -> Plan:
+    if action not in ACTIONS:
+        raise HTTPException(404, "There is no such action.")
+    if not visit.may_act:
+        needed = " and ".join(summary.dag_ids(visit.ctx.pipeline))
+        raise HTTPException(403, f"This needs the right to edit {needed} in Airflow, which your login lacks.")
+    return ACTIONS[action](Proposal(visit.ctx, visit.summary, visit.who, number))
+
+
+@router.get("/{name}/actions/{action}")
+def confirm(visit: Visiting, action: str, version: int | None = None) -> Response:
+    return visit.page("action.html", plan=_plan(visit, action, version), who=visit.who.name, most=MOST_REASON)
+
+
+def _same_origin(request: Request) -> None:
+    """Refuses cross-site requests by Fetch Metadata, or by Origin where browsers send none, as over plain HTTP."""
+    if site := request.headers.get("sec-fetch-site"):
+        is_ours = site == "same-origin"
+    else:
+        ours = {request.headers.get("host"), urlsplit(Links.of(Home.find()).airflow).netloc}
+        is_ours = request.headers.get("origin", "").partition("://")[2] in ours - {""}
+    if not is_ours:
+        raise HTTPException(403, "This request did not come from the console's own form, so nothing changed.")
+
+
+@router.post("/{name}/actions/{action}", dependencies=[Depends(_same_origin)])
+def act(
+    visit: Visiting,
+    action: str,
+    version: int | None = None,
+    reason: Annotated[str, Form()] = "",
+    digest: Annotated[str, Form()] = "",
+) -> Response:
+    plan, reason = _plan(visit, action, version), without_secrets(" ".join(reason.replace("\0", " ").split()))
+    again = {"plan": plan, "who": visit.who.name, "most": MOST_REASON, "reason": reason}
+    if digest != plan.digest:
+        changed = "The pipeline has changed since this form was shown, so nothing was done. Read it again."
+        return visit.page("action.html", 409, problem=changed, **again)
+    if not 0 < len(reason) <= MOST_REASON:
+        return visit.page("action.html", 400, problem=f"Give a reason of up to {MOST_REASON:,} characters.", **again)
+    with delivering(visit.ctx):
+        outcome = plan.run(reason)
+    return Visit(visit.request, visit.who, visit.ctx).page("action.html", plan=plan, action=action, outcome=outcome)

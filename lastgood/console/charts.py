@@ -1,0 +1,90 @@
+"""Charts as data. `static/console.js` draws them with uPlot."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, time
+from typing import Any, Literal
+from zoneinfo import ZoneInfo
+
+from lastgood.store.incidents import Incident
+from lastgood.store.ledger import LedgerEntry
+from lastgood.store.scores import DayScore
+from lastgood_training.calendar import Calendar
+
+Style = Literal["actual", "forecast", "second", "estimate", "lower", "upper", "limit", "bar", "warning", "incident"]
+Axis = Literal["time", "day", "number"]
+
+
+@dataclass(frozen=True)
+class Line:
+    label: str
+    style: Style
+    """`lower` and `upper` are the edges of a band. `bar`, `warning` and `incident` are bars."""
+    values: Iterable[float | None]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    axis: Axis
+    x: Sequence[float]
+    """Seconds since 1970 for times and days. A day is given by its midnight in the zone."""
+    lines: Sequence[Line]
+    zone: str = "UTC"
+    spans: Sequence[tuple[float, float]] = ()
+    """The stretches of incidents."""
+    marks: Sequence[tuple[float, str]] = field(default_factory=tuple)
+    x_label: str = ""
+
+    def as_json(self) -> dict[str, Any]:
+        lines = [{**vars(line), "values": [_rounded(value) for value in line.values]} for line in self.lines]
+        return {**vars(self), "lines": lines}
+
+
+def _rounded(value: float | None) -> float | None:
+    return float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
+
+
+def midnight(day: date, zone: ZoneInfo) -> int:
+    return int(datetime.combine(day, time(), zone).timestamp())
+
+
+def by_day(title: str, calendar: Calendar, days: Iterable[date], lines: Sequence[Line], **more: Any) -> Chart:
+    return Chart(title, "day", [midnight(day, calendar.zone) for day in days], lines, calendar.timezone, **more)
+
+
+def incident_spans(incidents: Iterable[Incident], calendar: Calendar, *, centred: bool) -> list[tuple[float, float]]:
+    """`centred` is for charts with one point a period, which should lie in the middle of its stretch."""
+    zone, back = calendar.zone, calendar.period_days * 43_200 if centred else 0
+    return [
+        (midnight(one.opened, zone) - back, midnight(calendar.shift(one.last_day, 1), zone) - back) for one in incidents
+    ]
+
+
+def move_marks(moves: Iterable[LedgerEntry]) -> list[tuple[float, str]]:
+    return [(move.moved_at.timestamp(), f"{'back to ' * move.rolls_back}v{move.after.version}") for move in moves]
+
+
+def error_chart(
+    scored: Sequence[DayScore], incidents: Sequence[Incident], moves: Sequence[LedgerEntry], calendar: Calendar
+) -> Chart | None:
+    """A bar for each period's MAE, at its full height, beside the limit."""
+    known = {calendar.start(day.day): day for day in scored if day.mae is not None}
+    if not known:
+        return None
+    periods = calendar.periods(scored[0].day, scored[-1].day)
+    days = [known.get(period) for period in periods]
+
+    def bars(status: str) -> list[float | None]:
+        return [day.mae if day and day.status == status else None for day in days]
+
+    lines = [
+        Line("MAE", "bar", bars("all_clear")),
+        Line("MAE, warning", "warning", bars("warning")),
+        Line("MAE, incident", "incident", bars("incident")),
+        Line("Limit", "limit", [day.limit if day else None for day in days]),
+    ]
+    spans = incident_spans((one for one in incidents if one.last_day >= periods[0]), calendar, centred=True)
+    marks = move_marks(move for move in moves if calendar.day_of(move.moved_at) >= periods[0])
+    return by_day("Error against the limit", calendar, periods, lines, spans=spans, marks=marks)

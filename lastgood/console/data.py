@@ -1,0 +1,123 @@
+"""The data view: rows by day, deliveries, halts, checks, and how the features have moved."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pandas as pd
+
+from lastgood.console import charts
+from lastgood.console.charts import Chart, Line
+from lastgood.context import PipelineContext
+from lastgood.pipeline.sections import Check
+from lastgood.redaction import without_secrets
+from lastgood.store import browsing, notices
+from lastgood.store.deliveries import load_halts
+from lastgood_training.calendar import as_date
+from lastgood_training.settings import TIME
+
+PAGE = 30
+CHARTED_DAYS = 366
+RECENT_PERIODS = 7
+FEATURE_PERIODS = 42
+MOST_FEATURE_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Delivery:
+    name: str
+    status: str
+    rows: int
+    modified: datetime | None
+    days: list[date]
+    """The first and the last that it holds."""
+
+
+@dataclass(frozen=True)
+class Data:
+    chart: Chart | None
+    deliveries: list[Delivery]
+    has_more: bool
+    halts: list[tuple[str, str]]
+    """The delivery, and the message that names its lines."""
+    warnings: list[str]
+    checks: list[tuple[str, str]]
+    """The rule, and what a failure does."""
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    chart: Chart
+    before: float
+    recent: float
+    drift: float
+    """How far the recent mean lies from the one before, in standard deviations of the periods' means."""
+
+
+def read(ctx: PipelineContext, page: int = 1) -> Data:
+    found = browsing.newest_deliveries(ctx.store, ctx.name, (page - 1) * PAGE, PAGE + 1)
+    with ctx.store.read() as connection:
+        halts = load_halts(connection, ctx.name)
+    deliveries = [
+        Delivery(
+            without_secrets(name),
+            status,
+            rows,
+            datetime.fromtimestamp(modified / 1e9, UTC) if modified else None,
+            [as_date(day) for day in span] if span and ctx.pipeline.timed else [],
+        )
+        for name, status, rows, modified, span in found[:PAGE]
+    ]
+    return Data(
+        chart=_rows_chart(ctx) if ctx.pipeline.timed else None,
+        deliveries=deliveries,
+        has_more=len(found) > PAGE,
+        halts=[(name, text.removeprefix(f"{ctx.name}: ")) for name, own in halts.items() for text in own.values()],
+        warnings=[one.text for one in notices.read(ctx.store, ctx.name) if one.kind == "check_warning"],
+        checks=[(_rule(check), check.on_failure) for check in ctx.pipeline.checks],
+    )
+
+
+def _rule(check: Check) -> str:
+    settings = check.model_dump(exclude_defaults=True, exclude={"on_failure"})
+    return "; ".join(f"{key}: {', '.join(one) if isinstance(one, tuple) else one}" for key, one in settings.items())
+
+
+def _rows_chart(ctx: PipelineContext) -> Chart | None:
+    calendar, by_day = ctx.calendar, browsing.rows_by_day(ctx.store, ctx.name, CHARTED_DAYS)
+    if not by_day:
+        return None
+    periods = calendar.periods(max(min(by_day), calendar.shift(max(by_day), 1 - CHARTED_DAYS)), max(by_day))
+    counts = pd.Series(by_day).groupby(calendar.start).sum().reindex(periods, fill_value=0)
+    return charts.by_day(f"Published rows by {calendar.period}", calendar, periods, [Line("Rows", "bar", counts)])
+
+
+def features(ctx: PipelineContext, last: date, names: Sequence[str] | None = None) -> list[Feature]:
+    """The numeric features over the weeks up to that day, those that moved most first."""
+    calendar, columns = ctx.calendar, list(ctx.settings.features if names is None else names)
+    if not columns:
+        return []
+    size = max(browsing.rows_by_day(ctx.store, ctx.name, RECENT_PERIODS).values(), default=1)
+    count = int(np.clip(MOST_FEATURE_ROWS // size, 2 * RECENT_PERIODS, FEATURE_PERIODS))
+    periods = calendar.periods(calendar.shift(last, 1 - count), last)
+    rows = ctx.rows.read(periods[0], calendar.end(last), [TIME, *columns])
+    edges = pd.to_datetime([charts.midnight(day, calendar.zone) for day in periods], unit="s", utc=True)
+    places = np.searchsorted(edges.as_unit("us").asi8, pd.DatetimeIndex(rows[TIME]).as_unit("us").asi8, "right") - 1
+    found = []
+    for name, column in rows.select_dtypes("number").items():
+        figures = column.groupby(places).agg(["mean", "min", "max"]).reindex(range(len(periods)))
+        means = figures["mean"].dropna().to_numpy()
+        if len(means) <= RECENT_PERIODS:
+            continue
+        recent, before = means[-RECENT_PERIODS:], means[:-RECENT_PERIODS]
+        spread = before.std() if np.ptp(before) else means.std()
+        drift = (recent.mean() - before.mean()) / spread if np.ptp(means) else 0.0
+        lines = [
+            Line("Mean", "forecast", figures["mean"]),
+            Line("Range", "lower", figures["min"]),
+            Line("to", "upper", figures["max"]),
+        ]
+        found.append(Feature(name, charts.by_day(name, calendar, periods, lines), before.mean(), recent.mean(), drift))
+    return sorted(found, key=lambda feature: -abs(feature.drift))

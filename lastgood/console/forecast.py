@@ -1,0 +1,257 @@
+"""The forecast view: one series or total over a range of days, the error by lead, and the series ranked by error."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from lastgood.console import charts
+from lastgood.console.charts import Chart, Line
+from lastgood.context import PipelineContext
+from lastgood.errors import UsageError
+from lastgood.store import browsing
+from lastgood.store.browsing import SeriesError
+from lastgood.store.incidents import Incident
+from lastgood_training.dataset import labels, series_codes
+from lastgood_training.encoding import numbers
+from lastgood_training.settings import ALL, TIME
+
+# A range with more published rows, or more points on its chart, is drawn from the scores' means by period.
+MOST_ROWS = 500_000
+MOST_POINTS = 6_000
+MOST_PERIODS = 20 * 366
+RANKED_PERIODS = 7
+LEAD_PERIODS = 91
+COLUMNS = ["actual", "forecast", "lower", "upper", "version"]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A series or, with a `level`, one of the sums that `model.totals` asks for. Nothing else is ever summed."""
+
+    name: str = ""
+    level: str = ""
+
+    @property
+    def label(self) -> str:
+        if not self.level:
+            return self.name
+        return "Total of all series" if self.level == ALL else f"Total of {self.level} {self.name}"
+
+
+@dataclass(frozen=True)
+class Curve:
+    subject: Subject
+    first: date
+    last: date
+    table: pd.DataFrame
+    """By time, the `COLUMNS`. What is missing is NaN, never zero."""
+    by_period: bool
+    averaged: bool
+    chart: Chart | None
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """The forecast of the period that comes next."""
+
+    day: date
+    rows: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Ranking:
+    first: date
+    last: date
+    series: list[SeriesError]
+
+
+class Forecasts:
+    """Reads for one pipeline. The newest periods' rows tell it which series there are and how large a period is."""
+
+    def __init__(self, ctx: PipelineContext) -> None:
+        self.ctx, self.calendar, self.settings = ctx, ctx.calendar, ctx.settings
+        self.last_target = ctx.rows.last_target_day()
+        self.first_issued, self.last_issued = browsing.issued_span(ctx.store, ctx.name)
+        self.now = self.calendar.start(min(filter(None, [self.last_target, self.last_issued]), default=ctx.today))
+        levels = [level for level in self.settings.totals if level != ALL]
+        self._sample = self._rows(self.calendar.shift(self.now, -2), self.calendar.end(self.now), levels)
+        days = self._sample[TIME].dt.normalize()
+        self._rows_per_period = int(days.value_counts().max()) if len(days) else 1
+        self._points_per_period = max(round(self._rows_per_period / max(len(self.names), 1)), 1)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return series_codes(self._sample, self.settings)[1]
+
+    @cached_property
+    def totals(self) -> list[Subject]:
+        found = [Subject(ALL, ALL)] if ALL in self.settings.totals else []
+        for level in (level for level in self.settings.totals if level != ALL and level in self._sample):
+            found += [Subject(name, level) for name in sorted(labels(self._sample[level].drop_duplicates()).dropna())]
+        return found
+
+    @property
+    def most_periods(self) -> int:
+        """How many past periods are drawn row by row."""
+        return max(min(MOST_ROWS // self._rows_per_period, MOST_POINTS // self._points_per_period), 3)
+
+    @property
+    def usual_periods(self) -> int:
+        return min(14 if self._points_per_period > 1 else 56, self.most_periods)
+
+    def search(self, text: str) -> list[Subject]:
+        """The one that has this name or, failing that, all whose names hold it."""
+        every = [*self.totals, *map(Subject, self.names)]
+        wanted = text.strip().casefold()
+        exact = [one for one in every if one.label == text] or [one for one in every if one.label.casefold() == wanted]
+        return exact or [one for one in every if wanted in one.label.casefold()]
+
+    def usual_subject(self, ranking: Ranking | None) -> Subject:
+        if ALL in self.settings.totals:
+            return Subject(ALL, ALL)
+        return Subject(ranking.series[0].name if ranking else next(iter(self.names), ""))
+
+    def range(self, first: date | None, last: date | None, incidents: Sequence[Incident] = ()) -> tuple[date, date]:
+        """By default the last weeks and all that is forecast, reaching back to an incident shortly before."""
+        calendar = self.calendar
+        if any(day and not 1678 < day.year < 2262 for day in (first, last)):
+            raise UsageError("Check the years of the dates.")
+        if first is None:
+            end = min(last or self.now, self.now)
+            first = calendar.shift(end, 1 - self.usual_periods)
+            reach = calendar.shift(end, 1 - min(3 * self.usual_periods, self.most_periods))
+            starts = [calendar.shift(one.opened, -2) for one in incidents[-1:]]
+            first = min([first, *(start for start in starts if start >= reach)])
+        last = last or max(self.last_issued or self.now, first)
+        if last < first:
+            raise UsageError(f"The last day, {last}, is before the first, {first}.")
+        if calendar.number(last) - calendar.number(first) > MOST_PERIODS:
+            raise UsageError(f"One range covers at most {MOST_PERIODS:,} {calendar.period}s. Check the dates.")
+        return calendar.start(first), calendar.end(last)
+
+    def curve(self, subject: Subject, first: date, last: date, incidents: Sequence[Incident] = ()) -> Curve:
+        calendar = self.calendar
+        newest = min(last, max(self.now, self.last_target or self.now))
+        averaged = calendar.number(newest) - calendar.number(first) >= self.most_periods
+        table = self._means(subject, first, last) if averaged else self._table(subject, first, last)
+        by_period = averaged or self._points_per_period == 1
+        chart = None
+        if table[["actual", "forecast"]].notna().any(axis=None):
+            drawn = _with_breaks(table)
+            lines = [Line("Actual", "actual", drawn["actual"]), Line("Forecast", "forecast", drawn["forecast"])]
+            if not averaged:
+                lines += [Line("90% interval", "lower", drawn["lower"]), Line("to", "upper", drawn["upper"])]
+            shown = [one for one in incidents if one.opened <= last and one.last_day >= first]
+            shown = [one for one in shown if subject.level or not one.series or subject.name in one.series]
+            chart = Chart(
+                f"Forecast against actuals: {subject.label or self.settings.target}",
+                "day" if by_period else "time",
+                drawn.index.as_unit("s").asi8.tolist(),
+                lines,
+                calendar.timezone,
+                charts.incident_spans(shown, calendar, centred=by_period),
+            )
+        return Curve(subject, first, last, table, by_period, averaged, chart)
+
+    def pieces(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
+        """Every row of the range, for a download, a batch at a time."""
+        periods = self.calendar.periods(first, last)
+        for start in range(0, len(periods), self.most_periods):
+            batch = periods[start : start + self.most_periods]
+            table = self._table(subject, batch[0], self.calendar.end(batch[-1])).rename_axis(TIME).reset_index()
+            yield table.assign(series=subject.label)[[TIME, "series", *COLUMNS]]
+
+    def outlook(self, subject: Subject) -> Outlook | None:
+        if self.last_issued is None or self.first_issued is None:
+            return None
+        day = max(min(self.calendar.next_origin(self.ctx.today), self.last_issued), self.first_issued)
+        rows = self._forecast(subject, day, day)
+        return Outlook(day, rows.dropna(subset="forecast")) if rows["forecast"].notna().any() else None
+
+    def ranking(self, until: date, first: date | None = None) -> Ranking | None:
+        """Over the last scored periods up to that day."""
+        ctx, predicts = self.ctx, self.settings.predicts
+        last = browsing.last_scored(ctx.store, ctx.name, predicts, until) if self.settings.series else None
+        if last is None:
+            return None
+        first = max(first or date.min, self.calendar.shift(last, 1 - RANKED_PERIODS))
+        found = browsing.series_errors(ctx.store, ctx.name, predicts, first, last)
+        return Ranking(first, last, found) if found else None
+
+    def leads(self, until: date) -> Chart | None:
+        if self.calendar.horizon == 1:
+            return None
+        last = min(until, self.last_target or until)
+        first = self.calendar.shift(min(last, self.now), 1 - LEAD_PERIODS)
+        found = browsing.lead_errors(self.ctx.store, self.ctx.name, self.settings.predicts, first, last)
+        if found.empty:
+            return None
+        lines, unit = [Line("MAE", "bar", found["mae"])], f"{self.calendar.period.capitalize()}s ahead"
+        return Chart("Error by lead", "number", found.index.tolist(), lines, x_label=unit)
+
+    def _rows(self, first: date, last: date, more: Sequence[str] = ()) -> pd.DataFrame:
+        wanted = list(dict.fromkeys([TIME, *filter(None, [self.settings.series]), *more]))
+        rows = self.ctx.rows.read(first, last, wanted)
+        return rows.reindex(columns=wanted) if len(rows.columns) < len(wanted) else rows
+
+    def _members(self, subject: Subject) -> list[str] | None:
+        """The subject's series. None is all of them."""
+        if not self.settings.series or subject.level == ALL:
+            return None
+        if not subject.level:
+            return [subject.name]
+        if subject not in self.totals:
+            raise UsageError(f"{self.ctx.name} has no total of {subject.level} {subject.name}.")
+        pairs = self._sample.drop_duplicates(self.settings.series, keep="last")
+        return series_codes(pairs[labels(pairs[subject.level]) == subject.name], self.settings)[1]
+
+    def _keyed(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Indexed by time. With one row a period its stamp may move, so the period's start stands for it."""
+        times = pd.DatetimeIndex(frame[TIME]).tz_convert(self.calendar.zone)
+        if self._points_per_period == 1:
+            codes, distinct = pd.factorize(times)
+            times = self._midnights([self.calendar.start(day) for day in distinct.date])[codes]
+        return frame.drop(columns=TIME).set_axis(times.as_unit("us"))
+
+    def _midnights(self, days: Sequence[date]) -> pd.DatetimeIndex:
+        seconds = [charts.midnight(day, self.calendar.zone) for day in days]
+        return pd.to_datetime(seconds, unit="s", utc=True).tz_convert(self.calendar.zone)
+
+    def _forecast(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
+        rows = browsing.forecast_of(self.ctx.store, self.ctx.name, first, last, subject.name, subject.level)
+        return self._keyed(rows).groupby(level=0).last()
+
+    def _table(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
+        target, members = self.settings.target, self._members(subject)
+        rows = self._rows(first, last, [target])
+        if members is not None:
+            codes, names = series_codes(rows, self.settings)
+            rows = rows[pd.Index(names).isin(members)[codes]]
+        actuals = self._keyed(rows[[TIME]].assign(actual=numbers(rows[target])))["actual"].groupby(level=0)
+        actual = actuals.sum(min_count=1)
+        if subject.level and len(actual):
+            # A sum that lacks a series would look like low demand, so it is left out.
+            forecast = browsing.series_forecast(self.ctx.store, self.ctx.name, first, last, members)
+            counts = actuals.count()
+            expected = self._keyed(forecast)["series"].groupby(level=0).sum().reindex(counts.index)
+            actual = actual.where(counts >= expected.fillna(counts[counts > 0].median()))
+        return self._forecast(subject, first, last).join(actual, how="outer")[COLUMNS].dropna(how="all")
+
+    def _means(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
+        periods = self.calendar.periods(min(max(first, self.first_issued or first), last), last)
+        ctx, members = self.ctx, self._members(subject)
+        means = browsing.period_means(ctx.store, ctx.name, self.settings.predicts, periods, members)
+        return means.set_axis(self._midnights(periods)).reindex(columns=COLUMNS)
+
+
+def _with_breaks(table: pd.DataFrame) -> pd.DataFrame:
+    """With an empty row in each gap, so that no line is drawn across it."""
+    if len(table) < 3:
+        return table
+    steps = table.index[1:] - table.index[:-1]
+    before_gaps = table.index[np.flatnonzero(steps > 1.5 * steps.median())]
+    return table.reindex(table.index.union(before_gaps + steps.median()))

@@ -1,0 +1,86 @@
+"""The view of one incident: its own series and days, the evidence, what changed just before, and the next step."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+
+from lastgood.console import charts, data
+from lastgood.console.charts import Chart
+from lastgood.console.forecast import Curve, Forecasts, Subject
+from lastgood.context import PipelineContext
+from lastgood.store import incidents, scores
+from lastgood.store.incidents import Incident
+from lastgood.store.ledger import Ledger, LedgerEntry
+from lastgood_scoring.findings import Finding, watch_of
+
+MOST_CHARTS = 3
+PERIODS_BEFORE = 7
+PERIODS_AFTER = 3
+ERRORS_BEFORE = 28
+NEXT_STEPS = {
+    "level_shift": (
+        "If the world has changed for good, retrain. If it was a one-off, such as a storm or a closure, acknowledge "
+        "it and list its days under `model.exclude`, so that no retrain learns from them."
+    ),
+    "time_shift": "Check the source's clock and `source.timezone`, and deliver the rows again with the right times.",
+    "partial_outage": (
+        "Find out whether the zeros are real. If the counting failed, deliver corrected rows, or list the days under "
+        "`model.exclude`."
+    ),
+    "feature_frozen": "Check the feed of this feature, and deliver corrected rows. The days are then scored again.",
+    "feature_drift": "Check whether the feature's unit or meaning changed at its source. If it is right, retrain.",
+    "missing_data": "Check the source and any halted delivery. The days are scored as soon as their rows arrive.",
+}
+OTHERWISE = "If production changed just before, compare the two versions and roll back. If not, look at the data."
+
+
+@dataclass(frozen=True)
+class IncidentView:
+    incident: Incident
+    curves: list[Curve]
+    features: list[Chart]
+    errors: Chart | None
+    findings: list[Finding]
+    changes: list[LedgerEntry]
+    """The moves of production from a week before it to its last day."""
+    earlier_move: LedgerEntry | None
+    next_step: str
+
+
+def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView:
+    calendar = ctx.calendar
+    first, last = calendar.shift(incident.opened, -PERIODS_BEFORE), calendar.shift(incident.last_day, PERIODS_AFTER)
+    findings = [
+        one
+        for one in incidents.read_findings(ctx.store, ctx.name, incident.opened)
+        if one.day <= incident.last_day
+        and one.watch == watch_of(incident.cause)
+        and (not incident.series or not one.subjects or set(one.subjects) & set(incident.series))
+    ]
+    is_forecast = ctx.pipeline.model is not None and ctx.settings.problem == "forecast"
+    names = list(dict.fromkeys(name for one in findings if one.watch == "features" for name in one.subjects))
+    spans = charts.incident_spans([incident], calendar, centred=True)
+    features = data.features(ctx, last, names[:MOST_CHARTS]) if names else []
+    days = scores.read(ctx.store, ctx.name, calendar.shift(incident.opened, -ERRORS_BEFORE), last)
+    return IncidentView(
+        incident,
+        _curves(ctx, incident, first, calendar.end(last)) if is_forecast else [],
+        [replace(feature.chart, spans=spans) for feature in features],
+        charts.error_chart(days, [incident], book.moves, calendar),
+        findings,
+        [move for move in book.moves if first <= calendar.day_of(move.moved_at) <= calendar.end(incident.last_day)],
+        next((move for move in reversed(book.moves) if calendar.day_of(move.moved_at) < first), None),
+        NEXT_STEPS.get(incident.cause, OTHERWISE),
+    )
+
+
+def _curves(ctx: PipelineContext, incident: Incident, first: date, last: date) -> list[Curve]:
+    """Of the series that it names or, if it concerns all, of those with the largest errors on its first day."""
+    forecasts = Forecasts(ctx)
+    ranking = forecasts.ranking(incident.opened, incident.opened)
+    worst = [one.name for one in ranking.series] if ranking else []
+    named = set(incident.series)
+    names = [*(name for name in worst if name in named), *incident.series] or worst or forecasts.names
+    # An incident that goes on for months is drawn where it began.
+    last = min(last, ctx.calendar.end(ctx.calendar.shift(first, max(forecasts.most_periods, PERIODS_BEFORE + 1) - 1)))
+    chosen = list(dict.fromkeys(names))[: MOST_CHARTS if named else 1]
+    return [forecasts.curve(Subject(name), first, last, [incident]) for name in chosen]

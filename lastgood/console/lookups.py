@@ -1,0 +1,105 @@
+"""What the views ask of MLflow and of a source, with a deadline, so that a server that is down holds up no page."""
+
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError, UnavailableError
+from lastgood.registry.client_settings import client_settings
+from lastgood.registry.connection import Connection
+from lastgood.registry.interface import CHALLENGER, PRODUCTION
+from lastgood.steps import health
+from lastgood.store.versions import VersionRef
+from lastgood_training.metadata import ModelMetadata
+
+T = TypeVar("T")
+REMOTE_SECONDS = 1.5
+LOCAL_SECONDS = 30
+_lock = threading.Lock()
+# The calls that are running or have failed, each with the moment after which nobody waits for it.
+_calls: dict[Hashable, tuple[Future[Any], float]] = {}
+
+
+@dataclass(frozen=True)
+class Aliases:
+    production: VersionRef | None
+    challenger: VersionRef | None
+
+
+@dataclass(frozen=True)
+class Registration:
+    description: str
+    """It holds the gate's checks."""
+    experiment: str
+    trained_by: str
+
+
+def aliases(ctx: PipelineContext) -> Aliases:
+    return _ask_mlflow(ctx, "aliases", lambda: Aliases(*map(ctx.registry.version_of, (PRODUCTION, CHALLENGER))))
+
+
+def registration(ctx: PipelineContext, ref: VersionRef) -> Registration:
+    def read() -> Registration:
+        with Connection(ctx.home)() as client:
+            entry, run = client.get_model_version(ctx.name, str(ref.version)), client.get_run(ref.run_id)
+        description = entry.description if entry.run_id == ref.run_id else None
+        return Registration(description or "", run.info.experiment_id, run.data.tags.get("mlflow.user", ""))
+
+    return _ask_mlflow(ctx, ("registration", ref), read)
+
+
+def metadata(ctx: PipelineContext, ref: VersionRef) -> ModelMetadata:
+    """The version's description of itself. The model is not loaded, so none of its code runs."""
+
+    def read() -> ModelMetadata:
+        with tempfile.TemporaryDirectory() as folder, Connection(ctx.home)() as client:
+            file = client.download_artifacts(ref.run_id, "model/description.json", folder)
+            return ModelMetadata.model_validate_json(Path(file).read_bytes())
+
+    return _ask_mlflow(ctx, ("metadata", ref), read)
+
+
+def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:
+    """`health.faults`, which lists the source."""
+    seconds = REMOTE_SECONDS if "://" in (ctx.pipeline.source.path or "") else LOCAL_SECONDS
+    return _within(seconds, (ctx.home, ctx.name, "faults"), "The source", lambda: health.faults(ctx))
+
+
+def _ask_mlflow(ctx: PipelineContext, question: Hashable, read: Callable[[], T]) -> T:
+    # Entering the settings imports MLflow, which must not count against the deadline.
+    with client_settings():
+        seconds = REMOTE_SECONDS if ctx.home.has_mlflow_server else LOCAL_SECONDS
+    return _within(seconds, (ctx.home.tracking_uri, ctx.name, question), "MLflow", read)
+
+
+def _within(seconds: float, key: Hashable, who: str, read: Callable[[], T]) -> T:
+    """Raises UnavailableError at the deadline. Pages share a call that is running, and wait less after a failure."""
+    with _lock:
+        call, deadline = _calls.get(key, (None, 0.0))
+        if call is None or call.done():
+            deadline = time.monotonic() + (seconds if call is None else seconds / 6)
+            call = Future()
+            _calls[key] = call, deadline
+            threading.Thread(target=_run, name="console look-up", args=(key, call, read), daemon=True).start()
+    if not wait([call], max(deadline - time.monotonic(), 0)).done:
+        raise UnavailableError(f"{who} did not answer in time.")
+    result: T = call.result()
+    return result
+
+
+def _run(key: Hashable, call: Future[T], read: Callable[[], T]) -> None:
+    try:
+        result = read()
+    except Exception as error:
+        # Without its traceback, a kept error does not keep the store's connections.
+        call.set_exception(UnavailableError(str(error)) if isinstance(error, LastgoodError) else error)
+    else:
+        with _lock:
+            del _calls[key]
+        call.set_result(result)

@@ -1,0 +1,130 @@
+"""Fills the templates. Every value is escaped, and messages are shown without their secrets."""
+
+import math
+from dataclasses import dataclass
+from datetime import date, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from markupsafe import Markup, escape
+
+from lastgood.console import data, summary, versions
+from lastgood.console.forecast import Forecasts, Subject
+from lastgood.console.summary import Summary
+from lastgood.context import PipelineContext
+from lastgood.home import Links
+from lastgood.redaction import without_secrets
+from lastgood_training.arrays import figure
+
+STATIC = Path(__file__).with_name("static")
+STYLES = ("uplot/uPlot.min.css", "console.css")
+SCRIPTS = ("uplot/uPlot.iife.min.js", "console.js")
+# No pipeline can have this name.
+STATIC_PATH = "/~static"
+
+
+@dataclass(frozen=True)
+class Urls:
+    """Addresses for one pipeline's pages. They have no host, so they hold behind any proxy."""
+
+    root: str
+    """The console's path, such as /airflow/lastgood."""
+    pipeline: str = ""
+
+    @property
+    def airflow(self) -> str:
+        return self.root.rpartition("/")[0]
+
+    def __call__(self, view: str = "", **query: object) -> str:
+        given = {name.rstrip("_"): value for name, value in query.items() if value not in (None, "")}
+        path = "/".join(filter(None, [quote(self.pipeline), view]))
+        return f"{self.root}/{path}{'?' * bool(given)}{urlencode(given)}"
+
+    def of(self, pipeline: str) -> "Urls":
+        return Urls(self.root, pipeline)
+
+    def run(self, caller: str) -> str | None:
+        """Of the DAG run that a ledger entry or an MLflow run names as its caller, if it names one."""
+        dag_id, _, run_id = caller.partition(" ")
+        ours = run_id and dag_id.rpartition("_")[0] == self.pipeline
+        return Links(airflow=self.airflow).dag_run(dag_id, run_id) if ours else None
+
+
+def kind_of(ctx: PipelineContext) -> str:
+    return ctx.settings.problem if ctx.pipeline.model else "ingest"
+
+
+def about(ctx: PipelineContext) -> dict[str, Any]:
+    """What every template of a pipeline may use."""
+    return {
+        "pipeline": ctx.pipeline,
+        "kind": kind_of(ctx),
+        "period": ctx.calendar.period,
+        "zone": ctx.pipeline.zone,
+        "today": ctx.today,
+        "links": Links.of(ctx.home),
+    }
+
+
+def front_page(ctx: PipelineContext, found: Summary) -> dict[str, Any]:
+    """What the summary shows below its cards, which depends on the kind of problem."""
+    kind = kind_of(ctx)
+    if kind == "forecast":
+        forecasts = Forecasts(ctx)
+        shown = forecast_page(forecasts, found, None, *forecasts.range(None, None, found.incidents))
+        return {**shown, "errors": summary.error_history(ctx, found)}
+    return {"data": data.read(ctx)}
+
+
+def forecast_page(
+    forecasts: Forecasts, found: Summary, subject: Subject | None, first: date, last: date
+) -> dict[str, Any]:
+    ranking = forecasts.ranking(last)
+    subject = subject or forecasts.usual_subject(ranking)
+    return {
+        "forecasts": forecasts,
+        "curve": forecasts.curve(subject, first, last, found.incidents),
+        "outlook": forecasts.outlook(subject),
+        "ranking": ranking,
+    }
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("lastgood.console"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: "" if value is None else value,
+    )
+    environment.filters |= {"figure": _figure, "prose": _prose, "moment": _moment, "count": "{:,.0f}".format}
+    environment.filters |= {"words": lambda name: name.replace("_", " "), "holdout": versions.holdout_text}
+    environment.filters |= {"percent": "{:.0%}".format}
+    environment.globals |= {"STATIC_PATH": STATIC_PATH, "STYLES": STYLES, "SCRIPTS": SCRIPTS}
+    return environment
+
+
+def _figure(value: float | None) -> str:
+    return "–" if value is None or math.isnan(value) else figure(value)
+
+
+@jinja2.pass_context
+def _moment(context: jinja2.runtime.Context, value: object, zone: Any = None) -> object:
+    """A moment in the pipeline's zone. Any other value stays as it is."""
+    return f"{value.astimezone(zone or context['zone']):%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value
+
+
+def _prose(text: str) -> Markup:
+    """Sets what stands between backticks as code. Every part is escaped."""
+    parts = without_secrets(text).split("`")
+    if len(parts) % 2 == 0:
+        return escape("`".join(parts))
+    return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in enumerate(parts))

@@ -1,0 +1,166 @@
+"""Narrow reads for the console: one series, one range of days or one page, however much the store holds."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import pandas as pd
+import sqlalchemy as sa
+
+from lastgood.store.database import Store
+from lastgood.store.deliveries import deliveries
+from lastgood.store.predictions import issues, values
+from lastgood.store.published import published_days, publishes
+from lastgood.store.scores import metrics, scorings, series_scores
+from lastgood.store.versions import runs_predicting
+from lastgood.store.versions import table as versions
+
+# Times are left as the driver gives them, since pandas parses a column faster than SQLAlchemy parses each.
+_TIME = sa.type_coerce(values.c.time, sa.types.NullType())
+
+
+@dataclass(frozen=True)
+class SeriesError:
+    name: str
+    mae: float
+    actual: float
+    predicted: float
+    coverage: float
+
+
+def has_versions(store: Store, pipeline: str) -> bool:
+    with store.read() as connection:
+        return bool(connection.scalar(sa.select(sa.exists().where(versions.c.pipeline == pipeline))))
+
+
+def issued_span(store: Store, pipeline: str) -> tuple[date | None, date | None]:
+    """The first and the last period that have a forecast."""
+    ours = issues.c.pipeline == pipeline
+    with store.read() as connection:
+        first, last = (
+            connection.scalar(sa.select(end(issues.c.day)).where(ours)) for end in (sa.func.min, sa.func.max)
+        )
+    return first, last
+
+
+def _last_issues(pipeline: str, first: date, last: date) -> sa.Select[Any]:
+    on_days = issues.c.pipeline == pipeline, issues.c.day.between(first, last)
+    return sa.select(sa.func.max(issues.c.id)).where(*on_days).group_by(issues.c.day).correlate(None)
+
+
+def forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str = "") -> pd.DataFrame:
+    """`time`, `forecast`, `lower`, `upper` and `version` of one series or, with a `level`, of one total."""
+    names = ["total_mean", "total_lower", "total_upper", "total_level"] if level else ["prediction", "lower", "upper"]
+
+    def beside(name: str, column: str = "value") -> sa.ScalarSelect[Any]:
+        other = values.alias()
+        same_row = other.c.issue == values.c.issue, other.c.name == name, other.c.position == values.c.position
+        return sa.select(other.c[column]).where(*same_row).scalar_subquery()
+
+    version = sa.select(issues.c.version).where(issues.c.id == values.c.issue).scalar_subquery()
+    query = sa.select(_TIME, values.c.value, beside(names[1]), beside(names[2]), version).where(
+        values.c.issue.in_(_last_issues(pipeline, first, last)), values.c.name == names[0], values.c.series == series
+    )
+    if level:
+        query = query.where(beside(names[3], "text") == level)
+    return _timed(store, query, ["forecast", "lower", "upper", "version"])
+
+
+def series_forecast(
+    store: Store, pipeline: str, first: date, last: date, among: Collection[str] | None
+) -> pd.DataFrame:
+    """For each `time`, how many `series` have a forecast: of all, or of those named."""
+    query = sa.select(_TIME, sa.func.count()).group_by(values.c.time)
+    query = query.where(values.c.issue.in_(_last_issues(pipeline, first, last)), values.c.name == "prediction")
+    return _timed(store, query if among is None else query.where(values.c.series.in_(among)), ["series"])
+
+
+def _timed(store: Store, query: sa.Select[Any], columns: list[str]) -> pd.DataFrame:
+    with store.read() as connection:
+        frame = pd.DataFrame(map(tuple, connection.execute(query)), columns=["time", *columns])
+    times = pd.to_datetime(frame["time"], utc=True, format="ISO8601").dt.as_unit("us")
+    return frame.astype(dict.fromkeys(columns, float)).assign(time=times)
+
+
+def _scored(pipeline: str, predicts: str) -> list[sa.ColumnElement[bool]]:
+    columns = series_scores.c
+    return [columns.pipeline == pipeline, ~columns.held_out, columns.run_id.in_(runs_predicting(pipeline, predicts))]
+
+
+def _mean(measure: str) -> sa.ColumnElement[Any]:
+    rows = series_scores.c["rows"]
+    return sa.func.sum(series_scores.c[measure] * rows) / sa.func.nullif(sa.func.sum(rows), 0)
+
+
+def period_means(
+    store: Store, pipeline: str, predicts: str, periods: Sequence[date], among: Collection[str] | None
+) -> pd.DataFrame:
+    """By period, the mean `actual` and `forecast` of the scored rows: of all series, or of those named."""
+    columns = series_scores.c
+    chosen = columns.series.is_(None) if among is None else columns.series.in_(among)
+    # With the days listed, the index leads straight to the series' own rows.
+    query = sa.select(columns.day, _mean("actual"), _mean("predicted")).group_by(columns.day)
+    query = query.where(*_scored(pipeline, predicts), columns.day.in_(periods), chosen)
+    with store.read() as connection:
+        frame = pd.DataFrame(map(tuple, connection.execute(query)), columns=["day", "actual", "forecast"])
+    return frame.set_index("day").reindex(periods).astype(float)
+
+
+def series_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> list[SeriesError]:
+    """The largest error first."""
+    columns = series_scores.c
+    coverage = sa.func.sum(columns.covered) / sa.func.sum(columns["rows"])
+    query = sa.select(columns.series, _mean("mae"), _mean("actual"), _mean("predicted"), coverage)
+    query = query.where(*_scored(pipeline, predicts), columns.day.between(first, last), columns.series.is_not(None))
+    with store.read() as connection:
+        rows = connection.execute(query.where(columns["rows"] > 0).group_by(columns.series))
+        found = [SeriesError(name, *map(float, figures)) for name, *figures in rows]
+    return sorted(found, key=lambda one: (-one.mae, one.name))
+
+
+def last_scored(store: Store, pipeline: str, predicts: str, until: date) -> date | None:
+    day = series_scores.c.day
+    query = sa.select(day).where(*_scored(pipeline, predicts), day <= until).order_by(day.desc()).limit(1)
+    with store.read() as connection:
+        return connection.scalar(query)
+
+
+def lead_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> pd.DataFrame:
+    """`mae`, `rows` and `coverage` by lead, over every forecast that was scored for these periods."""
+    ours = sa.select(scorings.c.id).where(
+        scorings.c.pipeline == pipeline,
+        scorings.c.day.between(first, last),
+        scorings.c.run_id.in_(runs_predicting(pipeline, predicts)),
+    )
+    query = sa.select(metrics.c.lead, metrics.c.issue, metrics.c.name, metrics.c.value)
+    with store.read() as connection:
+        rows = connection.execute(query.where(metrics.c.scoring.in_(ours)).order_by(metrics.c.scoring))
+        long = pd.DataFrame(map(tuple, rows), columns=["lead", "issue", "name", "value"])
+    newest = long.drop_duplicates(["issue", "name"], keep="last")
+    wide = newest.pivot(index=["lead", "issue"], columns="name", values="value")
+    wide = wide.reindex(columns=["mae", "rows", "covered"]).dropna()
+    sums = wide.assign(error=wide["mae"] * wide["rows"]).groupby("lead").sum()
+    return sums.assign(mae=sums["error"] / sums["rows"], coverage=sums["covered"] / sums["rows"])
+
+
+def rows_by_day(store: Store, pipeline: str, count: int) -> dict[date, int]:
+    """Of the newest days that have published rows."""
+    days = published_days.c
+    query = sa.select(days.day, days["rows"]).where(days.pipeline == pipeline, days["rows"] > 0)
+    with store.read() as connection:
+        return {row.day: row.rows for row in connection.execute(query.order_by(days.day.desc()).limit(count))}
+
+
+def newest_publishes(store: Store, pipeline: str, count: int) -> Sequence[sa.Row[Any]]:
+    """When rows were published (`at`), and how many were new or `changed`."""
+    query = sa.select(publishes.c.at, publishes.c.changed).where(publishes.c.pipeline == pipeline)
+    with store.read() as connection:
+        return connection.execute(query.order_by(publishes.c.revision.desc()).limit(count)).all()
+
+
+def newest_deliveries(store: Store, pipeline: str, skip: int, count: int) -> Sequence[sa.Row[Any]]:
+    query = sa.select(*deliveries.c["name", "status", "rows", "modified", "span"])
+    query = query.where(deliveries.c.pipeline == pipeline).order_by(deliveries.c.number.desc())
+    with store.read() as connection:
+        return connection.execute(query.offset(skip).limit(count)).all()

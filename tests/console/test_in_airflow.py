@@ -1,0 +1,104 @@
+"""The console in a real browser, inside a real Airflow that is served under a path prefix."""
+
+import json
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from lastgood.stack import settings
+from lastgood.stack.local import airflow_alone
+from tests.support.homes import Project, rides
+from tests.support.scored import march, scaled, score, trained
+
+PASSWORD = "a viewer's password"
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, empty_registry, browser):
+    project = Project(tmp_path_factory.mktemp("console") / "home")
+    shutil.copy(empty_registry, project.home.state / "mlflow.db")
+    trained(project, scaled(rides(), 3, 9, 10)).json("train", "bike", "--date", march(2))
+    score(project, 2, 10)
+    usual = settings.airflow_environment
+
+    def with_a_viewer(home, login, port, **options):
+        environment = usual(home, login, port, **options)
+        passwords = {login.username: login.password, "vera": PASSWORD}
+        (home.state / "airflow" / "passwords.json").write_text(json.dumps(passwords))
+        return environment | {
+            "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{login.username}:admin,vera:viewer",
+            "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{port}/tools/airflow",
+            # No run needs to start.
+            "AIRFLOW__CORE__MAX_ACTIVE_TASKS_PER_DAG": "0",
+        }
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(settings, "airflow_environment", with_a_viewer)
+        with airflow_alone(project.home) as stack:
+            api = stack.client()
+            api.wait_for_dag("bike_train")
+            yield project, api, f"{api.url}/tools/airflow"
+
+
+@pytest.fixture
+def page(browser, airflow):
+    context = browser.new_context(locale="en-US", color_scheme="light", viewport={"width": 1400, "height": 900})
+    context.set_default_timeout(120_000)
+    expect.set_options(timeout=120_000)
+    context.route(lambda url: not url.startswith(airflow[1].url), lambda route: route.abort())
+    yield context.new_page()
+    context.close()
+
+
+def sign_in(page, username, password):
+    page.locator("input[name=username]").fill(username)
+    page.locator("input[name=password]").fill(password)
+    page.get_by_role("button", name="Sign in").click()
+
+
+def test_a_viewer_follows_a_link_signs_in_and_may_only_look(airflow, page):
+    project, _, url = airflow
+    assert page.goto(f"{url}/lastgood/bike/incidents/1").status == 401
+    page.get_by_role("link", name="Sign in").click()
+    sign_in(page, "vera", PASSWORD)
+    expect(page.get_by_role("heading", name="Level shift, 2024-03-09")).to_be_visible()
+    assert page.locator("a[href*='/actions/']").count() == 0
+    attempt = "fetch(location.origin + '/tools/airflow/lastgood/bike/actions/rollback', {method: 'POST'})"
+    page.goto(f"{url}/api/v2/version")
+    assert page.evaluate(f"{attempt}.then(reply => reply.text())").count("needs the right to edit") == 1
+    assert project.json("status", "bike")["production"] == 2
+
+
+def test_an_admin_reads_a_chart_rolls_back_retrains_and_returns_by_the_menu(airflow, page):
+    project, api, url = airflow
+    login = settings.Credentials.of(project.home).airflow
+    page.goto(f"{url}/plugin/lastgood")
+    sign_in(page, login.username, login.password)
+    menu, console = page.get_by_role("link", name="Lastgood", exact=True), page.frame_locator("iframe")
+    menu.click()
+    console.get_by_role("link", name="bike", exact=True).click()
+    console.locator("#forecast .u-over").hover()
+    expect(console.locator("#forecast .u-legend")).to_contain_text(re.compile(r"2024-03-\d\d \d\d:00.*Actual\d"))
+    page.evaluate("document.documentElement.classList.replace('light', 'dark')")
+    expect(console.locator("html")).to_have_attribute("data-theme", "dark")
+
+    for action, button in (("Roll back", "Roll back to version 1"), ("Retrain now", "Retrain now")):
+        console.get_by_role("link", name=action).click()
+        console.get_by_label("Reason").fill("after the storm")
+        console.get_by_role("button", name=button).click()
+        console.get_by_role("link", name="Back to bike").click()
+    move = project.json("history", "bike")["moves"][-1]
+    assert (move["to"], move["by"], move["reason"]) == (1, login.username, "after the storm")
+    [run] = api.get("dags/bike_train/dagRuns")["dag_runs"]
+    assert (run["triggering_user_name"], run["note"]) == (login.username, "after the storm")
+
+    api._request("PATCH", "api/v2/dags/bike_score", json={"is_paused": True})
+    console.get_by_role("link", name="Versions", exact=True).click()
+    page.wait_for_url("**/bike/versions")
+    menu.click()
+    expect(console.locator(".pipeline")).to_contain_text("bike_score is paused")
+    console.get_by_role("link", name="bike", exact=True).click()
+    console.get_by_role("link", name="Daily run").click()
+    page.wait_for_url(f"{url}/dags/bike_score")
