@@ -90,5 +90,8 @@ class Links:
     def run(self, run_id: str) -> str:
         return f"{self.mlflow}/#/runs/{quote(run_id)}"
 
+    def console(self, pipeline: str, view: str = "") -> str:
+        return f"{self.airflow}/lastgood/{quote(pipeline)}/{view}".rstrip("/")
+
     def dag_run(self, dag_id: str, run_id: str) -> str:
         return f"{self.airflow}/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"

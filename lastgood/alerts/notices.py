@@ -35,6 +35,10 @@ _TITLES = {
     "broken_file": "the pipeline file is broken",
     "overdue_run": "the daily run is overdue",
 }
+# By kind of notice, the console's view that says more than the pipeline's summary.
+CONSOLE_VIEWS = dict.fromkeys(("halt", "check_warning", "source_missing"), "data") | dict.fromkeys(
+    ("hold", "challenger", "retrain_refused", "rejected_move", "alias_deleted", "stale_production"), "versions"
+)
 
 
 def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
@@ -93,11 +97,13 @@ def _topic(kind: str, key: str) -> str:
 
 
 def post(ctx: PipelineContext, connection: sa.Connection, message: Message, version: int | None) -> None:
-    lines = [message.body]
+    links, (kind, _, key) = Links.of(ctx.home), message.topic.partition(":")
+    view = f"incidents/{key}" if kind == "incident" else CONSOLE_VIEWS.get(kind, "")
+    lines = [message.body, f"Console: {links.console(ctx.name, view)}"]
     if ctx.caller.url:
         lines.append(f"Airflow run: {ctx.caller.url}")
     if version is not None:
-        lines.append(f"MLflow version {version}: {Links.of(ctx.home).version(ctx.name, version)}")
+        lines.append(f"MLflow version {version}: {links.version(ctx.name, version)}")
     messages.queue(connection, ctx.name, dataclasses.replace(message, body="\n".join(lines)), ctx.now())
 
 

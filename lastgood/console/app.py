@@ -189,6 +189,12 @@ def download(visit: Visiting, series: Text = "", level: Text = "", first: First 
     return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": disposition})
 
 
+@router.get("/{name}/quality")
+def quality(visit: Visiting) -> Response:
+    visit.require("timed_rows")
+    return visit.page("quality.html", **pages.quality_page(visit.ctx))
+
+
 @router.get("/{name}/data")
 def deliveries(visit: Visiting, page: Page = 1) -> Response:
     through = visit.summary.data_through if pages.kind_of(visit.ctx) == "forecast" and page == 1 else None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, datetime, time
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
@@ -11,8 +11,9 @@ from lastgood.store.incidents import Incident
 from lastgood.store.ledger import LedgerEntry
 from lastgood.store.scores import DayScore
 from lastgood_training.calendar import Calendar
+from lastgood_training.metrics import METRICS
 
-Style = Literal["actual", "forecast", "second", "estimate", "lower", "upper", "limit", "bar", "warning", "incident"]
+Style = Literal["actual", "forecast", "second", "lower", "upper", "limit", "bar", "warning", "incident"]
 Axis = Literal["time", "day", "number"]
 
 
@@ -34,7 +35,7 @@ class Chart:
     zone: str = "UTC"
     spans: Sequence[tuple[float, float]] = ()
     """The stretches of incidents."""
-    marks: Sequence[tuple[float, str]] = field(default_factory=tuple)
+    marks: Sequence[tuple[float, str]] = ()
     x_label: str = ""
 
     def as_json(self) -> dict[str, Any]:
@@ -44,6 +45,12 @@ class Chart:
 
 def _rounded(value: float | None) -> float | None:
     return float(f"{value:.7g}") if value is not None and math.isfinite(value) else None
+
+
+def metric_label(metric: str) -> str:
+    """As it starts a sentence."""
+    label = METRICS[metric].label
+    return label[0].upper() + label[1:]
 
 
 def midnight(day: date, zone: ZoneInfo) -> int:
@@ -69,22 +76,31 @@ def move_marks(moves: Iterable[LedgerEntry]) -> list[tuple[float, str]]:
 def error_chart(
     scored: Sequence[DayScore], incidents: Sequence[Incident], moves: Sequence[LedgerEntry], calendar: Calendar
 ) -> Chart | None:
-    """A bar for each period's MAE, at its full height, beside the limit."""
-    known = {calendar.start(day.day): day for day in scored if day.mae is not None}
+    """A bar for each period's metric, at its full height, beside the limit and any estimate made without labels."""
+    metric = scored[-1].metric if scored else ""
+    known = {
+        calendar.start(day.day): day
+        for day in scored
+        if day.metric == metric and (day.value is not None or day.estimate is not None)
+    }
     if not known:
         return None
     periods = calendar.periods(scored[0].day, scored[-1].day)
     days = [known.get(period) for period in periods]
 
     def bars(status: str) -> list[float | None]:
-        return [day.mae if day and day.status == status else None for day in days]
+        return [day.value if day and day.status == status else None for day in days]
 
+    label = metric_label(metric)
     lines = [
-        Line("MAE", "bar", bars("all_clear")),
-        Line("MAE, warning", "warning", bars("warning")),
-        Line("MAE, incident", "incident", bars("incident")),
+        Line(label, "bar", bars("all_clear")),
+        Line("Warning", "warning", bars("warning")),
+        Line("Incident", "incident", bars("incident")),
         Line("Limit", "limit", [day.limit if day else None for day in days]),
+        Line("Estimate", "forecast", [day.estimate if day else None for day in days]),
+        Line("90% band", "lower", [day.band[0] if day else None for day in days]),
+        Line("to", "upper", [day.band[1] if day else None for day in days]),
     ]
     spans = incident_spans((one for one in incidents if one.last_day >= periods[0]), calendar, centred=True)
     marks = move_marks(move for move in moves if calendar.day_of(move.moved_at) >= periods[0])
-    return by_day("Error against the limit", calendar, periods, lines, spans=spans, marks=marks)
+    return by_day(f"{label} against the limit", calendar, periods, lines, spans=spans, marks=marks)

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, replace
 from datetime import date
 
-from lastgood.console import charts, data
+from lastgood.console import charts, data, rows
 from lastgood.console.charts import Chart
 from lastgood.console.forecast import Curve, Forecasts, Subject
 from lastgood.context import PipelineContext
-from lastgood.store import incidents, scores
+from lastgood.store import incidents, responses, scores
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import Ledger, LedgerEntry
-from lastgood_scoring.findings import Finding, watch_of
+from lastgood_scoring.findings import DATA_FAULTS, Finding, watch_of
 
 MOST_CHARTS = 3
 PERIODS_BEFORE = 7
@@ -29,7 +29,11 @@ NEXT_STEPS = {
     "feature_frozen": "Check the feed of this feature, and deliver corrected rows. The days are then scored again.",
     "feature_drift": "Check whether the feature's unit or meaning changed at its source. If it is right, retrain.",
     "missing_data": "Check the source and any halted delivery. The days are scored as soon as their rows arrive.",
+    "input_change": "The rows differ from those that the model learned from. Retrain, so that it learns from these.",
+    "relation_change": "The same features now lead to other labels. Retrain once enough new labels have come.",
+    "estimated_fall": "This is an estimate, made before the labels. Look at the drift, and retrain if it is real.",
 }
+MEND_THE_DATA = "The fault is in the data, so neither a retrain nor a rollback helps. Deliver corrected rows."
 OTHERWISE = "If production changed just before, compare the two versions and roll back. If not, look at the data."
 
 
@@ -44,6 +48,7 @@ class IncidentView:
     """The moves of production from a week before it to its last day."""
     earlier_move: LedgerEntry | None
     next_step: str
+    responses: list[responses.Response]
 
 
 def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView:
@@ -59,17 +64,20 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView
     is_forecast = ctx.pipeline.model is not None and ctx.settings.problem == "forecast"
     names = list(dict.fromkeys(name for one in findings if one.watch == "features" for name in one.subjects))
     spans = charts.incident_spans([incident], calendar, centred=True)
-    features = data.features(ctx, last, names[:MOST_CHARTS]) if names else []
+    features = [one.chart for one in data.features(ctx, last, names[:MOST_CHARTS])] if names and is_forecast else []
+    if names and not is_forecast:
+        features = [one.chart for one in rows.feature_drift(ctx, last) if one.latest.feature in names][:MOST_CHARTS]
     days = scores.read(ctx.store, ctx.name, calendar.shift(incident.opened, -ERRORS_BEFORE), last)
     return IncidentView(
         incident,
         _curves(ctx, incident, first, calendar.end(last)) if is_forecast else [],
-        [replace(feature.chart, spans=spans) for feature in features],
+        [replace(chart, spans=spans) for chart in features],
         charts.error_chart(days, [incident], book.moves, calendar),
         findings,
         [move for move in book.moves if first <= calendar.day_of(move.moved_at) <= calendar.end(incident.last_day)],
         next((move for move in reversed(book.moves) if calendar.day_of(move.moved_at) < first), None),
-        NEXT_STEPS.get(incident.cause, OTHERWISE),
+        NEXT_STEPS.get(incident.cause, MEND_THE_DATA if incident.cause in DATA_FAULTS else OTHERWISE),
+        [one for one in responses.read(ctx.store, ctx.name) if one.incident == incident.id],
     )
 
 

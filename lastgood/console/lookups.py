@@ -36,7 +36,6 @@ class Aliases:
 class Registration:
     description: str
     """It holds the gate's checks."""
-    experiment: str
     trained_by: str
 
 
@@ -49,7 +48,7 @@ def registration(ctx: PipelineContext, ref: VersionRef) -> Registration:
         with Connection(ctx.home)() as client:
             entry, run = client.get_model_version(ctx.name, str(ref.version)), client.get_run(ref.run_id)
         description = entry.description if entry.run_id == ref.run_id else None
-        return Registration(description or "", run.info.experiment_id, run.data.tags.get("mlflow.user", ""))
+        return Registration(description or "", run.data.tags.get("mlflow.user", ""))
 
     return _ask_mlflow(ctx, ("registration", ref), read)
 

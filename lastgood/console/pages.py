@@ -11,7 +11,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup, escape
 
-from lastgood.console import data, summary, versions
+from lastgood.console import charts, data, rows, summary, versions
 from lastgood.console.forecast import Forecasts, Subject
 from lastgood.console.summary import Summary
 from lastgood.context import PipelineContext
@@ -76,7 +76,13 @@ def front_page(ctx: PipelineContext, found: Summary) -> dict[str, Any]:
         forecasts = Forecasts(ctx)
         shown = forecast_page(forecasts, found, None, *forecasts.range(None, None, found.incidents))
         return {**shown, "errors": summary.error_history(ctx, found)}
+    if kind == "timed_rows":
+        return {"errors": summary.error_history(ctx, found), "waiting": rows.waiting(ctx)}
     return {"data": data.read(ctx)}
+
+
+def quality_page(ctx: PipelineContext) -> dict[str, Any]:
+    return {"labelled": rows.labelled(ctx), "drift": rows.feature_drift(ctx)}
 
 
 def forecast_page(
@@ -107,7 +113,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"figure": _figure, "prose": _prose, "moment": _moment, "count": "{:,.0f}".format}
     environment.filters |= {"words": lambda name: name.replace("_", " "), "holdout": versions.holdout_text}
-    environment.filters |= {"percent": "{:.0%}".format}
+    environment.filters |= {"percent": "{:.0%}".format, "metric": charts.metric_label}
     environment.globals |= {"STATIC_PATH": STATIC_PATH, "STYLES": STYLES, "SCRIPTS": SCRIPTS}
     return environment
 

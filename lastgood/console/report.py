@@ -18,6 +18,8 @@ def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> s
     values = pages.front_page(ctx, found)
     if forecasts := values.get("forecasts"):
         values |= {"leads": forecasts.leads(values["curve"].last), "features": data.features(ctx, forecasts.now)}
+    if pages.kind_of(ctx) == "timed_rows":
+        values |= pages.quality_page(ctx)
     if replayed is None and "data" not in values:
         values["data"] = data.read(ctx)
     newest = found.incidents[::-1][:INCIDENTS_CHARTED]

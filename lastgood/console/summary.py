@@ -9,6 +9,7 @@ from typing import Literal
 from croniter import croniter
 
 from lastgood.alerts.delivery import undelivered
+from lastgood.alerts.notices import CONSOLE_VIEWS
 from lastgood.console import charts, lookups
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
@@ -25,11 +26,8 @@ Tone = Literal["bad", "watch", "plain", "good"]
 WORST_FIRST: tuple[Tone, ...] = ("bad", "watch", "plain", "good")
 RECENT_PERIODS = 28
 CHARTED_PERIODS = 366
-# Notices of work that has stopped, and the view that explains each kind.
+# Notices of work that has stopped.
 URGENT = {"halt", "source_missing", "overdue_run", "settings_changed", "alias_deleted", "fallback"}
-VIEW_OF = {"halt": "data", "check_warning": "data", "source_missing": "data"} | dict.fromkeys(
-    ("hold", "challenger", "retrain_refused", "rejected_move", "alias_deleted", "stale_production"), "versions"
-)
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class Summary:
 
     @property
     def coverage(self) -> float | None:
-        rows = sum(day.rows for day in self.days if day.mae is not None)
+        rows = sum(day.rows for day in self.days)
         return sum(day.covered for day in self.days) / rows if rows else None
 
 
@@ -123,7 +121,7 @@ def serving(ctx: PipelineContext, *, live: bool = True) -> Serving:
 def summarise(ctx: PipelineContext, paused: Collection[str] = (), *, live: bool = True) -> Summary:
     """`paused` are ids of DAGs. A replay is not `live`: it has no MLflow, source or schedule to look at."""
     state, known = serving(ctx, live=live), incidents.read(ctx.store, ctx.name)
-    days = scores.newest(ctx.store, ctx.name, RECENT_PERIODS)[::-1]
+    days = scores.newest(ctx.store, ctx.name, RECENT_PERIODS + ctx.calendar.gap)[::-1]
     runs = _next_runs(ctx, paused) if live else []
     needs, acknowledged = _needs(ctx, state, known, live)
     needs += [Need(f"{run.dag_id} is paused in Airflow.", acknowledgeable=False) for run in runs if run.paused]
@@ -155,7 +153,7 @@ def error_history(ctx: PipelineContext, summary: Summary) -> charts.Chart | None
 
 
 def _last_scored(days: list[DayScore]) -> DayScore | None:
-    return next((day for day in reversed(days) if day.status in ("all_clear", "warning", "incident")), None)
+    return next((day for day in reversed(days) if day.is_scored), None)
 
 
 def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bool) -> tuple[list[Need], list[str]]:
@@ -177,7 +175,7 @@ def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bo
         for one in known
         if one.waits
     ]
-    needs += [Need(_unprefixed(ctx, text), kind in URGENT, VIEW_OF.get(kind, "")) for kind, text in texts]
+    needs += [Need(_unprefixed(ctx, text), kind in URGENT, CONSOLE_VIEWS.get(kind, "")) for kind, text in texts]
     needs += [Need(text, acknowledgeable=False) for text in undelivered(ctx)]
     acknowledged = [_unprefixed(ctx, notice.text) for notice in recorded if notice.acknowledged_at]
     return sorted(needs, key=lambda need: not need.urgent), acknowledged
@@ -222,7 +220,12 @@ def _verdict(
         (any(one.closed is None for one in known), "Incident acknowledged", "watch"),
         (state.ledger.held, "Held", "watch"),
         (not is_scored, "Nothing needs a person", "good"),
-        (days and days[-1].status == "awaiting_actuals", "Awaiting actuals", "plain"),
+        # Where labels come with a delay, the newest days always wait.
+        (
+            days and days[-1].status == "awaiting_actuals" and not ctx.pipeline.predicts_timed_rows,
+            "Awaiting actuals",
+            "plain",
+        ),
         (days and days[-1].status == "not_scored", "Not scored", "watch"),
         (last is None, "Too early to say", "plain"),
         (last and last.status == "warning", "Healthy, with a warning", "watch"),

@@ -42,9 +42,9 @@ def replace(connection: sa.Connection, pipeline: str, day: date, drifts: Sequenc
         connection.execute(table.insert(), [{"pipeline": pipeline, **vars(one)} for one in drifts])
 
 
-def read(store: Store, pipeline: str, first: date = date.min) -> list[Drift]:
+def read(store: Store, pipeline: str, first: date = date.min, last: date = date.max) -> list[Drift]:
     """By day, and within a day the most important first."""
-    query = sa.select(*table.c[1:]).where(table.c.pipeline == pipeline, table.c.day >= first)
+    query = sa.select(*table.c[1:]).where(table.c.pipeline == pipeline, table.c.day.between(first, last))
     with store.read() as connection:
         return [Drift(*row) for row in connection.execute(query.order_by(table.c.day, table.c.importance.desc()))]
 

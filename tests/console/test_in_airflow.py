@@ -8,7 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from lastgood.stack import settings
+from lastgood.stack.client import Airflow
 from lastgood.stack.local import airflow_alone
+from tests.support.console import SAME_ORIGIN
 from tests.support.homes import Project, rides
 from tests.support.scored import march, scaled, score, trained
 
@@ -37,16 +39,16 @@ def airflow(tmp_path_factory, empty_registry, browser):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(settings, "airflow_environment", with_a_viewer)
         with airflow_alone(project.home) as stack:
-            api = stack.client()
+            api = Airflow(f"{stack.links.airflow}/tools/airflow", stack.credentials.airflow)
             api.wait_for_dag("bike_train")
-            yield project, api, f"{api.url}/tools/airflow"
+            yield project, api, api.url
 
 
 @pytest.fixture
 def page(browser, airflow):
     context = browser.new_context(locale="en-US", color_scheme="light", viewport={"width": 1400, "height": 900})
-    context.set_default_timeout(120_000)
-    expect.set_options(timeout=120_000)
+    context.set_default_timeout(90_000)
+    expect.set_options(timeout=90_000)
     context.route(lambda url: not url.startswith(airflow[1].url), lambda route: route.abort())
     yield context.new_page()
     context.close()
@@ -65,9 +67,8 @@ def test_a_viewer_follows_a_link_signs_in_and_may_only_look(airflow, page):
     sign_in(page, "vera", PASSWORD)
     expect(page.get_by_role("heading", name="Level shift, 2024-03-09")).to_be_visible()
     assert page.locator("a[href*='/actions/']").count() == 0
-    attempt = "fetch(location.origin + '/tools/airflow/lastgood/bike/actions/rollback', {method: 'POST'})"
-    page.goto(f"{url}/api/v2/version")
-    assert page.evaluate(f"{attempt}.then(reply => reply.text())").count("needs the right to edit") == 1
+    refused = page.request.post(f"{url}/lastgood/bike/actions/rollback", headers=SAME_ORIGIN, form={"reason": "no"})
+    assert (refused.status, "needs the right to edit" in refused.text()) == (403, True)
     assert project.json("status", "bike")["production"] == 2
 
 

@@ -4,17 +4,22 @@ import socket
 import threading
 import time
 from contextlib import closing
+from datetime import date
 from html import unescape
 
 import pandas as pd
 import pytest
 import sqlalchemy as sa
+from sklearn.calibration import calibration_curve
+from sklearn.metrics import confusion_matrix
 
 from lastgood.console import forecast
+from tests.support import steps
 from tests.support.console import ROOT, Console
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import client
 from tests.support.scored import MODEL, march, on_days, scaled, score, trained, without
+from tests.support.signups import QUICK_CLASSIFIER, SIGNUPS_SOURCE, signups
 
 STATIONS = {**RIDES_SOURCE, "series": "station"}
 
@@ -107,7 +112,8 @@ def test_a_silent_mlflow_holds_up_no_view_and_is_named(bike, monkeypatch):
 
 def test_missing_rows_are_gaps_a_tall_bar_is_whole_and_an_old_incident_has_its_own_days(bike, monkeypatch):
     frame = without(without(scaled(rides(last="2024-05-05"), 12, 9), 12), 14, range(6, 20))
-    trained(bike, frame).run("score", "bike", "--date", march(2), "--to", "2024-05-05")
+    score(trained(bike, frame), 2, 10)
+    bike.run("score", "bike", "--date", march(11), "--to", "2024-05-05")
     console = Console(bike, monkeypatch)
     chart = console.get("bike/forecast", **{"from": "2024-03-10", "to": "2024-03-15"}).chart()
     drawn = {x: value for x, value in zip(chart["x"], chart["Actual"], strict=True) if value is not None}
@@ -116,11 +122,14 @@ def test_missing_rows_are_gaps_a_tall_bar_is_whole_and_an_old_incident_has_its_o
     assert at(chart, "Actual", "2024-03-12 00:00") is None
 
     worst = bike.export("scores")["mae"].max()
-    assert at(console.get("bike").chart("errors"), "MAE, incident", "2024-03-09") == pytest.approx(worst, rel=1e-6)
+    assert at(console.get("bike").chart("errors"), "Incident", "2024-03-09") == pytest.approx(worst, rel=1e-6)
     [number] = bike.export("incidents").query("opened == '2024-03-09'")["id"]
     incident = console.get(f"bike/incidents/{number}")
     assert at(incident.chart(), "Actual", "2024-03-09 08:00") == frame.set_index("time")["cnt"]["2024-03-09 08:00"]
     assert "model.exclude" in incident.text("next")
+    with bike.ctx().store.read() as connection:
+        bodies = connection.exec_driver_sql("SELECT body FROM messages WHERE topic LIKE 'incident:%'").scalars().all()
+    assert all("Console: http://127.0.0.1:8080/lastgood/bike/incidents/" in body for body in bodies) and bodies
 
 
 def test_temperatures_are_never_summed_over_series(bike, monkeypatch):
@@ -178,3 +187,33 @@ def test_an_ingest_only_pipeline_shows_deliveries_halts_and_checks(project, eith
     assert re.search("second.csv halted.*first.csv published 48", page.text("deliveries"))
     assert (page.chart("rows")["Rows"], page.text("state")) == ([24, 24], "Needs a person")
     assert "column: cnt; min: 0" in page.text("checks")
+
+
+def test_timed_rows_show_the_estimate_drift_calibration_and_confusion(bike, either_store, monkeypatch):
+    rows = signups(days=32, per_day=100)
+    days = rows["time"].dt.strftime("%F")
+    bike.deliver(rows.assign(left=rows["left"].where(days < "2024-03-01")), "data/signups.csv")
+    model = {**QUICK_CLASSIFIER, "estimator": "sklearn.linear_model.LogisticRegression", "holdout_days": 5}
+    bike.pipeline(source=SIGNUPS_SOURCE, model=model, gate=False)
+    bike.json("train", "bike", "--date", "2024-02-27")
+    ctx = bike.ctx(now="2024-03-04T07:00")
+    steps.issue(ctx, None)
+    steps.score(ctx, date(2024, 2, 27), date(2024, 2, 29))
+    console = Console(bike, monkeypatch)
+
+    summary = console.get("bike")
+    assert "300 rows of 3 days wait for labels" in summary.text("awaited")
+    chart = summary.chart("errors")
+    assert at(chart, "Log loss", "2024-03-02") is None
+    assert at(chart, "90% band", "2024-03-02") < at(chart, "Estimate", "2024-03-02") < at(chart, "to", "2024-03-02")
+
+    page = console.get("bike/quality")
+    first, last = re.search(r"of (\S+) to (\S+)", page.text("confusion")).groups()
+    both = rows[days.between(first, last)].merge(bike.export("forecasts"), on="id")
+    counts = [int(count) for count in re.findall(r"<b>(\d+)</b>", page.part("confusion"))]
+    assert (last, counts) == ("2024-02-29", confusion_matrix(both["left"], both["prediction"]).ravel().tolist())
+    observed, predicted = calibration_curve(both["left"], both["probability_1"], n_bins=10, strategy="quantile")
+    assert page.chart("calibration")["Observed"] == pytest.approx(observed, abs=0.03)
+    assert page.chart("calibration")["x"] == pytest.approx(predicted, abs=0.01)
+    assert re.search("usage.*shoe_size", page.text("drift"))
+    console.get("bike/forecast", 404)

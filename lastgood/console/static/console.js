@@ -3,8 +3,8 @@
   "use strict";
   const root = document.documentElement;
   const BARS = { bar: "--bar", warning: "--warning-bar", incident: "--bad" };
-  const STROKES = { actual: "--text", forecast: "--accent", second: "--second", estimate: "--second", limit: "--soft" };
-  const DASHES = { limit: [4, 4], estimate: [5, 3] };
+  const STROKES = { actual: "--text", forecast: "--accent", second: "--second", limit: "--soft" };
+  const DASHES = { limit: [4, 4] };
   const DAY = 86400;
   const plots = [];
 
