@@ -210,6 +210,8 @@ def _verdict(
 ) -> tuple[str, Tone]:
     waiting, last = sum(one.waits for one in known), _last_scored(days)
     is_scored = ctx.pipeline.model is not None and ctx.pipeline.timed
+    # The newest days of timed rows always wait for their labels.
+    awaits = days and days[-1].status == "awaiting_actuals" and not ctx.pipeline.predicts_timed_rows
     verdicts: list[tuple[object, str, Tone]] = [
         (state.deleted, "No production alias", "bad"),
         (waiting, "An incident is open" if waiting == 1 else f"{waiting} incidents are open", "bad"),
@@ -220,12 +222,7 @@ def _verdict(
         (any(one.closed is None for one in known), "Incident acknowledged", "watch"),
         (state.ledger.held, "Held", "watch"),
         (not is_scored, "Nothing needs a person", "good"),
-        # Where labels come with a delay, the newest days always wait.
-        (
-            days and days[-1].status == "awaiting_actuals" and not ctx.pipeline.predicts_timed_rows,
-            "Awaiting actuals",
-            "plain",
-        ),
+        (awaits, "Awaiting actuals", "plain"),
         (days and days[-1].status == "not_scored", "Not scored", "watch"),
         (last is None, "Too early to say", "plain"),
         (last and last.status == "warning", "Healthy, with a warning", "watch"),

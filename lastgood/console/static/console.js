@@ -79,7 +79,7 @@
       const points = { show: false, filter: lonePoints, size: 5, fill: stroke };
       return { ...shared, stroke, points, width: line.style === "actual" ? 1.25 : 1.6, dash: DASHES[line.style] };
     }
-    return { ...shared, width: 0, stroke: "transparent", points: { show: false }, class: line.style === "upper" ? "bare" : "" };
+    return { ...shared, width: 0, stroke: "transparent", points: { show: false }, class: line.style === "upper" ? "bare" : null };
   }
 
   function shadeIncidents(plot, spans) {
