@@ -14,6 +14,7 @@ BENCHMARKS = (
     "parsing",
     "commands",
     "aged",
+    "console",
     "accuracy --cases washington",
     "horizons",
     "own_model",

@@ -16,10 +16,10 @@ import pandas as pd
 
 from benchmarks import city
 from benchmarks.measure import NAME, Cost, lastgood, parser_for, print_header, print_row, typical, write_pipeline
+from lastgood.console.report import render
 from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
-from lastgood.report.page import render
 from lastgood.steps import health
 from lastgood.steps.aliases import resolve_production
 from lastgood.steps.daily import run_of
@@ -106,7 +106,7 @@ def main() -> None:
                 costs["score, of a new day"][home].append(lastgood(home, f"score {NAME} --date {city.day(number)}"))
                 deliver(home, rows, number + 1)
                 costs["The same in a warm worker"][home].append(timed(daily_tasks, home, number + 1))
-                costs["The report page in a warm server"][home].append(timed(render, open_context(home)))
+                costs["The report in a warm process"][home].append(timed(render, open_context(home)))
                 for command in ("status", "report"):
                     costs[command][home].append(lastgood(home, f"{command} {NAME}"))
         known = len(incidents.read(open_context(old).store, NAME))

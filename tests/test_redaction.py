@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastgood.alerts import notices
+from lastgood.console.report import render
 from lastgood.errors import UsageError
 from lastgood.redaction import without_secrets
-from lastgood.report.page import render
 from lastgood.store import messages
 from lastgood.store import notices as stored
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides

@@ -76,9 +76,9 @@ def replay(
     with progress(f"Replaying {name}") as advance:
         done = replays.replay(ctx, first, last, advance)
     if report:
-        from lastgood.report.page import render
+        from lastgood.console.report import render
 
-        report.write_text(render(done.ctx), encoding="utf-8")
+        report.write_text(render(done.ctx, replayed=(done.first, done.last)), encoding="utf-8")
     figures = replays.summarise(done)
     call.finish(figures, replays.as_text(done, figures))
 

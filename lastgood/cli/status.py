@@ -156,7 +156,7 @@ def report(
     call = Call.of(context)
     ctx = call.ctx(name)
     out = output_file(out or Path(f"{name}-report.html"))
-    from lastgood.report.page import render
+    from lastgood.console.report import render
 
     out.write_text(render(ctx), encoding="utf-8")
     call.finish({"file": str(out.resolve())}, f"Wrote {out}.")

@@ -76,7 +76,7 @@ def _urls(request: Request, name: str = "") -> Urls:
 def _explain(request: Request, error: Exception) -> Response:
     """Every failure is a page that says what happened and leads somewhere."""
     if isinstance(error, HTTPException):
-        status, text = error.status_code, error.detail
+        status, text = error.status_code, "There is no such page." if error.detail == "Not Found" else error.detail
     elif isinstance(error, RequestValidationError):
         status, text = 400, " ".join(f"`{one['loc'][-1]}`: {one['msg']}." for one in error.errors())
     else:

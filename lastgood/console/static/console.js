@@ -147,7 +147,7 @@
       {
         width: figure.clientWidth,
         height,
-        padding: [chart.marks.length ? 18 : 8, 14, 0, 0],
+        padding: [chart.marks.length ? 18 : 8, 20, 0, 0],
         tzDate: (seconds) => uPlot.tzDate(new Date(seconds * 1000), chart.zone),
         cursor: { y: false, drag: { dist: 4 }, points: { size: 6 } },
         legend: {
@@ -159,7 +159,7 @@
         },
         axes: [
           { ...axis, grid: { show: false }, size: 26, ...(isTimed ? timeAxis(chart) : { ...wholeSteps, label: chart.x_label, labelFont: axis.font, labelSize: 16 }) },
-          { ...axis, grid: { stroke: () => colour("--grid"), width: 1 }, size: 46, space: 34, values: (_, ticks) => ticks.map((tick) => compact.format(tick)) },
+          { ...axis, grid: { stroke: () => colour("--grid"), width: 1 }, size: 46, space: height < 150 ? 20 : 34, values: (_, ticks) => ticks.map((tick) => compact.format(tick)) },
         ],
         series: [{ label: chart.x_label || " ", class: "bare", value: (_, x) => (x == null ? "" : spell(x)) }, ...lines.map(seriesOf)],
         bands: place("lower") && place("upper") ? [{ series: [place("upper"), place("lower")], fill: () => `${colour("--accent")}2b` }] : [],

@@ -1,1 +1,0 @@
-"""One self-contained page on how a pipeline is doing."""
