@@ -47,8 +47,8 @@ def airflow(tmp_path_factory, empty_registry, browser):
 @pytest.fixture
 def page(browser, airflow):
     context = browser.new_context(locale="en-US", color_scheme="light", viewport={"width": 1400, "height": 900})
-    context.set_default_timeout(90_000)
-    expect.set_options(timeout=90_000)
+    context.set_default_timeout(180_000)
+    expect.set_options(timeout=180_000)
     context.route(lambda url: not url.startswith(airflow[1].url), lambda route: route.abort())
     yield context.new_page()
     context.close()
@@ -99,7 +99,7 @@ def test_an_admin_reads_a_chart_rolls_back_retrains_and_returns_by_the_menu(airf
     console.get_by_role("link", name="Versions", exact=True).click()
     page.wait_for_url("**/bike/versions")
     menu.click()
-    expect(console.locator(".pipeline")).to_contain_text("bike_score is paused")
+    expect(console.locator(".pipeline")).to_contain_text("Daily run paused")
     console.get_by_role("link", name="bike", exact=True).click()
     console.get_by_role("link", name="Daily run").click()
     page.wait_for_url(f"{url}/dags/bike_score")

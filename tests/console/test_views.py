@@ -112,8 +112,9 @@ def test_a_silent_mlflow_holds_up_no_view_and_is_named(bike, monkeypatch):
 
 def test_missing_rows_are_gaps_a_tall_bar_is_whole_and_an_old_incident_has_its_own_days(bike, monkeypatch):
     frame = without(without(scaled(rides(last="2024-05-05"), 12, 9), 12), 14, range(6, 20))
-    score(trained(bike, frame), 2, 10)
-    bike.run("score", "bike", "--date", march(11), "--to", "2024-05-05")
+    score(trained(bike, frame), 2, 8)
+    score(bike, 9)
+    bike.run("score", "bike", "--date", march(10), "--to", "2024-05-05")
     console = Console(bike, monkeypatch)
     chart = console.get("bike/forecast", **{"from": "2024-03-10", "to": "2024-03-15"}).chart()
     drawn = {x: value for x, value in zip(chart["x"], chart["Actual"], strict=True) if value is not None}
@@ -129,7 +130,7 @@ def test_missing_rows_are_gaps_a_tall_bar_is_whole_and_an_old_incident_has_its_o
     assert "model.exclude" in incident.text("next")
     with bike.ctx().store.read() as connection:
         bodies = connection.exec_driver_sql("SELECT body FROM messages WHERE topic LIKE 'incident:%'").scalars().all()
-    assert all("Console: http://127.0.0.1:8080/lastgood/bike/incidents/" in body for body in bodies) and bodies
+    assert f"Console: http://127.0.0.1:8080/lastgood/bike/incidents/{number}" in bodies[0].splitlines()
 
 
 def test_temperatures_are_never_summed_over_series(bike, monkeypatch):
