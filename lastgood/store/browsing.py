@@ -76,7 +76,7 @@ def series_forecast(
     return _timed(store, query if among is None else query.where(values.c.series.in_(among)), ["series"])
 
 
-def _timed(store: Store, query: sa.Select[Any], columns: list[str]) -> pd.DataFrame:
+def _timed(store: Store, query: sa.Executable, columns: list[str]) -> pd.DataFrame:
     with store.read() as connection:
         frame = pd.DataFrame(map(tuple, connection.execute(query)), columns=["time", *columns])
     times = pd.to_datetime(frame["time"], utc=True, format="ISO8601").dt.as_unit("us")
@@ -123,7 +123,8 @@ def last_scored(store: Store, pipeline: str, predicts: str, until: date) -> date
     day = series_scores.c.day
     query = sa.select(day).where(*_scored(pipeline, predicts), day <= until).order_by(day.desc()).limit(1)
     with store.read() as connection:
-        return connection.scalar(query)
+        found: date | None = connection.scalar(query)
+    return found
 
 
 def lead_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> pd.DataFrame:
@@ -152,14 +153,14 @@ def rows_by_day(store: Store, pipeline: str, count: int) -> dict[date, int]:
         return {row.day: row.rows for row in connection.execute(query.order_by(days.day.desc()).limit(count))}
 
 
-def newest_publishes(store: Store, pipeline: str, count: int) -> Sequence[sa.Row[Any]]:
+def newest_publishes(store: Store, pipeline: str, count: int) -> Sequence[Any]:
     """When rows were published (`at`), and how many were new or `changed`."""
     query = sa.select(publishes.c.at, publishes.c.changed).where(publishes.c.pipeline == pipeline)
     with store.read() as connection:
         return connection.execute(query.order_by(publishes.c.revision.desc()).limit(count)).all()
 
 
-def newest_deliveries(store: Store, pipeline: str, skip: int, count: int) -> Sequence[sa.Row[Any]]:
+def newest_deliveries(store: Store, pipeline: str, skip: int, count: int) -> Sequence[Any]:
     query = sa.select(*deliveries.c["name", "status", "rows", "modified", "span"])
     query = query.where(deliveries.c.pipeline == pipeline).order_by(deliveries.c.number.desc())
     with store.read() as connection:

@@ -15,6 +15,11 @@ from tests.support.databases import free_port
 from tests.support.homes import RIDES_SOURCE
 
 
+def first_lines(webhook):
+    """Links follow them."""
+    return [message["message"].splitlines()[0] for message in webhook.messages]
+
+
 def site_with(project, **alerts):
     project.pipeline(source=RIDES_SOURCE, alerts=alerts)
     return project.ctx()
@@ -30,7 +35,7 @@ def test_a_notice_is_told_once_while_it_stands_and_again_after_it_ended(project,
         assert notices.standing(ctx) == ["Second."]
         notices.tell(ctx, "halt", "a", "First again.")
         assert webhook.messages == []
-    assert [message["message"] for message in webhook.messages] == ["First.", "Second.", "First again."]
+    assert first_lines(webhook) == ["First.", "Second.", "First again."]
 
 
 def test_eight_workers_that_find_the_same_thing_send_one_message(project, webhook, either_store):
@@ -53,7 +58,7 @@ def test_a_channel_that_is_down_loses_nothing_and_the_others_hear_once(project, 
     assert project.run("notify", "bike").code == 1
     webhook.status = 200
     assert project.run("notify", "bike").code == 0
-    assert [message["message"] for message in webhook.messages] == ["a", "b"]
+    assert first_lines(webhook) == ["a", "b"]
     assert [mail["Subject"] for mail in mailbox.mails] == ["bike: ingest halted"] * 2
     assert notices.standing(ctx) == ["a", "b"]
 
@@ -82,7 +87,7 @@ def test_a_first_channel_hears_only_of_what_still_stands(project, webhook):
         notices.tell(ctx, "halt", key, key)
     notices.clear(ctx, "halt", keep=["stands"])
     delivery.deliver(site_with(project, notify=[webhook.url]))
-    assert [message["message"] for message in webhook.messages] == ["stands"]
+    assert first_lines(webhook) == ["stands"]
 
 
 def test_urls_reach_no_log_output_or_table(project, webhook, caplog):
