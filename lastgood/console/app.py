@@ -174,7 +174,7 @@ def forecast(
     subject = matches[0] if len(matches) == 1 else Subject(series, level) if series else None
     days = forecasts.range(_day(first), _day(to), visit.summary.incidents)
     values = pages.forecast_page(forecasts, visit.summary, subject, *days)
-    asked = {"q": q.strip(), "matches": matches, "chose_days": bool(first or to), "page": page}
+    asked: dict[str, Any] = {"q": q.strip(), "matches": matches, "chose_days": bool(first or to), "page": page}
     return visit.page("forecast.html", **values, **asked, leads=forecasts.leads(days[1]), table_rows=TABLE_ROWS)
 
 
