@@ -15,7 +15,6 @@ from fastapi.responses import HTMLResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from lastgood.alerts.delivery import delivering
 from lastgood.console import data, incidents, pages, summary, versions
 from lastgood.console.actions import ACTIONS, Plan, Proposal, Visitor
 from lastgood.console.forecast import Forecasts, Subject
@@ -25,6 +24,7 @@ from lastgood.context import Caller, PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.export import write_csv
 from lastgood.home import Home, Links
+from lastgood.outputs.relay import relaying
 from lastgood.pipeline.load import load, pipeline_files
 from lastgood.redaction import without_secrets
 
@@ -275,6 +275,6 @@ def act(
         return visit.page("action.html", 409, problem=changed, **again)
     if not 0 < len(reason) <= MOST_REASON:
         return visit.page("action.html", 400, problem=f"Give a reason of up to {MOST_REASON:,} characters.", **again)
-    with delivering(visit.ctx):
+    with relaying(visit.ctx):
         outcome = plan.run(reason)
     return Visit(visit.request, visit.who, visit.ctx).page("action.html", plan=plan, action=action, outcome=outcome)

@@ -3,9 +3,12 @@ import re
 import pandas as pd
 import pytest
 
+from lastgood.context import PipelineContext
+from lastgood.outputs.relay import relaying
 from tests.support.console import Console
 from tests.support.homes import RIDES_SOURCE, rides
 from tests.support.scored import MODEL, march, recorded, scaled, score, trained
+from tests.support.steps import issue
 
 
 def state(project):
@@ -47,6 +50,17 @@ def test_each_move_says_what_will_change_and_is_recorded_under_the_login(bike, e
         "reject": "not yet",
         "approve": "better",
     }
+
+
+def test_a_rollback_rewrites_the_outputs(bike, monkeypatch):
+    trained(bike).json("train", "bike", "--date", march(2))
+    bike.pipeline(source=RIDES_SOURCE, model=MODEL, outputs=[{"path": "plans/{date}.csv"}])
+    with relaying(ctx := bike.ctx(now="2024-03-05T07:00")):
+        issue(ctx, march(5))
+    assert set(pd.read_csv(bike.root / "plans/2024-03-05.csv")["version"]) == {2}
+    monkeypatch.setattr(PipelineContext, "today", march(5))
+    Console(bike, monkeypatch).act("rollback")
+    assert set(pd.read_csv(bike.root / "plans/2024-03-05.csv")["version"]) == {1}
 
 
 def test_the_summary_is_no_longer_red_once_acknowledged(bike, monkeypatch):
