@@ -53,7 +53,7 @@ def init(
     """Write a pipeline file for your data."""
     if no_time and (time or series or time_format or time_marks):
         raise UsageError("--no-time goes with none of --time, --time-format, --time-marks and --series.")
-    from lastgood.ingest.init import propose
+    from lastgood.ingest.init import write
     from lastgood.ingest.init.propose import InitOptions
 
     call = Call.of(context)
@@ -62,10 +62,10 @@ def init(
     flags |= {"missing": _names(missing), "table": table, "query": query}
     given = {flag: value for flag, value in flags.items() if value}
     wishes = InitOptions(target, _names(features), task, timed=not no_time, horizon=horizon, time_marks=time_marks)
-    name, proposal = propose.write_pipeline(call.home, file, name, given, wishes, force)
-    command = propose.next_command(call.home, name)
+    name, proposal = write.write_pipeline(call.home, file, name, given, wishes, force)
+    command = write.next_command(call.home, name)
     result = {"name": name, "file": f"pipelines/{name}.yaml", **asdict(proposal), "next": command}
-    call.finish(result, "\n".join([*propose.summary(name, proposal, timezone), f"Next: {command}"]))
+    call.finish(result, "\n".join([*write.summary(name, proposal, timezone), f"Next: {command}"]))
 
 
 @app.command()

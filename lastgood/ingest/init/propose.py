@@ -1,30 +1,19 @@
-"""Proposes a new pipeline file with its reasons, writes it into a home, and says what to do next."""
+"""Proposes the settings of a new pipeline from a sample of its rows, with the reasons."""
 
-import json
 import re
-import shlex
-import unicodedata
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from pathlib import Path, PurePosixPath
-from typing import Any
-
-from pydantic import ValidationError
+from pathlib import Path
 
 from lastgood.errors import UsageError
-from lastgood.home import Home
-from lastgood.ingest.init import address, shapes, time_columns
+from lastgood.ingest.init import shapes, time_columns
 from lastgood.ingest.init.axes import Clock, delay_in_days, find_clock, find_key, find_series, read_clock
-from lastgood.ingest.init.horizon import country_of, horizon_for
+from lastgood.ingest.init.horizon import horizon_for
 from lastgood.ingest.init.measured import measured_beside
 from lastgood.ingest.init.missing import is_safe_everywhere
 from lastgood.ingest.init.sample import Sample, find_target, is_row_id, left_out, share_matching, take_sample
-from lastgood.pipeline import load
-from lastgood.pipeline.file import Document
-from lastgood.pipeline.load import NAME, pipeline_files
-from lastgood.pipeline.source import SERIES, Source, check_path
+from lastgood.pipeline.source import SERIES, Source
 from lastgood.sources.cells import spell
-from lastgood.sources.delivery import PACKED, READABLE, WORKBOOKS
 from lastgood_training.settings import fold
 
 FEW_VALUES = 12
@@ -278,166 +267,3 @@ def _checks(sample: Sample, target: str, features: list[str], task: str) -> list
         if column not in sample.numbers and 0 < len(seen) <= FEW_VALUES:
             checks.append(f"{{column: {_scalar(sample.spelled(column))}, allowed: {_list(seen)}, on_failure: warn}}")
     return checks
-
-
-def render(source: Source, proposal: Proposal) -> str:
-    lines = [*(f"# {_comment(note)}" for note in proposal.notes), "source:"]
-
-    def add(key: str, value: str | list[str] | None, comment: str = "") -> None:
-        if value:
-            line = f"  {key}: {_list(value) if isinstance(value, list) else _scalar(value)}"
-            lines.append(f"{line:<30} # {comment}" if comment else line)
-
-    add("path", source.path, "a file, folder or glob, or s3://bucket/prefix")
-    for key in ("url", "table", "query"):
-        add(key, getattr(source, key))
-    add("time", proposal.time)
-    for key in ("time_format", "time_marks", "utc_offset"):
-        add(key, getattr(proposal, key))
-    if proposal.time or "timezone" in source.model_fields_set:
-        add("timezone", source.timezone, "where days begin, and the clock of times with no offset")
-    add("frequency", proposal.frequency)
-    add(
-        "series",
-        proposal.series,
-        f"one series for each {'combination' if isinstance(proposal.series, list) else 'value'}",
-    )
-    lines += _shape_lines(proposal)
-    add("key", proposal.key, "a row sent again replaces itself")
-    add("delay", proposal.delay, proposal.reasons.get("delay", ""))
-    if isinstance(proposal.missing, dict):
-        lines += ["  missing:", *(f"    {_scalar(name)}: {_list(codes)}" for name, codes in proposal.missing.items())]
-    else:
-        add("missing", proposal.missing, "codes for an empty number")
-    for key in ("decimal", "encoding", "sheet"):
-        add(key, getattr(source, key))
-    if proposal.checks:
-        lines += ["", "# A failed check halts the delivery, unless it says `on_failure: warn`.", "checks:"]
-        lines += [f"  - {check}" for check in proposal.checks]
-    lines += ["", "model:"]
-    add("target", proposal.target)
-    add("task", proposal.task if proposal.task == "classification" else None)
-    add("recipe", proposal.recipe)
-    add("horizon", proposal.horizon, proposal.reasons.get("horizon", ""))
-    if proposal.time and not proposal.recipe:
-        if not proposal.horizon:
-            lines.append(f"{'  # horizon: 14d':<30} # without it, each forecast covers one day")
-        if proposal.frequency not in ("1mo", "1q") and (country := country_of(source.timezone)):
-            lines.append(f"{f'  # holidays: {_scalar(country)}':<30} # the time zone's country, if its holidays matter")
-    lines.append("  # List only what is known when the prediction is made.")
-    add("features", proposal.features)
-    lines += [f"  # Left out: {_comment(f'{name}, as {reason}')}." for name, reason in proposal.left_out.items()]
-    lines += ["", "# alerts:", '#   notify: ["${SLACK_URL}"]    # Apprise URLs; secrets come from the environment']
-    return "\n".join(lines) + "\n"
-
-
-def _shape_lines(proposal: Proposal) -> list[str]:
-    lines = ["  series: []"] if proposal.layout and not proposal.series else []
-    lines += [f"  layout: {proposal.layout}"] if proposal.layout else []
-    for key in ("aggregate", "types"):
-        if pairs := [f"{_scalar(name)}: {value}" for name, value in getattr(proposal, key).items()]:
-            lines.append(f"  {key}: {{{', '.join(pairs)}}}")
-    return lines
-
-
-def _scalar(text: str) -> str:
-    if re.fullmatch(r"[^\W\d]([\w ./()%°-]*[\w)])?|\d+(min|h|d|w|mo|q)", text) and text.lower() not in (
-        "null",
-        "true",
-        "false",
-    ):
-        return text
-    return json.dumps(text, ensure_ascii=not text.isprintable())
-
-
-def _list(texts: list[str]) -> str:
-    return f"[{', '.join(map(_scalar, texts))}]"
-
-
-def _comment(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def write_pipeline(
-    home: Home, file: str, name: str | None, given: dict[str, Any], options: InitOptions, force: bool
-) -> tuple[str, Proposal]:
-    """`given` holds the `source` keys that flags set. Returns the pipeline's name."""
-    given = given | _place(home, file, given)
-    name = name or _name_for(given.get("path") or given.get("table", "").rpartition(".")[2])
-    if not NAME.fullmatch(name):
-        raise UsageError("--name takes up to 48 letters, digits, - and _.")
-    twins = [twin for other, files in pipeline_files(home).items() if other.lower() == name.lower() for twin in files]
-    if twins and not (force and twins[0].stem == name):
-        raise UsageError(f"pipelines/{twins[0].name} exists. Give another --name, or --force to replace it.")
-    try:
-        source = Source(**given)
-        proposal = propose(home.root, source, options)
-        if source.url:
-            url, to_do = address.for_the_file(source.url, name)
-            source = source.model_copy(update={"url": url})
-            proposal.notes += [to_do] if to_do else []
-        text = render(source, proposal)
-        Document.model_validate(load.parse(text.encode()))
-    except ValidationError as error:
-        raise UsageError("\n".join(load.explain(error))) from None
-    home.pipelines.mkdir(exist_ok=True)
-    (twins[0] if twins else home.pipelines / f"{name}.yaml").write_text(text, encoding="utf-8")
-    return name, proposal
-
-
-def _place(home: Home, file: str, given: dict[str, Any]) -> dict[str, str]:
-    """The `source` keys that say where the rows are."""
-    has_rows = given.keys() & {"table", "query"}
-    if not address.is_address(file) and file.lower().endswith(address.SQLITE_FILES):
-        file = f"sqlite:///{_from_home(home, file)}"
-    if address.is_address(file):
-        if for_files := given.keys() & {"encoding", "sheet"}:
-            raise UsageError(f"--{min(for_files)} is for files, and FILE is a database.")
-        return {"url": file} if has_rows else {"url": file, "table": address.only_table(home.root, file)}
-    if has_rows:
-        raise UsageError(f"--{min(has_rows)} is for a database, and FILE is no address such as postgresql://host/name.")
-    if "sheet" in given and PurePosixPath(file.lower()).suffix in READABLE - WORKBOOKS - PACKED:
-        raise UsageError("--sheet is for a workbook, and FILE is none.")
-    try:
-        return {"path": _from_home(home, check_path(file))}
-    except ValueError as error:
-        raise UsageError(f"`init` cannot read FILE: {error}.") from None
-
-
-def next_command(home: Home, name: str) -> str:
-    elsewhere = f"--home {shlex.quote(str(home.root))} " if home != Home.find() else ""
-    return f"lastgood {elsewhere}train {name}"
-
-
-def summary(name: str, proposal: Proposal, timezone: str | None) -> list[str]:
-    every = f", every {proposal.frequency}" if proposal.frequency else ""
-    facts = {
-        "time": " and ".join(proposal.time) + every,
-        "series": ", ".join(proposal.series) if isinstance(proposal.series, list) else proposal.series,
-        "horizon": proposal.horizon,
-        "delay": proposal.delay,
-        "key": ", ".join(proposal.key),
-        "target": proposal.target + (" (classification)" if proposal.task == "classification" else ""),
-        "features": ", ".join(proposal.features),
-    }
-    lines = [f"Wrote pipelines/{name}.yaml.", *(f"  {key:<9} {fact}" for key, fact in facts.items() if fact)]
-    lines += [f"  left out  {column}: {reason}" for column, reason in proposal.left_out.items()]
-    if proposal.time and not timezone:
-        lines.append("Days are taken as UTC. If they are local days, set `source.timezone`.")
-    return [*lines, *proposal.notes, "Remove any feature that is not known when the prediction is made."]
-
-
-def _from_home(home: Home, file: str) -> str:
-    """A path as typed in the current folder, or failing that in the home."""
-    if file.startswith("s3://"):
-        return file
-    typed = Path(file).expanduser()
-    fixed = Path(re.split(r"[*?[]", str(typed))[0] + "x").parent if re.search(r"[*?[]", file) else typed
-    place = typed.resolve() if fixed.exists() and not (home.root / fixed).exists() else home.root / typed
-    return str(place.relative_to(home.root) if place.is_relative_to(home.root) else place)
-
-
-def _name_for(path: str) -> str:
-    stems = [part.split(".")[0] for part in PurePosixPath(path).parts if not re.search(r"[*?[]", part)]
-    letters = unicodedata.normalize("NFKD", stems[-1] if stems else "").encode("ascii", "ignore").decode()
-    return re.sub(r"[^a-z0-9]+", "_", letters.lower()).strip("_")[:48] or "data"
