@@ -231,7 +231,8 @@ def _nearest_key(path: list[str | int]) -> str:
     *parents, word = [part for part in path if isinstance(part, str)] or [""]
     keys = list(_keys(Document))
     if elsewhere := [key for key in keys if key[-1] == word]:
-        return ".".join(min(elsewhere, key=len))
+        shortest = min(elsewhere, key=len)
+        return ".".join(shortest)
     siblings = [key[-1] for key in keys if list(key[:-1]) == parents]
     return ".".join([*parents, nearest(word, siblings) or word])
 

@@ -1,5 +1,6 @@
 """Proposes the settings of a new pipeline from a sample of its rows, with the reasons."""
 
+import json
 import re
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -256,7 +257,7 @@ def _propose_timed_rows(proposal: Proposal, newest: Sample, source: Source) -> N
 
 def _checks(sample: Sample, target: str, features: list[str], task: str) -> list[str]:
     """Only a count below zero halts: a sample cannot tell what else is impossible."""
-    checks, values, name = [], sample.frame[target].dropna(), _scalar(sample.spelled(target))
+    checks, values, name = [], sample.frame[target].dropna(), yaml_scalar(sample.spelled(target))
     if task == "regression" and target in sample.numbers and len(values):
         if ((values >= 0) & (values % 1 == 0)).all():
             checks.append(f"{{column: {name}, min: 0}}")
@@ -265,5 +266,21 @@ def _checks(sample: Sample, target: str, features: list[str], task: str) -> list
     for column in [target, *features]:
         seen = sorted(sample.frame[column].dropna().unique())
         if column not in sample.numbers and 0 < len(seen) <= FEW_VALUES:
-            checks.append(f"{{column: {_scalar(sample.spelled(column))}, allowed: {_list(seen)}, on_failure: warn}}")
+            checks.append(
+                f"{{column: {yaml_scalar(sample.spelled(column))}, allowed: {yaml_list(seen)}, on_failure: warn}}"
+            )
     return checks
+
+
+def yaml_scalar(text: str) -> str:
+    if re.fullmatch(r"[^\W\d]([\w ./()%°-]*[\w)])?|\d+(min|h|d|w|mo|q)", text) and text.lower() not in (
+        "null",
+        "true",
+        "false",
+    ):
+        return text
+    return json.dumps(text, ensure_ascii=not text.isprintable())
+
+
+def yaml_list(texts: list[str]) -> str:
+    return f"[{', '.join(map(yaml_scalar, texts))}]"

@@ -1,6 +1,5 @@
 """Writes a proposal into a home as a pipeline file, and says what to do next."""
 
-import json
 import re
 import shlex
 import unicodedata
@@ -13,7 +12,7 @@ from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.ingest.init import address
 from lastgood.ingest.init.horizon import country_of
-from lastgood.ingest.init.propose import InitOptions, Proposal, propose
+from lastgood.ingest.init.propose import InitOptions, Proposal, propose, yaml_list, yaml_scalar
 from lastgood.pipeline import load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
@@ -26,7 +25,7 @@ def render(source: Source, proposal: Proposal) -> str:
 
     def add(key: str, value: str | list[str] | None, comment: str = "") -> None:
         if value:
-            line = f"  {key}: {_list(value) if isinstance(value, list) else _scalar(value)}"
+            line = f"  {key}: {yaml_list(value) if isinstance(value, list) else yaml_scalar(value)}"
             lines.append(f"{line:<30} # {comment}" if comment else line)
 
     add("path", source.path, "a file, folder or glob, or s3://bucket/prefix")
@@ -47,7 +46,10 @@ def render(source: Source, proposal: Proposal) -> str:
     add("key", proposal.key, "a row sent again replaces itself")
     add("delay", proposal.delay, proposal.reasons.get("delay", ""))
     if isinstance(proposal.missing, dict):
-        lines += ["  missing:", *(f"    {_scalar(name)}: {_list(codes)}" for name, codes in proposal.missing.items())]
+        lines += [
+            "  missing:",
+            *(f"    {yaml_scalar(name)}: {yaml_list(codes)}" for name, codes in proposal.missing.items()),
+        ]
     else:
         add("missing", proposal.missing, "codes for an empty number")
     for key in ("decimal", "encoding", "sheet"):
@@ -64,7 +66,9 @@ def render(source: Source, proposal: Proposal) -> str:
         if not proposal.horizon:
             lines.append(f"{'  # horizon: 14d':<30} # without it, each forecast covers one day")
         if proposal.frequency not in ("1mo", "1q") and (country := country_of(source.timezone)):
-            lines.append(f"{f'  # holidays: {_scalar(country)}':<30} # the time zone's country, if its holidays matter")
+            lines.append(
+                f"{f'  # holidays: {yaml_scalar(country)}':<30} # the time zone's country, if its holidays matter"
+            )
     lines.append("  # List only what is known when the prediction is made.")
     add("features", proposal.features)
     lines += [f"  # Left out: {_comment(f'{name}, as {reason}')}." for name, reason in proposal.left_out.items()]
@@ -76,23 +80,9 @@ def _shape_lines(proposal: Proposal) -> list[str]:
     lines = ["  series: []"] if proposal.layout and not proposal.series else []
     lines += [f"  layout: {proposal.layout}"] if proposal.layout else []
     for key in ("aggregate", "types"):
-        if pairs := [f"{_scalar(name)}: {value}" for name, value in getattr(proposal, key).items()]:
+        if pairs := [f"{yaml_scalar(name)}: {value}" for name, value in getattr(proposal, key).items()]:
             lines.append(f"  {key}: {{{', '.join(pairs)}}}")
     return lines
-
-
-def _scalar(text: str) -> str:
-    if re.fullmatch(r"[^\W\d]([\w ./()%°-]*[\w)])?|\d+(min|h|d|w|mo|q)", text) and text.lower() not in (
-        "null",
-        "true",
-        "false",
-    ):
-        return text
-    return json.dumps(text, ensure_ascii=not text.isprintable())
-
-
-def _list(texts: list[str]) -> str:
-    return f"[{', '.join(map(_scalar, texts))}]"
 
 
 def _comment(text: str) -> str:

@@ -121,7 +121,8 @@ def _days(cells: pd.Series, settings: Settings) -> Floats:
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         return _since_1970(cells.array.tz_convert(settings.timezone))
     codes, distinct = pd.factorize(labels(cells).fillna(""))
-    return np.take(_since_1970(pd.to_datetime(distinct.str[:19], format="ISO8601", errors="coerce", utc=True)), codes)
+    dates = pd.to_datetime(distinct.str[:19], format="ISO8601", errors="coerce", utc=True)
+    return _since_1970(dates.take(codes))
 
 
 def _since_1970(times: pd.DatetimeIndex) -> Floats:
