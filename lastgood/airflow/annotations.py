@@ -41,7 +41,7 @@ class RunNotes:
         if is_ours and (dag_run.note or NOTE_PREFIX).startswith(NOTE_PREFIX):
             notes = sorted({note for _, note in _tasks(dag_run.dag_id, dag_run.run_id).values() if note})
             if notes or dag_run.note:
-                dag_run.note = (NOTE_PREFIX + ("; ".join(notes) or "all clear"))[:MAX_NOTE]
+                dag_run.note = (NOTE_PREFIX + ("; ".join(notes) or "run again"))[:MAX_NOTE]
 
     @hookimpl
     def on_dag_run_failed(self, dag_run: Any, msg: str) -> None:
