@@ -95,3 +95,9 @@ class Links:
 
     def dag_run(self, dag_id: str, run_id: str) -> str:
         return f"{self.airflow}/dags/{quote(dag_id)}/runs/{quote(run_id, safe='')}"
+
+
+def split_dag_id(dag_id: str) -> tuple[str, str]:
+    """The pipeline's name, and `train`, `score` or `ingest`."""
+    name, _, kind = dag_id.rpartition("_")
+    return name, kind

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.listeners import hookimpl
 from airflow.sdk import BaseOperatorLink
 
-from lastgood.home import Home, Links
+from lastgood.home import Home, Links, split_dag_id
 
 if TYPE_CHECKING:
     from lastgood.store.database import Store
@@ -61,7 +61,7 @@ class VersionLink(BaseOperatorLink):
 
     def get_link(self, operator: Any, *, ti_key: Any) -> str:
         version, _ = _tasks(ti_key.dag_id, ti_key.run_id).get(ti_key.task_id, (None, ""))
-        return self.address(ti_key.dag_id.rpartition("_")[0], version) if version else ""
+        return self.address(split_dag_id(ti_key.dag_id)[0], version) if version else ""
 
     def address(self, pipeline: str, version: int) -> str:
         return Links.of(Home.find()).version(pipeline, version)

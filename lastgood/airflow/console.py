@@ -7,11 +7,10 @@ import httpx
 from airflow.api_fastapi.app import get_auth_manager
 from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.auth.managers.models.resource_details import DagDetails
-from airflow.api_fastapi.core_api.security import get_user
-from airflow.configuration import conf
+from airflow.api_fastapi.core_api.security import GetUserDep
+from airflow.sdk import conf
 from anyio import from_thread
-from fastapi import HTTPException, Request
-from fastapi.security import HTTPBearer
+from fastapi import Request
 
 from lastgood.console.app import create_app, visitor
 from lastgood.errors import LastgoodError
@@ -70,11 +69,7 @@ class AirflowVisitor:
         return from_thread.run(send)
 
 
-async def _logged_in(request: Request) -> AirflowVisitor:
-    try:
-        user = await get_user(request, None, await HTTPBearer(auto_error=False)(request))
-    except HTTPException:  # Airflow answers 403 to a token that it cannot verify, for which a new login helps too.
-        raise HTTPException(401) from None
+def _logged_in(request: Request, user: GetUserDep) -> AirflowVisitor:
     return AirflowVisitor(request, user)
 
 

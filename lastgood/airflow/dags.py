@@ -7,9 +7,9 @@ from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_parsing_con
 
 from lastgood import steps
 from lastgood.airflow import operators
-from lastgood.airflow.task import TaskRun, split_dag_id
+from lastgood.airflow.task import TaskRun
 from lastgood.errors import LastgoodError
-from lastgood.home import Home
+from lastgood.home import Home, split_dag_id
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load, load_all, pipeline_files
 

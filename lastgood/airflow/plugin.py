@@ -4,8 +4,8 @@ import os
 from typing import Any
 from urllib.parse import urlsplit
 
-from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
+from airflow.sdk import conf
 
 from lastgood.airflow.annotations import RunLink, RunNotes, VersionLink
 from lastgood.airflow.preload import preload_tasks

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from airflow.sdk import Context
 
 from lastgood.errors import LastgoodError, UsageError
-from lastgood.home import Home, Links
+from lastgood.home import Home, Links, split_dag_id
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load
 from lastgood.redaction import without_secrets
@@ -74,12 +74,6 @@ class RunTime:
         # The trigger form fills in the present moment, which names no day.
         is_now = abs(self.run_after - in_utc) < FORM_LEFT_OPEN
         return None if is_now else in_utc.astimezone(zone).date()
-
-
-def split_dag_id(dag_id: str) -> tuple[str, str]:
-    """The pipeline's name, and `train`, `score` or `ingest`."""
-    name, _, kind = dag_id.rpartition("_")
-    return name, kind
 
 
 @dataclass

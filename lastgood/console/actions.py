@@ -11,6 +11,7 @@ from lastgood.console.summary import Summary
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.steps import health, operate
+from lastgood.steps.version_states import REJECTED, ROLLED_BACK
 from lastgood.store.versions import VersionRef
 
 
@@ -102,12 +103,12 @@ def _promote(proposal: Proposal) -> Plan:
     if chosen is None:
         raise LastgoodError(f"{ctx.name} has no such version. Choose one from the list of versions.")
     changes = [f"`production` moves from {_now_serving(proposal)} to version {chosen.number}."]
-    if chosen.state == "serving":
+    if chosen.serves:
         changes = [f"`production` stays on version {chosen.number}."]
     if chosen.record.verdict == "refused":
         changes.append(f"This overrules the gate, which refused it: {chosen.record.reason}")
-    if chosen.state in ("rolled back", "rejected"):
-        changes.append(f"This brings back a version that was {chosen.state}.")
+    if chosen.state.name in (ROLLED_BACK, REJECTED):
+        changes.append(f"This brings back a version that was {chosen.state.name}.")
     if state.ledger.held or state.moved:
         changes.append("Any hold ends, so the next retrain that passes the gate replaces it.")
     title = f"Promote version {chosen.number}"

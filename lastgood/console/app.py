@@ -42,6 +42,13 @@ TABLE_ROWS = 500
 router = APIRouter()
 
 
+class NotAllowedError(HTTPException):
+    """The console's own refusal, as opposed to Airflow's of a login."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(403, reason)
+
+
 def visitor() -> Visitor:
     raise HTTPException(401)
 
@@ -77,6 +84,9 @@ def _explain(request: Request, error: Exception) -> Response:
     """Every failure is a page that says what happened and leads somewhere."""
     if isinstance(error, HTTPException):
         status, text = error.status_code, "There is no such page." if error.detail == "Not Found" else error.detail
+        if status == 403 and not isinstance(error, NotAllowedError):
+            # Airflow's answer to a token that it cannot verify, for which a new login helps too.
+            status = 401
     elif isinstance(error, RequestValidationError):
         status, text = 400, " ".join(f"`{one['loc'][-1]}`: {one['msg']}." for one in error.errors())
     else:
@@ -240,7 +250,7 @@ def _plan(visit: Visit, action: str, number: int | None) -> Plan:
         raise HTTPException(404, "There is no such action.")
     if not visit.may_act:
         needed = " and ".join(summary.dag_ids(visit.ctx.pipeline))
-        raise HTTPException(403, f"This needs the right to edit {needed} in Airflow, which your login lacks.")
+        raise NotAllowedError(f"This needs the right to edit {needed} in Airflow, which your login lacks.")
     return ACTIONS[action](Proposal(visit.ctx, visit.summary, visit.who, number))
 
 
@@ -257,7 +267,7 @@ def _same_origin(request: Request) -> None:
         ours = {request.headers.get("host"), urlsplit(Links.of(Home.find()).airflow).netloc}
         is_ours = request.headers.get("origin", "").partition("://")[2] in ours - {""}
     if not is_ours:
-        raise HTTPException(403, "This request did not come from the console's own form, so nothing changed.")
+        raise NotAllowedError("This request did not come from the console's own form, so nothing changed.")
 
 
 @router.post("/{name}/actions/{action}", dependencies=[Depends(_same_origin)])

@@ -15,7 +15,7 @@ from lastgood.console import charts, data, rows, summary, versions
 from lastgood.console.forecast import Forecasts, Subject
 from lastgood.console.summary import Summary
 from lastgood.context import PipelineContext
-from lastgood.home import Links
+from lastgood.home import Links, split_dag_id
 from lastgood.redaction import without_secrets
 from lastgood_training.arrays import figure
 
@@ -49,7 +49,7 @@ class Urls:
     def run(self, caller: str) -> str | None:
         """Of the DAG run that a ledger entry or an MLflow run names as its caller, if it names one."""
         dag_id, _, run_id = caller.partition(" ")
-        ours = run_id and dag_id.rpartition("_")[0] == self.pipeline
+        ours = run_id and split_dag_id(dag_id)[0] == self.pipeline
         return Links(airflow=self.airflow).dag_run(dag_id, run_id) if ours else None
 
 

@@ -13,6 +13,7 @@ from lastgood.alerts.notices import CONSOLE_VIEWS
 from lastgood.console import charts, lookups
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
+from lastgood.home import split_dag_id
 from lastgood.pipeline.file import Pipeline
 from lastgood.steps import health
 from lastgood.steps.aliases import no_production
@@ -240,7 +241,7 @@ def _next_runs(ctx: PipelineContext, paused: Collection[str]) -> list[NextRun]:
     }
     now, runs = ctx.now().astimezone(pipeline.zone), []
     for dag_id in dag_ids(pipeline):
-        label, schedule = schedules[dag_id.rpartition("_")[2]]
+        label, schedule = schedules[split_dag_id(dag_id)[1]]
         at = None if schedule == "ingest" else croniter(schedule, now).get_next(datetime)
         runs.append(NextRun(label, dag_id, at, dag_id in paused))
     return runs

@@ -12,6 +12,17 @@ from lastgood.console.charts import Chart, Line
 from lastgood.console.summary import Serving, Tone
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
+from lastgood.steps.version_states import (
+    ALIAS_DELETED,
+    HELD,
+    REFUSED,
+    REJECTED,
+    ROLLED_BACK,
+    SERVING,
+    WAITING,
+    VersionState,
+    states_of,
+)
 from lastgood.store import scores, versions
 from lastgood.store.versions import VersionRecord
 from lastgood_training.metadata import ModelMetadata
@@ -19,17 +30,26 @@ from lastgood_training.metadata import ModelMetadata
 PAGE = 30
 CHECK = re.compile(r"^- (passed|FAILED): (.*)$", re.MULTILINE)
 COMPARED_SETTINGS = ("recipe", "estimator", "params", "features", "prepare", "holidays", "horizon", "exclude")
+TONES: dict[str, Tone] = {SERVING: "good", HELD: "good", WAITING: "watch"}
+TONES |= dict.fromkeys((REFUSED, REJECTED, ROLLED_BACK, ALIAS_DELETED), "bad")
 
 
 @dataclass(frozen=True)
 class Version:
     record: VersionRecord
-    state: str
-    tone: Tone
+    state: VersionState
 
     @property
     def number(self) -> int:
         return self.record.version
+
+    @property
+    def serves(self) -> bool:
+        return self.state.name in (SERVING, HELD)
+
+    @property
+    def tone(self) -> Tone:
+        return TONES.get(self.state.name, "plain")
 
 
 @dataclass(frozen=True)
@@ -59,34 +79,20 @@ class VersionView:
 
 def listed(ctx: PipelineContext, state: Serving) -> list[Version]:
     """Newest first. A copy that has served goes by the number that it served with."""
-    book = state.ledger
-    served, rolled_back, turned_down = book.served, book.rolled_back, book.turned_down
-    numbers = served | {ref.run_id: ref for ref in (state.challenger, state.production) if ref}
-
-    def described(record: VersionRecord) -> Version:
-        run = record.run_id
-        states: list[tuple[object, str, Tone]] = [
-            (state.production and state.production.run_id == run, "serving", "good"),
-            (state.challenger and state.challenger.run_id == run, "waiting", "watch"),
-            (run in rolled_back, "rolled back", "bad"),
-            (run in served, "served", "plain"),
-            (run in turned_down, "rejected", "bad"),
-            (record.verdict == "refused", "refused", "bad"),
-            (record.verdict == "passed", "passed, never served", "plain"),
-            (True, "not judged", "plain"),
-        ]
-        _, name, tone = next(one for one in states if one[0])
-        renumbered = run in numbers and numbers[run].version != record.version
-        return Version(replace(record, version=numbers[run].version) if renumbered else record, name, tone)
-
-    found = map(described, versions.by_run(ctx.store, ctx.name).values())
+    known = versions.by_run(ctx.store, ctx.name)
+    states = states_of(ctx, known, state.ledger, state.production, state.challenger)
+    refs = state.ledger.served | {ref.run_id: ref for ref in (state.challenger, state.production) if ref}
+    found = [
+        Version(replace(record, version=refs[run_id].version) if run_id in refs else record, states[run_id])
+        for run_id, record in known.items()
+    ]
     return sorted(found, key=lambda one: (one.number, one.record.requested_at), reverse=True)
 
 
 def usual_rival(every: list[Version], version: Version) -> Version | None:
     """Production or, for production itself, the version before."""
     others = [one for one in every if one is not version]
-    serving = (one for one in others if one.state == "serving")
+    serving = (one for one in others if one.serves)
     return next(serving, next((one for one in others if one.number < version.number), None))
 
 
