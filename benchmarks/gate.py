@@ -24,6 +24,7 @@ from lastgood_training.gate.base import CheckResult, GateInput
 from lastgood_training.gate.slices import judge_slices
 from lastgood_training.model import TrainedModel
 from lastgood_training.settings import Settings
+from lastgood_training.table import TrainingTable
 
 SERIES, STORES = 200, 10
 SHOPS = Settings("sales", ("price",), series="item")
@@ -86,7 +87,7 @@ def slices(trials: int) -> None:
         revised = rows.assign(sales=rows["sales"] + (random.random(len(rows)) < 0.05))
         changed = replace(SHOPS, params={"learning_rate": 0.06, "random_state": 1})
         for name, (now, settings) in {"New settings": (rows, changed), "Revised data": (revised, SHOPS)}.items():
-            given = GateInput(train(now, settings, cached_fit), production, now, cached_fit, SLICED_BY)
+            given = GateInput(train(now, settings, cached_fit), production, TrainingTable(now), cached_fit, SLICED_BY)
             ours, theirs = given.comparison.ours, given.comparison.theirs
             results[name].append(_shares_refused(ours, theirs, given.rows.iloc[ours["row"]], random, 10))
         _fits.clear()

@@ -20,7 +20,7 @@ LAUNCHER = """
 import os, sys, time
 start = time.perf_counter()
 _, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
-print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss / 1024}", end="")
+print(f"\\n{time.perf_counter() - start} {usage.ru_maxrss / 1024} {usage.ru_utime + usage.ru_stime}", end="")
 sys.exit(status != 0)
 """
 
@@ -35,6 +35,7 @@ class Cost:
     seconds: float
     megabytes: float
     output: str = ""
+    cpu_seconds: float = 0.0
 
     @property
     def json(self) -> dict[str, Any]:
@@ -47,7 +48,8 @@ def run(*command: object, folder: Path | None = None, **environment: str) -> Cos
     if done.returncode:
         sys.exit(f"{' '.join(map(str, command))} failed.\n{done.stdout[-1000:]}\n{done.stderr[-2000:]}")
     output, _, figures = done.stdout.rpartition("\n")
-    return Cost(*map(float, figures.split()), output)
+    seconds, megabytes, cpu_seconds = map(float, figures.split())
+    return Cost(seconds, megabytes, output, cpu_seconds)
 
 
 def lastgood(home: Path, words: str, **environment: str) -> Cost:

@@ -164,7 +164,7 @@ def _planned(
     for day in () if contexts(ctx) else retrain_days:
         # A retrain that cannot be done says so itself, when its day comes.
         with suppress(LastgoodError, UnusableRowsError):
-            for rows in planned_fits(training_rows(ctx, day), settings):
+            for _, rows in planned_fits(training_rows(ctx, day), settings):
                 key = fit_key(rows, settings)
                 if key not in seen:
                     seen.add(key)

@@ -19,6 +19,7 @@ from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
 from lastgood_training.gate import judge
 from lastgood_training.gate.base import CheckResult
+from lastgood_training.table import TrainingTable
 
 LOADS = CheckResult("loads", True, "It loads from the registry and predicts as it did in memory.", {})
 Outcome = Literal["promote", "refused", "held", "awaiting_approval", "superseded"]
@@ -93,7 +94,7 @@ def quality(
             remarks.append(CheckResult("production", True, obstacle, {}))
     slices = ctx.pipeline.gate.slices
     columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
-    rows = ctx.rows.read(last=metadata.last_day, columns=list(dict.fromkeys(columns)))
+    rows = TrainingTable.read(ctx.rows, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
     return [*judge(candidate, rival, rows, fitter, slices), *remarks]
 
 

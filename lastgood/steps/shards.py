@@ -26,11 +26,8 @@ def fit_shard(ctx: PipelineContext, day: date, shard: int) -> int:
     """Do the shard's fits for this day's retrain, and say how many there were."""
     with naming_unusable_rows(ctx):
         settings = with_code(ctx, ctx.settings)
-        planned = planned_fits(training_rows(ctx, day), settings)
-        own = [rows for rows in planned if row_shards(rows.head(1), settings)[0] == shard]
-        for rows in own:
-            shared_fitter(ctx, leave=True)(rows, settings)
-    return len(own)
+        planned, fitter = planned_fits(training_rows(ctx, day), settings), shared_fitter(ctx, leave=True)
+        return len([fitter(rows, settings) for own, rows in planned if own == shard])
 
 
 def shared_fitter(ctx: PipelineContext, *, leave: bool) -> Fitter:

@@ -5,8 +5,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
 
-import pandas as pd
-
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
@@ -24,6 +22,7 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.table import TrainingTable
 from lastgood_training.user_code import UserCodeError
 
 
@@ -98,7 +97,7 @@ def reporting_failure(ctx: PipelineContext, run_id: str | None = None) -> Iterat
         raise
 
 
-def training_rows(ctx: PipelineContext, day: date) -> pd.DataFrame:
+def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
     with naming_unusable_rows(ctx):
         return problem_of(ctx.settings).training_rows(ctx.rows, day)
 
@@ -128,7 +127,7 @@ def _make(
     ctx: PipelineContext,
     settings: Settings,
     day: date,
-    rows: pd.DataFrame,
+    rows: TrainingTable,
     fingerprint: str,
     fitter: Fitter,
     found: VersionRef | None,
@@ -156,10 +155,10 @@ def _make(
     return registered, candidate.model
 
 
-def _prove(ctx: PipelineContext, ref: VersionRef, model: TrainedModel, rows: pd.DataFrame) -> None:
+def _prove(ctx: PipelineContext, ref: VersionRef, model: TrainedModel, rows: TrainingTable) -> None:
     loaded = ctx.registry.load(ref)
     problem = problem_of(model.metadata.settings)
-    sample = problem.smoke_test_rows(model, rows)
+    sample = problem.smoke_test_rows(model, rows.rows)
     if not problem.predict(loaded, sample).equals(problem.predict(model, sample)):
         raise BrokenVersionError(f"{ctx.name}: version {ref.version} predicts differently once it is loaded.")
 

@@ -124,6 +124,9 @@ class Joined:
         added = self._revision_of(self._label_tables())
         return {day: revision + added for day, revision in self.main.revisions(first, last).items()}
 
+    def counts(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
+        return self.main.counts(first, last)
+
     def revision_of_joins(self) -> int:
         return self._revision_of(self.tables)
 

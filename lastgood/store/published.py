@@ -107,14 +107,19 @@ class Published:
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
         """A table without a time has one entry, for 1970-01-01."""
-        days = published_days.c
-        with self.store.read() as connection:
-            found = connection.execute(self._select(days.day, days.revision, first=first, last=last).order_by(days.day))
-            return {row.day: row.revision for row in found}
+        return self._by_day(published_days.c.revision, first, last)
+
+    def counts(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
+        return self._by_day(published_days.c.rows, first, last)
 
     def count(self) -> int:
         with self.store.read() as connection:
             return int(connection.scalar(self._select(sa.func.sum(published_days.c.rows))) or 0)
+
+    def _by_day(self, column: sa.Column[int], first: date | None, last: date | None) -> dict[date, int]:
+        query = self._select(published_days.c.day, column, first=first, last=last).order_by(published_days.c.day)
+        with self.store.read() as connection:
+            return {row[0]: row[1] for row in connection.execute(query)}
 
     def _select(self, *columns: Any, first: date | None = None, last: date | None = None) -> sa.Select[Any]:
         query = sa.select(*columns).where(published_days.c.pipeline == self.pipeline.name)

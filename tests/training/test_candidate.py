@@ -54,13 +54,15 @@ def test_the_holdout_is_measured_by_a_fit_that_never_saw_it_and_the_served_fit_s
     np.testing.assert_array_equal(candidate.holdout["prediction"], earlier["prediction"])
     assert description.metrics["holdout_mae"] == (earlier["prediction"] - ROWS["rides"].tail(336).array).abs().mean()
     assert description.metrics["holdout_mae"] < 0.5 * description.metrics["naive_mae"]
-    assert [fit_key(rows, settings) for rows in planned_fits(ROWS, settings)] == [fit_key(r, settings) for r in asked]
+    planned = [rows for _, rows in planned_fits(ROWS, settings)]
+    assert [fit_key(rows, settings) for rows in planned] == [fit_key(rows, settings) for rows in asked]
 
 
 def test_a_holdout_fit_is_the_served_fit_of_thirteen_weeks_earlier():
     rows = city(280)
-    served = planned_fits(before(rows, date(2024, 10, 7) - timedelta(weeks=13)), SETTINGS)[1]
-    assert fit_key(planned_fits(rows, SETTINGS)[0], SETTINGS) == fit_key(served, SETTINGS)
+    _, (_, served) = planned_fits(before(rows, date(2024, 10, 7) - timedelta(weeks=13)), SETTINGS)
+    (_, measured), _ = planned_fits(rows, SETTINGS)
+    assert fit_key(measured, SETTINGS) == fit_key(served, SETTINGS)
 
 
 def test_the_holdout_ends_with_the_last_target_not_the_last_row():
@@ -116,7 +118,7 @@ def test_a_fit_is_the_same_on_two_threads_and_after_pickling(monkeypatch):
 def test_shards_share_out_the_series_and_keep_them_as_more_come():
     def shards(names):
         fits = planned_fits(stations(dict.fromkeys(names, 5), days=21), replace(PLAIN, series="station", shards=3))
-        return [set(rows["station"]) for rows in fits]
+        return [set(rows["station"]) for _, rows in fits]
 
     few, more = shards("abcdefgh"), shards("abcdefghijkl")
     assert sorted(name for shard in few for name in shard) == list("abcdefgh")

@@ -13,6 +13,7 @@ from lastgood_training.gate.base import GateInput
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
 from lastgood_training.settings import Exclusion, Settings
+from lastgood_training.table import TrainingTable
 from tests.support.simulated import before, cached_fit, flowers, on, stations
 
 SETTINGS = Settings(
@@ -34,7 +35,9 @@ def production(sampled=True):
 
 
 def keeps_history(ours, theirs, rows):
-    given = GateInput(Candidate(TrainedModel(ours, {}), rows), TrainedModel(theirs, {}), rows, cached_fit)
+    given = GateInput(
+        Candidate(TrainedModel(ours, {}), rows), TrainedModel(theirs, {}), TrainingTable(rows), cached_fit
+    )
     return history_check.keeps_history(given)
 
 

@@ -23,8 +23,8 @@ def test_labels_that_are_not_due_change_nothing():
     not_due = ROWS["time"].dt.date >= day(93)
     provisional = ROWS.assign(churned=ROWS["churned"].mask(not_due, 0.0))
     seen = [problem_of(CHURN).training_rows(MemoryDataset(one, "churned"), day(100)) for one in (ROWS, provisional)]
-    assert seen[0].equals(seen[1])
-    assert seen[0]["time"].max().date() == day(92)
+    assert seen[0].rows.equals(seen[1].rows)
+    assert seen[0].rows["time"].max().date() == day(92)
 
 
 @pytest.mark.parametrize(("delay", "last_fitted"), [(0, 98), (7, 98), (30, 78)])

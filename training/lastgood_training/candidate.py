@@ -1,18 +1,22 @@
 """Trains a candidate: measure a fit on the holdout, calibrate on its errors, and fit what will serve."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from lastgood_training.dataset import digest, known, select
-from lastgood_training.fitting import Fitter, fit, fit_model, split_shards
+from lastgood_training.calendar import DAY
+from lastgood_training.dataset import known, select
+from lastgood_training.fitting import Fitter, fit, fit_model, fitted_groups
 from lastgood_training.metrics import METRICS
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
+from lastgood_training.problems.base import Holdout
 from lastgood_training.recipes import recipe_of
 from lastgood_training.row_sample import sample_rows
 from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.table import TrainingTable
 
 
 @dataclass(frozen=True)
@@ -22,28 +26,35 @@ class Candidate:
     """What the measured fit predicted for the holdout, beside the `actual`."""
 
 
-def planned_fits(rows: pd.DataFrame, settings: Settings) -> list[pd.DataFrame]:
-    """The row sets that `train` will pass to its fitter, in that order."""
-    used = known(rows, settings)
-    measured = split_shards(select(used, ~problem_of(settings).split(used).rows), settings)
-    return measured + split_shards(used, settings) if recipe_of(settings).refits else measured
+def planned_fits(rows: pd.DataFrame | TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
+    """The row sets that `train` will pass to its fitter, in that order, each with its shard."""
+    table = TrainingTable.of(rows)
+    used = known(table.rows, settings)
+    yield from fitted_groups(_before(table, used, problem_of(settings).split(used)), settings)
+    if recipe_of(settings).refits:
+        yield from fitted_groups(table, settings)
 
 
-def measure(rows: pd.DataFrame, settings: Settings, fitter: Fitter = fit) -> Candidate:
+def _before(table: TrainingTable, used: pd.DataFrame, holdout: Holdout) -> TrainingTable:
+    return replace(table, rows=select(used, ~holdout.rows), last=holdout.first_day and holdout.first_day - DAY)
+
+
+def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter = fit) -> Candidate:
     """Fit on the rows before the holdout, and measure that fit on it."""
-    problem, used = problem_of(settings), known(rows, settings)
+    table, problem = TrainingTable.of(rows), problem_of(settings)
+    used = known(table.rows, settings)
     holdout = problem.split(used)
-    measured = fit_model(select(used, ~holdout.rows), settings, fitter)
-    answers, evaluation = problem.evaluate(measured, used, holdout.rows)
+    measured = fit_model(_before(table, used, holdout), settings, fitter)
+    answers, evaluation = problem.evaluate_holdout(measured, replace(table, rows=used), holdout)
     chosen = {f"holdout_{settings.metric_name}": METRICS[settings.metric_name].compute(answers)}
     if np.isnan(list(chosen.values())).any():
         raise UnusableRowsError(
             f"{settings.metric_name} is not defined on this holdout. Choose another `model.metric`."
         )
     facts = {
-        "rows": len(used),
+        "rows": table.count(settings),
         "holdout_rows": len(answers),
-        "digest": digest(used, settings),
+        "digest": table.digest(settings),
         "sample": sample_rows(used, settings),
         "notes": [holdout.note] if holdout.note else [],
         "metrics": chosen | evaluation["metrics"],
@@ -52,10 +63,10 @@ def measure(rows: pd.DataFrame, settings: Settings, fitter: Fitter = fit) -> Can
     return Candidate(TrainedModel(measured.metadata.model_copy(update=evaluation | facts), measured.fits), answers)
 
 
-def train(rows: pd.DataFrame, settings: Settings, fitter: Fitter = fit) -> Candidate:
+def train(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter = fit) -> Candidate:
     measured = measure(rows, settings, fitter)
     if not recipe_of(settings).refits:
         return measured
-    served = fit_model(known(rows, settings), settings, fitter)
+    served = fit_model(rows, settings, fitter)
     of_the_fit = {name: getattr(served.metadata, name) for name in served.metadata.model_fields_set}
     return Candidate(TrainedModel(measured.model.metadata.model_copy(update=of_the_fit), served.fits), measured.holdout)

@@ -30,6 +30,9 @@ class Dataset(Protocol):
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
         """For each day whose rows were ever published, a number that grows whenever they change."""
 
+    def counts(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
+        """How many rows each day has, in order."""
+
 
 class MemoryDataset:
     """A table with times, held in memory, so that a replay reads it from the store once."""
@@ -38,7 +41,8 @@ class MemoryDataset:
         self.frame = frame
         self._days = frame[TIME].dt.tz_localize(None).to_numpy().astype("datetime64[D]")
         self._target = target
-        self._distinct_days: list[date] = np.unique(self._days).tolist()
+        days, counts = np.unique(self._days, return_counts=True)
+        self._counts: dict[date, int] = dict(zip(days.tolist(), counts.tolist(), strict=True))
 
     def read(
         self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
@@ -55,7 +59,11 @@ class MemoryDataset:
         return days[-1].item() if len(days) else None
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        return {day: 1 for day in self._distinct_days if (first or date.min) <= day <= (last or date.max)}
+        return dict.fromkeys(self.counts(first, last), 1)
+
+    def counts(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
+        first, last = first or date.min, last or date.max
+        return {day: rows for day, rows in self._counts.items() if first <= day <= last}
 
 
 def require_columns(rows: pd.DataFrame, names: Iterable[str]) -> None:
@@ -80,9 +88,9 @@ def is_text(column: pd.Series) -> bool:
 def text_codes(column: pd.Series) -> tuple[Ints, list[str]]:
     """Each row's place in the sorted list of distinct values, and that list. An empty cell is the value ""."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    spelled = np.array(["" if pd.isna(value) else str(value) for value in distinct], dtype=object)
-    names, places = np.unique(spelled, return_inverse=True)
-    return places.astype(np.int32)[codes], names.tolist()
+    spelled = ["" if empty else str(value) for value, empty in zip(distinct.tolist(), distinct.isna(), strict=True)]
+    places = {name: place for place, name in enumerate(sorted(dict.fromkeys(spelled)))}
+    return np.array([places[name] for name in spelled], dtype=np.int32)[codes], list(places)
 
 
 def labels(column: pd.Series) -> pd.Series:

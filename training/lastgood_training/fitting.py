@@ -4,9 +4,10 @@ import hashlib
 import io
 import json
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,9 @@ from lastgood_training.metadata import ModelMetadata, ShardProfile
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes import recipe_of
-from lastgood_training.recipes.base import Model
+from lastgood_training.recipes.base import GlobalRecipe, Model
 from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.table import TrainingTable
 
 _SETTINGS = TypeAdapter(Settings)
 _PROFILE_FILE = "profile.json"
@@ -59,19 +61,19 @@ def source_digest() -> str:
     return hashlib.sha256(b"\0".join(package_source().values())).hexdigest()[:16]
 
 
-def fingerprint(rows: pd.DataFrame, settings: Settings) -> str:
+def fingerprint(rows: pd.DataFrame | TrainingTable, settings: Settings) -> str:
     """Sixteen hex digits that identify a version by its data, its settings and the code that trains it."""
-    return _hash(rows, settings)[:16]
+    return _hash(TrainingTable.of(rows).digest(settings), settings)[:16]
 
 
 def fit_key(rows: pd.DataFrame, settings: Settings) -> str:
     # Outages and the holdout only choose rows, and the digest already says which were chosen.
-    return _hash(rows, settings, without={"exclude", "holdout_days"})
+    return _hash(digest(rows, settings), settings, without={"exclude", "holdout_days"})
 
 
-def _hash(rows: pd.DataFrame, settings: Settings, without: set[str] | None = None) -> str:
+def _hash(data_digest: str, settings: Settings, without: set[str] | None = None) -> str:
     deciding = _SETTINGS.dump_python(settings, mode="json", exclude=without)
-    spelled = json.dumps([deciding, source_digest(), digest(rows, settings)], sort_keys=True)
+    spelled = json.dumps([deciding, source_digest(), data_digest], sort_keys=True)
     return hashlib.sha256(spelled.encode()).hexdigest()
 
 
@@ -80,9 +82,18 @@ def fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
     rows = known(rows, settings)
     if rows.empty:
         raise UnusableRowsError(f"No row has a value for {settings.target}, so there is nothing to learn from.")
+    return ShardFit(_profile(rows, settings, fit_key(rows, settings)), recipe_of(settings).fit(rows, settings))
+
+
+def _profile(rows: pd.DataFrame, settings: Settings, key: str) -> ShardProfile:
     features = [learn_feature(rows[name]) for name in settings.features]
-    profile = ShardProfile(key=fit_key(rows, settings), features=features, **problem_of(settings).profile(rows))
-    return ShardFit(profile, recipe_of(settings).fit(rows, settings))
+    return ShardProfile(key=key, features=features, **problem_of(settings).profile(rows))
+
+
+def _add_series(fitted: ShardFit, rows: pd.DataFrame, settings: Settings) -> ShardFit:
+    recipe = recipe_of(settings)
+    assert isinstance(recipe, GlobalRecipe)
+    return ShardFit(fitted.profile.joined(_profile(rows, settings, "")), recipe.add_series(fitted.model, rows))
 
 
 def remembering(fitter: Fitter = fit) -> Fitter:
@@ -104,9 +115,31 @@ def split_shards(rows: pd.DataFrame, settings: Settings) -> list[pd.DataFrame]:
     return [rows[shards == shard] for shard in np.unique(shards)]
 
 
-def fit_model(rows: pd.DataFrame, settings: Settings, fitter: Fitter) -> TrainedModel:
+def shard_groups(table: TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
+    """Each group's rows, with its shard."""
+    for rows in chain(split_shards(known(table.rows, settings), settings), table.others(settings)):
+        # The fit of a table that is one empty group says what is wrong with it.
+        if len(rows) or table.groups is None:
+            yield int(row_shards(rows.head(1), settings).sum()), rows
+
+
+def fitted_groups(table: TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
+    """The first group of each shard, which are those that `fit_model` passes to its fitter."""
+    seen = set()
+    for shard, rows in shard_groups(table, settings):
+        if shard not in seen:
+            seen.add(shard)
+            yield shard, rows
+        if len(seen) == settings.shards:
+            return
+
+
+def fit_model(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter) -> TrainedModel:
     """A model that can predict, though it has no holdout and so no interval yet."""
-    fits = [fitter(shard, settings) for shard in split_shards(rows, settings)]
+    by_shard: dict[int, ShardFit] = {}
+    for shard, some in shard_groups(TrainingTable.of(rows), settings):
+        by_shard[shard] = _add_series(by_shard[shard], some, settings) if shard in by_shard else fitter(some, settings)
+    fits = [by_shard[shard] for shard in sorted(by_shard)]
     first = fits[0].profile
     metadata = ModelMetadata(
         settings=settings,

@@ -40,9 +40,12 @@ def _mapped(values: Ints, function: Callable[[int], int]) -> Ints:
 
 
 def wall_minutes(times: pd.Series | pd.DatetimeIndex, timezone: str) -> Ints:
-    wall = pd.DatetimeIndex(times).tz_convert(timezone).tz_localize(None)
-    minutes: Ints = wall.to_numpy().astype("datetime64[m]").view(np.int64)
-    return minutes
+    """Minutes since 1970 on the wall clock. Each run of equal times, as many series have, is converted once."""
+    index = pd.DatetimeIndex(times)
+    instants = index.asi8
+    starts = np.flatnonzero(np.concatenate([np.ones(min(len(index), 1), dtype=bool), instants[1:] != instants[:-1]]))
+    wall = index[starts].tz_convert(timezone).tz_localize(None).to_numpy().astype("datetime64[m]")
+    return wall.view(np.int64).repeat(np.diff(starts, append=len(index)))
 
 
 def days_of(rows: pd.DataFrame, settings: Settings) -> Ints:

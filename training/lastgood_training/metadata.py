@@ -29,6 +29,12 @@ class Feature(Stored):
     within_day: bool = False  # it changes in the course of a day, as weather does
     fill: Imputation = "last_days"
 
+    def joined(self, other: "Feature") -> "Feature":
+        """With what further rows show of the same column. Categories keep their codes."""
+        categories = self.categories and list(dict.fromkeys([*self.categories, *(other.categories or ())]))
+        differ = self.typical != other.typical or categories != self.categories
+        return self.model_copy(update={"categories": categories, "varies": self.varies or other.varies or differ})
+
 
 class Grid(Stored):
     """The wall-clock times of a day at which the data has rows. Each is a slot."""
@@ -53,6 +59,23 @@ class ShardProfile(Stored):
     unused_by_weekday: dict[int, list[int]] = {}  # the same for single weekdays, such as Saturday afternoons
     closed_weekdays: dict[str, list[int]] = {}  # by series, the weekdays on which it has no rows
     live_series: list[str] = []  # those with a target in the last `live_days`
+
+    def unused_on(self, weekday: int) -> list[int]:
+        return self.unused_by_weekday.get(weekday, self.unused_slots)
+
+    def joined(self, other: "ShardProfile") -> "ShardProfile":
+        """With the profile of further series."""
+        weekdays = sorted({*self.unused_by_weekday, *other.unused_by_weekday})
+        unused = {day: sorted({*self.unused_on(day)} & {*other.unused_on(day)}) for day in weekdays}
+        return self.model_copy(
+            update={
+                "features": [ours.joined(theirs) for ours, theirs in zip(self.features, other.features, strict=True)],
+                "unused_slots": sorted({*self.unused_slots} & {*other.unused_slots}),
+                "unused_by_weekday": unused,
+                "closed_weekdays": self.closed_weekdays | other.closed_weekdays,
+                "live_series": self.live_series + other.live_series,
+            }
+        )
 
 
 class Interval(Stored):
@@ -101,6 +124,7 @@ class ModelMetadata(Stored):
     holdout_last: date | None = None
     rows: int = 0
     holdout_rows: int = 0
+    holdout_is_sample: bool = False  # Its errors were measured on all series, but it keeps the rows of only some.
     digest: str = ""
     step_minutes: int | None = None
     lookback_days: int = 0  # of history that a prediction reads

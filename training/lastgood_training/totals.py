@@ -1,5 +1,7 @@
 """Sums of series, by bottom-up aggregation of the means, with conformal intervals of their own."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,18 +22,35 @@ def column_of(level: str) -> str:
     return f"total by {level}"
 
 
-def calibrate_levels(
-    holdout: pd.DataFrame, rows: pd.DataFrame, settings: Settings, interval: Interval, growth: Floats
-) -> dict[str, TotalsLevel]:
+@dataclass(frozen=True)
+class LevelSums:
+    """A holdout's totals at one level."""
+
+    groups: dict[str, str]  # by series
+    sums: pd.DataFrame  # `actual` and `mean`, indexed by lead, time and group
+
+    @staticmethod
+    def joined(parts: Sequence["LevelSums"]) -> "LevelSums":
+        groups = {series: group for part in parts for series, group in part.groups.items()}
+        return LevelSums(groups, pd.concat([part.sums for part in parts]).groupby(level=[0, 1, 2]).sum())
+
+
+def level_sums(holdout: pd.DataFrame, rows: pd.DataFrame, settings: Settings, level: str) -> LevelSums:
+    groups, (codes, names) = _groups(rows, settings, level), text_codes(holdout["series"])
+    belongs = pd.Categorical([groups.get(name) for name in names]).take(codes)
+    sums = holdout.groupby(["lead", TIME, belongs], observed=True)[["actual", "mean"]].sum()
+    return LevelSums({} if level == ALL else groups, sums)
+
+
+def calibrate_levels(holdout: Mapping[str, LevelSums], interval: Interval, growth: Floats) -> dict[str, TotalsLevel]:
     """`interval` is that of single series, and `growth` its widening at leads past the holdout's."""
     levels = {}
-    for level in settings.totals:
-        groups = _groups(rows, settings, level)
-        sums = holdout.groupby(["lead", TIME, holdout["series"].map(groups)])[["actual", "mean"]].sum().reset_index()
+    for level, found in holdout.items():
+        sums = found.sums.reset_index()
         own = calibrate(sums["actual"].to_numpy(), _as_predictions(sums.assign(with_features=True)), interval.least)
         by_lead = [*own.by_lead, *(own.by_lead[-1] * growth).tolist()]
         own = own.model_copy(update={"by_lead": by_lead, "without_features": interval.without_features})
-        levels[level] = TotalsLevel(groups={} if level == ALL else groups, interval=own)
+        levels[level] = TotalsLevel(groups=found.groups, interval=own)
     return levels
 
 

@@ -87,7 +87,7 @@ def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
     """A new pipeline has no scored days, so those of production's holdout stand in."""
     metadata = serving.loaded.model.metadata
     grid, first = metadata.parts[0].grid, metadata.holdout_first
-    if grid is None or first is None or first >= last:
+    if grid is None or first is None or first >= last or metadata.holdout_is_sample:
         return
     predicts, run_id = ctx.settings.predicts, serving.loaded.ref.run_id
     have = scores.measured_days(ctx.store, ctx.name, predicts, date.max, 10 * BASELINE_DAYS)

@@ -11,6 +11,7 @@ from lastgood_training.gate import baseline, history, newest_days, newest_period
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, result
 from lastgood_training.gate.slices import no_slice_is_worse
 from lastgood_training.model import TrainedModel
+from lastgood_training.table import TrainingTable
 
 CHECKS = [
     GateCheck(baseline.beats_constant, problem="forecast"),
@@ -33,7 +34,7 @@ CHECKS = [
 def judge(
     candidate: Candidate,
     serving: TrainedModel | None,
-    rows: pd.DataFrame,
+    rows: pd.DataFrame | TrainingTable,
     fitter: Fitter = fit,
     slices: Sequence[str] = (),
 ) -> list[CheckResult]:
@@ -41,8 +42,8 @@ def judge(
 
     `slices` are columns of `rows`, or `series`, `hour`, `weekday` or `lead`.
     """
-    given, settings = GateInput(candidate, serving, rows, fitter, tuple(slices)), candidate.model.metadata.settings
-    results = []
+    given = GateInput(candidate, serving, TrainingTable.of(rows), fitter, tuple(slices))
+    settings, results = candidate.model.metadata.settings, []
     for check in CHECKS:
         applies = check.problem in (None, settings.problem) and check.task in (None, settings.task)
         if not applies or (verdict := check.run(given)) is None:

@@ -14,7 +14,9 @@ from lastgood_training.gate.comparison import Comparison, NotCompared, compare_f
 from lastgood_training.gate.timed_comparison import compare_timed_rows
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
+from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.settings import ProblemName, TaskName
+from lastgood_training.table import TrainingTable
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class GateInput:
     candidate: Candidate
     production: TrainedModel | None
     """None when there is none, and from the check on that finds it cannot be compared with."""
-    published: pd.DataFrame
+    table: TrainingTable
     """The rows up to the candidate's last day, with production's columns where they still exist."""
     fitter: Fitter
     slices: tuple[str, ...] = ()
@@ -47,8 +49,19 @@ class GateInput:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        """The rows that the candidate was trained on."""
-        return select(self.published, is_known(self.published, self.metadata.settings))
+        """The rows that the candidate was trained on. Of a large table, they are a sample of the series."""
+        return select(self.table.rows, is_known(self.table.rows, self.metadata.settings))
+
+    @cached_property
+    def recent(self) -> pd.DataFrame:
+        """Those that it takes to predict the holdout again, with either model."""
+        if self.table.groups is None:
+            return self.rows
+        first, models = self.metadata.holdout_first, filter(None, (self.candidate.model, self.production))
+        assert first is not None
+        start = min(ForecastProblem(model.metadata.settings).history_start(model, first) for model in models)
+        rows = self.table.recent(start)[0]
+        return select(rows, is_known(rows, self.metadata.settings))
 
     @cached_property
     def comparison(self) -> Comparison | NotCompared | None:
@@ -59,7 +72,9 @@ class GateInput:
             return compare_rows(self.candidate, self.production, self.rows)
         if self.metadata.settings.problem == "timed_rows":
             return compare_timed_rows(self.candidate, self.production, self.rows, self.fitter)
-        return compare_forecasts(self.candidate, self.production, self.rows, self.fitter, for_slices=bool(self.slices))
+        return compare_forecasts(
+            self.candidate, self.production, self.table, self.recent, self.fitter, for_slices=bool(self.slices)
+        )
 
 
 @dataclass(frozen=True)

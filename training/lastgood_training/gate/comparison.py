@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Ints
+from lastgood_training.calendar import DAY
 from lastgood_training.candidate import Candidate
-from lastgood_training.dataset import known, select, series_codes, spelled_classes, text_codes
+from lastgood_training.dataset import is_known, select, series_codes, spelled_classes, text_codes
 from lastgood_training.encoding import numbers
-from lastgood_training.fitting import Fitter, fit_key, fit_model, split_shards
+from lastgood_training.fitting import Fitter, fit_key, fit_model, fitted_groups
 from lastgood_training.gate.significance import FEWEST_PAIRS
 from lastgood_training.grid import first_days, periods_of, wall_minutes
 from lastgood_training.metadata import ModelMetadata
@@ -19,6 +20,7 @@ from lastgood_training.problems.rows import held_by_hash
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.base import Query
 from lastgood_training.settings import TIME, Settings
+from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Classification
 
 _PERIODS_FOR_SLICES = 28
@@ -57,9 +59,18 @@ def compare_rows(candidate: Candidate, production: TrainedModel, rows: pd.DataFr
 
 
 def compare_forecasts(
-    candidate: Candidate, production: TrainedModel, rows: pd.DataFrame, fitter: Fitter, *, for_slices: bool
+    candidate: Candidate,
+    production: TrainedModel,
+    table: TrainingTable,
+    rows: pd.DataFrame,
+    fitter: Fitter,
+    *,
+    for_slices: bool,
 ) -> Comparison | NotCompared:
-    """Compares like with like: two fits that end on the same day, or else two that saw none of the periods."""
+    """Compares like with like: two fits that end on the same day, or else two that saw none of the periods.
+
+    Fits learn from `table`, and predict from `rows`.
+    """
     ours, theirs = candidate.model.metadata, production.metadata
     assert theirs.fit_through and ours.holdout_first and ours.last_day
     settings, calendar = ours.settings, ours.settings.calendar
@@ -74,7 +85,10 @@ def compare_forecasts(
         if not changed:
             new = f"new {calendar.period}s"
             return NotCompared(f"It has production's settings, and there are too few {new} to compare on.")
-        rival = fit_model(select(rows, periods < first), theirs.settings, fitter)
+        before = table.for_settings(theirs.settings).until(ours.holdout_first - DAY, settings)
+        rival = fit_model(
+            replace(before, rows=select(before.rows, is_known(before.rows, settings))), theirs.settings, fitter
+        )
         return _against(rival, candidate.holdout, rows, settings, "of the holdout, both fitted before it")
 
     if cut_off < first or not recipe_of(settings).refits:
@@ -82,10 +96,10 @@ def compare_forecasts(
         return _against(production, unseen, rows, settings, "that neither has seen")
 
     # Production has seen most of the holdout, and the holdout fit is months staler: so fit at production's cut-off.
-    if continues(settings, theirs, rows):
+    if continues(settings, theirs, table):
         same = f"the settings and the rows up to {theirs.fit_through} are the same"
         return NotCompared(f"It is production with newer data: {same}.")
-    refitted = fit_model(known(select(rows, periods <= cut_off), settings), settings, fitter)
+    refitted = fit_model(table.until(calendar.end(theirs.fit_through), settings), settings, fitter)
     query = problem_of(settings).query(rows, since)
     series = pd.array(query.names, dtype="str").take(query.series)
     forecasts = pd.DataFrame(
@@ -101,12 +115,12 @@ def compare_forecasts(
     return _against(production, forecasts, rows, settings, f"after {theirs.fit_through}, both fitted up to then")
 
 
-def continues(settings: Settings, production: ModelMetadata, rows: pd.DataFrame) -> bool:
+def continues(settings: Settings, production: ModelMetadata, rows: pd.DataFrame | TrainingTable) -> bool:
     """Whether these settings, on today's rows up to production's last period, would give production's own fit."""
     assert production.fit_through
-    seen = select(rows, periods_of(rows, settings) <= settings.calendar.number(production.fit_through))
-    keys = [fit_key(shard, settings) for shard in split_shards(known(seen, settings), settings)]
-    return keys == [part.key for part in production.parts]
+    seen = TrainingTable.of(rows).until(settings.calendar.end(production.fit_through), settings)
+    keys = {fit_key(some, settings) for _, some in fitted_groups(seen, settings)}
+    return keys == {part.key for part in production.parts}
 
 
 def shared_leads(settings: Settings, other: Settings) -> range:

@@ -52,7 +52,7 @@ def _varying(metadata: ModelMetadata) -> set[str]:
 def keeps_history(given: GateInput) -> CheckResult | None:
     if given.production is None:
         return None
-    candidate, production, rows = given.metadata, given.production.metadata, given.published
+    candidate, production, rows = given.metadata, given.production.metadata, given.table.rows
     ours, theirs = candidate.settings, production.settings
     layouts = [(id_columns(one.settings), one.settings.timezone, one.step_minutes) for one in (candidate, production)]
     found = None

@@ -41,7 +41,7 @@ def newest_days(given: GateInput) -> CheckResult | None:
     if len(earlier) < 7 and production:
         earlier = accepted.assign(share=accepted["mae"] / (2 * accepted["level"]), shape=np.nan)
     elif len(earlier) < 7:
-        naive, error = _naive_errors(candidate.model, given.rows), "seasonal naive MAE"
+        naive, error = _naive_errors(candidate.model, given.recent), "seasonal naive MAE"
         newest, earlier = _split(naive, NEWEST_DAYS if len(naive) >= NEWEST_DAYS + 7 else 7)
     if earlier.empty:
         return result("newest_days", True, "There are no earlier days to compare the newest with.")
@@ -101,7 +101,7 @@ def _faults(
     misshapen = (times_usual["mae"] > 1.5) & (times_usual["shape"] > bar) & (usual["shape"] > 0.001)
     is_unusual = (large | misshapen) & (days["mae"] > least_error)
     if (is_unusual | is_dead | is_spike).sum() >= _FAR_OUT_DAYS:
-        is_unusual &= ~looks_like_a_weekend(days.index.to_numpy(), given.rows, settings)
+        is_unusual &= ~looks_like_a_weekend(days.index.to_numpy(), given.recent, settings)
     return is_dead | is_spike, is_unusual, is_spike
 
 

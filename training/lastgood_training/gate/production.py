@@ -81,7 +81,7 @@ def keeps_limit(given: GateInput) -> CheckResult | None:
     (errors, rival_errors), settings = shared, given.metadata.settings
     worse = has_more_error(given, errors, rival_errors)
     # If the served fit is production's with newer rows, only chance sets the two holdout fits apart.
-    by_chance = worse and recipe_of(settings).refits and continues(settings, given.production.metadata, given.rows)
+    by_chance = worse and recipe_of(settings).refits and continues(settings, given.production.metadata, given.table)
     verb = "has production's settings and rows, so chance alone moves" if by_chance else "would loosen"
     sentence = (
         f"It {verb if worse else 'does not loosen'} the alert limit: on the {len(errors)} {settings.period}s that both "

@@ -14,7 +14,7 @@ _NEGLIGIBLE = 0.001
 
 def refit(given: GateInput) -> CheckResult | None:
     """The refit has seen the newest periods, so it must do about as well there as the holdout fit, which has not."""
-    candidate, rows, settings = given.candidate, given.rows, given.metadata.settings
+    candidate, rows, settings = given.candidate, given.recent, given.metadata.settings
     if not recipe_of(settings).refits:
         return None
     periods, unit = periods_of(candidate.holdout, settings), f"{settings.period}s"

@@ -31,7 +31,7 @@ def no_slice_is_worse(given: GateInput) -> CheckResult | None:
         return None
     if isinstance(comparison, NotCompared):
         return result("slices", True, f"No slice was compared. {comparison.sentence}")
-    rows = given.rows.iloc[comparison.ours["row"].to_numpy()]
+    rows = given.recent.iloc[comparison.ours["row"].to_numpy()]
     return judge_slices(comparison.ours, comparison.theirs, rows, given.slices, given.metadata.settings)
 
 

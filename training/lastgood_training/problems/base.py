@@ -14,6 +14,7 @@ from lastgood_training.dataset import Dataset, has_target, require_columns
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes.base import Query
 from lastgood_training.settings import Settings
+from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import TASKS, Backtest
 
 
@@ -34,7 +35,7 @@ class Problem(ABC):
         """Those that a table must have to be predicted from."""
 
     @abstractmethod
-    def training_rows(self, data: Dataset, day: date) -> pd.DataFrame:
+    def training_rows(self, data: Dataset, day: date) -> TrainingTable:
         """What a retrain on that day may learn from. Raises UnusableRowsError if that holds no target."""
 
     @abstractmethod
@@ -80,6 +81,12 @@ class Problem(ABC):
     def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
         """Measure a model on held rows. Returns its outputs beside the `actual`, and fields for its metadata."""
         return TASKS[self.settings.task].evaluate(self.backtest(model, rows, held)[1])
+
+    def evaluate_holdout(
+        self, model: TrainedModel, table: TrainingTable, holdout: Holdout
+    ) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """`evaluate`, for a table that may have further groups. All of `table.rows` have a target."""
+        return self.evaluate(model, table.rows, holdout.rows)
 
     def answer(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
         """The outputs for the chosen rows, from all that the table holds."""

@@ -135,7 +135,7 @@ def _stamps(metadata: ModelMetadata, origins: Ints, horizon: int) -> tuple[Ints,
     unused = np.ones((7, grid.slots), dtype=bool)
     for part in metadata.parts:
         for day in range(7):
-            unused[day] &= np.isin(np.arange(grid.slots), part.unused_by_weekday.get(day, part.unused_slots))
+            unused[day] &= np.isin(np.arange(grid.slots), part.unused_on(day))
     keep = ~unused[weekday(days), slots]
     if calendar.period != "day":
         keep &= np.isin(days, starts + grid.offset_days)

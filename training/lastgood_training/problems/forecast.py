@@ -1,6 +1,6 @@
 """Forecasting: series on a regular grid of times, each period predicted from the targets known before it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training import totals
+from lastgood_training import dataset, totals
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
 from lastgood_training.calendar import DAY, Calendar, Duration, as_date, day_number
 from lastgood_training.dataset import Dataset, has_target, require_columns, require_targets, select, series_codes
@@ -23,13 +23,15 @@ from lastgood_training.grid import (
     slots_of,
     wall_minutes,
 )
-from lastgood_training.intervals import smooth_by_lead, widening
-from lastgood_training.metadata import Grid, HoldoutDays, Interval
+from lastgood_training.intervals import widening
+from lastgood_training.metadata import Grid, Interval
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
+from lastgood_training.problems.error_sums import ErrorSums
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.settings import TIME, Settings, UnusableRowsError
+from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Regression
 from lastgood_training.user_code import is_reference
 
@@ -54,10 +56,11 @@ class ForecastProblem(Problem):
         settings = self.settings
         return [name for name in (TIME, settings.series, *settings.features, settings.target) if name]
 
-    def training_rows(self, data: Dataset, day: date) -> pd.DataFrame:
+    def training_rows(self, data: Dataset, day: date) -> TrainingTable:
         last = self.settings.calendar.last_known(day)
-        rows = data.read(last=last, columns=self.settings.columns)
-        return require_targets(rows, self.settings, f" before {last + DAY}")
+        table = TrainingTable.read(data, self.settings, last, self.settings.columns)
+        require_targets(table.rows, self.settings, f" before {last + DAY}")
+        return table
 
     def split(self, rows: pd.DataFrame) -> Holdout:
         """The last periods: enough for the whole horizon from several origins, and at most the newer half."""
@@ -101,14 +104,21 @@ class ForecastProblem(Problem):
 
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
         """Rolling origins, from the first chosen period on. Each asks for the chosen rows within its horizon."""
+        return self._rolling(rows, chosen, *self._origins(rows, chosen))
+
+    def _origins(self, rows: pd.DataFrame, chosen: Mask) -> tuple[int, int]:
+        """The first origin, and the periods from each to the next. The more rows, the fewer origins."""
+        calendar, periods = self.calendar, periods_of(select(rows[[TIME]], chosen), self.settings)
+        stride = -(-calendar.horizon // int(np.clip(_BACKTEST_ENTRIES // len(periods), 1, _MOST_LEADS_A_ROW)))
+        # Else every origin would fall on one weekday.
+        return int(periods.min()), stride - (stride > 1 and stride % calendar.season == 0)
+
+    def _rolling(self, rows: pd.DataFrame, chosen: Mask, first: int, stride: int) -> Query:
         calendar, positions = self.calendar, np.flatnonzero(chosen)
-        periods = periods_of(select(rows, chosen), self.settings)
-        leads_a_row = int(np.clip(_BACKTEST_ENTRIES // len(positions), 1, _MOST_LEADS_A_ROW))
-        stride = -(-calendar.horizon // leads_a_row)
-        stride -= stride > 1 and stride % calendar.season == 0  # Else every origin would fall on one weekday.
-        leads = ((periods - periods.min()) % stride)[:, None] + np.arange(1, calendar.horizon + 1, stride)
+        periods = periods_of(select(rows[[TIME]], chosen), self.settings)
+        leads = ((periods - first) % stride)[:, None] + np.arange(1, calendar.horizon + 1, stride)
         origins = periods[:, None] - leads + 1
-        places, columns = np.nonzero((leads <= calendar.horizon) & (origins >= periods.min()))
+        places, columns = np.nonzero((leads <= calendar.horizon) & (origins >= first))
         known_before = first_days(origins[places, columns] - calendar.gap, calendar)
         return self._query(rows, positions[places], known_before, leads[places, columns])
 
@@ -141,19 +151,38 @@ class ForecastProblem(Problem):
         at, last = (targets[query.series, one - first, slots_of(query.minutes, grid)] for one in (seasonal, known - 1))
         return at if calendar.period == "day" else fill_nan(at, last)
 
-    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
+    def history_start(self, model: TrainedModel, origin: date) -> date:
+        """The first day that a backtest from this origin on reads."""
+        calendar = self.calendar
+        for_scales = calendar.shift(origin, -max(_SCALE_PERIODS, 2 * calendar.season) - calendar.season)
+        return min(self.span_to_read(model, [origin])[0], for_scales)
+
+    def evaluate_holdout(
+        self, model: TrainedModel, table: TrainingTable, holdout: Holdout
+    ) -> tuple[pd.DataFrame, dict[str, Any]]:
+        if table.groups is None:
+            return self.evaluate(model, table.rows, holdout.rows)
+        assert holdout.first_day is not None
+        rows, others = table.recent(self.history_start(model, holdout.first_day))
+        rows = dataset.known(rows, self.settings)
+        return self.evaluate(model, rows, days_of(rows, self.settings) >= day_number(holdout.first_day), others)
+
+    def evaluate(
+        self, model: TrainedModel, rows: pd.DataFrame, held: Mask, others: Iterable[pd.DataFrame] = ()
+    ) -> tuple[pd.DataFrame, dict[str, Any]]:
+        """`others` are further series. They count in the errors and the totals, and their answers are not kept."""
         query, backtest = self.backtest(model, rows, held)
         answers, evaluation = Regression().evaluate(backtest)
         identity = {TIME: rows[TIME].array.take(query.rows), "series": _names(query)}
         answers = answers.assign(mean=_mean(backtest.predictions), **identity)
         outputs = [name for name in answers if name != "actual"]
         answers = answers.assign(lead=query.leads, naive=backtest.naive, scale=self._scales(model, rows, held, query))
-        errors = (answers["prediction"] - answers["actual"]).abs()
-        days = first_days(periods_of(answers, self.settings), self.calendar)
-        daily = pd.DataFrame({"mae": errors, "level": answers["actual"].abs()}).groupby(days).mean()
-        by_lead = errors.groupby(query.leads).agg(["mean", "size"])
-        lead_mae = smooth_by_lead(by_lead.index.to_numpy(), by_lead["mean"].to_numpy(), by_lead["size"].to_numpy())
-        interval: Interval = evaluation["interval"]
+        sums = [ErrorSums.of(answers, rows, self.settings), *self._sums_of(model, others, *self._origins(rows, held))]
+        total, interval = ErrorSums.joined(sums), evaluation["interval"]
+        if len(sums) > 1:
+            evaluation |= {"metrics": evaluation["metrics"] | total.metrics(self.settings), "holdout_is_sample": True}
+            interval = total.permitting(interval)
+        lead_mae = total.mae_by_lead()
         error_growth, width_growth = self._growth(model, rows, query, backtest.predictions, interval)
         interval = interval.model_copy(
             update={
@@ -164,10 +193,28 @@ class ForecastProblem(Problem):
         return answers, evaluation | {
             "outputs": outputs,
             "interval": interval,
-            "holdout_days": HoldoutDays(days=list(map(as_date, daily.index)), **daily.to_dict("list")),
+            "holdout_days": total.by_period(self.settings),
             "lead_mae": [*lead_mae.tolist(), *(lead_mae[-1] * error_growth).tolist()],
-            "totals": totals.calibrate_levels(answers, rows, self.settings, interval, width_growth),
+            "totals": totals.calibrate_levels(total.levels, interval, width_growth),
         }
+
+    def _sums_of(
+        self, model: TrainedModel, others: Iterable[pd.DataFrame], first: int, stride: int
+    ) -> Iterator[ErrorSums]:
+        for group in others:
+            rows = dataset.known(group, self.settings)
+            if (held := periods_of(rows, self.settings) >= first).any():
+                query = self._rolling(rows, held, first, stride)
+                predictions = model.predict(rows, query)
+                answers = {
+                    TIME: rows[TIME].array.take(query.rows),
+                    "series": _names(query),
+                    "lead": query.leads,
+                    "actual": numbers(rows[self.settings.target])[query.rows],
+                    "prediction": predictions.values,
+                    "mean": _mean(predictions),
+                }
+                yield ErrorSums.of(pd.DataFrame(answers), rows, self.settings)
 
     def _scales(self, model: TrainedModel, rows: pd.DataFrame, held: Mask, query: Query) -> Floats:
         """For each entry, the MAE of seasonal naive on its series in the seasons before the holdout: MASE's unit."""

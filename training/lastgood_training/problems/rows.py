@@ -18,6 +18,7 @@ from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.importance import permutation_importance
 from lastgood_training.recipes.base import Query
 from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.table import TrainingTable
 
 FEWEST_ROWS = 30
 _ONE_ROW_IN = 5
@@ -29,8 +30,8 @@ class RowsProblem(Problem):
     def needed_columns(self) -> list[str]:
         return list(self.settings.features)
 
-    def training_rows(self, data: Dataset, day: date) -> pd.DataFrame:
-        return require_targets(data.read(columns=self.settings.columns), self.settings)
+    def training_rows(self, data: Dataset, day: date) -> TrainingTable:
+        return TrainingTable(require_targets(data.read(columns=self.settings.columns), self.settings))
 
     def split(self, rows: pd.DataFrame) -> Holdout:
         held = held_by_hash(rows, self.settings)

@@ -15,6 +15,7 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Holdout
 from lastgood_training.problems.rows import FEWEST_ROWS, RowsProblem
 from lastgood_training.settings import TIME, UnusableRowsError
+from lastgood_training.table import TrainingTable
 
 _LARGEST_SHARE = 0.3
 _ROWS_TO_MEASURE = 30
@@ -26,11 +27,11 @@ class TimedRowsProblem(RowsProblem):
     def needed_columns(self) -> list[str]:
         return [TIME, *self.settings.features]
 
-    def training_rows(self, data: Dataset, day: date) -> pd.DataFrame:
+    def training_rows(self, data: Dataset, day: date) -> TrainingTable:
         """Rows whose label is not yet due are left out, whatever the source holds for them."""
         last = self.settings.calendar.last_known(day)
         rows = data.read(last=last, columns=self.settings.columns)
-        return require_targets(rows, self.settings, f" before {last + DAY}")
+        return TrainingTable(require_targets(rows, self.settings, f" before {last + DAY}"))
 
     def split(self, rows: pd.DataFrame) -> Holdout:
         """The last `holdout_days`, or more for a rare class, and at most 30% of the rows, with the gap before."""

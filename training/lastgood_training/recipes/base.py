@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -101,3 +101,14 @@ class Recipe(Protocol):
         """`rows` are published rows in time order, and all have a target."""
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> Model: ...
+
+
+@runtime_checkable
+class GlobalRecipe(Protocol):
+    """A recipe of forecasts whose fit on a sample of the series serves all, so that it never needs all rows at once."""
+
+    def history_days(self, settings: Settings) -> int | None:
+        """With many series, how many of the newest days a fit can use. None is all."""
+
+    def add_series(self, model: Model, rows: pd.DataFrame) -> Model:
+        """The model with what it keeps of each of these series, which it has not seen."""

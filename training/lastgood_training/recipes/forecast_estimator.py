@@ -10,8 +10,7 @@ from lastgood_training.arrays import Floats, Ints
 from lastgood_training.encoding import learn_feature
 from lastgood_training.metadata import Feature, Stored
 from lastgood_training.recipes.forecast.features import public_holidays
-from lastgood_training.recipes.forecast.fit import RECIPE as FORECAST_RECIPE
-from lastgood_training.recipes.forecast.fit import fit_base
+from lastgood_training.recipes.forecast.fit import ForecastRecipe, fit_base
 from lastgood_training.recipes.forecast.model import ForecastModel, one_blas_thread
 from lastgood_training.recipes.forecast.panel import Inputs
 from lastgood_training.recipes.own_estimator import OwnEstimator, decode, new_estimator
@@ -62,9 +61,8 @@ class EstimatorForecaster(ForecastModel):
         return super().save() | self.estimator.save() | {_STATE_FILE: self.table.model_dump_json().encode()}
 
 
-class EstimatorRecipe:
-    refits = True
-    libraries = (*FORECAST_RECIPE.libraries, "scikit-learn")
+class EstimatorRecipe(ForecastRecipe):
+    libraries = (*ForecastRecipe.libraries, "scikit-learn")
 
     def check(self, settings: Settings) -> None:
         new_estimator(settings)

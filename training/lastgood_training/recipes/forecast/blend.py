@@ -28,6 +28,10 @@ class Blend:
         shares: Floats = weights / weights.sum(axis=1, keepdims=True)
         return shares
 
+    def with_more_series(self, count: int) -> "Blend":
+        """They get the weights of a series that training did not see."""
+        return Blend(self.by_lead, np.concatenate([self.by_series, self.by_series[-1:].repeat(count, axis=0)]))
+
 
 def prior_blend(local_prior: tuple[float, ...], observations: float, series: int) -> Blend:
     """The learners get more of the weight, the more independent targets they have seen."""

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints, fill_nan
-from lastgood_training.dataset import series_codes
+from lastgood_training.dataset import select, series_codes
 from lastgood_training.encoding import encode, learn_feature, numbers
-from lastgood_training.grid import infer_grid
+from lastgood_training.grid import infer_grid, periods_of
 from lastgood_training.metadata import Feature
+from lastgood_training.recipes.base import Model
 from lastgood_training.recipes.forecast import daily, seasonal, trees
 from lastgood_training.recipes.forecast.arrays import average, decay, divide, median, stack
 from lastgood_training.recipes.forecast.blend import Blend, fit_blend, prior_blend
@@ -49,7 +50,7 @@ _VALIDATION_SHARE = 0.2
 
 class ForecastRecipe:
     refits = True
-    libraries = ("holidays", "lightgbm", "threadpoolctl")
+    libraries: tuple[str, ...] = ("holidays", "lightgbm", "threadpoolctl")
 
     def check(self, settings: Settings) -> None:
         trees.user_params(settings.params)
@@ -63,6 +64,30 @@ class ForecastRecipe:
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> ForecastModel:
         return ForecastModel.load(files, settings)
+
+    def history_days(self, settings: Settings) -> int | None:
+        """The days that it learns from, and a year before those."""
+        return _PERIODS_TO_LEARN_FROM[0] + 365 if settings.period == "day" else None
+
+    def add_series(self, model: Model, rows: pd.DataFrame) -> ForecastModel:
+        assert isinstance(model, ForecastModel)
+        settings, state, layout = model.settings, model.state, model.layout
+        rows = select(rows, periods_of(rows, settings) < state.trained_until)
+        if rows.empty:
+            return model
+        (codes, names), target = series_codes(rows, settings), numbers(rows[settings.target])
+        own, days = state.model_copy(update={"series": names}), model.summary.daily_means.shape[1]
+        summary = _summarise(Rows.locate(rows, codes, layout), target, own, layout, days)
+        added = TargetKind.of(target)
+        widened = {"negative": state.kind.negative or added.negative, "whole": state.kind.whole and added.whole}
+        return replace(
+            model,
+            state=state.model_copy(
+                update={"series": state.series + names, "kind": state.kind.model_copy(update=widened)}
+            ),
+            summary=model.summary.joined(summary, _MOST_DAILY_MEANS),
+            blend=model.blend.with_more_series(len(names)),
+        )
 
 
 RECIPE = ForecastRecipe()
@@ -88,15 +113,16 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
 
     encodings = _learn_encodings(rows, target, settings)
     cubes = [feature_cube(sample, feature, (len(series), len(span), layout.slots)) for feature in encodings]
-    negative = float(np.mean(target < 0))
     state = ForecastState(
         grid=layout.grid,
-        kind=TargetKind(negative=negative > 0, signed=negative > 0.02, whole=bool((target == target.round()).all())),
+        kind=TargetKind.of(target),
         features=[describe(feature, cube, layout) for feature, cube in zip(encodings, cubes, strict=True)],
         series=names,
         trained_until=span.stop,
     )
-    summary = _summarise(rows, target, state, layout)
+    years = int(np.clip(_MOST_DAILY_MEANS // ((len(names) + 1) * 400), 1, 3))
+    days = min(365 * years + daily.YEAR_MARGIN_DAYS, span.stop - int(rows.period.min()))
+    summary = _summarise(rows, target, state, layout, days if settings.period == "day" else 0)
     panel = build_panel(sample, cubes, span, settings, state, summary[series])
     effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)
 
@@ -152,8 +178,8 @@ def _learn_encodings(rows: Rows, target: Floats, settings: Settings) -> list[Fea
     return [feature for feature in features if feature.varies]
 
 
-def _summarise(rows: Rows, target: Floats, state: ForecastState, layout: Layout) -> SeriesSummary:
-    """A row for each series, and a last one for any other."""
+def _summarise(rows: Rows, target: Floats, state: ForecastState, layout: Layout, days: int) -> SeriesSummary:
+    """A row for each series, and a last one for any other. It keeps the means of so many days."""
     count, age = len(state.series) + 1, state.trained_until - 1 - rows.period
     recent = np.where(age < max(layout.window // 4, 28), rows.series, -1)
     usual = fill_nan(*(mean_by((series, rows.slot), target, (count, layout.slots)) for series in (recent, rows.series)))
@@ -161,10 +187,8 @@ def _summarise(rows: Rows, target: Floats, state: ForecastState, layout: Layout)
     sizes = [mean_by((rows.series,), np.abs(encode(rows.frame[one.name], one)), (count,)) for one in state.features]
     feature_sizes = stack(sizes, (count,))
     feature_sizes = fill_nan(feature_sizes, average(feature_sizes, 0))
-    years = int(np.clip(_MOST_DAILY_MEANS // (count * 400), 1, 3))
-    days = min(365 * years + daily.YEAR_MARGIN_DAYS, int(age.max()) + 1) if layout.calendar.period == "day" else 0
     daily_means = mean_by((rows.series, days - 1 - age), target, (count, days)) if days else np.empty((count, 0))
-    return SeriesSummary(fill_nan(usual, 0.0), feature_sizes, daily_means)
+    return SeriesSummary(fill_nan(usual, 0.0), feature_sizes, daily_means, np.arange(count))
 
 
 def _examples(

@@ -146,7 +146,7 @@ class ForecastModel:
             arrays |= {"linear": self.learners.linear, **self.learners.network.to_arrays("network")}
             boosters["trees.txt"] = self.learners.booster
         content = io.BytesIO()
-        np.savez(content, allow_pickle=False, **arrays)
+        np.savez_compressed(content, allow_pickle=False, **arrays)
         files = {_STATE_FILE: self.state.model_dump_json().encode(), _ARRAYS_FILE: content.getvalue()}
         return files | {name: booster.model_to_string().encode() for name, booster in boosters.items()}
 
@@ -161,7 +161,7 @@ class ForecastModel:
         if "linear" in arrays:
             booster = Booster(model_str=files["trees.txt"].decode())
             learners = Learners(arrays["linear"], Network.from_arrays(arrays, "network"), booster)
-        summary = SeriesSummary(arrays["usual"], arrays["feature_sizes"], arrays["daily_means"])
+        summary = SeriesSummary(arrays["usual"], arrays["feature_sizes"], arrays["daily_means"], arrays["daily_rows"])
         state = ForecastState.model_validate_json(files[_STATE_FILE])
         return ForecastModel(settings, state, summary, effects, learners, Blend(arrays["by_lead"], arrays["by_series"]))
 

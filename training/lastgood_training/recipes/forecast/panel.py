@@ -59,6 +59,11 @@ class TargetKind(Stored):
     signed: bool  # negative so often that effects add, and do not multiply
     whole: bool
 
+    @staticmethod
+    def of(target: Floats) -> "TargetKind":
+        negative = float(np.mean(target < 0))
+        return TargetKind(negative=negative > 0, signed=negative > 0.02, whole=bool((target == target.round()).all()))
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -98,10 +103,29 @@ class SeriesSummary:
 
     usual: Floats  # series × slot: the forecast for a series with no target in the window
     feature_sizes: Floats  # series × feature: the mean absolute value
-    daily_means: Floats  # series × day, up to the last day of training; it has no days for coarser data
+    daily_means: Floats  # row × day, up to the last day of training; it has no days for coarser data
+    daily_rows: Ints  # each series' row of `daily_means`. Those that have none share the last, which is empty.
 
     def __getitem__(self, series: Ints) -> "SeriesSummary":
-        return SeriesSummary(self.usual[series], self.feature_sizes[series], self.daily_means[series])
+        means = self.daily_means[self.daily_rows[series]]
+        return SeriesSummary(self.usual[series], self.feature_sizes[series], means, np.arange(len(means)))
+
+    def joined(self, other: "SeriesSummary", most_means: int) -> "SeriesSummary":
+        """With further series, before the last row. Past `most_means`, only the largest series keep their means."""
+        usual, sizes = (
+            np.concatenate([ours[:-1], theirs[:-1], ours[-1:]])
+            for ours, theirs in ((self.usual, other.usual), (self.feature_sizes, other.feature_sizes))
+        )
+        ours, empty = len(self.daily_means), len(self.daily_means) - 1
+        rows = np.concatenate([self.daily_rows[:-1], other.daily_rows[:-1] + ours, [empty]])
+        with_means = np.flatnonzero(rows != empty)
+        largest = np.argsort(-np.abs(usual[with_means]).sum(axis=1), kind="stable")
+        kept = np.sort(with_means[largest[: most_means // max(self.daily_means.shape[1], 1)]])
+        old, new = rows[kept][rows[kept] < ours], rows[kept][rows[kept] >= ours] - ours
+        rows = np.full(len(rows), len(kept))
+        rows[kept] = np.arange(len(kept))
+        means = np.concatenate([self.daily_means[old], other.daily_means[new], self.daily_means[-1:]])
+        return SeriesSummary(usual, sizes, means, rows)
 
 
 @dataclass(frozen=True)
