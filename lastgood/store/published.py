@@ -119,7 +119,7 @@ class Published:
     def _by_day(self, column: sa.Column[int], first: date | None, last: date | None) -> dict[date, int]:
         query = self._select(published_days.c.day, column, first=first, last=last).order_by(published_days.c.day)
         with self.store.read() as connection:
-            return {row[0]: row[1] for row in connection.execute(query)}
+            return {row.day: row[-1] for row in connection.execute(query)}
 
     def _select(self, *columns: Any, first: date | None = None, last: date | None = None) -> sa.Select[Any]:
         query = sa.select(*columns).where(published_days.c.pipeline == self.pipeline.name)

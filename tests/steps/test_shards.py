@@ -1,6 +1,7 @@
 from datetime import date
 
 import pandas as pd
+import pytest
 
 from lastgood.steps import shards
 from lastgood.steps.aliases import resolve_production
@@ -10,7 +11,9 @@ from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.steps import issue
 
 
-def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monkeypatch):
+@pytest.mark.parametrize("rows_in_memory", [6_000_000, 2000])
+def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monkeypatch, rows_in_memory):
+    monkeypatch.setattr("lastgood_training.table.ROWS_IN_MEMORY", rows_in_memory)
     bike.deliver(rides(stations=list("abcdef")))
     for name in ("bike", "whole"):
         bike.pipeline(

@@ -45,7 +45,7 @@ def wall_minutes(times: pd.Series | pd.DatetimeIndex, timezone: str) -> Ints:
     instants = index.asi8
     starts = np.flatnonzero(np.concatenate([np.ones(min(len(index), 1), dtype=bool), instants[1:] != instants[:-1]]))
     wall = index[starts].tz_convert(timezone).tz_localize(None).to_numpy().astype("datetime64[m]")
-    return wall.view(np.int64).repeat(np.diff(starts, append=len(index)))
+    return np.repeat(np.asarray(wall.view(np.int64)), np.diff(starts, append=len(index)))
 
 
 def days_of(rows: pd.DataFrame, settings: Settings) -> Ints:

@@ -51,13 +51,13 @@ class Spill:
         """How many rows the group has from that day on, or a few more."""
         return sum(piece.rows for piece in self._pieces[group] if piece.last_day >= first_day)
 
-    def read(self, groups: Sequence[int], first_day: int | None = None) -> pd.DataFrame:
+    def read(self, groups: Sequence[int], first_day: int) -> pd.DataFrame:
         """The groups' rows by time and series. They may begin a few days before `first_day`."""
         tables = []
         for group in groups:
             pieces = self._pieces[group]
             # A group that ended earlier still gives its columns.
-            for piece in [one for one in pieces if first_day is None or one.last_day >= first_day] or pieces[-1:]:
+            for piece in [one for one in pieces if one.last_day >= first_day] or pieces[-1:]:
                 self._file.seek(piece.offset)
                 tables.append(pa.ipc.open_stream(self._file.read(piece.size)).read_all())
         rows = pa.concat_tables(tables, promote_options="permissive").to_pandas()

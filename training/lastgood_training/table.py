@@ -57,8 +57,8 @@ class TrainingTable:
         if is_panel and last and sum(data.counts(last=last).values()) > ROWS_IN_MEMORY:
             groups = _spill(data, settings, min(last, data.last_target_day() or last), columns)
             if groups and groups.order:
-                newest = max(groups.spill.target_days[groups.order[0]])
-                return TrainingTable(groups.spill.read(groups.order[:1]), groups, as_date(newest))
+                days = groups.spill.target_days[groups.order[0]]
+                return TrainingTable(groups.spill.read(groups.order[:1], min(days)), groups, as_date(max(days)))
         return TrainingTable(data.read(last=last, columns=columns))
 
     def for_settings(self, settings: Settings) -> "TrainingTable":
@@ -93,20 +93,20 @@ class TrainingTable:
     def digest(self, settings: Settings) -> str:
         return self.groups.spill.digest if self.groups else digest(self.rows, settings)
 
-    def _read(self, groups: Sequence[int], first: date | None = None) -> pd.DataFrame:
+    def _read(self, groups: Sequence[int], first: date = date.min) -> pd.DataFrame:
         assert self.groups and self.last
-        rows = self.groups.spill.read(groups, first and day_number(first))
+        rows = self.groups.spill.read(groups, day_number(first))
         days = days_of(rows, self.groups.settings)
-        return select(rows, (days >= day_number(first or date.min)) & (days <= day_number(self.last)))
+        return select(rows, (days >= day_number(first)) & (days <= day_number(self.last)))
 
 
 def _spill(data: Dataset, settings: Settings, last: date, columns: Sequence[str]) -> _Groups | None:
     """None if the table is one group after all."""
     recipe, first, parts = recipe_of(settings), min(data.counts()), 1
     if isinstance(recipe, GlobalRecipe):
-        if days := recipe.history_days(settings):
+        if history := recipe.history_days(settings):
             # It moves twice a year, so that most retrains extend the rows of the one before.
-            start = last - timedelta(days + settings.holdout_days)
+            start = last - timedelta(history + settings.holdout_days)
             first = max(first, date(start.year, 1 if start.month < 7 else 7, 1))
         parts = _parts(data, settings, first, last)
     if parts * settings.shards == 1:
