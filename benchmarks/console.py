@@ -25,7 +25,7 @@ from lastgood.console.app import create_app, visitor
 from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
-from lastgood.store import incidents, predictions, scores
+from lastgood.store import incidents, prediction_values, predictions, scores
 
 LAST, TRAINED_ON, DAY = date(2024, 12, 31), 60, timedelta(days=1)
 MODEL = {"target": "units", "features": ["size"], "recipe": "plain", "holdout_days": 14, "totals": ["all"]}
@@ -51,7 +51,8 @@ def lived_in(home: Path, series: int, days: int) -> PipelineContext:
 
 
 def copy_day(ctx: PipelineContext, original: date, times: pd.DatetimeIndex) -> None:
-    issues, values, by_series = predictions.issues, predictions.values, scores.series_scores
+    issues, by_series = predictions.issues, scores.series_scores
+    rows, values = prediction_values.rows, prediction_values.values
     issue = predictions.last_issues(ctx.store, ctx.pipeline, original, original)[original].id
     [score] = scores.read(ctx.store, NAME, original, original)
 
@@ -64,7 +65,8 @@ def copy_day(ctx: PipelineContext, original: date, times: pd.DatetimeIndex) -> N
         for moment in times.tz_localize("UTC").to_pydatetime():
             day = moment.date()
             new = connection.scalar(copied(issues, issues.c.id == issue, day=day, origin=day).returning(issues.c.id))
-            connection.execute(copied(values, values.c.issue == issue, issue=new, time=moment))
+            connection.execute(copied(rows, rows.c.issue == issue, issue=new, time=moment))
+            connection.execute(copied(values, values.c.issue == issue, issue=new))
             connection.execute(
                 copied(by_series, (by_series.c.pipeline == NAME) & (by_series.c.day == original), day=day)
             )

@@ -10,14 +10,16 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Store
 from lastgood.store.deliveries import deliveries
-from lastgood.store.predictions import issues, values
+from lastgood.store.prediction_values import rows as prediction_rows
+from lastgood.store.prediction_values import values
+from lastgood.store.predictions import issues
 from lastgood.store.published import published_days, publishes
 from lastgood.store.scores import metrics, scorings, series_scores
 from lastgood.store.versions import runs_predicting
 from lastgood.store.versions import table as versions
 
 # Times are left as the driver gives them, since pandas parses a column faster than SQLAlchemy parses each.
-_TIME = sa.type_coerce(values.c.time, sa.types.NullType())
+_TIME = sa.type_coerce(prediction_rows.c.time, sa.types.NullType())
 
 
 @dataclass(frozen=True)
@@ -49,31 +51,27 @@ def _last_issues(pipeline: str, first: date, last: date) -> sa.Select[Any]:
     return sa.select(sa.func.max(issues.c.id)).where(*on_days).group_by(issues.c.day).correlate(None)
 
 
+def _forecast_rows(pipeline: str, first: date, last: date, level: str, *columns: Any) -> sa.Select[Any]:
+    its_rows = prediction_rows.c.issue == sa.func.coalesce(issues.c.rows_of, issues.c.id)
+    query = sa.select(_TIME, *columns).join_from(issues, prediction_rows, its_rows)
+    return query.where(issues.c.id.in_(_last_issues(pipeline, first, last)), prediction_rows.c.level == level)
+
+
 def forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str = "") -> pd.DataFrame:
     """`time`, `forecast`, `lower`, `upper` and `version` of one series or, with a `level`, of one total."""
-    names = ["total_mean", "total_lower", "total_upper", "total_level"] if level else ["prediction", "lower", "upper"]
-
-    def beside(name: str, column: str = "value") -> sa.ScalarSelect[Any]:
-        other = values.alias()
-        same_row = other.c.issue == values.c.issue, other.c.name == name, other.c.position == values.c.position
-        return sa.select(other.c[column]).where(*same_row).scalar_subquery()
-
-    version = sa.select(issues.c.version).where(issues.c.id == values.c.issue).scalar_subquery()
-    query = sa.select(_TIME, values.c.value, beside(names[1]), beside(names[2]), version).where(
-        values.c.issue.in_(_last_issues(pipeline, first, last)), values.c.name == names[0], values.c.series == series
-    )
-    if level:
-        query = query.where(beside(names[3], "text") == level)
-    return _timed(store, query, ["forecast", "lower", "upper", "version"])
+    names = ["total_mean", "total_lower", "total_upper"] if level else ["prediction", "lower", "upper"]
+    same_row = values.c.issue == issues.c.id, values.c.position == prediction_rows.c.position
+    outputs = [sa.select(values.c.value).where(*same_row, values.c.name == name).scalar_subquery() for name in names]
+    query = _forecast_rows(pipeline, first, last, level, *outputs, issues.c.version)
+    return _timed(store, query.where(prediction_rows.c.series == series), ["forecast", "lower", "upper", "version"])
 
 
 def series_forecast(
     store: Store, pipeline: str, first: date, last: date, among: Collection[str] | None
 ) -> pd.DataFrame:
     """For each `time`, how many `series` have a forecast: of all, or of those named."""
-    query = sa.select(_TIME, sa.func.count()).group_by(values.c.time)
-    query = query.where(values.c.issue.in_(_last_issues(pipeline, first, last)), values.c.name == "prediction")
-    return _timed(store, query if among is None else query.where(values.c.series.in_(among)), ["series"])
+    query = _forecast_rows(pipeline, first, last, "", sa.func.count()).group_by(prediction_rows.c.time)
+    return _timed(store, query if among is None else query.where(prediction_rows.c.series.in_(among)), ["series"])
 
 
 def _timed(store: Store, query: sa.Executable, columns: list[str]) -> pd.DataFrame:

@@ -1,6 +1,9 @@
-"""Inserts many rows through the driver: SQLAlchemy's own work on each row would take ten times as long."""
+"""Inserts and reads many rows through the driver: SQLAlchemy's own work on each row would take ten times as long."""
 
 import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,19 +14,74 @@ import sqlalchemy as sa
 
 CELLS_PER_INSERT = 2_000
 CELLS_AT_ONCE = 500_000
+Constants = Mapping[str, int | str]
 
 
 def insert(connection: sa.Connection, into: str, rows: pa.Table, *, microseconds: bool = False) -> None:
     """`into` is the table with its columns, as SQL. Set `microseconds` for a table that SQLAlchemy reads and writes."""
-    driver: Any = connection.connection.driver_connection
     write = _insert_in_sqlite if connection.dialect.name == "sqlite" else _copy_to_postgres
-    step = CELLS_AT_ONCE // rows.num_columns
+    with _driver(connection) as driver:
+        for arrays in _pieces(connection, rows, microseconds):
+            write(driver, into, arrays)
+
+
+def insert_numbered(connection: sa.Connection, table: str, constants: Constants, rows: pa.Table) -> None:
+    """Insert the rows with their `position`, counted from 0, and with columns that are the same in all of them.
+
+    SQLite spends most of an insert on binding parameters, so only the cells that differ are bound.
+    """
+    into = f"{table} ({', '.join([*constants, 'position', *rows.column_names])})"
+    if connection.dialect.name != "sqlite":
+        leading = [*(pa.repeat(value, len(rows)) for value in constants.values()), np.arange(len(rows))]
+        names = [*constants, "position", *rows.column_names]
+        insert(connection, into, pa.table([*leading, *rows.columns], names), microseconds=True)
+        return
+    position = 0
+    with _driver(connection) as driver:
+        for arrays in _pieces(connection, rows, microseconds=True):
+            cells, together = _cells(arrays), CELLS_PER_INSERT // 4 // len(arrays)
+            for start in range(0, len(cells), together):
+                some = cells[start : start + together]
+                statement = _numbered_insert(into, len(constants), *some.shape)
+                driver.execute(statement, [*constants.values(), position, *some.ravel().tolist()])
+                position += len(some)
+
+
+def select(connection: sa.Connection, query: str, parameters: Sequence[object], schema: pa.Schema) -> pa.Table:
+    """`query` has a `?` for each parameter. Times must have been written with `microseconds`."""
+    with _driver(connection) as driver:
+        if connection.dialect.name == "sqlite":
+            found = driver.execute(query, parameters).fetchall()
+        else:
+            found = driver.execute(query.replace("?", "%s"), parameters, binary=True).fetchall()
+    arrays = [pa.array([row[place] for row in found]) for place in range(len(schema))]
+    for place, field in enumerate(schema):
+        if pa.types.is_timestamp(field.type) and arrays[place].type == pa.string():
+            arrays[place] = arrays[place].cast(pa.timestamp("us"))
+    return pa.table([array.cast(field.type) for array, field in zip(arrays, schema, strict=True)], schema=schema)
+
+
+@contextmanager
+def _driver(connection: sa.Connection) -> Iterator[Any]:
     try:
-        for start in range(0, len(rows), step):
-            arrays = [column.combine_chunks() for column in rows.slice(start, step).columns]
-            write(driver, into, [_spelled(connection, array, microseconds) for array in arrays])
+        yield connection.connection.driver_connection
     except connection.dialect.loaded_dbapi.OperationalError as error:
         raise sa.exc.OperationalError(None, None, error) from error
+
+
+def _pieces(connection: sa.Connection, rows: pa.Table, microseconds: bool) -> Iterator[list[pa.Array]]:
+    step = CELLS_AT_ONCE // rows.num_columns
+    for start in range(0, len(rows), step):
+        yield [_spelled(connection, one.combine_chunks(), microseconds) for one in rows.slice(start, step).columns]
+
+
+@lru_cache(maxsize=64)
+def _numbered_insert(into: str, constants: int, rows: int, columns: int) -> str:
+    """Its parameters are the constants, the first position, and then each row's cells."""
+    shared = "".join(f"?{number + 1}," for number in range(constants + 1)).rstrip(",")
+    each = ",".join(f"({row}{',?' * columns})" for row in range(rows))
+    cells = "".join(f",column{number + 2}" for number in range(columns))
+    return f"INSERT OR FAIL INTO {into} SELECT {shared} + column1{cells} FROM (VALUES {each})"
 
 
 def as_text(connection: sa.Connection, moments: pa.Array, microseconds: bool = False) -> pa.Array:
@@ -52,12 +110,21 @@ def _copy_to_postgres(driver: Any, into: str, arrays: list[pa.Array]) -> None:
         copy.write(content.getbuffer())
 
 
-def _insert_in_sqlite(driver: Any, into: str, arrays: list[pa.Array]) -> None:
-    """Hundreds of rows to a statement, which is three times as fast as one each."""
+def _cells(arrays: list[pa.Array]) -> Any:
+    """Row × column, as Python objects."""
     cells = np.empty((len(arrays[0]), len(arrays)), object)
     for position, array in enumerate(arrays):
-        encoded = pc.dictionary_encode(array, null_encoding="encode")
-        cells[:, position] = np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]
+        if pa.types.is_floating(array.type) and not array.null_count:
+            cells[:, position] = array.to_numpy()
+        else:
+            encoded = pc.dictionary_encode(array, null_encoding="encode")
+            cells[:, position] = np.array(encoded.dictionary.to_pylist(), object)[encoded.indices.to_numpy()]
+    return cells
+
+
+def _insert_in_sqlite(driver: Any, into: str, arrays: list[pa.Array]) -> None:
+    """Hundreds of rows to a statement, which is three times as fast as one each."""
+    cells = _cells(arrays)
     # An error undoes the whole transaction, so SQLite need keep no journal for undoing one statement.
     start, row = f"INSERT OR FAIL INTO {into} VALUES ", f"({','.join('?' * len(arrays))})"
     together = max(CELLS_PER_INSERT // len(arrays), 1)

@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
+from lastgood.errors import LastgoodError
 from lastgood.pipeline.file import Pipeline
-from lastgood.sources.names import quoted
-from lastgood.store import bulk
+from lastgood.store import prediction_values
 from lastgood.store.database import Instant, Store, metadata
+from lastgood.store.prediction_values import ROW_COLUMNS, ROW_SCHEMA
 from lastgood.store.versions import VersionRef
 
 issues = sa.Table(
@@ -37,27 +39,16 @@ issues = sa.Table(
     sa.Column("issued_at", Instant, nullable=False),
     sa.Column("outputs", sa.JSON, nullable=False),
     sa.Column("digest", sa.Text, nullable=False),
+    # The earlier issue of the period whose `prediction_rows` it shares, or NULL if it has its own.
+    sa.Column("rows_of", sa.Integer),
+    sa.Column("rows_digest", sa.Text),
     sa.Index(None, "pipeline", "day", "id"),
+    sa.Index(None, "pipeline", "id"),
+    sa.Index(None, "pipeline", "origin"),
 )
-values = sa.Table(
-    "prediction_values",
-    metadata,
-    sa.Column("issue", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("name", sa.Text, primary_key=True),
-    sa.Column("position", sa.Integer, primary_key=True, autoincrement=False),
-    sa.Column("time", Instant),
-    # For a table without a time, a hash that identifies the row.
-    sa.Column("series", sa.Text, nullable=False),
-    sa.Column("with_features", sa.Boolean, nullable=False),
-    sa.Column("value", sa.Double),
-    sa.Column("text", sa.Text),
-    sqlite_with_rowid=False,
-)
-ROW_COLUMNS = ["time", "series", "with_features"]
 FORECAST_OUTPUTS = ["prediction", "lower", "upper", "mean"]
-TOTAL_OUTPUTS = {f"total_{name}": name for name in ("mean", "lower", "upper", "level")}
+TOTAL_OUTPUTS = {f"total_{name}": name for name in ("mean", "lower", "upper")}
 _ISSUE_COLUMNS = ["origin", "day", "lead", "late"]
-_ISSUES_AT_ONCE = 5000
 _FACTS = {"issue": "id", **{name: name for name in ("day", "lead", "late", "version", "run_id")}}
 
 
@@ -75,6 +66,13 @@ class Issue:
     issued_at: datetime
     outputs: list[str]
     digest: str
+    rows_of: int | None
+    rows_digest: str | None
+
+    @property
+    def rows_id(self) -> int:
+        """The issue under which its rows are stored."""
+        return self.rows_of or self.id
 
     @property
     def ref(self) -> VersionRef:
@@ -118,60 +116,95 @@ def save_forecast(
     if forecast.empty:
         return
     before = last_issues(store, pipeline, min(forecast["day"]), max(forecast["day"]))
-    rows = forecast.drop(columns=_ISSUE_COLUMNS)
-    hashes = pd.util.hash_pandas_object(rows, index=False).to_numpy()
-    sums = totals.rename(columns={name: stored for stored, name in TOTAL_OUTPUTS.items()})
-    sums_of = dict(list(sums[[*ROW_COLUMNS, *TOTAL_OUTPUTS]].groupby(sums["day"]))) if len(sums) else {}
+    rows, row_hashes, value_hashes = _hashed(forecast.drop(columns=_ISSUE_COLUMNS))
+    renamed = totals.rename(columns={name: stored for stored, name in TOTAL_OUTPUTS.items()})
+    sums, sum_hashes, _ = _hashed(renamed.reindex(columns=[*ROW_COLUMNS, *TOTAL_OUTPUTS]))
+    sums_of = totals.groupby("day").indices if len(totals) else {}
     leads, lateness, new = forecast["lead"].to_numpy(), forecast["late"].to_numpy(), []
     for (origin, day), positions in forecast.groupby(["origin", "day"]).indices.items():
-        digest, last = hashlib.sha256(hashes[positions].tobytes()).hexdigest(), before.get(day)
+        last, own_sums = before.get(day), sums_of.get(day, positions[:0])
+        rows_digest = _digest(row_hashes[positions], sum_hashes[own_sums])
+        digest = _digest(row_hashes[positions], value_hashes[positions])
         if last is None or (origin >= last.origin and (last.ref, last.origin, last.digest) != (ref, origin, digest)):
             facts = {
                 "origin": origin,
                 "day": day,
                 "lead": int(leads[positions[0]]),
                 "late": int(lateness[positions[0]]),
+                "digest": digest,
+                "rows_digest": rows_digest,
+                "rows_of": last.rows_id if last and last.rows_digest == rows_digest else None,
             }
-            new.append(
-                ({**facts, "digest": digest}, [rows.iloc[positions], *([sums_of[day]] if day in sums_of else [])])
-            )
+            new.append((facts, [rows.take(positions), *([sums.take(own_sums)] if len(own_sums) else [])]))
     _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new)
 
 
-def read_forecast(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:
-    """These issues' rows: `issue`, `day`, `lead`, `late`, `version`, `time`, `series` and the outputs."""
+def _hashed(frame: pd.DataFrame) -> tuple[pa.Table, Any, Any]:
+    """The frame as a table, with each row's hash of what it is about and its hash of the outputs."""
+    about = frame.columns.isin(ROW_COLUMNS)
+    rows, outputs = (pd.util.hash_pandas_object(frame.loc[:, some], index=False) for some in (about, ~about))
+    return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1), rows.to_numpy(), outputs.to_numpy()
+
+
+def _digest(*hashes: Any) -> str:
+    return hashlib.sha256(np.concatenate(hashes).tobytes()).hexdigest()
+
+
+def read_forecast(
+    store: Store, pipeline: Pipeline, among: Iterable[Issue], outputs: Sequence[str] | None = None
+) -> pd.DataFrame:
+    """These issues' rows: `issue`, `day`, `lead`, `late`, `version`, `time`, `series` and all or the named outputs."""
     among = list(among)
-    names = list(dict.fromkeys([*FORECAST_OUTPUTS, *(name for issue in among for name in issue.outputs)]))
-    return _read_timed(store, pipeline, among, names)
+    names = outputs or list(dict.fromkeys([*FORECAST_OUTPUTS, *(name for issue in among for name in issue.outputs)]))
+    return _read_timed(store, pipeline, among, names, totals=False).drop(columns="level")
 
 
 def read_totals(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:
-    return _read_timed(store, pipeline, list(among), list(TOTAL_OUTPUTS)).rename(columns=TOTAL_OUTPUTS)
+    return _read_timed(store, pipeline, list(among), list(TOTAL_OUTPUTS), totals=True).rename(columns=TOTAL_OUTPUTS)
 
 
-def _read_timed(store: Store, pipeline: Pipeline, among: list[Issue], names: list[str]) -> pd.DataFrame:
-    batches = [among[start : start + _ISSUES_AT_ONCE] for start in range(0, len(among) or 1, _ISSUES_AT_ONCE)]
-    frames = [_read(store, some, values.c.issue.in_([issue.id for issue in some]), names) for some in batches]
-    frame = pd.concat(frames, ignore_index=True) if frames[1:] else frames[0]
-    times = pd.to_datetime(frame["time"], utc=True, format="ISO8601")
-    return frame.assign(time=times.dt.as_unit("us").dt.tz_convert(pipeline.zone))
+def _read_timed(
+    store: Store, pipeline: Pipeline, among: list[Issue], names: Sequence[str], *, totals: bool
+) -> pd.DataFrame:
+    """Pivot the values into one row for each prediction, in the order of the issues."""
+    tables = [pa.schema([*ROW_SCHEMA, *((name, pa.float64()) for name in names)]).empty_table()]
+    with store.read() as connection:
+        rows_of = cache(partial(prediction_values.read_rows, connection, totals=totals))
+        for issue in among:
+            table = rows_of(issue.rows_id)
+            for name in names:
+                is_stored = len(table) if totals else name in issue.outputs
+                column = (
+                    prediction_values.read_values(connection, issue.id, name)
+                    if is_stored
+                    else pa.nulls(len(table), pa.float64())
+                )
+                if len(column) != len(table):
+                    raise LastgoodError(
+                        f"{pipeline.name}: an issue for {issue.day} was pruned as it was read. Try again."
+                    )
+                table = table.append_column(name, column)
+            tables.append(table)
+    facts = pd.DataFrame([[getattr(issue, name) for name in _FACTS.values()] for issue in among], columns=[*_FACTS])
+    facts = facts.take(np.repeat(np.arange(len(among)), list(map(len, tables[1:])))).reset_index(drop=True)
+    frame = pd.concat([facts, pa.concat_tables(tables).to_pandas(use_threads=False)], axis=1)
+    return frame.assign(time=frame["time"].dt.tz_convert(pipeline.zone))
 
 
 def save_rows(store: Store, pipeline: Pipeline, ref: VersionRef, frame: pd.DataFrame, at: datetime) -> None:
     """For a table without a time: append each prediction, unless the row's latest is by this version already."""
     latest = _latest_rows(store, pipeline)
     done = latest.loc[(latest["run_id"] == ref.run_id) & (latest["version"] == ref.version), "series"]
-    positions = np.flatnonzero(~frame["series"].isin(done))
-    new = (
-        [({"lead": 0, "late": 0, "digest": ""}, [frame.drop(columns="day").iloc[positions]])] if len(positions) else []
-    )
-    _append(store, {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}, new)
+    new = pa.Table.from_pandas(frame[~frame["series"].isin(done)].drop(columns="day"), preserve_index=False)
+    if len(new):
+        shared = {"pipeline": pipeline.name, "issued_at": at, **vars(ref)}
+        _append(store, shared, [({"lead": 0, "late": 0, "digest": ""}, [new])])
 
 
 def read_rows(store: Store, pipeline: Pipeline, *, with_issued_at: bool = False) -> pd.DataFrame:
     """For a table without a time: each row that was ever predicted, with its inputs and its latest prediction."""
     latest = _latest_rows(store, pipeline)
-    outputs = latest.drop(columns=[*_FACTS, "inputs", *ROW_COLUMNS]).reset_index(drop=True)
+    outputs = latest.drop(columns=[*_FACTS, "inputs", "series"]).reset_index(drop=True)
     inputs = pd.DataFrame(list(map(json.loads, latest["inputs"])))
     frame = pd.concat([inputs, outputs], axis=1).assign(version=latest["version"].to_numpy())
     if with_issued_at:
@@ -183,75 +216,39 @@ def read_rows(store: Store, pipeline: Pipeline, *, with_issued_at: bool = False)
 def _latest_rows(store: Store, pipeline: Pipeline) -> pd.DataFrame:
     """Of the predictions for one row, the last. With `source.key`, corrected inputs are still the same row."""
     ours = issues.c.pipeline == pipeline.name, issues.c.day.is_(None)
-    newest = values.alias()
-    last_of_each = (
-        sa.select(sa.func.max(newest.c.issue), newest.c.series)
-        .where(newest.c.issue.in_(sa.select(issues.c.id).where(*ours)), newest.c.name == "inputs")
-        .group_by(newest.c.series)
-    )
-    chosen = sa.and_(
-        values.c.issue.in_(sa.select(issues.c.id).where(*ours)),
-        sa.tuple_(values.c.issue, values.c.series).in_(last_of_each),
-    )
-    among = _issues(store, *ours)
-    names = dict.fromkeys(["inputs", "prediction", *(name for issue in among for name in issue.outputs)])
-    frame = _read(store, among, chosen, list(names))
+    rows = prediction_values.rows.c
+    is_ours = rows.issue.in_(sa.select(issues.c.id).where(*ours))
+    last_of_each = sa.select(sa.func.max(rows.issue), rows.series).where(is_ours).group_by(rows.series).correlate(None)
+    query = sa.select(rows.issue, rows.position, rows.series)
+    query = query.where(is_ours, sa.tuple_(rows.issue, rows.series).in_(last_of_each))
+    with store.read() as connection:
+        found = map(tuple, connection.execute(query.order_by(rows.issue, rows.position)))
+        chosen = pd.DataFrame(found, columns=["issue", "position", "series"])
+    among, frames = {issue.id: issue for issue in _issues(store, *ours)}, []
+    with store.read() as connection:
+        for number, some in chosen.groupby("issue"):
+            issue, read = among[number], partial(prediction_values.read_values, connection, number, may_be_text=True)
+            outputs = pa.table({name: read(name) for name in issue.outputs}).take(some["position"].to_numpy())
+            facts = {name: getattr(issue, field) for name, field in _FACTS.items()}
+            frames.append(outputs.to_pandas().assign(**facts, series=some["series"].array))
+    names = dict.fromkeys(["inputs", "prediction", *(name for issue in among.values() for name in issue.outputs)])
+    frame = pd.concat(frames or [pd.DataFrame()], ignore_index=True).reindex(columns=[*_FACTS, "series", *names])
     if not pipeline.source.key:
         return frame
     keys = [str([row.get(name, row) for name in pipeline.source.key]) for row in map(json.loads, frame["inputs"])]
     return frame[~pd.Index(keys).duplicated(keep="last")]
 
 
-def _append(store: Store, shared: dict[str, Any], new: Sequence[tuple[dict[str, Any], list[pd.DataFrame]]]) -> None:
-    """Store issues in one transaction. Each is given as its own columns and its frames, the predictions first."""
+def _append(store: Store, shared: dict[str, Any], new: Sequence[tuple[dict[str, Any], list[pa.Table]]]) -> None:
+    """Store issues in one transaction. Each is given as its own columns and its tables, the predictions first."""
     if not new:
         return
     with store.write() as connection:
-        for facts, frames in new:
-            outputs = [name for name in frames[0] if name not in ROW_COLUMNS]
-            issue = connection.scalar(issues.insert().returning(issues.c.id), {**shared, **facts, "outputs": outputs})
-            for frame in frames:
-                _insert_values(connection, issue, pa.Table.from_pandas(frame, preserve_index=False))
-
-
-def _insert_values(connection: sa.Connection, issue: int | None, rows: pa.Table) -> None:
-    """Melt the outputs, in the order of the table's key."""
-    shared = {"issue": pa.repeat(issue, len(rows)), "position": np.arange(len(rows))}
-    shared |= {column: rows[column] for column in ROW_COLUMNS if rows[column].type != pa.null()}
-    melted: dict[str, list[pa.Table]] = {}
-    for name in sorted(set(rows.column_names) - set(ROW_COLUMNS)):
-        is_number = pa.types.is_floating(rows[name].type) or pa.types.is_integer(rows[name].type)
-        column, kind = ("value", pa.float64()) if is_number else ("text", pa.string())
-        long = {**shared, "name": pa.repeat(name, len(rows)), column: rows[name].cast(kind)}
-        melted.setdefault(column, []).append(pa.table(long))
-    for table in map(pa.concat_tables, melted.values()):
-        bulk.insert(
-            connection, f"{values.name} ({', '.join(map(quoted, table.column_names))})", table, microseconds=True
-        )
-
-
-def _read(store: Store, among: Sequence[Issue], chosen: sa.ColumnElement[bool], names: list[str]) -> pd.DataFrame:
-    """Pivot the chosen values into one row for each prediction, in the order of the issues in `among`."""
-    first, *others = names
-    # Times are left as the driver gives them, since pandas parses a column faster than SQLAlchemy parses each.
-    columns = [values.c.issue, sa.type_coerce(values.c.time, sa.types.NullType()), *values.c[4:8]]
-    joined: sa.FromClause = values
-    for name in others:
-        other = values.alias()
-        same_row = (other.c.issue == values.c.issue) & (other.c.position == values.c.position)
-        joined = joined.outerjoin(other, same_row & (other.c.name == name))
-        columns += [other.c.value, other.c.text]
-    query = sa.select(*columns).select_from(joined).where(chosen, values.c.name == first)
-    with store.read() as connection:
-        found = pd.DataFrame(
-            map(tuple, connection.execute(query.order_by(values.c.issue, values.c.position))),
-            columns=range(len(columns)),
-        )
-    facts = pd.DataFrame([[getattr(issue, name) for name in _FACTS.values()] for issue in among], columns=[*_FACTS])
-    places = pd.Index(facts["issue"]).get_indexer(found[0])
-    frame = facts.iloc[places].reset_index(drop=True)
-    frame[ROW_COLUMNS] = found[[1, 2, 3]]
-    for number, name in enumerate(names):
-        numbers, texts = found[4 + 2 * number], found[5 + 2 * number]
-        frame[name] = texts.where(texts.notna(), numbers) if texts.notna().any() else numbers.astype(float)
-    return frame.iloc[np.argsort(places, kind="stable")].reset_index(drop=True)
+        for facts, tables in new:
+            outputs = [name for name in tables[0].column_names if name not in ROW_COLUMNS]
+            record = {**shared, **facts, "outputs": outputs}
+            issue = connection.execute(issues.insert().returning(issues.c.id), record).scalar_one()
+            for table in tables:
+                if facts.get("rows_of") is None:
+                    prediction_values.insert_rows(connection, issue, table)
+                prediction_values.insert_values(connection, issue, table)

@@ -5,6 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from lastgood.store import predictions
+from lastgood.store.database import Instant
 from lastgood.store.versions import VersionRef
 from tests.support.deliveries import declare
 from tests.support.simulated import flowers
@@ -31,8 +32,10 @@ def test_a_forecast_comes_back_as_it_was_issued_and_only_a_changed_one_is_issued
         assert connection.execute(sa.text("SELECT latest FROM forecast_issues ORDER BY id")).all() == [(0,), (1,)]
         latest = "SELECT lower, upper FROM forecasts JOIN forecast_issues ON issue = id WHERE latest"
         assert connection.execute(sa.text(latest)).all() == [(-1e-300, 1e22)] * len(frame)
-        at_first_hour = (predictions.values.c.time == time[0].to_pydatetime()) & (predictions.values.c.name == "upper")
-        assert connection.scalar(sa.select(sa.func.count()).where(at_first_hour)) == 2 * len(NAMES)
+        at_first_hour = sa.column("time", Instant) == time[0].to_pydatetime()
+        counted = sa.select(sa.func.count()).select_from(sa.table("forecasts"))
+        assert connection.scalar(counted.where(at_first_hour)) == 2 * len(NAMES)
+        assert connection.scalar(sa.text("SELECT count(*) FROM prediction_rows")) == len(frame)
 
 
 @pytest.mark.parametrize("key", [["id"], []])

@@ -50,8 +50,9 @@ def read_history(ctx: PipelineContext, serving: Serving, days: list[date], fresh
         _borrow_holdout(ctx, serving, days[-1])
         before = scores.measured_days(ctx.store, ctx.name, predicts, days[0], BASELINE_DAYS)
     stored = scores.read_measures(ctx.store, ctx.name, predicts, min(before, default=days[0]), days[-1])
-    kept = on_days(stored, ~np.isin(stored.days, [day_number(day) for day in days]))
-    return MeasureHistory.of(joined(kept, fresh), ctx.settings)
+    every = joined(*(one for day, one in stored.items() if day not in days), fresh)
+    del stored  # With many series, each copy is hundreds of megabytes.
+    return MeasureHistory.of(every, ctx.settings)
 
 
 def read_scale(ctx: PipelineContext, serving: Serving) -> pd.Series:

@@ -46,6 +46,7 @@ FORECAST_COLUMNS = [
     "late",
 ]
 TOTAL_COLUMNS = ["time", "level", "series", "mean", "lower", "upper", "version", "lead"]
+SCORED_OUTPUTS = ["prediction", "lower", "upper"]
 LEAD_COLUMNS = ["lead", "mae", "rows", "coverage"]
 
 
@@ -331,7 +332,8 @@ class ForecastRun(DailyRun):
         found, by_id = [], {issue.id: issue for issue in issues}
         at_once = max(ROWS_PER_BATCH // max(len(window.names) * window.grid.slots, 1), 1)
         for start in range(0, len(issues), at_once):
-            frame = predictions.read_forecast(self.ctx.store, self.ctx.pipeline, issues[start : start + at_once])
+            some = issues[start : start + at_once]
+            frame = predictions.read_forecast(self.ctx.store, self.ctx.pipeline, some, SCORED_OUTPUTS)
             for number, figures in errors_by_issue(window, frame, wanted, scale).items():
                 issue = by_id[number]
                 score = DayScore(issue.day, "all_clear", issue.version, issue=issue.id, lead=issue.lead)
