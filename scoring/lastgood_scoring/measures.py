@@ -27,6 +27,8 @@ MEASURES = (
     "outage_from",  # this and the next two are minutes after midnight
     "outage_to",
     "worst_minute",
+    "late_llr",  # the log-likelihood ratio of the day's pattern having come an hour late, against on time
+    "early_llr",
 )
 MIN_SLOTS_FOR_SHAPE = 6
 # Keeps a near-perfect fit from making a tiny difference look like a large gain.
@@ -160,6 +162,7 @@ def _summaries(matched: Matched, groups: Ints, count: int, grid: Grid) -> Floats
         first * grid.step_minutes,
         np.minimum((last + 1) * grid.step_minutes, DAY_MINUTES),
         fill_nan(np.abs(actual - prediction), -1).argmax(axis=1) * grid.step_minutes,
+        *_hour_shift_llrs(actual, prediction, grid),
     ]
     return np.column_stack(columns).astype(float)
 
@@ -177,6 +180,29 @@ def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
     best = fill_nan(misfit[:, 1:], 0).argmin(axis=1) + 1
     gain = np.log(misfit[:, 0] / misfit[np.arange(len(best)), best])
     return np.sqrt(misfit[:, 0]), np.where(best > slots / 2, best - slots, best), gain
+
+
+def _hour_shift_llrs(actual: Floats, prediction: Floats, grid: Grid) -> Floats:
+    """`late_llr` and `early_llr`, from a quasi-multinomial likelihood of how the day's total falls into its slots."""
+    if grid.step_minutes > 60:
+        return np.full((2, len(actual)), np.nan)
+    present, seen, said = ~np.isnan(actual), fill_nan(actual, 0), fill_nan(prediction, 0).clip(0)
+    total, slots = seen.sum(axis=1, keepdims=True), present.sum(axis=1)
+    usable = (slots >= MIN_SLOTS_FOR_SHAPE) & (seen >= 0).all(axis=1) & seen.any(axis=1) & said.any(axis=1)
+    counts, rounded = ((values == values.round()).all(axis=1) for values in (seen, said))
+    # Noise and rounding in the forecast would pass for a pattern, so it is smoothed first.
+    said = (np.roll(said, 1, axis=1) + 4 * said + np.roll(said, -1, axis=1)) / 6
+    # A forecast of 0 does not rule a count out, least of all when it is rounded.
+    said += np.maximum(0.03 * said.mean(axis=1), 0.3 * (rounded | ~usable))[:, None]
+    hour, likelihoods, dispersions = 60 // grid.step_minutes, [], []
+    for shift in (0, hour, -hour):
+        moved = np.roll(said, shift, axis=1)
+        shares = moved / (moved * present).sum(axis=1, keepdims=True)
+        likelihoods.append((seen * np.log(shares)).sum(axis=1))
+        pearson = ratio(present * (seen - total * shares) ** 2, total * shares).sum(axis=1)
+        dispersions.append(ratio(pearson, slots - 1))
+    dispersion = np.maximum(np.min(dispersions, axis=0), np.where(counts, 1, 1e-6 * total[:, 0]))
+    return ratio(np.array(likelihoods[1:]) - likelihoods[0], np.where(usable, dispersion, np.nan))
 
 
 def _standardised(values: Floats) -> Floats:

@@ -31,3 +31,26 @@ def test_measures_equal_a_slow_obvious_count(rows):
                 stretch = 0 if a else stretch + p
                 longest = max(longest, stretch)
             assert measured["outage"][place] == pytest.approx(longest / sum(p for _, p in own))
+
+
+@pytest.mark.parametrize("step", [15, 60])
+@pytest.mark.parametrize(("hours", "signs"), [(0, (-1, -1)), (1, (1, -1)), (-1, (-1, 1))])
+def test_the_likelihood_ratios_favour_the_hour_by_which_counts_moved(step, hours, signs):
+    slots = np.arange(1440 // step)
+    mean = 1 + 30 * np.exp(-((slots * step / 60 - 8) ** 2) / 3)
+    actual = np.roll(np.random.default_rng(0).poisson(mean), hours * 60 // step).astype(float)
+    measured = measure(
+        Matched(["a"], 0 * slots, 0 * slots, slots, actual, mean, mean, mean), Grid(step_minutes=step), by_series=False
+    )
+    assert (np.sign(measured["late_llr"][0]), np.sign(measured["early_llr"][0])) == signs
+
+
+@pytest.mark.parametrize("size", [0.3, 3])
+def test_healthy_counts_reach_a_likelihood_ratio_no_more_often_than_markovs_inequality_allows(size):
+    days, slots = (axis.ravel() for axis in np.indices((2000, 24)))
+    mean = size * (0.1 + np.exp(-((slots - 8) ** 2) / 3))
+    actual = np.random.default_rng(0).poisson(mean).astype(float)
+    measured = measure(
+        Matched(["a"], days, 0 * days, slots, actual, mean, mean, mean), Grid(step_minutes=60), by_series=False
+    )
+    assert (measured["late_llr"] > np.log(20)).mean() <= 1 / 20

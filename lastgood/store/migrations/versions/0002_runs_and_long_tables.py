@@ -69,6 +69,8 @@ def _identify_by_run() -> None:
         " rejected = (kind = 'outside' AND reason = 'Moved in MLflow, to a version that does not load.')"
     )
     op.execute("UPDATE notices SET kind = 'rejected_move' WHERE kind = 'broken_version'")
+    for measure in ("late_llr", "early_llr"):
+        op.add_column("series_scores", sa.Column(measure, sa.Double()))
     op.add_column("series_scores", sa.Column("run_id", sa.Text()))
     op.execute(
         "UPDATE series_scores SET run_id = (SELECT to_run FROM ledger"
