@@ -123,7 +123,7 @@ def test_a_model_is_stored_as_text_and_plain_arrays_and_a_second_fit_gives_the_s
     rows, model, query = case(frequency)
     files = model.save()
     assert json.loads(files["state.json"])["series"] == ["a", "b", "c"]
-    assert all(one.dtype.kind == "f" for one in np.load(io.BytesIO(files["arrays.npz"]), allow_pickle=False).values())
+    assert {one.dtype.kind for one in np.load(io.BytesIO(files["arrays.npz"]), allow_pickle=False).values()} == {*"fi"}
     assert all(files[name].startswith(b"tree\n") for name in files.keys() - {"state.json", "arrays.npz"})
     assert answers(RECIPE.load(files, model.settings), rows, query).equals(answers(model, rows, query))
     assert backtest(rows, model.settings, origins=2)[0].save() == files

@@ -334,12 +334,14 @@ def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> li
     newer = np.arange(panel.trained_until - panel.first, requests.origin.max())
     means = np.column_stack([stored, average(take(panel.target, used[:, None], np.tile(newer, (len(used), 1))), 2)])
     totals, counts = running_totals(means)
+    row_starts = series * totals.shape[1]
     offset = panel.first - panel.trained_until + stored.shape[1]
     origin, day = requests.origin + offset, requests.period + offset
 
     def mean_between(start: Ints, stop: Ints) -> Floats:
         start, stop = (np.minimum(ends, origin).clip(0, means.shape[1]) for ends in (start, stop))
-        return divide(totals[series, stop] - totals[series, start], counts[series, stop] - counts[series, start])
+        start, stop = row_starts + start, row_starts + stop
+        return divide(totals.take(stop) - totals.take(start), counts.take(stop) - counts.take(start))
 
     def change(new: Floats, old: Floats) -> Floats:
         return divide(new - old, (size if panel.kind.signed else old) + floor).clip(-2, 2)
@@ -350,6 +352,7 @@ def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> li
         return change(mean_between(days, days + 1), median(around, 0))
 
     dates = np.array([[365], [730], [1096]])
+    dates = dates[: 1 + (dates[1:] < day.max() + YEAR_MARGIN_DAYS).sum()]  # Earlier years have no values.
     weekdays = np.round(dates / 7).astype(int) * 7
     recent = mean_between(origin - 21, origin)
     season = mean_between(day - dates - 10, day - dates + 11)

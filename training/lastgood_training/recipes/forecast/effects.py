@@ -183,7 +183,7 @@ def _score(networks: list[Network], boosters: list[Booster], table: Floats, slot
     for start in range(0, len(table), _ROWS_AT_ONCE):
         some = table[start : start + _ROWS_AT_ONCE]
         encoded = _network_table(some, slots)
-        score = np.mean([network.predict(network.standardise(encoded)) for network in networks], axis=0)
+        score = np.mean([network.predict(encoded) for network in networks], axis=0)
         if boosters:
             score += (1 - _NETWORK_SHARE) * (np.mean([trees.predict(one, some) for one in boosters], axis=0) - score)
         scores[start : start + len(some)] = score

@@ -35,7 +35,7 @@ class Learners:
         table, design = _tables(inputs, farness)
         # In double precision, as in `Network.predict`.
         linear = (design @ self.linear.astype(float)).astype(np.float32)
-        by_network = linear + self.network.predict(self.network.standardise(table))
+        by_network = linear + self.network.predict(table)
         by_trees = _LINEAR_SHARE_IN_TREES * linear + trees.predict(self.booster, np.column_stack([table, linear]))
         return _from_root(np.column_stack([linear, by_network, by_trees]), inputs.curvature[:, None])
 

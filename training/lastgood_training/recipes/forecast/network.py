@@ -1,7 +1,7 @@
 """A small multilayer perceptron for any loss. scikit-learn's offers no absolute error and no offset."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +12,7 @@ from lastgood_training.recipes.forecast.arrays import average
 # Given some rows and the network's outputs for them, the derivative of the loss by those outputs.
 Gradient = Callable[[Ints, Floats], Floats]
 _HIDDEN = (64, 32)
+_ROWS_IN_CACHE = 512
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,14 @@ class Network:
         halves = fill_nan((table - self.centre) / (2 * self.spread), 0.0)
         return np.ascontiguousarray(2 * np.arcsinh(halves).clip(-2.1, 2.1))
 
-    def predict(self, standard: Floats) -> Floats:
+    def predict(self, table: Floats) -> Floats:
         """In double precision, because the last digits of a matrix product depend on how many rows it has."""
-        return self._forward(standard.astype(float))[-1][:, 0].astype(np.float32)
+        double = replace(self, layers=[values.astype(float) for values in self.layers])
+        outputs = np.empty(len(table), dtype=np.float32)
+        for start in range(0, len(table), _ROWS_IN_CACHE):
+            some = slice(start, start + _ROWS_IN_CACHE)
+            outputs[some] = double._forward(self.standardise(table[some]).astype(float))[-1][:, 0]
+        return outputs
 
     def train(self, standard: Floats, batches: list[Ints], gradient: Gradient, rate: float, decay: float) -> None:
         """AdamW, in place, with a learning rate that falls linearly to 0."""
