@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from lastgood_training.candidate import Candidate
@@ -40,8 +40,8 @@ def draw(candidate: Candidate, folder: Path) -> None:
 
 
 def _over_time(holdout: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(10, 6))
-    figure.subplots_adjust(left=0.07, right=0.98, top=0.94, bottom=0.08, hspace=0.35)
+    figure = Figure(figsize=(9, 5))
+    figure.subplots_adjust(left=0.08, right=0.98, top=0.93, bottom=0.09, hspace=0.4)
     values, errors = figure.subplots(2)
     holdout = holdout.sort_values("lead", kind="stable").drop_duplicates(["time", "series"])
     wall_clock = holdout["time"].dt.tz_localize(None)
@@ -49,12 +49,18 @@ def _over_time(holdout: pd.DataFrame) -> Figure:
     totals = totals[totals.index >= totals.index.normalize().unique()[-DAYS_SHOWN:][0]]
     values.plot(totals["actual"], color="0.3", linewidth=1, label="actual")
     values.plot(totals["prediction"], linewidth=1, label="prediction")
-    values.set_title("The end of the holdout, all series together")
+    values.set_title("The end of the holdout, all series together", y=1)
     values.legend(loc="upper left")
     errors.plot((holdout["prediction"] - holdout["actual"]).abs().groupby(wall_clock.dt.normalize()).mean(), ".-")
-    errors.set(title="MAE of each holdout day", ylim=(0, None))
+    errors.set_title("MAE of each holdout day", y=1)
+    errors.set_ylim(0, None)
+    # Ticks take most of the drawing time, and Matplotlib measures them all again to place each title and axis label.
     for axes in (values, errors):
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+        dates = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+        axes.xaxis.set(major_locator=dates, major_formatter=ConciseDateFormatter(dates))  # type: ignore[no-untyped-call]
+        axes.locator_params("y", nbins=4)
+        axes.xaxis.set_label_coords(0, 0)
+        axes.yaxis.set_label_coords(0, 0)
     return figure
 
 
