@@ -9,8 +9,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 demo: install
 	$(BIN)/lastgood demo
 
+# Many tests start a new interpreter, which must find the bytecode that the last one wrote.
+# A third worker keeps two cores busy while a test waits for a server. tests/conftest.py puts the longest files first.
 test: $(VENV)/installed-dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

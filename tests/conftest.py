@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,13 +9,34 @@ for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", 
     if not name.startswith("LASTGOOD_TEST_"):
         del os.environ[name]
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", AWS_EC2_METADATA_DISABLED="true")
+# The workers already fill the cores, and idle OpenMP and BLAS threads spin.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.databases", "tests.support.homes", "tests.support.receivers", "tests.support.airflow"]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("sql", "databases", "snapshots", "homes", "receivers", "airflow")
+]
+
+# At the default threshold, the garbage collector spends a tenth of the run walking through the imported libraries.
+gc.set_threshold(20_000)
+# A long file that started last would leave the other workers idle.
+LONGEST_FIRST = ("team/", "dags/test_runs", "demo/", "stack/", "console/", "steps/test_crashes", "dags/", "steps/")
+
+
+def pytest_collection_modifyitems(items):
+    def rank(item):
+        matches = (place for place, start in enumerate(LONGEST_FIRST) if item.nodeid.startswith(f"tests/{start}"))
+        return next(matches, len(LONGEST_FIRST))
+
+    items.sort(key=rank)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

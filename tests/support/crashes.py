@@ -10,17 +10,7 @@ from tests.support.homes import Project
 
 # Forked from a server that has the libraries imported, a process starts in milliseconds.
 context = multiprocessing.get_context("forkserver")
-context.set_forkserver_preload(
-    [
-        "lastgood.registry.run_record",
-        "lastgood.replay",
-        "lastgood_training.recipes.forecast.fit",
-        "matplotlib.backends.backend_agg",
-        "mlflow.store.model_registry.sqlalchemy_store",
-        "mlflow.store.tracking.sqlalchemy_store",
-        "skops.io",
-    ]
-)
+context.set_forkserver_preload(["tests.support.crashes", "tests.support.sql", "tests.support.warm_up"])
 
 
 def start(project, *arguments, die_at_write=None):

@@ -42,6 +42,24 @@ class Postgres:
         return self.url(name)
 
 
+def database_named(name, beside):
+    return f"{beside.rpartition('/')[0]}/{name}"
+
+
+def is_empty(url):
+    with psycopg.connect(url) as connection:
+        return not connection.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'public'").fetchone()
+
+
+def copy_database(source_url, target_url):
+    """Replaces the target. Postgres copies only a database that nobody is connected to."""
+    source, target = (url.rpartition("/")[2] for url in (source_url, target_url))
+    with psycopg.connect(database_named("postgres", beside=source_url), autocommit=True) as connection:
+        connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [source])
+        connection.execute(f"DROP DATABASE IF EXISTS {target} WITH (FORCE)")
+        connection.execute(f"CREATE DATABASE {target} TEMPLATE {source}")
+
+
 @contextmanager
 def running_postgres():
     initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
@@ -66,8 +84,9 @@ def postgres():
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def either_store(request, monkeypatch):
+def either_store(request):
     """Runs the test twice: on the home's SQLite, and with LASTGOOD_DATABASE_URL naming an empty Postgres database."""
-    if request.param == "postgres":
-        monkeypatch.setenv("LASTGOOD_DATABASE_URL", request.getfixturevalue("postgres").new_database())
-    return request.param
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "postgres":
+            patch.setenv("LASTGOOD_DATABASE_URL", request.getfixturevalue("postgres").new_database())
+        yield request.param

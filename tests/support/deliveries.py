@@ -29,6 +29,7 @@ def day(number, cnt=1, hours=2):
 
 
 def take(project, name="bike", **options):
+    project.add_empty_store()
     return ingest(project.ctx(name), **options)
 
 

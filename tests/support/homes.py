@@ -4,13 +4,17 @@ import contextlib
 import io
 import json
 import shutil
+import tempfile
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import yaml
+from filelock import FileLock
 
 from lastgood.home import Home
 
@@ -42,6 +46,11 @@ class Project:
     def deliver(self, frame, file="data/rides.csv"):
         frame.to_csv(self.root / file, index=False)
 
+    def add_empty_store(self):
+        """Spares a test the store's migrations. A home that has a store keeps it."""
+        if not (file := self.home.state / "store.db").exists():
+            file.write_bytes(_empty_store())
+
     def run(self, *arguments):
         """The command line, in this process: a new one would spend seconds on imports."""
         from lastgood.cli.main import run
@@ -72,6 +81,15 @@ class Project:
         return replace(ctx, now=lambda: datetime.fromisoformat(now).replace(tzinfo=UTC)) if now else ctx
 
 
+@cache
+def _empty_store():
+    from lastgood.store.database import Store
+
+    with tempfile.TemporaryDirectory() as folder:
+        Store.open(f"sqlite:///{folder}/store.db").engine.dispose()
+        return Path(folder, "store.db").read_bytes()
+
+
 def rides(first="2024-01-01", last="2024-03-31", stations=None, seed=0):
     """Simulated hourly rides with two daily peaks, quieter weekends and a temperature effect."""
     random = np.random.default_rng(seed)
@@ -99,14 +117,16 @@ QUICK_MODEL = {
 
 
 @pytest.fixture(scope="session")
-def empty_registry(tmp_path_factory):
+def empty_registry(run_folder):
     """MLflow takes seconds to create its tables, so every home starts from a copy."""
     from mlflow import MlflowClient
 
-    file = tmp_path_factory.mktemp("registry") / "mlflow.db"
-    client = MlflowClient(f"sqlite:///{file}")
-    client.search_experiments()
-    client.search_registered_models()
+    file = run_folder / "empty-mlflow.db"
+    with FileLock(run_folder / "empty-mlflow.lock"):
+        if not file.exists():
+            client = MlflowClient(f"sqlite:///{file}")
+            client.search_experiments()
+            client.search_registered_models()
     return file
 
 
@@ -120,6 +140,7 @@ def project(tmp_path):
 def bike(project, empty_registry):
     """A home with three simulated months and a `bike` pipeline that trains in milliseconds."""
     shutil.copy(empty_registry, project.home.state / "mlflow.db")
+    project.add_empty_store()
     project.deliver(rides())
     project.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL)
     return project

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from tests.support.homes import QUICK_MODEL, rides
+from tests.support.snapshots import run_or_restore
 
 DAY = timedelta(days=1)
 STATIONS = ["north", "south"]
@@ -25,6 +26,5 @@ def deliver(project):
 
 def train_two_versions(project, name="bike"):
     deliver(project)
-    for days in (14, 7):
-        project.json("train", name, "--date", today() - days * DAY)
+    run_or_restore(project, *[("train", name, "--date", today() - days * DAY) for days in (14, 7)])
     assert project.json("status", name)["production"] == 2

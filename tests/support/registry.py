@@ -6,6 +6,8 @@ from pathlib import Path
 
 from mlflow import MlflowClient
 
+from tests.support.snapshots import run_or_restore
+
 
 def client(project):
     return MlflowClient(project.home.tracking_uri, project.home.tracking_uri)
@@ -42,4 +44,4 @@ def sunday(week):
 
 
 def train(project, *weeks):
-    return [project.json("train", "bike", "--date", sunday(week)) for week in weeks][-1]
+    return run_or_restore(project, *[("train", "bike", "--date", sunday(week)) for week in weeks])

@@ -6,6 +6,7 @@ import pandas as pd
 
 from lastgood.store import incidents
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
+from tests.support.snapshots import run_or_restore
 
 MODEL = {**QUICK_MODEL, "holdout_days": 21}
 
@@ -26,7 +27,7 @@ def trained(project, frame=None, *, model=MODEL, source=RIDES_SOURCE, **alerts):
     """Version 1 has seen nothing of March."""
     project.deliver(rides() if frame is None else frame)
     project.pipeline(source=source, model=model, alerts=alerts)
-    assert project.json("train", "bike", "--date", march(1))["promoted"]
+    assert run_or_restore(project, ("train", "bike", "--date", march(1)))["promoted"]
     return project
 
 
