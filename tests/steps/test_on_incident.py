@@ -40,6 +40,7 @@ def test_a_level_shift_starts_one_retrain_and_no_rollback(bike, either_store):
     assert [sentence.split(",")[0] for sentence in said].count("Retraining") == 1
     history = bike.json("history", "bike")
     assert [move["kind"] for move in history["moves"]] == ["retrain"] * 3
+    assert "The previous version, 1, would not have done clearly better" in bike.export("incidents")["evidence"][0]
 
 
 @pytest.mark.parametrize("quiet", [False, True])
@@ -53,13 +54,19 @@ def test_a_data_fault_or_a_backfill_starts_nothing(bike, quiet):
     assert (len(bike.export("incidents")) > 0, aliases(bike)) == (True, {"production": 1})
 
 
-def test_a_version_that_is_clearly_worse_is_rolled_back_once(bike):
+@pytest.mark.parametrize("metric", ["mae", "mase"])
+def test_a_version_that_is_clearly_worse_is_rolled_back_once_on_the_figures_of_the_evidence(bike, metric):
     train(bike, 4)
     score_days(bike, sunday(4), 7)
-    bike.pipeline(source=RIDES_SOURCE, model=CONSTANT, gate=False, alerts={"on_incident": "rollback"})
+    bike.pipeline(
+        source=RIDES_SOURCE, model={**CONSTANT, "metric": metric}, gate=False, alerts={"on_incident": "rollback"}
+    )
     train(bike, 5)
     [said] = score_days(bike, CHANGE, 3)
     assert said.startswith("Rolled back to version 1. Incident since")
+    figures = said.partition("would have had ")[2].partition(" on the same 24 rows")[0]
+    assert figures.startswith(metric.upper())
+    assert f"would have done better ({figures}). To go back" in bike.export("incidents")["evidence"].iloc[-1]
     status = bike.json("status", "bike")
     assert (status["production"], status["held"]) == (1, True)
     assert bike.json("history", "bike")["moves"][-1]["by"].startswith("on_incident")

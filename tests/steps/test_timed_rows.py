@@ -8,6 +8,7 @@ from mlflow import MlflowClient
 from sklearn.metrics import log_loss, mean_absolute_error
 
 from lastgood import steps
+from lastgood.steps.daily.previous_version import compare
 from lastgood.store import incidents, scores
 from tests.support.signups import QUICK_CLASSIFIER, SIGNUPS_SOURCE, signups
 
@@ -170,3 +171,18 @@ def test_replay_of_three_classes(project):
     assert summary["roc_auc"] > 0.7
     assert summary["incidents"] == []
     assert all(abs(one["accuracy"] - one["estimated_accuracy"]) < 0.12 for one in summary["days"])
+
+
+def test_a_classifier_that_ignores_its_features_is_clearly_worse_than_the_one_before(churn, rows):
+    good = steps.aliases.resolve_production(morning(churn, 0)).loaded
+    blind = {**QUICK_CLASSIFIER, "features": ["shoe_size"]}
+    churn.pipeline("churn", source=SIGNUPS_SOURCE, model=blind, gate=False)
+    retrain(churn, rows, 1)
+    churn.deliver(rows, "data/signups.csv")
+    steps.ingest.ingest(ctx := morning(churn, 9))
+    bad = steps.aliases.resolve_production(ctx).loaded
+
+    found = compare(ctx, good, bad, (day(1), day(2)), ())
+    assert (found.previous_is_clearly_better, found.rows) == (True, 400) and found.figures.startswith("log loss")
+    assert not compare(ctx, bad, good, (day(1), day(2)), ()).previous_is_clearly_better
+    assert compare(ctx, good, bad, (day(-9), day(-8)), ()) is None

@@ -15,7 +15,8 @@ from lastgood.steps import predict
 from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.challenger import Shadow, shadowing
 from lastgood.steps.daily.base import DailyRun, Issued
-from lastgood.steps.daily.forecast_history import about_versions, read_history, read_scale, read_window
+from lastgood.steps.daily.forecast_history import read_history, read_scale, read_window
+from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import incidents, ledger, predictions, scores
 from lastgood.store import versions as records
@@ -201,7 +202,7 @@ class ForecastRun(DailyRun):
         for arrival in complete:
             wanted[window.place(arrival.day)] = ~np.isin(window.names, arrival.short) if arrival.short else True
         measured = measure(match(window, forecast, wanted), window.grid, by_series=bool(window.settings.series))
-        scale = read_scale(ctx, serving)
+        scale = read_scale(ctx, serving.loaded)
         errors = self._errors(measured, issued)
         if ctx.settings.metric_name != "mae":
             own = self._errors_of(window, wanted, [issued[day] for day in errors], scale)
@@ -386,8 +387,9 @@ class ForecastRun(DailyRun):
             categories=serving.loaded.model.metadata.categories,
         )
         stored = incidents.read_findings(ctx.store, ctx.name, ctx.calendar.shift(days[0], -BASELINE_DAYS))
+        about = partial(about_versions, ctx, serving.ledger)
         return [
-            replace(one, evidence=f"{one.evidence} {about_versions(ctx, serving, one, errors[one.day], window)}")
+            replace(one, evidence=f"{one.evidence} {about(errors[one.day], one.subjects)}")
             if one.opens and one.watch == "errors"
             else one
             for one in detect(seen, [finding for finding in stored if finding.day not in days])
