@@ -18,6 +18,8 @@ from lastgood.sources import limits
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.settings import fold
 
+BLOCK_CELLS = 1_000_000
+
 
 class UnreadableError(LastgoodError):
     """Nothing of a delivery can be used. The message goes on from the delivery's name."""

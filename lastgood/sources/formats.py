@@ -17,14 +17,11 @@ from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow as pa
 
 from lastgood.pipeline.source import Source
 from lastgood.sources import cells, delimited, limits, summaries, text
-from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
+from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, Flaw, UnreadableError
 from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS
-
-BLOCK_CELLS = 1_000_000
 
 
 @contextmanager
@@ -38,7 +35,9 @@ def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[st
         if source.url:
             yield _json_lines(file, "row")
         elif path.suffix in PARQUET:
-            yield _parquet(file)
+            from lastgood.sources import parquet
+
+            yield parquet.blocks(file)
         elif path.suffix in WORKBOOKS:
             from lastgood.sources import workbook
 
@@ -74,47 +73,6 @@ def _unpack(file: BinaryIO, path: PurePosixPath, target: BinaryIO) -> PurePosixP
         raise UnreadableError(f"cannot be unpacked ({error}). It may be cut off: deliver it again.") from None
     target.seek(0)
     return PurePosixPath(inner)
-
-
-def _parquet(file: BinaryIO) -> list[Block]:
-    import pyarrow.parquet
-
-    with _damage_named():
-        parquet = pyarrow.parquet.ParquetFile(file)
-    metadata, size = parquet.metadata, os.fstat(file.fileno()).st_size
-    cells.refuse_too_wide(len(parquet.schema_arrow))
-    unpacked = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
-    most_cells = max(size * limits.PARQUET_CELLS_PER_BYTE, limits.ALWAYS_PARQUET_CELLS)
-    if unpacked > limits.unpacked_bytes(size) or metadata.num_rows * metadata.num_columns > most_cells:
-        raise UnreadableError("unpacks to more than the limit for its size. Deliver it in smaller files.")
-    names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
-    step = BLOCK_CELLS // max(len(names), 1)
-    batches: Iterator[pa.RecordBatch] = iter(())
-    position = metadata.num_rows + 1
-
-    def read(start: int) -> Cells:
-        # Parquet has no way to a row but through those before it; blocks are nearly always asked for in order.
-        nonlocal batches, position
-        if start < position:
-            batches, position = parquet.iter_batches(step, columns=names), 0
-        table = parquet.schema_arrow.empty_table().select(names)
-        with _damage_named():
-            for batch in batches:
-                position += len(batch)
-                if position > start:
-                    table = pa.Table.from_batches([batch])
-                    break
-            return cells.from_table(table, np.arange(position - len(table), position) + 1)
-
-    return [Block(partial(read, start)) for start in range(0, max(metadata.num_rows, 1), step)]
-
-
-@contextmanager
-def _damage_named() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        raise UnreadableError(f"cannot be read as Parquet ({str(error).strip()}). Deliver it again.") from None
 
 
 def _json_array(file: BinaryIO) -> list[Block] | None:

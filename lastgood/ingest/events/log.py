@@ -20,9 +20,8 @@ from lastgood.ingest.transform import Transform
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.source import Source
 from lastgood.sources import cells, limits
-from lastgood.sources.cells import Block, UnreadableError
+from lastgood.sources.cells import BLOCK_CELLS, Block, UnreadableError
 from lastgood.sources.delivery import Delivery, digests_of
-from lastgood.sources.formats import BLOCK_CELLS
 from lastgood.sources.times import DAY, NEVER, SECOND, AmbiguousError
 from lastgood.store import event_sums, packed
 from lastgood.store.deliveries import Record, Shape

@@ -1,0 +1,110 @@
+"""Reads Parquet in blocks that follow its row groups, so that only the changed groups of a grown file are decoded."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import xxhash
+
+from lastgood.sources import cells, limits
+from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, UnreadableError
+
+
+def blocks(file: BinaryIO) -> list[Block]:
+    with _damage_named():
+        parquet = pq.ParquetFile(file)
+        cells.refuse_too_wide(len(parquet.schema_arrow))
+        groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+        _refuse_too_large(parquet, groups, os.fstat(file.fileno()).st_size)
+        names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
+        step, first_row = BLOCK_CELLS // max(len(names), 1), 1
+        found: list[Block] = []
+        for numbers in _runs(groups, step):
+            rows, digest = sum(groups[number].num_rows for number in numbers), _digest(file, parquet, numbers)
+            run = _Run(parquet, numbers, names, step, first_row, rows)
+            found += [Block(partial(run.read, start), f"{digest}+{start}") for start in range(0, rows, step)]
+            first_row += rows
+    empty = parquet.schema_arrow.empty_table().select(names)
+    return found or [Block(partial(cells.from_table, empty, np.empty(0, np.int64)))]
+
+
+@dataclass
+class _Run:
+    """Neighbouring row groups. The only way to one of their rows is through those before it."""
+
+    parquet: pq.ParquetFile
+    groups: list[int]
+    names: list[str]
+    step: int
+    first_row: int
+    rows: int
+    _unread: Iterator[pa.RecordBatch] = field(init=False)
+    _position: int | None = None
+
+    def read(self, start: int) -> Cells:
+        """Blocks are nearly always asked for in order."""
+        with _damage_named():
+            if self._position is None or start < self._position:
+                self._unread, self._position = self.parquet.iter_batches(self.step, self.groups, self.names), 0
+            # Arrow also ends a batch where a column of categories passes into the next row group.
+            batches, end = [], min(start + self.step, self.rows)
+            while self._position < end and (batch := next(self._unread, None)) is not None:
+                batches += [batch] if self._position >= start else []
+                self._position += len(batch)
+            if self._position != end or sum(map(len, batches)) != end - start:
+                raise OSError("its rows are not as many as it says")
+            if end == self.rows:
+                self._unread, self._position = iter(()), None  # Frees the reader's buffers.
+            return cells.from_table(pa.Table.from_batches(batches), np.arange(start, end) + self.first_row)
+
+
+def _refuse_too_large(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaData], size: int) -> None:
+    unpacked = sum(group.total_byte_size for group in groups)
+    most_cells = max(size * limits.PARQUET_CELLS_PER_BYTE, limits.ALWAYS_PARQUET_CELLS)
+    rows = sum(max(group.num_rows, 0) for group in groups)
+    if unpacked > limits.unpacked_bytes(size) or rows * max(parquet.metadata.num_columns, 1) > most_cells:
+        raise UnreadableError("unpacks to more than the limit for its size. Deliver it in smaller files.")
+    if sum(len(_bytes_of(group)) for group in groups) > 2 * size:
+        raise UnreadableError("cannot be read as Parquet (its row groups do not fit in it). Deliver it again.")
+
+
+def _runs(groups: list[pq.RowGroupMetaData], step: int) -> Iterator[list[int]]:
+    """Small groups share a block. They are counted from the start, so further groups change only the last run."""
+    run, rows = [], 0
+    for number, group in enumerate(groups):
+        run.append(number)
+        rows += group.num_rows
+        if rows >= step // 2 or number == len(groups) - 1:
+            yield run
+            run, rows = [], 0
+
+
+def _digest(file: BinaryIO, parquet: pq.ParquetFile, numbers: list[int]) -> str:
+    """Of the groups' bytes, and the types that give them their meaning."""
+    digest = xxhash.xxh3_128(parquet.schema_arrow.remove_metadata().serialize())
+    for number in numbers:
+        span = _bytes_of(parquet.metadata.row_group(number))
+        for start in span[:: 1 << 20]:
+            digest.update(os.pread(file.fileno(), min(1 << 20, span.stop - start), start))
+    return digest.hexdigest()
+
+
+def _bytes_of(group: pq.RowGroupMetaData) -> range:
+    chunks = [group.column(number) for number in range(group.num_columns)]
+    starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+    ends = [start + chunk.total_compressed_size for start, chunk in zip(starts, chunks, strict=True)]
+    return range(min(starts), max(ends)) if chunks and group.num_rows > 0 else range(0)
+
+
+@contextmanager
+def _damage_named() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError) as error:
+        raise UnreadableError(f"cannot be read as Parquet ({str(error).strip()}). Deliver it again.") from None
