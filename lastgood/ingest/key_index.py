@@ -21,10 +21,10 @@ DAY_MASK = (1 << DAY_BITS) - 1
 
 def hashes_of(table: pa.Table, key: list[str]) -> Hashes:
     """A hash of each row's key in the upper bits. Two keys with one hash only cause a needless merge."""
-    import duckdb
-
     if not len(table):
         return np.empty(0, np.uint64)
+    import duckdb
+
     names = [f"k{place}" for place in range(len(key))]
     columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in key]
     with duckdb.cursor() as cursor:

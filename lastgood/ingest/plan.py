@@ -1,7 +1,7 @@
 """An ingest's intermediate state. Each phase adds to it and saves it in the store for the next."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
@@ -102,7 +102,7 @@ class Plan:
         return TypeAdapter(cls).validate_json(text)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(self, default=vars)
 
     @property
     def all_warnings(self) -> list[str]:

@@ -83,7 +83,7 @@ class Converter:
         """Cells such as -9999 that look like a code for "no value", and that `source.missing` does not name."""
         column, readings = self.cells.columns[name], self.readings(name)
         found = np.zeros(len(column.values), bool)
-        if (readings.point <= -999).any() or (readings.comma <= -999).any():
+        if readings.has_large_negatives:
             found = numbers.sentinels(readings) & ~numbers.spelled_as(column, readings, self.missing_in(name))
         return self.flaw(name, found, "is taken as a number")
 
@@ -161,6 +161,8 @@ class Rows:
     faults: list[Fault] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
     """As in `Entry`."""
+    unit: str = "line"
+    are_labels: bool = False
 
 
 def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_labels: bool = False) -> Rows:
@@ -203,7 +205,8 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
     dated = (days != NEVER) & ~placeholders
     own = {LINE: cells.lines, DAY: np.where(dated, days, 0).astype(np.int32), REPEAT: repeats.astype(np.int32)}
     table = pa.table(arrays | own)
-    return Rows(table if dated.all() else table.filter(dated), kinds, faults_of(cells, flaws, days), warnings)
+    table = table if dated.all() else table.filter(dated)
+    return Rows(table, kinds, faults_of(cells, flaws, days), warnings, cells.unit, are_labels)
 
 
 def _doubts(converter: Converter, name: str, values: Values, is_used: bool) -> dict[str, str]:

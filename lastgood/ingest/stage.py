@@ -1,7 +1,6 @@
 """The write phase of write-audit-publish: reads new and changed deliveries into staging, block by block."""
 
 import os
-from collections import Counter
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -10,141 +9,31 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Any, BinaryIO
 
-import numpy as np
-import pyarrow as pa
-
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.ingest import labels, reshape, series
-from lastgood.ingest.draft import prefetch
+from lastgood.ingest import batch, reshape
 from lastgood.ingest.layout import Layout
-from lastgood.ingest.plan import Entry, Fault, Plan, with_kinds
-from lastgood.ingest.rows import SOURCE_TIME, typed
+from lastgood.ingest.plan import Entry, Fault, Plan
+from lastgood.ingest.reader import DeliveryReader
 from lastgood.ingest.survey import Survey
 from lastgood.ingest.transform import Transform
-from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import SERIES, Join
 from lastgood.progress import Progress, silent
-from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, Column, UnreadableError
 from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS, Delivery, digests_of
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.names import mentions, spellings
 from lastgood.sources.times import AmbiguousError
-from lastgood.store import packed, staging
+from lastgood.store import staging
 from lastgood.store.deliveries import Record, Shape
 from lastgood.store.packed import UNDONE
-from lastgood.store.staging import RowWriter
-from lastgood_training.calendar import day_number
 from lastgood_training.settings import TIME, fold
 
 AT_REST = timedelta(hours=12)
 """A file that has not changed for this long is no longer being written."""
-
-
-@dataclass(frozen=True)
-class DeliveryReader:
-    """What it finds goes into `entry`, `shape` and `headers`."""
-
-    pipeline: Pipeline
-    survey: Survey
-    entry: Entry
-    shape: Shape
-    writer: RowWriter
-    headers: dict[str, str]
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout.of(self.pipeline)
-
-    def stage(self, blocks: list[Block], progress: Progress) -> None:
-        """A growing file's known blocks are read only for the days that its other blocks hold, or used to."""
-        self.shape.key = self.layout.key if self.layout.keyed_by_time else []
-        digests = Counter(block.digest for block in blocks)
-        known = {digest: span for digest, span in self._known_blocks().items() if digests[digest] < 2}
-        self._stage_fresh({at: block for at, block in enumerate(blocks) if block.digest not in known}, progress)
-        vanished = (range(first, last + 1) for digest, (first, last) in known.items() if digest not in digests)
-        touched = set(self.entry.days).union(*vanished)
-        unread: set[int] = set()
-        for position, block in enumerate(blocks):
-            if block.digest and (span := known.get(block.digest)):
-                if any(span[0] <= day <= span[1] for day in touched):
-                    self._stage_block(position, block, only=touched)
-                self.entry.record.blocks[block.digest] = span
-                unread.update(range(span[0], span[1] + 1))
-        days = np.array(sorted(unread - touched))
-        runs = np.split(days, np.flatnonzero(np.diff(days) > 1) + 1)
-        self.entry.skipped = [[int(run[0]), int(run[-1])] for run in runs if len(run)]
-
-    def _known_blocks(self) -> dict[str, list[int]]:
-        survey = self.survey
-        reads_all = survey.rebuild or survey.changed_settings or self.entry.returned or not self.layout.keyed_by_time
-        return self.entry.before.blocks if self.entry.before and self.entry.by_day and not reads_all else {}
-
-    def _stage_fresh(self, blocks: dict[int, Block], progress: Progress) -> None:
-        undecided = []
-        reads = prefetch(block.read for block in blocks.values())
-        for done, (read, (position, block)) in enumerate(zip(reads, blocks.items(), strict=True)):
-            progress(done, len(blocks))
-            try:
-                self._stage_block(position, Block(read, block.digest))
-            except AmbiguousError:
-                undecided.append(position)
-        # A later block may have settled the spelling.
-        for position in undecided:
-            self._stage_block(position, blocks[position])
-
-    def _stage_block(self, position: int, block: Block, only: set[int] | None = None) -> None:
-        entry, cells = self.entry, block.read()
-        cells = series.with_own_column_renamed(cells) if self.layout.series_parts else cells
-        only_labels = None if self.survey.listing.growing else labels.as_labels(cells, self.layout)
-        cells = only_labels or self._complete(cells)
-        rows = typed(cells, self.pipeline, self.layout, self.shape, only_labels is not None)
-        if only_labels:
-            entry.only_adds = True
-            self.shape.seen = list(dict.fromkeys([*self.shape.seen, *cells.columns]))
-        entry.kinds, entry.unit = with_kinds(entry.kinds, rows.kinds), cells.unit
-        entry.faults += rows.faults
-        entry.warnings.update({key: text for key, text in rows.warnings.items() if key not in entry.warnings})
-        owner = pa.array(np.full(len(rows.table), entry.record.number, np.int32))
-        days = dict(packed.by_day(rows.table.append_column(packed.DELIVERY, owner)))
-        if since := self.survey.since and self.layout.keyed_by_time and day_number(self.survey.since):
-            # The database compares `:since` in a zone of its own, which may cut either of these days short.
-            days = {day: part for day, part in days.items() if day not in (since - 1, since)}
-        for day, part in days.items():
-            if only is None or day in only:
-                entry.days[day] = entry.days.get(day, 0) + len(part)
-                self.writer.write(entry.record.number, day, position, packed.pack(part))
-        if block.digest and days and entry.by_day and not rows.faults and not since:
-            entry.record.blocks[block.digest] = [min(days), max(days)]
-        by_time = bool(self.layout.time_parts)
-        together = max(entry.days.values(), default=0) if by_time else sum(entry.days.values())
-        if together * len(rows.kinds) > limits.CELLS_IN_MEMORY:
-            what = "one day" if by_time else "rows without a time"
-            raise UnreadableError(f"is over the limit of {limits.CELLS_IN_MEMORY:,} cells for {what}.")
-
-    def _complete(self, cells: Cells) -> Cells:
-        """Refuse a block that lacks a column."""
-        self.headers.update(cells.headers)
-        optional = {self.layout.target} if cells.sparse or self.layout.takes_labels else set()
-        missing = sorted(self._needed - optional - cells.columns.keys())
-        if missing and cells.columns:
-            name = spellings(self.pipeline).get(missing[0], missing[0])
-            raise UnreadableError(f"has no column {name}. Its columns are {', '.join(cells.headers.values())[:300]}.")
-        return Cells.without_rows(missing) if missing else cells
-
-    @cached_property
-    def _needed(self) -> set[str]:
-        """What is already published may lack a feature that came later. Without a model, every column counts."""
-        source, before = self.pipeline.source, self.entry.before
-        needed = {fold(name) for name in (*source.row_key, *(source.series_parts or source.series_columns))}
-        if not (before and before.rows and self.entry.is_unchanged):
-            needed |= self.layout.named - self.survey.joined
-            if not self.pipeline.model and not self.survey.changed_settings:
-                needed |= self.survey.shape.kinds.keys() - {SOURCE_TIME}
-        needed -= {SERIES} if source.series_parts else set()
-        return (needed - {TIME} if source.time else needed).union(self.layout.time_parts)
+BATCH_PARTS = 8
+"""Into how many a batch is split when it cannot be read together."""
 
 
 def stage(ctx: PipelineContext, name: str, survey: Survey, afresh: bool, progress: Progress) -> Plan:
@@ -155,6 +44,24 @@ def stage(ctx: PipelineContext, name: str, survey: Survey, afresh: bool, progres
     plan = Plan(survey.revision, survey.rules, deepcopy(shape), afresh)
     _Stager(ctx, survey, plan, staging.RowWriter(ctx.store, name), deepcopy(shape), progress).run()
     return plan
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A delivery to take, with its number and the position for its new rows."""
+
+    delivery: Delivery
+    number: int
+    position: int
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    """A new file that waits to be read in a batch."""
+
+    turn: _Turn
+    entry: Entry
+    file: batch.SmallFile
 
 
 @dataclass
@@ -170,6 +77,19 @@ class _Stager:
     """Every column met in this ingest."""
     originals: dict[str, tuple[Record, int]] = field(default_factory=dict)
     """By each content's digest, the delivery that brought it and a position for its rows."""
+    waiting: dict[str, _Waiting] = field(default_factory=dict)
+    """By digest. They are read before any later delivery is, so the order of reading stays that of the listing."""
+    waiting_bytes: int = 0
+    undecided: list[_Turn] = field(default_factory=list)
+    """Deliveries with a spelling that reads two ways."""
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout.of(self.ctx.pipeline)
+
+    @cached_property
+    def spelled(self) -> dict[str, str]:
+        return spellings(self.ctx.pipeline)
 
     @cached_property
     def transform(self) -> Transform | None:
@@ -184,19 +104,16 @@ class _Stager:
         returned = [d for d in pending if d.name in records and self.survey.has_returned(records[d.name])]
         in_order = [*sorted(returned, key=lambda delivery: records[delivery.name].position), *pending]
         positions = dict(zip(dict.fromkeys(delivery.name for delivery in in_order), count(last + 1)))
-        undecided = []
         # Known deliveries come first, so that a new one is seen to be a copy of what they hold now.
         for done, delivery in enumerate(sorted(pending, key=lambda delivery: delivery.name not in records)):
             self.progress(done, len(pending))
             number = records[delivery.name].number if delivery.name in records else next(numbers)
-            take = partial(self._take, delivery, number, positions[delivery.name])
-            try:
-                take(last_try=len(pending) == 1)
-            except AmbiguousError:
-                undecided.append(take)
+            turn = _Turn(delivery, number, positions[delivery.name])
+            self._take(turn, last_try=len(pending) == 1, may_wait=len(pending) > 1)
+        self._read_waiting()
         # The other deliveries may have settled the spelling since.
-        for take in undecided:
-            take(last_try=True)
+        for turn in self.undecided:
+            self._take(turn, last_try=True)
         self.writer.flush()
         self._refuse_unknown_columns()
         seen = list(dict.fromkeys([*self.shape.seen, *self.headers]))
@@ -210,7 +127,8 @@ class _Stager:
         gone = [record for name, record in self.survey.records.items() if name not in listed]
         return {record.digest: record for record in gone if record.position}
 
-    def _take(self, delivery: Delivery, number: int, position: int, last_try: bool) -> None:
+    def _take(self, turn: _Turn, last_try: bool = False, may_wait: bool = False) -> None:
+        delivery, number = turn.delivery, turn.number
         survey, before = self.survey, self.survey.records.get(delivery.name)
         found: dict[str, Any] = {"name": delivery.name, "stamp": delivery.stamp, "path": survey.path}
         with ExitStack() as cleanup:
@@ -219,11 +137,14 @@ class _Stager:
             except (PermissionError, FileNotFoundError) as error:
                 record = replace(before or Record("", number), **found, digest="", size=0, rules=self.plan.rules)
                 faults = [Fault(f" cannot be opened: {error.strerror}", whole=True)]
+                self._read_waiting()
                 self.plan.entries.append(Entry(record, before, by_day=False, faults=faults))
                 return
             # Equal files that their paths give to different series are not copies.
-            salt = str(survey.since or reshape.from_path(self.ctx.pipeline, delivery.name) or "")
-            start, digest, size = digests_of(file, before.size if before else 0, salt)
+            constants = reshape.from_path(self.ctx.pipeline, delivery.name)
+            start, digest, size = digests_of(file, before.size if before else 0, str(survey.since or constants or ""))
+            if digest in self.waiting:
+                self._read_waiting()
             if not (before and before.position):
                 before = self._gone.get(digest, before)
             if before and before.digest == digest and not survey.is_due_again(before):
@@ -232,15 +153,63 @@ class _Stager:
             else:
                 found |= {"modified": delivery.modified, "digest": digest, "size": size, "rules": self.plan.rules}
                 record = replace(before or Record("", number), **found, blocks={})
-                entry = Entry(record, before, survey.listing.growing and self.ctx.pipeline.timed, position=position)
+                by_day = survey.listing.growing and self.ctx.pipeline.timed
+                entry = Entry(record, before, by_day, position=turn.position)
                 self._place(entry, file, appended=before is not None and before.digest == start)
-                if not entry.faults:
-                    self._read(entry, file, last_try)
-                if not entry.refused and entry.days:
-                    self.originals.setdefault(digest, (record, entry.position))
-                self.plan.entries.append(entry)
+                if may_wait and self._waits(turn, entry, file, constants):
+                    return
+                self._read_waiting()
+                try:
+                    if not entry.faults:
+                        self._read(entry, file, last_try)
+                except AmbiguousError:
+                    self.undecided.append(turn)
+                    return
+                self._add(entry)
         if before and before.name != delivery.name:
             self.plan.renamed.append(self._gone.pop(digest).name)
+
+    def _add(self, entry: Entry) -> None:
+        if not entry.refused and entry.days:
+            self.originals.setdefault(entry.record.digest, (entry.record, entry.position))
+        self.plan.entries.append(entry)
+
+    def _waits(self, turn: _Turn, entry: Entry, file: BinaryIO, constants: dict[str, str]) -> bool:
+        """Put a new, small file into the batch, once an earlier delivery has settled the columns."""
+        if entry.before or entry.faults or not (self.shape.kinds and batch.suits(self.ctx.pipeline.source)):
+            return False
+        if not (small := batch.SmallFile.read(file, entry.record.name, entry.record.size, constants)):
+            return False
+        first = next(iter(self.waiting.values()), None)
+        if first and (self.waiting_bytes > batch.BATCH_BYTES or not small.is_like(first.file)):
+            self._read_waiting()
+        self.waiting[entry.record.digest] = _Waiting(turn, entry, small)
+        self.waiting_bytes += entry.record.size
+        return True
+
+    def _read_waiting(self) -> None:
+        waiting, self.waiting, self.waiting_bytes = list(self.waiting.values()), {}, 0
+        if waiting:
+            self._read_batch(waiting)
+
+    def _read_batch(self, waiting: list[_Waiting]) -> None:
+        """A batch that cannot be read together is split, down to files that are read by themselves."""
+        reader = replace(self._reader(waiting[0].entry, deepcopy(self.shape)), headers={})
+        if found := batch.converted([one.file for one in waiting], reader, {*self.spelled, *self.shape.seen}):
+            self.headers |= reader.headers
+            for one, rows in zip(waiting, found, strict=True):
+                self._reader(one.entry, self.shape).write(rows)
+                self._add(one.entry)
+        elif len(waiting) <= BATCH_PARTS:
+            for one in waiting:
+                self._take(one.turn)
+        else:
+            size = max(-(-len(waiting) // BATCH_PARTS), BATCH_PARTS)
+            for start in range(0, len(waiting), size):
+                self._read_batch(waiting[start : start + size])
+
+    def _reader(self, entry: Entry, shape: Shape) -> DeliveryReader:
+        return DeliveryReader(self.ctx.pipeline, self.layout, self.survey, entry, shape, self.writer, self.headers)
 
     def _place(self, entry: Entry, file: BinaryIO, appended: bool) -> None:
         """Settle how the delivery's rows relate to those that the store has."""
@@ -308,21 +277,20 @@ class _Stager:
 
     def _stage_file(self, entry: Entry, shape: Shape, file: BinaryIO) -> None:
         pipeline, name = self.ctx.pipeline, entry.record.name
-        reading = DeliveryReader(pipeline, self.survey, entry, shape, self.writer, self.headers)
-        with open_blocks(file, name, pipeline.source, {*spellings(pipeline), *shape.seen}) as blocks:
+        with open_blocks(file, name, pipeline.source, {*self.spelled, *shape.seen}) as blocks:
             if entry.record.ending == "waiting":
                 blocks[-1] = Block(partial(_without_last_row, blocks[-1], entry))
             blocks = [self.transform.block(blocks, entry)] if self.transform else blocks
             progress = self.progress if self.survey.listing.growing else silent
-            reading.stage(reshape.in_long_form(blocks, pipeline, name), progress)
+            self._reader(entry, shape).stage(reshape.in_long_form(blocks, pipeline, name), progress)
 
     def _stage_sums(self, entry: Entry, shape: Shape) -> None:
         from lastgood.ingest.events.log import EventLog, summed
 
         pipeline = self.ctx.pipeline
         blocks = EventLog(self.ctx, self.survey, entry, shape, self.transform).blocks()
-        reading = DeliveryReader(summed(pipeline), self.survey, entry, shape, self.writer, self.headers)
-        reading.stage(blocks, self.progress)
+        sums = summed(pipeline)
+        replace(self._reader(entry, shape), pipeline=sums, layout=Layout.of(sums)).stage(blocks, self.progress)
         if blocks:
             self.headers |= {fold(name): name for name in (*pipeline.source.time, *pipeline.source.types)}
 
@@ -331,7 +299,6 @@ class _Stager:
         if not self.headers:
             return
         pipeline, transform = self.ctx.pipeline, self.ctx.pipeline.source.transform
-        layout = Layout.of(pipeline)
         where = f"the result of {transform}" if transform else self.plan.entries[-1].record.name
         for key, name in mentions(pipeline):
             is_ours = fold(name) == TIME and pipeline.timed and key != "source.time"
@@ -340,7 +307,7 @@ class _Stager:
             if fold(name) not in self.headers and fold(name) not in self.shape.seen and not is_ours:
                 problem = f"{pipeline.file}: `{key}` names the column {name}, which {where} does not have."
                 guess = f"`{nearest(name, self.headers.values())}`?"
-                if not layout.takes_labels or fold(name) != layout.target:
+                if not self.layout.takes_labels or fold(name) != self.layout.target:
                     raise UsageError(f"{problem} Did you mean {guess}")
                 if key == "model.target":
                     self.plan.warnings.append(f"{problem} Are its labels still to come, or did you mean {guess}")

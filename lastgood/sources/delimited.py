@@ -37,8 +37,7 @@ class CsvDialect:
 
 
 def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
-    head = [line.decode(errors="replace") for line in islice(io.BytesIO(file.read(HEAD_BYTES)), 2 * limits.TITLE_ROWS)]
-    dialect = _dialect(head, wanted)
+    dialect = _dialect(file.read(HEAD_BYTES), wanted)
     cells.refuse_too_wide(len(dialect.header))
     file.seek(0)
     for _ in range(dialect.header_line):
@@ -47,10 +46,22 @@ def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
     return [Block(partial(_read, chunk, dialect), chunk.digest) for chunk in found]
 
 
-def _dialect(head: list[str], wanted: Collection[str]) -> CsvDialect:
+def plain_rows(header: bytes, body: bytes, wanted: Collection[str]) -> Cells | None:
+    """None unless the header names every column, and each line of the body is one whole row."""
+    dialect = _dialect(header + body[:HEAD_BYTES], wanted)
+    if dialect.header_line != 1 or not all(map(fold, dialect.header)):
+        return None
+    return _row_per_line(body, dialect, 2, body.count(b"\n"))
+
+
+def _dialect(start: bytes, wanted: Collection[str]) -> CsvDialect:
     """The delimiter is the one under which a header names the most of the pipeline's columns."""
+    lines = list(islice(io.BytesIO(start), 2 * limits.TITLE_ROWS))
+    head, found = [line.decode(errors="replace") for line in lines], b"".join(lines)
+    absent = [delimiter for delimiter in DELIMITERS if delimiter.encode() not in found]
     candidates = []
-    for delimiter in DELIMITERS:
+    # Delimiters that the text lacks all give one column, so the first of them stands for the rest.
+    for delimiter in (one for one in DELIMITERS if one not in absent[1:]):
         with suppress(csv.Error):
             reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
             rows = [(row, reader.line_num) for row in reader]
@@ -63,14 +74,19 @@ def _dialect(head: list[str], wanted: Collection[str]) -> CsvDialect:
 
 def _read(chunk: Chunk, dialect: CsvDialect) -> Cells:
     content = chunk.content()
-    # Arrow is many times faster, but knows no line numbers: it serves where each line is one whole row.
+    found = _row_per_line(content, dialect, chunk.first_line, chunk.lines)
+    return found or _line_by_line(content.decode(errors="replace"), dialect, chunk.first_line)
+
+
+def _row_per_line(content: bytes, dialect: CsvDialect, first_line: int, count: int) -> Cells | None:
+    """Arrow is many times faster, but knows no line numbers: it serves where each line is one whole row."""
     if b'"' not in content or (f'{dialect.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):
         with suppress(pa.ArrowInvalid):
             table = _with_arrow(content, dialect)
-            if len(table) == chunk.lines:
-                lines = np.arange(chunk.first_line, chunk.first_line + len(table))
+            if len(table) == count:
+                lines = np.arange(first_line, first_line + count)
                 return cells.from_arrays(dialect.header, table.columns, lines, delimiter=dialect.delimiter)
-    return _line_by_line(content.decode(errors="replace"), dialect, chunk.first_line)
+    return None
 
 
 def _with_arrow(content: bytes, dialect: CsvDialect) -> pa.Table:

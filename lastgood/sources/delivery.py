@@ -11,7 +11,8 @@ PACKED = {".gz", ".bz2", ".xz", ".zip"}
 PARQUET = {".parquet", ".pq"}
 WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 JSON_LINES = {".jsonl", ".ndjson", ".json"}
-READABLE = {".csv", ".tsv", ".tab", ".psv", ".txt"} | PACKED | PARQUET | WORKBOOKS | JSON_LINES
+DELIMITED = {".csv", ".tsv", ".tab", ".psv", ".txt"}
+READABLE = DELIMITED | PACKED | PARQUET | WORKBOOKS | JSON_LINES
 NOT_DATA = {".tmp", ".part", ".partial", ".crdownload", ".bak", ".md", ".crc"}
 
 

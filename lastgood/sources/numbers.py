@@ -59,6 +59,11 @@ class Readings:
         return np.asarray(np.abs(self.point - self.comma) > 0)
 
     @property
+    def has_large_negatives(self) -> bool:
+        """Only then is the column searched for codes such as -999."""
+        return bool((self.point <= -999).any() or (self.comma <= -999).any())
+
+    @property
     def lean(self) -> int:
         """Above zero if more cells can be read only with a point than only with a comma."""
         return int(np.isnan(self.comma).sum() - np.isnan(self.point).sum())

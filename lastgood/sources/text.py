@@ -10,7 +10,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import BinaryIO
 
-import chardet
 import numpy as np
 import xxhash
 
@@ -64,6 +63,10 @@ def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryI
 
 
 def _encoding_of(sample: bytes) -> str:
+    if sample.isascii() and b"\0" not in sample:
+        return "utf-8"
+    import chardet  # It takes as long to load as a day's file does to ingest.
+
     found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS)["encoding"]
     encoding = codecs.lookup(found or "utf-8").name.removesuffix("-sig")
     if encoding != "cp1252" and (found or b"\0" in sample):
@@ -79,6 +82,8 @@ def _encoding_of(sample: bytes) -> str:
 
 def _refuse_other_code_pages(sample: bytes) -> None:
     """chardet is given each word with an accent once: among digits and repeated rows its answer is much worse."""
+    import chardet
+
     words = [word for word in dict.fromkeys(WORD.findall(sample)) if not word.isascii() and not SIGN.fullmatch(word)]
     if not words:
         return
