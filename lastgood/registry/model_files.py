@@ -7,7 +7,7 @@ from pathlib import Path
 import mlflow.pyfunc
 import yaml
 from mlflow.models import ModelSignature
-from mlflow.types.schema import AnyType, ColSpec, Schema
+from mlflow.types.schema import ColSpec, Schema
 
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import package_source, source_digest
@@ -15,7 +15,7 @@ from lastgood_training.libraries import installed_version
 from lastgood_training.pyfunc import required_columns
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.pickles import libraries_of
-from lastgood_training.settings import Settings, fold
+from lastgood_training.settings import Settings
 
 LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "python-dateutil", "scipy")
 LOADER = """import os
@@ -29,7 +29,8 @@ from {package}.pyfunc import load as _load_pyfunc
 def save(candidate: Candidate, folder: Path) -> None:
     """What `mlflow.pyfunc.save_model` writes, without its scan of every installed package, which outlasts a fit."""
     folder.mkdir()
-    manifest = mlflow.models.Model(signature=_signature(candidate))
+    settings = candidate.model.metadata.settings
+    manifest = mlflow.models.Model(signature=_signature(candidate), metadata=_inputs(settings))
     mlflow.pyfunc.add_to_model(
         manifest, loader_module=_write_code(folder / "code"), code="code", python_env="python_env.yaml"
     )
@@ -40,7 +41,6 @@ def save(candidate: Candidate, folder: Path) -> None:
         "dependencies": ["-r requirements.txt"],
     }
     (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
-    settings = candidate.model.metadata.settings
     pins = [f"{name}=={version}\n" for name, version in requirements(settings).items()]
     (folder / "requirements.txt").write_text("".join(pins))
     # For people to read. What runs is the same text in the settings.
@@ -71,15 +71,16 @@ def _write_code(folder: Path) -> str:
     return f"load_{package}"
 
 
+def _inputs(settings: Settings) -> dict[str, list[str]]:
+    required = required_columns(settings)
+    return {"required_columns": required, "other_columns": [name for name in settings.columns if name not in required]}
+
+
 def _signature(candidate: Candidate) -> ModelSignature:
-    """Inputs are `any` and cast on arrival: MLflow's `double` refuses whole numbers and its `long` empty cells."""
-    settings = candidate.model.metadata.settings
-    # MLflow drops columns that the signature lacks, so it also holds each name as `data_NAME` spells it.
-    required = {name for name in required_columns(settings) if name == fold(name)}
-    required -= {settings.series} if settings.series_columns else set()
-    columns = [*settings.columns, *settings.series_columns]
-    names = dict.fromkeys([*columns, *map(fold, columns)])
-    inputs = [ColSpec(AnyType(), name, required=name in required) for name in names]
+    """Only the outputs. The model checks and casts its own inputs, since none of MLflow's types suits them.
+
+    `double` refuses whole numbers, `long` refuses empty cells, and `any` is checked cell by cell in Python.
+    """
     kinds = {name: candidate.holdout[name].dtype.kind for name in candidate.model.metadata.outputs}
     outputs = [ColSpec({"f": "double", "M": "datetime"}.get(kind, "string"), name) for name, kind in kinds.items()]
-    return ModelSignature(Schema([*inputs]), Schema([*outputs]))
+    return ModelSignature(outputs=Schema([*outputs]))

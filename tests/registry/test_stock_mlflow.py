@@ -75,6 +75,15 @@ def test_times_may_be_wall_clock_or_utc_and_rows_in_any_order(city, asked, loade
     assert_stored(city, loaded.predict(in_utc.sample(frac=1, random_state=0)).sort_index())
 
 
+def test_rows_may_be_records_columns_or_categories_with_further_columns(city, asked, loaded):
+    for rows in (asked.to_dict("records"), asked.to_dict("list"), asked.astype("category").assign(note="ignored")):
+        assert_stored(city, loaded.predict(rows))
+    with pytest.raises(MlflowException, match="not a table"):
+        loaded.predict("rides.csv")
+    with pytest.raises(MlflowException, match="no column `temp`"):
+        loaded.predict(asked.drop(columns="temp"))
+
+
 def analysts_table(project):
     with closing(sqlite3.connect(project.home.state / "store.db")) as connection:
         return pd.read_sql("SELECT * FROM data_bike", connection)
@@ -113,13 +122,21 @@ def test_models_serve_returns_what_was_stored(city, asked):
         session.mount(
             "http://", HTTPAdapter(max_retries=Retry(connect=240, total=240, backoff_factor=1, backoff_max=0.5))
         )
-        body = f'{{"dataframe_split": {asked.to_json(orient="split", index=False)}}}'
-        reply = session.post(f"http://127.0.0.1:{port}/invocations", body, headers={"Content-Type": "application/json"})
+        url, records = f"http://127.0.0.1:{port}/invocations", json.loads(asked.to_json(orient="records"))
+        bodies = [
+            {"dataframe_split": json.loads(asked.to_json(orient="split", index=False))},
+            *({key: records} for key in ("dataframe_records", "instances", "inputs")),
+            {"inputs": {name: [record[name] for record in records] for name in asked}},
+        ]
+        replies = [session.post(url, json=body) for body in bodies]
+        replies.append(session.post(url, asked.to_csv(index=False), headers={"Content-Type": "text/csv"}))
     finally:
         for process in [*psutil.Process(server.pid).children(recursive=True), server]:
             process.terminate()
         server.wait()
-    assert_stored(city, pd.DataFrame(reply.json()["predictions"]))
+    for reply in replies:
+        assert reply.ok, reply.text
+        assert_stored(city, pd.DataFrame(reply.json()["predictions"]))
 
 
 WITHOUT_LASTGOOD = """

@@ -24,13 +24,9 @@ def test_a_retrain_records_what_an_operator_needs_to_compare_versions(bike):
     assert "holdout.png" in [file.path for file in client(bike).list_artifacts(entry.run_id)]
     assert entry.tags["verdict"] == "passed"
     assert all(check["sentence"] in entry.description for check in result["checks"])
-    assert mlflow.models.Model.load(entry.source).signature.inputs.input_names() == [
-        "time",
-        "hr",
-        "weekday",
-        "temp",
-        "cnt",
-    ]
+    manifest = mlflow.models.Model.load(entry.source)
+    assert manifest.metadata == {"required_columns": ["time", "hr", "weekday", "temp"], "other_columns": ["cnt"]}
+    assert "prediction" in manifest.signature.outputs.input_names()
 
 
 def test_a_rerun_on_the_same_data_makes_no_second_version(bike, either_store):

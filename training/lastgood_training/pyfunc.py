@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
@@ -26,9 +27,9 @@ def _identifying(settings: Settings) -> set[str]:
 class ServedModel:
     model: TrainedModel
 
-    def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
+    def predict(self, model_input: Any, params: dict[str, Any] | None = None) -> pd.DataFrame:
         try:
-            return predict_given(self.model, model_input)
+            return predict_given(self.model, _as_frame(model_input))
         except UnusableRowsError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
@@ -45,6 +46,25 @@ def load(path: str) -> ServedModel:
     return ServedModel(TrainedModel.load(Path(path)))
 
 
+def _as_frame(given: Any) -> pd.DataFrame:
+    """From a frame, a list of records, a dictionary of columns, or one record."""
+    try:
+        given = _unwrapped(given)
+        is_record = isinstance(given, dict) and not any(map(pd.api.types.is_list_like, given.values()))
+        return pd.DataFrame([given] if is_record else given)
+    except (ValueError, TypeError) as error:
+        raise UnusableRowsError(f"The rows are not a table: {error}") from None
+
+
+def _unwrapped(given: Any) -> Any:
+    """MLflow's server puts each cell of a request's `inputs` or `instances` in an array of its own."""
+    if isinstance(given, np.ndarray) and (given.dtype == object or not given.ndim):
+        given = given.tolist()
+    if isinstance(given, dict):
+        return {name: _unwrapped(value) for name, value in given.items()}
+    return list(map(_unwrapped, given)) if isinstance(given, list) else given
+
+
 def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[str]) -> pd.DataFrame:
     """Give the columns the types that they have in the published table, whatever CSV or JSON made of them."""
     text = {settings.series, *text_features, *(_identifying(settings) - set(settings.features))}
@@ -59,6 +79,8 @@ def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[s
         raise UnusableRowsError(f"The rows have no column `{missing[0]}`.")
     rows = given.reindex(columns=settings.columns)
     for name in rows:
+        if isinstance(rows[name].dtype, pd.CategoricalDtype):
+            rows[name] = rows[name].astype(object)
         try:
             if name == TIME and settings.timed:
                 rows[name] = _times(rows, settings)
