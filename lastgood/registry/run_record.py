@@ -1,18 +1,17 @@
 """What a training run logs to MLflow: params, metrics, files and plots of the holdout."""
 
 import json
-import math
-import statistics
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
-from datetime import UTC, date, datetime
+from datetime import date
 from pathlib import Path
 
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
 from lastgood.registry import model_files, plots
+from lastgood.registry.metrics import as_metrics
 from lastgood_training.calendar import Duration
 from lastgood_training.candidate import Candidate
 from lastgood_training.settings import Settings
@@ -56,33 +55,12 @@ def dataset_input(pipeline: str, candidate: Candidate) -> DatasetInput:
     return DatasetInput(dataset, [InputTag("mlflow.data.context", "training")])
 
 
-def as_metrics(figures: Mapping[str, float]) -> list[Metric]:
-    now = int(time.time() * 1000)
-    return [Metric(name, value, now, 0) for name, value in figures.items() if math.isfinite(value)]
-
-
 def metrics(candidate: Candidate) -> list[Metric]:
     now = int(time.time() * 1000)
     metadata = candidate.model.metadata
     figures = as_metrics(metadata.metrics)
     by_lead = metadata.lead_mae[: min(metadata.settings.horizon, MAX_LEADS)] if metadata.settings.horizon > 1 else []
     return figures + [Metric("holdout_mae_by_lead", mae, now, lead) for lead, mae in enumerate(by_lead, start=1)]
-
-
-def daily_metrics(name: str, by_day: Mapping[date, float], since: date, history: Sequence[Metric]) -> list[Metric]:
-    """The points that `history` lacks, and the mean over all days as `serving_NAME`.
-
-    A point's time is noon of its own day, and its step is the number of days from `since`. MLflow keeps every point,
-    so a corrected one is a few milliseconds later, which makes it the day's latest.
-    """
-    logged = {point.step: point.value for point in sorted(history, key=lambda point: point.timestamp)}
-    points = []
-    for day, value in by_day.items():
-        if logged.get(step := (day - since).days) != value:
-            noon = int(datetime(day.year, day.month, day.day, 12, tzinfo=UTC).timestamp() * 1000)
-            points.append(Metric(f"daily_{name}", value, noon + len(history), step))
-            logged[step] = value
-    return points and [*points, *as_metrics({f"serving_{name}": statistics.fmean(logged.values())})]
 
 
 def write_files(candidate: Candidate, folder: Path) -> None:

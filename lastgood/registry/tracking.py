@@ -131,12 +131,12 @@ class MlflowRegistry:
 
     def log_trial(self, trial: TrialRun) -> None:
         with self.call() as client:
-            from lastgood.registry import run_record
+            from lastgood.registry import metrics, run_record
 
             tags = {"mlflow.source.name": "lastgood", **run_record.git_tags(self.call.home.pipelines), **trial.tags}
             run_id = self._create_run(client, f"{without_secrets(trial.name)[:200]} {trial.day}", tags)
             params = run_record.settings_params(trial.day, trial.settings)
-            client.log_batch(run_id, run_record.as_metrics(trial.metrics), params)
+            client.log_batch(run_id, metrics.as_metrics(trial.metrics), params)
         self.end_run(run_id, trial.failure)
 
     def end_run(self, run_id: str, failure: str | None = None) -> None:
@@ -194,10 +194,10 @@ class MlflowRegistry:
 
     def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float], since: date) -> None:
         with self.call() as client, ignoring(INVALID), ignoring(MISSING):
-            from lastgood.registry import run_record
+            from lastgood.registry.metrics import daily_metrics
 
             history = client.get_metric_history(run_id, f"daily_{metric_name}")
-            metrics = run_record.daily_metrics(metric_name, by_day, since, history)
+            metrics = daily_metrics(metric_name, by_day, since, history)
             for start in range(0, len(metrics), MAX_METRICS_PER_CALL):
                 client.log_batch(run_id, metrics[start : start + MAX_METRICS_PER_CALL])
 

@@ -5,7 +5,6 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 from lastgood_scoring.estimates import Figures, class_probabilities
 from lastgood_scoring.findings import Finding
@@ -46,6 +45,8 @@ def too_few_labels(labelled: int, predicted: int, earlier: Sequence[Figures]) ->
 
 def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]) -> Finding | None:
     """A finding if the labels fit the predictions far better once their classes have changed places."""
+    from scipy.optimize import linear_sum_assignment  # Slow to import, and a forecast's daily run has no use for it.
+
     probabilities, classes = class_probabilities(labelled)
     truth = classes.get_indexer(labelled["actual"])
     if len(classes) < 2 or (truth < 0).all():
