@@ -20,12 +20,13 @@ BENCHMARKS = (
     "own_model",
     "streams",
     "stations",
+    "retail",
     "ingest",
     "events",
     "serve",
 )
 # The first two are short and keep their own, higher count. The others are long and run once.
-OWN_COUNT = ("parsing", "aged", "horizons", "streams")
+OWN_COUNT = ("parsing", "aged", "horizons", "streams", "retail")
 
 runs, failed = parser_for(__doc__).parse_args().runs, []
 for benchmark in BENCHMARKS:
