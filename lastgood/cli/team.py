@@ -41,26 +41,37 @@ def prune(
     rollbacks: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Keep N rollbacks in a row possible. Default: all.")
     ] = None,
+    issue_days: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N", min=1, max=36_500, help="After N days, keep only a period's last issue. Default: all."
+        ),
+    ] = None,
     act: Annotated[bool, typer.Option("--yes", help="Remove them. Without it, only the plan is shown.")] = False,
 ) -> None:
-    """Remove old versions that nothing needs, and their files."""
+    """Remove old versions that nothing needs, and old issues if asked."""
     call = Call.of(context)
     ctx = call.ctx(name)
-    from lastgood.team import prune
+    from lastgood.team import prune, prune_issues
 
     plan = prune.prune(ctx, keep, rollbacks, act=act)
+    issues = prune_issues.prune_issues(ctx, issue_days, act=act) if issue_days else 0
     kept = [{"version": version, "reason": why} for version, why in plan.kept.items()]
-    call.finish({"done": act, "removed": plan.removed, "runs": plan.runs, "kept": kept}, _told(plan, done=act))
+    result = {"done": act, "removed": plan.removed, "runs": plan.runs, "issues": issues, "kept": kept}
+    call.finish(result, _told(plan, issues, done=act))
 
 
-def _told(plan: "PrunePlan", *, done: bool) -> str:
+def _told(plan: "PrunePlan", issues: int, *, done: bool) -> str:
     by_reason = defaultdict(list)
     for version, why in plan.kept.items():
         by_reason[why].append(str(version))
     lines = [f"Keeps {', '.join(versions)}: {why}." for why, versions in by_reason.items()]
-    if not plan.runs:
+    parts = [f"{issues:,} old issue{'s' * (issues > 1)}"] if issues else []
+    if plan.runs:
+        parts += [f"versions: {', '.join(map(str, plan.removed)) or 'none'}", f"runs whose files go: {len(plan.runs)}"]
+    if not parts:
         return "\n".join([*lines, "Nothing to remove."])
-    what = f"versions: {', '.join(map(str, plan.removed)) or 'none'}; runs whose files go: {len(plan.runs)}."
+    what = f"{'; '.join(parts)}."
     return "\n".join([*lines, f"Removed {what}" if done else f"Would remove {what} Add --yes to do it."])
 
 

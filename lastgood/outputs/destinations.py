@@ -14,10 +14,14 @@ from lastgood.store.output_cursors import Cursor
 KINDS: dict[str, type[Output]] = {"file": FileOutput, "table": TableOutput}
 
 
+def cursor_of(ctx: PipelineContext, section: OutputSection) -> Cursor:
+    return output_cursors.read(ctx.store, ctx.name, _key(KINDS[section.kind](ctx, section)))
+
+
 def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
     """Write what was issued since the output's cursor, and then move the cursor."""
-    output, problem = KINDS[section.kind](ctx, section), ctx.pipeline.settings.problem
-    feed, key = FEEDS[problem](ctx), hashlib.sha256(f"{problem} {output.address}".encode()).hexdigest()[:24]
+    output = KINDS[section.kind](ctx, section)
+    feed, key = FEEDS[ctx.pipeline.settings.problem](ctx), _key(output)
     with ctx.store.lock(f"output:{ctx.name}:{key}"):
         cursor = output_cursors.read(ctx.store, ctx.name, key)
         if (end := feed.log.end(cursor.position)) > cursor.position:
@@ -25,3 +29,7 @@ def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
             cursor = Cursor(end, ctx.now())
             output_cursors.save(ctx.store, ctx.name, key, cursor)
     return cursor
+
+
+def _key(output: Output) -> str:
+    return hashlib.sha256(f"{output.ctx.pipeline.settings.problem} {output.address}".encode()).hexdigest()[:24]

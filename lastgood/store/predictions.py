@@ -109,6 +109,28 @@ def issues_from(store: Store, pipeline: Pipeline, origin: date) -> list[Issue]:
     return _issues(store, issues.c.id.in_(_last_ids(pipeline, origin, date.max).where(issues.c.origin == origin)))
 
 
+def replaced_issues(store: Store, pipeline: Pipeline, before: date, last_id: int | None) -> list[Issue]:
+    """Those that no longer count, of the forecasts that have no period from `before` on and no id above `last_id`."""
+    ours = issues.c.pipeline == pipeline.name
+    origins = (
+        sa.select(issues.c.origin).where(ours).group_by(issues.c.origin).having(sa.func.max(issues.c.day) < before)
+    )
+    origins = origins if last_id is None else origins.having(sa.func.max(issues.c.id) <= last_id)
+    counting = _last_ids(pipeline, date.min, before)
+    return _issues(store, ours, issues.c.origin.in_(origins.correlate(None)), issues.c.id.not_in(counting))
+
+
+def remove_issues(store: Store, pipeline: Pipeline, gone: Sequence[Issue]) -> None:
+    """With their values, and with the rows that no other issue shares."""
+    ids, on_days = [issue.id for issue in gone], issues.c.day.in_({issue.day for issue in gone})
+    in_use = sa.select(sa.func.coalesce(issues.c.rows_of, issues.c.id)).where(
+        issues.c.pipeline == pipeline.name, on_days
+    )
+    with store.write() as connection:
+        connection.execute(issues.delete().where(issues.c.id.in_(ids)))
+        prediction_values.delete(connection, ids, {issue.rows_id for issue in gone} - set(connection.scalars(in_use)))
+
+
 def save_forecast(
     store: Store, pipeline: Pipeline, ref: VersionRef, forecast: pd.DataFrame, totals: pd.DataFrame, at: datetime
 ) -> None:

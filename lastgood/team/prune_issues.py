@@ -1,0 +1,27 @@
+"""Removes old issues that later ones replaced. Each period keeps the issue that counts, and every score stays."""
+
+from datetime import timedelta
+from itertools import groupby
+
+from lastgood.alerts.announce import scoring_lock
+from lastgood.context import PipelineContext
+from lastgood.outputs.destinations import cursor_of
+from lastgood.store import predictions, scores
+
+
+def prune_issues(ctx: PipelineContext, days: int, *, act: bool) -> int:
+    """Of the forecasts that ended over that many days ago. Returns how many issues go."""
+    if ctx.pipeline.settings.problem != "forecast":
+        return 0
+    before, count = ctx.calendar.start(ctx.today - timedelta(days)), 0
+    written = min((cursor_of(ctx, section).position for section in ctx.pipeline.outputs), default=None)
+    scored_on = {one.day: one.issue for one in scores.read(ctx.store, ctx.name) if one.is_scored}
+    for pipeline in (ctx.pipeline, predictions.for_challengers(ctx.pipeline)):
+        replaced = predictions.replaced_issues(ctx.store, pipeline, before, written)
+        spare = [one for one in replaced if one.day in scored_on and one.id != scored_on[one.day]]
+        count += len(spare)
+        # A period at a time, so that a daily run waits for seconds at most.
+        for _, of_period in groupby(spare if act else (), key=lambda one: one.day):
+            with scoring_lock(ctx):
+                predictions.remove_issues(ctx.store, pipeline, list(of_period))
+    return count
