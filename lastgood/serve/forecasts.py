@@ -2,7 +2,8 @@
 
 import threading
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, time
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from lastgood.serve.access import RequestError
 from lastgood.serve.bodies import YEARS, Rows, as_records, as_times
 from lastgood.serve.follower import Deployment
 from lastgood.store import predictions
+from lastgood.store.predictions import Issue
+from lastgood_training.arrays import Ints
 from lastgood_training.calendar import DAY
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.problems.forecast import ForecastProblem
@@ -23,13 +26,40 @@ from lastgood_training.settings import TIME, fold
 MAX_STORED_ROWS = 1_000_000
 
 
+@dataclass(frozen=True)
+class _IssueRows:
+    """The rows of some issues, indexed by series."""
+
+    ids: frozenset[int]
+    rows: pd.DataFrame
+
+    @cached_property
+    def _places(self) -> dict[str, Ints]:
+        return dict(self.rows.groupby("series").indices)
+
+    def of(self, ctx: PipelineContext, issues: list[Issue], series: list[str]) -> pd.DataFrame:
+        """`issues` are the latest of a span of periods, and among these. No series means all."""
+        if not issues:
+            return self.rows.iloc[:0]
+        rows = self.rows
+        if series:
+            places = [self._places.get(name, np.empty(0, dtype=np.int64)) for name in series]
+            rows = rows.take(np.unique(np.concatenate(places)))
+        if len(issues) < len(self.ids):
+            days = issues[0].day, ctx.calendar.shift(issues[-1].day, 1)
+            start, stop = (datetime.combine(day, time.min, ctx.pipeline.zone) for day in days)
+            rows = rows[(rows[TIME] >= start) & (rows[TIME] < stop)]
+        if series and not set(series) <= set(rows["series"].unique()):
+            _require_known(series, set(self.of(ctx, issues, [])["series"].unique()))
+        return rows
+
+
 @dataclass
 class StoredForecasts:
-    """One for each pipeline. Issues never change, so the rows last read are kept for as long as they are the latest."""
+    """One for each pipeline. Issues never change, so the rows last read answer every request that they cover."""
 
     _lock: threading.Lock = field(default_factory=threading.Lock)
-    _issues: list[int] | None = None
-    _rows: pd.DataFrame = field(default_factory=pd.DataFrame)
+    _kept: _IssueRows | None = None
 
     def read(self, deployment: Deployment, series: list[str], first: str | None, last: str | None) -> dict[str, Any]:
         ctx, feed = deployment.ctx, ForecastFeed(deployment.ctx)
@@ -42,13 +72,13 @@ class StoredForecasts:
         per_period = deployment.loaded.model.metadata.rows_per_day * ctx.calendar.period_days
         if (start or end) and len(issues) > 1 and len(issues) * per_period > MAX_STORED_ROWS:
             raise RequestError(422, f"That span holds over {MAX_STORED_ROWS:,} rows. Ask for a shorter one.")
+        ids = frozenset(issue.id for issue in issues)
         with self._lock:
-            if self._issues != (ids := [issue.id for issue in issues]):
-                self._rows, self._issues = feed.rows_of(issues), ids
-            rows = self._rows
-        if series and len(rows):
-            _require_known(series, set(rows["series"].unique()))
-            rows = rows[rows["series"].isin(series)]
+            if self._kept is None or not ids <= self._kept.ids:
+                self._kept = None  # Freed first, since the rows may take hundreds of megabytes.
+                self._kept = _IssueRows(ids, feed.rows_of(issues))
+            kept = self._kept
+        rows = kept.of(ctx, issues, series)
         rows = rows[rows[TIME] >= start] if start else rows
         rows = rows[rows[TIME] <= end] if end else rows
         production = deployment.loaded.version

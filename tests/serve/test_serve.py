@@ -19,14 +19,18 @@ from sklearn.metrics import log_loss
 
 import lastgood
 from lastgood.examples import roses
+from lastgood.serve.follower import Deployment
+from lastgood.serve.forecasts import StoredForecasts
 from lastgood.stack.client import direct_session, wait_until
+from lastgood.steps.aliases import resolve_production
 from tests.support import live
 from tests.support.airflow import LASTGOOD
 from tests.support.databases import free_port
-from tests.support.homes import QUICK_MODEL, Project
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.live import DAY, today
-from tests.support.registry import aliases, move_alias
+from tests.support.registry import aliases, move_alias, sunday, train
 from tests.support.signups import QUICK_CLASSIFIER, SIGNUPS_SOURCE, signups
+from tests.support.steps import issue
 
 TOKEN = "0123456789abcdef0123"
 SIGNUP = {"usage": 2.5, "plan": "free", "shoe_size": 41}
@@ -96,6 +100,21 @@ def test_stored_forecasts_are_returned_by_series_and_time(server):
     assert server.get("/bike/forecast", to="2001-01-01").json()["rows"] == []
     for query, status in (({"series": "nroth"}, 404), ({"from": "soon"}, 422), ({"station": "north"}, 422)):
         assert server.get("/bike/forecast", **query).status_code == status
+
+
+def test_a_span_is_answered_the_same_from_the_rows_of_a_longer_one(bike):
+    bike.deliver(rides(stations=["a", "b"]))
+    model = {**QUICK_MODEL, "horizon": "3d"}
+    bike.pipeline(source={**RIDES_SOURCE, "series": "station"}, model=model, gate=False)
+    train(bike, 4)
+    issue(ctx := bike.ctx(now=f"{sunday(5)}T06:00"), sunday(4))
+    issue(ctx, sunday(5))
+    deployment, kept = Deployment(ctx, resolve_production(ctx).loaded), StoredForecasts()
+    assert len(kept.read(deployment, [], str(sunday(4)), None)["rows"]) == 6 * 48
+    second = str(sunday(4) + DAY)
+    for asked, count in (((["b", "b"], None, None), 72), (([], second, second), 48), ((["a"], None, second), 24)):
+        answer = kept.read(deployment, *asked)
+        assert answer == StoredForecasts().read(deployment, *asked) and len(answer["rows"]) == count
 
 
 def test_what_if_takes_its_history_from_the_store_and_stores_nothing(server):

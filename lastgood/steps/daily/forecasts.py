@@ -61,11 +61,7 @@ class ForecastRun(DailyRun):
             return nothing(no_production(ctx))
         settings = serving.loaded.model.metadata.settings
         covered = calendar.periods(origin, calendar.shift(origin, settings.horizon - 1))
-        own = [
-            one
-            for one in predictions.issues_by_origin(ctx.store, ctx.pipeline, origin, covered[-1])
-            if one.origin == origin
-        ]
+        own = [one for one in predictions.issues_from(ctx.store, ctx.pipeline, origin) if one.day <= covered[-1]]
         # Scoring gives a period with no forecast one of its own, which is not a whole horizon.
         if calendar.has_ended(origin, ctx.today) and len(own) >= min(len(covered), 2):
             frame, version = predictions.read_forecast(ctx.store, ctx.pipeline, own), own[0].version
