@@ -119,6 +119,7 @@ def test_rows_staged_before_another_ingest_do_not_overwrite_it(project):
 
 def test_eight_at_once_publish_once(project, either_store):
     declare(project)
+    (project.home.state / "store.db").unlink()  # They also race to create it.
     put(project, "rides.csv", HEADER + day(1))
     code = """
 import multiprocessing, lastgood.ingest.phases, lastgood.context

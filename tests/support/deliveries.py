@@ -14,6 +14,7 @@ def declare(project, path="data/rides.csv", checks=(), features=("temp",), model
     source = {"path": path, "time": "time", **source}
     model = {"target": "cnt", "features": list(features), **(model or {})}
     project.pipeline(source={k: v for k, v in source.items() if v is not None}, checks=list(checks), model=model)
+    project.add_empty_store()
 
 
 def put(project, name, content, modified=None):
@@ -29,7 +30,6 @@ def day(number, cnt=1, hours=2):
 
 
 def take(project, name="bike", **options):
-    project.add_empty_store()
     return ingest(project.ctx(name), **options)
 
 
