@@ -11,6 +11,7 @@ for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", AWS_EC2_METADATA_DISABLED="true")
 # The workers already fill the cores, and idle OpenMP and BLAS threads spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["PYTHONPATH"] = str(Path(__file__).parent / "support" / "site")
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -22,7 +23,7 @@ pytest_plugins = [
 ]
 
 # At the default threshold, the garbage collector spends a tenth of the run walking through the imported libraries.
-gc.set_threshold(20_000)
+gc.set_threshold(50_000, 20, 100)
 # A long file that started last would leave the other workers idle.
 LONGEST_FIRST = ("team/", "dags/test_runs", "demo/", "stack/", "console/", "steps/test_crashes", "dags/", "steps/")
 

@@ -51,11 +51,17 @@ def is_empty(url):
         return not connection.execute("SELECT 1 FROM pg_tables WHERE schemaname = 'public'").fetchone()
 
 
+def disconnect_all(url):
+    with psycopg.connect(database_named("postgres", beside=url), autocommit=True) as connection:
+        sessions = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s"
+        connection.execute(sessions, [url.rpartition("/")[2]])
+
+
 def copy_database(source_url, target_url):
     """Replaces the target. Postgres copies only a database that nobody is connected to."""
+    disconnect_all(source_url)
     source, target = (url.rpartition("/")[2] for url in (source_url, target_url))
     with psycopg.connect(database_named("postgres", beside=source_url), autocommit=True) as connection:
-        connection.execute("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = %s", [source])
         connection.execute(f"DROP DATABASE IF EXISTS {target} WITH (FORCE)")
         connection.execute(f"CREATE DATABASE {target} TEMPLATE {source}")
 
@@ -88,5 +94,9 @@ def either_store(request):
     """Runs the test twice: on the home's SQLite, and with LASTGOOD_DATABASE_URL naming an empty Postgres database."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "postgres":
-            patch.setenv("LASTGOOD_DATABASE_URL", request.getfixturevalue("postgres").new_database())
+            url = request.getfixturevalue("postgres").new_database()
+            patch.setenv("LASTGOOD_DATABASE_URL", url)
         yield request.param
+        if request.param == "postgres":
+            # Engines that await the garbage collector would use up the server's connections.
+            disconnect_all(url)
