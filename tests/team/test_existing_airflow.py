@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 
 from lastgood.stack.client import direct_session
 from tests.support.databases import free_port
+from tests.team.engine.bytecode import add_bytecode
 from tests.team.engine.checkout import REPOSITORY
 from tests.team.engine.images import UV
 from tests.team.stack import wait_for
@@ -56,7 +57,9 @@ def test_the_documented_commands_add_lastgood_to_an_installation(bike, postgres,
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    shell(f"'{UV}' venv --python '{sys.executable}' venv; pip install apache-airflow mlflow; airflow db migrate")
+    shell(f"'{UV}' venv --python '{sys.executable}' venv; pip install apache-airflow mlflow")
+    add_bytecode(theirs / "venv")
+    shell("airflow db migrate")
     shell(f"'{UV}' build --wheel --out-dir dist '{REPOSITORY}'")
     shell(re.search(r"```sh\n(.*?)```", (REPOSITORY / "docs/existing-airflow.md").read_text(), re.DOTALL)[1])
 
