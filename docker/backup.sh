@@ -1,5 +1,6 @@
 #!/bin/sh
-# backup.sh FOLDER: the three databases, the S3 volume and the secrets, all as of one moment. The stack stops meanwhile.
+# backup.sh FOLDER: the three databases, the S3 volume and the secrets, all as of one moment.
+# Running tasks end first, and the stack stops meanwhile.
 set -eu
 umask 077
 mkdir "${1:?Name a new folder for the backup}"
@@ -15,7 +16,8 @@ for database in airflow mlflow lastgood; do
     docker compose exec -T postgres pg_dump --format custom "$database" > "$folder/$database.dump"
 done
 docker compose run --rm --no-deps -T s3 tar --create --sparse --directory /var/lib/s3 . > "$folder/s3.tar"
-cp .env.airflow "$folder/env.airflow"
+docker compose run --rm -T logins --json > "$folder/secrets.json"
+[ ! -e .env.airflow ] || cp .env.airflow "$folder/env.airflow"
 # Last, so that restore.sh can tell a whole backup from one that was cut short.
-cp .env "$folder/env"
+if [ -e .env ]; then cp .env "$folder/env"; else touch "$folder/env"; fi
 echo "Backed up to $folder. It holds every secret."

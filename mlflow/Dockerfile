@@ -8,8 +8,9 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --create-home --uid 10001 mlflow
 
-COPY --chown=mlflow constraints.txt mlflow/auth.ini mlflow/start.sh /opt/mlflow/
+COPY --chown=mlflow constraints.txt /opt/mlflow/
 RUN pip install --constraint /opt/mlflow/constraints.txt "mlflow[auth]" boto3 psycopg2-binary
+COPY --chown=mlflow mlflow/auth.ini mlflow/start.sh /opt/mlflow/
 
 USER mlflow
 WORKDIR /home/mlflow

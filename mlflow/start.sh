@@ -3,7 +3,8 @@
 set -euo pipefail
 
 # Providers hand out postgres:// and postgresql:// addresses, and neither names the driver that is installed.
-database=postgresql+psycopg2://${MLFLOW_DB_URL#*://}
+address=$(< /run/secrets/mlflow-db/url)
+database=postgresql+psycopg2://${address#*://}
 
 if [ "$1" = migrate ]; then
     exec mlflow db upgrade "$database"
@@ -18,6 +19,10 @@ host_of() { cut -d / -f 3 <<< "$1"; }
 hosts=mlflow:5000,127.0.0.1:$MLFLOW_UI_PORT,localhost:$MLFLOW_UI_PORT
 hosts+=,$(host_of "$MLFLOW_SERVER_URL"),$(host_of "$MLFLOW_BROWSER_URL")
 
+MLFLOW_AUTH_ADMIN_PASSWORD=$(< /run/secrets/mlflow/admin_password)
+MLFLOW_FLASK_SERVER_SECRET_KEY=$(< /run/secrets/mlflow/session_secret)
+AWS_SECRET_ACCESS_KEY=$(< /run/secrets/mlflow/s3_secret)
+export MLFLOW_AUTH_ADMIN_PASSWORD MLFLOW_FLASK_SERVER_SECRET_KEY AWS_SECRET_ACCESS_KEY
 export MLFLOW_BACKEND_STORE_URI=$database
 # Jobs are for MLflow's LLM features, and cost a dozen processes.
 export MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false

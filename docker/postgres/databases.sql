@@ -1,7 +1,7 @@
 -- Run once, on an empty volume: a database for each of the three, which no other role may enter.
-\getenv airflow_password AIRFLOW_DB_PASSWORD
-\getenv mlflow_password MLFLOW_DB_PASSWORD
-\getenv store_password STORE_DB_PASSWORD
+\set airflow_password `cat /run/secrets/postgres/airflow`
+\set mlflow_password `cat /run/secrets/postgres/mlflow`
+\set store_password `cat /run/secrets/postgres/lastgood`
 
 CREATE ROLE airflow LOGIN PASSWORD :'airflow_password';
 CREATE ROLE mlflow LOGIN PASSWORD :'mlflow_password';

@@ -68,19 +68,19 @@ start ceph-osd --id 0
 
 # Each account reaches its own buckets only. A changed secret replaces the old one.
 account() {
-    local fields=(--uid "$1" --display-name "$1" --access-key "$1" --secret-key "$2")
+    local fields=(--uid "$1" --display-name "$1" --access-key "$1" --secret-key "$(< "/run/secrets/s3/$1")")
     radosgw-admin user create "${fields[@]}" &> /dev/null || radosgw-admin user modify "${fields[@]}" > /dev/null
 }
-account mlflow "$MLFLOW_S3_SECRET"
-account pipelines "$PIPELINES_S3_SECRET"
+account mlflow
+account pipelines
 start radosgw
 
-until bash /opt/s3/request.sh mlflow "$MLFLOW_S3_SECRET" PUT artifacts 2> /dev/null; do
+until bash /opt/s3/request.sh mlflow PUT artifacts 2> /dev/null; do
     kill -0 "${daemons[@]}"
     sleep 1
 done
-bash /opt/s3/request.sh pipelines "$PIPELINES_S3_SECRET" PUT logs
-bash /opt/s3/request.sh pipelines "$PIPELINES_S3_SECRET" PUT data
+bash /opt/s3/request.sh pipelines PUT logs
+bash /opt/s3/request.sh pipelines PUT data
 echo "S3 is ready."
 
 # When one daemon ends, so does the container, and Docker starts all three again.

@@ -6,6 +6,8 @@ Each test makes the versions and runs that it needs, and starts again whatever s
 import io
 import re
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from itertools import count
@@ -64,7 +66,7 @@ def hook():
 @pytest.fixture(scope="module")
 def started(hook):
     celery = {"COMPOSE_PROFILES": "celery", "AIRFLOW_EXECUTOR": "CeleryExecutor", "TASKS_PER_WORKER": 1}
-    with running_stack(f"HOOK={hook.url}\n", **celery, TASKS_AT_ONCE=2) as stack:
+    with running_stack(f"HOOK={hook.url}\n", "aiosmtpd", **celery, TASKS_AT_ONCE=2) as stack:
         stack.lastgood("upload s3://data/bike/history.csv", delivery(ago(70), ago(16)))
         edit_pipeline(stack)
         yield stack
@@ -81,7 +83,7 @@ def unattended(started):
         outcomes += started.finish(run)
     [(rows,)] = started.sql("SELECT count(*) FROM data_bike")
     noted = {"runs": outcomes, "aliases": started.aliases(), "rows": rows, "stored": len(stored_runs(started))}
-    started.lastgood("upload s3://data/bike/recent.csv", delivery(ago(15), ago(-1)))
+    s3_as(started, "pipelines").put_object(Bucket="data", Key="bike/recent.csv", Body=delivery(ago(15), ago(-1)))
     return noted
 
 
@@ -93,11 +95,16 @@ def without_airflow(started, unattended):
 
 
 @pytest.fixture
-def stack(started, unattended):
-    """With every service running."""
-    if not all(container.main for container in started.containers("airflow-api", "redis")):
+def running(started):
+    """With Airflow and what it needs running."""
+    if not all(container.main for container in started.containers("airflow-api", "airflow-scheduler", "redis")):
         docker.up(started.project)
     return started
+
+
+@pytest.fixture
+def stack(running, unattended):
+    return running
 
 
 def edit_pipeline(stack):
@@ -116,15 +123,18 @@ def newest_version(stack):
     return max(int(entry["version"]) for entry in stack.model()["latest_versions"])
 
 
-def retrain(stack):
-    """Serve a new version, and give its number."""
-    edit_pipeline(stack)
-    return stack.lastgood(f"train bike --date {TRAINING_DAY} --json").json["version"]
+def promoted_in_a_row(stack, count):
+    """The last versions to serve, oldest first. It retrains only if earlier tests have not left enough of them."""
+    while True:
+        moves = stack.sql("SELECT kind, to_version FROM ledger ORDER BY id DESC LIMIT %s", count)
+        if [kind for kind, _ in moves] == ["retrain"] * count:
+            return [version for _, version in reversed(moves)]
+        edit_pipeline(stack)
+        stack.lastgood(f"train bike --date {TRAINING_DAY}")
 
 
 def assert_no_secret_reached_a_log(stack, hook):
-    settings = (stack.checkout.folder / ".env").read_text().splitlines()
-    secrets = [line.partition("=")[2] for line in settings if re.match(r"\w+_(PASSWORD|SECRET|FERNET_KEY)=", line)]
+    secrets = stack.secrets.values()
     s3 = s3_as(stack, "pipelines")
     logs = {file.name: file.read_text() for file in stack.project.state.glob("*.log")}
     for item in s3.list_objects_v2(Bucket="logs")["Contents"]:
@@ -134,7 +144,7 @@ def assert_no_secret_reached_a_log(stack, hook):
 
 
 def s3_as(stack, account):
-    secret = stack.project.setting(f"{account.upper()}_S3_SECRET")
+    secret = stack.secrets[f"{account.upper()}_S3_SECRET"]
     return boto3.Session(account, secret, region_name="us-east-1").client("s3", endpoint_url=stack.url("s3"))
 
 
@@ -147,7 +157,8 @@ def export(stack, table):
     return pd.read_csv(io.StringIO(stack.lastgood(f"export bike {table}").out))
 
 
-def test_smoke_passes_and_leaves_nothing_behind(stack):
+def test_smoke_passes_and_leaves_nothing_behind(running):
+    stack = running
     said = stack.lastgood("smoke").out
     assert "Rolled back, and tomorrow's forecast is version 1's." in said
     assert "The stack works." in said
@@ -164,6 +175,7 @@ def test_a_new_pipeline_file_takes_data_from_s3_to_production_unattended(unatten
 
 def test_shards_fit_on_both_workers_and_make_one_version_only_when_all_succeed(stack):
     serving, newest = stack.aliases(), newest_version(stack)
+    stack.restart_what_ended("airflow-worker")
     edit_pipeline(stack)
     with stack.table_locked("shard_work"):
         with stack.store.lock("ingest bike"):
@@ -185,15 +197,19 @@ def test_shards_fit_on_both_workers_and_make_one_version_only_when_all_succeed(s
 
 
 def test_after_a_rollback_the_forecast_is_the_old_versions(stack, request):
-    old, new = stack.aliases()["production"], retrain(stack)
+    old, new = promoted_in_a_row(stack, 2)
     request.addfinalizer(lambda: stack.lastgood("resume bike"))
     run = stack.airflow.trigger("bike_score", date=str(ago(1)))
     assert stack.finish(run) == ["success"]
     assert stack.airflow.result(run, "score")["mae"] > 0
     assert stack.airflow.result(run, "forecast") == {"day": str(TODAY), "version": new, "rows": 24 * len(STATIONS)}
 
+    assert list(stack.project.volume("copies").glob(f"bike/{new}-*"))
+
     stack.lastgood("rollback bike --reason drill")
-    forecasts = export(stack, "forecasts")
+    stack.lastgood("export bike forecasts --out forecasts.csv")
+    stack.checkout.type("docker compose cp airflow-api:/opt/lastgood/out/forecasts.csv .")
+    forecasts = pd.read_csv(stack.checkout.folder / "forecasts.csv")
     assert forecasts.loc[forecasts["time"].str.startswith(str(TODAY)), "version"].tolist() == [old] * 24 * len(STATIONS)
     assert stack.aliases() == {"production": old}
     rollbacks = "SELECT moved_by, reason FROM ledger WHERE kind = 'rollback' AND from_version = %s"
@@ -210,13 +226,29 @@ def test_a_viewer_reads_task_logs_and_the_report_in_a_browser(stack):
         page.set_default_timeout(180_000)
         page.goto(f"{airflow}/auth/login/")
         page.fill("#username", "viewer")
-        page.fill("#password", stack.project.setting("AIRFLOW_VIEWER_PASSWORD"))
+        page.fill("#password", stack.secrets["AIRFLOW_VIEWER_PASSWORD"])
         with page.expect_navigation():
             page.press("#password", "Enter")
         page.goto(f"{airflow}/dags/bike_train/runs/{run.run_id}/tasks/promote")
         expect(page.get_by_text("Version 1 is production now")).to_be_visible(timeout=180_000)
         assert page.goto(f"{airflow}/lastgood/bike").ok
         assert "The gate is off" in page.content()
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_the_login_cookie_is_secure_behind_a_tls_proxy(stack, scheme):
+    session, login = direct_session(), f"{stack.url('airflow-api')}/auth/login/"
+    session.headers["X-Forwarded-Proto"] = scheme
+    session.headers["Referer"] = login.replace("http", scheme)
+    [token] = re.findall(r'name="csrf_token"[^>]* value="([^"]+)"', session.get(login).text)
+    form = {"csrf_token": token, "username": "viewer", "password": stack.secrets["AIRFLOW_VIEWER_PASSWORD"]}
+    session.post(login, data=form, allow_redirects=False)
+    session.get(f"{stack.url('airflow-api')}/auth/", allow_redirects=False)
+    assert [cookie.secure for cookie in session.cookies if cookie.name == "_token"] == [scheme == "https"]
+
+
+def test_the_teams_own_libraries_are_in_the_image(stack):
+    stack.checkout.type("docker compose exec airflow-worker python -c 'import aiosmtpd'")
 
 
 def test_an_anonymous_caller_gets_nothing(stack):
@@ -254,7 +286,7 @@ def test_servers_answer_to_the_names_that_they_have_in_docker(stack):
     def status(host):
         return stack.mlflow("GET", "mlflow/registered-models/search", headers={"Host": host}).status_code
 
-    assert [status(host) for host in ("mlflow:5000", "localhost:5000", "elsewhere.test")] == [200, 200, 403]
+    assert [status(host) for host in ("mlflow:5000", "localhost:5001", "elsewhere.test")] == [200, 200, 403]
     s3 = s3_as(stack, "pipelines")
     s3.meta.events.register("before-sign.s3", lambda request, **_: request.headers.add_header("Host", "s3:9000"))
     assert s3.list_objects_v2(Bucket="data", Prefix="bike/")["KeyCount"] == 2
@@ -274,12 +306,9 @@ def test_doctor_finds_nothing_to_mend_until_the_account_is_a_viewers(stack):
     checks = stack.lastgood("doctor --json").json["checks"]
     assert {"Airflow", "bike: DAGs", "bike: aliases", "bike: artifacts", "bike: source"} < {c["check"] for c in checks}
 
-    settings = (stack.checkout.folder / ".env").read_text()
-    try:
-        stack.checkout.edit(MLFLOW_PIPELINES_USER="viewer", MLFLOW_PIPELINES_PASSWORD="${MLFLOW_VIEWER_PASSWORD}")
-        outcome = stack.checkout.attempt("docker compose run --rm lastgood doctor --json")
-    finally:
-        (stack.checkout.folder / ".env").write_text(settings)
+    password = stack.secrets["MLFLOW_VIEWER_PASSWORD"]
+    viewer = f"--env MLFLOW_TRACKING_USERNAME=viewer --env MLFLOW_TRACKING_PASSWORD={password}"
+    outcome = stack.checkout.attempt(f"docker compose run --rm {viewer} lastgood doctor --json")
     failed = {check["check"]: check["sentence"] for check in outcome.json["checks"] if not check["passed"]}
     assert (outcome.code, set(failed)) == (1, {"bike: aliases", "bike: artifacts"})
     assert "needs MANAGE on the registered model bike" in failed["bike: aliases"]
@@ -309,12 +338,12 @@ def test_a_fault_in_mid_run_loses_and_doubles_nothing(stack, hook, fault):
         held.enter_context(stack.store.lock("train:bike"))
         held.enter_context(stack.table_locked("scorings"))
         training = stack.airflow.trigger("bike_train", date=str(TRAINING_DAY))
-        wait_for(lambda: stack.airflow.states(training)["train"] == "running", "the retrain")
+        wait_for(lambda: stack.task_states(training)["train"] == "running", "the retrain")
         scoring = stack.airflow.trigger("bike_score", date=str(day))
         stack.wait_for_writers("scorings")
         down = strike(stack, fault, scoring)
     if down:
-        wait_for(lambda: stack.airflow.states(training)["train"] == "up_for_retry", "the retrain to fail")
+        wait_for(lambda: stack.task_states(training)["train"] == "up_for_retry", "the retrain to fail")
         stack.restart_what_ended(*down)
 
     assert stack.finish(training, scoring) == ["success", "success"]
@@ -343,9 +372,44 @@ def test_a_rerun_sends_no_second_message(stack, hook):
     assert hook.messages == before != []
 
 
+def stop_while_held(stack, held, service, said):
+    """Stops the service while `held` keeps its task from ending, and then lets go."""
+    offsets = {container.log: container.log.stat().st_size for container in stack.containers(service)}
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(docker.stop, stack.project, [service])
+        with held:
+            wait_for(lambda: any(said in log.read_bytes()[start:] for log, start in offsets.items()), "the signal")
+            time.sleep(2)
+            assert not stopping.done()
+        stopping.result()
+
+
+def test_a_stop_lets_a_running_task_end_under_both_executors(stack, request):
+    version, held = newest_version(stack) + 1, ExitStack()
+    request.addfinalizer(held.close)
+    edit_pipeline(stack)
+    held.enter_context(stack.store.lock("train:bike"))
+    run = stack.airflow.trigger("bike_train", date=str(TRAINING_DAY))
+    wait_for(lambda: stack.task_states(run)["train"] == "running", "the retrain")
+    # So that it gives the stopped workers no further task.
+    docker.stop(stack.project, ["airflow-scheduler"])
+    stop_while_held(stack, held, "airflow-worker", b"Warm shutdown")
+    assert (stack.task_states(run)["train"], newest_version(stack)) == ("success", version)
+
+    # The run goes on at the next start.
+    stack.checkout.edit(AIRFLOW_EXECUTOR="LocalExecutor")
+    request.addfinalizer(lambda: stack.checkout.edit(AIRFLOW_EXECUTOR="CeleryExecutor"))
+    held.enter_context(stack.table_locked("ledger"))
+    stack.checkout.type("docker compose up --no-deps airflow-scheduler")
+    stack.wait_for_writers("ledger")
+    stop_while_held(stack, held, "airflow-scheduler", b"waiting for running tasks to finish")
+    assert (stack.task_states(run)["promote"], stack.aliases()) == ("success", {"production": version})
+    assert max(task["try_number"] for task in stack.tasks(run)) == 1
+
+
 def test_prune_frees_s3_and_leaves_a_way_back(without_airflow):
     stack = without_airflow
-    oldest, previous, production = (retrain(stack) for _ in range(3))
+    oldest, previous, production = promoted_in_a_row(stack, 3)
     before = stored_runs(stack)
     pruned = stack.lastgood("prune bike --keep 1 --rollbacks 1 --yes --json").json
     assert oldest in pruned["removed"] and {previous, production} <= {kept["version"] for kept in pruned["kept"]}
@@ -354,16 +418,17 @@ def test_prune_frees_s3_and_leaves_a_way_back(without_airflow):
 
 def test_a_backup_restores_into_empty_volumes(without_airflow):
     stack, count_runs = without_airflow, "SELECT count(*) FROM dag_run WHERE dag_id = 'bike_score'"
-    previous, runs = stack.aliases()["production"], stack.sql(count_runs, role="airflow")
-    retrain(stack)
+    (previous, _), runs = promoted_in_a_row(stack, 2), stack.sql(count_runs, role="airflow")
     stack.lastgood(f"forecast bike --date {TODAY}")
-    docker.stop(stack.project, ["mlflow", "redis"])
+    docker.stop(stack.project, ["mlflow", "redis", "s3"])
     forecasts = export(stack, "forecasts")
     stack.checkout.type("docker/backup.sh ../backup")
+    assert stack.containers("lastgood-serve")[0].main
     assert "in use" in stack.checkout.attempt("docker/restore.sh ../backup").err
 
     stack.checkout.type("docker compose down --volumes && rm .env .env.airflow")
     stack.checkout.type("docker/restore.sh ../backup")
+    assert stack.checkout.secrets() == stack.secrets
     stack.restart_what_ended("s3", "mlflow")
     pd.testing.assert_frame_equal(export(stack, "forecasts"), forecasts)
     assert stack.lastgood("rollback bike --json").json["production"] == previous

@@ -1,50 +1,63 @@
 """A copy of the repository, in which a team's commands are typed with the stand-in for Docker on the PATH."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
+import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from tests.support.homes import Outcome
-from tests.team.engine.project import Project
+from tests.team.engine import docker
+from tests.team.engine.images import context_of, copy
+from tests.team.engine.project import COMPOSE, Project
 
 REPOSITORY = Path(__file__).parents[3]
+FOR_COMPOSE = (".dockerignore", ".env.example", "docker-compose.yaml", "team/data/.gitkeep", "team/pipelines/.gitkeep")
 
 
 def require(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        pytest.skip(f"not installed: {', '.join(missing)} (docs/team.md names Debian's packages)")
+    if missing := [str(program) for program in programs if not shutil.which(program)]:
+        pytest.skip(f"not installed: {', '.join(missing)} (.ci/run installs them)")
+
+
+@contextmanager
+def fresh_clone():
+    require(COMPOSE)
+    # Not under pytest's folder, which the services' user could not enter.
+    with tempfile.TemporaryDirectory(prefix="lastgood-") as folder:
+        state = Path(folder)
+        state.chmod(0o755)
+        program = state / "bin" / "docker"
+        program.parent.mkdir()
+        run = f"PYTHONPATH='{REPOSITORY}' exec '{sys.executable}' -P -m tests.team.engine.docker"
+        program.write_text(f'#!/bin/sh\numask 022\n{run} "$@"\n')
+        program.chmod(0o755)
+        checkout = Checkout(state / "checkout")
+        checkout.pull()
+        project = checkout.project
+        assert project.services  # Read now, since a test may leave the files unreadable to Compose.
+        try:
+            yield checkout
+        finally:
+            docker.stop(project, kill=True)
 
 
 @dataclass(frozen=True)
 class Checkout:
     folder: Path
 
-    @classmethod
-    def make(cls, state):
-        folder = state / "checkout"
-        folder.mkdir(parents=True)
-        listed = re.findall(r"(?m)^!(.+)$", (REPOSITORY / ".dockerignore").read_text())
-        for name in (*listed, ".dockerignore", "docker-compose.yaml"):
-            if (REPOSITORY / name).is_dir():
-                shutil.copytree(REPOSITORY / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
-            else:
-                shutil.copy(REPOSITORY / name, folder)
-        docker = state / "bin" / "docker"
-        docker.parent.mkdir()
-        run = f"PYTHONPATH='{REPOSITORY}' exec '{sys.executable}' -P -m tests.team.engine.docker"
-        docker.write_text(f'#!/bin/sh\numask 022\n{run} "$@"\n')
-        docker.chmod(0o755)
-        return cls(folder)
-
     @property
     def project(self):
         return Project(self.folder)
+
+    def pull(self):
+        for name in (*context_of(REPOSITORY), *FOR_COMPOSE):
+            copy(REPOSITORY / name, self.folder / name)
 
     def attempt(self, line, given=""):
         environment = {**os.environ, "PATH": f"{self.folder.parent / 'bin'}:{os.environ['PATH']}"}
@@ -59,8 +72,17 @@ class Checkout:
         return outcome
 
     def edit(self, **settings):
-        text = (self.folder / ".env").read_text()
-        for name, value in settings.items():
-            text, count = re.subn(rf"(?m)^{name}=.*$", f"{name}={value}", text)
-            assert count == 1, name
-        (self.folder / ".env").write_text(text)
+        """In .env, the last line that names a setting counts."""
+        with (self.folder / ".env").open("a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in settings.items())
+
+    def secrets(self):
+        return self.type("docker compose run --rm -T logins --json").json
+
+    def readable_by(self, service):
+        """The values of a service's variables, and the texts of its mounted secrets."""
+        project = self.project
+        definition = project.services[service]
+        mounted = [volume["source"] for volume in definition.get("volumes", ())]
+        files = [file for name in mounted if name.startswith("secrets") for file in project.volume(name).iterdir()]
+        return [*definition.get("environment", {}).values(), *(file.read_text() for file in files)]

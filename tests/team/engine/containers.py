@@ -1,7 +1,7 @@
 """A service's container as a local process, with a folder and a loopback address of its own."""
 
+import hashlib
 import re
-import shlex
 import shutil
 import subprocess
 import time
@@ -13,23 +13,11 @@ from pathlib import Path
 import psutil
 
 from tests.team.engine.images import image_of
-from tests.team.engine.project import LOG_SERVERS, OWN_ADDRESS, USER, Project, rooted
+from tests.team.engine.project import LOG_SERVERS, OWN_ADDRESS, USER, Project, rooted, seconds
 
 START_SECONDS = 600
-STOP_SECONDS = 30
-# What the official image does before it runs its command.
-POSTGRES_ENTRYPOINT = """
-if [ ! -s "$PGDATA/PG_VERSION" ]; then
-    initdb --username postgres --pwfile <(echo "$POSTGRES_PASSWORD") --encoding UTF8 --no-sync \
-        --auth-local trust --auth-host scram-sha-256
-    echo "host all all all scram-sha-256" >> "$PGDATA/pg_hba.conf"
-    echo "unix_socket_directories = '$PGHOST'" >> "$PGDATA/postgresql.conf"
-    pg_ctl start --options "-c listen_addresses=''"
-    for file in /docker-entrypoint-initdb.d/*.sql; do psql --set ON_ERROR_STOP=1 --file "$file"; done
-    pg_ctl stop
-fi
-exec "$@"
-"""
+# The files of an image that name paths and addresses.
+SCRIPTS = ("**/*.sh", "**/*.sql", "opt/secrets/*.py")
 
 
 @dataclass(frozen=True)
@@ -61,16 +49,13 @@ class Container:
     @property
     def environment(self):
         settings = {"HOME": self.image.workdir, **self.image.environment, **self.definition.get("environment", {})}
-        if self.service == "postgres":
-            settings |= {"PGDATA": "/var/lib/postgresql/data", "PGHOST": self.image.workdir, "PGUSER": "postgres"}
         return {
             "LANG": "C.UTF-8",
             "AWS_EC2_METADATA_DISABLED": "true",
-            "PYTHONPYCACHEPREFIX": str(self.project.state / "bytecode"),
+            # All containers share a few cores, on which these libraries' idle threads would spin.
+            "OMP_NUM_THREADS": "1",
             "HOSTNAME": self.address,
-            # Airflow then records the container's address as a task's host, which tells the workers apart.
-            "LOGNAME": self.address,
-            "AIRFLOW__CORE__HOSTNAME_CALLABLE": "getpass.getuser",
+            "LNAME": self.address,
             **{name: rooted(self.project.with_addresses(value), self.root) for name, value in settings.items()},
         }
 
@@ -79,26 +64,36 @@ class Container:
         # Airflow's log servers cannot be told to keep to loopback.
         return LOG_SERVERS.sub(r"\g<0> --skip-serve-logs", rooted(text, self.root))
 
-    def popen(self, words, **options):
+    def popen(self, words, settings=(), **options):
         self._create()
         command = [self.localized(word) for word in words]
-        if LOG_SERVERS.fullmatch(" ".join(words)):
-            command = shlex.split(self.localized(" ".join(words)))
-        workdir = rooted(self.image.workdir, self.root)
+        if LOG_SERVERS.fullmatch(" ".join(words[-2:])):
+            command.append("--skip-serve-logs")
+        if limit := self.definition.get("ulimits", {}).get("nofile"):
+            command = ["prlimit", f"--nofile={limit['soft']}:{limit['hard']}", *command]
+        workdir = rooted(self.definition.get("working_dir", self.image.workdir), self.root)
         identity = {"user": USER, "group": "nogroup", "extra_groups": []} if USER else {}
-        return subprocess.Popen(command, env=self.environment, cwd=workdir, **identity, **options)
+        return subprocess.Popen(command, env=self.environment | dict(settings), cwd=workdir, **identity, **options)
 
     def command(self, arguments=()):
-        return [*self.definition.get("entrypoint", ()), *(arguments or self.definition.get("command", ()))]
+        # Airflow's /entrypoint ends by running its arguments.
+        entrypoint = self.definition.get("entrypoint") or self.image.entrypoint
+        words = [*entrypoint, *(arguments or self.definition.get("command") or ())]
+        return [word for word in words if word != "/entrypoint"]
 
     def start(self):
-        words = self.command()
-        if self.service == "postgres":
-            words = ["bash", "-ec", POSTGRES_ENTRYPOINT, "entrypoint", *words]
+        """Gives a function that waits until the service is healthy, or has run to its end."""
         with self.log.open("ab") as log:
-            process = self.popen(words, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
+            offset = log.tell()
+            options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
+            process = self.popen(self.command(), **options)
         (self.root / "pid").write_text(f"{process.pid} {psutil.Process(process.pid).create_time()}")
-        return process
+
+        def wait():
+            if not (self._becomes_healthy(offset) if "healthcheck" in self.definition else process.wait() == 0):
+                raise RuntimeError(f"{self.service} failed:\n{self.log.read_text()[-5000:]}")
+
+        return wait
 
     @property
     def main(self):
@@ -113,33 +108,40 @@ class Container:
     def processes(self):
         return [main, *main.children(recursive=True)] if (main := self.main) else []
 
-    def is_healthy(self):
-        check = ["sh", "-c", self.definition["healthcheck"]["test"]]
-        return self.popen(check, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait() == 0
-
-    def wait_until_healthy(self):
-        deadline = time.monotonic() + START_SECONDS
-        # The worker's check starts Python, and would take the CPU from what it waits for.
-        while not (self._may_be_ready() and self.is_healthy()):
-            if not self.main or time.monotonic() > deadline:
-                raise RuntimeError(f"{self.service} is not healthy:\n{self.log.read_text()[-5000:]}")
-            time.sleep(1)
+    @property
+    def is_outdated(self):
+        return self.root.exists() and (self.root / "made-from").read_text() != self._digest
 
     def stop(self, *, kill=False):
-        """As Docker does: a signal to the first process, and when that has ended, the end of all."""
+        """As Docker does: a signal to the first process and, once it or the grace period has ended, the end of all."""
         processes = self.processes
         if processes and not kill:
-            # The Postgres image names SIGINT as its stop signal.
-            processes[0].send_signal(2 if self.service == "postgres" else 15)
-            deadline = time.monotonic() + STOP_SECONDS
+            processes[0].send_signal(self.image.stop_signal)
+            deadline = time.monotonic() + min(seconds(self.definition.get("stop_grace_period", "10s")), START_SECONDS)
             while self.main and time.monotonic() < deadline:
                 time.sleep(0.1)
         for process in [*processes, *self.processes]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
 
-    def _may_be_ready(self):
-        return self.service != "airflow-worker" or re.search(r"celery@\S+ ready", self.log.read_text())
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self.root)
+
+    @property
+    def _digest(self):
+        return hashlib.sha256(f"{self.definition} {self.image.digest}".encode()).hexdigest()
+
+    def _becomes_healthy(self, offset):
+        check, deadline = ["sh", "-c", self.definition["healthcheck"]["test"][1]], time.monotonic() + START_SECONDS
+        while self.main and time.monotonic() < deadline:
+            time.sleep(0.5)
+            # The worker's check starts Python, and would take the CPU from what it waits for.
+            if self.service == "airflow-worker" and not re.search(rb"celery@\S+ ready", self.log.read_bytes()[offset:]):
+                continue
+            if self.popen(check, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait() == 0:
+                return True
+        return False
 
     def _create(self):
         if self.root.exists():
@@ -147,22 +149,23 @@ class Container:
         if (self.image.folder / "root").exists():
             shutil.copytree(self.image.folder / "root", self.root, ignore=shutil.ignore_patterns("source"))
         Path(rooted(self.image.workdir, self.root)).mkdir(parents=True, exist_ok=True)
-        for script in self.root.rglob("*.sh"):
+        for script in (script for pattern in SCRIPTS for script in self.root.glob(pattern)):
             script.write_text(self.localized(script.read_text()))
         for path in (self.root, *self.root.rglob("*")):
             _hand_over(path)
         for volume in self.definition.get("volumes", ()):
-            self._mount(*volume.split(":")[:2])
-        (self.project.state / "bytecode").mkdir(exist_ok=True)
-        _hand_over(self.project.state / "bytecode")
+            self._mount(volume)
+        (self.root / "made-from").write_text(self._digest)
 
-    def _mount(self, source, target):
-        """A mount of the checkout stays its owner's, so the container's user can only read it."""
-        if not source.startswith("/"):
-            source = self.project.state / "volumes" / source
-            source.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _hand_over(source)
-        link = Path(rooted(target, self.root))
+    def _mount(self, volume):
+        """A mount stays its owner's, but an empty volume becomes the user's if the image has that folder."""
+        source = Path(volume["source"])
+        if volume["type"] == "volume":
+            source = self.project.volume(volume["source"])
+            source.mkdir(parents=True, exist_ok=True)
+            if self.image.has_folder(volume["target"]) and not any(source.iterdir()):
+                _hand_over(source)
+        link = Path(rooted(volume["target"], self.root))
         if link.is_dir():
             link.rmdir()
         link.parent.mkdir(parents=True, exist_ok=True)
