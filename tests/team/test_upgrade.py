@@ -1,0 +1,93 @@
+"""A deployment made with the released compose file keeps its data and its logins."""
+
+import os
+import re
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import psycopg
+import pytest
+import yaml
+
+from tests.support.homes import QUICK_MODEL, rides
+from tests.team.engine.checkout import REPOSITORY, fresh_clone, require
+from tests.team.stack import PROGRAMS, Stack
+
+RELEASE = "bb8b244"
+# As docs/team.md gives it.
+UPGRADE = "docker compose stop && docker compose up --build --detach --wait"
+
+
+@pytest.fixture
+def released():
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, capture_output=True, check=False)
+    if archive.returncode:
+        pytest.skip(f"this clone's history does not reach {RELEASE}")
+    with fresh_clone() as checkout:
+        checkout.type("find . -mindepth 1 -delete")
+        subprocess.run(["tar", "--extract"], cwd=checkout.folder, input=archive.stdout, check=True)
+        checkout.type("docker/secrets.sh")
+        yield checkout
+
+
+def secrets_in_env(checkout):
+    return dict(re.findall(r"(?m)^(\w+_(?:PASSWORD|SECRET|FERNET_KEY))=(.*)$", (checkout.folder / ".env").read_text()))
+
+
+def pull(checkout):
+    checkout.type("rm -r dags docker lastgood mlflow pipelines scoring training")
+    checkout.pull()
+
+
+def test_each_service_keeps_its_secrets_volumes_and_ports_and_postgres_its_rows(released):
+    require("psql")
+    secrets, before = secrets_in_env(released), released.project
+    url = f"postgresql://lastgood:{secrets['STORE_DB_PASSWORD']}@{before.address('postgres')}/lastgood"
+    assert before.services
+    released.type("docker compose up --detach --wait postgres")
+    with psycopg.connect(url) as connection:
+        connection.execute("CREATE TABLE kept AS SELECT 7")
+
+    pull(released)
+    released.type(f"{UPGRADE} postgres")
+    with psycopg.connect(url) as connection:
+        assert connection.execute("SELECT * FROM kept").fetchall() == [(7,)]
+    after = released.project
+    assert before.model["volumes"].items() < after.model["volumes"].items()
+    for name, service in before.services.items():
+        had = {secret for secret, value in secrets.items() if value in str(service.get("environment"))}
+        has = {secret for secret, value in secrets.items() if value in str(released.readable_by(name))}
+        assert has == had - ({"MLFLOW_PIPELINES_PASSWORD", "PIPELINES_S3_SECRET"} if "w-migrate" in name else set())
+        assert after.services[name].get("ports") == service.get("ports")
+        assert all(one in after.services[name]["volumes"] for one in service.get("volumes", ()) if "volume" in one)
+
+    released.type("rm .env && docker compose up secrets")
+    now = released.secrets()
+    assert len(now.pop("SERVE_SECRET")) == 32 and now == secrets
+    assert released.project.volume("postgres") == before.volume("postgres")
+
+
+@pytest.mark.skipif(not os.environ.get("LASTGOOD_TEST_UPGRADE"), reason="takes minutes: set LASTGOOD_TEST_UPGRADE=1")
+def test_a_whole_running_stack_is_upgraded(released):
+    require(*PROGRAMS)
+    today, old = datetime.now(UTC).date(), Stack(released)
+    old.secrets = secrets_in_env(released)
+    released.type("docker/up.sh")
+    old.lastgood("upload s3://data/rides.csv", rides(today - timedelta(70), today).to_csv(index=False))
+    pipeline = {"source": {"path": "s3://data/rides.csv", "time": "time"}, "model": QUICK_MODEL}
+    (released.folder / "team/pipelines/bike.yaml").write_text(yaml.safe_dump(pipeline))
+    runs = [old.airflow.first_run(dag_id) for dag_id in ("bike_train", "bike_score")]
+    assert old.finish(*runs) == ["success", "success"]
+    old.airflow.post("variables", key="encrypted", value="kept")
+    ledger = old.sql("SELECT kind, to_version FROM ledger")
+
+    pull(released)
+    released.type(UPGRADE)
+    new = Stack(released)
+    new.secrets = old.secrets
+    assert (new.aliases(), new.sql("SELECT kind, to_version FROM ledger")) == ({"production": 1}, ledger)
+    assert new.airflow.get("variables/encrypted")["value"] == "kept"
+    assert new.airflow_as("viewer").log(runs[0], "promote")
+    assert new.mlflow("GET", "mlflow/registered-models/get", "viewer", params={"name": "bike"}).ok
+    run = new.airflow.trigger("bike_score", date=str(today - timedelta(1)))
+    assert new.finish(run) == ["success"] and new.airflow.result(run, "forecast")["version"] == 1
