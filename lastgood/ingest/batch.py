@@ -6,7 +6,7 @@ spelled in a plain way that needs no such evidence, and nothing is faulty or dou
 """
 
 import codecs
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from lastgood.errors import LastgoodError
+from lastgood.ingest import labels
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.reader import DeliveryReader
 from lastgood.ingest.rows import Rows
@@ -29,6 +30,8 @@ from lastgood_training.arrays import Ints
 
 FILE_BYTES = 250_000
 BATCH_BYTES = 4_000_000
+Form = tuple[bytes, tuple[str, ...]]
+"""A file's header, and the columns that its path supplies. Files that agree in these make one table."""
 
 _CLOCK = r"\d\d?(?::\d\d){0,2}(?: [AP]M)?"
 # Without seconds, an offset such as -05:00 could be the end of an interval.
@@ -57,8 +60,9 @@ class SmallFile:
         is_utf8 = content.isascii() or "\ufffd" not in content.decode(errors="replace")
         return cls(header + b"\n", body + b"\n", constants) if body and is_utf8 and body.count(b'"') % 2 == 0 else None
 
-    def is_like(self, other: "SmallFile") -> bool:
-        return self.header == other.header and self.constants.keys() == other.constants.keys()
+    @property
+    def form(self) -> Form:
+        return self.header, tuple(self.constants)
 
 
 def suits(source: Source) -> bool:
@@ -69,6 +73,15 @@ def suits(source: Source) -> bool:
 
 def converted(files: list[SmallFile], reader: DeliveryReader, wanted: Collection[str]) -> list[Rows] | None:
     """Each file's rows, or None if these files cannot be read together."""
+    found: dict[Form, Iterator[Rows]] = {}
+    for form in dict.fromkeys(file.form for file in files):
+        if not (rows := _as_one_table([file for file in files if file.form == form], reader, wanted)):
+            return None
+        found[form] = iter(rows)
+    return [next(found[file.form]) for file in files]
+
+
+def _as_one_table(files: list[SmallFile], reader: DeliveryReader, wanted: Collection[str]) -> list[Rows] | None:
     counts = np.array([file.body.count(b"\n") for file in files])
     owners, settled = np.repeat(np.arange(len(files)), counts), deepcopy(reader.shape)
     try:
@@ -81,7 +94,7 @@ def converted(files: list[SmallFile], reader: DeliveryReader, wanted: Collection
         rows = reader.convert(cells)
     except LastgoodError:
         return None
-    if rows.faults or rows.warnings or rows.are_labels or reader.shape != settled:
+    if rows.faults or rows.warnings or reader.shape != settled:
         return None
     starts = np.cumsum(counts) - counts
     table = rows.table.set_column(rows.table.column_names.index(LINE), LINE, [cells.lines - starts[owners]])
@@ -96,7 +109,7 @@ def _with_constants(cells: Cells, files: list[SmallFile], owners: Ints) -> Cells
 
 def _is_plain(cells: Cells, source: Source, layout: Layout, shape: Shape) -> bool:
     """Whether each cell means the same whichever cells are read with it."""
-    if layout.takes_labels and not layout.features <= cells.columns.keys():
+    if labels.times_beside_labels(cells, layout):
         return False  # Only its own cells show whether such a file holds labels.
     time_parts = (*TIME_PARTS, YEAR_LAST) if shape.date_order or source.time_format else TIME_PARTS
     mark = source.decimal or ("." if cells.delimiter == "," else shape.decimal)
@@ -114,7 +127,8 @@ def _is_plain(cells: Cells, source: Source, layout: Layout, shape: Shape) -> boo
 
 def _has_plain_numbers(readings: numbers.Readings, mark: str | None, is_used: bool) -> bool:
     """No cell needs the other decimal mark, and none might be a code for "no value"."""
-    if is_used and readings.has_large_negatives:
+    possible = readings.point if mark == "." else np.append(readings.point, readings.comma)
+    if is_used and readings.has_large_negatives and np.isin(possible, numbers.SENTINELS).any():
         return False
     if mark is None:
         return np.array_equal(readings.point, readings.comma, equal_nan=True)

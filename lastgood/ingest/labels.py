@@ -25,6 +25,18 @@ A_TIME = rf"{times.SPELLING}|^1\d{{9}}(\d{{3}})?$"
 
 def as_labels(cells: Cells, layout: Layout) -> Cells | None:
     """Only the key and the label, if the block holds nothing else but times. None for a block of rows."""
+    others = times_beside_labels(cells, layout)
+    if others is None:
+        return None
+    for column in (cells.columns[name] for name in others):
+        if 2 * (column.matching(A_TIME) | column.blank).sum() < len(column.values):
+            return None
+    own = {*layout.key_as_delivered, str(layout.target)}
+    return replace(cells, columns={name: column for name, column in cells.columns.items() if name in own})
+
+
+def times_beside_labels(cells: Cells, layout: Layout) -> set[str] | None:
+    """The columns that must hold times if the block is to be one of labels. None if its header rules that out."""
     own = {*layout.key_as_delivered, str(layout.target)}
     others = cells.columns.keys() - own
     if not layout.takes_labels or not own <= cells.columns.keys():
@@ -32,10 +44,7 @@ def as_labels(cells: Cells, layout: Layout) -> Cells | None:
     features = layout.features - own - set(layout.time_parts)
     if others & features or (not features and cells.columns.keys() >= set(layout.time_parts)):
         return None
-    for column in (cells.columns[name] for name in others - set(layout.time_parts)):
-        if 2 * (column.matching(A_TIME) | column.blank).sum() < len(column.values):
-            return None
-    return replace(cells, columns={name: column for name, column in cells.columns.items() if name in own})
+    return others - set(layout.time_parts)
 
 
 def has_role(table: pa.Table, role: int) -> Mask:

@@ -80,6 +80,8 @@ class _Stager:
     waiting: dict[str, _Waiting] = field(default_factory=dict)
     """By digest. They are read before any later delivery is, so the order of reading stays that of the listing."""
     waiting_bytes: int = 0
+    forms: set[batch.Form] = field(default_factory=set)
+    """Of the small files met so far."""
     undecided: list[_Turn] = field(default_factory=list)
     """Deliveries with a spelling that reads two ways."""
 
@@ -175,13 +177,15 @@ class _Stager:
         self.plan.entries.append(entry)
 
     def _waits(self, turn: _Turn, entry: Entry, file: BinaryIO, constants: dict[str, str]) -> bool:
-        """Put a new, small file into the batch, once an earlier delivery has settled the columns."""
-        if entry.before or entry.faults or not (self.shape.kinds and batch.suits(self.ctx.pipeline.source)):
+        """Put a new, small file into the batch, once one with the same header has settled the columns."""
+        if entry.before or entry.faults or not batch.suits(self.ctx.pipeline.source):
             return False
         if not (small := batch.SmallFile.read(file, entry.record.name, entry.record.size, constants)):
             return False
-        first = next(iter(self.waiting.values()), None)
-        if first and (self.waiting_bytes > batch.BATCH_BYTES or not small.is_like(first.file)):
+        if small.form not in self.forms or not self.shape.kinds:
+            self.forms.add(small.form)
+            return False
+        if self.waiting_bytes > batch.BATCH_BYTES:
             self._read_waiting()
         self.waiting[entry.record.digest] = _Waiting(turn, entry, small)
         self.waiting_bytes += entry.record.size

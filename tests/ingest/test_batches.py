@@ -52,9 +52,24 @@ def folder(seed):
     return files
 
 
-def outcome(root, files):
+def rows_and_labels(seed):
+    """Each day's rows, and then its labels. A few labels are wrong, come twice or have a further column."""
+    chance, files = random.Random(seed), []
+    for number in range(1, 16):
+        ids = [f"c{number}-{row}" for row in range(4)]
+        temps = [chance.choice(["-1.234", "0.5", "2"] * 12 + ["9999", "-999"]) for _ in ids]
+        files.append(
+            "id,time,temp\n" + "".join(f"{i},2024-01-{number:02},{t}\n" for i, t in zip(ids, temps, strict=True))
+        )
+        more = chance.choice(["2024-02-01", "seen"]) if number % 4 == seed else None
+        labels = [[id, chance.choice(["yes", "no"] * 20 + [""]), more] for id in chance.choices(ids, k=2)]
+        files.append("\n".join(",".join(row[: 2 + bool(more)]) for row in [["id", "cnt", "on"], *labels]) + "\n")
+    return files
+
+
+def outcome(root, files, settings):
     project = Project(root)
-    declare(project, "data", checks=[{"column": "temp", "min": 0}], timezone="America/New_York")
+    declare(project, "data", **settings)
     for number, content in enumerate(files):
         put(project, f"{number:02}.csv", content, modified=1_700_000_000 + number)
     result = take(project)
@@ -63,12 +78,17 @@ def outcome(root, files):
         return published(project), result, records, load_shape(connection, "bike")
 
 
-@pytest.mark.parametrize("seed", range(9))
-def test_rows_halts_and_warnings_are_those_of_reading_one_by_one(tmp_path, monkeypatch, seed):
+FORECAST = {"checks": [{"column": "temp", "min": 0}], "timezone": "America/New_York"}
+CLASSES = {"key": "id", "model": {"task": "classification"}}
+FOLDERS = [(folder(seed), FORECAST) for seed in range(9)] + [(rows_and_labels(seed), CLASSES) for seed in (1, 2, 5)]
+
+
+@pytest.mark.parametrize(("files", "settings"), FOLDERS)
+def test_rows_halts_and_warnings_are_those_of_reading_one_by_one(tmp_path, monkeypatch, files, settings):
     monkeypatch.setattr("lastgood.ingest.stage.BATCH_PARTS", 3)
-    rows, *together = outcome(tmp_path / "together", folder(seed))
+    rows, *together = outcome(tmp_path / "together", files, settings)
     monkeypatch.setattr(batch, "FILE_BYTES", 0)
-    expected, *one_by_one = outcome(tmp_path / "alone", folder(seed))
+    expected, *one_by_one = outcome(tmp_path / "alone", files, settings)
     pd.testing.assert_frame_equal(rows, expected)
     assert together == one_by_one
 
