@@ -63,7 +63,8 @@ def write_pipeline(home: Path, document: dict[str, Any]) -> None:
 
 def typical(costs: Sequence[Cost]) -> Cost:
     """The median time, and the highest peak."""
-    return Cost(median(cost.seconds for cost in costs), max(cost.megabytes for cost in costs), costs[0].output)
+    seconds, cpu_seconds = median(cost.seconds for cost in costs), median(cost.cpu_seconds for cost in costs)
+    return Cost(seconds, max(cost.megabytes for cost in costs), costs[0].output, cpu_seconds)
 
 
 def parser_for(usage: str | None, runs: int = 3) -> argparse.ArgumentParser:
@@ -84,8 +85,9 @@ def print_row(*cells: object) -> None:
 
 def print_side_by_side(title: str, costs: Mapping[str, Sequence[Cost]]) -> None:
     """Each one's median, and its ratio to the first one's."""
-    print_header(title, "Median s", "Ratio", "Each run, s", "Peak MB")
+    print_header(title, "Median s", "Ratio", "Each run, s", "CPU s", "Peak MB")
     first = typical(next(iter(costs.values()))).seconds
     for label, runs in costs.items():
         cost, each = typical(runs), ", ".join(f"{one.seconds:.3g}" for one in runs)
-        print_row(label, f"{cost.seconds:.3g}", f"{cost.seconds / first:.2f}", each, f"{cost.megabytes:,.0f}")
+        cpu = f"{cost.cpu_seconds:.3g}" if cost.cpu_seconds else ""
+        print_row(label, f"{cost.seconds:.3g}", f"{cost.seconds / first:.2f}", each, cpu, f"{cost.megabytes:,.0f}")
