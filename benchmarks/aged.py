@@ -1,18 +1,24 @@
 """Daily work in a home with five years of days and 1,000 versions, beside one with four months and one version.
 
-python -m benchmarks.aged [--runs 7] [--stations 20] [--versions 1000]
+python -m benchmarks.aged [--runs 7] [--stations 20] [--versions 1000] [--horizon 1] [--postgres] [--only-warm]
 
 Each day is a file of its own, and every ten days one simulated station goes dead for an afternoon and evening. The old
-home has scored all its days. Its earlier versions are entries in MLflow and the ledger that share one fit's files.
+home has scored all its days. Its earlier versions are entries in MLflow and the ledger that share one fit's files. With
+`--horizon`, every day has that many issues, all but one of them copies. Warm figures are CPU seconds, Postgres's
+included, and the commands' are wall time.
 """
 
+import os
 import tempfile
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
+import psutil
+import sqlalchemy as sa
 
 from benchmarks import city
 from benchmarks.measure import NAME, Cost, lastgood, parser_for, print_header, print_row, typical, write_pipeline
@@ -25,7 +31,9 @@ from lastgood.steps.aliases import resolve_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest
 from lastgood.steps.score import score
-from lastgood.store import incidents, ledger, versions
+from lastgood.store import incidents, ledger, predictions, versions
+from lastgood_training.calendar import DAY
+from tests.support.databases import running_postgres
 
 TRAINED_ON, YOUNG, OLD = 60, 120, 60 + 1826
 
@@ -44,15 +52,49 @@ def open_context(home: Path) -> PipelineContext:
     return PipelineContext.open(Home(home), load(Home(home), NAME))
 
 
-def lived_in(home: Path, rows: pd.DataFrame, days: int, version_count: int) -> Path:
-    write_pipeline(home, city.document("data"))
+def lived_in(home: Path, rows: pd.DataFrame, days: int, version_count: int, horizon: int) -> None:
+    document = city.document("data")
+    write_pipeline(home, {**document, "model": {**document["model"], "horizon": f"{horizon}d"}})
     for number in range(OLD - days, OLD):
         deliver(home, rows, number)
     first = city.day(OLD - days + TRAINED_ON)
     lastgood(home, f"train {NAME} --date {first}")
     add_versions(open_context(home), version_count - 1)
     lastgood(home, f"score {NAME} --date {first} --to {city.day(OLD - 1)}")
-    return home
+    if horizon > 1:
+        run_of(ctx := open_context(home)).issue(resolve_production(ctx), city.day(OLD))
+        add_issues(ctx, horizon - 1)
+
+
+def add_issues(ctx: PipelineContext, count: int) -> None:
+    """Copy each day's issue as if from that many earlier origins, with its values and its errors."""
+    issues = predictions.issues
+    with ctx.store.write() as connection:
+        originals = connection.execute(sa.select(issues).order_by(issues.c.id)).mappings().all()
+        copies = [
+            {
+                **one,
+                "origin": one["origin"] - back * DAY,
+                "lead": one["lead"] + back,
+                "rows_of": one["rows_of"] or one["id"],
+            }
+            for one in originals
+            for back in range(count, 0, -1)
+        ]
+        connection.execute(issues.insert(), [{name: one[name] for name in one if name != "id"} for one in copies])
+        of_copies = f"i.id > {originals[-1]['id']} ORDER BY 1, 2, 3"
+        connection.exec_driver_sql(
+            "INSERT INTO prediction_values SELECT i.id, name, position, value, text FROM prediction_issues i"
+            f" JOIN prediction_values v ON v.issue = i.rows_of WHERE {of_copies}"
+        )
+        connection.exec_driver_sql(
+            "INSERT INTO metrics SELECT scoring, i.id, name, i.version, i.lead, value FROM metrics m"
+            f" JOIN prediction_issues i ON m.issue = i.rows_of WHERE {of_copies}"
+        )
+    if not ctx.store.is_sqlite:  # As autovacuum would have, over the years.
+        with ctx.store.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM ANALYZE")
+            connection.exec_driver_sql("CHECKPOINT")
 
 
 def add_versions(ctx: PipelineContext, count: int) -> None:
@@ -84,31 +126,50 @@ def daily_tasks(home: Path, number: int) -> None:
     run_of(ctx := open_context(home)).issue(resolve_production(ctx), city.day(number + 1))
 
 
-def timed(work, *arguments) -> Cost:
-    started = time.perf_counter()
-    work(*arguments)
-    return Cost(time.perf_counter() - started, 0)
+def cpu_seconds(postgres: psutil.Process | None) -> float:
+    server = [postgres, *postgres.children()] if postgres else []
+    return time.process_time() + sum(sum(one.cpu_times()[:4]) for one in server if one.is_running())
 
 
 def main() -> None:
     parser = parser_for(__doc__, runs=7)
     parser.add_argument("--stations", type=int, default=20)
     parser.add_argument("--versions", type=int, default=1000)
+    parser.add_argument("--horizon", type=int, default=1)
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--only-warm", action="store_true")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        server = stack.enter_context(running_postgres()) if options.postgres else None
+        process = server and psutil.Process(int((server.folder / "data" / "postmaster.pid").read_text().split()[0]))
+        young, old = folder / "young", folder / "old"
+        stores = {home: server.new_database() if server else "" for home in (young, old)}
+
+        def timed(work, *arguments) -> Cost:
+            started = cpu_seconds(process)
+            work(*arguments)
+            return Cost(cpu_seconds(process) - started, 0)
+
         rows = with_outages(city.simulate(options.stations, OLD + 2 * options.runs))
-        young = lived_in(Path(folder) / "young", rows, YOUNG, 1)
-        old = lived_in(Path(folder) / "old", rows, OLD, options.versions)
+        for home, days, version_count in ((young, YOUNG, 1), (old, OLD, options.versions)):
+            os.environ["LASTGOOD_DATABASE_URL"] = stores[home]
+            lived_in(home, rows, days, version_count, options.horizon)
         costs = defaultdict(lambda: defaultdict(list))
         for number in range(OLD, OLD + 2 * options.runs, 2):
             for home in (young, old):
+                os.environ["LASTGOOD_DATABASE_URL"] = stores[home]
                 deliver(home, rows, number)
-                costs["score, of a new day"][home].append(lastgood(home, f"score {NAME} --date {city.day(number)}"))
+                if options.only_warm:
+                    daily_tasks(home, number)
+                else:
+                    costs["score, of a new day"][home].append(lastgood(home, f"score {NAME} --date {city.day(number)}"))
                 deliver(home, rows, number + 1)
                 costs["The same in a warm worker"][home].append(timed(daily_tasks, home, number + 1))
-                costs["The report in a warm process"][home].append(timed(render, open_context(home)))
-                for command in ("status", "report"):
-                    costs[command][home].append(lastgood(home, f"{command} {NAME}"))
+                if not options.only_warm:
+                    costs["The report in a warm process"][home].append(timed(render, open_context(home)))
+                    for command in ("status", "report"):
+                        costs[command][home].append(lastgood(home, f"{command} {NAME}"))
         known = len(incidents.read(open_context(old).store, NAME))
     print_header("Median s", "Young", f"Old, with {options.versions:,} versions and {known} incidents", "Ratio")
     for label, by_home in costs.items():
