@@ -99,10 +99,8 @@ def what_if(deployment: Deployment, rows: Rows) -> dict[str, Any]:
     if not len(history) or history[settings.target].isna().all():
         raise RequestError(422, f"{origin} is out of reach: no targets are published for the days before it.")
     if settings.series:
-        history = history.astype({settings.series: "str"})
         _require_known(given[settings.series].tolist(), set(history[settings.series].unique()))
-    table = given.set_index(identity).combine_first(history.set_index(identity)).sort_index().reset_index()
-    table = table.astype({settings.series: "category"} if settings.series else {})[list(history)]
+    table = _overlaid(history, given, identity)
     forecast = problem.predict_due(model, MemoryDataset(table, settings.target), [origin])
     if forecast.empty:
         raise RequestError(422, f"{origin} is out of reach: the targets end on {ctx.rows.last_target_day()}.")
@@ -112,6 +110,14 @@ def what_if(deployment: Deployment, rows: Rows) -> dict[str, Any]:
         raise RequestError(422, f"Row {unanswered.argmax() + 1} has another time than the data has for its period.")
     answer = ForecastFeed(ctx).with_source_keys(answer[[*asked, *_outputs(forecast)]])
     return {"version": deployment.loaded.version, "rows": _records(answer)}
+
+
+def _overlaid(history: pd.DataFrame, given: pd.DataFrame, identity: list[str]) -> pd.DataFrame:
+    """The history with the given cells in place of its own. `identity` is the time, and the series if there is one."""
+    later, kinds = history[TIME] >= given[TIME].min(), history.dtypes[identity[1:]].to_dict()
+    published = history[later].astype(dict.fromkeys(kinds, "str")).set_index(identity)
+    changed = given.set_index(identity).combine_first(published).sort_index().reset_index()
+    return pd.concat([history[~later], changed.astype(kinds)[list(history)]], ignore_index=True)
 
 
 def _outputs(forecast: pd.DataFrame) -> list[str]:
