@@ -138,10 +138,7 @@ class DayScore:
         return {**self.figures, **{name: value for name, value in own.items() if value is not None}}
 
     def with_figures(self, figures: Mapping[str, float]) -> "DayScore":
-        others = self.all_figures | dict(figures)
-        counts = {name: int(others.pop(name)) for name in ("rows", "covered")}
-        value, limit = others.pop(self.metric, None), others.pop("limit", None)
-        return replace(self, value=value, limit=limit, rows=counts["rows"], covered=counts["covered"], figures=others)
+        return replace(self, **_as_fields(self.metric, self.all_figures | dict(figures)))
 
     @property
     def mae(self) -> float | None:
@@ -201,6 +198,13 @@ class ChallengerScore:
 _FACTS = [column.name for column in scorings.c[2:]]
 
 
+def _as_fields(metric: str, figures: Mapping[str, float]) -> dict[str, Any]:
+    """Figures by name, as the fields of a `DayScore`."""
+    others = dict(figures)
+    fields: dict[str, Any] = {"rows": int(others.pop("rows", 0)), "covered": int(others.pop("covered", 0))}
+    return fields | {"value": others.pop(metric, None), "limit": others.pop("limit", None), "figures": others}
+
+
 def _last_ids(pipeline: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
     query = sa.select(sa.func.max(scorings.c.id)).where(scorings.c.pipeline == pipeline, *conditions)
     return query.group_by(scorings.c.day).correlate(None)
@@ -218,9 +222,10 @@ def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
         chosen = values.join_from(scorings, metrics, own).where(scorings.c.id.in_([row.id for row in rows]))
         for scoring, lead, name, value in connection.execute(chosen).all():
             figures[scoring][name], leads[scoring] = value, lead
+    found = {number: dict(zip(_FACTS, facts, strict=True)) for number, _, *facts in rows}
     return [
-        DayScore(**dict(zip(_FACTS, facts, strict=True)), lead=leads.get(number)).with_figures(figures[number])
-        for number, _, *facts in rows
+        DayScore(**facts, lead=leads.get(number), **_as_fields(facts["metric"], figures[number]))
+        for number, facts in found.items()
     ]
 
 
@@ -238,7 +243,7 @@ def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
     """For each scored day, the revision of the rows that it was scored on."""
     query = sa.select(scorings.c.day, scorings.c.revision).where(scorings.c.id.in_(_last_ids(pipeline)))
     with store.read() as connection:
-        return {row.day: row.revision for row in connection.execute(query)}
+        return dict(connection.execute(query).tuples().all())
 
 
 def waiting_days(store: Store, pipeline: str, last: date) -> list[date]:
