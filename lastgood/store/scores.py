@@ -243,7 +243,7 @@ def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
     """For each scored day, the revision of the rows that it was scored on."""
     query = sa.select(scorings.c.day, scorings.c.revision).where(scorings.c.id.in_(_last_ids(pipeline)))
     with store.read() as connection:
-        return dict(connection.execute(query).tuples().all())
+        return {row.day: row.revision for row in connection.execute(query)}
 
 
 def waiting_days(store: Store, pipeline: str, last: date) -> list[date]:
