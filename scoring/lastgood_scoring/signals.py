@@ -8,7 +8,7 @@ import numpy as np
 
 from lastgood_scoring.findings import Cause
 from lastgood_scoring.record import MeasureHistory
-from lastgood_training.arrays import Floats, fill_nan, nan_quantile, ratio
+from lastgood_training.arrays import Floats, Mask, fill_nan, nan_quantile, ratio
 
 MIN_BASELINE = 7
 # The quantile that serves as a robust scale. A week-long fault in the baseline hardly moves it.
@@ -33,23 +33,22 @@ def signals(record: MeasureHistory) -> dict[Cause, Floats]:
     enough = min(MIN_BASELINE, record.calendar.season)  # A year of quarters will do.
     # A small-sample correction, since a short baseline understates the spread.
     inflation = np.where(history >= enough, np.maximum(1, 0.8 + 10 / np.maximum(history, 1)), np.nan)
-    shift, outage = _shift(record), _outage(record)
-    found: dict[Cause, Floats] = {
+    width, counts = _width(record), _are_counts(record)
+    found: dict[Cause, Floats] = {}
+    if not np.isnan(record["outage"]).all():  # With one row a day, there is neither.
+        shift, outage = _shift(record, counts), _outage(record, counts)
         # A day that lost its evening looks like one that came early.
-        "time_shift": np.where(outage > np.abs(shift), 0, shift),
-        "partial_outage": outage,
-        "level_shift": _level(record),
-        "unexplained": _error(record),
-    }
+        found = {"time_shift": np.where(outage > np.abs(shift), 0, shift), "partial_outage": outage}
+    found |= {"level_shift": _level(record, width, counts), "unexplained": _error(record, width, counts)}
     return {cause: fill_nan(signal / inflation, 0) for cause, signal in found.items()}
 
 
-def _level(record: MeasureHistory) -> Floats:
+def _level(record: MeasureHistory, width: Floats, counts: Mask) -> Floats:
     """A robust z-score of the log ratio of actual to forecast.
 
     The ratio counts for less where the interval is wide or the day's shape fits badly, as with rain and holidays.
     """
-    gap, width = _log_ratio(record), _width(record)
+    gap = _log_ratio(record)
     if gap.shape[1] > MIN_SERIES_FOR_COMMON_FACTOR:
         gap[:, 1:] -= nan_quantile(gap[:, 1:], 0.5, axis=1)[:, None]
     noise = np.sqrt(width / (np.abs(record["predicted"]) + width)) * fill_nan(record["shape"], 1)
@@ -58,7 +57,7 @@ def _level(record: MeasureHistory) -> Floats:
     allowed = LEVEL_THRESHOLD * np.maximum(nan_quantile(np.abs(residual[:-1]), SCALE_QUANTILE), 0.01)
     miss = record["actual"] - record["predicted"]
     effect_size = np.maximum(np.abs(gap - nan_quantile(gap[:-1], 0.5)) / MIN_LOG_RATIO, np.abs(miss) / width)
-    cap = np.minimum(effect_size, _poisson_cap(record, miss))
+    cap = np.minimum(effect_size, _poisson_cap(record, counts, miss))
     return np.clip(residual / allowed, -cap, cap)
 
 
@@ -71,7 +70,7 @@ def _log_ratio(record: MeasureHistory) -> Floats:
     return gap
 
 
-def _shift(record: MeasureHistory) -> Floats:
+def _shift(record: MeasureHistory, counts: Mask) -> Floats:
     """The gain in fit from shifting the forecast, signed by direction. Noisy shapes need a larger gain."""
     gain, shape = record["shift_gain"], record["shape"]
     allowed = (
@@ -81,39 +80,44 @@ def _shift(record: MeasureHistory) -> Floats:
     )
     fits_once_shifted = shape * np.exp(-gain / 2) <= 1.5 * nan_quantile(shape[:-1], HIGH_QUANTILE)
     signed = np.maximum(gain, 0) * np.sign(record["shift_minutes"]) / allowed
-    cap = _poisson_cap(record, record["mae"]) * 2
+    cap = _poisson_cap(record, counts, record["mae"]) * 2
     return np.where(fits_once_shifted | (gain > 2 * allowed), np.clip(signed, -cap, cap), 0)
 
 
-def _outage(record: MeasureHistory) -> Floats:
+def _outage(record: MeasureHistory, counts: Mask) -> Floats:
     """The share of the forecast that fell in a run of zeros, discounted on days forecast to be quiet or closed."""
     size = np.abs(record["predicted"])
     share = record["outage"] * np.minimum(ratio(size, nan_quantile(size[:-1], 0.5)), 1)
     lost = record["outage"] * size
     score = share / (MIN_OUTAGE_SHARE + 3 * nan_quantile(share[:-1], SCALE_QUANTILE))
-    return np.minimum(score, _poisson_cap(record, -lost, expected=lost))
+    return np.minimum(score, _poisson_cap(record, counts, -lost, expected=lost))
 
 
-def _error(record: MeasureHistory) -> Floats:
+def _error(record: MeasureHistory, width: Floats, counts: Mask) -> Floats:
     """A one-sided robust z-score of the log of the MAE over the interval's width."""
-    error = np.log((record["mae"] + _epsilon(record)) / _width(record))
+    error = np.log((record["mae"] + _epsilon(record)) / width)
     error -= nan_quantile(error[:-1], 0.5)
     allowed = np.maximum(ERROR_THRESHOLD * nan_quantile(error[:-1], SCALE_QUANTILE), np.log(MIN_ERROR_RATIO))
-    score: Floats = np.clip(error / allowed, 0, _poisson_cap(record, record["mae"]))
+    score: Floats = np.clip(error / allowed, 0, _poisson_cap(record, counts, record["mae"]))
     return score
 
 
-def _poisson_cap(record: MeasureHistory, miss: Floats, expected: Floats | None = None) -> Floats:
+def _are_counts(record: MeasureHistory) -> Mask:
+    """By series, whether every total of the baseline is a whole number and not negative."""
+    totals = record["actual"][:-1] * record["rows"][:-1]
+    counts: Mask = ~((totals < 0) | (np.abs(totals - totals.round()) > 1e-6)).any(axis=0)
+    return counts
+
+
+def _poisson_cap(record: MeasureHistory, counts: Mask, miss: Floats, expected: Floats | None = None) -> Floats:
     """A cap on the scores of count series: the miss as a Poisson z-score, by the Anscombe transform.
 
     It keeps three rides where none is usual from being an incident. Other series have no cap.
     """
-    totals = record["actual"] * record["rows"]
-    counts = ~((totals[:-1] < 0) | (np.abs(totals[:-1] - totals[:-1].round()) > 1e-6)).any(axis=0)
     expected = record["predicted"] if expected is None else expected
-    roots = np.sqrt(np.maximum([expected + miss, expected], 0) * record["rows"] + 3 / 8)
+    seen, due = (np.sqrt(np.maximum(mean, 0) * record["rows"] + 3 / 8) for mean in (expected + miss, expected))
     # The transformed count has a standard deviation of a half, whatever its mean.
-    return np.where(counts, 2 * np.abs(roots[0] - roots[1]) / MIN_POISSON_Z, np.inf)
+    return np.where(counts, np.abs(seen - due) * (2 / MIN_POISSON_Z), np.inf)
 
 
 def _width(record: MeasureHistory) -> Floats:
