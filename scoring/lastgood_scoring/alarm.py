@@ -12,12 +12,14 @@ from lastgood_scoring.episodes import NORMAL_PERIODS_TO_CLOSE, is_recent, supers
 from lastgood_scoring.evidence import evidence
 from lastgood_scoring.findings import Cause, Finding
 from lastgood_scoring.record import MeasureHistory
-from lastgood_scoring.signals import HIGH_QUANTILE, signals
+from lastgood_scoring.signals import HIGH_QUANTILE, MIN_SERIES_FOR_COMMON_FACTOR, signals
 from lastgood_training.arrays import Floats, Mask, nan_quantile
 from lastgood_training.calendar import as_date, day_number
 
 # A run rule: two days in a row at this share of the threshold, in the same direction, also open an incident.
 RUN_THRESHOLD: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.6, "unexplained": 0.7}
+# Among many series, small ones often fit an hour off twice by chance. The CUSUM weighs such days better.
+HOUR_RUN_THRESHOLD = 0.5
 CONTINUE_THRESHOLD = 0.5
 # A level shift lasts while actuals are this many times above or below their earlier level.
 LASTING_LEVEL_RATIO = 1.5
@@ -39,7 +41,8 @@ def error_findings(
     if len(record.days) < 2 or record.days[-1] != day_number(day):
         return []
     earlier = [finding for finding in earlier if finding.watch == "errors" and finding.day < day]
-    known_faults = _known_faults(record, earlier)
+    # The days of ongoing incidents must not raise the threshold for other series.
+    known_faults = record.marked(finding for finding in earlier if not finding.opens)
     latest, opening = {}, {}
     rebounds = _yearly_rebounds(record, earlier)
     by_cause = {cause: np.where(rebounds, 0, signal) for cause, signal in signals(record).items()}
@@ -47,13 +50,18 @@ def error_findings(
         strength = _with_run_rule(signal, RUN_THRESHOLD[cause])
         threshold = tolerance * _thresholds(np.where(known_faults, 0, strength))
         latest[cause] = np.abs(signal[-1]) / threshold
+        if cause == "time_shift" and len(record.names) > MIN_SERIES_FOR_COMMON_FACTOR:
+            by_an_hour = 1 + np.flatnonzero(np.abs(record["shift_minutes"][-1, 1:]) == 60)
+            strength[-1, by_an_hour] = _with_run_rule(signal[-2:, by_an_hour], HOUR_RUN_THRESHOLD)[-1]
         opening[cause] = strength[-1] >= threshold * np.where(_is_rebound(signal, known_faults), REBOUND_FACTOR, 1)
-    watched = _open_causes(record, earlier)
+    watched = open_causes(record, earlier)
     verdicts = {}
     for column in sorted({*watched, *np.flatnonzero(np.any(list(opening.values()), axis=0)).tolist()}):
         opening_causes = [cause for cause in opening if opening[cause][column]]
         continuing = [cause for cause in latest if latest[cause][column] >= CONTINUE_THRESHOLD]
-        if watched.get(column) == "level_shift" and _level_stays_moved(record, column, by_cause["level_shift"]):
+        if watched.get(column) in ("level_shift", "partial_outage") and _level_stays_moved(
+            record, column, by_cause["level_shift"]
+        ):
             continuing.append("level_shift")
         if verdict := _verdict(opening_causes, continuing, watched.get(column)):
             verdicts[column] = verdict
@@ -97,7 +105,7 @@ def _yearly_rebounds(record: MeasureHistory, earlier: Sequence[Finding]) -> Mask
     for finding in earlier:
         then, now = rows.get(finding.day), rows.get(calendar.shift(finding.day, calendar.season))
         if then is not None and now is not None:
-            columns = [0, *_columns(record, finding)] if finding.subjects else list(range(len(record.names)))
+            columns = [0, *record.columns_of(finding)] if finding.subjects else list(range(len(record.names)))
             fault, error = miss[then, columns], miss[now, columns]
             rebounds[now, columns] |= (fault * error < 0) & (np.abs(error) < REBOUND_FACTOR * np.abs(fault))
     return rebounds
@@ -109,9 +117,11 @@ def _level_stays_moved(record: MeasureHistory, column: int, level: Floats) -> bo
         return False
     same_weekday = np.isin(record.days[-1] - record.days, (7, 14, 21))
     before, now = nan_quantile(record["actual"][same_weekday, column], 0.5), record["actual"][-1, column]
-    if not (before > 0 and now > 0):
+    if not (before > 0 and now >= 0):
         return False
-    return bool(np.log(now / before) * np.sign(level[-REBOUND_DAYS:, column].sum()) > np.log(LASTING_LEVEL_RATIO))
+    direction = level[-REBOUND_DAYS:, column].sum()
+    higher, lower = (now, before) if direction > 0 else (before, now)
+    return bool(direction and higher > LASTING_LEVEL_RATIO * lower)
 
 
 def _thresholds(strength: Floats) -> Floats:
@@ -125,27 +135,12 @@ def _thresholds(strength: Floats) -> Floats:
     return threshold
 
 
-def _columns(record: MeasureHistory, finding: Finding) -> list[int]:
-    subjects = set(finding.subjects)
-    return [column for column, name in enumerate(record.names) if column and name in subjects] if subjects else [0]
-
-
-def _known_faults(record: MeasureHistory, earlier: Sequence[Finding]) -> Mask:
-    """Day × series: the days of ongoing incidents, which must not raise the threshold for other series."""
-    known = np.zeros((len(record.days), len(record.names)), dtype=bool)
-    for finding in earlier:
-        if not finding.opens:
-            columns = _columns(record, finding) if finding.subjects else range(len(record.names))
-            known[np.ix_(record.days == day_number(finding.day), columns)] = True
-    return known
-
-
-def _open_causes(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int, Cause]:
+def open_causes(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int, Cause]:
     """The series that are in an open incident, with its cause."""
     *before, last = map(as_date, record.days[-1 - NORMAL_PERIODS_TO_CLOSE[record.calendar.period] :])
     recent = [day for day in before if is_recent(day, last, record.calendar)]
     findings = sorted((finding for finding in earlier if finding.day in recent), key=lambda finding: finding.day)
-    return {column: finding.cause for finding in findings for column in _columns(record, finding)}
+    return {column: finding.cause for finding in findings for column in record.columns_of(finding)}
 
 
 def _verdict(opening_causes: list[Cause], continuing: list[Cause], watched: Cause | None) -> tuple[Cause, bool] | None:

@@ -6,6 +6,7 @@ from datetime import date
 
 from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.arrivals import Arrival
+from lastgood_scoring.cusum import cusum_findings
 from lastgood_scoring.episodes import is_recent
 from lastgood_scoring.feature_faults import feature_findings
 from lastgood_scoring.findings import Finding, Watch
@@ -47,12 +48,18 @@ def missing_rows(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
 
 
 def unusual_errors(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
-    """Runs the error alarm, except on days that a fault in the features already explains."""
+    """Judges the errors, except on days that a fault in the features already explains."""
     explained = {finding.day for finding in known if finding.watch == "features"}
     found: list[Finding] = []
     for day in sorted(set(seen.scored) - explained):
-        found += error_findings(seen.history, day, [*known, *found], seen.tolerance)
+        found += judge_errors(seen.history, day, [*known, *found], seen.tolerance)
     return found
+
+
+def judge_errors(history: MeasureHistory, day: date, known: Sequence[Finding], tolerance: float = 1.0) -> list[Finding]:
+    """The rules for one day go first, and the CUSUM over days takes the series that they leave."""
+    found = error_findings(history, day, known, tolerance)
+    return found + cusum_findings(history, day, [*known, *found], tolerance)
 
 
 DETECTORS: dict[Watch, Detector] = {"features": faulty_features, "arrivals": missing_rows, "errors": unusual_errors}

@@ -8,8 +8,10 @@ from lastgood_scoring.findings import Cause, listed
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.signals import SCALE_QUANTILE
 from lastgood_scoring.wording import during
-from lastgood_training.arrays import figure, nan_quantile
+from lastgood_training.arrays import Floats, figure, nan_quantile
 from lastgood_training.calendar import as_date
+
+_CHECK_THE_CLOCK = "Check the source's clock and time zone."
 
 
 def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, second_day: bool) -> str:
@@ -20,9 +22,37 @@ def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, se
         who = f" for {record.names[column]}"
     again = f", for the second {record.calendar.period} running" if second_day else ""
     what, how_far = _DESCRIBE[cause](record, column)
-    others = f" The same holds for {listed([record.names[other] for other in columns[1:]])}." if columns[1:] else ""
     when = during(as_date(record.days[-1]), record.calendar).capitalize()
-    return f"{when}{who}, {what}{again}. {how_far}{others}"
+    return f"{when}{who}, {what}{again}. {how_far}{_others(record, columns)}"
+
+
+def level_run(record: MeasureHistory, columns: Sequence[int], expected: Floats) -> str:
+    """For a level that was off over the record's last days. `expected` are the worst series' totals on them."""
+    totals = (record["actual"][:, columns[0]] * record["rows"][:, columns[0]])[-len(expected) :]
+    known = ~np.isnan(totals + expected)
+    actual, due = totals[known].sum(), expected[known].sum()
+    what = (
+        f"actuals were {abs(actual / due - 1):.0%} {'above' if actual > due else 'below'} what its forecast and the "
+        f"other series suggest (a total of {figure(actual)} against {figure(due)})"
+    )
+    return _over_days(record, columns[0], len(expected), what) + _others(record, columns)
+
+
+def shift_run(record: MeasureHistory, columns: Sequence[int], days: int, direction: int) -> str:
+    """For a pattern that was early or late over the record's last days."""
+    what = f"the forecast fits better when it is moved an hour {'later' if direction > 0 else 'earlier'}"
+    return f"{_over_days(record, columns[0], days, what)} {_CHECK_THE_CLOCK}{_others(record, columns)}"
+
+
+def _over_days(record: MeasureHistory, column: int, days: int, what: str) -> str:
+    first, last = map(as_date, record.days[[-days, -1]])
+    if days == 1:
+        return f"On {last} for {record.names[column]}, {what}."
+    return f"From {first} to {last} for {record.names[column]}, {what}. One such day could be chance, but not this run."
+
+
+def _others(record: MeasureHistory, columns: Sequence[int]) -> str:
+    return f" The same holds for {listed([record.names[other] for other in columns[1:]])}." if columns[1:] else ""
 
 
 def _level(record: MeasureHistory, column: int) -> tuple[str, str]:
@@ -48,7 +78,7 @@ def _shift(record: MeasureHistory, column: int) -> tuple[str, str]:
     times = np.exp(record["shift_gain"][-1, column])
     return (
         f"the day's pattern came {amount} {'later' if minutes > 0 else 'earlier'} than forecast",
-        f"Shifted by that, the forecast fits {times:.1f} times better. Check the source's clock and time zone.",
+        f"Shifted by that, the forecast fits {times:.1f} times better. {_CHECK_THE_CLOCK}",
     )
 
 

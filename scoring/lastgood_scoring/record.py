@@ -1,13 +1,16 @@
 """The measures of a pipeline's scored days, which are the baseline that the alarm compares a new day with."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import MEASURES, Measures
 from lastgood_scoring.window import DAILY, excluded
-from lastgood_training.arrays import Floats, Ints
-from lastgood_training.calendar import Calendar
+from lastgood_training.arrays import Floats, Ints, Mask
+from lastgood_training.calendar import Calendar, day_number
 from lastgood_training.settings import Settings
 
 BASELINE_DAYS = 91  # periods
@@ -37,6 +40,21 @@ class MeasureHistory:
     def __getitem__(self, measure: str) -> Floats:
         values: Floats = self.values[MEASURES.index(measure)]
         return values
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.names) if column}
+
+    def columns_of(self, finding: Finding) -> list[int]:
+        return [self._columns[name] for name in finding.subjects if name in self._columns] if finding.subjects else [0]
+
+    def marked(self, findings: Iterable[Finding]) -> Mask:
+        """Day × series: what these findings are about. One about all series together marks them all."""
+        marked = np.zeros((len(self.days), len(self.names)), dtype=bool)
+        for finding in findings:
+            for row in np.flatnonzero(self.days == day_number(finding.day)):
+                marked[row, self.columns_of(finding) if finding.subjects else slice(None)] = True
+        return marked
 
     def up_to(self, day: int) -> "MeasureHistory":
         """The day and up to `BASELINE_DAYS` measured days before it."""

@@ -3,7 +3,7 @@ from datetime import date
 import numpy as np
 import pytest
 
-from lastgood_scoring.alarm import error_findings
+from lastgood_scoring.detectors import judge_errors
 from lastgood_scoring.episodes import episodes
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import Matched, measure
@@ -40,16 +40,24 @@ def moving_average(actual, days):
     return np.stack(means, axis=1)
 
 
-def incidents_of(actual, expected, tolerance=1.0):
+def history_of(actual, expected):
     series, days, slots = (axis.ravel() for axis in np.indices(actual.shape))
     half = (2 * np.sqrt(np.abs(expected)) + 0.15 * np.abs(expected)).ravel()
     names = [f"s{number}" for number in range(len(actual))]
     said = expected.ravel()
     matched = Matched(names, days, series, slots, actual.ravel(), said, said - half, said + half)
     measured = measure(matched, Grid(step_minutes=1440 // actual.shape[2]), by_series=len(names) > 1)
-    record, findings, dates = MeasureHistory.of(measured, Settings("cnt")), [], [as_date(day) for day in range(DAYS)]
+    return MeasureHistory.of(measured, Settings("cnt"))
+
+
+def incidents_of(actual, expected, tolerance=1.0):
+    return incidents_in(history_of(actual, expected), tolerance)
+
+
+def incidents_in(record, tolerance=1.0, first=0):
+    findings, dates = [], [as_date(day) for day in record.days[first:]]
     for day in dates:
-        findings += error_findings(record, day, findings, tolerance)
+        findings += judge_errors(record, day, findings, tolerance)
     return episodes(findings, set(dates))
 
 
