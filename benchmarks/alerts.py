@@ -3,7 +3,8 @@
 python -m benchmarks.alerts [--cases washington seoul stations] [--dates 40] [--seed 0]
 
 One clean replay is run. On the morning of each seeded date its store and registry are copied, and each fault is run
-from the copy for two days through the same steps, a Sunday's retrain included.
+from the copy for two days through the same steps, a Sunday's retrain included. A fault in one station runs for three
+days, and without the retrain, which would take most of the time.
 """
 
 import argparse
@@ -50,8 +51,7 @@ def run(case: Case, folder: Path, dates: int, seed: int) -> tuple[PipelineContex
     real = PipelineContext.open(Home(folder), load(Home(folder), NAME))
     ingest(real)
     ctx, days, chance = in_memory(real, case.last), real.calendar.periods(case.first, case.last), random.Random(seed)
-    # With many stations a retrain in each trial would take most of the run, so no fault starts the day before one.
-    possible = [day for day in days[:-1] if not (ctx.pipeline.source.series and (day + DAY).weekday() == SUNDAY)]
+    possible = days[: -2 if ctx.pipeline.source.series else -1]
     starts = chance.sample(possible, min(dates, len(possible)))
     retrain_days = [day for day in days if day == case.first or day.weekday() == SUNDAY]
     names = sorted(set(ctx.rows.read()["station"])) if ctx.pipeline.source.series else [None]
@@ -75,9 +75,9 @@ def _live_through(ctx: PipelineContext, day: date) -> DayScore:
 def _trial(clean: PipelineContext, fault: Fault, start: date, station: str | None, fitter: Fitter) -> Trial:
     ctx = branch(clean, MemoryDataset(fault.applied(clean.rows.read(), start, station), clean.pipeline.settings.target))
     days = [_live_through(ctx, start)]
-    if (start + DAY).weekday() == SUNDAY:
+    if not station and (start + DAY).weekday() == SUNDAY:
         retrain(on_morning_of(ctx, start + DAY), start + DAY, fitter)
-    days.append(_live_through(ctx, start + DAY))
+    days += [_live_through(ctx, start + later * DAY) for later in ((1, 2) if station else (1,))]
     opened = [one for one in incidents.read(ctx.store, ctx.name) if one.opened >= start]
     opened = [one for one in opened if one.cause != "missing_data" and (not station or station in one.series)]
     return Trial(bool(opened), bool(opened) and opened[0].cause == fault.cause, any(day.over_limit for day in days))
@@ -100,7 +100,7 @@ def table(case: Case, ctx: PipelineContext, trials: dict[str, list[Trial]]) -> s
         f"{sum(day.over_limit for day in days)} of {len(days)} days over the limit.",
         *(f"- {one.opened} {one.cause}: {one.evidence}" for one in found),
         "",
-        "| Fault | Trials | Incident by the second day | Right cause, of those | Over the limit by the second day |",
+        "| Fault | Trials | Incident | Right cause, of those | Over the limit |",
         "|---|---|---|---|---|",
     ]
     for name, some in trials.items():
