@@ -69,7 +69,7 @@ def bundled(folder: str) -> Path:
 @dataclass(frozen=True)
 class Links:
     airflow: str = "http://127.0.0.1:8080"
-    mlflow: str = "http://127.0.0.1:5000"
+    mlflow: str = "http://127.0.0.1:5001"
 
     @classmethod
     def of(cls, home: Home) -> "Links":

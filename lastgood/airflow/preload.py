@@ -8,6 +8,13 @@ from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.registry.client_settings import client_settings
 
+SERVICES = (
+    "airflow.cli.cli_parser",
+    "airflow.jobs.scheduler_job_runner",
+    "airflow.utils.db",
+    "alembic.command",
+    "fastapi",
+)
 PARSING = (
     "airflow.dag_processing.bundles.local",
     "airflow.dag_processing.dagbag",
@@ -38,17 +45,25 @@ TASKS = (
 )
 
 
+def preload_services() -> None:
+    _preload(SERVICES)
+
+
 def preload_parsing() -> None:
-    for module in PARSING:
-        import_module(module)
+    _preload(PARSING)
 
 
 def preload_tasks() -> None:
     """Leaves MLflow's settings as they were, since every DAG's tasks are forked from this process."""
-
     preload_parsing()
     with warnings.catch_warnings(action="ignore"), client_settings():
-        for module in TASKS:
+        _preload(TASKS)
+
+
+def _preload(modules: tuple[str, ...]) -> None:
+    """Nothing in them is called, so a module that another release of its library lacks costs only time."""
+    for module in modules:
+        with suppress(ModuleNotFoundError):
             import_module(module)
 
 

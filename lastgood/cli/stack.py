@@ -65,7 +65,7 @@ def demo(
 def up(
     context: typer.Context,
     airflow_port: Annotated[int, _port("--airflow-port", "Airflow")] = 8080,
-    mlflow_port: Annotated[int, _port("--mlflow-port", "MLflow")] = 5000,
+    mlflow_port: Annotated[int, _port("--mlflow-port", "MLflow")] = 5001,
 ) -> None:
     """Run Airflow and MLflow on this machine, until Ctrl-C.
 

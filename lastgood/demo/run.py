@@ -33,7 +33,13 @@ UCI_URL = "https://archive.ics.uci.edu/static/public/275/bike+sharing+dataset.zi
 UCI_SHA256 = "b70182d0d0508e9abbb79306ce5c0cec34869000f8220175ac83d11dbe845401"
 UCI_CREDIT = "Fanaee-T and Gama, UCI Bike Sharing, doi:10.24432/C5W894, CC BY 4.0"
 MARKER = "made-by-the-demo"
-SHARED_SERVERS = ("LASTGOOD_DATABASE_URL", "MLFLOW_TRACKING_URI", "LASTGOOD_AIRFLOW_URL", "LASTGOOD_MLFLOW_URL")
+SHARED_SERVERS = (
+    "LASTGOOD_DATABASE_URL",
+    "LASTGOOD_AIRFLOW_DATABASE_URL",
+    "MLFLOW_TRACKING_URI",
+    "LASTGOOD_AIRFLOW_URL",
+    "LASTGOOD_MLFLOW_URL",
+)
 
 
 def run(parent: Home, say: Callable[[str], None], dataset: str, file: Path | None) -> Home:

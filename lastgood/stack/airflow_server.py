@@ -1,80 +1,49 @@
-"""Airflow's API server, DAG processor and scheduler, forked from one process so that they import Airflow once.
+"""Airflow's own commands for its API server, DAG processor, triggerer and scheduler.
 
-No task defers, so there is no triggerer, and logs are read from disk, so there is no log server.
+They are forked from one process, so that they import Airflow once and share its memory. Logs are read from disk, and
+Airflow's log servers cannot be kept to loopback, so there are none.
 """
 
+import gc
 import multiprocessing
-import socket
-from typing import Any
+import os
+import sys
+from collections.abc import Callable
 
-from lastgood.stack import child
+from lastgood.airflow.preload import preload_parsing, preload_services
+from lastgood.stack import child, settings
 
 
 def main() -> None:
     multiprocessing.set_start_method("fork")
     with child.reporting_errors("set-up"), child.loading():
-        from airflow.jobs.job import Job
-        from airflow.jobs.scheduler_job_runner import SchedulerJobRunner
+        preload_services()
+        import lastgood.stack.wakeup  # noqa: F401  The API server and the scheduler must inherit one pipe.
 
-        _prepare_database()
-    with child.inherited_listener() as listener:
-        api = multiprocessing.Process(target=_serve_api, args=[listener], name="API server")
-        api.start()
-    processor = multiprocessing.Process(target=_process_dags, name="DAG processor")
-    processor.start()
-    with child.tied_to_parent("scheduler", [api, processor]):
-        _run(SchedulerJobRunner(job=Job(), num_runs=-1))
-
-
-def _prepare_database() -> None:
-    from airflow import settings
-    from airflow.providers_manager import ProvidersManager
-    from airflow.utils import db
-
-    ProvidersManager().initialize_providers_configuration()
-    db.initdb()
-    # An SQLite connection must not cross a fork.
-    settings.get_engine().dispose()
+    # An SQLite connection must not cross a fork, so this process opens none until the others have started.
+    migration = _fork("set-up", ["db", "migrate"])
+    migration.join()
+    if migration.exitcode:
+        sys.exit(1)
+    others = [_fork("API server", ["api-server"]), _fork("DAG processor", ["dag-processor"], preload_parsing)]
+    if os.environ.get(settings.WITH_TRIGGERER):
+        others.append(_fork("triggerer", ["triggerer", "--skip-serve-logs"]))
+    with child.tied_to_parent("scheduler", others):
+        child.run_command("airflow", "scheduler", "--skip-serve-logs")
 
 
-@child.reporting_errors("API server")
-def _serve_api(listener: socket.socket) -> None:
-    with child.loading():
-        _speak_only_the_newest_task_api()
-        from airflow.api_fastapi.app import create_app
+def _fork(part: str, arguments: list[str], preload: Callable[[], None] = lambda: None) -> multiprocessing.Process:
+    def run() -> None:
+        with child.reporting_errors(part):
+            with child.loading():
+                preload()
+            # Python's default of 700 new objects has the API server spend much of its start looking for garbage.
+            gc.set_threshold(50_000)
+            child.run_command("airflow", *arguments)
 
-        app = create_app()
-    child.serve(app, listener)
-
-
-def _speak_only_the_newest_task_api() -> None:
-    """Building the routes for older workers would hold up the first task for seconds, and here there are none."""
-    from airflow.api_fastapi.execution_api import versions
-    from airflow.api_fastapi.execution_api.routes import execution_api_router as router
-    from cadwyn import HeadVersion, Version, VersionBundle
-
-    versions.bundle = VersionBundle(HeadVersion(), Version(versions.bundle.versions[0].value))
-    router.routes[:] = [route for route in router.routes if "_CADWYN_DELETED_ROUTE" not in getattr(route, "tags", ())]
-
-
-@child.reporting_errors("DAG processor")
-def _process_dags() -> None:
-    with child.loading():
-        from airflow.dag_processing.manager import DagFileProcessorManager
-        from airflow.jobs.dag_processor_job_runner import DagProcessorJobRunner
-        from airflow.jobs.job import Job
-
-        from lastgood.airflow.preload import preload_parsing
-
-        preload_parsing()
-        runner = DagProcessorJobRunner(job=Job(), processor=DagFileProcessorManager(max_runs=-1))
-    _run(runner)
-
-
-def _run(runner: Any) -> None:
-    from airflow.jobs.job import run_job
-
-    run_job(job=runner.job, execute_callable=runner._execute)
+    process = multiprocessing.Process(target=run, name=part)
+    process.start()
+    return process
 
 
 if __name__ == "__main__":

@@ -3,16 +3,15 @@
 import gc
 import os
 import signal
-import socket
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from importlib.metadata import entry_points
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
-from typing import Any
 
 import psutil
 
@@ -21,11 +20,15 @@ from lastgood.redaction import without_secrets
 # How long running tasks and open requests get to finish.
 GRACE_SECONDS = 5
 STANDARD_INPUT = 0
+# Names the descriptor of the file in which the parent looks for the cause of this server's end.
+CAUSES = "LASTGOOD_CAUSES_FD"
 MAX_CAUSE_LENGTH = 400
 
 
-def inherited_listener() -> socket.socket:
-    return socket.socket(fileno=int(sys.argv[1]))
+def run_command(program: str, *arguments: str) -> None:
+    """Run an installed command in this process, which keeps what has been imported."""
+    sys.argv = [program, *arguments]
+    entry_points(group="console_scripts")[program].load()()
 
 
 @contextmanager
@@ -35,13 +38,6 @@ def loading() -> Iterator[None]:
     yield
     gc.freeze()
     gc.enable()
-
-
-def serve(app: Any, listener: socket.socket) -> None:
-    import uvicorn
-
-    config = uvicorn.Config(app, log_config=None, access_log=False, proxy_headers=False, timeout_graceful_shutdown=1)
-    uvicorn.Server(config).run(sockets=[listener])
 
 
 def describe_exit(code: int | None) -> str:
@@ -82,10 +78,14 @@ def tied_to_parent(part: str, others: Sequence[BaseProcess] = ()) -> Iterator[No
     threading.Thread(target=watch, daemon=True).start()
     code = 1
     try:
-        with suppress(SystemExit), reporting_errors(part):
+        with reporting_errors(part):
             yield
-        _report(f"its {part} was told to stop")
-        code = 0
+        sys.exit()
+    except SystemExit as ending:
+        # A command that gives up has printed why, and the parent quotes that.
+        if not ending.code:
+            _report(f"its {part} was told to stop")
+            code = 0
     except Exception:
         traceback.print_exc()
     finally:
@@ -97,10 +97,9 @@ def tied_to_parent(part: str, others: Sequence[BaseProcess] = ()) -> Iterator[No
 
 
 def _report(cause: str) -> None:
-    """Add a line to the file in which the parent looks for the cause of this server's end."""
     line = without_secrets(" ".join(cause.split()))[:MAX_CAUSE_LENGTH]
     with suppress(OSError):
-        os.write(int(sys.argv[2]), f"{line}\n".encode(errors="replace"))
+        os.write(int(os.environ[CAUSES]), f"{line}\n".encode(errors="replace"))
 
 
 def _kill_descendants() -> None:

@@ -12,6 +12,7 @@ import requests
 from lastgood.errors import UnavailableError
 from lastgood.stack.settings import Login
 
+START_SECONDS = 300
 REQUEST_SECONDS = 120
 POLL_SECONDS = 0.2
 POLLS_PER_LOOK = 10
@@ -33,6 +34,13 @@ def direct_session() -> requests.Session:
     session = requests.Session()
     session.trust_env = False
     return session
+
+
+def answers(url: str, seconds: float = 2) -> bool:
+    try:
+        return direct_session().get(url, timeout=seconds).ok
+    except requests.RequestException:
+        return False
 
 
 def wait_until(condition: Callable[[], object], what: str, seconds: float) -> None:

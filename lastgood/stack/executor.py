@@ -1,11 +1,10 @@
 """Airflow's LocalExecutor, with workers that start warm and a scheduler that wakes as soon as a task ends."""
 
 import gc
-import sqlite3
 import time
 from typing import Any
 
-from airflow import settings
+from airflow.configuration import conf
 from airflow.executors.local_executor import LocalExecutor
 from airflow.sdk.listener import get_listener_manager
 from sqlalchemy.ext.compiler import compiles
@@ -13,18 +12,16 @@ from sqlalchemy.sql.functions import now
 
 from lastgood.airflow.preload import preload_registry, preload_tasks
 from lastgood.home import Home
-from lastgood.stack import child
+from lastgood.stack import child, wakeup
+from lastgood.stack.client import START_SECONDS, answers, wait_until
 
-IDLE_SECONDS = 2.0
-POLL_SECONDS = {"running": 0.005, "idle": 0.05}
-# What the scheduler acts on. Heartbeats and its own bookkeeping leave it unchanged.
-PROGRESS = """
-    SELECT run.id, run.state, count(*), count(task.end_date)
-    FROM (SELECT id, state, dag_id, run_id FROM dag_run WHERE state = 'queued'
-          UNION ALL SELECT id, state, dag_id, run_id FROM dag_run WHERE state = 'running') AS run
-    JOIN task_instance AS task USING (dag_id, run_id)
-    GROUP BY run.id
-"""
+# One event can take the scheduler several loops, as when it marks an empty task done and then ends the run. So the
+# pause between loops starts short after each event, and grows. Running tasks need the CPU more than those loops do.
+FIRST_PAUSE_SECONDS = 0.002
+BUSY_PAUSE_SECONDS = 0.5
+IDLE_PAUSE_SECONDS = 2.0
+PAUSE_GROWTH = 4
+POLL_SECONDS = 0.005
 
 
 @compiles(now, "sqlite")
@@ -37,36 +34,44 @@ class WarmExecutor(LocalExecutor):
     """The scheduler's own sleep is a fixed second between any two tasks. Set it to 0, and this waits in its place."""
 
     def start(self) -> None:
+        self._unfinished: set[Any] = set()
+        self._pause = FIRST_PAUSE_SECONDS
         with child.loading():
             preload_tasks()
             preload_registry(Home.find())
             get_listener_manager()
-        settings.get_engine().dispose()
+        # The API for tasks builds its routes at its first request, which takes longer than a task would wait.
+        health = f"{conf.get('core', 'execution_api_server_url')}health"
+        wait_until(lambda: answers(health, START_SECONDS), "the API server", START_SECONDS)
         super().start()
         # LocalExecutor thaws everything after forking, and a full collection would then stall a run for a second.
         gc.freeze()
-        self._database = sqlite3.connect(str(settings.get_engine().url.database), timeout=60)
-        self._progress: list[Any] = []
+
+    def queue_workload(self, workload: Any, session: Any) -> None:
+        super().queue_workload(workload, session)
+        self._unfinished.add(workload.key)
+
+    def change_state(self, key: Any, state: Any, *args: Any, **kwargs: Any) -> None:
+        super().change_state(key, state, *args, **kwargs)
+        if state != "running":
+            self._unfinished.discard(key)
 
     def heartbeat(self) -> None:
         super().heartbeat()
-        self._wait_for_progress()
-        self.sync()
+        pause = max(self._pause, BUSY_PAUSE_SECONDS) if self._unfinished else self._pause
+        was_woken = self._wait_for_event(pause)
+        self._pause = FIRST_PAUSE_SECONDS if was_woken else min(PAUSE_GROWTH * pause, IDLE_PAUSE_SECONDS)
 
     def end(self) -> None:
-        # LocalExecutor sends a stop for each worker still alive, so it sends too few if one takes another's at once.
-        for _ in self.workers:
-            self.activity_queue.put(None)
-        super().end()
+        """Wait for running tasks. LocalExecutor's own can wait for ever for an idle worker, which `child` kills."""
+        while self._unfinished:
+            time.sleep(POLL_SECONDS)
+            self.sync()
 
-    def _wait_for_progress(self) -> None:
-        deadline = time.monotonic() + IDLE_SECONDS
-        last_commit = None
-        while time.monotonic() < deadline:
-            commit = self._database.execute("PRAGMA data_version").fetchall()
-            if commit != last_commit:
-                last_commit, before = commit, self._progress
-                self._progress = self._database.execute(PROGRESS).fetchall()
-                if self._progress != before:
-                    return
-            time.sleep(POLL_SECONDS["running" if self._progress else "idle"])
+    def _wait_for_event(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not self.event_buffer and (left := deadline - time.monotonic()) > 0:
+            if wakeup.wait(min(left, POLL_SECONDS) if self._unfinished else left):
+                return True
+            self.sync()
+        return bool(self.event_buffer)

@@ -1,27 +1,24 @@
 """Starts and stops the servers of a home."""
 
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
-import requests
 from filelock import FileLock, Timeout
 
 from lastgood.errors import LastgoodError
 from lastgood.home import Home, Links
 from lastgood.redaction import without_secrets
-from lastgood.stack import server, settings
-from lastgood.stack.client import Airflow, direct_session, wait_until
+from lastgood.stack import mlflow_login, server, settings
+from lastgood.stack.client import START_SECONDS, Airflow, answers, wait_until
 from lastgood.stack.server import Server
 from lastgood.stack.settings import Credentials, Login
-
-START_SECONDS = 300
 
 
 @dataclass(frozen=True)
 class Stack:
+    home: Home
     links: Links
     credentials: Credentials
     servers: dict[str, Server]
@@ -36,6 +33,8 @@ class Stack:
         for name, each in self.servers.items():
             self._wait_for(health[name])
             each.has_answered = True
+        if "MLflow" in self.servers:
+            mlflow_login.apply(self.home, self.links.mlflow, self.credentials.mlflow)
 
     def describe(self) -> str:
         def line(name: str, url: str, login: Login) -> str:
@@ -50,14 +49,11 @@ class Stack:
         return Airflow(self.links.airflow, self.credentials.airflow)
 
     def _wait_for(self, url: str) -> None:
-        def answers() -> bool:
+        def is_ready() -> bool:
             self.supervise()
-            try:
-                return direct_session().get(url, timeout=2).ok
-            except requests.RequestException:
-                return False
+            return answers(url)
 
-        wait_until(answers, url, START_SECONDS)
+        wait_until(is_ready, url, START_SECONDS)
 
 
 @contextmanager
@@ -73,39 +69,43 @@ def sole_use(home: Home) -> Iterator[None]:
 @contextmanager
 def up(home: Home, airflow_port: int, mlflow_port: int) -> Iterator[Stack]:
     """Both UIs, with the DAGs on their schedules. An MLflow server named by the environment is used, not started."""
-    with sole_use(home), ExitStack() as exits:
-        listeners = {"Airflow": exits.enter_context(server.listen("Airflow", airflow_port))}
+    with sole_use(home):
         if home.has_mlflow_server:
+            [airflow_port] = _free_ports(Airflow=airflow_port)
             mlflow_url = without_secrets(home.tracking_uri).replace("***@", "")
         else:
-            listeners["MLflow"] = exits.enter_context(server.listen("MLflow", mlflow_port))
-            mlflow_url = _url(listeners["MLflow"])
-        links = Links(_url(listeners["Airflow"]), mlflow_url)
+            airflow_port, mlflow_port = _free_ports(Airflow=airflow_port, MLflow=mlflow_port)
+            mlflow_url = _url(mlflow_port)
+        credentials, links = Credentials.of(home), Links(_url(airflow_port), mlflow_url)
+        airflow = settings.airflow_environment(home, credentials.airflow, airflow_port, on_schedule=True)
+        environments = {"Airflow": airflow | {settings.WITH_TRIGGERER: "true"}}
+        if not home.has_mlflow_server:
+            logins = mlflow_login.configure(home, credentials.mlflow)
+            environments["MLflow"] = settings.mlflow_environment(home, mlflow_port) | logins
         links.remember(home)
-        yield _start(home, links, listeners, exits, on_schedule=True)
+        with _running(home, environments) as servers:
+            yield Stack(home, links, credentials, servers)
 
 
 @contextmanager
 def airflow_alone(home: Home, *, on_schedule: bool = False) -> Iterator[Stack]:
     """Airflow on a free port. Off schedule it starts no run by itself, not even for an asset event."""
-    with sole_use(home), ExitStack() as exits:
-        listener = exits.enter_context(server.listen("Airflow", 0))
-        yield _start(home, Links(airflow=_url(listener)), {"Airflow": listener}, exits, on_schedule=on_schedule)
+    with sole_use(home):
+        [port], credentials = _free_ports(Airflow=0), Credentials.of(home)
+        environment = settings.airflow_environment(home, credentials.airflow, port, on_schedule=on_schedule)
+        with _running(home, {"Airflow": environment}) as servers:
+            yield Stack(home, Links(airflow=_url(port)), credentials, servers)
 
 
-def _start(
-    home: Home, links: Links, listeners: dict[str, socket.socket], exits: ExitStack, *, on_schedule: bool
-) -> Stack:
-    credentials = Credentials.of(home)
-    servers = {}
-    for name, listener in listeners.items():
-        if name == "Airflow":
-            port = listener.getsockname()[1]
-            environment = settings.airflow_environment(home, credentials.airflow, port, on_schedule=on_schedule)
-        else:
-            environment = settings.mlflow_environment(home, credentials.mlflow)
-        servers[name] = exits.enter_context(Server(name, listener, environment, home.state))
-    return Stack(links, credentials, servers)
+@contextmanager
+def _running(home: Home, environments: dict[str, dict[str, str]]) -> Iterator[dict[str, Server]]:
+    with ExitStack() as exits:
+        yield {name: exits.enter_context(Server(name, each, home.state)) for name, each in environments.items()}
+
+
+def _free_ports(**wanted: int) -> list[int]:
+    with ExitStack() as held:
+        return [held.enter_context(server.reserve_port(name, port)).getsockname()[1] for name, port in wanted.items()]
 
 
 def _report(message: str) -> None:
@@ -114,5 +114,5 @@ def _report(message: str) -> None:
         print(message, file=sys.stderr, flush=True)
 
 
-def _url(listener: socket.socket) -> str:
-    return "http://{}:{}".format(*listener.getsockname())
+def _url(port: int) -> str:
+    return f"http://{settings.LOOPBACK}:{port}"

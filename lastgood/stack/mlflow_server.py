@@ -1,22 +1,26 @@
-"""MLflow's server with logins, in one process. `mlflow server` would import everything twice, to start a second."""
+"""MLflow's own `mlflow server` command, with logins and one worker. `settings` gives it its database and port."""
 
 from lastgood.home import Home
 from lastgood.registry import connection
-from lastgood.stack import child
+from lastgood.stack import child, settings
+
+OPTIONS = {
+    "--app-name": "basic-auth",
+    "--host": settings.LOOPBACK,
+    "--workers": "1",
+    "--uvicorn-opts": "--no-access-log --no-proxy-headers --timeout-graceful-shutdown 1",
+}
 
 
 def main() -> None:
     home = Home.find()
     with child.tied_to_parent("server"):
         with child.loading():
-            from mlflow.server import auth
+            import mlflow.server.auth  # noqa: F401
 
             if home.tracking_uri == home.local_tracking_uri:
                 connection.prepare(home)
-            app = auth.create_app()
-            # MLflow reads the password only when it first creates the user, and credentials.json may have changed.
-            auth.store.update_user(str(auth.auth_config.admin_username), password=auth.auth_config.admin_password)
-        child.serve(app, child.inherited_listener())
+        child.run_command("mlflow", "server", "--no-serve-artifacts", *map("=".join, OPTIONS.items()))
 
 
 if __name__ == "__main__":

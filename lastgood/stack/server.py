@@ -1,4 +1,4 @@
-"""A server as a child process: started on a bound socket, logged to a rotating file, and restarted if it dies."""
+"""A server as a child process: logged to a rotating file, and restarted if it dies."""
 
 import errno
 import os
@@ -18,7 +18,7 @@ import psutil
 
 from lastgood.errors import LastgoodError
 from lastgood.redaction import without_secrets
-from lastgood.stack.child import describe_exit
+from lastgood.stack.child import CAUSES, describe_exit
 from lastgood.stack.settings import LOOPBACK
 
 STOP_SECONDS = 15
@@ -34,8 +34,8 @@ BACKUPS = 3
 TAIL_BYTES = 2000
 
 
-def listen(name: str, port: int) -> socket.socket:
-    """Port 0 takes any free one."""
+def reserve_port(name: str, port: int) -> socket.socket:
+    """Close the socket before the server starts. Port 0 takes any free one."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -44,13 +44,12 @@ def listen(name: str, port: int) -> socket.socket:
 
 
 class Server:
-    """Runs within a `with` block. The socket stays open between restarts, so requests wait and the port stays ours."""
+    """Runs within a `with` block."""
 
-    def __init__(self, name: str, listener: socket.socket, environment: dict[str, str], log_folder: Path) -> None:
+    def __init__(self, name: str, environment: dict[str, str], log_folder: Path) -> None:
         self.name = name
         self.log = log_folder / f"{name.lower()}.log"
         self.has_answered = False
-        self._listener = listener
         self._environment = environment
         self._failures = 0
         self._restart_at: float | None = None
@@ -101,17 +100,16 @@ class Server:
         with suppress(OSError):
             note(self.log, f"Starting {self.name}.")
         self._causes = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        inherited = [self._listener.fileno(), self._causes.fileno()]
         # -P keeps the files of the current folder from being imported in place of libraries.
-        command = [sys.executable, "-P", "-m", f"lastgood.stack.{self.name.lower()}_server", *map(str, inherited)]
+        command = [sys.executable, "-P", "-m", f"lastgood.stack.{self.name.lower()}_server"]
         with self.log.open("ab") as output:
             self.process = subprocess.Popen(
                 command,
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env=self._environment,
-                pass_fds=inherited,
+                env={**self._environment, CAUSES: str(self._causes.fileno())},
+                pass_fds=[self._causes.fileno()],
                 start_new_session=True,
             )
         self._started, self._restart_at = time.monotonic(), None

@@ -12,12 +12,16 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
+import sqlalchemy as sa
 from pydantic import BaseModel, Field, ValidationError
 
 from lastgood.errors import UsageError
 from lastgood.home import Home, bundled
 
 LOOPBACK = "127.0.0.1"
+DATABASE_URL = "LASTGOOD_AIRFLOW_DATABASE_URL"
+# No task defers, but Airflow's home page shows a missing triggerer in red. Where nobody looks, there is none.
+WITH_TRIGGERER = "LASTGOOD_WITH_TRIGGERER"
 HEADER = "# Written by Lastgood at each start: edits do not last.\n"
 # Every other AIRFLOW variable is dropped: it was meant for another installation, whose database is not ours to migrate.
 TUNABLE = ("AIRFLOW__CORE__PARALLELISM", "AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL")
@@ -54,12 +58,14 @@ def write_private(file: Path, text: str) -> None:
 
 
 def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: bool) -> dict[str, str]:
-    folder = home.state / "airflow"
-    (folder / "config").mkdir(parents=True, exist_ok=True)
+    folder, database = home.state / "airflow", _database()
+    for name in ("config", "plugins"):
+        (folder / name).mkdir(parents=True, exist_ok=True)
+    write_private(folder / "plugins" / "wakeup.py", f"{HEADER}from lastgood.stack.wakeup import WakeupPlugin\n")
     # Airflow imports this file in each of its processes, its own command line included.
     write_private(folder / "config" / "airflow_local_settings.py", f"{HEADER}import lastgood.stack.database\n")
     write_private(folder / "passwords.json", json.dumps({login.username: login.password}))
-    _write_ini(
+    write_ini(
         folder / "airflow.cfg",
         core={
             "dags_folder": bundled("dags"),
@@ -72,10 +78,7 @@ def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: boo
             "simple_auth_manager_passwords_file": folder / "passwords.json",
             "fernet_key": _kept_key(folder / "fernet.key"),
         },
-        database={
-            "sql_alchemy_connect_args": "lastgood.stack.database.CONNECT_ARGS",
-            "sql_alchemy_connect_args_async": "lastgood.stack.database.CONNECT_ARGS",
-        },
+        database=database,
         api={"host": LOOPBACK, "port": port, "secret_key": _kept_key(folder / "api.key")},
         api_auth={"jwt_secret": _kept_key(folder / "jwt.key", size=64)},
         scheduler={
@@ -85,37 +88,48 @@ def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: boo
             # Tasks that the last stop cut off start again within a minute.
             "orphaned_tasks_check_interval": 30,
         },
-        # The first tasks may call while the API server is still starting.
+        # The API server shares its CPU with tasks that fit models.
         workers={"execution_api_timeout": 60},
         logging={"colored_console_log": False, "namespace_levels": " ".join(f"{name}=WARNING" for name in CHATTY)},
     )
     return {**_inherited(home), "AIRFLOW_HOME": str(folder)}
 
 
-def mlflow_environment(home: Home, login: Login) -> dict[str, str]:
-    """The names with an underscore are those through which `mlflow server` sets up its own workers."""
-    config = home.state / "mlflow-logins.ini"
-    _write_ini(
-        config,
-        mlflow={
-            "default_permission": "READ",
-            "database_uri": f"sqlite:///{home.state / 'mlflow-logins.db'}",
-            "admin_username": login.username,
-            "admin_password": login.password,
-            # Hashing the password anew costs a quarter of a second, and a page makes a dozen requests.
-            "auth_cache_ttl_seconds": 300,
-        },
-    )
+def _database() -> Mapping[str, object]:
+    """Airflow's `database` section: the home's SQLite file, unless the environment names a Postgres database."""
+    address = os.environ.get(DATABASE_URL)
+    if not address:
+        arguments = "lastgood.stack.database.CONNECT_ARGS"
+        return {"sql_alchemy_connect_args": arguments, "sql_alchemy_connect_args_async": arguments}
+    try:
+        url = sa.make_url(address)
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("unreadable")
+    # Airflow logs the address with only its password masked, so no part of a password may stand elsewhere in it.
+    is_clear = "@" not in f"{url.host}{url.database}" and "password" not in url.query
+    if url.get_backend_name() not in ("postgres", "postgresql") or not url.database or not is_clear:
+        raise UsageError(
+            f"{DATABASE_URL} must be a postgresql:// address that names a database. "
+            "The password goes before the host, with any @ in it written as %40."
+        )
+    url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+    # psycopg serves both. Airflow would look for asyncpg.
+    return dict.fromkeys(["sql_alchemy_conn", "sql_alchemy_conn_async"], url.render_as_string(hide_password=False))
+
+
+def mlflow_environment(home: Home, port: int) -> dict[str, str]:
+    """The database is no argument of `mlflow server`, since its address may hold a password."""
     inherited = {name: value for name, value in _inherited(home).items() if not name.startswith("MLFLOW_AUTH_")}
     return {
         **inherited,
-        "MLFLOW_AUTH_CONFIG_PATH": str(config),
+        "MLFLOW_BACKEND_STORE_URI": home.tracking_uri,
+        "MLFLOW_REGISTRY_STORE_URI": home.tracking_uri,
+        "MLFLOW_DEFAULT_ARTIFACT_ROOT": str(home.artifacts),
+        "MLFLOW_PORT": str(port),
         "MLFLOW_FLASK_SERVER_SECRET_KEY": _kept_key(home.state / "mlflow.key"),
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-        "_MLFLOW_SERVER_FILE_STORE": home.tracking_uri,
-        "_MLFLOW_SERVER_REGISTRY_STORE": home.tracking_uri,
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": str(home.artifacts),
-        "_MLFLOW_SGI_NAME": "uvicorn",
+        # MLflow starts `python -m uvicorn`, which would import the files of the current folder in place of libraries.
+        "PYTHONSAFEPATH": "1",
     }
 
 
@@ -138,7 +152,7 @@ def _kept_key(file: Path, size: int = 32) -> str:
     return file.read_text(encoding="utf-8")
 
 
-def _write_ini(file: Path, **sections: Mapping[str, object]) -> None:
+def write_ini(file: Path, **sections: Mapping[str, object]) -> None:
     parser = configparser.ConfigParser()
     for section, options in sections.items():
         parser[section] = {name: str(value).replace("%", "%%") for name, value in options.items()}

@@ -14,7 +14,7 @@ from lastgood.stack import server
 def doomed(tmp_path, monkeypatch):
     monkeypatch.setattr(server, "FIRST_DELAY_SECONDS", 0.01)
     monkeypatch.setattr(server, "MAX_DELAY_SECONDS", 0.05)
-    with server.listen("Absent", 0) as listener, server.Server("Absent", listener, dict(os.environ), tmp_path) as it:
+    with server.Server("Absent", dict(os.environ), tmp_path) as it:
         yield it
 
 

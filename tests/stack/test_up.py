@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 import psutil
 import pytest
 
-from lastgood.stack.client import direct_session, wait_until
+from lastgood.stack.client import answers, direct_session, wait_until
 from lastgood.stack.settings import Credentials
 from tests.support.airflow import ZONES
 
@@ -85,6 +85,14 @@ def test_a_broken_pipeline_file_is_an_import_error_and_shows_in_status(live):
     for text in (error["stack_trace"], live.project.run("status").text):
         assert "pipelines/broken.yaml" in text
         assert "targett" in text
+
+
+def test_every_part_that_airflows_home_page_shows_is_healthy(live):
+    def unhealthy():
+        return {part for part, health in live.airflow.get("monitor/health").items() if health["status"] != "healthy"}
+
+    assert "triggerer" in live.airflow.get("monitor/health")
+    wait_until(lambda: not unhealthy(), "a heartbeat from each", 60)
 
 
 def sockets_of(process):
@@ -197,6 +205,7 @@ def test_airflow_comes_back_after_a_part_is_killed_and_mlflow_runs_on(live):
     api_server = next(child for child in scheduler.children() if "LISTEN" in {s.status for s in sockets_of(child)})
     api_server.kill()
     wait_until(lambda: not scheduler.is_running(), "Airflow to stop", 60)
+    wait_until(lambda: answers(f"{live.airflow.url}/api/v2/version"), "Airflow to start again", 300)
 
     run, _ = live.run("west_score", date=str(date.today() - 20 * DAY))
     assert live.airflow.state(run) == "success"

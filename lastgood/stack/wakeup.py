@@ -1,0 +1,35 @@
+"""An Airflow plugin through which the API server wakes the scheduler when someone triggers, clears or answers a run."""
+
+import os
+import select
+from contextlib import suppress
+
+from airflow.plugins_manager import AirflowPlugin
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+_READ_END, _WRITE_END = os.pipe()
+os.set_blocking(_WRITE_END, False)
+
+
+def wait(seconds: float) -> bool:
+    """True as soon as a request has changed something since the last call, and False when the time is up."""
+    ready, _, _ = select.select([_READ_END], [], [], seconds)
+    return bool(ready and os.read(_READ_END, 4096))
+
+
+class WakeAfterChanges:
+    """ASGI middleware. The calls of running tasks, under /execution/, give the scheduler nothing to do."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.app(scope, receive, send)
+        if scope["type"] == "http" and scope["method"] != "GET" and "/api/v2/" in scope["path"]:
+            with suppress(BlockingIOError):
+                os.write(_WRITE_END, b".")
+
+
+class WakeupPlugin(AirflowPlugin):
+    name = "lastgood_wakeup"
+    fastapi_root_middlewares = [{"name": "Wake the scheduler", "middleware": WakeAfterChanges}]
