@@ -1,8 +1,9 @@
 """Weekly and daily runs under the real scheduler, from trigger to finish, beside the tutorial stack.
 
-    python -m benchmarks.dags [--runs 3] [--stacks plain tutorial ...]
+    python -m benchmarks.dags [--runs 3] [--stacks forecast tuned ...] [--no-busy]
 
-Before each run the source file grows by that week or day. Each stack's first runs warm it, and are not counted.
+Before each run the source file grows by that week or day. Every daily run writes its predictions to a CSV
+file. Each stack's first runs warm it, and are not counted.
 """
 
 import argparse
@@ -33,7 +34,9 @@ PAIRS = [
     ("weekly", "plain", "tutorial", 3),
     ("weekly", "plain", "tuned", None),
     ("daily", "plain", "tutorial", 4),
-    ("daily", "plain", "tuned", 2),
+    ("daily", "plain", "tuned", 4),
+    ("weekly", "forecast", "tuned", 1),
+    ("daily", "forecast", "tuned", 4),
     ("weekly", "forecast", "tutorial", 1),
     ("daily", "forecast", "tutorial", None),
     ("weekly", "plain, busy core", "plain", 0.5),
@@ -64,6 +67,8 @@ class Calendar:
         self.today += 7 * DAY if work == "weekly" else DAY
         stacks.deliver(self.stack.folder, str(self.today - DAY))
         dag_id, day = ("bike_train", self.today) if work == "weekly" else ("bike_score", self.today - DAY)
+        output = self.stack.folder / stacks.OUTPUT
+        written_before = output.read_bytes() if output.exists() else b""
         time.sleep(2.3)
         cpu, peak, started = self.stack.cpu_seconds(), 0.0, datetime.now(UTC)
         run = self.airflow.trigger(dag_id, date=str(day))
@@ -73,6 +78,8 @@ class Calendar:
         states = self.airflow.states(run)
         if described["state"] != "success" or states["train" if work == "weekly" else "check"] != "success":
             sys.exit(f"{dag_id} for {day} did not do its work: {states}")
+        if work == "daily" and output.read_bytes() == written_before:
+            sys.exit(f"{dag_id} for {day} did not write {output.name}.")
         seconds = (datetime.fromisoformat(described["end_date"]) - started).total_seconds()
         return Cost(seconds, self.stack.cpu_seconds() - cpu, peak)
 

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-import requests
 import yaml
 
 from benchmarks.cases import real_data
 from benchmarks.measure import BIN
 from lastgood.home import Home, bundled
-from lastgood.stack.client import Airflow, direct_session, wait_until
+from lastgood.stack.client import Airflow, answers, wait_until
 from lastgood.stack.settings import Credentials, Login
 
 HERE = Path(__file__).parent
+OUTPUT = "predictions.csv"
 TEXTBOOK_FEATURES = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
 
 
@@ -58,6 +58,7 @@ def lastgood(folder: Path, recipe: str = "plain"):
     pipeline = yaml.safe_load((bundled("pipelines") / "bike.yaml").read_text())
     if recipe == "plain":
         pipeline["model"].update(recipe="plain", features=TEXTBOOK_FEATURES.split())
+    pipeline["outputs"] = [{"path": OUTPUT}]
     (folder / "pipelines").mkdir(parents=True, exist_ok=True)
     (folder / "pipelines" / "bike.yaml").write_text(yaml.safe_dump(pipeline))
     ports = _free_ports()
@@ -114,18 +115,12 @@ def _running(folder: Path, commands: list[list], settings: dict, ports: tuple[in
         leaders = [psutil.Popen(list(map(str, command)), **options) for command in commands]
     try:
         for url in (f"{airflow_url}/api/v2/version", f"{mlflow_url}/health"):
-            wait_until(lambda url=url: _answers(url), f"{url} (see {folder}/servers.log)", 600)
+            wait_until(lambda url=url: answers(url, 30), f"{url} (see {folder}/servers.log)", 600)
         yield Stack(folder, leaders, airflow_url, login, time.monotonic() - started)
     finally:
         family = _family(leaders)
         _each(family, psutil.Process.kill)
         psutil.wait_procs(leaders, 30)
-
-
-def _answers(url: str) -> bool:
-    with suppress(requests.RequestException):
-        return direct_session().get(url, timeout=30).ok
-    return False
 
 
 def _free_ports() -> tuple[int, int]:

@@ -77,9 +77,11 @@ def bike_score():
         day, client = pd.read_parquet(path), mlflow.MlflowClient()
         version = client.get_model_version_by_alias("bike", "production")
         model = mlflow.sklearn.load_model(f"models:/bike/{version.version}")
+        predicted = model.predict(day[FEATURES])
+        day[["dteday", "hr"]].assign(prediction=predicted).to_csv(HOME / "predictions.csv", index=False)
         result = {
             "day": params["date"],
-            "mae": mean_absolute_error(day["cnt"], model.predict(day[FEATURES])),
+            "mae": mean_absolute_error(day["cnt"], predicted),
             "limit": 1.25 * client.get_run(version.run_id).data.metrics["holdout_mae"],
         }
         pd.DataFrame([result]).to_csv(HOME / "scores.csv", mode="a", header=False, index=False)
