@@ -26,7 +26,7 @@ bench: $(VENV)/installed-dev
 install: $(VENV)/installed
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.exit("Lastgood needs Python 3.11 or newer: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Lastgood needs Python 3.11 to 3.14: make PYTHON=python3.11")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
