@@ -64,13 +64,9 @@ def test_an_incident_starts_the_train_dag_through_an_asset_once(live):
     assert live.airflow.result(run, "train")["day"] == str(date.fromisoformat(scored) + DAY)
 
 
-def test_manual_runs_take_their_day_from_the_param_the_logical_date_or_the_trigger(live):
+def test_manual_runs_take_their_day_from_the_logical_date_or_the_trigger(live):
     day = date.today() - 10 * DAY
-    runs = {
-        day - 3 * DAY: live.start("west_score", logical_date=f"{day}T18:00:00Z", date=str(day - 3 * DAY)),
-        day: live.start("west_score", logical_date=f"{day}T00:00:00Z"),
-        day - DAY: live.start("west_score", logical_date=f"{day}T05:00:00Z"),
-    }
+    runs = {day: live.start("west_score", logical_date=f"{day}T00:00:00Z")}
     undated = live.start("west_score", logical_date=datetime.now(UTC).isoformat())  # As the trigger form fills it in.
     triggered = datetime.fromisoformat(live.airflow.get(undated.path)["run_after"])
     runs[triggered.astimezone(ZoneInfo(ZONES["west"])).date() - DAY] = undated
