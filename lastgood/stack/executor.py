@@ -4,6 +4,7 @@ import gc
 import time
 from typing import Any
 
+import requests
 from airflow.configuration import conf
 from airflow.executors.local_executor import LocalExecutor
 from airflow.sdk.listener import get_listener_manager
@@ -13,7 +14,7 @@ from sqlalchemy.sql.functions import now
 from lastgood.airflow.preload import preload_registry, preload_tasks
 from lastgood.home import Home
 from lastgood.stack import child, wakeup
-from lastgood.stack.client import START_SECONDS, answers, wait_until
+from lastgood.stack.client import START_SECONDS, direct_session, wait_until
 
 # One event can take the scheduler several loops, as when it marks an empty task done and then ends the run. So the
 # pause between loops starts short after each event, and grows. Running tasks need the CPU more than those loops do.
@@ -30,6 +31,14 @@ def _now_in_milliseconds(*_: Any, **__: Any) -> str:
     return "strftime('%Y-%m-%d %H:%M:%f000', 'now')"
 
 
+def _task_api_responds() -> bool:
+    try:
+        direct_session().get(f"{conf.get('core', 'execution_api_server_url')}health", timeout=START_SECONDS)
+    except requests.RequestException:
+        return False
+    return True
+
+
 class WarmExecutor(LocalExecutor):
     """The scheduler's own sleep is a fixed second between any two tasks. Set it to 0, and this waits in its place."""
 
@@ -41,8 +50,7 @@ class WarmExecutor(LocalExecutor):
             preload_registry(Home.find())
             get_listener_manager()
         # The API for tasks builds its routes at its first request, which takes longer than a task would wait.
-        health = f"{conf.get('core', 'execution_api_server_url')}health"
-        wait_until(lambda: answers(health, START_SECONDS), "the API server", START_SECONDS)
+        wait_until(_task_api_responds, "the API server", START_SECONDS)
         super().start()
         # LocalExecutor thaws everything after forking, and a full collection would then stall a run for a second.
         gc.freeze()
