@@ -5,13 +5,15 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.site import sitecustomize
+
 for name in [name for name in os.environ if name.startswith(("AIRFLOW", "AWS_", "MLFLOW_", "LASTGOOD_"))]:
     if not name.startswith("LASTGOOD_TEST_"):
         del os.environ[name]
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", DO_NOT_TRACK="true", AWS_EC2_METADATA_DISABLED="true")
 # The workers already fill the cores, and idle OpenMP and BLAS threads spin.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-os.environ["PYTHONPATH"] = str(Path(__file__).parent / "support" / "site")
+os.environ["PYTHONPATH"] = str(Path(sitecustomize.__file__).parent)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
@@ -22,10 +24,23 @@ pytest_plugins = [
     f"tests.support.{name}" for name in ("sql", "databases", "snapshots", "homes", "receivers", "airflow")
 ]
 
-# At the default threshold, the garbage collector spends a tenth of the run walking through the imported libraries.
-gc.set_threshold(50_000, 20, 100)
 # A long file that started last would leave the other workers idle.
-LONGEST_FIRST = ("team/", "dags/test_runs", "demo/", "stack/", "console/", "steps/test_crashes", "dags/", "steps/")
+LONGEST_FIRST = (
+    "team/test_stack",
+    "demo/",
+    "steps/test_crashes",
+    "dags/test_runs",
+    "stack/",
+    "replay/",
+    "team/",
+    "console/",
+    "steps/test_rules_hold",
+    "dags/",
+    "serve/",
+    "registry/",
+    "steps/",
+    "training/",
+)
 
 
 def pytest_collection_modifyitems(items):
