@@ -1,6 +1,6 @@
 import pytest
 
-from lastgood.ingest import stage
+from lastgood.ingest import reader
 from lastgood.sources import text
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
 
@@ -74,8 +74,8 @@ def test_a_grown_file_is_read_only_where_it_changed(project, monkeypatch):
     put(project, "rides.csv", history)
     declare(project)
     take(project)
-    lines, typed = [], stage.typed
-    monkeypatch.setattr(stage, "typed", lambda cells, *rest: lines.extend(cells.lines) or typed(cells, *rest))
+    lines, typed = [], reader.typed
+    monkeypatch.setattr(reader, "typed", lambda cells, *rest: lines.extend(cells.lines) or typed(cells, *rest))
     put(project, "rides.csv", history + day(29))
     assert take(project).changed == 2
     assert len(lines) < 12
