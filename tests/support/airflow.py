@@ -7,7 +7,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -163,13 +163,16 @@ def dags(tmp_path_factory, empty_registry, pager):
     bookings.write(project.home)
     roses.write(project.home)
     # Bound, and so nobody else's, but not listening.
-    with socket.socket() as closed:
+    with socket.socket() as closed, ExitStack() as running:
         closed.bind(("127.0.0.1", 0))
         url = f"postgresql://127.0.0.1:{closed.getsockname()[1]}/rides"
         source = {"url": url, "table": "rides", "time": "time"}
         project.pipeline("offline", source=source, model=QUICK_MODEL, alerts=pager.alerts("offline"))
-        with airflow_alone(project.home) as stack:
-            yield Running(project, stack.client())
+        with pytest.MonkeyPatch.context() as patch:
+            # No test changes the shape of a DAG, and each task reads its pipeline's file anew.
+            patch.setenv("AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL", "3600")
+            stack = running.enter_context(airflow_alone(project.home))
+        yield Running(project, stack.client())
 
 
 @pytest.fixture(scope="module")
