@@ -12,7 +12,7 @@ from lastgood.context import PipelineContext
 from lastgood.store import incidents, messages, notices, predictions, scores
 from lastgood.store.incidents import Incident
 from lastgood.store.messages import Message
-from lastgood.store.scores import DayScore, DayStatus
+from lastgood.store.scores import DayOutline, DayScore, DayStatus
 from lastgood_scoring.episodes import Episode, episodes
 from lastgood_scoring.findings import BEFORE_LABELS, Finding, watch_of
 
@@ -28,18 +28,21 @@ def scoring_lock(ctx: PipelineContext) -> AbstractContextManager[None]:
 def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> None:
     """Call it under the scoring lock, once the days' findings are stored. It also completes a call that died."""
     known, findings = incidents.read(ctx.store, ctx.name), incidents.read_findings(ctx.store, ctx.name)
-    stored = scores.read(ctx.store, ctx.name, _earliest(known, findings, days))
+    stored = scores.outlines(ctx.store, ctx.name, _earliest(known, findings, days))
     found = _episodes(ctx, findings, stored)
     newest = max((score.day for score in stored if score.is_scored), default=min(days))
     oldest_news = min(newest - NEWS, ctx.calendar.shift(newest, -1))
     news = set() if quiet else {day for day in days if day >= oldest_news}
     changes = _reconciled(ctx, known, found, stored)
-    restated = _restated(stored, found)
+    incident_days = {day for episode in found for day in episode.days}
+    stale = {one.day for one in stored if one.is_scored and (one.status == "incident") != (one.day in incident_days)}
+    as_stored = scores.of_days(ctx.store, ctx.name, stale | news)
+    restated = [_restated(score, incident_days) for score in as_stored]
     warned = [score for score in restated if score.day in news and score.status == "warning"]
     warned = warned if any(channel.warnings for channel in ctx.pipeline.alerts.notify) else []
     before = {incident.id: incident for incident in known}
     with ctx.store.write() as connection:
-        scores.append(connection, ctx.name, [new for new, old in zip(restated, stored, strict=True) if new != old])
+        scores.append(connection, ctx.name, [new for new, old in zip(restated, as_stored, strict=True) if new != old])
         for incident, its_days in changes:
             if not incident.id:
                 incident = replace(incident, id=incidents.add(connection, ctx.name, incident))
@@ -67,7 +70,7 @@ def acknowledge(ctx: PipelineContext, reason: str) -> tuple[list[Incident], list
     return taken, texts
 
 
-def _episodes(ctx: PipelineContext, findings: Sequence[Finding], stored: Sequence[DayScore]) -> list[Episode]:
+def _episodes(ctx: PipelineContext, findings: Sequence[Finding], stored: Sequence[DayOutline]) -> list[Episode]:
     """A day that waits for its labels can end a fault in the features, but only a scored one can end the others."""
     early = [finding for finding in findings if finding.watch in BEFORE_LABELS]
     late = [finding for finding in findings if finding.watch not in BEFORE_LABELS]
@@ -81,7 +84,7 @@ def _earliest(known: Sequence[Incident], findings: Sequence[Finding], days: Coll
 
 
 def _reconciled(
-    ctx: PipelineContext, known: list[Incident], found: list[Episode], stored: Sequence[DayScore]
+    ctx: PipelineContext, known: list[Incident], found: list[Episode], stored: Sequence[DayOutline]
 ) -> list[tuple[Incident, set[date]]]:
     """Each incident as it now stands, with its days. One that is new has the id 0."""
     unclaimed, changes = list(known), []
@@ -113,14 +116,9 @@ def _overlap(incident: Incident, episode: Episode, series: list[str]) -> bool:
     )
 
 
-def _restated(stored: list[DayScore], found: list[Episode]) -> list[DayScore]:
-    incident_days = {day for episode in found for day in episode.days}
-
-    def restate(score: DayScore) -> DayScore:
-        status: DayStatus = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
-        return score if not score.is_scored or status == score.status else replace(score, status=status)
-
-    return [restate(score) for score in stored]
+def _restated(score: DayScore, incident_days: Collection[date]) -> DayScore:
+    status: DayStatus = "incident" if score.day in incident_days else "warning" if score.over_limit else "all_clear"
+    return replace(score, status=status) if score.is_scored else score
 
 
 def _tell(

@@ -11,7 +11,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -183,6 +183,19 @@ class DayScore:
         return record | {name: value for name, value in sorted(figures.items()) if name not in record}
 
 
+class DayOutline(NamedTuple):
+    """A day's score without its figures, for reading years of days."""
+
+    day: date
+    status: DayStatus
+    version: int | None
+    issue: int | None
+
+    @property
+    def is_scored(self) -> bool:
+        return self.issue is not None and self.status in ("all_clear", "warning", "incident")
+
+
 @dataclass(frozen=True)
 class ChallengerScore:
     """A challenger's metric on one period, and production's on the same rows."""
@@ -232,6 +245,18 @@ def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
 def read(store: Store, pipeline: str, first: date = date.min, last: date = date.max) -> list[DayScore]:
     """Oldest first."""
     return _read(store, _last_ids(pipeline, scorings.c.day.between(first, last)))
+
+
+def of_days(store: Store, pipeline: str, days: Collection[date]) -> list[DayScore]:
+    return _read(store, _last_ids(pipeline, scorings.c.day.in_(days)))
+
+
+def outlines(store: Store, pipeline: str, first: date = date.min) -> list[DayOutline]:
+    query = sa.select(*scorings.c[DayOutline._fields]).where(
+        scorings.c.id.in_(_last_ids(pipeline, scorings.c.day >= first))
+    )
+    with store.read() as connection:
+        return [DayOutline(*row) for row in connection.execute(query).all()]
 
 
 def newest(store: Store, pipeline: str, count: int) -> list[DayScore]:

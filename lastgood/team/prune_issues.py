@@ -15,7 +15,7 @@ def prune_issues(ctx: PipelineContext, days: int, *, act: bool) -> int:
         return 0
     before, count = ctx.calendar.start(ctx.today - timedelta(days)), 0
     written = min((cursor_of(ctx, section).position for section in ctx.pipeline.outputs), default=None)
-    scored_on = {one.day: one.issue for one in scores.read(ctx.store, ctx.name) if one.is_scored}
+    scored_on = {one.day: one.issue for one in scores.outlines(ctx.store, ctx.name) if one.is_scored}
     for pipeline in (ctx.pipeline, predictions.for_challengers(ctx.pipeline)):
         replaced = predictions.replaced_issues(ctx.store, pipeline, before, written)
         spare = [one for one in replaced if one.day in scored_on and one.id != scored_on[one.day]]
