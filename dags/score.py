@@ -20,6 +20,7 @@ BACKFILL_HELP = (
     "23 to 27 December scores 22 to 26. To name the days that are scored, trigger one run with `date` and `to`."
 )
 RANGE_HELP = "Score every day from `date` to this one, and send no message."
+UNSCORED = ("awaiting_actuals", "not_scored")
 BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "raise_alert"}
 
 
@@ -48,6 +49,8 @@ def score(task: TaskRun) -> dict[str, Any]:
         raise AirflowSkipException(result.note)
     if was_scored:
         raise AirflowSkipException(f"No {task.ctx.calendar.period} has ended since {result.day} was scored.")
+    if result.status in UNSCORED:
+        task.note = f"{result.day}: {result.status.replace('_', ' ')}"
     figures = {name: getattr(result, name) for name in ("status", "version", "mae", "metric", "value", "limit", "note")}
     return {"day": str(result.day), **figures, "sentence": result.sentence}
 

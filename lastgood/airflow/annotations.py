@@ -31,6 +31,17 @@ def _tasks(dag_id: str, run_id: str) -> dict[str, tuple[int | None, str]]:
     return task_runs.read(_store(), dag_id, run_id)
 
 
+def _notes(dag_run: Any) -> list[str]:
+    """A task that a rerun skipped has still its earlier note in the store, and one that crashed has none."""
+    stored = {task_id: note for task_id, (_, note) in _tasks(dag_run.dag_id, dag_run.run_id).items()}
+    notes = {
+        stored.get(task.task_id) or (f"{task.task_id} failed" if task.state == "failed" else "")
+        for task in dag_run.task_instances
+        if task.state in ("success", "failed")
+    }
+    return sorted(notes - {""})
+
+
 class RunNotes:
     """A listener. Airflow marks a run that has a note in the grid, and logs an error that a listener raises."""
 
@@ -39,7 +50,7 @@ class RunNotes:
         is_ours = dag_run.dag is not None and "lastgood" in dag_run.dag.tags
         # A person's own note is left alone.
         if is_ours and (dag_run.note or NOTE_PREFIX).startswith(NOTE_PREFIX):
-            notes = sorted({note for _, note in _tasks(dag_run.dag_id, dag_run.run_id).values() if note})
+            notes = _notes(dag_run)
             if notes or dag_run.note:
                 dag_run.note = (NOTE_PREFIX + ("; ".join(notes) or "run again"))[:MAX_NOTE]
 

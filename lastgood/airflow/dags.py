@@ -66,7 +66,7 @@ def retrain_requested(pipeline: Pipeline) -> Asset:
 
 
 def date_param(description: str, name: str = "date") -> dict[str, Param]:
-    return {name: Param(None, type=["null", "string"], format="date", description=description)}
+    return {name: Param(None, type=["null", "string"], format="date", description_md=description)}
 
 
 def extract(task: TaskRun) -> None:

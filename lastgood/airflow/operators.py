@@ -41,7 +41,6 @@ class Step(BaseOperator):
         except UnavailableError as error:
             raise AirflowException(str(error)) from None
         except LastgoodError as error:
-            task.note = task.note or f"{task.task_id} failed"
             raise AirflowFailException(str(error)) from (NotifiedError() if isinstance(error, NotifiedError) else None)
         except Exception as error:
             trace = traceback.format_exc()

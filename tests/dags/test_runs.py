@@ -97,7 +97,8 @@ def test_days_that_cannot_be_scored_skip_and_do_not_fail(dags):
 
     dags.project.json("train", "daily", "--date", "2024-03-03")
     assert dags.run("daily_score", date="2024-01-20")[1] == {"extract": OK, "validate": OK, **skipped}
-    assert dags.run("daily_score", date="2024-04-01")[1] == scored(None)
+    run, states = dags.run("daily_score", date="2024-04-01")
+    assert (states, dags.airflow.get(run.path)["note"]) == (scored(None), "Lastgood: 2024-04-01: awaiting actuals")
 
     dags.run("daily_score", date="2024-03-23", to="2024-03-27")
     scores = dags.project.export("scores", "daily")
@@ -122,6 +123,14 @@ def test_a_backfill_scores_the_days_that_had_just_ended_and_sends_nothing(dags, 
     assert len(dags.project.export("incidents", "backfilled")) > 0
     dags.project.run("ingest", "backfilled")
     assert (pager.messages_of("backfilled"), pager.beats("backfilled")) == ([], 0)
+
+    # Once the rows are corrected, a rerun skips `raise_alert`, and its note must not stay.
+    run = dags.airflow.runs("backfilled_score")[1]
+    assert dags.airflow.get(run.path)["note"] == "Lastgood: 2024-03-29: incident"
+    dags.project.deliver(rides(), "data/tripled.csv")
+    dags.airflow.post(f"{run.path}/clear", dry_run=False)
+    assert dags.airflow.finish(run, retries=False)["raise_alert"] == SKIPPED
+    assert dags.airflow.get(run.path)["note"] == "Lastgood: run again"
 
 
 @pytest.mark.parametrize(("kind", "title"), [("score", "run failed"), ("train", "retrain failed")])
@@ -157,6 +166,7 @@ def test_a_killed_task_is_told_and_the_notice_ends_when_it_succeeds(dags, pager)
     wait_until(lambda: pager.messages_of("killed"), "the message", 300)
     dags.airflow.finish(run)
     assert "`extract` failed" in dags.project.run("status", "killed").text
+    assert dags.airflow.get(run.path)["note"] == "Lastgood: extract failed"
 
     dags.clear(run, "extract")
     assert "`extract` failed" not in dags.project.run("status", "killed").text
