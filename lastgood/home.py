@@ -90,6 +90,10 @@ class Links:
     def run(self, run_id: str) -> str:
         return f"{self.mlflow}/#/runs/{quote(run_id)}"
 
+    def runs(self, experiment_id: str) -> str:
+        """In MLflow's view for model training. Without the query, a first visit gets its GenAI view."""
+        return f"{self.mlflow}/#/experiments/{quote(experiment_id)}/runs?workflowType=machine_learning"
+
     def console(self, pipeline: str, view: str = "") -> str:
         return f"{self.airflow}/lastgood/{quote(pipeline)}/{view}".rstrip("/")
 

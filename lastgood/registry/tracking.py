@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.errors import UnavailableError
-from lastgood.home import Home
+from lastgood.home import Home, Links
 from lastgood.redaction import without_secrets
 from lastgood.registry.connection import Connection, ignoring
 from lastgood.registry.copies import Copies
@@ -38,8 +38,9 @@ MISSING = "RESOURCE_DOES_NOT_EXIST"
 INVALID = "INVALID_PARAMETER_VALUE"
 MAX_TEXT = 4900
 MAX_METRICS_PER_CALL = 1000
-STATE = "**Now:** "
-# Without it, MLflow opens an experiment in its GenAI view, which shows no runs.
+# Plain text, since the list of versions does not render Markdown.
+STATE = "Now: "
+# Where MLflow's pages heed it, an experiment opens on its runs. Those of 3.19 go by a switch in the browser instead.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 ORPHAN = "Orphan: its retrain stopped before the gate judged it. It never served."
 
@@ -124,7 +125,10 @@ class MlflowRegistry:
                 client.log_artifacts(run_id, folder)
         with self.call() as client:
             if not client.search_registered_models(f"name = '{self.name}'"):
-                client.create_registered_model(self.name, description="Trained, gated and promoted by Lastgood.")
+                # A bare fragment, which holds at any address of MLflow.
+                runs = Links(mlflow="").runs(self.experiment(client)).removeprefix("/")
+                about = f"Trained, gated and promoted by Lastgood. See [its runs]({runs})."
+                client.create_registered_model(self.name, description=about)
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
             tags = {VERDICT: "unjudged", FINGERPRINT: fingerprint}
             return _ref(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))

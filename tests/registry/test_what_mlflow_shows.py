@@ -20,7 +20,7 @@ def test_each_version_shows_its_state_and_the_model_shows_a_hold(bike, caplog):
     train(bike, 5)
     assert "moved to version 2 in MLflow" in caplog.text
     assert states(bike, 5) == ["superseded", "serving, held", "rolled back", "refused", "waiting"]
-    assert version_entry(bike, 3).description.startswith("**Now:** Rolled back")
+    assert version_entry(bike, 3).description.startswith("Now: Rolled back")
     assert "lastgood resume bike" in client(bike).get_registered_model("bike").description
 
     bike.json("promote", "bike", 5)
@@ -36,3 +36,5 @@ def test_the_experiment_opens_on_its_runs_and_their_names_differ(bike):
     names = {run.info.run_name for run in client(bike).search_runs([experiment.experiment_id])}
     assert names == {"bike 2024-02-11", "bike 2024-02-11 (2)"}
     assert experiment.tags["mlflow.experimentKind"] == "custom_model_development"
+    link = f"(#/experiments/{experiment.experiment_id}/runs?workflowType=machine_learning)"
+    assert link in client(bike).get_registered_model("bike").description
