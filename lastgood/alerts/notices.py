@@ -41,6 +41,10 @@ CONSOLE_VIEWS = dict.fromkeys(("halt", "check_warning", "source_missing"), "data
 )
 
 
+def title_of(kind: str) -> str:
+    return _TITLES.get(kind, kind.replace("_", " "))
+
+
 def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
     """Record a notice and queue its message, unless one of this kind and key stands."""
     if key in notices.keys(ctx.store, ctx.name, kind):
@@ -49,7 +53,7 @@ def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
     text = text.replace("\0", "\\0")
     current = ledger.read(ctx.store, ctx.name).current
     version = current.version if current else None
-    title = f"{ctx.name}: {_TITLES.get(kind, kind.replace('_', ' '))}"
+    title = f"{ctx.name}: {title_of(kind)}"
     with ctx.store.write() as connection:
         if notices.add(connection, ctx.name, kind, key, text, ctx.now()):
             post(ctx, connection, Message(_topic(kind, key), "notice", title, text), version)

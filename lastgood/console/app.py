@@ -124,8 +124,8 @@ class Visit:
         shared = {"url": _urls(self.request, self.ctx.name), "summary": self.summary, "may_act": self.may_act}
         return HTMLResponse(pages.render(template, **pages.about(self.ctx), **shared, **values), status)
 
-    def require(self, kind: str) -> None:
-        if pages.kind_of(self.ctx) != kind:
+    def require(self, *kinds: str) -> None:
+        if pages.kind_of(self.ctx) not in kinds:
             raise HTTPException(404, f"{self.ctx.name} has no such view.")
 
 
@@ -153,7 +153,8 @@ def overview(request: Request, who: Who) -> Response:
         except LastgoodError as error:
             headline = "The file is broken" if isinstance(error, UsageError) else "Cannot be read"
             return {"name": name, "tone": "bad", "headline": headline, "problem": str(error)}
-        return {"name": name, "tone": found.tone, "headline": found.headline, "summary": found, **pages.about(ctx)}
+        shown = {"summary": found, "bars": summary.history_bars(ctx, found), **pages.about(ctx)}
+        return {"name": name, "tone": found.tone, "headline": found.headline, **shown}
 
     # Side by side, so that a server that is down is waited for once.
     with ThreadPoolExecutor(PIPELINES_AT_ONCE) as pool:
@@ -201,8 +202,8 @@ def download(visit: Visiting, series: Text = "", level: Text = "", first: First 
 
 @router.get("/{name}/quality")
 def quality(visit: Visiting) -> Response:
-    visit.require("timed_rows")
-    return visit.page("quality.html", **pages.quality_page(visit.ctx))
+    visit.require(*pages.ROW_KINDS)
+    return visit.page("quality.html", **pages.quality_page(visit.ctx, visit.summary))
 
 
 @router.get("/{name}/data")

@@ -13,15 +13,17 @@ from lastgood.store.scores import DayScore
 from lastgood_training.calendar import Calendar
 from lastgood_training.metrics import METRICS
 
-Style = Literal["actual", "forecast", "second", "lower", "upper", "limit", "bar", "warning", "incident"]
-Axis = Literal["time", "day", "number"]
+Style = Literal[
+    "actual", "forecast", "second", "lower", "upper", "limit", "bar", "warning", "incident", "before", "now"
+]
+Axis = Literal["time", "day", "number", "name"]
 
 
 @dataclass(frozen=True)
 class Line:
     label: str
     style: Style
-    """`lower` and `upper` are the edges of a band. `bar`, `warning` and `incident` are bars."""
+    """`lower` and `upper` are the edges of a band. `bar` and those after it are bars, the last two in pairs."""
     values: Iterable[float | None]
 
 
@@ -37,6 +39,9 @@ class Chart:
     """The stretches of incidents."""
     marks: Sequence[tuple[float, str]] = ()
     x_label: str = ""
+    names: Sequence[str] = ()
+    """On the axis `name`, what stands for each x."""
+    unit: Literal["", "%"] = ""
 
     def as_json(self) -> dict[str, Any]:
         lines = [{**vars(line), "values": [_rounded(value) for value in line.values]} for line in self.lines]
@@ -59,6 +64,10 @@ def midnight(day: date, zone: ZoneInfo) -> int:
 
 def by_day(title: str, calendar: Calendar, days: Iterable[date], lines: Sequence[Line], **more: Any) -> Chart:
     return Chart(title, "day", [midnight(day, calendar.zone) for day in days], lines, calendar.timezone, **more)
+
+
+def by_name(title: str, names: Sequence[str], lines: Sequence[Line], **more: Any) -> Chart:
+    return Chart(title, "name", list(range(len(names))), lines, names=names, **more)
 
 
 def incident_spans(incidents: Iterable[Incident], calendar: Calendar, *, centred: bool) -> list[tuple[float, float]]:

@@ -1,5 +1,6 @@
 """The data view: rows by day, deliveries, halts, checks, and how the features have moved."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -12,6 +13,7 @@ from lastgood.console.charts import Chart, Line
 from lastgood.context import PipelineContext
 from lastgood.pipeline.sections import Check
 from lastgood.redaction import without_secrets
+from lastgood.sources.cells import spell
 from lastgood.store import browsing, notices
 from lastgood.store.deliveries import load_halts
 from lastgood_training.calendar import as_date
@@ -45,6 +47,12 @@ class Data:
     checks: list[tuple[str, str]]
     """The rule, and what a failure does."""
 
+    @property
+    def failing(self) -> set[int]:
+        """The places in the file, from 1, of the checks that a halt or a warning names."""
+        texts = [*self.warnings, *(text for _, text in self.halts)]
+        return {int(number) for text in texts for number in re.findall(r"\(check (\d+) in ", text)}
+
 
 @dataclass(frozen=True)
 class Feature:
@@ -70,19 +78,24 @@ def read(ctx: PipelineContext, page: int = 1) -> Data:
         )
         for name, status, rows, modified, span in found[:PAGE]
     ]
+    standing = notices.read(ctx.store, ctx.name)
     return Data(
         chart=_rows_chart(ctx) if ctx.pipeline.timed else None,
         deliveries=deliveries,
         has_more=len(found) > PAGE,
         halts=[(name, text.removeprefix(f"{ctx.name}: ")) for name, own in halts.items() for text in own.values()],
-        warnings=[one.text for one in notices.read(ctx.store, ctx.name) if one.kind == "check_warning"],
+        warnings=[one.text.removeprefix(f"{ctx.name}: ") for one in standing if one.kind == "check_warning"],
         checks=[(_rule(check), check.on_failure) for check in ctx.pipeline.checks],
     )
 
 
 def _rule(check: Check) -> str:
     settings = check.model_dump(exclude_defaults=True, exclude={"on_failure"})
-    return "; ".join(f"{key}: {', '.join(one) if isinstance(one, tuple) else one}" for key, one in settings.items())
+    return "; ".join(f"{key}: {_as_written(value)}" for key, value in settings.items())
+
+
+def _as_written(value: object) -> str:
+    return ", ".join(value) if isinstance(value, tuple) else spell(value)
 
 
 def _rows_chart(ctx: PipelineContext) -> Chart | None:
@@ -94,8 +107,10 @@ def _rows_chart(ctx: PipelineContext) -> Chart | None:
     return charts.by_day(f"Published rows by {calendar.period}", calendar, periods, [Line("Rows", "bar", counts)])
 
 
-def features(ctx: PipelineContext, last: date, names: Sequence[str] | None = None) -> list[Feature]:
-    """The numeric features over the weeks up to that day, those that moved most first."""
+def features(
+    ctx: PipelineContext, last: date, names: Sequence[str] | None = None, newest: int = RECENT_PERIODS
+) -> list[Feature]:
+    """The numeric features over the weeks up to that day. Those that moved most in the `newest` periods come first."""
     calendar, columns = ctx.calendar, list(ctx.settings.features if names is None else names)
     if not columns:
         return []
@@ -109,9 +124,9 @@ def features(ctx: PipelineContext, last: date, names: Sequence[str] | None = Non
     for name, column in rows.select_dtypes("number").items():
         figures = column.groupby(places).agg(["mean", "min", "max"]).reindex(range(len(periods)))
         means = figures["mean"].dropna().to_numpy()
-        if len(means) <= RECENT_PERIODS:
+        if len(means) <= RECENT_PERIODS or figures["mean"].tail(newest).isna().all():
             continue
-        recent, before = means[-RECENT_PERIODS:], means[:-RECENT_PERIODS]
+        recent, before = means[-newest:], means[:-newest]
         spread = before.std() if np.ptp(before) else means.std()
         drift = (recent.mean() - before.mean()) / spread if np.ptp(means) else 0.0
         lines = [

@@ -133,6 +133,12 @@ class Forecasts:
             raise UsageError(f"One range covers at most {MOST_PERIODS:,} {calendar.period}s. Check the dates.")
         return calendar.start(first), calendar.end(last)
 
+    def moved(self, curve: Curve, direction: int) -> dict[str, date]:
+        """The `from_` and `to` of the range that is as long, and half its length earlier (-1) or later (1)."""
+        calendar = self.calendar
+        step = direction * max((calendar.number(curve.last) - calendar.number(curve.first) + 1) // 2, 1)
+        return {"from_": calendar.shift(curve.first, step), "to": calendar.end(calendar.shift(curve.last, step))}
+
     def curve(self, subject: Subject, first: date, last: date, incidents: Sequence[Incident] = ()) -> Curve:
         calendar = self.calendar
         newest = min(last, max(self.now, self.last_target or self.now))
@@ -154,6 +160,7 @@ class Forecasts:
                 lines,
                 calendar.timezone,
                 charts.incident_spans(shown, calendar, centred=by_period),
+                [(charts.midnight(self.ctx.today, calendar.zone), "today")] if first < self.ctx.today <= last else [],
             )
         return Curve(subject, first, last, table, by_period, averaged, chart)
 

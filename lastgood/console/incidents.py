@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import date
 
-from lastgood.console import charts, data, rows
+from lastgood.console import charts, data, drift
 from lastgood.console.charts import Chart
 from lastgood.console.forecast import Curve, Forecasts, Subject
 from lastgood.context import PipelineContext
@@ -16,6 +16,8 @@ MOST_CHARTS = 3
 PERIODS_BEFORE = 7
 PERIODS_AFTER = 3
 ERRORS_BEFORE = 28
+# In standard deviations of a feature's mean by period.
+UNUSUAL_MOVE = 2.5
 NEXT_STEPS = {
     "level_shift": (
         "If the world has changed for good, retrain. If it was a one-off, such as a storm or a closure, acknowledge "
@@ -42,6 +44,8 @@ class IncidentView:
     incident: Incident
     curves: list[Curve]
     features: list[Chart]
+    unusual_features: list[data.Feature]
+    """For errors in a forecast: the features that were far from their usual values on the first day."""
     errors: Chart | None
     findings: list[Finding]
     changes: list[LedgerEntry]
@@ -66,12 +70,16 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView
     spans = charts.incident_spans([incident], calendar, centred=True)
     features = [one.chart for one in data.features(ctx, last, names[:MOST_CHARTS])] if names and is_forecast else []
     if names and not is_forecast:
-        features = [one.chart for one in rows.feature_drift(ctx, last) if one.latest.feature in names][:MOST_CHARTS]
+        drifts = drift.by_feature(ctx, last, incident.opened, names[:MOST_CHARTS])
+        features = [chart for one in drifts for chart in (one.distribution, one.chart) if chart]
+    is_about_errors = is_forecast and watch_of(incident.cause) == "errors"
+    moves = data.features(ctx, incident.opened, newest=1) if is_about_errors else []
     days = scores.read(ctx.store, ctx.name, calendar.shift(incident.opened, -ERRORS_BEFORE), last)
     return IncidentView(
         incident,
         _curves(ctx, incident, first, calendar.end(last)) if is_forecast else [],
-        [replace(chart, spans=spans) for chart in features],
+        [replace(chart, spans=spans) if chart.axis == "day" else chart for chart in features],
+        [one for one in moves[:MOST_CHARTS] if abs(one.drift) >= UNUSUAL_MOVE],
         charts.error_chart(days, [incident], book.moves, calendar),
         findings,
         [move for move in book.moves if first <= calendar.day_of(move.moved_at) <= calendar.end(incident.last_day)],

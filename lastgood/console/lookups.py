@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pandas as pd
+
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.client_settings import client_settings
@@ -37,6 +39,7 @@ class Registration:
     description: str
     """It holds the gate's checks."""
     trained_by: str
+    experiment_id: str
 
 
 def aliases(ctx: PipelineContext) -> Aliases:
@@ -48,7 +51,7 @@ def registration(ctx: PipelineContext, ref: VersionRef) -> Registration:
         with Connection(ctx.home)() as client:
             entry, run = client.get_model_version(ctx.name, str(ref.version)), client.get_run(ref.run_id)
         description = entry.description if entry.run_id == ref.run_id else None
-        return Registration(description or "", run.data.tags.get("mlflow.user", ""))
+        return Registration(description or "", run.data.tags.get("mlflow.user", ""), run.info.experiment_id)
 
     return _ask_mlflow(ctx, ("registration", ref), read)
 
@@ -62,6 +65,10 @@ def metadata(ctx: PipelineContext, ref: VersionRef) -> ModelMetadata:
             return ModelMetadata.model_validate_json(Path(file).read_bytes())
 
     return _ask_mlflow(ctx, ("metadata", ref), read)
+
+
+def holdout(ctx: PipelineContext, ref: VersionRef) -> pd.DataFrame:
+    return _ask_mlflow(ctx, ("holdout", ref), lambda: ctx.registry.holdout(ref.run_id))
 
 
 def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:

@@ -11,10 +11,11 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup, escape
 
-from lastgood.console import charts, data, rows, summary, versions
+from lastgood.console import charts, data, drift, rows, summary, versions
 from lastgood.console.forecast import Forecasts, Subject
 from lastgood.console.summary import Summary
 from lastgood.context import PipelineContext
+from lastgood.errors import UnavailableError
 from lastgood.home import Links, split_dag_id
 from lastgood.redaction import without_secrets
 from lastgood_training.arrays import figure
@@ -24,6 +25,7 @@ STYLES = ("uplot/uPlot.min.css", "console.css")
 SCRIPTS = ("uplot/uPlot.iife.min.js", "console.js")
 # No pipeline can have this name.
 STATIC_PATH = "/~static"
+ROW_KINDS = ("rows", "timed_rows")
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ def about(ctx: PipelineContext) -> dict[str, Any]:
         "period": ctx.calendar.period,
         "zone": ctx.pipeline.zone,
         "today": ctx.today,
+        "made": ctx.now(),
         "links": Links.of(ctx.home),
     }
 
@@ -81,8 +84,14 @@ def front_page(ctx: PipelineContext, found: Summary) -> dict[str, Any]:
     return {"data": data.read(ctx)}
 
 
-def quality_page(ctx: PipelineContext) -> dict[str, Any]:
-    return {"labelled": rows.labelled(ctx), "drift": rows.feature_drift(ctx)}
+def quality_page(ctx: PipelineContext, found: Summary) -> dict[str, Any]:
+    """Rows without a time are never scored by day, so production's holdout stands in."""
+    if ctx.pipeline.timed:
+        return {"labelled": rows.labelled(ctx), "drift": drift.by_feature(ctx)}
+    try:
+        return {"labelled": found.serving.production and rows.held_out(ctx, found.serving.production)}
+    except UnavailableError as error:
+        return {"unavailable": str(error)}
 
 
 def forecast_page(
@@ -114,7 +123,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"figure": _figure, "prose": _prose, "moment": _moment, "count": "{:,.0f}".format}
     environment.filters |= {"words": lambda name: name.replace("_", " "), "holdout": versions.holdout_text}
     environment.filters |= {"percent": "{:.0%}".format, "metric": charts.metric_label}
-    environment.globals |= {"STATIC_PATH": STATIC_PATH, "STYLES": STYLES, "SCRIPTS": SCRIPTS}
+    environment.globals |= {"STATIC_PATH": STATIC_PATH, "STYLES": STYLES, "SCRIPTS": SCRIPTS, "ROW_KINDS": ROW_KINDS}
     return environment
 
 

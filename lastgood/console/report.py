@@ -18,8 +18,8 @@ def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> s
     values = pages.front_page(ctx, found)
     if forecasts := values.get("forecasts"):
         values |= {"leads": forecasts.leads(values["curve"].last), "features": data.features(ctx, forecasts.now)}
-    if pages.kind_of(ctx) == "timed_rows":
-        values |= pages.quality_page(ctx)
+    if pages.kind_of(ctx) in pages.ROW_KINDS:
+        values |= pages.quality_page(ctx, found)
     if replayed is None and "data" not in values:
         values["data"] = data.read(ctx)
     newest = found.incidents[::-1][:INCIDENTS_CHARTED]
@@ -32,7 +32,6 @@ def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> s
         **pages.about(ctx),
         **values,
         summary=found,
-        made=ctx.now(),
         replayed=replayed,
         incident_views=[incidents.read(ctx, incident, found.serving.ledger) for incident in newest],
         versions=versions.listed(ctx, found.serving)[: versions.PAGE],

@@ -1,78 +1,47 @@
-"""The views of timed rows: what waits for labels, drift by feature, calibration and the confusion matrix."""
+"""The views of rows: what waits for labels, calibration, and the confusion matrix or the residuals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
 
 import numpy as np
 import pandas as pd
 
-from lastgood.console import charts
+from lastgood.console import charts, histograms, lookups
 from lastgood.console.charts import Chart, Line
+from lastgood.console.histograms import OTHERS
 from lastgood.context import PipelineContext
 from lastgood.steps.daily.row_predictions import joined, with_labels
-from lastgood.store import drift, row_predictions, scores, versions
+from lastgood.store import row_predictions, scores, versions
 from lastgood.store.scores import DayScore
-from lastgood_scoring.drift import PREDICTION, Drift
-from lastgood_training.calendar import DAY
+from lastgood.store.versions import VersionRef
+from lastgood_scoring.samples import sampled
 from lastgood_training.dataset import labels
 from lastgood_training.settings import TIME
 
-DRIFT_DAYS = 42
 LABELLED_DAYS = 14
 # No further day is read once this many rows have been.
 ENOUGH_ROWS = 100_000
 BINS = 10
 MOST_CLASSES = 12
-OTHERS = "(others)"
-
-
-@dataclass(frozen=True)
-class FeatureDrift:
-    latest: Drift
-    fault: Drift | None
-    """The newest day on which it drifted."""
-    chart: Chart
-
-    @property
-    def is_prediction(self) -> bool:
-        return self.latest.feature == PREDICTION
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """How the predictions of the newest scored days compare with their labels."""
+    """How predictions compare with their labels."""
 
-    first: date
-    last: date
     rows: int
+    origin: str
+    """Where the rows are from, in words."""
     calibration: Chart
-    confusion: pd.DataFrame | None
+    confusion: pd.DataFrame | None = None
     """Counts, with a row for each label and a column for each prediction."""
+    residuals: Chart | None = None
 
 
 def waiting(ctx: PipelineContext) -> list[DayScore]:
     """The days whose labels have not come, newest first."""
     recent = scores.newest(ctx.store, ctx.name, ctx.calendar.gap + LABELLED_DAYS)
     return [day for day in recent if day.status == "awaiting_actuals"]
-
-
-def feature_drift(ctx: PipelineContext, until: date = date.max) -> list[FeatureDrift]:
-    """The prediction, then the features that drift now, then the others by importance."""
-    last = min(drift.last_day(ctx.store, ctx.name) or ctx.today, until)
-    first = last - (DRIFT_DAYS - 1) * DAY
-    by_feature: dict[str, list[Drift]] = {}
-    for one in drift.read(ctx.store, ctx.name, first, last):
-        by_feature.setdefault(one.feature, []).append(one)
-    found = []
-    for name, days in by_feature.items():
-        lines = [
-            Line("Distance", "forecast", [one.distance for one in days]),
-            Line("Threshold", "limit", [one.threshold for one in days]),
-        ]
-        chart = charts.by_day(f"Drift of {name}", ctx.calendar, [one.day for one in days], lines)
-        found.append(FeatureDrift(days[-1], next((one for one in reversed(days) if one.cause), None), chart))
-    return sorted(found, key=lambda one: (not one.is_prediction, not one.latest.cause, -one.latest.importance))
 
 
 def labelled(ctx: PipelineContext) -> Labelled | None:
@@ -88,20 +57,30 @@ def labelled(ctx: PipelineContext) -> Labelled | None:
             break
     if not frames:
         return None
-    both = pd.concat(frames.values(), ignore_index=True)
-    span = min(frames), max(frames), len(both)
-    if settings.task == "regression":
-        return Labelled(*span, _calibration("Mean prediction", both["prediction"], both["actual"]), None)
-    predicted = labels(both["prediction"])
+    return _compared(pd.concat(frames.values(), ignore_index=True), f"{min(frames)} to {max(frames)}")
+
+
+def held_out(ctx: PipelineContext, ref: VersionRef) -> Labelled | None:
+    rows = lookups.holdout(ctx, ref)
+    some = rows.iloc[sampled(len(rows), ENOUGH_ROWS)]
+    return _compared(some, f"the holdout of version {ref.version}") if len(some) else None
+
+
+def _compared(both: pd.DataFrame, origin: str) -> Labelled:
     columns = sorted(name for name in both if name.startswith("probability_"))
+    if not columns:
+        shares = histograms.percentages(both["actual"] - both["prediction"])
+        lines, x_label = [Line("Rows", "bar", shares[0])], "Actual less prediction"
+        residuals = charts.by_name("Residuals", shares.index.tolist(), lines, x_label=x_label, unit="%")
+        calibration = _calibration("Mean prediction", both["prediction"], both["actual"])
+        return Labelled(len(both), origin, calibration, residuals=residuals)
+    actual, predicted = labels(both["actual"]), labels(both["prediction"])
     if len(columns) == 2:
         positive = columns[-1].removeprefix("probability_")
-        chart = _calibration(f"Probability of {positive}", both[columns[-1]], both["actual"] == positive)
+        chart = _calibration(f"Probability of {positive}", both[columns[-1]], actual == positive)
     else:
-        chart = _calibration(
-            "Probability of the predicted class", both[columns].max(axis=1), both["actual"] == predicted
-        )
-    return Labelled(*span, chart, _confusion([both["actual"], predicted]))
+        chart = _calibration("Probability of the predicted class", both[columns].max(axis=1), actual == predicted)
+    return Labelled(len(both), origin, chart, _confusion([actual, predicted]))
 
 
 def _calibration(x_label: str, predicted: pd.Series, observed: pd.Series) -> Chart:

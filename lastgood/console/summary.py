@@ -9,7 +9,7 @@ from typing import Literal
 from croniter import croniter
 
 from lastgood.alerts.delivery import undelivered
-from lastgood.alerts.notices import CONSOLE_VIEWS
+from lastgood.alerts.notices import CONSOLE_VIEWS, title_of
 from lastgood.console import charts, lookups
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
@@ -20,6 +20,7 @@ from lastgood.steps.aliases import no_production
 from lastgood.store import browsing, incidents, ledger, notices, scores, versions
 from lastgood.store.incidents import Incident
 from lastgood.store.ledger import Ledger
+from lastgood.store.published import Published
 from lastgood.store.scores import DayScore
 from lastgood.store.versions import VersionRecord, VersionRef
 
@@ -61,6 +62,19 @@ class Need:
     view: str = ""
     """The path, below the pipeline's own, of the view that says more."""
     acknowledgeable: bool = True
+    headline: str = "Needs a person"
+    """The pipeline's state, when this is its most urgent need."""
+
+
+@dataclass(frozen=True)
+class HistoryBar:
+    """One period in the overview's strip of recent scores."""
+
+    tone: Tone
+    height: float
+    """From 0 to 1."""
+    is_scored: bool
+    label: str
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,8 @@ class Summary:
     data_through: date | None
     data_is_stale: bool
     published_at: datetime | None
+    published_rows: int | None
+    """Counted only where there is no `data_through` to show."""
     next_runs: list[NextRun]
 
     @property
@@ -125,7 +141,11 @@ def summarise(ctx: PipelineContext, paused: Collection[str] = (), *, live: bool 
     days = scores.newest(ctx.store, ctx.name, RECENT_PERIODS + ctx.calendar.gap)[::-1]
     runs = _next_runs(ctx, paused) if live else []
     needs, acknowledged = _needs(ctx, state, known, live)
-    needs += [Need(f"{run.dag_id} is paused in Airflow.", acknowledgeable=False) for run in runs if run.paused]
+    needs += [
+        Need(f"{run.dag_id} is paused in Airflow.", acknowledgeable=False, headline="Paused")
+        for run in runs
+        if run.paused
+    ]
     through = ctx.rows.last_target_day() if ctx.pipeline.timed else None
     # Yesterday's rows may not be due yet.
     stale = live and through is not None and through < ctx.calendar.shift(ctx.calendar.to_score(ctx.today), -1)
@@ -142,6 +162,7 @@ def summarise(ctx: PipelineContext, paused: Collection[str] = (), *, live: bool 
         data_through=through,
         data_is_stale=stale,
         published_at=published[0].at if published else None,
+        published_rows=None if through else Published(ctx.store, ctx.pipeline).count(),
         next_runs=runs,
     )
 
@@ -151,6 +172,25 @@ def error_history(ctx: PipelineContext, summary: Summary) -> charts.Chart | None
         return None
     days = scores.read(ctx.store, ctx.name, ctx.calendar.shift(summary.days[-1].day, 1 - CHARTED_PERIODS))
     return charts.error_chart(days, summary.incidents, summary.serving.ledger.moves, ctx.calendar)
+
+
+def history_bars(ctx: PipelineContext, summary: Summary) -> list[HistoryBar]:
+    """The newest periods, oldest first. A period that waits for labels is as tall as its estimate."""
+    if not summary.days:
+        return []
+    calendar, last = ctx.calendar, summary.days[-1].day
+    periods = calendar.periods(calendar.shift(last, 1 - RECENT_PERIODS), last)
+    by_period = {calendar.start(day.day): day for day in summary.days}
+    days = [by_period.get(period) or DayScore(period, "not_scored") for period in periods]
+    values = [day.value or day.estimate or 0 for day in days]
+    bars = []
+    for day, value in zip(days, values, strict=True):
+        is_incident = any(one.opened <= day.day <= one.last_day for one in summary.incidents)
+        tone: Tone = "bad" if is_incident else "watch" if day.status == "warning" else "plain"
+        label = f"{day.day}: {'incident' if is_incident else day.status.replace('_', ' ')}. {day.in_words('.3g')}"
+        height = 1.0 if is_incident and not day.is_scored else value / (max(values) or 1)
+        bars.append(HistoryBar(tone, height, day.is_scored, label))
+    return bars
 
 
 def _last_scored(days: list[DayScore]) -> DayScore | None:
@@ -166,7 +206,12 @@ def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bo
             ended = set(health.KINDS) - set(found)
     if not state.unconfirmed:
         ended |= {"registry", "alias_deleted"}
-    recorded = [notice for notice in notices.read(ctx.store, ctx.name) if notice.kind not in ended]
+    # A fault that now has another key, such as a newer version that is stale too, replaces its earlier notice.
+    recorded = [
+        notice
+        for notice in notices.read(ctx.store, ctx.name)
+        if notice.kind not in ended and (notice.kind not in found or notice.key == found[notice.kind][0])
+    ]
     told = {(notice.kind, notice.key) for notice in recorded}
     texts = [(notice.kind, notice.text) for notice in recorded if notice.acknowledged_at is None]
     texts += [(kind, text) for kind, (key, text) in found.items() if (kind, key) not in told]
@@ -176,8 +221,11 @@ def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bo
         for one in known
         if one.waits
     ]
-    needs += [Need(_unprefixed(ctx, text), kind in URGENT, CONSOLE_VIEWS.get(kind, "")) for kind, text in texts]
-    needs += [Need(text, acknowledgeable=False) for text in undelivered(ctx)]
+    needs += [
+        Need(_unprefixed(ctx, text), kind in URGENT, CONSOLE_VIEWS.get(kind, ""), headline=_capital(title_of(kind)))
+        for kind, text in texts
+    ]
+    needs += [Need(text, acknowledgeable=False, headline="A message is stuck") for text in undelivered(ctx)]
     acknowledged = [_unprefixed(ctx, notice.text) for notice in recorded if notice.acknowledged_at]
     return sorted(needs, key=lambda need: not need.urgent), acknowledged
 
@@ -185,7 +233,11 @@ def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bo
 def _unprefixed(ctx: PipelineContext, text: str) -> str:
     """Messages start with the pipeline's name, which the page shows already. A file's name keeps its case."""
     rest = text.removeprefix(f"{ctx.name}: ")
-    return rest[0].upper() + rest[1:] if rest != text and rest.partition(" ")[0].isalpha() else rest
+    return _capital(rest) if rest != text and rest.partition(" ")[0].isalpha() else rest
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def _alias_needs(ctx: PipelineContext, state: Serving) -> list[Need]:
@@ -203,7 +255,9 @@ def _alias_needs(ctx: PipelineContext, state: Serving) -> list[Need]:
             "The next run records the move, or undoes it if that version must not serve."
         )
         return [Need(text, False, "versions", acknowledgeable=False)]
-    return [Need(no_production(ctx), acknowledgeable=False)] if ctx.pipeline.model and not recorded else []
+    if ctx.pipeline.model and not recorded:
+        return [Need(no_production(ctx), acknowledgeable=False, headline="Nothing serves yet")]
+    return []
 
 
 def _verdict(
@@ -213,16 +267,17 @@ def _verdict(
     is_scored = ctx.pipeline.model is not None and ctx.pipeline.timed
     # The newest days of timed rows always wait for their labels.
     awaits = days and days[-1].status == "awaiting_actuals" and not ctx.pipeline.predicts_timed_rows
+    most_urgent = needs[0].headline if needs else ""
     verdicts: list[tuple[object, str, Tone]] = [
         (state.deleted, "No production alias", "bad"),
         (waiting, "An incident is open" if waiting == 1 else f"{waiting} incidents are open", "bad"),
-        (any(need.urgent for need in needs), "Needs a person", "bad"),
+        (any(need.urgent for need in needs), most_urgent, "bad"),
         (state.moved, "Moved in MLflow", "watch"),
-        (needs, "Needs a person", "watch"),
+        (needs, most_urgent, "watch"),
         (state.unconfirmed, "MLflow does not answer", "watch"),
         (any(one.closed is None for one in known), "Incident acknowledged", "watch"),
         (state.ledger.held, "Held", "watch"),
-        (not is_scored, "Nothing needs a person", "good"),
+        (not is_scored, "All clear", "good"),
         (awaits, "Awaiting actuals", "plain"),
         (days and days[-1].status == "not_scored", "Not scored", "watch"),
         (last is None, "Too early to say", "plain"),

@@ -72,6 +72,8 @@ class VersionView:
     registration: lookups.Registration | None
     facts: list[tuple[str, list[object]]]
     """A label, and its value for each of the versions."""
+    changed: set[str]
+    """The labels of the settings in which the two differ."""
     holdout: SharedDays | None
     shadow: SharedDays | None
     unavailable: str
@@ -111,11 +113,14 @@ def read(ctx: PipelineContext, version: Version, other: Version | None) -> Versi
         ("Candidate", [record.candidate for record in both]),
         ("Own holdout", [holdout_text(record) for record in both]),
     ]
+    changed = set()
     if described:
         facts.append(("Training rows", [f"{one.rows:,}" for one in described]))
         for name in COMPARED_SETTINGS:
             values = [getattr(one.settings, name) for one in described]
             facts.append((name.capitalize(), [_spelled(value) for value in values]))
+            if values[0] != values[-1]:
+                changed.add(name.capitalize())
     checks = CHECK.findall(registration.description if registration else "")
     return VersionView(
         version,
@@ -123,6 +128,7 @@ def read(ctx: PipelineContext, version: Version, other: Version | None) -> Versi
         [(outcome == "passed", sentence) for outcome, sentence in checks],
         registration,
         [(label, values) for label, values in facts if any(values)],
+        changed,
         _holdout(ctx, both, described),
         _shadow(ctx, version.record),
         unavailable,

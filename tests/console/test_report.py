@@ -4,13 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.support.console import CUT_OFF
 from tests.support.homes import RIDES_SOURCE, rides
 from tests.support.scored import MODEL, march, on_days, scaled, score, trained
 
 MARKUP = "<img src=x onerror=alert(1)>'\"</script><script>alert(2)</script>{{day}}"
-CUT_OFF = (
-    "[...document.querySelectorAll('td, canvas')].filter(one => one.getBoundingClientRect().right > innerWidth).length"
-)
 
 
 @pytest.fixture

@@ -7,13 +7,15 @@ from contextlib import closing
 from datetime import date
 from html import unescape
 
+import numpy as np
 import pandas as pd
 import pytest
 import sqlalchemy as sa
 from sklearn.calibration import calibration_curve
-from sklearn.metrics import confusion_matrix
+from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
 from lastgood.console import forecast
+from lastgood.steps import health
 from tests.support import steps
 from tests.support.console import ROOT, Console
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
@@ -183,11 +185,11 @@ def test_an_ingest_only_pipeline_shows_deliveries_halts_and_checks(project, eith
     later = rides("2024-01-03", "2024-01-03")
     project.deliver(later.assign(cnt=later["cnt"].mask(later["hr"] == 5, -1)), "data/second.csv")
     project.run("ingest", "bike")
-    page = Console(project, monkeypatch).get("bike")
+    page = Console(project, monkeypatch).get("bike/data")
     assert re.search("second.csv.*line 7", page.text("halts"))
     assert re.search("second.csv halted.*first.csv published 48", page.text("deliveries"))
-    assert (page.chart("rows")["Rows"], page.text("state")) == ([24, 24], "Needs a person")
-    assert "column: cnt; min: 0" in page.text("checks")
+    assert (page.chart("rows")["Rows"], page.text("state")) == ([24, 24], "Ingest halted")
+    assert "column: cnt; min: 0 failing" in page.text("checks")
 
 
 def test_timed_rows_show_the_estimate_drift_calibration_and_confusion(bike, either_store, monkeypatch):
@@ -216,5 +218,52 @@ def test_timed_rows_show_the_estimate_drift_calibration_and_confusion(bike, eith
     observed, predicted = calibration_curve(both["left"], both["probability_1"], n_bins=10, strategy="quantile")
     assert page.chart("calibration")["Observed"] == pytest.approx(observed, abs=0.03)
     assert page.chart("calibration")["x"] == pytest.approx(predicted, abs=0.01)
+    rates = [precision_score(both["left"], both["prediction"]), recall_score(both["left"], both["prediction"])]
+    assert re.findall(r">(\d+%)<", page.part("confusion"))[::-2] == [f"{rate:.0%}" for rate in rates]
     assert re.search("usage.*shoe_size", page.text("drift"))
     console.get("bike/forecast", 404)
+
+
+def test_an_incident_in_a_feature_shows_its_distribution_beside_that_of_the_days_before(bike, monkeypatch):
+    rows = signups(days=32, per_day=100)
+    is_last = rows["time"].dt.date == march(3)
+    bike.deliver(rows.assign(usage=rows["usage"].mask(is_last, rows["usage"] + 1000)), "data/signups.csv")
+    model = {**QUICK_CLASSIFIER, "estimator": "sklearn.linear_model.LogisticRegression", "holdout_days": 5}
+    bike.pipeline(source=SIGNUPS_SOURCE, model=model, gate=False)
+    bike.json("train", "bike", "--date", march(1))
+    steps.issue(bike.ctx(now="2024-03-04T07:00"), None)
+    console = Console(bike, monkeypatch)
+    chart = console.get("bike/incidents/1").chart()
+    starts = np.array([float(name.partition(" to ")[0].replace(",", "")) for name in chart["names"]])
+    assert chart["title"] == "Distribution of usage"
+    assert np.array(chart["Before"])[starts < 500].sum() == pytest.approx(100)
+    assert np.array(chart["2024-03-03"])[starts > 500].sum() == pytest.approx(100)
+    assert re.search(r'class="bad[^>]*title="2024-03-03: incident', console.get("").html)
+
+
+def test_rows_without_a_time_show_the_confusion_on_productions_holdout(bike, monkeypatch):
+    bike.deliver(signups(days=5, per_day=100).drop(columns="time"), "data/signups.csv")
+    model = {**QUICK_CLASSIFIER, "estimator": "sklearn.linear_model.LogisticRegression"}
+    bike.pipeline(source={"path": "data/signups.csv", "key": "id"}, model=model, gate=False)
+    console = Console(bike, monkeypatch)
+    assert "No version serves yet" in console.get("bike/quality").text()
+    bike.json("train", "bike")
+    held = bike.ctx().registry.holdout(bike.ctx().registry.get(1).run_id)
+    counts = re.findall(r"<b>(\d+)</b>", console.get("bike/quality").part("confusion"))
+    assert list(map(int, counts)) == confusion_matrix(held["actual"], held["prediction"]).ravel().tolist()
+
+
+def test_an_incident_names_a_feature_that_was_unusual_on_its_first_day(bike, monkeypatch):
+    frame = scaled(rides(), 4, 9)
+    frame.loc[on_days(frame, 9), "temp"] -= 22
+    score(trained(bike, frame), 2, 9)
+    [number] = bike.export("incidents").query("cause == 'level_shift'")["id"]
+    said = Console(bike, monkeypatch).get(f"bike/incidents/{number}").text("changes")
+    assert re.findall(r"(\w+) averaged", said) == ["temp"]
+    assert f"averaged {frame[on_days(frame, 9)]['temp'].mean():.3g} on" in said
+
+
+def test_a_notice_about_a_version_that_no_longer_serves_is_not_shown(bike, monkeypatch):
+    health.watch(trained(bike).ctx())
+    bike.json("train", "bike", "--date", march(2))
+    assert re.findall(r"stale. Version (\d)", Console(bike, monkeypatch).get("bike").text("waiting")) == ["2"]

@@ -12,6 +12,9 @@ from lastgood.console.app import create_app, visitor
 
 ROOT = "/airflow/lastgood"
 SAME_ORIGIN = {"Sec-Fetch-Site": "same-origin"}
+CUT_OFF = (
+    "[...document.querySelectorAll('td, canvas')].filter(one => one.getBoundingClientRect().right > innerWidth).length"
+)
 
 
 @dataclass

@@ -1,0 +1,56 @@
+"""Histograms of one column in one or two sets of rows, on the same bins."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import figure
+from lastgood_training.dataset import is_text, labels
+
+MOST_BINS = 12
+MOST_CATEGORIES = 8
+OTHERS = "(others)"
+EMPTY = "(empty)"
+
+
+def percentages(*sides: pd.Series) -> pd.DataFrame:
+    """A row for each bin, indexed by its name, and a column for each side. Each column adds up to 100."""
+    known = [side.dropna() if is_text(side) else side[np.isfinite(side.astype(float))] for side in sides]
+    counts = _by_category(known) if any(map(is_text, known)) else _by_number([side.astype(float) for side in known])
+    empty = [len(side) - len(kept) for side, kept in zip(sides, known, strict=True)]
+    if any(empty):
+        counts = pd.concat([counts, pd.DataFrame([empty], index=[EMPTY])])
+    return 100 * counts / counts.sum()
+
+
+def _by_category(sides: Sequence[pd.Series]) -> pd.DataFrame:
+    counts = _side_by_side([labels(side) for side in sides])
+    counts = counts.loc[(counts / counts.sum()).max(axis=1).sort_values(ascending=False, kind="stable").index]
+    if len(counts) <= MOST_CATEGORIES:
+        return counts
+    return pd.concat([counts[:MOST_CATEGORIES], counts[MOST_CATEGORIES:].sum().to_frame(OTHERS).T])
+
+
+def _by_number(sides: Sequence[pd.Series]) -> pd.DataFrame:
+    """The bins span each side's 1st to 99th percentile, and the outer ones take in what lies beyond."""
+    pooled = pd.concat(sides)
+    if pooled.nunique() <= MOST_BINS:
+        return _side_by_side(sides).sort_index().rename(index=figure)
+    ends = pd.concat([side.quantile([0.01, 0.99]) for side in sides])
+    ends = ends if ends.max() > ends.min() else pooled
+    width = _round_width((ends.max() - ends.min()) / MOST_BINS, whole=bool((pooled % 1 == 0).all()))
+    first, last = int(np.floor(ends.min() / width)), int(np.floor(ends.max() / width))
+    bins = [np.floor((side / width).round(9)).clip(first, last).astype(int) for side in sides]
+    counts = _side_by_side(bins).reindex(range(first, last + 1), fill_value=0)
+    return counts.rename(index=lambda number: f"{number * width:,.10g} to {(number + 1) * width:,.10g}")
+
+
+def _round_width(least: float, *, whole: bool) -> float:
+    """The smallest of 1, 2 or 5 times a power of ten that is no less."""
+    power = 10.0 ** np.floor(np.log10(least))
+    return float(max(next(step * power for step in (1, 2, 5, 10) if step * power >= least), whole))
+
+
+def _side_by_side(sides: Sequence[pd.Series]) -> pd.DataFrame:
+    return pd.DataFrame(dict(enumerate(side.value_counts() for side in sides))).fillna(0)
