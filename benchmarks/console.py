@@ -107,13 +107,18 @@ def views(ctx: PipelineContext, days: int) -> dict[str, str]:
 
 
 def timed(work: Callable[[], object], runs: int) -> str:
-    """The median seconds, and this process's CPU seconds in brackets. A first call warms the process."""
+    """The CPU seconds are this process's. A first call warms it."""
     samples = []
     for _ in range(1 + runs):
         started = time.perf_counter(), time.process_time()
         work()
         samples.append((time.perf_counter() - started[0], time.process_time() - started[1]))
-    return "{:.2f} ({:.2f})".format(*map(statistics.median, zip(*samples[1:], strict=True)))
+    return medians(samples[1:])
+
+
+def medians(samples: list[tuple[float, float]]) -> str:
+    """Of the seconds and, in brackets, of the CPU seconds."""
+    return "{:.2f} ({:.2f})".format(*map(statistics.median, zip(*samples, strict=True)))
 
 
 def time_views(ctx: PipelineContext, days: int, runs: int) -> dict[str, str]:
@@ -127,8 +132,8 @@ def time_views(ctx: PipelineContext, days: int, runs: int) -> dict[str, str]:
 
         found = {label: timed(partial(visit, path), runs) for label, path in views(ctx, days).items()}
     found["The report file"] = timed(partial(report.render, ctx), runs)
-    whole = [lastgood(ctx.home.root, f"report {NAME} --out report.html").seconds for _ in range(runs)]
-    return found | {"`lastgood report`, in a new process": f"{statistics.median(whole):.2f}"}
+    whole = [lastgood(ctx.home.root, f"report {NAME} --out report.html") for _ in range(runs)]
+    return found | {"`lastgood report`, in a new process": medians([(one.seconds, one.cpu_seconds) for one in whole])}
 
 
 @contextmanager
