@@ -30,7 +30,9 @@ QUIET_SHARE = 0.2
 LEVEL_RATIO = 1.75
 # By Lorden's bound, a threshold of log(series × this) keeps a test's false alarms this many days apart on average.
 RUN_LENGTH = 300
-# One day's LLR is truncated at this share of that threshold, since a single odd day is for the one-day rules to judge.
+# Demand has surges of several days, from promotions and events, so a rise needs this multiple of the threshold.
+RISE_FACTOR = 2.0
+# One day's LLR is truncated at this share of the threshold, since a single odd day is for the one-day rules to judge.
 DAILY_CAP = 0.8
 # The `SCALE_QUANTILE` of a standard normal variable's absolute value.
 NORMAL_SCALE = 1.2816
@@ -183,4 +185,5 @@ def _cusum(test: _Test, days: Ints, reported: Mask) -> tuple[Floats, Ints]:
         lengths[running[-1] > best[-1]] = back + 1
         np.maximum(best, running, out=best)
     usual = float(nan_quantile(best[:-WINDOW].max(axis=1), HIGH_QUANTILE))
-    return best[-1] / max(bound, MAXIMUM_FACTOR * usual), lengths
+    is_rise = test.cause == "level_shift" and test.direction > 0
+    return best[-1] / (max(bound, MAXIMUM_FACTOR * usual) * (RISE_FACTOR if is_rise else 1)), lengths

@@ -16,21 +16,18 @@ from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
 from tests.support.scored import on_days, recorded, score, trained, without
 
 WEEK = slice(START, START + 7)
-# The rides a day that leave each fault too faint for one day, and what the incident says.
 FAULTS = {
-    "halved": (45, "level_shift", lambda days: days / 2, "below what its forecast and the other series suggest"),
-    "doubled": (20, "level_shift", lambda days: days * 2, "above what its forecast and the other series suggest"),
-    "late": (45, "time_shift", lambda days: np.roll(days, 1, axis=-1), "an hour later"),
-    "early": (45, "time_shift", lambda days: np.roll(days, -1, axis=-1), "an hour earlier"),
+    "halved": ("level_shift", lambda days: days / 2, "below what its forecast and the other series suggest"),
+    "late": ("time_shift", lambda days: np.roll(days, 1, axis=-1), "an hour later"),
+    "early": ("time_shift", lambda days: np.roll(days, -1, axis=-1), "an hour earlier"),
 }
 
 
-def stations(fault=None, seed=0):
-    """Forty small stations, the first of which has the fault for a week."""
-    size, _, broken, _ = FAULTS[fault or "halved"]
-    actual, expected = city([size / SHAPE.sum()] * 40, seed=seed)
+def stations(fault=None):
+    """Forty stations of 45 rides a day, too few for one day to show the fault that the first has for a week."""
+    actual, expected = city([45 / SHAPE.sum()] * 40)
     if fault:
-        actual[0, WEEK] = broken(actual[0, WEEK])
+        actual[0, WEEK] = FAULTS[fault][1](actual[0, WEEK])
     return actual, expected
 
 
@@ -44,7 +41,7 @@ def by_cusum(record, known=()):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_too_faint_for_one_day_is_one_incident_that_names_the_series_and_the_days(fault):
-    _, cause, _, words = FAULTS[fault]
+    cause, _, words = FAULTS[fault]
     record = history_of(*stations(fault))
     assert error_findings(record, as_date(START), []) == []
     [episode] = incidents_in(record, first=START - 3)
@@ -65,6 +62,14 @@ def test_the_evidence_gives_the_total_of_its_days():
 
 def test_tolerance_raises_the_threshold():
     assert opened(history_of(*stations("halved")), tolerance=10) == []
+
+
+@pytest.mark.parametrize(("days", "reported"), [(2, False), (7, True)])
+def test_a_rise_must_outlast_a_short_surge(days, reported):
+    actual, expected = stations()
+    actual[0, START : START + days] *= 2
+    found = by_cusum(history_of(actual, expected))
+    assert {(one.subjects, "above" in one.evidence) for one in found} == ({(("s0",), True)} if reported else set())
 
 
 def test_one_odd_day_is_never_enough():
