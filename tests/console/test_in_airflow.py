@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from lastgood.home import Links
 from lastgood.stack import settings
-from lastgood.stack.client import Airflow
+from lastgood.stack.client import Airflow, answers, wait_until
 from lastgood.stack.local import airflow_alone
 from tests.support.console import SAME_ORIGIN, Page
 from tests.support.homes import Project, rides
@@ -41,9 +41,11 @@ def airflow(tmp_path_factory, empty_registry, browser, postgres):
         score(project, 2, 10)
         patch.setattr(settings, "airflow_environment", with_a_viewer)
         with airflow_alone(project.home) as stack:
-            api = Airflow(f"{stack.links.airflow}/tools/airflow", stack.credentials.airflow)
+            url = f"{stack.links.airflow}/tools/airflow"
+            wait_until(lambda: answers(f"{url}/api/v2/version"), "Airflow", 300)
+            api = Airflow(url, stack.credentials.airflow)
             api.wait_for_dag("bike_train")
-            yield project, api, api.url
+            yield project, api, url
 
 
 @pytest.fixture
