@@ -3,7 +3,9 @@
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
+from zoneinfo import ZoneInfo
 
 import psycopg
 
@@ -16,6 +18,9 @@ from tests.team.engine.checkout import Checkout, fresh_clone, require
 PATIENCE = 600
 PROGRAMS = ("radosgw", "ceph-mon", "ceph-osd", "redis-server", "psql", "curl", "dumb-init")
 PORTS = {"airflow-api": 8080, "mlflow": 5000, "s3": 9000}
+# Where it is noon now, so that no day ends and no schedule fires while the tests run.
+ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
+TODAY = datetime.now(ZoneInfo(ZONE)).date()
 
 
 def wait_for(condition, what):

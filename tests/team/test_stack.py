@@ -9,9 +9,9 @@ import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import count
-from zoneinfo import ZoneInfo
+from pathlib import Path
 
 import boto3
 import pandas as pd
@@ -28,11 +28,8 @@ from tests.support.receivers import running_webhook
 from tests.team.engine import docker
 from tests.team.engine.checkout import require
 from tests.team.engine.project import USER
-from tests.team.stack import running_stack, wait_for
+from tests.team.stack import TODAY, ZONE, running_stack, wait_for
 
-# Where it is noon now, so that no day ends and no schedule fires while the tests run.
-ZONE = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"
-TODAY = datetime.now(ZoneInfo(ZONE)).date()
 STATIONS = ["harbour", "market", "park", "station", "university", "zoo"]
 FAULTS = ["postgres", "mlflow", "s3", "worker"]
 SEEDS = count(1)
@@ -158,7 +155,7 @@ def export(stack, table):
 
 
 def test_smoke_passes_and_leaves_nothing_behind(running):
-    stack = running
+    stack = running  # Not the fixture `stack`: the first scheduled runs go on beside this test.
     said = stack.lastgood("smoke").out
     assert "Rolled back, and tomorrow's forecast is version 1's." in said
     assert "The stack works." in said
@@ -300,6 +297,12 @@ def test_services_keep_to_loopback_and_are_not_root(stack):
             listening.update(socket.laddr.ip for socket in process.net_connections() if socket.status == "LISTEN")
     servers = ("airflow-api", "lastgood-serve", "mlflow", "postgres", "redis", "s3")
     assert listening == {stack.project.address(name) for name in servers}
+
+
+def test_cephs_daemons_have_their_limit_on_open_files(stack):
+    daemons = [one for one in stack.containers("s3")[0].processes if one.name().startswith(("ceph", "rados"))]
+    limits = [Path(f"/proc/{daemon.pid}/limits").read_text() for daemon in daemons]
+    assert [re.search(r"open files +(\d+) +(\d+)", text).groups() for text in limits] == [("16384", "16384")] * 3
 
 
 def test_doctor_finds_nothing_to_mend_until_the_account_is_a_viewers(stack):

@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import psycopg
 import pytest
@@ -11,11 +11,16 @@ import yaml
 
 from tests.support.homes import QUICK_MODEL, rides
 from tests.team.engine.checkout import REPOSITORY, fresh_clone, require
-from tests.team.stack import PROGRAMS, Stack
+from tests.team.stack import PROGRAMS, TODAY, ZONE, Stack
 
 RELEASE = "bb8b244"
-# As docs/team.md gives it.
+# As CHANGELOG.md gives it.
 UPGRADE = "docker compose stop && docker compose up --build --detach --wait"
+KEPT = (
+    "SELECT kind, to_version FROM ledger ORDER BY id",
+    "SELECT time, cnt FROM data_bike ORDER BY time",
+    "SELECT issue, time, prediction FROM forecasts ORDER BY issue, time",
+)
 
 
 @pytest.fixture
@@ -70,24 +75,29 @@ def test_each_service_keeps_its_secrets_volumes_and_ports_and_postgres_its_rows(
 @pytest.mark.skipif(not os.environ.get("LASTGOOD_TEST_UPGRADE"), reason="takes minutes: set LASTGOOD_TEST_UPGRADE=1")
 def test_a_whole_running_stack_is_upgraded(released):
     require(*PROGRAMS)
-    today, old = datetime.now(UTC).date(), Stack(released)
+    old, yesterday = Stack(released), TODAY - timedelta(1)
     old.secrets = secrets_in_env(released)
     released.type("docker/up.sh")
-    old.lastgood("upload s3://data/rides.csv", rides(today - timedelta(70), today).to_csv(index=False))
-    pipeline = {"source": {"path": "s3://data/rides.csv", "time": "time"}, "model": QUICK_MODEL}
+    frame = rides(TODAY - timedelta(70), TODAY + timedelta(1))
+    frame["cnt"] = frame["cnt"].where(frame["time"].dt.date < TODAY)
+    old.lastgood("upload s3://data/rides.csv", frame.to_csv(index=False))
+    pipeline = {"source": {"path": "s3://data/rides.csv", "time": "time", "timezone": ZONE}, "model": QUICK_MODEL}
     (released.folder / "team/pipelines/bike.yaml").write_text(yaml.safe_dump(pipeline))
-    runs = [old.airflow.first_run(dag_id) for dag_id in ("bike_train", "bike_score")]
-    assert old.finish(*runs) == ["success", "success"]
+    training, scoring = (old.airflow.first_run(dag_id) for dag_id in ("bike_train", "bike_score"))
+    assert old.finish(training) == ["success"]
+    old.finish(scoring)  # It may have come before there was a model.
+    old.lastgood(f"forecast bike --date {TODAY}")
     old.airflow.post("variables", key="encrypted", value="kept")
-    ledger = old.sql("SELECT kind, to_version FROM ledger")
+    kept = [old.sql(query) for query in KEPT]
 
     pull(released)
     released.type(UPGRADE)
     new = Stack(released)
     new.secrets = old.secrets
-    assert (new.aliases(), new.sql("SELECT kind, to_version FROM ledger")) == ({"production": 1}, ledger)
+    assert new.aliases() == {"production": 1}
+    assert all(kept) and [new.sql(query) for query in KEPT] == kept
     assert new.airflow.get("variables/encrypted")["value"] == "kept"
-    assert new.airflow_as("viewer").log(runs[0], "promote")
+    assert new.airflow_as("viewer").log(training, "promote")
     assert new.mlflow("GET", "mlflow/registered-models/get", "viewer", params={"name": "bike"}).ok
-    run = new.airflow.trigger("bike_score", date=str(today - timedelta(1)))
+    run = new.airflow.trigger("bike_score", date=str(yesterday))
     assert new.finish(run) == ["success"] and new.airflow.result(run, "forecast")["version"] == 1
