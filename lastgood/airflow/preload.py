@@ -1,7 +1,7 @@
 """Imports done once, in a process that then forks, so that no task or parse spends seconds on them."""
 
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from importlib import import_module
 
 from lastgood.errors import LastgoodError
@@ -18,14 +18,20 @@ SERVICES = (
 PARSING = (
     "airflow.dag_processing.bundles.local",
     "airflow.dag_processing.dagbag",
+    "airflow.providers.common.io.assets.file",
     "airflow.providers.standard.operators.empty",
     "airflow.sdk.execution_time.task_runner",
     "airflow.sdk.execution_time.timeout",
     "jinja2.ext",
+    "lastgood.airflow.approval",
     "lastgood.airflow.dags",
+    "lastgood.airflow.outputs",
 )
 TASKS = (
     "airflow.sdk.execution_time.supervisor",
+    "encodings.cp437",
+    "lastgood.outputs.destinations",
+    "lastgood.outputs.relay",
     "lastgood.registry.run_record",
     "lastgood.registry.tracking",
     "lastgood.ingest.phases",
@@ -37,8 +43,11 @@ TASKS = (
     "lastgood.steps.retrain",
     "lastgood.steps.score",
     "lastgood.steps.shards",
+    "lastgood.store.task_runs",
     "matplotlib.backends.backend_agg",
     "pandas.core.arrays.arrow.extension_types",
+    "PIL.GifImagePlugin",
+    "PIL.JpegImagePlugin",
     "pyarrow.dataset",
     "pyarrow.pandas_compat",
     "pyarrow.parquet",
@@ -63,7 +72,7 @@ def preload_tasks() -> None:
 def _preload(modules: tuple[str, ...]) -> None:
     """Nothing in them is called, so a module that another release of its library lacks costs only time."""
     for module in modules:
-        with suppress(ModuleNotFoundError):
+        with nullcontext() if module.startswith("lastgood") else suppress(ModuleNotFoundError):
             import_module(module)
 
 
