@@ -77,7 +77,8 @@ class Calendar:
             time.sleep(0.1 if watch_memory else 0.5)
         states = self.airflow.states(run)
         if described["state"] != "success" or states["train" if work == "weekly" else "check"] != "success":
-            sys.exit(f"{dag_id} for {day} did not do its work: {states}")
+            causes = [self.airflow.failure(run, task) for task, state in states.items() if state == "failed"]
+            sys.exit(f"{dag_id} for {day} did not do its work: {states} {' '.join(causes)}")
         if work == "daily" and output.read_bytes() == written_before:
             sys.exit(f"{dag_id} for {day} did not write {output.name}.")
         seconds = (datetime.fromisoformat(described["end_date"]) - started).total_seconds()

@@ -82,6 +82,8 @@ def tutorial(folder: Path, tuned: bool = False):
         "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": folder / "passwords.json",
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{airflow_port}/execution/",
         "AIRFLOW__API_AUTH__JWT_SECRET": login.password * 3,
+        # As under `up`. On a busy machine the first call outlasts the default, and its task fails.
+        "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": 60,
         "AIRFLOW__API__HOST": "127.0.0.1",
         "AIRFLOW__API__PORT": airflow_port,
     }
