@@ -56,8 +56,14 @@ class EffectModel:
 
     def predict(self, panel: Panel, features: list[KnownFeature]) -> Effects:
         day_type = _day_types(panel, features, self.day_curves)
-        scores = _score(self.networks, self.boosters, _table(panel, features, day_type), panel.layout.slots)
-        return Effects(_likeness(self.day_curves), day_type, scores.reshape(panel.target.shape))
+        table = _table(panel, features, day_type)
+        # Series with the same features, such as one city's weather, are scored once.
+        by_series = table.reshape(len(day_type), -1, table.shape[1])
+        firsts: dict[bytes, int] = {}
+        twins = [firsts.setdefault(one.tobytes(), place) for place, one in enumerate(by_series)]
+        distinct, places = np.unique(twins, return_inverse=True)
+        scores = _score(self.networks, self.boosters, np.concatenate(by_series[distinct]), panel.layout.slots)
+        return Effects(_likeness(self.day_curves), day_type, scores.reshape(-1, *panel.target.shape[1:])[places])
 
 
 def fit_effects(panel: Panel, features: list[KnownFeature]) -> tuple[EffectModel, Effects]:
