@@ -19,7 +19,6 @@ from lastgood.store import predictions
 from lastgood.store.predictions import Issue
 from lastgood_training.arrays import Ints
 from lastgood_training.calendar import DAY
-from lastgood_training.dataset import MemoryDataset
 from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.settings import TIME, fold
 
@@ -101,7 +100,8 @@ def what_if(deployment: Deployment, rows: Rows) -> dict[str, Any]:
     if settings.series:
         _require_known(given[settings.series].tolist(), set(history[settings.series].unique()))
     table = _overlaid(history, given, identity)
-    forecast = problem.predict_due(model, MemoryDataset(table, settings.target), [origin])
+    series = given[settings.series].tolist() if settings.series else None
+    forecast = problem.forecast(model, table, [origin], series=series)
     if forecast.empty:
         raise RequestError(422, f"{origin} is out of reach: the targets end on {ctx.rows.last_target_day()}.")
     asked = pd.DataFrame({TIME: given[TIME], "series": given[settings.series] if settings.series else ""})

@@ -1,5 +1,6 @@
 """Which series and times a forecast covers: those at which rows are expected, and any that has a row already."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +42,13 @@ class DueTimes:
     series: Ints
     rows: Ints
     """Positions in the table, or -1."""
+
+    def of(self, names: Sequence[str]) -> "DueTimes":
+        """The entries of these series."""
+        kept = pd.Index(self.names).isin(names)[self.series]
+        codes, series = np.unique(self.series[kept], return_inverse=True)
+        own = [self.names[code] for code in codes]
+        return DueTimes(own, self.origins[kept], self.periods[kept], self.times[kept], series, self.rows[kept])
 
 
 def live_periods(metadata: ModelMetadata) -> int:

@@ -313,11 +313,17 @@ class ForecastProblem(Problem):
         return self.forecast(model, rows, origins, horizon)
 
     def forecast(
-        self, model: TrainedModel, rows: pd.DataFrame, origins: Sequence[date], horizon: int | None = None
+        self,
+        model: TrainedModel,
+        rows: pd.DataFrame,
+        origins: Sequence[date],
+        horizon: int | None = None,
+        series: Sequence[str] | None = None,
     ) -> pd.DataFrame:
         """Each origin's forecast, from the targets known when it is issued. One that they cannot reach is left out.
 
         Beside the outputs it has `origin`, `day` (the period), `lead`, `late` and the columns that `totals` sums by.
+        With `series`, only those are forecast, and the model still sees the rows of all.
         """
         require_columns(rows, self.needed_columns)
         settings, calendar = self.settings, self.calendar
@@ -334,6 +340,7 @@ class ForecastProblem(Problem):
         withheld = periods_of(rows, settings) >= known.max(initial=-(10**6))
         rows = rows.assign(**{settings.target: rows[settings.target].mask(withheld)})
         due = due_times.due(model.metadata, rows, starts, known, horizon or calendar.horizon)
+        due = due if series is None else due.of(series)
         leads = due.periods - starts[due.origins] + late[due.origins] + 1
         minutes = wall_minutes(due.times, settings.timezone)
         query = Query(due.names, due.series, minutes, due.rows, first_days(known, calendar)[due.origins], leads)
