@@ -13,6 +13,7 @@ BENCHMARKS = (
     "up",
     "parsing",
     "commands",
+    "commands_features",
     "aged",
     "console",
     "accuracy --cases washington",
@@ -21,12 +22,13 @@ BENCHMARKS = (
     "streams",
     "stations",
     "retail",
+    "retail_daily",
     "ingest",
     "events",
     "serve",
 )
-# The first two are short and keep their own, higher count. The others are long and run once.
-OWN_COUNT = ("parsing", "aged", "horizons", "streams", "retail")
+# The first two are short and keep their own, higher count of runs. The others are long and run once.
+OWN_COUNT = ("parsing", "aged", "horizons", "streams", "retail", "retail_daily", "commands_features")
 
 runs, failed = parser_for(__doc__).parse_args().runs, []
 for benchmark in BENCHMARKS:

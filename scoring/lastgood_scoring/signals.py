@@ -105,8 +105,7 @@ def _error(record: MeasureHistory, width: Floats, counts: Mask) -> Floats:
 def _are_counts(record: MeasureHistory) -> Mask:
     """By series, whether every total of the baseline is a whole number and not negative."""
     totals = record["actual"][:-1] * record["rows"][:-1]
-    counts: Mask = ~((totals < 0) | (np.abs(totals - totals.round()) > 1e-6)).any(axis=0)
-    return counts
+    return np.asarray(~((totals < 0) | (np.abs(totals - totals.round()) > 1e-6)).any(axis=0))
 
 
 def _poisson_cap(record: MeasureHistory, counts: Mask, miss: Floats, expected: Floats | None = None) -> Floats:

@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from functools import cache
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,10 +21,6 @@ from lastgood_training.arrays import Floats, Ints
 from lastgood_training.metadata import Feature, Stored
 from lastgood_training.recipes.own_estimator import named_class
 from lastgood_training.settings import Settings, UnusableRowsError
-
-# skops looks through all of SciPy and scikit-learn on import, which sets off their deprecation warnings.
-with warnings.catch_warnings(action="ignore"):
-    import skops.io
 
 FILE, STATE_FILE = "estimators.skops", "state.json"
 LIBRARIES = ("scikit-learn", "skops")
@@ -60,8 +57,16 @@ TRUSTED_TYPES = (
 )
 
 
+def _skops() -> ModuleType:
+    """Imported on first use, since that takes seconds: it looks through SciPy and scikit-learn, and they warn."""
+    with warnings.catch_warnings(action="ignore"):
+        import skops.io
+    module: ModuleType = skops.io
+    return module
+
+
 def save(state: Stored, estimators: dict[str, Any]) -> dict[str, bytes]:
-    content = skops.io.dumps(estimators, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+    content = _skops().dumps(estimators, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
     return {STATE_FILE: state.model_dump_json().encode(), FILE: content}
 
 
@@ -70,7 +75,7 @@ def load(files: Mapping[str, bytes], state: type[State]) -> tuple[State, dict[st
 
 
 def from_bytes(content: bytes) -> dict[str, Any]:
-    estimators: dict[str, Any] = skops.io.loads(content, list(TRUSTED_TYPES))
+    estimators: dict[str, Any] = _skops().loads(content, list(TRUSTED_TYPES))
     return estimators
 
 
