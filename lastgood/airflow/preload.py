@@ -38,6 +38,7 @@ TASKS = (
     "lastgood_training.recipes.forecast.fit",
     "lastgood_training.recipes.plain",
     "scipy.optimize",
+    "skops.io",
     "lastgood.steps.health",
     "lastgood.steps.ingest",
     "lastgood.steps.retrain",

@@ -57,6 +57,7 @@ TRUSTED_TYPES = (
 )
 
 
+@cache
 def _skops() -> ModuleType:
     """Imported on first use, since that takes seconds: it looks through SciPy and scikit-learn, and they warn."""
     with warnings.catch_warnings(action="ignore"):
