@@ -199,19 +199,13 @@ def _last_scored(days: list[DayScore]) -> DayScore | None:
 
 def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bool) -> tuple[list[Need], list[str]]:
     """What waits for a person, the urgent first, and the notices that were acknowledged and still stand."""
-    found, ended = {}, set()
+    found, recorded = {}, notices.read(ctx.store, ctx.name)
     if live:
         with suppress(UnavailableError):
             found = lookups.faults(ctx)
-            ended = set(health.KINDS) - set(found)
+            recorded = [notice for notice in recorded if not health.is_outdated(notice, found)]
     if not state.unconfirmed:
-        ended |= {"registry", "alias_deleted"}
-    # A fault that now has another key, such as a newer version that is stale too, replaces its earlier notice.
-    recorded = [
-        notice
-        for notice in notices.read(ctx.store, ctx.name)
-        if notice.kind not in ended and (notice.kind not in found or notice.key == found[notice.kind][0])
-    ]
+        recorded = [notice for notice in recorded if notice.kind not in ("registry", "alias_deleted")]
     told = {(notice.kind, notice.key) for notice in recorded}
     texts = [(notice.kind, notice.text) for notice in recorded if notice.acknowledged_at is None]
     texts += [(kind, text) for kind, (key, text) in found.items() if (kind, key) not in told]

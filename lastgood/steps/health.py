@@ -21,6 +21,7 @@ from lastgood.steps.daily import run_of
 from lastgood.steps.versions import mismatch_text
 from lastgood.store import ledger, scores, versions
 from lastgood.store.deliveries import load_records
+from lastgood.store.notices import Notice
 from lastgood.store.notices import keys as told
 from lastgood.store.versions import VersionRecord
 from lastgood_training.calendar import DAY
@@ -59,7 +60,12 @@ def needs_a_person(ctx: PipelineContext) -> list[str]:
     unrecorded = [text for kind, (key, text) in found.items() if key not in told(ctx.store, ctx.name, kind)]
     if ctx.pipeline.model and ledger.read(ctx.store, ctx.name).current is None:
         unrecorded.append(no_production(ctx))
-    return [*notices.standing(ctx, ended=set(KINDS) - set(found)), *unrecorded]
+    return [*notices.standing(ctx, lambda notice: is_outdated(notice, found)), *unrecorded]
+
+
+def is_outdated(notice: Notice, found: dict[str, tuple[str, str]]) -> bool:
+    """Whether its fault has ended, or now has another key, as when a newer version is stale too."""
+    return notice.kind in KINDS and (notice.kind not in found or notice.key != found[notice.kind][0])
 
 
 def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:

@@ -40,6 +40,14 @@ def test_stale_production_blames_the_source_when_no_retrain_could_help(bike):
     assert "look at the source" in bike.run("status").out
 
 
+def test_only_the_version_that_serves_is_called_stale(bike):
+    train(bike, 1)
+    health.watch(bike.ctx())
+    train(bike, 2)
+    [shown] = bike.json("status", "bike")["needs_a_person"]
+    assert "production is stale. Version 2" in shown
+
+
 def test_ack_takes_out_of_status_what_status_showed(bike):
     train(bike, 1)
     [shown] = bike.json("status", "bike")["needs_a_person"]
