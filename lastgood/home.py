@@ -8,6 +8,9 @@ from urllib.parse import quote
 
 from lastgood.errors import UsageError
 
+# MLflow opens it with the plugin in `registry.moved_home`.
+MOVED_SCHEME = "lastgood"
+
 
 @dataclass(frozen=True)
 class Home:
@@ -42,12 +45,21 @@ class Home:
         return os.environ.get("LASTGOOD_DATABASE_URL") or f"sqlite:///{self.state / 'store.db'}"
 
     @property
+    def mlflow_database(self) -> Path:
+        return self.state / "mlflow.db"
+
+    @property
     def local_tracking_uri(self) -> str:
-        return f"sqlite:///{self.state / 'mlflow.db'}"
+        has_moved = any(place != str(self.artifacts) for place in self.artifact_places)
+        return f"{MOVED_SCHEME if has_moved else 'sqlite'}:///{self.mlflow_database}"
 
     @property
     def tracking_uri(self) -> str:
-        return os.environ.get("MLFLOW_TRACKING_URI") or self.local_tracking_uri
+        given = os.environ.get("MLFLOW_TRACKING_URI")
+        scheme, _, file = (given or "").partition(":///")
+        # However it is spelt, a copy's own database must not lead to the original's files.
+        is_ours = scheme in ("sqlite", MOVED_SCHEME) and Path(file).resolve() == self.mlflow_database.resolve()
+        return given if given and not is_ours else self.local_tracking_uri
 
     @property
     def has_mlflow_server(self) -> bool:
@@ -57,6 +69,18 @@ class Home:
     def artifacts(self) -> Path:
         """Where experiments keep their files when MLflow is a database and not a server."""
         return self.state / "artifacts"
+
+    @property
+    def artifact_places(self) -> list[str]:
+        """Each path that `artifacts` has had while in use. MLflow's database may hold any of them."""
+        file = self.state / "artifacts-path"
+        return file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
+
+    def remember_artifact_place(self) -> None:
+        if str(self.artifacts) not in (places := self.artifact_places):
+            draft = self.state / "artifacts-path.draft"
+            draft.write_text("\n".join([*places, str(self.artifacts)]), encoding="utf-8")
+            draft.replace(self.state / "artifacts-path")
 
 
 def bundled(folder: str) -> Path:

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import logging
-import sqlite3
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,12 +24,6 @@ if TYPE_CHECKING:
 # After a call has waited in vain, the next ones fail at once for this long, so that a task waits only once.
 SLOW_FAILURE_SECONDS = 5
 DOWN_SECONDS = 60
-PATH_COLUMNS = (
-    ("experiments", "artifact_location"),
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-)
 
 
 class Connection:
@@ -95,22 +88,11 @@ def _what_happened(error: Exception) -> str:
 
 
 def prepare(home: Home) -> None:
-    """Create the database, or make it follow a home that was moved, copied or restored somewhere else.
-
-    MLflow keeps absolute paths and has no call that changes them, so a copy would read and write the original's files.
-    """
-    database, marker, here = home.state / "mlflow.db", home.state / "artifacts-path", str(home.artifacts)
+    """Create the home's database if need be, and note where its files are, so that they are found after a move."""
     with FileLock(home.state / "mlflow.lock"):
-        if not database.exists():
-            _create(database, here)
-        before = marker.read_text(encoding="utf-8") if marker.is_file() else None
-        if before == here:
-            return
-        if before:
-            _move_paths(database, before, here)
-        draft = marker.with_suffix(".draft")
-        draft.write_text(here, encoding="utf-8")
-        draft.replace(marker)
+        if not home.mlflow_database.exists():
+            _create(home.mlflow_database, str(home.artifacts))
+        home.remember_artifact_place()
 
 
 def _create(database: Path, artifacts: str) -> None:
@@ -122,13 +104,3 @@ def _create(database: Path, artifacts: str) -> None:
         draft = Path(folder) / database.name
         SqlAlchemyStore(f"sqlite:///{draft}", artifacts).engine.dispose()
         draft.replace(database)
-
-
-def _move_paths(database: Path, before: str, here: str) -> None:
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        for table, column in PATH_COLUMNS:
-            connection.execute(
-                f"UPDATE {table} SET {column} = :here || substr({column}, length(:before) + 1)"
-                f" WHERE substr({column}, 1, length(:before)) = :before",
-                {"here": here, "before": before},
-            )

@@ -121,7 +121,7 @@ def _workers(home: Home) -> str:
     local = [
         setting
         for setting, url in (("LASTGOOD_DATABASE_URL", home.database_url), ("MLFLOW_TRACKING_URI", home.tracking_uri))
-        if url.startswith("sqlite")
+        if url.startswith(("sqlite", "lastgood:"))
     ]
     if not local:
         return "The store and MLflow are servers, so tasks can run on any machine."

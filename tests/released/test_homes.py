@@ -1,10 +1,13 @@
 """What users stored with a release opens, whole, and predicts the same."""
 
+import shutil
 import subprocess
 import sys
 
 import mlflow.pyfunc
 import pandas as pd
+
+from tests.support.homes import Project
 
 
 def expected(project, name, table):
@@ -59,3 +62,23 @@ def test_the_loop_goes_on(released):
     assert released.json("score", "bike", "--date", "2024-03-08")["version"] == 1
     released.json("resume", "bike")
     assert released.json("train", "bike", "--date", "2024-03-10")["promoted"]
+
+
+def test_a_copy_that_moves_again_has_every_version_and_leaves_the_original_alone(released, tmp_path, monkeypatch):
+    def files(project):
+        return sorted(project.home.artifacts.rglob("*"))
+
+    released.json("resume", "bike")
+    assert released.json("train", "bike", "--date", "2024-03-10")["version"] == 3
+    original, copy = files(released), Project(shutil.copytree(released.root, tmp_path / "a copy"))
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{copy.root}/.lastgood/mlflow.db")
+    assert copy.json("train", "bike", "--date", "2024-03-09")["version"] == 4
+    assert files(released) == original
+
+    shutil.rmtree(released.root)
+    moved = Project(copy.root.rename(tmp_path / "moved"))
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", moved.json("status", "bike")["tracking_uri"])
+    for version in (1, 2, 3, 4):
+        folder = mlflow.artifacts.download_artifacts(f"models:/bike/{version}", dst_path=tmp_path / str(version))
+        assert "python_function" in mlflow.models.Model.load(folder).flavors

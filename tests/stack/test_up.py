@@ -113,6 +113,19 @@ def test_without_a_login_neither_server_nor_the_report_answers(live):
     assert live.project.home.credentials.stat().st_mode & 0o777 == 0o600
 
 
+def test_mlflow_shows_the_files_of_versions_from_before_and_after_the_move(live):
+    session, mlflow = direct_session(), live.servers.addresses["mlflow"]
+    session.auth = tuple(Credentials.of(live.project.home).mlflow.model_dump().values())
+    for number in (1, 2):
+        version = {"name": "west", "version": number}
+        entry = session.get(f"{mlflow}/ajax-api/2.0/mlflow/model-versions/get", params=version).json()["model_version"]
+        run = {"run_id": entry["run_id"]}
+        listed = session.get(f"{mlflow}/ajax-api/2.0/mlflow/artifacts/list", params=run).json()["files"]
+        assert {"holdout.png", "model"} <= {file["path"] for file in listed}
+        assert session.get(f"{mlflow}/get-artifact", params={**run, "path": "holdout.png"}).content[1:4] == b"PNG"
+        assert "flavors" in session.get(f"{mlflow}/model-versions/get-artifact?path=MLmodel", params=version).text
+
+
 def test_a_second_up_on_the_same_home_is_refused(live):
     outcome = live.project.run("up", "--airflow-port", "0", "--mlflow-port", "0")
     assert (outcome.code, "is running on" in outcome.err) == (1, True)
