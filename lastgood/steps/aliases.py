@@ -242,8 +242,8 @@ def _tell_people(ctx: PipelineContext, state: ServingState) -> None:
         standing["rejected_move"] = str(len(entries)), f"{text} {last.reason}"
     if state.ledger.held and current:
         text = (
-            f"{name} is held on version {current.version} ({entries[-1].moved_by}: {entries[-1].reason}) Retrains go "
-            f"on, but production stays until `lastgood resume {name}` or `lastgood promote {name} VERSION`."
+            f"{name} is held on version {current.version} ({entries[-1].moved_by}: {entries[-1].reason.rstrip('.')}). "
+            f"Retrains go on, but production stays until `lastgood resume {name}` or `lastgood promote {name} VERSION`."
         )
         standing["hold"] = str(len(entries)), text
     if state.challenger and (state.ledger.held or ctx.pipeline.gate.approval):
