@@ -89,7 +89,8 @@ def airflow_environment(home: Home, login: Login, port: int, *, on_schedule: boo
             "orphaned_tasks_check_interval": 30,
         },
         # The API server shares its CPU with tasks that fit models.
-        workers={"execution_api_timeout": 60},
+        # A supervisor that misses its task's exit looks again only at the next heartbeat, by default five seconds on.
+        workers={"execution_api_timeout": 60, "min_heartbeat_interval": 1},
         logging={"colored_console_log": False, "namespace_levels": " ".join(f"{name}=WARNING" for name in CHATTY)},
     )
     return {**_inherited(home), "AIRFLOW_HOME": str(folder)}

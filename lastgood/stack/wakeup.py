@@ -1,4 +1,4 @@
-"""An Airflow plugin through which the API server wakes the scheduler when someone triggers, clears or answers a run."""
+"""An Airflow plugin through which the API server wakes the scheduler when a task ends or a person changes a run."""
 
 import os
 import select
@@ -18,14 +18,15 @@ def wait(seconds: float) -> bool:
 
 
 class WakeAfterChanges:
-    """ASGI middleware. The calls of running tasks, under /execution/, give the scheduler nothing to do."""
+    """ASGI middleware. Of a task's own calls, only the report of its final state gives the scheduler work."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self.app(scope, receive, send)
-        if scope["type"] == "http" and scope["method"] != "GET" and "/api/v2/" in scope["path"]:
+        is_change = scope["type"] == "http" and scope["method"] != "GET"
+        if is_change and ("/api/v2/" in scope["path"] or scope["path"].endswith("/state")):
             with suppress(BlockingIOError):
                 os.write(_WRITE_END, b".")
 

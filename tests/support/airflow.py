@@ -10,6 +10,7 @@ import sys
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
@@ -78,7 +79,8 @@ class Running:
             db.execute(f"UPDATE task_instance SET {change} AND dag_id = ? AND run_id = ?", (run.dag_id, run.run_id))
 
     def skip_the_wait_for_retries(self, run):
-        self.edit_tasks(run, "end_date = '2020-01-01 00:00:00.000000' WHERE state = 'up_for_retry'")
+        column = "end_date" if version("apache-airflow").startswith("3.3.") else "retry_at"
+        self.edit_tasks(run, f"{column} = '2020-01-01 00:00:00.000000' WHERE state = 'up_for_retry'")
 
 
 @dataclass
