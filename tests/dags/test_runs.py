@@ -9,6 +9,7 @@ import pytest
 
 from lastgood.examples import bookings
 from lastgood.stack.client import wait_until
+from tests.support.airflow import RETRY_IS_A_NEW_ROW
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 
 OK, SKIPPED, BLOCKED = "success", "skipped", "upstream_failed"
@@ -140,7 +141,7 @@ def test_an_outage_is_retried_twice_and_then_told_once(dags, pager, kind, title)
 
     run = dags.start(f"offline_{kind}", date="2024-03-20")
     for attempt in (1, 2):
-        waiting = {"state": "up_for_retry", "try_number": attempt}.items()
+        waiting = {"state": "up_for_retry", "try_number": attempt + RETRY_IS_A_NEW_ROW}.items()
         wait_until(lambda waiting=waiting: waiting <= dags.task(run, "extract").items(), "a retry", 300)
         assert told() == []
         dags.skip_the_wait_for_retries(run)

@@ -23,6 +23,8 @@ from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.receivers import Webhook, running_webhook
 
 LASTGOOD = str(Path(sys.executable).with_name("lastgood"))
+# From 3.4 on, a task that waits for a retry has the next try's number already, and the time of that try.
+RETRY_IS_A_NEW_ROW = not version("apache-airflow").startswith("3.3.")
 ZONES = {"east": "Pacific/Kiritimati", "west": "Pacific/Pago_Pago"}
 TEXTBOOK_SOURCE = {"path": "data/hour.csv", "time": ["dteday", "hr"], "timezone": "America/New_York"}
 TEXTBOOK_MODEL = {
@@ -79,7 +81,7 @@ class Running:
             db.execute(f"UPDATE task_instance SET {change} AND dag_id = ? AND run_id = ?", (run.dag_id, run.run_id))
 
     def skip_the_wait_for_retries(self, run):
-        column = "end_date" if version("apache-airflow").startswith("3.3.") else "retry_at"
+        column = "retry_at" if RETRY_IS_A_NEW_ROW else "end_date"
         self.edit_tasks(run, f"{column} = '2020-01-01 00:00:00.000000' WHERE state = 'up_for_retry'")
 
 
