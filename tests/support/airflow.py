@@ -78,11 +78,13 @@ class Running:
 
     def edit_tasks(self, run, change):
         with closing(sqlite3.connect(self.project.home.state / "airflow" / "airflow.db", timeout=60)) as db, db:
-            db.execute(f"UPDATE task_instance SET {change} AND dag_id = ? AND run_id = ?", (run.dag_id, run.run_id))
+            update = f"UPDATE task_instance SET {change} AND dag_id = ? AND run_id = ?"
+            return db.execute(update, (run.dag_id, run.run_id)).rowcount
 
     def skip_the_wait_for_retries(self, run):
         column = "retry_at" if RETRY_IS_A_NEW_ROW else "end_date"
-        self.edit_tasks(run, f"{column} = '2020-01-01 00:00:00.000000' WHERE state = 'up_for_retry'")
+        change = f"{column} = '2020-01-01 00:00:00.000000' WHERE state = 'up_for_retry' AND {column} IS NOT NULL"
+        wait_until(lambda: self.edit_tasks(run, change), "the time of the retry", 60)
 
 
 @dataclass
