@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from lastgood.alerts.channels import channels_of
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.home import Home
+from lastgood.home import MOVED_SCHEME, Home
 from lastgood.ingest.survey import survey
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.load import load, load_all
@@ -121,7 +121,7 @@ def _workers(home: Home) -> str:
     local = [
         setting
         for setting, url in (("LASTGOOD_DATABASE_URL", home.database_url), ("MLFLOW_TRACKING_URI", home.tracking_uri))
-        if url.startswith(("sqlite", "lastgood:"))
+        if url.startswith(("sqlite", f"{MOVED_SCHEME}:"))
     ]
     if not local:
         return "The store and MLflow are servers, so tasks can run on any machine."

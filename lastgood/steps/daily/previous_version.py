@@ -34,7 +34,7 @@ _JUST_BEFORE = 2 * DAY
 
 
 @dataclass(frozen=True)
-class Comparison:
+class VersionComparison:
     previous_is_clearly_better: bool
     figures: str
     """Such as "MAE 80 against 120", with the previous version's first."""
@@ -47,7 +47,7 @@ def compare(
     current: LoadedVersion,
     span: tuple[date, date],
     series: Collection[str],
-) -> Comparison | None:
+) -> VersionComparison | None:
     """Both predict the rows of these periods and series that neither has seen. No series means all of them.
 
     The result is None if there are no such rows, or if they do not define the metric.
@@ -82,7 +82,7 @@ def compare(
         and their_error <= (1 - _CLEAR_GAIN[settings.task]) * our_error
         and difference(theirs, ours, settings).clearly_better
     )
-    return Comparison(clear, f"{metric.label} {figure(values[0])} against {figure(values[1])}", len(ours))
+    return VersionComparison(clear, f"{metric.label} {figure(values[0])} against {figure(values[1])}", len(ours))
 
 
 def about_versions(ctx: PipelineContext, book: Ledger, score: DayScore, series: Collection[str]) -> str:
