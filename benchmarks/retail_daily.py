@@ -33,7 +33,7 @@ from lastgood.steps.aliases import resolve_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest
 from lastgood.steps.score import score
-from lastgood.store import predictions, scores
+from lastgood.store import predictions, series_measures
 from lastgood_scoring.measures import Matched, measure
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_training import totals
@@ -73,7 +73,9 @@ def reach_steady_state(ctx: PipelineContext, days: list[pd.DataFrame], known: in
         matched = Matched(names, codes * 0 + day_number(day), codes, codes * 0, actual[codes], *outputs)
         measured = measure(matched, loaded.model.metadata.grid, by_series=True)
         with ctx.store.write() as connection:
-            scores.replace_measures(connection, NAME, ctx.settings.predicts, loaded.ref.run_id, [day], measured)
+            series_measures.replace_measures(
+                connection, NAME, ctx.settings.predicts, loaded.ref.run_id, [day], measured
+            )
 
 
 def deliver(home: Path, days: list[pd.DataFrame], number: int) -> None:

@@ -14,7 +14,8 @@ from lastgood.store.prediction_values import rows as prediction_rows
 from lastgood.store.prediction_values import values
 from lastgood.store.predictions import issues
 from lastgood.store.published import published_days, publishes
-from lastgood.store.scores import metrics, scorings, series_scores
+from lastgood.store.scores import metrics, scorings
+from lastgood.store.series_measures import series_scores
 from lastgood.store.versions import runs_predicting
 from lastgood.store.versions import table as versions
 

@@ -1,28 +1,18 @@
 """Scores, append-only and long: a row in `scorings` each time a day is scored, and one in `metrics` for each figure.
 
-A day's last scoring is the one that counts, and the view `scores` shows it. `series_scores` holds the daily measures
-from which the alarm learns its thresholds. The alarm reads them from `measured_days`, which holds them packed a day at
-a time and changes in the same transaction.
+A day's last scoring is the one that counts, and the view `scores` shows it.
 """
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime
-from functools import cache
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-import pyarrow as pa
 import sqlalchemy as sa
 
-from lastgood.sources.names import quoted
-from lastgood.store import bulk
 from lastgood.store.database import Instant, Store, metadata, upsert
 from lastgood.store.versions import METRIC_LABELS, runs_predicting, runs_predicting_otherwise
-from lastgood_scoring.measures import MEASURES, Measures
-from lastgood_training.calendar import as_date, day_number
 from lastgood_training.metrics import METRICS
 
 scorings = sa.Table(
@@ -70,33 +60,6 @@ challenger_scores = sa.Table(
     sa.Column("scored_rows", sa.Integer, key="rows", nullable=False),
     sa.Column("challenger", sa.Double, nullable=False),
     sa.Column("production", sa.Double, nullable=False),
-)
-series_scores = sa.Table(
-    "series_scores",
-    metadata,
-    sa.Column("pipeline", sa.Text, nullable=False),
-    sa.Column("day", sa.Date, nullable=False),
-    # NULL is all series together.
-    sa.Column("series", sa.Text),
-    # A day of a version's holdout, which stands in until there are scored days to compare with.
-    sa.Column("held_out", sa.Boolean, nullable=False),
-    *(sa.Column(name, sa.Double) for name in MEASURES),
-    # Production's at the time, which says what quantity was measured.
-    sa.Column("run_id", sa.Text),
-    sa.Index(None, "pipeline", "day", "series"),
-)
-packed_measures = sa.Table(
-    "measured_days",
-    metadata,
-    sa.Column("pipeline", sa.Text, primary_key=True),
-    sa.Column("day", sa.Date, primary_key=True),
-    sa.Column("run_id", sa.Text, primary_key=True),
-    sa.Column("held_out", sa.Boolean, primary_key=True),
-    sa.Column("measures", sa.JSON, nullable=False),
-    # A JSON list, left as text so that the many days with the same series are parsed once.
-    sa.Column("series", sa.Text, nullable=False),
-    # Measure × series, as little-endian doubles, compressed with Zstandard.
-    sa.Column("content", sa.LargeBinary, nullable=False),
 )
 
 DayStatus = Literal["all_clear", "warning", "incident", "awaiting_actuals", "not_scored", "before_model"]
@@ -347,67 +310,3 @@ def not_logged(store: Store, pipeline: str) -> tuple[list[DayScore], int]:
 def mark_logged(store: Store, pipeline: str, through: int) -> None:
     with store.write() as connection:
         upsert(connection, logged, [{"pipeline": pipeline, "through": through}])
-
-
-def _measuring(table: sa.Table, pipeline: str, predicts: str) -> sa.ColumnElement[bool]:
-    return (table.c.pipeline == pipeline) & table.c.run_id.in_(runs_predicting(pipeline, predicts))
-
-
-def measured_days(store: Store, pipeline: str, predicts: str, before: date, count: int) -> list[date]:
-    """The last days that have measures of this quantity, newest first."""
-    day = packed_measures.c.day
-    query = sa.select(day).distinct().where(_measuring(packed_measures, pipeline, predicts), day < before)
-    with store.read() as connection:
-        return list(connection.scalars(query.order_by(day.desc()).limit(count)))
-
-
-def read_measures(store: Store, pipeline: str, predicts: str, first: date, last: date) -> dict[date, Measures]:
-    """By day. A measure that was not taken then is NaN."""
-    columns, parse, found = packed_measures.c, cache(json.loads), {}
-    query = sa.select(*columns["day", "measures", "series", "content"])
-    query = query.where(_measuring(packed_measures, pipeline, predicts), columns.day.between(first, last))
-    with store.read() as connection:
-        for day, names, text, content in connection.execute(query):
-            series = parse(text)
-            stored = np.frombuffer(pa.decompress(content, 8 * len(names) * len(series), "zstd"), "<f8")
-            by_name = dict(zip(names, stored.reshape(len(names), -1), strict=True))
-            lacking = np.full(len(series), np.nan)
-            values = np.array([by_name.get(name, lacking) for name in MEASURES]).T
-            found[day] = Measures(np.full(len(series), day_number(day)), series, values)
-    return found
-
-
-def replace_measures(
-    connection: sa.Connection,
-    pipeline: str,
-    predicts: str,
-    run_id: str,
-    days: Collection[date],
-    measures: Measures,
-    *,
-    held_out: bool = False,
-) -> None:
-    """A day that could not be scored keeps what a holdout said of it."""
-    measured = {number: as_date(number) for number in np.unique(measures.days).tolist()}
-    for table in (series_scores, packed_measures):
-        stale = table.c.day.in_(days), sa.or_(table.c.day.in_(measured.values()), ~table.c.held_out)
-        connection.execute(table.delete().where(_measuring(table, pipeline, predicts), *stale))
-    if not measured:
-        return
-    shared, series = {"pipeline": pipeline, "run_id": run_id, "held_out": held_out}, np.array(measures.series, object)
-    rows = pa.table(
-        {
-            **{name: pa.repeat(value, len(series)) for name, value in shared.items()},
-            "day": pa.array(measures.days.astype("datetime64[D]")),
-            "series": pa.array(series, pa.string()),
-            **{name: pa.array(measures[name], from_pandas=True) for name in MEASURES},
-        }
-    )
-    bulk.insert(connection, f"{series_scores.name} ({', '.join(map(quoted, rows.column_names))})", rows)
-    packed = []
-    for number, day in measured.items():
-        own = measures.days == number
-        content = pa.compress(measures.values[own].astype("<f8").T.tobytes(), "zstd", asbytes=True)
-        names = {"measures": MEASURES, "series": json.dumps(series[own].tolist())}
-        packed.append({**shared, "day": day, **names, "content": content})
-    connection.execute(packed_measures.insert(), packed)

@@ -10,7 +10,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.steps.aliases import Serving
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import scores
+from lastgood.store import series_measures
 from lastgood_scoring.measures import Measures, from_holdout, joined, measure, on_days
 from lastgood_scoring.record import BASELINE_DAYS, MeasureHistory
 from lastgood_scoring.window import HISTORY_DAYS, Window
@@ -31,11 +31,11 @@ def read_window(ctx: PipelineContext, first: date, last: date, *, features: bool
 def read_history(ctx: PipelineContext, serving: Serving, days: list[date], fresh: Measures) -> MeasureHistory:
     """The days' fresh measures among the stored ones that they are compared with."""
     predicts = ctx.settings.predicts
-    before = scores.measured_days(ctx.store, ctx.name, predicts, days[0], BASELINE_DAYS)
+    before = series_measures.measured_days(ctx.store, ctx.name, predicts, days[0], BASELINE_DAYS)
     if len(before) < ENOUGH_DAYS and len(fresh.days):
         _borrow_holdout(ctx, serving, days[-1])
-        before = scores.measured_days(ctx.store, ctx.name, predicts, days[0], BASELINE_DAYS)
-    stored = scores.read_measures(ctx.store, ctx.name, predicts, min(before, default=days[0]), days[-1])
+        before = series_measures.measured_days(ctx.store, ctx.name, predicts, days[0], BASELINE_DAYS)
+    stored = series_measures.read_measures(ctx.store, ctx.name, predicts, min(before, default=days[0]), days[-1])
     every = joined(*(one for day, one in stored.items() if day not in days), fresh)
     del stored  # With many series, each copy is hundreds of megabytes.
     return MeasureHistory.of(every, ctx.settings)
@@ -56,7 +56,7 @@ def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
     if grid is None or first is None or first >= last or metadata.holdout_is_sample:
         return
     predicts, run_id = ctx.settings.predicts, serving.loaded.ref.run_id
-    have = scores.measured_days(ctx.store, ctx.name, predicts, date.max, 10 * BASELINE_DAYS)
+    have = series_measures.measured_days(ctx.store, ctx.name, predicts, date.max, 10 * BASELINE_DAYS)
     if first in have:
         return
     # Without the registry the day is still scored, and the next run asks again.
@@ -68,6 +68,6 @@ def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
         measured = measure(holdout, grid, by_series=bool(ctx.pipeline.source.series))
         lacking = on_days(measured, ~np.isin(measured.days, [day_number(day) for day in have]))
         with ctx.store.write() as connection:
-            scores.replace_measures(
+            series_measures.replace_measures(
                 connection, ctx.name, predicts, run_id, set(map(as_date, lacking.days)), lacking, held_out=True
             )

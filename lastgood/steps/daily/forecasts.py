@@ -18,7 +18,7 @@ from lastgood.steps.daily.base import DailyRun, Issued
 from lastgood.steps.daily.forecast_history import read_history, read_scale, read_window
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import incidents, ledger, predictions, scores
+from lastgood.store import incidents, ledger, predictions, scores, series_measures
 from lastgood.store import versions as records
 from lastgood.store.predictions import Issue
 from lastgood.store.scores import ChallengerScore, DayScore
@@ -175,7 +175,14 @@ class ForecastRun(DailyRun):
                 )
                 with ctx.store.write() as connection:
                     scores.append(connection, ctx.name, [self._unscored(arrival, revisions)])
-                    scores.replace_measures(connection, ctx.name, predicts, current.run_id, [period], NO_MEASURES)
+                    series_measures.replace_measures(
+                        connection,
+                        ctx.name,
+                        predicts,
+                        current.run_id,
+                        [period],
+                        NO_MEASURES,
+                    )
                     incidents.replace_findings(connection, ctx.name, [period], ("errors", "arrivals"), findings)
                 announce(ctx, [period], quiet=quiet)
         return arrival.note if arrival.verdict == "not_scored" else None
@@ -208,7 +215,9 @@ class ForecastRun(DailyRun):
         earlier = self._errors_of(window, wanted, [one for one in every if one is not issued[one.day]], scale)
         with ctx.store.write() as connection:
             scores.append(connection, ctx.name, day_scores, earlier)
-            scores.replace_measures(connection, ctx.name, predicts, serving.loaded.ref.run_id, periods, measured)
+            series_measures.replace_measures(
+                connection, ctx.name, predicts, serving.loaded.ref.run_id, periods, measured
+            )
             incidents.replace_findings(connection, ctx.name, periods, DETECTORS, findings)
         with shadowing(ctx, serving) as shadow:
             if shadow and errors:
