@@ -81,7 +81,7 @@ def trained_version(task: TaskRun) -> "VersionRef":
 def gate(task: TaskRun) -> str:
     """Judges the candidate, and follows the task named for what becomes of it."""
     ref = trained_version(task)
-    said = [f"{'Passed' if one.passed else 'FAILED'}: {one.sentence}" for one in steps.gate.gate(task.ctx, ref)]
+    said = [f"{one.label[0].upper()}{one.label[1:]}: {one.sentence}" for one in steps.gate.gate(task.ctx, ref)]
     task.say(*said)
     decision = steps.gate.decide(task.ctx, ref)
     if decision.outcome != "promote":
@@ -156,6 +156,9 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
         if pipeline.gate.approval:
             outcomes.append(form := ApprovalForm(task_id="awaiting_approval"))
             form >> VersionStep(work=record_answer)
+        else:
+            # An open form would keep the next retrain from starting, so the notice asks for the answer instead.
+            outcomes.append(VersionStep(work=explain, task_id="awaiting_approval"))
         trained = ready >> VersionStep(work=train, execution_timeout=FIT_TIMEOUT)
         trained >> Branch(work=gate, execution_timeout=FIT_TIMEOUT) >> outcomes
         end_with_outputs(pipeline, dag.leaves)

@@ -151,7 +151,7 @@ class MlflowRegistry:
             client.set_terminated(run_id, "FAILED" if failure else "FINISHED")
 
     def describe(self, version: int, verdict: str, text: str, checks: Sequence[CheckResult] = ()) -> None:
-        lines = [f"- {'passed' if check.passed else 'FAILED'}: {check.sentence}" for check in checks]
+        lines = [f"- {check.label}: {check.sentence}" for check in checks]
         with self.call() as client:
             client.update_model_version(self.name, str(version), without_secrets("\n".join([text, *lines]))[:MAX_TEXT])
             client.set_model_version_tag(self.name, str(version), VERDICT, verdict)

@@ -246,12 +246,12 @@ def _tell_people(ctx: PipelineContext, state: ServingState) -> None:
             f"Retrains go on, but production stays until `lastgood resume {name}` or `lastgood promote {name} VERSION`."
         )
         standing["hold"] = str(len(entries)), text
-    if state.challenger and (state.ledger.held or ctx.pipeline.gate.approval):
+    waiting = records.get(ctx.store, name, state.challenger) if state.challenger else None
+    doubt = waiting.reason if waiting and waiting.verdict == "needs_approval" else None
+    if state.challenger and (state.ledger.held or ctx.pipeline.gate.approval or doubt):
         number, why = state.challenger.version, "because the pipeline is held" if state.ledger.held else "for approval"
         serve = f"promote {name} {number}" if state.ledger.held else f"approve {name}"
         remedy = f"`lastgood {serve}` serves it, and `lastgood reject {name}` turns it down."
-        standing["challenger"] = (
-            f"{number} {why}",
-            f"{name}: version {number} passed the gate, and waits {why}. {remedy}",
-        )
+        waits = f"waits {why}. {doubt}" if doubt else f"passed the gate, and waits {why}."
+        standing["challenger"] = f"{number} {why}", f"{name}: version {number} {waits} {remedy}"
     notices.synchronise(ctx, ("alias_deleted", "rejected_move", "hold", "challenger"), standing)

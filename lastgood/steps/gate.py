@@ -18,10 +18,11 @@ from lastgood.store.versions import VersionRecord, VersionRef
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
 from lastgood_training.gate import judge
-from lastgood_training.gate.base import CheckResult
+from lastgood_training.gate.base import CheckResult, not_applicable, verdict_of
 from lastgood_training.table import TrainingTable
 
-LOADS = CheckResult("loads", True, "It loads from the registry and predicts as it did in memory.", {})
+LOADS = CheckResult("loads", "passed", "It loads from the registry and predicts as it did in memory.")
+_HEADLINES = {"refused": "Refused by the gate.", "needs_approval": "The gate leaves it to a person."}
 Outcome = Literal["promote", "refused", "held", "awaiting_approval", "superseded"]
 
 
@@ -47,17 +48,21 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
             checks += quality(ctx, candidate, state.ledger.current, fitter)
         remedy = "promote NAME VERSION", f"promote {ctx.name} {ref.version}"
         checks = [replace(check, sentence=check.sentence.replace(*remedy)) for check in checks]
-        failed = [check.sentence for check in checks if not check.passed]
-        passing = (
-            "It passed the gate." if ctx.pipeline.gate.enabled else "The gate is off, so its quality was not checked."
-        )
-        verdict, reason = ("refused", " ".join(failed)) if failed else ("passed", passing)
+        verdict, reason = verdict_of(checks), _reason(ctx, checks)
         if found := ctx.registry.locate(ref):
-            ctx.registry.describe(found.version, verdict, "Refused by the gate." if failed else passing, checks)
-        records.update(ctx.store, ctx.name, ref.run_id, verdict=verdict, reason=reason, state=None)
+            ctx.registry.describe(found.version, verdict, _HEADLINES.get(verdict, reason), checks)
+        stored = [check.as_json() for check in checks]
+        records.update(ctx.store, ctx.name, ref.run_id, verdict=verdict, reason=reason, checks=stored, state=None)
         ctx.registry.end_run(record.run_id)
     notices.clear(ctx, "retrain_failed")
     return checks
+
+
+def _reason(ctx: PipelineContext, checks: list[CheckResult]) -> str:
+    failed = [check for check in checks if check.outcome == "failed"]
+    if objections := failed or [check for check in checks if not check.passed]:
+        return " ".join(dict.fromkeys(check.sentence for check in objections))
+    return "It passed the gate." if ctx.pipeline.gate.enabled else "The gate is off, so its quality was not checked."
 
 
 def decide(ctx: PipelineContext, ref: VersionRef) -> Decision:
@@ -91,7 +96,7 @@ def quality(
         if rival and rival.metadata.settings.predicts != metadata.settings.predicts:
             rival, obstacle = None, "It was not compared with production, which predicts something else."
         if rival is None:
-            remarks.append(CheckResult("production", True, obstacle, {}))
+            remarks.append(not_applicable("production", obstacle))
     slices = ctx.pipeline.gate.slices
     columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
     rows = TrainingTable.read(ctx.rows, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
@@ -134,17 +139,20 @@ def _decision(ctx: PipelineContext, state: ServingState, record: VersionRecord) 
     if _outranked(ctx, record, production):
         older = f"Version {version} is older than production: its data ends on {record.last_day}."
         return Decision("superseded", f"{older} {stays}")
-    if record.verdict != "passed":
+    if record.verdict not in ("passed", "needs_approval"):
         reason = record.reason or "No gate has judged it."
         return Decision("refused", f"Version {version} was refused. {reason} {stays}")
+    doubted = record.verdict == "needs_approval"
     if state.ledger.held:
         release = f"`lastgood promote {name} {version}` serves it; `lastgood resume {name}` ends the hold."
-        return Decision("held", f"Version {version} passed, but the pipeline is held. {stays} {release}")
-    if ctx.pipeline.gate.approval and _outranked(ctx, record, state.challenger):
+        waits = f"waits, and the pipeline is held. {record.reason}" if doubted else "passed, but the pipeline is held."
+        return Decision("held", f"Version {version} {waits} {stays} {release}")
+    if (doubted or ctx.pipeline.gate.approval) and _outranked(ctx, record, state.challenger):
         return Decision("superseded", f"Version {version} is older than the challenger that waits. {stays}")
-    if ctx.pipeline.gate.approval:
+    if doubted or ctx.pipeline.gate.approval:
         decide = f"Decide with `lastgood approve {name}` or `lastgood reject {name}`."
-        return Decision("awaiting_approval", f"Version {version} passed, and waits as the challenger. {stays} {decide}")
+        waits = f"waits as the challenger. {record.reason}" if doubted else "passed, and waits as the challenger."
+        return Decision("awaiting_approval", f"Version {version} {waits} {stays} {decide}")
     return Decision("promote", f"Version {version} is production now. {record.reason}")
 
 

@@ -80,7 +80,7 @@ def reject(ctx: PipelineContext, reason: str = "", expected: VersionRef | None =
         entry = LedgerEntry(ctx.now(), "reject", book.current, ref, ctx.caller.name, reason or "Rejected.")
         ledger.append(ctx.store, ctx.name, replace(entry, held=book.held, rejected=True))
         ctx.registry.describe(
-            ref.version, "rejected", f"It passed the gate, and {entry.moved_by} rejected it. {reason}"
+            ref.version, "rejected", f"It waited as the challenger, and {entry.moved_by} rejected it. {reason}"
         )
     stays = f"Version {book.current.version} goes on serving." if book.current else "Nothing serves yet."
     return f"Version {ref.version} is rejected. {stays}"

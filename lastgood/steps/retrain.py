@@ -1,6 +1,6 @@
 """The weekly run in one call, for the command line and the replay. The DAG takes the same steps as tasks."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import date
 from itertools import count
 from typing import Any
@@ -35,7 +35,7 @@ class Retrain:
     def __str__(self) -> str:
         record = self.trained.record
         through = f", trained through {record.last_day}" if record.last_day else ""
-        checks = [f"  {'passed' if check.passed else 'FAILED'}  {check.sentence}" for check in self.checks]
+        checks = [f"  {check.label}  {check.sentence}" for check in self.checks]
         headline = f"version {record.version}{f' ({record.candidate})' if record.candidate else ''}"
         return "\n".join(
             [f"{headline}: {record.holdout_text}{through}.", *self.trained.notes, *checks, self.decision.reason]
@@ -55,7 +55,7 @@ class Retrain:
             "promoted": self.promoted,
             "outcome": "promoted" if self.promoted else self.decision.outcome,
             "reason": self.decision.reason,
-            "checks": [asdict(check) for check in self.checks],
+            "checks": [check.as_json() for check in self.checks],
             "notes": self.trained.notes,
         }
 

@@ -1,7 +1,7 @@
 """`lastgood try`: compares changed settings with the file's on one holdout. It registers, sends and moves nothing."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -16,8 +16,10 @@ from lastgood.steps.user_code import with_code
 from lastgood.store import ledger
 from lastgood_training import candidate as training
 from lastgood_training.fitting import Fitter, remembering
-from lastgood_training.gate.base import CheckResult
+from lastgood_training.gate.base import CheckResult, verdict_of
 from lastgood_training.metrics import METRICS, Difference
+
+_GATE_WOULD = {"passed": "pass it", "refused": "refuse it", "needs_approval": "make it wait for approval"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Trial:
             "difference_low": change and change.low,
             "difference_high": change and change.high,
             "passes_gate": self.passes_gate,
-            "checks": list(map(asdict, self.checks)),
+            "checks": [check.as_json() for check in self.checks],
             "failure": self.failure,
         }
 
@@ -60,8 +62,8 @@ class Trial:
                 else "within noise"
             )
             text += f", {change.value:+.3g} (90% interval {change.low:+.3g} to {change.high:+.3g}), {verdict}"
-        refusals = [f"  FAILED  {check.sentence}" for check in self.checks if not check.passed]
-        return [f"{text}. The gate would {'refuse' if refusals else 'pass'} it.", *refusals]
+        objections = [f"  {check.label}  {check.sentence}" for check in self.checks if not check.passed]
+        return [f"{text}. The gate would {_GATE_WOULD[verdict_of(self.checks)]}.", *objections]
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ def try_settings(ctx: PipelineContext, changes: Mapping[str, Any], day: date, pr
         fitter = remembering()
         measurements.append(measured := candidates.measure(own, name, day, fitter))
         trials.append(_trial(own, day, measured, measurements[0], fitter))
-        tags = {"trial": "true", "gate": "passed" if trials[-1].passes_gate else "refused"}
+        tags = {"trial": "true", "gate": "refused" if trials[-1].failure else verdict_of(trials[-1].checks)}
         ctx.registry.log_trial(TrialRun(f"try {name}", day, own.settings, measured.metrics, measured.failure, tags))
     ranked = candidates.by_merit(measurements, ctx.settings)
     if not ranked:

@@ -100,6 +100,6 @@ def _from_aliases(
 def _never_served(record: VersionRecord, *, is_outdated: bool) -> VersionState:
     if record.verdict == "refused":
         return VersionState(REFUSED, "Refused. It has not served.")
-    if record.verdict == "passed" and (is_outdated or record.state in (WAITING, SUPERSEDED)):
+    if record.verdict in ("passed", "needs_approval") and (is_outdated or record.state in (WAITING, SUPERSEDED)):
         return VersionState(SUPERSEDED, "Superseded by a newer version before it served.")
     return VersionState(UNDECIDED, "Its retrain has not gated or promoted it.")

@@ -71,6 +71,7 @@ def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> Vers
         version=ref.version,
         run_id=ref.run_id,
         requested_at=ctx.now(),
+        trained_at=ctx.now(),
         last_day=metadata.last_day,
         fit_through=metadata.fit_through,
         holdout_mae=metadata.metrics.get("holdout_mae"),

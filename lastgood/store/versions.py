@@ -40,6 +40,8 @@ table = sa.Table(
     sa.Column("metric", sa.Text),
     sa.Column("holdout", sa.Double),
     sa.Column("state", sa.Text),
+    sa.Column("checks", sa.JSON),
+    sa.Column("trained_at", Instant),
     sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
@@ -63,6 +65,7 @@ class VersionRecord:
     holdout_mae: float | None
     holdout_f1: float | None
     verdict: str = "unjudged"
+    """After the gate: `passed`, `refused` or `needs_approval`."""
     reason: str = ""
     predicts: str | None = None
     """The quantity that it predicts, in words. None if store revision 1 recorded it, until `fill_predicts` has run."""
@@ -74,6 +77,10 @@ class VersionRecord:
     """The metric's value."""
     state: str | None = None
     """As MLflow shows it, such as `serving` or `rolled back`."""
+    checks: list[dict[str, Any]] | None = None
+    """The gate's results, each as `CheckResult.as_json` gives it. None if they were not recorded."""
+    trained_at: datetime | None = None
+    """When it was trained, which a rerun does not change. None if that was not recorded."""
 
     @property
     def ref(self) -> VersionRef:

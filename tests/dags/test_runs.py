@@ -16,7 +16,8 @@ OK, SKIPPED, BLOCKED = "success", "skipped", "upstream_failed"
 
 
 def retrained(fate):
-    fates = {name: OK if name == fate else SKIPPED for name in ("promote", "refused", "held", "superseded")}
+    outcomes = "promote", "refused", "held", "superseded", "awaiting_approval"
+    fates = {name: OK if name == fate else SKIPPED for name in outcomes}
     return {"extract": OK, "train": OK, "gate": OK, **fates}
 
 

@@ -1,8 +1,9 @@
 """What a gate check is given, and what it says."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -18,19 +19,63 @@ from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.settings import ProblemName, TaskName
 from lastgood_training.table import TrainingTable
 
+CheckOutcome = Literal["passed", "failed", "not_applicable", "not_checked", "suspect"]
+Verdict = Literal["passed", "refused", "needs_approval"]
+LABELS: dict[CheckOutcome, str] = {
+    "passed": "passed",
+    "failed": "FAILED",
+    "not_applicable": "does not apply",
+    "not_checked": "NOT CHECKED",
+    "suspect": "SUSPECT",
+}
+
 
 @dataclass(frozen=True)
 class CheckResult:
     name: str
-    passed: bool
+    outcome: CheckOutcome
+    """`not_checked` means that the check applies and could not be made. It and `suspect` call for a person."""
     sentence: str
     figures: dict[str, float] = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
+    """The columns that a `suspect` result is about."""
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome in ("passed", "not_applicable")
+
+    @property
+    def label(self) -> str:
+        return LABELS[self.outcome]
+
+    def as_json(self) -> dict[str, Any]:
+        return {**asdict(self), "passed": self.passed}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "CheckResult":
+        return cls(**{key: value for key, value in stored.items() if key != "passed"})
+
+
+def verdict_of(checks: Sequence[CheckResult]) -> Verdict:
+    if any(check.outcome == "failed" for check in checks):
+        return "refused"
+    return "passed" if all(check.passed for check in checks) else "needs_approval"
+
+
+def not_applicable(name: str, sentence: str) -> CheckResult:
+    """The result of a check that has nothing to find in this situation. It holds no version up."""
+    return CheckResult(name, "not_applicable", sentence)
+
+
+def not_checked(name: str, sentence: str) -> CheckResult:
+    """The result of a check that could not be made. While production can serve, the version waits for a person."""
+    return CheckResult(name, "not_checked", sentence)
 
 
 def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float | np.number) -> CheckResult:
     """A result made of plain values, fit for JSON."""
     finite = {key: float(value) for key, value in figures.items() if np.isfinite(value)}
-    return CheckResult(name, bool(passed), sentence, finite)
+    return CheckResult(name, "passed" if passed else "failed", sentence, finite)
 
 
 @dataclass(frozen=True)

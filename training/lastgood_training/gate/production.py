@@ -15,6 +15,8 @@ from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import TIME, Exclusion, Settings
 
 _MARGIN = 0.05
+# Two fits of one classifier differ by about this share of the metric, however many rows they are compared on.
+_LEAST_GAIN = 0.02
 _LIMIT_MARGIN = 0.1
 _FEWEST_SHARED = {"day": 7, "week": 5, "month": 4, "quarter": 3}
 
@@ -56,19 +58,25 @@ def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult:
     value, rival = metric.compute(ours), metric.compute(theirs)
     if settings.task == "classification":
         beyond_margin = metric.higher_is_better or value > (1 + _MARGIN) * rival
-        worse = beyond_margin and difference(ours, theirs, settings).clearly_worse
+        change = difference(ours, theirs, settings)
+        worse = beyond_margin and change.clearly_worse
+        better = change.clearly_better and abs(change.value) > _LEAST_GAIN * rival
         count, unit, both = len(ours), "row", f"{value:.3f} against {rival:.3f}"
     else:
         errors, rival_errors = paired_losses(ours, theirs, name, settings)
         margin = _MARGIN if settings.period == "day" else max(_MARGIN, fit_noise(ours["row"].nunique(), settings) / 2)
         worse = is_worse(errors, rival_errors, loss_margin(margin, name), overlap(settings))
+        better = is_worse(rival_errors, errors, loss_margin(margin, name), overlap(settings))
         count, unit = len(errors), settings.period if TIME in ours else "row"
         both = f"{figure(value)} against {figure(rival)}"
-    sentence = (
-        f"It is {'worse than production' if worse else 'no worse than production, within noise'}: "
-        f"{metric.label} {both} on the {count} {unit}s {comparison.which}."
-    )
+    sentence = f"It is {_standing(worse, better)}: {metric.label} {both} on the {count} {unit}s {comparison.which}."
     return result("production", not worse, sentence, **{name: value, f"production_{name}": rival}, compared=count)
+
+
+def _standing(worse: bool, better: bool) -> str:
+    if worse or better:
+        return f"{'worse' if worse else 'better'} than production"
+    return "no worse than production, within noise"
 
 
 def keeps_limit(given: GateInput) -> CheckResult | None:
