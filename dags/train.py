@@ -10,7 +10,7 @@ from airflow.sdk import DAG, AssetAny, AssetOrTimeSchedule, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
-from lastgood.airflow.approval import ApprovalForm
+from lastgood.airflow.approval import FORM_TASK, ApprovalForm
 from lastgood.airflow.dags import (
     cron,
     date_param,
@@ -29,6 +29,7 @@ from lastgood.pipeline.model import ModelSection
 from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
+    from lastgood.store.ledger import Ledger
     from lastgood.store.versions import VersionRef
 
 FIT_TIMEOUT = timedelta(hours=6)
@@ -78,6 +79,12 @@ def trained_version(task: TaskRun) -> "VersionRef":
     return steps.versions.lookup(task.ctx, trained["version"], trained.get("run_id"))
 
 
+def ledger_of(task: TaskRun) -> "Ledger":
+    from lastgood.store import ledger
+
+    return ledger.read(task.ctx.store, task.ctx.name)
+
+
 def gate(task: TaskRun) -> str:
     """Judges the candidate, and follows the task named for what becomes of it."""
     ref = trained_version(task)
@@ -85,26 +92,31 @@ def gate(task: TaskRun) -> str:
     task.say(*said)
     decision = steps.gate.decide(task.ctx, ref)
     if decision.outcome != "promote":
-        task.note = f"version {ref.version} {decision.outcome.replace('awaiting_approval', 'put up for approval')}"
+        book, fate = ledger_of(task), decision.outcome.replace("awaiting_approval", "put up for approval")
+        if decision.outcome == "superseded" and ref.run_id in book.rolled_back | book.turned_down:
+            fate = f"unchanged, and stays {'rolled back' if ref.run_id in book.rolled_back else 'rejected'}"
+        task.note = f"version {ref.version} {fate}"
         # Indented, so that the approval form shows it as it is and not as Markdown.
         summary = textwrap.indent("\n".join(textwrap.fill(line, 100) for line in [*said, decision.reason]), "    ")
-        task.keep("decision", {"version": ref.version, "reason": decision.reason, "summary": summary})
+        facts = {"version": ref.version, "reason": decision.reason, "ledger_entries": len(book.entries)}
+        task.keep("decision", {**facts, "summary": summary})
     return decision.outcome
 
 
 def promote(task: TaskRun) -> None:
     """Moves `production` to the candidate, unless a hold, a rollback or a newer version has come since the gate."""
     ref = trained_version(task)
+    before = ledger_of(task).current
     decision = steps.gate.promote(task.ctx, ref)
     task.say(decision.reason)
     if decision.outcome != "promote":
         raise AirflowSkipException(decision.reason)
-    task.note = f"version {ref.version} promoted"
+    task.note = f"version {ref.version} {'unchanged' if before and before.run_id == ref.run_id else 'promoted'}"
 
 
 def record_answer(task: TaskRun) -> None:
     """Approves or rejects the challenger in the name of whoever answered the form, unless it no longer waits."""
-    answer, ref = task.result_of("awaiting_approval"), trained_version(task)
+    answer, ref = task.result_of(FORM_TASK), trained_version(task)
     ctx = replace(task.ctx, caller=replace(task.ctx.caller, name=answer["by"]))
     decide = steps.operate.approve if answer["approved"] else steps.operate.reject
     try:
@@ -154,7 +166,7 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
         outcomes: list[Any] = [VersionStep(work=promote)]
         outcomes += [VersionStep(work=explain, task_id=fate) for fate in ("refused", "held", "superseded")]
         if pipeline.gate.approval:
-            outcomes.append(form := ApprovalForm(task_id="awaiting_approval"))
+            outcomes.append(form := ApprovalForm(task_id=FORM_TASK))
             form >> VersionStep(work=record_answer)
         else:
             # An open form would keep the next retrain from starting, so the notice asks for the answer instead.

@@ -42,17 +42,29 @@ def _notes(dag_run: Any) -> list[str]:
     return sorted(notes - {""})
 
 
+def with_outcome(note: str, outcomes: list[str]) -> str:
+    """A run's note with Lastgood's own line at its end, in place of any earlier one. What a person wrote is kept.
+
+    >>> with_outcome("after the storm\\n\\nLastgood: train failed", ["version 3 promoted"])
+    'after the storm\\n\\nLastgood: version 3 promoted'
+    """
+    lines = note.splitlines()
+    written = [line for line in lines if not line.startswith(NOTE_PREFIX)]
+    if not outcomes and written == lines:
+        return note
+    paragraphs = "\n".join(written).strip(), NOTE_PREFIX + ("; ".join(outcomes) or "run again")
+    return "\n\n".join(filter(None, paragraphs))[:MAX_NOTE]
+
+
 class RunNotes:
     """A listener. Airflow marks a run that has a note in the grid, and logs an error that a listener raises."""
 
     @hookimpl
     def on_dag_run_success(self, dag_run: Any, msg: str) -> None:
-        is_ours = dag_run.dag is not None and "lastgood" in dag_run.dag.tags
-        # A person's own note is left alone.
-        if is_ours and (dag_run.note or NOTE_PREFIX).startswith(NOTE_PREFIX):
-            notes = _notes(dag_run)
-            if notes or dag_run.note:
-                dag_run.note = (NOTE_PREFIX + ("; ".join(notes) or "run again"))[:MAX_NOTE]
+        if dag_run.dag is not None and "lastgood" in dag_run.dag.tags:
+            note = with_outcome(dag_run.note or "", _notes(dag_run))
+            if note != (dag_run.note or ""):
+                dag_run.note = note
 
     @hookimpl
     def on_dag_run_failed(self, dag_run: Any, msg: str) -> None:

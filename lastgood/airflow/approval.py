@@ -5,11 +5,16 @@ from typing import Any
 
 from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import Context, Param
-from airflow.sdk.exceptions import AirflowSkipException
+from airflow.sdk.exceptions import AirflowSkipException, TaskAwaitingInput
 
+from lastgood.airflow.task import TaskRun
+
+FORM_TASK = "awaiting_approval"
 APPROVE, REJECT = "Approve", "Reject"
-# After this the form closes. The challenger goes on waiting, for the command line or MLflow.
+# After this the form closes. The challenger goes on waiting, for the console or the command line.
 FORM_OPEN = timedelta(days=14)
+# How often an open form looks whether its facts still hold. Each look is a short task.
+LOOK_AGAIN = timedelta(minutes=10)
 _DECISION = "ti.xcom_pull(task_ids='gate', key='decision')"
 
 
@@ -22,17 +27,32 @@ class ApprovalForm(HITLOperator):
             "body": f"{{{{ {_DECISION}['summary'] }}}}",
             "options": [APPROVE, REJECT],
             "params": {"reason": Param("", type=["null", "string"], description="Why, for the ledger.")},
-            "response_timeout": FORM_OPEN,
+            "response_timeout": LOOK_AGAIN,
             "execution_timeout": None,
         }
         super().__init__(**options | form)
 
-    def execute_complete(self, context: Context, event: dict[str, Any]) -> Any:
+    def execute_complete(self, context: Context, event: dict[str, Any], looks: int = 1) -> Any:
         if event.get("error_type") == "timeout":
-            raise AirflowSkipException("Nobody answered this form. `lastgood status` says whether a challenger waits.")
+            if not _facts_hold(TaskRun(context)):
+                raise AirflowSkipException("The pipeline has changed since this form was written, so it is closed.")
+            if looks * LOOK_AGAIN >= FORM_OPEN:
+                raise AirflowSkipException("Nobody answered this form. The challenger goes on waiting.")
+            raise TaskAwaitingInput(method_name="execute_complete", kwargs={"looks": looks + 1}, timeout=LOOK_AGAIN)
         answer = super().execute_complete(context, event)
         return {
             "approved": answer["chosen_options"] == [APPROVE],
             "by": answer["responded_by_user"]["name"],
             "reason": answer["params_input"].get("reason") or "",
         }
+
+
+def _facts_hold(task: TaskRun) -> bool:
+    """Whether the version still waits and the ledger is as it was. It asks only the store."""
+    from lastgood.steps.version_states import WAITING
+    from lastgood.store import ledger, versions
+
+    record = versions.original(task.ctx.store, task.ctx.name, task.result_of("train")["run_id"])
+    entries = len(ledger.read(task.ctx.store, task.ctx.name).entries)
+    waits = record is not None and record.state == WAITING
+    return waits and entries == task.result_of("gate", "decision").get("ledger_entries")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
+from urllib.parse import quote
 
 import httpx
 from airflow.api_fastapi.app import get_auth_manager
@@ -12,6 +13,7 @@ from airflow.sdk import conf
 from anyio import from_thread
 from fastapi import Request
 
+from lastgood.airflow.approval import FORM_TASK
 from lastgood.console.app import create_app, visitor
 from lastgood.errors import LastgoodError
 
@@ -56,6 +58,22 @@ class AirflowVisitor:
             raise LastgoodError(f"Airflow did not start {dag_id} ({reply.status_code}): {reply.text[:300]}")
         return str(reply.json()["dag_run_id"])
 
+    def newest_run(self, dag_id: str) -> str | None:
+        reply = self._call("GET", f"dags/{dag_id}/dagRuns", params={"order_by": "-id", "limit": 1})
+        return next((run["dag_run_id"] for run in reply.json()["dag_runs"]), None) if reply.is_success else None
+
+    def run_state(self, dag_id: str, run_id: str) -> str | None:
+        reply = self._call("GET", _run_path(dag_id, run_id))
+        return reply.json().get("state") if reply.is_success else None
+
+    def close_forms(self, dag_id: str) -> None:
+        """A form that this login may not close does so by itself, and until then refuses its answer."""
+        is_open = {"task_id": FORM_TASK, "state": "awaiting_input"}
+        reply = self._call("GET", f"dags/{dag_id}/dagRuns/~/taskInstances", params=is_open)
+        closed = {"new_state": "skipped", "note": "Closed, because the pipeline was changed in Lastgood's console."}
+        for form in reply.json()["task_instances"] if reply.is_success else ():
+            self._call("PATCH", f"{_run_path(dag_id, form['dag_run_id'])}/taskInstances/{FORM_TASK}", json=closed)
+
     def _call(self, method: str, path: str, **options: Any) -> httpx.Response:
         """Call the REST API within this process, with the visitor's own login."""
         api, headers = self.request.scope["airflow"], self.request.headers
@@ -67,6 +85,10 @@ class AirflowVisitor:
                 return await client.request(method, url, headers=login, **options)
 
         return from_thread.run(send)
+
+
+def _run_path(dag_id: str, run_id: str) -> str:
+    return f"dags/{dag_id}/dagRuns/{quote(run_id, safe='')}"
 
 
 def _logged_in(request: Request, user: GetUserDep) -> AirflowVisitor:

@@ -15,6 +15,7 @@ from lastgood.pipeline.load import load, load_all, pipeline_files
 
 # Before any data, so that every day can be backfilled.
 START = datetime(1900, 1, 1, tzinfo=UTC)
+NOT_IN_BACKFILLS = "Leave it empty in a backfill, which refuses it."
 TASK_DEFAULTS = {
     "owner": "lastgood",
     "retries": 2,
@@ -66,7 +67,9 @@ def retrain_requested(pipeline: Pipeline) -> Asset:
 
 
 def date_param(description: str, name: str = "date") -> dict[str, Param]:
-    return {name: Param(None, type=["null", "string"], format="date", description_md=description)}
+    return {
+        name: Param(None, type=["null", "string"], format="date", description_md=f"{description} {NOT_IN_BACKFILLS}")
+    }
 
 
 def extract(task: TaskRun) -> None:

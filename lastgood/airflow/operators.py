@@ -55,6 +55,7 @@ class Step(BaseOperator):
         from lastgood.alerts.delivery import delivering
         from lastgood.outputs.relay import writing_outputs
 
+        task.refuse_days_in_backfill()
         outputs = writing_outputs(task.ctx) if self.writes_outputs else nullcontext()
         with nullcontext() if task.is_backfill else delivering(task.ctx), outputs:
             result = self.work(task)

@@ -124,6 +124,16 @@ class TaskRun:
         """Whether the run is about history, and so pages nobody. A range of days is."""
         return bool(self.context["dag_run"].run_type == "backfill" or self.context["params"].get("to"))
 
+    def refuse_days_in_backfill(self) -> None:
+        """Airflow's Backfill tab offers every param, and would give each of its runs the same days."""
+        given = [f"`{name}`" for name in ("date", "to") if self.context["params"].get(name)]
+        if given and self.context["dag_run"].run_type == "backfill":
+            self.note = "refused, since a backfill takes no date or to"
+            raise UsageError(
+                f"A backfill takes its days from its own range, so nothing was done with {' and '.join(given)} set. "
+                "Backfill again with the params empty, or trigger a single run with them."
+            )
+
     @property
     def time(self) -> RunTime:
         run = self.context["dag_run"]

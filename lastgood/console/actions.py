@@ -30,6 +30,19 @@ class Visitor(Protocol):
     def trigger(self, dag_id: str, note: str) -> str:
         """Start a run in their name, and return its id."""
 
+    def newest_run(self, dag_id: str) -> str | None: ...
+
+    def run_state(self, dag_id: str, run_id: str) -> str | None:
+        """Airflow's word, such as `running` or `failed`. None if there is no such run."""
+
+    def close_forms(self, dag_id: str) -> None:
+        """Close the DAG's open approval forms."""
+
+
+@dataclass(frozen=True)
+class StartedRun:
+    run_id: str
+
 
 @dataclass(frozen=True)
 class Proposal:
@@ -43,10 +56,12 @@ class Proposal:
 class Plan:
     title: str
     changes: list[str]
-    run: Callable[[str], str]
-    """Takes the reason, and says what it did."""
+    run: Callable[[str], str | StartedRun]
+    """Takes the reason. It says what it did or, if a run does the work, names that."""
     state: object = None
     """Whatever else must be the same when the plan is confirmed."""
+    closes_forms: bool = True
+    """It adds to the ledger, which outdates any approval form that is open in Airflow."""
 
     @property
     def digest(self) -> str:
@@ -151,7 +166,8 @@ def _acknowledge(proposal: Proposal) -> Plan:
         parts = [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
         return f"Acknowledged {' and '.join(parts) or 'nothing'}."
 
-    return Plan("Acknowledge", ["These stop asking for a person. What serves does not change.", *texts], run)
+    changes = ["These stop asking for a person, and stay amber until they are fixed. What serves does not change."]
+    return Plan("Acknowledge", [*changes, *texts], run, closes_forms=False)
 
 
 def _retrain(proposal: Proposal) -> Plan:
@@ -167,7 +183,12 @@ def _retrain(proposal: Proposal) -> Plan:
         f"Airflow starts a run of {dag_id}, which takes in new data and trains a version.",
         f"If that version passes the gate, it {outcome}.",
     ]
-    return Plan("Retrain now", changes, lambda why: f"Started the run {proposal.visitor.trigger(dag_id, why)}.")
+    visitor = proposal.visitor
+    # With the newest run in the digest, a form that is sent twice starts one run.
+    newest = visitor.newest_run(dag_id)
+    return Plan(
+        "Retrain now", changes, lambda why: StartedRun(visitor.trigger(dag_id, why)), newest, closes_forms=False
+    )
 
 
 ACTIONS: dict[str, Callable[[Proposal], Plan]] = {

@@ -1,22 +1,24 @@
 """The console's routes. Whoever mounts the app says who is logged in, by overriding the dependency `visitor`."""
 
+import base64
 import io
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from fastapi import APIRouter, Depends, FastAPI, Form, Query, Request
+from fastapi import APIRouter, Cookie, Depends, FastAPI, Form, Query, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, Response
+from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from lastgood.console import data, incidents, pages, summary, versions
-from lastgood.console.actions import ACTIONS, Plan, Proposal, Visitor
+from lastgood.console.actions import ACTIONS, Plan, Proposal, StartedRun, Visitor
 from lastgood.console.forecast import Forecasts, Subject
 from lastgood.console.pages import Urls
 from lastgood.console.summary import Summary
@@ -31,14 +33,21 @@ from lastgood.redaction import without_secrets
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; "
-        "form-action 'self'; frame-ancestors 'self'; base-uri 'none'"
+        "connect-src 'self'; form-action 'self'; frame-ancestors 'self'; base-uri 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
-MOST_REASON = 1000
+# A retrain's reason shares the 1,000 characters of its run's note with the outcome.
+MOST_REASON = 800
 PIPELINES_AT_ONCE = 8
 TABLE_ROWS = 500
+# What an action did goes to its result page in a cookie, since any process of the server may answer the redirect.
+# Browsers keep 4,096 bytes of one, and Base64 adds a third.
+OUTCOME_COOKIE = "lastgood_outcome"
+OUTCOME_BYTES = 2800
+OUTCOME_SECONDS = 600
+RETRY_SECONDS = 10
 router = APIRouter()
 
 
@@ -93,7 +102,9 @@ def _explain(request: Request, error: Exception) -> Response:
         status = 503 if isinstance(error, UnavailableError) else 400 if isinstance(error, UsageError) else 409
         text = str(error)
     here = f"{request.url.path}?{request.url.query}".rstrip("?")
-    return HTMLResponse(pages.render("problem.html", url=_urls(request), status=status, text=text, here=here), status)
+    retry = RETRY_SECONDS if status == 503 and request.method == "GET" else None
+    page = pages.render("problem.html", url=_urls(request), status=status, text=text, here=here, refresh_seconds=retry)
+    return HTMLResponse(page, status)
 
 
 def _may_see(who: Visitor, name: str) -> bool:
@@ -160,7 +171,8 @@ def overview(request: Request, who: Who) -> Response:
     with ThreadPoolExecutor(PIPELINES_AT_ONCE) as pool:
         rows = list(pool.map(row, [name for name in pipeline_files(home) if _may_see(who, name)]))
     rows.sort(key=lambda one: summary.WORST_FIRST.index(one["tone"]))
-    return HTMLResponse(pages.render("overview.html", url=_urls(request), rows=rows))
+    zone = next((one["zone"] for one in rows if "zone" in one), UTC)
+    return HTMLResponse(pages.render("overview.html", url=_urls(request), rows=rows, made=datetime.now(UTC), zone=zone))
 
 
 @router.get("/{name}")
@@ -288,4 +300,29 @@ def act(
         return visit.page("action.html", 400, problem=f"Give a reason of up to {MOST_REASON:,} characters.", **again)
     with relaying(visit.ctx):
         outcome = plan.run(reason)
-    return Visit(visit.request, visit.who, visit.ctx).page("action.html", plan=plan, action=action, outcome=outcome)
+    if plan.closes_forms:
+        visit.who.close_forms(f"{visit.ctx.name}_train")
+    # Post/Redirect/Get, so that reloading the result does nothing a second time.
+    url = _urls(visit.request, visit.ctx.name)
+    if isinstance(outcome, StartedRun):
+        return RedirectResponse(url("retrain", run=outcome.run_id), 303)
+    response = RedirectResponse(url("done"), 303)
+    packed = base64.urlsafe_b64encode(without_secrets(outcome).encode()[:OUTCOME_BYTES]).decode()
+    response.set_cookie(OUTCOME_COOKIE, packed, OUTCOME_SECONDS, path=url("done"), httponly=True, samesite="strict")
+    return response
+
+
+@router.get("/{name}/done")
+def done(visit: Visiting, packed: Annotated[str, Cookie(alias=OUTCOME_COOKIE)] = "") -> Response:
+    with suppress(ValueError):
+        if outcome := base64.urlsafe_b64decode(packed).decode(errors="ignore"):
+            return visit.page("done.html", outcome=outcome)
+    return RedirectResponse(_urls(visit.request, visit.ctx.name)(), 303)
+
+
+@router.get("/{name}/retrain")
+def retrain(visit: Visiting, run: Text) -> Response:
+    state = visit.who.run_state(f"{visit.ctx.name}_train", run)
+    if state is None:
+        raise HTTPException(404, f"{visit.ctx.name}_train has no such run.")
+    return visit.page("retrain.html", retrain=versions.retrain(visit.ctx, visit.summary.serving, run, state))

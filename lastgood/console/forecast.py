@@ -19,13 +19,13 @@ from lastgood_training.dataset import labels, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.settings import ALL, TIME
 
-# A range with more published rows, or more points on its chart, is drawn from the scores' means by period.
+# A range with more published rows, or more points on its chart, is read in pieces and drawn with one point a period.
 MOST_ROWS = 500_000
 MOST_POINTS = 6_000
 MOST_PERIODS = 20 * 366
 RANKED_PERIODS = 7
 LEAD_PERIODS = 91
-COLUMNS = ["actual", "forecast", "lower", "upper", "version"]
+COLUMNS = ["actual", "median", "mean", "lower", "upper", "version"]
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,10 @@ class Curve:
     averaged: bool
     chart: Chart | None
 
+    @property
+    def forecasts(self) -> dict[str, str]:
+        return forecast_labels(self.table)
+
 
 @dataclass(frozen=True)
 class Outlook:
@@ -60,6 +64,10 @@ class Outlook:
 
     day: date
     rows: pd.DataFrame
+
+    @property
+    def forecasts(self) -> dict[str, str]:
+        return forecast_labels(self.rows)
 
 
 @dataclass(frozen=True)
@@ -142,13 +150,17 @@ class Forecasts:
     def curve(self, subject: Subject, first: date, last: date, incidents: Sequence[Incident] = ()) -> Curve:
         calendar = self.calendar
         newest = min(last, max(self.now, self.last_target or self.now))
-        averaged = calendar.number(newest) - calendar.number(first) >= self.most_periods
-        table = self._means(subject, first, last) if averaged else self._table(subject, first, last)
+        is_long = calendar.number(newest) - calendar.number(first) >= self.most_periods
+        averaged = is_long and self._points_per_period > 1
+        tables = self._tables(subject, first, last) if is_long else [self._table(subject, first, last)]
+        table = pd.concat(map(self._means, tables) if averaged else tables)
         by_period = averaged or self._points_per_period == 1
         chart = None
-        if table[["actual", "forecast"]].notna().any(axis=None):
+        if table[["actual", "mean"]].notna().any(axis=None):
             drawn = _with_breaks(table)
-            lines = [Line("Actual", "actual", drawn["actual"]), Line("Forecast", "forecast", drawn["forecast"])]
+            lines = [Line("Actual", "actual", drawn["actual"])]
+            for column, label in forecast_labels(table).items():
+                lines.append(Line(label, "forecast" if column == "mean" else "second", drawn[column]))
             if not averaged:
                 lines += [Line("90% interval", "lower", drawn["lower"]), Line("to", "upper", drawn["upper"])]
             shown = [one for one in incidents if one.opened <= last and one.last_day >= first]
@@ -166,18 +178,15 @@ class Forecasts:
 
     def pieces(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
         """Every row of the range, for a download, a batch at a time."""
-        periods = self.calendar.periods(first, last)
-        for start in range(0, len(periods), self.most_periods):
-            batch = periods[start : start + self.most_periods]
-            table = self._table(subject, batch[0], self.calendar.end(batch[-1])).rename_axis(TIME).reset_index()
-            yield table.assign(series=subject.label)[[TIME, "series", *COLUMNS]]
+        for table in self._tables(subject, first, last):
+            yield table.rename_axis(TIME).reset_index().assign(series=subject.label)[[TIME, "series", *COLUMNS]]
 
     def outlook(self, subject: Subject) -> Outlook | None:
         if self.last_issued is None or self.first_issued is None:
             return None
         day = max(min(self.calendar.next_origin(self.ctx.today), self.last_issued), self.first_issued)
         rows = self._forecast(subject, day, day)
-        return Outlook(day, rows.dropna(subset="forecast")) if rows["forecast"].notna().any() else None
+        return Outlook(day, rows.dropna(subset="mean")) if rows["mean"].notna().any() else None
 
     def ranking(self, until: date, first: date | None = None) -> Ranking | None:
         """Over the last scored periods up to that day."""
@@ -220,9 +229,12 @@ class Forecasts:
         """Indexed by time. With one row a period its stamp may move, so the period's start stands for it."""
         times = pd.DatetimeIndex(frame[TIME]).tz_convert(self.calendar.zone)
         if self._points_per_period == 1:
-            codes, distinct = pd.factorize(times)
-            times = self._midnights([self.calendar.start(day) for day in distinct.date])[codes]
+            times = self._period_starts(times)
         return frame.drop(columns=TIME).set_axis(times.as_unit("us"))
+
+    def _period_starts(self, times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+        codes, distinct = pd.factorize(times)
+        return self._midnights([self.calendar.start(day) for day in distinct.date])[codes]
 
     def _midnights(self, days: Sequence[date]) -> pd.DatetimeIndex:
         seconds = [charts.midnight(day, self.calendar.zone) for day in days]
@@ -231,6 +243,13 @@ class Forecasts:
     def _forecast(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
         rows = browsing.forecast_of(self.ctx.store, self.ctx.name, first, last, subject.name, subject.level)
         return self._keyed(rows).groupby(level=0).last()
+
+    def _tables(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
+        """The range in pieces whose rows fit in memory."""
+        periods = self.calendar.periods(first, last)
+        for start in range(0, len(periods), self.most_periods):
+            batch = periods[start : start + self.most_periods]
+            yield self._table(subject, batch[0], self.calendar.end(batch[-1]))
 
     def _table(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
         target, members = self.settings.target, self._members(subject)
@@ -248,11 +267,19 @@ class Forecasts:
             actual = actual.where(counts >= expected.fillna(counts[counts > 0].median()))
         return self._forecast(subject, first, last).join(actual, how="outer")[COLUMNS].dropna(how="all")
 
-    def _means(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
-        periods = self.calendar.periods(min(max(first, self.first_issued or first), last), last)
-        ctx, members = self.ctx, self._members(subject)
-        means = browsing.period_means(ctx.store, ctx.name, self.settings.predicts, periods, members)
-        return means.set_axis(self._midnights(periods)).reindex(columns=COLUMNS)
+    def _means(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The mean of each period's rows. The mean of an interval's bounds is no interval, so they are left out."""
+        periods = table.groupby(self._period_starts(pd.DatetimeIndex(table.index)).as_unit("us"))
+        return periods.agg({"actual": "mean", "median": "mean", "mean": "mean", "version": "last"}).reindex(
+            columns=COLUMNS
+        )
+
+
+def forecast_labels(table: pd.DataFrame) -> dict[str, str]:
+    """By column, the labels of the forecasts to show: the mean and the median or, if they never differ, one."""
+    medians = table.dropna(subset="median")
+    differ = (medians["median"] != medians["mean"]).any()
+    return {"mean": "Mean forecast", "median": "Median forecast"} if differ else {"mean": "Forecast"}
 
 
 def _with_breaks(table: pd.DataFrame) -> pd.DataFrame:

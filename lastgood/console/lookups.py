@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -37,9 +38,9 @@ class Aliases:
 @dataclass(frozen=True)
 class Registration:
     description: str
-    """It holds the gate's checks."""
     trained_by: str
     experiment_id: str
+    started_at: datetime
 
 
 def aliases(ctx: PipelineContext) -> Aliases:
@@ -51,7 +52,8 @@ def registration(ctx: PipelineContext, ref: VersionRef) -> Registration:
         with Connection(ctx.home)() as client:
             entry, run = client.get_model_version(ctx.name, str(ref.version)), client.get_run(ref.run_id)
         description = entry.description if entry.run_id == ref.run_id else None
-        return Registration(description or "", run.data.tags.get("mlflow.user", ""), run.info.experiment_id)
+        started = datetime.fromtimestamp(run.info.start_time / 1000, UTC)
+        return Registration(description or "", run.data.tags.get("mlflow.user", ""), run.info.experiment_id, started)
 
     return _ask_mlflow(ctx, ("registration", ref), read)
 

@@ -12,6 +12,7 @@ from lastgood.console.charts import Chart, Line
 from lastgood.console.summary import Serving, Tone
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
+from lastgood.steps import challenger
 from lastgood.steps.version_states import (
     ALIAS_DELETED,
     HELD,
@@ -23,12 +24,14 @@ from lastgood.steps.version_states import (
     VersionState,
     states_of,
 )
-from lastgood.store import scores, versions
+from lastgood.store import scores, task_runs, versions
 from lastgood.store.versions import VersionRecord
+from lastgood_training.gate.base import CheckResult
 from lastgood_training.metadata import ModelMetadata
 
 PAGE = 30
-CHECK = re.compile(r"^- (passed|FAILED): (.*)$", re.MULTILINE)
+# Release 0.2.0 kept a version's checks only in its description in MLflow.
+DESCRIBED_CHECK = re.compile(r"^- (passed|FAILED): (.*)$", re.MULTILINE)
 COMPARED_SETTINGS = ("recipe", "estimator", "params", "features", "prepare", "holidays", "horizon", "exclude")
 TONES: dict[str, Tone] = {SERVING: "good", HELD: "good", WAITING: "watch"}
 TONES |= dict.fromkeys((REFUSED, REJECTED, ROLLED_BACK, ALIAS_DELETED), "bad")
@@ -60,15 +63,25 @@ class SharedDays:
     labels: tuple[str, str]
     means: tuple[float, float]
     days: int
-    lower_on: int
-    """On how many of the days the first had the lower value."""
+    better_on: int
+    """On how many of the days the first did better."""
+
+
+@dataclass(frozen=True)
+class Retrain:
+    """A run of the train DAG, and what came of it."""
+
+    run_id: str
+    has_ended: bool
+    outcome: str
+    version: Version | None
 
 
 @dataclass(frozen=True)
 class VersionView:
     version: Version
     other: Version | None
-    checks: list[tuple[bool, str]]
+    checks: list[CheckResult]
     registration: lookups.Registration | None
     facts: list[tuple[str, list[object]]]
     """A label, and its value for each of the versions."""
@@ -91,6 +104,16 @@ def listed(ctx: PipelineContext, state: Serving) -> list[Version]:
     return sorted(found, key=lambda one: (one.number, one.record.requested_at), reverse=True)
 
 
+def retrain(ctx: PipelineContext, state: Serving, run_id: str, run_state: str) -> Retrain:
+    tasks = task_runs.read(ctx.store, f"{ctx.name}_train", run_id).values()
+    notes = [f"{note[0].upper()}{note[1:]}." for _, note in tasks if note]
+    numbers = {number for number, _ in tasks}
+    ended = {"success": "The run has ended.", "failed": "The run failed, and its log in Airflow says why."}
+    outcome = " ".join([ended.get(run_state, f"The run is {run_state}."), *notes])
+    version = next((one for one in listed(ctx, state) if one.number in numbers), None)
+    return Retrain(run_id, run_state in ended, outcome, version)
+
+
 def usual_rival(every: list[Version], version: Version) -> Version | None:
     """Production or, for production itself, the version before."""
     others = [one for one in every if one is not version]
@@ -100,15 +123,17 @@ def usual_rival(every: list[Version], version: Version) -> Version | None:
 
 def read(ctx: PipelineContext, version: Version, other: Version | None) -> VersionView:
     both = [one.record for one in (version, other) if one]
-    registration, described, unavailable = None, [], ""
+    registration, described, unavailable, started = None, [], "", {}
     try:
         registration = lookups.registration(ctx, version.record.ref)
         with suppress(UnavailableError):
+            for record in (one for one in both if one.trained_at is None):
+                started[record.run_id] = lookups.registration(ctx, record.ref).started_at
             described = [lookups.metadata(ctx, record.ref) for record in both]
     except UnavailableError as error:
         unavailable = str(error)
     facts: list[tuple[str, list[object]]] = [
-        ("Trained", [record.requested_at for record in both]),
+        ("Trained", [record.trained_at or started.get(record.run_id) for record in both]),
         ("Data through", [record.last_day for record in both]),
         ("Candidate", [record.candidate for record in both]),
         ("Own holdout", [holdout_text(record) for record in both]),
@@ -121,11 +146,10 @@ def read(ctx: PipelineContext, version: Version, other: Version | None) -> Versi
             facts.append((name.capitalize(), [_spelled(value) for value in values]))
             if values[0] != values[-1]:
                 changed.add(name.capitalize())
-    checks = CHECK.findall(registration.description if registration else "")
     return VersionView(
         version,
         other,
-        [(outcome == "passed", sentence) for outcome, sentence in checks],
+        _checks(version.record, registration),
         registration,
         [(label, values) for label, values in facts if any(values)],
         changed,
@@ -133,6 +157,13 @@ def read(ctx: PipelineContext, version: Version, other: Version | None) -> Versi
         _shadow(ctx, version.record),
         unavailable,
     )
+
+
+def _checks(record: VersionRecord, registration: lookups.Registration | None) -> list[CheckResult]:
+    if record.checks is not None:
+        return [CheckResult.from_json(one) for one in record.checks]
+    described = DESCRIBED_CHECK.findall(registration.description if registration else "")
+    return [CheckResult("", "passed" if word == "passed" else "failed", sentence) for word, sentence in described]
 
 
 def holdout_text(record: VersionRecord) -> str:
@@ -151,22 +182,28 @@ def _holdout(ctx: PipelineContext, records: list[VersionRecord], described: list
     own, other = (dict(zip(one.days, one.mae, strict=True)) for one in held)
     pairs = {day: (own[day], other[day]) for day in sorted(own.keys() & other.keys())}
     labels = f"Version {records[0].version}", f"Version {records[1].version}"
-    return _shared(ctx, "MAE on the days of both holdouts", labels, pairs)
+    if not pairs:
+        return None
+    ours, theirs = np.array(list(pairs.values()), dtype=float).T
+    chart = _two_lines(ctx, "MAE on the days of both holdouts", labels, pairs)
+    return SharedDays(chart, labels, (ours.mean(), theirs.mean()), len(pairs), int((ours < theirs).sum()))
 
 
 def _shadow(ctx: PipelineContext, record: VersionRecord) -> SharedDays | None:
-    pairs = {
-        one.day: (one.challenger, one.production) for one in scores.of_challenger(ctx.store, ctx.name, record.run_id)
-    }
-    return _shared(ctx, "Live, beside production", (f"Version {record.version}", "Production"), pairs)
-
-
-def _shared(
-    ctx: PipelineContext, title: str, labels: tuple[str, str], pairs: dict[date, tuple[float, float]]
-) -> SharedDays | None:
-    if not pairs:
+    """The days on which it was scored as the challenger, with the figures that `lastgood status` gives."""
+    seen = challenger.comparison(ctx, record.ref)
+    if seen is None:
         return None
-    own, other = np.array(list(pairs.values()), dtype=float).T
-    lines = [Line(labels[0], "forecast", own), Line(labels[1], "second", other)]
-    chart = charts.by_day(title, ctx.calendar, pairs, lines)
-    return SharedDays(chart, labels, (own.mean(), other.mean()), len(pairs), int((own < other).sum()))
+    scored = scores.of_challenger(ctx.store, ctx.name, record.run_id)
+    pairs = {one.day: (one.challenger, one.production) for one in scored}
+    labels = f"Version {record.version}", "Production"
+    chart = _two_lines(ctx, f"{charts.metric_label(seen['metric'])}, live, beside production", labels, pairs)
+    return SharedDays(chart, labels, (seen["challenger"], seen["production"]), seen["periods"], seen["better_on"])
+
+
+def _two_lines(
+    ctx: PipelineContext, title: str, labels: tuple[str, str], pairs: dict[date, tuple[float, float]]
+) -> Chart:
+    ours, theirs = zip(*pairs.values(), strict=True)
+    lines = [Line(labels[0], "forecast", ours), Line(labels[1], "second", theirs)]
+    return charts.by_day(title, ctx.calendar, pairs, lines)

@@ -12,7 +12,7 @@ from lastgood.store.database import Store
 from lastgood.store.deliveries import deliveries
 from lastgood.store.prediction_values import rows as prediction_rows
 from lastgood.store.prediction_values import values
-from lastgood.store.predictions import issues
+from lastgood.store.predictions import TOTAL_OUTPUTS, issues
 from lastgood.store.published import published_days, publishes
 from lastgood.store.scores import metrics, scorings
 from lastgood.store.series_measures import series_scores
@@ -59,12 +59,17 @@ def _forecast_rows(pipeline: str, first: date, last: date, level: str, *columns:
 
 
 def forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str = "") -> pd.DataFrame:
-    """`time`, `forecast`, `lower`, `upper` and `version` of one series or, with a `level`, of one total."""
-    names = ["total_mean", "total_lower", "total_upper"] if level else ["prediction", "lower", "upper"]
+    """`time`, `median`, `mean`, `lower`, `upper` and `version` of one series or, with a `level`, of one total.
+
+    Medians do not add up, so a total has none.
+    """
+    stored = TOTAL_OUTPUTS if level else {"prediction": "median", "mean": "mean", "lower": "lower", "upper": "upper"}
     same_row = values.c.issue == issues.c.id, values.c.position == prediction_rows.c.position
-    outputs = [sa.select(values.c.value).where(*same_row, values.c.name == name).scalar_subquery() for name in names]
+    outputs = [sa.select(values.c.value).where(*same_row, values.c.name == name).scalar_subquery() for name in stored]
     query = _forecast_rows(pipeline, first, last, level, *outputs, issues.c.version)
-    return _timed(store, query.where(prediction_rows.c.series == series), ["forecast", "lower", "upper", "version"])
+    found = _timed(store, query.where(prediction_rows.c.series == series), [*stored.values(), "version"])
+    # Store revision 1 kept one number for both.
+    return found.assign(median=float("nan")) if level else found.fillna({"mean": found["median"]})
 
 
 def series_forecast(
@@ -90,20 +95,6 @@ def _scored(pipeline: str, predicts: str) -> list[sa.ColumnElement[bool]]:
 def _mean(measure: str) -> sa.ColumnElement[Any]:
     rows = series_scores.c["rows"]
     return sa.func.sum(series_scores.c[measure] * rows) / sa.func.nullif(sa.func.sum(rows), 0)
-
-
-def period_means(
-    store: Store, pipeline: str, predicts: str, periods: Sequence[date], among: Collection[str] | None
-) -> pd.DataFrame:
-    """By period, the mean `actual` and `forecast` of the scored rows: of all series, or of those named."""
-    columns = series_scores.c
-    chosen = columns.series.is_(None) if among is None else columns.series.in_(among)
-    # With the days listed, the index leads straight to the series' own rows.
-    query = sa.select(columns.day, _mean("actual"), _mean("predicted")).group_by(columns.day)
-    query = query.where(*_scored(pipeline, predicts), columns.day.in_(periods), chosen)
-    with store.read() as connection:
-        frame = pd.DataFrame(map(tuple, connection.execute(query)), columns=["day", "actual", "forecast"])
-    return frame.set_index("day").reindex(periods).astype(float)
 
 
 def series_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> list[SeriesError]:

@@ -5,8 +5,10 @@ import pytest
 
 from lastgood.context import PipelineContext
 from lastgood.outputs.relay import relaying
+from lastgood.steps.retrain import retrain
 from tests.support.console import Console
 from tests.support.homes import RIDES_SOURCE, rides
+from tests.support.registry import client
 from tests.support.scored import MODEL, march, recorded, scaled, score, trained
 from tests.support.steps import issue
 
@@ -85,3 +87,34 @@ def test_nothing_moves_without_a_reason_the_right_to_edit_and_the_consoles_own_f
     assert console.post(path, {"Origin": "http://testserver"}, **form).status == 200
     assert console.post(path, **form).status == 409
     assert state(bike) == (1, True, None)
+
+
+def test_neither_a_reload_nor_the_same_form_again_starts_a_second_retrain(bike, monkeypatch):
+    console, path = Console(trained(bike), monkeypatch), "bike/actions/retrain"
+    form = {"reason": "new data", "digest": console.get(path).digest}
+    result = console.post(path, **form).redirected_to
+    assert console.get(result).text("outcome") == "The run is queued."
+    assert (console.post(path, **form).status, len(console.person.runs)) == (409, 1)
+    assert console.person.closed_forms == []
+
+
+def test_a_result_can_be_reloaded_and_a_move_closes_airflows_forms(bike, monkeypatch):
+    trained(bike).json("train", "bike", "--date", march(2))
+    console = Console(bike, monkeypatch)
+    console.act("rollback")
+    assert "Rolled back from version 2 to 1" in console.get("bike/done").text("outcome")
+    assert (state(bike), console.person.closed_forms) == ((1, True, None), ["bike_train"])
+    console.client.cookies.clear()
+    assert "Version 1, held" in console.get("bike/done").text("serves")
+
+
+def test_a_versions_checks_and_time_outlast_a_rerun_a_rejection_and_an_edit_in_mlflow(bike, monkeypatch):
+    trained(bike).pipeline(source=RIDES_SOURCE, model=MODEL, gate={"approval": True})
+    checks = retrain(bike.ctx(now="2024-03-02T09:15"), march(2)).checks
+    retrain(bike.ctx(now="2024-03-02T17:40"), march(2))
+    bike.json("reject", "bike")
+    client(bike).update_model_version("bike", "2", "Ours.")
+    page = Console(bike, monkeypatch).get("bike/versions/2")
+    assert len(checks) > 2
+    assert [one.sentence for one in checks if one.sentence.replace("`", "") not in page.text("gate")] == []
+    assert "Trained2024-03-02 09:15" in page.text("comparison")

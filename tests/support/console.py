@@ -23,6 +23,9 @@ class Person:
     reads: str = ".*"
     edits: str = ".*"
     paused: set = field(default_factory=set)
+    runs: dict = field(default_factory=dict)
+    """By id, the state of each run that was started."""
+    closed_forms: list = field(default_factory=list)
 
     def may_read(self, dag_id):
         return bool(re.fullmatch(self.reads, dag_id))
@@ -33,11 +36,25 @@ class Person:
     def paused_dags(self):
         return self.paused
 
+    def trigger(self, dag_id, note):
+        self.runs[run_id := f"manual__2024-03-01T00:00:{len(self.runs):02}+00:00"] = "queued"
+        return run_id
+
+    def newest_run(self, dag_id):
+        return max(self.runs, default=None)
+
+    def run_state(self, dag_id, run_id):
+        return self.runs.get(run_id)
+
+    def close_forms(self, dag_id):
+        self.closed_forms.append(dag_id)
+
 
 @dataclass
 class Page:
     status: int
     html: str
+    redirected_to: str = ""
 
     def part(self, id):
         return re.search(rf'<(\w+)[^>]* id="{id}".*?</\1>', self.html, re.DOTALL)[0]
@@ -59,7 +76,8 @@ class Console:
     def __init__(self, project, monkeypatch, **rights):
         monkeypatch.setenv("LASTGOOD_HOME", str(project.root))
         self.app, server = create_app(), FastAPI()
-        self.app.dependency_overrides[visitor] = lambda: Person(**rights)
+        self.person = Person(**rights)
+        self.app.dependency_overrides[visitor] = lambda: self.person
         server.mount(ROOT, self.app)
         self.client = TestClient(server)
 
@@ -71,11 +89,12 @@ class Console:
 
     def post(self, path, headers=SAME_ORIGIN, **form):
         response = self.client.post(f"{ROOT}/{path}", data=form, headers=headers)
-        return Page(response.status_code, response.text)
+        target = response.history[-1].headers["location"].removeprefix(f"{ROOT}/") if response.history else ""
+        return Page(response.status_code, response.text, target)
 
     def act(self, action, reason="because"):
         """Read the confirmation, and confirm. Gives what each of the two pages said."""
         form = self.get(f"bike/actions/{action}")
         done = self.post(f"bike/actions/{action}", reason=reason, digest=form.digest)
-        assert done.status == 200, done.text()
+        assert (done.status, bool(done.redirected_to)) == (200, True), done.text()
         return form.text("changes"), done.text("outcome")

@@ -8,6 +8,8 @@
   const DASHES = { limit: [4, 4] };
   const DAY = 86400;
   const MINUTE_MS = 60000;
+  const PAUSE_MS = 5000;
+  const script = document.currentScript.src;
   const plots = [];
 
   // Airflow's own page, when the console is shown inside it.
@@ -56,15 +58,24 @@
     if (event.target.method === "post") event.submitter.disabled = true;
   });
 
-  // Not while someone is using the page, or has zoomed in on a chart.
-  function keepFresh() {
-    let touched = Date.now();
+  // A page that is due reloads at once when its tab is returned to, and otherwise at a pause in its use, unless a chart
+  // is zoomed. A reload that failed would leave the browser's error page, which never retries, so it asks first.
+  function keepFresh(seconds) {
+    const due = Date.now() + seconds * 1000;
+    let touched = 0;
+    let isAsking = false;
+    async function reloadIfDue() {
+      if (document.hidden || Date.now() < due || isAsking) return;
+      isAsking = true;
+      const options = { method: "HEAD", cache: "no-store", signal: AbortSignal.timeout(MINUTE_MS / 2) };
+      const answers = await fetch(script, options).then((reply) => reply.status < 500, () => false);
+      if (answers) location.reload();
+      document.getElementById("offline").hidden = isAsking = answers;
+    }
     for (const kind of ["pointermove", "keydown", "scroll"]) addEventListener(kind, () => (touched = Date.now()));
+    document.addEventListener("visibilitychange", reloadIfDue);
     setInterval(() => {
-      const isBusy = document.hidden || Date.now() - touched < MINUTE_MS || document.querySelector(".reset:not([hidden])");
-      if (isBusy) return;
-      touched = Date.now();
-      location.reload();
+      if (Date.now() - touched >= PAUSE_MS && !document.querySelector(".reset:not([hidden])")) reloadIfDue();
     }, 2000);
   }
 
@@ -244,6 +255,6 @@
 
   addEventListener("DOMContentLoaded", () => {
     document.querySelectorAll("[data-chart]").forEach(draw);
-    if ("refresh" in document.body.dataset) keepFresh();
+    if ("refresh" in document.body.dataset) keepFresh(Number(document.body.dataset.refresh));
   });
 })();
