@@ -7,7 +7,7 @@ import pandas as pd
 
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
-from lastgood_training.gate import baseline, history, newest_days, newest_periods, production, refit, timed_rows
+from lastgood_training.gate import baseline, history, newest_days, production, refit, timed_rows
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, result
 from lastgood_training.gate.slices import no_slice_is_worse
 from lastgood_training.model import TrainedModel
@@ -27,7 +27,6 @@ CHECKS = [
     GateCheck(timed_rows.newest_labels, problem="timed_rows"),
     GateCheck(production.keeps_limit, problem="forecast"),
     GateCheck(newest_days.newest_days, problem="forecast"),
-    GateCheck(newest_periods.newest_periods, problem="forecast"),
 ]
 
 

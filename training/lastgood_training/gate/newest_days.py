@@ -1,143 +1,151 @@
-"""The `newest_days` check for data by day or finer. The served refit takes these days in, and no comparison has."""
+"""The `newest_days` check. The served refit takes the newest periods in, and no comparison has seen them."""
 
 from dataclasses import replace
+from datetime import date
 
+import holidays
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import figure
-from lastgood_training.calendar import Duration, as_date
-from lastgood_training.encoding import numbers
-from lastgood_training.gate.base import CheckResult, GateInput, result
-from lastgood_training.gate.days_off import looks_like_a_weekend, near_a_holiday
+from lastgood_training.arrays import Ints, Mask, figure
+from lastgood_training.calendar import as_date, day_number
+from lastgood_training.gate import feed_faults
+from lastgood_training.gate.base import CheckResult, GateInput, not_checked, result
+from lastgood_training.gate.feed_faults import NEWEST, Fault, Targets
 from lastgood_training.grid import days_of
-from lastgood_training.model import TrainedModel
-from lastgood_training.problems import problem_of
 from lastgood_training.settings import TIME, Settings
 
-NEWEST_DAYS = 14
-_FAR_OUT_DAYS = 4
-_TIMES_USUAL = 2.2
-_TIMES_USUAL_WITHOUT_PRODUCTION = 3.0
-_SPIKE = 3.0
-_NAIVE_DAYS = 56
-_FEW_VALUES_A_DAY = 12
-_NEGLIGIBLE = 0.01
+# A long weekend or a storm takes up to three days, and so few do a fit little harm.
+_FEWEST_DAYS = 4
+_TIMES_RANGE = 3.0
+# With nothing to serve meanwhile, a refusal costs more. A few weeks or months may not have shown every season, either.
+_TIMES_RANGE_FOR_FIRST_COARSE_VERSION = 5.0
+# Production has accepted a period whose level has not moved by more than this factor since.
+_SAME_LEVEL = 1.5
+# A day's error is an outlier at this multiple of the usual one,
+_TIMES_USUAL_ERROR = 2.2
+# and at this modified z-score of its logarithm, so that the bar is higher where errors vary more, as with prices.
+_OUTLIER_Z = 3.5
+_MAD_TO_SD = 1.4826
+_TIMES_USUAL_ERROR_IF_MISSHAPEN = 1.5
 _NEAR_A_HOLIDAY = 2.0
+_DAYS_AROUND_A_HOLIDAY = 3
+# Errors below this share of the level are rounding.
+_NEGLIGIBLE = 0.01
+# A forecast below this share of the usual level has foreseen a closure, from a feature such as `open`.
+_FORESEEN = 0.25
 
 
-def newest_days(given: GateInput) -> CheckResult | None:
-    """A fault in the newest days spoils the refit and inflates the holdout MAE, and with it the alert limit.
+def newest_days(given: GateInput) -> CheckResult:
+    """Refuse a candidate whose newest targets look like a broken feed's.
 
-    One week cannot tell a fault from a real change. Three can, so the third newest week also counts as usual.
+    Such data spoils the refit, and inflates the holdout MAE and with it the alert limit.
     """
-    candidate, settings = given.candidate, given.metadata.settings
+    settings = given.metadata.settings
+    targets, unit = Targets.of(given.rows, settings), settings.period
+    if targets.levels.empty:
+        return not_checked("newest_days", f"No series has both newest and earlier {unit}s to compare.")
+    accepted = _accepted(given, targets)
+    for fault in _faults(given, targets):
+        periods = np.setdiff1d(fault.periods, accepted)
+        if len(periods) >= fault.fewest:
+            units = unit if len(periods) == 1 else f"{unit}s"
+            wait = "it is three weeks old" if unit == "day" else f"{NEWEST[unit]} more {unit}s have come"
+            sentence = (
+                f"The newest data looks wrong: in {len(periods)} {units} from {as_date(periods[0])} on, "
+                f"{fault.evidence}. Mend the data or list the {units} in `model.exclude`. If the change is real, run "
+                f"`lastgood promote NAME VERSION`, or wait: a retrain will pass once {wait}."
+            )
+            return result("newest_days", False, sentence, far_out_days=len(periods))
+    sentence = f"The newest {len(targets.newest)} {unit}s show no sign of a broken feed."
+    return result("newest_days", True, sentence, far_out_days=0)
+
+
+def _faults(given: GateInput, targets: Targets) -> list[Fault]:
+    settings = given.metadata.settings
     if settings.period != "day":
-        return None
-    production = given.production and given.production.metadata
-    newest, earlier = _split(_daily_errors(_at_first_lead(given), settings), NEWEST_DAYS)
-    accepted = production.holdout_by_day() if production else newest.iloc[:0]
-    error = "MAE"
-    if len(earlier) < 7 and production:
-        earlier = accepted.assign(share=accepted["mae"] / (2 * accepted["level"]), shape=np.nan)
-    elif len(earlier) < 7:
-        naive, error = _naive_errors(candidate.model, given.recent), "seasonal naive MAE"
-        newest, earlier = _split(naive, NEWEST_DAYS if len(naive) >= NEWEST_DAYS + 7 else 7)
-    if earlier.empty:
-        return result("newest_days", True, "There are no earlier days to compare the newest with.")
-    usual = np.maximum(earlier.median(), earlier.tail(7).median())
-    usual = usual.where(usual > 0, earlier.mean())
-    at_all_leads = _daily_errors(candidate.holdout, settings) if settings.horizon > 1 else newest
-    bounds = (accepted["mae"].reindex(newest.index) * share for share in (2 / 3, 3 / 2))
-    unjudged = newest[~at_all_leads["mae"].reindex(newest.index).between(*bounds)]
-
-    is_gross, is_unusual, is_spike = _faults(given, unjudged, earlier, usual)
-    far_out = unjudged[is_gross | is_unusual]
-    # Even one day at several times the highest level so far can loosen the alert limit by half.
-    inflated = unjudged["mae"][is_spike].sum() > (earlier["mae"].sum() + newest["mae"].sum()) / 3
-
-    figures = {"far_out_days": len(far_out), "newest_mae": newest["mae"].mean(), "usual_mae": usual["mae"]}
-    if len(far_out) < _FAR_OUT_DAYS and not inflated:
-        sentence = (
-            f"The newest {len(newest)} days look like those before: {error} {figure(figures['newest_mae'])}, "
-            f"against {figure(usual['mae'])} on a usual day."
-        )
-        return result("newest_days", True, sentence, **figures)
-    days = "day" if len(far_out) == 1 else "days"
-    sentence = (
-        f"The newest data looks wrong: on {len(far_out)} {days} from {as_date(far_out.index[0])} on, the {error} is "
-        f"{figure(far_out['mae'].mean())}, against {figure(usual['mae'])} on a usual day. Mend the data or list the "
-        f"{days} in `model.exclude`. If the change is real, run `lastgood promote NAME VERSION`, or wait: a retrain "
-        "will pass once it is three weeks old."
-    )
-    return result("newest_days", False, sentence, **figures)
+        times = _TIMES_RANGE if given.production else _TIMES_RANGE_FOR_FIRST_COARSE_VERSION
+        return feed_faults.out_of_range(targets, settings, times)
+    # One day far above the range can loosen the alert limit by half. One far below it is a closed day.
+    spikes = [fault for fault in feed_faults.out_of_range(targets, settings, _TIMES_RANGE) if not fault.too_low]
+    errors = _daily_errors(given)
+    lasting = [
+        _without_closures(fault, given, targets, errors) if fault.too_low else fault
+        for fault in feed_faults.rescaled(targets, settings)
+    ]
+    lasting += [*feed_faults.frozen(targets), *feed_faults.misshapen(targets)]
+    # A model that has seen no Christmas misses it widely. That is no reason to leave a pipeline with nothing to serve.
+    if given.production:
+        lasting += _outlying_errors(errors, targets, settings)
+    return spikes + [replace(fault, fewest=_FEWEST_DAYS) for fault in lasting]
 
 
-def _faults(
-    given: GateInput, days: pd.DataFrame, earlier: pd.DataFrame, usual: pd.Series
-) -> tuple[pd.Series, pd.Series, pd.Series]:
-    """Which days are dead or far above any so far, which have an error that no holiday explains, and which spike."""
-    settings, holdout = given.metadata.settings, given.candidate.holdout
-    # With nothing to serve meanwhile, a refusal costs more, so it takes stronger evidence.
-    times = _TIMES_USUAL if given.production else _TIMES_USUAL_WITHOUT_PRODUCTION
-    recent_level, least_error = earlier["level"].tail(7).median(), _NEGLIGIBLE * earlier["level"].mean()
-    is_dead = (days["level"] < 0.01 * recent_level) & (days["expected"] > 0.2 * recent_level)
-    is_spike = (days["level"] > _SPIKE * earlier["level"].max()) & (days["mae"] > times * usual["mae"])
+def _accepted(given: GateInput, targets: Targets) -> Ints:
+    """Return the newest periods that production has learned from as they are, so that none is refused twice."""
+    newest, production = targets.newest, given.production and given.production.metadata
+    if not production or not production.holdout_days:
+        return newest.index[:0].to_numpy()
+    levels = production.holdout_by_day()["level"].reindex(newest.index)
+    return newest.index[newest.between(levels / _SAME_LEVEL, levels * _SAME_LEVEL)].to_numpy()
 
-    values = holdout[holdout["actual"] != 0].drop_duplicates([TIME, "series"])
-    if len(values) < _FEW_VALUES_A_DAY * len(given.metadata.holdout_by_day()):
-        # The mean of a few errors varies widely by chance, and small counts are often zero.
-        high = earlier["mae"].quantile(0.95) if given.production else 1.5 * earlier["mae"].max()
-        least_error = max(least_error, (times + 1) * usual["mae"], high)
-        is_dead &= recent_level > 3 * usual["mae"]
-        is_spike &= (days["level"] > earlier["level"].max() ** 2 / (earlier["level"].median() or np.nan)) & (
-            days["mae"] > least_error
-        )
 
-    times_usual = days[["mae", "share", "shape"]] / usual[["mae", "share", "shape"]]
-    bar = times * np.where(near_a_holiday(days.index.to_numpy(), settings), _NEAR_A_HOLIDAY, 1.0)
+def _without_closures(fault: Fault, given: GateInput, targets: Targets, errors: pd.DataFrame) -> Fault:
+    """Drop the low days that the model foresaw and, if nothing else can serve, those around a holiday."""
+    expected = errors["expected"].reindex(fault.periods)
+    # A model that reads recent targets soon expects a dead feed to stay dead, so only the first days tell.
+    is_closed = (expected < _FORESEEN * targets.earlier.tail(NEWEST["day"]).mean()).cummin().to_numpy()
+    if not given.production:
+        is_closed = is_closed | _near_a_holiday(fault.periods, given.metadata.settings)
+    return replace(fault, periods=fault.periods[~is_closed])
+
+
+def _outlying_errors(errors: pd.DataFrame, targets: Targets, settings: Settings) -> list[Fault]:
+    """Find the days whose error is far beyond the spread of the earlier days', whatever the cause."""
+    earlier = errors[errors.index < targets.first_new]
+    newest = errors.drop([*earlier.index, *feed_faults.days_off(targets)], errors="ignore")
+    if len(earlier) < settings.calendar.season:
+        return []
+    usual = np.maximum(earlier.median(), earlier.tail(7).median()).clip(lower=np.finfo(float).tiny)
+    logs = earlier.clip(lower=_NEGLIGIBLE * usual, axis=1).apply(np.log)
+    spread = _MAD_TO_SD * (logs - logs.median()).abs().median()
+    bars = np.exp(_OUTLIER_Z * spread).clip(lower=_TIMES_USUAL_ERROR)
+    allowance = np.where(_near_a_holiday(newest.index.to_numpy(), settings), _NEAR_A_HOLIDAY, 1.0)
+    beyond = newest.div(allowance, axis=0) > bars * usual
     # A wet day's error is large only as a share, and a busy season's only in itself.
-    large = (times_usual["mae"] > bar) & (times_usual["share"] > bar)
-    misshapen = (times_usual["mae"] > 1.5) & (times_usual["shape"] > bar) & (usual["shape"] > 0.001)
-    is_unusual = (large | misshapen) & (days["mae"] > least_error)
-    if (is_unusual | is_dead | is_spike).sum() >= _FAR_OUT_DAYS:
-        is_unusual &= ~looks_like_a_weekend(days.index.to_numpy(), given.recent, settings)
-    return is_dead | is_spike, is_unusual, is_spike
+    large = beyond["share"] & (newest["mae"] > _TIMES_USUAL_ERROR * usual["mae"])
+    misshapen = beyond["shape"] & (newest["mae"] > _TIMES_USUAL_ERROR_IF_MISSHAPEN * usual["mae"])
+    found = newest[(large | misshapen) & (newest["mae"] > _NEGLIGIBLE * usual["level"])]
+    evidence = f"the MAE is {figure(found['mae'].mean())}, against {figure(usual['mae'])} on a usual day"
+    return [Fault(found.index.to_numpy(), evidence)]
 
 
-def _split(daily: pd.DataFrame, newest: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    is_new = daily.index > daily.index.max() - newest
-    return daily[is_new], daily[~is_new]
+def _daily_errors(given: GateInput) -> pd.DataFrame:
+    """Return by day the holdout's MAE, its `share` of the day's size, and the share that is left in its `shape`.
 
-
-def _at_first_lead(given: GateInput) -> pd.DataFrame:
-    """Each holdout row at its shortest lead, with the error scaled to the first lead's, so that days are alike."""
-    holdout, lead_mae = given.candidate.holdout, np.array(given.metadata.lead_mae)
-    if given.metadata.settings.horizon == 1:
-        return holdout
-    nearest = holdout.sort_values("lead", kind="stable").drop_duplicates([TIME, "series"])
-    growth = lead_mae[nearest["lead"] - 1] / lead_mae[0] if lead_mae.all() else 1.0
-    return nearest.assign(prediction=nearest["actual"] + (nearest["prediction"] - nearest["actual"]) / growth)
-
-
-def _naive_errors(model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
-    """Daily errors of the same time a week before. It needs no fit, so it reaches back beyond a short holdout."""
-    settings = replace(model.metadata.settings, horizon=1, lead=Duration(), delay=Duration())
-    days = days_of(rows, settings)
-    recent = days > days.max() - _NAIVE_DAYS
-    problem = problem_of(settings)
-    query = problem.query(rows, recent)
-    some = rows.iloc[query.rows]
-    answers = some[[TIME]].assign(actual=numbers(some[settings.target]), prediction=problem.naive(model, rows, query))
-    return _daily_errors(answers.dropna(), settings)
-
-
-def _daily_errors(holdout: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """By day: the MAE, its `share` of the day's size, and the share left in its `shape` once the level is put right."""
-    days = days_of(holdout, settings)
+    Each row counts once, at its shortest lead. `shape` is the error once the forecast is scaled to the day's level.
+    """
+    holdout = given.candidate.holdout
+    if given.metadata.settings.horizon > 1:
+        holdout = holdout.sort_values("lead", kind="stable").drop_duplicates([TIME, "series"])
+    days = days_of(holdout, given.metadata.settings)
     actual, prediction = holdout["actual"].to_numpy(), holdout["prediction"].to_numpy()
     sizes = pd.DataFrame({"mae": actual - prediction, "level": actual, "expected": prediction}).abs()
     daily = sizes.groupby(days).mean()
     levelled = prediction * (daily["level"] / daily["expected"]).replace(np.inf, 1.0).loc[days].to_numpy()
     shape = pd.Series(np.abs(actual - levelled)).groupby(days).mean() / daily["level"]
-    return daily.assign(share=daily["mae"] / (daily["level"] + daily["expected"]), shape=shape).fillna(0)
+    # With one value a day, no shape is left but rounding.
+    return daily.assign(share=daily["mae"] / (daily["level"] + daily["expected"]), shape=shape.round(9)).fillna(0)
+
+
+def _near_a_holiday(days: Ints, settings: Settings) -> Mask:
+    """Say which days are near one of `model.holidays`, or near Christmas or New Year if that is not set."""
+    if not len(days):
+        return np.zeros(0, dtype=bool)
+    years = range(as_date(days.min()).year - 1, as_date(days.max()).year + 2)
+    if settings.holidays:
+        country, _, region = settings.holidays.upper().partition("-")
+        dates = list(holidays.country_holidays(country, region or None, years))
+    else:
+        dates = [date(year, month, day) for year in years for month, day in ((12, 25), (1, 1))]
+    distances = np.abs(days[:, None] - np.array([day_number(one) for one in dates]))
+    return np.asarray((distances <= _DAYS_AROUND_A_HOLIDAY).any(axis=1))

@@ -1,0 +1,190 @@
+"""Finds the marks that a broken feed leaves on the newest targets. It needs no model.
+
+Holidays, heat waves and price spikes are hard to forecast, but the target stays within a few times its usual level,
+and each day keeps a course that some earlier day had. Zeroed, rescaled, frozen or shifted data does not.
+"""
+
+from calendar import SATURDAY
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints, figure
+from lastgood_training.dataset import series_codes
+from lastgood_training.encoding import numbers
+from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, wall_minutes, weekday
+from lastgood_training.settings import TIME, Settings
+
+# How many periods are judged. A change that has lasted longer counts as real.
+NEWEST = {"day": 14, "week": 3, "month": 2, "quarter": 2}
+# A day is compared with a quarter of a year, as the level of another season says little.
+_EARLIER_DAYS = 91
+_WEEKS_FOR_USUAL_LEVEL = 4
+# The same weekday and the same date, a year before.
+_YEAR_LAGS = (364, 365, 366)
+_DAYS_READ = max(_YEAR_LAGS) + NEWEST["day"] + 7 * _WEEKS_FOR_USUAL_LEVEL
+# A slip of the decimal point gives ten, and most real spells stay under three.
+_TIMES_USUAL_LEVEL = 4.0
+# Small counts move by large factors by chance. So a gap must also be this many of the history's usual changes:
+_CHANGES_FOR_ONE_PERIOD = 5.0
+_CHANGES_FOR_SEVERAL_DAYS = 2.0
+_FEWEST_HOURS = 6
+# A day's course is new if it correlates by less than this with every earlier day's,
+_LEAST_CORRELATION = 0.88
+# and if it falls short of 1 by this many times as much as nine in ten earlier days do.
+_TIMES_USUAL_NOVELTY = 2.0
+# Where more days than this repeat the day before, as small counts do, a repeat is no sign of a fault.
+_MOST_REPEATS = 0.02
+
+
+@dataclass(frozen=True)
+class Fault:
+    periods: Ints
+    """The first day of each period that has it."""
+    evidence: str
+    too_low: bool = False
+    """A closure leaves the same mark."""
+    fewest: int = 1
+    """How many such periods it takes to refuse a version."""
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The target of the series that have both newest and earlier rows. Periods go by their first days."""
+
+    levels: pd.Series
+    """The mean absolute target by period."""
+    hours: pd.DataFrame
+    """The mean target by period and hour of the day."""
+    first_new: int
+
+    @property
+    def newest(self) -> pd.Series:
+        return self.levels[self.levels.index >= self.first_new]
+
+    @property
+    def earlier(self) -> pd.Series:
+        return self.levels[self.levels.index < self.first_new]
+
+    @cached_property
+    def nearest(self) -> pd.DataFrame:
+        """By day: the earlier `day` whose course over the hours is most like its own, and their `correlation`."""
+        hours = self.hours[self.levels > 0].dropna(thresh=_FEWEST_HOURS)
+        earlier = hours.index[hours.index < self.first_new]
+        if len(earlier) < 2:
+            return pd.DataFrame({"day": earlier[:0], "correlation": np.nan})
+        courses = _standardised(hours.interpolate(axis=1, limit_direction="both").to_numpy())
+        # Data that is stamped in UTC moves by an hour when the clocks change.
+        moved = (np.roll(courses[: len(earlier)], shift, axis=1) for shift in (-1, 0, 1))
+        correlations = np.max([courses @ one.T for one in moved], axis=0)
+        np.fill_diagonal(correlations, -1)
+        best = {"day": earlier[correlations.argmax(axis=1)], "correlation": correlations.max(axis=1)}
+        return pd.DataFrame(best, index=hours.index)
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, settings: Settings) -> "Targets":
+        minutes = wall_minutes(rows[TIME], settings.timezone)
+        periods, codes = period_numbers(minutes // DAY_MINUTES, settings.calendar), series_codes(rows, settings)[0]
+        # Periods with no row, such as those of `model.exclude`, must leave some earlier ones to compare with.
+        distinct = np.unique(periods)
+        first_new = max(distinct[-1] - NEWEST[settings.period] + 1, distinct[len(distinct) // 3])
+        used = np.isin(codes, np.intersect1d(codes[periods >= first_new], codes[periods < first_new]))
+        used &= periods >= distinct[-_DAYS_READ:][0]
+        values, days = pd.Series(numbers(rows[settings.target])[used]), first_days(periods[used], settings.calendar)
+        hours = values.groupby([days, minutes[used] % DAY_MINUTES // 60]).mean().unstack()
+        return cls(
+            values.abs().groupby(days).mean(), hours, int(first_days(np.array([first_new]), settings.calendar)[0])
+        )
+
+
+def out_of_range(targets: Targets, settings: Settings, times: float) -> list[Fault]:
+    """Find the periods whose level is `times` above the highest earlier one, and those as far below the lowest."""
+    newest, earlier = targets.newest, targets.earlier
+    if settings.period == "day":
+        a_year_ago = np.abs(earlier.index - (targets.first_new - _YEAR_LAGS[0])) <= NEWEST["day"]
+        earlier = pd.concat([earlier.iloc[:-_EARLIER_DAYS][a_year_ago[:-_EARLIER_DAYS]], earlier.tail(_EARLIER_DAYS)])
+    low, typical, high = earlier.min(), earlier.median(), earlier.max()
+    if not typical:
+        return []
+    is_far = (newest - typical).abs() > _CHANGES_FOR_ONE_PERIOD * _usual_change(earlier, settings)
+    # A history that already spans a wide range, as lumpy demand does, may leave it by more.
+    above, below = (
+        newest[is_far & (newest > high * max(times, high / typical))],
+        newest[is_far & (newest < low / times)],
+    )
+    before = f"in earlier {settings.period}s it was between {figure(low)} and {figure(high)}"
+    return [
+        Fault(
+            found.index.to_numpy(), f"the mean target is {figure(found.mean())}, and {before}", too_low=found is below
+        )
+        for found in (above, below)
+        if len(found)
+    ]
+
+
+def rescaled(targets: Targets, settings: Settings) -> list[Fault]:
+    """Find the days at a multiple or a fraction of their weekday's level, unless those dates were so a year before."""
+    newest, earlier = targets.newest, targets.earlier.tail(_EARLIER_DAYS)
+    usual = _weekday_levels(earlier, newest.index, _WEEKS_FOR_USUAL_LEVEL)
+    plausible = [usual, _weekday_levels(earlier, newest.index, 1)]
+    for lag in _YEAR_LAGS:
+        then = targets.levels.set_axis(targets.levels.index + lag)
+        weeks_before = then[then.index < targets.first_new].tail(7 * _WEEKS_FOR_USUAL_LEVEL)
+        plausible.append(then.reindex(newest.index) * earlier.tail(len(weeks_before)).mean() / weeks_before.mean())
+    bounds, change = pd.concat(plausible, axis=1), _usual_change(earlier, settings)
+    is_far = (newest - usual).abs() > _CHANGES_FOR_SEVERAL_DAYS * change
+    above = newest[is_far & (newest > _TIMES_USUAL_LEVEL * bounds.max(axis=1).clip(lower=change)) & (usual > 0)]
+    below = newest[is_far & (newest < bounds.min(axis=1) / _TIMES_USUAL_LEVEL)]
+    return [
+        Fault(
+            found.index.to_numpy(),
+            f"the mean target is {figure(found.mean())}, against {figure(usual[found.index].mean())} on those weekdays "
+            "before",
+            too_low=found is below,
+        )
+        for found in (above, below)
+        if len(found)
+    ]
+
+
+def frozen(targets: Targets) -> list[Fault]:
+    """Find the days whose level is exactly that of the day before, other than days off."""
+    levels = targets.levels[targets.levels > 0]
+    repeats, is_new = levels.diff() == 0, levels.index >= targets.first_new
+    if repeats[~is_new].tail(_EARLIER_DAYS).mean() > _MOST_REPEATS:
+        return []
+    return [Fault(np.setdiff1d(levels.index[repeats & is_new], days_off(targets)), "the target repeats the day before")]
+
+
+def misshapen(targets: Targets) -> list[Fault]:
+    """Find the days whose course over the hours is like no earlier day's: novelty detection by nearest neighbour."""
+    novelty = 1 - targets.nearest["correlation"]
+    is_new = novelty.index >= targets.first_new
+    bar = max(1 - _LEAST_CORRELATION, _TIMES_USUAL_NOVELTY * novelty[~is_new].quantile(0.9))
+    evidence = "the target takes a course over the hours that no earlier day took, as if its times were shifted"
+    return [Fault(novelty.index[is_new & (novelty > bar)].to_numpy(), evidence)]
+
+
+def days_off(targets: Targets) -> Ints:
+    """Find the days from Monday to Friday whose course is most like that of a Saturday or a Sunday."""
+    days, nearest = targets.nearest.index.to_numpy(), targets.nearest["day"].to_numpy()
+    return np.asarray(days[(weekday(days) < SATURDAY) & (weekday(nearest) >= SATURDAY)])
+
+
+def _standardised(courses: Floats) -> Floats:
+    """Centre and scale each row, so that the product of two rows is their correlation."""
+    centred = courses - courses.mean(axis=1, keepdims=True)
+    return np.asarray(centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), np.finfo(float).tiny))
+
+
+def _weekday_levels(earlier: pd.Series, days: pd.Index, weeks: int) -> pd.Series:
+    """Return for each of `days` the median level of its weekday in the last `weeks` that have one."""
+    by_weekday = earlier.set_axis(weekday(earlier.index.to_numpy())).groupby(level=0).tail(weeks).groupby(level=0)
+    return by_weekday.median().reindex(weekday(days.to_numpy())).set_axis(days)
+
+
+def _usual_change(levels: pd.Series, settings: Settings) -> float:
+    """Return the mean absolute change over one period or over one season, whichever is less."""
+    return float(np.fmin(*(levels.diff(lag).abs().mean() for lag in (1, settings.calendar.season))))
