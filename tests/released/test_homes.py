@@ -1,45 +1,46 @@
 """What users stored with a release opens, whole, and predicts the same."""
 
 import shutil
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 
 import mlflow.pyfunc
 import pandas as pd
 
+import lastgood
 from tests.support.homes import Project
 
 
-def expected(project, name, table):
-    return pd.read_csv(project.root / "expected" / f"{name}-{table}.csv")
+def assert_same(now, before):
+    """The release's columns hold the same values, to the last digit. There may be further columns."""
+    now, before = now[before.columns].reset_index(drop=True), before.reset_index(drop=True)
+    pd.testing.assert_frame_equal(now, before, check_exact=True, check_dtype=False)
 
 
-def assert_exports_the_same(project, name, table):
-    before = expected(project, name, table)
-    after = project.export(table, name)
-    pd.testing.assert_frame_equal(after[before.columns], before, check_exact=True)
+def test_every_version_predicts_what_it_did_to_the_last_digit(released, subtests):
+    for name, version, frames in released.predictions():
+        with subtests.test(name=name, version=version):
+            pipeline = lastgood.open_pipeline(name, released.root)
+            assert_same(pipeline.predict(frames["given"], version=version), frames["answer"])
+            if "due" in frames:
+                assert_same(pipeline.predict(version=version, date=released.pipelines[name]["next_day"]), frames["due"])
 
 
-def test_every_table_and_the_ledger_are_whole(released):
-    for file in sorted((released.root / "expected").iterdir()):
-        assert_exports_the_same(released, *file.stem.split("-"))
-    status = released.json("status", "bike")
-    assert (status["production"], status["held"]) == (1, True)
-    assert [move["to"] for move in released.json("history", "bike")["moves"]] == [1, 2, 1]
+def test_stock_mlflow_predicts_the_same_with_every_version(released, subtests, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", released.json("status", "bike")["tracking_uri"])
+    shutil.rmtree(released.root / "pipelines")
+    for name, version, frames in released.predictions():
+        with subtests.test(name=name, version=version):
+            assert_same(
+                mlflow.pyfunc.load_model(f"models:/{name}/{version}").predict(frames["given"]), frames["answer"]
+            )
 
 
-def test_every_version_predicts_what_it_did_to_the_last_digit(released, monkeypatch):
-    released.json("status", "bike")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", released.home.tracking_uri)
-    rows = pd.read_csv(released.root / "expected" / "bike-data.csv", dtype={"station": str})
-    forecasts, values = expected(released, "bike", "forecasts"), ["prediction", "lower", "upper"]
-    for version, day in ((1, "2024-02-26"), (2, "2024-03-04")):
-        asked = rows[rows["time"].str[:10] <= day].assign(cnt=rows["cnt"].where(rows["time"] < day))
-        predicted = mlflow.pyfunc.load_model(f"models:/bike/{version}").predict(asked)
-        stored = forecasts[forecasts["time"].str.startswith(day)]
-        assert predicted[values].to_numpy().tolist() == stored[values].to_numpy().tolist() != []
+def test_a_table_without_a_time_is_predicted_as_it_was(released):
     released.json("score", "roses")
-    assert_exports_the_same(released, "roses", "forecasts")
+    assert_same(released.export("forecasts", "roses"), released.expected("roses", "forecasts"))
 
 
 PREDICT = """
@@ -58,10 +59,50 @@ def test_loading_a_version_and_predicting_imports_no_airflow(released):
     assert subprocess.check_output(command, text=True).strip() == "[48, 48] False"
 
 
-def test_the_loop_goes_on(released):
-    assert released.json("score", "bike", "--date", "2024-03-08")["version"] == 1
-    released.json("resume", "bike")
-    assert released.json("train", "bike", "--date", "2024-03-10")["promoted"]
+def test_an_ingest_changes_no_published_row_and_later_deliveries_merge_as_they_did(released, subtests):
+    for name in released.pipelines:
+        with subtests.test(name=name):
+            assert not released.run("--json", "ingest", name).json["changed"]
+            assert_same(released.export("data", name), released.expected(name, "data"))
+    deliver_the_rest(released)
+    for file in sorted(released.root.glob("later/expected/*.csv")):
+        with subtests.test(name=file.stem, deliveries="later"):
+            released.run("ingest", file.stem)
+            assert_same(released.export("data", file.stem), pd.read_csv(file))
+
+
+def deliver_the_rest(released):
+    if (later := released.root / "later" / "data").exists():
+        shutil.copytree(later, released.root / "data", dirs_exist_ok=True, copy_function=shutil.copy)
+
+
+def test_the_loop_goes_on(released, subtests):
+    deliver_the_rest(released)
+    for name, record in released.pipelines.items():
+        with subtests.test(name=name):
+            day = ["--date", record["next_day"]] if record["next_day"] else []
+            scored = released.json("score", name, *day)
+            assert scored["version"] == record["status"]["production"]
+            assert not day or scored["status"] in ("all_clear", "warning")
+            assert_outputs_hold_the_forecasts(released, name)
+            if record["status"]["held"]:
+                released.json("resume", name)
+            trained = released.json("train", name, *day)
+            assert trained["outcome"] in ("promoted", "awaiting_approval"), trained["reason"]
+            assert all(check["passed"] for check in trained["checks"]), trained["checks"]
+
+
+def assert_outputs_hold_the_forecasts(released, name):
+    if not released.ctx(name).pipeline.outputs:
+        return
+    forecasts = released.export("forecasts", name)
+    assert len(forecasts) > len(released.expected(name, "forecasts"))
+    with closing(sqlite3.connect(released.root / "warehouse.db")) as warehouse:
+        table = pd.read_sql(f"SELECT * FROM {name}", warehouse)
+    assert sorted(table["version"]) == sorted(forecasts["version"])
+    [file] = released.root.glob(f"out/{name}.*")
+    written = pd.read_csv(file) if file.suffix == ".csv" else pd.read_parquet(file)
+    assert str(written["time"].max()) == forecasts["time"].max()
 
 
 def test_a_copy_that_moves_again_has_every_version_and_leaves_the_original_alone(released, tmp_path, monkeypatch):

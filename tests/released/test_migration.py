@@ -1,15 +1,18 @@
-"""Analysts' SQL gives the same rows after a released store is migrated as it gave before."""
+"""Exports and analysts' SQL give the same rows after a released store is migrated as they gave before."""
 
 import json
 import os
 import secrets
 
+import pandas as pd
 import pytest
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
-DOCUMENTED = ("scores", "forecasts", "forecast_issues", "predictions", "versions", "ledger", "series_scores")
+# What migrations rewrite, by the released store's revision. Every other table and view keeps its rows.
+# In revision 1, SQLite's published times had no offset, and a delivery's `rules` and `blocks` had another form.
+REWRITTEN = {"1": {"data_bike", "deliveries"}}
 
 
 def engine_of(url):
@@ -43,6 +46,18 @@ def copy_to_postgres(sqlite, postgres):
                 new.execute(target.tables[name].insert(), rows)
             if "id" in target.tables[name].c:
                 new.exec_driver_sql(f"SELECT setval(pg_get_serial_sequence('{name}', 'id'), max(id)) FROM {name}")
+        for name in sa.inspect(old).get_table_names():
+            if name.startswith("data_"):
+                _copy_published_table(name, old, new)
+
+
+def _copy_published_table(name, old, new):
+    """An ingest makes these, with types that are Postgres's own."""
+    columns = old.exec_driver_sql("SELECT name, type FROM pragma_table_info(?)", (name,)).all()
+    definitions = ", ".join(f'"{column}" {kind}' for column, kind in columns)
+    new.exec_driver_sql(f'CREATE TABLE "{name}" ({definitions})')
+    rows = list(map(tuple, old.exec_driver_sql(f'SELECT * FROM "{name}"')))
+    new.exec_driver_sql(f'INSERT INTO "{name}" VALUES ({", ".join(["%s"] * len(columns))})', rows)
 
 
 @pytest.fixture
@@ -56,14 +71,34 @@ def store(released, either_store):
     return postgres
 
 
-def test_the_old_columns_hold_the_same_rows(released, store):
-    columns = {name: [f'"{column["name"]}"' for column in sa.inspect(store).get_columns(name)] for name in DOCUMENTED}
-    queries = {name: f"SELECT {', '.join(columns[name])} FROM {name}" for name in DOCUMENTED}
+def test_every_table_and_view_holds_the_same_rows_in_its_old_columns(released, store, subtests):
+    [revision] = rows_of(store, "SELECT version_num FROM lastgood_revision")
+    rewritten = {"lastgood_revision", *REWRITTEN.get(revision["version_num"], ())}
+    schema, queries = sa.inspect(store), {}
+    for name in sorted({*schema.get_table_names(), *schema.get_view_names()} - rewritten):
+        columns = ", ".join(f'"{column["name"]}"' for column in schema.get_columns(name))
+        queries[name] = f'SELECT {columns} FROM "{name}"'
     before = {name: rows_of(store, query) for name, query in queries.items()}
+    assert all(before[name] for name in ("scores", "forecasts", "predictions", "versions", "ledger", "series_scores"))
     released.json("history", "bike")
     assert sa.inspect(store).has_table("scorings")
     for name, query in queries.items():
-        assert rows_of(store, query) == before[name] != [], name
+        with subtests.test(table=name):
+            assert rows_of(store, query) == before[name]
+
+
+def test_every_export_status_and_history_is_whole(released, store, subtests):
+    for file in sorted(released.root.glob("expected/*.csv")):
+        name, table = file.stem.split("-")
+        with subtests.test(name=name, table=table):
+            before = released.expected(name, table)
+            pd.testing.assert_frame_equal(released.export(table, name)[before.columns], before, check_exact=True)
+    for name, record in released.pipelines.items():
+        with subtests.test(name=name):
+            assert record["status"].items() <= released.json("status", name).items()
+            history = released.json("history", name)
+            for kind, entries in record["history"].items():
+                assert all(old.items() <= new.items() for old, new in zip(entries, history[kind], strict=True))
 
 
 def test_new_issues_get_fresh_ids(released, store):
@@ -79,7 +114,7 @@ def test_new_issues_get_fresh_ids(released, store):
 def test_an_analysts_view_and_grant_survive_and_show_new_scores(released, store):
     analyst = f"analyst_{secrets.token_hex(4)}"
     with store.begin() as connection:
-        connection.exec_driver_sql("CREATE VIEW errors AS SELECT day, version, mae, scored_rows FROM scores")
+        connection.exec_driver_sql("CREATE VIEW errors AS SELECT pipeline, day, version, mae, scored_rows FROM scores")
         connection.exec_driver_sql(f"CREATE ROLE {analyst} LOGIN; GRANT SELECT ON scores, errors TO {analyst}")
     theirs = sa.create_engine(store.url.set(username=analyst), poolclass=sa.NullPool)
     before = rows_of(theirs, "SELECT * FROM errors")
@@ -88,4 +123,5 @@ def test_an_analysts_view_and_grant_survive_and_show_new_scores(released, store)
 
     mae = released.json("score", "bike", "--date", "2024-03-08")["mae"]
     for name in ("errors", "scores"):
-        assert rows_of(theirs, f"SELECT mae FROM {name} WHERE day = '2024-03-08'") == [{"mae": mae}]
+        query = f"SELECT mae FROM {name} WHERE pipeline = 'bike' AND day = '2024-03-08'"
+        assert rows_of(theirs, query) == [{"mae": mae}]
