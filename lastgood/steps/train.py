@@ -12,12 +12,15 @@ from lastgood.registry.interface import BrokenVersionError, TrialRun
 from lastgood.steps import candidates, versions
 from lastgood.steps.candidates import Measurement
 from lastgood.steps.predict import naming_unusable_rows
+from lastgood.steps.quality import serving_model
 from lastgood.steps.user_code import with_code
+from lastgood.store import ledger
 from lastgood.store import versions as records
 from lastgood.store.versions import VersionRecord, VersionRef
-from lastgood_training import candidate as training
+from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit, remembering
 from lastgood_training.fitting import fingerprint as fingerprint_of
+from lastgood_training.gate.fallback import train_or_fall_back
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes import recipe_of
@@ -115,6 +118,10 @@ def checked_settings(ctx: PipelineContext) -> Settings:
     return settings
 
 
+def fit_candidate(ctx: PipelineContext, rows: TrainingTable, settings: Settings, fitter: Fitter) -> Candidate:
+    return train_or_fall_back(rows, settings, fitter, lambda: serving_model(ctx, ledger.read(ctx.store, ctx.name))[0])
+
+
 def _reuse(ctx: PipelineContext, found: VersionRef | None) -> tuple[VersionRef, TrainedModel] | None:
     """A version is recorded in the store only after it has been proved."""
     if found and records.get(ctx.store, ctx.name, found):
@@ -137,13 +144,13 @@ def _make(
         # An earlier try registered this very version and died before proving it.
         with suppress(BrokenVersionError):
             ctx.registry.load(found)
-            candidate = training.train(rows, settings, fitter)
+            candidate = fit_candidate(ctx, rows, settings, fitter)
             _prove(ctx, found, candidate.model, rows)
             ctx.registry.end_run(found.run_id)
             return found, candidate.model
     run_id = ctx.registry.start_run(day, settings, fingerprint, ctx.caller.name)
     with reporting_failure(ctx, run_id), naming_unusable_rows(ctx):
-        candidate = candidate or training.train(rows, settings, fitter)
+        candidate = candidate or fit_candidate(ctx, rows, settings, fitter)
         registered = ctx.registry.register(run_id, candidate, fingerprint)
         try:
             _prove(ctx, registered, candidate.model, rows)

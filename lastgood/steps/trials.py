@@ -3,23 +3,32 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.pipeline.load import with_settings
 from lastgood.progress import Progress, silent
 from lastgood.registry.interface import TrialRun
-from lastgood.steps import candidates, gate, train
+from lastgood.steps import candidates, train
 from lastgood.steps.candidates import Measurement
+from lastgood.steps.quality import check_quality
 from lastgood.steps.user_code import with_code
-from lastgood.store import ledger
-from lastgood_training import candidate as training
-from lastgood_training.fitting import Fitter, remembering
+from lastgood_training.fitting import Fitter, ShardFit, fit, remembering
 from lastgood_training.gate.base import CheckResult, verdict_of
 from lastgood_training.metrics import METRICS, Difference
+from lastgood_training.settings import Settings
 
 _GATE_WOULD = {"passed": "pass it", "refused": "refuse it", "needs_approval": "make it wait for approval"}
+# Two fits of the same settings do not differ by this share of the metric, so a larger difference needs no refits.
+_BEYOND_REFITS = 0.1
+# The shares of the oldest rows that each refit leaves out: too few to matter, and enough to change every random draw.
+_LEFT_OUT = (0.005, 0.01, 0.015)
 
 
 @dataclass(frozen=True)
@@ -28,7 +37,7 @@ class Trial:
     holdout: float | None
     """The metric's value, or None if the trial failed."""
     difference: Difference | None
-    """From the first trial, with its 90% confidence interval."""
+    """From the first trial, with a 90% confidence interval that allows for the noise of refitting."""
     checks: list[CheckResult]
     failure: str | None = None
 
@@ -108,11 +117,31 @@ def _trial(ctx: PipelineContext, day: date, measured: Measurement, first: Measur
         return Trial(measured.name, None, None, [], measured.failure)
     value = candidates.value_of(measured, ctx.settings)
     change = None if measured is first or first.failure else candidates.compare(measured, first, ctx.settings)
+    if change and (change.clearly_better or change.clearly_worse) and abs(change.value) < _BEYOND_REFITS * abs(value):
+        change = _with_refit_noise(change, ctx, day, value)
     try:
-        candidate = training.train(train.training_rows(ctx, day), with_code(ctx, ctx.settings), fitter)
-        checks = gate.quality(ctx, candidate, ledger.read(ctx.store, ctx.name).current, fitter)
+        candidate = train.fit_candidate(ctx, train.training_rows(ctx, day), with_code(ctx, ctx.settings), fitter)
+        checks = check_quality(ctx, candidate, fitter)
     except UnavailableError:
         raise
     except (LastgoodError, ValueError) as error:
         return Trial(measured.name, value, change, [], str(error))
     return Trial(measured.name, value, change, checks)
+
+
+def _with_refit_noise(change: Difference, ctx: PipelineContext, day: date, value: float) -> Difference:
+    """Widen the interval by how much the metric moves when the same settings are fitted again.
+
+    Resampling the holdout shows only that these two fits differ, as any two fits do.
+    """
+    refits = [candidates.measure(ctx, "refit", day, partial(_fit_without_oldest, share)) for share in _LEFT_OUT]
+    values = [value, *(candidates.value_of(one, ctx.settings) for one in refits if not one.failure)]
+    if len(values) == 1:
+        return change
+    refit_margin = stdtrit(len(values) - 1, 0.95) * np.sqrt(2) * np.std(values, ddof=1)
+    margin = float(np.hypot(change.high - change.value, refit_margin))
+    return replace(change, low=change.value - margin, high=change.value + margin)
+
+
+def _fit_without_oldest(share: float, rows: pd.DataFrame, settings: Settings) -> ShardFit:
+    return fit(rows.iloc[int(np.ceil(share * len(rows))) :], settings)

@@ -119,3 +119,31 @@ def test_a_trial_with_other_features_keeps_the_holdout_of_a_table_without_a_key(
     # A constant column changes only how the tree breaks ties.
     assert wider["holdout"] == pytest.approx(own["holdout"], rel=0.02)
     assert wider["difference"] == pytest.approx(wider["holdout"] - own["holdout"])
+
+
+NOISY = """
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+class Noisy(DecisionTreeRegressor):
+    def fit(self, inputs, target):
+        self.offset_ = np.random.normal(0, 3, len(inputs) + self.max_leaf_nodes)[-1]
+        return super().fit(inputs, target)
+
+    def predict(self, inputs):
+        return super().predict(inputs) + self.offset_
+
+def make(unused=0, draw=0):
+    return Noisy(min_samples_leaf=3, max_leaf_nodes=5000 + draw)
+"""
+
+
+def test_a_trial_is_repeatable_and_another_random_draw_is_within_noise(bike):
+    (bike.root / "pipelines" / "noisy.py").write_text(NOISY)
+    bike.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL | {"estimator": "noisy.py:make", "params": {}})
+    same, redrawn = (
+        bike.json("try", "bike", "--set", f"model.params.{change}", "--date", sunday(2))["trials"][1]
+        for change in ("unused=1", "draw=1")
+    )
+    assert same["difference"] == 0 != redrawn["difference"]
+    assert redrawn["difference_low"] < 0 < redrawn["difference_high"]

@@ -122,8 +122,11 @@ def test_the_newest_days_are_checked_when_production_predicts_something_else():
 
 
 @pytest.mark.parametrize("rows", [NOW.drop(columns="temp"), NOW.assign(temp=np.nan)], ids=["absent", "empty"])
-def test_a_production_whose_feature_is_gone_does_not_block(rows):
-    assert failed(rows, replace(PLAIN, features=("hour", "weekday", "sky")), last_weeks(PLAIN)) == set()
+def test_a_production_whose_feature_is_gone_is_compared_by_its_stored_errors(rows):
+    without = replace(PLAIN, features=("hour", "weekday", "sky"))
+    assert failed(rows, without, last_weeks(PLAIN)) == {"production", "limit"}
+    renamed = replace(without, features=(*without.features, "degrees"))
+    assert failed(rows.assign(degrees=NOW["temp"]), renamed, last_weeks(PLAIN)) == set()
 
 
 def test_a_production_with_another_target_does_not_block():
@@ -215,13 +218,13 @@ def verdict(name, candidate, production, rows):
     return next(check for check in judge(candidate, production, rows, cached_fit) if check.name == name)
 
 
-def test_a_forecaster_worse_than_seasonal_naive_is_refused_unless_it_is_the_default_and_the_first():
+def test_a_forecaster_worse_than_seasonal_naive_is_refused_even_as_the_first():
     good = train(NOW, SETTINGS, cached_fit)
     actual, naive = good.holdout["actual"], good.holdout["naive"]
     bad = with_holdout(good, prediction=actual + 1.3 * (naive - actual))
     assert verdict("beats_naive", good, last_weeks(SETTINGS), NOW).passed
     assert not verdict("beats_naive", bad, last_weeks(SETTINGS), NOW).passed
-    assert verdict("beats_naive", bad, None, NOW).passed
+    assert not verdict("beats_naive", bad, None, NOW).passed
     assert not verdict("beats_naive", tuned(bad), None, NOW).passed
 
 
@@ -291,9 +294,10 @@ def test_other_horizons_are_compared_at_the_leads_that_both_have():
     assert not verdict("production", early, production, NOW).passed
 
 
-def test_a_production_that_shares_no_lead_does_not_block():
+def test_a_production_that_shares_no_lead_leaves_it_to_a_person():
     candidate = train(NOW, replace(PLAIN, delay=Duration.parse("2d")), cached_fit)
-    assert "none of its leads" in verdict("production", candidate, last_weeks(PLAIN), NOW).sentence
+    check = verdict("production", candidate, last_weeks(PLAIN), NOW)
+    assert (check.outcome, "none of its leads" in check.sentence) == ("not_checked", True)
 
 
 @pytest.mark.parametrize(("metric", "passes"), [("mae", True), ("rmse", False)])

@@ -64,7 +64,12 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
 
 
 def train(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter = fit) -> Candidate:
-    measured = measure(rows, settings, fitter)
+    return refit(measure(rows, settings, fitter), rows, fitter)
+
+
+def refit(measured: Candidate, rows: pd.DataFrame | TrainingTable, fitter: Fitter) -> Candidate:
+    """The measured candidate with the fit that will serve, which is one on all rows if its recipe refits."""
+    settings = measured.model.metadata.settings
     if not recipe_of(settings).refits:
         return measured
     served = fit_model(rows, settings, fitter)

@@ -8,6 +8,7 @@ import ast
 import builtins
 import hashlib
 import json
+import random
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,6 +20,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import PurePosixPath
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 from lastgood_training.libraries import install_hint
 from lastgood_training.settings import Settings, UnusableRowsError
@@ -150,12 +153,25 @@ def running(what: str) -> Iterator[None]:
 
     try:
         # Another process could not import these modules, so an estimator's `n_jobs` gets threads.
-        with redirect_stdout(sys.stderr), parallel_config(backend="threading"):
+        with redirect_stdout(sys.stderr), parallel_config(backend="threading"), _seeded():
             yield
     except UserCodeError:
         raise
     except (Exception, SystemExit) as error:
         raise UserCodeError(explain(error, what)) from error
+
+
+@contextmanager
+def _seeded() -> Iterator[None]:
+    """Seed Python's and NumPy's global generators for a while. Whatever has no seed of its own draws from them."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(0)
+    np.random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def explain(error: BaseException, what: str) -> str:

@@ -11,12 +11,12 @@ import pandas as pd
 from lastgood_training.candidate import Candidate
 from lastgood_training.dataset import is_known, select
 from lastgood_training.fitting import Fitter
-from lastgood_training.gate.comparison import Comparison, NotCompared, compare_forecasts, compare_rows
+from lastgood_training.gate.comparison import Comparison, NotCompared, compare_forecasts, compare_rows, why_incomparable
 from lastgood_training.gate.timed_comparison import compare_timed_rows
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.forecast import ForecastProblem
-from lastgood_training.settings import ProblemName, TaskName
+from lastgood_training.settings import ProblemName, TaskName, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
 CheckOutcome = Literal["passed", "failed", "not_applicable", "not_checked", "suspect"]
@@ -73,7 +73,9 @@ def not_checked(name: str, sentence: str) -> CheckResult:
 
 
 def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float | np.number) -> CheckResult:
-    """A result made of plain values, fit for JSON."""
+    """A result made of plain values, fit for JSON. A check does not pass on a figure that is NaN."""
+    if passed and (undefined := [key for key, value in figures.items() if np.isnan(value)]):
+        return not_checked(name, f"The check `{name}` could not be made: {', '.join(undefined)} is not defined.")
     finite = {key: float(value) for key, value in figures.items() if np.isfinite(value)}
     return CheckResult(name, "passed" if passed else "failed", sentence, finite)
 
@@ -82,7 +84,7 @@ def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float |
 class GateInput:
     candidate: Candidate
     production: TrainedModel | None
-    """None when there is none, and from the check on that finds it cannot be compared with."""
+    """None when nothing can serve. A check that does not need it also gets None if it cannot be run on these rows."""
     table: TrainingTable
     """The rows up to the candidate's last day, with production's columns where they still exist."""
     fitter: Fitter
@@ -109,26 +111,50 @@ class GateInput:
         return select(rows, is_known(rows, self.metadata.settings))
 
     @cached_property
-    def comparison(self) -> Comparison | NotCompared | None:
+    def obstacle(self) -> str | None:
+        """Why production cannot be run on these rows, if there is one and it cannot."""
+        return why_incomparable(self.metadata, self.production.metadata, self.rows) if self.production else None
+
+    @cached_property
+    def comparison(self) -> Comparison | NotCompared:
         """Both models' predictions for rows that neither has seen, made once for the checks that need them."""
-        if self.production is None:
-            return None
+        assert self.production is not None
+        if self.obstacle:
+            return NotCompared(f"It cannot be run against production, {self.obstacle}.")
+        try:
+            comparison = self._compare(self.production)
+        except UnusableRowsError as error:
+            return NotCompared(f"It cannot be run against production. {error}")
+        last_day, productions = self.metadata.last_day, self.production.metadata.last_day
+        if isinstance(comparison, NotCompared) and last_day and productions and last_day < productions:
+            return NotCompared("Its data ends before production's, so it does not replace production.", needless=True)
+        return comparison
+
+    def _compare(self, production: TrainedModel) -> Comparison | NotCompared:
         if self.metadata.settings.problem == "rows":
-            return compare_rows(self.candidate, self.production, self.rows)
+            return compare_rows(self.candidate, production, self.rows)
         if self.metadata.settings.problem == "timed_rows":
-            return compare_timed_rows(self.candidate, self.production, self.rows, self.fitter)
+            return compare_timed_rows(self.candidate, production, self.rows, self.fitter)
         return compare_forecasts(
-            self.candidate, self.production, self.table, self.recent, self.fitter, for_slices=bool(self.slices)
+            self.candidate, production, self.table, self.recent, self.fitter, for_slices=bool(self.slices)
         )
 
 
 @dataclass(frozen=True)
 class GateCheck:
-    """One verdict on a candidate. `run` returns None when it has nothing to say."""
+    """One check, and when it applies. Where it applies and `run` returns None, it could not be made."""
 
+    name: str
     run: Callable[[GateInput], CheckResult | None]
     problem: ProblemName | None = None
     """The only kind of problem that it applies to. None is any, as for `task`."""
     task: TaskName | None = None
+    only_if: Callable[[GateInput], object] = lambda given: True
+    needs_production: bool = False
     guards_comparisons: bool = False
     """If it fails, the later checks do not compare the candidate with production."""
+
+    def applies(self, given: GateInput) -> bool:
+        settings = given.metadata.settings
+        fits = self.problem in (None, settings.problem) and self.task in (None, settings.task)
+        return fits and (given.production is not None or not self.needs_production) and bool(self.only_if(given))

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import figure
-from lastgood_training.gate.base import CheckResult, GateInput, result
-from lastgood_training.gate.production import has_more_error, shared_holdout_errors
+from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
 from lastgood_training.gate.significance import fit_noise, is_worse, loss_margin, overlap, paired_losses
+from lastgood_training.gate.stored_errors import has_more_error, shared_holdout_errors
 from lastgood_training.metrics import METRICS, Metric
 from lastgood_training.settings import TIME, Settings
 
@@ -18,15 +18,16 @@ _PERMUTATIONS = 300
 _MOST_ROWS = 20_000
 
 
-def beats_naive(given: GateInput) -> CheckResult | None:
+def beats_naive(given: GateInput) -> CheckResult:
+    return against_naive(given.candidate.holdout, given.metadata.settings)
+
+
+def against_naive(holdout: pd.DataFrame, settings: Settings) -> CheckResult:
     """A forecaster must not be clearly worse than seasonal naive. By default, each series counts equally."""
-    settings, holdout = given.metadata.settings, given.candidate.holdout
-    if settings.recipe == "plain":
-        return None
     ours = _scaled(holdout[holdout["naive"].notna()])
     naive, name = ours.assign(prediction=ours["naive"]), settings.metric or "mase"
     if not (ours["scale"] > 0).any():
-        return result("beats_naive", True, "The holdout has no targets on which to compare it with seasonal naive.")
+        return not_checked("beats_naive", "The holdout has no targets on which to compare it with seasonal naive.")
     value, naive_value = METRICS[name].compute(ours), METRICS[name].compute(naive)
     # On data that repeats exactly, rounding errors are not a fault.
     exact = (ours["prediction"] - ours["actual"]).abs() <= _NEGLIGIBLE * ours["level"]
@@ -43,8 +44,6 @@ def beats_naive(given: GateInput) -> CheckResult | None:
         verdict = "beats seasonal naive" if value < naive_value else "is no worse than seasonal naive, within noise"
         return result("beats_naive", True, f"It {verdict}: {measured}", **figures)
     sentence = f"It is worse than seasonal naive: {measured}"
-    if given.production is None and _is_default_model(settings):
-        return result("beats_naive", True, f"{sentence} It passes, as no other version can serve.", **figures)
     return result("beats_naive", False, f"{sentence} Check the targets and the `model` settings.", **figures)
 
 
@@ -56,11 +55,7 @@ def _scaled(holdout: pd.DataFrame) -> pd.DataFrame:
     return holdout.assign(scale=scale, level=means["level"])
 
 
-def _is_default_model(settings: Settings) -> bool:
-    return settings.recipe == "forecast" and not (settings.estimator or settings.params or settings.prepare)
-
-
-def beats_constant(given: GateInput) -> CheckResult | None:
+def beats_constant(given: GateInput) -> CheckResult:
     """`plain` and models of rows must clearly beat a constant.
 
     Nothing beats one on a series of pure noise. So other forecasters must only where production did clearly better.
@@ -84,7 +79,7 @@ def beats_constant(given: GateInput) -> CheckResult | None:
         sentence = f"Most targets are {figure(median)}, and it tells where the others will be: {measured}."
         return result("beats_constant", True, sentence, **figures)
     if settings.problem == "forecast" and settings.recipe != "plain" and not _production_did_better(given):
-        return None
+        return not_applicable("beats_constant", f"It need not beat a constant, as none can on noise: {measured}.")
     sentence = f"It does not clearly beat a constant guess: {measured}. Check the targets and the estimator."
     return result("beats_constant", False, sentence, **figures)
 

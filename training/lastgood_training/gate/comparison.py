@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Ints
-from lastgood_training.calendar import DAY
+from lastgood_training.calendar import DAY, day_number
 from lastgood_training.candidate import Candidate
-from lastgood_training.dataset import is_known, select, series_codes, spelled_classes, text_codes
+from lastgood_training.dataset import is_known, is_text, select, series_codes, spelled_classes, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.fitting import Fitter, fit_key, fit_model, fitted_groups
 from lastgood_training.gate.significance import FEWEST_PAIRS
-from lastgood_training.grid import first_days, periods_of, wall_minutes
+from lastgood_training.grid import days_of, first_days, periods_of, wall_minutes
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
@@ -39,6 +39,42 @@ class Comparison:
 @dataclass(frozen=True)
 class NotCompared:
     sentence: str
+    needless: bool = False
+    """Whether there is nothing that a comparison could find. Otherwise it was needed, and could not be made."""
+
+
+def why_incomparable(candidate: ModelMetadata, production: ModelMetadata, rows: pd.DataFrame) -> str | None:
+    """Why production cannot be run on the candidate's rows, as a clause that follows "production"."""
+    ours, theirs = candidate.settings, production.settings
+    if quantity(candidate) != quantity(production):
+        return "which predicts for other periods or rows"
+    if not shared_leads(ours, theirs):
+        return "which forecasts at none of its leads"
+    newest = rows[days_of(rows, ours) == day_number(candidate.last_day)] if candidate.last_day else rows
+    gone = [name for name in theirs.key if name not in rows]
+    for feature in production.parts[0].features:
+        column = (rows if feature.optional else newest).get(feature.name)
+        retyped = column is not None and is_text(column) != (feature.categories is not None)
+        if column is None or retyped or (feature.name not in ours.features and column.isna().all()):
+            gone.append(feature.name)
+    return f"whose columns are gone: {', '.join(gone)}" if gone else None
+
+
+def quantity(metadata: ModelMetadata) -> tuple[object, ...]:
+    settings = metadata.settings
+    return settings.problem, settings.predicts, metadata.step_minutes, settings.period, settings.anchor
+
+
+def same_settings(settings: Settings, production: ModelMetadata, rows: pd.DataFrame | TrainingTable) -> NotCompared:
+    """For a candidate with production's settings, and too few new periods to compare the two on."""
+    if continues(settings, production, rows):
+        return with_newer_data(production)
+    return NotCompared(f"It has production's settings, and there are too few new {settings.period}s to compare on.")
+
+
+def with_newer_data(production: ModelMetadata) -> NotCompared:
+    same = f"the settings and the rows up to {production.fit_through} are the same"
+    return NotCompared(f"It is production with newer data: {same}.", needless=True)
 
 
 def compare_rows(candidate: Candidate, production: TrainedModel, rows: pd.DataFrame) -> Comparison | NotCompared:
@@ -83,8 +119,7 @@ def compare_forecasts(
     needed = max(leads[-1] + FEWEST_PAIRS - 1, _PERIODS_FOR_SLICES * for_slices) if changed else FEWEST_PAIRS
     if len(np.unique(periods[since])) < (FEWEST_PAIRS if cut_off < first else needed):
         if not changed:
-            new = f"new {calendar.period}s"
-            return NotCompared(f"It has production's settings, and there are too few {new} to compare on.")
+            return same_settings(settings, theirs, table)
         before = table.for_settings(theirs.settings).until(ours.holdout_first - DAY, settings)
         rival = fit_model(
             replace(before, rows=select(before.rows, is_known(before.rows, settings))), theirs.settings, fitter
@@ -97,8 +132,7 @@ def compare_forecasts(
 
     # Production has seen most of the holdout, and the holdout fit is months staler: so fit at production's cut-off.
     if continues(settings, theirs, table):
-        same = f"the settings and the rows up to {theirs.fit_through} are the same"
-        return NotCompared(f"It is production with newer data: {same}.")
+        return with_newer_data(theirs)
     refitted = fit_model(table.until(calendar.end(theirs.fit_through), settings), settings, fitter)
     query = problem_of(settings).query(rows, since)
     series = pd.array(query.names, dtype="str").take(query.series)

@@ -1,65 +1,89 @@
-"""The candidate against production: on rows that neither has seen, and on the periods that both holdouts share."""
+"""The candidate against production: on rows that neither has seen or, failing that, by their holdouts' errors."""
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, figure
-from lastgood_training.calendar import day_number
+from lastgood_training.arrays import figure
 from lastgood_training.dataset import is_text
-from lastgood_training.gate.base import CheckResult, GateInput, result
-from lastgood_training.gate.comparison import Comparison, NotCompared, continues, shared_leads
-from lastgood_training.gate.significance import fit_noise, is_worse, loss_margin, overlap, paired_losses
-from lastgood_training.grid import days_of, first_days, periods_of
+from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
+from lastgood_training.gate.comparison import Comparison, continues
+from lastgood_training.gate.significance import FEWEST_PAIRS, fit_noise, is_worse, loss_margin, overlap, paired_losses
+from lastgood_training.gate.stored_errors import compare_stored, has_more_error, shared_holdout_errors
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.metrics import METRICS, difference
 from lastgood_training.recipes import recipe_of
-from lastgood_training.settings import TIME, Exclusion, Settings
+from lastgood_training.settings import TIME, Settings
 
 _MARGIN = 0.05
 # Two fits of one classifier differ by about this share of the metric, however many rows they are compared on.
 _LEAST_GAIN = 0.02
-_LIMIT_MARGIN = 0.1
-_FEWEST_SHARED = {"day": 7, "week": 5, "month": 4, "quarter": 3}
+# So many times production's error is never put down to noise, though few rows may fail to prove it.
+_TOO_LARGE_FOR_NOISE = 2
+# Gaps below these do not matter: a share of the mean target, and a log loss.
+_NEGLIGIBLE, _NEGLIGIBLE_LOG_LOSS = 0.001, 0.05
+# A class with more of the holdout than this counts even if the fit has not seen it.
+_COMMON_CLASS = 0.05
+_MOST_NAMED = 5
 
 
-def why_incomparable(given: GateInput) -> str | None:
+def keeps_classes(given: GateInput) -> CheckResult:
+    """Errors on other classes say nothing of which model is better, and readers of the outputs rely on the classes."""
     assert given.production is not None
-    candidate, production, rows = given.metadata, given.production.metadata, given.rows
-    ours, theirs = candidate.settings, production.settings
-    if _quantity(candidate) != _quantity(production):
-        return "which predicts something else"
-    if not shared_leads(ours, theirs):
-        return "which forecasts at none of its leads"
-    newest = rows[days_of(rows, ours) == day_number(candidate.last_day)] if candidate.last_day else rows
-    gone = [name for name in theirs.key if name not in rows]
-    for feature in production.parts[0].features:
-        column = (rows if feature.optional else newest).get(feature.name)
-        retyped = column is not None and is_text(column) != (feature.categories is not None)
-        if column is None or retyped or (feature.name not in ours.features and column.isna().all()):
-            gone.append(feature.name)
-    return f"whose columns are gone: {', '.join(gone)}" if gone else None
+    shares = given.candidate.holdout["actual"].value_counts(normalize=True)
+    ours = _classes(given.metadata) | {name.removesuffix(".0") for name in shares.index[shares > _COMMON_CLASS]}
+    theirs = _classes(given.production.metadata)
+    if ours == theirs:
+        return result("classes", True, "It has production's classes.")
+    changes = {"new": sorted(ours - theirs), "gone": sorted(theirs - ours)}
+    named = "; ".join(f"{how}: {', '.join(map(repr, names[:_MOST_NAMED]))}" for how, names in changes.items() if names)
+    return not_checked(
+        "classes",
+        f"The classes of `{given.metadata.settings.target}` are not production's ({named}), so the two cannot be "
+        "compared fairly. If labels were respelled, mend them. If the change is real, approve this version.",
+    )
 
 
-def _quantity(metadata: ModelMetadata) -> tuple[object, ...]:
-    settings = metadata.settings
-    return settings.problem, settings.predicts, metadata.step_minutes, settings.period, settings.anchor
+def _classes(metadata: ModelMetadata) -> set[str]:
+    """One recipe's class `1.0` is another's `1`."""
+    columns = (name for name in metadata.outputs if name.startswith("probability_"))
+    return {name.removeprefix("probability_").removesuffix(".0") for name in columns}
 
 
-def no_worse(given: GateInput) -> CheckResult | None:
+def no_worse(given: GateInput) -> CheckResult:
     comparison = given.comparison
-    if isinstance(comparison, NotCompared):
-        return result("production", True, comparison.sentence)
-    return judge_comparison(comparison, given.metadata.settings) if comparison else None
+    if isinstance(comparison, Comparison):
+        too_few = "Too few of their predictions can be compared."
+        return judge_comparison(comparison, given.metadata.settings) or _by_stored_errors(given, too_few)
+    if comparison.needless:
+        return not_applicable("production", comparison.sentence)
+    return _by_stored_errors(given, comparison.sentence)
 
 
-def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult:
-    """The `production` check, on the pipeline's metric."""
-    ours, theirs, name = comparison.ours, comparison.theirs, settings.metric_name
-    metric = METRICS[name]
+def _by_stored_errors(given: GateInput, why: str) -> CheckResult:
+    stored = compare_stored(given)
+    if stored is None:
+        return not_checked("production", f"{why} Nor can the errors that production stored be compared with its own.")
+    value, rival = stored.value, stored.production_value
+    both = f"holdout {stored.label} {figure(value)} against {figure(rival)}"
+    if not stored.worse and _is_too_large(value, rival, given.candidate.holdout):
+        return not_checked("production", f"{why} Their stored errors are too few to settle it: {both}.")
+    sentence = f"{why} By their stored errors, it is {_standing(stored.worse, better=False)}: {both}."
+    remedy = " If nothing better can be had, run `lastgood promote NAME VERSION`." if stored.worse else ""
+    return result("production", not stored.worse, sentence + remedy, error=value, production_error=rival)
+
+
+def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult | None:
+    """The `production` check, on the pipeline's metric. None if there are too few predictions to test."""
+    ours, theirs, classifying = comparison.ours, comparison.theirs, settings.task == "classification"
+    if np.isnan(METRICS[settings.metric_name].compute(ours)):  # as ROC AUC is on rows of one class
+        settings = replace(settings, metric="log_loss" if classifying else "mae")
+    name, metric = settings.metric_name, METRICS[settings.metric_name]
     value, rival = metric.compute(ours), metric.compute(theirs)
-    if settings.task == "classification":
-        beyond_margin = metric.higher_is_better or value > (1 + _MARGIN) * rival
+    if classifying:
         change = difference(ours, theirs, settings)
-        worse = beyond_margin and change.clearly_worse
+        worse = change.clearly_worse and (metric.higher_is_better or value > (1 + _MARGIN) * rival)
         better = change.clearly_better and abs(change.value) > _LEAST_GAIN * rival
         count, unit, both = len(ours), "row", f"{value:.3f} against {rival:.3f}"
     else:
@@ -69,8 +93,22 @@ def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult:
         better = is_worse(rival_errors, errors, loss_margin(margin, name), overlap(settings))
         count, unit = len(errors), settings.period if TIME in ours else "row"
         both = f"{figure(value)} against {figure(rival)}"
-    sentence = f"It is {_standing(worse, better)}: {metric.label} {both} on the {count} {unit}s {comparison.which}."
+    if count < FEWEST_PAIRS:
+        return None
+    measured = f"{metric.label} {both} on the {count} {unit}s {comparison.which}."
+    loss = METRICS["log_loss" if classifying else "mae"].compute
+    behind = not metric.higher_is_better and value > _TOO_LARGE_FOR_NOISE * rival
+    if behind and not worse and _is_too_large(loss(ours), loss(theirs), ours):
+        return not_checked("production", f"It looks much worse than production, on too little to be sure: {measured}")
+    sentence = f"It is {_standing(worse, better)}: {measured}"
     return result("production", not worse, sentence, **{name: value, f"production_{name}": rival}, compared=count)
+
+
+def _is_too_large(loss: float, rival_loss: float, answers: pd.DataFrame) -> bool:
+    """Of two MAEs or two log losses, whether the first is too far above the second to pass as noise."""
+    actual = answers["actual"]
+    negligible = _NEGLIGIBLE_LOG_LOSS if is_text(actual) else _NEGLIGIBLE * actual.abs().mean()
+    return bool(loss > _TOO_LARGE_FOR_NOISE * rival_loss + negligible)
 
 
 def _standing(worse: bool, better: bool) -> str:
@@ -79,13 +117,13 @@ def _standing(worse: bool, better: bool) -> str:
     return "no worse than production, within noise"
 
 
-def keeps_limit(given: GateInput) -> CheckResult | None:
+def keeps_limit(given: GateInput) -> CheckResult:
     """More error on the periods that both holdouts share means a worse model, and a looser alert limit."""
-    if given.production is None:
-        return None
+    assert given.production is not None
     shared = shared_holdout_errors(given)
     if shared is None:
-        return result("limit", True, "Its holdout and production's are too unlike to be set side by side.")
+        # The `production` check then either runs both models or holds the version up.
+        return not_applicable("limit", "Its holdout and production's share too little to compare their alert limits.")
     (errors, rival_errors), settings = shared, given.metadata.settings
     worse = has_more_error(given, errors, rival_errors)
     # If the served fit is production's with newer rows, only chance sets the two holdout fits apart.
@@ -97,49 +135,3 @@ def keeps_limit(given: GateInput) -> CheckResult | None:
     )
     figures = {"mae": errors.mean(), "production_mae": rival_errors.mean(), "days": len(errors)}
     return result("limit", by_chance or not worse, sentence, **figures)
-
-
-def has_more_error(given: GateInput, errors: Floats, rival_errors: Floats) -> bool:
-    """Whether the first of `shared_holdout_errors` is clearly the higher."""
-    settings, holdout = given.metadata.settings, given.candidate.holdout
-    rows = len(errors) * len(holdout.drop_duplicates([TIME, "series"])) / len(given.metadata.holdout_by_day())
-    return is_worse(errors, rival_errors, max(_LIMIT_MARGIN, fit_noise(rows, settings)), overlap(settings))
-
-
-def shared_holdout_errors(given: GateInput) -> tuple[Floats, Floats] | None:
-    """Each holdout's MAE by period, on the periods and leads that both have. None if they are too unlike."""
-    assert given.production is not None
-    candidate, production = given.metadata, given.production.metadata
-    if _quantity(candidate) != _quantity(production) or not shared_leads(candidate.settings, production.settings):
-        return None
-    ours, theirs = _at_shared_leads(given, production), production.holdout_by_day()
-    shared = ours.index.intersection(theirs.index)
-    if len(shared) < _FEWEST_SHARED[candidate.settings.period] or not theirs.loc[shared, "level"].any():
-        return None
-    # A longer holdout has a staler fit, which is worse for that reason alone.
-    if candidate.holdout_by_day().index[0] < theirs.index[0]:
-        return None
-    ours, theirs = ours.loc[shared], theirs.loc[shared]
-    # Other series have errors of another size. Targets restated in another unit get no such allowance.
-    scale = (ours["level"] / theirs["level"]).median() if _series_mix(candidate) != _series_mix(production) else 1.0
-    return ours["mae"].to_numpy(), theirs["mae"].to_numpy() * scale * _lead_factor(production, candidate.settings)
-
-
-def _at_shared_leads(given: GateInput, production: ModelMetadata) -> pd.DataFrame:
-    settings, holdout = given.metadata.settings, given.candidate.holdout
-    leads = shared_leads(settings, production.settings)
-    if len(leads) == settings.horizon:
-        return given.metadata.holdout_by_day()
-    holdout = holdout[holdout["lead"].isin(leads)]
-    sizes = pd.DataFrame({"mae": holdout["prediction"] - holdout["actual"], "level": holdout["actual"]}).abs()
-    return sizes.groupby(first_days(periods_of(holdout, settings), settings.calendar)).mean()
-
-
-def _lead_factor(production: ModelMetadata, settings: Settings) -> float:
-    """Production's MAE at the shared leads, as a share of its MAE over its whole horizon."""
-    leads, by_lead = shared_leads(production.settings, settings), production.lead_mae[: production.settings.horizon]
-    return sum(by_lead[lead - 1] for lead in leads) / len(leads) / (sum(by_lead) / len(by_lead)) if any(by_lead) else 1
-
-
-def _series_mix(metadata: ModelMetadata) -> tuple[set[str], list[Exclusion]]:
-    return metadata.live_series, [outage for outage in metadata.settings.exclude if outage.series]

@@ -5,18 +5,15 @@ from lastgood_training.gate.base import CheckResult, GateInput, result
 from lastgood_training.gate.comparison import forecast_again, locate
 from lastgood_training.gate.significance import fit_noise, losses
 from lastgood_training.grid import periods_of
-from lastgood_training.recipes import recipe_of
 
 _NEWEST = {"day": 14, "week": 8, "month": 6, "quarter": 4}
 _MARGIN = 0.25
 _NEGLIGIBLE = 0.001
 
 
-def refit(given: GateInput) -> CheckResult | None:
+def refit(given: GateInput) -> CheckResult:
     """The refit has seen the newest periods, so it must do about as well there as the holdout fit, which has not."""
     candidate, rows, settings = given.candidate, given.recent, given.metadata.settings
-    if not recipe_of(settings).refits:
-        return None
     periods, unit = periods_of(candidate.holdout, settings), f"{settings.period}s"
     start = max(periods.max() - _NEWEST[settings.period] + 1, periods.min())
     unseen = locate(candidate.holdout[periods >= start], rows, settings)

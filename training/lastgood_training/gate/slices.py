@@ -8,7 +8,7 @@ from scipy.special import stdtr
 
 from lastgood_training.arrays import Floats, Ints, figure
 from lastgood_training.dataset import is_text
-from lastgood_training.gate.base import CheckResult, GateInput, result
+from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
 from lastgood_training.gate.comparison import NotCompared
 from lastgood_training.gate.significance import loss_margin, losses, overlap, variance_of_sum
 from lastgood_training.grid import periods_of
@@ -26,13 +26,18 @@ _BINS = 5
 _MOST_NAMED = 3
 
 
-def no_slice_is_worse(given: GateInput) -> CheckResult | None:
-    if not given.slices or (comparison := given.comparison) is None:
-        return None
+def no_slice_is_worse(given: GateInput) -> CheckResult:
+    """Slices that cannot be compared hold up new settings only. A routine retrain often has too few new periods."""
+    assert given.production is not None
+    comparison, settings = given.comparison, given.metadata.settings
     if isinstance(comparison, NotCompared):
-        return result("slices", True, f"No slice was compared. {comparison.sentence}")
-    rows = given.recent.iloc[comparison.ours["row"].to_numpy()]
-    return judge_slices(comparison.ours, comparison.theirs, rows, given.slices, given.metadata.settings)
+        outcome = not_applicable if comparison.needless else not_checked
+        found = outcome("slices", f"No slice was compared. {comparison.sentence}")
+    else:
+        rows = given.recent.iloc[comparison.ours["row"].to_numpy()]
+        found = judge_slices(comparison.ours, comparison.theirs, rows, given.slices, settings)
+    is_routine = settings == given.production.metadata.settings
+    return not_applicable("slices", found.sentence) if found.outcome == "not_checked" and is_routine else found
 
 
 def judge_slices(
@@ -57,7 +62,7 @@ def judge_slices(
         if column is not None
     ).sort_values("p")
     if tests.empty:
-        return result("slices", True, "No slice has enough rows to be compared with production.", slices=0)
+        return not_checked("slices", "No slice has enough rows to be compared with production.")
     # Each column has an equal share of the level, so that 200 series do not weaken the test of ten stores.
     significant = tests["p"] <= _LEVEL / len(columns)
     overall = np.sqrt(both["theirs"].mean()) if metric == "rmse" else both["theirs"].mean()

@@ -9,7 +9,7 @@ from lastgood_training.candidate import Candidate
 from lastgood_training.dataset import labels, select
 from lastgood_training.encoding import numbers
 from lastgood_training.fitting import Fitter, fit_model
-from lastgood_training.gate.comparison import Comparison, NotCompared, continues
+from lastgood_training.gate.comparison import Comparison, NotCompared, continues, same_settings, with_newer_data
 from lastgood_training.gate.significance import FEWEST_PAIRS
 from lastgood_training.grid import days_of
 from lastgood_training.model import TrainedModel
@@ -37,13 +37,12 @@ def compare_timed_rows(
     needed = _DAYS_FOR_NEW_SETTINGS if changed and cut_off >= first else FEWEST_PAIRS
     enough = len(np.unique(days[unseen])) >= needed
     if not enough and not changed:
-        return NotCompared("It has production's settings, and there are too few new days to compare on.")
+        return same_settings(settings, theirs, rows)
     refits = recipe_of(settings).refits
     if enough and not refits:
         return compared(candidate.model, production, unseen, "that neither has seen")
     if enough and continues(settings, theirs, rows):
-        same = f"the settings and the rows up to {theirs.fit_through} are the same"
-        return NotCompared(f"It is production with newer data: {same}.")
+        return with_newer_data(theirs)
     if enough and cut_off >= first:
         refitted = fit_model(select(rows, days <= cut_off), settings, fitter)
         return compared(refitted, production, unseen, f"after {theirs.fit_through}, both fitted up to then")

@@ -10,7 +10,7 @@ from lastgood_training.arrays import Mask, figure
 from lastgood_training.calendar import as_date, day_number
 from lastgood_training.dataset import labels
 from lastgood_training.gate import baseline
-from lastgood_training.gate.base import CheckResult, GateInput, result
+from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, result
 from lastgood_training.gate.comparison import continues
 from lastgood_training.gate.timed_comparison import predicted
 from lastgood_training.grid import days_of
@@ -28,21 +28,16 @@ _FEWEST_ROWS = 20
 _OTHER_UNIT = 5
 
 
-def floor(given: GateInput) -> CheckResult | None:
+def floor(given: GateInput) -> CheckResult:
     """Clearly better than a guess on the holdout, or else on its first weeks, when the fit is as fresh as it serves."""
     holdout, settings = given.candidate.holdout, given.metadata.settings
     check = _beats_base_rate if settings.task == "classification" else baseline.beats_constant
     days, verdict = days_of(holdout, settings), check(given)
     fresh = holdout[days < days.min() + _FRESH_DAYS]
-    if (
-        verdict is None
-        or verdict.passed
-        or len(fresh) == len(holdout)
-        or _rows_to_judge_by(fresh, settings) < _FEWEST_RARE_ROWS
-    ):
+    if verdict.passed or len(fresh) == len(holdout) or _rows_to_judge_by(fresh, settings) < _FEWEST_RARE_ROWS:
         return verdict
     early = check(replace(given, candidate=replace(given.candidate, holdout=fresh)))
-    if early is None or not early.passed:
+    if not early.passed:
         return verdict
     return replace(early, sentence=f"{early.sentence} That is in its first {_FRESH_DAYS} days, before the fit aged.")
 
@@ -99,7 +94,7 @@ def _rankings(answers: pd.DataFrame) -> Iterator[tuple[str, float, float]]:
             yield name, auc, (auc - 0.5) * np.sqrt(12 * positives * negatives / (len(answers) + 1))
 
 
-def newest_labels(given: GateInput) -> CheckResult | None:
+def newest_labels(given: GateInput) -> CheckResult:
     """Refuses labels that are reversed, stuck or in another unit. Drift only weakens a model, and passes.
 
     The judge is production if there is one, since the candidate's own fit may have learned the wrong labels.
@@ -114,8 +109,10 @@ def newest_labels(given: GateInput) -> CheckResult | None:
         if continues(judge.settings, judge, rows):  # What production learned from has been accepted.
             first = max(first, day_number(judge.fit_through) + 1)
         if not (days >= first).any():
-            return None
+            return not_applicable("newest_labels", "It has no labels that production has not seen.")
         answers = predicted(production, rows, days >= first)
+    if len(answers) < _FEWEST_ROWS:
+        return not_applicable("newest_labels", f"Only {len(answers)} labels are new, too few to show a faulty feed.")
     earlier, answered = rows[settings.target][(days < first) & (days >= first - 365)], days_of(answers, settings)
     shares = _class_shares(earlier) if settings.task == "classification" else None
     for window in _windows(answered - answered.max()):

@@ -11,6 +11,7 @@ from lastgood_training.user_code import is_reference
 # By problem and `model.recipe`. They are imported when first used, since each brings in large libraries.
 RECIPES = {
     ("forecast", "forecast"): "forecast.fit:RECIPE",
+    ("forecast", "naive"): "naive:RECIPE",
     ("forecast", "plain"): "plain:FOR_FORECASTS",
     ("forecast", "pretrained"): "pretrained:RECIPE",
     ("rows", "plain"): "plain:FOR_ROWS",

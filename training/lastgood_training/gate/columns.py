@@ -1,0 +1,153 @@
+"""Checks of the listed features that need no production: is one nearly always empty, or does one give the target away?
+
+Neither shows in the holdout's error, and either may be harmless. So they refuse nothing, and ask a person.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Floats, Ints, Mask
+from lastgood_training.dataset import is_text, series_codes
+from lastgood_training.encoding import numbers
+from lastgood_training.gate.base import CheckResult, GateInput, result
+from lastgood_training.grid import DAY_MINUTES, days_of, periods_of, wall_minutes
+from lastgood_training.settings import TIME, Settings
+
+_NEARLY_ALL = 0.95
+# The strongest honest measurements, such as an iris's petal width for its species, reach about 0.9.
+_DETERMINES = 0.95
+# A status or flag that mirrors the classes is seldom honest, even with a few rows in a hundred that disagree.
+_MIRRORS = 0.8
+# With fewer changes of the target than this, a column may account for them all by chance.
+_FEWEST_CHANGES = 15
+# These bound the time. Few series are taken, so that each keeps enough rows to be sorted.
+_MOST_ROWS, _MOST_ROWS_FOR_PAIRS, _MOST_SERIES, _MOST_PAIRED_COLUMNS = 20_000, 2000, 10, 25
+_OPERATIONS = {"-": np.subtract, "+": np.add, "/": np.divide, "*": np.multiply}
+
+
+def features_are_filled(given: GateInput) -> CheckResult:
+    rows, settings = given.rows, given.metadata.settings
+    shares = {}
+    for name in settings.features:
+        filled = (rows[name].notna() & (rows[name] != "")).to_numpy(dtype=bool)
+        if filled.mean() <= 1 - _NEARLY_ALL and not _names_special_days(rows, name, filled, settings):
+            shares[name] = 1 - float(filled.mean())
+    if not shares:
+        return result("empty_features", True, "No feature is nearly always empty.")
+    found = "; ".join(f"`{name}` is empty in {share:.1%} of the training rows" for name, share in shares.items())
+    sentence = (
+        f"There is little to learn from a feature: {found}. If it is new or was renamed, deliver its history, or take "
+        "it out of `model.features`. If that is as it should be, approve this version."
+    )
+    return CheckResult("empty_features", "suspect", sentence, {"empty_share": max(shares.values())}, list(shares))
+
+
+def _names_special_days(rows: pd.DataFrame, name: str, filled: Mask, settings: Settings) -> bool:
+    """Whether it is text that fills whole days, in both halves of the history, as the names of holidays do."""
+    if not (settings.timed and is_text(rows[name]) and all(half.any() for half in np.array_split(filled, 2))):
+        return False
+    days = days_of(rows, settings)
+    return bool(filled[np.isin(days, days[filled])].mean() > 0.5)
+
+
+def no_target_leakage(given: GateInput) -> CheckResult:
+    """Looks for a feature, or a sum, difference, product or ratio of two, of which the target is nearly a function."""
+    settings = given.metadata.settings
+    rows = _sample(given.rows, settings)
+    dependence = _Dependence.of(rows, settings)
+    scores = {name: dependence.on(_sortable(rows[name])) for name in settings.features}
+    leaks: dict[str, tuple[float, tuple[str, ...]]] = {}
+    for name, score in scores.items():
+        mirrored = dependence.on(_states(rows[name])) if dependence.classifying else 0.0
+        if score >= _DETERMINES or mirrored >= _MIRRORS:
+            leaks[f"`{name}`"] = max(score, mirrored), (name,)
+    numeric = [name for name in scores if f"`{name}`" not in leaks and not is_text(rows[name])]
+    paired = sorted(numeric, key=lambda name: -scores[name])[:_MOST_PAIRED_COLUMNS]
+    leaks |= dict(_leaking_pairs(rows.head(_MOST_ROWS_FOR_PAIRS), paired, settings))
+    if not leaks:
+        return result("leakage", True, "No feature gives the target away.", dependence=max(scores.values()))
+    strongest = max(score for score, _ in leaks.values())
+    columns = list(dict.fromkeys(name for _, names in leaks.values() for name in names))
+    sentence = (
+        f"It looks too good to be true: `{settings.target}` can be read off {', and off '.join(leaks)}, which accounts "
+        f"for {strongest:.0%} of its variation. Take whatever is filled in only with the outcome out of "
+        "`model.features`. If it is all known when the prediction is made, approve this version."
+    )
+    return CheckResult("leakage", "suspect", sentence, {"dependence": strongest}, columns)
+
+
+def _leaking_pairs(
+    rows: pd.DataFrame, names: list[str], settings: Settings
+) -> Iterator[tuple[str, tuple[float, tuple[str, ...]]]]:
+    """Each pair's best formula, with its score and its columns, if that determines the target."""
+    dependence, values = _Dependence.of(rows, settings), {name: numbers(rows[name]) for name in names}
+    for first, second in combinations(names, 2):
+        with np.errstate(all="ignore"):
+            scores = {sign: dependence.on(how(values[first], values[second])) for sign, how in _OPERATIONS.items()}
+        sign = max(scores, key=scores.__getitem__)
+        mirrored = dependence.on((values[first] == values[second]).astype(np.int64)) if dependence.classifying else 0.0
+        if mirrored >= _MIRRORS:
+            yield f"whether `{first}` equals `{second}`", (mirrored, (first, second))
+        elif scores[sign] >= _DETERMINES:
+            yield f"`{first}` {sign} `{second}`", (scores[sign], (first, second))
+
+
+def _sample(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """Some rows of some series, shuffled so that a stable sort breaks ties at random."""
+    random, (codes, names) = np.random.default_rng(0), series_codes(rows, settings)
+    places = np.flatnonzero(np.isin(codes, random.permutation(len(names))[:_MOST_SERIES]))
+    return rows.iloc[random.choice(places, min(len(places), _MOST_ROWS), replace=False)]
+
+
+def _sortable(column: pd.Series) -> Floats | Ints:
+    return pd.factorize(column)[0] if is_text(column) else numbers(column)
+
+
+def _states(column: pd.Series) -> Ints:
+    """Text's categories. For a number, whether it has its commonest value, which may be 0 or an empty cell."""
+    codes = pd.factorize(column, use_na_sentinel=False)[0]
+    return np.asarray(codes if is_text(column) else codes == np.bincount(codes).argmax(), dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class _Dependence:
+    """Chatterjee's rank correlation, within series: sort the rows by a column, and see how much the target still jumps.
+
+    It is 1 if the target is a function of the column. It is 0 if the order is no better than a random one or, with a
+    time, than that of time or of the season. So a column gets no credit for what a naive forecast knows.
+    """
+
+    target: Ints
+    """Dense ranks, or the codes of classes."""
+    series: Ints
+    classifying: bool
+    baselines: list[float]
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame, settings: Settings) -> "_Dependence":
+        target, series = pd.factorize(rows[settings.target], sort=True)[0], series_codes(rows, settings)[0]
+        dependence = cls(target, series, settings.task == "classification", [])
+        orders: list[list[Ints]] = [[]]
+        if settings.timed:
+            minutes, season = wall_minutes(rows[TIME], settings.timezone), settings.calendar.season
+            orders += [[minutes], [minutes, minutes % DAY_MINUTES, periods_of(rows, settings) % season]]
+        dependence.baselines.extend(dependence._jumps(*keys) for keys in orders)
+        return dependence
+
+    def on(self, column: Floats | Ints) -> float:
+        baseline = min(self.baselines)
+        return max(1 - self._jumps(column) / baseline, 0.0) if baseline >= _FEWEST_CHANGES else 0.0
+
+    def _jumps(self, *keys: Floats | Ints) -> float:
+        """The changes of class between neighbours, or the changes of rank beyond what a steady rise or fall needs."""
+        order = np.lexsort([*keys, self.series])
+        same_series = np.diff(self.series[order]) == 0
+        steps = np.diff(self.target[order])[same_series]
+        if self.classifying:
+            return float(np.count_nonzero(steps))
+        rises, falls = (np.bincount(self.series[order][1:][same_series], (way * steps).clip(0)) for way in (1, -1))
+        return float(2 * np.minimum(rises, falls).sum())
