@@ -66,7 +66,7 @@ def acknowledge(ctx: PipelineContext, reason: str) -> tuple[list[Incident], list
         with ctx.store.write() as connection:
             for incident in taken:
                 incidents.update(connection, incident)
-            notices.acknowledge(connection, ctx.name, now)
+            notices.acknowledge(connection, ctx.name, now, person, reason)
     return taken, texts
 
 

@@ -1,6 +1,5 @@
 """The data view: rows by day, deliveries, halts, checks, and how the features have moved."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -14,8 +13,9 @@ from lastgood.context import PipelineContext
 from lastgood.pipeline.sections import Check
 from lastgood.redaction import without_secrets
 from lastgood.sources.cells import spell
-from lastgood.store import browsing, notices
+from lastgood.store import browsing, failed_checks, notices
 from lastgood.store.deliveries import load_halts
+from lastgood.store.packed import UNDATED
 from lastgood_training.calendar import as_date
 from lastgood_training.settings import TIME
 
@@ -33,7 +33,16 @@ class Delivery:
     rows: int
     modified: datetime | None
     days: list[date]
-    """The first and the last that it holds."""
+    """The first and the last that it holds or, for a file of labels, that it labels."""
+
+
+@dataclass(frozen=True)
+class CheckState:
+    rule: str
+    on_failure: str
+    is_failing: bool
+    rows: int
+    """Those that fail it. A check of the table's size fails without any."""
 
 
 @dataclass(frozen=True)
@@ -44,14 +53,7 @@ class Data:
     halts: list[tuple[str, str]]
     """The delivery, and the message that names its lines."""
     warnings: list[str]
-    checks: list[tuple[str, str]]
-    """The rule, and what a failure does."""
-
-    @property
-    def failing(self) -> set[int]:
-        """The places in the file, from 1, of the checks that a halt or a warning names."""
-        texts = [*self.warnings, *(text for _, text in self.halts)]
-        return {int(number) for text in texts for number in re.findall(r"\(check (\d+) in ", text)}
+    checks: list[CheckState]
 
 
 @dataclass(frozen=True)
@@ -66,26 +68,36 @@ class Feature:
 
 def read(ctx: PipelineContext, page: int = 1) -> Data:
     found = browsing.newest_deliveries(ctx.store, ctx.name, (page - 1) * PAGE, PAGE + 1)
+    standing = notices.read(ctx.store, ctx.name)
+    told = {(one.kind, one.key) for one in standing}
     with ctx.store.read() as connection:
-        halts = load_halts(connection, ctx.name)
+        recorded = load_halts(connection, ctx.name)
+    # A delivery that was taken away keeps its record, and its halt is over.
+    halts = [(name, text) for name, own in recorded.items() for key, text in own.items() if ("halt", key) in told]
     deliveries = [
         Delivery(
             without_secrets(name),
             status,
             rows,
             datetime.fromtimestamp(modified / 1e9, UTC) if modified else None,
-            [as_date(day) for day in span] if span and ctx.pipeline.timed else [],
+            [as_date(day) for day in span if day != UNDATED] if span and ctx.pipeline.timed else [],
         )
         for name, status, rows, modified, span in found[:PAGE]
     ]
-    standing = notices.read(ctx.store, ctx.name)
+    checks = []
+    for number, check in enumerate(ctx.pipeline.checks, 1):
+        failed = failed_checks.by_delivery(ctx.store, ctx.name, check.rule)
+        if check.on_failure == "halt":
+            failed = {name: failed[name] for name in failed.keys() & dict(halts)}
+        is_failing = bool(failed) or ("check_warning", f"check {number}") in told
+        checks.append(CheckState(_rule(check), check.on_failure, is_failing, sum(failed.values())))
     return Data(
         chart=_rows_chart(ctx) if ctx.pipeline.timed else None,
         deliveries=deliveries,
         has_more=len(found) > PAGE,
-        halts=[(name, text.removeprefix(f"{ctx.name}: ")) for name, own in halts.items() for text in own.values()],
+        halts=[(name, text.removeprefix(f"{ctx.name}: ")) for name, text in halts],
         warnings=[one.text.removeprefix(f"{ctx.name}: ") for one in standing if one.kind == "check_warning"],
-        checks=[(_rule(check), check.on_failure) for check in ctx.pipeline.checks],
+        checks=checks,
     )
 
 

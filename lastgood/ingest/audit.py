@@ -1,7 +1,7 @@
 """The audit phase of write-audit-publish: finds what halts staged rows, and what only warns once they are published."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
@@ -17,6 +17,7 @@ from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.rows import SHOWN, worth_showing
 from lastgood.pipeline.source import Join
 from lastgood.store.deliveries import Record
+from lastgood.store.failed_checks import FailedRows
 from lastgood.store.packed import DAY, DELIVERY, LINE, UNDATED
 from lastgood_training.calendar import as_date, day_number
 
@@ -28,6 +29,7 @@ NEARLY_ALL = 0.8
 class CheckWarning:
     key: str
     text: str
+    check: int
     delivery: str | None = None
 
 
@@ -43,13 +45,11 @@ def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
     for table in draft.all_staged() if refuses_duplicates or checker.checks else ():
         if refuses_duplicates:
             _halt_disagreements(draft, table)
-        for failure in checker.of_rows(_standing(draft, table) if checker.checks else table):
-            _halt_rows(draft, failure)
+        _halt_rows(draft, checker, checker.of_rows(_standing(draft, table) if checker.checks else table))
     may_revise = draft.layout.takes_labels or isinstance(draft.pipeline.source, Join)
     if refuses_duplicates and draft.layout.keyed_by_time and not may_revise:
         _halt_rivals(draft, listed)
-    for failure in checker.of_uniqueness(batch.new for batch in draft.merged(whole=True)):
-        _halt_rows(draft, failure)
+    _halt_rows(draft, checker, checker.of_uniqueness(batch.new for batch in draft.merged(whole=True)))
     for failure in checker.of_counts(batch.new for batch in draft.merged(whole=True)):
         text = f" would leave the table with {failure.problem} (check {failure.check} in {draft.pipeline.file})"
         for entry in draft.plan.entries:
@@ -59,6 +59,24 @@ def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
                 # One without rows is at fault only while the table is empty, so it is judged again every time.
                 entry.faults.append(Fault(text, whole=True))
                 entry.record.rules = ""
+            else:
+                continue
+            draft.plan.halted_rows.append(FailedRows(checker.checks[failure.check].rule, entry.record.number, 0, 0))
+
+
+def count_warned_rows(draft: Draft, days: Collection[int]) -> tuple[set[int], list[FailedRows]]:
+    """The days that were counted, and their published rows that fail a warning check.
+
+    Those are the days given or, since a row's uniqueness depends on every other, all of them.
+    """
+    checker = Checker(draft.pipeline, "warn")
+    counted = set(days)
+    if any(check.unique for check in checker.checks.values()):
+        counted |= draft.published_rows.keys()
+    found = checker.counted(checker.of_uniqueness(draft.published(counted)))
+    for table in draft.published(counted) if checker.checks else ():
+        found += checker.counted(checker.of_rows(table))
+    return counted, found
 
 
 def find_warnings(draft: Draft) -> list[CheckWarning]:
@@ -79,10 +97,10 @@ def find_warnings(draft: Draft) -> list[CheckWarning]:
     warnings = []
     for (check, name), texts in found.items():
         text = f"{pipeline.name}: {wording.sentences(name, texts)}"
-        warnings.append(CheckWarning(f"{name} check {check}{texts[0][:80]}{texts[-1][:80]}", text, name))
+        warnings.append(CheckWarning(f"{name} check {check}{texts[0][:80]}{texts[-1][:80]}", text, check, name))
     for failure in checker.of_counts(batch.new for batch in draft.merged(whole=True)):
         text = f"{pipeline.name}: the table has {failure.problem} (check {failure.check} in {pipeline.file})."
-        warnings.append(CheckWarning(f"check {failure.check}", text))
+        warnings.append(CheckWarning(f"check {failure.check}", text, failure.check))
     return warnings
 
 
@@ -101,12 +119,16 @@ def _by_delivery(draft: Draft, rows: pa.Table) -> Iterator[tuple[Entry, pa.Table
             yield entry, rows.filter(pc.equal(rows[DELIVERY], entry.record.number))
 
 
-def _halt_rows(draft: Draft, failure: Failure) -> None:
-    assert failure.rows is not None
-    for entry, rows in _by_delivery(draft, failure.rows.filter(failure.rows[LINE].is_valid())):
-        days = rows[DAY].to_numpy()
-        for row in worth_showing(days):
-            entry.faults.append(Fault(wording.offence(draft.pipeline, failure, rows, row, entry.unit), int(days[row])))
+def _halt_rows(draft: Draft, checker: Checker, found: Iterable[Failure]) -> None:
+    """Hold back the staged rows among one table's failures, and count them."""
+    failures = [failure.of_staged_rows() for failure in found]
+    draft.plan.halted_rows += checker.counted(failures)
+    for failure in failures:
+        for entry, rows in _by_delivery(draft, failure.rows):
+            days = rows[DAY].to_numpy()
+            for row in worth_showing(days):
+                text = wording.offence(draft.pipeline, failure, rows, row, entry.unit)
+                entry.faults.append(Fault(text, int(days[row])))
 
 
 def _halt_disagreements(draft: Draft, table: pa.Table) -> None:

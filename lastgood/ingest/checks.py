@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,8 +18,9 @@ from lastgood.ingest.layout import Layout
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.sections import Check
 from lastgood.sources.cells import spell
+from lastgood.store.failed_checks import FailedRows
 from lastgood.store.packed import DAY, DELIVERY, LABEL, LINE
-from lastgood_training.arrays import Mask
+from lastgood_training.arrays import Ints, Mask
 from lastgood_training.settings import fold
 
 if TYPE_CHECKING:
@@ -32,6 +34,14 @@ class Failure:
     problem: str
     rows: pa.Table | None = None
     """The offending rows, with the columns worth showing. None for a count."""
+    places: Ints | None = None
+    """Where they stand in the table that was checked."""
+
+    def of_staged_rows(self) -> "Failure":
+        """Without the published rows, which have no line."""
+        assert self.rows is not None and self.places is not None
+        is_staged = np.asarray(self.rows[LINE].is_valid())
+        return replace(self, rows=self.rows.filter(is_staged), places=self.places[is_staged])
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,8 @@ class Checker:
             for problem, columns, broken in self._rules(number, check, table):
                 wrong = broken if on_columns and set(columns) <= {*key, layout.target} else broken & ~is_label
                 if wrong.any() and (offending := wrong & self._subset(number, check, table)).any():
-                    yield Failure(number, problem, _shown(table.filter(offending), [*key, *columns]))
+                    shown = _shown(table.filter(offending), [*key, *columns])
+                    yield Failure(number, problem, shown, np.flatnonzero(offending))
 
     def of_uniqueness(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
         """Of rows that agree, all but the first offend. Those already published come first."""
@@ -73,7 +84,7 @@ class Checker:
                 table = table.take(np.argsort(np.asarray(table[LINE].is_valid()), kind="stable"))
                 repeated = merge.occurrences(merge.groups(table, merge.values_of(table))) > 0
                 if repeated.any():
-                    yield Failure(number, "is not unique", table.filter(repeated))
+                    yield Failure(number, "is not unique", table.filter(repeated), np.flatnonzero(repeated))
 
     def of_counts(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
         counts = {number: 0 for number, check in self.checks.items() if check.counts_rows}
@@ -87,6 +98,18 @@ class Checker:
                 yield Failure(number, f"{rows}, under the least of {check.min_rows:,}")
             if check.max_rows is not None and count > check.max_rows:
                 yield Failure(number, f"{rows}, over the most of {check.max_rows:,}")
+
+    def counted(self, failures: Iterable[Failure]) -> list[FailedRows]:
+        """The rows of one table's failures, by check, delivery and day. A row that fails a check twice counts once."""
+        frames = [
+            one.rows.select([DELIVERY, DAY]).to_pandas().assign(rule=self.checks[one.check].rule, place=one.places)
+            for one in failures
+            if one.rows is not None
+        ]
+        if not frames:
+            return []
+        counts = pd.concat(frames).drop_duplicates().groupby(["rule", DELIVERY, DAY]).size().reset_index()
+        return [FailedRows(rule, *map(int, numbers)) for rule, *numbers in counts.itertuples(index=False)]
 
     def try_out(self, schema: pa.Schema) -> None:
         """Raise for a check that cannot run, before anything is published."""

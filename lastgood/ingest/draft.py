@@ -130,6 +130,10 @@ class Draft:
         calls = (partial(merging, some, *self._stored(some), self._staged(some, accepted)) for some in batches)
         yield from (done() for done in prefetch(calls))
 
+    def published(self, days: Set[int]) -> Iterator[pa.Table]:
+        """The rows that stand on those days."""
+        return (self._stored(some)[0] for some in self._batches(days))
+
     def side_by_side(self, days: set[int]) -> Iterator[pa.Table]:
         """The rows of those days that the deliveries hold: the staged ones, and the stored ones of the others."""
         accepted = self.accepted()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from lastgood.store.deliveries import OPEN_KINDS, Record, Shape
+from lastgood.store.failed_checks import FailedRows
 
 MOST_WARNINGS = 20
 
@@ -96,6 +97,7 @@ class Plan:
     """Actuals that the publish changed or took out."""
     renamed: list[str] = field(default_factory=list)
     """The former names of deliveries."""
+    halted_rows: list[FailedRows] = field(default_factory=list)
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":

@@ -61,6 +61,11 @@ class Check(Section):
     def counts_rows(self) -> bool:
         return self.min_rows is not None or self.max_rows is not None
 
+    @property
+    def rule(self) -> str:
+        """Identifies the check, wherever it stands in the list."""
+        return self.model_dump_json(exclude_defaults=True)
+
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
         about_columns = self.has_range or bool(self.allowed) or self.not_null or self.unique

@@ -49,10 +49,13 @@ def ingest(
 
 def undo(ctx: PipelineContext) -> Ingested:
     """Take back the last publish. Its rows stay out until they change in their deliveries."""
-    from lastgood.ingest import publish
+    from lastgood.ingest import failures, publish
 
-    with ctx.store.lock(f"ingest {ctx.name}"), ctx.store.write() as connection:
-        changed, names = publish.undo(connection, ctx.pipeline)
+    with ctx.store.lock(f"ingest {ctx.name}"):
+        with ctx.store.write() as connection:
+            changed, names = publish.undo(connection, ctx.pipeline)
+        failures.count_after_undo(ctx)
+        notices.clear(ctx, "check_warning", keep=failures.still_warned(ctx))
     warnings = [f"The rows taken back from {name} stay out until they change there." for name in names]
     return Ingested(Published(ctx.store, ctx.pipeline).count(), changed, warnings)
 
@@ -161,14 +164,17 @@ def _advance(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | Non
 
 
 def _warn(ctx: PipelineContext, staging: str, plan: Plan) -> list[str]:
-    from lastgood.ingest import phases
+    from lastgood.ingest import failures, phases
 
+    if plan.changed is not None:
+        failures.count(ctx, plan)
     if not plan.changed:
         return []
     warnings = phases.warn(ctx, staging, plan)
+    earlier = failures.still_warned(ctx, but=warnings)
     for warning in warnings:
         notices.tell(ctx, "check_warning", warning.key, warning.text)
-    notices.clear(ctx, "check_warning", keep=[warning.key for warning in warnings])
+    notices.clear(ctx, "check_warning", keep=[*earlier, *(warning.key for warning in warnings)])
     return [warning.text for warning in warnings]
 
 

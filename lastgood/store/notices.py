@@ -17,6 +17,8 @@ table = sa.Table(
     sa.Column("text", sa.Text, nullable=False),
     sa.Column("told_at", Instant, nullable=False),
     sa.Column("acknowledged_at", Instant),
+    sa.Column("acknowledged_by", sa.Text),
+    sa.Column("acknowledged_reason", sa.Text),
 )
 
 
@@ -27,6 +29,8 @@ class Notice:
     text: str
     told_at: datetime
     acknowledged_at: datetime | None
+    acknowledged_by: str | None
+    acknowledged_reason: str | None
 
 
 _OF_PIPELINE = table.c.pipeline == sa.bindparam("name")
@@ -43,7 +47,7 @@ def read(store: Store, pipeline: str) -> list[Notice]:
     with store.read() as connection:
         rows = connection.execute(query, {"name": pipeline}).all()
     # An earlier release may have stored a secret.
-    return [Notice(kind, key, without_secrets(text), *times) for kind, key, text, *times in rows]
+    return [Notice(kind, key, without_secrets(text), *rest) for kind, key, text, *rest in rows]
 
 
 def add(connection: sa.Connection, pipeline: str, kind: str, key: str, text: str, at: datetime) -> bool:
@@ -57,6 +61,7 @@ def remove(connection: sa.Connection, pipeline: str, kind: str, key: str) -> Non
     connection.execute(table.delete().where(table.c.pipeline == pipeline, table.c.kind == kind, table.c.key == key))
 
 
-def acknowledge(connection: sa.Connection, pipeline: str, at: datetime) -> None:
+def acknowledge(connection: sa.Connection, pipeline: str, at: datetime, by: str, reason: str) -> None:
     waiting = sa.and_(table.c.pipeline == pipeline, table.c.acknowledged_at.is_(None))
-    connection.execute(table.update().where(waiting).values(acknowledged_at=at))
+    taken = {"acknowledged_at": at, "acknowledged_by": by, "acknowledged_reason": without_secrets(reason)}
+    connection.execute(table.update().where(waiting).values(taken))

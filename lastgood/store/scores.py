@@ -63,6 +63,8 @@ challenger_scores = sa.Table(
 )
 
 DayStatus = Literal["all_clear", "warning", "incident", "awaiting_actuals", "not_scored", "before_model"]
+# A figure that marks a day whose rows were predicted from a feature with a data fault.
+FAULTY_FEATURES = "faulty_features"
 
 
 @dataclass(frozen=True)
@@ -108,14 +110,22 @@ class DayScore:
         return self.all_figures.get("mae")
 
     @property
+    def has_faulty_features(self) -> bool:
+        return FAULTY_FEATURES in self.figures
+
+    @property
     def estimate(self) -> float | None:
         """Of the metric, made without labels."""
-        return self.figures.get(f"estimated_{self.metric}")
+        return self._estimated("")
 
     @property
     def band(self) -> tuple[float | None, float | None]:
         """The 90% band around the estimate."""
-        return self.figures.get(f"estimated_{self.metric}_low"), self.figures.get(f"estimated_{self.metric}_high")
+        return self._estimated("_low"), self._estimated("_high")
+
+    def _estimated(self, ending: str) -> float | None:
+        """An estimate trusts the model's own confidence, which means nothing on faulty features."""
+        return None if self.has_faulty_features else self.figures.get(f"estimated_{self.metric}{ending}")
 
     @property
     def over_limit(self) -> bool:
@@ -139,6 +149,8 @@ class DayScore:
         usual = ("log_loss", "accuracy", "estimated_accuracy") if self.metric in METRIC_LABELS else ("mae",)
         shown = ("limit", "status", "rows", "covered", "expected_rows", "note", "scored_at", "lead", "metric", "value")
         figures = self.all_figures
+        if self.has_faulty_features:
+            figures = {name: value for name, value in figures.items() if not name.startswith("estimated_")}
         record = {"day": self.day, "version": self.version, **{name: figures.get(name) for name in usual}}
         record |= {name: getattr(self, name) for name in shown}
         if "predicted" in figures:

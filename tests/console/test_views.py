@@ -104,7 +104,7 @@ def test_a_silent_mlflow_holds_up_no_view_and_is_named(bike, monkeypatch):
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "120")
         started = time.monotonic()
         assert re.search("Version 1.*MLflow did not answer", console.get("bike").text("serves"))
-        assert "It passed the gate" in console.get("bike/versions/1").text("gate")
+        assert "Passed. It loads from the registry" in console.get("bike/versions/1").text("gate")
         assert time.monotonic() - started < 60
     # The look-ups hold MLflow's settings in the environment until they end.
     for thread in threading.enumerate():
@@ -189,7 +189,7 @@ def test_an_ingest_only_pipeline_shows_deliveries_halts_and_checks(project, eith
     assert re.search("second.csv.*line 7", page.text("halts"))
     assert re.search("second.csv halted.*first.csv published 48", page.text("deliveries"))
     assert (page.chart("rows")["Rows"], page.text("state")) == ([24, 24], "Ingest halted")
-    assert "column: cnt; min: 0 failing" in page.text("checks")
+    assert "column: cnt; min: 0 1 row fails" in page.text("checks")
 
 
 def test_timed_rows_show_the_estimate_drift_calibration_and_confusion(bike, either_store, monkeypatch):
@@ -267,3 +267,34 @@ def test_a_notice_about_a_version_that_no_longer_serves_is_not_shown(bike, monke
     health.watch(trained(bike).ctx())
     bike.json("train", "bike", "--date", march(2))
     assert re.findall(r"stale. Version (\d)", Console(bike, monkeypatch).get("bike").text("waiting")) == ["2"]
+
+
+def test_a_day_with_a_broken_feature_has_no_estimate(bike, monkeypatch):
+    rows = signups(days=32, per_day=100)
+    is_last = rows["time"].dt.date == march(3)
+    rows["left"] = rows["left"].where(rows["time"].dt.date < march(1))
+    bike.deliver(rows.assign(usage=rows["usage"].mask(is_last, rows["usage"] + 1000)), "data/signups.csv")
+    model = {**QUICK_CLASSIFIER, "estimator": "sklearn.linear_model.LogisticRegression", "holdout_days": 5}
+    bike.pipeline(source=SIGNUPS_SOURCE, model=model, gate=False)
+    bike.json("train", "bike", "--date", "2024-02-27")
+    steps.issue(bike.ctx(now="2024-03-04T07:00"), None)
+    page = Console(bike, monkeypatch).get("bike")
+    assert re.search("no estimate for 2024-03-03, since a feature was faulty ?estimate for 2024-03-02", page.text())
+    assert (at(page.chart("errors"), "Estimate", "2024-03-03"), at(page.chart("errors"), "to", "2024-03-03")) == (
+        None,
+    ) * 2
+    sound, broken = bike.json("status", "bike")["days"][-2:]
+    assert (sound["estimate"] > 0, broken["estimate"], broken["estimated_accuracy"]) == (True, None, None)
+
+
+def test_a_challenger_with_a_higher_roc_auc_is_called_better(bike, monkeypatch):
+    bike.deliver(signups(days=36, per_day=100), "data/signups.csv")
+    model = {**QUICK_CLASSIFIER, "estimator": "sklearn.linear_model.LogisticRegression", "holdout_days": 5}
+    model["metric"] = "roc_auc"
+    bike.pipeline(source=SIGNUPS_SOURCE, model={**model, "features": ["shoe_size"]}, gate=False)
+    bike.json("train", "bike", "--date", "2024-02-27")
+    bike.pipeline(source=SIGNUPS_SOURCE, model=model, gate={"approval": True})
+    assert bike.json("train", "bike", "--date", "2024-02-27")["outcome"] == "awaiting_approval"
+    steps.score(bike.ctx(now="2024-03-08T07:00"), date(2024, 2, 24), march(2))
+    said = Console(bike, monkeypatch).get("bike/versions/2").text("comparison")
+    assert re.search("ROC AUC, live, beside production.*Version 2 is better on 8 of 8 days", said)

@@ -14,7 +14,7 @@ from lastgood.steps.daily.row_predictions import joined, with_labels
 from lastgood.store import drift, incidents, scores
 from lastgood.store import versions as records
 from lastgood.store.row_predictions import Batch
-from lastgood.store.scores import DayScore
+from lastgood.store.scores import FAULTY_FEATURES, DayScore
 from lastgood_scoring.estimates import Figures, estimated_figures
 from lastgood_scoring.findings import BEFORE_LABELS, DATA_FAULTS, Finding
 from lastgood_scoring.labels import flipped_labels, realised_figures, too_few_labels
@@ -67,6 +67,10 @@ def check_and_score(
             ctx, serving.loaded, day, seen.rows, seen.predictions, earlier.findings, checked_before=was_checked
         )
     found = checked.findings if checked else [one for one in findings if one.day == day and one.watch in BEFORE_LABELS]
+    # Rows are predicted once, so the mark stays when the feature is corrected.
+    is_faulty = any(one.watch == "features" and one.cause in DATA_FAULTS for one in found)
+    if seen.batches and (is_faulty or (before and before.has_faulty_features)):
+        score = score.with_figures({FAULTY_FEATURES: 1})
     if checked and not found and (history := _history(ctx, serving, score, earlier)):
         found = estimate_findings(history, day, earlier.findings)
     if due and seen.batches and len(seen.rows):
