@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats
+from lastgood_training.arrays import Floats, Ints
 from lastgood_training.dataset import is_text, text_codes
 from lastgood_training.metadata import Feature
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
 from lastgood_training.settings import UnusableRowsError
 
 _OPTIONAL_SHARE = 0.2
@@ -33,8 +34,10 @@ def learn_feature(column: pd.Series, order_by: Floats | None = None) -> Feature:
 
 def _learn_text(column: pd.Series, order_by: Floats | None) -> Feature:
     codes, names = text_codes(column)
+    optional = names[0] == "" and (codes == 0).mean() > _OPTIONAL_SHARE
+    varies = len(names) - (names[0] == "" and not optional) > 1
+    codes, names = _pool_rare_values(codes, names)
     counts = np.bincount(codes)
-    optional = names[0] == "" and counts[0] > _OPTIONAL_SHARE * len(codes)
     order = np.arange(len(names))
     if order_by is not None:
         order = np.argsort(np.bincount(codes, weights=order_by) / counts, kind="stable")
@@ -42,11 +45,25 @@ def _learn_text(column: pd.Series, order_by: Floats | None) -> Feature:
     return Feature(
         name=str(column.name),
         categories=[names[code] for code in order],
+        rare_share=counts[-1] / len(codes) if names[-1] == RARE else 0.0,
         typical=counts[order].argmax(),
         optional=bool(optional),
-        varies=len(order) > 1,
+        varies=bool(varies),
         flag=bool(len(order) > 1 and counts.max() > len(codes) / 2),
     )
+
+
+def _pool_rare_values(codes: Ints, names: list[str]) -> tuple[Ints, list[str]]:
+    """Give all rare values one last code, named RARE. An empty cell keeps its own."""
+    counts = np.bincount(codes).tolist()
+    kept = [
+        code for code, name in enumerate(names) if not name or (counts[code] >= FEWEST_ROWS_OF_A_VALUE and name != RARE)
+    ]
+    if len(kept) == len(names):
+        return codes, names
+    pooled = np.full(len(names), len(kept), dtype=codes.dtype)
+    pooled[kept] = np.arange(len(kept))
+    return pooled[codes], [*(names[code] for code in kept), RARE]
 
 
 def numbers(column: pd.Series) -> Floats:
@@ -59,12 +76,13 @@ def numbers(column: pd.Series) -> Floats:
 
 
 def encode(column: pd.Series, feature: Feature) -> Floats:
-    """An empty cell is NaN, and a category that training never saw counts as the commonest one."""
+    """An empty cell is NaN. An unknown category counts as RARE or, if training had none, as the commonest."""
     if feature.categories is None:
         return numbers(column)
     places = {"": np.nan} | {name: float(place) for place, name in enumerate(feature.categories)}
     codes, names = text_codes(column)
-    return np.array([places.get(name, feature.typical) for name in names], dtype=float)[codes]
+    unknown = places[RARE] if feature.rare_share else feature.typical
+    return np.array([places.get(name, unknown) for name in names], dtype=float)[codes]
 
 
 def encode_all(rows: pd.DataFrame, features: list[Feature]) -> Floats:

@@ -7,9 +7,12 @@ import pandas as pd
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from lastgood_training.calendar import day_number
+from lastgood_training.privacy import RARE
 from lastgood_training.settings import Settings
 
-FORMAT = 2
+FORMAT = 3
+# With a larger share of rare values in training, as in free text and ids, a value that the model lacks is no news.
+_MOST_RARE_IN_A_CLOSED_SET = 0.01
 Imputation = Literal["last_value", "last_days", "same_weekday"]
 
 
@@ -22,6 +25,7 @@ class Feature(Stored):
 
     name: str
     categories: list[str] | None = None  # for text: a value's code is its place in this list
+    rare_share: float = 0.0  # of the training rows; if above 0, the category RARE stands for rare and unseen values
     typical: float = Field(validation_alias=AliasChoices("typical", "usual"))  # the commonest code, or the median
     optional: bool = False  # often empty, so an empty cell is a value of its own
     varies: bool = True
@@ -33,7 +37,8 @@ class Feature(Stored):
         """With what further rows show of the same column. Categories keep their codes."""
         categories = self.categories and list(dict.fromkeys([*self.categories, *(other.categories or ())]))
         differ = self.typical != other.typical or categories != self.categories
-        return self.model_copy(update={"categories": categories, "varies": self.varies or other.varies or differ})
+        varies, rare_share = self.varies or other.varies or differ, max(self.rare_share, other.rare_share)
+        return self.model_copy(update={"categories": categories, "varies": varies, "rare_share": rare_share})
 
 
 class Grid(Stored):
@@ -138,7 +143,7 @@ class ModelMetadata(Stored):
     lead_mae: list[float] = []  # the holdout MAE at each lead from 1 on, as far as late targets can stretch it
     totals: dict[str, TotalsLevel] = {}
     holdout_days: HoldoutDays | None = None
-    sample: RowSample | None = None
+    sample: RowSample | None = None  # kept in the store; only format 2 has it in the file
     importance: dict[str, float] = {}  # each feature's share of the permutation importance on the holdout
 
     @property
@@ -157,11 +162,18 @@ class ModelMetadata(Stored):
 
     @property
     def categories(self) -> dict[str, set[str]]:
-        """By feature, the text values that the model knows."""
+        """By feature, the text values that the model knows. Those that were rare in training are not among them."""
         known: dict[str, set[str]] = {}
         for feature in (feature for part in self.parts for feature in part.features):
             known.setdefault(feature.name, set()).update(feature.categories or ())
-        return known
+        return {name: values - {RARE} for name, values in known.items()}
+
+    @property
+    def closed_categories(self) -> dict[str, set[str]]:
+        """`categories`, of the text features whose training rows nearly all had one of them."""
+        features = [feature for part in self.parts for feature in part.features]
+        open_ended = {one.name for one in features if one.rare_share > _MOST_RARE_IN_A_CLOSED_SET}
+        return {name: values for name, values in self.categories.items() if values and name not in open_ended}
 
     def holdout_by_day(self) -> pd.DataFrame:
         """The `mae` and `level` of a forecaster's holdout, by day number."""

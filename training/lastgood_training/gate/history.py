@@ -181,7 +181,7 @@ def _fits(feature: Feature, column: pd.Series, slack: float) -> bool:
     """Whether a column still has the feature's categories, or the feature's median near its middle."""
     if feature.categories is not None:
         codes, names = text_codes(column)
-        return bool(np.isin(names, ["", *feature.categories])[codes].mean() >= 0.5)
+        return bool(np.isin(names, ["", *feature.categories])[codes].mean() >= 0.5 - feature.rare_share)
     values = cells(column)
     values = values[~np.isnan(values)]
     if not len(values) or (feature.optional and feature.typical == 0 and not is_text(column)):

@@ -5,7 +5,8 @@ It gets the columns as they are if it takes them. If it refuses empty cells or t
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +19,7 @@ from lastgood_training.arrays import Floats, Ints
 from lastgood_training.dataset import is_text
 from lastgood_training.encoding import learn_feature, numbers
 from lastgood_training.metadata import Feature, Stored
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
 from lastgood_training.recipes import pickles
 from lastgood_training.settings import Settings, UnusableRowsError
 from lastgood_training.user_code import UserCodeError
@@ -31,7 +33,8 @@ class Encoding(Stored):
     features: list[Feature]  # a text feature's categories are ordered from the commonest on
     impute: bool = False
     one_hot: bool = False  # which also makes the columns' names plain words
-    known_text_only: bool = False  # a category that training never saw becomes the commonest one
+    known_text_only: bool = False  # a rare or unseen category becomes the commonest one
+    pools_rare: bool = False  # or it becomes RARE, in the features that had rare values
 
     def apply(self, table: pd.DataFrame) -> pd.DataFrame:
         columns: list[tuple[str, Any]] = []
@@ -47,7 +50,8 @@ class Encoding(Stored):
                 columns += [(f"{name}_{one}", (text == one).to_numpy(float)) for one in categories[:_MOST_CATEGORIES]]
                 continue
             if self.known_text_only:
-                text = text.where(text.isin(categories) | text.isna(), categories[0])
+                stand_in = RARE if self.pools_rare and feature.rare_share else categories[0]
+                text = text.where(text.isin(categories) | text.isna(), stand_in)
             columns.append((name, (text.fillna(categories[0]) if self.impute else text).array))
         encoded: dict[str, Any] = {}
         for name, values in columns:
@@ -98,7 +102,8 @@ class OwnEstimator:
             except UserCodeError as error:
                 errors.append(str(error))
             else:
-                return cls(name, encoding, estimator, classes)._ready_for_gaps(table.head(2))
+                ready = cls(name, encoding, estimator, classes)._ready_for_gaps(table.head(2))
+                return ready._ready_for_rare_values(table, target, settings)
         encoded = "" if errors[0] == errors[-1] else f" With text encoded and empty cells imputed: {errors[-1]}"
         raise UserCodeError(f"The estimator could not be fitted. {errors[0]}{encoded}")
 
@@ -116,6 +121,19 @@ class OwnEstimator:
             except UserCodeError:
                 refused[remedy] = True
         return OwnEstimator(self.name, self.encoding.model_copy(update=refused), self.fitted, self.classes)
+
+    def _ready_for_rare_values(self, table: pd.DataFrame, target: Floats | Ints, settings: Settings) -> "OwnEstimator":
+        """Refit an estimator that refuses new categories on RARE, since rare values cannot be told from new ones.
+
+        One that refuses RARE too has a fixed list of categories, and stays as it is.
+        """
+        if self.encoding.known_text_only and any(feature.rare_share for feature in self.encoding.features):
+            encoding = self.encoding.model_copy(update={"pools_rare": True})
+            estimator = new_estimator(settings, len(table))
+            with suppress(UserCodeError), user_code.running(f"`fit` of {self.name}"):
+                estimator.fit(encoding.apply(table), target.copy())
+                return replace(self, encoding=encoding, fitted=estimator)
+        return self
 
 
 def decode(columns: Iterable[Floats], features: Iterable[Feature]) -> dict[str, Any]:
@@ -145,8 +163,11 @@ def _encodings(table: pd.DataFrame) -> list[Encoding]:
 def _feature(column: pd.Series) -> Feature:
     if not is_text(column):
         return learn_feature(column)
-    categories = column.astype("str").value_counts().index.tolist()
-    return Feature(name=str(column.name), categories=categories or [""], typical=0)
+    counts = column.astype("str").value_counts()
+    is_rare = counts < FEWEST_ROWS_OF_A_VALUE
+    categories = counts.index[~is_rare].tolist() or [RARE if is_rare.any() else ""]
+    rare_share = counts[is_rare].sum() / len(column)
+    return Feature(name=str(column.name), categories=categories, rare_share=rare_share, typical=0)
 
 
 def new_estimator(settings: Settings, rows: int = 0) -> Any:

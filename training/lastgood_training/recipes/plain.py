@@ -40,6 +40,11 @@ class PlainRowModel:
     def learn_state(cls, rows: pd.DataFrame, settings: Settings) -> PlainState:
         return PlainState(features=[learn_feature(rows[name]) for name in settings.features])
 
+    @classmethod
+    def named_inputs(cls, rows: pd.DataFrame, features: list[Feature]) -> pd.DataFrame:
+        """The training rows in the form in which `predict` hands rows to the user's estimator."""
+        return rows[[feature.name for feature in features]]
+
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
         asked, classes = rows.iloc[query.rows], self.state.classes
         if isinstance(self.estimator, OwnEstimator):
@@ -67,6 +72,10 @@ class PlainForecaster(PlainRowModel):
         features, grid = super().learn_state(rows, settings).features, infer_grid(rows, settings)
         history = panel.for_training(rows, settings, features, grid, panel.IMPUTATION_DAYS)
         return PlainState(features=panel.learn_imputation(history, features), grid=grid)
+
+    @classmethod
+    def named_inputs(cls, rows: pd.DataFrame, features: list[Feature]) -> pd.DataFrame:
+        return pd.DataFrame(own_estimator.decode(encode_all(rows, features).T, features))
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
         features, grid = self.state.features, self.state.grid
@@ -103,7 +112,7 @@ class PlainRecipe:
         state, column = self.model.learn_state(rows, settings), rows[settings.target]
         target, classes = text_codes(column) if settings.task == "classification" else (numbers(column), [])
         if _is_own(settings):
-            estimator = OwnEstimator.fit(rows[list(settings.features)], target, settings, len(classes))
+            estimator = OwnEstimator.fit(self.model.named_inputs(rows, state.features), target, settings, len(classes))
         else:
             with estimators.threads_for(len(rows)):
                 estimator = estimators.with_preprocessing(settings, state.features)

@@ -171,11 +171,11 @@ def _sample_series(rows: Rows, count: int, layout: Layout, random: np.random.Gen
 
 
 def _learn_encodings(rows: Rows, target: Floats, settings: Settings) -> list[Feature]:
-    """The features that vary. Categories are ordered by their mean target, relative to each series' size."""
+    """The features whose codes vary. Categories are ordered by their mean target, relative to each series' size."""
     sizes = np.bincount(rows.series, np.abs(target)) / np.bincount(rows.series)
     relative = divide(target, sizes[rows.series], 0.0) if settings.features else target
     features = (learn_feature(rows.frame[name], order_by=relative) for name in settings.features)
-    return [feature for feature in features if feature.varies]
+    return [feature for feature in features if feature.varies and feature.rare_share < 1]
 
 
 def _summarise(rows: Rows, target: Floats, state: ForecastState, layout: Layout, days: int) -> SeriesSummary:

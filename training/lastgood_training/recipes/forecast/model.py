@@ -17,6 +17,7 @@ from lastgood_training.dataset import is_known, series_codes
 from lastgood_training.encoding import encode, numbers
 from lastgood_training.grid import period_numbers
 from lastgood_training.metadata import Feature, Grid, Stored
+from lastgood_training.privacy import without_extremes
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.forecast.blend import Blend
 from lastgood_training.recipes.forecast.daily import daily_inputs
@@ -148,7 +149,7 @@ class ForecastModel:
         content = io.BytesIO()
         np.savez_compressed(content, allow_pickle=False, **arrays)
         files = {_STATE_FILE: self.state.model_dump_json().encode(), _ARRAYS_FILE: content.getvalue()}
-        return files | {name: booster.model_to_string().encode() for name, booster in boosters.items()}
+        return files | {name: without_extremes(one.model_to_string()).encode() for name, one in boosters.items()}
 
     @staticmethod
     def load(files: Mapping[str, bytes], settings: Settings) -> "ForecastModel":

@@ -10,10 +10,10 @@ from lastgood_training.arrays import Floats
 from lastgood_training.dataset import is_text, labels
 from lastgood_training.encoding import numbers
 from lastgood_training.metadata import Stored
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
 from lastgood_training.settings import TIME, Settings
 
 _MOST_CATEGORIES = 1000
-_FEWEST_ROWS_IN_A_CATEGORY = 3
 _MOST_WORDS = 100
 _CELLS_FOR_WORDS = 20_000
 _LARGEST_NUMBER = 1e30
@@ -50,11 +50,12 @@ def _learn_column(column: pd.Series) -> Column:
     if len(some) and some.str.fullmatch(_DATE).all():
         return Column(name=name, kind="date")
     counts = labels(column).fillna("").value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    common = counts[counts >= _FEWEST_ROWS_IN_A_CATEGORY].head(_MOST_CATEGORIES)
+    common = counts[counts >= FEWEST_ROWS_OF_A_VALUE].head(_MOST_CATEGORIES)
     words = []
     if common.sum() < 0.8 * len(column):
         found = Counter(word for cell in some.str.lower().str.findall(_WORD) for word in sorted(set(cell)))
-        words = [word for word, count in found.most_common(_MOST_WORDS) if count >= max(10, len(some) / 200)]
+        fewest = max(2 * FEWEST_ROWS_OF_A_VALUE, len(some) / 200)
+        words = [word for word, count in found.most_common(_MOST_WORDS) if count >= fewest]
     return Column(name=name, kind="text", categories=common.index.tolist(), words=words)
 
 

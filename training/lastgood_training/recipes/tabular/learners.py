@@ -11,6 +11,7 @@ from scipy.special import entr, log_softmax, softmax
 
 from lastgood_training.arrays import Floats, Ints
 from lastgood_training.metadata import Stored
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, without_extremes
 from lastgood_training.sampling import weighted_sample
 
 _ROWS_WORTH_THREADS = 200_000
@@ -117,7 +118,7 @@ class Boosted:
         return np.column_stack([1 - values, values]) if self.classes == 2 else values
 
     def to_bytes(self) -> bytes:
-        return self.booster.model_to_string().encode()
+        return without_extremes(self.booster.model_to_string()).encode()
 
     @classmethod
     def from_bytes(cls, content: bytes, classes: int = 0) -> "Boosted":
@@ -149,7 +150,7 @@ class Design(Stored):
                 known, weights = column[present].astype(float), examples.weights[present]
                 low, high = np.quantile(known, [0.005, 0.995])
                 reach = (high - low) / 2
-                low, high = (low - reach, high + reach) if reach else (known.min(), known.max())
+                low, high = (low - reach, high + reach) if reach else _common_range(known)
                 known = np.clip(known, low, high)
                 center = np.average(known, weights=weights)
                 scale = np.sqrt(np.average(np.square(known - center), weights=weights))
@@ -169,6 +170,12 @@ class Design(Stored):
         starts = np.arange(len(inputs) + 1) * len(counts)
         one_hot = sparse.csr_array((np.ones(places.size), places.ravel(), starts), (len(inputs), counts.sum()))
         return np.column_stack([np.ones(len(inputs)), standard, empty[:, self.sometimes_empty]]), one_hot
+
+
+def _common_range(values: Floats) -> tuple[float, float]:
+    """The means of the few lowest and of the few highest values, so that neither end is one row's own."""
+    ordered = np.sort(values)
+    return ordered[:FEWEST_ROWS_OF_A_VALUE].mean(), ordered[-FEWEST_ROWS_OF_A_VALUE:].mean()
 
 
 class Linear(Stored):
