@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,14 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from lastgood_training.candidate import Candidate
+from lastgood_training.metadata import ModelMetadata
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
 
-DAYS_SHOWN = 14
-POINTS_SHOWN = 5000
+Plotted = TypeVar("Plotted", pd.Series, pd.DataFrame)
+PERIODS_SHOWN = 14
+# As a share of those that usually are. Among many series a few always lack a row, and their sum hardly shows it.
+FEWEST_SERIES_PRESENT = 0.95
+REGRESSION_BINS = 20
 CLASSES_SHOWN = 10
 FEATURES_SHOWN = 25
 CALIBRATION_BINS = 10
@@ -30,30 +35,32 @@ def draw(candidate: Candidate, folder: Path) -> None:
             "calibration": _calibration(holdout),
         }
     else:
-        figures = {
-            "holdout": _over_time(holdout) if metadata.settings.problem == "forecast" else _against_actuals(holdout)
-        }
+        is_forecast = metadata.settings.problem == "forecast"
+        figures = {"holdout": _over_time(holdout, metadata) if is_forecast else _against_actuals(holdout)}
     if metadata.importance:
         figures["importance"] = _importance(metadata.importance)
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 1})
 
 
-def _over_time(holdout: pd.DataFrame) -> Figure:
-    figure = Figure(figsize=(9, 5))
-    figure.subplots_adjust(left=0.08, right=0.98, top=0.93, bottom=0.09, hspace=0.4)
+def _over_time(holdout: pd.DataFrame, metadata: ModelMetadata) -> Figure:
+    figure = Figure(figsize=(9, 5.3))
+    figure.subplots_adjust(left=0.08, right=0.98, top=0.93, bottom=0.17, hspace=0.45)
     values, errors = figure.subplots(2)
     holdout = holdout.sort_values("lead", kind="stable").drop_duplicates(["time", "series"])
-    wall_clock = holdout["time"].dt.tz_localize(None)
-    totals = holdout.groupby(wall_clock)[["actual", "prediction"]].sum()
-    totals = totals[totals.index >= totals.index.normalize().unique()[-DAYS_SHOWN:][0]]
-    values.plot(totals["actual"], color="0.3", linewidth=1, label="actual")
-    values.plot(totals["prediction"], linewidth=1, label="prediction")
-    values.set_title("The end of the holdout, all series together", y=1)
+    totals = totals_by_time(holdout, metadata)
+    totals = totals[totals.index >= pd.DatetimeIndex(totals.index).normalize().unique()[-PERIODS_SHOWN:][0]]
+    # A value between two gaps has no line, so each has a dot.
+    values.plot(totals["actual"], ".-", color="0.3", linewidth=1, markersize=2, label="actual")
+    values.plot(totals["prediction"], ".-", linewidth=1, markersize=2, label="prediction")
+    values.set_title("The end of the holdout", y=1)
     values.legend(loc="upper left")
-    errors.plot((holdout["prediction"] - holdout["actual"]).abs().groupby(wall_clock.dt.normalize()).mean(), ".-")
-    errors.set_title("MAE of each holdout day", y=1)
+    days = holdout["time"].dt.tz_localize(None).dt.normalize()
+    by_day = (holdout["prediction"] - holdout["actual"]).abs().groupby(days).mean()
+    errors.plot(_with_gaps(by_day, _step(metadata).ceil("D")), ".-")
+    errors.set_title(f"MAE of each holdout {metadata.settings.period}", y=1)
     errors.set_ylim(0, None)
+    figure.text(0.08, 0.02, caption(holdout["series"].nunique(), metadata), color="0.3", fontsize=9)
     # Ticks take most of the drawing time, and Matplotlib measures them all again to place each title and axis label.
     for axes in (values, errors):
         dates = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
@@ -64,13 +71,60 @@ def _over_time(holdout: pd.DataFrame) -> Figure:
     return figure
 
 
+def totals_by_time(holdout: pd.DataFrame, metadata: ModelMetadata) -> pd.DataFrame:
+    """The sums over series by local time, and NaN where rows are missing, since such a sum would pass for a low one.
+
+    A series counts as missing only between its first row and its last.
+    """
+    by_time = holdout.groupby("time")
+    totals = by_time[["actual", "prediction"]].sum()
+    lives = holdout.groupby("series")["time"].agg(["min", "max"])
+    begun = lives["min"].sort_values().searchsorted(totals.index, side="right")
+    ended = lives["max"].sort_values().searchsorted(totals.index, side="left")
+    present = by_time.size() / (begun - ended)
+    totals[present < FEWEST_SERIES_PRESENT * present.median()] = np.nan
+    return _with_gaps(totals, _step(metadata)).tz_localize(None)
+
+
+def caption(series: int, metadata: ModelMetadata) -> str:
+    summed = f"the sum of a sample of {series:,}" if metadata.holdout_is_sample else f"the sum of all {series:,}"
+    what = f"{summed} series in the holdout" if series > 1 else "one series"
+    missing = (
+        f"over {1 - FEWEST_SERIES_PRESENT:.0%} fewer series than usual have a row" if series > 1 else "there is no row"
+    )
+    target = _literal(metadata.settings.target[:LONGEST_LABEL])
+    return f"Top: {target}, {what}, at the shortest lead.\nA gap is a time at which {missing}."
+
+
+def _step(metadata: ModelMetadata) -> pd.Timedelta:
+    calendar = metadata.settings.calendar
+    return (
+        pd.Timedelta(minutes=metadata.grid.step_minutes)
+        if calendar.period == "day"
+        else pd.Timedelta(days=calendar.period_days)
+    )
+
+
+def _with_gaps(values: Plotted, step: pd.Timedelta) -> Plotted:
+    """Add an empty row, which breaks a line, wherever a step is missing. Months and days differ a little in length."""
+    times = pd.DatetimeIndex(values.index)
+    before_gaps = times[:-1][times[1:] - times[:-1] > 1.5 * step]
+    return values.reindex(times.union(before_gaps + step))
+
+
 def _against_actuals(holdout: pd.DataFrame) -> Figure:
+    """In bins, so that no point is one row's."""
     figure = Figure(layout="tight")
     axes = figure.subplots()
-    shown = holdout.iloc[:: 1 + len(holdout) // POINTS_SHOWN]
-    axes.plot(shown["actual"], shown["prediction"], ".", alpha=0.4)
-    axes.axline((shown["actual"].mean(),) * 2, slope=1, color="0.3", linewidth=1)
-    axes.set(title="Holdout", xlabel="actual", ylabel="prediction")
+    ranked = holdout[["prediction", "actual"]].sort_values("prediction")
+    count = int(np.clip(len(ranked) // FEWEST_ROWS_OF_A_VALUE, 1, REGRESSION_BINS))
+    bins = ranked.groupby(np.arange(len(ranked)) * count // len(ranked))
+    means = bins.mean()
+    axes.errorbar(means["prediction"], means["actual"], bins["actual"].std(ddof=0), fmt="o", linewidth=1)
+    axes.axline((ranked["actual"].mean(),) * 2, slope=1, color="0.3", linewidth=1)
+    axes.set(
+        title="Holdout, in bins of equal size", xlabel="mean prediction", ylabel="mean actual ± standard deviation"
+    )
     return figure
 
 
