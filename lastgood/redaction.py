@@ -1,7 +1,7 @@
-"""Removes passwords and tokens from text that people or logs will see.
+"""Removes passwords, tokens and users' values from text that people or logs will see.
 
-It is applied where text leaves the program: error messages, the command line's output, Airflow's task logs, notices
-and messages to channels. Exported data never passes through it.
+Secrets are removed where text leaves the program: error messages, the command line's output, Airflow's task logs,
+notices and messages to channels. Exported data never passes through it.
 
 A secret is recognised by its place, such as before the @ of a URL, or by its value. Values matter because a driver
 that misreads a URL quotes pieces of the password as if they were a host or a port.
@@ -27,6 +27,7 @@ _SETTING_VALUE = re.compile(r"""'[^'\n]*'|"[^"\n]*"|[^&\s]+""")
 _SECRET_SETTING = re.compile(r"(?i)passw(or)?d|secret|token|signature|credential|api[_-]?key|^(pwd|pass|sig)$")
 _SECRET_VARIABLE = re.compile(r"(?i)(password|passwd|secret|token|(secret|api|fernet|secret_access)_key)$")
 _PASSWORD_IN_URL = re.compile(r"[\w+]+://[^:/]*:(.+)@", re.DOTALL)
+_NAME_OR_CELL = re.compile(r"""(`[^`]*`)|(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _PUNCTUATION = ",.;'\"`)"
 
 _remembered: set[str] = set()
@@ -36,6 +37,15 @@ def without_secrets(text: str) -> str:
     text = _without_secret_settings(_URL.sub(_without_login, text))
     known = _pattern_for(_passwords())
     return known.sub(MASK, text) if known else text
+
+
+def without_values(text: str) -> str:
+    """Mask the cells that a sentence quotes, for a file that people pass on. Names between backticks stay.
+
+    >>> without_values("The day's `buyer` is 'Ann Lee' in every row.")
+    "The day's `buyer` is *** in every row."
+    """
+    return _NAME_OR_CELL.sub(lambda found: found[1] or MASK, text)
 
 
 def remember(url: str) -> None:

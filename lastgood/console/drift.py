@@ -30,11 +30,17 @@ class FeatureDrift:
 
 
 def by_feature(
-    ctx: PipelineContext, until: date = date.max, shown_day: date | None = None, among: Collection[str] | None = None
+    ctx: PipelineContext,
+    until: date = date.max,
+    shown_day: date | None = None,
+    among: Collection[str] | None = None,
+    *,
+    anonymous: bool = False,
 ) -> list[FeatureDrift]:
     """The prediction, then the features that drift now, then the others by importance.
 
-    The first of them have their distribution on `shown_day`, which by default is the newest.
+    The first of them have their distribution on `shown_day`, which by default is the newest. With
+    `anonymous`, those of features name none of their text.
     """
     last = min(drift.last_day(ctx.store, ctx.name) or ctx.today, until)
     measured = drift.read(ctx.store, ctx.name, last - (CHARTED_DAYS - 1) * DAY, last)
@@ -46,7 +52,7 @@ def by_feature(
     found.sort(key=lambda one: (not one.is_prediction, not one.latest.cause, -one.latest.importance))
     names = [one.latest.feature for one in found[:CHARTED_FEATURES]]
     drifted = {one.day for one in measured if one.cause and one.feature in names}
-    distributions = _distributions(ctx, shown_day or last, names, drifted) if names else {}
+    distributions = _distributions(ctx, shown_day or last, names, drifted, anonymous) if names else {}
     return [replace(one, distribution=distributions.get(one.latest.feature)) for one in found]
 
 
@@ -61,7 +67,7 @@ def _history(ctx: PipelineContext, days: Sequence[Drift]) -> FeatureDrift:
 
 
 def _distributions(
-    ctx: PipelineContext, day: date, names: Sequence[str], drifted: Collection[date]
+    ctx: PipelineContext, day: date, names: Sequence[str], drifted: Collection[date], anonymous: bool
 ) -> dict[str, Chart]:
     """From the stored samples. Days with drift stay out of the reference, so that a lasting change still shows."""
     earlier = sorted(ctx.rows.revisions(last=day - DAY))
@@ -73,7 +79,9 @@ def _distributions(
         return {}
     found = {}
     for name in (name for name in names if name in rows.select_dtypes(exclude=["datetime", "datetimetz"])):
-        shares = histograms.percentages(rows[name][~is_shown], rows[name][is_shown])
+        shares = histograms.percentages(
+            rows[name][~is_shown], rows[name][is_shown], anonymous=anonymous and name != PREDICTION
+        )
         lines = [Line("Before", "before", shares[0]), Line(str(day), "now", shares[1])]
         found[name] = charts.by_name(f"Distribution of {name}", shares.index.tolist(), lines, unit="%")
     return found

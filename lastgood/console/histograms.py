@@ -7,6 +7,7 @@ import pandas as pd
 
 from lastgood_training.arrays import figure
 from lastgood_training.dataset import is_text, labels
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
 
 MOST_BINS = 12
 MOST_CATEGORIES = 8
@@ -14,29 +15,43 @@ OTHERS = "(others)"
 EMPTY = "(empty)"
 
 
-def percentages(*sides: pd.Series) -> pd.DataFrame:
-    """A row for each bin, indexed by its name, and a column for each side. Each column adds up to 100."""
+def percentages(*sides: pd.Series, anonymous: bool = False) -> pd.DataFrame:
+    """A row for each bin, indexed by its name, and a column for each side. Each column adds up to 100.
+
+    `anonymous` names no rare number, and no text at all, since even a common text may be a person's name.
+    """
     known = [side.dropna() if is_text(side) else side[np.isfinite(side.astype(float))] for side in sides]
-    counts = _by_category(known) if any(map(is_text, known)) else _by_number([side.astype(float) for side in known])
+    if any(map(is_text, known)):
+        counts = _by_category(known, anonymous)
+    else:
+        counts = _by_number([side.astype(float) for side in known], anonymous)
     empty = [len(side) - len(kept) for side, kept in zip(sides, known, strict=True)]
     if any(empty):
         counts = pd.concat([counts, pd.DataFrame([empty], index=[EMPTY])])
     return 100 * counts / counts.sum()
 
 
-def _by_category(sides: Sequence[pd.Series]) -> pd.DataFrame:
+def _by_category(sides: Sequence[pd.Series], anonymous: bool) -> pd.DataFrame:
     counts = _side_by_side([labels(side) for side in sides])
     counts = counts.loc[(counts / counts.sum()).max(axis=1).sort_values(ascending=False, kind="stable").index]
+    if anonymous:
+        counts.index = pd.Index([f"value {place}" for place in range(1, len(counts) + 1)])
     if len(counts) <= MOST_CATEGORIES:
         return counts
     return pd.concat([counts[:MOST_CATEGORIES], counts[MOST_CATEGORIES:].sum().to_frame(OTHERS).T])
 
 
-def _by_number(sides: Sequence[pd.Series]) -> pd.DataFrame:
+def _by_number(sides: Sequence[pd.Series], anonymous: bool) -> pd.DataFrame:
     """The bins span each side's 1st to 99th percentile, and the outer ones take in what lies beyond."""
     pooled = pd.concat(sides)
     if pooled.nunique() <= MOST_BINS:
-        return _side_by_side(sides).sort_index().rename(index=figure)
+        counts = _side_by_side(sides).sort_index()
+        hidden = (counts.sum(axis=1) < FEWEST_ROWS_OF_A_VALUE) & anonymous
+        return (
+            counts.rename(index=lambda value: OTHERS if hidden[value] else figure(value))
+            .groupby(level=0, sort=False)
+            .sum()
+        )
     ends = pd.concat([side.quantile([0.01, 0.99]) for side in sides])
     ends = ends if ends.max() > ends.min() else pooled
     width = _round_width((ends.max() - ends.min()) / MOST_BINS, whole=bool((pooled % 1 == 0).all()))

@@ -55,7 +55,7 @@ class IncidentView:
     responses: list[responses.Response]
 
 
-def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView:
+def read(ctx: PipelineContext, incident: Incident, book: Ledger, *, anonymous: bool = False) -> IncidentView:
     calendar = ctx.calendar
     first, last = calendar.shift(incident.opened, -PERIODS_BEFORE), calendar.shift(incident.last_day, PERIODS_AFTER)
     findings = [
@@ -70,7 +70,7 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView
     spans = charts.incident_spans([incident], calendar, centred=True)
     features = [one.chart for one in data.features(ctx, last, names[:MOST_CHARTS])] if names and is_forecast else []
     if names and not is_forecast:
-        drifts = drift.by_feature(ctx, last, incident.opened, names[:MOST_CHARTS])
+        drifts = drift.by_feature(ctx, last, incident.opened, names[:MOST_CHARTS], anonymous=anonymous)
         features = [chart for one in drifts for chart in (one.distribution, one.chart) if chart]
     is_about_errors = is_forecast and watch_of(incident.cause) == "errors"
     moves = data.features(ctx, incident.opened, newest=1) if is_about_errors else []
