@@ -91,3 +91,12 @@ def test_series_that_have_all_been_renamed_cannot_be_checked():
     rows = shop("2024-03-10")
     rows["shop"] = np.where(rows.index < 126, "north", "NORTH")
     assert check(rows, replace(DAILY, series="shop"), first_version=True).outcome == "not_checked"
+
+
+@pytest.mark.parametrize("days", [1, -1, 3])
+def test_shifted_dates_are_refused(days):
+    rows = shop("2024-03-10")
+    rows["sales"] *= np.where(rows["time"].dt.day_of_week < 5, 1, 0.3)
+    moved = rows["sales"].mask(rows.index >= 133, np.roll(rows["sales"], days))
+    assert check(rows, first_version=True).passed
+    assert "dates were shifted" in check(rows.assign(sales=moved), first_version=True).sentence

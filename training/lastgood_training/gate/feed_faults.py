@@ -35,6 +35,9 @@ _FEWEST_HOURS = 6
 _LEAST_CORRELATION = 0.88
 # and if it falls short of 1 by this many times as much as nine in ten earlier days do.
 _TIMES_USUAL_NOVELTY = 2.0
+# A shift of dates shows in a whole week or, if it began later, in a span that still has days of two kinds.
+_DAYS_FOR_A_SHIFT = (7, 5)
+_TIMES_BETTER_FIT = 3.0
 # Where more days than this repeat the day before, as small counts do, a repeat is no sign of a fault.
 _MOST_REPEATS = 0.02
 
@@ -165,6 +168,22 @@ def misshapen(targets: Targets) -> list[Fault]:
     bar = max(1 - _LEAST_CORRELATION, _TIMES_USUAL_NOVELTY * novelty[~is_new].quantile(0.9))
     evidence = "the target takes a course over the hours that no earlier day took, as if its times were shifted"
     return [Fault(novelty.index[is_new & (novelty > bar)].to_numpy(), evidence)]
+
+
+def misdated(targets: Targets) -> list[Fault]:
+    """Find the last days, if the usual week fits them far better once it is moved by some days."""
+    earlier = targets.earlier.tail(_EARLIER_DAYS)
+    if len(earlier) < 7 * _WEEKS_FOR_USUAL_LEVEL:
+        return []
+    noise = (earlier - _weekday_levels(earlier, earlier.index, _EARLIER_DAYS // 7)).abs().median()
+    for count in _DAYS_FOR_A_SHIFT:
+        last = targets.newest.tail(count)
+        gaps = [last - _weekday_levels(earlier, last.index - shift, _WEEKS_FOR_USUAL_LEVEL).array for shift in range(7)]
+        bar = _TIMES_BETTER_FIT * max(noise, min(gap.abs().mean() for gap in gaps))
+        # A holiday moves days one way. A shift takes from some weekdays and gives to others.
+        if min(gaps[0].abs().mean(), gaps[0].max(), -gaps[0].min()) > bar:
+            return [Fault(last.index.to_numpy(), "the target has other weekdays' levels, as if its dates were shifted")]
+    return []
 
 
 def days_off(targets: Targets) -> Ints:
