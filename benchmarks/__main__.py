@@ -1,4 +1,4 @@
-"""Runs every speed benchmark in turn, each in its own process. Keep the machine otherwise idle.
+"""Runs the benchmarks in turn, each in its own process. Keep the machine otherwise idle.
 
 python -m benchmarks [--runs 3]
 """
@@ -20,6 +20,7 @@ BENCHMARKS = (
     "horizons",
     "own_model",
     "streams",
+    "refusals",
     "stations",
     "retail",
     "retail_daily",
@@ -28,7 +29,7 @@ BENCHMARKS = (
     "serve",
 )
 # The first two are short and keep their own, higher count of runs. The others are long and run once.
-OWN_COUNT = ("parsing", "aged", "horizons", "streams", "retail", "retail_daily", "commands_features")
+OWN_COUNT = ("parsing", "aged", "horizons", "streams", "refusals", "retail", "retail_daily", "commands_features")
 
 runs, failed = parser_for(__doc__).parse_args().runs, []
 for benchmark in BENCHMARKS:

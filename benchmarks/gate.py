@@ -1,28 +1,24 @@
 """How often the gate refuses sound retrains, and how often it catches faults.
 
-python -m benchmarks.gate [--parts slices errors noise holidays tasks] [--trials 20]
+python -m benchmarks.gate [--parts slices errors noise] [--trials 20]
 
-`slices`, `errors` and `noise` use simulated data. `holidays` and `tasks` use real data.
+All of it is on simulated data. `benchmarks.refusals` does the like on real data.
 """
 
 import argparse
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.horizon_tasks import TASKS
 from benchmarks.measure import print_header, print_row
-from lastgood_training.calendar import Duration, infer_period
+from benchmarks.refusals import held_up
+from benchmarks.retrains import Retrains, before
 from lastgood_training.candidate import train
 from lastgood_training.fitting import ShardFit, fit, fit_key
-from lastgood_training.gate import judge
-from lastgood_training.gate.base import CheckResult, GateInput
+from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.slices import judge_slices
-from lastgood_training.model import TrainedModel
 from lastgood_training.settings import Settings
 from lastgood_training.table import TrainingTable
 
@@ -30,12 +26,6 @@ SERIES, STORES = 200, 10
 SHOPS = Settings("sales", ("price",), series="item")
 SLICED_BY = ("series", "store", "weekday")
 FREQUENCIES = {"day": "D", "week": "W-MON", "month": "MS", "quarter": "QS"}
-FAULTS = {
-    "Times 10": lambda target: target * 10,
-    "Zeroed": lambda target: target * 0,
-    "A tenth": lambda target: target / 10,
-    "Shifted by 5 hours": lambda target: target.shift(5),
-}
 _fits: dict[str, ShardFit] = {}
 
 
@@ -43,25 +33,6 @@ def cached_fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
     if (key := fit_key(rows, settings)) not in _fits:
         _fits[key] = fit(rows, settings)
     return _fits[key]
-
-
-def retrain(
-    rows: pd.DataFrame, settings: Settings, production: TrainedModel | None
-) -> tuple[TrainedModel, list[CheckResult]]:
-    """The new version, and the checks that it failed."""
-    candidate = train(rows, settings, cached_fit)
-    return candidate.model, [check for check in judge(candidate, production, rows, cached_fit) if not check.passed]
-
-
-def refusals(rows: pd.DataFrame, settings: Settings, days: list[pd.Timestamp], title: str) -> Iterator[bool]:
-    """Retrains on each day, promoting what passes. Says whether each was refused, and prints why."""
-    production = None
-    for day in days:
-        model, failed = retrain(rows[rows["time"] < day], settings, production)
-        for check in failed:
-            print(f"<!-- {title}, {day:%Y-%m-%d}, {check.name}: {check.sentence} -->")
-        production = production if failed else model
-        yield bool(failed)
 
 
 def shops(seed: int) -> pd.DataFrame:
@@ -142,62 +113,19 @@ def noise(trials: int) -> None:
     for period, horizon, count in (("day", 1, 120), ("week", 13, 70), ("month", 6, 30), ("quarter", 2, 14)):
         times = pd.date_range("2015-01-01", periods=count + 1, freq=FREQUENCIES[period], tz="UTC")
         settings = Settings("target", period=period, horizon=horizon)
-        days = list(times[:: -7 if period == "day" else -1][2::-1])
+        days = times[:: -7 if period == "day" else -1][2::-1]
         for kind, make in kinds.items():
             refused = []
             for seed in range(trials):
                 rows = pd.DataFrame({"time": times[:-1], "target": make(np.random.default_rng(seed), count) * 1.0})
-                refused.append(list(refusals(rows, settings, days, f"{kind} by {period}, seed {seed}")))
+                case = Retrains(f"{kind} by {period}, seed {seed}", settings, before(rows, days))
+                refused.append(list(held_up(case, cached_fit)))
             first, *later = np.sum(refused, axis=0)
             print_row(period, str(horizon), kind, f"{first} of {trials}", f"{sum(later)} of {2 * trials}")
 
 
-def _table(name: str) -> pd.DataFrame:
-    rows = TASKS[name].table.dropna(subset="target").sort_values(["time", "series"], ignore_index=True)
-    return rows.assign(time=rows["time"].dt.tz_localize("UTC"))
-
-
-def holidays(_: int) -> None:
-    """Washington with the weather alone, retrained on eight Sundays from mid-November. Faults last five days."""
-    rows = _table("washington")
-    print_header("Year", "`holidays`", "Clean, refused", *(f"{name}, refused" for name in FAULTS))
-    for first in ("2011-11-13", "2012-11-11"):
-        days = list(pd.date_range(first, periods=9, freq="7D", tz="UTC"))
-        for region in ("US", None):
-            settings = Settings("target", ("weathersit", "temp", "hum", "windspeed"), holidays=region)
-            clean = sum(refusals(rows, settings, days, f"holidays {region}"))
-            caught = dict.fromkeys(FAULTS, 0)
-            for before, day in pairwise(days):
-                production, now = (
-                    train(rows[rows["time"] < before], settings, cached_fit).model,
-                    rows[rows["time"] < day],
-                )
-                newest = now["time"] > now["time"].max() - pd.Timedelta(days=5)
-                for name, spoil in FAULTS.items():
-                    spoiled = now.assign(target=now["target"].mask(newest, spoil(now["target"])))
-                    caught[name] += bool(retrain(spoiled, settings, production)[1])
-            print_row(first[:4], region or "none", *(f"{count} of 8" for count in (clean, *caught.values())))
-
-
-def tasks(_: int) -> None:
-    """The tasks of `benchmarks.horizons`: retrains at the first four origins, or at the only one and before it."""
-    print_header("Task", "First version", "Retrains refused")
-    for name, task in TASKS.items():
-        rows = _table(name)
-        period, anchor = infer_period(set(rows["time"].dt.date))
-        horizon = Duration.parse(task.horizon).in_periods(period)
-        settings = Settings(
-            "target", tuple(task.features), series="series", period=period, anchor=anchor, horizon=horizon
-        )
-        step = pd.DateOffset(months=1) if period == "month" else pd.DateOffset(weeks=1)
-        days = [pd.Timestamp(origin, tz="UTC") for origin in task.origins[:4]]
-        days = days if len(days) > 1 else [days[0] - step, days[0]]
-        first, *later = refusals(rows, settings, days, name)
-        print_row(name, "refused" if first else "promoted", f"{sum(later)} of {len(later)}")
-
-
 def main() -> None:
-    parts = {part.__name__: part for part in (slices, errors, noise, holidays, tasks)}
+    parts = {part.__name__: part for part in (slices, errors, noise)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--trials", type=int, default=20)

@@ -19,9 +19,12 @@ from benchmarks import retrains
 from benchmarks.fit_cache import caching_in
 from benchmarks.measure import print_header, print_row
 from benchmarks.retrains import Retrains
-from lastgood_training.candidate import train
+from lastgood_training.candidate import Candidate, train
 from lastgood_training.fitting import Fitter
 from lastgood_training.gate import judge
+from lastgood_training.gate.fallback import train_or_fall_back
+from lastgood_training.model import TrainedModel
+from lastgood_training.settings import Settings
 
 SOUND = (retrains.tasks, retrains.tables, retrains.streams, retrains.demos, retrains.january, retrains.christmas)
 SPOILED_TASKS = ("washington", "prices", "pjm", "madrid", "bakery", "bicimad", "website")
@@ -34,15 +37,21 @@ FAULTS = {
 }
 
 
+def _trained(rows: pd.DataFrame, settings: Settings, fitter: Fitter, production: TrainedModel | None) -> Candidate:
+    return train_or_fall_back(rows, settings, fitter, lambda: production)
+
+
 def held_up(case: Retrains, fitter: Fitter) -> Iterator[bool]:
     """Say for each version whether any check stopped it, and print why."""
     production = None
     for rows in case.tables:
-        candidate = train(rows, case.settings, fitter)
+        candidate = _trained(rows, case.settings, fitter, production)
         stopping = [check for check in judge(candidate, production, rows, fitter) if not check.passed]
+        version = f"{case.name}, {candidate.model.metadata.last_day or len(rows)}"
         for check in stopping:
-            last = candidate.model.metadata.last_day or f"{len(rows)} rows"
-            print(f"<!-- {case.name}, {last}, {check.name}: {check.sentence} -->", flush=True)
+            print(f"<!-- {version}, {check.name}: {check.sentence} -->", flush=True)
+        if candidate.model.metadata.settings.recipe != case.settings.recipe:
+            print(f"<!-- {version}: it is seasonal naive. -->", flush=True)
         production = candidate.model
         yield bool(stopping)
 
@@ -73,9 +82,8 @@ def faults(fitter: Fitter) -> None:
             newest = rows["time"] > last - pd.Timedelta(days=SPOILED_DAYS)
             for name, spoil in FAULTS.items():
                 spoiled = rows.assign(target=rows["target"].mask(newest, spoil(rows.groupby("series")["target"])))
-                candidate = train(spoiled, settings, fitter)
                 for which, rival in (("last week's", production), ("none", None)):
-                    checks = judge(candidate, rival, spoiled, fitter)
+                    checks = judge(_trained(spoiled, settings, fitter, rival), rival, spoiled, fitter)
                     caught[which, name].append(not all(check.passed for check in checks))
         for which in ("last week's", "none"):
             print_row(case.name, which, *(f"{sum(caught[which, name])} of 2" for name in FAULTS))

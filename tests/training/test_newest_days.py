@@ -100,3 +100,9 @@ def test_shifted_dates_are_refused(days):
     moved = rows["sales"].mask(rows.index >= 133, np.roll(rows["sales"], days))
     assert check(rows, first_version=True).passed
     assert "dates were shifted" in check(rows.assign(sales=moved), first_version=True).sentence
+
+
+def test_a_dead_feed_is_still_refused_when_the_forecast_has_come_to_expect_it():
+    settings, rows = Settings("sales"), scaled(shop("2024-03-10"), "2024-02-22", "2024-03-10", 0)
+    production = train(rows.head(-21), settings, cached_fit).model
+    assert not newest_days(GateInput(train(rows, settings), production, TrainingTable(rows), cached_fit)).passed

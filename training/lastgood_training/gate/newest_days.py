@@ -73,7 +73,7 @@ def _faults(given: GateInput, targets: Targets) -> list[Fault]:
         _without_closures(fault, given, targets, errors) if fault.too_low else fault
         for fault in feed_faults.rescaled(targets, settings)
     ]
-    lasting += [*feed_faults.frozen(targets), *feed_faults.misshapen(targets)]
+    lasting += [*feed_faults.frozen(targets), *feed_faults.misshapen(targets), *feed_faults.misdated(targets)]
     # A model that has seen no Christmas misses it widely. That is no reason to leave a pipeline with nothing to serve.
     if given.production:
         lasting += _outlying_errors(errors, targets, settings)
@@ -84,16 +84,17 @@ def _accepted(given: GateInput, targets: Targets) -> Ints:
     """Return the newest periods that production has learned from as they are, so that none is refused twice."""
     newest, production = targets.newest, given.production and given.production.metadata
     if not production or not production.holdout_days:
-        return newest.index[:0].to_numpy()
+        return np.zeros(0, dtype=int)
     levels = production.holdout_by_day()["level"].reindex(newest.index)
-    return newest.index[newest.between(levels / _SAME_LEVEL, levels * _SAME_LEVEL)].to_numpy()
+    return np.asarray(newest.index[newest.between(levels / _SAME_LEVEL, levels * _SAME_LEVEL)])
 
 
 def _without_closures(fault: Fault, given: GateInput, targets: Targets, errors: pd.DataFrame) -> Fault:
     """Drop the low days that the model foresaw and, if nothing else can serve, those around a holiday."""
-    expected = errors["expected"].reindex(fault.periods)
-    # A model that reads recent targets soon expects a dead feed to stay dead, so only the first days tell.
-    is_closed = (expected < _FORESEEN * targets.earlier.tail(NEWEST["day"]).mean()).cummin().to_numpy()
+    recent, low = errors.tail(NEWEST["day"] + 7), _FORESEEN * targets.earlier.tail(NEWEST["day"]).mean()
+    # A model that reads recent targets soon expects a dead feed to stay dead, so a surprise counts for later days too.
+    surprised = ((recent["level"] < low) & (recent["expected"] >= low)).cummax()
+    is_closed = np.isin(fault.periods, recent.index[(recent["expected"] < low) & ~surprised])
     if not given.production:
         is_closed = is_closed | _near_a_holiday(fault.periods, given.metadata.settings)
     return replace(fault, periods=fault.periods[~is_closed])
