@@ -37,13 +37,23 @@ def recipe_after(production, fitter):
     return train_or_fall_back(ROWS, DEFAULT, fitter, lambda: production).model.metadata.settings.recipe
 
 
-def test_seasonal_naive_serves_until_the_learned_model_beats_it_and_replaces_no_learned_model():
+def test_seasonal_naive_serves_until_the_learned_model_beats_it_and_replaces_no_other_settings():
     first = train_or_fall_back(ROWS, DEFAULT, failing_fit, lambda: None)
     assert "is seasonal naive" in first.model.metadata.notes[-1]
     assert all(check.passed for check in judge(first, None, ROWS))
     assert recipe_after(first.model, failing_fit) == "naive"
     assert recipe_after(first.model, cached_fit) == "forecast"
-    assert recipe_after(train(ROWS, DEFAULT, cached_fit).model, failing_fit) == "forecast"
+    assert recipe_after(train(ROWS, DEFAULT, cached_fit).model, failing_fit) == "naive"
+    assert recipe_after(train(ROWS, replace(DEFAULT, features=("temp",)), cached_fit).model, failing_fit) == "forecast"
+
+
+def test_hours_whose_level_wanders_get_the_last_day_repeated():
+    hours = city(28)
+    level = np.exp(np.random.default_rng(0).normal(0, 0.1, 28).cumsum()).repeat(24)
+    rows = hours.assign(rides=level * (50 + hours["time"].dt.hour))
+    model = train_or_fall_back(rows, replace(DEFAULT, horizon=2), failing_fit, lambda: None).model
+    issued = forecast(model, rows, date(2024, 1, 29), date(2024, 1, 29))
+    assert issued["prediction"].tolist() == 2 * rows["rides"].tail(24).tolist()
 
 
 def test_a_stored_version_repeats_the_last_week_and_reaches_back_over_a_gap(tmp_path):

@@ -1,4 +1,4 @@
-"""Trains seasonal naive in place of a default forecaster that is clearly worse, so that sound data has a version."""
+"""Trains seasonal naive in place of a default forecaster that is clearly worse, so that the worse one never serves."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,32 +8,57 @@ import pandas as pd
 from lastgood_training.arrays import figure
 from lastgood_training.candidate import Candidate, measure, refit, train
 from lastgood_training.fitting import Fitter
+from lastgood_training.gate.base import CheckResult
 from lastgood_training.gate.baseline import against_naive
+from lastgood_training.grid import DAY_MINUTES, wall_minutes
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Settings
+from lastgood_training.settings import TIME, Settings
 from lastgood_training.table import TrainingTable
 
 
 def train_or_fall_back(
     rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter, serving: Callable[[], TrainedModel | None]
 ) -> Candidate:
-    """`serving` gives production, if it can serve. Seasonal naive never replaces a learned production this way."""
+    """The candidate for these settings, or seasonal naive. `serving` gives production, if it can serve."""
     measured = measure(rows, settings, fitter)
     if settings.recipe != "forecast" or settings.estimator or settings.params or settings.prepare:
         return refit(measured, rows, fitter)
-    floor = against_naive(measured.holdout, settings)
-    error, naive_error = floor.figures.values() or (0, 0)
-    if error <= naive_error:
+    floors = {"season": against_naive(measured.holdout, settings)}
+    if measured.model.metadata.grid.slots > 1:
+        floors["day"] = against_naive(_with_last_day_as_naive(measured.holdout, settings), settings)
+    lost = {repeat: floor for repeat, floor in floors.items() if _error_ratio(floor) > 1}
+    if not (lost and _gives_way(settings, serving(), clearly=any(one.outcome == "failed" for one in lost.values()))):
         return refit(measured, rows, fitter)
-    production = serving()
-    falls_back = production.metadata.settings.recipe == "naive" if production else floor.outcome == "failed"
-    if not falls_back:
-        return refit(measured, rows, fitter)
-    naive = train(rows, replace(settings, recipe="naive"), fitter)
+    repeat = max(lost, key=lambda one: _error_ratio(lost[one]))
+    naive = train(rows, replace(settings, recipe="naive", params={"repeat": repeat}), fitter)
+    error, naive_error = map(figure, lost[repeat].figures.values())
     note = (
-        f"This version is seasonal naive, which repeats the last season. The learned model's error on the holdout was "
-        f"{figure(error)} against its {figure(naive_error)}, and a retrain brings that model in once it does better."
+        f"This version is seasonal naive: it repeats the last {repeat}. Its error on the holdout is {naive_error}, and "
+        f"the learned model's was {error}. A retrain brings that model in once it does better."
     )
-    notes = [*naive.model.metadata.notes, note]
-    metadata = naive.model.metadata.model_copy(update={"notes": notes})
+    metadata = naive.model.metadata.model_copy(update={"notes": [*naive.model.metadata.notes, note]})
     return Candidate(TrainedModel(metadata, naive.model.fits), naive.holdout)
+
+
+def _gives_way(settings: Settings, production: TrainedModel | None, *, clearly: bool) -> bool:
+    """Whether a model with more error than seasonal naive gives way to it.
+
+    A production with other settings is left to serve, since the holdout says nothing against it.
+    """
+    if production and production.metadata.settings.recipe == "naive":
+        return True
+    return clearly and (production is None or production.metadata.settings == settings)
+
+
+def _error_ratio(floor: CheckResult) -> float:
+    """The model's error over seasonal naive's, or 0 if they could not be compared."""
+    error, naive_error = floor.figures.values() or (0.0, 1.0)
+    return error / max(naive_error, 1e-12)
+
+
+def _with_last_day_as_naive(holdout: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """`naive` becomes the same time on the last known day, wherever that day is in the holdout too."""
+    minutes = wall_minutes(holdout[TIME], settings.timezone)
+    actual = holdout["actual"].groupby([holdout["series"], minutes]).first()
+    earlier = minutes - (holdout["lead"].to_numpy() + settings.calendar.gap) * DAY_MINUTES
+    return holdout.assign(naive=actual.reindex(pd.MultiIndex.from_arrays([holdout["series"], earlier])).to_numpy())

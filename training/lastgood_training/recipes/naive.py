@@ -1,4 +1,7 @@
-"""The `naive` recipe: seasonal naive, which serves in place of a default forecaster that does not reach it."""
+"""The `naive` recipe: seasonal naive, which serves in place of a default forecaster that does not reach it.
+
+It repeats the last week, or for coarser data the last year. With `params: {repeat: day}` it repeats the last day.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +12,7 @@ import pandas as pd
 from lastgood_training.arrays import fill_nan
 from lastgood_training.dataset import is_known, select, series_codes
 from lastgood_training.encoding import numbers
-from lastgood_training.grid import first_days, infer_grid, period_numbers
+from lastgood_training.grid import DAY_MINUTES, first_days, infer_grid, period_numbers
 from lastgood_training.metadata import Grid, Stored
 from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.recipes.base import Model, Predictions, Query
@@ -37,18 +40,26 @@ class NaiveModel:
         return (_SEASONS * calendar.season + 1) * calendar.period_days
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
-        problem, calendar = ForecastProblem(self.settings), self.settings.calendar
-        rows, origins = select(rows, is_known(rows, self.settings)), period_numbers(query.known_before, calendar)
+        problem, rows = ForecastProblem(self.settings), select(rows, is_known(rows, self.settings))
         values = np.full(len(query), np.nan)
         for back in range(_SEASONS):
-            earlier = replace(query, known_before=first_days(origins - back * calendar.season, calendar))
-            values = fill_nan(values, problem.seasonal_naive(rows, earlier, self.state.grid))
+            values = fill_nan(values, problem.seasonal_naive(rows, self._earlier(query, back), self.state.grid))
         medians, spreads = (
             pd.Series(known).reindex(query.names).fillna(np.median([*known.values()])).to_numpy()[query.series]
             for known in (self.state.medians, self.state.spreads)
         )
         values = fill_nan(values, medians)
         return Predictions(values, np.ones(len(query), dtype=bool), [spreads, np.abs(values)])
+
+    def _earlier(self, query: Query, back: int) -> Query:
+        """The query whose seasonal naive forecast is the value to repeat, so many days or seasons further back."""
+        calendar = self.settings.calendar
+        if self.settings.params.get("repeat") == "day":
+            known_before = query.known_before - back
+            a_week_later = (known_before - 1 + calendar.season) * DAY_MINUTES + query.minutes % DAY_MINUTES
+            return replace(query, known_before=known_before, minutes=a_week_later)
+        origins = period_numbers(query.known_before, calendar)
+        return replace(query, known_before=first_days(origins - back * calendar.season, calendar))
 
     def save(self) -> dict[str, bytes]:
         return {_STATE_FILE: self.state.model_dump_json().encode()}
