@@ -136,3 +136,16 @@ def test_a_table_without_a_time_is_checked_too(key):
     assert "petal and stem are swapped" in check(swap(rows, "petal", "stem")).sentence
     assert "stem is rescaled, to 10 times" in check(rows.assign(stem=rows["stem"] * 10)).sentence
     assert "kind has other values" in check(rows.assign(kind=np.roll(rows["kind"], 1))).sentence
+
+
+def test_history_that_is_gone_has_not_been_checked():
+    theirs = production().metadata
+    assert keeps_history(theirs, theirs, ROWS[ROWS["time"].dt.date >= date(2024, 3, 11)]).outcome == "not_checked"
+
+
+def test_rows_that_cannot_be_matched_are_checked_by_their_medians():
+    settings = Settings("kind", ("petal", "stem"), "plain", "classification", timed=False, key=("id",))
+    theirs = train(flowers(), replace(settings, params={"n_estimators": 5})).model.metadata
+    others = flowers(seed=1).assign(id=lambda rows: "new " + rows["id"])
+    assert keeps_history(theirs, theirs, others).passed
+    assert keeps_history(theirs, theirs, swap(others, "petal", "stem")).outcome == "failed"

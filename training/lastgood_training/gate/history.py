@@ -14,7 +14,8 @@ from lastgood_training.calendar import day_number
 from lastgood_training.dataset import is_known, is_text, select, series_codes, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.fitting import split_shards
-from lastgood_training.gate.base import CheckResult, GateInput, result
+from lastgood_training.gate.base import CheckResult, GateInput, not_checked, result
+from lastgood_training.gate.comparison import quantity
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import Feature, ModelMetadata
 from lastgood_training.row_sample import cells, find_by_content, find_by_id, id_columns
@@ -30,10 +31,9 @@ _ROWS_FOR_A_MEDIAN = 100_000
 Rewrites = dict[str, str]
 
 
-def keeps_features(given: GateInput) -> CheckResult | None:
+def keeps_features(given: GateInput) -> CheckResult:
     """A feature that is stuck hurts production just as much on today's rows, so no comparison shows it."""
-    if given.production is None:
-        return None
+    assert given.production is not None
     candidate, production = given.metadata, given.production.metadata
     stuck = sorted((_varying(production) - _varying(candidate)) & set(candidate.settings.features))
     if not stuck:
@@ -49,17 +49,18 @@ def _varying(metadata: ModelMetadata) -> set[str]:
     return {feature.name for part in metadata.parts for feature in part.features if feature.varies}
 
 
-def keeps_history(given: GateInput) -> CheckResult | None:
-    if given.production is None:
-        return None
+def keeps_history(given: GateInput) -> CheckResult:
+    assert given.production is not None
     candidate, production, rows = given.metadata, given.production.metadata, given.table.rows
     ours, theirs = candidate.settings, production.settings
-    layouts = [(id_columns(one.settings), one.settings.timezone, one.step_minutes) for one in (candidate, production)]
     found = None
-    if layouts[0] == layouts[1] and ours.timed == theirs.timed:
-        found = _by_sample(candidate, production, rows) if production.sample else _by_statistics(production, rows)
+    if quantity(candidate) == quantity(production):
+        if production.sample and id_columns(ours) == id_columns(theirs):
+            found = _by_sample(candidate, production, rows)
+        if found is None:
+            found = _by_statistics(production, rows)
     if found is None:
-        return result("history", True, "Too few of production's training rows can be found to check their values.")
+        return not_checked("history", "Too few of production's training rows can be found to check their values.")
     found = {name: how for name, how in found.items() if name in ours.columns}
     if not found:
         return result("history", True, "The data that production was trained on has not been rewritten.")
@@ -131,7 +132,7 @@ def _swaps(moves: list[tuple[str, str]]) -> Rewrites:
 
 
 def _by_statistics(production: ModelMetadata, rows: pd.DataFrame) -> Rewrites | None:
-    """For a version stored without a sample: use its medians, its categories and its holdout's daily levels."""
+    """Where no sampled rows can be matched: use production's medians, its categories and its holdout's daily levels."""
     settings = production.settings
     rows = _trained_on(production, rows) if settings.target in rows else rows.iloc[:0]
     if len(rows) < _FEWEST_ROWS:
