@@ -9,6 +9,16 @@ FEWEST_ROWS_OF_A_VALUE = 5
 RARE = "(rare)"
 
 
+def without_cause(error: str) -> str:
+    """A sentence to record in place of an error's text, which may quote rows. It keeps the place in the user's code.
+
+    >>> without_cause("notes.py, line 3, in prepare: KeyError: 'Ann Lee'.")
+    'The cause (notes.py, line 3, in prepare: KeyError) is in the output of the command or task.'
+    """
+    place = re.search(r"[\w./-]+\.py, line \d+, in [\w<>]+: \w+", error)
+    return f"The cause{f' ({place[0]})' if place else ''} is in the output of the command or task."
+
+
 def without_extremes(lightgbm_model: str) -> str:
     """Blank each input's minimum and maximum in LightGBM's text format. They are single rows' values, and unused.
 

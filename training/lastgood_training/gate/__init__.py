@@ -1,5 +1,6 @@
 """The gate: the checks that a candidate must pass to become production. A new check is a line in `CHECKS`."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from lastgood_training.gate import baseline, columns, history, newest_days, prod
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, not_applicable, not_checked
 from lastgood_training.gate.slices import no_slice_is_worse
 from lastgood_training.model import TrainedModel
+from lastgood_training.privacy import without_cause
 from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import Settings, UnusableRowsError
 from lastgood_training.table import TrainingTable
@@ -74,7 +76,8 @@ def _run(check: GateCheck, given: GateInput) -> CheckResult:
     try:
         return check.run(given) or not_checked(check.name, f"The check `{check.name}` could not be made.")
     except UnusableRowsError as error:
-        return not_checked(check.name, f"The check `{check.name}` could not be made. {error}")
+        logging.getLogger(__name__).warning("The check `%s` could not be made. %s", check.name, error)
+        return not_checked(check.name, f"The check `{check.name}` could not be made. {without_cause(str(error))}")
 
 
 def _without_waiting(check: CheckResult) -> CheckResult:

@@ -1,5 +1,6 @@
 """What a gate check is given, and what it says."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -15,6 +16,7 @@ from lastgood_training.gate.comparison import Comparison, NotCompared, compare_f
 from lastgood_training.gate.timed_comparison import compare_timed_rows
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
+from lastgood_training.privacy import without_cause
 from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.settings import ProblemName, TaskName, UnusableRowsError
 from lastgood_training.table import TrainingTable
@@ -124,7 +126,8 @@ class GateInput:
         try:
             comparison = self._compare(self.production)
         except UnusableRowsError as error:
-            return NotCompared(f"It cannot be run against production. {error}")
+            logging.getLogger(__name__).warning("The new version cannot be run against production. %s", error)
+            return NotCompared(f"It cannot be run against production. {without_cause(str(error))}")
         last_day, productions = self.metadata.last_day, self.production.metadata.last_day
         if isinstance(comparison, NotCompared) and last_day and productions and last_day < productions:
             return NotCompared("Its data ends before production's, so it does not replace production.", needless=True)
