@@ -3,16 +3,27 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # pip compiles bytecode as it installs, which more than halves the time that importing MLflow takes.
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+# Many tests start a new interpreter, which must find the bytecode that the last one wrote.
+# A third worker keeps two cores busy while a test waits for a server. tests/conftest.py puts the longest files first.
+PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test lint bench install constraints
+.PHONY: demo test test-slow test-all test-upgrade lint bench install constraints
 
 demo: install
 	$(BIN)/lastgood demo
 
-# Many tests start a new interpreter, which must find the bytecode that the last one wrote.
-# A third worker keeps two cores busy while a test waits for a server. tests/conftest.py puts the longest files first.
+# tests/support/tiers.py says which tests are slow.
 test: $(VENV)/installed-dev
-	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-slow: $(VENV)/installed-pretrained
+	$(PYTEST) -m 'slow and not upgrade'
+
+test-all: $(VENV)/installed-pretrained
+	$(PYTEST)
+
+test-upgrade: $(VENV)/installed-dev
+	$(PYTEST) -m upgrade tests/team/test_upgrade.py
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -20,7 +31,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/installed-dev
+bench: $(VENV)/installed-pretrained
 	$(BIN)/python -m benchmarks
 
 install: $(VENV)/installed
@@ -39,7 +50,11 @@ $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
 	touch $@
 
+$(VENV)/installed-pretrained: $(VENV)/installed-dev
+	$(INSTALL) '.[pretrained]'
+	touch $@
+
 # Pins whatever pyproject.toml has gained, and keeps the other pins. Add UPGRADE=--upgrade to renew them all.
 constraints: $(VENV)/installed-dev
-	$(BIN)/uv pip compile --quiet pyproject.toml --extra dev --python-version 3.11.0 --no-header --no-annotate \
+	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --python-version 3.11.0 --no-header --no-annotate \
 		$(UPGRADE) --output-file constraints.txt

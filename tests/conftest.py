@@ -21,7 +21,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 pytest_plugins = [
-    f"tests.support.{name}" for name in ("sql", "databases", "snapshots", "homes", "receivers", "airflow")
+    f"tests.support.{name}" for name in ("sql", "databases", "snapshots", "homes", "receivers", "airflow", "tiers")
 ]
 
 # A long file that started last would leave the other workers idle.

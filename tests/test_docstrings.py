@@ -1,12 +1,21 @@
 import doctest
+import importlib
+from pathlib import Path
 
 import pytest
 
-from lastgood_scoring import findings
-from lastgood_training import arrays
+REPOSITORY = Path(__file__).parents[1]
+PACKAGES = ("benchmarks", "dags", "lastgood", "scoring/lastgood_scoring", "training/lastgood_training")
 
 
-@pytest.mark.parametrize("module", [arrays, findings])
+def modules_with_examples():
+    for package in map(REPOSITORY.joinpath, PACKAGES):
+        for file in sorted(package.rglob("*.py")):
+            if ">>> " in file.read_text(encoding="utf-8"):
+                yield ".".join(file.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+@pytest.mark.parametrize("module", list(modules_with_examples()))
 def test_the_examples_in_docstrings_are_true(module):
-    result = doctest.testmod(module)
+    result = doctest.testmod(importlib.import_module(module))
     assert result.attempted and not result.failed

@@ -1,6 +1,5 @@
 """A deployment made with the released compose file keeps its data and its logins."""
 
-import os
 import re
 import subprocess
 from datetime import timedelta
@@ -72,7 +71,7 @@ def test_each_service_keeps_its_secrets_volumes_and_ports_and_postgres_its_rows(
     assert released.project.volume("postgres") == before.volume("postgres")
 
 
-@pytest.mark.skipif(not os.environ.get("LASTGOOD_TEST_UPGRADE"), reason="takes minutes: set LASTGOOD_TEST_UPGRADE=1")
+@pytest.mark.upgrade
 def test_a_whole_running_stack_is_upgraded(released):
     require(*PROGRAMS)
     old, yesterday = Stack(released), TODAY - timedelta(1)
