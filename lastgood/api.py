@@ -14,7 +14,7 @@ from lastgood import export, replay, steps
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import Home
-from lastgood.outputs.relay import relaying, writing_outputs
+from lastgood.outputs.relay import relaying
 from lastgood.pipeline.load import load
 from lastgood.status import Status, status
 from lastgood.steps.ingest import Ingested
@@ -92,7 +92,7 @@ class PipelineClient:
         ctx = self._context()
         if version is not None:
             loaded = steps.versions.from_anywhere(ctx, steps.versions.lookup(ctx, version))
-        elif serving := steps.aliases.resolve_production(ctx):
+        elif serving := steps.aliases.load_production(ctx, steps.alias_state.read_state(ctx)):
             loaded = serving.loaded
         else:
             raise LastgoodError(steps.aliases.no_production(ctx))
@@ -127,9 +127,8 @@ class PipelineClient:
 
     def status(self) -> Status:
         """What serves, how it does, and what needs a person."""
-        with writing_outputs(ctx := self._context()):
-            state = steps.aliases.reconcile_alias(ctx)
-        return status(ctx, state)
+        ctx = self._context()
+        return status(ctx, steps.alias_state.read_state(ctx))
 
     def rollback(self, to: int | None = None, reason: str = "") -> str:
         """Put an earlier version back, and hold it there. This and the other moves return a sentence."""

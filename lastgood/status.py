@@ -7,7 +7,7 @@ from typing import Any
 from lastgood.context import PipelineContext
 from lastgood.redaction import without_secrets
 from lastgood.steps import challenger, health
-from lastgood.steps.aliases import ServingState
+from lastgood.steps.alias_state import ServingState
 from lastgood.steps.daily import run_of
 from lastgood.store import scores, versions
 from lastgood.store.scores import DayScore
@@ -37,6 +37,7 @@ class Status:
     days: list[DayScore]
     needs_a_person: list[str]
     tracking_uri: str
+    is_foreign: bool
 
     @property
     def data_is_stale(self) -> bool:
@@ -98,6 +99,8 @@ class Status:
         return f"{figures}, better on {seen['better_on']} of {seen['periods']} {self.calendar.period}s"
 
     def _production(self) -> str:
+        if self.is_foreign:
+            return "none: the registered model is not this home's"
         if self.production is None:
             return "none" if self.since else f"none yet; run `lastgood train {self.pipeline}`"
         parts = [f"version {self.production} since {self.since:%Y-%m-%d %H:%M}"]
@@ -126,6 +129,7 @@ def status(ctx: PipelineContext, now: ServingState) -> Status:
         last_target_day=ctx.rows.last_target_day() if ctx.pipeline.model else None,
         forecast_through=run_of(ctx).predicted_through() if ctx.pipeline.model else None,
         days=[day for day in recent[::-1] if day in recent[:DAYS_SHOWN] or day in scored],
-        needs_a_person=health.needs_a_person(ctx),
+        needs_a_person=health.needs_a_person(ctx, now),
         tracking_uri=without_secrets(ctx.home.tracking_uri),
+        is_foreign=now.foreign is not None,
     )

@@ -31,6 +31,8 @@ _TITLES = {
     "challenger": "a challenger is waiting",
     "stale_production": "production is stale",
     "rejected_move": "a move of production was put back",
+    "rejected_challenger": "a move of the challenger was put back",
+    "foreign_model": "the registered model belongs to someone else",
     "settings_changed": "production predicts something else",
     "broken_file": "the pipeline file is broken",
     "overdue_run": "the daily run is overdue",

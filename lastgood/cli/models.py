@@ -134,4 +134,4 @@ def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) ->
     ctx = call.ctx(name)
     with call.delivering(ctx):
         sentence = move(ctx)
-    call.finish({**status(ctx, steps.aliases.reconcile_alias(ctx)).as_json(), "reason": sentence}, sentence)
+    call.finish({**status(ctx, steps.alias_state.read_state(ctx)).as_json(), "reason": sentence}, sentence)

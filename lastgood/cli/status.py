@@ -52,15 +52,11 @@ def _tell_of_broken(call: Call, broken: dict[str, str]) -> None:
 def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
     ctx = call.ctx(name)
     from lastgood import status as statuses
-    from lastgood.outputs.relay import writing_outputs
 
-    # Reconciling the alias may reissue forecasts.
-    with writing_outputs(ctx):
-        state = steps.aliases.reconcile_alias(ctx)
     if check:
         with call.delivering(ctx):
             steps.health.watch(ctx)
-    found = statuses.status(ctx, state)
+    found = statuses.status(ctx, steps.alias_state.read_state(ctx))
     return found.as_json(), str(found)
 
 
@@ -72,14 +68,15 @@ def history(context: typer.Context, name: Name) -> None:
 
     result: dict[str, list[dict[str, Any]]] = {"moves": [], "resumes": [], "rejections": []}
     lines = []
-    for entry in steps.aliases.reconcile_alias(ctx).ledger.entries:
+    for entry in steps.alias_state.read_state(ctx).ledger.entries:
         at = entry.moved_at.astimezone(ctx.pipeline.zone)
         move = {"from": entry.before and entry.before.version, "to": entry.after.version}
         facts = {"at": at, **move, "by": entry.moved_by, "reason": entry.reason, "kind": entry.kind, "held": entry.held}
-        result[{"resume": "resumes", "reject": "rejections"}.get(entry.kind, "moves")].append(facts)
+        group = {"resume": "resumes", "reject": "rejections", "challenger": "rejections"}.get(entry.kind, "moves")
+        result[group].append(facts)
         versions = "" if entry.kind == "resume" else f"{move['from'] or 'none'} -> {move['to']}"
-        versions = str(move["to"]) if entry.kind == "reject" else versions
-        lines.append(f"{at:%Y-%m-%d %H:%M}  {entry.kind:<9}{versions:<11}{entry.moved_by}: {entry.reason}")
+        versions = str(move["to"]) if group == "rejections" else versions
+        lines.append(f"{at:%Y-%m-%d %H:%M}  {entry.kind:<11}{versions:<11}{entry.moved_by}: {entry.reason}")
     call.finish(result, "\n".join(lines) or f"No version of {name} has served yet.")
 
 

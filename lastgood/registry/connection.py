@@ -5,11 +5,11 @@ from __future__ import annotations
 import logging
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from filelock import FileLock
 
@@ -24,12 +24,26 @@ if TYPE_CHECKING:
 # After a call has waited in vain, the next ones fail at once for this long, so that a task waits only once.
 SLOW_FAILURE_SECONDS = 5
 DOWN_SECONDS = 60
+MISSING = "RESOURCE_DOES_NOT_EXIST"
+
+
+class _ReadOnly:
+    """The methods of MLflow's client that read. Those that write are to be had from `ownership.Ownership.writing`."""
+
+    def __init__(self, client: MlflowClient) -> None:
+        self._client = client
+
+    def __getattr__(self, method: str) -> Any:
+        if not method.startswith(("get_", "search_", "list_", "download_")):
+            raise AttributeError(f"`{method}` needs the client of `Ownership.writing`.")
+        return getattr(self._client, method)
 
 
 class Connection:
     def __init__(self, home: Home) -> None:
         self.home = home
         self.uri = home.tracking_uri
+        self.address = without_secrets(self.uri)
         self._down: tuple[float, str] = (0, "")
 
     @cached_property
@@ -42,7 +56,13 @@ class Connection:
 
     @contextmanager
     def __call__(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
-        """The client, for one block of calls. Give `transfer` if the block uploads or downloads artifacts."""
+        """A client that can only read, for one block of calls. Give `transfer` if the block moves artifacts."""
+        with self.unguarded(transfer=transfer) as client:
+            yield cast("MlflowClient", _ReadOnly(client))
+
+    @contextmanager
+    def unguarded(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
+        """The whole client, which writes to any model. Only what settles a model's owner may use it."""
         if transfer and self.home.has_mlflow_server:
             # A transfer is patient, so first make sure with a quick call that the server answers at all.
             with self() as client:
@@ -74,6 +94,15 @@ def ignoring(code: str) -> Iterator[None]:
     except MlflowException as error:
         if error.error_code != code:
             raise
+
+
+def every(search: Callable[..., Any], *arguments: Any, **options: Any) -> Iterator[Any]:
+    """The results on all the pages of one of the client's searches."""
+    page = search(*arguments, **options)
+    yield from page
+    while page.token:
+        page = search(*arguments, **options, page_token=page.token)
+        yield from page
 
 
 def _what_happened(error: Exception) -> str:

@@ -26,6 +26,10 @@ class BrokenVersionError(LastgoodError):
     """The registry answered, and the version is gone or its files are not a model."""
 
 
+class ForeignModelError(LastgoodError):
+    """The registered model or experiment of this name belongs to someone else."""
+
+
 @dataclass(frozen=True)
 class TrialRun:
     """Settings that were measured on a holdout and made no version: a candidate's, or those of `lastgood try`."""
@@ -39,7 +43,16 @@ class TrialRun:
 
 
 class Registry(Protocol):
-    """Any call but `copy` raises UnavailableError when the registry does not answer."""
+    """Any call but `copy` raises UnavailableError when the registry does not answer.
+
+    Any call that writes raises ForeignModelError unless the registered model is this store's.
+    """
+
+    def why_foreign(self) -> str | None:
+        """If the registered model is not this store's, why not and what to do. It writes nothing."""
+
+    def claim(self) -> None:
+        """Mark the registered model as this store's, if it is and does not say so yet."""
 
     def version_of(self, alias: str) -> VersionRef | None: ...
 
@@ -51,9 +64,6 @@ class Registry(Protocol):
 
     def locate(self, ref: VersionRef) -> VersionRef | None:
         """`ref` itself if its number still stands for its run, else any other version of that run."""
-
-    def is_refused(self, ref: VersionRef) -> bool:
-        """Whether the version is tagged as refused, which a copy from another registered model may be."""
 
     def find(self, fingerprint: str) -> VersionRef | None:
         """The newest version made from the same data and settings."""

@@ -37,8 +37,8 @@ class MemoryRegistry:
     def locate(self, ref: VersionRef) -> VersionRef | None:
         return ref
 
-    def is_refused(self, ref: VersionRef) -> bool:
-        return False
+    def why_foreign(self) -> str | None:
+        return None
 
     def find(self, fingerprint: str) -> VersionRef | None:
         return next((known for known in self._versions.values() if known.run_id == fingerprint), None)
@@ -64,6 +64,8 @@ class MemoryRegistry:
 
     def holdout(self, run_id: str) -> pd.DataFrame:
         return self._holdouts[run_id]
+
+    def claim(self) -> None: ...
 
     def close_orphans(self) -> None: ...
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -11,12 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.errors import UnavailableError
-from lastgood.home import Home, Links
+from lastgood.home import Home
 from lastgood.redaction import without_secrets
-from lastgood.registry.connection import Connection, ignoring
+from lastgood.registry.connection import MISSING, Connection, ignoring
 from lastgood.registry.copies import Copies
 from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import BrokenVersionError, TrialRun
+from lastgood.registry.ownership import SOURCE_TAGS, Ownership
 from lastgood.store import digests
 from lastgood.store.database import Store
 from lastgood.store.versions import VersionRef
@@ -33,7 +35,6 @@ if TYPE_CHECKING:
 
 FINGERPRINT = "fingerprint"
 VERDICT = "verdict"
-MISSING = "RESOURCE_DOES_NOT_EXIST"
 # MLflow's answer for an alias that is not set, and for a change to a deleted run.
 INVALID = "INVALID_PARAMETER_VALUE"
 MAX_TEXT = 4900
@@ -43,6 +44,7 @@ STATE = "Now: "
 # Where MLflow's pages heed it, an experiment opens on its runs. Those of 3.19 go by a switch in the browser instead.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 ORPHAN = "Orphan: its retrain stopped before the gate judged it. It never served."
+log = logging.getLogger(__name__)
 
 
 class MlflowRegistry:
@@ -55,11 +57,19 @@ class MlflowRegistry:
         self.name = name
         self._store = store
         self.call = Connection(home)
+        self._ownership = Ownership(self.call, name, store)
+        self.write = self._ownership.writing
         self._copies = Copies(
             home.state / "copies" / name, lambda ref: digests.get(store, ref.run_id) if store else None
         )
         self._loaded: dict[VersionRef, TrainedModel] = {}
         self._copied: dict[VersionRef, TrainedModel | None] = {}
+
+    def why_foreign(self) -> str | None:
+        return self._ownership.why_foreign()
+
+    def claim(self) -> None:
+        self._ownership.claim()
 
     def version_of(self, alias: str) -> VersionRef | None:
         # The registered model lists all its aliases, but MLflow loads every version to describe it.
@@ -68,11 +78,11 @@ class MlflowRegistry:
         return None
 
     def set_alias(self, alias: str, version: int) -> None:
-        with self.call() as client:
+        with self.write() as client:
             client.set_registered_model_alias(self.name, alias, str(version))
 
     def delete_alias(self, alias: str) -> None:
-        with self.call() as client:
+        with self.write() as client:
             client.delete_registered_model_alias(self.name, alias)
 
     def get(self, version: int) -> VersionRef | None:
@@ -84,27 +94,23 @@ class MlflowRegistry:
             return ref
         return next(map(_ref, self._search(f"run_id = '{ref.run_id}'")), None) if ref.run_id.isalnum() else None
 
-    def is_refused(self, ref: VersionRef) -> bool:
-        entry = self._entry(ref.version)
-        return entry is not None and entry.tags.get(VERDICT) == "refused"
-
     def find(self, fingerprint: str) -> VersionRef | None:
         return next(map(_ref, self._search(f"tags.{FINGERPRINT} = '{fingerprint}'")), None)
 
     def close_orphans(self) -> None:
-        with self.call() as client:
+        with self.write() as client:
             still_open = f"attributes.status = 'RUNNING' and tags.{FINGERPRINT} LIKE '%'"
-            runs = client.search_runs([self.experiment(client)], still_open)
+            runs = client.search_runs([self._experiment(client)], still_open)
         for run in runs:
             self.end_run(run.info.run_id, "The retrain was stopped before it finished.")
         for entry in self._search(f"tags.{VERDICT} = 'unjudged'"):
             self.describe(int(entry.version), "orphan", ORPHAN)
 
     def start_run(self, day: date, settings: Settings, fingerprint: str, caller: str) -> str:
-        with self.call() as client:
+        with self.write() as client:
             from lastgood.registry import run_record
 
-            tags = {FINGERPRINT: fingerprint, "mlflow.user": caller, "mlflow.source.name": "lastgood"}
+            tags = {FINGERPRINT: fingerprint, "mlflow.user": caller, **SOURCE_TAGS}
             tags |= run_record.git_tags(self.call.home.pipelines)
             run_id = self._create_run(client, f"{self.name} {day}", tags)
             client.log_batch(run_id, params=run_record.settings_params(day, settings))
@@ -117,27 +123,26 @@ class MlflowRegistry:
             run_record.write_files(candidate, Path(folder))
             assert self._store is not None
             digests.put(self._store, run_id, digest_of(Path(folder, "model")))
-            with self.call() as client:
+            self._ownership.make_model(run_id)
+            with self.write() as client:
                 params, libraries = run_record.data_params(candidate), run_record.library_tags(candidate)
                 client.log_batch(run_id, run_record.metrics(candidate), params, libraries)
                 client.log_inputs(run_id, [run_record.dataset_input(self.name, candidate)])
-            with self.call(transfer=True) as client:
+            with self.write(transfer=True) as client:
                 client.log_artifacts(run_id, folder)
-        with self.call() as client:
-            if not client.search_registered_models(f"name = '{self.name}'"):
-                # A bare fragment, which holds at any address of MLflow.
-                runs = Links(mlflow="").runs(self.experiment(client)).removeprefix("/")
-                about = f"Trained, gated and promoted by Lastgood. See [its runs]({runs})."
-                client.create_registered_model(self.name, description=about)
+        with self.write() as client:
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
             tags = {VERDICT: "unjudged", FINGERPRINT: fingerprint}
             return _ref(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))
 
     def log_trial(self, trial: TrialRun) -> None:
-        with self.call() as client:
+        if foreign := self.why_foreign():
+            log.warning("The trial is not logged. %s", foreign)
+            return
+        with self.write() as client:
             from lastgood.registry import metrics, run_record
 
-            tags = {"mlflow.source.name": "lastgood", **run_record.git_tags(self.call.home.pipelines), **trial.tags}
+            tags = {**SOURCE_TAGS, **run_record.git_tags(self.call.home.pipelines), **trial.tags}
             run_id = self._create_run(client, f"{without_secrets(trial.name)[:200]} {trial.day}", tags)
             params = run_record.settings_params(trial.day, trial.settings)
             client.log_batch(run_id, metrics.as_metrics(trial.metrics), params)
@@ -145,25 +150,25 @@ class MlflowRegistry:
 
     def end_run(self, run_id: str, failure: str | None = None) -> None:
         # A run that someone deleted takes no changes, and its version may still be sound.
-        with self.call() as client, ignoring(INVALID), ignoring(MISSING):
+        with self.write() as client, ignoring(INVALID), ignoring(MISSING):
             if failure:
                 client.set_tag(run_id, "failure", without_secrets(failure)[:MAX_TEXT])
             client.set_terminated(run_id, "FAILED" if failure else "FINISHED")
 
     def describe(self, version: int, verdict: str, text: str, checks: Sequence[CheckResult] = ()) -> None:
         lines = [f"- {check.label}: {check.sentence}" for check in checks]
-        with self.call() as client:
+        with self.write() as client:
             client.update_model_version(self.name, str(version), without_secrets("\n".join([text, *lines]))[:MAX_TEXT])
             client.set_model_version_tag(self.name, str(version), VERDICT, verdict)
 
     def show_state(self, version: int, state: str, sentence: str) -> None:
         if entry := self._entry(version):
-            with self.call() as client:
+            with self.write() as client:
                 client.update_model_version(self.name, str(version), _with_state(entry.description, sentence))
                 client.set_model_version_tag(self.name, str(version), "state", state)
 
     def show_hold(self, sentence: str | None) -> None:
-        with self.call() as client:
+        with self.write() as client:
             description = client.get_registered_model(self.name).description
             client.update_registered_model(self.name, _with_state(description, sentence))
             client.set_registered_model_tag(self.name, "held", str(sentence is not None).lower())
@@ -197,7 +202,7 @@ class MlflowRegistry:
             return pd.read_parquet(client.download_artifacts(run_id, "holdout.parquet", folder))
 
     def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float], since: date) -> None:
-        with self.call() as client, ignoring(INVALID), ignoring(MISSING):
+        with self.write() as client, ignoring(INVALID), ignoring(MISSING):
             from lastgood.registry.metrics import daily_metrics
 
             history = client.get_metric_history(run_id, f"daily_{metric_name}")
@@ -207,7 +212,7 @@ class MlflowRegistry:
 
     def _create_run(self, client: MlflowClient, name: str, tags: dict[str, str]) -> str:
         """A name that is taken gets a number, as in "bike 2024-03-03 (2)"."""
-        experiment, stem = self.experiment(client), hashlib.sha256(name.encode()).hexdigest()[:16]
+        experiment, stem = self._experiment(client), hashlib.sha256(name.encode()).hexdigest()[:16]
         earlier = len(client.search_runs([experiment], f"tags.name_hash = '{stem}'"))
         name += f" ({earlier + 1})" if earlier else ""
         return str(client.create_run(experiment, tags={**tags, "name_hash": stem}, run_name=name).info.run_id)
@@ -222,7 +227,7 @@ class MlflowRegistry:
             where = f"name = '{self.name}' and {condition}"
             return client.search_model_versions(where, max_results=100, order_by=["version_number DESC"])
 
-    def experiment(self, client: MlflowClient) -> str:
+    def _experiment(self, client: MlflowClient) -> str:
         """The id of the pipeline's experiment, which is made if need be."""
         experiment = client.get_experiment_by_name(self.name)
         if experiment is None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lastgood.steps import (
+        alias_state,
         aliases,
         candidates,
         daily,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "alias_state",
     "aliases",
     "candidates",
     "daily",

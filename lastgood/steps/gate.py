@@ -9,7 +9,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.registry.interface import CHALLENGER, BrokenVersionError
 from lastgood.steps import aliases, versions
-from lastgood.steps.aliases import ServingState
+from lastgood.steps.alias_state import ServingState
 from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.train import reporting_failure
 from lastgood.store import versions as records

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Collection
 from datetime import datetime, timedelta
 from fnmatch import fnmatch
 from pathlib import Path
@@ -16,6 +17,7 @@ from lastgood.home import Home
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.sources.delivery import Listing
 from lastgood.sources.listing import list_path
+from lastgood.steps.alias_state import NOTICE_KINDS, ServingState, alias_notices
 from lastgood.steps.aliases import no_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.versions import mismatch_text
@@ -54,18 +56,23 @@ def heartbeat(ctx: PipelineContext) -> None:
         log.warning("%s: the call to `alerts.heartbeat` failed (%s).", ctx.name, type(error).__name__)
 
 
-def needs_a_person(ctx: PipelineContext) -> list[str]:
-    """The standing notices, and these faults as they are now: with the scheduler dead, nothing has recorded them."""
-    found = faults(ctx)
+def needs_a_person(ctx: PipelineContext, state: ServingState) -> list[str]:
+    """The standing notices, and the faults as they are now: with the scheduler dead, nothing has recorded them."""
+    found, kinds = faults(ctx), set(KINDS)
+    if state.outage:
+        found["registry"] = "unreachable", str(state.outage)
+    else:
+        found |= alias_notices(ctx, state)
+        kinds |= {"registry", *NOTICE_KINDS}
     unrecorded = [text for kind, (key, text) in found.items() if key not in told(ctx.store, ctx.name, kind)]
-    if ctx.pipeline.model and ledger.read(ctx.store, ctx.name).current is None:
+    if ctx.pipeline.model and state.ledger.current is None and not state.foreign:
         unrecorded.append(no_production(ctx))
-    return [*notices.standing(ctx, lambda notice: is_outdated(notice, found)), *unrecorded]
+    return [*notices.standing(ctx, lambda notice: is_outdated(notice, found, kinds)), *unrecorded]
 
 
-def is_outdated(notice: Notice, found: dict[str, tuple[str, str]]) -> bool:
+def is_outdated(notice: Notice, found: dict[str, tuple[str, str]], kinds: Collection[str] = KINDS) -> bool:
     """Whether its fault has ended, or now has another key, as when a newer version is stale too."""
-    return notice.kind in KINDS and (notice.kind not in found or notice.key != found[notice.kind][0])
+    return notice.kind in kinds and (notice.kind not in found or notice.key != found[notice.kind][0])
 
 
 def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:

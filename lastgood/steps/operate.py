@@ -6,9 +6,9 @@ from dataclasses import replace
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
-from lastgood.registry.interface import BrokenVersionError
+from lastgood.registry.interface import CHALLENGER, BrokenVersionError
 from lastgood.steps import aliases, versions
-from lastgood.steps.aliases import ServingState
+from lastgood.steps.alias_state import ServingState
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
 from lastgood.store.ledger import Ledger, LedgerEntry
@@ -91,6 +91,11 @@ def _challenger(ctx: PipelineContext, state: ServingState, expected: VersionRef 
         raise NotWaitingError(
             f"Version {expected.version} no longer waits: it was decided on, or a newer one replaced it."
         )
+    for move in state.outside:
+        # Whoever decides may mean the version that MLflow showed, and not the one that has the alias back.
+        if move.alias == CHALLENGER and not expected:
+            moved = f"someone had moved `challenger` to version {move.entry.after.version}, and it was put back"
+            raise NotWaitingError(f"{ctx.name}: {moved}, so nothing was decided. {move.entry.reason}")
     if state.challenger is None:
         raise NotWaitingError(f"{ctx.name} has no challenger that waits, so nothing changed.")
     return state.challenger

@@ -28,7 +28,7 @@ table = sa.Table(
     sa.Column("rejected", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 
-MoveKind = Literal["retrain", "promote", "rollback", "outside", "restore", "resume", "approve", "reject"]
+MoveKind = Literal["retrain", "promote", "rollback", "outside", "restore", "resume", "approve", "reject", "challenger"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class LedgerEntry:
     held: bool = False
     """The pipeline is held from here on."""
     rejected: bool = False
-    """An outside move that Lastgood undoes, or a challenger that a person turns down. Its version has not served."""
+    """A move in MLflow that Lastgood undoes (`outside` or `challenger`), or a challenger that a person turns down."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,18 @@ class Ledger:
     entries: tuple[LedgerEntry, ...]
     pending: LedgerEntry | None = None
     """A write-ahead intent that was never confirmed: the alias may or may not have moved."""
+
+    def with_entry(self, entry: LedgerEntry) -> "Ledger":
+        """With the entry added, unless it is an undone move that is the last entry already, as after a crash."""
+        last = self.entries[-1] if self.entries else None
+        if entry.rejected and last and (last.rejected, last.kind, last.after) == (True, entry.kind, entry.after):
+            return self
+        return Ledger((*self.entries, entry))
+
+    def rejection_of(self, run_id: str) -> LedgerEntry | None:
+        """The entry in which a person rejected the run as challenger, unless it has served since."""
+        own = [one for one in self.entries if one.after.run_id == run_id and (one.kind == "reject" or not one.rejected)]
+        return own[-1] if own and own[-1].kind == "reject" else None
 
     @property
     def moves(self) -> list[LedgerEntry]:

@@ -127,6 +127,13 @@ def by_run(store: Store, pipeline: str) -> dict[str, VersionRecord]:
         return {row.run_id: VersionRecord(*row) for row in rows}
 
 
+def is_judged(store: Store, run_id: str) -> bool:
+    """Whether this store's gate has given the run a verdict, under any pipeline's name."""
+    query = sa.select(table.c.run_id).where(table.c.run_id == run_id, table.c.verdict != "unjudged")
+    with store.read() as connection:
+        return connection.scalar(query) is not None
+
+
 def runs_predicting(pipeline: str, predicts: str) -> sa.Select[Any]:
     """A subquery for the runs whose versions predict this quantity."""
     same = sa.func.coalesce(table.c.predicts, predicts) == predicts

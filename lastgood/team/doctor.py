@@ -59,9 +59,11 @@ def examine(home: Home, name: str | None = None) -> Iterator[Diagnosis]:
 def _pipeline_checks(ctx: PipelineContext, *, with_mlflow: bool) -> dict[str, Callable[[], str]]:
     checks: dict[str, Callable[[PipelineContext], str]] = {"source": _source}
     if with_mlflow and ctx.pipeline.model:
-        checks["artifacts"] = mlflow_checks.artifacts
-        checks["aliases"] = mlflow_checks.aliases
-        checks["production"] = mlflow_checks.production
+        checks["owner"] = mlflow_checks.owner
+        if _tried("owner", partial(mlflow_checks.owner, ctx)).passed:
+            checks["artifacts"] = mlflow_checks.artifacts
+            checks["aliases"] = mlflow_checks.aliases
+            checks["production"] = mlflow_checks.production
     return {check: partial(attempt, ctx) for check, attempt in checks.items()}
 
 

@@ -1,11 +1,8 @@
-"""The doctor's checks of MLflow. Each does the real thing and undoes it, since permissions cannot be asked for."""
+"""The doctor's checks of MLflow. They only read, so they cannot show that this account may write."""
 
-import secrets
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from packaging.version import Version
@@ -14,11 +11,8 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
 from lastgood.registry.connection import Connection
-from lastgood.registry.interface import PRODUCTION, BrokenVersionError
-from lastgood.registry.tracking import MlflowRegistry
-from lastgood.store import ledger
-
-PROBE = "lastgood-doctor"
+from lastgood.registry.interface import BrokenVersionError, ForeignModelError
+from lastgood.steps.alias_state import read_state
 
 
 def server(home: Home) -> str:
@@ -36,40 +30,47 @@ def server(home: Home) -> str:
     return f"MLflow {theirs} at {call.uri} accepts this account."
 
 
+def owner(ctx: PipelineContext) -> str:
+    if foreign := ctx.registry.why_foreign():
+        raise ForeignModelError(foreign)
+    return "No one else has the registered model or the experiment of this name."
+
+
 def artifacts(ctx: PipelineContext) -> str:
-    registry = MlflowRegistry(ctx.home, ctx.name)
-    remedy = f"The account needs MANAGE on the experiment {ctx.name}, and MLflow a bucket that it can write."
-    with _mended_by(remedy), registry.call(transfer=True) as client, tempfile.TemporaryDirectory() as folder:
+    call = Connection(ctx.home)
+    remedy = f"The account needs MANAGE on the experiment {ctx.name}, and MLflow a bucket that it can reach."
+    with _mended_by(remedy), call(transfer=True) as client:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-        location = client.get_experiment(registry.experiment(client)).artifact_location
+        experiment = client.get_experiment_by_name(ctx.name)
+        if experiment is None and not ctx.home.has_mlflow_server:
+            return f"They will be kept in {ctx.home.artifacts / ctx.name}."
+        # A server puts a new experiment's files beside those of its default experiment.
+        known = experiment or client.get_experiment_by_name("Default")
+        if known is None:
+            return "Not tried: the first retrain makes the experiment."
+        location = known.artifact_location
         if ctx.home.has_mlflow_server and urlsplit(location).scheme in ("", "file"):
             raise LastgoodError(
-                f"The experiment {ctx.name} keeps its files in {location}, on whichever machine runs the task. "
-                "Start MLflow with --serve-artifacts, and rename the experiment so that a new one is made."
+                f"The experiment {known.name} keeps its files in {location}, on whichever machine runs the task. "
+                "Have the server place them (--serve-artifacts), and rename the experiment so that a new one is made."
             )
-        probe = Path(folder, f"{PROBE}-{secrets.token_hex(4)}")
-        probe.write_text(PROBE)
-        files = get_artifact_repository(f"{location}/{PROBE}/artifacts", registry.call.uri)
-        files.log_artifact(str(probe))
-        probe.unlink()
-        files.download_artifacts(probe.name, folder)
-        files.delete_artifacts(probe.name)
-    return f"Files can be written, read and deleted in {location}."
+        get_artifact_repository(location, call.uri).list_artifacts()
+    return f"Files in {location} can be listed. Writing was not tried."
 
 
 def aliases(ctx: PipelineContext) -> str:
-    version = ctx.registry.version_of(PRODUCTION)
-    if version is None:
-        return "Not tried: no version has an alias yet."
-    with _mended_by(f"The account needs MANAGE on the registered model {ctx.name}."):
-        ctx.registry.set_alias(PROBE, version.version)
-        ctx.registry.delete_alias(PROBE)
-    return "This account may move them."
+    state = read_state(ctx)
+    if state.outage:
+        raise state.outage
+    if undone := [move.sentence for move in state.outside if move.entry.rejected]:
+        raise LastgoodError(" ".join(undone))
+    return " ".join(move.sentence for move in state.outside) or "No one has moved them in MLflow since the last run."
 
 
 def production(ctx: PipelineContext) -> str:
-    version, recorded = ctx.registry.version_of(PRODUCTION), ledger.read(ctx.store, ctx.name).current
+    state = read_state(ctx)
+    version, recorded = state.production, state.ledger.current
     if version is None:
         if recorded is None:
             return f"None yet. `lastgood train {ctx.name}` makes the first."

@@ -20,8 +20,8 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.home import Home
 from lastgood.pipeline.load import load, pipeline_files
-from lastgood.registry.connection import Connection, ignoring
-from lastgood.registry.tracking import MISSING
+from lastgood.registry.connection import MISSING, Connection, ignoring
+from lastgood.registry.ownership import OWNER_RUN
 from lastgood.sources import s3
 from lastgood.steps import operate
 from lastgood.steps.aliases import resolve_production
@@ -118,7 +118,7 @@ def _own_model(team: Home) -> Iterator[None]:
 
 def _remove_model(team: Home) -> None:
     call = Connection(team)
-    with call() as client:
+    with call.unguarded() as client:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
         with ignoring(MISSING):
@@ -127,6 +127,9 @@ def _remove_model(team: Home) -> None:
         if experiment is not None and experiment.lifecycle_stage == "active":
             for run in client.search_runs([experiment.experiment_id]):
                 get_artifact_repository(run.info.artifact_uri, call.uri).delete_artifacts()
+            # Each smoke test has a new store.
+            if OWNER_RUN in experiment.tags:
+                client.delete_experiment_tag(experiment.experiment_id, OWNER_RUN)
             client.delete_experiment(experiment.experiment_id)
 
 

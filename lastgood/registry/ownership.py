@@ -1,0 +1,181 @@
+"""Which store a registered model belongs to. Every write to MLflow gets its client here, once that is settled.
+
+The model and its experiment are tagged with the id of an MLflow run: the one that made or adopted the model. The owner
+is the store that has this run on record. So there is no key to lose, and a backup or a moved home owns what it owned.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import sqlalchemy as sa
+
+from lastgood.errors import UnavailableError
+from lastgood.home import Links
+from lastgood.registry.connection import MISSING, Connection, every, ignoring
+from lastgood.registry.interface import ForeignModelError
+from lastgood.store import digests, versions
+from lastgood.store.database import Store
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+OWNER_RUN = "lastgood.owner_run"
+# Where the owner was last seen. It tells a copy of a home from a home that has moved.
+OWNER_STORE = "lastgood.owner_store"
+SOURCE_TAGS = {"mlflow.source.name": "lastgood"}
+ABOUT = "Trained, gated and promoted by Lastgood."
+
+
+@dataclass(frozen=True)
+class Finding:
+    objection: str | None = None
+    """Why this store is not the owner."""
+    untagged_run: str | None = None
+    """The run that shows this store to be the owner, if the model's tags do not say so yet."""
+
+
+class Ownership:
+    def __init__(self, call: Connection, name: str, store: Store | None) -> None:
+        self._call = call
+        self._name = name
+        self._store = store
+        self._finding: Finding | None = None
+
+    def why_foreign(self) -> str | None:
+        """Look afresh, and write nothing. The writes that follow go by what is found."""
+        with self._call() as client:
+            self._finding = self._find(client)
+        if self._finding.objection is None:
+            return None
+        name = self._name
+        return (
+            f"{name}: in MLflow at {self._call.address}, {self._finding.objection}, so this home changes nothing "
+            f"there. To work apart, give the pipeline's file another name or use another MLFLOW_TRACKING_URI. If this "
+            f"home is to take the model over, as after a lost store, run `lastgood adopt {name}`."
+        )
+
+    def claim(self) -> None:
+        """Raise ForeignModelError unless this store may write, and tag a model that is its own and does not say so."""
+        if (self._finding is None or self._finding.objection) and (why := self.why_foreign()):
+            raise ForeignModelError(why)
+        if self._finding and self._finding.untagged_run:
+            self.take_over(self._finding.untagged_run)
+
+    @contextmanager
+    def writing(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
+        """The client that can write, for one block of calls. Raises ForeignModelError."""
+        self.claim()
+        with self._call.unguarded(transfer=transfer) as client:
+            yield client
+
+    def make_model(self, run_id: str) -> None:
+        """Make the registered model if there is none, in the name of a run that the store has on record.
+
+        MLflow lets only one of two homes that race for the name have it, and stores the tags in the same transaction.
+        """
+        self._finding = None
+        with self.writing() as client:
+            if client.search_registered_models(f"name = '{self._name}'"):
+                experiment = None
+            else:
+                experiment = client.get_run(run_id).info.experiment_id
+                with ignoring("RESOURCE_ALREADY_EXISTS"):
+                    client.create_registered_model(self._name, self._tags(run_id), _description(experiment))
+        self._finding = None
+        self.claim()
+        if experiment:
+            self.take_over(run_id)
+
+    def take_over(self, run_id: str) -> None:
+        """Tag the experiment and the model, as far as they exist, whoever had them."""
+        with self._call.unguarded() as client:
+            experiment = client.get_experiment_by_name(self._name)
+            for key, value in self._tags(run_id).items():
+                if experiment and experiment.lifecycle_stage == "active":
+                    client.set_experiment_tag(experiment.experiment_id, key, value)
+                with ignoring(MISSING):
+                    client.set_registered_model_tag(self._name, key, value)
+        self._finding = Finding()
+
+    def _tags(self, run_id: str) -> dict[str, str]:
+        return {OWNER_RUN: run_id, OWNER_STORE: _place_of(self._store) if self._store else ""}
+
+    def _find(self, client: MlflowClient) -> Finding:
+        with ignoring(MISSING):
+            model = client.get_registered_model(self._name)
+            what = f"the registered model {self._name}"
+            if OWNER_RUN in model.tags:
+                return self._by_tags(what, model.tags)
+            first_run = self._first_run(client)
+            if first_run and self._has_on_record(self._store, first_run):
+                return Finding(untagged_run=first_run)
+            if first_run is not None or ABOUT not in (model.description or ""):
+                return Finding(f"{what} was not made with this home's store")
+        return self._by_experiment(client)
+
+    def _first_run(self, client: MlflowClient) -> str | None:
+        """The run of an untagged model's first version. Orphans count last, since 0.1.0 did not record them."""
+        entries = every(client.search_model_versions, f"name = '{self._name}'", max_results=1000)
+        ranked = sorted(entries, key=lambda one: (one.tags.get("verdict") in ("orphan", "unjudged"), int(one.version)))
+        return (ranked[0].run_id or "") if ranked else None
+
+    def _by_experiment(self, client: MlflowClient) -> Finding:
+        """While there is no model, as before a first retrain or once it is deleted, the experiment decides."""
+        from mlflow.entities import ViewType
+
+        experiment, what = client.get_experiment_by_name(self._name), f"the experiment {self._name}"
+        if experiment is None:
+            return Finding()
+        if OWNER_RUN in experiment.tags:
+            return self._by_tags(what, experiment.tags)
+        ids, by_lastgood = [experiment.experiment_id], "tags.`mlflow.source.name` = 'lastgood'"
+        if client.search_runs(ids, "", ViewType.ALL, 1) and not client.search_runs(ids, by_lastgood, ViewType.ALL, 1):
+            return Finding(f"{what} holds only runs that Lastgood did not make")
+        return Finding()
+
+    def _by_tags(self, what: str, tags: Mapping[str, str]) -> Finding:
+        run_id, place = tags[OWNER_RUN], tags.get(OWNER_STORE, "")
+        if self._store is None or not self._has_on_record(self._store, run_id):
+            return Finding(f"{what} belongs to another store, last seen at {place}")
+        if place == _place_of(self._store):
+            return Finding()
+        # A copy of a home that uses its own MLflow database has a copy of the model too.
+        if self._call.uri != self._call.home.local_tracking_uri and self._is_still_at(Path(place), run_id):
+            return Finding(f"{what} belongs to the store at {place}, of which this home's is a copy")
+        return Finding(untagged_run=run_id)
+
+    def _is_still_at(self, file: Path, run_id: str) -> bool:
+        """Whether the owner's SQLite file is on this machine, and is not the one that this home has open."""
+        assert self._store is not None
+        try:
+            if not file.is_file() or (self._store.is_sqlite and file.samefile(_place_of(self._store))):
+                return False
+            url = sa.URL.create("sqlite", database=file.as_uri(), query={"mode": "ro", "uri": "true"})
+            return self._has_on_record(Store(sa.create_engine(url, poolclass=sa.NullPool)), run_id)
+        except (OSError, ValueError, UnavailableError, sa.exc.DatabaseError):
+            # Such as a home that only another user may enter.
+            return True
+
+    def _has_on_record(self, store: Store | None, run_id: str) -> bool:
+        """A store notes versions that it merely saw, but has a digest or a verdict only of those that it made."""
+        if store is None:
+            return False
+        if digests.get(store, run_id) is not None:
+            return True
+        return versions.is_judged(store, run_id)
+
+
+def _place_of(store: Store) -> str:
+    """Its file, or its server and database, without the account."""
+    url = store.engine.url
+    return str(Path(url.database or "").resolve()) if store.is_sqlite else f"postgresql://{url.host}/{url.database}"
+
+
+def _description(experiment_id: str) -> str:
+    # A bare fragment, which holds at any address of MLflow.
+    return f"{ABOUT} See [its runs]({Links(mlflow='').runs(experiment_id).removeprefix('/')})."
