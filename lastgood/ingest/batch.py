@@ -94,7 +94,7 @@ def _as_one_table(files: list[SmallFile], reader: DeliveryReader, wanted: Collec
         rows = reader.convert(cells)
     except LastgoodError:
         return None
-    if rows.faults or rows.warnings or reader.shape != settled:
+    if rows.faults or rows.warnings or replace(reader.shape, categories=settled.categories) != settled:
         return None
     starts = np.cumsum(counts) - counts
     table = rows.table.set_column(rows.table.column_names.index(LINE), LINE, [cells.lines - starts[owners]])

@@ -1,10 +1,11 @@
 """The role that a pipeline's settings give each column, by case-folded name."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.file import Pipeline
-from lastgood.pipeline.source import SOURCE_SERIES
+from lastgood.pipeline.source import SOURCE_SERIES, Join
 from lastgood.sources.names import mentions
 from lastgood_training.settings import TIME, fold
 
@@ -25,6 +26,13 @@ class Layout:
     features: set[str]
     takes_labels: bool
     """The rows are predicted one by one over time, so their labels may come in files of their own."""
+    booleans: set[str]
+    """The columns that `source.types` calls boolean. They are stored as text."""
+    identifying: set[str]
+    """The columns that rows are matched by, whose values are never respelled."""
+    spellings: str
+    """`source.spellings`, or else "ask"."""
+    is_join: bool
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Layout":
@@ -43,7 +51,8 @@ class Layout:
         on = [fold(name) for join in source.join.values() for name in join.on]
         kinds = {name: "text" for name in (*key, series, *on) if name and name not in features}
         kinds |= {fold(name): "number" for check in pipeline.checks if check.has_range for name in check.column}
-        kinds |= {fold(name): kind for name, kind in source.types.items()}
+        booleans = {fold(name) for name, kind in source.types.items() if kind == "boolean"}
+        kinds |= {fold(name): kind for name, kind in source.types.items()} | dict.fromkeys(booleans, "text")
         if series:
             kinds |= dict.fromkeys([series, *joined], "text")
         if model and target and model.task != "classification":
@@ -52,7 +61,29 @@ class Layout:
             kinds[TIME] = "timestamp"
         named = {fold(name) for where, name in mentions(pipeline) if where != "source.time"} - (set(parts) - features)
         checked = {fold(name) for check in pipeline.checks for name in check.column}
-        return cls(parts, series, joined, key, target, named | checked, kinds, features, pipeline.predicts_timed_rows)
+        is_join = isinstance(source, Join)
+        return cls(
+            time_parts=parts,
+            series=series,
+            series_parts=joined,
+            key=key,
+            target=target,
+            named=named | checked,
+            kinds=kinds,
+            features=features,
+            takes_labels=pipeline.predicts_timed_rows,
+            booleans=booleans,
+            identifying={*key, *parts, *joined, *on},
+            # A join does not know which of its columns are used, so it halts for none.
+            spellings=source.spellings or ("keep" if is_join else "ask"),
+            is_join=is_join,
+        )
+
+    def spelling_rules(self, columns: Iterable[str]) -> dict[str, str]:
+        """Return "boolean", "merge", "keep" or "ask" for each of these columns that may hold labels or categories."""
+        used = (name for name in columns if self.is_join or name in self.features or name == self.target)
+        rules = {name: self.spellings for name in used if name not in self.identifying}
+        return rules | {name: "boolean" for name in self.booleans if self.kinds[name] == "text"}
 
     @property
     def keyed_by_time(self) -> bool:

@@ -32,6 +32,9 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
     revision, before = load_shape(connection, pipeline.name)
     accepted = [entry for entry in plan.entries if entry.accepted_days]
     shape = replace(plan.shape, kinds=with_kinds(plan.shape.kinds, *(entry.kinds for entry in accepted)))
+    if any(entry.faults for entry in plan.entries):
+        # Halted rows settle no spelling. A column that is left out here is found again from the published rows.
+        shape.categories = {name: one for name, one in shape.categories.items() if before.categories.get(name) == one}
     writer = _Writer(connection, pipeline, revision + 1, before, shape)
     days = len(set().union(*draft.accepted().values()))
     for batch in draft.merged():

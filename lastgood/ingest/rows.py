@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from lastgood.errors import UsageError
 from lastgood.ingest import series
+from lastgood.ingest.categories import Categories
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Fault, with_kinds
 from lastgood.pipeline.file import Pipeline
@@ -47,7 +48,18 @@ class Converter:
     earlier_mark: str | None = None
     missing_in: Callable[[str], Collection[str]] = lambda _: ()
     """Each column's codes for an empty number."""
+    categories: Categories = field(default_factory=Categories)
+    date_orders: dict[str, str] = field(default_factory=dict)
+    """As in `Shape`. It gains what the cells settle."""
     _readings: dict[str, numbers.Readings] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> "Converter":
+        """With the pipeline's settings, and with what earlier deliveries have settled in `shape`."""
+        source, categories = pipeline.source, Categories(layout.spelling_rules(cells.columns), shape.categories)
+        return cls(
+            cells, pipeline.zone, source.decimal, shape.decimal, source.missing_in, categories, shape.date_orders
+        )
 
     def kind(self, name: str) -> str:
         return self.cells.kinds.get(name) or numbers.kind_of(
@@ -89,12 +101,18 @@ class Converter:
 
     def _numbers(self, name: str, inferred: bool) -> Values:
         column, readings = self.cells.columns[name], self.readings(name)
+        may_be_flags = self.categories.applies_to(name)
+        if may_be_flags and not (readings.readable | column.blank).all():
+            column = self.categories.with_digits(name, column)
+            readings = numbers.Readings.of(column)
         mark = self._mark_for(name) if readings.two_ways.any() else "."
         empty = column.blank | numbers.spelled_as(column, readings, self.missing_in(name))
         unread = ~readings.readable & ~empty
         no_value = column.matching(numbers.NO_VALUE) & unread if unread.any() else unread.copy()
         if inferred:
             unread |= column.matching(numbers.CODE) & ~empty
+        if may_be_flags:
+            self.categories.note_numbers(name, readings.numbers(mark)[~unread & ~empty])
         return Values(
             pa.array(readings.numbers(mark), mask=unread | empty).take(column.codes),
             self.flaw(name, unread & ~no_value, "is not a number"),
@@ -126,11 +144,21 @@ class Converter:
         values = pc.replace_substring(pc.replace_substring(column.values, "\r\n", "\n"), "\xa0", " ")
         values = pc.utf8_normalize(values, "NFC")
         values = pc.if_else(column.blank | wrong, None, values)
-        return Values(values.take(column.codes), self.flaw(name, wrong, "is not text"))
+        problems: dict[int, str] = {}
+        if self.categories.applies_to(name):
+            values, problems = self.categories.respell(name, values, column.counts)
+            wrong = wrong | np.isin(np.arange(len(wrong)), list(problems))
+
+        def describe(row: int) -> str:
+            return _describe(self.cells.headers[name], column.cell(row), problems.get(column.codes[row], "is not text"))
+
+        return Values(values.take(column.codes), Flaw(column.rows_where(wrong), describe))
 
     def _times(self, name: str, kind: str) -> Values:
         column = self.cells.columns[name]
-        parsed = times.parse(column, self.zone)
+        parsed = times.parse(column, self.zone, order=self.date_orders.get(name))
+        if parsed.order:
+            self.date_orders[name] = parsed.order
         unread = parsed.days == NEVER
         counts = np.where(unread, 0, parsed.days).astype(np.int32) if kind == "date" else parsed.moments
         values = pa.array(counts, mask=unread).cast(TYPES[kind])
@@ -167,7 +195,7 @@ class Rows:
 
 def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_labels: bool = False) -> Rows:
     """What the block settles about kinds and spellings is added to `shape`."""
-    converter = Converter(cells, pipeline.zone, pipeline.source.decimal, shape.decimal, pipeline.source.missing_in)
+    converter = Converter.of(cells, pipeline, layout, shape)
     flaws, arrays, kinds, warnings = list(cells.flaws), {}, {}, {}
     days: Ints = np.zeros(len(cells.lines), np.int64)
     repeats, placeholders = days, np.zeros(len(days), bool)
@@ -175,7 +203,7 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
         days = np.full(len(days), UNDATED)
         arrays[TIME], kinds[TIME] = pa.nulls(len(days), TYPES["timestamp"]), "timestamp"
     elif layout.time_parts:
-        moments, days, repeats, skipped = _times(converter, pipeline, layout, shape, flaws)
+        moments, days, repeats, skipped = row_times(converter, pipeline, layout, shape, flaws)
         placeholders[skipped.rows] = True
         if len(skipped.rows):
             warnings["skipped"] = _first(cells, skipped, ". Such rows are left out if they are empty or zero")
@@ -274,7 +302,7 @@ def _is_long(converter: Converter, name: str) -> bool:
     return bool(converter.cells.columns[name].matching(r"\d{5}").any())
 
 
-def _times(
+def row_times(
     converter: Converter, pipeline: Pipeline, layout: Layout, shape: Shape, flaws: list[Flaw]
 ) -> tuple[Ints, Ints, Ints, Flaw]:
     """Each row's moment, day and repeat, and the rows that only hold the place of a time that the clocks skipped."""

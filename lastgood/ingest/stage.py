@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.ingest import batch, reshape
+from lastgood.ingest import batch, categories, reshape
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry, Fault, Plan
 from lastgood.ingest.reader import DeliveryReader
@@ -40,7 +40,14 @@ def stage(ctx: PipelineContext, name: str, survey: Survey, afresh: bool, progres
     with ctx.store.write() as connection:
         staging.clear_rows(connection, name)
         staging.save_plan(connection, name, ctx.name, None)
-    shape = Shape(seen=survey.shape.seen) if afresh else survey.shape
+    with ctx.store.read() as connection:
+        # New settings may have changed a column's kind, so its values are found again.
+        stored = replace(survey.shape, categories={}) if survey.changed_settings else survey.shape
+        known = categories.published_categories(connection, ctx.pipeline, stored)
+    shape = replace(survey.shape, categories=known)
+    if afresh:
+        known = categories.for_a_new_table(known, merges=ctx.pipeline.source.spellings == "merge")
+        shape = Shape(seen=survey.shape.seen, categories=known)
     plan = Plan(survey.revision, survey.rules, deepcopy(shape), afresh)
     _Stager(ctx, survey, plan, staging.RowWriter(ctx.store, name), deepcopy(shape), progress).run()
     return plan
@@ -201,6 +208,7 @@ class _Stager:
         reader = replace(self._reader(waiting[0].entry, deepcopy(self.shape)), headers={})
         if found := batch.converted([one.file for one in waiting], reader, {*self.spelled, *self.shape.seen}):
             self.headers |= reader.headers
+            self.shape.categories = reader.shape.categories
             for one, rows in zip(waiting, found, strict=True):
                 self._reader(one.entry, self.shape).write(rows)
                 self._add(one.entry)
@@ -284,7 +292,7 @@ class _Stager:
         with open_blocks(file, name, pipeline.source, {*self.spelled, *shape.seen}) as blocks:
             if entry.record.ending == "waiting":
                 blocks[-1] = Block(partial(_without_last_row, blocks[-1], entry))
-            blocks = [self.transform.block(blocks, entry)] if self.transform else blocks
+            blocks = [self.transform.block(blocks, entry, shape.transform_inputs)] if self.transform else blocks
             progress = self.progress if self.survey.listing.growing else silent
             self._reader(entry, shape).stage(reshape.in_long_form(blocks, pipeline, name), progress)
 

@@ -76,7 +76,7 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
         join_shapes = [load_shape(connection, name)[1] for name in joins]
         join_files = {file for name in joins for file in load_records(connection, name)}
     source, settings = ctx.pipeline.source, _settings(ctx)
-    lookups = {name: _lookup(ctx, name, path) for name, path in source.lookups.items()}
+    lookups = find_lookups(ctx)
     since = None
     if source.url:
         from lastgood.sources.database import list_query, takes_since
@@ -149,7 +149,7 @@ def _settings(ctx: PipelineContext) -> dict[str, str]:
     """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
     source, model = ctx.pipeline.source, ctx.pipeline.model
     key = [list(map(fold, names)) for names in (source.time, source.key, source.series_columns or [""])]
-    cells = source.model_dump(include={"duplicates", "types", "decimal", "missing"}, exclude_defaults=True)
+    cells = source.model_dump(include={"duplicates", "types", "decimal", "missing", "spellings"}, exclude_defaults=True)
     # Left out where they are not set, so that the digests of earlier releases still match.
     shape = [source.layout, source.aggregate] if source.layout == "wide" or source.aggregate else []
     step = [source.frequency] if source.aggregate or source.marks != "start" else []
@@ -159,6 +159,10 @@ def _settings(ctx: PipelineContext) -> dict[str, str]:
         "rows": _digest(source.time_format, source.sheet, source.encoding, transform_text(ctx), source.params, *shape),
         "values": _digest(cells, sorted(spellings(ctx.pipeline)), model and (fold(model.target), model.task)),
     }
+
+
+def find_lookups(ctx: PipelineContext) -> dict[str, Delivery]:
+    return {name: _lookup(ctx, name, path) for name, path in ctx.pipeline.source.lookups.items()}
 
 
 def _lookup(ctx: PipelineContext, name: str, path: str) -> Delivery:

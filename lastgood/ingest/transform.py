@@ -52,11 +52,14 @@ class Transform:
             checks.connect_duckdb(pipeline.source.timezone) if is_sql else _function(pipeline, text),
         )
 
-    def block(self, blocks: list[Block], entry: Entry) -> Block:
-        given, unit = _table(self.pipeline, blocks)
+    def block(self, blocks: list[Block], entry: Entry, inputs: dict[str, str] | None = None) -> Block:
+        """Transform a whole delivery. `inputs` gains the kinds of its columns."""
+        given, unit, kinds = _table(self.pipeline, blocks)
+        if inputs is not None:
+            inputs |= with_kinds(inputs, kinds)
         if not len(given):
             return Block(lambda: Cells.without_rows([]))
-        result = self._python(given) if callable(self.runner) else self._sql(given)
+        result = self._apply(given)
         if len(result) < len(given):
             entry.warnings["transform"] = f": {self._file} made {len(result):,} rows of its {len(given):,}."
         if LINE in result.column_names and result[LINE].type in (pa.int64(), pa.float64()):
@@ -66,6 +69,13 @@ class Transform:
         found = cells.from_table(result, lines, unit)
         texts = [field.name for field in result.schema if field.type in (pa.string(), pa.large_string())]
         return Block(lambda: replace(found, kinds=found.kinds | {fold(name): "text" for name in texts}))
+
+    def of_cells(self, given: Cells) -> pa.Table:
+        """Transform rows that are in no delivery."""
+        return self._apply(_table(self.pipeline, [Block(lambda: given)])[0])
+
+    def _apply(self, rows: pa.Table) -> pa.Table:
+        return self._python(rows) if callable(self.runner) else self._sql(rows)
 
     @property
     def _file(self) -> str:
@@ -118,11 +128,11 @@ def _where(file: str, error: Exception) -> str:
     return f"{file}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
 
 
-def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str]:
-    """All of a file, with numbers as numbers and each row's line in `_line`; and what its lines are called."""
+def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str, dict[str, str]]:
+    """Return all of a file as typed columns and `_line`, what its lines are called, and the columns' kinds."""
     source, tables = pipeline.source, []
     stated = {fold(name): "text" for name in (*source.key, *source.series_columns)}
-    stated |= {fold(name): kind for name, kind in source.types.items()}
+    stated |= {fold(name): "text" if kind == "boolean" else kind for name, kind in source.types.items()}
     kinds: dict[str, str] = {}
     size = 0
     for block in blocks:
@@ -140,7 +150,7 @@ def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str]:
             raise UnreadableError(f"is over the limit of {limits.CELLS_IN_MEMORY:,} cells for a transform. Split it.")
     schema = packed.schema_of(kinds).append(pa.field(LINE, pa.int64()))
     table = pa.concat_tables([packed.conform(table, schema) for table in tables])
-    return pa.table([_whole_as_integers(column) for column in table.columns], table.column_names), found.unit
+    return pa.table([_whole_as_integers(column) for column in table.columns], table.column_names), found.unit, kinds
 
 
 def _whole_as_integers(column: pa.ChunkedArray) -> pa.ChunkedArray:

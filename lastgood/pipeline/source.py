@@ -58,7 +58,8 @@ class Source(Section):
     duplicates: Literal["refuse", "first", "last"] = "refuse"
     ready_by: str = "06:00"
     schedule: Schedule | None = None
-    types: dict[str, Literal["number", "text", "date", "timestamp"]] = Field(default_factory=dict)
+    types: dict[str, Literal["number", "text", "boolean", "date", "timestamp"]] = Field(default_factory=dict)
+    spellings: Literal["merge", "keep"] | None = None
     decimal: Literal[".", ","] | None = None
     missing: Names | dict[str, Names] = ()
     encoding: str | None = None

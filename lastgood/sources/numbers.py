@@ -91,8 +91,11 @@ def spelled_as(column: Column, readings: Readings, codes: Collection[str]) -> Ma
     if not codes:
         return np.zeros(len(column.values), bool)
     found = np.asarray(pc.is_in(pc.utf8_lower(column.values), pa.array([code.strip().lower() for code in codes])))
-    given = [float(code.replace(",", ".")) for code in codes if re.fullmatch(r"-?\d+([.,]\d+)?([eE]\+?\d+)?", code)]
-    return np.asarray(found | np.isin(readings.likeliest, given))
+    return np.asarray(found | np.isin(readings.likeliest, numbers_among(codes)))
+
+
+def numbers_among(codes: Collection[str]) -> list[float]:
+    return [float(code.replace(",", ".")) for code in codes if re.fullmatch(r"-?\d+([.,]\d+)?([eE]\+?\d+)?", code)]
 
 
 def sentinels(readings: Readings) -> Mask:

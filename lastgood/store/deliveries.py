@@ -97,6 +97,12 @@ class Shape:
     """The last that was given to a delivery's rows."""
     joined: dict[str, list[str]] = field(default_factory=dict)
     """For each series whose values hold a "/" themselves, the values that its name was joined from."""
+    date_orders: dict[str, str] = field(default_factory=dict)
+    """As `date_order`, for each other column of dates."""
+    categories: dict[str, list[str] | None] = field(default_factory=dict)
+    """The values of the target and of each feature, as they were first published. None where they are no categories."""
+    transform_inputs: dict[str, str] = field(default_factory=dict)
+    """The kind of each column that `source.transform` has been given."""
 
 
 def load_records(connection: sa.Connection, pipeline: str) -> dict[str, Record]:

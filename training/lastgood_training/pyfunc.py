@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
+from lastgood_training.booleans import WORDS, boolean_spellings
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.settings import TIME, Settings, UnusableRowsError, fold
@@ -38,6 +39,10 @@ def predict_given(model: TrainedModel, given: pd.DataFrame) -> pd.DataFrame:
     """Predict the rows whose target is empty, in a frame as a caller has it."""
     metadata = model.metadata
     rows = _as_published(given.reset_index(drop=True), metadata.settings, metadata.text_features)
+    for name, known in metadata.categories.items():
+        if spelled := boolean_spellings(sorted(known)) if known else {}:
+            cells = rows[name]
+            rows[name] = cells.where(cells.isin(known), cells.str.lower().map(spelled).fillna(cells)).astype("str")
     predicted = problem_of(metadata.settings).predict(model, rows)
     return predicted.set_axis(given.index[predicted.index])
 
@@ -85,10 +90,16 @@ def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[s
             if name == TIME and settings.timed:
                 rows[name] = _times(rows, settings)
             else:
-                rows[name] = _text(rows[name]) if name in text else pd.to_numeric(rows[name]).astype(float)
+                rows[name] = _text(rows[name]) if name in text else _numbers(rows[name])
         except (ValueError, TypeError) as error:
             raise UnusableRowsError(f"Column `{name}` cannot be read: {error}") from None
     return rows
+
+
+def _numbers(values: pd.Series) -> pd.Series:
+    if not pd.api.types.is_numeric_dtype(values):
+        values = values.map(lambda cell: float(WORDS[word]) if (word := str(cell).lower()) in WORDS else cell)
+    return pd.to_numeric(values).astype(float)
 
 
 def _text(values: pd.Series) -> pd.Series:

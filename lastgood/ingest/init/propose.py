@@ -89,7 +89,10 @@ def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
     wants_rows = bool(source.key or options.features or options.task or options.time_marks)
     found = shapes.Finder(root, sample, source, options.target, bool(options.horizon), wants_rows).find()
     proposal = _propose(root, found.source, replace(options, target=found.target), found.sample)
-    return replace(proposal, **found.proposed, notes=[*filter(None, [found.note]), *proposal.notes])
+    types = proposal.types | found.proposed.get("types", {})
+    return replace(
+        proposal, **(found.proposed | {"types": types}), notes=[*filter(None, [found.note]), *proposal.notes]
+    )
 
 
 def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -> Proposal:
@@ -129,7 +132,9 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
     proposal.task = options.task or ("classification" if is_class else "regression")
     proposal.key, proposal.features = list(map(sample.spelled, key)), list(map(sample.spelled, features))
     proposal.left_out = {sample.spelled(name): reason for name, reason in reasons.items() if name not in attributes}
-    proposal.checks = _checks(sample, target, [name for name in features if name not in attributes], proposal.task)
+    booleans = [name for name in (target, *features) if name not in axes.columns and _is_boolean(sample, name)]
+    proposal.types = {sample.spelled(name): "boolean" for name in booleans}
+    proposal.checks = [] if target in booleans else _checks(sample, target, proposal.task)
     _propose_tidying(proposal, sample, source)
     if axes.clock:
         _propose_time(proposal, sample, axes.clock, options.time_marks, axes.is_forecast)
@@ -255,7 +260,14 @@ def _propose_timed_rows(proposal: Proposal, newest: Sample, source: Source) -> N
         proposal.notes.append("The data does not show that labels come late. If they do, set `source.delay`.")
 
 
-def _checks(sample: Sample, target: str, features: list[str], task: str) -> list[str]:
+def _is_boolean(sample: Sample, name: str) -> bool:
+    """Whether it holds only true and false, or only yes and no in more than one letter case."""
+    values = sample.frame[name].dropna().unique()
+    words = {str(value).lower() for value in values[: FEW_VALUES + 1]}
+    return words == {"true", "false"} or (words == {"yes", "no"} and len(values) > len(words))
+
+
+def _checks(sample: Sample, target: str, task: str) -> list[str]:
     """Only a count below zero halts: a sample cannot tell what else is impossible."""
     checks, values, name = [], sample.frame[target].dropna(), yaml_scalar(sample.spelled(target))
     if task == "regression" and target in sample.numbers and len(values):
@@ -263,12 +275,9 @@ def _checks(sample: Sample, target: str, features: list[str], task: str) -> list
             checks.append(f"{{column: {name}, min: 0}}")
         if values.max() > 0:
             checks.append(f"{{column: {name}, max: {spell(float(f'{values.max() * 10:.1g}'))}, on_failure: warn}}")
-    for column in [target, *features]:
-        seen = sorted(sample.frame[column].dropna().unique())
-        if column not in sample.numbers and 0 < len(seen) <= FEW_VALUES:
-            checks.append(
-                f"{{column: {yaml_scalar(sample.spelled(column))}, allowed: {yaml_list(seen)}, on_failure: warn}}"
-            )
+    # A feature's values may be people's names, so only the classes are written into the file.
+    if target not in sample.numbers and 0 < len(classes := sorted(values.unique())) <= FEW_VALUES:
+        checks.append(f"{{column: {name}, allowed: {yaml_list(classes)}, on_failure: warn}}")
     return checks
 
 
