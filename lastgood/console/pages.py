@@ -84,10 +84,10 @@ def front_page(ctx: PipelineContext, found: Summary) -> dict[str, Any]:
     return {"data": data.read(ctx)}
 
 
-def quality_page(ctx: PipelineContext, found: Summary) -> dict[str, Any]:
+def quality_page(ctx: PipelineContext, found: Summary, *, anonymous: bool = False) -> dict[str, Any]:
     """Rows without a time are never scored by day, so production's holdout stands in."""
     if ctx.pipeline.timed:
-        return {"labelled": rows.labelled(ctx), "drift": drift.by_feature(ctx)}
+        return {"labelled": rows.labelled(ctx), "drift": drift.by_feature(ctx, anonymous=anonymous)}
     try:
         return {"labelled": found.serving.production and rows.held_out(ctx, found.serving.production)}
     except UnavailableError as error:

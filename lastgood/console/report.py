@@ -1,25 +1,43 @@
-"""The console's views of one pipeline as a single HTML file, which asks for nothing from outside."""
+"""The console's views of one pipeline as a single HTML file, which asks for nothing from outside.
+
+The file is passed on to people who have no login, so it quotes no cell and names no text value of a feature.
+"""
 
 import base64
 import hashlib
+import re
+from dataclasses import replace
 from datetime import date
 
 from markupsafe import Markup
 
+from lastgood.alerts.notices import title_of
 from lastgood.console import data, incidents, pages, summary, versions
 from lastgood.context import PipelineContext
+from lastgood.redaction import without_values
+from lastgood_scoring.findings import watch_of
 
 INCIDENTS_CHARTED = 5
+# The kinds of notice whose text holds whole rows, or an error of any library.
+QUOTING_ROWS = {
+    "halt",
+    "join_halt",
+    "check_warning",
+    "retrain_failed",
+    "candidate_failed",
+    "run_failed",
+    "output_failed",
+}
 
 
 def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> str:
     """`replayed` are the first and last day of the replay that `ctx` is the result of."""
-    found = summary.summarise(ctx, live=replayed is None)
+    found = _anonymous(summary.summarise(ctx, live=replayed is None))
     values = pages.front_page(ctx, found)
     if forecasts := values.get("forecasts"):
         values |= {"leads": forecasts.leads(values["curve"].last), "features": data.features(ctx, forecasts.now)}
     if pages.kind_of(ctx) in pages.ROW_KINDS:
-        values |= pages.quality_page(ctx, found)
+        values |= pages.quality_page(ctx, found, anonymous=True)
     if replayed is None and "data" not in values:
         values["data"] = data.read(ctx)
     newest = found.incidents[::-1][:INCIDENTS_CHARTED]
@@ -33,9 +51,31 @@ def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> s
         **values,
         summary=found,
         replayed=replayed,
-        incident_views=[incidents.read(ctx, incident, found.serving.ledger) for incident in newest],
+        incident_views=[incidents.read(ctx, incident, found.serving.ledger, anonymous=True) for incident in newest],
         versions=versions.listed(ctx, found.serving)[: versions.PAGE],
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=Markup(style),
     )
+
+
+def _anonymous(found: summary.Summary) -> summary.Summary:
+    def masked(need: summary.Need) -> summary.Need:
+        pointer = f"Notice: {title_of(need.kind)}. `lastgood status {found.name}` and the console give the details."
+        return replace(need, text=pointer if need.kind in QUOTING_ROWS else _without_cells(need.text))
+
+    return replace(
+        found,
+        needs=list(map(masked, found.needs)),
+        acknowledged=list(map(masked, found.acknowledged)),
+        incidents=[
+            replace(one, evidence=_without_cells(one.evidence)) if watch_of(one.cause) == "features" else one
+            for one in found.incidents
+        ],
+        days=[replace(day, note=_without_cells(day.note)) for day in found.days],
+    )
+
+
+def _without_cells(evidence: str) -> str:
+    """Text is quoted. Only a list of new values names single numbers."""
+    return re.sub(r"(new values in \d+% of rows): .*?\.(?=\s|$)", r"\1.", without_values(evidence))

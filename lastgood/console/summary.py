@@ -64,6 +64,8 @@ class Need:
     acknowledgeable: bool = True
     headline: str = "Needs a person"
     """The pipeline's state, when this is its most urgent need."""
+    kind: str = ""
+    """That of its notice, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,7 @@ class Summary:
     serving: Serving
     record: VersionRecord | None
     needs: list[Need]
-    acknowledged: list[str]
+    acknowledged: list[Need]
     incidents: list[Incident]
     days: list[DayScore]
     """The newest scores, oldest first."""
@@ -197,7 +199,7 @@ def _last_scored(days: list[DayScore]) -> DayScore | None:
     return next((day for day in reversed(days) if day.is_scored), None)
 
 
-def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bool) -> tuple[list[Need], list[str]]:
+def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bool) -> tuple[list[Need], list[Need]]:
     """What waits for a person, the urgent first, and the notices that were acknowledged and still stand."""
     found, recorded = {}, notices.read(ctx.store, ctx.name)
     if live:
@@ -216,11 +218,17 @@ def _needs(ctx: PipelineContext, state: Serving, known: list[Incident], live: bo
         if one.waits
     ]
     needs += [
-        Need(_unprefixed(ctx, text), kind in URGENT, CONSOLE_VIEWS.get(kind, ""), headline=_capital(title_of(kind)))
+        Need(
+            _unprefixed(ctx, text),
+            kind in URGENT,
+            CONSOLE_VIEWS.get(kind, ""),
+            headline=_capital(title_of(kind)),
+            kind=kind,
+        )
         for kind, text in texts
     ]
     needs += [Need(text, acknowledgeable=False, headline="A message is stuck") for text in undelivered(ctx)]
-    acknowledged = [_unprefixed(ctx, notice.text) for notice in recorded if notice.acknowledged_at]
+    acknowledged = [Need(_unprefixed(ctx, one.text), kind=one.kind) for one in recorded if one.acknowledged_at]
     return sorted(needs, key=lambda need: not need.urgent), acknowledged
 
 
