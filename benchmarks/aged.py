@@ -31,7 +31,7 @@ from lastgood.steps.aliases import resolve_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest
 from lastgood.steps.score import score
-from lastgood.store import incidents, ledger, predictions, versions
+from lastgood.store import evidence, incidents, ledger, predictions, versions
 from lastgood_training.calendar import DAY
 from tests.support.databases import running_postgres
 
@@ -112,8 +112,7 @@ def add_versions(ctx: PipelineContext, count: int) -> None:
             ledger.append(ctx.store, NAME, move)
         # Where a retrain would have left them, for the first score to compare with.
         if count:
-            holdout = client.download_artifacts(record.run_id, "holdout.parquet", str(ctx.home.root))
-            client.log_artifact(run_id, holdout)
+            evidence.put(ctx.store, run_id, "holdout", ctx.registry.holdout(record.run_id).to_parquet())
 
 
 def daily_tasks(home: Path, number: int) -> None:

@@ -39,7 +39,7 @@ def prune(
     name: Name,
     keep: Annotated[int, typer.Option(metavar="N", min=1, help="Keep at least the newest N versions.")] = 10,
     rollbacks: Annotated[
-        int | None, typer.Option(metavar="N", min=1, help="Keep N rollbacks in a row possible. Default: all.")
+        int | None, typer.Option(metavar="N", min=0, help="Keep N rollbacks in a row possible. Default: all.")
     ] = None,
     issue_days: Annotated[
         int | None,

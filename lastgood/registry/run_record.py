@@ -65,7 +65,6 @@ def metrics(candidate: Candidate) -> list[Metric]:
 
 def write_files(candidate: Candidate, folder: Path) -> None:
     model_files.save(candidate, folder / "model")
-    candidate.holdout.to_parquet(folder / "holdout.parquet", index=False)
     plots.draw(candidate, folder)
 
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,9 +21,11 @@ from lastgood.registry.copies import Copies
 from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import BrokenVersionError, TrialRun
 from lastgood.registry.ownership import SOURCE_TAGS, Ownership
-from lastgood.store import digests
+from lastgood.store import digests, evidence
 from lastgood.store.database import Store
 from lastgood.store.versions import VersionRef
+from lastgood_training.metadata import RowSample
+from lastgood_training.privacy import without_cause
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -50,7 +54,8 @@ log = logging.getLogger(__name__)
 class MlflowRegistry:
     """MLflow is imported at the first call, so that work which needs no registry does not wait for it.
 
-    The store holds the digests of the versions' files. Without one, versions are neither registered nor loaded.
+    The store holds the digests of the versions' files, and their holdouts and row samples. Without one, versions are
+    neither registered nor loaded.
     """
 
     def __init__(self, home: Home, name: str, store: Store | None = None) -> None:
@@ -102,7 +107,7 @@ class MlflowRegistry:
             still_open = f"attributes.status = 'RUNNING' and tags.{FINGERPRINT} LIKE '%'"
             runs = client.search_runs([self._experiment(client)], still_open)
         for run in runs:
-            self.end_run(run.info.run_id, "The retrain was stopped before it finished.")
+            self._end_run(run.info.run_id, "The retrain was stopped before it finished.")
         for entry in self._search(f"tags.{VERDICT} = 'unjudged'"):
             self.describe(int(entry.version), "orphan", ORPHAN)
 
@@ -123,6 +128,9 @@ class MlflowRegistry:
             run_record.write_files(candidate, Path(folder))
             assert self._store is not None
             digests.put(self._store, run_id, digest_of(Path(folder, "model")))
+            evidence.put(self._store, run_id, "holdout", candidate.holdout.to_parquet(index=False, compression="zstd"))
+            if sample := candidate.model.metadata.sample:
+                evidence.put(self._store, run_id, "sample", sample.model_dump_json().encode())
             self._ownership.make_model(run_id)
             with self.write() as client:
                 params, libraries = run_record.data_params(candidate), run_record.library_tags(candidate)
@@ -149,10 +157,13 @@ class MlflowRegistry:
         self.end_run(run_id, trial.failure)
 
     def end_run(self, run_id: str, failure: str | None = None) -> None:
+        self._end_run(run_id, failure and without_cause(failure))
+
+    def _end_run(self, run_id: str, failure: str | None) -> None:
         # A run that someone deleted takes no changes, and its version may still be sound.
         with self.write() as client, ignoring(INVALID), ignoring(MISSING):
             if failure:
-                client.set_tag(run_id, "failure", without_secrets(failure)[:MAX_TEXT])
+                client.set_tag(run_id, "failure", failure[:MAX_TEXT])
             client.set_terminated(run_id, "FAILED" if failure else "FINISHED")
 
     def describe(self, version: int, verdict: str, text: str, checks: Sequence[CheckResult] = ()) -> None:
@@ -176,7 +187,7 @@ class MlflowRegistry:
     def load(self, ref: VersionRef) -> TrainedModel:
         if ref not in self._loaded:
             with self._naming(ref):
-                self._loaded[ref] = self._download(ref)
+                self._loaded[ref] = self._with_sample(ref, self._download(ref))
         return self._loaded[ref]
 
     def copy(self, ref: VersionRef) -> TrainedModel | None:
@@ -184,8 +195,17 @@ class MlflowRegistry:
             return self._loaded[ref]
         if self._copied.get(ref) is None:
             with self._naming(ref):
-                self._copied[ref] = self._copies.read(ref)
+                model = self._copies.read(ref)
+            self._copied[ref] = model and self._with_sample(ref, model)
         return self._copied[ref]
+
+    def _with_sample(self, ref: VersionRef, model: TrainedModel) -> TrainedModel:
+        stored = self._store and evidence.get(self._store, ref.run_id, "sample")
+        if not stored:
+            return model
+        return replace(
+            model, metadata=model.metadata.model_copy(update={"sample": RowSample.model_validate_json(stored)})
+        )
 
     @contextmanager
     def _naming(self, ref: VersionRef) -> Iterator[None]:
@@ -198,6 +218,9 @@ class MlflowRegistry:
     def holdout(self, run_id: str) -> pd.DataFrame:
         import pandas as pd
 
+        if stored := self._store and evidence.get(self._store, run_id, "holdout"):
+            return pd.read_parquet(io.BytesIO(stored))
+        # Versions of model formats 1 and 2 have it in their run.
         with tempfile.TemporaryDirectory() as folder, self.call(transfer=True) as client:
             return pd.read_parquet(client.download_artifacts(run_id, "holdout.parquet", folder))
 

@@ -13,7 +13,7 @@ from lastgood.registry.connection import Connection
 from lastgood.registry.tracking import FINGERPRINT
 from lastgood.steps import aliases
 from lastgood.steps.versions import good_versions
-from lastgood.store import predictions, scores, versions
+from lastgood.store import evidence, predictions, scores, versions
 from lastgood.store.ledger import Ledger
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) 
 
     # Versions go first, so that none is ever left without its files. Files left by a crash go the next time.
     for run_id in plan.runs:
+        evidence.remove(ctx.store, run_id)
         with call() as client:
             run = client.get_run(run_id).info
             get_artifact_repository(run.artifact_uri, call.uri).delete_artifacts()

@@ -156,7 +156,7 @@ ServedModel.predict = lambda self, rows, params=None: _predict(self, rows).assig
 def test_two_releases_versions_predict_in_one_process_without_lastgood_or_airflow(city, asked, tmp_path, monkeypatch):
     today = Path(version_entry(city, 1).source)
     # A later release, whose code adds a column, saves the same fit.
-    candidate = Candidate(TrainedModel.load(today), pd.read_parquet(today.with_name("holdout.parquet")))
+    candidate = Candidate(TrainedModel.load(today), city.ctx().registry.holdout(version_entry(city, 1).run_id))
     source = fitting.package_source()
     monkeypatch.setitem(source, "pyfunc.py", source["pyfunc.py"] + ADDS_A_COLUMN)
     model_files.save(candidate, tmp_path / "model")

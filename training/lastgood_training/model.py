@@ -47,7 +47,9 @@ class TrainedModel:
         )
 
     def save(self, folder: Path) -> None:
-        (folder / METADATA_FILE).write_text(self.metadata.model_dump_json(indent=1), encoding="utf-8")
+        """Write all but the metadata's sample of rows."""
+        description = self.metadata.model_dump_json(indent=1, exclude={"sample"})
+        (folder / METADATA_FILE).write_text(description, encoding="utf-8")
         for place, fit in enumerate(self.fits.values()):
             _shard_folder(folder, place).mkdir(exist_ok=True)
             for name, content in fit.save().items():

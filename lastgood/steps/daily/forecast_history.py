@@ -59,7 +59,7 @@ def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
     have = series_measures.measured_days(ctx.store, ctx.name, predicts, date.max, 10 * BASELINE_DAYS)
     if first in have:
         return
-    # Without the registry the day is still scored, and the next run asks again.
+    # A holdout of format 1 or 2 is in the registry. If that is down, the day is scored and the next run asks again.
     with suppress(LastgoodError):
         answers = ctx.registry.holdout(serving.loaded.record.run_id)
         if "lead" in answers:  # Each row's shortest lead is the nearest to how periods are scored.
