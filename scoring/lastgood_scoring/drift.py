@@ -49,7 +49,8 @@ class Samples:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, days: Ints, trained_on: Mapping[str, Collection[str]]) -> "Samples":
-        return cls(days, [Column.of(rows[name], trained_on.get(name, ())) for name in rows])
+        columns = [Column.of(rows[name], trained_on.get(name, ())) for name in rows]
+        return cls(days, [column.with_small_steps_merged(days) for column in columns])
 
 
 def measure_drift(

@@ -1,7 +1,7 @@
 """Bounded samples of each day's rows, on which drift is measured, so that a large day costs no more than a small."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +13,8 @@ from lastgood_training.dataset import is_text, text_codes
 ROWS_PER_DAY = 1000
 # A number with no more distinct values than this is also treated as a code.
 MOST_CODES = 32
+# Two values of such a number may be one that has moved if they differ by less than this share of the column's scale.
+SMALL_STEP = 0.05
 # A day with fewer rows is pooled with the days before it, up to a week.
 FEWEST_ROWS = 20
 MOST_POOLED_DAYS = 7
@@ -47,6 +49,31 @@ class Column:
         codes, names = text_codes(column)
         empty = codes == (0 if names[:1] == [""] else -1)
         return cls(str(column.name), np.where(empty, np.nan, codes), names, trained_on)
+
+    def with_small_steps_merged(self, days: Ints) -> "Column":
+        """For a number with few values, count one that has moved a little, as 3.5 to 3.51, as the same value.
+
+        Close values stay apart if they come side by side, as codes do: whole numbers on any day, others on most days.
+        """
+        filled = ~np.isnan(self.values)
+        distinct, codes = np.unique(self.values[filled], return_inverse=True)
+        if self.categories is not None or not 2 < len(distinct) <= 2 * MOST_CODES:
+            return self
+        places = np.unique(days[filled], return_inverse=True)[1]
+        seen = np.zeros((len(distinct), places.max() + 1), dtype=bool)
+        seen[codes, places] = True
+        # The median size bounds the scale, since a code such as 999 inflates the standard deviation.
+        scale = min(self.values[filled].std(), np.median(np.abs(distinct[distinct != 0])))
+        merged, first = distinct.copy(), 0
+        for code in range(1, len(distinct)):
+            pair, together = distinct[[first, code]], (seen[first] & seen[code]).mean()
+            if np.ptp(pair) < SMALL_STEP * scale and together <= (0.5 if (pair % 1).any() else 0):
+                merged[code] = distinct[first]
+            else:
+                first = code
+        values = self.values.copy()
+        values[filled] = merged[codes]
+        return replace(self, values=values)
 
     def spell(self, value: float) -> str:
         return f"{value:.6g}" if self.categories is None else repr(self.categories[int(value)][:40])

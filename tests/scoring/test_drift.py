@@ -63,6 +63,37 @@ def test_a_fault_is_named_on_its_first_day(name, fault, cause):
     assert found(rows, days) == [(cause, name)]
 
 
+def findings_after_a_change(values, change, share=1.0):
+    """The causes found on the four days from the one on which `change` reaches that share of `plan`'s rows."""
+    (rows, days), random = people(), np.random.default_rng(1)
+    plan = pd.Series(random.choice(values, len(rows), p=[0.6, 0.3, 0.1]), dtype=float)
+    changed = (days >= days[-1] - 3) & (random.random(len(rows)) < share)
+    rows["plan"] = plan.mask(changed, change(plan))
+    return [found(rows, days, LAST - timedelta(days=back)) for back in (3, 2, 1, 0)]
+
+
+@pytest.mark.parametrize(
+    ("values", "step", "share"),
+    [([3.5, 4.25, 5], 0.01, 1), ([3.5, 4.25, 5], -0.01, 0.5), ([0, 1, 2], 0.01, 1), ([199, 299, 499], 1, 1)],
+)
+def test_a_small_step_in_a_number_with_few_values_is_not_drift(values, step, share):
+    assert findings_after_a_change(values, lambda plan: plan + step, share) == [[]] * 4
+
+
+@pytest.mark.parametrize(
+    ("values", "change", "share", "cause"),
+    [
+        ([3.5, 4.25, 5], {3.5: 3.9}, 1, "new_categories"),
+        ([3.5, 4.25, 5], {3.5: 4.26, 4.25: 3.51}, 1, "codes_swapped"),
+        ([100, 200, 300], {100: 101}, 0.5, "new_categories"),
+        ([1, 2, 999], {2: 3}, 1, "new_categories"),
+        ([250.01, 250.02, 401.9], {250.01: 250.02, 250.02: 250.01}, 1, "codes_swapped"),
+    ],
+)
+def test_new_and_swapped_codes_among_numbers_are_found(values, change, share, cause):
+    assert findings_after_a_change(values, lambda plan: plan.replace(change), share)[0] == [(cause, "plan")]
+
+
 def test_drift_that_the_model_ignores_is_measured_and_makes_no_finding():
     rows, days = people()
     rows.loc[days == days[-1], "noise"] *= 10
