@@ -187,6 +187,21 @@ def test_features_that_production_could_not_compute_are_refused(settings, expres
         fit(RIDES if settings.timed else flowers(), preparing(expression, settings))
 
 
+@pytest.mark.parametrize(
+    ("step", "horizon", "last"),
+    [("D", 364, "2024-06-30"), ("h", 364, "2024-06-30"), ("h", 250, "2023-12-31"), ("h", 1, "2023-10-29")],
+)
+def test_a_leak_is_found_and_a_sound_lag_passes_across_changes_of_the_clock(step, horizon, last):
+    time = pd.date_range("2021-01-01", f"{last} 23:00", freq=step, tz="Europe/Berlin")
+    rows = pd.DataFrame({"time": time, "cnt": np.random.default_rng(0).random(len(time))})
+    settings = replace(RIDGE, features=(), series=None, timezone="Europe/Berlin", horizon=horizon)
+    safe = horizon * (24 if step == "h" else 1)
+    for lag in (1, safe - 1):
+        with pytest.raises(UserCodeError, match="`x` while the targets"):
+            fit(rows, preparing(f"rows.assign(x=rows['cnt'].shift({lag}))", settings))
+    assert fit(rows, preparing(f"rows.assign(x=rows['cnt'].shift({safe}))", settings)).model.state.columns == ["x"]
+
+
 @pytest.mark.parametrize("lead", ["0d", "2d"])
 def test_prepared_features_reach_times_that_have_no_row(lead, tmp_path):
     """The target repeats every five days, so its lag alone predicts it, if `shift` counts the rows rightly."""

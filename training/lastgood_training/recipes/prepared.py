@@ -90,11 +90,13 @@ def _differs(one: pd.Series, other: pd.Series) -> Mask:
     return np.asarray(~np.isclose(first, second, rtol=1e-6, atol=slack, equal_nan=True))
 
 
-def _require_same(some: pd.DataFrame, whole: pd.DataFrame, settings: Settings, when: str) -> None:
-    """Refuse unless preparing `some` of the rows gives them what they got among all."""
-    result = prepare(some, settings)
+def _require_same(
+    some: pd.DataFrame, whole: pd.DataFrame, settings: Settings, when: str, compared: Mask | slice = slice(None)
+) -> None:
+    """Refuse unless preparing `some` of the rows gives the `compared` ones of them what they got among all."""
+    result = prepare(some, settings)[compared]
     for name in dict.fromkeys([*whole, *result]):
-        if name not in result or name not in whole or _differs(result[name], whole.loc[some.index, name]).any():
+        if name not in result or name not in whole or _differs(result[name], whole.loc[result.index, name]).any():
             raise UserCodeError(f"{settings.prepare} gives a row another `{name}` {when}")
 
 
@@ -120,7 +122,6 @@ def _check_forecast(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings)
     """Prepare the rows as they were at a few origins: up to the horizon's end, without the targets still to come."""
     calendar, periods = settings.calendar, periods_of(rows, settings)
     distinct, reach = np.unique(periods), calendar.horizon + calendar.gap
-    offsets = (rows[TIME].dt.tz_localize(None) - rows[TIME].dt.tz_convert(None)).to_numpy()
     later = "when later rows are added, so it looks ahead. Compute it from the row and earlier ones."
     unknown = (
         f"while the targets of the last {reach} {calendar.period}{'s' * (reach > 1)} are unknown, as they are in a "
@@ -129,9 +130,10 @@ def _check_forecast(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings)
     for last in np.unique(distinct[(np.array(_CHECKED_AT) * (len(distinct) - 1)).astype(int)]):
         some, to_come = periods <= last, periods > last - reach
         _require_same(rows[some], whole, settings, later)
-        # On autumn's day of 25 hours, a shift by a day's rows stays within the day.
-        if calendar.period != "day" or len(np.unique(offsets[some & to_come])) == 1:
-            _require_same(_without_targets(rows, settings, to_come)[some], whole, settings, unknown)
+        # Days that include autumn's of 25 hours end with an hour from which a shift by their rows stays within them.
+        elapsed = rows[TIME][some] - rows[TIME][to_come].min()
+        compared = np.asarray(elapsed < pd.Timedelta(days=reach)) | (calendar.period != "day")
+        _require_same(_without_targets(rows, settings, to_come)[some], whole, settings, unknown, compared)
 
 
 def _lookback_days(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> int:
