@@ -14,6 +14,7 @@ import sqlalchemy as sa
 
 from lastgood.errors import UnavailableError, UsageError
 from lastgood.pipeline.file import Pipeline, expand
+from lastgood.sources import driver_errors
 from lastgood.sources.delivery import Delivery, Listing
 
 
@@ -30,7 +31,12 @@ def table_names(root: Path, pipeline: Pipeline) -> list[str]:
 
 
 def takes_since(pipeline: Pipeline) -> bool:
-    return "since" in sa.text(pipeline.source.query or "").compile().params
+    return "since" in _query(pipeline).compile().params
+
+
+def _query(pipeline: Pipeline) -> sa.TextClause:
+    """SQLAlchemy does not see a parameter in `:since::date`."""
+    return sa.text((pipeline.source.query or "").replace(":since::", "(:since)::"))
 
 
 @contextmanager
@@ -55,7 +61,7 @@ def _fetch(root: Path, pipeline: Pipeline, since: date) -> Iterator[BinaryIO]:
 def _statement(pipeline: Pipeline, since: date) -> Any:
     source = pipeline.source
     if source.query:
-        query = sa.text(source.query)
+        query = _query(pipeline)
         return query.bindparams(since=since) if takes_since(pipeline) else query
     schema, _, table = (source.table or "").rpartition(".")
     return sa.select(sa.text("*")).select_from(sa.table(table, schema=schema or None))
@@ -63,21 +69,25 @@ def _statement(pipeline: Pipeline, since: date) -> Any:
 
 @contextmanager
 def _connection(root: Path, pipeline: Pipeline) -> Iterator[sa.Connection]:
-    """Never committed. No message quotes the address, or a driver's words about connecting, which may hold it."""
+    """Never committed. No message quotes the login or the host."""
     engine = _engine(root, pipeline)
     try:
         connection = engine.connect()
-    except sa.exc.SQLAlchemyError:
+    except sa.exc.SQLAlchemyError as error:
+        reason = driver_errors.reason_of_connecting(error, engine.url)
+        if driver_errors.is_wrong_address(error):
+            raise UsageError(f"{pipeline.file}: `source.url` cannot be opened: {reason}.") from None
         raise UnavailableError(
-            f"{pipeline.name}: the database of `source.url` did not answer, or refused the login."
+            f"{pipeline.name}: the database of `source.url` did not answer, or refused the login: {reason}."
         ) from None
     try:
         yield connection
     except sa.exc.StatementError as error:
-        reason = str(error.orig).splitlines()[0]
-        passing = isinstance(error, sa.exc.OperationalError) and (engine.name != "sqlite" or "locked" in reason)
-        if passing or getattr(error, "connection_invalidated", False):
-            raise UnavailableError(f"{pipeline.name}: the database of `source.url` failed in mid-query.") from None
+        reason = driver_errors.reason_of(error)
+        if driver_errors.may_pass(error):
+            raise UnavailableError(
+                f"{pipeline.name}: the database of `source.url` failed in mid-query: {reason}."
+            ) from None
         key = "source.table" if pipeline.source.table else "source.query"
         raise UsageError(f"{pipeline.file}: `{key}` cannot be read: {reason}.") from None
     finally:

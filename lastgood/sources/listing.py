@@ -8,6 +8,7 @@ from pathlib import Path
 from stat import S_ISREG
 from typing import BinaryIO
 
+from lastgood.sources import folders
 from lastgood.sources.delivery import Delivery, Listing
 
 
@@ -19,14 +20,30 @@ def list_path(root: Path, path: str) -> Listing | None:
         return s3.list_objects(path)
     place = Path(os.path.normpath(root / Path(path).expanduser()))
     if place.is_file():
+        _refuse_tables([str(place)])
         return Listing(list(_files(root, [str(place)])), growing=True)
     is_folder = place.is_dir()
     if not is_folder and not glob.has_magic(path):
         return None
     pattern = f"{glob.escape(str(place))}/**" if is_folder else str(Path(path).expanduser())
     matches = glob.glob(pattern, root_dir=root, recursive=True)
-    files = _files(root, [os.path.normpath(os.path.join(root, match)) for match in matches])
-    return Listing.of_many(list(files), by_pattern=not is_folder)
+    paths = [os.path.normpath(os.path.join(root, match)) for match in matches]
+    paths = folders.outside_hidden_folders(paths, str(place))
+    _refuse_tables(paths)
+    return Listing.of_many(list(_files(root, paths)), by_pattern=not is_folder)
+
+
+def _refuse_tables(paths: list[str]) -> None:
+    """A link may lead into a table from outside it."""
+    one_per_folder = {os.path.dirname(path): path for path in paths if path.lower().endswith(folders.TABLE_FILES)}
+    folders.refuse_tables(map(os.path.realpath, one_per_folder.values()), _names_in)
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
 
 
 def _files(root: Path, paths: list[str]) -> Iterator[Delivery]:

@@ -18,7 +18,8 @@ from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, UnreadableError
 
 def blocks(file: BinaryIO) -> list[Block]:
     with _damage_named():
-        parquet = pq.ParquetFile(file)
+        # In nanoseconds, the year 9999 of an open-ended time would overflow.
+        parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit="us")
         cells.refuse_too_wide(len(parquet.schema_arrow))
         groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
         _refuse_too_large(parquet, groups, os.fstat(file.fileno()).st_size)
@@ -32,6 +33,22 @@ def blocks(file: BinaryIO) -> list[Block]:
             first_row += rows
     empty = parquet.schema_arrow.empty_table().select(names)
     return found or [Block(partial(cells.from_table, empty, np.empty(0, np.int64)))]
+
+
+def int96_columns(file: BinaryIO) -> list[str]:
+    """The columns in Spark's and Hive's encoding of times, which names no zone and holds instants in UTC."""
+    with _damage_named():
+        return _int96_columns(pq.ParquetFile(file))
+
+
+def _int96_columns(parquet: pq.ParquetFile) -> list[str]:
+    return [column.path for column in parquet.schema if column.physical_type == "INT96"]
+
+
+def _with_int96_in_utc(table: pa.Table, parquet: pq.ParquetFile) -> pa.Table:
+    names, instant = _int96_columns(parquet), pa.timestamp("us", "UTC")
+    fields = [field.with_type(instant) if field.name in names else field for field in table.schema]
+    return table.cast(pa.schema(fields)) if names else table
 
 
 @dataclass
@@ -61,7 +78,8 @@ class _Run:
                 raise OSError("its rows are not as many as it says")
             if end == self.rows:
                 self._unread, self._position = iter(()), None  # Frees the reader's buffers.
-            return cells.from_table(pa.Table.from_batches(batches), np.arange(start, end) + self.first_row)
+            table = _with_int96_in_utc(pa.Table.from_batches(batches), self.parquet)
+            return cells.from_table(table, np.arange(start, end) + self.first_row)
 
 
 def _refuse_too_large(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaData], size: int) -> None:

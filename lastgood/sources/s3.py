@@ -3,7 +3,9 @@
 import glob
 import re
 import shutil
+import sys
 import tempfile
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -17,6 +19,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.sources import folders
 from lastgood.sources.delivery import Delivery, Listing
 
 CLIENT_CONFIG = Config(connect_timeout=5, read_timeout=12, retries={"mode": "standard", "total_max_attempts": 2})
@@ -26,19 +29,54 @@ TRANSIENT_CODES = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFaile
 def list_objects(address: str) -> Listing:
     """One object, those that match a pattern, those in a folder, or else those whose keys start so."""
     bucket, _, key = address.removeprefix("s3://").partition("/")
+    prefix = re.split(r"[*?[]", key)[0]
     with _explained(address):
         client = boto3.Session().client("s3", config=CLIENT_CONFIG)
-        pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=re.split(r"[*?[]", key)[0])
-        objects = [item for page in pages for item in page.get("Contents", []) if not item["Key"].endswith("/")]
-    found = {item["Key"]: _delivery(client, bucket, item) for item in objects}
-    if key in found:
-        return Listing([found[key]], growing=True)
+        pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        found = {item["Key"]: item for page in pages for item in page.get("Contents", []) if item["Key"][-1] != "/"}
+        names = [key] if key in found else _matching(list(found), key)
+        names_in = partial(_names_in, client, prefix, sorted(found))
+        folders.refuse_tables((f"{bucket}/{name}" for name in names), names_in, "s3://")
+    deliveries = [_delivery(client, bucket, found[name]) for name in names]
+    return Listing(deliveries, growing=True) if key in found else Listing.of_many(deliveries, glob.has_magic(key))
+
+
+def _matching(names: list[str], key: str) -> list[str]:
     if glob.has_magic(key):
-        return Listing.of_many([found[name] for name in found if fnmatchcase(name, key)], by_pattern=True)
+        return folders.outside_hidden_folders([name for name in names if fnmatchcase(name, key)], key)
     # `rides` means the folder `rides/`, and not `rides-old/` beside it.
-    inside = [name for name in found if not key or key.endswith("/") or name.startswith(f"{key}/")]
-    names = inside or [name for name in found if "/" not in name.removeprefix(key)]
-    return Listing.of_many([found[name] for name in names], by_pattern=False)
+    folder = f"{key.rstrip('/')}/" if key else ""
+    inside = [name for name in names if name.startswith(folder)]
+    if not inside:
+        return [name for name in names if "/" not in name.removeprefix(key)]
+    return folders.outside_hidden_folders(inside, f"{folder}*")
+
+
+def _names_in(client: Any, listed_prefix: str, listed: list[str], folder: str) -> list[str]:
+    """The first names in `bucket/folder`. S3 is asked only about what the sorted keys in `listed` do not cover."""
+    bucket, _, prefix = f"{folder}/".partition("/")
+    if prefix.startswith(listed_prefix):
+        keys = listed[bisect_left(listed, prefix) : bisect_left(listed, f"{prefix}{chr(sys.maxunicode)}")]
+    else:
+        keys = _first_keys(client, bucket, prefix)
+    return [key.removeprefix(prefix) for key in keys]
+
+
+def _first_keys(client: Any, bucket: str, prefix: str) -> list[str]:
+    """One page of keys, or none where listing is not allowed: many logins are limited to one prefix, or to writing."""
+    try:
+        return [item["Key"] for item in client.list_objects_v2(Bucket=bucket, Prefix=prefix).get("Contents", [])]
+    except ClientError as error:
+        if error.response["Error"].get("Code") != "AccessDenied":
+            raise
+        return []
+
+
+def addresses_from(start: str) -> list[str]:
+    """The first objects whose addresses start so."""
+    bucket, _, prefix = start.removeprefix("s3://").partition("/")
+    with _reaching(f"{start}*") as (client, _, _):
+        return [f"s3://{bucket}/{key}" for key in _first_keys(client, bucket, prefix)]
 
 
 def _delivery(client: Any, bucket: str, item: dict[str, Any]) -> Delivery:

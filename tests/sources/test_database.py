@@ -71,5 +71,45 @@ def test_a_refused_login_names_no_part_of_the_address(project, postgres, monkeyp
     declare(project, None, url="${SHOP}", table="rides")
     with pytest.raises(UnavailableError) as raised:
         take(project)
-    assert "secret" not in str(raised.value)
+    assert "secret" not in str(raised.value) and 'role "***" does not exist' in str(raised.value)
     assert raised.value.__suppress_context__
+
+
+@pytest.mark.parametrize(
+    ("database", "query", "error", "reason"),
+    [
+        ("postgres", "SELECT locked_at FROM pg_class", UsageError, 'column "locked_at" does not exist'),
+        ("postgres", "SELEC 1", UsageError, "syntax error"),
+        ("postgress", "SELECT 1", UsageError, 'database "postgress" does not exist'),
+        ("postgres?options=-cstatement_timeout%3D300", "SELECT pg_sleep(9)", UnavailableError, "statement timeout"),
+        ("postgres", "SELECT pg_terminate_backend(pg_backend_pid())", UnavailableError, "terminating connection"),
+    ],
+)
+def test_postgres_gives_its_reason_and_a_typo_is_no_outage(project, postgres, database, query, error, reason):
+    declare(project, None, url=postgres.url(database), query=query)
+    with pytest.raises(error, match=reason):
+        take(project)
+
+
+def test_a_typo_is_no_outage_in_sqlite_whatever_its_words(project):
+    sqlite3.connect(project.root / "data/shop.db").close()
+    declare(project, None, url="sqlite:///data/shop.db", table="blocked_orders")
+    with pytest.raises(UsageError, match="no such table: blocked_orders"):
+        take(project)
+
+
+@pytest.mark.parametrize("session", ["Pacific/Auckland", "America/Los_Angeles"])
+@pytest.mark.parametrize("kind", ["timestamptz", "timestamp"])
+def test_since_loses_no_row_in_a_session_outside_utc(project, postgres, session, kind):
+    url = postgres.new_database()
+    query = "SELECT at AS time, cnt FROM rides WHERE at >= :since::date"
+    declare(project, None, url=url, query=query, timezone="Europe/Berlin", features=[])
+    with psycopg.connect(url, autocommit=True) as shop:
+        shop.execute(f"ALTER DATABASE {url.rpartition('/')[2]} SET timezone = '{session}'")
+        hours = f"generate_series({kind} '2024-01-01 00:00+01', '2024-01-20 23:00+01', '1 hour')"
+        shop.execute(f"CREATE TABLE rides AS SELECT {hours} AS at, 1 AS cnt")
+        assert [take(project).changed for _ in range(2)] == [480, 0]
+        shop.execute("UPDATE rides SET cnt = 2")
+    take(project)
+    days = published(project).groupby(published(project)["time"].dt.day)["cnt"].sum()
+    assert days.to_dict() == dict.fromkeys(range(1, 13), 24) | dict.fromkeys(range(13, 21), 48)

@@ -1,0 +1,49 @@
+"""The folders that a source must not read: hidden ones, and those of tables whose files only a log can tell apart."""
+
+import re
+from collections.abc import Callable, Iterable
+from fnmatch import fnmatchcase
+from itertools import takewhile
+
+from lastgood.errors import UsageError
+from lastgood.sources.delivery import PARQUET
+
+HIDDEN = (".", "_")
+TABLE_FILES = (*PARQUET, ".orc", ".avro", ".metadata.json")
+# By format, the subfolder that holds a table's log, and a pattern for the names in it.
+TABLE_LOGS = {
+    "a Delta": ("_delta_log", r".+"),
+    "a Hudi": (".hoodie", r".+"),
+    "an Iceberg": ("metadata", r".*\.metadata\.json(\.gz)?|snap-.*\.avro|.*-m\d+\.avro"),
+}
+
+
+def outside_hidden_folders(files: list[str], path: str) -> list[str]:
+    """The files that `path` matched, without those under folders such as Spark's `_temporary`.
+
+    A hidden folder is read if `path` names it, or if it is a partition such as `_day=2026-05-01`.
+    """
+    parts = path.split("/")
+    fixed = len(list(takewhile(lambda part: not re.search(r"[*?[]", part), parts)))
+    named = [part for part in parts[fixed:] if part.startswith(HIDDEN)]
+
+    def is_hidden(name: str) -> bool:
+        is_partition = name.startswith("_") and "=" in name
+        return name.startswith(HIDDEN) and not is_partition and not any(fnmatchcase(name, one) for one in named)
+
+    folders = {file.rpartition("/")[0] for file in files}
+    hidden = {folder for folder in folders if any(map(is_hidden, folder.split("/")[fixed:]))}
+    return [file for file in files if file.rpartition("/")[0] not in hidden]
+
+
+def refuse_tables(files: Iterable[str], names_in: Callable[[str], Iterable[str]], scheme: str = "") -> None:
+    """Raise if a file lies anywhere within a Delta, Iceberg or Hudi table. `names_in` lists a folder, if it exists."""
+    holding = {file.rpartition("/")[0] for file in files if file.lower().endswith(TABLE_FILES)}
+    above = {folder[: slash.start()] for folder in holding for slash in re.finditer("/", folder)}
+    for folder in sorted(holding | above):
+        for kind, (log, pattern) in TABLE_LOGS.items():
+            if any(re.fullmatch(pattern, name) for name in names_in(f"{folder}/{log}")):
+                raise UsageError(
+                    f"{scheme}{folder} is {kind} table. It keeps files that were deleted or compacted, so rows would "
+                    "count twice. Export the table to plain Parquet, or query it through `source.url`."
+                )
