@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.ingest import audit, publish
+from lastgood.ingest import audit, int96, publish
 from lastgood.ingest.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan
 from lastgood.ingest.stage import stage
@@ -34,6 +34,11 @@ def judge(ctx: PipelineContext, name: str, survey: Survey, plan: Plan, progress:
         raise UsageError(f"{ctx.name}: a rebuild needs a source with rows and no halt.{_first_fault(plan)}")
     if lost and not survey.rebuild:
         remedy = f"`lastgood ingest {ctx.name} --rebuild`"
+        if survey.settings.get(int96.SETTING) == int96.READ_AGAIN and int96.SETTING not in survey.shape.settings:
+            raise UsageError(
+                f"{ctx.name}: Lastgood 0.2 read the source's INT96 times hours off, and {lost:,} published rows cannot "
+                f"be read again.{_first_fault(plan)} Put their files back, or drop them with {remedy}."
+            )
         if "key" in survey.changed_settings:
             raise UsageError(
                 f"{ctx.pipeline.file}: the time, zone, series or key has changed, and {lost:,} published rows "

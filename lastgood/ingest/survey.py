@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
+from lastgood.ingest import int96
 from lastgood.sources.delivery import Delivery, Listing
 from lastgood.sources.listing import list_path
 from lastgood.sources.names import mentions, spellings
@@ -96,6 +97,10 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     found = replace(found, deliveries=[delivery for delivery in found.deliveries if delivery.name not in beside])
     checks = [check.model_dump(exclude_defaults=True) for check in ctx.pipeline.checks]
     rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()])
+    if state := int96.state_of(ctx.pipeline, shape, records, found.deliveries):
+        settings[int96.SETTING] = state
+        if state == int96.READ_AGAIN and int96.SETTING not in shape.settings:
+            shape = replace(shape, settings=shape.settings | {"key": ""})  # As if the zone had changed.
     path = source.path or found.deliveries[0].name
     result = Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
     result = replace(result, joined=_left_to_joins(ctx, shape, join_shapes)) if joins else result
@@ -121,6 +126,7 @@ def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
         mode="json", exclude={"url", "ready_by", "delay", "schedule", "max_gap_days", "join"}, exclude_defaults=True
     )
     settings = _digest(reading, list(ctx.pipeline.source.aggregate), transform_text(ctx))
+    settings += "+" * (found.settings.get(int96.SETTING) == int96.READ_AGAIN)  # So that stored sums are made anew.
     return replace(found, listing=listing, events=events, event_settings=f"{_digest(found.path)} {settings}")
 
 
