@@ -16,6 +16,7 @@ from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.challenger import Shadow, shadowing
 from lastgood.steps.daily.base import DailyRun, Issued
 from lastgood.steps.daily.forecast_history import read_history, read_scale, read_window
+from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import incidents, ledger, predictions, scores, series_measures
@@ -81,6 +82,8 @@ class ForecastRun(DailyRun):
             with shadowing(ctx, serving) as shadow:
                 if shadow and not shadow.loaded.record.saw(origin):
                     predict.issue_forecast(shadow.ctx, shadow.loaded, origin)
+            if origin == todays and not quiet:
+                tell_of_late_features(ctx, origin, frame)
             version, note = loaded.version, serving.note
         last, late, with_features = max(frame["day"]), int(frame["late"].max()), bool(frame["with_features"].all())
         span = f"{origin} to {calendar.end(last)}" if calendar.end(last) > origin else origin
