@@ -14,6 +14,7 @@ from lastgood import export, replay, steps
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import Home
+from lastgood.ingest.given.rows import RowReader
 from lastgood.outputs.relay import relaying
 from lastgood.pipeline.load import load
 from lastgood.status import Status, status
@@ -82,12 +83,19 @@ class PipelineClient:
         return issued.rows
 
     def predict(
-        self, rows: pd.DataFrame | None = None, *, version: int | None = None, date: Day | None = None
+        self,
+        rows: pd.DataFrame | None = None,
+        *,
+        version: int | None = None,
+        date: Day | None = None,
+        transformed: bool | None = None,
     ) -> pd.DataFrame:
         """Predict with any version (default: production), and store nothing.
 
-        Given `rows`, it answers for those whose target is empty, as the model loaded from MLflow does. Otherwise it
-        predicts from the published rows what the run for `date` (default: today's) would.
+        Given `rows`, it answers for those whose target is empty. They are read as ingest would read them, and
+        `transformed` says whether they have been through `source.transform`. The result's `attrs["unseen"]` names the
+        categories that the version does not know. Without `rows`, it predicts from the published rows what the run
+        for `date` (default: today's) would.
         """
         ctx = self._context()
         if version is not None:
@@ -98,7 +106,10 @@ class PipelineClient:
             raise LastgoodError(steps.aliases.no_production(ctx))
         if rows is not None:
             with naming_unusable_rows(ctx):
-                return predict_given(loaded.model, rows)
+                published, unseen = RowReader.open(ctx, loaded.model.metadata).read_frame(rows, transformed)
+                predicted = predict_given(loaded.model, published)
+            predicted.attrs["unseen"] = unseen
+            return predicted
         origin = ctx.calendar.start(_day(date) or ctx.calendar.origin_on(ctx.today))
         return predict_due(ctx, loaded, [origin]).assign(version=loaded.version)
 

@@ -4,11 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lastgood.context import Caller, PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
+from lastgood.ingest.given.rows import RowReader
 from lastgood.outputs.relay import relaying
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load_all, nearest
@@ -19,8 +20,6 @@ from lastgood.steps import aliases, versions
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
 from lastgood.store.versions import VersionRef
-from lastgood_training.calendar import DAY
-from lastgood_training.dataset import is_text
 
 POLL_SECONDS = 1.0
 FILES_SECONDS = 3.0
@@ -36,8 +35,7 @@ class Deployment:
 
     ctx: PipelineContext
     loaded: LoadedVersion
-    numeric_keys: frozenset[str] = frozenset()
-    """The columns of `source.key` that are published as numbers."""
+    reader: RowReader
 
 
 class Follower:
@@ -115,13 +113,10 @@ class Follower:
         return self._resolved_note
 
     def _deploy(self, ctx: PipelineContext, loaded: LoadedVersion) -> None:
-        settings, before = loaded.model.metadata.settings, self.deployment
-        deployment = Deployment(ctx, loaded)
-        if settings.problem == "timed_rows":
-            no_rows = ctx.rows.read(ctx.today + DAY, ctx.today, settings.key)
-            numeric = frozenset(name for name, column in no_rows.items() if not is_text(column))
-            deployment = replace(deployment, numeric_keys=numeric)
-        self.deployment = deployment
+        before = self.deployment
+        if before and before.ctx is ctx and before.loaded is loaded and before.reader.is_current():
+            return
+        self.deployment = Deployment(ctx, loaded, RowReader.open(ctx, loaded.model.metadata))
         if before is None or before.loaded.ref != loaded.ref:
             log.info("%s: version %d serves.", ctx.name, loaded.version)
 
@@ -163,6 +158,17 @@ class Followers:
             raise RequestError(503, self._broken[name])
         guess = nearest(name[:100], self.by_name)
         raise RequestError(404, "No pipeline of that name has a model." + (f" Did you mean `{guess}`?" * bool(guess)))
+
+    def readiness(self, only: str | None = None) -> tuple[int, dict[str, str]]:
+        """Return how many pipelines have a version loaded, and why each of the others has none."""
+        names = [only[:100]] if only else sorted({*self.by_name, *self._broken})
+        reasons = {}
+        for name in names:
+            try:
+                self.deployment(name)
+            except RequestError as error:
+                reasons[name] = without_secrets(str(error))
+        return len(names) - len(reasons), reasons
 
     def _watch_files(self) -> None:
         while not self._stopped.wait(FILES_SECONDS):

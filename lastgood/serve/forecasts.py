@@ -10,10 +10,11 @@ import numpy as np
 import pandas as pd
 
 from lastgood.context import PipelineContext
+from lastgood.ingest.given.rows import Columns, as_frame
 from lastgood.outputs.feeds import ForecastFeed
 from lastgood.pipeline.load import nearest
 from lastgood.serve.access import RequestError
-from lastgood.serve.bodies import YEARS, Rows, as_records, as_times
+from lastgood.serve.bodies import Rows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.store import predictions
 from lastgood.store.predictions import Issue
@@ -23,6 +24,7 @@ from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.settings import TIME, fold
 
 MAX_STORED_ROWS = 1_000_000
+YEARS = range(1701, 2260)
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,15 @@ class StoredForecasts:
         return {"version": version, "production": production, "rows": _records(rows)}
 
 
-def what_if(deployment: Deployment, rows: Rows) -> dict[str, Any]:
+def what_if(deployment: Deployment, columns: Columns) -> dict[str, Any]:
     """Forecast from the period of the earliest row, with the given features in place of the published ones."""
     ctx, model = deployment.ctx, deployment.loaded.model
     settings, calendar = model.metadata.settings, model.metadata.settings.calendar
-    given, problem = _read_future(deployment, rows), ForecastProblem(settings)
+    given, problem = as_frame(columns, ctx.pipeline.zone), ForecastProblem(settings)
     identity = [TIME, *filter(None, [settings.series])]
+    if (twice := given.duplicated(identity)).any():
+        raise RequestError(422, f"Row {twice.argmax() + 1} repeats the time and series of an earlier row.")
+    _require_grid(deployment, pd.DatetimeIndex(given[TIME]))
     origin = calendar.start(given[TIME].min().date())
     if given[TIME].max().date() >= (beyond := calendar.shift(origin, settings.horizon)):
         raise RequestError(422, f"A forecast from {origin} ends on {beyond - DAY}. `model.horizon` sets that.")
@@ -125,28 +130,22 @@ def _outputs(forecast: pd.DataFrame) -> list[str]:
     return ["prediction", "lower", "upper", "mean", *quantiles, "with_features", "lead", "late"]
 
 
-def _read_future(deployment: Deployment, rows: Rows) -> pd.DataFrame:
-    ctx, metadata = deployment.ctx, deployment.loaded.model.metadata
-    settings, source = metadata.settings, ctx.pipeline.source
+def read_future(deployment: Deployment, rows: Rows) -> Columns:
+    """Return the rows' time and series, and the features that they give."""
+    reader, source = deployment.reader, deployment.ctx.pipeline.source
+    settings = deployment.loaded.model.metadata.settings
     # A misspelled feature would otherwise change nothing, in silence.
-    published = [*ctx.rows.read(date.max, date.max), *source.time, *source.series_columns, "series"]
-    if unknown := rows.names.keys() - set(map(fold, published)):
+    known = sorted({*reader.column_names, *map(fold, (*settings.columns, *source.time, "series"))})
+    if unknown := rows.keys() - set(known):
         name = rows.names[min(unknown)]
-        raise RequestError(422, f"`{name[:60]}` is not a column. Did you mean `{nearest(name[:60], published)}`?")
-    sent = source.time[0] if TIME not in rows and len(source.time) == 1 else TIME
-    columns: dict[str, Any] = {TIME: as_times(rows.times(sent, ctx.pipeline.zone), ctx.pipeline.zone)}
-    if settings.series:
-        by_parts = "series" not in rows or all(name in rows for name in source.series_columns)
-        parts = [rows.texts(name, required=True) for name in (source.series_columns if by_parts else ["series"])]
-        columns[settings.series] = ["/".join(part or "" for part in row) for row in zip(*parts, strict=True)]
-    if (twice := pd.DataFrame(columns).duplicated()).any():
-        raise RequestError(422, f"Row {twice.argmax() + 1} repeats the time and series of an earlier row.")
-    _require_grid(deployment, columns[TIME])
-    for name in settings.features:
-        if name in rows and name not in columns:
-            is_text = name in metadata.text_features
-            columns[name] = pd.array(rows.texts(name), dtype="str") if is_text else np.array(rows.numbers(name), float)
-    return pd.DataFrame(columns)
+        raise RequestError(422, f"`{name[:60]}` is not a column. Did you mean `{nearest(name[:60], known)}`?")
+    identity = [TIME, *filter(None, [settings.series])]
+    given = reader.after_transform(rows, rows.transformed)
+    columns = reader.read(given, dict.fromkeys([*identity, *settings.features]))
+    for name in identity:
+        if name not in columns or (name != TIME and None in columns[name]):
+            raise RequestError(422, f"Each row needs its `{name}`.")
+    return columns
 
 
 def _require_grid(deployment: Deployment, times: pd.DatetimeIndex) -> None:

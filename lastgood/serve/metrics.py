@@ -1,4 +1,4 @@
-"""Prometheus metrics. Labels hold only routes and known pipelines, never a caller's text."""
+"""Prometheus metrics. Labels hold only routes and known pipelines and features, never a caller's text."""
 
 import time
 from collections.abc import Iterator
@@ -20,6 +20,12 @@ class Metrics(Collector):
         self.requests = Counter("lastgood_requests", "Requests.", [*labels, "status"], registry=self.registry)
         self.seconds = Histogram("lastgood_request_seconds", "Time to answer.", labels, registry=self.registry)
         self.rows = Counter("lastgood_predicted_rows", "Rows.", ["pipeline", "version"], registry=self.registry)
+        self.unseen = Counter(
+            "lastgood_unseen_categories",
+            "Rows with a category that the version does not know.",
+            ["pipeline", "feature"],
+            registry=self.registry,
+        )
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
 

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood.serve.bodies import MAX_ROWS, Rows, as_records, as_times
+from lastgood.ingest.given.rows import Columns, as_frame
+from lastgood.serve.access import RequestError
+from lastgood.serve.bodies import MAX_ROWS, Rows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.serve.recorder import Recorder, recordable
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import TIME
+from lastgood_training.settings import TIME, fold
 
 Answer = dict[str, Any]
 
@@ -20,25 +22,25 @@ Answer = dict[str, Any]
 @dataclass(frozen=True)
 class Job:
     deployment: Deployment
-    columns: dict[str, list[Any]]
-    """Typed, by their published names."""
+    columns: Columns
     keys: dict[str, list[Any]]
     """As they were sent, to be sent back."""
     size: int
 
     @classmethod
     def read(cls, deployment: Deployment, rows: Rows) -> "Job":
-        settings, text = deployment.loaded.model.metadata.settings, _text_columns(deployment)
-        columns: dict[str, list[Any]] = {}
-        if settings.timed:
-            source = deployment.ctx.pipeline.source
-            sent = source.time[0] if TIME not in rows and len(source.time) == 1 else TIME
-            columns[TIME] = rows.times(sent, deployment.ctx.pipeline.zone, default=deployment.ctx.now())
-        for name in (*settings.features, *settings.key):
-            if name not in columns:
-                read = rows.texts if name in text else rows.numbers
-                columns[name] = read(name, required=name in settings.features)
-        return cls(deployment, columns, {name: rows.values(name) for name in settings.key if name in rows}, len(rows))
+        settings, reader, size = deployment.loaded.model.metadata.settings, deployment.reader, len(rows.records)
+        given = reader.after_transform(rows, rows.transformed)
+        derived = {TIME, *(() if given is rows else given)}
+        derived |= {fold(str(settings.series))} if settings.series_columns and "series" not in rows else set()
+        rows.require(name for name in settings.features if fold(name) not in derived)
+        if absent := [fold(name) for name in settings.key if name != TIME and fold(name) not in given]:
+            given = {**given, **{name: [None] * size for name in absent}}
+        names = dict.fromkeys([*([TIME] if settings.timed else []), *settings.features, *settings.key])
+        columns = reader.read(given or {TIME: [None] * size}, names, default_time=deployment.ctx.now())
+        if missing := names.keys() - columns.keys():
+            raise RequestError(422, f"The rows have no `{min(missing)}`.")
+        return cls(deployment, columns, {name: rows[fold(name)] for name in settings.key if fold(name) in rows}, size)
 
 
 class Batcher:
@@ -98,26 +100,17 @@ def _batch_size(jobs: list[Job]) -> int:
         return 1
     for size, job in enumerate(jobs):
         rows += job.size
-        same = job.deployment.loaded is first.loaded and job.deployment.numeric_keys == first.numeric_keys
-        if not same or rows > MAX_ROWS:
+        if job.deployment.reader is not first.reader or rows > MAX_ROWS:
             return size
     return len(jobs)
 
 
-def _text_columns(deployment: Deployment) -> set[str]:
-    metadata = deployment.loaded.model.metadata
-    text_keys = set(metadata.settings.key) - deployment.numeric_keys - set(metadata.settings.features)
-    return {*metadata.text_features, *text_keys}
-
-
 def _frame(jobs: list[Job]) -> pd.DataFrame:
     """The jobs' rows as the published table would hold them, with an empty target."""
-    deployment, columns = jobs[0].deployment, {}
-    settings, text = deployment.loaded.model.metadata.settings, _text_columns(deployment)
-    for name in jobs[0].columns:
-        values = list(chain.from_iterable(job.columns[name] for job in jobs))
-        if name == TIME and settings.timed:
-            columns[name] = as_times(values, deployment.ctx.pipeline.zone)
-        else:
-            columns[name] = pd.array(values, dtype="str") if name in text else np.array(values, dtype=float)
-    return pd.DataFrame(columns | {settings.target: np.full(len(values), np.nan)}, copy=False)
+    deployment = jobs[0].deployment
+    columns: Columns = {}
+    for name, first in jobs[0].columns.items():
+        parts = [job.columns[name] for job in jobs]
+        columns[name] = list(chain.from_iterable(parts)) if isinstance(first, list) else np.concatenate(parts)
+    columns[deployment.loaded.model.metadata.settings.target] = np.full(sum(job.size for job in jobs), np.nan)
+    return as_frame(columns, deployment.ctx.pipeline.zone)

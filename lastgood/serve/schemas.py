@@ -10,12 +10,14 @@ class PredictRequest(BaseModel):
         description="An object for each row, by the source's column names.",
         examples=[[{"time": "2026-05-01T08:00", "temp": 21.5}]],
     )
+    transformed: bool | None = Field(None, description="Whether the rows have been through `source.transform`.")
 
 
 class Predictions(BaseModel):
     version: int = Field(description="The version that answered.")
     recorded: int | None = Field(None, description="For a pipeline of rows, how many were recorded for scoring.")
     rows: list[dict[str, Any]] = Field(description="One for each row of the request, in its order.")
+    unseen: dict[str, list[str]] = Field(description="By feature, the categories that the version does not know.")
 
 
 class Forecasts(BaseModel):
@@ -32,6 +34,11 @@ class PipelineHealth(BaseModel):
 class Health(BaseModel):
     status: str = Field(description="`ok`, or `degraded` if any pipeline has a note.")
     pipelines: dict[str, PipelineHealth] = Field(description="Empty for a caller without the token.")
+
+
+class Readiness(BaseModel):
+    ready: bool
+    not_loaded: dict[str, str] = Field(description="Why each has no version. Empty for a caller without the token.")
 
 
 class Failure(BaseModel):

@@ -18,13 +18,14 @@ from starlette.exceptions import HTTPException
 
 from lastgood.errors import UnavailableError
 from lastgood.home import Home
+from lastgood.ingest.given.rows import named
 from lastgood.redaction import without_secrets
 from lastgood.registry.client_settings import client_settings
 from lastgood.serve import schemas
 from lastgood.serve.access import RequestError, refusal
 from lastgood.serve.bodies import MAX_BYTES, Rows
 from lastgood.serve.follower import Followers
-from lastgood.serve.forecasts import StoredForecasts, what_if
+from lastgood.serve.forecasts import StoredForecasts, read_future, what_if
 from lastgood.serve.metrics import Measured, Metrics
 from lastgood.serve.recorder import Recorder
 from lastgood.serve.rows import Batcher, Job
@@ -83,6 +84,14 @@ def new_app(followers: Followers, recorder: Recorder, token: str) -> FastAPI:
         status = "degraded" if any(one["note"] for one in pipelines.values()) else "ok"
         return _json({"status": status, "pipelines": {} if refusal(request.headers, token) else pipelines})
 
+    @app.get("/ready", response_model=schemas.Readiness, responses={503: {"model": schemas.Readiness}})
+    async def ready(request: Request, pipeline: str | None = None) -> Response:
+        """200 once every pipeline, or the one that is named, has a version loaded; otherwise 503. It needs no token."""
+        loaded, not_loaded = followers.readiness(pipeline)
+        is_ready = loaded > 0 and not not_loaded
+        shown = {} if refusal(request.headers, token) else not_loaded
+        return _json({"ready": is_ready, "not_loaded": shown}, 200 if is_ready else 503)
+
     # `HTTPBearer` gives the OpenAPI page its Authorize button.
     guards = [*([Depends(HTTPBearer(auto_error=False))] if token else []), Depends(admit)]
     guarded = APIRouter(dependencies=guards, responses={"4XX": {"model": schemas.Failure}})
@@ -108,11 +117,19 @@ def _add_pipeline_routes(router: APIRouter, followers: Followers, recorder: Reco
         # Looked up again, since production may have moved during a slow upload.
         deployment = followers.deployment(name)
         if deployment.loaded.model.metadata.settings.problem == "forecast":
-            answer = await asyncio.to_thread(lambda: what_if(deployment, Rows(content)))
-        elif len(content) > SMALL_BYTES:
-            answer = await batchers[name].predict(await asyncio.to_thread(lambda: Job.read(deployment, Rows(content))))
+            columns = await asyncio.to_thread(lambda: read_future(deployment, Rows(content)))
+            answer = await asyncio.to_thread(what_if, deployment, columns)
         else:
-            answer = await batchers[name].predict(Job.read(deployment, Rows(content)))
+            if len(content) > SMALL_BYTES or deployment.reader.has_transform:
+                job = await asyncio.to_thread(lambda: Job.read(deployment, Rows(content)))
+            else:
+                job = Job.read(deployment, Rows(content))
+            columns = job.columns
+            answer = await batchers[name].predict(job)
+        unseen = deployment.reader.unseen(columns)
+        for feature, counts in unseen.items():
+            metrics.unseen.labels(name, feature).inc(counts.total())
+        answer["unseen"] = named(unseen)
         metrics.rows.labels(name, answer["version"]).inc(len(answer["rows"]))
         return _json(answer)
 

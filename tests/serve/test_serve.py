@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -109,7 +110,7 @@ def test_a_span_is_answered_the_same_from_the_rows_of_a_longer_one(bike):
     train(bike, 4)
     issue(ctx := bike.ctx(now=f"{sunday(5)}T06:00"), sunday(4))
     issue(ctx, sunday(5))
-    deployment, kept = Deployment(ctx, resolve_production(ctx).loaded), StoredForecasts()
+    deployment, kept = Deployment(ctx, resolve_production(ctx).loaded, None), StoredForecasts()
     assert len(kept.read(deployment, [], str(sunday(4)), None)["rows"]) == 6 * 48
     second = str(sunday(4) + DAY)
     for asked, count in (((["b", "b"], None, None), 72), (([], second, second), 48), ((["a"], None, second), 24)):
@@ -148,8 +149,8 @@ def test_rows_get_the_models_own_answers_also_when_requests_share_a_batch(server
         ("chrun", [SIGNUP], 404, "Did you mean `churn`?"),
         ("untrained", [eight_o_clock()], 503, "no production version yet"),
         ("churn", [SIGNUP, {"plan": "free", "shoe_size": 40}], 422, "Row 2 has no `usage`"),
-        ("churn", [SIGNUP, {**SIGNUP, "usage": "high"}], 422, 'Row 2: `usage` must be a number, and it is "high"'),
-        ("churn", [{**SIGNUP, "time": "1/2/2024"}], 422, "`time` must be a time"),
+        ("churn", [SIGNUP, {**SIGNUP, "usage": "high"}], 422, "Row 2, column usage: 'high' is not a number"),
+        ("churn", [{**SIGNUP, "time": "1/2/2024"}], 422, "may be 2 January 2024 or 1 February 2024"),
         ("churn", [{}] * 100_001, 413, "100,000 rows"),
         ("churn", [{"plan": "x" * 10_000_000}], 413, "10 MB"),
         ("churn", {"usage": 1}, 422, "The body must be"),
@@ -186,6 +187,25 @@ def test_it_describes_and_measures_itself_and_ignores_other_web_pages(server):
     assert 'lastgood_version{pipeline="churn"} 1.0' in metrics
     for headers in ({"Origin": "http://other.test"}, {"Host": "other.test"}):
         assert server.get("/bike/forecast", headers).status_code == 403
+
+
+def test_it_is_ready_only_with_versions_loaded(server):
+    answer = server.get("/ready")
+    assert answer.status_code == 503 and list(answer.json()["not_loaded"]) == ["untrained"]
+    assert server.get("/ready", pipeline="churn").json() == {"ready": True, "not_loaded": {}}
+    assert server.get("/ready", pipeline="chrun").status_code == 503
+
+
+def test_an_unseen_category_is_named_and_counted(server):
+    assert server.post("churn", [SIGNUP]).json()["unseen"] == {}
+
+    def count():
+        found = re.search(r'unseen_categories_total{feature="plan",pipeline="churn"} (.+)', server.get("/metrics").text)
+        return float(found[1]) if found else 0
+
+    before, gold = count(), {**SIGNUP, "plan": "gold"}
+    assert server.post("churn", [gold, SIGNUP, gold]).json()["unseen"] == {"plan": ["gold"]}
+    assert count() == before + 2
 
 
 def test_moves_are_followed_within_five_seconds_with_no_failed_request(server):

@@ -1,0 +1,249 @@
+"""Turns a caller's rows, in the source's columns or in the published ones, into the columns that a version reads."""
+
+import logging
+import re
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import pandas as pd
+
+from lastgood.context import PipelineContext
+from lastgood.ingest.given.columns import HAS_OFFSET, ColumnReader, Given
+from lastgood.ingest.rows import SOURCE_TIME
+from lastgood.ingest.series import SEPARATOR
+from lastgood.ingest.survey import find_lookups
+from lastgood.ingest.transform import LINE, Transform
+from lastgood.sources.cells import UnreadableError, spell
+from lastgood.sources.times import SECOND
+from lastgood.store.deliveries import OPEN_KINDS, load_shape
+from lastgood_training.arrays import Ints
+from lastgood_training.metadata import ModelMetadata
+from lastgood_training.settings import TIME, UnusableRowsError, fold
+
+Columns = dict[str, Any]
+"""By published name: an array of floats, a list of text, or for `time` an array of microseconds since 1970."""
+LOOKUP_SECONDS = 60
+"""How long a transform and its lookups are kept before their files are read again."""
+MOST_NAMED = 20
+"""The unseen values that are named for one column, so that an answer stays small."""
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class RowReader:
+    """Reads the store once, when it is opened."""
+
+    ctx: PipelineContext
+    metadata: ModelMetadata
+    main: ColumnReader
+    joins: list[ColumnReader]
+
+    def __post_init__(self) -> None:
+        self._lock = threading.Lock()
+        self._transform: tuple[Transform, float] | None = None
+
+    @classmethod
+    def open(cls, ctx: PipelineContext, metadata: ModelMetadata) -> "RowReader":
+        joins = [ColumnReader.open(ctx.store, ctx.pipeline.joined(name)) for name in ctx.pipeline.source.join]
+        return cls(ctx, metadata, ColumnReader.open(ctx.store, ctx.pipeline), joins)
+
+    def is_current(self) -> bool:
+        """Whether nothing has been ingested since it was opened."""
+        with self.ctx.store.read() as connection:
+            return all(load_shape(connection, one.pipeline.name)[0] == one.revision for one in (self.main, *self.joins))
+
+    @property
+    def has_transform(self) -> bool:
+        """That of a log of events is for the events, and not for the rows that they add up to."""
+        return bool(self.ctx.pipeline.source.transform) and not self.ctx.pipeline.source.aggregate
+
+    @cached_property
+    def column_names(self) -> set[str]:
+        """The folded names of all columns that the deliveries or the published table have."""
+        return self._published.union(self.main.shape.seen, self.main.shape.transform_inputs)
+
+    def read(self, given: Given, names: Iterable[str], default_time: datetime | None = None) -> Columns:
+        """Return those of the named columns that the rows give. A row without a time gets `default_time`."""
+        settings, names = self.metadata.settings, list(names)
+        columns: Columns = {}
+        for name in names:
+            if name == settings.series and (parts := self._series_parts(given)):
+                values = [self.main.texts(part, given[part], "text") for part in parts]
+                columns[name] = [SEPARATOR.join(part or "" for part in row) for row in zip(*values, strict=True)]
+            elif fold(name) in given and not (name == TIME and settings.timed):
+                columns[name] = self._column(name, given)
+        if settings.timed and TIME in names and (found := self._times(given, default_time)):
+            moments, repeats = found
+            if repeats.any() and self.main.layout.keyed_by_time:
+                identity = {name: columns[name] for name in (settings.series, *settings.key) if name in columns}
+                moments = moments + repeats * SECOND * pd.DataFrame(identity | {TIME: moments}).duplicated().to_numpy()
+            columns[TIME] = moments
+        return columns
+
+    def read_frame(self, frame: pd.DataFrame, transformed: bool | None = None) -> tuple[pd.DataFrame, Columns]:
+        """Return the frame's rows as they would be published, and their unseen categories."""
+        given = {fold(str(name)): one.astype(object).where(one.notna(), None).tolist() for name, one in frame.items()}
+        columns = self.read(self.after_transform(given, transformed), self.metadata.settings.columns)
+        unseen = named(self.unseen(columns))
+        if unseen:
+            log.warning("%s: the model does not know the categories %s.", self.ctx.name, unseen)
+        return as_frame(columns, self.ctx.pipeline.zone).reindex(range(len(frame))).set_axis(frame.index), unseen
+
+    def unseen(self, columns: Columns) -> dict[str, Counter[str]]:
+        """Count the rows with each category that the version does not know, by feature."""
+        found = {}
+        for name, known in self._categories.items():
+            if new := {value for value in set(columns.get(name, ())) - known if value and not _DATE.match(value)}:
+                found[name] = Counter(value for value in columns[name] if value in new)
+        return found
+
+    def after_transform(self, given: Given, transformed: bool | None) -> Given:
+        """Return the rows as `source.transform` leaves them. Where the caller does not say, their columns decide."""
+        if not self.has_transform or transformed:
+            return given
+        if transformed is not None:
+            return self._transformed(given)
+        settings, inputs = self.metadata.settings, self.main.shape.transform_inputs
+        own = {fold(name) for name in settings.features if self._owner(fold(name)) is self.main}
+        lacking = own - given.keys()
+        if (own & given.keys()) - inputs.keys() and (inputs or not lacking):
+            return given
+        try:
+            result = self._transformed(given)
+        except UnusableRowsError:
+            # Published rows may well be unfit for the transform. They have no column that only the source has.
+            if lacking and given.keys() - self._published - set(self.main.layout.time_parts):
+                raise
+            return given
+        if lacking & result.keys() or self._agree(given, result):
+            return result
+        raise UnusableRowsError(
+            f"{self.ctx.pipeline.source.transform} would change these rows, and their columns do not show whether it "
+            "has already. Set `transformed` to true for published values, or to false for the source's own."
+        )
+
+    @cached_property
+    def _published(self) -> set[str]:
+        return {name for source in (self.main, *self.joins) for name in source.shape.kinds}
+
+    @cached_property
+    def _categories(self) -> dict[str, set[str]]:
+        return self.metadata.closed_categories
+
+    @cached_property
+    def _published_times(self) -> ColumnReader:
+        return self.main.for_published_times()
+
+    def _owner(self, name: str) -> ColumnReader:
+        return next((source for source in (self.main, *self.joins) if name in source.shape.kinds), self.main)
+
+    def _column(self, name: str, given: Given) -> Any:
+        """The version says whether a feature is a number, since the column may have changed its kind since."""
+        settings, folded = self.metadata.settings, fold(name)
+        source = self._owner(folded)
+        kind = source.shape.kinds.get(folded, "text")
+        if name in settings.features:
+            is_number = name not in self.metadata.text_features
+        else:
+            is_number = settings.task == "regression" if name == settings.target else kind == "number"
+        if is_number:
+            return source.numbers(folded, given[folded])
+        return source.texts(folded, given[folded], kind if kind in ("date", "timestamp") else "text")
+
+    def _series_parts(self, given: Given) -> list[str]:
+        parts = [fold(name) for name in self.metadata.settings.series_columns]
+        for names in (parts, [fold(name) for name in self.ctx.pipeline.source.series_columns]):
+            if len(names) > 1 and all(name in given for name in names):
+                return names
+        return ["series"] if "series" in given and fold(str(self.metadata.settings.series)) not in given else []
+
+    def _times(self, given: Given, default: datetime | None) -> tuple[Ints, Ints] | None:
+        source, parts = self._time_columns(given)
+        if not parts and not default:
+            return None
+        if parts and (not default or all(None not in values for values in parts.values())):
+            return source.times(parts)
+        assert default is not None
+        size = len(next(iter(given.values()), [None]))
+        moments, repeats = np.full(size, pd.Timestamp(default).value // 1000), np.zeros(size, np.int64)
+        timed = [row for row in range(size) if any(values[row] is not None for values in parts.values())]
+        if timed:
+            # The other rows borrow a time, so that a mistake is named with its own row's number.
+            rows = np.full(size, timed[0])
+            rows[timed] = timed
+            moments[timed] = source.times({name: [one[row] for row in rows] for name, one in parts.items()})[0][timed]
+        return moments, repeats
+
+    def _time_columns(self, given: Given) -> tuple[ColumnReader, Given]:
+        """`time` is the published time, unless the source has a column of that name and the rows are in its form."""
+        parts = self.main.layout.time_parts
+        is_own = all(name in given for name in parts)
+        if is_own and TIME in given:
+            if parts == [TIME]:
+                is_own = self.main.shape.unspaced_intervals or not HAS_OFFSET.search(spell(next(iter(given[TIME]), "")))
+            elif TIME not in parts:
+                is_own = SOURCE_TIME in self.main.shape.kinds and SOURCE_TIME not in given
+        if is_own and parts:
+            return self.main, {name: given[name] for name in parts}
+        if TIME not in given and any(name in given and name not in self.main.layout.features for name in parts):
+            raise UnusableRowsError(f"The rows need `time`, or all of {', '.join(parts)}.")
+        return self._published_times, {TIME: given[TIME]} if TIME in given else {}
+
+    def _transformed(self, given: Given) -> Given:
+        file, inputs = self.ctx.pipeline.source.transform, self.main.shape.transform_inputs
+        size = len(next(iter(given.values()), ()))
+        optional = {self.main.layout.target, *self.main.layout.key} - {TIME, *self.main.layout.time_parts}
+        cells = self.main.cells({name: [None] * size for name in inputs if name in optional} | dict(given))
+        cells = replace(cells, kinds={name: kind for name, kind in inputs.items() if kind not in OPEN_KINDS})
+        try:
+            with self._lock:
+                if not self._transform or time.monotonic() > self._transform[1]:
+                    loaded = Transform.load(self.ctx, find_lookups(self.ctx))
+                    self._transform = loaded, time.monotonic() + LOOKUP_SECONDS
+                result = self._transform[0].of_cells(cells)
+        except UnreadableError as error:
+            raise UnusableRowsError(f"A row {error}") from None
+        if LINE in result.column_names:
+            result = result.sort_by(LINE)
+        is_in_order = size == 1 or (LINE in result.column_names and result[LINE].to_pylist() == cells.lines.tolist())
+        if len(result) != size or not is_in_order:
+            raise UnusableRowsError(f"{file} must return each row once, with its `{LINE}`, for it to be answered.")
+        joined = {name: given[name] for name in given if self._owner(name) is not self.main}
+        return joined | {fold(name): values for name, values in result.to_pydict().items()}
+
+    def _agree(self, given: Given, result: Given) -> bool:
+        """Whether the rows read the same before and after the transform. Those unfit to be read before it do."""
+        settings = self.metadata.settings
+        after = self.read(result, [name for name in settings.columns if name != settings.target])
+        try:
+            before = self.read(given, after)
+        except UnusableRowsError:
+            return True
+        return bool(pd.DataFrame(before).equals(pd.DataFrame({name: after[name] for name in before})))
+
+
+def as_frame(columns: Columns, zone: ZoneInfo) -> pd.DataFrame:
+    """Give the columns the types that they have in the published table."""
+
+    def typed(values: Any) -> Any:
+        if isinstance(values, list):
+            return pd.array(values, dtype="str")
+        if values.dtype == np.int64:
+            return pd.DatetimeIndex(values.astype("datetime64[us]"), tz=UTC).tz_convert(zone)
+        return values
+
+    return pd.DataFrame({name: typed(values) for name, values in columns.items()}, copy=False)
+
+
+def named(unseen: Mapping[str, Counter[str]]) -> dict[str, list[str]]:
+    """Return the commonest unseen values of each feature."""
+    return {name: [value for value, _ in counts.most_common(MOST_NAMED)] for name, counts in unseen.items()}
