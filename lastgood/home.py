@@ -4,12 +4,14 @@ import json
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from lastgood.errors import UsageError
 
 # MLflow opens it with the plugin in `registry.moved_home`.
 MOVED_SCHEME = "lastgood"
+# The addresses that MLflow's client opens itself.
+SERVERLESS_SCHEMES = ("file", "sqlite", "postgresql", "mysql", "mssql", MOVED_SCHEME)
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,10 @@ class Home:
 
     @property
     def has_mlflow_server(self) -> bool:
-        return self.tracking_uri.startswith(("http:", "https:", "databricks"))
+        """Any address but a folder's or a database's is a server's, which places the artifacts itself."""
+        scheme = urlsplit(self.tracking_uri).scheme.partition("+")[0]
+        # A single letter is a Windows drive.
+        return len(scheme) > 1 and scheme not in SERVERLESS_SCHEMES
 
     @property
     def artifacts(self) -> Path:

@@ -128,6 +128,12 @@ def reject(context: typer.Context, name: Name, reason: Reason = "") -> None:
     _operate(Call.of(context), name, lambda ctx: steps.operate.reject(ctx, reason))
 
 
+@app.command()
+def adopt(context: typer.Context, name: Name, reason: Reason = "") -> None:
+    """Take over a registered model that another store made."""
+    _operate(Call.of(context), name, lambda ctx: steps.adopt.adopt(ctx, reason))
+
+
 def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) -> None:
     from lastgood.status import status
 

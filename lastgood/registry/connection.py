@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import os
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,7 +15,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from filelock import FileLock
 
-from lastgood.errors import LastgoodError, UnavailableError
+from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.home import Home
 from lastgood.redaction import without_secrets
 from lastgood.registry.client_settings import client_settings
@@ -48,11 +50,25 @@ class Connection:
 
     @cached_property
     def _client(self) -> MlflowClient:
+        for setting in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+            if re.match(r"databricks(-uc)?(:|$)|uc:", os.environ.get(setting, ""), re.IGNORECASE):
+                raise UsageError(
+                    f"{setting} names Databricks or Unity Catalog, whose registry Lastgood cannot use. Set "
+                    "MLFLOW_TRACKING_URI to an MLflow server or leave it unset, and unset MLFLOW_REGISTRY_URI."
+                )
         from mlflow import MlflowClient
+        from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 
         if self.uri == self.home.local_tracking_uri:
             prepare(self.home)
-        return MlflowClient(self.uri, self.uri)
+        try:
+            return MlflowClient(self.uri, self.uri)
+        except UnsupportedModelRegistryStoreURIException:
+            plugin = "sagemaker-mlflow" if self.uri.startswith("arn:") else "the plugin for it"
+            raise UsageError(
+                f"MLflow's client cannot open {self.address}. Check MLFLOW_TRACKING_URI, or install {plugin} "
+                "wherever Lastgood runs."
+            ) from None
 
     @contextmanager
     def __call__(self, *, transfer: bool = False) -> Iterator[MlflowClient]:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import sqlalchemy as sa
 
 from lastgood.errors import UnavailableError
-from lastgood.home import Links
+from lastgood.home import Home, Links
 from lastgood.registry.connection import MISSING, Connection, every, ignoring
 from lastgood.registry.interface import ForeignModelError
 from lastgood.store import digests, versions
@@ -28,6 +28,8 @@ OWNER_RUN = "lastgood.owner_run"
 # Where the owner was last seen. It tells a copy of a home from a home that has moved.
 OWNER_STORE = "lastgood.owner_store"
 SOURCE_TAGS = {"mlflow.source.name": "lastgood"}
+# Where MLflow's pages heed it, an experiment opens on its runs. Those of 3.19 go by a switch in the browser instead.
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 ABOUT = "Trained, gated and promoted by Lastgood."
 
 
@@ -64,7 +66,7 @@ class Ownership:
         if (self._finding is None or self._finding.objection) and (why := self.why_foreign()):
             raise ForeignModelError(why)
         if self._finding and self._finding.untagged_run:
-            self.take_over(self._finding.untagged_run)
+            self._take_over(self._finding.untagged_run)
 
     @contextmanager
     def writing(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
@@ -89,9 +91,21 @@ class Ownership:
         self._finding = None
         self.claim()
         if experiment:
-            self.take_over(run_id)
+            self._take_over(run_id)
 
-    def take_over(self, run_id: str) -> None:
+    def adopt(self, caller: str) -> None:
+        """Take the model and its experiment from whoever has them, in the name of a new run that says who did."""
+        assert self._store is not None
+        with self._call.unguarded() as client:
+            tags = {"mlflow.user": caller, **SOURCE_TAGS}
+            experiment = open_experiment(client, self._call.home, self._name)
+            run_id = client.create_run(experiment, tags=tags, run_name=f"{self._name} adopted").info.run_id
+            client.set_terminated(run_id)
+        # The run has no files.
+        digests.put(self._store, run_id, "")
+        self._take_over(run_id)
+
+    def _take_over(self, run_id: str) -> None:
         """Tag the experiment and the model, as far as they exist, whoever had them."""
         with self._call.unguarded() as client:
             experiment = client.get_experiment_by_name(self._name)
@@ -168,6 +182,20 @@ class Ownership:
         if digests.get(store, run_id) is not None:
             return True
         return versions.is_judged(store, run_id)
+
+
+def open_experiment(client: MlflowClient, home: Home, name: str) -> str:
+    """The id of the pipeline's experiment, which is made or restored if need be."""
+    experiment = client.get_experiment_by_name(name)
+    if experiment is None:
+        location = None if home.has_mlflow_server else str(home.artifacts / name)
+        return client.create_experiment(name, location, EXPERIMENT_TAGS)
+    if experiment.lifecycle_stage == "deleted":
+        client.restore_experiment(experiment.experiment_id)
+    for key, value in EXPERIMENT_TAGS.items():
+        if key not in experiment.tags:
+            client.set_experiment_tag(experiment.experiment_id, key, value)
+    return str(experiment.experiment_id)
 
 
 def _place_of(store: Store) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lastgood.steps import (
+        adopt,
         alias_state,
         aliases,
         candidates,
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "adopt",
     "alias_state",
     "aliases",
     "candidates",

@@ -27,6 +27,12 @@ REVISION = "9"
 BUSY_SECONDS = 900
 # Left to itself, SQLite's log stays as large as the largest transaction was, which doubles the store.
 KEPT_LOG_BYTES = 16_000_000
+# A lock's transaction waits or is idle for as long as a fit takes, so Postgres's timeouts are lifted for it alone. A
+# session's lock would need no transaction, but does not work through a pooler such as PgBouncer.
+LIFT_TIMEOUTS = (
+    "SELECT set_config(name, '0', true) FROM pg_settings WHERE name IN "
+    "('idle_in_transaction_session_timeout', 'transaction_timeout', 'statement_timeout', 'lock_timeout')"
+)
 
 
 class Instant(TypeDecorator[datetime]):
@@ -86,6 +92,7 @@ class Store:
                 yield
         else:
             with self.write() as connection:
+                connection.exec_driver_sql(LIFT_TIMEOUTS)
                 connection.execute(sa.select(sa.func.pg_advisory_xact_lock(int.from_bytes(digest, signed=True))))
                 yield
 

@@ -25,3 +25,8 @@ def get(store: Store, run_id: str) -> str | None:
     with store.read() as connection:
         digest: str | None = connection.scalar(sa.select(table.c.digest).where(table.c.run_id == run_id))
     return digest
+
+
+def remove(store: Store, run_id: str) -> None:
+    with store.write() as connection:
+        connection.execute(table.delete().where(table.c.run_id == run_id))

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
-from tests.support.registry import aliases, move_alias, sunday, train
+from tests.support.registry import aliases, client, move_alias, sunday, train
 
 
 @pytest.fixture
@@ -76,3 +76,25 @@ def test_the_challenger_is_scored_beside_production_and_reaches_no_output(bike, 
             for view in ("forecasts", "forecast_issues")
         ]
     assert counts == [3 * 24, 3]
+
+
+@pytest.mark.slow
+def test_a_move_in_mlflow_to_a_rejected_version_is_put_back(waiting):
+    waiting.json("reject", "bike")
+    move_alias(waiting, 2)
+    assert waiting.json("score", "bike", "--date", sunday(2))["version"] == 1
+    assert aliases(waiting) == {"production": 1}
+    assert "Version 2 was rejected" in " ".join(waiting.json("status", "bike")["needs_a_person"])
+
+
+@pytest.mark.slow
+def test_a_refused_version_loses_the_challenger_alias_and_is_not_approved(waiting):
+    useless = {**QUICK_MODEL, "estimator": "sklearn.dummy.DummyRegressor", "params": {}}
+    waiting.pipeline(source=RIDES_SOURCE, model=useless, gate={"approval": True})
+    assert "was refused" in waiting.run("train", "bike", "--date", sunday(3)).out
+    client(waiting).set_registered_model_alias("bike", "challenger", "3")
+    outcome = waiting.run("approve", "bike")
+    assert (outcome.code, "The gate refused version 3" in outcome.err) == (1, True)
+    assert aliases(waiting) == {"production": 1, "challenger": 2}
+    assert [(one["to"], one["by"]) for one in waiting.json("history", "bike")["rejections"]] == [(3, "outside")]
+    assert waiting.json("approve", "bike")["production"] == 2

@@ -67,3 +67,15 @@ def test_a_large_transaction_leaves_no_large_log(project):
     assert log.stat().st_size <= KEPT_LOG_BYTES
     del store
     assert not log.exists()
+
+
+def test_a_lock_outlasts_the_timeouts_of_postgres(postgres):
+    url = postgres.new_database()
+    Store.open(url)
+    store = Store.open(f"{url}?options=-cidle_in_transaction_session_timeout%3D300")
+    with store.lock("train"):
+        time.sleep(0.6)
+        with store.read() as connection:
+            assert connection.scalar(sa.text("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'")) == 1
+    with store.read() as connection:
+        assert connection.scalar(sa.text("SHOW idle_in_transaction_session_timeout")) == "300ms"
