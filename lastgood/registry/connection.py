@@ -57,13 +57,15 @@ class Connection:
                     "MLFLOW_TRACKING_URI to an MLflow server or leave it unset, and unset MLFLOW_REGISTRY_URI."
                 )
         from mlflow import MlflowClient
-        from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
+        from mlflow.exceptions import MlflowException
 
         if self.uri == self.home.local_tracking_uri:
             prepare(self.home)
         try:
             return MlflowClient(self.uri, self.uri)
-        except UnsupportedModelRegistryStoreURIException:
+        except MlflowException as error:
+            if "unsupported URI" not in str(error):
+                raise
             plugin = "sagemaker-mlflow" if self.uri.startswith("arn:") else "the plugin for it"
             raise UsageError(
                 f"MLflow's client cannot open {self.address}. Check MLFLOW_TRACKING_URI, or install {plugin} "

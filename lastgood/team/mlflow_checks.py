@@ -1,5 +1,6 @@
-"""The doctor's checks of MLflow. They only read, so they cannot show that this account may write."""
+"""The doctor's checks of MLflow. They only read, and ask the server what this account may change."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
@@ -13,6 +14,8 @@ from lastgood.home import Home
 from lastgood.registry.connection import Connection
 from lastgood.registry.interface import BrokenVersionError, ForeignModelError
 from lastgood.steps.alias_state import read_state
+
+PERMISSION_PATH = "/api/3.0/mlflow/users/permissions/get"
 
 
 def server(home: Home) -> str:
@@ -56,6 +59,8 @@ def artifacts(ctx: PipelineContext) -> str:
                 "Have the server place them (--serve-artifacts), and rename the experiment so that a new one is made."
             )
         get_artifact_repository(location, call.uri).list_artifacts()
+        if experiment:
+            _require_manage(call.uri, "experiment", experiment.experiment_id)
     return f"Files in {location} can be listed. Writing was not tried."
 
 
@@ -63,6 +68,10 @@ def aliases(ctx: PipelineContext) -> str:
     state = read_state(ctx)
     if state.outage:
         raise state.outage
+    if state.production:
+        call = Connection(ctx.home)
+        with _mended_by(f"The account needs MANAGE on the registered model {ctx.name}."), call():
+            _require_manage(call.uri, "registered_model", ctx.name)
     if undone := [move.sentence for move in state.outside if move.entry.rejected]:
         raise LastgoodError(" ".join(undone))
     return " ".join(move.sentence for move in state.outside) or "No one has moved them in MLflow since the last run."
@@ -83,6 +92,18 @@ def production(ctx: PipelineContext) -> str:
     except BrokenVersionError as error:
         raise LastgoodError(f"{error} Run `lastgood rollback {ctx.name}` or `lastgood train {ctx.name}`.") from None
     return f"Version {version.version} loads from the registry."
+
+
+def _require_manage(uri: str, resource_type: str, resource_id: str) -> None:
+    """Only a server with MLflow's own accounts answers this question. Any other is taken to allow it."""
+    from mlflow.utils.credentials import get_default_host_creds
+    from mlflow.utils.rest_utils import http_request
+
+    if uri.startswith("http") and (user := os.environ.get("MLFLOW_TRACKING_USERNAME")):
+        question = {"username": user, "resource_type": resource_type, "resource_id": resource_id}
+        response = http_request(get_default_host_creds(uri), PERMISSION_PATH, "GET", params=question)
+        if response.ok and (permission := response.json()["permission"]) != "MANAGE":
+            raise UnavailableError(f"The account {user} has the permission {permission}.")
 
 
 def _server_version(uri: str) -> str:

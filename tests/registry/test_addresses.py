@@ -1,5 +1,7 @@
 """Which MLflow addresses are servers, and which are refused. None of them is contacted."""
 
+from importlib.util import find_spec
+
 import pytest
 
 ARN = "arn:aws:sagemaker:eu-west-1:000000000000:mlflow-tracking-server/team"
@@ -32,6 +34,7 @@ def test_any_address_but_a_folders_or_a_databases_is_a_server(project, monkeypat
     ],
 )
 def test_an_address_that_cannot_be_used_is_refused_with_the_cause(bike, monkeypatch, setting, address, said):
+    assert find_spec("sagemaker_mlflow") is None, "with the plugin, this test would call AWS"
     monkeypatch.setenv(setting, address)
     for command, code in (("doctor", 1), ("status", 2), ("rollback", 2)):
         outcome = bike.run(command, "bike")

@@ -109,6 +109,7 @@ def test_a_refused_first_version_loses_the_alias_again(bike):
     train_useless(bike, 1)
     move_alias(bike, 1)
     assert "The gate refused version 1" in waiting(bike)
+    bike.run("forecast", "bike")
     assert aliases(bike) == {}
     assert train(bike, 1)["promoted"]
     assert "put back" not in waiting(bike)

@@ -55,8 +55,9 @@ def test_moving_the_alias_back_in_mlflow_is_a_rollback(bike, either_store):
 
     move_alias(bike, 3)
     assert not bike.json("status", "bike")["held"]
-    assert aliases(bike) == {"production": 3}
     assert bike.json("rollback", "bike")["production"] == 1
+    assert aliases(bike) == {"production": 1}
+    assert moves(bike)[-2:] == [(1, 3), (3, 1)]
 
 
 def test_an_outside_move_to_a_version_that_does_not_load_leaves_the_previous_one_serving(bike):
