@@ -36,7 +36,7 @@ class _ReadOnly:
         self._client = client
 
     def __getattr__(self, method: str) -> Any:
-        if not method.startswith(("get_", "search_", "list_", "download_", "delete_model_version", "set_tag")):
+        if not method.startswith(("get_", "search_", "list_", "download_")):
             raise AttributeError(f"`{method}` needs the client of `Ownership.writing`.")
         return getattr(self._client, method)
 

@@ -20,7 +20,7 @@ from lastgood.registry.connection import MISSING, Connection, ignoring
 from lastgood.registry.copies import Copies
 from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import BrokenVersionError, TrialRun
-from lastgood.registry.ownership import SOURCE_TAGS, Ownership
+from lastgood.registry.ownership import SOURCE_TAGS, Ownership, open_experiment
 from lastgood.store import digests, evidence
 from lastgood.store.database import Store
 from lastgood.store.versions import VersionRef
@@ -45,8 +45,6 @@ MAX_TEXT = 4900
 MAX_METRICS_PER_CALL = 1000
 # Plain text, since the list of versions does not render Markdown.
 STATE = "Now: "
-# Where MLflow's pages heed it, an experiment opens on its runs. Those of 3.19 go by a switch in the browser instead.
-EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 ORPHAN = "Orphan: its retrain stopped before the gate judged it. It never served."
 log = logging.getLogger(__name__)
 
@@ -105,7 +103,7 @@ class MlflowRegistry:
     def close_orphans(self) -> None:
         with self.write() as client:
             still_open = f"attributes.status = 'RUNNING' and tags.{FINGERPRINT} LIKE '%'"
-            runs = client.search_runs([self._experiment(client)], still_open)
+            runs = client.search_runs([open_experiment(client, self.call.home, self.name)], still_open)
         for run in runs:
             self._end_run(run.info.run_id, "The retrain was stopped before it finished.")
         for entry in self._search(f"tags.{VERDICT} = 'unjudged'"):
@@ -235,7 +233,10 @@ class MlflowRegistry:
 
     def _create_run(self, client: MlflowClient, name: str, tags: dict[str, str]) -> str:
         """A name that is taken gets a number, as in "bike 2024-03-03 (2)"."""
-        experiment, stem = self._experiment(client), hashlib.sha256(name.encode()).hexdigest()[:16]
+        experiment, stem = (
+            open_experiment(client, self.call.home, self.name),
+            hashlib.sha256(name.encode()).hexdigest()[:16],
+        )
         earlier = len(client.search_runs([experiment], f"tags.name_hash = '{stem}'"))
         name += f" ({earlier + 1})" if earlier else ""
         return str(client.create_run(experiment, tags={**tags, "name_hash": stem}, run_name=name).info.run_id)
@@ -249,19 +250,6 @@ class MlflowRegistry:
         with self.call() as client:
             where = f"name = '{self.name}' and {condition}"
             return client.search_model_versions(where, max_results=100, order_by=["version_number DESC"])
-
-    def _experiment(self, client: MlflowClient) -> str:
-        """The id of the pipeline's experiment, which is made if need be."""
-        experiment = client.get_experiment_by_name(self.name)
-        if experiment is None:
-            location = None if self.call.home.has_mlflow_server else str(self.call.home.artifacts / self.name)
-            return client.create_experiment(self.name, location, EXPERIMENT_TAGS)
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(experiment.experiment_id)
-        for name, value in EXPERIMENT_TAGS.items():
-            if name not in experiment.tags:
-                client.set_experiment_tag(experiment.experiment_id, name, value)
-        return str(experiment.experiment_id)
 
     def _download(self, ref: VersionRef) -> TrainedModel:
         entry = self._entry(ref.version)

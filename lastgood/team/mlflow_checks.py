@@ -15,6 +15,7 @@ from lastgood.registry.connection import Connection
 from lastgood.registry.interface import BrokenVersionError, ForeignModelError
 from lastgood.steps.alias_state import read_state
 
+ACCOUNT_PATH = "/api/2.0/mlflow/users/get"
 PERMISSION_PATH = "/api/3.0/mlflow/users/permissions/get"
 
 
@@ -103,7 +104,9 @@ def _require_manage(uri: str, resource_type: str, resource_id: str) -> None:
         question = {"username": user, "resource_type": resource_type, "resource_id": resource_id}
         response = http_request(get_default_host_creds(uri), PERMISSION_PATH, "GET", params=question)
         if response.ok and (permission := response.json()["permission"]) != "MANAGE":
-            raise UnavailableError(f"The account {user} has the permission {permission}.")
+            account = http_request(get_default_host_creds(uri), ACCOUNT_PATH, "GET", params={"username": user})
+            if not account.json()["user"]["is_admin"]:
+                raise UnavailableError(f"The account {user} has the permission {permission}.")
 
 
 def _server_version(uri: str) -> str:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lastgood.context import PipelineContext
-from lastgood.registry.connection import Connection
-from lastgood.registry.tracking import FINGERPRINT
+from lastgood.registry.connection import every
+from lastgood.registry.tracking import FINGERPRINT, MlflowRegistry
 from lastgood.steps import aliases
 from lastgood.steps.versions import good_versions
 from lastgood.store import evidence, predictions, scores, versions
@@ -36,11 +35,11 @@ class PrunePlan:
 
 
 def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) -> PrunePlan:
-    call = Connection(ctx.home)
+    registry = MlflowRegistry(ctx.home, ctx.name, ctx.store)
     with ctx.store.lock(f"train:{ctx.name}"), aliases.changing(ctx) as standing:
         standing.require_alias()
         needs = dict(reversed(list(needed(ctx, standing.ledger, rollbacks))))
-        with call() as client:
+        with registry.write() as client:
             plan = _plan(client, ctx, needs, keep)
             if not act:
                 return plan
@@ -50,9 +49,9 @@ def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) 
     # Versions go first, so that none is ever left without its files. Files left by a crash go the next time.
     for run_id in plan.runs:
         evidence.remove(ctx.store, run_id)
-        with call() as client:
+        with registry.write() as client:
             run = client.get_run(run_id).info
-            get_artifact_repository(run.artifact_uri, call.uri).delete_artifacts()
+            get_artifact_repository(run.artifact_uri, registry.call.uri).delete_artifacts()
             if run.lifecycle_stage == "active":
                 client.set_tag(run_id, PRUNED, ctx.now().date().isoformat())
     return plan
@@ -87,7 +86,7 @@ def _for_unscored_days(ctx: PipelineContext, book: Ledger) -> Iterator[str]:
 
 
 def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], keep: int) -> PrunePlan:
-    listed = _every(partial(client.search_model_versions, f"name = '{ctx.name}'", max_results=1000))
+    listed = every(client.search_model_versions, f"name = '{ctx.name}'", max_results=1000)
     entries = {int(entry.version): entry for entry in listed}
     labels = _aliases(client, ctx.name) if entries else {}
     newest = sorted(entries)[-keep:]
@@ -150,13 +149,5 @@ def _runs_with_files(client: MlflowClient, name: str) -> Iterator[Run]:
     experiment = client.get_experiment_by_name(name)
     if experiment is not None:
         ours = f"attributes.status != 'RUNNING' and tags.{FINGERPRINT} LIKE '%'"
-        runs = _every(partial(client.search_runs, [experiment.experiment_id], ours))
+        runs = every(client.search_runs, [experiment.experiment_id], ours)
         yield from (run for run in runs if PRUNED not in run.data.tags)
-
-
-def _every(search: Callable[..., Any]) -> Iterator[Any]:
-    page = search()
-    yield from page
-    while page.token:
-        page = search(page_token=page.token)
-        yield from page
