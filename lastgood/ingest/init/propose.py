@@ -14,6 +14,7 @@ from lastgood.ingest.init.measured import measured_beside
 from lastgood.ingest.init.missing import is_safe_everywhere
 from lastgood.ingest.init.sample import Sample, find_target, is_row_id, left_out, share_matching, take_sample
 from lastgood.pipeline.source import SERIES, Source
+from lastgood.redaction import without_values
 from lastgood.sources.cells import spell
 from lastgood_training.settings import fold
 
@@ -200,7 +201,7 @@ def _clock(sample: Sample, source: Source, target: str | None, proposal: Proposa
             raise UsageError(f"{flag} needs a time, and {problem or 'no column reads as one'}. Give --time.")
         if problem and "timezone" in source.model_fields_set:
             raise UsageError(f"{problem}. Give --time and --time-format, or --no-time.")
-        problem = problem or "No column holds dates"
+        problem = without_values(problem or "No column holds dates")
         proposal.notes.append(f"{problem}, so each row is predicted by itself. --time names a time column.")
     return clock
 
