@@ -1,7 +1,5 @@
 """Brings one output up to date. Each kind of destination is a module, and a line in `KINDS`."""
 
-import hashlib
-
 from lastgood.context import PipelineContext
 from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import FEEDS
@@ -32,4 +30,4 @@ def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
 
 
 def _key(output: Output) -> str:
-    return hashlib.sha256(f"{output.ctx.pipeline.settings.problem} {output.address}".encode()).hexdigest()[:24]
+    return output_cursors.key_of(output.ctx.pipeline.settings.problem, output.address)

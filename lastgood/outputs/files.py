@@ -7,35 +7,39 @@ from lastgood import export, protected_files
 from lastgood.errors import LastgoodError
 from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import Feed
-from lastgood.pipeline.file import expand
+from lastgood.outputs.ownership import DATE, address_of, claim
 from lastgood.sources import s3
-
-DATE = "{date}"
 
 
 class FileOutput(Output):
     @property
     def address(self) -> str:
-        return expand(self.section.path).replace("{name}", self.ctx.name)
+        return address_of(self.ctx.pipeline, self.section)
 
     def write(self, feed: Feed, after: int) -> None:
         address = self.address
-        replace = self._replace_object if address.startswith("s3://") else self._replace_file
-        if DATE not in address:
-            replace(address, feed.current())
-            return
-        for day in feed.dates(after):
-            replace(address.replace(DATE, day.isoformat()), [feed.of_date(day)])
+        days = {address.replace(DATE, day.isoformat()): day for day in feed.dates(after)} if DATE in address else None
+        paths = [address] if days is None else list(days)
+        for path in paths:
+            refuse_input(path, self._use_of(path))
+        claim(self.ctx, self.section)
+        for path in paths:
+            self._replace(path, feed.current() if days is None else [feed.of_date(days[path])])
 
-    def _replace_file(self, path: str, frames: export.Pieces) -> None:
-        file = self.ctx.home.root / Path(path).expanduser()
+    def _use_of(self, path: str) -> str | None:
+        if path.startswith("s3://"):
+            return protected_files.use_of_object(self.ctx.home, path)
         # The folder first, since the check asks whether a source's listing reaches it.
-        file.parent.mkdir(parents=True, exist_ok=True)
-        refuse_input(path, protected_files.use_of(self.ctx.home, file))
-        export.write_file(frames, file)
+        self._file(path).parent.mkdir(parents=True, exist_ok=True)
+        return protected_files.use_of(self.ctx.home, self._file(path))
 
-    def _replace_object(self, address: str, frames: export.Pieces) -> None:
-        refuse_input(address, protected_files.use_of_object(self.ctx.home, address))
+    def _file(self, path: str) -> Path:
+        return self.ctx.home.root / Path(path).expanduser()
+
+    def _replace(self, address: str, frames: export.Pieces) -> None:
+        if not address.startswith("s3://"):
+            export.write_file(frames, self._file(address))
+            return
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder) / f"output{Path(address).suffix}"
             export.write_file(frames, file)

@@ -19,7 +19,8 @@ from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import Feed
 from lastgood.outputs.files import refuse_input
 from lastgood.pipeline.file import expand
-from lastgood.store import bulk
+from lastgood.sources import driver_errors
+from lastgood.store import bulk, output_claims
 from lastgood_training.settings import TIME
 
 CONNECT_SECONDS = 10
@@ -44,16 +45,22 @@ class TableOutput(Output):
         schema, _, name = self.section.table.rpartition(".")
         with self._transaction() as connection:
             table = _Table(connection, schema or None, name, self.ctx.name)
+            # The mark names only the pipeline, so the store must say that it was this home's, and not a clone's.
+            place = f"table {self.section.table} of {self.ctx.name} in {Path(self._url().database or '').name}"
+            is_claimed = place in output_claims.read(self.ctx.store)
+            has_rows = table.holds_our_rows(has_written=is_claimed or after > 0)
+            if not is_claimed:
+                output_claims.save(self.ctx.store, place, self.ctx.name)
             # A table that was dropped or emptied gets everything again.
-            for change in feed.changes(after if table.holds_our_rows() else 0):
-                rows = _as_arrow(change.rows if change.periods is None else _with_local_day(change.rows))
+            for change in feed.changes(after if has_rows else 0):
+                rows = _as_arrow(change.rows if change.periods is None else table.with_days(change.rows))
                 table.make_room_for(rows.schema)
                 table.delete(None if change.periods is None else list(map(self._bounds, change.periods)))
                 table.insert(rows)
 
     def _bounds(self, period: date) -> tuple[datetime, ...]:
         days = period, self.ctx.calendar.shift(period, 1)
-        return tuple(datetime.combine(day, time.min, self.ctx.pipeline.zone).astimezone(UTC) for day in days)
+        return tuple(datetime.combine(day, time.min, self.ctx.pipeline.zone) for day in days)
 
     def _url(self) -> sa.URL:
         try:
@@ -81,22 +88,24 @@ class TableOutput(Output):
 
     @contextmanager
     def _transaction(self) -> Iterator[sa.Connection]:
-        """No message quotes the address, or a driver's words about connecting, which may hold it."""
+        """No message quotes the login or the host."""
         engine = self._engine()
         try:
             connection = engine.connect()
-        except sa.exc.SQLAlchemyError:
-            raise UnavailableError("Its database did not answer, or refused the login.") from None
+        except sa.exc.SQLAlchemyError as error:
+            reason = driver_errors.reason_of_connecting(error, engine.url)
+            raise UnavailableError(f"Its database did not answer, or refused the login: {reason}.") from None
         try:
             with connection, connection.begin():
                 if engine.name == "sqlite":
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
                 elif engine.name == "postgresql":
                     connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_SECONDS}s'")
+                    # A `timestamp` column is compared in the session's zone, and holds the digits of UTC.
+                    connection.exec_driver_sql("SET LOCAL TIME ZONE 'UTC'")
                 yield connection
         except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
-            reason = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise LastgoodError(f"Its database refused the write: {reason}.") from None
+            raise LastgoodError(f"Its database refused the write: {driver_errors.reason_of(error)}.") from None
 
 
 class _Table:
@@ -107,10 +116,13 @@ class _Table:
         self.marker = f"lastgood_{hashlib.sha256(f'{pipeline} {name}'.encode()).hexdigest()[:16]}"
         inspector = sa.inspect(connection)
         exists = inspector.has_table(name, schema)
-        self.columns = {one["name"].lower() for one in inspector.get_columns(name, schema)} if exists else set()
+        types = {one["name"].lower(): one["type"] for one in inspector.get_columns(name, schema)} if exists else {}
+        self.columns = set(types)
+        # SQLite keeps times as text, whatever type a column declares.
+        self.time_type = sa.Text() if connection.dialect.name == "sqlite" else types.get(TIME)
         self.is_marked = exists and inspector.has_index(name, self.marker, schema)
 
-    def holds_our_rows(self) -> bool:
+    def holds_our_rows(self, has_written: bool) -> bool:
         """Raises if it is someone else's. An empty one that was made for predictions is taken over."""
         if not self.columns:
             return False
@@ -118,7 +130,21 @@ class _Table:
         has_rows = self.connection.scalar(any_row) is not None
         if not self.is_marked and (has_rows or "prediction" not in self.columns):
             raise LastgoodError("A table of that name exists, and this pipeline did not make it. Name another.")
+        if has_rows and not has_written:
+            raise LastgoodError("Another home's pipeline of this name writes that table. Name another, or empty it.")
         return has_rows
+
+    def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Add each row's local date, as `day` and in place of the time where the table keeps that as a date.
+
+        A database gives times in UTC or in the reader's zone, where Berlin's midnight falls on the day before.
+        """
+        days = frame[TIME].dt.date
+        if isinstance(self.time_type, sa.Date):
+            if frame[TIME].groupby(days).nunique().max() > 1:
+                raise LastgoodError("Its column `time` holds dates, and these rows have times. Make it a timestamp.")
+            frame = frame.assign(**{TIME: days})
+        return frame if "day" in map(str.lower, frame) else frame.assign(day=days)
 
     def make_room_for(self, fields: pa.Schema) -> None:
         """Create the table, or add the columns that it lacks. Nothing is ever dropped."""
@@ -141,9 +167,13 @@ class _Table:
             self.connection.execute(table.delete())
             return
         within = table.c[TIME] >= sa.bindparam("start"), table.c[TIME] < sa.bindparam("end")
-        spell: Any = str if self.connection.dialect.name == "sqlite" else lambda moment: moment
-        bounds = [{"start": spell(start), "end": spell(end)} for start, end in spans]
+        bounds = [{"start": self._as_stored(start), "end": self._as_stored(end)} for start, end in spans]
         self.connection.execute(table.delete().where(*within), bounds)
+
+    def _as_stored(self, local: datetime) -> date | str:
+        if isinstance(self.time_type, sa.Date):
+            return local.date()
+        return str(local.astimezone(UTC)) if isinstance(self.time_type, sa.String) else local.astimezone(UTC)
 
     def insert(self, rows: pa.Table) -> None:
         dialect = self.connection.dialect
@@ -159,11 +189,6 @@ class _Table:
 
     def _clause(self, *columns: str) -> sa.TableClause:
         return sa.table(self.name, *map(sa.column, columns), schema=self.schema)
-
-
-def _with_local_day(frame: pd.DataFrame) -> pd.DataFrame:
-    """A database gives times in UTC or in the reader's zone, where Berlin's midnight falls on the day before."""
-    return frame if "day" in map(str.lower, frame) else frame.assign(day=frame[TIME].dt.date)
 
 
 def _as_arrow(frame: pd.DataFrame) -> pa.Table:

@@ -1,5 +1,6 @@
 """How far each output has got through the append-only log of predictions, and queries on that log."""
 
+import hashlib
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
@@ -23,6 +24,11 @@ class Cursor:
     position: int = 0
     """Every entry of the log up to this id has been written."""
     written_at: datetime | None = None
+
+
+def key_of(problem: str, address: str) -> str:
+    """The name of an output's cursor. Each kind of problem has its own log."""
+    return hashlib.sha256(f"{problem} {address}".encode()).hexdigest()[:24]
 
 
 def read(store: Store, pipeline: str, output: str) -> Cursor:

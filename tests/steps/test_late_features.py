@@ -1,9 +1,11 @@
 import pandas as pd
+import pytest
 
 from tests.support.homes import rides
 from tests.support.live import DAY, today
 
 
+@pytest.mark.slow
 def test_a_short_plan_is_told_once_until_it_comes_and_observed_weather_never(bike, webhook):
     rows = rides(today() - 120 * DAY, today() + 9 * DAY).query("hr == 0")
     rows = rows.assign(promo=rows["cnt"] % 2)

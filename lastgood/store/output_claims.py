@@ -1,0 +1,26 @@
+"""Which pipeline's output writes to each file, pattern of files or table."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from lastgood.store.database import Store, metadata, upsert
+
+table = sa.Table(
+    "output_claims",
+    metadata,
+    sa.Column("place", sa.Text, primary_key=True),
+    sa.Column("pipeline", sa.Text, nullable=False),
+)
+
+
+def read(store: Store) -> dict[str, str]:
+    """The pipeline of each place."""
+    with store.read() as connection:
+        return {row.place: row.pipeline for row in connection.execute(sa.select(table))}
+
+
+def save(store: Store, place: str, pipeline: str, replaced: Collection[str] = ()) -> None:
+    with store.write() as connection:
+        connection.execute(table.delete().where(table.c.place.in_(replaced)))
+        upsert(connection, table, [{"place": place, "pipeline": pipeline}])
