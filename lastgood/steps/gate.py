@@ -1,25 +1,23 @@
 """Takes a trained version to production: the gate judges it, and promotion moves the alias if it has earned that."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
-from lastgood.registry.interface import CHALLENGER, BrokenVersionError
+from lastgood.registry.interface import CHALLENGER
 from lastgood.steps import aliases, versions
 from lastgood.steps.alias_state import ServingState
 from lastgood.steps.predict import naming_unusable_rows
+from lastgood.steps.quality import check_quality
 from lastgood.steps.train import reporting_failure
 from lastgood.store import versions as records
 from lastgood.store.ledger import LedgerEntry
 from lastgood.store.versions import VersionRecord, VersionRef
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
-from lastgood_training.gate import judge
-from lastgood_training.gate.base import CheckResult, not_applicable, verdict_of
-from lastgood_training.table import TrainingTable
+from lastgood_training.gate.base import CheckResult, verdict_of
 
 LOADS = CheckResult("loads", "passed", "It loads from the registry and predicts as it did in memory.")
 _HEADLINES = {"refused": "Refused by the gate.", "needs_approval": "The gate leaves it to a person."}
@@ -39,13 +37,12 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
         state = aliases.reconcile_alias(ctx)
         if state.outage:
             raise state.outage
-        if ref.run_id in {*state.ledger.served, *state.ledger.turned_down}:
-            # Its verdict is history: judging it again against its successors would rewrite that.
+        if _is_settled(ctx, state, record):
             return []
         checks = [LOADS]
         if ctx.pipeline.gate.enabled:
             candidate = Candidate(versions.from_anywhere(ctx, ref).model, ctx.registry.holdout(ref.run_id))
-            checks += quality(ctx, candidate, state.ledger.current, fitter)
+            checks += check_quality(ctx, candidate, fitter)
         remedy = "promote NAME VERSION", f"promote {ctx.name} {ref.version}"
         checks = [replace(check, sentence=check.sentence.replace(*remedy)) for check in checks]
         verdict, reason = verdict_of(checks), _reason(ctx, checks)
@@ -56,6 +53,15 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
         ctx.registry.end_run(record.run_id)
     notices.clear(ctx, "retrain_failed")
     return checks
+
+
+def _is_settled(ctx: PipelineContext, state: ServingState, record: VersionRecord) -> bool:
+    """Whether its verdict is history. One that served before and could now replace production must earn that again."""
+    book = state.ledger
+    if record.run_id not in book.served:
+        return record.run_id in book.turned_down
+    is_production = book.current is not None and book.current.run_id == record.run_id
+    return is_production or record.run_id in book.rolled_back or _outranked(ctx, record, book.current)
 
 
 def _reason(ctx: PipelineContext, checks: list[CheckResult]) -> str:
@@ -82,25 +88,6 @@ def _recorded(ctx: PipelineContext, ref: VersionRef) -> VersionRecord:
             f"{ctx.name}: no retrain has finished version {ref.version}. Run `lastgood train {ctx.name}`."
         )
     return record
-
-
-def quality(
-    ctx: PipelineContext, candidate: Candidate, production: VersionRef | None, fitter: Fitter
-) -> list[CheckResult]:
-    """What the gate's checks say of a candidate. Nothing is recorded."""
-    rival, remarks, metadata = None, [], candidate.model.metadata
-    if production:
-        obstacle = f"Production, version {production.version}, no longer loads, so there is nothing to compare with."
-        with suppress(BrokenVersionError):
-            rival = versions.from_anywhere(ctx, production).model
-        if rival and rival.metadata.settings.predicts != metadata.settings.predicts:
-            rival, obstacle = None, "It was not compared with production, which predicts something else."
-        if rival is None:
-            remarks.append(not_applicable("production", obstacle))
-    slices = ctx.pipeline.gate.slices
-    columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
-    rows = TrainingTable.read(ctx.rows, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
-    return [*judge(candidate, rival, rows, fitter, slices), *remarks]
 
 
 def _settle(ctx: PipelineContext, ref: VersionRef, *, may_move: bool) -> Decision:
