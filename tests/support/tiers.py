@@ -22,6 +22,7 @@ SLOW = (
     "team/test_stack.py",
     "team/test_upgrade.py",
     # They start many processes, or wait for time-outs.
+    "cli/test_start_up.py",
     "registry/test_stock_mlflow.py::test_two_releases",
     "released/test_homes.py::test_loading_a_version",
     "serve/test_serve.py::test_moves_are_followed",
@@ -31,11 +32,15 @@ SLOW = (
     # They train many versions.
     "released/test_homes.py::test_a_copy_that_moves",
     "released/test_homes.py::test_the_loop_goes_on",
+    "replay/test_run.py::test_a_replay_equals",
+    "replay/test_run.py::test_cutting_the_file",
+    "steps/test_approval.py",
     "steps/test_candidates.py",
     "steps/test_edits.py",
     "steps/test_horizons.py",
     "steps/test_on_incident.py",
     "steps/test_shards.py",
+    "steps/test_timed_rows.py",
     "team/test_prune.py",
     "team/test_prune_issues.py",
     # They load other libraries' models, PyTorch's among them.
