@@ -1,5 +1,6 @@
 """The console's views in a real browser on a phone, on both stores, without the cost of starting Airflow."""
 
+import re
 import socket
 import threading
 
@@ -72,4 +73,29 @@ def test_a_viewer_reads_every_view_and_an_admin_zooms_and_acknowledges(browser, 
     page.locator("#outcome").wait_for()
     assert bike.export("incidents")["acknowledged_by"].tolist() == ["ada"]
     assert complaints == []
+    page.close()
+
+
+@pytest.mark.parametrize("either_store", ["sqlite"], indirect=True)
+def test_the_overview_reloads_on_return_and_outlasts_a_restart_of_airflow(browser, served):
+    page = browser.new_page()
+    page.set_default_timeout(120_000)
+    page.clock.install()
+    page.goto(f"{served[1]}/")
+    assert re.match(r"As of \d{4}-\d\d-\d\d \d\d:\d\d", page.inner_text("#as-of"))
+
+    def come_back_after_a_minute():
+        page.clock.set_system_time(page.evaluate("Date.now()") / 1000 + 61)
+        page.mouse.move(50, 50)
+        page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+    with page.expect_event("load"):
+        come_back_after_a_minute()
+    page.route("**/*", lambda route: route.abort("connectionrefused"))
+    come_back_after_a_minute()
+    page.locator("#offline").wait_for()
+    assert page.locator(".pipeline").count() == 1
+    with page.expect_event("load"):
+        page.unroute("**/*")
+    assert page.locator("#offline").is_hidden()
     page.close()
