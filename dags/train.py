@@ -10,7 +10,7 @@ from airflow.sdk import DAG, AssetAny, AssetOrTimeSchedule, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
-from lastgood.airflow.approval import FORM_TASK, ApprovalForm
+from lastgood.airflow.approval import FORM_TASK, ApprovalForm, tell_answer_not_taken
 from lastgood.airflow.dags import (
     cron,
     date_param,
@@ -115,13 +115,17 @@ def promote(task: TaskRun) -> None:
 
 
 def record_answer(task: TaskRun) -> None:
-    """Approves or rejects the challenger in the name of whoever answered the form, unless it no longer waits."""
+    """Approves or rejects the challenger in the name of whoever answered the form, unless its facts have changed."""
     answer, ref = task.result_of(FORM_TASK), trained_version(task)
     ctx = replace(task.ctx, caller=replace(task.ctx.caller, name=answer["by"]))
     decide = steps.operate.approve if answer["approved"] else steps.operate.reject
+    # A form that release 0.2.0 opened did not keep the count, so its facts cannot be confirmed.
+    entries = task.result_of("gate", "decision").get("ledger_entries", -1)
     try:
-        task.say(decide(ctx, without_secrets(answer["reason"]), ref))
+        task.say(decide(ctx, without_secrets(answer["reason"]), ref, entries))
     except steps.operate.NotWaitingError as error:
+        task.note = f"the answer on version {ref.version} came too late, and was not taken"
+        tell_answer_not_taken(task, f"The answer of {answer['by']} on version {ref.version} changed nothing. {error}")
         raise AirflowSkipException(str(error)) from None
     task.note = f"version {ref.version} {'approved' if answer['approved'] else 'rejected'}"
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from lastgood.context import PipelineContext
 from lastgood.redaction import without_secrets
-from lastgood.steps import challenger, health
+from lastgood.steps import challenger, health, pipeline_state
 from lastgood.steps.alias_state import ServingState
 from lastgood.steps.daily import run_of
-from lastgood.store import scores, versions
+from lastgood.steps.pipeline_state import NOT_YET_FIXED, Need, PipelineState
 from lastgood.store.scores import DayScore
 from lastgood.store.versions import VersionRecord
 from lastgood_training.calendar import Calendar
@@ -17,6 +17,7 @@ from lastgood_training.metrics import METRICS
 
 DAYS_SHOWN = 7
 SCORED_DAYS_SHOWN = 3
+ACKNOWLEDGED_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,16 @@ class Status:
     last_target_day: date | None
     forecast_through: date | None
     days: list[DayScore]
-    needs_a_person: list[str]
     tracking_uri: str
-    is_foreign: bool
+    state: PipelineState
+
+    @property
+    def needs_a_person(self) -> list[str]:
+        return [need.text for need in self.state.needs]
 
     @property
     def data_is_stale(self) -> bool:
-        # Yesterday's rows may not be due yet.
-        return self.last_target_day is not None and self.last_target_day < self.calendar.shift(
-            self.calendar.to_score(self.today), -1
-        )
+        return self.trains and self.state.data_is_stale
 
     def as_json(self) -> dict[str, Any]:
         shown = (
@@ -59,6 +60,9 @@ class Status:
         )
         return {
             **{name: getattr(self, name) for name in (*shown, "forecast_through", "needs_a_person", "tracking_uri")},
+            "state": self.state.headline,
+            "tone": self.state.tone,
+            "acknowledged": [need.as_json() for need in self.state.acknowledged],
             "holdout_mae": self.record and self.record.holdout_mae,
             "metric": self.record and self.record.metric,
             "holdout": self.record and self.record.holdout,
@@ -70,11 +74,24 @@ class Status:
     def __str__(self) -> str:
         lines = [self.pipeline, *(f"  {label:<12}{text}" for label, text in self._facts())]
         if self.needs_a_person:
-            return "\n".join([*lines, "  Needs a person:", *(f"  - {text}" for text in self.needs_a_person)])
-        return "\n".join([*lines, "  Nothing needs a person."])
+            lines += ["  Needs a person:", *(f"  - {text}" for text in self.needs_a_person)]
+        elif not self.state.acknowledged:
+            lines.append("  Nothing needs a person.")
+        if taken := self.state.acknowledged:
+            lines += [f"  {NOT_YET_FIXED}:", *map(self._acknowledged, taken[:ACKNOWLEDGED_SHOWN])]
+            lines += [f"  - and {len(more):,} more"] if (more := taken[ACKNOWLEDGED_SHOWN:]) else []
+        return "\n".join(lines)
+
+    def _acknowledged(self, need: Need) -> str:
+        assert need.acknowledgement is not None
+        at, by, reason = need.acknowledgement.at, need.acknowledgement.by, need.acknowledgement.reason
+        who = f"Acknowledged{f' by {by}' if by else ''} on {self.calendar.day_of(at)}"
+        return f"  - {need.text}\n    {who}{f': {reason}' if reason else '.'}"
 
     def _facts(self) -> list[tuple[str, str]]:
-        facts = [("production", self._production())] if self.trains else []
+        facts = [("state", self.state.headline)]
+        if self.trains:
+            facts.append(("production", self._production()))
         if self.held:
             facts.append(("held", "yes"))
         if self.challenger:
@@ -99,11 +116,13 @@ class Status:
         return f"{figures}, better on {seen['better_on']} of {seen['periods']} {self.calendar.period}s"
 
     def _production(self) -> str:
-        if self.is_foreign:
+        if self.state.serving.foreign:
             return "none: the registered model is not this home's"
         if self.production is None:
-            return "none" if self.since else f"none yet; run `lastgood train {self.pipeline}`"
-        parts = [f"version {self.production} since {self.since:%Y-%m-%d %H:%M}"]
+            is_new = not (self.state.serving.deleted or self.challenger)
+            return f"none yet; run `lastgood train {self.pipeline}`" if is_new else "none"
+        since = f" since {self.since:%Y-%m-%d %H:%M}" if self.since else ", moved there in MLflow"
+        parts = [f"version {self.production}{since}"]
         if self.record and self.record.last_day:
             parts.append(f"trained through {self.record.last_day}")
         if self.record:
@@ -112,7 +131,8 @@ class Status:
 
 
 def status(ctx: PipelineContext, now: ServingState) -> Status:
-    recent = scores.newest(ctx.store, ctx.name, DAYS_SHOWN + ctx.calendar.gap)
+    state = pipeline_state.read(ctx, now, health.faults(ctx))
+    recent = state.days[::-1][: DAYS_SHOWN + ctx.calendar.gap]
     # With a long delay the newest days all wait for labels, so the newest that have them are shown too.
     scored = [day for day in recent if day.is_scored][:SCORED_DAYS_SHOWN]
     return Status(
@@ -121,15 +141,14 @@ def status(ctx: PipelineContext, now: ServingState) -> Status:
         calendar=ctx.calendar,
         trains=ctx.pipeline.model is not None,
         production=now.production.version if now.production else None,
-        record=versions.get(ctx.store, ctx.name, now.production) if now.production else None,
-        since=now.ledger.moves[-1].moved_at.astimezone(ctx.pipeline.zone) if now.ledger.moves else None,
+        record=state.record,
+        since=state.since and state.since.astimezone(ctx.pipeline.zone),
         held=now.ledger.held,
         challenger=now.challenger.version if now.challenger else None,
         comparison=challenger.comparison(ctx, now.challenger) if now.challenger else None,
-        last_target_day=ctx.rows.last_target_day() if ctx.pipeline.model else None,
+        last_target_day=state.data_through if ctx.pipeline.model else None,
         forecast_through=run_of(ctx).predicted_through() if ctx.pipeline.model else None,
         days=[day for day in recent[::-1] if day in recent[:DAYS_SHOWN] or day in scored],
-        needs_a_person=health.needs_a_person(ctx, now),
         tracking_uri=without_secrets(ctx.home.tracking_uri),
-        is_foreign=now.foreign is not None,
+        state=state,
     )

@@ -47,9 +47,21 @@ class ApprovalForm(HITLOperator):
         }
 
 
+def tell_answer_not_taken(task: TaskRun, text: str) -> None:
+    """Airflow accepts any answer to an open form, so whoever gave it believes that it counted."""
+    from lastgood.alerts.notices import post
+    from lastgood.store.messages import Message
+
+    ctx = task.ctx
+    if ctx.pipeline.alerts.notify:
+        message = Message(f"answer:{task.run_id}", "notice", f"{ctx.name}: an answer was not taken", text)
+        with ctx.store.write() as connection:
+            post(ctx, connection, message, task.version)
+
+
 def _facts_hold(task: TaskRun) -> bool:
     """Whether the version still waits and the ledger is as it was. It asks only the store."""
-    from lastgood.steps.version_states import WAITING
+    from lastgood.steps.alias_state import WAITING
     from lastgood.store import ledger, versions
 
     record = versions.original(task.ctx.store, task.ctx.name, task.result_of("train")["run_id"])

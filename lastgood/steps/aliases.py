@@ -10,7 +10,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.interface import CHALLENGER, PRODUCTION, BrokenVersionError, ForeignModelError
 from lastgood.steps import predict, versions
-from lastgood.steps.alias_state import NOTICE_KINDS, OutsideMove, ServingState, alias_notices, compare
+from lastgood.steps.alias_state import NOTICE_KINDS, WAITING, OutsideMove, ServingState, alias_notices, compare
 from lastgood.steps.version_states import show_states
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
@@ -33,7 +33,9 @@ class Serving:
 
 
 def no_production(ctx: PipelineContext) -> str:
-    return f"{ctx.name} has no production version yet. Run `lastgood train {ctx.name}`."
+    waiting = [one for one in records.by_run(ctx.store, ctx.name).values() if one.state == WAITING]
+    step = f"Version {waiting[0].version} waits for `lastgood approve {ctx.name}`." if waiting else ""
+    return f"{ctx.name} has no production version yet. {step or f'Run `lastgood train {ctx.name}`.'}"
 
 
 def reconcile_alias(ctx: PipelineContext) -> ServingState:

@@ -17,14 +17,11 @@ from lastgood.home import Home
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.sources.delivery import Listing
 from lastgood.sources.listing import list_path
-from lastgood.steps.alias_state import NOTICE_KINDS, ServingState, alias_notices
-from lastgood.steps.aliases import no_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.versions import mismatch_text
 from lastgood.store import ledger, scores, versions
 from lastgood.store.deliveries import load_records
 from lastgood.store.notices import Notice
-from lastgood.store.notices import keys as told
 from lastgood.store.versions import VersionRecord
 from lastgood_training.calendar import DAY
 
@@ -54,20 +51,6 @@ def heartbeat(ctx: PipelineContext) -> None:
     except (requests.RequestException, ValueError) as error:
         # The error's own text holds the URL.
         log.warning("%s: the call to `alerts.heartbeat` failed (%s).", ctx.name, type(error).__name__)
-
-
-def needs_a_person(ctx: PipelineContext, state: ServingState) -> list[str]:
-    """The standing notices, and the faults as they are now: with the scheduler dead, nothing has recorded them."""
-    found, kinds = faults(ctx), set(KINDS)
-    if state.outage:
-        found["registry"] = "unreachable", str(state.outage)
-    else:
-        found |= alias_notices(ctx, state)
-        kinds |= {"registry", *NOTICE_KINDS}
-    unrecorded = [text for kind, (key, text) in found.items() if key not in told(ctx.store, ctx.name, kind)]
-    if ctx.pipeline.model and state.ledger.current is None and not state.foreign:
-        unrecorded.append(no_production(ctx))
-    return [*notices.standing(ctx, lambda notice: is_outdated(notice, found, kinds)), *unrecorded]
 
 
 def is_outdated(notice: Notice, found: dict[str, tuple[str, str]], kinds: Collection[str] = KINDS) -> bool:

@@ -16,7 +16,7 @@ from lastgood.store.versions import VersionRef
 
 
 class NotWaitingError(LastgoodError):
-    """There is no challenger to decide on, or not the one that was meant."""
+    """There is no challenger to decide on, or not the one that was meant, or not under the facts that were shown."""
 
 
 def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expected: VersionRef | None = None) -> str:
@@ -29,12 +29,17 @@ def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expe
             raise LastgoodError(f"{ctx.name}: version {expected.version} is no longer production, so nothing moved.")
         if state.production and to == state.production.version:
             return f"Version {to} is production already. Nothing moved."
-        target = _previous(ctx, book, before) if to is None else _served_before(ctx, book, to)
+        target = rollback_target(ctx, book, before, to)
         why = reason or "Rolled back by an operator."
         entry = LedgerEntry(ctx.now(), "rollback", before, target, ctx.caller.name, why, rolls_back=True, held=True)
         aliases.move(ctx, entry, state.production)
     moved = f"Rolled back from version {before.version} to {target.version}."
     return f"{moved} Retrains wait for `lastgood resume {ctx.name}`."
+
+
+def rollback_target(ctx: PipelineContext, book: Ledger, current: VersionRef, to: int | None) -> VersionRef:
+    """Version `to` or else the newest earlier one that loads. Raises LastgoodError if a rollback cannot go there."""
+    return _previous(ctx, book, current) if to is None else _served_before(ctx, book, to)
 
 
 def resume(ctx: PipelineContext, reason: str = "") -> str:
@@ -64,19 +69,27 @@ def promote_by_hand(ctx: PipelineContext, version: int, reason: str = "") -> str
     return f"Version {version} is production now.{overruled}"
 
 
-def approve(ctx: PipelineContext, reason: str = "", expected: VersionRef | None = None) -> str:
-    """Make the challenger production. With `expected`, only if that version is the one that waits."""
+def approve(
+    ctx: PipelineContext, reason: str = "", expected: VersionRef | None = None, ledger_entries: int | None = None
+) -> str:
+    """Make the challenger production.
+
+    A form passes what it showed: the version that was `expected` to wait, and how many entries the ledger had. If
+    either has changed, nothing is done.
+    """
     with aliases.changing(ctx) as state:
-        ref = _chosen(ctx, _challenger(ctx, state, expected).version).ref
+        ref = _chosen(ctx, _challenger(ctx, state, expected, ledger_entries).version).ref
         entry = LedgerEntry(ctx.now(), "approve", state.production, ref, ctx.caller.name, reason or "Approved.")
         aliases.move(ctx, entry, state.production)
     return f"Version {ref.version} is approved, and is production now."
 
 
-def reject(ctx: PipelineContext, reason: str = "", expected: VersionRef | None = None) -> str:
+def reject(
+    ctx: PipelineContext, reason: str = "", expected: VersionRef | None = None, ledger_entries: int | None = None
+) -> str:
     """Turn the challenger down. A rerun of its retrain does not bring it back; only `promote` does."""
     with aliases.changing(ctx) as state:
-        ref, book = _challenger(ctx, state, expected), state.ledger
+        ref, book = _challenger(ctx, state, expected, ledger_entries), state.ledger
         entry = LedgerEntry(ctx.now(), "reject", book.current, ref, ctx.caller.name, reason or "Rejected.")
         ledger.append(ctx.store, ctx.name, replace(entry, held=book.held, rejected=True))
         ctx.registry.describe(
@@ -86,10 +99,17 @@ def reject(ctx: PipelineContext, reason: str = "", expected: VersionRef | None =
     return f"Version {ref.version} is rejected. {stays}"
 
 
-def _challenger(ctx: PipelineContext, state: ServingState, expected: VersionRef | None) -> VersionRef:
+def _challenger(
+    ctx: PipelineContext, state: ServingState, expected: VersionRef | None, ledger_entries: int | None
+) -> VersionRef:
     if expected and (state.challenger is None or state.challenger.run_id != expected.run_id):
         raise NotWaitingError(
             f"Version {expected.version} no longer waits: it was decided on, or a newer one replaced it."
+        )
+    if ledger_entries not in (None, len(state.ledger.entries)):
+        raise NotWaitingError(
+            f"`production` or its hold has changed since the form was written. To decide on the challenger "
+            f"all the same, use the console, `lastgood approve {ctx.name}` or `lastgood reject {ctx.name}`."
         )
     for move in state.outside:
         # Whoever decides may mean the version that MLflow showed, and not the one that has the alias back.

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from lastgood.examples import bookings
-from lastgood.stack.client import wait_until
+from lastgood.stack.client import Run, wait_until
 from tests.support.airflow import RETRY_IS_A_NEW_ROW
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 
@@ -59,6 +59,10 @@ def test_the_grid_names_what_became_of_each_candidate(dags):
     assert dags.airflow.get(second.path)["note"] == "Lastgood: version 2 promoted"
     assert project.json("history", "weekly")["moves"][-1]["by"] == f"weekly_train {second.run_id}"
 
+    again = dags.airflow.post("dags/weekly_train/dagRuns", logical_date=None, conf={"date": "2024-03-10"}, note="Mine.")
+    dags.airflow.finish(again := Run("weekly_train", again["dag_run_id"]), retries=False)
+    assert dags.airflow.get(again.path)["note"] == "Mine.\n\nLastgood: version 2 unchanged"
+
     assert dags.run("weekly_train", date="2024-02-25")[1] == retrained("superseded")
 
     project.pipeline("weekly", source=RIDES_SOURCE, model={**QUICK_MODEL, "params": {"min_samples_leaf": 5000}})
@@ -89,6 +93,41 @@ def test_candidates_are_mapped_tasks_and_the_winner_waits_for_airflows_approval_
     history = dags.project.json("history", "approved")
     decided = [(one["to"], one["by"], one["reason"]) for one in (*history["moves"], *history["rejections"])]
     assert decided == [(2, "admin", "looks right"), (3, "admin", "odd peaks")]
+    run, _ = dags.run("approved_train", date="2024-03-17")
+    assert dags.airflow.get(run.path)["note"] == "Lastgood: version 3 unchanged, and stays rejected"
+
+
+def test_an_approval_form_stays_open_while_its_facts_hold_and_takes_no_answer_once_they_change(dags):
+    def look_again(run):
+        assert dags.edit_tasks(run, "trigger_timeout = '2020-01-01 00:00:00.000000' WHERE state = 'awaiting_input'")
+
+    for day in ("2024-02-25", "2024-03-03"):
+        dags.project.json("train", "outdated", "--date", day)
+        dags.project.json("approve", "outdated")
+    answered, left = (dags.start("outdated_train", date="2024-03-10") for _ in range(2))
+    for run in (answered, left):
+        dags.form_of(run)
+    look_again(left)
+    parked = "try_number = try_number WHERE state = 'awaiting_input' AND trigger_timeout > '2021'"
+    wait_until(lambda: dags.edit_tasks(left, parked), "the form to wait again", 180)
+
+    dags.project.json("rollback", "outdated")
+    assert dags.answer(answered, "Approve", "unaware of the rollback")[1]["record_answer"] == SKIPPED
+    assert "not taken" in dags.airflow.get(answered.path)["note"]
+    status = dags.project.json("status", "outdated")
+    assert (status["production"], status["held"], status["challenger"]) == (1, True, 3)
+    look_again(left)
+    assert dags.airflow.finish(left, retries=False)["awaiting_approval"] == SKIPPED
+
+
+def test_a_backfill_refuses_the_params_that_name_days(dags):
+    dags.airflow.wait_for_dag("outdated_score")
+    span = {"from_date": "2024-03-29T00:00:00Z", "to_date": "2024-03-30T00:00:00Z"}
+    dags.airflow.post("backfills", dag_id="outdated_score", dag_run_conf={"date": "2024-03-20"}, **span)
+    [run] = dags.airflow.runs("outdated_score")
+    states = dags.airflow.finish(run, retries=False)
+    assert (states["extract"], states["forecast"]) == ("failed", "failed")
+    assert "nothing was done with `date` set" in dags.airflow.failure(run, "extract")
 
 
 def test_days_that_cannot_be_scored_skip_and_do_not_fail(dags):
