@@ -43,11 +43,13 @@ class AirflowVisitor:
             self._allowed[method] = manager.get_authorized_dag_ids(user=self.user, method=method)
         return dag_id in self._allowed[method]
 
-    def paused_dags(self) -> set[str]:
+    def paused_dags(self) -> set[str] | None:
         paused: set[str] = set()
         while True:
             reply = self._call("GET", "dags", params={"paused": True, "tags": "lastgood", "offset": len(paused)})
-            found = {dag["dag_id"] for dag in reply.json()["dags"]} if reply.is_success else set()
+            if not reply.is_success:
+                return None
+            found = {dag["dag_id"] for dag in reply.json()["dags"]}
             if found <= paused or len(paused | found) >= reply.json()["total_entries"]:
                 return paused | found
             paused |= found

@@ -6,7 +6,7 @@ A message is queued in the transaction that records its cause. `delivery` sends 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from lastgood.alerts.delivery import undelivered
@@ -86,15 +86,14 @@ def synchronise(ctx: PipelineContext, kinds: Collection[str], standing: Mapping[
             clear(ctx, kind)
 
 
-def standing(ctx: PipelineContext, is_outdated: Callable[[notices.Notice], bool] = lambda _: False) -> list[str]:
+def standing(ctx: PipelineContext) -> list[str]:
     """Open incidents and notices that nobody acknowledged, and stuck messages."""
     lines = [
         f"Incident open since {incident.opened} ({incident.cause}). {incident.evidence}"
         for incident in incidents.read(ctx.store, ctx.name)
         if incident.waits
     ]
-    waiting = [notice for notice in notices.read(ctx.store, ctx.name) if notice.acknowledged_at is None]
-    lines += [notice.text for notice in waiting if not is_outdated(notice)]
+    lines += [notice.text for notice in notices.read(ctx.store, ctx.name) if notice.acknowledged_at is None]
     return lines + undelivered(ctx)
 
 

@@ -2,16 +2,16 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from lastgood.alerts.announce import acknowledge
-from lastgood.console import versions
 from lastgood.console.summary import Summary
 from lastgood.context import PipelineContext
-from lastgood.errors import LastgoodError
-from lastgood.steps import health, operate
+from lastgood.errors import LastgoodError, UnavailableError
+from lastgood.steps import health, operate, version_states
 from lastgood.steps.version_states import REJECTED, ROLLED_BACK
+from lastgood.store import versions
 from lastgood.store.versions import VersionRef
 
 
@@ -25,7 +25,8 @@ class Visitor(Protocol):
 
     def may_edit(self, dag_id: str) -> bool: ...
 
-    def paused_dags(self) -> set[str]: ...
+    def paused_dags(self) -> set[str] | None:
+        """None if Airflow does not say."""
 
     def trigger(self, dag_id: str, note: str) -> str:
         """Start a run in their name, and return its id."""
@@ -74,29 +75,38 @@ def _now_serving(proposal: Proposal) -> str:
     return f"version {production.version}" if production else "no version"
 
 
-def _require_recorded(proposal: Proposal) -> None:
-    if proposal.summary.serving.moved:
-        raise LastgoodError(
-            f"`production` was moved to {_now_serving(proposal)} in MLflow, and the ledger does not have that yet. "
-            "Promote the version that should serve."
-        )
+def propose(action: str, proposal: Proposal) -> Plan:
+    """The plan of one of `ACTIONS`. Any but an acknowledgement first deals with the moves made in MLflow."""
+    if action == "acknowledge":
+        return _acknowledge(proposal)
+    serving = proposal.summary.serving
+    if serving.foreign:
+        raise LastgoodError(serving.foreign)
+    if serving.outage and action != "retrain":
+        raise UnavailableError(f"{serving.outage} Nothing can be moved until it does.")
+    plan = ACTIONS[action](proposal)
+    first = [
+        f"First, as in any run: {move.sentence.removeprefix(f'{proposal.ctx.name}: ')}" for move in serving.outside
+    ]
+    return replace(plan, changes=[*first, *plan.changes])
 
 
 def _rollback(proposal: Proposal) -> Plan:
-    _require_recorded(proposal)
     ctx, book = proposal.ctx, proposal.summary.serving.ledger
-    if book.current is None or not (proposal.version or book.earlier):
-        raise LastgoodError("No sound version served before this one, so there is nothing to roll back to.")
-    to, current = proposal.version or book.earlier[0].version, book.current.version
-    if to == current or to not in {ref.version for run, ref in book.served.items() if run not in book.rolled_back}:
-        raise LastgoodError(f"Version {to} is not among the sound versions that served before. Promote it instead.")
+    if book.current is None:
+        raise LastgoodError("No version serves, so there is nothing to roll back from.")
+    before = book.current
+    to, current = operate.rollback_target(ctx, book, before, proposal.version).version, before.version
+    if to == current:
+        raise LastgoodError(f"Version {to} is production already.")
     changes = [
         f"`production` moves from version {current} to version {to}.",
         f"Version {current} counts as rolled back, and no retrain brings it back.",
         f"Forecasts that are still open are issued again by version {to}." if _forecasts(ctx) else "",
         "The pipeline is held: retrains go on, but none is promoted until someone resumes.",
     ]
-    return Plan(f"Roll back to version {to}", [*filter(None, changes)], lambda why: operate.rollback(ctx, to, why))
+    title = f"Roll back to version {to}"
+    return Plan(title, [*filter(None, changes)], lambda why: operate.rollback(ctx, to, why, expected=before))
 
 
 def _forecasts(ctx: PipelineContext) -> bool:
@@ -104,7 +114,6 @@ def _forecasts(ctx: PipelineContext) -> bool:
 
 
 def _resume(proposal: Proposal) -> Plan:
-    _require_recorded(proposal)
     book = proposal.summary.serving.ledger
     if not book.held:
         raise LastgoodError(f"{proposal.ctx.name} is not held.")
@@ -114,7 +123,7 @@ def _resume(proposal: Proposal) -> Plan:
 
 def _promote(proposal: Proposal) -> Plan:
     ctx, state = proposal.ctx, proposal.summary.serving
-    chosen = next((one for one in versions.listed(ctx, state) if one.number == proposal.version), None)
+    chosen = next((one for one in version_states.listed(ctx, state) if one.number == proposal.version), None)
     if chosen is None:
         raise LastgoodError(f"{ctx.name} has no such version. Choose one from the list of versions.")
     changes = [f"`production` moves from {_now_serving(proposal)} to version {chosen.number}."]
@@ -122,25 +131,29 @@ def _promote(proposal: Proposal) -> Plan:
         changes = [f"`production` stays on version {chosen.number}."]
     if chosen.record.verdict == "refused":
         changes.append(f"This overrules the gate, which refused it: {chosen.record.reason}")
+    if chosen.record.verdict == "needs_approval":
+        changes.append(f"The gate could not pass it: {chosen.record.reason}")
     if chosen.state.name in (ROLLED_BACK, REJECTED):
         changes.append(f"This brings back a version that was {chosen.state.name}.")
-    if state.ledger.held or state.moved:
+    if state.ledger.held:
         changes.append("Any hold ends, so the next retrain that passes the gate replaces it.")
     title = f"Promote version {chosen.number}"
     return Plan(title, changes, lambda why: operate.promote_by_hand(ctx, chosen.number, why), chosen.record.run_id)
 
 
 def _challenger(proposal: Proposal) -> VersionRef:
-    _require_recorded(proposal)
     state = proposal.summary.serving
     if state.challenger is None:
-        raise LastgoodError(state.unconfirmed or f"{proposal.ctx.name} has no challenger that waits.")
+        raise LastgoodError(f"{proposal.ctx.name} has no challenger that waits.")
     return state.challenger
 
 
 def _approve(proposal: Proposal) -> Plan:
     ref = _challenger(proposal)
     changes = [f"`production` moves from {_now_serving(proposal)} to version {ref.version}."]
+    record = versions.get(proposal.ctx.store, proposal.ctx.name, ref)
+    if record and record.verdict == "needs_approval":
+        changes.append(f"The gate could not pass it: {record.reason}")
     changes += ["The hold ends."] * proposal.summary.serving.ledger.held
     return Plan(f"Approve version {ref.version}", changes, lambda why: operate.approve(proposal.ctx, why, ref), ref)
 
@@ -174,13 +187,16 @@ def _retrain(proposal: Proposal) -> Plan:
     pipeline, dag_id = proposal.ctx.pipeline, f"{proposal.ctx.name}_train"
     if pipeline.model is None:
         raise LastgoodError(f"{pipeline.file} has no `model` section, so there is nothing to train.")
-    if dag_id in proposal.visitor.paused_dags():
+    if dag_id in (proposal.visitor.paused_dags() or ()):
         raise LastgoodError(f"{dag_id} is paused in Airflow, so a run would not start. Unpause it first.")
     outcome = f"replaces {_now_serving(proposal)}" if proposal.summary.serving.production else "becomes production"
     if proposal.summary.serving.ledger.held or pipeline.gate.approval:
         outcome = "waits as the challenger"
+    if proposal.summary.serving.deleted:
+        outcome = "still does not serve: the run fails, since `production` was deleted in MLflow"
     changes = [
         f"Airflow starts a run of {dag_id}, which takes in new data and trains a version.",
+        "If neither the data nor the settings have changed, it finds the version that it made before.",
         f"If that version passes the gate, it {outcome}.",
     ]
     visitor = proposal.visitor

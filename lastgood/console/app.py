@@ -18,7 +18,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from lastgood.console import data, incidents, pages, summary, versions
-from lastgood.console.actions import ACTIONS, Plan, Proposal, StartedRun, Visitor
+from lastgood.console.actions import ACTIONS, Plan, Proposal, StartedRun, Visitor, propose
 from lastgood.console.forecast import Forecasts, Subject
 from lastgood.console.pages import Urls
 from lastgood.console.summary import Summary
@@ -29,6 +29,8 @@ from lastgood.home import Home, Links
 from lastgood.outputs.relay import relaying
 from lastgood.pipeline.load import load, pipeline_files
 from lastgood.redaction import without_secrets
+from lastgood.steps import version_states
+from lastgood.steps.pipeline_state import WORST_FIRST
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -170,7 +172,7 @@ def overview(request: Request, who: Who) -> Response:
     # Side by side, so that a server that is down is waited for once.
     with ThreadPoolExecutor(PIPELINES_AT_ONCE) as pool:
         rows = list(pool.map(row, [name for name in pipeline_files(home) if _may_see(who, name)]))
-    rows.sort(key=lambda one: summary.WORST_FIRST.index(one["tone"]))
+    rows.sort(key=lambda one: WORST_FIRST.index(one["tone"]))
     zone = next((one["zone"] for one in rows if "zone" in one), UTC)
     return HTMLResponse(pages.render("overview.html", url=_urls(request), rows=rows, made=datetime.now(UTC), zone=zone))
 
@@ -240,15 +242,15 @@ def incident(visit: Visiting, number: int) -> Response:
 
 @router.get("/{name}/versions")
 def version_list(visit: Visiting, page: Page = 1) -> Response:
-    every = versions.listed(visit.ctx, visit.summary.serving)
+    every = version_states.listed(visit.ctx, visit.summary.serving)
     return visit.page("versions.html", every=every, page=page, size=versions.PAGE)
 
 
 @router.get("/{name}/versions/{number}")
 def version(visit: Visiting, number: int, against: int | None = None) -> Response:
-    every = versions.listed(visit.ctx, visit.summary.serving)
+    every = version_states.listed(visit.ctx, visit.summary.serving)
 
-    def numbered(wanted: int) -> versions.Version:
+    def numbered(wanted: int) -> version_states.Version:
         if found := next((one for one in every if one.number == wanted), None):
             return found
         raise HTTPException(404, f"Lastgood has no record of version {wanted} of {visit.ctx.name}.")
@@ -264,7 +266,7 @@ def _plan(visit: Visit, action: str, number: int | None) -> Plan:
     if not visit.may_act:
         needed = " and ".join(summary.dag_ids(visit.ctx.pipeline))
         raise NotAllowedError(f"This needs the right to edit {needed} in Airflow, which your login lacks.")
-    return ACTIONS[action](Proposal(visit.ctx, visit.summary, visit.who, number))
+    return propose(action, Proposal(visit.ctx, visit.summary, visit.who, number))
 
 
 @router.get("/{name}/actions/{action}")

@@ -16,8 +16,9 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.client_settings import client_settings
 from lastgood.registry.connection import Connection
-from lastgood.registry.interface import CHALLENGER, PRODUCTION
+from lastgood.registry.interface import PRODUCTION
 from lastgood.steps import health
+from lastgood.steps.alias_state import ServingState, read_state
 from lastgood.store.versions import VersionRef
 from lastgood_training.metadata import ModelMetadata
 
@@ -30,12 +31,6 @@ _calls: dict[Hashable, tuple[Future[Any], float]] = {}
 
 
 @dataclass(frozen=True)
-class Aliases:
-    production: VersionRef | None
-    challenger: VersionRef | None
-
-
-@dataclass(frozen=True)
 class Registration:
     description: str
     trained_by: str
@@ -43,8 +38,10 @@ class Registration:
     started_at: datetime
 
 
-def aliases(ctx: PipelineContext) -> Aliases:
-    return _ask_mlflow(ctx, "aliases", lambda: Aliases(*map(ctx.registry.version_of, (PRODUCTION, CHALLENGER))))
+def serving(ctx: PipelineContext) -> ServingState:
+    """One quick call finds out whether MLflow answers. The state may take longer, as it loads a version moved there."""
+    _ask_mlflow(ctx, "answers", lambda: ctx.registry.version_of(PRODUCTION))
+    return _within(LOCAL_SECONDS, (ctx.home, ctx.name, "serving"), "MLflow", lambda: read_state(ctx))
 
 
 def registration(ctx: PipelineContext, ref: VersionRef) -> Registration:

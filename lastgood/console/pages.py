@@ -122,7 +122,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {"figure": _figure, "prose": _prose, "moment": _moment, "count": "{:,.0f}".format}
     environment.filters |= {"words": lambda name: name.replace("_", " "), "holdout": versions.holdout_text}
-    environment.filters |= {"percent": "{:.0%}".format, "metric": charts.metric_label}
+    environment.filters |= {"percent": "{:.0%}".format, "metric": charts.metric_label, "tone": versions.tone_of}
     environment.globals |= {"STATIC_PATH": STATIC_PATH, "STYLES": STYLES, "SCRIPTS": SCRIPTS, "ROW_KINDS": ROW_KINDS}
     return environment
 

@@ -15,6 +15,8 @@ from lastgood.alerts.notices import title_of
 from lastgood.console import data, incidents, pages, summary, versions
 from lastgood.context import PipelineContext
 from lastgood.redaction import without_values
+from lastgood.steps import version_states
+from lastgood.steps.pipeline_state import Need
 from lastgood_scoring.findings import watch_of
 
 INCIDENTS_CHARTED = 5
@@ -52,7 +54,7 @@ def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> s
         summary=found,
         replayed=replayed,
         incident_views=[incidents.read(ctx, incident, found.serving.ledger, anonymous=True) for incident in newest],
-        versions=versions.listed(ctx, found.serving)[: versions.PAGE],
+        versions=version_states.listed(ctx, found.serving)[: versions.PAGE],
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=Markup(style),
@@ -60,7 +62,7 @@ def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> s
 
 
 def _anonymous(found: summary.Summary) -> summary.Summary:
-    def masked(need: summary.Need) -> summary.Need:
+    def masked(need: Need) -> Need:
         pointer = f"Notice: {title_of(need.kind)}. `lastgood status {found.name}` and the console give the details."
         return replace(need, text=pointer if need.kind in QUOTING_ROWS else _without_cells(need.text))
 

@@ -2,29 +2,21 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 
 import numpy as np
 
 from lastgood.console import charts, lookups
 from lastgood.console.charts import Chart, Line
-from lastgood.console.summary import Serving, Tone
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
-from lastgood.steps import challenger
-from lastgood.steps.version_states import (
-    ALIAS_DELETED,
-    HELD,
-    REFUSED,
-    REJECTED,
-    ROLLED_BACK,
-    SERVING,
-    WAITING,
-    VersionState,
-    states_of,
-)
-from lastgood.store import scores, task_runs, versions
+from lastgood.steps import alias_state, challenger
+from lastgood.steps import version_states as states
+from lastgood.steps.alias_state import ServingState
+from lastgood.steps.pipeline_state import Tone
+from lastgood.steps.version_states import Version
+from lastgood.store import scores, task_runs
 from lastgood.store.versions import VersionRecord
 from lastgood_training.gate.base import CheckResult
 from lastgood_training.metadata import ModelMetadata
@@ -33,26 +25,10 @@ PAGE = 30
 # Release 0.2.0 kept a version's checks only in its description in MLflow.
 DESCRIBED_CHECK = re.compile(r"^- (passed|FAILED): (.*)$", re.MULTILINE)
 COMPARED_SETTINGS = ("recipe", "estimator", "params", "features", "prepare", "holidays", "horizon", "exclude")
-TONES: dict[str, Tone] = {SERVING: "good", HELD: "good", WAITING: "watch"}
-TONES |= dict.fromkeys((REFUSED, REJECTED, ROLLED_BACK, ALIAS_DELETED), "bad")
-
-
-@dataclass(frozen=True)
-class Version:
-    record: VersionRecord
-    state: VersionState
-
-    @property
-    def number(self) -> int:
-        return self.record.version
-
-    @property
-    def serves(self) -> bool:
-        return self.state.name in (SERVING, HELD)
-
-    @property
-    def tone(self) -> Tone:
-        return TONES.get(self.state.name, "plain")
+TONES: dict[str, Tone] = {states.SERVING: "good", states.HELD: "good", alias_state.WAITING: "watch"}
+TONES |= dict.fromkeys(
+    (states.REFUSED, states.REJECTED, states.ROLLED_BACK, states.ALIAS_DELETED, states.CUT_OFF), "bad"
+)
 
 
 @dataclass(frozen=True)
@@ -92,25 +68,17 @@ class VersionView:
     unavailable: str
 
 
-def listed(ctx: PipelineContext, state: Serving) -> list[Version]:
-    """Newest first. A copy that has served goes by the number that it served with."""
-    known = versions.by_run(ctx.store, ctx.name)
-    states = states_of(ctx, known, state.ledger, state.production, state.challenger)
-    refs = state.ledger.served | {ref.run_id: ref for ref in (state.challenger, state.production) if ref}
-    found = [
-        Version(replace(record, version=refs[run_id].version) if run_id in refs else record, states[run_id])
-        for run_id, record in known.items()
-    ]
-    return sorted(found, key=lambda one: (one.number, one.record.requested_at), reverse=True)
+def tone_of(version: Version) -> Tone:
+    return TONES.get(version.state.name, "plain")
 
 
-def retrain(ctx: PipelineContext, state: Serving, run_id: str, run_state: str) -> Retrain:
+def retrain(ctx: PipelineContext, state: ServingState, run_id: str, run_state: str) -> Retrain:
     tasks = task_runs.read(ctx.store, f"{ctx.name}_train", run_id).values()
     notes = [f"{note[0].upper()}{note[1:]}." for _, note in tasks if note]
     numbers = {number for number, _ in tasks}
     ended = {"success": "The run has ended.", "failed": "The run failed, and its log in Airflow says why."}
     outcome = " ".join([ended.get(run_state, f"The run is {run_state}."), *notes])
-    version = next((one for one in listed(ctx, state) if one.number in numbers), None)
+    version = next((one for one in states.listed(ctx, state) if one.number in numbers), None)
     return Retrain(run_id, run_state in ended, outcome, version)
 
 

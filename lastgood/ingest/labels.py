@@ -17,7 +17,7 @@ from lastgood.ingest.layout import Layout
 from lastgood.sources import times
 from lastgood.sources.cells import Cells
 from lastgood.store import packed
-from lastgood.store.packed import DAY, HELD, LABEL, LABELLED, POSITION, ROLE, UNDONE
+from lastgood.store.packed import DAY, DELIVERY, HELD, LABEL, LABELLED, POSITION, ROLE, UNDATED, UNDONE
 from lastgood_training.arrays import Ints, Mask
 
 A_TIME = rf"{times.SPELLING}|^1\d{{9}}(\d{{3}})?$"
@@ -80,6 +80,12 @@ def merged(merger: merge.Merger, old: pa.Table, new: pa.Table) -> tuple[pa.Table
     labels, earlier = replace(merger, changes={}).merge(old.filter(was_label), new.filter(is_label))
     standing, as_delivered = _filled(standing, labels, merger.layout)
     return standing, pa.concat_tables([overruled.filter(overruled[ROLE].is_null()), as_delivered, labels, earlier])
+
+
+def labelled_days(overruled: pa.Table) -> list[tuple[int, int]]:
+    """The distinct pairs of a delivery's number and a day, of the labels among these rows that have a day."""
+    pairs = overruled.select([DELIVERY, DAY]).filter(has_role(overruled, LABEL)).group_by([DELIVERY, DAY]).aggregate([])
+    return [(row[DELIVERY], row[DAY]) for row in pairs.to_pylist() if row[DAY] != UNDATED]
 
 
 def count_new(before: pa.Table, after: pa.Table) -> int:

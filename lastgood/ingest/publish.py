@@ -1,5 +1,6 @@
 """The publish phase of write-audit-publish, and its undo. Each runs within the caller's one transaction."""
 
+from collections import defaultdict
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -37,11 +38,14 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
         shape.categories = {name: one for name, one in shape.categories.items() if before.categories.get(name) == one}
     writer = _Writer(connection, pipeline, revision + 1, before, shape)
     days = len(set().union(*draft.accepted().values()))
+    labelled: dict[int, set[int]] = defaultdict(set)
     for batch in draft.merged():
         progress(len(writer.changed_days), days)
         tables = [dict(packed.by_day(t)) for t in (batch.old, batch.new, batch.old_overruled, batch.new_overruled)]
         writer.write({day: [table.get(day) for table in tables] for day in batch.days}, keep_replaced=True)
         plan.replaced += merge.replaced_actuals(batch.old, batch.new, draft.layout)
+        for delivery, day in labels.labelled_days(batch.new_overruled):
+            labelled[delivery].add(day)
     writer.finish()
     if plan.replaced:
         plan.warnings.append(
@@ -55,6 +59,8 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
         )
     delete_records(connection, pipeline.name, plan.renamed)
     save_records(connection, pipeline.name, [_record(pipeline, entry) for entry in plan.entries] + plan.restamped)
+    if labelled:
+        _date_labels(connection, pipeline.name, labelled)
     if writer.changed:
         brought = [entry for entry in accepted if _is_news(entry)]
         undo = {"shape": asdict(before), "deliveries": [entry.record.name for entry in brought]}
@@ -253,6 +259,16 @@ def _record(pipeline: Pipeline, entry: Entry) -> Record:
         halts=wording.halts_of(pipeline, entry) if entry.faults else {},
         blocks={} if entry.refused else blocks,
     )
+
+
+def _date_labels(connection: sa.Connection, pipeline: str, labelled: dict[int, set[int]]) -> None:
+    """Give each delivery of labels, by its number, the span of the days on which its labels have found their rows."""
+    dated = []
+    for record in load_records(connection, pipeline).values():
+        if record.number in labelled:
+            days = labelled[record.number].union(record.span or ()) - {UNDATED}
+            dated.append(replace(record, span=[min(days), max(days)]))
+    save_records(connection, pipeline, dated)
 
 
 def _forget_old_publishes(connection: sa.Connection, pipeline: str) -> None:

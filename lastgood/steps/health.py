@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections.abc import Collection
 from datetime import datetime, timedelta
 from fnmatch import fnmatch
 from pathlib import Path
@@ -21,7 +20,6 @@ from lastgood.steps.daily import run_of
 from lastgood.steps.versions import mismatch_text
 from lastgood.store import ledger, scores, versions
 from lastgood.store.deliveries import load_records
-from lastgood.store.notices import Notice
 from lastgood.store.versions import VersionRecord
 from lastgood_training.calendar import DAY
 
@@ -51,11 +49,6 @@ def heartbeat(ctx: PipelineContext) -> None:
     except (requests.RequestException, ValueError) as error:
         # The error's own text holds the URL.
         log.warning("%s: the call to `alerts.heartbeat` failed (%s).", ctx.name, type(error).__name__)
-
-
-def is_outdated(notice: Notice, found: dict[str, tuple[str, str]], kinds: Collection[str] = KINDS) -> bool:
-    """Whether its fault has ended, or now has another key, as when a newer version is stale too."""
-    return notice.kind in kinds and (notice.kind not in found or notice.key != found[notice.kind][0])
 
 
 def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:

@@ -1,21 +1,22 @@
-"""What has become of each version. The console shows it, and so do MLflow's own pages, with any hold."""
+"""What has become of each version. The console and the report show it, and so do MLflow's pages, with any hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lastgood.context import PipelineContext
+from lastgood.steps.alias_state import WAITING, ServingState
 from lastgood.store import versions as records
 from lastgood.store.ledger import Ledger
 from lastgood.store.versions import VersionRecord, VersionRef
 
 SERVING = "serving"
 HELD = "serving, held"
-WAITING = "waiting"
 REFUSED = "refused"
 REJECTED = "rejected"
 SUPERSEDED = "superseded"
 ROLLED_BACK = "rolled back"
 ALIAS_DELETED = "alias deleted"
+CUT_OFF = "cut off"
 UNDECIDED = "undecided"
 
 
@@ -25,29 +26,42 @@ class VersionState:
     sentence: str
 
 
-def states_of(
-    ctx: PipelineContext,
-    known: Mapping[str, VersionRecord],
-    book: Ledger,
-    production: VersionRef | None,
-    challenger: VersionRef | None,
-) -> dict[str, VersionState]:
-    """By run, the state of each known version. The aliases override the ledger, which may not have a move yet."""
-    settled = _from_ledger(ctx, book) | _from_aliases(ctx, book, production, challenger)
-    in_use = [known[ref.run_id] for ref in (challenger, production) if ref and ref.run_id in known]
-    newest = max((record.recency for record in in_use), default=None)
-    return {
-        run_id: settled.get(run_id) or _never_served(record, is_outdated=bool(newest and record.recency < newest))
+@dataclass(frozen=True)
+class Version:
+    record: VersionRecord
+    state: VersionState
+
+    @property
+    def number(self) -> int:
+        return self.record.version
+
+    @property
+    def serves(self) -> bool:
+        return self.state.name in (SERVING, HELD)
+
+
+def listed(ctx: PipelineContext, serving: ServingState) -> list[Version]:
+    """Each known version with its state, newest first. A copy that is or was in use goes by that number."""
+    known, book = records.by_run(ctx.store, ctx.name), serving.ledger
+    settled = _from_ledger(ctx, book) | _from_aliases(ctx, serving, known)
+    in_use = {ref.run_id: ref for ref in (serving.challenger, serving.production) if ref}
+    newest = max((known[run_id].recency for run_id in in_use if run_id in known), default=None)
+    refs = book.served | in_use
+    found = [
+        Version(
+            replace(record, version=refs.get(run_id, record).version),
+            settled.get(run_id) or _never_served(record, is_outdated=bool(newest and record.recency < newest)),
+        )
         for run_id, record in known.items()
-    }
+    ]
+    return sorted(found, key=lambda one: (one.number, one.record.requested_at), reverse=True)
 
 
 def show_states(ctx: PipelineContext, book: Ledger, challenger: VersionRef | None) -> None:
     """The store remembers what was shown, so MLflow is called only for a state that has changed."""
-    known = records.by_run(ctx.store, ctx.name)
     in_use = {ref.run_id: ref for ref in (challenger, book.current) if ref}
-    for run_id, state in states_of(ctx, known, book, book.current, challenger).items():
-        record = known[run_id]
+    for version in listed(ctx, ServingState(book, book.current, challenger)):
+        record, state, run_id = version.record, version.state, version.record.run_id
         if state.name not in (record.state, UNDECIDED):
             if found := in_use.get(run_id) or ctx.registry.locate(record.ref):
                 ctx.registry.show_state(found.version, state.name, state.sentence)
@@ -70,8 +84,9 @@ def _from_ledger(ctx: PipelineContext, book: Ledger) -> dict[str, VersionState]:
                 name, by = (ROLLED_BACK, f" by {entry.moved_by}") if entry.rolls_back else (SUPERSEDED, "")
                 sentence = f"{name.capitalize()} {when}{by}. Version {entry.after.version} took over."
                 states[entry.before.run_id] = VersionState(name, sentence)
-            how = "brought back by a rollback" if entry.rolls_back else "promoted"
-            states[entry.after.run_id] = VersionState(SERVING, f"Serving as `production`, {how} {when}.")
+            how = f"brought back by a rollback {when}" if entry.rolls_back else f"promoted {when}"
+            how = "which was moved here in MLflow" if entry.kind == "outside" else how
+            states[entry.after.run_id] = VersionState(SERVING, f"Serving as `production`, {how}.")
     if book.held and book.current:
         states[book.current.run_id] = VersionState(
             HELD,
@@ -82,18 +97,18 @@ def _from_ledger(ctx: PipelineContext, book: Ledger) -> dict[str, VersionState]:
 
 
 def _from_aliases(
-    ctx: PipelineContext, book: Ledger, production: VersionRef | None, challenger: VersionRef | None
+    ctx: PipelineContext, serving: ServingState, known: Mapping[str, VersionRecord]
 ) -> dict[str, VersionState]:
-    states = {}
-    if book.current and production is None:
-        states[book.current.run_id] = VersionState(ALIAS_DELETED, "It served until `production` was deleted in MLflow.")
-    elif book.current and production != book.current:
-        states[book.current.run_id] = VersionState(SUPERSEDED, "It served until `production` was moved in MLflow.")
-    if challenger and not (production and production.run_id == challenger.run_id):
+    states, current, challenger = {}, serving.ledger.current, serving.challenger
+    if current and serving.foreign:
+        states[current.run_id] = VersionState(CUT_OFF, "It served until its registered model became another home's.")
+    elif current and serving.deleted:
+        states[current.run_id] = VersionState(ALIAS_DELETED, "It served until `production` was deleted in MLflow.")
+    if challenger:
+        is_doubted = challenger.run_id in known and known[challenger.run_id].verdict == "needs_approval"
+        why = ", since the gate could not pass it" if is_doubted else ""
         decide = f"`lastgood approve {ctx.name}` serves it, and `lastgood reject {ctx.name}` turns it down."
-        states[challenger.run_id] = VersionState(WAITING, f"Waiting as the challenger. {decide}")
-    if production and production != book.current:
-        states[production.run_id] = VersionState(SERVING, "Serving as `production`, which was moved here in MLflow.")
+        states[challenger.run_id] = VersionState(WAITING, f"Waiting as the challenger{why}. {decide}")
     return states
 
 

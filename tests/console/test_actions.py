@@ -70,7 +70,7 @@ def test_the_summary_is_no_longer_red_once_acknowledged(bike, monkeypatch):
     console = Console(bike, monkeypatch)
     assert re.search("tag bad.*An incident is open", console.get("bike").part("state"))
     console.act("acknowledge", "a festival")
-    assert re.search("tag watch.*Incident acknowledged", console.get("bike").part("state"))
+    assert re.search("tag watch.*Acknowledged, not yet fixed: level shift", console.get("bike").part("state"))
     assert [(one.acknowledged_by, one.acknowledged_reason) for one in recorded(bike)] == [("ada", "a festival")]
 
 

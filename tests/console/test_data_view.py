@@ -62,3 +62,24 @@ def test_a_warning_outlasts_the_growth_of_its_file(project, monkeypatch):
     console = Console(project, monkeypatch)
     assert marks(console) == {1: "3 rows fail"}
     assert "cnt 7 is over 5" in console.get("bike/data").text("halts")
+
+
+def test_a_file_of_labels_has_the_days_that_it_labels(project, monkeypatch):
+    declare(project, "data/in", key="id", model={"recipe": "tabular"})
+    console = Console(project, monkeypatch)
+    for name, content in {
+        "rows": "id,time,temp\na,2024-01-01,1\nb,2024-01-02,2\nc,2024-01-03,3\n",
+        "labels": "id,cnt\nb,1\nc,0\n",
+        "early": "id,cnt\nd,1\n",
+    }.items():
+        put(project, f"in/{name}.csv", content)
+        take(project)
+
+    def days(name):
+        row = re.search(rf"{name}.csv.*?data-label=\"Modified", console.get("bike/data").html, re.DOTALL)[0]
+        return re.findall(r"\d{4}-\d\d-\d\d", row)
+
+    assert (days("labels"), days("early")) == (["2024-01-02", "2024-01-03"], [])
+    put(project, "in/more.csv", "id,time,temp\nd,2024-01-05,1\n")
+    take(project)
+    assert days("early") == ["2024-01-05"]

@@ -87,8 +87,8 @@ def test_an_alias_that_was_moved_or_deleted_in_mlflow_shows_at_once(bike, monkey
     client(bike).set_registered_model_alias("bike", "production", "1")
     page = console.get("bike")
     assert ("Version 1" in page.text("serves"), page.text("state")) == (True, "Moved in MLflow")
-    assert "moved to version 1 in MLflow" in console.get("").text()
-    assert "Promote the version that should serve" in console.get("bike/actions/rollback", 409).text()
+    assert "moved production to version 1 in MLflow" in console.get("").text()
+    assert "holds production there" in console.get("bike/actions/resume").text("changes")
 
     client(bike).delete_registered_model_alias("bike", "production")
     page = console.get("bike")
