@@ -111,7 +111,7 @@ def test_a_destination_that_is_down_fails_nothing_is_told_once_and_is_caught_up(
 
     (bike.root / "blocked").unlink()
     monkeypatch.setenv("WAREHOUSE_URL", "sqlite:///plans.db")
-    bike.json("ingest", "bike")
+    forecast(bike, "2024-03-21")
     assert "is behind" not in bike.run("status", "bike").text
     assert sorted(file.name for file in (bike.root / "blocked").iterdir()) == ["2024-03-20.csv", "2024-03-21.csv"]
     assert len(Warehouse(f"sqlite:///{bike.root}/plans.db").read()) == 48
@@ -141,7 +141,7 @@ def test_only_our_own_table_is_changed_and_all_at_once(bike, warehouse):
     assert forecast(bike, "2024-03-22")["version"] == 2
     pd.testing.assert_frame_equal(warehouse.read(), before)
     warehouse.run("DROP INDEX picky")
-    bike.json("ingest", "bike")
+    forecast(bike, "2024-03-22")
     assert warehouse.read()["q90"].notna().tolist() == [False] * 48 + [True] * 24
 
     warehouse.run("DROP TABLE demand")
@@ -174,7 +174,7 @@ def test_challengers_replays_and_trials_write_nothing(bike):
     bike.json("replay", "bike", "--from", sunday(3), "--to", sunday(3) + DAY)
     bike.json("try", "bike", "--date", sunday(3), "--set", "model.params.min_samples_leaf=9")
     assert not (bike.root / "out").exists()
-    bike.json("ingest", "bike")
+    forecast(bike)
     [file] = (bike.root / "out").iterdir()
     assert pd.read_csv(file)["version"].tolist() == [1] * 24
 
