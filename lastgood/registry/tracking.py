@@ -76,7 +76,7 @@ class MlflowRegistry:
 
     def version_of(self, alias: str) -> VersionRef | None:
         # The registered model lists all its aliases, but MLflow loads every version to describe it.
-        with self.call() as client, ignoring(MISSING), ignoring(INVALID):
+        with self.call() as client, ignoring(MISSING), ignoring(INVALID), self._unless_gone(client):
             return _ref(client.get_model_version_by_alias(self.name, alias))
         return None
 
@@ -242,9 +242,19 @@ class MlflowRegistry:
         return str(client.create_run(experiment, tags={**tags, "name_hash": stem}, run_name=name).info.run_id)
 
     def _entry(self, version: int) -> ModelVersion | None:
-        with self.call() as client, ignoring(MISSING):
+        with self.call() as client, ignoring(MISSING), self._unless_gone(client):
             return client.get_model_version(self.name, str(version))
         return None
+
+    @contextmanager
+    def _unless_gone(self, client: MlflowClient) -> Iterator[None]:
+        """A server with accounts denies access to the versions of a model that does not exist. Raise MISSING then."""
+        try:
+            yield
+        except Exception as error:
+            if getattr(error, "error_code", None) == "PERMISSION_DENIED":
+                client.get_registered_model(self.name)
+            raise
 
     def _search(self, condition: str) -> list[ModelVersion]:
         with self.call() as client:

@@ -49,20 +49,17 @@ def artifacts(ctx: PipelineContext) -> str:
         experiment = client.get_experiment_by_name(ctx.name)
         if experiment is None and not ctx.home.has_mlflow_server:
             return f"They will be kept in {ctx.home.artifacts / ctx.name}."
-        # A server puts a new experiment's files beside those of its default experiment.
-        known = experiment or client.get_experiment_by_name("Default")
-        if known is None:
+        if experiment is None:
             return "Not tried: the first retrain makes the experiment."
-        location = known.artifact_location
+        location = experiment.artifact_location
         if ctx.home.has_mlflow_server and urlsplit(location).scheme in ("", "file"):
             raise LastgoodError(
-                f"The experiment {known.name} keeps its files in {location}, on whichever machine runs the task. "
+                f"The experiment {ctx.name} keeps its files in {location}, on whichever machine runs the task. "
                 "Have the server place them (--serve-artifacts), and rename the experiment so that a new one is made."
             )
         get_artifact_repository(location, call.uri).list_artifacts()
-        if experiment:
-            _require_manage(call.uri, "experiment", experiment.experiment_id)
-    return f"Files in {location} can be listed. Writing was not tried."
+        _require_manage(call.uri, "experiment", experiment.experiment_id)
+    return f"Files in {location} can be listed. Nothing was written."
 
 
 def aliases(ctx: PipelineContext) -> str:
