@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 
+from lastgood.steps.retrain import retrain
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import aliases, sunday, train, version_entry
+from tests.support.simulated import failing_fit
 
 
 def with_model(bike, **changes):
@@ -48,3 +50,18 @@ def test_when_production_is_broken_the_version_that_serves_in_its_place_must_be_
     shutil.rmtree(bike.home.state / "copies")
     with_model(bike, features=["hr"])
     assert bike.json("train", "bike", "--date", sunday(3))["outcome"] == "refused"
+
+
+@pytest.mark.slow
+def test_seasonal_naive_is_registered_and_serves_until_the_learned_model_is_better(bike):
+    bike.pipeline(source=RIDES_SOURCE, model={"target": "cnt", "features": ["temp"], "holdout_days": 14})
+    bike.json("ingest", "bike")
+    assert retrain(bike.ctx(), sunday(1), failing_fit).promoted
+    bike.json("score", "bike", "--date", sunday(1))
+    issued = bike.export("forecasts").head(24)
+    a_week_before = rides().set_index("time").loc[str(sunday(0)), "cnt"]
+    assert issued["prediction"].tolist() == a_week_before.tolist()
+    assert (issued["lower"] < issued["upper"]).all()
+    learned = bike.json("train", "bike", "--date", sunday(2))
+    assert learned["promoted"]
+    assert not any("seasonal naive" in note for note in learned["notes"])

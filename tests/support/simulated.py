@@ -1,5 +1,6 @@
 """Small simulated tables, as the store publishes them."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -18,6 +19,21 @@ def cached_fit(rows, settings):
     if key not in _fits:
         _fits[key] = fit(rows, settings)
     return _fits[key]
+
+
+def failing_fit(rows, settings):
+    """The default recipe, with forecasts that are far too high."""
+    fitted = cached_fit(rows, settings)
+    return fitted if settings.recipe == "naive" else replace(fitted, model=TooHigh(fitted.model))
+
+
+class TooHigh:
+    def __init__(self, model):
+        self.model, self.lookback_days = model, model.lookback_days
+
+    def predict(self, rows, query):
+        predictions = self.model.predict(rows, query)
+        return replace(predictions, values=3 * predictions.values)
 
 
 def forecast(model, rows, first, last):

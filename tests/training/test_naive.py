@@ -12,25 +12,10 @@ from lastgood_training.gate import judge
 from lastgood_training.gate.fallback import train_or_fall_back
 from lastgood_training.model import TrainedModel
 from lastgood_training.settings import Settings
-from tests.support.simulated import cached_fit, city, forecast
+from tests.support.simulated import cached_fit, city, failing_fit, forecast
 
 ROWS, DEFAULT = city(42, "D"), Settings("rides", horizon=7)
 NAIVE = replace(DEFAULT, recipe="naive")
-
-
-def failing_fit(rows, settings):
-    """The default recipe, with forecasts that are far too high."""
-    fitted = cached_fit(rows, settings)
-    return fitted if settings.recipe == "naive" else replace(fitted, model=TooHigh(fitted.model))
-
-
-class TooHigh:
-    def __init__(self, model):
-        self.model, self.lookback_days = model, model.lookback_days
-
-    def predict(self, rows, query):
-        predictions = self.model.predict(rows, query)
-        return replace(predictions, values=3 * predictions.values)
 
 
 def recipe_after(production, fitter):
