@@ -40,7 +40,7 @@ def predict_given(model: TrainedModel, given: pd.DataFrame) -> pd.DataFrame:
     metadata = model.metadata
     rows = _as_published(given.reset_index(drop=True), metadata.settings, metadata.text_features)
     for name, known in metadata.categories.items():
-        if spelled := boolean_spellings(sorted(known)) if known else {}:
+        if name in rows and known and (spelled := boolean_spellings(sorted(known))):
             cells = rows[name]
             rows[name] = cells.where(cells.isin(known), cells.str.lower().map(spelled).fillna(cells)).astype("str")
     predicted = problem_of(metadata.settings).predict(model, rows)
