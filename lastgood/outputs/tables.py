@@ -148,6 +148,13 @@ class _Table:
 
     def make_room_for(self, fields: pa.Schema) -> None:
         """Create the table, or add the columns that it lacks. Nothing is ever dropped."""
+        first_spellings: dict[str, str] = {}
+        for name in fields.names:
+            if (first := first_spellings.setdefault(name.lower(), name)) != name:
+                raise UsageError(
+                    f"A database cannot tell the columns {first} and {name} apart. If those classes are one, set "
+                    "`source.spellings: merge` and retrain. Otherwise rename one in the source or in a transform."
+                )
         change = Operations(MigrationContext.configure(self.connection))
         new = [sa.Column(one.name, _sql_type(one.type)) for one in fields if one.name.lower() not in self.columns]
         if self.columns:
