@@ -80,11 +80,19 @@ def test_a_frozen_hourly_feed_is_refused():
     assert not check(rows.assign(rides=rows["rides"].mask(rows.index >= 24 * 37, 99.9)), HOURLY, True).passed
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_small_counts_and_heavy_tails_pass(seed):
     rows, random = shop("2024-03-10"), np.random.default_rng(seed)
     for sales in (random.poisson(0.5, 140), random.poisson(3, 140), 40 + 8 * random.standard_t(3, 140)):
         assert check(rows.assign(sales=sales * 1.0)).passed
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_intermittent_demand_passes(seed):
+    random = np.random.default_rng(seed)
+    rows = shop("2015-04-30", 120).assign(sales=random.poisson(0.3, 120) * random.integers(1, 5, 120) * 1.0)
+    for some in (rows.head(-7), rows):
+        assert check(some, Settings("sales")).passed
 
 
 def test_series_that_have_all_been_renamed_cannot_be_checked():

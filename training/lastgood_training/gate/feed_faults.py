@@ -30,6 +30,7 @@ _TIMES_USUAL_LEVEL = 4.0
 # Small counts move by large factors by chance. So a gap must also be this many of the history's usual changes:
 _CHANGES_FOR_ONE_PERIOD = 5.0
 _CHANGES_FOR_SEVERAL_DAYS = 2.0
+# Fewer values than this correlate with some earlier day's by chance.
 _FEWEST_HOURS = 6
 # A day's course is new if it correlates by less than this with every earlier day's,
 _LEAST_CORRELATION = 0.88
@@ -38,7 +39,7 @@ _TIMES_USUAL_NOVELTY = 2.0
 # A shift of dates shows in a whole week or, if it began later, in a span that still has days of two kinds.
 _DAYS_FOR_A_SHIFT = (7, 5)
 _TIMES_BETTER_FIT = 3.0
-# Where more days than this repeat the day before, as small counts do, a repeat is no sign of a fault.
+# Where this share of pairs of earlier days are equal, as with small counts, a repeat is no sign of a fault.
 _MOST_REPEATS = 0.02
 
 
@@ -131,7 +132,7 @@ def rescaled(targets: Targets, settings: Settings) -> list[Fault]:
     """Find the days at a multiple or a fraction of their weekday's level, unless those dates were so a year before."""
     newest, earlier = targets.newest, targets.earlier.tail(_EARLIER_DAYS)
     usual = _weekday_levels(earlier, newest.index, _WEEKS_FOR_USUAL_LEVEL)
-    plausible = [usual, _weekday_levels(earlier, newest.index, 1)]
+    plausible = [usual, _weekday_levels(earlier, newest.index, 1), pd.Series(usual.median(), newest.index)]
     for lag in _YEAR_LAGS:
         then = targets.levels.set_axis(targets.levels.index + lag)
         weeks_before = then[then.index < targets.first_new].tail(7 * _WEEKS_FOR_USUAL_LEVEL)
@@ -156,7 +157,8 @@ def frozen(targets: Targets) -> list[Fault]:
     """Find the days whose level is exactly that of the day before, other than days off."""
     levels = targets.levels[targets.levels > 0]
     repeats, is_new = levels.diff() == 0, levels.index >= targets.first_new
-    if repeats[~is_new].tail(_EARLIER_DAYS).mean() > _MOST_REPEATS:
+    counts = levels[~is_new].tail(_EARLIER_DAYS).value_counts()
+    if (counts * (counts - 1)).sum() >= _MOST_REPEATS * counts.sum() * (counts.sum() - 1):
         return []
     return [Fault(np.setdiff1d(levels.index[repeats & is_new], days_off(targets)), "the target repeats the day before")]
 
@@ -175,7 +177,7 @@ def misdated(targets: Targets) -> list[Fault]:
     earlier = targets.earlier.tail(_EARLIER_DAYS)
     if len(earlier) < 7 * _WEEKS_FOR_USUAL_LEVEL:
         return []
-    noise = (earlier - _weekday_levels(earlier, earlier.index, _EARLIER_DAYS // 7)).abs().median()
+    noise = (earlier - _weekday_levels(earlier, earlier.index, _EARLIER_DAYS // 7)).abs().mean()
     for count in _DAYS_FOR_A_SHIFT:
         last = targets.newest.tail(count)
         gaps = [last - _weekday_levels(earlier, last.index - shift, _WEEKS_FOR_USUAL_LEVEL).array for shift in range(7)]

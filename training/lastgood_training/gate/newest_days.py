@@ -17,9 +17,10 @@ from lastgood_training.settings import TIME, Settings
 
 # A long weekend or a storm takes up to three days, and so few do a fit little harm.
 _FEWEST_DAYS = 4
+# One period is enough if it is this far outside the range of the earlier ones.
 _TIMES_RANGE = 3.0
 # With nothing to serve meanwhile, a refusal costs more. A few weeks or months may not have shown every season, either.
-_TIMES_RANGE_FOR_FIRST_COARSE_VERSION = 5.0
+_TIMES_RANGE_FOR_A_FIRST_VERSION = 5.0
 # Production has accepted a period whose level has not moved by more than this factor since.
 _SAME_LEVEL = 1.5
 # A day's error is an outlier at this multiple of the usual one,
@@ -27,7 +28,11 @@ _TIMES_USUAL_ERROR = 2.2
 # and at this modified z-score of its logarithm, so that the bar is higher where errors vary more, as with prices.
 _OUTLIER_Z = 3.5
 _MAD_TO_SD = 1.4826
+# Where most days have no error, as with small counts, the spread says nothing. So the bar is at least this quantile.
+_RARE_ERROR = 0.95
+# A wrong shape needs less of a rise in the MAE.
 _TIMES_USUAL_ERROR_IF_MISSHAPEN = 1.5
+# The factor on the bar around a holiday. Three days take in a long weekend, and the days from Christmas to New Year.
 _NEAR_A_HOLIDAY = 2.0
 _DAYS_AROUND_A_HOLIDAY = 3
 # Errors below this share of the level are rounding.
@@ -63,11 +68,12 @@ def newest_days(given: GateInput) -> CheckResult:
 
 def _faults(given: GateInput, targets: Targets) -> list[Fault]:
     settings = given.metadata.settings
+    times = _TIMES_RANGE if given.production else _TIMES_RANGE_FOR_A_FIRST_VERSION
+    extremes = feed_faults.out_of_range(targets, settings, times)
     if settings.period != "day":
-        times = _TIMES_RANGE if given.production else _TIMES_RANGE_FOR_FIRST_COARSE_VERSION
-        return feed_faults.out_of_range(targets, settings, times)
+        return extremes
     # One day far above the range can loosen the alert limit by half. One far below it is a closed day.
-    spikes = [fault for fault in feed_faults.out_of_range(targets, settings, _TIMES_RANGE) if not fault.too_low]
+    spikes = [fault for fault in extremes if not fault.too_low]
     errors = _daily_errors(given)
     lasting = [
         _without_closures(fault, given, targets, errors) if fault.too_low else fault
@@ -106,12 +112,14 @@ def _outlying_errors(errors: pd.DataFrame, targets: Targets, settings: Settings)
     newest = errors.drop([*earlier.index, *feed_faults.days_off(targets)], errors="ignore")
     if len(earlier) < settings.calendar.season:
         return []
-    usual = np.maximum(earlier.median(), earlier.tail(7).median()).clip(lower=np.finfo(float).tiny)
+    usual = np.maximum(earlier.median(), earlier.tail(7).median())
+    usual = usual.where(usual > 0, earlier.mean()).clip(lower=np.finfo(float).tiny)
     logs = earlier.clip(lower=_NEGLIGIBLE * usual, axis=1).apply(np.log)
     spread = _MAD_TO_SD * (logs - logs.median()).abs().median()
-    bars = np.exp(_OUTLIER_Z * spread).clip(lower=_TIMES_USUAL_ERROR)
+    times = np.exp(_OUTLIER_Z * spread).clip(lower=_TIMES_USUAL_ERROR)
+    bars = (times * usual).clip(lower=earlier.quantile(_RARE_ERROR))
     allowance = np.where(_near_a_holiday(newest.index.to_numpy(), settings), _NEAR_A_HOLIDAY, 1.0)
-    beyond = newest.div(allowance, axis=0) > bars * usual
+    beyond = newest.div(allowance, axis=0) > bars
     # A wet day's error is large only as a share, and a busy season's only in itself.
     large = beyond["share"] & (newest["mae"] > _TIMES_USUAL_ERROR * usual["mae"])
     misshapen = beyond["shape"] & (newest["mae"] > _TIMES_USUAL_ERROR_IF_MISSHAPEN * usual["mae"])
