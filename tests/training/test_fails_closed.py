@@ -114,6 +114,12 @@ def test_an_honest_feature_may_carry_all_the_skill():
     assert all(checks(rows, RIDES)["leakage"].passed for rows in (hours, exact, trend, mostly_closed))
 
 
+@pytest.mark.parametrize(("one_in", "passes"), [(25, True), (100, False)])
+def test_text_that_a_few_rows_have_throughout_is_a_rare_category(one_in, passes):
+    rows = FLOWERS.assign(month=FLOWERS["month"].where(np.arange(len(FLOWERS)) % one_in == 0))
+    assert checks(rows, replace(KINDS, features=("petal", "month")))["empty_features"].passed == passes
+
+
 def test_a_feature_that_is_nearly_always_empty_is_named_unless_it_names_special_days():
     rows, settings = HOURS[HOURS["station"] == "a"], replace(RIDES, features=("hour", "new"))
     day = rows["time"].dt.day

@@ -18,6 +18,8 @@ from lastgood_training.grid import DAY_MINUTES, days_of, periods_of, wall_minute
 from lastgood_training.settings import TIME, Settings
 
 _NEARLY_ALL = 0.95
+# Text in this share of the rows names something rare, such as a house's shed, and an empty cell means none.
+_RARE_CATEGORY = 0.02
 # The strongest honest measurements, such as an iris's petal width for its species, reach about 0.9.
 _DETERMINES = 0.95
 # A status or flag that mirrors the classes is seldom honest, even with a few rows in a hundred that disagree.
@@ -34,7 +36,7 @@ def features_are_filled(given: GateInput) -> CheckResult:
     shares = {}
     for name in settings.features:
         filled = (rows[name].notna() & (rows[name] != "")).to_numpy(dtype=bool)
-        if filled.mean() <= 1 - _NEARLY_ALL and not _names_special_days(rows, name, filled, settings):
+        if filled.mean() <= 1 - _NEARLY_ALL and not _names_rare_cases(rows, name, filled, settings):
             shares[name] = 1 - float(filled.mean())
     if not shares:
         return result("empty_features", True, "No feature is nearly always empty.")
@@ -46,9 +48,14 @@ def features_are_filled(given: GateInput) -> CheckResult:
     return CheckResult("empty_features", "suspect", sentence, {"empty_share": max(shares.values())}, list(shares))
 
 
-def _names_special_days(rows: pd.DataFrame, name: str, filled: Mask, settings: Settings) -> bool:
-    """Whether it is text that fills whole days, in both halves of the history, as the names of holidays do."""
-    if not (settings.timed and is_text(rows[name]) and all(half.any() for half in np.array_split(filled, 2))):
+def _names_rare_cases(rows: pd.DataFrame, name: str, filled: Mask, settings: Settings) -> bool:
+    """Whether it is text in both halves of the table that is a rare category, or fills whole days as holidays do."""
+    halves = [half.mean() for half in np.array_split(filled, 2)]
+    if not is_text(rows[name]) or not min(halves):
+        return False
+    if min(halves) >= _RARE_CATEGORY:
+        return True
+    if not settings.timed:
         return False
     days = days_of(rows, settings)
     return bool(filled[np.isin(days, days[filled])].mean() > 0.5)
