@@ -51,7 +51,8 @@ def newest_days(given: GateInput) -> CheckResult:
     if targets.levels.empty:
         return not_checked("newest_days", f"No series has both newest and earlier {unit}s to compare.")
     accepted = _accepted(given, targets)
-    for fault in _faults(given, targets):
+    # The longest first, so that the sentence names all the days to mend.
+    for fault in sorted(_faults(given, targets), key=lambda fault: -len(fault.periods)):
         periods = np.setdiff1d(fault.periods, accepted)
         if len(periods) >= fault.fewest:
             units = unit if len(periods) == 1 else f"{unit}s"
