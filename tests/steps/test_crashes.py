@@ -3,6 +3,7 @@ from itertools import count, pairwise
 
 import pytest
 
+from lastgood.steps.aliases import reconcile_alias
 from lastgood.store import ledger
 from tests.support.crashes import finish, killed_at, start
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
@@ -21,6 +22,8 @@ def assert_ledger_tells_the_truth(project):
     assert moves[-1]["to"] == aliases(project)["production"]
     assert all(later["from"] == earlier["to"] for earlier, later in pairwise(moves))
     assert "outside" not in [move["by"] for move in moves]
+    reconcile_alias(project.ctx())
+    assert project.json("history", "bike")["moves"] == moves
     assert ledger.read(project.ctx().store, "bike").pending is None
 
 

@@ -6,6 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from lastgood.steps.aliases import reconcile_alias
 from tests.support.crashes import killed_at
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project
 from tests.support.registry import aliases, move_alias, sunday, train
@@ -116,6 +117,8 @@ class Rules(RuleBasedStateMachine):
         )
         assert aliases(self.project)["production"] == self.production
         assert self.project.json("history", "bike")["moves"][-1]["to"] == self.production
+        # Those commands only looked. Two moves in MLflow with no run between them would be recorded as one.
+        assert reconcile_alias(self.project.ctx()).ledger.held == self.held
 
 
 def test_the_rules_hold_in_any_order(bike, tmp_path_factory):
