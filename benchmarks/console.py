@@ -4,7 +4,7 @@ python -m benchmarks.console [--runs 3] [--series 1000] [--days 1826] [--cases s
 
 The last days are forecast and scored. The earlier ones get copies of one day's forecast and scores, since running the
 loop over years would take far longer than what is measured. The hourly case, on SQLite, has scores for all days, but
-rows and forecasts only for the last weeks: a view of a longer range reads nothing but scores.
+rows and forecasts only for the last weeks, so its figures for longer ranges understate them.
 """
 
 import os
