@@ -124,7 +124,6 @@ def record_answer(task: TaskRun) -> None:
     try:
         task.say(decide(ctx, without_secrets(answer["reason"]), ref, entries))
     except steps.operate.NotWaitingError as error:
-        task.note = f"the answer on version {ref.version} came too late, and was not taken"
         tell_answer_not_taken(task, f"The answer of {answer['by']} on version {ref.version} changed nothing. {error}")
         raise AirflowSkipException(str(error)) from None
     task.note = f"version {ref.version} {'approved' if answer['approved'] else 'rejected'}"

@@ -50,9 +50,12 @@ class ApprovalForm(HITLOperator):
 def tell_answer_not_taken(task: TaskRun, text: str) -> None:
     """Airflow accepts any answer to an open form, so whoever gave it believes that it counted."""
     from lastgood.alerts.notices import post
+    from lastgood.store import task_runs
     from lastgood.store.messages import Message
 
-    ctx = task.ctx
+    ctx, note = task.ctx, f"the answer on version {task.version} came too late, and was not taken"
+    # A skipped task adds nothing to its run's note, so this takes the place of the gate's.
+    task_runs.put(ctx.store, task.dag_id, task.run_id, "gate", task.version, note)
     if ctx.pipeline.alerts.notify:
         message = Message(f"answer:{task.run_id}", "notice", f"{ctx.name}: an answer was not taken", text)
         with ctx.store.write() as connection:

@@ -9,9 +9,8 @@ import dataclasses
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
-from lastgood.alerts.delivery import undelivered
 from lastgood.home import Links
-from lastgood.store import incidents, ledger, messages, notices
+from lastgood.store import ledger, messages, notices
 from lastgood.store.messages import Message
 
 if TYPE_CHECKING:
@@ -84,17 +83,6 @@ def synchronise(ctx: PipelineContext, kinds: Collection[str], standing: Mapping[
             replace(ctx, kind, *standing[kind])
         elif kind in recorded:
             clear(ctx, kind)
-
-
-def standing(ctx: PipelineContext) -> list[str]:
-    """Open incidents and notices that nobody acknowledged, and stuck messages."""
-    lines = [
-        f"Incident open since {incident.opened} ({incident.cause}). {incident.evidence}"
-        for incident in incidents.read(ctx.store, ctx.name)
-        if incident.waits
-    ]
-    lines += [notice.text for notice in notices.read(ctx.store, ctx.name) if notice.acknowledged_at is None]
-    return lines + undelivered(ctx)
 
 
 def _topic(kind: str, key: str) -> str:

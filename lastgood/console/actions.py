@@ -196,8 +196,8 @@ def _retrain(proposal: Proposal) -> Plan:
         outcome = "still does not serve: the run fails, since `production` was deleted in MLflow"
     changes = [
         f"Airflow starts a run of {dag_id}, which takes in new data and trains a version.",
-        "If neither the data nor the settings have changed, it finds the version that it made before.",
         f"If that version passes the gate, it {outcome}.",
+        "With unchanged data and settings the run finds its earlier version, and a rejection or rollback stands.",
     ]
     visitor = proposal.visitor
     # With the newest run in the digest, a form that is sent twice starts one run.

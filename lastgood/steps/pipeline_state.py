@@ -139,7 +139,9 @@ def _of_incident(incident: Incident) -> Need:
 
 
 def _acknowledgement(of: Incident | Notice) -> Acknowledgement | None:
-    return of.acknowledged_at and Acknowledgement(of.acknowledged_at, of.acknowledged_by, of.acknowledged_reason)
+    if of.acknowledged_at is None:
+        return None
+    return Acknowledgement(of.acknowledged_at, of.acknowledged_by, of.acknowledged_reason)
 
 
 def _of_notices(
@@ -147,6 +149,9 @@ def _of_notices(
 ) -> list[Need]:
     """The recorded notices, corrected by what can be seen now: with the scheduler dead, nothing records or ends one."""
     seen = dict(faults or {})
+    if (move := _production_move(serving)) and not move.entry.rejected:
+        # These were found of the version that served before the move.
+        seen = {kind: fault for kind, fault in seen.items() if kind not in ("stale_production", "settings_changed")}
     looked_for = {"registry", *(health.KINDS if faults is not None else ())}
     if serving.outage:
         seen["registry"] = "unreachable", f"{serving.outage} Scoring goes on from copies, and retrains wait."

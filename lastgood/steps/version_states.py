@@ -81,7 +81,8 @@ def _from_ledger(ctx: PipelineContext, book: Ledger) -> dict[str, VersionState]:
             states[entry.after.run_id] = VersionState(REJECTED, f"Rejected {when} by {entry.moved_by}.")
         elif not entry.rejected and entry.kind not in ("resume", "restore"):
             if entry.before:
-                name, by = (ROLLED_BACK, f" by {entry.moved_by}") if entry.rolls_back else (SUPERSEDED, "")
+                who = " in MLflow" if entry.kind == "outside" else f" by {entry.moved_by}"
+                name, by = (ROLLED_BACK, who) if entry.rolls_back else (SUPERSEDED, "")
                 sentence = f"{name.capitalize()} {when}{by}. Version {entry.after.version} took over."
                 states[entry.before.run_id] = VersionState(name, sentence)
             how = f"brought back by a rollback {when}" if entry.rolls_back else f"promoted {when}"

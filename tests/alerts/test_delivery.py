@@ -13,6 +13,7 @@ from lastgood.steps import health
 from lastgood.store.messages import Message
 from tests.support.databases import free_port
 from tests.support.homes import RIDES_SOURCE
+from tests.support.steps import standing
 
 
 def first_lines(webhook):
@@ -32,7 +33,7 @@ def test_a_notice_is_told_once_while_it_stands_and_again_after_it_ended(project,
             notices.tell(ctx, "halt", "a", "First.")
         notices.tell(ctx, "halt", "b", "Second.")
         notices.clear(ctx, "halt", keep=["b"])
-        assert notices.standing(ctx) == ["Second."]
+        assert standing(ctx) == ["Second."]
         notices.tell(ctx, "halt", "a", "First again.")
         assert webhook.messages == []
     assert first_lines(webhook) == ["First.", "Second.", "First again."]
@@ -54,13 +55,13 @@ def test_a_channel_that_is_down_loses_nothing_and_the_others_hear_once(project, 
     for key in "ab":
         with delivery.delivering(ctx):
             notices.tell(ctx, "halt", key, key)
-    assert "2 messages wait for channel 1" in notices.standing(ctx)[-1]
+    assert "2 messages wait for channel 1" in standing(ctx)[-1]
     assert project.run("notify", "bike").code == 1
     webhook.status = 200
     assert project.run("notify", "bike").code == 0
     assert first_lines(webhook) == ["a", "b"]
     assert [mail["Subject"] for mail in mailbox.mails] == ["bike: ingest halted"] * 2
-    assert notices.standing(ctx) == ["a", "b"]
+    assert standing(ctx) == ["a", "b"]
 
 
 def test_messages_go_out_after_an_error_and_link_to_the_run(project, webhook):
@@ -75,7 +76,7 @@ def test_an_unset_variable_keeps_the_message_until_it_is_set(project, webhook, m
     ctx = site_with(project, notify=["${HOOK_URL}"])
     with delivery.delivering(ctx):
         notices.tell(ctx, "halt", "a", "Halted.")
-    assert "${HOOK_URL}, which is not set" in notices.standing(ctx)[-1]
+    assert "${HOOK_URL}, which is not set" in standing(ctx)[-1]
     monkeypatch.setenv("HOOK_URL", webhook.url)
     delivery.deliver(ctx)
     assert len(webhook.messages) == 1
@@ -99,9 +100,9 @@ def test_urls_reach_no_log_output_or_table(project, webhook, caplog):
         notices.tell(ctx, "halt", "a", "Halted.")
         health.heartbeat(ctx)
     test = project.run("notify", "bike", "--test")
-    assert (test.code, len(notices.standing(ctx))) == (1, 5)
+    assert (test.code, len(standing(ctx))) == (1, 5)
     tables = "".join(sqlite3.connect(project.home.state / "store.db").iterdump())
-    assert "s3cr3t" not in caplog.text + test.text + tables + "".join(notices.standing(ctx))
+    assert "s3cr3t" not in caplog.text + test.text + tables + "".join(standing(ctx))
 
 
 def test_a_test_message_reaches_every_channel(project, webhook, mailbox):

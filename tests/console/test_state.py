@@ -80,6 +80,7 @@ def test_after_a_move_in_mlflow_the_actions_say_that_a_hold_follows_and_a_refuse
 
     client(bike).set_registered_model_alias("bike", "production", "1")
     assert "it waits as the challenger" in console.get("bike/actions/retrain").text("changes")
+    assert "stale. Version 2" not in console.get("bike").text()
     assert "outside" not in console.get("bike/versions").text("ledger")
     assert bike.run("--json", "train", "bike", "--date", march(4)).json["outcome"] == "held"
     states = dict(

@@ -1,8 +1,10 @@
 """The three DAGs under a real scheduler, in one file so that they share it."""
 
 import json
+import re
 import shutil
 from datetime import date, timedelta
+from urllib.parse import quote
 
 import psutil
 import pytest
@@ -118,6 +120,16 @@ def test_an_approval_form_stays_open_while_its_facts_hold_and_takes_no_answer_on
     assert (status["production"], status["held"], status["challenger"]) == (1, True, 3)
     look_again(left)
     assert dags.airflow.finish(left, retries=False)["awaiting_approval"] == SKIPPED
+
+    dags.project.json("resume", "outdated")
+    dags.form_of(run := dags.start("outdated_train", date="2024-03-10"))
+    assert "Version 3 is approved" in dags.act("outdated", "approve").text("outcome")
+    states = dags.airflow.finish(run, retries=False)
+    assert (states["awaiting_approval"], states["record_answer"]) == (SKIPPED, SKIPPED)
+    assert re.match("The run is (queued|running)", dags.act("outdated", "retrain").text("outcome"))
+    dags.answer(dags.airflow.runs("outdated_train")[-1], "Reject", "no")
+    result = dags.console(f"outdated/retrain?run={quote(dags.airflow.runs('outdated_train')[-1].run_id)}")
+    assert "Version 4 rejected" in result.text("outcome")
 
 
 def test_a_backfill_refuses_the_params_that_name_days(dags):

@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
-from lastgood.alerts import notices
 from tests.support import crashes
 from tests.support.deliveries import HEADER, counts, day, declare, put, take
 from tests.support.homes import Project
+from tests.support.steps import standing
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,7 @@ def test_a_warning_publishes_and_tells_once(project):
     put(project, "rides.csv", HEADER + day(1, cnt=6))
     done = take(project)
     assert (done.rows, done.halts) == (2, [])
-    assert notices.standing(project.ctx()) == done.warnings != []
+    assert standing(project.ctx()) == done.warnings != []
     put(project, "rides.csv", HEADER + day(1, cnt=6) + day(2))
     assert take(project).warnings == []
 
@@ -114,7 +114,7 @@ def test_a_warning_is_told_wherever_the_ingest_was_killed(tmp_path):
         put(project, "rides.csv", HEADER + day(1, cnt=6))
         killed = crashes.killed_at(write, project, "ingest", "bike")
         assert take(project).rows == 2
-        assert ["cnt 6 is over 5" in text for text in notices.standing(project.ctx())] == [True]
+        assert ["cnt 6 is over 5" in text for text in standing(project.ctx())] == [True]
         if not killed:
             break
     assert write > 4

@@ -6,10 +6,10 @@ from dataclasses import asdict
 import pytest
 import sqlalchemy as sa
 
-from lastgood.alerts import notices
 from lastgood.steps import ingest as step
 from lastgood.store.staging import staged_rows
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
+from tests.support.steps import standing
 
 
 def staged(project):
@@ -32,10 +32,10 @@ def test_a_halt_stands_and_is_told_once_until_the_delivery_changes(project, eith
     put(project, "in/good.csv", HEADER + day(3))
     outcome = project.run("--json", "ingest", "bike")
     assert (outcome.code, outcome.json["rows"]) == (1, 2)
-    assert notices.standing(project.ctx()) == take(project).halts == outcome.json["halts"]
+    assert standing(project.ctx()) == take(project).halts == outcome.json["halts"]
     put(project, "in/bad.csv", HEADER + day(1) + day(2))
     assert project.json("ingest", "bike")["rows"] == 6
-    assert (notices.standing(project.ctx()), staged(project)) == ([], 0)
+    assert (standing(project.ctx()), staged(project)) == ([], 0)
 
 
 def test_a_missing_column_is_a_mistake_at_first_and_a_halt_later(project):

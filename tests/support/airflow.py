@@ -73,6 +73,20 @@ class Running:
         wait_until(lambda: self.task(run, "awaiting_approval")["state"] == "awaiting_input", "the form", 180)
         return self.airflow.get(f"{run.path}/taskInstances/awaiting_approval/-1/hitlDetails")
 
+    def console(self, path, form=None):
+        """A page of the console under the admin's login or, with a form, the page that sending it leads to."""
+        from tests.support.console import SAME_ORIGIN, Page
+
+        method, url = "POST" if form else "GET", f"{self.airflow.url}/lastgood/{path}"
+        reply = self.airflow._session.request(method, url, data=form, headers=SAME_ORIGIN, timeout=120)
+        page = Page(reply.status_code, reply.text)
+        assert reply.ok, page.text()
+        return page
+
+    def act(self, name, action):
+        path = f"{name}/actions/{action}"
+        return self.console(path, {"reason": "because", "digest": self.console(path).digest})
+
     def cancel(self, backfill):
         self.airflow._request("PUT", f"api/v2/backfills/{backfill['id']}/cancel")
 

@@ -1,6 +1,8 @@
 """The steps as a DAG's task calls them: each resolves the alias or the version's number first."""
 
 from lastgood import steps
+from lastgood.steps import pipeline_state
+from lastgood.store.ledger import Ledger
 
 
 def issue(ctx, day):
@@ -18,3 +20,9 @@ def score(ctx, first, last, **options):
 
 def promote(ctx, version):
     return steps.gate.promote(ctx, steps.versions.lookup(ctx, version))
+
+
+def standing(ctx):
+    """The texts of the recorded notices and stuck messages that need a person."""
+    state = pipeline_state.read(ctx, steps.alias_state.ServingState(Ledger(()), None), faults=None)
+    return [need.text for need in state.needs if need.kind != "no_production"]
