@@ -7,7 +7,7 @@ import pytest
 from lastgood.console import report
 from tests.support.console import Console, Page
 from tests.support.deliveries import HEADER, day, put, take
-from tests.support.homes import RIDES_SOURCE
+from tests.support.homes import RIDES_SOURCE, Project, rides
 from tests.support.registry import client
 from tests.support.scored import MODEL, march, trained
 
@@ -65,6 +65,7 @@ def test_only_the_console_which_can_ask_airflow_calls_a_pipeline_clear_or_names_
         assert (page.text("health"), 'id="runs"' in page.html) == ("StateNo fault on record", False)
 
 
+@pytest.mark.slow
 def test_after_a_move_in_mlflow_the_actions_say_that_a_hold_follows_and_a_refused_version_is_red(bike, monkeypatch):
     trained(bike).json("train", "bike", "--date", march(2))
     bike.pipeline(source=RIDES_SOURCE, model={**MODEL, "params": {"min_samples_leaf": 5000}})
@@ -99,3 +100,26 @@ def test_a_rollback_offers_the_newest_version_that_loads(bike, monkeypatch):
     assert "no such version" in console.get("bike/actions/rollback?version=2", 409).text()
     said, _ = console.act("rollback")
     assert ("from version 3 to version 1" in said, bike.json("status", "bike")["production"]) == (True, 1)
+
+
+def test_a_clone_on_the_same_registry_is_red_and_offers_no_action(bike, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", trained(bike).home.tracking_uri)
+    clone = Project(tmp_path / "clone")
+    clone.deliver(rides())
+    clone.pipeline(source=RIDES_SOURCE, model=MODEL)
+    console = Console(clone, monkeypatch)
+    assert everywhere(clone, console) == ("bad", "The registered model belongs to someone else")
+    assert "/actions/" not in console.get("bike").html
+    console.get("bike/actions/retrain", 409)
+
+
+def test_a_version_that_the_gate_leaves_to_a_person_is_not_said_to_have_passed(bike, monkeypatch):
+    frame = rides()
+    trained(bike, frame.assign(billed=2 * frame["cnt"]))
+    bike.pipeline(source=RIDES_SOURCE, model={**MODEL, "features": [*MODEL["features"], "billed"]})
+    assert bike.run("--json", "train", "bike", "--date", march(2)).json["outcome"] == "awaiting_approval"
+    console = Console(bike, monkeypatch)
+    assert re.search(
+        "since the gate could not pass it.*Suspect. [^.]*billed", console.get("bike/versions/2").text("gate")
+    )
+    assert re.search("could not pass it.*billed", console.get("bike/actions/approve").text("changes"))
