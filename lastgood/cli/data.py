@@ -53,8 +53,8 @@ def init(
     """Write a pipeline file for your data."""
     if no_time and (time or series or time_format or time_marks):
         raise UsageError("--no-time goes with none of --time, --time-format, --time-marks and --series.")
-    from lastgood.ingest.init import write
-    from lastgood.ingest.init.propose import InitOptions
+    from lastgood.init import write
+    from lastgood.init.propose import InitOptions
 
     call = Call.of(context)
     flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": _names(series)}

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from lastgood.errors import UsageError
-from lastgood.ingest.init import time_columns
-from lastgood.ingest.init.sample import ID_NAME, MOSTLY, Sample, is_row_id, looks_like_a_date
+from lastgood.init import time_columns
+from lastgood.init.sample import ID_NAME, MOSTLY, Sample, is_row_id, looks_like_a_date
 from lastgood.pipeline.source import Source
 from lastgood.sources import time_marks, times
 from lastgood.sources.times import NEVER, AmbiguousError

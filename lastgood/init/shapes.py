@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from lastgood.errors import UsageError
 from lastgood.ingest import reshape
-from lastgood.ingest.init.axes import Clock, find_clock, find_series, read_clock
-from lastgood.ingest.init.sample import TARGET_NAME, WEAKER_TARGET_NAME, Sample, is_row_id, take_sample, typed_sample
+from lastgood.init.axes import Clock, find_clock, find_series, read_clock
+from lastgood.init.sample import TARGET_NAME, WEAKER_TARGET_NAME, Sample, is_row_id, take_sample, typed_sample
 from lastgood.pipeline.source import SERIES, Source
 from lastgood.sources import cells
 from lastgood.sources.times import NEVER

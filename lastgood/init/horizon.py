@@ -3,7 +3,7 @@
 from pathlib import Path
 from zoneinfo import TZPATH
 
-from lastgood.ingest.init.axes import Clock
+from lastgood.init.axes import Clock
 
 # For each period: the usual number of them to plan for, the unit, and what that span is called.
 USUAL = {"week": (13, "w", "a quarter"), "month": (12, "mo", "a year"), "quarter": (4, "q", "a year")}

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from lastgood.ingest.init.sample import MOSTLY, TIME_NAME, Sample, looks_like_a_date, number_format, share_matching
+from lastgood.init.sample import MOSTLY, TIME_NAME, Sample, looks_like_a_date, number_format, share_matching
 from lastgood.pipeline.source import HOUR_ENDING, SETTLEMENT_PERIOD, Source
 from lastgood.sources import periods, times
 from lastgood.sources.summaries import A_TIME

@@ -10,9 +10,9 @@ from pydantic import ValidationError
 
 from lastgood.errors import UsageError
 from lastgood.home import Home
-from lastgood.ingest.init import address
-from lastgood.ingest.init.horizon import country_of
-from lastgood.ingest.init.propose import InitOptions, Proposal, propose, yaml_list, yaml_scalar
+from lastgood.init import address
+from lastgood.init.horizon import country_of
+from lastgood.init.propose import InitOptions, Proposal, propose, yaml_list, yaml_scalar
 from lastgood.pipeline import load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files

@@ -6,7 +6,7 @@ import pytest
 
 from lastgood.examples import churn, retail
 from lastgood.examples.roses import roses
-from lastgood.ingest.init import sample
+from lastgood.init import sample
 from tests.support.deliveries import HEADER, put
 from tests.support.homes import rides
 

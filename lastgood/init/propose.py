@@ -7,12 +7,12 @@ from itertools import islice
 from pathlib import Path
 
 from lastgood.errors import UsageError
-from lastgood.ingest.init import shapes, time_columns
-from lastgood.ingest.init.axes import Clock, delay_in_days, find_clock, find_key, find_series, read_clock
-from lastgood.ingest.init.horizon import horizon_for
-from lastgood.ingest.init.measured import measured_beside
-from lastgood.ingest.init.missing import is_safe_everywhere
-from lastgood.ingest.init.sample import Sample, find_target, is_row_id, left_out, share_matching, take_sample
+from lastgood.init import shapes, time_columns
+from lastgood.init.axes import Clock, delay_in_days, find_clock, find_key, find_series, read_clock
+from lastgood.init.horizon import horizon_for
+from lastgood.init.measured import measured_beside
+from lastgood.init.missing import is_safe_everywhere
+from lastgood.init.sample import Sample, find_target, is_row_id, left_out, share_matching, take_sample
 from lastgood.pipeline.source import SERIES, Source
 from lastgood.redaction import without_values
 from lastgood.sources.cells import spell

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lastgood.ingest.init.address import for_the_file
+from lastgood.init.address import for_the_file
 from tests.support.deliveries import HEADER, put, take
 
 

@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.ingest import reshape
-from lastgood.ingest.init.address import as_pipeline
-from lastgood.ingest.init.missing import find_codes
 from lastgood.ingest.rows import Converter
+from lastgood.init.address import as_pipeline
+from lastgood.init.missing import find_codes
 from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import Source
 from lastgood.sources import intervals, periods

@@ -8,8 +8,8 @@ import re
 import numpy as np
 import pandas as pd
 
-from lastgood.ingest.init.axes import Clock
-from lastgood.ingest.init.sample import Sample
+from lastgood.init.axes import Clock
+from lastgood.init.sample import Sample
 
 # What is planned, fixed by the calendar, or has forecasts of its own, as the weather has.
 KNOWN_AHEAD = (
