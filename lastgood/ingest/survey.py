@@ -119,12 +119,13 @@ def _left_to_joins(ctx: PipelineContext, main: Shape, shapes: list[Shape]) -> fr
 def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
     """The sums change with any file and, since a period may have closed, with the day."""
     events = tuple(found.listing.deliveries)
-    stamp = _digest([(event.name, event.stamp or secrets.token_hex()) for event in events], str(ctx.today))
+    source = ctx.pipeline.source
+    files = [(event.name, event.stamp or secrets.token_hex()) for event in events]
+    stamp = _digest(files, str(ctx.today), source.strategy, source.absent)
     sums = Delivery(found.path, max(event.modified for event in events), stamp, partial(_file_of, stamp))
     listing = Listing([sums], growing=True, skipped=found.listing.skipped)
-    reading = ctx.pipeline.source.model_dump(
-        mode="json", exclude={"url", "ready_by", "delay", "schedule", "max_gap_days", "join"}, exclude_defaults=True
-    )
+    after_reading = {"url", "ready_by", "delay", "schedule", "max_gap_days", "join", "strategy", "absent"}
+    reading = source.model_dump(mode="json", exclude=after_reading, exclude_defaults=True)
     settings = _digest(reading, list(ctx.pipeline.source.aggregate), transform_text(ctx))
     settings += "+" * (found.settings.get(int96.SETTING) == int96.READ_AGAIN)  # So that stored sums are made anew.
     return replace(found, listing=listing, events=events, event_settings=f"{_digest(found.path)} {settings}")

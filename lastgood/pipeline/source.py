@@ -55,6 +55,8 @@ class Source(Section):
     key: Names = ()
     layout: Literal["long", "wide"] = "long"
     aggregate: dict[str, Literal["sum", "mean", "min", "max", "count"]] = Field(default_factory=dict)
+    strategy: Literal["append", "replace"] | None = None
+    absent: Literal["zero", "unknown"] | None = None
     duplicates: Literal["refuse", "first", "last"] = "refuse"
     ready_by: str = "06:00"
     schedule: Schedule | None = None
@@ -96,6 +98,10 @@ class Source(Section):
         names = [TIME, *map(fold, (*self.series_columns, *self.aggregate))]
         if self.aggregate and (len(set(names)) < len(names) or {*map(fold, self.time)} & {*map(fold, self.aggregate)}):
             raise ValueError("`aggregate` names a column twice, or one of the time or the series")
+        if self.strategy and not self.aggregate:
+            raise ValueError("`strategy` says how the files of a log add up, so it needs `aggregate`")
+        if self.absent and not self.time:
+            raise ValueError("`absent` says what a time with no row means, so it needs `time`")
         return self
 
     @model_validator(mode="after")

@@ -38,6 +38,7 @@ SCANNED_FROM_BYTES = 4_000_000
 """DuckDB itself is tried on larger files. It is many times faster, but reads only what programs write."""
 BATCH_ROWS = 500_000
 SCANNABLE = {"path", "time", "timezone", "frequency", "series_columns", "aggregate", "delay", "ready_by", "schedule"}
+SCANNABLE |= {"strategy", "absent"}
 """With any other setting, cells may mean something that DuckDB does not know."""
 READ_CSV = """read_csv({}, header = true, delim = ',', quote = '"', escape = '"', all_varchar = true, skip = 0)"""
 ADDED_UP_BY = {"sum": "sum", "mean": "sum", "min": "min", "max": "max"}
