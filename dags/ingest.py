@@ -7,10 +7,11 @@ from airflow.sdk import DAG, TaskGroup
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
-from lastgood.airflow.dags import cron, new_dag, pipelines, published, when_ready
+from lastgood.airflow.dags import cron, new_dag, pipelines, published
 from lastgood.airflow.operators import NotifiedError, Step
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
+from lastgood.steps.sequences import ingest_schedule
 
 
 def set_up(task: TaskRun) -> str:
@@ -67,7 +68,7 @@ def announce(task: TaskRun) -> None:
 
 
 def build(pipeline: Pipeline) -> DAG:
-    schedule = cron(pipeline, pipeline.source.schedule) if pipeline.source.schedule else when_ready(pipeline)
+    schedule = cron(pipeline, ingest_schedule(pipeline))
     description = f"Checks and publishes the new deliveries of {pipeline.name}."
     with new_dag(pipeline, "ingest", description, schedule, max_active_runs=1) as dag:
         with TaskGroup("write_audit_publish", prefix_group_id=False):

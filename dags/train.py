@@ -11,29 +11,20 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
 from lastgood.airflow.approval import FORM_TASK, ApprovalForm, tell_answer_not_taken
-from lastgood.airflow.dags import (
-    cron,
-    date_param,
-    extract,
-    new_dag,
-    pipelines,
-    published,
-    retrain_requested,
-    when_ready,
-)
+from lastgood.airflow.dags import cron, date_param, extract, link, new_dag, pipelines, published, retrain_requested
 from lastgood.airflow.operators import Branch, Step, VersionStep
 from lastgood.airflow.outputs import end_with_outputs
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.model import ModelSection
 from lastgood.redaction import without_secrets
+from lastgood.steps.sequences import RETRAIN, retrain_schedule
 
 if TYPE_CHECKING:
     from lastgood.store.ledger import Ledger
     from lastgood.store.versions import VersionRef
 
 FIT_TIMEOUT = timedelta(hours=6)
-SUNDAY = "0"
 # A run whose approval form is open counts as active, and must not keep the next retrain from starting.
 RUNS_WITH_FORMS = 1000
 
@@ -141,15 +132,21 @@ def schedule(pipeline: Pipeline, model: ModelSection) -> Any:
     on_incident = [retrain_requested(pipeline)] if "retrain" in pipeline.alerts.on_incident else []
     if model.schedule == "ingest":
         return AssetAny(published(pipeline), *on_incident)
-    timetable = cron(pipeline, model.schedule) if model.schedule else when_ready(pipeline, SUNDAY)
+    timetable = cron(pipeline, retrain_schedule(pipeline))
     return AssetOrTimeSchedule(timetable=timetable, assets=on_incident) if on_incident else timetable
 
 
-def fit_candidates(model: ModelSection) -> Any:
-    """One that crashes is not tried again, and `train` reports it."""
-    alone = {"retries": 0, "on_failure_callback": None, "map_index_template": "{{ candidate }}"}
-    fits = Step.partial(task_id="fit_candidate", work=fit_candidate, execution_timeout=FIT_TIMEOUT, **alone)
-    return fits.expand(shard=list(range(len(model.candidates))))
+def mapped_fits(model: ModelSection) -> list[Any]:
+    """The tasks whose fits `train` joins. A candidate that crashes is not tried again, and `train` reports it."""
+    if model.candidates:
+        alone = {"retries": 0, "on_failure_callback": None, "map_index_template": "{{ candidate }}"}
+        fits = Step.partial(task_id="fit_candidate", work=fit_candidate, execution_timeout=FIT_TIMEOUT, **alone)
+        fitted = EmptyOperator(task_id="fitted", trigger_rule=TriggerRule.ALL_DONE)
+        return [fits.expand(shard=list(range(len(model.candidates)))), fitted]
+    if model.shards > 1:
+        fits = Step.partial(task_id="fit_shard", work=fit_shard, execution_timeout=FIT_TIMEOUT)
+        return [fits.expand(shard=list(range(model.shards)))]
+    return []
 
 
 def build(pipeline: Pipeline, model: ModelSection) -> DAG:
@@ -157,15 +154,9 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
     params = date_param("Learn from the rows before this day. It overrides the logical date.")
     options = {"max_active_runs": RUNS_WITH_FORMS} if pipeline.gate.approval else {}
     with new_dag(pipeline, "train", description, schedule(pipeline, model), params=params, **options) as dag:
-        ready: Any = Step(work=extract)
+        extracting, training = Step(work=extract), VersionStep(work=train, execution_timeout=FIT_TIMEOUT)
         if model.candidates:
-            ready = [
-                ready,
-                ready >> fit_candidates(model) >> EmptyOperator(task_id="fitted", trigger_rule=TriggerRule.ALL_DONE),
-            ]
-        elif model.shards > 1:
-            fits = Step.partial(task_id="fit_shard", work=fit_shard, execution_timeout=FIT_TIMEOUT)
-            ready = ready >> fits.expand(shard=list(range(model.shards)))
+            extracting >> training  # `fitted` lets every failure through.
         outcomes: list[Any] = [VersionStep(work=promote)]
         outcomes += [VersionStep(work=explain, task_id=fate) for fate in ("refused", "held", "superseded")]
         if pipeline.gate.approval:
@@ -174,8 +165,8 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
         else:
             # An open form would keep the next retrain from starting, so the notice asks for the answer instead.
             outcomes.append(VersionStep(work=explain, task_id="awaiting_approval"))
-        trained = ready >> VersionStep(work=train, execution_timeout=FIT_TIMEOUT)
-        trained >> Branch(work=gate, execution_timeout=FIT_TIMEOUT) >> outcomes
+        gating, fits = Branch(work=gate, execution_timeout=FIT_TIMEOUT), mapped_fits(model)
+        link(RETRAIN, {"extract": [extracting], "train": [*fits, training], "gate": [gating], "promote": [outcomes]})
         end_with_outputs(pipeline, dag.leaves)
     return dag
 

@@ -17,8 +17,11 @@ from lastgood.home import Home
 from lastgood.ingest.given.rows import RowReader
 from lastgood.outputs.relay import relaying
 from lastgood.pipeline.load import load
+from lastgood.progress import Reporter
+from lastgood.redaction import without_secrets
 from lastgood.status import Status, status
-from lastgood.steps.ingest import Ingested
+from lastgood.steps.daily_job import DailyJob
+from lastgood.steps.ingest import Ingested, take_in
 from lastgood.steps.predict import naming_unusable_rows, predict_due
 from lastgood.steps.retrain import Retrain
 from lastgood.steps.trials import Trials
@@ -37,7 +40,10 @@ def open_pipeline(name: str, home: str | Path | None = None) -> "PipelineClient"
 
 @dataclass(frozen=True)
 class PipelineClient:
-    """Every call reads the pipeline file afresh, as a command does. Errors are subclasses of `LastgoodError`."""
+    """Every call reads the pipeline file afresh, as a command does. Errors are subclasses of `LastgoodError`.
+
+    A call that takes in new data first logs each halted delivery as a warning, and goes on from what is published.
+    """
 
     name: str
     home: Home
@@ -50,34 +56,31 @@ class PipelineClient:
     def train(self, date: Day | None = None) -> Retrain:
         """Train a version on the days before `date` (default: today), and promote it if it passes the gate."""
         with self._open() as ctx:
-            steps.ingest.ingest(ctx, read_all=True)
-            return steps.retrain.retrain(ctx, _day(date) or ctx.today)
+            return steps.retrain.RetrainJob(ctx, _day(date) or ctx.today).run()
 
     def try_settings(self, changes: Mapping[str, Any] | None = None, date: Day | None = None) -> Trials:
         """Compare the file's settings with changed ones, such as `{"model.params.alpha": 3}`. Nothing is registered."""
         ctx = self._context()
-        steps.ingest.ingest(ctx)
+        take_in(ctx, Reporter())
         return steps.trials.try_settings(ctx, changes or {}, _day(date) or ctx.today)
 
     def score(self, date: Day | None = None, to: Day | None = None) -> list[DayScore]:
         """Score a period (default: the one that is due) or a range, and issue the predictions that come next."""
         with self._open() as ctx:
-            steps.ingest.ingest(ctx)
-            run, serving = steps.daily.run_of(ctx), steps.aliases.resolve_production(ctx)
-            if serving is None:
-                raise LastgoodError(steps.aliases.no_production(ctx))
-            scored = steps.score.score(ctx, serving, run.periods(_day(date), _day(to)), quiet=bool(to))
-            run.issue(serving, ctx.calendar.origin_after(scored[-1].day) if date else None, quiet=bool(to))
-            if scored and not to:
-                steps.respond.respond(ctx, ctx.calendar.due_day(scored[0].day))
-            return scored
+            job = DailyJob(ctx, _day(date), _day(to), is_backfill=bool(to))
+            job.run()
+        for sentence in job.responses:
+            job.reporter.say(without_secrets(sentence))
+        if job.serving is None:
+            raise LastgoodError(steps.aliases.no_production(ctx))
+        if job.issue_failure:
+            raise job.issue_failure
+        return job.scores
 
     def forecast(self, date: Day | None = None) -> pd.DataFrame:
         """Issue and store production's forecast that starts on `date` (default: tomorrow), and return its rows."""
         with self._open() as ctx:
-            steps.ingest.ingest(ctx)
-            origin = _day(date) or ctx.calendar.next_origin(ctx.today)
-            issued = steps.daily.run_of(ctx).issue(steps.aliases.resolve_production(ctx), origin)
+            issued = DailyJob(ctx, origin=_day(date)).forecast()
         if issued.version is None:
             raise LastgoodError(issued.note)
         return issued.rows
@@ -116,7 +119,7 @@ class PipelineClient:
     def replay(self, first: Day, last: Day) -> dict[str, Any]:
         """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""
         ctx = self._context()
-        steps.ingest.ingest(ctx)
+        take_in(ctx, Reporter())
         return replay.summarise(replay.replay(ctx, _day(first) or ctx.today, _day(last) or ctx.today))
 
     def table(self, name: str) -> pd.DataFrame:

@@ -1,9 +1,11 @@
 """Progress callbacks for long work, and their display in a terminal or a log."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 
 QUIET_SECONDS = 10
 
@@ -13,6 +15,14 @@ Progress = Callable[[int, int], None]
 
 def silent(done: int, total: int) -> None:
     pass
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """How work speaks to whoever started it. By default it logs warnings, and shows no progress."""
+
+    say: Callable[[str], None] = logging.getLogger("lastgood").warning
+    progress: Callable[[str], AbstractContextManager[Progress]] = lambda title: nullcontext(silent)
 
 
 def part_of(progress: Progress, part: int, parts: int) -> Progress:

@@ -4,15 +4,16 @@ Models are fitted ahead of the loop, in parallel. The summary compares the error
 """
 
 import warnings
-from calendar import SUNDAY
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
-from datetime import date
+from datetime import date, datetime, time
+from functools import partial
 from typing import Any
 
 import pandas as pd
+from croniter import croniter
 from joblib import Parallel, cpu_count, delayed
 
 from lastgood.context import Caller, PipelineContext
@@ -22,16 +23,16 @@ from lastgood.registry.memory import MemoryRegistry
 from lastgood.steps.aliases import resolve_production
 from lastgood.steps.candidates import contexts
 from lastgood.steps.daily import run_of
+from lastgood.steps.daily_job import DailyJob
 from lastgood.steps.predict import naming_unusable_rows
-from lastgood.steps.respond import request_retrain, roll_back
 from lastgood.steps.retrain import retrain
-from lastgood.steps.score import score
+from lastgood.steps.sequences import DAILY, retrain_schedule, run_stages
 from lastgood.steps.train import training_rows
 from lastgood.steps.user_code import with_code
 from lastgood.store import incidents, ledger, responses
 from lastgood.store.database import Store
 from lastgood.store.scores import DayScore
-from lastgood_training.calendar import DAY, Calendar
+from lastgood_training.calendar import DAY
 from lastgood_training.candidate import planned_fits
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
@@ -55,37 +56,82 @@ class Replay:
     days: list[DayScore]
 
 
+class _ReplayJob(DailyJob):
+    """The daily run on each day of a replay. The rows are all there, and only its own stages move `production`."""
+
+    def __init__(self, ctx: PipelineContext, fitter: Fitter) -> None:
+        super().__init__(ctx)
+        self.fitter = fitter
+        self.retrains_first = False
+        self.retrains: list[dict[str, Any]] = []
+        self.days: list[DayScore] = []
+
+    def extract(self) -> None: ...
+
+    def reissue(self) -> None: ...
+
+    def check_health(self) -> None: ...
+
+    def score(self, *, again: bool = True) -> None:
+        if self.first:
+            super().score()
+            self.days += self.scores
+
+    def issue(self) -> None:
+        """A retrain that starts with the daily run or before it gives that day's predictions."""
+        if self.retrains_first:
+            self.train()
+        if self.origin:
+            super().issue()
+
+    def retrain(self) -> None:
+        if self.retrain_request:
+            self.train()
+        elif self.responses:
+            self.serving = resolve_production(self.ctx)
+
+    def train(self) -> None:
+        self.retrains.append(_retrain(self.ctx, self.ctx.today, self.fitter))
+        self.serving = resolve_production(self.ctx)
+
+
 def replay(ctx: PipelineContext, first: date, last: date, progress: Progress = silent) -> Replay:
     """Start from nothing, and touch none of the real pipeline's registry, records or channels."""
     periods, calendar = _periods(ctx, first, last), ctx.calendar
     sandbox = in_memory(ctx, last)
     issues = {calendar.issue_day(period): period for period in periods}
     scorings = {calendar.due_day(period): period for period in periods}
-    retrain_days = _retrain_days(calendar, min(issues), max(issues))
-    retrains, scored = [], []
-    with fitting_ahead(on_morning_of(sandbox, max(issues)), retrain_days) as fitter:
-        serving = None
-        for day in sorted({*issues, *scorings, *retrain_days}):
-            morning = on_morning_of(sandbox, day)
-            if day in scorings:
-                scored += score(morning, serving, [scorings[day]])
-                progress(len(scored), len(periods))
-            if roll_back(morning, day):
-                serving = resolve_production(morning)
-            if request_retrain(morning) or day in retrain_days:
-                retrains.append(_retrain(morning, day, fitter))
-                serving = resolve_production(morning)
-            if day in issues:
-                run_of(morning).issue(serving, issues[day])
+    starts = _retrain_times(ctx, min(issues), max(issues))
+    with fitting_ahead(on_morning_of(sandbox, max(issues)), list(starts)) as fitter:
+        job = _ReplayJob(sandbox, fitter)
+        for day in sorted({*issues, *scorings, *starts}):
+            job.ctx, job.responses = on_morning_of(sandbox, day), []
+            job.first, job.origin = scorings.get(day), issues.get(day)
+            job.retrains_first = day in starts and starts[day] <= calendar.run_time(day)
+            for error in run_stages(job, DAILY).values():
+                raise error
+            if day in starts and not job.retrains_first:
+                job.ctx = replace(sandbox, now=partial(starts.__getitem__, day))
+                job.train()
+            progress(len(job.days), len(periods))
     if ledger.read(sandbox.store, ctx.name).current is None:
-        raise LastgoodError(f"No retrain of the replay reached production. The last said: {retrains[-1]['reason']}")
-    return Replay(on_morning_of(sandbox, max(scorings)), first, last, retrains, scored)
+        reason = job.retrains[-1]["reason"]
+        raise LastgoodError(f"No retrain of the replay reached production. The last said: {reason}")
+    return Replay(on_morning_of(sandbox, max(scorings)), first, last, job.retrains, job.days)
 
 
-def _retrain_days(calendar: Calendar, first: date, last: date) -> list[date]:
-    """The first day, and each Sunday on which there is something new to learn from."""
-    days = [day for day in Calendar().periods(first, last) if day == first or day.weekday() == SUNDAY]
-    return sorted({calendar.last_known(day): day for day in reversed(days)}.values())
+def _retrain_times(ctx: PipelineContext, first: date, last: date) -> dict[date, datetime]:
+    """By day, when a retrain starts: on the first morning, and whenever the schedule finds new targets."""
+    calendar, schedule = ctx.calendar, retrain_schedule(ctx.pipeline)
+    starts, day = {first: calendar.run_time(first)}, first
+    while True:
+        # The last minute of the day, since a second retrain on one day would learn from the same rows.
+        start = croniter(schedule, datetime.combine(day, time(23, 59))).get_next(datetime)
+        day = start.date()
+        if day > last:
+            return starts
+        if calendar.last_known(day) > calendar.last_known(next(reversed(starts))):
+            starts[day] = start.replace(tzinfo=calendar.zone)
 
 
 def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:

@@ -1,9 +1,10 @@
 """What the kinds of DAG have in common."""
 
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_parsing_context
+from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, cross_downstream, get_parsing_context
 
 from lastgood import steps
 from lastgood.airflow import operators
@@ -12,6 +13,8 @@ from lastgood.errors import LastgoodError
 from lastgood.home import Home, split_dag_id
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load, load_all, pipeline_files
+from lastgood.progress import Reporter
+from lastgood.steps.sequences import Stage
 
 # Before any data, so that every day can be backfilled.
 START = datetime(1900, 1, 1, tzinfo=UTC)
@@ -51,9 +54,19 @@ def cron(pipeline: Pipeline, expression: str) -> CronTriggerTimetable:
     return CronTriggerTimetable(expression, timezone=pipeline.source.timezone)
 
 
-def when_ready(pipeline: Pipeline, weekday: str = "*") -> CronTriggerTimetable:
-    ready = pipeline.source.ready_time
-    return cron(pipeline, f"{ready.minute} {ready.hour} * * {weekday}")
+def link(stages: Sequence[Stage], tasks: Mapping[str, Sequence[Any]]) -> None:
+    """Chain each stage's tasks, and put them after those of the stages that it waits for.
+
+    A stage that has no tasks here passes its place on. Tasks in an inner list run side by side.
+    """
+    ends: dict[str, list[Any]] = {}
+    for stage in stages:
+        last = [task for name in stage.after for task in ends[name]]
+        for step in tasks.get(stage.name, ()):
+            following = step if isinstance(step, list) else [step]
+            cross_downstream(last, following)
+            last = following
+        ends[stage.name] = last
 
 
 def published(pipeline: Pipeline) -> Asset:
@@ -74,7 +87,7 @@ def date_param(description: str, name: str = "date") -> dict[str, Param]:
 
 def extract(task: TaskRun) -> None:
     """Checks and publishes new or changed rows. The run goes on after a halt, and fails if the source is gone."""
-    ingested = steps.ingest.ingest(task.ctx, read_all=task.kind == "train")
-    task.say(*ingested.halts, *ingested.warnings, f"{ingested.rows:,} rows are published.")
+    ingested = steps.ingest.take_in(task.ctx, Reporter(task.say), read_all=task.kind == "train")
+    task.say(f"{ingested.rows:,} rows are published.")
     if missing := steps.health.missing_source(task.ctx):
         raise LastgoodError(missing)

@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lastgood import steps
 from lastgood.errors import UsageError
 from lastgood.home import Home
-from lastgood.progress import progress
+from lastgood.progress import Reporter, progress
 from lastgood.redaction import without_secrets
 
 if TYPE_CHECKING:
@@ -86,13 +85,9 @@ class Call:
 
         return relaying(ctx)
 
-    def take_in(self, ctx: "PipelineContext", *, read_all: bool = False) -> list[str]:
-        """Publish new data before the command's own work. Halts are reported and returned, and the work goes on."""
-        with progress("Taking in new data") as advance:
-            ingested = steps.ingest.ingest(ctx, read_all=read_all, progress=advance)
-        for text in (*ingested.halts, *ingested.warnings):
-            self.say(text)
-        return ingested.halts
+    @property
+    def reporter(self) -> Reporter:
+        return Reporter(self.say, progress)
 
     def say(self, text: str) -> None:
         """A line for people. With --json it goes to standard error, which leaves standard output to the result."""

@@ -28,12 +28,9 @@ def train(
     """Train a version, and promote it if it passes the gate."""
     call = Call.of(context)
     ctx = call.ctx(name)
-
     with call.delivering(ctx):
-        halts = call.take_in(ctx, read_all=True)
-        with progress(f"Training {name}") as advance:
-            done = steps.retrain.retrain(ctx, day or ctx.today, progress=advance)
-    call.finish({**done.as_json(), "halts": halts}, f"{name} {done}")
+        done = steps.retrain.RetrainJob(ctx, day or ctx.today, reporter=call.reporter).run()
+    call.finish({**done.as_json(), "halts": done.halts}, f"{name} {done}")
 
 
 @app.command("try")
@@ -50,7 +47,7 @@ def try_settings(
 
     call, parsed = Call.of(context), parse_changes(changes or ())
     ctx = call.ctx(name)
-    call.take_in(ctx)
+    steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Trying {name}") as advance:
         done = steps.trials.try_settings(ctx, parsed, day or ctx.today, advance)
     call.finish(done.as_json(), str(done))
@@ -72,7 +69,7 @@ def replay(
     report = report and output_file(report)
     from lastgood import replay as replays
 
-    call.take_in(ctx)
+    steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Replaying {name}") as advance:
         done = replays.replay(ctx, first, last, advance)
     if report:

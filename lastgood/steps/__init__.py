@@ -5,21 +5,22 @@ MLflow out of `lastgood --help` and out of Airflow's parsing of the DAG files.
 """
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from lastgood.steps import (
+    from lastgood.steps import (  # noqa: F401
         adopt,
         alias_state,
         aliases,
         candidates,
         daily,
+        daily_job,
         gate,
         health,
         ingest,
         operate,
         predict,
-        respond,
         retrain,
         score,
         shards,
@@ -27,30 +28,9 @@ if TYPE_CHECKING:
         trials,
         versions,
     )
-
-__all__ = [
-    "adopt",
-    "alias_state",
-    "aliases",
-    "candidates",
-    "daily",
-    "gate",
-    "health",
-    "ingest",
-    "operate",
-    "predict",
-    "respond",
-    "retrain",
-    "score",
-    "shards",
-    "train",
-    "trials",
-    "versions",
-]
-
-if not TYPE_CHECKING:
+else:
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if find_spec(f"{__name__}.{name}") is None:
             raise AttributeError(name)
         return import_module(f"{__name__}.{name}")

@@ -30,7 +30,7 @@ def adopt(ctx: PipelineContext, reason: str = "") -> str:
             ledger.settle(ctx.store, ctx.name, happened=False)
             ledger.append(ctx.store, ctx.name, entry)
         Ownership(Connection(ctx.home), ctx.name, ctx.store).adopt(ctx.caller.name)
-    aliases.reconcile_alias(ctx)
+    aliases.follow_alias(ctx)
     serves = f"Version {production.version} goes on serving." if production else "It has no production version."
     return f"The registered model {ctx.name} is this home's now. {serves}"
 

@@ -39,7 +39,7 @@ def no_production(ctx: PipelineContext) -> str:
 
 
 def reconcile_alias(ctx: PipelineContext) -> ServingState:
-    """Finish or record whatever moved the alias unseen, tell people, and reissue the forecasts that this outdates.
+    """Finish or record whatever moved the alias unseen, and tell people. It issues no predictions.
 
     Raises ForeignModelError. What only shows the state calls `alias_state.read_state` instead.
     """
@@ -47,12 +47,15 @@ def reconcile_alias(ctx: PipelineContext) -> ServingState:
         return ServingState(ledger.read(ctx.store, ctx.name), None)
     try:
         with ctx.store.lock(f"alias:{ctx.name}"):
-            state = _reconcile(ctx)
+            return _reconcile(ctx)
     except UnavailableError as outage:
         book = ledger.read(ctx.store, ctx.name)
         return ServingState(book, book.current, outage=outage)
-    predict.reissue(ctx, state.production)
-    return state
+
+
+def follow_alias(ctx: PipelineContext) -> None:
+    """Between daily runs: reconcile, and reissue the predictions that a move in MLflow has outdated."""
+    predict.reissue(ctx, reconcile_alias(ctx).production)
 
 
 @contextmanager

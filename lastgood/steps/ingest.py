@@ -8,7 +8,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.ingest.plan import Plan
 from lastgood.ingest.survey import Survey, survey
-from lastgood.progress import Progress, part_of, silent
+from lastgood.progress import Progress, Reporter, part_of, silent
 from lastgood.redaction import without_secrets
 from lastgood.store import notices as told
 from lastgood.store import staging as stagings
@@ -45,6 +45,15 @@ def ingest(
             return _outcome(ctx, found, plan, _warn(ctx, staging, plan) + warnings)
         finally:
             tear_down(ctx, staging)
+
+
+def take_in(ctx: PipelineContext, reporter: Reporter, *, read_all: bool = False) -> Ingested:
+    """Ingest before other work. Halts and warnings are reported, and the work goes on from what is published."""
+    with reporter.progress("Taking in new data") as advance:
+        ingested = ingest(ctx, read_all=read_all, progress=advance)
+    for text in (*ingested.halts, *ingested.warnings):
+        reporter.say(without_secrets(text))
+    return ingested
 
 
 def undo(ctx: PipelineContext) -> Ingested:

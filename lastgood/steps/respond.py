@@ -6,10 +6,8 @@ from datetime import date
 
 from lastgood.alerts.announce import scoring_lock
 from lastgood.context import PipelineContext
-from lastgood.errors import LastgoodError
 from lastgood.steps import aliases, operate, versions
 from lastgood.steps.daily.previous_version import compare
-from lastgood.steps.retrain import retrain
 from lastgood.store import incidents, responses
 from lastgood.store.incidents import Incident
 from lastgood.store.responses import Action, Response
@@ -56,20 +54,6 @@ def request_retrain(ctx: PipelineContext, *, retry: bool = False) -> Response | 
             return _record(ctx, "retrain", waiting, reason)
     earlier = responses.read(ctx.store, ctx.name) if retry else []
     return next((one for one in earlier if (one.action, one.taken_by) == ("retrain", ctx.caller.name)), None)
-
-
-def respond(ctx: PipelineContext, day: date) -> list[str]:
-    """Both actions in one call, with the retrain run here. Returns a sentence on each that was taken."""
-    said = []
-    try:
-        if response := roll_back(ctx, day):
-            said.append(response.reason)
-        if response := request_retrain(ctx):
-            said.append(response.reason)
-            said.append(retrain(ctx, day).decision.reason)
-    except LastgoodError as error:
-        said.append(f"`alerts.on_incident` failed: {error}")
-    return said
 
 
 def _unanswered(ctx: PipelineContext, action: Action) -> Iterator[Incident]:

@@ -1,6 +1,7 @@
-"""The weekly run in one call, for the command line and the replay. The DAG takes the same steps as tasks."""
+"""A retrain in one process: the work of each stage of `sequences.RETRAIN`, and its result."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import count
 from typing import Any
@@ -8,9 +9,11 @@ from typing import Any
 import pandas as pd
 
 from lastgood.context import PipelineContext
-from lastgood.progress import Progress, silent
+from lastgood.progress import Reporter
 from lastgood.steps.candidates import contexts
 from lastgood.steps.gate import Decision, gate, promote
+from lastgood.steps.ingest import take_in
+from lastgood.steps.sequences import RETRAIN, Stage, run_stages
 from lastgood.steps.train import Trained, train
 from lastgood_training.fitting import Fitter, ShardFit, fit
 from lastgood_training.gate.base import CheckResult
@@ -23,6 +26,7 @@ class Retrain:
     trained: Trained
     checks: list[CheckResult]
     decision: Decision
+    halts: list[str]
 
     @property
     def version(self) -> int:
@@ -60,15 +64,46 @@ class Retrain:
         }
 
 
-def retrain(ctx: PipelineContext, day: date, fitter: Fitter = fit, progress: Progress = silent) -> Retrain:
-    """The fits are nearly all of the work, so progress counts them, and one more for all the rest."""
-    done, fits = count(1), ctx.settings.shards * (1 + max(len(contexts(ctx)), 1))
+@dataclass
+class RetrainJob:
+    ctx: PipelineContext
+    day: date
+    fitter: Fitter = fit
+    reporter: Reporter = field(default_factory=Reporter)
 
-    def counting(rows: pd.DataFrame, settings: Settings) -> ShardFit:
-        fitted = fitter(rows, settings)
-        progress(min(next(done), fits), fits + 1)
-        return fitted
+    halts: list[str] = field(init=False, default_factory=list)
+    trained: Trained = field(init=False)
+    checks: list[CheckResult] = field(init=False)
+    decision: Decision = field(init=False)
 
-    trained = train(ctx, day, counting)
-    checks = gate(ctx, trained.record.ref, fitter)
-    return Retrain(day, trained, checks, promote(ctx, trained.record.ref))
+    def run(self, stages: Sequence[Stage] = RETRAIN) -> Retrain:
+        for error in run_stages(self, stages).values():
+            raise error
+        return Retrain(self.day, self.trained, self.checks, self.decision, self.halts)
+
+    def extract(self) -> None:
+        self.halts = take_in(self.ctx, self.reporter, read_all=True).halts
+
+    def train(self) -> None:
+        """The fits are nearly all of the work, so progress counts them, and one more for all the rest."""
+        done, fits = count(1), self.ctx.settings.shards * (1 + max(len(contexts(self.ctx)), 1))
+
+        def counting(rows: pd.DataFrame, settings: Settings) -> ShardFit:
+            fitted = self.fitter(rows, settings)
+            advance(min(next(done), fits), fits + 1)
+            return fitted
+
+        with self.reporter.progress(f"Training {self.ctx.name}") as advance:
+            self.trained = train(self.ctx, self.day, counting)
+
+    def gate(self) -> None:
+        with self.reporter.progress(f"Judging {self.ctx.name}"):
+            self.checks = gate(self.ctx, self.trained.record.ref, self.fitter)
+
+    def promote(self) -> None:
+        self.decision = promote(self.ctx, self.trained.record.ref)
+
+
+def retrain(ctx: PipelineContext, day: date, fitter: Fitter = fit) -> Retrain:
+    """A retrain on the rows that are published already."""
+    return RetrainJob(ctx, day, fitter).run([stage for stage in RETRAIN if stage.name != "extract"])

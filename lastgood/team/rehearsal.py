@@ -24,11 +24,9 @@ from lastgood.registry.connection import MISSING, Connection, ignoring
 from lastgood.registry.ownership import OWNER_RUN
 from lastgood.sources import s3
 from lastgood.steps import operate
-from lastgood.steps.aliases import resolve_production
-from lastgood.steps.daily import run_of
+from lastgood.steps.daily_job import DailyJob
 from lastgood.steps.ingest import ingest
 from lastgood.steps.retrain import retrain
-from lastgood.steps.score import score
 from lastgood.store import predictions
 from lastgood.store.database import Store
 from lastgood.team.airflow_checks import DONE, MARK
@@ -61,11 +59,13 @@ def _story(ctx: PipelineContext, today: date) -> Iterator[str]:
         done = retrain(ctx, day)
         _expect(done.decision.outcome == "promote", done.decision.reason)
         yield f"Trained, registered and promoted version {done.trained.record.version}."
-    serving = resolve_production(ctx)
-    [scored] = score(ctx, serving, [today - DAY])
+    daily = DailyJob(ctx, today - DAY, origin=today + DAY)
+    daily.run()
+    [scored] = daily.scores
     _expect(scored.is_scored, scored.sentence)
     yield f"Scored {scored.sentence}"
-    newer = run_of(ctx).issue(serving, today + DAY).version
+    _expect(daily.issue_failure is None, str(daily.issue_failure))
+    newer = daily.issued.version
     operate.rollback(ctx)
     older = predictions.last_issues(ctx.store, ctx.pipeline)[today + DAY].version
     _expect(newer is not None and older < newer, f"After the rollback, tomorrow's forecast is version {older}'s.")
