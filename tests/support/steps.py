@@ -6,7 +6,10 @@ from lastgood.store.ledger import Ledger
 
 
 def issue(ctx, day):
-    return steps.daily.run_of(ctx).issue(steps.aliases.resolve_production(ctx), day)
+    job = steps.daily_job.DailyJob(ctx, origin=day)
+    job.reissue()
+    job.issue()
+    return job.issued
 
 
 def validate(ctx, day):
