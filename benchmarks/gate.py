@@ -18,6 +18,7 @@ from benchmarks.retrains import Retrains, before
 from lastgood_training.candidate import train
 from lastgood_training.fitting import ShardFit, fit, fit_key
 from lastgood_training.gate.base import GateInput
+from lastgood_training.gate.forecasts import GATE
 from lastgood_training.gate.slices import judge_slices
 from lastgood_training.settings import Settings
 from lastgood_training.table import TrainingTable
@@ -58,7 +59,8 @@ def slices(trials: int) -> None:
         revised = rows.assign(sales=rows["sales"] + (random.random(len(rows)) < 0.05))
         changed = replace(SHOPS, params={"learning_rate": 0.06, "random_state": 1})
         for name, (now, settings) in {"New settings": (rows, changed), "Revised data": (revised, SHOPS)}.items():
-            given = GateInput(train(now, settings, cached_fit), production, TrainingTable(now), cached_fit, SLICED_BY)
+            candidate = train(now, settings, cached_fit)
+            given = GateInput(candidate, production, TrainingTable(now), cached_fit, SLICED_BY, GATE.compare)
             ours, theirs = given.comparison.ours, given.comparison.theirs
             results[name].append(_shares_refused(ours, theirs, given.rows.iloc[ours["row"]], random, 10))
         _fits.clear()

@@ -29,7 +29,9 @@ def scaled(rows, first, last, factor):
 def check(rows, settings=DAILY, first_version=False):
     week_ago = rows[rows["time"] <= rows["time"].max() - pd.Timedelta(weeks=1)]
     production = None if first_version else train(week_ago, settings, cached_fit).model
-    return newest_days(GateInput(train(rows, settings, cached_fit), production, TrainingTable(rows), cached_fit))
+    return newest_days(
+        GateInput(train(rows, settings, cached_fit), production, TrainingTable(rows), cached_fit, (), None)
+    )
 
 
 @pytest.mark.parametrize("holidays", [None, "DE"])
@@ -113,4 +115,6 @@ def test_shifted_dates_are_refused(days):
 def test_a_dead_feed_is_still_refused_when_the_forecast_has_come_to_expect_it():
     settings, rows = Settings("sales"), scaled(shop("2024-03-10"), "2024-02-22", "2024-03-10", 0)
     production = train(rows.head(-21), settings, cached_fit).model
-    assert not newest_days(GateInput(train(rows, settings), production, TrainingTable(rows), cached_fit)).passed
+    assert not newest_days(
+        GateInput(train(rows, settings), production, TrainingTable(rows), cached_fit, (), None)
+    ).passed

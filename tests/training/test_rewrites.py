@@ -36,7 +36,7 @@ def production(sampled=True):
 
 def keeps_history(ours, theirs, rows):
     given = GateInput(
-        Candidate(TrainedModel(ours, {}), rows), TrainedModel(theirs, {}), TrainingTable(rows), cached_fit
+        Candidate(TrainedModel(ours, {}), rows), TrainedModel(theirs, {}), TrainingTable(rows), cached_fit, (), None
     )
     return history_check.keeps_history(given)
 

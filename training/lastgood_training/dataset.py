@@ -154,7 +154,7 @@ def has_target(rows: pd.DataFrame, settings: Settings) -> Mask:
 def is_known(rows: pd.DataFrame, settings: Settings) -> Mask:
     """Which rows have a target that may be learned from: not empty, and not in an excluded outage."""
     keep = has_target(rows, settings)
-    if not (settings.timed and settings.exclude):
+    if not settings.exclude:
         return keep
     days = days_of(rows, settings)
     codes, names = series_codes(rows, settings)
@@ -187,7 +187,7 @@ def digest(rows: pd.DataFrame, settings: Settings) -> str:
     total = hashlib.sha256()
     for name, column in used.items():
         total.update(f"{name}\0".encode())
-        if settings.timed and name == TIME:
+        if name in settings.time_columns:
             values = pd.DatetimeIndex(column).as_unit("us").asi8
         elif is_text(column):
             values, names = text_codes(column)

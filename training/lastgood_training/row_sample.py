@@ -10,7 +10,8 @@ from lastgood_training.arrays import Floats, Ints
 from lastgood_training.dataset import is_text, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.metadata import RowSample
-from lastgood_training.settings import TIME, Settings
+from lastgood_training.problems import problem_of
+from lastgood_training.settings import Settings
 
 _SAMPLE_ROWS = 400
 _ROWS_AT_ONCE = 1_000_000
@@ -21,15 +22,10 @@ def sample_rows(rows: pd.DataFrame, settings: Settings) -> RowSample:
     chosen = np.random.default_rng(0).choice(len(rows), min(len(rows), _SAMPLE_ROWS), replace=False)
     some, names = rows.iloc[np.sort(chosen)], [*settings.features, settings.target]
     return RowSample(
-        ids=_row_ids(some, settings).tolist() if id_columns(settings) else [],
+        ids=_row_ids(some, settings).tolist() if problem_of(settings).id_columns else [],
         columns={name: [None if np.isnan(cell) else cell for cell in cells(some[name]).tolist()] for name in names},
         text_columns=[name for name in names if is_text(some[name])],
     )
-
-
-def id_columns(settings: Settings) -> list[str]:
-    """The columns that identify a row. A table with no key that is not forecast has none."""
-    return [name for name in (TIME, settings.series) if name] if settings.problem == "forecast" else list(settings.key)
 
 
 def cells(column: pd.Series) -> Floats:
@@ -74,8 +70,8 @@ def _positions(wanted: Ints, ids: Ints) -> Ints:
 
 def _row_ids(rows: pd.DataFrame, settings: Settings) -> Ints:
     parts = {
-        name: pd.DatetimeIndex(rows[name]).as_unit("us").asi8 if settings.timed and name == TIME else cells(rows[name])
-        for name in id_columns(settings)
+        name: pd.DatetimeIndex(rows[name]).as_unit("us").asi8 if name in settings.time_columns else cells(rows[name])
+        for name in problem_of(settings).id_columns
     }
     return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(parts), index=False)).view(np.int64)
 

@@ -92,9 +92,14 @@ class Settings:
         )
 
     @property
+    def time_columns(self) -> tuple[str, ...]:
+        """The published column that holds each row's time, if there is one."""
+        return (TIME,) if self.timed else ()
+
+    @property
     def columns(self) -> list[str]:
         """The published columns that a model with these settings reads."""
-        names = [TIME if self.timed else None, self.series, *self.key, *self.features, *self.split_by, self.target]
+        names = [*self.time_columns, self.series, *self.key, *self.features, *self.split_by, self.target]
         names += [level for level in self.totals if level != ALL]
         return list(dict.fromkeys(name for name in names if name))
 

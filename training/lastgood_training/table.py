@@ -53,8 +53,7 @@ class TrainingTable:
     @staticmethod
     def read(data: Dataset, settings: Settings, last: date | None, columns: Sequence[str]) -> "TrainingTable":
         """The rows up to that day."""
-        is_panel = settings.problem == "forecast" and settings.series
-        if is_panel and last and sum(data.counts(last=last).values()) > ROWS_IN_MEMORY:
+        if settings.series and last and sum(data.counts(last=last).values()) > ROWS_IN_MEMORY:
             groups = _spill(data, settings, min(last, data.last_target_day() or last), columns)
             if groups and groups.order:
                 days = groups.spill.target_days[groups.order[0]]

@@ -10,7 +10,7 @@ from lastgood_training.arrays import Floats, fill_nan
 from lastgood_training.encoding import numbers
 from lastgood_training.intervals import bounds, calibrate, cross_validated_coverage
 from lastgood_training.metadata import Interval
-from lastgood_training.metrics import METRICS, class_codes, weighted_f1
+from lastgood_training.metrics import METRICS
 from lastgood_training.recipes.base import Predictions
 from lastgood_training.settings import TaskName
 
@@ -48,16 +48,13 @@ class Regression:
         actual, seen, predictions = numbers(backtest.actual), numbers(backtest.seen), backtest.predictions
         least = 0.0 if min(actual.min(), seen.min()) >= 0 else None
         interval = calibrate(actual, predictions, least, backtest.quantiles, backtest.slots)
-        errors = predictions.values - actual
-        metrics = {
-            "holdout_mae": float(np.abs(errors).mean()),
-            "holdout_rmse": float(np.sqrt(np.square(errors).mean())),
-            "holdout_bias": float(errors.mean()),
+        answers = self.outputs(predictions, interval)
+        answers.insert(0, "actual", actual)
+        metrics = _holdout_metrics(answers, ("mae", "rmse")) | {
+            "holdout_bias": float((predictions.values - actual).mean()),
             "naive_mae": float(np.abs(fill_nan(backtest.naive, float(np.median(seen))) - actual).mean()),
             "coverage": cross_validated_coverage(actual, predictions, interval.least, backtest.slots),
         }
-        answers = self.outputs(predictions, interval)
-        answers.insert(0, "actual", actual)
         return answers, {"metrics": metrics, "interval": interval, "outputs": list(answers)[1:]}
 
 
@@ -72,14 +69,13 @@ class Classification:
         answers = self.outputs(backtest.predictions, None)
         outputs = list(answers)
         answers.insert(0, "actual", backtest.actual.astype(str).array)
-        metrics = {
-            "holdout_f1": weighted_f1(*class_codes(answers["actual"], answers["prediction"])),
-            "holdout_accuracy": float((answers["actual"] == answers["prediction"]).mean()),
-        }
-        for name in ("log_loss", "roc_auc", "average_precision"):
-            if np.isfinite(value := METRICS[name].compute(answers)):
-                metrics[f"holdout_{name}"] = value
+        metrics = _holdout_metrics(answers, ("f1", "accuracy", "log_loss", "roc_auc", "average_precision"))
         return answers, {"metrics": metrics, "outputs": outputs}
+
+
+def _holdout_metrics(answers: pd.DataFrame, names: tuple[str, ...]) -> dict[str, float]:
+    """Those that the holdout defines."""
+    return {f"holdout_{name}": value for name in names if not np.isnan(value := METRICS[name].compute(answers))}
 
 
 TASKS: dict[TaskName, Task] = {"regression": Regression(), "classification": Classification()}

@@ -18,13 +18,10 @@ from lastgood.store.ledger import Ledger, LedgerEntry
 from lastgood.store.scores import DayScore
 from lastgood_training.arrays import Mask, figure
 from lastgood_training.calendar import DAY, day_number
-from lastgood_training.dataset import has_target, labels
-from lastgood_training.encoding import numbers
+from lastgood_training.dataset import has_target
 from lastgood_training.grid import days_of
 from lastgood_training.metrics import METRICS, difference
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import TIME
-from lastgood_training.tasks import TASKS
 
 # The share of production's error that the previous version must save. Two sound regressors often differ by a tenth
 # on a single day, because the errors of one day move together.
@@ -62,14 +59,10 @@ def compare(
         chosen &= np.asarray(rows[settings.series].isin(series))
     if not chosen.any():
         return None
-    target = rows[settings.target][chosen]
-    facts = {TIME: rows[TIME].array[chosen]}
-    facts["actual"] = numbers(target) if settings.task == "regression" else labels(target).array
-    if settings.metric_name == "mase":
-        names = rows[settings.series][chosen].astype(str) if settings.series else pd.Series("", target.index)
-        facts |= {"series": names.array, "scale": names.map(read_scale(ctx, current)).to_numpy(dtype=float)}
     with naming_unusable_rows(ctx):
-        theirs, ours = (_outputs(one, rows, chosen).assign(**facts) for one in (previous, current))
+        theirs, ours = (_beside_targets(one, rows, chosen) for one in (previous, current))
+    if settings.metric_name == "mase":
+        theirs["scale"] = ours["scale"] = ours["series"].map(read_scale(ctx, current)).to_numpy(dtype=float)
     if settings.task == "regression" and np.isnan(METRICS[settings.metric_name].compute(ours)):
         settings = replace(settings, metric="mae")
     metric = METRICS[settings.metric_name]
@@ -104,11 +97,9 @@ def about_versions(ctx: PipelineContext, book: Ledger, score: DayScore, series: 
     return f"{changed} The previous version, {previous}, would have done better ({found.figures}).{way_back}"
 
 
-def _outputs(loaded: LoadedVersion, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
+def _beside_targets(loaded: LoadedVersion, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
     """A row for each chosen one. A forecast is made at the shortest lead, which is how periods are scored."""
-    metadata = loaded.model.metadata
-    query = problem_of(replace(metadata.settings, horizon=1)).query(rows, chosen)
-    return TASKS[metadata.settings.task].outputs(loaded.model.predict(rows, query), metadata.interval)
+    return problem_of(replace(loaded.model.metadata.settings, horizon=1)).beside_targets(loaded.model, rows, chosen)
 
 
 def _how_recent(ctx: PipelineContext, move: LedgerEntry, score: DayScore) -> str:

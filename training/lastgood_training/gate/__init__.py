@@ -1,44 +1,37 @@
-"""The gate: the checks that a candidate must pass to become production. A new check is a line in `CHECKS`."""
+"""The gate: the checks that a candidate must pass to become production.
+
+Those in `CHECKS` are for every kind of problem. Each kind has a module with the rest, and a line in `GATES`.
+"""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
-from lastgood_training.gate import baseline, columns, history, newest_days, production, refit, timed_rows
-from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, not_applicable, not_checked
+from lastgood_training.gate import columns, forecasts, history, production, timed_rows, untimed_rows
+from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, not_checked
 from lastgood_training.gate.slices import no_slice_is_worse
 from lastgood_training.model import TrainedModel
 from lastgood_training.privacy import without_cause
-from lastgood_training.recipes import recipe_of
-from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.settings import ProblemName, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
-
-def _when(condition: Callable[[Settings], object]) -> Callable[[GateInput], object]:
-    return lambda given: condition(given.metadata.settings)
-
-
+GATES: dict[ProblemName, ProblemGate] = {
+    "forecast": forecasts.GATE,
+    "rows": untimed_rows.GATE,
+    "timed_rows": timed_rows.GATE,
+}
 CHECKS = [
-    GateCheck("beats_constant", baseline.beats_constant, "forecast"),
-    GateCheck("beats_constant", baseline.beats_constant, "rows", "regression"),
-    GateCheck("beats_naive", baseline.beats_naive, "forecast", only_if=_when(lambda one: one.recipe != "plain")),
-    GateCheck("beats_constant", baseline.beats_guessing, "rows", "classification"),
-    GateCheck("beats_constant", timed_rows.floor, "timed_rows"),
-    GateCheck("refit", refit.refit, "forecast", only_if=_when(lambda one: recipe_of(one).refits)),
-    GateCheck("empty_features", columns.features_are_filled, only_if=_when(lambda one: one.features)),
-    GateCheck("leakage", columns.no_target_leakage, only_if=_when(lambda one: one.features)),
+    GateCheck("empty_features", columns.features_are_filled, only_if=lambda given: given.settings.features),
+    GateCheck("leakage", columns.no_target_leakage, only_if=lambda given: given.settings.features),
     GateCheck("features", history.keeps_features, needs_production=True),
     GateCheck("history", history.keeps_history, needs_production=True, guards_comparisons=True),
     GateCheck("classes", production.keeps_classes, task="classification", needs_production=True),
     GateCheck("production", production.no_worse, needs_production=True),
     GateCheck("slices", no_slice_is_worse, needs_production=True, only_if=lambda given: given.slices),
-    GateCheck("newest_labels", timed_rows.newest_labels, "timed_rows"),
-    GateCheck("limit", production.keeps_limit, "forecast", needs_production=True),
-    GateCheck("newest_days", newest_days.newest_days, "forecast"),
 ]
 
 
@@ -56,11 +49,12 @@ def judge(
     """
     if serving and serving.metadata.settings.predicts != candidate.model.metadata.settings.predicts:
         serving = None
-    given = GateInput(candidate, serving, TrainingTable.of(rows), fitter, tuple(slices))
+    gate = GATES[candidate.model.metadata.settings.problem]
+    given = GateInput(candidate, serving, TrainingTable.of(rows), fitter, tuple(slices), gate.compare)
     # The other checks use production only if it can be run on these rows.
     own = replace(given, production=None) if given.obstacle else given
     results = []
-    for check in CHECKS:
+    for check in (*gate.floors, *CHECKS, *gate.newest_data):
         if not check.applies(given):
             continue
         results.append(_run(check, given if check.needs_production else own))

@@ -12,13 +12,12 @@ import pandas as pd
 from lastgood_training.candidate import Candidate
 from lastgood_training.dataset import is_known, select
 from lastgood_training.fitting import Fitter
-from lastgood_training.gate.comparison import Comparison, NotCompared, compare_forecasts, compare_rows, why_incomparable
-from lastgood_training.gate.timed_comparison import compare_timed_rows
+from lastgood_training.gate.comparison import Comparison, NotCompared, why_incomparable
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
 from lastgood_training.privacy import without_cause
 from lastgood_training.problems.forecast import ForecastProblem
-from lastgood_training.settings import ProblemName, TaskName, UnusableRowsError
+from lastgood_training.settings import Settings, TaskName, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
 CheckOutcome = Literal["passed", "failed", "not_applicable", "not_checked", "suspect"]
@@ -90,16 +89,21 @@ class GateInput:
     table: TrainingTable
     """The rows up to the candidate's last day, with production's columns where they still exist."""
     fitter: Fitter
-    slices: tuple[str, ...] = ()
+    slices: tuple[str, ...]
+    compare: "Compare"
 
     @property
     def metadata(self) -> ModelMetadata:
         return self.candidate.model.metadata
 
+    @property
+    def settings(self) -> Settings:
+        return self.metadata.settings
+
     @cached_property
     def rows(self) -> pd.DataFrame:
         """The rows that the candidate was trained on. Of a large table, they are a sample of the series."""
-        return select(self.table.rows, is_known(self.table.rows, self.metadata.settings))
+        return select(self.table.rows, is_known(self.table.rows, self.settings))
 
     @cached_property
     def recent(self) -> pd.DataFrame:
@@ -110,7 +114,7 @@ class GateInput:
         assert first is not None
         start = min(ForecastProblem(model.metadata.settings).history_start(model, first) for model in models)
         rows = self.table.recent(start)[0]
-        return select(rows, is_known(rows, self.metadata.settings))
+        return select(rows, is_known(rows, self.settings))
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -124,7 +128,7 @@ class GateInput:
         if self.obstacle:
             return NotCompared(f"It cannot be run against production, {self.obstacle}.")
         try:
-            comparison = self._compare(self.production)
+            comparison = self.compare(self, self.production)
         except UnusableRowsError as error:
             logging.getLogger(__name__).warning("The new version cannot be run against production. %s", error)
             return NotCompared(f"It cannot be run against production. {without_cause(str(error))}")
@@ -133,14 +137,8 @@ class GateInput:
             return NotCompared("Its data ends before production's, so it does not replace production.", needless=True)
         return comparison
 
-    def _compare(self, production: TrainedModel) -> Comparison | NotCompared:
-        if self.metadata.settings.problem == "rows":
-            return compare_rows(self.candidate, production, self.rows)
-        if self.metadata.settings.problem == "timed_rows":
-            return compare_timed_rows(self.candidate, production, self.rows, self.fitter)
-        return compare_forecasts(
-            self.candidate, production, self.table, self.recent, self.fitter, for_slices=bool(self.slices)
-        )
+
+Compare = Callable[[GateInput, TrainedModel], Comparison | NotCompared]
 
 
 @dataclass(frozen=True)
@@ -149,15 +147,24 @@ class GateCheck:
 
     name: str
     run: Callable[[GateInput], CheckResult | None]
-    problem: ProblemName | None = None
-    """The only kind of problem that it applies to. None is any, as for `task`."""
     task: TaskName | None = None
+    """The only task that it applies to. None is any."""
     only_if: Callable[[GateInput], object] = lambda given: True
     needs_production: bool = False
     guards_comparisons: bool = False
     """If it fails, the later checks do not compare the candidate with production."""
 
     def applies(self, given: GateInput) -> bool:
-        settings = given.metadata.settings
-        fits = self.problem in (None, settings.problem) and self.task in (None, settings.task)
+        fits = self.task in (None, given.settings.task)
         return fits and (given.production is not None or not self.needs_production) and bool(self.only_if(given))
+
+
+@dataclass(frozen=True)
+class ProblemGate:
+    """What the gate does for one kind of problem, beside the checks that all kinds share."""
+
+    compare: Compare
+    floors: Sequence[GateCheck]
+    """They come first, and hold the candidate against a model that has learned nothing."""
+    newest_data: Sequence[GateCheck] = ()
+    """They come last, and look for faults in the rows that no comparison has seen."""

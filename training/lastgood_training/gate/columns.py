@@ -32,7 +32,7 @@ _OPERATIONS = {"-": np.subtract, "+": np.add, "/": np.divide, "*": np.multiply}
 
 
 def features_are_filled(given: GateInput) -> CheckResult:
-    rows, settings = given.rows, given.metadata.settings
+    rows, settings = given.rows, given.settings
     shares = {}
     for name in settings.features:
         filled = (rows[name].notna() & (rows[name] != "")).to_numpy(dtype=bool)
@@ -63,7 +63,7 @@ def _names_rare_cases(rows: pd.DataFrame, name: str, filled: Mask, settings: Set
 
 def no_target_leakage(given: GateInput) -> CheckResult:
     """Looks for a feature, or a sum, difference, product or ratio of two, of which the target is nearly a function."""
-    settings = given.metadata.settings
+    settings = given.settings
     rows = _sample(given.rows, settings)
     dependence = _Dependence.of(rows, settings)
     scores = {name: dependence.on(_sortable(rows[name])) for name in settings.features}

@@ -44,7 +44,7 @@ _MOST_REPEATS = 0.02
 
 
 @dataclass(frozen=True)
-class Fault:
+class FeedFault:
     periods: Ints
     """The first day of each period that has it."""
     evidence: str
@@ -103,7 +103,7 @@ class Targets:
         )
 
 
-def out_of_range(targets: Targets, settings: Settings, times: float) -> list[Fault]:
+def out_of_range(targets: Targets, settings: Settings, times: float) -> list[FeedFault]:
     """Find the periods whose level is `times` above the highest earlier one, and those as far below the lowest."""
     newest, earlier = targets.newest, targets.earlier
     if settings.period == "day":
@@ -120,7 +120,7 @@ def out_of_range(targets: Targets, settings: Settings, times: float) -> list[Fau
     )
     before = f"in earlier {settings.period}s it was between {figure(low)} and {figure(high)}"
     return [
-        Fault(
+        FeedFault(
             found.index.to_numpy(), f"the mean target is {figure(found.mean())}, and {before}", too_low=found is below
         )
         for found in (above, below)
@@ -128,7 +128,7 @@ def out_of_range(targets: Targets, settings: Settings, times: float) -> list[Fau
     ]
 
 
-def rescaled(targets: Targets, settings: Settings) -> list[Fault]:
+def rescaled(targets: Targets, settings: Settings) -> list[FeedFault]:
     """Find the days at a multiple or a fraction of their weekday's level, unless those dates were so a year before."""
     newest, earlier = targets.newest, targets.earlier.tail(_EARLIER_DAYS)
     usual = _weekday_levels(earlier, newest.index, _WEEKS_FOR_USUAL_LEVEL)
@@ -142,7 +142,7 @@ def rescaled(targets: Targets, settings: Settings) -> list[Fault]:
     above = newest[is_far & (newest > _TIMES_USUAL_LEVEL * bounds.max(axis=1).clip(lower=change)) & (usual > 0)]
     below = newest[is_far & (newest < bounds.min(axis=1) / _TIMES_USUAL_LEVEL)]
     return [
-        Fault(
+        FeedFault(
             found.index.to_numpy(),
             f"the mean target is {figure(found.mean())}, against {figure(usual[found.index].mean())} on those weekdays "
             "before",
@@ -153,26 +153,28 @@ def rescaled(targets: Targets, settings: Settings) -> list[Fault]:
     ]
 
 
-def frozen(targets: Targets) -> list[Fault]:
+def frozen(targets: Targets) -> list[FeedFault]:
     """Find the days whose level is exactly that of the day before, other than days off."""
     levels = targets.levels[targets.levels > 0]
     repeats, is_new = levels.diff() == 0, levels.index >= targets.first_new
     counts = levels[~is_new].tail(_EARLIER_DAYS).value_counts()
     if (counts * (counts - 1)).sum() >= _MOST_REPEATS * counts.sum() * (counts.sum() - 1):
         return []
-    return [Fault(np.setdiff1d(levels.index[repeats & is_new], days_off(targets)), "the target repeats the day before")]
+    return [
+        FeedFault(np.setdiff1d(levels.index[repeats & is_new], days_off(targets)), "the target repeats the day before")
+    ]
 
 
-def misshapen(targets: Targets) -> list[Fault]:
+def misshapen(targets: Targets) -> list[FeedFault]:
     """Find the days whose course over the hours is like no earlier day's: novelty detection by nearest neighbour."""
     novelty = 1 - targets.nearest["correlation"]
     is_new = novelty.index >= targets.first_new
     bar = max(1 - _LEAST_CORRELATION, _TIMES_USUAL_NOVELTY * novelty[~is_new].quantile(0.9))
     evidence = "the target takes a course over the hours that no earlier day took, as if its times were shifted"
-    return [Fault(novelty.index[is_new & (novelty > bar)].to_numpy(), evidence)]
+    return [FeedFault(novelty.index[is_new & (novelty > bar)].to_numpy(), evidence)]
 
 
-def misdated(targets: Targets) -> list[Fault]:
+def misdated(targets: Targets) -> list[FeedFault]:
     """Find the last days, if the usual week fits them far better once it is moved by some days."""
     earlier = targets.earlier.tail(_EARLIER_DAYS)
     if len(earlier) < 7 * _WEEKS_FOR_USUAL_LEVEL:
@@ -184,7 +186,9 @@ def misdated(targets: Targets) -> list[Fault]:
         bar = _TIMES_BETTER_FIT * max(noise, min(gap.abs().mean() for gap in gaps))
         # A holiday moves days one way. A shift takes from some weekdays and gives to others.
         if min(gaps[0].abs().mean(), gaps[0].max(), -gaps[0].min()) > bar:
-            return [Fault(last.index.to_numpy(), "the target has other weekdays' levels, as if its dates were shifted")]
+            return [
+                FeedFault(last.index.to_numpy(), "the target has other weekdays' levels, as if its dates were shifted")
+            ]
     return []
 
 

@@ -18,7 +18,8 @@ from lastgood_training.gate.base import CheckResult, GateInput, not_checked, res
 from lastgood_training.gate.comparison import quantity
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import Feature, ModelMetadata
-from lastgood_training.row_sample import cells, find_by_content, find_by_id, id_columns
+from lastgood_training.problems import problem_of
+from lastgood_training.row_sample import cells, find_by_content, find_by_id
 
 _FEWEST_ROWS = 10
 _FEWEST_DAYS = 5
@@ -55,7 +56,7 @@ def keeps_history(given: GateInput) -> CheckResult:
     ours, theirs = candidate.settings, production.settings
     found = None
     if quantity(candidate) == quantity(production):
-        if production.sample and id_columns(ours) == id_columns(theirs):
+        if production.sample and problem_of(ours).id_columns == problem_of(theirs).id_columns:
             found = _by_sample(candidate, production, rows)
         if found is None:
             found = _by_statistics(production, rows)
@@ -84,7 +85,7 @@ def _by_sample(candidate: ModelMetadata, production: ModelMetadata, rows: pd.Dat
     then, now = then[positions >= 0], rows.iloc[positions[positions >= 0]]
     if len(then) < _FEWEST_ROWS:
         return None
-    occasions = days_of(now, settings) if settings.problem == "forecast" else np.arange(len(now))
+    occasions = problem_of(settings).occasions(now)
     old, new = {name: then[name].to_numpy() for name in then.columns}, {name: cells(now[name]) for name in then.columns}
 
     def differs(was: str, name: str) -> bool:
@@ -162,7 +163,7 @@ def _trained_on(production: ModelMetadata, rows: pd.DataFrame) -> pd.DataFrame:
     if production.first_day and production.last_day:
         days = days_of(rows, settings)
         keep = keep & (days >= day_number(production.first_day)) & (days <= day_number(production.last_day))
-    if settings.problem == "forecast":
+    if settings.series:
         codes, names = series_codes(rows, settings)
         keep = keep & np.isin(names, list(production.live_series))[codes]
     return select(rows, keep)

@@ -11,7 +11,7 @@ from lastgood_training.arrays import Ints, Mask, figure
 from lastgood_training.calendar import as_date, day_number
 from lastgood_training.gate import feed_faults
 from lastgood_training.gate.base import CheckResult, GateInput, not_checked, result
-from lastgood_training.gate.feed_faults import NEWEST, Fault, Targets
+from lastgood_training.gate.feed_faults import NEWEST, FeedFault, Targets
 from lastgood_training.grid import days_of
 from lastgood_training.settings import TIME, Settings
 
@@ -46,7 +46,7 @@ def newest_days(given: GateInput) -> CheckResult:
 
     Such data spoils the refit, and inflates the holdout MAE and with it the alert limit.
     """
-    settings = given.metadata.settings
+    settings = given.settings
     targets, unit = Targets.of(given.rows, settings), settings.period
     if targets.levels.empty:
         return not_checked("newest_days", f"No series has both newest and earlier {unit}s to compare.")
@@ -67,8 +67,8 @@ def newest_days(given: GateInput) -> CheckResult:
     return result("newest_days", True, sentence, far_out_days=0)
 
 
-def _faults(given: GateInput, targets: Targets) -> list[Fault]:
-    settings = given.metadata.settings
+def _faults(given: GateInput, targets: Targets) -> list[FeedFault]:
+    settings = given.settings
     times = _TIMES_RANGE if given.production else _TIMES_RANGE_FOR_A_FIRST_VERSION
     extremes = feed_faults.out_of_range(targets, settings, times)
     if settings.period != "day":
@@ -96,18 +96,18 @@ def _accepted(given: GateInput, targets: Targets) -> Ints:
     return np.asarray(newest.index[newest.between(levels / _SAME_LEVEL, levels * _SAME_LEVEL)])
 
 
-def _without_closures(fault: Fault, given: GateInput, targets: Targets, errors: pd.DataFrame) -> Fault:
+def _without_closures(fault: FeedFault, given: GateInput, targets: Targets, errors: pd.DataFrame) -> FeedFault:
     """Drop the low days that the model foresaw and, if nothing else can serve, those around a holiday."""
     recent, low = errors.tail(NEWEST["day"] + 7), _FORESEEN * targets.earlier.tail(NEWEST["day"]).mean()
     # A model that reads recent targets soon expects a dead feed to stay dead, so a surprise counts for later days too.
     surprised = ((recent["level"] < low) & (recent["expected"] >= low)).cummax()
     is_closed = np.isin(fault.periods, recent.index[(recent["expected"] < low) & ~surprised])
     if not given.production:
-        is_closed = is_closed | _near_a_holiday(fault.periods, given.metadata.settings)
+        is_closed = is_closed | _near_a_holiday(fault.periods, given.settings)
     return replace(fault, periods=fault.periods[~is_closed])
 
 
-def _outlying_errors(errors: pd.DataFrame, targets: Targets, settings: Settings) -> list[Fault]:
+def _outlying_errors(errors: pd.DataFrame, targets: Targets, settings: Settings) -> list[FeedFault]:
     """Find the days whose error is far beyond the spread of the earlier days', whatever the cause."""
     earlier = errors[errors.index < targets.first_new]
     newest = errors.drop([*earlier.index, *feed_faults.days_off(targets)], errors="ignore")
@@ -126,7 +126,7 @@ def _outlying_errors(errors: pd.DataFrame, targets: Targets, settings: Settings)
     misshapen = beyond["shape"] & (newest["mae"] > _TIMES_USUAL_ERROR_IF_MISSHAPEN * usual["mae"])
     found = newest[(large | misshapen) & (newest["mae"] > _NEGLIGIBLE * usual["level"])]
     evidence = f"the MAE is {figure(found['mae'].mean())}, against {figure(usual['mae'])} on a usual day"
-    return [Fault(found.index.to_numpy(), evidence)]
+    return [FeedFault(found.index.to_numpy(), evidence)]
 
 
 def _daily_errors(given: GateInput) -> pd.DataFrame:
@@ -135,9 +135,9 @@ def _daily_errors(given: GateInput) -> pd.DataFrame:
     Each row counts once, at its shortest lead. `shape` is the error once the forecast is scaled to the day's level.
     """
     holdout = given.candidate.holdout
-    if given.metadata.settings.horizon > 1:
+    if given.settings.horizon > 1:
         holdout = holdout.sort_values("lead", kind="stable").drop_duplicates([TIME, "series"])
-    days = days_of(holdout, given.metadata.settings)
+    days = days_of(holdout, given.settings)
     actual, prediction = holdout["actual"].to_numpy(), holdout["prediction"].to_numpy()
     sizes = pd.DataFrame({"mae": actual - prediction, "level": actual, "expected": prediction}).abs()
     daily = sizes.groupby(days).mean()

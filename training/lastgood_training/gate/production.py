@@ -8,12 +8,11 @@ import pandas as pd
 from lastgood_training.arrays import figure
 from lastgood_training.dataset import is_text
 from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
-from lastgood_training.gate.comparison import Comparison, continues
+from lastgood_training.gate.comparison import Comparison
 from lastgood_training.gate.significance import FEWEST_PAIRS, fit_noise, is_worse, loss_margin, overlap, paired_losses
-from lastgood_training.gate.stored_errors import compare_stored, has_more_error, shared_holdout_errors
+from lastgood_training.gate.stored_errors import compare_stored
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.metrics import METRICS, difference
-from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import TIME, Settings
 
 _MARGIN = 0.05
@@ -40,7 +39,7 @@ def keeps_classes(given: GateInput) -> CheckResult:
     named = "; ".join(f"{how}: {', '.join(map(repr, names[:_MOST_NAMED]))}" for how, names in changes.items() if names)
     return not_checked(
         "classes",
-        f"The classes of `{given.metadata.settings.target}` are not production's ({named}), so the two cannot be "
+        f"The classes of `{given.settings.target}` are not production's ({named}), so the two cannot be "
         "compared fairly. If labels were respelled, mend them. If the change is real, approve this version.",
     )
 
@@ -55,7 +54,7 @@ def no_worse(given: GateInput) -> CheckResult:
     comparison = given.comparison
     if isinstance(comparison, Comparison):
         too_few = "Too few of their predictions can be compared."
-        return judge_comparison(comparison, given.metadata.settings) or _by_stored_errors(given, too_few)
+        return judge_comparison(comparison, given.settings) or _by_stored_errors(given, too_few)
     if comparison.needless:
         return not_applicable("production", comparison.sentence)
     return _by_stored_errors(given, comparison.sentence)
@@ -115,23 +114,3 @@ def _standing(worse: bool, better: bool) -> str:
     if worse or better:
         return f"{'worse' if worse else 'better'} than production"
     return "no worse than production, within noise"
-
-
-def keeps_limit(given: GateInput) -> CheckResult:
-    """More error on the periods that both holdouts share means a worse model, and a looser alert limit."""
-    assert given.production is not None
-    shared = shared_holdout_errors(given)
-    if shared is None:
-        # The `production` check then either runs both models or holds the version up.
-        return not_applicable("limit", "Its holdout and production's share too little to compare their alert limits.")
-    (errors, rival_errors), settings = shared, given.metadata.settings
-    worse = has_more_error(given, errors, rival_errors)
-    # If the served fit is production's with newer rows, only chance sets the two holdout fits apart.
-    by_chance = worse and recipe_of(settings).refits and continues(settings, given.production.metadata, given.table)
-    verb = "has production's settings and rows, so chance alone moves" if by_chance else "would loosen"
-    sentence = (
-        f"It {verb if worse else 'does not loosen'} the alert limit: on the {len(errors)} {settings.period}s that both "
-        f"holdouts share, its MAE is {figure(errors.mean())} and production's was {figure(rival_errors.mean())}."
-    )
-    figures = {"mae": errors.mean(), "production_mae": rival_errors.mean(), "days": len(errors)}
-    return result("limit", by_chance or not worse, sentence, **figures)

@@ -6,13 +6,18 @@ from scipy.special import stdtrit
 
 from lastgood_training.arrays import Floats
 from lastgood_training.grid import periods_of
+from lastgood_training.metrics import row_log_loss
 from lastgood_training.settings import TIME, Settings
 
 FEWEST_PAIRS = 3
 
 
 def losses(predictions: pd.DataFrame, metric: str) -> Floats:
-    """Each row's loss, whose mean ranks regression models as the metric does. It is NaN for a row with no `scale`."""
+    """Each row's loss, whose mean ranks models as the metric does. For MASE, it is NaN for a row with no `scale`."""
+    if metric == "log_loss":
+        return row_log_loss(predictions)
+    if metric == "error_rate":
+        return np.asarray(predictions["actual"] != predictions["prediction"], dtype=float)
     errors = (predictions["prediction"] - predictions["actual"]).abs()
     if metric == "mase":
         errors = errors / predictions["scale"].where(predictions["scale"] > 0)

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from lastgood_training.arrays import Floats, Ints, figure
+from lastgood_training.arrays import Ints, figure
 from lastgood_training.dataset import is_text
 from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
 from lastgood_training.gate.comparison import NotCompared
 from lastgood_training.gate.significance import loss_margin, losses, overlap, variance_of_sum
 from lastgood_training.grid import periods_of
-from lastgood_training.metrics import METRICS, row_log_loss
+from lastgood_training.metrics import METRICS
 from lastgood_training.settings import TIME, Settings
 
 _LEVEL = 0.05
@@ -29,7 +29,7 @@ _MOST_NAMED = 3
 def no_slice_is_worse(given: GateInput) -> CheckResult:
     """Slices that cannot be compared hold up new settings only. A routine retrain often has too few new periods."""
     assert given.production is not None
-    comparison, settings = given.comparison, given.metadata.settings
+    comparison, settings = given.comparison, given.settings
     if isinstance(comparison, NotCompared):
         outcome = not_applicable if comparison.needless else not_checked
         found = outcome("slices", f"No slice was compared. {comparison.sentence}")
@@ -53,7 +53,7 @@ def judge_slices(
         sentence = f"`gate.slices` names {', '.join(missing)}, which the rows do not have. Correct it and train again."
         return result("slices", False, sentence)
     metric = _slice_metric(settings)
-    both = pd.DataFrame({"ours": _losses(ours, metric), "theirs": _losses(theirs, metric)})
+    both = pd.DataFrame({"ours": losses(ours, metric), "theirs": losses(theirs, metric)})
     both["level"] = ours["actual"].abs().to_numpy() if settings.task == "regression" else 0.0
     periods = np.unique(periods_of(ours, settings), return_inverse=True)[1] if TIME in ours else None
     tests = pd.concat(
@@ -88,12 +88,6 @@ def _slice_metric(settings: Settings) -> str:
     if settings.task == "regression":
         return "rmse" if settings.metric_name == "rmse" else "mae"
     return "error_rate" if settings.metric_name in ("f1", "accuracy") else "log_loss"
-
-
-def _losses(predictions: pd.DataFrame, metric: str) -> Floats:
-    if metric == "error_rate":
-        return np.asarray(predictions["actual"] != predictions["prediction"], dtype=float)
-    return row_log_loss(predictions) if metric == "log_loss" else losses(predictions, metric)
 
 
 def _column(name: str, predictions: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.Series | None:

@@ -8,10 +8,10 @@ import pandas as pd
 from lastgood_training.arrays import Floats
 from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.comparison import quantity, shared_leads
-from lastgood_training.gate.significance import fit_noise, is_worse, overlap
+from lastgood_training.gate.significance import fit_noise, is_worse, losses, overlap
 from lastgood_training.grid import first_days, periods_of
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.metrics import row_log_loss
+from lastgood_training.metrics import METRICS
 from lastgood_training.settings import TIME, Exclusion, Settings
 
 # Two holdouts come from two fits, so they differ by more than two models on the same rows do.
@@ -38,21 +38,18 @@ def compare_stored(given: GateInput) -> StoredComparison | None:
     if production.holdout_days:
         shared = shared_holdout_errors(given)
         return shared and StoredComparison("MAE", shared[0].mean(), shared[1].mean(), has_more_error(given, *shared))
-    if "holdout_mae" in production.metrics:
-        label, losses = "MAE", (holdout["prediction"] - holdout["actual"]).abs().to_numpy()
-        stored = production.metrics["holdout_mae"]
-    elif "holdout_log_loss" in production.metrics:
-        label, losses, stored = "log loss", row_log_loss(holdout), production.metrics["holdout_log_loss"]
-    else:
+    name = next((name for name in ("mae", "log_loss") if f"holdout_{name}" in production.metrics), None)
+    if name is None:
         return None
-    standard_error = losses.std() * np.sqrt(1 / len(losses) + 1 / (production.holdout_rows or len(losses)))
-    worse = losses.mean() - stored > max(_MARGIN * stored, _STANDARD_ERRORS * standard_error)
-    return StoredComparison(label, losses.mean(), stored, worse)
+    ours, stored = losses(holdout, name), production.metrics[f"holdout_{name}"]
+    standard_error = ours.std() * np.sqrt(1 / len(ours) + 1 / (production.holdout_rows or len(ours)))
+    worse = ours.mean() - stored > max(_MARGIN * stored, _STANDARD_ERRORS * standard_error)
+    return StoredComparison(METRICS[name].label, ours.mean(), stored, worse)
 
 
 def has_more_error(given: GateInput, errors: Floats, rival_errors: Floats) -> bool:
     """Whether the first of `shared_holdout_errors` is clearly the higher."""
-    settings, holdout = given.metadata.settings, given.candidate.holdout
+    settings, holdout = given.settings, given.candidate.holdout
     rows = len(errors) * len(holdout.drop_duplicates([TIME, "series"])) / len(given.metadata.holdout_by_day())
     return is_worse(errors, rival_errors, max(_MARGIN, fit_noise(rows, settings)), overlap(settings))
 
@@ -77,7 +74,7 @@ def shared_holdout_errors(given: GateInput) -> tuple[Floats, Floats] | None:
 
 
 def _at_shared_leads(given: GateInput, production: ModelMetadata) -> pd.DataFrame:
-    settings, holdout = given.metadata.settings, given.candidate.holdout
+    settings, holdout = given.settings, given.candidate.holdout
     leads = shared_leads(settings, production.settings)
     if len(leads) == settings.horizon:
         return given.metadata.holdout_by_day()

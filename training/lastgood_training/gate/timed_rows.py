@@ -1,4 +1,4 @@
-"""The gate checks that are particular to timed rows: the floor, and whether the newest labels can be believed."""
+"""The gate for timed rows: the comparison with production, the floor, and whether the newest labels are sound."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -8,16 +8,21 @@ import pandas as pd
 
 from lastgood_training.arrays import Mask, figure
 from lastgood_training.calendar import as_date, day_number
-from lastgood_training.dataset import labels
+from lastgood_training.dataset import labels, select
+from lastgood_training.fitting import fit_model
 from lastgood_training.gate import baseline
-from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, result
-from lastgood_training.gate.comparison import continues
-from lastgood_training.gate.timed_comparison import predicted
+from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
+from lastgood_training.gate.comparison import Comparison, NotCompared, continues
+from lastgood_training.gate.over_time import BEFORE_HOLDOUT, UNSEEN, ComparisonOverTime
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.metrics import METRICS, difference
+from lastgood_training.model import TrainedModel
+from lastgood_training.problems.timed_rows import TimedRowsProblem, at_most
+from lastgood_training.recipes import recipe_of
 from lastgood_training.settings import Settings
 
+_DAYS_FOR_NEW_SETTINGS = 28
 _FRESH_DAYS = 28
 _FEWEST_RARE_ROWS = 15
 _CLEARLY_RANKED = 2.5  # in standard errors
@@ -28,9 +33,42 @@ _FEWEST_ROWS = 20
 _OTHER_UNIT = 5
 
 
+class TimedRowsComparison(ComparisonOverTime):
+    def periods_for_new_settings(self) -> int:
+        return _DAYS_FOR_NEW_SETTINGS
+
+    def both_before_holdout(self) -> Comparison:
+        given = self.given
+        assert given.metadata.holdout_first
+        held = days_of(given.rows, given.settings) >= day_number(given.metadata.holdout_first)
+        measured = self._before_holdout(given.settings) if recipe_of(given.settings).refits else given.candidate.model
+        rival = self._before_holdout(self.production.metadata.settings)
+        return Comparison(_predicted(measured, given.rows, held), _predicted(rival, given.rows, held), BEFORE_HOLDOUT)
+
+    def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
+        """A fit that serves after a refit has seen every row, so its settings are fitted again on fewer."""
+        settings = self.given.settings
+        if not recipe_of(settings).refits:
+            return self.against_production(self.given.candidate.model, unseen, UNSEEN)
+        return self.with_newer_data() or self.against_production(self._before_holdout(settings), unseen, BEFORE_HOLDOUT)
+
+    def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison:
+        rows = self.given.rows
+        return Comparison(_predicted(model, rows, unseen), _predicted(self.production, rows, unseen), which)
+
+    def _before_holdout(self, settings: Settings) -> TrainedModel:
+        rows = self.given.rows
+        before = ~TimedRowsProblem(self.given.settings).split(rows).rows
+        return fit_model(select(rows, before), settings, self.given.fitter)
+
+
+def _predicted(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
+    return TimedRowsProblem(model.metadata.settings).beside_targets(model, rows, at_most(chosen))
+
+
 def floor(given: GateInput) -> CheckResult:
     """Clearly better than a guess on the holdout, or else on its first weeks, when the fit is as fresh as it serves."""
-    holdout, settings = given.candidate.holdout, given.metadata.settings
+    holdout, settings = given.candidate.holdout, given.settings
     check = _beats_base_rate if settings.task == "classification" else baseline.beats_constant
     days, verdict = days_of(holdout, settings), check(given)
     fresh = holdout[days < days.min() + _FRESH_DAYS]
@@ -43,8 +81,8 @@ def floor(given: GateInput) -> CheckResult:
 
 
 def _beats_base_rate(given: GateInput) -> CheckResult:
-    holdout, settings = given.candidate.holdout, given.metadata.settings
-    guess, name = _base_rates(given), settings.metric_name
+    holdout, settings = given.candidate.holdout, given.settings
+    guess, name = baseline.base_rates(holdout, _class_shares(given.rows[settings.target])), settings.metric_name
     # A useful model of a rare class may never give it more than even odds, so only its probabilities show its skill.
     if name in ("f1", "accuracy") and holdout["actual"].value_counts(normalize=True).iloc[0] > 1 - _RARE_SHARE:
         name = "log_loss"
@@ -53,9 +91,8 @@ def _beats_base_rate(given: GateInput) -> CheckResult:
     figures = {name: value, f"constant_{name}": guessed}
     measured = f"its {metric.label} on the holdout is {figure(value)}, and the base rates give {figure(guessed)}."
     if (rare := _rows_to_judge_by(holdout, settings)) < _FEWEST_RARE_ROWS:
-        worse = difference(holdout, guess, replace(settings, metric="log_loss")).low > 0.2 * METRICS[
-            "log_loss"
-        ].compute(guess)
+        rise = difference(holdout, guess, replace(settings, metric="log_loss")).low
+        worse = rise > 0.2 * METRICS["log_loss"].compute(guess)
         verdict = "It is clearly worse than a guess" if worse else "It is no worse than a guess, within noise"
         sentence = f"{verdict}: {measured} Only {rare} of those rows are outside the commonest class."
         return result("beats_constant", not worse, sentence, **figures)
@@ -69,13 +106,6 @@ def _beats_base_rate(given: GateInput) -> CheckResult:
 def _rows_to_judge_by(answers: pd.DataFrame, settings: Settings) -> int:
     """For classes, only the rows outside the commonest one count."""
     return len(answers) - (int(answers["actual"].value_counts().max()) if settings.task == "classification" else 0)
-
-
-def _base_rates(given: GateInput) -> pd.DataFrame:
-    """The holdout as a model would answer it that knows only how common each class is."""
-    shares, holdout = _class_shares(given.rows[given.metadata.settings.target]), given.candidate.holdout
-    rates = {name: shares.get(name.removeprefix("probability_"), 0.0) for name in holdout.filter(regex="^probability_")}
-    return holdout.assign(prediction=shares.index[0], **rates)
 
 
 def _class_shares(target: pd.Series) -> pd.Series:
@@ -99,7 +129,7 @@ def newest_labels(given: GateInput) -> CheckResult:
 
     The judge is production if there is one, since the candidate's own fit may have learned the wrong labels.
     """
-    settings, rows, production = given.metadata.settings, given.rows, given.production
+    settings, rows, production = given.settings, given.rows, given.production
     assert given.metadata.holdout_first
     days, answers, judge = days_of(rows, settings), given.candidate.holdout, given.metadata
     first = day_number(given.metadata.holdout_first)
@@ -110,7 +140,7 @@ def newest_labels(given: GateInput) -> CheckResult:
             first = max(first, day_number(judge.fit_through) + 1)
         if not (days >= first).any():
             return not_applicable("newest_labels", "It has no labels that production has not seen.")
-        answers = predicted(production, rows, days >= first)
+        answers = _predicted(production, rows, days >= first)
     if len(answers) < _FEWEST_ROWS:
         return not_applicable("newest_labels", f"Only {len(answers)} labels are new, too few to show a faulty feed.")
     earlier, answered = rows[settings.target][(days < first) & (days >= first - 365)], days_of(answers, settings)
@@ -169,3 +199,10 @@ def _number_fault(some: pd.DataFrame, judge: ModelMetadata) -> str | None:
     if far_off and min(size, expected) > 0 and max(size / expected, expected / size) > _OTHER_UNIT:
         return f"they are {figure(size / expected)} times the predictions, as if in another unit"
     return None
+
+
+GATE = ProblemGate(
+    TimedRowsComparison.compare,
+    floors=[GateCheck("beats_constant", floor)],
+    newest_data=[GateCheck("newest_labels", newest_labels)],
+)

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Mask
-from lastgood_training.dataset import Dataset, has_target, require_columns
+from lastgood_training.arrays import Floats, Ints, Mask
+from lastgood_training.calendar import DAY, as_date
+from lastgood_training.dataset import Dataset, has_target, require_columns, require_targets, spelled_classes
+from lastgood_training.encoding import numbers
+from lastgood_training.grid import days_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes.base import Query
 from lastgood_training.settings import Settings
@@ -30,13 +33,21 @@ class Problem(ABC):
     settings: Settings
 
     @property
-    @abstractmethod
     def needed_columns(self) -> list[str]:
         """Those that a table must have to be predicted from."""
+        return [*self.settings.time_columns, *self.settings.features]
 
-    @abstractmethod
+    @property
+    def id_columns(self) -> list[str]:
+        """The columns that identify a row. There may be none."""
+        return list(self.settings.key)
+
     def training_rows(self, data: Dataset, day: date) -> TrainingTable:
-        """What a retrain on that day may learn from. Raises UnusableRowsError if that holds no target."""
+        """The rows whose targets are due by that day. Raises UnusableRowsError if none of them has one."""
+        last = self.settings.calendar.last_known(day)
+        table = TrainingTable.read(data, self.settings, last, self.settings.columns)
+        require_targets(table.rows, self.settings, f" before {last + DAY}")
+        return table
 
     @abstractmethod
     def split(self, rows: pd.DataFrame) -> Holdout:
@@ -64,8 +75,33 @@ class Problem(ABC):
         return {}
 
     def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
-        """Fields for the model's metadata that say which days it saw."""
-        return {}
+        """Fields for the model's metadata that say which days it saw. A holdout that has no days gives none."""
+        if holdout.first_day is None:
+            return {}
+        days = days_of(rows, self.settings)
+        first, last = as_date(days.min()), as_date(days.max())
+        seen = {"first_day": first, "fit_through": last if refitted else self.fitted_through(days, holdout)}
+        return seen | {"last_day": last, "holdout_first": holdout.first_day, "holdout_last": last}
+
+    def fitted_through(self, days: Ints, holdout: Holdout) -> date:
+        """The last day of the fit that the holdout measures."""
+        return as_date(days[~holdout.rows].max())
+
+    def occasions(self, rows: pd.DataFrame) -> Ints:
+        """A number for each row, which it shares with the rows that are not independent of it."""
+        return np.arange(len(rows))
+
+    def identify(self, rows: pd.DataFrame, query: Query) -> dict[str, Any]:
+        """The columns that say what each entry of a query is about."""
+        return {name: rows[name].array.take(query.rows) for name in self.settings.time_columns}
+
+    def beside_targets(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
+        """The model's outputs for the chosen rows as a holdout has them, with each one's position as `row`."""
+        settings, query = self.settings, self.query(rows, chosen)
+        target = rows[settings.target].iloc[query.rows]
+        actual = numbers(target) if settings.task == "regression" else spelled_classes(target, settings).array
+        outputs = TASKS[settings.task].outputs(model.predict(rows, query), model.metadata.interval)
+        return outputs.assign(actual=actual, row=query.rows, **self.identify(rows, query))
 
     def naive(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Floats:
         """The naive forecast, or NaN where there is none."""

@@ -10,8 +10,8 @@ import pandas as pd
 
 from lastgood_training import dataset, totals
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
-from lastgood_training.calendar import DAY, Calendar, Duration, as_date, day_number
-from lastgood_training.dataset import Dataset, has_target, require_columns, require_targets, select, series_codes
+from lastgood_training.calendar import DAY, Calendar, Duration, day_number
+from lastgood_training.dataset import Dataset, has_target, require_columns, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
     DAY_MINUTES,
@@ -53,14 +53,11 @@ class ForecastProblem(Problem):
 
     @property
     def needed_columns(self) -> list[str]:
-        settings = self.settings
-        return [name for name in (TIME, settings.series, *settings.features, settings.target) if name]
+        return [*self.id_columns, *self.settings.features, self.settings.target]
 
-    def training_rows(self, data: Dataset, day: date) -> TrainingTable:
-        last = self.settings.calendar.last_known(day)
-        table = TrainingTable.read(data, self.settings, last, self.settings.columns)
-        require_targets(table.rows, self.settings, f" before {last + DAY}")
-        return table
+    @property
+    def id_columns(self) -> list[str]:
+        return [name for name in (TIME, self.settings.series) if name]
 
     def split(self, rows: pd.DataFrame) -> Holdout:
         """The last periods: enough for the whole horizon from several origins, and at most the newer half."""
@@ -95,12 +92,15 @@ class ForecastProblem(Problem):
     def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
         return due_times.profile(rows, self.settings)
 
-    def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
+    def fitted_through(self, days: Ints, holdout: Holdout) -> date:
         assert holdout.first_day is not None
-        days = days_of(rows, self.settings)
-        last = as_date(days.max())
-        seen = {"first_day": as_date(days.min()), "fit_through": last if refitted else holdout.first_day - DAY}
-        return seen | {"last_day": last, "holdout_first": holdout.first_day, "holdout_last": last}
+        return holdout.first_day - DAY
+
+    def occasions(self, rows: pd.DataFrame) -> Ints:
+        return days_of(rows, self.settings)
+
+    def identify(self, rows: pd.DataFrame, query: Query) -> dict[str, Any]:
+        return super().identify(rows, query) | {"series": _names(query), "lead": query.leads}
 
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
         """Rolling origins, from the first chosen period on. Each asks for the chosen rows within its horizon."""
@@ -123,7 +123,7 @@ class ForecastProblem(Problem):
         return self._query(rows, positions[places], known_before, leads[places, columns])
 
     def _query(self, rows: pd.DataFrame, positions: Ints, known_before: Ints, leads: Ints) -> Query:
-        some = rows[[name for name in (TIME, self.settings.series) if name]].iloc[positions]
+        some = rows[self.id_columns].iloc[positions]
         codes, names = series_codes(some, self.settings)
         return Query(names, codes, wall_minutes(some[TIME], self.settings.timezone), positions, known_before, leads)
 
@@ -206,10 +206,7 @@ class ForecastProblem(Problem):
             if (held := periods_of(rows, self.settings) >= first).any():
                 query = self._rolling(rows, held, first, stride)
                 predictions = model.predict(rows, query)
-                answers = {
-                    TIME: rows[TIME].array.take(query.rows),
-                    "series": _names(query),
-                    "lead": query.leads,
+                answers = self.identify(rows, query) | {
                     "actual": numbers(rows[self.settings.target])[query.rows],
                     "prediction": predictions.values,
                     "mean": _mean(predictions),

@@ -25,11 +25,21 @@ _ONE_ROW_IN = 5
 _SMOKE_TEST_ROWS = 200
 
 
-class RowsProblem(Problem):
-    @property
-    def needed_columns(self) -> list[str]:
-        return list(self.settings.features)
+class IndependentRows(Problem):
+    """What rows with and without a time share."""
 
+    def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
+        return Query.of_rows(np.flatnonzero(chosen))
+
+    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
+        answers, fields = super().evaluate(model, rows, held)
+        return answers, fields | {"importance": permutation_importance(self, model, select(rows, held))}
+
+    def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.tail(_SMOKE_TEST_ROWS).assign(**{self.settings.target: None})
+
+
+class RowsProblem(IndependentRows):
     def training_rows(self, data: Dataset, day: date) -> TrainingTable:
         return TrainingTable(require_targets(data.read(columns=self.settings.columns), self.settings))
 
@@ -42,13 +52,6 @@ class RowsProblem(Problem):
             )
         return Holdout(held)
 
-    def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
-        return Query.of_rows(np.flatnonzero(chosen))
-
-    def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
-        answers, fields = super().evaluate(model, rows, held)
-        return answers, fields | {"importance": permutation_importance(self, model, select(rows, held))}
-
     def predict_due(
         self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
     ) -> pd.DataFrame:
@@ -60,9 +63,6 @@ class RowsProblem(Problem):
         texts = list(map(json.dumps, records))
         frame = {"day": None, "time": None, "series": _identities(texts), "with_features": True, "inputs": texts}
         return pd.DataFrame(frame).join(outputs.reset_index(drop=True))
-
-    def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.tail(_SMOKE_TEST_ROWS).assign(**{self.settings.target: None})
 
 
 def held_by_hash(rows: pd.DataFrame, settings: Settings) -> Mask:

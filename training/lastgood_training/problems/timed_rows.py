@@ -8,31 +8,20 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import DAY, as_date, day_number
-from lastgood_training.dataset import Dataset, require_columns, require_targets, row_keys, select
+from lastgood_training.calendar import as_date, day_number
+from lastgood_training.dataset import Dataset, require_columns, row_keys, select
 from lastgood_training.grid import days_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Holdout
-from lastgood_training.problems.rows import FEWEST_ROWS, RowsProblem
+from lastgood_training.problems.rows import FEWEST_ROWS, IndependentRows
 from lastgood_training.settings import TIME, UnusableRowsError
-from lastgood_training.table import TrainingTable
 
 _LARGEST_SHARE = 0.3
 _ROWS_TO_MEASURE = 30
 _MOST_MEASURED_ROWS = 300_000
 
 
-class TimedRowsProblem(RowsProblem):
-    @property
-    def needed_columns(self) -> list[str]:
-        return [TIME, *self.settings.features]
-
-    def training_rows(self, data: Dataset, day: date) -> TrainingTable:
-        """Rows whose label is not yet due are left out, whatever the source holds for them."""
-        last = self.settings.calendar.last_known(day)
-        rows = data.read(last=last, columns=self.settings.columns)
-        return TrainingTable(require_targets(rows, self.settings, f" before {last + DAY}"))
-
+class TimedRowsProblem(IndependentRows):
     def split(self, rows: pd.DataFrame) -> Holdout:
         """The last `holdout_days`, or more for a rare class, and at most 30% of the rows, with the gap before."""
         days, wanted = days_of(rows, self.settings), self.settings.holdout_days
@@ -57,16 +46,6 @@ class TimedRowsProblem(RowsProblem):
             codes = pd.factorize(rows[self.settings.target])[0]
             days = days[codes != np.bincount(codes).argmax()]
         return int(np.sort(days)[-_ROWS_TO_MEASURE]) if len(days) >= _ROWS_TO_MEASURE else 0
-
-    def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
-        assert holdout.first_day is not None
-        days = days_of(rows, self.settings)
-        last = as_date(days.max())
-        seen = {
-            "first_day": as_date(days.min()),
-            "fit_through": last if refitted else as_date(days[~holdout.rows].max()),
-        }
-        return seen | {"last_day": last, "holdout_first": holdout.first_day, "holdout_last": last}
 
     def evaluate(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[pd.DataFrame, dict[str, Any]]:
         first_day = self.split(rows).first_day

@@ -1,0 +1,168 @@
+"""The gate for forecasts: the comparison with production, the floors, and the checks of the refit and the limit."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from lastgood_training.arrays import Ints, Mask, figure
+from lastgood_training.calendar import DAY
+from lastgood_training.dataset import is_known, select, series_codes, text_codes
+from lastgood_training.fitting import fit_model
+from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
+from lastgood_training.gate.baseline import against_naive, beats_constant
+from lastgood_training.gate.comparison import Comparison, NotCompared, continues, shared_leads
+from lastgood_training.gate.newest_days import newest_days
+from lastgood_training.gate.over_time import BEFORE_HOLDOUT, UNSEEN, ComparisonOverTime
+from lastgood_training.gate.significance import FEWEST_PAIRS, fit_noise, losses
+from lastgood_training.gate.stored_errors import has_more_error, shared_holdout_errors
+from lastgood_training.grid import first_days, periods_of, wall_minutes
+from lastgood_training.model import TrainedModel
+from lastgood_training.problems.forecast import ForecastProblem
+from lastgood_training.recipes import recipe_of
+from lastgood_training.recipes.base import Query
+from lastgood_training.settings import TIME, Settings
+
+_PERIODS_FOR_SLICES = 28
+_REFIT_PERIODS = {"day": 14, "week": 8, "month": 6, "quarter": 4}
+_REFIT_MARGIN = 0.25
+_NEGLIGIBLE = 0.001
+
+
+class ForecastComparison(ComparisonOverTime):
+    def periods_for_new_settings(self) -> int:
+        """The whole horizon from several origins. A slice needs more periods still."""
+        longest = shared_leads(self.given.settings, self.production.metadata.settings)[-1]
+        return max(longest + FEWEST_PAIRS - 1, _PERIODS_FOR_SLICES if self.given.slices else 0)
+
+    def both_before_holdout(self) -> Comparison | NotCompared:
+        given, theirs = self.given, self.production.metadata.settings
+        assert given.metadata.holdout_first
+        before = given.table.for_settings(theirs).until(given.metadata.holdout_first - DAY, given.settings)
+        before = replace(before, rows=select(before.rows, is_known(before.rows, given.settings)))
+        return self._against(fit_model(before, theirs, given.fitter), given.candidate.holdout, BEFORE_HOLDOUT)
+
+    def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
+        """A forecast counts only if production had not seen its origin either."""
+        holdout, settings = self.given.candidate.holdout, self.given.settings
+        assert self.production.metadata.fit_through
+        cut_off = settings.calendar.number(self.production.metadata.fit_through)
+        return self._against(self.production, holdout[_origins(holdout, settings) > cut_off], UNSEEN)
+
+    def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison | NotCompared:
+        forecasts = ForecastProblem(self.given.settings).beside_targets(model, self.given.recent, unseen)
+        scales = self.given.candidate.holdout.groupby("series")["scale"].first()
+        forecasts["scale"] = scales.reindex(forecasts["series"]).to_numpy()
+        return self._against(self.production, forecasts, which)
+
+    def _against(self, rival: TrainedModel, forecasts: pd.DataFrame, which: str) -> Comparison | NotCompared:
+        rows, settings = self.given.recent, self.given.settings
+        leads = shared_leads(settings, rival.metadata.settings)
+        shared = forecasts.loc[forecasts["lead"].isin(leads), [TIME, "series", "lead", "actual", "prediction", "scale"]]
+        ours = _locate(shared, rows, settings)
+        if ours.empty:
+            return NotCompared("It has no forecast that can be compared with one of production's.")
+        if len(leads) < settings.horizon:
+            which += ", at the leads that both have"
+        return Comparison(ours, _forecast_again(rival, ours, rows, settings), which)
+
+
+def _may_be_noise(given: GateInput) -> bool:
+    """Nothing beats a constant on pure noise. It is not that if production had half the error on the same periods."""
+    if given.settings.recipe == "plain":
+        return False
+    shared = shared_holdout_errors(given) if given.production else None
+    return shared is None or not has_more_error(given, shared[0], 2 * shared[1])
+
+
+def beats_naive(given: GateInput) -> CheckResult:
+    return against_naive(given.candidate.holdout, given.settings)
+
+
+def refit(given: GateInput) -> CheckResult:
+    """The fit that would serve has seen the newest periods, so it must do about as well there as the holdout fit."""
+    candidate, rows, settings = given.candidate, given.recent, given.settings
+    periods, unit = periods_of(candidate.holdout, settings), f"{settings.period}s"
+    start = max(periods.max() - _REFIT_PERIODS[settings.period] + 1, periods.min())
+    unseen = _locate(candidate.holdout[periods >= start], rows, settings)
+    if unseen.empty:
+        return result("refit", False, f"The {unit} that it was measured on are no longer published. Train again.")
+    mae = losses(_forecast_again(candidate.model, unseen, rows, settings), "mae").mean()
+    unseen_mae = losses(unseen, "mae").mean()
+    expected = max(unseen_mae, given.metadata.metrics["holdout_mae"], _NEGLIGIBLE * unseen["actual"].abs().mean())
+    passed = mae <= (1 + max(_REFIT_MARGIN, 3 * fit_noise(unseen["row"].nunique(), settings))) * expected
+    sentence = (
+        f"The refit that would serve {'is sound' if passed else 'went wrong'}: its MAE from "
+        f"{settings.calendar.first_day(start)} on is {figure(mae)}, against {figure(unseen_mae)} for the fit that had "
+        f"not seen those {unit}."
+    )
+    return result("refit", passed, sentence, mae=mae, holdout_fit_mae=unseen_mae)
+
+
+def keeps_limit(given: GateInput) -> CheckResult:
+    """More error on the periods that both holdouts share means a worse model, and a looser alert limit."""
+    assert given.production is not None
+    shared = shared_holdout_errors(given)
+    if shared is None:
+        # The `production` check then either runs both models or holds the version up.
+        return not_applicable("limit", "Its holdout and production's share too little to compare their alert limits.")
+    (errors, rival_errors), settings = shared, given.settings
+    worse = has_more_error(given, errors, rival_errors)
+    # If the served fit is production's with newer rows, only chance sets the two holdout fits apart.
+    by_chance = worse and recipe_of(settings).refits and continues(settings, given.production.metadata, given.table)
+    verb = "has production's settings and rows, so chance alone moves" if by_chance else "would loosen"
+    sentence = (
+        f"It {verb if worse else 'does not loosen'} the alert limit: on the {len(errors)} {settings.period}s that both "
+        f"holdouts share, its MAE is {figure(errors.mean())} and production's was {figure(rival_errors.mean())}."
+    )
+    figures = {"mae": errors.mean(), "production_mae": rival_errors.mean(), "days": len(errors)}
+    return result("limit", by_chance or not worse, sentence, **figures)
+
+
+def _locate(forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """The forecasts whose time and series are still in the table, with their `row`."""
+    if forecasts.empty:
+        return forecasts.assign(row=0)
+    near = np.flatnonzero(rows[TIME] >= forecasts[TIME].min())
+    codes, names = series_codes(rows.iloc[near], settings)
+    table = pd.DataFrame({TIME: _instants(rows)[near], "series": codes, "row": near})
+    asked = pd.DataFrame({TIME: _instants(forecasts), "series": pd.Index(names).get_indexer(forecasts["series"])})
+    positions = asked.merge(table.drop_duplicates([TIME, "series"]), how="left")["row"].fillna(-1).to_numpy(dtype=int)
+    return forecasts.assign(row=positions)[positions >= 0].reset_index(drop=True)
+
+
+def _forecast_again(
+    model: TrainedModel, forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings
+) -> pd.DataFrame:
+    """Another model's predictions for located forecasts that were made with `settings`, from the same targets."""
+    calendar, (codes, names) = settings.calendar, text_codes(forecasts["series"])
+    query = Query(
+        names,
+        codes,
+        wall_minutes(forecasts[TIME], settings.timezone),
+        forecasts["row"].to_numpy(),
+        first_days(_origins(forecasts, settings) - calendar.gap, calendar),
+        forecasts["lead"].to_numpy(),
+    )
+    query = replace(query, leads=query.leads + calendar.gap - model.metadata.settings.calendar.gap)
+    return forecasts.assign(prediction=model.predict(rows, query).values)
+
+
+def _origins(forecasts: pd.DataFrame, settings: Settings) -> Ints:
+    return np.asarray(periods_of(forecasts, settings) - forecasts["lead"].to_numpy() + 1)
+
+
+def _instants(frame: pd.DataFrame) -> Ints:
+    return np.asarray(pd.DatetimeIndex(frame[TIME]).as_unit("us").asi8)
+
+
+GATE = ProblemGate(
+    ForecastComparison.compare,
+    floors=[
+        GateCheck("beats_constant", partial(beats_constant, is_excused=_may_be_noise)),
+        GateCheck("beats_naive", beats_naive, only_if=lambda given: given.settings.recipe != "plain"),
+        GateCheck("refit", refit, only_if=lambda given: recipe_of(given.settings).refits),
+    ],
+    newest_data=[GateCheck("limit", keeps_limit, needs_production=True), GateCheck("newest_days", newest_days)],
+)

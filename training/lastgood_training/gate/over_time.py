@@ -1,0 +1,73 @@
+"""Chooses how to compare the candidate with production where rows have a time, so that like meets like."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from lastgood_training.arrays import Mask
+from lastgood_training.fitting import fit_model
+from lastgood_training.gate.base import GateInput
+from lastgood_training.gate.comparison import Comparison, NotCompared, continues
+from lastgood_training.gate.significance import FEWEST_PAIRS
+from lastgood_training.grid import periods_of
+from lastgood_training.model import TrainedModel
+from lastgood_training.recipes import recipe_of
+
+UNSEEN = "that neither has seen"
+BEFORE_HOLDOUT = "of the holdout, both fitted before it"
+
+
+@dataclass(frozen=True)
+class ComparisonOverTime(ABC):
+    """Compares two fits that end on the same day, or else two that saw none of the periods."""
+
+    given: GateInput
+    production: TrainedModel
+
+    @classmethod
+    def compare(cls, given: GateInput, production: TrainedModel) -> Comparison | NotCompared:
+        self, settings, ours, theirs = cls(given, production), given.settings, given.metadata, production.metadata
+        assert theirs.fit_through and ours.holdout_first and ours.last_day
+        calendar, periods = settings.calendar, periods_of(given.recent, settings)
+        cut_off, first, last = map(calendar.number, (theirs.fit_through, ours.holdout_first, ours.last_day))
+        unseen = (periods >= first) & (periods <= last) & (periods > cut_off)
+
+        changed = settings != theirs.settings
+        needed = self.periods_for_new_settings() if changed and cut_off >= first else FEWEST_PAIRS
+        if len(np.unique(periods[unseen])) < needed:
+            if changed:
+                return self.both_before_holdout()
+            too_few = f"It has production's settings, and there are too few new {settings.period}s to compare on."
+            return self.with_newer_data() or NotCompared(too_few)
+        if cut_off < first or not recipe_of(settings).refits:
+            return self.on_holdout(unseen)
+
+        # Production has seen most of the holdout, and the holdout fit is months staler: so fit at production's cut-off.
+        if needless := self.with_newer_data():
+            return needless
+        refitted = fit_model(given.table.until(calendar.end(theirs.fit_through), settings), settings, given.fitter)
+        return self.against_production(refitted, unseen, f"after {theirs.fit_through}, both fitted up to then")
+
+    def with_newer_data(self) -> NotCompared | None:
+        """The result for a candidate that differs from production by its newest rows alone."""
+        if not continues(self.given.settings, self.production.metadata, self.given.table):
+            return None
+        same = f"the settings and the rows up to {self.production.metadata.fit_through} are the same"
+        return NotCompared(f"It is production with newer data: {same}.", needless=True)
+
+    @abstractmethod
+    def periods_for_new_settings(self) -> int:
+        """How many periods since production's fit it takes to judge a change of settings on them."""
+
+    @abstractmethod
+    def both_before_holdout(self) -> Comparison | NotCompared:
+        """Compare the candidate's settings and production's on the holdout, both fitted before it."""
+
+    @abstractmethod
+    def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
+        """Compare the fit that the holdout measured with production, on the rows that neither has seen."""
+
+    @abstractmethod
+    def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison | NotCompared:
+        """Run both models on these rows."""
