@@ -34,7 +34,7 @@ ABOUT = "Trained, gated and promoted by Lastgood."
 
 
 @dataclass(frozen=True)
-class Finding:
+class Provenance:
     objection: str | None = None
     """Why this store is not the owner."""
     untagged_run: str | None = None
@@ -46,27 +46,27 @@ class Ownership:
         self._call = call
         self._name = name
         self._store = store
-        self._finding: Finding | None = None
+        self._provenance: Provenance | None = None
 
     def why_foreign(self) -> str | None:
         """Look afresh, and write nothing. The writes that follow go by what is found."""
         with self._call() as client:
-            self._finding = self._find(client)
-        if self._finding.objection is None:
+            self._provenance = self._find(client)
+        if self._provenance.objection is None:
             return None
         name = self._name
         return (
-            f"{name}: in MLflow at {self._call.address}, {self._finding.objection}, so this home changes nothing "
+            f"{name}: in MLflow at {self._call.address}, {self._provenance.objection}, so this home changes nothing "
             f"there. To work apart, give the pipeline's file another name or use another MLFLOW_TRACKING_URI. If this "
             f"home is to take the model over, as after a lost store, run `lastgood adopt {name}`."
         )
 
     def claim(self) -> None:
         """Raise ForeignModelError unless this store may write, and tag a model that is its own and does not say so."""
-        if (self._finding is None or self._finding.objection) and (why := self.why_foreign()):
+        if (self._provenance is None or self._provenance.objection) and (why := self.why_foreign()):
             raise ForeignModelError(why)
-        if self._finding and self._finding.untagged_run:
-            self._take_over(self._finding.untagged_run)
+        if self._provenance and self._provenance.untagged_run:
+            self._take_over(self._provenance.untagged_run)
 
     @contextmanager
     def writing(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
@@ -80,7 +80,7 @@ class Ownership:
 
         MLflow lets only one of two homes that race for the name have it, and stores the tags in the same transaction.
         """
-        self._finding = None
+        self._provenance = None
         with self.writing() as client:
             if client.search_registered_models(f"name = '{self._name}'"):
                 experiment = None
@@ -88,7 +88,7 @@ class Ownership:
                 experiment = client.get_run(run_id).info.experiment_id
                 with ignoring("RESOURCE_ALREADY_EXISTS"):
                     client.create_registered_model(self._name, self._tags(run_id), _description(experiment))
-        self._finding = None
+        self._provenance = None
         self.claim()
         if experiment:
             self._take_over(run_id)
@@ -114,12 +114,12 @@ class Ownership:
                     client.set_experiment_tag(experiment.experiment_id, key, value)
                 with ignoring(MISSING):
                     client.set_registered_model_tag(self._name, key, value)
-        self._finding = Finding()
+        self._provenance = Provenance()
 
     def _tags(self, run_id: str) -> dict[str, str]:
         return {OWNER_RUN: run_id, OWNER_STORE: _place_of(self._store) if self._store else ""}
 
-    def _find(self, client: MlflowClient) -> Finding:
+    def _find(self, client: MlflowClient) -> Provenance:
         with ignoring(MISSING):
             model = client.get_registered_model(self._name)
             what = f"the registered model {self._name}"
@@ -127,9 +127,9 @@ class Ownership:
                 return self._by_tags(what, model.tags)
             first_run = self._first_run(client)
             if first_run and self._has_on_record(self._store, first_run):
-                return Finding(untagged_run=first_run)
+                return Provenance(untagged_run=first_run)
             if first_run is not None or ABOUT not in (model.description or ""):
-                return Finding(f"{what} was not made with this home's store")
+                return Provenance(f"{what} was not made with this home's store")
         return self._by_experiment(client)
 
     def _first_run(self, client: MlflowClient) -> str | None:
@@ -138,30 +138,30 @@ class Ownership:
         ranked = sorted(entries, key=lambda one: (one.tags.get("verdict") in ("orphan", "unjudged"), int(one.version)))
         return (ranked[0].run_id or "") if ranked else None
 
-    def _by_experiment(self, client: MlflowClient) -> Finding:
+    def _by_experiment(self, client: MlflowClient) -> Provenance:
         """While there is no model, as before a first retrain or once it is deleted, the experiment decides."""
         from mlflow.entities import ViewType
 
         experiment, what = client.get_experiment_by_name(self._name), f"the experiment {self._name}"
         if experiment is None:
-            return Finding()
+            return Provenance()
         if OWNER_RUN in experiment.tags:
             return self._by_tags(what, experiment.tags)
         ids, by_lastgood = [experiment.experiment_id], "tags.`mlflow.source.name` = 'lastgood'"
         if client.search_runs(ids, "", ViewType.ALL, 1) and not client.search_runs(ids, by_lastgood, ViewType.ALL, 1):
-            return Finding(f"{what} holds only runs that Lastgood did not make")
-        return Finding()
+            return Provenance(f"{what} holds only runs that Lastgood did not make")
+        return Provenance()
 
-    def _by_tags(self, what: str, tags: Mapping[str, str]) -> Finding:
+    def _by_tags(self, what: str, tags: Mapping[str, str]) -> Provenance:
         run_id, place = tags[OWNER_RUN], tags.get(OWNER_STORE, "")
         if self._store is None or not self._has_on_record(self._store, run_id):
-            return Finding(f"{what} belongs to another store, last seen at {place}")
+            return Provenance(f"{what} belongs to another store, last seen at {place}")
         if place == _place_of(self._store):
-            return Finding()
+            return Provenance()
         # A copy of a home that uses its own MLflow database has a copy of the model too.
         if self._call.uri != self._call.home.local_tracking_uri and self._is_still_at(Path(place), run_id):
-            return Finding(f"{what} belongs to the store at {place}, of which this home's is a copy")
-        return Finding(untagged_run=run_id)
+            return Provenance(f"{what} belongs to the store at {place}, of which this home's is a copy")
+        return Provenance(untagged_run=run_id)
 
     def _is_still_at(self, file: Path, run_id: str) -> bool:
         """Whether the owner's SQLite file is on this machine, and is not the one that this home has open."""

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastgood_scoring.findings import Cause, listed
-from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, Comparison
+from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, DayAndBaseline
 from lastgood_training.arrays import Floats, figure, ratio
 
-Fault = tuple[Cause, str]
-Check = Callable[[Comparison], Fault | None]
+ColumnFault = tuple[Cause, str]
+ColumnCheck = Callable[[DayAndBaseline], ColumnFault | None]
 
 MARGIN = 1.5
 MIN_SHARE_JUMP = 0.15
@@ -22,27 +22,29 @@ MIN_DISTANCE = 0.15
 MIN_UNIT_RATIO = 1.8
 # Chance alone must be less likely than e to the minus this.
 MIN_LOG_ODDS = 12.0
+# A value repeated from day to day is frozen once the chance of that, at its usual rate of repeats, is below this.
+CHANCE_OF_REPEATS = 0.001
+# A value that repeats on this share of days moves in steps, as a price does, and is never taken for frozen.
+MOST_USUAL_REPEATS = 0.25
 BINS = 10
 MOST_CODE_BINS = 24
 
 
-def empty_cells(seen: Comparison) -> Fault | None:
+def empty_cells(seen: DayAndBaseline) -> ColumnFault | None:
     rows = np.bincount(seen.all_places).astype(float)
     if jump := _jump(rows - seen.rows, rows):
         return "feature_empty", f"is empty in {jump[0]:.0%} of rows, against {jump[1]:.0%} before."
     return None
 
 
-def frozen_value(seen: Comparison) -> Fault | None:
+def frozen_value(seen: DayAndBaseline) -> ColumnFault | None:
     if not len(seen.today) or np.ptp(seen.today):
         return None
     value, rows = seen.today[0], len(seen.today)
     shares = ratio(seen.by_day(seen.values == value), seen.rows)[:-1]
     if seen.is_daily:
         days = int(np.argmin(shares[::-1] == 1)) + 1
-        means = ratio(seen.by_day(seen.values), seen.rows)[:-days]
-        repeats = ((np.diff(means) == 0).sum() + 0.5) / max(len(means), 1)
-        if repeats < 0.25 and repeats ** (days - 1) < 0.001:
+        if repeats_beyond_chance(ratio(seen.by_day(seen.values), seen.rows)[:-days], days):
             return "feature_frozen", f"has been {seen.column.spell(value)} for {days} days. It usually changes daily."
         return None
     usual = float((seen.before == value).mean())
@@ -51,7 +53,13 @@ def frozen_value(seen: Comparison) -> Fault | None:
     return None
 
 
-def changed_unit(seen: Comparison) -> Fault | None:
+def repeats_beyond_chance(earlier: Floats, periods: int) -> bool:
+    """Whether a value that had these `earlier` means is unlikely to stay the same for so many periods."""
+    repeats = ((np.diff(earlier) == 0).sum() + 0.5) / max(len(earlier), 1)
+    return bool(repeats < MOST_USUAL_REPEATS and repeats ** (periods - 1) < CHANCE_OF_REPEATS)
+
+
+def changed_unit(seen: DayAndBaseline) -> ColumnFault | None:
     """Compares geometric means, which a change of unit multiplies and which outliers hardly move."""
     if seen.column.categories is not None or (seen.is_code and np.isin(seen.today, seen.distinct[0]).mean() > 0.9):
         return None
@@ -72,7 +80,7 @@ def changed_unit(seen: Comparison) -> Fault | None:
     return "feature_drift", f"has a typical size of {sizes}. Check whether its unit has changed."
 
 
-def new_categories(seen: Comparison) -> Fault | None:
+def new_categories(seen: DayAndBaseline) -> ColumnFault | None:
     if not seen.is_code:
         return None
     values, first_places, _ = seen.distinct
@@ -99,10 +107,10 @@ class Shift:
     distance: float
     """The total variation distance between the day's histogram and the baseline's: 0 is the same, 1 is no overlap."""
     threshold: float
-    fault: Fault | None = None
+    fault: ColumnFault | None = None
 
 
-def distribution_shift(seen: Comparison) -> Shift:
+def distribution_shift(seen: DayAndBaseline) -> Shift:
     """The baseline's own variation is each of its days' distance from the days before, so a trend is expected."""
     values, _, counts = seen.distinct
     if seen.is_code:
@@ -136,18 +144,18 @@ def distribution_shift(seen: Comparison) -> Shift:
     return Shift(distance, threshold, ("distribution_shift", shares))
 
 
-def first_fault(seen: Comparison, checks: tuple[Check, ...]) -> Fault | None:
+def first_fault(seen: DayAndBaseline, checks: tuple[ColumnCheck, ...]) -> ColumnFault | None:
     """An emptied column fails first. The other checks need values on the day and on enough baseline days."""
     if fault := empty_cells(seen):
         return fault
     return next(filter(None, (check(seen) for check in checks)), None) if has_values(seen) else None
 
 
-def has_values(seen: Comparison) -> bool:
+def has_values(seen: DayAndBaseline) -> bool:
     return bool(len(seen.today) and np.count_nonzero(seen.rows[:-1]) >= FEWEST_BASELINE_DAYS)
 
 
-def _settled(seen: Comparison) -> slice:
+def _settled(seen: DayAndBaseline) -> slice:
     """The days that have enough days before them to be compared with."""
     return slice(min(FEWEST_BASELINE_DAYS, seen.last // 2), None)
 

@@ -15,7 +15,7 @@ from lastgood_scoring.alarm import MAXIMUM_FACTOR, REBOUND_DAYS, open_causes
 from lastgood_scoring.evidence import level_run, shift_run
 from lastgood_scoring.findings import Cause, Finding
 from lastgood_scoring.record import MeasureHistory
-from lastgood_scoring.signals import HIGH_QUANTILE, MIN_SERIES_FOR_COMMON_FACTOR, SCALE_QUANTILE
+from lastgood_scoring.signals import HIGH_QUANTILE, MIN_SERIES_FOR_COMMON_FACTOR, SCALE_QUANTILE, are_counts
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_mean, nan_quantile
 from lastgood_training.calendar import day_number
 
@@ -92,14 +92,8 @@ def cusum_findings(
 def _testable(totals: Floats) -> Ints:
     """The columns of the series that have a baseline, are never negative and, as counts, are not too sparse."""
     enough = ((totals > 0).sum(axis=0) >= MIN_BASELINE) & ~(totals < 0).any(axis=0)
-    enough &= ~_are_counts(totals) | (nan_mean(totals, axis=0) >= MIN_COUNTS)
+    enough &= ~are_counts(totals) | (nan_mean(totals, axis=0) >= MIN_COUNTS)
     return np.flatnonzero(enough[1:]) + 1
-
-
-def _are_counts(totals: Floats) -> Mask:
-    """By series, whether most totals other than 0 are whole numbers."""
-    counts: Mask = 2 * (np.abs(totals - totals.round()) > 1e-6).sum(axis=0) < (totals > 0).sum(axis=0)
-    return counts
 
 
 def _tests(record: MeasureHistory, columns: Ints, rows: Floats) -> Iterator[_Test]:
@@ -136,7 +130,7 @@ def _level_llrs(actual: Floats, expected: Floats) -> dict[int, Floats]:
     """The negative binomial LLRs of a fall and of a rise. The variance is `unit` × mean + mean² / `shape`."""
     size = nan_mean(actual[:-WINDOW], axis=0)
     # A target that is no count has next to no counting noise, which leaves a gamma distribution.
-    unit = np.where(_are_counts(actual[:-WINDOW]), 1, 1e-6 * size)
+    unit = np.where(are_counts(actual[:-WINDOW]), 1, 1e-6 * size)
     # By Anscombe's transform, the square of this estimates the variance over the mean.
     residual = 2 * np.abs(np.sqrt(actual.clip(0) + unit * 3 / 8) - np.sqrt(expected + unit * 3 / 8)) / NORMAL_SCALE
     excess = (nan_quantile(residual[:-WINDOW], SCALE_QUANTILE) ** 2 - unit) / size

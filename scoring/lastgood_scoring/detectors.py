@@ -1,15 +1,22 @@
-"""The detectors that look at each scored day of a forecast. A new one is a function and a line in `DETECTORS`."""
+"""The detectors of every kind of problem. A new one is a function and an entry in `DETECTORS`."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
+import pandas as pd
+
+from lastgood_scoring import drift
 from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.arrivals import Arrival
 from lastgood_scoring.cusum import cusum_findings
 from lastgood_scoring.episodes import is_recent
+from lastgood_scoring.estimates import Figures
 from lastgood_scoring.feature_faults import feature_findings
-from lastgood_scoring.findings import Finding, Watch
+from lastgood_scoring.findings import DATA_FAULTS, Finding, Watch
+from lastgood_scoring.labels import flipped_labels
+from lastgood_scoring.metric_alarm import MetricHistory, estimate_findings, realised_findings
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.window import DAILY, Window
 from lastgood_training.calendar import Calendar
@@ -17,7 +24,7 @@ from lastgood_training.calendar import Calendar
 
 @dataclass(frozen=True)
 class Observations:
-    """What is known about the days that are being scored."""
+    """What is known about the days of a forecast that are being scored."""
 
     window: Window
     overdue: Mapping[date, Arrival]
@@ -32,8 +39,25 @@ class Observations:
     """By text feature, those that production knows."""
 
 
-Detector = Callable[[Observations, Sequence[Finding]], list[Finding]]
-"""It is given the findings about other days and those of the detectors before it, and returns its own."""
+@dataclass(frozen=True)
+class RowObservations:
+    """What is known about one day of timed rows."""
+
+    day: date
+    samples: drift.Samples | None
+    """None if the day's sample has been judged before."""
+    drifts: Sequence[drift.Drift]
+    history: MetricHistory | None
+    sound: Sequence[Figures]
+    """The figures of the earlier days that had no fault in their data."""
+    labelled: pd.DataFrame | None
+    """The predictions beside their labels, if enough have come to score the day."""
+    overdue: str
+    """A sentence on the labels that should have come and have not, if any."""
+
+
+Detector = Callable[[Any, Sequence[Finding]], list[Finding]]
+"""From observations, and the findings about other days and of the detectors before it, to its own findings."""
 
 
 def faulty_features(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
@@ -62,13 +86,46 @@ def judge_errors(history: MeasureHistory, day: date, known: Sequence[Finding], t
     return found + cusum_findings(history, day, [*known, *found], tolerance)
 
 
-DETECTORS: dict[Watch, Detector] = {"features": faulty_features, "arrivals": missing_rows, "errors": unusual_errors}
+def drifting_features(seen: RowObservations, known: Sequence[Finding]) -> list[Finding]:
+    if seen.samples is None:
+        return []
+    return [*drift.drift_findings(seen.drifts, known), *drift.missing_rows(seen.samples, seen.day, known)]
 
 
-def detect(seen: Observations, earlier: Sequence[Finding]) -> list[Finding]:
+def falling_estimate(seen: RowObservations, known: Sequence[Finding]) -> list[Finding]:
+    """Judges a new sample's estimate, unless its drift has made a finding already."""
+    if seen.samples is None or seen.history is None or any(one.day == seen.day for one in known):
+        return []
+    return estimate_findings(seen.history, seen.day, known)
+
+
+def missing_labels(seen: RowObservations, known: Sequence[Finding]) -> list[Finding]:
+    return [Finding(seen.day, "missing_data", (), True, seen.overdue)] if seen.overdue else []
+
+
+def falling_metric(seen: RowObservations, known: Sequence[Finding]) -> list[Finding]:
+    """Judges the labels and the metric, except on a day that a fault in the data already explains."""
+    if seen.labelled is None or any(one.day == seen.day and one.cause in DATA_FAULTS for one in known):
+        return []
+    if flipped := flipped_labels(seen.labelled, seen.day, seen.sound):
+        return [flipped]
+    return realised_findings(seen.history, seen.day, known) if seen.history else []
+
+
+# In the order in which they run, each under the type of the observations that it reads.
+DETECTORS: dict[Watch, dict[type, Detector]] = {
+    "features": {Observations: faulty_features, RowObservations: drifting_features},
+    "estimates": {RowObservations: falling_estimate},
+    "arrivals": {Observations: missing_rows, RowObservations: missing_labels},
+    "errors": {Observations: unusual_errors, RowObservations: falling_metric},
+}
+
+
+def detect(seen: object, earlier: Sequence[Finding]) -> list[Finding]:
     found: list[Finding] = []
-    for detector in DETECTORS.values():
-        found += detector(seen, [*earlier, *found])
+    for detectors in DETECTORS.values():
+        if detector := detectors.get(type(seen)):
+            found += detector(seen, [*earlier, *found])
     return found
 
 

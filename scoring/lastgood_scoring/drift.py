@@ -12,7 +12,7 @@ import pandas as pd
 
 from lastgood_scoring import column_checks as checks
 from lastgood_scoring.findings import DATA_FAULTS, Cause, Finding, joint_message, listed
-from lastgood_scoring.samples import Column, Comparison
+from lastgood_scoring.samples import DayAndBaseline, SampledColumn
 from lastgood_scoring.swapped_codes import swapped_codes
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import DAY, day_number
@@ -45,11 +45,11 @@ class Samples:
     """Sampled rows of the day to judge and of its baseline days, in order of day."""
 
     days: Ints
-    columns: list[Column]
+    columns: list[SampledColumn]
 
     @classmethod
     def of(cls, rows: pd.DataFrame, days: Ints, trained_on: Mapping[str, Collection[str]]) -> "Samples":
-        columns = [Column.of(rows[name], trained_on.get(name, ())) for name in rows]
+        columns = [SampledColumn.of(rows[name], trained_on.get(name, ())) for name in rows]
         return cls(days, [column.with_small_steps_merged(days) for column in columns])
 
 
@@ -66,7 +66,7 @@ def measure_drift(
     columns = sorted(samples.columns, key=lambda column: -importance.get(column.name, 0))
     found = {}
     for column in columns:
-        if seen := Comparison.of(column, days, number, baseline):
+        if seen := DayAndBaseline.of(column, days, number, baseline):
             found[column.name] = _measure(seen, day, importance.get(column.name, 0))
     if found and not any(one.cause and one.importance >= MIN_IMPORTANCE for one in found.values()):
         sound = [one for one in columns if one.name != PREDICTION and one.name in found and not found[one.name].cause]
@@ -113,7 +113,7 @@ def missing_rows(samples: Samples, day: date, earlier: Sequence[Finding]) -> lis
     return [Finding(day, "missing_rows", (), True, f"No rows have arrived for {day}. Every recent {day:%A} had them.")]
 
 
-def _measure(seen: Comparison, day: date, importance: float) -> Drift:
+def _measure(seen: DayAndBaseline, day: date, importance: float) -> Drift:
     name = seen.column.name
     shift = checks.distribution_shift(seen) if checks.has_values(seen) else None
     fault = shift.fault if shift else None

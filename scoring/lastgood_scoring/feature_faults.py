@@ -7,9 +7,9 @@ from datetime import date
 
 import numpy as np
 
-from lastgood_scoring.column_checks import first_fault, frozen_value, new_categories
+from lastgood_scoring.column_checks import ColumnFault, first_fault, frozen_value, new_categories, repeats_beyond_chance
 from lastgood_scoring.findings import Cause, Finding, joint_message
-from lastgood_scoring.samples import Column, Comparison, sampled
+from lastgood_scoring.samples import DayAndBaseline, SampledColumn, sampled
 from lastgood_scoring.window import HISTORY_DAYS, Window
 from lastgood_scoring.wording import during, period_name
 from lastgood_training.arrays import Floats, Mask, figure, nan_mean, nan_quantile
@@ -21,8 +21,6 @@ MIN_BASELINE = 14
 MAX_SERIES = 25
 SAMPLED_ROWS = 100
 MIN_ROWS_TO_BE_FLAT = 6
-# A value repeated from day to day is frozen once the chance of that, at its usual rate of repeats, is below this.
-CHANCE_OF_REPEATS = 0.001
 # The threshold for a jump, in multiples of the 90th percentile of the feature's three-day changes.
 JUMP_THRESHOLD = 3.5
 TIMES_OUT_OF_SCALE = 5.0
@@ -114,7 +112,7 @@ def _cell_faults(
     places, ahead = window.days[rows], np.isnan(window.target[rows])
     for name in (name for name in window.settings.features if name in window.rows):
         cells = window.rows[name].iloc[rows]
-        column = Column.of(cells, trained_on.get(name, ()))
+        column = SampledColumn.of(cells, trained_on.get(name, ()))
         empty = np.isnan(column.values)
         if column.categories is None and not (empty & ~ahead).any():
             continue
@@ -123,18 +121,14 @@ def _cell_faults(
         checks = () if column.categories is None else (frozen_value, new_categories)
         for day in map(window.calendar.start, days):
             place = window.place(day)
-            seen = Comparison.of(column, judged, place, (judged >= place - HISTORY_DAYS) & ~np.isin(judged, faulty))
+            seen = DayAndBaseline.of(column, judged, place, (judged >= place - HISTORY_DAYS) & ~np.isin(judged, faulty))
             if seen and (fault := first_fault(seen, checks)):
                 faulty.append(place)
-                yield (
-                    day,
-                    fault[0],
-                    name,
-                    f"{during(day, window.calendar).capitalize()}, the feature `{name}` {fault[1]}",
-                )
+                when = during(day, window.calendar).capitalize()
+                yield day, fault[0], name, f"{when}, the feature `{name}` {fault[1]}"
 
 
-def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> tuple[Cause, str] | None:
+def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> ColumnFault | None:
     value = so_far.high[-1]
     if so_far.low[-1] != value or _is_usual_bound(usual, value):
         return None
@@ -148,8 +142,7 @@ def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> tuple
     same = (so_far.low == value) & (so_far.high == value)
     days = len(same) if same.all() else int(same[::-1].argmin())
     others = usual.mean[usual.high != value]
-    repeats = ((np.diff(others) == 0).sum() + 0.5) / max(len(others), 1)
-    if len(others) > len(usual.mean) / 2 and repeats < 0.25 and repeats ** (days - 1) < CHANCE_OF_REPEATS:
+    if len(others) > len(usual.mean) / 2 and repeats_beyond_chance(others, days):
         often = "daily" if calendar.period == "day" else f"{calendar.period}ly"
         run = f"{days} {calendar.period}s, up to {period_name(day, calendar)}"
         return "feature_frozen", f"has been {figure(value)} for {run}. It usually changes {often}."
@@ -164,7 +157,7 @@ def _is_usual_bound(usual: Daily, value: float) -> bool:
     return bool((at_floor or at_ceiling) and not every_day)
 
 
-def _drifted(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> tuple[Cause, str] | None:
+def _drifted(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> ColumnFault | None:
     low, middle, high = so_far.low[-1], so_far.mean[-1], so_far.high[-1]
     least, most = usual.low.min(), usual.high.max()
     if least <= low <= high <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:

@@ -45,6 +45,7 @@ class _Fall:
     value: float
     usual: float
     strength: float
+    opens: bool
     days: list[date]
     baseline: list[date]
 
@@ -56,47 +57,46 @@ def limit_of(metric: str, holdout: float, factor: float, standard_error: float =
 
 
 def estimate_findings(history: MetricHistory, day: date, earlier: Sequence[Finding]) -> list[Finding]:
-    ongoing = _ongoing(earlier, "estimates", day)
     fall = _fall(history, f"estimated_{history.metric}", day, earlier, "estimates")
-    if fall is None or fall.strength < (CONTINUE_THRESHOLD if ongoing else OPEN_THRESHOLD):
+    if fall is None:
         return []
     evidence = (
         f"{_when(fall, day)} the {METRICS[history.metric].label} is estimated at {figure(fall.value)}, against "
         f"{figure(fall.usual)} before. This is an estimate from the predictions, made without labels: the rows have "
         "moved to where the model is less sure."
     )
-    return [Finding(day, "estimated_fall", (), not ongoing, evidence)]
+    return [Finding(day, "estimated_fall", (), fall.opens, evidence)]
 
 
 def realised_findings(history: MetricHistory, day: date, earlier: Sequence[Finding]) -> list[Finding]:
-    ongoing, metric = _ongoing(earlier, "errors", day), history.metric
+    metric = history.metric
     fall = _fall(history, metric, day, earlier, "errors")
-    if fall is None or fall.strength < (CONTINUE_THRESHOLD if ongoing else OPEN_THRESHOLD):
+    if fall is None:
         return []
     estimate, usual_estimate = (_mean(history, f"estimated_{metric}", days) for days in (fall.days, fall.baseline))
     foreseen = (estimate - (usual_estimate if fall.baseline else history.holdout)) / (fall.value - fall.usual)
     cause: Cause = "input_change" if foreseen >= SHARE_FORESEEN else "relation_change"
-    why = "did not see it, so the relation between the features and the label has changed"
-    why = (
-        "saw it too, so the inputs have changed and their relation to the label holds"
-        if cause == "input_change"
-        else why
-    )
+    why = {
+        "input_change": "saw it too, so the inputs have changed and their relation to the label holds",
+        "relation_change": "did not see it, so the relation between the features and the label has changed",
+    }[cause]
     evidence = (
         f"{_when(fall, day)} the {METRICS[metric].label} was {figure(fall.value)}, against {figure(fall.usual)} "
         f"before. The estimate made without labels ({figure(estimate)}) {why}."
     )
-    return [Finding(day, cause, (), not ongoing, evidence)]
+    return [Finding(day, cause, (), fall.opens, evidence)]
 
 
 def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Finding], watch: Watch) -> _Fall | None:
-    """The clearest fall among the windows that end on the day. Days with a fault in the data count nowhere."""
+    """The clearest fall beyond the threshold, among the windows that end on the day. Faulty days count nowhere."""
     metric = history.metric
     faulty = {one.day for one in earlier if one.cause in DATA_FAULTS}
     unusual = {one.day for one in earlier if one.watch == watch}
     days = sorted(one for one, figures in history.days.items() if one <= day and one not in faulty)
     if day not in days:
         return None
+    recent = (one for one in earlier if day - 2 * DAY <= one.day < day)
+    ongoing = any(one.watch == watch and one.cause not in DATA_FAULTS for one in recent)
     sign, falls = -1 if METRICS[metric].higher_is_better else 1, []
     for length in WINDOWS:
         span = [one for one in days if one > day - length * DAY]
@@ -112,11 +112,12 @@ def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Findin
         worse = sign * (value - usual)
         least = max(MIN_FALL * loss_of(metric, usual), 1e-12)
         strength = min(worse / max(noise, 1e-12), OPEN_THRESHOLD * worse / least) / history.tolerance
-        falls.append(_Fall(window[0], value, usual, strength, window, baseline))
+        falls.append(_Fall(window[0], value, usual, strength, not ongoing, window, baseline))
         # Longer windows would keep an incident open long after it has ended.
-        if len(falls) == (1 if _ongoing(earlier, watch, day) else 3):
+        if len(falls) == (1 if ongoing else 3):
             break
-    return max(falls, key=lambda fall: fall.strength, default=None)
+    threshold = CONTINUE_THRESHOLD if ongoing else OPEN_THRESHOLD
+    return max((fall for fall in falls if fall.strength >= threshold), key=lambda fall: fall.strength, default=None)
 
 
 def _baseline(history: MetricHistory, name: str, days: list[date]) -> tuple[float, float, float]:
@@ -145,11 +146,6 @@ def _mean(history: MetricHistory, name: str, days: list[date]) -> float:
     days = [day for day in days if name in history.days[day]]
     values, weights, _ = _arrays(history, name, days)
     return float(values @ weights) if days else np.nan
-
-
-def _ongoing(earlier: Sequence[Finding], watch: Watch, day: date) -> bool:
-    recent = (one for one in earlier if day - 2 * DAY <= one.day < day)
-    return any(one.watch == watch and one.cause not in DATA_FAULTS for one in recent)
 
 
 def _when(fall: _Fall, day: date) -> str:

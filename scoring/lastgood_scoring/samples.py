@@ -29,7 +29,7 @@ def sampled(count: int, most: int = ROWS_PER_DAY) -> Ints:
 
 
 @dataclass(frozen=True)
-class Column:
+class SampledColumn:
     """A column's sampled values as numbers, with NaN for an empty cell."""
 
     name: str
@@ -40,7 +40,7 @@ class Column:
     """The categories that the model knows. They are never new."""
 
     @classmethod
-    def of(cls, column: pd.Series, trained_on: Collection[str] = ()) -> "Column":
+    def of(cls, column: pd.Series, trained_on: Collection[str] = ()) -> "SampledColumn":
         if pd.api.types.is_datetime64_any_dtype(column):
             column = (column - pd.Timestamp(0, tz=column.dt.tz)) / pd.Timedelta(days=1)
         if not is_text(column):
@@ -50,7 +50,7 @@ class Column:
         empty = codes == (0 if names[:1] == [""] else -1)
         return cls(str(column.name), np.where(empty, np.nan, codes), names, trained_on)
 
-    def with_small_steps_merged(self, days: Ints) -> "Column":
+    def with_small_steps_merged(self, days: Ints) -> "SampledColumn":
         """For a number with few values, count one that has moved a little, as 3.5 to 3.51, as the same value.
 
         Close values stay apart if they come side by side, as codes do: whole numbers on any day, others on most days.
@@ -80,16 +80,16 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class DayAndBaseline:
     """One column on the day that is judged and on the baseline days before it. The day judged has the last place."""
 
-    column: Column
+    column: SampledColumn
     all_values: Floats
     all_places: Ints
     """For each value, its day's place among the days that have rows."""
 
     @classmethod
-    def of(cls, column: Column, days: Ints, day: int, baseline: Mask) -> "Comparison | None":
+    def of(cls, column: SampledColumn, days: Ints, day: int, baseline: Mask) -> "DayAndBaseline | None":
         """`days` gives each row's day, in order. There is no comparison without rows, or with too short a baseline."""
         recent = days[(days <= day) & (days > day - MOST_POOLED_DAYS)]
         if not len(recent) or recent[-1] != day:

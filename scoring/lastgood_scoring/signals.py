@@ -33,7 +33,7 @@ def signals(record: MeasureHistory) -> dict[Cause, Floats]:
     enough = min(MIN_BASELINE, record.calendar.season)  # A year of quarters will do.
     # A small-sample correction, since a short baseline understates the spread.
     inflation = np.where(history >= enough, np.maximum(1, 0.8 + 10 / np.maximum(history, 1)), np.nan)
-    width, counts = _width(record), _are_counts(record)
+    width, counts = _width(record), are_counts(record["actual"][:-1] * record["rows"][:-1])
     found: dict[Cause, Floats] = {}
     if not np.isnan(record["outage"]).all():  # With one row a day, there is neither.
         shift, outage = _shift(record, counts), _outage(record, counts)
@@ -102,10 +102,10 @@ def _error(record: MeasureHistory, width: Floats, counts: Mask) -> Floats:
     return score
 
 
-def _are_counts(record: MeasureHistory) -> Mask:
-    """By series, whether every total of the baseline is a whole number and not negative."""
-    totals = record["actual"][:-1] * record["rows"][:-1]
-    return np.asarray(~((totals < 0) | (np.abs(totals - totals.round()) > 1e-6)).any(axis=0))
+def are_counts(totals: Floats) -> Mask:
+    """By series, whether no daily total is negative, and most of those other than 0 are whole numbers."""
+    fractional = (np.abs(totals - totals.round()) > 1e-6).sum(axis=0)
+    return np.asarray((2 * fractional < np.maximum((totals > 0).sum(axis=0), 1)) & ~(totals < 0).any(axis=0))
 
 
 def _poisson_cap(record: MeasureHistory, counts: Mask, miss: Floats, expected: Floats | None = None) -> Floats:

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from lastgood_scoring.samples import MOST_CODES, Column
+from lastgood_scoring.samples import MOST_CODES, SampledColumn
 from lastgood_training.arrays import Floats, Ints, Mask, ratio
 
 CODES_TRIED = 6
@@ -22,7 +22,7 @@ MIN_REVERSAL = 1.5
 
 
 def swapped_codes(
-    columns: Sequence[Column], suspects: Collection[str], days: Ints, today: Mask, baseline: Mask
+    columns: Sequence[SampledColumn], suspects: Collection[str], days: Ints, today: Mask, baseline: Mask
 ) -> tuple[str, str] | None:
     """The suspect whose codes are most clearly swapped, and the evidence."""
     before = np.flatnonzero(baseline)
@@ -55,7 +55,7 @@ def swapped_codes(
     return max(found)[1:] if found else None
 
 
-def _encoded(column: Column, values: Floats, fitted: Mask) -> tuple[Floats, Floats]:
+def _encoded(column: SampledColumn, values: Floats, fitted: Mask) -> tuple[Floats, Floats]:
     """Indicators of the commonest codes, with those codes; or, for a continuous number, its rank."""
     distinct, counts = np.unique(values[fitted & ~np.isnan(values)], return_counts=True)
     if column.categories is None and len(distinct) > MOST_CODES:
