@@ -7,6 +7,7 @@ from typing import Protocol
 
 from lastgood.alerts.announce import acknowledge
 from lastgood.console.summary import Summary
+from lastgood.console.views import views_of
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.steps import health, operate, version_states
@@ -46,7 +47,7 @@ class StartedRun:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ActionRequest:
     ctx: PipelineContext
     summary: Summary
     visitor: Visitor
@@ -54,7 +55,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ActionPlan:
     title: str
     changes: list[str]
     run: Callable[[str], str | StartedRun]
@@ -70,63 +71,57 @@ class Plan:
         return hashlib.sha256(repr((self.title, self.changes, self.state)).encode()).hexdigest()
 
 
-def _now_serving(proposal: Proposal) -> str:
-    production = proposal.summary.serving.production
+def _now_serving(request: ActionRequest) -> str:
+    production = request.summary.serving.production
     return f"version {production.version}" if production else "no version"
 
 
-def propose(action: str, proposal: Proposal) -> Plan:
+def propose(action: str, request: ActionRequest) -> ActionPlan:
     """The plan of one of `ACTIONS`. Any but an acknowledgement first deals with the moves made in MLflow."""
     if action == "acknowledge":
-        return _acknowledge(proposal)
-    serving = proposal.summary.serving
+        return _acknowledge(request)
+    serving = request.summary.serving
     if serving.foreign:
         raise LastgoodError(serving.foreign)
     if serving.outage and action != "retrain":
         raise UnavailableError(f"{serving.outage} Nothing can be moved until it does.")
-    plan = ACTIONS[action](proposal)
-    first = [
-        f"First, as in any run: {move.sentence.removeprefix(f'{proposal.ctx.name}: ')}" for move in serving.outside
-    ]
+    plan = ACTIONS[action](request)
+    first = [f"First, as in any run: {move.sentence.removeprefix(f'{request.ctx.name}: ')}" for move in serving.outside]
     return replace(plan, changes=[*first, *plan.changes])
 
 
-def _rollback(proposal: Proposal) -> Plan:
-    ctx, book = proposal.ctx, proposal.summary.serving.ledger
+def _rollback(request: ActionRequest) -> ActionPlan:
+    ctx, book = request.ctx, request.summary.serving.ledger
     if book.current is None:
         raise LastgoodError("No version serves, so there is nothing to roll back from.")
     before = book.current
-    to, current = operate.rollback_target(ctx, book, before, proposal.version).version, before.version
+    to, current = operate.rollback_target(ctx, book, before, request.version).version, before.version
     if to == current:
         raise LastgoodError(f"Version {to} is production already.")
     changes = [
         f"`production` moves from version {current} to version {to}.",
         f"Version {current} counts as rolled back, and no retrain brings it back.",
-        f"Forecasts that are still open are issued again by version {to}." if _forecasts(ctx) else "",
+        *views_of(ctx).rollback_effects(to),
         "The pipeline is held: retrains go on, but none is promoted until someone resumes.",
     ]
     title = f"Roll back to version {to}"
-    return Plan(title, [*filter(None, changes)], lambda why: operate.rollback(ctx, to, why, expected=before))
+    return ActionPlan(title, changes, lambda why: operate.rollback(ctx, to, why, expected=before))
 
 
-def _forecasts(ctx: PipelineContext) -> bool:
-    return ctx.pipeline.model is not None and ctx.settings.problem == "forecast"
-
-
-def _resume(proposal: Proposal) -> Plan:
-    book = proposal.summary.serving.ledger
+def _resume(request: ActionRequest) -> ActionPlan:
+    book = request.summary.serving.ledger
     if not book.held:
-        raise LastgoodError(f"{proposal.ctx.name} is not held.")
-    changes = ["The hold ends.", f"`production` stays on {_now_serving(proposal)} until a retrain passes the gate."]
-    return Plan("Resume", changes, lambda why: operate.resume(proposal.ctx, why), len(book.entries))
+        raise LastgoodError(f"{request.ctx.name} is not held.")
+    changes = ["The hold ends.", f"`production` stays on {_now_serving(request)} until a retrain passes the gate."]
+    return ActionPlan("Resume", changes, lambda why: operate.resume(request.ctx, why), len(book.entries))
 
 
-def _promote(proposal: Proposal) -> Plan:
-    ctx, state = proposal.ctx, proposal.summary.serving
-    chosen = next((one for one in version_states.listed(ctx, state) if one.number == proposal.version), None)
+def _promote(request: ActionRequest) -> ActionPlan:
+    ctx, state = request.ctx, request.summary.serving
+    chosen = next((one for one in version_states.listed(ctx, state) if one.number == request.version), None)
     if chosen is None:
         raise LastgoodError(f"{ctx.name} has no such version. Choose one from the list of versions.")
-    changes = [f"`production` moves from {_now_serving(proposal)} to version {chosen.number}."]
+    changes = [f"`production` moves from {_now_serving(request)} to version {chosen.number}."]
     if chosen.serves:
         changes = [f"`production` stays on version {chosen.number}."]
     if chosen.record.verdict == "refused":
@@ -138,76 +133,80 @@ def _promote(proposal: Proposal) -> Plan:
     if state.ledger.held:
         changes.append("Any hold ends, so the next retrain that passes the gate replaces it.")
     title = f"Promote version {chosen.number}"
-    return Plan(title, changes, lambda why: operate.promote_by_hand(ctx, chosen.number, why), chosen.record.run_id)
+    return ActionPlan(
+        title, changes, lambda why: operate.promote_by_hand(ctx, chosen.number, why), chosen.record.run_id
+    )
 
 
-def _challenger(proposal: Proposal) -> VersionRef:
-    state = proposal.summary.serving
+def _challenger(request: ActionRequest) -> VersionRef:
+    state = request.summary.serving
     if state.challenger is None:
-        raise LastgoodError(f"{proposal.ctx.name} has no challenger that waits.")
+        raise LastgoodError(f"{request.ctx.name} has no challenger that waits.")
     return state.challenger
 
 
-def _approve(proposal: Proposal) -> Plan:
-    ref = _challenger(proposal)
-    changes = [f"`production` moves from {_now_serving(proposal)} to version {ref.version}."]
-    record = versions.get(proposal.ctx.store, proposal.ctx.name, ref)
+def _approve(request: ActionRequest) -> ActionPlan:
+    ref = _challenger(request)
+    changes = [f"`production` moves from {_now_serving(request)} to version {ref.version}."]
+    record = versions.get(request.ctx.store, request.ctx.name, ref)
     if record and record.verdict == "needs_approval":
         changes.append(f"The gate could not pass it: {record.reason}")
-    changes += ["The hold ends."] * proposal.summary.serving.ledger.held
-    return Plan(f"Approve version {ref.version}", changes, lambda why: operate.approve(proposal.ctx, why, ref), ref)
+    changes += ["The hold ends."] * request.summary.serving.ledger.held
+    return ActionPlan(
+        f"Approve version {ref.version}", changes, lambda why: operate.approve(request.ctx, why, ref), ref
+    )
 
 
-def _reject(proposal: Proposal) -> Plan:
-    ref = _challenger(proposal)
+def _reject(request: ActionRequest) -> ActionPlan:
+    ref = _challenger(request)
     changes = [
         f"Version {ref.version} stops waiting, and only a promotion by hand brings it back.",
-        f"`production` stays on {_now_serving(proposal)}.",
+        f"`production` stays on {_now_serving(request)}.",
     ]
-    return Plan(f"Reject version {ref.version}", changes, lambda why: operate.reject(proposal.ctx, why, ref), ref)
+    return ActionPlan(f"Reject version {ref.version}", changes, lambda why: operate.reject(request.ctx, why, ref), ref)
 
 
-def _acknowledge(proposal: Proposal) -> Plan:
-    texts = [f"Acknowledged: {need.text}" for need in proposal.summary.needs if need.acknowledgeable]
+def _acknowledge(request: ActionRequest) -> ActionPlan:
+    texts = [f"Acknowledged: {need.text}" for need in request.summary.needs if need.acknowledgeable]
     if not texts:
-        raise LastgoodError(f"{proposal.ctx.name} has nothing that waits to be acknowledged.")
+        raise LastgoodError(f"{request.ctx.name} has nothing that waits to be acknowledged.")
 
     def run(reason: str) -> str:
-        health.watch(proposal.ctx)
-        incidents, notices = acknowledge(proposal.ctx, reason)
+        health.watch(request.ctx)
+        incidents, notices = acknowledge(request.ctx, reason)
         counts = {"incident": len(incidents), "notice": len(notices)}
         parts = [f"{count} {word}{'s' * (count > 1)}" for word, count in counts.items() if count]
         return f"Acknowledged {' and '.join(parts) or 'nothing'}."
 
     changes = ["These stop asking for a person, and stay amber until they are fixed. What serves does not change."]
-    return Plan("Acknowledge", [*changes, *texts], run, closes_forms=False)
+    return ActionPlan("Acknowledge", [*changes, *texts], run, closes_forms=False)
 
 
-def _retrain(proposal: Proposal) -> Plan:
-    pipeline, dag_id = proposal.ctx.pipeline, f"{proposal.ctx.name}_train"
+def _retrain(request: ActionRequest) -> ActionPlan:
+    pipeline, dag_id = request.ctx.pipeline, f"{request.ctx.name}_train"
     if pipeline.model is None:
         raise LastgoodError(f"{pipeline.file} has no `model` section, so there is nothing to train.")
-    if dag_id in (proposal.visitor.paused_dags() or ()):
+    if dag_id in (request.visitor.paused_dags() or ()):
         raise LastgoodError(f"{dag_id} is paused in Airflow, so a run would not start. Unpause it first.")
-    outcome = f"replaces {_now_serving(proposal)}" if proposal.summary.serving.production else "becomes production"
-    if proposal.summary.serving.ledger.held or pipeline.gate.approval:
+    outcome = f"replaces {_now_serving(request)}" if request.summary.serving.production else "becomes production"
+    if request.summary.serving.ledger.held or pipeline.gate.approval:
         outcome = "waits as the challenger"
-    if proposal.summary.serving.deleted:
+    if request.summary.serving.deleted:
         outcome = "still does not serve: the run fails, since `production` was deleted in MLflow"
     changes = [
         f"Airflow starts a run of {dag_id}, which takes in new data and trains a version.",
         f"If that version passes the gate, it {outcome}.",
         "With unchanged data and settings the run finds its earlier version, and a rejection or rollback stands.",
     ]
-    visitor = proposal.visitor
+    visitor = request.visitor
     # With the newest run in the digest, a form that is sent twice starts one run.
     newest = visitor.newest_run(dag_id)
-    return Plan(
+    return ActionPlan(
         "Retrain now", changes, lambda why: StartedRun(visitor.trigger(dag_id, why)), newest, closes_forms=False
     )
 
 
-ACTIONS: dict[str, Callable[[Proposal], Plan]] = {
+ACTIONS: dict[str, Callable[[ActionRequest], ActionPlan]] = {
     "rollback": _rollback,
     "resume": _resume,
     "promote": _promote,

@@ -18,10 +18,11 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from lastgood.console import data, incidents, pages, summary, versions
-from lastgood.console.actions import ACTIONS, Plan, Proposal, StartedRun, Visitor, propose
-from lastgood.console.forecast import Forecasts, Subject
+from lastgood.console.actions import ACTIONS, ActionPlan, ActionRequest, StartedRun, Visitor, propose
+from lastgood.console.forecast import ForecastReader, Subject
 from lastgood.console.pages import Urls
 from lastgood.console.summary import Summary
+from lastgood.console.views import forecast_page, views_of
 from lastgood.context import Caller, PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.export import write_csv
@@ -137,8 +138,8 @@ class Visit:
         shared = {"url": _urls(self.request, self.ctx.name), "summary": self.summary, "may_act": self.may_act}
         return HTMLResponse(pages.render(template, **pages.about(self.ctx), **shared, **values), status)
 
-    def require(self, *kinds: str) -> None:
-        if pages.kind_of(self.ctx) not in kinds:
+    def require(self, tab: str) -> None:
+        if tab not in views_of(self.ctx).tabs:
             raise HTTPException(404, f"{self.ctx.name} has no such view.")
 
 
@@ -179,7 +180,7 @@ def overview(request: Request, who: Who) -> Response:
 
 @router.get("/{name}")
 def front_page(visit: Visiting) -> Response:
-    return visit.page("summary.html", **pages.front_page(visit.ctx, visit.summary))
+    return visit.page("summary.html", **views_of(visit.ctx).front_page(visit.summary))
 
 
 def _day(text: str) -> date | None:
@@ -194,11 +195,11 @@ def forecast(
     visit: Visiting, series: Text = "", level: Text = "", q: str = "", first: First = "", to: str = "", page: Page = 1
 ) -> Response:
     visit.require("forecast")
-    forecasts = Forecasts(visit.ctx)
+    forecasts = ForecastReader(visit.ctx)
     matches = forecasts.search(q) if q.strip() else []
     subject = matches[0] if len(matches) == 1 else Subject(series, level) if series else None
     days = forecasts.range(_day(first), _day(to), visit.summary.incidents)
-    values = pages.forecast_page(forecasts, visit.summary, subject, *days)
+    values = forecast_page(forecasts, visit.summary, subject, *days)
     asked: dict[str, Any] = {"q": q.strip(), "matches": matches, "chose_days": bool(first or to), "page": page}
     return visit.page("forecast.html", **values, **asked, leads=forecasts.leads(days[1]), table_rows=TABLE_ROWS)
 
@@ -206,7 +207,7 @@ def forecast(
 @router.get("/{name}/forecast.csv")
 def download(visit: Visiting, series: Text = "", level: Text = "", first: First = "", to: str = "") -> Response:
     visit.require("forecast")
-    forecasts, text = Forecasts(visit.ctx), io.StringIO()
+    forecasts, text = ForecastReader(visit.ctx), io.StringIO()
     start, end = forecasts.range(_day(first), _day(to))
     subject = Subject(series, level) if series else forecasts.usual_subject(forecasts.ranking(end))
     write_csv(forecasts.pieces(subject, start, end), text)
@@ -216,14 +217,14 @@ def download(visit: Visiting, series: Text = "", level: Text = "", first: First 
 
 @router.get("/{name}/quality")
 def quality(visit: Visiting) -> Response:
-    visit.require(*pages.ROW_KINDS)
-    return visit.page("quality.html", **pages.quality_page(visit.ctx, visit.summary))
+    visit.require("quality")
+    return visit.page("quality.html", **views_of(visit.ctx).quality_page(visit.summary))
 
 
 @router.get("/{name}/data")
 def deliveries(visit: Visiting, page: Page = 1) -> Response:
-    through = visit.summary.data_through if pages.kind_of(visit.ctx) == "forecast" and page == 1 else None
-    features = data.features(visit.ctx, through) if through else []
+    through = visit.summary.data_through
+    features = views_of(visit.ctx).feature_moves(through) if through and page == 1 else []
     return visit.page("data.html", data=data.read(visit.ctx, page), features=features, page=page)
 
 
@@ -237,7 +238,8 @@ def incident(visit: Visiting, number: int) -> Response:
     found = next((one for one in visit.summary.incidents if one.id == number), None)
     if found is None:
         raise HTTPException(404, f"{visit.ctx.name} has no incident {number}.")
-    return visit.page("incident.html", view=incidents.read(visit.ctx, found, visit.summary.serving.ledger))
+    view = incidents.read(visit.ctx, found, visit.summary.serving.ledger)
+    return visit.page("incident.html", view=views_of(visit.ctx).with_charts(view))
 
 
 @router.get("/{name}/versions")
@@ -260,13 +262,13 @@ def version(visit: Visiting, number: int, against: int | None = None) -> Respons
     return visit.page("version.html", view=versions.read(visit.ctx, chosen, other), every=every)
 
 
-def _plan(visit: Visit, action: str, number: int | None) -> Plan:
+def _plan(visit: Visit, action: str, number: int | None) -> ActionPlan:
     if action not in ACTIONS:
         raise HTTPException(404, "There is no such action.")
     if not visit.may_act:
         needed = " and ".join(summary.dag_ids(visit.ctx.pipeline))
         raise NotAllowedError(f"This needs the right to edit {needed} in Airflow, which your login lacks.")
-    return propose(action, Proposal(visit.ctx, visit.summary, visit.who, number))
+    return propose(action, ActionRequest(visit.ctx, visit.summary, visit.who, number))
 
 
 @router.get("/{name}/actions/{action}")

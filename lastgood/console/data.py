@@ -27,7 +27,7 @@ MOST_FEATURE_ROWS = 500_000
 
 
 @dataclass(frozen=True)
-class Delivery:
+class DeliveryView:
     name: str
     status: str
     rows: int
@@ -48,7 +48,7 @@ class CheckState:
 @dataclass(frozen=True)
 class Data:
     chart: Chart | None
-    deliveries: list[Delivery]
+    deliveries: list[DeliveryView]
     has_more: bool
     halts: list[tuple[str, str]]
     """The delivery, and the message that names its lines."""
@@ -57,7 +57,7 @@ class Data:
 
 
 @dataclass(frozen=True)
-class Feature:
+class FeatureMove:
     name: str
     chart: Chart
     before: float
@@ -75,12 +75,12 @@ def read(ctx: PipelineContext, page: int = 1) -> Data:
     # A delivery that was taken away keeps its record, and its halt is over.
     halts = [(name, text) for name, own in recorded.items() for key, text in own.items() if ("halt", key) in told]
     deliveries = [
-        Delivery(
+        DeliveryView(
             without_secrets(name),
             status,
             rows,
             datetime.fromtimestamp(modified / 1e9, UTC) if modified else None,
-            [as_date(day) for day in span if day != UNDATED] if span and ctx.pipeline.timed else [],
+            [as_date(day) for day in span or () if day != UNDATED],
         )
         for name, status, rows, modified, span in found[:PAGE]
     ]
@@ -121,7 +121,7 @@ def _rows_chart(ctx: PipelineContext) -> Chart | None:
 
 def features(
     ctx: PipelineContext, last: date, names: Sequence[str] | None = None, newest: int = RECENT_PERIODS
-) -> list[Feature]:
+) -> list[FeatureMove]:
     """The numeric features over the weeks up to that day. Those that moved most in the `newest` periods come first."""
     calendar, columns = ctx.calendar, list(ctx.settings.features if names is None else names)
     if not columns:
@@ -146,5 +146,7 @@ def features(
             Line("Range", "lower", figures["min"]),
             Line("to", "upper", figures["max"]),
         ]
-        found.append(Feature(name, charts.by_day(name, calendar, periods, lines), before.mean(), recent.mean(), drift))
+        found.append(
+            FeatureMove(name, charts.by_day(name, calendar, periods, lines), before.mean(), recent.mean(), drift)
+        )
     return sorted(found, key=lambda feature: -abs(feature.drift))

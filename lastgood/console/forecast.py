@@ -77,7 +77,7 @@ class Ranking:
     series: list[SeriesError]
 
 
-class Forecasts:
+class ForecastReader:
     """Reads for one pipeline. The newest periods' rows tell it which series there are and how large a period is."""
 
     def __init__(self, ctx: PipelineContext) -> None:

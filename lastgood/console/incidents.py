@@ -1,11 +1,12 @@
 """The view of one incident: its own series and days, the evidence, what changed just before, and the next step."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
-from lastgood.console import charts, data, drift
+from lastgood.console import charts, data
 from lastgood.console.charts import Chart
-from lastgood.console.forecast import Curve, Forecasts, Subject
+from lastgood.console.forecast import Curve, ForecastReader, Subject
 from lastgood.context import PipelineContext
 from lastgood.store import incidents, responses, scores
 from lastgood.store.incidents import Incident
@@ -16,8 +17,6 @@ MOST_CHARTS = 3
 PERIODS_BEFORE = 7
 PERIODS_AFTER = 3
 ERRORS_BEFORE = 28
-# In standard deviations of a feature's mean by period.
-UNUSUAL_MOVE = 2.5
 NEXT_STEPS = {
     "level_shift": (
         "If the world has changed for good, retrain. If it was a one-off, such as a storm or a closure, acknowledge "
@@ -42,10 +41,9 @@ OTHERWISE = "If production changed just before, compare the two versions and rol
 @dataclass(frozen=True)
 class IncidentView:
     incident: Incident
-    curves: list[Curve]
-    features: list[Chart]
-    unusual_features: list[data.Feature]
-    """For errors in a forecast: the features that were far from their usual values on the first day."""
+    first: date
+    last: date
+    """This and `first` are the periods to draw, which reach a little beyond the incident's own."""
     errors: Chart | None
     findings: list[Finding]
     changes: list[LedgerEntry]
@@ -53,9 +51,24 @@ class IncidentView:
     earlier_move: LedgerEntry | None
     next_step: str
     responses: list[responses.Response]
+    features: Sequence[Chart] = ()
+    curves: Sequence[Curve] = ()
+    unusual_features: Sequence[data.FeatureMove] = ()
+    """For errors in a forecast: the features that were far from their usual values on the first day."""
+
+    @property
+    def faulty_features(self) -> list[str]:
+        """The first few features that its findings name."""
+        names = (name for one in self.findings if one.watch == "features" for name in one.subjects)
+        return list(dict.fromkeys(names))[:MOST_CHARTS]
+
+    def with_features(self, ctx: PipelineContext, features: Iterable[Chart]) -> "IncidentView":
+        spans = charts.incident_spans([self.incident], ctx.calendar, centred=True)
+        return replace(self, features=[replace(one, spans=spans) if one.axis == "day" else one for one in features])
 
 
-def read(ctx: PipelineContext, incident: Incident, book: Ledger, *, anonymous: bool = False) -> IncidentView:
+def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView:
+    """What every kind of problem shows. Its `Views` add the charts of the series and features."""
     calendar = ctx.calendar
     first, last = calendar.shift(incident.opened, -PERIODS_BEFORE), calendar.shift(incident.last_day, PERIODS_AFTER)
     findings = [
@@ -65,21 +78,11 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger, *, anonymous: b
         and one.watch == watch_of(incident.cause)
         and (not incident.series or not one.subjects or set(one.subjects) & set(incident.series))
     ]
-    is_forecast = ctx.pipeline.model is not None and ctx.settings.problem == "forecast"
-    names = list(dict.fromkeys(name for one in findings if one.watch == "features" for name in one.subjects))
-    spans = charts.incident_spans([incident], calendar, centred=True)
-    features = [one.chart for one in data.features(ctx, last, names[:MOST_CHARTS])] if names and is_forecast else []
-    if names and not is_forecast:
-        drifts = drift.by_feature(ctx, last, incident.opened, names[:MOST_CHARTS], anonymous=anonymous)
-        features = [chart for one in drifts for chart in (one.distribution, one.chart) if chart]
-    is_about_errors = is_forecast and watch_of(incident.cause) == "errors"
-    moves = data.features(ctx, incident.opened, newest=1) if is_about_errors else []
     days = scores.read(ctx.store, ctx.name, calendar.shift(incident.opened, -ERRORS_BEFORE), last)
     return IncidentView(
         incident,
-        _curves(ctx, incident, first, calendar.end(last)) if is_forecast else [],
-        [replace(chart, spans=spans) if chart.axis == "day" else chart for chart in features],
-        [one for one in moves[:MOST_CHARTS] if abs(one.drift) >= UNUSUAL_MOVE],
+        first,
+        last,
         charts.error_chart(days, [incident], book.moves, calendar),
         findings,
         [move for move in book.moves if first <= calendar.day_of(move.moved_at) <= calendar.end(incident.last_day)],
@@ -89,9 +92,9 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger, *, anonymous: b
     )
 
 
-def _curves(ctx: PipelineContext, incident: Incident, first: date, last: date) -> list[Curve]:
+def curves(ctx: PipelineContext, incident: Incident, first: date, last: date) -> list[Curve]:
     """Of the series that it names or, if it concerns all, of those with the largest errors on its first day."""
-    forecasts = Forecasts(ctx)
+    forecasts = ForecastReader(ctx)
     ranking = forecasts.ranking(incident.opened, incident.opened)
     worst = [one.name for one in ranking.series] if ranking else []
     named = set(incident.series)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,11 +11,9 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup, escape
 
-from lastgood.console import charts, data, drift, rows, summary, versions
-from lastgood.console.forecast import Forecasts, Subject
-from lastgood.console.summary import Summary
+from lastgood.console import charts, versions
+from lastgood.console.views import views_of
 from lastgood.context import PipelineContext
-from lastgood.errors import UnavailableError
 from lastgood.home import Links, split_dag_id
 from lastgood.redaction import without_secrets
 from lastgood_training.arrays import figure
@@ -25,7 +23,6 @@ STYLES = ("uplot/uPlot.min.css", "console.css")
 SCRIPTS = ("uplot/uPlot.iife.min.js", "console.js")
 # No pipeline can have this name.
 STATIC_PATH = "/~static"
-ROW_KINDS = ("rows", "timed_rows")
 
 
 @dataclass(frozen=True)
@@ -55,55 +52,16 @@ class Urls:
         return Links(airflow=self.airflow).dag_run(dag_id, run_id) if ours else None
 
 
-def kind_of(ctx: PipelineContext) -> str:
-    return ctx.settings.problem if ctx.pipeline.model else "ingest"
-
-
 def about(ctx: PipelineContext) -> dict[str, Any]:
     """What every template of a pipeline may use."""
     return {
         "pipeline": ctx.pipeline,
-        "kind": kind_of(ctx),
+        "views": views_of(ctx),
         "period": ctx.calendar.period,
         "zone": ctx.pipeline.zone,
         "today": ctx.today,
         "made": ctx.now(),
         "links": Links.of(ctx.home),
-    }
-
-
-def front_page(ctx: PipelineContext, found: Summary) -> dict[str, Any]:
-    """What the summary shows below its cards, which depends on the kind of problem."""
-    kind = kind_of(ctx)
-    if kind == "forecast":
-        forecasts = Forecasts(ctx)
-        shown = forecast_page(forecasts, found, None, *forecasts.range(None, None, found.incidents))
-        return {**shown, "errors": summary.error_history(ctx, found)}
-    if kind == "timed_rows":
-        return {"errors": summary.error_history(ctx, found), "waiting": rows.waiting(ctx)}
-    return {"data": data.read(ctx)}
-
-
-def quality_page(ctx: PipelineContext, found: Summary, *, anonymous: bool = False) -> dict[str, Any]:
-    """Rows without a time are never scored by day, so production's holdout stands in."""
-    if ctx.pipeline.timed:
-        return {"labelled": rows.labelled(ctx), "drift": drift.by_feature(ctx, anonymous=anonymous)}
-    try:
-        return {"labelled": found.serving.production and rows.held_out(ctx, found.serving.production)}
-    except UnavailableError as error:
-        return {"unavailable": str(error)}
-
-
-def forecast_page(
-    forecasts: Forecasts, found: Summary, subject: Subject | None, first: date, last: date
-) -> dict[str, Any]:
-    ranking = forecasts.ranking(last)
-    subject = subject or forecasts.usual_subject(ranking)
-    return {
-        "forecasts": forecasts,
-        "curve": forecasts.curve(subject, first, last, found.incidents),
-        "outlook": forecasts.outlook(subject),
-        "ranking": ranking,
     }
 
 
@@ -123,7 +81,7 @@ def _environment() -> jinja2.Environment:
     environment.filters |= {"figure": _figure, "prose": _prose, "moment": _moment, "count": "{:,.0f}".format}
     environment.filters |= {"words": lambda name: name.replace("_", " "), "holdout": versions.holdout_text}
     environment.filters |= {"percent": "{:.0%}".format, "metric": charts.metric_label, "tone": versions.tone_of}
-    environment.globals |= {"STATIC_PATH": STATIC_PATH, "STYLES": STYLES, "SCRIPTS": SCRIPTS, "ROW_KINDS": ROW_KINDS}
+    environment.globals |= {"STATIC_PATH": STATIC_PATH, "STYLES": STYLES, "SCRIPTS": SCRIPTS}
     return environment
 
 

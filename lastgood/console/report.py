@@ -13,6 +13,7 @@ from markupsafe import Markup
 
 from lastgood.alerts.notices import title_of
 from lastgood.console import data, incidents, pages, summary, versions
+from lastgood.console.views import views_of
 from lastgood.context import PipelineContext
 from lastgood.redaction import without_values
 from lastgood.steps import version_states
@@ -35,14 +36,11 @@ QUOTING_ROWS = {
 def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> str:
     """`replayed` are the first and last day of the replay that `ctx` is the result of."""
     found = _anonymous(summary.summarise(ctx, live=replayed is None))
-    values = pages.front_page(ctx, found)
-    if forecasts := values.get("forecasts"):
-        values |= {"leads": forecasts.leads(values["curve"].last), "features": data.features(ctx, forecasts.now)}
-    if pages.kind_of(ctx) in pages.ROW_KINDS:
-        values |= pages.quality_page(ctx, found, anonymous=True)
+    views = views_of(ctx)
+    values = views.report(found)
     if replayed is None and "data" not in values:
         values["data"] = data.read(ctx)
-    newest = found.incidents[::-1][:INCIDENTS_CHARTED]
+    newest = [incidents.read(ctx, one, found.serving.ledger) for one in found.incidents[::-1][:INCIDENTS_CHARTED]]
     script, style = (
         "\n".join((pages.STATIC / name).read_text(encoding="utf-8") for name in names)
         for names in (pages.SCRIPTS, pages.STYLES)
@@ -53,7 +51,7 @@ def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> s
         **values,
         summary=found,
         replayed=replayed,
-        incident_views=[incidents.read(ctx, incident, found.serving.ledger, anonymous=True) for incident in newest],
+        incident_views=[views.with_charts(view, anonymous=True) for view in newest],
         versions=version_states.listed(ctx, found.serving)[: versions.PAGE],
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

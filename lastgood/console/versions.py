@@ -44,7 +44,7 @@ class SharedDays:
 
 
 @dataclass(frozen=True)
-class Retrain:
+class RetrainView:
     """A run of the train DAG, and what came of it."""
 
     run_id: str
@@ -72,14 +72,14 @@ def tone_of(version: Version) -> Tone:
     return TONES.get(version.state.name, "plain")
 
 
-def retrain(ctx: PipelineContext, state: ServingState, run_id: str, run_state: str) -> Retrain:
+def retrain(ctx: PipelineContext, state: ServingState, run_id: str, run_state: str) -> RetrainView:
     tasks = task_runs.read(ctx.store, f"{ctx.name}_train", run_id).values()
     notes = [f"{note[0].upper()}{note[1:]}." for _, note in tasks if note]
     numbers = {number for number, _ in tasks}
     ended = {"success": "The run has ended.", "failed": "The run failed, and its log in Airflow says why."}
     outcome = " ".join([ended.get(run_state, f"The run is {run_state}."), *notes])
     version = next((one for one in states.listed(ctx, state) if one.number in numbers), None)
-    return Retrain(run_id, run_state in ended, outcome, version)
+    return RetrainView(run_id, run_state in ended, outcome, version)
 
 
 def usual_rival(every: list[Version], version: Version) -> Version | None:

@@ -14,7 +14,7 @@ from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Secti
 from lastgood.pipeline.source import Source
 from lastgood.redaction import remember
 from lastgood_training.calendar import Calendar, Duration, Period
-from lastgood_training.settings import Settings, fold
+from lastgood_training.settings import TIME, Settings, fold
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
@@ -99,6 +99,11 @@ class Pipeline:
     @property
     def timed(self) -> bool:
         return bool(self.source.time)
+
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        """The published column that holds each row's time, if there is one."""
+        return (TIME,) if self.timed else ()
 
     @property
     def predicts_timed_rows(self) -> bool:

@@ -36,7 +36,7 @@ class Job:
         rows.require(name for name in settings.features if fold(name) not in derived)
         if absent := [fold(name) for name in settings.key if name != TIME and fold(name) not in given]:
             given = {**given, **{name: [None] * size for name in absent}}
-        names = dict.fromkeys([*([TIME] if settings.timed else []), *settings.features, *settings.key])
+        names = dict.fromkeys([*settings.time_columns, *settings.features, *settings.key])
         columns = reader.read(given or {TIME: [None] * size}, names, default_time=deployment.ctx.now())
         if missing := names.keys() - columns.keys():
             raise RequestError(422, f"The rows have no `{min(missing)}`.")

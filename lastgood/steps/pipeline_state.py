@@ -114,7 +114,7 @@ def read(
     found.sort(key=lambda need: not need.urgent)
     needs = [need for need in found if not need.acknowledgement]
     acknowledged = [need for need in found if need.acknowledgement]
-    through = ctx.rows.last_target_day() if ctx.pipeline.timed else None
+    through = ctx.rows.last_target_day()
     # Yesterday's rows may not be due yet.
     is_stale = through is not None and through < ctx.calendar.shift(ctx.calendar.to_score(ctx.today), -1)
     headline, tone = _trouble(serving, needs, acknowledged) or _calm(ctx, days, is_running=paused is not None)

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -36,7 +35,7 @@ class JoinedTable:
         return [name for name in _shape(self.rows).kinds if name not in own]
 
     def read(self, first: date, last: date, columns: list[str]) -> pd.DataFrame:
-        names = [*([TIME] if self.rows.pipeline.timed else []), *self.on, *filter(None, [self.issued]), *columns]
+        names = [*self.rows.pipeline.time_columns, *self.on, *filter(None, [self.issued]), *columns]
         frame = self.rows.read(first, last, names)
         return frame.rename(columns={self.issued: ISSUED}) if self.issued else frame
 
@@ -54,11 +53,12 @@ class Joined:
     """Of the forecast that the rows are read for. Without one they are read for training."""
     now: datetime | None = None
 
-    @classmethod
-    def open(cls, store: Store, pipeline: Pipeline) -> "Joined":
+    @staticmethod
+    def open(store: Store, pipeline: Pipeline) -> "Joined":
         main, sources = Published(store, pipeline), pipeline.source.join
         own = {name: Published(store, pipeline.joined(name)) for name in sources}
-        return cls(main, main, tuple(JoinedTable(own[name], join.on, join.issued) for name, join in sources.items()))
+        kind = JoinedForecast if pipeline.timed and not pipeline.predicts_timed_rows else Joined
+        return kind(main, main, tuple(JoinedTable(own[name], join.on, join.issued) for name, join in sources.items()))
 
     @property
     def _pipeline(self) -> Pipeline:
@@ -72,10 +72,6 @@ class Joined:
     def _target(self) -> str:
         return self._pipeline.model.target if self._pipeline.model else ""
 
-    @property
-    def _is_forecast(self) -> bool:
-        return self._pipeline.timed and not self._pipeline.predicts_timed_rows
-
     def in_memory(self, last: date, columns: Sequence[str]) -> "Joined":
         rows = self.main.read(last=last, columns=list(dict.fromkeys([*columns, *self._on])))
         return replace(self, main=MemoryDataset(rows, self._target))
@@ -87,11 +83,11 @@ class Joined:
         supplied = [(table, self._supplied(table, columns)) for table in self.tables]
         if not any(names for _, names in supplied):
             return self.main.read(first, last, columns)
-        keys = [*([TIME] if self._pipeline.timed else []), *filter(None, [self._pipeline.source.series]), *self._on]
+        keys = [*self._pipeline.time_columns, *filter(None, [self._pipeline.source.series]), *self._on]
         needed = None if columns is None else list(dict.fromkeys([*columns, *keys]))
         rows = self.main.read(first, last, needed)
         own = len(rows)
-        if needed and last and self._is_forecast:
+        if needed and last:
             rows = self._with_times_to_come(rows, first, last, needed)
         spelled = spellings(self._pipeline) | {fold(name): name for name in (*rows, *(columns or ()))}
         has_values = np.arange(len(rows)) < own
@@ -137,13 +133,11 @@ class Joined:
         return [table for table in self.tables if self._supplied(table, [self._target])]
 
     def _supplied(self, table: JoinedTable, columns: Sequence[str] | None) -> list[str]:
-        """A plan's column that happens to have the target's name must not pass for actuals."""
-        source, target = self._pipeline.source, fold(self._target)
+        source = self._pipeline.source
         keys = set(map(fold, (*source.series_columns, *source.row_key, *self._on, source.series or "")))
-        names = [name for name in table.columns() if columns is None or name in map(fold, columns)]
-        if target in names and self._is_forecast and target in _shape(self.published).seen:
-            keys.add(target)
-        return [name for name in names if name not in keys]
+        return [
+            name for name in table.columns() if name not in keys and (columns is None or name in map(fold, columns))
+        ]
 
     def _matched(
         self, rows: pd.DataFrame, table: JoinedTable, names: list[str], spelled: dict[str, str]
@@ -154,12 +148,10 @@ class Joined:
             return {}
         if rows.empty or not set(rows) >= on.keys():
             return {name: pd.Series(np.nan, rows.index) for name in names}
-        left = rows[list(on)].rename(columns=on)
+        left = rows[list(on)].rename(columns=on).assign(**{name: rows[name] for name in self._pipeline.time_columns})
         first, last, steps = date.max, date.min, None
-        if self._pipeline.timed:
-            left[TIME] = rows[TIME]
         if table.rows.pipeline.timed:
-            steps = _step_of(self.published) if self._is_forecast else None, _step_of(table.rows)
+            steps = self._own_step(), _step_of(table.rows)
             margin = max(step.calendar.period_days for step in steps if step) * DAY
             first, last = rows[TIME].min().date() - margin, rows[TIME].max().date() + margin
         right = table.read(first, last, names)
@@ -167,17 +159,37 @@ class Joined:
         # A label is wanted as it is known now, and a feature as it was known then.
         for is_label in (False, True):
             if some := [name for name in names if (name == fold(self._target)) == is_label]:
-                cutoff = partial(self._cutoffs, is_label or not self._pipeline.timed)
+                cutoff = _newest if is_label or not self._pipeline.timed else self._cutoffs
                 matched = joins.match(left, right, list(table.on), some, steps, cutoff)
                 found |= {name: matched[name] for name in some}
         return found
 
-    def _cutoffs(self, newest: bool, rows: pd.DataFrame) -> pd.Series:
+    def _own_step(self) -> Step | None:
+        """The time that a row of the main source covers. None is an instant."""
+        return None
+
+    def _cutoffs(self, rows: pd.DataFrame) -> pd.Series:
         """For each row, when its prediction is or would have been made."""
-        if newest:
-            return pd.Series(NEWEST, rows.index)
-        if not self._is_forecast:
-            return rows[TIME]
+        return rows[TIME]
+
+    def _with_times_to_come(
+        self, rows: pd.DataFrame, first: date | None, last: date, needed: list[str]
+    ) -> pd.DataFrame:
+        return rows
+
+
+class JoinedForecast(Joined):
+    """The rows of a forecast cover a step of time each, and are predicted before they come."""
+
+    def _supplied(self, table: JoinedTable, columns: Sequence[str] | None) -> list[str]:
+        """A plan's column that happens to have the target's name must not pass for actuals."""
+        names = super()._supplied(table, columns)
+        return [name for name in names if name != fold(self._target) or name not in _shape(self.published).seen]
+
+    def _own_step(self) -> Step:
+        return _step_of(self.published)
+
+    def _cutoffs(self, rows: pd.DataFrame) -> pd.Series:
         calendar = self.calendar()
         codes, days = pd.factorize(rows[TIME].dt.tz_convert(calendar.zone).dt.tz_localize(None).dt.normalize())
         moments = [self._issued_at(calendar, day.date()).astimezone(UTC) for day in days]
@@ -211,6 +223,10 @@ class Joined:
         coming = coming[is_new & (coming[TIME].dt.date >= (first or date.min))]
         both = pd.concat([rows, coming], ignore_index=True) if len(coming) else rows
         return both.astype({settings.series: "category"}) if settings.series else both
+
+
+def _newest(rows: pd.DataFrame) -> pd.Series:
+    return pd.Series(NEWEST, rows.index)
 
 
 def _shape(table: Published) -> Shape:

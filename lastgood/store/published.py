@@ -77,7 +77,7 @@ class Published:
             contents = connection.scalars(query).all()
             kinds = load_shape(connection, self.pipeline.name)[1].kinds or self._expected_kinds()
         if columns is None:
-            spelled = spellings(self.pipeline) | ({TIME: TIME} if self.pipeline.timed else {})
+            spelled = spellings(self.pipeline) | {name: name for name in self.pipeline.time_columns}
             parts = self.pipeline.source.series_parts
             spelled |= {SERIES: SERIES} if parts else {}
             named = self.pipeline.settings.columns if self.pipeline.model else ()
@@ -123,15 +123,13 @@ class Published:
 
     def _select(self, *columns: Any, first: date | None = None, last: date | None = None) -> sa.Select[Any]:
         query = sa.select(*columns).where(published_days.c.pipeline == self.pipeline.name)
-        if first and self.pipeline.timed:
-            query = query.where(published_days.c.day >= first)
-        if last and self.pipeline.timed:
-            query = query.where(published_days.c.day <= last)
+        if self.pipeline.timed:
+            query = query.where(published_days.c.day.between(first or date.min, last or date.max))
         return query
 
     def _expected_kinds(self) -> dict[str, str]:
         """The columns of the empty frame that stands for a table not yet published."""
-        kinds = {TIME: "timestamp"} if self.pipeline.timed else {}
+        kinds = dict.fromkeys(self.pipeline.time_columns, "timestamp")
         source = self.pipeline.source
         kinds |= {fold(name): "text" for name in (source.series, *source.series_parts) if name}
         named = self.pipeline.settings.columns if self.pipeline.model else []

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -68,10 +68,22 @@ FAULTY_FEATURES = "faulty_features"
 
 
 @dataclass(frozen=True)
-class DayScore:
+class DayOutline:
+    """A day's score without its figures, for reading years of days."""
+
     day: date
     status: DayStatus
     version: int | None = None
+    issue: int | None = field(default=None, kw_only=True)
+    """The forecast that was scored, or the largest batch of the day's predictions."""
+
+    @property
+    def is_scored(self) -> bool:
+        return self.issue is not None and self.status in ("all_clear", "warning", "incident")
+
+
+@dataclass(frozen=True)
+class DayScore(DayOutline):
     value: float | None = None
     """The metric's. None until the day is scored, and where the day's rows do not define it."""
     limit: float | None = None
@@ -86,16 +98,10 @@ class DayScore:
     """Of the day's published rows. When it is no longer theirs, the day is scored again."""
     scored_at: datetime | None = None
     run_id: str | None = None
-    issue: int | None = None
-    """The forecast that was scored, or the largest batch of the day's predictions."""
     lead: int | None = None
     metric: str = "mae"
     figures: Mapping[str, float] = field(default_factory=dict)
     """Other metrics, and estimates such as `estimated_accuracy`."""
-
-    @property
-    def is_scored(self) -> bool:
-        return self.rows > 0
 
     @property
     def all_figures(self) -> dict[str, float]:
@@ -158,19 +164,6 @@ class DayScore:
         return record | {name: value for name, value in sorted(figures.items()) if name not in record}
 
 
-class DayOutline(NamedTuple):
-    """A day's score without its figures, for reading years of days."""
-
-    day: date
-    status: DayStatus
-    version: int | None
-    issue: int | None
-
-    @property
-    def is_scored(self) -> bool:
-        return self.issue is not None and self.status in ("all_clear", "warning", "incident")
-
-
 @dataclass(frozen=True)
 class ChallengerScore:
     """A challenger's metric on one period, and production's on the same rows."""
@@ -227,11 +220,11 @@ def of_days(store: Store, pipeline: str, days: Collection[date]) -> list[DayScor
 
 
 def outlines(store: Store, pipeline: str, first: date = date.min) -> list[DayOutline]:
-    query = sa.select(*scorings.c[DayOutline._fields]).where(
+    query = sa.select(*scorings.c["day", "status", "version", "issue"]).where(
         scorings.c.id.in_(_last_ids(pipeline, scorings.c.day >= first))
     )
     with store.read() as connection:
-        return [DayOutline(*row) for row in connection.execute(query).all()]
+        return [DayOutline(**row) for row in connection.execute(query).mappings()]
 
 
 def newest(store: Store, pipeline: str, count: int) -> list[DayScore]:

@@ -79,7 +79,7 @@ class RowReader:
             if name == settings.series and (parts := self._series_parts(given)):
                 values = [self.main.texts(part, given[part], "text") for part in parts]
                 columns[name] = [SEPARATOR.join(part or "" for part in row) for row in zip(*values, strict=True)]
-            elif fold(name) in given and not (name == TIME and settings.timed):
+            elif fold(name) in given and name not in settings.time_columns:
                 columns[name] = self._column(name, given)
         if settings.timed and TIME in names and (found := self._times(given, default_time)):
             moments, repeats = found
