@@ -45,10 +45,15 @@ class PipelineContext:
         store = Store.open(home.database_url)
         registry = MlflowRegistry(home, pipeline.name, store)
         rows: Dataset = Published(store, pipeline)
-        if pipeline.source.join:
+        source = pipeline.source
+        if source.absent == "zero" and pipeline.model and not source.aggregate:  # A log's sums come with their zeros.
+            from lastgood.store.zeros import ZeroFilled
+
+            rows = ZeroFilled(Published(store, pipeline))
+        if source.join:
             from lastgood.store.joined import Joined
 
-            rows = Joined.open(store, pipeline)
+            rows = replace(Joined.open(store, pipeline), main=rows)
         return cls(home, pipeline, store, rows, registry, caller or Caller(getpass.getuser()))
 
     def __post_init__(self) -> None:

@@ -17,6 +17,7 @@ from lastgood.steps.user_code import with_code
 from lastgood.store import ledger
 from lastgood.store import versions as records
 from lastgood.store.versions import VersionRecord, VersionRef
+from lastgood_training.absent import is_sparse
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit, remembering
 from lastgood_training.fitting import fingerprint as fingerprint_of
@@ -102,7 +103,15 @@ def reporting_failure(ctx: PipelineContext, run_id: str | None = None) -> Iterat
 
 def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
     with naming_unusable_rows(ctx):
-        return problem_of(ctx.settings).training_rows(ctx.rows, day)
+        table = problem_of(ctx.settings).training_rows(ctx.rows, day)
+    source = ctx.pipeline.source
+    is_said = source.absent or source.aggregate or not source.time or ctx.pipeline.predicts_timed_rows
+    if not is_said and is_sparse(table.rows, ctx.settings):
+        raise LastgoodError(
+            f"{ctx.name}: many times have no row, and no {ctx.settings.target} is 0. Say what an absent row means in "
+            f"{ctx.pipeline.file}: `source.absent: zero` if nothing happened then, or `unknown` if it was not recorded."
+        )
+    return table
 
 
 def checked_settings(ctx: PipelineContext) -> Settings:
