@@ -33,7 +33,7 @@ from lastgood.steps.aliases import resolve_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.ingest import ingest
 from lastgood.steps.score import score
-from lastgood.store import predictions, series_measures
+from lastgood.store import prediction_values, series_measures
 from lastgood_scoring.measures import Matched, measure
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_training import totals
@@ -64,7 +64,7 @@ def reach_steady_state(ctx: PipelineContext, days: list[pd.DataFrame], known: in
     for back in range(chain.HORIZON - 1, -1, -1):
         some = near[near["lead"] + back <= chain.HORIZON] if back else frame
         some = some.assign(origin=origin - back * DAY, lead=some["lead"] + back)
-        predictions.save_forecast(ctx.store, ctx.pipeline, loaded.ref, some, sums, ctx.now())
+        prediction_values.save_forecast(ctx.store, predict.issuer(ctx, loaded, "daily"), ctx.calendar, some, sums)
     first = frame[frame["lead"] == 1]
     codes, names = text_codes(first["series"])
     outputs = [first[name].to_numpy() for name in ("prediction", "lower", "upper")]

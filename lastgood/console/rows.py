@@ -10,8 +10,8 @@ from lastgood.console import charts, histograms, lookups
 from lastgood.console.charts import Chart, Line
 from lastgood.console.histograms import OTHERS
 from lastgood.context import PipelineContext
-from lastgood.steps.daily.row_predictions import joined, with_labels
-from lastgood.store import row_predictions, scores, versions
+from lastgood.steps.predict_rows import joined, stored, with_labels
+from lastgood.store import scores
 from lastgood.store.scores import DayScore
 from lastgood.store.versions import VersionRef
 from lastgood_scoring.samples import sampled
@@ -46,11 +46,10 @@ def waiting(ctx: PipelineContext) -> list[DayScore]:
 
 def labelled(ctx: PipelineContext) -> Labelled | None:
     settings, frames = ctx.settings, {}
-    others = versions.runs_predicting_otherwise(ctx.store, ctx.name, settings.predicts)
     recent = scores.newest(ctx.store, ctx.name, ctx.calendar.gap + 2 * LABELLED_DAYS)
     for day in [score.day for score in recent if score.is_scored][:LABELLED_DAYS]:
         rows = ctx.rows.read(day, day, list(dict.fromkeys([TIME, *settings.key, settings.target])))
-        both = with_labels(joined(row_predictions.read(ctx.store, ctx.name, day, day, others)), rows, settings)
+        both = with_labels(joined(stored(ctx, day)), rows, settings)
         if len(both):
             frames[day] = both
         if sum(map(len, frames.values())) >= ENOUGH_ROWS:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lastgood.context import PipelineContext
 from lastgood.outputs.feeds import Feed
 from lastgood.pipeline.sections import OutputSection
+from lastgood.store.output_cursors import Cursor
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,8 @@ class Output(ABC):
         """Where it writes, without any password. An output whose address changes starts again from the beginning."""
 
     @abstractmethod
-    def write(self, feed: Feed, after: int) -> None:
-        """Write what has changed since that position of the log, or raise.
+    def write(self, feed: Feed, after: Cursor) -> None:
+        """Write what has changed since that cursor, or raise.
 
         It must be idempotent, since a crash may come before the cursor moves, and readers must never see a part of it.
         """

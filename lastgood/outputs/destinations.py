@@ -1,8 +1,10 @@
 """Brings one output up to date. Each kind of destination is a module, and a line in `KINDS`."""
 
+from dataclasses import replace
+
 from lastgood.context import PipelineContext
 from lastgood.outputs.base import Output
-from lastgood.outputs.feeds import FEEDS
+from lastgood.outputs.feeds import Feed
 from lastgood.outputs.files import FileOutput
 from lastgood.outputs.tables import TableOutput
 from lastgood.pipeline.sections import OutputSection
@@ -17,14 +19,16 @@ def cursor_of(ctx: PipelineContext, section: OutputSection) -> Cursor:
 
 
 def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
-    """Write what was issued since the output's cursor, and then move the cursor."""
+    """Write what was issued or withdrawn since the output's cursor, and then move the cursor."""
     output = KINDS[section.kind](ctx, section)
-    feed, key = FEEDS[ctx.pipeline.settings.problem](ctx), _key(output)
+    key = _key(output)
     with ctx.store.lock(f"output:{ctx.name}:{key}"):
-        cursor = output_cursors.read(ctx.store, ctx.name, key)
-        if (end := feed.log.end(cursor.position)) > cursor.position:
-            output.write(feed, cursor.position)
-            cursor = Cursor(end, ctx.now())
+        before = output_cursors.read(ctx.store, ctx.name, key)
+        cursor = output_cursors.end(ctx.store, ctx.pipeline, before)
+        if cursor.position and cursor != before:
+            if output_cursors.changed(ctx.store, ctx.pipeline, before):
+                output.write(Feed(ctx), before)
+                cursor = replace(cursor, written_at=ctx.now())
             output_cursors.save(ctx.store, ctx.name, key, cursor)
     return cursor
 

@@ -9,6 +9,7 @@ from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import Feed
 from lastgood.outputs.ownership import DATE, address_of, claim
 from lastgood.sources import s3
+from lastgood.store.output_cursors import Cursor
 
 
 class FileOutput(Output):
@@ -16,7 +17,7 @@ class FileOutput(Output):
     def address(self) -> str:
         return address_of(self.ctx.pipeline, self.section)
 
-    def write(self, feed: Feed, after: int) -> None:
+    def write(self, feed: Feed, after: Cursor) -> None:
         address = self.address
         days = {address.replace(DATE, day.isoformat()): day for day in feed.dates(after)} if DATE in address else None
         paths = [address] if days is None else list(days)

@@ -21,6 +21,7 @@ from lastgood.outputs.files import refuse_input
 from lastgood.pipeline.file import expand
 from lastgood.sources import driver_errors
 from lastgood.store import bulk, output_claims
+from lastgood.store.output_cursors import Cursor
 from lastgood_training.settings import TIME
 
 CONNECT_SECONDS = 10
@@ -41,21 +42,23 @@ class TableOutput(Output):
         url = self._url()
         return f"{url.get_backend_name()}://{url.host}:{url.port}/{url.database} {self.section.table}"
 
-    def write(self, feed: Feed, after: int) -> None:
+    def write(self, feed: Feed, after: Cursor) -> None:
         schema, _, name = self.section.table.rpartition(".")
         with self._transaction() as connection:
             table = _Table(connection, schema or None, name, self.ctx.name)
             # The mark names only the pipeline, so the store must say that it was this home's, and not a clone's.
             place = f"table {self.section.table} of {self.ctx.name} in {Path(self._url().database or '').name}"
             is_claimed = place in output_claims.read(self.ctx.store)
-            has_rows = table.holds_our_rows(has_written=is_claimed or after > 0)
+            has_rows = table.holds_our_rows(has_written=is_claimed or after.position > 0)
             if not is_claimed:
                 output_claims.save(self.ctx.store, place, self.ctx.name)
             # A table that was dropped or emptied gets everything again.
-            for change in feed.changes(after if has_rows else 0):
+            for change in feed.changes(after if has_rows else Cursor()):
                 rows = _as_arrow(change.rows if change.periods is None else table.with_days(change.rows))
-                table.make_room_for(rows.schema)
-                table.delete(None if change.periods is None else list(map(self._bounds, change.periods)))
+                if len(rows):
+                    table.make_room_for(rows.schema)
+                if table.columns:
+                    table.delete(None if change.periods is None else list(map(self._bounds, change.periods)))
                 table.insert(rows)
 
     def _bounds(self, period: date) -> tuple[datetime, ...]:

@@ -16,7 +16,8 @@ from lastgood.pipeline.load import load_all, nearest
 from lastgood.redaction import without_secrets
 from lastgood.registry.interface import PRODUCTION
 from lastgood.serve.access import RequestError
-from lastgood.steps import aliases, predict, versions
+from lastgood.steps import aliases, versions
+from lastgood.steps.reissue import reissue
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
 from lastgood.store.versions import VersionRef
@@ -104,7 +105,7 @@ class Follower:
             try:
                 serving = aliases.resolve_production(ctx)
                 if serving:
-                    predict.reissue(ctx, serving.ledger.current)
+                    reissue(ctx, serving.ledger.current)
                     self._deploy(ctx, serving.loaded)
                 self._resolved_note = serving.note if serving else aliases.no_production(ctx)
             except LastgoodError as error:

@@ -11,11 +11,12 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.ingest.given.rows import Columns, as_frame
-from lastgood.outputs.feeds import ForecastFeed
+from lastgood.outputs.feeds import Feed
 from lastgood.pipeline.load import nearest
 from lastgood.serve.access import RequestError
 from lastgood.serve.bodies import Rows, as_records
 from lastgood.serve.follower import Deployment
+from lastgood.steps.daily import run_of
 from lastgood.store import predictions
 from lastgood.store.predictions import Issue
 from lastgood_training.arrays import Ints
@@ -63,13 +64,14 @@ class StoredForecasts:
     _kept: _IssueRows | None = None
 
     def read(self, deployment: Deployment, series: list[str], first: str | None, last: str | None) -> dict[str, Any]:
-        ctx, feed = deployment.ctx, ForecastFeed(deployment.ctx)
+        ctx, feed = deployment.ctx, Feed(deployment.ctx)
         start, end = _bound(ctx, "from", first), _bound(ctx, "to", last)
         if start and end and end < start:
             raise RequestError(422, "`to` is before `from`.")
-        first_day = start.date() if start else min(feed.first_current(), end.date() if end else date.max)
-        span = ctx.calendar.start(first_day), end.date() if end else date.max
-        issues = list(predictions.last_issues(ctx.store, ctx.pipeline, *span).values())
+        last_day = end.date() if end else date.max
+        first_day = start.date() if start else min(feed.first_current(), last_day)
+        span = ctx.calendar.start(max(first_day, date(YEARS[0], 1, 1))), last_day
+        issues = predictions.current(ctx.store, ctx.pipeline, *span)
         per_period = deployment.loaded.model.metadata.rows_per_day * ctx.calendar.period_days
         if (start or end) and len(issues) > 1 and len(issues) * per_period > MAX_STORED_ROWS:
             raise RequestError(422, f"That span holds over {MAX_STORED_ROWS:,} rows. Ask for a shorter one.")
@@ -113,7 +115,7 @@ def what_if(deployment: Deployment, columns: Columns) -> dict[str, Any]:
     answer = asked.merge(forecast.drop(columns=["origin", "day"]), how="left", on=[TIME, "series"])
     if (unanswered := answer["lead"].isna()).any():
         raise RequestError(422, f"Row {unanswered.argmax() + 1} has another time than the data has for its period.")
-    answer = ForecastFeed(ctx).with_source_keys(answer[[*asked, *_outputs(forecast)]])
+    answer = run_of(ctx).with_source_keys(answer[[*asked, *_outputs(forecast)]])
     return {"version": deployment.loaded.version, "rows": _records(answer)}
 
 

@@ -2,17 +2,19 @@
 
 import logging
 import threading
-from collections import deque
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from datetime import date
 from itertools import groupby
 
 import numpy as np
 import pandas as pd
 
+from lastgood.context import PipelineContext
 from lastgood.serve.follower import Deployment
-from lastgood.store import row_predictions
+from lastgood.steps.predict_rows import store_day
 from lastgood_scoring.estimates import with_expected_error
-from lastgood_training.arrays import Mask
+from lastgood_training.arrays import Ints, Mask
 from lastgood_training.calendar import as_date, day_number
 from lastgood_training.grid import days_of
 from lastgood_training.settings import TIME
@@ -46,12 +48,34 @@ class _Served:
         return max(len(self.rows), SMALLEST_ROWS)
 
 
+@dataclass
+class _PublishedKeys:
+    """Sorted hashes of the published rows' keys, by day and revision, so that a day is read once for each change."""
+
+    _hashes: dict[tuple[date, int, tuple[str, ...]], Ints] = field(default_factory=dict)
+
+    def holds(self, ctx: PipelineContext, rows: pd.DataFrame) -> Mask:
+        key, known, self._hashes = ctx.settings.key, self._hashes, {}
+
+        def hashed(frame: pd.DataFrame) -> Ints:
+            return np.asarray(pd.util.hash_pandas_object(frame.reindex(columns=list(key)), index=False))
+
+        asked, found = hashed(rows), np.zeros(len(rows), dtype=bool)
+        for day, revision in ctx.rows.revisions().items():
+            hashes = known.get((day, revision, key))
+            hashes = np.sort(hashed(ctx.rows.read(day, day, key))) if hashes is None else hashes
+            self._hashes[day, revision, key] = hashes
+            found |= np.searchsorted(hashes, asked) < np.searchsorted(hashes, asked, "right")
+        return found
+
+
 class Recorder:
     """A write-behind buffer. Leaving the `with` block writes what is left."""
 
     def __init__(self) -> None:
         self.waiting_rows = self.dropped_rows = 0
         self._waiting: deque[_Served] = deque()
+        self._published: dict[str, _PublishedKeys] = defaultdict(_PublishedKeys)
         self._lock, self._stopped = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._run)
 
@@ -86,7 +110,7 @@ class Recorder:
         for (name, _), same in groupby(taken, lambda one: (one.deployment.ctx.name, one.deployment.loaded.ref)):
             group = list(same)
             try:
-                _store(group)
+                _store(group, self._published[name])
             except Exception as error:
                 # The thread must outlive any failure. A row that is stored twice is still scored once.
                 log.warning("%s: served predictions could not be recorded yet. %s", name, error)
@@ -96,12 +120,13 @@ class Recorder:
             self.waiting_rows = sum(one.weight for one in self._waiting)
 
 
-def _store(served: list[_Served]) -> None:
+def _store(served: list[_Served], published: _PublishedKeys) -> None:
+    """A row that is published gets its prediction from the daily run, so a request for its key is only a trial."""
     ctx, loaded = served[-1].deployment.ctx, served[-1].deployment.loaded
     settings, chosen = loaded.model.metadata.settings, np.concatenate([one.chosen for one in served])
     rows = pd.concat([one.rows for one in served], ignore_index=True)[list(dict.fromkeys([TIME, *settings.key]))]
     outputs = pd.concat([one.outputs for one in served], ignore_index=True)
     outputs = with_expected_error(outputs, loaded.model.metadata)
     frame = pd.concat([rows, outputs], axis=1)[chosen]
-    for day, of_day in frame.groupby(days_of(frame, settings)):
-        row_predictions.append(ctx.store, ctx.name, as_date(day), loaded.ref, of_day, list(outputs), ctx.now())
+    for (day, is_trial), some in frame.groupby([days_of(frame, settings), published.holds(ctx, frame)]):
+        store_day(ctx, loaded, "trial" if is_trial else "request", as_date(day), some, list(outputs))

@@ -9,8 +9,9 @@ from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.interface import CHALLENGER, PRODUCTION, BrokenVersionError, ForeignModelError
-from lastgood.steps import predict, versions
+from lastgood.steps import versions
 from lastgood.steps.alias_state import NOTICE_KINDS, WAITING, OutsideMove, ServingState, alias_notices, compare
+from lastgood.steps.reissue import reissue
 from lastgood.steps.version_states import show_states
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import ledger
@@ -55,7 +56,7 @@ def reconcile_alias(ctx: PipelineContext) -> ServingState:
 
 def follow_alias(ctx: PipelineContext) -> None:
     """Between daily runs: reconcile, and reissue the predictions that a move in MLflow has outdated."""
-    predict.reissue(ctx, reconcile_alias(ctx).production)
+    reissue(ctx, reconcile_alias(ctx).production)
 
 
 @contextmanager
@@ -67,7 +68,7 @@ def changing(ctx: PipelineContext) -> Iterator[ServingState]:
     with ctx.store.lock(f"alias:{ctx.name}"):
         yield _reconcile(ctx)
         state = _reconcile(ctx)
-    predict.reissue(ctx, state.production)
+    reissue(ctx, state.production)
 
 
 def move(ctx: PipelineContext, entry: LedgerEntry, expected: VersionRef | None) -> None:

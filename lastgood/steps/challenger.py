@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
 from typing import Any
 
 from lastgood.context import PipelineContext
@@ -10,26 +9,19 @@ from lastgood.errors import LastgoodError
 from lastgood.steps import versions
 from lastgood.steps.aliases import Serving
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import predictions, scores
+from lastgood.store import scores
 from lastgood.store.versions import VersionRef
 from lastgood_training.metrics import METRICS
 
 
-@dataclass(frozen=True)
-class Shadow:
-    ctx: PipelineContext
-    """Predictions that are saved through it are kept apart from the pipeline's own."""
-    loaded: LoadedVersion
-
-
 @contextmanager
-def shadowing(ctx: PipelineContext, serving: Serving) -> Iterator[Shadow | None]:
+def shadowing(ctx: PipelineContext, serving: Serving) -> Iterator[LoadedVersion | None]:
     """The challenger, if there is one that loads. An error in its work ends the block, and fails nothing else."""
     loaded = None
     with suppress(LastgoodError):
         loaded = versions.if_usable(ctx, serving.challenger) if serving.challenger else None
     with suppress(LastgoodError):
-        yield Shadow(replace(ctx, pipeline=predictions.for_challengers(ctx.pipeline)), loaded) if loaded else None
+        yield loaded
 
 
 def comparison(ctx: PipelineContext, challenger: VersionRef) -> dict[str, Any] | None:

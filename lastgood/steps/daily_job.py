@@ -7,14 +7,16 @@ from functools import cached_property
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.progress import Reporter
-from lastgood.steps import health, predict, respond
+from lastgood.steps import health, respond
 from lastgood.steps.aliases import Serving, resolve_production
 from lastgood.steps.daily import run_of
 from lastgood.steps.daily.base import Issued
 from lastgood.steps.ingest import take_in
+from lastgood.steps.reissue import reissue
 from lastgood.steps.retrain import retrain
 from lastgood.steps.score import score
 from lastgood.steps.sequences import DAILY, run_stages
+from lastgood.store.predictions import Cause
 from lastgood.store.responses import Response
 from lastgood.store.scores import DayScore
 
@@ -33,6 +35,7 @@ class DailyJob:
     """A run about history records incidents, and neither announces them nor responds to them."""
     reporter: Reporter = field(default_factory=Reporter)
 
+    cause: Cause = field(init=False, default="daily")
     halts: list[str] = field(init=False, default_factory=list)
     scores: list[DayScore] = field(init=False, default_factory=list)
     issued: Issued = field(init=False)
@@ -56,6 +59,7 @@ class DailyJob:
         """Only predict, by default from tomorrow on."""
         self.extract()
         self.origin = self.origin or self.ctx.calendar.next_origin(self.ctx.today)
+        self.cause = "hand"
         self.reissue()
         self.issue()
         return self.issued
@@ -79,7 +83,7 @@ class DailyJob:
     def reissue(self) -> None:
         """Replace the open predictions that a move of `production` in MLflow has outdated."""
         if self.serving:
-            predict.reissue(self.ctx, self.serving.ledger.current)
+            reissue(self.ctx, self.serving.ledger.current)
 
     def score(self, *, again: bool = True) -> None:
         with self.reporter.progress(f"Scoring {self.ctx.name}") as advance:
@@ -95,7 +99,7 @@ class DailyJob:
     def issue(self) -> None:
         if self.origin is None and self.first:
             self.origin = self.ctx.calendar.origin_on(self.day)
-        self.issued = run_of(self.ctx).issue(self.serving, self.origin, quiet=self.is_backfill)
+        self.issued = run_of(self.ctx).issue(self.serving, self.origin, quiet=self.is_backfill, cause=self.cause)
 
     def roll_back(self) -> None:
         if not self.is_backfill and (response := respond.roll_back(self.ctx, self.day)):

@@ -1,9 +1,8 @@
 """Has one version predict from the published rows, and stores what it says."""
 
 import io
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import date
 
 import pandas as pd
@@ -12,8 +11,8 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.steps import versions
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import ledger, predictions, shards
-from lastgood.store.versions import VersionRef
+from lastgood.store import prediction_values, predictions, shards
+from lastgood.store.predictions import Cause, Issuer
 from lastgood_training import totals
 from lastgood_training.calendar import batches
 from lastgood_training.dataset import Dataset
@@ -29,53 +28,31 @@ def naming_unusable_rows(ctx: PipelineContext) -> Iterator[None]:
         raise LastgoodError(f"{ctx.name}: {error}") from None
 
 
+def issuer(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> Issuer:
+    return Issuer(ctx.pipeline, loaded.ref, ctx.now(), cause)
+
+
 def issue_forecast(
-    ctx: PipelineContext, loaded: LoadedVersion, origin: date, only: Collection[date] | None = None
+    ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, origin: date, only: Collection[date] | None = None
 ) -> pd.DataFrame:
     """Forecast the whole horizon from that origin, store it or `only` some of its periods, and return all of it."""
     frame = _joined(ctx, loaded, origin)
     frame = predict_due(ctx, loaded, [origin]) if frame is None else frame
-    _save(ctx, loaded, frame if only is None else frame[frame["day"].isin(only)])
+    _save(ctx, loaded, cause, frame if only is None else frame[frame["day"].isin(only)])
     return frame
 
 
-def issue_first_periods(ctx: PipelineContext, loaded: LoadedVersion, periods: Sequence[date]) -> None:
+def issue_first_periods(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, periods: Sequence[date]) -> None:
     """Give each period the forecast that it would have had as the first of a horizon."""
     for batch in batches(periods, loaded.model.metadata.rows_per_day):
-        _save(ctx, loaded, predict_due(ctx, loaded, batch, horizon=1))
+        _save(ctx, loaded, cause, predict_due(ctx, loaded, batch, horizon=1))
 
 
-def _save(ctx: PipelineContext, loaded: LoadedVersion, frame: pd.DataFrame) -> None:
+def _save(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, frame: pd.DataFrame) -> None:
     metadata = loaded.model.metadata
     sums = totals.add_up(metadata, frame)
     frame = frame.drop(columns=list(map(totals.column_of, metadata.totals)), errors="ignore")
-    predictions.save_forecast(ctx.store, ctx.pipeline, loaded.ref, frame, sums, ctx.now())
-
-
-def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
-    """Have production forecast the periods that have not ended and that another version forecast."""
-    calendar = ctx.calendar
-    open_periods = predictions.last_issues(ctx.store, ctx.pipeline, first=calendar.start(ctx.today))
-    stale = [issue for issue in open_periods.values() if issue.ref != production]
-    # If production cannot forecast, the last issue stands, and the daily run says what is wrong.
-    with suppress(LastgoodError):
-        if stale and production and (loaded := versions.if_usable(ctx, production)):
-            todays, horizon = calendar.origin_on(ctx.today), loaded.model.metadata.settings.horizon
-            by_origin = defaultdict(list)
-            for issue in stale:
-                origin = max(issue.origin, min(todays, issue.day))
-                if calendar.shift(origin, horizon) > issue.day:
-                    by_origin[origin].append(issue.day)
-            for origin, periods in sorted(by_origin.items()):
-                issue_forecast(ctx, loaded, origin, only=periods)
-            follow_moves(ctx, production)
-
-
-def follow_moves(ctx: PipelineContext, used: VersionRef | None) -> None:
-    """Forecasts are made outside the alias lock. If production moved away from `used` meanwhile, reissue them."""
-    current = ledger.read(ctx.store, ctx.name).current
-    if current != used:
-        reissue(ctx, current)
+    prediction_values.save_forecast(ctx.store, issuer(ctx, loaded, cause), ctx.calendar, frame, sums)
 
 
 def predict_due(

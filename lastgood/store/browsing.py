@@ -10,9 +10,9 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Store
 from lastgood.store.deliveries import deliveries
+from lastgood.store.prediction_values import TOTAL_OUTPUTS, values
 from lastgood.store.prediction_values import rows as prediction_rows
-from lastgood.store.prediction_values import values
-from lastgood.store.predictions import TOTAL_OUTPUTS, issues
+from lastgood.store.predictions import issues, log
 from lastgood.store.published import published_days, publishes
 from lastgood.store.scores import metrics, scorings
 from lastgood.store.series_measures import series_scores
@@ -39,23 +39,20 @@ def has_versions(store: Store, pipeline: str) -> bool:
 
 def issued_span(store: Store, pipeline: str) -> tuple[date | None, date | None]:
     """The first and the last period that have a forecast."""
-    ours = issues.c.pipeline == pipeline
+    days = sa.select(log.c.day).where(_is_current(pipeline)).limit(1)
     with store.read() as connection:
-        first, last = (
-            connection.scalar(sa.select(end(issues.c.day)).where(ours)) for end in (sa.func.min, sa.func.max)
-        )
-    return first, last
+        return connection.scalar(days.order_by(log.c.day)), connection.scalar(days.order_by(log.c.day.desc()))
 
 
-def _last_issues(pipeline: str, first: date, last: date) -> sa.Select[Any]:
-    on_days = issues.c.pipeline == pipeline, issues.c.day.between(first, last)
-    return sa.select(sa.func.max(issues.c.id)).where(*on_days).group_by(issues.c.day).correlate(None)
+def _is_current(pipeline: str) -> sa.ColumnElement[bool]:
+    return (log.c.pipeline == pipeline) & log.c.origin.is_not(None) & log.c.latest
 
 
 def _forecast_rows(pipeline: str, first: date, last: date, level: str, *columns: Any) -> sa.Select[Any]:
     its_rows = prediction_rows.c.issue == sa.func.coalesce(issues.c.rows_of, issues.c.id)
     query = sa.select(_TIME, *columns).join_from(issues, prediction_rows, its_rows)
-    return query.where(issues.c.id.in_(_last_issues(pipeline, first, last)), prediction_rows.c.level == level)
+    current = sa.select(log.c.id).where(_is_current(pipeline), log.c.day.between(first, last))
+    return query.where(issues.c.id.in_(current), prediction_rows.c.level == level)
 
 
 def forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str = "") -> pd.DataFrame:

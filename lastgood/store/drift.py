@@ -46,7 +46,8 @@ def read(store: Store, pipeline: str, first: date = date.min, last: date = date.
     """By day, and within a day the most important first."""
     query = sa.select(*table.c[1:]).where(table.c.pipeline == pipeline, table.c.day.between(first, last))
     with store.read() as connection:
-        return [Drift(*row) for row in connection.execute(query.order_by(table.c.day, table.c.importance.desc()))]
+        found = [Drift(*row) for row in connection.execute(query)]
+    return sorted(found, key=lambda one: (one.day, -one.importance, one.feature))
 
 
 def last_day(store: Store, pipeline: str) -> date | None:

@@ -23,7 +23,7 @@ table = sa.Table(
     sa.Column("rolls_back", sa.Boolean, nullable=False),
     sa.Column("held", sa.Boolean, nullable=False),
     sa.Column("pending", sa.Boolean, nullable=False),
-    sa.Column("from_run", sa.Text),
+    sa.Column("from_run", sa.Text, index=True),
     sa.Column("to_run", sa.Text, nullable=False, server_default=""),
     sa.Column("rejected", sa.Boolean, nullable=False, server_default=sa.false()),
 )

@@ -78,7 +78,7 @@ def _for_unscored_days(ctx: PipelineContext, book: Ledger) -> Iterator[str]:
     recorded = scores.read(ctx.store, ctx.name)
     scored = {score.day for score in recorded if score.issue is not None}
     issues = predictions.last_issues(ctx.store, ctx.pipeline)
-    yield from (issue.run_id for day, issue in issues.items() if day not in scored)
+    yield from (issue.run_id for day, issue in issues.items() if issue.origin and day not in scored)
     # A day with no forecast gets one when its rows come, from the newest good version that never saw it.
     good = good_versions(ctx, book)
     for day in {score.day for score in recorded} - scored - set(issues):

@@ -6,22 +6,18 @@ from itertools import groupby
 from lastgood.alerts.announce import scoring_lock
 from lastgood.context import PipelineContext
 from lastgood.outputs.destinations import cursor_of
-from lastgood.store import predictions, scores
+from lastgood.store import prediction_values, predictions, scores
 
 
 def prune_issues(ctx: PipelineContext, days: int, *, act: bool) -> int:
     """Of the forecasts that ended over that many days ago. Returns how many issues go."""
-    if ctx.pipeline.settings.problem != "forecast":
-        return 0
-    before, count = ctx.calendar.start(ctx.today - timedelta(days)), 0
+    before = ctx.calendar.start(ctx.today - timedelta(days))
     written = min((cursor_of(ctx, section).position for section in ctx.pipeline.outputs), default=None)
     scored_on = {one.day: one.issue for one in scores.outlines(ctx.store, ctx.name) if one.is_scored}
-    for pipeline in (ctx.pipeline, predictions.for_challengers(ctx.pipeline)):
-        replaced = predictions.replaced_issues(ctx.store, pipeline, before, written)
-        spare = [one for one in replaced if one.day in scored_on and one.id != scored_on[one.day]]
-        count += len(spare)
-        # A period at a time, so that a daily run waits for seconds at most.
-        for _, of_period in groupby(spare if act else (), key=lambda one: one.day):
-            with scoring_lock(ctx):
-                predictions.remove_issues(ctx.store, pipeline, list(of_period))
-    return count
+    replaced = predictions.replaced_issues(ctx.store, ctx.pipeline, before, written)
+    spare = [one for one in replaced if one.day in scored_on and one.id != scored_on[one.day]]
+    # A period at a time, so that a daily run waits for seconds at most.
+    for _, of_period in groupby(spare if act else (), key=lambda one: one.day):
+        with scoring_lock(ctx):
+            prediction_values.remove_issues(ctx.store, ctx.pipeline, list(of_period))
+    return len(spare)

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -12,7 +13,10 @@ from alembic.config import Config
 
 # What migrations rewrite, by the released store's revision. Every other table and view keeps its rows.
 # In revision 1, SQLite's published times had no offset, and a delivery's `rules` and `blocks` had another form.
-REWRITTEN = {"1": {"data_bike", "deliveries"}}
+# In revision 6, rows were predicted into other tables, whose ids the scores and cursors held. The views and exports
+# show that their contents are whole.
+THE_LOG = {"prediction_issues", "prediction_rows", "prediction_values", "row_predictions"}
+REWRITTEN = {"1": {"data_bike", "deliveries"}, "6": {*THE_LOG, "scorings", "metrics", "output_cursors"}}
 
 
 def engine_of(url):
@@ -125,3 +129,25 @@ def test_an_analysts_view_and_grant_survive_and_show_new_scores(released, store)
     for name in ("errors", "scores"):
         query = f"SELECT mae FROM {name} WHERE pipeline = 'bike' AND day = '2024-03-08'"
         assert rows_of(theirs, query) == [{"mae": mae}]
+
+
+@pytest.mark.parametrize("unpacked", [Path(__file__).with_name("0.2.0.tar.xz")], ids=["0.2.0"], indirect=True)
+def test_timed_rows_can_be_read_with_sql_and_scores_and_cursors_follow_their_new_ids(released, store):
+    scored = "SELECT s.pipeline, s.day, s.status, i.issued_at, i.version FROM scorings s JOIN {} i ON i.id = s.issue"
+    scored += " AND i.pipeline = s.pipeline AND i.day = s.day WHERE s.pipeline = 'churn'"
+    behind = (
+        "SELECT c.pipeline, output, (SELECT count(*) FROM {} i WHERE i.pipeline = c.pipeline AND id > position) AS n"
+    )
+    behind += " FROM output_cursors c WHERE (c.pipeline = 'churn') = {}"
+    queries = [(scored, "row_predictions", ""), (behind, "row_predictions", True), (behind, "prediction_issues", False)]
+    before = [rows_of(store, query.format(table, is_churn)) for query, table, is_churn in queries]
+    released.json("history", "bike")
+    issues = "(SELECT * FROM prediction_issues WHERE cause <> 'shadow')"
+    assert [rows_of(store, query.format(issues, is_churn)) for query, _, is_churn in queries] == before
+    assert before[0] and (before[1] or before[2])
+
+    in_sql = rows_of(store, "SELECT inputs, outputs FROM row_predictions WHERE pipeline = 'churn' AND latest")
+    found = pd.DataFrame([row["inputs"] | row["outputs"] for row in in_sql]).set_index("id").sort_index()
+    expected = released.expected("churn", "forecasts", dtype={"id": str}).set_index("id").sort_index()
+    probabilities = [name for name in expected if name.startswith("probability_")]
+    pd.testing.assert_frame_equal(found[probabilities], expected[probabilities])

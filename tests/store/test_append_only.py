@@ -4,7 +4,7 @@ from tests.support.homes import rides
 from tests.support.registry import sunday, train
 from tests.support.steps import issue
 
-TABLES = ("prediction_issues", "prediction_rows", "prediction_values", "scorings", "metrics")
+TABLES = ("prediction_issues", "prediction_rows", "prediction_values", "prediction_columns", "scorings", "metrics")
 REFUSE = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'append-only'; END $$"
 ACTIONS = {"sqlite": "BEGIN SELECT RAISE(ABORT, 'append-only'); END", "postgres": "EXECUTE FUNCTION refuse()"}
 

@@ -1,7 +1,7 @@
 """What the daily loop asks of a kind of problem."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache, partial
@@ -11,10 +11,12 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.progress import Progress
+from lastgood.progress import Progress, silent
 from lastgood.steps import versions
 from lastgood.steps.aliases import Serving
 from lastgood.steps.versions import LoadedVersion
+from lastgood.store import predictions
+from lastgood.store.predictions import Cause, Issue
 from lastgood.store.scores import DayScore
 
 MAX_DAYS = 20 * 366
@@ -40,6 +42,11 @@ class Issued:
         return {**self.details, "version": self.version, "rows": len(self.rows), "note": self.note}
 
 
+def output_names(issues: Sequence[Issue]) -> list[str]:
+    """Those of any of the issues, so that batches have the same columns when a later version has another."""
+    return list(dict.fromkeys(name for issue in issues for name in issue.outputs)) or ["prediction"]
+
+
 @dataclass(frozen=True)
 class DailyRun(ABC):
     ctx: PipelineContext
@@ -60,12 +67,35 @@ class DailyRun(ABC):
         return ctx.calendar.periods(first, last)
 
     @abstractmethod
-    def issue(self, serving: Serving | None, origin: date | None, *, quiet: bool = False) -> Issued:
+    def issue(
+        self, serving: Serving | None, origin: date | None, *, quiet: bool = False, cause: Cause = "daily"
+    ) -> Issued:
         """Predict what is due, and store it. `quiet` records incidents and sends nothing."""
 
-    @abstractmethod
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
         """`forecasts`, `totals` or `leads` for `export`, in batches. There is always a first batch."""
+        ctx = self.ctx
+        if name != "forecasts":
+            raise UsageError(f"{ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions.")
+        issues = predictions.current(ctx.store, ctx.pipeline)
+        for _, some in self.batches(issues, progress=progress):
+            yield self.rows_of(some, output_names(issues)).drop(columns="issue")
+
+    def batches(
+        self, issues: Sequence[Issue], days: Collection[date] = (), progress: Progress = silent
+    ) -> Iterator[tuple[list[date] | None, Sequence[Issue]]]:
+        """The issues' days, or those given, in one or more batches that fit in memory, each with its issues."""
+        days = sorted(days or {issue.day for issue in issues})
+        for first, last in self.ctx.spans(days, progress):
+            yield [day for day in days if first <= day <= last], [one for one in issues if first <= one.day <= last]
+
+    @abstractmethod
+    def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
+        """The predictions of these issues as `export` gives them, each with its `issue`."""
+
+    def with_source_keys(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """For outputs. The store holds every number as a float, and a reader joins on the id 12, not on 12.0."""
+        return frame.assign(**{name: frame[name].convert_dtypes() for name in self.ctx.settings.key if name in frame})
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
         """Store these periods' scores and findings. `revisions` were read before the rows."""
@@ -81,7 +111,8 @@ class DailyRun(ABC):
 
     def predicted_through(self) -> date | None:
         """The last day that has predictions, for `status`."""
-        return None
+        last = predictions.newest(self.ctx.store, self.ctx.pipeline, "day")
+        return last and self.ctx.calendar.end(last)
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
         """The figures of these periods together, for a replay's summary."""

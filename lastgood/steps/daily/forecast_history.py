@@ -1,7 +1,8 @@
-"""What a forecast's day is compared with: the rows around it, and the days before it."""
+"""What a forecast's day is scored from: its issues, the rows around it, and the days before it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.steps.aliases import Serving
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import series_measures
+from lastgood.store import predictions, series_measures, versions
+from lastgood.store.predictions import Issue
 from lastgood_scoring.measures import Measures, from_holdout, joined, measure, on_days
 from lastgood_scoring.record import BASELINE_DAYS, MeasureHistory
 from lastgood_scoring.window import HISTORY_DAYS, Window
@@ -18,6 +20,29 @@ from lastgood_training.calendar import as_date, day_number
 
 # With this many days to compare with, the holdout is no longer fetched.
 ENOUGH_DAYS = 28
+
+
+def issues_to_score(ctx: PipelineContext, periods: Sequence[date]) -> tuple[dict[date, Issue], list[Issue]]:
+    """For each period the issue that it is scored on, and then those from its other origins, which are scored by lead.
+
+    That is the last one made by its deadline, the day on which its origin was due. A later one counts only if there
+    is no other, and never if its version had learned from that day.
+    """
+    calendar, known = ctx.calendar, versions.by_run(ctx.store, ctx.name)
+    others = versions.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
+
+    def is_by_deadline(moment: datetime, origin: date) -> bool:
+        return calendar.origin_on(calendar.day_of(moment)) <= origin
+
+    def is_fair(issue: Issue) -> bool:
+        has_seen = issue.run_id in known and known[issue.run_id].saw(calendar.issue_day(issue.origin))
+        return issue.day in periods and issue.run_id not in others and not has_seen
+
+    issues = filter(is_fair, predictions.history(ctx.store, ctx.pipeline, periods[0], periods[-1]))
+    ranked = sorted(issues, key=lambda one: (one.day, is_by_deadline(one.issued_at, one.origin), one.as_of, one.id))
+    scored = {one.day: one for one in ranked if not (one.withdrawn_at and is_by_deadline(one.withdrawn_at, one.day))}
+    by_origin = {(one.day, one.origin): one for one in ranked if one.day in scored}
+    return scored, [one for one in by_origin.values() if one.origin != scored[one.day].origin]
 
 
 def read_window(ctx: PipelineContext, first: date, last: date, *, features: bool = True) -> Window:

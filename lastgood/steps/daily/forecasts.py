@@ -13,15 +13,17 @@ from lastgood.alerts.announce import announce, scoring_lock
 from lastgood.progress import Progress
 from lastgood.steps import predict
 from lastgood.steps.aliases import Serving, no_production
-from lastgood.steps.challenger import Shadow, shadowing
+from lastgood.steps.challenger import shadowing
 from lastgood.steps.daily.base import DailyRun, Issued
-from lastgood.steps.daily.forecast_history import read_history, read_scale, read_window
+from lastgood.steps.daily.forecast_history import issues_to_score, read_history, read_scale, read_window
 from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
+from lastgood.steps.reissue import follow_moves
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import incidents, ledger, predictions, scores, series_measures
 from lastgood.store import versions as records
-from lastgood.store.predictions import Issue
+from lastgood.store.prediction_values import read_forecast, read_totals
+from lastgood.store.predictions import Cause, Issue
 from lastgood.store.scores import ChallengerScore, DayScore
 from lastgood_scoring.arrivals import Arrival, arrivals
 from lastgood_scoring.detectors import DETECTORS, Observations, arrival_findings, detect
@@ -53,7 +55,9 @@ LEAD_COLUMNS = ["lead", "mae", "rows", "coverage"]
 
 
 class ForecastRun(DailyRun):
-    def issue(self, serving: Serving | None, origin: date | None, *, quiet: bool = False) -> Issued:
+    def issue(
+        self, serving: Serving | None, origin: date | None, *, quiet: bool = False, cause: Cause = "daily"
+    ) -> Issued:
         ctx, calendar = self.ctx, self.ctx.calendar
         todays = calendar.origin_on(ctx.today)
         origin = calendar.start(origin) if origin else todays
@@ -65,7 +69,7 @@ class ForecastRun(DailyRun):
         own = [one for one in predictions.issues_from(ctx.store, ctx.pipeline, origin) if one.day <= covered[-1]]
         # Scoring gives a period with no forecast one of its own, which is not a whole horizon.
         if calendar.has_ended(origin, ctx.today) and len(own) >= min(len(covered), 2):
-            frame, version = predictions.read_forecast(ctx.store, ctx.pipeline, own), own[0].version
+            frame, version = read_forecast(ctx.store, ctx.pipeline, own), own[0].version
             note = f"{origin} has ended, so the forecast issued for it stands."
         else:
             predict.require_same_quantity(ctx, serving.loaded)
@@ -74,14 +78,16 @@ class ForecastRun(DailyRun):
                 return nothing(f"Every version that served was trained on {origin}, so none can forecast it.")
             too_early = origin > calendar.shift(todays, 1)
             frame = (
-                pd.DataFrame() if too_early else predict.issue_forecast(ctx, loaded, origin, self._unsettled(covered))
+                pd.DataFrame()
+                if too_early
+                else predict.issue_forecast(ctx, loaded, cause, origin, self._unsettled(covered))
             )
             if frame.empty:
                 return nothing(self._why_unreachable(origin, loaded, too_early=too_early))
-            predict.follow_moves(ctx, serving.ledger.current)
+            follow_moves(ctx, serving.ledger.current)
             with shadowing(ctx, serving) as shadow:
-                if shadow and not shadow.loaded.record.saw(origin):
-                    predict.issue_forecast(shadow.ctx, shadow.loaded, origin)
+                if shadow and not shadow.record.saw(origin):
+                    predict.issue_forecast(ctx, shadow, "shadow", origin)
             if origin == todays and not quiet:
                 tell_of_late_features(ctx, origin, frame)
             version, note = loaded.version, serving.note
@@ -100,25 +106,27 @@ class ForecastRun(DailyRun):
         ctx = self.ctx
         if name == "leads":
             yield pd.DataFrame(scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts), columns=LEAD_COLUMNS)
-            return
-        issues = predictions.last_issues(ctx.store, ctx.pipeline)
-        quantiles = sorted(
-            {name for one in issues.values() for name in one.outputs if name[0] == "q"},
-            key=lambda name: float(name[1:]),
-        )
-        for first, last in ctx.spans(issues, progress):
-            some = [issue for day, issue in issues.items() if first <= day <= last]
-            if name == "totals":
-                frame = predictions.read_totals(ctx.store, ctx.pipeline, some)
-                yield frame.sort_values(["time", "level", "series"])[TOTAL_COLUMNS]
-            else:
-                frame = predictions.read_forecast(ctx.store, ctx.pipeline, some)
-                yield self.with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles]))
+        elif name == "totals":
+            for _, some in self.batches(predictions.current(ctx.store, ctx.pipeline), progress=progress):
+                yield read_totals(ctx.store, ctx.pipeline, some).sort_values(["time", "level", "series"])[TOTAL_COLUMNS]
+        else:
+            yield from super().table(name, progress)
+
+    def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
+        quantiles = sorted((name for name in outputs if name[0] == "q"), key=lambda name: float(name[1:]))
+        frame = read_forecast(self.ctx.store, self.ctx.pipeline, issues)
+        return self._with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles, "issue"]))
+
+    def with_source_keys(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Put the source's own series column, or columns, after `time` and `series`."""
+        frame = self._with_series_columns(frame.copy())
+        if (name := self.ctx.settings.series) and name.lower() not in frame:
+            frame.insert(2, name, frame["series"])
+        return frame
 
     def predicted_through(self) -> date | None:
-        ctx = self.ctx
-        issued = predictions.last_issues(ctx.store, ctx.pipeline, ctx.calendar.start(ctx.today))
-        return ctx.calendar.end(max(issued)) if issued else None
+        last = super().predicted_through()
+        return last if last and last >= self.ctx.today else None
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
         ctx, rows = self.ctx, sum(day.rows for day in scored)
@@ -130,12 +138,12 @@ class ForecastRun(DailyRun):
             "by_lead": scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts),
         }
 
-    def with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def _with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put the columns that `series` was joined from beside it."""
-        columns, names = self.ctx.settings.series_columns, frame["series"].unique()
-        if not columns:
+        columns = self.ctx.settings.series_columns
+        if set(columns) <= set(frame):
             return frame
-        parts = {name: name.split("/") for name in names}
+        parts = {name: name.split("/") for name in frame["series"].unique()}
         if any(len(values) != len(columns) for values in parts.values()):  # A value holds a "/" itself.
             known = self.ctx.rows.read(columns=["series", *columns]).drop_duplicates("series").astype(str)
             parts |= {name: values for name, *values in known.itertuples(index=False)}
@@ -196,14 +204,11 @@ class ForecastRun(DailyRun):
         window = read_window(ctx, periods[0], periods[-1])
         came = self._arrivals(window, periods)
         complete = [arrival for arrival in came if arrival.verdict == "complete"]
-        issued = self._issues(periods)
-        if missing := [arrival.day for arrival in complete if arrival.day not in issued]:
+        forecast_days = predictions.last_issues(ctx.store, ctx.pipeline, periods[0], periods[-1])
+        if missing := [arrival.day for arrival in complete if arrival.day not in forecast_days]:
             self._issue_missing(serving, missing)
-        others = records.runs_predicting_otherwise(ctx.store, ctx.name, predicts)
-        every = predictions.issues_by_origin(ctx.store, ctx.pipeline, periods[0], periods[-1])
-        issued = {issue.day: issue for issue in every if issue.day in periods}
-        every = [issue for issue in every if issue.day in issued and issue.run_id not in others]
-        forecast = predictions.read_forecast(ctx.store, ctx.pipeline, [one for one in every if one is issued[one.day]])
+        issued, earlier_issues = issues_to_score(ctx, periods)
+        forecast = read_forecast(ctx.store, ctx.pipeline, issued.values())
         wanted = np.zeros((len(window.span), len(window.names)), dtype=bool)
         for arrival in complete:
             wanted[window.place(arrival.day)] = ~np.isin(window.names, arrival.short) if arrival.short else True
@@ -215,7 +220,7 @@ class ForecastRun(DailyRun):
             errors |= {one.day: self._by_metric(errors[one.day], one.figures) for one in own}
         findings = self._findings(serving, window, came, measured, errors)
         day_scores = [self._score(serving, arrival, errors.get(arrival.day), revisions, findings) for arrival in came]
-        earlier = self._errors_of(window, wanted, [one for one in every if one is not issued[one.day]], scale)
+        earlier = self._errors_of(window, wanted, earlier_issues, scale)
         with ctx.store.write() as connection:
             scores.append(connection, ctx.name, day_scores, earlier)
             series_measures.replace_measures(
@@ -228,7 +233,7 @@ class ForecastRun(DailyRun):
 
     def _score_challenger(
         self,
-        shadow: Shadow,
+        shadow: LoadedVersion,
         window: Window,
         wanted: Mask,
         issued: Mapping[date, Issue],
@@ -236,15 +241,20 @@ class ForecastRun(DailyRun):
         scale: pd.Series,
     ) -> None:
         """On the periods that it forecast from the same origin as production, or can still forecast honestly."""
-        ctx, ref, first, last = shadow.ctx, shadow.loaded.ref, min(issued), max(issued)
+        ctx, ref, first, last = self.ctx, shadow.ref, min(issued), max(issued)
 
         def comparable() -> list[Issue]:
-            own = predictions.issues_by_origin(ctx.store, ctx.pipeline, first, last)
-            return [one for one in own if one.ref == ref and one.day in issued and one.origin == issued[one.day].origin]
+            own = predictions.history(ctx.store, ctx.pipeline, first, last, shadow=True)
+            own = [one for one in own if one.ref == ref and one.day in issued and one.origin == issued[one.day].origin]
+            return list({one.day: one for one in own}.values())
 
         done = {one.day for one in comparable()}
-        unseen = [day for day, one in issued.items() if one.origin == day and not shadow.loaded.record.saw(day)]
-        predict.issue_first_periods(ctx, shadow.loaded, [day for day in unseen if day not in done])
+        unseen = [
+            day
+            for day, one in issued.items()
+            if one.origin == day and not shadow.record.saw(ctx.calendar.issue_day(day))
+        ]
+        predict.issue_first_periods(ctx, shadow, "shadow", [day for day in unseen if day not in done])
         metric = ctx.settings.metric_name
         pairs = [
             ChallengerScore(ref.run_id, one.day, ref.version, one.rows, one.all_figures[metric], ours[metric])
@@ -268,19 +278,17 @@ class ForecastRun(DailyRun):
             for one in found
         ]
 
-    def _issues(self, days: Sequence[date]) -> dict[date, Issue]:
-        return predictions.last_issues(self.ctx.store, self.ctx.pipeline, days[0], days[-1])
-
     def _chooser(self, serving: Serving) -> Callable[[date], LoadedVersion | None]:
         """For an origin: production or, if that has seen too much, the newest good version that has not.
 
-        Failing any that saw only what was known at the time of issue, one that did not see the origin will do.
+        Failing any that saw only what was known at the time of issue, one that did not see the day of issue will do.
         """
         ctx, unaware_of = self.ctx, self._unaware_of(serving)
 
         def choose(origin: date) -> LoadedVersion | None:
-            is_past = ctx.calendar.has_ended(origin, ctx.today)
-            return (is_past and unaware_of(ctx.calendar.known_before(origin))) or unaware_of(origin)
+            if not ctx.calendar.has_ended(origin, ctx.today):
+                return unaware_of(origin)
+            return unaware_of(ctx.calendar.known_before(origin)) or unaware_of(ctx.calendar.issue_day(origin))
 
         return choose
 
@@ -290,8 +298,8 @@ class ForecastRun(DailyRun):
         chosen = {period: loaded for period in periods if (loaded := choose(period))}
         for run_id, loaded in {one.ref.run_id: one for one in chosen.values()}.items():
             own = [period for period, one in chosen.items() if one.ref.run_id == run_id]
-            predict.issue_first_periods(self.ctx, loaded, own)
-        predict.follow_moves(self.ctx, serving.ledger.current)
+            predict.issue_first_periods(self.ctx, loaded, "scoring", own)
+        follow_moves(self.ctx, serving.ledger.current)
 
     def _check_features(self, serving: Serving, day: date, *, quiet: bool) -> list[str]:
         """A fault in the features opens an incident now, a day before the errors would show it."""
@@ -342,7 +350,7 @@ class ForecastRun(DailyRun):
         at_once = max(ROWS_PER_BATCH // max(len(window.names) * window.grid.slots, 1), 1)
         for start in range(0, len(issues), at_once):
             some = issues[start : start + at_once]
-            frame = predictions.read_forecast(self.ctx.store, self.ctx.pipeline, some, SCORED_OUTPUTS)
+            frame = read_forecast(self.ctx.store, self.ctx.pipeline, some, SCORED_OUTPUTS)
             for number, figures in errors_by_issue(window, frame, wanted, scale).items():
                 issue = by_id[number]
                 score = DayScore(issue.day, "all_clear", issue.version, issue=issue.id, lead=issue.lead)

@@ -11,6 +11,7 @@ from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.store import notices as told
 from lastgood.store import predictions
+from lastgood.store.prediction_values import read_forecast
 from lastgood_training.settings import TIME
 
 NOTICE = "features_are_missing"
@@ -57,4 +58,4 @@ def _all_came_ahead(ctx: PipelineContext, origin: date) -> bool:
     """Whether the forecast from that origin had every feature for a period that had not begun."""
     issues = predictions.issues_from(ctx.store, ctx.pipeline, origin)
     early = [issue for issue in issues if ctx.calendar.day_of(issue.issued_at) < issue.day][:1]
-    return bool(early) and bool(predictions.read_forecast(ctx.store, ctx.pipeline, early)["with_features"].all())
+    return bool(early) and bool(read_forecast(ctx.store, ctx.pipeline, early)["with_features"].all())

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lastgood.context import PipelineContext
-from lastgood.steps.daily.row_predictions import outputs_for, places_among
+from lastgood.steps.predict_rows import outputs_for, places_among
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import drift
 from lastgood_scoring.drift import PREDICTION, Drift, Samples, drift_findings, measure_drift, missing_rows

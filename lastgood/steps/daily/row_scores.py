@@ -10,10 +10,10 @@ import pandas as pd
 from lastgood.context import PipelineContext
 from lastgood.steps.aliases import Serving
 from lastgood.steps.daily.row_drift import check_drift
-from lastgood.steps.daily.row_predictions import joined, with_labels
+from lastgood.steps.predict_rows import joined, with_labels
 from lastgood.store import drift, incidents, scores
 from lastgood.store import versions as records
-from lastgood.store.row_predictions import Batch
+from lastgood.store.prediction_columns import Batch
 from lastgood.store.scores import FAULTY_FEATURES, DayScore
 from lastgood_scoring.estimates import Figures, estimated_figures
 from lastgood_scoring.findings import BEFORE_LABELS, DATA_FAULTS, Finding
@@ -100,9 +100,9 @@ def _waiting(
             score, status="before_model", note="No version can score it: each that served was trained on it."
         )
     figures = estimated_figures(seen.predictions, metric, serving.loaded.model.metadata, earlier.sound)
-    if before and before.figures.get("predicted") == figures["predicted"]:
-        figures |= {name: before.figures[name] for name in figures.keys() & before.figures.keys()}
     main = max(seen.batches, key=lambda batch: len(batch.rows))
+    if before and before.issue == main.id and before.figures.get("predicted") == figures["predicted"]:
+        figures |= {name: before.figures[name] for name in figures.keys() & before.figures.keys()}
     score = replace(score, version=main.ref.version, run_id=main.ref.run_id, issue=main.id, lead=0, figures=figures)
     holdout = _holdout(ctx, serving, score)
     noise = figures.get(f"{metric}_standard_error", 0)

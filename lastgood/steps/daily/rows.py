@@ -1,16 +1,17 @@
 """The daily run for a table without a time: production predicts every row that has no target."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from datetime import date
 
 import pandas as pd
 
 from lastgood.errors import UsageError
-from lastgood.progress import Progress
-from lastgood.steps import predict
+from lastgood.progress import Progress, silent
+from lastgood.steps import predict, predict_rows
 from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.daily.base import DailyRun, Issued
-from lastgood.store import predictions
+from lastgood.store.prediction_columns import HASH
+from lastgood.store.predictions import Cause, Issue
 
 
 class RowsRun(DailyRun):
@@ -20,7 +21,9 @@ class RowsRun(DailyRun):
             raise UsageError(f"{file} has no `source.time`, so it has no days to score. Leave out the dates.")
         return []
 
-    def issue(self, serving: Serving | None, origin: date | None, *, quiet: bool = False) -> Issued:
+    def issue(
+        self, serving: Serving | None, origin: date | None, *, quiet: bool = False, cause: Cause = "daily"
+    ) -> Issued:
         ctx = self.ctx
         if origin:
             raise UsageError(
@@ -30,16 +33,17 @@ class RowsRun(DailyRun):
             return Issued(None, pd.DataFrame(), no_production(ctx))
         loaded = serving.loaded
         predict.require_same_quantity(ctx, loaded)
-        frame = predict.predict_due(ctx, loaded, [ctx.today])
-        predictions.save_rows(ctx.store, ctx.pipeline, loaded.ref, frame, ctx.now())
+        frame = predict_rows.predict_table(ctx, loaded, cause)
         headline = f"Version {loaded.version} predicted {len(frame):,} rows that have no target."
         return Issued(
             loaded.version, frame, serving.note, f"{headline} `lastgood export {ctx.name} forecasts` lists them."
         )
 
-    def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
-        if name != "forecasts":
-            raise UsageError(
-                f"{self.ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions."
-            )
-        yield predictions.read_rows(self.ctx.store, self.ctx.pipeline)
+    def batches(
+        self, issues: Sequence[Issue], days: Collection[date] = (), progress: Progress = silent
+    ) -> Iterator[tuple[None, Sequence[Issue]]]:
+        yield None, issues
+
+    def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
+        frame, last = predict_rows.current_rows(self.ctx, issues), [*outputs, "version", "issue"]
+        return frame.reindex(columns=[*(name for name in frame if name not in (*last, HASH)), *last])

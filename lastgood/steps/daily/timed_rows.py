@@ -1,6 +1,6 @@
 """The daily run of timed rows. A row is predicted once. Its day is checked when it ends, and scored when due."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -9,17 +9,15 @@ import numpy as np
 import pandas as pd
 
 from lastgood.alerts.announce import announce, scoring_lock
-from lastgood.errors import UsageError
-from lastgood.progress import Progress
 from lastgood.steps import predict
 from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.challenger import shadowing
 from lastgood.steps.daily.base import Chooser, DailyRun, Issued
-from lastgood.steps.daily.row_predictions import joined, places_among, predict_and_store, with_labels
 from lastgood.steps.daily.row_scores import RowsOfDay, check_and_score
-from lastgood.store import row_predictions, scores
-from lastgood.store import versions as records
-from lastgood.store.row_predictions import Batch
+from lastgood.steps.predict_rows import current_rows, joined, lacking, predict_and_store, stored, with_labels
+from lastgood.store import prediction_columns, predictions, scores
+from lastgood.store.prediction_columns import Batch
+from lastgood.store.predictions import Cause, Issue
 from lastgood.store.scores import ChallengerScore, DayScore
 from lastgood_scoring.labels import realised_figures
 from lastgood_training.calendar import DAY
@@ -29,7 +27,9 @@ from lastgood_training.settings import TIME
 
 
 class TimedRowsRun(DailyRun):
-    def issue(self, serving: Serving | None, origin: date | None, *, quiet: bool = False) -> Issued:
+    def issue(
+        self, serving: Serving | None, origin: date | None, *, quiet: bool = False, cause: Cause = "daily"
+    ) -> Issued:
         """Predicts the new rows up to the origin or, without one, all of them. It checks the days that have ended."""
         ctx, today = self.ctx, self.ctx.today
         details = {"day": origin or today}
@@ -45,7 +45,7 @@ class TimedRowsRun(DailyRun):
             for day in sorted(day for day in days if day <= through):
                 if scored_on[day] == revisions.get(day) if day in scored_on else serving.loaded.record.saw(day):
                     continue
-                seen, batches = self._predict(serving, choose, day)
+                seen, batches = self._predict(serving, choose, day, cause)
                 new += batches
                 # A change to a day that is due is left to `score`.
                 if day < min(through, today) and (day not in scored_on or day > ctx.calendar.to_score(today)):
@@ -69,7 +69,7 @@ class TimedRowsRun(DailyRun):
         """A day at a time, each in one transaction. Labels are not read before their delay has passed."""
         ctx, choose = self.ctx, self._unaware_of(serving)
         for day in periods:
-            seen = self._predict(serving, choose, day)[0]
+            seen = self._predict(serving, choose, day, "scoring")[0]
             if not ctx.calendar.has_ended(day, ctx.today):
                 running = DayScore(day, "awaiting_actuals", note=f"{day} has not ended.", scored_at=ctx.now())
                 with ctx.store.write() as connection:
@@ -79,25 +79,17 @@ class TimedRowsRun(DailyRun):
             if check_and_score(ctx, serving, seen, revisions.get(day), due=due)[0].is_scored:
                 self._score_challenger(serving, seen)
 
-    def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
-        ctx = self.ctx
-        if name != "forecasts":
-            raise UsageError(f"{ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions.")
-        outputs = row_predictions.outputs_by_day(ctx.store, ctx.name)
-        names = [TIME, *ctx.settings.key, "prediction", *(name for some in outputs.values() for name in some)]
-        for first, last in ctx.spans(outputs, progress):
-            frame = joined(row_predictions.read(ctx.store, ctx.name, first, last))
-            yield frame.reindex(columns=list(dict.fromkeys([*names, "version"])))
-
-    def predicted_through(self) -> date | None:
-        return row_predictions.last_day(self.ctx.store, self.ctx.name)
+    def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
+        names = dict.fromkeys([TIME, *self.ctx.settings.key, *outputs, "version", "issue"])
+        frame = current_rows(self.ctx, issues).reindex(columns=list(names))
+        return frame if issues else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
         """Each metric on all the days' rows together, since a mean of daily values is not the same for ROC AUC."""
         settings, frames = self.ctx.settings, []
         for day in (score.day for score in scored):
             rows = self.ctx.rows.read(day, day, [TIME, *settings.key, settings.target])
-            frames.append(with_labels(joined(self._stored(day)), rows, settings))
+            frames.append(with_labels(joined(stored(self.ctx, day)), rows, settings))
         figures = realised_figures(pd.concat(frames, ignore_index=True), settings.metric_name) if frames else {}
         coverage = {"coverage": figures.pop("covered") / figures["rows"]} if "covered" in figures else {}
         return {"rows": 0, settings.metric_name: None, **figures, **coverage}
@@ -105,37 +97,33 @@ class TimedRowsRun(DailyRun):
     def _of_other_quantities(self) -> set[date]:
         return scores.of_other_quantities(self.ctx.store, self.ctx.name, self.ctx.settings.predicts)
 
-    def _stored(self, day: date) -> list[Batch]:
-        ctx = self.ctx
-        others = records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
-        return row_predictions.read(ctx.store, ctx.name, day, day, others)
-
-    def _predict(self, serving: Serving, choose: Chooser, day: date) -> tuple[RowsOfDay, list[Batch]]:
+    def _predict(self, serving: Serving, choose: Chooser, day: date, cause: Cause) -> tuple[RowsOfDay, list[Batch]]:
         """The day's rows with all their predictions, and the predictions that are new.
 
         If every version has learned from the day, it gets no predictions or, if it has some, only for unlabelled rows.
         """
         ctx, settings = self.ctx, self.ctx.settings
-        rows, stored = ctx.rows.read(day, day), self._stored(day)
-        lacking, new = places_among(joined(stored), rows, settings.key) < 0, []
-        if lacking.any():
+        rows, before = ctx.rows.read(day, day), stored(ctx, day)
+        chosen, new = lacking(before, rows, settings.key), []
+        if chosen.any():
             loaded = choose(day)
             if loaded is None:
-                lacking &= bool(stored) & ~has_target(rows, settings)
-            new = predict_and_store(ctx, loaded or serving.loaded, day, rows, lacking)
-        seen = RowsOfDay(day, rows, [*stored, *new])
+                chosen &= bool(before) & ~has_target(rows, settings)
+            new = predict_and_store(ctx, loaded or serving.loaded, cause, day, rows, chosen)
+        seen = RowsOfDay(day, rows, [*before, *new])
         if new:
             self._challengers_predictions(serving, seen)
         return seen, new
 
     def _challengers_predictions(self, serving: Serving, seen: RowsOfDay) -> pd.DataFrame:
         """A waiting challenger predicts the rows that it has not yet, unless it has learned from their day."""
-        with shadowing(self.ctx, serving) as shadow:
-            if shadow and not shadow.loaded.record.saw(seen.day):
-                stored = row_predictions.read(self.ctx.store, shadow.ctx.name, seen.day, seen.day)
-                own = [batch for batch in stored if batch.ref == shadow.loaded.ref]
-                lacking = places_among(joined(own), seen.rows, self.ctx.settings.key) < 0
-                return joined([*own, *predict_and_store(shadow.ctx, shadow.loaded, seen.day, seen.rows, lacking)])
+        ctx, day = self.ctx, seen.day
+        with shadowing(ctx, serving) as shadow:
+            if shadow and not shadow.record.saw(day):
+                issues = predictions.history(ctx.store, ctx.pipeline, day, day, shadow=True)
+                own = prediction_columns.read(ctx.store, ctx.pipeline, [one for one in issues if one.ref == shadow.ref])
+                chosen = lacking(own, seen.rows, ctx.settings.key)
+                return joined([*own, *predict_and_store(ctx, shadow, "shadow", day, seen.rows, chosen)])
         return pd.DataFrame()
 
     def _score_challenger(self, serving: Serving, seen: RowsOfDay) -> None:

@@ -1,0 +1,120 @@
+"""Predicts rows, reads their current predictions, and joins those to the labels that come later."""
+
+import json
+from collections.abc import Sequence
+from datetime import date, datetime, time
+
+import numpy as np
+import pandas as pd
+
+from lastgood.context import PipelineContext
+from lastgood.steps.predict import issuer, naming_unusable_rows, predict_due
+from lastgood.steps.versions import LoadedVersion
+from lastgood.store import prediction_columns, predictions
+from lastgood.store import versions as records
+from lastgood.store.prediction_columns import HASH, Batch
+from lastgood.store.predictions import Cause, Issue
+from lastgood_scoring.estimates import with_expected_error
+from lastgood_training.arrays import Ints, Mask
+from lastgood_training.dataset import is_known, is_text, labels, require_columns, select
+from lastgood_training.problems import problem_of
+from lastgood_training.settings import TIME, Settings
+
+
+def outputs_for(ctx: PipelineContext, loaded: LoadedVersion, rows: pd.DataFrame) -> pd.DataFrame:
+    """What the version says of these rows, under their index. It is not shown their labels."""
+    problem = problem_of(loaded.model.metadata.settings)
+    with naming_unusable_rows(ctx):
+        outputs = problem.predict(loaded.model, rows.assign(**{ctx.settings.target: np.nan}))
+    return with_expected_error(outputs, loaded.model.metadata)
+
+
+def predict_and_store(
+    ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, day: date, rows: pd.DataFrame, chosen: Mask
+) -> list[Batch]:
+    if not chosen.any():
+        return []
+    rows = select(rows, chosen)
+    with naming_unusable_rows(ctx):
+        require_columns(rows, ctx.settings.key)
+    outputs = outputs_for(ctx, loaded, rows)
+    frame = pd.concat([rows[list(dict.fromkeys([TIME, *ctx.settings.key]))], outputs], axis=1)
+    return [store_day(ctx, loaded, cause, day, frame, list(outputs))]
+
+
+def store_day(
+    ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, day: date, frame: pd.DataFrame, outputs: list[str]
+) -> Batch:
+    """Until the day's labels are due, a rollback withdraws these predictions."""
+    due = datetime.combine(ctx.calendar.due_day(day), time(), ctx.pipeline.zone)
+    return prediction_columns.append(ctx.store, issuer(ctx, loaded, cause), day, due, frame, outputs)
+
+
+def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> pd.DataFrame:
+    """For a table without a time: predict each row that has no target, and store what this version has not said."""
+    frame = predict_due(ctx, loaded, [ctx.today])
+    issues = predictions.current(ctx.store, ctx.pipeline)
+    said = current_rows(ctx, issues).reindex(columns=[HASH, "issue"])
+    done = said.loc[said["issue"].isin([one.id for one in issues if one.ref == loaded.ref]), HASH]
+    new = frame[~frame["series"].isin(done)].reset_index(drop=True)
+    if len(new):
+        outputs = new.drop(columns=["day", TIME, "series", "with_features", "inputs"])
+        rows = pd.DataFrame(list(map(json.loads, new["inputs"]))).assign(**{**outputs, HASH: new["series"]})
+        prediction_columns.append(ctx.store, issuer(ctx, loaded, cause), None, None, rows, list(outputs))
+    return frame
+
+
+def stored(ctx: PipelineContext, day: date) -> list[Batch]:
+    """The day's current predictions, if they are of the quantity that the pipeline file asks for."""
+    others = records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
+    issues = [one for one in predictions.current(ctx.store, ctx.pipeline, day, day) if one.run_id not in others]
+    return prediction_columns.read(ctx.store, ctx.pipeline, issues)
+
+
+def current_rows(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
+    """A row's first prediction on its day or, without a time, its last. Corrected inputs are still the key's row."""
+    batches = prediction_columns.read(ctx.store, ctx.pipeline, issues)
+    frame = joined([Batch(one.id, one.ref, one.rows.assign(issue=one.id)) for one in batches])
+    for identity in (list(ctx.settings.key), [HASH]):
+        if identity and set(identity) <= set(frame):
+            cells = frame[identity].assign(Day=frame["issue"].map({one.id: one.day for one in issues}))
+            repeats = cells.duplicated(keep="first" if ctx.pipeline.timed else "last")
+            frame = frame[~repeats | frame[identity].isna().all(axis=1)]
+    return frame.reset_index(drop=True)
+
+
+def joined(batches: Sequence[Batch]) -> pd.DataFrame:
+    """The batches' rows, each with its `version`."""
+    frames = [batch.rows.assign(version=batch.ref.version) for batch in batches]
+    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def lacking(batches: Sequence[Batch], rows: pd.DataFrame, key: Sequence[str]) -> Mask:
+    """The rows that have no prediction in these batches."""
+    return places_among(joined(batches), rows, key) < 0
+
+
+def places_among(predictions: pd.DataFrame, rows: pd.DataFrame, key: Sequence[str]) -> Ints:
+    """For each row, the place of its first prediction, or -1."""
+    if predictions.empty or rows.empty or not set(key) <= set(predictions):
+        return np.full(len(rows), -1)
+    pairs = [(predictions[name], rows[name]) for name in key]
+    # A column of numbers becomes one of text when the first id with a letter is published.
+    pairs = [pair if is_text(pair[0]) == is_text(pair[1]) else (labels(pair[0]), labels(pair[1])) for pair in pairs]
+    ours, theirs = (
+        pd.Index(side[0]) if len(key) == 1 else pd.MultiIndex.from_arrays(side) for side in zip(*pairs, strict=True)
+    )
+    first = np.flatnonzero(~ours.duplicated())
+    places: Ints = np.append(first, -1)[ours[first].get_indexer(theirs)]
+    return places
+
+
+def with_labels(predictions: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
+    """The first prediction of each row that has a label, with that label as `actual`, under the row's index."""
+    if settings.target not in rows:
+        return predictions.iloc[:0]
+    places = places_among(predictions, rows, settings.key)
+    both = is_known(rows, settings) & (places >= 0)
+    target = rows[settings.target][both]
+    actual = labels(target) if settings.task == "classification" else target
+    return predictions.iloc[places[both]].set_axis(target.index).assign(actual=actual)

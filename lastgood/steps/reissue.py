@@ -1,0 +1,62 @@
+"""After a move of `production`, has it predict what the move has outdated."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError
+from lastgood.steps import predict, predict_rows, versions
+from lastgood.steps.versions import LoadedVersion
+from lastgood.store import ledger, predictions
+from lastgood.store.predictions import IS_OWN, Issue, log
+from lastgood.store.versions import VersionRef
+
+
+def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
+    """Replace what a rollback withdrew, and other versions' forecasts for periods that have not ended."""
+    if production is None:
+        return
+    first, is_open = ctx.calendar.last_known(ctx.today), log.c.open_until.is_(None) | (log.c.open_until > ctx.now())
+    issues = predictions.select(ctx.store, predictions.of_pipeline(ctx.pipeline, first), IS_OWN, is_open)
+    stale = [one for one in issues if one.withdrawn_at or (one.origin and one.latest and one.ref != production)]
+    # If production cannot predict, the daily run says what is wrong.
+    with suppress(LastgoodError):
+        if stale and (loaded := versions.if_usable(ctx, production)):
+            (_forecasts if stale[0].origin else _rows)(ctx, loaded, stale, issues)
+            follow_moves(ctx, production)
+
+
+def follow_moves(ctx: PipelineContext, used: VersionRef | None) -> None:
+    """Predictions are made outside the alias lock. If production moved away from `used` meanwhile, reissue them."""
+    current = ledger.read(ctx.store, ctx.name).current
+    if current != used:
+        reissue(ctx, current)
+
+
+def _forecasts(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], issues: Sequence[Issue]) -> None:
+    """Today's forecast is made anew, and so is each withdrawn one whose first period has not ended."""
+    calendar, horizon = ctx.calendar, loaded.model.metadata.settings.horizon
+    todays, by_origin = calendar.origin_on(ctx.today), defaultdict(set)
+    standing = {(one.origin, one.day): one for one in issues if not one.withdrawn_at}
+    outdated = [one for one in standing.values() if one.origin >= todays and one.ref != loaded.ref]
+    for issue in [*stale, *outdated]:
+        is_ahead = issue.withdrawn_at and not calendar.has_ended(issue.origin, ctx.today)
+        origin = issue.origin if is_ahead else max(issue.origin, min(todays, issue.day))
+        last = standing.get((origin, issue.day))
+        if calendar.shift(origin, horizon) > issue.day and (last is None or last.ref != loaded.ref):
+            by_origin[origin].add(issue.day)
+    for origin, periods in sorted(by_origin.items()):
+        predict.issue_forecast(ctx, loaded, "move", origin, only=periods)
+
+
+def _rows(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], issues: Sequence[Issue]) -> None:
+    """The days, or the table, that have not been predicted again since their last issue was withdrawn."""
+    redone = {one.day: one.id for one in issues if one.latest and one.cause != "request"}
+    for day in {one.day for one in stale if one.id > redone.get(one.day, 0)}:
+        if not ctx.pipeline.timed:
+            predict_rows.predict_table(ctx, loaded, "move")
+        elif not loaded.record.saw(day):
+            rows = ctx.rows.read(day, day)
+            lacking = predict_rows.lacking(predict_rows.stored(ctx, day), rows, ctx.settings.key)
+            predict_rows.predict_and_store(ctx, loaded, "move", day, rows, lacking)

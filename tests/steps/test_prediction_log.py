@@ -1,0 +1,127 @@
+"""What outputs hold, and what is scored, after rollbacks, forecasts by hand and trial requests."""
+
+from datetime import date, timedelta
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lastgood import steps
+from lastgood.outputs.relay import writing_outputs
+from lastgood.serve.recorder import Recorder
+from lastgood.steps.predict_rows import outputs_for
+from tests.steps.test_timed_rows import daily_run, day, morning, on, retrain, start, stored
+from tests.support.signups import SIGNUPS_SOURCE, signups
+from tests.support.simulated import flowers
+from tests.support.steps import issue
+
+TODAY = date(2024, 5, 5)
+OUTPUTS = [{"path": "out/now.csv"}, {"path": "out/{date}.csv"}, {"url": "sqlite:///plans.db", "table": "plans"}]
+DAYS = pd.date_range("2024-02-01", "2024-05-31")
+RISING = pd.DataFrame({"time": DAYS, "units": 100.0 + np.arange(len(DAYS))})
+REPEAT_THE_LAST = """\
+class Last:
+    def fit(self, history):
+        self.level = history["units"].iloc[-1]
+
+    def predict(self, history, future):
+        return [self.level] * len(future)
+"""
+
+
+def declare(project, **model):
+    (project.home.pipelines / "last.py").write_text(REPEAT_THE_LAST)
+    model = {"target": "units", "recipe": "last.py:Last", "holdout_days": 14, **model}
+    project.pipeline(source={"path": "data/rides.csv", "time": "time"}, model=model, gate=False, outputs=OUTPUTS)
+
+
+def written(project, ctx, *files):
+    with writing_outputs(ctx):
+        pass
+    table = pd.read_sql("SELECT * FROM plans", f"sqlite:///{project.root}/plans.db")
+    return [table, *(pd.read_csv(project.root / f"out/{name}.csv") for name in ("now", *files))]
+
+
+def test_a_rollback_to_a_shorter_horizon_takes_the_far_days_out_of_every_output(bike):
+    bike.deliver(RISING)
+    for horizon, trained in (("2d", TODAY - timedelta(7)), ("5d", TODAY)):
+        declare(bike, horizon=horizon)
+        bike.json("train", "bike", "--date", trained)
+    ctx = bike.ctx(now=f"{TODAY} 06:00")
+    issue(ctx, TODAY)
+    assert [rows["version"].tolist() for rows in written(bike, ctx, TODAY)] == [[2] * 5] * 3
+    steps.operate.rollback(ctx)
+    for rows in [*written(bike, ctx, TODAY), bike.export("forecasts")]:
+        assert rows["version"].tolist() == [1, 1]
+
+
+def test_the_daily_forecast_is_whole_and_current_after_one_made_by_hand_from_tomorrow(bike):
+    bike.deliver(RISING[RISING["time"] < str(TODAY - timedelta(1))])
+    declare(bike, horizon="4d")
+    bike.json("train", "bike", "--date", TODAY - timedelta(1))
+    issue(bike.ctx(now=f"{TODAY} 05:00"), TODAY + timedelta(1))
+    bike.deliver(RISING[RISING["time"] < str(TODAY)])
+    bike.json("ingest", "bike")
+    issue(ctx := bike.ctx(now=f"{TODAY} 06:00"), TODAY)
+    _, now, todays = written(bike, ctx, TODAY)
+    assert (todays["late"].tolist(), now["late"].tolist()) == ([0] * 4, [0] * 4 + [2])
+
+
+def test_a_period_is_scored_on_what_was_issued_by_its_deadline(bike):
+    """The target rises by 1 a day, so a level that is a week old misses by 8 or more."""
+    bike.deliver(RISING)
+    declare(bike, lead="7d")
+    result = bike.json("replay", "bike", "--from", "2024-05-10", "--to", "2024-05-14")
+    assert [one["mae"] for one in result["days"]] == [8, 9, 8, 9, 10]
+
+
+def test_a_rollback_takes_a_versions_rows_out_of_a_table_without_a_time(bike):
+    rows = flowers(200)
+    for trees, labelled, delivered in ((5, 180, 190), (6, 185, 200)):
+        model = {"target": "kind", "task": "classification", "features": ["petal"], "params": {"n_estimators": trees}}
+        bike.pipeline(source={"path": "data/rides.csv", "key": "id"}, model=model, gate=False, outputs=OUTPUTS)
+        bike.deliver(rows.assign(kind=rows["kind"].where(rows.index < labelled)).head(delivered))
+        bike.json("train", "bike")
+        bike.json("score", "bike")
+    assert bike.export("forecasts")["version"].tolist() == [1] * 5 + [2] * 15
+    bike.json("rollback", "bike")
+    for table in written(bike, bike.ctx()):
+        assert (table["id"].tolist(), set(table["version"])) == (rows["id"][180:].tolist(), {1})
+
+
+@pytest.fixture
+def churn(project, empty_registry):
+    rows = signups()
+    return start(
+        project, empty_registry, rows, source={**SIGNUPS_SOURCE, "delay": "2d"}, gate=False, outputs=OUTPUTS
+    ), rows
+
+
+def test_a_rollback_predicts_again_the_rows_whose_labels_are_not_due_and_no_score_changes(churn):
+    project, rows = churn
+    retrain(project, rows, 1)
+    daily_run(project, rows, 4)
+    before = {offset: score for offset, score in stored(project).items() if score.is_scored}
+    steps.operate.rollback(ctx := morning(project, 4))
+    for table in written(project, ctx):
+        assert table["id"].is_unique
+        versions = table.groupby(table["time"].str[:10])["version"].agg(set)
+        assert [versions[str(day(offset))] for offset in range(4)] == [{2}, {2}, {1}, {1}]
+    daily_run(project, rows, 5)
+    assert before.items() <= stored(project).items() and stored(project)[2].version == 1
+
+
+def test_a_request_for_a_published_row_changes_no_output_and_one_for_a_new_row_goes_out(churn):
+    project, rows = churn
+    daily_run(project, rows, 1)
+    ctx = morning(project, 1)
+    before, loaded = written(project, ctx)[1], steps.aliases.resolve_production(ctx).loaded
+    asked = ctx.rows.read(day(0), day(0)).head(3).assign(usage=99.0)
+    asked.loc[1:, "time"] = ctx.now()
+    asked.loc[2, "id"] = str(rows["id"][on(rows, 1)].iloc[0])
+    with Recorder() as recorder:
+        recorder.add(SimpleNamespace(ctx=ctx, loaded=loaded), asked, outputs_for(ctx, loaded, asked), np.ones(3, bool))
+    after = written(project, ctx)[1]
+    pd.testing.assert_frame_equal(after[:-1], before)
+    assert str(after["id"].iloc[-1]) == asked["id"][2]
