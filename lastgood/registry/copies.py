@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from lastgood.registry.integrity import verify
 from lastgood.registry.interface import BrokenVersionError
+from lastgood.registry.stored_code import load_verified
 from lastgood.store.versions import VersionRef
 from lastgood_training.libraries import installed_version
 from lastgood_training.model import TrainedModel
@@ -65,7 +66,7 @@ class Copies:
 def _read(folder: Path, digest: str | None) -> TrainedModel:
     verify(folder, digest)
     try:
-        return TrainedModel.load(folder)
+        return load_verified(folder)
     except Exception as error:
         # Damaged files, and classes that changed between releases, fail in any number of ways.
         reason = str(error).partition("\n")[0][:300]

@@ -1,7 +1,6 @@
 """A version's folder, as stock MLflow expects it: the model, its signature, its requirements and its code."""
 
 import platform
-import zipfile
 from pathlib import Path
 
 import mlflow.pyfunc
@@ -9,8 +8,8 @@ import yaml
 from mlflow.models import ModelSignature
 from mlflow.types.schema import ColSpec, Schema
 
+from lastgood.registry import stored_code
 from lastgood_training.candidate import Candidate
-from lastgood_training.fitting import package_source, source_digest
 from lastgood_training.libraries import installed_version
 from lastgood_training.pyfunc import required_columns
 from lastgood_training.recipes import recipe_of
@@ -18,12 +17,6 @@ from lastgood_training.recipes.pickles import libraries_of
 from lastgood_training.settings import Settings
 
 LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "python-dateutil", "scipy")
-LOADER = """import os
-import sys
-
-sys.path.append(os.path.join(os.path.dirname(__file__), "{package}.zip"))
-from {package}.pyfunc import load as _load_pyfunc
-"""
 
 
 def save(candidate: Candidate, folder: Path) -> None:
@@ -32,7 +25,7 @@ def save(candidate: Candidate, folder: Path) -> None:
     settings = candidate.model.metadata.settings
     manifest = mlflow.models.Model(signature=_signature(candidate), metadata=_inputs(settings))
     mlflow.pyfunc.add_to_model(
-        manifest, loader_module=_write_code(folder / "code"), code="code", python_env="python_env.yaml"
+        manifest, loader_module=stored_code.write(folder), code=stored_code.FOLDER, python_env="python_env.yaml"
     )
     manifest.save(folder / "MLmodel")
     environment = {
@@ -55,20 +48,6 @@ def requirements(settings: Settings) -> dict[str, str]:
     """The installed version of each library that serving takes."""
     names = sorted({*LIBRARIES, *recipe_of(settings).libraries, *libraries_of(settings)})
     return {name: version for name in names if (version := installed_version(name))}
-
-
-def _write_code(folder: Path) -> str:
-    """Copy `lastgood_training` into the version, and return the name of its loader.
-
-    The copy is named for its content, so that it shadows neither an installed Lastgood nor another version's copy.
-    """
-    package = f"lastgood_{source_digest()}"
-    folder.mkdir()
-    with zipfile.ZipFile(folder / f"{package}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, source in package_source().items():
-            archive.writestr(f"{package}/{name}", source.replace(b"lastgood_training", package.encode()))
-    (folder / f"load_{package}.py").write_text(LOADER.format(package=package))
-    return f"load_{package}"
 
 
 def _inputs(settings: Settings) -> dict[str, list[str]]:

@@ -5,10 +5,12 @@ import io
 import json
 import pkgutil
 import zipfile
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import is_classifier
 from sklearn.linear_model import Ridge
@@ -16,14 +18,13 @@ from sklearn.utils import all_estimators
 
 from lastgood.registry.integrity import digest_of
 from lastgood.store import digests
-from lastgood_training.metadata import Feature
-from lastgood_training.recipes import estimators
-from lastgood_training.recipes.estimators import TRUSTED_TYPES
+from lastgood_training.recipes import skops_files
+from lastgood_training.recipes.estimators import Estimator
+from lastgood_training.recipes.skops_files import TRUSTED_TYPES
 from lastgood_training.settings import Settings, UnusableRowsError
 from tests.support.registry import sunday, train, version_entry
 
-INPUTS = np.column_stack([np.random.default_rng(0).random((45, 2)), np.arange(45) % 2])
-FEATURES = [Feature(name="a", usual=0), Feature(name="b", usual=0), Feature(name="c", usual=0, categories=["x", "y"])]
+INPUTS = pd.DataFrame(np.random.default_rng(0).random((45, 2)), columns=["a", "b"]).assign(c=np.resize(["x", "y"], 45))
 WITH_PARAMS = {
     "KNeighborsRegressor": [{"p": 3}, {"algorithm": "ball_tree", "metric": "canberra"}],
     "MLPRegressor": [{"solver": "sgd"}],
@@ -45,26 +46,20 @@ def test_every_estimator_that_can_be_fitted_loads_and_predicts_the_same():
                 settings = Settings(
                     target="y", task=task, estimator=f"{kind.__module__}.{name}", params={**quick, **params}
                 )
-                estimator = estimators.fit_estimator(
-                    estimators.with_preprocessing(settings, FEATURES), INPUTS, np.arange(45) % 3 + 1
-                )
+                estimator = Estimator.fit(INPUTS, pd.Series(np.arange(45) % 3 + 1), settings)
                 fitted[f"{name} {params}"] = estimator, estimator.predict(INPUTS)
             except (AttributeError, TypeError, ValueError, UnusableRowsError):  # It wraps another, or needs other data.
                 assert not params
     assert len(fitted) > 70
-    loaded = estimators.from_bytes(pack({name: one for name, (one, _) in fitted.items()}))
-    for name, (_, predicted) in fitted.items():
-        assert loaded[name].predict(INPUTS) == pytest.approx(predicted, nan_ok=True), name
+    loaded = skops_files.loads(skops_files.dumps({name: one.fitted for name, (one, _) in fitted.items()}))
+    for name, (estimator, predicted) in fitted.items():
+        assert replace(estimator, fitted=loaded[name]).predict(INPUTS) == pytest.approx(predicted, nan_ok=True), name
 
 
 def test_each_trusted_name_is_a_class_defined_under_that_name():
     for name in TRUSTED_TYPES:
         found = pkgutil.resolve_name(name)
         assert (inspect.isclass(found), f"{found.__module__}.{found.__name__}") == (True, name)
-
-
-def pack(objects):
-    return estimators.save(FEATURES[0], objects)[estimators.FILE]
 
 
 def renamed(content, module, name):
@@ -80,7 +75,7 @@ def renamed(content, module, name):
 @pytest.mark.parametrize(("module", "name"), [("sklearn.base", "defaultdict"), ("sklearn.pipeline", "deepcopy")])
 def test_a_name_that_a_scikit_learn_module_only_imports_is_not_trusted(module, name):
     with pytest.raises(TypeError, match="Untrusted"):
-        estimators.from_bytes(renamed(pack({"plain": Ridge()}), module, name))
+        skops_files.loads(renamed(skops_files.dumps({"plain": Ridge()}), module, name))
 
 
 @pytest.mark.parametrize("saved_with", ["1.2.0", version("scikit-learn")])
@@ -89,7 +84,7 @@ def test_a_version_that_another_scikit_learn_saved_says_so_and_keeps_its_copy(bi
     [copy] = (bike.home.state / "copies" / "bike").iterdir()
     for folder in (copy, Path(version_entry(bike, 1).source)):
         (folder / "requirements.txt").write_text(f"scikit-learn=={saved_with}\n")
-        file = folder / estimators.FILE
+        file = folder / skops_files.FILE
         file.write_bytes(renamed(file.read_bytes(), "sklearn.pipeline._moved", "Pipeline"))
     digests.put(bike.ctx().store, version_entry(bike, 1).run_id, digest_of(copy))  # As if training had written that.
 

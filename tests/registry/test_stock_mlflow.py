@@ -21,7 +21,7 @@ from lastgood.registry import model_files
 from lastgood_training import fitting
 from lastgood_training.candidate import Candidate
 from lastgood_training.model import TrainedModel
-from lastgood_training.recipes import estimators
+from lastgood_training.recipes import skops_files
 from tests.support.databases import free_port
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.registry import version_entry
@@ -178,4 +178,4 @@ def test_a_stored_model_holds_only_text_and_plain_arrays(city):
 
 def test_a_file_that_names_foreign_code_is_not_loaded():
     with pytest.raises(TypeError, match="Untrusted"):
-        estimators.from_bytes(skops.io.dumps({"estimator": os.getcwd}))
+        skops_files.loads(skops.io.dumps({"estimator": os.getcwd}))

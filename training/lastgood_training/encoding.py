@@ -1,16 +1,50 @@
-"""Ordinal encoding of feature columns, by rules learned from the training rows."""
+"""The roles and kinds of feature columns, and their ordinal encoding, all learned from the training rows."""
+
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints
-from lastgood_training.dataset import is_text, text_codes
-from lastgood_training.metadata import Feature
+from lastgood_training.booleans import boolean_spellings
+from lastgood_training.dataset import is_text, labels, series_codes, text_codes
+from lastgood_training.metadata import ColumnKind, Feature
 from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
-from lastgood_training.settings import UnusableRowsError
+from lastgood_training.settings import Settings, UnusableRowsError
 
 _OPTIONAL_SHARE = 0.2
 _ROWS_FOR_A_MEDIAN = 100_000
+_CELLS_TO_TELL_A_KIND = 20_000
+_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
+
+
+def learn_features(rows: pd.DataFrame, settings: Settings) -> list[Feature]:
+    """The settings' features, each with its role."""
+    series = series_codes(rows, settings)[0]
+    features = [learn_feature(rows[name]) for name in settings.features]
+    return [
+        one.model_copy(update={"role": "static"}) if _is_static(rows[one.name], one, series) else one
+        for one in features
+    ]
+
+
+def _is_static(column: pd.Series, feature: Feature, series: Ints) -> bool:
+    """Whether no series has two values. In an optional feature, an empty cell is a value too."""
+    values = pd.factorize(column)[0] if is_text(column) else numbers(column)
+    present = np.asarray(column.notna()) | feature.optional
+    values, series = values[present], series[present]
+    last = np.zeros(series.max(initial=0) + 1)
+    last[series] = values
+    return np.array_equal(last[series], values, equal_nan=True)
+
+
+def kind_of_text(column: pd.Series) -> ColumnKind:
+    """Booleans and dates are published as text, so their values tell them apart."""
+    values = labels(pd.Series(column.iloc[:: 1 + len(column) // _CELLS_TO_TELL_A_KIND].dropna().unique()))
+    if len(values) and values.str.fullmatch(_DATE).all():
+        return "date"
+    return "boolean" if boolean_spellings(values.tolist()) else "text"
 
 
 def learn_feature(column: pd.Series, order_by: Floats | None = None) -> Feature:
@@ -23,12 +57,14 @@ def learn_feature(column: pd.Series, order_by: Floats | None = None) -> Feature:
         return Feature(name=str(column.name), typical=0.0, optional=True, varies=False)
     low, high = present.min(), present.max()
     optional = len(present) < (1 - _OPTIONAL_SHARE) * len(values)
+    flag = bool(low < high and ((present == low) | (present == high)).all())
     return Feature(
         name=str(column.name),
+        kind="boolean" if flag and (low, high) == (0, 1) else "number",
         typical=np.quantile(present[:: 1 + len(present) // _ROWS_FOR_A_MEDIAN], 0.5, method="lower"),
         optional=optional,
         varies=bool(low < high or optional),
-        flag=bool(low < high and ((present == low) | (present == high)).all()),
+        flag=flag,
     )
 
 
@@ -44,6 +80,7 @@ def _learn_text(column: pd.Series, order_by: Floats | None) -> Feature:
     order = np.array([code for code in order if names[code] or optional])
     return Feature(
         name=str(column.name),
+        kind=kind_of_text(column),
         categories=[names[code] for code in order],
         rare_share=counts[-1] / len(codes) if names[-1] == RARE else 0.0,
         typical=counts[order].argmax(),
@@ -87,3 +124,15 @@ def encode(column: pd.Series, feature: Feature) -> Floats:
 
 def encode_all(rows: pd.DataFrame, features: list[Feature]) -> Floats:
     return np.column_stack([encode(rows[feature.name], feature) for feature in features])
+
+
+def decode(columns: Iterable[Floats], features: Iterable[Feature]) -> dict[str, Any]:
+    """Ordinally encoded columns by name, with text as text again."""
+    named: dict[str, Any] = {}
+    for values, feature in zip(columns, features, strict=True):
+        if feature.categories is None:
+            named[feature.name] = values
+        else:
+            names = pd.array([name or None for name in feature.categories], dtype="str")
+            named[feature.name] = names.take(np.nan_to_num(values, nan=-1).round().astype(int), allow_fill=True)
+    return named

@@ -15,7 +15,7 @@ import pandas as pd
 from pydantic import TypeAdapter
 
 from lastgood_training.dataset import digest, known, row_shards
-from lastgood_training.encoding import learn_feature
+from lastgood_training.encoding import learn_features
 from lastgood_training.metadata import ModelMetadata, ShardProfile
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
@@ -86,8 +86,7 @@ def fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
 
 
 def _profile(rows: pd.DataFrame, settings: Settings, key: str) -> ShardProfile:
-    features = [learn_feature(rows[name]) for name in settings.features]
-    return ShardProfile(key=key, features=features, **problem_of(settings).profile(rows))
+    return ShardProfile(key=key, features=learn_features(rows, settings), **problem_of(settings).profile(rows))
 
 
 def _add_series(fitted: ShardFit, rows: pd.DataFrame, settings: Settings) -> ShardFit:

@@ -13,7 +13,10 @@ from lastgood_training.settings import Settings
 FORMAT = 3
 # With a larger share of rare values in training, as in free text and ids, a value that the model lacks is no news.
 _MOST_RARE_IN_A_CLOSED_SET = 0.01
-Imputation = Literal["last_value", "last_days", "same_weekday"]
+# Static: constant within each series. Known ahead: it may come before the target. Past only: it comes with the target.
+ColumnRole = Literal["static", "known_ahead", "past_only"]
+ColumnKind = Literal["number", "text", "boolean", "date"]
+Imputation = Literal["typical", "last", "recent", "seasonal"]
 
 
 class Stored(BaseModel):
@@ -21,24 +24,37 @@ class Stored(BaseModel):
 
 
 class Feature(Stored):
-    """How one column is encoded as numbers, and how it is imputed when it is missing at forecast time."""
+    """One column's role and kind, how it is encoded as numbers, and how it is imputed when it has not come."""
 
     name: str
     categories: list[str] | None = None  # for text: a value's code is its place in this list
+    kind: ColumnKind = Field(default_factory=lambda given: "text" if given.get("categories") else "number")
+    role: ColumnRole = "known_ahead"
     rare_share: float = 0.0  # of the training rows; if above 0, the category RARE stands for rare and unseen values
     typical: float = Field(validation_alias=AliasChoices("typical", "usual"))  # the commonest code, or the median
     optional: bool = False  # often empty, so an empty cell is a value of its own
     varies: bool = True
     flag: bool = False  # nearly always one value, so that another may mark a kind of day, such as a holiday
     within_day: bool = False  # it changes in the course of a day, as weather does
-    fill: Imputation = "last_days"
+    imputation: Imputation = "typical"
+
+    @property
+    def static(self) -> bool:
+        return self.role == "static"
+
+    @property
+    def continuous(self) -> bool:
+        return not (self.flag or self.static)
 
     def joined(self, other: "Feature") -> "Feature":
         """With what further rows show of the same column. Categories keep their codes."""
         categories = self.categories and list(dict.fromkeys([*self.categories, *(other.categories or ())]))
         differ = self.typical != other.typical or categories != self.categories
         varies, rare_share = self.varies or other.varies or differ, max(self.rare_share, other.rare_share)
-        return self.model_copy(update={"categories": categories, "varies": varies, "rare_share": rare_share})
+        role = other.role if self.static else self.role
+        return self.model_copy(
+            update={"categories": categories, "role": role, "varies": varies, "rare_share": rare_share}
+        )
 
 
 class Grid(Stored):

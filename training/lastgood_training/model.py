@@ -1,17 +1,17 @@
 """A trained model: its metadata, and a recipe's fit for each shard. It predicts, and is saved as a folder."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from lastgood_training.dataset import shard_of
-from lastgood_training.metadata import FORMAT, ModelMetadata
+from lastgood_training.metadata import ModelMetadata
 from lastgood_training.recipes import recipe_of
-from lastgood_training.recipes.base import Model, Predictions, Query
+from lastgood_training.recipes.base import Model, Predictions, Predictor, Query
 
 METADATA_FILE = "description.json"
 _DAYS_AT_ONCE = 400
@@ -20,7 +20,7 @@ _DAYS_AT_ONCE = 400
 @dataclass(frozen=True)
 class TrainedModel:
     metadata: ModelMetadata
-    fits: Mapping[int, Model]
+    fits: Mapping[int, Predictor]
     """By shard, in order."""
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
@@ -47,28 +47,18 @@ class TrainedModel:
         )
 
     def save(self, folder: Path) -> None:
-        """Write all but the metadata's sample of rows."""
+        """Write all but the metadata's sample of rows. Only fits that this code made can be saved."""
         description = self.metadata.model_dump_json(indent=1, exclude={"sample"})
         (folder / METADATA_FILE).write_text(description, encoding="utf-8")
         for place, fit in enumerate(self.fits.values()):
             _shard_folder(folder, place).mkdir(exist_ok=True)
-            for name, content in fit.save().items():
+            for name, content in cast(Model, fit).save().items():
                 (_shard_folder(folder, place) / name).write_bytes(content)
 
     @classmethod
     def load(cls, folder: Path) -> "TrainedModel":
-        text = (folder / METADATA_FILE).read_bytes()
-        stored = json.loads(text)
-        if stored["format"] > FORMAT:
-            raise ValueError("it was made by a newer Lastgood")
-        metadata = ModelMetadata.model_validate_json(text)
-        if metadata.format == 1:
-            from lastgood_training.recipes.format_1 import load_fits
-
-            if classes := stored["parts"][0]["classes"]:
-                outputs = ["prediction", *(f"probability_{name}" for name in classes)]
-                metadata = metadata.model_copy(update={"outputs": outputs})
-            return cls(metadata, load_fits(folder, stored["parts"], metadata.settings))
+        """Read a folder that this very code saved. Later releases call it, in the copy that each version carries."""
+        metadata = ModelMetadata.model_validate_json((folder / METADATA_FILE).read_bytes())
         recipe, fits = recipe_of(metadata.settings), {}
         for place, part in enumerate(metadata.parts):
             files = {file.name: file.read_bytes() for file in _shard_folder(folder, place).iterdir() if file.is_file()}

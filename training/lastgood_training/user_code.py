@@ -74,8 +74,8 @@ def imported_libraries(code: Mapping[str, str]) -> set[str]:
     return outside - {"", *sys.stdlib_module_names}
 
 
-class _Importer(MetaPathFinder, InspectLoader):
-    """Finds and loads the modules of one set of files."""
+class SourceImporter(MetaPathFinder, InspectLoader):
+    """Finds and loads the modules of a package whose files are held as text, by their paths within it."""
 
     def __init__(self, package: str, code: Mapping[str, str]) -> None:
         self.package, self.code = package, dict(code)
@@ -105,8 +105,18 @@ class _Importer(MetaPathFinder, InspectLoader):
 
     def exec_module(self, module: ModuleType) -> None:
         module.__file__ = f"{self.package}/{self._file(module.__name__) or '__init__.py'}"
-        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
         exec(compile(self.get_source(module.__name__), module.__file__, "exec", dont_inherit=True), vars(module))
+
+    def install(self) -> None:
+        """Make the files importable, without running any."""
+        if not any(getattr(finder, "package", None) == self.package for finder in sys.meta_path):
+            sys.meta_path.append(self)
+
+
+class _UserImporter(SourceImporter):
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": self._import}
+        super().exec_module(module)
 
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
@@ -123,8 +133,8 @@ class _Importer(MetaPathFinder, InspectLoader):
 def register(code: Mapping[str, str]) -> str:
     """Make the files importable, without running any, and return their package's name."""
     package = _PREFIX + hashlib.sha256(json.dumps(dict(code), sort_keys=True).encode()).hexdigest()[:16]
-    if code and not any(getattr(finder, "package", None) == package for finder in sys.meta_path):
-        sys.meta_path.append(_Importer(package, code))
+    if code:
+        _UserImporter(package, code).install()
     return package
 
 

@@ -26,13 +26,15 @@ def recipe_of(settings: Settings) -> Recipe:
     forecast = settings.problem == "forecast"
     if settings.prepare:
         inner = recipe_of(replace(settings, prepare=None))
-        recipe: Recipe = _imported("prepared:PreparedRecipe")(inner)
+        recipe: Recipe = _imported("prepared:PreparedRecipe")(
+            _imported("prepared:PreparedForecaster" if forecast else "prepared:PreparedRowModel"), inner
+        )
     elif is_reference(settings.recipe):
         recipe = _imported(
             "own:FOR_FORECASTS" if forecast else "own:FOR_TIMED_ROWS" if settings.timed else "own:FOR_ROWS"
         )
     elif settings.estimator and settings.recipe == "forecast":
-        recipe = _imported("forecast_estimator:RECIPE")
+        recipe = _imported("forecast.estimator:RECIPE")
     elif (settings.problem, settings.recipe) in RECIPES:
         recipe = _imported(RECIPES[settings.problem, settings.recipe])
     else:

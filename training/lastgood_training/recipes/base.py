@@ -1,4 +1,7 @@
-"""The interface between the loop and a way of learning: a `Recipe` fits a `Model`, which answers a `Query`."""
+"""The interface between the loop and a way of learning: a `Recipe` fits a `Model`, which answers a `Query`.
+
+Versions run the code that they were stored with, so `Query` and `Predictions` only ever gain fields, with defaults.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -74,13 +77,17 @@ class Predictions:
     """The recipe's own, by column such as q10. The others come from the holdout's errors."""
 
 
-class Model(Protocol):
+class Predictor(Protocol):
+    """All that is asked of a stored fit. Code that an earlier release stored answers it too, so never ask for more."""
+
     @property
     def lookback_days(self) -> int:
         """How many days of history `predict` needs before `known_before`."""
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions: ...
 
+
+class Model(Predictor, Protocol):
     def save(self) -> dict[str, bytes]:
         """The model's files, by name. Only the user's own objects are stored as pickles."""
 

@@ -1,122 +1,177 @@
-"""scikit-learn estimators: making the one that the settings name, fitting it, and storing it with skops."""
+"""The estimator that `model.estimator` names, behind one interface for every recipe: named columns in, numbers out.
 
-import warnings
-import zipfile
+It gets the columns as a DataFrame, as they are if it takes them. If it refuses empty cells or text, they are imputed or
+encoded. Where a recipe asks for it, a class of scikit-learn's own gets an array instead, and is stored without code.
+"""
+
+import re
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
-from types import ModuleType
-from typing import Any, TypeVar
+from importlib import import_module
+from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier, is_regressor
+import pandas as pd
+from sklearn.base import BaseEstimator, is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import ThreadpoolController
 
+from lastgood_training import user_code
 from lastgood_training.arrays import Floats, Ints
+from lastgood_training.dataset import is_text, text_codes
+from lastgood_training.encoding import encode_all, learn_feature, numbers
 from lastgood_training.metadata import Feature, Stored
-from lastgood_training.recipes.own_estimator import named_class
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
+from lastgood_training.recipes import pickles, skops_files
 from lastgood_training.settings import Settings, UnusableRowsError
+from lastgood_training.user_code import UserCodeError
 
-FILE, STATE_FILE = "estimators.skops", "state.json"
 LIBRARIES = ("scikit-learn", "skops")
-State = TypeVar("State", bound=Stored)
+_DEFAULTS = {
+    "classification": "sklearn.ensemble.RandomForestClassifier",
+    "regression": "sklearn.ensemble.HistGradientBoostingRegressor",
+}
+_STATE_FILE = "estimator.json"
 _MOST_CATEGORIES = 100
 _ROWS_WORTH_THREADS = 200_000
 
-_DISTANCES = (
-    "BrayCurtis", "Canberra", "Chebyshev", "Dice", "Euclidean", "Hamming", "Haversine", "Jaccard", "Kulsinski",
-    "Mahalanobis", "Manhattan", "Matching", "Minkowski", "RogersTanimoto", "RussellRao", "SEuclidean",
-    "SokalMichener", "SokalSneath",
-)  # fmt: skip
-# What a stored model may hold beyond the types that skops trusts by itself. It is decided here, never by the file, and
-# each is named in full, because a prefix such as `sklearn.` also admits every function that scikit-learn imports.
-# Stored versions depend on these names, so remove none.
-TRUSTED_TYPES = (
-    "numpy.dtype",
-    "sklearn._loss.loss.HalfTweedieLoss",
-    "sklearn._loss.loss.HalfTweedieLossIdentity",
-    "sklearn.calibration._CalibratedClassifier",
-    "sklearn.calibration._SigmoidCalibration",
-    "sklearn.calibration._TemperatureScaling",
-    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-    "sklearn.gaussian_process._gpc._BinaryGaussianProcessClassifierLaplace",
-    "sklearn.gaussian_process.kernels.ConstantKernel",
-    "sklearn.gaussian_process.kernels.Product",
-    "sklearn.gaussian_process.kernels.RBF",
-    *(f"sklearn.metrics._dist_metrics.{name}Distance64" for name in _DISTANCES),
-    "sklearn.neighbors._ball_tree.BallTree",
-    "sklearn.neighbors._kd_tree.KDTree",
-    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
-    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
-    "sklearn.tree._tree.Tree",
-)
+
+class Encoding(Stored):
+    features: list[Feature]  # a text feature's categories are ordered from the commonest on, unless `as_array`
+    classes: list[str] = []  # those that the estimator saw, which it knows by their places here
+    as_array: bool = False  # of numbers and the categories' codes
+    impute: bool = False
+    one_hot: bool = False  # which also makes the columns' names plain words
+    known_text_only: bool = False  # a rare or unseen category becomes the commonest one
+    pools_rare: bool = False  # or it becomes RARE, in the features that had rare values
+
+    def apply(self, table: pd.DataFrame) -> pd.DataFrame | Floats:
+        if self.as_array:
+            return encode_all(table, self.features)
+        columns: list[tuple[str, Any]] = []
+        for feature in self.features:
+            name, categories = feature.name, feature.categories
+            if categories is None:
+                values = numbers(table[name])
+                columns.append((name, np.where(np.isnan(values), feature.typical, values) if self.impute else values))
+                continue
+            text = table[name].astype("str")
+            if self.one_hot:
+                text = text.fillna("")
+                columns += [(f"{name}_{one}", (text == one).to_numpy(float)) for one in categories[:_MOST_CATEGORIES]]
+                continue
+            if self.known_text_only:
+                stand_in = RARE if self.pools_rare and feature.rare_share else categories[0]
+                text = text.where(text.isin(categories) | text.isna(), stand_in)
+            columns.append((name, (text.fillna(categories[0]) if self.impute else text).array))
+        encoded: dict[str, Any] = {}
+        for name, values in columns:
+            name = re.sub(r"\W", "_", name) if self.one_hot else name
+            encoded[f"{name}_{len(encoded)}" if name in encoded else name] = values
+        return pd.DataFrame(encoded)
 
 
-@cache
-def _skops() -> ModuleType:
-    """Imported on first use, since that takes seconds: it looks through SciPy and scikit-learn, and they warn."""
-    with warnings.catch_warnings(action="ignore"):
-        import skops.io
-    module: ModuleType = skops.io
-    return module
+@dataclass(frozen=True)
+class Estimator:
+    name: str
+    encoding: Encoding
+    fitted: Any
+
+    def predict(self, table: pd.DataFrame) -> Floats:
+        """A number for each row or, for classes, a row of probabilities."""
+        inputs, classes = self.encoding.apply(table), len(self.encoding.classes)
+        values: Floats
+        with threads_for(len(inputs)) if self.encoding.as_array else user_code.running(f"`predict` of {self.name}"):
+            if classes and hasattr(self.fitted, "predict_proba"):
+                values = np.asarray(self.fitted.predict_proba(inputs), dtype=float).reshape(len(inputs), classes)
+            else:
+                values = np.asarray(self.fitted.predict(inputs), dtype=float).reshape(len(inputs))
+                values = np.eye(classes)[values.astype(int)] if classes else values
+        if not np.isfinite(values).all():
+            raise UserCodeError(f"`predict` of {self.name} gave values that are not finite numbers.")
+        # Other libraries' single-precision probabilities do not quite add up to 1.
+        return values / values.sum(axis=1, keepdims=True) if classes and not self.encoding.as_array else values
+
+    def save(self) -> dict[str, bytes]:
+        state = {_STATE_FILE: self.encoding.model_dump_json().encode()}
+        if self.encoding.as_array:
+            return state | {skops_files.FILE: skops_files.dumps({"plain": self.fitted})}
+        return state | {pickles.FILE: pickles.dumps(self.fitted)}
+
+    @staticmethod
+    def load(files: Mapping[str, bytes], settings: Settings) -> "Estimator":
+        encoding = Encoding.model_validate_json(files[_STATE_FILE])
+        if encoding.as_array:
+            return Estimator(_name(settings), encoding, skops_files.loads(files[skops_files.FILE])["plain"])
+        return Estimator(_name(settings), encoding, pickles.loads(files[pickles.FILE], settings))
+
+    @staticmethod
+    def fit(table: pd.DataFrame, target: pd.Series, settings: Settings, *, arrays: bool = True) -> "Estimator":
+        """Classes are given as numbers from 0, which every library takes. Without `arrays`, all get a DataFrame."""
+        name, errors = _name(settings), []
+        values, classes = text_codes(target) if settings.task == "classification" else (numbers(target), [])
+        if arrays and _is_of_sklearn(name):
+            encoding = Encoding(features=[learn_feature(table[one]) for one in table], classes=classes, as_array=True)
+            return Estimator(name, encoding, _fit_on_array(encoding, table, values, settings))
+        for encoding in _encodings(table, classes):
+            estimator, inputs = new_estimator(settings, len(table)), encoding.apply(table)
+            try:
+                with user_code.running(f"`fit` of {name}"):
+                    estimator.fit(inputs, values.copy())
+            except UserCodeError as error:
+                errors.append(str(error))
+            else:
+                ready = Estimator(name, encoding, estimator)._ready_for_gaps(table.head(2))
+                return ready._ready_for_rare_values(table, values, settings)
+        encoded = "" if errors[0] == errors[-1] else f" With text encoded and empty cells imputed: {errors[-1]}"
+        raise UserCodeError(f"The estimator could not be fitted. {errors[0]}{encoded}")
+
+    def _ready_for_gaps(self, sample: pd.DataFrame) -> "Estimator":
+        """Production may bring empty cells and new categories that training did not, so try both now."""
+        text = [name for name in sample if is_text(sample[name])]
+        probes = {
+            "impute": sample.where(np.zeros(sample.shape, dtype=bool)),
+            "known_text_only": sample.assign(**dict.fromkeys(text, "a new category")),
+        }
+        refused = {}
+        for remedy, probe in probes.items():
+            try:
+                self.predict(probe)
+            except UserCodeError:
+                refused[remedy] = True
+        return replace(self, encoding=self.encoding.model_copy(update=refused))
+
+    def _ready_for_rare_values(self, table: pd.DataFrame, target: Floats | Ints, settings: Settings) -> "Estimator":
+        """Refit an estimator that refuses new categories on RARE, since rare values cannot be told from new ones.
+
+        One that refuses RARE too has a fixed list of categories, and stays as it is.
+        """
+        if self.encoding.known_text_only and any(feature.rare_share for feature in self.encoding.features):
+            encoding = self.encoding.model_copy(update={"pools_rare": True})
+            estimator = new_estimator(settings, len(table))
+            with suppress(UserCodeError), user_code.running(f"`fit` of {self.name}"):
+                estimator.fit(encoding.apply(table), target.copy())
+                return replace(self, encoding=encoding, fitted=estimator)
+        return self
 
 
-def save(state: Stored, estimators: dict[str, Any]) -> dict[str, bytes]:
-    content = _skops().dumps(estimators, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
-    return {STATE_FILE: state.model_dump_json().encode(), FILE: content}
-
-
-def load(files: Mapping[str, bytes], state: type[State]) -> tuple[State, dict[str, Any]]:
-    return state.model_validate_json(files[STATE_FILE]), from_bytes(files[FILE])
-
-
-def from_bytes(content: bytes) -> dict[str, Any]:
-    estimators: dict[str, Any] = _skops().loads(content, list(TRUSTED_TYPES))
-    return estimators
-
-
-def with_preprocessing(settings: Settings, features: list[Feature]) -> Any:
-    """The settings' estimator, behind imputation and one-hot encoding unless it needs neither."""
-    estimator = new_estimator(settings)
-    if isinstance(estimator, HistGradientBoostingRegressor):
-        return estimator
-    return make_pipeline(_preparation(features, scaled=settings.task == "classification"), estimator)
-
-
-def fit_estimator(estimator: Any, inputs: Floats, target: Floats | Ints, **options: Any) -> Any:
-    # Boosting cannot bin a column that has no value at all.
-    empty = np.isnan(inputs).all(axis=0)
+def _fit_on_array(encoding: Encoding, table: pd.DataFrame, target: Floats | Ints, settings: Settings) -> Any:
+    """Fit the estimator behind imputation and one-hot encoding, unless it needs neither."""
+    estimator, inputs = new_estimator(settings), encoding.apply(table)
+    if not isinstance(estimator, HistGradientBoostingRegressor):
+        estimator = make_pipeline(_preparation(encoding.features, scaled=bool(encoding.classes)), estimator)
+    inputs[:, np.isnan(inputs).all(axis=0)] = 0  # Boosting cannot bin a column that has no value at all.
     try:
-        return estimator.fit(np.where(empty, 0.0, inputs) if empty.any() else inputs, target, **options)
+        with threads_for(len(inputs)):
+            return estimator.fit(inputs, target)
     except (TypeError, ValueError) as error:
         raise UnusableRowsError(f"The estimator could not be fitted: {error} Check `model.params`.") from error
-
-
-def new_estimator(settings: Settings) -> Any:
-    """The unfitted estimator that the settings ask for, seeded so that a rerun gives the same model."""
-    classifying = settings.task == "classification"
-    default = RandomForestClassifier if classifying else HistGradientBoostingRegressor
-    kind = named_class(settings.estimator) if settings.estimator else default
-    try:
-        estimator = kind(**settings.params)
-    except TypeError as error:
-        raise UnusableRowsError(f"`model.params` does not suit {kind.__name__}: {error}.") from error
-    if not (is_classifier(estimator) if classifying else is_regressor(estimator)):
-        raise UnusableRowsError(f"{kind.__name__} is not an estimator for {settings.task}. Change `model.estimator`.")
-    if estimator.get_params().get("random_state", 0) is None:
-        estimator.set_params(random_state=0)
-    return estimator
-
-
-def probabilities(estimator: Any, inputs: Floats) -> Floats:
-    if hasattr(estimator, "predict_proba"):
-        return np.asarray(estimator.predict_proba(inputs))
-    return np.asarray(np.eye(len(estimator.classes_))[estimator.predict(inputs)])
 
 
 def _preparation(features: list[Feature], scaled: bool) -> ColumnTransformer:
@@ -125,6 +180,91 @@ def _preparation(features: list[Feature], scaled: bool) -> ColumnTransformer:
     steps = [SimpleImputer(strategy="median"), *([StandardScaler()] if scaled else [])]
     one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False, max_categories=_MOST_CATEGORIES)
     return ColumnTransformer([("numbers", make_pipeline(*steps), numeric), ("text", one_hot, text)])
+
+
+def _encodings(table: pd.DataFrame, classes: list[str]) -> list[Encoding]:
+    """The ways of handing over these columns, from the one that changes least."""
+    features = [_feature(table[name]) for name in table]
+    has_gaps = bool(table.isna().to_numpy().any())
+    needs_words = any(feature.categories is not None or re.search(r"\W", feature.name) for feature in features)
+    return [
+        Encoding(features=features, classes=classes, impute=impute, one_hot=one_hot)
+        for one_hot in sorted({False, needs_words})
+        for impute in sorted({False, has_gaps})
+    ]
+
+
+def _feature(column: pd.Series) -> Feature:
+    if not is_text(column):
+        return learn_feature(column)
+    counts = column.astype("str").value_counts()
+    is_rare = counts < FEWEST_ROWS_OF_A_VALUE
+    categories = counts.index[~is_rare].tolist() or [RARE if is_rare.any() else ""]
+    rare_share = counts[is_rare].sum() / len(column)
+    return Feature(name=str(column.name), categories=categories, rare_share=rare_share, typical=0)
+
+
+def _name(settings: Settings) -> str:
+    return settings.estimator or _DEFAULTS[settings.task]
+
+
+def _is_of_sklearn(name: str) -> bool:
+    return name.startswith("sklearn.") and not user_code.is_reference(name)
+
+
+def new_estimator(settings: Settings, rows: int = 0) -> Any:
+    """The unfitted estimator, seeded so that a rerun gives the same model."""
+    name = _name(settings)
+    make = user_code.resolve(name, settings) if user_code.is_reference(name) else _named_class(name)
+    estimator = user_code.construct(make, name, settings.params)
+    if isinstance(estimator, type) or not _can_learn(estimator):
+        raise UserCodeError(f"{name} must give an estimator with `fit` and `predict`, not {type(estimator).__name__}.")
+    with user_code.running(name):
+        suits, for_other_task = (
+            (is_classifier, is_regressor) if settings.task == "classification" else (is_regressor, is_classifier)
+        )
+        wrong = isinstance(estimator, BaseEstimator) and for_other_task(estimator)
+        wrong = wrong or (_is_of_sklearn(name) and not suits(estimator))
+        if hasattr(estimator, "get_params") and hasattr(estimator, "set_params"):
+            estimator.set_params(**_defaults(estimator, rows))
+    if wrong:
+        raise UnusableRowsError(f"{name} is not an estimator for {settings.task}. Change `model.estimator`.")
+    return estimator
+
+
+def _defaults(estimator: Any, rows: int) -> dict[str, Any]:
+    """For parameters that the user left unset: a seed, no chatter or stray files, and one thread for a small table."""
+    params, library = estimator.get_params(), type(estimator).__module__.partition(".")[0]
+    defaults: dict[str, Any] = {name: 0 for name in params if name.rpartition("__")[2] == "random_state"}
+    if library == "catboost":
+        defaults["allow_writing_files"] = False
+    if library in ("catboost", "lightgbm") and params.keys().isdisjoint({"logging_level", "silent", "verbosity"}):
+        defaults["verbose"] = -1 if library == "lightgbm" else False
+    if library in ("lightgbm", "xgboost") and rows < _ROWS_WORTH_THREADS:
+        defaults["n_jobs"] = 1
+    return {name: value for name, value in defaults.items() if params.get(name) is None}
+
+
+def _named_class(path: str) -> Any:
+    """A name under `sklearn.` must be one of its estimators: versions without a digest may give only such names."""
+    module, _, name = path.rpartition(".")
+    try:
+        kind = getattr(import_module(module), name, None)
+    except ImportError as error:
+        if "." not in (error.name or ""):
+            raise UserCodeError(user_code.explain(error, f"`model.estimator` {path}")) from error
+        kind = None
+    expected = BaseEstimator if path.startswith("sklearn.") else object
+    if not (isinstance(kind, type) and issubclass(kind, expected) and _can_learn(kind)):
+        raise UnusableRowsError(
+            "`model.estimator` must be a class such as sklearn.linear_model.Ridge, with `fit` and `predict`, "
+            f"or file.py:function, not {path}."
+        )
+    return kind
+
+
+def _can_learn(estimator: Any) -> bool:
+    return hasattr(estimator, "fit") and hasattr(estimator, "predict")
 
 
 @cache

@@ -8,26 +8,12 @@ import pandas as pd
 
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.dataset import is_known, series_codes
-from lastgood_training.encoding import learn_feature
-from lastgood_training.grid import DAY_MINUTES, days_of
-from lastgood_training.metadata import Feature
+from lastgood_training.grid import days_of, wall_minutes
 from lastgood_training.recipes.base import Query
+from lastgood_training.recipes.imputation import Imputer
 from lastgood_training.settings import TIME, Settings
 
 SERIES = "series"
-_IMPUTATION_DAYS = 28
-
-
-class FutureFeature(Feature):
-    static: bool = False  # constant within each series, so that repeating it is no guess
-
-
-def learn_future_features(rows: pd.DataFrame, settings: Settings) -> list[FutureFeature]:
-    by_series = rows.groupby(series_codes(rows, settings)[0])
-    return [
-        FutureFeature(**learn_feature(rows[name]).model_dump(), static=bool(by_series[name].nunique().max() <= 1))
-        for name in settings.features
-    ]
 
 
 def with_series(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
@@ -81,30 +67,36 @@ def origins_of(table: pd.DataFrame, query: Query, settings: Settings, lookback_d
 
 
 def impute_future(
-    future: pd.DataFrame, history: pd.DataFrame, features: list[FutureFeature], settings: Settings, withheld: bool
+    future: pd.DataFrame, history: pd.DataFrame, imputer: Imputer, settings: Settings, withheld: bool
 ) -> tuple[pd.DataFrame, Mask]:
-    """Fill the features that have not come, and say which rows lie on a day for which all had.
+    """Fill the features that have not come, and say which rows lie in a period for which all had.
 
-    A gap gets the series' last value at that time of day, or else its last value, or else the typical one.
     `withheld` first empties all but the static features.
     """
     if withheld:
         nowhere = np.zeros(len(future), dtype=bool)
-        future = future.assign(**{one.name: future[one.name].where(nowhere) for one in features if not one.static})
-    lacking = [one for one in features if (one.static or not one.optional) and future[one.name].isna().any()]
-    if not lacking:
+        future = future.assign(
+            **{one.name: future[one.name].where(nowhere) for one in imputer.features if not one.static}
+        )
+    if not (lacking := imputer.lacking(future)):
         return future, np.ones(len(future), dtype=bool)
-    names = [one.name for one in lacking]
-    recent = history[history[TIME] > history[TIME].max() - pd.Timedelta(days=_IMPUTATION_DAYS)]
-    both = pd.concat([recent, future], ignore_index=True)
-    series, wall = pd.factorize(both[SERIES])[0], both[TIME].dt.tz_localize(None).to_numpy()
-    days, minutes = np.divmod(wall.astype("datetime64[m]").astype(np.int64), DAY_MINUTES)
-    filled = both[names].groupby([series, minutes]).ffill().groupby(series).ffill().iloc[len(recent) :]
-    filled = filled.fillna({one.name: _typical(one) for one in lacking if not one.optional})
-    present = both[[one.name for one in lacking if not one.static]].notna()
-    came = present.groupby([series, days]).transform("any").all(axis=1).to_numpy()[len(recent) :]
-    return future.assign(**{name: filled[name].array for name in names}), came
+    (series, names), minutes = series_codes(future, settings), wall_minutes(future[TIME], settings.timezone)
+    since = np.full(len(future), days_of(history.tail(1) if len(history) else future, settings).min() + 1)
+    query = Query(names, series, minutes, len(history) + np.arange(len(future)), since, np.ones_like(since))
+    filled, came = imputer.fill(pd.concat([history, future]), query, settings)
+    return future.assign(**{one.name: filled[one.name].array for one in lacking}), came
 
 
-def _typical(feature: Feature) -> float | str:
-    return feature.categories[int(feature.typical)] if feature.categories else feature.typical
+def places_in(result: pd.DataFrame, given: pd.DataFrame, keys: Sequence[str]) -> Ints:
+    """Where each given row is in what the user's code made of them, which may be sorted or grouped, or else -1.
+
+    Rows are found by those of `keys` that both have, or else by their index, or else they are taken to be in order.
+    """
+    keys = [key for key in keys if key in result and key in given]
+    in_order = np.arange(len(result))
+    if keys and all(result[key].array.equals(given[key].array) for key in keys):
+        return in_order
+    if keys and not result[keys].duplicated().any():
+        return np.asarray(pd.MultiIndex.from_frame(result[keys]).get_indexer(pd.MultiIndex.from_frame(given[keys])))
+    by_index = result.index.is_unique and result.index.isin(given.index).all()
+    return np.asarray(result.index.get_indexer(given.index)) if by_index else in_order

@@ -14,6 +14,7 @@ from lastgood_training.intervals import quantile_name
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes import origins, pickles
 from lastgood_training.recipes.base import Predictions, Query
+from lastgood_training.recipes.imputation import Imputer
 from lastgood_training.settings import TIME, Settings
 from lastgood_training.user_code import UserCodeError
 
@@ -24,7 +25,7 @@ _PROBABILITY = "probability_"
 
 class OwnState(Stored):
     lookback_days: int = 0
-    features: list[origins.FutureFeature] = []
+    imputer: Imputer | None = None  # for a forecast
     classes: list[str] = []
 
 
@@ -59,10 +60,8 @@ class OwnRowModel:
 
     def _answer(self, *frames: pd.DataFrame) -> pd.DataFrame:
         """What `predict` returns, as a frame with a row for each row of the last of `frames`."""
-        index, identity = (
-            frames[-1].index,
-            frames[-1].filter([TIME, origins.SERIES] if len(frames) > 1 else self.settings.key),
-        )
+        keys = [TIME, origins.SERIES] if len(frames) > 1 else self.settings.key
+        identity, index = frames[-1].filter(keys), frames[-1].index
         with user_code.running(f"`predict` of {self.settings.recipe}"):
             answer = self.fitted.predict(*frames)
         if not isinstance(answer, pd.DataFrame):
@@ -75,15 +74,10 @@ class OwnRowModel:
             answer = pd.DataFrame({"prediction": values.ravel()}, index=own_index)
         if len(answer) != len(index):
             raise self._refusal(f"must return one row for each of {len(index)} rows, not {len(answer)}")
-        # Rows that were sorted or grouped on the way go back to their places: by time and series or key, or by index.
-        keys = [name for name in identity if name in answer]
-        if keys and not answer[keys].duplicated().any():
-            places = pd.MultiIndex.from_frame(answer[keys]).get_indexer(pd.MultiIndex.from_frame(identity[keys]))
-            if (places < 0).any():
-                raise self._refusal(f"returned other values of `{'`, `'.join(keys)}` than it was asked for")
-            return answer.iloc[places].set_axis(index)
-        in_other_order = answer.index.is_unique and answer.index.isin(index).all()
-        return answer.reindex(index) if in_other_order else answer.set_axis(index)
+        places = origins.places_in(answer, identity, keys)
+        if (places < 0).any():
+            raise self._refusal(f"returned other values of `{'`, `'.join(answer.filter(keys))}` than it was asked for")
+        return answer.iloc[places].set_axis(index)
 
     def _numbers(self, answer: pd.DataFrame, name: str) -> Floats:
         if name not in answer:
@@ -129,19 +123,17 @@ class OwnForecaster(OwnRowModel):
             lookback = int(getattr(instance, "lookback_days", _LOOKBACK_DAYS[settings.period]))
         if not 0 <= lookback <= 36_500:
             raise UserCodeError(f"`lookback_days` of {settings.recipe} must be from 0 to 36500, not {lookback}.")
-        features = origins.learn_future_features(rows, settings)
-        return cls(settings, OwnState(lookback_days=lookback, features=features), instance)
+        return cls(settings, OwnState(lookback_days=lookback, imputer=Imputer.learn(rows, settings)), instance)
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
         settings, answers, came = self.settings, [], np.empty(len(query), dtype=bool)
+        assert self.state.imputer is not None
         table, positions = origins.with_asked_rows(rows, query, settings)
         for origin in origins.origins_of(table, query, settings, self.lookback_days):
             asked, places = np.unique(positions[origin.entries], return_inverse=True)
             history = table.take(origin.history).reset_index(drop=True).copy()
             future = table.take(asked).drop(columns=settings.target).reset_index(drop=True).copy()
-            future, whole = origins.impute_future(
-                future, history, self.state.features, settings, query.without_features
-            )
+            future, whole = origins.impute_future(future, history, self.state.imputer, settings, query.without_features)
             came[origin.entries] = whole[places]
             answers.append(self._answer(history, future).iloc[places].set_axis(origin.entries))
         return self._predictions(pd.concat(answers).sort_index(), came)

@@ -6,6 +6,7 @@ calls it once for each origin, with the later targets emptied.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from lastgood_training.grid import DAY_MINUTES, days_of, first_days, period_numb
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes import origins
 from lastgood_training.recipes.base import Model, Predictions, Query, Recipe
+from lastgood_training.recipes.imputation import Imputer
 from lastgood_training.recipes.origins import SERIES
 from lastgood_training.settings import TIME, Settings
 from lastgood_training.user_code import UserCodeError
@@ -31,7 +33,7 @@ class PreparedState(Stored):
     columns: list[str]  # the features that `prepare` returned
     text_columns: list[str]
     lookback_days: int = 0  # of earlier rows that it reads
-    features: list[origins.FutureFeature] = []  # those that it is given
+    imputer: Imputer | None = None  # for a forecast, of the features that it is given
 
 
 def prepare(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
@@ -55,16 +57,7 @@ def prepare(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
 
 
 def _in_given_order(result: pd.DataFrame, given: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """Sorted rows are found again by their time and series, or their key, or else their index."""
-    keys = [TIME, SERIES] if settings.problem == "forecast" else list(settings.key)
-    keys = [key for key in keys if key in result and key in given]
-    places = np.arange(len(result))
-    if keys and all(result[key].array.equals(given[key].array) for key in keys):
-        return result.reset_index(drop=True)
-    if keys and not result[keys].duplicated().any():
-        places = pd.MultiIndex.from_frame(result[keys]).get_indexer(pd.MultiIndex.from_frame(given[keys]))
-    elif result.index.is_unique and result.index.isin(given.index).all():
-        places = result.index.get_indexer(given.index)
+    places = origins.places_in(result, given, [TIME, SERIES] if settings.problem == "forecast" else settings.key)
     if len(result) != len(given) or (places < 0).any():
         raise UserCodeError(
             f"{settings.prepare} must return the rows that it is given, with their times and keys as they are. "
@@ -149,6 +142,12 @@ def _lookback_days(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) 
     return 2 * reach + max(_SPARE_DAYS, 2 * settings.calendar.period_days) if bounded else _ALL_HISTORY_DAYS
 
 
+def _state(features: pd.DataFrame, **others: Any) -> PreparedState:
+    return PreparedState(
+        columns=list(features), text_columns=[name for name in features if is_text(features[name])], **others
+    )
+
+
 def _inner_settings(settings: Settings, columns: Sequence[str]) -> Settings:
     return replace(settings, prepare=None, features=tuple(columns))
 
@@ -162,6 +161,14 @@ class PreparedRowModel:
     @property
     def lookback_days(self) -> int:
         return min(self.inner.lookback_days + self.state.lookback_days, _ALL_HISTORY_DAYS)
+
+    @classmethod
+    def learn(cls, rows: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, PreparedState]:
+        """The rows with their prepared features, once those have been checked, and what predicting needs."""
+        rows = rows.reset_index(drop=True)
+        features = prepare(rows, settings)
+        _check_rows(rows, features, settings)
+        return rows.assign(**features), _state(features)
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
         asked = rows.iloc[query.rows].filter(self.settings.columns).reset_index(drop=True)
@@ -183,9 +190,18 @@ class PreparedRowModel:
 
 
 class PreparedForecaster(PreparedRowModel):
+    @classmethod
+    def learn(cls, rows: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, PreparedState]:
+        rows = origins.with_series(rows, settings)
+        features = prepare(rows, settings)
+        _check_forecast(rows, features, settings)
+        lookback, imputer = _lookback_days(rows, features, settings), Imputer.learn(rows, settings)
+        return rows.assign(**features), _state(features, lookback_days=lookback, imputer=imputer)
+
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
         """A row keeps the features from the first origin that reaches it, so none holds what an origin did not know."""
         settings, calendar = self.settings, self.settings.calendar
+        assert self.state.imputer is not None
         table, positions = self._with_rows_between(*origins.with_asked_rows(rows, query, settings), query)
         days, came = days_of(table, settings), np.empty(len(query), dtype=bool)
         ends = first_days(period_numbers(query.minutes // DAY_MINUTES, calendar) + 1, calendar)
@@ -193,9 +209,7 @@ class PreparedForecaster(PreparedRowModel):
         for origin in origins.origins_of(table, query, settings, self.lookback_days):
             ahead = np.arange(*np.searchsorted(days, [origin.known_before, ends[origin.entries].max()]))
             history, future = table.take(origin.history), _without_targets(table.take(ahead), settings)
-            future, whole = origins.impute_future(
-                future, history, self.state.features, settings, query.without_features
-            )
+            future, whole = origins.impute_future(future, history, self.state.imputer, settings, query.without_features)
             came[origin.entries] = whole[positions[origin.entries] - ahead[0]]
             features = self._features(pd.concat([history, future]))
             pieces.append(features[~done[features.index]])
@@ -227,6 +241,7 @@ class PreparedForecaster(PreparedRowModel):
 
 @dataclass(frozen=True)
 class PreparedRecipe:
+    model: type[PreparedRowModel]
     inner: Recipe
 
     @property
@@ -242,24 +257,11 @@ class PreparedRecipe:
         self.inner.check(replace(settings, prepare=None))
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> PreparedRowModel:
-        forecast = settings.problem == "forecast"
-        rows = origins.with_series(rows, settings) if forecast else rows.reset_index(drop=True)
-        features = prepare(rows, settings)
-        (_check_forecast if forecast else _check_rows)(rows, features, settings)
-        state = PreparedState(
-            columns=list(features),
-            text_columns=[name for name in features if is_text(features[name])],
-            lookback_days=_lookback_days(rows, features, settings) if forecast else 0,
-            features=origins.learn_future_features(rows, settings) if forecast else [],
-        )
+        rows, state = self.model.learn(rows, settings)
         inner = _inner_settings(settings, state.columns)
-        return _model(settings, state, self.inner.fit(rows.assign(**features)[inner.columns], inner))
+        return self.model(settings, state, self.inner.fit(rows[inner.columns], inner))
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> PreparedRowModel:
         user_code.resolve(str(settings.prepare), settings)  # A library that it lacks fails the load, not a forecast.
         state = PreparedState.model_validate_json(files[_STATE_FILE])
-        return _model(settings, state, self.inner.load(files, _inner_settings(settings, state.columns)))
-
-
-def _model(settings: Settings, state: PreparedState, inner: Model) -> PreparedRowModel:
-    return (PreparedForecaster if settings.problem == "forecast" else PreparedRowModel)(settings, state, inner)
+        return self.model(settings, state, self.inner.load(files, _inner_settings(settings, state.columns)))

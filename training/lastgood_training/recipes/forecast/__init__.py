@@ -5,6 +5,6 @@
 3. `learners` are shared by all series, and learn how the target departs from the local base forecast.
 4. `blend` weights the learners and the local forecasts by their errors on the newest rows.
 
-`fit` is the recipe, and `model` predicts and is stored. Stored versions depend on the columns that `effects`, `daily`
-and `seasonal` compute, so once released, a change to them is a new model format.
+`fit` is the recipe, `model` predicts and is stored, and `estimator` puts the user's in the learners' place.
+Stored versions run their own copy of all this, so it may change freely. Users' estimators see the inputs' names.
 """

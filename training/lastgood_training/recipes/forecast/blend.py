@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints
-from lastgood_training.recipes.forecast.arrays import divide
+from lastgood_training.arrays import Floats, Ints, ratio
 from lastgood_training.recipes.forecast.learners import LEARNER_PRIOR
 
 _SEASONAL_NAIVE = len(LEARNER_PRIOR)
@@ -55,8 +54,8 @@ def fit_blend(prior: Blend, errors: Floats, weights: Floats, farness: Floats, se
         float
     )
     blended = np.bincount(series, weights * np.abs((errors * (ends @ by_lead)).sum(axis=1)), count).astype(float)
-    overall = divide(losses.sum(axis=0), blended.sum(keepdims=True), 1.0)
-    relative = (divide(losses, blended[:, None], 1.0) + 1e-3) / (overall + 1e-3)
+    overall = ratio(losses.sum(axis=0), blended.sum(keepdims=True), 1.0)
+    relative = (ratio(losses, blended[:, None], 1.0) + 1e-3) / (overall + 1e-3)
     by_series = relative.clip(0.05, 20) ** -(_SERIES_POWER * seen / (seen + 10))[:, None]
 
     # Where seasonal naive beat everything else by more than chance would, it is the forecast.

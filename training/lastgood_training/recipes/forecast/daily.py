@@ -9,20 +9,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
-from lastgood_training.grid import weekday
-from lastgood_training.recipes.forecast.arrays import (
-    average,
+from lastgood_training.arrays import (
+    Floats,
+    Ints,
+    Mask,
     decay,
-    divide,
-    median,
+    fill_nan,
+    nan_mean,
+    nan_median,
+    ratio,
     rolling_mean,
     running_totals,
     take,
 )
-from lastgood_training.recipes.forecast.effects import DAY_TYPES, UNLIKE_ANY_WEEKDAY, Effects
-from lastgood_training.recipes.forecast.features import HOLIDAY_YEAR_AGO, KnownFeature, feature_columns
-from lastgood_training.recipes.forecast.panel import Inputs, Panel, Requests
+from lastgood_training.grid import weekday
+from lastgood_training.metadata import Feature
+from lastgood_training.recipes.forecast.effects import DAY_TYPE_NAMES, DAY_TYPES, UNLIKE_ANY_WEEKDAY, Effects
+from lastgood_training.recipes.forecast.features import HOLIDAY_YEAR_AGO, feature_columns, holiday_inputs
+from lastgood_training.recipes.forecast.panel import InputName, Inputs, NamedColumns, Panel, Requests
 
 # Seasonal naive, the base forecast, the autoregression, the median of the same weekday, and the yearly season.
 LOCAL_PRIOR = (0.005, 0.875, 0.02, 0.03, 0.07)
@@ -37,7 +41,7 @@ _LEVEL_SHARE = 0.8  # of the newest days' error, which the base forecast takes u
 
 
 @dataclass(frozen=True)
-class _Window:
+class _DayWindow:
     """The days before each origin, newest first. Arrays are origin × day × slot unless they say otherwise."""
 
     target: Floats
@@ -49,13 +53,13 @@ class _Window:
     def mean(self, values: Floats, weights: Floats) -> Floats:
         """Origin × day type × slot: the mean where there is a target, under weights of origin × day type × day."""
         known = self.present & ~np.isnan(values)
-        return divide(weights @ np.where(known, values, 0), weights @ known.astype(np.float32))
+        return ratio(weights @ np.where(known, values, 0), weights @ known.astype(np.float32))
 
     def profile(self, weights: Floats) -> Floats:
         """The target's mean with the effects taken out."""
         if self.signed:
             return self.mean(self.target - self.effect, weights)
-        return divide(weights @ np.where(self.present, self.target, 0), weights @ (self.present * self.effect))
+        return ratio(weights @ np.where(self.present, self.target, 0), weights @ (self.present * self.effect))
 
     def with_effect(self, profile: Floats, effect: Floats) -> Floats:
         return profile + effect if self.signed else profile * effect
@@ -75,14 +79,14 @@ class _Origins:
         self.cells, self.seen = (series[:, None], days.clip(0)), present.any(axis=2)
         self.days_seen = self.seen.sum(axis=1, dtype=np.float32)[:, None]
         self.age = age = (self.seen.cumsum(axis=1) - self.seen).astype(np.float32)  # in days that have targets
-        self.usual = usual + fill_nan(average(past - usual[:, None], (1, 2)), 0.0)[:, None] * (usual != 0)
-        centre = average(past, (1, 2))[:, None, None] if kind.signed else 0
-        self.size = fill_nan(average(np.abs(past - centre), (1, 2)), np.abs(usual).mean(axis=1))[:, None]
+        self.usual = usual + fill_nan(nan_mean(past - usual[:, None], (1, 2)), 0.0)[:, None] * (usual != 0)
+        centre = nan_mean(past, (1, 2))[:, None, None] if kind.signed else 0
+        self.size = fill_nan(nan_mean(np.abs(past - centre), (1, 2)), np.abs(usual).mean(axis=1))[:, None]
         self.floor = 0.03 * self.size + (0.3 if kind.whole else 1e-20)
 
         types = (effects.day_type[self.cells][:, None] == np.arange(DAY_TYPES)[:, None]).astype(np.float32)
         self.signed, self.response = kind.signed, np.ones_like(self.size)
-        window = _Window(past, present, self.effect(effects.effect[self.cells]), types, kind.signed)
+        window = _DayWindow(past, present, self.effect(effects.effect[self.cells]), types, kind.signed)
         self.response = _response(window, types if panel.features else np.ones_like(types))
         self.window = window = replace(window, effect=self.effect(effects.effect[self.cells]))
         self.alike = _likeness(window, effects.likeness) @ types
@@ -91,28 +95,28 @@ class _Origins:
 
         # A storm or an outage says little about the days after it, so days far from the rest count for less.
         recency = decay(age, _PROFILE_HALF_LIFE[slots > 1])
-        oddness = average(np.abs(past - window.fitted(window.profile(self.alike * recency[:, None]))), 2)
-        limit = average(oddness, 1)[:, None] * _ODD_DAY[slots > 1] + 0.5 * kind.whole
-        self.trust = 1 / (1 + divide(fill_nan(oddness, 0.0), limit, 0.0) ** 4)
+        oddness = nan_mean(np.abs(past - window.fitted(window.profile(self.alike * recency[:, None]))), 2)
+        limit = nan_mean(oddness, 1)[:, None] * _ODD_DAY[slots > 1] + 0.5 * kind.whole
+        self.trust = 1 / (1 + ratio(fill_nan(oddness, 0.0), limit, 0.0) ** 4)
         self.weights = (self.trust * recency)[:, None]
         self.profile = window.profile(self.alike * self.weights)
         self.fitted = window.fitted(self.profile)
 
         self.errors = past - self.fitted
         units = np.where(present, (self.size[:, None] if kind.signed else np.abs(self.fitted)) + self.floor[:, None], 0)
-        self.relative_errors = divide(self.errors, units).clip(-3, 3)
+        self.relative_errors = ratio(self.errors, units).clip(-3, 3)
         self.day_errors, self.day_units = fill_nan(self.errors, 0.0).sum(axis=2), units.sum(axis=2)
         recency = decay(age, 14)[:, :, None]
-        mean_unit = average(np.where(present, units, np.nan), (1, 2), recency)[:, None]
+        mean_unit = nan_mean(np.where(present, units, np.nan), (1, 2), recency)[:, None]
         self.mean_unit = fill_nan(mean_unit, self.size + self.floor)
         # A profile of a few days fits them too well, so a short history adds to the error.
         doubt = 0.3 * self.size * decay(self.days_seen, 2) * (self.days_seen < 14)
-        slot_error = rolling_mean(average(np.abs(self.errors), 1, recency), slots // 24, slots // 24)
-        self.error = fill_nan(average(slot_error, 1), 0.0)[:, None] + doubt
+        slot_error = rolling_mean(nan_mean(np.abs(self.errors), 1, recency), slots // 24, slots // 24)
+        self.error = fill_nan(nan_mean(slot_error, 1), 0.0)[:, None] + doubt
         self.slot_error = fill_nan(slot_error + doubt, self.error)
-        self.recent_error = fill_nan(average(average(np.abs(self.errors), 2), 1, decay(age, 2))[:, None], self.error)
+        self.recent_error = fill_nan(nan_mean(nan_mean(np.abs(self.errors), 2), 1, decay(age, 2))[:, None], self.error)
         weekly_changes = np.abs(past[:, 7:] - past[:, :-7])
-        self.repeats = ((average(weekly_changes, (1, 2)) == 0) & (self.days_seen[:, 0] >= 14))[:, None]
+        self.repeats = ((nan_mean(weekly_changes, (1, 2)) == 0) & (self.days_seen[:, 0] >= 14))[:, None]
 
     def effect(self, scores: Floats, at: Ints | slice = slice(None)) -> Floats:
         """The effect model's scores as factors or terms, as far as each series responds to them."""
@@ -122,12 +126,12 @@ class _Origins:
 
     def level_shift(self, weights: Floats | Mask) -> Floats:
         """The weighted days' total error relative to their profile."""
-        shift = divide((self.day_errors * weights).sum(axis=1), (self.day_units * weights).sum(axis=1), 0.0)
+        shift = ratio((self.day_errors * weights).sum(axis=1), (self.day_units * weights).sum(axis=1), 0.0)
         return shift.clip(-3, 3)[:, None]
 
 
 def daily_inputs(
-    history: tuple[Panel, Effects], future: tuple[Panel, Effects], requests: Requests, features: list[KnownFeature]
+    history: tuple[Panel, Effects], future: tuple[Panel, Effects], requests: Requests, features: list[Feature]
 ) -> Inputs:
     """`future` gives the features of the days to forecast, and `history` everything before the origins."""
     panel, (series, origin, at) = history[0], requests.origins()
@@ -155,45 +159,78 @@ def daily_inputs(
     newest = np.isnan(same_weekday).argmin(axis=1)[:, None]
     naive = fill_nan(np.take_along_axis(same_weekday, newest, 1)[:, 0], profile)
     iterated, iterated_error = _autoregression(np.where(window.present, window.target, origins.fitted), at, lead)
-    advantage = divide(iterated_error, origins.error, 1.0)[at]
+    advantage = ratio(iterated_error, origins.error, 1.0)[at]
     share = ((0.9 - advantage) / 0.5).clip(0, 1) * (origins.days_seen[at] >= 21)
     base = np.where(origins.repeats[at], naive, shifted + share * (iterated - shifted))
-    yearly = [values[:, None] * unit for values in _yearly(panel, requests, origins.size[at, 0], floor[:, 0])]
-    as_in_earlier_years = base + fill_nan(yearly[0], 0.0) + fill_nan(yearly[1], 0.0)
-    local = [naive, base, iterated, fill_nan(median(same_weekday[:, :6], 1), profile), as_in_earlier_years]
+    yearly = _yearly(panel, requests, origins.size[at, 0], floor[:, 0])
+    yearly = {name: values[:, None] * unit for name, values in yearly.items()}
+    local: NamedColumns = {
+        "seasonal_naive": naive,
+        "base_departure": base,
+        "autoregression": iterated,
+        "same_weekday_median": fill_nan(nan_median(same_weekday[:, :6], 1), profile),
+        "as_in_earlier_years": base
+        + fill_nan(yearly["yearly_season_change"], 0.0)
+        + fill_nan(yearly["yearly_week_departure"], 0.0),
+    }
 
     # The scale mixes the errors at this slot with errors in proportion to the forecast.
     height = unit / origins.mean_unit[at]
-    weight = 0.3 * divide(origins.slot_error[at], error, 0.0) + 0.1 + 0.6 * height.clip(0, 10) ** 0.8
+    weight = 0.3 * ratio(origins.slot_error[at], error, 0.0) + 0.1 + 0.6 * height.clip(0, 10) ** 0.8
     # It is wider where earlier years had a large change, which would otherwise look like an outlier.
-    weight = np.hypot(weight, _WIDEN * divide(fill_nan(np.fmax.reduce(np.abs(yearly)), 0.0), error, 0.0).clip(0, 50))
+    weight = np.hypot(
+        weight, _WIDEN * ratio(fill_nan(np.fmax.reduce(np.abs([*yearly.values()])), 0.0), error, 0.0).clip(0, 50)
+    )
     narrowing = 1 + share * (np.minimum(advantage * np.sqrt(lead + 1, dtype=np.float32)[:, None], 1.5) - 1)
     scale = np.where((error > 1e-6 * origins.size[at]) & ~origins.repeats[at], weight * error * narrowing, 0)
-    inverse = divide(np.ones_like(scale), scale, 0.0)
+    inverse = ratio(np.ones_like(scale), scale, 0.0)
 
     plain, fast, last = unadjusted(origins.weights), decay(age, 2.5)[:, None], decay(age, 0.5)[:, None]
-    profiles = [plain, unadjusted(fast), unadjusted(last)]
-    profiles += [adjusted(origins.alike * weights) for weights in (trust[:, None], trust[:, None] * fast, last)]
-    profiles += [adjusted(likeness * origins.weights) for likeness in (window.types + 1e-4, np.ones_like(window.types))]
-    changes = [values - shifted for values in profiles]
-    changes += [values * unit for values in _recent_errors(origins, at, weeks_back[:, 0])]
+    profiles: NamedColumns = {
+        "raw_profile": plain,
+        "raw_profile_recent": unadjusted(fast),
+        "raw_profile_last_day": unadjusted(last),
+        "profile_whole_window": adjusted(origins.alike * trust[:, None]),
+        "profile_recent": adjusted(origins.alike * (trust[:, None] * fast)),
+        "profile_last_day": adjusted(origins.alike * last),
+        "profile_same_day_type": adjusted((window.types + 1e-4) * origins.weights),
+        "profile_all_day_types": adjusted(np.ones_like(window.types) * origins.weights),
+    }
+    changes = {name: values - shifted for name, values in profiles.items()}
+    changes |= {name: values * unit for name, values in _recent_errors(origins, at, weeks_back[:, 0]).items()}
     if slots > 1:
-        changes += [rolling_mean(shifted, span, span) - shifted for span in (1, max(slots // 16, 2))]
-        changes.append((plain - shifted).mean(axis=1, keepdims=True) * unit / unit.mean(axis=1, keepdims=True))
-    departures = [values * ((1 - share) * inverse) for values in changes]
-    departures += [values * inverse for values in yearly]
+        changes["profile_smoothed"] = rolling_mean(shifted, 1, 1) - shifted
+        changes["profile_smoothed_widely"] = rolling_mean(shifted, max(slots // 16, 2), max(slots // 16, 2)) - shifted
+        changes["raw_profile_level"] = (
+            (plain - shifted).mean(axis=1, keepdims=True) * unit / unit.mean(axis=1, keepdims=True)
+        )
+    departures = {name: values * ((1 - share) * inverse) for name, values in changes.items()}
+    departures |= {name: values * inverse for name, values in yearly.items()}
 
     lead = (lead + origins.seen.argmax(axis=1)[at])[:, None]
-    zeros = fill_nan(average(np.where(window.present, window.target == 0, np.float32(np.nan)), 1), 0.0)[at]
-    unrest = divide(origins.recent_error[at], error, 0.0)
-    context = [np.log1p(lead), zeros, np.log(scale / unit + 1e-3), height, weight, unrest, advantage]
-    context += [np.log1p(np.abs(base)), np.log1p(origins.days_seen.clip(0, 21))[at], *_calendar(*future, requests)]
+    zeros = fill_nan(nan_mean(np.where(window.present, window.target == 0, np.float32(np.nan)), 1), 0.0)[at]
+    unrest = ratio(origins.recent_error[at], error, 0.0)
+    context: NamedColumns = {
+        "log_lead": np.log1p(lead),
+        "share_of_zeros": zeros,
+        "log_relative_error": np.log(scale / unit + 1e-3),
+        "base_over_recent_mean": height,
+        "base_error_over_usual": weight,
+        "recent_error_over_usual": unrest,
+        "autoregression_error_over_usual": advantage,
+        "log_base_forecast": np.log1p(np.abs(base)),
+        "log_days_of_history": np.log1p(origins.days_seen.clip(0, 21))[at],
+        **_calendar(*future, requests),
+    }
+    given: NamedColumns = {}
     for feature, cube, ahead in zip(features, panel.features, future[0].features, strict=True):
-        values = ahead[requests.series, requests.period]
-        context += feature_columns(feature, values, ahead[requests.series, requests.period - 1])[:3]
+        values = given[feature.name] = ahead[requests.series, requests.period]
+        context.update([*feature_columns(feature, values, ahead[requests.series, requests.period - 1]).items()][:3])
         if feature.continuous:
             change = values - window.mean(cube[origins.cells], origins.alike_unadjusted * origins.weights)[at, day_type]
-            context += [change, average(change, 1)[:, None]] if feature.within_day else [change]
+            context[feature.name, "change"] = change
+            if feature.within_day:
+                context[feature.name, "day_mean_change"] = nan_mean(change, 1)[:, None]
 
     memory = decay(age, 28)[:, None]
     mean = adjusted((window.types + 0.3 * origins.alike) * memory + 1e-4)
@@ -207,45 +244,54 @@ def daily_inputs(
         zeros=zeros,
         recent_error=unrest * scale,
         adjustment=np.abs(base - plain),
-        local=[(values - base) * inverse for values in local],
+        local={name: (values - base) * inverse for name, values in local.items()},
         departures=departures,
         context=context,
-        features=[cube[requests.series, requests.period] for cube in future[0].features],
+        features=given,
     )
 
 
-def _recent_errors(origins: _Origins, at: Ints, same_weekday: Ints) -> list[Floats]:
+def _recent_errors(origins: _Origins, at: Ints, same_weekday: Ints) -> NamedColumns:
     """How the newest days went against the profile, in relative terms, for each request."""
     age, slots, week_ago = origins.age, origins.errors.shape[2], origins.relative_errors[at, same_weekday]
-    by_day = divide(origins.day_errors, origins.day_units).clip(-3, 3)
-    columns = [origins.level_shift(weights) for weights in (age == 0, age == 1, decay(age, 2), age < 7)]
-    columns += [median(by_day[:, :span], 1)[:, None] for span in (7, 28)]
+    by_day = ratio(origins.day_errors, origins.day_units).clip(-3, 3)
+    weights = {"last_day": age == 0, "day_before_last": age == 1, "recent": decay(age, 2), "7d": age < 7}
+    columns: NamedColumns = {f"error_{name}": origins.level_shift(one) for name, one in weights.items()}
+    columns |= {f"error_median_{span}d": nan_median(by_day[:, :span], 1)[:, None] for span in (7, 28)}
     if slots > 1:
-        newest = origins.relative_errors[np.arange(len(age)), origins.seen.argmax(axis=1)]
-        columns += [newest, *(average(newest[:, -max(slots // part, 1) :], 1)[:, None] for part in (24, 6))]
-    return [*(values[at] for values in columns), week_ago, average(week_ago, 1)[:, None]]
+        newest = columns["slot_error_last_day"] = origins.relative_errors[
+            np.arange(len(age)), origins.seen.argmax(axis=1)
+        ]
+        for hours in (1, 4):
+            columns[f"error_last_{hours}h"] = nan_mean(newest[:, -max(slots * hours // 24, 1) :], 1)[:, None]
+    by_request = {name: values[at] for name, values in columns.items()}
+    return by_request | {"slot_error_same_weekday": week_ago, "error_same_weekday": nan_mean(week_ago, 1)[:, None]}
 
 
-def _calendar(panel: Panel, effects: Effects, requests: Requests) -> list[Floats]:
+def _calendar(panel: Panel, effects: Effects, requests: Requests) -> NamedColumns:
     slots, days = panel.layout.slots, panel.first + requests.period
     day_type, day_before = (effects.day_type[requests.series, requests.period - back] for back in (0, 1))
-    by_day = [day_type, day_before, weekday(days), day_type != weekday(days), panel.layout.day_of_year(days)]
-    by_day += [day_type == one for one in range(DAY_TYPES)]
-    by_day += list(panel.holidays[requests.period].T[:HOLIDAY_YEAR_AGO])
+    by_day: dict[InputName, Floats | Ints | Mask] = {
+        "day_type": day_type,
+        "day_type_before": day_before,
+        "day_of_week": weekday(days),
+        "unlike_its_weekday": day_type != weekday(days),
+        "day_of_year": panel.layout.day_of_year(days),
+        **{f"like_{name}": day_type == one for one, name in enumerate(DAY_TYPE_NAMES)},
+        **holiday_inputs(panel.holidays[requests.period]),
+    }
     if slots == 1:
         dates = days.astype("datetime64[D]")
-        by_day.append((dates - dates.astype("datetime64[M]")).astype(np.float32))
-    slot = np.arange(slots, dtype=np.float32)
-    angles = [slot * (2 * np.pi * harmonic / slots) for harmonic in (1, 2, 3) if slots > 2 * harmonic]
-    return [
-        *(values[:, None].astype(np.float32) for values in by_day),
-        slot,
-        *map(np.sin, angles),
-        *map(np.cos, angles),
-    ]
+        by_day["day_of_month"] = (dates - dates.astype("datetime64[M]")).astype(np.float32)
+    columns: NamedColumns = {name: values[:, None].astype(np.float32) for name, values in by_day.items()}
+    slot = columns["slot"] = np.arange(slots, dtype=np.float32)
+    angles = {harmonic: slot * (2 * np.pi * harmonic / slots) for harmonic in (1, 2, 3) if slots > 2 * harmonic}
+    for wave in (np.sin, np.cos):
+        columns |= {f"slot_{wave.__name__}_{harmonic}": wave(angle) for harmonic, angle in angles.items()}
+    return columns
 
 
-def _response(window: _Window, weights: Floats) -> Floats:
+def _response(window: _DayWindow, weights: Floats) -> Floats:
     """How far each series follows the effects that all share, as a regression slope, shrunk towards 1."""
     fitted, by_day = window.fitted(window.profile(weights)), window.types.transpose(0, 2, 1)
     expected, actual = (
@@ -255,13 +301,13 @@ def _response(window: _Window, weights: Floats) -> Floats:
     pairs = (expected, expected), (expected, actual), (actual, actual)
     spread, product, total = (np.einsum("ods,ods->o", one, other) for one, other in pairs)
     # A day counts as one observation, since its slots err together.
-    noise = (total - divide(product**2, spread, 0.0)).clip(0) / window.present.any(axis=2).sum(axis=1).clip(1)
+    noise = (total - ratio(product**2, spread, 0.0)).clip(0) / window.present.any(axis=2).sum(axis=1).clip(1)
     prior = noise / 0.2**2
-    slope = np.where(window.present.any(axis=2).sum(axis=1) >= 7, divide(product + prior, spread + prior, 1.0), 1.0)
+    slope = np.where(window.present.any(axis=2).sum(axis=1) >= 7, ratio(product + prior, spread + prior, 1.0), 1.0)
     return slope.clip(0, _MOST_RESPONSE).astype(np.float32)[:, None]
 
 
-def _likeness(window: _Window, shared: Floats) -> Floats:
+def _likeness(window: _DayWindow, shared: Floats) -> Floats:
     """Origin × day type × day type: 1 where two differ by no more than noise, and near 0 where they clearly do.
 
     It is weighed with the likeness that all series share, which alone decides for a type that has hardly occurred.
@@ -269,9 +315,9 @@ def _likeness(window: _Window, shared: Floats) -> Floats:
     origins, length, slots = window.target.shape
     errors = window.target - window.with_effect(window.profile(np.ones_like(window.types[:, :1])), window.effect)
     weeks = errors.reshape(origins, length // 7, 7, slots)
-    errors = (weeks - average(weeks, 2)[:, :, None]).reshape(errors.shape)
+    errors = (weeks - nan_mean(weeks, 2)[:, :, None]).reshape(errors.shape)
     curves = fill_nan(window.mean(errors, window.types), 0.0)
-    noise = fill_nan(average(np.square(errors - window.types.transpose(0, 2, 1) @ curves, dtype=float), (1, 2)), 0.0)
+    noise = fill_nan(nan_mean(np.square(errors - window.types.transpose(0, 2, 1) @ curves, dtype=float), (1, 2)), 0.0)
     days = (window.types @ window.present.mean(axis=2, keepdims=True))[:, :, 0].clip(0.5)
     products = curves.astype(float) @ curves.transpose(0, 2, 1) / slots
     squares = products.diagonal(axis1=1, axis2=2)
@@ -323,7 +369,7 @@ def _autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]
     return forecasts, (errors @ recency / recency.sum()) * unit[:, 0]
 
 
-def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> list[Floats]:
+def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> NamedColumns:
     """What earlier years and the long-run level say of each request's day, as relative changes.
 
     The first two add up to the change from the origin's weeks to the day's week.
@@ -332,7 +378,7 @@ def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> li
     used, series = np.unique(requests.series, return_inverse=True)
     stored = panel.summary.daily_means[used]
     newer = np.arange(panel.trained_until - panel.first, requests.origin.max())
-    means = np.column_stack([stored, average(take(panel.target, used[:, None], np.tile(newer, (len(used), 1))), 2)])
+    means = np.column_stack([stored, nan_mean(take(panel.target, used[:, None], np.tile(newer, (len(used), 1))), 2)])
     totals, counts = running_totals(means)
     row_starts = series * totals.shape[1]
     offset = panel.first - panel.trained_until + stored.shape[1]
@@ -341,15 +387,15 @@ def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> li
     def mean_between(start: Ints, stop: Ints) -> Floats:
         start, stop = (np.minimum(ends, origin).clip(0, means.shape[1]) for ends in (start, stop))
         start, stop = row_starts + start, row_starts + stop
-        return divide(totals.take(stop) - totals.take(start), counts.take(stop) - counts.take(start))
+        return ratio(totals.take(stop) - totals.take(start), counts.take(stop) - counts.take(start))
 
     def change(new: Floats, old: Floats) -> Floats:
-        return divide(new - old, (size if panel.kind.signed else old) + floor).clip(-2, 2)
+        return ratio(new - old, (size if panel.kind.signed else old) + floor).clip(-2, 2)
 
     def departure(days: Ints) -> Floats:
         """The day against the same weekday in the weeks around it."""
         around = np.stack([mean_between(days + shift, days + shift + 1) for shift in (-14, -7, 7, 14)])
-        return change(mean_between(days, days + 1), median(around, 0))
+        return change(mean_between(days, days + 1), nan_median(around, 0))
 
     dates = np.array([[365], [730], [1096]])
     dates = dates[: 1 + (dates[1:] < day.max() + YEAR_MARGIN_DAYS).sum()]  # Earlier years have no values.
@@ -357,11 +403,18 @@ def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> li
     recent = mean_between(origin - 21, origin)
     season = mean_between(day - dates - 10, day - dates + 11)
     week = mean_between(day - dates - 3, day - dates + 4)
-    by_year = [change(season, mean_between(origin - dates - 21, origin - dates)), change(week, season)]
-    by_year += [change(season, recent), departure(day - weekdays), departure(day - dates)]
-    columns = [median(values, 0) for values in by_year]
-    columns += [change(mean_between(origin - span, origin), recent) for span in (91, 364)]
+    by_year = {
+        "season_change": change(season, mean_between(origin - dates - 21, origin - dates)),
+        "week_departure": change(week, season),
+        "season_over_recent": change(season, recent),
+        "weekday_departure": departure(day - weekdays),
+        "date_departure": departure(day - dates),
+    }
+    columns = {f"yearly_{name}": nan_median(values, 0) for name, values in by_year.items()}
+    columns |= {f"mean_{span}d_over_recent": change(mean_between(origin - span, origin), recent) for span in (91, 364)}
     if panel.holidays.size:
         back = panel.holidays[requests.period, HOLIDAY_YEAR_AGO]
-        columns.append(np.where(np.isnan(back), 0, departure(day - fill_nan(back, 364).astype(int))))
-    return [values.astype(np.float32) for values in columns]
+        columns["yearly_holiday_departure"] = np.where(
+            np.isnan(back), 0, departure(day - fill_nan(back, 364).astype(int))
+        )
+    return {name: values.astype(np.float32) for name, values in columns.items()}

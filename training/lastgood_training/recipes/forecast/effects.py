@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 from lightgbm import Booster
 
-from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.arrays import Floats, Ints, fill_nan, lag, nan_mean, ratio, rolling_mean, stack
 from lastgood_training.grid import weekday
+from lastgood_training.metadata import Feature
 from lastgood_training.recipes.forecast import trees
-from lastgood_training.recipes.forecast.arrays import average, divide, lag, rolling_mean, stack
 from lastgood_training.recipes.forecast.features import (
     HOLIDAY_COUNT,
     HOLIDAY_OFFSET,
     HOLIDAY_YEAR_AGO,
-    KnownFeature,
     feature_columns,
 )
 from lastgood_training.recipes.forecast.network import Network, shuffled_batches
 from lastgood_training.recipes.forecast.panel import Panel, TargetKind
 
+DAY_TYPE_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday", "no_weekday")
+DAY_TYPES = len(DAY_TYPE_NAMES)
 UNLIKE_ANY_WEEKDAY = 7
-DAY_TYPES = 8
 _BLOCK_DAYS = 14
 _MOST_ROWS = 40_000
 _ROWS_AT_ONCE = 20_000
@@ -54,7 +54,7 @@ class EffectModel:
     networks: list[Network]  # one for each fold
     boosters: list[Booster]  # the same, or none
 
-    def predict(self, panel: Panel, features: list[KnownFeature]) -> Effects:
+    def predict(self, panel: Panel, features: list[Feature]) -> Effects:
         day_type = _day_types(panel, features, self.day_curves)
         table = _table(panel, features, day_type)
         # Series with the same features, such as one city's weather, are scored once.
@@ -66,7 +66,7 @@ class EffectModel:
         return Effects(_likeness(self.day_curves), day_type, scores.reshape(-1, *panel.target.shape[1:])[places])
 
 
-def fit_effects(panel: Panel, features: list[KnownFeature]) -> tuple[EffectModel, Effects]:
+def fit_effects(panel: Panel, features: list[Feature]) -> tuple[EffectModel, Effects]:
     """The model, and its effects on the panel.
 
     A small table is easily overfitted, so there the effects are out of fold, and the learners do not overrate them.
@@ -206,19 +206,19 @@ def _relative_target(target: Floats, kind: TargetKind) -> Floats:
     middles = np.maximum(days - 1 - np.arange(days)[::-1] // _BLOCK_DAYS * _BLOCK_DAYS - _BLOCK_DAYS // 2, 0)
 
     def around(values: Floats) -> Floats:
-        return rolling_mean(average(values, 2), _BLOCK_DAYS, _BLOCK_DAYS)[:, middles, None]
+        return rolling_mean(nan_mean(values, 2), _BLOCK_DAYS, _BLOCK_DAYS)[:, middles, None]
 
     level = around(target)
     if kind.signed:
         return ((target - level) / (around(np.abs(target - level)) + np.float32(1e-30))).clip(-10, 10)
     size = (
-        level.clip(0) + 0.1 * average(np.abs(target), (1, 2))[:, None, None] + (_SMALL_COUNT if kind.whole else 1e-30)
+        level.clip(0) + 0.1 * nan_mean(np.abs(target), (1, 2))[:, None, None] + (_SMALL_COUNT if kind.whole else 1e-30)
     )
     relative: Floats = (target / size).clip(0, 30)
     return relative
 
 
-def _day_design(panel: Panel, features: list[KnownFeature]) -> Floats:
+def _day_design(panel: Panel, features: list[Feature]) -> Floats:
     """Series × day × column: the weekday, one-hot, and whether each flag is raised in most of the day."""
     weekdays = [(weekday(panel.periods) == day).astype(np.float32) for day in range(7)]
     flags = [
@@ -230,7 +230,7 @@ def _day_design(panel: Panel, features: list[KnownFeature]) -> Floats:
     return stack([*weekdays, *flags, *holiday], panel.target.shape[:2])
 
 
-def _fit_day_curves(panel: Panel, features: list[KnownFeature], relative: Floats) -> Floats:
+def _fit_day_curves(panel: Panel, features: list[Feature], relative: Floats) -> Floats:
     curves = (relative - rolling_mean(relative, 10, 10)).reshape(-1, relative.shape[2])
     seen = ~np.isnan(curves).all(axis=1)
     design = _day_design(panel, features)[seen].astype(float)
@@ -249,7 +249,7 @@ def _likeness(day_curves: Floats) -> Floats:
     return likeness
 
 
-def _day_types(panel: Panel, features: list[KnownFeature], day_curves: Floats) -> Ints:
+def _day_types(panel: Panel, features: list[Feature], day_curves: Floats) -> Ints:
     """A day keeps its weekday unless its flags make it clearly more like another, or like none."""
     design = _day_design(panel, features)
     products = day_curves @ day_curves.T
@@ -265,7 +265,7 @@ def _day_types(panel: Panel, features: list[KnownFeature], day_curves: Floats) -
     return np.where(unlike, UNLIKE_ANY_WEEKDAY, np.where(moved, nearest, own)).reshape(panel.target.shape[:2])
 
 
-def _table(panel: Panel, features: list[KnownFeature], day_type: Ints) -> Floats:
+def _table(panel: Panel, features: list[Feature], day_type: Ints) -> Floats:
     series, days, slots = panel.target.shape
     angle = panel.layout.year_angle(panel.periods)
     by_day = [np.sin(angle), np.cos(angle), *panel.holidays.T[:HOLIDAY_YEAR_AGO]]
@@ -276,7 +276,7 @@ def _table(panel: Panel, features: list[KnownFeature], day_type: Ints) -> Floats
     columns += [np.tile(column, series)[:, None] for column in by_day]
     for place, (feature, cube) in enumerate(zip(features, panel.features, strict=True)):
         previous = fill_nan(lag(cube, 1), cube)
-        columns += feature_columns(feature, cube.reshape(-1, slots), previous.reshape(-1, slots))
+        columns += feature_columns(feature, cube.reshape(-1, slots), previous.reshape(-1, slots)).values()
         if feature.continuous and not feature.within_day and not feature.categories:
-            columns.append(divide(cube, panel.summary.feature_sizes[:, place, None, None]).reshape(-1, slots))
+            columns.append(ratio(cube, panel.summary.feature_sizes[:, place, None, None]).reshape(-1, slots))
     return stack(columns, (series * days, slots))

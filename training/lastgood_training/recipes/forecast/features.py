@@ -1,102 +1,48 @@
-"""Features known ahead: their imputation when they are missing, their course within a day, and public holidays."""
+"""Features known ahead: their course within a day, and public holidays."""
 
 import zlib
-from typing import Literal, get_args
 
 import holidays
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.arrays import Floats, Ints, nan_mean, rolling_mean
 from lastgood_training.grid import first_days, period_numbers
 from lastgood_training.metadata import Feature
-from lastgood_training.recipes.forecast.arrays import average, forward_fill, lag, median, rolling_mean
-from lastgood_training.recipes.forecast.panel import Layout
+from lastgood_training.panel import PanelLayout
+from lastgood_training.recipes.forecast.panel import NamedColumns
+from lastgood_training.recipes.imputation import varies, with_imputation
 from lastgood_training.settings import UnusableRowsError
 
-Imputation = Literal["typical", "last", "recent", "seasonal"]
 HOLIDAY_COUNT, HOLIDAY_OFFSET, HOLIDAY_NAME, HOLIDAY_YEAR_AGO = range(4)
 _PERIODS_AROUND_A_HOLIDAY = {"day": 4, "week": 1, "month": 0, "quarter": 0}
 
 
-class KnownFeature(Feature):
-    static: bool = False  # constant within each series
-    imputation: Imputation = "typical"
-
-    @property
-    def continuous(self) -> bool:
-        return not (self.flag or self.static)
+def describe(feature: Feature, cube: Floats, layout: PanelLayout) -> Feature:
+    """The feature with its role and its imputation, as the periods that the recipe learns from show them."""
+    if feature.optional or varies(cube, (1, 2)):
+        return with_imputation(feature, cube, layout)
+    return feature.model_copy(update={"role": "static", "flag": False})
 
 
-def describe(feature: Feature, cube: Floats, layout: Layout) -> KnownFeature:
-    """The feature with what training shows of it, such as the imputation that would have been nearest."""
-    known = KnownFeature.model_validate(feature.model_dump())
-    if not (feature.optional or _varies(cube, (1, 2))):
-        return known.model_copy(update={"static": True, "flag": False})
-    some, gap = cube[:20, -400:, :: 1 + layout.slots // 8], (layout.leads + 1) // 2
-    errors = {
-        method: np.nansum(np.abs(fill_nan(_estimate(some, method, layout, gap), feature.typical) - some))
-        for method in get_args(Imputation)
-    }
-    return known.model_copy(
-        update={"within_day": _varies(cube, (2,)), "imputation": min(errors, key=errors.__getitem__)}
-    )
-
-
-def impute(feature: KnownFeature, cube: Floats, layout: Layout) -> Floats:
-    """Fill gaps from the same day where most of it has values, and otherwise from earlier periods."""
-    if feature.optional:
-        return cube if feature.categories is None else fill_nan(cube, float(feature.categories.index("")))
-    missing = np.isnan(cube)
-    if not missing.any():
-        return cube
-    if feature.static:
-        return fill_nan(cube, fill_nan(np.fmax.reduce(cube, axis=(1, 2), keepdims=True), feature.typical))
-    nearest = fill_nan(forward_fill(cube, 2), forward_fill(cube[:, :, ::-1], 2)[:, :, ::-1])
-    cube = np.where((missing.mean(axis=2, keepdims=True) <= 0.5) | (not feature.within_day), nearest, cube)
-    return fill_nan(cube, fill_nan(_estimate(cube, feature.imputation, layout, 1), feature.typical))
-
-
-def as_if_missing(feature: KnownFeature, cube: Floats, layout: Layout, gap: int) -> Floats:
-    """What `impute` would give in each period if the feature had ended `gap` periods before it."""
-    if feature.static:
-        return cube
-    if feature.optional:
-        return impute(feature, np.full_like(cube, np.nan), layout)
-    return fill_nan(_estimate(cube, feature.imputation, layout, gap), feature.typical)
-
-
-def _varies(cube: Floats, axes: tuple[int, ...]) -> bool:
-    return bool((np.fmax.reduce(cube, axis=axes) > np.fmin.reduce(cube, axis=axes)).any())
-
-
-def _estimate(cube: Floats, method: Imputation, layout: Layout, gap: int) -> Floats:
-    if method == "last":
-        return lag(forward_fill(cube, 1), gap)
-    if method == "recent":
-        return lag(forward_fill(np.where(np.isnan(cube), np.nan, rolling_mean(cube, 6, 0)), 1), gap)
-    if method == "typical":
-        return np.full_like(cube, np.nan)
-    season = layout.calendar.season
-    typical = median(np.stack([lag(cube, season * back) for back in range(3)]), 0)
-    typical[np.isnan(cube)] = np.nan
-    for phase in range(min(season, cube.shape[1])):
-        typical[:, phase::season] = forward_fill(typical[:, phase::season], 1)
-    return lag(typical, season * -(-gap // season))
-
-
-def feature_columns(feature: KnownFeature, values: Floats, previous: Floats) -> list[Floats]:
+def feature_columns(feature: Feature, values: Floats, previous: Floats) -> NamedColumns:
     """The feature at and around each slot, since rain an hour ago leaves wet roads. Both arrays are period × slot."""
-    if not feature.within_day:
-        return [values]
-    whole_day = average(values, 1)[:, None]
-    if feature.flag:
-        return [values, whole_day]
-    slots = values.shape[1]
-    two_days, hour = np.column_stack([previous, values]), max(slots // 24, 1)
-    recent, longer = (rolling_mean(two_days, max(slots // part, 1), 0)[:, slots:] for part in (8, 1))
-    # The next day's values may not be known yet, so the last slots repeat the day's end.
-    following = values[:, np.minimum(np.arange(slots) + hour, slots - 1)]
-    return [values, whole_day, recent, longer, two_days[:, slots - hour : -hour], following]
+    columns = {"value": values}
+    if feature.within_day:
+        columns["day_mean"] = nan_mean(values, 1)[:, None]
+    if feature.within_day and not feature.flag:
+        slots = values.shape[1]
+        two_days, hour = np.column_stack([previous, values]), max(slots // 24, 1)
+        for hours in (3, 24):
+            columns[f"mean_{hours}h"] = rolling_mean(two_days, max(slots * hours // 24, 1), 0)[:, slots:]
+        columns["hour_before"] = two_days[:, slots - hour : -hour]
+        # The next day's values may not be known yet, so the last slots repeat the day's end.
+        columns["hour_after"] = values[:, np.minimum(np.arange(slots) + hour, slots - 1)]
+    return {(feature.name, what): column for what, column in columns.items()}
+
+
+def holiday_inputs(columns: Floats) -> NamedColumns:
+    """Those of `holiday_columns` that the learners are given."""
+    return dict(zip(("holiday_count", "holiday_offset", "holiday_name"), columns.T, strict=False))
 
 
 def public_holidays(region: str, years: range) -> holidays.HolidayBase:
@@ -109,7 +55,7 @@ def public_holidays(region: str, years: range) -> holidays.HolidayBase:
         ) from error
 
 
-def holiday_columns(region: str | None, layout: Layout, periods: Ints) -> Floats:
+def holiday_columns(region: str | None, layout: PanelLayout, periods: Ints) -> Floats:
     """Period × column. Without a region there are no columns.
 
     They are the number of holidays in the period, its offset from the nearest one, a number for that one's name, and

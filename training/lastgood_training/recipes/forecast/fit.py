@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, fill_nan
+from lastgood_training.arrays import Floats, Ints, decay, fill_nan, nan_mean, nan_median, ratio, stack
 from lastgood_training.dataset import select, series_codes
 from lastgood_training.encoding import encode, learn_feature, numbers
 from lastgood_training.grid import infer_grid, periods_of
 from lastgood_training.metadata import Feature
+from lastgood_training.panel import PanelLayout, PanelRows, mean_by
 from lastgood_training.recipes.base import Model
 from lastgood_training.recipes.forecast import daily, seasonal, trees
-from lastgood_training.recipes.forecast.arrays import average, decay, divide, median, stack
 from lastgood_training.recipes.forecast.blend import Blend, fit_blend, prior_blend
 from lastgood_training.recipes.forecast.effects import Effects, fit_effects
-from lastgood_training.recipes.forecast.features import KnownFeature, describe, public_holidays
+from lastgood_training.recipes.forecast.features import describe, public_holidays
 from lastgood_training.recipes.forecast.learners import fit_learners
 from lastgood_training.recipes.forecast.model import (
     CELLS_AT_ONCE,
@@ -24,20 +24,17 @@ from lastgood_training.recipes.forecast.model import (
     ForecastState,
     build_panel,
     farness,
-    feature_cube,
+    feature_cubes,
     input_batches,
     one_blas_thread,
     sparseness,
 )
 from lastgood_training.recipes.forecast.panel import (
     Inputs,
-    Layout,
     Panel,
     Requests,
-    Rows,
     SeriesSummary,
     TargetKind,
-    mean_by,
 )
 from lastgood_training.settings import Settings
 
@@ -77,7 +74,7 @@ class ForecastRecipe:
             return model
         (codes, names), target = series_codes(rows, settings), numbers(rows[settings.target])
         own, days = state.model_copy(update={"series": names}), model.summary.daily_means.shape[1]
-        summary = _summarise(Rows.locate(rows, codes, layout), target, own, layout, days)
+        summary = _summarise(PanelRows.locate(rows, codes, layout), target, own, layout, days)
         added = TargetKind.of(target)
         widened = {"negative": state.kind.negative or added.negative, "whole": state.kind.whole and added.whole}
         return replace(
@@ -94,7 +91,7 @@ RECIPE = ForecastRecipe()
 
 
 @dataclass(frozen=True)
-class Examples:
+class ForecastExamples:
     """The rows that the learners are trained on."""
 
     inputs: Inputs
@@ -103,16 +100,16 @@ class Examples:
     period: Ints
 
 
-def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Examples | None]:
+def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, ForecastExamples | None]:
     """A model that gives the local forecasts alone, and the examples for learners, if there are enough."""
-    layout, random = Layout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
+    layout, random = PanelLayout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
     codes, names = series_codes(frame, settings)
-    rows, target = Rows.locate(frame, codes, layout), numbers(frame[settings.target])
+    rows, target = PanelRows.locate(frame, codes, layout), numbers(frame[settings.target])
     series, span = _sample_series(rows, len(names), layout, random)
     sample = rows.of(series, span)
 
     encodings = _learn_encodings(rows, target, settings)
-    cubes = [feature_cube(sample, feature, (len(series), len(span), layout.slots)) for feature in encodings]
+    cubes = feature_cubes(sample, encodings, (len(series), len(span), layout.slots))
     state = ForecastState(
         grid=layout.grid,
         kind=TargetKind.of(target),
@@ -137,7 +134,7 @@ def _prior(settings: Settings, state: ForecastState, observations: float) -> Ble
     return prior_blend(local, observations, len(state.series))
 
 
-def _learn(model: ForecastModel, examples: Examples) -> ForecastModel:
+def _learn(model: ForecastModel, examples: ForecastExamples) -> ForecastModel:
     """The model with its learners, the blend's weights, and the mean's distance from the median."""
     inputs, departure, series, period = examples.inputs, examples.departure, examples.series, examples.period
     older = period < np.quantile(period, 1 - _VALIDATION_SHARE)
@@ -161,7 +158,7 @@ def _learn(model: ForecastModel, examples: Examples) -> ForecastModel:
     return replace(model, state=model.state.model_copy(update={"skew": skew}))
 
 
-def _sample_series(rows: Rows, count: int, layout: Layout, random: np.random.Generator) -> tuple[Ints, range]:
+def _sample_series(rows: PanelRows, count: int, layout: PanelLayout, random: np.random.Generator) -> tuple[Ints, range]:
     """The series and the periods of the panel to learn from."""
     stop = int(rows.period.max()) + 1
     length = int(np.clip(CELLS_AT_ONCE // (count * layout.slots), *_PERIODS_TO_LEARN_FROM))
@@ -170,30 +167,30 @@ def _sample_series(rows: Rows, count: int, layout: Layout, random: np.random.Gen
     return np.sort(random.permutation(live)[: max(CELLS_AT_ONCE // (len(span) * layout.slots), 1)]), span
 
 
-def _learn_encodings(rows: Rows, target: Floats, settings: Settings) -> list[Feature]:
+def _learn_encodings(rows: PanelRows, target: Floats, settings: Settings) -> list[Feature]:
     """The features whose codes vary. Categories are ordered by their mean target, relative to each series' size."""
     sizes = np.bincount(rows.series, np.abs(target)) / np.bincount(rows.series)
-    relative = divide(target, sizes[rows.series], 0.0) if settings.features else target
+    relative = ratio(target, sizes[rows.series], 0.0) if settings.features else target
     features = (learn_feature(rows.frame[name], order_by=relative) for name in settings.features)
     return [feature for feature in features if feature.varies and feature.rare_share < 1]
 
 
-def _summarise(rows: Rows, target: Floats, state: ForecastState, layout: Layout, days: int) -> SeriesSummary:
+def _summarise(rows: PanelRows, target: Floats, state: ForecastState, layout: PanelLayout, days: int) -> SeriesSummary:
     """A row for each series, and a last one for any other. It keeps the means of so many days."""
     count, age = len(state.series) + 1, state.trained_until - 1 - rows.period
     recent = np.where(age < max(layout.window // 4, 28), rows.series, -1)
     usual = fill_nan(*(mean_by((series, rows.slot), target, (count, layout.slots)) for series in (recent, rows.series)))
-    usual[-1] = median(usual, 0)
+    usual[-1] = nan_median(usual, 0)
     sizes = [mean_by((rows.series,), np.abs(encode(rows.frame[one.name], one)), (count,)) for one in state.features]
     feature_sizes = stack(sizes, (count,))
-    feature_sizes = fill_nan(feature_sizes, average(feature_sizes, 0))
+    feature_sizes = fill_nan(feature_sizes, nan_mean(feature_sizes, 0))
     daily_means = mean_by((rows.series, days - 1 - age), target, (count, days)) if days else np.empty((count, 0))
     return SeriesSummary(fill_nan(usual, 0.0), feature_sizes, daily_means, np.arange(count))
 
 
 def _examples(
-    panel: Panel, effects: Effects | None, features: list[KnownFeature], most: int, random: np.random.Generator
-) -> Examples | None:
+    panel: Panel, effects: Effects | None, features: list[Feature], most: int, random: np.random.Generator
+) -> ForecastExamples | None:
     """About `most` rows with a target and something to learn, or None if there are hardly any."""
     slots = panel.layout.slots
     # Slots of one day tell much the same, so fine data takes some slots from each of more days.
@@ -209,12 +206,12 @@ def _examples(
     if sum(map(len, actual)) < _FEWEST_EXAMPLES:
         return None
     joined, (series, period) = Inputs.concatenate(inputs), np.concatenate(places, axis=1)
-    return Examples(joined, (np.concatenate(actual) - joined.base) / joined.scale, series, period)
+    return ForecastExamples(joined, (np.concatenate(actual) - joined.base) / joined.scale, series, period)
 
 
 def _sample_requests(panel: Panel, most: int, random: np.random.Generator) -> Requests:
     """Origins, the newer ones more often, each with some leads. A few lie past the horizon, as after late targets."""
-    leads, seen = panel.layout.leads, ~np.isnan(average(panel.target, 2))
+    leads, seen = panel.layout.leads, ~np.isnan(nan_mean(panel.target, 2))
     length, through = seen.shape[1], seen.cumsum(axis=1)
     before, within_reach = through - seen, through[:, np.minimum(np.arange(length) + leads - 1, length - 1)]
     series, origin = np.nonzero((before > 0) & (within_reach > before))

@@ -13,29 +13,28 @@ from lightgbm import Booster
 from threadpoolctl import ThreadpoolController
 
 from lastgood_training.arrays import Floats, Ints
-from lastgood_training.dataset import is_known, series_codes
+from lastgood_training.dataset import is_known
 from lastgood_training.encoding import encode, numbers
 from lastgood_training.grid import period_numbers
 from lastgood_training.metadata import Feature, Grid, Stored
+from lastgood_training.panel import PanelLayout, PanelRows
 from lastgood_training.privacy import without_extremes
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.forecast.blend import Blend
 from lastgood_training.recipes.forecast.daily import daily_inputs
 from lastgood_training.recipes.forecast.effects import EffectModel, Effects
-from lastgood_training.recipes.forecast.features import KnownFeature, as_if_missing, holiday_columns, impute
+from lastgood_training.recipes.forecast.features import holiday_columns
 from lastgood_training.recipes.forecast.learners import LEARNER_PRIOR, Learners
 from lastgood_training.recipes.forecast.network import Network
 from lastgood_training.recipes.forecast.panel import (
     Inputs,
-    Layout,
     Panel,
     Requests,
-    Rows,
     SeriesSummary,
     TargetKind,
-    mean_by,
 )
 from lastgood_training.recipes.forecast.seasonal import seasonal_inputs
+from lastgood_training.recipes.imputation import as_if_missing, has_come, impute
 from lastgood_training.settings import Settings
 
 CELLS_AT_ONCE = 1_000_000
@@ -46,7 +45,7 @@ _STATE_FILE, _ARRAYS_FILE = "state.json", "arrays.npz"
 class ForecastState(Stored):
     grid: Grid
     kind: TargetKind
-    features: list[KnownFeature]
+    features: list[Feature]
     series: list[str]
     trained_until: int  # the number of the period after the last one in training
     skew: float = 0.0  # the mean's departure from the median
@@ -62,8 +61,8 @@ class ForecastModel:
     blend: Blend
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.settings.calendar, self.state.grid)
+    def layout(self) -> PanelLayout:
+        return PanelLayout(self.settings.calendar, self.state.grid)
 
     @property
     def lookback_days(self) -> int:
@@ -75,9 +74,7 @@ class ForecastModel:
         period, slot = layout.locate(query.minutes)
         origin = np.minimum(period_numbers(query.known_before, layout.calendar), period)
         span = range(int(origin.min()) - layout.window - 1, int(period.max()) + 1)
-        codes, names = series_codes(rows, self.settings)
-        located = Rows.locate(rows, pd.Index(query.names).get_indexer(names)[codes], layout)
-        located = located.of(np.arange(len(query.names)), span)
+        located = PanelRows.of_series(rows, query.names, span, layout, self.settings)
         trained = pd.Index(self.state.series).get_indexer(query.names)
         wanted = Requests(query.series, origin - span.start, period - span.start)
 
@@ -95,19 +92,20 @@ class ForecastModel:
         # The median of a count is a whole number.
         return Predictions(median.round() + 0.0 if self.state.kind.whole else median, came > 0, difficulty, mean=mean)
 
-    def _forecast(self, rows: Rows, trained: Ints, span: range, requests: Requests, without_features: bool) -> Floats:
+    def _forecast(
+        self, rows: PanelRows, trained: Ints, span: range, requests: Requests, without_features: bool
+    ) -> Floats:
         """For each slot of each request: the median, the mean, five measures of difficulty, and if features came."""
         layout, features = self.layout, self.state.features
-        cubes = [feature_cube(rows, feature, (len(trained), len(span), layout.slots)) for feature in features]
+        cubes = feature_cubes(rows, features, (len(trained), len(span), layout.slots))
         came = np.ones(len(requests), dtype=bool)
         for feature, cube in zip(features, cubes, strict=True):
-            if not (feature.optional or feature.static):
-                came &= ~np.isnan(cube[requests.series, requests.period]).all(axis=1)
+            came &= has_come(feature, cube, requests.series, requests.period)
         panel = future = build_panel(rows, cubes, span, self.settings, self.state, self.summary[trained])
         effects = future_effects = self.effects.predict(panel, features) if self.effects else None
         if without_features:
             pairs = zip(features, panel.features, strict=True)
-            future = replace(panel, features=[as_if_missing(*pair, layout, (layout.leads + 1) // 2) for pair in pairs])
+            future = replace(panel, features=[as_if_missing(*pair, layout) for pair in pairs])
             future_effects = self.effects.predict(future, features) if self.effects else None
         answers = [
             self.combine(inputs, trained[some.series].repeat(layout.slots))
@@ -167,17 +165,21 @@ class ForecastModel:
         return ForecastModel(settings, state, summary, effects, learners, Blend(arrays["by_lead"], arrays["by_series"]))
 
 
-def feature_cube(rows: Rows, feature: Feature, shape: tuple[int, ...]) -> Floats:
-    return mean_by((rows.series, rows.period, rows.slot), encode(rows.frame[feature.name], feature), shape)
+def feature_cubes(rows: PanelRows, features: list[Feature], shape: tuple[int, ...]) -> list[Floats]:
+    return [rows.cube(encode(rows.frame[feature.name], feature), shape) for feature in features]
 
 
 def build_panel(
-    rows: Rows, features: list[Floats], span: range, settings: Settings, state: ForecastState, summary: SeriesSummary
+    rows: PanelRows,
+    features: list[Floats],
+    span: range,
+    settings: Settings,
+    state: ForecastState,
+    summary: SeriesSummary,
 ) -> Panel:
-    """Two rows in one slot, as when the clocks go back, are averaged."""
-    layout = Layout(settings.calendar, state.grid)
+    layout = PanelLayout(settings.calendar, state.grid)
     known = np.where(is_known(rows.frame, settings), numbers(rows.frame[settings.target]), np.nan)
-    target = mean_by((rows.series, rows.period, rows.slot), known, (len(summary.usual), len(span), layout.slots))
+    target = rows.cube(known, (len(summary.usual), len(span), layout.slots))
     imputed = [impute(feature, cube, layout) for feature, cube in zip(state.features, features, strict=True)]
     holidays = holiday_columns(settings.holidays, layout, np.array(span))
     return Panel(layout, state.kind, span.start, target, imputed, holidays, summary, state.trained_until)
@@ -187,7 +189,7 @@ def input_batches(
     history: tuple[Panel, Effects | None],
     future: tuple[Panel, Effects | None],
     requests: Requests,
-    features: list[KnownFeature],
+    features: list[Feature],
 ) -> Iterator[tuple[Requests, Inputs]]:
     """The requests' inputs, so few at a time that their windows take little memory."""
     (panel, effects), (future_panel, future_effects) = history, future
@@ -200,7 +202,7 @@ def input_batches(
             yield some, daily_inputs((panel, effects), (future_panel, future_effects), some, features)
 
 
-def farness(inputs: Inputs, layout: Layout) -> Floats:
+def farness(inputs: Inputs, layout: PanelLayout) -> Floats:
     """The lead on a logarithmic scale, from 0 at the shortest to 1 at the longest."""
     share: Floats = np.minimum(np.log1p(inputs.lead) / float(np.log(max(layout.leads, 4))), 1)
     return share

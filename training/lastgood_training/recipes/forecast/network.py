@@ -6,8 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, fill_nan
-from lastgood_training.recipes.forecast.arrays import average
+from lastgood_training.arrays import Floats, Ints, fill_nan, nan_mean
 
 # Given some rows and the network's outputs for them, the derivative of the loss by those outputs.
 Gradient = Callable[[Ints, Floats], Floats]
@@ -25,8 +24,8 @@ class Network:
     def initial(table: Floats, random: np.random.Generator) -> "Network":
         """An untrained network for tables like this one. It predicts 0."""
         some = table[random.integers(len(table), size=4000)].astype(float)
-        centre = fill_nan(average(some, 0), 0.0)
-        spread = np.sqrt(fill_nan(average(np.square(some - centre), 0), 0.0))
+        centre = fill_nan(nan_mean(some, 0), 0.0)
+        spread = np.sqrt(fill_nan(nan_mean(np.square(some - centre), 0), 0.0))
         spread = np.where(spread > 1e-6 * np.abs(centre), spread, np.inf)
         layers = []
         for before, after in pairwise((table.shape[1], *_HIDDEN, 1)):

@@ -1,57 +1,17 @@
-"""Rows as dense arrays of series × period × slot, and the table that the learners get from them.
+"""What the recipe keeps of each series, the panel that it forecasts from, and the table that its learners get."""
 
-A slot is a wall-clock time within a day; data that is daily or coarser has one. Going by periods and the wall clock
-means that gaps, changes of the clocks and stamps that move shift nothing.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.calendar import Calendar
-from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, slots_of, wall_minutes
-from lastgood_training.metadata import Grid, Stored
-from lastgood_training.recipes.forecast.arrays import divide, stack
-from lastgood_training.settings import TIME
+from lastgood_training.arrays import Floats, Ints, Mask, stack
+from lastgood_training.metadata import Stored
+from lastgood_training.panel import PanelLayout
 
-_ROWS_AT_ONCE = 1_000_000
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How times map to periods and slots."""
-
-    calendar: Calendar
-    grid: Grid
-
-    @property
-    def slots(self) -> int:
-        return self.grid.slots
-
-    @property
-    def window(self) -> int:
-        """How many periods before its origin a forecast reads. It is a whole number of seasons."""
-        return {"day": 42 if self.slots > 1 else 84, "week": 208, "month": 120, "quarter": 48}[self.calendar.period]
-
-    @property
-    def leads(self) -> int:
-        """How many periods a forecast reaches past the newest target, when none is late."""
-        return self.calendar.horizon + self.calendar.gap
-
-    def locate(self, minutes: Ints) -> tuple[Ints, Ints]:
-        """The period and slot of each wall-clock time."""
-        return period_numbers(minutes // DAY_MINUTES, self.calendar).astype(np.int32), slots_of(minutes, self.grid)
-
-    def day_of_year(self, periods: Ints) -> Floats:
-        dates = first_days(periods, self.calendar).astype("datetime64[D]")
-        days: Floats = (dates - dates.astype("datetime64[Y]")).astype(np.float32)
-        return days
-
-    def year_angle(self, periods: Ints) -> Floats:
-        angle: Floats = self.day_of_year(periods) * (2 * np.pi / 365)
-        return angle
+# What an input is. For one that is made from a feature, it is that feature's name and then what was made of it.
+InputName = str | tuple[str, str]
+NamedColumns = dict[InputName, Floats]
 
 
 class TargetKind(Stored):
@@ -63,38 +23,6 @@ class TargetKind(Stored):
     def of(target: Floats) -> "TargetKind":
         negative = float(np.mean(target < 0))
         return TargetKind(negative=negative > 0, signed=negative > 0.02, whole=bool((target == target.round()).all()))
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Published rows with their places in a panel."""
-
-    frame: pd.DataFrame
-    series: Ints
-    period: Ints
-    slot: Ints
-
-    @staticmethod
-    def locate(frame: pd.DataFrame, series: Ints, layout: Layout) -> "Rows":
-        return Rows(frame, series, *layout.locate(wall_minutes(frame[TIME], layout.calendar.timezone)))
-
-    def of(self, series: Ints, span: range) -> "Rows":
-        """The rows of these series, which must be in order, and periods. Both are numbered again from 0."""
-        keep = np.flatnonzero(np.isin(self.series, series) & (self.period >= span.start) & (self.period < span.stop))
-        places = np.searchsorted(series, self.series[keep])
-        return Rows(self.frame.iloc[keep], places, self.period[keep] - span.start, self.slot[keep])
-
-
-def mean_by(places: tuple[Ints, ...], values: Floats, shape: tuple[int, ...]) -> Floats:
-    """The mean of the values at each place, or NaN. Those at a negative place are left out."""
-    totals, counts = (np.zeros(int(np.prod(shape)), dtype=kind) for kind in (float, np.float32))
-    for start in range(0, len(values), _ROWS_AT_ONCE):
-        some, *index = (array[start : start + _ROWS_AT_ONCE] for array in (values, *places))
-        keep = ~np.isnan(some) & (np.minimum.reduce(index) >= 0)
-        cells = np.ravel_multi_index([axis[keep].astype(np.intp) for axis in index], shape)
-        np.add.at(totals, cells, some[keep].astype(float))
-        np.add.at(counts, cells, np.float32(1))
-    return divide(totals.astype(np.float32), counts).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -130,7 +58,7 @@ class SeriesSummary:
 
 @dataclass(frozen=True)
 class Panel:
-    layout: Layout
+    layout: PanelLayout
     kind: TargetKind
     first: int  # the number of the first period
     target: Floats
@@ -190,19 +118,32 @@ class Inputs:
     departures: Floats  # row × column: more inputs in the same unit, on which the target may depend linearly
     context: Floats  # row × column: the other inputs
     features: Floats  # row × feature: each one's encoded and imputed value
+    names: dict[str, list[InputName]]  # of the columns of each of the last four
 
     def __getitem__(self, keep: Mask | Ints | slice) -> "Inputs":
-        return Inputs(*(values[keep] for values in vars(self).values()))
+        return replace(self, **{name: values[keep] for name, values in vars(self).items() if name != "names"})
+
+    def named(self) -> NamedColumns:
+        """Every column that the learners are given, in their order."""
+        tables = ("local", "departures", "context")
+        return {
+            name: getattr(self, table)[:, place] for table in tables for place, name in enumerate(self.names[table])
+        }
 
     @staticmethod
-    def broadcast(*, base: Floats, **others: Floats | Ints | list[Floats]) -> "Inputs":
-        """From arrays, and lists of columns, that broadcast to the shape of `base`."""
+    def broadcast(*, base: Floats, **others: Floats | Ints | NamedColumns) -> "Inputs":
+        """From arrays, and tables of named columns, that broadcast to the shape of `base`."""
         tables = {
-            name: stack(values, base.shape) if isinstance(values, list) else stack([values], base.shape)[:, 0]
+            name: stack([*values.values()], base.shape)
+            if isinstance(values, dict)
+            else stack([values], base.shape)[:, 0]
             for name, values in (others | {"base": base}).items()
         }
-        return Inputs(**tables)
+        return Inputs(names={name: list(one) for name, one in others.items() if isinstance(one, dict)}, **tables)
 
     @staticmethod
     def concatenate(parts: list["Inputs"]) -> "Inputs":
-        return Inputs(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0]) if name != "names"
+        }
+        return replace(parts[0], **arrays)

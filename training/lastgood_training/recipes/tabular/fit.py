@@ -10,10 +10,10 @@ from lastgood_training.arrays import Floats, Ints
 from lastgood_training.dataset import labels, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import days_of
-from lastgood_training.recipes import estimators, plain
+from lastgood_training.recipes import estimators
+from lastgood_training.recipes.estimators import Estimator
 from lastgood_training.recipes.tabular.calibration import Calibration
-from lastgood_training.recipes.tabular.estimator import Estimator
-from lastgood_training.recipes.tabular.inputs import input_matrix, learn_columns, levels_of
+from lastgood_training.recipes.tabular.inputs import input_matrix, learn_columns, levels_of, named_inputs
 from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
 from lastgood_training.recipes.tabular.model import TabularModel, TabularState
 from lastgood_training.recipes.tabular.selection import Fold, Validation, choose, forgetting
@@ -32,7 +32,7 @@ class TabularRecipe:
 
     def check(self, settings: Settings) -> None:
         if settings.estimator:
-            plain.FOR_ROWS.check(settings)
+            estimators.new_estimator(settings)
         elif settings.params:
             raise UnusableRowsError(
                 "The `tabular` recipe chooses its own parameters. Remove `model.params`, or set `model.estimator`."
@@ -121,16 +121,18 @@ def _blend(
 def _own_estimator(
     settings: Settings, state: TabularState, rows: pd.DataFrame, examples: Examples, validation: Validation
 ) -> _Uncalibrated:
-    def fitted(some: Examples) -> Estimator:
-        return Estimator.fit(rows.iloc[some.rows], state.columns, state.classes, settings)
+    def fitted(some: Examples) -> TabularModel:
+        seen = rows.iloc[some.rows]
+        target = labels(seen[settings.target]) if state.classes else seen[settings.target]
+        estimator = Estimator.fit(named_inputs(seen, state.columns, settings), target, settings)
+        return TabularModel(settings, state, estimator=estimator)
 
     def predicted(fold: Fold) -> Floats:
         if examples.classes and np.ptp(fold.seen.codes) == 0:  # Most classifiers refuse a single class.
             return np.eye(examples.classes).take(np.full(len(fold.held), fold.seen.codes[0]), axis=0)
-        return fitted(fold.seen).predict(rows.iloc[fold.held.rows])
+        return fitted(fold.seen).own_values(rows.iloc[fold.held.rows])
 
-    model = TabularModel(settings, state, estimator=fitted(examples))
-    return _Uncalibrated(model, np.concatenate([predicted(fold) for fold in validation.folds]))
+    return _Uncalibrated(fitted(examples), np.concatenate([predicted(fold) for fold in validation.folds]))
 
 
 RECIPE = TabularRecipe()

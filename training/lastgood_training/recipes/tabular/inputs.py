@@ -8,7 +8,7 @@ import pandas as pd
 
 from lastgood_training.arrays import Floats
 from lastgood_training.dataset import is_text, labels
-from lastgood_training.encoding import numbers
+from lastgood_training.encoding import kind_of_text, numbers
 from lastgood_training.metadata import Stored
 from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
 from lastgood_training.settings import TIME, Settings
@@ -18,10 +18,9 @@ _MOST_WORDS = 100
 _CELLS_FOR_WORDS = 20_000
 _LARGEST_NUMBER = 1e30
 _WORD = r"\w\w+"
-_DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
 
 
-class Column(Stored):
+class TabularColumn(Stored):
     """One source column, which gives one or more inputs."""
 
     name: str
@@ -37,33 +36,33 @@ class Column(Stored):
         return {"number": [0], "date": [0, 7], "clock": [0, 0, 0, 7]}[self.kind]
 
 
-def learn_columns(rows: pd.DataFrame, settings: Settings) -> list[Column]:
-    clock = [Column(name=TIME, kind="clock")] if settings.timed else []
+def learn_columns(rows: pd.DataFrame, settings: Settings) -> list[TabularColumn]:
+    clock = [TabularColumn(name=TIME, kind="clock")] if settings.timed else []
     return [_learn_column(rows[name]) for name in settings.features] + clock
 
 
-def _learn_column(column: pd.Series) -> Column:
+def _learn_column(column: pd.Series) -> TabularColumn:
     name = str(column.name)
     if not is_text(column):
-        return Column(name=name, kind="number")
-    some = labels(column.iloc[:: 1 + len(column) // _CELLS_FOR_WORDS]).dropna()
-    if len(some) and some.str.fullmatch(_DATE).all():
-        return Column(name=name, kind="date")
+        return TabularColumn(name=name, kind="number")
+    if kind_of_text(column) == "date":
+        return TabularColumn(name=name, kind="date")
     counts = labels(column).fillna("").value_counts().sort_index().sort_values(ascending=False, kind="stable")
     common = counts[counts >= FEWEST_ROWS_OF_A_VALUE].head(_MOST_CATEGORIES)
     words = []
     if common.sum() < 0.8 * len(column):
+        some = labels(column.iloc[:: 1 + len(column) // _CELLS_FOR_WORDS]).dropna()
         found = Counter(word for cell in some.str.lower().str.findall(_WORD) for word in sorted(set(cell)))
         fewest = max(2 * FEWEST_ROWS_OF_A_VALUE, len(some) / 200)
         words = [word for word, count in found.most_common(_MOST_WORDS) if count >= fewest]
-    return Column(name=name, kind="text", categories=common.index.tolist(), words=words)
+    return TabularColumn(name=name, kind="text", categories=common.index.tolist(), words=words)
 
 
-def levels_of(columns: list[Column]) -> list[int]:
+def levels_of(columns: list[TabularColumn]) -> list[int]:
     return [count for column in columns for count in column.levels]
 
 
-def input_matrix(rows: pd.DataFrame, columns: list[Column], settings: Settings) -> Floats:
+def input_matrix(rows: pd.DataFrame, columns: list[TabularColumn], settings: Settings) -> Floats:
     """Row × input, in single precision. A category is its code, and an empty number is NaN."""
     matrix = np.empty((len(rows), len(levels_of(columns))), dtype=np.float32)
     inputs = (values for column in columns for values in _inputs(rows, column, settings))
@@ -72,7 +71,7 @@ def input_matrix(rows: pd.DataFrame, columns: list[Column], settings: Settings) 
     return matrix
 
 
-def named_inputs(rows: pd.DataFrame, columns: list[Column], settings: Settings) -> pd.DataFrame:
+def named_inputs(rows: pd.DataFrame, columns: list[TabularColumn], settings: Settings) -> pd.DataFrame:
     """For the user's estimator: numbers and text as they are, dates as days, and the row's time of day and weekday."""
     table: dict[str, Any] = {}
     for column in columns:
@@ -90,7 +89,7 @@ def named_inputs(rows: pd.DataFrame, columns: list[Column], settings: Settings) 
     return pd.DataFrame(table)
 
 
-def _inputs(rows: pd.DataFrame, column: Column, settings: Settings) -> list[Floats]:
+def _inputs(rows: pd.DataFrame, column: TabularColumn, settings: Settings) -> list[Floats]:
     cells = rows[column.name]
     if column.kind == "number":
         return [numbers(cells)]
@@ -105,7 +104,7 @@ def _inputs(rows: pd.DataFrame, column: Column, settings: Settings) -> list[Floa
     return [time_of_day, np.sin(2 * np.pi * time_of_day), np.cos(2 * np.pi * time_of_day), weekday]
 
 
-def _text_inputs(cells: pd.Series, column: Column) -> list[Floats]:
+def _text_inputs(cells: pd.Series, column: TabularColumn) -> list[Floats]:
     codes, distinct = pd.factorize(labels(cells).fillna(""))
     known = {name: code for code, name in enumerate(column.categories, start=1)}
     inputs = [np.array([known.get(name, 0) for name in distinct.tolist()], dtype=float)[codes]]

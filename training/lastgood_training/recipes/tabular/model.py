@@ -10,9 +10,9 @@ from lastgood_training.arrays import Floats
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes import estimators
 from lastgood_training.recipes.base import Predictions, Query
+from lastgood_training.recipes.estimators import Estimator
 from lastgood_training.recipes.tabular.calibration import Calibration
-from lastgood_training.recipes.tabular.estimator import Estimator
-from lastgood_training.recipes.tabular.inputs import Column, input_matrix, levels_of
+from lastgood_training.recipes.tabular.inputs import TabularColumn, input_matrix, levels_of, named_inputs
 from lastgood_training.recipes.tabular.learners import Boosted, Linear
 from lastgood_training.recipes.tabular.selection import Member
 from lastgood_training.settings import Settings
@@ -22,7 +22,7 @@ _CELLS_AT_ONCE = 8_000_000
 
 
 class TabularState(Stored):
-    columns: list[Column]
+    columns: list[TabularColumn]
     classes: list[str] = []
     members: list[Member] = []
     calibration: Calibration = Calibration()
@@ -61,7 +61,7 @@ class TabularModel:
     def _values(self, rows: pd.DataFrame, inputs: Floats) -> Floats:
         state = self.state
         if self.estimator is not None:
-            values = self.estimator.predict(rows)
+            values = self.own_values(rows)
         else:
             blend = zip(state.members, self.learners, strict=True)
             values = np.sum([member.share * learner.predict(inputs) for member, learner in blend], axis=0)
@@ -69,18 +69,26 @@ class TabularModel:
             return state.calibration.apply(values)
         return values if state.least is None else np.maximum(values, state.least)
 
+    def own_values(self, rows: pd.DataFrame) -> Floats:
+        """The user's estimator's numbers, or its probabilities for every class, also those that it never saw."""
+        assert self.estimator is not None
+        values = self.estimator.predict(named_inputs(rows, self.state.columns, self.settings))
+        if seen := self.estimator.encoding.classes:
+            return np.asarray(values @ np.equal.outer(seen, self.state.classes))
+        return values
+
     def save(self) -> dict[str, bytes]:
         files = dict(zip(_file_names(self.state), (one.to_bytes() for one in self.learners), strict=True))
         if self.absolute_error:
             files[_ERROR_FILE] = self.absolute_error.to_bytes()
         if self.estimator is not None:
-            files |= self.estimator.model.save()
+            files |= self.estimator.save()
         return files | {_STATE_FILE: self.state.model_dump_json().encode()}
 
     @classmethod
     def load(cls, files: Mapping[str, bytes], settings: Settings) -> "TabularModel":
         state = TabularState.model_validate_json(files[_STATE_FILE])
-        estimator = Estimator.load(files, state.columns, state.classes, settings) if settings.estimator else None
+        estimator = Estimator.load(files, settings) if settings.estimator else None
         learners = [
             Linear.model_validate_json(files[name])
             if member.learner == "linear"

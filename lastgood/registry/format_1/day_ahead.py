@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 from sklearn.preprocessing import StandardScaler
 
-from lastgood_training.arrays import Floats, fill_nan, ratio
-from lastgood_training.metadata import Feature
-from lastgood_training.panel import (
+from lastgood.registry.format_1.history import (
     IMPUTATION_DAYS,
-    Panel,
+    DayFeature,
+    DayPanel,
     SeriesDays,
     features_came,
     for_query,
 )
+from lastgood.registry.format_1.inputs import SLOT, WEEKDAY, DayAheadState, DayInputs, build_inputs, in_chunks
+from lastgood_training.arrays import Floats, fill_nan, ratio
 from lastgood_training.recipes import estimators
 from lastgood_training.recipes.base import Predictions, Query
-from lastgood_training.recipes.day_ahead.inputs import SLOT, WEEKDAY, DayAheadState, Inputs, build_inputs, in_chunks
 from lastgood_training.settings import Settings
 
 _HARMONICS = np.arange(1, 5)
@@ -47,14 +47,11 @@ class DayAheadModel:
         came = features_came(history, features, pairs)[cells[0]]
         return Predictions(values[cells], came, [measure[cells] for measure in difficulty])
 
-    def save(self) -> dict[str, bytes]:
-        return estimators.save(self.state, self.members)
-
 
 def _forecast(
-    history: Panel,
+    history: DayPanel,
     pairs: SeriesDays,
-    features: list[Feature],
+    features: list[DayFeature],
     state: DayAheadState,
     members: dict[str, Any],
     without_features: bool,
@@ -87,9 +84,9 @@ def _forecast(
 
 
 def _blend(
-    history: Panel,
+    history: DayPanel,
     pairs: SeriesDays,
-    features: list[Feature],
+    features: list[DayFeature],
     state: DayAheadState,
     members: dict[str, Any],
     without_features: bool,
@@ -108,7 +105,7 @@ def _blend(
     return np.concatenate(chunks, axis=1).reshape(5, len(pairs), slots)
 
 
-def _member_forecasts(inputs: Inputs, state: DayAheadState, members: dict[str, Any]) -> dict[str, Floats]:
+def _member_forecasts(inputs: DayInputs, state: DayAheadState, members: dict[str, Any]) -> dict[str, Floats]:
     table = inputs.table.astype(float)
     # Rounded, because the last digits of a matrix product depend on how many rows are asked for at once.
     by_network = 1 + members["network"].predict(network_inputs(table, members["scaler"], state)).round(7)
@@ -121,7 +118,7 @@ def _member_forecasts(inputs: Inputs, state: DayAheadState, members: dict[str, A
     return forecasts
 
 
-def _target(departure: Floats, inputs: Inputs, state: DayAheadState) -> Floats:
+def _target(departure: Floats, inputs: DayInputs, state: DayAheadState) -> Floats:
     relative = departure.clip(-7, 9) if state.signed else np.square(departure.clip(0, 3))
     target: Floats = inputs.profile + (relative - 1) * inputs.scale
     return target

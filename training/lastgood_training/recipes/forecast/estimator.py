@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints
-from lastgood_training.encoding import learn_feature
+from lastgood_training.encoding import decode, learn_feature
 from lastgood_training.metadata import Feature, Stored
+from lastgood_training.recipes.estimators import Estimator, new_estimator
 from lastgood_training.recipes.forecast.features import public_holidays
 from lastgood_training.recipes.forecast.fit import ForecastRecipe, fit_base
 from lastgood_training.recipes.forecast.model import ForecastModel, one_blas_thread
 from lastgood_training.recipes.forecast.panel import Inputs
-from lastgood_training.recipes.own_estimator import OwnEstimator, decode, new_estimator
 from lastgood_training.settings import Settings
 from lastgood_training.user_code import UserCodeError
 
@@ -28,11 +28,15 @@ class TableState(Stored):
 
 def feature_table(inputs: Inputs, features: list[Feature]) -> pd.DataFrame:
     """The recipe's columns, and then the user's features by their names. `features` ends with the constant ones."""
-    columns = {"base_forecast": inputs.base, "base_error": inputs.scale, "periods_ahead": inputs.lead + 1}
-    for name, block in {"local": inputs.local, "history": inputs.departures, "context": inputs.context}.items():
-        columns |= {f"{name}_{place}": values for place, values in enumerate(block.T)}
     constants = [np.full(len(inputs.base), one.typical) for one in features[inputs.features.shape[1] :]]
-    return pd.DataFrame(columns | decode([*inputs.features.T, *constants], features))
+    given, columns = decode([*inputs.features.T, *constants], features), {}
+    basics = {"base_forecast": inputs.base, "base_error": inputs.scale, "periods_ahead": inputs.lead + 1}
+    for name, values in (basics | inputs.named()).items():
+        spelled = name if isinstance(name, str) else "_".join(name)
+        while spelled in given or spelled in columns:  # A feature of the user's keeps its name.
+            spelled += "_"
+        columns[spelled] = values
+    return pd.DataFrame(columns | given)
 
 
 def _ratio_unit(inputs: Inputs) -> Floats:
@@ -42,10 +46,10 @@ def _ratio_unit(inputs: Inputs) -> Floats:
 @dataclass(frozen=True)
 class EstimatorForecaster(ForecastModel):
     table: TableState
-    estimator: OwnEstimator
+    estimator: Estimator
 
     @classmethod
-    def around(cls, base: ForecastModel, table: TableState, estimator: OwnEstimator) -> "EstimatorForecaster":
+    def around(cls, base: ForecastModel, table: TableState, estimator: Estimator) -> "EstimatorForecaster":
         return cls(**{one.name: getattr(base, one.name) for one in fields(base)}, table=table, estimator=estimator)
 
     def combine(self, inputs: Inputs, series: Ints) -> Floats:
@@ -80,12 +84,14 @@ class EstimatorRecipe(ForecastRecipe):
         table = feature_table(inputs, [*base.state.features, *state.constants])
         departure = examples.departure.astype(float)
         try:
-            estimator = OwnEstimator.fit(table, departure.clip(-_LARGEST_DEPARTURE, _LARGEST_DEPARTURE), settings)
+            target = departure.clip(-_LARGEST_DEPARTURE, _LARGEST_DEPARTURE)
+            estimator = Estimator.fit(table, pd.Series(target), settings, arrays=False)
         except UserCodeError:
             if base.state.kind.negative:
                 raise
-            ratio = ((inputs.base + inputs.scale * departure) / _ratio_unit(inputs)).clip(0, _LARGEST_DEPARTURE)
-            state, estimator = state.model_copy(update={"as_ratio": True}), OwnEstimator.fit(table, ratio, settings)
+            state = state.model_copy(update={"as_ratio": True})
+            target = ((inputs.base + inputs.scale * departure) / _ratio_unit(inputs)).clip(0, _LARGEST_DEPARTURE)
+            estimator = Estimator.fit(table, pd.Series(target), settings, arrays=False)
         return EstimatorForecaster.around(base, state, estimator)
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> ForecastModel:
@@ -93,7 +99,7 @@ class EstimatorRecipe(ForecastRecipe):
         if _STATE_FILE not in files:
             return base
         state = TableState.model_validate_json(files[_STATE_FILE])
-        return EstimatorForecaster.around(base, state, OwnEstimator.load(files, settings))
+        return EstimatorForecaster.around(base, state, Estimator.load(files, settings))
 
 
 RECIPE = EstimatorRecipe()

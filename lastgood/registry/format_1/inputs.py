@@ -1,6 +1,6 @@
 """What the day-ahead estimators are given: a seasonal profile, and lags and features relative to it.
 
-A series' profile is its target at each slot on recent days of the same type. Stored versions rely on these columns.
+A series' profile is its target at each slot on recent days of the same type.
 """
 
 from dataclasses import dataclass
@@ -8,14 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from lastgood_training.arrays import Floats, Mask, fill_nan, nan_mean, nan_median_low, ratio
-from lastgood_training.grid import weekday
-from lastgood_training.metadata import Feature, Grid, Stored
-from lastgood_training.panel import (
-    Panel,
+from lastgood.registry.format_1.history import (
+    DayFeature,
+    DayPanel,
     SeriesDays,
     imputed,
+    nan_median_low,
 )
+from lastgood_training.arrays import Floats, fill_nan, nan_mean, ratio
+from lastgood_training.grid import weekday
+from lastgood_training.metadata import Grid, Stored
 
 SLOT, WEEKDAY = 0, 1
 _CELLS_AT_ONCE = 10_000
@@ -35,7 +37,7 @@ class Constants(Stored):
 class DayAheadState(Stored):
     """What is learned beside its estimators."""
 
-    features: list[Feature]
+    features: list[DayFeature]
     grid: Grid
     constants: Constants
     signed: bool  # some targets are negative, so ratios mean nothing
@@ -47,7 +49,7 @@ class DayAheadState(Stored):
     shares: dict[str, float] = {}  # each estimator's share of the forecast
 
 
-def is_raised(values: Floats, feature: Feature) -> Floats:
+def is_raised(values: Floats, feature: DayFeature) -> Floats:
     """1 for each day on which a flag leaves its usual value."""
     raised: Floats = (np.abs(values - np.float32(feature.typical)) > 0).any(axis=-1).astype(float)
     return raised
@@ -65,7 +67,7 @@ class Profile:
 
 
 def build_profile(
-    history: Panel, pairs: SeriesDays, features: list[Feature], state: DayAheadState, today: dict[str, Floats]
+    history: DayPanel, pairs: SeriesDays, features: list[DayFeature], state: DayAheadState, today: dict[str, Floats]
 ) -> Profile:
     constants = state.constants
     past = _past(history, pairs, state)
@@ -97,14 +99,14 @@ def decayed(weights: Floats, half_life: float) -> Floats:
 
 
 def weighted_mean(past: Floats, weights: Floats) -> Floats:
-    """The weighted_mean mean over days of what is there."""
+    """The weighted mean over days of what is there."""
     present = ~np.isnan(past)
     total = np.einsum("pds,pd->ps", np.where(present, past, np.float64(0)), weights)
     return ratio(total, np.einsum("pds,pd->ps", present.astype(float), weights))
 
 
 def _day_types(
-    history: Panel, pairs: SeriesDays, features: list[Feature], state: DayAheadState, today: dict[str, Floats]
+    history: DayPanel, pairs: SeriesDays, features: list[DayFeature], state: DayAheadState, today: dict[str, Floats]
 ) -> Floats:
     points = np.array(state.day_type_embedding)
     window = state.constants.window_days
@@ -116,7 +118,7 @@ def _day_types(
     return day_types
 
 
-def _past(history: Panel, pairs: SeriesDays, state: DayAheadState) -> Floats:
+def _past(history: DayPanel, pairs: SeriesDays, state: DayAheadState) -> Floats:
     """A series that began on Saturday has no day like Monday yet, so it borrows the days that it lacks."""
     past = history.before(history.target, pairs, state.constants.window_days).astype(float)
     seen = ~np.isnan(past).all(axis=2)
@@ -126,7 +128,7 @@ def _past(history: Panel, pairs: SeriesDays, state: DayAheadState) -> Floats:
     return past
 
 
-def _as_in_training(history: Panel, pairs: SeriesDays, state: DayAheadState, past: Floats) -> Floats:
+def _as_in_training(history: DayPanel, pairs: SeriesDays, state: DayAheadState, past: Floats) -> Floats:
     """The day and those before it as the training data's week has them, at the series' own level."""
     week = np.array(state.week)
     week = week - week.mean() if state.signed else fill_nan(ratio(week, np.array(week.mean())), 1.0)
@@ -143,7 +145,7 @@ def _as_in_training(history: Panel, pairs: SeriesDays, state: DayAheadState, pas
 
 
 @dataclass(frozen=True)
-class Inputs:
+class DayInputs:
     """One row for each slot of each pair."""
 
     table: Floats
@@ -153,11 +155,6 @@ class Inputs:
     level: Floats  # the series' mean over the whole window
     context_columns: int  # this many columns, the first, hold the calendar, the level and the features as they are
 
-    def __getitem__(self, keep: Mask) -> "Inputs":
-        by_row = (self.table, self.profile, self.scale, self.spread, self.level)
-        table, profile, scale, spread, level = (values[keep] for values in by_row)
-        return Inputs(table, profile, scale, spread, level, self.context_columns)
-
 
 def in_chunks(pairs: SeriesDays, slots: int) -> list[SeriesDays]:
     """Few enough at a time for their windows of past days to stay in the processor's cache."""
@@ -165,15 +162,9 @@ def in_chunks(pairs: SeriesDays, slots: int) -> list[SeriesDays]:
     return [pairs[start : start + size] for start in range(0, len(pairs), size)]
 
 
-def join(chunks: list[Inputs]) -> Inputs:
-    by_row = [(one.table, one.profile, one.scale, one.spread, one.level) for one in chunks]
-    table, profile, scale, spread, level = map(np.concatenate, zip(*by_row, strict=True))
-    return Inputs(table, profile, scale, spread, level, chunks[0].context_columns)
-
-
 def build_inputs(
-    history: Panel, pairs: SeriesDays, features: list[Feature], state: DayAheadState, without_features: bool
-) -> Inputs:
+    history: DayPanel, pairs: SeriesDays, features: list[DayFeature], state: DayAheadState, without_features: bool
+) -> DayInputs:
     features = [feature for feature in features if feature.varies]
     today = {feature.name: imputed(history, feature, pairs, without_features) for feature in features}
     profile = build_profile(history, pairs, features, state, today)
@@ -196,7 +187,7 @@ def build_inputs(
         table[place] = column
     by_row = (profile.target, profile.scale, profile.spread, np.broadcast_to(level, shape))
     target, scale, spread, levels = (values.ravel() for values in by_row)
-    return Inputs(table.reshape(len(table), -1).T, target, scale, spread, levels, len(context_columns))
+    return DayInputs(table.reshape(len(table), -1).T, target, scale, spread, levels, len(context_columns))
 
 
 def _calendar(pairs: SeriesDays, profile: Profile) -> list[Floats]:
@@ -250,7 +241,7 @@ def _yesterday(profile: Profile, state: DayAheadState) -> list[Floats]:
     return [gap / scale, *((nan_mean(gap[:, -n:], axis=1) / nan_mean(scale[:, -n:], axis=1))[:, None] for n in spans)]
 
 
-def _lags_and_leads(feature: Feature, values: Floats, yesterday: Floats) -> list[Floats]:
+def _lags_and_leads(feature: DayFeature, values: Floats, yesterday: Floats) -> list[Floats]:
     """The feature around each slot: rain an hour ago leaves wet roads, and rain on the way keeps people in."""
     if not feature.within_day:
         return [values]

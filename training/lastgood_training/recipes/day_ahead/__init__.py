@@ -1,1 +1,0 @@
-"""Predicts with the day-ahead blend of model format 1: three estimators around a seasonal profile."""

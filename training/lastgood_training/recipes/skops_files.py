@@ -1,0 +1,56 @@
+"""Stores scikit-learn's own estimators with skops, whose files hold no code."""
+
+import warnings
+import zipfile
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+FILE = "estimators.skops"
+
+_DISTANCES = (
+    "BrayCurtis", "Canberra", "Chebyshev", "Dice", "Euclidean", "Hamming", "Haversine", "Jaccard", "Kulsinski",
+    "Mahalanobis", "Manhattan", "Matching", "Minkowski", "RogersTanimoto", "RussellRao", "SEuclidean",
+    "SokalMichener", "SokalSneath",
+)  # fmt: skip
+# What a stored model may hold beyond the types that skops trusts by itself. It is decided here, never by the file, and
+# each is named in full, because a prefix such as `sklearn.` also admits every function that scikit-learn imports.
+# Stored versions depend on these names, so remove none.
+TRUSTED_TYPES = (
+    "numpy.dtype",
+    "sklearn._loss.loss.HalfTweedieLoss",
+    "sklearn._loss.loss.HalfTweedieLossIdentity",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.calibration._TemperatureScaling",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    "sklearn.gaussian_process._gpc._BinaryGaussianProcessClassifierLaplace",
+    "sklearn.gaussian_process.kernels.ConstantKernel",
+    "sklearn.gaussian_process.kernels.Product",
+    "sklearn.gaussian_process.kernels.RBF",
+    *(f"sklearn.metrics._dist_metrics.{name}Distance64" for name in _DISTANCES),
+    "sklearn.neighbors._ball_tree.BallTree",
+    "sklearn.neighbors._kd_tree.KDTree",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+    "sklearn.tree._tree.Tree",
+)
+
+
+@cache
+def _skops() -> ModuleType:
+    """Imported on first use, since that takes seconds: it looks through SciPy and scikit-learn, and they warn."""
+    with warnings.catch_warnings(action="ignore"):
+        import skops.io
+    module: ModuleType = skops.io
+    return module
+
+
+def dumps(estimators: dict[str, Any]) -> bytes:
+    content: bytes = _skops().dumps(estimators, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+    return content
+
+
+def loads(content: bytes) -> dict[str, Any]:
+    estimators: dict[str, Any] = _skops().loads(content, list(TRUSTED_TYPES))
+    return estimators
