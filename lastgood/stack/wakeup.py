@@ -4,8 +4,11 @@ import os
 import select
 from contextlib import suppress
 
+from airflow.configuration import conf
 from airflow.plugins_manager import AirflowPlugin
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from lastgood.stack.database import OneWriteAtATime
 
 _READ_END, _WRITE_END = os.pipe()
 os.set_blocking(_WRITE_END, False)
@@ -34,3 +37,5 @@ class WakeAfterChanges:
 class WakeupPlugin(AirflowPlugin):
     name = "lastgood_wakeup"
     fastapi_root_middlewares = [{"name": "Wake the scheduler", "middleware": WakeAfterChanges}]
+    if conf.get("database", "sql_alchemy_conn").startswith("sqlite"):
+        fastapi_root_middlewares.append({"name": "One write at a time", "middleware": OneWriteAtATime})

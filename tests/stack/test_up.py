@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -207,6 +208,14 @@ def test_a_backfill_of_30_days_makes_every_run_and_the_scheduler_lives(live):
     live.airflow.finish(runs[0], retries=False)
     live.cancel(backfill)
     assert live.servers.server("airflow") == scheduler
+
+
+def test_requests_that_write_at_once_do_not_deadlock_the_api_server(live):
+    def write(number):
+        return int(live.airflow.post("variables", key=f"at_once_{number}", value=str(number))["value"])
+
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(write, range(1, 41))) == list(range(1, 41))
 
 
 def test_airflow_comes_back_after_a_part_is_killed_and_mlflow_runs_on(live):
