@@ -23,17 +23,18 @@ def status(
     ] = False,
 ) -> None:
     """Show what serves, how it does, and what needs a person."""
+    from lastgood.broken_files import tell_of_broken_files
     from lastgood.pipeline.load import load_all
 
     call = Call.of(context)
     if name:
         if check and name in (broken := load_all(call.home)[1]):
-            _tell_of_broken(call, {name: broken[name]})
+            tell_of_broken_files(call.home, {name: broken[name]})
         result, text = _status(call, name, check)
         return call.finish(result, text, failed=check and bool(result["needs_a_person"]))
     sound, broken = load_all(call.home)
-    if check and broken:
-        _tell_of_broken(call, broken)
+    if check:
+        tell_of_broken_files(call.home, broken)
     each = [_status(call, pipeline.name, check) for pipeline in sound]
     texts = [text for _, text in each] + [f"{name} is broken and does not run\n  {why}" for name, why in broken.items()]
     return call.finish(
@@ -41,12 +42,6 @@ def status(
         "\n\n".join(texts) or f"There is no pipeline in {call.home.pipelines}. `lastgood init FILE` writes one.",
         failed=check and (bool(broken) or not each or any(result["needs_a_person"] for result, _ in each)),
     )
-
-
-def _tell_of_broken(call: Call, broken: dict[str, str]) -> None:
-    from lastgood.broken_files import tell_of_broken_files
-
-    tell_of_broken_files(call.home, broken)
 
 
 def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:

@@ -64,7 +64,7 @@ def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryI
 
 def _encoding_of(sample: bytes) -> str:
     if sample.isascii() and b"\0" not in sample:
-        return "utf-8"
+        return "utf-8"  # chardet may name a code page for ASCII, which would garble accents after the sample.
     import chardet  # It takes as long to load as a day's file does to ingest.
 
     found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS)["encoding"]

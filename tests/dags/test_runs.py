@@ -9,8 +9,10 @@ from urllib.parse import quote
 import psutil
 import pytest
 
+import lastgood
 from lastgood.examples import bookings
 from lastgood.stack.client import Run, wait_until
+from tests.support import sameness
 from tests.support.airflow import RETRY_IS_A_NEW_ROW
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 
@@ -130,6 +132,29 @@ def test_an_approval_form_stays_open_while_its_facts_hold_and_takes_no_answer_on
     dags.answer(dags.airflow.runs("outdated_train")[-1], "Reject", "no")
     result = dags.console(f"outdated/retrain?run={quote(dags.airflow.runs('outdated_train')[-1].run_id)}")
     assert "Version 4 rejected" in result.text("outcome")
+
+
+@pytest.mark.parametrize(("kind", "days_back"), [("rides", (3, 2)), ("signups", (5,))])
+def test_the_same_days_leave_the_same_store_and_messages_however_they_are_run(dags, pager, kind, days_back):
+    project, today = dags.project, sameness.today()
+    sameness.deliver(project)
+    for way in ("by_command", "by_python"):
+        sameness.declare(project, way, pager)
+    dag, command, python = (
+        lastgood.open_pipeline(f"{way}_{kind}", project.root) for way in ("by_dag", "by_command", "by_python")
+    )
+    calls = [("train", today - timedelta(25)), *(("score", today - timedelta(back)) for back in days_back)]
+    for work, day in [*calls, ("score", None)]:
+        dags.run(f"{dag.name}_{work}", **({"date": str(day)} if day else {}))
+        project.run(work, command.name, *(["--date", day] if day else []))
+        getattr(python, work)(day)
+
+    expected = sameness.left_behind(dag, kind, pager)
+    assert expected["heartbeats"] == len(days_back) + 1
+    for news in ("incident since", "production is stale"):
+        assert any(news in message for message in expected["messages"])
+    assert sameness.left_behind(command, kind, pager) == expected
+    assert sameness.left_behind(python, kind, pager) == expected
 
 
 def test_a_backfill_refuses_the_params_that_name_days(dags):

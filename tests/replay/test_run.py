@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 import lastgood.replay
-from tests.support.homes import RIDES_SOURCE, rides
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 
 FORECAST = {"target": "cnt", "features": ["temp"], "holdout_days": 14}
 TEXTBOOK = "season yr mnth hr holiday weekday workingday weathersit temp atemp hum windspeed"
@@ -41,6 +41,22 @@ def test_cutting_the_file_after_a_day_leaves_the_replay_up_to_it_the_same(bike):
     bike.pipeline("cut", source={**RIDES_SOURCE, "path": "data/cut.csv"}, model=FORECAST)
     cut = bike.json("replay", "cut", "--from", "2024-03-01", "--to", "2024-03-06")
     assert figures(cut["days"]) == figures(whole["days"][:6])
+
+
+@pytest.mark.parametrize(
+    ("schedule", "ingest", "retrained", "versions"),
+    [
+        ("0 5 * * 2", None, [1, 5], [1, 1, 1, 1, 2, 2]),
+        ("0 22 6 * *", None, [1, 6], [1, 1, 1, 1, 1]),
+        ("ingest", "*/5 * * * 1,3", [1, 4, 6], [1, 1, 1, 2, 2, 3]),
+    ],
+)
+def test_a_replay_retrains_when_the_schedule_would(bike, schedule, ingest, retrained, versions):
+    source = {**RIDES_SOURCE, **({"schedule": ingest} if ingest else {})}
+    bike.pipeline(source=source, model={**QUICK_MODEL, "schedule": schedule}, gate=False)
+    result = replay(bike, last="2024-03-06")  # From a Friday to a Wednesday.
+    assert [retrain["day"] for retrain in result["retrains"]] == [f"2024-03-0{day}" for day in retrained]
+    assert [day["version"] for day in result["days"]][: len(versions)] == versions
 
 
 def test_no_model_is_fitted_twice(bike, monkeypatch):

@@ -24,14 +24,13 @@ def morning(project, offset):
 
 
 def daily_run(project, rows, offset):
-    """Deliver the rows up to yesterday, with whatever labels they have, and do what the DAG does."""
+    """Deliver the rows up to yesterday, with whatever labels they have, and do the daily run."""
     project.deliver(rows[rows["time"] < pd.Timestamp(day(offset))], "data/signups.csv")
-    ctx = morning(project, offset)
-    steps.ingest.ingest(ctx)
-    run, serving = steps.daily.run_of(ctx), steps.aliases.resolve_production(ctx)
-    issued = run.issue(serving, None)
-    steps.score.score(ctx, serving, run.periods())
-    return issued
+    job = steps.daily_job.DailyJob(morning(project, offset))
+    job.run()
+    if job.issue_failure:
+        raise job.issue_failure
+    return job.issued
 
 
 def stored(project):

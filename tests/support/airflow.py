@@ -19,6 +19,7 @@ import pytest
 from lastgood.stack.client import Airflow, wait_until
 from lastgood.stack.local import airflow_alone
 from lastgood.stack.settings import Credentials
+from tests.support import sameness
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides
 from tests.support.receivers import Webhook, running_webhook
 
@@ -181,6 +182,7 @@ def dags(tmp_path_factory, empty_registry, pager):
     project.pipeline("outdated", source=RIDES_SOURCE, model=QUICK_MODEL, gate={"approval": True})
     project.pipeline("textbook", source=TEXTBOOK_SOURCE, model=TEXTBOOK_MODEL)
     project.pipeline("unreadable", source={"path": "data/missing.csv", "schedule": "@hourly"})
+    sameness.declare(project, "by_dag", pager)
     bookings.write(project.home)
     roses.write(project.home)
     # Bound, and so nobody else's, but not listening.
