@@ -60,11 +60,8 @@ def halted(task: TaskRun) -> None:
 def announce(task: TaskRun) -> None:
     """Emits an asset event if the table has changed since the last one."""
     # Not "if this run published": the command line or another DAG's `extract` may have got to the rows first.
-    asset, revision = published(task.pipeline), max(task.ctx.rows.revisions().values(), default=None)
-    newest = list(task.context["inlet_events"][asset].ascending(False).limit(1))
-    if revision is None or [event.extra for event in newest] == [{"revision": revision}]:
-        raise AirflowSkipException("Nothing is new.")
-    task.context["outlet_events"][asset].extra = {"revision": revision}
+    revision = max(task.ctx.rows.revisions().values(), default=None)
+    task.announce(published(task.pipeline), "revision", revision)
 
 
 def build(pipeline: Pipeline) -> DAG:

@@ -41,7 +41,7 @@ def validate(task: TaskRun) -> None:
     """Fails, with no retry, if too few of the day's targets have arrived to score it."""
     job = job_of(task)
     period = job.periods()[-1]
-    if shortfall := steps.daily.run_of(task.ctx).validate(period, quiet=task.is_backfill):
+    if shortfall := steps.daily.run_of(task.ctx).validate(period):
         # The task `score` will not run. This records the shortfall, and scores earlier days whose rows have come.
         job.score()
         job.check_health()

@@ -3,7 +3,6 @@
 from typing import Any
 
 from airflow.sdk import Asset
-from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood.airflow.operators import NotifiedError, Step
 from lastgood.airflow.task import TaskRun
@@ -11,8 +10,6 @@ from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.sections import output_names
 
 TASK_PREFIX = "output_"
-# Tasks of several DAGs may emit at once, and so out of order.
-RECENT_EVENTS = 5
 
 
 class OutputStep(Step):
@@ -37,11 +34,7 @@ def write_and_announce(task: TaskRun) -> None:
     except OutputError as error:
         raise NotifiedError(str(error)) from None
     # Not "if this task wrote": an earlier task or the command line usually has.
-    asset, extra = output_asset(task.pipeline, name), {"written_at": str(cursor.written_at)}
-    newest = list(task.context["inlet_events"][asset].ascending(False).limit(RECENT_EVENTS))
-    if cursor.written_at is None or extra in [event.extra for event in newest]:
-        raise AirflowSkipException("Nothing is new.")
-    task.context["outlet_events"][asset].extra = dict(extra)
+    task.announce(output_asset(task.pipeline, name), "written_at", cursor.written_at and str(cursor.written_at))
 
 
 def output_tasks(pipeline: Pipeline, **options: Any) -> list[Step]:

@@ -8,7 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from airflow.sdk import Context
+from airflow.sdk import Asset, Context
+from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import Home, Links, split_dag_id
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from lastgood.context import PipelineContext
 
 FORM_LEFT_OPEN = timedelta(hours=1)
+# Tasks of several DAGs may emit an asset's events at once, and so out of order.
+RECENT_EVENTS = 5
 
 log = logging.getLogger("airflow.task")
 
@@ -162,6 +165,13 @@ class TaskRun:
 
     def keep(self, key: str, value: Any) -> None:
         self.context["ti"].xcom_push(key, value)
+
+    def announce(self, asset: Asset, key: str, state: int | str | None) -> None:
+        """Emit an event that gives the asset's state. Skips the task if there is none, or an event has given it."""
+        recent = list(self.context["inlet_events"][asset].ascending(False).limit(RECENT_EVENTS))
+        if state is None or {key: state} in [event.extra for event in recent]:
+            raise AirflowSkipException("Nothing is new.")
+        self.context["outlet_events"][asset].extra = {key: state}
 
     def record(self) -> None:
         """Store the version and the note. A task that runs again replaces what its earlier try stored."""

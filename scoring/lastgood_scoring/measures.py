@@ -63,9 +63,6 @@ class Measures:
         return self.values[:, MEASURES.index(measure)]
 
 
-NO_MEASURES = Measures(np.empty(0, dtype=np.int64), [], np.empty((0, len(MEASURES))))
-
-
 def match(window: Window, forecast: pd.DataFrame, wanted: Mask) -> Matched:
     """Joins the wanted actuals to their forecast. `wanted` is period × series.
 

@@ -99,9 +99,10 @@ def test_late_and_corrected_actuals_are_scored_by_the_next_run(bike, either_stor
 def test_actuals_are_missing_only_once_ready_by_has_passed(bike):
     trained(bike, without(rides(), 5))
     assert validate(bike.ctx(now="2024-03-06T05:59"), march(5)) is None
+    score_days(bike.ctx(now="2024-03-06T05:59"), march(5), march(5))
     assert bike.export("scores")["status"].iloc[-1] == "awaiting_actuals"
     assert recorded(bike) == []
-    validate(bike.ctx(now="2024-03-06T06:00"), march(5))
+    score_days(bike.ctx(now="2024-03-06T06:00"), march(5), march(5))
     assert [(one.opened, one.cause) for one in recorded(bike)] == [(march(5), "missing_data")]
 
 

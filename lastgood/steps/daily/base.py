@@ -101,8 +101,8 @@ class DailyRun(ABC):
         """Store these periods' scores and findings. `revisions` were read before the rows."""
         raise NotImplementedError
 
-    def validate(self, period: date, *, quiet: bool = False) -> str | None:
-        """If too few of the period's targets have come to score it, record that, and return a sentence on it."""
+    def validate(self, period: date) -> str | None:
+        """A sentence, if too few of the period's targets have come to score it. It records nothing."""
         return None
 
     def overlooked(self, serving: Serving, last: date) -> list[date]:

@@ -20,17 +20,17 @@ from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.reissue import follow_moves
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import incidents, ledger, predictions, scores, series_measures
+from lastgood.store import incidents, predictions, scores, series_measures
 from lastgood.store import versions as records
 from lastgood.store.prediction_values import read_forecast, read_totals
 from lastgood.store.predictions import Cause, Issue
 from lastgood.store.scores import ChallengerScore, DayScore
 from lastgood_scoring.arrivals import Arrival, arrivals
-from lastgood_scoring.detectors import DETECTORS, Observations, arrival_findings, detect
+from lastgood_scoring.detectors import DETECTORS, Observations, detect
 from lastgood_scoring.feature_faults import feature_findings
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.leads import errors_by_issue
-from lastgood_scoring.measures import NO_MEASURES, Measures, match, measure
+from lastgood_scoring.measures import Measures, match, measure
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_scoring.window import HISTORY_DAYS, Window
 from lastgood_training.arrays import Mask
@@ -171,31 +171,11 @@ class ForecastRun(DailyRun):
             return f"{origin} is out of reach: the targets end on {last}, and it needs them up to {usable}. {remedy}"
         return f"No series is due on {origin}: each has ended, or never has rows on that day of the week."
 
-    def validate(self, period: date, *, quiet: bool = False) -> str | None:
-        ctx, predicts = self.ctx, self.ctx.settings.predicts
-        revisions = ctx.revisions()
-        [arrival] = self._arrivals(read_window(ctx, period, period, features=False), [period])
-        current = ledger.read(ctx.store, ctx.name).current
-        if arrival.verdict == "complete" or period in scores.of_other_quantities(ctx.store, ctx.name, predicts):
+    def validate(self, period: date) -> str | None:
+        ctx = self.ctx
+        if period in scores.of_other_quantities(ctx.store, ctx.name, ctx.settings.predicts):
             return None
-        if current:
-            with scoring_lock(ctx):
-                earlier = incidents.read_findings(ctx.store, ctx.name, ctx.calendar.shift(period, -7))
-                findings = (
-                    arrival_findings(arrival, earlier, ctx.calendar) if ctx.now() >= ctx.calendar.due_at(period) else []
-                )
-                with ctx.store.write() as connection:
-                    scores.append(connection, ctx.name, [self._unscored(arrival, revisions)])
-                    series_measures.replace_measures(
-                        connection,
-                        ctx.name,
-                        predicts,
-                        current.run_id,
-                        [period],
-                        NO_MEASURES,
-                    )
-                    incidents.replace_findings(connection, ctx.name, [period], ("errors", "arrivals"), findings)
-                announce(ctx, [period], quiet=quiet)
+        [arrival] = self._arrivals(read_window(ctx, period, period, features=False), [period])
         return arrival.note if arrival.verdict == "not_scored" else None
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
