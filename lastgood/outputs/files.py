@@ -7,7 +7,7 @@ from lastgood import export, protected_files
 from lastgood.errors import LastgoodError
 from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import Feed
-from lastgood.outputs.ownership import DATE, address_of, claim
+from lastgood.outputs.ownership import DATE, address_of, claim, claim_file
 from lastgood.sources import s3
 from lastgood.store.output_cursors import Cursor
 
@@ -25,6 +25,7 @@ class FileOutput(Output):
             refuse_input(path, self._use_of(path))
         claim(self.ctx, self.section)
         for path in paths:
+            claim_file(self.ctx, path)
             self._replace(path, feed.current() if days is None else [feed.of_date(days[path])])
 
     def _use_of(self, path: str) -> str | None:

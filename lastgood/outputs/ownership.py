@@ -45,10 +45,25 @@ def claim(ctx: PipelineContext, section: OutputSection) -> None:
                 rivals.add(other.name)
         if rivals:
             raise LastgoodError(f"The pipeline {min(rivals)} writes there. Name another path, or put {{name}} in it.")
-        for file in _existing(home, place) if is_new else ():
-            if not any(_overlap(file, other) for other in claims):
-                raise LastgoodError(f"{file} exists, and this home did not write it. Move it, or name another path.")
+        if is_new:
+            _refuse_foreign_files(ctx, place)
+        else:
+            output_claims.add_files(ctx.store, _existing(home, place))
         output_claims.save(ctx.store, place, ctx.name, [other for other in claims if _overlap(place, other)])
+
+
+def claim_file(ctx: PipelineContext, address: str) -> None:
+    """Record a file before its first write, or raise if someone else has put one there."""
+    place = _place_of(ctx.home, address)
+    if not output_claims.has_file(ctx.store, place):
+        _refuse_foreign_files(ctx, place)
+        output_claims.add_files(ctx.store, [place])
+
+
+def _refuse_foreign_files(ctx: PipelineContext, place: str) -> None:
+    for file in _existing(ctx.home, place):
+        if not output_claims.has_file(ctx.store, file):
+            raise LastgoodError(f"{file} exists, and this home did not write it. Move it, or name another path.")
 
 
 def _has_written(ctx: PipelineContext, pipeline: Pipeline, section: OutputSection) -> bool:

@@ -41,7 +41,7 @@ def test_the_second_pipeline_is_refused_a_file_under_any_spelling_until_the_firs
         bike.json("forecast", "copy", "--date", "2024-03-21")
         assert needs(bike, "copy").count("The pipeline bike writes there") == 3
         assert newest() > 100 and not (bike.root / "out/2024-03-21.csv").exists()
-        forget(bike, "output_claims")
+        forget(bike, "output_claims", "output_files")
     forecast(bike, "2024-03-21")
     assert "is behind" not in needs(bike) and newest("out/2024-03-21.csv") > 100
 
@@ -106,3 +106,16 @@ def test_a_table_made_beforehand_holds_each_time_once_in_a_session_outside_utc(b
     days = warehouse.read("as_date")["time"].astype(str).tolist()
     assert days == (["2024-03-20", "2024-03-21", "2024-03-22"] if daily else [])
     assert ("Make it a timestamp" in needs(bike)) != daily
+
+
+def test_a_file_that_someone_puts_among_the_dated_ones_is_not_overwritten(bike):
+    declare(bike, {"path": "out/{date}.csv"})
+    train(bike, 1)
+    forecast(bike, "2024-03-20")
+    (theirs := bike.root / "out/2024-03-21.csv").write_text("my plan")
+    forecast(bike, "2024-03-21")
+    assert theirs.read_text() == "my plan"
+    assert "out/2024-03-21.csv exists, and this home did not write it" in needs(bike)
+    theirs.unlink()
+    forecast(bike, "2024-03-21")
+    assert len(pd.read_csv(theirs)) == 24
