@@ -3,14 +3,16 @@
 import tempfile
 from pathlib import Path
 
+from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.registry.connection import Connection
 from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import PRODUCTION
 from lastgood.registry.ownership import Ownership
-from lastgood.registry.tracking import FINGERPRINT
+from lastgood.registry.tracking import FINGERPRINT, VERDICT
 from lastgood.steps import aliases, versions
+from lastgood.steps.version_states import SERVING
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import digests, ledger
 from lastgood.store.ledger import LedgerEntry
@@ -30,6 +32,7 @@ def adopt(ctx: PipelineContext, reason: str = "") -> str:
             ledger.settle(ctx.store, ctx.name, happened=False)
             ledger.append(ctx.store, ctx.name, entry)
         Ownership(Connection(ctx.home), ctx.name, ctx.store).adopt(ctx.caller.name)
+    notices.clear(ctx, "retrain_failed")
     aliases.follow_alias(ctx)
     serves = f"Version {production.version} goes on serving." if production else "It has no production version."
     return f"The registered model {ctx.name} is this home's now. {serves}"
@@ -53,9 +56,16 @@ def _trusted(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion:
 
 def _digest_in_registry(ctx: PipelineContext, ref: VersionRef) -> str:
     with tempfile.TemporaryDirectory() as folder, Connection(ctx.home)(transfer=True) as client:
-        if FINGERPRINT not in client.get_model_version(ctx.name, str(ref.version)).tags:
+        tags = client.get_model_version(ctx.name, str(ref.version)).tags
+        if FINGERPRINT not in tags:
             raise LastgoodError(
                 f"{ctx.name}: nothing was adopted. Lastgood did not train version {ref.version}, which is "
                 "`production`, and cannot serve it. Give the pipeline another name."
+            )
+        # The tag `state` says so only once the other store's ledger has accepted the move.
+        if tags.get(VERDICT) != "passed" and not tags.get("state", "").startswith(SERVING):
+            raise LastgoodError(
+                f"{ctx.name}: nothing was adopted. `production` was moved to version {ref.version}, which did not pass "
+                "the gate and has not served. In MLflow, move it to the version that should serve, and adopt again."
             )
         return digest_of(Path(client.download_artifacts(ref.run_id, "model", folder)))

@@ -11,7 +11,7 @@ from lastgood import steps
 from lastgood.registry.connection import Connection
 from lastgood.registry.interface import ForeignModelError
 from lastgood_training.fitting import fit
-from tests.support.homes import Project
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project
 from tests.support.registry import aliases, client, move_alias, sunday, train
 
 pytestmark = pytest.mark.slow
@@ -64,9 +64,24 @@ def test_a_clone_changes_nothing_until_it_adopts_the_model(prod):
     assert everything_in_mlflow(prod) == before
 
     assert clone.json("adopt", "bike")["production"] == 1
+    assert "lastgood adopt" not in clone.run("status", "bike").text
     assert clone.json("score", "bike", "--date", sunday(1))["version"] == 1
     assert train(clone, 2)["promoted"]
     assert_is_kept_out(prod)
+
+
+def test_a_refused_version_is_not_adopted_unless_a_person_had_promoted_it(prod):
+    train(prod, 1)
+    clone = clone_of(prod)
+    prod.pipeline(source=RIDES_SOURCE, model={**QUICK_MODEL, "params": {"max_depth": 1}})
+    assert prod.run("--json", "train", "bike", "--date", sunday(2)).json["outcome"] == "refused"
+    move_alias(prod, 2)
+    before = everything_in_mlflow(prod)
+    assert "version 2, which did not pass the gate" in clone.run("adopt", "bike").err
+    assert everything_in_mlflow(prod) == before
+
+    prod.json("promote", "bike", 2)
+    assert clone.json("adopt", "bike")["production"] == 2
 
 
 @pytest.mark.parametrize("with_model", [True, False])
