@@ -59,6 +59,10 @@ class Copies:
                 shutil.rmtree(unused, ignore_errors=True)
         return model
 
+    def remove(self, run_id: str) -> None:
+        for copy in self.folder.glob(f"*-{quote(run_id, safe='')}"):
+            shutil.rmtree(copy, ignore_errors=True)
+
     def _path(self, ref: VersionRef) -> Path:
         return self.folder / f"{ref.version}-{quote(ref.run_id, safe='')}"
 

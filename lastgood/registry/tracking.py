@@ -62,7 +62,7 @@ class MlflowRegistry:
         self.call = Connection(home)
         self._ownership = Ownership(self.call, name, store)
         self.write = self._ownership.writing
-        self._copies = Copies(
+        self.copies = Copies(
             home.state / "copies" / name, lambda ref: digests.get(store, ref.run_id) if store else None
         )
         self._loaded: dict[VersionRef, TrainedModel] = {}
@@ -193,7 +193,7 @@ class MlflowRegistry:
             return self._loaded[ref]
         if self._copied.get(ref) is None:
             with self._naming(ref):
-                model = self._copies.read(ref)
+                model = self.copies.read(ref)
             self._copied[ref] = model and self._with_sample(ref, model)
         return self._copied[ref]
 
@@ -287,7 +287,7 @@ class MlflowRegistry:
                     raise BrokenVersionError(f"it has no {', '.join(missing)}")
                 return str(files.download_artifacts("", folder))
 
-        return self._copies.fetch(_ref(entry), download)
+        return self.copies.fetch(_ref(entry), download)
 
 
 def _with_state(description: str | None, sentence: str | None) -> str:

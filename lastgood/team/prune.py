@@ -49,6 +49,7 @@ def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) 
     # Versions go first, so that none is ever left without its files. Files left by a crash go the next time.
     for run_id in plan.runs:
         evidence.remove(ctx.store, run_id)
+        registry.copies.remove(run_id)
         with registry.write() as client:
             run = client.get_run(run_id).info
             get_artifact_repository(run.artifact_uri, registry.call.uri).delete_artifacts()

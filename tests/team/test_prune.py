@@ -159,3 +159,8 @@ def test_the_promised_rollbacks_are_kept_after_any_history(bike):
             assert book.current.run_id in kept
 
     holds()
+
+
+def test_a_pruned_version_leaves_no_copy_on_this_worker(five):
+    prune(five, "--rollbacks", 0, "--yes")
+    assert [copy.name.partition("-")[0] for copy in (five.home.state / "copies" / "bike").iterdir()] == ["5"]
