@@ -26,6 +26,7 @@ from lastgood_training.calendar import day_number
 from lastgood_training.settings import TIME
 
 CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\x{fffd}]"
+FULL_DATE = r"(?i)^\d{4}-\d\d-\d\d$|^(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ][a-z]{3}[- ]|[a-z]{3} \d\d?, )(19|20)\d\d$"
 SHOWN = 5
 SOURCE_TIME = "source_time"
 """The stored name of a column called `time` that is no part of the rows' time."""
@@ -156,7 +157,12 @@ class Converter:
 
     def _times(self, name: str, kind: str) -> Values:
         column = self.cells.columns[name]
-        parsed = times.parse(column, self.zone, order=self.date_orders.get(name))
+        try:
+            parsed = times.parse(column, self.zone, order=self.date_orders.get(name))
+        except AmbiguousError as error:
+            # `source.time_format` is for the rows' own time, and would not help another column of dates.
+            question = str(error).partition("Set `source.time_format`")[0]
+            raise AmbiguousError(f"{question}Write {self.cells.headers[name]} with the year first.") from None
         if parsed.order:
             self.date_orders[name] = parsed.order
         unread = parsed.days == NEVER
@@ -283,10 +289,17 @@ def _columns(converter: Converter, layout: Layout, shape: Shape) -> Iterator[tup
         kind = layout.kinds.get(stored) or shape.kinds.get(stored, "empty")
         if kind in OPEN_KINDS:
             kind = converter.kind(name)
+            if kind == "text" and name in layout.features and _are_dates(converter.cells.columns[name]):
+                kind = "date"
         # The spelling of a date says nothing that `time` does not, but an hour may be wanted as a feature.
         is_spare = name not in layout.named and (kind != "number" or _is_long(converter, name))
         if name not in layout.time_parts or not is_spare:
             yield name, stored, kind
+
+
+def _are_dates(column: Column) -> bool:
+    """Whether every filled cell is a day with its year in full, which no code or version number is."""
+    return bool((column.matching(FULL_DATE) | column.blank).all())
 
 
 def _refuse_text_target(converter: Converter, name: str, pipeline: Pipeline) -> None:

@@ -147,3 +147,18 @@ def test_rows_go_through_the_transform_once(project, columns, given, transformed
             reader.after_transform(given, transformed)
     else:
         assert reader.read(reader.after_transform(given, transformed), ["x"])["x"].tolist() == expected
+
+
+@pytest.mark.parametrize(("spelling", "types"), [("%d/%m/%Y", {}), ("%Y-%m-%d", {})])
+def test_a_feature_of_dates_is_read_in_any_spelling_without_being_declared(bike, spelling, types):
+    since = pd.date_range("2020-01-01", periods=600)
+    rows = pd.DataFrame({"id": range(600), "since": since.strftime(spelling), "left": since >= "2021-02-15"})
+    bike.deliver(rows, "data/members.csv")
+    model = {"target": "left", "task": "classification", "recipe": "tabular", "features": ["since"], **TREE}
+    bike.pipeline("members", source={"path": "data/members.csv", "key": "id", "types": types}, model=model, gate=False)
+    pipeline = lastgood.open_pipeline("members", bike.root)
+    pipeline.train()
+    asked = ["2021-02-14", "14 Feb 2021", "14.02.2021", "2021-02-16", "16 Feb 2021", "16/02/2021"]
+    assert pipeline.predict(pd.DataFrame({"since": asked}))["probability_True"].round().tolist() == [0] * 3 + [1] * 3
+    with pytest.raises(LastgoodError, match="'soon' is not a date"):
+        pipeline.predict(pd.DataFrame({"since": ["soon"]}))

@@ -120,9 +120,7 @@ class ColumnReader:
         try:
             return self._converter({name: values}).values(name, kind, inferred=name not in self.layout.kinds)
         except UnreadableError as error:
-            # `source.time_format` is for the rows' own time, and would not help another column of dates.
-            reason = re.sub(r"Set `source.time_format`.*", "Send it with the year first.", str(error))
-            raise UnusableRowsError(f"`{name}` {reason}") from None
+            raise UnusableRowsError(f"`{name}` {error}") from None
 
     def _checked(self, name: str, kind: str, values: Sequence[Any]) -> pa.Array:
         converted = self._converted(name, kind, values)
