@@ -28,7 +28,7 @@ from lastgood.sources.times import AmbiguousError
 from lastgood.store import staging
 from lastgood.store.deliveries import Record, Shape
 from lastgood.store.packed import UNDONE
-from lastgood_training.settings import TIME, fold
+from lastgood_training.settings import fold
 
 AT_REST = timedelta(hours=12)
 """A file that has not changed for this long is no longer being written."""
@@ -313,7 +313,7 @@ class _Stager:
         pipeline, transform = self.ctx.pipeline, self.ctx.pipeline.source.transform
         where = f"the result of {transform}" if transform else self.plan.entries[-1].record.name
         for key, name in mentions(pipeline):
-            is_ours = fold(name) == TIME and pipeline.timed and key != "source.time"
+            is_ours = fold(name) in pipeline.time_columns and key != "source.time"
             is_ours |= fold(name) in self.survey.joined
             is_ours |= fold(name) == SERIES and bool(pipeline.source.series_parts)
             if fold(name) not in self.headers and fold(name) not in self.shape.seen and not is_ours:

@@ -12,13 +12,11 @@ import numpy as np
 import pandas as pd
 
 from lastgood_scoring.samples import sampled
-from lastgood_training.arrays import Floats
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.metrics import METRICS
+from lastgood_training.metrics import METRICS, PROBABILITY, class_probabilities
 
 Figures = Mapping[str, float]
 EXPECTED_ERROR = "expected_error"
-PROBABILITY = "probability_"
 Z_90 = 1.645
 DRAWS = 40
 MOST_SIMULATED_ROWS = 20_000
@@ -39,13 +37,6 @@ def with_expected_error(outputs: pd.DataFrame, metadata: ModelMetadata) -> pd.Da
     if metadata.interval is None:
         return outputs
     return outputs.assign(**{EXPECTED_ERROR: (outputs["upper"] - outputs["prediction"]) / metadata.interval.above})
-
-
-def class_probabilities(predictions: pd.DataFrame) -> tuple[Floats, pd.Index]:
-    """Row × class, and the classes. A class that a row's version did not know has the probability 0."""
-    columns = [name for name in predictions if name.startswith(PROBABILITY)]
-    classes = pd.Index([name.removeprefix(PROBABILITY) for name in columns])
-    return np.nan_to_num(predictions[columns].to_numpy(dtype=float)), classes
 
 
 def estimate_classes(predictions: pd.DataFrame, metric: str) -> Estimate:

@@ -6,9 +6,9 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from lastgood_scoring.estimates import Figures, class_probabilities
+from lastgood_scoring.estimates import Figures
 from lastgood_scoring.findings import Finding
-from lastgood_training.metrics import METRICS
+from lastgood_training.metrics import METRICS, class_probabilities
 
 # Labels are overdue when a day has under this part of the usual share of them, and would usually have a few more.
 SHARE_TO_SCORE = 0.5

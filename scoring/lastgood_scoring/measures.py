@@ -8,7 +8,7 @@ import pandas as pd
 from lastgood_scoring.window import DAILY, Window
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_mean, ratio
 from lastgood_training.calendar import Calendar
-from lastgood_training.dataset import text_codes
+from lastgood_training.dataset import instants, text_codes
 from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, periods_of, wall_minutes
 from lastgood_training.metadata import Grid
 from lastgood_training.settings import TIME
@@ -74,7 +74,7 @@ def match(window: Window, forecast: pd.DataFrame, wanted: Mask) -> Matched:
     if len(chosen) and len(forecast):
         codes, names = text_codes(forecast["series"])
         series = pd.Index(window.names).get_indexer(names)[codes]
-        found = _lookup(_instants(window.rows)[chosen], window.series[chosen], _instants(forecast), series)
+        found = _lookup(instants(window.rows)[chosen], window.series[chosen], instants(forecast), series)
         if window.grid.slots == 1 and (found < 0).any():
             places = periods_of(forecast, window.settings) - window.span.start
             found = np.where(found < 0, _lookup(window.days[chosen], window.series[chosen], places, series), found)
@@ -123,11 +123,6 @@ def _lookup(times: Ints, series: Ints, other_times: Ints, other_series: Ints) ->
         single = np.flatnonzero(~others.duplicated(keep=False))
         found = np.append(single, -1)[others[single].get_indexer(own)]
     return np.where(own.duplicated(keep=False), -1, found)
-
-
-def _instants(frame: pd.DataFrame) -> Ints:
-    instants: Ints = pd.DatetimeIndex(frame[TIME]).as_unit("us").asi8
-    return instants
 
 
 def _summaries(matched: Matched, groups: Ints, count: int, grid: Grid) -> Floats:

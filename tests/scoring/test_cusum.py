@@ -10,6 +10,7 @@ from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.cusum import cusum_findings
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import MEASURES
+from lastgood_scoring.signals import are_counts
 from lastgood_training.calendar import as_date, day_number
 from tests.scoring.test_alarm import SHAPE, START, city, history_of, incidents_in
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
@@ -162,3 +163,8 @@ def test_reruns_backfills_and_late_actuals_agree_on_the_incident(bike):
     bike.deliver(sound)
     score(bike, 10)
     assert [bool(one.closed) for one in about_errors()] == [True]
+
+
+def test_counts_may_have_a_mended_day_and_no_negative_one():
+    by_series = [[3, 0, 5, 2], [3, 2.5, 5, np.nan], [0, 0, 0, 0], [0.5, 1.5, 0, 2], [3, -1, 5, 2]]
+    assert are_counts(np.array(by_series).T).tolist() == [True, True, True, False, False]

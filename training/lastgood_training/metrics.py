@@ -13,6 +13,7 @@ from lastgood_training.arrays import Floats, Ints
 from lastgood_training.grid import periods_of
 from lastgood_training.settings import TIME, Settings
 
+PROBABILITY = "probability_"
 _BOOTSTRAP_DRAWS = 200
 _MOST_ROWS = 50_000
 _SMALLEST_PROBABILITY = 1e-6
@@ -44,22 +45,24 @@ def _mase(frame: pd.DataFrame) -> float:
     return float(scaled.groupby(frame["series"].array).mean().mean())
 
 
-def _probabilities(frame: pd.DataFrame) -> tuple[Floats, Ints]:
-    """Row × class, and each row's true class, which is -1 if the model does not know it."""
-    columns = [name for name in frame.columns if name.startswith("probability_")]
-    classes = pd.Index([name.removeprefix("probability_") for name in columns])
-    return np.nan_to_num(frame[columns].to_numpy(dtype=float)), classes.get_indexer(frame["actual"])
+def class_probabilities(predictions: pd.DataFrame) -> tuple[Floats, pd.Index]:
+    """Row × class, and the classes. A class that a row's version did not know has the probability 0."""
+    columns = [name for name in predictions if name.startswith(PROBABILITY)]
+    classes = pd.Index([name.removeprefix(PROBABILITY) for name in columns])
+    return np.nan_to_num(predictions[columns].to_numpy(dtype=float)), classes
 
 
 def row_log_loss(frame: pd.DataFrame) -> Floats:
-    probabilities, truth = _probabilities(frame)
+    probabilities, names = class_probabilities(frame)
+    truth = names.get_indexer(frame["actual"])
     given = np.where(truth >= 0, probabilities[np.arange(len(truth)), truth], 0)
     return np.asarray(-np.log(np.maximum(given, _SMALLEST_PROBABILITY)))
 
 
 def _one_against_rest(frame: pd.DataFrame, score: Callable[[Floats, Floats], float]) -> float:
     """The macro average over classes. Of two classes only the rarer counts, as the positive one."""
-    probabilities, truth = _probabilities(frame)
+    probabilities, names = class_probabilities(frame)
+    truth = names.get_indexer(frame["actual"])
     counts = np.bincount(truth[truth >= 0], minlength=probabilities.shape[1])
     classes = [1 - int(counts[::-1].argmin())] if len(counts) == 2 else range(len(counts))
     scores = []

@@ -87,7 +87,7 @@ def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[s
         if isinstance(rows[name].dtype, pd.CategoricalDtype):
             rows[name] = rows[name].astype(object)
         try:
-            if name == TIME and settings.timed:
+            if name in settings.time_columns:
                 rows[name] = _times(rows, settings)
             else:
                 rows[name] = _text(rows[name]) if name in text else _numbers(rows[name])

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints
-from lastgood_training.dataset import is_text, text_codes
+from lastgood_training.dataset import instants, is_text, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.metadata import RowSample
 from lastgood_training.problems import problem_of
@@ -69,10 +69,8 @@ def _positions(wanted: Ints, ids: Ints) -> Ints:
 
 
 def _row_ids(rows: pd.DataFrame, settings: Settings) -> Ints:
-    parts = {
-        name: pd.DatetimeIndex(rows[name]).as_unit("us").asi8 if name in settings.time_columns else cells(rows[name])
-        for name in problem_of(settings).id_columns
-    }
+    names = problem_of(settings).id_columns
+    parts = {name: instants(rows) if name in settings.time_columns else cells(rows[name]) for name in names}
     return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(parts), index=False)).view(np.int64)
 
 

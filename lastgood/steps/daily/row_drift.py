@@ -11,21 +11,22 @@ from lastgood.context import PipelineContext
 from lastgood.steps.predict_rows import outputs_for, places_among
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store import drift
-from lastgood_scoring.drift import PREDICTION, Drift, Samples, drift_findings, measure_drift, missing_rows
-from lastgood_scoring.estimates import class_probabilities
+from lastgood_scoring.drift import PREDICTION, Drift, Samples, measure_drift
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, sampled
 from lastgood_scoring.window import HISTORY_DAYS
 from lastgood_training.calendar import DAY
 from lastgood_training.metadata import ModelMetadata
+from lastgood_training.metrics import class_probabilities
 from lastgood_training.settings import TIME
 
 
 @dataclass(frozen=True)
 class Checked:
     sample: tuple[int, bytes]
+    samples: Samples
+    """The day's sample among those of its baseline."""
     drifts: list[Drift]
-    findings: list[Finding]
 
 
 def check_drift(
@@ -48,8 +49,7 @@ def check_drift(
     samples = Samples.of(
         *drift.unpack_samples(_baseline_samples(ctx, loaded, day) | {day: sample}), metadata.categories
     )
-    drifts = measure_drift(samples, day, _importance(metadata), earlier)
-    return Checked(sample, drifts, [*drift_findings(drifts, earlier), *missing_rows(samples, day, earlier)])
+    return Checked(sample, samples, measure_drift(samples, day, _importance(metadata), earlier))
 
 
 def _importance(metadata: ModelMetadata) -> dict[str, float]:

@@ -15,10 +15,11 @@ from lastgood.store import drift, incidents, scores
 from lastgood.store import versions as records
 from lastgood.store.prediction_columns import Batch
 from lastgood.store.scores import FAULTY_FEATURES, DayScore
+from lastgood_scoring.detectors import DETECTORS, RowObservations, detect
 from lastgood_scoring.estimates import Figures, estimated_figures
 from lastgood_scoring.findings import BEFORE_LABELS, DATA_FAULTS, Finding
-from lastgood_scoring.labels import flipped_labels, realised_figures, too_few_labels
-from lastgood_scoring.metric_alarm import MetricHistory, estimate_findings, limit_of, realised_findings
+from lastgood_scoring.labels import realised_figures, too_few_labels
+from lastgood_scoring.metric_alarm import MetricHistory, limit_of
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_training.calendar import DAY
 
@@ -34,19 +35,6 @@ class RowsOfDay:
         return joined(self.batches)
 
 
-@dataclass(frozen=True)
-class _Earlier:
-    """The days that a day is compared with."""
-
-    figures: dict[date, Figures]
-    findings: list[Finding]
-
-    @property
-    def sound(self) -> list[Figures]:
-        faulty = {one.day for one in self.findings if one.cause in DATA_FAULTS}
-        return [figures for day, figures in self.figures.items() if day not in faulty]
-
-
 def check_and_score(
     ctx: PipelineContext, serving: Serving, seen: RowsOfDay, revision: int | None, *, due: bool
 ) -> tuple[DayScore, list[Finding]]:
@@ -56,31 +44,36 @@ def check_and_score(
     findings = [one for one in incidents.read_findings(ctx.store, ctx.name, first) if one.day <= day]
     before = stored.pop(day, None)
     others = records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
-    earlier = _Earlier(
-        {one.day: one.all_figures for one in stored.values() if one.issue is not None and one.run_id not in others},
-        [one for one in findings if one.day < day],
-    )
-    score, checked = _waiting(ctx, serving, seen, before, earlier), None
+    figures = {
+        one.day: one.all_figures for one in stored.values() if one.issue is not None and one.run_id not in others
+    }
+    earlier = [one for one in findings if one.day < day]
+    faulty = {one.day for one in earlier if one.cause in DATA_FAULTS}
+    sound = [own for one, own in figures.items() if one not in faulty]
+
+    score, checked, labelled, overdue = _waiting(ctx, serving, seen, before, sound), None, None, ""
     if score.status != "before_model":
         was_checked = before is not None and before.figures.get("predicted") == score.figures.get("predicted")
         checked = check_drift(
-            ctx, serving.loaded, day, seen.rows, seen.predictions, earlier.findings, checked_before=was_checked
+            ctx, serving.loaded, day, seen.rows, seen.predictions, earlier, checked_before=was_checked
         )
-    found = checked.findings if checked else [one for one in findings if one.day == day and one.watch in BEFORE_LABELS]
+    if due and seen.batches and len(seen.rows):
+        score, labelled, overdue = _with_labels(ctx, seen, score, sound)
+    holdout, figures[day] = _holdout(ctx, serving, score), score.all_figures
+    history = None if holdout is None else MetricHistory(score.metric, figures, holdout, ctx.pipeline.alerts.tolerance)
+    samples, drifts = (checked.samples, checked.drifts) if checked else (None, [])
+    found = [] if checked else [one for one in findings if one.day == day and one.watch in BEFORE_LABELS]
+    found += detect(RowObservations(day, samples, drifts, history, sound, labelled, overdue), [*earlier, *found])
+
     # Rows are predicted once, so the mark stays when the feature is corrected.
     is_faulty = any(one.watch == "features" and one.cause in DATA_FAULTS for one in found)
     if seen.batches and (is_faulty or (before and before.has_faulty_features)):
         score = score.with_figures({FAULTY_FEATURES: 1})
-    if checked and not found and (history := _history(ctx, serving, score, earlier)):
-        found = estimate_findings(history, day, earlier.findings)
-    if due and seen.batches and len(seen.rows):
-        score, more = _with_labels(ctx, serving, seen, score, replace(earlier, findings=[*earlier.findings, *found]))
-        found = [*found, *more]
     note = " ".join(filter(None, dict.fromkeys([*(one.evidence for one in found), score.note, serving.note])))
     score = replace(score, note=note, revision=revision)
     with ctx.store.write() as connection:
         scores.append(connection, ctx.name, [score])
-        incidents.replace_findings(connection, ctx.name, [day], (*BEFORE_LABELS, "errors", "arrivals"), found)
+        incidents.replace_findings(connection, ctx.name, [day], DETECTORS, found)
         if checked:
             drift.save_sample(connection, ctx.name, day, checked.sample)
             drift.replace(connection, ctx.name, day, checked.drifts)
@@ -88,7 +81,7 @@ def check_and_score(
 
 
 def _waiting(
-    ctx: PipelineContext, serving: Serving, seen: RowsOfDay, before: DayScore | None, earlier: _Earlier
+    ctx: PipelineContext, serving: Serving, seen: RowsOfDay, before: DayScore | None, sound: Sequence[Figures]
 ) -> DayScore:
     """The day's score as far as it can be given without labels. An estimate stands once it has been made."""
     metric = ctx.settings.metric_name
@@ -99,7 +92,7 @@ def _waiting(
         return replace(
             score, status="before_model", note="No version can score it: each that served was trained on it."
         )
-    figures = estimated_figures(seen.predictions, metric, serving.loaded.model.metadata, earlier.sound)
+    figures = estimated_figures(seen.predictions, metric, serving.loaded.model.metadata, sound)
     main = max(seen.batches, key=lambda batch: len(batch.rows))
     if before and before.issue == main.id and before.figures.get("predicted") == figures["predicted"]:
         figures |= {name: before.figures[name] for name in figures.keys() & before.figures.keys()}
@@ -111,32 +104,21 @@ def _waiting(
 
 
 def _with_labels(
-    ctx: PipelineContext, serving: Serving, seen: RowsOfDay, score: DayScore, earlier: _Earlier
-) -> tuple[DayScore, Sequence[Finding]]:
+    ctx: PipelineContext, seen: RowsOfDay, score: DayScore, sound: Sequence[Figures]
+) -> tuple[DayScore, pd.DataFrame | None, str]:
+    """The day's score, the labelled rows if it was scored on them, and a sentence if its labels are overdue."""
     day, expected = seen.day, min(len(seen.predictions), len(seen.rows))
     labelled = with_labels(seen.predictions, seen.rows, ctx.settings)
     score = replace(score, expected_rows=expected, note="")
     if any(outage.first <= day <= outage.last and not outage.series for outage in ctx.settings.exclude):
-        return replace(score, status="not_scored", expected_rows=0, note="`model.exclude` names this day."), []
-    if (short := too_few_labels(len(labelled), expected, earlier.sound)) or labelled.empty:
+        return replace(score, status="not_scored", expected_rows=0, note="`model.exclude` names this day."), None, ""
+    if (short := too_few_labels(len(labelled), expected, sound)) or labelled.empty:
         note = f"{len(labelled):,} of the {expected:,} rows of {day} have a label, due on {ctx.calendar.due_day(day)}."
         overdue = short and ctx.now() >= ctx.calendar.due_at(day)
         score = replace(score, status="not_scored" if len(labelled) else "awaiting_actuals", note=note)
-        return score, [Finding(day, "missing_data", (), True, note)] if overdue else []
+        return score, None, note if overdue else ""
     score = score.with_figures(realised_figures(labelled, score.metric))
-    score = replace(score, status="warning" if score.over_limit else "all_clear")
-    if any(one.day == day and one.cause in DATA_FAULTS for one in earlier.findings):
-        return score, []
-    if flipped := flipped_labels(labelled, day, earlier.sound):
-        return score, [flipped]
-    history = _history(ctx, serving, score, earlier)
-    return score, realised_findings(history, day, earlier.findings) if history else []
-
-
-def _history(ctx: PipelineContext, serving: Serving, score: DayScore, earlier: _Earlier) -> MetricHistory | None:
-    holdout = _holdout(ctx, serving, score)
-    days = earlier.figures | {score.day: score.all_figures}
-    return None if holdout is None else MetricHistory(score.metric, days, holdout, ctx.pipeline.alerts.tolerance)
+    return replace(score, status="warning" if score.over_limit else "all_clear"), labelled, ""
 
 
 def _holdout(ctx: PipelineContext, serving: Serving, score: DayScore) -> float | None:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lastgood_training.arrays import Ints, Mask, figure
 from lastgood_training.calendar import DAY
-from lastgood_training.dataset import is_known, select, series_codes, text_codes
+from lastgood_training.dataset import instants, is_known, select, series_codes, text_codes
 from lastgood_training.fitting import fit_model
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
 from lastgood_training.gate.baseline import against_naive, beats_constant
@@ -126,8 +126,8 @@ def _locate(forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> 
         return forecasts.assign(row=0)
     near = np.flatnonzero(rows[TIME] >= forecasts[TIME].min())
     codes, names = series_codes(rows.iloc[near], settings)
-    table = pd.DataFrame({TIME: _instants(rows)[near], "series": codes, "row": near})
-    asked = pd.DataFrame({TIME: _instants(forecasts), "series": pd.Index(names).get_indexer(forecasts["series"])})
+    table = pd.DataFrame({TIME: instants(rows)[near], "series": codes, "row": near})
+    asked = pd.DataFrame({TIME: instants(forecasts), "series": pd.Index(names).get_indexer(forecasts["series"])})
     positions = asked.merge(table.drop_duplicates([TIME, "series"]), how="left")["row"].fillna(-1).to_numpy(dtype=int)
     return forecasts.assign(row=positions)[positions >= 0].reset_index(drop=True)
 
@@ -151,10 +151,6 @@ def _forecast_again(
 
 def _origins(forecasts: pd.DataFrame, settings: Settings) -> Ints:
     return np.asarray(periods_of(forecasts, settings) - forecasts["lead"].to_numpy() + 1)
-
-
-def _instants(frame: pd.DataFrame) -> Ints:
-    return np.asarray(pd.DatetimeIndex(frame[TIME]).as_unit("us").asi8)
 
 
 GATE = ProblemGate(
