@@ -12,7 +12,7 @@ from lastgood.store.database import Store
 from lastgood.store.deliveries import deliveries
 from lastgood.store.prediction_values import TOTAL_OUTPUTS, values
 from lastgood.store.prediction_values import rows as prediction_rows
-from lastgood.store.predictions import issues, log
+from lastgood.store.predictions import issues, log, reading
 from lastgood.store.published import published_days, publishes
 from lastgood.store.scores import metrics, scorings
 from lastgood.store.series_measures import series_scores
@@ -40,7 +40,7 @@ def has_versions(store: Store, pipeline: str) -> bool:
 def issued_span(store: Store, pipeline: str) -> tuple[date | None, date | None]:
     """The first and the last period that have a forecast."""
     days = sa.select(log.c.day).where(_is_current(pipeline)).limit(1)
-    with store.read() as connection:
+    with reading(store) as connection:
         return connection.scalar(days.order_by(log.c.day)), connection.scalar(days.order_by(log.c.day.desc()))
 
 
@@ -78,7 +78,7 @@ def series_forecast(
 
 
 def _timed(store: Store, query: sa.Executable, columns: list[str]) -> pd.DataFrame:
-    with store.read() as connection:
+    with reading(store) as connection:
         frame = pd.DataFrame(map(tuple, connection.execute(query)), columns=["time", *columns])
     times = pd.to_datetime(frame["time"], utc=True, format="ISO8601").dt.as_unit("us")
     return frame.astype(dict.fromkeys(columns, float)).assign(time=times)

@@ -5,7 +5,8 @@ the ledger by the view `prediction_log`, which every reader shares. `prediction_
 `prediction_columns` those of rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from datetime import date, datetime
 from typing import Any, Literal
@@ -97,13 +98,22 @@ IS_OWN = log.c.cause.not_in(["shadow", "trial"])
 
 def of_pipeline(pipeline: Pipeline, first: date = date.min, last: date = date.max) -> sa.ColumnElement[bool]:
     """The issues for these days, of the kind of problem that the pipeline file has today."""
-    on_days = log.c.day.between(first, last) if pipeline.timed else sa.true()
+    on_days = log.c.day.between(first, last) if pipeline.timed and (first, last) != (date.min, date.max) else sa.true()
     return (log.c.pipeline == pipeline.name) & (log.c.problem == pipeline.settings.problem) & on_days
+
+
+@contextmanager
+def reading(store: Store) -> Iterator[sa.Connection]:
+    """For queries on `log`. Postgres overrates their cost, and would take longer to compile one than to run it."""
+    with store.read() as connection:
+        if not store.is_sqlite:
+            connection.exec_driver_sql("SET LOCAL jit = off")
+        yield connection
 
 
 def select(store: Store, *conditions: sa.ColumnElement[bool]) -> list[Issue]:
     """By day, and within a day oldest first."""
-    with store.read() as connection:
+    with reading(store) as connection:
         return [Issue(*row) for row in connection.execute(_SELECT.where(*conditions).order_by(log.c.day, log.c.id))]
 
 
@@ -131,7 +141,7 @@ def newest(store: Store, pipeline: Pipeline, column: str) -> date | None:
     """The last `day` or `origin` that has a current issue."""
     values = log.c[column]
     query = sa.select(values).where(of_pipeline(pipeline), log.c.latest, values.is_not(None))
-    with store.read() as connection:
+    with reading(store) as connection:
         found: date | None = connection.scalar(query.order_by(values.desc()).limit(1))
     return found
 

@@ -108,9 +108,11 @@ def _withdrawal(issue: str) -> str:
         f" AND s.id <= {issue}.move AND NOT s.rejected AND s.kind NOT IN ('resume', 'restore')"
     )
     return (
-        f"(SELECT min(r.id) FROM ledger r WHERE r.from_run = {issue}.run_id AND r.pipeline = {issue}.pipeline"
+        # The first test spares most issues the search.
+        f"CASE WHEN {issue}.run_id IN (SELECT from_run FROM ledger WHERE rolls_back) THEN"
+        f" (SELECT min(r.id) FROM ledger r WHERE r.from_run = {issue}.run_id AND r.pipeline = {issue}.pipeline"
         " AND r.rolls_back AND r.to_run <> r.from_run AND NOT r.pending AND NOT r.rejected"
-        f" AND ({issue}.open_until IS NULL OR r.moved_at < {issue}.open_until) AND NOT EXISTS ({served_again}))"
+        f" AND ({issue}.open_until IS NULL OR r.moved_at < {issue}.open_until) AND NOT EXISTS ({served_again})) END"
     )
 
 
