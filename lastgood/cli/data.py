@@ -1,5 +1,6 @@
 """Commands for a pipeline's data."""
 
+import sys
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -7,6 +8,7 @@ import typer
 
 from lastgood.cli.call import Call, Name
 from lastgood.errors import UsageError
+from lastgood.init.choice import Choice
 from lastgood.progress import progress
 
 app = typer.Typer()
@@ -18,6 +20,14 @@ def _text(help: str, metavar: str = "COLUMN") -> Any:
 
 def _names(typed: list[str] | None) -> list[str] | None:
     return None if typed is None else [name.strip() for text in typed for name in text.split(",") if name.strip()]
+
+
+def _ask(choice: Choice) -> str:
+    answers = {str(number): answer for number, answer in enumerate(choice.answers, 1)}
+    typer.echo("\n".join([choice.question, *(f"  {number}  {answer}" for number, answer in answers.items())]))
+    while (typed := typer.prompt("Number", default="1" if choice.has_default else None)) not in answers:
+        typer.echo(f"Type a number from 1 to {len(answers)}.")
+    return answers[typed]
 
 
 @app.command()
@@ -62,7 +72,8 @@ def init(
     flags |= {"missing": _names(missing), "table": table, "query": query}
     given = {flag: value for flag, value in flags.items() if value}
     wishes = InitOptions(target, _names(features), task, timed=not no_time, horizon=horizon, time_marks=time_marks)
-    name, proposal = write.write_pipeline(call.home, file, name, given, wishes, force)
+    has_person = sys.stdin.isatty() and sys.stdout.isatty() and not call.as_json
+    name, proposal = write.write_pipeline(call.home, file, name, given, wishes, force, _ask if has_person else None)
     command = write.next_command(call.home, name)
     result = {"name": name, "file": f"pipelines/{name}.yaml", **asdict(proposal), "next": command}
     call.finish(result, "\n".join([*write.summary(name, proposal, timezone), f"Next: {command}"]))

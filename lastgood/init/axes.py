@@ -1,4 +1,4 @@
-"""Infers how a sample's rows are laid out: their time and frequency, their series or key, and their labels' delay."""
+"""Infers how a sample's rows are laid out: their time and frequency, and their series or key."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,8 @@ import pandas as pd
 
 from lastgood.errors import UsageError
 from lastgood.init import time_columns
-from lastgood.init.sample import ID_NAME, MOSTLY, Sample, is_row_id, looks_like_a_date
+from lastgood.init.choice import Choice, UndecidedError
+from lastgood.init.sample import ID_NAME, MOSTLY, Sample, is_index, is_row_id, looks_like_a_date
 from lastgood.pipeline.source import Source
 from lastgood.sources import time_marks, times
 from lastgood.sources.times import NEVER, AmbiguousError
@@ -24,6 +25,8 @@ NEARLY_ALL = 0.98
 MINUTE = 60 * times.SECOND
 FREQUENCIES = {"week": "1w", "month": "1mo", "quarter": "1q"}
 MOST_SERIES_CANDIDATES = 10
+# A date that spans this many times as long as another lies in the past of the row's subject, as a birthday does.
+MUCH_LONGER = 3
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,11 @@ class Clock:
     def _steps(self) -> pd.Series:
         """The share of each step between times, in minutes, commonest first."""
         return pd.Series(np.diff(self.distinct) // MINUTE).value_counts(normalize=True).sort_index().nlargest(1)
+
+    @property
+    def step_days(self) -> int:
+        """The commonest step, in days. It is 0 for data that is finer than a day."""
+        return round(self._steps.index[0] / 1440) if len(self._steps) else 0
 
     @property
     def frequency(self) -> str | None:
@@ -98,23 +106,62 @@ def _read(sample: Sample, columns: list[str], source: Source) -> Clock | None:
         found = time_marks.read(parts, source, time_marks.Spelling(), lambda: np.zeros(len(sample.frame), bool))
     except AmbiguousError as error:
         problem = f"{source.path or 'The database'} {error}"
-        raise UsageError(problem.replace("Set `source.time_format`", "Give --time-format")) from None
+        problem = problem.replace("Set `source.time_format`", "Give --time-format")
+        choice = Choice(
+            "--time-format", f"{problem.partition('. Give')[0]}. Which format is it in?", [*error.formats], False
+        )
+        raise (UndecidedError(choice, problem) if error.formats else UsageError(problem)) from None
     parsed, codes = found.times, found.column.codes
     is_doubtful = parsed.skipped | (parsed.repeats > 0) | (parsed.moments == NEVER)
     clock = Clock(columns, parsed.moments[codes], parsed.days[codes], source, is_doubtful[codes])
     return clock if (clock.moments != NEVER).mean() >= MOSTLY else None
 
 
-def find_clock(sample: Sample, source: Source, besides: Sequence[str] = ()) -> Clock | None:
-    """Of the columns that read as times, those that tell most rows apart. A start goes before its end."""
+def find_clocks(sample: Sample, source: Source, besides: Sequence[str] = ()) -> list[Clock]:
+    """The times that the rows have, with the likeliest to be the event's own first."""
     options = time_columns.candidates(sample, source, list(besides))
     if source.time_marks == "period":
         options = [columns for columns in options if len(columns) > 1]
     clocks = [clock for columns in options if (clock := read_clock(sample, columns, source))]
     clocks.sort(key=lambda clock: -len(clock.distinct))
-    starts = (one for one in clocks if not any(re.search(time_columns.END_NAME, name) for name in one.columns))
-    start = next(starts, None)
-    return start if start and len(start.distinct) >= NEARLY_ALL * len(clocks[0].distinct) else next(iter(clocks), None)
+    starts = [one for one in clocks if not any(re.search(time_columns.END_NAME, name) for name in one.columns)]
+    if starts and len(starts[0].distinct) >= NEARLY_ALL * len(clocks[0].distinct):
+        clocks = starts
+    different: list[Clock] = []
+    for clock in clocks:
+        if not any(_is_same_time(clock, finer) for finer in different):
+            different.append(clock)
+    if len(different) < 2 or (different[0].is_regular and different[0].is_key()):
+        return different
+    places = list(sample.frame)
+    return sorted(different, key=lambda one: (_doubts_about(one, different), places.index(one.columns[0])))
+
+
+def _is_same_time(clock: Clock, finer: Clock) -> bool:
+    """Whether it only repeats the other, or rounds it, as a column of months does a column of dates."""
+    if clock.columns[0] == finer.columns[0] or (clock.moments == finer.moments).all():
+        return True
+    in_order = clock.moments[np.argsort(finer.moments, kind="stable")]
+    return len(clock.distinct) < len(finer.distinct) and bool((in_order[1:] >= in_order[:-1]).all())
+
+
+def _doubts_about(clock: Clock, clocks: list[Clock]) -> tuple[bool, bool, bool, bool, int]:
+    """The signs that a time is not the event's own, weightiest first.
+
+    The event's own is on every row, and exports are often sorted by it. Other dates of the event move with it and
+    come after it. Those of the subject's past are spread much wider.
+    """
+    days = pd.DataFrame([one.days for one in clocks]).T
+    days = days.where(days != NEVER)
+    own, spans = days[[one is clock for one in clocks].index(True)], days.quantile(0.95) - days.quantile(0.05)
+    steps = own.diff().dropna()
+    return (
+        bool(own.count() < days.count().max() * NEARLY_ALL),
+        bool(max((steps >= 0).mean(), (steps <= 0).mean()) < NEARLY_ALL),
+        bool((days.corr()[own.name].drop(own.name) < 0.5).all()),
+        bool(spans[own.name] > MUCH_LONGER * spans.min()),
+        int(((days.le(own, axis=0).mean() > MOSTLY) & days.lt(own, axis=0).any()).sum()),
+    )
 
 
 def find_series(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
@@ -126,6 +173,7 @@ def find_series(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
     rows_per_time = len(frame) / len(clock.distinct)
     most = min(len(frame) / 2, 10 * rows_per_time)
     fitting = [name for name in whole if frame[name].notna().all() and 1 < sizes[name] <= most]
+    fitting = [name for name in fitting if not is_index(sample, name)]
     fitting.sort(key=lambda name: (sizes[name], name in sample.numbers))
     found = [(sizes[name], [name]) for name in fitting if clock.is_key(frame[name])][:1]
     if found and found[0][0] <= 2 * rows_per_time:
@@ -151,12 +199,25 @@ def find_key(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
     owners = [name for name in names if re.search(ID_NAME, name) and clock.is_key(frame[name])][:1]
     if not owners and len(clock.distinct) == len(frame):
         return clock.columns
-    owners = owners or find_series(sample, clock, besides)
+    if not owners and (others := find_series(sample, clock, besides)):
+        # Columns that are no ids may tell most rows apart by chance, so they must tell all of them apart.
+        rows = frame.drop(columns=besides).drop_duplicates()
+        owners = [] if rows.duplicated([*others, *clock.columns]).any() else others
     return [*owners, *clock.columns] if owners else []
 
 
-def delay_in_days(clock: Clock, labels: pd.Series) -> int | None:
-    """From the last day on which most rows have a label to the newest row. None if there is no such day."""
-    shares = labels.notna().groupby(clock.days).mean().drop(NEVER, errors="ignore")
-    labelled = shares.index[shares >= shares.max() / 2]
-    return int(shares.index.max() - labelled.max()) if shares.max() > 0 else None
+def widened(sample: Sample, clock: Clock, columns: list[str], besides: list[str], is_series: bool) -> list[str]:
+    """The series or key, with what tells apart the few rows that share it. Unchanged if nothing does."""
+    frame = sample.frame.drop_duplicates()
+    identity = list(dict.fromkeys([*columns, *clock.columns])) if is_series else columns
+    repeated = frame.duplicated(identity, keep=False)
+    names = [name for name in frame if name not in (*identity, *besides) and frame[name].notna().all()]
+    names = [name for name in names if name not in sample.numbers or (frame[name] % 1 == 0).all()]
+    if is_series:  # Only an attribute of the series will do. The weather also differs between two rows.
+        single = frame[~repeated].groupby(columns or np.zeros((~repeated).sum()))
+        options = [[name] for name in names if (single[name].nunique() == 1).mean() >= MOSTLY]
+    else:
+        options = [[name for name in clock.columns if name not in identity]]
+        options += [[name] for name in names if re.search(f"{ID_NAME}|line|item|product|sku", name)]
+    fitting = (more for more in options if not frame[repeated].duplicated([*identity, *more]).any())
+    return [*columns, *next(fitting, [])] if repeated.any() else columns

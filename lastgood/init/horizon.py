@@ -8,12 +8,15 @@ from lastgood.init.axes import Clock
 # For each period: the usual number of them to plan for, the unit, and what that span is called.
 USUAL = {"week": (13, "w", "a quarter"), "month": (12, "mo", "a year"), "quarter": (4, "q", "a year")}
 HISTORY_PER_HORIZON = 5
+STEPS_OF_SEVERAL_DAYS = 6
 
 
 def horizon_for(clock: Clock) -> tuple[str | None, str]:
     """The horizon and the reason for it. Data that is daily or finer keeps the default of one day."""
     if clock.period == "day":
-        return None, ""
+        steps = min(STEPS_OF_SEVERAL_DAYS, max(len(clock.distinct) // HISTORY_PER_HORIZON, 1))
+        days = clock.step_days
+        return (f"{steps * days}d", f"{steps} rows, which are {days} days apart") if days > 1 else (None, "")
     usual, unit, span = USUAL[clock.period]
     periods = min(usual, max(len(clock.distinct) // HISTORY_PER_HORIZON, 1))
     if periods < usual:

@@ -6,17 +6,18 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
+
 from lastgood.errors import UsageError
-from lastgood.init import shapes, time_columns
-from lastgood.init.axes import Clock, delay_in_days, find_clock, find_key, find_series, read_clock
+from lastgood.init import features, shapes, time_columns
+from lastgood.init.axes import Clock, find_clocks, find_key, find_series, read_clock, widened
+from lastgood.init.choice import Choice
 from lastgood.init.horizon import horizon_for
-from lastgood.init.measured import measured_beside
 from lastgood.init.missing import is_safe_everywhere
-from lastgood.init.sample import Sample, find_target, is_row_id, left_out, share_matching, take_sample
+from lastgood.init.sample import MOSTLY, Sample, find_target, is_row_id, looks_like_a_date, share_matching, take_sample
 from lastgood.pipeline.source import SERIES, Source
 from lastgood.redaction import without_values
-from lastgood.sources.cells import spell
-from lastgood_training.settings import fold
+from lastgood_training.settings import TIME, Settings, TaskName, fold
 
 FEW_VALUES = 12
 FEWEST_FLAGS = 30
@@ -33,10 +34,12 @@ class InitOptions:
 
     target: str | None = None
     features: list[str] | None = None
-    task: str | None = None
+    task: TaskName | None = None
     timed: bool = True
     horizon: str | None = None
     time_marks: str | None = None
+    is_retry: bool = False
+    """The first proposal halted. More of the source is read, and a key or series is widened until no row repeats."""
 
 
 @dataclass
@@ -44,7 +47,7 @@ class Proposal:
     """Columns are spelled as the data spells them."""
 
     target: str = ""
-    task: str = "regression"
+    task: TaskName = "regression"
     time: list[str] = field(default_factory=list)
     frequency: str | None = None
     time_format: str | None = None
@@ -65,6 +68,9 @@ class Proposal:
     left_out: dict[str, str] = field(default_factory=dict)
     checks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
+    halts: list[str] = field(default_factory=list)
+    """What ingest will hold back. These quote cells, so they stay out of the pipeline file."""
 
 
 @dataclass(frozen=True)
@@ -84,13 +90,19 @@ class Axes:
 def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
     source = source.model_copy(update={"time_marks": options.time_marks})
     named = [*source.time, *source.key, *source.series_columns, options.target, *(options.features or ())]
-    sample = take_sample(root, source, {fold(name) for name in named if name})
+    sample = take_sample(root, source, {fold(name) for name in named if name}, is_retry=options.is_retry)
+    if options.timed:
+        time_columns.refuse_mixed_periods(
+            sample, [name for name in map(fold, source.time) if name in sample.frame] or list(sample.frame)[:1]
+        )
     if not options.timed or options.task == "classification":
         return _propose(root, source, options, sample)
     wants_rows = bool(source.key or options.features or options.task or options.time_marks)
     found = shapes.Finder(root, sample, source, options.target, bool(options.horizon), wants_rows).find()
     proposal = _propose(root, found.source, replace(options, target=found.target), found.sample)
     types = proposal.types | found.proposed.get("types", {})
+    if "aggregate" in found.proposed and not source.time:
+        proposal.choices += _time_choice(sample, find_clocks(sample, source, [fold(proposal.target)]))
     return replace(
         proposal, **(found.proposed | {"types": types}), notes=[*filter(None, [found.note]), *proposal.notes]
     )
@@ -109,42 +121,86 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
         target = find_target(sample, [name for name in sample.frame if name not in axes.columns], axes.is_forecast)
         if axes.is_forecast and _is_class(sample, target):
             axes = _axes(sample, source, options, clock, target, proposal)
-    # Where several columns make a series, each is a static attribute that a model can learn from.
-    attributes = axes.series if len(axes.series) > 1 else []
-    taken = {*axes.columns, target} - set(attributes) | ({SERIES} if attributes else set())
-    candidates = [name for name in sample.frame if name not in taken]
-    if options.features is None:
-        reasons = left_out(sample, candidates, target)
-        if axes.clock and axes.is_forecast:
-            rest = [name for name in candidates if name not in (*reasons, *attributes)]
-            reasons |= {name: "it is a time of day" for name in rest if _is_end_of_the_time(sample, name)}
-            reasons |= measured_beside(sample, axes.clock, axes.series, rest, target)
-        features = [name for name in candidates if name not in reasons]
-    else:
-        reasons, features = {}, [sample.find("--features", name) for name in options.features]
-    if not axes.is_forecast and not features:
-        raise UsageError("No column is left to learn from. Give --time, or --features.")
+    if options.is_retry and axes.clock and not (source.key or source.series_columns):
+        wider = widened(sample, axes.clock, axes.series if axes.is_forecast else axes.key, [target], axes.is_forecast)
+        axes = replace(axes, series=wider) if axes.is_forecast else replace(axes, key=wider)
     if options.horizon and not axes.is_forecast:
         raise UsageError("--horizon is for forecasts, which need a time and a target that is a number.")
-    ids = (name for name in candidates if is_row_id(sample, name) and sample.frame[name].is_unique)
-    key = axes.key if axes.clock or axes.key else list(islice(ids, 1))
-    is_class = _is_class(sample, target) if axes.clock and not axes.is_forecast else target not in sample.numbers
     proposal.target = sample.spelled(target)
-    proposal.task = options.task or ("classification" if is_class else "regression")
-    proposal.key, proposal.features = list(map(sample.spelled, key)), list(map(sample.spelled, features))
-    proposal.left_out = {sample.spelled(name): reason for name, reason in reasons.items() if name not in attributes}
-    booleans = [name for name in (target, *features) if name not in axes.columns and _is_boolean(sample, name)]
-    proposal.types = {sample.spelled(name): "boolean" for name in booleans}
-    proposal.checks = [] if target in booleans else _checks(sample, target, proposal.task)
+    _propose_task(
+        proposal, sample, target, options.task or ("regression" if options.horizon else None), axes.is_forecast
+    )
+    if options.features is None:
+        chosen = _choose_features(proposal, sample, axes, target)
+    else:
+        chosen = [sample.find("--features", name) for name in options.features]
+    if not axes.is_forecast and not chosen:
+        reasons = "".join(f" {name} is left out, as {reason}." for name, reason in proposal.left_out.items())
+        raise UsageError(f"No column is left to learn from.{reasons} Give --time, or --features.")
+    ids = (name for name in sample.frame if name != target and is_row_id(sample, name) and sample.frame[name].is_unique)
+    key = axes.key if axes.clock or axes.key else list(islice(ids, 1))
+    proposal.key, proposal.features = list(map(sample.spelled, key)), list(map(sample.spelled, chosen))
+    used = [name for name in (target, *chosen) if name not in axes.columns]
+    proposal.types = {sample.spelled(name): kind for name in used if (kind := _type_to_declare(sample, name))}
     _propose_tidying(proposal, sample, source)
     if axes.clock:
         _propose_time(proposal, sample, axes.clock, options.time_marks, axes.is_forecast)
         if axes.is_forecast:
             _propose_forecast(proposal, axes.clock, list(map(sample.spelled, axes.series)), options.horizon)
         else:
-            newest = sample if sample.is_whole else take_sample(root, source, list(sample.frame), newest=True)
-            _propose_timed_rows(proposal, newest, source)
+            proposal.recipe = "tabular"
+            why = "The target is a class" if proposal.task == "classification" else "The rows form no regular series"
+            proposal.notes.append(f"{why}, so each row is predicted from its own features, and followed over time.")
     return proposal
+
+
+def _propose_task(proposal: Proposal, sample: Sample, target: str, given: TaskName | None, is_forecast: bool) -> None:
+    values = sample.frame[target].dropna()
+    has_two = len(values) >= FEWEST_FLAGS and values.nunique() == 2
+    is_class = not is_forecast and (has_two or _is_class(sample, target))
+    proposal.task = given or ("classification" if is_class else "regression")
+    if given or len(values) < FEWEST_FLAGS or _is_class(sample, target) or (is_forecast and not has_two):
+        return
+    if 1 < values.nunique() <= FEW_VALUES and (values % 1 == 0).all():
+        question = f"{proposal.target} has only {values.nunique()} values. Are they classes or amounts?"
+        tasks = dict.fromkeys([proposal.task, "classification", "regression"])
+        proposal.choices.append(Choice("--task", question, list(tasks)))
+
+
+def _choose_features(proposal: Proposal, sample: Sample, axes: Axes, target: str) -> list[str]:
+    """Return the features, and record why each other column is left out."""
+    # Where several columns make a series, each is a static attribute that a model can learn from.
+    attributes = axes.series if len(axes.series) > 1 else []
+    taken = {*axes.columns, target} - set(attributes) | ({SERIES} if attributes else set())
+    candidates = [name for name in sample.frame if name not in taken]
+    reasons = {name: reason for name in candidates if (reason := features.useless(sample, name))}
+    rest = [name for name in candidates if name not in (*reasons, *attributes)]
+    reasons |= features.leaks(sample, *_as_published(sample, axes, Settings(target, tuple(rest), task=proposal.task)))
+    if axes.clock and axes.is_forecast:
+        rest = [name for name in rest if name not in reasons]
+        reasons |= {name: "it is a time of day" for name in rest if _is_end_of_the_time(sample, name)}
+        measured, suspects = features.measured_beside(sample, axes.clock, axes.series, rest, target)
+        reasons |= measured
+        if suspects:
+            proposal.notes.append(
+                f"Suspect: {', '.join(map(sample.spelled, suspects))}. Nothing shows that these are known in advance. "
+                f"If they are counted or measured together with {proposal.target}, take them out of `model.features`."
+            )
+    left_out = [name for name in candidates if name in reasons and name not in attributes]
+    proposal.left_out = {sample.spelled(name): reasons[name] for name in left_out}
+    return [name for name in candidates if name not in reasons]
+
+
+def _as_published(sample: Sample, axes: Axes, settings: Settings) -> tuple[pd.DataFrame, Settings]:
+    """The sample and its settings, as training would be given them."""
+    if not axes.clock:
+        return sample.frame, replace(settings, timed=False)
+    clock = axes.clock
+    rows = sample.frame.assign(**{TIME: pd.to_datetime(clock.moments.astype("datetime64[us]"), utc=True)})
+    if axes.series:
+        rows[SERIES] = sample.frame.groupby(axes.series, dropna=False).ngroup().astype(str)
+    settings = replace(settings, timezone=clock.source.timezone, series=SERIES if axes.series else None)
+    return rows[rows[TIME].notna()], replace(settings, period=clock.period)
 
 
 def _refuse_numbers_with_units(sample: Sample, target: str) -> None:
@@ -194,7 +250,11 @@ def _clock(sample: Sample, source: Source, target: str | None, proposal: Proposa
     if source.time:
         if not (clock := read_clock(sample, [sample.find("--time", name) for name in source.time], source)):
             raise UsageError(f"{' and '.join(source.time)} cannot be read as a time. Give --time-format.")
-    elif not (clock := find_clock(sample, source, besides)):
+    elif clocks := find_clocks(sample, source, besides):
+        clock = clocks[0]
+        proposal.choices += _time_choice(sample, clocks)
+    else:
+        clock = None
         problem = time_columns.why_unread(sample, besides)
         flags = {"--series": source.series, "--time-format": source.time_format, "--time-marks": source.time_marks}
         if flag := next((flag for flag, value in flags.items() if value), None):
@@ -204,6 +264,14 @@ def _clock(sample: Sample, source: Source, target: str | None, proposal: Proposa
         problem = without_values(problem or "No column holds dates")
         proposal.notes.append(f"{problem}, so each row is predicted by itself. --time names a time column.")
     return clock
+
+
+def _time_choice(sample: Sample, clocks: list[Clock]) -> list[Choice]:
+    """The choice among the rows' times, if they have several. A date that many rows lack comes last."""
+    partial = [name for name in sample.frame if 0 < sample.frame[name].notna().mean() < MOSTLY]
+    options = [clock.columns for clock in clocks] + [[name] for name in partial if looks_like_a_date(sample, name)]
+    answers = [",".join(map(sample.spelled, columns)) for columns in options]
+    return [Choice("--time", "Which date is each row's own?", answers)] if len(answers) > 1 else []
 
 
 def _axes(
@@ -248,38 +316,15 @@ def _propose_forecast(proposal: Proposal, clock: Clock, series: list[str], horiz
     proposal.reasons |= {"horizon": reason} if reason else {}
 
 
-def _propose_timed_rows(proposal: Proposal, newest: Sample, source: Source) -> None:
-    proposal.recipe = "tabular"
-    why = "The target is a class" if proposal.task == "classification" else "The rows form no regular series"
-    proposal.notes.append(f"{why}, so each row is predicted from its own features, and followed over time.")
-    columns, target = list(map(fold, proposal.time)), fold(proposal.target)
-    clock = read_clock(newest, columns, source) if set(newest.frame) >= {*columns, target} else None
-    if days := clock and delay_in_days(clock, newest.frame[target]):
-        proposal.delay = f"{days}d"
-        proposal.reasons["delay"] = f"the rows of the newest {days} days have no label yet"
-    else:
-        proposal.notes.append("The data does not show that labels come late. If they do, set `source.delay`.")
-
-
-def _is_boolean(sample: Sample, name: str) -> bool:
-    """Whether it holds only true and false, or only yes and no in more than one letter case."""
+def _type_to_declare(sample: Sample, name: str) -> str | None:
+    """Boolean for true and false, or yes and no in several letter cases. Text for codes that are mostly numbers."""
+    if name in sample.numbers:
+        return None
     values = sample.frame[name].dropna().unique()
     words = {str(value).lower() for value in values[: FEW_VALUES + 1]}
-    return words == {"true", "false"} or (words == {"yes", "no"} and len(values) > len(words))
-
-
-def _checks(sample: Sample, target: str, task: str) -> list[str]:
-    """Only a count below zero halts: a sample cannot tell what else is impossible."""
-    checks, values, name = [], sample.frame[target].dropna(), yaml_scalar(sample.spelled(target))
-    if task == "regression" and target in sample.numbers and len(values):
-        if ((values >= 0) & (values % 1 == 0)).all():
-            checks.append(f"{{column: {name}, min: 0}}")
-        if values.max() > 0:
-            checks.append(f"{{column: {name}, max: {spell(float(f'{values.max() * 10:.1g}'))}, on_failure: warn}}")
-    # A feature's values may be people's names, so only the classes are written into the file.
-    if target not in sample.numbers and 0 < len(classes := sorted(values.unique())) <= FEW_VALUES:
-        checks.append(f"{{column: {name}, allowed: {yaml_list(classes)}, on_failure: warn}}")
-    return checks
+    if words == {"true", "false"} or (words == {"yes", "no"} and len(values) > len(words)):
+        return "boolean"
+    return "text" if share_matching(sample, name, r"^-?[\d.,]+$", filled=True) > 0.5 else None
 
 
 def yaml_scalar(text: str) -> str:

@@ -1,10 +1,9 @@
-"""Samples a source, and infers its target and the columns that must not be features."""
+"""Samples a source, and tells which of its columns are dates, ids and the target."""
 
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import date
-from itertools import islice
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
@@ -16,10 +15,11 @@ from lastgood.errors import LastgoodError, UsageError
 from lastgood.ingest import reshape
 from lastgood.ingest.rows import Converter
 from lastgood.init.address import as_pipeline
+from lastgood.init.choice import Choice, UndecidedError
 from lastgood.init.missing import find_codes
 from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import Source
-from lastgood.sources import intervals, periods
+from lastgood.sources import intervals, periods, times
 from lastgood.sources.cells import Cells, Column, UnreadableError
 from lastgood.sources.database import list_query
 from lastgood.sources.delivery import Delivery
@@ -29,22 +29,20 @@ from lastgood.sources.times import SPELLING, SUFFIX
 from lastgood_training.settings import fold
 
 MOST_CELLS = 8_000_000
-MOST_DELIVERIES = 60
-MOST_DELIVERIES_WITH_LABELS = 2_000
+MOST_CELLS_ON_RETRY = 40_000_000
 MOST_LABEL_COLUMNS = 4
 MOSTLY = 0.9
 TARGET_NAME = r"(^|_)(target|label|class|y|cnt|count|demand|sales|volume|rides|trips|total)($|[_(])"
 WEAKER_TARGET_NAME = r"(^|_)(units|quantity|qty|churn|churned|fraud)$"
-ID_NAME = r"(^|_)(id|uuid|index|row|instant)$|^column_1$|^unnamed"
+UNNAMED = r"^column_1$|^unnamed"
+ID_NAME = rf"(^|_)(id|uuid|index|row|instant)$|{UNNAMED}"
 TIME_NAME = r"date|datum|time|zeit|day|fecha|period|month|week|^(ts|dt|ds|tag|jour|data)$"
 WHOLE_TIME_NAME = r"(^|_)(date|datum|datetime|timestamp|fecha)($|_)|^(time|zeit|day|week|month|period|ts|dt|ds)$"
 YEAR_AND_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
 DIGITS_OF_A_DATE = rf"{YEAR_AND_MONTH}(0[1-9]|[12]\d|3[01])"
 EXCEL_SERIALS = (25_569, 55_000)
 """The years 1970 to 2050."""
-NEARLY_ALL_ROWS = 0.9
-ROWS_FOR_LEAKS = 20_000
-MOST_CATEGORIES = 255
+DATES_TO_TRY = 200
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,6 @@ class Sample:
     cells: Cells
     frame: pd.DataFrame
     """By folded name: numbers as floats, and the rest as text."""
-    is_whole: bool
     label: str | None = None
     """The column that was joined on from files of labels."""
     codes: dict[str, list[str]] = field(default_factory=dict)
@@ -72,37 +69,31 @@ class Sample:
         return fold(name)
 
 
-def take_sample(root: Path, source: Source, wanted: Collection[str], newest: bool = False) -> Sample:
-    """From the start of the source, or from its end."""
+def take_sample(root: Path, source: Source, wanted: Collection[str], is_retry: bool = False) -> Sample:
+    """Read the start of the source. A retry reads more of it."""
     listing = list_query(root, as_pipeline(source), date(1800, 1, 1)) if source.url else list_path(root, source.path)
     if not listing or not listing.deliveries:
         raise UsageError(f"There is no file to read at {source.path}.")
-    deliveries = listing.deliveries[:: -1 if newest else 1]
+    deliveries = listing.deliveries
+    most = MOST_CELLS_ON_RETRY if is_retry else MOST_CELLS
     try:
-        most = MOST_DELIVERIES_WITH_LABELS if newest else MOST_DELIVERIES
-        blocks = list(_blocks(deliveries[:most], source, wanted, newest))
-        if len(deliveries) > most:
-            ends = [*blocks, *islice(_blocks(deliveries[-1:], source, wanted, newest), 1)]
-            if len({len(block.columns) for block in ends}) > 1:
-                most = MOST_DELIVERIES_WITH_LABELS
-                blocks = list(_blocks(deliveries[:most], source, wanted, newest))
-        is_whole = len(deliveries) <= most and sum(map(_size, blocks)) <= MOST_CELLS
-        return _with_labels(blocks, source, is_whole) or typed_sample(_joined(blocks), source, is_whole)
+        blocks = list(_blocks(deliveries, source, wanted, most))
+        return _with_labels(blocks, source) or typed_sample(_joined(blocks), source)
     except UnreadableError as error:
         raise LastgoodError(f"{source.path or deliveries[0].name} {error}") from None
 
 
-def _blocks(deliveries: list[Delivery], source: Source, wanted: Collection[str], backwards: bool) -> Iterator[Cells]:
+def _blocks(deliveries: list[Delivery], source: Source, wanted: Collection[str], most: int) -> Iterator[Cells]:
     size = 0
     for delivery in deliveries:
         in_path = {} if source.url else reshape.path_columns(delivery.name)
         unasked = {reshape.FILENAME, reshape.FOLDER}.difference(wanted)
         constants = {name: value for name, value in in_path.items() if name not in unasked}
         with delivery.open() as file, open_blocks(file, delivery.name, source, wanted) as blocks:
-            for block in reversed(blocks) if backwards else blocks:
+            for block in blocks:
                 yield (cells := reshape.with_constants(block.read(), constants))
                 size += _size(cells)
-                if size > MOST_CELLS:
+                if size > most:
                     return
 
 
@@ -110,7 +101,7 @@ def _size(cells: Cells) -> int:
     return len(cells.lines) * len(cells.columns)
 
 
-def typed_sample(cells: Cells, source: Source, is_whole: bool) -> Sample:
+def typed_sample(cells: Cells, source: Source) -> Sample:
     if not len(cells.lines):
         raise UnreadableError("has no rows.")
     converter = Converter(cells, ZoneInfo(source.timezone), source.decimal)
@@ -118,17 +109,17 @@ def typed_sample(cells: Cells, source: Source, is_whole: bool) -> Sample:
     converter.missing_in = lambda name: codes.get(name) or source.missing_in(name)
     kinds = {name: "number" if converter.kind(name) == "number" else "text" for name in cells.columns}
     frame = pa.table({name: converter.values(name, kinds[name]).array for name in kinds}).to_pandas()
-    return Sample(cells, frame, is_whole, codes=codes)
+    return Sample(cells, frame, codes=codes)
 
 
-def _with_labels(blocks: list[Cells], source: Source, is_whole: bool) -> Sample | None:
+def _with_labels(blocks: list[Cells], source: Source) -> Sample | None:
     """The rows joined to their labels, if some files hold only an id, one value and perhaps times."""
     widest = max(len(block.columns) for block in blocks)
     narrow = [block for block in blocks if 2 <= len(block.columns) <= min(MOST_LABEL_COLUMNS, widest - 2)]
     if not sum(map(_size, narrow)):
         return None
     wide = [block for block in blocks if len(block.columns) > len(narrow[-1].columns)]
-    rows, labels = (typed_sample(_joined(some), source, is_whole) for some in (wide, narrow))
+    rows, labels = (typed_sample(_joined(some), source) for some in (wide, narrow))
     dates = [name for name in labels.frame if looks_like_a_date(labels, name)]
     shared = [name for name in labels.frame if name in rows.frame and name not in dates]
     key = [name for name in shared if re.search(ID_NAME, name) or is_row_id(rows, name)][:1]
@@ -142,9 +133,7 @@ def _with_labels(blocks: list[Cells], source: Source, is_whole: bool) -> Sample 
     frame = rows.frame.assign(**{label: found.fillna(rows.frame[label]) if label in rows.frame else found})
     column = Column.of(pa.array(frame[label].astype("string").fillna(""), pa.string()))
     columns, headers = rows.cells.columns | {label: column}, labels.cells.headers | rows.cells.headers
-    return Sample(
-        replace(rows.cells, columns=columns, headers=headers), frame, is_whole, label, labels.codes | rows.codes
-    )
+    return Sample(replace(rows.cells, columns=columns, headers=headers), frame, label, labels.codes | rows.codes)
 
 
 def _joined(blocks: list[Cells]) -> Cells:
@@ -167,7 +156,17 @@ def looks_like_a_date(sample: Sample, name: str) -> bool:
         )
         is_id = re.search(ID_NAME, name) and not re.search(TIME_NAME, name)
         return (not is_id and share_matching(sample, name, digits) > MOSTLY) or bool(number_format(sample, name))
-    return share_matching(sample, name, "|".join([SPELLING, periods.SPELLING, intervals.SPELLING, SUFFIX])) > MOSTLY
+    column = sample.cells.columns[name]
+    if share_matching(sample, name, "|".join([periods.SPELLING, intervals.SPELLING, SUFFIX]), filled=True) > MOSTLY:
+        return True
+    if share_matching(sample, name, SPELLING, filled=True) <= MOSTLY:
+        return False
+    # Codes such as 750-67-8428 have a date's form, so some cells are read.
+    some = Column.of(column.values.filter(~column.blank)[:DATES_TO_TRY])
+    try:
+        return bool((times.parse(some, ZoneInfo("UTC")).days != times.NEVER).mean() > 0.5)
+    except times.AmbiguousError:
+        return True
 
 
 def number_format(sample: Sample, name: str, is_time: bool = False) -> str | None:
@@ -185,19 +184,22 @@ def number_format(sample: Sample, name: str, is_time: bool = False) -> str | Non
     return "excel" if is_serial and (is_time or re.search(WHOLE_TIME_NAME, name)) else None
 
 
-def share_matching(sample: Sample, name: str, pattern: str) -> float:
+def share_matching(sample: Sample, name: str, pattern: str, filled: bool = False) -> float:
+    """The share of the column's cells that match, or of those that are `filled`."""
     column = sample.cells.columns[name]
-    return float(column.matching(pattern)[column.codes].mean())
+    counted = column.counts[~column.blank].sum() if filled else len(column.codes)
+    return float(column.counts[column.matching(pattern)].sum() / max(counted, 1))
 
 
 def find_target(sample: Sample, candidates: list[str], timed: bool) -> str:
-    usable = [name for name in candidates if not is_row_id(sample, name) and (name in sample.numbers or not timed)]
+    usable = [name for name in candidates if not is_row_id(sample, name) and not is_index(sample, name)]
+    usable = [name for name in usable if name in sample.numbers or not (timed or looks_like_a_date(sample, name))]
     named = [name for name in usable if re.search(TARGET_NAME, name)]
     for choices in (named, named or [name for name in usable if re.search(WEAKER_TARGET_NAME, name)], usable):
         if len(choices) == 1:
             return choices[0]
     choices = [sample.spelled(name) for name in usable[:30]]
-    raise UsageError(f"Which column should be predicted? Give --target with one of: {', '.join(choices)}.")
+    raise UndecidedError(Choice("--target", "Which column should be predicted?", choices, has_default=False))
 
 
 def is_row_id(sample: Sample, name: str) -> bool:
@@ -209,72 +211,7 @@ def is_row_id(sample: Sample, name: str) -> bool:
     return name not in sample.numbers or bool((column.sort_values().diff() == 1).mean() > 0.9)
 
 
-def left_out(sample: Sample, candidates: list[str], target: str) -> dict[str, str]:
-    """The reason for each column that should not be a feature."""
-    reasons = {name: reason for name in candidates if (reason := _useless(sample, name))}
-    rest = [name for name in candidates if name not in reasons]
-    known = sample.frame.loc[sample.frame[target].notna(), [*rest, target]]
-    known = known.sample(min(len(known), ROWS_FOR_LEAKS), random_state=0)
-    spelled = sample.spelled(target)
-    reasons |= {name: f"it gives {spelled} away" for name in rest if _reveals(known[name], known[target])}
-    if target in sample.numbers:
-        numbers = [name for name in rest if name in sample.numbers and name not in reasons]
-        for terms in _formulas(known, numbers, target):
-            together = " and ".join(map(sample.spelled, terms))
-            reasons |= dict.fromkeys(terms, f"{spelled} can be worked out from {together}, which gives it away")
-    return reasons
-
-
-def _useless(sample: Sample, name: str) -> str | None:
-    column, is_text = sample.frame[name], name not in sample.numbers
-    if column.nunique() < 2:
-        return "it never changes"
-    if is_text and sample.cells.columns[name].matching(SPELLING).mean() > 0.9:
-        return "it is a date"
-    if is_text and sample.cells.columns[name].matching(intervals.SPELLING).mean() > 0.9:
-        return "it is a time"
-    if is_row_id(sample, name):
-        return "it is a row id"
-    if is_text and column.nunique() > MOST_CATEGORIES:
-        return f"it has {column.nunique():,} different values, too many to learn from"
-    return None
-
-
-def _reveals(column: pd.Series, target: pd.Series) -> bool:
-    """It rises and falls with the target, or is another name for it."""
-    pairs = pd.DataFrame({"column": column, "target": target}).dropna()
-    if len(pairs) < 30 or min(pairs.nunique()) < 2:
-        return False
-    if pd.api.types.is_numeric_dtype(column) and pd.api.types.is_numeric_dtype(target):
-        return bool(abs(pairs.rank().corr().iloc[0, 1]) > 0.995)
-    return bool(len(pairs.drop_duplicates()) == pairs["column"].nunique() <= min(len(pairs) / 10, 2 * target.nunique()))
-
-
-def _formulas(known: pd.DataFrame, numbers: list[str], target: str) -> Iterator[list[str]]:
-    """Sets of columns whose weighted sum, or product, is the target on nearly all rows."""
-    numbers = [name for name in numbers if known[name].notna().mean() > 0.8]
-    rows = known[[*numbers, target]].dropna()
-    positive = rows[rows[target] > 0]
-    positive = positive.loc[:, (positive > 0).all()]
-    for table in (rows, np.log(positive)):
-        table = table.loc[:, table.std() > 0]
-        if target in table and len(table) > 5 * table.shape[1] > 5:
-            yield _terms(table, target)
-
-
-def _terms(table: pd.DataFrame, target: str) -> list[str]:
-    """Least trimmed squares: each fit leaves out the rows that the one before it missed by most."""
-    kept = table
-    for _ in range(6):
-        spread = kept.std().replace(0, 1)
-        scaled = (table - kept.mean()) / spread
-        terms = scaled.drop(columns=target)
-        weights = np.linalg.lstsq(terms.loc[kept.index], scaled[target].loc[kept.index])[0]
-        errors = scaled[target] - terms @ weights
-        if errors.loc[kept.index].std() < 0.005:
-            return list(terms.columns[np.abs(weights) > 0.002])
-        kept = table.loc[errors.abs().nsmallest(int(NEARLY_ALL_ROWS * len(table))).index]
-        # A target of few values, or one that is nearly always zero, can be matched on most rows by chance.
-        if kept[target].nunique() < 20:
-            break
-    return []
+def is_index(sample: Sample, name: str) -> bool:
+    """Whether it is a data frame's index, which starts again where frames were put together."""
+    is_whole = name in sample.numbers and (sample.frame[name] % 1 == 0).all()
+    return bool(is_whole and sample.frame[name].min() <= 1 and re.search(f"{UNNAMED}|^index$", name))

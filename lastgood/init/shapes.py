@@ -13,8 +13,16 @@ import pyarrow as pa
 
 from lastgood.errors import UsageError
 from lastgood.ingest import reshape
-from lastgood.init.axes import Clock, find_clock, find_series, read_clock
-from lastgood.init.sample import TARGET_NAME, WEAKER_TARGET_NAME, Sample, is_row_id, take_sample, typed_sample
+from lastgood.init.axes import Clock, find_clocks, find_series, read_clock
+from lastgood.init.sample import (
+    TARGET_NAME,
+    WEAKER_TARGET_NAME,
+    Sample,
+    is_row_id,
+    looks_like_a_date,
+    take_sample,
+    typed_sample,
+)
 from lastgood.pipeline.source import SERIES, Source
 from lastgood.sources import cells
 from lastgood.sources.times import NEVER
@@ -24,7 +32,10 @@ FEWEST_DATES, FEWEST_HOURS, FEWEST_ROWS = 3, 12, 14
 ALIKE = 0.5
 """The median rank correlation from which columns are taken to measure one thing."""
 COUNT_NAME = r"count|cnt|n|events|orders|trips|rides|visits|calls|tickets|transactions|requests|views|bookings"
-SUM_NAME = r"(^|_)(units|quantity|qty|sales|revenue|amount|volume|demand|sold|items|kwh|count|cnt)($|[_(])"
+SUM_NAME = r"(^|_)(units|quantity|qty|sales|revenue|amount|total|volume|demand|sold|items|kwh|count|cnt)($|[_(])"
+COUNTS_OF_ROWS = ("count", "cnt", "n", "events")
+LINES_OF_AN_ORDER = 1.1
+"""The least mean number. Fewer repeats of a column are chance."""
 PLACE_NAME = r"(store|shop|site|station|location|branch|region|outlet|warehouse)(_?(id|name|code|nbr|no))?"
 
 
@@ -77,7 +88,9 @@ class Finder:
     def _clock(self, sample: Sample) -> Clock | None:
         columns = [fold(name) for name in self.source.time if fold(name) in sample.frame]
         besides = [fold(self.target)] if self.target else []
-        return read_clock(sample, columns, self.source) if columns else find_clock(sample, self.source, besides)
+        if columns:
+            return read_clock(sample, columns, self.source)
+        return next(iter(find_clocks(sample, self.source, besides)), None)
 
     def _series(self, sample: Sample, clock: Clock) -> list[str]:
         """The columns that identify a row together with the time, if there are any."""
@@ -89,7 +102,7 @@ class Finder:
     def _melted(self, time: list[str], series: list[str], what: str, **settings: Any) -> Reshaped:
         target = self.target or reshape.VALUE
         source = self.source.model_copy(update={"time": tuple(time), "series_columns": tuple(series), **settings})
-        sample = typed_sample(reshape.melt(self.sample.cells, source, target), source, self.sample.is_whole)
+        sample = typed_sample(reshape.melt(self.sample.cells, source, target), source)
         note = (
             f"There is one column for each {what}. The values are published as {target}; --target gives another name."
         )
@@ -171,13 +184,19 @@ class Finder:
         sums = [name for name in sample.numbers if re.search(SUM_NAME, name) and name not in clock.columns]
         target = fold(self.target or (sums[0] if len(sums) == 1 else ""))
         is_count = target not in sample.frame and bool(re.fullmatch(COUNT_NAME, target))
-        is_sum = target in sums or (self.wants_forecast and target in sample.numbers)
+        order = _order_column(sample, clock)
+        per_order = sample.frame.groupby(order)[target] if order and target in sample.numbers else None
+        is_on_one_line = per_order is not None and per_order.count().max() == 1
+        is_sum = target in sums or is_on_one_line or (self.wants_forecast and target in sample.numbers)
         if self.wants_rows or not (is_count or is_sum) or dated.sum() < 1.2 * len(np.unique(clock.days[dated])):
             return None
         series = [sample.find("--series", name) for name in self.source.series_columns]
         places = [name for name in sample.frame if re.fullmatch(PLACE_NAME, name) and sample.frame[name].notna().all()]
         series = series or [name for name in places if sample.frame[name].nunique() > 1][:1]
         values = sample.frame[target] if is_sum else pd.Series(1, sample.frame.index)
+        # An order is counted once, and so is a total that each of its lines repeats.
+        is_repeated = per_order is not None and per_order.nunique(dropna=False).max() == 1 < values.nunique()
+        key = [sample.spelled(order)] if order and (is_repeated or (is_count and target not in COUNTS_OF_ROWS)) else []
         days = pd.Series(clock.days.astype("datetime64[D]"), name=clock.columns[0])
         sums_by_day = (
             values.groupby([days, *(sample.frame[name] for name in series)]).sum().rename(target).reset_index()
@@ -188,18 +207,29 @@ class Finder:
         source = Source(path="sums", time=(spelled[clock.columns[0]],), series=named)
         how = "count" if is_count else "sum"
         proposed = {"time": [spelled[name] for name in clock.columns], "time_format": clock.time_format}
+        once = f", with each {key[0]} taken once" if key else "" if is_sum else ", with each line taken as one"
         note = (
-            f"The rows are events, so {spelled[target]} is their {how} for each day. Change `source.frequency` or "
-            "`source.series` for other sums, or give --task regression to predict each row by itself."
+            f"The rows are events, so {spelled[target]} is their {how} for each day{once}. Change `source.frequency` "
+            "or `source.series` for other sums, or give --task regression to predict each row by itself."
         )
-        summed = typed_sample(cells.from_table(table, np.arange(len(table))), source, sample.is_whole)
+        summed = typed_sample(cells.from_table(table, np.arange(len(table))), source)
         return Reshaped(
             replace(summed, codes={name: codes for name, codes in sample.codes.items() if name == target}),
             source,
             spelled[target],
-            {**proposed, "frequency": "1d", "aggregate": {spelled[target]: how}},
+            {**proposed, "frequency": "1d", "key": key, "aggregate": {spelled[target]: how}},
             note,
         )
+
+
+def _order_column(sample: Sample, clock: Clock) -> str | None:
+    """In a table with a row for each line of an order, the order's number: its rows share one time."""
+    for name, column in sample.frame.items():
+        fits = len(clock.distinct) <= column.nunique() <= len(column) / LINES_OF_AN_ORDER and column.notna().all()
+        is_own = fits and name not in clock.columns and not looks_like_a_date(sample, str(name))
+        if is_own and pd.Series(clock.moments).groupby(column).nunique().max() == 1:
+            return str(name)
+    return None
 
 
 def _without(sample: Sample, names: Collection[str]) -> Sample:

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from lastgood.errors import UsageError
 from lastgood.init.sample import MOSTLY, TIME_NAME, Sample, looks_like_a_date, number_format, share_matching
 from lastgood.pipeline.source import HOUR_ENDING, SETTLEMENT_PERIOD, Source
 from lastgood.sources import periods, times
@@ -10,11 +11,16 @@ from lastgood.sources.summaries import A_TIME
 
 HOUR_NAME = rf"h|hh|hr|hour|hour_?of_?day|(opr|delivery)_?(hr|hour)|stunde|heure|hora|ora|uur|({HOUR_ENDING}).*"
 PERIOD_NAME = r"period|interval|slot|half_?hour|quarter_?hour|viertelstunde|(^|_)(sp|tp|hh|isp|ptu|pte|block)$"
-DAY_NAME = "day|dy|tag|jour|día|dia|dag"
+DAY_NAME = "day|dy|tag|jour|día|dia|dag|day_?of_?month|date"
 END_NAME = (
     rf"{HOUR_ENDING}|(?<![a-z])(end(ing|e)?|bis)(?![a-z])|^to$"
     r"|(interval|period|week|time|date)end(ing)?$|^end(time|date)"
 )
+PERIOD_SPELLINGS = {
+    "years": r"^(19|20)\d\d$",
+    "quarters": r"(?i)^(\d{4}[-/ ]?q[1-4]|q[1-4][-/ ]?\d{4})$",
+    "months": r"(?i)^(\d{4}[-/ ]?(m\d\d?|[a-z]{3,9})|\d{4}[-/]\d\d|[a-z]{3,9}[-/ ]\d{4})$",
+}
 PERIODS_IN_A_DAY = (24, 48, 96, 144, 288)
 
 
@@ -25,10 +31,14 @@ def candidates(sample: Sample, source: Source, besides: list[str]) -> list[list[
     def named(pattern: str) -> list[str]:
         return [name for name in names if re.fullmatch(pattern, name)][:1]
 
-    year, month = named(periods.YEAR_COLUMN), named(periods.PERIOD_COLUMNS["M"])
-    days = [[name] for name in names if looks_like_a_date(sample, name) or source.time_format]
-    if year and month and named(DAY_NAME) and (source.time_format or not days):
-        days.append([*year, *month, *named(DAY_NAME)])
+    year = named(periods.YEAR_COLUMN)
+    filled = [name for name in names if sample.frame[name].notna().mean() >= MOSTLY]
+    days = [[name] for name in filled if looks_like_a_date(sample, name) or source.time_format]
+    for prefix in (found[1] for name in names if (found := re.fullmatch(f"(|.*_)(?:{periods.YEAR_COLUMN})", name))):
+        units = (periods.YEAR_COLUMN, periods.PERIOD_COLUMNS["M"], DAY_NAME)
+        parts = [name for unit in units for name in named(f"{re.escape(prefix)}(?:{unit})")]
+        if len(parts) == 3 and parts[2] in sample.numbers and sample.frame[parts[2]].max() <= 31:
+            days.append(parts)
     hours = [[name] for name in names if re.fullmatch(HOUR_NAME, name) or is_time_of_day(sample, name)]
     hours += [[*hour, *minute] for hour in hours if (minute := named(times.MINUTE_COLUMN))]
     hours += [[name] for name in names if re.search(PERIOD_NAME, name) and _period_minutes(sample, name)]
@@ -45,7 +55,7 @@ def settings_for(sample: Sample, columns: list[str], source: Source) -> dict[str
     """The `source` keys under which each row is read at the time that it spells."""
     settings: dict[str, Any] = {"time": tuple(columns), "time_marks": "start"}
     last = columns[-1]
-    is_numbered = len(columns) > 1 and not re.fullmatch(f"{DAY_NAME}|{times.MINUTE_COLUMN}", last)
+    is_numbered = len(columns) > 1 and not re.fullmatch(times.MINUTE_COLUMN, last) and not _is_date_in_parts(columns)
     is_numbered &= not any(re.fullmatch(periods.YEAR_COLUMN, name) for name in columns) or len(columns) > 3
     minutes = _period_minutes(sample, last) if is_numbered and source.time_marks in (None, "period") else None
     # Hours from 1 to 24 are named by their end, unless the long day has 25 or the short day ends at 23.
@@ -57,6 +67,22 @@ def settings_for(sample: Sample, columns: list[str], source: Source) -> dict[str
     if time_format and len(columns) == 2 and not alone and re.search("%d", time_format):
         time_format += "" if re.search("%[HI]", time_format) else _hour_format(sample, last)
     return settings | {"time_format": time_format}
+
+
+def _is_date_in_parts(columns: list[str]) -> bool:
+    return len(columns) == 3 and bool(re.fullmatch(f"(.*_)?({DAY_NAME})", columns[-1]))
+
+
+def refuse_mixed_periods(sample: Sample, names: list[str]) -> None:
+    """Statistics offices stack the figures for years, quarters and months in one column."""
+    for name in names:
+        shares = {unit: share_matching(sample, name, spelling) for unit, spelling in PERIOD_SPELLINGS.items()}
+        units = [unit for unit, share in shares.items() if share * len(sample.frame) > 1.5]
+        if len(units) > 1 and sum(shares.values()) > 0.5:
+            raise UsageError(
+                f"{sample.spelled(name)} mixes {', '.join(units[:-1])} and {units[-1]}, and a series has one "
+                f"frequency. Keep the header and the rows of the {units[-1]}, and take the other rows out."
+            )
 
 
 def _hour_format(sample: Sample, name: str) -> str:
@@ -88,7 +114,7 @@ def names_ends(sample: Sample, columns: list[str]) -> bool:
     if any(re.search(END_NAME, name) for name in columns):
         return True
     cells = times.joined([sample.cells.columns[name] for name in columns])
-    if len(columns) == 3 and re.fullmatch(DAY_NAME, columns[-1]):
+    if _is_date_in_parts(columns):
         return False
     at_hour = r"(\d[ T]|^\d{{8}}){}(:?00){{0,2}}$".format
     return bool(cells.matching(at_hour("24")).any() and not cells.matching(at_hour("00?")).any())
@@ -104,7 +130,8 @@ def why_unread(sample: Sample, besides: list[str]) -> str | None:
     """What is wrong with the column that looks most like a time, if any does."""
     names = [name for name in sample.frame if name not in besides]
     for name in names:
-        if (share := share_matching(sample, name, A_TIME)) > 0.3 and name not in sample.numbers:
+        share = share_matching(sample, name, A_TIME) if name not in sample.numbers else 0
+        if share > 0.3 and sample.frame[name].str.contains(r"\d\D+\d|\d{4}").mean() > 0.3:
             wrong = "some are no real dates" if share > MOSTLY else f"only {share:.0%} of its rows hold one"
             return f"{sample.spelled(name)} looks like a time, but {wrong}"
     for name in names:

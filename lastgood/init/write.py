@@ -3,6 +3,8 @@
 import re
 import shlex
 import unicodedata
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -11,17 +13,22 @@ from pydantic import ValidationError
 from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.init import address
+from lastgood.init.choice import Choice, UndecidedError
 from lastgood.init.horizon import country_of
 from lastgood.init.propose import InitOptions, Proposal, propose, yaml_list, yaml_scalar
+from lastgood.init.trial import completed, try_ingest
 from lastgood.pipeline import load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
 from lastgood.pipeline.source import Source, check_path
 from lastgood.sources.delivery import PACKED, READABLE, WORKBOOKS
 
+Ask = Callable[[Choice], str]
+
 
 def render(source: Source, proposal: Proposal) -> str:
-    lines = [*(f"# {_comment(note)}" for note in proposal.notes), "source:"]
+    notes = [*proposal.notes, *(choice.note for choice in proposal.choices)]
+    lines = [*(f"# {_comment(note)}" for note in notes), "source:"]
 
     def add(key: str, value: str | list[str] | None, comment: str = "") -> None:
         if value:
@@ -90,7 +97,7 @@ def _comment(text: str) -> str:
 
 
 def write_pipeline(
-    home: Home, file: str, name: str | None, given: dict[str, Any], options: InitOptions, force: bool
+    home: Home, file: str, name: str | None, given: dict[str, Any], options: InitOptions, force: bool, ask: Ask | None
 ) -> tuple[str, Proposal]:
     """`given` holds the `source` keys that flags set. Returns the pipeline's name."""
     given = given | _place(home, file, given)
@@ -101,8 +108,8 @@ def write_pipeline(
     if twins and not (force and twins[0].stem == name):
         raise UsageError(f"pipelines/{twins[0].name} exists. Give another --name, or --force to replace it.")
     try:
-        source = Source(**given)
-        proposal = propose(home.root, source, options)
+        source, options, proposal = _settled(home, Source(**given), options, ask)
+        proposal = _tried(home, name, source, options, proposal)
         if source.url:
             url, to_do = address.for_the_file(source.url, name)
             source = source.model_copy(update={"url": url})
@@ -114,6 +121,35 @@ def write_pipeline(
     home.pipelines.mkdir(exist_ok=True)
     (twins[0] if twins else home.pipelines / f"{name}.yaml").write_text(text, encoding="utf-8")
     return name, proposal
+
+
+def _settled(home: Home, source: Source, options: InitOptions, ask: Ask | None) -> tuple[Source, InitOptions, Proposal]:
+    """Propose, and with someone to ask, propose anew after each answer as if it had been given as a flag."""
+    while True:
+        try:
+            proposal = propose(home.root, source, options)
+            if not (ask and proposal.choices):
+                return source, options, proposal
+            choice = proposal.choices[0]
+        except UndecidedError as error:
+            if not (ask and error.choice.answers):
+                raise
+            choice = error.choice
+        key, answer = choice.flag.lstrip("-").replace("-", "_"), ask(choice)
+        if key in Source.model_fields:
+            source = source.model_copy(update={key: tuple(answer.split(",")) if key == "time" else answer})
+        else:
+            options = replace(options, **{key: answer})  # type: ignore[arg-type]
+
+
+def _tried(home: Home, name: str, source: Source, options: InitOptions, proposal: Proposal) -> Proposal:
+    """The proposal, or a second one of which ingest takes more rows, with what the whole source showed."""
+    trial = try_ingest(home, name, render(source, proposal))
+    if trial.halts and (second := propose(home.root, source, replace(options, is_retry=True))) != proposal:
+        again = try_ingest(home, name, render(source, second))
+        if again.rows > trial.rows:
+            proposal, trial = second, again
+    return completed(proposal, trial)
 
 
 def _place(home: Home, file: str, given: dict[str, Any]) -> dict[str, str]:
@@ -155,7 +191,11 @@ def summary(name: str, proposal: Proposal, timezone: str | None) -> list[str]:
     lines += [f"  left out  {column}: {reason}" for column, reason in proposal.left_out.items()]
     if proposal.time and not timezone:
         lines.append("Days are taken as UTC. If they are local days, set `source.timezone`.")
-    return [*lines, *proposal.notes, "Remove any feature that is not known when the prediction is made."]
+    lines += [*proposal.notes, *(choice.note for choice in proposal.choices)]
+    lines.append("Remove any feature that is not known when the prediction is made.")
+    if proposal.halts:
+        lines += ["Nothing was ingested yet, but a trial on the whole source held rows back:", *proposal.halts[:3]]
+    return lines
 
 
 def _from_home(home: Home, file: str) -> str:

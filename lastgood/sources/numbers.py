@@ -21,7 +21,10 @@ PLACEHOLDER = (
 )
 _NINES = [float("9" * digits + decimals) for digits in range(2, 10) for decimals in ("", ".9", ".99", ".999")]
 SENTINELS = [*(-code for code in _NINES), *_NINES[1:], -7777, -8888, -32768, 32767, 65535, 1e20, -1e20, 1e30, -1e30]
-CURRENCIES = "$€£¥₹₩"
+CURRENCY = r"(?P<sign>[A-Z]{0,2}\$|[€£¥₹₩])"
+# A slip of the hand is in a cell or two. Codes, as in 0, a, b and c, recur and are a good share of a column's values.
+FEWEST_CODED_CELLS = 5
+CODED_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,10 @@ class Readings:
         values = pc.replace_substring(values, "\u2212", "-")
         # Accounts write a negative number as (5) or 5-.
         values = pc.replace_substring_regex(values, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
-        signs = [sign for sign in CURRENCIES if pc.any(pc.match_substring(values, sign)).as_py()]
+        signs = pc.extract_regex(values, CURRENCY).flatten()[0].drop_null().unique().to_pylist()
         if len(signs) == 1:
-            values = pc.replace_substring_regex(values, rf"^(-?)[{signs[0]}]\pZ?|\pZ?[{signs[0]}]$", r"\1")
+            sign = re.escape(signs[0])
+            values = pc.replace_substring_regex(values, rf"^(-?){sign}\pZ?|\pZ?{sign}$", r"\1")
         values = pc.replace_substring_regex(values, r"\pZ?%$", "e-2")
         return cls(_read(values, ".", ","), _read(values, ",", "."))
 
@@ -112,13 +116,18 @@ def sentinels(readings: Readings) -> Mask:
 
 
 def kind_of(column: Column, readings: Readings, missing: Collection[str] = ()) -> str:
-    """A column holds numbers if most of its cells do, so that one bad cell is reported and retypes nothing."""
+    """A column holds numbers if most of its cells do and the rest are no codes, so one bad cell retypes nothing."""
     counts = column.counts
     no_value = column.matching(NO_VALUE) | (spelled_as(column, readings, missing) & ~readings.readable)
     filled = counts[~column.blank & ~no_value].sum()
     if not filled:
         return "empty" if column.blank.all() else "unsettled"
     is_number = 2 * counts[readings.readable].sum() >= filled and not column.matching(CODE).any()
+    words = ~(readings.readable | column.blank | no_value)
+    if is_number and counts[words].sum() >= FEWEST_CODED_CELLS:
+        words &= ~column.matching(PLACEHOLDER)
+        are_many = words.sum() >= CODED_SHARE * (words | readings.readable).sum()
+        is_number = not (are_many and counts[words].sum() >= FEWEST_CODED_CELLS)
     return "number" if is_number else "text"
 
 

@@ -48,6 +48,9 @@ MONTHS = parserinfo()
 class AmbiguousError(UnreadableError):
     """A spelling reads two ways. Rows that come later may still settle it."""
 
+    formats: tuple[str, ...] = ()
+    """For a date, the values of `source.time_format` that read it with the day first and with the month first."""
+
 
 @dataclass(frozen=True)
 class WallClock:
@@ -227,7 +230,9 @@ def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Ints, Ints
     afternoon = np.asarray(pc.starts_with(part["half"], "p", ignore_case=True))
     hour = np.where(given["half"], hour % 12 + 12 * afternoon, hour)
     dates = Column.of(part["date"])
-    days, order = _days(dates.values.to_pylist(), order, ask)
+    units = {"hour": " %I" if given["half"].any() else " %H", "minute": ":%M", "second": ":%S", "half": " %p"}
+    time_of_day = "".join(unit for name, unit in units.items() if given[name].any())
+    days, order = _days(dates.values.to_pylist(), order, ask, time_of_day)
     sound &= days[dates.codes] != NEVER
     within_day = np.round((hour * 3600 + minute * 60 + second) * SECOND).astype(np.int64)
     clock = np.where(sound, np.where(sound, days[dates.codes], 0) * DAY + within_day, NEVER)
@@ -239,7 +244,7 @@ def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Ints, Ints
     return clock, offset, order
 
 
-def _days(spellings: list[str], order: str | None, ask: bool) -> tuple[Ints, str | None]:
+def _days(spellings: list[str], order: str | None, ask: bool, time_of_day: str) -> tuple[Ints, str | None]:
     readings = [_readings(spelling) for spelling in spellings]
     votes = Counter(next(iter(ways)) for ways in readings if len(ways) == 1 and "any" not in ways)
     leaders = votes.most_common(2)
@@ -252,19 +257,24 @@ def _days(spellings: list[str], order: str | None, ask: bool) -> tuple[Ints, str
         chosen = ways.get("any", ways.get(order or "")) if ask else ways.get("any")
         if chosen is None and ask and not order and ways:
             if len(choices := sorted(set(ways.values()))) > 1:
-                raise AmbiguousError(_question(spellings[position], choices))
+                raise _question(spellings[position], choices, time_of_day)
             chosen = choices[0]
         if chosen is not None:
             days[position] = day_number(chosen)
     return days, order
 
 
-def _question(spelling: str, choices: list[date]) -> str:
+def _question(spelling: str, choices: list[date], time_of_day: str) -> AmbiguousError:
     first, second = (f"{day.day} {day:%B %Y}" for day in choices[:2])
-    return (
+    shape = re.sub(r"\d+", "{}", spelling) + time_of_day
+    year = "%Y" if re.search(r"\d{4}", spelling) else "%y"
+    day_first, month_first = shape.format("%d", "%m", year), shape.format("%m", "%d", year)
+    error = AmbiguousError(
         f"has the date {spelling}, which may be {first} or {second}. "
-        'Set `source.time_format`, such as "%d/%m/%Y %H:%M" for the day first or "%m/%d/%Y %H:%M" for the month.'
+        f'Set `source.time_format`, such as "{day_first}" for the day first or "{month_first}" for the month.'
     )
+    error.formats = (day_first, month_first)
+    return error
 
 
 @lru_cache(maxsize=50_000)

@@ -114,7 +114,7 @@ def notices(days=20):
 
 @pytest.mark.parametrize(("target", "task"), [("churned", "classification"), ("tenure_months", "regression")])
 def test_init_proposes_timed_rows_and_their_delay(project, monkeypatch, target, task):
-    monkeypatch.setattr(sample, "MOST_DELIVERIES", 2)
+    monkeypatch.setattr(sample, "MOST_CELLS", 500)
     rows = notices()
     rows[target] = rows[target].where(rows["sent_at"] < "2024-01-14")
     for day, some in rows.groupby(rows["sent_at"].dt.day):

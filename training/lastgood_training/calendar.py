@@ -185,7 +185,9 @@ def infer_period(days: Iterable[date], declared: Period | None = None) -> tuple[
     # The lower quartile, so that missing periods do not count and one stray row does not either.
     step = gaps[len(gaps) // 4] if len(gaps) > 1 else 1
     found: Period = "week" if step == 7 else "month" if 28 <= step <= 31 else "quarter" if 89 <= step <= 92 else "day"
-    period = declared or found
+    # Thirteen periods of four weeks make a year, so some months would hold two.
+    is_four_weekly = len(gaps) > 3 and set(gaps) == {28}
+    period = declared or ("day" if is_four_weekly else found)
     if not newest or period not in ("week", "quarter"):
         return period, 0
     if period == "quarter" and all(day.day >= 28 for day in newest):  # Named by their last day.

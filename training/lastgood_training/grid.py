@@ -68,10 +68,12 @@ def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
 
 
 def _one_row_a_period(minutes: Ints, calendar: Calendar) -> Grid:
-    """Rows may be stamped some days into their period, or on its last day."""
+    """Rows may be stamped some days into their period, or at its end: on its last day, last working day or last Friday."""
     days = minutes[-12:] // DAY_MINUTES
     periods = period_numbers(days, calendar)
-    at_the_end = calendar.period != "week" and (days + 1 == first_days(periods + 1, calendar)).all()
+    days_left = first_days(periods + 1, calendar) - 1 - days
+    on_a_fixed_day = len({as_date(day).day for day in days}) == 1 and days_left.any()
+    at_the_end = calendar.period != "week" and (days_left < 7).all() and not on_a_fixed_day
     return Grid(
         step_minutes=calendar.period_days * DAY_MINUTES,
         offset_minutes=int(minutes[-1] % DAY_MINUTES),

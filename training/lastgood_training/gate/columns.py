@@ -64,17 +64,7 @@ def _names_rare_cases(rows: pd.DataFrame, name: str, filled: Mask, settings: Set
 def no_target_leakage(given: GateInput) -> CheckResult:
     """Looks for a feature, or a sum, difference, product or ratio of two, of which the target is nearly a function."""
     settings = given.settings
-    rows = _sample(given.rows, settings)
-    dependence = _Dependence.of(rows, settings)
-    scores = {name: dependence.on(_sortable(rows[name])) for name in settings.features}
-    leaks: dict[str, tuple[float, tuple[str, ...]]] = {}
-    for name, score in scores.items():
-        mirrored = dependence.on(_states(rows[name])) if dependence.classifying else 0.0
-        if score >= _DETERMINES or mirrored >= _MIRRORS:
-            leaks[f"`{name}`"] = max(score, mirrored), (name,)
-    numeric = [name for name in scores if f"`{name}`" not in leaks and not is_text(rows[name])]
-    paired = sorted(numeric, key=lambda name: -scores[name])[:_MOST_PAIRED_COLUMNS]
-    leaks |= dict(_leaking_pairs(rows.head(_MOST_ROWS_FOR_PAIRS), paired, settings))
+    scores, leaks = find_leaks(given.rows, settings)
     if not leaks:
         return result("leakage", True, "No feature gives the target away.", dependence=max(scores.values()))
     strongest = max(score for score, _ in leaks.values())
@@ -85,6 +75,24 @@ def no_target_leakage(given: GateInput) -> CheckResult:
         "`model.features`. If it is all known when the prediction is made, approve this version."
     )
     return CheckResult("leakage", "suspect", sentence, {"dependence": strongest}, columns)
+
+
+def find_leaks(
+    rows: pd.DataFrame, settings: Settings
+) -> tuple[dict[str, float], dict[str, tuple[float, tuple[str, ...]]]]:
+    """Return the target's dependence on each feature, and for each leak, by its description, its score and columns."""
+    rows = _sample(rows, settings)
+    dependence = _Dependence.of(rows, settings)
+    scores = {name: dependence.on(_sortable(rows[name])) for name in settings.features}
+    leaks: dict[str, tuple[float, tuple[str, ...]]] = {}
+    for name, score in scores.items():
+        mirrored = dependence.on(_states(rows[name])) if dependence.classifying else 0.0
+        if score >= _DETERMINES or mirrored >= _MIRRORS:
+            leaks[f"`{name}`"] = max(score, mirrored), (name,)
+    numeric = [name for name in scores if f"`{name}`" not in leaks and not is_text(rows[name])]
+    paired = sorted(numeric, key=lambda name: -scores[name])[:_MOST_PAIRED_COLUMNS]
+    leaks |= dict(_leaking_pairs(rows.head(_MOST_ROWS_FOR_PAIRS), paired, settings))
+    return scores, leaks
 
 
 def _leaking_pairs(

@@ -1,0 +1,164 @@
+"""Finds the columns that must not be features: those that teach nothing, and those that leak the target."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from lastgood.init.axes import Clock
+from lastgood.init.sample import Sample, is_index, is_row_id, looks_like_a_date
+from lastgood_training.gate.columns import find_leaks
+from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
+from lastgood_training.settings import Settings
+
+# What is planned, fixed by the calendar, or has forecasts of its own, as the weather has.
+KNOWN_AHEAD = (
+    r"forecast|fcst|progno|prévision|predict|plan|schedul|budget|expected|ahead|booked|capacity|spend|price|preis|prix"
+    r"|precio|promo|discount|markdown|campaign|holiday|event|open|season|weather|temp|hum|wind|rain|snow|precip|prcp"
+    r"|cloud|sun|radiat|irradi|pressure|dew|visib|degree|°|(?<![a-z])(t(max|min|avg|2m)|[hc]dd|[gd][hn]i|lag\d*)(?![a-z])"
+)
+CALENDAR = r"(h|hr|hour|minute|day|week|month|mnth|quarter|year|yr)(_?of_?\w+)?|doy|woy"
+OUTCOME = (
+    r"(?<![a-z])(revenue|sales|turnover|profit|cost|orders|transactions|customers|visitors|visits|users|sessions"
+    r"|(page)?views|clicks|conversions|units|quantity|actual)(?![a-z])"
+)
+UNIT = r"[(\[]([^)\]]+)[)\]]|_([kmg]wh?)$"
+FEWEST_VALUES = 13
+FEWEST_ROWS = 30
+CORRELATED, STRONGLY_CORRELATED = 0.5, 0.8
+CORRELATED_AS_A_PART = 0.3
+"""For a count that never exceeds the target, and so may count some of the same things."""
+MUCH_OF_A_CLASS = 0.25
+BY_CHANCE = 1e-6
+"""Low enough that none of a thousand honest columns is likely to reach it."""
+NEARLY_ALL_ROWS = 0.9
+ROWS_FOR_FORMULAS = 20_000
+MOST_CATEGORIES = 1000
+"""The commonest so many are what a recipe learns from."""
+
+
+def useless(sample: Sample, name: str) -> str | None:
+    """Why nothing can be learned from the column, if that is so."""
+    column = sample.frame[name]
+    if column.nunique() < 2:
+        return "it never changes"
+    if name not in sample.numbers and looks_like_a_date(sample, name):
+        return "it is a date"
+    if is_row_id(sample, name) or is_index(sample, name):
+        return "it is a row id"
+    if name not in sample.numbers and len(counts := column.value_counts()) > FEWEST_ROWS:
+        learned = counts[counts >= FEWEST_ROWS_OF_A_VALUE].head(MOST_CATEGORIES)
+        if 2 * learned.sum() < counts.sum():
+            return f"most rows hold one of its {len(counts):,} values that is too rare to learn from"
+    return None
+
+
+def leaks(sample: Sample, rows: pd.DataFrame, settings: Settings) -> dict[str, str]:
+    """The reason to leave out each feature that gives the target away, by the gate's measure or by a formula."""
+    target, spelled = settings.target, sample.spelled(settings.target)
+    rows = rows[rows[target].notna()]
+    if not settings.features or len(rows) < FEWEST_ROWS:
+        return {}
+    scores, found = find_leaks(rows, settings)
+    reasons = {names[0]: f"it gives {spelled} away" for _, names in found.values() if len(names) == 1}
+    rest = [name for name in settings.features if name not in reasons]
+    if settings.task == "classification":
+        marks = [name for name in rest if _is_filled_for_one_class(rows[name], rows[target])]
+        reasons |= dict.fromkeys(marks, f"it is filled in for one class of {spelled} only")
+    else:
+        some = rows.sample(min(len(rows), ROWS_FOR_FORMULAS), random_state=0)
+        for terms in _formulas(some, [name for name in rest if name in sample.numbers], target):
+            together = " and ".join(map(sample.spelled, terms))
+            reasons |= dict.fromkeys(terms, f"{spelled} can be worked out from {together}, which gives it away")
+    # Of a pair, the one that says more by itself goes: a loan's amount is known, and the amount repaid is not.
+    for _, names in found.values():
+        if not reasons.keys() & names:
+            other, name = sorted(names, key=scores.__getitem__)
+            reasons[name] = f"together with {sample.spelled(other)} it gives {spelled} away"
+    return reasons
+
+
+def _is_filled_for_one_class(column: pd.Series, classes: pd.Series) -> bool:
+    """As the reason for leaving is among customers, or the amount recovered among loans. A 0 counts as empty."""
+    filled = classes[column.notna() & (column != 0)]
+    if filled.nunique() != 1:
+        return False
+    size = (classes == filled.iloc[0]).sum()
+    return bool(len(filled) >= MUCH_OF_A_CLASS * size and (size / len(classes)) ** len(filled) < BY_CHANCE)
+
+
+def _formulas(known: pd.DataFrame, numbers: list[str], target: str) -> Iterator[list[str]]:
+    """Sets of columns whose weighted sum, or product, is the target on nearly all rows."""
+    numbers = [name for name in numbers if known[name].notna().mean() > 0.8]
+    rows = known[[*numbers, target]].dropna()
+    positive = rows[rows[target] > 0]
+    positive = positive.loc[:, (positive > 0).all()]
+    for table in (rows, np.log(positive)):
+        table = table.loc[:, table.std() > 0]
+        if target in table and len(table) > 5 * table.shape[1] > 5:
+            yield _terms(table, target)
+
+
+def _terms(table: pd.DataFrame, target: str) -> list[str]:
+    """Least trimmed squares: each fit leaves out the rows that the one before it missed by most."""
+    kept = table
+    for _ in range(6):
+        spread = kept.std().replace(0, 1)
+        scaled = (table - kept.mean()) / spread
+        terms = scaled.drop(columns=target)
+        weights = np.linalg.lstsq(terms.loc[kept.index], scaled[target].loc[kept.index])[0]
+        errors = scaled[target] - terms @ weights
+        if errors.loc[kept.index].std() < 0.005:
+            return list(terms.columns[np.abs(weights) > 0.002])
+        kept = table.loc[errors.abs().nsmallest(int(NEARLY_ALL_ROWS * len(table))).index]
+        # A target of few values, or one that is nearly always zero, can be matched on most rows by chance.
+        if kept[target].nunique() < 20:
+            break
+    return []
+
+
+def measured_beside(
+    sample: Sample, clock: Clock, series: list[str], names: list[str], target: str
+) -> tuple[dict[str, str], list[str]]:
+    """The reason to leave out each column that is measured with a forecast's target, and so not known in advance.
+
+    Also returns the suspects: other measurements, of which nothing shows that they are known in advance.
+    """
+    frame, spelled = sample.frame, sample.spelled(target)
+    has_target = frame[target].notna().to_numpy()
+    to_come = frame[clock.moments > clock.moments[has_target].max(initial=0)]
+    groups = frame.groupby(series).ngroup() if series else pd.Series(0, frame.index)
+    reasons, suspects = {}, []
+    for name in names:
+        if name not in sample.numbers or frame[name].nunique() <= 2 or re.fullmatch(CALENDAR, name):
+            continue
+        if to_come[name].notna().any() or re.search(KNOWN_AHEAD, name):
+            continue
+        pair = frame[[name, target]].iloc[np.argsort(clock.moments, kind="stable")].dropna()
+        if pair.groupby(groups)[name].is_monotonic_increasing.all():  # An attribute of the series, or a trend.
+            continue
+        is_measure = frame[name].nunique() >= FEWEST_VALUES
+        if is_measure and len(to_come) >= 2 * groups.nunique() and frame[name][has_target].notna().mean() > 0.9:
+            reasons[name] = f"it is empty in the newest rows, like {spelled}"
+        elif _is_alike(pair, groups, is_measure):
+            reasons[name] = f"it seems to be measured beside {spelled}, and not known in advance"
+        elif is_measure:
+            suspects.append(name)
+    return reasons, suspects
+
+
+def _is_alike(pair: pd.DataFrame, groups: pd.Series, is_measure: bool) -> bool:
+    """It has the target's unit or an outcome's name, or it rises and falls with the target."""
+    name, target = pair.columns
+    units = [found and (found[1] or found[2]) for found in (re.search(UNIT, one) for one in (name, target))]
+    if is_measure and ((units[0] and units[0] == units[1]) or re.search(OUTCOME, name)):
+        return True
+    if len(pair) < FEWEST_ROWS or pair[name].min() < 0 <= pair[target].min():
+        return False
+    is_part = (pair % 1 == 0).all(axis=None) and pair[name].between(0, pair[target]).all()
+    if is_measure and is_part and pair.corr("spearman").iloc[0, 1] > CORRELATED_AS_A_PART:
+        return True
+    both_count = is_measure and (pair % 1 == 0).all().nunique() == 1
+    correlation = pair.groupby(groups).rank(pct=True).corr().iloc[0, 1]
+    return bool(correlation > (CORRELATED if both_count else STRONGLY_CORRELATED))
