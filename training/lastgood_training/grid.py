@@ -68,7 +68,7 @@ def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
 
 
 def _one_row_a_period(minutes: Ints, calendar: Calendar) -> Grid:
-    """Rows may be stamped some days into their period, or at its end: on its last day, last working day or last Friday."""
+    """Rows may be stamped some days into their period, or at its end, as on its last working day."""
     days = minutes[-12:] // DAY_MINUTES
     periods = period_numbers(days, calendar)
     days_left = first_days(periods + 1, calendar) - 1 - days
