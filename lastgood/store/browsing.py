@@ -14,10 +14,9 @@ from lastgood.store.prediction_values import TOTAL_OUTPUTS, values
 from lastgood.store.prediction_values import rows as prediction_rows
 from lastgood.store.predictions import issues, log, reading
 from lastgood.store.published import published_days, publishes
-from lastgood.store.scores import metrics, scorings
+from lastgood.store.scores import by_lead
 from lastgood.store.series_measures import series_scores
 from lastgood.store.versions import runs_predicting
-from lastgood.store.versions import table as versions
 
 # Times are left as the driver gives them, since pandas parses a column faster than SQLAlchemy parses each.
 _TIME = sa.type_coerce(prediction_rows.c.time, sa.types.NullType())
@@ -30,11 +29,6 @@ class SeriesError:
     actual: float
     predicted: float
     coverage: float
-
-
-def has_versions(store: Store, pipeline: str) -> bool:
-    with store.read() as connection:
-        return bool(connection.scalar(sa.select(sa.exists().where(versions.c.pipeline == pipeline))))
 
 
 def issued_span(store: Store, pipeline: str) -> tuple[date | None, date | None]:
@@ -116,20 +110,8 @@ def last_scored(store: Store, pipeline: str, predicts: str, until: date) -> date
 
 def lead_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> pd.DataFrame:
     """`mae`, `rows` and `coverage` by lead, over every forecast that was scored for these periods."""
-    ours = sa.select(scorings.c.id).where(
-        scorings.c.pipeline == pipeline,
-        scorings.c.day.between(first, last),
-        scorings.c.run_id.in_(runs_predicting(pipeline, predicts)),
-    )
-    query = sa.select(metrics.c.lead, metrics.c.issue, metrics.c.name, metrics.c.value)
-    with store.read() as connection:
-        rows = connection.execute(query.where(metrics.c.scoring.in_(ours)).order_by(metrics.c.scoring))
-        long = pd.DataFrame(map(tuple, rows), columns=["lead", "issue", "name", "value"])
-    newest = long.drop_duplicates(["issue", "name"], keep="last")
-    wide = newest.pivot(index=["lead", "issue"], columns="name", values="value")
-    wide = wide.reindex(columns=["mae", "rows", "covered"]).dropna()
-    sums = wide.assign(error=wide["mae"] * wide["rows"]).groupby("lead").sum()
-    return sums.assign(mae=sums["error"] / sums["rows"], coverage=sums["covered"] / sums["rows"])
+    found = by_lead(store, pipeline, predicts, first, last)
+    return pd.DataFrame(found, columns=["lead", "mae", "rows", "coverage"]).set_index("lead")
 
 
 def rows_by_day(store: Store, pipeline: str, count: int) -> dict[date, int]:

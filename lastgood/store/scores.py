@@ -272,9 +272,12 @@ def append(
         connection.execute(metrics.insert(), figures)
 
 
-def by_lead(store: Store, pipeline: str, predicts: str) -> list[dict[str, Any]]:
+def by_lead(
+    store: Store, pipeline: str, predicts: str, first: date = date.min, last: date = date.max
+) -> list[dict[str, Any]]:
     """The `mae`, `rows` and `coverage` at each `lead`, over every forecast for the periods that have a score."""
-    counts = scorings.c.id.in_(_last_ids(pipeline)), scorings.c.run_id.in_(runs_predicting(pipeline, predicts))
+    newest_ids = _last_ids(pipeline, scorings.c.day.between(first, last))
+    counts = scorings.c.id.in_(newest_ids), scorings.c.run_id.in_(runs_predicting(pipeline, predicts))
     ours = sa.select(scorings.c.id).where(scorings.c.pipeline == pipeline).correlate(None)
     ours = ours.where(scorings.c.day.in_(sa.select(scorings.c.day).where(*counts).correlate(None)))
     query = sa.select(metrics.c.lead, metrics.c.issue, metrics.c.name, metrics.c.value)

@@ -74,6 +74,7 @@ def test_a_period_is_scored_on_what_was_issued_by_its_deadline(bike):
     declare(bike, lead="7d")
     result = bike.json("replay", "bike", "--from", "2024-05-10", "--to", "2024-05-14")
     assert [one["mae"] for one in result["days"]] == [8, 9, 8, 9, 10]
+    assert result["retrains"][0]["holdout_mae"] == np.mean(range(8, 8 + 14))
 
 
 def test_a_rollback_takes_a_versions_rows_out_of_a_table_without_a_time(bike):
@@ -98,6 +99,7 @@ def churn(project, empty_registry):
     ), rows
 
 
+@pytest.mark.slow
 def test_a_rollback_predicts_again_the_rows_whose_labels_are_not_due_and_no_score_changes(churn):
     project, rows = churn
     retrain(project, rows, 1)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lastgood_training.calendar import DAY
 from lastgood_training.dataset import known, select
 from lastgood_training.fitting import Fitter, fit, fit_model, fitted_groups
 from lastgood_training.metrics import METRICS
@@ -30,13 +29,15 @@ def planned_fits(rows: pd.DataFrame | TrainingTable, settings: Settings) -> Iter
     """The row sets that `train` will pass to its fitter, in that order, each with its shard."""
     table = TrainingTable.of(rows)
     used = known(table.rows, settings)
-    yield from fitted_groups(_before(table, used, problem_of(settings).split(used)), settings)
+    yield from fitted_groups(_before(table, used, problem_of(settings).split(used), settings), settings)
     if recipe_of(settings).refits:
         yield from fitted_groups(table, settings)
 
 
-def _before(table: TrainingTable, used: pd.DataFrame, holdout: Holdout) -> TrainingTable:
-    return replace(table, rows=select(used, ~holdout.rows), last=holdout.first_day and holdout.first_day - DAY)
+def _before(table: TrainingTable, used: pd.DataFrame, holdout: Holdout, settings: Settings) -> TrainingTable:
+    if holdout.fit_through:
+        return replace(table, rows=used).until(holdout.fit_through, settings)
+    return replace(table, rows=select(used, ~holdout.rows))
 
 
 def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter = fit) -> Candidate:
@@ -44,7 +45,7 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
     table, problem = TrainingTable.of(rows), problem_of(settings)
     used = known(table.rows, settings)
     holdout = problem.split(used)
-    measured = fit_model(_before(table, used, holdout), settings, fitter)
+    measured = fit_model(_before(table, used, holdout, settings), settings, fitter)
     answers, evaluation = problem.evaluate_holdout(measured, replace(table, rows=used), holdout)
     chosen = {f"holdout_{settings.metric_name}": METRICS[settings.metric_name].compute(answers)}
     if np.isnan(list(chosen.values())).any():

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Ints, Mask, figure
-from lastgood_training.calendar import DAY
 from lastgood_training.dataset import instants, is_known, select, series_codes, text_codes
 from lastgood_training.fitting import fit_model
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
@@ -38,8 +37,9 @@ class ForecastComparison(ComparisonOverTime):
 
     def both_before_holdout(self) -> Comparison | NotCompared:
         given, theirs = self.given, self.production.metadata.settings
-        assert given.metadata.holdout_first
-        before = given.table.for_settings(theirs).until(given.metadata.holdout_first - DAY, given.settings)
+        assert given.metadata.holdout_first and given.metadata.first_day
+        last = ForecastProblem(given.settings).fit_before(given.metadata.holdout_first, given.metadata.first_day)
+        before = given.table.for_settings(theirs).until(last, given.settings)
         before = replace(before, rows=select(before.rows, is_known(before.rows, given.settings)))
         return self._against(fit_model(before, theirs, given.fitter), given.candidate.holdout, BEFORE_HOLDOUT)
 

@@ -26,6 +26,8 @@ class Holdout:
     rows: Mask
     first_day: date | None = None
     note: str | None = None
+    fit_through: date | None = None
+    """The last day of the fit that it measures."""
 
 
 @dataclass(frozen=True)
@@ -76,16 +78,12 @@ class Problem(ABC):
 
     def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
         """Fields for the model's metadata that say which days it saw. A holdout that has no days gives none."""
-        if holdout.first_day is None:
+        if holdout.first_day is None or holdout.fit_through is None:
             return {}
         days = days_of(rows, self.settings)
         first, last = as_date(days.min()), as_date(days.max())
-        seen = {"first_day": first, "fit_through": last if refitted else self.fitted_through(days, holdout)}
+        seen = {"first_day": first, "fit_through": last if refitted else holdout.fit_through}
         return seen | {"last_day": last, "holdout_first": holdout.first_day, "holdout_last": last}
-
-    def fitted_through(self, days: Ints, holdout: Holdout) -> date:
-        """The last day of the fit that the holdout measures."""
-        return as_date(days[~holdout.rows].max())
 
     def occasions(self, rows: pd.DataFrame) -> Ints:
         """A number for each row, which it shares with the rows that are not independent of it."""

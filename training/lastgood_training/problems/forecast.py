@@ -85,16 +85,21 @@ class ForecastProblem(Problem):
         note = f"The history has only {len(distinct)} {unit}, so the holdout is {length} {unit}, not {wanted}."
         if length < calendar.horizon:
             note += " Errors and intervals at longer leads are extrapolated."
-        return Holdout(
-            periods > last - length, calendar.first_day(last - length + 1), note if length < wanted else None
-        )
+        first = calendar.first_day(last - length + 1)
+        fit_through = self.fit_before(first, calendar.first_day(distinct[0]))
+        return Holdout(periods > last - length, first, note if length < wanted else None, fit_through)
+
+    def fit_before(self, origin: date, first_day: date) -> date:
+        """The last day of a fit that forecasts from `origin`, which lead and delay keep as far back as a served fit's.
+
+        The gap takes at most half of the periods since `first_day`, so that a short history still has a fit.
+        """
+        calendar = self.calendar
+        gap = min(calendar.gap, (calendar.number(origin) - calendar.number(first_day)) // 2)
+        return calendar.shift(origin, -gap) - DAY
 
     def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
         return due_times.profile(rows, self.settings)
-
-    def fitted_through(self, days: Ints, holdout: Holdout) -> date:
-        assert holdout.first_day is not None
-        return holdout.first_day - DAY
 
     def occasions(self, rows: pd.DataFrame) -> Ints:
         return days_of(rows, self.settings)

@@ -38,7 +38,8 @@ class TimedRowsProblem(IndependentRows):
         gap = max(self.settings.calendar.gap - length // 2, 0)
         unseen_from = max(first - gap, min(_day_at(days, 0.5) + 1, first))
         note = f"The history has only {last - days.min() + 1} days, so the holdout is {length} days, not {wanted}."
-        return Holdout(days >= unseen_from, as_date(first), note if length < wanted else None)
+        held = days >= unseen_from
+        return Holdout(held, as_date(first), note if length < wanted else None, as_date(days[~held].max()))
 
     def _enough_from(self, rows: pd.DataFrame, days: Ints) -> int:
         """The day from which enough rows lie outside the commonest class, so that a rare class can be measured."""
