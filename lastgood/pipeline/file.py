@@ -14,7 +14,8 @@ from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Secti
 from lastgood.pipeline.source import Source
 from lastgood.redaction import remember
 from lastgood_training.calendar import Calendar, Duration, Period
-from lastgood_training.settings import TIME, Settings, fold
+from lastgood_training.catalog import DEFAULT_RECIPES, spec_of
+from lastgood_training.settings import TIME, ProblemName, Settings, fold, problem_for
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
@@ -32,15 +33,13 @@ class Document(Section):
         model, source = self.model, self.source
         if model is None:
             return self._without_model()
-        if not source.time and (model.recipe == "forecast" or model.exclude or source.series):
-            raise ValueError("`model.recipe: forecast`, `model.exclude` and `source.series` need `source.time`")
+        if not source.time and (model.exclude or source.series):
+            raise ValueError("`model.exclude` and `source.series` need `source.time`")
         if source.aggregate:
             _check_aggregated(source, model)
         if _predicts_timed_rows(source, model):
             _check_timed_rows(source, model)
-        if (recipe := _recipe(source, model)) in ("plain", "tabular") and not model.features:
-            time_hint = "" if source.time else ", or set `source.time` to forecast from the target's own history"
-            raise ValueError(f"The `{recipe}` recipe learns from `model.features` alone. List some{time_hint}")
+        _check_recipe(source, model)
         for_forecasts = {"horizon", "lead", "holidays", "totals"} & model.model_fields_set
         if for_forecasts and not source.time:
             raise ValueError(f"`model.{min(for_forecasts)}` is for forecasts, so it needs `source.time`")
@@ -153,13 +152,25 @@ class Pipeline:
 
 
 def _recipe(source: Source, model: ModelSection) -> str:
-    return model.recipe or (
-        "tabular" if _predicts_timed_rows(source, model) else "forecast" if source.time else "plain"
-    )
+    return model.recipe or DEFAULT_RECIPES[_problem(source, model)]
+
+
+def _problem(source: Source, model: ModelSection) -> ProblemName:
+    return problem_for(bool(source.time), model.task, model.recipe or DEFAULT_RECIPES["forecast"])
 
 
 def _predicts_timed_rows(source: Source, model: ModelSection) -> bool:
-    return bool(source.time) and (model.task == "classification" or model.recipe == "tabular")
+    return _problem(source, model) == "timed_rows"
+
+
+def _check_recipe(source: Source, model: ModelSection) -> None:
+    recipe = _recipe(source, model)
+    if _problem(source, model) not in spec_of(recipe).problems:
+        need = "cannot predict rows that have a `source.time`" if source.time else "needs `source.time`"
+        raise ValueError(f"`model.recipe: {recipe}` {need}")
+    if spec_of(recipe).features_only and not model.features:
+        time_hint = "" if source.time else ", or set `source.time` to forecast from the target's own history"
+        raise ValueError(f"The `{recipe}` recipe learns from `model.features` alone. List some{time_hint}")
 
 
 def _check_aggregated(source: Source, model: ModelSection) -> None:
@@ -175,7 +186,7 @@ def _check_aggregated(source: Source, model: ModelSection) -> None:
 
 
 def _check_timed_rows(source: Source, model: ModelSection) -> None:
-    cause = "`model.task: classification`" if model.task == "classification" else "`model.recipe: tabular`"
+    cause = "`model.task: classification`" if model.task == "classification" else f"`model.recipe: {model.recipe}`"
     for_forecasts = [
         f"model.{key}" for key in ("horizon", "lead", "holidays", "totals", "shards") if key in model.model_fields_set
     ]

@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section, as_list
 from lastgood_training.calendar import Duration
+from lastgood_training.catalog import FALLBACKS, is_reference, spec_of, unknown_recipe
 from lastgood_training.settings import Exclusion
 
 MOST_DAYS_AHEAD = 3660
 MOST_CANDIDATES = 32
-RECIPES = ("forecast", "plain", "tabular", "pretrained")
 NumberMetric = Literal["mae", "rmse", "wape", "mase"]
 MetricName = Literal[NumberMetric, "log_loss", "roc_auc", "average_precision", "f1", "accuracy"]
 # A candidate may change how the target is learned, and not what is predicted or how that is measured.
@@ -78,9 +78,10 @@ class ModelSection(Section):
     @field_validator("recipe")
     @classmethod
     def _known_recipe(cls, name: str | None) -> str | None:
-        if name is not None and name not in RECIPES and not USER_CODE.fullmatch(name):
-            guess = get_close_matches(name, RECIPES, n=1, cutoff=0)[0]
-            raise ValueError(f"it must be one of {', '.join(RECIPES)}, or file.py:Class. Did you mean `{guess}`?")
+        if name is not None:
+            if name in FALLBACKS or (is_reference(name) and not USER_CODE.fullmatch(name)):
+                raise unknown_recipe(name)
+            spec_of(name)
         return name
 
     @field_validator("estimator")
@@ -124,9 +125,9 @@ class ModelSection(Section):
             raise ValueError(f"`features` lists the `target`, {self.target!r}, which gives the answer away. Remove it")
         if repeated := sorted({name for name in self.features if self.features.count(name) > 1}):
             raise ValueError(f"`features` lists {', '.join(repeated)} more than once")
-        if self.estimator and self.recipe not in (None, "forecast", "plain", "tabular"):
+        if self.estimator and self.recipe and not spec_of(self.recipe).takes_estimator:
             raise ValueError(f"`estimator` does not go with `recipe: {self.recipe}`. Remove one")
-        if self.recipe in ("forecast", "pretrained") and self.task == "classification":
+        if self.recipe and self.task == "classification" and {*spec_of(self.recipe).problems} == {"forecast"}:
             raise ValueError(f"`task: classification` needs `recipe: tabular` or `plain`, not `recipe: {self.recipe}`")
         if self.metric and (self.metric in get_args(NumberMetric)) != (self.task == "regression"):
             raise ValueError(f"`metric: {self.metric}` is not a metric for {self.task}")
@@ -138,8 +139,9 @@ class ModelSection(Section):
         kept = {name: getattr(self, name) for name in self.model_fields_set - {"candidates"}}
         if any(changes.get(key, getattr(self, key)) != getattr(self, key) for key in ("recipe", "estimator")):
             kept.pop("params", None)
-        if changes.get("recipe") not in (None, "forecast", "plain", "tabular"):
-            kept.pop("estimator", None)
+        with suppress(ValueError):  # Validation says what is wrong with the name.
+            if changes.get("recipe") and not spec_of(str(changes["recipe"])).takes_estimator:
+                kept.pop("estimator", None)
         return ModelSection.model_validate(kept | dict(changes))
 
     def by_candidate(self) -> dict[str, "ModelSection"]:

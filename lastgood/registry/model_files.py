@@ -46,7 +46,8 @@ def save(candidate: Candidate, folder: Path) -> None:
 
 def requirements(settings: Settings) -> dict[str, str]:
     """The installed version of each library that serving takes."""
-    names = sorted({*LIBRARIES, *recipe_of(settings).libraries, *libraries_of(settings)})
+    added_by = filter(None, [settings.recipe_spec.distribution])
+    names = sorted({*LIBRARIES, *added_by, *recipe_of(settings).libraries, *libraries_of(settings)})
     return {name: version for name in names if (version := installed_version(name))}
 
 

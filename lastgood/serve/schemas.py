@@ -13,7 +13,7 @@ class PredictRequest(BaseModel):
     transformed: bool | None = Field(None, description="Whether the rows have been through `source.transform`.")
 
 
-class Predictions(BaseModel):
+class PredictionsReply(BaseModel):
     version: int = Field(description="The version that answered.")
     recorded: int | None = Field(None, description="For a pipeline of rows, how many were recorded for scoring.")
     rows: list[dict[str, Any]] = Field(description="One for each row of the request, in its order.")

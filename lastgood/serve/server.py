@@ -109,7 +109,9 @@ def _add_pipeline_routes(router: APIRouter, followers: Followers, recorder: Reco
     batchers: dict[str, Batcher] = defaultdict(lambda: Batcher(recorder))
     stored: dict[str, StoredForecasts] = defaultdict(StoredForecasts)
 
-    @router.post("/{name}/predict", response_model=schemas.Predictions, openapi_extra={"requestBody": _PREDICT_BODY})
+    @router.post(
+        "/{name}/predict", response_model=schemas.PredictionsReply, openapi_extra={"requestBody": _PREDICT_BODY}
+    )
     async def predict(name: str, request: Request) -> Response:
         """Predicts rows. For a forecast it answers "what if" for future rows, from the stored history."""
         followers.deployment(name)

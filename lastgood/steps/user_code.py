@@ -24,7 +24,7 @@ def with_code(ctx: PipelineContext, settings: Settings) -> Settings:
             waiting += [other for other in imported if (ctx.home.pipelines / other).is_file()]
     # Fits that come back from other processes refer to these modules.
     user_code.register(code)
-    return _with_model_folder(ctx, replace(settings, code=dict(sorted(code.items()))))
+    return _with_folders(ctx, replace(settings, code=dict(sorted(code.items()))))
 
 
 def _read(ctx: PipelineContext, path: str) -> tuple[str, list[str]]:
@@ -43,9 +43,10 @@ def _read(ctx: PipelineContext, path: str) -> tuple[str, list[str]]:
         raise UserCodeError(f"{path} cannot be read as Python: {error}. Save it as UTF-8.") from None
 
 
-def _with_model_folder(ctx: PipelineContext, settings: Settings) -> Settings:
-    """A pretrained model's folder is given relative to the home, which tasks do not run in."""
-    model = settings.params.get("model") if settings.recipe == "pretrained" else None
-    if isinstance(model, str) and (ctx.home.root / model).is_dir():
-        return replace(settings, params=settings.params | {"model": str(ctx.home.root / model)})
-    return settings
+def _with_folders(ctx: PipelineContext, settings: Settings) -> Settings:
+    """A folder among the recipe's params is given relative to the home, which tasks do not run in."""
+    given = {name: settings.params.get(name) for name in settings.recipe_spec.folder_params}
+    paths = {name: ctx.home.root / path for name, path in given.items() if isinstance(path, str)}
+    return replace(
+        settings, params=settings.params | {name: str(path) for name, path in paths.items() if path.is_dir()}
+    )

@@ -19,7 +19,8 @@ def assert_same(now, before):
     pd.testing.assert_frame_equal(now, before, check_exact=True, check_dtype=False)
 
 
-def test_every_version_predicts_what_it_did_to_the_last_digit(released, subtests):
+def test_every_version_predicts_what_it_did_to_the_last_digit(released, subtests, monkeypatch):
+    monkeypatch.delattr("lastgood_training.model.recipe_of")  # Today's recipes need not read what a release fitted.
     for name, version, frames in released.predictions():
         with subtests.test(name=name, version=version):
             pipeline = lastgood.open_pipeline(name, released.root)

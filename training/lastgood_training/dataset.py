@@ -119,7 +119,7 @@ def spelled_classes(target: pd.Series, settings: Settings) -> pd.Series:
 
 def _spells_labels(settings: Settings) -> bool:
     """Without a time, users of `plain` already read columns such as `probability_1.0`."""
-    return settings.timed or settings.recipe == "tabular"
+    return settings.timed or settings.recipe_spec.spells_labels
 
 
 def row_keys(rows: pd.DataFrame, key: Sequence[str]) -> pd.Series:

@@ -1,5 +1,6 @@
 """The roles and kinds of feature columns, and their ordinal encoding, all learned from the training rows."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints
 from lastgood_training.booleans import boolean_spellings
-from lastgood_training.dataset import is_text, labels, series_codes, text_codes
+from lastgood_training.dataset import is_text, series_codes, text_codes
 from lastgood_training.metadata import ColumnKind, Feature
 from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
 from lastgood_training.settings import Settings, UnusableRowsError
@@ -41,10 +42,11 @@ def _is_static(column: pd.Series, feature: Feature, series: Ints) -> bool:
 
 def kind_of_text(column: pd.Series) -> ColumnKind:
     """Booleans and dates are published as text, so their values tell them apart."""
-    values = labels(pd.Series(column.iloc[:: 1 + len(column) // _CELLS_TO_TELL_A_KIND].dropna().unique()))
-    if len(values) and values.str.fullmatch(_DATE).all():
+    distinct = column.array[:: 1 + len(column) // _CELLS_TO_TELL_A_KIND].unique()
+    values = [str(value) for value in distinct[~distinct.isna()].tolist()]
+    if values and all(re.fullmatch(_DATE, value) for value in values):
         return "date"
-    return "boolean" if boolean_spellings(values.tolist()) else "text"
+    return "boolean" if boolean_spellings(values) else "text"
 
 
 def learn_feature(column: pd.Series, order_by: Floats | None = None) -> Feature:

@@ -79,7 +79,7 @@ def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[s
     if settings.series_columns and settings.series not in given and set(settings.series_columns) <= set(given):
         first, *others = (_text(given[name]).fillna("") for name in settings.series_columns)
         given = given.assign(**{str(settings.series): first.str.cat(others, sep="/")})
-    history = [settings.target] if settings.problem == "forecast" and settings.recipe != "plain" else []
+    history = [settings.target] if settings.problem == "forecast" and not settings.recipe_spec.features_only else []
     if missing := [name for name in (*required_columns(settings), *history) if name not in given]:
         raise UnusableRowsError(f"The rows have no column `{missing[0]}`.")
     rows = given.reindex(columns=settings.columns)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import Any, Literal
 
 from lastgood_training.calendar import Calendar, Duration, Period
+from lastgood_training.catalog import RecipeSpec, spec_of
 
 TIME = "time"
 ALL = "all"
@@ -23,6 +24,13 @@ def fold(name: str) -> str:
     """A column's name as the published table spells it: in lower case, with `_` for spaces."""
     words = unicodedata.normalize("NFC", name).lower().split()
     return "_".join("".join(filter(str.isprintable, word)) for word in words)
+
+
+def problem_for(timed: bool, task: TaskName, recipe: str) -> ProblemName:
+    """Numbers with a time are forecast, if the recipe can."""
+    if not timed:
+        return "rows"
+    return "forecast" if task == "regression" and spec_of(recipe).forecasts else "timed_rows"
 
 
 @dataclass(frozen=True)
@@ -71,10 +79,12 @@ class Settings:
     """The text of the user's files that these settings name, and of those that they import, by path."""
 
     @property
+    def recipe_spec(self) -> RecipeSpec:
+        return spec_of(self.recipe)
+
+    @property
     def problem(self) -> ProblemName:
-        if not self.timed:
-            return "rows"
-        return "timed_rows" if self.task == "classification" or self.recipe == "tabular" else "forecast"
+        return problem_for(self.timed, self.task, self.recipe)
 
     @property
     def metric_name(self) -> str:

@@ -23,6 +23,7 @@ from typing import Any
 
 import numpy as np
 
+from lastgood_training.catalog import is_reference
 from lastgood_training.libraries import install_hint
 from lastgood_training.settings import Settings, UnusableRowsError
 
@@ -31,11 +32,6 @@ _PREFIX = "lastgood_user_"
 
 class UserCodeError(UnusableRowsError):
     """The user's code failed, or returned what cannot be used. The message has its file and line where known."""
-
-
-def is_reference(name: str | None) -> bool:
-    """Whether a setting names something in a file of the user's, as `features.py:prepare` does."""
-    return ".py:" in (name or "")
 
 
 def path_of(reference: str) -> str:

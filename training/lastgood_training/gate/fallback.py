@@ -21,7 +21,8 @@ def train_or_fall_back(
 ) -> Candidate:
     """The candidate for these settings, or seasonal naive. `serving` gives production, if it can serve."""
     measured = measure(rows, settings, fitter)
-    if settings.recipe != "forecast" or settings.estimator or settings.params or settings.prepare:
+    fallback = settings.recipe_spec.fallback
+    if not fallback or settings.estimator or settings.params or settings.prepare:
         return refit(measured, rows, fitter)
     floors = {"season": against_naive(measured.holdout, settings)}
     if measured.model.metadata.grid.slots > 1:
@@ -30,7 +31,7 @@ def train_or_fall_back(
     if not (lost and _gives_way(settings, serving(), clearly=any(one.outcome == "failed" for one in lost.values()))):
         return refit(measured, rows, fitter)
     repeat = max(lost, key=lambda one: _error_ratio(lost[one]))
-    naive = train(rows, replace(settings, recipe="naive", params={"repeat": repeat}), fitter)
+    naive = train(rows, replace(settings, recipe=fallback, params={"repeat": repeat}), fitter)
     error, naive_error = map(figure, lost[repeat].figures.values())
     note = (
         f"This version is seasonal naive: it repeats the last {repeat}. Its error on the holdout is {naive_error}, and "
@@ -45,7 +46,7 @@ def _gives_way(settings: Settings, production: TrainedModel | None, *, clearly: 
 
     A production with other settings is left to serve, since the holdout says nothing against it.
     """
-    if production and production.metadata.settings.recipe == "naive":
+    if production and production.metadata.settings.recipe == settings.recipe_spec.fallback:
         return True
     return clearly and (production is None or production.metadata.settings == settings)
 

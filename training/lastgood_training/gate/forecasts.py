@@ -70,7 +70,7 @@ class ForecastComparison(ComparisonOverTime):
 
 def _may_be_noise(given: GateInput) -> bool:
     """Nothing beats a constant on pure noise. It is not that if production had half the error on the same periods."""
-    if given.settings.recipe == "plain":
+    if given.settings.recipe_spec.features_only:
         return False
     shared = shared_holdout_errors(given) if given.production else None
     return shared is None or not has_more_error(given, shared[0], 2 * shared[1])
@@ -157,7 +157,7 @@ GATE = ProblemGate(
     ForecastComparison.compare,
     floors=[
         GateCheck("beats_constant", partial(beats_constant, is_excused=_may_be_noise)),
-        GateCheck("beats_naive", beats_naive, only_if=lambda given: given.settings.recipe != "plain"),
+        GateCheck("beats_naive", beats_naive, only_if=lambda given: not given.settings.recipe_spec.features_only),
         GateCheck("refit", refit, only_if=lambda given: recipe_of(given.settings).refits),
     ],
     newest_data=[GateCheck("limit", keeps_limit, needs_production=True), GateCheck("newest_days", newest_days)],

@@ -33,10 +33,8 @@ from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Regression
-from lastgood_training.user_code import is_reference
 
 _FEWEST_PERIODS = {"day": 21, "week": 12, "month": 12, "quarter": 8}
-_FEWEST_PRETRAINED = 4
 _FEWEST_ORIGINS = {"day": 14, "week": 8, "month": 6, "quarter": 4}
 _SCALE_PERIODS = 56
 _BACKTEST_ENTRIES = 300_000
@@ -64,7 +62,7 @@ class ForecastProblem(Problem):
         settings, calendar, unit = self.settings, self.calendar, f"{self.calendar.period}s"
         periods = periods_of(rows, settings)
         distinct = np.unique(periods)
-        fewest = _FEWEST_PRETRAINED if settings.recipe == "pretrained" else _FEWEST_PERIODS[calendar.period]
+        fewest = settings.recipe_spec.fewest_periods or _FEWEST_PERIODS[calendar.period]
         if len(distinct) < fewest:
             span = " to ".join(str(calendar.first_day(one)) for one in distinct[[0, -1]]) if len(distinct) else ""
             raise UnusableRowsError(
@@ -268,7 +266,7 @@ class ForecastProblem(Problem):
     def _affordable(self, query: Query) -> Ints:
         """The entries for a side measurement: those of a few origins, where each origin costs a call of its own."""
         settings, origins = self.settings, np.unique(query.known_before)
-        if settings.prepare or settings.recipe == "pretrained" or is_reference(settings.recipe):
+        if settings.prepare or settings.recipe_spec.predicts_by_origin:
             origins = np.random.default_rng(0).permutation(origins)[:_COSTLY_ORIGINS]
         return np.flatnonzero(np.isin(query.known_before, origins))
 

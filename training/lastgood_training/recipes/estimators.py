@@ -24,6 +24,7 @@ from threadpoolctl import ThreadpoolController
 
 from lastgood_training import user_code
 from lastgood_training.arrays import Floats, Ints
+from lastgood_training.catalog import is_reference
 from lastgood_training.dataset import is_text, text_codes
 from lastgood_training.encoding import encode_all, learn_feature, numbers
 from lastgood_training.metadata import Feature, Stored
@@ -209,13 +210,13 @@ def _name(settings: Settings) -> str:
 
 
 def _is_of_sklearn(name: str) -> bool:
-    return name.startswith("sklearn.") and not user_code.is_reference(name)
+    return name.startswith("sklearn.") and not is_reference(name)
 
 
 def new_estimator(settings: Settings, rows: int = 0) -> Any:
     """The unfitted estimator, seeded so that a rerun gives the same model."""
     name = _name(settings)
-    make = user_code.resolve(name, settings) if user_code.is_reference(name) else _named_class(name)
+    make = user_code.resolve(name, settings) if is_reference(name) else _named_class(name)
     estimator = user_code.construct(make, name, settings.params)
     if isinstance(estimator, type) or not _can_learn(estimator):
         raise UserCodeError(f"{name} must give an estimator with `fit` and `predict`, not {type(estimator).__name__}.")

@@ -12,7 +12,7 @@ import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, forward_fill, lag, nan_median, rolling_mean
 from lastgood_training.dataset import series_codes, text_codes
-from lastgood_training.encoding import decode, encode, learn_features
+from lastgood_training.encoding import decode, encode, learn_features, numbers
 from lastgood_training.grid import infer_grid, period_numbers
 from lastgood_training.metadata import Feature, Grid, Imputation, Stored
 from lastgood_training.panel import PanelLayout, PanelRows
@@ -60,19 +60,26 @@ class Imputer(Stored):
         origin = min(period_numbers(query.known_before, layout.calendar).min(), period.min())
         span = range(origin - SEASONS * layout.calendar.season, period.max() + 1)
         located, period = PanelRows.of_series(rows, query.names, span, layout, settings), period - span.start
+        filled = {}
         for feature in lacking:
-            column = located.frame[feature.name]
-            if feature.categories is not None:  # A value that training did not see is carried forward as it is.
-                seen = text_codes(column.dropna())[1]
-                feature = feature.model_copy(update={"categories": list(dict.fromkeys([*feature.categories, *seen]))})
-            values = np.where(column.isna(), np.nan, encode(column, feature))
+            values, feature = _encoded(located.frame[feature.name], feature)
             cube = located.cube(values, (len(query.names), len(span), layout.slots), float)
             came &= has_come(feature, cube, query.series, period)
             cube = impute(feature, cube, layout)
             cube = as_if_missing(feature, cube, layout) if query.without_features else cube
-            imputed = pd.DataFrame(decode([cube[query.series, period, slot]], [feature]))[feature.name]
-            given[feature.name] = given[feature.name].astype(imputed.dtype).fillna(imputed)
-        return given, came
+            own, feature = _encoded(given[feature.name], feature)
+            filled |= decode([fill_nan(own, cube[query.series, period, slot])], [feature])
+        return pd.DataFrame({name: filled[name] if name in filled else given[name] for name in given}), came
+
+
+def _encoded(column: pd.Series, feature: Feature) -> tuple[Floats, Feature]:
+    """The column as numbers, NaN where it is empty, and the feature with a code of its own for each text in it."""
+    if feature.categories is None:
+        return numbers(column), feature
+    codes, names = text_codes(column)
+    places = {name: place for place, name in enumerate(dict.fromkeys([*feature.categories, *names]))}
+    values = np.array([places[name] if name else np.nan for name in names], dtype=float)[codes]
+    return values, feature.model_copy(update={"categories": list(places)})
 
 
 def with_imputation(

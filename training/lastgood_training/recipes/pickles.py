@@ -6,6 +6,7 @@ from typing import Any
 import cloudpickle
 
 from lastgood_training import user_code
+from lastgood_training.catalog import is_reference
 from lastgood_training.libraries import distributions_of
 from lastgood_training.settings import Settings
 
@@ -27,6 +28,6 @@ def loads(content: bytes, settings: Settings) -> Any:
 def libraries_of(settings: Settings) -> list[str]:
     """The distributions that the user's estimator and files import, and those that running them takes."""
     modules = user_code.imported_libraries(settings.code)
-    if settings.estimator and not user_code.is_reference(settings.estimator):
+    if settings.estimator and not is_reference(settings.estimator):
         modules.add(settings.estimator)
     return distributions_of([*modules, "cloudpickle", "joblib"] if modules or settings.code else [])

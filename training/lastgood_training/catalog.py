@@ -1,0 +1,118 @@
+"""The recipes that `model.recipe` may name, and what each can do. Nothing else tests a recipe's name.
+
+Pipeline files are checked against it while Airflow parses DAGs, so it imports the standard library alone.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cache
+from importlib.metadata import entry_points
+
+ENTRY_POINT_GROUP = "lastgood.recipes"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecipeSpec:
+    """What a recipe declares. Its code is named as `module:object`, and imported only to fit or load a model."""
+
+    problems: Mapping[str, str]
+    """Its `Recipe` for each problem that it serves, of `forecast`, `timed_rows` and `rows`."""
+    takes_estimator: bool = False
+    with_estimator: str | None = None
+    """The `Recipe` to use when `model.estimator` is set, if that is another."""
+    features_only: bool = False
+    """It never reads earlier targets. So it needs features, and the gate does not ask it to beat seasonal naive."""
+    predicts_by_origin: bool = False
+    """Each origin of a forecast costs a call of its own, so side measurements take only a few origins."""
+    fewest_periods: int | None = None
+    """The history that a forecast needs, if that is not the usual."""
+    spells_labels: bool = False
+    """It calls the class 1.0 `1` in a table without a time, as every recipe does in one with a time."""
+    folder_params: tuple[str, ...] = ()
+    """The `model.params` that may name a folder, relative to the home."""
+    fallback: str | None = None
+    """The recipe of seasonal naive, if that is to serve when this one's defaults are clearly worse."""
+    distribution: str | None = None
+    """The package that adds it. This is filled in from its entry point."""
+
+    @property
+    def forecasts(self) -> bool:
+        return "forecast" in self.problems
+
+
+_IN = "lastgood_training.recipes"
+_BUILT_IN = {
+    "forecast": RecipeSpec(
+        problems={"forecast": f"{_IN}.forecast.fit:RECIPE"},
+        takes_estimator=True,
+        with_estimator=f"{_IN}.forecast.estimator:RECIPE",
+        fallback="naive",
+    ),
+    "plain": RecipeSpec(
+        problems={
+            "forecast": f"{_IN}.plain:FOR_FORECASTS",
+            "timed_rows": f"{_IN}.plain:FOR_ROWS",
+            "rows": f"{_IN}.plain:FOR_ROWS",
+        },
+        takes_estimator=True,
+        features_only=True,
+    ),
+    "tabular": RecipeSpec(
+        problems={"timed_rows": f"{_IN}.tabular.fit:RECIPE", "rows": f"{_IN}.tabular.fit:RECIPE"},
+        takes_estimator=True,
+        features_only=True,
+        spells_labels=True,
+    ),
+    "pretrained": RecipeSpec(
+        problems={"forecast": f"{_IN}.pretrained:RECIPE"},
+        predicts_by_origin=True,
+        fewest_periods=4,
+        folder_params=("model",),
+    ),
+}
+# Versions may have these, and pipeline files may not name them.
+FALLBACKS = {"naive": RecipeSpec(problems={"forecast": f"{_IN}.naive:RECIPE"})}
+_USERS_CLASS = RecipeSpec(
+    problems={
+        "forecast": f"{_IN}.own:FOR_FORECASTS",
+        "timed_rows": f"{_IN}.own:FOR_TIMED_ROWS",
+        "rows": f"{_IN}.own:FOR_ROWS",
+    },
+    predicts_by_origin=True,
+)
+DEFAULT_RECIPES = {"forecast": "forecast", "timed_rows": "tabular", "rows": "plain"}
+
+
+def is_reference(name: str | None) -> bool:
+    """Whether a setting names something in a file of the user's, as `features.py:prepare` does."""
+    return ".py:" in (name or "")
+
+
+@cache
+def spec_of(name: str) -> RecipeSpec:
+    """What the recipe declares. Raises ValueError if there is none of that name, or its package is broken."""
+    if is_reference(name):
+        return _USERS_CLASS
+    if name in _BUILT_IN | FALLBACKS:
+        return (_BUILT_IN | FALLBACKS)[name]
+    entries = list(entry_points(group=ENTRY_POINT_GROUP, name=name))
+    packages = [entry.dist.name for entry in entries if entry.dist]
+    if not packages:
+        raise unknown_recipe(name)
+    if len(packages) > 1:
+        raise ValueError(f"{' and '.join(sorted(packages))} each add a recipe `{name}`. Keep one of those packages")
+    try:
+        spec: RecipeSpec = replace(entries[0].load(), distribution=packages[0])
+    except Exception as error:  # It runs another package's code.
+        raise ValueError(f"the package {packages[0]} gives no RecipeSpec for `{name}`: {error!r}") from error
+    return spec
+
+
+def unknown_recipe(name: str) -> ValueError:
+    names = [*_BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names - {*_BUILT_IN, *FALLBACKS})]
+    guess = get_close_matches(name, names, n=1, cutoff=0)[0]
+    return ValueError(
+        f"the recipe must be one of {', '.join(names)}, or file.py:Class. Did you mean `{guess}`? "
+        f"If a package adds `{name}`, install it wherever Lastgood runs"
+    )
