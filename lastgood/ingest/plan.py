@@ -20,6 +20,8 @@ class Fault:
     """The day that it spoils; None for a row whose day is unknown."""
     whole: bool = False
     """It spoils the whole delivery, even a growing file."""
+    remedy: str = ""
+    """If it has one of its own, it is a halt by itself, and `text` says what was held back."""
 
 
 @dataclass

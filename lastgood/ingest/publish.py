@@ -15,7 +15,7 @@ from lastgood.ingest.draft import Draft, contents_of, with_positions
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.pipeline.file import Pipeline
 from lastgood.progress import Progress
-from lastgood.store import packed
+from lastgood.store import event_sums, packed
 from lastgood.store.analysts import AnalystsTable
 from lastgood.store.database import upsert
 from lastgood.store.deliveries import Record, Shape, delete_records, load_records, load_shape, save_records, save_shape
@@ -104,6 +104,7 @@ def undo(connection: sa.Connection, pipeline: Pipeline) -> tuple[int, list[str]]
         )
         writer.write({day_number(day): [tables[2], standing, tables[3], overruled]}, keep_replaced=False, certain=True)
     writer.finish()
+    event_sums.undo(connection, pipeline.name, last.revision)
     connection.execute(replaced_days.delete().where(since))
     connection.execute(publishes.delete().where(ours, publishes.c.revision == last.revision))
     records = load_records(connection, pipeline.name)

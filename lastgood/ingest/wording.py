@@ -47,9 +47,12 @@ def halts_of(pipeline: Pipeline, entry: Entry) -> dict[str, str]:
         texts = [fault.text for fault in entry.faults]
         return {f"{name} {entry.record.digest}": _message(pipeline, name, texts, "Nothing of it was published")}
     by_day: dict[int | None, list[str]] = defaultdict(list)
-    for fault in entry.faults:
-        by_day[fault.day].append(fault.text)
     halts = {}
+    for fault in entry.faults:
+        if fault.remedy:
+            halts[f"{name} {fault.remedy[:80]}"] = f"{pipeline.name}: {name}{fault.text}.\n{fault.remedy}"
+        else:
+            by_day[fault.day].append(fault.text)
     if undated := by_day.pop(None, None):
         outcome = "That row was not published" if len(undated) == 1 else "Those rows were not published"
         halts[f"{name} {undated[-1][:80]}"] = _message(pipeline, name, undated, outcome)

@@ -1,10 +1,13 @@
 """The partial sums of each file of events, kept so that a file is read once and may then be archived."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import sqlalchemy as sa
 
 from lastgood.store.database import Store, metadata, upsert
+from lastgood.store.published import publishes
+
+DISPUTED, UNDONE = "disputed", "undone"
 
 table = sa.Table(
     "event_sums",
@@ -19,6 +22,11 @@ table = sa.Table(
     sa.Column("digest", sa.Text, nullable=False),
     sa.Column("is_listed", sa.Boolean, nullable=False),
     sa.Column("content", sa.LargeBinary, nullable=False),
+    sa.Column("size", sa.BigInteger, nullable=False, server_default="0"),
+    sa.Column("revision", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("state", sa.Text, nullable=False, server_default=""),
+    # A reading that was replaced is kept for as long as the publish of this revision can be undone.
+    sa.Column("replaced_in", sa.Integer),
 )
 
 
@@ -32,25 +40,47 @@ class FileSums:
     origin: str
     """The values that the file's path gave its events."""
     position: int
-    """The number of the file's first reading. Of two events with one key, that of the later file counts."""
+    """The number of the delivery's first reading, which its revisions and copies share. It orders the deliveries."""
     stamp: str
     """Empty if the file must be read again."""
     digest: str
     is_listed: bool
     """False once the file is gone, or has moved on to later events."""
     content: bytes
+    size: int
+    revision: int
+    """Of the table that it first went into. It and `size` are 0 in readings that Lastgood 0.2 made."""
+    state: str = ""
+    """DISPUTED while a halt has kept it out since it came, or UNDONE."""
 
 
-def load(store: Store, pipeline: str) -> list[FileSums]:
-    query = sa.select(*(column for column in table.c if column.name != "pipeline")).where(table.c.pipeline == pipeline)
+def load(store: Store, pipeline: str) -> tuple[list[FileSums], int]:
+    """The readings that have not been replaced, and the highest number in use."""
+    ours = table.c.pipeline == pipeline
+    query = sa.select(*(table.c[one.name] for one in fields(FileSums))).where(ours, table.c.replaced_in.is_(None))
     with store.read() as connection:
-        return [FileSums(*row) for row in connection.execute(query.order_by(table.c.number))]
+        highest = connection.scalar(sa.select(sa.func.max(table.c.number)).where(ours)) or 0
+        return [FileSums(*row) for row in connection.execute(query.order_by(table.c.number))], highest
 
 
-def save(store: Store, pipeline: str, before: list[FileSums], after: list[FileSums]) -> None:
+def save(store: Store, pipeline: str, before: list[FileSums], after: list[FileSums], revision: int) -> None:
     """Write only what differs."""
-    old, kept = {one.number: one for one in before}, {one.number for one in after}
+    old, kept, ours = {one.number: one for one in before}, {one.number for one in after}, table.c.pipeline == pipeline
+    oldest = sa.select(sa.func.min(publishes.c.revision)).where(publishes.c.pipeline == pipeline).scalar_subquery()
     with store.write() as connection:
+        connection.execute(table.delete().where(ours, table.c.replaced_in < sa.func.coalesce(oldest, revision)))
         for number in old.keys() - kept:
-            connection.execute(table.delete().where(table.c.pipeline == pipeline, table.c.number == number))
+            connection.execute(table.update().where(ours, table.c.number == number).values(replaced_in=revision))
         upsert(connection, table, [{"pipeline": pipeline, **vars(one)} for one in after if old.get(one.number) != one])
+
+
+def undo(connection: sa.Connection, pipeline: str, revision: int) -> None:
+    """Mark the readings that this revision brought as undone, and restore those that it replaced."""
+    ours, sums = table.c.pipeline == pipeline, table.c
+    brought = sa.and_(ours, sums.revision == revision)
+    positions = connection.scalars(sa.select(sums.position).where(brought).distinct()).all()
+    # Later readings of the same files, and what a window left behind, are made again from the restored ones.
+    derived = sa.or_(sums.revision > revision, sa.and_(brought, sums.digest == ""))
+    connection.execute(table.delete().where(ours, sums.position.in_(positions), sums.state != UNDONE, derived))
+    connection.execute(table.update().where(ours, sums.replaced_in == revision).values(replaced_in=None))
+    connection.execute(table.update().where(brought).values(state=UNDONE, is_listed=False, replaced_in=None))

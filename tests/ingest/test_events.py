@@ -8,7 +8,7 @@ import pytest
 
 from lastgood.errors import UsageError
 from lastgood.ingest.events import partial
-from lastgood.steps.ingest import ingest
+from lastgood.steps.ingest import ingest, undo
 from tests.support.deliveries import counts, declare, published, put, take
 
 
@@ -17,13 +17,23 @@ def log(project, name, *events, modified=None):
     put(project, name, "time,cnt\n" + "".join(f"2024-01-{event}\n" for event in events), modified)
 
 
+def declare_log(project, **source):
+    declare(project, **{"path": "data", "frequency": "1d", "aggregate": {"cnt": "sum"}, "features": (), **source})
+
+
+def of_series(project, name):
+    rows = published(project).groupby("shop").get_group(name)
+    return dict(zip(rows["time"].dt.day, rows["cnt"], strict=True))
+
+
 @pytest.fixture
 def daily(project):
-    declare(project, path="data", frequency="1d", aggregate={"cnt": "sum"}, features=())
+    declare_log(project)
     return project
 
 
 def test_a_day_without_events_is_zero_and_late_and_corrected_events_change_their_sums(daily):
+    declare_log(daily, strategy="append")
     log(daily, "a.csv", "01 09:00,1", "01 10:00,2", "03 09:00,4")
     take(daily)
     assert counts(daily) == {1: 3, 2: 0, 3: 4}
@@ -41,11 +51,85 @@ def test_archived_renamed_and_copied_files_count_once(daily):
     take(daily)
     for name in ("a.csv", "b.csv"):
         (daily.root / "data" / name).unlink()
-    for name in ("b_fixed.csv", "copy.csv"):
-        log(daily, name, "02 09:00,4", "02 10:00,5")
-    log(daily, "c.csv", "01 23:00,10", "03 09:00,7")
+    for name in ("renamed.csv", "copy.csv"):
+        log(daily, name, "02 09:00,4", "02 10:00,4")
+    log(daily, "c.csv", "01 23:00,10")
     assert not take(daily).halts
-    assert counts(daily) == {1: 13, 2: 9, 3: 7}
+    assert counts(daily) == {1: 13, 2: 8}
+
+
+@pytest.mark.parametrize(("strategy", "expected"), [("append", 17), ("replace", 9)])
+def test_a_file_over_the_times_of_an_archived_one_halts_until_the_strategy_is_set(daily, strategy, expected):
+    log(daily, "a.csv", "02 09:00,4", "02 10:00,4")
+    take(daily)
+    (daily.root / "data/a.csv").unlink()
+    log(daily, "b.csv", "02 09:00,4", "02 10:00,5", "03 09:00,1")
+    [halt] = take(daily).halts
+    assert "data/b.csv and data/a.csv" in halt
+    assert "source.strategy" in halt
+    assert counts(daily) == {2: 8, 3: 1}
+    declare_log(daily, strategy=strategy)
+    assert not take(daily).halts
+    assert counts(daily) == {2: expected, 3: 1}
+
+
+def test_removing_a_file_that_overlaps_ends_its_halt(daily):
+    log(daily, "a.csv", "02 09:00,4", "02 10:00,4")
+    take(daily)
+    log(daily, "b.csv", "02 10:00,4")
+    assert take(daily).halts
+    (daily.root / "data/b.csv").unlink()
+    assert not take(daily).halts
+    assert counts(daily) == {2: 8}
+
+
+def test_a_corrected_bad_event_ends_its_halt(daily):
+    log(daily, "a.csv", "01,1", "01,x")
+    assert take(daily).halts
+    log(daily, "a.csv", "01,1", "01,2")
+    assert not take(daily).halts
+    assert counts(daily) == {1: 3}
+
+
+@pytest.mark.parametrize("key", [None, "time"])
+@pytest.mark.parametrize("how", ["new file", "overwritten", "appended"])
+def test_undone_events_stay_out_when_later_ones_come(daily, key, how):
+    declare_log(daily, strategy="append", key=key)
+    first, wrong, later = ["01 09:00,1", "02 09:00,2", "02 18:00,2"], ["02 12:00,900", "03 09:00,900"], ["04 09:00,4"]
+    log(daily, "a.csv", *first)
+    take(daily)
+    log(daily, "b.csv" if how == "new file" else "a.csv", *(first if how == "appended" else ()), *wrong)
+    take(daily)
+    undo(daily.ctx())
+    assert counts(daily) == {1: 1, 2: 4}
+    if how == "appended":
+        log(daily, "a.csv", *first, *wrong, *later)
+    log(daily, "late.csv", "02 13:00,10", *(() if how == "appended" else later))
+    assert not take(daily).halts
+    assert {day: total for day, total in counts(daily).items() if total} == {1: 1, 2: 14, 4: 4}
+
+
+def test_a_slow_item_is_zero_where_its_shops_file_came_and_a_late_shop_is_missing(project):
+    declare_log(project, series="shop")
+    for day in (1, 2, 4):
+        items = ["a/tea", "a/jam"][: 2 if day == 1 else 1]
+        put(project, f"a{day}.csv", "time,shop,cnt\n" + "".join(f"2024-01-0{day} 09:00,{one},1\n" for one in items))
+    put(project, "b.csv", "time,shop,cnt\n2024-01-01 09:00,b/tea,1\n2024-01-02 09:00,b/tea,1\n")
+    take(project)
+    assert of_series(project, "a/jam") == {1: 1, 2: 0, 4: 0}
+    assert of_series(project, "b/tea") == {1: 1, 2: 1}
+    declare_log(project, series="shop", absent="unknown")
+    take(project)
+    assert of_series(project, "a/jam") == {1: 1}
+
+
+def test_one_shops_export_that_stops_short_holds_back_only_its_own_day(project):
+    declare_log(project, series="shop")
+    for shop, hour in (("a", 20), ("b", 11)):
+        lines = [f"2024-01-0{day} {20 if day < 8 else hour}:00,{shop},1\n" for day in range(1, 9)]
+        put(project, f"{shop}.csv", "time,shop,cnt\n" + "".join(lines))
+    take(project)
+    assert [max(of_series(project, shop)) for shop in "ab"] == [8, 7]
 
 
 def test_a_rolling_window_keeps_the_whole_sum_of_the_day_in_which_it_starts(daily):
@@ -56,10 +140,21 @@ def test_a_rolling_window_keeps_the_whole_sum_of_the_day_in_which_it_starts(dail
     assert counts(daily) == {1: 1, 2: 5, 3: 4, 4: 5}
 
 
-def test_exports_that_overlap_halt(daily):
+def test_a_window_that_begins_within_a_day_does_not_replace_it(daily):
+    declare_log(daily, strategy="replace")
+    log(daily, "a.csv", "01 09:00,1", "01 15:00,2")
+    log(daily, "b.csv", "01 15:00,2", "02 09:00,4", "02 12:00,4")
+    assert not take(daily).halts
+    assert counts(daily) == {1: 3, 2: 8}
+    log(daily, "c.csv", "02 12:00,4", "02 15:00,1", "03 09:00,1")
+    assert "source.key" in take(daily).halts[0]
+
+
+def test_exports_that_repeat_events_are_not_appended(daily):
+    declare_log(daily, strategy="append")
     shared = ("01 09:00,1", "01 10:00,1", "01 11:00,1")
     log(daily, "a.csv", *shared)
-    log(daily, "b.csv", *shared, "02 09:00,1")
+    log(daily, "b.csv", "02 09:00,1", *shared)
     assert "count twice" in take(daily).halts[0]
 
 

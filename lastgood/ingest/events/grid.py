@@ -1,0 +1,99 @@
+"""Lays a log's sums on a regular grid. A step without events is 0 if it was delivered, and has no row if not."""
+
+from itertools import count
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from lastgood.ingest.events.partial import MINUTE, Summer
+from lastgood.sources import limits
+from lastgood.sources.cells import UnreadableError
+from lastgood.sources.times import DAY, NEVER
+from lastgood.store import packed
+from lastgood_training.absent import feeds
+from lastgood_training.calendar import as_date, day_number
+from lastgood_training.settings import TIME
+
+RECENT_PERIODS, FEWEST_PERIODS = 14, 5
+"""How many periods show when a feed's last event usually comes."""
+
+
+def on_grid(summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int) -> pa.Table:
+    """One row for each delivered step since a series' first event. `readings` has each file's own sums."""
+    source = summer.source
+    numbered = f"SELECT {', '.join([*summer.series, 'min(step) AS start'])} FROM sums GROUP BY ALL"
+    series = summer.query(f"SELECT *, row_number() OVER () - 1 AS code FROM ({numbered})", sums=sums)
+    steps, codes = _delivered(summer, sums, series, readings, files, now) if len(sums) else np.empty((2, 0), np.int64)
+    values, places = [], count()
+    for how in source.aggregate.values():
+        place = 0 if how == "count" else next(places)
+        spelled = {"count": "coalesce(events, 0)", "sum": f"if(events IS NULL, 0, v{place})"}
+        value = spelled.get(how, f"v{place} / nullif(n{place}, 0)" if how == "mean" else f"v{place}")
+        # Rounded, so that the order in which events were added never makes a published sum look changed.
+        values.append(f"if({value} % 1 = 0, {value}, printf('%.12g', {value}::DOUBLE)::DOUBLE)")
+    by = ", ".join(["step", *summer.series])
+    grid = (
+        f"(FROM steps JOIN series USING (code)) {'' if source.absent == 'unknown' else 'LEFT'} JOIN sums USING ({by})"
+    )
+    sql = f"SELECT {by}, {', '.join(values)} FROM {grid} WHERE step >= start ORDER BY {by}"
+    table = summer.query(sql, steps=pa.table({"step": steps, "code": codes}), series=series, sums=sums)
+    table = table.set_column(0, TIME, table["step"].cast(packed.TYPES["timestamp"]))
+    return table.rename_columns([TIME, *source.series_columns, *source.aggregate])
+
+
+def _delivered(
+    summer: Summer, sums: pa.Table, series: pa.Table, readings: pa.Table, files: pa.Table, now: int
+) -> np.ndarray:
+    """Two rows: each delivered step, and the code of its series."""
+    seen = np.unique(sums["step"].to_numpy())
+    first, last = map(as_date, summer.period_of(seen[[0, -1]]))
+    days = np.array([day_number(day) for day in summer.calendar.periods(first, summer.calendar.shift(last, 1))])
+    within_day = np.arange(0, DAY, (summer.source.step_minutes or 1440) * MINUTE)
+    steps = np.union1d(summer.instants((days[:-1, None] * DAY + within_day).ravel()), seen)
+    rows = int((len(steps) - np.searchsorted(steps, series["start"].to_numpy())).sum())
+    if (
+        max(rows * (1 + len(summer.series) + len(summer.source.aggregate)), len(series) * len(steps))
+        > limits.CELLS_IN_MEMORY
+    ):
+        raise UnreadableError(
+            f"would make {rows:,} rows, over the limit of {limits.CELLS_IN_MEMORY:,} cells. Set a longer "
+            "`source.frequency`, or fewer `source.series` columns."
+        )
+    bounds = summer.instants(days * DAY)
+    named = f"JOIN series USING ({', '.join(summer.series)})" if summer.series else "CROSS JOIN series"
+    sql = (
+        "SELECT position, code, step, max(last) AS last, max(written) AS written "
+        f"FROM readings JOIN files USING (number) {named} "
+        f"WHERE step BETWEEN {seen[0]} AND {seen[-1]} AND first <= {now} GROUP BY ALL"
+    )
+    cells = summer.query(sql, readings=readings, files=files, series=series)
+    codes, periods = cells["code"].to_numpy(), np.searchsorted(bounds, cells["step"].to_numpy(), side="right") - 1
+    latest, written = np.full((len(series), len(days) - 1), NEVER), np.full(len(series), NEVER)
+    np.maximum.at(latest, (codes, periods), cells["last"].to_numpy())
+    np.maximum.at(written, codes, cells["written"].to_numpy())
+    delivered = np.zeros((len(steps), len(series)), bool)
+    period_of_step = np.searchsorted(bounds, steps, side="right") - 1
+    for feed in feeds(cells["position"].to_numpy(), codes, periods, late_rows=summer.source.strategy != "replace"):
+        own = np.zeros(len(days) - 1, bool)
+        own[: len(feed.delivered)] = feed.delivered
+        newest = np.flatnonzero(own)[-1]
+        recent = np.arange(max(newest - 2 * RECENT_PERIODS, 0), newest + 1)
+        lasts = pd.Series(latest[np.ix_(feed.members, recent)].max(axis=0), days[recent])
+        lasts, end = lasts[lasts > NEVER], bounds[newest + 1]
+        is_closed = own[period_of_step]
+        if len(lasts) and (end > now or not _is_whole(summer, lasts, written[feed.members].max() < end)):
+            is_closed[np.searchsorted(steps, lasts.iloc[-1], side="right") - 1 :] = False
+        delivered[:, feed.followers] |= is_closed[:, None]
+    at, codes = np.nonzero(delivered)
+    return np.stack([steps[at], codes])
+
+
+def _is_whole(summer: Summer, lasts: pd.Series, was_written_within: bool) -> bool:
+    """Whether a feed's newest period is all there, from the time of each period's last event, by its first day."""
+    *usual, newest = (summer.wall_clock(lasts.to_numpy()) - lasts.index.to_numpy() * DAY)[-RECENT_PERIODS:]
+    if was_written_within:
+        return bool(usual) and bool(0 < min(usual) <= newest)
+    # A copy made since may still be of an export that stops far short.
+    margin = max(np.ptp(usual or [0]), summer.calendar.period_days * DAY // 10)
+    return len(usual) < FEWEST_PERIODS or bool(newest >= min(usual) - margin)

@@ -1,0 +1,141 @@
+"""What counts where readings of a log overlap: two contents of one file, or two files.
+
+A cell is a reading's sum for one step and series or, with `source.key`, one event.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lastgood.ingest.events.partial import Summer
+from lastgood.sources.times import DAY
+
+FEWEST_REPEATED_EVENTS = 3
+"""Two tills may well have one or two events with the same times and values."""
+
+PAIRS = """
+WITH spans AS (
+    SELECT number, min(first) AS begins, max(last) AS ends, min(step) AS first_step, max(step) AS last_step
+    FROM sums GROUP BY ALL
+), reach AS (
+    FROM spans JOIN (SELECT DISTINCT step FROM sums) ON step BETWEEN first_step AND last_step
+), covers AS (
+    -- Of the files that cover a step whole, the last is enough. This keeps cumulative exports from making n² pairs.
+    SELECT *, step IN (first_step, last_step) AS is_edge
+    FROM reach JOIN (SELECT DISTINCT number{series} FROM sums) USING (number) JOIN files USING (number)
+    QUALIFY is_edge OR rank = max(rank) OVER (PARTITION BY is_edge, if({replaces}, 0, position), step{series})
+)
+SELECT a.cell, a.number AS earlier, b.number AS later, step{series}, a.last, a.events,
+    a.first <= b.ends AND a.last >= b.begins AS meets,
+    {replaces} OR (a.position = b.position AND a.is_superseded) AS is_replaced,
+    a.first < b.begins AND b.ends > a.ends AND (b.last_step > a.step OR b.ends - a.first >= {day}) AS is_cut
+FROM (FROM sums JOIN files USING (number) JOIN spans USING (number)) AS a JOIN covers AS b USING (step{series})
+WHERE a.rank < b.rank AND a.origin = b.origin
+"""
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """A step in which two readings may hold the same events."""
+
+    step: int
+    earlier: int
+    later: int
+
+
+def add_up(summer: Summer, sums: pa.Table, files: pa.Table) -> tuple[pa.Table, list[Dispute]]:
+    """The sums of all files by step and series, and the steps that `source.strategy` does not settle."""
+    source, by = summer.source, ", ".join(["step", *summer.series])
+    replaces = source.strategy == "replace" or bool(source.url)
+    summer.database.register("sums", sums.append_column("cell", pa.array(np.arange(len(sums)))))
+    summer.database.register("files", files)
+    standing, disputes = "FROM sums", pa.table({})
+    if len(files) > 1 and (replaces or not summer.key):
+        series = "".join(f", {name}" for name in summer.series)
+        summer.database.register("pairs", summer.query(PAIRS.format(replaces=replaces, day=DAY, series=series)))
+        dropped = "SELECT cell FROM pairs WHERE is_replaced AND NOT is_cut"
+        # A window that has moved on may begin within a step. The earlier sum stands if it reaches as far.
+        cut = (
+            f"FROM (FROM pairs ANTI JOIN ({dropped}) USING (cell)) AS a JOIN sums AS b USING ({by}) "
+            "WHERE is_replaced AND meets AND b.number = later"
+        )
+        standing = f"FROM sums ANTI JOIN ({dropped} UNION SELECT b.cell {cut}) USING (cell)"
+        unsettled = [f"SELECT step, earlier, later {cut} AND (b.last > a.last OR b.events > a.events)"]
+        if not source.strategy:
+            unsettled += ["SELECT step, earlier, later FROM pairs WHERE meets AND NOT is_replaced"]
+        elif not replaces:
+            unsettled += [
+                f"SELECT step, min(number), max(number) FROM ({standing}) AS a WHERE first < last "
+                f"AND events >= {FEWEST_REPEATED_EVENTS} "
+                f"GROUP BY {', '.join(_content(summer, 'a'))} HAVING count(*) > 1"
+            ]
+        disputes = summer.query(f"{' UNION '.join(unsettled)} ORDER BY ALL")
+    if summer.key:
+        line = "line" if source.duplicates == "first" else "line DESC"
+        order = f"PARTITION BY origin, {', '.join(summer.key)} ORDER BY rank DESC, {line}"
+        standing = f"FROM ({standing}) JOIN files USING (number) QUALIFY row_number() OVER ({order}) = 1"
+    added = summer.query(f"SELECT {by}, {summer.totals} FROM ({standing}) GROUP BY ALL")
+    return added, [Dispute(**row) for row in disputes.to_pylist()]
+
+
+def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table] | None:
+    """What counts of a file's old and new content, if the new is the old revised. None if it is another delivery.
+
+    It is revised if it repeats most of the old events in its span. Then it replaces them, but for those that it has
+    left behind, as a rolling window does.
+    """
+    if not len(old) or not len(new):
+        return None
+    begins, ends = pc.min(new["first"]).as_py(), pc.max(new["last"]).as_py()
+    goes_on = ends > pc.max(old["last"]).as_py()
+    # Events that have only a date all share their times, which then tell nothing.
+    has_times = bool((summer.wall_clock(old["first"].to_numpy()) % DAY).any())
+    if summer.key:
+        repeats, in_span = "true", "true"
+    else:
+        grown = "a.first = b.first AND a.first < a.last AND b.events >= a.events"
+        corrected = "(a.first = b.first OR a.last = b.last) AND 2 * b.events >= a.events"
+        repeats = f"({_equal(summer)}) OR ({has_times} AND {grown if goes_on else corrected})"
+        in_span = f"first >= {begins} AND first <= {ends}" if goes_on else "true"
+    same = " AND ".join(f"a.{name} = b.{name}" for name in _identity(summer))
+    repeated = f"FROM (FROM earlier WHERE {in_span}) AS a SEMI JOIN later AS b ON {same} AND ({repeats})"
+    most = f"2 * sum(events) > (SELECT sum(events) FROM earlier WHERE {in_span})"
+    sql = f"SELECT {most} AS is_revised, min(step) AS start FROM ({repeated})"
+    [found] = summer.query(sql, earlier=old, later=new).to_pylist()
+    if not found["is_revised"]:
+        return None
+    if not goes_on:
+        return old.slice(0, 0), new
+    if summer.key:
+        return summer.query(f"FROM earlier AS a ANTI JOIN later AS b ON {same} WHERE first <= {begins}"), new
+    left = f"step < {found['start']} OR first < {begins}"
+    tail = f"{same} AND {has_times} AND a.first < {begins} AND a.last = b.last"
+    kept = summer.query(f"FROM later AS b ANTI JOIN earlier AS a ON {tail}")
+    return summer.query(f"FROM earlier WHERE {left}"), kept
+
+
+def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa.Table) -> pa.Table:
+    """`new` without the cells that an undo took back. Those of `replaced`, which they would replace, stay instead."""
+    same = _equal(summer)
+    taken_back = f"FROM later AS a SEMI JOIN undone AS b ON {same}"
+    restored = f"FROM earlier SEMI JOIN ({taken_back}) USING ({', '.join(_identity(summer))})"
+    sql = f"FROM later AS a ANTI JOIN undone AS b ON {same} UNION ALL {restored}"
+    return summer.query(sql, later=new, undone=undone, earlier=replaced)
+
+
+def _identity(summer: Summer) -> list[str]:
+    return list(summer.key) or ["step", *summer.series]
+
+
+def _content(summer: Summer, table: str) -> list[str]:
+    """The values in which the same events agree. Sums are rounded, as they vary with the order of adding."""
+    names = [name for name in summer.schema.names if name != "line"]
+    return [f"printf('%.12g', {table}.{name})" if name.startswith("v") else f"{table}.{name}" for name in names]
+
+
+def _equal(summer: Summer) -> str:
+    """The condition that the cells `a` and `b` hold the same events."""
+    pairs = zip(_content(summer, "a"), _content(summer, "b"), strict=True)
+    return " AND ".join(f"{a} IS NOT DISTINCT FROM {b}" for a, b in pairs)
