@@ -112,7 +112,7 @@ def _impute(past: Floats, fill: Fill, typical: float) -> Floats:
     else:
         guess = nan_mean(past[:, :1, -1:], axis=1).repeat(past.shape[2], axis=1)
     if np.isnan(guess).any():
-        guess = fill_nan(guess(past))
+        guess = fill_nan(guess, nan_median_low(past))
     return fill_nan(guess, typical)
 
 

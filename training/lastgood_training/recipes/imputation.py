@@ -5,7 +5,7 @@ training. The functions work on a panel's arrays, and `Imputer` applies them to 
 """
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -60,7 +60,7 @@ class Imputer(Stored):
         origin = min(period_numbers(query.known_before, layout.calendar).min(), period.min())
         span = range(origin - SEASONS * layout.calendar.season, period.max() + 1)
         located, period = PanelRows.of_series(rows, query.names, span, layout, settings), period - span.start
-        filled = {}
+        filled: dict[str, Any] = {}
         for feature in lacking:
             values, feature = _encoded(located.frame[feature.name], feature)
             cube = located.cube(values, (len(query.names), len(span), layout.slots), float)
