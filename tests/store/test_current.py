@@ -7,8 +7,10 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
+from lastgood.outputs.relay import write_output
+from lastgood.pipeline.sections import output_names
 from lastgood.steps.predict_rows import current_rows
-from lastgood.store import ledger, prediction_columns, predictions
+from lastgood.store import ledger, prediction_columns, prediction_values, predictions
 from lastgood.store.ledger import LedgerEntry
 from lastgood.store.predictions import Issuer
 from lastgood.store.versions import VersionRef
@@ -60,3 +62,35 @@ def test_rows_are_current_until_a_rollback_withdraws_them_and_stay_withdrawn(pro
     assert sorted((row.inputs["id"], row.outputs["prediction"]) for row in in_sql) == expected
     if timed:
         assert sorted(pd.to_datetime([row.time for row in in_sql], utc=True)) == sorted(found["time"])
+
+
+@pytest.mark.parametrize(
+    ("source", "task"),
+    [({"time": "time"}, "regression"), ({"time": "time", "key": "id"}, "classification"), ({}, "classification")],
+)
+def test_a_rollback_that_leaves_nothing_current_empties_the_outputs(project, source, task):
+    outputs = [{"path": "now.csv"}, {"path": "{date}.parquet"}, {"url": "sqlite:///plans.db", "table": "plans"}]
+    model = {"target": "y", "task": task, "features": ["x"]}
+    project.pipeline(source={"path": "data", **source}, model=model, outputs=outputs)
+    ctx, day = project.ctx(now="2024-03-01 06:00"), START.date()
+    issuer = Issuer(ctx.pipeline, REFS[1], ctx.now(), "daily")
+    rows = pd.DataFrame({"time": [START], "id": "a", "prediction": 1.5})
+    if task == "regression":
+        rows = rows.drop(columns="id").assign(origin=day, day=day, lead=1, late=0, series="", with_features=True)
+        prediction_values.save_forecast(ctx.store, issuer, ctx.calendar, rows, pd.DataFrame())
+    else:
+        when = (day, START + timedelta(1)) if source else (None, None)
+        prediction_columns.append(
+            ctx.store, issuer, *when, rows if source else rows.drop(columns="time"), ["prediction"]
+        )
+
+    def written():
+        for name in output_names(ctx.pipeline.outputs):
+            write_output(ctx, name)
+        files = pd.read_csv(project.root / "now.csv"), pd.read_parquet(project.root / f"{day}.parquet")
+        table = pd.read_sql("SELECT * FROM plans", f"sqlite:///{project.root}/plans.db")
+        return [one["prediction"].tolist() for one in (*files, table, project.export("forecasts"))]
+
+    assert written() == [[1.5]] * 4
+    ledger.append(ctx.store, ctx.name, LedgerEntry(ctx.now(), "rollback", REFS[1], REFS[0], "", "", rolls_back=True))
+    assert written() == [[]] * 4
