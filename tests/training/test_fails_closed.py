@@ -8,7 +8,7 @@ import pytest
 
 from lastgood_training import gate
 from lastgood_training.candidate import train
-from lastgood_training.gate import judge
+from lastgood_training.gate import judge, judge_after_an_edit
 from lastgood_training.gate.base import GateCheck, result, verdict_of
 from lastgood_training.gate.comparison import Comparison
 from lastgood_training.gate.production import judge_comparison
@@ -59,6 +59,34 @@ def test_a_model_of_rows_whose_column_is_gone_is_held_against_the_stored_error(s
     assert checks(rows, replace(KINDS, features=("size", "stem")), serving())["production"].outcome == outcome
 
 
+RENAMED = FLOWERS.assign(sort=FLOWERS["kind"], other=RANDOM.permutation(FLOWERS["kind"]))
+ONE_STATION = HOURS[HOURS["station"] == "a"].assign(trips=HOURS["rides"], revenue=HOURS["rides"] * 2.5, noise=1.0)
+EDITS = {
+    "target renamed": (RENAMED, KINDS, {"target": "sort"}, "month"),
+    "target renamed, with no key": (RENAMED, replace(KINDS, key=()), {"target": "sort"}, "stem"),
+    "forecast's target renamed": (ONE_STATION, RIDES, {"target": "trips"}, "noise"),
+    "time zone": (ONE_STATION, replace(RIDES, holdout_days=14), {"timezone": "America/Chicago"}, "noise"),
+    "constant series": (ONE_STATION, RIDES, {"series": "station"}, "noise"),
+}
+
+
+def after_an_edit(rows, settings, **changes):
+    former, edited = train(rows, settings, cached_fit).model, train(rows, replace(settings, **changes), cached_fit)
+    return judge_after_an_edit(edited, former, rows).outcome
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_after_an_edit_that_keeps_the_targets_values_only_a_worse_version_waits(edit):
+    rows, settings, changes, useless = EDITS[edit]
+    assert after_an_edit(rows, settings, **changes) == "passed"
+    assert after_an_edit(rows, settings, **changes, features=(useless,)) == "suspect"
+
+
+def test_errors_on_another_quantity_are_not_compared():
+    assert after_an_edit(RENAMED, KINDS, target="other") == "not_applicable"
+    assert after_an_edit(ONE_STATION, RIDES, target="revenue") == "not_applicable"
+
+
 def test_slices_that_cannot_be_compared_hold_up_new_settings():
     rows = FLOWERS.rename(columns={"petal": "size"})
     found = checks(rows, replace(KINDS, features=("size", "stem")), serving(), slices=["month"])
@@ -84,6 +112,8 @@ def test_a_metric_that_is_not_defined_gives_way_to_one_that_is():
 
 IS_TEA, NOISE, PRICE = FLOWERS["kind"] == "tea", RANDOM.uniform(1, 50, 900), RANDOM.uniform(1, 2, len(HOURS))
 TEA = FLOWERS.assign(kind=np.where(IS_TEA, "tea", "other"))
+IS_LATE = HOURS["time"] > HOURS["time"].max() - pd.Timedelta(days=11)
+WORDS = Settings("kind", ("stem",), "tabular", "classification", False, key=("id",))
 LEAKS = {
     "clipped": (FLOWERS.assign(a=FLOWERS["stem"], stem=(FLOWERS["stem"] - 35).clip(0)), NUMBERS),
     "difference": (FLOWERS.assign(a=NOISE * 9, b=NOISE * 9 + FLOWERS["stem"]), NUMBERS),
@@ -92,6 +122,13 @@ LEAKS = {
     "paid in full": (TEA.assign(a=NOISE, b=NOISE * np.where(IS_TEA, RANDOM.random(900), 1)), KINDS),
     "revenue": (HOURS.assign(a=HOURS["rides"] * np.where(HOURS["station"] == "a", 2, 7)), RIDES),
     "revenue and price": (HOURS.assign(a=(HOURS["rides"] * PRICE).round(2), b=PRICE), RIDES),
+    "revenue with a fare rise": (HOURS.assign(a=HOURS["rides"] * np.where(IS_LATE, 3, 2)), RIDES),
+    "revenue since lately": (HOURS.assign(a=HOURS["rides"].where(IS_LATE) * 2), RIDES),
+    "copy with empty cells": (FLOWERS.assign(a=FLOWERS["stem"].where(NOISE > 12)), NUMBERS),
+    "copy with zeros": (FLOWERS.assign(a=FLOWERS["stem"] * (NOISE > 12)), NUMBERS),
+    "reason for most of one class": (TEA.assign(a=np.where(IS_TEA & (NOISE > 12), FLOWERS["month"], None)), KINDS),
+    "status in most rows": (TEA.assign(a=np.where(NOISE > 15, np.where(IS_TEA, "closed", "open"), None)), KINDS),
+    "free text": (TEA.assign(a=FLOWERS["id"] + np.where(IS_TEA, " gone away", " still here")), WORDS),
 }
 
 
@@ -114,6 +151,12 @@ def test_an_honest_feature_may_carry_all_the_skill():
     assert all(checks(rows, RIDES)["leakage"].passed for rows in (hours, exact, trend, mostly_closed))
 
 
+def test_two_strong_measurements_may_separate_the_classes_together():
+    kind, size = pd.factorize(FLOWERS["kind"])[0], np.exp(RANDOM.normal(0, 0.25, 900))
+    rows = FLOWERS.assign(petal=size * 2.0**kind, stem=size)
+    assert checks(rows, KINDS)["leakage"].passed
+
+
 @pytest.mark.parametrize(("one_in", "passes"), [(25, True), (100, False)])
 def test_text_that_a_few_rows_have_throughout_is_a_rare_category(one_in, passes):
     rows = FLOWERS.assign(month=FLOWERS["month"].where(np.arange(len(FLOWERS)) % one_in == 0))
@@ -129,3 +172,4 @@ def test_a_feature_that_is_nearly_always_empty_is_named_unless_it_names_special_
     long = city(56).assign(hour=lambda rows: rows["time"].dt.hour * 1.0)
     holidays = pd.Series("a holiday", index=long.index).where(long["time"].dt.day == 15)
     assert checks(long.assign(new=holidays), settings)["empty_features"].passed
+    assert checks(long.assign(new=np.where(holidays.notna(), 1, np.nan)), settings)["empty_features"].passed

@@ -65,6 +65,12 @@ def judge(
     return results if serving else [_without_waiting(one) for one in results]
 
 
+def judge_after_an_edit(candidate: Candidate, former: TrainedModel, rows: pd.DataFrame | TrainingTable) -> CheckResult:
+    """The `production` check against a production that cannot serve what the pipeline file asks for."""
+    compare = GATES[candidate.model.metadata.settings.problem].compare
+    return production.after_an_edit(GateInput(candidate, former, TrainingTable.of(rows), fit, (), compare))
+
+
 def _run(check: GateCheck, given: GateInput) -> CheckResult:
     """A check that gives no result, or cannot use the rows, has not passed."""
     try:

@@ -49,7 +49,7 @@ def why_incomparable(candidate: ModelMetadata, production: ModelMetadata, rows: 
 
 def quantity(metadata: ModelMetadata) -> tuple[object, ...]:
     settings = metadata.settings
-    return settings.problem, settings.predicts, metadata.step_minutes, settings.period, settings.anchor
+    return settings.problem, metadata.step_minutes, settings.period, settings.anchor
 
 
 def continues(settings: Settings, production: ModelMetadata, rows: pd.DataFrame | TrainingTable) -> bool:

@@ -27,6 +27,8 @@ _TOLERANCE = 0.05
 _SMALL_REVISION = 1 / 3
 _LEVEL_TOLERANCE = 0.2
 _ROWS_FOR_A_MEDIAN = 100_000
+# The Kolmogorov-Smirnov distance that a sample keeps to, and the share of chance disagreements that corrections make.
+_SAME_VALUES = 0.1
 
 # For each rewritten column, a phrase that says how. Two swapped columns share one.
 Rewrites = dict[str, str]
@@ -70,6 +72,25 @@ def keeps_history(given: GateInput) -> CheckResult:
         "Mend the source and train again. If the new values are right, run `lastgood promote NAME VERSION`."
     )
     return result("history", False, sentence, rewritten_columns=len(found))
+
+
+def has_productions_target(given: GateInput) -> bool:
+    """Whether the target holds production's values, whatever it is called and however its rows are labelled."""
+    assert given.production is not None
+    production, settings, rows = given.production.metadata, given.settings, given.rows
+    sample, theirs = production.sample, production.settings
+    same_name = settings.target == theirs.target
+    if production.last_day and settings.timed:
+        rows = select(rows, days_of(rows, settings) <= day_number(production.last_day))
+    if sample is None or rows.empty:
+        return same_name
+    old, new = np.array(sample.columns[theirs.target], dtype=float), cells(rows[settings.target])
+    if settings.key and (found := (places := find_by_id(sample, rows, settings)) >= 0).sum() >= _FEWEST_ROWS:
+        old, new = old[found], new[places[found]]
+        # Two unrelated labels agree in most rows if both are rare.
+        return bool((old != new).mean() <= _SAME_VALUES * (old != new[:, None]).mean())
+    below = [np.searchsorted(np.sort(values), old, side="right") / len(values) for values in (old, new)]
+    return bool(np.abs(below[0] - below[1]).max() < _SAME_VALUES and (same_name or np.isin(old, new).mean() > 0.5))
 
 
 def _by_sample(candidate: ModelMetadata, production: ModelMetadata, rows: pd.DataFrame) -> Rewrites | None:

@@ -9,6 +9,7 @@ from lastgood_training.arrays import figure
 from lastgood_training.dataset import is_text
 from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
 from lastgood_training.gate.comparison import Comparison
+from lastgood_training.gate.history import has_productions_target
 from lastgood_training.gate.significance import FEWEST_PAIRS, fit_noise, is_worse, loss_margin, overlap, paired_losses
 from lastgood_training.gate.stored_errors import compare_stored
 from lastgood_training.metadata import ModelMetadata
@@ -71,6 +72,30 @@ def _by_stored_errors(given: GateInput, why: str) -> CheckResult:
     sentence = f"{why} By their stored errors, it is {_standing(stored.worse, better=False)}: {both}."
     remedy = " If nothing better can be had, run `lastgood promote NAME VERSION`." if stored.worse else ""
     return result("production", not stored.worse, sentence + remedy, error=value, production_error=rival)
+
+
+def after_an_edit(given: GateInput) -> CheckResult:
+    """The `production` check when the pipeline file asks for something that production cannot serve.
+
+    A new name, time zone or series column leaves the target's values as they were, and so its errors comparable. A
+    worse version is not refused, since that would leave nothing to serve.
+    """
+    assert given.production is not None
+    production, name = given.production.metadata, "log_loss" if given.settings.task == "classification" else "mae"
+    value, rival = (one.metrics.get(f"holdout_{name}") for one in (given.metadata, production))
+    if value is None or rival is None or not has_productions_target(given):
+        return not_applicable("production", "It was not compared with production, which predicts something else.")
+    if stored := compare_stored(given):
+        value, rival = stored.value, stored.production_value
+    worse = bool(stored and stored.worse) or _is_too_large(value, rival, given.candidate.holdout)
+    sentence = (
+        f"Production predicts the same values, as {production.settings.predicts}. By their stored errors, it is "
+        f"{_standing(worse, better=False)}: holdout {METRICS[name].label} {figure(value)} against {figure(rival)}."
+    )
+    if worse:
+        sentence += " Production cannot serve under the edited pipeline file. Mend the file, or approve this version."
+    figures = {"error": float(value), "production_error": float(rival)}
+    return CheckResult("production", "suspect" if worse else "passed", sentence, figures)
 
 
 def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult | None:

@@ -64,8 +64,8 @@ def shared_holdout_errors(given: GateInput) -> tuple[Floats, Floats] | None:
     shared = ours.index.intersection(theirs.index)
     if len(shared) < _FEWEST_SHARED[candidate.settings.period] or not theirs.loc[shared, "level"].any():
         return None
-    # A longer holdout has a staler fit, which is worse for that reason alone.
-    if candidate.holdout_by_day().index[0] < theirs.index[0]:
+    # A longer holdout has a staler fit, which is worse for that reason alone. A new time zone may add a day.
+    if candidate.holdout_by_day().index[0] < theirs.index[0] - 1:
         return None
     ours, theirs = ours.loc[shared], theirs.loc[shared]
     # Other series have errors of another size. Targets restated in another unit get no such allowance.
