@@ -4,16 +4,17 @@ Neither shows in the holdout's error, and either may be harmless. So they refuse
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
 from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.dataset import is_text, series_codes
+from lastgood_training.dataset import is_text, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.gate.base import CheckResult, GateInput, result
+from lastgood_training.gate.significance import losses
 from lastgood_training.grid import DAY_MINUTES, days_of, periods_of, wall_minutes
 from lastgood_training.settings import TIME, Settings
 
@@ -24,18 +25,27 @@ _RARE_CATEGORY = 0.02
 _DETERMINES = 0.95
 # A status or flag that mirrors the classes is seldom honest, even with a few rows in a hundred that disagree.
 _MIRRORS = 0.8
+# A column with this score is a strong feature, whether honest or not.
+_STRONG = 0.5
+# A model owes nearly all its skill to a feature with this share of the permutation importance.
+_MOST_IMPORTANCE = 0.8
+# On fewer rows, an honest feature may look perfect by chance.
+_FEWEST_ROWS = 60
 # With fewer changes of the target than this, a column may account for them all by chance.
 _FEWEST_CHANGES = 15
 # These bound the time. Few series are taken, so that each keeps enough rows to be sorted.
 _MOST_ROWS, _MOST_ROWS_FOR_PAIRS, _MOST_SERIES, _MOST_PAIRED_COLUMNS = 20_000, 2000, 10, 25
 _OPERATIONS = {"-": np.subtract, "+": np.add, "/": np.divide, "*": np.multiply}
 
+# By its description, each leak's score and columns.
+Leaks = dict[str, tuple[float, tuple[str, ...]]]
+
 
 def features_are_filled(given: GateInput) -> CheckResult:
     rows, settings = given.rows, given.settings
     shares = {}
     for name in settings.features:
-        filled = (rows[name].notna() & (rows[name] != "")).to_numpy(dtype=bool)
+        filled = _is_filled(rows[name])
         if filled.mean() <= 1 - _NEARLY_ALL and not _names_rare_cases(rows, name, filled, settings):
             shares[name] = 1 - float(filled.mean())
     if not shares:
@@ -49,9 +59,9 @@ def features_are_filled(given: GateInput) -> CheckResult:
 
 
 def _names_rare_cases(rows: pd.DataFrame, name: str, filled: Mask, settings: Settings) -> bool:
-    """Whether it is text in both halves of the table that is a rare category, or fills whole days as holidays do."""
+    """Whether it is text or a lone value, in both halves of the table, that is a rare category or fills whole days."""
     halves = [half.mean() for half in np.array_split(filled, 2)]
-    if not is_text(rows[name]) or not min(halves):
+    if not (is_text(rows[name]) or rows[name].nunique() == 1) or not min(halves):
         return False
     if min(halves) >= _RARE_CATEGORY:
         return True
@@ -65,6 +75,7 @@ def no_target_leakage(given: GateInput) -> CheckResult:
     """Looks for a feature, or a sum, difference, product or ratio of two, of which the target is nearly a function."""
     settings = given.settings
     scores, leaks = find_leaks(given.rows, settings)
+    leaks = _read_by_the_model(given) | leaks
     if not leaks:
         return result("leakage", True, "No feature gives the target away.", dependence=max(scores.values()))
     strongest = max(score for score, _ in leaks.values())
@@ -77,28 +88,59 @@ def no_target_leakage(given: GateInput) -> CheckResult:
     return CheckResult("leakage", "suspect", sentence, {"dependence": strongest}, columns)
 
 
-def find_leaks(
-    rows: pd.DataFrame, settings: Settings
-) -> tuple[dict[str, float], dict[str, tuple[float, tuple[str, ...]]]]:
-    """Return the target's dependence on each feature, and for each leak, by its description, its score and columns."""
-    rows = _sample(rows, settings)
-    dependence = _Dependence.of(rows, settings)
-    scores = {name: dependence.on(_sortable(rows[name])) for name in settings.features}
-    leaks: dict[str, tuple[float, tuple[str, ...]]] = {}
-    for name, score in scores.items():
-        mirrored = dependence.on(_states(rows[name])) if dependence.classifying else 0.0
-        if score >= _DETERMINES or mirrored >= _MIRRORS:
-            leaks[f"`{name}`"] = max(score, mirrored), (name,)
-    numeric = [name for name in scores if f"`{name}`" not in leaks and not is_text(rows[name])]
-    paired = sorted(numeric, key=lambda name: -scores[name])[:_MOST_PAIRED_COLUMNS]
-    leaks |= dict(_leaking_pairs(rows.head(_MOST_ROWS_FOR_PAIRS), paired, settings))
+def _read_by_the_model(given: GateInput) -> Leaks:
+    """The text to which a model of rows owes a nearly perfect holdout. No sorting shows a leak in free text."""
+    holdout, importance = given.candidate.holdout, given.metadata.importance
+    names = [name for name, share in importance.items() if share >= _MOST_IMPORTANCE and is_text(given.rows[name])]
+    if not names or len(holdout) < _FEWEST_ROWS:
+        return {}
+    actual, classifying = holdout["actual"], given.settings.task == "classification"
+    guess = holdout.assign(prediction=actual.mode()[0] if classifying else actual.median())
+    ours, guessing = (losses(one, "error_rate" if classifying else "mae") for one in (holdout, guess))
+    skill = 1 - ours.sum() / guessing.sum() if np.count_nonzero(guessing) >= _FEWEST_CHANGES else 0.0
+    return {f"`{name}`": (skill, (name,)) for name in names if skill >= _DETERMINES}
+
+
+def find_leaks(rows: pd.DataFrame, settings: Settings) -> tuple[dict[str, float], Leaks]:
+    """Return the target's dependence on each feature, and the leaks that show in all rows or in the newest."""
+    scores, leaks = _leaks_in(rows, settings)
+    if settings.timed and len(rows) > _FEWEST_ROWS:
+        days = days_of(rows, settings)
+        first = min(days.max() - settings.holdout_days + 1, np.partition(days, -_FEWEST_ROWS)[-_FEWEST_ROWS])
+        leaks = _leaks_in(select(rows, days >= first), settings)[1] | leaks
     return scores, leaks
 
 
+def _leaks_in(rows: pd.DataFrame, settings: Settings) -> tuple[dict[str, float], Leaks]:
+    rows = _sample(rows, settings)
+    dependence = _Dependence.of(rows, settings)
+    scores = {name: dependence.on(_sortable(rows[name])) for name in settings.features}
+    leaks: Leaks = {}
+    for name, score in scores.items():
+        mirrored = dependence.on(_states(rows[name])) if dependence.classifying else 0.0
+        partly = score >= _STRONG and max(_where_given(rows, name, dependence, settings), default=0) >= _DETERMINES
+        if score >= _DETERMINES or mirrored >= _MIRRORS or partly:
+            leaks[f"`{name}`"] = max(score, mirrored), (name,)
+    numeric = [name for name in scores if f"`{name}`" not in leaks and not is_text(rows[name])]
+    paired = sorted(numeric, key=lambda name: -scores[name])[:_MOST_PAIRED_COLUMNS]
+    leaks |= dict(_leaking_pairs(rows.head(_MOST_ROWS_FOR_PAIRS), paired, scores, settings))
+    return scores, leaks
+
+
+def _where_given(rows: pd.DataFrame, name: str, overall: "_Dependence", settings: Settings) -> Iterator[float]:
+    """The dependence on a column where it is filled, and where it differs from its commonest value, such as 0."""
+    for given in filter(np.any, (_is_filled(rows[name]), ~_is_commonest(rows[name]))):
+        some = select(rows, given)
+        dependence = _Dependence.of(some, settings)
+        if overall.classifying:  # Being filled in for one class alone gives it away too.
+            dependence = replace(dependence, baselines=[min(overall.baselines) * given.mean()])
+        yield dependence.on(_sortable(some[name]))
+
+
 def _leaking_pairs(
-    rows: pd.DataFrame, names: list[str], settings: Settings
+    rows: pd.DataFrame, names: list[str], alone: dict[str, float], settings: Settings
 ) -> Iterator[tuple[str, tuple[float, tuple[str, ...]]]]:
-    """Each pair's best formula, with its score and its columns, if that determines the target."""
+    """Each pair's best formula, with its score and its columns, if that determines the target. `names` are by score."""
     dependence, values = _Dependence.of(rows, settings), {name: numbers(rows[name]) for name in names}
     for first, second in combinations(names, 2):
         with np.errstate(all="ignore"):
@@ -107,7 +149,8 @@ def _leaking_pairs(
         mirrored = dependence.on((values[first] == values[second]).astype(np.int64)) if dependence.classifying else 0.0
         if mirrored >= _MIRRORS:
             yield f"whether `{first}` equals `{second}`", (mirrored, (first, second))
-        elif scores[sign] >= _DETERMINES:
+        # A strong measurement, set against a second one, often separates classes honestly.
+        elif scores[sign] >= _DETERMINES and not (dependence.classifying and alone[first] >= _STRONG):
             yield f"`{first}` {sign} `{second}`", (scores[sign], (first, second))
 
 
@@ -124,8 +167,16 @@ def _sortable(column: pd.Series) -> Floats | Ints:
 
 def _states(column: pd.Series) -> Ints:
     """Text's categories. For a number, whether it has its commonest value, which may be 0 or an empty cell."""
+    return np.asarray(pd.factorize(column)[0] if is_text(column) else _is_commonest(column), dtype=np.int64)
+
+
+def _is_filled(column: pd.Series) -> Mask:
+    return (column.notna() & (column != "")).to_numpy(dtype=bool)
+
+
+def _is_commonest(column: pd.Series) -> Mask:
     codes = pd.factorize(column, use_na_sentinel=False)[0]
-    return np.asarray(codes if is_text(column) else codes == np.bincount(codes).argmax(), dtype=np.int64)
+    return np.asarray(codes == np.bincount(codes).argmax())
 
 
 @dataclass(frozen=True)
