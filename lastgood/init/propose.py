@@ -17,11 +17,14 @@ from lastgood.init.missing import is_safe_everywhere
 from lastgood.init.sample import MOSTLY, Sample, find_target, is_row_id, looks_like_a_date, share_matching, take_sample
 from lastgood.pipeline.source import SERIES, Source
 from lastgood.redaction import without_values
+from lastgood_training.absent import is_sparse
 from lastgood_training.settings import TIME, Settings, TaskName, fold
 
 FEW_VALUES = 12
 FEWEST_FLAGS = 30
 """With fewer values, a count may be only 0 and 1 by chance."""
+NEAR_ZERO = 0.25
+"""As a share of the median."""
 MARKS_NOTES = {
     "end": "The times name each interval's end, and its row is stored at its start. If not, give --time-marks start.",
     "period": "The periods are counted from 1 at local midnight.",
@@ -52,6 +55,7 @@ class Proposal:
     frequency: str | None = None
     time_format: str | None = None
     time_marks: str | None = None
+    absent: str | None = None
     utc_offset: str | None = None
     missing: list[str] | dict[str, list[str]] = field(default_factory=list)
     series: str | list[str] | None = None
@@ -147,6 +151,10 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
         _propose_time(proposal, sample, axes.clock, options.time_marks, axes.is_forecast)
         if axes.is_forecast:
             _propose_forecast(proposal, axes.clock, list(map(sample.spelled, axes.series)), options.horizon)
+            if not (source.absent or source.path == shapes.SUMS) and is_sparse(
+                *_as_published(sample, axes, Settings(target))
+            ):
+                _propose_absent(proposal, sample.frame[target])
         else:
             proposal.recipe = "tabular"
             why = "The target is a class" if proposal.task == "classification" else "The rows form no regular series"
@@ -314,6 +322,15 @@ def _propose_forecast(proposal: Proposal, clock: Clock, series: list[str], horiz
     proposal.series = series if len(series) > 1 else next(iter(series), None)
     proposal.horizon, reason = (horizon, "how much each forecast covers") if horizon else horizon_for(clock)
     proposal.reasons |= {"horizon": reason} if reason else {}
+
+
+def _propose_absent(proposal: Proposal, values: pd.Series) -> None:
+    """Sales that are absent because they are 0 also come close to 0. A meter's readings do not."""
+    is_near_zero = 0 < values.min() <= max(1, NEAR_ZERO * values.median())
+    answers = ["zero", "unknown"] if is_near_zero else ["unknown", "zero"]
+    question = f"Many times have no row, and {proposal.target} is never 0. Is it zero at those times, or unknown?"
+    proposal.absent = answers[0]
+    proposal.choices.append(Choice("--absent", question, answers))
 
 
 def _type_to_declare(sample: Sample, name: str) -> str | None:

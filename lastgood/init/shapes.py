@@ -36,6 +36,9 @@ SUM_NAME = r"(^|_)(units|quantity|qty|sales|revenue|amount|total|volume|demand|s
 COUNTS_OF_ROWS = ("count", "cnt", "n", "events")
 LINES_OF_AN_ORDER = 1.1
 """The least mean number. Fewer repeats of a column are chance."""
+FEWEST_REPEATED_TOTALS = 5
+"""Quantities that are nearly all 1 agree within each order by chance."""
+SUMS = "(the sums of a log)"
 PLACE_NAME = r"(store|shop|site|station|location|branch|region|outlet|warehouse)(_?(id|name|code|nbr|no))?"
 
 
@@ -195,7 +198,8 @@ class Finder:
         series = series or [name for name in places if sample.frame[name].nunique() > 1][:1]
         values = sample.frame[target] if is_sum else pd.Series(1, sample.frame.index)
         # An order is counted once, and so is a total that each of its lines repeats.
-        is_repeated = per_order is not None and per_order.nunique(dropna=False).max() == 1 < values.nunique()
+        is_repeated = per_order is not None and per_order.nunique(dropna=False).max() == 1
+        is_repeated = is_repeated and values[sample.frame.duplicated(order)].nunique() >= FEWEST_REPEATED_TOTALS
         key = [sample.spelled(order)] if order and (is_repeated or (is_count and target not in COUNTS_OF_ROWS)) else []
         days = pd.Series(clock.days.astype("datetime64[D]"), name=clock.columns[0])
         sums_by_day = (
@@ -204,7 +208,7 @@ class Finder:
         spelled = sample.cells.headers | ({target: str(self.target)} if is_count else {})
         table = pa.Table.from_pandas(sums_by_day.rename(columns=spelled))
         named = tuple(spelled[name] for name in series)
-        source = Source(path="sums", time=(spelled[clock.columns[0]],), series=named)
+        source = Source(path=SUMS, time=(spelled[clock.columns[0]],), series=named)
         how = "count" if is_count else "sum"
         proposed = {"time": [spelled[name] for name in clock.columns], "time_format": clock.time_format}
         once = f", with each {key[0]} taken once" if key else "" if is_sum else ", with each line taken as one"
@@ -224,11 +228,17 @@ class Finder:
 
 def _order_column(sample: Sample, clock: Clock) -> str | None:
     """In a table with a row for each line of an order, the order's number: its rows share one time."""
-    for name, column in sample.frame.items():
-        fits = len(clock.distinct) <= column.nunique() <= len(column) / LINES_OF_AN_ORDER and column.notna().all()
-        is_own = fits and name not in clock.columns and not looks_like_a_date(sample, str(name))
-        if is_own and pd.Series(clock.moments).groupby(column).nunique().max() == 1:
-            return str(name)
+    # A column with one value a day describes the day.
+    fewest = max(len(clock.distinct), len(np.unique(clock.days)) + 1)
+    for name in sample.frame:
+        column = sample.frame[name]
+        if not fewest <= column.nunique() <= len(column) / LINES_OF_AN_ORDER or column.isna().any():
+            continue
+        is_measure = name in sample.numbers and (column % 1 != 0).any()
+        if is_measure or name in clock.columns or looks_like_a_date(sample, name):
+            continue
+        if pd.Series(clock.moments).groupby(column).nunique().max() == 1:
+            return name
     return None
 
 

@@ -51,6 +51,7 @@ def render(source: Source, proposal: Proposal) -> str:
     )
     lines += _shape_lines(proposal)
     add("key", proposal.key, "a row sent again replaces itself")
+    add("absent", source.absent or proposal.absent, "what a time with no row is: zero or unknown")
     add("delay", proposal.delay, proposal.reasons.get("delay", ""))
     if isinstance(proposal.missing, dict):
         lines += [

@@ -190,3 +190,19 @@ def test_on_a_terminal_it_asks(project, random, monkeypatch):
     assert "Which column should be predicted?" in screen.getvalue()
     pipeline = project.ctx("rides").pipeline
     assert (pipeline.model.target, pipeline.source.time, pipeline.model.task) == ("grade", ("paid",), "classification")
+
+
+@pytest.mark.parametrize(("level", "absent", "rows"), [(1, "zero", 120), (500, "unknown", 80)])
+def test_absent_days_are_zeros_where_the_values_come_close_to_zero(project, random, level, absent, rows):
+    sold = days([0, *np.sort(random.choice(np.arange(1, 119), 78, replace=False)), 119])
+    proposal = propose(project, pd.DataFrame({"day": sold, "units": level + random.poisson(2, 80)}), "units")
+    assert (proposal["absent"], proposal["choices"][0]["flag"]) == (absent, "--absent")
+    take(project)
+    assert len(project.ctx().rows.read()) == rows
+
+
+def test_lines_that_agree_by_chance_are_all_added_up(project):
+    orders = np.append(np.arange(90), np.arange(20))
+    lines = pd.DataFrame({"no": [f"#{one}" for one in orders], "day": days(orders // 3), "units": 1 + (orders > 80)})
+    propose(project, lines, "units")
+    assert ingested(project)["units"].sum() == 119
