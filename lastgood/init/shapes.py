@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from lastgood.errors import UsageError
 from lastgood.ingest import reshape
-from lastgood.init.axes import Clock, find_clocks, find_series, read_clock
+from lastgood.init.axes import FREQUENCIES, Clock, find_clocks, find_series, read_clock
 from lastgood.init.sample import (
     TARGET_NAME,
     WEAKER_TARGET_NAME,
@@ -211,9 +211,10 @@ class Finder:
         source = Source(path=SUMS, time=(spelled[clock.columns[0]],), series=named)
         how = "count" if is_count else "sum"
         proposed = {"time": [spelled[name] for name in clock.columns], "time_format": clock.time_format}
+        period = clock.period if len(clock.distinct) == len(np.unique(clock.days)) else "day"
         once = f", with each {key[0]} taken once" if key else "" if is_sum else ", with each line taken as one"
         note = (
-            f"The rows are events, so {spelled[target]} is their {how} for each day{once}. Change `source.frequency` "
+            f"The rows are events, so {spelled[target]} is their {how} for each {period}{once}. Change `source.frequency` "
             "or `source.series` for other sums, or give --task regression to predict each row by itself."
         )
         summed = typed_sample(cells.from_table(table, np.arange(len(table))), source)
@@ -221,7 +222,7 @@ class Finder:
             replace(summed, codes={name: codes for name, codes in sample.codes.items() if name == target}),
             source,
             spelled[target],
-            {**proposed, "frequency": "1d", "key": key, "aggregate": {spelled[target]: how}},
+            {**proposed, "frequency": FREQUENCIES.get(period, "1d"), "key": key, "aggregate": {spelled[target]: how}},
             note,
         )
 

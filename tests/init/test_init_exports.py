@@ -206,3 +206,9 @@ def test_lines_that_agree_by_chance_are_all_added_up(project):
     lines = pd.DataFrame({"no": [f"#{one}" for one in orders], "day": days(orders // 3), "units": 1 + (orders > 80)})
     propose(project, lines, "units")
     assert ingested(project)["units"].sum() == 119
+
+
+def test_events_that_are_dated_by_their_month_are_summed_by_month(project, random):
+    months = pd.date_range("2023-01-01", periods=18, freq="MS")
+    propose(project, pd.DataFrame({"date": months.repeat(random.integers(2, 6, 18)), "sales": 7}), "sales")
+    assert list(ingested(project)["time"].dt.date) == list(months.date)
