@@ -214,8 +214,8 @@ class Finder:
         period = clock.period if len(clock.distinct) == len(np.unique(clock.days)) else "day"
         once = f", with each {key[0]} taken once" if key else "" if is_sum else ", with each line taken as one"
         note = (
-            f"The rows are events, so {spelled[target]} is their {how} for each {period}{once}. Change `source.frequency` "
-            "or `source.series` for other sums, or give --task regression to predict each row by itself."
+            f"The rows are events, so {spelled[target]} is their {how} for each {period}{once}. Change "
+            "`source.frequency` or `source.series` for other sums, or give --task regression to predict each row."
         )
         summed = typed_sample(cells.from_table(table, np.arange(len(table))), source)
         return Reshaped(
