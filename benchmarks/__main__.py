@@ -26,6 +26,7 @@ BENCHMARKS = (
     "retail_daily",
     "ingest",
     "events",
+    "windows",
     "serve",
 )
 # The first two are short and keep their own, higher count of runs. The others are long and run once.

@@ -10,6 +10,8 @@ from lastgood.steps import challenger, health, pipeline_state
 from lastgood.steps.alias_state import ServingState
 from lastgood.steps.daily import run_of
 from lastgood.steps.pipeline_state import NOT_YET_FIXED, Need, PipelineState
+from lastgood.store import matches
+from lastgood.store.matches import Match
 from lastgood.store.scores import DayScore
 from lastgood.store.versions import VersionRecord
 from lastgood_training.calendar import Calendar
@@ -38,6 +40,7 @@ class Status:
     days: list[DayScore]
     tracking_uri: str
     state: PipelineState
+    matches: list[Match]
 
     @property
     def needs_a_person(self) -> list[str]:
@@ -68,6 +71,7 @@ class Status:
             "holdout": self.record and self.record.holdout,
             "candidate": self.record and self.record.candidate,
             "trained_through": self.record and self.record.last_day,
+            "matches": [match.as_json() for match in self.matches],
             "days": [day.as_json() for day in self.days],
         }
 
@@ -99,6 +103,7 @@ class Status:
         if self.last_target_day:
             stale = f": stale, {(self.today - self.last_target_day).days} days old" if self.data_is_stale else ""
             facts.append(("data", f"targets through {self.last_target_day}{stale}"))
+        facts += [(match.kind, match.text) for match in self.matches]
         if self.forecast_through:
             facts.append(("forecast", f"issued through {self.forecast_through}"))
         for day in self.days:
@@ -151,4 +156,5 @@ def status(ctx: PipelineContext, now: ServingState) -> Status:
         days=[day for day in recent[::-1] if day in recent[:DAYS_SHOWN] or day in scored],
         tracking_uri=without_secrets(ctx.home.tracking_uri),
         state=state,
+        matches=matches.load(ctx.store, ctx.name),
     )

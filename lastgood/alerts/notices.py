@@ -23,6 +23,7 @@ _TITLES = {
     "registry": "MLflow cannot be reached",
     "halt": "ingest halted",
     "join_halt": "a joined source halted",
+    "unmatched": "rows did not match",
     "check_warning": "a data check warned",
     "fallback": "an earlier version is serving",
     "output_failed": "an output is behind",
@@ -37,7 +38,9 @@ _TITLES = {
     "overdue_run": "the daily run is overdue",
 }
 # By kind of notice, the console's view that says more than the pipeline's summary.
-CONSOLE_VIEWS = dict.fromkeys(("halt", "check_warning", "source_missing"), "data") | dict.fromkeys(
+CONSOLE_VIEWS = dict.fromkeys(
+    ("halt", "join_halt", "unmatched", "check_warning", "source_missing"), "data"
+) | dict.fromkeys(
     ("hold", "challenger", "retrain_refused", "rejected_move", "alias_deleted", "stale_production"), "versions"
 )
 

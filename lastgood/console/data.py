@@ -13,8 +13,9 @@ from lastgood.context import PipelineContext
 from lastgood.pipeline.sections import Check
 from lastgood.redaction import without_secrets
 from lastgood.sources.cells import spell
-from lastgood.store import browsing, failed_checks, notices
+from lastgood.store import browsing, failed_checks, matches, notices
 from lastgood.store.deliveries import load_halts
+from lastgood.store.matches import Match
 from lastgood.store.packed import UNDATED
 from lastgood_training.calendar import as_date
 from lastgood_training.settings import TIME
@@ -54,6 +55,7 @@ class Data:
     """The delivery, and the message that names its lines."""
     warnings: list[str]
     checks: list[CheckState]
+    matches: list[Match]
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,12 @@ def read(ctx: PipelineContext, page: int = 1) -> Data:
     found = browsing.newest_deliveries(ctx.store, ctx.name, (page - 1) * PAGE, PAGE + 1)
     standing = notices.read(ctx.store, ctx.name)
     told = {(one.kind, one.key) for one in standing}
+    # The key of a join's halt starts with the join's name.
+    halting = {key if kind == "halt" else key.partition(" ")[2] for kind, key in told if kind in ("halt", "join_halt")}
     with ctx.store.read() as connection:
-        recorded = load_halts(connection, ctx.name)
+        recorded = {name: own for table in ctx.pipeline.tables for name, own in load_halts(connection, table).items()}
     # A delivery that was taken away keeps its record, and its halt is over.
-    halts = [(name, text) for name, own in recorded.items() for key, text in own.items() if ("halt", key) in told]
+    halts = [(name, text) for name, own in recorded.items() for key, text in own.items() if key in halting]
     deliveries = [
         DeliveryView(
             without_secrets(name),
@@ -86,7 +90,7 @@ def read(ctx: PipelineContext, page: int = 1) -> Data:
     ]
     checks = []
     for number, check in enumerate(ctx.pipeline.checks, 1):
-        failed = failed_checks.by_delivery(ctx.store, ctx.name, check.rule)
+        failed = failed_checks.by_delivery(ctx.store, ctx.pipeline.tables, check.rule)
         if check.on_failure == "halt":
             failed = {name: failed[name] for name in failed.keys() & dict(halts)}
         is_failing = bool(failed) or ("check_warning", f"check {number}") in told
@@ -96,8 +100,11 @@ def read(ctx: PipelineContext, page: int = 1) -> Data:
         deliveries=deliveries,
         has_more=len(found) > PAGE,
         halts=[(name, text.removeprefix(f"{ctx.name}: ")) for name, text in halts],
-        warnings=[one.text.removeprefix(f"{ctx.name}: ") for one in standing if one.kind == "check_warning"],
+        warnings=[
+            one.text.removeprefix(f"{ctx.name}: ") for one in standing if one.kind in ("check_warning", "unmatched")
+        ],
         checks=checks,
+        matches=matches.load(ctx.store, ctx.name),
     )
 
 

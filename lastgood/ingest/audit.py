@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.ingest import merge, wording
+from lastgood.ingest.check_scope import scope_of
 from lastgood.ingest.checks import Checker, Failure
 from lastgood.ingest.draft import Draft
 from lastgood.ingest.plan import Entry, Fault
@@ -35,10 +36,10 @@ class CheckWarning:
 
 def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
     """Adds to the faults of the plan's entries. `listed` holds the known deliveries that are still in the source."""
-    checker = Checker(draft.pipeline, "halt")
+    checker = Checker(draft.pipeline, "halt", scope_of(draft))
     if any(draft.accepted().values()):
         checker.try_out(draft.schema)
-        Checker(draft.pipeline, "warn").try_out(draft.schema)
+        Checker(draft.pipeline, "warn", checker.scope).try_out(draft.schema)
     _halt_far_days(draft)
     _halt_future_actuals(draft, today)
     refuses_duplicates = draft.pipeline.source.duplicates == "refuse"
@@ -69,7 +70,7 @@ def count_warned_rows(draft: Draft, days: Collection[int]) -> tuple[set[int], li
 
     Those are the days given or, since a row's uniqueness depends on every other, all of them.
     """
-    checker = Checker(draft.pipeline, "warn")
+    checker = Checker(draft.pipeline, "warn", scope_of(draft))
     counted = set(days)
     if any(check.unique for check in checker.checks.values()):
         counted |= draft.published_rows.keys()
@@ -81,7 +82,7 @@ def count_warned_rows(draft: Draft, days: Collection[int]) -> tuple[set[int], li
 
 def find_warnings(draft: Draft) -> list[CheckWarning]:
     """About the days that the publish changed, and the table as it now is."""
-    pipeline, checker = draft.pipeline, Checker(draft.pipeline, "warn")
+    pipeline, checker = draft.pipeline, Checker(draft.pipeline, "warn", scope_of(draft))
     if not checker.checks:
         return []
     changed = draft.all_staged(only=set(draft.plan.changed_days), with_labels=True)

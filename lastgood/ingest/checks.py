@@ -1,7 +1,7 @@
 """Runs the checks of a pipeline file, on each row and on the whole table. Their SQL runs in a sandboxed DuckDB."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,9 @@ from lastgood_training.settings import fold
 if TYPE_CHECKING:
     import duckdb
 
+Scope = Mapping[int, tuple[str, ...]]
+"""By the number of each check that runs on a source, the columns that it judges there."""
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -48,10 +51,11 @@ class Failure:
 class Checker:
     pipeline: Pipeline
     on_failure: str
+    scope: Scope
 
     @cached_property
     def checks(self) -> dict[int, Check]:
-        numbered = enumerate(self.pipeline.checks, 1)
+        numbered = ((number, self.pipeline.checks[number - 1]) for number in self.scope)
         return {number: check for number, check in numbered if check.on_failure == self.on_failure}
 
     def of_rows(self, table: pa.Table) -> Iterator[Failure]:
@@ -118,7 +122,7 @@ class Checker:
             list(self._rules(number, check, schema.empty_table()))
 
     def _rules(self, number: int, check: Check, table: pa.Table) -> Iterator[tuple[str, list[str], Mask]]:
-        for name in map(fold, check.column):
+        for name in map(fold, self.scope[number]):
             column = table[name] if name in table.column_names else pa.chunked_array([pa.nulls(len(table))])
             if check.not_null:
                 yield "must have a value", [name], np.asarray(column.is_null())

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
 from typing import TypeVar
@@ -50,6 +50,8 @@ class Draft:
     pipeline: Pipeline
     staging: str
     plan: Plan
+    redone: Mapping[int, tuple[bytes, bytes]] = field(default_factory=dict)
+    """By day, the packed rows that an undo removed and added, if it is to be reversed."""
 
     @cached_property
     def layout(self) -> Layout:
@@ -104,10 +106,12 @@ class Draft:
         merger = merge.Merger(self.layout, entries, changes, self.pipeline.source.duplicates == "first", afresh)
         stored = self.published_rows.keys() | self.overruled_rows.keys()
         changing = set().union(*(accepted[number] | compared[number] & stored for number in changes))
-        days = changing.union(*accepted.values())
+        days = changing.union(*accepted.values(), self.redone)
         index = self._index if days and self.layout.rows_can_move else KeyIndex.of([], [])
         came, waited = (labels.Routed.of(t, index, self.layout.key) for t in self._undated_labels(accepted))
-        days.update(np.unique(came.days).tolist())
+        undone = [packed.unpack([content], self._label_schema) for content in self.redone.get(UNDATED, ())]
+        relabelled = [labels.Routed.of(table, index, self.layout.key) for table in undone]
+        days.update(np.unique(np.concatenate([one.days for one in (came, *relabelled)])).tolist())
         if (waited.days != UNDATED).any():
             days.update([UNDATED, *np.unique(waited.days).tolist()])
         if whole or afresh or (days and not self.layout.time_parts):
@@ -120,9 +124,15 @@ class Draft:
 
         def merging(some: list[int], old: pa.Table, overruled: pa.Table, staged: Staged) -> Batch:
             new, early = pa.concat_tables([staged(), came.on(some, self.schema)]), waited.on(some, self.schema)
-            if not len(new) and not len(early) and not changes and not afresh and some != [UNDATED]:
+            if not (len(new) or len(early) or changes or afresh or self.redone or some == [UNDATED]):
                 return Batch(some, old, old, overruled, overruled)
             known = early if some == [UNDATED] else pa.concat_tables([old, overruled, early])
+            if self.redone:
+                dated = [self.redone[day] for day in some if day in self.redone and day != UNDATED]
+                sides = [packed.unpack([both[side] for both in dated], self.schema) for side in (0, 1)]
+                for side, routed in enumerate(relabelled):
+                    sides[side] = pa.concat_tables([sides[side], routed.on(some, self.schema)])
+                known = merge.redone(known, *sides)
             standing, losers = labels.merged(merger, known, new)
             return Batch(some, old, standing, overruled, losers)
 

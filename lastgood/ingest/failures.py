@@ -36,7 +36,7 @@ def still_warned(ctx: PipelineContext, but: Sequence[audit.CheckWarning] = ()) -
     starts = tuple(
         f"{name} check {number}{separator}"
         for number, check in enumerate(ctx.pipeline.checks if told else (), 1)
-        for name in failed_checks.by_delivery(ctx.store, ctx.name, check.rule)
+        for name in failed_checks.by_delivery(ctx.store, ctx.pipeline.tables, check.rule)
         for separator in ",:"
         if (name, number) not in newer
     )

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.plan import Entry
 from lastgood.sources.times import SECOND
-from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, OWN_TYPES, POSITION, REPEAT, UNDONE
+from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, OWN_TYPES, POSITION, REPEAT, ROLE, STORED, UNDONE
 from lastgood_training.arrays import Ints, Mask
 from lastgood_training.settings import TIME
 
@@ -250,6 +250,19 @@ def numbered(numbers: Ints, split: int) -> Ints:
     numbers = pd.factorize(numbers)[0]
     repeats = np.concatenate([occurrences(numbers[:split]), occurrences(numbers[split:])])
     return np.asarray(pd.factorize(numbers * len(numbers) + repeats)[0])
+
+
+def among(table: pa.Table, others: pa.Table, own: Sequence[str] = STORED) -> Mask:
+    """Which rows have an equal among the others, in their values and those own columns. Each equal counts once."""
+    rows = numbered(groups(pa.concat_tables([table, others]), [*own, *values_of(table)]), len(table))
+    return np.isin(rows[: len(table)], rows[len(table) :])
+
+
+def redone(table: pa.Table, removed: pa.Table, added: pa.Table) -> pa.Table:
+    """Reverse what an undo did to these rows. A row that its delivery has changed or dropped since stays out."""
+    changed = added.filter(~among(added, table))
+    back = removed.filter(~among(removed, changed, [DELIVERY, ROLE]))
+    return pa.concat_tables([table.filter(~among(table, added)), back])
 
 
 def with_state(table: pa.Table, positions: Ints, held: Mask) -> pa.Table:

@@ -34,6 +34,8 @@ class Entry:
     unit: str = "line"
     days: dict[int, int] = field(default_factory=dict)
     """How many rows are staged for each day."""
+    bad_rows: int = 0
+    """Rows that a bad cell kept from being staged."""
     kinds: dict[str, str] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
@@ -100,6 +102,8 @@ class Plan:
     renamed: list[str] = field(default_factory=list)
     """The former names of deliveries."""
     halted_rows: list[FailedRows] = field(default_factory=list)
+    ingest: int = 0
+    """The number that it shares with the publishes of the joins in the same ingest."""
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":

@@ -1,25 +1,24 @@
-"""The publish phase of write-audit-publish, and its undo. Each runs within the caller's one transaction."""
+"""The publish phase of write-audit-publish. It runs within the caller's one transaction."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import sqlalchemy as sa
 
-from lastgood.errors import LastgoodError
 from lastgood.ingest import labels, merge, wording
-from lastgood.ingest.draft import Draft, contents_of, with_positions
+from lastgood.ingest.draft import Draft, contents_of
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.pipeline.file import Pipeline
 from lastgood.progress import Progress
-from lastgood.store import event_sums, packed
+from lastgood.store import packed
 from lastgood.store.analysts import AnalystsTable
 from lastgood.store.database import upsert
 from lastgood.store.deliveries import Record, Shape, delete_records, load_records, load_shape, save_records, save_shape
-from lastgood.store.packed import DELIVERY, HELD, POSITION, STORED, UNDATED, UNDONE
+from lastgood.store.packed import STORED, UNDATED
 from lastgood.store.published import overruled_days, published_days, publishes, replaced_days
 from lastgood_training.calendar import as_date, day_number
 
@@ -27,8 +26,8 @@ UNDO_DEPTH = 10
 DIGESTS_KEPT = 1_000
 
 
-def publish(draft: Draft, now: datetime, progress: Progress) -> None:
-    """Notes in the plan what changed."""
+def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[str] = ()) -> None:
+    """Notes in the plan what changed. `redone` names the deliveries whose rows a redo brings back."""
     connection, pipeline, plan = draft.connection, draft.pipeline, draft.plan
     revision, before = load_shape(connection, pipeline.name)
     accepted = [entry for entry in plan.entries if entry.accepted_days]
@@ -36,7 +35,7 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
     if any(entry.faults for entry in plan.entries):
         # Halted rows settle no spelling. A column that is left out here is found again from the published rows.
         shape.categories = {name: one for name, one in shape.categories.items() if before.categories.get(name) == one}
-    writer = _Writer(connection, pipeline, revision + 1, before, shape)
+    writer = Writer(connection, pipeline, revision + 1, before, shape)
     days = len(set().union(*draft.accepted().values()))
     labelled: dict[int, set[int]] = defaultdict(set)
     for batch in draft.merged():
@@ -62,8 +61,8 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
     if labelled:
         _date_labels(connection, pipeline.name, labelled)
     if writer.changed:
-        brought = [entry for entry in accepted if _is_news(entry)]
-        undo = {"shape": asdict(before), "deliveries": [entry.record.name for entry in brought]}
+        brought = [*redone, *(entry.record.name for entry in accepted if _is_news(entry))]
+        undo = {"shape": asdict(before), "deliveries": brought, "ingest": plan.ingest}
         row = {
             "pipeline": pipeline.name,
             "revision": revision + 1,
@@ -76,64 +75,8 @@ def publish(draft: Draft, now: datetime, progress: Progress) -> None:
     plan.changed, plan.changed_days = writer.changed, writer.changed_days
 
 
-def undo(connection: sa.Connection, pipeline: Pipeline) -> tuple[int, list[str]]:
-    """Take back the last publish. Returns how many rows that changed, and the deliveries that it came from."""
-    ours = publishes.c.pipeline == pipeline.name
-    last = connection.execute(sa.select(publishes).where(ours).order_by(publishes.c.revision.desc())).first()
-    if not last:
-        raise LastgoodError(f"{pipeline.name} has no publish to undo. The last {UNDO_DEPTH} can be undone.")
-    revision, before = load_shape(connection, pipeline.name)
-    earlier = Shape(**last.before["shape"])
-    shape = replace(earlier, path=before.path, position=before.position)
-    writer = _Writer(connection, pipeline, revision + 1, before, shape)
-    schema = packed.schema_of(with_kinds(earlier.kinds, before.kinds), *STORED)
-    # Rows that only new settings changed are not held against their delivery.
-    after = 0 if earlier.settings == before.settings else earlier.position
-    replaced = replaced_days.c
-    since = sa.and_(replaced.pipeline == pipeline.name, replaced.revision >= last.revision)
-    # A later ingest may have changed only which delivery a row is from, so the earliest copy of a day is restored.
-    for day in connection.scalars(sa.select(replaced.day).where(since).distinct().order_by(replaced.day)).all():
-        query = sa.select(replaced.content, replaced.overruled).where(since, replaced.day == day)
-        then = [
-            filter(None, [content]) for content in connection.execute(query.order_by(replaced.revision).limit(1)).one()
-        ]
-        now = [contents_of(connection, pipeline.name, [day_number(day)], t) for t in (published_days, overruled_days)]
-        tables = [with_positions(connection, pipeline.name, packed.unpack(part, schema)) for part in (*then, *now)]
-        standing, overruled = _taken_back(
-            pa.concat_tables(tables[:2]), len(tables[0]), pa.concat_tables(tables[2:]), after
-        )
-        writer.write({day_number(day): [tables[2], standing, tables[3], overruled]}, keep_replaced=False, certain=True)
-    writer.finish()
-    event_sums.undo(connection, pipeline.name, last.revision)
-    connection.execute(replaced_days.delete().where(since))
-    connection.execute(publishes.delete().where(ours, publishes.c.revision == last.revision))
-    records = load_records(connection, pipeline.name)
-    undone = [records[name] for name in last.before["deliveries"] if name in records]
-    unhalted = [record for record in undone if record.is_migrated or not record.halts]
-    save_records(connection, pipeline.name, [replace(record, status="undone", halts={}) for record in unhalted])
-    return last.changed, [record.name for record in undone]
-
-
-def _taken_back(then: pa.Table, standing: int, now: pa.Table, after: int) -> tuple[pa.Table, pa.Table]:
-    """A day's earlier rows, of which the first `standing` stood. Rows that came since join the overruled, as undone."""
-    both, split = pa.concat_tables([then, now]), len(then)
-    rows = merge.numbered(merge.groups(both, [DELIVERY, POSITION, *merge.values_of(both)]), split)
-    copies = merge.groups(both, [POSITION, *merge.values_of(both)])
-    held, positions = np.array(both[HELD]), both[POSITION].to_numpy().copy()
-    came = split + np.flatnonzero(~np.isin(rows[split:], rows[:split]) & held[split:])
-    if after:
-        came = came[(positions[came] > after) | (positions[came] == UNDONE)]
-    else:
-        held[:split] = np.isin(rows[:split], rows[split:][held[split:]])
-    owners = merge.groups(both, [DELIVERY, POSITION, *merge.values_of(both)])
-    is_copy = np.isin(copies[came], copies[:split]) & ~np.isin(owners[came], owners[:split])
-    positions[came[~is_copy]] = UNDONE
-    both, overruled = merge.with_state(both, positions, held), np.append(np.arange(standing, split), came)
-    return both.slice(0, standing), both.take(overruled[held[overruled] | (positions[overruled] != UNDONE)])
-
-
 @dataclass
-class _Writer:
+class Writer:
     """Keeps the packed days and the analysts' table in step."""
 
     connection: sa.Connection
@@ -257,6 +200,7 @@ def _record(pipeline: Pipeline, entry: Entry) -> Record:
         record,
         status="halted" if entry.faults else "published",
         rows=sum(entry.days[day] for day in accepted),
+        halted=entry.bad_rows + sum(rows for day, rows in entry.days.items() if day not in accepted),
         halts=wording.halts_of(pipeline, entry) if entry.faults else {},
         blocks={} if entry.refused else blocks,
     )

@@ -108,7 +108,9 @@ class DeliveryReader:
             self._stage_block(position, blocks[position])
 
     def _stage_block(self, position: int, block: Block, only: set[int] | None = None) -> None:
-        entry, rows = self.entry, self.convert(block.read())
+        entry, cells = self.entry, block.read()
+        rows = self.convert(cells)
+        entry.bad_rows += len(cells.lines) - len(rows.table) if rows.faults else 0
         days = self.write(rows, position, only)
         if block.digest and days and entry.by_day and not rows.faults and not self._since:
             entry.record.blocks[block.digest] = [min(days), max(days)]

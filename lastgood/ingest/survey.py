@@ -13,6 +13,7 @@ from typing import Any, BinaryIO
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.ingest import int96
+from lastgood.pipeline.source import Join
 from lastgood.sources.delivery import Delivery, Listing
 from lastgood.sources.listing import list_path
 from lastgood.sources.names import mentions, spellings
@@ -73,10 +74,10 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     with ctx.store.read() as connection:
         revision, shape = load_shape(connection, ctx.name)
         records = load_records(connection, ctx.name)
-        joins = [ctx.pipeline.joined(name).name for name in ctx.pipeline.source.join]
-        join_shapes = [load_shape(connection, name)[1] for name in joins]
-        join_files = {file for name in joins for file in load_records(connection, name)}
-    source, settings = ctx.pipeline.source, _settings(ctx)
+        joins = {name: ctx.pipeline.joined(name).name for name in ctx.pipeline.source.join}
+        join_shapes = {name: load_shape(connection, table)[1] for name, table in joins.items()}
+        join_files = {file for table in joins.values() for file in load_records(connection, table)}
+    source, settings = ctx.pipeline.source, digests_of_settings(ctx)
     lookups = find_lookups(ctx)
     since = None
     if source.url:
@@ -103,17 +104,23 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
             shape = replace(shape, settings=shape.settings | {"key": ""})  # As if the zone had changed.
     path = source.path or found.deliveries[0].name
     result = Survey(found, listing is None, lookups, revision, shape, records, settings, rules, rebuild, path, since)
-    result = replace(result, joined=_left_to_joins(ctx, shape, join_shapes)) if joins else result
+    result = replace(result, joined=_left_to_others(ctx, shape, join_shapes))
     return _of_events(ctx, result) if source.aggregate and found.deliveries else result
 
 
-def _left_to_joins(ctx: PipelineContext, main: Shape, shapes: list[Shape]) -> frozenset[str]:
-    """A join that has not been read yet may have any column."""
-    keys, named = ("model.target", "model.features", "gate.slices"), list(mentions(ctx.pipeline))
+def _left_to_others(ctx: PipelineContext, main: Shape, shapes: dict[str, Shape]) -> frozenset[str]:
+    """A join that has not been read yet may have any column. A join need have none of those that `checks` name."""
+    source, named = ctx.pipeline.source, list(mentions(ctx.pipeline))
+    keys = {key for key, _ in named if key.startswith(("model.target", "model.features", "gate.slices", "checks"))}
     optional = {fold(name) for _, name in named} - {fold(name) for key, name in named if key not in keys}
     optional -= {fold(name) for key, name in named if key == "model.target" and fold(name) in main.seen}
-    unknown = set() if all(shape.seen for shape in shapes) else optional - set(main.seen)
-    return frozenset(unknown | optional & {name for shape in shapes for name in shape.seen})
+    if isinstance(source, Join):
+        return frozenset(optional)
+    unknown = set() if all(shape.seen for shape in shapes.values()) else optional - set(main.seen)
+    supplied = (source.join[name].window_columns(name).values() or shape.seen for name, shape in shapes.items())
+    checked = {fold(name) for key, name in named if key.startswith("checks")}
+    of_events = checked.intersection(name for shape in shapes.values() for name in shape.seen)
+    return frozenset(unknown | optional & of_events.union(*supplied))
 
 
 def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
@@ -124,8 +131,9 @@ def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
     stamp = _digest(files, str(ctx.today), source.strategy, source.absent)
     sums = Delivery(found.path, max(event.modified for event in events), stamp, partial(_file_of, stamp))
     listing = Listing([sums], growing=True, skipped=found.listing.skipped)
-    after_reading = {"url", "ready_by", "delay", "schedule", "max_gap_days", "join", "strategy", "absent"}
+    after_reading = {"url", "ready_by", "delay", "schedule", "max_gap_days", "join", "strategy", "absent", "windows"}
     reading = source.model_dump(mode="json", exclude=after_reading, exclude_defaults=True)
+    reading |= {"instants": True} if source.keeps_instants else {}
     settings = _digest(reading, list(ctx.pipeline.source.aggregate), transform_text(ctx))
     settings += "+" * (found.settings.get(int96.SETTING) == int96.READ_AGAIN)  # So that stored sums are made anew.
     return replace(found, listing=listing, events=events, event_settings=f"{_digest(found.path)} {settings}")
@@ -152,7 +160,7 @@ def transform_text(ctx: PipelineContext) -> str:
     return (ctx.home.pipelines / file).read_text("utf-8-sig", errors="replace")
 
 
-def _settings(ctx: PipelineContext) -> dict[str, str]:
+def digests_of_settings(ctx: PipelineContext) -> dict[str, str]:
     """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
     source, model = ctx.pipeline.source, ctx.pipeline.model
     key = [list(map(fold, names)) for names in (source.time, source.key, source.series_columns or [""])]
@@ -160,6 +168,7 @@ def _settings(ctx: PipelineContext) -> dict[str, str]:
     # Left out where they are not set, so that the digests of earlier releases still match.
     shape = [source.layout, source.aggregate] if source.layout == "wide" or source.aggregate else []
     step = [source.frequency] if source.aggregate or source.marks != "start" else []
+    step += ["instants"] if source.keeps_instants else []
     shifts = [source.marks, source.utc_offset] if source.marks != "start" or source.utc_offset else []
     return {
         "key": _digest(key, source.timezone, *step, *shifts),

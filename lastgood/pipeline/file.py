@@ -85,7 +85,12 @@ class Pipeline:
     def joined(self, name: str) -> "Pipeline":
         """One of `source.join`, as a pipeline that only ingests. The dot keeps its name apart from any file's."""
         source = self.source.join[name].as_table(self.source.timezone)
-        return replace(self, name=f"{self.name}.{name}", source=source, checks=(), model=None)
+        return replace(self, name=f"{self.name}.{name}", source=source, model=None)
+
+    @property
+    def tables(self) -> dict[str, "Pipeline"]:
+        """Its joins and then itself, by the name under which each is published."""
+        return {one.name: one for one in (*map(self.joined, self.source.join), self)}
 
     def calendar_for(self, period: Period, anchor: int) -> Calendar:
         source, model = self.source, self.model

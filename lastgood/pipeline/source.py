@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
-from lastgood_training.calendar import Period
+from lastgood_training.calendar import Duration, Period
 from lastgood_training.settings import TIME, fold
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
@@ -19,6 +19,7 @@ PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo":
 SERIES = "series"
 SOURCE_SERIES = "source_series"
 """The published name of a source's own column `series`, where several columns are joined into that name."""
+LONGEST_WINDOW_MONTHS = 1200
 HOUR_ENDING = r"^(hour|hr)[_-]?end(ing)?(?![a-z])|^he$"
 SETTLEMENT_PERIOD = r"^(settlement|trading)_?period$"
 _WORDS = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo", "quarterly": "1q"}
@@ -93,7 +94,7 @@ class Source(Section):
 
     @model_validator(mode="after")
     def _can_aggregate(self) -> Self:
-        if self.aggregate and not (self.time and self.frequency):
+        if self.aggregate and not (self.time and (self.frequency or self.keeps_instants)):
             raise ValueError("`aggregate` needs `time`, and a `frequency` such as 1h or 1d to add the events up by")
         names = [TIME, *map(fold, (*self.series_columns, *self.aggregate))]
         if self.aggregate and (len(set(names)) < len(names) or {*map(fold, self.time)} & {*map(fold, self.aggregate)}):
@@ -191,6 +192,17 @@ class Source(Section):
         return () if value is None else value
 
     @property
+    def keeps_instants(self) -> bool:
+        """Whether events are published by their own times, and not as sums by the steps of `frequency`."""
+        return False
+
+    @property
+    def weights(self) -> dict[str, str]:
+        """For each mean that is published by instant, the column that says how many values it is of."""
+        means = [fold(name) for name, how in self.aggregate.items() if how == "mean" and self.keeps_instants]
+        return {name: f"{name}_values" for name in means}
+
+    @property
     def row_key(self) -> tuple[str, ...]:
         """With `aggregate`, `key` identifies an event and not a published row."""
         return () if self.aggregate else self.key
@@ -244,6 +256,15 @@ class Join(Source):
 
     on: Names = ()
     issued: str | None = None
+    windows: Names = ()
+
+    @field_validator("windows")
+    @classmethod
+    def _spans(cls, spans: tuple[str, ...]) -> tuple[str, ...]:
+        for span in spans:
+            if (duration := Duration.parse(span)) == Duration() or duration.months > LONGEST_WINDOW_MONTHS:
+                raise ValueError(f"a window is longer than nothing and at most a hundred years, unlike {span!r}")
+        return tuple(dict.fromkeys(span.lower().replace(" ", "") for span in spans))
 
     @model_validator(mode="after")
     def _is_matched(self) -> Self:
@@ -255,7 +276,21 @@ class Join(Source):
             raise ValueError(f"a join takes no `{unused_keys[0]}`. Its rows are known by `time`, `on` and `issued`")
         if self.issued and (self.aggregate or fold(self.issued) in map(fold, (*self.time, *self.on, TIME))):
             raise ValueError("`issued` names a column of its own, and does not go with `aggregate`")
+        if self.windows and not self.aggregate:
+            raise ValueError("`windows` needs `aggregate`, which says what to add up, as in {amount: sum, n: count}")
+        if taken := set(self.weights.values()) & set(map(fold, (*self.aggregate, *self.on))):
+            raise ValueError(f"with `windows`, the name {min(taken)} is kept for the count behind a mean")
         return self
+
+    @property
+    def keeps_instants(self) -> bool:
+        return bool(self.windows)
+
+    def window_columns(self, join: str) -> dict[tuple[str, str | None], str]:
+        """The folded names of the columns that `windows` makes, by the aggregated column and the window."""
+        pairs = [(fold(name), span) for name in self.aggregate for span in self.windows]
+        made: dict[tuple[str, str | None], str] = {(name, span): f"{join}_{name}_{span}" for name, span in pairs}
+        return made | {("days_since", None): f"{join}_days_since"} if made else {}
 
     def as_table(self, timezone: str) -> "Join":
         """As it is ingested: with a key, and in that zone unless it names its own."""

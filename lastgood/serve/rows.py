@@ -31,13 +31,14 @@ class Job:
     def read(cls, deployment: Deployment, rows: Rows) -> "Job":
         settings, reader, size = deployment.loaded.model.metadata.settings, deployment.reader, len(rows.records)
         given = reader.after_transform(rows, rows.transformed)
-        derived = {TIME, *(() if given is rows else given)}
+        derived = {TIME, *reader.from_events, *(() if given is rows else given)}
         derived |= {fold(str(settings.series))} if settings.series_columns and "series" not in rows else set()
         rows.require(name for name in settings.features if fold(name) not in derived)
         if absent := [fold(name) for name in settings.key if name != TIME and fold(name) not in given]:
             given = {**given, **{name: [None] * size for name in absent}}
         names = dict.fromkeys([*settings.time_columns, *settings.features, *settings.key])
         columns = reader.read(given or {TIME: [None] * size}, names, default_time=deployment.ctx.now())
+        columns = reader.with_windows(given, columns)
         if missing := names.keys() - columns.keys():
             raise RequestError(422, f"The rows have no `{min(missing)}`.")
         return cls(deployment, columns, {name: rows[fold(name)] for name in settings.key if fold(name) in rows}, size)

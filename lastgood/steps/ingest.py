@@ -2,18 +2,24 @@
 
 import secrets
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.ingest.plan import Plan
-from lastgood.ingest.survey import Survey, survey
+from lastgood.ingest.survey import Survey, digests_of_settings, survey
 from lastgood.progress import Progress, Reporter, part_of, silent
 from lastgood.redaction import without_secrets
+from lastgood.steps import matches
 from lastgood.store import notices as told
 from lastgood.store import staging as stagings
 from lastgood.store.deliveries import load_halts
 from lastgood.store.published import Published
+from lastgood.store.undos import next_ingest
+
+if TYPE_CHECKING:
+    from lastgood.ingest.undo import Reversal
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,10 @@ class Ingested:
     """Every halt that stands, whenever it began."""
     replaced: int = 0
     """Published actuals that this ingest changed or took out. One of the warnings says so."""
+    joins: dict[str, int] = field(default_factory=dict)
+    """The rows that changed in each join in which any did."""
+    matches: list[dict[str, Any]] = field(default_factory=list)
+    """How many of the rows each join and each file of labels matches."""
 
 
 def ingest(
@@ -36,13 +46,14 @@ def ingest(
         # The lock makes the name this call's own.
         staging = f"{ctx.name} at once"
         _finish_killed(ctx, staging)
-        warnings = _ingest_joins(ctx, rebuild, read_all)
+        number = _next_ingest(ctx)
+        warnings, joins = _ingest_joins(ctx, number, rebuild, read_all)
         found = survey(ctx, rebuild, read_all)
         if not _has_work(found):
-            return _outcome(ctx, found, None, warnings)
+            return replace(_outcome(ctx, found, None, warnings), joins=joins)
         try:
-            plan = _advance(ctx, staging, found, None, progress)
-            return _outcome(ctx, found, plan, _warn(ctx, staging, plan) + warnings)
+            plan = _advance(ctx, staging, found, None, number, progress)
+            return replace(_outcome(ctx, found, plan, _warn(ctx, staging, plan) + warnings), joins=joins)
         finally:
             tear_down(ctx, staging)
 
@@ -57,16 +68,30 @@ def take_in(ctx: PipelineContext, reporter: Reporter, *, read_all: bool = False)
 
 
 def undo(ctx: PipelineContext) -> Ingested:
-    """Take back the last publish. Its rows stay out until they change in their deliveries."""
-    from lastgood.ingest import failures, publish
+    """Take back what the last ingest published. Its rows stay out until they change in their deliveries."""
+    from lastgood.ingest import undo
 
     with ctx.store.lock(f"ingest {ctx.name}"):
         with ctx.store.write() as connection:
-            changed, names = publish.undo(connection, ctx.pipeline)
-        failures.count_after_undo(ctx)
-        notices.clear(ctx, "check_warning", keep=failures.still_warned(ctx))
-    warnings = [f"The rows taken back from {name} stay out until they change there." for name in names]
-    return Ingested(Published(ctx.store, ctx.pipeline).count(), changed, warnings)
+            done = undo.undo(connection, ctx.pipeline)
+        names = [name for one in done for name in one.deliveries]
+        notes = [f"The rows taken back from {name} stay out until they change there." for name in names]
+        return _reversed(ctx, done, [*notes, f"`lastgood ingest {ctx.name} --redo` publishes them again."])
+
+
+def redo(ctx: PipelineContext) -> Ingested:
+    """Publish again what the last undo took back, as far as its deliveries have not changed those rows since."""
+    from lastgood.ingest import undo
+
+    keys = {name: digests_of_settings(_of_table(ctx, name))["key"] for name in ctx.pipeline.tables}
+    with ctx.store.lock(f"ingest {ctx.name}"):
+        with ctx.store.write() as connection:
+            done = undo.redo(connection, ctx.pipeline, keys, ctx.now())
+        redone = _reversed(ctx, done, [])
+    if not any(ctx.pipeline.tables[one.table].source.aggregate for one in done):
+        return redone
+    summed = ingest(ctx)
+    return replace(summed, changed=redone.changed or summed.changed, joins=summed.joins | redone.joins)
 
 
 def set_up(ctx: PipelineContext) -> str:
@@ -82,9 +107,11 @@ def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
     from lastgood.ingest import phases
 
     with ctx.store.lock(f"ingest {ctx.name}"):
-        warnings = _ingest_joins(ctx)
+        number = _next_ingest(ctx)
+        warnings, _ = _ingest_joins(ctx, number)
         plan = phases.read(ctx, staging, survey(ctx), silent)
         plan.warnings += warnings
+        plan.ingest = number
         _save(ctx, staging, plan)
     return {"deliveries": len(plan.entries), "rows": sum(sum(entry.days.values()) for entry in plan.entries)}
 
@@ -103,7 +130,7 @@ def publish(ctx: PipelineContext, staging: str) -> Ingested:
     """Publish what passed, in one transaction, and tell people of halts. A retry gives the same answer."""
     with ctx.store.lock(f"ingest {ctx.name}"):
         found = survey(ctx)
-        return _outcome(ctx, found, _advance(ctx, staging, found, _load(ctx, staging), silent))
+        return _outcome(ctx, found, _advance(ctx, staging, found, _load(ctx, staging), _next_ingest(ctx), silent))
 
 
 def warning_checks(ctx: PipelineContext, staging: str) -> list[str]:
@@ -116,25 +143,63 @@ def tear_down(ctx: PipelineContext, staging: str) -> None:
         stagings.drop(connection, staging)
 
 
-def _ingest_joins(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) -> list[str]:
-    """Returns their warnings. Whatever goes wrong with one is a halt of its own, and its earlier rows go on serving."""
+def _of_table(ctx: PipelineContext, name: str) -> PipelineContext:
+    """The context in which the main source or a join is ingested, by the name of its table."""
+    pipeline = ctx.pipeline.tables[name]
+    return ctx if name == ctx.name else replace(ctx, pipeline=pipeline, rows=Published(ctx.store, pipeline))
+
+
+def _next_ingest(ctx: PipelineContext) -> int:
+    with ctx.store.read() as connection:
+        return next_ingest(connection, ctx.pipeline.tables)
+
+
+def _ingest_joins(
+    ctx: PipelineContext, number: int, rebuild: bool = False, read_all: bool = False
+) -> tuple[list[str], dict[str, int]]:
+    """Returns their warnings, and the rows that changed in each.
+
+    Whatever goes wrong with one is a halt of its own, and its earlier rows go on serving.
+    """
     warnings: list[str] = []
+    changed: dict[str, int] = {}
     halts: dict[str, str] = {}
-    for name in ctx.pipeline.source.join:
-        pipeline = ctx.pipeline.joined(name)
-        own, staging = replace(ctx, pipeline=pipeline, rows=Published(ctx.store, pipeline)), f"{pipeline.name} at once"
+    for name, join in ctx.pipeline.source.join.items():
+        own = _of_table(ctx, ctx.pipeline.joined(name).name)
+        staging = f"{own.name} at once"
         try:
             found = survey(own, rebuild, read_all)
-            warnings += _advance(own, staging, found, None, silent).all_warnings if _has_work(found) else []
+            # The store may have the only copy of past issues, so they go only if they have lost their key.
+            if join.issued and "key" not in found.changed_settings:
+                found = replace(found, rebuild=False)
+            if _has_work(found):
+                plan = _advance(own, staging, found, None, number, silent)
+                warnings += plan.all_warnings + _warn(ctx, staging, plan, own)
+                changed |= {name: plan.changed} if plan.changed else {}
             halts |= {f"{name} {key}": text for key, text in _halts(own, found).items()}
         except (LastgoodError, OSError) as error:
-            halts[name] = f"{pipeline.name}: {without_secrets(str(error))}".replace("`source.", f"`source.join.{name}.")
+            text = without_secrets(str(error)).replace(f"ingest {own.name} ", f"ingest {ctx.name} ")
+            halts[name] = f"{own.name}: {text}".replace("`source.", f"`source.join.{name}.")
         finally:
             tear_down(own, staging)
     for key, text in halts.items():
         notices.tell(ctx, "join_halt", key, text)
     notices.clear(ctx, "join_halt", keep=list(halts))
-    return warnings
+    return warnings, changed
+
+
+def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) -> Ingested:
+    """Bring the failed checks and the matches up to date after an undo or a redo."""
+    from lastgood.ingest import failures
+
+    for one in done:
+        failures.count_after_undo(_of_table(ctx, one.table))
+    notices.clear(ctx, "check_warning", keep=failures.still_warned(ctx))
+    ctx.after_ingest()
+    changed = {one.table: one.changed for one in done}
+    joins = {name.removeprefix(f"{ctx.name}."): rows for name, rows in changed.items() if name != ctx.name}
+    found = [match.as_json() for match in matches.record_joins(ctx)]
+    return Ingested(Published(ctx.store, ctx.pipeline).count(), changed.get(ctx.name, 0), notes, [], 0, joins, found)
 
 
 def _finish_killed(ctx: PipelineContext, staging: str) -> None:
@@ -163,24 +228,30 @@ def _judged(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None
     return plan if plan.audited else phases.judge(ctx, staging, found, plan, progress)
 
 
-def _advance(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, progress: Progress) -> Plan:
+def _advance(
+    ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, number: int, progress: Progress
+) -> Plan:
+    """Judge and publish, as part of the ingest with that number unless the plan has its own."""
     from lastgood.ingest import phases
 
     plan = _judged(ctx, staging, found, plan, part_of(progress, 0, 2))
+    plan.ingest = plan.ingest or number
     if plan.changed is None and (plan.entries or plan.restamped or found.changed_settings):
         phases.commit(ctx, staging, plan, part_of(progress, 1, 2))
     return plan
 
 
-def _warn(ctx: PipelineContext, staging: str, plan: Plan) -> list[str]:
+def _warn(ctx: PipelineContext, staging: str, plan: Plan, of_join: PipelineContext | None = None) -> list[str]:
     from lastgood.ingest import failures, phases
 
     if plan.changed is not None:
-        failures.count(ctx, plan)
+        failures.count(of_join or ctx, plan)
     if not plan.changed:
         return []
-    warnings = phases.warn(ctx, staging, plan)
+    warnings = phases.warn(of_join or ctx, staging, plan)
     earlier = failures.still_warned(ctx, but=warnings)
+    if of_join:  # Warnings of the main table's size belong to no delivery, and end with its own next publish.
+        earlier += [key for key in told.keys(ctx.store, ctx.name, "check_warning") if key.startswith("check ")]
     for warning in warnings:
         notices.tell(ctx, "check_warning", warning.key, warning.text)
     notices.clear(ctx, "check_warning", keep=[*earlier, *(warning.key for warning in warnings)])
@@ -204,7 +275,10 @@ def _outcome(
     notices.clear(ctx, "halt", keep=list(halts))
     changed, replaced = (plan.changed or 0, plan.replaced) if plan else (0, 0)
     of_joins = [one.text for one in told.read(ctx.store, ctx.name) if one.kind == "join_halt"] if source.join else []
-    return Ingested(rows, changed, warnings + (check_warnings or []), [*halts.values(), *of_joins], replaced)
+    matched = matches.record_joins(ctx)
+    warnings += (check_warnings or []) + [match.problem for match in matched if match.problem and not match.halts]
+    standing = [*halts.values(), *of_joins, *(match.problem for match in matched if match.halts)]
+    return Ingested(rows, changed, warnings, standing, replaced, matches=[match.as_json() for match in matched])
 
 
 def _halts(ctx: PipelineContext, found: Survey) -> dict[str, str]:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lastgood.context import PipelineContext
+from lastgood.ingest.first_delivery import check_halted_rows
 from lastgood.registry.interface import BrokenVersionError
 from lastgood.steps import versions
 from lastgood.store import ledger
@@ -23,6 +24,7 @@ def check_quality(ctx: PipelineContext, candidate: Candidate, fitter: Fitter) ->
     columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
     rows = TrainingTable.read(ctx.rows, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
     checks = [_unless_accepted(ctx, book, check) for check in judge(candidate, rival, rows, fitter, slices)]
+    checks += check_halted_rows(ctx) if book.current is None else []
     return [*checks, not_applicable("production", remark)] if remark else checks
 
 

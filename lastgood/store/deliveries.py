@@ -29,6 +29,7 @@ deliveries = sa.Table(
     sa.Column("ending", sa.Text, nullable=False),
     sa.Column("span", sa.JSON),
     sa.Column("digests", sa.JSON, nullable=False),
+    sa.Column("halted", sa.BigInteger, nullable=False, server_default="0"),
 )
 
 published_tables = sa.Table(
@@ -69,6 +70,8 @@ class Record:
     """The first and last day of the rows that it holds."""
     digests: list[str] = field(default_factory=list)
     """Of the contents that it has published, by which a copy is known."""
+    halted: int = 0
+    """The rows that its halts hold back, as far as it could be read."""
 
     @property
     def is_migrated(self) -> bool:

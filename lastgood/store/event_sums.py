@@ -74,6 +74,22 @@ def save(store: Store, pipeline: str, before: list[FileSums], after: list[FileSu
         upsert(connection, table, [{"pipeline": pipeline, **vars(one)} for one in after if old.get(one.number) != one])
 
 
+def redo(connection: sa.Connection, pipeline: str, undone: int, revision: int) -> None:
+    """Let the readings that were undone with a revision count again, as news of another."""
+    ours, sums = table.c.pipeline == pipeline, table.c
+    for one in connection.execute(sa.select(table).where(ours, sums.revision == undone, sums.state == UNDONE)).all():
+        live = ours, sums.state != UNDONE, sums.replaced_in.is_(None), sums.number != one.number
+        same_delivery = sums.position == one.position
+        # Readings since have left its events out. The file is read again if it has changed.
+        again = sums.number > one.number, (sums.digest == one.digest) | (same_delivery & sums.is_listed)
+        connection.execute(table.update().where(*live, *again).values(replaced_in=revision))
+        # Under another name, its earlier content counts only where the reading does not reach.
+        connection.execute(table.update().where(*live, same_delivery).values(name=f"{one.name}, earlier"))
+        has_successor = connection.scalar(sa.select(sums.number).where(*live, sums.name == one.name, sums.is_listed))
+        state = {"state": "", "is_listed": not has_successor, "revision": revision}
+        connection.execute(table.update().where(ours, sums.number == one.number).values(state))
+
+
 def undo(connection: sa.Connection, pipeline: str, revision: int) -> None:
     """Mark the readings that this revision brought as undone, and restore those that it replaced."""
     ours, sums = table.c.pipeline == pipeline, table.c

@@ -52,10 +52,10 @@ def _replace(
             connection.execute(table.insert(), rows)
 
 
-def by_delivery(store: Store, pipeline: str, rule: str) -> dict[str, int]:
-    """The rows that fail one check, by the name of their delivery."""
+def by_delivery(store: Store, tables: Collection[str], rule: str) -> dict[str, int]:
+    """The rows of these tables that fail one check, by the name of their delivery."""
     its = (deliveries.c.pipeline == table.c.pipeline) & (deliveries.c.number == table.c.delivery)
     query = sa.select(deliveries.c.name, sa.func.sum(table.c["rows"])).join_from(table, deliveries, its)
-    query = query.where(table.c.pipeline == pipeline, table.c.rule == rule).group_by(deliveries.c.name)
+    query = query.where(table.c.pipeline.in_(tables), table.c.rule == rule).group_by(deliveries.c.name)
     with store.read() as connection:
         return {name: int(rows) for name, rows in connection.execute(query)}

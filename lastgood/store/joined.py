@@ -1,8 +1,9 @@
 """The published rows with the columns of `source.join`. Each join is a table of its own, matched on reading."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime, time
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,34 +11,17 @@ import pandas as pd
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources.names import spellings
 from lastgood.store.database import Store
-from lastgood.store.deliveries import Shape, load_shape
+from lastgood.store.deliveries import load_shape
+from lastgood.store.joined_table import JoinedTable, step_of
 from lastgood.store.published import Published
 from lastgood_training import joins
-from lastgood_training.calendar import DAY, Calendar, infer_period
+from lastgood_training.calendar import Calendar
 from lastgood_training.dataset import Dataset, MemoryDataset
-from lastgood_training.joins import ISSUED, Step
+from lastgood_training.joins import Step
 from lastgood_training.settings import TIME, fold
 
 NEWEST = pd.Timestamp("9000-01-01", tz="UTC")
 TEMPLATE_PERIODS = 28
-
-
-@dataclass(frozen=True)
-class JoinedTable:
-    rows: Published
-    on: tuple[str, ...]
-    issued: str | None
-
-    def columns(self) -> list[str]:
-        """Those that it can supply, by folded name."""
-        source = self.rows.pipeline.source
-        own = {TIME, *map(fold, (*source.time, *source.key, *self.on, source.series or ""))}
-        return [name for name in _shape(self.rows).kinds if name not in own]
-
-    def read(self, first: date, last: date, columns: list[str]) -> pd.DataFrame:
-        names = [*self.rows.pipeline.time_columns, *self.on, *filter(None, [self.issued]), *columns]
-        frame = self.rows.read(first, last, names)
-        return frame.rename(columns={self.issued: ISSUED}) if self.issued else frame
 
 
 @dataclass(frozen=True)
@@ -47,18 +31,29 @@ class Joined:
     main: Dataset
     published: Published
     """The main source's table in the store, of which `main` may be a copy in memory."""
-    tables: tuple[JoinedTable, ...]
     calendar: Callable[[], Calendar] = Calendar
     origin: date | None = None
     """Of the forecast that the rows are read for. Without one they are read for training."""
     now: datetime | None = None
+    _opened: dict[str, JoinedTable] = field(default_factory=dict)
 
     @staticmethod
     def open(store: Store, pipeline: Pipeline) -> "Joined":
-        main, sources = Published(store, pipeline), pipeline.source.join
-        own = {name: Published(store, pipeline.joined(name)) for name in sources}
+        main = Published(store, pipeline)
         kind = JoinedForecast if pipeline.timed and not pipeline.predicts_timed_rows else Joined
-        return kind(main, main, tuple(JoinedTable(own[name], join.on, join.issued) for name, join in sources.items()))
+        return kind(main, main)
+
+    @property
+    def tables(self) -> list[JoinedTable]:
+        """Each join as it is published now. One that has not changed keeps what it has worked out."""
+        store = self.published.store
+        with store.read() as connection:
+            for name in self._pipeline.source.join:
+                own = self._pipeline.joined(name)
+                revision, shape = load_shape(connection, own.name)
+                if name not in self._opened or self._opened[name].revision != revision:
+                    self._opened[name] = JoinedTable(name, Published(store, own), revision, shape)
+        return list(self._opened.values())
 
     @property
     def _pipeline(self) -> Pipeline:
@@ -66,7 +61,7 @@ class Joined:
 
     @property
     def _on(self) -> list[str]:
-        return [name for table in self.tables for name in table.on]
+        return [name for join in self._pipeline.source.join.values() for name in join.on]
 
     @property
     def _target(self) -> str:
@@ -80,7 +75,7 @@ class Joined:
         self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
     ) -> pd.DataFrame:
         """With `last` and `columns`, a forecast also gets rows for times to come at which a join has values."""
-        supplied = [(table, self._supplied(table, columns)) for table in self.tables]
+        supplied = [(table, self.supplied(table, columns)) for table in self.tables]
         if not any(names for _, names in supplied):
             return self.main.read(first, last, columns)
         keys = [*self._pipeline.time_columns, *filter(None, [self._pipeline.source.series]), *self._on]
@@ -92,10 +87,10 @@ class Joined:
         spelled = spellings(self._pipeline) | {fold(name): name for name in (*rows, *(columns or ()))}
         has_values = np.arange(len(rows)) < own
         for table, names in supplied:
-            for name, values in self._matched(rows, table, names, spelled).items():
+            for name, values in self.matched(rows, table, names).items():
                 if name == fold(self._target):
                     values = values.where(rows.index < own)
-                elif table.rows.pipeline.timed or table.issued:
+                elif table.source.time or table.source.issued:
                     has_values |= values.notna().to_numpy()
                 before = rows.get(spelled.get(name, name))
                 is_empty = before is None or before.isna().all()
@@ -130,38 +125,31 @@ class Joined:
         return sum(max(table.rows.revisions().values(), default=0) for table in tables)
 
     def _label_tables(self) -> list[JoinedTable]:
-        return [table for table in self.tables if self._supplied(table, [self._target])]
+        return [table for table in self.tables if self.supplied(table, [self._target])]
 
-    def _supplied(self, table: JoinedTable, columns: Sequence[str] | None) -> list[str]:
+    def supplied(self, table: JoinedTable, columns: Sequence[str] | None = None) -> list[str]:
+        """The folded names of those of the columns that the join gives, or of all that it does."""
         source = self._pipeline.source
         keys = set(map(fold, (*source.series_columns, *source.row_key, *self._on, source.series or "")))
         return [
             name for name in table.columns() if name not in keys and (columns is None or name in map(fold, columns))
         ]
 
-    def _matched(
-        self, rows: pd.DataFrame, table: JoinedTable, names: list[str], spelled: dict[str, str]
-    ) -> dict[str, pd.Series]:
-        """Each column's value for each row."""
-        on = {spelled.get(fold(name), name): name for name in table.on}
-        if not names:
-            return {}
-        if rows.empty or not set(rows) >= on.keys():
+    def matched(self, rows: pd.DataFrame, table: JoinedTable, names: list[str]) -> dict[str, pd.Series]:
+        """Each row's value in those columns. A label is as it is known now, and a feature as it was known then."""
+        spelled, target = {fold(name): name for name in rows}, fold(self._target)
+        if not names or rows.empty or not all(fold(name) in spelled for name in table.source.on):
             return {name: pd.Series(np.nan, rows.index) for name in names}
-        left = rows[list(on)].rename(columns=on).assign(**{name: rows[name] for name in self._pipeline.time_columns})
-        first, last, steps = date.max, date.min, None
-        if table.rows.pipeline.timed:
-            steps = self._own_step(), _step_of(table.rows)
-            margin = max(step.calendar.period_days for step in steps if step) * DAY
-            first, last = rows[TIME].min().date() - margin, rows[TIME].max().date() + margin
-        right = table.read(first, last, names)
-        found: dict[str, pd.Series] = {}
-        # A label is wanted as it is known now, and a feature as it was known then.
-        for is_label in (False, True):
-            if some := [name for name in names if (name == fold(self._target)) == is_label]:
-                cutoff = _newest if is_label or not self._pipeline.timed else self._cutoffs
-                matched = joins.match(left, right, list(table.on), some, steps, cutoff)
-                found |= {name: matched[name] for name in some}
+        left = pd.DataFrame({name: rows[spelled[fold(name)]] for name in table.source.on}, rows.index)
+        left = left.assign(**{name: rows[name] for name in self._pipeline.time_columns})
+        step = self._own_step() if table.source.time else None
+        found = table.match(left, [target], step, _newest) if target in names else {}
+        if features := [name for name in names if name != target]:
+            if table.source.aggregate:
+                found |= table.before(left.assign(**{TIME: self._events_until(left)}), features, step)
+            else:
+                known = left if step else table.after_month_ends(left)
+                found |= table.match(known, features, step, self._cutoffs if TIME in left else _newest)
         return found
 
     def _own_step(self) -> Step | None:
@@ -170,6 +158,10 @@ class Joined:
 
     def _cutoffs(self, rows: pd.DataFrame) -> pd.Series:
         """For each row, when its prediction is or would have been made."""
+        return rows[TIME]
+
+    def _events_until(self, rows: pd.DataFrame) -> pd.Series:
+        """For each row, the time before which events count."""
         return rows[TIME]
 
     def _with_times_to_come(
@@ -181,24 +173,30 @@ class Joined:
 class JoinedForecast(Joined):
     """The rows of a forecast cover a step of time each, and are predicted before they come."""
 
-    def _supplied(self, table: JoinedTable, columns: Sequence[str] | None) -> list[str]:
+    def supplied(self, table: JoinedTable, columns: Sequence[str] | None = None) -> list[str]:
         """A plan's column that happens to have the target's name must not pass for actuals."""
-        names = super()._supplied(table, columns)
-        return [name for name in names if name != fold(self._target) or name not in _shape(self.published).seen]
+        names = super().supplied(table, columns)
+        if (target := fold(self._target)) in names:
+            with self.published.store.read() as connection:
+                if target in load_shape(connection, self._pipeline.name)[1].seen:
+                    names.remove(target)
+        return names
 
     def _own_step(self) -> Step:
-        return _step_of(self.published)
+        return step_of(self.published)
 
     def _cutoffs(self, rows: pd.DataFrame) -> pd.Series:
+        return _by_day(rows, partial(self._issued_at, self.calendar()))
+
+    def _events_until(self, rows: pd.DataFrame) -> pd.Series:
+        """The midnight before a row's earliest forecast. Later ones keep to it, since the model learned that lag."""
         calendar = self.calendar()
-        codes, days = pd.factorize(rows[TIME].dt.tz_convert(calendar.zone).dt.tz_localize(None).dt.normalize())
-        moments = [self._issued_at(calendar, day.date()).astimezone(UTC) for day in days]
-        return pd.Series(pd.DatetimeIndex(moments, tz="UTC").take(codes), rows.index)
+        return _by_day(rows, lambda day: datetime.combine(_first_issue_day(calendar, day), time(), calendar.zone))
 
     def _issued_at(self, calendar: Calendar, day: date) -> datetime:
         """A row has one value in training, so it is the one that the earliest forecast for it would have had."""
         if self.origin is None:
-            return calendar.run_time(calendar.issue_day(calendar.shift(day, 1 - calendar.horizon)))
+            return calendar.run_time(_first_issue_day(calendar, day))
         if self.now and day >= self.origin >= calendar.origin_on(calendar.day_of(self.now)):
             return self.now
         return calendar.run_time(calendar.issue_day(min(day, self.origin)))
@@ -229,18 +227,12 @@ def _newest(rows: pd.DataFrame) -> pd.Series:
     return pd.Series(NEWEST, rows.index)
 
 
-def _shape(table: Published) -> Shape:
-    with table.store.read() as connection:
-        return load_shape(connection, table.pipeline.name)[1]
+def _first_issue_day(calendar: Calendar, day: date) -> date:
+    return calendar.issue_day(calendar.shift(day, 1 - calendar.horizon))
 
 
-def _step_of(table: Published) -> Step:
-    """As the file declares it, or else as the newest rows have it."""
-    source, days = table.pipeline.source, sorted(table.revisions())
-    period, anchor = infer_period(days, source.period)
-    minutes = source.step_minutes
-    if not source.frequency and days:
-        times = table.read(days[-7:][0], None, [TIME])[TIME].drop_duplicates()
-        if len(times) > 1.5 * times.dt.date.nunique():
-            period, anchor, minutes = "day", 0, max(int(times.diff().mode().iloc[0].total_seconds()) // 60, 1)
-    return Step(Calendar(source.timezone, period=period, anchor=anchor), minutes or 1440)
+def _by_day(rows: pd.DataFrame, moment: Callable[[date], datetime]) -> pd.Series:
+    """The moment for each row's local day."""
+    codes, days = pd.factorize(rows[TIME].dt.tz_localize(None).dt.normalize())
+    moments = [moment(day.date()).astimezone(UTC) for day in days]
+    return pd.Series(pd.DatetimeIndex(moments, tz="UTC").take(codes), rows.index)

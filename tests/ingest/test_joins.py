@@ -102,3 +102,86 @@ def test_the_holdout_and_replay_are_honest_and_a_halted_join_stops_no_forecast(p
     outcome = project.run("forecast", "bike", "--date", "2024-07-01")
     assert "data/w.csv is gone" in outcome.text
     assert project.export("forecasts")["with_features"].tolist() == [True]
+
+
+def _with_join(project, rows, days=200, **join):
+    declare(project, series="shop", join={"w": {"path": "data/w.csv", "time": "time", **join}})
+    days = pd.date_range("2024-01-01", periods=days)
+    project.deliver(pd.concat(pd.DataFrame({"time": days, "shop": shop, "cnt": 1}) for shop in "12"))
+    project.deliver(pd.DataFrame(rows), "data/w.csv")
+    return take(project)
+
+
+def test_a_join_that_matches_almost_nothing_needs_a_person_until_it_does(project):
+    days = pd.date_range("2024-01-01", periods=100)
+    [warning] = _with_join(project, {"time": days, "shop": "001", "temp": 3}, on="shop").warnings
+    assert "w matched 0 of 400 rows (0.0%). The main source has shop '1', and the join has '001'" in warning
+    assert warning in project.json("status", "bike")["needs_a_person"]
+    assert not _with_join(project, {"time": days, "shop": "1", "temp": 3}, on="shop").warnings
+    status = project.json("status", "bike")
+    assert [match["share"] for match in status["matches"]] == [0.25]
+    assert not any("matched" in text for text in status["needs_a_person"])
+
+
+@pytest.mark.parametrize("most_rows", [1000, 10])
+@pytest.mark.parametrize(
+    ("rows", "join", "cause"),
+    [
+        ({"time": ["2024-01-01", "2024-05-01", "2030-01-01"]}, {}, None),
+        ({"time": ["2024-02-02"]}, {}, None),
+        ({"time": ["2023-01-01", "2023-01-02"]}, {}, "run from 2023-01-01 to 2023-01-02"),
+        ({"time": pd.date_range("2024-01-01", periods=200), "made": "2025-01-01"}, {"issued": "made"}, "too late"),
+    ],
+)
+def test_a_sparse_list_tells_nobody_and_other_times_do(project, monkeypatch, most_rows, rows, join, cause):
+    monkeypatch.setattr("lastgood.ingest.join_matches.SAMPLED_ROWS", most_rows)
+    done = _with_join(project, rows | {"temp": 1}, max_gap_days=9999, **join)
+    assert not done.halts
+    assert [cause in warning for warning in done.warnings] == [True] * bool(cause)
+
+
+SATURDAYS = pd.date_range("2024-01-06", periods=20, freq="7D")
+
+
+@pytest.mark.parametrize(
+    "rows", [{"time": SATURDAYS, "temp": 1}, {"time": SATURDAYS[SATURDAYS.day < 22], "temp": range(15)}]
+)
+def test_a_list_of_days_is_not_spread_until_frequency_says_so(project, rows):
+    [halt] = _with_join(project, rows).halts
+    assert "`source.join.w.frequency` to 1d or 1w" in halt
+    assert sum(temp >= 0 for temp in temps(project)) == 2 * len(rows["time"])
+    assert not _with_join(project, rows, frequency="1w").halts
+    assert sum(temp >= 0 for temp in temps(project)) == 14 * len(rows["time"])
+
+
+def test_a_regular_weekly_feed_is_spread_and_says_so(project):
+    done = _with_join(project, {"time": SATURDAYS.delete(9), "temp": range(19)})
+    assert not done.halts
+    assert done.matches[0]["text"].startswith(
+        "w matched 266 of 400 rows (66.5%), with each of its rows holding for a week"
+    )
+
+
+def test_checks_run_on_the_source_that_has_their_columns(project):
+    checks = [{"column": ["temp", "cnt"], "max": 50, "not_null": True}, {"column": "shop", "allowed": ["a"]}]
+    checks += [{"sql": "temp >= dew"}, {"sql": "cnt > 0"}, {"column": "dew", "min": 0, "on_failure": "warn"}]
+    declare(project, checks=checks, series="shop", join={"w": {"path": "data/w.csv", "time": "time", "on": "shop"}})
+    put(project, "rides.csv", "time,shop,cnt\n" + "".join(f"2024-01-0{day},a,1\n" for day in range(1, 6)))
+    weather = "time,shop,temp,dew\n2024-01-01,a,9999,1\n2024-01-02,a,5,6\n2024-01-03,a,5,-1\n2024-01-03,b,5,1\n"
+    put(project, "w.csv", weather)
+    done = take(project)
+    assert ["temp 9999 is over 50" in done.halts[0], "fails `temp >= dew`" in done.halts[1]] == [True, True]
+    assert temps(project) == [-1, -1, 5, -1, -1]
+    assert any("dew -1 is under 0" in text for text in project.json("status", "bike")["needs_a_person"])
+    put(project, "w.csv", weather.replace("9999", "9").replace("5,6", "7,6").replace(",-1", ",1"))
+    assert not take(project).halts
+    assert temps(project) == [9, 7, 5, -1, -1]
+    assert not any("dew" in text for text in project.json("status", "bike")["needs_a_person"])
+
+
+def test_a_check_across_two_sources_is_refused(project):
+    declare(project, checks=[{"sql": "cnt < temp"}], join={"w": {"path": "data/w.csv", "time": "time"}})
+    put(project, "rides.csv", "time,cnt\n2024-01-05,1\n")
+    put(project, "w.csv", "time,temp\n2024-01-05,1\n")
+    with pytest.raises(UsageError, match="names temp, which comes from a join"):
+        take(project)

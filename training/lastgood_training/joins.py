@@ -38,7 +38,15 @@ class Step:
         if 60 % self.minutes:
             return np.asarray(minutes // self.minutes, np.int64)
         # By the instant, which tells the two occurrences of autumn's repeated hour apart.
-        return np.asarray(_instants(times) // _MINUTE - minutes % self.minutes)
+        return np.asarray(instants(times) // _MINUTE - minutes % self.minutes)
+
+    def starts(self, times: pd.Series) -> pd.Series:
+        """The start of the step in which each time lies."""
+        slots, zone = self.slots(times), self.calendar.timezone
+        if 60 % self.minutes == 0:
+            return pd.Series(pd.to_datetime(slots * _MINUTE, unit="us", utc=True).tz_convert(zone), times.index)
+        minutes = first_days(slots, self.calendar).astype(np.int64) * self.minutes
+        return pd.Series(on_the_clock(pd.to_datetime(minutes * _MINUTE, unit="us"), zone), times.index)
 
 
 def match(
@@ -63,20 +71,20 @@ def match(
     ours = pd.DataFrame({_KEY: keys[: len(left)], _SLOT: 0, _ROW: np.arange(len(left))})
     theirs = right[columns].assign(**{_KEY: keys[len(left) :], _SLOT: 0})
     if ISSUED in right:
-        theirs[ISSUED] = _instants(right[ISSUED])
+        theirs[ISSUED] = instants(right[ISSUED])
     if steps and steps[0] and steps[0].length > steps[1].length:
         if ISSUED in right:
-            known = theirs.assign(**{_SLOT: _instants(right[TIME])})[theirs[ISSUED] <= _instants(cutoffs(right))]
+            known = theirs.assign(**{_SLOT: instants(right[TIME])})[theirs[ISSUED] <= instants(cutoffs(right))]
             theirs = known.sort_values(ISSUED).drop_duplicates([_KEY, _SLOT], keep="last").sort_index()
         ours[_SLOT], theirs[_SLOT] = steps[0].slots(left[TIME]), steps[0].slots(right[TIME])[theirs.index]
         theirs = _averaged(theirs, columns, [_KEY, _SLOT])
     elif steps and steps[1].minutes >= DAY_MINUTES:
         ours[_SLOT], theirs[_SLOT] = steps[1].slots(left[TIME]), steps[1].slots(right[TIME])
     elif steps:
-        theirs[_SLOT] = _instants(right[TIME])
-        ours[_SLOT] = _covering(ours.assign(**{TIME: _instants(left[TIME])}), theirs, steps[1].minutes * _MINUTE)
+        theirs[_SLOT] = instants(right[TIME])
+        ours[_SLOT] = _covering(ours.assign(**{TIME: instants(left[TIME])}), theirs, steps[1].minutes * _MINUTE)
     if ISSUED in theirs:
-        ours[ISSUED] = _instants(cutoffs(left))
+        ours[ISSUED] = instants(cutoffs(left))
         theirs = _averaged(theirs, columns, [ISSUED, _KEY, _SLOT]).sort_values(ISSUED)
         found = pd.merge_asof(ours.sort_values(ISSUED), theirs, on=ISSUED, by=[_KEY, _SLOT]).sort_values(_ROW)
     else:
@@ -84,8 +92,14 @@ def match(
     return found[columns].set_axis(left.index)
 
 
-def _instants(times: pd.Series) -> Ints:
+def instants(times: pd.Series | pd.DatetimeIndex) -> Ints:
+    """Microseconds since 1970."""
     return np.asarray(pd.DatetimeIndex(times).as_unit("us").asi8)
+
+
+def on_the_clock(wall: pd.DatetimeIndex, timezone: str) -> pd.DatetimeIndex:
+    """The instants of wall-clock times. One that came twice is the first, and a skipped one is the next that came."""
+    return wall.tz_localize(timezone, ambiguous=np.ones(len(wall), bool), nonexistent="shift_forward")
 
 
 def _averaged(rows: pd.DataFrame, columns: list[str], by: list[str]) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from lastgood.context import PipelineContext
 from lastgood.ingest import reshape
 from lastgood.ingest.events import overlaps
 from lastgood.ingest.events.grid import on_grid
+from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.survey import Survey
@@ -75,7 +76,7 @@ class EventLog:
 
     @cached_property
     def summer(self) -> Summer:
-        return Summer(self.ctx.pipeline)
+        return (InstantSummer if self.ctx.pipeline.source.keeps_instants else Summer)(self.ctx.pipeline)
 
     @property
     def _revision(self) -> int:
@@ -98,6 +99,8 @@ class EventLog:
         if table is None:
             return []
         table = table.filter(table[TIME].cast(pa.int64()).to_numpy() > self._last_lost_step(others))
+        if isinstance(self.summer, InstantSummer):
+            return self.summer.blocks(table)
         step = BLOCK_CELLS // len(table.schema)
         parts = [(table.slice(start, step), start + 1) for start in range(0, max(len(table), 1), step)]
         return [Block(partial(cells.from_table, part, np.arange(len(part)) + at, "sum")) for part, at in parts]
@@ -252,7 +255,10 @@ class EventLog:
         sums = self._without_far_events(sums.filter(pc.less_equal(sums["first"], now)))
         modified = {delivery.name: delivery.modified // 1000 for delivery in self.survey.events}
         written = [modified.get(one.name, max(modified.values())) for one in counted]
-        table = on_grid(summer, sums, readings, files.append_column("written", pa.array(written, pa.int64())), now)
+        if isinstance(summer, InstantSummer):
+            table = sums.append_column(TIME, sums["step"])
+        else:
+            table = on_grid(summer, sums, readings, files.append_column("written", pa.array(written, pa.int64())), now)
         held_back = self._halt(disputes)
         return table.filter(~np.isin(summer.period_of(table[TIME].cast(pa.int64()).to_numpy()), held_back))
 

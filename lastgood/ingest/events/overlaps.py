@@ -131,7 +131,7 @@ def _identity(summer: Summer) -> list[str]:
 
 def _content(summer: Summer, table: str) -> list[str]:
     """The values in which the same events agree. Sums are rounded, as they vary with the order of adding."""
-    names = [name for name in summer.schema.names if name != "line"]
+    names = [name for name in summer.schema.names if name not in ("line", "detail")]
     return [f"printf('%.12g', {table}.{name})" if name.startswith("v") else f"{table}.{name}" for name in names]
 
 

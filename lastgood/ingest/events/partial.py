@@ -38,7 +38,7 @@ SCANNED_FROM_BYTES = 4_000_000
 """DuckDB itself is tried on larger files. It is many times faster, but reads only what programs write."""
 BATCH_ROWS = 500_000
 SCANNABLE = {"path", "time", "timezone", "frequency", "series_columns", "aggregate", "delay", "ready_by", "schedule"}
-SCANNABLE |= {"strategy", "absent"}
+SCANNABLE |= {"strategy", "absent", "windows"}
 """With any other setting, cells may mean something that DuckDB does not know."""
 READ_CSV = """read_csv({}, header = true, delim = ',', quote = '"', escape = '"', all_varchar = true, skip = 0)"""
 ADDED_UP_BY = {"sum": "sum", "mean": "sum", "min": "min", "max": "max"}
@@ -228,6 +228,13 @@ class Summer:
         totals = f"count(*) AS events, min(_at) AS first, max(_at) AS last, count_if({has_offset}) AS odd"
         events = f"SELECT *, epoch_us({when}) AS _at FROM {reader}"
         sql = f"SELECT {', '.join([f'_at // {span}', *series, totals, *values])} FROM ({events}) GROUP BY ALL"
+        if self.source.keeps_instants:  # There would be nearly as many groups as events.
+            values = [
+                f"{own[name]}::DOUBLE AS v{place}, ({own[name]} IS NOT NULL)::INT AS n{place}"
+                for place, name in enumerate(self.measures)
+            ]
+            totals = f"1 AS events, _at AS first, _at AS last, coalesce({has_offset}, false)::INT AS odd"
+            sql = f"SELECT {', '.join([*series, totals, *values])} FROM ({events})"
         off = dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions"), False)
         with duckdb.connect(config={**off, "memory_limit": "600MB", "temp_directory": ""}) as database:
             database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
@@ -240,7 +247,7 @@ class Summer:
         return not (self.wall_clock(days) % (60 * MINUTE)).any()
 
     def _checked(self, table: pa.Table, is_zoned: bool, constants: dict[str, str]) -> pa.Table:
-        if table["first"].null_count or any(table["odd"].cast(pa.int64()).to_numpy()):
+        if table["first"].null_count or table["odd"].cast(pa.int64()).to_numpy().any():
             raise _UnscannableError
         clock = table["first"].to_numpy()
         far = (pd.Timestamp.now() + pd.DateOffset(years=limits.YEARS_AHEAD)).value // 1000

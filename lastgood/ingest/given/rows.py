@@ -24,7 +24,8 @@ from lastgood.ingest.transform import LINE, Transform
 from lastgood.sources.cells import UnreadableError, spell
 from lastgood.sources.times import SECOND
 from lastgood.store.deliveries import OPEN_KINDS, load_shape
-from lastgood_training.arrays import Ints
+from lastgood.store.joined_table import JoinedTable
+from lastgood_training.arrays import Ints, fill_nan
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.settings import TIME, UnusableRowsError, fold
 
@@ -46,6 +47,8 @@ class RowReader:
     metadata: ModelMetadata
     main: ColumnReader
     joins: list[ColumnReader]
+    logs: list[JoinedTable]
+    """The joins with `windows` that the version has features from."""
 
     def __post_init__(self) -> None:
         self._lock = threading.Lock()
@@ -54,7 +57,12 @@ class RowReader:
     @classmethod
     def open(cls, ctx: PipelineContext, metadata: ModelMetadata) -> "RowReader":
         joins = [ColumnReader.open(ctx.store, ctx.pipeline.joined(name)) for name in ctx.pipeline.source.join]
-        return cls(ctx, metadata, ColumnReader.open(ctx.store, ctx.pipeline), joins)
+        features = set(map(fold, metadata.settings.features))
+        tables = ctx.joined.tables if ctx.joined else []
+        logs = [table for table in tables if table.source.windows and features.intersection(table.columns())]
+        for table in logs:
+            table.warm_up()
+        return cls(ctx, metadata, ColumnReader.open(ctx.store, ctx.pipeline), joins, logs)
 
     def is_current(self) -> bool:
         """Whether nothing has been ingested since it was opened."""
@@ -69,7 +77,27 @@ class RowReader:
     @cached_property
     def column_names(self) -> set[str]:
         """The folded names of all columns that the deliveries or the published table have."""
-        return self._published.union(self.main.shape.seen, self.main.shape.transform_inputs)
+        return self._published.union(self.main.shape.seen, self.main.shape.transform_inputs, self.from_events)
+
+    @cached_property
+    def from_events(self) -> set[str]:
+        """The folded names of the columns that `with_windows` works out."""
+        return {name for table in self.logs for name in table.columns()}
+
+    def with_windows(self, given: Given, columns: Columns) -> Columns:
+        """Add to the columns that `read` returned the features from events that the rows leave out or leave empty."""
+        features, columns = {fold(name): name for name in self.metadata.settings.features}, dict(columns)
+        for table in self.logs if TIME in columns else ():
+            assert self.ctx.joined is not None
+            names, on = [name for name in table.columns() if name in features], list(map(fold, table.source.on))
+            keys = {name: self._column(name, given) for name in on if name in given}
+            if len(keys) == len(on):
+                rows = as_frame(keys | {TIME: columns[TIME]}, self.ctx.pipeline.zone)
+                for name, values in self.ctx.joined.matched(rows, table, names).items():
+                    columns[features[name]] = fill_nan(columns.get(features[name], np.nan), values.to_numpy())
+            elif lacking := [name for name in names if name not in given]:
+                raise UnusableRowsError(f"The rows need {', '.join(on)}, from whose events `{lacking[0]}` is found.")
+        return columns
 
     def read(self, given: Given, names: Iterable[str], default_time: datetime | None = None) -> Columns:
         """Return those of the named columns that the rows give. A row without a time gets `default_time`."""
@@ -92,7 +120,8 @@ class RowReader:
     def read_frame(self, frame: pd.DataFrame, transformed: bool | None = None) -> tuple[pd.DataFrame, Columns]:
         """Return the frame's rows as they would be published, and their unseen categories."""
         given = {fold(str(name)): one.astype(object).where(one.notna(), None).tolist() for name, one in frame.items()}
-        columns = self.read(self.after_transform(given, transformed), self.metadata.settings.columns)
+        given = self.after_transform(given, transformed)
+        columns = self.with_windows(given, self.read(given, self.metadata.settings.columns))
         unseen = named(self.unseen(columns))
         if unseen:
             log.warning("%s: the model does not know the categories %s.", self.ctx.name, unseen)
@@ -114,6 +143,7 @@ class RowReader:
             return self._transformed(given)
         settings, inputs = self.metadata.settings, self.main.shape.transform_inputs
         own = {fold(name) for name in settings.features if self._owner(fold(name)) is self.main}
+        own -= self.from_events
         lacking = own - given.keys()
         if (own & given.keys()) - inputs.keys() and (inputs or not lacking):
             return given
@@ -217,7 +247,7 @@ class RowReader:
         is_in_order = size == 1 or (LINE in result.column_names and result[LINE].to_pylist() == cells.lines.tolist())
         if len(result) != size or not is_in_order:
             raise UnusableRowsError(f"{file} must return each row once, with its `{LINE}`, for it to be answered.")
-        joined = {name: given[name] for name in given if self._owner(name) is not self.main}
+        joined = {name: given[name] for name in given if self._owner(name) is not self.main or name in self.from_events}
         return joined | {fold(name): values for name, values in result.to_pydict().items()}
 
     def _agree(self, given: Given, result: Given) -> bool:

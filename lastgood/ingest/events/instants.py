@@ -1,0 +1,101 @@
+"""The log of a join with `windows`, whose events are published by their own times.
+
+Deliveries are merged by the same rules as any log's, with one cell for each day, which carries that day's events.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lastgood.ingest.events.partial import ADDED_UP_BY, Summer
+from lastgood.ingest.plan import Entry
+from lastgood.ingest.transform import Transform
+from lastgood.sources import cells
+from lastgood.sources.cells import Block, Cells
+from lastgood.sources.times import DAY
+from lastgood.store import packed
+from lastgood.store.deliveries import Shape
+from lastgood_training.settings import TIME
+
+# The days that are staged together. A block whose events have not changed is not staged again.
+BLOCK_DAYS = 16
+
+
+@dataclass(frozen=True)
+class _EventReader(Summer):
+    """Reads a file into one row for each event, or for each instant and series."""
+
+    def _added_up(self, parts: Iterable[pa.Table]) -> pa.Table:
+        tables = (part.append_column("step", part["first"]).select(self.schema.names) for part in parts)
+        return pa.concat_tables([self.schema.empty_table(), *(table.cast(self.schema) for table in tables)])
+
+
+@dataclass(frozen=True)
+class InstantSummer(Summer):
+    """Its cells have no series. Their column `detail` lists their events."""
+
+    @cached_property
+    def series(self) -> dict[str, str]:
+        return {}
+
+    @cached_property
+    def _reader(self) -> _EventReader:
+        return _EventReader(self.pipeline)
+
+    @cached_property
+    def _detail(self) -> pa.StructType:
+        return pa.struct(one for one in self._reader.schema if one.name not in ("step", "last", "line", *self.key))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return super().schema.append(pa.field("detail", pa.large_list(self._detail)))
+
+    @cached_property
+    def totals(self) -> str:
+        return f"{self._reader.totals}, flatten(list(detail)) AS detail"
+
+    def of_file(self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None) -> pa.Table:
+        events = self._reader.of_file(file, entry, shape, transform)
+        steps = self.step_of(events["first"].to_numpy())
+        order = np.argsort(steps, kind="stable")
+        events = events.set_column(0, "step", pa.array(steps, pa.int64())).take(order).combine_chunks()
+        sql = f"SELECT step, {self._reader.totals} FROM part GROUP BY ALL ORDER BY step"
+        sums = events if self.key else self.query(sql, part=events)
+        starts = np.arange(len(events)) if self.key else np.searchsorted(steps[order], sums["step"].to_numpy())
+        rows = events.select(self._detail.names).to_struct_array().combine_chunks()
+        detail = pa.LargeListArray.from_arrays(np.append(starts, len(events)), rows)
+        return sums.append_column("detail", detail).select(self.schema.names).cast(self.schema)
+
+    def blocks(self, sums: pa.Table) -> list[Block]:
+        """The rows to publish, from the cells that count. Their column `time` is the step."""
+        sums = sums.sort_by(TIME)
+        spans = sums[TIME].cast(pa.int64()).to_numpy() // (BLOCK_DAYS * DAY)
+        starts = [0, *(np.flatnonzero(np.diff(spans)) + 1)]
+        blocks = []
+        for start, stop in zip(starts, [*starts[1:], len(sums)], strict=True):
+            rows = pc.list_flatten(sums["detail"].slice(start, stop - start)).combine_chunks().cast(self._detail)
+            events = pa.Table.from_struct_array(rows)
+            blocks.append(Block(partial(self._by_instant, events), hashlib.sha256(packed.pack(events)).hexdigest()))
+        return blocks
+
+    def _by_instant(self, events: pa.Table) -> Cells:
+        """Events of one key and instant share a row."""
+        series, source = self._reader.series, self.source
+        totals = [("events", "sum"), *((f"n{place}", "sum") for place in range(len(self.measures)))]
+        totals += [(f"v{place}", ADDED_UP_BY[how]) for place, how in enumerate(self.measures.values())]
+        sums = events.group_by(["first", *series], use_threads=False).aggregate(totals)
+        columns = {TIME: sums["first"].cast(packed.TYPES["timestamp"])}
+        columns |= {name: sums[short] for short, name in series.items()}
+        columns |= {name: sums["events_sum"] for name, how in source.aggregate.items() if how == "count"}
+        for place, (name, how) in enumerate(self.measures.items()):
+            columns[name] = sums[f"v{place}_{ADDED_UP_BY[how]}"]
+            if name in source.weights:
+                columns[source.weights[name]] = sums[f"n{place}_sum"]
+                columns[name] = pc.divide(columns[name], sums[f"n{place}_sum"])
+        return cells.from_table(pa.table(columns), np.arange(1, len(sums) + 1), "sum")

@@ -1,0 +1,41 @@
+"""Keeps the shares of rows that joins and files of labels matched, and tells people of those that need them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lastgood.alerts import notices
+from lastgood.context import PipelineContext
+from lastgood.store import matches
+from lastgood.store.deliveries import load_shape
+from lastgood.store.matches import Match
+
+NOTICE = "unmatched"
+
+
+def record(ctx: PipelineContext, kind: str, found: Sequence[Match]) -> list[Match]:
+    """Replace the matches of one kind, and start or end their notices. Returns those of every kind."""
+    stored = matches.load(ctx.store, ctx.name)
+    others = [match for match in stored if match.kind != kind]
+    if set(stored) != {*others, *found}:
+        matches.replace(ctx.store, ctx.name, kind, found)
+    standing = {f"{one.kind} {one.name} {one.halts}": one.problem for one in (*others, *found) if one.problem}
+    for key, text in standing.items():
+        notices.tell(ctx, NOTICE, key, text)
+    notices.clear(ctx, NOTICE, keep=standing)
+    return [*others, *found]
+
+
+def record_joins(ctx: PipelineContext) -> list[Match]:
+    """Measure each join for which the rows or the settings have changed. Returns the matches of every kind."""
+    found: list[Match] = []
+    if joined := ctx.joined:
+        from lastgood.ingest.join_matches import measure
+
+        stored = {match.basis: match for match in matches.load(ctx.store, ctx.name)}
+        with ctx.store.read() as connection:
+            revision = load_shape(connection, ctx.name)[0]
+        for table in joined.tables:
+            settings = table.source.frequency, table.source.windows, ctx.calendar.horizon, ctx.calendar.lead
+            basis = repr((table.name, table.revision, revision, *settings))
+            found.append(stored.get(basis) or replace(measure(ctx, joined, table), basis=basis))
+    return record(ctx, "join", found)

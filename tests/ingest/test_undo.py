@@ -1,0 +1,115 @@
+"""Undo, redo and rebuild, across the main source and its joins."""
+
+import numpy as np
+import pytest
+
+from lastgood.errors import LastgoodError
+from lastgood.steps.ingest import redo, undo
+from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
+
+WEATHER = {"w": {"path": "data/w.csv", "time": "time"}}
+
+
+def temps(project):
+    return project.ctx().rows.read()["temp"].fillna(-1).tolist()
+
+
+def test_undo_takes_back_the_last_ingest_whichever_tables_it_changed(project):
+    declare(project, join=WEATHER)
+    put(project, "rides.csv", "time,cnt\n2024-01-01,1\n")
+    for temp in (15, 9999):
+        put(project, "w.csv", f"time,temp\n2024-01-01,{temp}\n")
+        take(project)
+    undo(project.ctx())
+    take(project, rebuild=True)
+    assert temps(project) == [15]
+    assert undo(project.ctx()).rows == 0
+    assert redo(project.ctx()).joins == {"w": 1}
+    assert temps(project) == [15]
+    redo(project.ctx())
+    assert temps(project) == [9999]
+    with pytest.raises(LastgoodError, match="no undo to redo"):
+        redo(project.ctx())
+
+
+def test_a_rebuild_keeps_past_issues_and_can_be_undone_in_every_table(project):
+    issued = {"path": "data/i.csv", "time": "time", "issued": "made"}
+    declare(project, features=["temp", "wind"], join=WEATHER | {"i": issued})
+    for number in (1, 2):
+        put(project, "rides.csv", f"time,cnt\n2024-01-0{number},1\n2024-01-0{number + 1},1\n")
+        put(project, "w.csv", f"time,temp\n2024-01-0{number + 1},{number}\n")
+        put(project, "i.csv", f"time,made,wind\n2024-01-0{number + 1},2024-01-0{number},{number}\n")
+        take(project)
+    assert take(project, rebuild=True).joins == {"w": 1}
+    assert project.ctx().rows.read()["wind"].tolist() == [1, 2]
+    assert temps(project) == [-1, 2]
+    undo(project.ctx())
+    assert temps(project) == [-1, 1, 2]
+    redo(project.ctx())
+    assert temps(project) == [-1, 2]
+
+
+def test_redo_needs_no_file_and_leaves_what_came_since(project):
+    declare(project, path="data")
+    put(project, "1.csv", HEADER + day(1) + day(2))
+    take(project)
+    undo(project.ctx())
+    (project.root / "data/1.csv").unlink()
+    put(project, "2.csv", HEADER + day(2, cnt=5) + day(3, cnt=5))
+    take(project)
+    redo(project.ctx())
+    assert counts(project) == {1: 1, 2: 5, 3: 5}
+    undo(project.ctx())
+    assert counts(project) == {2: 5, 3: 5}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{}, {"time": None}, {"time": None, "key": "id"}, {"key": "id", "model": {"task": "classification"}}],
+    ids=["series", "no key", "key", "rows that move"],
+)
+def test_redo_retraces_every_undo(project, source):
+    """Random corrections, removals and labels are undone to the start, redone to the end, and undone again."""
+    random, states = np.random.default_rng(0), []
+    declare(project, path="data", duplicates="last", **source)
+
+    def state():
+        return sorted(map(repr, published(project).sort_index(axis=1).to_numpy().tolist()))
+
+    for number in range(6):
+        ids = np.sort(random.choice(np.arange(1, 9), 5, replace=False))
+        moved = number % 2 if "model" in source else 0
+        rows = "".join(f"{one},2024-01-{one + moved:02},{random.integers(2)},{number}\n" for one in ids)
+        put(project, f"{number % 2}.csv", "id,time,temp,cnt\n" + rows)
+        if "model" in source and number % 3 == 1:
+            put(project, "labels.csv", f"id,cnt\n{ids[0]},7\n{number + 4},8\n")
+        assert not take(project).halts
+        states.append(state())
+    for _ in range(2):
+        for expected in [*states[-2::-1], []]:
+            undo(project.ctx())
+            assert state() == expected
+        for expected in states:
+            redo(project.ctx())
+            assert state() == expected
+    assert not take(project).changed
+
+
+@pytest.mark.parametrize("ingests_between", [False, True])
+@pytest.mark.parametrize("kept", [(0, 9), (2, 9), (6, 9)], ids=["grown", "rolling", "overwritten"])
+def test_redone_events_go_on_counting_once(project, kept, ingests_between):
+    declare(project, path="data", features=[], frequency="1d", aggregate={"cnt": "sum"}, strategy="append")
+    events = [f"2024-01-0{number + 1} {hour}:00,1\n" for number in range(9) for hour in (10, 20)]
+    for first, last in ((0, 6), kept):
+        put(project, "log.csv", "time,cnt\n" + "".join(events[2 * first : 2 * last]))
+        take(project)
+    undo(project.ctx())
+    if ingests_between:
+        put(project, "early.csv", "time,cnt\n2024-01-01 09:00,0\n")
+        take(project)
+    assert counts(project) == dict.fromkeys(range(1, 7), 2)
+    redo(project.ctx())
+    assert counts(project) == dict.fromkeys(range(1, 10), 2)
+    put(project, "late.csv", "time,cnt\n2024-01-08 11:00,5\n")
+    assert not take(project).halts
+    assert counts(project) == dict.fromkeys(range(1, 10), 2) | {8: 7}
