@@ -5,9 +5,11 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import mlflow.pyfunc
 import pandas as pd
+import pytest
 
 import lastgood
 from tests.support.homes import Project
@@ -37,6 +39,25 @@ def test_stock_mlflow_predicts_the_same_with_every_version(released, subtests, m
             assert_same(
                 mlflow.pyfunc.load_model(f"models:/{name}/{version}").predict(frames["given"]), frames["answer"]
             )
+
+
+@pytest.mark.parametrize("unpacked", [Path(__file__).with_name("0.1.0.tar.xz")], indirect=True, ids=["0.1.0"])
+def test_format_1_predicts_the_same_when_features_have_not_come(released):
+    """The sums are those that 0.2.0 gave, by version and by the first day of history."""
+    sums = {
+        (1, "2024-03-02"): 541.3173469490874,
+        (1, "2024-02-03"): 663.7004733610512,
+        (2, "2024-03-02"): 591,
+        (2, "2024-02-03"): 691,
+    }
+    rows, pipeline = (
+        released.expected("bike", "data", dtype={"station": str}),
+        lastgood.open_pipeline("bike", released.root),
+    )
+    for (version, first), expected in sums.items():
+        given = rows[rows["time"].str[:10].between(first, "2024-03-04")].copy()
+        given.loc[given["time"] >= "2024-03-04", ["cnt", "hr", "temp", "sky"]] = None
+        assert pipeline.predict(given, version=version)["prediction"].sum() == expected
 
 
 def test_a_table_without_a_time_is_predicted_as_it_was(released):
