@@ -196,6 +196,7 @@ def _check_timed_rows(source: Source, model: ModelSection) -> None:
         f"model.{key}" for key in ("horizon", "lead", "holidays", "totals", "shards") if key in model.model_fields_set
     ]
     for_forecasts += ["source.series"] * bool(source.series) + ["model.metric: mase"] * (model.metric == "mase")
+    for_forecasts += ["source.absent"] * bool(source.absent)
     if for_forecasts:
         raise ValueError(
             f"`{for_forecasts[0]}` is for forecasts, and with {cause} each row is predicted from its own features. "

@@ -274,6 +274,8 @@ class Join(Source):
         unused_keys = [key for key, value in unused.items() if value]
         if unused_keys := unused_keys + sorted({"delay", "ready_by", "schedule"} & self.model_fields_set):
             raise ValueError(f"a join takes no `{unused_keys[0]}`. Its rows are known by `time`, `on` and `issued`")
+        if self.absent and not self.aggregate:
+            raise ValueError("a join has no target to fill, so it takes `absent` only with `aggregate`")
         if self.issued and (self.aggregate or fold(self.issued) in map(fold, (*self.time, *self.on, TIME))):
             raise ValueError("`issued` names a column of its own, and does not go with `aggregate`")
         if self.windows and not self.aggregate:

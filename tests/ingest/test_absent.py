@@ -86,6 +86,14 @@ def test_a_zero_has_the_last_features_of_its_series_whichever_days_are_read(proj
     assert read.to_numpy().tolist() == [[5, 0], [9, 0], [6, 1], [9, 0], [6, 0], [8, 1], [8, -1]]
 
 
+def test_a_zero_gets_the_joined_features_of_its_own_day(project):
+    put(project, "rides.csv", "time,cnt\n2024-01-01,4\n2024-01-03,5\n2024-01-04,6\n")
+    put(project, "weather.csv", "time,temp\n" + "".join(f"2024-01-0{day},{day}\n" for day in range(1, 5)))
+    declare(project, absent="zero", join={"weather": {"path": "data/weather.csv", "time": "time"}})
+    take(project)
+    assert project.ctx().rows.read(columns=["temp", "cnt"]).to_numpy().tolist() == [[1, 4], [2, 0], [3, 5], [4, 6]]
+
+
 @pytest.mark.slow
 def test_a_sparse_table_trains_once_it_is_told_and_slow_items_are_not_overrated(project):
     full = sales(pd.date_range("2024-01-01", "2024-05-31"))

@@ -1,5 +1,7 @@
 """`source.aggregate`: logs of events."""
 
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 
 import numpy as np
@@ -165,6 +167,26 @@ def test_an_event_that_is_sent_again_replaces_itself_by_its_key(project):
     put(project, "b.csv", "id,time,cnt\n2,2024-01-02 10:00,5\n")
     take(project)
     assert counts(project) == {1: 1, 2: 5}
+
+
+@pytest.mark.parametrize(("strategy", "expected"), [(None, 7), ("replace", 5)])
+def test_an_event_that_a_later_export_lacks_goes_only_under_replace(project, strategy, expected):
+    declare_log(project, key="id", strategy=strategy)
+    put(project, "a.csv", "id,time,cnt\n1,2024-01-01 09:00,1\n2,2024-01-01 10:00,2\n")
+    put(project, "b.csv", "id,time,cnt\n1,2024-01-01 09:00,5\n3,2024-01-02 10:00,1\n")
+    assert not take(project).halts
+    assert counts(project) == {1: expected, 2: 1}
+
+
+def test_a_query_holds_all_its_events_without_a_strategy(project):
+    file = project.root / "shop.db"
+    declare_log(project, path=None, url=f"sqlite:///{file}", table="sales")
+    for events in (["01,1", "01,2", "02,4"], ["01,1", "02,5", "03,6"]):
+        with closing(sqlite3.connect(file)) as database:
+            rows = pd.DataFrame([f"2024-01-{event}".split(",") for event in events], columns=["time", "cnt"])
+            rows.to_sql("sales", database, if_exists="replace", index=False)
+        assert not take(project).halts
+    assert counts(project) == {1: 1, 2: 5, 3: 6}
 
 
 def test_an_open_day_is_no_actual_nor_is_one_whose_export_was_taken_early(daily):

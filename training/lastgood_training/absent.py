@@ -70,7 +70,8 @@ def is_sparse(rows: pd.DataFrame, settings: Settings) -> bool:
     if rows.empty:
         return False
     grid, (codes, names) = infer_grid(rows, settings), series_codes(rows, settings)
-    days = days_of(rows, settings).astype(np.int64)
+    days: Ints = days_of(rows, settings).astype(np.int64)
+    weeks: Ints
     if settings.period == "day" and grid.step_minutes <= 1440:
         slots = slots_of(wall_minutes(rows[TIME], settings.timezone), grid)
         weeks, places = (days + 3) // 7, weekday(days) * grid.slots + slots
