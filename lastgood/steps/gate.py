@@ -115,6 +115,8 @@ def _verdict(record: VersionRecord) -> str:
 def _decision(ctx: PipelineContext, state: ServingState, record: VersionRecord) -> Decision:
     version, production, name = record.version, state.production, ctx.name
     stays = f"Version {production.version} goes on serving." if production else "Nothing serves yet."
+    if production and production.run_id in records.runs_predicting_otherwise(ctx.store, name, ctx.settings.predicts):
+        stays = f"Version {production.version} cannot serve what {ctx.pipeline.file} now asks for."
     if production and record.run_id == production.run_id:
         return Decision("promote", f"Version {version} is production already.")
     if record.run_id in state.ledger.rolled_back | (state.ledger.turned_down - state.ledger.served.keys()):

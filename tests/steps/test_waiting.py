@@ -65,3 +65,15 @@ def test_seasonal_naive_is_registered_and_serves_until_the_learned_model_is_bett
     learned = bike.json("train", "bike", "--date", sunday(2))
     assert learned["promoted"]
     assert not any("seasonal naive" in note for note in learned["notes"])
+
+
+@pytest.mark.slow
+def test_a_worse_version_waits_after_an_edit_of_the_time_zone_and_a_sound_one_serves(bike):
+    train(bike, 1)
+    source = RIDES_SOURCE | {"timezone": "Asia/Seoul"}
+    bike.pipeline(source=source, model=QUICK_MODEL | {"features": ["hr"]})
+    waiting = bike.run("train", "bike", "--date", sunday(1)).out
+    assert aliases(bike) == {"production": 1, "challenger": 2}
+    assert "Version 1 cannot serve" in " ".join(waiting.split())
+    bike.pipeline(source=source, model=QUICK_MODEL)
+    assert train(bike, 1)["promoted"]

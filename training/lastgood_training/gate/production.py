@@ -93,7 +93,7 @@ def after_an_edit(given: GateInput) -> CheckResult:
         f"{_standing(worse, better=False)}: holdout {METRICS[name].label} {figure(value)} against {figure(rival)}."
     )
     if worse:
-        sentence += " Production cannot serve under the edited pipeline file. Mend the file, or approve this version."
+        sentence += " Check the edit to the pipeline file."
     figures = {"error": float(value), "production_error": float(rival)}
     return CheckResult("production", "suspect" if worse else "passed", sentence, figures)
 
