@@ -11,7 +11,7 @@ from lastgood.store import ledger
 from lastgood.store.ledger import Ledger
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter
-from lastgood_training.gate import judge
+from lastgood_training.gate import judge, judge_after_an_edit
 from lastgood_training.gate.base import CheckResult, not_applicable
 from lastgood_training.model import TrainedModel
 from lastgood_training.table import TrainingTable
@@ -24,19 +24,19 @@ def check_quality(ctx: PipelineContext, candidate: Candidate, fitter: Fitter) ->
     columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
     rows = TrainingTable.read(ctx.rows, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
     checks = [_unless_accepted(ctx, book, check) for check in judge(candidate, rival, rows, fitter, slices)]
+    if book.current and not (rival or remark):
+        checks.append(judge_after_an_edit(candidate, versions.from_anywhere(ctx, book.current).model, rows))
     checks += check_halted_rows(ctx) if book.current is None else []
     return [*checks, not_applicable("production", remark)] if remark else checks
 
 
 def serving_model(ctx: PipelineContext, book: Ledger) -> tuple[TrainedModel | None, str]:
-    """The model that the daily run would use, if any, and a sentence if that is not production's."""
+    """The model that the daily run would use, if any, and a sentence if production's does not load."""
     if book.current is None:
         return None, ""
     with suppress(BrokenVersionError):
         loaded = versions.from_anywhere(ctx, book.current)
-        if versions.mismatch(ctx, loaded):
-            return None, "It was not compared with production, which predicts something else."
-        return loaded.model, ""
+        return None if versions.mismatch(ctx, loaded) else loaded.model, ""
     broken = f"Production, version {book.current.version}, no longer loads"
     for record in versions.good_versions(ctx, book):
         if record.run_id != book.current.run_id and (earlier := versions.if_usable(ctx, record.ref)):
