@@ -86,25 +86,28 @@ def init(
 def ingest(
     context: typer.Context,
     name: Name,
-    undo: Annotated[bool, typer.Option("--undo", help="Take back the last publish.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back what the last ingest published.")] = False,
+    redo: Annotated[bool, typer.Option("--redo", help="Publish again what the last --undo took back.")] = False,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Make the table anew, dropping rows that the source no longer holds.")
     ] = False,
 ) -> None:
     """Check and publish new or changed rows."""
-    if undo and rebuild:
-        raise UsageError("Give --undo or --rebuild, and not both.")
+    if undo + redo + rebuild > 1:
+        raise UsageError("Give only one of --undo, --redo and --rebuild.")
     call = Call.of(context)
     ctx = call.ctx(name)
     from lastgood.alerts.delivery import delivering
     from lastgood.steps import ingest as step
 
     with delivering(ctx), progress(f"Ingesting {name}") as advance:
-        done = step.undo(ctx) if undo else step.ingest(ctx, rebuild=rebuild, progress=advance)
-    if undo:
-        news = f"took back {done.changed:,} new or changed rows"
-    else:
-        news = f"published {done.changed:,} new or changed rows" if done.changed else "nothing new was published"
+        done = (
+            step.undo(ctx) if undo else step.redo(ctx) if redo else step.ingest(ctx, rebuild=rebuild, progress=advance)
+        )
+    counts = [f"{done.changed:,} new or changed rows"] if done.changed or (undo and not done.joins) else []
+    counts += [f"{rows:,} new or changed rows of the join {join}" for join, rows in done.joins.items()]
+    news = f"{'took back' if undo else 'published'} {', and '.join(counts)}" if counts else "nothing new was published"
     warnings = [text if undo else f"Warning: {text}" for text in done.warnings]
-    lines = [*done.halts, *warnings, f"{name}: {news}. The table has {done.rows:,} rows."]
+    matches = [f"{name}: {match['text']}." for match in done.matches]
+    lines = [*done.halts, *warnings, *matches, f"{name}: {news}. The table has {done.rows:,} rows."]
     call.finish(asdict(done), "\n".join(lines), failed=bool(done.halts))

@@ -121,6 +121,7 @@ def test_a_join_that_matches_almost_nothing_needs_a_person_until_it_does(project
     status = project.json("status", "bike")
     assert [match["share"] for match in status["matches"]] == [0.25]
     assert not any("matched" in text for text in status["needs_a_person"])
+    assert "w matched 100 of 400 rows (25.0%)" in project.run("ingest", "bike").text
 
 
 @pytest.mark.parametrize("most_rows", [1000, 10])

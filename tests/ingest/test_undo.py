@@ -20,11 +20,13 @@ def test_undo_takes_back_the_last_ingest_whichever_tables_it_changed(project):
     for temp in (15, 9999):
         put(project, "w.csv", f"time,temp\n2024-01-01,{temp}\n")
         take(project)
-    undo(project.ctx())
+    said = project.run("ingest", "bike", "--undo").text
+    assert "took back 1 new or changed rows of the join w." in said
+    assert "--redo" in said
     take(project, rebuild=True)
     assert temps(project) == [15]
     assert undo(project.ctx()).rows == 0
-    assert redo(project.ctx()).joins == {"w": 1}
+    assert project.json("ingest", "bike", "--redo")["joins"] == {"w": 1}
     assert temps(project) == [15]
     redo(project.ctx())
     assert temps(project) == [9999]
