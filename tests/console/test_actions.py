@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -60,7 +61,8 @@ def test_a_rollback_rewrites_the_outputs(bike, monkeypatch):
     with relaying(ctx := bike.ctx(now="2024-03-05T07:00")):
         issue(ctx, march(5))
     assert set(pd.read_csv(bike.root / "plans/2024-03-05.csv")["version"]) == {2}
-    monkeypatch.setattr(PipelineContext, "today", march(5))
+    open_now = PipelineContext.open
+    monkeypatch.setattr(PipelineContext, "open", lambda *given: replace(open_now(*given), now=ctx.now))
     Console(bike, monkeypatch).act("rollback")
     assert set(pd.read_csv(bike.root / "plans/2024-03-05.csv")["version"]) == {1}
 
