@@ -171,7 +171,7 @@ def _states(column: pd.Series) -> Ints:
 
 
 def _is_filled(column: pd.Series) -> Mask:
-    return (column.notna() & (column != "")).to_numpy(dtype=bool)
+    return np.asarray(column.notna() & (column != ""), dtype=bool)
 
 
 def _is_commonest(column: pd.Series) -> Mask:
