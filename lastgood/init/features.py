@@ -43,7 +43,7 @@ def useless(sample: Sample, name: str) -> str | None:
     column = sample.frame[name]
     if column.nunique() < 2:
         return "it never changes"
-    if name not in sample.numbers and looks_like_a_date(sample, name):
+    if looks_like_a_date(sample, name):
         return "it is a date"
     if is_row_id(sample, name) or is_index(sample, name):
         return "it is a row id"

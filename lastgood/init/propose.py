@@ -164,6 +164,8 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
 
 def _propose_task(proposal: Proposal, sample: Sample, target: str, given: TaskName | None, is_forecast: bool) -> None:
     values = sample.frame[target].dropna()
+    if values.empty and not given:
+        raise UsageError(f"{proposal.target} has no values. If they are yet to come, give --task.")
     has_two = len(values) >= FEWEST_FLAGS and values.nunique() == 2
     is_class = not is_forecast and (has_two or _is_class(sample, target))
     proposal.task = given or ("classification" if is_class else "regression")

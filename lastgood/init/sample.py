@@ -36,8 +36,10 @@ TARGET_NAME = r"(^|_)(target|label|class|y|cnt|count|demand|sales|volume|rides|t
 WEAKER_TARGET_NAME = r"(^|_)(units|quantity|qty|churn|churned|fraud)$"
 UNNAMED = r"^column_1$|^unnamed"
 ID_NAME = rf"(^|_)(id|uuid|index|row|instant)$|{UNNAMED}"
-TIME_NAME = r"date|datum|time|zeit|day|fecha|period|month|week|^(ts|dt|ds|tag|jour|data)$"
-WHOLE_TIME_NAME = r"(^|_)(date|datum|datetime|timestamp|fecha)($|_)|^(time|zeit|day|week|month|period|ts|dt|ds)$"
+TIME_NAME = r"date|datum|time|zeit|day|fecha|period|month|week|_(on|at)$|^(ts|dt|ds|tag|jour|data)$"
+WHOLE_TIME_NAME = (
+    r"(^|_)(date|datum|datetime|timestamp|fecha)($|_)|_(on|at)$|^(time|zeit|day|week|month|period|ts|dt|ds)$"
+)
 YEAR_AND_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
 DIGITS_OF_A_DATE = rf"{YEAR_AND_MONTH}(0[1-9]|[12]\d|3[01])"
 EXCEL_SERIALS = (25_569, 55_000)

@@ -212,3 +212,10 @@ def test_events_that_are_dated_by_their_month_are_summed_by_month(project, rando
     months = pd.date_range("2023-01-01", periods=18, freq="MS")
     propose(project, pd.DataFrame({"date": months.repeat(random.integers(2, 6, 18)), "sales": 7}), "sales")
     assert list(ingested(project)["time"].dt.date) == list(months.date)
+
+
+def test_a_spreadsheets_serial_days_are_dates_and_no_features(project, random):
+    rows = bills(random)
+    serials = {f"{name}_on": (rows[name] - pd.Timestamp("1899-12-30")).dt.days for name in ("paid", "billed")}
+    proposal = propose(project, rows[["id", "size", "late"]].assign(**serials), "late")
+    assert (proposal["time"], proposal["features"]) == (["billed_on"], ["size"])
