@@ -43,7 +43,7 @@ $(BIN)/python:
 $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Lastgood into $(VENV). This takes a few minutes, once."
 	$(INSTALL) .
-	$(BIN)/python -m compileall -q dags lastgood scoring training
+	$(BIN)/python -m compileall -q core dags lastgood scoring training
 	touch $@
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python

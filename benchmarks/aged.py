@@ -26,13 +26,15 @@ from lastgood.console.report import render
 from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
-from lastgood.steps import health
-from lastgood.steps.aliases import resolve_production
-from lastgood.steps.daily import run_of
+from lastgood.steps.daily import health
+from lastgood.steps.daily.runs import run_of
+from lastgood.steps.daily.score import score
 from lastgood.steps.ingest import ingest
-from lastgood.steps.score import score
-from lastgood.store import evidence, incidents, ledger, predictions, versions
-from lastgood_training.calendar import DAY
+from lastgood.steps.release.aliases import resolve_production
+from lastgood.store.monitoring import incidents
+from lastgood.store.predictions import prediction_log
+from lastgood.store.versions import evidence, ledger, version_records
+from lastgood_core.calendar import DAY
 from tests.support.databases import running_postgres
 
 TRAINED_ON, YOUNG, OLD = 60, 120, 60 + 1826
@@ -68,7 +70,7 @@ def lived_in(home: Path, rows: pd.DataFrame, days: int, version_count: int, hori
 
 def add_issues(ctx: PipelineContext, count: int) -> None:
     """Copy each day's issue as if from that many earlier origins, with its values and its errors."""
-    issues = predictions.issues
+    issues = prediction_log.issues
     with ctx.store.write() as connection:
         originals = connection.execute(sa.select(issues).order_by(issues.c.id)).mappings().all()
         copies = [
@@ -98,7 +100,7 @@ def add_issues(ctx: PipelineContext, count: int) -> None:
 
 
 def add_versions(ctx: PipelineContext, count: int) -> None:
-    [record], [move] = versions.by_run(ctx.store, NAME).values(), ledger.read(ctx.store, NAME).entries
+    [record], [move] = version_records.by_run(ctx.store, NAME).values(), ledger.read(ctx.store, NAME).entries
     with ctx.registry.call() as client:
         model, run = client.get_model_version(NAME, "1"), client.get_run(record.run_id)
         for version in range(2, count + 2):
@@ -107,8 +109,8 @@ def add_versions(ctx: PipelineContext, count: int) -> None:
             client.set_terminated(run_id)
             client.create_model_version(NAME, model.source, run_id, tags, await_creation_for=0)
             client.set_registered_model_alias(NAME, "production", str(version))
-            versions.add(ctx.store, NAME, replace(record, version=version, run_id=run_id))
-            move = replace(move, before=move.after, after=versions.VersionRef(version, run_id))
+            version_records.add(ctx.store, NAME, replace(record, version=version, run_id=run_id))
+            move = replace(move, before=move.after, after=version_records.VersionRef(version, run_id))
             ledger.append(ctx.store, NAME, move)
         # Where a retrain would have left them, for the first score to compare with.
         if count:

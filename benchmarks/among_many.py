@@ -24,19 +24,19 @@ from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.replay import in_memory, on_morning_of
-from lastgood.steps.aliases import resolve_production
 from lastgood.steps.ingest import ingest
 from lastgood.steps.predict import predict_due
-from lastgood.steps.retrain import retrain
+from lastgood.steps.release.aliases import resolve_production
+from lastgood.steps.train.retrain import retrain
+from lastgood_core.calendar import day_number
+from lastgood_core.settings import TIME, Settings
 from lastgood_scoring.detectors import judge_errors
 from lastgood_scoring.episodes import episodes
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import Matched, from_holdout, joined, measure
 from lastgood_scoring.record import MeasureHistory
-from lastgood_training.calendar import day_number
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.metadata import Grid
-from lastgood_training.settings import TIME, Settings
 
 CASES: dict[str, Callable[[Path, int], Case]] = {
     "stations": lambda folder, seed: stations(folder, seed, weeks=30),

@@ -30,7 +30,8 @@ from lastgood.console.app import create_app, visitor
 from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
-from lastgood.store import incidents, prediction_values, predictions, scores, series_measures
+from lastgood.store.monitoring import incidents, scores, series_measures
+from lastgood.store.predictions import prediction_log, prediction_values
 from tests.support.databases import running_postgres
 
 LAST, TRAINED_ON, DAY = date(2024, 12, 31), 45, timedelta(days=1)
@@ -64,9 +65,9 @@ def lived_in(home: Path, series: int, days: int, *, hourly: bool) -> PipelineCon
 
 
 def copy_day(ctx: PipelineContext, original: date, times: pd.DatetimeIndex, *, with_forecast: bool) -> None:
-    issues, by_series = predictions.issues, series_measures.series_scores
+    issues, by_series = prediction_log.issues, series_measures.series_scores
     rows, values = prediction_values.rows, prediction_values.values
-    issue = predictions.last_issues(ctx.store, ctx.pipeline, original, original)[original].id
+    issue = prediction_log.last_issues(ctx.store, ctx.pipeline, original, original)[original].id
     [score] = scores.read(ctx.store, NAME, original, original)
     its_scores = (by_series.c.pipeline == NAME) & (by_series.c.day == original)
 

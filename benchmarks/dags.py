@@ -20,7 +20,7 @@ from statistics import median
 
 from benchmarks.measure import parser_for, print_header, print_row
 from benchmarks.tutorial import stacks
-from lastgood_training.calendar import DAY
+from lastgood_core.calendar import DAY
 
 STACKS = {
     "plain": stacks.lastgood,

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 
 import pandas as pd
 
-from lastgood_training.settings import TIME
+from lastgood_core.settings import TIME
 
 FAULT_DAYS = 7
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from lastgood_core.settings import Settings
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
-from lastgood_training.settings import Settings
 
 
 def caching_in(folder: Path) -> Fitter:

@@ -15,12 +15,12 @@ import pandas as pd
 from benchmarks.measure import print_header, print_row
 from benchmarks.refusals import held_up
 from benchmarks.retrains import Retrains, before
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import train
 from lastgood_training.fitting import ShardFit, fit, fit_key
 from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.forecasts import GATE
 from lastgood_training.gate.slices import judge_slices
-from lastgood_training.settings import Settings
 from lastgood_training.table import TrainingTable
 
 SERIES, STORES = 200, 10

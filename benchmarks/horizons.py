@@ -52,7 +52,9 @@ class Result:
 @cache
 def source_digest() -> str:
     """Changes with the product's code, so that no cached result outlives the code that made it."""
-    files = sorted(file for package in ("lastgood", "scoring", "training") for file in (ROOT / package).rglob("*.py"))
+    files = sorted(
+        file for package in ("core", "lastgood", "scoring", "training") for file in (ROOT / package).rglob("*.py")
+    )
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 

@@ -18,7 +18,7 @@ from benchmarks.measure import NAME, lastgood, parser_for, print_header, print_r
 from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
-from lastgood.steps.retrain import retrain
+from lastgood.steps.train.retrain import retrain
 
 FIRST_DAY = date(2012, 11, 4)
 CODE = """

@@ -19,12 +19,12 @@ from benchmarks import retrains
 from benchmarks.fit_cache import caching_in
 from benchmarks.measure import print_header, print_row
 from benchmarks.retrains import Retrains
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import Candidate, train
 from lastgood_training.fitting import Fitter
 from lastgood_training.gate import judge
 from lastgood_training.gate.fallback import train_or_fall_back
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Settings
 
 SOUND = (retrains.tasks, retrains.tables, retrains.streams, retrains.demos, retrains.january, retrains.christmas)
 SPOILED_TASKS = ("washington", "prices", "pjm", "madrid", "bakery", "bicimad", "website")

@@ -21,8 +21,8 @@ from benchmarks import chain, peers
 from benchmarks.measure import NAME, lastgood, print_header, print_row, run, write_pipeline
 from lastgood.home import Home
 from lastgood.store import packed
+from lastgood.store.data.published import published_days
 from lastgood.store.database import Store
-from lastgood.store.published import published_days
 
 DAYS = 1820
 

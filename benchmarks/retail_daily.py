@@ -28,16 +28,18 @@ from lastgood.pipeline.sections import output_names
 from lastgood.serve.bodies import Rows
 from lastgood.serve.follower import Deployment
 from lastgood.serve.forecasts import StoredForecasts, what_if
-from lastgood.steps import health, predict
-from lastgood.steps.aliases import resolve_production
-from lastgood.steps.daily import run_of
+from lastgood.steps import predict
+from lastgood.steps.daily import health
+from lastgood.steps.daily.runs import run_of
+from lastgood.steps.daily.score import score
 from lastgood.steps.ingest import ingest
-from lastgood.steps.score import score
-from lastgood.store import prediction_values, series_measures
+from lastgood.steps.release.aliases import resolve_production
+from lastgood.store.monitoring import series_measures
+from lastgood.store.predictions import prediction_values
+from lastgood_core.calendar import DAY, day_number
 from lastgood_scoring.measures import Matched, measure
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_training import totals
-from lastgood_training.calendar import DAY, day_number
 from lastgood_training.dataset import text_codes
 
 RUNS = 3

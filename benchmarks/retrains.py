@@ -21,9 +21,9 @@ from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.steps.ingest import ingest
-from lastgood_training.calendar import Duration, infer_period
+from lastgood_core.calendar import Duration, infer_period
+from lastgood_core.settings import Settings
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import Settings
 
 # By task: the horizon, the first origin, the time between origins, and their number.
 TASKS = {

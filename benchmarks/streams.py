@@ -26,13 +26,13 @@ from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load
 from lastgood.replay import in_memory, on_morning_of
-from lastgood.steps.aliases import resolve_production
-from lastgood.steps.daily import run_of
+from lastgood.steps.daily.runs import run_of
+from lastgood.steps.daily.score import score
 from lastgood.steps.ingest import ingest
-from lastgood.steps.retrain import retrain
-from lastgood.steps.score import score
-from lastgood.store import incidents, scores
-from lastgood_training.calendar import DAY
+from lastgood.steps.release.aliases import resolve_production
+from lastgood.steps.train.retrain import retrain
+from lastgood.store.monitoring import incidents, scores
+from lastgood_core.calendar import DAY
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.problems import problem_of
 

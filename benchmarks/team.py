@@ -61,7 +61,10 @@ def _measure(root, step, *arguments):
 
     os.environ["AIRFLOW_HOME"] = str(root / "airflow")
     preload_tasks()
-    from lastgood.steps import aliases, gate, ingest, retrain, score, shards, train
+    from lastgood.steps import ingest
+    from lastgood.steps.daily import score
+    from lastgood.steps.release import aliases
+    from lastgood.steps.train import gate, retrain, shards, training
 
     project = Project(root)
     ctx = project.ctx()
@@ -78,7 +81,7 @@ def _measure(root, step, *arguments):
         "ingest": lambda: ingest.ingest(ctx),
         "retrain": lambda day: retrain.retrain(ctx, day),
         "fit_shard": lambda day, shard: shards.fit_shard(ctx, day, shard),
-        "train": lambda day: train.train(ctx, day, shards.joining_fitter(ctx)),
+        "train": lambda day: training.train(ctx, day, shards.joining_fitter(ctx)),
         "gate": lambda: (gate.gate(ctx, second := ctx.registry.get(2)), gate.promote(ctx, second)),
         "forecast_shard": lambda day: shards.forecast_shard(ctx, aliases.resolve_production(ctx).loaded, day, 0),
         "score": lambda day: score.score(ctx, aliases.resolve_production(ctx), [day]),

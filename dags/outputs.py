@@ -13,7 +13,7 @@ SCHEDULE = "*/15 * * * *"
 
 def follow_alias(task: TaskRun) -> None:
     """Reissues the open forecasts if someone has moved `production` in MLflow."""
-    steps.aliases.follow_alias(task.ctx)
+    steps.release.aliases.follow_alias(task.ctx)
 
 
 def build(pipeline: Pipeline) -> DAG:

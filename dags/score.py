@@ -18,7 +18,7 @@ from lastgood.pipeline.model import ModelSection
 from lastgood.steps.sequences import DAILY, daily_schedule
 
 if TYPE_CHECKING:
-    from lastgood.steps.daily_job import DailyJob
+    from lastgood.steps.daily.job import DailyJob
 
 BACKFILL_HELP = (
     "Left empty, a run scores the last day that is due. So a backfill's dates are those of its runs, and one of "
@@ -32,7 +32,7 @@ BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "ra
 def job_of(task: TaskRun, origin: date | None = None) -> "DailyJob":
     """It refuses a wrong date, since the tasks that predict run whatever became of the others."""
     first, last = (task.first_day, task.day) if task.pipeline.timed else (None, None)
-    job = steps.daily_job.DailyJob(task.ctx, first, last, origin, task.is_backfill)
+    job = steps.daily.job.DailyJob(task.ctx, first, last, origin, task.is_backfill)
     job.periods()
     return job
 
@@ -41,7 +41,7 @@ def validate(task: TaskRun) -> None:
     """Fails, with no retry, if too few of the day's targets have arrived to score it."""
     job = job_of(task)
     period = job.periods()[-1]
-    if shortfall := steps.daily.run_of(task.ctx).validate(period):
+    if shortfall := steps.daily.runs.run_of(task.ctx).validate(period):
         # The task `score` will not run. This records the shortfall, and scores earlier days whose rows have come.
         job.score()
         job.check_health()
@@ -52,7 +52,7 @@ def validate(task: TaskRun) -> None:
 def score(task: TaskRun) -> dict[str, Any]:
     """Scores the day on the forecast that was issued for it. Skipped while no version can honestly score it."""
     job = job_of(task)
-    was_scored = task.time.is_repeat(task.ctx.calendar) and steps.score.is_current(task.ctx, job.periods()[0])
+    was_scored = task.time.is_repeat(task.ctx.calendar) and steps.daily.score.is_current(task.ctx, job.periods()[0])
     job.score(again=not was_scored)
     job.check_health()
     result = job.scores[-1]
@@ -105,7 +105,7 @@ def request_retrain(task: TaskRun) -> None:
 def forecast_shard(task: TaskRun) -> None:
     """Forecasts one shard of the series, for `forecast` to issue."""
     if serving := job_of(task).serving:
-        steps.shards.forecast_shard(task.ctx, serving.loaded, task.time.origin(task.ctx.calendar), task.shard)
+        steps.train.shards.forecast_shard(task.ctx, serving.loaded, task.time.origin(task.ctx.calendar), task.shard)
 
 
 def forecast(task: TaskRun) -> dict[str, Any]:
@@ -148,7 +148,7 @@ def heartbeat(task: TaskRun) -> None:
     """Calls `alerts.heartbeat` however the run went, to show that the scheduler is alive."""
     if task.is_backfill:
         raise AirflowSkipException("A backfill says nothing about the daily schedule.")
-    steps.daily_job.DailyJob(task.ctx).heartbeat()
+    steps.daily.job.DailyJob(task.ctx).heartbeat()
 
 
 def scoring_tasks() -> list[Any]:

@@ -21,8 +21,8 @@ from lastgood.redaction import without_secrets
 from lastgood.steps.sequences import RETRAIN, retrain_schedule
 
 if TYPE_CHECKING:
-    from lastgood.store.ledger import Ledger
-    from lastgood.store.versions import VersionRef
+    from lastgood.store.versions.ledger import Ledger
+    from lastgood.store.versions.version_records import VersionRef
 
 FIT_TIMEOUT = timedelta(hours=6)
 # A run whose approval form is open counts as active, and must not keep the next retrain from starting.
@@ -31,15 +31,15 @@ RUNS_WITH_FORMS = 1000
 
 def fit_shard(task: TaskRun) -> None:
     """Fits the models of one shard of the series, for `train` to join."""
-    steps.shards.fit_shard(task.ctx, task.day, task.shard)
+    steps.train.shards.fit_shard(task.ctx, task.day, task.shard)
 
 
 def fit_candidate(task: TaskRun) -> None:
     """Measures one of `model.candidates` on the holdout. If it fails, it is skipped, and the others go on."""
-    name, own = list(steps.candidates.contexts(task.ctx).items())[task.shard]
+    name, own = list(steps.train.candidates.contexts(task.ctx).items())[task.shard]
     task.context["candidate"] = name  # type: ignore[typeddict-unknown-key]
-    measured = steps.candidates.measure(own, name, task.day, steps.shards.shared_fitter(own, leave=True))
-    steps.candidates.leave(task.ctx, task.run_id, measured)
+    measured = steps.train.candidates.measure(own, name, task.day, steps.train.shards.shared_fitter(own, leave=True))
+    steps.train.candidates.leave(task.ctx, task.run_id, measured)
     if measured.failure:
         raise AirflowSkipException(f"Candidate {name} failed: {without_secrets(measured.failure)}")
     task.say(f"Candidate {name}: {measured.metrics}")
@@ -47,8 +47,8 @@ def fit_candidate(task: TaskRun) -> None:
 
 def train(task: TaskRun) -> dict[str, Any]:
     """Trains a candidate, registers it, and loads it back. It moves no alias."""
-    measurements = steps.candidates.collect(task.ctx, task.run_id)
-    trained = steps.train.train(task.ctx, task.day, steps.shards.joining_fitter(task.ctx), measurements)
+    measurements = steps.train.candidates.collect(task.ctx, task.run_id)
+    trained = steps.train.training.train(task.ctx, task.day, steps.train.shards.joining_fitter(task.ctx), measurements)
     record = trained.record
     task.version = record.version
     task.say(f"Version {record.version}, trained for {task.day}, has a {record.holdout_text}.", *trained.notes)
@@ -71,7 +71,7 @@ def trained_version(task: TaskRun) -> "VersionRef":
 
 
 def ledger_of(task: TaskRun) -> "Ledger":
-    from lastgood.store import ledger
+    from lastgood.store.versions import ledger
 
     return ledger.read(task.ctx.store, task.ctx.name)
 
@@ -79,9 +79,9 @@ def ledger_of(task: TaskRun) -> "Ledger":
 def gate(task: TaskRun) -> str:
     """Judges the candidate, and follows the task named for what becomes of it."""
     ref = trained_version(task)
-    said = [f"{one.label[0].upper()}{one.label[1:]}: {one.sentence}" for one in steps.gate.gate(task.ctx, ref)]
+    said = [f"{one.label[0].upper()}{one.label[1:]}: {one.sentence}" for one in steps.train.gate.gate(task.ctx, ref)]
     task.say(*said)
-    decision = steps.gate.decide(task.ctx, ref)
+    decision = steps.train.gate.decide(task.ctx, ref)
     if decision.outcome != "promote":
         book, fate = ledger_of(task), decision.outcome.replace("awaiting_approval", "put up for approval")
         if decision.outcome == "superseded" and ref.run_id in book.rolled_back | book.turned_down:
@@ -98,7 +98,7 @@ def promote(task: TaskRun) -> None:
     """Moves `production` to the candidate, unless a hold, a rollback or a newer version has come since the gate."""
     ref = trained_version(task)
     before = ledger_of(task).current
-    decision = steps.gate.promote(task.ctx, ref)
+    decision = steps.train.gate.promote(task.ctx, ref)
     task.say(decision.reason)
     if decision.outcome != "promote":
         raise AirflowSkipException(decision.reason)
@@ -109,12 +109,12 @@ def record_answer(task: TaskRun) -> None:
     """Approves or rejects the challenger in the name of whoever answered the form, unless its facts have changed."""
     answer, ref = task.result_of(FORM_TASK), trained_version(task)
     ctx = replace(task.ctx, caller=replace(task.ctx.caller, name=answer["by"]))
-    decide = steps.operate.approve if answer["approved"] else steps.operate.reject
+    decide = steps.release.operate.approve if answer["approved"] else steps.release.operate.reject
     # A form that release 0.2.0 opened did not keep the count, so its facts cannot be confirmed.
     entries = task.result_of("gate", "decision").get("ledger_entries", -1)
     try:
         task.say(decide(ctx, without_secrets(answer["reason"]), ref, entries))
-    except steps.operate.NotWaitingError as error:
+    except steps.release.operate.NotWaitingError as error:
         tell_answer_not_taken(task, f"The answer of {answer['by']} on version {ref.version} changed nothing. {error}")
         raise AirflowSkipException(str(error)) from None
     task.note = f"version {ref.version} {'approved' if answer['approved'] else 'rejected'}"

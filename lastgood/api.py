@@ -20,12 +20,12 @@ from lastgood.pipeline.load import load
 from lastgood.progress import Reporter
 from lastgood.redaction import without_secrets
 from lastgood.status import Status, status
-from lastgood.steps.daily_job import DailyJob
+from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.ingest import Ingested, take_in
 from lastgood.steps.predict import naming_unusable_rows, predict_due
-from lastgood.steps.retrain import Retrain
-from lastgood.steps.trials import Trials
-from lastgood.store.scores import DayScore
+from lastgood.steps.train.retrain import Retrain
+from lastgood.steps.train.trials import Trials
+from lastgood.store.monitoring.scores import DayScore
 from lastgood_training.pyfunc import predict_given
 
 Day = datetime.date | str
@@ -56,13 +56,13 @@ class PipelineClient:
     def train(self, date: Day | None = None) -> Retrain:
         """Train a version on the days before `date` (default: today), and promote it if it passes the gate."""
         with self._open() as ctx:
-            return steps.retrain.RetrainJob(ctx, _day(date) or ctx.today).run()
+            return steps.train.retrain.RetrainJob(ctx, _day(date) or ctx.today).run()
 
     def try_settings(self, changes: Mapping[str, Any] | None = None, date: Day | None = None) -> Trials:
         """Compare the file's settings with changed ones, such as `{"model.params.alpha": 3}`. Nothing is registered."""
         ctx = self._context()
         take_in(ctx, Reporter())
-        return steps.trials.try_settings(ctx, changes or {}, _day(date) or ctx.today)
+        return steps.train.trials.try_settings(ctx, changes or {}, _day(date) or ctx.today)
 
     def score(self, date: Day | None = None, to: Day | None = None) -> list[DayScore]:
         """Score a period (default: the one that is due) or a range, and issue the predictions that come next."""
@@ -72,7 +72,7 @@ class PipelineClient:
         for sentence in job.responses:
             job.reporter.say(without_secrets(sentence))
         if job.serving is None:
-            raise LastgoodError(steps.aliases.no_production(ctx))
+            raise LastgoodError(steps.release.aliases.no_production(ctx))
         if job.issue_failure:
             raise job.issue_failure
         return job.scores
@@ -103,10 +103,10 @@ class PipelineClient:
         ctx = self._context()
         if version is not None:
             loaded = steps.versions.from_anywhere(ctx, steps.versions.lookup(ctx, version))
-        elif serving := steps.aliases.load_production(ctx, steps.alias_state.read_state(ctx)):
+        elif serving := steps.release.aliases.load_production(ctx, steps.release.alias_state.read_state(ctx)):
             loaded = serving.loaded
         else:
-            raise LastgoodError(steps.aliases.no_production(ctx))
+            raise LastgoodError(steps.release.aliases.no_production(ctx))
         if rows is not None:
             with naming_unusable_rows(ctx):
                 published, unseen = RowReader.open(ctx, loaded.model.metadata).read_frame(rows, transformed)
@@ -142,32 +142,32 @@ class PipelineClient:
     def status(self) -> Status:
         """What serves, how it does, and what needs a person."""
         ctx = self._context()
-        return status(ctx, steps.alias_state.read_state(ctx))
+        return status(ctx, steps.release.alias_state.read_state(ctx))
 
     def rollback(self, to: int | None = None, reason: str = "") -> str:
         """Put an earlier version back, and hold it there. This and the other moves return a sentence."""
         with self._open() as ctx:
-            return steps.operate.rollback(ctx, to, reason)
+            return steps.release.operate.rollback(ctx, to, reason)
 
     def resume(self, reason: str = "") -> str:
         """End a hold."""
         with self._open() as ctx:
-            return steps.operate.resume(ctx, reason)
+            return steps.release.operate.resume(ctx, reason)
 
     def promote(self, version: int, reason: str = "") -> str:
         """Make a version production, whatever the gate said."""
         with self._open() as ctx:
-            return steps.operate.promote_by_hand(ctx, version, reason)
+            return steps.release.operate.promote_by_hand(ctx, version, reason)
 
     def approve(self, reason: str = "") -> str:
         """Make the waiting challenger production."""
         with self._open() as ctx:
-            return steps.operate.approve(ctx, reason)
+            return steps.release.operate.approve(ctx, reason)
 
     def reject(self, reason: str = "") -> str:
         """Turn the waiting challenger down."""
         with self._open() as ctx:
-            return steps.operate.reject(ctx, reason)
+            return steps.release.operate.reject(ctx, reason)
 
     def _context(self) -> PipelineContext:
         return PipelineContext.open(self.home, load(self.home, self.name))

@@ -27,7 +27,7 @@ def tell_of_broken_files(home: Home, problems: Mapping[str, str]) -> None:
             document = Document.model_validate({"source": {"path": file.name}, "alerts": _alerts_of(file)})
             if document.alerts.notify:
                 pipeline = Pipeline(name=name, file=f"pipelines/{file.name}", **dict(document))
-                steps.health.tell_of_broken_file(home, pipeline, problem)
+                steps.daily.health.tell_of_broken_file(home, pipeline, problem)
 
 
 def _alerts_of(file: Path) -> Alerts:

@@ -12,13 +12,13 @@ from lastgood.pipeline.file import Pipeline
 from lastgood.progress import Progress
 from lastgood.registry.interface import Registry
 from lastgood.registry.tracking import MlflowRegistry
+from lastgood.store.data.published import Published
 from lastgood.store.database import Store
-from lastgood.store.published import Published
-from lastgood_training.calendar import Calendar, batches, infer_period
-from lastgood_training.settings import TIME, Settings
+from lastgood_core.calendar import Calendar, batches, infer_period
+from lastgood_core.settings import TIME, Settings
 
 if TYPE_CHECKING:
-    from lastgood.store.joined import Joined
+    from lastgood.store.data.joined import Joined
     from lastgood_training.dataset import Dataset
 
 
@@ -47,11 +47,11 @@ class PipelineContext:
         rows: Dataset = Published(store, pipeline)
         source = pipeline.source
         if source.absent == "zero" and pipeline.model and not source.aggregate:  # A log's sums come with their zeros.
-            from lastgood.store.zeros import ZeroFilled
+            from lastgood.store.data.zeros import ZeroFilled
 
             rows = ZeroFilled(Published(store, pipeline))
         if source.join:
-            from lastgood.store.joined import Joined
+            from lastgood.store.data.joined import Joined
 
             rows = replace(Joined.open(store, pipeline), main=rows)
         return cls(home, pipeline, store, rows, registry, caller or Caller(getpass.getuser()))

@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.progress import Progress, silent
-from lastgood.steps.daily import run_of
-from lastgood.store import drift, incidents, scores
+from lastgood.steps.daily.runs import run_of
+from lastgood.store.monitoring import drift, incidents, scores
 from lastgood_scoring.drift import Drift
 
 TABLES = ("data", "forecasts", "totals", "leads", "scores", "drift", "incidents")

@@ -20,24 +20,25 @@ from lastgood.context import Caller, PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.progress import Progress, silent
 from lastgood.registry.memory import MemoryRegistry
-from lastgood.steps.aliases import resolve_production
-from lastgood.steps.candidates import contexts
-from lastgood.steps.daily import run_of
-from lastgood.steps.daily_job import DailyJob
+from lastgood.steps.daily.job import DailyJob
+from lastgood.steps.daily.runs import run_of
 from lastgood.steps.predict import naming_unusable_rows
-from lastgood.steps.retrain import retrain
+from lastgood.steps.release.aliases import resolve_production
 from lastgood.steps.sequences import DAILY, retrain_schedule, run_stages
-from lastgood.steps.train import training_rows
-from lastgood.steps.user_code import with_code
-from lastgood.store import incidents, ledger, responses
+from lastgood.steps.train.candidates import contexts
+from lastgood.steps.train.retrain import retrain
+from lastgood.steps.train.training import training_rows
+from lastgood.steps.train.user_code import with_code
 from lastgood.store.database import Store
-from lastgood.store.scores import DayScore
-from lastgood_training.calendar import DAY
+from lastgood.store.monitoring import incidents, responses
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.versions import ledger
+from lastgood_core.calendar import DAY
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.candidate import planned_fits
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
 from lastgood_training.metrics import METRICS
-from lastgood_training.settings import Settings, UnusableRowsError
 
 # Fewer fits than this are done before worker processes would have started.
 FITS_WORTH_WORKERS = 6

@@ -6,15 +6,17 @@ from typing import Any
 
 from lastgood.context import PipelineContext
 from lastgood.redaction import without_secrets
-from lastgood.steps import challenger, health, pipeline_state
-from lastgood.steps.alias_state import ServingState
-from lastgood.steps.daily import run_of
+from lastgood.steps import pipeline_state
+from lastgood.steps.daily import health
+from lastgood.steps.daily.runs import run_of
 from lastgood.steps.pipeline_state import NOT_YET_FIXED, Need, PipelineState
-from lastgood.store import matches
-from lastgood.store.matches import Match
-from lastgood.store.scores import DayScore
-from lastgood.store.versions import VersionRecord
-from lastgood_training.calendar import Calendar
+from lastgood.steps.release import challenger
+from lastgood.steps.release.alias_state import ServingState
+from lastgood.store.data import matches
+from lastgood.store.data.matches import Match
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.versions.version_records import VersionRecord
+from lastgood_core.calendar import Calendar
 from lastgood_training.metrics import METRICS
 
 DAYS_SHOWN = 7

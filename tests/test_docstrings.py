@@ -5,7 +5,14 @@ from pathlib import Path
 import pytest
 
 REPOSITORY = Path(__file__).parents[1]
-PACKAGES = ("benchmarks", "dags", "lastgood", "scoring/lastgood_scoring", "training/lastgood_training")
+PACKAGES = (
+    "benchmarks",
+    "core/lastgood_core",
+    "dags",
+    "lastgood",
+    "scoring/lastgood_scoring",
+    "training/lastgood_training",
+)
 
 
 def modules_with_examples():

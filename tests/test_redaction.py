@@ -11,8 +11,8 @@ from lastgood.alerts import notices
 from lastgood.console.report import render
 from lastgood.errors import UsageError
 from lastgood.redaction import without_secrets
-from lastgood.store import messages
-from lastgood.store import notices as stored
+from lastgood.store.monitoring import messages
+from lastgood.store.monitoring import notices as stored
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 
 URL = "postgresql://ops:hun/ter@2x@127.0.0.1/shop"

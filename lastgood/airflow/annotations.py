@@ -94,8 +94,8 @@ class RunLink(VersionLink):
     name = "Run in MLflow"
 
     def address(self, pipeline: str, version: int) -> str:
-        from lastgood.store import versions
+        from lastgood.store.versions import version_records
 
-        numbered = [one for one in versions.by_run(_store(), pipeline).values() if one.version == version]
+        numbered = [one for one in version_records.by_run(_store(), pipeline).values() if one.version == version]
         newest = max(numbered, key=lambda one: one.requested_at, default=None)
         return Links.of(Home.find()).run(newest.run_id) if newest else ""

@@ -51,7 +51,7 @@ def tell_answer_not_taken(task: TaskRun, text: str) -> None:
     """Airflow accepts any answer to an open form, so whoever gave it believes that it counted."""
     from lastgood.alerts.notices import post
     from lastgood.store import task_runs
-    from lastgood.store.messages import Message
+    from lastgood.store.monitoring.messages import Message
 
     ctx, note = task.ctx, f"the answer on version {task.version} came too late, and was not taken"
     # A skipped task adds nothing to its run's note, so this takes the place of the gate's.
@@ -64,10 +64,10 @@ def tell_answer_not_taken(task: TaskRun, text: str) -> None:
 
 def _facts_hold(task: TaskRun) -> bool:
     """Whether the version still waits and the ledger is as it was. It asks only the store."""
-    from lastgood.steps.alias_state import WAITING
-    from lastgood.store import ledger, versions
+    from lastgood.steps.release.alias_state import WAITING
+    from lastgood.store.versions import ledger, version_records
 
-    record = versions.original(task.ctx.store, task.ctx.name, task.result_of("train")["run_id"])
+    record = version_records.original(task.ctx.store, task.ctx.name, task.result_of("train")["run_id"])
     entries = len(ledger.read(task.ctx.store, task.ctx.name).entries)
     waits = record is not None and record.state == WAITING
     return waits and entries == task.result_of("gate", "decision").get("ledger_entries")

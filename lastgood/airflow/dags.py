@@ -89,5 +89,5 @@ def extract(task: TaskRun) -> None:
     """Checks and publishes new or changed rows. The run goes on after a halt, and fails if the source is gone."""
     ingested = steps.ingest.take_in(task.ctx, Reporter(task.say), read_all=task.kind == "train")
     task.say(f"{ingested.rows:,} rows are published.")
-    if missing := steps.health.missing_source(task.ctx):
+    if missing := steps.daily.health.missing_source(task.ctx):
         raise LastgoodError(missing)

@@ -85,7 +85,7 @@ class NotifiedError(LastgoodError):
 def notify_failure(context: Context) -> None:
     """Airflow calls this in the task's process or, if that was killed, in the DAG processor."""
     from lastgood.alerts.delivery import delivering
-    from lastgood.steps.train import tell_retrain_failed
+    from lastgood.steps.train.training import tell_retrain_failed
 
     task, error = TaskRun(context), context.get("exception")
     if task.is_backfill or isinstance(getattr(error, "__cause__", None), NotifiedError):
@@ -120,6 +120,6 @@ def _tell_run_failed(task: TaskRun, cause: str) -> None:
 
 
 def _open_failures(task: TaskRun) -> set[str]:
-    from lastgood.store import notices
+    from lastgood.store.monitoring import notices
 
     return notices.keys(task.ctx.store, task.ctx.name, RUN_FAILED)

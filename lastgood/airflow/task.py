@@ -16,7 +16,7 @@ from lastgood.home import Home, Links, split_dag_id
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load
 from lastgood.redaction import without_secrets
-from lastgood_training.calendar import Calendar
+from lastgood_core.calendar import Calendar
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext

@@ -9,10 +9,11 @@ import sqlalchemy as sa
 
 from lastgood.alerts.notices import post, withdraw
 from lastgood.context import PipelineContext
-from lastgood.store import incidents, messages, notices, predictions, scores
-from lastgood.store.incidents import Incident
-from lastgood.store.messages import Message
-from lastgood.store.scores import DayOutline, DayScore, DayStatus
+from lastgood.store.monitoring import incidents, messages, notices, scores
+from lastgood.store.monitoring.incidents import Incident
+from lastgood.store.monitoring.messages import Message
+from lastgood.store.monitoring.scores import DayOutline, DayScore, DayStatus
+from lastgood.store.predictions import prediction_log
 from lastgood_scoring.episodes import Episode, episodes
 from lastgood_scoring.findings import BEFORE_LABELS, Finding, watch_of
 
@@ -96,7 +97,7 @@ def _reconciled(
             incident = min(same, key=lambda one: (one.opened != first.day, one.cause != first.cause, not one.announced))
             unclaimed.remove(incident)
         else:
-            issue = predictions.last_issues(ctx.store, ctx.pipeline, first.day, first.day).get(first.day)
+            issue = prediction_log.last_issues(ctx.store, ctx.pipeline, first.day, first.day).get(first.day)
             version = issue.version if issue else next((one.version for one in stored if one.day == first.day), None)
             incident = Incident(0, first.day, first.day, None, first.cause, series, "", version)
         if incident.closed and not episode.closed:

@@ -7,7 +7,7 @@ from typing import Any
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.file import PLACEHOLDER, Pipeline, expand
-from lastgood.store.messages import Message
+from lastgood.store.monitoring.messages import Message
 
 SEND_SECONDS = 20
 PAGERDUTY_SUMMARY_LENGTH = 900

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from lastgood.alerts.channels import Channel, channels_of
 from lastgood.errors import UnavailableError
-from lastgood.store import messages
-from lastgood.store.messages import Message, Waiting
+from lastgood.store.monitoring import messages
+from lastgood.store.monitoring.messages import Message, Waiting
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext

@@ -10,8 +10,9 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from lastgood.home import Links
-from lastgood.store import ledger, messages, notices
-from lastgood.store.messages import Message
+from lastgood.store.monitoring import messages, notices
+from lastgood.store.monitoring.messages import Message
+from lastgood.store.versions import ledger
 
 if TYPE_CHECKING:
     import sqlalchemy as sa

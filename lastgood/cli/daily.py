@@ -24,10 +24,10 @@ def score(
     """Score a day, and forecast the next."""
     call = Call.of(context)
     ctx = call.ctx(name)
-    job = steps.daily_job.DailyJob(ctx, day, last, is_backfill=bool(last), reporter=call.reporter)
+    job = steps.daily.job.DailyJob(ctx, day, last, is_backfill=bool(last), reporter=call.reporter)
     with call.delivering(ctx):
         job.run()
-    days, failed = job.scores, bool(steps.health.missing_source(ctx))
+    days, failed = job.scores, bool(steps.daily.health.missing_source(ctx))
     if not days:
         result = {**job.issued.as_json(), "halts": job.halts}
         return call.finish(result, job.issued.sentence, failed=failed or not job.issued.version)
@@ -60,7 +60,7 @@ def forecast(
     """Issue a forecast from production."""
     call = Call.of(context)
     ctx = call.ctx(name)
-    job = steps.daily_job.DailyJob(ctx, origin=day, reporter=call.reporter)
+    job = steps.daily.job.DailyJob(ctx, origin=day, reporter=call.reporter)
     with call.delivering(ctx):
         issued = job.forecast()
     call.finish({**issued.as_json(), "halts": job.halts}, issued.sentence, failed=issued.version is None)

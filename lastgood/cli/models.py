@@ -29,7 +29,7 @@ def train(
     call = Call.of(context)
     ctx = call.ctx(name)
     with call.delivering(ctx):
-        done = steps.retrain.RetrainJob(ctx, day or ctx.today, reporter=call.reporter).run()
+        done = steps.train.retrain.RetrainJob(ctx, day or ctx.today, reporter=call.reporter).run()
     call.finish({**done.as_json(), "halts": done.halts}, f"{name} {done}")
 
 
@@ -49,7 +49,7 @@ def try_settings(
     ctx = call.ctx(name)
     steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Trying {name}") as advance:
-        done = steps.trials.try_settings(ctx, parsed, day or ctx.today, advance)
+        done = steps.train.trials.try_settings(ctx, parsed, day or ctx.today, advance)
     call.finish(done.as_json(), str(done))
 
 
@@ -91,14 +91,14 @@ def rollback(
 ) -> None:
     """Put an earlier version back, and hold it there."""
 
-    _operate(Call.of(context), name, lambda ctx: steps.operate.rollback(ctx, to, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.release.operate.rollback(ctx, to, reason))
 
 
 @app.command()
 def resume(context: typer.Context, name: Name, reason: Reason = "") -> None:
     """End a hold, so that the next retrain can go through."""
 
-    _operate(Call.of(context), name, lambda ctx: steps.operate.resume(ctx, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.release.operate.resume(ctx, reason))
 
 
 @app.command()
@@ -110,25 +110,25 @@ def promote(
 ) -> None:
     """Make a version production, whatever the gate said."""
 
-    _operate(Call.of(context), name, lambda ctx: steps.operate.promote_by_hand(ctx, version, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.release.operate.promote_by_hand(ctx, version, reason))
 
 
 @app.command()
 def approve(context: typer.Context, name: Name, reason: Reason = "") -> None:
     """Make the waiting challenger production."""
-    _operate(Call.of(context), name, lambda ctx: steps.operate.approve(ctx, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.release.operate.approve(ctx, reason))
 
 
 @app.command()
 def reject(context: typer.Context, name: Name, reason: Reason = "") -> None:
     """Turn the waiting challenger down."""
-    _operate(Call.of(context), name, lambda ctx: steps.operate.reject(ctx, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.release.operate.reject(ctx, reason))
 
 
 @app.command()
 def adopt(context: typer.Context, name: Name, reason: Reason = "") -> None:
     """Take over a registered model that another store made."""
-    _operate(Call.of(context), name, lambda ctx: steps.adopt.adopt(ctx, reason))
+    _operate(Call.of(context), name, lambda ctx: steps.release.adopt.adopt(ctx, reason))
 
 
 def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) -> None:
@@ -137,4 +137,4 @@ def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) ->
     ctx = call.ctx(name)
     with call.delivering(ctx):
         sentence = move(ctx)
-    call.finish({**status(ctx, steps.alias_state.read_state(ctx)).as_json(), "reason": sentence}, sentence)
+    call.finish({**status(ctx, steps.release.alias_state.read_state(ctx)).as_json(), "reason": sentence}, sentence)

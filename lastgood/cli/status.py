@@ -50,8 +50,8 @@ def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
 
     if check:
         with call.delivering(ctx):
-            steps.health.watch(ctx)
-    found = statuses.status(ctx, steps.alias_state.read_state(ctx))
+            steps.daily.health.watch(ctx)
+    found = statuses.status(ctx, steps.release.alias_state.read_state(ctx))
     return found.as_json(), str(found)
 
 
@@ -63,7 +63,7 @@ def history(context: typer.Context, name: Name) -> None:
 
     result: dict[str, list[dict[str, Any]]] = {"moves": [], "resumes": [], "rejections": []}
     lines = []
-    for entry in steps.alias_state.read_state(ctx).ledger.entries:
+    for entry in steps.release.alias_state.read_state(ctx).ledger.entries:
         at = entry.moved_at.astimezone(ctx.pipeline.zone)
         move = {"from": entry.before and entry.before.version, "to": entry.after.version}
         facts = {"at": at, **move, "by": entry.moved_by, "reason": entry.reason, "kind": entry.kind, "held": entry.held}
@@ -106,7 +106,7 @@ def ack(context: typer.Context, name: Name, reason: Reason = "") -> None:
     ctx = call.ctx(name)
     from lastgood.alerts.announce import acknowledge
 
-    steps.health.watch(ctx)
+    steps.daily.health.watch(ctx)
     incidents, notices = acknowledge(ctx, reason)
     lines = [f"Acknowledged the incident of {incident.opened} ({incident.cause})." for incident in incidents]
     lines += [f"Acknowledged: {text}" for text in notices]

@@ -10,10 +10,11 @@ from lastgood.console.summary import Summary
 from lastgood.console.views import views_of
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.steps import health, operate, version_states
-from lastgood.steps.version_states import REJECTED, ROLLED_BACK
-from lastgood.store import versions
-from lastgood.store.versions import VersionRef
+from lastgood.steps.daily import health
+from lastgood.steps.release import operate, version_states
+from lastgood.steps.release.version_states import REJECTED, ROLLED_BACK
+from lastgood.store.versions import version_records
+from lastgood.store.versions.version_records import VersionRef
 
 
 class Visitor(Protocol):
@@ -148,7 +149,7 @@ def _challenger(request: ActionRequest) -> VersionRef:
 def _approve(request: ActionRequest) -> ActionPlan:
     ref = _challenger(request)
     changes = [f"`production` moves from {_now_serving(request)} to version {ref.version}."]
-    record = versions.get(request.ctx.store, request.ctx.name, ref)
+    record = version_records.get(request.ctx.store, request.ctx.name, ref)
     if record and record.verdict == "needs_approval":
         changes.append(f"The gate could not pass it: {record.reason}")
     changes += ["The hold ends."] * request.summary.serving.ledger.held

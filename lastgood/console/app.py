@@ -30,8 +30,8 @@ from lastgood.home import Home, Links
 from lastgood.outputs.relay import relaying
 from lastgood.pipeline.load import load, pipeline_files
 from lastgood.redaction import without_secrets
-from lastgood.steps import version_states
 from lastgood.steps.pipeline_state import WORST_FIRST
+from lastgood.steps.release import version_states
 
 HEADERS = {
     "Content-Security-Policy": (

@@ -7,10 +7,10 @@ from datetime import date, datetime, time
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from lastgood.store.incidents import Incident
-from lastgood.store.ledger import LedgerEntry
-from lastgood.store.scores import DayScore
-from lastgood_training.calendar import Calendar
+from lastgood.store.monitoring.incidents import Incident
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.versions.ledger import LedgerEntry
+from lastgood_core.calendar import Calendar
 from lastgood_training.metrics import METRICS
 
 Style = Literal[

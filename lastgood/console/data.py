@@ -13,12 +13,14 @@ from lastgood.context import PipelineContext
 from lastgood.pipeline.sections import Check
 from lastgood.redaction import without_secrets
 from lastgood.sources.cells import spell
-from lastgood.store import browsing, failed_checks, matches, notices
-from lastgood.store.deliveries import load_halts
-from lastgood.store.matches import Match
+from lastgood.store import browsing
+from lastgood.store.data import failed_checks, matches
+from lastgood.store.data.deliveries import load_halts
+from lastgood.store.data.matches import Match
+from lastgood.store.monitoring import notices
 from lastgood.store.packed import UNDATED
-from lastgood_training.calendar import as_date
-from lastgood_training.settings import TIME
+from lastgood_core.calendar import as_date
+from lastgood_core.settings import TIME
 
 PAGE = 30
 CHARTED_DAYS = 366

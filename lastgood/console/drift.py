@@ -7,9 +7,9 @@ from datetime import date
 from lastgood.console import charts, histograms
 from lastgood.console.charts import Chart, Line
 from lastgood.context import PipelineContext
-from lastgood.store import drift
+from lastgood.store.monitoring import drift
+from lastgood_core.calendar import DAY, day_number
 from lastgood_scoring.drift import PREDICTION, Drift
-from lastgood_training.calendar import DAY, day_number
 
 CHARTED_DAYS = 42
 CHARTED_FEATURES = 12

@@ -14,10 +14,10 @@ from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.store import browsing
 from lastgood.store.browsing import SeriesError
-from lastgood.store.incidents import Incident
+from lastgood.store.monitoring.incidents import Incident
+from lastgood_core.settings import ALL, TIME
 from lastgood_training.dataset import labels, series_codes
 from lastgood_training.encoding import numbers
-from lastgood_training.settings import ALL, TIME
 
 # A range with more published rows, or more points on its chart, is read in pieces and drawn with one point a period.
 MOST_ROWS = 500_000

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import figure
+from lastgood_core.arrays import figure
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE
 from lastgood_training.dataset import is_text, labels
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
 
 MOST_BINS = 12
 MOST_CATEGORIES = 8

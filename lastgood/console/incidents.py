@@ -8,9 +8,9 @@ from lastgood.console import charts, data
 from lastgood.console.charts import Chart
 from lastgood.console.forecast import Curve, ForecastReader, Subject
 from lastgood.context import PipelineContext
-from lastgood.store import incidents, responses, scores
-from lastgood.store.incidents import Incident
-from lastgood.store.ledger import Ledger, LedgerEntry
+from lastgood.store.monitoring import incidents, responses, scores
+from lastgood.store.monitoring.incidents import Incident
+from lastgood.store.versions.ledger import Ledger, LedgerEntry
 from lastgood_scoring.findings import DATA_FAULTS, Finding, watch_of
 
 MOST_CHARTS = 3

@@ -17,9 +17,9 @@ from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.client_settings import client_settings
 from lastgood.registry.connection import Connection
 from lastgood.registry.interface import PRODUCTION
-from lastgood.steps import health
-from lastgood.steps.alias_state import ServingState, read_state
-from lastgood.store.versions import VersionRef
+from lastgood.steps.daily import health
+from lastgood.steps.release.alias_state import ServingState, read_state
+from lastgood.store.versions.version_records import VersionRef
 from lastgood_training.metadata import ModelMetadata
 
 T = TypeVar("T")

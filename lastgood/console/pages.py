@@ -16,7 +16,7 @@ from lastgood.console.views import views_of
 from lastgood.context import PipelineContext
 from lastgood.home import Links, split_dag_id
 from lastgood.redaction import without_secrets
-from lastgood_training.arrays import figure
+from lastgood_core.arrays import figure
 
 STATIC = Path(__file__).with_name("static")
 STYLES = ("uplot/uPlot.min.css", "console.css")

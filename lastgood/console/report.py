@@ -16,8 +16,8 @@ from lastgood.console import data, incidents, pages, summary, versions
 from lastgood.console.views import views_of
 from lastgood.context import PipelineContext
 from lastgood.redaction import without_values
-from lastgood.steps import version_states
 from lastgood.steps.pipeline_state import Need
+from lastgood.steps.release import version_states
 from lastgood_scoring.findings import watch_of
 
 INCIDENTS_CHARTED = 5

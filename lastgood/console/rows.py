@@ -11,12 +11,12 @@ from lastgood.console.charts import Chart, Line
 from lastgood.console.histograms import OTHERS
 from lastgood.context import PipelineContext
 from lastgood.steps.predict_rows import joined, stored, with_labels
-from lastgood.store import scores
-from lastgood.store.scores import DayScore
-from lastgood.store.versions import VersionRef
+from lastgood.store.monitoring import scores
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.versions.version_records import VersionRef
+from lastgood_core.settings import TIME
 from lastgood_scoring.samples import sampled
 from lastgood_training.dataset import labels
-from lastgood_training.settings import TIME
 
 LABELLED_DAYS = 14
 # No further day is read once this many rows have been.

@@ -13,11 +13,13 @@ from lastgood.errors import UnavailableError
 from lastgood.home import split_dag_id
 from lastgood.pipeline.file import Pipeline
 from lastgood.steps import pipeline_state
-from lastgood.steps.alias_state import ServingState
 from lastgood.steps.pipeline_state import RECENT_PERIODS, Need, PipelineState, Tone
-from lastgood.store import browsing, ledger, scores
-from lastgood.store.published import Published
-from lastgood.store.scores import DayScore
+from lastgood.steps.release.alias_state import ServingState
+from lastgood.store import browsing
+from lastgood.store.data.published import Published
+from lastgood.store.monitoring import scores
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.versions import ledger
 
 CHARTED_PERIODS = 366
 

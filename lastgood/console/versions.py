@@ -11,13 +11,14 @@ from lastgood.console import charts, lookups
 from lastgood.console.charts import Chart, Line
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
-from lastgood.steps import alias_state, challenger
-from lastgood.steps import version_states as states
-from lastgood.steps.alias_state import ServingState
 from lastgood.steps.pipeline_state import Tone
-from lastgood.steps.version_states import Version
-from lastgood.store import scores, task_runs
-from lastgood.store.versions import VersionRecord
+from lastgood.steps.release import alias_state, challenger
+from lastgood.steps.release import version_states as states
+from lastgood.steps.release.alias_state import ServingState
+from lastgood.steps.release.version_states import Version
+from lastgood.store import task_runs
+from lastgood.store.monitoring import scores
+from lastgood.store.versions.version_records import VersionRecord
 from lastgood_training.gate.base import CheckResult
 from lastgood_training.metadata import ModelMetadata
 

@@ -10,8 +10,8 @@ from lastgood.console.incidents import MOST_CHARTS, IncidentView
 from lastgood.console.summary import Summary
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
+from lastgood_core.settings import ProblemName
 from lastgood_scoring.findings import watch_of
-from lastgood_training.settings import ProblemName
 
 # In standard deviations of a feature's mean by period.
 UNUSUAL_MOVE = 2.5

@@ -18,7 +18,7 @@ from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
 from lastgood.progress import progress
 from lastgood.stack.local import airflow_alone, sole_use
-from lastgood_training.calendar import DAY
+from lastgood_core.calendar import DAY
 
 Story = Callable[[Stage], None]
 TITLES = {

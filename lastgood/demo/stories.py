@@ -12,10 +12,11 @@ from lastgood.examples.bundle import deliver
 from lastgood.pipeline.load import load
 from lastgood.progress import silent
 from lastgood.stack.client import Run
-from lastgood.steps import operate
-from lastgood.steps.daily import run_of
-from lastgood.store import incidents, ledger, scores
-from lastgood_training.calendar import DAY
+from lastgood.steps.daily.runs import run_of
+from lastgood.steps.release import operate
+from lastgood.store.monitoring import incidents, scores
+from lastgood.store.versions import ledger
+from lastgood_core.calendar import DAY
 
 WEEK = timedelta(weeks=1)
 TYPO = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}

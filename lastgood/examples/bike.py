@@ -13,7 +13,7 @@ from zoneinfo import ZoneInfo
 
 from lastgood.examples.bundle import copy_pipeline
 from lastgood.home import Home
-from lastgood_training.calendar import DAY
+from lastgood_core.calendar import DAY
 
 ZONE = ZoneInfo("America/New_York")
 COLUMNS = ("dteday", "hr", "season", "holiday", "workingday", "weathersit", "temp", "atemp", "hum", "windspeed", "cnt")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from lastgood.examples.bundle import copy_pipeline, deliver
 from lastgood.home import Home
-from lastgood_training.calendar import DAY
+from lastgood_core.calendar import DAY
 
 HISTORY_DAYS = 180
 DELAY = timedelta(days=30)

@@ -7,7 +7,7 @@ from lastgood.errors import UsageError
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.source import SOURCE_SERIES, Join
 from lastgood.sources.names import mentions
-from lastgood_training.settings import TIME, fold
+from lastgood_core.settings import TIME, fold
 
 
 @dataclass(frozen=True)

@@ -7,14 +7,16 @@ import pyarrow.compute as pc
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
-from lastgood.ingest import audit, int96, publish
-from lastgood.ingest.draft import Draft, contents_of
+from lastgood.ingest.merge.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan
-from lastgood.ingest.stage import stage
-from lastgood.ingest.survey import Survey
+from lastgood.ingest.publish import audit, publishing
+from lastgood.ingest.stage import int96
+from lastgood.ingest.stage.survey import Survey
+from lastgood.ingest.stager import stage
 from lastgood.progress import Progress
-from lastgood.store import packed, staging
-from lastgood.store.deliveries import load_records, save_records
+from lastgood.store import packed
+from lastgood.store.data import staging
+from lastgood.store.data.deliveries import load_records, save_records
 
 
 def read(ctx: PipelineContext, name: str, survey: Survey, progress: Progress) -> Plan:
@@ -52,7 +54,7 @@ def judge(ctx: PipelineContext, name: str, survey: Survey, plan: Plan, progress:
 
 def commit(ctx: PipelineContext, name: str, plan: Plan, progress: Progress) -> None:
     with ctx.store.write() as connection:
-        publish.publish(Draft(connection, ctx.pipeline, name, plan), ctx.now(), progress)
+        publishing.publish(Draft(connection, ctx.pipeline, name, plan), ctx.now(), progress)
         staging.save_plan(connection, name, ctx.name, plan.to_json())
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter
 
-from lastgood.store.deliveries import OPEN_KINDS, Record, Shape
-from lastgood.store.failed_checks import FailedRows
+from lastgood.store.data.deliveries import OPEN_KINDS, Record, Shape
+from lastgood.store.data.failed_checks import FailedRows
 
 MOST_WARNINGS = 20
 

@@ -17,8 +17,8 @@ from lastgood.init.sample import ID_NAME, MOSTLY, Sample, is_index, is_row_id, l
 from lastgood.pipeline.source import Source
 from lastgood.sources import time_marks, times
 from lastgood.sources.times import NEVER, AmbiguousError
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import Period, as_date, infer_period
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import Period, as_date, infer_period
 
 # A few repeats are a fault that ingest names; more mean that the rows are not one to a time.
 NEARLY_ALL = 0.98

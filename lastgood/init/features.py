@@ -8,9 +8,9 @@ import pandas as pd
 
 from lastgood.init.axes import Clock
 from lastgood.init.sample import Sample, is_index, is_row_id, looks_like_a_date
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE
+from lastgood_core.settings import Settings
 from lastgood_training.gate.columns import find_leaks
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
-from lastgood_training.settings import Settings
 
 # What is planned, fixed by the calendar, or has forecasts of its own, as the weather has.
 KNOWN_AHEAD = (

@@ -2,7 +2,7 @@
 
 import re
 
-from lastgood.ingest.rows import Converter
+from lastgood.ingest.stage.rows import Converter
 from lastgood.sources import numbers
 from lastgood.sources.cells import spell
 

@@ -17,8 +17,8 @@ from lastgood.init.missing import is_safe_everywhere
 from lastgood.init.sample import MOSTLY, Sample, find_target, is_row_id, looks_like_a_date, share_matching, take_sample
 from lastgood.pipeline.source import SERIES, Source
 from lastgood.redaction import without_values
+from lastgood_core.settings import TIME, Settings, TaskName, fold
 from lastgood_training.absent import is_sparse
-from lastgood_training.settings import TIME, Settings, TaskName, fold
 
 FEW_VALUES = 12
 FEWEST_FLAGS = 30

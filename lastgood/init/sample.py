@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from lastgood.errors import LastgoodError, UsageError
-from lastgood.ingest import reshape
-from lastgood.ingest.rows import Converter
+from lastgood.ingest.stage import reshape
+from lastgood.ingest.stage.rows import Converter
 from lastgood.init.address import as_pipeline
 from lastgood.init.choice import Choice, UndecidedError
 from lastgood.init.missing import find_codes
@@ -26,7 +26,7 @@ from lastgood.sources.delivery import Delivery
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import list_path
 from lastgood.sources.times import SPELLING, SUFFIX
-from lastgood_training.settings import fold
+from lastgood_core.settings import fold
 
 MOST_CELLS = 8_000_000
 MOST_CELLS_ON_RETRY = 40_000_000

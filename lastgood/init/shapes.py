@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from lastgood.errors import UsageError
-from lastgood.ingest import reshape
+from lastgood.ingest.stage import reshape
 from lastgood.init.axes import FREQUENCIES, Clock, find_clocks, find_series, read_clock
 from lastgood.init.sample import (
     TARGET_NAME,
@@ -26,7 +26,7 @@ from lastgood.init.sample import (
 from lastgood.pipeline.source import SERIES, Source
 from lastgood.sources import cells
 from lastgood.sources.times import NEVER
-from lastgood_training.settings import TIME, fold
+from lastgood_core.settings import TIME, fold
 
 FEWEST_DATES, FEWEST_HOURS, FEWEST_ROWS = 3, 12, 14
 ALIKE = 0.5

@@ -17,13 +17,13 @@ from lastgood.redaction import without_values
 from lastgood.registry.tracking import MlflowRegistry
 from lastgood.sources.cells import spell
 from lastgood.steps.ingest import Ingested, ingest
+from lastgood.store.data.published import Published
 from lastgood.store.database import Store
-from lastgood.store.published import Published
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE
+from lastgood_core.settings import UnusableRowsError
 from lastgood_training.dataset import known
 from lastgood_training.grid import days_of
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import UnusableRowsError
 
 
 @dataclass(frozen=True)

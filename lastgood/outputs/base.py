@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lastgood.context import PipelineContext
 from lastgood.outputs.feeds import Feed
 from lastgood.pipeline.sections import OutputSection
-from lastgood.store.output_cursors import Cursor
+from lastgood.store.predictions.output_cursors import Cursor
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from lastgood.outputs.feeds import Feed
 from lastgood.outputs.files import FileOutput
 from lastgood.outputs.tables import TableOutput
 from lastgood.pipeline.sections import OutputSection
-from lastgood.store import output_cursors
-from lastgood.store.output_cursors import Cursor
+from lastgood.store.predictions import output_cursors
+from lastgood.store.predictions.output_cursors import Cursor
 
 KINDS: dict[str, type[Output]] = {"file": FileOutput, "table": TableOutput}
 

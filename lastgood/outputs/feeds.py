@@ -7,11 +7,11 @@ from datetime import date
 import pandas as pd
 
 from lastgood.context import PipelineContext
-from lastgood.steps.daily import run_of
 from lastgood.steps.daily.base import output_names
-from lastgood.store import output_cursors, predictions
-from lastgood.store.output_cursors import Cursor
-from lastgood.store.predictions import Issue
+from lastgood.steps.daily.runs import run_of
+from lastgood.store.predictions import output_cursors, prediction_log
+from lastgood.store.predictions.output_cursors import Cursor
+from lastgood.store.predictions.prediction_log import Issue
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Feed:
         days = {issue.day for issue in output_cursors.changed(ctx.store, ctx.pipeline, after)}
         if days:
             issues = [
-                one for one in predictions.current(ctx.store, ctx.pipeline, min(days), max(days)) if one.day in days
+                one for one in prediction_log.current(ctx.store, ctx.pipeline, min(days), max(days)) if one.day in days
             ]
             for periods, some in run_of(ctx).batches(issues, days):
                 yield Change(periods, self.rows_of(some, output_names(issues)))
@@ -48,21 +48,21 @@ class Feed:
     def of_date(self, day: date) -> pd.DataFrame:
         """The rows of that date's file. That of a forecast whose first period has ended stays as it was issued."""
         ctx = self.ctx
-        forecast = predictions.issues_from(
+        forecast = prediction_log.issues_from(
             ctx.store, ctx.pipeline, day, withdrawn=ctx.calendar.has_ended(day, ctx.today)
         )
         return self.rows_of(
-            forecast or [one for one in predictions.current(ctx.store, ctx.pipeline, day, day) if not one.origin]
+            forecast or [one for one in prediction_log.current(ctx.store, ctx.pipeline, day, day) if not one.origin]
         )
 
     def current(self) -> Iterator[pd.DataFrame]:
         """For a path without `{date}`: the rows of its one file."""
-        issues = predictions.current(self.ctx.store, self.ctx.pipeline, self.first_current())
+        issues = prediction_log.current(self.ctx.store, self.ctx.pipeline, self.first_current())
         return (self.rows_of(some, output_names(issues)) for _, some in run_of(self.ctx).batches(issues))
 
     def first_current(self) -> date:
         """Where the forecast in force begins: today's period, or the newest forecast's first if that is earlier."""
-        origin = predictions.newest(self.ctx.store, self.ctx.pipeline, "origin")
+        origin = prediction_log.newest(self.ctx.store, self.ctx.pipeline, "origin")
         return min(origin or date.min, self.ctx.calendar.start(self.ctx.today))
 
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str] = ()) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import Feed
 from lastgood.outputs.ownership import DATE, address_of, claim, claim_file
 from lastgood.sources import s3
-from lastgood.store.output_cursors import Cursor
+from lastgood.store.predictions.output_cursors import Cursor
 
 
 class FileOutput(Output):

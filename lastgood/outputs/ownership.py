@@ -16,7 +16,7 @@ from lastgood.pipeline import load
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.sections import OutputSection
 from lastgood.sources import s3
-from lastgood.store import output_claims, output_cursors
+from lastgood.store.predictions import output_claims, output_cursors
 
 DATE = "{date}"
 

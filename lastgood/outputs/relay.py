@@ -14,7 +14,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.pipeline.sections import output_names
 from lastgood.redaction import without_secrets
-from lastgood.store.output_cursors import Cursor
+from lastgood.store.predictions.output_cursors import Cursor
 
 NOTICE = "output_failed"
 log = logging.getLogger(__name__)

@@ -20,9 +20,10 @@ from lastgood.outputs.feeds import Feed
 from lastgood.outputs.files import refuse_input
 from lastgood.pipeline.file import expand
 from lastgood.sources import driver_errors
-from lastgood.store import bulk, output_claims
-from lastgood.store.output_cursors import Cursor
-from lastgood_training.settings import TIME
+from lastgood.store import bulk
+from lastgood.store.predictions import output_claims
+from lastgood.store.predictions.output_cursors import Cursor
+from lastgood_core.settings import TIME
 
 CONNECT_SECONDS = 10
 LOCK_SECONDS = 30

@@ -13,9 +13,9 @@ from lastgood.pipeline.model import ModelSection
 from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Section, as_list
 from lastgood.pipeline.source import Source
 from lastgood.redaction import remember
-from lastgood_training.calendar import Calendar, Duration, Period
-from lastgood_training.catalog import DEFAULT_RECIPES, spec_of
-from lastgood_training.settings import TIME, ProblemName, Settings, fold, problem_for
+from lastgood_core.calendar import Calendar, Duration, Period
+from lastgood_core.catalog import DEFAULT_RECIPES, spec_of
+from lastgood_core.settings import TIME, ProblemName, Settings, fold, problem_for
 
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 

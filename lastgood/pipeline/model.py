@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section, as_list
-from lastgood_training.calendar import Duration
-from lastgood_training.catalog import FALLBACKS, is_reference, spec_of, unknown_recipe
-from lastgood_training.settings import Exclusion
+from lastgood_core.calendar import Duration
+from lastgood_core.catalog import FALLBACKS, is_reference, spec_of, unknown_recipe
+from lastgood_core.settings import Exclusion
 
 MOST_DAYS_AHEAD = 3660
 MOST_CANDIDATES = 32

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
 
-from lastgood_training.calendar import Duration
+from lastgood_core.calendar import Duration
 
 OUTPUT_FORMATS = (".csv", ".tsv", ".parquet", ".xlsx", ".json", ".jsonl")
 

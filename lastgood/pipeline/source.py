@@ -11,8 +11,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
-from lastgood_training.calendar import Duration, Period
-from lastgood_training.settings import TIME, fold
+from lastgood_core.calendar import Duration, Period
+from lastgood_core.settings import TIME, fold
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo": "quarter", "1q": "quarter"}

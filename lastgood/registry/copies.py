@@ -13,7 +13,7 @@ from urllib.parse import quote
 from lastgood.registry.integrity import verify
 from lastgood.registry.interface import BrokenVersionError
 from lastgood.registry.stored_code import load_verified
-from lastgood.store.versions import VersionRef
+from lastgood.store.versions.version_records import VersionRef
 from lastgood_training.libraries import installed_version
 from lastgood_training.model import TrainedModel
 from lastgood_training.user_code import UserCodeError

@@ -8,15 +8,15 @@ from datetime import date
 from typing import TYPE_CHECKING, Protocol
 
 from lastgood.errors import LastgoodError
-from lastgood.store.versions import VersionRef
+from lastgood.store.versions.version_records import VersionRef
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from lastgood_core.settings import Settings
     from lastgood_training.candidate import Candidate
     from lastgood_training.gate.base import CheckResult
     from lastgood_training.model import TrainedModel
-    from lastgood_training.settings import Settings
 
 PRODUCTION = "production"
 CHALLENGER = "challenger"

@@ -6,11 +6,11 @@ from datetime import date
 import pandas as pd
 
 from lastgood.registry.interface import TrialRun
-from lastgood.store.versions import VersionRef
+from lastgood.store.versions.version_records import VersionRef
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import Candidate
 from lastgood_training.gate.base import CheckResult
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Settings
 
 
 class MemoryRegistry:

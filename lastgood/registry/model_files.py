@@ -9,12 +9,12 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import ColSpec, Schema
 
 from lastgood.registry import stored_code
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import Candidate
 from lastgood_training.libraries import installed_version
 from lastgood_training.pyfunc import required_columns
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.pickles import libraries_of
-from lastgood_training.settings import Settings
 
 LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "python-dateutil", "scipy")
 

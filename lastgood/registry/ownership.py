@@ -18,8 +18,8 @@ from lastgood.errors import UnavailableError
 from lastgood.home import Home, Links
 from lastgood.registry.connection import MISSING, Connection, every, ignoring
 from lastgood.registry.interface import ForeignModelError
-from lastgood.store import digests, versions
 from lastgood.store.database import Store
+from lastgood.store.versions import digests, version_records
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -181,7 +181,7 @@ class Ownership:
             return False
         if digests.get(store, run_id) is not None:
             return True
-        return versions.is_judged(store, run_id)
+        return version_records.is_judged(store, run_id)
 
 
 def open_experiment(client: MlflowClient, home: Home, name: str) -> str:

@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE
 from lastgood_training.candidate import Candidate
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
 
 Plotted = TypeVar("Plotted", pd.Series, pd.DataFrame)
 PERIODS_SHOWN = 14

@@ -12,9 +12,9 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunT
 
 from lastgood.registry import model_files, plots
 from lastgood.registry.metrics import as_metrics
-from lastgood_training.calendar import Duration
+from lastgood_core.calendar import Duration
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import Candidate
-from lastgood_training.settings import Settings
 
 MAX_LEADS = 500
 MAX_PARAM_LENGTH = 6000

@@ -1,4 +1,4 @@
-"""The copy of `lastgood_training` that each version carries, and running a version's fits with its own copy.
+"""The copy of training and the core that each version carries, and running a version's fits with its own copy.
 
 A recipe can thus change freely: it never has to read what an earlier release fitted.
 """
@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from lastgood_core.settings import UnusableRowsError
 from lastgood_training.fitting import package_source, source_digest
 from lastgood_training.metadata import FORMAT, ModelMetadata
 from lastgood_training.model import METADATA_FILE, TrainedModel
 from lastgood_training.recipes.base import Predictions, Predictor, Query
-from lastgood_training.settings import UnusableRowsError
 from lastgood_training.user_code import SourceImporter, UserCodeError
 
 FOLDER = "code"
@@ -30,12 +30,13 @@ from {package}.pyfunc import load as _load_pyfunc
 
 
 def write(folder: Path) -> str:
-    """Copy `lastgood_training` into a version's folder, and return the name of its loader for stock MLflow."""
+    """Copy the training code into a version's folder, and return the name of its loader for stock MLflow."""
     package = _installed_package()
     (folder / FOLDER).mkdir()
     with zipfile.ZipFile(folder / FOLDER / f"{package}.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name, source in package_source().items():
-            archive.writestr(f"{package}/{name}", source.replace(b"lastgood_training", package.encode()))
+            renamed = source.replace(b"lastgood_training", package.encode())
+            archive.writestr(f"{package}/{name}", renamed.replace(b"lastgood_core", f"{package}.core".encode()))
     (folder / FOLDER / f"load_{package}.py").write_text(_LOADER.format(package=package))
     return f"load_{package}"
 

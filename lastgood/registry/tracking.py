@@ -21,21 +21,21 @@ from lastgood.registry.copies import Copies
 from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import BrokenVersionError, TrialRun
 from lastgood.registry.ownership import SOURCE_TAGS, Ownership, open_experiment
-from lastgood.store import digests, evidence
 from lastgood.store.database import Store
-from lastgood.store.versions import VersionRef
+from lastgood.store.versions import digests, evidence
+from lastgood.store.versions.version_records import VersionRef
+from lastgood_core.privacy import without_cause
 from lastgood_training.metadata import RowSample
-from lastgood_training.privacy import without_cause
 
 if TYPE_CHECKING:
     import pandas as pd
     from mlflow import MlflowClient
     from mlflow.entities.model_registry import ModelVersion
 
+    from lastgood_core.settings import Settings
     from lastgood_training.candidate import Candidate
     from lastgood_training.gate.base import CheckResult
     from lastgood_training.model import TrainedModel
-    from lastgood_training.settings import Settings
 
 FINGERPRINT = "fingerprint"
 VERDICT = "verdict"

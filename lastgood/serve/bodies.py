@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from lastgood.serve.access import RequestError
-from lastgood_training.settings import fold
+from lastgood_core.settings import fold
 
 MAX_BYTES = 10_000_000
 MAX_ROWS = 100_000

@@ -16,11 +16,12 @@ from lastgood.pipeline.load import load_all, nearest
 from lastgood.redaction import without_secrets
 from lastgood.registry.interface import PRODUCTION
 from lastgood.serve.access import RequestError
-from lastgood.steps import aliases, versions
+from lastgood.steps import versions
 from lastgood.steps.reissue import reissue
+from lastgood.steps.release import aliases
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import ledger
-from lastgood.store.versions import VersionRef
+from lastgood.store.versions import ledger
+from lastgood.store.versions.version_records import VersionRef
 
 POLL_SECONDS = 1.0
 FILES_SECONDS = 3.0

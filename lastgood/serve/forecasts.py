@@ -16,13 +16,13 @@ from lastgood.pipeline.load import nearest
 from lastgood.serve.access import RequestError
 from lastgood.serve.bodies import Rows, as_records
 from lastgood.serve.follower import Deployment
-from lastgood.steps.daily import run_of
-from lastgood.store import predictions
-from lastgood.store.predictions import Issue
-from lastgood_training.arrays import Ints
-from lastgood_training.calendar import DAY
+from lastgood.steps.daily.runs import run_of
+from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions.prediction_log import Issue
+from lastgood_core.arrays import Ints
+from lastgood_core.calendar import DAY
+from lastgood_core.settings import TIME, fold
 from lastgood_training.problems.forecast import ForecastProblem
-from lastgood_training.settings import TIME, fold
 
 MAX_STORED_ROWS = 1_000_000
 YEARS = range(1701, 2260)
@@ -71,7 +71,7 @@ class StoredForecasts:
         last_day = end.date() if end else date.max
         first_day = start.date() if start else min(feed.first_current(), last_day)
         span = ctx.calendar.start(max(first_day, date(YEARS[0], 1, 1))), last_day
-        issues = predictions.current(ctx.store, ctx.pipeline, *span)
+        issues = prediction_log.current(ctx.store, ctx.pipeline, *span)
         per_period = deployment.loaded.model.metadata.rows_per_day * ctx.calendar.period_days
         if (start or end) and len(issues) > 1 and len(issues) * per_period > MAX_STORED_ROWS:
             raise RequestError(422, f"That span holds over {MAX_STORED_ROWS:,} rows. Ask for a shorter one.")

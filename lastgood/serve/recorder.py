@@ -13,11 +13,11 @@ import pandas as pd
 from lastgood.context import PipelineContext
 from lastgood.serve.follower import Deployment
 from lastgood.steps.predict_rows import store_day
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import as_date, day_number
+from lastgood_core.settings import TIME
 from lastgood_scoring.estimates import with_expected_error
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import as_date, day_number
 from lastgood_training.grid import days_of
-from lastgood_training.settings import TIME
 
 FLUSH_SECONDS = 5.0
 # While the store is down. A call of the model counts as at least SMALLEST_ROWS, for the memory that its frames take.

@@ -13,8 +13,8 @@ from lastgood.serve.access import RequestError
 from lastgood.serve.bodies import MAX_ROWS, Rows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.serve.recorder import Recorder, recordable
+from lastgood_core.settings import TIME, fold
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import TIME, fold
 
 Answer = dict[str, Any]
 

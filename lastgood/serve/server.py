@@ -29,7 +29,7 @@ from lastgood.serve.forecasts import StoredForecasts, read_future, what_if
 from lastgood.serve.metrics import Measured, Metrics
 from lastgood.serve.recorder import Recorder
 from lastgood.serve.rows import Batcher, Job
-from lastgood_training.settings import UnusableRowsError
+from lastgood_core.settings import UnusableRowsError
 
 MAX_CONNECTIONS = 1000
 STOP_SECONDS = 20

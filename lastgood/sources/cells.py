@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from lastgood.errors import LastgoodError
 from lastgood.sources import limits
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.settings import fold
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.settings import fold
 
 BLOCK_CELLS = 1_000_000
 

@@ -19,7 +19,7 @@ from lastgood.sources import cells, limits
 from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
 from lastgood.sources.summaries import TOTAL
 from lastgood.sources.text import Chunk, chunks
-from lastgood_training.settings import fold
+from lastgood_core.settings import fold
 
 DELIMITERS = ",;\t|"
 HEAD_BYTES = 2 * limits.LINE_BYTES

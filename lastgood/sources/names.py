@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lastgood.pipeline.file import Pipeline
-from lastgood_training.settings import ALL, fold
+from lastgood_core.settings import ALL, fold
 
 BUILT_IN_SLICES = ("series", "hour", "weekday", "lead")
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.sources.cells import Column
-from lastgood_training.arrays import Floats, Mask
+from lastgood_core.arrays import Floats, Mask
 
 NO_VALUE = r"(?i)^(na|n/a|#n/a|nan|null|none|\\N|<na>)$"
 # Leading zeros, or more digits than a float keeps.

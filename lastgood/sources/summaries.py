@@ -10,8 +10,8 @@ import numpy as np
 from lastgood.pipeline.source import Source
 from lastgood.sources import intervals, numbers, periods, times
 from lastgood.sources.cells import Block, Cells, Column
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.settings import fold
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.settings import fold
 
 TOTAL = (
     r"(?i)^(?:(?:grand|sub|overall|daily|weekly|monthly|annual)[- ]?)?"

@@ -15,8 +15,8 @@ from lastgood.pipeline.source import HOUR_ENDING, Source
 from lastgood.sources import intervals, periods, times
 from lastgood.sources.cells import Column
 from lastgood.sources.times import DAY, NEVER, SECOND, AmbiguousError, Times, WallClock
-from lastgood_training.arrays import Mask
-from lastgood_training.calendar import as_date, infer_period
+from lastgood_core.arrays import Mask
+from lastgood_core.calendar import as_date, infer_period
 
 MINUTE = 60 * SECOND
 SETTLEMENT_MINUTES = 30

@@ -17,8 +17,8 @@ from dateutil.parser import parserinfo
 from lastgood.errors import UsageError
 from lastgood.sources import intervals, periods
 from lastgood.sources.cells import Column, UnreadableError
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import day_number
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import day_number
 
 SECOND = 10**6
 DAY = 86_400 * SECOND

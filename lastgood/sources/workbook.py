@@ -12,7 +12,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 
 from lastgood.sources import cells, limits
 from lastgood.sources.cells import Cells, UnreadableError
-from lastgood_training.settings import fold
+from lastgood_core.settings import fold
 
 ERROR_CELL = re.compile(rb'(<c\b[^<>]*) t="e"')
 CELL_ADDRESS = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]{1,3})(\d+)""")

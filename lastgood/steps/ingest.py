@@ -8,18 +8,18 @@ from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.ingest.plan import Plan
-from lastgood.ingest.survey import Survey, digests_of_settings, survey
+from lastgood.ingest.stage.survey import Survey, digests_of_settings, survey
 from lastgood.progress import Progress, Reporter, part_of, silent
 from lastgood.redaction import without_secrets
 from lastgood.steps import matches
-from lastgood.store import notices as told
-from lastgood.store import staging as stagings
-from lastgood.store.deliveries import load_halts
-from lastgood.store.published import Published
-from lastgood.store.undos import next_ingest
+from lastgood.store.data import staging as stagings
+from lastgood.store.data.deliveries import load_halts
+from lastgood.store.data.published import Published
+from lastgood.store.data.undos import next_ingest
+from lastgood.store.monitoring import notices as told
 
 if TYPE_CHECKING:
-    from lastgood.ingest.undo import Reversal
+    from lastgood.ingest.publish.undo import Reversal
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def take_in(ctx: PipelineContext, reporter: Reporter, *, read_all: bool = False)
 
 def undo(ctx: PipelineContext) -> Ingested:
     """Take back what the last ingest published. Its rows stay out until they change in their deliveries."""
-    from lastgood.ingest import undo
+    from lastgood.ingest.publish import undo
 
     with ctx.store.lock(f"ingest {ctx.name}"):
         with ctx.store.write() as connection:
@@ -81,7 +81,7 @@ def undo(ctx: PipelineContext) -> Ingested:
 
 def redo(ctx: PipelineContext) -> Ingested:
     """Publish again what the last undo took back, as far as its deliveries have not changed those rows since."""
-    from lastgood.ingest import undo
+    from lastgood.ingest.publish import undo
 
     keys = {name: digests_of_settings(_of_table(ctx, name))["key"] for name in ctx.pipeline.tables}
     with ctx.store.lock(f"ingest {ctx.name}"):
@@ -118,7 +118,7 @@ def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
 
 def halting_checks(ctx: PipelineContext, staging: str) -> list[str]:
     """Returns the halts among the staged deliveries. `publish` must still run: it records them and lets the rest in."""
-    from lastgood.ingest import wording
+    from lastgood.ingest.publish import wording
 
     with ctx.store.lock(f"ingest {ctx.name}"):
         plan = _judged(ctx, staging, survey(ctx), _load(ctx, staging), silent)
@@ -190,7 +190,7 @@ def _ingest_joins(
 
 def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) -> Ingested:
     """Bring the failed checks and the matches up to date after an undo or a redo."""
-    from lastgood.ingest import failures
+    from lastgood.ingest.publish import failures
 
     for one in done:
         failures.count_after_undo(_of_table(ctx, one.table))
@@ -242,7 +242,8 @@ def _advance(
 
 
 def _warn(ctx: PipelineContext, staging: str, plan: Plan, of_join: PipelineContext | None = None) -> list[str]:
-    from lastgood.ingest import failures, phases
+    from lastgood.ingest import phases
+    from lastgood.ingest.publish import failures
 
     if plan.changed is not None:
         failures.count(of_join or ctx, plan)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
-from lastgood.store import matches
-from lastgood.store.deliveries import load_shape
-from lastgood.store.matches import Match
+from lastgood.store.data import matches
+from lastgood.store.data.deliveries import load_shape
+from lastgood.store.data.matches import Match
 
 NOTICE = "unmatched"
 
@@ -29,7 +29,7 @@ def record_joins(ctx: PipelineContext) -> list[Match]:
     """Measure each join for which the rows or the settings have changed. Returns the matches of every kind."""
     found: list[Match] = []
     if joined := ctx.joined:
-        from lastgood.ingest.join_matches import measure
+        from lastgood.ingest.publish.join_matches import measure
 
         stored = {match.basis: match for match in matches.load(ctx.store, ctx.name)}
         with ctx.store.read() as connection:

@@ -9,15 +9,17 @@ from lastgood.alerts.delivery import undelivered
 from lastgood.alerts.notices import CONSOLE_VIEWS, title_of
 from lastgood.context import PipelineContext
 from lastgood.registry.interface import PRODUCTION
-from lastgood.steps import alias_state, health
-from lastgood.steps.alias_state import OutsideMove, ServingState
-from lastgood.steps.aliases import no_production
-from lastgood.store import incidents, notices, scores, versions
-from lastgood.store.incidents import Incident
-from lastgood.store.ledger import LedgerEntry
-from lastgood.store.notices import Notice
-from lastgood.store.scores import DayScore
-from lastgood.store.versions import VersionRecord
+from lastgood.steps.daily import health
+from lastgood.steps.release import alias_state
+from lastgood.steps.release.alias_state import OutsideMove, ServingState
+from lastgood.steps.release.aliases import no_production
+from lastgood.store.monitoring import incidents, notices, scores
+from lastgood.store.monitoring.incidents import Incident
+from lastgood.store.monitoring.notices import Notice
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.versions import version_records
+from lastgood.store.versions.ledger import LedgerEntry
+from lastgood.store.versions.version_records import VersionRecord
 
 Tone = Literal["bad", "watch", "plain", "good"]
 WORST_FIRST: tuple[Tone, ...] = ("bad", "watch", "plain", "good")
@@ -120,7 +122,7 @@ def read(
     headline, tone = _trouble(serving, needs, acknowledged) or _calm(ctx, days, is_running=paused is not None)
     return PipelineState(
         serving=serving,
-        record=versions.get(ctx.store, ctx.name, serving.production) if serving.production else None,
+        record=version_records.get(ctx.store, ctx.name, serving.production) if serving.production else None,
         needs=needs,
         acknowledged=acknowledged,
         incidents=known,

@@ -11,13 +11,14 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.steps import versions
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import prediction_values, predictions, shards
-from lastgood.store.predictions import Cause, Issuer
+from lastgood.store.predictions import prediction_log, prediction_values
+from lastgood.store.predictions.prediction_log import Cause, Issuer
+from lastgood.store.versions import shards
+from lastgood_core.calendar import batches
+from lastgood_core.settings import UnusableRowsError
 from lastgood_training import totals
-from lastgood_training.calendar import batches
 from lastgood_training.dataset import Dataset
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import UnusableRowsError
 
 
 @contextmanager
@@ -97,5 +98,5 @@ def _joined(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> pd.DataFr
 
 def newest_issue(ctx: PipelineContext, first: date) -> int | None:
     """The id of the newest issue for any period from that one on. An issue that says the same is not stored again."""
-    issues = predictions.last_issues(ctx.store, ctx.pipeline, first, ctx.calendar.shift(first, ctx.calendar.horizon))
+    issues = prediction_log.last_issues(ctx.store, ctx.pipeline, first, ctx.calendar.shift(first, ctx.calendar.horizon))
     return max((issue.id for issue in issues.values()), default=None)

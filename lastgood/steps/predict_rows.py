@@ -10,15 +10,15 @@ import pandas as pd
 from lastgood.context import PipelineContext
 from lastgood.steps.predict import issuer, naming_unusable_rows, predict_due
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import prediction_columns, predictions
-from lastgood.store import versions as records
-from lastgood.store.prediction_columns import HASH, Batch
-from lastgood.store.predictions import Cause, Issue
+from lastgood.store.predictions import prediction_columns, prediction_log
+from lastgood.store.predictions.prediction_columns import HASH, Batch
+from lastgood.store.predictions.prediction_log import Cause, Issue
+from lastgood.store.versions import version_records
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.settings import TIME, Settings
 from lastgood_scoring.estimates import with_expected_error
-from lastgood_training.arrays import Ints, Mask
 from lastgood_training.dataset import is_known, is_text, labels, require_columns, select
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import TIME, Settings
 
 
 def outputs_for(ctx: PipelineContext, loaded: LoadedVersion, rows: pd.DataFrame) -> pd.DataFrame:
@@ -53,7 +53,7 @@ def store_day(
 def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> pd.DataFrame:
     """For a table without a time: predict each row that has no target, and store what this version has not said."""
     frame = predict_due(ctx, loaded, [ctx.today])
-    issues = predictions.current(ctx.store, ctx.pipeline)
+    issues = prediction_log.current(ctx.store, ctx.pipeline)
     said = current_rows(ctx, issues).reindex(columns=[HASH, "issue"])
     done = said.loc[said["issue"].isin([one.id for one in issues if one.ref == loaded.ref]), HASH]
     new = frame[~frame["series"].isin(done)].reset_index(drop=True)
@@ -66,8 +66,8 @@ def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> 
 
 def stored(ctx: PipelineContext, day: date) -> list[Batch]:
     """The day's current predictions, if they are of the quantity that the pipeline file asks for."""
-    others = records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
-    issues = [one for one in predictions.current(ctx.store, ctx.pipeline, day, day) if one.run_id not in others]
+    others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
+    issues = [one for one in prediction_log.current(ctx.store, ctx.pipeline, day, day) if one.run_id not in others]
     return prediction_columns.read(ctx.store, ctx.pipeline, issues)
 
 

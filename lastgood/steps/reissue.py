@@ -8,9 +8,10 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.steps import predict, predict_rows, versions
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import ledger, predictions
-from lastgood.store.predictions import IS_OWN, Issue, log
-from lastgood.store.versions import VersionRef
+from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions.prediction_log import IS_OWN, Issue, log
+from lastgood.store.versions import ledger
+from lastgood.store.versions.version_records import VersionRef
 
 
 def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
@@ -18,7 +19,7 @@ def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
     if production is None:
         return
     first, is_open = ctx.calendar.last_known(ctx.today), log.c.open_until.is_(None) | (log.c.open_until > ctx.now())
-    issues = predictions.select(ctx.store, predictions.of_pipeline(ctx.pipeline, first), IS_OWN, is_open)
+    issues = prediction_log.select(ctx.store, prediction_log.of_pipeline(ctx.pipeline, first), IS_OWN, is_open)
     stale = [one for one in issues if one.withdrawn_at or (one.origin and one.latest and one.ref != production)]
     # If production cannot predict, the daily run says what is wrong.
     with suppress(LastgoodError):

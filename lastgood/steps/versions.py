@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from lastgood.context import PipelineContext
 from lastgood.registry.interface import BrokenVersionError
-from lastgood.store import versions
-from lastgood.store.ledger import Ledger
-from lastgood.store.versions import VersionRecord, VersionRef
+from lastgood.store.versions import version_records
+from lastgood.store.versions.ledger import Ledger
+from lastgood.store.versions.version_records import VersionRecord, VersionRef
 from lastgood_training.grid import DAY_MINUTES
 from lastgood_training.model import TrainedModel
 
@@ -43,11 +43,11 @@ def from_registry(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion:
     if found is None:
         raise BrokenVersionError(f"{ctx.name}: version {ref.version} does not load: it is gone from the registry.")
     model = ctx.registry.load(found)
-    return LoadedVersion(versions.get(ctx.store, ctx.name, found) or describe(ctx, found, model), model)
+    return LoadedVersion(version_records.get(ctx.store, ctx.name, found) or describe(ctx, found, model), model)
 
 
 def from_copy(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion | None:
-    record = versions.get(ctx.store, ctx.name, ref)
+    record = version_records.get(ctx.store, ctx.name, ref)
     model = ctx.registry.copy(ref) if record else None
     return LoadedVersion(record, model) if record and model else None
 
@@ -84,13 +84,13 @@ def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> Vers
 
 
 def remember(ctx: PipelineContext, record: VersionRecord) -> None:
-    if versions.original(ctx.store, ctx.name, record.run_id) is None:
-        versions.add(ctx.store, ctx.name, record)
+    if version_records.original(ctx.store, ctx.name, record.run_id) is None:
+        version_records.add(ctx.store, ctx.name, record)
 
 
 def good_versions(ctx: PipelineContext, book: Ledger) -> list[VersionRecord]:
     """The versions that served and were not rolled back, newest first."""
-    records, rolled_back = versions.by_run(ctx.store, ctx.name), book.rolled_back
+    records, rolled_back = version_records.by_run(ctx.store, ctx.name), book.rolled_back
     good = [
         replace(records[run_id], version=ref.version)
         for run_id, ref in book.served.items()

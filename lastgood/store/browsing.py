@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 import sqlalchemy as sa
 
+from lastgood.store.data.deliveries import deliveries
+from lastgood.store.data.published import published_days, publishes
 from lastgood.store.database import Store
-from lastgood.store.deliveries import deliveries
-from lastgood.store.prediction_values import TOTAL_OUTPUTS, values
-from lastgood.store.prediction_values import rows as prediction_rows
-from lastgood.store.predictions import issues, log, reading
-from lastgood.store.published import published_days, publishes
-from lastgood.store.scores import by_lead
-from lastgood.store.series_measures import series_scores
-from lastgood.store.versions import runs_predicting
+from lastgood.store.monitoring.scores import by_lead
+from lastgood.store.monitoring.series_measures import series_scores
+from lastgood.store.predictions.prediction_log import issues, log, reading
+from lastgood.store.predictions.prediction_values import TOTAL_OUTPUTS, values
+from lastgood.store.predictions.prediction_values import rows as prediction_rows
+from lastgood.store.versions.version_records import runs_predicting
 
 # Times are left as the driver gives them, since pandas parses a column faster than SQLAlchemy parses each.
 _TIME = sa.type_coerce(prediction_rows.c.time, sa.types.NullType())

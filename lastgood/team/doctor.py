@@ -14,7 +14,7 @@ from lastgood.alerts.channels import channels_of
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import MOVED_SCHEME, Home
-from lastgood.ingest.survey import survey
+from lastgood.ingest.stage.survey import survey
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.load import load, load_all
 from lastgood.redaction import without_secrets

@@ -13,7 +13,7 @@ from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
 from lastgood.registry.connection import Connection
 from lastgood.registry.interface import BrokenVersionError, ForeignModelError
-from lastgood.steps.alias_state import read_state
+from lastgood.steps.release.alias_state import read_state
 
 ACCOUNT_PATH = "/api/2.0/mlflow/users/get"
 PERMISSION_PATH = "/api/3.0/mlflow/users/permissions/get"

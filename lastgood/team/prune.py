@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING
 from lastgood.context import PipelineContext
 from lastgood.registry.connection import every
 from lastgood.registry.tracking import FINGERPRINT, MlflowRegistry
-from lastgood.steps import aliases
+from lastgood.steps.release import aliases
 from lastgood.steps.versions import good_versions
-from lastgood.store import evidence, predictions, scores, versions
-from lastgood.store.ledger import Ledger
+from lastgood.store.monitoring import scores
+from lastgood.store.predictions import prediction_log
+from lastgood.store.versions import evidence, version_records
+from lastgood.store.versions.ledger import Ledger
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -69,7 +71,7 @@ def needed(ctx: PipelineContext, book: Ledger, rollbacks: int | None) -> Iterato
         yield run_id, "a rollback can lead to it"
     for run_id in _for_unscored_days(ctx, book):
         yield run_id, "a day that it forecasts is not scored yet"
-    for record in versions.by_run(ctx.store, ctx.name).values():
+    for record in version_records.by_run(ctx.store, ctx.name).values():
         undecided = record.verdict != "refused" and record.run_id not in book.served
         if undecided and record.requested_at > ctx.now() - RETRAIN_SPAN:
             yield record.run_id, "its retrain may not have finished"
@@ -78,7 +80,7 @@ def needed(ctx: PipelineContext, book: Ledger, rollbacks: int | None) -> Iterato
 def _for_unscored_days(ctx: PipelineContext, book: Ledger) -> Iterator[str]:
     recorded = scores.read(ctx.store, ctx.name)
     scored = {score.day for score in recorded if score.issue is not None}
-    issues = predictions.last_issues(ctx.store, ctx.pipeline)
+    issues = prediction_log.last_issues(ctx.store, ctx.pipeline)
     yield from (issue.run_id for day, issue in issues.items() if issue.origin and day not in scored)
     # A day with no forecast gets one when its rows come, from the newest good version that never saw it.
     good = good_versions(ctx, book)

@@ -23,14 +23,14 @@ from lastgood.pipeline.load import load, pipeline_files
 from lastgood.registry.connection import MISSING, Connection, ignoring
 from lastgood.registry.ownership import OWNER_RUN
 from lastgood.sources import s3
-from lastgood.steps import operate
-from lastgood.steps.daily_job import DailyJob
+from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.ingest import ingest
-from lastgood.steps.retrain import retrain
-from lastgood.store import predictions
+from lastgood.steps.release import operate
+from lastgood.steps.train.retrain import retrain
 from lastgood.store.database import Store
+from lastgood.store.predictions import prediction_log
 from lastgood.team.airflow_checks import DONE, MARK
-from lastgood_training.calendar import DAY
+from lastgood_core.calendar import DAY
 
 NAME = "lastgood-smoke"
 SCHEMA = "lastgood_smoke"
@@ -67,7 +67,7 @@ def _story(ctx: PipelineContext, today: date) -> Iterator[str]:
     _expect(daily.issue_failure is None, str(daily.issue_failure))
     newer = daily.issued.version
     operate.rollback(ctx)
-    older = predictions.last_issues(ctx.store, ctx.pipeline)[today + DAY].version
+    older = prediction_log.last_issues(ctx.store, ctx.pipeline)[today + DAY].version
     _expect(newer is not None and older < newer, f"After the rollback, tomorrow's forecast is version {older}'s.")
     yield f"Rolled back, and tomorrow's forecast is version {older}'s."
 

@@ -8,13 +8,13 @@ from datetime import date
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, Mask, nan_quantile
+from lastgood_core.calendar import as_date, day_number
 from lastgood_scoring.episodes import NORMAL_PERIODS_TO_CLOSE, is_recent, supersedes
 from lastgood_scoring.evidence import evidence
 from lastgood_scoring.findings import Cause, Finding
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.signals import HIGH_QUANTILE, MIN_SERIES_FOR_COMMON_FACTOR, signals
-from lastgood_training.arrays import Floats, Mask, nan_quantile
-from lastgood_training.calendar import as_date, day_number
 
 # A run rule: two days in a row at this share of the threshold, in the same direction, also open an incident.
 RUN_THRESHOLD: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.6, "unexplained": 0.7}

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, Ints, Mask, fill_nan, nan_quantile
+from lastgood_core.calendar import Calendar
 from lastgood_scoring.findings import Finding, listed
 from lastgood_scoring.window import DAILY, HISTORY_DAYS, Window, excluded
 from lastgood_scoring.wording import during, period_name
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_quantile
-from lastgood_training.calendar import Calendar
 from lastgood_training.grid import grid_times
 
 Verdict = Literal["complete", "not_scored", "awaiting_actuals"]

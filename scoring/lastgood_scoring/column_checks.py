@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, figure, ratio
 from lastgood_scoring.findings import Cause, listed
 from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, DayAndBaseline
-from lastgood_training.arrays import Floats, figure, ratio
 
 ColumnFault = tuple[Cause, str]
 ColumnCheck = Callable[[DayAndBaseline], ColumnFault | None]

@@ -11,13 +11,13 @@ from datetime import date
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, Ints, Mask, fill_nan, nan_mean, nan_quantile
+from lastgood_core.calendar import day_number
 from lastgood_scoring.alarm import MAXIMUM_FACTOR, REBOUND_DAYS, open_causes
 from lastgood_scoring.evidence import level_run, shift_run
 from lastgood_scoring.findings import Cause, Finding
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.signals import HIGH_QUANTILE, MIN_SERIES_FOR_COMMON_FACTOR, SCALE_QUANTILE, are_counts
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_mean, nan_quantile
-from lastgood_training.calendar import day_number
 
 # The longest run, in days. The days before it are the baseline, of which a series needs `MIN_BASELINE`.
 WINDOW = 7

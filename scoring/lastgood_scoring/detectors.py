@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from lastgood_core.calendar import Calendar
 from lastgood_scoring import drift
 from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.arrivals import Arrival
@@ -19,7 +20,6 @@ from lastgood_scoring.labels import flipped_labels
 from lastgood_scoring.metric_alarm import MetricHistory, estimate_findings, realised_findings
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.window import DAILY, Window
-from lastgood_training.calendar import Calendar
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import DAY, day_number
 from lastgood_scoring import column_checks as checks
 from lastgood_scoring.findings import DATA_FAULTS, Cause, Finding, joint_message, listed
 from lastgood_scoring.samples import DayAndBaseline, SampledColumn
 from lastgood_scoring.swapped_codes import swapped_codes
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import DAY, day_number
 
 PREDICTION = "(prediction)"
 # Drift makes a finding when the features that show it hold this share of the model's importance between them.

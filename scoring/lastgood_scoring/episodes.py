@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import date
 
+from lastgood_core.calendar import Calendar, Period
 from lastgood_scoring.findings import Cause, Finding
 from lastgood_scoring.window import DAILY
-from lastgood_training.calendar import Calendar, Period
 
 # Errors are noisy, so one normal day or week may be luck. A second month or quarter is too long to wait for.
 NORMAL_PERIODS_TO_CLOSE: dict[Period, int] = {"day": 2, "week": 2, "month": 1, "quarter": 1}

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, figure, nan_quantile
+from lastgood_core.calendar import as_date
 from lastgood_scoring.findings import Cause, listed
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.signals import SCALE_QUANTILE
 from lastgood_scoring.wording import during
-from lastgood_training.arrays import Floats, figure, nan_quantile
-from lastgood_training.calendar import as_date
 
 _CHECK_THE_CLOCK = "Check the source's clock and time zone."
 

@@ -7,13 +7,13 @@ from datetime import date
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, Mask, figure, nan_mean, nan_quantile
+from lastgood_core.calendar import Calendar
 from lastgood_scoring.column_checks import ColumnFault, first_fault, frozen_value, new_categories, repeats_beyond_chance
 from lastgood_scoring.findings import Cause, Finding, joint_message
 from lastgood_scoring.samples import DayAndBaseline, SampledColumn, sampled
 from lastgood_scoring.window import HISTORY_DAYS, Window
 from lastgood_scoring.wording import during, period_name
-from lastgood_training.arrays import Floats, Mask, figure, nan_mean, nan_quantile
-from lastgood_training.calendar import Calendar
 from lastgood_training.dataset import is_text
 
 MIN_BASELINE = 14

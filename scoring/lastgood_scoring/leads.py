@@ -2,11 +2,11 @@
 
 import pandas as pd
 
+from lastgood_core.arrays import Mask
+from lastgood_core.settings import TIME
 from lastgood_scoring.window import Window
-from lastgood_training.arrays import Mask
 from lastgood_training.grid import periods_of
 from lastgood_training.metrics import METRICS
-from lastgood_training.settings import TIME
 
 
 def errors_by_issue(

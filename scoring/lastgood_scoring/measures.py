@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from lastgood_core.arrays import Floats, Ints, Mask, fill_nan, nan_mean, ratio
+from lastgood_core.calendar import Calendar
+from lastgood_core.settings import TIME
 from lastgood_scoring.window import DAILY, Window
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_mean, ratio
-from lastgood_training.calendar import Calendar
 from lastgood_training.dataset import instants, text_codes
 from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, periods_of, wall_minutes
 from lastgood_training.metadata import Grid
-from lastgood_training.settings import TIME
 
 MEASURES = (
     "rows",

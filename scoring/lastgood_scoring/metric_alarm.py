@@ -10,10 +10,10 @@ from datetime import date
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, figure
+from lastgood_core.calendar import DAY
 from lastgood_scoring.estimates import Figures, loss_of
 from lastgood_scoring.findings import DATA_FAULTS, Cause, Finding, Watch
-from lastgood_training.arrays import Floats, figure
-from lastgood_training.calendar import DAY
 from lastgood_training.metrics import METRICS
 
 OPEN_THRESHOLD = 4.0

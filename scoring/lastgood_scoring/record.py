@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, Ints, Mask
+from lastgood_core.calendar import Calendar, day_number
+from lastgood_core.settings import Settings
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import MEASURES, Measures
 from lastgood_scoring.window import DAILY, excluded
-from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.calendar import Calendar, day_number
-from lastgood_training.settings import Settings
 
 BASELINE_DAYS = 91  # periods
 

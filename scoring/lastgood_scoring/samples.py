@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask
+from lastgood_core.arrays import Floats, Ints, Mask
 from lastgood_training.dataset import is_text, text_codes
 
 ROWS_PER_DAY = 1000

@@ -6,9 +6,9 @@ one being judged, and the days before it are the baseline from which medians and
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, Mask, fill_nan, nan_quantile, ratio
 from lastgood_scoring.findings import Cause
 from lastgood_scoring.record import MeasureHistory
-from lastgood_training.arrays import Floats, Mask, fill_nan, nan_quantile, ratio
 
 MIN_BASELINE = 7
 # The quantile that serves as a robust scale. A week-long fault in the baseline hardly moves it.

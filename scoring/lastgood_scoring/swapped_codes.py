@@ -9,8 +9,8 @@ from itertools import combinations
 
 import numpy as np
 
+from lastgood_core.arrays import Floats, Ints, Mask, ratio
 from lastgood_scoring.samples import MOST_CODES, SampledColumn
-from lastgood_training.arrays import Floats, Ints, Mask, ratio
 
 CODES_TRIED = 6
 MOST_BASELINE_ROWS = 10_000

@@ -10,13 +10,13 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.calendar import Calendar, day_number
+from lastgood_core.arrays import Floats, Ints, Mask
+from lastgood_core.calendar import Calendar, day_number
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import DAY_MINUTES, first_days, infer_grid, period_numbers, wall_minutes
 from lastgood_training.metadata import Grid
-from lastgood_training.settings import TIME, Settings
 
 HISTORY_DAYS = 42  # periods
 DAILY = Calendar()

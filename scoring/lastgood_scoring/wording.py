@@ -2,7 +2,7 @@
 
 from datetime import date
 
-from lastgood_training.calendar import Calendar
+from lastgood_core.calendar import Calendar
 
 _NAMES = {
     "day": "{}",

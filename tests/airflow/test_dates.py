@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lastgood.airflow.task import RunTime
 from lastgood.errors import UsageError
-from lastgood_training.calendar import Calendar
+from lastgood_core.calendar import Calendar
 
 NEW_YORK = ZoneInfo("America/New_York")
 TRIGGERED = datetime(2024, 3, 12, 2, 30, tzinfo=UTC)

@@ -9,8 +9,8 @@ import requests
 from lastgood.alerts import delivery, notices
 from lastgood.alerts.channels import Channel
 from lastgood.context import Caller
-from lastgood.steps import health
-from lastgood.store.messages import Message
+from lastgood.steps.daily import health
+from lastgood.store.monitoring.messages import Message
 from tests.support.databases import free_port
 from tests.support.homes import RIDES_SOURCE
 from tests.support.steps import standing

@@ -72,7 +72,7 @@ def test_a_table_in_many_pieces_reads_as_in_one(bike, monkeypatch):
     assert bike.json("export", "bike", "data") == {"data": []}
     bike.json("ingest", "bike")
     whole = exported()
-    monkeypatch.setattr("lastgood_training.calendar.ROWS_PER_BATCH", 500)
+    monkeypatch.setattr("lastgood_core.calendar.ROWS_PER_BATCH", 500)
     assert len(whole[0]) == len(rides())
     for one, many in zip(whole, exported(), strict=True):
         pd.testing.assert_frame_equal(one, many)

@@ -9,7 +9,7 @@ from tests.support.registry import train
 @pytest.fixture
 def slow(monkeypatch):
     monkeypatch.setattr("lastgood.progress.QUIET_SECONDS", 0)
-    monkeypatch.setattr("lastgood_training.calendar.ROWS_PER_BATCH", 200)
+    monkeypatch.setattr("lastgood_core.calendar.ROWS_PER_BATCH", 200)
 
 
 def shares(project, title, *call):

@@ -2,8 +2,8 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 
-from lastgood.steps import health
-from lastgood.steps.retrain import retrain
+from lastgood.steps.daily import health
+from lastgood.steps.train.retrain import retrain
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import sunday, train
 from tests.support.steps import score

@@ -6,7 +6,7 @@ import pytest
 
 from lastgood.context import PipelineContext
 from lastgood.outputs.relay import relaying
-from lastgood.steps.retrain import retrain
+from lastgood.steps.train.retrain import retrain
 from tests.support.console import Console
 from tests.support.homes import RIDES_SOURCE, rides
 from tests.support.registry import client

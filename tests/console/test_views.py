@@ -15,7 +15,7 @@ from sklearn.calibration import calibration_curve
 from sklearn.metrics import confusion_matrix, precision_score, recall_score
 
 from lastgood.console import forecast
-from lastgood.steps import health
+from lastgood.steps.daily import health
 from tests.support import steps
 from tests.support.console import ROOT, Console
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides

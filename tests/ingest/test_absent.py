@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_training.absent import is_sparse
-from lastgood_training.settings import Settings
 from tests.support.deliveries import declare, put, take
 
 ZONE = "Europe/Berlin"

@@ -5,9 +5,9 @@ import random
 import pandas as pd
 import pytest
 
-from lastgood.ingest import batch
+from lastgood.ingest.stage import batch
 from lastgood.sources import delimited
-from lastgood.store.deliveries import load_records, load_shape
+from lastgood.store.data.deliveries import load_records, load_shape
 from tests.support.deliveries import HEADER, day, declare, published, put, take
 from tests.support.homes import Project
 
@@ -85,7 +85,7 @@ FOLDERS = [(folder(seed), FORECAST) for seed in range(9)] + [(rows_and_labels(se
 
 @pytest.mark.parametrize(("files", "settings"), FOLDERS)
 def test_rows_halts_and_warnings_are_those_of_reading_one_by_one(tmp_path, monkeypatch, files, settings):
-    monkeypatch.setattr("lastgood.ingest.stage.BATCH_PARTS", 3)
+    monkeypatch.setattr("lastgood.ingest.stager.BATCH_PARTS", 3)
     rows, *together = outcome(tmp_path / "together", files, settings)
     monkeypatch.setattr(batch, "FILE_BYTES", 0)
     expected, *one_by_one = outcome(tmp_path / "alone", files, settings)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import yaml
 
-from lastgood.store.deliveries import load_shape, save_shape
+from lastgood.store.data.deliveries import load_shape, save_shape
 from tests.support.deliveries import declare, published, put, take
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lastgood.ingest.first_delivery import check_halted_rows
+from lastgood.ingest.publish.first_delivery import check_halted_rows
 from tests.support.deliveries import declare, take
 
 

@@ -135,7 +135,7 @@ def test_a_join_that_matches_almost_nothing_needs_a_person_until_it_does(project
     ],
 )
 def test_a_sparse_list_tells_nobody_and_other_times_do(project, monkeypatch, most_rows, rows, join, cause):
-    monkeypatch.setattr("lastgood.ingest.join_matches.SAMPLED_ROWS", most_rows)
+    monkeypatch.setattr("lastgood.ingest.publish.join_matches.SAMPLED_ROWS", most_rows)
     done = _with_join(project, rows | {"temp": 1}, max_gap_days=9999, **join)
     assert not done.halts
     assert [cause in warning for warning in done.warnings] == [True] * bool(cause)

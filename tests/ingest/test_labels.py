@@ -5,7 +5,7 @@ import random
 import pandas as pd
 import pytest
 
-from lastgood.ingest import draft
+from lastgood.ingest.merge import draft
 from lastgood.steps.ingest import undo
 from tests.support.deliveries import declare, published, put, take
 

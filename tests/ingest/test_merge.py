@@ -1,6 +1,6 @@
 import pytest
 
-from lastgood.ingest import reader
+from lastgood.ingest.stage import reader
 from lastgood.sources import text
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
 

@@ -9,8 +9,8 @@ import pytest
 
 from lastgood.cli.main import run
 from lastgood.init import sample
+from lastgood_core.settings import Settings
 from lastgood_training.grid import infer_grid
-from lastgood_training.settings import Settings
 from tests.support.deliveries import declare, published, put, take
 
 

@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from lastgood import export
 from lastgood.examples import roses
 from lastgood.pipeline.sections import OUTPUT_FORMATS
-from lastgood.store import output_cursors, predictions
-from lastgood.store.output_cursors import Cursor
+from lastgood.store.predictions import output_cursors, prediction_log
+from lastgood.store.predictions.output_cursors import Cursor
 from tests.sources.test_s3 import server  # noqa: F401
 from tests.support import live
 from tests.support.databases import free_port
@@ -169,7 +169,7 @@ def test_challengers_replays_and_trials_write_nothing(bike):
     train(bike, 2)
     forecast(bike)
     ctx = bike.ctx()
-    assert predictions.history(ctx.store, ctx.pipeline, sunday(0), today(), shadow=True)
+    assert prediction_log.history(ctx.store, ctx.pipeline, sunday(0), today(), shadow=True)
     declare(bike, {"path": "out/{date}.csv"}, gate={"approval": True})
     bike.json("replay", "bike", "--from", sunday(3), "--to", sunday(3) + DAY)
     bike.json("try", "bike", "--date", sunday(3), "--set", "model.params.min_samples_leaf=9")
@@ -200,7 +200,7 @@ def test_the_cursor_never_passes_an_issue_that_commits_late(bike, postgres, monk
     store = ctx.store
     issue = {"pipeline": "bike", "lead": 1, "late": 0, "version": 1, "run_id": "", "outputs": [], "digest": ""}
     issue |= {"problem": "forecast", "cause": "daily", "day": today()}
-    insert, seen = predictions.issues.insert().values(**issue, issued_at=sa.func.now()), []
+    insert, seen = prediction_log.issues.insert().values(**issue, issued_at=sa.func.now()), []
     reader = threading.Thread(target=lambda: seen.append(output_cursors.end(store, ctx.pipeline, Cursor()).position))
     with store.write() as slow:
         slow.execute(insert)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from lastgood.errors import UsageError
 from lastgood.pipeline.load import load, load_all
-from lastgood_training.settings import Exclusion
+from lastgood_core.settings import Exclusion
 from tests.support.homes import Project
 
 SOURCE = "source:\n  path: data/hour.csv\n  time: [dteday, hr]\n"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lastgood_training.catalog import spec_of
+from lastgood_core.catalog import spec_of
 from tests.support.homes import RIDES_SOURCE
 from tests.support.registry import version_entry
 

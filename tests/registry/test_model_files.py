@@ -17,11 +17,11 @@ from sklearn.linear_model import Ridge
 from sklearn.utils import all_estimators
 
 from lastgood.registry.integrity import digest_of
-from lastgood.store import digests
+from lastgood.store.versions import digests
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.recipes import skops_files
 from lastgood_training.recipes.estimators import Estimator
 from lastgood_training.recipes.skops_files import TRUSTED_TYPES
-from lastgood_training.settings import Settings, UnusableRowsError
 from tests.support.registry import sunday, train, version_entry
 
 INPUTS = pd.DataFrame(np.random.default_rng(0).random((45, 2)), columns=["a", "b"]).assign(c=np.resize(["x", "y"], 45))

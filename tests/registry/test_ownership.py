@@ -107,7 +107,7 @@ def test_of_two_homes_that_race_for_a_name_the_first_to_register_has_it(prod):
         return fit(rows, settings)
 
     with pytest.raises(ForeignModelError):
-        steps.train.train(clone.ctx(), sunday(1), slow_fit)
+        steps.train.training.train(clone.ctx(), sunday(1), slow_fit)
     assert [int(one.version) for one in client(prod).search_model_versions("name = 'bike'")] == [1]
     assert train(prod, 2)["promoted"]
 
@@ -150,7 +150,7 @@ def test_a_deleted_model_is_made_again_only_by_its_owner(prod):
 
 def test_what_only_shows_things_writes_nothing_and_says_what_the_next_run_will_do(bike, tmp_path):
     train(bike, 1)
-    steps.train.train(bike.ctx(), sunday(2))
+    steps.train.training.train(bike.ctx(), sunday(2))
     move_alias(bike, 2)
     remove_owner_tags(bike)
     before, pipeline = everything_in_mlflow(bike), lastgood.open_pipeline("bike", bike.root)

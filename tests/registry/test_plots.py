@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from lastgood.registry.plots import caption, totals_by_time
+from lastgood_core.settings import Settings
 from lastgood_training.metadata import Grid, ModelMetadata, ShardProfile
-from lastgood_training.settings import Settings
 
 HOURLY = ModelMetadata(
     settings=Settings(target="rides"), parts=[ShardProfile(key="", features=[], grid=Grid(step_minutes=60))]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lastgood.store import evidence
+from lastgood.store.versions import evidence
 from tests.support.homes import rides
 from tests.support.registry import version_entry
 from tests.support.signups import SIGNUPS_SOURCE, signups

@@ -141,7 +141,7 @@ def test_models_serve_returns_what_was_stored(city, asked):
 
 WITHOUT_LASTGOOD = """
 import json, sys
-sys.modules.update(dict.fromkeys(["lastgood", "lastgood_training", "lastgood_scoring", "airflow"]))  # Imports fail.
+sys.modules.update(dict.fromkeys(["lastgood", "lastgood_core", "lastgood_training", "lastgood_scoring", "airflow"]))
 import mlflow.pyfunc, pandas as pd
 
 rows, models = pd.read_csv(sys.stdin), [mlflow.pyfunc.load_model(folder) for folder in sys.argv[1:]]

@@ -12,7 +12,7 @@ from lastgood.registry import model_files
 from lastgood.registry.copies import Copies
 from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import BrokenVersionError
-from lastgood.store.versions import VersionRef
+from lastgood.store.versions.version_records import VersionRef
 from lastgood_training import fitting
 from lastgood_training.candidate import train
 from lastgood_training.recipes.base import Predictions, Predictor, Query

@@ -3,14 +3,14 @@ from datetime import date
 import numpy as np
 import pytest
 
+from lastgood_core.calendar import as_date
+from lastgood_core.settings import Settings
 from lastgood_scoring.detectors import judge_errors
 from lastgood_scoring.episodes import episodes
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import Matched, measure
 from lastgood_scoring.record import MeasureHistory
-from lastgood_training.calendar import as_date
 from lastgood_training.metadata import Grid
-from lastgood_training.settings import Settings
 
 TRAINING_DAYS, DAYS, START = 28, 120, 100
 HOUR = np.arange(24)

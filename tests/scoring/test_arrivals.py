@@ -3,9 +3,9 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 
+from lastgood_core.settings import Settings
 from lastgood_scoring.arrivals import arrivals
 from lastgood_scoring.window import HISTORY_DAYS, Window
-from lastgood_training.settings import Settings
 
 FIRST, LAST = date(2024, 3, 4), date(2024, 3, 31)
 

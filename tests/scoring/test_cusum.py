@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.calendar import as_date, day_number
 from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.cusum import cusum_findings
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.measures import MEASURES
 from lastgood_scoring.signals import are_counts
-from lastgood_training.calendar import as_date, day_number
 from tests.scoring.test_alarm import SHAPE, START, city, history_of, incidents_in
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
 from tests.support.scored import on_days, recorded, score, trained, without

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.calendar import day_number
+from lastgood_core.settings import Settings
 from lastgood_scoring.drift import Samples, drift_findings, measure_drift, missing_rows
 from lastgood_scoring.feature_faults import feature_findings
 from lastgood_scoring.window import Window
-from lastgood_training.calendar import day_number
-from lastgood_training.settings import Settings
 
 FIRST, DAYS = date(2024, 1, 20), 43
 LAST = FIRST + timedelta(days=DAYS - 1)

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_scoring.estimates import estimated_figures
 from lastgood_scoring.labels import flipped_labels, realised_figures, too_few_labels
 from lastgood_scoring.metric_alarm import MetricHistory, estimate_findings, realised_findings
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.settings import Settings
 
 METADATA = ModelMetadata(settings=Settings("y"))
 FIRST = date(2024, 1, 1)

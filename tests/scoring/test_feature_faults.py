@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_scoring.feature_faults import feature_findings
 from lastgood_scoring.window import Window
-from lastgood_training.settings import Settings
 
 FIRST, LAST = date(2023, 12, 13), date(2024, 1, 31)
 

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.calendar import as_date
+from lastgood_core.settings import Exclusion, Settings
 from lastgood_scoring.arrivals import arrivals
 from lastgood_scoring.detectors import Observations, detect
 from lastgood_scoring.episodes import episodes
 from lastgood_scoring.measures import from_holdout, match, measure
 from lastgood_scoring.record import MeasureHistory
 from lastgood_scoring.window import Window
-from lastgood_training.calendar import as_date
 from lastgood_training.metadata import Grid
-from lastgood_training.settings import Exclusion, Settings
 
 # The stamps, the periods in a year, and how many periods are scored.
 KINDS = {"week": ("W-MON", 52, 80), "month": ("ME", 12, 36), "quarter": ("QS", 4, 24)}

@@ -12,8 +12,8 @@ import lastgood
 from lastgood.errors import LastgoodError
 from lastgood.ingest.given.rows import RowReader
 from lastgood.steps.ingest import ingest
+from lastgood_core.settings import UnusableRowsError
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.settings import UnusableRowsError
 from tests.serve.test_serve import serving
 from tests.support.homes import Project
 from tests.support.live import DAY, today

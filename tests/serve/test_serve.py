@@ -23,7 +23,7 @@ from lastgood.examples import roses
 from lastgood.serve.follower import Deployment
 from lastgood.serve.forecasts import StoredForecasts
 from lastgood.stack.client import direct_session, wait_until
-from lastgood.steps.aliases import resolve_production
+from lastgood.steps.release.aliases import resolve_production
 from tests.support import live
 from tests.support.airflow import LASTGOOD
 from tests.support.databases import free_port

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from lastgood.errors import UsageError
-from lastgood.ingest import int96
 from lastgood.ingest.events import partial
+from lastgood.ingest.stage import int96
 from lastgood.sources import parquet
 from tests.support.deliveries import declare, published, take
 

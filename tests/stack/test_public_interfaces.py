@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SOURCES = {
     str(file.relative_to(ROOT)): ast.parse(file.read_text())
-    for folder in ("dags", "lastgood", "scoring", "training")
+    for folder in ("core", "dags", "lastgood", "scoring", "training")
     for file in (ROOT / folder).rglob("*.py")
 }
 WATCHED = ("airflow", "cadwyn", "mlflow")

@@ -33,7 +33,7 @@ def test_a_copy_of_production_does_not_end_a_hold(bike):
 
 def test_a_version_that_no_gate_has_judged_is_not_promoted(bike):
     train(bike, 1)
-    steps.train.train(bike.ctx(), sunday(2))
+    steps.train.training.train(bike.ctx(), sunday(2))
     assert promote(bike.ctx(), 2).outcome == "refused"
     assert aliases(bike) == {"production": 1}
 

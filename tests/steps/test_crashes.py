@@ -3,8 +3,8 @@ from itertools import count, pairwise
 
 import pytest
 
-from lastgood.steps.aliases import reconcile_alias
-from lastgood.store import ledger
+from lastgood.steps.release.aliases import reconcile_alias
+from lastgood.store.versions import ledger
 from tests.support.crashes import finish, killed_at, start
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
 from tests.support.registry import aliases, client, run_states, sunday, train, version_entry

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lastgood.steps import health
+from lastgood.steps.daily import health
 from tests.support.databases import free_port
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
 from tests.support.registry import aliases, client, sunday, train, version_entry

@@ -97,7 +97,7 @@ def test_a_forecast_uses_no_target_that_lead_and_delay_withhold(bike):
 def test_nothing_is_missing_before_its_delay_has_passed(bike):
     trained(bike, DAILY[DAILY["time"] < "2024-09-05"], source={"delay": "2d"})
     day = date(2024, 9, 5)
-    assert steps.daily.run_of(bike.ctx(now="2024-09-08 06:00")).periods() == [day]
+    assert steps.daily.runs.run_of(bike.ctx(now="2024-09-08 06:00")).periods() == [day]
     for now, incidents in (("2024-09-08 05:59", 0), ("2024-09-08 06:00", 1)):
         assert score(bike.ctx(now=now), day, day)[0].status == "awaiting_actuals"
         assert len(bike.export("incidents")) == incidents
@@ -121,7 +121,7 @@ def test_a_rollback_reissues_the_rest_of_the_horizon(bike):
     trained(bike, day=ORIGIN - timedelta(days=7))
     trained(bike)
     issue(bike.ctx(now=f"{ORIGIN} 06:00"), ORIGIN)
-    steps.operate.rollback(bike.ctx(now="2024-09-03 12:00"))
+    steps.release.operate.rollback(bike.ctx(now="2024-09-03 12:00"))
     by_day = bike.export("forecasts").query("series == 'a'")
     assert by_day["version"].tolist() == [2] * 2 + [1] * 12
     assert by_day["lead"].tolist() == [1, 2, *range(1, 13)]

@@ -7,7 +7,7 @@ import pytest
 import sqlalchemy as sa
 
 from lastgood.steps import ingest as step
-from lastgood.store.staging import staged_rows
+from lastgood.store.data.staging import staged_rows
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
 from tests.support.steps import standing
 

@@ -132,7 +132,7 @@ def test_a_library_that_is_gone_is_named_with_its_release(own, tmp_path, monkeyp
 
 STOCK_MLFLOW = """
 import sys
-sys.modules.update(dict.fromkeys(["lastgood", "lastgood_training"]))  # Imports fail.
+sys.modules.update(dict.fromkeys(["lastgood", "lastgood_core", "lastgood_training"]))  # Imports fail.
 import mlflow.pyfunc, pandas as pd
 print(mlflow.pyfunc.load_model(sys.argv[1]).predict(pd.read_csv(sys.stdin))["prediction"].tolist())
 """

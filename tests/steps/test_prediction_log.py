@@ -51,7 +51,7 @@ def test_a_rollback_to_a_shorter_horizon_takes_the_far_days_out_of_every_output(
     ctx = bike.ctx(now=f"{TODAY} 06:00")
     issue(ctx, TODAY)
     assert [rows["version"].tolist() for rows in written(bike, ctx, TODAY)] == [[2] * 5] * 3
-    steps.operate.rollback(ctx)
+    steps.release.operate.rollback(ctx)
     for rows in [*written(bike, ctx, TODAY), bike.export("forecasts")]:
         assert rows["version"].tolist() == [1, 1]
 
@@ -105,7 +105,7 @@ def test_a_rollback_predicts_again_the_rows_whose_labels_are_not_due_and_no_scor
     retrain(project, rows, 1)
     daily_run(project, rows, 4)
     before = {offset: score for offset, score in stored(project).items() if score.is_scored}
-    steps.operate.rollback(ctx := morning(project, 4))
+    steps.release.operate.rollback(ctx := morning(project, 4))
     for table in written(project, ctx):
         assert table["id"].is_unique
         versions = table.groupby(table["time"].str[:10])["version"].agg(set)
@@ -118,7 +118,7 @@ def test_a_request_for_a_published_row_changes_no_output_and_one_for_a_new_row_g
     project, rows = churn
     daily_run(project, rows, 1)
     ctx = morning(project, 1)
-    before, loaded = written(project, ctx)[1], steps.aliases.resolve_production(ctx).loaded
+    before, loaded = written(project, ctx)[1], steps.release.aliases.resolve_production(ctx).loaded
     asked = ctx.rows.read(day(0), day(0)).head(3).assign(usage=99.0)
     asked.loc[1:, "time"] = ctx.now()
     asked.loc[2, "id"] = str(rows["id"][on(rows, 1)].iloc[0])

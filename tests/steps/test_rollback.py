@@ -2,9 +2,9 @@ from datetime import date
 
 import pytest
 
-from lastgood.steps.operate import rollback
-from lastgood.steps.retrain import retrain
-from lastgood.store import predictions
+from lastgood.steps.release.operate import rollback
+from lastgood.steps.train.retrain import retrain
+from lastgood.store.predictions import prediction_log
 from tests.support.registry import aliases, client, damage, move_alias, sunday, train
 from tests.support.steps import issue, promote
 
@@ -113,7 +113,7 @@ def test_a_rollback_reissues_the_days_that_have_not_ended_and_no_others(bike, ei
     ctx = bike.ctx(now="2024-03-05 12:00")
     rollback(ctx) if how == "command" else move_alias(bike, 1)
     assert issue(ctx, days[0]).version == 2
-    issued = predictions.last_issues(ctx.store, ctx.pipeline)
+    issued = prediction_log.last_issues(ctx.store, ctx.pipeline)
     assert [issued[day].version for day in days] == [2, 1, 1]
 
 

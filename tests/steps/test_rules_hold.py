@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from lastgood.steps.aliases import reconcile_alias
+from lastgood.steps.release.aliases import reconcile_alias
 from tests.support.crashes import killed_at
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project
 from tests.support.registry import aliases, move_alias, sunday, train

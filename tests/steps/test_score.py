@@ -4,7 +4,7 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from lastgood.store import scores
+from lastgood.store.monitoring import scores
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import client, version_entry
 from tests.support.scored import MODEL, march, on_days, recorded, scaled, score, trained, without

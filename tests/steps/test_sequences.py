@@ -42,7 +42,7 @@ def test_resolving_production_issues_nothing_and_the_daily_run_follows_a_move(bi
     client.forecast()
     issues = len(client.table("forecast_issues"))
     move_alias(bike, 1)
-    assert steps.aliases.resolve_production(bike.ctx()).loaded.version == 1
+    assert steps.release.aliases.resolve_production(bike.ctx()).loaded.version == 1
     assert len(client.table("forecast_issues")) == issues
     client.score()
     assert set(client.table("forecasts")["version"]) == {1}

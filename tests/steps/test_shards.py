@@ -3,10 +3,10 @@ from datetime import date
 import pandas as pd
 import pytest
 
-from lastgood.steps import shards
-from lastgood.steps.aliases import resolve_production
-from lastgood.steps.gate import gate, promote
-from lastgood.steps.train import train
+from lastgood.steps.release.aliases import resolve_production
+from lastgood.steps.train import shards
+from lastgood.steps.train.gate import gate, promote
+from lastgood.steps.train.training import train
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.steps import issue
 
@@ -26,7 +26,7 @@ def test_shards_fitted_and_forecast_apart_give_what_one_process_gives(bike, monk
 
     ctx = bike.ctx()
     assert [shards.fit_shard(ctx, day, shard) for shard in (0, 1)] == [1, 1]
-    monkeypatch.delattr("lastgood.steps.shards.fit")
+    monkeypatch.delattr("lastgood.steps.train.shards.fit")
     version = train(ctx, day, shards.joining_fitter(ctx)).record.ref
     gate(ctx, version)
     promote(ctx, version)

@@ -9,7 +9,7 @@ from sklearn.metrics import log_loss, mean_absolute_error
 
 from lastgood import steps
 from lastgood.steps.daily.previous_version import compare
-from lastgood.store import incidents, scores
+from lastgood.store.monitoring import incidents, scores
 from tests.support.signups import QUICK_CLASSIFIER, SIGNUPS_SOURCE, signups
 
 TRAINED = date(2024, 3, 1)
@@ -26,7 +26,7 @@ def morning(project, offset):
 def daily_run(project, rows, offset):
     """Deliver the rows up to yesterday, with whatever labels they have, and do the daily run."""
     project.deliver(rows[rows["time"] < pd.Timestamp(day(offset))], "data/signups.csv")
-    job = steps.daily_job.DailyJob(morning(project, offset))
+    job = steps.daily.job.DailyJob(morning(project, offset))
     job.run()
     if job.issue_failure:
         raise job.issue_failure
@@ -57,7 +57,7 @@ def retrain(project, rows, offset):
     project.deliver(rows[rows["time"] < pd.Timestamp(day(offset))], "data/signups.csv")
     ctx = morning(project, offset)
     steps.ingest.ingest(ctx)
-    return steps.retrain.retrain(ctx, day(offset))
+    return steps.train.retrain.retrain(ctx, day(offset))
 
 
 @pytest.fixture
@@ -138,8 +138,8 @@ def test_a_day_that_production_learned_from_is_not_overdue_for_its_unlabelled_ro
 
 def test_waiting_days_do_not_hide_an_overdue_run(churn, rows):
     daily_run(churn, rows, 1)
-    assert "overdue_run" not in steps.health.faults(churn.ctx("churn", now=f"{day(1)}T12:00"))
-    assert "overdue_run" in steps.health.faults(churn.ctx("churn", now=f"{day(2)}T12:00"))
+    assert "overdue_run" not in steps.daily.health.faults(churn.ctx("churn", now=f"{day(1)}T12:00"))
+    assert "overdue_run" in steps.daily.health.faults(churn.ctx("churn", now=f"{day(2)}T12:00"))
 
 
 def test_a_challenger_is_scored_beside_production_and_is_not_exported(project, empty_registry, rows):
@@ -173,13 +173,13 @@ def test_replay_of_three_classes(project):
 
 
 def test_a_classifier_that_ignores_its_features_is_clearly_worse_than_the_one_before(churn, rows):
-    good = steps.aliases.resolve_production(morning(churn, 0)).loaded
+    good = steps.release.aliases.resolve_production(morning(churn, 0)).loaded
     blind = {**QUICK_CLASSIFIER, "features": ["shoe_size"]}
     churn.pipeline("churn", source=SIGNUPS_SOURCE, model=blind, gate=False)
     retrain(churn, rows, 1)
     churn.deliver(rows, "data/signups.csv")
     steps.ingest.ingest(ctx := morning(churn, 9))
-    bad = steps.aliases.resolve_production(ctx).loaded
+    bad = steps.release.aliases.resolve_production(ctx).loaded
 
     found = compare(ctx, good, bad, (day(1), day(2)), ())
     assert (found.previous_is_clearly_better, found.rows) == (True, 400) and found.figures.startswith("log loss")

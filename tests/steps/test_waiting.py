@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from lastgood.steps.retrain import retrain
+from lastgood.steps.train.retrain import retrain
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import aliases, sunday, train, version_entry
 from tests.support.simulated import failing_fit

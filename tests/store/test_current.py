@@ -10,10 +10,11 @@ import sqlalchemy as sa
 from lastgood.outputs.relay import write_output
 from lastgood.pipeline.sections import output_names
 from lastgood.steps.predict_rows import current_rows
-from lastgood.store import ledger, prediction_columns, prediction_values, predictions
-from lastgood.store.ledger import LedgerEntry
-from lastgood.store.predictions import Issuer
-from lastgood.store.versions import VersionRef
+from lastgood.store.predictions import prediction_columns, prediction_log, prediction_values
+from lastgood.store.predictions.prediction_log import Issuer
+from lastgood.store.versions import ledger
+from lastgood.store.versions.ledger import LedgerEntry
+from lastgood.store.versions.version_records import VersionRef
 
 START = datetime(2024, 3, 1, tzinfo=UTC)
 REFS = [VersionRef(number, f"run{number}") for number in (1, 2, 3)]
@@ -54,7 +55,7 @@ def test_rows_are_current_until_a_rollback_withdraws_them_and_stay_withdrawn(pro
 
     expected = {(day, key): value for _, day, key, value in (reversed(standing) if timed else standing)}
     expected = sorted((key, value) for (_, key), value in expected.items())
-    found = current_rows(ctx, predictions.current(ctx.store, ctx.pipeline))
+    found = current_rows(ctx, prediction_log.current(ctx.store, ctx.pipeline))
     assert sorted(zip(found["id"], found["prediction"], strict=True)) == expected != []
     query = sa.select(sa.column("inputs", sa.JSON), sa.column("outputs", sa.JSON), sa.column("time"))
     with ctx.store.read() as connection:

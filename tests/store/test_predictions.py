@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 import sqlalchemy as sa
 
-from lastgood.store import prediction_values, predictions
 from lastgood.store.database import Instant
-from lastgood.store.versions import VersionRef
+from lastgood.store.predictions import prediction_log, prediction_values
+from lastgood.store.versions.version_records import VersionRef
 from tests.support.deliveries import declare
 from tests.support.simulated import flowers
 
@@ -22,12 +22,12 @@ def test_a_forecast_comes_back_as_it_was_issued_and_only_a_changed_one_is_issued
     frame = frame.assign(prediction=frame.index / 7, lower=-1e-300, upper=1e22, with_features=frame.index % 2 == 0)
     for issued in (frame.assign(lower=0.0), frame, frame):
         issuer, issued = (
-            predictions.Issuer(ctx.pipeline, VersionRef(1, "run"), NOW, "daily"),
+            prediction_log.Issuer(ctx.pipeline, VersionRef(1, "run"), NOW, "daily"),
             issued.assign(origin=issued["day"]),
         )
         prediction_values.save_forecast(ctx.store, issuer, ctx.calendar, issued, pd.DataFrame())
 
-    issues = predictions.last_issues(ctx.store, ctx.pipeline).values()
+    issues = prediction_log.last_issues(ctx.store, ctx.pipeline).values()
     back = prediction_values.read_forecast(ctx.store, ctx.pipeline, issues).sort_values("prediction", ignore_index=True)
     pd.testing.assert_frame_equal(back[list(frame)], frame)
     with ctx.store.read() as connection:

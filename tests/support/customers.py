@@ -5,8 +5,8 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 
-from lastgood_training.calendar import Duration
-from lastgood_training.settings import Settings
+from lastgood_core.calendar import Duration
+from lastgood_core.settings import Settings
 
 FIRST_DAY = date(2024, 1, 1)
 FEATURES = ("usage", "plan", "noise")

@@ -4,7 +4,7 @@ from datetime import date
 
 import pandas as pd
 
-from lastgood.store import incidents
+from lastgood.store.monitoring import incidents
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.snapshots import run_or_restore
 

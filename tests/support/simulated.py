@@ -6,9 +6,9 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
+from lastgood_core.settings import Settings
 from lastgood_training.fitting import fit, fit_key
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import Settings
 
 SETTINGS = Settings("rides", ("temp", "sky"))
 _fits = {}

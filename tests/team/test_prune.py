@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lastgood.registry import connection
-from lastgood.steps.train import train as train_only
-from lastgood.store.ledger import Ledger, LedgerEntry
-from lastgood.store.versions import VersionRef
+from lastgood.steps.train.training import train as train_only
+from lastgood.store.versions.ledger import Ledger, LedgerEntry
+from lastgood.store.versions.version_records import VersionRef
 from lastgood.team import prune as pruning
 from lastgood.team.prune import needed
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, Project, rides

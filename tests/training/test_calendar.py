@@ -4,7 +4,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastgood_training.calendar import ROWS_PER_BATCH, batches
+from lastgood_core.calendar import ROWS_PER_BATCH, batches
 
 
 @given(st.sets(st.dates(date(2020, 1, 1), date(2021, 1, 1))), st.integers(0, 3 * ROWS_PER_BATCH), st.integers(1, 60))

@@ -9,12 +9,12 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
+from lastgood_core.settings import Exclusion, Settings, UnusableRowsError
 from lastgood_training.candidate import planned_fits, train
 from lastgood_training.dataset import digest
 from lastgood_training.fitting import fit, fit_key, fit_model
 from lastgood_training.problems.rows import held_by_hash
 from lastgood_training.recipes import estimators
-from lastgood_training.settings import Exclusion, Settings, UnusableRowsError
 from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, forecast, on, predict, stations
 
 ROWS = city()

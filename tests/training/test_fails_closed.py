@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training import gate
 from lastgood_training.candidate import train
 from lastgood_training.gate import judge, judge_after_an_edit
 from lastgood_training.gate.base import GateCheck, result, verdict_of
 from lastgood_training.gate.comparison import Comparison
 from lastgood_training.gate.production import judge_comparison
-from lastgood_training.settings import Settings, UnusableRowsError
 from tests.support.simulated import cached_fit, city, flowers, stations
 
 TREE = {"params": {"min_samples_leaf": 10}}

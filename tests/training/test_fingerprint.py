@@ -2,9 +2,9 @@ import re
 from dataclasses import replace
 from datetime import date
 
+from lastgood_core.settings import Exclusion
 from lastgood_training import fitting
 from lastgood_training.fitting import fingerprint
-from lastgood_training.settings import Exclusion
 from tests.support.simulated import SETTINGS, city
 
 ROWS = city(3)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import series_codes
 from lastgood_training.grid import first_days, periods_of, wall_minutes
 from lastgood_training.recipes.base import Query
@@ -17,7 +18,6 @@ from lastgood_training.recipes.forecast import fit as fitting
 from lastgood_training.recipes.forecast import model as predicting
 from lastgood_training.recipes.forecast.blend import Blend, fit_blend, prior_blend
 from lastgood_training.recipes.forecast.fit import RECIPE
-from lastgood_training.settings import Settings, UnusableRowsError
 
 # The step, the steps in a season, the steps in all, the period, and the horizon in periods.
 FREQUENCIES = {

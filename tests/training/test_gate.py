@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lastgood_training.calendar import Duration
+from lastgood_core.calendar import Duration
+from lastgood_core.settings import Exclusion, Settings
 from lastgood_training.candidate import Candidate, train
 from lastgood_training.gate import judge
 from lastgood_training.gate.significance import is_worse
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Exclusion, Settings
 from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, on, stations
 
 ROWS = city(112).assign(

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_training.encoding import learn_features
 from lastgood_training.fitting import fit, fit_model
-from lastgood_training.settings import Settings
 from tests.support.simulated import SETTINGS, city, forecast
 
 

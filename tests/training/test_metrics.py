@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as reference
 
+from lastgood_core.settings import Settings
 from lastgood_training.metrics import METRICS, difference
-from lastgood_training.settings import Settings
 
 
 @given(st.integers(0, 1000), st.sampled_from([2, 3]))

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import train
 from lastgood_training.gate import judge
 from lastgood_training.gate.fallback import train_or_fall_back
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Settings
 from tests.support.simulated import cached_fit, city, failing_fit, forecast
 
 ROWS, DEFAULT = city(42, "D"), Settings("rides", horizon=7)

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import train
 from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.newest_days import newest_days
-from lastgood_training.settings import Settings
 from lastgood_training.table import TrainingTable
 from tests.support.simulated import cached_fit, city
 

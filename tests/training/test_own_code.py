@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.calendar import Duration
+from lastgood_core.settings import Settings
 from lastgood_training import user_code
-from lastgood_training.calendar import Duration
 from lastgood_training.candidate import train
 from lastgood_training.fitting import fit, fit_model
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import Settings
 from lastgood_training.user_code import UserCodeError
 from tests.support.homes import rides
 

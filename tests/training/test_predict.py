@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lastgood_core.settings import Exclusion, UnusableRowsError
 from lastgood_training.candidate import train
 from lastgood_training.fitting import fit_model
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Exclusion, UnusableRowsError
 from tests.support.simulated import SETTINGS, before, cached_fit, city, error, forecast, on, predict, stations
 
 ROWS = city().assign(

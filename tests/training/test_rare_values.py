@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from lastgood_core.settings import Settings
 from lastgood_training.encoding import encode, learn_feature
 from lastgood_training.metadata import Feature, ModelMetadata, ShardProfile
-from lastgood_training.settings import Settings
 
 
 def column(name="plan", **counts):

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Exclusion, Settings
 from lastgood_training.candidate import Candidate, train
 from lastgood_training.gate import history as history_check
 from lastgood_training.gate import judge
 from lastgood_training.gate.base import GateInput
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Exclusion, Settings
 from lastgood_training.table import TrainingTable
 from tests.support.simulated import before, cached_fit, flowers, on, stations
 

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import Candidate, train
 from lastgood_training.gate import judge
 from lastgood_training.gate.slices import judge_slices
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Settings
 from tests.support.simulated import cached_fit, flowers, stations
 
 SETTINGS = Settings("rides", ("hour", "temp", "sky", "docks"), "plain", series="station", params={"max_iter": 30})

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood_core.settings import Settings
 from lastgood_training.candidate import planned_fits, train
 from lastgood_training.dataset import MemoryDataset
 from lastgood_training.fitting import fingerprint, fit_model
 from lastgood_training.gate import judge
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import Settings
 from lastgood_training.table import TrainingTable
 from tests.support.simulated import before, cached_fit, forecast
 

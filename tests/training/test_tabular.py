@@ -5,12 +5,12 @@ import pandas as pd
 import pytest
 from sklearn.metrics import log_loss, roc_auc_score
 
+from lastgood_core.settings import UnusableRowsError
 from lastgood_training.candidate import train
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes.tabular import fit
 from lastgood_training.sampling import weighted_sample
-from lastgood_training.settings import UnusableRowsError
 from tests.support.customers import CHURN, SPEND, customers, day
 from tests.support.simulated import cached_fit
 

@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from lastgood_core.settings import Exclusion
 from lastgood_training.candidate import train
 from lastgood_training.gate import judge
-from lastgood_training.settings import Exclusion
 from tests.support.customers import CHURN, SPEND, customers, day, until
 from tests.support.simulated import cached_fit
 

@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lastgood_training.calendar import Duration
+from lastgood_core.calendar import Duration
+from lastgood_core.settings import UnusableRowsError
 from lastgood_training.candidate import train
 from lastgood_training.dataset import MemoryDataset, labels
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import UnusableRowsError
 from tests.support.customers import CHURN, FEATURES, SPEND, customers, day
 from tests.support.registry import client
 from tests.support.simulated import cached_fit

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints, Mask
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import has_target, is_text, series_codes
 from lastgood_training.grid import days_of, infer_grid, period_numbers, slots_of, wall_minutes, weekday
-from lastgood_training.settings import TIME, Settings
 
 FILES_OF_A_FEED = 3
 """A series' feed is judged by its newest files, so that it can change, and by several, as one may be a late event."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import known, select
 from lastgood_training.fitting import Fitter, fit, fit_model, fitted_groups
 from lastgood_training.metrics import METRICS
@@ -14,7 +15,6 @@ from lastgood_training.problems import problem_of
 from lastgood_training.problems.base import Holdout
 from lastgood_training.recipes import recipe_of
 from lastgood_training.row_sample import sample_rows
-from lastgood_training.settings import Settings, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
 

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import day_number
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import day_number
+from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.grid import days_of
-from lastgood_training.settings import TIME, Settings, UnusableRowsError
 
 
 class Dataset(Protocol):

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints
-from lastgood_training.booleans import boolean_spellings
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.booleans import boolean_spellings
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import is_text, series_codes, text_codes
 from lastgood_training.metadata import ColumnKind, Feature
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
-from lastgood_training.settings import Settings, UnusableRowsError
 
 _OPTIONAL_SHARE = 0.2
 _ROWS_FOR_A_MEDIAN = 100_000

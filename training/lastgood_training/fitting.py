@@ -14,6 +14,8 @@ import numpy as np
 import pandas as pd
 from pydantic import TypeAdapter
 
+from lastgood_core import settings as core_settings
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import digest, known, row_shards
 from lastgood_training.encoding import learn_features
 from lastgood_training.metadata import ModelMetadata, ShardProfile
@@ -21,7 +23,6 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.base import GlobalRecipe, Model
-from lastgood_training.settings import Settings, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
 _SETTINGS = TypeAdapter(Settings)
@@ -52,9 +53,16 @@ Fitter = Callable[[pd.DataFrame, Settings], ShardFit]
 
 @cache
 def package_source() -> dict[str, bytes]:
-    """This package's files. They are read once, so that an upgrade on disk does not relabel the code that runs."""
-    root = Path(__file__).parent
-    return {file.relative_to(root).as_posix(): file.read_bytes() for file in sorted(root.rglob("*.py"))}
+    """Return this package's files by path, with the core's under `core/`.
+
+    They are read once, so that an upgrade on disk does not relabel the code that runs.
+    """
+    roots = {"": Path(__file__).parent, "core/": Path(core_settings.__file__).parent}
+    return {
+        prefix + file.relative_to(root).as_posix(): file.read_bytes()
+        for prefix, root in roots.items()
+        for file in sorted(root.rglob("*.py"))
+    }
 
 
 def source_digest() -> str:

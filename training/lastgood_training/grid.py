@@ -5,10 +5,10 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints
-from lastgood_training.calendar import Calendar, as_date, day_number
+from lastgood_core.arrays import Ints
+from lastgood_core.calendar import Calendar, as_date, day_number
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.metadata import Grid
-from lastgood_training.settings import TIME, Settings
 
 DAY_MINUTES = 1440
 _ROWS_TO_INFER_FROM = 200_000

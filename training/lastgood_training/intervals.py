@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, fill_nan, ratio
+from lastgood_core.arrays import Floats, Ints, fill_nan, ratio
 from lastgood_training.metadata import Interval
 from lastgood_training.recipes.base import Predictions
 

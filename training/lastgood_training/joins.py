@@ -7,11 +7,11 @@ from datetime import date
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints
-from lastgood_training.calendar import Calendar, as_date, day_number
+from lastgood_core.arrays import Ints
+from lastgood_core.calendar import Calendar, as_date, day_number
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import is_text, labels
 from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, wall_minutes, weekday
-from lastgood_training.settings import TIME, Settings
 
 # Capitals keep these apart from the joined columns, whose names are folded to lower case.
 ISSUED, _KEY, _SLOT, _ROW = "Issued", "Key", "Slot", "Row"

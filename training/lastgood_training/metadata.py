@@ -6,9 +6,9 @@ from typing import Literal
 import pandas as pd
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
-from lastgood_training.calendar import day_number
-from lastgood_training.privacy import RARE
-from lastgood_training.settings import Settings
+from lastgood_core.calendar import day_number
+from lastgood_core.privacy import RARE
+from lastgood_core.settings import Settings
 
 FORMAT = 3
 # With a larger share of rare values in training, as in free text and ids, a value that the model lacks is no news.

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.grid import periods_of
-from lastgood_training.settings import TIME, Settings
 
 PROBABILITY = "probability_"
 _BOOTSTRAP_DRAWS = 200

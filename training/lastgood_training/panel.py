@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, ratio
-from lastgood_training.calendar import Calendar
+from lastgood_core.arrays import Floats, Ints, ratio
+from lastgood_core.calendar import Calendar
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import series_codes
 from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, slots_of, wall_minutes
 from lastgood_training.metadata import Grid
-from lastgood_training.settings import TIME, Settings
 
 _ROWS_AT_ONCE = 1_000_000
 

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from lastgood_training.booleans import WORDS, boolean_spellings
+from lastgood_core.booleans import WORDS, boolean_spellings
+from lastgood_core.settings import TIME, Settings, UnusableRowsError, fold
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import TIME, Settings, UnusableRowsError, fold
 
 
 def required_columns(settings: Settings) -> list[str]:

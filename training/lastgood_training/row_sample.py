@@ -6,12 +6,12 @@ from itertools import chain, combinations, islice
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import instants, is_text, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.metadata import RowSample
 from lastgood_training.problems import problem_of
-from lastgood_training.settings import Settings
 
 _SAMPLE_ROWS = 400
 _ROWS_AT_ONCE = 1_000_000

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
 
 
 def weighted_sample(weights: Floats, most: int, classes: Ints | None = None) -> tuple[Ints, Floats]:

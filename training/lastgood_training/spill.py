@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lastgood_training.arrays import Ints
+from lastgood_core.arrays import Ints
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import has_target, series_codes
 from lastgood_training.grid import days_of
-from lastgood_training.settings import TIME, Settings
 
 
 @dataclass(frozen=True)

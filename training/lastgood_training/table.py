@@ -12,12 +12,12 @@ from datetime import date, timedelta
 import numpy as np
 import pandas as pd
 
-from lastgood_training.calendar import DAY, as_date, day_number
+from lastgood_core.calendar import DAY, as_date, day_number
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import Dataset, digest, known, select, shard_of
 from lastgood_training.grid import days_of
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.base import GlobalRecipe
-from lastgood_training.settings import Settings
 from lastgood_training.spill import Spill
 
 ROWS_IN_MEMORY = 6_000_000

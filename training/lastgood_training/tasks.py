@@ -6,13 +6,13 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, fill_nan
+from lastgood_core.arrays import Floats, fill_nan
+from lastgood_core.settings import TaskName
 from lastgood_training.encoding import numbers
 from lastgood_training.intervals import bounds, calibrate, cross_validated_coverage
 from lastgood_training.metadata import Interval
 from lastgood_training.metrics import METRICS
 from lastgood_training.recipes.base import Predictions
-from lastgood_training.settings import TaskName
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats
+from lastgood_core.arrays import Floats
+from lastgood_core.settings import ALL, TIME, Settings
 from lastgood_training.dataset import series_codes, text_codes
 from lastgood_training.intervals import bounds, calibrate
 from lastgood_training.metadata import Interval, ModelMetadata, TotalsLevel
 from lastgood_training.recipes.base import Predictions
-from lastgood_training.settings import ALL, TIME, Settings
 
 COLUMNS = ["origin", "day", "lead", TIME, "level", "series", "mean", "lower", "upper", "with_features"]
 

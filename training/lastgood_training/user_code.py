@@ -23,9 +23,9 @@ from typing import Any
 
 import numpy as np
 
-from lastgood_training.catalog import is_reference
+from lastgood_core.catalog import is_reference
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.libraries import install_hint
-from lastgood_training.settings import Settings, UnusableRowsError
 
 _PREFIX = "lastgood_user_"
 

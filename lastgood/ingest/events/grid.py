@@ -11,9 +11,9 @@ from lastgood.sources import limits
 from lastgood.sources.cells import UnreadableError
 from lastgood.sources.times import DAY, NEVER
 from lastgood.store import packed
+from lastgood_core.calendar import as_date, day_number
+from lastgood_core.settings import TIME
 from lastgood_training.absent import feeds
-from lastgood_training.calendar import as_date, day_number
-from lastgood_training.settings import TIME
 
 RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 """How many periods show when a feed's last event usually comes."""

@@ -15,13 +15,13 @@ import pyarrow.compute as pc
 
 from lastgood.ingest.events.partial import ADDED_UP_BY, Summer
 from lastgood.ingest.plan import Entry
-from lastgood.ingest.transform import Transform
+from lastgood.ingest.stage.transform import Transform
 from lastgood.sources import cells
 from lastgood.sources.cells import Block, Cells
 from lastgood.sources.times import DAY
 from lastgood.store import packed
-from lastgood.store.deliveries import Shape
-from lastgood_training.settings import TIME
+from lastgood.store.data.deliveries import Shape
+from lastgood_core.settings import TIME
 
 # The days that are staged together. A block whose events have not changed is not staged again.
 BLOCK_DAYS = 16

@@ -11,25 +11,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.context import PipelineContext
-from lastgood.ingest import reshape
 from lastgood.ingest.events import overlaps
 from lastgood.ingest.events.grid import on_grid
 from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.plan import Entry, Fault
-from lastgood.ingest.survey import Survey
-from lastgood.ingest.transform import Transform
+from lastgood.ingest.stage import reshape
+from lastgood.ingest.stage.survey import Survey
+from lastgood.ingest.stage.transform import Transform
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.source import Source
 from lastgood.sources import cells
 from lastgood.sources.cells import BLOCK_CELLS, Block, UnreadableError
 from lastgood.sources.delivery import Delivery, digests_of
 from lastgood.sources.times import DAY, NEVER, SECOND, AmbiguousError
-from lastgood.store import event_sums, packed
-from lastgood.store.deliveries import Record, Shape
-from lastgood.store.event_sums import DISPUTED, UNDONE, FileSums
-from lastgood_training.calendar import as_date, day_number
-from lastgood_training.settings import TIME
+from lastgood.store import packed
+from lastgood.store.data import event_sums
+from lastgood.store.data.deliveries import Record, Shape
+from lastgood.store.data.event_sums import DISPUTED, UNDONE, FileSums
+from lastgood_core.calendar import as_date, day_number
+from lastgood_core.settings import TIME
 
 REMEDIES = {
     None: (

@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lastgood.ingest import checks, reshape
 from lastgood.ingest.layout import Layout
+from lastgood.ingest.merge import checks
 from lastgood.ingest.plan import Entry, Fault
-from lastgood.ingest.rows import typed
-from lastgood.ingest.transform import Transform
+from lastgood.ingest.stage import reshape
+from lastgood.ingest.stage.rows import typed
+from lastgood.ingest.stage.transform import Transform
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.source import Source
 from lastgood.sources import limits
@@ -27,11 +28,11 @@ from lastgood.sources.delivery import PARQUET
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.names import quoted
 from lastgood.sources.times import DAY, SECOND, AmbiguousError
-from lastgood.store.deliveries import Shape
+from lastgood.store.data.deliveries import Shape
 from lastgood.store.packed import LINE
-from lastgood_training.calendar import Calendar, day_number
+from lastgood_core.calendar import Calendar, day_number
+from lastgood_core.settings import TIME, fold
 from lastgood_training.grid import first_days, period_numbers
-from lastgood_training.settings import TIME, fold
 
 MINUTE = 60 * SECOND
 SCANNED_FROM_BYTES = 4_000_000

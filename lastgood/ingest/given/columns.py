@@ -15,17 +15,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lastgood.ingest.categories import FLAGS, published_categories
 from lastgood.ingest.layout import Layout
-from lastgood.ingest.rows import Converter, Values, row_times
+from lastgood.ingest.stage.categories import FLAGS, published_categories
+from lastgood.ingest.stage.rows import Converter, Values, row_times
 from lastgood.pipeline.file import Pipeline
 from lastgood.sources import limits, numbers
 from lastgood.sources.cells import Cells, Column, Flaw, UnreadableError, spell
+from lastgood.store.data.deliveries import Shape, load_shape
 from lastgood.store.database import Store
-from lastgood.store.deliveries import Shape, load_shape
-from lastgood_training.arrays import Floats, Ints
-from lastgood_training.booleans import boolean_spellings
-from lastgood_training.settings import TIME, UnusableRowsError
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.booleans import boolean_spellings
+from lastgood_core.settings import TIME, UnusableRowsError
 
 Given = Mapping[str, Sequence[Any]]
 """Each column's values, as JSON or pandas has them, by folded name. None is an empty cell."""

@@ -17,17 +17,17 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.ingest.given.columns import HAS_OFFSET, ColumnReader, Given
-from lastgood.ingest.rows import SOURCE_TIME
-from lastgood.ingest.series import SEPARATOR
-from lastgood.ingest.survey import find_lookups
-from lastgood.ingest.transform import LINE, Transform
+from lastgood.ingest.stage.rows import SOURCE_TIME
+from lastgood.ingest.stage.series import SEPARATOR
+from lastgood.ingest.stage.survey import find_lookups
+from lastgood.ingest.stage.transform import LINE, Transform
 from lastgood.sources.cells import UnreadableError, spell
 from lastgood.sources.times import SECOND
-from lastgood.store.deliveries import OPEN_KINDS, load_shape
-from lastgood.store.joined_table import JoinedTable
-from lastgood_training.arrays import Ints, fill_nan
+from lastgood.store.data.deliveries import OPEN_KINDS, load_shape
+from lastgood.store.data.joined_table import JoinedTable
+from lastgood_core.arrays import Ints, fill_nan
+from lastgood_core.settings import TIME, UnusableRowsError, fold
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.settings import TIME, UnusableRowsError, fold
 
 Columns = dict[str, Any]
 """By published name: an array of floats, a list of text, or for `time` an array of microseconds since 1970."""

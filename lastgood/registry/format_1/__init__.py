@@ -11,7 +11,8 @@ import pandas as pd
 from lastgood.registry.format_1.day_ahead import DayAheadModel
 from lastgood.registry.format_1.history import IMPUTATION_DAYS, DayFeature, features_came, for_query, imputed
 from lastgood.registry.format_1.inputs import DayAheadState
-from lastgood_training.arrays import fill_nan
+from lastgood_core.arrays import fill_nan
+from lastgood_core.settings import Settings
 from lastgood_training.encoding import encode
 from lastgood_training.metadata import Grid, ModelMetadata
 from lastgood_training.model import METADATA_FILE, TrainedModel
@@ -19,7 +20,6 @@ from lastgood_training.recipes import skops_files
 from lastgood_training.recipes.base import Predictions, Predictor, Query
 from lastgood_training.recipes.estimators import Encoding, Estimator, threads_for
 from lastgood_training.recipes.plain import PlainRowModel
-from lastgood_training.settings import Settings
 
 
 def load(folder: Path) -> TrainedModel:

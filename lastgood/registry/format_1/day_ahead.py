@@ -20,10 +20,10 @@ from lastgood.registry.format_1.history import (
     for_query,
 )
 from lastgood.registry.format_1.inputs import SLOT, WEEKDAY, DayAheadState, DayInputs, build_inputs, in_chunks
-from lastgood_training.arrays import Floats, fill_nan, ratio
+from lastgood_core.arrays import Floats, fill_nan, ratio
+from lastgood_core.settings import Settings
 from lastgood_training.recipes import estimators
 from lastgood_training.recipes.base import Predictions, Query
-from lastgood_training.settings import Settings
 
 _HARMONICS = np.arange(1, 5)
 

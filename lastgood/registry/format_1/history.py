@@ -6,14 +6,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, nan_mean
+from lastgood_core.arrays import Floats, Ints, Mask, fill_nan, nan_mean
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import is_known
 from lastgood_training.encoding import encode, numbers
 from lastgood_training.grid import DAY_MINUTES, slots_of
 from lastgood_training.metadata import Feature, Grid
 from lastgood_training.panel import PanelLayout, PanelRows
 from lastgood_training.recipes.base import Query
-from lastgood_training.settings import Settings
 
 IMPUTATION_DAYS = 21
 Fill = Literal["last_value", "last_days", "same_weekday"]

@@ -15,7 +15,7 @@ from lastgood.registry.format_1.history import (
     imputed,
     nan_median_low,
 )
-from lastgood_training.arrays import Floats, fill_nan, nan_mean, ratio
+from lastgood_core.arrays import Floats, fill_nan, nan_mean, ratio
 from lastgood_training.grid import weekday
 from lastgood_training.metadata import Grid, Stored
 

@@ -1,14 +1,10 @@
-"""The part of the daily run that differs by kind of problem. Each is a module, and a line in `DAILY_RUNS`."""
+"""The daily run: predicting, scoring, health checks and responses to incidents."""
 
-from lastgood.context import PipelineContext
-from lastgood.steps.daily.base import DailyRun
-from lastgood.steps.daily.forecasts import ForecastRun
-from lastgood.steps.daily.rows import RowsRun
-from lastgood.steps.daily.timed_rows import TimedRowsRun
-from lastgood_training.settings import ProblemName
+from typing import TYPE_CHECKING
 
-DAILY_RUNS: dict[ProblemName, type[DailyRun]] = {"forecast": ForecastRun, "rows": RowsRun, "timed_rows": TimedRowsRun}
+from lastgood.deferred import submodule_importer
 
-
-def run_of(ctx: PipelineContext) -> DailyRun:
-    return DAILY_RUNS[ctx.settings.problem](ctx)
+if TYPE_CHECKING:
+    from lastgood.steps.daily import health, job, runs, score  # noqa: F401
+else:
+    __getattr__ = submodule_importer(__name__)

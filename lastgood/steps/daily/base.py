@@ -13,11 +13,11 @@ from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.progress import Progress, silent
 from lastgood.steps import versions
-from lastgood.steps.aliases import Serving
+from lastgood.steps.release.aliases import Serving
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import predictions
-from lastgood.store.predictions import Cause, Issue
-from lastgood.store.scores import DayScore
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions.prediction_log import Cause, Issue
 
 MAX_DAYS = 20 * 366
 Chooser = Callable[[date], LoadedVersion | None]
@@ -77,7 +77,7 @@ class DailyRun(ABC):
         ctx = self.ctx
         if name != "forecasts":
             raise UsageError(f"{ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions.")
-        issues = predictions.current(ctx.store, ctx.pipeline)
+        issues = prediction_log.current(ctx.store, ctx.pipeline)
         for _, some in self.batches(issues, progress=progress):
             yield self.rows_of(some, output_names(issues)).drop(columns="issue")
 
@@ -111,7 +111,7 @@ class DailyRun(ABC):
 
     def predicted_through(self) -> date | None:
         """The last day that has predictions, for `status`."""
-        last = predictions.newest(self.ctx.store, self.ctx.pipeline, "day")
+        last = prediction_log.newest(self.ctx.store, self.ctx.pipeline, "day")
         return last and self.ctx.calendar.end(last)
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:

@@ -9,14 +9,16 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
-from lastgood.steps.aliases import Serving
+from lastgood.steps.release.aliases import Serving
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import predictions, series_measures, versions
-from lastgood.store.predictions import Issue
+from lastgood.store.monitoring import series_measures
+from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions.prediction_log import Issue
+from lastgood.store.versions import version_records
+from lastgood_core.calendar import as_date, day_number
 from lastgood_scoring.measures import Measures, from_holdout, joined, measure, on_days
 from lastgood_scoring.record import BASELINE_DAYS, MeasureHistory
 from lastgood_scoring.window import HISTORY_DAYS, Window
-from lastgood_training.calendar import as_date, day_number
 
 # With this many days to compare with, the holdout is no longer fetched.
 ENOUGH_DAYS = 28
@@ -28,8 +30,8 @@ def issues_to_score(ctx: PipelineContext, periods: Sequence[date]) -> tuple[dict
     That is the last one made by its deadline, the day on which its origin was due. A later one counts only if there
     is no other, and never if its version had learned from that day.
     """
-    calendar, known = ctx.calendar, versions.by_run(ctx.store, ctx.name)
-    others = versions.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
+    calendar, known = ctx.calendar, version_records.by_run(ctx.store, ctx.name)
+    others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
 
     def is_by_deadline(moment: datetime, origin: date) -> bool:
         return calendar.origin_on(calendar.day_of(moment)) <= origin
@@ -38,7 +40,7 @@ def issues_to_score(ctx: PipelineContext, periods: Sequence[date]) -> tuple[dict
         has_seen = issue.run_id in known and known[issue.run_id].saw(calendar.issue_day(issue.origin))
         return issue.day in periods and issue.run_id not in others and not has_seen
 
-    issues = filter(is_fair, predictions.history(ctx.store, ctx.pipeline, periods[0], periods[-1]))
+    issues = filter(is_fair, prediction_log.history(ctx.store, ctx.pipeline, periods[0], periods[-1]))
     ranked = sorted(issues, key=lambda one: (one.day, is_by_deadline(one.issued_at, one.origin), one.as_of, one.id))
     scored = {one.day: one for one in ranked if not (one.withdrawn_at and is_by_deadline(one.withdrawn_at, one.day))}
     by_origin = {(one.day, one.origin): one for one in ranked if one.day in scored}

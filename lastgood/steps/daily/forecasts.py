@@ -12,19 +12,22 @@ import pandas as pd
 from lastgood.alerts.announce import announce, scoring_lock
 from lastgood.progress import Progress
 from lastgood.steps import predict
-from lastgood.steps.aliases import Serving, no_production
-from lastgood.steps.challenger import shadowing
 from lastgood.steps.daily.base import DailyRun, Issued
 from lastgood.steps.daily.forecast_history import issues_to_score, read_history, read_scale, read_window
 from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.reissue import follow_moves
+from lastgood.steps.release.aliases import Serving, no_production
+from lastgood.steps.release.challenger import shadowing
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import incidents, predictions, scores, series_measures
-from lastgood.store import versions as records
-from lastgood.store.prediction_values import read_forecast, read_totals
-from lastgood.store.predictions import Cause, Issue
-from lastgood.store.scores import ChallengerScore, DayScore
+from lastgood.store.monitoring import incidents, scores, series_measures
+from lastgood.store.monitoring.scores import ChallengerScore, DayScore
+from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions.prediction_log import Cause, Issue
+from lastgood.store.predictions.prediction_values import read_forecast, read_totals
+from lastgood.store.versions import version_records
+from lastgood_core.arrays import Mask
+from lastgood_core.calendar import DAY, ROWS_PER_BATCH, Duration, as_date
 from lastgood_scoring.arrivals import Arrival, arrivals
 from lastgood_scoring.detectors import DETECTORS, Observations, detect
 from lastgood_scoring.feature_faults import feature_findings
@@ -33,8 +36,6 @@ from lastgood_scoring.leads import errors_by_issue
 from lastgood_scoring.measures import Measures, match, measure
 from lastgood_scoring.record import BASELINE_DAYS
 from lastgood_scoring.window import HISTORY_DAYS, Window
-from lastgood_training.arrays import Mask
-from lastgood_training.calendar import DAY, ROWS_PER_BATCH, Duration, as_date
 from lastgood_training.problems.forecast import naive_mae
 
 FORECAST_COLUMNS = [
@@ -66,7 +67,7 @@ class ForecastRun(DailyRun):
             return nothing(no_production(ctx))
         settings = serving.loaded.model.metadata.settings
         covered = calendar.periods(origin, calendar.shift(origin, settings.horizon - 1))
-        own = [one for one in predictions.issues_from(ctx.store, ctx.pipeline, origin) if one.day <= covered[-1]]
+        own = [one for one in prediction_log.issues_from(ctx.store, ctx.pipeline, origin) if one.day <= covered[-1]]
         # Scoring gives a period with no forecast one of its own, which is not a whole horizon.
         if calendar.has_ended(origin, ctx.today) and len(own) >= min(len(covered), 2):
             frame, version = read_forecast(ctx.store, ctx.pipeline, own), own[0].version
@@ -107,7 +108,7 @@ class ForecastRun(DailyRun):
         if name == "leads":
             yield pd.DataFrame(scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts), columns=LEAD_COLUMNS)
         elif name == "totals":
-            for _, some in self.batches(predictions.current(ctx.store, ctx.pipeline), progress=progress):
+            for _, some in self.batches(prediction_log.current(ctx.store, ctx.pipeline), progress=progress):
                 yield read_totals(ctx.store, ctx.pipeline, some).sort_values(["time", "level", "series"])[TOTAL_COLUMNS]
         else:
             yield from super().table(name, progress)
@@ -184,7 +185,7 @@ class ForecastRun(DailyRun):
         window = read_window(ctx, periods[0], periods[-1])
         came = self._arrivals(window, periods)
         complete = [arrival for arrival in came if arrival.verdict == "complete"]
-        forecast_days = predictions.last_issues(ctx.store, ctx.pipeline, periods[0], periods[-1])
+        forecast_days = prediction_log.last_issues(ctx.store, ctx.pipeline, periods[0], periods[-1])
         if missing := [arrival.day for arrival in complete if arrival.day not in forecast_days]:
             self._issue_missing(serving, missing)
         issued, earlier_issues = issues_to_score(ctx, periods)
@@ -224,7 +225,7 @@ class ForecastRun(DailyRun):
         ctx, ref, first, last = self.ctx, shadow.ref, min(issued), max(issued)
 
         def comparable() -> list[Issue]:
-            own = predictions.history(ctx.store, ctx.pipeline, first, last, shadow=True)
+            own = prediction_log.history(ctx.store, ctx.pipeline, first, last, shadow=True)
             own = [one for one in own if one.ref == ref and one.day in issued and one.origin == issued[one.day].origin]
             return list({one.day: one for one in own}.values())
 
@@ -299,7 +300,7 @@ class ForecastRun(DailyRun):
 
     def _errors(self, measured: Measures, issued: Mapping[date, Issue]) -> dict[date, DayScore]:
         ctx, errors = self.ctx, {}
-        record_of = cache(partial(records.get, ctx.store, ctx.name))
+        record_of = cache(partial(version_records.get, ctx.store, ctx.name))
         for row in range(measured.series.count(None)):
             issue = issued[as_date(measured.days[row])]
             record = record_of(issue.ref)
@@ -317,7 +318,7 @@ class ForecastRun(DailyRun):
         The MAE stands in where the day does not define that metric, or its version was not measured by it.
         """
         ctx, metric = self.ctx, self.ctx.settings.metric_name
-        record = records.original(ctx.store, ctx.name, score.run_id or "")
+        record = version_records.original(ctx.store, ctx.name, score.run_id or "")
         if not (record and record.metric == metric and record.holdout_mae and metric in figures):
             return score.with_figures(figures)
         limit = (score.limit or 0) * (record.holdout or 0) / record.holdout_mae

@@ -9,10 +9,10 @@ import pandas as pd
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
-from lastgood.store import notices as told
-from lastgood.store import predictions
-from lastgood.store.prediction_values import read_forecast
-from lastgood_training.settings import TIME
+from lastgood.store.monitoring import notices as told
+from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions.prediction_values import read_forecast
+from lastgood_core.settings import TIME
 
 NOTICE = "features_are_missing"
 RECENT_PERIODS = 28
@@ -56,6 +56,6 @@ def _late(ctx: PipelineContext, origin: date, lacking: set[date], standing: set[
 
 def _all_came_ahead(ctx: PipelineContext, origin: date) -> bool:
     """Whether the forecast from that origin had every feature for a period that had not begun."""
-    issues = predictions.issues_from(ctx.store, ctx.pipeline, origin)
+    issues = prediction_log.issues_from(ctx.store, ctx.pipeline, origin)
     early = [issue for issue in issues if ctx.calendar.day_of(issue.issued_at) < issue.day][:1]
     return bool(early) and bool(read_forecast(ctx.store, ctx.pipeline, early)["with_features"].all())

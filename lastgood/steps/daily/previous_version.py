@@ -14,10 +14,10 @@ from lastgood.steps import versions
 from lastgood.steps.daily.forecast_history import read_scale
 from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store.ledger import Ledger, LedgerEntry
-from lastgood.store.scores import DayScore
-from lastgood_training.arrays import Mask, figure
-from lastgood_training.calendar import DAY, day_number
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.versions.ledger import Ledger, LedgerEntry
+from lastgood_core.arrays import Mask, figure
+from lastgood_core.calendar import DAY, day_number
 from lastgood_training.dataset import has_target
 from lastgood_training.grid import days_of
 from lastgood_training.metrics import METRICS, difference

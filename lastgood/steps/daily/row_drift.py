@@ -10,15 +10,15 @@ import pandas as pd
 from lastgood.context import PipelineContext
 from lastgood.steps.predict_rows import outputs_for, places_among
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store import drift
+from lastgood.store.monitoring import drift
+from lastgood_core.calendar import DAY
+from lastgood_core.settings import TIME
 from lastgood_scoring.drift import PREDICTION, Drift, Samples, measure_drift
 from lastgood_scoring.findings import Finding
 from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, sampled
 from lastgood_scoring.window import HISTORY_DAYS
-from lastgood_training.calendar import DAY
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.metrics import class_probabilities
-from lastgood_training.settings import TIME
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,20 @@ from functools import cached_property
 import pandas as pd
 
 from lastgood.context import PipelineContext
-from lastgood.steps.aliases import Serving
 from lastgood.steps.daily.row_drift import check_drift
 from lastgood.steps.predict_rows import joined, with_labels
-from lastgood.store import drift, incidents, scores
-from lastgood.store import versions as records
-from lastgood.store.prediction_columns import Batch
-from lastgood.store.scores import FAULTY_FEATURES, DayScore
+from lastgood.steps.release.aliases import Serving
+from lastgood.store.monitoring import drift, incidents, scores
+from lastgood.store.monitoring.scores import FAULTY_FEATURES, DayScore
+from lastgood.store.predictions.prediction_columns import Batch
+from lastgood.store.versions import version_records
+from lastgood_core.calendar import DAY
 from lastgood_scoring.detectors import DETECTORS, RowObservations, detect
 from lastgood_scoring.estimates import Figures, estimated_figures
 from lastgood_scoring.findings import BEFORE_LABELS, DATA_FAULTS, Finding
 from lastgood_scoring.labels import realised_figures, too_few_labels
 from lastgood_scoring.metric_alarm import MetricHistory, limit_of
 from lastgood_scoring.record import BASELINE_DAYS
-from lastgood_training.calendar import DAY
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def check_and_score(
     stored = {one.day: one for one in scores.read(ctx.store, ctx.name, first, day)}
     findings = [one for one in incidents.read_findings(ctx.store, ctx.name, first) if one.day <= day]
     before = stored.pop(day, None)
-    others = records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
+    others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
     figures = {
         one.day: one.all_figures for one in stored.values() if one.issue is not None and one.run_id not in others
     }
@@ -123,7 +123,7 @@ def _with_labels(
 
 def _holdout(ctx: PipelineContext, serving: Serving, score: DayScore) -> float | None:
     """The holdout metric of the day's version or, if that was trained under another metric, of production."""
-    record = records.original(ctx.store, ctx.name, score.run_id) if score.run_id else None
+    record = version_records.original(ctx.store, ctx.name, score.run_id) if score.run_id else None
     if record and record.metric != score.metric:
         return serving.loaded.model.metadata.metrics.get(f"holdout_{score.metric}")
     return record.holdout if record else None

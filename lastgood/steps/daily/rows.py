@@ -8,10 +8,10 @@ import pandas as pd
 from lastgood.errors import UsageError
 from lastgood.progress import Progress, silent
 from lastgood.steps import predict, predict_rows
-from lastgood.steps.aliases import Serving, no_production
 from lastgood.steps.daily.base import DailyRun, Issued
-from lastgood.store.prediction_columns import HASH
-from lastgood.store.predictions import Cause, Issue
+from lastgood.steps.release.aliases import Serving, no_production
+from lastgood.store.predictions.prediction_columns import HASH
+from lastgood.store.predictions.prediction_log import Cause, Issue
 
 
 class RowsRun(DailyRun):

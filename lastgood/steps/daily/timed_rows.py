@@ -10,20 +10,21 @@ import pandas as pd
 
 from lastgood.alerts.announce import announce, scoring_lock
 from lastgood.steps import predict
-from lastgood.steps.aliases import Serving, no_production
-from lastgood.steps.challenger import shadowing
 from lastgood.steps.daily.base import Chooser, DailyRun, Issued
 from lastgood.steps.daily.row_scores import RowsOfDay, check_and_score
 from lastgood.steps.predict_rows import current_rows, joined, lacking, predict_and_store, stored, with_labels
-from lastgood.store import prediction_columns, predictions, scores
-from lastgood.store.prediction_columns import Batch
-from lastgood.store.predictions import Cause, Issue
-from lastgood.store.scores import ChallengerScore, DayScore
+from lastgood.steps.release.aliases import Serving, no_production
+from lastgood.steps.release.challenger import shadowing
+from lastgood.store.monitoring import scores
+from lastgood.store.monitoring.scores import ChallengerScore, DayScore
+from lastgood.store.predictions import prediction_columns, prediction_log
+from lastgood.store.predictions.prediction_columns import Batch
+from lastgood.store.predictions.prediction_log import Cause, Issue
+from lastgood_core.calendar import DAY
+from lastgood_core.settings import TIME
 from lastgood_scoring.labels import realised_figures
-from lastgood_training.calendar import DAY
 from lastgood_training.dataset import has_target
 from lastgood_training.metrics import METRICS
-from lastgood_training.settings import TIME
 
 
 class TimedRowsRun(DailyRun):
@@ -120,7 +121,7 @@ class TimedRowsRun(DailyRun):
         ctx, day = self.ctx, seen.day
         with shadowing(ctx, serving) as shadow:
             if shadow and not shadow.record.saw(day):
-                issues = predictions.history(ctx.store, ctx.pipeline, day, day, shadow=True)
+                issues = prediction_log.history(ctx.store, ctx.pipeline, day, day, shadow=True)
                 own = prediction_columns.read(ctx.store, ctx.pipeline, [one for one in issues if one.ref == shadow.ref])
                 chosen = lacking(own, seen.rows, ctx.settings.key)
                 return joined([*own, *predict_and_store(ctx, shadow, "shadow", day, seen.rows, chosen)])

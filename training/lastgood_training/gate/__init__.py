@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import pandas as pd
 
+from lastgood_core.privacy import without_cause
+from lastgood_core.settings import ProblemName, UnusableRowsError
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit
 from lastgood_training.gate import columns, forecasts, history, production, timed_rows, untimed_rows
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, not_checked
 from lastgood_training.gate.slices import no_slice_is_worse
 from lastgood_training.model import TrainedModel
-from lastgood_training.privacy import without_cause
-from lastgood_training.settings import ProblemName, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
 GATES: dict[ProblemName, ProblemGate] = {

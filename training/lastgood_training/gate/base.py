@@ -9,15 +9,15 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from lastgood_core.privacy import without_cause
+from lastgood_core.settings import Settings, TaskName, UnusableRowsError
 from lastgood_training.candidate import Candidate
 from lastgood_training.dataset import is_known, select
 from lastgood_training.fitting import Fitter
 from lastgood_training.gate.comparison import Comparison, NotCompared, why_incomparable
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
-from lastgood_training.privacy import without_cause
 from lastgood_training.problems.forecast import ForecastProblem
-from lastgood_training.settings import Settings, TaskName, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
 CheckOutcome = Literal["passed", "failed", "not_applicable", "not_checked", "suspect"]

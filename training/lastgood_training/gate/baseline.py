@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import figure
+from lastgood_core.arrays import figure
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
 from lastgood_training.gate.significance import fit_noise, is_worse, loss_margin, overlap, paired_losses
 from lastgood_training.metrics import METRICS
-from lastgood_training.settings import TIME, Settings
 
 CLEARLY = 0.05
 _NAIVE_MARGIN = 0.1

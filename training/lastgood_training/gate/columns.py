@@ -10,13 +10,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask
+from lastgood_core.arrays import Floats, Ints, Mask
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import is_text, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.gate.base import CheckResult, GateInput, result
 from lastgood_training.gate.significance import losses
 from lastgood_training.grid import DAY_MINUTES, days_of, periods_of, wall_minutes
-from lastgood_training.settings import TIME, Settings
 
 _NEARLY_ALL = 0.95
 # Text in this share of the rows names something rare, such as a house's shed, and an empty cell means none.

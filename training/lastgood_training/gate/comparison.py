@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from lastgood_training.calendar import day_number
+from lastgood_core.calendar import day_number
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import is_text
 from lastgood_training.fitting import fit_key, fitted_groups
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import ModelMetadata
-from lastgood_training.settings import Settings
 from lastgood_training.table import TrainingTable
 
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pandas as pd
 
-from lastgood_training.arrays import figure
+from lastgood_core.arrays import figure
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.candidate import Candidate, measure, refit, train
 from lastgood_training.fitting import Fitter
 from lastgood_training.gate.base import CheckResult
 from lastgood_training.gate.baseline import against_naive
 from lastgood_training.grid import DAY_MINUTES, wall_minutes
 from lastgood_training.model import TrainedModel
-from lastgood_training.settings import TIME, Settings
 from lastgood_training.table import TrainingTable
 
 

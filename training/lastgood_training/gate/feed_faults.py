@@ -11,11 +11,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, figure
+from lastgood_core.arrays import Floats, Ints, figure
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, wall_minutes, weekday
-from lastgood_training.settings import TIME, Settings
 
 # How many periods are judged. A change that has lasted longer counts as real.
 NEWEST = {"day": 14, "week": 3, "month": 2, "quarter": 2}

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints, Mask, figure
+from lastgood_core.arrays import Ints, Mask, figure
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import instants, is_known, select, series_codes, text_codes
 from lastgood_training.fitting import fit_model
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
@@ -21,7 +22,6 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.base import Query
-from lastgood_training.settings import TIME, Settings
 
 _PERIODS_FOR_SLICES = 28
 _REFIT_PERIODS = {"day": 14, "week": 8, "month": 6, "quarter": 4}

@@ -9,8 +9,8 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Mask, figure
-from lastgood_training.calendar import day_number
+from lastgood_core.arrays import Floats, Mask, figure
+from lastgood_core.calendar import day_number
 from lastgood_training.dataset import is_known, is_text, select, series_codes, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.fitting import split_shards

@@ -7,13 +7,13 @@ import holidays
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints, Mask, figure
-from lastgood_training.calendar import as_date, day_number
+from lastgood_core.arrays import Ints, Mask, figure
+from lastgood_core.calendar import as_date, day_number
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.gate import feed_faults
 from lastgood_training.gate.base import CheckResult, GateInput, not_checked, result
 from lastgood_training.gate.feed_faults import NEWEST, FeedFault, Targets
 from lastgood_training.grid import days_of
-from lastgood_training.settings import TIME, Settings
 
 # A long weekend or a storm takes up to three days, and so few do a fit little harm.
 _FEWEST_DAYS = 4

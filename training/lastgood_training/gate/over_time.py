@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastgood_training.arrays import Mask
+from lastgood_core.arrays import Mask
 from lastgood_training.fitting import fit_model
 from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.comparison import Comparison, NotCompared, continues

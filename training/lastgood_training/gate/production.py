@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import figure
+from lastgood_core.arrays import figure
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import is_text
 from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
 from lastgood_training.gate.comparison import Comparison
@@ -14,7 +15,6 @@ from lastgood_training.gate.significance import FEWEST_PAIRS, fit_noise, is_wors
 from lastgood_training.gate.stored_errors import compare_stored
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.metrics import METRICS, difference
-from lastgood_training.settings import TIME, Settings
 
 _MARGIN = 0.05
 # Two fits of one classifier differ by about this share of the metric, however many rows they are compared on.

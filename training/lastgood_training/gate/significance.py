@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from lastgood_training.arrays import Floats
+from lastgood_core.arrays import Floats
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.grid import periods_of
 from lastgood_training.metrics import row_log_loss
-from lastgood_training.settings import TIME, Settings
 
 FEWEST_PAIRS = 3
 

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr
 
-from lastgood_training.arrays import Ints, figure
+from lastgood_core.arrays import Ints, figure
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import is_text
 from lastgood_training.gate.base import CheckResult, GateInput, not_applicable, not_checked, result
 from lastgood_training.gate.comparison import NotCompared
 from lastgood_training.gate.significance import loss_margin, losses, overlap, variance_of_sum
 from lastgood_training.grid import periods_of
 from lastgood_training.metrics import METRICS
-from lastgood_training.settings import TIME, Settings
 
 _LEVEL = 0.05
 _TESTED_MARGIN = 0.1

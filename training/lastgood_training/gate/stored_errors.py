@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats
+from lastgood_core.arrays import Floats
+from lastgood_core.settings import TIME, Exclusion, Settings
 from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.comparison import quantity, shared_leads
 from lastgood_training.gate.significance import fit_noise, is_worse, losses, overlap
 from lastgood_training.grid import first_days, periods_of
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.metrics import METRICS
-from lastgood_training.settings import TIME, Exclusion, Settings
 
 # Two holdouts come from two fits, so they differ by more than two models on the same rows do.
 _MARGIN = 0.1

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Mask, figure
-from lastgood_training.calendar import as_date, day_number
+from lastgood_core.arrays import Mask, figure
+from lastgood_core.calendar import as_date, day_number
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import labels, select
 from lastgood_training.fitting import fit_model
 from lastgood_training.gate import baseline
@@ -20,7 +21,6 @@ from lastgood_training.metrics import METRICS, difference
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.timed_rows import TimedRowsProblem, at_most
 from lastgood_training.recipes import recipe_of
-from lastgood_training.settings import Settings
 
 _DAYS_FOR_NEW_SETTINGS = 28
 _FRESH_DAYS = 28

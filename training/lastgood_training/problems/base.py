@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.calendar import DAY, as_date
+from lastgood_core.arrays import Floats, Ints, Mask
+from lastgood_core.calendar import DAY, as_date
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import Dataset, has_target, require_columns, require_targets, spelled_classes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import days_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes.base import Query
-from lastgood_training.settings import Settings
 from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import TASKS, Backtest
 

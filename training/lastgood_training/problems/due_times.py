@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import day_number
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import day_number
+from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.dataset import has_target, series_codes, shard_of
 from lastgood_training.grid import (
     DAY_MINUTES,
@@ -22,7 +23,6 @@ from lastgood_training.grid import (
     weekday,
 )
 from lastgood_training.metadata import Grid, ModelMetadata
-from lastgood_training.settings import TIME, Settings, UnusableRowsError
 
 _LIVE_DAYS = 14
 _LIVE_PERIODS = 3

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from lastgood_core.arrays import Floats
+from lastgood_core.calendar import as_date
+from lastgood_core.settings import TIME, Settings
 from lastgood_training import totals
-from lastgood_training.arrays import Floats
-from lastgood_training.calendar import as_date
 from lastgood_training.grid import first_days, periods_of
 from lastgood_training.intervals import smooth_by_lead
 from lastgood_training.metadata import HoldoutDays, Interval
-from lastgood_training.settings import TIME, Settings
 
 
 @dataclass(frozen=True)

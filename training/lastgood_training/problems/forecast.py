@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lastgood_core.arrays import Floats, Ints, Mask, fill_nan
+from lastgood_core.calendar import DAY, Calendar, Duration, day_number
+from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training import dataset, totals
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
-from lastgood_training.calendar import DAY, Calendar, Duration, day_number
 from lastgood_training.dataset import Dataset, has_target, require_columns, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
@@ -30,7 +31,6 @@ from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.error_sums import ErrorSums
 from lastgood_training.recipes.base import Predictions, Query
-from lastgood_training.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Regression
 

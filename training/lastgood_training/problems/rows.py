@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Mask
+from lastgood_core.arrays import Mask
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import Dataset, is_text, require_targets, select
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.importance import permutation_importance
 from lastgood_training.recipes.base import Query
-from lastgood_training.settings import Settings, UnusableRowsError
 from lastgood_training.table import TrainingTable
 
 FEWEST_ROWS = 30

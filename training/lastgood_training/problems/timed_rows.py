@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints, Mask
-from lastgood_training.calendar import as_date, day_number
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import as_date, day_number
+from lastgood_core.settings import TIME, UnusableRowsError
 from lastgood_training.dataset import Dataset, require_columns, row_keys, select
 from lastgood_training.grid import days_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Holdout
 from lastgood_training.problems.rows import FEWEST_ROWS, IndependentRows
-from lastgood_training.settings import TIME, UnusableRowsError
 
 _LARGEST_SHARE = 0.3
 _ROWS_TO_MEASURE = 30

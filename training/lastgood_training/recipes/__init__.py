@@ -2,8 +2,8 @@
 
 from pkgutil import resolve_name
 
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.recipes.base import Recipe
-from lastgood_training.settings import Settings, UnusableRowsError
 
 
 def recipe_of(settings: Settings) -> Recipe:

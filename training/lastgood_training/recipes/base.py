@@ -10,8 +10,8 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask
-from lastgood_training.settings import Settings
+from lastgood_core.arrays import Floats, Ints, Mask
+from lastgood_core.settings import Settings
 
 
 @dataclass(frozen=True)

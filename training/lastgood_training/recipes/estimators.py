@@ -22,15 +22,15 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from threadpoolctl import ThreadpoolController
 
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.catalog import is_reference
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training import user_code
-from lastgood_training.arrays import Floats, Ints
-from lastgood_training.catalog import is_reference
 from lastgood_training.dataset import is_text, text_codes
 from lastgood_training.encoding import encode_all, learn_feature, numbers
 from lastgood_training.metadata import Feature, Stored
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, RARE
 from lastgood_training.recipes import pickles, skops_files
-from lastgood_training.settings import Settings, UnusableRowsError
 from lastgood_training.user_code import UserCodeError
 
 LIBRARIES = ("scikit-learn", "skops")

@@ -10,14 +10,14 @@ from typing import Any, get_args
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan, forward_fill, lag, nan_median, rolling_mean
+from lastgood_core.arrays import Floats, Ints, Mask, fill_nan, forward_fill, lag, nan_median, rolling_mean
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import series_codes, text_codes
 from lastgood_training.encoding import decode, encode, learn_features, numbers
 from lastgood_training.grid import infer_grid, period_numbers
 from lastgood_training.metadata import Feature, Grid, Imputation, Stored
 from lastgood_training.panel import PanelLayout, PanelRows
 from lastgood_training.recipes.base import Query
-from lastgood_training.settings import Settings
 
 SEASONS = 3  # The seasonal median is taken over this many.
 # Enough to rank four methods.

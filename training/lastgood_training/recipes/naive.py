@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import fill_nan
+from lastgood_core.arrays import fill_nan
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import is_known, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import DAY_MINUTES, first_days, infer_grid, period_numbers
 from lastgood_training.metadata import Grid, Stored
 from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.recipes.base import Model, Predictions, Query
-from lastgood_training.settings import Settings
 
 _STATE_FILE = "naive.json"
 # How far back it looks for a value to repeat, when the last season has a gap.

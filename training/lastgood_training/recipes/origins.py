@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Ints, Mask
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import is_known, series_codes
 from lastgood_training.grid import days_of, wall_minutes
 from lastgood_training.recipes.base import Query
 from lastgood_training.recipes.imputation import Imputer
-from lastgood_training.settings import TIME, Settings
 
 SERIES = "series"
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lastgood_core.arrays import Floats
+from lastgood_core.settings import TIME, Settings
 from lastgood_training import user_code
-from lastgood_training.arrays import Floats
 from lastgood_training.dataset import text_codes
 from lastgood_training.intervals import quantile_name
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes import origins, pickles
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.imputation import Imputer
-from lastgood_training.settings import TIME, Settings
 from lastgood_training.user_code import UserCodeError
 
 STATE_FILE = "state.json"

@@ -5,10 +5,10 @@ from typing import Any
 
 import cloudpickle
 
+from lastgood_core.catalog import is_reference
+from lastgood_core.settings import Settings
 from lastgood_training import user_code
-from lastgood_training.catalog import is_reference
 from lastgood_training.libraries import distributions_of
-from lastgood_training.settings import Settings
 
 FILE = "model.pickle"
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.encoding import decode, encode
 from lastgood_training.recipes import estimators
 from lastgood_training.recipes.base import Model, Predictions, Query
 from lastgood_training.recipes.estimators import Estimator
 from lastgood_training.recipes.imputation import SEASONS, Imputer
-from lastgood_training.settings import Settings, UnusableRowsError
 
 _IMPUTER_FILE = "imputer.json"
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lastgood_core.arrays import Ints, Mask
+from lastgood_core.settings import TIME, Settings
 from lastgood_training import user_code
-from lastgood_training.arrays import Ints, Mask
 from lastgood_training.dataset import is_text
 from lastgood_training.grid import DAY_MINUTES, days_of, first_days, period_numbers, periods_of, wall_minutes
 from lastgood_training.metadata import Stored
@@ -20,7 +21,6 @@ from lastgood_training.recipes import origins
 from lastgood_training.recipes.base import Model, Predictions, Query, Recipe
 from lastgood_training.recipes.imputation import Imputer
 from lastgood_training.recipes.origins import SERIES
-from lastgood_training.settings import TIME, Settings
 from lastgood_training.user_code import UserCodeError
 
 _STATE_FILE = "prepare.json"

@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training import user_code
-from lastgood_training.arrays import Floats, Ints
 from lastgood_training.dataset import is_text
 from lastgood_training.grid import DAY_MINUTES, infer_grid, period_numbers, slots_of, wall_minutes
 from lastgood_training.intervals import quantile_name
@@ -24,7 +25,6 @@ from lastgood_training.metadata import Grid
 from lastgood_training.recipes.base import Model
 from lastgood_training.recipes.origins import SERIES
 from lastgood_training.recipes.own import STATE_FILE, OwnForecaster, OwnState
-from lastgood_training.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.user_code import UserCodeError
 
 _WEIGHTS_FILE = "pretrained.json"

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, ratio
+from lastgood_core.arrays import Floats, Ints, ratio
 from lastgood_training.recipes.forecast.learners import LEARNER_PRIOR
 
 _SEASONAL_NAIVE = len(LEARNER_PRIOR)

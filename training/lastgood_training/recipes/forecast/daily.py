@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lastgood_training.arrays import (
+from lastgood_core.arrays import (
     Floats,
     Ints,
     Mask,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from lightgbm import Booster
 
-from lastgood_training.arrays import Floats, Ints, fill_nan, lag, nan_mean, ratio, rolling_mean, stack
+from lastgood_core.arrays import Floats, Ints, fill_nan, lag, nan_mean, ratio, rolling_mean, stack
 from lastgood_training.grid import weekday
 from lastgood_training.metadata import Feature
 from lastgood_training.recipes.forecast import trees

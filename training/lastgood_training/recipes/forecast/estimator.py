@@ -6,7 +6,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.settings import Settings
 from lastgood_training.encoding import decode, learn_feature
 from lastgood_training.metadata import Feature, Stored
 from lastgood_training.recipes.estimators import Estimator, new_estimator
@@ -14,7 +15,6 @@ from lastgood_training.recipes.forecast.features import public_holidays
 from lastgood_training.recipes.forecast.fit import ForecastRecipe, fit_base
 from lastgood_training.recipes.forecast.model import ForecastModel, one_blas_thread
 from lastgood_training.recipes.forecast.panel import Inputs
-from lastgood_training.settings import Settings
 from lastgood_training.user_code import UserCodeError
 
 _STATE_FILE = "table.json"

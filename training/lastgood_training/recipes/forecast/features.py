@@ -5,13 +5,13 @@ import zlib
 import holidays
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, nan_mean, rolling_mean
+from lastgood_core.arrays import Floats, Ints, nan_mean, rolling_mean
+from lastgood_core.settings import UnusableRowsError
 from lastgood_training.grid import first_days, period_numbers
 from lastgood_training.metadata import Feature
 from lastgood_training.panel import PanelLayout
 from lastgood_training.recipes.forecast.panel import NamedColumns
 from lastgood_training.recipes.imputation import varies, with_imputation
-from lastgood_training.settings import UnusableRowsError
 
 HOLIDAY_COUNT, HOLIDAY_OFFSET, HOLIDAY_NAME, HOLIDAY_YEAR_AGO = range(4)
 _PERIODS_AROUND_A_HOLIDAY = {"day": 4, "week": 1, "month": 0, "quarter": 0}

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints, decay, fill_nan, nan_mean, nan_median, ratio, stack
+from lastgood_core.arrays import Floats, Ints, decay, fill_nan, nan_mean, nan_median, ratio, stack
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import select, series_codes
 from lastgood_training.encoding import encode, learn_feature, numbers
 from lastgood_training.grid import infer_grid, periods_of
@@ -36,7 +37,6 @@ from lastgood_training.recipes.forecast.panel import (
     SeriesSummary,
     TargetKind,
 )
-from lastgood_training.settings import Settings
 
 _PERIODS_TO_LEARN_FROM = (400, 2000)  # at least, however many series there are, and at most
 _MOST_DAILY_MEANS = 25_000_000

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from lightgbm import Booster
 
-from lastgood_training.arrays import Floats, Ints, Mask, fill_nan
+from lastgood_core.arrays import Floats, Ints, Mask, fill_nan
 from lastgood_training.recipes.forecast import trees
 from lastgood_training.recipes.forecast.network import Network, shuffled_batches
 from lastgood_training.recipes.forecast.panel import Inputs

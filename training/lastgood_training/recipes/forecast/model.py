@@ -12,13 +12,14 @@ import pandas as pd
 from lightgbm import Booster
 from threadpoolctl import ThreadpoolController
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.privacy import without_extremes
+from lastgood_core.settings import Settings
 from lastgood_training.dataset import is_known
 from lastgood_training.encoding import encode, numbers
 from lastgood_training.grid import period_numbers
 from lastgood_training.metadata import Feature, Grid, Stored
 from lastgood_training.panel import PanelLayout, PanelRows
-from lastgood_training.privacy import without_extremes
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.forecast.blend import Blend
 from lastgood_training.recipes.forecast.daily import daily_inputs
@@ -35,7 +36,6 @@ from lastgood_training.recipes.forecast.panel import (
 )
 from lastgood_training.recipes.forecast.seasonal import seasonal_inputs
 from lastgood_training.recipes.imputation import as_if_missing, has_come, impute
-from lastgood_training.settings import Settings
 
 CELLS_AT_ONCE = 1_000_000
 _WINDOW_CELLS_AT_ONCE = 500_000

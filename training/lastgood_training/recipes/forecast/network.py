@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, fill_nan, nan_mean
+from lastgood_core.arrays import Floats, Ints, fill_nan, nan_mean
 
 # Given some rows and the network's outputs for them, the derivative of the loss by those outputs.
 Gradient = Callable[[Ints, Floats], Floats]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints, Mask, stack
+from lastgood_core.arrays import Floats, Ints, Mask, stack
 from lastgood_training.metadata import Stored
 from lastgood_training.panel import PanelLayout
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lastgood_training.arrays import (
+from lastgood_core.arrays import (
     Floats,
     Ints,
     Mask,

@@ -6,8 +6,8 @@ import lightgbm
 import numpy as np
 from lightgbm.basic import LightGBMError
 
-from lastgood_training.arrays import Floats
-from lastgood_training.settings import UnusableRowsError
+from lastgood_core.arrays import Floats
+from lastgood_core.settings import UnusableRowsError
 
 # One thread gives the same trees on any machine, and on tables of this size it is about as fast as several.
 _FIXED: dict[str, Any] = {

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from lastgood_training.arrays import Floats
+from lastgood_core.arrays import Floats
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes.tabular.learners import Examples
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import labels, text_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import days_of
@@ -18,7 +19,6 @@ from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
 from lastgood_training.recipes.tabular.model import TabularModel, TabularState
 from lastgood_training.recipes.tabular.selection import Fold, Validation, choose, forgetting
 from lastgood_training.sampling import weighted_sample
-from lastgood_training.settings import Settings, UnusableRowsError
 
 _MOST_ROWS = 1_000_000
 _MOST_CELLS = 40_000_000

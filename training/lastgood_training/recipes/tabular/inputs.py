@@ -6,12 +6,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats
+from lastgood_core.arrays import Floats
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import is_text, labels
 from lastgood_training.encoding import kind_of_text, numbers
 from lastgood_training.metadata import Stored
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE
-from lastgood_training.settings import TIME, Settings
 
 _MOST_CATEGORIES = 1000
 _MOST_WORDS = 100

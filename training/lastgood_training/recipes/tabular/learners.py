@@ -9,9 +9,9 @@ from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import entr, log_softmax, softmax
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
+from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE, without_extremes
 from lastgood_training.metadata import Stored
-from lastgood_training.privacy import FEWEST_ROWS_OF_A_VALUE, without_extremes
 from lastgood_training.sampling import weighted_sample
 
 _ROWS_WORTH_THREADS = 200_000

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from lastgood_training.arrays import Floats
+from lastgood_core.arrays import Floats
+from lastgood_core.settings import Settings
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes import estimators
 from lastgood_training.recipes.base import Predictions, Query
@@ -15,7 +16,6 @@ from lastgood_training.recipes.tabular.calibration import Calibration
 from lastgood_training.recipes.tabular.inputs import TabularColumn, input_matrix, levels_of, named_inputs
 from lastgood_training.recipes.tabular.learners import Boosted, Linear
 from lastgood_training.recipes.tabular.selection import Member
-from lastgood_training.settings import Settings
 
 _STATE_FILE, _ERROR_FILE = "tabular.json", "absolute_error.txt"
 _CELLS_AT_ONCE = 8_000_000

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lastgood_training.arrays import Floats, Ints
+from lastgood_core.arrays import Floats, Ints
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
 

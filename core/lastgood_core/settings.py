@@ -1,0 +1,122 @@
+"""What to learn and how. Every version stores its own copy, so editing the pipeline file never changes a version."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from datetime import date
+from functools import lru_cache
+from typing import Any, Literal
+
+from lastgood_core.calendar import Calendar, Duration, Period
+from lastgood_core.catalog import RecipeSpec, spec_of
+
+TIME = "time"
+ALL = "all"
+ProblemName = Literal["forecast", "rows", "timed_rows"]
+TaskName = Literal["regression", "classification"]
+
+
+class UnusableRowsError(ValueError):
+    """The rows cannot give the model or the prediction asked for. The message says why and what is needed."""
+
+
+@lru_cache(maxsize=4096)
+def fold(name: str) -> str:
+    """A column's name as the published table spells it: in lower case, with `_` for spaces."""
+    words = unicodedata.normalize("NFC", name).lower().split()
+    return "_".join("".join(filter(str.isprintable, word)) for word in words)
+
+
+def problem_for(timed: bool, task: TaskName, recipe: str) -> ProblemName:
+    """Numbers with a time are forecast, if the recipe can."""
+    if not timed:
+        return "rows"
+    return "forecast" if task == "regression" and spec_of(recipe).forecasts else "timed_rows"
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    """A known outage: the days from `first` to `last`, for some series or, with none named, for all."""
+
+    first: date
+    last: date
+    series: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Settings:
+    target: str
+    features: tuple[str, ...] = ()
+    recipe: str = "forecast"
+    task: TaskName = "regression"
+    timed: bool = True
+    timezone: str = "UTC"
+    series: str | None = None
+    key: tuple[str, ...] = ()
+    split_by: tuple[str, ...] = ()
+    """For rows with no time and no key: the columns whose hash chooses the holdout, if not the features."""
+    step_minutes: int | None = None
+    holdout_days: int = 91
+    exclude: tuple[Exclusion, ...] = ()
+    estimator: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    shards: int = 1
+    period: Period = "day"
+    anchor: int = 0
+    horizon: int = 1
+    """In periods."""
+    lead: Duration = Duration()  # noqa: RUF009
+    delay: Duration = Duration()  # noqa: RUF009
+    quantiles: tuple[float, ...] = ()
+    holidays: str | None = None
+    series_columns: tuple[str, ...] = ()
+    """The columns whose values, joined by "/", make `series`, when there are several."""
+    totals: tuple[str, ...] = ()
+    """The columns to sum by, or `all`."""
+    metric: str | None = None
+    prepare: str | None = None
+    """`file.py:function`."""
+    code: dict[str, str] = field(default_factory=dict)
+    """The text of the user's files that these settings name, and of those that they import, by path."""
+
+    @property
+    def recipe_spec(self) -> RecipeSpec:
+        return spec_of(self.recipe)
+
+    @property
+    def problem(self) -> ProblemName:
+        return problem_for(self.timed, self.task, self.recipe)
+
+    @property
+    def metric_name(self) -> str:
+        return self.metric or ("mae" if self.task == "regression" else "log_loss" if self.timed else "f1")
+
+    @property
+    def calendar(self) -> Calendar:
+        return Calendar(
+            self.timezone,
+            period=self.period,
+            anchor=self.anchor,
+            horizon=self.horizon,
+            lead=self.lead,
+            delay=self.delay,
+        )
+
+    @property
+    def time_columns(self) -> tuple[str, ...]:
+        """The published column that holds each row's time, if there is one."""
+        return (TIME,) if self.timed else ()
+
+    @property
+    def columns(self) -> list[str]:
+        """The published columns that a model with these settings reads."""
+        names = [*self.time_columns, self.series, *self.key, *self.features, *self.split_by, self.target]
+        names += [level for level in self.totals if level != ALL]
+        return list(dict.fromkeys(name for name in names if name))
+
+    @property
+    def predicts(self) -> str:
+        """The quantity that is predicted, in words. Errors are comparable only where it is the same."""
+        words = f"{'the class ' if self.task == 'classification' else ''}`{fold(self.target)}`"
+        if self.series:
+            words += f" for each `{'/'.join(map(fold, self.series_columns or [self.series]))}`"
+        return f"{words} in the time zone {self.timezone}" if self.timed else words

@@ -1,0 +1,116 @@
+"""Labels that come in files of their own, and fill the target of the row with their key.
+
+A label is stored among the overruled rows. The row that it fills stays there too, as it was delivered, and a copy of it
+with the label stands. So either can be corrected or undone without the other.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lastgood.ingest.layout import Layout
+from lastgood.ingest.merge import merging
+from lastgood.ingest.merge.key_index import KeyIndex, hashes_of
+from lastgood.sources import times
+from lastgood.sources.cells import Cells
+from lastgood.store import packed
+from lastgood.store.packed import DAY, DELIVERY, HELD, LABEL, LABELLED, POSITION, ROLE, UNDATED, UNDONE
+from lastgood_core.arrays import Ints, Mask
+
+A_TIME = rf"{times.SPELLING}|^1\d{{9}}(\d{{3}})?$"
+
+
+def as_labels(cells: Cells, layout: Layout) -> Cells | None:
+    """Only the key and the label, if the block holds nothing else but times. None for a block of rows."""
+    others = times_beside_labels(cells, layout)
+    if others is None:
+        return None
+    for column in (cells.columns[name] for name in others):
+        if 2 * (column.matching(A_TIME) | column.blank).sum() < len(column.values):
+            return None
+    own = {*layout.key_as_delivered, str(layout.target)}
+    return replace(cells, columns={name: column for name, column in cells.columns.items() if name in own})
+
+
+def times_beside_labels(cells: Cells, layout: Layout) -> set[str] | None:
+    """The columns that must hold times if the block is to be one of labels. None if its header rules that out."""
+    own = {*layout.key_as_delivered, str(layout.target)}
+    others = cells.columns.keys() - own
+    if not layout.takes_labels or not own <= cells.columns.keys():
+        return None
+    features = layout.features - own - set(layout.time_parts)
+    if others & features or (not features and cells.columns.keys() >= set(layout.time_parts)):
+        return None
+    return others - set(layout.time_parts)
+
+
+def has_role(table: pa.Table, role: int) -> Mask:
+    return np.asarray(pc.equal(table[ROLE], role).fill_null(False))
+
+
+@dataclass(frozen=True)
+class Routed:
+    """Labels without a time, each with the day that holds its key."""
+
+    table: pa.Table
+    days: Ints
+
+    @classmethod
+    def of(cls, table: pa.Table, index: KeyIndex, key: list[str]) -> "Routed":
+        return cls(table, index.days_of(hashes_of(table, key)))
+
+    def on(self, days: list[int], schema: pa.Schema) -> pa.Table:
+        wanted = np.isin(self.days, days)
+        table = packed.conform(self.table.filter(wanted), schema)
+        return _with(table, DAY, pa.array(self.days[wanted], pa.int32()))
+
+
+def merged(merger: merging.Merger, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """As `Merger.merge`, for stored and staged rows among which there may be labels."""
+    if old[ROLE].null_count == len(old) and new[ROLE].null_count == len(new):
+        return merger.merge(old, new)
+    # A labelled copy cannot win its key, but it keeps the key's place in the order of the rows.
+    positions = np.where(has_role(old, LABELLED), UNDONE, old[POSITION].to_numpy())
+    old = merging.with_state(old, positions, np.asarray(old[HELD]))
+    was_label, is_label = has_role(old, LABEL), has_role(new, LABEL)
+    standing, overruled = merger.merge(old.filter(~was_label), new.filter(~is_label))
+    labels, earlier = replace(merger, changes={}).merge(old.filter(was_label), new.filter(is_label))
+    standing, as_delivered = _filled(standing, labels, merger.layout)
+    return standing, pa.concat_tables([overruled.filter(overruled[ROLE].is_null()), as_delivered, labels, earlier])
+
+
+def labelled_days(overruled: pa.Table) -> list[tuple[int, int]]:
+    """The distinct pairs of a delivery's number and a day, of the labels among these rows that have a day."""
+    pairs = overruled.select([DELIVERY, DAY]).filter(has_role(overruled, LABEL)).group_by([DELIVERY, DAY]).aggregate([])
+    return [(row[DELIVERY], row[DAY]) for row in pairs.to_pylist() if row[DAY] != UNDATED]
+
+
+def count_new(before: pa.Table, after: pa.Table) -> int:
+    """How many of the labels among these overruled rows are new."""
+    if after[ROLE].null_count == len(after):
+        return 0
+    before, after = (table.filter(has_role(table, LABEL)) for table in (before, after))
+    values = merging.groups(pa.concat_tables([before, after]), merging.values_of(after))
+    return int((~np.isin(values[len(before) :], values[: len(before)])).sum())
+
+
+def _filled(rows: pa.Table, labels: pa.Table, layout: Layout) -> tuple[pa.Table, pa.Table]:
+    """The rows with their labels, and those of them that had one as they were before."""
+    target = str(layout.target)
+    labels = labels.filter(labels[target].is_valid())
+    if not len(labels) or not len(rows):
+        return rows, rows.slice(0, 0)
+    keys = merging.groups(pa.concat_tables([rows, labels]), layout.key)
+    found = pd.Index(keys[len(rows) :]).get_indexer(pd.Index(keys[: len(rows)]))
+    given = labels[target].take(pa.array(found, mask=found < 0))
+    filled = (found >= 0) & np.asarray(pc.not_equal(given, rows[target]).fill_null(True))
+    copies = _with(rows, target, pc.if_else(filled, given, rows[target]))
+    copies = _with(copies, ROLE, pa.array(np.full(len(rows), LABELLED, np.int8), mask=~filled))
+    return _with(copies, HELD, pa.array(np.asarray(rows[HELD]) & ~filled)), rows.filter(filled)
+
+
+def _with(table: pa.Table, name: str, column: pa.Array) -> pa.Table:
+    return table.set_column(table.column_names.index(name), name, column)

@@ -1,0 +1,1 @@
+"""Audits a draft, publishes what passed, and takes a publish back."""

@@ -1,0 +1,120 @@
+"""The work of each stage of `sequences.DAILY`."""
+
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cached_property
+
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError
+from lastgood.progress import Reporter
+from lastgood.steps.daily import health, respond
+from lastgood.steps.daily.base import Issued
+from lastgood.steps.daily.runs import run_of
+from lastgood.steps.daily.score import score
+from lastgood.steps.ingest import take_in
+from lastgood.steps.reissue import reissue
+from lastgood.steps.release.aliases import Serving, resolve_production
+from lastgood.steps.sequences import DAILY, run_stages
+from lastgood.steps.train.retrain import retrain
+from lastgood.store.monitoring.responses import Response
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.predictions.prediction_log import Cause
+
+
+@dataclass
+class DailyJob:
+    """One daily run, and what its stages have done. A task of the DAG makes its own, and calls only its stage."""
+
+    ctx: PipelineContext
+    first: date | None = None
+    """The first period to score. Default: the one that is due."""
+    last: date | None = None
+    origin: date | None = None
+    """Of the predictions to issue. Default: those that follow the periods asked for, or else today's."""
+    is_backfill: bool = False
+    """A run about history records incidents, and neither announces them nor responds to them."""
+    reporter: Reporter = field(default_factory=Reporter)
+
+    cause: Cause = field(init=False, default="daily")
+    halts: list[str] = field(init=False, default_factory=list)
+    scores: list[DayScore] = field(init=False, default_factory=list)
+    issued: Issued = field(init=False)
+    issue_failure: LastgoodError | None = field(init=False, default=None)
+    retrain_request: Response | None = field(init=False, default=None)
+    responses: list[str] = field(init=False, default_factory=list)
+    """A sentence on each thing that `alerts.on_incident` did."""
+
+    def run(self) -> None:
+        """Run every stage. Once the scores are stored, a failure is kept in `issue_failure` or `responses`."""
+        self.periods()  # Refuses a wrong range before any work.
+        for stage, error in run_stages(self, DAILY).items():
+            if stage == "issue" and self.scores:
+                self.issue_failure = error
+            elif stage in ("roll_back", "request_retrain", "retrain"):
+                self.responses.append(f"`alerts.on_incident` failed: {error}")
+            else:
+                raise error
+
+    def forecast(self) -> Issued:
+        """Only predict, by default from tomorrow on."""
+        self.extract()
+        self.origin = self.origin or self.ctx.calendar.next_origin(self.ctx.today)
+        self.cause = "hand"
+        self.reissue()
+        self.issue()
+        return self.issued
+
+    def periods(self) -> list[date]:
+        return run_of(self.ctx).periods(self.first, self.last)
+
+    @property
+    def day(self) -> date:
+        """The day on which this run is due, which says what targets it may know."""
+        calendar = self.ctx.calendar
+        return calendar.due_day(self.last or self.first or calendar.to_score(self.ctx.today))
+
+    @cached_property
+    def serving(self) -> Serving | None:
+        return resolve_production(self.ctx)
+
+    def extract(self) -> None:
+        self.halts = take_in(self.ctx, self.reporter).halts
+
+    def reissue(self) -> None:
+        """Replace the open predictions that a move of `production` in MLflow has outdated."""
+        if self.serving:
+            reissue(self.ctx, self.serving.ledger.current)
+
+    def score(self, *, again: bool = True) -> None:
+        with self.reporter.progress(f"Scoring {self.ctx.name}") as advance:
+            self.scores = score(
+                self.ctx, self.serving, self.periods(), quiet=self.is_backfill, again=again, progress=advance
+            )
+
+    def check_health(self) -> None:
+        """The checks are about today, so a run for an earlier day leaves them out."""
+        if not self.is_backfill and self.periods() == run_of(self.ctx).periods():
+            health.watch(self.ctx)
+
+    def issue(self) -> None:
+        if self.origin is None and self.first:
+            self.origin = self.ctx.calendar.origin_on(self.day)
+        self.issued = run_of(self.ctx).issue(self.serving, self.origin, quiet=self.is_backfill, cause=self.cause)
+
+    def roll_back(self) -> None:
+        if not self.is_backfill and (response := respond.roll_back(self.ctx, self.day)):
+            self.responses.append(response.reason)
+
+    def request_retrain(self, *, retry: bool = False) -> None:
+        self.retrain_request = None if self.is_backfill else respond.request_retrain(self.ctx, retry=retry)
+        if self.retrain_request:
+            self.responses.append(self.retrain_request.reason)
+
+    def retrain(self) -> None:
+        """Under Airflow, the request starts the train DAG instead."""
+        if self.retrain_request:
+            self.responses.append(retrain(self.ctx, self.day).decision.reason)
+
+    def heartbeat(self) -> None:
+        if not self.is_backfill:
+            health.heartbeat(self.ctx)

@@ -1,0 +1,56 @@
+"""Runs the gate's checks on a candidate, against the version that would go on serving in its place."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from lastgood.context import PipelineContext
+from lastgood.ingest.publish.first_delivery import check_halted_rows
+from lastgood.registry.interface import BrokenVersionError
+from lastgood.steps import versions
+from lastgood.store.versions import ledger
+from lastgood.store.versions.ledger import Ledger
+from lastgood_training.candidate import Candidate
+from lastgood_training.fitting import Fitter
+from lastgood_training.gate import judge, judge_after_an_edit
+from lastgood_training.gate.base import CheckResult, not_applicable
+from lastgood_training.model import TrainedModel
+from lastgood_training.table import TrainingTable
+
+
+def check_quality(ctx: PipelineContext, candidate: Candidate, fitter: Fitter) -> list[CheckResult]:
+    """What the gate's checks say of a candidate. Nothing is recorded."""
+    book, metadata, slices = ledger.read(ctx.store, ctx.name), candidate.model.metadata, ctx.pipeline.gate.slices
+    rival, remark = serving_model(ctx, book)
+    columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
+    rows = TrainingTable.read(ctx.rows, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
+    checks = [_unless_accepted(ctx, book, check) for check in judge(candidate, rival, rows, fitter, slices)]
+    if book.current and not (rival or remark):
+        checks.append(judge_after_an_edit(candidate, versions.from_anywhere(ctx, book.current).model, rows))
+    checks += check_halted_rows(ctx) if book.current is None else []
+    return [*checks, not_applicable("production", remark)] if remark else checks
+
+
+def serving_model(ctx: PipelineContext, book: Ledger) -> tuple[TrainedModel | None, str]:
+    """The model that the daily run would use, if any, and a sentence if production's does not load."""
+    if book.current is None:
+        return None, ""
+    with suppress(BrokenVersionError):
+        loaded = versions.from_anywhere(ctx, book.current)
+        return None if versions.mismatch(ctx, loaded) else loaded.model, ""
+    broken = f"Production, version {book.current.version}, no longer loads"
+    for record in versions.good_versions(ctx, book):
+        if record.run_id != book.current.run_id and (earlier := versions.if_usable(ctx, record.ref)):
+            return earlier.model, f"{broken}, so version {earlier.version}, which serves in its place, stood for it."
+    return None, f"{broken}, so there is nothing to compare with."
+
+
+def _unless_accepted(ctx: PipelineContext, book: Ledger, check: CheckResult) -> CheckResult:
+    """A suspect column is accepted once a version has served in spite of it, unless that was rolled back."""
+    if check.outcome != "suspect":
+        return check
+    earlier = (CheckResult.from_json(one) for good in versions.good_versions(ctx, book) for one in good.checks or ())
+    accepted = {column for one in earlier if one.name == check.name for column in one.columns}
+    if not accepted.issuperset(check.columns):
+        return check
+    named = ", ".join(f"`{column}`" for column in check.columns)
+    return replace(check, outcome="passed", sentence=f"A person has accepted what `{check.name}` finds in {named}.")

@@ -1,0 +1,1 @@
+"""The published rows, and the deliveries that they came from."""

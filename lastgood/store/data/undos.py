@@ -1,0 +1,41 @@
+"""What each undo took back, kept so that it can be redone."""
+
+from collections.abc import Collection
+
+import sqlalchemy as sa
+
+from lastgood.store.data.published import publishes
+from lastgood.store.database import metadata
+
+undos = sa.Table(
+    "undos",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("revision", sa.Integer, primary_key=True),
+    sa.Column("number", sa.Integer, nullable=False),  # Shared by the tables that one undo changed.
+    sa.Column("before", sa.JSON, nullable=False),
+)
+
+# The packed rows that an undo removed from a day, and those that it added. A row whose state it changed is in both.
+undone_days = sa.Table(
+    "undone_days",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("revision", sa.Integer, primary_key=True),
+    sa.Column("day", sa.Integer, primary_key=True),
+    sa.Column("removed", sa.LargeBinary, nullable=False),
+    sa.Column("added", sa.LargeBinary, nullable=False),
+)
+
+
+def next_ingest(connection: sa.Connection, tables: Collection[str]) -> int:
+    """The number under which an ingest publishes to these tables, so that one undo takes back all that it did."""
+    befores = connection.scalars(sa.select(publishes.c.before).where(publishes.c.pipeline.in_(tables)))
+    return int(max((before.get("ingest", 0) for before in befores), default=0)) + 1
+
+
+def forget(connection: sa.Connection, tables: Collection[str], which: sa.ColumnElement[bool]) -> None:
+    """Delete those undos of these tables."""
+    for row in connection.execute(sa.select(undos).where(undos.c.pipeline.in_(tables), which)).all():
+        for table in (undos, undone_days):
+            connection.execute(table.delete().where(table.c.pipeline == row.pipeline, table.c.revision == row.revision))

@@ -1,0 +1,1 @@
+"""Scores, drift, incidents, and what people have been told."""

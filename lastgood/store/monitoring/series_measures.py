@@ -1,0 +1,113 @@
+"""Each day's measures by series, from which the alarm learns its thresholds.
+
+People and the console read `series_scores`. The alarm reads `measured_days`, which holds the same packed a day at a
+time and changes in the same transaction.
+"""
+
+import json
+from collections.abc import Collection
+from datetime import date
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+import sqlalchemy as sa
+
+from lastgood.sources.names import quoted
+from lastgood.store import bulk
+from lastgood.store.database import Store, metadata
+from lastgood.store.versions.version_records import runs_predicting
+from lastgood_core.calendar import as_date, day_number
+from lastgood_scoring.measures import MEASURES, Measures
+
+series_scores = sa.Table(
+    "series_scores",
+    metadata,
+    sa.Column("pipeline", sa.Text, nullable=False),
+    sa.Column("day", sa.Date, nullable=False),
+    # NULL is all series together.
+    sa.Column("series", sa.Text),
+    # A day of a version's holdout, which stands in until there are scored days to compare with.
+    sa.Column("held_out", sa.Boolean, nullable=False),
+    *(sa.Column(name, sa.Double) for name in MEASURES),
+    # Production's at the time, which says what quantity was measured.
+    sa.Column("run_id", sa.Text),
+    sa.Index(None, "pipeline", "day", "series"),
+)
+packed_measures = sa.Table(
+    "measured_days",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("day", sa.Date, primary_key=True),
+    sa.Column("run_id", sa.Text, primary_key=True),
+    sa.Column("held_out", sa.Boolean, primary_key=True),
+    sa.Column("measures", sa.JSON, nullable=False),
+    # A JSON list, left as text so that the many days with the same series are parsed once.
+    sa.Column("series", sa.Text, nullable=False),
+    # Measure × series, as little-endian doubles, compressed with Zstandard.
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+
+def _measuring(table: sa.Table, pipeline: str, predicts: str) -> sa.ColumnElement[bool]:
+    return (table.c.pipeline == pipeline) & table.c.run_id.in_(runs_predicting(pipeline, predicts))
+
+
+def measured_days(store: Store, pipeline: str, predicts: str, before: date, count: int) -> list[date]:
+    """The last days that have measures of this quantity, newest first."""
+    day = packed_measures.c.day
+    query = sa.select(day).distinct().where(_measuring(packed_measures, pipeline, predicts), day < before)
+    with store.read() as connection:
+        return list(connection.scalars(query.order_by(day.desc()).limit(count)))
+
+
+def read_measures(store: Store, pipeline: str, predicts: str, first: date, last: date) -> dict[date, Measures]:
+    """By day. A measure that was not taken then is NaN."""
+    columns, parse, found = packed_measures.c, cache(json.loads), {}
+    query = sa.select(*columns["day", "measures", "series", "content"])
+    query = query.where(_measuring(packed_measures, pipeline, predicts), columns.day.between(first, last))
+    with store.read() as connection:
+        for day, names, text, content in connection.execute(query):
+            series = parse(text)
+            stored = np.frombuffer(pa.decompress(content, 8 * len(names) * len(series), "zstd"), "<f8")
+            by_name = dict(zip(names, stored.reshape(len(names), -1), strict=True))
+            lacking = np.full(len(series), np.nan)
+            values = np.array([by_name.get(name, lacking) for name in MEASURES]).T
+            found[day] = Measures(np.full(len(series), day_number(day)), series, values)
+    return found
+
+
+def replace_measures(
+    connection: sa.Connection,
+    pipeline: str,
+    predicts: str,
+    run_id: str,
+    days: Collection[date],
+    measures: Measures,
+    *,
+    held_out: bool = False,
+) -> None:
+    """A day that could not be scored keeps what a holdout said of it."""
+    measured = {number: as_date(number) for number in np.unique(measures.days).tolist()}
+    for table in (series_scores, packed_measures):
+        stale = table.c.day.in_(days), sa.or_(table.c.day.in_(measured.values()), ~table.c.held_out)
+        connection.execute(table.delete().where(_measuring(table, pipeline, predicts), *stale))
+    if not measured:
+        return
+    shared, series = {"pipeline": pipeline, "run_id": run_id, "held_out": held_out}, np.array(measures.series, object)
+    rows = pa.table(
+        {
+            **{name: pa.repeat(value, len(series)) for name, value in shared.items()},
+            "day": pa.array(measures.days.astype("datetime64[D]")),
+            "series": pa.array(series, pa.string()),
+            **{name: pa.array(measures[name], from_pandas=True) for name in MEASURES},
+        }
+    )
+    bulk.insert(connection, f"{series_scores.name} ({', '.join(map(quoted, rows.column_names))})", rows)
+    packed = []
+    for number, day in measured.items():
+        own = measures.days == number
+        content = pa.compress(measures.values[own].astype("<f8").T.tobytes(), "zstd", asbytes=True)
+        names = {"measures": MEASURES, "series": json.dumps(series[own].tolist())}
+        packed.append({**shared, "day": day, **names, "content": content})
+    connection.execute(packed_measures.insert(), packed)

@@ -1,0 +1,1 @@
+"""The prediction log, and how far each output has relayed it."""

@@ -1,0 +1,68 @@
+"""How far each output has got through the prediction log and the ledger's rollbacks."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from lastgood.pipeline.file import Pipeline
+from lastgood.store.database import Instant, Store, metadata, upsert
+from lastgood.store.predictions.prediction_log import IS_OWN, Issue, issues, log, of_pipeline, select
+from lastgood.store.versions import ledger
+
+table = sa.Table(
+    "output_cursors",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("output", sa.Text, primary_key=True),
+    sa.Column("position", sa.Integer, nullable=False),
+    sa.Column("written_at", Instant, nullable=False),
+    sa.Column("move", sa.Integer, nullable=False, server_default="0"),
+)
+
+
+@dataclass(frozen=True)
+class Cursor:
+    position: int = 0
+    """Every issue up to this id has been written."""
+    move: int = 0
+    """And so has what each rollback up to this id of the ledger withdrew."""
+    written_at: datetime | None = None
+
+
+def key_of(problem: str, address: str) -> str:
+    """The name of an output's cursor. It starts again when the kind of problem changes."""
+    return hashlib.sha256(f"{problem} {address}".encode()).hexdigest()[:24]
+
+
+def read(store: Store, pipeline: str, output: str) -> Cursor:
+    query = sa.select(table.c.position, table.c.move, table.c.written_at)
+    with store.read() as connection:
+        found = connection.execute(query.where(table.c.pipeline == pipeline, table.c.output == output)).first()
+    return Cursor(*found) if found else Cursor()
+
+
+def save(store: Store, pipeline: str, output: str, cursor: Cursor) -> None:
+    with store.write() as connection:
+        upsert(connection, table, [{"pipeline": pipeline, "output": output, **vars(cursor)}])
+
+
+def end(store: Store, pipeline: Pipeline, after: Cursor) -> Cursor:
+    """The cursor of an output that is up to date. No issue with a lower id can appear later."""
+    newest = sa.select(sa.func.max(log.c.id)).where(of_pipeline(pipeline), IS_OWN, log.c.id > after.position)
+    moves = ledger.table.c
+    rollback = sa.select(sa.func.max(moves.id)).where(moves.pipeline == pipeline.name, moves.rolls_back, ~moves.pending)
+    with store.read() as connection:
+        if not store.is_sqlite and connection.scalar(newest):
+            # Postgres hands out ids before the commit, so wait for the inserts that are under way.
+            connection.exec_driver_sql(f"LOCK TABLE {issues.name} IN SHARE MODE")
+        return Cursor(connection.scalar(newest) or after.position, connection.scalar(rollback) or 0, after.written_at)
+
+
+def changed(store: Store, pipeline: Pipeline, after: Cursor) -> list[Issue]:
+    """The issues that were made or withdrawn since the cursor."""
+    is_changed = log.c.id > after.position
+    if end(store, pipeline, after).move > after.move:
+        is_changed |= log.c.withdrawn_by > after.move
+    return select(store, of_pipeline(pipeline), IS_OWN, is_changed)

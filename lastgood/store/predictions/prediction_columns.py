@@ -1,0 +1,77 @@
+"""What an issue of rows holds: each of its columns as one JSON array, which the view `row_predictions` unpacks.
+
+A SQL row for each prediction would add a fifth to the daily run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+
+import pandas as pd
+import pyarrow as pa
+import sqlalchemy as sa
+from pydantic_core import from_json, to_json
+
+from lastgood.pipeline.file import Pipeline
+from lastgood.store import packed
+from lastgood.store.database import Store, metadata
+from lastgood.store.predictions.prediction_log import Issue, Issuer
+from lastgood.store.versions.version_records import VersionRef
+from lastgood_core.settings import TIME
+
+table = sa.Table(
+    "prediction_columns",
+    metadata,
+    sa.Column("issue", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("place", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("name", sa.Text, nullable=False),
+    # `time`, `key`, `hash`, `input` or `output`.
+    sa.Column("role", sa.Text, nullable=False),
+    # `timestamp` for microseconds since 1970, and otherwise empty.
+    sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("content", sa.Text, nullable=False),
+)
+# In a table without a time, a hash of the row's inputs. The capital keeps it apart from users' columns.
+HASH = "Row"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """An issue with its rows."""
+
+    id: int
+    ref: VersionRef
+    rows: pd.DataFrame
+
+
+def append(
+    store: Store, issuer: Issuer, day: date | None, open_until: datetime | None, rows: pd.DataFrame, outputs: list[str]
+) -> Batch:
+    roles = dict.fromkeys(issuer.pipeline.settings.key, "key") | {HASH: "hash"} | ({TIME: "time"} if day else {})
+    roles |= dict.fromkeys(outputs, "output")
+    columns = [{"name": name, "role": roles.get(name, "input"), **_encoded(rows[name])} for name in rows]
+    with store.write() as connection:
+        issue = issuer.append(connection, day=day, open_until=open_until, outputs=outputs)
+        connection.execute(table.insert(), [{"issue": issue, "place": n, **one} for n, one in enumerate(columns)])
+    return Batch(issue, issuer.ref, rows)
+
+
+def _encoded(column: pd.Series) -> dict[str, str]:
+    array = pa.array(column)
+    kind = "timestamp" if pa.types.is_timestamp(array.type) else ""
+    array = array.cast(packed.TYPES[kind]).cast(pa.int64()) if kind else array
+    values = array.to_pylist() if array.null_count else array.to_numpy(zero_copy_only=False).tolist()
+    return {"kind": kind, "content": to_json(values, inf_nan_mode="null").decode()}
+
+
+def read(store: Store, pipeline: Pipeline, among: Sequence[Issue]) -> list[Batch]:
+    query = sa.select(table.c.name, table.c.kind, table.c.content).order_by(table.c.place)
+    query, batches = query.where(table.c.issue == sa.bindparam("id")), []
+    with store.read() as connection:
+        for issue in among:
+            columns = {}
+            for name, kind, content in connection.execute(query, {"id": issue.id}):
+                array = pa.array(from_json(content), pa.timestamp("us", pipeline.zone.key) if kind else None)
+                columns[name] = array.cast(pa.float64()) if array.type == pa.null() else array
+            batches.append(Batch(issue.id, issue.ref, pa.table(columns).to_pandas(use_threads=False)))
+    return batches

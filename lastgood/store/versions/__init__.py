@@ -1,0 +1,1 @@
+"""Model versions: their records, their evidence, and the ledger of what served."""
