@@ -34,7 +34,8 @@ def write_and_announce(task: TaskRun) -> None:
     except OutputError as error:
         raise NotifiedError(str(error)) from None
     # Not "if this task wrote": an earlier task or the command line usually has.
-    task.announce(output_asset(task.pipeline, name), "written_at", cursor.written_at and str(cursor.written_at))
+    written_at = str(cursor.written_at) if cursor.written_at else None
+    task.announce(output_asset(task.pipeline, name), "written_at", written_at)
 
 
 def output_tasks(pipeline: Pipeline, **options: Any) -> list[Step]:

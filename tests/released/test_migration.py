@@ -13,10 +13,14 @@ from alembic.config import Config
 
 # What migrations rewrite, by the released store's revision. Every other table and view keeps its rows.
 # In revision 1, SQLite's published times had no offset, and a delivery's `rules` and `blocks` had another form.
+# Its packed rows had no positions. The exports show that they are whole.
 # In revision 6, rows were predicted into other tables, whose ids the scores and cursors held. The views and exports
 # show that their contents are whole.
 THE_LOG = {"prediction_issues", "prediction_rows", "prediction_values", "row_predictions"}
-REWRITTEN = {"1": {"data_bike", "deliveries"}, "6": {*THE_LOG, "scorings", "metrics", "output_cursors"}}
+REWRITTEN = {
+    "1": {"data_bike", "deliveries", "published_days", "replaced_days"},
+    "6": {*THE_LOG, "scorings", "metrics", "output_cursors"},
+}
 
 
 def engine_of(url):

@@ -19,10 +19,9 @@ from lastgood.ingest.merge.merging import Change
 from lastgood.ingest.plan import Plan
 from lastgood.pipeline.file import Pipeline
 from lastgood.store import packed
-from lastgood.store.data.deliveries import load_positions
 from lastgood.store.data.published import overruled_days, published_days
 from lastgood.store.data.staging import staged_rows
-from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, POSITION, REPEAT, STORED, UNDATED
+from lastgood.store.packed import DAY, HELD, LINE, REPEAT, STORED, UNDATED
 from lastgood_core.calendar import Calendar, as_date, day_number, infer_period
 
 BATCH_CELLS = 2_000_000
@@ -224,22 +223,12 @@ class Draft:
                 contents_of(self.connection, self.pipeline.name, present, source), schema or self.schema
             )
             column = np.repeat(np.array(present, np.int32), [rows[day] for day in present])
-            table = table.set_column(table.column_names.index(DAY), DAY, pa.array(column))
-            tables.append(with_positions(self.connection, self.pipeline.name, table))
+            tables.append(table.set_column(table.column_names.index(DAY), DAY, pa.array(column)))
         return tables[0], tables[1]
 
     def _rows_by_day(self, source: sa.Table) -> dict[int, int]:
         query = sa.select(source.c.day, source.c.rows).where(source.c.pipeline == self.pipeline.name, source.c.rows > 0)
         return {day_number(day): rows for day, rows in self.connection.execute(query)}
-
-
-def with_positions(connection: sa.Connection, pipeline: str, table: pa.Table) -> pa.Table:
-    """Rows packed by store revision 1 have no position, and take their delivery's."""
-    if POSITION not in table.column_names or not table[POSITION].null_count:
-        return table
-    positions = table[DELIVERY].to_pandas().map(load_positions(connection, pipeline)).fillna(0)
-    positions = table[POSITION].to_pandas().fillna(positions).to_numpy(np.int32)
-    return merging.with_state(table, positions, np.asarray(table[HELD].fill_null(False)))
 
 
 def contents_of(

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.ingest.merge import labels, merging
-from lastgood.ingest.merge.draft import Draft, contents_of, with_positions
+from lastgood.ingest.merge.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan, with_kinds
 from lastgood.ingest.publish.publishing import UNDO_DEPTH, Writer, publish
 from lastgood.pipeline.file import Pipeline
@@ -101,7 +101,7 @@ def _undo(connection: sa.Connection, pipeline: Pipeline, last: sa.Row[Any], numb
             filter(None, [content]) for content in connection.execute(query.order_by(replaced.revision).limit(1)).one()
         ]
         now = [contents_of(connection, pipeline.name, [day_number(day)], t) for t in (published_days, overruled_days)]
-        tables = [with_positions(connection, pipeline.name, packed.unpack(part, schema)) for part in (*then, *now)]
+        tables = [packed.unpack(part, schema) for part in (*then, *now)]
         standing, overruled = _taken_back(
             pa.concat_tables(tables[:2]), len(tables[0]), pa.concat_tables(tables[2:]), after
         )

@@ -120,12 +120,6 @@ def load_halts(connection: sa.Connection, pipeline: str) -> dict[str, dict[str, 
     return {row.name: row.halts for row in connection.execute(sa.select(deliveries).where(*halted))}
 
 
-def load_positions(connection: sa.Connection, pipeline: str) -> dict[int, int]:
-    """By each delivery's number."""
-    query = sa.select(deliveries.c.number, deliveries.c.position).where(deliveries.c.pipeline == pipeline)
-    return {row.number: row.position for row in connection.execute(query)}
-
-
 def delete_records(connection: sa.Connection, pipeline: str, names: list[str]) -> None:
     for name in names:
         connection.execute(deliveries.delete().where(deliveries.c.pipeline == pipeline, deliveries.c.name == name))
