@@ -25,7 +25,7 @@ from benchmarks.measure import NAME, lastgood, print_header, print_row, write_pi
 from lastgood.context import PipelineContext
 from lastgood.outputs.relay import write_output
 from lastgood.pipeline.sections import output_names
-from lastgood.serve.bodies import Rows
+from lastgood.serve.bodies import RequestRows
 from lastgood.serve.follower import Deployment
 from lastgood.serve.forecasts import StoredForecasts, what_if
 from lastgood.steps import predict
@@ -123,7 +123,7 @@ def readers(home: Path, days: list[pd.DataFrame], number: int) -> None:
         warm(home, label, lambda _: served.read(deployment, ["S0/I00000"], None, None))
     warm(home, "GET forecast of all series", lambda _: msgspec.json.encode(served.read(deployment, [], None, None)))
     asked = {"rows": [{"date": str(chain.day(number)), "series": "S0/I00000", "price": 1.0}]}
-    warm(home, "POST what if, for one row", lambda _: what_if(deployment, Rows(msgspec.json.encode(asked))))
+    warm(home, "POST what if, for one row", lambda _: what_if(deployment, RequestRows(msgspec.json.encode(asked))))
     # An output's first write catches up on all issues, so the one that is timed is the next day's.
     write_pipeline(home, {**chain.DOCUMENT, "outputs": list(OUTPUTS.values())})
     deliver(home, days, number)

@@ -11,7 +11,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-from lastgood.demo.stage import Stage
+from lastgood.demo.stage import DemoStage
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.examples import bike as city
 from lastgood.examples.bundle import copy_pipeline
@@ -20,7 +20,7 @@ from lastgood.progress import progress
 from lastgood.stack.local import airflow_alone, sole_use
 from lastgood_core.calendar import DAY
 
-Story = Callable[[Stage], None]
+Story = Callable[[DemoStage], None]
 TITLES = {
     "bike": "a simulated bike city",
     "washington": "Washington's bikes",
@@ -59,7 +59,7 @@ def run(parent: Home, say: Callable[[str], None], dataset: str, file: Path | Non
     with airflow_alone(home, on_schedule=dataset == "roses") as stack:
         with progress("Starting Airflow"):
             story = _story(home, dataset)
-            stage = Stage(say, home, name, stack.client())
+            stage = DemoStage(say, home, name, stack.client())
         story(stage)
     say(f"\nOpen Airflow and MLflow on all this with:\n  {_command()} --home {_path(home.root)} up")
     return home

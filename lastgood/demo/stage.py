@@ -40,7 +40,7 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class Stage:
+class DemoStage:
     say: Callable[[str], None]
     home: Home
     name: str

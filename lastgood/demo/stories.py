@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import pandas as pd
 
 from lastgood.context import PipelineContext
-from lastgood.demo.stage import Finished, Stage
+from lastgood.demo.stage import DemoStage, Finished
 from lastgood.examples import bookings, churn, retail
 from lastgood.examples.bundle import deliver
 from lastgood.pipeline.load import load
@@ -33,7 +33,7 @@ class Timeline:
     last_day: date
 
 
-def tell_bike(stage: Stage, timeline: Timeline) -> None:
+def tell_bike(stage: DemoStage, timeline: Timeline) -> None:
     ctx = PipelineContext.open(stage.home, load(stage.home, stage.name))
     stage.heading("Each Sunday a version is trained, and is promoted if it passes the gate")
     for day in (timeline.first_sunday, timeline.first_sunday + WEEK):
@@ -60,7 +60,7 @@ def tell_bike(stage: Stage, timeline: Timeline) -> None:
         stage.line("", f"Version {issued['version']} has forecast the {issued['rows']} hours of {issued['day']}.")
 
 
-def _retrain(stage: Stage, ctx: PipelineContext, day: date, how: str = "", may_fail_in: str | None = None) -> None:
+def _retrain(stage: DemoStage, ctx: PipelineContext, day: date, how: str = "", may_fail_in: str | None = None) -> None:
     finished = stage.finish(stage.start("train", day), may_fail_in=may_fail_in)
     current = ledger.read(ctx.store, ctx.name).current
     serves = f"Version {current and current.version} goes on serving."
@@ -76,7 +76,7 @@ def _retrain(stage: Stage, ctx: PipelineContext, day: date, how: str = "", may_f
         stage.line("", _sentence(finished.result("refused"), 1))
 
 
-def _report_day(stage: Stage, day: date, run: Run) -> Finished:
+def _report_day(stage: DemoStage, day: date, run: Run) -> Finished:
     finished = stage.finish(run, may_fail_in="validate")
     if finished.failed_task:
         outcome = f"NOT SCORED. {finished.failure}"
@@ -95,7 +95,7 @@ def _sentence(text: str, index: int) -> str:
     return text.split(". ")[index].removesuffix(".") + "."
 
 
-def tell_bookings(stage: Stage) -> None:
+def tell_bookings(stage: DemoStage) -> None:
     stage.heading("Bookings are joined to clients and hotels, checked, and published as the table data_bookings")
     _ingest(stage, "first ingest")
     _ingest(stage, "rerun")
@@ -108,7 +108,7 @@ def tell_bookings(stage: Stage) -> None:
     _ingest(stage, "corrected")
 
 
-def tell_roses(stage: Stage) -> None:
+def tell_roses(stage: DemoStage) -> None:
     stage.heading("Publishing rows sets off a retrain, and production names the roses that have no cultivar")
     ingest = stage.finish(stage.first_run("ingest"))
     stage.line("ingest", f"{ingest.result('publish')['rows']} rows passed the checks, and an asset event says so.")
@@ -119,7 +119,7 @@ def tell_roses(stage: Stage) -> None:
     stage.line("score", f"version {labelled['version']} gave {labelled['rows']} roses a class and probabilities.")
 
 
-def tell_retail(stage: Stage) -> None:
+def tell_retail(stage: DemoStage) -> None:
     ctx, today = PipelineContext.open(stage.home, load(stage.home, stage.name)), retail.today()
     stage.heading("One model learns every item in every store, and is judged on all 28 days ahead")
     _retrain(stage, ctx, today - 2 * DAY)
@@ -141,7 +141,7 @@ def tell_retail(stage: Stage) -> None:
         )
 
 
-def tell_churn(stage: Stage) -> None:
+def tell_churn(stage: DemoStage) -> None:
     newest_labelled = churn.today() - churn.DELAY - DAY
     stage.heading("A classifier learns from the notices whose labels had come, and is judged on the newest of them")
     retrain = stage.finish(stage.start("train", newest_labelled))
@@ -167,7 +167,7 @@ def tell_churn(stage: Stage) -> None:
             stage.line(label, "The incident is closed." if incident.closed else f"INCIDENT. {incident.evidence}")
 
 
-def _ingest(stage: Stage, label: str) -> None:
+def _ingest(stage: DemoStage, label: str) -> None:
     finished = stage.finish(stage.start("ingest"), may_fail_in="halted")
     published = finished.result("publish")
     event = "an asset event" if finished.ran("announce") else "no asset event"

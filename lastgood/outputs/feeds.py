@@ -15,7 +15,7 @@ from lastgood.store.predictions.prediction_log import Issue
 
 
 @dataclass(frozen=True)
-class Change:
+class Replacement:
     """The current rows of some periods, which replace all that a destination holds for them."""
 
     periods: list[date] | None
@@ -27,7 +27,7 @@ class Change:
 class Feed:
     ctx: PipelineContext
 
-    def changes(self, after: Cursor) -> Iterator[Change]:
+    def changes(self, after: Cursor) -> Iterator[Replacement]:
         """For a table: what has changed since the cursor, in batches that fit in memory."""
         ctx = self.ctx
         days = {issue.day for issue in output_cursors.changed(ctx.store, ctx.pipeline, after)}
@@ -36,7 +36,7 @@ class Feed:
                 one for one in prediction_log.current(ctx.store, ctx.pipeline, min(days), max(days)) if one.day in days
             ]
             for periods, some in run_of(ctx).batches(issues, days):
-                yield Change(periods, self.rows_of(some, output_names(issues)))
+                yield Replacement(periods, self.rows_of(some, output_names(issues)))
 
     def dates(self, after: Cursor) -> list[date]:
         """For a path with `{date}`: the dates whose files have changed. Without a time, that of the last issue."""

@@ -20,7 +20,7 @@ class Body(msgspec.Struct, forbid_unknown_fields=True):
 _DECODER = msgspec.json.Decoder(Body)
 
 
-class Rows(Mapping[str, list[Any]]):
+class RequestRows(Mapping[str, list[Any]]):
     """Each column's values as they were sent, by folded name. A row that leaves a column out has None there."""
 
     def __init__(self, content: bytes) -> None:

@@ -14,7 +14,7 @@ from lastgood.ingest.given.rows import Columns, as_frame
 from lastgood.outputs.feeds import Feed
 from lastgood.pipeline.load import nearest
 from lastgood.serve.access import RequestError
-from lastgood.serve.bodies import Rows, as_records
+from lastgood.serve.bodies import RequestRows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.steps.daily.runs import run_of
 from lastgood.store.predictions import prediction_log
@@ -132,7 +132,7 @@ def _outputs(forecast: pd.DataFrame) -> list[str]:
     return ["prediction", "lower", "upper", "mean", *quantiles, "with_features", "lead", "late"]
 
 
-def read_future(deployment: Deployment, rows: Rows) -> Columns:
+def read_future(deployment: Deployment, rows: RequestRows) -> Columns:
     """Return the rows' time and series, and the features that they give."""
     reader, source = deployment.reader, deployment.ctx.pipeline.source
     settings = deployment.loaded.model.metadata.settings

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lastgood.ingest.given.rows import Columns, as_frame
 from lastgood.serve.access import RequestError
-from lastgood.serve.bodies import MAX_ROWS, Rows, as_records
+from lastgood.serve.bodies import MAX_ROWS, RequestRows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.serve.recorder import Recorder, recordable
 from lastgood_core.settings import TIME, fold
@@ -28,7 +28,7 @@ class Job:
     size: int
 
     @classmethod
-    def read(cls, deployment: Deployment, rows: Rows) -> "Job":
+    def read(cls, deployment: Deployment, rows: RequestRows) -> "Job":
         settings, reader, size = deployment.loaded.model.metadata.settings, deployment.reader, len(rows.records)
         given = reader.after_transform(rows, rows.transformed)
         derived = {TIME, *reader.from_events, *(() if given is rows else given)}

@@ -23,7 +23,7 @@ from lastgood.redaction import without_secrets
 from lastgood.registry.client_settings import client_settings
 from lastgood.serve import schemas
 from lastgood.serve.access import RequestError, refusal
-from lastgood.serve.bodies import MAX_BYTES, Rows
+from lastgood.serve.bodies import MAX_BYTES, RequestRows
 from lastgood.serve.follower import Followers
 from lastgood.serve.forecasts import StoredForecasts, read_future, what_if
 from lastgood.serve.metrics import Measured, Metrics
@@ -119,13 +119,13 @@ def _add_pipeline_routes(router: APIRouter, followers: Followers, recorder: Reco
         # Looked up again, since production may have moved during a slow upload.
         deployment = followers.deployment(name)
         if deployment.loaded.model.metadata.settings.problem == "forecast":
-            columns = await asyncio.to_thread(lambda: read_future(deployment, Rows(content)))
+            columns = await asyncio.to_thread(lambda: read_future(deployment, RequestRows(content)))
             answer = await asyncio.to_thread(what_if, deployment, columns)
         else:
             if len(content) > SMALL_BYTES or deployment.reader.has_transform:
-                job = await asyncio.to_thread(lambda: Job.read(deployment, Rows(content)))
+                job = await asyncio.to_thread(lambda: Job.read(deployment, RequestRows(content)))
             else:
-                job = Job.read(deployment, Rows(content))
+                job = Job.read(deployment, RequestRows(content))
             columns = job.columns
             answer = await batchers[name].predict(job)
         unseen = deployment.reader.unseen(columns)

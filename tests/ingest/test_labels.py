@@ -101,8 +101,8 @@ def test_bad_rows_and_labels_halt(project, content, said):
 def test_a_delivery_merges_only_the_days_of_its_keys(project, monkeypatch):
     declared(project)
     deliver(project, "rows", ROWS + "".join(f"r{day},2024-01-{day:02},1\n" for day in range(1, 29)))
-    merged, original = [], draft.Batch
-    monkeypatch.setattr(draft, "Batch", lambda days, *tables: merged.extend(days) or original(days, *tables))
+    merged, original = [], draft.MergedBatch
+    monkeypatch.setattr(draft, "MergedBatch", lambda days, *tables: merged.extend(days) or original(days, *tables))
     put(project, "in/labels.csv", LABELS + "r3,1\n")
     deliver(project, "today", ROWS + "r29,2024-01-29,1\n")
     assert [pd.Timestamp(day, unit="D").day for day in merged if day > 0] == [3, 29]

@@ -24,7 +24,7 @@ OPEN_SHARE = 0.25
 
 
 @dataclass(frozen=True)
-class Feed:
+class SeriesFeed:
     """Series that come in the same files. Where one of them was delivered, the others' silence means 0."""
 
     members: Ints
@@ -34,7 +34,7 @@ class Feed:
     """For each period."""
 
 
-def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Iterator[Feed]:
+def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Iterator[SeriesFeed]:
     """The feeds that show in rows with these files, series and periods, each numbered from 0 and in order.
 
     A file delivers its series from its first period to its last. With `late_rows`, a row for a period that an earlier
@@ -59,7 +59,7 @@ def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Itera
     for spelling, some in followers.items():
         together = np.frombuffer(spelling, np.int64)
         delivered = np.unpackbits(np.bitwise_or.reduce(bits[together]), count=covered.shape[1])
-        yield Feed(together, np.unique(some), delivered.astype(bool))
+        yield SeriesFeed(together, np.unique(some), delivered.astype(bool))
 
 
 def is_sparse(rows: pd.DataFrame, settings: Settings) -> bool:

@@ -20,7 +20,7 @@ _LIVE_DAYS, _LIVE_PERIODS = 14, 3
 
 
 @dataclass(frozen=True)
-class Step:
+class TimeStep:
     """How long a table's rows last: one period of the calendar, or some minutes of a day."""
 
     calendar: Calendar
@@ -54,7 +54,7 @@ def match(
     right: pd.DataFrame,
     on: list[str],
     columns: list[str],
-    steps: tuple[Step | None, Step] | None,
+    steps: tuple[TimeStep | None, TimeStep] | None,
     cutoffs: Callable[[pd.DataFrame], pd.Series],
 ) -> pd.DataFrame:
     """The right table's `columns` for each left row. A coarser row is repeated, and finer ones are averaged.

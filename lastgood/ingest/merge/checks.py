@@ -31,7 +31,7 @@ Scope = Mapping[int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
-class Failure:
+class CheckFailure:
     check: int
     """Its place in the file, from 1."""
     problem: str
@@ -40,7 +40,7 @@ class Failure:
     places: Ints | None = None
     """Where they stand in the table that was checked."""
 
-    def of_staged_rows(self) -> "Failure":
+    def of_staged_rows(self) -> "CheckFailure":
         """Without the published rows, which have no line."""
         assert self.rows is not None and self.places is not None
         is_staged = np.asarray(self.rows[LINE].is_valid())
@@ -58,7 +58,7 @@ class Checker:
         numbered = ((number, self.pipeline.checks[number - 1]) for number in self.scope)
         return {number: check for number, check in numbered if check.on_failure == self.on_failure}
 
-    def of_rows(self, table: pa.Table) -> Iterator[Failure]:
+    def of_rows(self, table: pa.Table) -> Iterator[CheckFailure]:
         """An empty cell fails only `not_null`, as in SQL. Labels are judged only on the columns that they have."""
         layout = Layout.of(self.pipeline)
         key, is_label = layout.key, has_role(table, LABEL)
@@ -70,9 +70,9 @@ class Checker:
                 wrong = broken if on_columns and set(columns) <= {*key, layout.target} else broken & ~is_label
                 if wrong.any() and (offending := wrong & self._subset(number, check, table)).any():
                     shown = _shown(table.filter(offending), [*key, *columns])
-                    yield Failure(number, problem, shown, np.flatnonzero(offending))
+                    yield CheckFailure(number, problem, shown, np.flatnonzero(offending))
 
-    def of_uniqueness(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
+    def of_uniqueness(self, batches: Iterable[pa.Table]) -> Iterator[CheckFailure]:
         """Of rows that agree, all but the first offend. Those already published come first."""
         checks = {number: check for number, check in self.checks.items() if check.unique}
         parts: dict[int, list[pa.Table]] = {number: [] for number in checks}
@@ -88,9 +88,9 @@ class Checker:
                 table = table.take(np.argsort(np.asarray(table[LINE].is_valid()), kind="stable"))
                 repeated = merging.occurrences(merging.groups(table, merging.values_of(table))) > 0
                 if repeated.any():
-                    yield Failure(number, "is not unique", table.filter(repeated), np.flatnonzero(repeated))
+                    yield CheckFailure(number, "is not unique", table.filter(repeated), np.flatnonzero(repeated))
 
-    def of_counts(self, batches: Iterable[pa.Table]) -> Iterator[Failure]:
+    def of_counts(self, batches: Iterable[pa.Table]) -> Iterator[CheckFailure]:
         counts = {number: 0 for number, check in self.checks.items() if check.counts_rows}
         for table in batches if counts else ():
             for number in counts:
@@ -99,11 +99,11 @@ class Checker:
             check = self.checks[number]
             rows = f"{count:,} rows" + (f" where {check.where}" if check.where else "")
             if check.min_rows is not None and count < check.min_rows:
-                yield Failure(number, f"{rows}, under the least of {check.min_rows:,}")
+                yield CheckFailure(number, f"{rows}, under the least of {check.min_rows:,}")
             if check.max_rows is not None and count > check.max_rows:
-                yield Failure(number, f"{rows}, over the most of {check.max_rows:,}")
+                yield CheckFailure(number, f"{rows}, over the most of {check.max_rows:,}")
 
-    def counted(self, failures: Iterable[Failure]) -> list[FailedRows]:
+    def counted(self, failures: Iterable[CheckFailure]) -> list[FailedRows]:
         """The rows of one table's failures, by check, delivery and day. A row that fails a check twice counts once."""
         frames = [
             one.rows.select([DELIVERY, DAY]).to_pandas().assign(rule=self.checks[one.check].rule, place=one.places)

@@ -33,7 +33,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Batch:
+class MergedBatch:
     """Some days' rows, now and after publishing."""
 
     days: list[int]
@@ -93,7 +93,7 @@ class Draft:
             parts = (hashes_of(table, self.layout.key) >> 32) % count
             yield from (table.filter(parts == part) for part in range(count))
 
-    def merged(self, whole: bool = False) -> Iterator[Batch]:
+    def merged(self, whole: bool = False) -> Iterator[MergedBatch]:
         """Batches of the days that may change, or of all."""
         entries = {e.record.number: e for e in self.plan.entries if not e.refused and self.plan.changed is None}
         accepted = {number: entry.accepted_days for number, entry in entries.items()}
@@ -121,10 +121,10 @@ class Draft:
         ):
             merger.note_changes(pa.concat_tables(self._stored(some)), self._staged(some, accepted)())
 
-        def merge_batch(some: list[int], old: pa.Table, overruled: pa.Table, staged: Staged) -> Batch:
+        def merge_batch(some: list[int], old: pa.Table, overruled: pa.Table, staged: Staged) -> MergedBatch:
             new, early = pa.concat_tables([staged(), came.on(some, self.schema)]), waited.on(some, self.schema)
             if not (len(new) or len(early) or changes or afresh or self.redone or some == [UNDATED]):
-                return Batch(some, old, old, overruled, overruled)
+                return MergedBatch(some, old, old, overruled, overruled)
             known = early if some == [UNDATED] else pa.concat_tables([old, overruled, early])
             if self.redone:
                 dated = [self.redone[day] for day in some if day in self.redone and day != UNDATED]
@@ -133,7 +133,7 @@ class Draft:
                     sides[side] = pa.concat_tables([sides[side], routed.on(some, self.schema)])
                 known = merging.redone(known, *sides)
             standing, losers = labels.merged(merger, known, new)
-            return Batch(some, old, standing, overruled, losers)
+            return MergedBatch(some, old, standing, overruled, losers)
 
         batches = [*self._batches(days - {UNDATED}, index.groups), *([[UNDATED]] if UNDATED in days else [])]
         calls = (partial(merge_batch, some, *self._stored(some), self._staged(some, accepted)) for some in batches)

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lastgood.ingest.merge import merging
 from lastgood.ingest.merge.check_scope import scope_of
-from lastgood.ingest.merge.checks import Checker, Failure
+from lastgood.ingest.merge.checks import Checker, CheckFailure
 from lastgood.ingest.merge.draft import Draft
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.publish import wording
@@ -121,7 +121,7 @@ def _by_delivery(draft: Draft, rows: pa.Table) -> Iterator[tuple[Entry, pa.Table
             yield entry, rows.filter(pc.equal(rows[DELIVERY], entry.record.number))
 
 
-def _halt_rows(draft: Draft, checker: Checker, found: Iterable[Failure]) -> None:
+def _halt_rows(draft: Draft, checker: Checker, found: Iterable[CheckFailure]) -> None:
     """Hold back the staged rows among one table's failures, and count them."""
     failures = [failure.of_staged_rows() for failure in found]
     draft.plan.halted_rows += checker.counted(failures)

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from lastgood.ingest.merge import merging
-from lastgood.ingest.merge.checks import Failure
+from lastgood.ingest.merge.checks import CheckFailure
 from lastgood.ingest.plan import Entry
 from lastgood.ingest.stage.rows import SHOWN
 from lastgood.pipeline.file import Pipeline
@@ -33,7 +33,7 @@ def cells_of(pipeline: Pipeline, table: pa.Table, row: int, columns: list[str]) 
     return ", ".join(cell(name, table[name][row].as_py()) for name in columns)
 
 
-def offence(pipeline: Pipeline, failure: Failure, rows: pa.Table, row: int, unit: str) -> str:
+def offence(pipeline: Pipeline, failure: CheckFailure, rows: pa.Table, row: int, unit: str) -> str:
     """Goes on from the delivery's name."""
     line = rows[LINE][row].as_py()
     cells = cells_of(pipeline, rows, row, merging.values_of(rows))

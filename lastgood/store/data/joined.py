@@ -18,7 +18,7 @@ from lastgood_core.calendar import Calendar
 from lastgood_core.settings import TIME, fold
 from lastgood_training import joins
 from lastgood_training.dataset import Dataset, MemoryDataset
-from lastgood_training.joins import Step
+from lastgood_training.joins import TimeStep
 
 NEWEST = pd.Timestamp("9000-01-01", tz="UTC")
 TEMPLATE_PERIODS = 28
@@ -152,7 +152,7 @@ class Joined:
                 found |= table.match(known, features, step, self._cutoffs if TIME in left else _newest)
         return found
 
-    def _own_step(self) -> Step | None:
+    def _own_step(self) -> TimeStep | None:
         """The time that a row of the main source covers. None is an instant."""
         return None
 
@@ -182,7 +182,7 @@ class JoinedForecast(Joined):
                     names.remove(target)
         return names
 
-    def _own_step(self) -> Step:
+    def _own_step(self) -> TimeStep:
         return step_of(self.published)
 
     def _cutoffs(self, rows: pd.DataFrame) -> pd.Series:

@@ -17,7 +17,7 @@ from lastgood_core.settings import TIME, fold
 from lastgood_training import joins
 from lastgood_training.event_windows import EventIndex
 from lastgood_training.grid import DAY_MINUTES
-from lastgood_training.joins import ISSUED, Step
+from lastgood_training.joins import ISSUED, TimeStep
 
 # A weekly or monthly feed misses a period now and then. A list of special days misses more than one in ten.
 REGULAR_SHARE = 0.9
@@ -53,19 +53,19 @@ class JoinedTable:
         return {day: rows for day, rows in self.rows.counts().items() if rows}
 
     @cached_property
-    def apparent_step(self) -> Step:
+    def apparent_step(self) -> TimeStep:
         return step_of(self.rows)
 
     @cached_property
-    def step(self) -> Step:
+    def step(self) -> TimeStep:
         """How long each row holds. Without `frequency`, only a regular feed holds for longer than a day."""
         step = self.apparent_step
         if step.length <= DAY_MINUTES or self.source.frequency or self.spreads_lists or self._is_regular(step):
             return step
-        return Step(Calendar(self.source.timezone))
+        return TimeStep(Calendar(self.source.timezone))
 
     def match(
-        self, left: pd.DataFrame, names: list[str], step: Step | None, cutoffs: Callable[[pd.DataFrame], pd.Series]
+        self, left: pd.DataFrame, names: list[str], step: TimeStep | None, cutoffs: Callable[[pd.DataFrame], pd.Series]
     ) -> dict[str, pd.Series]:
         """The values that hold at each left row's time. `step` is that of the left rows, unless they are instants."""
         first, last, steps, source = date.max, date.min, None, self.source
@@ -78,7 +78,7 @@ class JoinedTable:
         found = joins.match(left, right, list(source.on), names, steps, cutoffs)
         return {name: found[name] for name in names}
 
-    def before(self, left: pd.DataFrame, names: list[str], step: Step | None) -> dict[str, pd.Series]:
+    def before(self, left: pd.DataFrame, names: list[str], step: TimeStep | None) -> dict[str, pd.Series]:
         """What the events before each left row's time add up to: over `windows`, or in the last step that has ended."""
         times = left[TIME].dt.tz_convert(self.source.timezone)
         if not self.source.windows:
@@ -109,16 +109,16 @@ class JoinedTable:
         return EventIndex(events, self.source.on, aggregate, weights)
 
     @cached_property
-    def _resolution(self) -> Step | None:
+    def _resolution(self) -> TimeStep | None:
         """An event that is stamped with a date, or with a step of `frequency`, may have come at any time within it."""
         if self.source.frequency:
             return self.apparent_step
         times = pd.DatetimeIndex(self._index.events[TIME])
         # The first few settle it for most logs with times of day.
         are_dates = all(some.is_normalized for some in (times[:1000], times))
-        return Step(Calendar(self.source.timezone)) if are_dates else None
+        return TimeStep(Calendar(self.source.timezone)) if are_dates else None
 
-    def _is_regular(self, step: Step) -> bool:
+    def _is_regular(self, step: TimeStep) -> bool:
         """Whether the rows have values that vary, and fill nearly all periods between each key's first and last."""
         days = list(self.days)[-JUDGED_DAYS:]
         days = days[-max(JUDGED_ROWS // max(self.days.values(), default=1), FEWEST_JUDGED_DAYS) :]
@@ -129,7 +129,7 @@ class JoinedTable:
         return bool(is_full and (rows[self.columns()].nunique() > 1).any())
 
 
-def step_of(table: Published) -> Step:
+def step_of(table: Published) -> TimeStep:
     """As the file declares it, or else as the newest rows have it."""
     source, days = table.pipeline.source, sorted(table.revisions())
     period, anchor = infer_period(days, source.period)
@@ -138,4 +138,4 @@ def step_of(table: Published) -> Step:
         times = table.read(days[-7:][0], None, [TIME])[TIME].drop_duplicates()
         if len(times) > 1.5 * times.dt.date.nunique():
             period, anchor, minutes = "day", 0, max(int(times.diff().mode().iloc[0].total_seconds()) // 60, 1)
-    return Step(Calendar(source.timezone, period=period, anchor=anchor), minutes or DAY_MINUTES)
+    return TimeStep(Calendar(source.timezone, period=period, anchor=anchor), minutes or DAY_MINUTES)
