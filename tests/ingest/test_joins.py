@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from lastgood.errors import UsageError
+from tests.support.console import Console
 from tests.support.deliveries import declare, put, take
 
 COLUMNS = ["time", "temp", "cnt"]
@@ -186,3 +187,14 @@ def test_a_check_across_two_sources_is_refused(project):
     put(project, "w.csv", "time,temp\n2024-01-05,1\n")
     with pytest.raises(UsageError, match="names temp, which comes from a join"):
         take(project)
+
+
+def test_the_console_shows_the_share_matched_and_a_joins_halt(project, monkeypatch):
+    declare(project, checks=[{"column": "temp", "max": 50}], join={"w": {"path": "data/w.csv", "time": "time"}})
+    put(project, "rides.csv", "time,cnt\n2024-01-05,1\n2024-01-06,1\n")
+    put(project, "w.csv", "time,temp\n2024-01-05,1\n2024-01-06,99\n")
+    take(project)
+    page = Console(project, monkeypatch).get("bike/data")
+    assert "w matched 1 of 2 rows (50.0%)" in page.text("matches")
+    assert "temp 99 is over 50" in page.text("halts")
+    assert "1 row" in page.text("checks")

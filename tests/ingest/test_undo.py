@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from lastgood.errors import LastgoodError
+from lastgood.steps import ingest
 from lastgood.steps.ingest import redo, undo
 from tests.support.deliveries import HEADER, counts, day, declare, published, put, take
 
@@ -34,7 +35,7 @@ def test_undo_takes_back_the_last_ingest_whichever_tables_it_changed(project):
         redo(project.ctx())
 
 
-def test_a_rebuild_keeps_past_issues_and_can_be_undone_in_every_table(project):
+def test_a_rebuild_keeps_past_issues_and_can_be_undone_in_every_table(either_store, project):
     issued = {"path": "data/i.csv", "time": "time", "issued": "made"}
     declare(project, features=["temp", "wind"], join=WEATHER | {"i": issued})
     for number in (1, 2):
@@ -115,3 +116,14 @@ def test_redone_events_go_on_counting_once(project, kept, ingests_between):
     put(project, "late.csv", "time,cnt\n2024-01-08 11:00,5\n")
     assert not take(project).halts
     assert counts(project) == dict.fromkeys(range(1, 10), 2) | {8: 7}
+
+
+def test_the_phases_of_a_dag_are_undone_as_one_ingest(project):
+    declare(project, join=WEATHER)
+    put(project, "rides.csv", "time,cnt\n2024-01-01,1\n")
+    put(project, "w.csv", "time,temp\n2024-01-01,15\n")
+    staging = ingest.set_up(project.ctx())
+    for phase in (ingest.stage, ingest.halting_checks, ingest.publish, ingest.tear_down):
+        phase(project.ctx(), staging)
+    undone = undo(project.ctx())
+    assert (undone.changed, undone.joins) == (1, {"w": 1})

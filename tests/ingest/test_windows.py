@@ -201,3 +201,30 @@ def test_the_daily_run_serve_and_the_api_agree(project):
     assert [row["prediction"] for row in answer["rows"]] == expected
     first, last = (str(today() - pd.Timedelta(days=days)) for days in (6, 4))
     assert client.replay(first, last)["accuracy"] > 0.95
+
+
+@pytest.mark.parametrize(("name", "stamp"), [("big.csv", "%F %T"), ("big.csv", "%FT%T%z"), ("big.parquet", None)])
+def test_a_large_log_is_scanned_to_the_same_windows(project, monkeypatch, name, stamp):
+    monkeypatch.setattr("lastgood.ingest.events.partial.SCANNED_FROM_BYTES", 0)
+    monkeypatch.setattr("lastgood.ingest.events.partial.Summer._parsed", None)
+    declare(project, features=["O_n_1h"], timezone="Asia/Kolkata", join={"o": ORDERS | {"windows": "1H"}}, **ROWS)
+    put(project, "rides.csv", "id,time,customer,cnt\n1,2024-01-06 10:00:30,a,no\n")
+    times = pd.to_datetime([f"2024-01-06 {time}" for time in ("09:00:29", "09:00:30", "10:00:29", "10:00:30")])
+    events = pd.DataFrame({"at": times.tz_localize("Asia/Kolkata"), "customer": "a", "amount": [1, None, 4, 8]})
+    (project.root / "data/orders").mkdir()
+    file = project.root / "data/orders" / name
+    events.to_csv(file, index=False, date_format=stamp) if stamp else events.to_parquet(file)
+    assert not take(project).halts
+    assert (column(project, "O_n_1h"), column(project, "o_amount_1h")) == ([2], [4])
+
+
+def test_a_log_that_is_missing_or_empty_stops_nothing(project):
+    declare(project, features=["o_n_7d"], join={"o": ORDERS | {"windows": "7d"}}, **ROWS)
+    put(project, "rides.csv", "id,time,customer,cnt\n1,2024-01-04,a,no\n")
+    assert "no such file" in take(project).halts[0]
+    assert column(project, "o_days_since") == [-1]
+    put(project, "orders/1.csv", "at,customer,amount\n")
+    assert not take(project).halts
+    put(project, "orders/1.csv", "at,customer,amount\n2024-01-03,a,\n")
+    assert not take(project).halts
+    assert (column(project, "o_n_7d"), column(project, "o_amount_7d")) == ([1], [0])

@@ -45,7 +45,8 @@ class EventIndex:
         places = places[order]
 
         def first_from(moments: pd.DatetimeIndex) -> Ints:
-            return np.searchsorted(self._sorted, keys + np.searchsorted(self._times, instants(moments))[places])
+            earlier_events = np.searchsorted(self._times, instants(moments))
+            return np.asarray(np.searchsorted(self._sorted, keys + earlier_events[places]))
 
         stops = first_from(times)
         for span in spans:
@@ -68,7 +69,8 @@ class EventIndex:
     @cached_property
     def _encoding(self) -> tuple[Ints, list[tuple[pd.Index, pd.Index]]]:
         """Each event's key as a number and, for each column of `on`, its values and the combinations so far."""
-        keys, known = np.zeros(len(self.events), np.int64), []
+        keys = np.zeros(len(self.events), np.int64)
+        known: list[tuple[pd.Index, pd.Index]] = []
         for name in self.on:
             codes, values = pd.factorize(self.events[name])
             keys, combinations = pd.factorize(keys * len(values) + codes) if known else (codes, np.arange(len(values)))

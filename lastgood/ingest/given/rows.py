@@ -120,8 +120,8 @@ class RowReader:
     def read_frame(self, frame: pd.DataFrame, transformed: bool | None = None) -> tuple[pd.DataFrame, Columns]:
         """Return the frame's rows as they would be published, and their unseen categories."""
         given = {fold(str(name)): one.astype(object).where(one.notna(), None).tolist() for name, one in frame.items()}
-        given = self.after_transform(given, transformed)
-        columns = self.with_windows(given, self.read(given, self.metadata.settings.columns))
+        rows = self.after_transform(given, transformed)
+        columns = self.with_windows(rows, self.read(rows, self.metadata.settings.columns))
         unseen = named(self.unseen(columns))
         if unseen:
             log.warning("%s: the model does not know the categories %s.", self.ctx.name, unseen)
