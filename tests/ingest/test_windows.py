@@ -224,7 +224,7 @@ def test_a_log_that_is_missing_or_empty_stops_nothing(project):
     assert "no such file" in take(project).halts[0]
     assert column(project, "o_days_since") == [-1]
     put(project, "orders/1.csv", "at,customer,amount\n")
-    assert not take(project).halts
+    assert "has no events" in take(project).warnings[0]
     put(project, "orders/1.csv", "at,customer,amount\n2024-01-03,a,\n")
     assert not take(project).halts
     assert (column(project, "o_n_7d"), column(project, "o_amount_7d")) == ([1], [0])

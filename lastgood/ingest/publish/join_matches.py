@@ -34,6 +34,8 @@ def measure(ctx: PipelineContext, joined: Joined, table: JoinedTable) -> Match:
     notes = ["on a sample of days"] * (len(rows) < sum(days.values()))
     notes += [f"with each of its rows holding for a {period}"] * (period != "day")
     match = Match("join", table.name, len(rows), matched, ", ".join(notes))
+    if table.source.windows and table.revision and len(rows) and not table.days:
+        return replace(match, problem=f"{ctx.name}: the join {table.name} has no events, so its windows are all empty.")
     if rows.empty or not table.days or not names:
         return match
     if question := _ambiguous_step(ctx, joined, table, rows, values):
