@@ -239,7 +239,7 @@ def _order_column(sample: Sample, clock: Clock) -> str | None:
         if is_measure or name in clock.columns or looks_like_a_date(sample, name):
             continue
         if pd.Series(clock.moments).groupby(column).nunique().max() == 1:
-            return name
+            return str(name)
     return None
 
 

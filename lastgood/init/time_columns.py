@@ -34,7 +34,7 @@ def candidates(sample: Sample, source: Source, besides: list[str]) -> list[list[
     year = named(periods.YEAR_COLUMN)
     filled = [name for name in names if sample.frame[name].notna().mean() >= MOSTLY]
     days = [[name] for name in filled if looks_like_a_date(sample, name) or source.time_format]
-    for prefix in (found[1] for name in names if (found := re.fullmatch(f"(|.*_)(?:{periods.YEAR_COLUMN})", name))):
+    for prefix in (match[1] for name in names if (match := re.fullmatch(f"(|.*_)(?:{periods.YEAR_COLUMN})", name))):
         units = (periods.YEAR_COLUMN, periods.PERIOD_COLUMNS["M"], DAY_NAME)
         parts = [name for unit in units for name in named(f"{re.escape(prefix)}(?:{unit})")]
         if len(parts) == 3 and parts[2] in sample.numbers and sample.frame[parts[2]].max() <= 31:

@@ -27,6 +27,8 @@ def test_init_reads_seoul_and_its_file_ingests_cleanly(project, real_data):
         "replaced": 0,
         "warnings": [],
         "halts": [],
+        "joins": {},
+        "matches": [],
     }
 
 
