@@ -1,7 +1,7 @@
 """The order and the schedule of the daily run and of a retrain.
 
 The DAGs are built from these tables. The command line, the Python API and the replay run them with `run_stages`.
-Airflow imports this module when it parses the DAGs, so the stages' work is elsewhere: in `daily_job` and `retrain`.
+Airflow imports this module when it parses the DAGs, so the stages' work is elsewhere: in `DailyJob` and `RetrainJob`.
 """
 
 from collections.abc import Sequence
