@@ -1,6 +1,6 @@
 """The role that a pipeline's settings give each column, by case-folded name."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from lastgood.errors import UsageError
@@ -29,7 +29,7 @@ class Layout:
     booleans: set[str]
     """The columns that `source.types` calls boolean. They are stored as text."""
     identifying: set[str]
-    """The columns that rows are matched by, whose values are never respelled."""
+    """The columns that rows are matched by, whose values are never respelled, unless they name a series."""
     spellings: str
     """`source.spellings`, or else "ask"."""
     is_join: bool
@@ -79,10 +79,12 @@ class Layout:
             is_join=is_join,
         )
 
-    def spelling_rules(self, columns: Iterable[str]) -> dict[str, str]:
-        """Return "boolean", "merge", "keep" or "ask" for each of these columns that may hold labels or categories."""
+    def spelling_rules(self, columns: Collection[str]) -> dict[str, str]:
+        """Return "boolean", "merge", "keep" or "ask" for each of these columns with labels, categories or series."""
         used = (name for name in columns if self.is_join or name in self.features or name == self.target)
         rules = {name: self.spellings for name in used if name not in self.identifying}
+        series = () if self.is_join else self.series_parts or [self.series]
+        rules |= {name: self.spellings for name in columns if name in series}
         return rules | {name: "boolean" for name in self.booleans if self.kinds[name] == "text"}
 
     @property

@@ -60,3 +60,15 @@ def test_totals_and_slices_must_name_columns(project, key):
     put(project, "in/a.csv", HEADER + "2024-01-01,n,tea,1\n")
     outcome = project.run("ingest", "bike")
     assert (outcome.code, f"`{key}` names the column stor" in outcome.err) == (2, True)
+
+
+def test_a_series_that_is_respelled_halts_until_it_is_merged(project):
+    declare(project, "data/in", features=[], series="Store")
+    put(project, "in/a.csv", HEADER + "2024-01-01,north,tea,1\n")
+    take(project)
+    put(project, "in/b.csv", HEADER + "2024-01-02,North,tea,2\n")
+    [halt] = take(project).halts
+    assert "'North' differs from 'north' only in letter case or spaces. Set `source.spellings`" in halt
+    declare(project, "data/in", features=[], series="Store", spellings="merge")
+    assert take(project).halts == []
+    assert published(project)[["Store", "cnt"]].to_numpy().tolist() == [["north", 1], ["north", 2]]

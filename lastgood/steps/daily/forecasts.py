@@ -92,12 +92,14 @@ class ForecastRun(DailyRun):
             if origin == todays and not quiet:
                 tell_of_late_features(ctx, origin, frame)
             version, note = loaded.version, serving.note
-        last, late, with_features = max(frame["day"]), int(frame["late"].max()), bool(frame["with_features"].all())
+        last, late, with_features = max(frame["day"]), int(frame["late"].min()), bool(frame["with_features"].all())
         span = f"{origin} to {calendar.end(last)}" if calendar.end(last) > origin else origin
         headline = f"Forecast for {span}: {len(frame):,} rows from version {version}."
         if late:
             known = calendar.shift(calendar.known_before(origin), -late) - DAY
             headline += f" Targets are late, so it was made from those up to {known}, with a wider interval."
+        if behind := frame.loc[frame["late"] > late, "series"].nunique():
+            headline += f" The targets of {behind:,} series are behind the others', so their intervals are wider."
         if not with_features:
             headline += " It was made without some of its features, which have not come."
         note = " ".join([note, *self._check_features(serving, origin, quiet=quiet)]).strip()

@@ -19,6 +19,7 @@ from lastgood_core.settings import Settings
 from lastgood_training.candidate import planned_fits
 from lastgood_training.dataset import MemoryDataset, row_shards, shard_of
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
+from lastgood_training.problems.due_times import replaced_series
 from lastgood_training.problems.forecast import ForecastProblem
 
 
@@ -60,6 +61,9 @@ def forecast_shard(ctx: PipelineContext, loaded: LoadedVersion, day: date, shard
     rows = ctx.rows_for(day).read(*ForecastProblem(own).span_to_read(loaded.model, [day]), own.columns)
     frame = predict_due(ctx, loaded, [day], data=MemoryDataset(rows[row_shards(rows, settings) == shard], own.target))
     frame = frame[frame["series"].map(lambda name: shard_of(name, settings.shards)) == shard]
+    # A series' successor may be in another shard.
+    frontier = own.calendar.number(own.calendar.known_before(day))
+    frame = frame[~frame["series"].isin(replaced_series(loaded.model.metadata, rows, frontier))]
     content = io.BytesIO()
     frame.to_parquet(content)
     shards.put(ctx.store, ctx.name, key, content.getvalue(), ctx.now())

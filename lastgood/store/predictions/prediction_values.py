@@ -49,6 +49,8 @@ ROW_SCHEMA = pa.schema(zip(ROW_COLUMNS, [pa.timestamp("us", "UTC"), pa.string(),
 FORECAST_OUTPUTS = ["prediction", "lower", "upper", "mean"]
 TOTAL_OUTPUTS = {f"total_{name}": name for name in ("mean", "lower", "upper")}
 _ISSUE_COLUMNS = ["origin", "day", "lead", "late"]
+# An output only of forecasts in which some series are later than others. The issue has the lateness of the rest.
+_OWN_LATENESS = "late_series"
 _FACTS = {"issue": "id", **{name: name for name in ("day", "lead", "late", "version", "run_id")}}
 
 
@@ -62,6 +64,9 @@ def save_forecast(
     earlier = prediction_log.history(store, issuer.pipeline, *span, shadow=issuer.cause == "shadow")
     said = {(one.origin, one.day): (one.ref, one.digest) for one in earlier if not one.withdrawn_at}
     shared_rows = {(one.day, one.rows_digest): one.rows_id for one in earlier}
+    shared_lateness = forecast.groupby("origin")["late"].transform("min")
+    if forecast["late"].ne(shared_lateness).any():
+        forecast = forecast.assign(**{_OWN_LATENESS: forecast["late"] - shared_lateness}, late=shared_lateness)
     table, row_hashes, value_hashes = _hashed(forecast.drop(columns=_ISSUE_COLUMNS))
     renamed = totals.rename(columns={name: stored for stored, name in TOTAL_OUTPUTS.items()})
     sums, sum_hashes, _ = _hashed(renamed.reindex(columns=[*ROW_COLUMNS, *TOTAL_OUTPUTS]))
@@ -117,7 +122,10 @@ def read_forecast(
     """These issues' rows: `issue`, `day`, `lead`, `late`, `version`, `time`, `series` and all or the named outputs."""
     among = list(among)
     names = outputs or list(dict.fromkeys([*FORECAST_OUTPUTS, *(name for issue in among for name in issue.outputs)]))
-    return _read_timed(store, pipeline, among, names, totals=False).drop(columns="level")
+    frame = _read_timed(store, pipeline, among, names, totals=False).drop(columns="level")
+    if _OWN_LATENESS in frame:
+        frame["late"] += frame.pop(_OWN_LATENESS).fillna(0).astype(int)
+    return frame
 
 
 def read_totals(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import day_number
 from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.dataset import has_target, series_codes, shard_of
+from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
     DAY_MINUTES,
     days_of,
@@ -18,6 +20,7 @@ from lastgood_training.grid import (
     grid_times,
     infer_grid,
     period_numbers,
+    periods_of,
     slots_of,
     wall_minutes,
     weekday,
@@ -28,6 +31,8 @@ _LIVE_DAYS = 14
 _LIVE_PERIODS = 3
 _OPENING_HOURS_DAYS = 182
 _LARGE_GRID = 200_000_000
+# New series with under half or over twice the level of those that stopped are other series, and not their successors.
+_LIKE_LEVEL = 2
 
 
 @dataclass(frozen=True)
@@ -42,13 +47,16 @@ class DueTimes:
     series: Ints
     rows: Ints
     """Positions in the table, or -1."""
+    late: Ints
+    """By how many periods the series' own targets are behind the newest of any series."""
 
     def of(self, names: Sequence[str]) -> "DueTimes":
         """The entries of these series."""
         kept = pd.Index(self.names).isin(names)[self.series]
         codes, series = np.unique(self.series[kept], return_inverse=True)
         own = [self.names[code] for code in codes]
-        return DueTimes(own, self.origins[kept], self.periods[kept], self.times[kept], series, self.rows[kept])
+        rows, late = self.rows[kept], self.late[kept]
+        return DueTimes(own, self.origins[kept], self.periods[kept], self.times[kept], series, rows, late)
 
 
 def live_periods(metadata: ModelMetadata) -> int:
@@ -112,11 +120,16 @@ def due(metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints,
     def rows_within(first: int, stop: int) -> Ints:
         return order[slice(*np.searchsorted(sorted_periods, [first, stop]))]
 
-    entries = [np.empty((5, 0), dtype=np.int64)]
+    entries = [np.empty((6, 0), dtype=np.int64)]
     for place, (origin, frontier) in enumerate(zip(origins, known, strict=True)):
         recent, own = rows_within(frontier - live_periods(metadata), frontier), rows_within(origin, origin + horizon)
-        live = np.zeros(len(names), dtype=bool)
-        live[series[recent[filled[recent]]]] = True
+        recent = recent[filled[recent]]
+        live, behind = np.zeros(len(names), dtype=bool), np.zeros(len(names), dtype=np.int64)
+        live[series[recent]] = True
+        behind[series[recent]] = frontier - 1 - periods[recent]  # A series' newest row is assigned last.
+        late = behind * _has_missed_an_open_day(behind, closed, frontier)
+        if late.any():
+            live &= ~((late > 0) & pd.Index(names).isin(replaced_series(metadata, rows, frontier)))
         within = np.arange(*np.searchsorted(stamp_periods, [origin, origin + horizon]))
         at, of = np.nonzero((live if live.any() else trained) & ~closed[weekday(stamp_days[within])])
         from_rows = [periods[own], instants[own], series[own], own]
@@ -125,10 +138,37 @@ def due(metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints,
         # With one row a period its stamp may move, so the period identifies it. Rows come first, and so are kept.
         moment = np.unique(both[0 if metadata.grid.slots == 1 else 1], return_inverse=True)[1]
         kept = np.unique(moment * len(names) + both[2], return_index=True)[1]
-        entries.append(np.vstack([np.full(len(kept), place), both[:, kept]]))
-    places, due_periods, moments, due_series, positions = np.concatenate(entries, axis=1)
+        entries.append(np.vstack([np.full(len(kept), place), both[:, kept], late[both[2, kept]]]))
+    places, due_periods, moments, due_series, positions, late = np.concatenate(entries, axis=1)
     times = pd.DatetimeIndex(moments.astype("datetime64[us]"), tz="UTC").tz_convert(settings.timezone)
-    return DueTimes(names, places, due_periods, times, due_series, positions)
+    return DueTimes(names, places, due_periods, times, due_series, positions, late)
+
+
+def _has_missed_an_open_day(behind: Ints, closed: Mask, frontier: int) -> Mask:
+    """For each series, whether it was open on any of the `behind` days before the frontier."""
+    back = np.arange(1, 8)
+    return np.asarray(((back[:, None] <= behind) & ~closed[weekday(frontier - back)]).any(axis=0))
+
+
+def replaced_series(metadata: ModelMetadata, rows: pd.DataFrame, frontier: int) -> list[str]:
+    """Return the series that stopped just as the same number began, at a like level, before the period `frontier`.
+
+    Whether they were renamed or succeeded, they have ended, and a total must not count both them and the new ones.
+    """
+    settings = metadata.settings
+    periods = periods_of(rows, settings)
+    known = has_target(rows, settings) & (periods < frontier)
+    codes, names = series_codes(rows, settings)
+    spans = pd.Series(periods[known]).groupby(codes[known]).agg(["min", "max"])
+    recent = known & (periods >= frontier - live_periods(metadata))
+    levels = pd.Series(np.abs(numbers(rows[settings.target]))[recent]).groupby(codes[recent]).mean()
+    spans = spans.loc[levels.index]
+    replaced: list[str] = []
+    for last, first in pairwise(np.unique(periods[recent])):
+        stopped, began = levels[spans["max"] == last], levels[spans["min"] == first]
+        if len(stopped) == len(began) and stopped.sum() / _LIKE_LEVEL < began.sum() < stopped.sum() * _LIKE_LEVEL:
+            replaced += [names[code] for code in stopped.index]
+    return replaced
 
 
 def _stamps(metadata: ModelMetadata, origins: Ints, horizon: int) -> tuple[Ints, Ints]:

@@ -349,14 +349,14 @@ class ForecastProblem(Problem):
                 "origin": _dates(starts[due.origins], calendar),
                 "day": _dates(due.periods, calendar),
                 "lead": leads,
-                "late": late[due.origins],
+                "late": late[due.origins] + due.late,
                 TIME: due.times,
                 "series": _names(query),
             }
         )
         if frame.empty:
             return frame.reindex(columns=[*frame, "prediction", "lower", "upper", "mean", "with_features"])
-        return frame.join(_outputs(model, rows, query)).assign(
+        return frame.join(_outputs(model, rows, query, due.late)).assign(
             **totals.groups_of(model.metadata, rows, frame["series"])
         )
 
@@ -376,9 +376,10 @@ def naive_mae(rows: pd.DataFrame, settings: Settings, periods: Sequence[date]) -
     return None if np.isnan(errors).all() else float(np.nanmean(np.abs(errors)))
 
 
-def _outputs(model: TrainedModel, rows: pd.DataFrame, query: Query) -> pd.DataFrame:
+def _outputs(model: TrainedModel, rows: pd.DataFrame, query: Query, late: Ints | int = 0) -> pd.DataFrame:
+    """A series whose own targets are `late` gets the interval of a lead that is so much longer."""
     predictions = model.predict(rows, query)
-    outputs = Regression().outputs(predictions, model.metadata.interval)
+    outputs = Regression().outputs(replace(predictions, leads=query.leads + late), model.metadata.interval)
     return outputs.assign(mean=_mean(predictions), with_features=predictions.with_features)
 
 

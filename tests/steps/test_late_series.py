@@ -1,0 +1,63 @@
+"""A series whose targets stop is late, unless others have taken its place."""
+
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import lastgood
+from lastgood.steps.release.aliases import resolve_production
+from lastgood.steps.train.shards import forecast_shard
+
+ORIGIN = "2024-07-01"  # A Monday.
+LEVELS = {"north": 100, "south": 200, "west": 300}
+
+
+@pytest.fixture
+def sales():
+    days, random = pd.date_range("2024-01-01", "2024-06-30"), np.random.default_rng(0)
+    walks = {name: level * np.exp(random.normal(0, 0.02, len(days)).cumsum()) for name, level in LEVELS.items()}
+    return pd.concat(pd.DataFrame({"time": days, "shop": name, "units": walk}) for name, walk in walks.items())
+
+
+def trained(project, rows, **model):
+    project.deliver(rows)
+    model = {"target": "units", "horizon": "7d", "totals": ["all"], "holdout_days": 28, **model}
+    project.pipeline(source={"path": "data/", "time": "time", "series": "shop"}, model=model, gate=False)
+    pipeline = lastgood.open_pipeline("bike", project.root)
+    pipeline.train("2024-06-16")
+    return pipeline
+
+
+def test_one_late_series_is_marked_and_a_closed_weekday_is_not(bike, sales):
+    is_late = (sales["shop"] == "west") & (sales["time"] > "2024-06-20")
+    is_closed = (sales["shop"] == "north") & (sales["time"].dt.day_of_week == 6)
+    pipeline = trained(bike, sales[~is_late & ~is_closed])
+    issued = pipeline.forecast(ORIGIN)
+    for frame in (issued, pipeline.table("forecasts")):
+        assert frame.groupby("series")["late"].unique().map(list).to_dict() == {
+            "north": [0],
+            "south": [0],
+            "west": [10],
+        }
+
+    bike.deliver(sales[is_late], "data/late.csv")
+    pipeline.ingest()
+    fresh = pipeline.predict(date=ORIGIN)
+    late, on_time = (one.query("series == 'west' and lead == 1").iloc[0] for one in (issued, fresh))
+    assert on_time["late"] == 0
+    assert late["upper"] - late["lower"] > on_time["upper"] - on_time["lower"]
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_renamed_series_are_not_counted_twice_in_totals(bike, sales, shards):
+    names = sales["shop"].mask((sales["time"] > "2024-06-25") & (sales["shop"] != "north"), "shop " + sales["shop"])
+    pipeline = trained(bike, sales.assign(shop=names), shards=shards)
+    ctx = bike.ctx()
+    for shard in range(shards):
+        forecast_shard(ctx, resolve_production(ctx).loaded, date.fromisoformat(ORIGIN), shard)
+    assert set(pipeline.forecast(ORIGIN)["series"]) == {"north", "shop south", "shop west"}
+    assert pipeline.table("totals")["mean"].sum() == pytest.approx(
+        sales.query("time > '2024-06-23'")["units"].sum(), 0.15
+    )
