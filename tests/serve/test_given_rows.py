@@ -149,7 +149,7 @@ def test_rows_go_through_the_transform_once(project, columns, given, transformed
         assert reader.read(reader.after_transform(given, transformed), ["x"])["x"].tolist() == expected
 
 
-@pytest.mark.parametrize(("spelling", "types"), [("%d/%m/%Y", {}), ("%Y-%m-%d", {})])
+@pytest.mark.parametrize(("spelling", "types"), [("%d/%m/%Y", {}), ("%Y-%m-%d", {}), ("%Y-%m-%d", {"since": "text"})])
 def test_a_feature_of_dates_is_read_in_any_spelling_without_being_declared(bike, spelling, types):
     since = pd.date_range("2020-01-01", periods=600)
     rows = pd.DataFrame({"id": range(600), "since": since.strftime(spelling), "left": since >= "2021-02-15"})

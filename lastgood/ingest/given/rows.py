@@ -170,6 +170,14 @@ class RowReader:
         return self.metadata.closed_categories
 
     @cached_property
+    def _dates_in_text(self) -> set[str]:
+        """The features that the version learned as dates. Formats 1 and 2 show that only by their categories."""
+        features = [one for part in self.metadata.parts for one in part.features if one.categories is not None]
+        categories = {one.name: list(filter(None, one.categories or ())) for one in features}
+        spelled = {name for name, values in categories.items() if values and all(map(_DATE.match, values))}
+        return spelled | {one.name for one in features if one.kind == "date"}
+
+    @cached_property
     def _published_times(self) -> ColumnReader:
         return self.main.for_published_times()
 
@@ -187,6 +195,9 @@ class RowReader:
             is_number = settings.task == "regression" if name == settings.target else kind == "number"
         if is_number:
             return source.numbers(folded, given[folded])
+        if kind == "text" and name in self._dates_in_text:
+            dates = zip(given[folded], source.texts(folded, given[folded], "date"), strict=True)
+            return [value if isinstance(value, str) and _DATE.match(value) else day for value, day in dates]
         return source.texts(folded, given[folded], kind if kind in ("date", "timestamp") else "text")
 
     def _series_parts(self, given: Given) -> list[str]:
