@@ -10,6 +10,7 @@ from airflow.sdk import DAG, AssetAny, AssetOrTimeSchedule, TriggerRule
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
+from lastgood.airflow import lazy
 from lastgood.airflow.approval import FORM_TASK, ApprovalForm, tell_answer_not_taken
 from lastgood.airflow.dags import cron, date_param, extract, link, new_dag, pipelines, published, retrain_requested
 from lastgood.airflow.operators import Branch, Step, VersionStep
@@ -71,9 +72,7 @@ def trained_version(task: TaskRun) -> "VersionRef":
 
 
 def ledger_of(task: TaskRun) -> "Ledger":
-    from lastgood.store.versions import ledger
-
-    return ledger.read(task.ctx.store, task.ctx.name)
+    return lazy.ledger.read(task.ctx.store, task.ctx.name)
 
 
 def gate(task: TaskRun) -> str:

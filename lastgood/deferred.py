@@ -1,4 +1,4 @@
-"""Defers the import of a package's modules until they are used."""
+"""Defers the import of modules until they are used."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -15,3 +15,19 @@ def submodule_importer(package: str) -> Callable[[str], ModuleType]:
         return import_module(f"{package}.{name}")
 
     return import_submodule
+
+
+def module_importer(*modules: str) -> Callable[[str], ModuleType]:
+    """Return a module-level `__getattr__` that imports one of these modules when the end of its name is read.
+
+    >>> module_importer("os.path", "json.decoder")("decoder").__name__
+    'json.decoder'
+    """
+    by_name = {module.rpartition(".")[2]: module for module in modules}
+
+    def import_named(name: str) -> ModuleType:
+        if name not in by_name:
+            raise AttributeError(name)
+        return import_module(by_name[name])
+
+    return import_named

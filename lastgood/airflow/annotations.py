@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from airflow.listeners import hookimpl
 from airflow.sdk import BaseOperatorLink
 
+from lastgood.airflow import lazy
 from lastgood.home import Home, Links, split_dag_id
 
 if TYPE_CHECKING:
@@ -20,15 +21,11 @@ MAX_NOTE = 1000
 
 @cache
 def _store() -> "Store":
-    from lastgood.store.database import Store
-
-    return Store.open(Home.find().database_url)
+    return lazy.database.Store.open(Home.find().database_url)
 
 
 def _tasks(dag_id: str, run_id: str) -> dict[str, tuple[int | None, str]]:
-    from lastgood.store import task_runs
-
-    return task_runs.read(_store(), dag_id, run_id)
+    return lazy.task_runs.read(_store(), dag_id, run_id)
 
 
 def _notes(dag_run: Any) -> list[str]:
@@ -94,8 +91,6 @@ class RunLink(VersionLink):
     name = "Run in MLflow"
 
     def address(self, pipeline: str, version: int) -> str:
-        from lastgood.store.versions import version_records
-
-        numbered = [one for one in version_records.by_run(_store(), pipeline).values() if one.version == version]
+        numbered = [one for one in lazy.version_records.by_run(_store(), pipeline).values() if one.version == version]
         newest = max(numbered, key=lambda one: one.requested_at, default=None)
         return Links.of(Home.find()).run(newest.run_id) if newest else ""

@@ -7,6 +7,8 @@ from airflow.providers.standard.operators.hitl import HITLOperator
 from airflow.sdk import Context, Param
 from airflow.sdk.exceptions import AirflowSkipException, TaskAwaitingInput
 
+from lastgood import steps
+from lastgood.airflow import lazy
 from lastgood.airflow.task import TaskRun
 
 FORM_TASK = "awaiting_approval"
@@ -49,25 +51,18 @@ class ApprovalForm(HITLOperator):
 
 def tell_answer_not_taken(task: TaskRun, text: str) -> None:
     """Airflow accepts any answer to an open form, so whoever gave it believes that it counted."""
-    from lastgood.alerts.notices import post
-    from lastgood.store import task_runs
-    from lastgood.store.monitoring.messages import Message
-
     ctx, note = task.ctx, f"the answer on version {task.version} came too late, and was not taken"
     # A skipped task adds nothing to its run's note, so this takes the place of the gate's.
-    task_runs.put(ctx.store, task.dag_id, task.run_id, "gate", task.version, note)
+    lazy.task_runs.put(ctx.store, task.dag_id, task.run_id, "gate", task.version, note)
     if ctx.pipeline.alerts.notify:
-        message = Message(f"answer:{task.run_id}", "notice", f"{ctx.name}: an answer was not taken", text)
+        message = lazy.messages.Message(f"answer:{task.run_id}", "notice", f"{ctx.name}: an answer was not taken", text)
         with ctx.store.write() as connection:
-            post(ctx, connection, message, task.version)
+            lazy.notices.post(ctx, connection, message, task.version)
 
 
 def _facts_hold(task: TaskRun) -> bool:
     """Whether the version still waits and the ledger is as it was. It asks only the store."""
-    from lastgood.steps.release.alias_state import WAITING
-    from lastgood.store.versions import ledger, version_records
-
-    record = version_records.original(task.ctx.store, task.ctx.name, task.result_of("train")["run_id"])
-    entries = len(ledger.read(task.ctx.store, task.ctx.name).entries)
-    waits = record is not None and record.state == WAITING
+    record = lazy.version_records.original(task.ctx.store, task.ctx.name, task.result_of("train")["run_id"])
+    entries = len(lazy.ledger.read(task.ctx.store, task.ctx.name).entries)
+    waits = record is not None and record.state == steps.release.alias_state.WAITING
     return waits and entries == task.result_of("gate", "decision").get("ledger_entries")

@@ -11,6 +11,8 @@ from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from airflow.sdk.log import mask_secret
 
+from lastgood import steps
+from lastgood.airflow import lazy
 from lastgood.airflow.task import TaskRun
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.redaction import known_secrets, redacted, without_secrets
@@ -52,12 +54,9 @@ class Step(BaseOperator):
             task.record()
 
     def _work_and_deliver(self, task: TaskRun) -> Any:
-        from lastgood.alerts.delivery import delivering
-        from lastgood.outputs.relay import writing_outputs
-
         task.refuse_days_in_backfill()
-        outputs = writing_outputs(task.ctx) if self.writes_outputs else nullcontext()
-        with nullcontext() if task.is_backfill else delivering(task.ctx), outputs:
+        outputs = lazy.relay.writing_outputs(task.ctx) if self.writes_outputs else nullcontext()
+        with nullcontext() if task.is_backfill else lazy.delivery.delivering(task.ctx), outputs:
             result = self.work(task)
             if not task.is_backfill:
                 clear_failure(task)
@@ -84,42 +83,29 @@ class NotifiedError(LastgoodError):
 
 def notify_failure(context: Context) -> None:
     """Airflow calls this in the task's process or, if that was killed, in the DAG processor."""
-    from lastgood.alerts.delivery import delivering
-    from lastgood.steps.train.training import tell_retrain_failed
-
     task, error = TaskRun(context), context.get("exception")
     if task.is_backfill or isinstance(getattr(error, "__cause__", None), NotifiedError):
         return
     cause = f"The task `{task.task_id}` failed: {error or 'its process ended or stopped answering.'}"
-    with delivering(task.ctx):
+    with lazy.delivery.delivering(task.ctx):
         if task.kind == "train":
-            tell_retrain_failed(task.ctx, cause)
+            steps.train.training.tell_retrain_failed(task.ctx, cause)
         else:
             _tell_run_failed(task, cause)
 
 
 def clear_failure(task: TaskRun) -> None:
     """Clear the failure notices of a task that has now succeeded, in any run."""
-    from lastgood.alerts import notices
-
-    failures = _open_failures(task)
+    failures = lazy.notices.open_keys(task.ctx, RUN_FAILED)
     others = {key for key in failures if not key.endswith(f" {task.dag_id}.{task.task_id}")}
     if others != failures:
-        notices.clear(task.ctx, RUN_FAILED, keep=others)
+        lazy.notices.clear(task.ctx, RUN_FAILED, keep=others)
 
 
 def _tell_run_failed(task: TaskRun, cause: str) -> None:
-    from lastgood.alerts import notices
-
     run = f"{task.day} {task.dag_id}."
     # Two branches of one run may fail at once, for one cause.
     with task.ctx.store.lock(f"{RUN_FAILED}:{task.dag_id}"):
-        if not any(key.startswith(run) for key in _open_failures(task)):
+        if not any(key.startswith(run) for key in lazy.notices.open_keys(task.ctx, RUN_FAILED)):
             text = without_secrets(f"The run of {task.dag_id} for {task.day} failed. {cause}")
-            notices.tell(task.ctx, RUN_FAILED, run + task.task_id, text)
-
-
-def _open_failures(task: TaskRun) -> set[str]:
-    from lastgood.store.monitoring import notices
-
-    return notices.keys(task.ctx.store, task.ctx.name, RUN_FAILED)
+            lazy.notices.tell(task.ctx, RUN_FAILED, run + task.task_id, text)

@@ -4,6 +4,7 @@ from typing import Any
 
 from airflow.sdk import Asset
 
+from lastgood.airflow import lazy
 from lastgood.airflow.operators import NotifiedError, Step
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
@@ -26,12 +27,10 @@ def output_asset(pipeline: Pipeline, name: str) -> Asset:
 
 def write_and_announce(task: TaskRun) -> None:
     """Brings the output up to date, and emits an asset event if it has been written since the last one."""
-    from lastgood.outputs.relay import OutputError, write_output
-
     name = task.task_id.removeprefix(TASK_PREFIX)
     try:
-        cursor = write_output(task.ctx, name)
-    except OutputError as error:
+        cursor = lazy.relay.write_output(task.ctx, name)
+    except lazy.relay.OutputError as error:
         raise NotifiedError(str(error)) from None
     # Not "if this task wrote": an earlier task or the command line usually has.
     written_at = str(cursor.written_at) if cursor.written_at else None

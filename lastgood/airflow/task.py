@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from airflow.sdk import Asset, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
+from lastgood.airflow import lazy
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import Home, Links, split_dag_id
 from lastgood.pipeline.file import Pipeline
@@ -98,9 +99,8 @@ class TaskRun:
 
     @cached_property
     def ctx(self) -> "PipelineContext":
-        from lastgood.context import Caller, PipelineContext
-
-        return PipelineContext.open(self.home, self.pipeline, Caller(f"{self.dag_id} {self.run_id}", self.run_url))
+        caller = lazy.context.Caller(f"{self.dag_id} {self.run_id}", self.run_url)
+        return lazy.context.PipelineContext.open(self.home, self.pipeline, caller)
 
     @property
     def dag_id(self) -> str:
@@ -175,11 +175,9 @@ class TaskRun:
 
     def record(self) -> None:
         """Store the version and the note. A task that runs again replaces what its earlier try stored."""
-        from lastgood.store import task_runs
-
         with suppress(LastgoodError):
             if self.version or self.note or self.context["ti"].try_number > 1:
-                task_runs.put(self.ctx.store, self.dag_id, self.run_id, self.task_id, self.version, self.note)
+                lazy.task_runs.put(self.ctx.store, self.dag_id, self.run_id, self.task_id, self.version, self.note)
 
     def say(self, *sentences: str) -> None:
         for sentence in filter(None, sentences):

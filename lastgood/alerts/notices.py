@@ -50,6 +50,10 @@ def title_of(kind: str) -> str:
     return _TITLES.get(kind, kind.replace("_", " "))
 
 
+def open_keys(ctx: PipelineContext, kind: str) -> set[str]:
+    return notices.keys(ctx.store, ctx.name, kind)
+
+
 def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
     """Record a notice and queue its message, unless one of this kind and key stands."""
     if key in notices.keys(ctx.store, ctx.name, kind):

@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need when they run, so that help is quick."""
+"""The command line. Commands reach what they need through `lazy` and `lastgood.steps`, so that help is quick."""

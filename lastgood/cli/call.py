@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from lastgood.cli import lazy
 from lastgood.errors import UsageError
 from lastgood.home import Home
 from lastgood.progress import Reporter, progress
@@ -38,14 +39,12 @@ def day_option(flag: str, help: str) -> Any:
 
 def output_file(file: Path) -> Path:
     """Refuse a file that cannot be written, or that Lastgood reads. Call it before the work, which may be long."""
-    from lastgood.protected_files import use_of
-
     file = file.expanduser()
     if not file.parent.is_dir():
         raise UsageError(f"The folder {file.parent} does not exist.")
     if file.is_dir():
         raise UsageError(f"{file} is a folder. Give the name of a file in it.")
-    if use := use_of(CURRENT.get().home, file):
+    if use := lazy.protected_files.use_of(CURRENT.get().home, file):
         raise UsageError(f"Writing {file} would change {use}. Nothing was written. Give a file somewhere else.")
     return file
 
@@ -71,19 +70,13 @@ class Call:
         return Home.find(self.given_home)
 
     def ctx(self, name: str) -> "PipelineContext":
-        from lastgood.pipeline.load import load
-
         # The file first, so that a mistake in it is reported before the slow imports.
-        pipeline = load(self.home, name)
-        from lastgood.context import PipelineContext
-
-        return PipelineContext.open(self.home, pipeline)
+        pipeline = lazy.load.load(self.home, name)
+        return lazy.context.PipelineContext.open(self.home, pipeline)
 
     def delivering(self, ctx: "PipelineContext") -> AbstractContextManager[None]:
         """Writes the outputs and sends waiting messages on the way out."""
-        from lastgood.outputs.relay import relaying
-
-        return relaying(ctx)
+        return lazy.relay.relaying(ctx)
 
     @property
     def reporter(self) -> Reporter:

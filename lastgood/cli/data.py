@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from lastgood import steps
+from lastgood.cli import lazy
 from lastgood.cli.call import Call, Name
 from lastgood.errors import UsageError
 from lastgood.init.choice import Choice
@@ -66,20 +68,21 @@ def init(
     """Write a pipeline file for your data."""
     if no_time and (time or series or time_format or time_marks):
         raise UsageError("--no-time goes with none of --time, --time-format, --time-marks and --series.")
-    from lastgood.init import write
-    from lastgood.init.propose import InitOptions
-
     call = Call.of(context)
     flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": _names(series)}
     flags |= {"key": _names(key), "decimal": decimal, "encoding": encoding, "sheet": sheet}
     flags |= {"missing": _names(missing), "table": table, "query": query, "absent": absent}
     given = {flag: value for flag, value in flags.items() if value}
-    wishes = InitOptions(target, _names(features), task, timed=not no_time, horizon=horizon, time_marks=time_marks)
+    wishes = lazy.propose.InitOptions(
+        target, _names(features), task, timed=not no_time, horizon=horizon, time_marks=time_marks
+    )
     has_person = sys.stdin.isatty() and sys.stdout.isatty() and not call.as_json
-    name, proposal = write.write_pipeline(call.home, file, name, given, wishes, force, _ask if has_person else None)
-    command = write.next_command(call.home, name)
+    name, proposal = lazy.write.write_pipeline(
+        call.home, file, name, given, wishes, force, _ask if has_person else None
+    )
+    command = lazy.write.next_command(call.home, name)
     result = {"name": name, "file": f"pipelines/{name}.yaml", **asdict(proposal), "next": command}
-    call.finish(result, "\n".join([*write.summary(name, proposal, timezone), f"Next: {command}"]))
+    call.finish(result, "\n".join([*lazy.write.summary(name, proposal, timezone), f"Next: {command}"]))
 
 
 @app.command()
@@ -97,13 +100,11 @@ def ingest(
         raise UsageError("Give only one of --undo, --redo and --rebuild.")
     call = Call.of(context)
     ctx = call.ctx(name)
-    from lastgood.alerts.delivery import delivering
-    from lastgood.steps import ingest as step
-
-    with delivering(ctx), progress(f"Ingesting {name}") as advance:
-        done = (
-            step.undo(ctx) if undo else step.redo(ctx) if redo else step.ingest(ctx, rebuild=rebuild, progress=advance)
-        )
+    with lazy.delivery.delivering(ctx), progress(f"Ingesting {name}") as advance:
+        if undo or redo:
+            done = steps.ingest.undo(ctx) if undo else steps.ingest.redo(ctx)
+        else:
+            done = steps.ingest.ingest(ctx, rebuild=rebuild, progress=advance)
     counts = [f"{done.changed:,} new or changed rows"] if done.changed or (undo and not done.joins) else []
     counts += [f"{rows:,} new or changed rows of the join {join}" for join, rows in done.joins.items()]
     news = f"{'took back' if undo else 'published'} {', and '.join(counts)}" if counts else "nothing new was published"

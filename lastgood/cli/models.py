@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lastgood import steps
+from lastgood.cli import lazy
 from lastgood.cli.call import Call, Name, Reason, day_option, output_file
 from lastgood.progress import progress
 
@@ -43,9 +44,7 @@ def try_settings(
     day: Annotated[date | None, day_option("--date", "Learn from the days before this one. Default: today.")] = None,
 ) -> None:
     """Compare changed settings with the file's, registering nothing."""
-    from lastgood.pipeline.load import parse_changes
-
-    call, parsed = Call.of(context), parse_changes(changes or ())
+    call, parsed = Call.of(context), lazy.load.parse_changes(changes or ())
     ctx = call.ctx(name)
     steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Trying {name}") as advance:
@@ -67,17 +66,13 @@ def replay(
     call = Call.of(context)
     ctx = call.ctx(name)
     report = report and output_file(report)
-    from lastgood import replay as replays
-
     steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Replaying {name}") as advance:
-        done = replays.replay(ctx, first, last, advance)
+        done = lazy.replay.replay(ctx, first, last, advance)
     if report:
-        from lastgood.console.report import render
-
-        report.write_text(render(done.ctx, replayed=(done.first, done.last)), encoding="utf-8")
-    figures = replays.summarise(done)
-    call.finish(figures, replays.as_text(done, figures))
+        report.write_text(lazy.report.render(done.ctx, replayed=(done.first, done.last)), encoding="utf-8")
+    figures = lazy.replay.summarise(done)
+    call.finish(figures, lazy.replay.as_text(done, figures))
 
 
 @app.command()
@@ -132,9 +127,8 @@ def adopt(context: typer.Context, name: Name, reason: Reason = "") -> None:
 
 
 def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) -> None:
-    from lastgood.status import status
-
     ctx = call.ctx(name)
     with call.delivering(ctx):
         sentence = move(ctx)
-    call.finish({**status(ctx, steps.release.alias_state.read_state(ctx)).as_json(), "reason": sentence}, sentence)
+    found = lazy.status.status(ctx, steps.release.alias_state.read_state(ctx))
+    call.finish({**found.as_json(), "reason": sentence}, sentence)

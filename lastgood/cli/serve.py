@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from lastgood.cli import lazy
 from lastgood.cli.call import Call
 
 app = typer.Typer()
@@ -21,12 +22,8 @@ def serve(
 ) -> None:
     """Serve forecasts and predictions over HTTP, following `production`."""
     call = Call.of(context)
-    from lastgood.serve import access
-
-    token = os.environ.get(access.TOKEN_VARIABLE, "").strip()
-    with access.listen(host, port, token) as listener:
-        from lastgood.serve import server
-
-        url = access.url_of(listener)
+    token = os.environ.get(lazy.access.TOKEN_VARIABLE, "").strip()
+    with lazy.access.listen(host, port, token) as listener:
+        url = lazy.access.url_of(listener)
         ready = json.dumps({"url": url}) if call.as_json else f"Serving at {url}. {url}/docs describes the API."
-        server.run(call.home, listener, token, on_ready=lambda: print(ready, flush=True))
+        lazy.server.run(call.home, listener, token, on_ready=lambda: print(ready, flush=True))

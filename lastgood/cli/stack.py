@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from lastgood.cli import lazy
 from lastgood.cli.call import Call
 from lastgood.errors import UsageError
 
@@ -49,15 +50,13 @@ def demo(
 
     It runs in a home of its own, under lastgood-demo/.
     """
-    from lastgood.demo.run import run
-
     if file and not uci:
         raise UsageError(f"`demo` takes a file only after --uci. For your own data, run `lastgood init {file}`.")
     if uci and example != Example.BIKE:
         raise UsageError(f"--uci is data for the bike example, not for --example {example}. Give one or the other.")
     call = Call.of(context)
     with _interrupted_by_signals():
-        home = run(call.home, call.say, "washington" if uci else example.value, file)
+        home = lazy.run.run(call.home, call.say, "washington" if uci else example.value, file)
     call.finish({"home": str(home.root)}, "")
 
 
@@ -71,18 +70,17 @@ def up(
 
     The DAGs run on their schedules. A server that dies is restarted.
     """
-    from lastgood.demo.run import isolate_demo_home
-    from lastgood.examples import bike
-    from lastgood.pipeline.load import load_all
-    from lastgood.stack import local
-
     call = Call.of(context)
     home = call.home
-    isolate_demo_home(home)
-    bike.follow(home)
-    with suppress(KeyboardInterrupt), _interrupted_by_signals(), local.up(home, airflow_port, mlflow_port) as stack:
+    lazy.run.isolate_demo_home(home)
+    lazy.bike.follow(home)
+    with (
+        suppress(KeyboardInterrupt),
+        _interrupted_by_signals(),
+        lazy.local.up(home, airflow_port, mlflow_port) as stack,
+    ):
         call.say(f"Starting Airflow and MLflow on {home.root}")
-        sound, broken = load_all(home)
+        sound, broken = lazy.load.load_all(home)
         for problem in broken.values():
             call.say(problem)
         if not sound and not broken:
@@ -93,4 +91,4 @@ def up(
         while True:
             time.sleep(1)
             stack.supervise()
-            bike.follow(home)
+            lazy.bike.follow(home)

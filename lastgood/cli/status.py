@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from lastgood import steps
+from lastgood.cli import lazy
 from lastgood.cli.call import Call, Name, Reason, output_file
 from lastgood.errors import LastgoodError
 from lastgood.progress import progress
@@ -23,18 +24,15 @@ def status(
     ] = False,
 ) -> None:
     """Show what serves, how it does, and what needs a person."""
-    from lastgood.broken_files import tell_of_broken_files
-    from lastgood.pipeline.load import load_all
-
     call = Call.of(context)
     if name:
-        if check and name in (broken := load_all(call.home)[1]):
-            tell_of_broken_files(call.home, {name: broken[name]})
+        if check and name in (broken := lazy.load.load_all(call.home)[1]):
+            lazy.broken_files.tell_of_broken_files(call.home, {name: broken[name]})
         result, text = _status(call, name, check)
         return call.finish(result, text, failed=check and bool(result["needs_a_person"]))
-    sound, broken = load_all(call.home)
+    sound, broken = lazy.load.load_all(call.home)
     if check:
-        tell_of_broken_files(call.home, broken)
+        lazy.broken_files.tell_of_broken_files(call.home, broken)
     each = [_status(call, pipeline.name, check) for pipeline in sound]
     texts = [text for _, text in each] + [f"{name} is broken and does not run\n  {why}" for name, why in broken.items()]
     return call.finish(
@@ -46,12 +44,10 @@ def status(
 
 def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
     ctx = call.ctx(name)
-    from lastgood import status as statuses
-
     if check:
         with call.delivering(ctx):
             steps.daily.health.watch(ctx)
-    found = statuses.status(ctx, steps.release.alias_state.read_state(ctx))
+    found = lazy.status.status(ctx, steps.release.alias_state.read_state(ctx))
     return found.as_json(), str(found)
 
 
@@ -87,16 +83,14 @@ def export(
     """Write a table, in time order, as CSV or in a file's format."""
     call = Call.of(context)
     ctx = call.ctx(name)
-    from lastgood import export as exports
-
     if out:
         with progress(f"Exporting {name}") as advance:
-            rows = exports.write_file(exports.pieces(ctx, table, advance), output_file(out))
+            rows = lazy.export.write_file(lazy.export.pieces(ctx, table, advance), output_file(out))
         call.finish({"file": str(out), "rows": rows}, f"Wrote {rows:,} rows to {out}.")
     elif call.as_json:
-        exports.write_json_object(table, exports.pieces(ctx, table), sys.stdout)
+        lazy.export.write_json_object(table, lazy.export.pieces(ctx, table), sys.stdout)
     else:
-        exports.write_csv(exports.pieces(ctx, table), sys.stdout)
+        lazy.export.write_csv(lazy.export.pieces(ctx, table), sys.stdout)
 
 
 @app.command()
@@ -104,10 +98,8 @@ def ack(context: typer.Context, name: Name, reason: Reason = "") -> None:
     """Acknowledge open incidents and notices."""
     call = Call.of(context)
     ctx = call.ctx(name)
-    from lastgood.alerts.announce import acknowledge
-
     steps.daily.health.watch(ctx)
-    incidents, notices = acknowledge(ctx, reason)
+    incidents, notices = lazy.announce.acknowledge(ctx, reason)
     lines = [f"Acknowledged the incident of {incident.opened} ({incident.cause})." for incident in incidents]
     lines += [f"Acknowledged: {text}" for text in notices]
     result = {"incidents": [incident.as_json() for incident in incidents], "notices": notices}
@@ -123,18 +115,16 @@ def notify(
     """Send the messages that wait, or a test message."""
     call = Call.of(context)
     ctx = call.ctx(name)
-    from lastgood.alerts import delivery
-
     if not ctx.pipeline.alerts.notify:
         raise LastgoodError(f"{name} has no channel. List Apprise URLs under `alerts.notify` in {ctx.pipeline.file}.")
     if test:
-        failures = delivery.send_test(ctx)
+        failures = lazy.delivery.send_test(ctx)
         lines = [f"{label}: {failure or 'sent.'}" for label, failure in failures.items()]
         result = [{"channel": label, "sent": not failure, "failure": failure} for label, failure in failures.items()]
         call.finish({"channels": result}, "\n".join(lines), failed=any(failures.values()))
     else:
-        delivery.deliver(ctx)
-        stuck = delivery.undelivered(ctx)
+        lazy.delivery.deliver(ctx)
+        stuck = lazy.delivery.undelivered(ctx)
         call.finish({"undelivered": stuck}, "\n".join(stuck) or "No message is waiting.", failed=bool(stuck))
 
 
@@ -148,7 +138,5 @@ def report(
     call = Call.of(context)
     ctx = call.ctx(name)
     out = output_file(out or Path(f"{name}-report.html"))
-    from lastgood.console.report import render
-
-    out.write_text(render(ctx), encoding="utf-8")
+    out.write_text(lazy.report.render(ctx), encoding="utf-8")
     call.finish({"file": str(out.resolve())}, f"Wrote {out}.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lastgood.cli import lazy
 from lastgood.cli.call import Call, Name
 from lastgood.errors import UsageError
 
@@ -22,10 +23,8 @@ def doctor(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline. Default: all.")] = None,
 ) -> None:
     """Check every connection, permission and version."""
-    from lastgood.team.doctor import examine
-
     call, findings = Call.of(context), []
-    for finding in examine(call.home, name):
+    for finding in lazy.doctor.examine(call.home, name):
         findings.append(finding)
         call.say(f"{'ok    ' if finding.passed else 'FAILED'}  {finding.check}: {finding.sentence}")
     failed = sum(not finding.passed for finding in findings)
@@ -52,10 +51,8 @@ def prune(
     """Remove old versions that nothing needs, and old issues if asked."""
     call = Call.of(context)
     ctx = call.ctx(name)
-    from lastgood.team import prune, prune_issues
-
-    plan = prune.prune(ctx, keep, rollbacks, act=act)
-    issues = prune_issues.prune_issues(ctx, issue_days, act=act) if issue_days else 0
+    plan = lazy.prune.prune(ctx, keep, rollbacks, act=act)
+    issues = lazy.prune_issues.prune_issues(ctx, issue_days, act=act) if issue_days else 0
     kept = [{"version": version, "reason": why} for version, why in plan.kept.items()]
     result = {"done": act, "removed": plan.removed, "runs": plan.runs, "issues": issues, "kept": kept}
     call.finish(result, _told(plan, issues, done=act))
@@ -78,10 +75,8 @@ def _told(plan: "PrunePlan", issues: int, *, done: bool) -> str:
 @app.command()
 def smoke(context: typer.Context) -> None:
     """Try the compose stack, from S3 to a rollback."""
-    from lastgood.team import airflow_checks
-
     call = Call.of(context)
-    steps = airflow_checks.smoke(call.say)
+    steps = lazy.airflow_checks.smoke(call.say)
     call.finish({"steps": steps}, "\n".join([*steps, "The stack works."]))
 
 
@@ -94,7 +89,5 @@ def upload(
     content = sys.stdin.buffer
     if content.isatty() or not content.peek(1):  # type: ignore[union-attr]
         raise UsageError(f"No file came, so nothing was written. Run `lastgood upload {address} < FILE`.")
-    from lastgood.sources import s3
-
-    s3.upload(content, address)
+    lazy.s3.upload(content, address)
     Call.of(context).finish({"address": address}, f"Delivered {address}.")

@@ -3,6 +3,8 @@
 from pathlib import Path
 from zoneinfo import TZPATH
 
+from holidays import list_supported_countries
+
 from lastgood.init.axes import Clock
 
 # For each period: the usual number of them to plan for, the unit, and what that span is called.
@@ -26,8 +28,6 @@ def horizon_for(clock: Clock) -> tuple[str | None, str]:
 
 def country_of(timezone: str) -> str | None:
     """By the time zone database's own table, if `model.holidays` knows that country."""
-    from holidays import list_supported_countries
-
     tables = [table for folder in TZPATH if (table := Path(folder, "zone.tab")).is_file()]
     rows = (line.split("\t") for table in tables[:1] for line in table.read_text("utf-8").splitlines())
     country = next((row[0] for row in rows if row[2:3] == [timezone]), None)

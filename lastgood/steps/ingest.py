@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
+from lastgood.ingest import lazy
 from lastgood.ingest.plan import Plan
 from lastgood.ingest.stage.survey import Survey, digests_of_settings, survey
 from lastgood.progress import Progress, Reporter, part_of, silent
@@ -69,11 +70,9 @@ def take_in(ctx: PipelineContext, reporter: Reporter, *, read_all: bool = False)
 
 def undo(ctx: PipelineContext) -> Ingested:
     """Take back what the last ingest published. Its rows stay out until they change in their deliveries."""
-    from lastgood.ingest.publish import undo
-
     with ctx.store.lock(f"ingest {ctx.name}"):
         with ctx.store.write() as connection:
-            done = undo.undo(connection, ctx.pipeline)
+            done = lazy.undo.undo(connection, ctx.pipeline)
         names = [name for one in done for name in one.deliveries]
         notes = [f"The rows taken back from {name} stay out until they change there." for name in names]
         return _reversed(ctx, done, [*notes, f"`lastgood ingest {ctx.name} --redo` publishes them again."])
@@ -81,12 +80,10 @@ def undo(ctx: PipelineContext) -> Ingested:
 
 def redo(ctx: PipelineContext) -> Ingested:
     """Publish again what the last undo took back, as far as its deliveries have not changed those rows since."""
-    from lastgood.ingest.publish import undo
-
     keys = {name: digests_of_settings(_of_table(ctx, name))["key"] for name in ctx.pipeline.tables}
     with ctx.store.lock(f"ingest {ctx.name}"):
         with ctx.store.write() as connection:
-            done = undo.redo(connection, ctx.pipeline, keys, ctx.now())
+            done = lazy.undo.redo(connection, ctx.pipeline, keys, ctx.now())
         redone = _reversed(ctx, done, [])
     if not any(ctx.pipeline.tables[one.table].source.aggregate for one in done):
         return redone
@@ -104,12 +101,10 @@ def set_up(ctx: PipelineContext) -> str:
 
 def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
     """Read what is new. Returns the number of `deliveries` and `rows` staged."""
-    from lastgood.ingest import phases
-
     with ctx.store.lock(f"ingest {ctx.name}"):
         number = _next_ingest(ctx)
         warnings, _ = _ingest_joins(ctx, number)
-        plan = phases.read(ctx, staging, survey(ctx), silent)
+        plan = lazy.phases.read(ctx, staging, survey(ctx), silent)
         plan.warnings += warnings
         plan.ingest = number
         _save(ctx, staging, plan)
@@ -118,12 +113,12 @@ def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
 
 def halting_checks(ctx: PipelineContext, staging: str) -> list[str]:
     """Returns the halts among the staged deliveries. `publish` must still run: it records them and lets the rest in."""
-    from lastgood.ingest.publish import wording
-
     with ctx.store.lock(f"ingest {ctx.name}"):
         plan = _judged(ctx, staging, survey(ctx), _load(ctx, staging), silent)
         _save(ctx, staging, plan)
-    return [text for entry in plan.entries if entry.faults for text in wording.halts_of(ctx.pipeline, entry).values()]
+    return [
+        text for entry in plan.entries if entry.faults for text in lazy.wording.halts_of(ctx.pipeline, entry).values()
+    ]
 
 
 def publish(ctx: PipelineContext, staging: str) -> Ingested:
@@ -190,11 +185,9 @@ def _ingest_joins(
 
 def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) -> Ingested:
     """Bring the failed checks and the matches up to date after an undo or a redo."""
-    from lastgood.ingest.publish import failures
-
     for one in done:
-        failures.count_after_undo(_of_table(ctx, one.table))
-    notices.clear(ctx, "check_warning", keep=failures.still_warned(ctx))
+        lazy.failures.count_after_undo(_of_table(ctx, one.table))
+    notices.clear(ctx, "check_warning", keep=lazy.failures.still_warned(ctx))
     ctx.after_ingest()
     changed = {one.table: one.changed for one in done}
     joins = {name.removeprefix(f"{ctx.name}."): rows for name, rows in changed.items() if name != ctx.name}
@@ -219,38 +212,31 @@ def _has_work(found: Survey) -> bool:
 
 def _judged(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, progress: Progress) -> Plan:
     """Rows staged before another ingest or an edit of the settings are staged again."""
-    from lastgood.ingest import phases
-
     if plan and plan.changed is not None:
         return plan
     if not plan or plan.base != found.revision or plan.rules != found.rules:
-        plan = phases.read(ctx, staging, found, progress)
-    return plan if plan.audited else phases.judge(ctx, staging, found, plan, progress)
+        plan = lazy.phases.read(ctx, staging, found, progress)
+    return plan if plan.audited else lazy.phases.judge(ctx, staging, found, plan, progress)
 
 
 def _advance(
     ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, number: int, progress: Progress
 ) -> Plan:
     """Judge and publish, as part of the ingest with that number unless the plan has its own."""
-    from lastgood.ingest import phases
-
     plan = _judged(ctx, staging, found, plan, part_of(progress, 0, 2))
     plan.ingest = plan.ingest or number
     if plan.changed is None and (plan.entries or plan.restamped or found.changed_settings):
-        phases.commit(ctx, staging, plan, part_of(progress, 1, 2))
+        lazy.phases.commit(ctx, staging, plan, part_of(progress, 1, 2))
     return plan
 
 
 def _warn(ctx: PipelineContext, staging: str, plan: Plan, of_join: PipelineContext | None = None) -> list[str]:
-    from lastgood.ingest import phases
-    from lastgood.ingest.publish import failures
-
     if plan.changed is not None:
-        failures.count(of_join or ctx, plan)
+        lazy.failures.count(of_join or ctx, plan)
     if not plan.changed:
         return []
-    warnings = phases.warn(of_join or ctx, staging, plan)
-    earlier = failures.still_warned(ctx, but=warnings)
+    warnings = lazy.phases.warn(of_join or ctx, staging, plan)
+    earlier = lazy.failures.still_warned(ctx, but=warnings)
     if of_join:  # Warnings of the main table's size belong to no delivery, and end with its own next publish.
         earlier += [key for key in told.keys(ctx.store, ctx.name, "check_warning") if key.startswith("check ")]
     for warning in warnings:

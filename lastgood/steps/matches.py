@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
+from lastgood.ingest import lazy
 from lastgood.store.data import matches
 from lastgood.store.data.deliveries import load_shape
 from lastgood.store.data.matches import Match
@@ -29,13 +30,11 @@ def record_joins(ctx: PipelineContext) -> list[Match]:
     """Measure each join for which the rows or the settings have changed. Returns the matches of every kind."""
     found: list[Match] = []
     if joined := ctx.joined:
-        from lastgood.ingest.publish.join_matches import measure
-
         stored = {match.basis: match for match in matches.load(ctx.store, ctx.name)}
         with ctx.store.read() as connection:
             revision = load_shape(connection, ctx.name)[0]
         for table in joined.tables:
             settings = table.source.frequency, table.source.windows, ctx.calendar.horizon, ctx.calendar.lead
             basis = repr((table.name, table.revision, revision, *settings))
-            found.append(stored.get(basis) or replace(measure(ctx, joined, table), basis=basis))
+            found.append(stored.get(basis) or replace(lazy.join_matches.measure(ctx, joined, table), basis=basis))
     return record(ctx, "join", found)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata
+from typing import Any
 from urllib.parse import urlsplit
 
 from packaging.version import Version
@@ -94,23 +95,25 @@ def production(ctx: PipelineContext) -> str:
 
 def _require_manage(uri: str, resource_type: str, resource_id: str) -> None:
     """Only a server with MLflow's own accounts answers this question. Any other is taken to allow it."""
-    from mlflow.utils.credentials import get_default_host_creds
-    from mlflow.utils.rest_utils import http_request
-
     if uri.startswith("http") and (user := os.environ.get("MLFLOW_TRACKING_USERNAME")):
         question = {"username": user, "resource_type": resource_type, "resource_id": resource_id}
-        response = http_request(get_default_host_creds(uri), PERMISSION_PATH, "GET", params=question)
+        response = _get(uri, PERMISSION_PATH, params=question)
         if response.ok and (permission := response.json()["permission"]) != "MANAGE":
-            account = http_request(get_default_host_creds(uri), ACCOUNT_PATH, "GET", params={"username": user})
+            account = _get(uri, ACCOUNT_PATH, params={"username": user})
             if not account.json()["user"]["is_admin"]:
                 raise UnavailableError(f"The account {user} has the permission {permission}.")
 
 
-def _server_version(uri: str) -> str:
+def _get(uri: str, path: str, **options: Any) -> Any:
+    """A request to the MLflow server, with the account that its client uses."""
     from mlflow.utils.credentials import get_default_host_creds
     from mlflow.utils.rest_utils import http_request
 
-    response = http_request(get_default_host_creds(uri), "/version", "GET")
+    return http_request(get_default_host_creds(uri), path, "GET", **options)
+
+
+def _server_version(uri: str) -> str:
+    response = _get(uri, "/version")
     response.raise_for_status()
     return str(response.text)
 

@@ -14,6 +14,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.ingest.stage import int96
 from lastgood.pipeline.source import Join
+from lastgood.sources.database import list_query, takes_since
 from lastgood.sources.delivery import Delivery, Listing
 from lastgood.sources.listing import list_path
 from lastgood.sources.names import mentions, spellings
@@ -81,8 +82,6 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     lookups = find_lookups(ctx)
     since = None
     if source.url:
-        from lastgood.sources.database import list_query, takes_since
-
         unsettled = any(record.halts or record.is_migrated for record in records.values())
         needs_all = rebuild or read_all or unsettled or bool(source.aggregate)
         if takes_since(ctx.pipeline) and settings == shape.settings and not needs_all:
