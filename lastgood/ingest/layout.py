@@ -83,7 +83,7 @@ class Layout:
         """Return "boolean", "merge", "keep" or "ask" for each of these columns with labels, categories or series."""
         used = (name for name in columns if self.is_join or name in self.features or name == self.target)
         rules = {name: self.spellings for name in used if name not in self.identifying}
-        series = () if self.is_join else self.series_parts or [self.series]
+        series = () if self.is_join else self.series_parts or (self.series,)
         rules |= {name: self.spellings for name in columns if name in series}
         return rules | {name: "boolean" for name in self.booleans if self.kinds[name] == "text"}
 
