@@ -15,13 +15,14 @@ KINDS: dict[str, type[Output]] = {"file": FileOutput, "table": TableOutput}
 
 
 def cursor_of(ctx: PipelineContext, section: OutputSection) -> Cursor:
-    return output_cursors.read(ctx.store, ctx.name, _key(KINDS[section.kind](ctx, section)))
+    address = KINDS[section.kind](ctx, section).address
+    return output_cursors.read(ctx.store, ctx.name, output_cursors.key_of(ctx.pipeline, address))
 
 
 def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
     """Write what was issued or withdrawn since the output's cursor, and then move the cursor."""
     output = KINDS[section.kind](ctx, section)
-    key = _key(output)
+    key = output_cursors.key_of(ctx.pipeline, output.address)
     with ctx.store.lock(f"output:{ctx.name}:{key}"):
         before = output_cursors.read(ctx.store, ctx.name, key)
         cursor = output_cursors.end(ctx.store, ctx.pipeline, before)
@@ -31,7 +32,3 @@ def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
                 cursor = replace(cursor, written_at=ctx.now())
             output_cursors.save(ctx.store, ctx.name, key, cursor)
     return cursor
-
-
-def _key(output: Output) -> str:
-    return output_cursors.key_of(output.ctx.pipeline.settings.problem, output.address)

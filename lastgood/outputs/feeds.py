@@ -39,11 +39,8 @@ class Feed:
                 yield Replacement(periods, self.rows_of(some, output_names(issues)))
 
     def dates(self, after: Cursor) -> list[date]:
-        """For a path with `{date}`: the dates whose files have changed. Without a time, that of the last issue."""
-        changed = output_cursors.changed(self.ctx.store, self.ctx.pipeline, after)
-        if not self.ctx.pipeline.timed:
-            return [self.ctx.calendar.day_of(issue.issued_at) for issue in changed[-1:]]
-        return sorted({issue.origin or issue.day for issue in changed})
+        """For a path with `{date}`: the dates whose files have changed."""
+        return run_of(self.ctx).file_dates(output_cursors.changed(self.ctx.store, self.ctx.pipeline, after))
 
     def of_date(self, day: date) -> pd.DataFrame:
         """The rows of that date's file. That of a forecast whose first period has ended stays as it was issued."""

@@ -68,7 +68,7 @@ def _refuse_foreign_files(ctx: PipelineContext, place: str) -> None:
 
 def _has_written(ctx: PipelineContext, pipeline: Pipeline, section: OutputSection) -> bool:
     """0.2.0 recorded no claims, so its cursors are the evidence of what it wrote."""
-    key = output_cursors.key_of(pipeline.settings.problem, address_of(pipeline, section))
+    key = output_cursors.key_of(pipeline, address_of(pipeline, section))
     return output_cursors.read(ctx.store, pipeline.name, key).position > 0
 
 

@@ -35,10 +35,10 @@ class Document(Section):
             return self._without_model()
         if not source.time and (model.exclude or source.series):
             raise ValueError("`model.exclude` and `source.series` need `source.time`")
+        if _problem(source, model) == "timed_rows":
+            _check_timed_rows(source, model)
         if source.aggregate:
             _check_aggregated(source, model)
-        if _predicts_timed_rows(source, model):
-            _check_timed_rows(source, model)
         _check_recipe(source, model)
         for_forecasts = {"horizon", "lead", "holidays", "totals"} & model.model_fields_set
         if for_forecasts and not source.time:
@@ -111,7 +111,7 @@ class Pipeline:
 
     @property
     def predicts_timed_rows(self) -> bool:
-        return self.model is not None and _predicts_timed_rows(self.source, self.model)
+        return self.model is not None and _problem(self.source, self.model) == "timed_rows"
 
     @property
     def has_ingest_dag(self) -> bool:
@@ -164,10 +164,6 @@ def _problem(source: Source, model: ModelSection) -> ProblemName:
     return problem_for(bool(source.time), model.task, model.recipe or DEFAULT_RECIPES["forecast"])
 
 
-def _predicts_timed_rows(source: Source, model: ModelSection) -> bool:
-    return _problem(source, model) == "timed_rows"
-
-
 def _check_recipe(source: Source, model: ModelSection) -> None:
     recipe = _recipe(source, model)
     if _problem(source, model) not in spec_of(recipe).problems:
@@ -179,8 +175,6 @@ def _check_recipe(source: Source, model: ModelSection) -> None:
 
 
 def _check_aggregated(source: Source, model: ModelSection) -> None:
-    if _predicts_timed_rows(source, model):
-        raise ValueError("`source.aggregate` makes series to forecast, and this model predicts rows. Remove one")
     made = {fold(name) for name in (*source.aggregate, *source.series_columns, *source.series_parts)}
     needed = [model.target, *(() if source.join else model.features)]
     if lacking := [name for name in needed if fold(name) not in made]:
@@ -191,6 +185,8 @@ def _check_aggregated(source: Source, model: ModelSection) -> None:
 
 
 def _check_timed_rows(source: Source, model: ModelSection) -> None:
+    if source.aggregate:
+        raise ValueError("`source.aggregate` makes series to forecast, and this model predicts rows. Remove one")
     cause = "`model.task: classification`" if model.task == "classification" else f"`model.recipe: {model.recipe}`"
     for_forecasts = [
         f"model.{key}" for key in ("horizon", "lead", "holidays", "totals", "shards") if key in model.model_fields_set

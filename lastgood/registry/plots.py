@@ -34,9 +34,10 @@ def draw(candidate: Candidate, folder: Path) -> None:
             "precision_recall": _precision_recall(holdout),
             "calibration": _calibration(holdout),
         }
+    elif metadata.settings.problem == "forecast":
+        figures = {"holdout": _over_time(holdout, metadata)}
     else:
-        is_forecast = metadata.settings.problem == "forecast"
-        figures = {"holdout": _over_time(holdout, metadata) if is_forecast else _against_actuals(holdout)}
+        figures = {"holdout": _against_actuals(holdout)}
     if metadata.importance:
         figures["importance"] = _importance(metadata.importance)
     for name, figure in figures.items():

@@ -78,8 +78,6 @@ def _message(pipeline: Pipeline, name: str, texts: list[str], outcome: str) -> s
     remedy = "Correct it, and the next ingest takes it in."
     if any("two different rows" in text for text in texts):
         remedy = f"Remove one, or set `source.duplicates: last` in {pipeline.file}."
-        is_forecast = pipeline.timed and not pipeline.source.row_key
-        remedy += (
-            f" If both are true, add the column that tells them apart to `source.{'series' if is_forecast else 'key'}`."
-        )
+        setting = "series" if pipeline.timed and not pipeline.source.row_key else "key"
+        remedy += f" If both are true, add the column that tells them apart to `source.{setting}`."
     return f"{pipeline.name}: {sentences(name, texts)}\n{outcome}. {remedy}"

@@ -89,6 +89,10 @@ class DailyRun(ABC):
         for first, last in self.ctx.spans(days, progress):
             yield [day for day in days if first <= day <= last], [one for one in issues if first <= one.day <= last]
 
+    def file_dates(self, changed: Sequence[Issue]) -> list[date]:
+        """The dates of the files that hold these issues, for an output whose path has `{date}`."""
+        return sorted({issue.origin or issue.day for issue in changed})
+
     @abstractmethod
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
         """The predictions of these issues as `export` gives them, each with its `issue`."""

@@ -44,6 +44,10 @@ class RowsRun(DailyRun):
     ) -> Iterator[tuple[None, Sequence[Issue]]]:
         yield None, issues
 
+    def file_dates(self, changed: Sequence[Issue]) -> list[date]:
+        """The whole table goes into the file of the day on which it was last predicted."""
+        return [self.ctx.calendar.day_of(issue.issued_at) for issue in changed[-1:]]
+
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
         frame, last = predict_rows.current_rows(self.ctx, issues), [*outputs, "version", "issue"]
         return frame.reindex(columns=[*(name for name in frame if name not in (*last, HASH)), *last])

@@ -107,8 +107,8 @@ def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
     with naming_unusable_rows(ctx):
         table = problem_of(ctx.settings).training_rows(ctx.rows, day)
     source = ctx.pipeline.source
-    is_said = source.absent or source.aggregate or not source.time or ctx.pipeline.predicts_timed_rows
-    if not is_said and is_sparse(table.rows, ctx.settings):
+    is_said = source.absent or source.aggregate
+    if ctx.settings.problem == "forecast" and not is_said and is_sparse(table.rows, ctx.settings):
         raise LastgoodError(
             f"{ctx.name}: many times have no row, and no {ctx.settings.target} is 0. Say what an absent row means in "
             f"{ctx.pipeline.file}: `source.absent: zero` if nothing happened then, or `unknown` if it was not recorded."

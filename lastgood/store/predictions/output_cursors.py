@@ -31,9 +31,9 @@ class Cursor:
     written_at: datetime | None = None
 
 
-def key_of(problem: str, address: str) -> str:
+def key_of(pipeline: Pipeline, address: str) -> str:
     """The name of an output's cursor. It starts again when the kind of problem changes."""
-    return hashlib.sha256(f"{problem} {address}".encode()).hexdigest()[:24]
+    return hashlib.sha256(f"{pipeline.settings.problem} {address}".encode()).hexdigest()[:24]
 
 
 def read(store: Store, pipeline: str, output: str) -> Cursor:

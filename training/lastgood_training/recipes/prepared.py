@@ -239,7 +239,8 @@ class PreparedForecaster(PreparedRowModel):
         return table.reset_index(drop=True), table.index.get_indexer(positions)
 
 
-_MODELS = {"forecast": PreparedForecaster, "timed_rows": PreparedRowModel, "rows": PreparedRowModel}
+def _model_class(settings: Settings) -> type[PreparedRowModel]:
+    return PreparedForecaster if settings.problem == "forecast" else PreparedRowModel
 
 
 @dataclass(frozen=True)
@@ -259,13 +260,11 @@ class PreparedRecipe:
         self.inner.check(replace(settings, prepare=None))
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> PreparedRowModel:
-        rows, state = _MODELS[settings.problem].learn(rows, settings)
+        rows, state = _model_class(settings).learn(rows, settings)
         inner = _inner_settings(settings, state.columns)
-        return _MODELS[settings.problem](settings, state, self.inner.fit(rows[inner.columns], inner))
+        return _model_class(settings)(settings, state, self.inner.fit(rows[inner.columns], inner))
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> PreparedRowModel:
         user_code.resolve(str(settings.prepare), settings)  # A library that it lacks fails the load, not a forecast.
         state = PreparedState.model_validate_json(files[_STATE_FILE])
-        return _MODELS[settings.problem](
-            settings, state, self.inner.load(files, _inner_settings(settings, state.columns))
-        )
+        return _model_class(settings)(settings, state, self.inner.load(files, _inner_settings(settings, state.columns)))

@@ -37,7 +37,7 @@ class TabularColumn(Stored):
 
 
 def learn_columns(rows: pd.DataFrame, settings: Settings) -> list[TabularColumn]:
-    clock = [TabularColumn(name=TIME, kind="clock")] if settings.timed else []
+    clock = [TabularColumn(name=name, kind="clock") for name in settings.time_columns]
     return [_learn_column(rows[name]) for name in settings.features] + clock
 
 
