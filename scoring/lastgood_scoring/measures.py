@@ -74,7 +74,7 @@ def match(window: Window, forecast: pd.DataFrame, wanted: Mask) -> Matched:
     if len(chosen) and len(forecast):
         codes, names = text_codes(forecast["series"])
         series = pd.Index(window.names).get_indexer(names)[codes]
-        found = _lookup(instants(window.rows)[chosen], window.series[chosen], instants(forecast), series)
+        found = _lookup(instants(window.rows[TIME])[chosen], window.series[chosen], instants(forecast[TIME]), series)
         if window.grid.slots == 1 and (found < 0).any():
             places = periods_of(forecast, window.settings) - window.span.start
             found = np.where(found < 0, _lookup(window.days[chosen], window.series[chosen], places, series), found)

@@ -130,9 +130,9 @@ def row_keys(rows: pd.DataFrame, key: Sequence[str]) -> pd.Series:
     return joined
 
 
-def instants(rows: pd.DataFrame) -> Ints:
-    """Each row's time in microseconds since 1970."""
-    return np.asarray(pd.DatetimeIndex(rows[TIME]).as_unit("us").asi8)
+def instants(times: pd.Series | pd.DatetimeIndex) -> Ints:
+    """Microseconds since 1970."""
+    return np.asarray(pd.DatetimeIndex(times).as_unit("us").asi8)
 
 
 def series_codes(rows: pd.DataFrame, settings: Settings) -> tuple[Ints, list[str]]:
@@ -193,7 +193,7 @@ def digest(rows: pd.DataFrame, settings: Settings) -> str:
     for name, column in used.items():
         total.update(f"{name}\0".encode())
         if name in settings.time_columns:
-            values = instants(used)
+            values = instants(used[TIME])
         elif is_text(column):
             values, names = text_codes(column)
             total.update(repr(names).encode())

@@ -10,8 +10,8 @@ import pandas as pd
 from lastgood_core.arrays import Floats, Ints, ratio
 from lastgood_core.calendar import Duration
 from lastgood_core.settings import TIME
-from lastgood_training.dataset import labels
-from lastgood_training.joins import instants, on_the_clock
+from lastgood_training.dataset import instants, labels
+from lastgood_training.joins import on_the_clock
 
 # Sums are rounded to this many significant digits, so that the order in which events were added does not show.
 DIGITS = 12

@@ -10,7 +10,7 @@ import pandas as pd
 from lastgood_core.arrays import Ints
 from lastgood_core.calendar import Calendar, as_date, day_number
 from lastgood_core.settings import TIME, Settings
-from lastgood_training.dataset import is_text, labels
+from lastgood_training.dataset import instants, is_text, labels
 from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, wall_minutes, weekday
 
 # Capitals keep these apart from the joined columns, whose names are folded to lower case.
@@ -90,11 +90,6 @@ def match(
     else:
         found = ours.merge(_averaged(theirs, columns, [_KEY, _SLOT]), on=[_KEY, _SLOT], how="left")
     return found[columns].set_axis(left.index)
-
-
-def instants(times: pd.Series | pd.DatetimeIndex) -> Ints:
-    """Microseconds since 1970."""
-    return np.asarray(pd.DatetimeIndex(times).as_unit("us").asi8)
 
 
 def on_the_clock(wall: pd.DatetimeIndex, timezone: str) -> pd.DatetimeIndex:

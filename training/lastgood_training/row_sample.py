@@ -70,7 +70,7 @@ def _positions(wanted: Ints, ids: Ints) -> Ints:
 
 def _row_ids(rows: pd.DataFrame, settings: Settings) -> Ints:
     names = problem_of(settings).id_columns
-    parts = {name: instants(rows) if name in settings.time_columns else cells(rows[name]) for name in names}
+    parts = {name: instants(rows[name]) if name in settings.time_columns else cells(rows[name]) for name in names}
     return np.asarray(pd.util.hash_pandas_object(pd.DataFrame(parts), index=False)).view(np.int64)
 
 

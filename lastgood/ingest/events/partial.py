@@ -27,7 +27,7 @@ from lastgood.sources.cells import Block, Cells, UnreadableError
 from lastgood.sources.delivery import PARQUET
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.names import quoted
-from lastgood.sources.times import DAY, SECOND, AmbiguousError
+from lastgood.sources.times import DAY, SECOND, AmbiguousError, local_clock
 from lastgood.store.data.deliveries import Shape
 from lastgood.store.packed import LINE
 from lastgood_core.calendar import Calendar, day_number
@@ -102,8 +102,7 @@ class Summer:
         return self.database.sql(sql).to_arrow_table()
 
     def wall_clock(self, moments: np.ndarray) -> np.ndarray:
-        instants = pd.DatetimeIndex(moments.astype("datetime64[us]"), tz="UTC")
-        return np.asarray(instants.tz_convert(self.pipeline.zone).tz_localize(None).asi8)
+        return local_clock(moments, self.pipeline.zone)
 
     def instants(self, clock: np.ndarray) -> np.ndarray:
         """A time that came twice is the first, and one that was skipped is the next that came."""

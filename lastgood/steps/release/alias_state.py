@@ -1,5 +1,6 @@
 """Compares the aliases with the ledger: what stands, and what the next run will do about it. It writes nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lastgood.context import PipelineContext
@@ -52,12 +53,17 @@ class ServingState:
 
 def read_state(ctx: PipelineContext) -> ServingState:
     """The state, for whatever only shows it. An outage is in the result, and raises nothing."""
+    return locked_state(ctx, compare)
+
+
+def locked_state(ctx: PipelineContext, find: Callable[[PipelineContext], ServingState]) -> ServingState:
+    """What `find` gives under the alias lock or, if MLflow cannot be reached, what the ledger says."""
     if ctx.pipeline.model is None:
         return ServingState(ledger.read(ctx.store, ctx.name), None)
     try:
         # Without the lock, a move of Lastgood's own that is half done would look like someone else's.
         with ctx.store.lock(f"alias:{ctx.name}"):
-            return compare(ctx)
+            return find(ctx)
     except UnavailableError as outage:
         book = ledger.read(ctx.store, ctx.name)
         return ServingState(book, book.current, outage=outage)

@@ -11,7 +11,15 @@ from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.interface import CHALLENGER, PRODUCTION, BrokenVersionError, ForeignModelError
 from lastgood.steps import versions
 from lastgood.steps.reissue import reissue
-from lastgood.steps.release.alias_state import NOTICE_KINDS, WAITING, OutsideMove, ServingState, alias_notices, compare
+from lastgood.steps.release.alias_state import (
+    NOTICE_KINDS,
+    WAITING,
+    OutsideMove,
+    ServingState,
+    alias_notices,
+    compare,
+    locked_state,
+)
 from lastgood.steps.release.version_states import show_states
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.versions import ledger, version_records
@@ -43,14 +51,7 @@ def reconcile_alias(ctx: PipelineContext) -> ServingState:
 
     Raises ForeignModelError. What only shows the state calls `alias_state.read_state` instead.
     """
-    if ctx.pipeline.model is None:
-        return ServingState(ledger.read(ctx.store, ctx.name), None)
-    try:
-        with ctx.store.lock(f"alias:{ctx.name}"):
-            return _reconcile(ctx)
-    except UnavailableError as outage:
-        book = ledger.read(ctx.store, ctx.name)
-        return ServingState(book, book.current, outage=outage)
+    return locked_state(ctx, _reconcile)
 
 
 def follow_alias(ctx: PipelineContext) -> None:

@@ -126,8 +126,8 @@ def _locate(forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> 
         return forecasts.assign(row=0)
     near = np.flatnonzero(rows[TIME] >= forecasts[TIME].min())
     codes, names = series_codes(rows.iloc[near], settings)
-    table = pd.DataFrame({TIME: instants(rows)[near], "series": codes, "row": near})
-    asked = pd.DataFrame({TIME: instants(forecasts), "series": pd.Index(names).get_indexer(forecasts["series"])})
+    table = pd.DataFrame({TIME: instants(rows[TIME])[near], "series": codes, "row": near})
+    asked = pd.DataFrame({TIME: instants(forecasts[TIME]), "series": pd.Index(names).get_indexer(forecasts["series"])})
     positions = asked.merge(table.drop_duplicates([TIME, "series"]), how="left")["row"].fillna(-1).to_numpy(dtype=int)
     return forecasts.assign(row=positions)[positions >= 0].reset_index(drop=True)
 
