@@ -13,7 +13,7 @@ from tests.support.homes import RIDES_SOURCE
 from tests.support.registry import version_entry
 
 SPEC = """
-from lastgood_training.catalog import RecipeSpec
+from lastgood_core.catalog import RecipeSpec
 
 SPEC = RecipeSpec(problems={"forecast": "hourly_means.recipe:RECIPE"}, features_only=True)
 """
