@@ -149,7 +149,7 @@ def test_a_named_estimator_gets_the_features_as_they_are():
         ({"estimator": "os.system"}, "must be a class such as"),
         ({"estimator": "sklearn.linear_model.Rigde"}, "must be a class such as"),
         ({"estimator": "sklearn.svm.SVC"}, "not an estimator for regression"),
-        ({"params": {"trees": 3}}, "with `model.params`.*unexpected keyword argument 'trees'"),
+        ({"params": {"trees": 3}}, "does not suit.*unexpected keyword argument 'trees'"),
         ({"params": {"max_iter": -1}, "recipe": "forecast"}, "max_iter"),
         ({"features": ()}, "List some"),
     ],

@@ -217,7 +217,13 @@ def new_estimator(settings: Settings, rows: int = 0) -> Any:
     """The unfitted estimator, seeded so that a rerun gives the same model."""
     name = _name(settings)
     make = user_code.resolve(name, settings) if is_reference(name) else _named_class(name)
-    estimator = user_code.construct(make, name, settings.params)
+    try:
+        estimator = user_code.construct(make, name, settings.params)
+    except UserCodeError as error:
+        if not _is_of_sklearn(name):
+            raise
+        # None of the user's code has run, so the fault is in the pipeline file.
+        raise UnusableRowsError(f"`model.params` does not suit {make.__name__}: {error.__cause__}.") from error
     if isinstance(estimator, type) or not _can_learn(estimator):
         raise UserCodeError(f"{name} must give an estimator with `fit` and `predict`, not {type(estimator).__name__}.")
     with user_code.running(name):
