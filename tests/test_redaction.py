@@ -100,7 +100,7 @@ def test_a_crash_and_a_log_line_show_no_password(project):
 
 def test_notices_messages_and_the_report_hold_no_password(bike):
     ctx = bike.ctx()
-    notices.tell(ctx, "halt", "one", f"Could not read {URL}")
+    notices.tell(ctx, "fallback", "one", f"Could not read {URL}")
     with ctx.store.read() as connection:
         texts = [connection.scalar(table.select().with_only_columns(table.c[name])) for table, name in TEXT_COLUMNS]
     for text in (*texts, render(ctx), bike.run("status", "bike").text):

@@ -99,7 +99,8 @@ def test_the_phases_pass_only_small_json_and_may_be_retried(project, either_stor
     assert (len(halts), len(published(project))) == (1, 0)
     for _ in range(2):
         result = json.loads(json.dumps(asdict(step.publish(project.ctx(), staging))))
-        assert result == {"rows": 2, "changed": 2, "warnings": [], "halts": halts, "replaced": 0}
+        no_joins = {"joins": {}, "matches": []}
+        assert result == {"rows": 2, "changed": 2, "warnings": [], "halts": halts, "replaced": 0, **no_joins}
     assert "the table has 2 rows" in step.warning_checks(project.ctx(), staging)[0]
     step.tear_down(project.ctx(), staging)
     assert staged(project) == 0

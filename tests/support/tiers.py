@@ -23,6 +23,8 @@ SLOW = (
     "team/test_upgrade.py",
     # They start many processes, or wait for time-outs.
     "cli/test_start_up.py",
+    "ingest/test_checks.py::test_a_warning_is_told_wherever",
+    "registry/test_outages.py::test_preloading",
     "registry/test_stock_mlflow.py::test_two_releases",
     "released/test_homes.py::test_loading_a_version",
     "serve/test_serve.py::test_moves_are_followed",
@@ -34,6 +36,11 @@ SLOW = (
     "released/test_homes.py::test_the_loop_goes_on",
     "replay/test_run.py::test_a_replay_equals",
     "replay/test_run.py::test_cutting_the_file",
+    "console/test_actions.py",
+    "console/test_views.py::test_every_link_leads",
+    "examples/test_retail.py",
+    "ingest/test_joins.py::test_the_holdout_and_replay",
+    "replay/test_run.py::test_no_model_is_fitted_twice",
     "steps/test_approval.py",
     "steps/test_candidates.py",
     "steps/test_edits.py",
@@ -43,6 +50,7 @@ SLOW = (
     "steps/test_timed_rows.py",
     "team/test_prune.py",
     "team/test_prune_issues.py",
+    "training/test_timed_gate.py::test_a_rare_class",
     # They load other libraries' models, PyTorch's among them.
     "steps/test_own_code.py",
 )
