@@ -18,6 +18,7 @@ from lastgood_core.calendar import Calendar, batches, infer_period
 from lastgood_core.settings import TIME, Settings
 
 if TYPE_CHECKING:
+    from lastgood.store.data.due_labels import DueLabels
     from lastgood.store.data.joined import Joined
     from lastgood_training.dataset import Dataset
 
@@ -58,13 +59,37 @@ class PipelineContext:
 
     def __post_init__(self) -> None:
         # Which issue of a join was known depends on the horizon and lead, and a trial may have its own.
-        if self.joined:
-            object.__setattr__(self, "rows", replace(self.joined, calendar=lambda: self.calendar))
+        rows = replace(self.joined, calendar=lambda: self.calendar) if self.joined else self.delivered
+        if self._has_due_labels:
+            from lastgood.store.data.due_labels import DueLabels
+
+            cache = self.rows.cache if isinstance(self.rows, DueLabels) else {}
+            rows = DueLabels(rows, self.pipeline, lambda: self.today, cache=cache)
+        object.__setattr__(self, "rows", rows)
+
+    @property
+    def _has_due_labels(self) -> bool:
+        source = self.pipeline.source
+        return self.pipeline.model is not None and (bool(source.label_due) or source.default_label is not None)
+
+    @property
+    def due_labels(self) -> "DueLabels | None":
+        """`rows`, if the pipeline has a `source.label_due` or `source.default_label`."""
+        return cast("DueLabels", self.rows) if self._has_due_labels else None
+
+    @property
+    def delivered(self) -> "Dataset":
+        """`rows` without default labels."""
+        return getattr(self.rows, "delivered", self.rows)
+
+    def rows_due_on(self, day: date) -> "Dataset":
+        """The rows that a retrain for that day may learn from, as far as `source.label_due` decides."""
+        return replace(self.due_labels, today=lambda: day, only_due=True) if self.due_labels else self.rows
 
     @property
     def joined(self) -> "Joined | None":
         """`rows`, if the pipeline has a `source.join`."""
-        return cast("Joined", self.rows) if self.pipeline.source.join else None
+        return cast("Joined", self.delivered) if self.pipeline.source.join else None
 
     def rows_for(self, origin: date) -> "Dataset":
         """The rows with the issues of joined sources that a forecast from this origin may use."""

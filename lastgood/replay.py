@@ -138,7 +138,7 @@ def _retrain_times(ctx: PipelineContext, first: date, last: date) -> dict[date, 
 def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:
     """The same pipeline with an empty store and registry, nobody to tell or ask, and the rows that `last` needs."""
     settings = ctx.settings
-    columns = [*settings.columns, *ctx.pipeline.gate.slices]
+    columns = [*settings.columns, *ctx.pipeline.gate.slices, *filter(None, [ctx.pipeline.source.label_due])]
     columns += [name for one in contexts(ctx).values() for name in one.settings.columns]
     columns, end = list(dict.fromkeys(columns)), ctx.calendar.shift(last, settings.horizon) - DAY
     silent = ctx.pipeline.alerts.model_copy(update={"notify": (), "heartbeat": None})
@@ -148,7 +148,7 @@ def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:
         store=Store.open("sqlite://"),
         rows=ctx.joined.in_memory(end, columns)
         if ctx.joined
-        else MemoryDataset(ctx.rows.read(last=end, columns=columns), settings.target),
+        else MemoryDataset(ctx.delivered.read(last=end, columns=columns), settings.target),
         registry=MemoryRegistry(),
         caller=Caller("replay"),
     )

@@ -33,6 +33,9 @@ class Layout:
     spellings: str
     """`source.spellings`, or else "ask"."""
     is_join: bool
+    inputs: set[str]
+    """The columns that must not tell a row's outcome: its features, what joins match it by, and `source.label_due`."""
+    changed_features: str | None
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Layout":
@@ -51,6 +54,8 @@ class Layout:
         on = [fold(name) for join in source.join.values() for name in join.on]
         kinds = {name: "text" for name in (*key, series, *on) if name and name not in features}
         kinds |= {fold(name): "number" for check in pipeline.checks if check.has_range for name in check.column}
+        due = [fold(source.label_due)] if source.label_due else []
+        kinds |= {name: "timestamp" for name in due if name not in (*features, *key, *parts)}
         booleans = {fold(name) for name, kind in source.types.items() if kind == "boolean"}
         kinds |= {fold(name): kind for name, kind in source.types.items()} | dict.fromkeys(booleans, "text")
         if series:
@@ -77,6 +82,8 @@ class Layout:
             # A join does not know which of its columns are used, so it halts for none.
             spellings=source.spellings or ("keep" if is_join else "ask"),
             is_join=is_join,
+            inputs={*features, *on, *due} - {*key, *parts, TIME},
+            changed_features=source.changed_features,
         )
 
     def spelling_rules(self, columns: Collection[str]) -> dict[str, str]:

@@ -19,12 +19,14 @@ from lastgood.pipeline.source import SERIES, Source
 from lastgood.redaction import without_values
 from lastgood_core.settings import TIME, Settings, TaskName, fold
 from lastgood_training.absent import is_sparse
+from lastgood_training.dataset import labels
 
 FEW_VALUES = 12
 FEWEST_FLAGS = 30
 """With fewer values, a count may be only 0 and 1 by chance."""
 NEAR_ZERO = 0.25
 """As a share of the median."""
+OPPOSITES = {"1": "0", "yes": "no", "y": "n", "true": "false"}
 MARKS_NOTES = {
     "end": "The times name each interval's end, and its row is stored at its start. If not, give --time-marks start.",
     "period": "The periods are counted from 1 at local midnight.",
@@ -64,6 +66,7 @@ class Proposal:
     types: dict[str, str] = field(default_factory=dict)
     horizon: str | None = None
     delay: str | None = None
+    default_label: str | None = None
     recipe: str | None = None
     reasons: dict[str, str] = field(default_factory=dict)
     """Why `horizon` and `delay` are what they are."""
@@ -134,6 +137,7 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
     _propose_task(
         proposal, sample, target, options.task or ("regression" if options.horizon else None), axes.is_forecast
     )
+    sample = _propose_default_label(proposal, sample, target, axes, options.task)
     if options.features is None:
         chosen = _choose_features(proposal, sample, axes, target)
     else:
@@ -317,6 +321,23 @@ def _axes(
 def _is_class(sample: Sample, target: str) -> bool:
     values = sample.frame[target].dropna()
     return target not in sample.numbers or (len(values) >= FEWEST_FLAGS and set(values.unique()) == {0, 1})
+
+
+def _propose_default_label(proposal: Proposal, sample: Sample, target: str, axes: Axes, task: str | None) -> Sample:
+    """Where every label is the same, the other rows are the other class. Returns the sample with them filled in."""
+    column = sample.frame[target]
+    if not axes.clock or axes.is_forecast or task == "regression" or column.nunique() != 1 or column.notna().all():
+        return sample
+    only = labels(column).dropna().iloc[0]
+    if only.lower() in OPPOSITES.values():
+        return sample
+    default = "0" if target in sample.numbers else OPPOSITES.get(only.lower(), "other")
+    proposal.task, proposal.default_label = "classification", default
+    proposal.notes.append(
+        f"Every label is {only!r}, so a row that has none once `source.delay` has passed counts as {default!r}. "
+        "Make the delay as long as such a label can take to come."
+    )
+    return replace(sample, frame=sample.frame.fillna({target: 0 if target in sample.numbers else default}))
 
 
 def _propose_forecast(proposal: Proposal, clock: Clock, series: list[str], horizon: str | None) -> None:

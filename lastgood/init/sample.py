@@ -80,7 +80,7 @@ def take_sample(root: Path, source: Source, wanted: Collection[str], is_retry: b
     most = MOST_CELLS_ON_RETRY if is_retry else MOST_CELLS
     try:
         blocks = list(_blocks(deliveries, source, wanted, most))
-        return _with_labels(blocks, source) or typed_sample(_joined(blocks), source)
+        return _with_labels(blocks, source, wanted) or typed_sample(_joined(blocks), source)
     except UnreadableError as error:
         raise LastgoodError(f"{source.path or deliveries[0].name} {error}") from None
 
@@ -114,18 +114,25 @@ def typed_sample(cells: Cells, source: Source) -> Sample:
     return Sample(cells, frame, codes=codes)
 
 
-def _with_labels(blocks: list[Cells], source: Source) -> Sample | None:
-    """The rows joined to their labels, if some files hold only an id, one value and perhaps times."""
-    widest = max(len(block.columns) for block in blocks)
-    narrow = [block for block in blocks if 2 <= len(block.columns) <= min(MOST_LABEL_COLUMNS, widest - 2)]
+def _with_labels(blocks: list[Cells], source: Source, wanted: Collection[str]) -> Sample | None:
+    """The rows joined to their labels, if some files hold only an id, one value and perhaps times or notes."""
+    widest = max((block.columns.keys() for block in blocks), key=len)
+    elsewhere = set(wanted) - widest
+    narrow = [
+        block
+        for block in blocks
+        if 2 <= len(block.columns) <= min(MOST_LABEL_COLUMNS, len(widest) - 2)
+        or (elsewhere & block.columns.keys() and len(widest & block.columns.keys()) == 1)
+    ]
     if not sum(map(_size, narrow)):
         return None
-    wide = [block for block in blocks if len(block.columns) > len(narrow[-1].columns)]
+    wide = [block for block in blocks if not any(block is one for one in narrow)]
     rows, labels = (typed_sample(_joined(some), source) for some in (wide, narrow))
     dates = [name for name in labels.frame if looks_like_a_date(labels, name)]
     shared = [name for name in labels.frame if name in rows.frame and name not in dates]
     key = [name for name in shared if re.search(ID_NAME, name) or is_row_id(rows, name)][:1]
     values = [name for name in labels.frame if name not in (*key, *dates)]
+    values = [name for name in values if name in elsewhere] or values
     if not key or len(values) != 1:
         return None
     [label] = values

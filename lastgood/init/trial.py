@@ -58,7 +58,9 @@ def _measured(ctx: PipelineContext, done: Ingested) -> TrialIngest:
         rows = ctx.rows.read(*span, [*settings.time_columns, settings.target])
         counts.append(rows[settings.target].value_counts())
         if settings.timed:
-            shares.append(rows[settings.target].notna().groupby(days_of(rows, settings)).mean())
+            given = ctx.delivered.read(*span, [settings.target]) if ctx.due_labels else rows
+            by_day = given[settings.target].notna().groupby(days_of(rows, settings))
+            shares.append(by_day.max().astype(float) if ctx.due_labels else by_day.mean())
     share = pd.concat(shares) if shares else pd.Series([1])
     delay = share.index.max() - share.index[share >= share.max() / 2].max()
     targets = pd.concat(counts).groupby(level=0).sum()

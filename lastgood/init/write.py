@@ -53,6 +53,7 @@ def render(source: Source, proposal: Proposal) -> str:
     add("key", proposal.key, "a row sent again replaces itself")
     add("absent", source.absent or proposal.absent, "what a time with no row is: zero or unknown")
     add("delay", proposal.delay, proposal.reasons.get("delay", ""))
+    add("default_label", proposal.default_label, "what a row with no label is, once its label is due")
     if isinstance(proposal.missing, dict):
         lines += [
             "  missing:",

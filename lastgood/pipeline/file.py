@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, model_validator
 from lastgood.errors import UsageError
 from lastgood.pipeline.model import ModelSection
 from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Section, as_list
-from lastgood.pipeline.source import Source
+from lastgood.pipeline.source import LABEL_KEYS, Source
 from lastgood.redaction import remember
 from lastgood_core.calendar import Calendar, Duration, Period
 from lastgood_core.catalog import DEFAULT_RECIPES, spec_of
@@ -37,6 +37,8 @@ class Document(Section):
             raise ValueError("`model.exclude` and `source.series` need `source.time`")
         if _problem(source, model) == "timed_rows":
             _check_timed_rows(source, model)
+        elif given := [key for key in LABEL_KEYS if getattr(source, key) is not None]:
+            raise ValueError(f"`source.{given[0]}` needs `source.time`, and a classifier or `model.recipe: tabular`")
         if source.aggregate:
             _check_aggregated(source, model)
         _check_recipe(source, model)

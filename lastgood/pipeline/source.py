@@ -16,6 +16,8 @@ from lastgood_core.settings import TIME, fold
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo": "quarter", "1q": "quarter"}
+LABEL_KEYS = ("label_due", "default_label", "changed_features")
+"""The keys that only timed rows take."""
 SERIES = "series"
 SOURCE_SERIES = "source_series"
 """The published name of a source's own column `series`, where several columns are joined into that name."""
@@ -58,6 +60,9 @@ class Source(Section):
     aggregate: dict[str, Literal["sum", "mean", "min", "max", "count"]] = Field(default_factory=dict)
     strategy: Literal["append", "replace"] | None = None
     absent: Literal["zero", "unknown"] | None = None
+    label_due: str | None = None
+    default_label: str | bool | int | float | None = None
+    changed_features: Literal["apply", "ignore"] | None = None
     duplicates: Literal["refuse", "first", "last"] = "refuse"
     ready_by: str = "06:00"
     schedule: Schedule | None = None
@@ -272,7 +277,7 @@ class Join(Source):
             raise ValueError("a join needs `time`, `on` or both, by which its rows are matched")
         unused = {"series": self.series_columns, "key": self.row_key, "join": self.join}
         unused_keys = [key for key, value in unused.items() if value]
-        if unused_keys := unused_keys + sorted({"delay", "ready_by", "schedule"} & self.model_fields_set):
+        if unused_keys := unused_keys + sorted({"delay", "ready_by", "schedule", *LABEL_KEYS} & self.model_fields_set):
             raise ValueError(f"a join takes no `{unused_keys[0]}`. Its rows are known by `time`, `on` and `issued`")
         if self.absent and not self.aggregate:
             raise ValueError("a join has no target to fill, so it takes `absent` only with `aggregate`")

@@ -22,6 +22,7 @@ def mentions(pipeline: Pipeline) -> Iterator[tuple[str, str]]:
     yield from (("source.series", name) for name in source.series_parts or source.series_columns)
     yield from (("source.key", name) for name in source.row_key)
     yield from (("source.time", name) for name in source.time)
+    yield from (("source.label_due", name) for name in [source.label_due] if name)
     for joined, join in source.join.items():
         yield from ((f"source.join.{joined}.on", name) for name in join.on)
     for number, check in enumerate(pipeline.checks, 1):

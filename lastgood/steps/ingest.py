@@ -191,6 +191,7 @@ def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) ->
     ctx.after_ingest()
     changed = {one.table: one.changed for one in done}
     joins = {name.removeprefix(f"{ctx.name}."): rows for name, rows in changed.items() if name != ctx.name}
+    matches.record_labels(ctx)
     found = [match.as_json() for match in matches.record_joins(ctx)]
     return Ingested(Published(ctx.store, ctx.pipeline).count(), changed.get(ctx.name, 0), notes, [], 0, joins, found)
 
@@ -262,6 +263,8 @@ def _outcome(
     notices.clear(ctx, "halt", keep=list(halts))
     changed, replaced = (plan.changed or 0, plan.replaced) if plan else (0, 0)
     of_joins = [one.text for one in told.read(ctx.store, ctx.name) if one.kind == "join_halt"] if source.join else []
+    if plan:
+        matches.record_labels(ctx)
     matched = matches.record_joins(ctx)
     warnings += (check_warnings or []) + [match.problem for match in matched if match.problem and not match.halts]
     standing = [*halts.values(), *of_joins, *(match.problem for match in matched if match.halts)]

@@ -7,7 +7,7 @@ from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood.ingest import lazy
 from lastgood.store.data import matches
-from lastgood.store.data.deliveries import load_shape
+from lastgood.store.data.deliveries import load_records, load_shape
 from lastgood.store.data.matches import Match
 
 NOTICE = "unmatched"
@@ -24,6 +24,21 @@ def record(ctx: PipelineContext, kind: str, found: Sequence[Match]) -> list[Matc
         notices.tell(ctx, NOTICE, key, text)
     notices.clear(ctx, NOTICE, keep=standing)
     return [*others, *found]
+
+
+def record_labels(ctx: PipelineContext) -> None:
+    """Measure the files of labels, if the rows have changed."""
+    found = [match for match in matches.load(ctx.store, ctx.name) if match.kind == "labels"]
+    with ctx.store.read() as connection:
+        revision = load_shape(connection, ctx.name)[0]
+        has_files = len(load_records(connection, ctx.name)) > 1
+        if not (ctx.pipeline.predicts_timed_rows and has_files):
+            found = []
+        elif not found or found[0].basis != str(revision):
+            from lastgood.ingest.publish.label_matches import measure
+
+            found = measure(connection, ctx.pipeline)
+    record(ctx, "labels", found)
 
 
 def record_joins(ctx: PipelineContext) -> list[Match]:

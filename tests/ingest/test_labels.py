@@ -132,3 +132,57 @@ def test_a_date_in_the_key_is_read_back_under_its_own_name(project):
     declared(project, key=["id", "Day"], time="Day")
     deliver(project, "rows", "id,day,temp\na,2024-01-02,1\n")
     assert project.ctx().rows.read()["Day"].dt.day.tolist() == [2]
+
+
+WHOLE = "id,time,temp,cnt\n"
+
+
+@pytest.mark.parametrize("overwritten", [False, True])
+@pytest.mark.parametrize(("setting", "temps"), [(None, [2, 2, 4]), ("ignore", [1, 1, 1]), ("apply", [2, 3, 4])])
+def test_features_that_come_with_a_label_are_not_taken_and_corrections_are(project, overwritten, setting, temps):
+    declared(project, changed_features=setting)
+    found, said = [], []
+    for temp, label in [(1, ""), (2, ""), (3, 1), (4, 1 if overwritten and setting else "")]:
+        done = deliver(project, "rows" if overwritten else temp, WHOLE + f"a,2024-01-01,{temp},{label}\n")
+        found.append(table(project)["a"])
+        said.append([text.partition("changed_features: ")[2][:5] for text in done.warnings if "temp (1)" in text])
+    assert [temp for _, temp, _ in found[1:]] == temps
+    assert found[2][2] == 1
+    assert said == ([[], ["ignor"], ["apply"], ["ignor"]] if setting is None else [[]] * 4)
+
+
+def test_a_correction_without_the_label_moves_the_row_and_keeps_its_label(project):
+    declared(project)
+    deliver(project, "1", WHOLE + "a,2024-01-01,9999,1\nb,2024-01-04,2,0\n")
+    deliver(project, "2", ROWS + "a,2024-01-03,7\n")
+    assert table(project) == {"a": (3, 7, 1), "b": (4, 2, 0)}
+    undo(project.ctx())
+    assert table(project)["a"] == (1, 9999, 1)
+
+
+def test_a_row_deleted_from_its_file_does_not_come_back_as_it_first_stood(project):
+    declared(project)
+    others = "a,2024-01-01,1,0\n", "c,2024-01-03,1,0\n"
+    for middle in ("b,2024-01-02,1,\n", "b,2024-01-02,5,1\n", ""):
+        deliver(project, "rows", WHOLE + middle.join(others))
+    assert set(table(project)) == {"a", "c"}
+
+
+@pytest.mark.parametrize("key", ["id", ["id", "time"]])
+def test_each_file_of_labels_says_how_many_matched(project, key):
+    declared(project, key=key)
+    deliver(project, "rows", ROWS + "1,2024-01-01,1\n2,2024-01-01,2\n")
+    put(project, "in/floats.csv", "id,time,cnt\n1.0,2024-01-01,1\n2.0,2024-01-01,0\n3.0,2024-01-01,0\n")
+    done = deliver(project, "other", "id,time,cnt\nA-1,2024-01-01,1\n")
+    assert table(project) == {"1": (1, 1, 1), "2": (1, 2, 0)}
+    assert sorted((one["rows"], one["matched"]) for one in done.matches) == [(1, 0), (3, 2)]
+    assert len(done.warnings) == 1 and "A-1" in done.warnings[0]
+    assert "floats.csv matched 2 of 3" in project.run("status", "bike").out
+    assert deliver(project, "late", ROWS + "A-1,2024-01-01,1\n").warnings == []
+
+
+def test_notes_in_a_file_of_labels_are_left_out(project):
+    declared(project)
+    deliver(project, "rows", ROWS + "a,2024-01-01,1\n")
+    deliver(project, "labels", "id,cnt,reason\na,1,too small\n")
+    assert table(project) == {"a": (1, 1, 1)}

@@ -143,6 +143,10 @@ class Draft:
         """The rows that stand on those days."""
         return (self._stored(some)[0] for some in self._batches(days))
 
+    def keys_beside_overruled(self) -> Iterator[tuple[pa.Table, pa.Table]]:
+        """The keys and states of the standing and the overruled rows, on the days that have overruled ones."""
+        return (self._stored(some, self._label_schema) for some in self._batches(self.overruled_rows.keys()))
+
     def side_by_side(self, days: set[int]) -> Iterator[pa.Table]:
         """The rows of those days that the deliveries hold: the staged ones, and the stored ones of the others."""
         accepted = self.accepted()

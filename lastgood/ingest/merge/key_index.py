@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lastgood.store.packed import DAY, UNDATED
 from lastgood_core.arrays import Ints
@@ -19,6 +20,13 @@ DAY_BITS = 18
 DAY_MASK = (1 << DAY_BITS) - 1
 
 
+def without_point_zero(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Keys as labels are matched by them: 5041.0, as pandas writes an id among empty cells, is 5041."""
+    if column.type != pa.string() or not pc.any(pc.ends_with(column, ".0")).as_py():
+        return column
+    return pc.replace_substring_regex(column, r"^(-?\d+)\.0$", r"\1")
+
+
 def hashes_of(table: pa.Table, key: list[str]) -> Hashes:
     """A hash of each row's key in the upper bits. Two keys with one hash only cause a needless merge."""
     if not len(table):
@@ -26,7 +34,7 @@ def hashes_of(table: pa.Table, key: list[str]) -> Hashes:
     import duckdb
 
     names = [f"k{place}" for place in range(len(key))]
-    columns = [table[name] if name in table.column_names else pa.nulls(len(table)) for name in key]
+    columns = [without_point_zero(table[name]) if name in table.column_names else pa.nulls(len(table)) for name in key]
     with duckdb.cursor() as cursor:
         hashes = cursor.from_arrow(pa.table(columns, names)).select(f"hash({', '.join(names)})").to_arrow_table()
     return np.asarray(hashes.column(0).to_numpy() >> DAY_BITS << DAY_BITS)

@@ -12,19 +12,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.ingest.layout import Layout
-from lastgood.ingest.merge import merging
-from lastgood.ingest.merge.key_index import KeyIndex, hashes_of
+from lastgood.ingest.merge import merging, redelivered
+from lastgood.ingest.merge.key_index import KeyIndex, hashes_of, without_point_zero
 from lastgood.sources import times
 from lastgood.sources.cells import Cells
 from lastgood.store import packed
 from lastgood.store.packed import DAY, DELIVERY, HELD, LABEL, LABELLED, POSITION, ROLE, UNDATED, UNDONE
 from lastgood_core.arrays import Ints, Mask
+from lastgood_core.settings import TIME
 
 A_TIME = rf"{times.SPELLING}|^1\d{{9}}(\d{{3}})?$"
 
 
 def as_labels(cells: Cells, layout: Layout) -> Cells | None:
-    """Only the key and the label, if the block holds nothing else but times. None for a block of rows."""
+    """Only the key and the label, if the block holds labels. None for a block of rows."""
     others = times_beside_labels(cells, layout)
     if others is None:
         return None
@@ -44,7 +45,8 @@ def times_beside_labels(cells: Cells, layout: Layout) -> set[str] | None:
     features = layout.features - own - set(layout.time_parts)
     if others & features or (not features and cells.columns.keys() >= set(layout.time_parts)):
         return None
-    return others - set(layout.time_parts)
+    # With the rows' time, a further column may be a feature under a wrong name.
+    return others - set(layout.time_parts) if cells.columns.keys() >= set(layout.time_parts) else set()
 
 
 def has_role(table: pa.Table, role: int) -> Mask:
@@ -70,7 +72,7 @@ class Routed:
 
 def merged(merger: merging.Merger, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
     """As `Merger.merge`, for stored and staged rows among which there may be labels."""
-    if old[ROLE].null_count == len(old) and new[ROLE].null_count == len(new):
+    if not merger.layout.takes_labels and old[ROLE].null_count == len(old) and new[ROLE].null_count == len(new):
         return merger.merge(old, new)
     # A labelled copy cannot win its key, but it keeps the key's place in the order of the rows.
     positions = np.where(has_role(old, LABELLED), UNDONE, old[POSITION].to_numpy())
@@ -78,8 +80,14 @@ def merged(merger: merging.Merger, old: pa.Table, new: pa.Table) -> tuple[pa.Tab
     was_label, is_label = has_role(old, LABEL), has_role(new, LABEL)
     standing, overruled = merger.merge(old.filter(~was_label), new.filter(~is_label))
     labels, earlier = replace(merger, changes={}).merge(old.filter(was_label), new.filter(is_label))
-    standing, as_delivered = _filled(standing, labels, merger.layout)
-    return standing, pa.concat_tables([overruled.filter(overruled[ROLE].is_null()), as_delivered, labels, earlier])
+    overruled = overruled.filter(overruled[ROLE].is_null())
+    rows, combined = redelivered.as_they_stood(standing, overruled, merger.layout)
+    rows, filled = _filled(rows, labels, merger.layout)
+    is_copy = combined | filled
+    rows = _with(rows, ROLE, pa.array(np.full(len(rows), LABELLED, np.int8), mask=~is_copy))
+    rows = _with(rows, HELD, pa.array(np.asarray(rows[HELD]) & ~is_copy))
+    rows = rows.sort_by(TIME) if combined.any() and merger.layout.rows_can_move else rows
+    return rows, pa.concat_tables([overruled, standing.filter(is_copy), labels, earlier])
 
 
 def labelled_days(overruled: pa.Table) -> list[tuple[int, int]]:
@@ -97,19 +105,25 @@ def count_new(before: pa.Table, after: pa.Table) -> int:
     return int((~np.isin(values[len(before) :], values[: len(before)])).sum())
 
 
-def _filled(rows: pa.Table, labels: pa.Table, layout: Layout) -> tuple[pa.Table, pa.Table]:
-    """The rows with their labels, and those of them that had one as they were before."""
+def places(rows: pa.Table, others: pa.Table, key: list[str]) -> Ints:
+    """For each row, the place of the newest of the others that has its key, or -1."""
+    both = pa.concat_tables([rows, others])
+    keys = merging.groups(pa.table({name: without_point_zero(both[name]) for name in key}), key)
+    newest = merging.winners(keys[len(rows) :], others[POSITION].to_numpy())
+    return np.asarray(np.append(newest, -1)[pd.Index(keys[len(rows) :][newest]).get_indexer(keys[: len(rows)])])
+
+
+def _filled(rows: pa.Table, labels: pa.Table, layout: Layout) -> tuple[pa.Table, Mask]:
+    """The rows with their labels, and which rows that has changed."""
     target = str(layout.target)
-    labels = labels.filter(labels[target].is_valid())
     if not len(labels) or not len(rows):
-        return rows, rows.slice(0, 0)
-    keys = merging.groups(pa.concat_tables([rows, labels]), layout.key)
-    found = pd.Index(keys[len(rows) :]).get_indexer(pd.Index(keys[: len(rows)]))
+        return rows, np.zeros(len(rows), bool)
+    found = places(rows, labels, layout.key)
     given = labels[target].take(pa.array(found, mask=found < 0))
-    filled = (found >= 0) & np.asarray(pc.not_equal(given, rows[target]).fill_null(True))
-    copies = _with(rows, target, pc.if_else(filled, given, rows[target]))
-    copies = _with(copies, ROLE, pa.array(np.full(len(rows), LABELLED, np.int8), mask=~filled))
-    return _with(copies, HELD, pa.array(np.asarray(rows[HELD]) & ~filled)), rows.filter(filled)
+    if given.null_count == len(given):
+        return rows, np.zeros(len(rows), bool)
+    filled = np.asarray(given.is_valid()) & np.asarray(pc.not_equal(given, rows[target]).fill_null(True))
+    return _with(rows, target, pc.if_else(filled, given, rows[target])), filled
 
 
 def _with(table: pa.Table, name: str, column: pa.Array) -> pa.Table:

@@ -1,6 +1,6 @@
 """Merges rows that share a key, and tells rows deleted as wrong from those that only left a rolling window."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -189,12 +189,12 @@ class Merger:
         positions, held = table[POSITION].to_numpy().copy(), np.array(table[HELD])
         contents, lines = groups(table, compared_columns(table, self.layout)), table[LINE][stored:].to_numpy()
         slots = owners * len(table) + keys
-        staged = stored + _winners(slots[stored:], actual[stored:], -lines if self.keep_first else lines)
+        staged = stored + winners(slots[stored:], actual[stored:], -lines if self.keep_first else lines)
         keep = np.arange(len(table)) < stored
         keep[staged] = True
 
         # Compare each staged row with the last that its delivery, or the original of a copy, had for the key.
-        latest = _winners(slots[:stored], held[:stored], positions[:stored])
+        latest = winners(slots[:stored], held[:stored], positions[:stored])
         originals = self._each(owners[staged], "original")
         found = pd.Index(slots[latest]).get_indexer(
             pd.Index(np.where(originals, originals, owners[staged]) * len(table) + keys[staged])
@@ -203,7 +203,16 @@ class Merger:
         same = (contents[now] == contents[before]) | (self._each(owners[now], "reread") > 0)
         inherits = same & ((self._each(owners[now], "returned") == 0) | (positions[before] == UNDONE))
         positions[now[inherits]] = positions[before[inherits]]
-        keep[before[(owners[now] == owners[before]) & (same | held[before])]] = False
+        replaced = (owners[now] == owners[before]) & (same | held[before])
+        keep[before[replaced]] = False
+        earlier = ~held & (positions != UNDONE) & self.layout.takes_labels
+        if self.layout.takes_labels and self.layout.changed_features != "apply":
+            # A file that is overwritten leaves no other record of the inputs that a row had before.
+            is_first = ~np.isin(slots[before], slots[earlier])
+            wanted = is_first if self.layout.changed_features == "ignore" else actual[now] & ~actual[before]
+            pairs = np.flatnonzero(replaced & wanted & ~same & (positions[before] != UNDONE))
+            kept = before[pairs][differ(table.take(now[pairs]), table.take(before[pairs]), self.layout.inputs)]
+            keep[kept], held[kept] = True, False
 
         # What an undo restored stays for as long as the row that it took back is in the delivery.
         scope = slots if self.layout.key else owners
@@ -223,13 +232,14 @@ class Merger:
                     keep[rows] = active[rows] & ~(
                         change.withdrawn(table, rows, contested[rows]) | (not self.layout.key)
                     )
+                    keep[earlier & np.isin(slots, slots[rows[~keep[rows]]])] = False
 
         rows = np.flatnonzero(keep & (positions != UNDONE))
-        winners = rows[_winners(keys[rows], actual[rows], positions[rows], held[rows], -owners[rows])]
-        keep[winners] = False
+        standing = rows[winners(keys[rows], actual[rows], positions[rows], held[rows], -owners[rows])]
+        keep[standing] = False
         losers, table = np.flatnonzero(keep), with_state(table, positions, held)
         losers = losers[np.lexsort((positions[losers], slots[losers]))]
-        return table.take(winners if self.layout.key else np.sort(winners)), table.take(losers)
+        return table.take(standing if self.layout.key else np.sort(standing)), table.take(losers)
 
     def _each(self, owners: Ints, attribute: str) -> Ints:
         """That attribute of each row's entry, as a number."""
@@ -292,6 +302,12 @@ def differences(old: pa.Table, new: pa.Table) -> int:
     return int(max((~after.isin(before)).sum(), (~before.isin(after)).sum(), abs(len(new) - len(old))))
 
 
+def differ(one: pa.Table, other: pa.Table, columns: Iterable[str]) -> Mask:
+    """Which rows differ from the other table's row at the same place, in any of those columns that they have."""
+    contents = groups(pa.concat_tables([one, other]), [name for name in columns if name in one.column_names])
+    return np.asarray(contents[: len(one)] != contents[len(one) :])
+
+
 def _has_target(table: pa.Table, layout: Layout) -> Mask:
     if layout.target not in table.column_names:
         return np.zeros(len(table), bool)
@@ -301,10 +317,10 @@ def _has_target(table: pa.Table, layout: Layout) -> Mask:
 def without_duplicates(table: pa.Table, layout: Layout, keep_first: bool) -> pa.Table:
     """The row that stands for each key within each delivery."""
     keys, lines = groups(table, [DELIVERY, *layout.key]), table[LINE].to_numpy()
-    return table.take(np.sort(_winners(keys, _has_target(table, layout), -lines if keep_first else lines)))
+    return table.take(np.sort(winners(keys, _has_target(table, layout), -lines if keep_first else lines)))
 
 
-def _winners(keys: Ints, *merits: Ints | Mask) -> Ints:
+def winners(keys: Ints, *merits: Ints | Mask) -> Ints:
     """For each key in order, the row with the most of the first merit, then of the next."""
     order = np.lexsort((*reversed(merits), keys))
     return order[np.append(np.diff(keys[order]) > 0, True)] if len(order) else order

@@ -128,7 +128,10 @@ class DeliveryReader:
         missing = sorted(self._needed - optional - cells.columns.keys())
         if missing and cells.columns:
             name = spellings(self.pipeline).get(missing[0], missing[0])
-            raise UnreadableError(f"has no column {name}. Its columns are {', '.join(cells.headers.values())[:300]}.")
+            text = f"has no column {name}. Its columns are {', '.join(cells.headers.values())[:300]}."
+            if others := labels.times_beside_labels(cells, self.layout):
+                text += f" If it is a file of labels, take out {', '.join(sorted(others))[:300]}."
+            raise UnreadableError(text)
         return Cells.without_rows(missing) if missing else cells
 
     @cached_property

@@ -5,7 +5,7 @@ import json
 import secrets
 import tempfile
 from dataclasses import dataclass, replace
-from datetime import date, timedelta
+from datetime import date, datetime, timedelta
 from difflib import get_close_matches
 from functools import cached_property, partial
 from typing import Any, BinaryIO
@@ -86,7 +86,7 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
         needs_all = rebuild or read_all or unsettled or bool(source.aggregate)
         if takes_since(ctx.pipeline) and settings == shape.settings and not needs_all:
             newest = ctx.rows.last_target_day()
-            since = newest and _since(ctx.calendar, min(newest, ctx.today))
+            since = newest and _since(ctx.calendar, min(newest, ctx.today, *_awaited(ctx, records)))
         listing: Listing | None = list_query(ctx.home.root, ctx.pipeline, since or date(1800, 1, 1))
     else:
         listing = list_path(ctx.home.root, source.path)
@@ -111,6 +111,7 @@ def _left_to_others(ctx: PipelineContext, main: Shape, shapes: dict[str, Shape])
     """A join that has not been read yet may have any column. A join need have none of those that `checks` name."""
     source, named = ctx.pipeline.source, list(mentions(ctx.pipeline))
     keys = {key for key, _ in named if key.startswith(("model.target", "model.features", "gate.slices", "checks"))}
+    keys.add("source.label_due")
     optional = {fold(name) for _, name in named} - {fold(name) for key, name in named if key not in keys}
     optional -= {fold(name) for key, name in named if key == "model.target" and fold(name) in main.seen}
     if isinstance(source, Join):
@@ -145,6 +146,15 @@ def _file_of(text: str) -> BinaryIO:
     return file
 
 
+def _awaited(ctx: PipelineContext, records: dict[str, Record]) -> list[date]:
+    """Days of timed rows whose labels were not due at the last fetch. The newest label may have come early."""
+    if not (ctx.pipeline.predicts_timed_rows and records):
+        return []
+    fetched = datetime.fromtimestamp(max(record.modified for record in records.values()) / 1e9, ctx.pipeline.zone)
+    due = ctx.calendar.last_known(min(fetched.date(), ctx.today))
+    return [due, *(ctx.due_labels.days_open_after(due - LOOK_BACK) if ctx.due_labels else ())]
+
+
 def _since(calendar: Calendar, newest: date) -> date:
     """At least two whole periods back. The day of `:since` itself is not compared, so it lies before them."""
     return min(newest - LOOK_BACK, calendar.shift(newest, -2) - DAY)
@@ -163,7 +173,8 @@ def digests_of_settings(ctx: PipelineContext) -> dict[str, str]:
     """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
     source, model = ctx.pipeline.source, ctx.pipeline.model
     key = [list(map(fold, names)) for names in (source.time, source.key, source.series_columns or [""])]
-    cells = source.model_dump(include={"duplicates", "types", "decimal", "missing", "spellings"}, exclude_defaults=True)
+    of_values = {"duplicates", "types", "decimal", "missing", "spellings", "changed_features"}
+    cells = source.model_dump(include=of_values, exclude_defaults=True)
     # Left out where they are not set, so that the digests of earlier releases still match.
     shape = [source.layout, source.aggregate] if source.layout == "wide" or source.aggregate else []
     step = [source.frequency] if source.aggregate or source.marks != "start" else []

@@ -53,7 +53,8 @@ def compare(
     seen_through = max(one.record.fit_through or date.min for one in (previous, current))
     first, last = max(span[0], seen_through + DAY), ctx.calendar.end(span[1])
     start = min(one.settings.calendar.known_before(first) - one.lookback_days * DAY for one in both)
-    rows = ctx.rows.read(start, last, list(dict.fromkeys(name for one in both for name in one.settings.columns)))
+    columns = list(dict.fromkeys(name for one in both for name in one.settings.columns))
+    rows = ctx.rows_due_on(ctx.today).read(start, last, columns)
     chosen = (days_of(rows, settings) >= day_number(first)) & has_target(rows, settings)
     if series and settings.series:
         chosen &= np.asarray(rows[settings.series].isin(series))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.steps.daily.row_drift import check_drift
-from lastgood.steps.predict_rows import joined, with_labels
+from lastgood.steps.predict_rows import joined, lacking, with_labels
 from lastgood.steps.release.aliases import Serving
 from lastgood.store.monitoring import drift, incidents, scores
 from lastgood.store.monitoring.scores import FAULTY_FEATURES, DayScore
@@ -108,7 +108,12 @@ def _with_labels(
 ) -> tuple[DayScore, pd.DataFrame | None, str]:
     """The day's score, the labelled rows if it was scored on them, and a sentence if its labels are overdue."""
     day, expected = seen.day, min(len(seen.predictions), len(seen.rows))
-    labelled = with_labels(seen.predictions, seen.rows, ctx.settings)
+    rows = seen.rows
+    if ctx.due_labels:
+        rows = rows[ctx.due_labels.is_due(rows)]
+        if not (expected := int((~lacking(seen.batches, rows, ctx.settings.key)).sum())):
+            return replace(score, note="None of its labels is due yet."), None, ""
+    labelled = with_labels(seen.predictions, rows, ctx.settings)
     score = replace(score, expected_rows=expected, note="")
     if any(outage.first <= day <= outage.last and not outage.series for outage in ctx.settings.exclude):
         return replace(score, status="not_scored", expected_rows=0, note="`model.exclude` names this day."), None, ""

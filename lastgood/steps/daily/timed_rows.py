@@ -26,6 +26,9 @@ from lastgood_scoring.labels import realised_figures
 from lastgood_training.dataset import has_target
 from lastgood_training.metrics import METRICS
 
+# A day with under this part of the usual share of labels still waits for them. The search ends at a week that does not.
+STILL_WAITING, SETTLED_DAYS = 0.75, 7
+
 
 class TimedRowsRun(DailyRun):
     def issue(
@@ -51,6 +54,7 @@ class TimedRowsRun(DailyRun):
                 # A change to a day that is due is left to `score`.
                 if day < min(through, today) and (day not in scored_on or day > ctx.calendar.to_score(today)):
                     notes[day] = check_and_score(ctx, serving, seen, revisions.get(day), due=False)[1]
+            new += self._predict_waiting(serving, through, cause)
             if notes:
                 announce(ctx, notes, quiet=quiet)
         frame, versions = joined(new), sorted({batch.ref.version for batch in new} or {serving.loaded.version})
@@ -89,7 +93,7 @@ class TimedRowsRun(DailyRun):
         """Each metric on all the days' rows together, since a mean of daily values is not the same for ROC AUC."""
         settings, frames = self.ctx.settings, []
         for day in (score.day for score in scored):
-            rows = self.ctx.rows.read(day, day, [TIME, *settings.key, settings.target])
+            rows = self.ctx.rows_due_on(self.ctx.today).read(day, day, [TIME, *settings.key, settings.target])
             frames.append(with_labels(joined(stored(self.ctx, day)), rows, settings))
         figures = realised_figures(pd.concat(frames, ignore_index=True), settings.metric_name) if frames else {}
         coverage = {"coverage": figures.pop("covered") / figures["rows"]} if "covered" in figures else {}
@@ -116,6 +120,30 @@ class TimedRowsRun(DailyRun):
             self._challengers_predictions(serving, seen)
         return seen, new
 
+    def _predict_waiting(self, serving: Serving, through: date, cause: Cause) -> list[Batch]:
+        """Predict the rows that still wait for a label on days that production learned from before any prediction."""
+        ctx, metadata = self.ctx, serving.loaded.model.metadata
+        counts = {day: rows for day, rows in ctx.rows.counts(last=through).items() if serving.loaded.record.saw(day)}
+        if metadata.rows >= sum(counts.values()):
+            return []
+        usual = metadata.rows / sum(counts.values())
+        days = {day for day, rows in counts.items() if rows}
+        if ctx.due_labels:
+            days.intersection_update(ctx.due_labels.days_open_after(ctx.calendar.last_known(ctx.today)))
+        days -= {issue.day for issue in prediction_log.current(ctx.store, ctx.pipeline) if issue.cause != "request"}
+        new: list[Batch] = []
+        settled = 0
+        for day in sorted(days, reverse=True):
+            rows = ctx.rows.read(day, day)
+            waiting = ~ctx.due_labels.is_due(rows) if ctx.due_labels else ~has_target(rows, ctx.settings)
+            if ctx.due_labels or 1 - waiting.mean() < STILL_WAITING * usual:
+                waiting &= lacking(stored(ctx, day), rows, ctx.settings.key)
+                new += predict_and_store(ctx, serving.loaded, cause, day, rows, waiting)
+                settled = 0
+            elif (settled := settled + 1) == SETTLED_DAYS:
+                break
+        return new
+
     def _challengers_predictions(self, serving: Serving, seen: RowsOfDay) -> pd.DataFrame:
         """A waiting challenger predicts the rows that it has not yet, unless it has learned from their day."""
         ctx, day = self.ctx, seen.day
@@ -131,8 +159,9 @@ class TimedRowsRun(DailyRun):
         theirs, settings = self._challengers_predictions(serving, seen), self.ctx.settings
         if serving.challenger is None or theirs.empty:
             return
-        ours = with_labels(seen.predictions, seen.rows, settings)
-        pair = with_labels(theirs, seen.rows, settings).loc[ours.index], ours
+        rows = seen.rows[self.ctx.due_labels.is_due(seen.rows)] if self.ctx.due_labels else seen.rows
+        ours = with_labels(seen.predictions, rows, settings)
+        pair = with_labels(theirs, rows, settings).loc[ours.index], ours
         values = [METRICS[settings.metric_name].compute(frame) for frame in pair]
         if np.isfinite(values).all():
             score = ChallengerScore(serving.challenger.run_id, seen.day, serving.challenger.version, len(ours), *values)

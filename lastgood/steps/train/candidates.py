@@ -44,7 +44,7 @@ def measure(ctx: PipelineContext, name: str, day: date, fitter: Fitter) -> Measu
     try:
         settings = with_code(ctx, ctx.settings)
         recipe_of(settings).check(settings)
-        measured = training.measure(problem_of(settings).training_rows(ctx.rows, day), settings, fitter)
+        measured = training.measure(problem_of(settings).training_rows(ctx.rows_due_on(day), day), settings, fitter)
     except UnavailableError:
         raise
     except (Exception, SystemExit) as error:

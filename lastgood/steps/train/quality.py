@@ -22,7 +22,8 @@ def check_quality(ctx: PipelineContext, candidate: Candidate, fitter: Fitter) ->
     book, metadata, slices = ledger.read(ctx.store, ctx.name), candidate.model.metadata, ctx.pipeline.gate.slices
     rival, remark = serving_model(ctx, book)
     columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
-    rows = TrainingTable.read(ctx.rows, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
+    data = ctx.due_labels.as_trained(metadata) if ctx.due_labels else ctx.rows
+    rows = TrainingTable.read(data, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
     checks = [_unless_accepted(ctx, book, check) for check in judge(candidate, rival, rows, fitter, slices)]
     if book.current and not (rival or remark):
         checks.append(judge_after_an_edit(candidate, versions.from_anywhere(ctx, book.current).model, rows))

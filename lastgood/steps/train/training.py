@@ -105,7 +105,7 @@ def reporting_failure(ctx: PipelineContext, run_id: str | None = None) -> Iterat
 
 def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
     with naming_unusable_rows(ctx):
-        table = problem_of(ctx.settings).training_rows(ctx.rows, day)
+        table = problem_of(ctx.settings).training_rows(ctx.rows_due_on(day), day)
     source = ctx.pipeline.source
     is_said = source.absent or source.aggregate
     if ctx.settings.problem == "forecast" and not is_said and is_sparse(table.rows, ctx.settings):

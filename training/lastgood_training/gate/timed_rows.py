@@ -14,6 +14,7 @@ from lastgood_training.fitting import fit_model
 from lastgood_training.gate import baseline
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
 from lastgood_training.gate.comparison import Comparison, NotCompared, continues
+from lastgood_training.gate.missing_labels import missing_labels, some_are_missing
 from lastgood_training.gate.over_time import BEFORE_HOLDOUT, UNSEEN, ComparisonOverTime
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import ModelMetadata
@@ -204,5 +205,8 @@ def _number_fault(some: pd.DataFrame, judge: ModelMetadata) -> str | None:
 GATE = ProblemGate(
     TimedRowsComparison.compare,
     floors=[GateCheck("beats_constant", floor)],
-    newest_data=[GateCheck("newest_labels", newest_labels)],
+    newest_data=[
+        GateCheck("newest_labels", newest_labels),
+        GateCheck("missing_labels", missing_labels, only_if=some_are_missing),
+    ],
 )

@@ -1,0 +1,142 @@
+"""Labels that come when they come: `source.label_due`, `source.default_label`, and the check for missing ones."""
+
+import shutil
+import sqlite3
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lastgood.replay import in_memory, on_morning_of, replay
+from lastgood.steps.daily.job import DailyJob
+from lastgood.steps.ingest import ingest
+from lastgood.steps.release.aliases import resolve_production
+from lastgood.steps.train.retrain import retrain
+from lastgood.steps.train.training import training_rows
+from lastgood.store.monitoring import incidents, scores
+from lastgood_training.problems import problem_of
+from tests.support.signups import QUICK_CLASSIFIER
+
+SOURCE = {"path": "data/rows.csv", "time": "time", "key": "id"}
+MODEL = QUICK_CLASSIFIER | {"target": "cancelled", "features": ["risk", "lead"]}
+TODAY = date(2024, 7, 1)
+
+
+def bookings(count=5000):
+    """Simulated. A cancellation is known at once, and a stay only when it ends."""
+    random = np.random.default_rng(0)
+    time = pd.Timestamp(TODAY) - pd.to_timedelta(np.sort(random.integers(1, 150, count))[::-1], "D")
+    risk, lead = random.normal(size=count).round(2), random.integers(0, 40, count)
+    cancelled = (random.random(count) < 1 / (1 + np.exp(1 - 1.5 * risk))).astype(float)
+    ends = time + pd.to_timedelta(lead, "D")
+    return pd.DataFrame({"id": range(count), "time": time, "ends": ends, "risk": risk, "lead": lead}).assign(
+        cancelled=cancelled
+    )
+
+
+def start(project, rows, registry=None, **source):
+    if registry:
+        shutil.copy(registry, project.home.state / "mlflow.db")
+    project.pipeline("stays", source=SOURCE | source, model=MODEL)
+    project.deliver(rows, SOURCE["path"])
+    ingest(ctx := project.ctx("stays", now=f"{TODAY}T06:30"))
+    return ctx
+
+
+def censored(rows):
+    return rows.assign(cancelled=rows["cancelled"].where((rows["cancelled"] == 1) | (rows["ends"] < str(TODAY))))
+
+
+def test_labels_that_come_early_only_when_positive_are_refused(project, empty_registry):
+    done = retrain(start(project, censored(bookings()), empty_registry), TODAY)
+    assert not done.promoted
+    assert "source.label_due" in next(one for one in done.checks if one.name == "missing_labels").sentence
+
+
+def test_labels_missing_at_random_pass_and_their_rows_are_predicted(project, empty_registry):
+    rows = bookings()
+    waiting = (rows["time"] >= "2024-06-17") & (rows["id"] % 5 > 0)
+    ctx = start(project, rows.assign(cancelled=rows["cancelled"].mask(waiting)), empty_registry)
+    assert retrain(ctx, TODAY).promoted
+    for _ in range(2):
+        DailyJob(ctx).run()
+    assert sorted(project.export("forecasts", "stays")["id"].astype(int)) == list(rows["id"][waiting])
+
+
+def test_only_due_labels_are_learned_and_open_rows_are_predicted(project, empty_registry):
+    rows = bookings()
+    ctx, is_due = start(project, censored(rows), empty_registry, label_due="ends"), rows["ends"] < str(TODAY)
+    assert retrain(ctx, TODAY).promoted
+    assert resolve_production(ctx).loaded.model.metadata.rows == is_due.sum()
+    DailyJob(ctx).run()
+    made = project.export("forecasts", "stays")
+    assert sorted(made["id"].astype(int)) == list(rows["id"][~is_due])
+    assert made["probability_1"].mean() == pytest.approx(rows["cancelled"].mean(), abs=0.05)
+    assert incidents.read(ctx.store, "stays") == []
+
+
+def test_a_default_label_holds_only_once_it_is_due(project):
+    rows = bookings()
+    listed = rows.assign(cancelled=rows["cancelled"].replace(0, np.nan))
+    ctx = start(project, listed, label_due="ends", default_label=0, delay="2d")
+    learned = training_rows(ctx, date(2024, 6, 3)).rows
+    assert list(learned["cancelled"]) == list(rows["cancelled"][rows["ends"] < "2024-06-01"])
+    expected = listed["cancelled"].mask(rows["ends"] < "2024-06-29", rows["cancelled"])
+    np.testing.assert_array_equal(ctx.rows.read()["cancelled"], expected)
+
+    sandbox = replay(ctx, date(2024, 5, 1), date(2024, 5, 6)).ctx
+    scored = sum(one.rows for one in scores.read(sandbox.store, "stays", date(2024, 5, 1)) if one.is_scored)
+    assert scored == ((rows["time"] >= "2024-05-01") & (rows["ends"] <= "2024-05-06")).sum() > 0
+    assert incidents.read(sandbox.store, "stays") == []
+
+
+@pytest.mark.parametrize("source", [{"delay": "40d"}, {"label_due": "ends"}])
+def test_since_reaches_back_to_the_labels_that_fall_due(project, source):
+    rows, query = bookings(1000), "select * from stays where time >= :since"
+    database = {"url": "sqlite:///stays.db", "query": query, "time": "time", "key": "id"}
+    project.pipeline("stays", source=database | source, model=MODEL)
+    for table in (censored(rows), rows):
+        with sqlite3.connect(project.root / "stays.db") as connection:
+            table.to_sql("stays", connection, if_exists="replace", index=False)
+        connection.close()
+        ingest(ctx := project.ctx("stays", now=f"{TODAY}T06:30"))
+    assert ctx.rows.read()["cancelled"].notna().all()
+
+
+def test_init_proposes_a_default_for_labels_that_list_only_what_happened(project):
+    rows = bookings(600).drop(columns="ends")
+    (project.root / "data/in").mkdir(parents=True)
+    project.deliver(rows.drop(columns="cancelled"), "data/in/rows.csv")
+    project.deliver(rows.loc[rows["cancelled"] == 1, ["id", "cancelled"]].assign(why="ill"), "data/in/labels.csv")
+    proposal = project.json("init", "data/in", "--target", "cancelled", "--name", "stays")
+    assert (proposal["task"], proposal["default_label"]) == ("classification", "0")
+    ingest(project.ctx("stays"))
+    assert project.export("data", "stays")["cancelled"].sum() == rows["cancelled"].sum()
+    assert project.export("data", "stays")["cancelled"].notna().all()
+
+
+@pytest.mark.parametrize("day", ["2016-07-03", "2016-10-02", "2017-01-01", "2017-04-02"])
+def test_hotel_bookings_are_predicted_as_with_complete_labels(project, real_data, day):
+    """The next month's mean probability, from the labels known on that day and from all of them."""
+    rows = pd.read_csv(real_data / "streams/hotel.csv.gz", parse_dates=["booked", "arrival", "known_on"])
+    rows["check_out"] = rows["arrival"] + pd.to_timedelta(rows["nights"], "D")
+    features = list(rows.loc[:, "lead_days":"rate"])
+    past, today = rows[rows["booked"] < day], date.fromisoformat(day)
+    coming = rows[rows["booked"].between(day, pd.Timestamp(day) + pd.DateOffset(months=1), inclusive="left")]
+    coming = coming.assign(time=coming["booked"].dt.tz_localize("UTC"), cancelled=np.nan).reset_index(drop=True)
+    as_known = past.assign(cancelled=past["cancelled"].where(past["known_on"] < day))
+    means = {}
+    for name, table, source in [("complete", past, {}), ("due", as_known, {"label_due": "check_out"})]:
+        source = {"path": f"data/{name}.csv", "time": "booked", "key": "id", **source}
+        project.pipeline(
+            name, source=source, model={"target": "cancelled", "task": "classification", "features": features}
+        )
+        project.deliver(table.drop(columns="known_on"), source["path"])
+        ingest(project.ctx(name))
+        ctx = on_morning_of(in_memory(project.ctx(name), today), today)
+        assert (done := retrain(ctx, today)).promoted, done
+        model = resolve_production(ctx).loaded.model
+        means[name] = problem_of(ctx.settings).predict(model, coming)["probability_1"].mean()
+    print(day, means, coming.shape)
+    assert means["due"] == pytest.approx(means["complete"], abs=0.07)
