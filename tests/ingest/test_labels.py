@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from lastgood.ingest.merge import draft
-from lastgood.steps.ingest import undo
+from lastgood.steps.ingest import redo, undo
 from tests.support.deliveries import declare, published, put, take
 
 ROWS, LABELS = "id,time,temp\n", "id,cnt\n"
@@ -158,6 +158,17 @@ def test_a_correction_without_the_label_moves_the_row_and_keeps_its_label(projec
     assert table(project) == {"a": (3, 7, 1), "b": (4, 2, 0)}
     undo(project.ctx())
     assert table(project)["a"] == (1, 9999, 1)
+
+
+def test_features_as_they_stood_survive_a_rebuild_an_undo_and_a_redo(project):
+    declared(project)
+    for row in ("a,2024-01-01,1,\n", "a,2024-01-01,5,1\n"):
+        deliver(project, "rows", WHOLE + row)
+    undo(project.ctx())
+    assert table(project) == {"a": (1, 1, None)}
+    redo(project.ctx())
+    assert table(project) == {"a": (1, 1, 1)}
+    assert take(project, rebuild=True).changed == 0
 
 
 def test_a_row_deleted_from_its_file_does_not_come_back_as_it_first_stood(project):

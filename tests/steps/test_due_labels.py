@@ -54,6 +54,16 @@ def test_labels_that_come_early_only_when_positive_are_refused(project, empty_re
     assert "source.label_due" in next(one for one in done.checks if one.name == "missing_labels").sentence
 
 
+def test_a_bias_among_long_leads_is_found_where_the_overall_rate_hides_it(project, empty_registry):
+    rows = bookings()
+    chance = np.where(rows["lead"] < 20, 0.1, 0.5) + 0.08 * np.sign(rows["risk"])
+    rows["cancelled"] = (np.random.default_rng(1).random(len(rows)) < chance).astype(float)
+    rows["ends"] = rows["time"].mask(rows["lead"] >= 20, rows["time"] + pd.Timedelta(days=60))
+    rows = rows[(rows["lead"] < 20) | (rows["id"] % 2 == 0) | (rows["ends"] < str(TODAY))]
+    done = retrain(start(project, censored(rows), empty_registry), TODAY)
+    assert "values of `lead`" in next(one for one in done.checks if one.name == "missing_labels").sentence
+
+
 def test_labels_missing_at_random_pass_and_their_rows_are_predicted(project, empty_registry):
     rows = bookings()
     waiting = (rows["time"] >= "2024-06-17") & (rows["id"] % 5 > 0)

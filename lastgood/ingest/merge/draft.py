@@ -19,6 +19,7 @@ from lastgood.ingest.merge.merging import Change
 from lastgood.ingest.plan import Plan
 from lastgood.pipeline.file import Pipeline
 from lastgood.store import packed
+from lastgood.store.data.deliveries import load_shape
 from lastgood.store.data.published import overruled_days, published_days
 from lastgood.store.data.staging import staged_rows
 from lastgood.store.packed import DAY, HELD, LINE, REPEAT, STORED, UNDATED
@@ -102,7 +103,9 @@ class Draft:
         changes = {
             n: Change(entries[n], self.layout, self.calendar.period_days) for n, days in compared.items() if days
         }
-        merger = merging.Merger(self.layout, entries, changes, self.pipeline.source.duplicates == "first", afresh)
+        same = not afresh or load_shape(self.connection, self.pipeline.name)[1].settings == self.plan.shape.settings
+        keep_first = self.pipeline.source.duplicates == "first"
+        merger = merging.Merger(self.layout, entries, changes, keep_first, afresh, same)
         stored = self.published_rows.keys() | self.overruled_rows.keys()
         changing = set().union(*(accepted[number] | compared[number] & stored for number in changes))
         days = changing.union(*accepted.values(), self.redone)

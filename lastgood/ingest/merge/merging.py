@@ -154,6 +154,8 @@ class Merger:
     keep_first: bool
     afresh: bool
     """Only what the deliveries hold now is kept."""
+    same_settings: bool = True
+    """The stored rows were read as the staged ones are."""
 
     def note_changes(self, old: pa.Table, new: pa.Table) -> None:
         table = pa.concat_tables([old, new]).combine_chunks()
@@ -218,7 +220,8 @@ class Merger:
         scope = slots if self.layout.key else owners
         restored = ~held & np.isin(scope, scope[staged[positions[staged] == UNDONE]])
         if self.afresh:
-            keep[:stored] &= restored[:stored]
+            as_it_stood = ~held & (positions != UNDONE) & np.isin(slots, slots[staged]) & ~actual
+            keep[:stored] &= (restored | (as_it_stood & (self.layout.takes_labels and self.same_settings)))[:stored]
         elif self.changes:
             absent = ~np.isin(slots, slots[staged]) & ~restored & (held | (not self.layout.key))
             active = positions != UNDONE
