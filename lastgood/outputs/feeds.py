@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 
 import pandas as pd
 
@@ -11,7 +12,7 @@ from lastgood.steps.daily.base import output_names
 from lastgood.steps.daily.runs import run_of
 from lastgood.store.predictions import output_cursors, prediction_log
 from lastgood.store.predictions.output_cursors import Cursor
-from lastgood.store.predictions.prediction_log import Issue
+from lastgood.store.predictions.prediction_log import IS_OWN, Issue, log, of_pipeline
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,20 @@ class Feed:
         return run_of(self.ctx).file_dates(output_cursors.changed(self.ctx.store, self.ctx.pipeline, after))
 
     def of_date(self, day: date) -> pd.DataFrame:
-        """The rows of that date's file. That of a forecast whose first period has ended stays as it was issued."""
-        ctx = self.ctx
-        forecast = prediction_log.issues_from(
-            ctx.store, ctx.pipeline, day, withdrawn=ctx.calendar.has_ended(day, ctx.today)
-        )
-        return self.rows_of(
-            forecast or [one for one in prediction_log.current(ctx.store, ctx.pipeline, day, day) if not one.origin]
-        )
+        """The rows of that date's file. A forecast that went out in its first period stays as it was, once that ends.
+
+        One that was made afterwards leaves out the periods that were scored, and the file has their current forecast.
+        """
+        ctx, calendar = self.ctx, self.ctx.calendar
+        has_ended, forecast = partial(calendar.has_ended, day), {}
+        made = prediction_log.select(ctx.store, of_pipeline(ctx.pipeline), IS_OWN, log.c.origin == day)
+        for one in made:
+            if not one.withdrawn_at or (has_ended(ctx.today) and not has_ended(calendar.day_of(one.issued_at))):
+                forecast[one.day] = one
+        current = prediction_log.current(ctx.store, ctx.pipeline, day, made[-1].day if made else day)
+        others = [one for one in current if not one.origin or calendar.has_ended(one.day, ctx.today)]
+        issues = [*forecast.values(), *(one for one in others if one.day not in forecast)]
+        return self.rows_of(sorted(issues, key=lambda one: one.day) if made else issues)
 
     def current(self) -> Iterator[pd.DataFrame]:
         """For a path without `{date}`: the rows of its one file."""

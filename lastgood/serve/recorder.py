@@ -15,7 +15,6 @@ from lastgood.serve.follower import Deployment
 from lastgood.steps.predict_rows import store_day
 from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import as_date, day_number
-from lastgood_core.settings import TIME
 from lastgood_scoring.estimates import with_expected_error
 from lastgood_training.grid import days_of
 
@@ -124,9 +123,10 @@ def _store(served: list[_Served], published: _PublishedKeys) -> None:
     """A row that is published gets its prediction from the daily run, so a request for its key is only a trial."""
     ctx, loaded = served[-1].deployment.ctx, served[-1].deployment.loaded
     settings, chosen = loaded.model.metadata.settings, np.concatenate([one.chosen for one in served])
-    rows = pd.concat([one.rows for one in served], ignore_index=True)[list(dict.fromkeys([TIME, *settings.key]))]
+    rows = pd.concat([one.rows for one in served], ignore_index=True)
     outputs = pd.concat([one.outputs for one in served], ignore_index=True)
     outputs = with_expected_error(outputs, loaded.model.metadata)
-    frame = pd.concat([rows, outputs], axis=1)[chosen]
+    # With its features, from which the version that a rollback brings back predicts it again.
+    frame = rows.filter([name for name in settings.columns if name != settings.target]).assign(**outputs)[chosen]
     for (day, is_trial), some in frame.groupby([days_of(frame, settings), published.holds(ctx, frame)]):
         store_day(ctx, loaded, "trial" if is_trial else "request", as_date(day), some, list(outputs))

@@ -97,7 +97,7 @@ class Batcher:
 def _batch_size(jobs: list[Job]) -> int:
     """The user's own code may look at a row's neighbours, so its requests are never mixed."""
     first, rows = jobs[0].deployment, 0
-    if first.loaded.model.metadata.settings.code:
+    if (settings := first.loaded.model.metadata.settings).code or settings.recipe_spec.distribution:
         return 1
     for size, job in enumerate(jobs):
         rows += job.size

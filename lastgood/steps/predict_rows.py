@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from datetime import date, datetime, time
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -43,10 +44,10 @@ def predict_and_store(
 
 
 def store_day(
-    ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, day: date, frame: pd.DataFrame, outputs: list[str]
+    ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, day: date | None, frame: pd.DataFrame, outputs: list[str]
 ) -> Batch:
     """Until the day's labels are due, a rollback withdraws these predictions."""
-    due = datetime.combine(ctx.calendar.due_day(day), time(), ctx.pipeline.zone)
+    due = datetime.combine(ctx.calendar.due_day(day), time(), ctx.pipeline.zone) if day else None
     return prediction_columns.append(ctx.store, issuer(ctx, loaded, cause), day, due, frame, outputs)
 
 
@@ -60,8 +61,30 @@ def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> 
     if len(new):
         outputs = new.drop(columns=["day", TIME, "series", "with_features", "inputs"])
         rows = pd.DataFrame(list(map(json.loads, new["inputs"]))).assign(**{**outputs, HASH: new["series"]})
-        prediction_columns.append(ctx.store, issuer(ctx, loaded, cause), None, None, rows, list(outputs))
+        store_day(ctx, loaded, cause, None, rows, list(outputs))
     return frame
+
+
+def predict_again(ctx: PipelineContext, loaded: LoadedVersion, withdrawn: Sequence[Issue]) -> None:
+    """Predict the rows of one day, or of a table, that a rollback left with no prediction, from their stored inputs."""
+    settings = loaded.model.metadata.settings
+    needed, identity = {*settings.columns} - {settings.target}, list(settings.key) or [HASH]
+    batches = prediction_columns.read(ctx.store, ctx.pipeline, withdrawn, inputs=True)
+    frames = [batch.rows.drop(columns=one.outputs) for batch, one in zip(batches, withdrawn, strict=True)]
+    # Without a key, a row with other columns has another hash, and would be listed twice.
+    frames = [one for one in frames if ({*one} >= needed if settings.key else {*one} == {*needed, HASH})]
+    if not frames:
+        return
+    rows, day = pd.concat(frames).drop_duplicates(identity, keep=_counting(ctx), ignore_index=True), withdrawn[0].day
+    rows = rows[lacking(stored(ctx, day), rows, identity)].reset_index(drop=True)
+    if len(rows):
+        outputs = outputs_for(ctx, loaded, rows)
+        store_day(ctx, loaded, "move", day, rows.assign(**outputs), list(outputs))
+
+
+def _counting(ctx: PipelineContext) -> Literal["first", "last"]:
+    """Which of a row's predictions is current."""
+    return "first" if ctx.pipeline.timed else "last"
 
 
 def stored(ctx: PipelineContext, day: date) -> list[Batch]:
@@ -78,7 +101,7 @@ def current_rows(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
     for identity in (list(ctx.settings.key), [HASH]):
         if identity and set(identity) <= set(frame):
             cells = frame[identity].assign(Day=frame["issue"].map({one.id: one.day for one in issues}))
-            repeats = cells.duplicated(keep="first" if ctx.pipeline.timed else "last")
+            repeats = cells.duplicated(keep=_counting(ctx))
             frame = frame[~repeats | frame[identity].isna().all(axis=1)]
     return frame.reset_index(drop=True)
 

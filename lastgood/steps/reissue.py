@@ -15,12 +15,14 @@ from lastgood.store.versions.version_records import VersionRef
 
 
 def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
-    """Replace what a rollback withdrew, and other versions' forecasts for periods that have not ended."""
+    """Replace what a rollback withdrew, and other versions' predictions where the last one counts."""
     if production is None:
         return
     first, is_open = ctx.calendar.last_known(ctx.today), log.c.open_until.is_(None) | (log.c.open_until > ctx.now())
     issues = prediction_log.select(ctx.store, prediction_log.of_pipeline(ctx.pipeline, first), IS_OWN, is_open)
     stale = [one for one in issues if one.withdrawn_at or (one.origin and one.latest and one.ref != production)]
+    if not ctx.pipeline.timed:
+        stale += [one for one in issues[-1:] if one.ref != production]
     # If production cannot predict, the daily run says what is wrong.
     with suppress(LastgoodError):
         if stale and (loaded := versions.if_usable(ctx, production)):
@@ -36,7 +38,7 @@ def follow_moves(ctx: PipelineContext, used: VersionRef | None) -> None:
 
 
 def _forecasts(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], issues: Sequence[Issue]) -> None:
-    """Today's forecast is made anew, and so is each withdrawn one whose first period has not ended."""
+    """Today's forecast is made anew and whole, and so is each withdrawn one whose first period has not ended."""
     calendar, horizon = ctx.calendar, loaded.model.metadata.settings.horizon
     todays, by_origin = calendar.origin_on(ctx.today), defaultdict(set)
     standing = {(one.origin, one.day): one for one in issues if not one.withdrawn_at}
@@ -48,16 +50,19 @@ def _forecasts(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issu
         if calendar.shift(origin, horizon) > issue.day and (last is None or last.ref != loaded.ref):
             by_origin[origin].add(issue.day)
     for origin, periods in sorted(by_origin.items()):
-        predict.issue_forecast(ctx, loaded, "move", origin, only=periods)
+        predict.issue_forecast(ctx, loaded, "move", origin, only=None if origin == todays else periods)
 
 
 def _rows(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], issues: Sequence[Issue]) -> None:
-    """The days, or the table, that have not been predicted again since their last issue was withdrawn."""
+    """The days, or the table, that have not been predicted again since their last issue was outdated."""
     redone = {one.day: one.id for one in issues if one.latest and one.cause != "request"}
-    for day in {one.day for one in stale if one.id > redone.get(one.day, 0)}:
+    for day in {one.day for one in stale if one.id >= redone.get(one.day, 0)}:
         if not ctx.pipeline.timed:
             predict_rows.predict_table(ctx, loaded, "move")
-        elif not loaded.record.saw(day):
+        elif loaded.record.saw(day):
+            continue
+        else:
             rows = ctx.rows.read(day, day)
             lacking = predict_rows.lacking(predict_rows.stored(ctx, day), rows, ctx.settings.key)
             predict_rows.predict_and_store(ctx, loaded, "move", day, rows, lacking)
+        predict_rows.predict_again(ctx, loaded, [one for one in stale if one.day == day and one.withdrawn_at])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -95,6 +96,23 @@ def test_a_packages_recipe_is_trained_pinned_and_served_by_workers_and_stock_mlf
     assert "hourly_means==1.2\n" in (folder / "requirements.txt").read_text()
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.getenv("PYTHONPATH")]))}
     assert json.loads(subprocess.check_output([sys.executable, "-c", STOCK_MLFLOW, folder], env=environment)) == means
+
+
+def test_the_class_in_the_manual_trains_and_an_instance_of_it_is_refused(bike, site):
+    manual = (Path(__file__).parents[2] / "docs/own-model.md").read_text()
+    install(site)
+    for path, text in re.findall(r"# (hourly_means/\S+)\n(.*?)```", manual, re.DOTALL):
+        (site / path).write_text(text)
+    bike.pipeline(source=RIDES_SOURCE, model=MODEL, gate=False)
+    bike.json("train", "bike", "--date", "2024-03-10")
+    bike.json("forecast", "bike", "--date", "2024-03-10")
+    means = bike.export("data").query("time < '2024-03-10'").groupby("hr")["cnt"].mean().tolist()
+    assert bike.export("forecasts")["prediction"].tolist() == pytest.approx(means)
+    assert "cloudpickle==" in (Path(version_entry(bike, 1).source) / "requirements.txt").read_text()
+
+    module = sys.modules["hourly_means.recipe"]
+    module.Means = module.Means()
+    assert "recipe:Means must be a class with `fit` and `predict`" in bike.run("train", "bike").text
 
 
 @pytest.mark.parametrize(

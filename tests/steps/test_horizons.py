@@ -117,14 +117,14 @@ def test_late_targets_widen_a_forecast_and_a_date_out_of_reach_is_refused(bike):
     assert len(bike.export("forecasts")) == len(table)
 
 
-def test_a_rollback_reissues_the_rest_of_the_horizon(bike):
+def test_a_rollback_issues_the_whole_horizon_from_today(bike):
     trained(bike, day=ORIGIN - timedelta(days=7))
     trained(bike)
     issue(bike.ctx(now=f"{ORIGIN} 06:00"), ORIGIN)
     steps.release.operate.rollback(bike.ctx(now="2024-09-03 12:00"))
     by_day = bike.export("forecasts").query("series == 'a'")
-    assert by_day["version"].tolist() == [2] * 2 + [1] * 12
-    assert by_day["lead"].tolist() == [1, 2, *range(1, 13)]
+    assert by_day["version"].tolist() == [2] * 2 + [1] * 14
+    assert by_day["lead"].tolist() == [1, 2, *range(1, 15)]
 
 
 @pytest.mark.parametrize(

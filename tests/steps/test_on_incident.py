@@ -54,6 +54,19 @@ def test_a_data_fault_or_a_backfill_starts_nothing(bike, quiet):
     assert (len(bike.export("incidents")) > 0, aliases(bike)) == (True, {"production": 1})
 
 
+@pytest.mark.parametrize("lacking", ["targets", "source", None])
+def test_a_run_that_would_fail_in_airflow_starts_nothing(bike, lacking):
+    rows = rides().query(f"time < '{CHANGE + timedelta(days=3)} 02:00'")
+    triple(rows, rows["time"] >= str(CHANGE))
+    bike.deliver(rows)
+    train(bike, 4)
+    score_days(bike, CHANGE, 2)
+    bike.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL, alerts=BOTH)
+    if lacking == "source":
+        (bike.root / RIDES_SOURCE["path"]).unlink()
+    assert bool(score_days(bike, CHANGE + timedelta(days=3 if lacking == "targets" else 2), 1)) == (lacking is None)
+
+
 @pytest.mark.parametrize("metric", ["mae", "mase"])
 def test_a_version_that_is_clearly_worse_is_rolled_back_once_on_the_figures_of_the_evidence(bike, metric):
     train(bike, 4)

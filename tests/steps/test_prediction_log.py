@@ -56,6 +56,44 @@ def test_a_rollback_to_a_shorter_horizon_takes_the_far_days_out_of_every_output(
         assert rows["version"].tolist() == [1, 1]
 
 
+def test_a_promotion_issues_its_whole_horizon_and_a_rollback_withdraws_each_version_that_it_passes(bike):
+    bike.deliver(RISING)
+    declare(bike)
+    bike.json("ingest", "bike")
+    for version, horizon in ((1, 2), (2, 5), (3, 4)):
+        declare(bike, horizon=f"{horizon}d")
+        steps.train.retrain.retrain(ctx := bike.ctx(now=f"{TODAY} 06:00"), TODAY)
+        if version == 1:
+            issue(ctx, TODAY)
+        assert bike.export("forecasts")["version"].tolist().count(version) == horizon
+    steps.release.operate.rollback(ctx, to=1)
+    for rows in written(bike, ctx, TODAY):
+        assert rows["version"].tolist() == [1, 1]
+
+
+def test_the_file_of_a_forecast_made_afterwards_starts_on_its_date_and_loses_what_is_withdrawn(bike):
+    bike.deliver(RISING[RISING["time"] < str(TODAY)])
+    past = TODAY - timedelta(2)
+    for horizon, trained in (("1d", TODAY - timedelta(7)), ("4d", past)):
+        declare(bike, horizon=horizon)
+        bike.json("train", "bike", "--date", trained)
+    ctx = bike.ctx(now=f"{TODAY} 06:00")
+    steps.daily.job.DailyJob(ctx, past, TODAY - timedelta(1)).score()
+    issue(ctx, past)
+    days = [str(past + timedelta(offset)) for offset in range(4)]
+    assert written(bike, ctx, past)[2]["time"].str[:10].tolist() == days
+    steps.release.operate.rollback(ctx)
+    assert written(bike, ctx, past)[2]["time"].str[:10].tolist() == days[:2]
+
+
+@pytest.mark.parametrize(("hour", "versions"), [(6, [1, 2, 2]), (23, [1, 1, 2])])
+def test_a_day_is_not_scored_on_a_retrain_that_came_after_its_run(bike, hour, versions):
+    bike.deliver(RISING)
+    declare(bike, horizon="2d", schedule=f"0 {hour} * * 0")
+    result = bike.json("replay", "bike", "--from", TODAY - timedelta(1), "--to", TODAY + timedelta(1))
+    assert [one["version"] for one in result["days"]] == versions
+
+
 def test_the_daily_forecast_is_whole_and_current_after_one_made_by_hand_from_tomorrow(bike):
     bike.deliver(RISING[RISING["time"] < str(TODAY - timedelta(1))])
     declare(bike, horizon="4d")
@@ -84,11 +122,14 @@ def test_a_rollback_takes_a_versions_rows_out_of_a_table_without_a_time(bike):
         bike.pipeline(source={"path": "data/rides.csv", "key": "id"}, model=model, gate=False, outputs=OUTPUTS)
         bike.deliver(rows.assign(kind=rows["kind"].where(rows.index < labelled)).head(delivered))
         bike.json("train", "bike")
-        bike.json("score", "bike")
+        if trees == 5:
+            bike.json("score", "bike")
     assert bike.export("forecasts")["version"].tolist() == [1] * 5 + [2] * 15
+    bike.deliver(rows.assign(kind=rows["kind"].where(rows.index < 195)))
+    bike.json("ingest", "bike")
     bike.json("rollback", "bike")
     for table in written(bike, bike.ctx()):
-        assert (table["id"].tolist(), set(table["version"])) == (rows["id"][180:].tolist(), {1})
+        assert (sorted(table["id"]), set(table["version"])) == (sorted(rows["id"][180:]), {1})
 
 
 @pytest.fixture
@@ -127,3 +168,19 @@ def test_a_request_for_a_published_row_changes_no_output_and_one_for_a_new_row_g
     after = written(project, ctx)[1]
     pd.testing.assert_frame_equal(after[:-1], before)
     assert str(after["id"].iloc[-1]) == asked["id"][2]
+
+
+def test_a_rollback_predicts_again_a_request_whose_row_is_not_published(churn):
+    project, rows = churn
+    first = steps.release.aliases.resolve_production(morning(project, 1)).loaded
+    retrain(project, rows, 1)
+    ctx = morning(project, 1)
+    loaded = steps.release.aliases.resolve_production(ctx).loaded
+    asked = ctx.rows.read(day(0), day(0)).head(2).assign(time=ctx.now(), id=["new", "newer"])
+    with Recorder() as recorder:
+        recorder.add(SimpleNamespace(ctx=ctx, loaded=loaded), asked, outputs_for(ctx, loaded, asked), np.ones(2, bool))
+    assert written(project, ctx)[1]["version"].tolist() == [2, 2]
+    steps.release.operate.rollback(ctx)
+    found, expected = written(project, ctx)[1].query("id in ['new', 'newer']"), outputs_for(ctx, first, asked)
+    assert found["version"].tolist() == [1, 1]
+    assert found["probability_1"].tolist() == pytest.approx(expected["probability_1"].tolist())

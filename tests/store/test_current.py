@@ -2,6 +2,7 @@
 
 import random
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 import pandas as pd
 import pytest
@@ -25,7 +26,8 @@ def test_rows_are_current_until_a_rollback_withdraws_them_and_stay_withdrawn(pro
     source = {"path": "data", "key": "id", **({"time": "time"} if timed else {})}
     project.pipeline(source=source, model={"target": "y", "task": "classification", "features": ["x"]})
     ctx, chance = project.ctx(), random.Random(0)
-    serving, rolled_back, standing = REFS[0], set(), []
+    serving, rolled_back, standing, served = REFS[0], set(), [], [REFS[0]]
+    ledger.append(ctx.store, ctx.name, LedgerEntry(START, "retrain", None, serving, "", ""))
     for step in range(60):
         now = START + timedelta(hours=3 * step)
         if chance.random() < 0.25:
@@ -36,8 +38,10 @@ def test_rows_are_current_until_a_rollback_withdraws_them_and_stay_withdrawn(pro
             )
             ledger.append(ctx.store, ctx.name, LedgerEntry(now, "promote", before, serving, "", "", rolls_back=back))
             rolled_back = (rolled_back | ({before} if back else set())) - {serving}
+            undone = list(takewhile(serving.__ne__, reversed(served))) if serving in served else [before]
+            served.append(serving)
             standing = [
-                one for one in standing if not (back and one[0] == before and (not timed or one[1] == now.date()))
+                one for one in standing if not (back and one[0] in undone and (not timed or one[1] == now.date()))
             ]
             continue
         # Without a time, a run that began before a move may store what the version before said.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,15 @@ from lastgood.store.monitoring import series_measures
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood.store.versions import version_records
-from lastgood_core.calendar import as_date, day_number
+from lastgood_core.calendar import DAY, as_date, day_number
 from lastgood_scoring.measures import Measures, from_holdout, joined, measure, on_days
 from lastgood_scoring.record import BASELINE_DAYS, MeasureHistory
 from lastgood_scoring.window import HISTORY_DAYS, Window
 
 # With this many days to compare with, the holdout is no longer fetched.
 ENOUGH_DAYS = 28
+# A retrain that starts with the daily run has this long to make its version. A later one is part of the next day.
+RETRAIN_TIME = timedelta(hours=3)
 
 
 def issues_to_score(ctx: PipelineContext, periods: Sequence[date]) -> tuple[dict[date, Issue], list[Issue]]:
@@ -36,12 +38,18 @@ def issues_to_score(ctx: PipelineContext, periods: Sequence[date]) -> tuple[dict
     def is_by_deadline(moment: datetime, origin: date) -> bool:
         return calendar.origin_on(calendar.day_of(moment)) <= origin
 
+    def is_on_time(issue: Issue) -> bool:
+        trained = known[issue.run_id].trained_at if issue.run_id in known else None
+        cut_off = calendar.run_time(calendar.day_of(issue.issued_at)) + RETRAIN_TIME
+        is_after_the_run = trained is not None and cut_off < trained <= issue.issued_at
+        return is_by_deadline(issue.issued_at + DAY * is_after_the_run, issue.origin)
+
     def is_fair(issue: Issue) -> bool:
         has_seen = issue.run_id in known and known[issue.run_id].saw(calendar.issue_day(issue.origin))
         return issue.day in periods and issue.run_id not in others and not has_seen
 
     issues = filter(is_fair, prediction_log.history(ctx.store, ctx.pipeline, periods[0], periods[-1]))
-    ranked = sorted(issues, key=lambda one: (one.day, is_by_deadline(one.issued_at, one.origin), one.as_of, one.id))
+    ranked = sorted(issues, key=lambda one: (one.day, is_on_time(one), one.as_of, one.id))
     scored = {one.day: one for one in ranked if not (one.withdrawn_at and is_by_deadline(one.withdrawn_at, one.day))}
     by_origin = {(one.day, one.origin): one for one in ranked if one.day in scored}
     return scored, [one for one in by_origin.values() if one.origin != scored[one.day].origin]

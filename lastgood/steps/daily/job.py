@@ -37,6 +37,8 @@ class DailyJob:
 
     cause: Cause = field(init=False, default="daily")
     halts: list[str] = field(init=False, default_factory=list)
+    lacks_source: bool = field(init=False, default=False)
+    """Looked up only for `alerts.on_incident`."""
     scores: list[DayScore] = field(init=False, default_factory=list)
     issued: Issued = field(init=False)
     issue_failure: LastgoodError | None = field(init=False, default=None)
@@ -79,6 +81,7 @@ class DailyJob:
 
     def extract(self) -> None:
         self.halts = take_in(self.ctx, self.reporter).halts
+        self.lacks_source = bool(self.ctx.pipeline.alerts.on_incident and health.missing_source(self.ctx))
 
     def reissue(self) -> None:
         """Replace the open predictions that a move of `production` in MLflow has outdated."""
@@ -101,12 +104,17 @@ class DailyJob:
             self.origin = self.ctx.calendar.origin_on(self.day)
         self.issued = run_of(self.ctx).issue(self.serving, self.origin, quiet=self.is_backfill, cause=self.cause)
 
+    def _may_respond(self) -> bool:
+        """Not on a day that lacks its targets or its source. Those fail the DAG's run before it gets this far."""
+        unscored = [one.day for one in self.scores[-1:] if one.status == "not_scored"]
+        return not (self.is_backfill or self.lacks_source or any(map(run_of(self.ctx).validate, unscored)))
+
     def roll_back(self) -> None:
-        if not self.is_backfill and (response := respond.roll_back(self.ctx, self.day)):
+        if self._may_respond() and (response := respond.roll_back(self.ctx, self.day)):
             self.responses.append(response.reason)
 
     def request_retrain(self, *, retry: bool = False) -> None:
-        self.retrain_request = None if self.is_backfill else respond.request_retrain(self.ctx, retry=retry)
+        self.retrain_request = respond.request_retrain(self.ctx, retry=retry) if self._may_respond() else None
         if self.retrain_request:
             self.responses.append(self.retrain_request.reason)
 

@@ -64,8 +64,10 @@ def _encoded(column: pd.Series) -> dict[str, str]:
     return {"kind": kind, "content": to_json(values, inf_nan_mode="null").decode()}
 
 
-def read(store: Store, pipeline: Pipeline, among: Sequence[Issue]) -> list[Batch]:
+def read(store: Store, pipeline: Pipeline, among: Sequence[Issue], *, inputs: bool = False) -> list[Batch]:
+    """A timed row that was sent to the server has its features too, and they are read only with `inputs`."""
     query = sa.select(table.c.name, table.c.kind, table.c.content).order_by(table.c.place)
+    query = query.where(table.c.role != "input") if pipeline.timed and not inputs else query
     query, batches = query.where(table.c.issue == sa.bindparam("id")), []
     with store.read() as connection:
         for issue in among:

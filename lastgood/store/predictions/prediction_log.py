@@ -131,10 +131,10 @@ def history(store: Store, pipeline: Pipeline, first: date, last: date, *, shadow
     return select(store, of_pipeline(pipeline, first, last), log.c.cause == "shadow" if shadow else IS_OWN)
 
 
-def issues_from(store: Store, pipeline: Pipeline, origin: date, *, withdrawn: bool = False) -> list[Issue]:
-    """For each period of the forecast from this origin its last issue, which with `withdrawn` may be one of those."""
+def issues_from(store: Store, pipeline: Pipeline, origin: date) -> list[Issue]:
+    """For each period of the forecast from this origin its last issue that was not withdrawn."""
     found = select(store, of_pipeline(pipeline), IS_OWN, log.c.origin == origin)
-    return list({issue.day: issue for issue in found if withdrawn or not issue.withdrawn_at}.values())
+    return list({issue.day: issue for issue in found if not issue.withdrawn_at}.values())
 
 
 def newest(store: Store, pipeline: Pipeline, column: str) -> date | None:

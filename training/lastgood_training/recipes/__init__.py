@@ -1,5 +1,6 @@
 """The recipes. Each is a module with an object that implements `base.Recipe`, and an entry in the catalog."""
 
+from dataclasses import replace
 from pkgutil import resolve_name
 
 from lastgood_core.settings import Settings, UnusableRowsError
@@ -11,7 +12,18 @@ def recipe_of(settings: Settings) -> Recipe:
     spec = settings.recipe_spec
     if settings.problem not in spec.problems:
         raise UnusableRowsError(f"`recipe: {settings.recipe}` cannot predict {settings.problem.replace('_', ' ')}.")
-    recipe: Recipe = resolve_name((settings.estimator and spec.with_estimator) or spec.problems[settings.problem])
+    name = (settings.estimator and spec.with_estimator) or spec.problems[settings.problem]
+    try:
+        found = resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise UnusableRowsError(f"`recipe: {settings.recipe}` cannot import {name}: {error}.") from error
+    if isinstance(found, type):
+        found = replace(resolve_name(f"{__name__}.own:BY_PROBLEM")[settings.problem], make=found)
+    if not all(hasattr(found, member) for member in ("refits", "libraries", "check", "fit", "load")):
+        raise UnusableRowsError(
+            f"{name} must be a class with `fit` and `predict`, not an instance, or else a `Recipe`."
+        )
+    recipe: Recipe = found
     if settings.prepare:
         recipe = resolve_name(f"{__name__}.prepared:PreparedRecipe")(recipe)
     return recipe

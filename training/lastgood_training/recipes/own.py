@@ -143,21 +143,25 @@ class OwnForecaster(OwnRowModel):
 class OwnRecipe:
     model: type[OwnRowModel]
     refits: bool
-    libraries = ()
+    make: type | None = None
+    """The class, if a package holds it and no file of the user's does."""
+    libraries = ("cloudpickle", "joblib")
 
     def check(self, settings: Settings) -> None:
-        _new_instance(settings)
+        _new_instance(settings, self.make)
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> OwnRowModel:
-        return self.model.fit(_new_instance(settings), rows, settings)
+        return self.model.fit(_new_instance(settings, self.make), rows, settings)
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> OwnRowModel:
         state = OwnState.model_validate_json(files[STATE_FILE])
         return self.model(settings, state, pickles.loads(files[pickles.FILE], settings))
 
 
-def _new_instance(settings: Settings) -> Any:
-    instance = user_code.construct(user_code.resolve(settings.recipe, settings), settings.recipe, settings.params)
+def _new_instance(settings: Settings, make: type | None) -> Any:
+    instance = user_code.construct(
+        make or user_code.resolve(settings.recipe, settings), settings.recipe, settings.params
+    )
     if not all(callable(getattr(instance, method, None)) for method in ("fit", "predict")):
         raise UserCodeError(f"{settings.recipe} must be a class with the methods `fit` and `predict`.")
     return instance
@@ -166,3 +170,4 @@ def _new_instance(settings: Settings) -> Any:
 FOR_ROWS = OwnRecipe(OwnRowModel, refits=False)
 FOR_TIMED_ROWS = OwnRecipe(OwnRowModel, refits=True)
 FOR_FORECASTS = OwnRecipe(OwnForecaster, refits=True)
+BY_PROBLEM = {"rows": FOR_ROWS, "timed_rows": FOR_TIMED_ROWS, "forecast": FOR_FORECASTS}

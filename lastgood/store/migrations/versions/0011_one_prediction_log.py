@@ -102,16 +102,25 @@ def _copy_timed_rows(old: sa.Table, issues: sa.Table, new: sa.Table) -> None:
 
 
 def _withdrawal(issue: str) -> str:
-    """The first rollback of the issue's version while it was open, unless the version served again before the issue."""
+    """The first rollback over the issue's version while it was open, unless that served again before the issue."""
+    moves = "(SELECT * FROM ledger WHERE NOT pending AND NOT rejected AND kind NOT IN ('resume', 'restore'))"
+    target_came = f"SELECT max(t.id) FROM {moves} t WHERE t.pipeline = b.pipeline AND t.to_run = b.to_run"
+    # Each rollback, with each run that has served since its target did.
+    undone = (
+        f"(SELECT b.id, b.pipeline, b.moved_at, b.from_run, m.from_run AS run_id FROM {moves} b JOIN {moves} m"
+        f" ON m.pipeline = b.pipeline AND m.id <= b.id AND m.id > coalesce(({target_came} AND t.id < b.id), b.id - 1)"
+        " WHERE b.rolls_back AND m.from_run <> b.to_run) r"
+    )
     served_again = (
-        f"SELECT 1 FROM ledger s WHERE s.pipeline = r.pipeline AND s.to_run = r.from_run AND s.id > r.id"
-        f" AND s.id <= {issue}.move AND NOT s.rejected AND s.kind NOT IN ('resume', 'restore')"
+        f"SELECT 1 FROM {moves} s WHERE s.pipeline = r.pipeline AND s.to_run = r.run_id AND s.id > r.id"
+        f" AND s.id <= {issue}.move"
     )
     return (
         # The first test spares most issues the search.
-        f"CASE WHEN {issue}.run_id IN (SELECT from_run FROM ledger WHERE rolls_back) THEN"
-        f" (SELECT min(r.id) FROM ledger r WHERE r.from_run = {issue}.run_id AND r.pipeline = {issue}.pipeline"
-        " AND r.rolls_back AND r.to_run <> r.from_run AND NOT r.pending AND NOT r.rejected"
+        f"CASE WHEN {issue}.run_id IN (SELECT run_id FROM {undone}) THEN"
+        f" (SELECT min(r.id) FROM {undone} WHERE r.run_id = {issue}.run_id AND r.pipeline = {issue}.pipeline"
+        # A version that was only passed over may stand in for production later.
+        f" AND (r.run_id = r.from_run OR {issue}.issued_at <= r.moved_at)"
         f" AND ({issue}.open_until IS NULL OR r.moved_at < {issue}.open_until) AND NOT EXISTS ({served_again})) END"
     )
 
