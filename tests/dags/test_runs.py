@@ -112,7 +112,7 @@ def test_an_approval_form_stays_open_while_its_facts_hold_and_takes_no_answer_on
     for run in (answered, left):
         dags.form_of(run)
     look_again(left)
-    parked = "try_number = try_number WHERE state = 'awaiting_input' AND trigger_timeout > '2021'"
+    parked = "try_number = try_number WHERE state = 'awaiting_input' AND trigger_timeout > '2021-01-01'"
     wait_until(lambda: dags.edit_tasks(left, parked), "the form to wait again", 180)
 
     dags.project.json("rollback", "outdated")
