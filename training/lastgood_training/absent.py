@@ -1,7 +1,7 @@
 """Times that have no row: which of them were delivered, and so can be 0, and whether a table has many."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,12 @@ from lastgood_training.grid import days_of, infer_grid, period_numbers, slots_of
 
 FILES_OF_A_FEED = 3
 """A series' feed is judged by its newest files, so that it can change, and by several, as one may be a late event."""
+USUAL_PERIODS, FEWEST_USUAL_ROWS = 56, 7
+"""The periods up to a series' last row that show how often it is empty, and how many of them need a row for that."""
+BUSY_EMPTY_SHARE = 0.05
+"""A series that is empty less often is busy, and even one empty period is in doubt. This allows for holidays."""
+UNLIKELY_SILENCE = 0.001
+"""Any other series has stopped once the chance of so many empty periods in a row is lower."""
 SPARSE_GAPS = 0.15
 """The share of a series' rows that a gap follows. Holidays and outages come to a few percent."""
 FEWEST_GAPS = 3
@@ -32,22 +38,27 @@ class SeriesFeed:
     """The members that this feed speaks for."""
     delivered: Mask
     """For each period."""
+    newest: Ints
+    """The followers whose newest file is of this feed."""
 
 
 def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Iterator[SeriesFeed]:
     """The feeds that show in rows with these files, series and periods, each numbered from 0 and in order.
 
-    A file delivers its series from its first period to its last. With `late_rows`, a row for a period that an earlier
-    file has delivered is a late one, and says nothing of the periods after it.
+    A file delivers its series from its first period to its last. Its rows for periods that an earlier file has
+    delivered say nothing of the periods after them if they are `late_rows`, or corrections: the file then has no other
+    rows, or skips some of the earlier files'.
     """
-    covered = np.zeros((series.max() + 1, periods.max() + 1), bool)
+    covered, has_row = np.zeros((2, series.max() + 1, periods.max() + 1), bool)
     members: dict[int, Ints] = {}
     for file, rows in sorted(pd.Series(files).groupby(files).indices.items()):
         members[file], own = np.unique(series[rows]), np.unique(periods[rows])
-        if late_rows:
-            own = own[~covered[np.ix_(members[file], own)].any(axis=0)]
-        if len(own):
+        new = own[~covered[np.ix_(members[file], own)].any(axis=0)]
+        skipped = np.setdiff1d(np.arange(own[0], own[-1]), own)
+        if len(new):
+            own = new if late_rows or has_row[np.ix_(members[file], skipped)].any() else own
             covered[members[file], own[0] : own[-1] + 1] = True
+        has_row[series[rows], periods[rows]] = True
     covered[series, periods] = True
     ends = pd.Series(periods).groupby([series, files]).max().sort_values(kind="stable")
     newest = ends.groupby(level=0).tail(FILES_OF_A_FEED).index
@@ -55,11 +66,56 @@ def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Itera
     spelled = {file: own.astype(np.int64).tobytes() for file, own in members.items()}
     for one, file in newest:
         followers[spelled[file]].append(one)
+    last_file = dict(iter(newest))
     bits = np.packbits(covered, axis=1)
     for spelling, some in followers.items():
         together = np.frombuffer(spelling, np.int64)
         delivered = np.unpackbits(np.bitwise_or.reduce(bits[together]), count=covered.shape[1])
-        yield SeriesFeed(together, np.unique(some), delivered.astype(bool))
+        own = np.array([one for one in set(some) if spelled[last_file[one]] == spelling], np.int64)
+        yield SeriesFeed(together, np.unique(some), delivered.astype(bool), own)
+
+
+def doubts(has_row: Mask, found: Sequence[SeriesFeed], parts: Sequence[Ints], cycle: int) -> tuple[Mask, Mask]:
+    """Series × period, twice: where a series has stopped, and where a busy one lacks a file between two others.
+
+    `parts` number the series by each of their columns, since a shop's silence shows where a slow item's does not.
+    `cycle` is 7 if the periods are days, and otherwise 1.
+    """
+    delivered = has_row.copy()
+    for feed in found:
+        delivered[feed.newest, : len(feed.delivered)] |= feed.delivered
+    last = _last(has_row)
+    stopped, lacking = _silences(has_row, delivered, cycle)
+    for groups in (np.zeros(len(has_row), np.int64), *parts):
+        order = np.argsort(groups, kind="stable")
+        starts = np.searchsorted(groups[order], np.arange(groups.max() + 1))
+        is_newest = last == np.maximum.reduceat(last[order], starts)[groups]
+        own = (np.logical_or.reduceat(one[order], starts) for one in (has_row, delivered & is_newest[:, None]))
+        group_stopped, group_lacking = _silences(next(own), next(own), cycle)
+        stopped |= group_stopped[groups]
+        lacking |= group_lacking[groups]
+    return stopped, lacking
+
+
+def _last(has_row: Mask) -> Ints:
+    return np.asarray(has_row.shape[1] - 1 - has_row[:, ::-1].argmax(axis=1))
+
+
+def _silences(has_row: Mask, delivered: Mask, cycle: int) -> tuple[Mask, Mask]:
+    each, periods = np.arange(len(has_row))[:, None], np.arange(has_row.shape[1])
+    first, last = has_row.argmax(axis=1)[:, None], _last(has_row)[:, None]
+    recent = last - np.arange(USUAL_PERIODS)
+    rows, known = (one[each, recent.clip(0)] & (recent >= first) for one in (has_row, delivered | has_row))
+    counts = np.stack([(rows & (recent % cycle == place)).sum(axis=1) for place in range(cycle)], axis=1)
+    is_open = (counts >= OPEN_SHARE * counts.max(axis=1, keepdims=True)) & (rows.sum(axis=1) >= FEWEST_USUAL_ROWS)[
+        :, None
+    ]
+    known &= is_open[each, recent % cycle]
+    empty = ((known & ~rows).sum(axis=1) / known.sum(axis=1).clip(1))[:, None]
+    is_busy, is_due = empty < BUSY_EMPTY_SHARE, is_open[:, periods % cycle] & ~has_row & (periods > first)
+    longest = np.where(is_busy, 0, np.log(UNLIKELY_SILENCE) / np.log(empty.clip(BUSY_EMPTY_SHARE)))
+    stopped = (is_due & (periods > last)).cumsum(axis=1, dtype=np.int32) > longest
+    return stopped, is_busy & is_due & ~delivered & (periods < last)
 
 
 def is_sparse(rows: pd.DataFrame, settings: Settings) -> bool:

@@ -13,18 +13,25 @@ from lastgood.sources.times import DAY, NEVER
 from lastgood.store import packed
 from lastgood_core.calendar import as_date, day_number
 from lastgood_core.settings import TIME
-from lastgood_training.absent import feeds
+from lastgood_training.absent import SeriesFeed, doubts, feeds
 
 RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 """How many periods show when a feed's last event usually comes."""
 
 
-def on_grid(summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int) -> pa.Table:
-    """One row for each delivered step since a series' first event. `readings` has each file's own sums."""
-    source = summer.source
-    numbered = f"SELECT {', '.join([*summer.series, 'min(step) AS start'])} FROM sums GROUP BY ALL"
-    series = summer.query(f"SELECT *, row_number() OVER () - 1 AS code FROM ({numbered})", sums=sums)
-    steps, codes = _delivered(summer, sums, series, readings, files, now) if len(sums) else np.empty((2, 0), np.int64)
+def on_grid(
+    summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int
+) -> tuple[pa.Table, np.ndarray]:
+    """One row for each delivered step since a series' first event, and the days that longer periods lack.
+
+    `readings` has each file's own sums.
+    """
+    source, series = summer.source, _series(summer, by_period := summer.by_period(sums))
+    steps, codes, missing = np.empty((3, 0), np.int64)
+    if len(sums):
+        steps, codes, missing = _delivered(
+            summer, by_period, series, _cells(summer, sums, series, readings, files, now), now
+        )
     values, places = [], count()
     for how in source.aggregate.values():
         place = 0 if how == "count" else next(places)
@@ -37,15 +44,57 @@ def on_grid(summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table,
         f"(FROM steps JOIN series USING (code)) {'' if source.absent == 'unknown' else 'LEFT'} JOIN sums USING ({by})"
     )
     sql = f"SELECT {by}, {', '.join(values)} FROM {grid} WHERE step >= start ORDER BY {by}"
-    table = summer.query(sql, steps=pa.table({"step": steps, "code": codes}), series=series, sums=sums)
+    table = summer.query(sql, steps=pa.table({"step": steps, "code": codes}), series=series, sums=by_period)
     table = table.set_column(0, TIME, table["step"].cast(packed.TYPES["timestamp"]))
-    return table.rename_columns([TIME, *source.series_columns, *source.aggregate])
+    return table.rename_columns([TIME, *source.series_columns, *source.aggregate]), missing
+
+
+def missing_days(summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int) -> np.ndarray:
+    """The days for which a busy log has no file, between others."""
+    if not len(sums):
+        return np.empty(0, np.int64)
+    cells = _cells(summer, sums, series := _series(summer, sums), readings, files, now)
+    days = np.arange(cells["day"].min(), cells["day"].max() + 1)
+    return np.asarray(days[_by_day(summer, series, cells, days)[2].any(axis=0)])
+
+
+def _series(summer: Summer, sums: pa.Table) -> pa.Table:
+    numbered = f"SELECT {', '.join([*summer.series, 'min(step) AS start'])} FROM sums GROUP BY ALL"
+    return summer.query(f"SELECT *, row_number() OVER () - 1 AS code FROM ({numbered}) ORDER BY code", sums=sums)
+
+
+def _cells(
+    summer: Summer, sums: pa.Table, series: pa.Table, readings: pa.Table, files: pa.Table, now: int
+) -> pd.DataFrame:
+    """When each delivery has events of each series: the `last` of each step, and its `day`."""
+    named = f"JOIN series USING ({', '.join(summer.series)})" if summer.series else "CROSS JOIN series"
+    sql = (
+        "SELECT position, code, step, min(first) AS first, max(last) AS last, max(written) AS written "
+        f"FROM readings JOIN files USING (number) {named} WHERE first <= {now} "
+        "AND step BETWEEN (SELECT min(step) FROM sums) AND (SELECT max(step) FROM sums) GROUP BY ALL"
+    )
+    cells: pd.DataFrame = summer.query(sql, sums=sums, readings=readings, files=files, series=series).to_pandas()
+    first, last = (summer.wall_clock(cells[end].to_numpy()) // DAY for end in ("first", "last"))
+    # A cell that Lastgood 0.2 made may span days.
+    return pd.concat([cells.assign(day=last), cells.assign(day=first)[first < last]])
+
+
+def _by_day(
+    summer: Summer, series: pa.Table, cells: pd.DataFrame, days: np.ndarray
+) -> tuple[list[SeriesFeed], np.ndarray, np.ndarray]:
+    """The feeds of these days, and their `doubts`."""
+    codes, places = cells["code"].to_numpy(), cells["day"].to_numpy() - days[0]
+    found = list(feeds(cells["position"].to_numpy(), codes, places, late_rows=summer.source.strategy != "replace"))
+    has_row = np.zeros((len(series), len(days)), bool)
+    has_row[codes, places] = True
+    parts = [pd.factorize(series[name].to_numpy())[0] for name in summer.series if len(summer.series) > 1]
+    return found, *doubts(has_row, found, parts, 7)
 
 
 def _delivered(
-    summer: Summer, sums: pa.Table, series: pa.Table, readings: pa.Table, files: pa.Table, now: int
-) -> np.ndarray:
-    """Two rows: each delivered step, and the code of its series."""
+    summer: Summer, sums: pa.Table, series: pa.Table, cells: pd.DataFrame, now: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each delivered step, the code of its series, and the days that longer periods lack."""
     seen = np.unique(sums["step"].to_numpy())
     first, last = map(as_date, summer.period_of(seen[[0, -1]]))
     days = np.array([day_number(day) for day in summer.calendar.periods(first, summer.calendar.shift(last, 1))])
@@ -61,22 +110,16 @@ def _delivered(
             "`source.frequency`, or fewer `source.series` columns."
         )
     bounds = summer.instants(days * DAY)
-    named = f"JOIN series USING ({', '.join(summer.series)})" if summer.series else "CROSS JOIN series"
-    sql = (
-        "SELECT position, code, step, max(last) AS last, max(written) AS written "
-        f"FROM readings JOIN files USING (number) {named} "
-        f"WHERE step BETWEEN {seen[0]} AND {seen[-1]} AND first <= {now} GROUP BY ALL"
-    )
-    cells = summer.query(sql, readings=readings, files=files, series=series)
     codes, periods = cells["code"].to_numpy(), np.searchsorted(bounds, cells["step"].to_numpy(), side="right") - 1
     latest, written = np.full((len(series), len(days) - 1), NEVER), np.full(len(series), NEVER)
     np.maximum.at(latest, (codes, periods), cells["last"].to_numpy())
     np.maximum.at(written, codes, cells["written"].to_numpy())
     delivered = np.zeros((len(steps), len(series)), bool)
     period_of_step = np.searchsorted(bounds, steps, side="right") - 1
-    for feed in feeds(cells["position"].to_numpy(), codes, periods, late_rows=summer.source.strategy != "replace"):
-        own = np.zeros(len(days) - 1, bool)
-        own[: len(feed.delivered)] = feed.delivered
+    every_day, starts = np.arange(days[0], days[-1]), days[:-1] - days[0]
+    found, stopped, lacking = _by_day(summer, series, cells, every_day)
+    for feed in found:
+        own = np.logical_or.reduceat(np.pad(feed.delivered, (0, len(every_day) - len(feed.delivered))), starts)
         newest = np.flatnonzero(own)[-1]
         recent = np.arange(max(newest - 2 * RECENT_PERIODS, 0), newest + 1)
         lasts = pd.Series(latest[np.ix_(feed.members, recent)].max(axis=0), days[recent])
@@ -85,8 +128,10 @@ def _delivered(
         if len(lasts) and (end > now or not _is_whole(summer, lasts, written[feed.members].max() < end)):
             is_closed[np.searchsorted(steps, lasts.iloc[-1], side="right") - 1 :] = False
         delivered[:, feed.followers] |= is_closed[:, None]
-    at, codes = np.nonzero(delivered)
-    return np.stack([steps[at], codes])
+    is_long = summer.calendar.period != "day"
+    doubted = stopped if is_long and summer.source.absent == "zero" else stopped | lacking
+    at, codes = np.nonzero(delivered & ~np.logical_or.reduceat(doubted, starts, axis=1).T[period_of_step])
+    return steps[at], codes, every_day[lacking.any(axis=0) & is_long]
 
 
 def _is_whole(summer: Summer, lasts: pd.Series, was_written_within: bool) -> bool:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from lastgood.context import PipelineContext
 from lastgood.ingest.events import overlaps
-from lastgood.ingest.events.grid import on_grid
+from lastgood.ingest.events.grid import missing_days, on_grid
 from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.plan import Entry, Fault
@@ -20,7 +20,7 @@ from lastgood.ingest.stage import reshape
 from lastgood.ingest.stage.survey import Survey
 from lastgood.ingest.stage.transform import Transform
 from lastgood.pipeline.file import Pipeline
-from lastgood.pipeline.source import Source
+from lastgood.pipeline.source import Join, Source
 from lastgood.sources import cells
 from lastgood.sources.cells import BLOCK_CELLS, Block, UnreadableError
 from lastgood.sources.delivery import Delivery, digests_of
@@ -34,16 +34,16 @@ from lastgood_core.settings import TIME
 
 REMEDIES = {
     None: (
-        "Set `source.strategy` in {file}: `append` if each delivery holds new events, or `replace` if each holds all "
-        "events of the periods and series that it covers. Or name the columns that identify an event in `source.key`."
+        "Set `{source}.strategy` in {file}: `replace` if each delivery holds all events of the days and series that it "
+        "covers, or `append` if each holds new events."
     ),
     "append": (
-        "They have the same events, which `source.strategy: append` would count twice. Remove the later one, or name "
-        "the columns that identify an event in `source.key`."
+        "They may have the same events, which `{source}.strategy: append` would count twice. Remove a file that "
+        "repeats another. Give an overwritten file a new name if its events are new, or set `replace` if it corrects."
     ),
     "replace": (
-        "The later one begins within a period, and `source.strategy: replace` needs whole ones. Export from the "
-        "period's start, or name the columns that identify an event in `source.key`."
+        "The later one seems to hold only part of a day, and `{source}.strategy: replace` needs whole ones. Export "
+        "whole days. If events were taken out, deliver that day by itself."
     ),
 }
 
@@ -82,6 +82,20 @@ class EventLog:
     @property
     def _revision(self) -> int:
         return self.survey.revision + 1
+
+    @property
+    def _section(self) -> str:
+        """Where the pipeline file has this log's settings."""
+        is_join = isinstance(self.ctx.pipeline.source, Join)
+        return f"source.join.{self.ctx.name.partition('.')[2]}" if is_join else "source"
+
+    @cached_property
+    def _undivided(self) -> np.ndarray:
+        """The weeks, months or quarters that Lastgood 0.2 kept as one cell. New readings of them must compare."""
+        tables = [] if self.summer.calendar.period == "day" else self._tables.values()
+        cells = pa.concat_tables([self.summer.schema.empty_table(), *tables])
+        steps = cells["step"].to_numpy()
+        return np.unique(steps[self.summer.step_of(cells["last"].to_numpy()) != steps])
 
     def blocks(self) -> list[Block]:
         """No blocks if a file cannot be read, since any sum might then be short."""
@@ -205,6 +219,7 @@ class EventLog:
 
         If the file was revised, returns the old cells that it replaces and its own. Otherwise it is a new delivery.
         """
+        before = self._files[before.number]  # A longer export that was just read may have given it its position.
         old, source = self._tables[before.number], self.ctx.pipeline.source
         same_steps = pc.min_max(old["step"]) == pc.min_max(sums["step"])
         if has_grown or self.survey.rebuild or (same_steps and (source.url or not before.stamp)):
@@ -227,6 +242,8 @@ class EventLog:
         self.shape.date_order, self.shape.decimal = shape.date_order, shape.decimal
         if self.summer.key and self.ctx.pipeline.source.duplicates == "refuse":
             refuse_repeated_keys(self.summer, sums, own)
+        if len(self._undivided):
+            return self.summer.by_period(sums, self._undivided).select(sums.column_names).cast(sums.schema)
         return sums
 
     def _report(self, own: Entry, whole: bool = False) -> None:
@@ -247,7 +264,7 @@ class EventLog:
         tables = [self._tables[one.number] for one in counted]
         readings = pa.concat_tables([summer.schema.empty_table(), *(table.cast(summer.schema) for table in tables)])
         readings = readings.append_column("number", pa.array(np.repeat(numbers, list(map(len, tables)))))
-        about = {name: [getattr(one, name) for one in counted] for name in ("position", "name", "origin")}
+        about = {name: [getattr(one, name) for one in counted] for name in ("position", "name", "origin", "is_listed")}
         # Within a position, a longer export supersedes a shorter. So did each content of a window in Lastgood 0.2.
         about["is_superseded"] = [bool(one.digest) or not one.revision for one in counted]
         files = pa.table({"number": numbers, "rank": np.arange(len(counted)), **about})
@@ -256,10 +273,20 @@ class EventLog:
         sums = self._without_far_events(sums.filter(pc.less_equal(sums["first"], now)))
         modified = {delivery.name: delivery.modified // 1000 for delivery in self.survey.events}
         written = [modified.get(one.name, max(modified.values())) for one in counted]
+        files = files.append_column("written", pa.array(written, pa.int64()))
         if isinstance(summer, InstantSummer):
-            table = sums.append_column(TIME, sums["step"])
+            table, missing = sums.append_column(TIME, sums["step"]), missing_days(summer, sums, readings, files, now)
         else:
-            table = on_grid(summer, sums, readings, files.append_column("written", pa.array(written, pa.int64())), now)
+            table, missing = on_grid(summer, sums, readings, files, now)
+        if len(missing) and not summer.source.absent:
+            more = f" and {len(missing) - 1:,} more days" if len(missing) > 1 else ""
+            effect = "windows count too few" if summer.source.keeps_instants else "those sums were not published"
+            remedy = (
+                f"Deliver them or, if nothing happened, set `{self._section}.absent: zero` in {self.ctx.pipeline.file}."
+            )
+            self.entry.faults.append(
+                Fault(f" lacks a file for {as_date(missing[0])}{more}, so {effect}", remedy=remedy)
+            )
         held_back = self._halt(disputes)
         return table.filter(~np.isin(summer.period_of(table[TIME].cast(pa.int64()).to_numpy()), held_back))
 
@@ -279,7 +306,8 @@ class EventLog:
             text = f": {both} overlap in time, so the sums for {as_date(days[0])}{more} were not published"
             pipeline = self.ctx.pipeline
             remedy = REMEDIES["replace" if pipeline.source.url else pipeline.source.strategy]
-            self.entry.faults.append(Fault(text, remedy=remedy.format(file=pipeline.file)))
+            remedy += "" if self.summer.key else " Or name the columns that identify an event in `{source}.key`."
+            self.entry.faults.append(Fault(text, remedy=remedy.format(file=pipeline.file, source=self._section)))
         return days
 
     def _without_far_events(self, sums: pa.Table) -> pa.Table:

@@ -1,6 +1,6 @@
 """What counts where readings of a log overlap: two contents of one file, or two files.
 
-A cell is a reading's sum for one step and series or, with `source.key`, one event.
+A cell is a reading's sum for one step, of at most a day, and series or, with `source.key`, one event.
 """
 
 from dataclasses import dataclass
@@ -15,25 +15,54 @@ from lastgood.sources.times import DAY
 FEWEST_REPEATED_EVENTS = 3
 """Two tills may well have one or two events with the same times and values."""
 
+SPANS = """
+SELECT number, min(first) AS begins, max(last) AS ends, min(step) AS first_step, max(step) AS last_step,
+    max(last) > max(day) AS has_times
+FROM sums GROUP BY ALL
+"""
 PAIRS = """
-WITH spans AS (
-    SELECT number, min(first) AS begins, max(last) AS ends, min(step) AS first_step, max(step) AS last_step
-    FROM sums GROUP BY ALL
-), reach AS (
-    FROM spans JOIN (SELECT DISTINCT step FROM sums) ON step BETWEEN first_step AND last_step
+WITH reach AS (
+    -- A file speaks for the days on which it has events, and a query for those between them too.
+    FROM spans JOIN (SELECT DISTINCT step, day FROM sums) ON step BETWEEN first_step AND last_step
+    WHERE {is_query} OR (number, day) IN (SELECT (number, day) FROM sums)
 ), covers AS (
     -- Of the files that cover a step whole, the last is enough. This keeps cumulative exports from making n² pairs.
     SELECT *, step IN (first_step, last_step) AS is_edge
     FROM reach JOIN (SELECT DISTINCT number{series} FROM sums) USING (number) JOIN files USING (number)
     QUALIFY is_edge OR rank = max(rank) OVER (PARTITION BY is_edge, if({replaces}, 0, position), step{series})
 )
-SELECT a.cell, a.number AS earlier, b.number AS later, step{series}, a.last, a.events,
+SELECT a.cell, a.number AS earlier, b.number AS later, step{series}, a.first, a.last, a.events, a.is_listed,
     a.first <= b.ends AND a.last >= b.begins AS meets,
     {replaces} OR (a.position = b.position AND a.is_superseded) AS is_replaced,
-    a.first < b.begins AND b.ends > a.ends AND (b.last_step > a.step OR b.ends - a.first >= {day}) AS is_cut
+    b.ends > a.ends AND (b.last_step > a.step OR b.ends - a.first >= {day}) AS goes_on,
+    goes_on AND a.first < b.begins AS is_cut,
+    a.has_times AND {rewritten} AS is_rewritten
 FROM (FROM sums JOIN files USING (number) JOIN spans USING (number)) AS a JOIN covers AS b USING (step{series})
 WHERE a.rank < b.rank AND a.origin = b.origin
 """
+REWRITTEN = "a.name = b.name AND b.is_listed AND a.position <> b.position AND b.ends <= a.ends"
+"""A file was overwritten with nothing newer, which may be late events or what is left after a correction."""
+REPEATS = """
+WITH near AS (
+    SELECT later, is_replaced, is_listed, sums.* FROM pairs JOIN sums USING (cell) WHERE meets
+), merged AS (
+    SELECT later, {by} FROM (SELECT later, {by}, {totals} FROM near GROUP BY ALL) AS a
+    SEMI JOIN sums AS b ON b.number = later AND {equal}
+), marked AS (
+    SELECT *, (later, {by}) IN (SELECT (later, {by}) FROM merged) OR (later, cell) IN (
+        SELECT (later, cell) FROM near AS a SEMI JOIN sums AS b ON b.number = later AND {equal}
+    ) AS repeats
+    FROM near
+), judged AS (
+    SELECT *, bool_and(repeats) OVER (PARTITION BY number, later) AS all_repeat FROM marked
+)
+SELECT cell, step, number AS earlier, later, is_listed, is_replaced,
+    bool_or(repeats AND first < last AND events >= {fewest}) OVER (PARTITION BY number, later) AS some_repeat,
+    all_repeat AND sum(events * all_repeat::INT) OVER whole >= {fewest}
+        AND sum(all_repeat::INT * (1 + (first > day)::INT)) OVER whole > 1 AS is_repeated
+FROM judged WINDOW whole AS (PARTITION BY later)
+"""
+"""Whether a later file repeats an earlier one's cells, singly or merged. One cell of bare dates may do so by chance."""
 
 
 @dataclass(frozen=True)
@@ -49,35 +78,65 @@ def add_up(summer: Summer, sums: pa.Table, files: pa.Table) -> tuple[pa.Table, l
     """The sums of all files by step and series, and the steps that `source.strategy` does not settle."""
     source, by = summer.source, ", ".join(["step", *summer.series])
     replaces = source.strategy == "replace" or bool(source.url)
+    steps, places = np.unique(sums["step"].to_numpy(), return_inverse=True)
+    sums = sums.append_column("day", pa.array(summer.instants(summer.wall_clock(steps) // DAY * DAY)[places]))
     summer.database.register("sums", sums.append_column("cell", pa.array(np.arange(len(sums)))))
-    summer.database.register("files", files)
-    standing, disputes = "FROM sums", pa.table({})
+    summer.database.register("spans", summer.query(SPANS, files=files))
+    standing, unsettled = "FROM sums", []
     if len(files) > 1 and (replaces or not summer.key):
-        series = "".join(f", {name}" for name in summer.series)
-        summer.database.register("pairs", summer.query(PAIRS.format(replaces=replaces, day=DAY, series=series)))
-        dropped = "SELECT cell FROM pairs WHERE is_replaced AND NOT is_cut"
-        # A window that has moved on may begin within a step. The earlier sum stands if it reaches as far.
-        cut = (
-            f"FROM (FROM pairs ANTI JOIN ({dropped}) USING (cell)) AS a JOIN sums AS b USING ({by}) "
-            "WHERE is_replaced AND meets AND b.number = later"
-        )
-        standing = f"FROM sums ANTI JOIN ({dropped} UNION SELECT b.cell {cut}) USING (cell)"
-        unsettled = [f"SELECT step, earlier, later {cut} AND (b.last > a.last OR b.events > a.events)"]
-        if not source.strategy:
-            unsettled += ["SELECT step, earlier, later FROM pairs WHERE meets AND NOT is_replaced"]
-        elif not replaces:
-            unsettled += [
-                f"SELECT step, min(number), max(number) FROM ({standing}) AS a WHERE first < last "
-                f"AND events >= {FEWEST_REPEATED_EVENTS} "
-                f"GROUP BY {', '.join(_content(summer, 'a'))} HAVING count(*) > 1"
-            ]
-        disputes = summer.query(f"{' UNION '.join(unsettled)} ORDER BY ALL")
+        standing, unsettled = _settle(summer, replaces)
+    elif len(files) > 1 and not source.strategy:
+        about, keys = "(FROM files JOIN spans USING (number))", ", ".join(summer.key)
+        rewritten = f"SELECT a.number, b.number AS later, b.begins, b.ends FROM {about} a JOIN {about} b ON {REWRITTEN}"
+        unsettled = [
+            f"SELECT step, number AS earlier, later FROM sums JOIN ({rewritten}) USING (number) "
+            f"LEFT JOIN (SELECT DISTINCT number AS later, {keys}, true AS is_held FROM sums) USING (later, {keys}) "
+            "WHERE first BETWEEN begins AND ends "
+            "QUALIFY is_held IS NULL AND bool_or(is_held) OVER (PARTITION BY number, later)"
+        ]
+    disputes = summer.query(f"SELECT DISTINCT * FROM ({' UNION '.join(unsettled)}) ORDER BY ALL") if unsettled else None
     if summer.key:
         line = "line" if source.duplicates == "first" else "line DESC"
         order = f"PARTITION BY origin, {', '.join(summer.key)} ORDER BY rank DESC, {line}"
         standing = f"FROM ({standing}) JOIN files USING (number) QUALIFY row_number() OVER ({order}) = 1"
     added = summer.query(f"SELECT {by}, {summer.totals} FROM ({standing}) GROUP BY ALL")
-    return added, [Dispute(**row) for row in disputes.to_pylist()]
+    return added, [Dispute(**row) for row in disputes.to_pylist()] if disputes else []
+
+
+def _settle(summer: Summer, replaces: bool) -> tuple[str, list[str]]:
+    """The SQL for the cells that stand, and for each kind of dispute."""
+    source, by = summer.source, ", ".join(["step", *summer.series])
+    series, is_query = "".join(f", {name}" for name in summer.series), bool(source.url)
+    pairs = PAIRS.format(replaces=replaces, is_query=is_query, day=DAY, series=series, rewritten=REWRITTEN)
+    summer.database.register("pairs", summer.query(pairs))
+    dropped, disputed = "SELECT cell FROM pairs WHERE is_replaced AND NOT is_cut", "SELECT step, earlier, later"
+    # A window that has moved on may begin within a step. The earlier sum stands if it ends with the same event.
+    cut = (
+        f"FROM (FROM pairs ANTI JOIN ({dropped}) USING (cell)) AS a JOIN sums AS b USING ({by}) "
+        "WHERE is_replaced AND meets AND b.number = later"
+    )
+    differs = "b.last > a.last" if summer.key else "b.last <> a.last OR b.events > a.events"
+    unsettled = [f"{disputed} {cut} AND ({differs})"]
+    if not replaces:
+        repeats = REPEATS.format(by=by, totals=summer.totals, equal=_equal(summer), fewest=FEWEST_REPEATED_EVENTS)
+        summer.database.register("repeats", summer.query(repeats))
+        dropped += " UNION SELECT cell FROM repeats WHERE is_repeated AND NOT is_listed"  # They have only moved.
+        doubt = "is_rewritten" if source.strategy else "true"
+        unsettled += [
+            f"{disputed} FROM pairs ANTI JOIN ({dropped}) USING (cell) WHERE meets AND NOT is_replaced AND {doubt}",
+            f"{disputed} FROM repeats ANTI JOIN ({dropped}) USING (cell) "
+            "WHERE (is_repeated OR some_repeat) AND NOT is_replaced",
+        ]
+    elif not is_query:
+        # An export of later days that has under half of the events that it would replace may have a few stray ones.
+        own = f"SELECT number AS later, {by}, sum(events) AS own FROM sums GROUP BY ALL"
+        old = f"SELECT earlier, later, {by}, sum(events) AS old FROM pairs WHERE goes_on AND NOT is_cut GROUP BY ALL"
+        unsettled += [
+            f"{disputed} FROM ({old}) LEFT JOIN ({own}) USING (later, {by}) "
+            "WINDOW pair AS (PARTITION BY earlier, later) "
+            "QUALIFY sum(old) OVER pair > 2 * sum(coalesce(own, 0)) OVER pair"
+        ]
+    return f"FROM sums ANTI JOIN ({dropped} UNION SELECT b.cell {cut}) USING (cell)", unsettled
 
 
 def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table] | None:

@@ -115,13 +115,26 @@ class Summer:
         return first_days(period_numbers(self.wall_clock(moments) // DAY, self.calendar), self.calendar)
 
     def step_of(self, moments: np.ndarray) -> np.ndarray:
+        """At most a day, so that a week or a month can be delivered and corrected by its days."""
         minutes = self.source.step_minutes or 1440
-        if minutes == 1440:
-            return self.instants(self.period_of(moments).astype(np.int64) * DAY)
         clock = self.wall_clock(moments)
         into = clock % (minutes * MINUTE)
         # Steps within an hour are told apart in autumn's repeated hour. Longer ones follow the wall clock.
         return np.asarray(moments - into) if 60 % minutes == 0 else self.instants(clock - into)
+
+    def by_period(self, sums: pa.Table, only: np.ndarray | None = None) -> pa.Table:
+        """Add days up to their weeks, months or quarters, or `only` to those that start at these instants."""
+        if self.calendar.period == "day":
+            return sums
+        steps, places = np.unique(sums["step"].to_numpy(), return_inverse=True)
+        starts = self.instants(self.period_of(steps).astype(np.int64) * DAY)
+        starts = starts if only is None else np.where(np.isin(starts, only), starts, steps)
+        sums = sums.set_column(sums.column_names.index("step"), "step", pa.array(starts[places], pa.int64()))
+        if self.key and only is not None:
+            return sums
+        return self.query(
+            f"SELECT {', '.join(['step', *self.series])}, {self.totals} FROM part GROUP BY ALL", part=sums
+        )
 
     def of_file(self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None) -> pa.Table:
         """Bad events are left out, and reported in `entry`."""

@@ -296,6 +296,15 @@ def replaced_actuals(old: pa.Table, new: pa.Table, layout: Layout) -> int:
     return int((_has_target(old, layout) & ~np.isin(pairs[: len(old)], pairs[len(old) :])).sum())
 
 
+def lowered_sums(old: pa.Table, new: pa.Table, layout: Layout, names: Sequence[str]) -> int:
+    """How many rows of a log's sums are lower now in one of those columns, where a row that is gone counts as 0."""
+    if not len(old) or not (names := [name for name in names if name in old.column_names]):
+        return 0
+    keys = groups(pa.concat_tables([old, new]), layout.key)
+    now = new.select(names).to_pandas().set_axis(keys[len(old) :]).reindex(keys[: len(old)]).fillna(0)
+    return int((now.to_numpy() < old.select(names).to_pandas().to_numpy()).any(axis=1).sum())
+
+
 def differences(old: pa.Table, new: pa.Table) -> int:
     """How many rows are new, changed or gone."""
     if not len(old) or not len(new):

@@ -31,6 +31,7 @@ from lastgood.store.data.published import overruled_days, published_days, publis
 from lastgood.store.database import upsert
 from lastgood.store.packed import STORED, UNDATED
 from lastgood_core.calendar import as_date, day_number
+from lastgood_core.settings import fold
 
 UNDO_DEPTH = 10
 DIGESTS_KEPT = 1_000
@@ -50,6 +51,7 @@ def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[st
     labelled: dict[int, set[int]] = defaultdict(set)
     changes = FeatureChanges(draft.layout, before.position)
     is_guess = draft.layout.takes_labels and not (pipeline.source.changed_features or plan.afresh)
+    sums = [fold(name) for name, how in pipeline.source.aggregate.items() if how in ("sum", "count")]
     for batch in draft.merged():
         if is_guess:
             changes.note(batch.old, batch.new, batch.new_overruled)
@@ -57,6 +59,7 @@ def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[st
         tables = [dict(packed.by_day(t)) for t in (batch.old, batch.new, batch.old_overruled, batch.new_overruled)]
         writer.write({day: [table.get(day) for table in tables] for day in batch.days}, keep_replaced=True)
         plan.replaced += merging.replaced_actuals(batch.old, batch.new, draft.layout)
+        plan.replaced += merging.lowered_sums(batch.old, batch.new, draft.layout, [] if pipeline.model else sums)
         for delivery, day in labels.labelled_days(batch.new_overruled):
             labelled[delivery].add(day)
     writer.finish()

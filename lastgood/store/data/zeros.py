@@ -16,7 +16,7 @@ from lastgood.store.data.published import Published, published_days
 from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import DAY, as_date, day_number, infer_period
 from lastgood_core.settings import TIME, Settings, fold
-from lastgood_training.absent import feeds
+from lastgood_training.absent import doubts, feeds
 from lastgood_training.dataset import series_codes
 from lastgood_training.grid import (
     DAY_MINUTES,
@@ -143,9 +143,18 @@ def _find(published: Published) -> _Zeros | None:
     own_periods = period_numbers(files["day"].to_numpy(), settings.calendar) - periods[0]
     newest = known.groupby("code")["step"].max().reindex(range(len(series_names)), fill_value=0).to_numpy()
     delivered = np.zeros_like(has_row)
-    for feed in feeds(files["file"].to_numpy(), files["code"].to_numpy(), own_periods, late_rows=False):
+    found = list(feeds(files["file"].to_numpy(), files["code"].to_numpy(), own_periods, late_rows=False))
+    for feed in found:
         stop = newest[feed.members].max() + 1
         delivered[:stop, feed.followers] |= feed.delivered[periods[:stop] - periods[0], None]
+    sold = np.zeros((len(series_names), periods[-1] - periods[0] + 1), bool)
+    sold[codes[has_target], period_numbers(days[has_target], settings.calendar) - periods[0]] = True
+    spelled = pd.Series(series_names).str.split("/", n=max(len(pipeline.source.series_parts) - 1, 1), expand=True)
+    parts = [
+        pd.factorize(spelled[place], use_na_sentinel=False)[0] for place in spelled if pipeline.source.series_parts
+    ]
+    stopped, lacking = doubts(sold, found, parts, 7 if period == "day" else 1)
+    delivered &= ~(stopped | lacking).T[periods - periods[0]]
     oldest = known.groupby("code")["step"].min().reindex(range(len(series_names)), fill_value=len(times)).to_numpy()
     return _Zeros(times, time_days, series_names, delivered & ~has_row & (np.arange(len(times))[:, None] > oldest))
 

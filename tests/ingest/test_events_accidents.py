@@ -1,0 +1,193 @@
+"""Logs whose files are corrected, merged, rotated, late or missing. No doubt becomes a 0, and no event counts twice."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lastgood.steps.ingest import undo
+from tests.support.deliveries import declare, put, take
+
+SUMS = {"frequency": "1d", "aggregate": {"cnt": "sum"}, "series": ["shop", "item"]}
+
+
+def happenings():
+    """January 2024, which starts on a Monday. Each shop sells tea every day, and jam on one in three."""
+    random = np.random.default_rng(0)
+    rows = [
+        (pd.Timestamp(2024, 1, day, 8) + pd.Timedelta(minutes=minute), day, shop, item, random.integers(1, 99))
+        for day in range(1, 30)
+        for shop in "ab"
+        for item, minute in [("tea", at) for at in (0, *random.integers(1, 600, 4), 600)]
+        + [("jam", 70)] * (day % 3 == 1)
+    ]
+    return (
+        pd.DataFrame(rows, columns=["time", "day", "shop", "item", "cnt"]).sort_values("time").reset_index(names="id")
+    )
+
+
+EVENTS = happenings()
+
+
+def on(*days, shop="ab"):
+    return EVENTS[EVENTS["day"].isin(days) & EVENTS["shop"].isin(list(shop))]
+
+
+def send(project, name, *events):
+    put(project, name, pd.concat(events).drop(columns="day").to_csv(index=False))
+
+
+def declare_log(project, **source):
+    declare(project, **{"path": "data", "features": (), **SUMS, **source})
+
+
+def sums(rows):
+    return rows.groupby([rows["time"].dt.day, "shop"], observed=True)["cnt"].sum().to_dict()
+
+
+def found(project):
+    return sums(project.ctx().rows.read())
+
+
+def as_table(events):
+    return events.groupby([events["time"].dt.normalize(), "day", "shop", "item"])["cnt"].sum().reset_index()
+
+
+@pytest.mark.parametrize("kind", ["log", "table"])
+def test_a_correction_says_nothing_of_the_days_between_its_own(project, kind):
+    shaped = as_table if kind == "table" else pd.DataFrame
+    declare_log(project, **({"aggregate": None, "absent": "zero"} if kind == "table" else {"strategy": "replace"}))
+    for day in (1, 2, 4, 5):
+        send(project, f"{day}.csv", shaped(on(day)))
+    take(project)
+    send(project, "fix.csv", shaped(on(1, 5, 6)))
+    assert not take(project).halts
+    assert found(project) == sums(on(1, 2, 4, 5, 6))
+
+
+@pytest.mark.parametrize("place", [0, 5])
+def test_a_stray_old_event_does_not_replace_its_day(project, place):
+    declare_log(project, strategy="replace")
+    send(project, "1.csv", on(1, 2, 3))
+    take(project)
+    send(project, "4.csv", on(1).iloc[[place]], on(4))
+    assert "part of a day" in take(project).halts[0]
+    assert found(project) == sums(on(1, 2, 3, 4))
+
+
+def test_a_lowered_sum_is_counted_without_a_model(project):
+    project.pipeline(source={"path": "data", "time": "time", "strategy": "replace", **SUMS}, model=None)
+    project.add_empty_store()
+    send(project, "1.csv", on(2, 3))
+    take(project)
+    send(project, "fix.csv", on(2, shop="a").iloc[:2])
+    result = take(project)
+    assert result.replaced == 1
+    assert "--undo" in result.warnings[0]
+
+
+@pytest.mark.parametrize("strategy", [None, "append"])
+@pytest.mark.parametrize(("shops", "removed_first"), [(["ab"], True), (["a", "b"], True), (["ab"], False)])
+def test_files_that_are_merged_into_an_archive_count_once(project, strategy, shops, removed_first):
+    declare_log(project, strategy=strategy, series=None)
+    parts = {f"{day}{shop}.csv": on(day, shop=shop) for day in (1, 2, 3) for shop in shops}
+    if len(shops) > 1 and not strategy:
+        declare_log(project, series="shop")
+    for name, events in parts.items():
+        send(project, name, events)
+    take(project)
+    send(project, "archive/jan.csv", *parts.values())
+    send(project, "4.csv", on(4))
+    expected = on(1, 2, 3, 4)["cnt"].sum()
+    if not removed_first:
+        assert take(project).halts
+        assert project.ctx().rows.read()["cnt"].sum() == expected
+    for name in parts:
+        (project.root / "data" / name).unlink()
+    assert not take(project).halts
+    assert project.ctx().rows.read()["cnt"].sum() == expected
+    undo(project.ctx())
+    assert project.ctx().rows.read()["cnt"].sum() == on(1, 2, 3)["cnt"].sum()
+
+
+@pytest.mark.parametrize("strategy", [None, "append"])
+def test_a_file_that_is_completed_moved_and_started_afresh_counts_once(project, strategy):
+    declare_log(project, strategy=strategy)
+    send(project, "current.csv", on(1).iloc[:7])
+    take(project)
+    send(project, "archive/1.csv", on(1))
+    send(project, "current.csv", on(2))
+    assert not take(project).halts
+    assert found(project) == sums(on(1, 2))
+
+
+@pytest.mark.parametrize("source", [{}, {"strategy": "append"}, {"key": "id"}])
+def test_a_file_that_loses_most_of_its_events_halts_until_it_may_replace(project, source):
+    declare_log(project, **source)
+    send(project, "2.csv", on(2))
+    take(project)
+    fewer = on(2).groupby("shop").nth([0, 3])
+    send(project, "2.csv", fewer)
+    assert "`replace`" in take(project).halts[0]
+    assert found(project) == sums(on(2))
+    declare_log(project, **source | {"strategy": "replace"})
+    send(project, "3.csv", on(3))
+    assert not take(project).halts
+    assert found(project) == sums(pd.concat([fewer, on(3)]))
+
+
+@pytest.mark.parametrize("kind", ["log", "table"])
+def test_a_shop_that_is_late_after_a_shared_history_is_not_zero(project, kind):
+    shaped = as_table if kind == "table" else pd.DataFrame
+    declare_log(project, **({"aggregate": None, "absent": "zero"} if kind == "table" else {}))
+    send(project, "0.csv", shaped(on(*range(1, 11))))
+    for day in (11, 12, 13):
+        send(project, f"a{day}.csv", shaped(on(day, shop="a")))
+    take(project)
+    expected = sums(on(*range(1, 11))) | sums(on(11, 12, 13, shop="a"))
+    assert found(project) == expected
+    send(project, "b13.csv", shaped(on(13, shop="b")))
+    take(project)
+    assert found(project) == expected | sums(on(13))
+
+
+def test_a_busy_series_that_falls_silent_has_no_rows_until_it_is_back(project):
+    declare_log(project)
+    send(project, "log.csv", on(*range(1, 11)), on(11, 12, shop="a"))
+    take(project)
+    assert (11, "b") not in found(project)
+    send(project, "13.csv", on(13))
+    take(project)
+    assert [found(project)[day, "b"] for day in (11, 12)] == [0, 0]
+
+
+def test_a_week_that_lacks_daily_files_is_not_published_and_closed_sundays_are_not_missed(project):
+    declare_log(project, frequency="1w", strategy="replace")
+    for day in set(range(1, 23)) - {7, 14, 21, 10}:
+        send(project, f"{day:02}.csv", on(day))
+    [halt] = take(project).halts
+    assert "2024-01-10" in halt
+    weeks = {
+        (first, shop): on(*range(first, first + 6), shop=shop)["cnt"].sum() for first in (1, 8, 15) for shop in "ab"
+    }
+    assert {key: value for key, value in found(project).items() if key[0] < 22} == {
+        key: value for key, value in weeks.items() if key[0] != 8
+    }
+    send(project, "10.csv", on(10))
+    send(project, "again.csv", on(2))
+    assert not take(project).halts
+    assert found(project).items() >= weeks.items()
+
+
+def test_a_joins_missing_files_and_overlaps_name_its_own_settings(project):
+    join = {"path": "data/log/", "time": "time", "on": ["shop"], "aggregate": {"n": "count"}, "windows": "7d"}
+    put(project, "rides.csv", "time,shop,cnt\n2024-01-15,a,1\n")
+    declare(project, series="shop", features=["o_n_7d"], join={"o": join})
+    for day in (*range(1, 11), 13, 14):
+        send(project, f"log/{day:02}.csv", on(day))
+    [halt] = take(project).halts
+    assert "2024-01-11" in halt
+    assert "source.join.o.absent" in halt
+    declare(project, series="shop", features=["o_n_7d"], join={"o": join | {"absent": "zero"}})
+    send(project, "log/more.csv", on(3).iloc[4:6])
+    [halt] = take(project).halts
+    assert "source.join.o.strategy" in halt
