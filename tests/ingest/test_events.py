@@ -243,6 +243,8 @@ def test_sums_agree_with_pandas_as_the_clocks_change(project, monkeypatch, frequ
     assert not take(project).halts
     for shop, own in events.assign(orders=1).groupby("shop"):
         expected = own.resample(rule, on="at", closed="left", label="left").agg(how)
+        if frequency in ("1w", "1mo"):  # The log stops on Thursday 4 April, so its last period is short.
+            expected = expected[:-1]
         found = published(project).groupby("shop").get_group(shop).set_index("time")[list(how)]
         assert list(found.index[: len(expected)]) == list(expected.index)
         np.testing.assert_allclose(found[: len(expected)], expected)

@@ -88,10 +88,8 @@ def test_a_lowered_sum_is_counted_without_a_model(project):
 @pytest.mark.parametrize("strategy", [None, "append"])
 @pytest.mark.parametrize(("shops", "removed_first"), [(["ab"], True), (["a", "b"], True), (["ab"], False)])
 def test_files_that_are_merged_into_an_archive_count_once(project, strategy, shops, removed_first):
-    declare_log(project, strategy=strategy, series=None)
+    declare_log(project, strategy=strategy, series=None if strategy else "shop")
     parts = {f"{day}{shop}.csv": on(day, shop=shop) for day in (1, 2, 3) for shop in shops}
-    if len(shops) > 1 and not strategy:
-        declare_log(project, series="shop")
     for name, events in parts.items():
         send(project, name, events)
     take(project)

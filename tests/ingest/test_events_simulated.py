@@ -46,6 +46,14 @@ def as_text(events, with_times):
     return "id,time,shop,item,cnt\n" + "".join(lines)
 
 
+def merge_into_archive(project):
+    files = sorted(project.root.glob("data/*_*.csv"))
+    lines = {line for file in files for line in file.read_text().splitlines(keepends=True)[1:]}
+    put(project, "archive.csv", as_text([], True) + "".join(sorted(lines)))
+    for file in files:
+        file.unlink()
+
+
 @pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, 19, 45, 99])
 def test_published_sums_are_true_or_a_halt_names_the_strategy(project, seed):
     chance = random.Random(seed)
@@ -61,6 +69,8 @@ def test_published_sums_are_true_or_a_halt_names_the_strategy(project, seed):
                 put(project, f"{today}{file.name}", file.read_text())
             if action in ("archive", "rename"):
                 file.unlink()
+        if habit == "new" and strategy == "append" and with_times and today == 5:
+            merge_into_archive(project)
         for feed, events in sent.items():
             held[feed] = held[feed] + events if habit == "grow" and strategy == "append" else events
             put(project, f"{feed}_{today}.csv" if habit == "new" else f"{feed}.csv", as_text(held[feed], with_times))

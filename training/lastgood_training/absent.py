@@ -45,19 +45,21 @@ class SeriesFeed:
 def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Iterator[SeriesFeed]:
     """The feeds that show in rows with these files, series and periods, each numbered from 0 and in order.
 
-    A file delivers its series from its first period to its last. Its rows for periods that an earlier file has
-    delivered say nothing of the periods after them if they are `late_rows`, or corrections: the file then has no other
-    rows, or skips some of the earlier files'.
+    A file delivers its series from its first period to its last, unless it corrects single periods: it then has none
+    that is new, or skips one in which an earlier file has rows. With `late_rows`, only its new periods count.
     """
     covered, has_row = np.zeros((2, series.max() + 1, periods.max() + 1), bool)
     members: dict[int, Ints] = {}
     for file, rows in sorted(pd.Series(files).groupby(files).indices.items()):
         members[file], own = np.unique(series[rows]), np.unique(periods[rows])
         new = own[~covered[np.ix_(members[file], own)].any(axis=0)]
-        skipped = np.setdiff1d(np.arange(own[0], own[-1]), own)
-        if len(new):
-            own = new if late_rows or has_row[np.ix_(members[file], skipped)].any() else own
+        own = new if late_rows else own
+        if (
+            len(new)
+            and not has_row[np.ix_(members[file], np.setdiff1d(np.arange(own[0], own[-1]), periods[rows]))].any()
+        ):
             covered[members[file], own[0] : own[-1] + 1] = True
+        covered[np.ix_(members[file], new)] = True
         has_row[series[rows], periods[rows]] = True
     covered[series, periods] = True
     ends = pd.Series(periods).groupby([series, files]).max().sort_values(kind="stable")
