@@ -107,6 +107,19 @@ def test_files_that_are_merged_into_an_archive_count_once(project, strategy, sho
     assert project.ctx().rows.read()["cnt"].sum() == on(1, 2, 3)["cnt"].sum()
 
 
+def test_an_archive_of_several_blocks_counts_once(project):
+    declare_log(project, strategy="append")
+    days = {day: pd.concat([on(day)] * 300) for day in (2, 3, 5)}
+    for day, events in days.items():
+        send(project, f"{day}.csv", events)
+    take(project)
+    for day in days:
+        (project.root / f"data/{day}.csv").unlink()
+    send(project, "archive.csv", *days.values())
+    assert not take(project).halts
+    assert found(project) == sums(pd.concat(days.values()))
+
+
 @pytest.mark.parametrize("strategy", [None, "append"])
 def test_a_file_that_is_completed_moved_and_started_afresh_counts_once(project, strategy):
     declare_log(project, strategy=strategy)

@@ -54,7 +54,7 @@ def merge_into_archive(project):
         file.unlink()
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, 19, 45, 99])
+@pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, 12, 19, 28, 45, 99])
 def test_published_sums_are_true_or_a_halt_names_the_strategy(project, seed):
     chance = random.Random(seed)
     strategy, key, with_times = ["append", "replace"][seed % 2], "id" if seed % 3 == 2 else None, chance.random() < 0.6

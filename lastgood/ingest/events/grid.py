@@ -26,7 +26,9 @@ def on_grid(
 
     `readings` has each file's own sums.
     """
-    source, series = summer.source, _series(summer, by_period := summer.by_period(sums))
+    source, by = summer.source, ", ".join(["step", *summer.series])
+    by_period = summer.query(f"SELECT {by}, {summer.totals} FROM sums GROUP BY ALL", sums=summer.by_period(sums))
+    series = _series(summer, by_period)
     steps, codes, missing = np.empty((3, 0), np.int64)
     if len(sums):
         steps, codes, missing = _delivered(
@@ -39,7 +41,6 @@ def on_grid(
         value = spelled.get(how, f"v{place} / nullif(n{place}, 0)" if how == "mean" else f"v{place}")
         # Rounded, so that the order in which events were added never makes a published sum look changed.
         values.append(f"if({value} % 1 = 0, {value}, printf('%.12g', {value}::DOUBLE)::DOUBLE)")
-    by = ", ".join(["step", *summer.series])
     grid = (
         f"(FROM steps JOIN series USING (code)) {'' if source.absent == 'unknown' else 'LEFT'} JOIN sums USING ({by})"
     )

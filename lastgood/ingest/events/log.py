@@ -153,7 +153,8 @@ class EventLog:
 
     def _keep(self, one: FileSums) -> None:
         self._files[one.number] = one
-        self._tables[one.number] = table = packed.unpack([one.content], self.summer.schema)
+        table = packed.unpack([one.content], self.summer.schema)
+        self._tables[one.number] = table if one.revision else self.summer.as_cells(table)
         self._by_start.setdefault(pc.min(table["first"]).as_py(), []).append(one.number)
 
     def _read(self, delivery: Delivery, before: FileSums | None, last_try: bool) -> None:
@@ -243,7 +244,7 @@ class EventLog:
         if self.summer.key and self.ctx.pipeline.source.duplicates == "refuse":
             refuse_repeated_keys(self.summer, sums, own)
         if len(self._undivided):
-            return self.summer.by_period(sums, self._undivided).select(sums.column_names).cast(sums.schema)
+            return self.summer.as_cells(self.summer.by_period(sums, self._undivided))
         return sums
 
     def _report(self, own: Entry, whole: bool = False) -> None:

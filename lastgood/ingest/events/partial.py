@@ -123,18 +123,13 @@ class Summer:
         return np.asarray(moments - into) if 60 % minutes == 0 else self.instants(clock - into)
 
     def by_period(self, sums: pa.Table, only: np.ndarray | None = None) -> pa.Table:
-        """Add days up to their weeks, months or quarters, or `only` to those that start at these instants."""
+        """Move days to the start of their weeks, months or quarters, or `only` of those that start at these instants."""
         if self.calendar.period == "day":
             return sums
         steps, places = np.unique(sums["step"].to_numpy(), return_inverse=True)
         starts = self.instants(self.period_of(steps).astype(np.int64) * DAY)
         starts = starts if only is None else np.where(np.isin(starts, only), starts, steps)
-        sums = sums.set_column(sums.column_names.index("step"), "step", pa.array(starts[places], pa.int64()))
-        if self.key and only is not None:
-            return sums
-        return self.query(
-            f"SELECT {', '.join(['step', *self.series])}, {self.totals} FROM part GROUP BY ALL", part=sums
-        )
+        return sums.set_column(sums.column_names.index("step"), "step", pa.array(starts[places], pa.int64()))
 
     def of_file(self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None) -> pa.Table:
         """Bad events are left out, and reported in `entry`."""
@@ -158,9 +153,17 @@ class Summer:
             if (rows := rows + len(table)) * len(self.schema) > limits.CELLS_IN_MEMORY:
                 raise UnreadableError(f"makes sums of over {limits.CELLS_IN_MEMORY:,} cells, the limit. Split it.")
             if not self.key and len(tables) > 2 and rows - len(tables[1]) > max(len(tables[1]), BATCH_ROWS):
-                both = self.query(f"SELECT {by}, {self.totals} FROM part GROUP BY ALL", part=pa.concat_tables(tables))
-                tables[1:], rows = [both.select(self.schema.names).cast(self.schema)], len(both)
-        return pa.concat_tables(tables)
+                tables[1:] = [self.as_cells(pa.concat_tables(tables))]
+                rows = len(tables[1])
+        return self.as_cells(pa.concat_tables(tables))
+
+    def as_cells(self, sums: pa.Table) -> pa.Table:
+        """One row for each step and series, wherever the file's blocks ended. Only such cells can be compared."""
+        by = ["step", *self.series]
+        if self.key or len(sums.group_by(by, use_threads=False).aggregate([])) == len(sums):
+            return sums
+        added = self.query(f"SELECT {', '.join(by)}, {self.totals} FROM part GROUP BY ALL", part=sums)
+        return added.select(self.schema.names).cast(self.schema)
 
     @cached_property
     def _needed(self) -> list[str]:
