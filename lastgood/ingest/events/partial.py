@@ -123,7 +123,7 @@ class Summer:
         return np.asarray(moments - into) if 60 % minutes == 0 else self.instants(clock - into)
 
     def by_period(self, sums: pa.Table, only: np.ndarray | None = None) -> pa.Table:
-        """Move days to the start of their weeks, months or quarters, or `only` of those that start at these instants."""
+        """Move days to the start of their weeks, months or quarters, or `only` to these starts."""
         if self.calendar.period == "day":
             return sums
         steps, places = np.unique(sums["step"].to_numpy(), return_inverse=True)
