@@ -22,6 +22,7 @@ from lastgood.progress import Progress, silent
 from lastgood.registry.memory import MemoryRegistry
 from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.daily.runs import run_of
+from lastgood.steps.daily.score import score
 from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.release.aliases import resolve_production
 from lastgood.steps.sequences import DAILY, retrain_schedule, run_stages
@@ -118,7 +119,12 @@ def replay(ctx: PipelineContext, first: date, last: date, progress: Progress = s
     if ledger.read(sandbox.store, ctx.name).current is None:
         reason = job.retrains[-1]["reason"]
         raise LastgoodError(f"No retrain of the replay reached production. The last said: {reason}")
-    return Replay(on_morning_of(sandbox, max(scorings)), first, last, job.retrains, job.days)
+    end = max(scorings)
+    if sandbox.due_labels and ctx.pipeline.source.label_due:
+        # A day is scored again as its labels fall due, so its last score counts.
+        end = max(end, min(calendar.due_day(sandbox.due_labels.last_final_day(first, last)), ctx.today))
+        job.days = score(on_morning_of(sandbox, end), job.serving, periods, again=False)
+    return Replay(on_morning_of(sandbox, end), first, last, job.retrains, job.days)
 
 
 def _retrain_times(ctx: PipelineContext, first: date, last: date) -> dict[date, datetime]:

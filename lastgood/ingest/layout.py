@@ -34,7 +34,9 @@ class Layout:
     """`source.spellings`, or else "ask"."""
     is_join: bool
     inputs: set[str]
-    """The columns that must not tell a row's outcome: its features, what joins match it by, and `source.label_due`."""
+    """The columns that must not tell a row's outcome: its features, and what joins match it by."""
+    outcome: list[str]
+    """The columns that come with a label: the target and, unless it is an input or in the key, `source.label_due`."""
     changed_features: str | None
 
     @classmethod
@@ -82,7 +84,8 @@ class Layout:
             # A join does not know which of its columns are used, so it halts for none.
             spellings=source.spellings or ("keep" if is_join else "ask"),
             is_join=is_join,
-            inputs={*features, *on, *due} - {*key, *parts, TIME},
+            inputs={*features, *on} - {*key, *parts, TIME},
+            outcome=[*filter(None, [target]), *({*due} - {*features, *on, *key, *parts, TIME})],
             changed_features=source.changed_features,
         )
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date, datetime, time
 from typing import Literal
 
@@ -46,8 +47,9 @@ def predict_and_store(
 def store_day(
     ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, day: date | None, frame: pd.DataFrame, outputs: list[str]
 ) -> Batch:
-    """Until the day's labels are due, a rollback withdraws these predictions."""
-    due = datetime.combine(ctx.calendar.due_day(day), time(), ctx.pipeline.zone) if day else None
+    """Until all of the day's labels are due, a rollback withdraws these predictions."""
+    final = ctx.due_labels.last_final_day(day, day) if day and ctx.due_labels else day
+    due = datetime.combine(ctx.calendar.due_day(final), time(), ctx.pipeline.zone) if final else None
     return prediction_columns.append(ctx.store, issuer(ctx, loaded, cause), day, due, frame, outputs)
 
 
@@ -80,6 +82,17 @@ def predict_again(ctx: PipelineContext, loaded: LoadedVersion, withdrawn: Sequen
     if len(rows):
         outputs = outputs_for(ctx, loaded, rows)
         store_day(ctx, loaded, "move", day, rows.assign(**outputs), list(outputs))
+
+
+def restore_due(ctx: PipelineContext, loaded: LoadedVersion, day: date, withdrawn: Sequence[Issue]) -> None:
+    """A rollback withdraws whole issues. Store again, under their versions, the rows that were already due then."""
+    for one, batch in zip(withdrawn, prediction_columns.read(ctx.store, ctx.pipeline, withdrawn), strict=True):
+        assert one.withdrawn_at
+        due = ctx.rows_due_on(ctx.calendar.day_of(one.withdrawn_at)).read(day, day)
+        due = select(due, lacking(stored(ctx, day), due, ctx.settings.key))
+        if len(rows := batch.rows[places_among(due, batch.rows, ctx.settings.key) >= 0]):
+            theirs = replace(issuer(ctx, loaded, "move"), ref=one.ref)
+            prediction_columns.append(ctx.store, theirs, day, one.withdrawn_at, rows, list(one.outputs))
 
 
 def _counting(ctx: PipelineContext) -> Literal["first", "last"]:

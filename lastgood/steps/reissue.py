@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import date
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
@@ -18,7 +19,8 @@ def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
     """Replace what a rollback withdrew, and other versions' predictions where the last one counts."""
     if production is None:
         return
-    first, is_open = ctx.calendar.last_known(ctx.today), log.c.open_until.is_(None) | (log.c.open_until > ctx.now())
+    first = date.min if ctx.pipeline.source.label_due else ctx.calendar.last_known(ctx.today)
+    is_open = log.c.open_until.is_(None) | (log.c.open_until > ctx.now())
     issues = prediction_log.select(ctx.store, prediction_log.of_pipeline(ctx.pipeline, first), IS_OWN, is_open)
     stale = [one for one in issues if one.withdrawn_at or (one.origin and one.latest and one.ref != production)]
     if not ctx.pipeline.timed:
@@ -57,12 +59,17 @@ def _rows(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], i
     """The days, or the table, that have not been predicted again since their last issue was outdated."""
     redone = {one.day: one.id for one in issues if one.latest and one.cause != "request"}
     for day in {one.day for one in stale if one.id >= redone.get(one.day, 0)}:
+        withdrawn = [one for one in stale if one.day == day and one.withdrawn_at]
         if not ctx.pipeline.timed:
             predict_rows.predict_table(ctx, loaded, "move")
-        elif loaded.record.saw(day):
+        elif loaded.record.saw(day) and not ctx.due_labels:
             continue
         else:
+            if ctx.due_labels:
+                predict_rows.restore_due(ctx, loaded, day, withdrawn)
             rows = ctx.rows.read(day, day)
             lacking = predict_rows.lacking(predict_rows.stored(ctx, day), rows, ctx.settings.key)
+            if ctx.due_labels and loaded.record.saw(day):
+                lacking &= ~ctx.due_labels.is_due(rows)
             predict_rows.predict_and_store(ctx, loaded, "move", day, rows, lacking)
-        predict_rows.predict_again(ctx, loaded, [one for one in stale if one.day == day and one.withdrawn_at])
+        predict_rows.predict_again(ctx, loaded, withdrawn)

@@ -151,6 +151,19 @@ def test_features_that_come_with_a_label_are_not_taken_and_corrections_are(proje
     assert said == ([[], ["ignor"], ["apply"], ["ignor"]] if setting is None else [[]] * 4)
 
 
+@pytest.mark.parametrize("setting", [None, "ignore"])
+def test_the_due_date_goes_with_the_label(project, setting):
+    declared(project, label_due="due", changed_features=setting)
+    for name, content, day in [
+        ("rows", "id,time,temp,cnt,due\na,2024-01-01,1,,2024-01-05\n", 5),
+        ("rows", "id,time,temp,cnt,due\na,2024-01-01,1,,2024-01-06\n", 6),
+        ("rows", "id,time,temp,cnt,due\na,2024-01-01,2,1,2024-01-07\n", 7),
+        ("labels", "id,cnt,due\na,1,2024-01-08\n", 8),
+    ]:
+        deliver(project, name, content)
+        assert [(row.temp, row.due.day) for row in project.ctx().rows.read().itertuples()] == [(1, day)]
+
+
 def test_a_correction_without_the_label_moves_the_row_and_keeps_its_label(project):
     declared(project)
     deliver(project, "1", WHOLE + "a,2024-01-01,9999,1\nb,2024-01-04,2,0\n")

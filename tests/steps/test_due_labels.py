@@ -8,13 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood.errors import LastgoodError
 from lastgood.replay import in_memory, on_morning_of, replay
 from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.ingest import ingest
+from lastgood.steps.predict_rows import current_rows
 from lastgood.steps.release.aliases import resolve_production
+from lastgood.steps.release.operate import rollback
 from lastgood.steps.train.retrain import retrain
 from lastgood.steps.train.training import training_rows
-from lastgood.store.monitoring import incidents, scores
+from lastgood.store.monitoring import incidents
+from lastgood.store.predictions import prediction_log
 from lastgood_training.problems import problem_of
 from tests.support.signups import QUICK_CLASSIFIER
 
@@ -95,10 +99,39 @@ def test_a_default_label_holds_only_once_it_is_due(project):
     expected = listed["cancelled"].mask(rows["ends"] < "2024-06-29", rows["cancelled"])
     np.testing.assert_array_equal(ctx.rows.read()["cancelled"], expected)
 
-    sandbox = replay(ctx, date(2024, 5, 1), date(2024, 5, 6)).ctx
-    scored = sum(one.rows for one in scores.read(sandbox.store, "stays", date(2024, 5, 1)) if one.is_scored)
-    assert scored == ((rows["time"] >= "2024-05-01") & (rows["ends"] <= "2024-05-06")).sum() > 0
-    assert incidents.read(sandbox.store, "stays") == []
+    done = replay(ctx, date(2024, 5, 1), date(2024, 5, 6))
+    assert sum(one.rows for one in done.days if one.is_scored) == rows["time"].between("2024-05-01", "2024-05-06").sum()
+    assert incidents.read(done.ctx.store, "stays") == []
+
+
+def test_labels_that_stop_are_not_taken_for_the_default(project):
+    rows = bookings()
+    listed = rows["cancelled"].where((rows["cancelled"] == 1) & (rows["time"] < "2024-06-20"))
+    ctx = start(project, rows.assign(cancelled=listed), default_label=0)
+    done = replay(ctx, date(2024, 6, 18), date(2024, 6, 23))
+    assert [one.is_scored for one in done.days[:2] + done.days[-2:]] == [True, True, False, False]
+    assert [one.cause for one in incidents.read(done.ctx.store, "stays")] == ["missing_data"]
+    with pytest.raises(LastgoodError, match="due rows from 2024-06-20 on"):
+        training_rows(ctx, TODAY)
+
+
+def test_a_rollback_replaces_the_predictions_of_rows_that_are_not_due(project):
+    rows = bookings()
+    sandbox = in_memory(start(project, rows, label_due="ends"), TODAY)
+    for day in (date(2024, 6, 10), date(2024, 6, 20)):
+        ctx = on_morning_of(sandbox, day)
+        assert retrain(ctx, day).promoted
+    DailyJob(ctx).issue()
+    ctx = on_morning_of(sandbox, TODAY)
+
+    def versions():
+        return current_rows(ctx, prediction_log.current(ctx.store, ctx.pipeline)).set_index("id")["version"]
+
+    before = versions()
+    rollback(ctx, reason="Wrong.")
+    is_open = rows["ends"][before.index.astype(int)].to_numpy() >= np.datetime64(TODAY)
+    assert {*before[is_open]} >= {2} <= {*before[~is_open]}
+    assert versions()[before.index].to_dict() == before.mask(is_open, 1).to_dict()
 
 
 @pytest.mark.parametrize("source", [{"delay": "40d"}, {"label_due": "ends"}])

@@ -180,7 +180,7 @@ class Draft:
 
     @cached_property
     def _label_schema(self) -> pa.Schema:
-        wanted = {*self.layout.key, self.layout.target, *packed.OWN_TYPES}
+        wanted = {*self.layout.key, *self.layout.outcome, *packed.OWN_TYPES}
         return pa.schema(field for field in self.schema if field.name in wanted)
 
     def _staged_labels(self, accepted: dict[int, set[int]]) -> pa.Table:

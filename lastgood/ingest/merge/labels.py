@@ -25,14 +25,14 @@ A_TIME = rf"{times.SPELLING}|^1\d{{9}}(\d{{3}})?$"
 
 
 def as_labels(cells: Cells, layout: Layout) -> Cells | None:
-    """Only the key and the label, if the block holds labels. None for a block of rows."""
+    """Only the key, the label and its due date, if the block holds labels. None for a block of rows."""
     others = times_beside_labels(cells, layout)
     if others is None:
         return None
     for column in (cells.columns[name] for name in others):
         if 2 * (column.matching(A_TIME) | column.blank).sum() < len(column.values):
             return None
-    own = {*layout.key_as_delivered, str(layout.target)}
+    own = {*layout.key_as_delivered, *layout.outcome}
     return replace(cells, columns={name: column for name, column in cells.columns.items() if name in own})
 
 
@@ -115,15 +115,16 @@ def places(rows: pa.Table, others: pa.Table, key: list[str]) -> Ints:
 
 def _filled(rows: pa.Table, labels: pa.Table, layout: Layout) -> tuple[pa.Table, Mask]:
     """The rows with their labels, and which rows that has changed."""
-    target = str(layout.target)
+    changed = np.zeros(len(rows), bool)
     if not len(labels) or not len(rows):
-        return rows, np.zeros(len(rows), bool)
+        return rows, changed
     found = places(rows, labels, layout.key)
-    given = labels[target].take(pa.array(found, mask=found < 0))
-    if given.null_count == len(given):
-        return rows, np.zeros(len(rows), bool)
-    filled = np.asarray(given.is_valid()) & np.asarray(pc.not_equal(given, rows[target]).fill_null(True))
-    return _with(rows, target, pc.if_else(filled, given, rows[target])), filled
+    for name in set(layout.outcome) & set(labels.column_names):
+        given = labels[name].take(pa.array(found, mask=found < 0))
+        if given.null_count < len(given):
+            filled = np.asarray(given.is_valid()) & np.asarray(pc.not_equal(given, rows[name]).fill_null(True))
+            rows, changed = _with(rows, name, pc.if_else(filled, given, rows[name])), changed | filled
+    return rows, changed
 
 
 def _with(table: pa.Table, name: str, column: pa.Array) -> pa.Table:

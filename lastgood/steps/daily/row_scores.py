@@ -117,6 +117,9 @@ def _with_labels(
     score = replace(score, expected_rows=expected, note="")
     if any(outage.first <= day <= outage.last and not outage.series for outage in ctx.settings.exclude):
         return replace(score, status="not_scored", expected_rows=0, note="`model.exclude` names this day."), None, ""
+    if ctx.due_labels and (stall := ctx.due_labels.stall) and day >= stall[0]:
+        is_late = ctx.now() >= ctx.calendar.due_at(day)
+        return replace(score, status="awaiting_actuals", note=stall[1]), None, stall[1] if is_late else ""
     if (short := too_few_labels(len(labelled), expected, sound)) or labelled.empty:
         note = f"{len(labelled):,} of the {expected:,} rows of {day} have a label, due on {ctx.calendar.due_day(day)}."
         overdue = short and ctx.now() >= ctx.calendar.due_at(day)

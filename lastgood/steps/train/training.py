@@ -104,6 +104,8 @@ def reporting_failure(ctx: PipelineContext, run_id: str | None = None) -> Iterat
 
 
 def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
+    if ctx.due_labels and (stall := replace(ctx.due_labels, today=lambda: day).stall):
+        raise LastgoodError(f"{ctx.name}: {stall[1]}")
     with naming_unusable_rows(ctx):
         table = problem_of(ctx.settings).training_rows(ctx.rows_due_on(day), day)
     source = ctx.pipeline.source

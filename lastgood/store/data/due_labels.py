@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,10 @@ from lastgood_training.metadata import ModelMetadata
 
 # So that a correction that postpones some labels does not cancel out in a day's revision.
 _REVISION_STEP = 1009
+# Labels have stopped when none came where this many were expected, which chance alone does once in 20,000 times.
+_LABELS_TO_MISS = 10
+# Cases may come in clusters, so the gap must also have this many times the rows of any earlier one.
+_TIMES_LONGEST_GAP = 2
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,40 @@ class DueLabels:
         """The days that have a row whose label is not final by the end of that day."""
         days, final = self._all_days()
         return list(map(as_date, np.unique(days[final > day_number(day)])))
+
+    def last_final_day(self, first: date, last: date) -> date:
+        """The day on which the last label of these days' rows is final."""
+        days = self._final_days(rows) if len(rows := self.delivered.read(first, last, self._time_columns)) else []
+        return as_date(max([day_number(last), *days]))
+
+    @cached_property
+    def stall(self) -> tuple[date, str] | None:
+        """If the newest due rows have only default labels, against all odds: their first day, and what to do."""
+        settings = self.pipeline.settings
+        if self.pipeline.source.default_label is None:
+            return None
+        rows = self.delivered.read(last=self._last_known, columns=[*self._time_columns, settings.target])
+        if settings.target not in rows or rows.empty:
+            return None
+        counted = is_known(rows.assign(**{settings.target: 0.0}), settings) & self._final_times(rows).notna().to_numpy()
+        rows = select(rows, counted & self.is_due(rows))
+        days, labels = days_of(rows, settings), rows[settings.target]
+        labelled_days = np.unique(days[labels.notna()])
+        if not len(labelled_days) or not (silent := days > labelled_days[-1]).any():
+            return None
+        filled, waits = self._with_default(labels, np.ones(len(rows), bool)), self._final_days(rows) - days
+        # The newest due rows are those with short waits, and their rate may differ from the others'.
+        rates = (filled != filled[silent].iloc[0])[~silent].groupby(waits[~silent]).mean()
+        expected = rates.reindex(waits[silent]).sum()
+        gaps = np.bincount(np.searchsorted(labelled_days, days[~silent & ~np.isin(days, labelled_days)]))
+        if expected < _LABELS_TO_MISS or silent.sum() <= _TIMES_LONGEST_GAP * gaps[1:].max(initial=0):
+            return None
+        first = as_date(days[silent].min())
+        return first, (
+            f"No label has come for the {silent.sum():,} due rows from {first} on, though about {expected:,.0f} would "
+            "usually differ from `source.default_label`. Mend the feed of labels, or lengthen `source.delay`. "
+            "If the default is right, deliver it as the label of one of the newest rows."
+        )
 
     def last_target_day(self) -> date | None:
         defaulted = self.counts(last=self._last_known) if self.pipeline.source.default_label is not None else {}
