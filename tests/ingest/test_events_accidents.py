@@ -72,6 +72,9 @@ def test_a_stray_old_event_does_not_replace_its_day(project, place):
     send(project, "4.csv", on(1).iloc[[place]], on(4))
     assert "part of a day" in take(project).halts[0]
     assert found(project) == sums(on(1, 2, 3, 4))
+    send(project, "whole.csv", on(1))
+    assert not take(project).halts
+    assert found(project) == sums(on(1, 2, 3, 4))
 
 
 def test_a_lowered_sum_is_counted_without_a_model(project):

@@ -42,8 +42,8 @@ REMEDIES = {
         "repeats another. Give an overwritten file a new name if its events are new, or set `replace` if it corrects."
     ),
     "replace": (
-        "The later one seems to hold only part of a day, and `{source}.strategy: replace` needs whole ones. Export "
-        "whole days. If events were taken out, deliver that day by itself."
+        "The later one seems to hold only part of a day or period, and `{source}.strategy: replace` needs all. "
+        "Export it whole. If events were taken out, deliver it by itself."
     ),
 }
 

@@ -36,6 +36,9 @@ SELECT a.cell, a.number AS earlier, b.number AS later, step{series}, a.first, a.
     {replaces} OR (a.position = b.position AND a.is_superseded) AS is_replaced,
     b.ends > a.ends AND (b.last_step > a.step OR b.ends - a.first >= {day}) AS goes_on,
     goes_on AND a.first < b.begins AS is_cut,
+    -- Lastgood 0.2 kept a week or a month as one cell, whose days cannot be replaced singly.
+    meets AND NOT goes_on AND greatest(b.begins - a.first, a.last - b.ends) > {day} AS is_indivisible,
+    b.rank = max(b.rank) OVER (PARTITION BY a.cell) AS is_final,
     a.has_times AND {rewritten} AS is_rewritten
 FROM (FROM sums JOIN files USING (number) JOIN spans USING (number)) AS a JOIN covers AS b USING (step{series})
 WHERE a.rank < b.rank AND a.origin = b.origin
@@ -82,7 +85,8 @@ def add_up(summer: Summer, sums: pa.Table, files: pa.Table) -> tuple[pa.Table, l
     sums = sums.append_column("day", pa.array(summer.instants(summer.wall_clock(steps) // DAY * DAY)[places]))
     summer.database.register("sums", sums.append_column("cell", pa.array(np.arange(len(sums)))))
     summer.database.register("spans", summer.query(SPANS, files=files))
-    standing, unsettled = "FROM sums", []
+    standing = "FROM sums"
+    unsettled: list[str] = []
     if len(files) > 1 and (replaces or not summer.key):
         standing, unsettled = _settle(summer, replaces)
     elif len(files) > 1 and not source.strategy:
@@ -130,11 +134,13 @@ def _settle(summer: Summer, replaces: bool) -> tuple[str, list[str]]:
     elif not is_query:
         # An export of later days that has under half of the events that it would replace may have a few stray ones.
         own = f"SELECT number AS later, {by}, sum(events) AS own FROM sums GROUP BY ALL"
-        old = f"SELECT earlier, later, {by}, sum(events) AS old FROM pairs WHERE goes_on AND NOT is_cut GROUP BY ALL"
+        passed = "FROM pairs WHERE goes_on AND is_final AND NOT is_cut"
+        old = f"SELECT earlier, later, {by}, sum(events) AS old {passed} GROUP BY ALL"
         unsettled += [
             f"{disputed} FROM ({old}) LEFT JOIN ({own}) USING (later, {by}) "
             "WINDOW pair AS (PARTITION BY earlier, later) "
-            "QUALIFY sum(old) OVER pair > 2 * sum(coalesce(own, 0)) OVER pair"
+            "QUALIFY sum(old) OVER pair > 2 * sum(coalesce(own, 0)) OVER pair",
+            f"{disputed} FROM pairs WHERE is_indivisible AND is_final",
         ]
     return f"FROM sums ANTI JOIN ({dropped} UNION SELECT b.cell {cut}) USING (cell)", unsettled
 
