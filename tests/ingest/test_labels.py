@@ -184,6 +184,25 @@ def test_features_as_they_stood_survive_a_rebuild_an_undo_and_a_redo(project):
     assert take(project, rebuild=True).changed == 0
 
 
+@pytest.mark.parametrize(("setting", "label", "name"), [(None, "", "2"), ("ignore", 0, "2"), ("ignore", 0, "1")])
+def test_features_as_they_stood_outlast_their_delivery_in_a_rebuild(project, setting, label, name):
+    declared(project, changed_features=setting)
+    deliver(project, "1", WHOLE + f"a,2024-01-01,1,{label}\n")
+    (project.root / "data/in/1.csv").unlink()
+    deliver(project, name, WHOLE + "a,2024-01-01,5,1\n")
+    take(project, rebuild=True)
+    assert table(project) == {"a": (1, 1, 1)}
+
+
+def test_a_column_that_changed_with_the_label_is_as_it_stood_when_it_becomes_a_feature(project):
+    declare(project, "data/in", key="id", model={"recipe": "tabular", "features": ["size"]})
+    for row in ("3,a,2024-01-01,1,\n", "3,a,2024-01-01,5,1\n"):
+        deliver(project, "rows", "size," + WHOLE + row)
+    declared(project)
+    take(project)
+    assert table(project) == {"a": (1, 1, 1)}
+
+
 def test_a_row_deleted_from_its_file_does_not_come_back_as_it_first_stood(project):
     declared(project)
     others = "a,2024-01-01,1,0\n", "c,2024-01-03,1,0\n"

@@ -213,14 +213,19 @@ class Merger:
             is_first = ~np.isin(slots[before], slots[earlier])
             wanted = is_first if self.layout.changed_features == "ignore" else actual[now] & ~actual[before]
             pairs = np.flatnonzero(replaced & wanted & ~same & (positions[before] != UNDONE))
-            kept = before[pairs][differ(table.take(now[pairs]), table.take(before[pairs]), self.layout.inputs)]
+            may_be_inputs = set(values_of(table)) - set(self.layout.outcome)  # Any may be made a feature later.
+            kept = before[pairs][differ(table.take(now[pairs]), table.take(before[pairs]), may_be_inputs)]
             keep[kept], held[kept] = True, False
 
         # What an undo restored stays for as long as the row that it took back is in the delivery.
         scope = slots if self.layout.key else owners
         restored = ~held & np.isin(scope, scope[staged[positions[staged] == UNDONE]])
         if self.afresh:
-            as_it_stood = ~held & (positions != UNDONE) & np.isin(slots, slots[staged]) & ~actual
+            # The delivery that showed a row before its label may be gone, and the row's inputs must outlast it.
+            takes_first, is_staged = self.layout.changed_features == "ignore", np.isin(slots, slots[staged])
+            later = staged[actual[staged] | takes_first]
+            came_again = pd.Series(positions[later]).groupby(keys[later]).max().reindex(keys).to_numpy() > positions
+            as_it_stood = np.where(is_staged, ~held, came_again) & (positions != UNDONE) & (~actual | takes_first)
             keep[:stored] &= (restored | (as_it_stood & (self.layout.takes_labels and self.same_settings)))[:stored]
         elif self.changes:
             absent = ~np.isin(slots, slots[staged]) & ~restored & (held | (not self.layout.key))

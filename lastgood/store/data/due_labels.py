@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -37,6 +36,7 @@ class DueLabels:
     """Leave out the rows whose labels are not yet due, as training must."""
     cache: dict[int, tuple[Ints, Ints]] = field(default_factory=dict, compare=False)
     """Each row's day and the day on which its label is final, by a hash of the table's revisions."""
+    _stalls: dict[int, tuple[date, str] | None] = field(default_factory=dict, init=False, compare=False)
 
     def read(
         self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
@@ -69,15 +69,20 @@ class DueLabels:
 
     def last_final_day(self, first: date, last: date) -> date:
         """The day on which the last label of these days' rows is final."""
-        days = self._final_days(rows) if len(rows := self.delivered.read(first, last, self._time_columns)) else []
-        return as_date(max([day_number(last), *days]))
+        rows = self.delivered.read(first, last, self._time_columns)
+        return max(last, as_date(self._final_days(rows).max())) if len(rows) else last
 
-    @cached_property
+    @property
     def stall(self) -> tuple[date, str] | None:
         """If the newest due rows have only default labels, against all odds: their first day, and what to do."""
-        settings = self.pipeline.settings
         if self.pipeline.source.default_label is None:
             return None
+        if (state := hash((self._last_known, *self.delivered.revisions().items()))) not in self._stalls:
+            self._stalls[state] = self._find_stall()
+        return self._stalls[state]
+
+    def _find_stall(self) -> tuple[date, str] | None:
+        settings = self.pipeline.settings
         rows = self.delivered.read(last=self._last_known, columns=[*self._time_columns, settings.target])
         if settings.target not in rows or rows.empty:
             return None
