@@ -75,6 +75,10 @@ def test_a_refused_login_names_no_part_of_the_address(project, postgres, monkeyp
     assert raised.value.__suppress_context__
 
 
+# The driver gives the server's last message only if it reads that before it finds the connection closed.
+ENDED = "terminating connection|server closed the connection"
+
+
 @pytest.mark.parametrize(
     ("database", "query", "error", "reason"),
     [
@@ -82,7 +86,7 @@ def test_a_refused_login_names_no_part_of_the_address(project, postgres, monkeyp
         ("postgres", "SELEC 1", UsageError, "syntax error"),
         ("postgress", "SELECT 1", UsageError, 'database "postgress" does not exist'),
         ("postgres?options=-cstatement_timeout%3D300", "SELECT pg_sleep(9)", UnavailableError, "statement timeout"),
-        ("postgres", "SELECT pg_terminate_backend(pg_backend_pid())", UnavailableError, "terminating connection"),
+        ("postgres", "SELECT pg_terminate_backend(pg_backend_pid())", UnavailableError, ENDED),
     ],
 )
 def test_postgres_gives_its_reason_and_a_typo_is_no_outage(project, postgres, database, query, error, reason):
