@@ -37,6 +37,7 @@ SLOW = (
     "replay/test_run.py::test_a_replay_equals",
     "replay/test_run.py::test_cutting_the_file",
     "console/test_actions.py",
+    "console/test_data_view.py",
     "console/test_views.py::test_every_link_leads",
     "examples/test_retail.py",
     "ingest/test_joins.py::test_the_holdout_and_replay",
@@ -50,7 +51,10 @@ SLOW = (
     "steps/test_timed_rows.py",
     "team/test_prune.py",
     "team/test_prune_issues.py",
-    "training/test_timed_gate.py::test_a_rare_class",
+    "training/test_gate.py",
+    "training/test_timed_gate.py",
+    # They ingest many times.
+    "ingest/test_events_simulated.py",
     # They load other libraries' models, PyTorch's among them.
     "steps/test_own_code.py",
 )
