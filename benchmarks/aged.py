@@ -77,6 +77,7 @@ def add_issues(ctx: PipelineContext, count: int) -> None:
             {
                 **one,
                 "origin": one["origin"] - back * DAY,
+                "as_of": one["origin"] - back * DAY,
                 "lead": one["lead"] + back,
                 "rows_of": one["rows_of"] or one["id"],
             }
@@ -101,7 +102,7 @@ def add_issues(ctx: PipelineContext, count: int) -> None:
 
 def add_versions(ctx: PipelineContext, count: int) -> None:
     [record], [move] = version_records.by_run(ctx.store, NAME).values(), ledger.read(ctx.store, NAME).entries
-    with ctx.registry.call() as client:
+    with ctx.registry.write() as client:
         model, run = client.get_model_version(NAME, "1"), client.get_run(record.run_id)
         for version in range(2, count + 2):
             tags = model.tags | {"fingerprint": f"{version:016}"}

@@ -23,11 +23,12 @@ from benchmarks import chain
 from benchmarks.aged import open_context
 from benchmarks.measure import NAME, lastgood, print_header, print_row, write_pipeline
 from lastgood.context import PipelineContext
+from lastgood.ingest.given.rows import RowReader
 from lastgood.outputs.relay import write_output
 from lastgood.pipeline.sections import output_names
 from lastgood.serve.bodies import RequestRows
 from lastgood.serve.follower import Deployment
-from lastgood.serve.forecasts import StoredForecasts, what_if
+from lastgood.serve.forecasts import StoredForecasts, read_future, what_if
 from lastgood.steps import predict
 from lastgood.steps.daily import health
 from lastgood.steps.daily.runs import run_of
@@ -118,12 +119,14 @@ def readers(home: Path, days: list[pd.DataFrame], number: int) -> None:
     command(home, f"export {NAME} forecasts --out forecasts.csv")
     command(home, f"status {NAME}")
     served, ctx = StoredForecasts(), open_context(home)
-    deployment = Deployment(ctx, resolve_production(ctx).loaded)
+    loaded = resolve_production(ctx).loaded
+    deployment = Deployment(ctx, loaded, RowReader.open(ctx, loaded.model.metadata))
     for label in ("GET forecast of one series, first", "GET forecast of one series, again"):
         warm(home, label, lambda _: served.read(deployment, ["S0/I00000"], None, None))
     warm(home, "GET forecast of all series", lambda _: msgspec.json.encode(served.read(deployment, [], None, None)))
     asked = {"rows": [{"date": str(chain.day(number)), "series": "S0/I00000", "price": 1.0}]}
-    warm(home, "POST what if, for one row", lambda _: what_if(deployment, RequestRows(msgspec.json.encode(asked))))
+    body = msgspec.json.encode(asked)
+    warm(home, "POST what if, for one row", lambda _: what_if(deployment, read_future(deployment, RequestRows(body))))
     # An output's first write catches up on all issues, so the one that is timed is the next day's.
     write_pipeline(home, {**chain.DOCUMENT, "outputs": list(OUTPUTS.values())})
     deliver(home, days, number)
