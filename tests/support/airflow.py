@@ -1,12 +1,14 @@
 """Real Airflows to test on. Starting one takes seconds, so each is shared, and each test has pipelines of its own."""
 
 import json
+import re
 import shutil
 import signal
 import socket
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -72,6 +74,10 @@ class Running:
 
     def form_of(self, run):
         wait_until(lambda: self.task(run, "awaiting_approval")["state"] == "awaiting_input", "the form", 180)
+        # Airflow retries a task that is answered before its scheduler has seen the worker end. No person is so quick.
+        ended = re.compile(f"Workload finished.*workload_id={self.task(run, 'awaiting_approval')['id']}")
+        wait_until(lambda: ended.search((self.project.home.state / "airflow.log").read_text()), "the worker", 60)
+        time.sleep(1)
         return self.airflow.get(f"{run.path}/taskInstances/awaiting_approval/-1/hitlDetails")
 
     def console(self, path, form=None):
