@@ -156,7 +156,7 @@ def _of_notices(
         seen = {kind: fault for kind, fault in seen.items() if kind not in ("stale_production", "settings_changed")}
     looked_for = {"registry", *(health.KINDS if faults is not None else ())}
     if serving.outage:
-        seen["registry"] = "unreachable", f"{serving.outage} Scoring goes on from copies, and retrains wait."
+        seen["registry"] = alias_state.outage_notice(serving.outage)
     else:
         seen |= alias_state.alias_notices(ctx, serving)
         looked_for |= set(alias_state.NOTICE_KINDS)

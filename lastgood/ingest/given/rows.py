@@ -1,7 +1,6 @@
 """Turns a caller's rows, in the source's columns or in the published ones, into the columns that a version reads."""
 
 import logging
-import re
 import threading
 import time
 from collections import Counter
@@ -17,6 +16,7 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.ingest.given.columns import HAS_OFFSET, ColumnReader, Given
+from lastgood.ingest.stage.categories import ISO_DATE
 from lastgood.ingest.stage.rows import SOURCE_TIME
 from lastgood.ingest.stage.series import SEPARATOR
 from lastgood.ingest.stage.survey import find_lookups
@@ -35,7 +35,6 @@ LOOKUP_SECONDS = 60
 """How long a transform and its lookups are kept before their files are read again."""
 MOST_NAMED = 20
 """The unseen values that are named for one column, so that an answer stays small."""
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 log = logging.getLogger(__name__)
 
 
@@ -131,7 +130,7 @@ class RowReader:
         """Count the rows with each category that the version does not know, by feature."""
         found = {}
         for name, known in self._categories.items():
-            if new := {value for value in set(columns.get(name, ())) - known if value and not _DATE.match(value)}:
+            if new := {value for value in set(columns.get(name, ())) - known if value and not ISO_DATE.match(value)}:
                 found[name] = Counter(value for value in columns[name] if value in new)
         return found
 
@@ -174,7 +173,7 @@ class RowReader:
         """The features that the version learned as dates. Formats 1 and 2 show that only by their categories."""
         features = [one for part in self.metadata.parts for one in part.features if one.categories is not None]
         categories = {one.name: list(filter(None, one.categories or ())) for one in features}
-        spelled = {name for name, values in categories.items() if values and all(map(_DATE.match, values))}
+        spelled = {name for name, values in categories.items() if values and all(map(ISO_DATE.match, values))}
         return spelled | {one.name for one in features if one.kind == "date"}
 
     @cached_property
@@ -197,7 +196,7 @@ class RowReader:
             return source.numbers(folded, given[folded])
         if kind == "text" and name in self._dates_in_text:
             dates = zip(given[folded], source.texts(folded, given[folded], "date"), strict=True)
-            return [value if isinstance(value, str) and _DATE.match(value) else day for value, day in dates]
+            return [value if isinstance(value, str) and ISO_DATE.match(value) else day for value, day in dates]
         return source.texts(folded, given[folded], kind if kind in ("date", "timestamp") else "text")
 
     def _series_parts(self, given: Given) -> list[str]:

@@ -25,7 +25,7 @@ MOST_CATEGORIES = 1_000
 FLAGS = ["1", "0"]
 """What is known of a column of numbers that has held nothing else."""
 DAYS_AT_ONCE = 30
-_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 
 @dataclass(frozen=True)
@@ -135,5 +135,5 @@ def _folded(value: str) -> str:
 
 
 def _if_categories(values: list[str]) -> list[str] | None:
-    are_dates = bool(values) and all(map(_DATE.match, values))
+    are_dates = bool(values) and all(map(ISO_DATE.match, values))
     return None if are_dates or len(values) > MOST_CATEGORIES else values

@@ -79,7 +79,7 @@ def compare(ctx: PipelineContext) -> ServingState:
     outside: list[OutsideMove] = []
     is_spent = False
     if challenger and (objection := _objection(ctx, book, challenger, is_decision=False)):
-        waiting = _last_challenger(ctx)
+        waiting = last_challenger(ctx)
         # A rejection is written to the ledger first, so the alias may still be on the version that waited.
         is_spent = waiting is not None and waiting.run_id == challenger.run_id
         back = ctx.registry.locate(waiting) if waiting and not is_spent else None
@@ -119,7 +119,8 @@ def _objection(ctx: PipelineContext, book: Ledger, target: VersionRef, *, is_dec
     return None
 
 
-def _last_challenger(ctx: PipelineContext) -> VersionRef | None:
+def last_challenger(ctx: PipelineContext) -> VersionRef | None:
+    """The version that the store last noted as waiting, wherever the alias points now."""
     return next((one.ref for one in version_records.by_run(ctx.store, ctx.name).values() if one.state == WAITING), None)
 
 
@@ -185,6 +186,11 @@ def _how_to_mend(ctx: PipelineContext, book: Ledger, current: VersionRef) -> str
         f"{ctx.name}: the version that was production, number {current.version}, has been deleted from MLflow, or its "
         f"registered model has been deleted or renamed. Give a renamed model its name back, or run {mend}."
     )
+
+
+def outage_notice(error: UnavailableError) -> tuple[str, str]:
+    """The key and the text of the notice that MLflow does not answer."""
+    return "unreachable", f"{error} Scoring goes on from copies, and retrains wait."
 
 
 def alias_notices(ctx: PipelineContext, state: ServingState) -> dict[str, tuple[str, str]]:

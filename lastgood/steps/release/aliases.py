@@ -13,12 +13,13 @@ from lastgood.steps import versions
 from lastgood.steps.reissue import reissue
 from lastgood.steps.release.alias_state import (
     NOTICE_KINDS,
-    WAITING,
     OutsideMove,
     ServingState,
     alias_notices,
     compare,
+    last_challenger,
     locked_state,
+    outage_notice,
 )
 from lastgood.steps.release.version_states import show_states
 from lastgood.steps.versions import LoadedVersion
@@ -41,8 +42,8 @@ class Serving:
 
 
 def no_production(ctx: PipelineContext) -> str:
-    waiting = [one for one in version_records.by_run(ctx.store, ctx.name).values() if one.state == WAITING]
-    step = f"Version {waiting[0].version} waits for `lastgood approve {ctx.name}`." if waiting else ""
+    waiting = last_challenger(ctx)
+    step = f"Version {waiting.version} waits for `lastgood approve {ctx.name}`." if waiting else ""
     return f"{ctx.name} has no production version yet. {step or f'Run `lastgood train {ctx.name}`.'}"
 
 
@@ -144,7 +145,7 @@ def _settled(ctx: PipelineContext) -> ServingState:
     try:
         state = compare(ctx)
     except UnavailableError as error:
-        notices.tell(ctx, "registry", "unreachable", f"{error} Scoring goes on from copies, and retrains wait.")
+        notices.tell(ctx, "registry", *outage_notice(error))
         raise
     notices.clear(ctx, "registry")
     if state.foreign:
