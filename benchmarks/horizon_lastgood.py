@@ -1,6 +1,6 @@
 """Lastgood's side of `benchmarks.horizons`: one task through the command line, with the defaults and the gate.
 
-python -m benchmarks.horizon_lastgood TASK HOME OUT
+python -m benchmarks.horizon_lastgood TASK VARIANT HOME OUT
 
 All commands run in this process, so that their times leave out start-up, as the peers' do. It writes what a peer
 writes. A retrain that the gate refuses leaves the version before it to forecast.
@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import yaml
 
-from benchmarks.horizon_tasks import DECILES, KEY, TASKS, Task
+from benchmarks.horizon_tasks import DECILES, KEY, VARIANTS, Task, tasks
 from benchmarks.measure import NAME, write_pipeline
 from benchmarks.peers.origins import QUANTILES, timed
 from lastgood.cli.main import run
@@ -49,10 +49,10 @@ def exported(home: Path, table: str) -> pd.DataFrame:
     return pd.read_parquet(home / f"{table}.parquet")
 
 
-def issued_forecast(task: Task, home: Path, origin: str) -> pd.DataFrame:
-    rows = exported(home, "forecasts")
+def issued(task: Task, home: Path, table: str, origin: str) -> pd.DataFrame:
+    rows = exported(home, table)
     rows = rows.assign(time=pd.to_datetime(rows["time"], utc=True).dt.tz_localize(None))
-    return rows.loc[rows["time"].isin(task.times(origin)), [*KEY, "prediction", *QUANTILES]]
+    return rows[rows["time"].isin(task.times(origin))].filter([*KEY, "prediction", *QUANTILES])
 
 
 def time_loaded_version(task: Task, home: Path, origin: str, costs: dict) -> None:
@@ -70,8 +70,9 @@ def time_loaded_version(task: Task, home: Path, origin: str, costs: dict) -> Non
         sys.exit(f"The loaded version forecast {len(answer):,} of {due:,} rows.")
 
 
-def main(task: Task, home: Path, out: Path) -> None:
+def main(task: Task, variant: str, home: Path, out: Path) -> None:
     model = {"target": "target", "features": task.features, "horizon": task.horizon, "quantiles": [*DECILES.values()]}
+    model |= VARIANTS[variant] | ({"totals": ["all"]} if task.has_totals else {})
     write_pipeline(home, {"source": {"path": task.file, "time": "time", "series": "series"}, "model": model})
     warm_up(home)
     command(home, "ingest", NAME)
@@ -81,11 +82,13 @@ def main(task: Task, home: Path, out: Path) -> None:
             costs["train"] = command(home, "train", NAME, "--date", origin)
         print(f"{origin}: {costs['retrain']['cpu']:.1f} s of CPU. {costs['train']['reason']}", flush=True)
         command(home, "forecast", NAME, "--date", origin)
-        issued_forecast(task, home, origin).to_parquet(out / f"{origin}.parquet", index=False)
+        issued(task, home, "forecasts", origin).to_parquet(out / f"{origin}.parquet", index=False)
+        if task.has_totals:
+            issued(task, home, "totals", origin).to_parquet(out / f"{origin}.totals.parquet", index=False)
         if origin == task.origins[-1]:
             time_loaded_version(task, home, origin, costs)
         (out / f"{origin}.json").write_text(json.dumps(costs))
 
 
 if __name__ == "__main__":
-    main(TASKS[sys.argv[1]], Path(sys.argv[2]), Path(sys.argv[3]))
+    main(tasks()[sys.argv[1]], sys.argv[2], Path(sys.argv[3]), Path(sys.argv[4]))

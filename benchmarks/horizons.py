@@ -1,6 +1,10 @@
-"""Forecasts from 2 days to 24 months ahead: Lastgood, seasonal naive, statsforecast, mlforecast and Chronos-2.
+"""Forecasts from a day to two years ahead: Lastgood, seasonal naive, statsforecast, mlforecast and Chronos-2.
 
 python -m benchmarks.horizons [--tasks m5 walmart] [--forecasters Lastgood Chronos-2] [--cache DIR] [--report-only]
+
+`--tasks` also takes the groups all, fourteen, held-back and tuning. `Ensemble` is Lastgood with `pretrained` as a
+second candidate, and runs only if it is named. `--forecasters Lastgood` needs no peer: it is compared with Chronos-2's
+recorded MASE.
 
 At each origin a forecaster sees the targets before it, and the features throughout. Each runs on one thread, and its
 times leave out imports and loading. With --cache, only what the folder lacks is run; Lastgood's results are kept for
@@ -16,14 +20,23 @@ import sys
 import tempfile
 from dataclasses import asdict, dataclass
 from functools import cache
-from math import isnan
+from math import isnan, nan
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, mean
 
 import pandas as pd
 
 from benchmarks import peers
-from benchmarks.horizon_tasks import TASKS, Task, score
+from benchmarks.horizon_tasks import (
+    FIRST_SIX,
+    HELD_BACK,
+    RECORDED_CHRONOS_MASE,
+    VARIANTS,
+    Task,
+    score,
+    tasks,
+    totals_coverage,
+)
 from benchmarks.measure import print_header, print_row
 from benchmarks.peers.origins import Job
 
@@ -34,7 +47,13 @@ PEERS = {
     "mlforecast": "recursive.py",
     "Chronos-2": "pretrained.py",
 }
-FORECASTERS = [*PEERS, "Lastgood"]
+FORECASTERS = [*PEERS, *VARIANTS]
+GROUPS = {
+    "all": list(RECORDED_CHRONOS_MASE),
+    "fourteen": [name for name in RECORDED_CHRONOS_MASE if name not in FIRST_SIX],
+    "held-back": list(HELD_BACK),
+    "tuning": [name for name in RECORDED_CHRONOS_MASE if name not in HELD_BACK],
+}
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
 THIRDS = ["coverage 1", "coverage 2", "coverage 3"]
 
@@ -77,11 +96,14 @@ def run_missing(task: Task, forecaster: str, folder: Path) -> bool:
         if forecaster in PEERS:
             file, last = f"{scratch}/table.parquet", task.origins[-1]
             task.table.to_parquet(file, index=False)
-            job = Job(file, str(folder), task.frequency, task.steps, list(task.seasons), task.features, origins, last)
+            seasons = list(task.seasons)
+            job = Job(
+                file, str(folder), task.frequency, task.steps, seasons, task.features, origins, last, task.context
+            )
             python = peers.python("requirements-horizons.txt")
             call = [python, peers.HERE / PEERS[forecaster], json.dumps(asdict(job))]
         else:
-            call = [sys.executable, "-m", "benchmarks.horizon_lastgood", task.name, scratch, folder]
+            call = [sys.executable, "-m", "benchmarks.horizon_lastgood", task.name, forecaster, scratch, folder]
         environment = os.environ | ONE_THREAD | {"HF_HUB_DISABLE_TELEMETRY": "1"}
         return subprocess.run(call, cwd=ROOT, env=environment, stdout=sys.stderr, check=False).returncode == 0
 
@@ -94,8 +116,16 @@ def read_results(root: Path, task: Task) -> dict[str, Result]:
         if not missing_origins(task, folder):
             forecasts = {origin: pd.read_parquet(folder / f"{origin}.parquet") for origin in task.origins}
             costs = [json.loads((folder / f"{origin}.json").read_text()) for origin in task.origins]
-            results[forecaster] = Result(score(task, forecasts), costs)
+            scores = score(task, forecasts)
+            if forecaster in VARIANTS and task.has_totals:
+                totals = {origin: pd.read_parquet(folder / f"{origin}.totals.parquet") for origin in task.origins}
+                scores["totals coverage"] = totals_coverage(task, totals)
+            results[forecaster] = Result(scores, costs)
     return results
+
+
+def cell(value: float, spec: str) -> str:
+    return "" if isnan(value) else format(value, spec)
 
 
 def print_accuracy(results: dict[str, dict[str, Result]]) -> None:
@@ -104,8 +134,7 @@ def print_accuracy(results: dict[str, dict[str, Result]]) -> None:
     formats = {"mase": ".3f", "quantile loss": ".3f"} | dict.fromkeys(THIRDS, ".1%")
     for task, by_forecaster in results.items():
         for forecaster, result in by_forecaster.items():
-            figures = ((result.scores[measure], spec) for measure, spec in formats.items())
-            print_row(task, forecaster, *("" if isnan(value) else format(value, spec) for value, spec in figures))
+            print_row(task, forecaster, *(cell(result.scores[measure], spec) for measure, spec in formats.items()))
 
 
 def print_times(results: dict[str, dict[str, Result]]) -> None:
@@ -117,60 +146,68 @@ def print_times(results: dict[str, dict[str, Result]]) -> None:
                     print_row(task, forecaster, work, f"{cost['cpu']:.3g}", f"{cost['wall']:.3g}")
 
 
-def ratios_to_peers(results: dict[str, Result]) -> dict[str, float]:
-    ours, pretrained = results["Lastgood"], results["Chronos-2"]
-    return {
-        "MASE / best peer's": ours.scores["mase"] / min(results[p].scores["mase"] for p in PEERS if p in results),
-        "Quantile loss / Chronos-2's": ours.scores["quantile loss"] / pretrained.scores["quantile loss"],
-        "Retrain CPU / mlforecast's": ours.cpu("retrain") / results["mlforecast"].cpu("retrain"),
-        "Chronos-2's forecast CPU / Lastgood's": pretrained.cpu("forecast") / ours.cpu("forecast"),
-    }
-
-
-def print_targets(results: dict[str, dict[str, Result]]) -> None:
+def print_peer_ratios(results: dict[str, dict[str, Result]]) -> None:
     compared = {task: found for task, found in results.items() if {"Lastgood", "Chronos-2", "mlforecast"} <= set(found)}
-    if not compared:
-        return
-    ratios = pd.DataFrame({task: ratios_to_peers(found) for task, found in compared.items()}).T
-    print_header("Task", *ratios.columns, "Retrains promoted", "Peers not run")
+    if compared:
+        costs = ["Retrain CPU / mlforecast's", "Chronos-2's forecast CPU / Lastgood's"]
+        print_header("Task", "MASE / best peer's", "Quantile loss / Chronos-2's", *costs)
     for task, found in compared.items():
-        promoted = [cost["train"]["promoted"] for cost in found["Lastgood"].costs]
-        absent = ", ".join(peer for peer in PEERS if peer not in found)
-        print_row(task, *ratios.loc[task].map("{:.3f}".format), f"{sum(promoted)} of {len(promoted)}", absent)
+        ours, pretrained = found["Lastgood"], found["Chronos-2"]
+        ratios = (
+            ours.scores["mase"] / min(found[peer].scores["mase"] for peer in PEERS if peer in found),
+            ours.scores["quantile loss"] / pretrained.scores["quantile loss"],
+            ours.cpu("retrain") / found["mlforecast"].cpu("retrain"),
+            pretrained.cpu("forecast") / ours.cpu("forecast"),
+        )
+        print_row(task, *(f"{ratio:.3f}" for ratio in ratios))
 
-    mase, loss, retrain, speedup = (ratios[name] for name in ratios)
-    coverage = pd.Series([found["Lastgood"].scores[third] for found in compared.values() for third in THIRDS])
-    mean, wins, held = geometric_mean(mase), (loss < 1).sum(), coverage.between(0.85, 0.95)
-    print_header(f"Target, on {len(compared)} of {len(TASKS)} tasks", "Result", "Met")
-    for target, figure, met in (
-        ("MASE ratio at most 0.90 as a geometric mean", f"{mean:.3f}", mean <= 0.9),
-        ("MASE ratio at most 1.03 on every task", f"{mase.max():.3f}", mase.max() <= 1.03),
-        ("85 to 95% in the interval in every third", f"{coverage.min():.1%} to {coverage.max():.1%}", held.all()),
-        ("Quantile loss under Chronos-2's on four tasks", wins, wins >= 4),
-        ("Retrain ratio at most 1 on every task", f"{retrain.max():.2f}", retrain.max() <= 1),
-        ("Forecast at least 20 times as fast on every task", f"{speedup.min():.1f}", speedup.min() >= 20),
-    ):
-        print_row(target, figure, "yes" if met else "no")
+
+def print_summary(results: dict[str, dict[str, Result]], variant: str) -> None:
+    """One of Lastgood's variants against Chronos-2: a row for each task, and then for each group of tasks."""
+    ran = {task: found for task, found in results.items() if variant in found}
+    if not ran:
+        return
+    ratios = {}
+    coverages = ["In the 90% interval", "Totals in theirs"]
+    print_header(variant, "MASE", "Over Chronos-2's", *coverages, "Mean retrain, CPU s", "Retrains refused")
+    for task, found in ran.items():
+        scores, costs = found[variant].scores, found[variant].costs
+        theirs = found["Chronos-2"].scores["mase"] if "Chronos-2" in found else RECORDED_CHRONOS_MASE[task]
+        ratios[task] = scores["mase"] / theirs
+        shares = (cell(scores.get(name, nan), ".1%") for name in ("coverage", "totals coverage"))
+        cpu = mean(cost["retrain"]["cpu"] for cost in costs)
+        refused = f"{sum(not cost['train']['promoted'] for cost in costs)} of {len(costs)}"
+        print_row(task, f"{scores['mase']:.3f}", f"{ratios[task]:.3f}", *shares, f"{cpu:.1f}", refused)
+
+    print_header(variant, "Tasks run", "Geometric mean over Chronos-2's", "Worst")
+    for group, names in GROUPS.items():
+        if run := {name: ratios[name] for name in names if name in ratios}:
+            worst, average = max(run, key=run.get), geometric_mean(run.values())
+            print_row(group, f"{len(run)} of {len(names)}", f"{average:.3f}", f"{run[worst]:.3f} on {worst}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
-    parser.add_argument("--forecasters", nargs="+", choices=FORECASTERS, default=FORECASTERS)
+    parser.add_argument("--tasks", nargs="+", choices=[*GROUPS, *GROUPS["all"]], default=["all"])
+    parser.add_argument("--forecasters", nargs="+", choices=FORECASTERS, default=[*PEERS, "Lastgood"])
     parser.add_argument("--cache", type=Path, metavar="DIR", help="keeps forecasts and times for later runs")
     parser.add_argument("--report-only", action="store_true", help="run nothing, and print what the cache holds")
     options = parser.parse_args()
-    tasks, failed = [TASKS[name] for name in options.tasks], []
+    names = dict.fromkeys(name for word in options.tasks for name in GROUPS.get(word, [word]))
+    chosen = [tasks()[name] for name in names]
+    failed = []
     with tempfile.TemporaryDirectory() as scratch:
         root = (options.cache or Path(scratch)).absolute()
         for forecaster in [] if options.report_only else options.forecasters:
-            for task in tasks:
+            for task in chosen:
                 if not run_missing(task, forecaster, folder_for(root, task, forecaster)):
                     failed.append(f"{forecaster} on {task.name}")
-        results = {task.name: read_results(root, task) for task in tasks}
+        results = {task.name: read_results(root, task) for task in chosen}
     print_accuracy(results)
     print_times(results)
-    print_targets(results)
+    print_peer_ratios(results)
+    for variant in VARIANTS:
+        print_summary(results, variant)
     sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 

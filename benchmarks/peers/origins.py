@@ -29,6 +29,7 @@ class Job:
     features: list[str]
     origins: list[str]
     last_origin: str
+    context: int
 
 
 # From the history, the future's features, and a dict in which to record costs.

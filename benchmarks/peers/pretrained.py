@@ -1,4 +1,4 @@
-"""Chronos-2 with no fitting, given the whole history and the features. Its prediction is its median."""
+"""Chronos-2 with no fitting, given the newest `context` steps and the features. Its prediction is its median."""
 
 import pandas as pd
 import torch
@@ -23,6 +23,7 @@ def main() -> None:
                 timestamp_column="time",
                 prediction_length=job.horizon,
                 quantile_levels=list(QUANTILES.values()),
+                context_length=job.context,
                 batch_size=BATCH_SIZE,
             )
         quantiles = {name: predicted[str(level)] for name, level in QUANTILES.items()}

@@ -21,6 +21,7 @@ INPUTS = {
     "D": ([1, 2, 7, 14, 21, 28], ["dayofweek", "day", "month"]),
     "W-FRI": ([1, 2, 3, 4, 52], ["dayofyear", "month"]),
     "MS": ([1, 2, 3, 12, 24], ["month"]),
+    "QS": ([1, 2, 4, 8], ["quarter"]),
 }
 
 
