@@ -32,7 +32,7 @@ def kinds():
     return {one.kind: one for one in members if isinstance(one, type) and issubclass(one, World) and one.kind}
 
 
-def play(kind, seed, steps=None, played=None):
+def play(kind, seed, steps=None, played=None, postgres=None):
     """Raises at the first broken invariant. Without `steps`, the seed draws them. Each is appended to `played`."""
     with _new_home() as home:
         world = kinds()[kind](seed, home)
