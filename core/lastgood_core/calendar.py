@@ -15,6 +15,7 @@ from dateutil.relativedelta import relativedelta
 
 DAY = timedelta(days=1)
 EPOCH = date(1970, 1, 1)
+LONGEST_MONTHS = 1200
 ROWS_PER_BATCH = 1_000_000
 Period = Literal["day", "week", "month", "quarter"]
 _HOURS = {"h": 1, "d": 24, "w": 168}
@@ -46,7 +47,10 @@ class Duration:
         if not match:
             raise ValueError(f"{text!r} is not a duration such as 36h, 14d, 13w, 18mo or 4q")
         count, unit = int(match[1]), match[2]
-        return cls(months=count * _MONTHS[unit]) if unit in _MONTHS else cls(hours=count * _HOURS[unit])
+        duration = cls(months=count * _MONTHS[unit]) if unit in _MONTHS else cls(hours=count * _HOURS[unit])
+        if duration.in_periods("month") > LONGEST_MONTHS:
+            raise ValueError(f"{text!r} is over the limit of a hundred years")
+        return duration
 
     @property
     def in_whole_days(self) -> relativedelta:

@@ -14,6 +14,8 @@ PARQUET_CELLS_PER_BYTE = 200
 ALWAYS_PARQUET_CELLS = 50_000_000
 CELLS_IN_MEMORY = 100_000_000
 """For what is handled whole: a transform's input, a lookup, a day, and rows without a time."""
+LARGEST_NUMBER = 1e38
+"""Models compute in 32 bits, which hold little more. Beyond it lie some programs' codes for "no value"."""
 FIRST_YEAR = 1800
 YEARS_AHEAD = 10
 

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lastgood.sources import limits
 from lastgood.sources.cells import Column
 from lastgood_core.arrays import Floats, Mask
 
@@ -60,7 +61,7 @@ class Readings:
     @property
     def two_ways(self) -> Mask:
         """Cells such as 1,234."""
-        return np.asarray(np.abs(self.point - self.comma) > 0)
+        return np.asarray((self.point < self.comma) | (self.point > self.comma))
 
     @property
     def has_large_negatives(self) -> bool:
@@ -84,6 +85,10 @@ class Readings:
 
 def mark_of(lean: int) -> str | None:
     return None if lean == 0 else "." if lean > 0 else ","
+
+
+def too_large(values: Floats) -> Mask:
+    return np.asarray(np.abs(values) > limits.LARGEST_NUMBER)
 
 
 def is_no_value(cell: str) -> bool:
@@ -111,6 +116,7 @@ def sentinels(readings: Readings) -> Mask:
     if len(rest) < 2:
         return np.zeros(len(found), bool)
     # A price or a count may well be 999, so a positive code must lie much further out.
+    rest = rest.clip(-limits.LARGEST_NUMBER, limits.LARGEST_NUMBER)
     is_low = (values < 2 * min(rest.min(), 0)) & ((rest.min() >= 0) | (values < rest.min() - np.ptp(rest)))
     return np.asarray(found & (is_low | (values > 10 * np.abs(rest).max())))
 

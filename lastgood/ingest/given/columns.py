@@ -57,7 +57,8 @@ class ColumnReader:
                 found = np.array(values, dtype=float)
                 if codes := self.pipeline.source.missing_in(name):
                     found[np.isin(found, numbers.numbers_among(codes))] = np.nan
-                return found
+                if not numbers.too_large(found).any():
+                    return found
         return np.array(self._checked(name, "number", values).to_numpy(zero_copy_only=False))
 
     def texts(self, name: str, values: Sequence[Any], kind: str) -> list[str | None]:

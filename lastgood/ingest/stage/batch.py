@@ -130,6 +130,8 @@ def _has_plain_numbers(readings: numbers.Readings, mark: str | None, is_used: bo
     possible = readings.point if mark == "." else np.append(readings.point, readings.comma)
     if is_used and readings.has_large_negatives and np.isin(possible, numbers.SENTINELS).any():
         return False
+    if numbers.too_large(possible).any():
+        return False
     if mark is None:
         return np.array_equal(readings.point, readings.comma, equal_nan=True)
     return not (np.isnan(readings.point if mark == "." else readings.comma) & readings.readable).any()

@@ -25,6 +25,7 @@ from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import day_number
 from lastgood_core.settings import TIME
 
+TOO_LARGE = "is too large for a model. If it stands for an empty cell, list it in `source.missing`"
 CONTROL = r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\x{fffd}]"
 FULL_DATE = r"(?i)^\d{4}-\d\d-\d\d$|^(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ][a-z]{3}[- ]|[a-z]{3} \d\d?, )(19|20)\d\d$"
 SHOWN = 5
@@ -108,7 +109,8 @@ class Converter:
             readings = numbers.Readings.of(column)
         mark = self._mark_for(name) if readings.two_ways.any() else "."
         empty = column.blank | numbers.spelled_as(column, readings, self.missing_in(name))
-        unread = ~readings.readable & ~empty
+        too_large = numbers.too_large(readings.numbers(mark))
+        unread = (~readings.readable | too_large) & ~empty
         no_value = column.matching(numbers.NO_VALUE) & unread if unread.any() else unread.copy()
         if inferred:
             unread |= column.matching(numbers.CODE) & ~empty
@@ -116,7 +118,7 @@ class Converter:
             self.categories.note_numbers(name, readings.numbers(mark)[~unread & ~empty])
         return Values(
             pa.array(readings.numbers(mark), mask=unread | empty).take(column.codes),
-            self.flaw(name, unread & ~no_value, "is not a number"),
+            self.flaw(name, unread & ~no_value, TOO_LARGE if too_large[unread].all() else "is not a number"),
             self.flaw(name, no_value, "is taken as empty"),
         )
 
@@ -172,7 +174,7 @@ class Converter:
 
 
 def flaw_in(column: Column, header: str, wrong: Mask, problem: str) -> Flaw:
-    """`wrong` marks distinct values."""
+    """Record a bad cell for each row whose value is flagged in `wrong`, a mask over the column's distinct values."""
     return Flaw(column.rows_where(wrong), lambda row: _describe(header, column.cell(row), problem))
 
 
