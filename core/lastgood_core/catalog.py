@@ -25,6 +25,8 @@ class RecipeSpec:
     """It never reads earlier targets. So it needs features, and the gate does not ask it to beat seasonal naive."""
     predicts_by_origin: bool = False
     """Each origin of a forecast costs a call of its own, so side measurements take only a few origins."""
+    takes_lags: bool = False
+    """It does not read `model.past_features`, so its forecasts are corrected by a regression on their lags."""
     fewest_periods: int | None = None
     """The history that a forecast needs, if that is not the usual."""
     spells_labels: bool = False
@@ -47,6 +49,7 @@ _BUILT_IN = {
         problems={"forecast": f"{_IN}.forecast.fit:RECIPE"},
         takes_estimator=True,
         with_estimator=f"{_IN}.forecast.estimator:RECIPE",
+        takes_lags=True,
         fallback="naive",
     ),
     "plain": RecipeSpec(

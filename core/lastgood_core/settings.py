@@ -77,6 +77,10 @@ class Settings:
     """`file.py:function`."""
     code: dict[str, str] = field(default_factory=dict)
     """The text of the user's files that these settings name, and of those that they import, by path."""
+    past_features: tuple[str, ...] = ()
+    """The columns that are known only as late as the target."""
+    available: str | None = None
+    """The column that is 0 where demand could not be seen."""
 
     @property
     def recipe_spec(self) -> RecipeSpec:
@@ -110,6 +114,7 @@ class Settings:
     def columns(self) -> list[str]:
         """The published columns that a model with these settings reads."""
         names = [*self.time_columns, self.series, *self.key, *self.features, *self.split_by, self.target]
+        names += [*self.past_features, self.available]
         names += [level for level in self.totals if level != ALL]
         return list(dict.fromkeys(name for name in names if name))
 

@@ -17,6 +17,7 @@ from lastgood_core.calendar import Calendar, Duration, Period
 from lastgood_core.catalog import DEFAULT_RECIPES, spec_of
 from lastgood_core.settings import TIME, ProblemName, Settings, fold, problem_for
 
+FORECAST_KEYS = ("horizon", "lead", "holidays", "totals", "available", "past_features")
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
 
 
@@ -42,7 +43,7 @@ class Document(Section):
         if source.aggregate:
             _check_aggregated(source, model)
         _check_recipe(source, model)
-        for_forecasts = {"horizon", "lead", "holidays", "totals"} & model.model_fields_set
+        for_forecasts = {*FORECAST_KEYS} & model.model_fields_set
         if for_forecasts and not source.time:
             raise ValueError(f"`model.{min(for_forecasts)}` is for forecasts, so it needs `source.time`")
         if model.quantiles and model.task == "classification":
@@ -131,6 +132,8 @@ class Pipeline:
         return Settings(
             target=self.model.target,
             features=self.model.features,
+            past_features=self.model.past_features,
+            available=self.model.available,
             recipe=_recipe(self.source, self.model),
             task=self.model.task,
             timed=self.timed,
@@ -178,7 +181,7 @@ def _check_recipe(source: Source, model: ModelSection) -> None:
 
 def _check_aggregated(source: Source, model: ModelSection) -> None:
     made = {fold(name) for name in (*source.aggregate, *source.series_columns, *source.series_parts)}
-    needed = [model.target, *(() if source.join else model.features)]
+    needed = [model.target, *(() if source.join else model.inputs)]
     if lacking := [name for name in needed if fold(name) not in made]:
         raise ValueError(
             f"The model uses {lacking[0]}, which `source.aggregate` does not make. Add it there, as in "
@@ -190,9 +193,7 @@ def _check_timed_rows(source: Source, model: ModelSection) -> None:
     if source.aggregate:
         raise ValueError("`source.aggregate` makes series to forecast, and this model predicts rows. Remove one")
     cause = "`model.task: classification`" if model.task == "classification" else f"`model.recipe: {model.recipe}`"
-    for_forecasts = [
-        f"model.{key}" for key in ("horizon", "lead", "holidays", "totals", "shards") if key in model.model_fields_set
-    ]
+    for_forecasts = [f"model.{key}" for key in (*FORECAST_KEYS, "shards") if key in model.model_fields_set]
     for_forecasts += ["source.series"] * bool(source.series) + ["model.metric: mase"] * (model.metric == "mase")
     for_forecasts += ["source.absent"] * bool(source.absent)
     if for_forecasts:

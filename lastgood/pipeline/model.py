@@ -11,14 +11,14 @@ from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, fi
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section, as_list
 from lastgood_core.calendar import Duration
 from lastgood_core.catalog import FALLBACKS, is_reference, spec_of, unknown_recipe
-from lastgood_core.settings import Exclusion
+from lastgood_core.settings import Exclusion, fold
 
 MOST_DAYS_AHEAD = 3660
 MOST_CANDIDATES = 32
 NumberMetric = Literal["mae", "rmse", "wape", "mase"]
 MetricName = Literal[NumberMetric, "log_loss", "roc_auc", "average_precision", "f1", "accuracy"]
 # A candidate may change how the target is learned, and not what is predicted or how that is measured.
-CANDIDATE_KEYS = ("features", "recipe", "estimator", "params", "prepare", "holidays")
+CANDIDATE_KEYS = ("features", "past_features", "recipe", "estimator", "params", "prepare", "holidays")
 USER_CODE = re.compile(r"[\w./-]+\.py:[A-Za-z_]\w*")
 
 
@@ -58,6 +58,8 @@ def _span(text: str) -> tuple[date, date]:
 class ModelSection(Section):
     target: str
     features: Names = ()
+    past_features: Names = ()
+    available: str | None = None
     recipe: str | None = None
     task: Literal["regression", "classification"] = "regression"
     estimator: str | None = None
@@ -119,12 +121,24 @@ class ModelSection(Section):
                 raise ValueError(f"{code!r} is not a country or region such as DE or US-CA") from None
         return code and code.upper()
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that a model reads beside the target."""
+        return (*self.features, *self.past_features, *filter(None, [self.available]))
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.target in self.features:
             raise ValueError(f"`features` lists the `target`, {self.target!r}, which gives the answer away. Remove it")
         if repeated := sorted({name for name in self.features if self.features.count(name) > 1}):
             raise ValueError(f"`features` lists {', '.join(repeated)} more than once")
+        named = [fold(name) for name in (self.target, *self.features, *self.past_features)]
+        if twice := [name for name in self.past_features if named.count(fold(name)) > 1]:
+            raise ValueError(
+                f"`past_features` lists {twice[0]}, which is also the `target`, in `features` or listed twice. Keep one"
+            )
+        if self.available and fold(self.available) == fold(self.target):
+            raise ValueError("`available` names the `target`. It must name a column that says when it could be seen")
         if self.estimator and self.recipe and not spec_of(self.recipe).takes_estimator:
             raise ValueError(f"`estimator` does not go with `recipe: {self.recipe}`. Remove one")
         if self.recipe and self.task == "classification" and {*spec_of(self.recipe).problems} == {"forecast"}:

@@ -143,7 +143,7 @@ def read_future(deployment: Deployment, rows: RequestRows) -> Columns:
         raise RequestError(422, f"`{name[:60]}` is not a column. Did you mean `{nearest(name[:60], known)}`?")
     identity = [TIME, *filter(None, [settings.series])]
     given = reader.after_transform(rows, rows.transformed)
-    columns = reader.read(given, dict.fromkeys([*identity, *settings.features]))
+    columns = reader.read(given, dict.fromkeys([*identity, *settings.features, *filter(None, [settings.available])]))
     for name in identity:
         if name not in columns or (name != TIME and None in columns[name]):
             raise RequestError(422, f"Each row needs its `{name}`.")

@@ -19,6 +19,8 @@ def mentions(pipeline: Pipeline) -> Iterator[tuple[str, str]]:
     if model:
         yield "model.target", model.target
         yield from (("model.features", name) for name in model.features)
+        yield from (("model.past_features", name) for name in model.past_features)
+        yield from (("model.available", name) for name in [model.available] if name)
     yield from (("source.series", name) for name in source.series_parts or source.series_columns)
     yield from (("source.key", name) for name in source.row_key)
     yield from (("source.time", name) for name in source.time)

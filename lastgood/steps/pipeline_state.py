@@ -224,7 +224,8 @@ def _calm(ctx: PipelineContext, days: list[DayScore], *, is_running: bool) -> tu
     # The newest days of timed rows always wait for their labels.
     if newest == "awaiting_actuals" and not ctx.pipeline.predicts_timed_rows:
         return "awaiting actuals", "plain"
-    if newest == "not_scored":
+    # A forecast expects no rows of a day on which nothing was available.
+    if newest == "not_scored" and (days[-1].expected_rows or ctx.pipeline.predicts_timed_rows):
         return "not scored", "watch"
     if last is None:
         return "too early to say", "plain"

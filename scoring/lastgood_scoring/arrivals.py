@@ -59,6 +59,9 @@ class Arrival:
 
 def arrivals(window: Window, days: Sequence[date]) -> list[Arrival]:
     counts = window.count(np.isfinite(window.target))
+    # A row that was not available needs no target. It may be a plan, so alone it does not show that its day has come.
+    spared = window.count(~window.available & ~np.isfinite(window.target))
+    counts += spared * (counts.any(axis=1) | ~window.count(window.available).any(axis=1))[:, None]
     excused = excluded(window.settings, window.first_days, window.names)
     slots = _slots_by_day(window)
     found = []

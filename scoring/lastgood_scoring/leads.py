@@ -21,7 +21,7 @@ def errors_by_issue(
         # With one row a period its stamp may move, so the period identifies it.
         return periods_of(frame, window.settings) if window.grid.slots == 1 else frame[TIME].array
 
-    chosen = wanted[window.days, window.series] & pd.notna(window.target)
+    chosen = wanted[window.days, window.series] & pd.notna(window.target) & window.available
     actuals = {"moment": moments(window.rows[chosen]), "code": window.series[chosen], "actual": window.target[chosen]}
     keyed = forecasts.assign(moment=moments(forecasts), code=pd.Index(window.names).get_indexer(forecasts["series"]))
     both = keyed.merge(pd.DataFrame(actuals), on=["moment", "code"])

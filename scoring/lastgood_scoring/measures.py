@@ -69,7 +69,7 @@ def match(window: Window, forecast: pd.DataFrame, wanted: Mask) -> Matched:
     Rows meet by instant, so that each of autumn's repeated hours finds its own. Where both sides have one row for a
     series and period they meet by period, because such a row's stamp may move.
     """
-    chosen = np.flatnonzero(np.isfinite(window.target) & wanted[window.days, window.series])
+    chosen = np.flatnonzero(np.isfinite(window.target) & window.available & wanted[window.days, window.series])
     found = np.full(len(chosen), -1)
     if len(chosen) and len(forecast):
         codes, names = text_codes(forecast["series"])

@@ -6,6 +6,7 @@ week, month or quarter, given by its first day, and it has one slot.
 
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ import pandas as pd
 from lastgood_core.arrays import Floats, Ints, Mask
 from lastgood_core.calendar import Calendar, day_number
 from lastgood_core.settings import TIME, Settings
-from lastgood_training.dataset import series_codes
+from lastgood_training.dataset import is_available, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import DAY_MINUTES, first_days, infer_grid, period_numbers, wall_minutes
 from lastgood_training.metadata import Grid
@@ -54,6 +55,11 @@ class Window:
     @property
     def calendar(self) -> Calendar:
         return self.settings.calendar
+
+    @cached_property
+    def available(self) -> Mask:
+        """For each row, whether its target shows demand."""
+        return is_available(self.rows, self.settings)
 
     @property
     def first_days(self) -> Ints:

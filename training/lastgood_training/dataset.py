@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from lastgood_core.arrays import Ints, Mask
+from lastgood_core.booleans import LETTERS, NO_VALUE, TRUTHS
 from lastgood_core.calendar import day_number
 from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training.grid import days_of
@@ -156,9 +157,28 @@ def has_target(rows: pd.DataFrame, settings: Settings) -> Mask:
     return filled
 
 
+def is_available(rows: pd.DataFrame, settings: Settings) -> Mask:
+    """Which rows show demand: all but those whose `model.available` is 0 or false. An empty cell is neither."""
+    if settings.available is None or settings.available not in rows:
+        return np.ones(len(rows), dtype=bool)
+    column = rows[settings.available]
+    if not is_text(column):
+        return np.asarray(column.to_numpy(dtype=float, na_value=np.nan) != 0)
+    codes, names = text_codes(column)
+    truths = TRUTHS | LETTERS[0] | LETTERS[1] | dict.fromkeys(NO_VALUE, True)
+    if any(names[code].lower() not in truths for code in np.unique(codes)):
+        raise UnusableRowsError(
+            f"`model.available` must name a column of numbers, or of true and false, and `{column.name}` holds other "
+            "text. Make such a column of it in `source.transform`."
+        )
+    return np.array([truths.get(name.lower(), True) for name in names], dtype=bool)[codes]
+
+
 def is_known(rows: pd.DataFrame, settings: Settings) -> Mask:
-    """Which rows have a target that may be learned from: not empty, and not in an excluded outage."""
+    """Which rows have a target that may be learned from: not empty, available, and not in an excluded outage."""
     keep = has_target(rows, settings)
+    if settings.available:
+        keep = keep & is_available(rows, settings)
     if not settings.exclude:
         return keep
     days = days_of(rows, settings)
@@ -169,6 +189,11 @@ def is_known(rows: pd.DataFrame, settings: Settings) -> Mask:
             inside &= np.isin(names, outage.series)[codes]
         keep = keep & ~inside
     return keep
+
+
+def withhold(rows: pd.DataFrame, settings: Settings, unknown: Mask) -> pd.DataFrame:
+    """The rows with the target, and all that is known only as late, emptied where they are `unknown`."""
+    return rows.assign(**{name: rows[name].mask(unknown) for name in (settings.target, *settings.past_features)})
 
 
 def select(rows: pd.DataFrame, keep: Mask) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from lastgood_core import settings as core_settings
 from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import digest, known, row_shards
-from lastgood_training.encoding import learn_features
+from lastgood_training.encoding import learn_feature, learn_features
 from lastgood_training.metadata import ModelMetadata, ShardProfile
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
@@ -94,7 +94,8 @@ def fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
 
 
 def _profile(rows: pd.DataFrame, settings: Settings, key: str) -> ShardProfile:
-    return ShardProfile(key=key, features=learn_features(rows, settings), **problem_of(settings).profile(rows))
+    past = [learn_feature(rows[name]).model_copy(update={"role": "past_only"}) for name in settings.past_features]
+    return ShardProfile(key=key, features=learn_features(rows, settings) + past, **problem_of(settings).profile(rows))
 
 
 def _add_series(fitted: ShardFit, rows: pd.DataFrame, settings: Settings) -> ShardFit:

@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 import pandas as pd
 
-from lastgood_training.dataset import shard_of
+from lastgood_training.dataset import is_available, shard_of, withhold
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.base import Model, Predictions, Predictor, Query
@@ -25,7 +25,10 @@ class TrainedModel:
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
         """Each shard's fit answers for its series, about a year at a time. The query must not be empty."""
-        fits, shards = list(self.fits.values()), self.metadata.settings.shards
+        settings = self.metadata.settings
+        if settings.available:
+            rows = withhold(rows, settings, ~is_available(rows, settings))
+        fits, shards = list(self.fits.values()), settings.shards
         # A series whose shard had no rows in training is served by the first shard.
         places = {shard: place for place, shard in enumerate(self.fits)}
         owners = np.array([places.get(shard_of(name, shards), 0) for name in query.names])

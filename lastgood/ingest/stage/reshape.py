@@ -54,7 +54,7 @@ def in_long_form(blocks: list[Block], pipeline: Pipeline, name: str) -> list[Blo
         cells = with_constants(block.read(), constants)
         if source.layout == "long":
             return cells
-        features = pipeline.model.features if pipeline.model else ()
+        features = pipeline.model.inputs if pipeline.model else ()
         join = pipeline.name.partition(".")[2]
         return melt(cells, source, pipeline.model.target if pipeline.model else join or VALUE, features)
 

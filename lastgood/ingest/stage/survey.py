@@ -111,7 +111,7 @@ def _left_to_others(ctx: PipelineContext, main: Shape, shapes: dict[str, Shape])
     """A join that has not been read yet may have any column. A join need have none of those that `checks` name."""
     source, named = ctx.pipeline.source, list(mentions(ctx.pipeline))
     keys = {key for key, _ in named if key.startswith(("model.target", "model.features", "gate.slices", "checks"))}
-    keys.add("source.label_due")
+    keys |= {"source.label_due", "model.past_features", "model.available"}
     optional = {fold(name) for _, name in named} - {fold(name) for key, name in named if key not in keys}
     optional -= {fold(name) for key, name in named if key == "model.target" and fold(name) in main.seen}
     if isinstance(source, Join):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -12,9 +13,11 @@ from lastgood.errors import LastgoodError
 from lastgood.steps.release.aliases import Serving
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.monitoring import series_measures
+from lastgood.store.monitoring.scores import DayScore
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood.store.versions import version_records
+from lastgood_core.arrays import Mask
 from lastgood_core.calendar import DAY, as_date, day_number
 from lastgood_scoring.measures import Measures, from_holdout, joined, measure, on_days
 from lastgood_scoring.record import BASELINE_DAYS, MeasureHistory
@@ -57,9 +60,20 @@ def issues_to_score(ctx: PipelineContext, periods: Sequence[date]) -> tuple[dict
 
 def read_window(ctx: PipelineContext, first: date, last: date, *, features: bool = True) -> Window:
     settings = ctx.settings
-    columns = [name for name in settings.columns if features or name not in settings.features]
+    unread = {*settings.features, *settings.past_features} - {settings.available}
+    columns = [name for name in settings.columns if features or name not in unread]
     return Window.of(
         ctx.rows.read(ctx.calendar.shift(first, -HISTORY_DAYS), ctx.calendar.end(last), columns), settings, first, last
+    )
+
+
+def excusing_unavailable(score: DayScore, window: Window, wanted: Mask) -> DayScore:
+    """The score, unless its day has come and nothing was available on it. `wanted` is period × series."""
+    name, place = window.settings.available, window.place(score.day)
+    if not name or not wanted[place].any() or window.available[window.days == place].any():
+        return score
+    return replace(
+        score, status="not_scored", expected_rows=0, note=f"`{name}` is 0 throughout, so no demand was seen."
     )
 
 

@@ -13,7 +13,13 @@ from lastgood.alerts.announce import announce, scoring_lock
 from lastgood.progress import Progress
 from lastgood.steps import predict
 from lastgood.steps.daily.base import DailyRun, Issued
-from lastgood.steps.daily.forecast_history import issues_to_score, read_history, read_scale, read_window
+from lastgood.steps.daily.forecast_history import (
+    excusing_unavailable,
+    issues_to_score,
+    read_history,
+    read_scale,
+    read_window,
+)
 from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.reissue import follow_moves
@@ -203,6 +209,7 @@ class ForecastRun(DailyRun):
             errors |= {one.day: self._by_metric(errors[one.day], one.figures) for one in own}
         findings = self._findings(serving, window, came, measured, errors)
         day_scores = [self._score(serving, arrival, errors.get(arrival.day), revisions, findings) for arrival in came]
+        day_scores = [excusing_unavailable(one, window, wanted) for one in day_scores]
         earlier = self._errors_of(window, wanted, earlier_issues, scale)
         with ctx.store.write() as connection:
             scores.append(connection, ctx.name, day_scores, earlier)

@@ -18,7 +18,7 @@ from lastgood.store.monitoring.scores import DayScore
 from lastgood.store.versions.ledger import Ledger, LedgerEntry
 from lastgood_core.arrays import Mask, figure
 from lastgood_core.calendar import DAY, day_number
-from lastgood_training.dataset import has_target
+from lastgood_training.dataset import has_target, is_available
 from lastgood_training.grid import days_of
 from lastgood_training.metrics import METRICS, difference
 from lastgood_training.problems import problem_of
@@ -55,7 +55,7 @@ def compare(
     start = min(one.settings.calendar.known_before(first) - one.lookback_days * DAY for one in both)
     columns = list(dict.fromkeys(name for one in both for name in one.settings.columns))
     rows = ctx.rows_due_on(ctx.today).read(start, last, columns)
-    chosen = (days_of(rows, settings) >= day_number(first)) & has_target(rows, settings)
+    chosen = (days_of(rows, settings) >= day_number(first)) & has_target(rows, settings) & is_available(rows, settings)
     if series and settings.series:
         chosen &= np.asarray(rows[settings.series].isin(series))
     if not chosen.any():

@@ -19,6 +19,7 @@ from lastgood.store.versions import ledger, version_records
 from lastgood.store.versions.version_records import VersionRecord, VersionRef
 from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.absent import is_sparse
+from lastgood_training.availability import as_arrived
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter, fit, remembering
 from lastgood_training.fitting import fingerprint as fingerprint_of
@@ -110,7 +111,11 @@ def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
         table = problem_of(ctx.settings).training_rows(ctx.rows_due_on(day), day)
     source = ctx.pipeline.source
     is_said = source.absent or source.aggregate
-    if ctx.settings.problem == "forecast" and not is_said and is_sparse(table.rows, ctx.settings):
+    if (
+        ctx.settings.problem == "forecast"
+        and not is_said
+        and is_sparse(as_arrived(table.rows, ctx.settings), ctx.settings)
+    ):
         raise LastgoodError(
             f"{ctx.name}: many times have no row, and no {ctx.settings.target} is 0. Say what an absent row means in "
             f"{ctx.pipeline.file}: `source.absent: zero` if nothing happened then, or `unknown` if it was not recorded."

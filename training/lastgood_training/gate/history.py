@@ -38,7 +38,8 @@ def keeps_features(given: GateInput) -> CheckResult:
     """A feature that is stuck hurts production just as much on today's rows, so no comparison shows it."""
     assert given.production is not None
     candidate, production = given.metadata, given.production.metadata
-    stuck = sorted((_varying(production) - _varying(candidate)) & set(candidate.settings.features))
+    watched = {*candidate.settings.features, *candidate.settings.past_features} - {candidate.settings.available}
+    stuck = sorted((_varying(production) - _varying(candidate)) & watched)
     if not stuck:
         return result("features", True, "Every feature that varied for production still varies.")
     sentence = (

@@ -89,5 +89,6 @@ def _lead_factor(production: ModelMetadata, settings: Settings) -> float:
     return sum(by_lead[lead - 1] for lead in leads) / len(leads) / (sum(by_lead) / len(by_lead)) if any(by_lead) else 1
 
 
-def _series_mix(metadata: ModelMetadata) -> tuple[set[str], list[Exclusion]]:
-    return metadata.live_series, [outage for outage in metadata.settings.exclude if outage.series]
+def _series_mix(metadata: ModelMetadata) -> tuple[set[str], list[Exclusion], str | None]:
+    settings = metadata.settings
+    return metadata.live_series, [outage for outage in settings.exclude if outage.series], settings.available

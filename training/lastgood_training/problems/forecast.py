@@ -12,7 +12,8 @@ from lastgood_core.arrays import Floats, Ints, Mask, fill_nan
 from lastgood_core.calendar import DAY, Calendar, Duration, day_number
 from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training import dataset, totals
-from lastgood_training.dataset import Dataset, has_target, require_columns, select, series_codes
+from lastgood_training.availability import OPENING_WEEKS
+from lastgood_training.dataset import Dataset, has_target, is_available, require_columns, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
     DAY_MINUTES,
@@ -30,6 +31,7 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.error_sums import ErrorSums
+from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Regression
@@ -51,7 +53,7 @@ class ForecastProblem(Problem):
 
     @property
     def needed_columns(self) -> list[str]:
-        return [*self.id_columns, *self.settings.features, self.settings.target]
+        return [*self.id_columns, *self.settings.features, *self.settings.past_features, self.settings.target]
 
     @property
     def id_columns(self) -> list[str]:
@@ -177,7 +179,7 @@ class ForecastProblem(Problem):
         query, backtest = self.backtest(model, rows, held)
         answers, evaluation = Regression().evaluate(backtest)
         identity = {TIME: rows[TIME].array.take(query.rows), "series": _names(query)}
-        answers = answers.assign(mean=_mean(backtest.predictions), **identity)
+        answers = answers.assign(mean=mean_of(backtest.predictions), **identity)
         outputs = [name for name in answers if name != "actual"]
         answers = answers.assign(lead=query.leads, naive=backtest.naive, scale=self._scales(model, rows, held, query))
         sums = [ErrorSums.of(answers, rows, self.settings), *self._sums_of(model, others, *self._origins(rows, held))]
@@ -212,7 +214,7 @@ class ForecastProblem(Problem):
                 answers = self.identify(rows, query) | {
                     "actual": numbers(rows[self.settings.target])[query.rows],
                     "prediction": predictions.values,
-                    "mean": _mean(predictions),
+                    "mean": mean_of(predictions),
                 }
                 yield ErrorSums.of(pd.DataFrame(answers), rows, self.settings)
 
@@ -296,7 +298,7 @@ class ForecastProblem(Problem):
         known = np.maximum(known, periods - calendar.gap - leads + 1)
         query = self._query(rows, np.flatnonzero(chosen), first_days(known, calendar), leads)
         identity = pd.DataFrame({TIME: rows[TIME].array[chosen], "series": _names(query)})
-        return identity.join(_outputs(model, rows, query))[model.metadata.outputs]
+        return identity.join(forecast_outputs(model, rows, query))[model.metadata.outputs]
 
     def span_to_read(
         self, model: TrainedModel, origins: Sequence[date], horizon: int | None = None
@@ -304,6 +306,7 @@ class ForecastProblem(Problem):
         calendar = self.calendar
         known = calendar.shift(calendar.known_before(origins[0]), -calendar.most_late)
         history = max(model.metadata.lookback_days, due_times.live_periods(model.metadata) * calendar.period_days)
+        history = max(history, 7 * OPENING_WEEKS * bool(self.settings.available))
         return known - history * DAY, calendar.shift(origins[-1], horizon or calendar.horizon) - DAY
 
     def predict_due(
@@ -330,15 +333,16 @@ class ForecastProblem(Problem):
         first, last = map(day_number, self.span_to_read(model, origins, horizon))
         days = days_of(rows, settings)
         rows = select(rows, (days >= first) & (days <= last))
-        filled = np.unique(periods_of(rows, settings)[has_target(rows, settings)])
+        row_periods, available = periods_of(rows, settings), is_available(rows, settings)
+        # A period in which nothing was available has no targets to wait for.
+        filled = np.union1d(row_periods[has_target(rows, settings)], np.setdiff1d(row_periods, row_periods[available]))
         starts = np.array([calendar.number(origin) for origin in origins])
         allowed = np.array([calendar.number(calendar.known_before(origin)) for origin in origins])
         known = np.append(-(10**6), filled)[np.searchsorted(filled, allowed)] + 1
         late = allowed - known
         starts, known, late = (values[late <= calendar.most_late] for values in (starts, known, late))
         # No recipe is handed a target that not one of these origins knows.
-        withheld = periods_of(rows, settings) >= known.max(initial=-(10**6))
-        rows = rows.assign(**{settings.target: rows[settings.target].mask(withheld)})
+        rows = dataset.withhold(rows, settings, row_periods >= known.max(initial=-(10**6)))
         due = due_times.due(model.metadata, rows, starts, known, horizon or calendar.horizon)
         due = due if series is None else due.of(series)
         leads = due.periods - starts[due.origins] + late[due.origins] + 1
@@ -356,14 +360,14 @@ class ForecastProblem(Problem):
         )
         if frame.empty:
             return frame.reindex(columns=[*frame, "prediction", "lower", "upper", "mean", "with_features"])
-        return frame.join(_outputs(model, rows, query, due.late)).assign(
+        return frame.join(forecast_outputs(model, rows, query, due.late)).assign(
             **totals.groups_of(model.metadata, rows, frame["series"])
         )
 
 
 def naive_mae(rows: pd.DataFrame, settings: Settings, periods: Sequence[date]) -> float | None:
     """The error of seasonal naive on these periods, each at the first lead, wherever it has a value to repeat."""
-    problem = ForecastProblem(replace(settings, horizon=1))
+    problem, rows = ForecastProblem(replace(settings, horizon=1)), select(rows, is_available(rows, settings))
     chosen = np.isin(periods_of(rows, settings), list(map(settings.calendar.number, periods))) & has_target(
         rows, settings
     )
@@ -374,17 +378,6 @@ def naive_mae(rows: pd.DataFrame, settings: Settings, periods: Sequence[date]) -
         problem.seasonal_naive(rows, query, infer_grid(rows, settings)) - numbers(rows[settings.target])[query.rows]
     )
     return None if np.isnan(errors).all() else float(np.nanmean(np.abs(errors)))
-
-
-def _outputs(model: TrainedModel, rows: pd.DataFrame, query: Query, late: Ints | int = 0) -> pd.DataFrame:
-    """A series whose own targets are `late` gets the interval of a lead that is so much longer."""
-    predictions = model.predict(rows, query)
-    outputs = Regression().outputs(replace(predictions, leads=query.leads + late), model.metadata.interval)
-    return outputs.assign(mean=_mean(predictions), with_features=predictions.with_features)
-
-
-def _mean(predictions: Predictions) -> Floats:
-    return predictions.values if predictions.mean is None else predictions.mean
 
 
 def _names(query: Query) -> Any:

@@ -24,6 +24,8 @@ def recipe_of(settings: Settings) -> Recipe:
             f"{name} must be a class with `fit` and `predict`, not an instance, or else a `Recipe`."
         )
     recipe: Recipe = found
+    if settings.past_features and spec.takes_lags:
+        recipe = resolve_name(f"{__name__}.lagged:with_lags")(recipe)
     if settings.prepare:
         recipe = resolve_name(f"{__name__}.prepared:PreparedRecipe")(recipe)
     return recipe

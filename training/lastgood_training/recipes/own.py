@@ -129,10 +129,11 @@ class OwnForecaster(OwnRowModel):
         settings, answers, came = self.settings, [], np.empty(len(query), dtype=bool)
         assert self.state.imputer is not None
         table, positions = origins.with_asked_rows(rows, query, settings)
+        unknown = [settings.target, *settings.past_features]
         for origin in origins.origins_of(table, query, settings, self.lookback_days):
             asked, places = np.unique(positions[origin.entries], return_inverse=True)
             history = table.take(origin.history).reset_index(drop=True).copy()
-            future = table.take(asked).drop(columns=settings.target).reset_index(drop=True).copy()
+            future = table.take(asked).drop(columns=unknown).reset_index(drop=True).copy()
             future, whole = origins.impute_future(future, history, self.state.imputer, settings, query.without_features)
             came[origin.entries] = whole[places]
             answers.append(self._answer(history, future).iloc[places].set_axis(origin.entries))

@@ -14,7 +14,7 @@ import pandas as pd
 from lastgood_core.arrays import Ints, Mask
 from lastgood_core.settings import TIME, Settings
 from lastgood_training import user_code
-from lastgood_training.dataset import is_text
+from lastgood_training.dataset import is_text, withhold
 from lastgood_training.grid import DAY_MINUTES, days_of, first_days, period_numbers, periods_of, wall_minutes
 from lastgood_training.metadata import Stored
 from lastgood_training.recipes import origins
@@ -95,7 +95,7 @@ def _require_same(
 
 def _without_targets(rows: pd.DataFrame, settings: Settings, unknown: Mask | bool = True) -> pd.DataFrame:
     target = rows[settings.target] if settings.target in rows else pd.Series(np.nan, index=rows.index)
-    return rows.assign(**{settings.target: target.mask(np.broadcast_to(unknown, len(rows)))})
+    return withhold(rows.assign(**{settings.target: target}), settings, np.broadcast_to(unknown, len(rows)))
 
 
 def _check_rows(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> None:
@@ -118,7 +118,8 @@ def _check_forecast(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings)
     later = "when later rows are added, so it looks ahead. Compute it from the row and earlier ones."
     unknown = (
         f"while the targets of the last {reach} {calendar.period}{'s' * (reach > 1)} are unknown, as they are in a "
-        f"forecast. Use only values of `{settings.target}` from at least that long before the row."
+        f"forecast. Use only values of `{'`, `'.join([settings.target, *settings.past_features])}` from at least that "
+        "long before the row."
     )
     for last in np.unique(distinct[(np.array(_CHECKED_AT) * (len(distinct) - 1)).astype(int)]):
         some, to_come = periods <= last, periods > last - reach
