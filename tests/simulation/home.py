@@ -8,15 +8,32 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pandas as pd
+import pytest
+import sqlalchemy as sa
 import yaml
+from fastapi.testclient import TestClient
 
 import lastgood
+from lastgood.serve.follower import Followers
+from lastgood.serve.recorder import Recorder
+from lastgood.serve.server import new_app
+from tests.simulation.failures import close_connections
 from tests.simulation.world import expect
+from tests.support.databases import copy_database
 from tests.support.homes import Project
 
 NAME = "sim"
 IS_0_2 = importlib.util.find_spec("lastgood.steps.sequences") is None
 """Whether the installed Lastgood is the release 0.2.0, for which worlds draw only the settings that it has."""
+
+
+@contextmanager
+def environment(**variables):
+    """Sets variables for a while. None unsets one."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value) if value else patch.delenv(name, raising=False)
+        yield
 
 
 class Clock:
@@ -38,9 +55,9 @@ class SimulatedHome:
 
     def __init__(self, root, clock):
         self.root, self.clock, self.project = root, clock, Project(root)
-        self.last = None
-        """The `Outcome` of the last call of `run`."""
-        self.commands = 0
+        self.last_call = self.last = None
+        """The arguments and the `Outcome` of the last call of `run`."""
+        self.commands, self.has_unsent_records = 0, False
         self._seen = {}
 
     @property
@@ -69,9 +86,12 @@ class SimulatedHome:
         (self.root / path).replace(self.root / to)
 
     def write_pipeline(self, sections):
-        file, text = self.root / "pipelines" / f"{NAME}.yaml", yaml.safe_dump(sections, sort_keys=False)
-        if not file.exists() or file.read_text() != text:
-            self.write(file, text)
+        self.update(f"pipelines/{NAME}.yaml", yaml.safe_dump(sections, sort_keys=False))
+
+    def update(self, path, text):
+        """Writes a file of settings or code, unless it has that text already."""
+        if not (self.root / path).exists() or (self.root / path).read_text() != text:
+            self.write(path, text)
             self.forget()
 
     def run(self, command, *arguments):
@@ -79,6 +99,7 @@ class SimulatedHome:
         self.clock.tick()
         self.commands += 1
         self.forget()
+        self.last_call = (command, *map(str, arguments))
         self.last = self._run("--json", command, NAME, *arguments)
         return self.last
 
@@ -107,13 +128,59 @@ class SimulatedHome:
         return self._once(("table", name), lambda: self.client.table(name))
 
     @contextmanager
+    def serving(self):
+        """A client of a new server, which stops cleanly. Like any run, it first deals with moves in MLflow."""
+        followers = Followers(self.project.home)
+        followers.start()
+        followers.stop()
+        self.forget()
+        with Recorder() as recorder, TestClient(new_app(followers, recorder, ""), "http://127.0.0.1") as server:
+            yield server
+        self.forget()
+
+    def post(self, rows):
+        """The status and the JSON of serve's answer. Its predictions are recorded."""
+        self.clock.tick()
+        self.has_unsent_records = True
+        with self.serving() as server:
+            answer = server.post(f"/{NAME}/predict", json={"rows": rows})
+        return answer.status_code, answer.json()
+
+    def history(self):
+        return self._run("--json", "history", NAME).json
+
+    def query(self, sql, **values):
+        """Rows of the store's documented tables."""
+        url = self.project.home.database_url.replace("postgresql:", "postgresql+psycopg:")
+        with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+            return connection.execute(sa.text(sql), values).all()
+
+    @contextmanager
     def twin(self):
         """A copy of this home, with its own store and registry, that is thrown away afterwards."""
-        root = self.root.with_name("twin")
-        shutil.copytree(self.root, root)
+        close_connections()
+        url = os.environ.get("LASTGOOD_DATABASE_URL")
+        if url:
+            copy_database(url, url := f"{url}_twin")
+        with self._copy("twin") as twin, environment(LASTGOOD_DATABASE_URL=url):
+            yield twin
+
+    @contextmanager
+    def clone(self):
+        """What a colleague checks out: the files, with an empty store and no channels."""
+        with self._copy("clone", ".lastgood", "out") as clone, environment(LASTGOOD_DATABASE_URL=None):
+            sections = yaml.safe_load((self.root / "pipelines" / f"{NAME}.yaml").read_text())
+            clone.write_pipeline(sections | {"alerts": {}, "outputs": []})
+            clone.project.add_empty_store()
+            yield clone
+
+    @contextmanager
+    def _copy(self, name, *left_out):
+        root = shutil.copytree(self.root, self.root.with_name(name), ignore=shutil.ignore_patterns(*left_out))
         try:
             yield SimulatedHome(root, self.clock)
         finally:
+            close_connections()
             shutil.rmtree(root)
 
     def _once(self, key, read):

@@ -13,15 +13,17 @@ from random import Random
 import time_machine
 from mlflow import MlflowClient
 
-from tests.simulation import worlds
-from tests.simulation.home import Clock, SimulatedHome
+from tests.simulation import failures, worlds
+from tests.simulation.home import Clock, SimulatedHome, environment
 from tests.simulation.operations import Operator
 from tests.simulation.world import Step, World
+from tests.support.receivers import running_webhook
 
-STEPS = 12
+STEPS = 9
 OPENING = (Step("train", {}), Step("next_day", {}))
 # This share of worlds has no accident, and must page nobody.
 CALM_SHARE = 0.15
+LOOK_SHARE = 0.5
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 
@@ -34,41 +36,52 @@ def kinds():
 
 def play(kind, seed, steps=None, played=None, postgres=None):
     """Raises at the first broken invariant. Without `steps`, the seed draws them. Each is appended to `played`."""
-    with _new_home() as home:
+    database = postgres and postgres.new_database()
+    with _new_home(database) as home, running_webhook() as webhook:
         world = kinds()[kind](seed, home)
-        operator = Operator(seed, world)
+        operator = Operator(seed, world, webhook)
+        operator.settings.warehouse = postgres and postgres.new_database()
         home.clock.move_to(world.start)
         world.deliver()
-        home.write_pipeline(operator.sections())
-        methods = {**_steps_of(operator), **_steps_of(world)}
-        for name, arguments in _draw(Random(f"steps {kind} {seed}"), methods) if steps is None else steps:
+        operator.settings.write(world)
+        methods, had_accident = {**_steps_of(operator), **_steps_of(world)}, world.starts_with_accident
+        for name, arguments in _draw(Random(f"steps {kind} {seed}"), methods, operator) if steps is None else steps:
             if played is not None:
                 played.append(Step(name, arguments))
             commands = home.commands
-            methods[name](**arguments)
-            home.write_pipeline(operator.sections())
+            had_accident |= methods[name](**arguments) is not False and methods[name].is_accident
+            operator.settings.write(world)
             if home.commands > commands:
                 world.check()
+            if home.commands > commands or methods[name].__self__ is operator:
+                operator.invariants.after_step(had_accident)
 
 
 def _steps_of(owner):
     return {name: getattr(owner, name) for name in dir(type(owner)) if hasattr(getattr(type(owner), name), "draws")}
 
 
-def _draw(random, methods):
+def _draw(random, methods, operator):
+    """As in swarm testing, each world favours some accidents and lacks others, so that rare pairs of them meet."""
     is_calm = random.random() < CALM_SHARE
-    names = [name for name, method in methods.items() if not (is_calm and method.is_accident)]
-    yield from OPENING
+    favour = {name: 0 if is_calm else random.choice([0, 1, 1, 3]) for name, one in methods.items() if one.is_accident}
+    yield from OPENING * (2 if random.random() < operator.world.second_version_share else 1)
     for _ in range(STEPS):
-        weights = [
-            (one.weight(one.__self__) if callable(one.weight) else one.weight) for one in map(methods.get, names)
-        ]
-        method = methods[name := random.choices(names, weights)[0]]
-        draws = method.draws.items()
-        yield Step(
-            name, {key: how(method.__self__, random) if callable(how) else random.choice(how) for key, how in draws}
-        )
+        weights = [favour.get(name, 1) * _weight(method) for name, method in methods.items()]
+        method = methods[name := random.choices(list(methods), weights)[0]]
+        owner, draws = method.__self__, method.draws.items()
+        yield Step(name, {key: how(owner, random) if callable(how) else random.choice(how) for key, how in draws})
+    if operator.outages:
+        yield Step("recover", {})
     yield Step("next_day", {})
+    while operator.invariants.far_worse_runs:
+        yield Step("next_day", {})
+    if random.random() < LOOK_SHARE:
+        yield Step("look", {})
+
+
+def _weight(method):
+    return method.weight(method.__self__) if callable(method.weight) else method.weight
 
 
 @cache
@@ -81,13 +94,16 @@ def _empty_registry():
 
 
 @contextmanager
-def _new_home():
+def _new_home(database):
     folder = Path(tempfile.mkdtemp(prefix="lastgood-", dir=IN_MEMORY))
     try:
-        with time_machine.travel(World.start, tick=False) as traveller:
+        with time_machine.travel(World.start, tick=False) as traveller, environment(LASTGOOD_DATABASE_URL=database):
             home = SimulatedHome(folder / "home", Clock(traveller))
-            (home.project.home.state / "mlflow.db").write_bytes(_empty_registry())
+            (home.root / "out").mkdir()
+            home.project.home.mlflow_database.write_bytes(_empty_registry())
             home.project.add_empty_store()
             yield home
     finally:
+        failures.unreachable.clear()
+        failures.close_connections()
         shutil.rmtree(folder)

@@ -57,11 +57,19 @@ class World:
     start = datetime(2024, 3, 4, 6, 5, tzinfo=UTC)
     """When the pipeline is set up. The history is delivered by then."""
     is_forecast = True
+    starts_with_accident = False
+    """Set where the pipeline is wrong from its first day, so that it may page people."""
+    second_version_share = 0.25
+    """The share of worlds that retrain on their second day, so that there is something to roll back to."""
     keys = ("time",)
     """The columns that identify a row of `export NAME forecasts`."""
 
     def __init__(self, seed, home):
         self.home, self.random = home, Random(f"{self.kind} {seed}")
+
+    @property
+    def today(self):
+        return self.home.now.astimezone(ZoneInfo(self.zone)).date()
 
     def sections(self):
         """The pipeline file's `source`, `model` and `checks`, as they stand. The file is written after every step."""
@@ -101,7 +109,7 @@ class World:
         """The mean loss, against the truth, of a frame of `PipelineClient.predict`. None if it cannot be told."""
 
     def request(self):
-        """Rows to post to serve's `/predict`, and that the world is not told of. None if there are none."""
+        """Rows to post to serve's `/predict` whenever the operator looks at it. None if there are none."""
 
     def change_unknown(self, twin, day):
         """Changes, in the files of the home `twin` alone, facts that the run for `day` could not know.

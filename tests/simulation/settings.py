@@ -1,0 +1,69 @@
+"""The half of the pipeline file that does not depend on the data: the gate, alerts, outputs and the team's own code."""
+
+from copy import deepcopy
+from dataclasses import dataclass
+
+TREE = "sklearn.tree.DecisionTreeRegressor"
+OWN_CODE = """\
+from sklearn.tree import DecisionTreeRegressor
+
+
+class Tree(DecisionTreeRegressor):
+    def predict(self, X):
+        predicted = super().predict(X)
+        {body}
+
+
+def make(**params):
+    return Tree(**params)
+"""
+SOUND_BODIES = {"sound": "return predicted", "edited": "return predicted + 0.001"}
+BODIES = SOUND_BODIES | {
+    "constant": "return predicted * 0 + 1",
+    "scaled": "return predicted * 3",
+    "empty": "return predicted * float('nan')",
+    "raises": "raise KeyError('humidity')",
+}
+OUTPUTS = {
+    "file": {"path": "out/current.csv"},
+    "dated": {"path": "out/{name}-{date}.csv"},
+    "table": {"url": "sqlite:///out/warehouse.db", "table": "planned"},
+}
+
+
+@dataclass
+class Settings:
+    channel: str
+    approval: bool
+    on_incident: list
+    outputs: list
+    code: str | None
+    """A key of `BODIES`. The code takes the place of a world's decision tree."""
+    has_quantiles: bool = False
+    warehouse: str | None = None
+    """The address of a Postgres database for the table, in place of the SQLite file."""
+
+    @classmethod
+    def draw(cls, random, channel):
+        return cls(
+            channel,
+            approval=random.random() < 0.2,
+            on_incident=random.choice([[], [], ["retrain"], ["rollback"], ["retrain", "rollback"]]),
+            outputs=[name for name in OUTPUTS if random.random() < 0.4],
+            code="sound" if random.random() < 0.3 else None,
+        )
+
+    def output(self, name):
+        return OUTPUTS[name] | ({"url": self.warehouse} if self.warehouse and name == "table" else {})
+
+    def write(self, world):
+        sections = deepcopy(world.sections())
+        model = sections["model"]
+        if self.code and model.get("estimator") == TREE:
+            model["estimator"], code = "mine.py:make", OWN_CODE.format(body=BODIES[self.code])
+            world.home.update("pipelines/mine.py", code)
+        if self.has_quantiles:
+            model["quantiles"] = [0.1, 0.9]
+        sections["gate"] = sections.get("gate", {}) | {"approval": self.approval}
+        sections["alerts"] = sections.get("alerts", {}) | {"notify": [self.channel], "on_incident": self.on_incident}
+        world.home.write_pipeline(sections | {"outputs": [self.output(name) for name in self.outputs]})
