@@ -29,8 +29,6 @@ class Accidents(Shops):
         super().__init__(seed, home)
         self.overlaps = set()
         """The strategies that would read the files rightly, where they overlap in time."""
-        self.is_disturbed = False
-        """Whether a file came out of turn or changed, after which a log without a key may halt and ask."""
         self.withdrawn_slots, self.shortest_horizon, self.extra_files = set(), self.horizon, 0
 
     def may_overlap(self, strategy):
@@ -240,10 +238,12 @@ class Accidents(Shops):
 
     @step(with_plan(0.3, "column", "by day", "by shop", "issued"))
     def rename_feature(self):
-        """Files that are written from now on call the price by another name, and the pipeline file follows."""
-        if not self.plan or self.feature != "price":
+        """From the newest file on, the price has another name, and the pipeline file follows."""
+        if not self.plan or self.feature != "price" or not self._files():
             return False
         self.feature = "unit_price"
+        feed, path = (self.plans, "data/plan.csv") if self.has_join else (self.sales, self._file(0))
+        feed.update(path, [])
 
     @step(lambda world: 0.2 + 1.5 * world.needs_mending, accident=False)
     def mend(self):

@@ -56,6 +56,8 @@ class Shops(World):
         self._draw_plan()
         self.facts, self.unsent, self.newest = {}, [], self.shops[0].first - 1
         self.unit, self.late_until, self.renamed = 1, {}, {}
+        self.is_disturbed = False
+        """Whether a file came out of turn or changed, after which a log without a key may halt and ask."""
         self.publishes = Publishes()
         self.sales = Feed(home, self.publishes, self.ending, self._sales_frame)
         self.plans = Feed(home, self.publishes, "csv", self._plan_frame)
@@ -200,6 +202,7 @@ class Shops(World):
     def _send(self, rows):
         if self.layout == "window" and rows:
             path, oldest = self._path(None), self.newest - self.window
+            self.is_disturbed |= not self.sales.is_read  # An export is overwritten before anyone has read it.
             before = self.sales.files[path].rows.values() if self.sales.files else []
             kept = [row for row in before if row.period > oldest or row.units is None]
             self.sales.write(path, {row.key: row for row in [*kept, *rows]}.values())
