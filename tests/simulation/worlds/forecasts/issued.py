@@ -1,6 +1,6 @@
 """The invariants of forecasts: what they cover, what they may know, their totals and their scores."""
 
-from datetime import date
+from datetime import date, timedelta
 from math import inf, isclose
 from statistics import fmean
 
@@ -10,13 +10,14 @@ from tests.simulation.worlds.forecasts.published import Published
 SCORED = ("all_clear", "warning", "incident")
 # The manual promises a forecast for targets that are this many periods late, at any frequency.
 MOST_LATE = 2
+TRAINED_IN_TIME = timedelta(hours=3)
 
 
 class Issued(Published):
     def __init__(self, seed, home):
         super().__init__(seed, home)
         self.by_deadline = {}
-        """For each period, the predictions that were current when its deadline passed."""
+        """For each period, the forecasts that may have been current when its deadline passed."""
         self.last_daily_run, self.forecast_faults = None, []
         self.ever_negative = set()
 
@@ -41,17 +42,20 @@ class Issued(Published):
 
     def _was_daily_run(self):
         """Whether the last command was this period's first daily run, and had a version to predict with."""
-        done = self.home.last
-        said = done.json if done.code == 0 and done.out.startswith("{") else {}
-        is_due = "status" in said and self.periods.of(date.fromisoformat(said["day"])) == self.now - 1 - self.delay
-        return is_due and self.last_daily_run != self.now and self.home.status().get("production")
+        is_daily_run = tuple(self.home.last_call) == ("score",) and self.home.last.code == 0
+        return is_daily_run and self.last_daily_run != self.now and self.home.status().get("production")
 
     def _note_deadlines(self, current):
-        first = self.now + self.lead
-        self.by_deadline = {period: rows for period, rows in self.by_deadline.items() if period < first}
+        first, ahead = self.now + self.lead, {}
         for key, row in current.items():
             if (period := self.periods.of(key[1])) >= first:
-                self.by_deadline.setdefault(period, {})[key] = float(row["prediction"])
+                ahead.setdefault(period, {})[key] = row
+        # Later on the day of the deadline, a forecast counts unless its version was trained too late.
+        is_late = self.home.now > self.periods.instant(self.today, self.ready_by) + TRAINED_IN_TIME
+        earlier = self.by_deadline.get(first, []) if is_late else []
+        self.by_deadline = {period: found for period, found in self.by_deadline.items() if period < first}
+        self.by_deadline |= {period: [rows] for period, rows in ahead.items()}
+        self.by_deadline[first] = earlier + self.by_deadline.get(first, [])
 
     def _check_rows(self, current):
         for (name, slot), row in current.items():
@@ -76,17 +80,21 @@ class Issued(Published):
     def _check_scores(self):
         for score in self.home.export("scores").to_dict("records"):
             period = self.periods.of(date.fromisoformat(score["day"][:10]))
-            issued = self.by_deadline.get(period, {})
-            errors = [abs(self.targets[key] - value) for key, value in issued.items() if key in self.targets]
-            actuals = sum(self.periods.of(slot) == period for _, slot in self.targets)
-            is_whole = len(errors) == actuals and actuals % len(self.periods.slots(period)) == 0
-            if score["status"] in SCORED and errors and is_whole:
+            actuals = {key: units for key, units in self.targets.items() if self.periods.of(key[1]) == period}
+            issues = self.by_deadline.get(period, [])
+            is_whole = len(actuals) % len(self.periods.slots(period)) == 0
+            if score["status"] not in SCORED:
+                continue
+            expect(actuals, "A period with no targets has no score", score)
+            if issues and is_whole and all(actuals.keys() <= rows.keys() for rows in issues):
+                errors = [
+                    fmean(abs(actuals[key] - float(rows[key]["prediction"])) for key in actuals) for rows in issues
+                ]
                 expect(
-                    isclose(float(score["mae"]), fmean(errors), rel_tol=1e-4, abs_tol=1e-3),
+                    any(isclose(float(score["mae"]), error, rel_tol=1e-4, abs_tol=1e-3) for error in errors),
                     "A period is scored on the last forecast by its deadline",
-                    f"{score}, and that forecast's error is {fmean(errors)}",
+                    f"{score}, and that forecast's error is {errors}",
                 )
-            expect(score["status"] not in SCORED or actuals, "A period with no targets has no score", score)
 
     def _check_todays_forecast(self, current):
         origin, due = self.now + self.lead, self.now - 1 - self.delay

@@ -6,6 +6,7 @@ from math import inf, sin, tau
 from random import Random
 
 from tests.simulation.home import IS_0_2
+from tests.simulation.settings import TREE
 from tests.simulation.world import World
 from tests.simulation.worlds.forecasts.feed import Feed, Publishes, Row, frame_of
 from tests.simulation.worlds.forecasts.periods import DAY, Periods
@@ -54,6 +55,7 @@ class Shops(World):
         self.shops[-1].is_slow = self.has_series and self.periods.frequency == "1d" and self.random.random() < 0.25
         self._draw_files()
         self._draw_plan()
+        self.has_default_learners = self.random.random() < 0.2
         self.facts, self.unsent, self.newest = {}, [], self.shops[0].first - 1
         self.unit, self.late_until, self.renamed = 1, {}, {}
         self.is_disturbed = False
@@ -96,6 +98,7 @@ class Shops(World):
         plans += ["issued", "issued", "offers"] * (not self.periods.is_coarse)
         self.plan, self.feature = self.random.choice(plans), "price"
         self.plan_has_frequency = self.random.random() < 0.5
+        self.starts_with_accident = self.plan == "offers" and not self.plan_has_frequency
         self.planned, self.plan_has_stopped, self.plan_prefix = {}, False, ""
 
     def open_shop(self, first):
@@ -122,6 +125,8 @@ class Shops(World):
         model["lead"] = self.periods.duration(self.lead)
         if not self.periods.is_coarse:
             model["holdout_days"] = 14
+        if not self.has_default_learners:
+            model |= {"estimator": TREE, "params": {"max_depth": 3}}
         if self.has_series:
             source["series"] = self.series_column
         if self.has_totals:
