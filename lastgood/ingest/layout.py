@@ -33,11 +33,12 @@ class Layout:
     spellings: str
     """`source.spellings`, or else "ask"."""
     is_join: bool
-    inputs: set[str]
-    """The columns that must not tell a row's outcome: its features, and what joins match it by."""
+    inputs: dict[str, str | None]
+    """The features and what joins match by, which must not tell the outcome, each with its `changed_features`."""
     outcome: list[str]
     """The columns that come with a label: the target and, unless it is an input or in the key, `source.label_due`."""
-    changed_features: str | None
+    keeps_earlier_rows: bool
+    """A row that is overwritten in its delivery may still be needed, for its inputs as they stood."""
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Layout":
@@ -69,6 +70,8 @@ class Layout:
         named = {fold(name) for where, name in mentions(pipeline) if where != "source.time"} - (set(parts) - features)
         checked = {fold(name) for check in pipeline.checks for name in check.column}
         is_join = isinstance(source, Join)
+        inputs, said = sorted({*features, *on} - {*key, *parts, TIME}), source.changed_features
+        rules = {fold(name): said[name] for name in said} if isinstance(said, dict) else dict.fromkeys(inputs, said)
         return cls(
             time_parts=parts,
             series=series,
@@ -84,9 +87,9 @@ class Layout:
             # A join does not know which of its columns are used, so it halts for none.
             spellings=source.spellings or ("keep" if is_join else "ask"),
             is_join=is_join,
-            inputs={*features, *on} - {*key, *parts, TIME},
+            inputs={name: rules.get(name) for name in inputs},
             outcome=[*filter(None, [target]), *({*due} - {*features, *on, *key, *parts, TIME})],
-            changed_features=source.changed_features,
+            keeps_earlier_rows=pipeline.predicts_timed_rows and said != "apply",
         )
 
     def spelling_rules(self, columns: Collection[str]) -> dict[str, str]:

@@ -234,9 +234,11 @@ class _Stager:
         entry.only_adds |= isinstance(source, Join) and source.issued is not None
         if before and before.position:
             entry.returned = survey.has_returned(before)
+            # Rows that were held back for their changed features differ by more than the settings.
+            is_reread = entry.is_unchanged and not any("source.changed_features" in h for h in before.halts.values())
             if before.is_migrated and before.status == "undone" and entry.is_unchanged:
                 entry.position = UNDONE
-            elif before.is_migrated or (entry.is_unchanged and survey.changed_settings and not entry.returned):
+            elif before.is_migrated or (is_reread and survey.changed_settings and not entry.returned):
                 entry.reread, entry.position = True, before.position
             else:
                 entry.only_adds |= appended and was_whole and not entry.is_unchanged

@@ -62,7 +62,7 @@ class Source(Section):
     absent: Literal["zero", "unknown"] | None = None
     label_due: str | None = None
     default_label: str | bool | int | float | None = None
-    changed_features: Literal["apply", "ignore"] | None = None
+    changed_features: Literal["apply", "ignore"] | dict[str, Literal["apply", "ignore"]] | None = None
     duplicates: Literal["refuse", "first", "last"] = "refuse"
     ready_by: str = "06:00"
     schedule: Schedule | None = None

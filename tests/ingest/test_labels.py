@@ -54,7 +54,7 @@ def test_a_label_fills_its_row_and_can_be_corrected_blanked_and_undone(project, 
 
 
 def test_a_label_waits_for_its_row_and_follows_it_to_another_day(project, either_store):
-    declared(project)
+    declared(project, changed_features="apply")
     assert deliver(project, "labels", LABELS + "a,1\nb,0\n").rows == 0
     deliver(project, "rows", ROWS + "a,2024-01-01,1\n")
     deliver(project, "fix", ROWS + "a,2024-01-05,7\nb,2024-01-06,2\n")
@@ -105,12 +105,12 @@ def test_a_delivery_merges_only_the_days_of_its_keys(project, monkeypatch):
     monkeypatch.setattr(draft, "MergedBatch", lambda days, *tables: merged.extend(days) or original(days, *tables))
     put(project, "in/labels.csv", LABELS + "r3,1\n")
     deliver(project, "today", ROWS + "r29,2024-01-29,1\n")
-    assert [pd.Timestamp(day, unit="D").day for day in merged if day > 0] == [3, 29]
+    assert {pd.Timestamp(day, unit="D").day for day in merged if day > 0} == {3, 29}
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_last_row_and_the_last_label_of_each_key_stand_in_any_order(project, seed):
-    declared(project)
+    declared(project, changed_features="apply")
     chance, rows, labels, history = random.Random(seed), {}, {}, []
     for number in range(12):
         keys = chance.sample("abcdefgh", 3)
@@ -138,17 +138,62 @@ WHOLE = "id,time,temp,cnt\n"
 
 
 @pytest.mark.parametrize("overwritten", [False, True])
-@pytest.mark.parametrize(("setting", "temps"), [(None, [2, 2, 4]), ("ignore", [1, 1, 1]), ("apply", [2, 3, 4])])
+@pytest.mark.parametrize(("setting", "temps"), [(None, [1, 4, 4]), ("ignore", [1, 1, 1]), ("apply", [3, 4, 4])])
 def test_features_that_come_with_a_label_are_not_taken_and_corrections_are(project, overwritten, setting, temps):
     declared(project, changed_features=setting)
-    found, said = [], []
-    for temp, label in [(1, ""), (2, ""), (3, 1), (4, 1 if overwritten and setting else "")]:
-        done = deliver(project, "rows" if overwritten else temp, WHOLE + f"a,2024-01-01,{temp},{label}\n")
+    found, warned = [], []
+    for number, (temp, label) in enumerate([(1, ""), (3, 1), (4, ""), (4, 0)]):
+        done = deliver(project, "rows" if overwritten else number, WHOLE + f"a,2024-01-01,{temp},{label}\n")
         found.append(table(project)["a"])
-        said.append([text.partition("changed_features: ")[2][:5] for text in done.warnings if "temp (1)" in text])
+        warned.append(any("temp (1)" in text for text in done.warnings))
     assert [temp for _, temp, _ in found[1:]] == temps
-    assert found[2][2] == 1
-    assert said == ([[], ["ignor"], ["apply"], ["ignor"]] if setting is None else [[]] * 4)
+    assert [label for _, _, label in found] == [None, 1, None if overwritten else 1, 0]
+    assert warned == [False, setting is None, False, False]
+
+
+@pytest.mark.parametrize("name", ["1", "2"])
+def test_a_target_that_turns_from_no_to_yes_leaves_the_features_as_they_stood(project, name):
+    declared(project)
+    deliver(project, "1", WHOLE + "a,2024-01-01,1,0\n")
+    deliver(project, name, WHOLE + "a,2024-01-01,99,1\n")
+    assert table(project) == {"a": (1, 1, 1)}
+    assert take(project, rebuild=True).changed == 0
+
+
+@pytest.mark.parametrize("names", [["1"], ["2", "3"]])
+@pytest.mark.parametrize(("setting", "temp"), [("ignore", 1), ("apply", 99)])
+def test_an_export_that_changes_beside_a_file_of_labels_halts_until_it_is_explained(project, names, setting, temp):
+    declared(project)
+    deliver(project, "1", ROWS + "a,2024-01-01,1\n")
+    put(project, "in/labels.csv", LABELS + "a,1\n")
+    for name in names:
+        put(project, f"in/{name}.csv", ROWS + f"a,2024-01-01,99\nb{name},2024-01-02,2\n")
+    halts = take(project).halts
+    assert len(halts) == len(names) and "temp (1)" in halts[0] and "source.changed_features" in halts[0]
+    assert table(project) == {"a": (1, 1, 1)}
+    declared(project, changed_features=setting)
+    assert take(project).halts == []
+    assert table(project) == {"a": (1, temp, 1)} | {f"b{name}": (2, 2, None) for name in names}
+
+
+def test_a_later_correction_is_applied_to_its_column_and_the_others_stay_as_they_stood(project):
+    model = {"recipe": "tabular", "features": ["size", "temp"]}
+    declare(project, "data/rows.csv", key="id", model=model)
+    for row in ("3,a,2024-01-01,1,\n", "3,a,2024-01-01,99,1\n", "4,a,2024-01-01,99,1\n5,b,2024-01-02,2,\n"):
+        put(project, "rows.csv", "size," + WHOLE + row)
+        halts = take(project).halts
+    assert len(halts) == 1 and "`{size: apply}`" in halts[0]
+    assert published(project)[["size", "temp"]].to_numpy().tolist() == [[3, 1], [5, 2]]
+    declare(project, "data/rows.csv", key="id", model=model, changed_features={"Size": "apply"})
+    assert take(project).halts == []
+    assert published(project)[["size", "temp"]].to_numpy().tolist() == [[4, 1], [5, 2]]
+
+
+def test_a_row_whose_day_has_not_come_may_change(project):
+    declared(project)
+    for temp in (1, 2):
+        deliver(project, "rows", ROWS + f"a,2037-01-01,{temp}\n")
+    assert table(project) == {"a": (1, 2, None)}
 
 
 @pytest.mark.parametrize("setting", [None, "ignore"])

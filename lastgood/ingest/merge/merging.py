@@ -134,7 +134,7 @@ def with_repeated_hour(table: pa.Table, layout: Layout) -> pa.Table:
 
 def disagreements(table: pa.Table, layout: Layout) -> tuple[Ints, Ints]:
     """Pairs of different rows that one delivery has for one key. An actual and an empty target do not disagree."""
-    keys = groups(table, [DELIVERY, *layout.key]) * 2 + _has_target(table, layout)
+    keys = groups(table, [DELIVERY, *layout.key]) * 2 + has_target(table, layout)
     if not layout.key or (np.diff(np.sort(keys)) > 0).all():
         return np.empty(0, np.int64), np.empty(0, np.int64)
     rows = np.flatnonzero(pd.Series(keys).duplicated(keep=False))
@@ -187,7 +187,7 @@ class Merger:
 
     def _resolve(self, table: pa.Table, keys: Ints, stored: int) -> tuple[pa.Table, pa.Table]:
         """The first `stored` rows are from the store, and the others are staged."""
-        owners, actual = table[DELIVERY].to_numpy().astype(np.int64), _has_target(table, self.layout)
+        owners, actual = table[DELIVERY].to_numpy().astype(np.int64), has_target(table, self.layout)
         positions, held = table[POSITION].to_numpy().copy(), np.array(table[HELD])
         contents, lines = groups(table, compared_columns(table, self.layout)), table[LINE][stored:].to_numpy()
         slots = owners * len(table) + keys
@@ -208,13 +208,13 @@ class Merger:
         replaced = (owners[now] == owners[before]) & (same | held[before])
         keep[before[replaced]] = False
         earlier = ~held & (positions != UNDONE) & self.layout.takes_labels
-        if self.layout.takes_labels and self.layout.changed_features != "apply":
-            # A file that is overwritten leaves no other record of the inputs that a row had before.
-            is_first = ~np.isin(slots[before], slots[earlier])
-            wanted = is_first if self.layout.changed_features == "ignore" else actual[now] & ~actual[before]
-            pairs = np.flatnonzero(replaced & wanted & ~same & (positions[before] != UNDONE))
+        if self.layout.keeps_earlier_rows:
+            # An overwritten file leaves no other record of a row as it first came, and as it last came without a label.
+            pairs = np.flatnonzero(replaced & ~same & (positions[before] != UNDONE))
+            came, went = now[pairs], before[pairs]
             may_be_inputs = set(values_of(table)) - set(self.layout.outcome)  # Any may be made a feature later.
-            kept = before[pairs][differ(table.take(now[pairs]), table.take(before[pairs]), may_be_inputs)]
+            changed = differ(table.take(came), table.take(went), may_be_inputs)
+            kept = went[np.where(np.isin(slots[went], slots[earlier]), actual[came] & ~actual[went], changed)]
             keep[kept], held[kept] = True, False
 
         # What an undo restored stays for as long as the row that it took back is in the delivery.
@@ -222,11 +222,11 @@ class Merger:
         restored = ~held & np.isin(scope, scope[staged[positions[staged] == UNDONE]])
         if self.afresh:
             # The delivery that showed a row before its label may be gone, and the row's inputs must outlast it.
-            takes_first, is_staged = self.layout.changed_features == "ignore", np.isin(slots, slots[staged])
-            later = staged[actual[staged] | takes_first]
-            came_again = pd.Series(positions[later]).groupby(keys[later]).max().reindex(keys).to_numpy() > positions
-            as_it_stood = np.where(is_staged, ~held, came_again) & (positions != UNDONE) & (~actual | takes_first)
-            keep[:stored] &= (restored | (as_it_stood & (self.layout.takes_labels and self.same_settings)))[:stored]
+            came_again = pd.Series(positions[staged]).groupby(keys[staged]).max().reindex(keys).to_numpy() > positions
+            as_it_stood = np.where(np.isin(slots, slots[staged]), ~held, came_again) & (positions != UNDONE)
+            keep[:stored] &= (restored | (as_it_stood & (self.layout.keeps_earlier_rows and self.same_settings)))[
+                :stored
+            ]
         elif self.changes:
             absent = ~np.isin(slots, slots[staged]) & ~restored & (held | (not self.layout.key))
             active = positions != UNDONE
@@ -243,6 +243,9 @@ class Merger:
                     keep[earlier & np.isin(slots, slots[rows[~keep[rows]]])] = False
 
         rows = np.flatnonzero(keep & (positions != UNDONE))
+        if self.layout.keeps_earlier_rows:
+            # An earlier row that is kept for its inputs does not bring back a label that its delivery has blanked.
+            rows = rows[winners(slots[rows], positions[rows], held[rows])]
         standing = rows[winners(keys[rows], actual[rows], positions[rows], held[rows], -owners[rows])]
         keep[standing] = False
         losers, table = np.flatnonzero(keep), with_state(table, positions, held)
@@ -298,7 +301,7 @@ def replaced_actuals(old: pa.Table, new: pa.Table, layout: Layout) -> int:
     if not len(old) or not layout.key or layout.target not in old.column_names:
         return 0
     pairs = groups(pa.concat_tables([old, new]), [*layout.key, str(layout.target)])
-    return int((_has_target(old, layout) & ~np.isin(pairs[: len(old)], pairs[len(old) :])).sum())
+    return int((has_target(old, layout) & ~np.isin(pairs[: len(old)], pairs[len(old) :])).sum())
 
 
 def lowered_sums(old: pa.Table, new: pa.Table, layout: Layout, names: Sequence[str]) -> int:
@@ -325,7 +328,7 @@ def differ(one: pa.Table, other: pa.Table, columns: Iterable[str]) -> Mask:
     return np.asarray(contents[: len(one)] != contents[len(one) :])
 
 
-def _has_target(table: pa.Table, layout: Layout) -> Mask:
+def has_target(table: pa.Table, layout: Layout) -> Mask:
     if layout.target not in table.column_names:
         return np.zeros(len(table), bool)
     return np.asarray(table[layout.target].is_valid())
@@ -334,7 +337,7 @@ def _has_target(table: pa.Table, layout: Layout) -> Mask:
 def without_duplicates(table: pa.Table, layout: Layout, keep_first: bool) -> pa.Table:
     """The row that stands for each key within each delivery."""
     keys, lines = groups(table, [DELIVERY, *layout.key]), table[LINE].to_numpy()
-    return table.take(np.sort(winners(keys, _has_target(table, layout), -lines if keep_first else lines)))
+    return table.take(np.sort(winners(keys, has_target(table, layout), -lines if keep_first else lines)))
 
 
 def winners(keys: Ints, *merits: Ints | Mask) -> Ints:

@@ -1,11 +1,9 @@
 """Timed rows that are delivered more than once: which delivery gives the label, and which the model's inputs.
 
-A row that comes with its label may show the case after its outcome, so its inputs are those of the last delivery that
-had no label. `source.changed_features` takes the first or the last delivery instead.
+Other inputs may be a correction, or may show the case after its outcome. Unless `source.changed_features` says which,
+the row's own label tells. If it came or changed too, the earlier inputs stand. If it was left out, which a later state
+would not do, they are corrected. If it is as before, nothing tells, and the delivery halts.
 """
-
-from collections import Counter
-from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -13,8 +11,7 @@ import pyarrow as pa
 
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import merging
-from lastgood.pipeline.file import Pipeline
-from lastgood.store.packed import DAY, POSITION, ROLE, UNDONE
+from lastgood.store.packed import DAY, DELIVERY, LINE, POSITION, ROLE, UNDONE
 from lastgood_core.arrays import Mask
 
 
@@ -26,52 +23,40 @@ def as_they_stood(standing: pa.Table, overruled: pa.Table, layout: Layout) -> tu
     both = pa.concat_tables([standing, overruled])
     keys = pd.factorize(merging.groups(both, layout.key))[0]
     positions, labelled = both[POSITION].to_numpy(), np.asarray(both[layout.target].is_valid())
-    merits = {"ignore": [-positions], "apply": [positions], None: [~labelled, positions]}[layout.changed_features]
+    merits = {
+        "apply": [positions],
+        "ignore": [-positions],
+        None: [~labelled, np.where(labelled, -positions, positions)],
+    }
     stands = np.arange(len(both)) < len(standing)
-    newest = merging.winners(keys, positions, stands)[: len(standing)]
-    known_then = merging.winners(keys, *merits, stands)[: len(standing)]
+    rules = {"apply", *layout.inputs.values()}
+    chosen = {rule: merging.winners(keys, *merits[rule], stands)[: len(standing)] for rule in rules}
     columns = {name: standing[name] for name in standing.column_names}
     for name in {*merging.values_of(both), DAY} - {layout.target}:
-        columns[name] = both[name].take(known_then if name in layout.inputs else newest)
+        columns[name] = both[name].take(chosen[layout.inputs.get(name, "apply")])
     rows = pa.table(columns, standing.schema)
     return rows, merging.differ(rows, standing, merging.values_of(rows))
 
 
-@dataclass
-class FeatureChanges:
-    """Counts by column the inputs that an ingest has changed in known rows, and the changes that it has left out."""
+def changed_inputs(versions: pa.Table, layout: Layout, last_position: int) -> pd.DataFrame:
+    """The inputs that staged rows change, of those that `source.changed_features` leaves open, one cell to a row.
 
-    layout: Layout
-    last_position: int
-    """Of the rows that earlier ingests brought."""
-    applied: Counter[str] = field(default_factory=Counter)
-    ignored: Counter[str] = field(default_factory=Counter)
-
-    def note(self, old: pa.Table, new: pa.Table, overruled: pa.Table) -> None:
-        if self.layout.target not in new.column_names:
-            return
-        came = np.asarray(overruled[ROLE].is_null()) & (overruled[POSITION].to_numpy() > self.last_position)
-        came &= np.asarray(overruled[self.layout.target].is_valid())
-        self.applied += self._differences(old, new)
-        self.ignored += self._differences(overruled.filter(came), new)
-
-    def warnings(self, pipeline: Pipeline) -> list[str]:
-        readings = [
-            (self.applied, "They were taken as corrections. If they were not known at the row's time", "ignore"),
-            (self.ignored, "They came with a label, so the earlier values stand. If they are corrections", "apply"),
-        ]
-        return [
-            f"{pipeline.name}: rows came again with other values of "
-            f"{', '.join(f'{name} ({rows:,})' for name, rows in counts.most_common(5))}. "
-            f"{reading}, set `source.changed_features: {setting}` in {pipeline.file}."
-            for counts, reading, setting in readings
-            if counts
-        ]
-
-    def _differences(self, rows: pa.Table, standing: pa.Table) -> Counter[str]:
-        if not len(rows):
-            return Counter()
-        keys = merging.groups(pa.concat_tables([rows, standing]), self.layout.key)
-        found = pd.Index(keys[len(rows) :]).get_indexer(pd.Index(keys[: len(rows)]))
-        rows, standing = rows.filter(found >= 0), standing.take(found[found >= 0])
-        return Counter({name: int(merging.differ(rows, standing, [name]).sum()) for name in sorted(self.layout.inputs)})
+    `versions` has the stored and staged rows, of which those after `last_position` are new. The result has each cell's
+    `column`, the row's delivery, `day` and `earlier_day`, and whether the change came `with_label`.
+    """
+    versions = versions.filter(np.asarray(versions[ROLE].is_null()) & (versions[POSITION].to_numpy() != UNDONE))
+    keys, positions = merging.groups(versions, layout.key), versions[POSITION].to_numpy()
+    is_new = np.asarray(versions[LINE].is_valid()) & (positions > last_position)
+    order = np.lexsort((positions, keys))
+    pairs = np.flatnonzero((np.diff(keys[order]) == 0) & is_new[order[1:]])
+    now, before = versions.take(order[pairs + 1]), versions.take(order[pairs])
+    relabelled = merging.differ(now, before, [str(layout.target)])
+    with_label = relabelled & merging.has_target(now, layout)
+    rows = pd.DataFrame({DELIVERY: now[DELIVERY], "day": now[DAY], "earlier_day": before[DAY]})
+    found = []
+    for name in (name for name, rule in layout.inputs.items() if rule is None):
+        changed = merging.differ(now, before, [name])
+        # A later delivery that repeats the new value must halt too, or it would bring it in.
+        is_open = pd.Series(changed & ~relabelled).groupby(keys[order[pairs]]).cummax().to_numpy(bool)
+        found.append(rows.assign(column=name, with_label=~is_open)[is_open | (changed & with_label)])
+    return pd.concat(found)

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lastgood.ingest.merge import merging
+from lastgood.ingest.merge import merging, redelivered
 from lastgood.ingest.merge.check_scope import scope_of
 from lastgood.ingest.merge.checks import Checker, CheckFailure
 from lastgood.ingest.merge.draft import Draft
@@ -18,7 +18,7 @@ from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.publish import wording
 from lastgood.ingest.stage.rows import SHOWN, worth_showing
 from lastgood.pipeline.source import Join
-from lastgood.store.data.deliveries import Record
+from lastgood.store.data.deliveries import Record, load_shape
 from lastgood.store.data.failed_checks import FailedRows
 from lastgood.store.packed import DAY, DELIVERY, LINE, UNDATED
 from lastgood_core.calendar import as_date, day_number
@@ -51,6 +51,8 @@ def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
     may_revise = draft.layout.takes_labels or isinstance(draft.pipeline.source, Join)
     if refuses_duplicates and draft.layout.keyed_by_time and not may_revise:
         _halt_rivals(draft, listed)
+    if draft.layout.takes_labels and None in draft.layout.inputs.values():
+        _halt_changed_inputs(draft, today)
     _halt_rows(draft, checker, checker.of_uniqueness(batch.new for batch in draft.merged(whole=True)))
     for failure in checker.of_counts(batch.new for batch in draft.merged(whole=True)):
         text = f" would leave the table with {failure.problem} (check {failure.check} in {draft.pipeline.file})"
@@ -164,6 +166,37 @@ def _halt_future_actuals(draft: Draft, today: date) -> None:
                 entry.faults.append(
                     Fault(f"{text}. Check the date and `source.timezone`, or leave the cell empty", day)
                 )
+
+
+def _halt_changed_inputs(draft: Draft, today: date) -> None:
+    """Halt where a known row's other inputs may be a correction or a later state, and warn where they were left out."""
+    entries = {entry.record.number: entry for entry in draft.plan.entries if entry.accepted_days}
+    if len(entries) + bool(draft.published_rows) < 2:
+        return
+    last, found = load_shape(draft.connection, draft.pipeline.name)[1].position, []
+    for batch in draft.merged():
+        stored = [] if draft.plan.afresh else [batch.old, batch.old_overruled]
+        versions = pa.concat_tables([*stored, batch.new, batch.new_overruled])
+        found.append(redelivered.changed_inputs(versions, draft.layout, last))
+    if not found:
+        return
+    cells = pd.concat(found)
+    # What changes before a row's day is known by then.
+    cells = cells[cells["earlier_day"] <= day_number(today)]
+    for (number, with_label), some in cells.groupby([DELIVERY, "with_label"]):
+        entry, counts = entries[number], some["column"].value_counts().head(SHOWN)
+        text = f" has known rows with other values of {', '.join(f'{name} ({n:,})' for name, n in counts.items())}"
+        remedy = (
+            f"In {draft.pipeline.file}, set `source.changed_features: ignore` if such values come after a row's time, "
+            f"or `apply` if they are corrections. `{{{counts.index[0]}: apply}}` says it of one column."
+        )
+        if with_label:
+            entry.warnings["inputs"] = f"{text}. They came with a label, so the earlier values stand. {remedy}"
+        elif entry.by_day:
+            days = np.unique(some[["day", "earlier_day"]]).tolist()
+            entry.faults += [Fault(f"{text}, so their days were not published", day, remedy=remedy) for day in days]
+        else:
+            entry.faults.append(Fault(f"{text}. {remedy}", whole=True))
 
 
 def _halt_rivals(draft: Draft, listed: list[Record]) -> None:

@@ -11,7 +11,6 @@ import sqlalchemy as sa
 
 from lastgood.ingest.merge import labels, merging
 from lastgood.ingest.merge.draft import Draft, contents_of
-from lastgood.ingest.merge.redelivered import FeatureChanges
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.ingest.publish import wording
 from lastgood.pipeline.file import Pipeline
@@ -49,12 +48,8 @@ def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[st
     writer = Writer(connection, pipeline, revision + 1, before, shape)
     days = len(set().union(*draft.accepted().values()))
     labelled: dict[int, set[int]] = defaultdict(set)
-    changes = FeatureChanges(draft.layout, before.position)
-    is_guess = draft.layout.takes_labels and not (pipeline.source.changed_features or plan.afresh)
     sums = [fold(name) for name, how in pipeline.source.aggregate.items() if how in ("sum", "count")]
     for batch in draft.merged():
-        if is_guess:
-            changes.note(batch.old, batch.new, batch.new_overruled)
         progress(len(writer.changed_days), days)
         tables = [dict(packed.by_day(t)) for t in (batch.old, batch.new, batch.old_overruled, batch.new_overruled)]
         writer.write({day: [table.get(day) for table in tables] for day in batch.days}, keep_replaced=True)
@@ -63,7 +58,6 @@ def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[st
         for delivery, day in labels.labelled_days(batch.new_overruled):
             labelled[delivery].add(day)
     writer.finish()
-    plan.warnings += changes.warnings(pipeline)
     if plan.replaced:
         plan.warnings.append(
             f"{pipeline.name}: {plan.replaced:,} published actuals were replaced or taken out. "
