@@ -57,6 +57,7 @@ def init(
     absent: Annotated[
         Literal["zero", "unknown"] | None, typer.Option(help="What a time with no row is. Default: by the data.")
     ] = None,
+    label_due: Annotated[str | None, _text("The date when each label is final, or none. Default: by the data.")] = None,
     decimal: Annotated[str | None, _text("For numbers that read two ways: . or ,", "MARK")] = None,
     encoding: Annotated[str | None, _text("For text in neither Unicode nor Windows-1252.", "NAME")] = None,
     sheet: Annotated[str | None, _text("The workbook's sheet.", "NAME")] = None,
@@ -71,7 +72,7 @@ def init(
     call = Call.of(context)
     flags = {"time": _names(time), "time_format": time_format, "timezone": timezone, "series": _names(series)}
     flags |= {"key": _names(key), "decimal": decimal, "encoding": encoding, "sheet": sheet}
-    flags |= {"missing": _names(missing), "table": table, "query": query, "absent": absent}
+    flags |= {"missing": _names(missing), "table": table, "query": query, "absent": absent, "label_due": label_due}
     given = {flag: value for flag, value in flags.items() if value}
     wishes = lazy.propose.InitOptions(
         target, _names(features), task, timed=not no_time, horizon=horizon, time_marks=time_marks

@@ -12,6 +12,7 @@ from lastgood.errors import UsageError
 from lastgood.init import features, shapes, time_columns
 from lastgood.init.axes import Clock, find_clocks, find_key, find_series, read_clock, widened
 from lastgood.init.choice import Choice
+from lastgood.init.due_dates import find_due_date
 from lastgood.init.horizon import horizon_for
 from lastgood.init.missing import is_safe_everywhere
 from lastgood.init.sample import MOSTLY, Sample, find_target, is_row_id, looks_like_a_date, share_matching, take_sample
@@ -66,6 +67,7 @@ class Proposal:
     types: dict[str, str] = field(default_factory=dict)
     horizon: str | None = None
     delay: str | None = None
+    label_due: str | None = None
     default_label: str | None = None
     recipe: str | None = None
     reasons: dict[str, str] = field(default_factory=dict)
@@ -104,7 +106,7 @@ def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
         )
     if not options.timed or options.task == "classification":
         return _propose(root, source, options, sample)
-    wants_rows = bool(source.key or options.features or options.task or options.time_marks)
+    wants_rows = bool(source.key or options.features or options.task or options.time_marks or source.label_due)
     found = shapes.Finder(root, sample, source, options.target, bool(options.horizon), wants_rows).find()
     proposal = _propose(root, found.source, replace(options, target=found.target), found.sample)
     types = proposal.types | found.proposed.get("types", {})
@@ -137,6 +139,8 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
     _propose_task(
         proposal, sample, target, options.task or ("regression" if options.horizon else None), axes.is_forecast
     )
+    proposal.label_due, questions = find_due_date(sample, None if axes.is_forecast else axes.clock, target, source)
+    proposal.choices += questions
     sample = _propose_default_label(proposal, sample, target, axes, options.task)
     if options.features is None:
         chosen = _choose_features(proposal, sample, axes, target)

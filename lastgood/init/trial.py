@@ -79,10 +79,10 @@ def _why_untrainable(ctx: PipelineContext) -> str | None:
 def completed(proposal: Proposal, trial: TrialIngest) -> Proposal:
     """The proposal with what only the whole source shows: its checks, its labels' delay, and what halts."""
     proposal = replace(proposal, checks=_checks(proposal, trial.targets), halts=trial.halts, notes=[*proposal.notes])
-    if proposal.recipe and trial.delay_days:
+    if proposal.recipe and trial.delay_days and not proposal.label_due:
         proposal.delay = f"{trial.delay_days}d"
         proposal.reasons["delay"] = f"the rows of the newest {trial.delay_days} days have no label yet"
-    elif proposal.recipe:
+    elif proposal.recipe and not proposal.label_due:
         proposal.notes.append("The data does not show that labels come late. If they do, set `source.delay`.")
     if trial.why_untrainable:
         proposal.notes.append(f"It cannot be trained yet. {without_values(trial.why_untrainable)}")

@@ -53,6 +53,7 @@ def render(source: Source, proposal: Proposal) -> str:
     add("key", proposal.key, "a row sent again replaces itself")
     add("absent", source.absent or proposal.absent, "what a time with no row is: zero or unknown")
     add("delay", proposal.delay, proposal.reasons.get("delay", ""))
+    add("label_due", proposal.label_due, "a row is learned from and scored once this date has passed")
     add("default_label", proposal.default_label, "what a row with no label is, once its label is due")
     if isinstance(proposal.missing, dict):
         lines += [
@@ -185,6 +186,7 @@ def summary(name: str, proposal: Proposal, timezone: str | None) -> list[str]:
         "series": ", ".join(proposal.series) if isinstance(proposal.series, list) else proposal.series,
         "horizon": proposal.horizon,
         "delay": proposal.delay,
+        "label_due": proposal.label_due,
         "key": ", ".join(proposal.key),
         "target": proposal.target + (" (classification)" if proposal.task == "classification" else ""),
         "features": ", ".join(proposal.features),

@@ -134,7 +134,10 @@ def _confusion_matrix(holdout: pd.DataFrame) -> Figure:
 
     figure = Figure(layout="tight")
     actual, predicted = (holdout[name].map(_literal) for name in ("actual", "prediction"))
-    ConfusionMatrixDisplay.from_predictions(actual, predicted, ax=figure.subplots(), cmap="Blues")
+    # scikit-learn's own count warns of a holdout that has one class.
+    classes = sorted({*actual, *predicted})
+    counts = pd.crosstab(actual, predicted).reindex(index=classes, columns=classes, fill_value=0)
+    ConfusionMatrixDisplay(counts.to_numpy(), display_labels=classes).plot(ax=figure.subplots(), cmap="Blues")
     return figure
 
 

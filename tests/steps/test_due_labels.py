@@ -19,6 +19,7 @@ from lastgood.steps.train.retrain import retrain
 from lastgood.steps.train.training import training_rows
 from lastgood.store.monitoring import incidents
 from lastgood.store.predictions import prediction_log
+from lastgood_training.candidate import planned_fits
 from lastgood_training.problems import problem_of
 from tests.support.signups import QUICK_CLASSIFIER
 
@@ -90,6 +91,22 @@ def test_only_due_labels_are_learned_and_open_rows_are_predicted(project, empty_
     assert incidents.read(ctx.store, "stays") == []
 
 
+def test_the_holdouts_fit_sees_only_labels_that_were_final_before_it(project):
+    rows = bookings(600)
+    ctx = start(project, censored(rows), label_due="ends")
+    table = training_rows(ctx, TODAY)
+    first = pd.Timestamp(problem_of(ctx.settings).split(table.rows).first_day)
+    (_, measured), (_, served) = planned_fits(table, ctx.settings)
+    assert sorted(measured["id"].astype(int)) == list(rows["id"][rows["ends"] < first])
+    assert sorted(served["id"].astype(int)) == list(rows["id"][rows["ends"] < str(TODAY)])
+
+
+def test_a_history_in_which_no_label_was_final_before_the_holdout_is_learned_and_said_to_flatter(project):
+    ctx = start(project, bookings(600).assign(ends="2024-06-30"), label_due="ends")
+    holdout = problem_of(ctx.settings).split(training_rows(ctx, TODAY).rows)
+    assert "may flatter" in holdout.note and (~holdout.rows).mean() > 0.6
+
+
 def test_a_default_label_holds_only_once_it_is_due(project):
     rows = bookings()
     listed = rows.assign(cancelled=rows["cancelled"].replace(0, np.nan))
@@ -157,6 +174,28 @@ def test_init_proposes_a_default_for_labels_that_list_only_what_happened(project
     ingest(project.ctx("stays"))
     assert project.export("data", "stays")["cancelled"].sum() == rows["cancelled"].sum()
     assert project.export("data", "stays")["cancelled"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("labels", "flags", "due", "asks"),
+    [
+        ("censored", [], "ends", False),
+        ("censored", ["--label-due", "none"], None, False),
+        ("no until yes", [], None, True),
+        ("no until yes", ["--label-due", "Ends"], "ends", False),
+        ("a fixed delay", [], None, True),
+    ],
+)
+def test_init_proposes_the_date_that_labels_wait_for(project, labels, flags, due, asks):
+    rows = bookings(600)
+    rows = rows.assign(starts=rows["time"] + (rows["ends"] - rows["time"]) * 0.8, card_expires="2030-01-31")
+    rows["starts"] = rows["starts"].dt.normalize()
+    late = rows.assign(cancelled=rows["cancelled"].where(rows["time"] < "2024-05-01"))
+    project.deliver({"censored": censored(rows), "no until yes": rows, "a fixed delay": late}[labels], "data/rows.csv")
+    proposal = project.json("init", "data/rows.csv", "--target", "cancelled", "--time", "time", *flags)
+    assert project.ctx("rows").pipeline.source.label_due == due
+    assert [one["answers"] for one in proposal["choices"]] == [["none", "ends", "starts"]] * asks
+    assert not (due and proposal["delay"])
 
 
 @pytest.mark.parametrize("day", ["2016-07-03", "2016-10-02", "2017-01-01", "2017-04-02"])

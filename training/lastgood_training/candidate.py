@@ -15,7 +15,7 @@ from lastgood_training.problems import problem_of
 from lastgood_training.problems.base import Holdout
 from lastgood_training.recipes import recipe_of
 from lastgood_training.row_sample import sample_rows
-from lastgood_training.table import TrainingTable
+from lastgood_training.table import FINAL_DAY, TrainingTable
 
 
 @dataclass(frozen=True)
@@ -28,22 +28,26 @@ class Candidate:
 def planned_fits(rows: pd.DataFrame | TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
     """The row sets that `train` will pass to its fitter, in that order, each with its shard."""
     table = TrainingTable.of(rows)
-    used = known(table.rows, settings)
+    used = _used(table, settings)
     yield from fitted_groups(_before(table, used, problem_of(settings).split(used), settings), settings)
     if recipe_of(settings).refits:
         yield from fitted_groups(table, settings)
 
 
+def _used(table: TrainingTable, settings: Settings) -> pd.DataFrame:
+    used = known(table.rows, settings)
+    return used.assign(**{FINAL_DAY: table.rows[FINAL_DAY]}) if FINAL_DAY in table.rows else used
+
+
 def _before(table: TrainingTable, used: pd.DataFrame, holdout: Holdout, settings: Settings) -> TrainingTable:
-    if holdout.fit_through:
-        return replace(table, rows=used).until(holdout.fit_through, settings)
-    return replace(table, rows=select(used, ~holdout.rows))
+    before = replace(table, rows=select(used, ~holdout.rows))
+    return before.until(holdout.fit_through, settings) if holdout.fit_through else before
 
 
 def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter = fit) -> Candidate:
     """Fit on the rows before the holdout, and measure that fit on it."""
     table, problem = TrainingTable.of(rows), problem_of(settings)
-    used = known(table.rows, settings)
+    used = _used(table, settings)
     holdout = problem.split(used)
     measured = fit_model(_before(table, used, holdout, settings), settings, fitter)
     answers, evaluation = problem.evaluate_holdout(measured, replace(table, rows=used), holdout)

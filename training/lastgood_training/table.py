@@ -20,6 +20,8 @@ from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.base import GlobalRecipe
 from lastgood_training.spill import Spill
 
+FINAL_DAY = "final day"
+"""With `source.label_due`, a further column of the training rows: the number of the day when each label is final."""
 ROWS_IN_MEMORY = 6_000_000
 _FEWEST_SERIES_A_GROUP = 40
 _PERIODS_TO_COUNT_SERIES = 3

@@ -16,6 +16,7 @@ from lastgood_core.settings import TIME, fold
 from lastgood_training.dataset import Dataset, is_known, is_text, select
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import ModelMetadata
+from lastgood_training.table import FINAL_DAY
 
 # So that a correction that postpones some labels does not cancel out in a day's revision.
 _REVISION_STEP = 1009
@@ -33,7 +34,7 @@ class DueLabels:
     pipeline: Pipeline
     today: Callable[[], date]
     only_due: bool = False
-    """Leave out the rows whose labels are not yet due, as training must."""
+    """Leave out the rows whose labels are not yet due, as training must, and say when the others were final."""
     cache: dict[int, tuple[Ints, Ints]] = field(default_factory=dict, compare=False)
     """Each row's day and the day on which its label is final, by a hash of the table's revisions."""
     _stalls: dict[int, tuple[date, str] | None] = field(default_factory=dict, init=False, compare=False)
@@ -48,7 +49,10 @@ class DueLabels:
             labels = rows.get(target, pd.Series(np.nan, rows.index))
             rows = rows.assign(**{target: self._with_default(labels, due & self._final_times(rows).notna().to_numpy())})
         rows = select(rows, due).reset_index(drop=True) if self.only_due else rows
-        return rows if columns is None else rows[[name for name in dict.fromkeys(columns) if name in rows]]
+        wanted = rows if columns is None else rows[[name for name in dict.fromkeys(columns) if name in rows]]
+        if self.only_due and self.pipeline.source.label_due:
+            return wanted.assign(**{FINAL_DAY: self._final_days(rows)})
+        return wanted
 
     def is_due(self, rows: pd.DataFrame) -> Mask:
         """Which rows' labels are final, with `source.delay` passed since."""

@@ -15,8 +15,11 @@ from lastgood_training.grid import days_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Holdout
 from lastgood_training.problems.rows import FEWEST_ROWS, IndependentRows
+from lastgood_training.table import FINAL_DAY
 
 _LARGEST_SHARE = 0.3
+# Of the rows before the holdout. A fit on fewer would say little about the one that serves.
+_FEWEST_FINAL = 0.1
 _ROWS_TO_MEASURE = 30
 _MOST_MEASURED_ROWS = 300_000
 
@@ -38,8 +41,18 @@ class TimedRowsProblem(IndependentRows):
         gap = max(self.settings.calendar.gap - length // 2, 0)
         unseen_from = max(first - gap, min(_day_at(days, 0.5) + 1, first))
         note = f"The history has only {last - days.min() + 1} days, so the holdout is {length} days, not {wanted}."
-        held = days >= unseen_from
-        return Holdout(held, as_date(first), note if length < wanted else None, as_date(days[~held].max()))
+        held, notes = days >= unseen_from, [note] if length < wanted else []
+        if FINAL_DAY in rows:
+            # A label that was not final when the holdout began was not known then.
+            unknown = held | (rows[FINAL_DAY].to_numpy() >= unseen_from)
+            if (~unknown).sum() >= max(_FEWEST_FINAL * (~held).sum(), FEWEST_ROWS):
+                held = unknown
+            else:
+                notes.append(
+                    "Hardly a label was final before the holdout, so the fit that it measures has later ones. "
+                    "The holdout may flatter this version until the history is longer."
+                )
+        return Holdout(held, as_date(first), " ".join(notes) or None, as_date(days[~held].max()))
 
     def _enough_from(self, rows: pd.DataFrame, days: Ints) -> int:
         """The day from which enough rows lie outside the commonest class, so that a rare class can be measured."""

@@ -1,0 +1,60 @@
+"""Finds the column that says when each row's label is final, for `source.label_due`."""
+
+import numpy as np
+
+from lastgood.errors import UsageError
+from lastgood.init.axes import Clock, read_clock
+from lastgood.init.choice import Choice
+from lastgood.init.sample import MOSTLY, Sample, looks_like_a_date
+from lastgood.pipeline.source import Source
+from lastgood.sources.times import NEVER
+from lastgood_core.arrays import Ints
+
+NONE = "none"
+FEWEST_OPEN_ROWS = 20
+"""With fewer rows whose date is still to come, their labels show nothing."""
+FEWEST_PASSED = 0.2
+"""A date that has passed for a smaller share of the rows, such as a card's expiry, would leave little to learn from."""
+FEWEST_WAITING = 1 / 3
+"""The share of the open rows that have no label. The others may have had their outcome early."""
+OPEN_AMONG_WAITING = 0.75
+"""The share of the rows without a label that are open. It leaves room for an arrival that stands for a check-out."""
+
+
+def find_due_date(sample: Sample, clock: Clock | None, target: str, source: Source) -> tuple[str | None, list[Choice]]:
+    """The latest date that explains which rows lack a label. Failing that, a question about those that might."""
+    if source.label_due and source.label_due != NONE:
+        if not clock:
+            raise UsageError("--label-due is for rows that have a time and are predicted one by one.")
+        return sample.spelled(sample.find("--label-due", source.label_due)), []
+    if source.label_due or not clock:
+        return None, []
+    newest, waiting = clock.days.max(), sample.frame[target].isna().to_numpy()
+    dates, options = _later_dates(sample, clock, target), []
+    for name in sorted(dates, key=lambda name: -np.maximum(dates[name], clock.days).mean()):
+        is_open = dates[name] > newest
+        if is_open.sum() < FEWEST_OPEN_ROWS or (~is_open).mean() < FEWEST_PASSED:
+            continue
+        if waiting[is_open].mean() >= FEWEST_WAITING and is_open[waiting].mean() >= OPEN_AMONG_WAITING:
+            return sample.spelled(name), []
+        options.append(sample.spelled(name))
+    question = f"Is a row's {sample.spelled(target)} final only once one of its dates has passed?"
+    return None, [Choice("--label-due", question, [NONE, *options])] if options else []
+
+
+def _later_dates(sample: Sample, clock: Clock, target: str) -> dict[str, Ints]:
+    """The days of each column of dates that follow the rows' own."""
+    found = {}
+    for name in sample.frame:
+        if name in (target, *clock.columns) or not looks_like_a_date(sample, name):
+            continue
+        try:
+            # Ingest applies `source.time_format` to the rows' own time alone.
+            other = read_clock(
+                sample, [name], clock.source.model_copy(update={"time_format": None, "time_marks": None})
+            )
+        except UsageError:
+            continue
+        if other and not other.time_format and (other.days >= clock.days)[other.days != NEVER].mean() >= MOSTLY:
+            found[name] = other.days
+    return found
