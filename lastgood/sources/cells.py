@@ -41,7 +41,13 @@ class Column:
         if not pa.types.is_dictionary(array.type) or array.null_count:
             plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
             array = plain.dictionary_encode(null_encoding="encode")
-        values = pc.utf8_trim_whitespace(array.dictionary.cast(pa.string()).fill_null(""))
+        distinct = array.dictionary
+        if pa.types.is_timestamp(distinct.type) and distinct.type.tz == "UTC":
+            # The same text as Arrow's own, which is many times slower for a time with a zone.
+            distinct = pc.binary_join_element_wise(
+                distinct.cast(pa.timestamp(distinct.type.unit)).cast("string"), "Z", ""
+            )
+        values = pc.utf8_trim_whitespace(distinct.cast(pa.string()).fill_null(""))
         return cls(values, array.indices.to_numpy())
 
     def cell(self, row: int) -> str:

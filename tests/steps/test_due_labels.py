@@ -132,6 +132,13 @@ def test_labels_that_stop_are_not_taken_for_the_default(project):
         training_rows(ctx, TODAY)
 
 
+def test_cases_that_have_become_rare_are_not_taken_for_a_feed_that_stopped(project):
+    rows = bookings(3000)
+    age = (pd.Timestamp(TODAY) - rows["time"]).dt.days
+    is_case = np.where(age > 70, rows["cancelled"] == 1, (age > 8) & (age % 2 == 1) & ~age.duplicated())
+    assert start(project, rows.assign(cancelled=np.where(is_case, 1, np.nan)), default_label=0).due_labels.stall is None
+
+
 def test_a_rollback_replaces_the_predictions_of_rows_that_are_not_due(project):
     rows = bookings()
     sandbox = in_memory(start(project, rows, label_due="ends"), TODAY)

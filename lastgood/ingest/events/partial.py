@@ -13,6 +13,7 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import checks
@@ -38,6 +39,7 @@ MINUTE = 60 * SECOND
 SCANNED_FROM_BYTES = 4_000_000
 """DuckDB itself is tried on larger files. It is many times faster, but reads only what programs write."""
 BATCH_ROWS = 500_000
+PLAIN_ASCII = r"^[!-~]([ -~]*[!-~])?$"
 SCANNABLE = {"path", "time", "timezone", "frequency", "series_columns", "aggregate", "delay", "ready_by", "schedule"}
 SCANNABLE |= {"strategy", "absent", "windows"}
 """With any other setting, cells may mean something that DuckDB does not know."""
@@ -276,7 +278,9 @@ class Summer:
                 raise _UnscannableError
         for short, name in self.series.items():
             columns.setdefault(short, pa.repeat(constants.get(name, "").strip(), len(table)))
-            if not all(_is_plain(text) for text in columns[short].unique().to_pylist()):
+            texts = columns[short].unique()
+            others = texts.filter(pc.invert(pc.match_substring_regex(texts, PLAIN_ASCII).fill_null(False)))
+            if not all(map(_is_plain, others.to_pylist())):
                 raise _UnscannableError
         for place in range(len(self.measures)):
             if not np.isfinite(table[f"v{place}"].fill_null(0).to_numpy()).all():

@@ -44,8 +44,9 @@ def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
     _halt_far_days(draft)
     _halt_future_actuals(draft, today)
     refuses_duplicates = draft.pipeline.source.duplicates == "refuse"
-    for table in draft.all_staged() if refuses_duplicates or checker.checks else ():
-        if refuses_duplicates:
+    may_repeat = refuses_duplicates and not draft.pipeline.source.aggregate  # Sums have one row for each key.
+    for table in draft.all_staged() if may_repeat or checker.checks else ():
+        if may_repeat:
             _halt_disagreements(draft, table)
         _halt_rows(draft, checker, checker.of_rows(_standing(draft, table) if checker.checks else table))
     may_revise = draft.layout.takes_labels or isinstance(draft.pipeline.source, Join)

@@ -36,7 +36,8 @@ class AnalystsTable:
 
     @property
     def _columns(self) -> dict[str, str]:
-        return _sql_types(self.kinds)
+        """None for the single events of a join with `windows`, which would only copy the whole log."""
+        return {} if self.pipeline.source.keeps_instants else _sql_types(self.kinds)
 
     @property
     def _in_key_order(self) -> bool:
@@ -51,7 +52,8 @@ class AnalystsTable:
             raise LastgoodError(
                 f"The store has a table {self._name} that is not Lastgood's. Rename it, or the pipeline."
             )
-        if exists and not rekeyed and had.items() <= self._columns.items():
+        only_grew = not rekeyed and had.items() <= _sql_types(self.kinds).items()
+        if only_grew and exists != self.pipeline.source.keeps_instants:
             for name in [name for name in definitions if name not in had]:
                 self._run(f"ALTER TABLE {self._name} ADD COLUMN {definitions[name]}")
             return False
@@ -69,12 +71,14 @@ class AnalystsTable:
 
     def index(self) -> None:
         """Called after a new table is filled, which is faster than filling an indexed one."""
-        if self.kinds.get(TIME) == "timestamp" and not self._in_key_order:
+        if self._columns and self.kinds.get(TIME) == "timestamp" and not self._in_key_order:
             self._run(
                 f"CREATE INDEX {quoted('ix_' + table_name(self.pipeline.name))} ON {self._name} ({_column(TIME)})"
             )
 
     def delete(self, day: int) -> None:
+        if self.pipeline.source.keeps_instants:
+            return
         if not self.pipeline.timed:
             self._run(f"DELETE FROM {self._name}")
             return
@@ -83,7 +87,7 @@ class AnalystsTable:
         self._run(f"DELETE FROM {self._name} WHERE {_column(TIME)} >= '{start}' AND {_column(TIME)} < '{end}'")
 
     def insert(self, table: pa.Table) -> None:
-        if len(table):
+        if len(table) and self._columns:
             into = f"{self._name} ({', '.join(map(_column, self._columns))})"
             bulk.insert(self.connection, into, table.select(list(self._columns)))
 

@@ -22,6 +22,8 @@ from lastgood_training.table import FINAL_DAY
 _REVISION_STEP = 1009
 # Labels have stopped when none came where this many were expected, which chance alone does once in 20,000 times.
 _LABELS_TO_MISS = 10
+# The newest cases, over whose days the present rate is measured: few, so that it follows a fall closely.
+_RECENT_CASES = 10
 # Cases may come in clusters, so the gap must also have this many times the rows of any earlier one.
 _TIMES_LONGEST_GAP = 2
 
@@ -98,8 +100,11 @@ class DueLabels:
             return None
         filled, waits = self._with_default(labels, np.ones(len(rows), bool)), self._final_days(rows) - days
         # The newest due rows are those with short waits, and their rate may differ from the others'.
-        rates = (filled != filled[silent].iloc[0])[~silent].groupby(waits[~silent]).mean()
-        expected = rates.reindex(waits[silent]).sum()
+        cases = filled != filled[silent].iloc[0]
+        usual = cases[~silent].groupby(waits[~silent]).mean().reindex(waits).fillna(0).to_numpy()
+        # Cases may have become rarer, as out of season.
+        recent = ~silent & (days >= np.sort(days[cases])[-_RECENT_CASES:].min(initial=labelled_days[-1]))
+        expected = usual[silent].sum() * cases[recent].sum() / max(usual[recent].sum(), cases[recent].sum(), 1)
         gaps = np.bincount(np.searchsorted(labelled_days, days[~silent & ~np.isin(days, labelled_days)]))
         if expected < _LABELS_TO_MISS or silent.sum() <= _TIMES_LONGEST_GAP * gaps[1:].max(initial=0):
             return None
