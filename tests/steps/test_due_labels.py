@@ -183,6 +183,7 @@ def test_init_proposes_a_default_for_labels_that_list_only_what_happened(project
     assert project.export("data", "stays")["cancelled"].notna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("labels", "flags", "due", "asks"),
     [
