@@ -1,0 +1,1 @@
+"""Worlds of rows: timed ones, whose labels come later, and tables without a time."""

@@ -1,0 +1,101 @@
+"""What the deliveries say, by the rules of docs/sources.md: a log of what each ingest saw, replayed from the start."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Version(NamedTuple):
+    """A row or a label, as one delivery had it."""
+
+    delivery: int
+    record: dict
+    is_held: bool = True
+    """False once a rebuild has found it gone from the source. It may then still give a row's features."""
+
+
+@dataclass
+class Publish:
+    """What one ingest changed. Each entry starts with the table's name and the row's key."""
+
+    added: list = field(default_factory=list)
+    removed: list = field(default_factory=list)
+    """With the delivery that took the row out."""
+    dropped: list = field(default_factory=list)
+    """With the delivery in which a rebuild did not find it."""
+    is_undone: bool = False
+
+
+class Log:
+    def __init__(self):
+        self.publishes, self.undone = [], []
+        self.versions = defaultdict(lambda: defaultdict(list))
+        """For each table and key, the versions from the oldest on."""
+
+    def append(self, publish):
+        if publish.added or publish.removed or publish.dropped:
+            self.publishes.append(publish)
+            self._apply(publish)
+
+    def undo(self):
+        self.undone += [one for one in self.publishes if not one.is_undone][-1:]
+        if self.undone:
+            self.undone[-1].is_undone = True
+            self._replay()
+
+    def redo(self):
+        if self.undone:
+            self.undone.pop().is_undone = False
+            self._replay()
+
+    def _replay(self):
+        self.versions.clear()
+        for publish in self.publishes:
+            if not publish.is_undone:
+                self._apply(publish)
+
+    def _apply(self, publish):
+        for table, key, version in publish.added:
+            self.versions[table][key].append(version)
+        for table, key, delivery in publish.removed:
+            self.versions[table][key] = [one for one in self.versions[table][key] if one.delivery != delivery]
+        for table, key, delivery in publish.dropped:
+            found = self.versions[table][key]
+            found[:] = [one._replace(is_held=False) if one.delivery == delivery else one for one in found]
+
+    def newest(self, table):
+        """Each key's last record."""
+        return {key: held[-1].record for key in self.versions[table] if (held := self.held(table, key))}
+
+    def held(self, table, key):
+        return [one for one in self.versions[table].get(key, ()) if one.is_held]
+
+    def label(self, key):
+        """The last label from a file of labels, or else from a row. Each delivery counts with its last word."""
+        for table in ("labels", "rows"):
+            last_words = {}
+            for one in self.held(table, key):
+                last_words.pop(one.delivery, None)
+                last_words[one.delivery] = one.record.get("y")
+            if given := [label for label in last_words.values() if label is not None]:
+                return given[-1]
+        return None
+
+    def timed_rows(self, rules):
+        """Each key's row. `rules` has each feature's `changed_features`, which may be None."""
+        rows = self.newest("rows")
+        for key, newest in rows.items():
+            records = [one.record for one in self.versions["rows"][key]]
+            unlabelled = [record for record in records if record.get("y") is None]
+            sources = {"apply": newest, "ignore": records[0], None: unlabelled[-1] if unlabelled else records[0]}
+            rows[key] = newest | {name: sources[rule][name] for name, rule in rules.items()} | {"y": self.label(key)}
+        return rows
+
+    def untimed_rows(self):
+        """Each key's last row that has a target, or else its last."""
+        rows = self.newest("rows")
+        for key in rows:
+            last_words = {one.delivery: one for one in self.held("rows", key)}
+            current = [one.record for one in self.held("rows", key) if last_words[one.delivery] is one]
+            rows[key] = ([record for record in current if record["y"] is not None] or current)[-1]
+        return rows
