@@ -112,6 +112,12 @@ def test_shifted_dates_are_refused(days):
     assert "dates were shifted" in check(rows.assign(sales=moved), first_version=True).sentence
 
 
+def test_small_counts_without_a_weekly_pattern_are_not_taken_for_shifted_dates():
+    """With this seed, chance makes a usual week that fits the last days three times better once it is moved."""
+    counts = np.random.default_rng(314).choice([1.0, 2.0, 3.0], 58, p=[0.15, 0.7, 0.15])
+    assert check(shop("2024-03-10", 58).assign(sales=counts), first_version=True).passed
+
+
 def test_a_dead_feed_is_still_refused_when_the_forecast_has_come_to_expect_it():
     settings, rows = Settings("sales"), scaled(shop("2024-03-10"), "2024-02-22", "2024-03-10", 0)
     production = train(rows.head(-21), settings, cached_fit).model

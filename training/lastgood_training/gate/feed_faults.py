@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.stats import f_oneway
 
 from lastgood_core.arrays import Floats, Ints, figure
 from lastgood_core.settings import TIME, Settings
@@ -39,6 +40,8 @@ _TIMES_USUAL_NOVELTY = 2.0
 # A shift of dates shows in a whole week or, if it began later, in a span that still has days of two kinds.
 _DAYS_FOR_A_SHIFT = (7, 5)
 _TIMES_BETTER_FIT = 3.0
+# Weekdays that differ only by chance make a usual week that some shift fits better. So an ANOVA on ranks comes first.
+_WEEKLY_PATTERN_P = 0.01
 # Where this share of pairs of earlier days are equal, as with small counts, a repeat is no sign of a fault.
 _MOST_REPEATS = 0.02
 
@@ -185,11 +188,16 @@ def misdated(targets: Targets) -> list[FeedFault]:
         gaps = [last - _weekday_levels(earlier, last.index - shift, _WEEKS_FOR_USUAL_LEVEL).array for shift in range(7)]
         bar = _TIMES_BETTER_FIT * max(noise, min(gap.abs().mean() for gap in gaps))
         # A holiday moves days one way. A shift takes from some weekdays and gives to others.
-        if min(gaps[0].abs().mean(), gaps[0].max(), -gaps[0].min()) > bar:
+        if min(gaps[0].abs().mean(), gaps[0].max(), -gaps[0].min()) > bar and _has_weekly_pattern(earlier):
             return [
                 FeedFault(last.index.to_numpy(), "the target has other weekdays' levels, as if its dates were shifted")
             ]
     return []
+
+
+def _has_weekly_pattern(levels: pd.Series) -> bool:
+    by_weekday = [own for _, own in levels.rank().groupby(weekday(levels.index.to_numpy()))]
+    return len(by_weekday) > 1 and bool(f_oneway(*by_weekday).pvalue < _WEEKLY_PATTERN_P)
 
 
 def days_off(targets: Targets) -> Ints:
