@@ -9,6 +9,7 @@ import pytest
 import lastgood
 from lastgood.steps.release.aliases import resolve_production
 from lastgood.steps.train.shards import forecast_shard
+from tests.support.live import DAY, today
 
 ORIGIN = "2024-07-01"  # A Monday.
 LEVELS = {"north": 100, "south": 200, "west": 300}
@@ -61,3 +62,25 @@ def test_renamed_series_are_not_counted_twice_in_totals(bike, sales, shards):
     assert pipeline.table("totals")["mean"].sum() == pytest.approx(
         sales.query("time > '2024-06-23'")["units"].sum(), 0.15
     )
+
+
+@pytest.mark.slow
+def test_a_person_is_told_of_late_and_renamed_series_even_on_the_day_of_a_retrain(bike, sales):
+    def score(rows):
+        bike.deliver(rows)
+        bike.json("ingest", "bike", "--rebuild")
+        bike.json("score", "bike")
+        return " ".join(bike.json("status", "bike")["needs_a_person"])
+
+    yesterday = pd.Timestamp(today() - DAY)
+    sales["time"] += yesterday - sales["time"].max()
+    is_new = (sales["shop"] == "west") & (sales["time"] > yesterday - pd.Timedelta(days=3))
+    bike.deliver(sales[~is_new])
+    source = {"path": "data/", "time": "time", "series": "shop", "ready_by": "00:00"}
+    bike.pipeline(source=source, model={"target": "units", "horizon": "7d", "holdout_days": 28}, gate=False)
+    bike.json("train", "bike")
+    late = score(sales[~is_new])
+    assert "west are missing" in late
+    assert "renamed" not in late
+    assert "west stopped just as" in score(sales.assign(shop=sales["shop"].mask(is_new, "west end")))
+    assert score(sales) == ""

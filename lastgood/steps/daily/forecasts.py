@@ -22,6 +22,7 @@ from lastgood.steps.daily.forecast_history import (
 )
 from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
+from lastgood.steps.daily.renamed_series import tell_of_renamed_series
 from lastgood.steps.reissue import follow_moves
 from lastgood.steps.release.aliases import Serving, no_production
 from lastgood.steps.release.challenger import shadowing
@@ -97,6 +98,7 @@ class ForecastRun(DailyRun):
                     predict.issue_forecast(ctx, shadow, "shadow", origin)
             if origin == todays and not quiet:
                 tell_of_late_features(ctx, origin, frame)
+                tell_of_renamed_series(ctx, loaded.model, origin, frame)
             version, note = loaded.version, serving.note
         last, late, with_features = max(frame["day"]), int(frame["late"].min()), bool(frame["with_features"].all())
         span = f"{origin} to {calendar.end(last)}" if calendar.end(last) > origin else origin
@@ -382,7 +384,9 @@ class ForecastRun(DailyRun):
     ) -> list[Finding]:
         ctx, days = self.ctx, [arrival.day for arrival in came]
         data_began = serving.loaded.model.metadata.first_day or date.min
-        owed = [one for one in came if one.day in errors or (one.verdict != "complete" and one.day >= data_began)]
+        # Series that are missing from the newest period are late, even if a version has just learned from it.
+        judged = {*errors, ctx.calendar.to_score(ctx.today)}
+        owed = [one for one in came if one.day in judged or (one.verdict != "complete" and one.day >= data_began)]
         seen = Observations(
             window,
             overdue={arrival.day: arrival for arrival in owed if ctx.now() >= ctx.calendar.due_at(arrival.day)},

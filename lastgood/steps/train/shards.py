@@ -9,7 +9,7 @@ from datetime import date
 import pandas as pd
 
 from lastgood.context import PipelineContext
-from lastgood.steps.predict import naming_unusable_rows, predict_due, shard_keys
+from lastgood.steps.predict import naming_unusable_rows, shard_keys
 from lastgood.steps.train.candidates import contexts
 from lastgood.steps.train.training import training_rows
 from lastgood.steps.train.user_code import with_code
@@ -17,7 +17,7 @@ from lastgood.steps.versions import LoadedVersion, mismatch
 from lastgood.store.versions import shards
 from lastgood_core.settings import Settings
 from lastgood_training.candidate import planned_fits
-from lastgood_training.dataset import MemoryDataset, row_shards, shard_of
+from lastgood_training.dataset import row_shards, shard_of
 from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
 from lastgood_training.problems.due_times import replaced_series
 from lastgood_training.problems.forecast import ForecastProblem
@@ -58,12 +58,14 @@ def forecast_shard(ctx: PipelineContext, loaded: LoadedVersion, day: date, shard
     key = shard_keys(ctx, loaded, day)[shard]
     settings = ctx.settings
     own = loaded.model.metadata.settings
-    rows = ctx.rows_for(day).read(*ForecastProblem(own).span_to_read(loaded.model, [day]), own.columns)
-    frame = predict_due(ctx, loaded, [day], data=MemoryDataset(rows[row_shards(rows, settings) == shard], own.target))
+    problem = ForecastProblem(own)
+    with naming_unusable_rows(ctx):
+        rows = ctx.rows_for(day).read(*problem.span_to_read(loaded.model, [day]), own.columns)
+        # A series' successor may be in another shard.
+        replaced = replaced_series(loaded.model.metadata, rows, own.calendar.number(own.calendar.known_before(day)))
+        rows = rows[row_shards(rows, settings) == shard].reset_index(drop=True)
+        frame = problem.forecast(loaded.model, rows, [day], replaced=replaced)
     frame = frame[frame["series"].map(lambda name: shard_of(name, settings.shards)) == shard]
-    # A series' successor may be in another shard.
-    frontier = own.calendar.number(own.calendar.known_before(day))
-    frame = frame[~frame["series"].isin(replaced_series(loaded.model.metadata, rows, frontier))]
     content = io.BytesIO()
     frame.to_parquet(content)
     shards.put(ctx.store, ctx.name, key, content.getvalue(), ctx.now())

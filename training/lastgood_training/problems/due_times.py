@@ -102,8 +102,13 @@ def _opening_hours(grid: Grid, minutes: Ints, codes: Ints, names: list[str]) -> 
     return {"unused_by_weekday": unused, "closed_weekdays": closed}
 
 
-def due(metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints, horizon: int) -> DueTimes:
-    """`origins` and `known` are period numbers: each forecast's first, and the first whose targets it does not have."""
+def due(
+    metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints, horizon: int, replaced: list[str] | None
+) -> DueTimes:
+    """`origins` and `known` are period numbers: each forecast's first, and the first whose targets it does not have.
+
+    One shard's rows do not show which series were `replaced`, so they come with that list.
+    """
     settings, calendar = metadata.settings, metadata.settings.calendar
     codes, present = series_codes(rows, settings)
     names = sorted({*present, *metadata.live_series})
@@ -128,10 +133,13 @@ def due(metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints,
         live[series[recent]] = True
         behind[series[recent]] = frontier - 1 - periods[recent]  # A series' newest row is assigned last.
         late = behind * _has_missed_an_open_day(behind, closed, frontier)
-        if late.any():
+        live = live if live.any() else trained
+        if replaced is not None:
+            live = live & ~pd.Index(names).isin(replaced)
+        elif late.any():
             live &= ~((late > 0) & pd.Index(names).isin(replaced_series(metadata, rows, frontier)))
         within = np.arange(*np.searchsorted(stamp_periods, [origin, origin + horizon]))
-        at, of = np.nonzero((live if live.any() else trained) & ~closed[weekday(stamp_days[within])])
+        at, of = np.nonzero(live & ~closed[weekday(stamp_days[within])])
         from_rows = [periods[own], instants[own], series[own], own]
         from_grid = [stamp_periods[within][at], stamps[within][at], of, np.full(len(of), -1)]
         both = np.concatenate([from_rows, from_grid], axis=1)

@@ -322,6 +322,7 @@ class ForecastProblem(Problem):
         origins: Sequence[date],
         horizon: int | None = None,
         series: Sequence[str] | None = None,
+        replaced: list[str] | None = None,
     ) -> pd.DataFrame:
         """Each origin's forecast, from the targets known when it is issued. One that they cannot reach is left out.
 
@@ -343,7 +344,7 @@ class ForecastProblem(Problem):
         starts, known, late = (values[late <= calendar.most_late] for values in (starts, known, late))
         # No recipe is handed a target that not one of these origins knows.
         rows = dataset.withhold(rows, settings, row_periods >= known.max(initial=-(10**6)))
-        due = due_times.due(model.metadata, rows, starts, known, horizon or calendar.horizon)
+        due = due_times.due(model.metadata, rows, starts, known, horizon or calendar.horizon, replaced)
         due = due if series is None else due.of(series)
         leads = due.periods - starts[due.origins] + late[due.origins] + 1
         minutes = wall_minutes(due.times, settings.timezone)
