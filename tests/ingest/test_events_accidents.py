@@ -1,10 +1,15 @@
 """Logs whose files are corrected, merged, rotated, late or missing. No doubt becomes a 0, and no event counts twice."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood.ingest.events.partial import Summer
 from lastgood.steps.ingest import undo
+from lastgood.store import packed
+from lastgood.store.data import event_sums
 from tests.support.deliveries import declare, put, take
 
 SUMS = {"frequency": "1d", "aggregate": {"cnt": "sum"}, "series": ["shop", "item"]}
@@ -164,14 +169,109 @@ def test_a_shop_that_is_late_after_a_shared_history_is_not_zero(project, kind):
     assert found(project) == expected | sums(on(13))
 
 
-def test_a_busy_series_that_falls_silent_has_no_rows_until_it_is_back(project):
+@pytest.mark.parametrize(("history", "series"), [(2, ["shop", "item"]), (4, "shop"), (10, ["shop", "item"])])
+def test_a_late_shop_in_a_shared_file_has_no_rows_until_its_events_come_or_absent_says_zero(project, history, series):
+    declare_log(project, series=series)
+    early, late, back = range(1, history + 1), (history + 1, history + 2), history + 3
+    send(project, "log.csv", on(*early), on(*late, shop="a"))
+    take(project)
+    expected = sums(on(*early)) | sums(on(*late, shop="a"))
+    assert found(project) == expected
+    send(project, "back.csv", on(back))
+    assert not take(project).halts
+    assert found(project) == expected | sums(on(back))
+    declare_log(project, series=series, absent="zero")
+    take(project)
+    assert [found(project)[day, "b"] for day in late] == [0, 0]
+
+
+def test_a_holiday_and_the_gaps_of_a_series_that_often_has_them_are_zero(project):
+    declare_log(project, series="shop")
+    open_days = set(range(1, 30)) - {20}
+    send(project, "log.csv", on(*open_days, shop="a"), on(1, 3, 4, 7, 12, 13, 18, 23, 24, 29, shop="b"))
+    take(project)
+    # Nothing tells the first gap from a late delivery.
+    assert found(project).keys() == {(day, shop) for day in range(1, 30) for shop in "ab"} - {(2, "b")}
+
+
+def test_an_archive_of_two_shops_files_does_not_make_the_late_one_zero(project):
+    declare_log(project, strategy="append")
+    parts = {"a.csv": on(1, 2, 3, shop="a"), "b.csv": on(1, shop="b").iloc[[0, -1]]}
+    for name, events in parts.items():
+        send(project, name, events)
+    take(project)
+    for name in parts:
+        (project.root / "data" / name).unlink()
+    send(project, "archive.csv", pd.concat(parts.values()).sort_values("time"))
+    assert not take(project).halts
+    assert found(project) == sums(pd.concat(parts.values()))
+
+
+@pytest.mark.parametrize("kind", ["log", "table"])
+def test_a_slow_series_whose_files_come_only_with_events_is_zero_between_them_once_that_is_said(project, kind):
+    shaped, days = as_table if kind == "table" else pd.DataFrame, (1, 3, 4, 9, 12, 13, 18, 21)
+    events = on(*days, shop="a").groupby("day").head(1)
+    for day, own in events.groupby("day"):
+        send(project, f"{day:02}.csv", shaped(own))
+    if kind == "log":
+        declare_log(project)
+        [halt] = take(project).halts
+        assert "2024-01-02" in halt
+        assert "source.absent: zero" in halt
+    declare_log(project, absent="zero", **({"aggregate": None} if kind == "table" else {}))
+    assert not take(project).halts
+    assert found(project) == {(day, "a"): 0 for day in range(1, 22)} | sums(events)
+
+
+def test_a_corrected_file_of_one_date_is_not_appended_to_itself(project):
+    declare_log(project, strategy="append", series="shop")
+    events = on(2, shop="a").assign(time="2024-01-02")
+    send(project, "2.csv", events)
+    take(project)
+    send(project, "2.csv", events.assign(cnt=events["cnt"] + 1))
+    assert "count twice" in take(project).halts[0]
+    assert found(project) == sums(on(2, shop="a"))
+
+
+@pytest.mark.parametrize("fault", ["bad event", "overlap"])
+def test_removing_a_halted_file_forgets_only_its_halted_days(project, fault):
     declare_log(project)
-    send(project, "log.csv", on(*range(1, 11)), on(11, 12, shop="a"))
+    events, expected = on(1, 2, 3).astype({"cnt": object}), sums(on(1, 3, 4))
+    if fault == "overlap":
+        send(project, "2.csv", on(2).iloc[1:-1])
+        expected |= sums(on(2).iloc[1:-1])
+        take(project)
+    else:
+        events.loc[on(2).index[0], "cnt"] = "x"
+    send(project, "halted.csv", events)
+    assert take(project).halts
+    (project.root / "data/halted.csv").unlink()
+    send(project, "4.csv", on(4))
+    result = take(project)
+    assert not result.halts
+    assert "events for 2024-01-02 do not count" in " ".join(result.warnings)
+    assert found(project) == expected
+    if fault == "bad event":
+        send(project, "mended.csv", on(1, 2, 3))
+        assert not take(project).halts
+        assert found(project) == sums(on(1, 2, 3, 4))
+
+
+def test_a_days_correction_to_a_week_that_is_stored_as_one_sum_is_told_what_to_send(project):
+    declare_log(project, frequency="1w", strategy="replace")
+    send(project, "jan.csv", on(*range(1, 22)))
     take(project)
-    assert (11, "b") not in found(project)
-    send(project, "13.csv", on(13))
-    take(project)
-    assert [found(project)[day, "b"] for day in (11, 12)] == [0, 0]
+    ctx = project.ctx()
+    summer, ([stored], _) = Summer(ctx.pipeline), event_sums.load(ctx.store, ctx.name)
+    weeks = summer.as_cells(summer.by_period(packed.unpack([stored.content], summer.schema)))
+    event_sums.save(ctx.store, ctx.name, [stored], [replace(stored, content=packed.pack(weeks), revision=0)], 1)
+    send(project, "fix.csv", on(10).assign(cnt=1))
+    assert (
+        "Overwrite data/fix.csv with all events of its series from 2024-01-08 to 2024-01-14" in take(project).halts[0]
+    )
+    send(project, "fix.csv", on(8, 9), on(10).assign(cnt=1), on(11, 12, 13, 14))
+    assert not take(project).halts
+    assert found(project)[8, "a"] == on(8, 9, 11, 12, 13, 14, shop="a")["cnt"].sum() + len(on(10, shop="a"))
 
 
 def test_a_week_that_lacks_daily_files_is_not_published_and_closed_sundays_are_not_missed(project):

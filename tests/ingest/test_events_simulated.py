@@ -46,15 +46,15 @@ def as_text(events, with_times):
     return "id,time,shop,item,cnt\n" + "".join(lines)
 
 
-def merge_into_archive(project, feed):
-    files = sorted(project.root.glob(f"data/*{feed}_*.csv"))
+def merge_into_archive(project):
+    files = sorted(project.root.glob("data/*_*.csv"))
     lines = {line for file in files for line in file.read_text().splitlines(keepends=True)[1:]}
-    put(project, f"archive-{feed}.csv", as_text([], True) + "".join(sorted(lines)))
+    put(project, "archive.csv", as_text([], True) + "".join(sorted(lines)))
     for file in files:
         file.unlink()
 
 
-@pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, 12, 19, 28, 45, 99, 100, 102])
+@pytest.mark.parametrize("seed", [0, 1, 2, 4, 5, 8, 12, 19, 28, 45, 99, 100, 102])
 def test_published_sums_are_true_or_a_halt_names_the_strategy(project, seed):
     chance = random.Random(seed)
     strategy, key, with_times = ["append", "replace"][seed % 2], "id" if seed % 3 == 2 else None, chance.random() < 0.6
@@ -70,8 +70,7 @@ def test_published_sums_are_true_or_a_halt_names_the_strategy(project, seed):
             if action in ("archive", "rename"):
                 file.unlink()
         if habit == "new" and strategy == "append" and with_times and today == 5:
-            for feed in feeds:
-                merge_into_archive(project, feed)
+            merge_into_archive(project)
         for feed, events in sent.items():
             held[feed] = held[feed] + events if habit == "grow" and strategy == "append" else events
             put(project, f"{feed}_{today}.csv" if habit == "new" else f"{feed}.csv", as_text(held[feed], with_times))

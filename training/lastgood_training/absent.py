@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,14 @@ from lastgood_training.grid import days_of, infer_grid, period_numbers, slots_of
 
 FILES_OF_A_FEED = 3
 """A series' feed is judged by its newest files, so that it can change, and by several, as one may be a late event."""
-USUAL_PERIODS, FEWEST_USUAL_ROWS = 56, 7
-"""The periods up to a series' last row that show how often it is empty, and how many of them need a row for that."""
-BUSY_EMPTY_SHARE = 0.05
-"""A series that is empty less often is busy, and even one empty period is in doubt. This allows for holidays."""
+USUAL_PERIODS = 56
+"""So many periods with a row, before a gap, show how often a series has gaps."""
+BUSY_GAPS = 0.05
+"""A series is busy if a gap follows a smaller share of those. This allows for holidays."""
 UNLIKELY_SILENCE = 0.001
 """Any other series has stopped once the chance of so many empty periods in a row is lower."""
+MANY_EVENTS = 7
+"""Where so many are expected, a Poisson count is 0 with about that chance."""
 SPARSE_GAPS = 0.15
 """The share of a series' rows that a gap follows. Holidays and outages come to a few percent."""
 FEWEST_GAPS = 3
@@ -47,13 +50,16 @@ def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Itera
 
     A file delivers its series from its first period to its last, unless it corrects single periods: it then has none
     that is new, or skips one in which an earlier file has rows. With `late_rows`, only its new periods count.
+    A file with no new period, such as an archive of several shops' files, does not make one feed of its series.
     """
     covered, has_row = np.zeros((2, series.max() + 1, periods.max() + 1), bool)
     members: dict[int, Ints] = {}
+    with_news: list[int] = []
     for file, rows in sorted(pd.Series(files).groupby(files).indices.items()):
         members[file], own = np.unique(series[rows]), np.unique(periods[rows])
         new = own[~covered[np.ix_(members[file], own)].any(axis=0)]
         own = new if late_rows else own
+        with_news += [file] * bool(len(new))
         if (
             len(new)
             and not has_row[np.ix_(members[file], np.setdiff1d(np.arange(own[0], own[-1]), periods[rows]))].any()
@@ -63,6 +69,8 @@ def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Itera
         has_row[series[rows], periods[rows]] = True
     covered[series, periods] = True
     ends = pd.Series(periods).groupby([series, files]).max().sort_values(kind="stable")
+    has_news = pd.Series(ends.index.isin(with_news, level=1), ends.index)
+    ends = ends[has_news | ~has_news.groupby(level=0).transform("any")]
     newest = ends.groupby(level=0).tail(FILES_OF_A_FEED).index
     followers: dict[bytes, list[int]] = defaultdict(list)
     spelled = {file: own.astype(np.int64).tobytes() for file, own in members.items()}
@@ -77,47 +85,106 @@ def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Itera
         yield SeriesFeed(together, np.unique(some), delivered.astype(bool), own)
 
 
-def doubts(has_row: Mask, found: Sequence[SeriesFeed], parts: Sequence[Ints], cycle: int) -> tuple[Mask, Mask]:
-    """Series × period, twice: where a series has stopped, and where a busy one lacks a file between two others.
+class Doubts(NamedTuple):
+    """The empty periods that may not be 0, each as series × period."""
+
+    stopped: Mask
+    """The series has fallen silent, and is not back."""
+    skipped: Mask
+    """A busy series is back after files that lacked it."""
+    lacking: Mask
+    """A busy series has no file, between two others."""
+
+
+def doubts(events: Ints, found: Sequence[SeriesFeed], parts: Sequence[Ints], cycle: int) -> Doubts:
+    """Judge each gap in `events`, the number of events or rows by series and period, by what came before it.
 
     `parts` number the series by each of their columns, since a shop's silence shows where a slow item's does not.
     `cycle` is 7 if the periods are days, and otherwise 1.
     """
-    delivered = has_row.copy()
+    delivered = events > 0
+    last = _last(delivered)
     for feed in found:
         delivered[feed.newest, : len(feed.delivered)] |= feed.delivered
-    last = _last(has_row)
-    stopped, lacking = _silences(has_row, delivered, cycle)
-    for groups in (np.zeros(len(has_row), np.int64), *parts):
+    masks = _silences(events, delivered, cycle)
+    for groups in (np.zeros(len(events), np.int64), *parts):
         order = np.argsort(groups, kind="stable")
         starts = np.searchsorted(groups[order], np.arange(groups.max() + 1))
         is_newest = last == np.maximum.reduceat(last[order], starts)[groups]
-        own = (np.logical_or.reduceat(one[order], starts) for one in (has_row, delivered & is_newest[:, None]))
-        group_stopped, group_lacking = _silences(next(own), next(own), cycle)
-        stopped |= group_stopped[groups]
-        lacking |= group_lacking[groups]
-    return stopped, lacking
+        own = np.logical_or.reduceat((delivered & is_newest[:, None])[order], starts)
+        of_groups = _silences(np.add.reduceat(events[order], starts, dtype=np.int32), own, cycle)
+        for mask, more in zip(masks, of_groups, strict=True):
+            mask |= more[groups]
+    # A day on which nothing at all happened is a holiday, and no series' own gap.
+    return masks._replace(skipped=masks.skipped & events.any(axis=0))
 
 
 def _last(has_row: Mask) -> Ints:
     return np.asarray(has_row.shape[1] - 1 - has_row[:, ::-1].argmax(axis=1))
 
 
-def _silences(has_row: Mask, delivered: Mask, cycle: int) -> tuple[Mask, Mask]:
-    each, periods = np.arange(len(has_row))[:, None], np.arange(has_row.shape[1])
-    first, last = has_row.argmax(axis=1)[:, None], _last(has_row)[:, None]
-    recent = last - np.arange(USUAL_PERIODS)
-    rows, known = (one[each, recent.clip(0)] & (recent >= first) for one in (has_row, delivered | has_row))
-    counts = np.stack([(rows & (recent % cycle == place)).sum(axis=1) for place in range(cycle)], axis=1)
-    is_open = (counts >= OPEN_SHARE * counts.max(axis=1, keepdims=True)) & (rows.sum(axis=1) >= FEWEST_USUAL_ROWS)[
-        :, None
-    ]
-    known &= is_open[each, recent % cycle]
-    empty = ((known & ~rows).sum(axis=1) / known.sum(axis=1).clip(1))[:, None]
-    is_busy, is_due = empty < BUSY_EMPTY_SHARE, is_open[:, periods % cycle] & ~has_row & (periods > first)
-    longest = np.where(is_busy, 0, np.log(UNLIKELY_SILENCE) / np.log(empty.clip(BUSY_EMPTY_SHARE)))
-    stopped = (is_due & (periods > last)).cumsum(axis=1, dtype=np.int32) > longest
-    return stopped, is_busy & is_due & ~delivered & (periods < last)
+def _is_open(has_row: Mask, cycle: int) -> Mask:
+    """Series × period. It takes two Sundays to say that a series is closed on Sundays."""
+    recent = _last(has_row)[:, None] - np.arange(USUAL_PERIODS)
+    lived = recent >= has_row.argmax(axis=1)[:, None]
+    rows = np.take_along_axis(has_row, recent.clip(0), axis=1) & lived
+    counts, seen = (
+        np.stack([(one & (recent % cycle == place)).sum(axis=1) for place in range(cycle)], axis=1)
+        for one in (rows, lived)
+    )
+    is_open = (counts >= OPEN_SHARE * counts.max(axis=1, keepdims=True)) | (seen < 2)
+    return np.asarray(is_open[:, np.arange(has_row.shape[1]) % cycle])
+
+
+def _silences(events: Ints, delivered: Mask, cycle: int) -> Doubts:
+    has_row, width = events > 0, events.shape[1]
+    is_due = _is_open(has_row, cycle) & ~has_row
+    # The rows in order, each with the stretch of the flattened table up to the next one or the end of its series.
+    rows, counts = np.flatnonzero(has_row).astype(np.int32), has_row.sum(axis=1, dtype=np.int32)
+    series, oldest = rows // width, counts.cumsum(dtype=np.int32) - counts
+    stops = np.minimum(np.append(rows[1:], np.int32(has_row.size)), (series + 1) * width)
+    empty = (is_due & delivered).cumsum(dtype=np.int32)
+    gaps, own = empty[stops - 1] - empty[rows], np.flatnonzero(stops > rows + 1).astype(np.int32)
+    first = np.maximum(own - USUAL_PERIODS + 1, oldest[series[own]])
+
+    def before(values: Ints | Mask, stop: Ints) -> Ints:
+        sums = np.append(np.int32(0), values.cumsum(dtype=np.int32))  # An overflow cancels in the difference.
+        return np.asarray(sums[stop] - sums[first])
+
+    def spread(chosen: Mask) -> Mask:
+        edges = np.zeros(has_row.size + 1, np.int8)
+        edges[rows[own[chosen]] + 1], edges[stops[own[chosen]]] = 1, -1
+        return np.asarray(is_due & (edges[:-1].cumsum(dtype=np.int8).reshape(has_row.shape) > 0))
+
+    count, total = own - first + 1, before(events[has_row], own + 1)
+    is_busy = (total >= MANY_EVENTS) & (before(gaps > 0, own) < BUSY_GAPS * count)
+    is_back = stops[own] % width > 0
+    is_judged = ~is_back & (is_busy | (count >= MANY_EVENTS))
+    empties, longest = before(gaps, own)[is_judged].clip(1), np.full(len(events), np.inf)
+    unlikely = np.log(UNLIKELY_SILENCE) / np.log(empties / (empties + count[is_judged]))
+    longest[series[own[is_judged]]] = np.where(is_busy[is_judged], 0, unlikely)
+    return Doubts(
+        spread(is_judged).cumsum(axis=1, dtype=np.int32) > longest[:, None],
+        spread(is_busy & is_back & (gaps[own] * (total / count) >= MANY_EVENTS)),
+        spread(is_busy & is_back) & ~delivered,
+    )
+
+
+def between_sparse_files(has_row: Mask, found: Sequence[SeriesFeed], cycle: int) -> Mask:
+    """Series × period: no file came, between others, for a series whose files often do not.
+
+    Such files are likely to be written only when something has happened.
+    """
+    delivered = has_row.copy()
+    for feed in found:
+        delivered[feed.followers, : len(feed.delivered)] |= feed.delivered
+    between = np.zeros_like(has_row)
+    patterns = pd.Series([one.tobytes() for one in np.packbits(delivered, axis=1)])
+    for alike in patterns.groupby(patterns).indices.values():
+        own = np.flatnonzero(delivered[alike[0]])
+        if len(own) and _has_many_gaps(own // cycle, own % cycle):
+            between[alike, own[0] : own[-1]] = ~delivered[alike[0], own[0] : own[-1]]
+    return np.asarray(between & np.logical_or.accumulate(has_row, axis=1))
 
 
 def is_sparse(rows: pd.DataFrame, settings: Settings) -> bool:

@@ -13,7 +13,7 @@ from lastgood.sources.times import DAY, NEVER
 from lastgood.store import packed
 from lastgood_core.calendar import as_date, day_number
 from lastgood_core.settings import TIME
-from lastgood_training.absent import SeriesFeed, doubts, feeds
+from lastgood_training.absent import Doubts, SeriesFeed, between_sparse_files, doubts, feeds
 
 RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 """How many periods show when a feed's last event usually comes."""
@@ -22,7 +22,7 @@ RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 def on_grid(
     summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int
 ) -> tuple[pa.Table, np.ndarray]:
-    """One row for each delivered step since a series' first event, and the days that longer periods lack.
+    """One row for each delivered step since a series' first event, and the days whose files a person must see to.
 
     `readings` has each file's own sums.
     """
@@ -56,7 +56,7 @@ def missing_days(summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.T
         return np.empty(0, np.int64)
     cells = _cells(summer, sums, series := _series(summer, sums), readings, files, now)
     days = np.arange(cells["day"].min(), cells["day"].max() + 1)
-    return np.asarray(days[_by_day(summer, series, cells, days)[2].any(axis=0)])
+    return np.asarray(days[_by_day(summer, series, cells, days)[2].lacking.any(axis=0)])
 
 
 def _series(summer: Summer, sums: pa.Table) -> pa.Table:
@@ -70,9 +70,11 @@ def _cells(
     """When each delivery has events of each series: the `last` of each step, and its `day`."""
     named = f"JOIN series USING ({', '.join(summer.series)})" if summer.series else "CROSS JOIN series"
     sql = (
-        "SELECT position, code, step, min(first) AS first, max(last) AS last, max(written) AS written "
+        "SELECT dense_rank() OVER (ORDER BY position, part) AS file, code, step, sum(events)::BIGINT AS events, "
+        "min(first) AS first, max(last) AS last, max(written) AS written "
         f"FROM readings JOIN files USING (number) {named} WHERE first <= {now} "
-        "AND step BETWEEN (SELECT min(step) FROM sums) AND (SELECT max(step) FROM sums) GROUP BY ALL"
+        "AND step BETWEEN (SELECT min(step) FROM sums) AND (SELECT max(step) FROM sums) "
+        "GROUP BY position, part, code, step"
     )
     cells: pd.DataFrame = summer.query(sql, sums=sums, readings=readings, files=files, series=series).to_pandas()
     first, last = (summer.wall_clock(cells[end].to_numpy()) // DAY for end in ("first", "last"))
@@ -82,20 +84,22 @@ def _cells(
 
 def _by_day(
     summer: Summer, series: pa.Table, cells: pd.DataFrame, days: np.ndarray
-) -> tuple[list[SeriesFeed], np.ndarray, np.ndarray]:
-    """The feeds of these days, and their `doubts`."""
+) -> tuple[list[SeriesFeed], np.ndarray, Doubts]:
+    """The feeds of these days, where each series has events, and their `doubts`."""
     codes, places = cells["code"].to_numpy(), cells["day"].to_numpy() - days[0]
-    found = list(feeds(cells["position"].to_numpy(), codes, places, late_rows=summer.source.strategy != "replace"))
-    has_row = np.zeros((len(series), len(days)), bool)
-    has_row[codes, places] = True
+    found = list(feeds(cells["file"].to_numpy(), codes, places, late_rows=summer.source.strategy != "replace"))
+    # The most that one file has, since files may repeat each other.
+    daily = cells.groupby([codes, places, "file"], sort=False)["events"].sum().clip(upper=np.iinfo(np.int8).max)
+    events = np.zeros((len(series), len(days)), np.int8)
+    np.maximum.at(events, tuple(map(daily.index.get_level_values, (0, 1))), daily.to_numpy(np.int8))
     parts = [pd.factorize(series[name].to_numpy())[0] for name in summer.series if len(summer.series) > 1]
-    return found, *doubts(has_row, found, parts, 7)
+    return found, events > 0, doubts(events, found, parts, 7)
 
 
 def _delivered(
     summer: Summer, sums: pa.Table, series: pa.Table, cells: pd.DataFrame, now: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each delivered step, the code of its series, and the days that longer periods lack."""
+    """Each delivered step, the code of its series, and the days whose files a person must see to."""
     seen = np.unique(sums["step"].to_numpy())
     first, last = map(as_date, summer.period_of(seen[[0, -1]]))
     days = np.array([day_number(day) for day in summer.calendar.periods(first, summer.calendar.shift(last, 1))])
@@ -118,7 +122,7 @@ def _delivered(
     delivered = np.zeros((len(steps), len(series)), bool)
     period_of_step = np.searchsorted(bounds, steps, side="right") - 1
     every_day, starts = np.arange(days[0], days[-1]), days[:-1] - days[0]
-    found, stopped, lacking = _by_day(summer, series, cells, every_day)
+    found, has_events, (stopped, skipped, lacking) = _by_day(summer, series, cells, every_day)
     for feed in found:
         own = np.logical_or.reduceat(np.pad(feed.delivered, (0, len(every_day) - len(feed.delivered))), starts)
         newest = np.flatnonzero(own)[-1]
@@ -129,10 +133,18 @@ def _delivered(
         if len(lasts) and (end > now or not _is_whole(summer, lasts, written[feed.members].max() < end)):
             is_closed[np.searchsorted(steps, lasts.iloc[-1], side="right") - 1 :] = False
         delivered[:, feed.followers] |= is_closed[:, None]
-    is_long = summer.calendar.period != "day"
-    doubted = stopped if is_long and summer.source.absent == "zero" else stopped | lacking
-    at, codes = np.nonzero(delivered & ~np.logical_or.reduceat(doubted, starts, axis=1).T[period_of_step])
-    return steps[at], codes, every_day[lacking.any(axis=0) & is_long]
+
+    def by_step(by_day: np.ndarray) -> np.ndarray:
+        return np.asarray(np.logical_or.reduceat(by_day, starts, axis=1).T[period_of_step])
+
+    is_long, between = summer.calendar.period != "day", between_sparse_files(has_events, found, 7)
+    if summer.source.absent == "zero":
+        delivered |= by_step(between) & (period_of_step < period_of_step[-1])[:, None]
+        delivered &= ~by_step(stopped if is_long else stopped | (lacking & ~between))
+    else:
+        delivered &= ~by_step(stopped | lacking) & (by_step(has_events) | ~by_step(skipped))
+    at, codes = np.nonzero(delivered)
+    return steps[at], codes, every_day[(between | (lacking & is_long)).any(axis=0)]
 
 
 def _is_whole(summer: Summer, lasts: pd.Series, was_written_within: bool) -> bool:

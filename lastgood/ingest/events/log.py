@@ -28,7 +28,7 @@ from lastgood.sources.times import DAY, NEVER, SECOND, AmbiguousError
 from lastgood.store import packed
 from lastgood.store.data import event_sums
 from lastgood.store.data.deliveries import Record, Shape
-from lastgood.store.data.event_sums import DISPUTED, UNDONE, FileSums
+from lastgood.store.data.event_sums import UNDONE, FileSums
 from lastgood_core.calendar import as_date, day_number
 from lastgood_core.settings import TIME
 
@@ -46,6 +46,10 @@ REMEDIES = {
         "Export it whole. If events were taken out, deliver it by itself."
     ),
 }
+WHOLE_PERIODS = (
+    "Lastgood 0.2 stored each {period} as one sum, so its days cannot be replaced singly. Overwrite {later} with all "
+    "events of its series {spans}."
+)
 
 
 def summed(pipeline: Pipeline) -> Pipeline:
@@ -54,6 +58,10 @@ def summed(pipeline: Pipeline) -> Pipeline:
     source = Source.model_construct(**kept, time=(TIME,), series_columns=pipeline.source.series_columns)
     source = source.model_copy(update={"join": pipeline.source.join})
     return replace(pipeline, source=source)
+
+
+def _days(days: list[int]) -> str:
+    return f"{as_date(days[0])}{f' and {len(days) - 1:,} more' if len(days) > 1 else ''}"
 
 
 @dataclass
@@ -74,6 +82,8 @@ class EventLog:
     _tables: dict[int, pa.Table] = field(default_factory=dict)
     _by_start: dict[int, list[int]] = field(default_factory=dict)
     """The numbers of readings, by the time of their first event."""
+    _bad_days: dict[str, set[int]] = field(default_factory=dict)
+    """By file, the first day of each period in which it has a bad event."""
 
     @cached_property
     def summer(self) -> Summer:
@@ -137,8 +147,8 @@ class EventLog:
                 self._keep(one)
             elif one.digest in contents:  # A copy is gone, and its events are not.
                 continue
-            elif one.is_listed and (one.state == DISPUTED or not one.stamp):
-                self.entry.warnings[one.name] = f": {one.name} was halted and is gone, so its events do not count."
+            elif one.is_listed and one.halted and not self.survey.rebuild:
+                self._keep_published(one)
             elif not self.survey.rebuild:
                 self._keep(replace(one, is_listed=False))
         undecided = []
@@ -156,6 +166,15 @@ class EventLog:
         table = packed.unpack([one.content], self.summer.schema)
         self._tables[one.number] = table if one.revision else self.summer.as_cells(table)
         self._by_start.setdefault(pc.min(table["first"]).as_py(), []).append(one.number)
+
+    def _keep_published(self, gone: FileSums) -> None:
+        """Of a file that was removed under a halt, the periods that were not halted still count."""
+        table = packed.unpack([gone.content], self.summer.schema)
+        table = table.filter(~np.isin(self.summer.period_of(table["step"].to_numpy()), gone.halted))
+        if len(table):
+            self._keep(replace(gone, digest="", is_listed=False, content=packed.pack(table)))
+        text = f": {gone.name} was halted and is gone, so its events for {_days(gone.halted)} do not count."
+        self.entry.warnings[gone.name] = text
 
     def _read(self, delivery: Delivery, before: FileSums | None, last_try: bool) -> None:
         if before and before.stamp and before.stamp == delivery.stamp:
@@ -253,6 +272,7 @@ class EventLog:
         for fault in own.faults:
             day = fault.day and day_number(self.summer.calendar.start(as_date(fault.day)))
             self.entry.faults.append(Fault(where + fault.text, day, whole or fault.whole))
+            self._bad_days.setdefault(own.record.name, set()).update(filter(None, [day]))
         self.entry.warnings = {key: where + text for key, text in own.warnings.items()} | self.entry.warnings
 
     def _added_up(self) -> pa.Table:
@@ -265,6 +285,11 @@ class EventLog:
         tables = [self._tables[one.number] for one in counted]
         readings = pa.concat_tables([summer.schema.empty_table(), *(table.cast(summer.schema) for table in tables)])
         readings = readings.append_column("number", pa.array(np.repeat(numbers, list(map(len, tables)))))
+        # A file does not speak for the periods that it was removed from, so the parts between them count as files.
+        parts = np.zeros(len(readings), np.int64)
+        for one, own, start in zip(counted, tables, np.cumsum([0, *map(len, tables)]), strict=False):
+            if one.halted and not one.is_listed:
+                parts[start : start + len(own)] = np.searchsorted(one.halted, summer.period_of(own["step"].to_numpy()))
         about = {name: [getattr(one, name) for one in counted] for name in ("position", "name", "origin", "is_listed")}
         # Within a position, a longer export supersedes a shorter. So did each content of a window in Lastgood 0.2.
         about["is_superseded"] = [bool(one.digest) or not one.revision for one in counted]
@@ -275,40 +300,44 @@ class EventLog:
         modified = {delivery.name: delivery.modified // 1000 for delivery in self.survey.events}
         written = [modified.get(one.name, max(modified.values())) for one in counted]
         files = files.append_column("written", pa.array(written, pa.int64()))
+        readings = readings.append_column("part", pa.array(parts))
         if isinstance(summer, InstantSummer):
             table, missing = sums.append_column(TIME, sums["step"]), missing_days(summer, sums, readings, files, now)
         else:
             table, missing = on_grid(summer, sums, readings, files, now)
         if len(missing) and not summer.source.absent:
-            more = f" and {len(missing) - 1:,} more days" if len(missing) > 1 else ""
             effect = "windows count too few" if summer.source.keeps_instants else "those sums were not published"
             remedy = (
                 f"Deliver them or, if nothing happened, set `{self._section}.absent: zero` in {self.ctx.pipeline.file}."
             )
-            self.entry.faults.append(
-                Fault(f" lacks a file for {as_date(missing[0])}{more}, so {effect}", remedy=remedy)
-            )
+            self.entry.faults.append(Fault(f" lacks a file for {_days(missing.tolist())}, so {effect}", remedy=remedy))
         held_back = self._halt(disputes)
         return table.filter(~np.isin(summer.period_of(table[TIME].cast(pa.int64()).to_numpy()), held_back))
 
     def _halt(self, disputes: list[overlaps.Dispute]) -> np.ndarray:
         """Report the disputes as one halt, and return the first day of each of their periods."""
-        later = {dispute.later for dispute in disputes}
+        periods = self.summer.period_of(np.array([dispute.step for dispute in disputes], np.int64))
+        days, later = np.unique(periods), np.array([dispute.later for dispute in disputes])
         for number, one in self._files.items():
-            if number in later and one.revision == self._revision:
-                self._files[number] = replace(one, state=DISPUTED)
-            elif number not in later and one.state == DISPUTED:
-                self._files[number] = replace(one, state="", revision=self._revision)
-        days = np.unique(self.summer.period_of(np.array([dispute.step for dispute in disputes], np.int64)))
+            if one.is_listed:
+                disputed = periods[later == number].tolist() if one.state or one.revision == self._revision else []
+                state = " ".join(map(str, sorted({*disputed, *self._bad_days.get(one.name, ())})))
+                revision = self._revision if one.state and not state else one.revision
+                self._files[number] = replace(one, state=state, revision=revision)
         if disputes:
             first, second = (self._files[number].name for number in (disputes[0].earlier, disputes[0].later))
             both = f"{second} and {'its earlier content' if first == second else first}"
-            more = f" and {len(days) - 1:,} more" if len(days) > 1 else ""
-            text = f": {both} overlap in time, so the sums for {as_date(days[0])}{more} were not published"
+            text = f": {both} overlap in time, so the sums for {_days(days.tolist())} were not published"
             pipeline = self.ctx.pipeline
             remedy = REMEDIES["replace" if pipeline.source.url else pipeline.source.strategy]
             remedy += "" if self.summer.key else " Or name the columns that identify an event in `{source}.key`."
-            self.entry.faults.append(Fault(text, remedy=remedy.format(file=pipeline.file, source=self._section)))
+            remedy = remedy.format(file=pipeline.file, source=self._section)
+            whole = np.intersect1d(periods[later == disputes[0].later], self.summer.period_of(self._undivided))
+            if len(whole) and pipeline.source.strategy == "replace":
+                calendar = self.summer.calendar
+                spans = " and ".join(f"from {day} to {calendar.end(day)}" for day in map(as_date, whole))
+                remedy = WHOLE_PERIODS.format(period=calendar.period, later=second, spans=spans)
+            self.entry.faults.append(Fault(text, remedy=remedy))
         return days
 
     def _without_far_events(self, sums: pa.Table) -> pa.Table:

@@ -16,8 +16,7 @@ FEWEST_REPEATED_EVENTS = 3
 """Two tills may well have one or two events with the same times and values."""
 
 SPANS = """
-SELECT number, min(first) AS begins, max(last) AS ends, min(step) AS first_step, max(step) AS last_step,
-    max(last) > max(day) AS has_times
+SELECT number, min(first) AS begins, max(last) AS ends, min(step) AS first_step, max(step) AS last_step
 FROM sums GROUP BY ALL
 """
 PAIRS = """
@@ -39,7 +38,7 @@ SELECT a.cell, a.number AS earlier, b.number AS later, step{series}, a.first, a.
     -- Lastgood 0.2 kept a week or a month as one cell, whose days cannot be replaced singly.
     meets AND NOT goes_on AND greatest(b.begins - a.first, a.last - b.ends) > {day} AS is_indivisible,
     b.rank = max(b.rank) OVER (PARTITION BY a.cell) AS is_final,
-    a.has_times AND {rewritten} AS is_rewritten
+    {rewritten} AS is_rewritten
 FROM (FROM sums JOIN files USING (number) JOIN spans USING (number)) AS a JOIN covers AS b USING (step{series})
 WHERE a.rank < b.rank AND a.origin = b.origin
 """

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from lastgood.store.data.published import publishes
 from lastgood.store.database import Store, metadata, upsert
 
-DISPUTED, UNDONE = "disputed", "undone"
+UNDONE = "undone"
 
 table = sa.Table(
     "event_sums",
@@ -51,7 +51,12 @@ class FileSums:
     revision: int
     """Of the table that it first went into. It and `size` are 0 in readings that Lastgood 0.2 made."""
     state: str = ""
-    """DISPUTED while a halt has kept it out since it came, or UNDONE."""
+    """UNDONE, or the `halted` days with spaces between them."""
+
+    @property
+    def halted(self) -> list[int]:
+        """The first day of each period from which a halt has kept its events out."""
+        return [int(day) for day in self.state.split() if day.lstrip("-").isdigit()]
 
 
 def load(store: Store, pipeline: str) -> tuple[list[FileSums], int]:

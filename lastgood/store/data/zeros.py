@@ -16,7 +16,7 @@ from lastgood.store.data.published import Published, published_days
 from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import DAY, as_date, day_number, infer_period
 from lastgood_core.settings import TIME, Settings, fold
-from lastgood_training.absent import doubts, feeds
+from lastgood_training.absent import between_sparse_files, doubts, feeds
 from lastgood_training.dataset import series_codes
 from lastgood_training.grid import (
     DAY_MINUTES,
@@ -153,8 +153,10 @@ def _find(published: Published) -> _Zeros | None:
     parts = [
         pd.factorize(spelled[place], use_na_sentinel=False)[0] for place in spelled if pipeline.source.series_parts
     ]
-    stopped, lacking = doubts(sold, found, parts, 7 if period == "day" else 1)
+    cycle = 7 if period == "day" else 1
+    stopped, _, lacking = doubts(sold.view(np.int8), found, parts, cycle)
     delivered &= ~(stopped | lacking).T[periods - periods[0]]
+    delivered |= (between_sparse_files(sold, found, cycle) & ~stopped).T[periods - periods[0]]
     oldest = known.groupby("code")["step"].min().reindex(range(len(series_names)), fill_value=len(times)).to_numpy()
     return _Zeros(times, time_days, series_names, delivered & ~has_row & (np.arange(len(times))[:, None] > oldest))
 
