@@ -182,7 +182,7 @@ def test_a_later_correction_is_applied_to_its_column_and_the_others_stay_as_they
     for row in ("3,a,2024-01-01,1,\n", "3,a,2024-01-01,99,1\n", "4,a,2024-01-01,99,1\n5,b,2024-01-02,2,\n"):
         put(project, "rows.csv", "size," + WHOLE + row)
         halts = take(project).halts
-    assert len(halts) == 1 and "`{size: apply}`" in halts[0]
+    assert len(halts) == 1 and "`source.changed_features: {size: apply}`" in halts[0]
     assert published(project)[["size", "temp"]].to_numpy().tolist() == [[3, 1], [5, 2]]
     declare(project, "data/rows.csv", key="id", model=model, changed_features={"Size": "apply"})
     assert take(project).halts == []

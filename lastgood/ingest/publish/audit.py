@@ -187,9 +187,11 @@ def _halt_changed_inputs(draft: Draft, today: date) -> None:
     for (number, with_label), some in cells.groupby([DELIVERY, "with_label"]):
         entry, counts = entries[number], some["column"].value_counts().head(SHOWN)
         text = f" has known rows with other values of {', '.join(f'{name} ({n:,})' for name, n in counts.items())}"
+        # By column, since `apply` for all would also let in what came with the labels.
+        setting = ", ".join(f"{name}: apply" for name in counts.index)
         remedy = (
-            f"In {draft.pipeline.file}, set `source.changed_features: ignore` if such values come after a row's time, "
-            f"or `apply` if they are corrections. `{{{counts.index[0]}: apply}}` says it of one column."
+            f"If they are corrections, set `source.changed_features: {{{setting}}}` in {draft.pipeline.file}. "
+            "Say `ignore` in place of `apply` for values that come after a row's time."
         )
         if with_label:
             entry.warnings["inputs"] = f"{text}. They came with a label, so the earlier values stand. {remedy}"
