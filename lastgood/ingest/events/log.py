@@ -285,11 +285,14 @@ class EventLog:
         tables = [self._tables[one.number] for one in counted]
         readings = pa.concat_tables([summer.schema.empty_table(), *(table.cast(summer.schema) for table in tables)])
         readings = readings.append_column("number", pa.array(np.repeat(numbers, list(map(len, tables)))))
-        # A file does not speak for the periods that it was removed from, so the parts between them count as files.
-        parts = np.zeros(len(readings), np.int64)
+        # A file does not speak for the steps that were undone, or the periods that it was removed from, so the parts
+        # between them count as files.
+        undone = packed.unpack([one.content for one in self._undone], pa.schema({"step": pa.int64()}))
+        emptied = np.setdiff1d(undone["step"].to_numpy(), readings["step"].to_numpy())
+        parts = np.searchsorted(emptied, readings["step"].to_numpy())
         for one, own, start in zip(counted, tables, np.cumsum([0, *map(len, tables)]), strict=False):
             if one.halted and not one.is_listed:
-                parts[start : start + len(own)] = np.searchsorted(one.halted, summer.period_of(own["step"].to_numpy()))
+                parts[start : start + len(own)] += np.searchsorted(one.halted, summer.period_of(own["step"].to_numpy()))
         about = {name: [getattr(one, name) for one in counted] for name in ("position", "name", "origin", "is_listed")}
         # Within a position, a longer export supersedes a shorter. So did each content of a window in Lastgood 0.2.
         about["is_superseded"] = [bool(one.digest) or not one.revision for one in counted]
@@ -311,8 +314,8 @@ class EventLog:
                 f"Deliver them or, if nothing happened, set `{self._section}.absent: zero` in {self.ctx.pipeline.file}."
             )
             self.entry.faults.append(Fault(f" lacks a file for {_days(missing.tolist())}, so {effect}", remedy=remedy))
-        held_back = self._halt(disputes)
-        return table.filter(~np.isin(summer.period_of(table[TIME].cast(pa.int64()).to_numpy()), held_back))
+        steps = table[TIME].cast(pa.int64()).to_numpy()
+        return table.filter(~np.isin(summer.period_of(steps), self._halt(disputes)) & ~np.isin(steps, emptied))
 
     def _halt(self, disputes: list[overlaps.Dispute]) -> np.ndarray:
         """Report the disputes as one halt, and return the first day of each of their periods."""
