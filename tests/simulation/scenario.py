@@ -44,7 +44,8 @@ def play(kind, seed, steps=None, played=None, postgres=None):
         home.clock.move_to(world.start)
         world.deliver()
         operator.settings.write(world)
-        methods, had_accident = {**_steps_of(operator), **_steps_of(world)}, world.starts_with_accident
+        methods = _steps_of(operator, world.operator_steps) | _steps_of(world)
+        had_accident = world.starts_with_accident
         for name, arguments in _draw(Random(f"steps {kind} {seed}"), methods, operator) if steps is None else steps:
             if played is not None:
                 played.append(Step(name, arguments))
@@ -57,8 +58,9 @@ def play(kind, seed, steps=None, played=None, postgres=None):
                 operator.invariants.after_step(had_accident)
 
 
-def _steps_of(owner):
-    return {name: getattr(owner, name) for name in dir(type(owner)) if hasattr(getattr(type(owner), name), "draws")}
+def _steps_of(owner, names=None):
+    names = names or dir(type(owner))
+    return {name: getattr(owner, name) for name in names if hasattr(getattr(type(owner), name), "draws")}
 
 
 def _draw(random, methods, operator):
@@ -76,7 +78,7 @@ def _draw(random, methods, operator):
     yield Step("next_day", {})
     while operator.invariants.far_worse_runs:
         yield Step("next_day", {})
-    if random.random() < LOOK_SHARE:
+    if random.random() < LOOK_SHARE and "look" in methods:
         yield Step("look", {})
 
 

@@ -61,6 +61,8 @@ class World:
     """Set where the pipeline is wrong from its first day, so that it may page people."""
     second_version_share = 0.25
     """The share of worlds that retrain on their second day, so that there is something to roll back to."""
+    operator_steps = None
+    """The names of the operator's steps that it takes, if not all."""
     keys = ("time",)
     """The columns that identify a row of `export NAME forecasts`."""
 

@@ -6,7 +6,7 @@ from math import inf
 
 from tests.simulation.home import IS_0_2
 from tests.simulation.world import step
-from tests.simulation.worlds.forecasts.shops import NAMES, Shops
+from tests.simulation.worlds.forecasts.shops import NAMES, OTHER_NAMES, Shops
 
 # A step names a shop, a file or a row by its place from the end, so that it makes sense in any scenario.
 PLACES = [0, 0, 0, 1, 1, 2, 3, 5]
@@ -226,7 +226,7 @@ class Accidents(Shops):
         """The plan is exported from another system, which has its own names for the shops."""
         if self.plan != "by shop":
             return False
-        self._spell_plan("s-")
+        self._spell_plan(OTHER_NAMES)
 
     def _spell_plan(self, prefix):
         rows = self.plans.files["data/plan.csv"].rows

@@ -110,6 +110,10 @@ class Issued(Published):
                 expect(
                     (name, slot) in current, "The daily run forecasts every series' horizon", f"not {name} at {slot}"
                 )
+                place, got = self.periods.of(slot) - origin + 1, current[name, slot]["lead"]
+                expect(
+                    float(got) == place, "The daily run's forecast is current", f"{slot} has lead {got}, not {place}"
+                )
                 got = current[name, slot]["late"]
                 expect(
                     float(got) == late,

@@ -71,3 +71,29 @@ class Log(Issued):
         row = sent[0]._replace(units=7, number=max(one.number for one in sent) + 100 + len(self.unsent))
         self.facts[row.series.lower(), row.period].append(row)
         self.unsent.append(row)
+
+
+class OnlyIngested:
+    """The pipeline is never trained, so that more accidents of deliveries meet in less time."""
+
+    operator_steps = ("skip_day", "ingest", "undo", "redo", "rebuild")
+    second_version_share = 0
+
+    @step(0, accident=False)
+    def train(self):
+        self.home.run("ingest")
+        self.took_in()
+
+    @step(5, accident=False)
+    def next_day(self):
+        self.home.clock.move_to(self.next_run())
+        self.deliver()
+        self.train()
+
+
+class IngestedReadings(OnlyIngested, Readings):
+    kind = "readings-ingested"
+
+
+class IngestedLog(OnlyIngested, Log):
+    kind = "log-ingested"

@@ -12,7 +12,7 @@ class Published(Accidents):
     def __init__(self, seed, home):
         super().__init__(seed, home)
         self.halts, self.causes = [], {}
-        self.settings_read = None
+        self.settings_read, self.plan_matches_nothing = None, False
         self.targets = {}
         """The published target of each series and slot, once it has been checked."""
 
@@ -67,6 +67,8 @@ class Published(Accidents):
 
     def faults(self):
         found = [f"{path} has a {cause}" for path, cause in self.causes.items() if cause in ("bad cell", "lost column")]
+        if self.plan_matches_nothing:
+            found.append("the plan has other names for the shops")
         return found + [f"a halt: {text}" for text in self.halts]
 
     def check(self):
@@ -90,6 +92,8 @@ class Published(Accidents):
         expect(len(by_key) == len(rows), "A series has one row for each time", f"{len(rows)} for {len(by_key)} times")
         self.targets = {key: float(row["units"]) for key, row in by_key.items()}
         self._check_targets()
+        planned = {row.series for rows in self.plans.options().values() for row in rows if row}
+        self.plan_matches_nothing = self.plan == "by shop" and bool(planned and names) and not planned & names
         if self.plan and self.feature == "price":
             self._check_prices(by_key)
         return True

@@ -26,6 +26,8 @@ NAMES = ("north", "south", "east", "west", "harbour")
 # Sales stay this close to what is expected, so that a world with no accident has no unusual day.
 NOISE = 0.04
 QUIET_SHARE = 0.4
+# What another system puts before the shops' names.
+OTHER_NAMES = "s-"
 
 
 @dataclass
@@ -56,6 +58,9 @@ class Shops(World):
         self._draw_files()
         self._draw_plan()
         self.has_default_learners = self.random.random() < 0.2
+        if self.plan == "by shop" and self.random.random() < 0.15:
+            self.plan_prefix = OTHER_NAMES
+        self.starts_with_accident = bool(self.plan_prefix) or (self.plan == "offers" and not self.plan_has_frequency)
         self.facts, self.unsent, self.newest = {}, [], self.shops[0].first - 1
         self.unit, self.late_until, self.renamed = 1, {}, {}
         self.is_disturbed = False
@@ -98,7 +103,6 @@ class Shops(World):
         plans += ["issued", "issued", "offers"] * (not self.periods.is_coarse)
         self.plan, self.feature = self.random.choice(plans), "price"
         self.plan_has_frequency = self.random.random() < 0.5
-        self.starts_with_accident = self.plan == "offers" and not self.plan_has_frequency
         self.planned, self.plan_has_stopped, self.plan_prefix = {}, False, ""
 
     def open_shop(self, first):
