@@ -137,7 +137,7 @@ def schedule(pipeline: Pipeline, model: ModelSection) -> Any:
 
 def mapped_fits(model: ModelSection) -> list[Any]:
     """The tasks whose fits `train` joins. A candidate that crashes is not tried again, and `train` reports it."""
-    if model.candidates:
+    if model.has_contest:
         alone = {"retries": 0, "on_failure_callback": None, "map_index_template": "{{ candidate }}"}
         fits = Step.partial(task_id="fit_candidate", work=fit_candidate, execution_timeout=FIT_TIMEOUT, **alone)
         fitted = EmptyOperator(task_id="fitted", trigger_rule=TriggerRule.ALL_DONE)
@@ -154,7 +154,7 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
     options = {"max_active_runs": RUNS_WITH_FORMS} if pipeline.gate.approval else {}
     with new_dag(pipeline, "train", description, schedule(pipeline, model), params=params, **options) as dag:
         extracting, training = Step(work=extract), VersionStep(work=train, execution_timeout=FIT_TIMEOUT)
-        if model.candidates:
+        if model.has_contest:
             extracting >> training  # `fitted` lets every failure through.
         outcomes: list[Any] = [VersionStep(work=promote)]
         outcomes += [VersionStep(work=explain, task_id=fate) for fate in ("refused", "held", "superseded")]

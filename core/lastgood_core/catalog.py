@@ -3,7 +3,7 @@
 Pipeline files are checked against it while Airflow parses DAGs, so it imports the standard library alone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
@@ -110,6 +110,20 @@ def spec_of(name: str) -> RecipeSpec:
     except Exception as error:  # It runs another package's code.
         raise ValueError(f"the package {packages[0]} gives no RecipeSpec for `{name}`: {error!r}") from error
     return spec
+
+
+def ensemble_spec(members: Sequence[RecipeSpec], *, prepares: bool) -> RecipeSpec:
+    """What a blend of these recipes declares. With `prepares`, one of them runs a `model.prepare`."""
+    fewest = [one.fewest_periods for one in members]
+    return RecipeSpec(
+        problems=members[0].problems,
+        features_only=all(one.features_only for one in members),
+        predicts_by_origin=prepares or any(one.predicts_by_origin for one in members),
+        fewest_periods=None if None in fewest else max(filter(None, fewest)),
+        spells_labels=any(one.spells_labels for one in members),
+        fallback=next((one.fallback for one in members if one.fallback), None),
+        distribution=next((one.distribution for one in members if one.distribution), None),
+    )
 
 
 def unknown_recipe(name: str) -> ValueError:

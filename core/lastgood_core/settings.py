@@ -1,13 +1,13 @@
 """What to learn and how. Every version stores its own copy, so editing the pipeline file never changes a version."""
 
 import unicodedata
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import lru_cache
 from typing import Any, Literal
 
 from lastgood_core.calendar import Calendar, Duration, Period
-from lastgood_core.catalog import RecipeSpec, spec_of
+from lastgood_core.catalog import RecipeSpec, ensemble_spec, spec_of
 
 TIME = "time"
 ALL = "all"
@@ -40,6 +40,20 @@ class Exclusion:
     first: date
     last: date
     series: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class MemberSettings:
+    """A candidate in an ensemble: its name, and its values of the settings that a candidate may choose."""
+
+    name: str
+    recipe: str
+    features: tuple[str, ...] = ()
+    past_features: tuple[str, ...] = ()
+    estimator: str | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    prepare: str | None = None
+    holidays: str | None = None
 
 
 @dataclass(frozen=True)
@@ -81,14 +95,25 @@ class Settings:
     """The columns that are known only as late as the target."""
     available: str | None = None
     """The column that is 0 where demand could not be seen."""
+    members: tuple[MemberSettings, ...] = ()
+    """The candidates of an ensemble, whose `recipe` is `ensemble` and whose features are those of all."""
+
+    @property
+    def by_member(self) -> dict[str, "Settings"]:
+        """Each member's whole settings, by its name."""
+        chosen = (dict(vars(one)) for one in self.members)
+        return {own.pop("name"): replace(self, members=(), **own) for own in chosen}
 
     @property
     def recipe_spec(self) -> RecipeSpec:
-        return spec_of(self.recipe)
+        if not self.members:
+            return spec_of(self.recipe)
+        specs = [spec_of(one.recipe) for one in self.members]
+        return ensemble_spec(specs, prepares=any(one.prepare for one in self.members))
 
     @property
     def problem(self) -> ProblemName:
-        return problem_for(self.timed, self.task, self.recipe)
+        return problem_for(self.timed, self.task, self.members[0].recipe if self.members else self.recipe)
 
     @property
     def metric_name(self) -> str:

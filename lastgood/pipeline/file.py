@@ -9,13 +9,13 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, model_validator
 
 from lastgood.errors import UsageError
-from lastgood.pipeline.model import ModelSection
+from lastgood.pipeline.model import CANDIDATE_KEYS, ModelSection
 from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Section, as_list
 from lastgood.pipeline.source import LABEL_KEYS, Source
 from lastgood.redaction import remember
 from lastgood_core.calendar import Calendar, Duration, Period
 from lastgood_core.catalog import DEFAULT_RECIPES, spec_of
-from lastgood_core.settings import TIME, ProblemName, Settings, fold, problem_for
+from lastgood_core.settings import TIME, MemberSettings, ProblemName, Settings, fold, problem_for
 
 FORECAST_KEYS = ("horizon", "lead", "holidays", "totals", "available", "past_features")
 PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
@@ -42,7 +42,10 @@ class Document(Section):
             raise ValueError(f"`source.{given[0]}` needs `source.time`, and a classifier or `model.recipe: tabular`")
         if source.aggregate:
             _check_aggregated(source, model)
-        _check_recipe(source, model)
+        if model.ensemble:
+            _check_members(source, model)
+        else:
+            _check_recipe(source, model)
         for_forecasts = {*FORECAST_KEYS} & model.model_fields_set
         if for_forecasts and not source.time:
             raise ValueError(f"`model.{min(for_forecasts)}` is for forecasts, so it needs `source.time`")
@@ -81,8 +84,9 @@ class Pipeline:
 
     def with_model(self, model: ModelSection | None) -> "Pipeline":
         """With a candidate's or a trial's settings, and the same holdout, also where features are what splits it."""
-        own = self.model.features if self.model else ()
-        by_features = not (self.timed or self.source.key) and model is not None and set(model.features) != set(own)
+        own = self.settings.features if self.model else ()
+        others = replace(self, model=model).settings.features if model else own
+        by_features = not (self.timed or self.source.key) and set(others) != set(own)
         return replace(self, model=model, split_by=own if by_features else ())
 
     def joined(self, name: str) -> "Pipeline":
@@ -129,7 +133,7 @@ class Pipeline:
     def settings_for(self, calendar: Calendar) -> Settings:
         if self.model is None:
             raise UsageError(f"{self.file} has no `model` section, so {self.name} can only ingest.")
-        return Settings(
+        settings = Settings(
             target=self.model.target,
             features=self.model.features,
             past_features=self.model.past_features,
@@ -159,6 +163,24 @@ class Pipeline:
             prepare=self.model.prepare,
             totals=tuple(dict.fromkeys(self.model.totals)),
         )
+        return _as_ensemble(settings, self.source, self.model) if self.model.ensemble else settings
+
+
+def _as_ensemble(settings: Settings, source: Source, model: ModelSection) -> Settings:
+    members = tuple(
+        MemberSettings(name, **{key: getattr(one, key) for key in CANDIDATE_KEYS} | {"recipe": _recipe(source, one)})
+        for name, one in model.by_candidate().items()
+    )
+    return replace(
+        settings,
+        recipe="ensemble",
+        members=members,
+        features=tuple(dict.fromkeys(name for one in members for name in one.features)),
+        past_features=tuple(dict.fromkeys(name for one in members for name in one.past_features)),
+        estimator=None,
+        params={},
+        prepare=None,
+    )
 
 
 def _recipe(source: Source, model: ModelSection) -> str:
@@ -177,6 +199,16 @@ def _check_recipe(source: Source, model: ModelSection) -> None:
     if spec_of(recipe).features_only and not model.features:
         time_hint = "" if source.time else ", or set `source.time` to forecast from the target's own history"
         raise ValueError(f"The `{recipe}` recipe learns from `model.features` alone. List some{time_hint}")
+
+
+def _check_members(source: Source, model: ModelSection) -> None:
+    for name, member in model.by_candidate().items():
+        if _problem(source, member) != _problem(source, model):
+            raise ValueError(
+                f"An ensemble cannot blend forecasts with predictions of single rows, and candidate {name}, with "
+                f"`recipe: {_recipe(source, member)}`, differs in that from `model`"
+            )
+        _check_recipe(source, member)
 
 
 def _check_aggregated(source: Source, model: ModelSection) -> None:

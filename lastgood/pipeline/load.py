@@ -18,7 +18,7 @@ from lastgood.home import Home
 from lastgood.pipeline.file import Document, Pipeline
 from lastgood.pipeline.model import CANDIDATE_KEYS
 
-TRIAL_KEYS = (*CANDIDATE_KEYS, "exclude", "shards", "quantiles")
+TRIAL_KEYS = (*CANDIDATE_KEYS, "exclude", "shards", "quantiles", "ensemble")
 MAX_BYTES = 1_000_000
 # The name becomes part of table names, which Postgres cuts at 63 bytes.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}")
@@ -83,7 +83,7 @@ def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def with_settings(pipeline: Pipeline, changes: Mapping[str, Any]) -> Pipeline:
-    """The pipeline without its candidates, and with these keys of `model` changed. `model.` may be left out."""
+    """The pipeline with no contest of candidates, and these keys of `model` changed. `model.` may be left out."""
     assert pipeline.model is not None
     keys, params = {}, {}
     for dotted, value in changes.items():

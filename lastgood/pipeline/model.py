@@ -75,6 +75,7 @@ class ModelSection(Section):
     exclude: Annotated[tuple[Outage, ...], BeforeValidator(as_list)] = ()
     shards: int = Field(default=1, ge=1, le=1024)
     candidates: tuple[dict[str, Any], ...] = ()
+    ensemble: bool = False
     schedule: Literal["ingest"] | Schedule | None = None
 
     @field_validator("recipe")
@@ -145,12 +146,23 @@ class ModelSection(Section):
             raise ValueError(f"`task: classification` needs `recipe: tabular` or `plain`, not `recipe: {self.recipe}`")
         if self.metric and (self.metric in get_args(NumberMetric)) != (self.task == "regression"):
             raise ValueError(f"`metric: {self.metric}` is not a metric for {self.task}")
-        self.by_candidate()
+        sections = self.by_candidate().values()
+        if self.ensemble and len(sections) < 2:
+            raise ValueError("`ensemble` blends the `candidates`, so it needs at least two")
+        past = {name for one in sections for name in one.past_features} if self.ensemble else set()
+        if both := sorted(past.intersection(name for one in sections for name in one.features)):
+            raise ValueError(f"{both[0]} is in one candidate's `features` and in another's `past_features`. Choose one")
         return self
 
+    @property
+    def has_contest(self) -> bool:
+        """Whether a retrain measures its candidates apart, to choose one."""
+        return bool(self.candidates) and not self.ensemble
+
     def with_changes(self, changes: Mapping[str, Any]) -> "ModelSection":
-        """Without candidates. Another recipe or estimator does not inherit the settings that belong to this one."""
-        kept = {name: getattr(self, name) for name in self.model_fields_set - {"candidates"}}
+        """Only an ensemble keeps the candidates. Another recipe or estimator does not inherit this one's settings."""
+        dropped = set() if changes.get("ensemble", self.ensemble) else {"candidates"}
+        kept = {name: getattr(self, name) for name in self.model_fields_set - dropped}
         if any(changes.get(key, getattr(self, key)) != getattr(self, key) for key in ("recipe", "estimator")):
             kept.pop("params", None)
         with suppress(ValueError):  # Validation says what is wrong with the name.
@@ -170,7 +182,7 @@ class ModelSection(Section):
             if wrong := sorted(set(changes) - set(CANDIDATE_KEYS)):
                 raise ValueError(f"candidate {name} sets `{wrong[0]}`. A candidate may set {', '.join(CANDIDATE_KEYS)}")
             try:
-                sections[name] = self.with_changes(changes)
+                sections[name] = self.with_changes(changes | {"ensemble": False})
             except ValidationError as error:
                 first = error.errors()[0]
                 problem = first["msg"].removeprefix("Value error, ")

@@ -15,6 +15,7 @@ from lastgood_training.problems import problem_of
 from lastgood_training.problems.base import Holdout
 from lastgood_training.recipes import recipe_of
 from lastgood_training.row_sample import sample_rows
+from lastgood_training.stacking import fit_like, stack
 from lastgood_training.table import FINAL_DAY, TrainingTable
 
 
@@ -49,8 +50,9 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
     table, problem = TrainingTable.of(rows), problem_of(settings)
     used = _used(table, settings)
     holdout = problem.split(used)
-    measured = fit_model(_before(table, used, holdout, settings), settings, fitter)
-    answers, evaluation = problem.evaluate_holdout(measured, replace(table, rows=used), holdout)
+    fitted = fit_model(_before(table, used, holdout, settings), settings, fitter)
+    measured, cross_fitted = stack(fitted, used, holdout.rows)
+    answers, evaluation = problem.evaluate_holdout(cross_fitted, replace(table, rows=used), holdout)
     chosen = {f"holdout_{settings.metric_name}": METRICS[settings.metric_name].compute(answers)}
     if np.isnan(list(chosen.values())).any():
         raise UnusableRowsError(
@@ -61,8 +63,8 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
         "holdout_rows": len(answers),
         "digest": table.digest(settings),
         "sample": sample_rows(used, settings),
-        "notes": [holdout.note] if holdout.note else [],
-        "metrics": chosen | evaluation["metrics"],
+        "notes": [*filter(None, [holdout.note]), *measured.metadata.notes],
+        "metrics": chosen | evaluation["metrics"] | measured.metadata.metrics,
         **problem.dates(used, holdout, refitted=recipe_of(settings).refits),
     }
     return Candidate(TrainedModel(measured.metadata.model_copy(update=evaluation | facts), measured.fits), answers)
@@ -77,6 +79,6 @@ def refit(measured: Candidate, rows: pd.DataFrame | TrainingTable, fitter: Fitte
     settings = measured.model.metadata.settings
     if not recipe_of(settings).refits:
         return measured
-    served = fit_model(rows, settings, fitter)
+    served = fit_like(measured.model.metadata, rows, fitter)
     of_the_fit = {name: getattr(served.metadata, name) for name in served.metadata.model_fields_set}
     return Candidate(TrainedModel(measured.model.metadata.model_copy(update=of_the_fit), served.fits), measured.holdout)

@@ -39,9 +39,9 @@ def path_of(reference: str) -> str:
 
 
 def named_files(settings: Settings) -> list[str]:
-    return [
-        path_of(str(name)) for name in (settings.recipe, settings.estimator, settings.prepare) if is_reference(name)
-    ]
+    sections = settings.by_member.values() if settings.members else [settings]
+    names = (name for one in sections for name in (one.recipe, one.estimator, one.prepare))
+    return [path_of(str(name)) for name in names if is_reference(name)]
 
 
 def imports_of(path: str, text: str) -> Iterator[tuple[str, list[str]]]:

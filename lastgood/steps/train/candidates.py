@@ -34,8 +34,9 @@ class Measurement:
 
 
 def contexts(ctx: PipelineContext) -> dict[str, PipelineContext]:
-    """For each candidate, the pipeline as if that were its whole `model` section."""
-    sections = ctx.pipeline.model.by_candidate() if ctx.pipeline.model else {}
+    """For each candidate in a contest, the pipeline as if that were its whole `model` section."""
+    model = ctx.pipeline.model
+    sections = model.by_candidate() if model and model.has_contest else {}
     return {name: replace(ctx, pipeline=ctx.pipeline.with_model(section)) for name, section in sections.items()}
 
 

@@ -45,6 +45,9 @@ def _read(ctx: PipelineContext, path: str) -> tuple[str, list[str]]:
 
 def _with_folders(ctx: PipelineContext, settings: Settings) -> Settings:
     """A folder among the recipe's params is given relative to the home, which tasks do not run in."""
+    if settings.members:
+        located = {name: _with_folders(ctx, own).params for name, own in settings.by_member.items()}
+        return replace(settings, members=tuple(replace(one, params=located[one.name]) for one in settings.members))
     given = {name: settings.params.get(name) for name in settings.recipe_spec.folder_params}
     paths = {name: ctx.home.root / path for name, path in given.items() if isinstance(path, str)}
     return replace(

@@ -31,7 +31,7 @@ def train_or_fall_back(
     if not (lost and _gives_way(settings, serving(), clearly=any(one.outcome == "failed" for one in lost.values()))):
         return refit(measured, rows, fitter)
     repeat = max(lost, key=lambda one: _error_ratio(lost[one]))
-    naive = train(rows, replace(settings, recipe=fallback, params={"repeat": repeat}), fitter)
+    naive = train(rows, replace(settings, recipe=fallback, params={"repeat": repeat}, members=()), fitter)
     error, naive_error = map(figure, lost[repeat].figures.values())
     note = (
         f"This version is seasonal naive: it repeats the last {repeat}. Its error on the holdout is {naive_error}, and "

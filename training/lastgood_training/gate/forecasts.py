@@ -9,7 +9,6 @@ import pandas as pd
 from lastgood_core.arrays import Ints, Mask, figure
 from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import instants, is_known, select, series_codes, text_codes
-from lastgood_training.fitting import fit_model
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
 from lastgood_training.gate.baseline import against_naive, beats_constant
 from lastgood_training.gate.comparison import Comparison, NotCompared, continues, shared_leads
@@ -22,6 +21,7 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems.forecast import ForecastProblem
 from lastgood_training.recipes import recipe_of
 from lastgood_training.recipes.base import Query
+from lastgood_training.stacking import fit_like
 
 _PERIODS_FOR_SLICES = 28
 _REFIT_PERIODS = {"day": 14, "week": 8, "month": 6, "quarter": 4}
@@ -41,7 +41,8 @@ class ForecastComparison(ComparisonOverTime):
         last = ForecastProblem(given.settings).fit_before(given.metadata.holdout_first, given.metadata.first_day)
         before = given.table.for_settings(theirs).until(last, given.settings)
         before = replace(before, rows=select(before.rows, is_known(before.rows, given.settings)))
-        return self._against(fit_model(before, theirs, given.fitter), given.candidate.holdout, BEFORE_HOLDOUT)
+        rival = fit_like(self.production.metadata, before, given.fitter)
+        return self._against(rival, given.candidate.holdout, BEFORE_HOLDOUT)
 
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
         """A forecast counts only if production had not seen its origin either."""

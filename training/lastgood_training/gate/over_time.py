@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastgood_core.arrays import Mask
-from lastgood_training.fitting import fit_model
 from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.comparison import Comparison, NotCompared, continues
 from lastgood_training.gate.significance import FEWEST_PAIRS
 from lastgood_training.grid import periods_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes import recipe_of
+from lastgood_training.stacking import fit_like
 
 UNSEEN = "that neither has seen"
 BEFORE_HOLDOUT = "of the holdout, both fitted before it"
@@ -46,7 +46,7 @@ class ComparisonOverTime(ABC):
         # Production has seen most of the holdout, and the holdout fit is months staler: so fit at production's cut-off.
         if needless := self.with_newer_data():
             return needless
-        refitted = fit_model(given.table.until(calendar.end(theirs.fit_through), settings), settings, given.fitter)
+        refitted = fit_like(ours, given.table.until(calendar.end(theirs.fit_through), settings), given.fitter)
         return self.against_production(refitted, unseen, f"after {theirs.fit_through}, both fitted up to then")
 
     def with_newer_data(self) -> NotCompared | None:

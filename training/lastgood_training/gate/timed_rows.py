@@ -10,7 +10,6 @@ from lastgood_core.arrays import Mask, figure
 from lastgood_core.calendar import as_date, day_number
 from lastgood_core.settings import Settings
 from lastgood_training.dataset import labels, select
-from lastgood_training.fitting import fit_model
 from lastgood_training.gate import baseline
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
 from lastgood_training.gate.comparison import Comparison, NotCompared, continues
@@ -22,6 +21,7 @@ from lastgood_training.metrics import METRICS, difference
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.timed_rows import TimedRowsProblem, at_most
 from lastgood_training.recipes import recipe_of
+from lastgood_training.stacking import fit_like
 
 _DAYS_FOR_NEW_SETTINGS = 28
 _FRESH_DAYS = 28
@@ -42,25 +42,25 @@ class TimedRowsComparison(ComparisonOverTime):
         given = self.given
         assert given.metadata.holdout_first
         held = days_of(given.rows, given.settings) >= day_number(given.metadata.holdout_first)
-        measured = self._before_holdout(given.settings) if recipe_of(given.settings).refits else given.candidate.model
-        rival = self._before_holdout(self.production.metadata.settings)
+        measured = self._before_holdout(given.metadata) if recipe_of(given.settings).refits else given.candidate.model
+        rival = self._before_holdout(self.production.metadata)
         return Comparison(_predicted(measured, given.rows, held), _predicted(rival, given.rows, held), BEFORE_HOLDOUT)
 
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
         """A fit that serves after a refit has seen every row, so its settings are fitted again on fewer."""
-        settings = self.given.settings
-        if not recipe_of(settings).refits:
+        ours = self.given.metadata
+        if not recipe_of(ours.settings).refits:
             return self.against_production(self.given.candidate.model, unseen, UNSEEN)
-        return self.with_newer_data() or self.against_production(self._before_holdout(settings), unseen, BEFORE_HOLDOUT)
+        return self.with_newer_data() or self.against_production(self._before_holdout(ours), unseen, BEFORE_HOLDOUT)
 
     def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison:
         rows = self.given.rows
         return Comparison(_predicted(model, rows, unseen), _predicted(self.production, rows, unseen), which)
 
-    def _before_holdout(self, settings: Settings) -> TrainedModel:
+    def _before_holdout(self, version: ModelMetadata) -> TrainedModel:
         rows = self.given.rows
         before = ~TimedRowsProblem(self.given.settings).split(rows).rows
-        return fit_model(select(rows, before), settings, self.given.fitter)
+        return fit_like(version, select(rows, before), self.given.fitter)
 
 
 def _predicted(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:

@@ -9,6 +9,9 @@ from lastgood_training.recipes.base import Recipe
 
 def recipe_of(settings: Settings) -> Recipe:
     """The recipe's module is imported on first use, since each brings in large libraries."""
+    if settings.members:
+        ensemble: Recipe = resolve_name(f"{__name__}.ensemble:EnsembleRecipe")(settings.by_member)
+        return ensemble
     spec = settings.recipe_spec
     if settings.problem not in spec.problems:
         raise UnusableRowsError(f"`recipe: {settings.recipe}` cannot predict {settings.problem.replace('_', ' ')}.")
