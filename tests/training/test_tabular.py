@@ -9,7 +9,9 @@ from lastgood_core.settings import UnusableRowsError
 from lastgood_training.candidate import train
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
+from lastgood_training.recipes.base import Query
 from lastgood_training.recipes.tabular import fit
+from lastgood_training.recipes.tabular.target_encoding import TargetEncoding
 from lastgood_training.sampling import weighted_sample
 from tests.support.customers import CHURN, SPEND, customers, day
 from tests.support.simulated import cached_fit
@@ -64,6 +66,34 @@ def test_it_learns_from_each_kind_of_column(kind):
     assert roc_auc_score(new["churned"], answers["probability_True"]) > 0.98
 
 
+@pytest.mark.parametrize("timed", [True, False])
+def test_it_learns_from_thousands_of_categories_and_stores_no_rare_one(timed):
+    random = np.random.default_rng(0)
+    effects, shops = random.normal(0, 10, 2000), random.integers(2000, size=20_000)
+    rows = customers(days=20, per_day=1000).assign(shop=[f"s{one}" for one in shops])
+    rows["spend"] = effects[shops] + random.normal(size=len(rows))
+    rows.loc[:3, "shop"] = "annlee"
+    model = fit.RECIPE.fit(rows, replace(SPEND, features=("shop",), timed=timed))
+    new = rows.head(2000).assign(shop=[f"s{one}" for one in range(2000)])
+    errors = model.predict(new, Query.of_rows(np.arange(2000))).values - effects
+    assert np.abs(errors).mean() < 0.3 * np.abs(effects).mean()
+    assert not any(b"annlee" in content for content in model.save().values())
+
+
+def test_a_rows_own_target_is_not_in_its_encoding():
+    random = np.random.default_rng(0)
+    codes, targets = np.arange(5000).reshape(-1, 1) % 1000, random.normal(size=(5000, 1))
+    encoding, encoded = TargetEncoding.cross_fit(codes, targets, np.ones(5000), {0: 1000})
+    assert abs(np.corrcoef(encoded.T, targets.T)[0, 1]) < 0.06
+    assert np.corrcoef(encoding.apply(codes).T, targets.T)[0, 1] > 0.35
+
+
+def test_without_a_time_it_predicts_the_median_of_mostly_zeros():
+    random = np.random.default_rng(0)
+    rows = ROWS.assign(spend=random.exponential(100, len(ROWS)) * (random.random(len(ROWS)) < 0.3))
+    assert predicted(trained(rows, replace(SPEND, timed=False)), NEW)["prediction"].mean() < 3
+
+
 def test_several_classes_of_which_one_is_new():
     def with_tier(rows):
         return rows.assign(tier=pd.cut(rows["usage"], [-9, -0.5, 0.5, 9], labels=False))
@@ -108,7 +138,7 @@ def test_a_stored_model_predicts_the_same(settings, tmp_path):
     model = trained(ROWS, settings)
     model.save(tmp_path)
     assert predicted(TrainedModel.load(tmp_path), NEW).equals(predicted(model, NEW))
-    assert settings.estimator or {file.suffix for file in tmp_path.iterdir()} <= {".json", ".txt"}
+    assert settings.estimator or {file.suffix for file in tmp_path.iterdir()} == {".json"}
 
 
 def test_a_sample_keeps_a_rare_class_and_the_base_rate(monkeypatch):

@@ -15,7 +15,7 @@ from lastgood_training.recipes import estimators
 from lastgood_training.recipes.estimators import Estimator
 from lastgood_training.recipes.tabular.calibration import Calibration
 from lastgood_training.recipes.tabular.inputs import input_matrix, learn_columns, levels_of, named_inputs
-from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
+from lastgood_training.recipes.tabular.learners import Boosted, Examples, TreeSettings
 from lastgood_training.recipes.tabular.model import TabularModel, TabularState
 from lastgood_training.recipes.tabular.selection import Fold, Validation, choose, forgetting
 from lastgood_training.sampling import weighted_sample
@@ -35,7 +35,8 @@ class TabularRecipe:
             estimators.new_estimator(settings)
         elif settings.params:
             raise UnusableRowsError(
-                "The `tabular` recipe chooses its own parameters. Remove `model.params`, or set `model.estimator`."
+                "The `tabular` recipe chooses its own parameters. Remove `model.params`, or set `model.estimator` or "
+                "`model.recipe: plain`."
             )
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> TabularModel:
@@ -70,7 +71,7 @@ class _Uncalibrated:
             return replace(model, state=model.state.model_copy(update={"calibration": calibration}))
         inputs, errors = np.column_stack([held.inputs, self.predicted]), np.abs(self.predicted - held.target)
         sizes = Examples(inputs, errors, held.weights, held.rows, [*held.levels, 0], classes=0, squared=True)
-        return replace(model, absolute_error=Boosted.fit(sizes, _ERROR_TREES))
+        return replace(model, absolute_error=Boosted.fit(sizes, TreeSettings(), _ERROR_TREES))
 
 
 def _examples(rows: pd.DataFrame, settings: Settings) -> tuple[TabularState, Examples, Ints | None]:
@@ -110,11 +111,8 @@ def _classes(column: pd.Series) -> tuple[Ints, list[str]]:
 def _blend(
     settings: Settings, state: TabularState, examples: Examples, days: Ints | None, validation: Validation
 ) -> _Uncalibrated:
-    members, predicted = choose(validation)
-    learners: list[Boosted | Linear] = []
-    for member in members:
-        weighted = forgetting(examples, days, member.half_life_days)
-        learners.append(Linear.fit(weighted) if member.learner == "linear" else Boosted.fit(weighted, member.trees))
+    members, predicted = choose(validation, examples)
+    learners = [member.fit(forgetting(examples, days, member.half_life_days)) for member in members]
     return _Uncalibrated(TabularModel(settings, state.model_copy(update={"members": members}), learners), predicted)
 
 

@@ -13,7 +13,7 @@ from lastgood_training.dataset import is_text, labels
 from lastgood_training.encoding import kind_of_text, numbers
 from lastgood_training.metadata import Stored
 
-_MOST_CATEGORIES = 1000
+_MOST_CATEGORIES = 50_000
 _MOST_WORDS = 100
 _CELLS_FOR_WORDS = 20_000
 _LARGEST_NUMBER = 1e30

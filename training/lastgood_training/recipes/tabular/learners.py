@@ -1,5 +1,6 @@
 """The two learners that the recipe blends. Each gives a number, or a row of probabilities, for each row of inputs."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,12 +13,12 @@ from scipy.special import entr, log_softmax, softmax
 from lastgood_core.arrays import Floats, Ints
 from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE, without_extremes
 from lastgood_training.metadata import Stored
+from lastgood_training.recipes.tabular.target_encoding import TargetEncoding
 from lastgood_training.sampling import weighted_sample
 
 _ROWS_WORTH_THREADS = 200_000
-_MOST_TREES = 400
-_PATIENCE = 15
-_SMALLEST_GAIN = 0.001
+# Each class's share is an input of its own, so only those of the commonest classes are encoded.
+_MOST_ENCODED_CLASSES = 5
 _MOST_LINEAR_ROWS = 100_000
 _LINEAR_PENALTY = 2.0
 
@@ -79,50 +80,100 @@ class Examples:
 
 
 @dataclass(frozen=True)
+class TreeSettings:
+    """The defaults are small trees, which hold up when the data drifts."""
+
+    leaves_per_root_row: float = 1 / 6
+    rows_in_a_leaf: int = 20
+    l2: float = 5.0
+    most_trees: int = 400
+    patience: int = 15
+    smallest_gain: float = 0.001
+    """Early stopping ignores gains under this share of a constant's loss."""
+    most_split_categories: int = 250
+    """Trees overfit when they choose among subsets of more categories, so a column with more is target-encoded."""
+    huber: bool = False
+    """Huber's loss learns more from each row than the absolute error, but misses the median of skewed noise."""
+
+
+_DEEP = TreeSettings(1 / 3, rows_in_a_leaf=5, l2=1.0, most_trees=600, patience=25, smallest_gain=0.0005)
+TREES = {
+    "boosted": TreeSettings(),
+    "deep": replace(_DEEP, huber=True),
+    "encoded": replace(_DEEP, most_split_categories=0, most_trees=400),
+}
+
+
+@dataclass(frozen=True)
 class Boosted:
     booster: lightgbm.Booster
+    encoding: TargetEncoding
     classes: int = 0
 
     @classmethod
-    def fit(cls, examples: Examples, trees: int = _MOST_TREES, validation: Examples | None = None) -> "Boosted":
+    def fit(
+        cls, examples: Examples, settings: TreeSettings, trees: int, validation: Examples | None = None
+    ) -> "Boosted":
         """With `validation`, it stops early, at the best number of trees."""
-        weights = examples.scaled_weights
-        size = weights.sum()
-        if examples.classes:  # The rows outside the commonest class limit what can be learned.
-            size = min(size, 4 * (size - np.bincount(examples.codes, weights).max()))
-        params: dict[str, Any] = {
-            "objective": {0: "l2" if examples.squared else "l1", 2: "binary"}.get(examples.classes, "multiclass"),
-            "num_class": examples.classes if examples.classes > 2 else 1,
-            "learning_rate": 0.1,
-            "num_leaves": int(np.clip(np.sqrt(size) / 6, 4, 63)),
-            "min_data_in_leaf": int(np.clip(len(examples) // 20, 2, 20)),
-            "lambda_l2": 5.0,
-            "feature_fraction_bynode": 0.7,
-            "min_data_per_group": 20,
-            "max_bin": 127,
-            "num_threads": _threads(len(examples)),
-            "deterministic": True,
-            "force_row_wise": True,
-            "verbosity": -1,
-        }
-        categorical = [place for place, count in enumerate(examples.levels) if count]
-        data = lightgbm.Dataset(examples.inputs, examples.target, weight=weights, categorical_feature=categorical)
+        weights, params = examples.scaled_weights, _params(examples, settings)
+        many = {place: count for place, count in enumerate(examples.levels) if count > settings.most_split_categories}
+        encoding, inputs = TargetEncoding.cross_fit(examples.inputs, _targets_to_encode(examples), weights, many)
+        categorical = np.flatnonzero(np.delete(examples.levels, list(many))).tolist()
+        data = lightgbm.Dataset(inputs, examples.target, weight=weights, categorical_feature=categorical)
         if validation is None:
-            return cls(lightgbm.train(params, data, trees), examples.classes)
-        watched = data.create_valid(validation.inputs, validation.target, weight=validation.weights)
-        stop = lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_SMALLEST_GAIN * examples.constant_loss())
-        return cls(lightgbm.train(params, data, trees, valid_sets=[watched], callbacks=[stop]), examples.classes)
+            return cls(lightgbm.train(params, data, trees), encoding, examples.classes)
+        watched = data.create_valid(encoding.apply(validation.inputs), validation.target, weight=validation.weights)
+        smallest_gain = settings.smallest_gain * examples.constant_loss()
+        stop = lightgbm.early_stopping(settings.patience, verbose=False, min_delta=smallest_gain)
+        booster = lightgbm.train(params, data, trees, valid_sets=[watched], callbacks=[stop])
+        return cls(booster, encoding, examples.classes)
 
     def predict(self, inputs: Floats) -> Floats:
-        values = np.asarray(self.booster.predict(inputs, num_threads=_threads(len(inputs))))
+        values = np.asarray(self.booster.predict(self.encoding.apply(inputs), num_threads=_threads(len(inputs))))
         return np.column_stack([1 - values, values]) if self.classes == 2 else values
 
     def to_bytes(self) -> bytes:
-        return without_extremes(self.booster.model_to_string()).encode()
+        trees = without_extremes(self.booster.model_to_string())
+        return json.dumps({"trees": trees, "encoding": self.encoding.model_dump()}).encode()
 
     @classmethod
     def from_bytes(cls, content: bytes, classes: int = 0) -> "Boosted":
-        return cls(lightgbm.Booster(model_str=content.decode()), classes)
+        stored = json.loads(content)
+        return cls(lightgbm.Booster(model_str=stored["trees"]), TargetEncoding(**stored["encoding"]), classes)
+
+
+def _params(examples: Examples, settings: TreeSettings) -> dict[str, Any]:
+    weights = examples.scaled_weights
+    size = weights.sum()
+    if examples.classes:  # The rows outside the commonest class limit what can be learned.
+        size = min(size, 4 * (size - np.bincount(examples.codes, weights).max()))
+    params: dict[str, Any] = {
+        "objective": {0: "l2" if examples.squared else "l1", 2: "binary"}.get(examples.classes, "multiclass"),
+        "num_class": examples.classes if examples.classes > 2 else 1,
+        "learning_rate": 0.1,
+        "num_leaves": int(np.clip(np.sqrt(size) * settings.leaves_per_root_row, 4, 63)),
+        "min_data_in_leaf": int(np.clip(len(examples) // 20, 2, settings.rows_in_a_leaf)),
+        "lambda_l2": settings.l2,
+        "feature_fraction_bynode": 0.7,
+        "min_data_per_group": 20,
+        "max_bin": 127,
+        "num_threads": _threads(len(examples)),
+        "deterministic": True,
+        "force_row_wise": True,
+        "verbosity": -1,
+    }
+    if settings.huber and params["objective"] == "l1":
+        params |= {"objective": "huber", "alpha": examples.constant_loss() / 2 or 1.0, "metric": "l1"}
+    return params
+
+
+def _targets_to_encode(examples: Examples) -> Floats:
+    """Row × target: the number, or whether the row has each of the commonest classes. Of two, one says it all."""
+    if not examples.classes:
+        return examples.target.astype(float)[:, None]
+    commonest = np.argsort(-np.bincount(examples.codes), kind="stable")
+    kept = commonest[: 1 if examples.classes == 2 else _MOST_ENCODED_CLASSES]
+    return np.asarray(examples.codes[:, None] == kept, dtype=float)
 
 
 def _threads(rows: int) -> int:

@@ -1,4 +1,4 @@
-"""A fitted `tabular` model. It is stored as LightGBM's text and as JSON, and a user's estimator as any other is."""
+"""A fitted `tabular` model. It is stored as JSON that holds LightGBM's text, and a user's estimator as any other is."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from lastgood_training.recipes.tabular.inputs import TabularColumn, input_matrix
 from lastgood_training.recipes.tabular.learners import Boosted, Linear
 from lastgood_training.recipes.tabular.selection import Member
 
-_STATE_FILE, _ERROR_FILE = "tabular.json", "absolute_error.txt"
+_STATE_FILE, _ERROR_FILE = "tabular.json", "absolute_error.json"
 _CELLS_AT_ONCE = 8_000_000
 
 
@@ -64,7 +64,7 @@ class TabularModel:
             values = self.own_values(rows)
         else:
             blend = zip(state.members, self.learners, strict=True)
-            values = np.sum([member.share * learner.predict(inputs) for member, learner in blend], axis=0)
+            values = np.sum([member.share * member.predict(learner, inputs) for member, learner in blend], axis=0)
         if state.classes:
             return state.calibration.apply(values)
         return values if state.least is None else np.maximum(values, state.least)
@@ -100,5 +100,4 @@ class TabularModel:
 
 
 def _file_names(state: TabularState) -> list[str]:
-    suffixes = {"linear": "json", "boosted": "txt"}
-    return [f"{one.learner}-{place}.{suffixes[one.learner]}" for place, one in enumerate(state.members)]
+    return [f"{one.learner}-{place}.json" for place, one in enumerate(state.members)]

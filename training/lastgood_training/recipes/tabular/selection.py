@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from lastgood_core.arrays import Floats, Ints
 from lastgood_training.metadata import Stored
-from lastgood_training.recipes.tabular.learners import Boosted, Examples, Linear
+from lastgood_training.recipes.tabular.learners import TREES, Boosted, Examples, Linear
 
 _FOLDS = 3
 _VALIDATION_SHARE = 0.3
+# Without a time, each fold holds a fifth of the rows, and there are as many as it takes to hold this many in all.
+_SHUFFLED_FOLD_SHARE, _ENOUGH_HELD_ROWS = 0.2, 2000
 _FOLD_DAYS = 21
 _ROWS_IN_A_FOLD = 500
 _MOST_HELD_ROWS = 30_000
@@ -22,6 +24,8 @@ _HALF_LIVES = (90.0, 30.0, 10.0)
 _HALF_LIVES_KEPT = 6
 _ROWS_IN_A_HALF_LIFE = 800
 _FEWEST_TREES = 30
+# A positive target that is more skewed than this tends to vary by factors, which its logarithm turns into sums.
+_SKEW_FOR_LOGS = 0.5
 _BLOCKS = 12
 _SMALLEST_SHARE = 0.05
 
@@ -53,13 +57,18 @@ class Validation:
         """
         count = len(examples)
         order = np.random.default_rng(0).permutation(count) if days is None else np.argsort(days, kind="stable")
-        size = int(count * _VALIDATION_SHARE / _FOLDS)
-        if days is not None:
-            rare = count - np.bincount(examples.codes).max() if examples.classes else count
+        rare = count - np.bincount(examples.codes).max() if examples.classes else count
+        if days is None:
+            size = max(int(count * _SHUFFLED_FOLD_SHARE), 1)
+            informative = _SHUFFLED_FOLD_SHARE * max(min(count, 4 * rare), 1)
+            wanted = int(np.clip(round(_ENOUGH_HELD_ROWS / informative), 1, _FOLDS))
+        else:
             enough = max(_ROWS_IN_A_FOLD, 50 * count // max(rare, 1))
-            size = min(size, max(int((days > days.max() - _FOLD_DAYS * _FOLDS).sum()) // _FOLDS, enough))
-        size, folds = max(size, 1), []
-        for start in range(max(count - _FOLDS * size, 1), count, size):
+            recent = int((days > days.max() - _FOLD_DAYS * _FOLDS).sum()) // _FOLDS
+            size = max(min(int(count * _VALIDATION_SHARE / _FOLDS), max(recent, enough)), 1)
+            wanted = _FOLDS
+        folds = []
+        for start in range(max(count - wanted * size, 1), count, size):
             held, seen = order[start : start + size], np.r_[order[:start], order[start + size :]]
             if days is not None:
                 due = int((days < days[held[0]] - delay_days).sum())
@@ -76,10 +85,25 @@ class Validation:
 class Member(Stored):
     """One learner in the blend."""
 
-    learner: Literal["linear", "boosted"]
+    learner: str  # `linear`, or a key of TREES
     half_life_days: float | None = None  # None is no forgetting
+    in_logs: bool = False  # It learns the target's logarithm.
     trees: int = 0
     share: float = 0.0
+
+    def fit(self, examples: Examples, validation: Examples | None = None) -> Boosted | Linear:
+        """With `validation`, the number of trees is found by early stopping."""
+        if self.in_logs:
+            examples = replace(examples, target=np.log(examples.target))
+            validation = validation and replace(validation, target=np.log(validation.target))
+        if self.learner == "linear":
+            return Linear.fit(examples)
+        settings = TREES[self.learner]
+        return Boosted.fit(examples, settings, self.trees or settings.most_trees, validation)
+
+    def predict(self, learner: Boosted | Linear, inputs: Floats) -> Floats:
+        values = learner.predict(inputs)
+        return np.exp(values) if self.in_logs else values
 
 
 def forgetting(examples: Examples, days: Ints | None, half_life: float | None) -> Examples:
@@ -91,19 +115,29 @@ def forgetting(examples: Examples, days: Ints | None, half_life: float | None) -
     return replace(examples.take(kept), weights=examples.weights[kept] * 0.5 ** halvings[kept])
 
 
-def choose(validation: Validation) -> tuple[list[Member], Floats]:
+def choose(validation: Validation, examples: Examples) -> tuple[list[Member], Floats]:
     """The members of the blend, and what it predicts for the validation's held rows.
 
-    Each learner is tried with all of history and with a half-life. Their errors differ, so a blend beats the best one.
+    With a time, each learner is tried with all of history and with a half-life. Without one, nothing drifts, and two
+    kinds of deeper trees are tried. Their errors differ, so a blend beats the best one.
     """
-    days, held = validation.folds[-1].seen_days, validation.held
-    trials = [_try_linear(validation, None), _try_boosted(validation, None)]
+    days, held, in_logs = validation.folds[-1].seen_days, validation.held, _suits_logs(examples)
+
+    def tried(learner: str, half_life: float | None = None, logs: bool = in_logs) -> tuple[Member, Floats]:
+        return _try(validation, Member(learner=learner, half_life_days=half_life, in_logs=logs))
+
+    def best(*trials: tuple[Member, Floats]) -> tuple[Member, Floats]:
+        return min(trials, key=lambda trial: held.loss(trial[1]))
+
+    # Trees can undo a logarithm that does not suit the data, and the linear model cannot.
+    linear = best(*(tried("linear", logs=logs) for logs in sorted({False, in_logs})))
+    trials = [linear, *map(tried, ("deep", "encoded") if days is None else ("boosted",))]
     if days is not None and (half_lives := [one for one in _HALF_LIVES if 2 * one < np.ptp(days)]):
         # The linear model, which is cheap to fit, finds the pace of drift for both.
-        best = min((_try_linear(validation, one) for one in half_lives), key=lambda trial: held.loss(trial[1]))
+        forgetful = best(*(tried("linear", one, linear[0].in_logs) for one in half_lives))
         # Trees need more rows than it does, so they may have to forget more slowly.
-        fastest = max(best[0].half_life_days or 0, _ROWS_IN_A_HALF_LIFE * np.ptp(days) / len(days))
-        trials += [best, _try_boosted(validation, min(fastest, half_lives[0]))]
+        fastest = max(forgetful[0].half_life_days or 0, _ROWS_IN_A_HALF_LIFE * np.ptp(days) / len(days))
+        trials += [forgetful, tried("boosted", min(fastest, half_lives[0]))]
     predicted = np.array([values for _, values in trials])
     shares = _shares(predicted, held)
     members = [
@@ -112,22 +146,28 @@ def choose(validation: Validation) -> tuple[list[Member], Floats]:
     return [member for member in members if member.share], np.tensordot(shares, predicted, 1)
 
 
-def _try_linear(validation: Validation, half_life: float | None) -> tuple[Member, Floats]:
-    predicted = [
-        Linear.fit(fold.trial_rows(half_life, _LINEAR_TRIAL_ROWS)).predict(fold.held.inputs)
-        for fold in validation.folds
-    ]
-    return Member(learner="linear", half_life_days=half_life), np.concatenate(predicted)
+def _suits_logs(examples: Examples) -> bool:
+    """The logarithm keeps a median, and not a mean."""
+    if examples.classes or examples.squared or examples.target.min() <= 0:
+        return False
+    return _skew(examples.target) > max(_SKEW_FOR_LOGS, abs(_skew(np.log(examples.target))))
 
 
-def _try_boosted(validation: Validation, half_life: float | None) -> tuple[Member, Floats]:
+def _skew(values: Floats | Ints) -> float:
+    return float(np.mean(((values - values.mean()) / (values.std() or 1.0)) ** 3))
+
+
+def _try(validation: Validation, member: Member) -> tuple[Member, Floats]:
+    """The member with its number of trees, and what it predicts for the held rows."""
+    at_least = _LINEAR_TRIAL_ROWS if member.learner == "linear" else _BOOSTED_TRIAL_ROWS
     predicted, trees = [], []
     for fold in validation.folds:
-        boosted = Boosted.fit(fold.trial_rows(half_life, _BOOSTED_TRIAL_ROWS), validation=fold.held)
-        predicted.append(boosted.predict(fold.held.inputs))
-        trees.append(boosted.booster.best_iteration)
-    # The refit has more rows, which bear more trees.
-    member = Member(learner="boosted", half_life_days=half_life, trees=max(int(1.2 * np.mean(trees)), _FEWEST_TREES))
+        learner = member.fit(fold.trial_rows(member.half_life_days, at_least), fold.held)
+        predicted.append(member.predict(learner, fold.held.inputs))
+        if isinstance(learner, Boosted):
+            trees.append(learner.booster.best_iteration)
+    if trees:  # The refit has more rows, which bear more trees.
+        member = member.model_copy(update={"trees": max(int(1.2 * np.mean(trees)), _FEWEST_TREES)})
     return member, np.concatenate(predicted)
 
 
