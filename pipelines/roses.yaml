@@ -22,6 +22,7 @@ model:
   task: classification
   target: cultivar             # rows without one are given a class
   features: [petal_length, petal_width, stem_length, leaf_length, blooming_month]
+  recipe: plain                # the estimator as it is, judged on F1
   estimator: sklearn.ensemble.RandomForestClassifier
   params: {min_samples_leaf: 3, random_state: 0}
   schedule: ingest             # retrain whenever rows are published

@@ -31,6 +31,8 @@ class RecipeSpec:
     """The history that a forecast needs, if that is not the usual."""
     spells_labels: bool = False
     """It calls the class 1.0 `1` in a table without a time, as every recipe does in one with a time."""
+    calibrated: bool = False
+    """Its probabilities are calibrated, so its classes are judged on log loss without a time too, and not on F1."""
     folder_params: tuple[str, ...] = ()
     """The `model.params` that may name a folder, relative to the home."""
     fallback: str | None = None
@@ -66,6 +68,7 @@ _BUILT_IN = {
         takes_estimator=True,
         features_only=True,
         spells_labels=True,
+        calibrated=True,
     ),
     "pretrained": RecipeSpec(
         problems={"forecast": f"{_IN}.pretrained:RECIPE"},
@@ -84,7 +87,7 @@ _USERS_CLASS = RecipeSpec(
     },
     predicts_by_origin=True,
 )
-DEFAULT_RECIPES = {"forecast": "forecast", "timed_rows": "tabular", "rows": "plain"}
+DEFAULT_RECIPES = {"forecast": "forecast", "timed_rows": "tabular", "rows": "tabular"}
 
 
 def is_reference(name: str | None) -> bool:
@@ -121,6 +124,7 @@ def ensemble_spec(members: Sequence[RecipeSpec], *, prepares: bool) -> RecipeSpe
         predicts_by_origin=prepares or any(one.predicts_by_origin for one in members),
         fewest_periods=None if None in fewest else max(filter(None, fewest)),
         spells_labels=any(one.spells_labels for one in members),
+        calibrated=any(one.calibrated for one in members),
         fallback=next((one.fallback for one in members if one.fallback), None),
         distribution=next((one.distribution for one in members if one.distribution), None),
     )

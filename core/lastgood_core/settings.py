@@ -117,7 +117,9 @@ class Settings:
 
     @property
     def metric_name(self) -> str:
-        return self.metric or ("mae" if self.task == "regression" else "log_loss" if self.timed else "f1")
+        if self.metric or self.task == "regression":
+            return self.metric or "mae"
+        return "log_loss" if self.timed or self.recipe_spec.calibrated else "f1"
 
     @property
     def calendar(self) -> Calendar:

@@ -83,11 +83,14 @@ class Pipeline:
         return ZoneInfo(self.source.timezone)
 
     def with_model(self, model: ModelSection | None) -> "Pipeline":
-        """With a candidate's or a trial's settings, and the same holdout, also where features are what splits it."""
-        own = self.settings.features if self.model else ()
-        others = replace(self, model=model).settings.features if model else own
-        by_features = not (self.timed or self.source.key) and set(others) != set(own)
-        return replace(self, model=model, split_by=own if by_features else ())
+        """With a candidate's or a trial's settings, and the same metric and holdout, even if features split it."""
+        if self.model is None or model is None:
+            return replace(self, model=model)
+        ours, theirs = self.settings, replace(self, model=model).settings
+        if theirs.metric_name != ours.metric_name:
+            model = model.model_copy(update={"metric": ours.metric_name})
+        by_features = not (self.timed or self.source.key) and set(theirs.features) != set(ours.features)
+        return replace(self, model=model, split_by=ours.features if by_features else ())
 
     def joined(self, name: str) -> "Pipeline":
         """One of `source.join`, as a pipeline that only ingests. The dot keeps its name apart from any file's."""

@@ -159,6 +159,21 @@ def test_classifiers_are_judged_on_weighted_f1():
     assert failed(rows, replace(CLASSES, features=("stem", "month")), production) == {"production"}
 
 
+def test_without_a_time_no_fit_is_judged_on_rows_that_it_has_seen():
+    settings, rows = Settings("petal", ("stem", "kind"), "tabular", timed=False, key=("id",)), flowers(900)
+    # This tree's refit knows every row's target, and on new rows it is the worse model.
+    memorising = replace(settings, estimator="sklearn.tree.DecisionTreeRegressor")
+    assert failed(rows, settings, train(rows, memorising, cached_fit).model) == set()
+    assert "production" in failed(rows, memorising, train(rows, settings, cached_fit).model)
+
+
+def test_without_a_time_a_retrain_on_spoiled_new_rows_is_refused():
+    settings, rows = replace(CLASSES, recipe="tabular"), flowers(900)
+    production = train(rows.head(600), settings, cached_fit).model
+    assert failed(rows, settings, production) == set()
+    assert failed(rows.assign(kind=rows["kind"].mask(rows.index >= 600, "tea")), settings, production) == {"production"}
+
+
 def test_regression_without_a_time_is_compared_row_by_row():
     settings, rows = Settings("petal", ("stem", "kind"), "plain", timed=False, key=("id",)), flowers(900)
     production = train(rows.head(600), settings).model

@@ -7,21 +7,37 @@ from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, Probl
 from lastgood_training.gate.baseline import CLEARLY, base_rates, beats_constant
 from lastgood_training.gate.comparison import Comparison, NotCompared
 from lastgood_training.gate.significance import FEWEST_PAIRS
+from lastgood_training.gate.stored_errors import compare_stored
 from lastgood_training.metrics import METRICS, Metric
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.rows import RowsProblem, held_by_hash
+from lastgood_training.recipes import recipe_of
+from lastgood_training.stacking import fit_like
 
 _PERMUTATIONS = 300
 _MOST_ROWS = 20_000
 
 
 def compare(given: GateInput, production: TrainedModel) -> Comparison | NotCompared:
-    unseen = held_by_hash(given.rows, given.settings) & held_by_hash(given.rows, production.metadata.settings)
+    settings = given.settings
+    if settings == production.metadata.settings and recipe_of(settings).refits:
+        # Production has seen the holdout, and a fit of its settings that has not would be the candidate's own.
+        stored = compare_stored(given)
+        return NotCompared("It has production's settings.", needless=stored is not None and not stored.worse)
+    unseen = held_by_hash(given.rows, settings) & held_by_hash(given.rows, production.metadata.settings)
     if unseen.sum() < FEWEST_PAIRS:
         return NotCompared("Too few rows are in both holdouts to compare it with production.")
-    models = given.candidate.model, production
+    models = (_without_holdout(given, one) for one in (given.candidate.model, production))
     ours, theirs = (RowsProblem(one.metadata.settings).beside_targets(one, given.rows, unseen) for one in models)
     return Comparison(ours, theirs, "that neither has seen")
+
+
+def _without_holdout(given: GateInput, model: TrainedModel) -> TrainedModel:
+    """The model or, if it was refitted on every row, a fit of its settings on the rows outside its holdout."""
+    settings = model.metadata.settings
+    if not recipe_of(settings).refits:
+        return model
+    return fit_like(model.metadata, given.rows[~held_by_hash(given.rows, settings)], given.fitter)
 
 
 def beats_guessing(given: GateInput) -> CheckResult:
