@@ -18,6 +18,7 @@ BENCHMARKS = (
     "console",
     "accuracy --cases washington",
     "horizons",
+    "tables",
     "own_model",
     "streams",
     "refusals",
@@ -30,7 +31,17 @@ BENCHMARKS = (
     "serve",
 )
 # The first two are short and keep their own, higher count of runs. The others are long and run once.
-OWN_COUNT = ("parsing", "aged", "horizons", "streams", "refusals", "retail", "retail_daily", "commands_features")
+OWN_COUNT = (
+    "parsing",
+    "aged",
+    "horizons",
+    "tables",
+    "streams",
+    "refusals",
+    "retail",
+    "retail_daily",
+    "commands_features",
+)
 
 runs, failed = parser_for(__doc__).parse_args().runs, []
 for benchmark in BENCHMARKS:
