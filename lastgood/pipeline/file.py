@@ -187,6 +187,9 @@ def _as_ensemble(settings: Settings, source: Source, model: ModelSection) -> Set
 
 
 def _recipe(source: Source, model: ModelSection) -> str:
+    """Without a time, `params` alone are those of `plain`'s own estimator, since `tabular` takes none."""
+    if model.params and not (model.recipe or model.estimator or source.time):
+        return "plain"
     return model.recipe or DEFAULT_RECIPES[_problem(source, model)]
 
 
