@@ -58,6 +58,7 @@ CASES = {
     "tabular": (TIMED, {**CLASSES, "prepare": "own.py:prepare"}),
     "tabular by an estimator": (TIMED, {"recipe": "tabular", "estimator": "own.py:strict"}),
     "no time": (UNTIMED, {**CLASSES, "params": {"n_estimators": 3}}),
+    "ensemble": (UNTIMED, {"ensemble": True, "candidates": [{"name": "a"}, {"name": "b", **RIDGE}]}),
     "candidates": (
         UNTIMED,
         {"candidates": [{"name": "a", "recipe": "tabular"}, {"name": "b", "prepare": "own.py:careless"}]},

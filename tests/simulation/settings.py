@@ -42,6 +42,8 @@ class Settings:
     has_quantiles: bool = False
     warehouse: str | None = None
     """The address of a Postgres database for the table, in place of the SQLite file."""
+    ensemble: bool = False
+    """A world's estimator is blended with a second one, which for a tree is a smoother tree."""
 
     @classmethod
     def draw(cls, random, channel):
@@ -51,6 +53,7 @@ class Settings:
             on_incident=random.choice([[], [], ["retrain"], ["rollback"], ["retrain", "rollback"]]),
             outputs=[name for name in OUTPUTS if random.random() < 0.4],
             code="sound" if random.random() < 0.3 else None,
+            ensemble=random.random() < 0.15,
         )
 
     def output(self, name):
@@ -59,6 +62,9 @@ class Settings:
     def write(self, world):
         sections = deepcopy(world.sections())
         model = sections["model"]
+        if self.ensemble and "estimator" in model:
+            smoother = {"params": {"min_samples_leaf": 3, "random_state": 0}} if model["estimator"] == TREE else {}
+            model |= {"ensemble": True, "candidates": [{"name": "first"}, {"name": "second", **smoother}]}
         if self.code and model.get("estimator") == TREE:
             model["estimator"], code = "mine.py:make", OWN_CODE.format(body=BODIES[self.code])
             world.home.update("pipelines/mine.py", code)
