@@ -305,3 +305,27 @@ def test_a_joins_missing_files_and_overlaps_name_its_own_settings(project):
     send(project, "log/more.csv", on(3).iloc[4:6])
     [halt] = take(project).halts
     assert "source.join.o.strategy" in halt
+
+
+def test_an_undone_day_of_a_growing_log_is_not_zero(project):
+    declare_log(project)
+    for last in (20, 21):
+        send(project, "log.csv", on(*range(1, last + 1)))
+        take(project)
+    undo(project.ctx())
+    send(project, "log.csv", on(*range(1, 23)))
+    assert not take(project).halts
+    assert found(project) == sums(on(*range(1, 21), 22))
+
+
+@pytest.mark.parametrize("was_sound", [True, False])
+def test_a_day_with_a_bad_event_is_not_published_short_when_its_file_is_overwritten(project, was_sound):
+    declare_log(project, strategy="append")
+    for events in [on(*range(1, 21)), *[on(21)] * was_sound]:
+        send(project, "today.csv", events)
+        take(project)
+    send(project, "today.csv", on(21).iloc[:-1], on(21).iloc[-1:].assign(cnt="see note"))
+    assert "see note" in take(project).halts[0]
+    send(project, "today.csv", on(22))
+    take(project)
+    assert found(project) == sums(on(*range(1, 21), *[21] * was_sound, 22))

@@ -211,6 +211,10 @@ class EventLog:
         replaced = sums.slice(0, 0)
         if before and (revised := self._retire(before, sums, has_grown)):
             (replaced, sums), read = revised, replace(read, position=before.position)
+        if bad := list(self._bad_days.get(read.name, ())):
+            # A period with a bad event stays as it was, or its short sum would count once the file is overwritten.
+            is_bad, was_bad = (np.isin(self.summer.period_of(one["step"].to_numpy()), bad) for one in (sums, replaced))
+            sums = pa.concat_tables([sums.filter(~is_bad), replaced.filter(was_bad).cast(sums.schema)])
         if before and before.digest == read.digest:
             read = replace(read, number=before.number, state=before.state)
         if undone := [one.content for one in self._undone if read.name == one.name or read.digest == one.digest]:
