@@ -19,16 +19,13 @@ KNOWN_AHEAD = (
     r"|cloud|sun|radiat|irradi|pressure|dew|visib|degree|°|(?<![a-z])(t(max|min|avg|2m)|[hc]dd|[gd][hn]i|lag\d*)(?![a-z])"
 )
 CALENDAR = r"(h|hr|hour|minute|day|week|month|mnth|quarter|year|yr)(_?of_?\w+)?|doy|woy"
-OUTCOME = (
-    r"(?<![a-z])(revenue|sales|turnover|profit|cost|orders|transactions|customers|visitors|visits|users|sessions"
-    r"|(page)?views|clicks|conversions|units|quantity|actual)(?![a-z])"
-)
-UNIT = r"[(\[]([^)\]]+)[)\]]|_([kmg]wh?)$"
 FEWEST_VALUES = 13
 FEWEST_ROWS = 30
-CORRELATED, STRONGLY_CORRELATED = 0.5, 0.8
-CORRELATED_AS_A_PART = 0.3
-"""For a count that never exceeds the target, and so may count some of the same things."""
+STRONGLY_CORRELATED = 0.8
+MOSTLY_HELD = 0.5
+"""The share of a column's values that repeat the one before, above which it is set and not measured."""
+LEFT_BY_THE_CALENDAR = 0.005
+"""The share of a column's spread that rounding and leap years leave unexplained."""
 MUCH_OF_A_CLASS = 0.25
 BY_CHANCE = 1e-6
 """Low enough that none of a thousand honest columns is likely to reach it."""
@@ -118,47 +115,47 @@ def _terms(table: pd.DataFrame, target: str) -> list[str]:
     return []
 
 
-def measured_beside(
-    sample: Sample, clock: Clock, series: list[str], names: list[str], target: str
-) -> tuple[dict[str, str], list[str]]:
-    """The reason to leave out each column that is measured with a forecast's target, and so not known in advance.
+def measured_beside(sample: Sample, clock: Clock, series: list[str], names: list[str], target: str) -> list[str]:
+    """The columns that are measured beside a forecast's target, and so known only as late.
 
-    Also returns the suspects: other measurements, of which nothing shows that they are known in advance.
+    They are numbers that end where the target ends, and that neither the calendar nor a plan accounts for.
     """
-    frame, spelled = sample.frame, sample.spelled(target)
+    order = np.argsort(clock.moments, kind="stable")
+    frame, moments = sample.frame.iloc[order], clock.moments[order]
     has_target = frame[target].notna().to_numpy()
-    to_come = frame[clock.moments > clock.moments[has_target].max(initial=0)]
+    to_come = frame[moments > moments[has_target].max(initial=0)]
     groups = frame.groupby(series).ngroup() if series else pd.Series(0, frame.index)
-    reasons, suspects = {}, []
+    times, found = pd.Series(moments.astype("datetime64[us]"), frame.index), []
     for name in names:
-        if name not in sample.numbers or frame[name].nunique() <= 2 or re.fullmatch(CALENDAR, name):
+        column = frame[name]
+        if name not in sample.numbers or column.nunique() <= 2 or re.fullmatch(CALENDAR, name):
             continue
-        if to_come[name].notna().any() or re.search(KNOWN_AHEAD, name):
-            continue
-        pair = frame[[name, target]].iloc[np.argsort(clock.moments, kind="stable")].dropna()
-        if pair.groupby(groups)[name].is_monotonic_increasing.all():  # An attribute of the series, or a trend.
-            continue
-        is_measure = frame[name].nunique() >= FEWEST_VALUES
-        if is_measure and len(to_come) >= 2 * groups.nunique() and frame[name][has_target].notna().mean() > 0.9:
-            reasons[name] = f"it is empty in the newest rows, like {spelled}"
-        elif _is_alike(pair, groups, is_measure):
-            reasons[name] = f"it seems to be measured beside {spelled}, and not known in advance"
-        elif is_measure:
-            suspects.append(name)
-    return reasons, suspects
+        if to_come[name].notna().any() or column.dropna().groupby(groups).is_monotonic_increasing.all():
+            continue  # It has come ahead, or it is a trend or an attribute of the series.
+        is_measure = column.nunique() >= FEWEST_VALUES and not _is_foreseeable(column, times, groups)
+        # Without rows to come, every column ends with the target, and only a name can show that it has a forecast.
+        has_ended = len(to_come) >= 2 * groups.nunique() and column[has_target].notna().mean() > NEARLY_ALL_ROWS
+        if re.search(KNOWN_AHEAD, name):
+            is_measure &= has_ended
+        elif not is_measure and column.nunique() < FEWEST_VALUES:
+            is_measure = _moves_with(frame[[name, target]].dropna(), groups)
+        found += [name] if is_measure else []
+    return found
 
 
-def _is_alike(pair: pd.DataFrame, groups: pd.Series, is_measure: bool) -> bool:
-    """It has the target's unit or an outcome's name, or it rises and falls with the target."""
-    name, target = pair.columns
-    units = [found and (found[1] or found[2]) for found in (re.search(UNIT, one) for one in (name, target))]
-    if is_measure and ((units[0] and units[0] == units[1]) or re.search(OUTCOME, name)):
+def _is_foreseeable(column: pd.Series, times: pd.Series, groups: pd.Series) -> bool:
+    """It keeps its value for stretches as a price does, is as smooth as the length of the day, or repeats by date."""
+    steps = column.groupby(groups).diff()
+    if (steps[column != 0].dropna() == 0).mean() > MOSTLY_HELD:
         return True
-    if len(pair) < FEWEST_ROWS or pair[name].min() < 0 <= pair[target].min():
-        return False
-    is_part = (pair % 1 == 0).all(axis=None) and pair[name].between(0, pair[target]).all()
-    if is_measure and is_part and pair.corr("spearman").iloc[0, 1] > CORRELATED_AS_A_PART:
-        return True
-    both_count = is_measure and (pair % 1 == 0).all().nunique() == 1
-    correlation = pair.groupby(groups).rank(pct=True).corr().iloc[0, 1]
-    return bool(correlation > (CORRELATED if both_count else STRONGLY_CORRELATED))
+    clock = times.dt.hour * 60 + times.dt.minute
+    places = [[times.dt.day_of_week, clock], [times.dt.day], [times.dt.day_of_year]]
+    repeats = [column.groupby([groups, *place]).diff() for place in places]
+    left = [steps.groupby(groups).diff(), *(one for one in repeats if one.count() >= FEWEST_ROWS)]
+    spread = (column - column.groupby(groups).transform("mean")).abs().mean()
+    return any(one.abs().mean() < LEFT_BY_THE_CALENDAR * spread for one in left)
+
+
+def _moves_with(pair: pd.DataFrame, groups: pd.Series) -> bool:
+    """Whether a column of few values, which could be a code or a plan, rises and falls with the target."""
+    return len(pair) >= FEWEST_ROWS and pair.groupby(groups).rank(pct=True).corr().iloc[0, 1] > STRONGLY_CORRELATED

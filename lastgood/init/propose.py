@@ -74,6 +74,7 @@ class Proposal:
     """Why `horizon` and `delay` are what they are."""
     key: list[str] = field(default_factory=list)
     features: list[str] = field(default_factory=list)
+    past_features: list[str] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     checks: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -152,7 +153,7 @@ def _propose(root: Path, source: Source, options: InitOptions, sample: Sample) -
     ids = (name for name in sample.frame if name != target and is_row_id(sample, name) and sample.frame[name].is_unique)
     key = axes.key if axes.clock or axes.key else list(islice(ids, 1))
     proposal.key, proposal.features = list(map(sample.spelled, key)), list(map(sample.spelled, chosen))
-    used = [name for name in (target, *chosen) if name not in axes.columns]
+    used = [name for name in (target, *chosen, *map(fold, proposal.past_features)) if name not in axes.columns]
     proposal.types = {sample.spelled(name): kind for name in used if (kind := _type_to_declare(sample, name))}
     _propose_tidying(proposal, sample, source)
     if axes.clock:
@@ -197,13 +198,9 @@ def _choose_features(proposal: Proposal, sample: Sample, axes: Axes, target: str
     if axes.clock and axes.is_forecast:
         rest = [name for name in rest if name not in reasons]
         reasons |= {name: "it is a time of day" for name in rest if _is_end_of_the_time(sample, name)}
-        measured, suspects = features.measured_beside(sample, axes.clock, axes.series, rest, target)
-        reasons |= measured
-        if suspects:
-            proposal.notes.append(
-                f"Suspect: {', '.join(map(sample.spelled, suspects))}. Nothing shows that these are known in advance. "
-                f"If they are counted or measured together with {proposal.target}, take them out of `model.features`."
-            )
+        past = features.measured_beside(sample, axes.clock, axes.series, rest, target)
+        proposal.past_features = list(map(sample.spelled, past))
+        candidates = [name for name in candidates if name not in past]
     left_out = [name for name in candidates if name in reasons and name not in attributes]
     proposal.left_out = {sample.spelled(name): reasons[name] for name in left_out}
     return [name for name in candidates if name not in reasons]

@@ -81,6 +81,7 @@ def render(source: Source, proposal: Proposal) -> str:
             )
     lines.append("  # List only what is known when the prediction is made.")
     add("features", proposal.features)
+    add("past_features", proposal.past_features, "these seem to be measured beside the target, and known only as late")
     lines += [f"  # Left out: {_comment(f'{name}, as {reason}')}." for name, reason in proposal.left_out.items()]
     lines += ["", "# alerts:", '#   notify: ["${SLACK_URL}"]    # Apprise URLs; secrets come from the environment']
     return "\n".join(lines) + "\n"
@@ -190,12 +191,15 @@ def summary(name: str, proposal: Proposal, timezone: str | None) -> list[str]:
         "key": ", ".join(proposal.key),
         "target": proposal.target + (" (classification)" if proposal.task == "classification" else ""),
         "features": ", ".join(proposal.features),
+        "past only": ", ".join(proposal.past_features),
     }
     lines = [f"Wrote pipelines/{name}.yaml.", *(f"  {key:<9} {fact}" for key, fact in facts.items() if fact)]
     lines += [f"  left out  {column}: {reason}" for column, reason in proposal.left_out.items()]
     if proposal.time and not timezone:
         lines.append("Days are taken as UTC. If they are local days, set `source.timezone`.")
     lines += [*proposal.notes, *(choice.note for choice in proposal.choices)]
+    if proposal.past_features:
+        lines.append("If one of `model.past_features` is planned or forecast ahead, move it to `model.features`.")
     lines.append("Remove any feature that is not known when the prediction is made.")
     if proposal.halts:
         lines += ["Nothing was ingested yet, but a trial on the whole source held rows back:", *proposal.halts[:3]]

@@ -42,14 +42,20 @@ def test_init_finds_a_sum_that_a_few_rows_break(project):
     assert "worked out from north and south and east" in proposal["left_out"]["east"]
 
 
-def test_init_leaves_out_what_is_measured_beside_the_target_unless_rows_to_come_have_it(project):
+def test_what_is_measured_beside_the_target_is_a_past_feature_unless_rows_to_come_have_it(project):
+    def proposed():
+        project.deliver(frame)
+        proposal = project.json("init", "data/rides.csv", "--force")
+        assert list(project.ctx("rides").settings.past_features) == proposal["past_features"]
+        return proposal["features"], proposal["past_features"]
+
     frame, level, rng = days()
     frame = frame.assign(quay=rng.poisson(level), staff=rng.poisson(level), other=rng.poisson(50, len(frame)))
-    project.deliver(frame)
-    assert project.json("init", "data/rides.csv")["features"] == ["temp", "other"]
-    frame.loc[195:, ["cnt", "quay", "other"]] = np.nan
-    project.deliver(frame)
-    assert project.json("init", "data/rides.csv", "--force")["features"] == ["temp", "staff"]
+    frame["tarif"] = rng.normal(9, 1, len(frame)).round(2)[np.arange(len(frame)) // 7]
+    frame["light"] = (12 + 4 * np.sin(np.arange(len(frame)) / 58)).round(3)
+    assert proposed() == (["temp", "tarif", "light"], ["quay", "staff", "other"])
+    frame.loc[195:, ["cnt", "quay", "other", "temp"]] = np.nan
+    assert proposed() == (["staff", "tarif", "light"], ["temp", "quay", "other"])
 
 
 def test_a_format_for_the_date_alone_still_finds_the_hours(project):
