@@ -129,7 +129,7 @@ def _overlaid(history: pd.DataFrame, given: pd.DataFrame, identity: list[str]) -
 
 def _outputs(forecast: pd.DataFrame) -> list[str]:
     quantiles = [name for name in forecast if name[0] == "q"]
-    return ["prediction", "lower", "upper", "mean", *quantiles, "with_features", "lead", "late"]
+    return ["prediction", "lower", "upper", "mean", *quantiles, "with_features", "lead", "late", "cold_start"]
 
 
 def read_future(deployment: Deployment, rows: RequestRows) -> Columns:

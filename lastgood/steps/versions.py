@@ -78,6 +78,7 @@ def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> Vers
         holdout_f1=metadata.metrics.get("holdout_f1"),
         predicts=metadata.settings.predicts,
         lead_mae=metadata.lead_mae or None,
+        error_per_width=None if metadata.settings.recipe_spec.features_only else metadata.error_per_width,
         metric=metadata.settings.metric_name,
         holdout=metadata.metrics.get(f"holdout_{metadata.settings.metric_name}"),
     )

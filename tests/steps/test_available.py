@@ -54,8 +54,10 @@ def test_rows_that_were_not_available_are_forecast_as_0_and_never_scored(bike, b
 
 
 @pytest.mark.slow
-def test_with_no_rows_to_come_an_item_is_available_unless_it_never_is_on_that_weekday(bike):
-    assert shop(bike, items("2024-03-17")).code == 0
+@pytest.mark.parametrize("names", ["abc", "a"])
+def test_with_no_rows_to_come_an_item_is_available_unless_it_never_is_on_that_weekday(bike, names):
+    rows = items("2024-03-17")
+    assert shop(bike, rows[rows["item"].isin(list(names))]).code == 0
     bike.json("forecast", "bike", "--date", "2024-03-18")
     found = bike.export("forecasts")
     closed = (found["series"] == "a") & found["time"].str.startswith("2024-03-24")

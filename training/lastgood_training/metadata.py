@@ -69,6 +69,13 @@ class Grid(Stored):
         return -(-1440 // self.step_minutes)
 
 
+class PausedSeries(Stored):
+    """The size of a series' target before it fell silent."""
+
+    level: float  # the mean
+    high: float  # the 95th percentile
+
+
 class ShardProfile(Stored):
     """The data that one fit saw. A version has one fit for each shard that has rows."""
 
@@ -80,6 +87,8 @@ class ShardProfile(Stored):
     unused_by_weekday: dict[int, list[int]] = {}  # the same for single weekdays, such as Saturday afternoons
     closed_weekdays: dict[str, list[int]] = {}  # by series, the weekdays on which it has no rows
     live_series: list[str] = []  # those with a target in the last `live_days`
+    closed_when: dict[str, str | float] = {}  # by feature, the value at which the target is always 0
+    paused: dict[str, PausedSeries] = {}  # by series, of those whose newest targets are all 0 or unseen
 
     def unused_on(self, weekday: int) -> list[int]:
         return self.unused_by_weekday.get(weekday, self.unused_slots)
@@ -95,6 +104,7 @@ class ShardProfile(Stored):
                 "unused_by_weekday": unused,
                 "closed_weekdays": self.closed_weekdays | other.closed_weekdays,
                 "live_series": self.live_series + other.live_series,
+                "paused": self.paused | other.paused,
             }
         )
 
@@ -157,6 +167,7 @@ class ModelMetadata(Stored):
     parts: list[ShardProfile] = []
     interval: Interval | None = None
     lead_mae: list[float] = []  # the holdout MAE at each lead from 1 on, as far as late targets can stretch it
+    error_per_width: float | None = None  # the holdout MAE over the mean width of the holdout's intervals
     totals: dict[str, TotalsLevel] = {}
     holdout_days: HoldoutDays | None = None
     sample: RowSample | None = None  # kept in the store; only format 2 has it in the file

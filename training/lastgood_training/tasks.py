@@ -55,7 +55,9 @@ class Regression:
             "naive_mae": float(np.abs(fill_nan(backtest.naive, float(np.median(seen))) - actual).mean()),
             "coverage": cross_validated_coverage(actual, predictions, interval.least, backtest.slots),
         }
-        return answers, {"metrics": metrics, "interval": interval, "outputs": list(answers)[1:]}
+        width = float((answers["upper"] - answers["lower"]).mean())
+        fields = {"interval": interval, "error_per_width": metrics["holdout_mae"] / width if width else None}
+        return answers, {"metrics": metrics, "outputs": list(answers)[1:], **fields}
 
 
 class Classification:

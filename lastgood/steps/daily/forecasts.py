@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from lastgood.alerts.announce import announce, scoring_lock
 from lastgood.progress import Progress
 from lastgood.steps import predict
+from lastgood.steps.daily import limits
 from lastgood.steps.daily.base import DailyRun, Issued
 from lastgood.steps.daily.forecast_history import (
     excusing_unavailable,
@@ -32,9 +33,8 @@ from lastgood.store.monitoring.scores import ChallengerScore, DayScore
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Cause, Issue
 from lastgood.store.predictions.prediction_values import read_forecast, read_totals
-from lastgood.store.versions import version_records
 from lastgood_core.arrays import Mask
-from lastgood_core.calendar import DAY, ROWS_PER_BATCH, Duration, as_date
+from lastgood_core.calendar import DAY, ROWS_PER_BATCH, Duration
 from lastgood_scoring.arrivals import Arrival, arrivals
 from lastgood_scoring.detectors import DETECTORS, Observations, detect
 from lastgood_scoring.feature_faults import feature_findings
@@ -97,7 +97,7 @@ class ForecastRun(DailyRun):
                 if shadow and not shadow.record.saw(origin):
                     predict.issue_forecast(ctx, shadow, "shadow", origin)
             if origin == todays and not quiet:
-                tell_of_late_features(ctx, origin, frame)
+                tell_of_late_features(ctx, loaded.model.metadata, origin, frame)
                 tell_of_renamed_series(ctx, loaded.model, origin, frame)
             version, note = loaded.version, serving.note
         last, late, with_features = max(frame["day"]), int(frame["late"].min()), bool(frame["with_features"].all())
@@ -108,6 +108,8 @@ class ForecastRun(DailyRun):
             headline += f" Targets are late, so it was made from those up to {known}, with a wider interval."
         if behind := frame.loc[frame["late"] > late, "series"].nunique():
             headline += f" The targets of {behind:,} series are behind the others', so their intervals are wider."
+        if cold := frame.loc[frame["cold_start"], "series"].nunique():
+            headline += f" {cold:,} series had next to no recent history, and are marked `cold_start`."
         if not with_features:
             headline += " It was made without some of its features, which have not come."
         note = " ".join([note, *self._check_features(serving, origin, quiet=quiet)]).strip()
@@ -126,7 +128,7 @@ class ForecastRun(DailyRun):
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
         quantiles = sorted((name for name in outputs if name[0] == "q"), key=lambda name: float(name[1:]))
         frame = read_forecast(self.ctx.store, self.ctx.pipeline, issues)
-        return self._with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles, "issue"]))
+        return self._with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles, "cold_start", "issue"]))
 
     def with_source_keys(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put the source's own series column, or columns, after `time` and `series`."""
@@ -205,10 +207,10 @@ class ForecastRun(DailyRun):
             wanted[window.place(arrival.day)] = ~np.isin(window.names, arrival.short) if arrival.short else True
         measured = measure(match(window, forecast, wanted), window.grid, by_series=bool(window.settings.series))
         scale = read_scale(ctx, serving.loaded)
-        errors = self._errors(measured, issued)
+        errors = limits.judged(ctx, measured, issued)
         if ctx.settings.metric_name != "mae":
             own = self._errors_of(window, wanted, [issued[day] for day in errors], scale)
-            errors |= {one.day: self._by_metric(errors[one.day], one.figures) for one in own}
+            errors |= {one.day: limits.by_metric(ctx, errors[one.day], one.figures) for one in own}
         findings = self._findings(serving, window, came, measured, errors)
         day_scores = [self._score(serving, arrival, errors.get(arrival.day), revisions, findings) for arrival in came]
         day_scores = [excusing_unavailable(one, window, wanted) for one in day_scores]
@@ -308,33 +310,6 @@ class ForecastRun(DailyRun):
                     incidents.replace_findings(connection, ctx.name, [day], ["features"], found)
                 announce(ctx, [day], quiet=quiet)
         return [finding.evidence for finding in found]
-
-    def _errors(self, measured: Measures, issued: Mapping[date, Issue]) -> dict[date, DayScore]:
-        ctx, errors = self.ctx, {}
-        record_of = cache(partial(version_records.get, ctx.store, ctx.name))
-        for row in range(measured.series.count(None)):
-            issue = issued[as_date(measured.days[row])]
-            record = record_of(issue.ref)
-            expected = record.mae_at(issue.lead) if record else None
-            limit = None if expected is None else ctx.pipeline.alerts.factor * expected
-            mae, rows, covered = (measured[name][row] for name in ("mae", "rows", "covered"))
-            score = DayScore(issue.day, "all_clear", issue.version, float(mae), limit, int(rows), int(covered))
-            status = "warning" if score.over_limit else score.status
-            errors[issue.day] = replace(score, status=status, run_id=issue.run_id, issue=issue.id, lead=issue.lead)
-        return errors
-
-    def _by_metric(self, score: DayScore, figures: Mapping[str, float]) -> DayScore:
-        """The day judged by `model.metric`, whose limit grows with the lead as the MAE's does.
-
-        The MAE stands in where the day does not define that metric, or its version was not measured by it.
-        """
-        ctx, metric = self.ctx, self.ctx.settings.metric_name
-        record = version_records.original(ctx.store, ctx.name, score.run_id or "")
-        if not (record and record.metric == metric and record.holdout_mae and metric in figures):
-            return score.with_figures(figures)
-        limit = (score.limit or 0) * (record.holdout or 0) / record.holdout_mae
-        score = replace(score, metric=metric).with_figures({**score.all_figures, **figures, "limit": limit})
-        return replace(score, status="warning" if score.over_limit else "all_clear")
 
     def _errors_of(self, window: Window, wanted: Mask, issues: list[Issue], scale: pd.Series) -> list[DayScore]:
         """The MAE and the metric of any forecasts, such as those from earlier origins and a challenger's."""

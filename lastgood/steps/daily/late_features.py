@@ -1,6 +1,6 @@
-"""Tells people when a forecast lacks a feature that is known ahead, such as a plan of promotions that has run out.
+"""Tells people, once, when a forecast lacks a feature that is listed as known ahead.
 
-A feature that never comes ahead, such as the observed weather, is lacking on good days too, and tells nobody.
+Either it is late, as a plan of promotions that has run out is, or it never comes in time, as the observed weather does.
 """
 
 from datetime import date
@@ -9,53 +9,64 @@ import pandas as pd
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
-from lastgood.store.monitoring import notices as told
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_values import read_forecast
 from lastgood_core.settings import TIME
+from lastgood_training.metadata import ModelMetadata
 
-NOTICE = "features_are_missing"
-RECENT_PERIODS = 28
-# A feature that had a value in fewer of the recent periods is often empty by nature, as a holiday's name is.
-USUALLY_FILLED = 0.9
+LATE, NEVER_AHEAD = "features_are_missing", "features_never_come_ahead"
 
 
-def tell_of_late_features(ctx: PipelineContext, origin: date, forecast: pd.DataFrame) -> None:
-    """Start or end the notice, by the forecast that was just issued from `origin`."""
-    lacking = set(forecast.loc[~forecast["with_features"], "day"])
-    standing = told.keys(ctx.store, ctx.name, NOTICE)
-    late = _late(ctx, origin, lacking, standing) if lacking else {}
+def tell_of_late_features(ctx: PipelineContext, metadata: ModelMetadata, origin: date, forecast: pd.DataFrame) -> None:
+    """Start or end the notices, by the forecast that was just issued from `origin`."""
+    was_late, was_never = (notices.open_keys(ctx, kind) for kind in (LATE, NEVER_AHEAD))
+    lacking, ahead = _lacking(ctx, metadata, origin, set(forecast.loc[~forecast["with_features"], "day"]))
+    ahead |= was_late
+    if lacking.keys() - ahead - was_never and _all_came_in_time(ctx, ctx.calendar.shift(origin, -1)):
+        ahead |= lacking.keys()
     # Keyed by feature, so that a plan that gets shorter each day is told once.
-    for name, periods in late.items():
+    for name in sorted(lacking.keys() & ahead):
         text = (
-            f"{ctx.name}: the forecast from {origin} was made without `{name}` in {len(periods)} of its "
-            f"{forecast['day'].nunique()} {ctx.calendar.period}s, from {min(periods)} on, so a usual value stands in. "
-            f"Deliver it for the whole horizon, and run `lastgood score {ctx.name}`."
+            f"{ctx.name}: the forecast from {origin} was made without `{name}` in {len(lacking[name])} of its "
+            f"{forecast['day'].nunique()} {ctx.calendar.period}s, from {min(lacking[name])} on, so a usual value "
+            f"stands in. Deliver it for the whole horizon, and run `lastgood score {ctx.name}`."
         )
-        notices.tell(ctx, NOTICE, name, text)
-    if standing:
-        notices.clear(ctx, NOTICE, keep=late)
+        notices.tell(ctx, LATE, name, text)
+    for name in sorted(lacking.keys() - ahead):
+        text = (
+            f"{ctx.name}: `{name}` is listed in `model.features`, but does not come before the target. The holdout "
+            "had its real values, so it flatters the model. If it is measured beside the target, move it to "
+            "`model.past_features`. If it is planned or forecast, deliver it ahead."
+        )
+        notices.tell(ctx, NEVER_AHEAD, name, text)
+    if was_late:
+        notices.clear(ctx, LATE, keep=lacking)
+    if was_never:
+        notices.clear(ctx, NEVER_AHEAD, keep=lacking.keys() - ahead)
 
 
-def _late(ctx: PipelineContext, origin: date, lacking: set[date], standing: set[str]) -> dict[str, set[date]]:
-    """For each feature that is known ahead, those of the `lacking` periods in which it has no value."""
-    calendar, settings = ctx.calendar, ctx.settings
-    last = calendar.end(max(*lacking, calendar.shift(origin, settings.horizon - 1)))
-    rows = ctx.rows_for(origin).read(calendar.shift(origin, -RECENT_PERIODS), last, settings.columns)
+def _lacking(
+    ctx: PipelineContext, metadata: ModelMetadata, origin: date, periods: set[date]
+) -> tuple[dict[str, set[date]], set[str]]:
+    """By feature, those of the periods in which it has no value. Then the features that have come before a target."""
+    if not periods:
+        return {}, set()
+    calendar, target = ctx.calendar, ctx.settings.target
+    needed = {one.name for part in metadata.parts for one in part.features if not (one.optional or one.static)}
+    names = [name for name in ctx.settings.features if name in needed and name != ctx.settings.available]
+    last = calendar.end(max(*periods, calendar.shift(origin, calendar.horizon - 1)))
+    rows = ctx.rows_for(origin).read(origin, last, [TIME, target, *names])
     if rows.empty:
-        return {}
-    present = rows.reindex(columns=list(settings.features)).notna()
-    days = rows[TIME].dt.date
-    periods = days.map({day: calendar.start(day) for day in days.unique()})
-    known = rows[settings.target].notna()
-    is_usual = present[known].groupby(periods[known]).any().mean() >= USUALLY_FILLED
-    is_ahead = present[~known & (rows[TIME] > ctx.now())].any() | _all_came_ahead(ctx, calendar.shift(origin, -1))
-    expected = [name for name in settings.features if name in standing or (is_usual[name] and is_ahead[name])]
-    return {name: missing for name in expected if (missing := lacking - set(periods[present[name]]))}
+        return dict.fromkeys(names, periods), set()
+    present, days = rows.reindex(columns=names).notna(), rows[TIME].dt.date
+    starts = days.map({day: calendar.start(day) for day in days.unique()})
+    is_ahead = present[rows[target].isna() & (rows[TIME] > ctx.now())].any()
+    lacking = {name: missing for name in names if (missing := periods - set(starts[present[name]]))}
+    return lacking, {name for name in names if is_ahead[name]}
 
 
-def _all_came_ahead(ctx: PipelineContext, origin: date) -> bool:
-    """Whether the forecast from that origin had every feature for a period that had not begun."""
+def _all_came_in_time(ctx: PipelineContext, origin: date) -> bool:
+    """Whether the forecast from that origin had every feature for the first period that had not ended."""
     issues = prediction_log.issues_from(ctx.store, ctx.pipeline, origin)
-    early = [issue for issue in issues if ctx.calendar.day_of(issue.issued_at) < issue.day][:1]
+    early = [one for one in issues if not ctx.calendar.has_ended(one.day, ctx.calendar.day_of(one.issued_at))][:1]
     return bool(early) and bool(read_forecast(ctx.store, ctx.pipeline, early)["with_features"].all())

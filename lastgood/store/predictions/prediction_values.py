@@ -51,6 +51,8 @@ TOTAL_OUTPUTS = {f"total_{name}": name for name in ("mean", "lower", "upper")}
 _ISSUE_COLUMNS = ["origin", "day", "lead", "late"]
 # An output only of forecasts in which some series are later than others. The issue has the lateness of the rest.
 _OWN_LATENESS = "late_series"
+# An output only of forecasts in which some series has it.
+COLD_START = "cold_start"
 _FACTS = {"issue": "id", **{name: name for name in ("day", "lead", "late", "version", "run_id")}}
 
 
@@ -67,6 +69,8 @@ def save_forecast(
     shared_lateness = forecast.groupby("origin")["late"].transform("min")
     if forecast["late"].ne(shared_lateness).any():
         forecast = forecast.assign(**{_OWN_LATENESS: forecast["late"] - shared_lateness}, late=shared_lateness)
+    if COLD_START in forecast and not forecast[COLD_START].any():
+        forecast = forecast.drop(columns=COLD_START)
     table, row_hashes, value_hashes = _hashed(forecast.drop(columns=_ISSUE_COLUMNS))
     renamed = totals.rename(columns={name: stored for stored, name in TOTAL_OUTPUTS.items()})
     sums, sum_hashes, _ = _hashed(renamed.reindex(columns=[*ROW_COLUMNS, *TOTAL_OUTPUTS]))
@@ -125,7 +129,7 @@ def read_forecast(
     frame = _read_timed(store, pipeline, among, names, totals=False).drop(columns="level")
     if _OWN_LATENESS in frame:
         frame["late"] += frame.pop(_OWN_LATENESS).fillna(0).astype(int)
-    return frame
+    return frame.assign(**{COLD_START: frame[COLD_START] == 1 if COLD_START in frame else False})
 
 
 def read_totals(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:

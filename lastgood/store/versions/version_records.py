@@ -42,6 +42,7 @@ table = sa.Table(
     sa.Column("state", sa.Text),
     sa.Column("checks", sa.JSON),
     sa.Column("trained_at", Instant),
+    sa.Column("error_per_width", sa.Double),
     sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
@@ -81,6 +82,8 @@ class VersionRecord:
     """The gate's results, each as `CheckResult.as_json` gives it. None if they were not recorded."""
     trained_at: datetime | None = None
     """When it was trained, which a rerun does not change. None if that was not recorded."""
+    error_per_width: float | None = None
+    """Of a forecaster whose intervals follow each day's difficulty: the holdout's MAE over their mean width."""
 
     @property
     def ref(self) -> VersionRef:

@@ -105,8 +105,12 @@ class Problem(ABC):
         """The naive forecast, or NaN where there is none."""
         return np.full(len(query), np.nan)
 
+    def to_measure(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Query:
+        """The entries of a holdout that the model itself would have answered."""
+        return query
+
     def backtest(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[Query, Backtest]:
-        query, target = self.query(rows, held), rows[self.settings.target]
+        query, target = self.to_measure(model, rows, self.query(rows, held)), rows[self.settings.target]
         predictions, naive = model.predict(rows, query), self.naive(model, rows, query)
         slots = max((part.grid.slots for part in model.metadata.parts if part.grid), default=1)
         actual, seen = target.iloc[query.rows], target[~held]

@@ -11,7 +11,7 @@ import pandas as pd
 from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import day_number
 from lastgood_core.settings import TIME, Settings, UnusableRowsError
-from lastgood_training.dataset import has_target, series_codes, shard_of
+from lastgood_training.dataset import has_target, is_available, series_codes, shard_of
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
     DAY_MINUTES,
@@ -113,9 +113,11 @@ def due(
     codes, present = series_codes(rows, settings)
     names = sorted({*present, *metadata.live_series})
     series, row_days = pd.Index(names).get_indexer(present)[codes], days_of(rows, settings)
-    periods, filled = period_numbers(row_days, calendar), has_target(rows, settings)
+    # A series that is not available has not ended, and is forecast as 0 at the times when it never is.
+    unavailable = ~is_available(rows, settings)
+    periods, filled = period_numbers(row_days, calendar), has_target(rows, settings) | unavailable
     instants = pd.DatetimeIndex(rows[TIME]).as_unit("us").asi8
-    stamps, stamp_days = _stamps(metadata, origins, horizon)
+    stamps, stamp_days = _stamps(metadata, origins, horizon, wall_minutes(rows[TIME][unavailable], settings.timezone))
     stamp_periods = period_numbers(stamp_days, calendar)
     closed = _closed(metadata, names, series[filled], row_days[filled])
     trained = np.isin(names, list(metadata.live_series))
@@ -179,8 +181,11 @@ def replaced_series(metadata: ModelMetadata, rows: pd.DataFrame, frontier: int) 
     return replaced
 
 
-def _stamps(metadata: ModelMetadata, origins: Ints, horizon: int) -> tuple[Ints, Ints]:
-    """The instants of the grid that these forecasts cover, in microseconds, and the day of each."""
+def _stamps(metadata: ModelMetadata, origins: Ints, horizon: int, also: Ints) -> tuple[Ints, Ints]:
+    """The instants of the grid that these forecasts cover, in microseconds, and the day of each.
+
+    They are at the times of the week that training saw, and at those of the wall-clock minutes `also`.
+    """
     settings, grid, calendar = metadata.settings, metadata.grid, metadata.settings.calendar
     if not len(origins):
         return origins, origins
@@ -192,6 +197,7 @@ def _stamps(metadata: ModelMetadata, origins: Ints, horizon: int) -> tuple[Ints,
     for part in metadata.parts:
         for day in range(7):
             unused[day] &= np.isin(np.arange(grid.slots), part.unused_on(day))
+    unused[weekday(also // DAY_MINUTES), slots_of(also, grid)] = False
     keep = ~unused[weekday(days), slots]
     if calendar.period != "day":
         keep &= np.isin(days, starts + grid.offset_days)

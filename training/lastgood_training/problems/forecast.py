@@ -13,6 +13,7 @@ from lastgood_core.calendar import DAY, Calendar, Duration, day_number
 from lastgood_core.settings import TIME, Settings, UnusableRowsError
 from lastgood_training import dataset, totals
 from lastgood_training.availability import OPENING_WEEKS
+from lastgood_training.cold_start import history as cold
 from lastgood_training.dataset import Dataset, has_target, is_available, require_columns, select, series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
@@ -99,7 +100,7 @@ class ForecastProblem(Problem):
         return calendar.shift(origin, -gap) - DAY
 
     def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
-        return due_times.profile(rows, self.settings)
+        return due_times.profile(rows, self.settings) | cold.profile(rows, self.settings)
 
     def occasions(self, rows: pd.DataFrame) -> Ints:
         return days_of(rows, self.settings)
@@ -131,6 +132,9 @@ class ForecastProblem(Problem):
         some = rows[self.id_columns].iloc[positions]
         codes, names = series_codes(some, self.settings)
         return Query(names, codes, wall_minutes(some[TIME], self.settings.timezone), positions, known_before, leads)
+
+    def to_measure(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Query:
+        return cold.without_borrowers(model.metadata, rows, query)
 
     def naive(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Floats:
         return self.seasonal_naive(rows, query, model.metadata.grid)
@@ -209,7 +213,7 @@ class ForecastProblem(Problem):
         for group in others:
             rows = dataset.known(group, self.settings)
             if (held := periods_of(rows, self.settings) >= first).any():
-                query = self._rolling(rows, held, first, stride)
+                query = self.to_measure(model, rows, self._rolling(rows, held, first, stride))
                 predictions = model.predict(rows, query)
                 answers = self.identify(rows, query) | {
                     "actual": numbers(rows[self.settings.target])[query.rows],
@@ -360,7 +364,9 @@ class ForecastProblem(Problem):
             }
         )
         if frame.empty:
-            return frame.reindex(columns=[*frame, "prediction", "lower", "upper", "mean", "with_features"])
+            return frame.reindex(
+                columns=[*frame, "prediction", "lower", "upper", "mean", "with_features", "cold_start"]
+            )
         return frame.join(forecast_outputs(model, rows, query, due.late)).assign(
             **totals.groups_of(model.metadata, rows, frame["series"])
         )

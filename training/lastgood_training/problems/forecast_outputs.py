@@ -1,11 +1,14 @@
 """The columns that users get of a forecast, with the rules that hold whatever the recipe."""
 
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from lastgood_core.arrays import Floats, Ints
 from lastgood_training.availability import is_unavailable
+from lastgood_training.cold_start.borrowing import with_cold_starts
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.tasks import Regression
@@ -13,11 +16,18 @@ from lastgood_training.tasks import Regression
 
 def forecast_outputs(model: TrainedModel, rows: pd.DataFrame, query: Query, late: Ints | int = 0) -> pd.DataFrame:
     """A series whose own targets are `late` gets the interval of a lead that is so much longer."""
-    predictions = model.predict(rows, query)
-    outputs = Regression().outputs(replace(predictions, leads=query.leads + late), model.metadata.interval)
-    outputs = outputs.assign(mean=mean_of(predictions))
-    outputs.loc[is_unavailable(rows, query, model.metadata.settings)] = 0.0
-    return outputs.assign(with_features=predictions.with_features)
+
+    def forecast(table: pd.DataFrame, asked: Query, extra_leads: Ints | int) -> pd.DataFrame:
+        predictions = model.predict(table, asked)
+        outputs = Regression().outputs(replace(predictions, leads=asked.leads + extra_leads), model.metadata.interval)
+        return outputs.assign(mean=mean_of(predictions), with_features=predictions.with_features)
+
+    def own(entries: Ints) -> pd.DataFrame:
+        return forecast(rows, query.take(entries), np.broadcast_to(late, len(query))[entries])
+
+    outputs = with_cold_starts(model.metadata, rows, query, own, partial(forecast, extra_leads=0))
+    outputs.loc[is_unavailable(rows, query, model.metadata.settings), outputs.dtypes != "bool"] = 0.0
+    return outputs
 
 
 def mean_of(predictions: Predictions) -> Floats:

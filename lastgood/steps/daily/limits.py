@@ -1,0 +1,58 @@
+"""Judges a forecast's day against its limit: `alerts.factor` times the error that the forecast itself expected."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+from functools import cache, partial
+
+from lastgood.context import PipelineContext
+from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.predictions.prediction_log import Issue
+from lastgood.store.versions import version_records
+from lastgood.store.versions.version_records import VersionRecord
+from lastgood_core.calendar import as_date
+from lastgood_scoring.measures import Measures
+
+# A closed day expects next to no error, and a stray sale on it is no news. This is a share of the holdout's error.
+_LEAST_EXPECTED = 0.1
+
+
+def judged(ctx: PipelineContext, measured: Measures, issued: Mapping[date, Issue]) -> dict[date, DayScore]:
+    """Each measured day's MAE, with its limit and status."""
+    errors, record_of = {}, cache(partial(version_records.get, ctx.store, ctx.name))
+    for row in range(measured.series.count(None)):
+        issue = issued[as_date(measured.days[row])]
+        record = record_of(issue.ref)
+        mae, rows, covered, width = (float(measured[name][row]) for name in ("mae", "rows", "covered", "width"))
+        expected = _expected_mae(record, issue.lead, width) if record else None
+        limit = None if expected is None else ctx.pipeline.alerts.factor * expected
+        score = DayScore(issue.day, "all_clear", issue.version, mae, limit, int(rows), int(covered))
+        status = "warning" if score.over_limit else score.status
+        errors[issue.day] = replace(score, status=status, run_id=issue.run_id, issue=issue.id, lead=issue.lead)
+    return errors
+
+
+def _expected_mae(record: VersionRecord, lead: int, width: float) -> float | None:
+    """For a day whose intervals have that mean width. Without `error_per_width`, it is the holdout's at the lead."""
+    usual = record.mae_at(lead)
+    if usual is None or record.error_per_width is None:
+        return usual
+    return max(record.error_per_width * width, _LEAST_EXPECTED * usual)
+
+
+def by_metric(ctx: PipelineContext, score: DayScore, figures: Mapping[str, float]) -> DayScore:
+    """The day judged by `model.metric`, whose limit follows the MAE's.
+
+    The MAE stands in where the day does not define that metric, or its version was not measured by it.
+    """
+    metric = ctx.settings.metric_name
+    record = version_records.original(ctx.store, ctx.name, score.run_id or "")
+    if not (record and record.metric == metric and record.holdout_mae and metric in figures):
+        return score.with_figures(figures)
+    per_mae = (record.holdout or 0) / record.holdout_mae
+    # WAPE divides by the day's own level, so a limit that fits the day does too.
+    if metric == "wape" and record.error_per_width is not None and score.mae:
+        per_mae = figures[metric] / score.mae
+    limit = (score.limit or 0) * per_mae
+    score = replace(score, metric=metric).with_figures({**score.all_figures, **figures, "limit": limit})
+    return replace(score, status="warning" if score.over_limit else "all_clear")

@@ -1,0 +1,193 @@
+"""Forecasts a cold series as its likely level times its peers' forecasts, each divided by that peer's own level.
+
+The model forecasts each peer as if it had the cold series' features, so a closed day or a promotion has its usual
+effect. The interval joins three doubts by Monte Carlo: the level, which peer it will follow, and that peer's own error.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from statistics import NormalDist
+
+import numpy as np
+import pandas as pd
+
+from lastgood_core.arrays import Floats, Ints, Mask, nan_mean
+from lastgood_core.settings import TIME
+from lastgood_training.cold_start.history import History
+from lastgood_training.cold_start.peers import Level, Peers, attributes_of
+from lastgood_training.dataset import is_text, select, shard_of, withhold
+from lastgood_training.grid import period_numbers
+from lastgood_training.intervals import COVERAGE, quantile_name
+from lastgood_training.metadata import ModelMetadata
+from lastgood_training.recipes.base import Query
+
+Forecaster = Callable[[pd.DataFrame, Query], pd.DataFrame]
+
+_DRAWS = 400
+_TAIL = (1 - COVERAGE) / 2
+# Standard deviations of a log level: its change over a pause, and one period's departure from the peers' course.
+_SPREAD_AFTER_A_PAUSE, _SPREAD_OF_A_PERIOD = 0.2, 0.2
+_BORROWED = ["prediction", "lower", "upper", "mean"]
+
+
+@dataclass(frozen=True)
+class _ColdSeries:
+    series: int
+    entries: Ints
+    level: Level
+    peers: Ints
+
+
+def with_cold_starts(
+    metadata: ModelMetadata,
+    rows: pd.DataFrame,
+    query: Query,
+    usual: Callable[[Ints], pd.DataFrame],
+    forecast: Forecaster,
+) -> pd.DataFrame:
+    """The query's outputs, with `cold_start`. `usual` gives those of some entries, and `forecast` those of peers."""
+    settings = metadata.settings
+    origins = period_numbers(query.known_before, settings.calendar)
+    history = History.of(metadata, rows, query.names, origins)
+    cold, silent, pieces = np.zeros(len(query), dtype=bool), np.zeros(len(query), dtype=bool), []
+    for origin in np.unique(origins).tolist():
+        own = origins == origin
+        cold[own], silent[own] = (find(origin)[query.series[own]] for find in (history.is_cold, history.is_silent))
+        if (own & cold).any() and not settings.recipe_spec.features_only:
+            pieces += _borrow(history, origin, query, own & cold, forecast)
+    rest = np.delete(np.arange(len(query)), np.concatenate([origins[:0], *(piece.index for piece in pieces)]))
+    if len(rest):
+        pieces.insert(0, usual(rest).set_axis(rest))
+    outputs = pd.concat(pieces).sort_index().reset_index(drop=True)
+    # It may be back on any day, which is too unlikely to move the median, and too likely to leave out of the interval.
+    silent &= ~np.append(history.closed, False)[query.rows]
+    for name in ["upper", *(quantile_name(level) for level in settings.quantiles if level >= 1 - _TAIL - 1e-9)]:
+        if name in outputs:
+            outputs[name] = np.fmax(outputs[name], np.where(silent, history.paused("high")[query.series], np.nan))
+    return outputs.assign(cold_start=cold)
+
+
+def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: Forecaster) -> list[pd.DataFrame]:
+    """The outputs of one origin's cold entries, indexed by entry. A series with no peer and no past is left out."""
+    settings, former = history.metadata.settings, history.paused("level")
+    levels = nan_mean(history.before(origin, history.spans.level), 1)
+    established = (levels > 0) & ~history.is_cold(origin)
+    near = (history.periods >= origin - history.spans.pause) & (history.periods < origin + _reach(history))
+    attributes = attributes_of(select(history.rows, near), history.series[near], history.names, settings)
+    # A shard's task has only its own series, and must give the same forecast.
+    shards = np.array([shard_of(name, settings.shards) for name in history.names])
+    pools = {shard: np.flatnonzero(established & (shards == shard)) for shard in np.unique(shards[query.series[cold]])}
+    peers = {shard: Peers.of(attributes, members, levels[members]) for shard, members in pools.items() if len(members)}
+    planned, pieces = [], []
+    for series, places in pd.Series(query.series[cold]).groupby(query.series[cold]).indices.items():
+        entries, pool = np.flatnonzero(cold)[places], peers.get(shards[series])
+        level = Level(np.log(former[series]), _SPREAD_AFTER_A_PAUSE) if former[series] > 0 else None
+        if pool:
+            level = level or pool.level_of(series)
+            chosen = pool.like(series, history.names[series], level)
+            course = nan_mean(history.before(origin)[chosen] / levels[chosen, None], 0)
+            planned.append(_ColdSeries(series, entries, _updated(level, history, origin, series, course), chosen))
+        elif level:
+            is_open = ~np.append(history.closed, False)[query.rows[entries]]
+            flat = np.stack([is_open * share for share in (1.0, 0.0, 2.0, 1.0, 1.0)], axis=1)
+            pieces.append(_combined(history.metadata, flat[None], level).set_axis(entries))
+    shapes = _forecast_peers(history, origin, query, planned, attributes, forecast)
+    for one in planned:
+        own = np.stack([shapes[one.series, peer] for peer in one.peers])
+        own[:, :, : len(_BORROWED)] /= levels[one.peers, None, None]
+        pieces.append(_combined(history.metadata, own, one.level).set_axis(one.entries))
+    return pieces
+
+
+def _reach(history: History) -> int:
+    calendar = history.metadata.settings.calendar
+    return calendar.horizon + calendar.gap + calendar.most_late
+
+
+def _updated(level: Level, history: History, origin: int, series: int, course: Floats) -> Level:
+    """With the series' own few periods, each set against the peers' `course`, which is relative to their levels."""
+    own, metadata = history.before(origin)[series], history.metadata
+    both = ~np.isnan(own) & (course > 0)
+    total, expected = float(own[both].sum()), float(course[both].sum())
+    # Small counts say little, and a count of 0 still says something.
+    one = 1 / metadata.grid.slots if metadata.interval and metadata.interval.whole else 0.0
+    if not (expected and total + one):
+        return level
+    variance = _SPREAD_OF_A_PERIOD**2 / both.sum() + one / (total + one)
+    return level.given(np.log((total + one / 2) / expected), variance)
+
+
+def _forecast_peers(
+    history: History,
+    origin: int,
+    query: Query,
+    planned: list[_ColdSeries],
+    attributes: pd.DataFrame,
+    forecast: Forecaster,
+) -> dict[tuple[int, int], Floats]:
+    """By cold series and peer: entry × (`_BORROWED`, then `with_features`). Each call has a peer stand in only once."""
+    settings, rows = history.metadata.settings, history.rows
+    calls: dict[int, list[tuple[_ColdSeries, int]]] = {}
+    uses: Counter[int] = Counter()
+    for one in planned:
+        for peer in one.peers.tolist():
+            calls.setdefault(uses[peer], []).append((one, peer))
+            uses[peer] += 1
+    used = np.flatnonzero(np.isin(history.series, [*uses, *(one.series for one in planned)]))
+    is_ahead = history.periods[used] >= origin
+    places = {key: used[own] for key, own in pd.Series(used).groupby([history.series[used], is_ahead]).indices.items()}
+    shapes = {}
+    for pairs in calls.values():
+        taken = [places.get(key, used[:0]) for one, peer in pairs for key in ((peer, False), (one.series, True))]
+        source, pair = np.concatenate(taken), np.arange(len(taken)).repeat(list(map(len, taken))) // 2
+        order = np.argsort(rows[TIME].array.take(source).asi8, kind="stable")
+        source, pair, peers = source[order], pair[order], np.array([peer for _, peer in pairs])
+        table = _as_peers(history, source, peers[pair], attributes)
+        table = withhold(table, settings, history.periods[source] >= origin)
+        entries = np.concatenate([one.entries for one, _ in pairs])
+        of_pair = np.arange(len(pairs)).repeat([len(one.entries) for one, _ in pairs])
+        positions = pd.MultiIndex.from_arrays([pair, source]).get_indexer(
+            pd.MultiIndex.from_arrays([of_pair, query.rows[entries]])
+        )
+        asked = replace(query.take(entries), names=list(history.names[peers]), series=of_pair, rows=positions)
+        answers = forecast(table, asked)[[*_BORROWED, "with_features"]].to_numpy(dtype=float)
+        shapes |= {(one.series, peer): answers[of_pair == place] for place, (one, peer) in enumerate(pairs)}
+    return shapes
+
+
+def _as_peers(history: History, source: Ints, peers: Ints, attributes: pd.DataFrame) -> pd.DataFrame:
+    """Those rows, each under a peer's name and with its attributes. A price keeps its ups and downs, at the peer's."""
+    table, owners = history.rows.iloc[source].reset_index(drop=True), history.series[source]
+    changed = {str(history.metadata.settings.series): pd.Series(history.names[peers], dtype="str")}
+    for name in (name for name in attributes if name in table):
+        theirs, ours = (attributes[name].iloc[some].reset_index(drop=True) for some in (peers, owners))
+        if not is_text(theirs):
+            values = table[name].astype(float)
+            moved = (values / ours * theirs).where((ours > 0) & (theirs > 0), values - ours + theirs)
+            theirs = moved.where(ours.notna(), theirs).where(owners != peers, values)
+        changed[name] = theirs
+    return table.assign(**changed)
+
+
+def _combined(metadata: ModelMetadata, shapes: Floats, level: Level) -> pd.DataFrame:
+    """The outputs of a series with that level, from peer × entry × (`_BORROWED` at a level of 1, `with_features`)."""
+    from scipy.special import stdtrit  # Slow to import, and most forecasts have no new series.
+
+    interval, (point, lower, upper, mean, came) = metadata.interval, np.moveaxis(shapes, 2, 0)
+    random, shares = np.random.default_rng(0), (np.arange(_DRAWS) + 0.5) / _DRAWS
+    levels = np.exp(level.centre + level.spread * stdtrit(level.freedom, random.permutation(shares)))
+    errors = np.array([NormalDist().inv_cdf(share) for share in shares])[:, None] / NormalDist().inv_cdf(1 - _TAIL)
+    peer = np.arange(_DRAWS) % len(shapes)
+    draws = levels[:, None] * (
+        point[peer] + errors * np.where(errors < 0, (point - lower)[peer], (upper - point)[peer])
+    )
+    median = np.exp(level.centre) * np.median(point, axis=0)
+    median = median.round() if interval and interval.whole else median
+    floor = np.minimum(median, -np.inf if interval is None or interval.least is None else interval.least)
+    wanted = {"lower": _TAIL, "upper": 1 - _TAIL} | {quantile_name(one): one for one in metadata.settings.quantiles}
+    outputs = {"prediction": median}
+    for (name, share), values in zip(wanted.items(), np.quantile(draws, [*wanted.values()], axis=0), strict=True):
+        outputs[name] = values.clip(median if share >= 0.5 else floor, median if share <= 0.5 else np.inf)
+    outputs["mean"] = np.exp(level.centre + level.spread**2 / 2) * mean.mean(axis=0)
+    return pd.DataFrame(outputs).assign(with_features=came.all(axis=0))

@@ -1,0 +1,155 @@
+"""What the rows show of each series' level, and which series have too little of that to be forecast from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from lastgood_core.arrays import Floats, Ints, Mask
+from lastgood_core.settings import Settings
+from lastgood_training.dataset import is_known, series_codes
+from lastgood_training.encoding import numbers
+from lastgood_training.grid import period_numbers, periods_of
+from lastgood_training.metadata import ModelMetadata, PausedSeries
+from lastgood_training.panel import mean_by
+from lastgood_training.recipes.base import Query
+
+
+@dataclass(frozen=True)
+class Spans:
+    """In periods."""
+
+    pause: int
+    """A series whose target has been 0 or unseen for so long has its former level stored."""
+    level: int
+    """A level is the mean over so many."""
+
+    @staticmethod
+    def of(settings: Settings) -> "Spans":
+        return Spans(14, 28) if settings.period == "day" else Spans(3, 6)
+
+
+# The history from which a series is forecast by itself. Daily data needs each weekday twice for an honest interval.
+# Finer data shows a course of its own within days, which peers would hide.
+_ENOUGH_DAYS, _ENOUGH_OF_FINE_DATA, _ENOUGH_PERIODS = 14, 3, 2
+# A series that has been silent for longer is not expected back.
+_LONGEST_PAUSE_DAYS = 366
+# A flag marks a closure if, at one of its values, the target is nonzero a hundredth as often as at the other. That
+# takes rows enough to expect twenty nonzero targets.
+_LEAK_OF_A_CLOSURE, _FEWEST_EXPECTED = 0.01, 20
+
+
+def profile(rows: pd.DataFrame, settings: Settings) -> dict[str, Any]:
+    """What training rows say about closures, as fields of a `ShardProfile`."""
+    (codes, names), periods = series_codes(rows, settings), periods_of(rows, settings)
+    target, spans = np.abs(numbers(rows[settings.target])), Spans.of(settings)
+    active = target > 0
+    flags = {} if active.all() else {name: _closing_value(rows[name], codes, active) for name in settings.features}
+    closed_when = {name: value for name, value in flags.items() if value is not None}
+    last = np.full(len(names), -(10**6))
+    np.maximum.at(last, codes[active], periods[active])
+    silence = periods.max() - last
+    is_paused = (silence >= spans.pause) & (silence * settings.calendar.period_days <= _LONGEST_PAUSE_DAYS)
+    age = last[codes] - periods
+    before = is_paused[codes] & (age >= 0) & (age < spans.level) & ~is_closed(rows, closed_when)
+    by_series = pd.Series(target[before]).groupby(codes[before])
+    levels = pd.DataFrame({"level": by_series.mean(), "high": by_series.quantile(0.95, interpolation="higher")})
+    paused = {names[code]: PausedSeries(**own) for code, own in levels[levels["level"] > 0].to_dict("index").items()}
+    return {"closed_when": closed_when, "paused": paused}
+
+
+def _closing_value(column: pd.Series, series: Ints, active: Mask) -> str | float | None:
+    """If the column has two values, the one at which the target is 0, in series that are active at the other."""
+    codes, values = pd.factorize(column)
+    for code, value in enumerate(values.tolist() if len(values) == 2 else ()):
+        closed = codes == code
+        others = active[(codes == 1 - code) & np.isin(series, np.unique(series[closed]))]
+        expected = closed.sum() * others.sum() / max(len(others), 1)
+        if expected >= _FEWEST_EXPECTED and active[closed].sum() <= _LEAK_OF_A_CLOSURE * expected:
+            return value if isinstance(value, str) else float(value)
+    return None
+
+
+def is_closed(rows: pd.DataFrame, closed_when: Mapping[str, str | float]) -> Mask:
+    """Which rows have a feature's value that training saw only with a target of 0."""
+    closed = np.zeros(len(rows), dtype=bool)
+    for name, value in closed_when.items():
+        closed |= rows[name].isin([value]).to_numpy()
+    return closed
+
+
+@dataclass(frozen=True)
+class History:
+    """A table's rows by series and period. Series are numbered as in `names`, which begins with the query's."""
+
+    metadata: ModelMetadata
+    rows: pd.DataFrame
+    names: pd.Index
+    series: Ints
+    periods: Ints
+    closed: Mask
+    """For each row, whether a feature says that its target is 0."""
+    first: int
+    sizes: Floats
+    """Series × period from `first` on: the mean absolute target, or NaN where no row shows demand."""
+
+    @staticmethod
+    def of(metadata: ModelMetadata, rows: pd.DataFrame, asked: list[str], origins: Ints) -> "History":
+        """`origins` are the numbers of the first periods whose targets are unknown."""
+        settings = metadata.settings
+        (codes, present), periods = series_codes(rows, settings), periods_of(rows, settings)
+        names = pd.Index(list(dict.fromkeys([*asked, *present])))
+        series, first = names.get_indexer(present)[codes], int(origins.min()) - _window(metadata)
+        closed = is_closed(rows, {name: one for part in metadata.parts for name, one in part.closed_when.items()})
+        shown = is_known(rows, settings) & ~closed & (periods < origins.max())
+        values = np.where(shown, np.abs(numbers(rows[settings.target])), np.nan)
+        sizes = mean_by((series, periods - first), values, (len(names), int(origins.max()) - first))
+        return History(metadata, rows, names, series, periods, closed, first, sizes)
+
+    @property
+    def spans(self) -> Spans:
+        return Spans.of(self.metadata.settings)
+
+    def before(self, origin: int, periods: int | None = None) -> Floats:
+        """`sizes` in the periods that a forecast from that origin reads, or in the last so many of them."""
+        stop = origin - self.first
+        return self.sizes[:, stop - min(periods or stop, _window(self.metadata)) : stop]
+
+    def paused(self, field: str) -> Floats:
+        """For each series, that field of its `PausedSeries`, or NaN."""
+        stored = {name: getattr(one, field) for part in self.metadata.parts for name, one in part.paused.items()}
+        return np.asarray(pd.Series(stored, dtype=float).reindex(self.names))
+
+    def is_cold(self, origin: int) -> Mask:
+        """For each series, whether it has just begun, or a pause has pushed its history out of the model's sight."""
+        seen, step = ~np.isnan(self.before(origin)), self.metadata.settings.period
+        enough = (
+            _ENOUGH_OF_FINE_DATA if self.metadata.grid.slots > 1 else _ENOUGH_DAYS if step == "day" else _ENOUGH_PERIODS
+        )
+        enough = min(enough, seen.shape[1] // 2)
+        is_young = ~seen[:, :-enough].any(axis=1) | ~np.isnan(self.paused("level"))
+        return np.asarray(is_young & (seen.sum(axis=1) < enough))
+
+    def is_silent(self, origin: int) -> Mask:
+        """For each series, whether it has paused with targets of 0 that nothing explains."""
+        recent = self.before(origin, self.spans.level)
+        return np.asarray((recent == 0).any(axis=1) & ~(recent > 0).any(axis=1) & ~np.isnan(self.paused("level")))
+
+
+def without_borrowers(metadata: ModelMetadata, rows: pd.DataFrame, query: Query) -> Query:
+    """The query without the entries that peers would answer, which have an interval of their own, unless most are."""
+    if metadata.settings.series is None or metadata.settings.recipe_spec.features_only:
+        return query
+    origins = period_numbers(query.known_before, metadata.settings.calendar)
+    history, borrows = History.of(metadata, rows, query.names, origins), np.zeros(len(query), dtype=bool)
+    for origin in np.unique(origins).tolist():
+        if not (cold := history.is_cold(origin)).all():
+            borrows[origins == origin] = cold[query.series[origins == origin]]
+    return query.take(np.flatnonzero(~borrows)) if 0 < borrows.mean() < 0.5 else query
+
+
+def _window(metadata: ModelMetadata) -> int:
+    settings = metadata.settings
+    return max(metadata.lookback_days // settings.calendar.period_days, Spans.of(settings).pause)
