@@ -21,7 +21,6 @@ LABEL_KEYS = ("label_due", "default_label", "changed_features")
 SERIES = "series"
 SOURCE_SERIES = "source_series"
 """The published name of a source's own column `series`, where several columns are joined into that name."""
-LONGEST_WINDOW_MONTHS = 1200
 HOUR_ENDING = r"^(hour|hr)[_-]?end(ing)?(?![a-z])|^he$"
 SETTLEMENT_PERIOD = r"^(settlement|trading)_?period$"
 _WORDS = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo", "quarterly": "1q"}
@@ -267,8 +266,8 @@ class Join(Source):
     @classmethod
     def _spans(cls, spans: tuple[str, ...]) -> tuple[str, ...]:
         for span in spans:
-            if (duration := Duration.parse(span)) == Duration() or duration.months > LONGEST_WINDOW_MONTHS:
-                raise ValueError(f"a window is longer than nothing and at most a hundred years, unlike {span!r}")
+            if Duration.parse(span) == Duration():
+                raise ValueError(f"a window is longer than nothing, unlike {span!r}")
         return tuple(dict.fromkeys(span.lower().replace(" ", "") for span in spans))
 
     @model_validator(mode="after")

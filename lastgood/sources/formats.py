@@ -106,7 +106,9 @@ def _records(records: list[dict[str, Any]], first: int) -> Cells:
     names = list(dict.fromkeys(name for record in records for name in record))
     cells.refuse_too_wide(len(names))
     rows = [[_json_cell(record.get(name)) for name in names] for record in records]
-    return cells.from_rows(names, rows, range(first, first + len(rows)), unit="record", sparse=True)
+    return cells.from_rows(
+        list(map(_json_cell, names)), rows, range(first, first + len(rows)), unit="record", sparse=True
+    )
 
 
 def _parse_json(content: str) -> Any:
@@ -145,5 +147,5 @@ def _objects(chunk: text.Chunk, unit: str) -> Cells:
         ["\ufffd"] if line in marked else [row.get(name, "") for name in names]
         for line, row in zip(lines, objects, strict=True)
     ]
-    read = cells.from_rows(list(names), rows, lines, unit=unit, sparse=True)
+    read = cells.from_rows(list(map(_json_cell, names)), rows, lines, unit=unit, sparse=True)
     return replace(read, flaws=[Flaw(np.flatnonzero(np.isin(read.lines, broken)), lambda _: problem)])

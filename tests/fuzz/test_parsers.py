@@ -37,3 +37,11 @@ def test_a_delay_of_centuries_is_refused_by_name(project):
     declare(project, delay="99994q")
     outcome = project.run("ingest", "bike")
     assert outcome.code == 2 and "source.delay" in outcome.text and "a hundred years" in outcome.text
+
+
+@pytest.mark.parametrize("wrapped", ["[%s]", "%s\n"])
+def test_half_an_emoji_in_a_json_key_costs_no_row(project, wrapped):
+    declare(project, path="data/rides.json")
+    put(project, "rides.json", wrapped % '{"time": "2024-01-01 00:00", "temp": 1, "cnt": 7, "note \\ud83d": "a"}')
+    project.json("ingest", "bike")
+    assert published(project)["cnt"].tolist() == [7]

@@ -283,7 +283,7 @@ class Summer:
             if not all(map(_is_plain, others.to_pylist())):
                 raise _UnscannableError
         for place in range(len(self.measures)):
-            if not np.isfinite(table[f"v{place}"].fill_null(0).to_numpy()).all():
+            if not (np.abs(table[f"v{place}"].fill_null(0).to_numpy()) <= limits.LARGEST_NUMBER).all():
                 raise _UnscannableError
         return pa.table(columns)
 
