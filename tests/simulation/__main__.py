@@ -5,6 +5,7 @@ import gc
 import itertools
 import os
 import secrets
+import signal
 import sys
 import time
 import traceback
@@ -13,10 +14,12 @@ from contextlib import nullcontext
 
 import tests.conftest  # It turns telemetry off, and clears the environment of real servers' addresses.
 import tests.support.sql  # noqa: F401
-from tests.simulation.scenario import kinds, play
+from tests.simulation.scenario import STEPS, kinds, play
 from tests.simulation.shrink import as_test, shrink
 from tests.simulation.world import Violation
 from tests.support.databases import running_postgres
+
+HANG_SECONDS = 600
 
 
 def parse():
@@ -24,6 +27,7 @@ def parse():
     parser.add_argument("--seeds", help="FIRST:END without END itself, FIRST: or one seed. Default: new ones.")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="Start no world after this long.")
     parser.add_argument("--kind", action="append", choices=sorted(kinds()), help="Default: each in turn, by the seed.")
+    parser.add_argument("--steps", type=int, default=STEPS, help="How many steps each world draws.")
     parser.add_argument("--postgres", action="store_true", help="Keep the store in a temporary Postgres.")
     parser.add_argument("--shrink", type=float, default=60, metavar="SECONDS", help="For each new failure. 0 is off.")
     parser.add_argument(
@@ -38,11 +42,19 @@ def seeds_of(text):
 
 
 def failure_of(kind, seed, steps, postgres, played=None):
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(HANG_SECONDS)
     try:
         play(kind, seed, steps, played, postgres)
     except Exception as error:
         return error
+    finally:
+        signal.alarm(0)
     return None
+
+
+def _give_up(_number, frame):
+    raise Violation("No command hangs", "".join(traceback.format_stack(frame)))
 
 
 def name_of(error):
@@ -71,11 +83,10 @@ def main():
     options, failures, costs = parse(), Counter(), []
     names = options.kind or sorted(kinds())
     deadline = time.monotonic() + 60 * options.minutes
-    gc.set_threshold(50_000, 20, 100)
     with running_postgres() if options.postgres else nullcontext() as postgres:
         for seed in itertools.takewhile(lambda _: time.monotonic() < deadline, seeds_of(options.seeds)):
             kind, played, before = names[seed % len(names)], [], sum(os.times()[:4])
-            error = failure_of(kind, seed, None, postgres, played)
+            error = failure_of(kind, seed, options.steps, postgres, played)
             costs.append(sum(os.times()[:4]) - before)
             outcome = f"FAILED, {name_of(error)}" if error else "clean"
             print(f"--kind {kind} --seeds {seed}: {len(played)} steps, {costs[-1]:.1f} CPU s, {outcome}", flush=True)

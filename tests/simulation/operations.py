@@ -71,7 +71,7 @@ class Operator:
 
     # The schedule.
 
-    @step(7, accident=False)
+    @step(5, accident=False)
     def next_day(self):
         self.skip_day()
         self.invariants.after_daily_run(self.run("score"))
