@@ -3,6 +3,7 @@
 import argparse
 import gc
 import itertools
+import logging
 import os
 import secrets
 import signal
@@ -81,6 +82,7 @@ def report(kind, seed, played, error, postgres, seconds, verbose):
 
 def main():
     options, failures, costs = parse(), Counter(), []
+    logging.disable()
     names = options.kind or sorted(kinds())
     deadline = time.monotonic() + 60 * options.minutes
     with running_postgres() if options.postgres else nullcontext() as postgres:

@@ -25,6 +25,8 @@ class Invariants:
         self.operator, self.world, self.home = operator, operator.world, operator.home
         self.releases, self.settings, self.messages = operator.releases, operator.settings, operator.webhook.messages
         self.outputs_may_lag = self.messages_may_lag = self.was_acknowledged = False
+        self.data_is_sound = not self.world.starts_with_accident
+        self.has_forecast_by_hand = self.outputs_were_dropped = False
         self.far_worse_runs = 0
         self._messages_before_faults = 0
         self._ended = self._checked_history = None
@@ -35,6 +37,27 @@ class Invariants:
         expect(is_ours or not RAW_ERROR.search(error), "A refusal is in plain words", f"{command}: {error}")
         if is_run and not done.code:
             self.outputs_may_lag = self.messages_may_lag = self.home.has_unsent_records = False
+        self.has_forecast_by_hand |= command == "forecast"
+        if self.home.last_call == ("train",) and self.data_is_sound and not (is_ours or self.releases.lacks_alias):
+            expect(not done.code, "A retrain on sound data comes to a verdict", done.text)
+
+    def after_move(self):
+        self._check_issued_by_production("A move has production predict what today's run would", is_fresh=False)
+
+    def _check_issued_by_production(self, invariant, is_fresh):
+        """Not of timed rows, which keep their first prediction."""
+        releases, current = self.releases, self.home.export("forecasts")
+        if releases.damaged or current is None or current.empty or ("time" in current and not self.world.is_forecast):
+            return
+        with suppress(LastgoodError):
+            predicted = self.home.client.predict()
+            keys = [key for key in self.world.keys if key in current and key in predicted]
+            wanted, stored = comparable(predicted, keys), comparable(current, keys)
+            if is_fresh and not self.has_forecast_by_hand:
+                expect_same(wanted, stored, invariant, is_part=True)
+            due = {row[:-2] for row in wanted}
+            others = [row for row in stored if row[:-2] in due and row[-1] != str(releases.production)]
+            expect(not others, invariant, f"{sorted(others)[:3]}, with production {releases.production}")
 
     def after_step(self, had_accident):
         status = self.home.status()
@@ -62,6 +85,9 @@ class Invariants:
             "Nothing is green while a fault stands",
             f"{standing}: {status}",
         )
+        if not outages and not self.messages_may_lag:
+            stale = [text for text in status["needs_a_person"] if re.search("from copies|messages? waits? for", text)]
+            expect(not stale, "The notice of an outage ends with it", stale)
         if not standing and not status["needs_a_person"] and not status.get("acknowledged"):
             self._messages_before_faults = len(self.messages)
         elif met and "channel" not in outages and not self.messages_may_lag and not self.was_acknowledged:
@@ -94,7 +120,12 @@ class Invariants:
             expect(withdrawn.empty, "A rollback withdraws its version's open predictions", withdrawn)
 
     def _check_outputs(self, current, status):
-        if self.outputs_may_lag or self.home.has_unsent_records or not self.releases.is_settled:
+        if (
+            self.outputs_may_lag
+            or self.outputs_were_dropped
+            or self.home.has_unsent_records
+            or not self.releases.is_settled
+        ):
             return
         if re.search("the output to .* is behind", str(status)):
             expect("outputs" in self.operator.outages, "An output that works is not behind", status["needs_a_person"])
@@ -118,9 +149,10 @@ class Invariants:
         """Of dated files, the newest that has rows. None if there is nothing."""
         folder = self.home.root / ("unmounted" if "outputs" in self.operator.outages else "out")
         if name == "table":
-            url = self.settings.warehouse or f"sqlite:///{folder}/warehouse.db"
-            engine = sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool)
-            with suppress(sa.exc.OperationalError, sa.exc.ProgrammingError), engine.connect() as connection:
+            with (
+                suppress(sa.exc.OperationalError, sa.exc.ProgrammingError),
+                self.settings.connect(folder) as connection,
+            ):
                 rows = connection.exec_driver_sql("SELECT * FROM planned")
                 return pd.DataFrame(rows.fetchall(), columns=list(rows.keys()))
             return None
@@ -133,6 +165,13 @@ class Invariants:
         is_sound = releases.production and not releases.damaged and not self.operator.outages
         if is_sound and issued.get("version") and not done.json.get("responses"):
             expect(issued["version"] == releases.production, "The daily run predicts with production", done.json)
+            self._check_issued_by_production("The daily run stores what production predicts", is_fresh=True)
+        if self.data_is_sound and releases.production and not releases.damaged:
+            expect(
+                issued.get("version") or not self.world.is_forecast, "The last good version keeps serving", done.text
+            )
+            expect(not done.code, "A daily run on sound data succeeds", done.text)
+        self.outputs_were_dropped &= not issued.get("version") or bool(self.operator.outages)
         errors = [
             self._error_of(one) for one in (releases.production, releases.replaced) if is_sound and releases.replaced
         ]

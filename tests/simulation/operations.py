@@ -57,7 +57,10 @@ class Operator:
         done = self.home.run(command, *arguments)
         if command in TAKING_IN and not {"--undo", "--redo", "--rebuild"} & set(arguments):
             self.world.took_in()
+        before = self.releases.production
         self.releases.after_command(command, target, done.code)
+        if self.releases.production != before and not done.code:
+            self.invariants.after_move()
         if command in RUNS and not done.code and "mlflow" not in self.outages:
             self.releases.is_settled = True
         if command == "train" and not done.code:
@@ -275,9 +278,18 @@ class Operator:
             self.invariants.outputs_may_lag = True
         failures.unreachable.clear()
         self.webhook.status = 200
-        self.invariants.messages_may_lag |= "channel" in self.outages
+        self.invariants.messages_may_lag |= bool(self.outages)
         self.outages.clear()
         self.home.forget()
+
+    @step(_if(lambda self: self.settings.outputs and self.world.is_forecast, 0.25, 0))
+    def drop_outputs(self):
+        """The next forecast fills them again."""
+        if self.world.is_forecast and not self.outages:
+            self.home.remove("out/current.csv")
+            with self.settings.connect(self.home.root / "out") as connection:
+                connection.exec_driver_sql("DROP TABLE IF EXISTS planned")
+            self.invariants.outputs_were_dropped = True
 
     @step(_if(_has_served_two, 0.5), minutes=[-300, -5, 90])
     def roll_back_by_a_wrong_clock(self, minutes):

@@ -1,7 +1,6 @@
 """Plays a scenario: a kind of world, a seed and a list of steps. The invariants are checked after each step."""
 
 import importlib
-import logging
 import os
 import pkgutil
 import shutil
@@ -32,7 +31,6 @@ KEPT_VARIABLES = ("PATH", "HOME", "OMP_", "OPENBLAS_", "MLFLOW_DISABLE_TELEMETRY
 IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
 
 _get_command = cache(typer.main.get_command)
-logging.getLogger("mlflow").setLevel(logging.WARNING)
 
 
 @cache
@@ -60,11 +58,14 @@ def play(kind, seed, steps=STEPS, played=None, postgres=None):
             if played is not None:
                 played.append(Step(name, arguments))
             commands = home.commands
-            had_accident |= methods[name](**arguments) is not False and methods[name].is_accident
+            method = methods[name]
+            if method(**arguments) is not False and method.is_accident:
+                had_accident = True
+                operator.invariants.data_is_sound &= method.__self__ is operator and name not in ("undo", "rebuild")
             operator.settings.write(world)
             if home.commands > commands:
                 world.check()
-            if home.commands > commands or methods[name].__self__ is operator:
+            if home.commands > commands or method.__self__ is operator:
                 operator.invariants.after_step(had_accident)
 
 
@@ -78,7 +79,7 @@ def _draw(random, count, methods, operator):
     is_calm = random.random() < CALM_SHARE
     favour = {name: 0 if is_calm else random.choice([0, 1, 1, 3]) for name, one in methods.items() if one.is_accident}
     yield from OPENING * (2 if random.random() < operator.world.second_version_share else 1)
-    for _ in range(count):
+    for _ in range(count * operator.world.step_factor):
         weights = [favour.get(name, 1) * _weight(method) for name, method in methods.items()]
         method = methods[name := random.choices(list(methods), weights)[0]]
         owner, draws = method.__self__, method.draws.items()
@@ -111,7 +112,7 @@ def _lean_process(database):
     command builds the parser of all, and each call to MLflow sets its logger's level."""
     unused = {name: None for name in os.environ if not name.startswith(KEPT_VARIABLES)}
     with (
-        environment(**unused | {"LASTGOOD_DATABASE_URL": database, "MLFLOW_LOGGING_LEVEL": "WARNING"}),
+        environment(**unused | {"LASTGOOD_DATABASE_URL": database, "MLFLOW_LOGGING_LEVEL": "CRITICAL"}),
         mock.patch("typer.main.get_command", _get_command),
     ):
         yield

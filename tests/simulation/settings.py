@@ -3,6 +3,8 @@
 from copy import deepcopy
 from dataclasses import dataclass
 
+import sqlalchemy as sa
+
 TREE = "sklearn.tree.DecisionTreeRegressor"
 OWN_CODE = """\
 from sklearn.tree import DecisionTreeRegressor
@@ -58,6 +60,11 @@ class Settings:
 
     def output(self, name):
         return OUTPUTS[name] | ({"url": self.warehouse} if self.warehouse and name == "table" else {})
+
+    def connect(self, folder):
+        """A transaction in the database of the SQL output."""
+        url = self.warehouse or f"sqlite:///{folder}/warehouse.db"
+        return sa.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sa.NullPool).begin()
 
     def write(self, world):
         sections = deepcopy(world.sections())

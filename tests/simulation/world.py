@@ -59,6 +59,8 @@ class World:
     is_forecast = True
     starts_with_accident = False
     """Set where the pipeline is wrong from its first day, so that it may page people."""
+    step_factor = 1
+    """A world whose steps are cheap draws this many times as many."""
     second_version_share = 0.25
     """The share of worlds that retrain on their second day, so that there is something to roll back to."""
     operator_steps = None
