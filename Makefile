@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # A third worker keeps two cores busy while a test waits for a server. tests/conftest.py puts the longest files first.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-all test-upgrade lint bench install constraints
+.PHONY: demo test test-slow test-all test-upgrade simulate lint bench install constraints
 
 demo: install
 	$(BIN)/lastgood demo
@@ -24,6 +24,11 @@ test-all: $(VENV)/installed-pretrained
 
 test-upgrade: $(VENV)/installed-dev
 	$(PYTEST) -m upgrade tests/team/test_upgrade.py
+
+# docs/simulation.md has the options.
+MINUTES ?= 10
+simulate: $(VENV)/installed-dev
+	$(BIN)/python -m tests.simulation --minutes $(MINUTES) $(OPTIONS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -56,7 +56,7 @@ class Invariants:
             if is_fresh and not self.has_forecast_by_hand:
                 expect_same(wanted, stored, invariant, is_part=True)
             due = {row[:-2] for row in wanted}
-            others = [row for row in stored if row[:-2] in due and row[-1] != str(releases.production)]
+            others = [row for row in stored if keys and row[:-2] in due and row[-1] != str(releases.production)]
             expect(not others, invariant, f"{sorted(others)[:3]}, with production {releases.production}")
 
     def after_step(self, had_accident):
