@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 
 import holidays
@@ -16,8 +16,9 @@ from lastgood_training.grid import first_days, periods_of, wall_minutes
 from lastgood_training.recipes.base import Query
 from lastgood_training.recipes.forecast import fit as fitting
 from lastgood_training.recipes.forecast import model as predicting
-from lastgood_training.recipes.forecast.blend import Blend, fit_blend, prior_blend
+from lastgood_training.recipes.forecast.blend import Blend, fit_blend
 from lastgood_training.recipes.forecast.fit import RECIPE
+from lastgood_training.recipes.forecast.panel import Examples, Inputs
 
 # The step, the steps in a season, the steps in all, the period, and the horizon in periods.
 FREQUENCIES = {
@@ -69,9 +70,15 @@ def mae(model, rows, query, column="units"):
     return (found["prediction"] - found[column]).abs().mean()
 
 
-def alone(model, member):
-    weights = np.eye(model.blend.by_lead.shape[1])[[member, member]]
-    return replace(model, blend=Blend(weights, np.ones_like(model.blend.by_series)))
+def alone(model, learner):
+    return replace(model, blend=Blend.fixed(tuple(np.eye(3)[learner]), len(model.state.series)))
+
+
+def local_alone(model, member):
+    weights, series = np.eye(model.local_blend.by_lead.shape[1])[member], len(model.state.series)
+    return replace(
+        model, local_blend=Blend.fixed(tuple(weights), series), learners=None, blend=Blend.fixed((1,), series)
+    )
 
 
 @cache
@@ -141,24 +148,23 @@ def reverting(period):
 
 
 @pytest.mark.parametrize("period", ["day", "month"])
-@pytest.mark.parametrize("learner", [0, 1, 2], ids=["linear", "network", "trees"])
+@pytest.mark.parametrize("learner", [1, 2], ids=["linear", "trees"])
 def test_each_learner_finds_what_the_local_forecasts_miss_and_has_a_share_of_the_blend(period, learner):
     rows, model, query = reverting(period)
-    local = min(mae(alone(model, member), rows, query) for member in range(3, model.blend.by_lead.shape[1]))
+    local = min(mae(local_alone(model, member), rows, query) for member in range(model.local_blend.by_lead.shape[1]))
     assert mae(alone(model, learner), rows, query) < 0.9 * local
     assert mae(model, rows, query) < local
     assert model.blend.by_lead[0, learner] > 0.1
 
 
-@pytest.mark.parametrize("learner", [1, 2], ids=["network", "trees"])
-def test_the_network_and_the_trees_find_an_effect_that_is_not_linear(learner):
+def test_the_trees_find_an_effect_that_is_not_linear():
     random = np.random.default_rng(2)
     temp = {f"s{number}": random.uniform(0, 30, 80) for number in range(60)}
     rows = table(
         {name: 100 + 3 * np.abs(one - 15) + random.normal(0, 2, 80) for name, one in temp.items()}, "MS", temp=temp
     )
     model, query = backtest(rows, Settings("units", ("temp",), series="shop", period="month", horizon=2))
-    assert mae(alone(model, learner), rows, query) < 0.6 * mae(alone(model, 0), rows, query)
+    assert mae(alone(model, 2), rows, query) < 0.6 * mae(alone(model, 1), rows, query)
 
 
 @pytest.mark.parametrize("part", ["network", "trees"])
@@ -168,19 +174,19 @@ def test_each_part_of_the_effect_model_learns_a_promotion(part):
     effects, network = model.effects, model.effects.networks[0]
     silent = replace(network, layers=[0 * values for values in network.layers])
     kept = replace(effects, boosters=[]) if part == "network" else replace(effects, networks=[silent])
-    base = replace(alone(model, 4), effects=kept)
+    base = replace(local_alone(model, 1), effects=kept)
     lift = base.predict(rows.assign(promo=rows["promo"].mask(rows.index.isin(query.rows), 1.0)), query).values
     lift /= base.predict(rows.assign(promo=rows["promo"].mask(rows.index.isin(query.rows), 0.0)), query).values
     assert {"network": 1.25, "trees": 1.07}[part] < np.median(lift) < 1.35
 
 
-@pytest.mark.parametrize("member", [4, 5, 6, 7], ids=["theta", "damped", "drift", "mean"])
+@pytest.mark.parametrize("member", [1, 2, 3, 4], ids=["theta", "damped", "drift", "mean"])
 def test_each_local_forecast_of_monthly_data_follows_a_trend_and_a_season(member):
     t = np.arange(96)
     rows = table({"a": (100 + t) * (1 + 0.3 * np.sin(np.pi * t / 6))}, "MS")
     model, query = backtest(rows, Settings("units", series="shop", period="month", horizon=12))
-    assert mae(alone(model, 3), rows, query) == pytest.approx(12, rel=1e-4)
-    assert mae(alone(model, member), rows, query) < 6
+    assert mae(local_alone(model, 0), rows, query) == pytest.approx(12, rel=1e-4)
+    assert mae(local_alone(model, member), rows, query) < 6
 
 
 def test_a_level_that_wanders_is_followed_nearly_as_well_as_by_the_last_value():
@@ -189,19 +195,31 @@ def test_a_level_that_wanders_is_followed_nearly_as_well_as_by_the_last_value():
     model, query = backtest(rows, replace(DAILY, horizon=1), origins=40)
     best = np.abs(np.diff(walks[:, -41:])).mean()
     assert mae(model, rows, query) < 1.1 * best
-    assert mae(alone(model, 5), rows, query) < 1.15 * best
+    assert mae(local_alone(model, 2), rows, query) < 1.15 * best
 
 
-def test_the_blend_moves_to_the_member_that_is_best_at_each_lead_and_to_seasonal_naive_where_nothing_beats_it():
+@pytest.mark.parametrize("share_of_far_rows", [0.5, 0.9])
+def test_the_blend_moves_to_the_member_that_is_best_at_each_lead_and_on_each_series(share_of_far_rows):
     random, rows = np.random.default_rng(4), np.arange(4000)
-    far, series, errors = rows % 2.0, rows // 500, random.normal(0, 1, (4000, 5))
+    far, series, errors = (random.random(4000) < share_of_far_rows) * 1.0, rows // 500, random.normal(0, 1, (4000, 5))
     errors[far == 0, 0] *= 0.2
     errors[far == 1, 1] *= 0.2
     errors[series == 7, 3] *= 0.05
-    blend = fit_blend(prior_blend((0.5, 0.5), 1e6, 8), errors, np.ones(4000), far, series, rows % 500)
-    near, distant, naive = blend.weights(np.array([0, 0, 7]), np.array([0.0, 1.0, 0.5]))
+    ones = {one.name: np.ones(4000) for one in fields(Inputs) if one.name != "names"}
+    examples = Examples(Inputs(**ones | {"farness": far}, names={}), np.ones(4000), series, rows % 500)
+    blend = fit_blend(Blend.fixed((1,) * 5, 8), errors, examples)
+    near, distant, own = blend.weights(np.array([0, 0, 7]), np.array([0.0, 1.0, 0.5]))
     assert min(near[0], distant[1]) > 0.6
-    assert naive.tolist() == [0, 0, 0, 1, 0]
+    assert own[3] > 0.95
+
+
+def test_a_month_of_hours_whose_level_wanders_is_forecast_better_than_by_repeating_yesterday():
+    random, hours = np.random.default_rng(10), np.arange(24 * 44)
+    shape = 1 + 0.3 * np.sin(2 * np.pi * hours / 24)
+    rows = table({name: 100 * shape * np.exp(random.normal(0, 0.01, len(hours)).cumsum()) for name in "abc"}, "h")
+    model, query = backtest(rows, replace(DAILY, horizon=1), origins=14)
+    found = answers(model, rows.assign(yesterday=rows.groupby("shop")["units"].shift(24)), query)
+    assert mae(model, rows, query) < (found["yesterday"] - found["units"]).abs().mean()
 
 
 def test_the_mean_of_sparse_counts_adds_up_where_the_median_is_zero():

@@ -2,8 +2,9 @@
 
 1. `panel` and `features` turn the rows into arrays of series × period × slot.
 2. `daily` (with `effects`) or `seasonal` makes local forecasts of each series from the window before each origin.
-3. `learners` are shared by all series, and learn how the target departs from the local base forecast.
-4. `blend` weights the learners and the local forecasts by their errors on the newest rows.
+3. `blend` weights those by their errors at past origins, which gives the base forecast.
+4. `learners` are shared by all series, and learn how the target departs from the base forecast. A second blend
+   decides from the newest rows how far to trust them.
 
 `fit` is the recipe, `model` predicts and is stored, and `estimator` puts the user's in the learners' place.
 Stored versions run their own copy of all this, so it may change freely. Users' estimators see the inputs' names.

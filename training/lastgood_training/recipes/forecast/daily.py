@@ -1,8 +1,7 @@
 """The learners' inputs for data that is daily or finer.
 
-The base forecast is a profile: the recent mean at each slot on days of a like type, adjusted for the effects of the
-calendar and the features. Where the level wanders, an autoregression takes its place. The inputs say how other
-readings of the history depart from it.
+The local forecasts start from a profile: the recent mean at each slot on days of a like type, adjusted for the effects
+of the calendar and the features. They differ in how long they remember, from the last hour to earlier years.
 """
 
 from dataclasses import dataclass, replace
@@ -24,18 +23,19 @@ from lastgood_core.arrays import (
 )
 from lastgood_training.grid import weekday
 from lastgood_training.metadata import Feature
+from lastgood_training.panel import PanelLayout
 from lastgood_training.recipes.forecast.effects import DAY_TYPE_NAMES, DAY_TYPES, UNLIKE_ANY_WEEKDAY, Effects
 from lastgood_training.recipes.forecast.features import HOLIDAY_YEAR_AGO, feature_columns, holiday_inputs
 from lastgood_training.recipes.forecast.panel import InputName, Inputs, NamedColumns, Panel, Requests
 
-# Seasonal naive, the base forecast, the autoregression, the median of the same weekday, and the yearly season.
-LOCAL_PRIOR = (0.005, 0.875, 0.02, 0.03, 0.07)
 YEAR_MARGIN_DAYS = 56  # The yearly inputs read this much beyond a whole number of years.
 # Pairs of constants are for data with one row a day, and for finer data.
 _PROFILE_HALF_LIFE = (21, 14)
 _LEVEL_HALF_LIFE = (5, 1.7)
 _ODD_DAY = (4, 2.5)  # A day this many times as far from the profile as usual counts half.
 _MOST_RESPONSE = 1.4
+_STEPS_A_DAY = 12  # The last hours' level fades within hours, so finer data counts its leads in steps of two hours.
+_YEARLY_REFERENCE_DAYS = 28  # Earlier years' changes are measured from so many days before the origin.
 _WIDEN = 0.12
 _LEVEL_SHARE = 0.8  # of the newest days' error, which the base forecast takes up
 
@@ -130,6 +130,11 @@ class _Origins:
         return shift.clip(-3, 3)[:, None]
 
 
+def local_prior(layout: PanelLayout) -> tuple[float, ...]:
+    """The local forecasts' weights before any evidence. They are equal but for seasonal naive, the noisiest."""
+    return (0.2,) + (1.0,) * (11 if layout.slots > 1 else 7)
+
+
 def daily_inputs(
     history: tuple[Panel, Effects], future: tuple[Panel, Effects], requests: Requests, features: list[Feature]
 ) -> Inputs:
@@ -163,16 +168,30 @@ def daily_inputs(
     share = ((0.9 - advantage) / 0.5).clip(0, 1) * (origins.days_seen[at] >= 21)
     base = np.where(origins.repeats[at], naive, shifted + share * (iterated - shifted))
     yearly = _yearly(panel, requests, origins.size[at, 0], floor[:, 0])
-    yearly = {name: values[:, None] * unit for name, values in yearly.items()}
+    errors = _recent_errors(origins, at, weeks_back[:, 0])
+
+    def moved(values: Floats, relative_change: Floats) -> Floats:
+        return values + relative_change * unit_of(values)
+
+    four_weeks = moved(profile, origins.level_shift(age < _YEARLY_REFERENCE_DAYS)[at])
     local: NamedColumns = {
         "seasonal_naive": naive,
-        "base_departure": base,
+        "smoothed_level": base,
         "autoregression": iterated,
-        "same_weekday_median": fill_nan(nan_median(same_weekday[:, :6], 1), profile),
-        "as_in_earlier_years": base
-        + fill_nan(yearly["yearly_season_change"], 0.0)
-        + fill_nan(yearly["yearly_week_departure"], 0.0),
+        "same_weekday_median": nan_median(same_weekday[:, :6], 1),
+        "last_days_level": moved(profile, errors["error_last_day"]),
+        "median_level": moved(profile, errors["error_median_28d"]),
+        "season_of_earlier_years": moved(four_weeks, yearly["yearly_season_change"][:, None]),
+        "week_of_earlier_years": moved(four_weeks, yearly["yearly_week_change"][:, None]),
     }
+    if slots > 1:
+        newest = origins.errors[np.arange(len(age)), origins.seen.argmax(axis=1)]
+        rise = nan_mean((newest - origins.errors[:, 1])[:, -max(slots // 24, 1) :], 1)
+        local["last_hours_level"] = moved(profile, errors["error_last_1h"])
+        local["last_4_hours_level"] = moved(profile, errors["error_last_4h"])
+        local["last_days_curve"] = moved(profile, errors["slot_error_last_day"])
+        local["last_days_curve_from_last_hour"] = profile + (newest + rise[:, None])[at]
+    yearly = {name: values[:, None] * unit for name, values in yearly.items()}
 
     # The scale mixes the errors at this slot with errors in proportion to the forecast.
     height = unit / origins.mean_unit[at]
@@ -197,7 +216,7 @@ def daily_inputs(
         "profile_all_day_types": adjusted(np.ones_like(window.types) * origins.weights),
     }
     changes = {name: values - shifted for name, values in profiles.items()}
-    changes |= {name: values * unit for name, values in _recent_errors(origins, at, weeks_back[:, 0]).items()}
+    changes |= {name: values * unit for name, values in errors.items()}
     if slots > 1:
         changes["profile_smoothed"] = rolling_mean(shifted, 1, 1) - shifted
         changes["profile_smoothed_widely"] = rolling_mean(shifted, max(slots // 16, 2), max(slots // 16, 2)) - shifted
@@ -208,6 +227,8 @@ def daily_inputs(
     departures |= {name: values * inverse for name, values in yearly.items()}
 
     lead = (lead + origins.seen.argmax(axis=1)[at])[:, None]
+    steps = lead if slots == 1 else (lead + np.arange(slots) / slots) * _STEPS_A_DAY
+    horizon = max(panel.layout.leads, 4) if slots == 1 else panel.layout.leads * _STEPS_A_DAY + 1
     zeros = fill_nan(nan_mean(np.where(window.present, window.target == 0, np.float32(np.nan)), 1), 0.0)[at]
     unrest = ratio(origins.recent_error[at], error, 0.0)
     context: NamedColumns = {
@@ -240,11 +261,12 @@ def daily_inputs(
         weight=weight,
         curvature=np.zeros(1) if window.signed else scale / (np.abs(base) + floor),
         lead=lead,
+        farness=np.minimum(np.log1p(steps) / np.log(horizon), 1),
         mean=mean,
         zeros=zeros,
         recent_error=unrest * scale,
         adjustment=np.abs(base - plain),
-        local={name: (values - base) * inverse for name, values in local.items()},
+        local={name: fill_nan(values - base, 0.0) * inverse for name, values in local.items()},
         departures=departures,
         context=context,
         features=given,
@@ -344,6 +366,9 @@ def _autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]
         week = sum(back[:7]) / 7
         columns = [change, late, back[6] - back[7], back[6] - back[0], week - back[0], back[0] - back[7]]
         columns.append(np.broadcast_to(change.mean(axis=2, keepdims=True), change.shape))
+        if slots > 1:
+            hours = np.arange(slots, dtype=np.float32) * (24 / slots)
+            columns += [late * decay(hours, 3), late * decay(hours, 12), change * decay(hours, 6)]
         return np.stack(columns, axis=1).reshape(origins, len(columns), -1)
 
     unit = np.abs(np.diff(past, axis=1)).mean(axis=(1, 2), keepdims=True) + np.float32(1e-20)
@@ -372,7 +397,6 @@ def _autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]
 def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> NamedColumns:
     """What earlier years and the long-run level say of each request's day, as relative changes.
 
-    The first two add up to the change from the origin's weeks to the day's week.
     The daily means come from the model up to the end of its training, and from the panel after it.
     """
     used, series = np.unique(requests.series, return_inverse=True)
@@ -402,9 +426,11 @@ def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> Na
     weekdays = np.round(dates / 7).astype(int) * 7
     recent = mean_between(origin - 21, origin)
     season = mean_between(day - dates - 10, day - dates + 11)
-    week = mean_between(day - dates - 3, day - dates + 4)
+    week = mean_between(day - weekdays - 3, day - weekdays + 4)
+    before = mean_between(origin - weekdays - _YEARLY_REFERENCE_DAYS, origin - weekdays)
     by_year = {
-        "season_change": change(season, mean_between(origin - dates - 21, origin - dates)),
+        "season_change": change(season, before),
+        "week_change": change(week, before),
         "week_departure": change(week, season),
         "season_over_recent": change(season, recent),
         "weekday_departure": departure(day - weekdays),

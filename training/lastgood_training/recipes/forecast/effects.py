@@ -36,6 +36,7 @@ _ROWS_FOR_TREES = range(200, 300_000)  # Past this, they would take most of the 
 _NETWORK_SHARE = 0.65
 _ROWS_TO_TRAIN_ON = (60_000, 220_000)  # over all epochs, with one row a day and with more
 _DECAY = 1.5
+_DAYS_FOR_A_YEARLY_SEASON = 150  # In a shorter history the time of year fits the weather's spells, and extends them.
 _SMALL_COUNT = 10.0  # Smaller counts are mostly chance, so they get less weight.
 
 
@@ -76,6 +77,8 @@ def fit_effects(panel: Panel, features: list[Feature]) -> tuple[EffectModel, Eff
     day_curves = _fit_day_curves(panel, features, relative)
     day_type = _day_types(panel, features, day_curves)
     table, target = _table(panel, features, day_type), relative.ravel()
+    if days < _DAYS_FOR_A_YEARLY_SEASON:
+        table[:, 2:4] = 0  # Neither the network nor the trees use a column that was constant in training.
 
     random = np.random.default_rng(0)
     series, day, slot = np.indices(shape, dtype=np.int32).reshape(3, -1)

@@ -1,7 +1,7 @@
 """Fits the `forecast` recipe. Time and memory are bounded by sampling: first series, then origins and leads."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from lastgood_training.metadata import Feature
 from lastgood_training.panel import PanelLayout, PanelRows, mean_by
 from lastgood_training.recipes.base import Model
 from lastgood_training.recipes.forecast import daily, seasonal, trees
-from lastgood_training.recipes.forecast.blend import Blend, fit_blend, prior_blend
+from lastgood_training.recipes.forecast.blend import Blend, fit_blend
 from lastgood_training.recipes.forecast.effects import Effects, fit_effects
 from lastgood_training.recipes.forecast.features import describe, public_holidays
 from lastgood_training.recipes.forecast.learners import fit_learners
@@ -24,13 +24,13 @@ from lastgood_training.recipes.forecast.model import (
     ForecastModel,
     ForecastState,
     build_panel,
-    farness,
     feature_cubes,
     input_batches,
     one_blas_thread,
     sparseness,
 )
 from lastgood_training.recipes.forecast.panel import (
+    Examples,
     Inputs,
     Panel,
     Requests,
@@ -43,6 +43,8 @@ _MOST_DAILY_MEANS = 25_000_000
 _EXAMPLES = (5000, 120_000)  # at least, if the table has them, and at most
 _FEWEST_EXAMPLES = 30
 _VALIDATION_SHARE = 0.2
+# Before validation, the learners get up to this share of the weight, and half of it with so many independent targets.
+_MOST_FOR_LEARNERS, _EVIDENCE_FOR_HALF = 0.8, 300
 
 
 class ForecastRecipe:
@@ -83,6 +85,7 @@ class ForecastRecipe:
                 update={"series": state.series + names, "kind": state.kind.model_copy(update=widened)}
             ),
             summary=model.summary.joined(summary, _MOST_DAILY_MEANS),
+            local_blend=model.local_blend.with_more_series(len(names)),
             blend=model.blend.with_more_series(len(names)),
         )
 
@@ -90,18 +93,8 @@ class ForecastRecipe:
 RECIPE = ForecastRecipe()
 
 
-@dataclass(frozen=True)
-class ForecastExamples:
-    """The rows that the learners are trained on."""
-
-    inputs: Inputs
-    departure: Floats
-    series: Ints  # places in `ForecastState.series`
-    period: Ints
-
-
-def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, ForecastExamples | None]:
-    """A model that gives the local forecasts alone, and the examples for learners, if there are enough."""
+def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Examples | None]:
+    """A model that gives the blend of the local forecasts, and the examples for learners, if there are enough."""
     layout, random = PanelLayout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
     codes, names = series_codes(frame, settings)
     rows, target = PanelRows.locate(frame, codes, layout), numbers(frame[settings.target])
@@ -123,39 +116,37 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Fo
     panel = build_panel(sample, cubes, span, settings, state, summary[series])
     effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)
 
-    model = ForecastModel(settings, state, summary, effect_model, None, _prior(settings, state, 0))
+    local_blend = Blend.fixed(
+        daily.local_prior(layout) if settings.period == "day" else seasonal.LOCAL_PRIOR, len(names)
+    )
     # Past this many, more examples cost time and add no accuracy.
     examples = _examples(panel, effects, state.features, int(np.clip(70 * len(frame) ** 0.5, *_EXAMPLES)), random)
-    return model, examples and replace(examples, series=series[examples.series])
+    if examples:
+        # A local forecast reads nothing after its origin, so every example is out of sample for it.
+        examples = replace(examples, series=series[examples.series])
+        local_blend = fit_blend(local_blend, examples.inputs.local, examples)
+        weights = local_blend.weights(examples.series, examples.inputs.farness)
+        examples = replace(examples, inputs=examples.inputs.rebased(weights))
+    model = ForecastModel(settings, state, summary, effect_model, local_blend, None, Blend.fixed((1,), len(names)))
+    return model, examples
 
 
-def _prior(settings: Settings, state: ForecastState, observations: float) -> Blend:
-    local = daily.LOCAL_PRIOR if settings.period == "day" else seasonal.LOCAL_PRIOR
-    return prior_blend(local, observations, len(state.series))
-
-
-def _learn(model: ForecastModel, examples: ForecastExamples) -> ForecastModel:
-    """The model with its learners, the blend's weights, and the mean's distance from the median."""
-    inputs, departure, series, period = examples.inputs, examples.departure, examples.series, examples.period
-    older = period < np.quantile(period, 1 - _VALIDATION_SHARE)
+def _learn(model: ForecastModel, examples: Examples) -> ForecastModel:
+    """The model with its learners, their weights beside the base forecast, and the mean's distance from the median."""
+    older = examples.period < np.quantile(examples.period, 1 - _VALIDATION_SHARE)
     if older.sum() < _FEWEST_EXAMPLES:
         return model
-    weights = inputs.weight * decay(period.max() - period, float(np.ptp(period)))
-    weights /= weights.mean()
-    far, params = farness(inputs, model.layout), trees.user_params(model.settings.params)
-    learners, validation = fit_learners(inputs, far, departure, weights, older, params)
+    learners, validation = fit_learners(examples, older, trees.user_params(model.settings.params))
+    evidence = examples.evidence * model.layout.slots**0.5
+    share = _MOST_FOR_LEARNERS * evidence / (evidence + _EVIDENCE_FOR_HALF)
+    prior = Blend.fixed((1 - share, share / 2, share / 2), len(model.state.series))
+    blend = fit_blend(prior, validation, examples[~older])
 
-    observations = len(np.unique(series.astype(np.int64) << 32 | period)) * model.layout.slots**0.5
-    prior = _prior(model.settings, model.state, observations)
-    errors = (np.column_stack([validation, inputs.local[~older]]) - departure[~older, None]).clip(-30, 30)
-    blend = fit_blend(prior, errors, weights[~older], far[~older], series[~older], period[~older])
-    model = replace(model, learners=learners, blend=blend)
-
-    some = slice(None, None, 1 + len(period) // 5000)
-    medians = (model.members(inputs[some]) * blend.weights(series[some], far[some])).sum(axis=1)
-    dense = (weights * (1 - sparseness(inputs)))[some]
-    skew = float(dense @ (departure[some] - medians).clip(-30, 30) / (dense.sum() + 30))
-    return replace(model, state=model.state.model_copy(update={"skew": skew}))
+    some = examples[:: 1 + len(older) // 5000]
+    medians = (learners.predict(some.inputs) * blend.weights(some.series, some.inputs.farness)).sum(axis=1)
+    dense = some.weights * (1 - sparseness(some.inputs))
+    skew = float(dense @ (some.departure - medians).clip(-30, 30) / (dense.sum() + 30))
+    return replace(model, learners=learners, blend=blend, state=model.state.model_copy(update={"skew": skew}))
 
 
 def _sample_series(rows: PanelRows, count: int, layout: PanelLayout, random: np.random.Generator) -> tuple[Ints, range]:
@@ -190,7 +181,7 @@ def _summarise(rows: PanelRows, target: Floats, state: ForecastState, layout: Pa
 
 def _examples(
     panel: Panel, effects: Effects | None, features: list[Feature], most: int, random: np.random.Generator
-) -> ForecastExamples | None:
+) -> Examples | None:
     """About `most` rows with a target and something to learn, or None if there are hardly any."""
     slots = panel.layout.slots
     # Slots of one day tell much the same, so fine data takes some slots from each of more days.
@@ -205,8 +196,7 @@ def _examples(
         places.append(np.stack([some.series, some.period])[:, keep // slots])
     if sum(map(len, actual)) < _FEWEST_EXAMPLES:
         return None
-    joined, (series, period) = Inputs.concatenate(inputs), np.concatenate(places, axis=1)
-    return ForecastExamples(joined, (np.concatenate(actual) - joined.base) / joined.scale, series, period)
+    return Examples(Inputs.concatenate(inputs), np.concatenate(actual), *np.concatenate(places, axis=1))
 
 
 def _sample_requests(panel: Panel, most: int, random: np.random.Generator) -> Requests:

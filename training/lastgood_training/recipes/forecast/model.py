@@ -25,7 +25,7 @@ from lastgood_training.recipes.forecast.blend import Blend
 from lastgood_training.recipes.forecast.daily import daily_inputs
 from lastgood_training.recipes.forecast.effects import EffectModel, Effects
 from lastgood_training.recipes.forecast.features import holiday_columns
-from lastgood_training.recipes.forecast.learners import LEARNER_PRIOR, Learners
+from lastgood_training.recipes.forecast.learners import Learners
 from lastgood_training.recipes.forecast.network import Network
 from lastgood_training.recipes.forecast.panel import (
     Inputs,
@@ -57,8 +57,9 @@ class ForecastModel:
     state: ForecastState
     summary: SeriesSummary  # Its last row is for series that training did not see.
     effects: EffectModel | None  # for data that is daily or finer
+    local_blend: Blend  # of the local forecasts, which gives the base forecast
     learners: Learners | None  # unless there was too little to learn from
-    blend: Blend
+    blend: Blend  # of the base forecast and the learners
 
     @cached_property
     def layout(self) -> PanelLayout:
@@ -107,21 +108,16 @@ class ForecastModel:
             pairs = zip(features, panel.features, strict=True)
             future = replace(panel, features=[as_if_missing(*pair, layout) for pair in pairs])
             future_effects = self.effects.predict(future, features) if self.effects else None
-        answers = [
-            self.combine(inputs, trained[some.series].repeat(layout.slots))
-            for some, inputs in input_batches((panel, effects), (future, future_effects), requests, features)
-        ]
+        answers = []
+        for some, inputs in input_batches((panel, effects), (future, future_effects), requests, features):
+            series = trained[some.series].repeat(layout.slots)
+            answers.append(self.combine(inputs.rebased(self.local_blend.weights(series, inputs.farness)), series))
         return np.vstack([np.concatenate(answers, axis=1), came.repeat(layout.slots)])
-
-    def members(self, inputs: Inputs) -> Floats:
-        """Row × member: each one's departure from the base forecast."""
-        if self.learners is None:
-            return np.column_stack([np.zeros((len(inputs.base), len(LEARNER_PRIOR))), inputs.local])
-        return np.column_stack([self.learners.predict(inputs, farness(inputs, self.layout)), inputs.local])
 
     def combine(self, inputs: Inputs, series: Ints) -> Floats:
         """The median, the mean and the measures of difficulty, each as a row. `series` are places in training."""
-        members, weights = self.members(inputs), self.blend.weights(series, farness(inputs, self.layout))
+        members = self.learners.predict(inputs) if self.learners else np.zeros((len(series), 1))
+        weights = self.blend.weights(series, inputs.farness)
         departure = (members * weights).sum(axis=1)
         median = inputs.base + inputs.scale * departure
         # Where most targets are 0, the median says little of the mean, and the local average says more.
@@ -130,11 +126,13 @@ class ForecastModel:
         if not self.state.kind.negative:
             median, mean = median.clip(0), mean.clip(0)
         disagreement = (np.abs(members - departure[:, None]) * weights).sum(axis=1)
+        disagreement += (np.abs(inputs.local) * self.local_blend.weights(series, inputs.farness)).sum(axis=1)
         spreads = (inputs.scale * spread for spread in (1, disagreement, np.abs(departure)))
         return np.stack([median, mean, *spreads, inputs.recent_error, inputs.adjustment])
 
     def save(self) -> dict[str, bytes]:
         arrays: dict[str, Any] = vars(self.summary) | vars(self.blend)
+        arrays |= {f"local_{name}": values for name, values in vars(self.local_blend).items()}
         boosters = {}
         if self.effects:
             arrays["day_curves"] = self.effects.day_curves
@@ -142,7 +140,7 @@ class ForecastModel:
                 arrays |= network.to_arrays(f"effects-{fold}")
             boosters = {f"effects-{fold}.txt": booster for fold, booster in enumerate(self.effects.boosters)}
         if self.learners:
-            arrays |= {"linear": self.learners.linear, **self.learners.network.to_arrays("network")}
+            arrays["linear"] = self.learners.linear
             boosters["trees.txt"] = self.learners.booster
         content = io.BytesIO()
         np.savez_compressed(content, allow_pickle=False, **arrays)
@@ -158,11 +156,11 @@ class ForecastModel:
             boosters = [Booster(model_str=files[f"{fold}.txt"].decode()) for fold in folds if f"{fold}.txt" in files]
             effects = EffectModel(arrays["day_curves"], [Network.from_arrays(arrays, fold) for fold in folds], boosters)
         if "linear" in arrays:
-            booster = Booster(model_str=files["trees.txt"].decode())
-            learners = Learners(arrays["linear"], Network.from_arrays(arrays, "network"), booster)
+            learners = Learners(arrays["linear"], Booster(model_str=files["trees.txt"].decode()))
         summary = SeriesSummary(arrays["usual"], arrays["feature_sizes"], arrays["daily_means"], arrays["daily_rows"])
         state = ForecastState.model_validate_json(files[_STATE_FILE])
-        return ForecastModel(settings, state, summary, effects, learners, Blend(arrays["by_lead"], arrays["by_series"]))
+        local, blend = (Blend(arrays[f"{kind}by_lead"], arrays[f"{kind}by_series"]) for kind in ("local_", ""))
+        return ForecastModel(settings, state, summary, effects, local, learners, blend)
 
 
 def feature_cubes(rows: PanelRows, features: list[Feature], shape: tuple[int, ...]) -> list[Floats]:
@@ -200,12 +198,6 @@ def input_batches(
             yield some, seasonal_inputs(panel, future_panel, some, features)
         else:
             yield some, daily_inputs((panel, effects), (future_panel, future_effects), some, features)
-
-
-def farness(inputs: Inputs, layout: PanelLayout) -> Floats:
-    """The lead on a logarithmic scale, from 0 at the shortest to 1 at the longest."""
-    share: Floats = np.minimum(np.log1p(inputs.lead) / float(np.log(max(layout.leads, 4))), 1)
-    return share
 
 
 def sparseness(inputs: Inputs) -> Floats:

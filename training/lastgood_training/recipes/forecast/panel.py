@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lastgood_core.arrays import Floats, Ints, Mask, stack
+from lastgood_core.arrays import Floats, Ints, Mask, decay, stack
 from lastgood_training.metadata import Stored
 from lastgood_training.panel import PanelLayout
 
@@ -110,11 +110,12 @@ class Inputs:
     weight: Floats  # `scale` over the series' usual error, which makes the loss a scaled error, as MASE is
     curvature: Floats  # `scale` over the base where the learners should work on the target's square root, or else 0
     lead: Floats  # periods since the newest target, from 0
+    farness: Floats  # the time ahead on a logarithmic scale, from 0 at the shortest to 1 at the horizon's end
     mean: Floats  # a local estimate of the expected value
     zeros: Floats  # the share of recent targets that were 0
     recent_error: Floats
     adjustment: Floats  # how far the base lies from a plain reading of the history
-    local: Floats  # row × forecast: the local forecasts' departures. The first is seasonal naive.
+    local: Floats  # row × forecast: the local forecasts' departures
     departures: Floats  # row × column: more inputs in the same unit, on which the target may depend linearly
     context: Floats  # row × column: the other inputs
     features: Floats  # row × feature: each one's encoded and imputed value
@@ -122,6 +123,14 @@ class Inputs:
 
     def __getitem__(self, keep: Mask | Ints | slice) -> "Inputs":
         return replace(self, **{name: values[keep] for name, values in vars(self).items() if name != "names"})
+
+    def rebased(self, weights: Floats) -> "Inputs":
+        """With the weighted mean of the local forecasts as the base. `weights` is row × forecast."""
+        shift = (self.local * weights).sum(axis=1)
+        curvature = self.curvature / np.maximum(1 + self.curvature * shift, 0.1)
+        return replace(
+            self, base=self.base + self.scale * shift, local=self.local - shift[:, None], curvature=curvature
+        )
 
     def named(self) -> NamedColumns:
         """Every column that the learners are given, in their order."""
@@ -147,3 +156,35 @@ class Inputs:
             name: np.concatenate([getattr(part, name) for part in parts]) for name in vars(parts[0]) if name != "names"
         }
         return replace(parts[0], **arrays)
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Rows to learn from: the inputs at past origins, and the targets that followed."""
+
+    inputs: Inputs
+    actual: Floats
+    series: Ints
+    period: Ints
+
+    def __getitem__(self, keep: Mask | slice) -> "Examples":
+        return Examples(self.inputs[keep], self.actual[keep], self.series[keep], self.period[keep])
+
+    @property
+    def departure(self) -> Floats:
+        return (self.actual - self.inputs.base) / self.inputs.scale
+
+    @property
+    def weights(self) -> Floats:
+        """Each row's weight in a loss, with a mean of 1. The oldest rows count half."""
+        weights = self.inputs.weight * decay(self.period.max() - self.period, float(np.ptp(self.period)) or 1)
+        return np.asarray(weights / weights.mean())
+
+    @property
+    def evidence(self) -> float:
+        """Roughly how many independent targets there are. Series move together, and so count for less than periods."""
+        return float(np.sqrt(self.periods_by_series().sum() * len(np.unique(self.period))))
+
+    def periods_by_series(self, count: int = 0) -> Ints:
+        """How many different periods each of at least `count` series has."""
+        return np.bincount(np.unique(self.series.astype(np.int64) << 32 | self.period) >> 32, minlength=count)

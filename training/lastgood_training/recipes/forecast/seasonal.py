@@ -184,6 +184,7 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
         weight=weight,
         curvature=np.zeros(1),
         lead=lead,
+        farness=np.minimum(np.log(steps) / np.log(max(layout.leads, 4)), 1),
         mean=base * unit,
         zeros=zeros,
         recent_error=unrest,
