@@ -90,10 +90,12 @@ class Issued(Published):
                 errors = [
                     fmean(abs(actuals[key] - float(rows[key]["prediction"])) for key in actuals) for rows in issues
                 ]
+                versions = {row["version"] for rows in issues for row in rows.values()}
+                is_equal = any(isclose(float(score["mae"]), error, rel_tol=1e-4, abs_tol=1e-3) for error in errors)
                 expect(
-                    any(isclose(float(score["mae"]), error, rel_tol=1e-4, abs_tol=1e-3) for error in errors),
+                    is_equal and score["version"] in versions,
                     "A period is scored on the last forecast by its deadline",
-                    f"{score}, and that forecast's error is {errors}",
+                    f"{score}, and that forecast, of version {versions}, has an error of {errors}",
                 )
 
     def _check_todays_forecast(self, current):
