@@ -114,7 +114,9 @@ class Issued(Published):
                 )
                 place, got = self.periods.of(slot) - origin + 1, current[name, slot]["lead"]
                 expect(
-                    float(got) == place, "The daily run's forecast is current", f"{slot} has lead {got}, not {place}"
+                    place <= float(got) <= place + late,
+                    "The daily run's forecast is current",
+                    f"{slot} has lead {got}, not {place}",
                 )
                 got = current[name, slot]["late"]
                 expect(

@@ -78,6 +78,7 @@ class OnlyIngested:
 
     operator_steps = ("skip_day", "ingest", "undo", "redo", "rebuild")
     second_version_share = 0
+    step_factor = 2
 
     @step(0, accident=False)
     def train(self):

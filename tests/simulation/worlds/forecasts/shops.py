@@ -127,8 +127,8 @@ class Shops(World):
         source |= {"ready_by": f"{self.ready_by:%H:%M}", "delay": self.periods.duration(self.delay), **self.options}
         model = {"target": "units", "horizon": self.periods.duration(self.horizon)}
         model["lead"] = self.periods.duration(self.lead)
-        if not self.periods.is_coarse:
-            model["holdout_days"] = 14
+        # The days between two weeks or months are skipped, so no weekly retrain may be due on them.
+        model |= {"schedule": "0 6 1 1 *"} if self.periods.is_coarse else {"holdout_days": 14}
         if not self.has_default_learners:
             model |= {"estimator": TREE, "params": {"max_depth": 3}}
         if self.has_series:
