@@ -61,7 +61,7 @@ def arrivals(window: Window, days: Sequence[date]) -> list[Arrival]:
     counts = window.count(np.isfinite(window.target))
     # A row that was not available needs no target. It may be a plan, so alone it does not show that its day has come.
     spared = window.count(~window.available & ~np.isfinite(window.target))
-    counts += spared * (counts.any(axis=1) | ~window.count(window.available).any(axis=1))[:, None]
+    counts += spared * (counts.any(axis=1, keepdims=True) | ~window.count(window.available).any(axis=1, keepdims=True))
     excused = excluded(window.settings, window.first_days, window.names)
     slots = _slots_by_day(window)
     found = []

@@ -94,6 +94,21 @@ def test_a_series_that_is_back_after_a_long_closure_has_its_former_level(availab
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("weeks_back", [0, 3])
+def test_thirty_closed_weeks_do_not_lower_a_weekly_forecast(weeks_back):
+    random, time = np.random.default_rng(0), pd.date_range(end=ORIGIN, periods=140, freq="7D", tz="UTC")
+    ago = np.arange(140)[::-1]
+    closed = {name: abs(ago - middle) < 3 for name, middle in zip("abc", (50, 80, 110), strict=True)}
+    closed["back"] = (ago > weeks_back) & (ago <= weeks_back + 30)
+    each = [pd.DataFrame({"time": time, "shop": name, "open": 1.0 - own}) for name, own in closed.items()]
+    rows = pd.concat(each).sort_values(["time", "shop"], ignore_index=True)
+    rows["sales"] = 1.0 * random.poisson(100 * rows["open"])
+    model = trained(rows, Settings("sales", ("open",), series="shop", period="week"))
+    assert predicted(model, rows)["prediction"].between(80, 120).all()
+    assert predicted(model, rows.assign(open=rows["open"].mask(rows["time"] == time[-1], 0)))["prediction"].min() == 0
+
+
+@pytest.mark.slow
 def test_a_closure_that_no_column_explains_leaves_room_for_a_return():
     rows = chain(shop("back", "kiosk", 5, closed_days=95))
     found = predicted(trained(rows, replace(SETTINGS, features=())), rows).query("series == 'back'")

@@ -24,11 +24,13 @@ from lastgood_training.recipes.base import Query
 
 Forecaster = Callable[[pd.DataFrame, Query], pd.DataFrame]
 
+_FIRST_FORMAT = 3
 _DRAWS = 400
 _TAIL = (1 - COVERAGE) / 2
 # Standard deviations of a log level: its change over a pause, and one period's departure from the peers' course.
 _SPREAD_AFTER_A_PAUSE, _SPREAD_OF_A_PERIOD = 0.2, 0.2
 _BORROWED = ["prediction", "lower", "upper", "mean"]
+_FLAT = [1.0, 0.0, 2.0, 1.0, 1.0]  # With no peer, nothing is known of a series' course. The last is `with_features`.
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def with_cold_starts(
     metadata: ModelMetadata,
     rows: pd.DataFrame,
     query: Query,
-    usual: Callable[[Ints], pd.DataFrame],
+    usual: Callable[[pd.DataFrame, Ints], pd.DataFrame],
     forecast: Forecaster,
 ) -> pd.DataFrame:
     """The query's outputs, with `cold_start`. `usual` gives those of some entries, and `forecast` those of peers."""
@@ -54,14 +56,19 @@ def with_cold_starts(
     for origin in np.unique(origins).tolist():
         own = origins == origin
         cold[own], silent[own] = (find(origin)[query.series[own]] for find in (history.is_cold, history.is_silent))
-        if (own & cold).any() and not settings.recipe_spec.features_only:
+        # A version of an earlier format predicts as it did when it was stored.
+        if (own & cold).any() and metadata.format >= _FIRST_FORMAT and not settings.recipe_spec.features_only:
             pieces += _borrow(history, origin, query, own & cold, forecast)
     rest = np.delete(np.arange(len(query)), np.concatenate([origins[:0], *(piece.index for piece in pieces)]))
+    paused, closed = history.in_long_closure(), np.append(history.closed, False)[query.rows]
     if len(rest):
-        pieces.insert(0, usual(rest).set_axis(rest))
+        pieces.insert(0, usual(withhold(rows, settings, paused) if paused.any() else rows, rest).set_axis(rest))
     outputs = pd.concat(pieces).sort_index().reset_index(drop=True)
+    # These were forecast without their own zeros, so the rule that training found stands in.
+    if not settings.recipe_spec.features_only:
+        outputs.loc[closed & (cold | np.isin(query.series, history.series[paused])), outputs.dtypes != "bool"] = 0.0
     # It may be back on any day, which is too unlikely to move the median, and too likely to leave out of the interval.
-    silent &= ~np.append(history.closed, False)[query.rows]
+    silent &= ~closed
     for name in ["upper", *(quantile_name(level) for level in settings.quantiles if level >= 1 - _TAIL - 1e-9)]:
         if name in outputs:
             outputs[name] = np.fmax(outputs[name], np.where(silent, history.paused("high")[query.series], np.nan))
@@ -89,9 +96,7 @@ def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: F
             course = nan_mean(history.before(origin)[chosen] / levels[chosen, None], 0)
             planned.append(_ColdSeries(series, entries, _updated(level, history, origin, series, course), chosen))
         elif level:
-            is_open = ~np.append(history.closed, False)[query.rows[entries]]
-            flat = np.stack([is_open * share for share in (1.0, 0.0, 2.0, 1.0, 1.0)], axis=1)
-            pieces.append(_combined(history.metadata, flat[None], level).set_axis(entries))
+            pieces.append(_combined(history.metadata, np.tile(_FLAT, (1, len(entries), 1)), level).set_axis(entries))
     shapes = _forecast_peers(history, origin, query, planned, attributes, forecast)
     for one in planned:
         own = np.stack([shapes[one.series, peer] for peer in one.peers])
@@ -137,7 +142,7 @@ def _forecast_peers(
     used = np.flatnonzero(np.isin(history.series, [*uses, *(one.series for one in planned)]))
     is_ahead = history.periods[used] >= origin
     places = {key: used[own] for key, own in pd.Series(used).groupby([history.series[used], is_ahead]).indices.items()}
-    shapes = {}
+    shapes: dict[tuple[int, int], Floats] = {}
     for pairs in calls.values():
         taken = [places.get(key, used[:0]) for one, peer in pairs for key in ((peer, False), (one.series, True))]
         source, pair = np.concatenate(taken), np.arange(len(taken)).repeat(list(map(len, taken))) // 2

@@ -122,6 +122,20 @@ class History:
         stored = {name: getattr(one, field) for part in self.metadata.parts for name, one in part.paused.items()}
         return np.asarray(pd.Series(stored, dtype=float).reindex(self.names))
 
+    def in_long_closure(self) -> Mask:
+        """Which rows lie in a closure as long as a pause. Their zeros would drag a series' level down."""
+        places = self.periods - self.first
+        closed = np.flatnonzero(self.closed & (places >= 0) & (places < self.sizes.shape[1]))
+        if not len(closed):
+            return np.zeros(len(self.rows), dtype=bool)
+        seen, each = ~np.isnan(self.sizes), np.arange(self.sizes.shape[1])
+        last = np.maximum.accumulate(np.where(seen, each, -1), axis=1)
+        following = np.minimum.accumulate(np.where(seen, each, len(each))[:, ::-1], axis=1)[:, ::-1]
+        is_long = np.zeros(len(self.rows), dtype=bool)
+        is_long[closed] = (following - last)[self.series[closed], places[closed]] > self.spans.pause
+        # A series that is closed throughout keeps its zeros, since they are all that there is to forecast from.
+        return np.asarray(is_long & seen.any(axis=1)[self.series])
+
     def is_cold(self, origin: int) -> Mask:
         """For each series, whether it has just begun, or a pause has pushed its history out of the model's sight."""
         seen, step = ~np.isnan(self.before(origin)), self.metadata.settings.period

@@ -22,8 +22,8 @@ def forecast_outputs(model: TrainedModel, rows: pd.DataFrame, query: Query, late
         outputs = Regression().outputs(replace(predictions, leads=asked.leads + extra_leads), model.metadata.interval)
         return outputs.assign(mean=mean_of(predictions), with_features=predictions.with_features)
 
-    def own(entries: Ints) -> pd.DataFrame:
-        return forecast(rows, query.take(entries), np.broadcast_to(late, len(query))[entries])
+    def own(table: pd.DataFrame, entries: Ints) -> pd.DataFrame:
+        return forecast(table, query.take(entries), np.broadcast_to(late, len(query))[entries])
 
     outputs = with_cold_starts(model.metadata, rows, query, own, partial(forecast, extra_leads=0))
     outputs.loc[is_unavailable(rows, query, model.metadata.settings), outputs.dtypes != "bool"] = 0.0
