@@ -78,10 +78,15 @@ def _baseline_samples(ctx: PipelineContext, loaded: LoadedVersion, day: date) ->
     days = sorted(ctx.rows.revisions(last=day - DAY))
     first = min([day - HISTORY_DAYS * DAY, *days[-2 * FEWEST_BASELINE_DAYS :]])
     stored = drift.read_samples(ctx.store, ctx.name, first, day - DAY)
-    for missing in (one for one in days if one >= first and one not in stored):
-        rows = ctx.rows.read(missing, missing, loaded.model.metadata.settings.columns)
-        some = rows.iloc[sampled(len(rows))]
-        stored[missing] = _sample(loaded.model.metadata, some, outputs_for(ctx, loaded, some))
-        with ctx.store.write() as connection:
-            drift.save_sample(connection, ctx.name, missing, stored[missing])
+    missing = [one for one in days if one >= first and one not in stored]
+    if not missing:
+        return stored
+    read = (ctx.rows.read(one, one, loaded.model.metadata.settings.columns) for one in missing)
+    samples = [rows.iloc[sampled(len(rows))] for rows in read]
+    outputs, start = outputs_for(ctx, loaded, pd.concat(samples, ignore_index=True)), 0
+    with ctx.store.write() as connection:
+        for one, some in zip(missing, samples, strict=True):
+            stored[one] = _sample(loaded.model.metadata, some, outputs.iloc[start : start + len(some)])
+            drift.save_sample(connection, ctx.name, one, stored[one])
+            start += len(some)
     return stored
