@@ -174,11 +174,13 @@ def _halt_changed_inputs(draft: Draft, today: date) -> None:
     entries = {entry.record.number: entry for entry in draft.plan.entries if entry.accepted_days}
     if len(entries) + bool(draft.published_rows) < 2:
         return
-    last, found = load_shape(draft.connection, draft.pipeline.name)[1].position, []
+    shape, found = load_shape(draft.connection, draft.pipeline.name)[1], []
+    # A new key or transform takes the source as it is. A rebuild does not, or it would be a way around the halt.
+    is_read_otherwise = draft.plan.afresh and shape.settings != draft.plan.shape.settings
     for batch in draft.merged():
-        stored = [] if draft.plan.afresh else [batch.old, batch.old_overruled]
+        stored = [] if is_read_otherwise else [batch.old, batch.old_overruled]
         versions = pa.concat_tables([*stored, batch.new, batch.new_overruled])
-        found.append(redelivered.changed_inputs(versions, draft.layout, last))
+        found.append(redelivered.changed_inputs(versions, draft.layout, shape.position))
     if not found:
         return
     cells = pd.concat(found)
