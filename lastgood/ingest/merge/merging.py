@@ -194,6 +194,9 @@ class Merger:
         staged = stored + winners(slots[stored:], actual[stored:], -lines if self.keep_first else lines)
         keep = np.arange(len(table)) < stored
         keep[staged] = True
+        # A delivery holds one row for a key. An undo across a change of settings cannot tell which row it replaced.
+        is_undone = positions[:stored] == UNDONE
+        held[:stored] &= is_undone | ~np.isin(slots[:stored], slots[:stored][held[:stored] & is_undone])
 
         # Compare each staged row with the last that its delivery, or the original of a copy, had for the key.
         latest = winners(slots[:stored], held[:stored], positions[:stored])
