@@ -28,7 +28,7 @@ class Accidents(System):
         else:
             self.export()
 
-    @step(0.5, what=["rows", "labels"], days=[1, 2, 4])
+    @step(0.7, what=["rows", "labels"], days=[1, 2, 4])
     def come_late(self, what, days):
         """What tomorrow should bring comes some days later, after newer deliveries."""
         if what == "labels" and self.layout == "database":
@@ -42,7 +42,7 @@ class Accidents(System):
                 case.label_arrives += days * DAY
         return True
 
-    @step(0.3, pick=PICKS)
+    @step(0.4, pick=PICKS)
     def repeat_file(self, pick):
         if not (file := chosen(self._settled_files(), pick)):
             return False
@@ -50,7 +50,7 @@ class Accidents(System):
         self.home.write(file.path.replace(".csv", " (1).csv"), file.text())
         return True
 
-    @step(0.3, pick=PICKS)
+    @step(0.4, pick=PICKS)
     def rename_file(self, pick):
         if not (file := chosen(self._settled_files(), pick)):
             return False
@@ -59,7 +59,7 @@ class Accidents(System):
         file.path, file.is_read = path, False
         return True
 
-    @step(0.3, pick=PICKS)
+    @step(0.4, pick=PICKS)
     def archive_file(self, pick):
         files = self._settled_files()
         if not (file := chosen(files, pick)) or len(self.deliveries.of(file.table)) < 2:
@@ -67,7 +67,7 @@ class Accidents(System):
         self.deliveries.remove(file)
         return True
 
-    @step(0.4, days=[2, 4, 9])
+    @step(0.5, days=[2, 4, 9])
     def overlap(self, days):
         """The newest days' rows come again, as they stand."""
         if self.layout != "daily":
@@ -75,12 +75,14 @@ class Accidents(System):
         self._resend([case for case in self.cases.values() if case.row_sent][-days * self.rows_a_day :])
         return True
 
-    @step(0.4, how=["rows", "line", "cell"])
+    @step(0.5, how=["rows", "line", "cell"])
     def damage_newest_file(self, how):
         """It loses its last rows or the end of its last line, or gets a number that is none."""
         file = chosen(self.deliveries.of("rows"), 0.999)
         if not file or file.copies or file.style.renamed or not self.log.publishes or self.layout == "database":
             return False
+        if len(file.records) < 2:
+            return False  # By the manual, a file's only line may leave out empty cells.
         if how == "rows":
             file.records = file.records[: max(len(file.records) - 5, 1)]
         else:
@@ -88,7 +90,7 @@ class Accidents(System):
         self.deliveries.write(file)
         return True
 
-    @step(0.9, column=["amount", "amount", "at", "y"], pick=PICKS, how=["in place", "with label", "without label"])
+    @step(1.2, column=["amount", "amount", "at", "y"], pick=PICKS, how=["in place", "with label", "without label"])
     def correct(self, column, pick, how):
         """The system corrects a case. Where it sends a file a day, it edits the old file or sends the row again."""
         sent = [case for case in self.cases.values() if case.label_sent or column != "y"]
@@ -114,13 +116,13 @@ class Accidents(System):
             self._resend([case], with_label=how != "without label" or column == "y")
         return True
 
-    @step(0.6)
+    @step(0.8)
     def show_later_state(self):
         """From here on, the system changes a case's `status` when its outcome is known."""
         self.shows_later_state = "status" in self.features
         return self.shows_later_state
 
-    @step(0.6, what=["labels", "member", "plan"], booleans=range(len(BOOLEANS)))
+    @step(0.8, what=["labels", "member", "plan"], booleans=range(len(BOOLEANS)))
     def respell(self, what, booleans):
         """Another tool writes the files from here on."""
         if not self.log.publishes:
@@ -142,24 +144,24 @@ class Accidents(System):
         self.style = replace(self.style, **changes[change])
         return True
 
-    @step(0.2)
+    @step(0.3)
     def rename_column(self):
         if not self.log.publishes:
             return False
         self.style = replace(self.style, renamed="amount")
         return True
 
-    @step(0.3)
+    @step(0.4)
     def change_unit(self):
         """New cases have their amounts in cents."""
         self.amount_factor = 100
 
-    @step(0.3, accident=False)
+    @step(0.4, accident=False)
     def raise_rates(self):
         """An ordinary change, too small to matter."""
         self.rate_step = 0.01
 
-    @step(0.3, padded=[False, True])
+    @step(0.4, padded=[False, True])
     def join_customers(self, padded):
         """The team adds a feature from a table of customers, whose numbers may be padded with zeros."""
         if self.segments:
@@ -177,7 +179,7 @@ class Accidents(System):
         self.send_segments()
         return True
 
-    @step(lambda self: 3 * bool(self.faults()), accident=False, by_setting=[False, True])
+    @step(lambda self: 4 * bool(self.faults()), accident=False, by_setting=[False, True])
     def mend(self, by_setting):
         """Someone does what the halts ask for, or has the system write as it did, and send its files again."""
         halts, before = {one.halt for one in self.deliveries.files}, dict(self.settings)

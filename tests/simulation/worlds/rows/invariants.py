@@ -18,8 +18,7 @@ from tests.simulation.worlds.rows.system import System
 
 # Of the newest files of labels, and the share of their labels under which a person is needed.
 LABEL_FILES, LEAST_MATCHED = 5, 0.5
-# Predicting is the dearest check, so it takes this many of a step's new predictions.
-PREDICTIONS_CHECKED = 60
+LARGEST_AMOUNT, FEWEST_ROWS_FOR_DRIFT = 1000, 20
 
 
 def outputs_of(prediction):
@@ -45,7 +44,8 @@ class Invariants(System):
         self.deliveries.take_in(self.hold_back, self.takes_out)
 
     def rebuilt(self):
-        self.deliveries.take_in(self.hold_back, self.takes_out, is_rebuild=True)
+        if "error" not in self.home.last.json:
+            self.deliveries.take_in(self.hold_back, self.takes_out, is_rebuild=True)
 
     def undone(self):
         self.log.undo()
@@ -78,6 +78,7 @@ class Invariants(System):
         if call[0] == "train" and "note" in self.features:
             self._check_registry_holds_no_notes()
         if production is None:
+            self.predictions = self.current_predictions() if self.predictions else {}
             return
         self.learned_through = self.learned_through or self.today - (self.delay + 1) * DAY
         self._check_predictions(rows)
@@ -85,6 +86,7 @@ class Invariants(System):
             self._check_all_are_predicted(rows)
             if self.is_timed:
                 self._check_scores(rows)
+                self._check_unit_is_noticed(rows)
 
     def _check_table(self, rows):
         table = self.home.export("data")
@@ -140,9 +142,9 @@ class Invariants(System):
         expect(not left_out, "A retrain learns from every row that is due", sorted(left_out)[:5])
 
     def _check_registry_holds_no_notes(self):
-        for file in (self.home.root / ".lastgood" / "artifacts").rglob("*"):
-            found = set(re.findall(rb"caller\d+x", file.read_bytes())) if file.is_file() else ()
-            expect(not found, "Text that one row alone holds stays out of the registry", f"{len(found)} in {file.name}")
+        files = [file for file in (self.home.root / ".lastgood" / "artifacts").rglob("*") if file.is_file()]
+        found = {file.name: len(notes) for file in files if (notes := re.findall(rb"caller\d+x", file.read_bytes()))}
+        expect(not found, "Text that one row alone holds stays out of the registry", found)
 
     def current_predictions(self):
         """The rows of `export NAME forecasts`, by their id and day."""
@@ -164,7 +166,7 @@ class Invariants(System):
             self.predicted_from.clear()
             return  # A rollback may predict from the inputs that were stored.
         new = [one for key, one in self.predictions.items() if key not in before and key[0] not in self.requested]
-        new = [one for one in new if one["id"] in rows][-PREDICTIONS_CHECKED:]
+        new = [one for one in new if one["id"] in rows]
         for version in {one["version"] for one in new}:
             some = [one for one in new if one["version"] == version]
             given = self.as_published([rows[one["id"]] for one in some])
@@ -220,6 +222,13 @@ class Invariants(System):
         for day in (day for day, found in losses.items() if len(found) >= self.rows_a_day):
             if date.fromisoformat(day) > self.learned_through and not IS_0_2:
                 expect(scored.get(day, {}).get("value"), "A day with all its labels is scored", (day, scored.get(day)))
+
+    def _check_unit_is_noticed(self, rows):
+        """On the first day that has ended with enough amounts in cents to be judged alone."""
+        in_cents = [row["at"].date() for row in rows.values() if row["amount"] > LARGEST_AMOUNT]
+        if len(in_cents) >= FEWEST_ROWS_FOR_DRIFT and set(in_cents) == {self.today - DAY}:
+            incidents = self.home.export("incidents").to_dict("records")
+            expect(any("amount" in one["evidence"] for one in incidents), "A new unit opens an incident", incidents)
 
     def loss(self, prediction, label):
         """The log loss or the absolute error of one prediction."""

@@ -76,8 +76,8 @@ class System(World):
         source |= {"timezone": self.zone} | ({"key": self.key} if self.key else {}) | self.settings
         if self.is_timed:
             source |= {"time": "at", "delay": f"{self.delay}d"}
-        if "label_due" in source:
-            source["types"] = {"due": "date"}
+        if IS_0_2 and "signup" in self.features:
+            source["types"] = {"signup": "date"}
         if joins := self._joins():
             source["join"] = joins
         model = {"target": "y", "features": self.features + self.joined_features, "recipe": "tabular"}

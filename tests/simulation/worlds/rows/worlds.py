@@ -13,6 +13,7 @@ from tests.simulation.worlds.rows.invariants import Invariants, agree
 class TimedRows(Accidents, Invariants):
     kind = "rows"
     keys = ("time", "id")
+    is_trained = True
 
     def __init__(self, seed, home):
         super().__init__(seed, home)
@@ -40,13 +41,19 @@ class TimedRows(Accidents, Invariants):
     def request(self):
         return self.as_published(list(self.expected().values())[-3:]) or None
 
-    @step(1, accident=False, spelling=["source", "published", "json"], pick=PICKS, changed=[False, True])
+    @step(
+        lambda self: 1.5 * self.is_trained,
+        accident=False,
+        spelling=["source", "published", "json"],
+        pick=PICKS,
+        changed=[False, True],
+    )
     def post_published_rows(self, spelling, pick, changed):
         """Serve answers them as the daily run did. Trying other values on them changes nothing."""
         rows, before = self.expected(), self.current_predictions()
         production = str(self.home.status().get("production"))
         keys = [key for key, one in before.items() if one["version"] == production and key[0] in rows]
-        keys = [key for key in keys if key[0] not in self.requested][int(pick * len(keys)) :][:12]
+        keys = [key for key in keys if key[0] not in self.requested][int(pick * len(keys)) :][:40]
         if not keys:
             return
         some = [rows[number] | ({"amount": 1.0} if changed else {}) for number, _ in keys]
@@ -58,7 +65,7 @@ class TimedRows(Accidents, Invariants):
         differing = [(before.get(key), one) for key, one in after.items() if before.get(key) != one]
         expect(not differing, "A request for a published row changes no prediction", differing[:1])
 
-    @step(0.7, accident=False, spelling=["source", "published", "json"], count=[1, 5])
+    @step(lambda self: self.is_trained, accident=False, spelling=["source", "published", "json"], count=[1, 5])
     def post_new_rows(self, spelling, count):
         """Cases are sent as they happen, before any delivery has them. The answers become their predictions."""
         if self.home.status().get("production") is None or self.rows_come_ahead or self.orders == "windows":
@@ -112,6 +119,29 @@ class TimedRows(Accidents, Invariants):
         if was_due or record["y"] is None:
             return record
         return record | {"y": next((one for one in self.classes if one != record["y"]), 1.0)}
+
+
+class IngestedRows(TimedRows):
+    """Timed rows that are only ingested, which is so cheap that it can have many more accidents."""
+
+    kind = "rows-ingested"
+    operator_steps = ("skip_day", "ingest", "undo", "redo", "rebuild")
+    second_version_share, step_factor, is_trained = 0, 2, False
+
+    def __init__(self, seed, home):
+        super().__init__(seed, home)
+        self.rows_a_day = 4
+
+    @step(0, accident=False)
+    def train(self):
+        self.home.run("ingest")
+        self.took_in()
+
+    @step(4, accident=False)
+    def next_day(self):
+        self.home.clock.move_to(self.next_run())
+        self.deliver()
+        self.train()
 
 
 class UntimedRows(Accidents, Invariants):
