@@ -180,14 +180,14 @@ class System(World):
         columns = delivery.records[0].keys()
         if style.renamed in columns:
             return style.renamed, set(records)
-        word, bad = "", []
-        if delivery.damage:
-            word, bad = "amount" if delivery.damage == "cell" else "line", delivery.records[-1:]
-        elif style.capitals in columns and "spellings" not in self.settings and not IS_0_2:
-            if any(record[style.capitals] for record in delivery.records):
-                return "spellings", set(records)
-        elif delivery.table == "rows" and (unclear := self._unclear_changes(changed, earlier)):
-            word, bad = "changed_features", unclear
+        asks = style.capitals in columns and "spellings" not in self.settings and not IS_0_2
+        causes = {
+            "amount" if delivery.damage == "cell" else "line": delivery.records[-1:] if delivery.damage else [],
+            "spellings": [record for record in delivery.records if asks and record[style.capitals]],
+            "changed_features": self._unclear_changes(changed, earlier) if delivery.table == "rows" else [],
+        }
+        word = next((word for word, some in causes.items() if some), "")
+        bad = [record for some in causes.values() for record in some]
         if bad and self.is_one_file and self.is_timed:
             days = {record["at"].date() for record in bad}
             return word, {key for key, record in records.items() if record["at"].date() in days}
