@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import json
 import zipfile
 from datetime import date
 from decimal import Decimal
@@ -196,3 +197,16 @@ def test_a_line_cut_off_inside_its_date_halts_no_other_day(project):
     declare(project)
     assert "line 6, column temp: the line is cut off" in take(project).halts[0]
     assert counts(project) == {1: 1, 12: 1}
+
+
+def test_json_records_may_lack_their_target_but_not_rename_it(project):
+    def send(name, day, **more):
+        put(project, name, json.dumps({"time": f"2024-01-0{day} 00:00", "temp": 3, **more}) + "\n")
+        return take(project).halts
+
+    declare(project, "data")
+    assert not send("rides.jsonl", 1, cnt=5)
+    assert not send("plan.jsonl", 2)
+    for count in (5, 6):
+        assert "has no column cnt" in send("rides.jsonl", 1, rides=count)[0]
+    assert published(project)["cnt"].dropna().tolist() == [5]

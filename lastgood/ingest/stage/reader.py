@@ -124,7 +124,10 @@ class DeliveryReader:
     def _complete(self, cells: Cells) -> Cells:
         """Refuse a block that lacks a column."""
         self.headers.update(cells.headers)
-        optional = {self.layout.target} if cells.sparse or self.layout.takes_labels else set()
+        # JSON records may leave out an empty target. Beside a new column, it has more likely been renamed.
+        known = self.survey.shape.kinds.keys()
+        is_renamed = self.layout.target in known and cells.columns.keys() - known - self._needed - {TIME, SERIES}
+        optional = {self.layout.target} if (cells.sparse and not is_renamed) or self.layout.takes_labels else set()
         missing = sorted(self._needed - optional - cells.columns.keys())
         if missing and cells.columns:
             name = spellings(self.pipeline).get(missing[0], missing[0])

@@ -39,6 +39,7 @@ class Published(Accidents):
 
     def undone(self):
         self.publishes.undo()
+        self.is_disturbed = True
 
     def redone(self):
         self.publishes.redo()
