@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
+from tests.simulation.home import IS_0_2
+
 TREE = "sklearn.tree.DecisionTreeRegressor"
 OWN_CODE = """\
 from sklearn.tree import DecisionTreeRegressor
@@ -55,7 +57,7 @@ class Settings:
             on_incident=random.choice([[], [], ["retrain"], ["rollback"], ["retrain", "rollback"]]),
             outputs=[name for name in OUTPUTS if random.random() < 0.4],
             code="sound" if random.random() < 0.3 else None,
-            ensemble=random.random() < 0.15,
+            ensemble=random.random() < 0.15 and not IS_0_2,
         )
 
     def output(self, name):
