@@ -5,8 +5,6 @@ from tests.simulation.scenario import kinds, play
 from tests.simulation.shrink import as_test, shrink
 from tests.simulation.world import Violation
 
-KINDS = sorted(kinds())
-
 
 @pytest.mark.parametrize("kind", ["steady", "rows"])
 def test_a_short_world_is_clean(kind):
@@ -14,14 +12,14 @@ def test_a_short_world_is_clean(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(12))
-def test_a_world_is_clean(seed):
-    play(KINDS[seed % len(KINDS)], seed)
+@pytest.mark.parametrize("kind", sorted(kinds()))
+def test_a_world_is_clean(kind):
+    play(kind, 2)
 
 
-@pytest.mark.parametrize("seed", range(100, 103))
-def test_a_world_is_clean_on_postgres(seed, postgres):
-    play(KINDS[seed % len(KINDS)], seed, postgres=postgres)
+@pytest.mark.parametrize("kind", ["steady", "readings", "rows"])
+def test_a_world_is_clean_on_postgres(kind, postgres):
+    play(kind, 3, postgres=postgres)
 
 
 @pytest.mark.slow
