@@ -263,6 +263,40 @@ def test_a_holiday_and_the_day_after_it_are_learned_from_the_calendar():
     assert by_day["2018-07-09"] == pytest.approx(100, abs=8)
 
 
+@pytest.mark.parametrize(
+    ("rule", "start"),
+    [("ME", 0), ("BME", 0), ("BMS", 0), ("WOM-2FRI", 0), ("ME", -150)],
+    ids=["last day", "last working day", "first working day", "second Friday", "signed"],
+)
+def test_a_doubling_on_one_day_of_each_month_is_forecast_for_the_series_that_has_it(rule, start):
+    days, random = pd.date_range("2015-01-05", periods=760), np.random.default_rng(11)
+    expected = {"a": 100 + 100 * days.isin(pd.date_range(days[0], days[-1], freq=rule)), "b": np.full(760, 100)}
+    rows = table({name: start + one + random.normal(0, 4, 760) for name, one in expected.items()}, usual=expected)
+    model, query = backtest(rows, replace(DAILY, horizon=35))
+    found = answers(RECIPE.load(model.save(), model.settings), rows, query)
+    np.testing.assert_allclose(found["prediction"] - start, found["usual"], rtol=0.06)
+
+
+def test_a_payday_that_a_weekend_moves_to_friday_is_forecast_on_that_friday():
+    days = pd.date_range("2015-01-05", "2017-06-30")  # The 25th of June 2017 is a Sunday.
+    paydays = [pd.offsets.BDay().rollback(day) for day in days[days.day == 25]]
+    expected = {"a": 100 + 60 * days.isin(paydays)}
+    rows = table({"a": expected["a"] * np.random.default_rng(12).lognormal(0, 0.04, len(days))}, usual=expected)
+    model, query = backtest(rows, DAILY)
+    found = answers(model, rows, query)
+    np.testing.assert_allclose(found["prediction"], found["usual"], rtol=0.06)
+
+
+def test_weekly_data_follows_a_holiday_that_moves():
+    weeks = pd.date_range("2015-01-05", "2019-05-27", freq="W-MON")
+    fridays = pd.DatetimeIndex(holidays.GB(years=range(2015, 2020)).get_named("Good Friday"))
+    expected = {"a": 400 + 320 * weeks.isin(fridays - pd.Timedelta(days=4))}
+    rows = table({"a": expected["a"] * np.random.default_rng(13).lognormal(0, 0.04, len(weeks))}, "7D", usual=expected)
+    model, query = backtest(rows, replace(DAILY, period="week", horizon=13, holidays="GB"))
+    found = answers(model, rows, query)
+    np.testing.assert_allclose(found["prediction"], found["usual"], rtol=0.08)
+
+
 def test_a_yearly_season_is_kept_in_the_model_and_needs_no_long_lookback():
     days = pd.date_range("2015-01-05", "2018-12-20")
     expected = np.where(days.month == 12, 200, 100)

@@ -131,8 +131,8 @@ class _Origins:
 
 
 def local_prior(layout: PanelLayout) -> tuple[float, ...]:
-    """The local forecasts' weights before any evidence. They are equal but for seasonal naive, the noisiest."""
-    return (0.2,) + (1.0,) * (11 if layout.slots > 1 else 7)
+    """The local forecasts' weights before any evidence, in the order of `daily_inputs`."""
+    return (0.2, 0.5, 1, 0.5, 1, 0.5, 0.3, 0.3, 1, 3, 1, 1) if layout.slots > 1 else (0.2, 1, 1, 1, 1, 1, 1, 1)
 
 
 def daily_inputs(
@@ -173,12 +173,17 @@ def daily_inputs(
     def moved(values: Floats, relative_change: Floats) -> Floats:
         return values + relative_change * unit_of(values)
 
+    def with_features(values: Floats) -> Floats:
+        """A forecast from the raw targets, changed as the day's effects change the profile."""
+        return moved(values, ((profile - plain) / unit_of(plain)).clip(-3, 3)) if features else values
+
+    plain = unadjusted(origins.weights)
     four_weeks = moved(profile, origins.level_shift(age < _YEARLY_REFERENCE_DAYS)[at])
     local: NamedColumns = {
         "seasonal_naive": naive,
         "smoothed_level": base,
-        "autoregression": iterated,
-        "same_weekday_median": nan_median(same_weekday[:, :6], 1),
+        "autoregression": with_features(iterated),
+        "same_weekday_median": with_features(nan_median(same_weekday[:, :6], 1)),
         "last_days_level": moved(profile, errors["error_last_day"]),
         "median_level": moved(profile, errors["error_median_28d"]),
         "season_of_earlier_years": moved(four_weeks, yearly["yearly_season_change"][:, None]),
@@ -188,7 +193,7 @@ def daily_inputs(
         newest = origins.errors[np.arange(len(age)), origins.seen.argmax(axis=1)]
         rise = nan_mean((newest - origins.errors[:, 1])[:, -max(slots // 24, 1) :], 1)
         local["last_hours_level"] = moved(profile, errors["error_last_1h"])
-        local["last_4_hours_level"] = moved(profile, errors["error_last_4h"])
+        local["slot_regression"] = profile + _slot_regression(origins, at, lead, day_type)
         local["last_days_curve"] = moved(profile, errors["slot_error_last_day"])
         local["last_days_curve_from_last_hour"] = profile + (newest + rise[:, None])[at]
     yearly = {name: values[:, None] * unit for name, values in yearly.items()}
@@ -204,7 +209,7 @@ def daily_inputs(
     scale = np.where((error > 1e-6 * origins.size[at]) & ~origins.repeats[at], weight * error * narrowing, 0)
     inverse = ratio(np.ones_like(scale), scale, 0.0)
 
-    plain, fast, last = unadjusted(origins.weights), decay(age, 2.5)[:, None], decay(age, 0.5)[:, None]
+    fast, last = decay(age, 2.5)[:, None], decay(age, 0.5)[:, None]
     profiles: NamedColumns = {
         "raw_profile": plain,
         "raw_profile_recent": unadjusted(fast),
@@ -271,6 +276,29 @@ def daily_inputs(
         context=context,
         features=given,
     )
+
+
+def _slot_regression(origins: _Origins, at: Ints, lead: Ints, day_type: Ints) -> Floats:
+    """Each slot's error against the profile, by a ridge regression on three errors of the last known day.
+
+    Those are the errors at that slot, in the last hour and over the day. It is fitted for each request's lead.
+    """
+    _, length, slots = origins.errors.shape
+    errors = fill_nan(origins.errors, 0.0).transpose(0, 2, 1).astype(float)
+    last_hour, day = (errors[:, -count:].mean(axis=1, keepdims=True) for count in (max(slots // 24, 1), slots))
+    table = np.stack(np.broadcast_arrays(errors, last_hour, day), axis=1).transpose(0, 3, 2, 1)
+    days = np.arange(length) + lead[:, None] + 1
+    known = (days < length) & origins.seen[at] & origins.seen[at[:, None], days.clip(0, length - 1)]
+    earlier = table[at[:, None], days.clip(0, length - 1)].transpose(0, 2, 3, 1)  # request × slot × regressor × day
+    weights = origins.weights[at, 0] * known
+    weighted = earlier * np.sqrt(weights)[:, None, None]
+    gram = weighted @ earlier.swapaxes(2, 3)
+    gram += np.eye(3) * (0.02 * gram.diagonal(axis1=2, axis2=3)[..., None] + 1e-30)
+    slopes = np.linalg.solve(gram, weighted @ errors[at][..., None])[..., 0]
+    # The profile of this type of day already holds whatever went before such days in the window.
+    alike = origins.alike[at, day_type] * weights
+    usual = (earlier @ ratio(alike, alike.sum(axis=1, keepdims=True), 0.0)[:, None, :, None])[..., 0]
+    return np.asarray((slopes * (table[at, 0] - usual)).sum(axis=2), dtype=np.float32)
 
 
 def _recent_errors(origins: _Origins, at: Ints, same_weekday: Ints) -> NamedColumns:

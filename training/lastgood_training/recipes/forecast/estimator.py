@@ -58,7 +58,7 @@ class EstimatorForecaster(ForecastModel):
         values = answer * _ratio_unit(inputs) if self.table.as_ratio else inputs.base + inputs.scale * answer
         values = np.where(inputs.scale > 0, values, inputs.base)
         combined = super().combine(inputs, series)
-        combined[:2] = values if self.state.kind.negative else values.clip(0)
+        combined[:2] = values
         return combined
 
     def save(self) -> dict[str, bytes]:

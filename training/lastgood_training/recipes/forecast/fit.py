@@ -37,6 +37,7 @@ from lastgood_training.recipes.forecast.panel import (
     SeriesSummary,
     TargetKind,
 )
+from lastgood_training.recipes.forecast.special_days import SpecialDays, fit_special_days, period_codes
 
 _PERIODS_TO_LEARN_FROM = (400, 2000)  # at least, however many series there are, and at most
 _MOST_DAILY_MEANS = 25_000_000
@@ -76,7 +77,7 @@ class ForecastRecipe:
             return model
         (codes, names), target = series_codes(rows, settings), numbers(rows[settings.target])
         own, days = state.model_copy(update={"series": names}), model.summary.daily_means.shape[1]
-        summary = _summarise(PanelRows.locate(rows, codes, layout), target, own, layout, days)
+        summary, special = _summarise(PanelRows.locate(rows, codes, layout), target, own, settings, days)
         added = TargetKind.of(target)
         widened = {"negative": state.kind.negative or added.negative, "whole": state.kind.whole and added.whole}
         return replace(
@@ -85,6 +86,7 @@ class ForecastRecipe:
                 update={"series": state.series + names, "kind": state.kind.model_copy(update=widened)}
             ),
             summary=model.summary.joined(summary, _MOST_DAILY_MEANS),
+            special_days=model.special_days.joined(special),
             local_blend=model.local_blend.with_more_series(len(names)),
             blend=model.blend.with_more_series(len(names)),
         )
@@ -112,8 +114,8 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
     )
     years = int(np.clip(_MOST_DAILY_MEANS // ((len(names) + 1) * 400), 1, 3))
     days = min(365 * years + daily.YEAR_MARGIN_DAYS, span.stop - int(rows.period.min()))
-    summary = _summarise(rows, target, state, layout, days if settings.period == "day" else 0)
-    panel = build_panel(sample, cubes, span, settings, state, summary[series])
+    summary, special = _summarise(rows, target, state, settings, days if settings.period == "day" else 0)
+    panel = build_panel(sample, cubes, span, settings, state, summary[series], special[series])
     effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)
 
     local_blend = Blend.fixed(
@@ -127,7 +129,9 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
         local_blend = fit_blend(local_blend, examples.inputs.local, examples)
         weights = local_blend.weights(examples.series, examples.inputs.farness)
         examples = replace(examples, inputs=examples.inputs.rebased(weights))
-    model = ForecastModel(settings, state, summary, effect_model, local_blend, None, Blend.fixed((1,), len(names)))
+    model = ForecastModel(
+        settings, state, summary, special, effect_model, local_blend, None, Blend.fixed((1,), len(names))
+    )
     return model, examples
 
 
@@ -166,8 +170,11 @@ def _learn_encodings(rows: PanelRows, target: Floats, settings: Settings) -> lis
     return [feature for feature in features if feature.varies and feature.rare_share < 1]
 
 
-def _summarise(rows: PanelRows, target: Floats, state: ForecastState, layout: PanelLayout, days: int) -> SeriesSummary:
+def _summarise(
+    rows: PanelRows, target: Floats, state: ForecastState, settings: Settings, days: int
+) -> tuple[SeriesSummary, SpecialDays]:
     """A row for each series, and a last one for any other. It keeps the means of so many days."""
+    layout = PanelLayout(settings.calendar, state.grid)
     count, age = len(state.series) + 1, state.trained_until - 1 - rows.period
     recent = np.where(age < max(layout.window // 4, 28), rows.series, -1)
     usual = fill_nan(*(mean_by((series, rows.slot), target, (count, layout.slots)) for series in (recent, rows.series)))
@@ -175,8 +182,13 @@ def _summarise(rows: PanelRows, target: Floats, state: ForecastState, layout: Pa
     sizes = [mean_by((rows.series,), np.abs(encode(rows.frame[one.name], one)), (count,)) for one in state.features]
     feature_sizes = stack(sizes, (count,))
     feature_sizes = fill_nan(feature_sizes, nan_mean(feature_sizes, 0))
-    daily_means = mean_by((rows.series, days - 1 - age), target, (count, days)) if days else np.empty((count, 0))
-    return SeriesSummary(fill_nan(usual, 0.0), feature_sizes, daily_means, np.arange(count))
+    length = days or min(2 * layout.window, int(age.max()) + 1)
+    means = mean_by((rows.series, length - 1 - age), target, (count, length))
+    codes = period_codes(settings.holidays, layout, state.trained_until + np.arange(-length, 0))
+    special = fit_special_days(means, codes, layout)
+    some = np.flatnonzero(special.sizes.any(axis=1))
+    means[some] = special.applied(means[some], some[:, None], codes, sign=-1)
+    return SeriesSummary(fill_nan(usual, 0.0), feature_sizes, means[:, :days], np.arange(count)), special
 
 
 def _examples(

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ from lastgood_training.recipes.forecast.panel import (
     TargetKind,
 )
 from lastgood_training.recipes.forecast.seasonal import seasonal_inputs
+from lastgood_training.recipes.forecast.special_days import SpecialDays, period_codes
 from lastgood_training.recipes.imputation import as_if_missing, has_come, impute
 
 CELLS_AT_ONCE = 1_000_000
@@ -56,6 +57,7 @@ class ForecastModel:
     settings: Settings
     state: ForecastState
     summary: SeriesSummary  # Its last row is for series that training did not see.
+    special_days: SpecialDays  # with the same rows
     effects: EffectModel | None  # for data that is daily or finer
     local_blend: Blend  # of the local forecasts, which gives the base forecast
     learners: Learners | None  # unless there was too little to learn from
@@ -102,7 +104,8 @@ class ForecastModel:
         came = np.ones(len(requests), dtype=bool)
         for feature, cube in zip(features, cubes, strict=True):
             came &= has_come(feature, cube, requests.series, requests.period)
-        panel = future = build_panel(rows, cubes, span, self.settings, self.state, self.summary[trained])
+        special = self.special_days[trained]
+        panel = future = build_panel(rows, cubes, span, self.settings, self.state, self.summary[trained], special)
         effects = future_effects = self.effects.predict(panel, features) if self.effects else None
         if without_features:
             pairs = zip(features, panel.features, strict=True)
@@ -112,7 +115,13 @@ class ForecastModel:
         for some, inputs in input_batches((panel, effects), (future, future_effects), requests, features):
             series = trained[some.series].repeat(layout.slots)
             answers.append(self.combine(inputs.rebased(self.local_blend.weights(series, inputs.farness)), series))
-        return np.vstack([np.concatenate(answers, axis=1), came.repeat(layout.slots)])
+        found = np.concatenate(answers, axis=1).reshape(-1, len(requests), layout.slots)
+        codes = period_codes(self.settings.holidays, layout, panel.periods)[requests.period, None]
+        put_in = partial(special.applied, series=requests.series[:, None], codes=codes)
+        # The measures of difficulty are distances between values.
+        found = np.concatenate([put_in(found[:2]), put_in(found[2:]) - put_in(0 * found[2:])])
+        found[:2] = found[:2] if self.state.kind.negative else found[:2].clip(0)
+        return np.vstack([found.reshape(len(found), -1), came.repeat(layout.slots)])
 
     def combine(self, inputs: Inputs, series: Ints) -> Floats:
         """The median, the mean and the measures of difficulty, each as a row. `series` are places in training."""
@@ -123,15 +132,13 @@ class ForecastModel:
         # Where most targets are 0, the median says little of the mean, and the local average says more.
         sparse = sparseness(inputs) * (inputs.scale > 0)
         mean = sparse * inputs.mean + (1 - sparse) * (median + self.state.skew * inputs.scale)
-        if not self.state.kind.negative:
-            median, mean = median.clip(0), mean.clip(0)
         disagreement = (np.abs(members - departure[:, None]) * weights).sum(axis=1)
         disagreement += (np.abs(inputs.local) * self.local_blend.weights(series, inputs.farness)).sum(axis=1)
         spreads = (inputs.scale * spread for spread in (1, disagreement, np.abs(departure)))
         return np.stack([median, mean, *spreads, inputs.recent_error, inputs.adjustment])
 
     def save(self) -> dict[str, bytes]:
-        arrays: dict[str, Any] = vars(self.summary) | vars(self.blend)
+        arrays: dict[str, Any] = vars(self.summary) | vars(self.special_days) | vars(self.blend)
         arrays |= {f"local_{name}": values for name, values in vars(self.local_blend).items()}
         boosters = {}
         if self.effects:
@@ -160,7 +167,8 @@ class ForecastModel:
         summary = SeriesSummary(arrays["usual"], arrays["feature_sizes"], arrays["daily_means"], arrays["daily_rows"])
         state = ForecastState.model_validate_json(files[_STATE_FILE])
         local, blend = (Blend(arrays[f"{kind}by_lead"], arrays[f"{kind}by_series"]) for kind in ("local_", ""))
-        return ForecastModel(settings, state, summary, effects, local, learners, blend)
+        special = SpecialDays(arrays["codes"], arrays["sizes"], arrays["offsets"])
+        return ForecastModel(settings, state, summary, special, effects, local, learners, blend)
 
 
 def feature_cubes(rows: PanelRows, features: list[Feature], shape: tuple[int, ...]) -> list[Floats]:
@@ -174,10 +182,13 @@ def build_panel(
     settings: Settings,
     state: ForecastState,
     summary: SeriesSummary,
+    special: SpecialDays,
 ) -> Panel:
     layout = PanelLayout(settings.calendar, state.grid)
     known = np.where(is_known(rows.frame, settings), numbers(rows.frame[settings.target]), np.nan)
     target = rows.cube(known, (len(summary.usual), len(span), layout.slots))
+    codes = period_codes(settings.holidays, layout, np.array(span))
+    target = special.applied(target, np.arange(len(target))[:, None, None], codes[:, None], sign=-1)
     imputed = [impute(feature, cube, layout) for feature, cube in zip(state.features, features, strict=True)]
     holidays = holiday_columns(settings.holidays, layout, np.array(span))
     return Panel(layout, state.kind, span.start, target, imputed, holidays, summary, state.trained_until)
