@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastgood_core.settings import Exclusion, UnusableRowsError
+from lastgood_core.settings import Exclusion, Settings, UnusableRowsError
 from lastgood_training.candidate import train
 from lastgood_training.fitting import fit_model
 from lastgood_training.model import TrainedModel
+from lastgood_training.totals import add_up
 from tests.support.simulated import SETTINGS, before, cached_fit, city, error, forecast, on, predict, stations
 
 ROWS = city().assign(
@@ -156,6 +157,22 @@ def test_negative_and_fractional_targets_are_forecast_as_they_are():
     forecasts = forecast(model, rows, FIRST, LAST)
     assert forecasts["prediction"].min() < -0.1
     assert error(forecasts, rows) < 0.5 * rows["rides"].diff(168).abs().mean()
+
+
+def test_one_return_lets_no_other_series_or_total_go_under_zero():
+    days, random = pd.date_range("2024-01-01", periods=84, tz="UTC"), np.random.default_rng(0)
+    rates = {"mug": 0.5, "jug": 1.5, "tray": 0.5}
+    rows = pd.concat(
+        pd.DataFrame({"time": days, "item": name, "units": random.poisson(rates[name], 84) * 1.0}) for name in rates
+    )
+    rows = rows.sort_values("time", kind="stable", ignore_index=True)
+    rows.loc[(rows["item"] == "tray") & (rows["time"] == days[3]), "units"] = -3
+    model = train(before(rows, FIRST), Settings("units", series="item", totals=("item",)), cached_fit).model
+    forecasts = forecast(model, rows, FIRST, LAST)
+    for found in (forecasts, add_up(model.metadata, forecasts)):
+        assert (found.groupby("series")["lower"].min() < 0).to_dict() == {"jug": False, "mug": False, "tray": True}
+    rows.loc[(rows["item"] == "mug") & on(rows, FIRST), "units"] = -1
+    assert forecast(model, rows, LAST, LAST).set_index("series").loc["mug", "lower"] < 0
 
 
 def test_a_holiday_is_forecast_like_the_weekends_it_resembles():

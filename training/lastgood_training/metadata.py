@@ -89,6 +89,7 @@ class ShardProfile(Stored):
     live_series: list[str] = []  # those with a target in the last `live_days`
     closed_when: dict[str, str | float] = {}  # by feature, the value at which the target is always 0
     paused: dict[str, PausedSeries] = {}  # by series, of those whose newest targets are all 0 or unseen
+    negative_series: list[str] | None = None  # those with a target under 0; versions of earlier releases do not say
 
     def unused_on(self, weekday: int) -> list[int]:
         return self.unused_by_weekday.get(weekday, self.unused_slots)
@@ -105,6 +106,7 @@ class ShardProfile(Stored):
                 "closed_weekdays": self.closed_weekdays | other.closed_weekdays,
                 "live_series": self.live_series + other.live_series,
                 "paused": self.paused | other.paused,
+                "negative_series": [*(self.negative_series or ()), *(other.negative_series or ())],
             }
         )
 

@@ -68,10 +68,13 @@ def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
     for level, own in metadata.totals.items() if len(forecast) else ():
         # Rows of one period are summed even if their stamps differ.
         keys = ["origin", "day", *([TIME] if metadata.grid.slots > 1 else []), column_of(level)]
-        how = {"lead": "max", "mean": "sum", "with_features": "all", TIME: "min"}
+        how = {"lead": "max", "mean": "sum", "lower": "min", "with_features": "all", TIME: "min"}
         sums = forecast.groupby(keys).agg({name: one for name, one in how.items() if name not in keys}).reset_index()
         sums = sums.rename(columns={column_of(level): "series"})
-        frames.append(sums.assign(level=level, **bounds(own.interval, _as_predictions(sums)))[COLUMNS])
+        found = bounds(own.interval, _as_predictions(sums))
+        # A sum's bound is under 0 only if that of one of its series is.
+        found["lower"] = np.where(sums["lower"] < 0, found["lower"], found["lower"].clip(0))
+        frames.append(sums.assign(level=level, **found)[COLUMNS])
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=COLUMNS)
 
 

@@ -32,7 +32,7 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.error_sums import ErrorSums
-from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of
+from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of, negative_series
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Regression
@@ -100,7 +100,8 @@ class ForecastProblem(Problem):
         return calendar.shift(origin, -gap) - DAY
 
     def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
-        return due_times.profile(rows, self.settings) | cold.profile(rows, self.settings)
+        negative = {"negative_series": negative_series(rows, self.settings)}
+        return due_times.profile(rows, self.settings) | cold.profile(rows, self.settings) | negative
 
     def occasions(self, rows: pd.DataFrame) -> Ints:
         return days_of(rows, self.settings)

@@ -7,8 +7,11 @@ import numpy as np
 import pandas as pd
 
 from lastgood_core.arrays import Floats, Ints
+from lastgood_core.settings import Settings
 from lastgood_training.availability import is_unavailable
 from lastgood_training.cold_start.borrowing import with_cold_starts
+from lastgood_training.dataset import select, series_codes
+from lastgood_training.encoding import numbers
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.tasks import Regression
@@ -27,7 +30,24 @@ def forecast_outputs(model: TrainedModel, rows: pd.DataFrame, query: Query, late
 
     outputs = with_cold_starts(model.metadata, rows, query, own, partial(forecast, extra_leads=0))
     outputs.loc[is_unavailable(rows, query, model.metadata.settings), outputs.dtypes != "bool"] = 0.0
-    return outputs
+    return _floored(outputs, model, rows, query)
+
+
+def negative_series(rows: pd.DataFrame, settings: Settings) -> list[str]:
+    """The series that have a target under 0 in these rows."""
+    negative = select(rows, numbers(rows[settings.target]) < 0)
+    return series_codes(negative, settings)[1] if len(negative) else []
+
+
+def _floored(outputs: pd.DataFrame, model: TrainedModel, rows: pd.DataFrame, query: Query) -> pd.DataFrame:
+    """The outputs with no value under 0 for a series that had none, in training or since."""
+    values, parts = outputs.select_dtypes("number"), model.metadata.parts
+    if not (values < 0).any(axis=None) or any(part.negative_series is None for part in parts):
+        return outputs
+    signed = [name for part in parts for name in part.negative_series or ()]
+    signed += negative_series(rows, model.metadata.settings)
+    floors = np.where(pd.Index(query.names).isin(signed), -np.inf, 0)[query.series]
+    return outputs.assign(**{name: np.maximum(values[name], floors) for name in values})
 
 
 def mean_of(predictions: Predictions) -> Floats:
