@@ -185,7 +185,7 @@ def _summarise(
     length = days or min(2 * layout.window, int(age.max()) + 1)
     means = mean_by((rows.series, length - 1 - age), target, (count, length))
     codes = period_codes(settings.holidays, layout, state.trained_until + np.arange(-length, 0))
-    special = fit_special_days(means, codes, layout)
+    special = fit_special_days(means, codes, settings)
     some = np.flatnonzero(special.sizes.any(axis=1))
     means[some] = special.applied(means[some], some[:, None], codes, sign=-1)
     return SeriesSummary(fill_nan(usual, 0.0), feature_sizes, means[:, :days], np.arange(count)), special

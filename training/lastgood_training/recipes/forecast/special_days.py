@@ -9,12 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastgood_core.arrays import Floats, Ints, fill_nan, nan_mean, ratio
+from lastgood_core.settings import Settings
 from lastgood_training.grid import first_days, weekday
 from lastgood_training.panel import PanelLayout
 from lastgood_training.recipes.forecast.features import HOLIDAY_NAME, HOLIDAY_OFFSET, holiday_columns
 
 _MOST_EFFECTS = 6
 _LEAST_T_STATISTIC = 4.5  # Some 200 codes are tried, and chance should pass one in under 1% of series.
+# Promotions and the like often fall on certain days of the month. Where there are features, an effect must be this
+# many standard deviations, and a smaller one is left to the models that see them.
+_LEAST_BESIDE_FEATURES = 2
 _FEWEST_OCCURRENCES = {"day": 4, "week": 2}
 _SERIES_AT_ONCE = 2000
 _CODES_OF_A_KIND = 10_000
@@ -75,7 +79,7 @@ def _places_in_month(days: Ints) -> list[Ints]:
     return kinds
 
 
-def fit_special_days(means: Floats, codes: Ints, layout: PanelLayout) -> SpecialDays:
+def fit_special_days(means: Floats, codes: Ints, settings: Settings) -> SpecialDays:
     """`means` is series × period, and `codes` are those periods'."""
     shape, lowest = (len(means), _MOST_EFFECTS), np.fmin.reduce(means, axis=1, initial=0)
     offsets = fill_nan(0.1 * nan_mean(np.abs(means), 1), 0.0) - 10 * lowest + np.float32(1e-20)
@@ -86,7 +90,7 @@ def fit_special_days(means: Floats, codes: Ints, layout: PanelLayout) -> Special
         series = np.arange(first, min(first + _SERIES_AT_ONCE, len(means)))
         logs = np.log(means[series] + offsets[series, None])
         for effect in range(_MOST_EFFECTS):
-            sizes, scores = _t_statistics(logs, marks, layout.calendar.period)
+            sizes, scores = _t_statistics(logs, marks, settings)
             passed = np.flatnonzero(scores.max(axis=1) > _LEAST_T_STATISTIC)
             series, best = series[passed], scores[passed].argmax(axis=1)
             found.codes[series, effect], found.sizes[series, effect] = tried[best], sizes[passed, best]
@@ -94,9 +98,9 @@ def fit_special_days(means: Floats, codes: Ints, layout: PanelLayout) -> Special
     return found
 
 
-def _t_statistics(logs: Floats, marks: Floats, period: str) -> tuple[Floats, Floats]:
+def _t_statistics(logs: Floats, marks: Floats, settings: Settings) -> tuple[Floats, Floats]:
     """Series × code: the marked periods' mean departure from the two weeks on either side, and its t statistic."""
-    week, length = 7 if period == "day" else 1, logs.shape[1]
+    week, length = 7 if settings.period == "day" else 1, logs.shape[1]
     padded = np.pad(logs, ((0, 0), (2 * week, 2 * week)), constant_values=np.nan)
     departures = logs - nan_mean(np.stack([padded[:, place * week :][:, :length] for place in (0, 1, 3, 4)]), 0)
     filled, counts = fill_nan(departures, 0.0), ~np.isnan(departures) @ marks
@@ -104,4 +108,8 @@ def _t_statistics(logs: Floats, marks: Floats, period: str) -> tuple[Floats, Flo
     # The marked periods' own variance keeps a single outlier from passing.
     own = ratio(np.square(filled) @ marks - counts * np.square(sizes), counts - 1, 0.0)
     variance = np.fmax(own, np.pi / 2 * np.square(nan_mean(np.abs(departures), 1))[:, None]) + 1e-8
-    return sizes, np.abs(sizes) * np.sqrt(counts / variance) * (counts >= _FEWEST_OCCURRENCES[period])
+    deviations = np.abs(sizes) / np.sqrt(variance)
+    eligible = (counts >= _FEWEST_OCCURRENCES[settings.period]) & (
+        deviations > _LEAST_BESIDE_FEATURES * bool(settings.features)
+    )
+    return sizes, deviations * np.sqrt(counts) * eligible
