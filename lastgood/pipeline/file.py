@@ -171,7 +171,7 @@ class Pipeline:
 
 def _as_ensemble(settings: Settings, source: Source, model: ModelSection) -> Settings:
     members = tuple(
-        MemberSettings(name, **{key: getattr(one, key) for key in CANDIDATE_KEYS} | {"recipe": _recipe(source, one)})
+        MemberSettings(name, _recipe(source, one), **one.model_dump(include={*CANDIDATE_KEYS} - {"recipe"}))
         for name, one in model.by_candidate().items()
     )
     return replace(

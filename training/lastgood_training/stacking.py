@@ -58,7 +58,7 @@ def stack(model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[TrainedM
 
     losses = _Losses.of(answers, rows[settings.target].iloc[backtest.rows], backtest, settings)
     order = _order(backtest, settings)
-    starts = np.unique(np.quantile(order, np.arange(1, _FOLDS) / _FOLDS, method="higher"))
+    starts = np.unique(np.quantile(order, np.arange(1, _FOLDS) / _FOLDS, method="higher")).astype(np.int64)
     blocks = np.searchsorted(starts, order, side="right")
     # A forecast's leads err together, and so, in part, do its series.
     evidence = len(np.unique(order)) / settings.horizon * np.sqrt(len(backtest.names))
