@@ -84,9 +84,9 @@ def test_a_few_days_of_its_own_move_a_new_series_level():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("available", [None, "open"])
-@pytest.mark.parametrize("alone", [False, True])
-def test_a_series_that_is_back_after_a_long_closure_has_its_former_level(available, alone):
-    back = shop("back", "kiosk", 5, closed_days=95)
+@pytest.mark.parametrize(("alone", "days"), [(False, 45), (False, 95), (True, 95)])
+def test_a_series_that_is_back_after_a_long_closure_has_its_former_level(available, alone, days):
+    back = shop("back", "kiosk", 5, closed_days=days)
     rows = back if alone else chain(back)
     found = predicted(trained(rows, replace(SETTINGS, available=available)), rows).query("series == 'back'")
     assert found["prediction"].sum() / found["truth"].sum() == pytest.approx(1, abs=0.25)

@@ -76,7 +76,7 @@ def with_cold_starts(
 
 
 def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: Forecaster) -> list[pd.DataFrame]:
-    """The outputs of one origin's cold entries, indexed by entry. A series with no peer and no past is left out."""
+    """The outputs of one origin's cold entries, indexed by entry. With no peer, only a former level may stand in."""
     settings, former = history.metadata.settings, history.paused("level")
     levels = nan_mean(history.before(origin, history.spans.level), 1)
     established = (levels > 0) & ~history.is_cold(origin)
@@ -95,7 +95,7 @@ def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: F
             chosen = pool.like(series, history.names[series], level)
             course = nan_mean(history.before(origin)[chosen] / levels[chosen, None], 0)
             planned.append(_ColdSeries(series, entries, _updated(level, history, origin, series, course), chosen))
-        elif level:
+        elif level and np.isnan(history.before(origin)[series]).all():
             pieces.append(_combined(history.metadata, np.tile(_FLAT, (1, len(entries), 1)), level).set_axis(entries))
     shapes = _forecast_peers(history, origin, query, planned, attributes, forecast)
     for one in planned:

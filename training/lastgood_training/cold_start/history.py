@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -123,10 +124,13 @@ class History:
         return np.asarray(pd.Series(stored, dtype=float).reindex(self.names))
 
     def in_long_closure(self) -> Mask:
-        """Which rows lie in a closure as long as a pause. Their zeros would drag a series' level down."""
+        """Which rows lie in a closure as long as a pause. Their zeros would drag a series' level down.
+
+        A fit of daily rows also keeps such zeros, so there the series is forecast from its peers instead.
+        """
         places = self.periods - self.first
         closed = np.flatnonzero(self.closed & (places >= 0) & (places < self.sizes.shape[1]))
-        if not len(closed):
+        if not len(closed) or self.metadata.settings.period == "day":
             return np.zeros(len(self.rows), dtype=bool)
         seen, each = ~np.isnan(self.sizes), np.arange(self.sizes.shape[1])
         last = np.maximum.accumulate(np.where(seen, each, -1), axis=1)
@@ -134,7 +138,7 @@ class History:
         is_long = np.zeros(len(self.rows), dtype=bool)
         is_long[closed] = (following - last)[self.series[closed], places[closed]] > self.spans.pause
         # A series that is closed throughout keeps its zeros, since they are all that there is to forecast from.
-        return np.asarray(is_long & seen.any(axis=1)[self.series])
+        return np.asarray(is_long & (last[self.series, -1] >= 0))
 
     def is_cold(self, origin: int) -> Mask:
         """For each series, whether it has just begun, or a pause has pushed its history out of the model's sight."""
@@ -144,7 +148,26 @@ class History:
         )
         enough = min(enough, seen.shape[1] // 2)
         is_young = ~seen[:, :-enough].any(axis=1) | ~np.isnan(self.paused("level"))
-        return np.asarray(is_young & (seen.sum(axis=1) < enough))
+        return np.asarray((is_young & (seen.sum(axis=1) < enough)) | self._has_just_reopened(origin, seen, enough))
+
+    def _has_just_reopened(self, origin: int, seen: Mask, enough: int) -> Mask:
+        """For each series of days, whether it has had fewer than `enough` since a pause of mostly closed ones."""
+        pause, places = self.spans.pause, self.periods - origin + seen.shape[1]
+        rows = self.zeros & (places >= 0) & (places < seen.shape[1])
+        if self.metadata.settings.period != "day" or not rows.any():
+            return np.zeros(len(seen), dtype=bool)
+        closed = np.zeros_like(seen)
+        closed[self.series[rows], places[rows]] = True
+        seen_by, closed_by = (np.pad(one.cumsum(axis=1), ((0, 0), (1, 0))) for one in (seen, closed))
+        is_pause = (seen_by[:, pause:] == seen_by[:, :-pause]) & (
+            closed_by[:, pause:] - closed_by[:, :-pause] > pause / 2
+        )
+        return np.asarray((is_pause & (seen_by[:, -1:] - seen_by[:, pause:] < enough)).any(axis=1))
+
+    @cached_property
+    def zeros(self) -> Mask:
+        """The closed rows that a recipe reads as history."""
+        return self.closed & is_known(self.rows, self.metadata.settings) if self.closed.any() else self.closed
 
     def is_silent(self, origin: int) -> Mask:
         """For each series, whether it has paused with targets of 0 that nothing explains."""
