@@ -20,6 +20,8 @@ from lastgood_training.recipes.ensemble import EnsembleModel, blend
 from lastgood_training.table import TrainingTable
 
 _FOLDS = 5
+# On 100 independent errors, of two like members the one with 4% less loss then gets about 70% of the weight.
+_PENALTY = 0.5
 _MOST_ENTRIES = 50_000
 _SMALLEST_PROBABILITY = 1e-6
 
@@ -123,8 +125,8 @@ class _Losses:
     def best_weights(self, chosen: Mask, evidence: float) -> Floats:
         """The non-negative weights that sum to one and minimise the chosen entries' loss.
 
-        A ridge penalty draws them towards equal weights. It fades as `evidence`, the count of independent errors,
-        grows, and it is too weak to keep a far worse member in.
+        A ridge penalty draws them towards equal weights. It fades as the noise does, with the root of `evidence`,
+        the count of independent errors. It is too weak to keep a far worse member in.
         """
         from scipy.optimize import minimize  # Slow to import, and of no use to a process that only predicts.
 
@@ -138,7 +140,7 @@ class _Losses:
         def objective(weights: Floats) -> float:
             """The logarithm makes the loss relative, whatever its unit."""
             relative = np.log(max(some.mean(weights) / unit, 0) + 1e-6)
-            return float(relative + np.square(weights - equal).sum() / evidence)
+            return float(relative + _PENALTY * np.square(weights - equal).sum() / np.sqrt(evidence))
 
         sum_to_one = {"type": "eq", "fun": lambda weights: weights.sum() - 1}
         found = minimize(objective, equal, method="SLSQP", bounds=[(0, 1)] * count, constraints=sum_to_one).x.clip(0)
