@@ -329,3 +329,17 @@ def test_a_day_with_a_bad_event_is_not_published_short_when_its_file_is_overwrit
     send(project, "today.csv", on(22))
     take(project)
     assert found(project) == sums(on(*range(1, 21), *[21] * was_sound, 22))
+
+
+@pytest.mark.parametrize("spellings", ["merge", "keep"])
+def test_a_respelled_shop_halts_a_log_until_spellings_is_set(project, spellings):
+    declare_log(project, series="shop", strategy="append")
+    send(project, "1.csv", on(1, 2), on(3).iloc[:1])
+    take(project)
+    respelled = on(3, 4).iloc[1:].replace({"shop": {"a": "A"}})
+    send(project, "2.csv", respelled)
+    assert "source.spellings" in take(project).halts[0]
+    declare_log(project, series="shop", strategy="append", spellings=spellings)
+    assert not take(project).halts
+    events = on(1, 2, 3, 4) if spellings == "merge" else pd.concat([on(1, 2), on(3).iloc[:1], respelled])
+    assert {key: total for key, total in found(project).items() if total} == sums(events)

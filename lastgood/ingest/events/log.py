@@ -17,6 +17,7 @@ from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
+from lastgood.ingest.stage.categories import Categories
 from lastgood.ingest.stage.survey import Survey
 from lastgood.ingest.stage.transform import Transform
 from lastgood.pipeline.file import Pipeline
@@ -53,8 +54,8 @@ WHOLE_PERIODS = (
 
 
 def summed(pipeline: Pipeline) -> Pipeline:
-    """The pipeline as it reads the sums, to which nothing that is said of the events' spelling applies."""
-    kept = pipeline.source.model_dump(include={"path", "url", "table", "query", "timezone", "frequency"})
+    """The pipeline as it reads the sums, to which nothing that is said of the events' times and numbers applies."""
+    kept = pipeline.source.model_dump(include={"path", "url", "table", "query", "timezone", "frequency", "spellings"})
     source = Source.model_construct(**kept, time=(TIME,), series_columns=pipeline.source.series_columns)
     source = source.model_copy(update={"join": pipeline.source.join})
     return replace(pipeline, source=source)
@@ -62,6 +63,14 @@ def summed(pipeline: Pipeline) -> Pipeline:
 
 def _days(days: list[int]) -> str:
     return f"{as_date(days[0])}{f' and {len(days) - 1:,} more' if len(days) > 1 else ''}"
+
+
+def _in_one_spelling(readings: pa.Table, column: str) -> pa.Table:
+    """Names that differ only in letter case or spaces get the commonest spelling, so that their events add up."""
+    names, counts = pc.value_counts(readings[column]).flatten()
+    merged, _ = Categories({column: "merge"}).respell(column, names, counts.to_numpy())
+    spelled = merged.take(pc.index_in(readings[column], names))
+    return readings.set_column(readings.column_names.index(column), column, spelled)
 
 
 @dataclass
@@ -289,6 +298,8 @@ class EventLog:
         tables = [self._tables[one.number] for one in counted]
         readings = pa.concat_tables([summer.schema.empty_table(), *(table.cast(summer.schema) for table in tables)])
         readings = readings.append_column("number", pa.array(np.repeat(numbers, list(map(len, tables)))))
+        for column in summer.series if summer.source.spellings == "merge" else ():
+            readings = _in_one_spelling(readings, column)
         # A file does not speak for the steps that were undone, or the periods that it was removed from, so the parts
         # between them count as files.
         undone = packed.unpack([one.content for one in self._undone], pa.schema({"step": pa.int64()}))
