@@ -60,4 +60,7 @@ class Periods:
         """The slot that an exported time names."""
         if self.frequency == "1h":
             return datetime.fromisoformat(text).astimezone(UTC)
-        return date.fromisoformat(text[:10])
+        day = date.fromisoformat(text[:10])
+        # A month that is stamped with its last working day may be forecast for its last day.
+        is_month_end = self.stamp == "last working" and (day + DAY).day == 1
+        return self.slots(self.of(day))[0] if is_month_end else day

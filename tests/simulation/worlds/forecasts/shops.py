@@ -162,8 +162,8 @@ class Shops(World):
         return Random(f"{self.seed} {about}").random()
 
     def price(self, shop, period):
-        if self.plan == "offers":
-            return 1.1 if period % 7 == 0 and period % 28 else None
+        if self.plan == "offers":  # So few days cannot teach a large effect, which would then be a true surprise.
+            return 1.48 if period % 7 == 0 and period % 28 else None
         owner = shop.level if self.plan in ("by shop", "column") else None
         return round(1.01 + self.chance("price", owner, period), 2) if self.plan else None
 
