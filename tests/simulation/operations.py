@@ -160,7 +160,7 @@ class Operator:
         if not self.run("ingest", "--undo").code:
             self.world.undone()
 
-    @step(_if(lambda self: self.home.last and "took back" in self.home.last.text, 3, 0.05))
+    @step(_if(lambda self: self.home.last_call == ("ingest", "--undo"), 3, 0.05))
     def redo(self):
         if not IS_0_2 and not self.run("ingest", "--redo").code:
             self.world.redone()
@@ -211,7 +211,10 @@ class Operator:
     def move_alias(self, alias, version):
         if self._may_use_mlflow(version):
             self.releases.mlflow.set_registered_model_alias(NAME, alias, str(version))
+            was_good = version in set(self.releases.served) - self.releases.damaged - self.releases.rejected
             self.releases.after_outside_move(alias, version)
+            if alias == "production" and was_good and self.invariants.data_is_sound:
+                expect(self.releases.production == version, "A move in MLflow to a good version is followed", version)
 
     @step(0.2, alias=["production", "challenger"])
     def delete_alias(self, alias):

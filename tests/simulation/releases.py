@@ -100,6 +100,9 @@ class Releases:
         now, seen = status["production"], f"{alias} to {target}: {self.production} -> {status}"
         verdict = "passed" if target in self.served else self.verdict(target)
         is_fit = verdict == "passed" or (verdict != "refused" and target == self.challenger)
+        if status["challenger"] == target != self.challenger:
+            may = verdict in ("passed", "needs_approval") and target not in self.rejected
+            expect(may, "A move in MLflow makes no refused version the challenger", seen)
         if now != self.production:
             may = alias == "production" and now == target and is_fit and target not in self.rejected
             expect(may, "A move in MLflow serves only what passed the gate or was chosen", seen)
