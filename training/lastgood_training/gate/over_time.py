@@ -1,11 +1,12 @@
 """Chooses how to compare the candidate with production where rows have a time, so that like meets like."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lastgood_core.arrays import Mask
+from lastgood_training.dataset import is_known, select
 from lastgood_training.gate.base import GateInput
 from lastgood_training.gate.comparison import Comparison, NotCompared, continues
 from lastgood_training.gate.significance import FEWEST_PAIRS
@@ -13,6 +14,7 @@ from lastgood_training.grid import periods_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes import recipe_of
 from lastgood_training.stacking import fit_like
+from lastgood_training.table import FINAL_DAY, TrainingTable
 
 UNSEEN = "that neither has seen"
 BEFORE_HOLDOUT = "of the holdout, both fitted before it"
@@ -46,12 +48,24 @@ class ComparisonOverTime(ABC):
         # Production has seen most of the holdout, and the holdout fit is months staler: so fit at production's cut-off.
         if needless := self.with_newer_data():
             return needless
-        refitted = fit_like(ours, given.table.until(calendar.end(theirs.fit_through), settings), given.fitter)
+        refitted = fit_like(ours, self.at_cut_off(), given.fitter)
         return self.against_production(refitted, unseen, f"after {theirs.fit_through}, both fitted up to then")
+
+    def at_cut_off(self) -> TrainingTable:
+        """The rows up to production's last period, without those whose labels have fallen due since its fit."""
+        settings, theirs = self.given.settings, self.production.metadata
+        assert theirs.fit_through
+        table = self.given.table.until(settings.calendar.end(theirs.fit_through), settings)
+        if FINAL_DAY not in table.rows:
+            return table
+        # Its last row does not say on which day it was trained, but the number of its labels does.
+        final = table.rows[FINAL_DAY].to_numpy()
+        learned = np.sort(final[is_known(table.rows, settings)])[: theirs.rows]
+        return replace(table, rows=select(table.rows, final <= learned[-1])) if len(learned) else table
 
     def with_newer_data(self) -> NotCompared | None:
         """The result for a candidate that differs from production by its newest rows alone."""
-        if not continues(self.given.settings, self.production.metadata, self.given.table):
+        if not continues(self.given.settings, self.production.metadata, self.at_cut_off()):
             return None
         same = f"the settings and the rows up to {self.production.metadata.fit_through} are the same"
         return NotCompared(f"It is production with newer data: {same}.", needless=True)
