@@ -1,5 +1,8 @@
 """Finds the column that says when each row's label is final, for `source.label_due`."""
 
+from datetime import UTC, datetime
+from itertools import product
+
 import numpy as np
 
 from lastgood.errors import UsageError
@@ -9,12 +12,13 @@ from lastgood.init.sample import MOSTLY, Sample, looks_like_a_date
 from lastgood.pipeline.source import Source
 from lastgood.sources.times import NEVER
 from lastgood_core.arrays import Ints
+from lastgood_core.calendar import day_number
 
 NONE = "none"
-FEWEST_OPEN_ROWS = 20
-"""With fewer rows whose date is still to come, their labels show nothing."""
+FEWEST_ROWS = 20
+"""With fewer rows whose date is still to come, or has passed, their labels show nothing."""
 FEWEST_PASSED = 0.2
-"""A date that has passed for a smaller share of the rows, such as a card's expiry, would leave little to learn from."""
+"""A date that has passed for a smaller share of the rows may be a card's expiry, so those rows must have labels."""
 FEWEST_WAITING = 1 / 3
 """The share of the open rows that have no label. The others may have had their outcome early."""
 OPEN_AMONG_WAITING = 0.75
@@ -29,15 +33,18 @@ def find_due_date(sample: Sample, clock: Clock | None, target: str, source: Sour
         return sample.spelled(sample.find("--label-due", source.label_due)), []
     if source.label_due or not clock:
         return None, []
-    newest, waiting = clock.days.max(), sample.frame[target].isna().to_numpy()
-    dates, options = _later_dates(sample, clock, target), []
-    for name in sorted(dates, key=lambda name: -np.maximum(dates[name], clock.days).mean()):
-        is_open = dates[name] > newest
-        if is_open.sum() < FEWEST_OPEN_ROWS or (~is_open).mean() < FEWEST_PASSED:
+    waiting, dates = sample.frame[target].isna().to_numpy(), _later_dates(sample, clock, target)
+    # The file was exported just after its newest row or, if rows have stopped coming as in a closed cohort, today.
+    exported = clock.days.max(), day_number(datetime.now(UTC).date()) - 1
+    options: dict[str, None] = {}
+    for name, day in product(sorted(dates, key=lambda name: -np.maximum(dates[name], clock.days).mean()), exported):
+        is_open = dates[name] > day
+        if min(is_open.sum(), (~is_open).sum()) < FEWEST_ROWS:
             continue
-        if waiting[is_open].mean() >= FEWEST_WAITING and is_open[waiting].mean() >= OPEN_AMONG_WAITING:
+        is_telling = (~is_open).mean() >= FEWEST_PASSED or (~waiting)[~is_open].mean() >= MOSTLY
+        if is_telling and waiting[is_open].mean() >= FEWEST_WAITING and is_open[waiting].mean() >= OPEN_AMONG_WAITING:
             return sample.spelled(name), []
-        options.append(sample.spelled(name))
+        options[sample.spelled(name)] = None
     question = f"Is a row's {sample.spelled(target)} final only once one of its dates has passed?"
     return None, [Choice("--label-due", question, [NONE, *options])] if options else []
 

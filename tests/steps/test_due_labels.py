@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -20,7 +21,10 @@ from lastgood.steps.train.training import training_rows
 from lastgood.store.monitoring import incidents
 from lastgood.store.predictions import prediction_log
 from lastgood_training.candidate import planned_fits
+from lastgood_training.gate import over_time
 from lastgood_training.problems import problem_of
+from lastgood_training.stacking import fit_like
+from tests.support.live import today
 from tests.support.signups import QUICK_CLASSIFIER
 
 SOURCE = {"path": "data/rows.csv", "time": "time", "key": "id"}
@@ -99,6 +103,26 @@ def test_the_holdouts_fit_sees_only_labels_that_were_final_before_it(project):
     (_, measured), (_, served) = planned_fits(table, ctx.settings)
     assert sorted(measured["id"].astype(int)) == list(rows["id"][rows["ends"] < first])
     assert sorted(served["id"].astype(int)) == list(rows["id"][rows["ends"] < str(TODAY)])
+
+
+@pytest.mark.slow
+def test_the_gate_refits_on_the_labels_that_were_due_when_production_was_trained(project, monkeypatch):
+    rows, earlier, refits = bookings(1500), date(2024, 5, 25), []
+    rows["ends"] += pd.Timedelta(days=5)
+    ctx = on_morning_of(in_memory(start(project, censored(rows), label_due="ends"), TODAY), earlier)
+    assert retrain(ctx, earlier).promoted
+    project.pipeline("stays", source=SOURCE | {"label_due": "ends"}, model=MODEL | {"features": ["risk"]})
+    monkeypatch.setattr(over_time, "fit_like", lambda *given: refits.append(given[1].rows) or fit_like(*given))
+    retrain(on_morning_of(replace(ctx, pipeline=project.ctx("stays").pipeline), TODAY), TODAY)
+    assert [sorted(one["id"].astype(int)) for one in refits] == [list(rows["id"][rows["ends"] < str(earlier)])]
+
+
+@pytest.mark.parametrize(("source", "replaced"), [({}, 2), ({"delay": "10d"}, 1), ({"label_due": "ends"}, 1)])
+def test_a_label_that_changes_before_it_is_due_replaces_no_actual(project, source, replaced):
+    rows = bookings(2).assign(time=["2024-05-01", "2024-06-25"], ends=["2024-05-02", "2024-06-30"], cancelled=0)
+    ctx = start(project, rows, **source)
+    project.deliver(rows.assign(cancelled=1), SOURCE["path"])
+    assert ingest(ctx).replaced == replaced
 
 
 def test_a_history_in_which_no_label_was_final_before_the_holdout_is_learned_and_said_to_flatter(project):
@@ -204,6 +228,17 @@ def test_init_proposes_the_date_that_labels_wait_for(project, labels, flags, due
     assert project.ctx("rows").pipeline.source.label_due == due
     assert [one["answers"] for one in proposal["choices"]] == [["none", "ends", "starts"]] * asks
     assert not (due and proposal["delay"])
+
+
+@pytest.mark.slow
+def test_init_proposes_the_due_date_of_a_cohort_that_has_stopped_growing(project):
+    rows = bookings(600)
+    rows["time"] += pd.Timestamp(today()) - pd.Timestamp(TODAY) - pd.Timedelta(days=60)
+    rows["ends"] = rows["time"] + pd.Timedelta(days=190)
+    is_known = (rows["cancelled"] == 1) | (rows["ends"] < str(today()))
+    project.deliver(rows.assign(cancelled=rows["cancelled"].where(is_known)), "data/rows.csv")
+    project.json("init", "data/rows.csv", "--target", "cancelled", "--time", "time")
+    assert project.ctx("rows").pipeline.source.label_due == "ends"
 
 
 @pytest.mark.parametrize("day", ["2016-07-03", "2016-10-02", "2017-01-01", "2017-04-02"])

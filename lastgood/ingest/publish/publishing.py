@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, time
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import sqlalchemy as sa
 
@@ -30,7 +32,7 @@ from lastgood.store.data.published import overruled_days, published_days, publis
 from lastgood.store.database import upsert
 from lastgood.store.packed import STORED, UNDATED
 from lastgood_core.calendar import as_date, day_number
-from lastgood_core.settings import fold
+from lastgood_core.settings import TIME, fold
 
 UNDO_DEPTH = 10
 DIGESTS_KEPT = 1_000
@@ -53,7 +55,7 @@ def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[st
         progress(len(writer.changed_days), days)
         tables = [dict(packed.by_day(t)) for t in (batch.old, batch.new, batch.old_overruled, batch.new_overruled)]
         writer.write({day: [table.get(day) for table in tables] for day in batch.days}, keep_replaced=True)
-        plan.replaced += merging.replaced_actuals(batch.old, batch.new, draft.layout)
+        plan.replaced += merging.replaced_actuals(_past_due(draft, batch.old, now), batch.new, draft.layout)
         plan.replaced += merging.lowered_sums(batch.old, batch.new, draft.layout, [] if pipeline.model else sums)
         for delivery, day in labels.labelled_days(batch.new_overruled):
             labelled[delivery].add(day)
@@ -179,6 +181,18 @@ class Writer:
                 for day, content in self.connection.execute(query):
                     rows[day][column] = content
             self.connection.execute(replaced_days.insert(), list(rows.values()))
+
+
+def _past_due(draft: Draft, rows: pa.Table, now: datetime) -> pa.Table:
+    """Without the timed rows whose labels were not due before today, since those may read "no" until "yes"."""
+    if not draft.layout.takes_labels or not len(rows):
+        return rows
+    due = fold(draft.pipeline.source.label_due or TIME)
+    calendar = draft.pipeline.calendar_for("day", 0)
+    start = datetime.combine(calendar.last_known(calendar.day_of(now)), time(), draft.pipeline.zone)
+    times = (rows[name].to_pandas() for name in (TIME, due) if name in rows.column_names)
+    is_open = [pd.to_datetime(one, utc=True, format="ISO8601", errors="coerce") >= start for one in times]
+    return rows.filter(~np.any(is_open, axis=0))
 
 
 def _day_row(pipeline: str, day: int, table: pa.Table) -> dict[str, Any]:
