@@ -26,6 +26,14 @@ PATCHY_SHARE = 0.1
 DAYS_TO_STAY_SHORT = 3
 # A weekly or coarser series is expected while it has rows in half of this many recent periods.
 RECENT_PERIODS = 6
+# In a catalogue, where an item that stops is no news, at least this many series and this share of them are occasional.
+FEWEST_OCCASIONAL, OCCASIONAL_SHARE = 3, 0.05
+# An occasional series has a target other than 0 in under this share of the periods. Five days a week is more.
+ACTIVE_SHARE = 2 / 3
+# A stop is reported for this many periods, so that a pipeline that starts just after it notices.
+NEW_STOP_PERIODS = 14
+# Series that stop are missed even in a catalogue if they held this share of the recent targets.
+LARGE_SHARE = 0.1
 
 _UNITS = {60: "hours", 15: "quarter-hours"}
 
@@ -63,12 +71,13 @@ def arrivals(window: Window, days: Sequence[date]) -> list[Arrival]:
     spared = window.count(~window.available & ~np.isfinite(window.target))
     counts += spared * (counts.any(axis=1, keepdims=True) | ~window.count(window.available).any(axis=1, keepdims=True))
     excused = excluded(window.settings, window.first_days, window.names)
-    slots = _slots_by_day(window)
+    slots, sizes = _slots_by_day(window), _sizes(window)
     found = []
     for day in days:
         recent = slice(window.place(day) - HISTORY_DAYS, window.place(day) + 1)
         expected, short = _expected_rows(counts[recent], excused[recent], slots[recent], window)
-        found.append(_arrival(window, window.calendar.start(day), counts[recent], expected[-1], short, excused[recent]))
+        start = window.calendar.start(day)
+        found.append(_arrival(window, start, counts[recent], sizes[recent], expected[-1], short, excused[recent]))
     return found
 
 
@@ -98,7 +107,9 @@ def _usual_rows(history: Floats, calendar: Calendar) -> Floats:
     return fill_nan(usual, 0)[np.arange(len(history) + 1) % season]
 
 
-def _arrival(window: Window, day: date, counts: Ints, expected: Floats, short: Mask, excused: Mask) -> Arrival:
+def _arrival(
+    window: Window, day: date, counts: Ints, sizes: Floats, expected: Floats, short: Mask, excused: Mask
+) -> Arrival:
     def named(which: Mask) -> tuple[str, ...]:
         return tuple(window.names[index] for index in np.flatnonzero(which))
 
@@ -121,8 +132,28 @@ def _arrival(window: Window, day: date, counts: Ints, expected: Floats, short: M
     note = f"Left out for missing rows: {listed(left_out)}." if left_out else ""
     feed_ran = scorable.sum(axis=1) >= short.sum(axis=1)
     feed_ran[-1] = True
-    alarming = named(unexcused[-1] & _unusual_shortfall(unexcused[feed_ran]))
-    return Arrival(day, "complete", rows, due, note, False, left_out, alarming)
+    alarming = _unusual_shortfall(unexcused[feed_ran])
+    if _is_catalogue(sizes):
+        stopped = _unusual_stops(counts[feed_ran], sizes[feed_ran], unexcused[feed_ran])
+        alarming = np.where(counts[-1] > 0, alarming, stopped)
+    return Arrival(day, "complete", rows, due, note, False, left_out, named(unexcused[-1] & alarming))
+
+
+def _is_catalogue(sizes: Floats) -> bool:
+    """Whether series come and go, or sell only now and then."""
+    active = sizes[np.ix_(sizes.any(axis=1), sizes.any(axis=0))] > 0
+    occasional = active.sum(axis=0) < ACTIVE_SHARE * len(active)
+    return bool(occasional.sum() >= max(FEWEST_OCCASIONAL, OCCASIONAL_SHARE * len(occasional)))
+
+
+def _unusual_stops(counts: Ints, sizes: Floats, short: Mask) -> Mask:
+    """The series that have lately stopped, if they were large, or far more at once than before, like a shop's."""
+    missed = short & (counts[::-1].cumsum(axis=0)[::-1] == 0)
+    stops = missed & (missed.cumsum(axis=0) == 1)
+    number, levels = stops.sum(axis=1), sizes.sum(axis=0) / np.maximum((counts > 0).sum(axis=0), 1)
+    most_before = np.maximum.accumulate(np.append(0, number[:-1]))
+    unusual = (number > 2 * most_before + 2) | (stops @ levels >= LARGE_SHARE * np.median(sizes.sum(axis=1)))
+    return np.asarray((stops & unusual[:, None])[-NEW_STOP_PERIODS:].any(axis=0))
 
 
 def _unusual_shortfall(short: Mask) -> Mask:
@@ -131,6 +162,15 @@ def _unusual_shortfall(short: Mask) -> Mask:
     if len(fell) < 2 or (fell[:-1] > 0).mean() <= PATCHY_SHARE or fell[-1] > 2 * fell[:-1].max() + 2:
         return np.ones(short.shape[1], dtype=bool)
     return np.asarray(short[-DAYS_TO_STAY_SHORT:].all(axis=0) & ~short[:-DAYS_TO_STAY_SHORT].any(axis=0))
+
+
+def _sizes(window: Window) -> Floats:
+    """Period × series: the sum of the absolute targets."""
+    shape, cells = (
+        (len(window.span), len(window.names)),
+        window.days.astype(np.int64) * len(window.names) + window.series,
+    )
+    return np.bincount(cells, fill_nan(np.abs(window.target), 0), shape[0] * shape[1]).reshape(shape).astype(float)
 
 
 def _slots_by_day(window: Window) -> Ints:

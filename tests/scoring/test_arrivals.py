@@ -57,3 +57,15 @@ def test_hundreds_of_series_that_omit_their_zeros_do_not_page_by_chance():
         days = judged(lambda _, station, busy=busy: random.random(len(station)) < busy[station.astype(int)], 300, step)
         assert {one.verdict for one in days.values()} == {"complete"}
         assert sum(bool(one.alarming) for one in days.values()) <= 1
+
+
+def test_in_a_catalogue_an_item_that_ends_is_no_news_and_a_late_shop_is():
+    def keep(at, station):
+        item, day = station.astype(int), at.day_of_year - LAST.timetuple().tm_yday + LAST.day
+        has_ended = (item < 24) & (day >= 3 * item - 46)
+        return ~has_ended & ~(item.between(100, 107) & (day >= 25))
+
+    days = judged(keep, series=120, step="D")
+    assert "22" in days[20].short
+    assert not any(days[day].alarming for day in range(4, 25))
+    assert set(days[25].alarming) == set(days[27].alarming) == set(map(str, range(100, 108)))
