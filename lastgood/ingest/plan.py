@@ -21,7 +21,7 @@ class Fault:
     whole: bool = False
     """It spoils the whole delivery, even a growing file."""
     remedy: str = ""
-    """If it has one of its own, it is a halt by itself, and `text` says what was held back."""
+    """If it has one of its own, it is a halt by itself that spares other days, and `text` says what was held back."""
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Entry:
 
     @property
     def refused(self) -> bool:
-        return any(fault.whole or not self.by_day for fault in self.faults)
+        return any(fault.whole or not (self.by_day or fault.remedy) for fault in self.faults)
 
     @property
     def accepted_days(self) -> set[int]:

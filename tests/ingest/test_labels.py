@@ -170,7 +170,7 @@ def test_an_export_that_changes_beside_a_file_of_labels_halts_until_it_is_explai
         put(project, f"in/{name}.csv", ROWS + f"a,2024-01-01,99\nb{name},2024-01-02,2\n")
     halts = take(project).halts
     assert len(halts) == len(names) and "temp (1)" in halts[0] and "source.changed_features" in halts[0]
-    assert table(project) == {"a": (1, 1, 1)}
+    assert table(project) == {"a": (1, 1, 1)} | {f"b{name}": (2, 2, None) for name in names}
     declared(project, changed_features=setting)
     assert take(project).halts == []
     assert table(project) == {"a": (1, temp, 1)} | {f"b{name}": (2, 2, None) for name in names}
@@ -239,13 +239,25 @@ def test_features_as_they_stood_outlast_their_delivery_in_a_rebuild(project, set
     assert table(project) == {"a": (1, 1, 1)}
 
 
-def test_a_column_that_changed_with_the_label_is_as_it_stood_when_it_becomes_a_feature(project):
+@pytest.mark.parametrize("rebuild", [False, True])
+def test_a_column_that_changed_with_the_label_is_as_it_stood_when_it_becomes_a_feature(project, rebuild):
     declare(project, "data/in", key="id", model={"recipe": "tabular", "features": ["size"]})
     for row in ("3,a,2024-01-01,1,\n", "3,a,2024-01-01,5,1\n"):
         deliver(project, "rows", "size," + WHOLE + row)
     declared(project)
-    take(project)
+    take(project, rebuild=rebuild)
     assert table(project) == {"a": (1, 1, 1)}
+
+
+def test_rows_that_come_while_an_export_is_halted_keep_their_first_features(project):
+    declared(project)
+    for newest in (1, 2, 3):
+        put(project, "in/1.csv", ROWS + "".join(f"r{n},2024-01-0{n},{newest - n}\n" for n in range(1, newest + 1)))
+        assert len(take(project).halts) == (newest > 1)
+    assert sum("changed_features" in text for text in project.json("status", "bike")["needs_a_person"]) == 1
+    declared(project, changed_features="ignore")
+    assert take(project).halts == []
+    assert table(project) == {f"r{n}": (n, 0, None) for n in (1, 2, 3)}
 
 
 def test_a_row_deleted_from_its_file_does_not_come_back_as_it_first_stood(project):

@@ -77,6 +77,12 @@ class Draft:
     def overruled_rows(self) -> dict[int, int]:
         return self._rows_by_day(overruled_days)
 
+    @cached_property
+    def reads_as_before(self) -> bool:
+        """Whether the stored rows have the staged ones' key and transform. Other features or rules do not matter."""
+        before, now = load_shape(self.connection, self.pipeline.name)[1].settings, self.plan.shape.settings
+        return before | {"values": ""} == now | {"values": ""}
+
     def accepted(self) -> dict[int, set[int]]:
         """The days that are not halted, by the delivery's number."""
         return {entry.record.number: entry.accepted_days for entry in self.plan.entries}
@@ -103,7 +109,7 @@ class Draft:
         changes = {
             n: Change(entries[n], self.layout, self.calendar.period_days) for n, days in compared.items() if days
         }
-        same = not afresh or load_shape(self.connection, self.pipeline.name)[1].settings == self.plan.shape.settings
+        same = not afresh or self.reads_as_before
         keep_first = self.pipeline.source.duplicates == "first"
         merger = merging.Merger(self.layout, entries, changes, keep_first, afresh, same)
         stored = self.published_rows.keys() | self.overruled_rows.keys()

@@ -176,7 +176,7 @@ def _halt_changed_inputs(draft: Draft, today: date) -> None:
         return
     shape, found = load_shape(draft.connection, draft.pipeline.name)[1], []
     # A new key or transform takes the source as it is. A rebuild does not, or it would be a way around the halt.
-    is_read_otherwise = draft.plan.afresh and shape.settings != draft.plan.shape.settings
+    is_read_otherwise = draft.plan.afresh and not draft.reads_as_before
     for batch in draft.merged():
         stored = [] if is_read_otherwise else [batch.old, batch.old_overruled]
         versions = pa.concat_tables([*stored, batch.new, batch.new_overruled])
@@ -197,11 +197,10 @@ def _halt_changed_inputs(draft: Draft, today: date) -> None:
         )
         if with_label:
             entry.warnings["inputs"] = f"{text}. They came with a label, so the earlier values stand. {remedy}"
-        elif entry.by_day:
+        else:
+            # Other days get in, also from a folder: by the end of the halt an export may show their later state.
             days = np.unique(some[["day", "earlier_day"]]).tolist()
             entry.faults += [Fault(f"{text}, so their days were not published", day, remedy=remedy) for day in days]
-        else:
-            entry.faults.append(Fault(f"{text}. {remedy}", whole=True))
 
 
 def _halt_rivals(draft: Draft, listed: list[Record]) -> None:

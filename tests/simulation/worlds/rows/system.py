@@ -188,7 +188,7 @@ class System(World):
         }
         word = next((word for word, some in causes.items() if some), "")
         bad = [record for some in causes.values() for record in some]
-        if bad and self.is_one_file and self.is_timed:
+        if bad and self.is_timed and (self.is_one_file or word == "changed_features"):
             days = {record["at"].date() for record in bad}
             return word, {key for key, record in records.items() if record["at"].date() in days}
         return word, set(records) if bad else set()
