@@ -1,6 +1,7 @@
 """A series whose targets stop is late, unless others have taken its place."""
 
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,9 @@ import pytest
 import lastgood
 from lastgood.steps.release.aliases import resolve_production
 from lastgood.steps.train.shards import forecast_shard
+from lastgood_core.calendar import day_number
+from lastgood_core.settings import Settings
+from lastgood_training.problems.due_times import replaced_series
 from tests.support.live import DAY, today
 
 ORIGIN = "2024-07-01"  # A Monday.
@@ -62,6 +66,16 @@ def test_renamed_series_are_not_counted_twice_in_totals(bike, sales, shards):
     assert pipeline.table("totals")["mean"].sum() == pytest.approx(
         sales.query("time > '2024-06-23'")["units"].sum(), 0.15
     )
+
+
+@pytest.mark.parametrize(("launches", "units", "replaced"), [(0, 1, ["old"]), (3, 1, []), (3, 50, ["old"])])
+def test_where_items_often_begin_a_small_one_that_ends_is_not_taken_for_renamed(launches, units, replaced):
+    days = pd.date_range("2024-04-01", "2024-06-30", tz="UTC")
+    lives = {"staple": (days, 100), "old": (days[:-3], units), "new": (days[-3:], units)}
+    lives |= {f"item {n}": (days[20 + 10 * n :], 1) for n in range(launches)}
+    rows = pd.concat(pd.DataFrame({"time": at, "item": name, "units": sold}) for name, (at, sold) in lives.items())
+    metadata = SimpleNamespace(settings=Settings("units", series="item"), live_days=14)
+    assert replaced_series(metadata, rows, day_number(date.fromisoformat(ORIGIN))) == replaced
 
 
 @pytest.mark.slow

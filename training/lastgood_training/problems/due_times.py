@@ -33,6 +33,8 @@ _OPENING_HOURS_DAYS = 182
 _LARGE_GRID = 200_000_000
 # New series with under half or over twice the level of those that stopped are other series, and not their successors.
 _LIKE_LEVEL = 2
+# Where series began in 3 of the last 84 periods, a few with under a tenth of the total may stop and begin by chance.
+_LAUNCHES, _LAUNCH_PERIODS, _SMALL_SHARE = 3, 84, 0.1
 
 
 @dataclass(frozen=True)
@@ -172,11 +174,17 @@ def replaced_series(metadata: ModelMetadata, rows: pd.DataFrame, frontier: int) 
     spans = pd.Series(periods[known]).groupby(codes[known]).agg(["min", "max"])
     recent = known & (periods >= frontier - live_periods(metadata))
     levels = pd.Series(np.abs(numbers(rows[settings.target]))[recent]).groupby(codes[recent]).mean()
+    # The series of the first season that was read began earlier.
+    starts = spans["min"][spans["min"] > spans["min"].min() + settings.calendar.season].value_counts()
     spans = spans.loc[levels.index]
     replaced: list[str] = []
     for last, first in pairwise(np.unique(periods[recent])):
         stopped, began = levels[spans["max"] == last], levels[spans["min"] == first]
-        if len(stopped) == len(began) and stopped.sum() / _LIKE_LEVEL < began.sum() < stopped.sum() * _LIKE_LEVEL:
+        if len(stopped) != len(began) or not stopped.sum() / _LIKE_LEVEL < began.sum() < stopped.sum() * _LIKE_LEVEL:
+            continue
+        launches = starts[(starts.index < first) & (starts.index >= first - _LAUNCH_PERIODS)]
+        is_usual = len(launches) >= _LAUNCHES and len(began) <= 2 * launches.max()
+        if not is_usual or stopped.sum() >= _SMALL_SHARE * levels.sum():
             replaced += [names[code] for code in stopped.index]
     return replaced
 
