@@ -16,7 +16,7 @@ from lastgood_training.grid import first_days, periods_of, wall_minutes
 from lastgood_training.recipes.base import Query
 from lastgood_training.recipes.forecast import fit as fitting
 from lastgood_training.recipes.forecast import model as predicting
-from lastgood_training.recipes.forecast.blend import Blend, fit_blend
+from lastgood_training.recipes.forecast.blend import Blend, fit_blend, fit_by_series
 from lastgood_training.recipes.forecast.fit import RECIPE
 from lastgood_training.recipes.forecast.panel import Examples, Inputs
 
@@ -71,14 +71,12 @@ def mae(model, rows, query, column="units"):
 
 
 def alone(model, learner):
-    return replace(model, blend=Blend.fixed(tuple(np.eye(3)[learner]), len(model.state.series)))
+    return replace(model, blend=Blend.fixed(tuple(np.eye(3)[learner])))
 
 
 def local_alone(model, member):
-    weights, series = np.eye(model.local_blend.by_lead.shape[1])[member], len(model.state.series)
-    return replace(
-        model, local_blend=Blend.fixed(tuple(weights), series), learners=None, blend=Blend.fixed((1,), series)
-    )
+    weights = np.eye(model.local_blend.by_lead.shape[1])[member]
+    return replace(model, local_blend=Blend.fixed(tuple(weights)), learners=None, blend=Blend.fixed((1,)))
 
 
 @cache
@@ -207,7 +205,7 @@ def test_the_blend_moves_to_the_member_that_is_best_at_each_lead_and_on_each_ser
     errors[series == 7, 3] *= 0.05
     ones = {one.name: np.ones(4000) for one in fields(Inputs) if one.name != "names"}
     examples = Examples(Inputs(**ones | {"farness": far}, names={}), np.ones(4000), series, rows % 500)
-    blend = fit_blend(Blend.fixed((1,) * 5, 8), errors, examples)
+    blend = fit_by_series(fit_blend(Blend.fixed((1,) * 5), errors, examples, 2), errors, examples)
     near, distant, own = blend.weights(np.array([0, 0, 7]), np.array([0.0, 1.0, 0.5]))
     assert min(near[0], distant[1]) > 0.6
     assert own[3] > 0.95

@@ -132,7 +132,7 @@ class _Origins:
 
 def local_prior(layout: PanelLayout) -> tuple[float, ...]:
     """The local forecasts' weights before any evidence, in the order of `daily_inputs`."""
-    return (0.2, 0.5, 1, 0.5, 1, 0.5, 0.3, 0.3, 1, 3, 1, 1) if layout.slots > 1 else (0.2, 1, 1, 1, 1, 1, 1, 1)
+    return (0.2, 3, 1, 0.5, 1, 0.5, 0.3, 0.3, 1, 3, 1, 1) if layout.slots > 1 else (0.2, 1, 1, 1, 1, 1, 1, 1)
 
 
 def daily_inputs(
@@ -193,9 +193,11 @@ def daily_inputs(
         newest = origins.errors[np.arange(len(age)), origins.seen.argmax(axis=1)]
         rise = nan_mean((newest - origins.errors[:, 1])[:, -max(slots // 24, 1) :], 1)
         local["last_hours_level"] = moved(profile, errors["error_last_1h"])
-        local["slot_regression"] = profile + _slot_regression(origins, at, lead, day_type)
+        # A day that its features close, or more than halve, takes up less of the errors of the days before it.
+        uptake = np.minimum(2 * unit_of(profile) / unit_of(plain), 1)
+        local["slot_regression"] = profile + uptake * _slot_regression(origins, at, lead, day_type)
         local["last_days_curve"] = moved(profile, errors["slot_error_last_day"])
-        local["last_days_curve_from_last_hour"] = profile + (newest + rise[:, None])[at]
+        local["last_days_curve_from_last_hour"] = profile + uptake * (newest + rise[:, None])[at]
     yearly = {name: values[:, None] * unit for name, values in yearly.items()}
 
     # The scale mixes the errors at this slot with errors in proportion to the forecast.

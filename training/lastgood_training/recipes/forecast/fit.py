@@ -15,7 +15,7 @@ from lastgood_training.metadata import Feature
 from lastgood_training.panel import PanelLayout, PanelRows, mean_by
 from lastgood_training.recipes.base import Model
 from lastgood_training.recipes.forecast import daily, seasonal, trees
-from lastgood_training.recipes.forecast.blend import Blend, fit_blend
+from lastgood_training.recipes.forecast.blend import Blend, fit_blend, fit_by_series
 from lastgood_training.recipes.forecast.effects import Effects, fit_effects
 from lastgood_training.recipes.forecast.features import describe, public_holidays
 from lastgood_training.recipes.forecast.learners import fit_learners
@@ -44,6 +44,7 @@ _MOST_DAILY_MEANS = 25_000_000
 _EXAMPLES = (5000, 120_000)  # at least, if the table has them, and at most
 _FEWEST_EXAMPLES = 30
 _VALIDATION_SHARE = 0.2
+_LOCAL_PRIOR_STRENGTH, _LEARNER_PRIOR_STRENGTH = 6, 2  # A dozen weights overfit more easily than three.
 # Before validation, the learners get up to this share of the weight, and half of it with so many independent targets.
 _MOST_FOR_LEARNERS, _EVIDENCE_FOR_HALF = 0.8, 300
 
@@ -87,8 +88,6 @@ class ForecastRecipe:
             ),
             summary=model.summary.joined(summary, _MOST_DAILY_MEANS),
             special_days=model.special_days.joined(special),
-            local_blend=model.local_blend.with_more_series(len(names)),
-            blend=model.blend.with_more_series(len(names)),
         )
 
 
@@ -118,20 +117,17 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
     panel = build_panel(sample, cubes, span, settings, state, summary[series], special[series])
     effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)
 
-    local_blend = Blend.fixed(
-        daily.local_prior(layout) if settings.period == "day" else seasonal.LOCAL_PRIOR, len(names)
-    )
+    local_blend = Blend.fixed(daily.local_prior(layout) if settings.period == "day" else seasonal.LOCAL_PRIOR)
     # Past this many, more examples cost time and add no accuracy.
     examples = _examples(panel, effects, state.features, int(np.clip(70 * len(frame) ** 0.5, *_EXAMPLES)), random)
     if examples:
         # A local forecast reads nothing after its origin, so every example is out of sample for it.
         examples = replace(examples, series=series[examples.series])
-        local_blend = fit_blend(local_blend, examples.inputs.local, examples)
+        local_blend = fit_blend(local_blend, examples.inputs.local, examples, _LOCAL_PRIOR_STRENGTH)
+        local_blend = fit_by_series(local_blend, examples.inputs.local, examples)
         weights = local_blend.weights(examples.series, examples.inputs.farness)
         examples = replace(examples, inputs=examples.inputs.rebased(weights))
-    model = ForecastModel(
-        settings, state, summary, special, effect_model, local_blend, None, Blend.fixed((1,), len(names))
-    )
+    model = ForecastModel(settings, state, summary, special, effect_model, local_blend, None, Blend.fixed((1,)))
     return model, examples
 
 
@@ -143,8 +139,8 @@ def _learn(model: ForecastModel, examples: Examples) -> ForecastModel:
     learners, validation = fit_learners(examples, older, trees.user_params(model.settings.params))
     evidence = examples.evidence * model.layout.slots**0.5
     share = _MOST_FOR_LEARNERS * evidence / (evidence + _EVIDENCE_FOR_HALF)
-    prior = Blend.fixed((1 - share, share / 2, share / 2), len(model.state.series))
-    blend = fit_blend(prior, validation, examples[~older])
+    prior = Blend.fixed((1 - share, share / 2, share / 2))
+    blend = fit_blend(prior, validation, examples[~older], _LEARNER_PRIOR_STRENGTH)
 
     some = examples[:: 1 + len(older) // 5000]
     medians = (learners.predict(some.inputs) * blend.weights(some.series, some.inputs.farness)).sum(axis=1)
