@@ -42,12 +42,15 @@ def level_sums(holdout: pd.DataFrame, rows: pd.DataFrame, settings: Settings, le
     return LevelSums({} if level == ALL else groups, sums)
 
 
-def calibrate_levels(holdout: Mapping[str, LevelSums], interval: Interval, growth: Floats) -> dict[str, TotalsLevel]:
+def calibrate_levels(
+    holdout: Mapping[str, LevelSums], interval: Interval, growth: Floats, slots: int
+) -> dict[str, TotalsLevel]:
     """`interval` is that of single series, and `growth` its widening at leads past the holdout's."""
     levels = {}
     for level, found in holdout.items():
         sums = found.sums.reset_index()
-        own = calibrate(sums["actual"].to_numpy(), _as_predictions(sums.assign(with_features=True)), interval.least)
+        predictions = _as_predictions(sums.assign(with_features=True))
+        own = calibrate(sums["actual"].to_numpy(), predictions, interval.least, slots=slots)
         by_lead = [*own.by_lead, *(own.by_lead[-1] * growth).tolist()]
         own = own.model_copy(update={"by_lead": by_lead, "without_features": interval.without_features})
         levels[level] = TotalsLevel(groups=found.groups, interval=own)

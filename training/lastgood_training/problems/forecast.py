@@ -205,7 +205,7 @@ class ForecastProblem(Problem):
             "interval": interval,
             "holdout_days": total.by_period(self.settings),
             "lead_mae": [*lead_mae.tolist(), *(lead_mae[-1] * error_growth).tolist()],
-            "totals": totals.calibrate_levels(total.levels, interval, width_growth),
+            "totals": totals.calibrate_levels(total.levels, interval, width_growth, model.metadata.grid.slots),
         }
 
     def _sums_of(

@@ -35,6 +35,7 @@ _ROWS_WITHOUT_FOLDS = 3000
 _ROWS_FOR_TREES = range(200, 300_000)  # Past this, they would take most of the time of each day's forecast.
 _NETWORK_SHARE = 0.65
 _ROWS_TO_TRAIN_ON = (60_000, 220_000)  # over all epochs, with one row a day and with more
+_EPOCHS = (5, 12)  # at least and at most
 _DECAY = 1.5
 _DAYS_FOR_A_YEARLY_SEASON = 150  # In a shorter history the time of year fits the weather's spells, and extends them.
 _SMALL_COUNT = 10.0  # Smaller counts are mostly chance, so they get less weight.
@@ -163,7 +164,7 @@ def _fit_trees(table: Floats, loss: _Loss, slots: int) -> Booster:
 
 def _fit_network(table: Floats, loss: _Loss, slots: int, random: np.random.Generator) -> Network:
     network = Network.initial(table, random)
-    epochs = int(np.clip(_ROWS_TO_TRAIN_ON[slots > 1] // len(table), 5, 12))
+    epochs = int(np.clip(_ROWS_TO_TRAIN_ON[slots > 1] // len(table), *_EPOCHS))
     batches = shuffled_batches(np.arange(len(table)), epochs, random)
     scores, offset, calls = np.zeros(len(table)), np.zeros(len(table)), itertools.count()
 
