@@ -1,7 +1,7 @@
 """The `forecast` recipe: any horizon at any frequency, by a blend of unlike models.
 
-1. `panel` and `features` turn the rows into arrays of series × period × slot.
-2. `daily` (with `effects`) or `seasonal` makes local forecasts of each series from the window before each origin.
+1. `panel` and `features` turn the rows into arrays of series × period × slot, less the effects of `special_days`.
+2. `daily` (with `effects` and `yearly`) or `seasonal` makes local forecasts of each series at each origin.
 3. `blend` weights those by their errors at past origins, which gives the base forecast.
 4. `learners` are shared by all series, and learn how the target departs from the base forecast. A second blend
    decides from the newest rows how far to trust them.

@@ -8,34 +8,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lastgood_core.arrays import (
-    Floats,
-    Ints,
-    Mask,
-    decay,
-    fill_nan,
-    nan_mean,
-    nan_median,
-    ratio,
-    rolling_mean,
-    running_totals,
-    take,
-)
+from lastgood_core.arrays import Floats, Ints, Mask, decay, fill_nan, nan_mean, nan_median, ratio, rolling_mean, take
 from lastgood_training.grid import weekday
 from lastgood_training.metadata import Feature
 from lastgood_training.panel import PanelLayout
 from lastgood_training.recipes.forecast.effects import DAY_TYPE_NAMES, DAY_TYPES, UNLIKE_ANY_WEEKDAY, Effects
-from lastgood_training.recipes.forecast.features import HOLIDAY_YEAR_AGO, feature_columns, holiday_inputs
+from lastgood_training.recipes.forecast.features import feature_columns, holiday_inputs
 from lastgood_training.recipes.forecast.panel import InputName, Inputs, NamedColumns, Panel, Requests
+from lastgood_training.recipes.forecast.yearly import REFERENCE_DAYS, yearly_changes
 
-YEAR_MARGIN_DAYS = 56  # The yearly inputs read this much beyond a whole number of years.
 # Pairs of constants are for data with one row a day, and for finer data.
 _PROFILE_HALF_LIFE = (21, 14)
 _LEVEL_HALF_LIFE = (5, 1.7)
 _ODD_DAY = (4, 2.5)  # A day this many times as far from the profile as usual counts half.
 _MOST_RESPONSE = 1.4
 _STEPS_A_DAY = 12  # The last hours' level fades within hours, so finer data counts its leads in steps of two hours.
-_YEARLY_REFERENCE_DAYS = 28  # Earlier years' changes are measured from so many days before the origin.
 _WIDEN = 0.12
 _LEVEL_SHARE = 0.8  # of the newest days' error, which the base forecast takes up
 
@@ -167,7 +154,7 @@ def daily_inputs(
     advantage = ratio(iterated_error, origins.error, 1.0)[at]
     share = ((0.9 - advantage) / 0.5).clip(0, 1) * (origins.days_seen[at] >= 21)
     base = np.where(origins.repeats[at], naive, shifted + share * (iterated - shifted))
-    yearly = _yearly(panel, requests, origins.size[at, 0], floor[:, 0])
+    yearly = yearly_changes(panel, requests, origins.size[at, 0], floor[:, 0])
     errors = _recent_errors(origins, at, weeks_back[:, 0])
 
     def moved(values: Floats, relative_change: Floats) -> Floats:
@@ -178,7 +165,7 @@ def daily_inputs(
         return moved(values, ((profile - plain) / unit_of(plain)).clip(-3, 3)) if features else values
 
     plain = unadjusted(origins.weights)
-    four_weeks = moved(profile, origins.level_shift(age < _YEARLY_REFERENCE_DAYS)[at])
+    four_weeks = moved(profile, origins.level_shift(age < REFERENCE_DAYS)[at])
     local: NamedColumns = {
         "seasonal_naive": naive,
         "smoothed_level": base,
@@ -422,55 +409,3 @@ def _autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]
         forecasts[lead == step] = following[at[lead == step], 0]
     forecasts = past[at, 0] + (forecasts - values[at, 0]) * unit[at, 0]
     return forecasts, (errors @ recency / recency.sum()) * unit[:, 0]
-
-
-def _yearly(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> NamedColumns:
-    """What earlier years and the long-run level say of each request's day, as relative changes.
-
-    The daily means come from the model up to the end of its training, and from the panel after it.
-    """
-    used, series = np.unique(requests.series, return_inverse=True)
-    stored = panel.summary.daily_means[used]
-    newer = np.arange(panel.trained_until - panel.first, requests.origin.max())
-    means = np.column_stack([stored, nan_mean(take(panel.target, used[:, None], np.tile(newer, (len(used), 1))), 2)])
-    totals, counts = running_totals(means)
-    row_starts = series * totals.shape[1]
-    offset = panel.first - panel.trained_until + stored.shape[1]
-    origin, day = requests.origin + offset, requests.period + offset
-
-    def mean_between(start: Ints, stop: Ints) -> Floats:
-        start, stop = (np.minimum(ends, origin).clip(0, means.shape[1]) for ends in (start, stop))
-        start, stop = row_starts + start, row_starts + stop
-        return ratio(totals.take(stop) - totals.take(start), counts.take(stop) - counts.take(start))
-
-    def change(new: Floats, old: Floats) -> Floats:
-        return ratio(new - old, (size if panel.kind.signed else old) + floor).clip(-2, 2)
-
-    def departure(days: Ints) -> Floats:
-        """The day against the same weekday in the weeks around it."""
-        around = np.stack([mean_between(days + shift, days + shift + 1) for shift in (-14, -7, 7, 14)])
-        return change(mean_between(days, days + 1), nan_median(around, 0))
-
-    dates = np.array([[365], [730], [1096]])
-    dates = dates[: 1 + (dates[1:] < day.max() + YEAR_MARGIN_DAYS).sum()]  # Earlier years have no values.
-    weekdays = np.round(dates / 7).astype(int) * 7
-    recent = mean_between(origin - 21, origin)
-    season = mean_between(day - dates - 10, day - dates + 11)
-    week = mean_between(day - weekdays - 3, day - weekdays + 4)
-    before = mean_between(origin - weekdays - _YEARLY_REFERENCE_DAYS, origin - weekdays)
-    by_year = {
-        "season_change": change(season, before),
-        "week_change": change(week, before),
-        "week_departure": change(week, season),
-        "season_over_recent": change(season, recent),
-        "weekday_departure": departure(day - weekdays),
-        "date_departure": departure(day - dates),
-    }
-    columns = {f"yearly_{name}": nan_median(values, 0) for name, values in by_year.items()}
-    columns |= {f"mean_{span}d_over_recent": change(mean_between(origin - span, origin), recent) for span in (91, 364)}
-    if panel.holidays.size:
-        back = panel.holidays[requests.period, HOLIDAY_YEAR_AGO]
-        columns["yearly_holiday_departure"] = np.where(
-            np.isnan(back), 0, departure(day - fill_nan(back, 364).astype(int))
-        )
-    return {name: values.astype(np.float32) for name, values in columns.items()}

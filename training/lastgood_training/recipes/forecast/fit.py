@@ -14,7 +14,7 @@ from lastgood_training.grid import infer_grid, periods_of
 from lastgood_training.metadata import Feature
 from lastgood_training.panel import PanelLayout, PanelRows, mean_by
 from lastgood_training.recipes.base import Model
-from lastgood_training.recipes.forecast import daily, seasonal, trees
+from lastgood_training.recipes.forecast import daily, seasonal, trees, yearly
 from lastgood_training.recipes.forecast.blend import Blend, fit_blend, fit_by_series
 from lastgood_training.recipes.forecast.effects import Effects, fit_effects
 from lastgood_training.recipes.forecast.features import describe, public_holidays
@@ -112,7 +112,7 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
         trained_until=span.stop,
     )
     years = int(np.clip(_MOST_DAILY_MEANS // ((len(names) + 1) * 400), 1, 3))
-    days = min(365 * years + daily.YEAR_MARGIN_DAYS, span.stop - int(rows.period.min()))
+    days = min(365 * years + yearly.YEAR_MARGIN_DAYS, span.stop - int(rows.period.min()))
     summary, special = _summarise(rows, target, state, settings, days if settings.period == "day" else 0)
     panel = build_panel(sample, cubes, span, settings, state, summary[series], special[series])
     effect_model, effects = fit_effects(panel, state.features) if settings.period == "day" else (None, None)

@@ -39,7 +39,7 @@ def fit_learners(examples: Examples, older: Mask, params: dict[str, Any]) -> tup
     """The learners, and what they predicted for the rows that are not `older` before they saw them."""
     inputs, weights = examples.inputs, examples.weights
     target, (table, design) = _to_root(examples.departure, inputs.curvature), _tables(inputs)
-    penalty = 100 + len(target) * (0.01 + _RIDGE_STRENGTH / examples.evidence)
+    penalty = len(target) * (0.01 + _RIDGE_STRENGTH / examples.evidence)
     rounds = (int(params.get("num_iterations", _ROUNDS)) + 1) // 2
     params = {
         "objective": "huber",
