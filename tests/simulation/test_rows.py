@@ -23,3 +23,13 @@ def test_an_undone_correction_stays_out_although_the_settings_changed_with_it():
         ("ingest", {}),
     ]
     play("rows-ingested", 13, steps)
+
+
+def test_a_redo_brings_back_the_features_of_a_row_that_has_been_overwritten_since():
+    names = ["train", "show_later_state", "next_day", "undo", "next_day", "redo", "rebuild"]
+    play("rows-ingested", 202, [(name, {}) for name in names])
+
+
+def test_a_rebuild_with_a_new_feature_keeps_the_rows_as_they_stood():
+    days = [(name, {}) for name in ["train", "show_later_state", "next_day", "next_day"]]
+    play("rows-ingested", 205, [*days, ("join_customers", {"padded": False}), ("rebuild", {})])

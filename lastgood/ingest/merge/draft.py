@@ -140,7 +140,7 @@ class Draft:
                 sides = [packed.unpack([both[side] for both in dated], self.schema) for side in (0, 1)]
                 for side, routed in enumerate(relabelled):
                     sides[side] = pa.concat_tables([sides[side], routed.on(some, self.schema)])
-                known = merging.redone(known, *sides)
+                known = merging.redone(known, sides[0], sides[1], self.layout)
             standing, losers = labels.merged(merger, known, new)
             return MergedBatch(some, old, standing, overruled, losers)
 

@@ -282,11 +282,19 @@ def among(table: pa.Table, others: pa.Table, own: Sequence[str] = STORED) -> Mas
     return np.isin(rows[: len(table)], rows[len(table) :])
 
 
-def redone(table: pa.Table, removed: pa.Table, added: pa.Table) -> pa.Table:
-    """Reverse what an undo did to these rows. A row that its delivery has changed or dropped since stays out."""
-    changed = added.filter(~among(added, table))
-    back = removed.filter(~among(removed, changed, [DELIVERY, ROLE]))
-    return pa.concat_tables([table.filter(~among(table, added)), back])
+def redone(table: pa.Table, removed: pa.Table, added: pa.Table, layout: Layout) -> pa.Table:
+    """Reverse what an undo did to these rows. A row that its delivery has changed or dropped since stays out.
+
+    A timed row that has changed is kept behind its newer version, which may show the case after its outcome.
+    """
+    is_outdated = among(removed, added.filter(~among(added, table)), [DELIVERY, ROLE])
+    kept, earlier = table.filter(~among(table, added)), removed.filter(is_outdated & layout.keeps_earlier_rows)
+    if len(earlier):
+        slots = groups(pa.concat_tables([earlier, kept.filter(kept[HELD])]), [DELIVERY, *layout.key])
+        is_still_held = np.isin(slots[: len(earlier)], slots[len(earlier) :])
+        earlier = earlier.filter(is_still_held & np.asarray(earlier[ROLE].is_null()))
+        earlier = with_state(earlier, earlier[POSITION].to_numpy(), np.zeros(len(earlier), bool))
+    return pa.concat_tables([kept, removed.filter(~is_outdated), earlier])
 
 
 def with_state(table: pa.Table, positions: Ints, held: Mask) -> pa.Table:
