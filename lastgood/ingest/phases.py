@@ -7,6 +7,7 @@ import pyarrow.compute as pc
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
+from lastgood.ingest.merge import redelivered
 from lastgood.ingest.merge.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan
 from lastgood.ingest.publish import audit, publishing
@@ -29,6 +30,8 @@ def judge(ctx: PipelineContext, name: str, survey: Survey, plan: Plan, progress:
     with ctx.store.read() as connection:
         draft = Draft(connection, ctx.pipeline, name, plan)
         listed = [survey.records[found.name] for found in survey.listing.deliveries if found.name in survey.records]
+        if plan.afresh and not survey.rebuild and draft.layout.keeps_earlier_rows:
+            _refuse_later_features(draft)
         audit.find_halts(draft, ctx.today, listed)
         lost = _rows_not_read_again(draft) if plan.afresh else 0
         is_empty = not any(draft.accepted().values())
@@ -68,6 +71,17 @@ def warn(ctx: PipelineContext, name: str, plan: Plan) -> list[audit.CheckWarning
             clean = [record for record in records if record.status == "published"]
             save_records(connection, ctx.name, [replace(record, status="warned") for record in clean])
     return warnings
+
+
+def _refuse_later_features(draft: Draft) -> None:
+    """Reading an overwritten export under a new key or transform would replace features as they stood by later ones."""
+    counts = (redelivered.count_overwritten(batch.old, batch.old_overruled, draft.layout) for batch in draft.merged())
+    if overwritten := sum(counts):
+        raise UsageError(
+            f"{draft.pipeline.file}: the time, key, transform or format has changed, and the source no longer has "
+            f"{overwritten:,} published rows with their features as they stood. Read again, they may show the outcome. "
+            f"Change it back, or take the source as it is with `lastgood ingest {draft.pipeline.name} --rebuild`."
+        )
 
 
 def _rows_not_read_again(draft: Draft) -> int:

@@ -249,6 +249,20 @@ def test_a_column_that_changed_with_the_label_is_as_it_stood_when_it_becomes_a_f
     assert table(project) == {"a": (1, 1, 1)}
 
 
+@pytest.mark.parametrize("change", [{"encoding": "cp1252"}, {"timezone": "Etc/GMT-1"}])
+@pytest.mark.parametrize("later", [1, 5])
+def test_new_settings_do_not_swap_features_as_they_stood_for_later_ones(project, change, later):
+    declared(project)
+    for row in ("a,2024-01-01,1,\n", f"a,2024-01-01,{later},1\n"):
+        deliver(project, "rows", WHOLE + row)
+    declared(project, **change)
+    outcome = project.run("ingest", "bike")
+    assert (outcome.code, "as they stood" in outcome.text) == ((0, False) if later == 1 else (2, True))
+    assert published(project)["temp"].tolist() == [1]
+    take(project, rebuild=True)
+    assert published(project)["temp"].tolist() == [later]
+
+
 def test_rows_that_come_while_an_export_is_halted_keep_their_first_features(project):
     declared(project)
     for newest in (1, 2, 3):

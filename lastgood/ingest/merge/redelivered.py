@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import merging
-from lastgood.store.packed import DAY, DELIVERY, LINE, POSITION, ROLE, UNDONE
+from lastgood.store.packed import DAY, DELIVERY, HELD, LINE, POSITION, ROLE, UNDONE
 from lastgood_core.arrays import Mask
 
 
@@ -36,6 +36,16 @@ def as_they_stood(standing: pa.Table, overruled: pa.Table, layout: Layout) -> tu
         columns[name] = both[name].take(chosen[layout.inputs.get(name, "apply")])
     rows = pa.table(columns, standing.schema)
     return rows, merging.differ(rows, standing, merging.values_of(rows))
+
+
+def count_overwritten(published: pa.Table, overruled: pa.Table, layout: Layout) -> int:
+    """How many published rows are still in the source, but only with other inputs than those that they stood with."""
+    both = pa.concat_tables([published, overruled])
+    is_held = np.asarray(both[HELD]) & np.asarray(both[ROLE].is_null())
+    inputs = [name for name in layout.inputs if name in both.column_names]
+    keys, contents = merging.groups(both, layout.key), merging.groups(both, [*layout.key, *inputs])
+    is_overwritten = np.isin(keys, keys[is_held]) & ~np.isin(contents, contents[is_held])
+    return int(is_overwritten[: len(published)].sum())
 
 
 def changed_inputs(versions: pa.Table, layout: Layout, last_position: int) -> pd.DataFrame:
