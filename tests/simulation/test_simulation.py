@@ -48,3 +48,8 @@ def test_a_failure_prints_as_a_test_that_plays_it():
     exec(as_test("steady", 7, steps, "The aliases and status agree"), names)
     names["test_the_aliases_and_status_agree_7"]()
     assert calls == [("steady", 7, steps)]
+
+
+@pytest.mark.slow
+def test_a_retrain_that_is_a_little_worse_by_chance_pages_nobody():
+    play("steady", 2013, [("train", {}), ("next_day", {}), ("train", {}), ("next_day", {}), ("train", {})])

@@ -17,6 +17,8 @@ from lastgood_training.metadata import ModelMetadata
 from lastgood_training.metrics import METRICS, difference
 
 _MARGIN = 0.05
+# A week of long forecasts is very few rows, and its allowance for chance would otherwise let a damaged fit through.
+_MOST_DAILY_NOISE = 0.2
 # Two fits of one classifier differ by about this share of the metric, however many rows they are compared on.
 _LEAST_GAIN = 0.02
 # So many times production's error is never put down to noise, though few rows may fail to prove it.
@@ -55,7 +57,9 @@ def no_worse(given: GateInput) -> CheckResult:
     comparison = given.comparison
     if isinstance(comparison, Comparison):
         too_few = "Too few of their predictions can be compared."
-        return judge_comparison(comparison, given.settings) or _by_stored_errors(given, too_few)
+        assert given.production is not None
+        is_retrain = given.settings == given.production.metadata.settings
+        return judge_comparison(comparison, given.settings, is_retrain) or _by_stored_errors(given, too_few)
     if comparison.needless:
         return not_applicable("production", comparison.sentence)
     return _by_stored_errors(given, comparison.sentence)
@@ -98,8 +102,12 @@ def after_an_edit(given: GateInput) -> CheckResult:
     return CheckResult("production", "suspect" if worse else "passed", sentence, figures)
 
 
-def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult | None:
-    """The `production` check, on the pipeline's metric. None if there are too few predictions to test."""
+def judge_comparison(comparison: Comparison, settings: Settings, is_retrain: bool = False) -> CheckResult | None:
+    """The `production` check, on the pipeline's metric. None if there are too few predictions to test.
+
+    On few rows two sound fits differ by chance. The margin allows for that where the settings are production's
+    (`is_retrain`), and for weekly or coarser data.
+    """
     ours, theirs, classifying = comparison.ours, comparison.theirs, settings.task == "classification"
     if np.isnan(METRICS[settings.metric_name].compute(ours)):  # as ROC AUC is on rows of one class
         settings = replace(settings, metric="log_loss" if classifying else "mae")
@@ -112,7 +120,10 @@ def judge_comparison(comparison: Comparison, settings: Settings) -> CheckResult 
         count, unit, both = len(ours), "row", f"{value:.3f} against {rival:.3f}"
     else:
         errors, rival_errors = paired_losses(ours, theirs, name, settings)
-        margin = _MARGIN if settings.period == "day" else max(_MARGIN, fit_noise(ours["row"].nunique(), settings) / 2)
+        noise = fit_noise(ours["row"].nunique(), settings) / 2
+        if settings.period == "day":
+            noise = min(noise, _MOST_DAILY_NOISE) if is_retrain else 0
+        margin = max(_MARGIN, noise)
         worse = is_worse(errors, rival_errors, loss_margin(margin, name), overlap(settings))
         better = is_worse(rival_errors, errors, loss_margin(margin, name), overlap(settings))
         count, unit = len(errors), settings.period if TIME in ours else "row"
