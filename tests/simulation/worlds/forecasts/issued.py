@@ -28,9 +28,7 @@ class Issued(Published):
         self.forecast_faults = []
         is_checked = super().check()
         self.ever_negative |= {name for (name, _), units in self.targets.items() if units < 0}
-        exported = self.home.export("forecasts")
-        rows = [] if exported is None else exported.to_dict("records")
-        current = {(self.series_of(row), self.periods.slot_of(row["time"])): row for row in rows}
+        current = self._current()
         self._note_deadlines(current)
         self._check_rows(current)
         if self.has_totals and current:
@@ -39,6 +37,15 @@ class Issued(Published):
             self.last_daily_run = self.now
             self._check_scores()
             self._check_todays_forecast(current)
+
+    def next_run(self):
+        self._note_deadlines(self._current())  # A command that was killed may have changed them, unchecked.
+        return super().next_run()
+
+    def _current(self):
+        exported = self.home.export("forecasts")
+        rows = [] if exported is None else exported.to_dict("records")
+        return {(self.series_of(row), self.periods.slot_of(row["time"])): row for row in rows}
 
     def _was_daily_run(self):
         """Whether the last command was this period's first daily run, and had a version to predict with."""

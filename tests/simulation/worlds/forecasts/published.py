@@ -1,11 +1,14 @@
 """The invariants of the published table: it equals what the deliveries say, or a halt stands that names the cause."""
 
+from collections import Counter
 from math import inf, isclose
 
 from tests.simulation.world import expect
 from tests.simulation.worlds.forecasts.accidents import Accidents
 
 TABLE = "The published table equals what the deliveries say"
+# By the manual, a series with fewer rows or events may be a slow one, whose silence is 0.
+FEWEST_ROWS_OF_BUSY = 7
 
 
 class Published(Accidents):
@@ -104,11 +107,12 @@ class Published(Accidents):
         return name.lower()
 
     def _check_targets(self):
-        said = {}
+        said, rows_of = {}, Counter()
         for key, rows in self.sales.options().items():
             units = [None if row is None else row.units for row in rows]
             if any(one is not None for one in units):
                 said.setdefault(key[:2], []).append(units)
+                rows_of[key[0]] += 1
         for key, parts in said.items():
             got, may_be_absent = self.targets.get(key), all(None in units for units in parts)
             if self.is_log:
@@ -121,7 +125,8 @@ class Published(Accidents):
                 is_right = got in wanted or (may_be_absent and got == 0 and self.fills_zeros)
             expect(is_right, TABLE, f"{key[0]} has {got} at {key[1]}, and they say {wanted}. Halts: {self.halts}")
         for key in self.targets.keys() - said.keys():
-            may_be_zero = self.fills_zeros and (key in self.withdrawn_slots or self._is_slow(key[0]))
+            is_busy = not self._is_slow(key[0]) and rows_of[key[0]] >= FEWEST_ROWS_OF_BUSY
+            may_be_zero = self.fills_zeros and (key in self.withdrawn_slots or not is_busy)
             expect(self.targets[key] == 0, TABLE, f"{key[0]} has {self.targets[key]} at {key[1]}, and they have none")
             expect(may_be_zero, "Sales that have not been delivered are not 0", f"{key[0]} has 0 at {key[1]}")
         self._check_quiet_periods({key for key, parts in said.items() if all(None not in units for units in parts)})
