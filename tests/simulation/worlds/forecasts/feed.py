@@ -183,11 +183,15 @@ class Feed:
         return [*dict.fromkeys(found), None]
 
     def _state(self, path, file, before, in_doubt):
+        changed = {key[:2] for key, row in file.rows.items() if before.get(key) != row}
         for key, row in file.rows.items():
             statements = self.statements.setdefault(key, [])
             own = [one for one in statements if one.path == path]
             if before.get(key) != row:
                 statements.append(Statement(path, row, self.publishes.count, in_doubt))
+            elif key[:2] in changed and own and own[-1].ingest in self.publishes.undone:
+                # An undone sum stays out until it changes, which any of its events can bring about.
+                statements.append(Statement(path, row, self.publishes.count, in_doubt=True))
             elif path in self.halted and not in_doubt and own and own[-1].in_doubt:
                 # It got in either now or when it first came, which matters if it was corrected or undone since.
                 is_open = statements[-1].row != row or own[-1].ingest in self.publishes.undone | self.publishes.in_doubt
