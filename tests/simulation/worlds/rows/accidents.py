@@ -83,6 +83,8 @@ class Accidents(System):
             return False
         if len(file.records) < 2:
             return False  # By the manual, a file's only line may leave out empty cells.
+        if file.path.endswith("-final.csv") and not file.is_read:
+            return False  # Renamed and changed between two ingests, it would be another delivery.
         if how == "rows":
             file.records = file.records[: max(len(file.records) - 5, 1)]
         else:
