@@ -41,9 +41,11 @@ class Invariants(System):
         """The inputs of each prediction that has been checked, as they were when it was made."""
 
     def took_in(self):
+        self.unclear_keys.clear()
         self.deliveries.take_in(self.hold_back, self.takes_out)
 
     def rebuilt(self):
+        self.unclear_keys.clear()
         if "error" not in self.home.last.json:
             self.deliveries.take_in(self.hold_back, self.takes_out, is_rebuild=True)
 

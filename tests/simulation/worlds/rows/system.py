@@ -55,6 +55,8 @@ class System(World):
         self.shows_later_state = False
         self.amount_factor, self.rate_step = 1, 0
         self.cases, self.drawn_days, self.order_days = {}, set(), set()
+        self.unclear_keys = set()
+        """Of the rows that this ingest has held back for changed features. Their later deliveries wait with them."""
         self.deliveries = Deliveries(home)
         self.log = self.deliveries.log
         witness.FITS.clear()
@@ -201,13 +203,15 @@ class System(World):
     def _unclear_changes(self, changed, earlier):
         """The rows, before and after, whose features changed while their label did not: a correction or a leak."""
         open_ = [name for name, rule in self.feature_rules.items() if rule is None]
-        pairs = [(earlier[key], record) for key, record in changed.items() if key in earlier]
-        return [
-            record
-            for old, new in (pairs if self.is_timed and not IS_0_2 else ())
+        if not self.is_timed or IS_0_2:
+            return []
+        pairs = {key: (earlier[key], record) for key, record in changed.items() if key in earlier}
+        self.unclear_keys |= {
+            key
+            for key, (old, new) in pairs.items()
             if old.get("y") == new.get("y") and any(old[name] != new[name] for name in open_)
-            for record in (old, new)
-        ]
+        }
+        return [record for key in self.unclear_keys & pairs.keys() for record in pairs[key]]
 
     def takes_out(self, delivery, lost):
         """Which of the rows that a delivery has lost leave the table. Its oldest stay, as in a rolling window."""
