@@ -83,6 +83,15 @@ def test_a_few_days_of_its_own_move_a_new_series_level():
 
 
 @pytest.mark.slow
+def test_a_promotion_at_its_launch_is_not_taken_for_a_new_series_level():
+    launch = shop("new", "kiosk", 1, "2024-06-22")
+    before = launch["time"].dt.date < ORIGIN
+    launch.loc[before, "promo"], launch.loc[before, "sales"] = 1.0, 150 * launch["open"]
+    new = predicted(of_the_chain(True), chain(launch)).query("series == 'new'")
+    assert new["prediction"].sum() / new["truth"].sum() == pytest.approx(1, abs=0.08)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("available", [None, "open"])
 @pytest.mark.parametrize(("alone", "days"), [(False, 45), (False, 95), (True, 95)])
 def test_a_series_that_is_back_after_a_long_closure_has_its_former_level(available, alone, days):

@@ -29,6 +29,7 @@ _DRAWS = 400
 _TAIL = (1 - COVERAGE) / 2
 # Standard deviations of a log level: its change over a pause, and one period's departure from the peers' course.
 _SPREAD_AFTER_A_PAUSE, _SPREAD_OF_A_PERIOD = 0.2, 0.2
+_LEAST_EFFECT = 0.1  # of flags, as a factor on the target, since a linear fit may reach 0
 _BORROWED = ["prediction", "lower", "upper", "mean"]
 _FLAT = [1.0, 0.0, 2.0, 1.0, 1.0]  # With no peer, nothing is known of a series' course. The last is `with_features`.
 
@@ -93,7 +94,7 @@ def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: F
         if pool:
             level = level or pool.level_of(series)
             chosen = pool.like(series, history.names[series], level)
-            course = nan_mean(history.before(origin)[chosen] / levels[chosen, None], 0)
+            course = _course(history, origin, series, chosen, levels)
             planned.append(_ColdSeries(series, entries, _updated(level, history, origin, series, course), chosen))
         elif level and np.isnan(history.before(origin)[series]).all():
             pieces.append(_combined(history.metadata, np.tile(_FLAT, (1, len(entries), 1)), level).set_axis(entries))
@@ -108,6 +109,21 @@ def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: F
 def _reach(history: History) -> int:
     calendar = history.metadata.settings.calendar
     return calendar.horizon + calendar.gap + calendar.most_late
+
+
+def _course(history: History, origin: int, series: int, peers: Ints, levels: Floats) -> Floats:
+    """The peers' recent targets over their levels, as they would have been with the series' own flags.
+
+    Otherwise a promotion at its launch would pass for its level. The effects are a ridge regression on the peers.
+    """
+    relative = history.before(origin)[peers] / levels[peers, None]
+    seen, stop = ~np.isnan(relative), origin - history.first
+    flags = [one[[*peers, series], stop - relative.shape[1] : stop] for one in history.flags]
+    design = np.stack([np.ones((len(peers) + 1, relative.shape[1])), *flags], axis=2)
+    theirs = design[:-1][seen]
+    slopes = np.linalg.solve(theirs.T @ theirs + np.eye(len(flags) + 1), theirs.T @ (relative[seen] - 1))
+    effects = (1 + design @ slopes).clip(_LEAST_EFFECT)
+    return np.asarray(nan_mean(relative / effects[:-1], 0) * effects[-1])
 
 
 def _updated(level: Level, history: History, origin: int, series: int, course: Floats) -> Level:

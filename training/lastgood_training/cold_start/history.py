@@ -11,7 +11,7 @@ import pandas as pd
 from lastgood_core.arrays import Floats, Ints, Mask
 from lastgood_core.settings import Settings
 from lastgood_training.dataset import is_known, series_codes
-from lastgood_training.encoding import numbers
+from lastgood_training.encoding import encode, numbers
 from lastgood_training.grid import period_numbers, periods_of
 from lastgood_training.metadata import ModelMetadata, PausedSeries
 from lastgood_training.panel import mean_by
@@ -117,6 +117,15 @@ class History:
         """`sizes` in the periods that a forecast from that origin reads, or in the last so many of them."""
         stop = origin - self.first
         return self.sizes[:, stop - min(periods or stop, _window(self.metadata)) : stop]
+
+    @cached_property
+    def flags(self) -> list[Floats]:
+        """For each flag, such as a promotion, the share of rows that raise it, laid out as `sizes`."""
+        flags = {one.name: one for part in self.metadata.parts for one in part.features if one.flag}
+        places = self.series, np.where(self.periods < self.first + self.sizes.shape[1], self.periods - self.first, -1)
+        ahead = (one for one in flags.values() if one.role == "known_ahead" and one.name in self.rows)
+        raised = (np.abs(encode(self.rows[one.name], one) - one.typical) > 0 for one in ahead)
+        return [np.nan_to_num(mean_by(places, one.astype(float), self.sizes.shape)) for one in raised]
 
     def paused(self, field: str) -> Floats:
         """For each series, that field of its `PausedSeries`, or NaN."""
