@@ -318,6 +318,17 @@ def test_an_undone_day_of_a_growing_log_is_not_zero(project):
     assert found(project) == sums(on(*range(1, 21), 22))
 
 
+def test_a_week_that_lacks_an_undone_day_names_the_undo(project):
+    declare_log(project, frequency="1w")
+    for last in (24, 28):
+        send(project, "log.csv", on(*range(1, last + 1)))
+        take(project)
+    undo(project.ctx())
+    send(project, "log.csv", on(*range(1, 30)))
+    [halt] = take(project).halts
+    assert "`ingest --undo` took back the events of 2024-01-25 and 3 more" in halt
+
+
 @pytest.mark.parametrize("was_sound", [True, False])
 def test_a_day_with_a_bad_event_is_not_published_short_when_its_file_is_overwritten(project, was_sound):
     declare_log(project, strategy="append")

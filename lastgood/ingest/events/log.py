@@ -328,6 +328,8 @@ class EventLog:
             remedy = (
                 f"Deliver them or, if nothing happened, set `{self._section}.absent: zero` in {self.ctx.pipeline.file}."
             )
+            if taken_back := np.intersect1d(missing, summer.wall_clock(emptied) // DAY).tolist():
+                remedy += f" `ingest --undo` took back the events of {_days(taken_back)}, and `--redo` restores them."
             self.entry.faults.append(Fault(f" lacks a file for {_days(missing.tolist())}, so {effect}", remedy=remedy))
         steps = table[TIME].cast(pa.int64()).to_numpy()
         return table.filter(~np.isin(summer.period_of(steps), self._halt(disputes)) & ~np.isin(steps, emptied))
