@@ -72,7 +72,8 @@ class Settings:
         sections = deepcopy(world.sections())
         model = sections["model"]
         if self.ensemble and "estimator" in model:
-            smoother = {"params": {"min_samples_leaf": 3, "random_state": 0}} if model["estimator"] == TREE else {}
+            leaf = 0.3 if "min_samples_leaf" in model.get("params", {}) else 3
+            smoother = {"params": {"min_samples_leaf": leaf, "random_state": 0}} if model["estimator"] == TREE else {}
             model |= {"ensemble": True, "candidates": [{"name": "first"}, {"name": "second", **smoother}]}
         if self.code and model.get("estimator") == TREE:
             model["estimator"], code = "mine.py:make", OWN_CODE.format(body=BODIES[self.code])

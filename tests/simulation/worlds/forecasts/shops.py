@@ -130,7 +130,8 @@ class Shops(World):
         # The days between two weeks or months are skipped, so no weekly retrain may be due on them.
         model |= {"schedule": "0 6 1 1 *"} if self.periods.is_coarse else {"holdout_days": 14}
         if not self.has_default_learners:
-            model |= {"estimator": TREE, "params": {"max_depth": 3}}
+            # A small leaf fits one origin's chance errors, and the gate rightly refuses a refit that serves it.
+            model |= {"estimator": TREE, "params": {"max_depth": 3, "min_samples_leaf": 0.2}}
         if self.has_series:
             source["series"] = self.series_column
         if self.has_totals:
