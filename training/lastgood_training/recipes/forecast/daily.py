@@ -63,7 +63,7 @@ class _Origins:
         days = origin[:, None] - 1 - np.arange(panel.layout.window)
         past, usual = take(panel.target, series[:, None], days), panel.summary.usual[series]
         present = ~np.isnan(past)
-        self.cells, self.seen = (series[:, None], days.clip(0)), present.any(axis=2)
+        self.cells, self.seen = (series[:, None], days.clip(0)), np.asarray(present.any(axis=2))
         self.days_seen = self.seen.sum(axis=1, dtype=np.float32)[:, None]
         self.age = age = (self.seen.cumsum(axis=1) - self.seen).astype(np.float32)  # in days that have targets
         self.usual = usual + fill_nan(nan_mean(past - usual[:, None], (1, 2)), 0.0)[:, None] * (usual != 0)
@@ -136,9 +136,6 @@ def daily_inputs(
     def adjusted(weights: Floats) -> Floats:
         return fill_nan(window.with_effect(window.profile(weights)[at, day_type], effect), profile)
 
-    def unadjusted(weights: Floats) -> Floats:
-        return fill_nan(window.mean(window.target, origins.alike_unadjusted * weights)[at, day_type], profile)
-
     def unit_of(values: Floats) -> Floats:
         return (np.broadcast_to(origins.size[at], values.shape) if window.signed else np.abs(values)) + floor
 
@@ -164,7 +161,7 @@ def daily_inputs(
         """A forecast from the raw targets, changed as the day's effects change the profile."""
         return moved(values, ((profile - plain) / unit_of(plain)).clip(-3, 3)) if features else values
 
-    plain = unadjusted(origins.weights)
+    plain = fill_nan(window.mean(window.target, origins.alike_unadjusted * origins.weights)[at, day_type], profile)
     four_weeks = moved(profile, origins.level_shift(age < REFERENCE_DAYS)[at])
     local: NamedColumns = {
         "seasonal_naive": naive,
@@ -201,22 +198,15 @@ def daily_inputs(
     fast, last = decay(age, 2.5)[:, None], decay(age, 0.5)[:, None]
     profiles: NamedColumns = {
         "raw_profile": plain,
-        "raw_profile_recent": unadjusted(fast),
-        "raw_profile_last_day": unadjusted(last),
         "profile_whole_window": adjusted(origins.alike * trust[:, None]),
         "profile_recent": adjusted(origins.alike * (trust[:, None] * fast)),
         "profile_last_day": adjusted(origins.alike * last),
         "profile_same_day_type": adjusted((window.types + 1e-4) * origins.weights),
-        "profile_all_day_types": adjusted(np.ones_like(window.types) * origins.weights),
     }
     changes = {name: values - shifted for name, values in profiles.items()}
     changes |= {name: values * unit for name, values in errors.items()}
     if slots > 1:
         changes["profile_smoothed"] = rolling_mean(shifted, 1, 1) - shifted
-        changes["profile_smoothed_widely"] = rolling_mean(shifted, max(slots // 16, 2), max(slots // 16, 2)) - shifted
-        changes["raw_profile_level"] = (
-            (plain - shifted).mean(axis=1, keepdims=True) * unit / unit.mean(axis=1, keepdims=True)
-        )
     departures = {name: values * ((1 - share) * inverse) for name, values in changes.items()}
     departures |= {name: values * inverse for name, values in yearly.items()}
 
@@ -323,10 +313,7 @@ def _calendar(panel: Panel, effects: Effects, requests: Requests) -> NamedColumn
         dates = days.astype("datetime64[D]")
         by_day["day_of_month"] = (dates - dates.astype("datetime64[M]")).astype(np.float32)
     columns: NamedColumns = {name: values[:, None].astype(np.float32) for name, values in by_day.items()}
-    slot = columns["slot"] = np.arange(slots, dtype=np.float32)
-    angles = {harmonic: slot * (2 * np.pi * harmonic / slots) for harmonic in (1, 2, 3) if slots > 2 * harmonic}
-    for wave in (np.sin, np.cos):
-        columns |= {f"slot_{wave.__name__}_{harmonic}": wave(angle) for harmonic, angle in angles.items()}
+    columns["slot"] = np.arange(slots, dtype=np.float32)
     return columns
 
 

@@ -145,8 +145,6 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
     context: NamedColumns = {
         "log_lead": np.log(steps),
         "year_angle": angle,
-        "year_sin": np.sin(angle),
-        "year_cos": np.cos(angle),
         "share_of_zeros": zeros,
         "log_relative_error": np.log(scale + 1e-3),
         "theta_alpha": simple.alpha[at],

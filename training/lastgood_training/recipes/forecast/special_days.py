@@ -63,7 +63,7 @@ def period_codes(region: str | None, layout: PanelLayout, periods: Ints) -> Ints
 
 def _day_of_month(days: Ints) -> Ints:
     dates = days.astype("datetime64[D]")
-    return (dates - dates.astype("datetime64[M]")).astype(int) + 1
+    return np.asarray((dates - dates.astype("datetime64[M]")).astype(int) + 1)
 
 
 def _places_in_month(days: Ints) -> list[Ints]:
