@@ -171,6 +171,8 @@ def test_one_return_lets_no_other_series_or_total_go_under_zero():
     forecasts = forecast(model, rows, FIRST, LAST)
     for found in (forecasts, add_up(model.metadata, forecasts)):
         assert (found.groupby("series")["lower"].min() < 0).to_dict() == {"jug": False, "mug": False, "tray": True}
+    later = forecast(model, rows[rows["time"] > days[3]], LAST, LAST)
+    assert (later.set_index("series")["lower"] < 0).to_dict() == {"jug": False, "mug": False, "tray": True}
     rows.loc[(rows["item"] == "mug") & on(rows, FIRST), "units"] = -1
     assert forecast(model, rows, LAST, LAST).set_index("series").loc["mug", "lower"] < 0
 

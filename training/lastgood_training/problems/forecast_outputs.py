@@ -12,6 +12,7 @@ from lastgood_training.availability import is_unavailable
 from lastgood_training.cold_start.borrowing import with_cold_starts
 from lastgood_training.dataset import select, series_codes
 from lastgood_training.encoding import numbers
+from lastgood_training.grid import days_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.tasks import Regression
@@ -40,13 +41,17 @@ def negative_series(rows: pd.DataFrame, settings: Settings) -> list[str]:
 
 
 def _floored(outputs: pd.DataFrame, model: TrainedModel, rows: pd.DataFrame, query: Query) -> pd.DataFrame:
-    """The outputs with no value under 0 for a series that had none, in training or since."""
+    """The outputs with no value under 0 for a series that had none, in training or before the forecast's origin."""
     values, parts = outputs.select_dtypes("number"), model.metadata.parts
     if not (values < 0).any(axis=None) or any(part.negative_series is None for part in parts):
         return outputs
     signed = [name for part in parts for name in part.negative_series or ()]
-    signed += negative_series(rows, model.metadata.settings)
-    floors = np.where(pd.Index(query.names).isin(signed), -np.inf, 0)[query.series]
+    settings = model.metadata.settings
+    negative = select(rows, numbers(rows[settings.target]) < 0)
+    codes, names = series_codes(negative, settings)
+    first_day = pd.Series(days_of(negative, settings)).groupby(np.array(names)[codes]).min().reindex(query.names)
+    since = np.where(first_day.index.isin(signed), -np.inf, first_day)[query.series]
+    floors = np.where(since < query.known_before, -np.inf, 0)
     return outputs.assign(**{name: np.maximum(values[name], floors) for name in values})
 
 

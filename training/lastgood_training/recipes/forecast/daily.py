@@ -202,6 +202,7 @@ def daily_inputs(
         "profile_recent": adjusted(origins.alike * (trust[:, None] * fast)),
         "profile_last_day": adjusted(origins.alike * last),
         "profile_same_day_type": adjusted((window.types + 1e-4) * origins.weights),
+        "profile_all_day_types": adjusted(np.ones_like(window.types) * origins.weights),
     }
     changes = {name: values - shifted for name, values in profiles.items()}
     changes |= {name: values * unit for name, values in errors.items()}
