@@ -9,6 +9,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 
 from lastgood_core.privacy import FEWEST_ROWS_OF_A_VALUE
 from lastgood_training.candidate import Candidate
@@ -115,29 +117,29 @@ def _with_gaps(values: Plotted, step: pd.Timedelta) -> Plotted:
 
 def _against_actuals(holdout: pd.DataFrame) -> Figure:
     """In bins, so that no point is one row's."""
-    figure = Figure(layout="tight")
-    axes = figure.subplots()
+    figure, axes = _figure("Holdout, in bins of equal size", "mean prediction", "mean actual ± standard deviation")
     ranked = holdout[["prediction", "actual"]].sort_values("prediction")
     count = int(np.clip(len(ranked) // FEWEST_ROWS_OF_A_VALUE, 1, REGRESSION_BINS))
     bins = ranked.groupby(np.arange(len(ranked)) * count // len(ranked))
     means = bins.mean()
     axes.errorbar(means["prediction"], means["actual"], bins["actual"].std(ddof=0), fmt="o", linewidth=1)
     axes.axline((ranked["actual"].mean(),) * 2, slope=1, color="0.3", linewidth=1)
-    axes.set(
-        title="Holdout, in bins of equal size", xlabel="mean prediction", ylabel="mean actual ± standard deviation"
-    )
     return figure
 
 
 def _confusion_matrix(holdout: pd.DataFrame) -> Figure:
-    from sklearn.metrics import ConfusionMatrixDisplay  # Slow to import, and only classifiers need it.
-
-    figure = Figure(layout="tight")
     actual, predicted = (holdout[name].map(_literal) for name in ("actual", "prediction"))
     # scikit-learn's own count warns of a holdout that has one class.
     classes = sorted({*actual, *predicted})
     counts = pd.crosstab(actual, predicted).reindex(index=classes, columns=classes, fill_value=0)
-    ConfusionMatrixDisplay(counts.to_numpy(), display_labels=classes).plot(ax=figure.subplots(), cmap="Blues")
+    labels = [name[:LONGEST_LABEL] for name in classes]
+    figure, axes = _figure("Confusion matrix", "predicted", "actual", left=_room_for(labels))
+    axes.imshow(counts, cmap="Blues", vmin=0, aspect="auto")
+    axes.set_xticks(range(len(labels)), labels)
+    axes.set_yticks(range(len(labels)), labels)
+    half = counts.to_numpy().max() / 2
+    for (row, column), count in np.ndenumerate(counts.to_numpy()):
+        axes.text(column, row, str(count), ha="center", va="center", color="white" if count > half else "black")
     return figure
 
 
@@ -170,10 +172,10 @@ def _calibration(holdout: pd.DataFrame) -> Figure:
 
 def _importance(shares: dict[str, float]) -> Figure:
     largest = pd.Series(shares).nlargest(FEATURES_SHOWN)[::-1]
-    figure = Figure(figsize=(6.4, 1.2 + 0.25 * len(largest)), layout="tight")
-    axes = figure.subplots()
-    axes.barh(range(len(largest)), largest, tick_label=[_literal(name[:LONGEST_LABEL]) for name in largest.index])
-    axes.set(title="Permutation importance on the holdout", xlabel="share")
+    labels = [_literal(name[:LONGEST_LABEL]) for name in largest.index]
+    height = 1.2 + 0.25 * len(labels)
+    figure, axes = _figure("Permutation importance on the holdout", "share", "", _room_for(labels), height)
+    axes.barh(range(len(labels)), largest, tick_label=labels)
     return figure
 
 
@@ -191,10 +193,28 @@ def _above_each_threshold(ranked: pd.DataFrame) -> pd.DataFrame:
     return counts[~ranked["probability"].duplicated(keep="last")]
 
 
+def _figure(title: str, x: str, y: str, left: float = 1.1, height: float = 4.8) -> tuple[Figure, Axes]:
+    """Sizes are in inches. Every text has a fixed place, since placing one by the ticks costs as much as drawing."""
+    width = left + 5.3
+    figure = Figure(figsize=(width, height))
+    axes = figure.add_axes((left / width, 0.6 / height, 5 / width, 1 - 1 / height))
+    axes.set_title(title, y=1)
+    axes.set(xlabel=x, ylabel=y)
+    axes.xaxis.set_label_coords(0.5, -0.35 / (height - 1))
+    axes.yaxis.set_label_coords((0.3 - left) / 5, 0.5)
+    axes.locator_params(nbins=5)
+    return figure, axes
+
+
+def _room_for(labels: list[str]) -> float:
+    """The left margin that holds those tick labels and an axis label, in inches."""
+    font = FontProperties()
+    return 0.5 + max(text_to_path.get_text_width_height_descent(one, font, ismath=False)[0] for one in labels) / 70
+
+
 def _unit_square(title: str, x: str, y: str) -> tuple[Figure, Axes]:
-    figure = Figure()
-    axes = figure.subplots()
-    axes.set(title=title, xlabel=x, ylabel=y, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    figure, axes = _figure(title, x, y)
+    axes.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     return figure, axes
 
 
