@@ -118,6 +118,39 @@ def test_redone_events_go_on_counting_once(project, kept, ingests_between):
     assert counts(project) == dict.fromkeys(range(1, 10), 2) | {8: 7}
 
 
+@pytest.mark.parametrize("source", [{}, {"time": None}, {"time": None, "key": "id"}], ids=["series", "no key", "key"])
+@pytest.mark.parametrize("last_row", ["2,2024-01-02,7,9\n", ""], ids=["corrected", "removed"])
+def test_an_undo_holds_although_the_settings_changed_with_the_file(project, source, last_row):
+    first = "id,time,temp,cnt\n1,2024-01-01,7,1\n"
+    declare(project, **source)
+    put(project, "rides.csv", first + "2,2024-01-02,7,2\n")
+    take(project)
+    declare(project, missing=[-9999], **source)
+    put(project, "rides.csv", first + last_row)
+    take(project)
+    assert 2 not in list(published(project)["cnt"])
+    undo(project.ctx())
+    take(project)
+    assert sorted(published(project)["cnt"]) == [1, 2]
+    redo(project.ctx())
+    take(project)
+    assert sorted(published(project)["cnt"]) == ([1, 9] if last_row else [1])
+
+
+def test_a_rebuild_under_new_settings_can_be_undone_and_redone(project):
+    declare(project, path="data")
+    put(project, "1.csv", HEADER + day(1))
+    put(project, "2.csv", HEADER + day(2))
+    take(project)
+    (project.root / "data/1.csv").unlink()
+    declare(project, path="data", missing=[-9999])
+    take(project, rebuild=True)
+    undo(project.ctx())
+    assert counts(project) == {1: 1, 2: 1}
+    redo(project.ctx())
+    assert counts(project) == {2: 1}
+
+
 def test_the_phases_of_a_dag_are_undone_as_one_ingest(project):
     declare(project, join=WEATHER)
     put(project, "rides.csv", "time,cnt\n2024-01-01,1\n")

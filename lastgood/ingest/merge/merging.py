@@ -194,9 +194,6 @@ class Merger:
         staged = stored + winners(slots[stored:], actual[stored:], -lines if self.keep_first else lines)
         keep = np.arange(len(table)) < stored
         keep[staged] = True
-        # A delivery holds one row for a key. An undo across a change of settings cannot tell which row it replaced.
-        is_undone = positions[:stored] == UNDONE
-        held[:stored] &= is_undone | ~np.isin(slots[:stored], slots[:stored][held[:stored] & is_undone])
 
         # Compare each staged row with the last that its delivery, or the original of a copy, had for the key.
         latest = winners(slots[:stored], held[:stored], positions[:stored])
@@ -231,7 +228,9 @@ class Merger:
                 :stored
             ]
         elif self.changes:
-            absent = ~np.isin(slots, slots[staged]) & ~restored & (held | (not self.layout.key))
+            reread = [number for number, entry in self.entries.items() if entry.reread]
+            is_replaced_whole = ~np.isin(owners, reread) & (not self.layout.key)
+            absent = ~np.isin(slots, slots[staged]) & ~restored & (held | is_replaced_whole)
             active = positions != UNDONE
             contested = pd.Series(contents[active]).groupby(keys[active]).nunique().reindex(keys).to_numpy() > 1
             for number in self.changes.keys() & set(np.unique(owners[absent]).tolist()):

@@ -22,6 +22,7 @@ from lastgood.store.data.deliveries import Shape, load_records, load_shape, save
 from lastgood.store.data.published import overruled_days, published_days, publishes, replaced_days
 from lastgood.store.data.undos import forget, next_ingest, undone_days, undos
 from lastgood.store.packed import DAY, DELIVERY, HELD, LABELLED, POSITION, STORED, UNDONE
+from lastgood_core.arrays import Mask
 from lastgood_core.calendar import day_number
 
 
@@ -92,6 +93,9 @@ def _undo(connection: sa.Connection, pipeline: Pipeline, last: sa.Row[Any], numb
     schema = packed.schema_of(with_kinds(earlier.kinds, before.kinds), *STORED)
     # Rows that only new settings changed are not held against their delivery.
     after = 0 if earlier.settings == before.settings or not earlier.kinds else earlier.position
+    has_same_key = earlier.settings.get("key") == before.settings.get("key")
+    records = load_records(connection, pipeline.name)
+    undone = [records[name] for name in last.before["deliveries"] if name in records]
     replaced, this_undo = replaced_days.c, {"pipeline": pipeline.name, "revision": revision + 1}
     since = sa.and_(replaced.pipeline == pipeline.name, replaced.revision >= last.revision)
     # A later ingest may have changed only which delivery a row is from, so the earliest copy of a day is restored.
@@ -102,21 +106,20 @@ def _undo(connection: sa.Connection, pipeline: Pipeline, last: sa.Row[Any], numb
         ]
         now = [contents_of(connection, pipeline.name, [day_number(day)], t) for t in (published_days, overruled_days)]
         tables = [packed.unpack(part, schema) for part in (*then, *now)]
-        standing, overruled = _taken_back(
-            pa.concat_tables(tables[:2]), len(tables[0]), pa.concat_tables(tables[2:]), after
-        )
+        old, new = pa.concat_tables(tables[:2]), pa.concat_tables(tables[2:])
+        # Under new settings, only a delivery that changed or is gone has lost rows. The others were read otherwise.
+        owners = old[DELIVERY].to_numpy()
+        is_gone = ~np.isin(owners, new.filter(new[HELD])[DELIVERY].to_numpy()) & has_same_key
+        may_be_lost = np.isin(owners, [record.number for record in undone]) | is_gone | (not after)
+        standing, overruled = _taken_back(old, len(tables[0]), new, after, may_be_lost)
         writer.write({day_number(day): [tables[2], standing, tables[3], overruled]}, keep_replaced=False, certain=True)
-        marks = _difference(
-            pa.concat_tables(tables[2:]), pa.concat_tables([standing, overruled]), day_number(day), after
-        )
+        marks = _difference(new, pa.concat_tables([standing, overruled]), day_number(day), after)
         connection.execute(undone_days.insert(), this_undo | {"day": day_number(day), **marks})
     writer.finish()
     event_sums.undo(connection, pipeline.name, last.revision)
     connection.execute(replaced_days.delete().where(since))
     ours = publishes.c.pipeline == pipeline.name
     connection.execute(publishes.delete().where(ours, publishes.c.revision == last.revision))
-    records = load_records(connection, pipeline.name)
-    undone = [records[name] for name in last.before["deliveries"] if name in records]
     unhalted = [record for record in undone if record.is_migrated or not record.halts]
     save_records(connection, pipeline.name, [replace(record, status="undone", halts={}) for record in unhalted])
     state = {"shape": asdict(before), "deliveries": [record.name for record in undone], "revision": last.revision}
@@ -129,13 +132,15 @@ def _difference(before: pa.Table, after: pa.Table, day: int, news_from: int) -> 
     sides = {}
     for name, one, other in (("removed", before, after), ("added", after, before)):
         positions = one[POSITION].to_numpy()
-        is_news = (positions > news_from) | (positions == UNDONE) | (not news_from)
+        is_news = (positions > news_from) | (positions == UNDONE) | ~np.asarray(one[HELD]) | (not news_from)
         rows = one.filter(~merging.among(one, other) & ~labels.has_role(one, LABELLED) & is_news)
         sides[name] = packed.pack(rows.append_column(DAY, pa.array(np.full(len(rows), day, np.int32))))
     return sides
 
 
-def _taken_back(then: pa.Table, standing: int, now: pa.Table, after: int) -> tuple[pa.Table, pa.Table]:
+def _taken_back(
+    then: pa.Table, standing: int, now: pa.Table, after: int, may_be_lost: Mask
+) -> tuple[pa.Table, pa.Table]:
     """A day's earlier rows, of which the first `standing` stood. Rows that came since join the overruled, as undone."""
     both, split = pa.concat_tables([then, now]), len(then)
     rows = merging.numbered(merging.groups(both, [DELIVERY, POSITION, *merging.values_of(both)]), split)
@@ -144,8 +149,7 @@ def _taken_back(then: pa.Table, standing: int, now: pa.Table, after: int) -> tup
     came = split + np.flatnonzero(~np.isin(rows[split:], rows[:split]) & held[split:])
     if after:
         came = came[(positions[came] > after) | (positions[came] == UNDONE)]
-    else:
-        held[:split] = np.isin(rows[:split], rows[split:][held[split:]])
+    held[:split] = np.where(may_be_lost, np.isin(rows[:split], rows[split:][held[split:]]), held[:split])
     owners = merging.groups(both, [DELIVERY, POSITION, *merging.values_of(both)])
     is_copy = np.isin(copies[came], copies[:split]) & ~np.isin(owners[came], owners[:split])
     positions[came[~is_copy]] = UNDONE
