@@ -95,6 +95,8 @@ class Cells:
     """The format may leave a column out where it has no value."""
     omitted: dict[str, int] = field(default_factory=dict)
     """For each column that short lines leave out, the first such line."""
+    is_only_line: bool = False
+    """Its file has one row, so no other shows whether its lines leave out empty cells."""
     summaries: dict[int, str] = field(default_factory=dict)
     """The lines that were left out as not data, and what they hold."""
 

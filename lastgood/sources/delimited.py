@@ -130,7 +130,8 @@ def _line_by_line(text: str, dialect: CsvDialect, first_line: int) -> Cells:
         lines.append(line)
     found = cells.from_rows(header, rows, lines, delimiter=dialect.delimiter)
     flawed = np.flatnonzero(np.isin(found.lines, list(wrong)))
-    return replace(found, flaws=[Flaw(flawed, lambda row: wrong[int(found.lines[row])])], omitted=omitted)
+    flaw = Flaw(flawed, lambda row: wrong[int(found.lines[row])])
+    return replace(found, flaws=[flaw], omitted=omitted, is_only_line=sum(map(any, dialect.first_rows)) == 1)
 
 
 def _cut_off(rows: list[list[str]], width: int, earlier: list[list[str]], ends_in_newline: bool) -> set[int]:

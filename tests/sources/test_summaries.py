@@ -64,6 +64,17 @@ def test_short_lines_warn_only_of_a_column_that_matters(project):
     assert "line 7 ends before column cnt" in take(project).warnings[0]
 
 
+@pytest.mark.parametrize(
+    ("header", "halts"), [("time,cnt,temp", True), ("time,temp,cnt", False), ("time,temp,notes,cnt", False)]
+)
+def test_the_only_line_of_a_file_may_not_end_before_a_feature(project, header, halts):
+    declare(project, path="data")
+    put(project, "1.csv", HEADER + ROWS)
+    put(project, "2.csv", f"{header}\n2024-01-18,1\n")
+    assert ["line 2, column temp: the line ends" in halt for halt in take(project).halts] == [True] * halts
+    assert len(published(project)) == 6 - halts
+
+
 def test_a_code_is_pointed_out_and_is_empty_once_it_is_listed(project):
     put(project, "rides.csv", HEADER + ROWS + "2024-01-18,-9999.0,999\n2024-01-19,.,1\n")
     declare(project)

@@ -226,6 +226,8 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
         elif len(values.flaw.rows):
             warnings[name] = _first(cells, values.flaw, ". Such cells are left empty in this unused column")
         warnings = _doubts(converter, name, values, name in layout.named) | warnings
+        if cells.is_only_line and name in cells.omitted and name in layout.features:
+            flaws.append(_cut_off_before(cells.headers[name], len(days)))
         if name in layout.key or name in (layout.series, *layout.series_parts):
             flaws.append(converter.flaw(name, cells.columns[name].blank, ""))
     if layout.series and layout.series_parts and arrays.keys() >= set(layout.series_parts):
@@ -243,6 +245,11 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
     table = pa.table(arrays | own)
     table = table if dated.all() else table.filter(dated)
     return Rows(table, kinds, faults_of(cells, flaws, days), warnings, cells.unit, are_labels)
+
+
+def _cut_off_before(header: str, rows: int) -> Flaw:
+    text = f"column {header}: the line ends before it. If its last cells are empty, add their separators"
+    return Flaw(np.arange(rows), lambda _: text)
 
 
 def _doubts(converter: Converter, name: str, values: Values, is_used: bool) -> dict[str, str]:

@@ -81,8 +81,6 @@ class Accidents(System):
         file = chosen(self.deliveries.of("rows"), 0.999)
         if not file or file.copies or file.style.renamed or not self.log.publishes or self.layout == "database":
             return False
-        if len(file.records) < 2:
-            return False  # By the manual, a file's only line may leave out empty cells.
         if file.path.endswith("-final.csv") and not file.is_read:
             return False  # Renamed and changed between two ingests, it would be another delivery.
         if how == "rows":
