@@ -121,10 +121,9 @@ class TimedRows(Accidents, Invariants):
         return record | {"y": next((one for one in self.classes if one != record["y"]), 1.0)}
 
 
-class IngestedRows(TimedRows):
-    """Timed rows that are only ingested, which is so cheap that it can have many more accidents."""
+class OnlyIngested:
+    """Never trains, which is so cheap that it can have many more accidents."""
 
-    kind = "rows-ingested"
     operator_steps = ("skip_day", "ingest", "undo", "redo", "rebuild")
     second_version_share, step_factor, is_trained = 0, 2, False
 
@@ -144,6 +143,10 @@ class IngestedRows(TimedRows):
         self.train()
 
 
+class IngestedRows(OnlyIngested, TimedRows):
+    kind = "rows-ingested"
+
+
 class UntimedRows(Accidents, Invariants):
     """A table without a time. Its labels come in its rows, two days after them."""
 
@@ -161,3 +164,7 @@ class UntimedRows(Accidents, Invariants):
 
     def request(self):
         return self.as_published(list(self.expected().values())[-3:]) or None
+
+
+class IngestedTable(OnlyIngested, UntimedRows):
+    kind = "table-ingested"
