@@ -204,7 +204,7 @@ class Rows:
 def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_labels: bool = False) -> Rows:
     """What the block settles about kinds and spellings is added to `shape`."""
     converter = Converter.of(cells, pipeline, layout, shape)
-    flaws, arrays, kinds, warnings = list(cells.flaws), {}, {}, {}
+    flaws, arrays, kinds, warnings = [*cells.flaws, *_features_cut_off(cells, layout)], {}, {}, {}
     days: Ints = np.zeros(len(cells.lines), np.int64)
     repeats, placeholders = days, np.zeros(len(days), bool)
     if are_labels and layout.rows_can_move:
@@ -226,8 +226,6 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
         elif len(values.flaw.rows):
             warnings[name] = _first(cells, values.flaw, ". Such cells are left empty in this unused column")
         warnings = _doubts(converter, name, values, name in layout.named) | warnings
-        if cells.is_only_line and name in cells.omitted and name in layout.features:
-            flaws.append(_cut_off_before(cells.headers[name], len(days)))
         if name in layout.key or name in (layout.series, *layout.series_parts):
             flaws.append(converter.flaw(name, cells.columns[name].blank, ""))
     if layout.series and layout.series_parts and arrays.keys() >= set(layout.series_parts):
@@ -247,9 +245,13 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
     return Rows(table, kinds, faults_of(cells, flaws, days), warnings, cells.unit, are_labels)
 
 
-def _cut_off_before(header: str, rows: int) -> Flaw:
-    text = f"column {header}: the line ends before it. If its last cells are empty, add their separators"
-    return Flaw(np.arange(rows), lambda _: text)
+def _features_cut_off(cells: Cells, layout: Layout) -> list[Flaw]:
+    """A file's only line may leave out its target and unused columns, but no feature."""
+    lost = [header for name, header in cells.headers.items() if name in cells.omitted and name in layout.features]
+    if not lost or not cells.is_only_line:
+        return []
+    text = f"column {lost[0]}: the line ends before it. If its last cells are empty, add their separators"
+    return [Flaw(np.arange(len(cells.lines)), lambda _: text)]
 
 
 def _doubts(converter: Converter, name: str, values: Values, is_used: bool) -> dict[str, str]:
