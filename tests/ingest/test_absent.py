@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lastgood.steps.ingest import undo
 from lastgood_core.settings import Settings
 from lastgood_training.absent import is_sparse
 from tests.support.deliveries import declare, put, take
@@ -48,6 +49,21 @@ def test_the_rows_that_a_group_by_leaves_out_come_back_and_follow_the_setting(pr
     assert cells(rows.read(last, last, ["time", "item", "cnt"])) == cells(expected[expected["time"].dt.date == last])
     declare(project, series="item", timezone=ZONE, absent="unknown", features=())
     assert cells(project.ctx().rows.read()) == cells(sold)
+
+
+def test_an_undone_row_of_a_growing_file_is_not_zero(project):
+    def deliver(*days):
+        put(project, "log.csv", "time,item,cnt\n" + "".join(f"2024-01-0{day},tea,2\n" for day in days))
+        take(project)
+
+    declare(project, path="data", series="item", frequency="1d", absent="zero", features=())
+    deliver(1, 3)
+    deliver(1, 3, 4)
+    undo(project.ctx())
+    deliver(1, 3, 4, 5)
+    assert by_day(project, "tea") == {1: 2, 2: 0, 3: 2, 5: 2}
+    deliver(1, 3, 5)
+    assert by_day(project, "tea") == {1: 2, 2: 0, 3: 2, 4: 0, 5: 2}
 
 
 def test_a_day_or_a_shop_whose_file_has_not_come_is_not_zero_until_it_does(project):

@@ -6,13 +6,14 @@ from datetime import date
 
 import numpy as np
 import pandas as pd
+import sqlalchemy as sa
 
 from lastgood.errors import UsageError
 from lastgood.sources import limits
 from lastgood.sources.names import spellings
 from lastgood.store import packed
 from lastgood.store.data.deliveries import load_records, load_shape
-from lastgood.store.data.published import Published, published_days
+from lastgood.store.data.published import Published, overruled_days, published_days
 from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import DAY, as_date, day_number, infer_period
 from lastgood_core.settings import TIME, Settings, fold
@@ -110,14 +111,17 @@ def _find(published: Published) -> _Zeros | None:
     """None if no target is published."""
     pipeline = published.pipeline
     target, series = pipeline.settings.target, pipeline.source.series
-    query = published_days.select().with_only_columns(published_days.c.content).order_by(published_days.c.day)
+    names = {TIME: "timestamp", target: "number"} | ({series: "text"} if series else {})
+    schema = packed.schema_of({fold(name): kind for name, kind in names.items()}, *packed.STORED)
+    queries = (
+        sa.select(one.c.content).where(one.c.pipeline == pipeline.name, one.c.rows > 0).order_by(one.c.day)
+        for one in (published_days, overruled_days)
+    )
     with published.store.read() as connection:
-        contents = connection.scalars(
-            query.where(published_days.c.pipeline == pipeline.name, published_days.c.rows > 0)
+        rows, overruled = (
+            packed.unpack(connection.scalars(query), schema).rename_columns([*names, *packed.STORED]).to_pandas()
+            for query in queries
         )
-        names = {TIME: "timestamp", target: "number"} | ({series: "text"} if series else {})
-        schema = packed.schema_of({fold(name): kind for name, kind in names.items()}, *packed.STORED)
-        rows = packed.unpack(contents, schema).rename_columns([*names, *packed.STORED]).to_pandas()
         spans = {one.number: one.span for one in load_records(connection, pipeline.name).values() if one.span}
     has_target = rows[target].notna().to_numpy()
     if not has_target.any():
@@ -135,9 +139,14 @@ def _find(published: Published) -> _Zeros | None:
     time_days = wall_minutes(times, settings.timezone) // DAY_MINUTES
     periods = period_numbers(time_days, settings.calendar)
     steps = starts.searchsorted(pd.DatetimeIndex(rows[TIME]), side="right") - 1
-    on_grid = (steps >= 0) & (period_numbers(days, settings.calendar) <= periods[-1])
     has_row = np.zeros((len(times), len(series_names)), bool)
-    has_row[steps[on_grid], codes[on_grid]] = True
+    # A row that an undo keeps out was delivered, so its time is missing and not 0.
+    for some in (rows, overruled[overruled[packed.POSITION] == packed.UNDONE]):
+        own, own_names = series_codes(some, settings)
+        at = starts.searchsorted(pd.DatetimeIndex(some[TIME]), side="right") - 1
+        of = pd.Index(series_names).get_indexer(own_names)[own]
+        on_grid = (at >= 0) & (of >= 0) & (period_numbers(days_of(some, settings), settings.calendar) <= periods[-1])
+        has_row[at[on_grid], of[on_grid]] = True
     known = rows.assign(code=codes, day=days, step=steps)[has_target]
     files = _files(known, spans)
     own_periods = period_numbers(files["day"].to_numpy(), settings.calendar) - periods[0]
