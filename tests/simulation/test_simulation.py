@@ -1,6 +1,10 @@
+from datetime import timedelta
+
 import pytest
 
 from lastgood.outputs import relay
+from lastgood_core.calendar import Calendar
+from lastgood_training import gate
 from tests.simulation.scenario import kinds, play
 from tests.simulation.shrink import as_test, shrink
 from tests.simulation.world import Violation
@@ -33,6 +37,21 @@ def test_a_planted_fault_is_found(monkeypatch):
     ]
     with pytest.raises(Violation, match="output holds the current predictions"):
         play("steady", 0, steps)
+
+
+@pytest.mark.slow
+def test_a_gate_that_checks_nothing_is_found(monkeypatch):
+    monkeypatch.setattr(gate.GateCheck, "applies", lambda check, given: False)
+    with pytest.raises(Violation, match="far worse version"):
+        play("steady", 2, [("train", {}), ("edit_code", {"body": "scaled"}), *[("next_day", {})] * 4])
+
+
+@pytest.mark.slow
+def test_a_forecast_that_looks_a_day_ahead_is_found(monkeypatch):
+    known_before = Calendar.known_before
+    monkeypatch.setattr(Calendar, "known_before", lambda self, origin: known_before(self, origin) + timedelta(days=1))
+    with pytest.raises(Violation, match="not yet known"):
+        play("stock", 102, [("train", {}), ("change_the_unknown", {"days_back": 3})])
 
 
 def test_shrinking_leaves_the_steps_that_matter():

@@ -46,6 +46,7 @@ class Stock(World):
             each.append(pd.DataFrame({"day": days, "item": item, **columns}))
         truth = pd.concat(each).sort_values(["day", "item"])
         self.truth = truth[(truth["item"] != "new") | (truth["day"] >= self.launch)]
+        self.days_taken_in, self.undos, self.lost_history = set(), 0, False
 
     def sections(self):
         model = {"target": "units", "features": ["offer"], "horizon": f"{self.horizon}d", "holdout_days": 21}
@@ -66,6 +67,19 @@ class Stock(World):
         self.home.update("pipelines/mean.py", MODEL)
         self.home.write("data/sales.csv", self.known())
 
+    def took_in(self):
+        self.days_taken_in.add(self.today)
+
+    rebuilt = took_in
+
+    def undone(self):
+        """Each day's file is one publish. The first held the history and the plan, which then stay out."""
+        self.undos += 1
+        self.lost_history |= self.undos >= len(self.days_taken_in)
+
+    def redone(self):
+        self.undos -= 1
+
     @step(0.5, horizon=[1, 3, 7])
     def change_horizon(self, horizon):
         self.horizon = horizon
@@ -76,7 +90,8 @@ class Stock(World):
 
     def check(self):
         forecasts, scores = self.home.export("forecasts"), self.home.export("scores")
-        for row in [] if forecasts is None or forecasts.empty else self._beside_truth(forecasts).to_dict("records"):
+        can_be_judged = forecasts is not None and not forecasts.empty and not self.lost_history
+        for row in self._beside_truth(forecasts).to_dict("records") if can_be_judged else []:
             if not row["stocked"]:
                 expect(float(row["upper"]) == float(row["mean"]) == 0, "What is not available is forecast as 0", row)
                 continue
