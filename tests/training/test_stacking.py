@@ -94,3 +94,11 @@ def test_every_shard_of_a_forecast_serves_the_same_weights():
     answers = problem_of(settings).predict(model, rows.assign(y=rows["y"].mask(last)))
     assert (len(model.fits), weights(model)[0] > 0.7) == (2, True)
     assert np.allclose(answers["prediction"], rows.loc[last, ["a", "b"]] @ weights(model))
+
+
+def test_a_cold_start_has_no_say_in_the_weights():
+    times = pd.date_range("2024-01-01", periods=60, tz="UTC", unit="us")
+    rows = guesses(300, a=1, b=3).assign(time=times.repeat(5), shop=list("abcde") * 60)
+    rows = rows[(rows["shop"] != "e") | (rows["time"] >= times[-10])]
+    settings = blend_of(["a", "b"], timed=True, key=(), series="shop", metric="rmse")
+    assert weights(train(rows.assign(a=rows["a"].mask(rows["shop"] == "e", 0)), settings).model)[0] > 0.7

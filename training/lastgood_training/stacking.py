@@ -50,7 +50,8 @@ def stack(model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[TrainedM
         TrainedModel(model.metadata, {shard: fit.members[place] for shard, fit in fits.items()})
         for place in range(len(settings.members))
     ]
-    backtest = problem_of(settings).query(rows, held)
+    problem = problem_of(settings)
+    backtest = problem.to_measure(model, rows, problem.query(rows, held))
     answers = [member.predict(rows, backtest) for member in members]
 
     def predict_members(table: pd.DataFrame, query: Query) -> list[Predictions]:
