@@ -47,3 +47,18 @@ def test_a_new_series_is_marked_in_the_export_and_in_a_table_that_lacked_the_col
         assert plan.execute("SELECT series, day FROM plan WHERE cold_start").fetchall() == [("s0", "2024-04-09")]
     exported = bike.export("forecasts")
     assert exported.loc[exported["cold_start"], "series"].tolist() == ["s0"]
+
+
+@pytest.mark.slow
+def test_a_new_series_wide_interval_does_not_hide_the_others_errors(bike):
+    rows = shops().query("day <= '2024-04-09'")
+    random, size = np.random.default_rng(1), rows["shop"].str[1:].astype(int)
+    # Rare spikes make the holdout's MAE many times its intervals' width, which says nothing of a cold start's.
+    spikes = (random.random(len(rows)) < 0.02) & (rows["day"] < "2024-04-08")
+    rows["sales"] = 100 + 10 * size + random.normal(0, 0.1, len(rows)) + 100 * spikes
+    rows.loc[(rows["day"] == "2024-04-09") & (size != 15), "sales"] += 20
+    bike.deliver(rows[(size != 15) | (rows["day"] >= "2024-04-09")])
+    bike.pipeline(source=SOURCE, model={"target": "sales", "holdout_days": 28})
+    bike.json("train", "bike", "--date", "2024-04-08")
+    day = bike.json("score", "bike", "--date", "2024-04-09")
+    assert day["limit"] < day["mae"]

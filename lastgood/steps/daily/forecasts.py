@@ -207,7 +207,7 @@ class ForecastRun(DailyRun):
             wanted[window.place(arrival.day)] = ~np.isin(window.names, arrival.short) if arrival.short else True
         measured = measure(match(window, forecast, wanted), window.grid, by_series=bool(window.settings.series))
         scale = read_scale(ctx, serving.loaded)
-        errors = limits.judged(ctx, measured, issued)
+        errors = limits.judged(ctx, measured, issued, forecast)
         if ctx.settings.metric_name != "mae":
             own = self._errors_of(window, wanted, [issued[day] for day in errors], scale)
             errors |= {one.day: limits.by_metric(ctx, errors[one.day], one.figures) for one in own}

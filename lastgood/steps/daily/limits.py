@@ -5,26 +5,36 @@ from dataclasses import replace
 from datetime import date
 from functools import cache, partial
 
+import numpy as np
+import pandas as pd
+
 from lastgood.context import PipelineContext
 from lastgood.store.monitoring.scores import DayScore
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood.store.versions import version_records
 from lastgood.store.versions.version_records import VersionRecord
-from lastgood_core.calendar import as_date
+from lastgood_core.arrays import Floats
+from lastgood_core.calendar import as_date, day_number
 from lastgood_scoring.measures import Measures
 
 # A closed day expects next to no error, and a stray sale on it is no news. This is a share of the holdout's error.
 _LEAST_EXPECTED = 0.1
+# The holdout lacks the cold starts, so theirs is the ratio of a normal error's mean size to its 90% interval's width.
+_COLD_ERROR_PER_WIDTH = 0.24
 
 
-def judged(ctx: PipelineContext, measured: Measures, issued: Mapping[date, Issue]) -> dict[date, DayScore]:
+def judged(
+    ctx: PipelineContext, measured: Measures, issued: Mapping[date, Issue], forecast: pd.DataFrame
+) -> dict[date, DayScore]:
     """Each measured day's MAE, with its limit and status."""
     errors, record_of = {}, cache(partial(version_records.get, ctx.store, ctx.name))
+    cold_widths = _cold_widths(measured, forecast)
     for row in range(measured.series.count(None)):
         issue = issued[as_date(measured.days[row])]
         record = record_of(issue.ref)
         mae, rows, covered, width = (float(measured[name][row]) for name in ("mae", "rows", "covered", "width"))
-        expected = _expected_mae(record, issue.lead, width) if record else None
+        cold_width = float(cold_widths[measured.days == measured.days[row]].sum()) / rows
+        expected = _expected_mae(record, issue.lead, width, cold_width) if record else None
         limit = None if expected is None else ctx.pipeline.alerts.factor * expected
         score = DayScore(issue.day, "all_clear", issue.version, mae, limit, int(rows), int(covered))
         status = "warning" if score.over_limit else score.status
@@ -32,12 +42,24 @@ def judged(ctx: PipelineContext, measured: Measures, issued: Mapping[date, Issue
     return errors
 
 
-def _expected_mae(record: VersionRecord, lead: int, width: float) -> float | None:
-    """For a day whose intervals have that mean width. Without `error_per_width`, it is the holdout's at the lead."""
+def _cold_widths(measured: Measures, forecast: pd.DataFrame) -> Floats:
+    """For each row of `measured`, the sum of its intervals' widths if it is a cold start's, and otherwise 0."""
+    cold = forecast[forecast["cold_start"]]
+    pairs = set(zip(map(day_number, cold["day"]), cold["series"], strict=True))
+    is_cold = [pair in pairs for pair in zip(measured.days.tolist(), measured.series, strict=True)]
+    return np.where(is_cold, measured["width"] * measured["rows"], 0.0)
+
+
+def _expected_mae(record: VersionRecord, lead: int, width: float, cold_width: float) -> float | None:
+    """For a day whose intervals have that mean width, of which cold starts make up `cold_width`.
+
+    Without `error_per_width`, it is the holdout's at the lead.
+    """
     usual = record.mae_at(lead)
     if usual is None or record.error_per_width is None:
         return usual
-    return max(record.error_per_width * width, _LEAST_EXPECTED * usual)
+    expected = record.error_per_width * (width - cold_width) + _COLD_ERROR_PER_WIDTH * cold_width
+    return max(expected, _LEAST_EXPECTED * usual)
 
 
 def by_metric(ctx: PipelineContext, score: DayScore, figures: Mapping[str, float]) -> DayScore:
