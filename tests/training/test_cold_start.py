@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from lastgood_core.settings import Settings
+from lastgood_training import totals
 from lastgood_training.candidate import train
 from lastgood_training.cold_start.peers import Peers
 from tests.support.simulated import forecast
@@ -51,7 +52,7 @@ def trained(rows, settings):
 
 @cache
 def of_the_chain(own):
-    return trained(chain(), USERS if own else SETTINGS)
+    return trained(chain(), replace(USERS, totals=("kind",)) if own else SETTINGS)
 
 
 def predicted(model, rows):
@@ -80,6 +81,28 @@ def test_a_few_days_of_its_own_move_a_new_series_level():
     new = predicted(of_the_chain(True), chain(shop("new", "kiosk", 1.6, "2024-06-22"))).query("series == 'new'")
     assert new["cold_start"].all()
     assert new["prediction"].sum() / new["truth"].sum() == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.slow
+def test_a_total_with_a_new_series_is_as_unsure_as_that_series():
+    model, rows = of_the_chain(True), chain(shop("new", "mall", 1.2, ORIGIN))
+    with_new, without = (forecast(model, table, ORIGIN, ORIGIN) for table in (rows, chain()))
+    after, before = (totals.add_up(model.metadata, one).set_index(["series", "time"]) for one in (with_new, without))
+    new, malls = with_new[with_new["cold_start"]].set_index("time"), after.loc["mall"]
+    assert (malls["upper"] - malls["mean"] >= new["upper"] - new["mean"]).all()
+    assert (malls["mean"] - malls["lower"] >= new["mean"] - new["lower"]).all()
+    pd.testing.assert_frame_equal(after.loc["kiosk"], before.loc["kiosk"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("negative_peers", [0, 2])
+def test_a_new_series_under_zero_is_forecast_under_zero(negative_peers):
+    peers = [shop(f"peer{number}", "kiosk", 1) for number in range(negative_peers)]
+    below = pd.concat([*peers, shop("new", "kiosk", 1, "2024-06-22")])
+    rows = chain(below.assign(sales=-below["sales"], truth=-below["truth"]))
+    new = predicted(trained(rows, USERS), rows).query("series == 'new' and open == 1")
+    assert new["prediction"].sum() / new["truth"].sum() == pytest.approx(1, abs=0.15)
+    assert ((new["lower"] < new["prediction"]) & (new["prediction"] < new["upper"])).all()
 
 
 @pytest.mark.slow

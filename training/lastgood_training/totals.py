@@ -9,6 +9,7 @@ import pandas as pd
 
 from lastgood_core.arrays import Floats
 from lastgood_core.settings import ALL, TIME, Settings
+from lastgood_training.cold_start.history import borrows
 from lastgood_training.dataset import series_codes, text_codes
 from lastgood_training.intervals import bounds, calibrate
 from lastgood_training.metadata import Interval, ModelMetadata, TotalsLevel
@@ -65,20 +66,37 @@ def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) ->
     }
 
 
+def without_groups(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
+    return forecast.drop(columns=list(map(column_of, metadata.totals)), errors="ignore")
+
+
 def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
-    """The totals of a forecast of all series. `series` names the sum within its `level`."""
-    frames = []
-    for level, own in metadata.totals.items() if len(forecast) else ():
+    """The totals of a forecast of all series. `series` names the sum within its `level`.
+
+    The holdout's totals lack the cold starts, so their own intervals widen a sum's. They are taken to err together, as
+    a new store's items do, and independently of the other series.
+    """
+    if not (metadata.totals and len(forecast)):
+        return pd.DataFrame(columns=COLUMNS)
+    frames, borrowed = [], forecast["cold_start"] & borrows(metadata)
+    forecast = forecast.assign(
+        cold_below=(forecast["mean"] - forecast["lower"]).clip(0).where(borrowed, 0),
+        cold_above=(forecast["upper"] - forecast["mean"]).clip(0).where(borrowed, 0),
+    )
+    for level, own in metadata.totals.items():
         # Rows of one period are summed even if their stamps differ.
         keys = ["origin", "day", *([TIME] if metadata.grid.slots > 1 else []), column_of(level)]
         how = {"lead": "max", "mean": "sum", "lower": "min", "with_features": "all", TIME: "min"}
+        how |= {"cold_below": "sum", "cold_above": "sum"}
         sums = forecast.groupby(keys).agg({name: one for name, one in how.items() if name not in keys}).reset_index()
         sums = sums.rename(columns={column_of(level): "series"})
-        found = bounds(own.interval, _as_predictions(sums))
+        found, mean = bounds(own.interval, _as_predictions(sums)), sums["mean"].to_numpy()
+        for name, side, cold in ("lower", -1, sums["cold_below"]), ("upper", 1, sums["cold_above"]):
+            found[name] = np.where(cold > 0, mean + side * np.hypot(found[name] - mean, cold), found[name])
         # A sum's bound is under 0 only if that of one of its series is.
         found["lower"] = np.where(sums["lower"] < 0, found["lower"], found["lower"].clip(0))
         frames.append(sums.assign(level=level, **found)[COLUMNS])
-    return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame(columns=COLUMNS)
+    return pd.concat(frames, ignore_index=True)
 
 
 def _groups(rows: pd.DataFrame, settings: Settings, level: str) -> dict[str, str]:

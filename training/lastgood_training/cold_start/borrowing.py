@@ -14,7 +14,7 @@ import pandas as pd
 
 from lastgood_core.arrays import Floats, Ints, Mask, nan_mean
 from lastgood_core.settings import TIME
-from lastgood_training.cold_start.history import History
+from lastgood_training.cold_start.history import History, borrows
 from lastgood_training.cold_start.peers import Level, Peers, attributes_of
 from lastgood_training.dataset import is_text, select, shard_of, withhold
 from lastgood_training.grid import period_numbers
@@ -24,7 +24,6 @@ from lastgood_training.recipes.base import Query
 
 Forecaster = Callable[[pd.DataFrame, Query], pd.DataFrame]
 
-_FIRST_FORMAT = 3
 _DRAWS = 400
 _TAIL = (1 - COVERAGE) / 2
 # Standard deviations of a log level: its change over a pause, and one period's departure from the peers' course.
@@ -57,8 +56,7 @@ def with_cold_starts(
     for origin in np.unique(origins).tolist():
         own = origins == origin
         cold[own], silent[own] = (find(origin)[query.series[own]] for find in (history.is_cold, history.is_silent))
-        # A version of an earlier format predicts as it did when it was stored.
-        if (own & cold).any() and metadata.format >= _FIRST_FORMAT and not settings.recipe_spec.features_only:
+        if (own & cold).any() and borrows(metadata):
             pieces += _borrow(history, origin, query, own & cold, forecast)
     rest = np.delete(np.arange(len(query)), np.concatenate([origins[:0], *(piece.index for piece in pieces)]))
     paused, closed = history.in_long_closure(), np.append(history.closed, False)[query.rows]
@@ -85,11 +83,16 @@ def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: F
     attributes = attributes_of(select(history.rows, near), history.series[near], history.names, settings)
     # A shard's task has only its own series, and must give the same forecast.
     shards = np.array([shard_of(name, settings.shards) for name in history.names])
-    pools = {shard: np.flatnonzero(established & (shards == shard)) for shard in np.unique(shards[query.series[cold]])}
-    peers = {shard: Peers.of(attributes, members, levels[members]) for shard, members in pools.items() if len(members)}
+    # Peers have the series' own sign or, until it has one, the commoner one. If none has, they are mirrored.
+    signs = history.signs(origin)
+    is_negative = np.where(signs == 0, np.bincount(shards, signs * established)[shards], signs) < 0
+    groups = 2 * shards + is_negative
+    groups = np.where(np.isin(groups, groups[established]), groups, groups ^ 1)
+    pools = {group: np.flatnonzero(established & (groups == group)) for group in np.unique(groups[query.series[cold]])}
+    peers = {group: Peers.of(attributes, members, levels[members]) for group, members in pools.items() if len(members)}
     planned, pieces = [], []
     for series, places in pd.Series(query.series[cold]).groupby(query.series[cold]).indices.items():
-        entries, pool = np.flatnonzero(cold)[places], peers.get(shards[series])
+        entries, pool = np.flatnonzero(cold)[places], peers.get(groups[series])
         level = Level(np.log(former[series]), _SPREAD_AFTER_A_PAUSE) if former[series] > 0 else None
         if pool:
             level = level or pool.level_of(series)
@@ -102,6 +105,8 @@ def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: F
     for one in planned:
         own = np.stack([shapes[one.series, peer] for peer in one.peers])
         own[:, :, : len(_BORROWED)] /= levels[one.peers, None, None]
+        if is_negative[one.series] != is_negative[one.peers[0]]:
+            own = own[:, :, [0, 2, 1, 3, 4]] * [-1, -1, -1, -1, 1]  # `lower` and `upper` change places.
         pieces.append(_combined(history.metadata, own, one.level).set_axis(one.entries))
     return pieces
 
@@ -205,7 +210,8 @@ def _combined(metadata: ModelMetadata, shapes: Floats, level: Level) -> pd.DataF
     )
     median = np.exp(level.centre) * np.median(point, axis=0)
     median = median.round() if interval and interval.whole else median
-    floor = np.minimum(median, -np.inf if interval is None or interval.least is None else interval.least)
+    least = -np.inf if interval is None or interval.least is None else interval.least
+    floor = np.where(median < least, -np.inf, least)
     wanted = {"lower": _TAIL, "upper": 1 - _TAIL} | {quantile_name(one): one for one in metadata.settings.quantiles}
     outputs = {"prediction": median}
     for (name, share), values in zip(wanted.items(), np.quantile(draws, [*wanted.values()], axis=0), strict=True):

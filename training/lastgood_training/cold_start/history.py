@@ -32,6 +32,7 @@ class Spans:
         return Spans(14, 28) if settings.period == "day" else Spans(3, 6)
 
 
+_FIRST_FORMAT = 3
 # The history from which a series is forecast by itself. Daily data needs each weekday twice for an honest interval.
 # Finer data shows a course of its own within days, which peers would hide.
 _ENOUGH_DAYS, _ENOUGH_OF_FINE_DATA, _ENOUGH_PERIODS = 14, 3, 2
@@ -95,6 +96,8 @@ class History:
     first: int
     sizes: Floats
     """Series × period from `first` on: the mean absolute target, or NaN where no row shows demand."""
+    means: Floats
+    """The same with the target's sign."""
 
     @staticmethod
     def of(metadata: ModelMetadata, rows: pd.DataFrame, asked: list[str], origins: Ints) -> "History":
@@ -105,9 +108,11 @@ class History:
         series, first = names.get_indexer(present)[codes], int(origins.min()) - _window(metadata)
         closed = is_closed(rows, {name: one for part in metadata.parts for name, one in part.closed_when.items()})
         shown = is_known(rows, settings) & ~closed & (periods < origins.max())
-        values = np.where(shown, np.abs(numbers(rows[settings.target])), np.nan)
-        sizes = mean_by((series, periods - first), values, (len(names), int(origins.max()) - first))
-        return History(metadata, rows, names, series, periods, closed, first, sizes)
+        values = np.where(shown, numbers(rows[settings.target]), np.nan)
+        cells, shape = (series, periods - first), (len(names), int(origins.max()) - first)
+        means = mean_by(cells, values, shape)
+        sizes = mean_by(cells, np.abs(values), shape) if (values < 0).any() else means
+        return History(metadata, rows, names, series, periods, closed, first, sizes, means)
 
     @property
     def spans(self) -> Spans:
@@ -126,6 +131,11 @@ class History:
         ahead = (one for one in flags.values() if one.role == "known_ahead" and one.name in self.rows)
         raised = (np.abs(encode(self.rows[one.name], one) - one.typical) > 0 for one in ahead)
         return [np.nan_to_num(mean_by(places, one.astype(float), self.sizes.shape)) for one in raised]
+
+    def signs(self, origin: int) -> Floats:
+        """For each series, the sign of its recent level, or 0 if it has none."""
+        stop = origin - self.first
+        return np.asarray(np.sign(np.nansum(self.means[:, max(stop - self.spans.level, 0) : stop], axis=1)))
 
     def paused(self, field: str) -> Floats:
         """For each series, that field of its `PausedSeries`, or NaN."""
@@ -184,16 +194,21 @@ class History:
         return np.asarray((recent == 0).any(axis=1) & ~(recent > 0).any(axis=1) & ~np.isnan(self.paused("level")))
 
 
+def borrows(metadata: ModelMetadata) -> bool:
+    """Whether the version forecasts cold starts from peers. One of an earlier format predicts as when it was stored."""
+    return metadata.format >= _FIRST_FORMAT and not metadata.settings.recipe_spec.features_only
+
+
 def without_borrowers(metadata: ModelMetadata, rows: pd.DataFrame, query: Query) -> Query:
     """The query without the entries that peers would answer, which have an interval of their own, unless most are."""
     if metadata.settings.series is None or metadata.settings.recipe_spec.features_only:
         return query
     origins = period_numbers(query.known_before, metadata.settings.calendar)
-    history, borrows = History.of(metadata, rows, query.names, origins), np.zeros(len(query), dtype=bool)
+    history, borrowed = History.of(metadata, rows, query.names, origins), np.zeros(len(query), dtype=bool)
     for origin in np.unique(origins).tolist():
         if not (cold := history.is_cold(origin)).all():
-            borrows[origins == origin] = cold[query.series[origins == origin]]
-    return query.take(np.flatnonzero(~borrows)) if 0 < borrows.mean() < 0.5 else query
+            borrowed[origins == origin] = cold[query.series[origins == origin]]
+    return query.take(np.flatnonzero(~borrowed)) if 0 < borrowed.mean() < 0.5 else query
 
 
 def _window(metadata: ModelMetadata) -> int:
