@@ -49,6 +49,10 @@ def stage(ctx: PipelineContext, name: str, survey: Survey, afresh: bool, progres
         known = categories.for_a_new_table(known, merges=ctx.pipeline.source.spellings == "merge")
         shape = Shape(seen=survey.shape.seen, categories=known)
     plan = Plan(survey.revision, survey.rules, deepcopy(shape), afresh)
+    if afresh and "rows" not in survey.changed_settings:
+        # Or a bad cell in a small file that is read first would turn a feature into text, and end its own halt.
+        features, kinds = Layout.of(ctx.pipeline).features, survey.shape.kinds
+        shape.kinds = {column: kind for column, kind in kinds.items() if column in features and kind != "text"}
     _Stager(ctx, survey, plan, staging.RowWriter(ctx.store, name), deepcopy(shape), progress).run()
     return plan
 
@@ -189,7 +193,7 @@ class _Stager:
             return False
         if not (small := batch.SmallFile.read(file, entry.record.name, entry.record.size, constants)):
             return False
-        if small.form not in self.forms or not self.shape.kinds:
+        if small.form not in self.forms or self.shape.kinds.keys() <= self.layout.features:
             self.forms.add(small.form)
             return False
         if self.waiting_bytes > batch.BATCH_BYTES:

@@ -151,6 +151,16 @@ def test_a_rebuild_under_new_settings_can_be_undone_and_redone(project):
     assert counts(project) == {2: 1}
 
 
+def test_a_rebuild_does_not_take_a_bad_number_for_text(project):
+    declare(project, path="data")
+    put(project, "2.csv", HEADER + day(2), modified=2e9)
+    take(project)
+    put(project, "1.csv", HEADER + "2024-01-01 00:00,12..5x,1\n", modified=1e9)
+    assert take(project).halts
+    assert "is not a number" in take(project, rebuild=True).halts[0]
+    assert temps(project) == [10.5, 10.5]
+
+
 def test_the_phases_of_a_dag_are_undone_as_one_ingest(project):
     declare(project, join=WEATHER)
     put(project, "rides.csv", "time,cnt\n2024-01-01,1\n")
