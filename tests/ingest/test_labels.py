@@ -218,6 +218,13 @@ def test_a_correction_without_the_label_moves_the_row_and_keeps_its_label(projec
     assert table(project)["a"] == (1, 9999, 1)
 
 
+def test_a_corrected_time_wins_over_an_earlier_delivery_of_the_row(project):
+    declared(project)
+    for name, time in (("1", "01"), ("2", "01"), ("1", "02")):
+        deliver(project, name, WHOLE + f"a,2024-01-{time},1,0\nb{name},2024-01-01,1,0\n")
+    assert table(project)["a"] == (2, 1, 0)
+
+
 def test_features_as_they_stood_survive_a_rebuild_an_undo_and_a_redo(project):
     declared(project)
     for row in ("a,2024-01-01,1,\n", "a,2024-01-01,5,1\n"):

@@ -303,7 +303,7 @@ def with_state(table: pa.Table, positions: Ints, held: Mask) -> pa.Table:
 
 def compared_columns(table: pa.Table, layout: Layout) -> list[str]:
     """A change in a column that the model does not use, such as the time of an export, does not make a row new."""
-    return [name for name in values_of(table) if not layout.target or name in layout.named]
+    return [name for name in values_of(table) if not layout.target or name in (TIME, *layout.named)]
 
 
 def replaced_actuals(old: pa.Table, new: pa.Table, layout: Layout) -> int:
