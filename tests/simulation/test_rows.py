@@ -2,7 +2,9 @@
 
 import pytest
 
+from lastgood_scoring import column_checks
 from tests.simulation.scenario import play
+from tests.simulation.world import Violation
 
 pytestmark = pytest.mark.slow
 
@@ -33,3 +35,9 @@ def test_a_redo_brings_back_the_features_of_a_row_that_has_been_overwritten_sinc
 def test_a_rebuild_with_a_new_feature_keeps_the_rows_as_they_stood():
     days = [(name, {}) for name in ["train", "show_later_state", "next_day", "next_day"]]
     play("rows-ingested", 205, [*days, ("join_customers", {"padded": False}), ("rebuild", {})])
+
+
+def test_a_unit_that_changes_unnoticed_is_found(monkeypatch):
+    monkeypatch.setattr(column_checks, "MIN_UNIT_RATIO", 1e9)
+    with pytest.raises(Violation, match="A new unit opens an incident"):
+        play("rows", 3, [(name, {}) for name in ["train", "next_day", "change_unit", "next_day"]])

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from tests.simulation.worlds.rows.expected import Log, Publish, Version
+from tests.simulation.worlds.rows.expected import Publish, Version
 from tests.simulation.worlds.rows.spelling import Style, as_csv
 
 DATABASE = "data/system.db"
@@ -44,8 +44,8 @@ class Delivery:
 class Deliveries:
     """The files in the source, from the one that was written first."""
 
-    def __init__(self, home):
-        self.home, self.log, self.files, self.count = home, Log(), [], 0
+    def __init__(self, home, log):
+        self.home, self.log, self.files, self.count = home, log, [], 0
 
     def of(self, table):
         return [one for one in self.files if one.table == table]

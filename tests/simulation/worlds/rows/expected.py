@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+SOURCES, JOINS = {"rows": "main", "labels": "main"}, ("customers", "orders")
+
 
 class Version(NamedTuple):
     """A row or a label, as one delivery had it."""
@@ -25,30 +27,53 @@ class Publish:
     """With the delivery in which a rebuild did not find it."""
     is_undone: bool = False
 
+    def of_source(self, source):
+        """Its part in the main source, which has the rows and the labels, or in a join."""
+        parts = self.added, self.removed, self.dropped
+        return Publish(*([one for one in part if SOURCES.get(one[0], one[0]) == source] for part in parts))
+
 
 class Log:
-    def __init__(self):
-        self.publishes, self.undone = [], []
+    def __init__(self, published_rows):
+        self.published_rows = published_rows
+        """A function that gives the main table."""
+        self.publishes, self.done, self.undone = [], [], []
+        """`done` and `undone` have, for each ingest or redo that changed something, its publishes by source."""
         self.versions = defaultdict(lambda: defaultdict(list))
         """For each table and key, the versions from the oldest on."""
 
     def append(self, publish):
-        if publish.added or publish.removed or publish.dropped:
-            self.publishes.append(publish)
-            self._apply(publish)
+        before, parts = self._contents(), {source: [publish.of_source(source)] for source in ("main", *JOINS)}
+        self.publishes += [part for [part] in parts.values()]
+        self._apply(publish)
+        self._note(parts, before)
 
     def undo(self):
-        self.undone += [one for one in self.publishes if not one.is_undone][-1:]
-        if self.undone:
-            self.undone[-1].is_undone = True
-            self._replay()
+        if self.done:
+            self.undone.append(self.done.pop())
+            self._replay(self.undone[-1], is_undone=True)
 
     def redo(self):
         if self.undone:
-            self.undone.pop().is_undone = False
-            self._replay()
+            before, parts = self._contents(), self.undone.pop()
+            self._replay(parts, is_undone=False)
+            self._note(parts, before)
 
-    def _replay(self):
+    def _contents(self):
+        labels = {(key, one.record["y"]) for key, found in self.versions["labels"].items() for one in found}
+        return {"main": (self.published_rows(), labels)} | {join: self.newest(join) for join in JOINS}
+
+    def _note(self, parts, before):
+        """What changes nothing cannot be undone by itself, and goes with the last that changed its table."""
+        after = self._contents()
+        changed = {source: found for source, found in parts.items() if before[source] != after[source]}
+        for source in parts.keys() - changed.keys():
+            next((one[source] for one in reversed(self.done) if source in one), []).extend(parts[source])
+        self.done += [changed] if changed else []
+
+    def _replay(self, parts, is_undone):
+        for publish in (one for found in parts.values() for one in found):
+            publish.is_undone = is_undone
         self.versions.clear()
         for publish in self.publishes:
             if not publish.is_undone:

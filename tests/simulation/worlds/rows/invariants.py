@@ -228,9 +228,11 @@ class Invariants(System):
     def _check_unit_is_noticed(self, rows):
         """On the first day that has ended with enough amounts in cents to be judged alone."""
         in_cents = [row["at"].date() for row in rows.values() if row["amount"] > LARGEST_AMOUNT]
+        in_cents = [day for day in in_cents if day < self.today]
         if len(in_cents) >= FEWEST_ROWS_FOR_DRIFT and set(in_cents) == {self.today - DAY}:
             incidents = self.home.export("incidents").to_dict("records")
-            expect(any("amount" in one["evidence"] for one in incidents), "A new unit opens an incident", incidents)
+            is_named = any(one["cause"] == "feature_drift" and "amount" in one["evidence"] for one in incidents)
+            expect(is_named, "A new unit opens an incident", incidents)
 
     def loss(self, prediction, label):
         """The log loss or the absolute error of one prediction."""

@@ -10,6 +10,7 @@ from tests.simulation.world import World
 from tests.simulation.worlds.rows import cases, witness
 from tests.simulation.worlds.rows.cases import DAY, Case
 from tests.simulation.worlds.rows.deliveries import DATABASE, Deliveries
+from tests.simulation.worlds.rows.expected import Log
 from tests.simulation.worlds.rows.spelling import BOOLEANS, MISSING_CODE, Style
 
 ZONES = ("UTC", "Europe/Berlin", "America/New_York", "Asia/Kolkata", "Pacific/Auckland")
@@ -57,8 +58,8 @@ class System(World):
         self.cases, self.drawn_days, self.order_days = {}, set(), set()
         self.unclear_keys = set()
         """Of the rows that this ingest has held back for changed features. Their later deliveries wait with them."""
-        self.deliveries = Deliveries(home)
-        self.log = self.deliveries.log
+        self.log = Log(self.delivered_rows)
+        self.deliveries = Deliveries(home, self.log)
         witness.FITS.clear()
 
     @property
@@ -220,9 +221,12 @@ class System(World):
         oldest = min(record["at"] for record in delivery.records)
         return {key for key in lost if delivery.seen[key]["at"] > oldest}
 
+    def delivered_rows(self):
+        return self.log.timed_rows(self.feature_rules) if self.is_timed else self.log.untimed_rows()
+
     def expected(self):
         """The rows that should be published, by their id, with the columns of the joins."""
-        rows = self.log.timed_rows(self.feature_rules) if self.is_timed else self.log.untimed_rows()
+        rows = self.delivered_rows()
         if "default_label" in self.settings:
             rows |= {key: row | {"y": False} for key, row in rows.items() if row["y"] is None and self.is_due(row)}
         return rows
