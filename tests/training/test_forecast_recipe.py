@@ -16,7 +16,7 @@ from lastgood_training.grid import first_days, periods_of, wall_minutes
 from lastgood_training.recipes.base import Query
 from lastgood_training.recipes.forecast import fit as fitting
 from lastgood_training.recipes.forecast import model as predicting
-from lastgood_training.recipes.forecast.blend import Blend, fit_blend, fit_by_series
+from lastgood_training.recipes.forecast.blend import Blend, fit_blend
 from lastgood_training.recipes.forecast.fit import RECIPE
 from lastgood_training.recipes.forecast.panel import Examples, Inputs
 
@@ -197,18 +197,16 @@ def test_a_level_that_wanders_is_followed_nearly_as_well_as_by_the_last_value():
 
 
 @pytest.mark.parametrize("share_of_far_rows", [0.5, 0.9])
-def test_the_blend_moves_to_the_member_that_is_best_at_each_lead_and_on_each_series(share_of_far_rows):
+def test_the_blend_moves_to_the_member_that_is_best_at_each_lead(share_of_far_rows):
     random, rows = np.random.default_rng(4), np.arange(4000)
     far, series, errors = (random.random(4000) < share_of_far_rows) * 1.0, rows // 500, random.normal(0, 1, (4000, 5))
     errors[far == 0, 0] *= 0.2
     errors[far == 1, 1] *= 0.2
-    errors[series == 7, 3] *= 0.05
     ones = {one.name: np.ones(4000) for one in fields(Inputs) if one.name != "names"}
     examples = Examples(Inputs(**ones | {"farness": far}, names={}), np.ones(4000), series, rows % 500)
-    blend = fit_by_series(fit_blend(Blend.fixed((1,) * 5), errors, examples, 2), errors, examples)
-    near, distant, own = blend.weights(np.array([0, 0, 7]), np.array([0.0, 1.0, 0.5]))
+    blend = fit_blend(Blend.fixed((1,) * 5), errors, examples, 2)
+    near, distant = blend.weights(np.array([0.0, 1.0]))
     assert min(near[0], distant[1]) > 0.6
-    assert own[3] > 0.95
 
 
 def test_a_month_of_hours_whose_level_wanders_is_forecast_better_than_by_repeating_yesterday():

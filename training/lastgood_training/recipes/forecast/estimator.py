@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 import pandas as pd
 
-from lastgood_core.arrays import Floats, Ints
+from lastgood_core.arrays import Floats
 from lastgood_core.settings import Settings
 from lastgood_training.encoding import decode, learn_feature
 from lastgood_training.metadata import Feature, Stored
@@ -52,12 +52,12 @@ class EstimatorForecaster(ForecastModel):
     def around(cls, base: ForecastModel, table: TableState, estimator: Estimator) -> "EstimatorForecaster":
         return cls(**{one.name: getattr(base, one.name) for one in fields(base)}, table=table, estimator=estimator)
 
-    def combine(self, inputs: Inputs, series: Ints) -> Floats:
+    def combine(self, inputs: Inputs) -> Floats:
         """The estimator's answer is both the median and the mean. The measures of difficulty stay the recipe's."""
         answer = self.estimator.predict(feature_table(inputs, [*self.state.features, *self.table.constants]))
         values = answer * _ratio_unit(inputs) if self.table.as_ratio else inputs.base + inputs.scale * answer
         values = np.where(inputs.scale > 0, values, inputs.base)
-        combined = super().combine(inputs, series)
+        combined = super().combine(inputs)
         combined[:2] = values
         return combined
 

@@ -15,7 +15,7 @@ from lastgood_training.metadata import Feature
 from lastgood_training.panel import PanelLayout, PanelRows, mean_by
 from lastgood_training.recipes.base import Model
 from lastgood_training.recipes.forecast import daily, seasonal, trees, yearly
-from lastgood_training.recipes.forecast.blend import Blend, fit_blend, fit_by_series
+from lastgood_training.recipes.forecast.blend import Blend, fit_blend
 from lastgood_training.recipes.forecast.effects import Effects, fit_effects
 from lastgood_training.recipes.forecast.features import describe, public_holidays
 from lastgood_training.recipes.forecast.learners import fit_learners
@@ -122,10 +122,8 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
     examples = _examples(panel, effects, state.features, int(np.clip(70 * len(frame) ** 0.5, *_EXAMPLES)), random)
     if examples:
         # A local forecast reads nothing after its origin, so every example is out of sample for it.
-        examples = replace(examples, series=series[examples.series])
         local_blend = fit_blend(local_blend, examples.inputs.local, examples, _LOCAL_PRIOR_STRENGTH)
-        local_blend = fit_by_series(local_blend, examples.inputs.local, examples)
-        weights = local_blend.weights(examples.series, examples.inputs.farness)
+        weights = local_blend.weights(examples.inputs.farness)
         examples = replace(examples, inputs=examples.inputs.rebased(weights))
     model = ForecastModel(settings, state, summary, special, effect_model, local_blend, None, Blend.fixed((1,)))
     return model, examples
@@ -143,7 +141,7 @@ def _learn(model: ForecastModel, examples: Examples) -> ForecastModel:
     blend = fit_blend(prior, validation, examples[~older], _LEARNER_PRIOR_STRENGTH)
 
     some = examples[:: 1 + len(older) // 5000]
-    medians = (learners.predict(some.inputs) * blend.weights(some.series, some.inputs.farness)).sum(axis=1)
+    medians = (learners.predict(some.inputs) * blend.weights(some.inputs.farness)).sum(axis=1)
     dense = some.weights * (1 - sparseness(some.inputs))
     skew = float(dense @ (some.departure - medians).clip(-30, 30) / (dense.sum() + 30))
     return replace(model, learners=learners, blend=blend, state=model.state.model_copy(update={"skew": skew}))

@@ -111,10 +111,10 @@ class ForecastModel:
             pairs = zip(features, panel.features, strict=True)
             future = replace(panel, features=[as_if_missing(*pair, layout) for pair in pairs])
             future_effects = self.effects.predict(future, features) if self.effects else None
-        answers = []
-        for some, inputs in input_batches((panel, effects), (future, future_effects), requests, features):
-            series = trained[some.series].repeat(layout.slots)
-            answers.append(self.combine(inputs.rebased(self.local_blend.weights(series, inputs.farness)), series))
+        answers = [
+            self.combine(inputs.rebased(self.local_blend.weights(inputs.farness)))
+            for _, inputs in input_batches((panel, effects), (future, future_effects), requests, features)
+        ]
         found = np.concatenate(answers, axis=1).reshape(-1, len(requests), layout.slots)
         codes = period_codes(self.settings.holidays, layout, panel.periods)[requests.period, None]
         put_in = partial(special.applied, series=requests.series[:, None], codes=codes)
@@ -123,23 +123,23 @@ class ForecastModel:
         found[:2] = found[:2] if self.state.kind.negative else found[:2].clip(0)
         return np.vstack([found.reshape(len(found), -1), came.repeat(layout.slots)])
 
-    def combine(self, inputs: Inputs, series: Ints) -> Floats:
-        """The median, the mean and the measures of difficulty, each as a row. `series` are places in training."""
-        members = self.learners.predict(inputs) if self.learners else np.zeros((len(series), 1))
-        weights = self.blend.weights(series, inputs.farness)
+    def combine(self, inputs: Inputs) -> Floats:
+        """The median, the mean and the measures of difficulty, each as a row."""
+        members = self.learners.predict(inputs) if self.learners else np.zeros((len(inputs.base), 1))
+        weights = self.blend.weights(inputs.farness)
         departure = (members * weights).sum(axis=1)
         median = inputs.base + inputs.scale * departure
         # Where most targets are 0, the median says little of the mean, and the local average says more.
         sparse = sparseness(inputs) * (inputs.scale > 0)
         mean = sparse * inputs.mean + (1 - sparse) * (median + self.state.skew * inputs.scale)
         disagreement = (np.abs(members - departure[:, None]) * weights).sum(axis=1)
-        disagreement += (np.abs(inputs.local) * self.local_blend.weights(series, inputs.farness)).sum(axis=1)
+        disagreement += (np.abs(inputs.local) * self.local_blend.weights(inputs.farness)).sum(axis=1)
         spreads = (inputs.scale * spread for spread in (1, disagreement, np.abs(departure)))
         return np.stack([median, mean, *spreads, inputs.recent_error, inputs.adjustment])
 
     def save(self) -> dict[str, bytes]:
         arrays: dict[str, Any] = vars(self.summary) | vars(self.special_days) | vars(self.blend)
-        arrays |= {f"local_{name}": values for name, values in vars(self.local_blend).items()}
+        arrays["local_by_lead"] = self.local_blend.by_lead
         boosters = {}
         if self.effects:
             arrays["day_curves"] = self.effects.day_curves
@@ -166,7 +166,7 @@ class ForecastModel:
             learners = Learners(arrays["linear"], Booster(model_str=files["trees.txt"].decode()))
         summary = SeriesSummary(arrays["usual"], arrays["feature_sizes"], arrays["daily_means"], arrays["daily_rows"])
         state = ForecastState.model_validate_json(files[_STATE_FILE])
-        local, blend = (Blend(arrays[f"{kind}by_lead"], arrays[f"{kind}by_series"]) for kind in ("local_", ""))
+        local, blend = Blend(arrays["local_by_lead"]), Blend(arrays["by_lead"])
         special = SpecialDays(arrays["codes"], arrays["sizes"], arrays["offsets"])
         return ForecastModel(settings, state, summary, special, effects, local, learners, blend)
 

@@ -183,8 +183,5 @@ class Examples:
     @property
     def evidence(self) -> float:
         """Roughly how many independent targets there are. Series move together, and so count for less than periods."""
-        return float(np.sqrt(self.periods_by_series().sum() * len(np.unique(self.period))))
-
-    def periods_by_series(self, count: int = 0) -> Ints:
-        """How many different periods each of at least `count` series has."""
-        return np.bincount(np.unique(self.series.astype(np.int64) << 32 | self.period) >> 32, minlength=count)
+        cells = np.unique(self.series.astype(np.int64) << 32 | self.period)
+        return float(np.sqrt(len(cells) * len(np.unique(self.period))))
