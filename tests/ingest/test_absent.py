@@ -51,7 +51,8 @@ def test_the_rows_that_a_group_by_leaves_out_come_back_and_follow_the_setting(pr
     assert cells(project.ctx().rows.read()) == cells(sold)
 
 
-def test_an_undone_row_of_a_growing_file_is_not_zero(project):
+@pytest.mark.parametrize(("next_days", "fourth"), [((1, 3, 5, 6), {4: 0}), ((5, 6), {})], ids=["deleted", "rolled out"])
+def test_an_undone_row_is_not_zero_unless_its_file_deletes_it(project, next_days, fourth):
     def deliver(*days):
         put(project, "log.csv", "time,item,cnt\n" + "".join(f"2024-01-0{day},tea,2\n" for day in days))
         take(project)
@@ -62,8 +63,8 @@ def test_an_undone_row_of_a_growing_file_is_not_zero(project):
     undo(project.ctx())
     deliver(1, 3, 4, 5)
     assert by_day(project, "tea") == {1: 2, 2: 0, 3: 2, 5: 2}
-    deliver(1, 3, 5)
-    assert by_day(project, "tea") == {1: 2, 2: 0, 3: 2, 4: 0, 5: 2}
+    deliver(*next_days)
+    assert by_day(project, "tea") == {1: 2, 2: 0, 3: 2, 5: 2, 6: 2} | fourth
 
 
 def test_a_day_or_a_shop_whose_file_has_not_come_is_not_zero_until_it_does(project):

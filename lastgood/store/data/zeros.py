@@ -14,6 +14,7 @@ from lastgood.sources.names import spellings
 from lastgood.store import packed
 from lastgood.store.data.deliveries import load_records, load_shape
 from lastgood.store.data.published import Published, overruled_days, published_days
+from lastgood.store.data.undos import undone_days
 from lastgood_core.arrays import Ints, Mask
 from lastgood_core.calendar import DAY, as_date, day_number, infer_period
 from lastgood_core.settings import TIME, Settings, fold
@@ -113,12 +114,13 @@ def _find(published: Published) -> _Zeros | None:
     target, series = pipeline.settings.target, pipeline.source.series
     names = {TIME: "timestamp", target: "number"} | ({series: "text"} if series else {})
     schema = packed.schema_of({fold(name): kind for name, kind in names.items()}, *packed.STORED)
-    queries = (
+    queries = [
         sa.select(one.c.content).where(one.c.pipeline == pipeline.name, one.c.rows > 0).order_by(one.c.day)
         for one in (published_days, overruled_days)
-    )
+    ]
+    queries.append(sa.select(undone_days.c.added).where(undone_days.c.pipeline == pipeline.name))
     with published.store.read() as connection:
-        rows, overruled = (
+        rows, overruled, taken_back = (
             packed.unpack(connection.scalars(query), schema).rename_columns([*names, *packed.STORED]).to_pandas()
             for query in queries
         )
@@ -140,8 +142,10 @@ def _find(published: Published) -> _Zeros | None:
     periods = period_numbers(time_days, settings.calendar)
     steps = starts.searchsorted(pd.DatetimeIndex(rows[TIME]), side="right") - 1
     has_row = np.zeros((len(times), len(series_names)), bool)
-    # A row that an undo keeps out was delivered, so its time is missing and not 0.
-    for some in (rows, overruled[overruled[packed.POSITION] == packed.UNDONE]):
+    # A row that an undo keeps out was delivered, so its time is not 0, even once it has left a rolling file.
+    firsts = taken_back[packed.DELIVERY].map({number: first for number, (first, _) in spans.items()})
+    rolled_out = taken_back[days_of(taken_back, settings) < firsts]
+    for some in (rows, *(one[one[packed.POSITION] == packed.UNDONE] for one in (overruled, rolled_out))):
         own, own_names = series_codes(some, settings)
         at = starts.searchsorted(pd.DatetimeIndex(some[TIME]), side="right") - 1
         of = pd.Index(series_names).get_indexer(own_names)[own]
