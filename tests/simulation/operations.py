@@ -162,7 +162,7 @@ class Operator:
 
     @step(_if(lambda self: self.home.last_call == ("ingest", "--undo"), 3, 0.05))
     def redo(self):
-        if not IS_0_2 and not self.run("ingest", "--redo").code:
+        if not IS_0_2 and "error" not in self.run("ingest", "--redo").json:  # It also exits 1 on a halt.
             self.world.redone()
 
     @step(0.4)

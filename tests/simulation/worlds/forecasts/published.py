@@ -45,7 +45,12 @@ class Published(Accidents):
         self.is_disturbed = True
 
     def redone(self):
+        """A redo of a log's sums ends with an ingest. One of the plan alone does not, so a person runs it."""
         self.publishes.redo()
+        if self.is_log:
+            if not (self.sales.is_read and self.plans.is_read and self.settings_read == self.sections()):
+                self.home.run("ingest")
+            self.took_in()
 
     def _options(self):
         feeds = {"sales": self.sales, "plans": self.plans}
