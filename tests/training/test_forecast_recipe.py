@@ -18,7 +18,7 @@ from lastgood_training.recipes.forecast import fit as fitting
 from lastgood_training.recipes.forecast import model as predicting
 from lastgood_training.recipes.forecast.blend import Blend, fit_blend
 from lastgood_training.recipes.forecast.fit import RECIPE
-from lastgood_training.recipes.forecast.panel import Examples, Inputs
+from lastgood_training.recipes.forecast.panel import ForecastExamples, Inputs
 
 # The step, the steps in a season, the steps in all, the period, and the horizon in periods.
 FREQUENCIES = {
@@ -203,7 +203,7 @@ def test_the_blend_moves_to_the_member_that_is_best_at_each_lead(share_of_far_ro
     errors[far == 0, 0] *= 0.2
     errors[far == 1, 1] *= 0.2
     ones = {one.name: np.ones(4000) for one in fields(Inputs) if one.name != "names"}
-    examples = Examples(Inputs(**ones | {"farness": far}, names={}), np.ones(4000), series, rows % 500)
+    examples = ForecastExamples(Inputs(**ones | {"farness": far}, names={}), np.ones(4000), series, rows % 500)
     blend = fit_blend(Blend.fixed((1,) * 5), errors, examples, 2)
     near, distant = blend.weights(np.array([0.0, 1.0]))
     assert min(near[0], distant[1]) > 0.6

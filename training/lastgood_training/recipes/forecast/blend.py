@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lastgood_core.arrays import Floats
-from lastgood_training.recipes.forecast.panel import Examples
+from lastgood_training.recipes.forecast.panel import ForecastExamples
 
 _KNOTS = 3  # The weights are fitted at the shortest, a middle and the longest lead, and interpolated between them.
 _MOST_ROWS = 4000  # More rows cost time, and hardly move a dozen weights.
@@ -30,7 +30,7 @@ class Blend:
         return shares
 
 
-def fit_blend(prior: Blend, members: Floats, examples: Examples, prior_strength: float) -> Blend:
+def fit_blend(prior: Blend, members: Floats, examples: ForecastExamples, prior_strength: float) -> Blend:
     """`members` is example × member: each one's departure, as forecast without knowing the example's target.
 
     The prior counts as `prior_strength` independent errors.

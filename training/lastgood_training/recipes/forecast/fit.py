@@ -30,7 +30,7 @@ from lastgood_training.recipes.forecast.model import (
     sparseness,
 )
 from lastgood_training.recipes.forecast.panel import (
-    Examples,
+    ForecastExamples,
     Inputs,
     Panel,
     Requests,
@@ -94,7 +94,7 @@ class ForecastRecipe:
 RECIPE = ForecastRecipe()
 
 
-def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Examples | None]:
+def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, ForecastExamples | None]:
     """A model that gives the blend of the local forecasts, and the examples for learners, if there are enough."""
     layout, random = PanelLayout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
     codes, names = series_codes(frame, settings)
@@ -129,7 +129,7 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Ex
     return model, examples
 
 
-def _learn(model: ForecastModel, examples: Examples) -> ForecastModel:
+def _learn(model: ForecastModel, examples: ForecastExamples) -> ForecastModel:
     """The model with its learners, their weights beside the base forecast, and the mean's distance from the median."""
     older = examples.period < np.quantile(examples.period, 1 - _VALIDATION_SHARE)
     if older.sum() < _FEWEST_EXAMPLES:
@@ -187,7 +187,7 @@ def _summarise(
 
 def _examples(
     panel: Panel, effects: Effects | None, features: list[Feature], most: int, random: np.random.Generator
-) -> Examples | None:
+) -> ForecastExamples | None:
     """About `most` rows with a target and something to learn, or None if there are hardly any."""
     slots = panel.layout.slots
     # Slots of one day tell much the same, so fine data takes some slots from each of more days.
@@ -202,7 +202,7 @@ def _examples(
         places.append(np.stack([some.series, some.period])[:, keep // slots])
     if sum(map(len, actual)) < _FEWEST_EXAMPLES:
         return None
-    return Examples(Inputs.concatenate(inputs), np.concatenate(actual), *np.concatenate(places, axis=1))
+    return ForecastExamples(Inputs.concatenate(inputs), np.concatenate(actual), *np.concatenate(places, axis=1))
 
 
 def _sample_requests(panel: Panel, most: int, random: np.random.Generator) -> Requests:

@@ -12,7 +12,7 @@ from lightgbm import Booster
 
 from lastgood_core.arrays import Floats, Mask, fill_nan
 from lastgood_training.recipes.forecast import trees
-from lastgood_training.recipes.forecast.panel import Examples, Inputs
+from lastgood_training.recipes.forecast.panel import ForecastExamples, Inputs
 
 _LARGEST_DEPARTURE = 12
 _LINEAR_SHARE_IN_TREES = 0.5  # The trees start from this much of the linear forecast.
@@ -35,7 +35,7 @@ class Learners:
         return _from_root(np.column_stack([np.zeros_like(linear), linear, by_trees]), inputs.curvature[:, None])
 
 
-def fit_learners(examples: Examples, older: Mask, params: dict[str, Any]) -> tuple[Learners, Floats]:
+def fit_learners(examples: ForecastExamples, older: Mask, params: dict[str, Any]) -> tuple[Learners, Floats]:
     """The learners, and what they predicted for the rows that are not `older` before they saw them."""
     inputs, weights = examples.inputs, examples.weights
     target, (table, design) = _to_root(examples.departure, inputs.curvature), _tables(inputs)

@@ -159,7 +159,7 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Examples:
+class ForecastExamples:
     """Rows to learn from: the inputs at past origins, and the targets that followed."""
 
     inputs: Inputs
@@ -167,8 +167,8 @@ class Examples:
     series: Ints
     period: Ints
 
-    def __getitem__(self, keep: Mask | slice) -> "Examples":
-        return Examples(self.inputs[keep], self.actual[keep], self.series[keep], self.period[keep])
+    def __getitem__(self, keep: Mask | slice) -> "ForecastExamples":
+        return ForecastExamples(self.inputs[keep], self.actual[keep], self.series[keep], self.period[keep])
 
     @property
     def departure(self) -> Floats:

@@ -15,7 +15,7 @@ from lastgood_training.recipes.estimators import Estimator
 from lastgood_training.recipes.tabular.calibration import Calibration
 from lastgood_training.recipes.tabular.inputs import TabularColumn, input_matrix, levels_of, named_inputs
 from lastgood_training.recipes.tabular.learners import Boosted, Linear
-from lastgood_training.recipes.tabular.selection import Member
+from lastgood_training.recipes.tabular.selection import LearnerChoice
 
 _STATE_FILE, _ERROR_FILE = "tabular.json", "absolute_error.json"
 _CELLS_AT_ONCE = 8_000_000
@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 8_000_000
 class TabularState(Stored):
     columns: list[TabularColumn]
     classes: list[str] = []
-    members: list[Member] = []
+    members: list[LearnerChoice] = []
     calibration: Calibration = Calibration()
     least: float | None = None  # 0 if no target was negative
 

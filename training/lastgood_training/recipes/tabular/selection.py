@@ -82,7 +82,7 @@ class Validation:
         return cls(folds, replace(examples, **joined))
 
 
-class Member(Stored):
+class LearnerChoice(Stored):
     """One learner in the blend."""
 
     learner: str  # `linear`, or a key of TREES
@@ -115,7 +115,7 @@ def forgetting(examples: Examples, days: Ints | None, half_life: float | None) -
     return replace(examples.take(kept), weights=examples.weights[kept] * 0.5 ** halvings[kept])
 
 
-def choose(validation: Validation, examples: Examples) -> tuple[list[Member], Floats]:
+def choose(validation: Validation, examples: Examples) -> tuple[list[LearnerChoice], Floats]:
     """The members of the blend, and what it predicts for the validation's held rows.
 
     With a time, each learner is tried with all of history and with a half-life. Without one, nothing drifts, and two
@@ -123,10 +123,10 @@ def choose(validation: Validation, examples: Examples) -> tuple[list[Member], Fl
     """
     days, held, in_logs = validation.folds[-1].seen_days, validation.held, _suits_logs(examples)
 
-    def tried(learner: str, half_life: float | None = None, logs: bool = in_logs) -> tuple[Member, Floats]:
-        return _try(validation, Member(learner=learner, half_life_days=half_life, in_logs=logs))
+    def tried(learner: str, half_life: float | None = None, logs: bool = in_logs) -> tuple[LearnerChoice, Floats]:
+        return _try(validation, LearnerChoice(learner=learner, half_life_days=half_life, in_logs=logs))
 
-    def best(*trials: tuple[Member, Floats]) -> tuple[Member, Floats]:
+    def best(*trials: tuple[LearnerChoice, Floats]) -> tuple[LearnerChoice, Floats]:
         return min(trials, key=lambda trial: held.loss(trial[1]))
 
     # Trees can undo a logarithm that does not suit the data, and the linear model cannot.
@@ -157,7 +157,7 @@ def _skew(values: Floats | Ints) -> float:
     return float(np.mean(((values - values.mean()) / (values.std() or 1.0)) ** 3))
 
 
-def _try(validation: Validation, member: Member) -> tuple[Member, Floats]:
+def _try(validation: Validation, member: LearnerChoice) -> tuple[LearnerChoice, Floats]:
     """The member with its number of trees, and what it predicts for the held rows."""
     at_least = _LINEAR_TRIAL_ROWS if member.learner == "linear" else _BOOSTED_TRIAL_ROWS
     predicted, trees = [], []
