@@ -27,7 +27,6 @@ from lastgood.steps.train.retrain import Retrain
 from lastgood.steps.train.trials import Trials
 from lastgood.store.monitoring.scores import DayScore
 from lastgood_training.pyfunc import predict_given
-from lastgood_training.totals import without_groups
 
 Day = datetime.date | str
 
@@ -115,7 +114,7 @@ class PipelineClient:
             predicted.attrs["unseen"] = unseen
             return predicted
         origin = ctx.calendar.start(_day(date) or ctx.calendar.origin_on(ctx.today))
-        return without_groups(loaded.model.metadata, predict_due(ctx, loaded, [origin])).assign(version=loaded.version)
+        return predict_due(ctx, loaded, [origin]).assign(version=loaded.version)
 
     def replay(self, first: Day, last: Day) -> dict[str, Any]:
         """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""

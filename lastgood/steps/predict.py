@@ -52,7 +52,7 @@ def issue_first_periods(ctx: PipelineContext, loaded: LoadedVersion, cause: Caus
 def _save(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, frame: pd.DataFrame) -> None:
     metadata = loaded.model.metadata
     sums = totals.add_up(metadata, frame)
-    frame = totals.without_groups(metadata, frame)
+    frame = frame.drop(columns=list(map(totals.column_of, metadata.totals)), errors="ignore")
     prediction_values.save_forecast(ctx.store, issuer(ctx, loaded, cause), ctx.calendar, frame, sums)
 
 

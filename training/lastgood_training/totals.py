@@ -66,10 +66,6 @@ def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) ->
     }
 
 
-def without_groups(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
-    return forecast.drop(columns=list(map(column_of, metadata.totals)), errors="ignore")
-
-
 def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
     """The totals of a forecast of all series. `series` names the sum within its `level`.
 
