@@ -95,8 +95,8 @@ def by_day(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
 
 def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
     """After a column changed its kind, an older value that is not of the new kind reads as empty."""
-    if column.type == wanted:
-        return column
+    if column.type == wanted or pa.types.is_nested(wanted):  # DuckDB gives lists back as another type of list.
+        return column.cast(wanted)
     encoded = column.combine_chunks().dictionary_encode()
     values = [None] * len(encoded.dictionary)
     for position, value in enumerate(encoded.dictionary):

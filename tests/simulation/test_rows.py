@@ -41,3 +41,7 @@ def test_a_unit_that_changes_unnoticed_is_found(monkeypatch):
     monkeypatch.setattr(column_checks, "MIN_UNIT_RATIO", 1e9)
     with pytest.raises(Violation, match="A new unit opens an incident"):
         play("rows", 3, [(name, {}) for name in ["train", "next_day", "change_unit", "next_day"]])
+
+
+def test_a_join_with_windows_is_ingested_after_an_undo():
+    play("rows-ingested", 202007, [(name, {}) for name in ["train", "next_day", "skip_day", "undo", "ingest"]])
