@@ -161,6 +161,19 @@ def test_a_rebuild_does_not_take_a_bad_number_for_text(project):
     assert temps(project) == [10.5, 10.5]
 
 
+def test_undone_rows_stay_out_through_a_halt_and_a_rebuild(project):
+    declare(project, path="data")
+    for number in (1, 2):
+        put(project, f"{number}.csv", HEADER + day(number))
+        take(project)
+    undo(project.ctx())
+    put(project, "2.csv", HEADER + day(2) + day(3, cnt="x"))
+    assert take(project, rebuild=True).halts
+    put(project, "2.csv", HEADER + day(2) + day(3))
+    take(project)
+    assert counts(project) == {1: 1, 3: 1}
+
+
 def test_the_phases_of_a_dag_are_undone_as_one_ingest(project):
     declare(project, join=WEATHER)
     put(project, "rides.csv", "time,cnt\n2024-01-01,1\n")

@@ -111,7 +111,8 @@ class Draft:
         }
         same = not afresh or self.reads_as_before
         keep_first = self.pipeline.source.duplicates == "first"
-        merger = merging.Merger(self.layout, entries, changes, keep_first, afresh, same)
+        halted = [entry.record.number for entry in self.plan.entries if entry.faults]
+        merger = merging.Merger(self.layout, entries, changes, keep_first, afresh, same, halted)
         stored = self.published_rows.keys() | self.overruled_rows.keys()
         changing = set().union(*(accepted[number] | compared[number] & stored for number in changes))
         days = changing.union(*accepted.values(), self.redone)

@@ -156,6 +156,8 @@ class Merger:
     """Only what the deliveries hold now is kept."""
     same_settings: bool = True
     """The stored rows were read as the staged ones are."""
+    halted: Sequence[int] = ()
+    """The deliveries that were not read whole."""
 
     def note_changes(self, old: pa.Table, new: pa.Table) -> None:
         table = pa.concat_tables([old, new]).combine_chunks()
@@ -224,9 +226,10 @@ class Merger:
             # The delivery that showed a row before its label may be gone, and the row's inputs must outlast it.
             came_again = pd.Series(positions[staged]).groupby(keys[staged]).max().reindex(keys).to_numpy() > positions
             as_it_stood = np.where(np.isin(slots, slots[staged]), ~held, came_again) & (positions != UNDONE)
-            keep[:stored] &= (restored | (as_it_stood & (self.layout.keeps_earlier_rows and self.same_settings)))[
-                :stored
-            ]
+            # Once a halt ends, its delivery's undone and overruled rows must not look new.
+            is_unread = np.isin(owners, self.halted) & ~np.isin(slots, slots[staged])
+            outlasts = (as_it_stood & self.layout.keeps_earlier_rows | is_unread) & self.same_settings
+            keep[:stored] &= (restored | outlasts)[:stored]
         elif self.changes:
             reread = [number for number, entry in self.entries.items() if entry.reread]
             is_replaced_whole = ~np.isin(owners, reread) & (not self.layout.key)
