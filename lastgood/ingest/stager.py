@@ -46,7 +46,8 @@ def stage(ctx: PipelineContext, name: str, survey: Survey, afresh: bool, progres
         known = categories.published_categories(connection, ctx.pipeline, stored)
     shape = replace(survey.shape, categories=known)
     if afresh:
-        known = categories.for_a_new_table(known, merges=ctx.pipeline.source.spellings == "merge")
+        is_transformed = "rows" in survey.changed_settings and ctx.pipeline.source.spellings != "merge"
+        known = categories.for_a_new_table(known, only_booleans=is_transformed)
         shape = Shape(seen=survey.shape.seen, categories=known)
     plan = Plan(survey.revision, survey.rules, deepcopy(shape), afresh)
     if afresh and "rows" not in survey.changed_settings:

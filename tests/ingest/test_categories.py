@@ -4,6 +4,8 @@ import pandas as pd
 import pytest
 import yaml
 
+from lastgood.errors import UsageError
+from lastgood.steps.ingest import redo, undo
 from lastgood.store.data.deliveries import load_shape, save_shape
 from tests.support.deliveries import declare, published, put, take
 
@@ -68,6 +70,25 @@ def test_spellings_are_found_in_a_store_that_has_no_record_of_them_and_outlive_a
     (project.root / "data/in/a.csv").unlink()
     take(project, rebuild=True)
     assert published(project)["plan"].tolist() == ["False", "True"]
+
+
+def test_a_rebuild_is_no_way_around_the_halt_for_a_spelling(project):
+    declared(project)
+    deliver(project, "a", "plan", "gold", "free")
+    assert deliver(project, "a", "plan", "GOLD", "FREE").halts
+    with pytest.raises(UsageError, match="only in letter case"):
+        take(project, rebuild=True)
+    assert published(project)["plan"].tolist() == ["gold", "free"]
+
+
+@pytest.mark.parametrize(("first", "later"), [(["yes", "no"], ["1", "0"]), ([1, 0], ["TRUE", "FALSE"])])
+def test_booleans_keep_their_spelling_when_the_first_publish_is_undone(project, first, later):
+    declared(project)
+    deliver(project, "a", "cnt", *first)
+    undo(project.ctx())
+    deliver(project, "b", "cnt", *later)
+    redo(project.ctx())
+    assert published(project)["cnt"].tolist() == first * 2
 
 
 def test_a_halted_delivery_settles_no_spelling(project):

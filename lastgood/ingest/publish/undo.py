@@ -14,6 +14,7 @@ from lastgood.ingest.merge import labels, merging
 from lastgood.ingest.merge.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan, with_kinds
 from lastgood.ingest.publish.publishing import UNDO_DEPTH, Writer, publish
+from lastgood.ingest.stage.categories import for_a_new_table
 from lastgood.pipeline.file import Pipeline
 from lastgood.progress import silent
 from lastgood.store import packed
@@ -88,7 +89,9 @@ def _last_undo(connection: sa.Connection, pipeline: Pipeline) -> int:
 def _undo(connection: sa.Connection, pipeline: Pipeline, last: sa.Row[Any], number: int) -> Reversal:
     revision, before = load_shape(connection, pipeline.name)
     earlier = Shape(**last.before["shape"])
-    shape = replace(earlier, path=before.path, position=before.position)
+    spellings = earlier.categories if earlier.kinds else for_a_new_table(before.categories, only_booleans=True)
+    shape = replace(earlier, path=before.path, position=before.position, categories=spellings)
+    shape.seen = earlier.seen or before.seen
     writer = Writer(connection, pipeline, revision + 1, before, shape)
     schema = packed.schema_of(with_kinds(earlier.kinds, before.kinds), *STORED)
     # Rows that only new settings changed are not held against their delivery.

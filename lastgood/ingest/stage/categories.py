@@ -74,6 +74,15 @@ class Categories:
         self.known[name] = _if_categories(known)
         return pa.array(cells, pa.string()), problems
 
+    def kind_of_booleans(self, name: str, column: Column) -> str | None:
+        """The kind under which booleans keep their known spelling. None for any other column."""
+        known = self.known.get(name) if name in self.rules else None
+        if not known or not boolean_spellings(known):
+            return None
+        if not {cell.lower() for cell in column.values.to_pylist()} <= TRUTHS.keys() | NO_VALUE:
+            return None
+        return "number" if known == FLAGS else "text"
+
     def with_digits(self, name: str, column: Column) -> Column:
         """In a column of numbers that has only been 0 or 1, spell true as 1 and false as 0."""
         is_word = column.matching(f"(?i)^({'|'.join(WORDS)})$")
@@ -94,7 +103,9 @@ def published_categories(connection: sa.Connection, pipeline: Pipeline, shape: S
     """Return `shape.categories`, with the columns that it lacks found from the published rows, commonest first."""
     layout = Layout.of(pipeline)
     rules = layout.spelling_rules(shape.kinds)
-    found = {name: values for name, values in shape.categories.items() if name in rules}
+    # A table whose first publish was undone has no kinds, but still its booleans.
+    wanted = rules.keys() or shape.categories.keys() - layout.kinds.keys()
+    found = {name: values for name, values in shape.categories.items() if name in wanted}
     kinds = {name: kind for name, kind in shape.kinds.items() if name in rules and name not in found}
     kinds = {name: kind for name, kind in kinds.items() if layout.kinds.get(name, kind) == kind in ("text", "number")}
     if not kinds:
@@ -120,12 +131,12 @@ def published_categories(connection: sa.Connection, pipeline: Pipeline, shape: S
     return found
 
 
-def for_a_new_table(known: dict[str, list[str] | None], merges: bool) -> dict[str, list[str] | None]:
-    """Return the spellings that outlive a rebuild, since versions know them: booleans, or with `merges` all."""
+def for_a_new_table(known: dict[str, list[str] | None], only_booleans: bool) -> dict[str, list[str] | None]:
+    """Return the spellings that outlive the published rows, since versions know them."""
     kept: dict[str, list[str] | None] = {}
     for name, values in known.items():
         booleans = boolean_spellings(values or ())
-        if values and values != FLAGS and (booleans or merges):
+        if values and (booleans or not only_booleans):
             kept[name] = list(dict.fromkeys(booleans.values())) or values
     return kept
 

@@ -217,7 +217,7 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
             warnings["skipped"] = _first(cells, skipped, ". Such rows are left out if they are empty or zero")
         arrays[TIME], kinds[TIME] = pa.array(moments, TYPES["timestamp"]), "timestamp"
     for name, stored, kind in _columns(converter, layout, shape):
-        if stored == layout.target and kind == "number" and shape.kinds.get(stored) != kind:
+        if stored == layout.target and layout.kinds.get(stored) == "number" and shape.kinds.get(stored) != kind:
             _refuse_text_target(converter, name, pipeline)
         values = converter.values(name, kind, inferred=name not in layout.kinds)
         arrays[stored], kinds[stored] = values.array, kind
@@ -299,7 +299,7 @@ def _columns(converter: Converter, layout: Layout, shape: Shape) -> Iterator[tup
         stored = SOURCE_TIME if name == TIME and layout.time_parts else name
         kind = layout.kinds.get(stored) or shape.kinds.get(stored, "empty")
         if kind in OPEN_KINDS:
-            kind = converter.kind(name)
+            kind = converter.categories.kind_of_booleans(name, converter.cells.columns[name]) or converter.kind(name)
             if kind == "text" and name in layout.features and _are_dates(converter.cells.columns[name]):
                 kind = "date"
         # The spelling of a date says nothing that `time` does not, but an hour may be wanted as a feature.
