@@ -9,6 +9,8 @@ from tests.simulation.worlds.forecasts.accidents import Accidents
 TABLE = "The published table equals what the deliveries say"
 # By the manual, a series with fewer rows or events may be a slow one, whose silence is 0.
 FEWEST_ROWS_OF_BUSY = 7
+# So may one with a gap after this share of its periods.
+BUSY_GAPS = 0.05
 
 
 class Published(Accidents):
@@ -150,9 +152,15 @@ class Published(Accidents):
             own = [self.periods.of(slot) for name, slot in certain if name == shop.name.lower()]
             for period in range(min(own, default=0), max(own, default=0)):
                 day = self.periods.start(period)
-                if self.is_quiet(shop, period) and day in days:
+                if self.is_quiet(shop, period) and day in days and not self._is_unlikely_silence(own, period):
                     got = self.targets.get((shop.name.lower(), day))
                     expect(got == 0, "A delivered day without sales is 0", f"{shop.name} has {got} on {day}")
+
+    def _is_unlikely_silence(self, sold, period):
+        """By the manual, a log's series is busy until it has shown gaps, and a gap of two days is then missing."""
+        before = {one for one in sold if one < period}
+        gaps, length = sum(one + 1 not in before for one in before) - 1, min(set(sold) - before) - max(before) - 1
+        return self.is_log and len(before) > 1 and gaps < BUSY_GAPS * len(before) and length > 1
 
     def _check_prices(self, by_key):
         options = self.plans.options() if self.has_join else self.sales.options()
