@@ -36,7 +36,8 @@ def shop(project, rows, **model):
 @pytest.mark.parametrize("blank", [False, True])
 def test_rows_that_were_not_available_are_forecast_as_0_and_never_scored(bike, blank):
     rows = items()
-    given = rows.assign(units=rows["units"].where(rows["in_stock"])) if blank else rows.astype({"in_stock": int})
+    on_hand = np.where(rows["in_stock"], 30, -(rows.index % 2))
+    given = rows.assign(units=rows["units"].where(rows["in_stock"])) if blank else rows.assign(in_stock=on_hand)
     assert shop(bike, given).code == 0
     bike.json("forecast", "bike", "--date", "2024-03-18")
     found = bike.export("forecasts").assign(day=lambda frame: pd.to_datetime(frame["time"].str[:10]))

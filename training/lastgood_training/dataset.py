@@ -158,12 +158,12 @@ def has_target(rows: pd.DataFrame, settings: Settings) -> Mask:
 
 
 def is_available(rows: pd.DataFrame, settings: Settings) -> Mask:
-    """Which rows show demand: all but those whose `model.available` is 0 or false. An empty cell is neither."""
+    """Which rows show demand: all but those whose `model.available` is false, 0 or less. An empty cell is none."""
     if settings.available is None or settings.available not in rows:
         return np.ones(len(rows), dtype=bool)
     column = rows[settings.available]
     if not is_text(column):
-        return np.asarray(column.to_numpy(dtype=float, na_value=np.nan) != 0)
+        return ~np.asarray(column.to_numpy(dtype=float, na_value=np.nan) <= 0)
     codes, names = text_codes(column)
     truths = TRUTHS | LETTERS[0] | LETTERS[1] | dict.fromkeys(NO_VALUE, True)
     if any(names[code].lower() not in truths for code in np.unique(codes)):
