@@ -11,7 +11,7 @@ import pytest
 from lastgood_core.settings import Settings
 from lastgood_training import totals
 from lastgood_training.candidate import train
-from lastgood_training.cold_start.peers import Peers
+from lastgood_training.cold_start.peers import Level, Peers
 from tests.support.simulated import forecast
 
 OWN = """
@@ -123,6 +123,22 @@ def test_a_series_that_is_back_after_a_long_closure_has_its_former_level(availab
     found = predicted(trained(rows, replace(SETTINGS, available=available)), rows).query("series == 'back'")
     assert found["prediction"].sum() / found["truth"].sum() == pytest.approx(1, abs=0.25)
     assert (found.loc[found["open"] == 0, "prediction"] < 10).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("available", [None, "open"])
+def test_a_retrain_just_after_a_closure_keeps_the_former_level(available):
+    back = shop("back", "kiosk", 5, closed_days=60)
+    is_back = back["time"].dt.date == date(2024, 6, 29)
+    back.loc[is_back, ["open", "promo", "sales"]] = 1.0, 0.0, 500.0
+    rows = chain(back)
+    found = predicted(trained(rows, replace(USERS, available=available)), rows).query("series == 'back'")
+    assert found["prediction"].sum() / found["truth"].sum() == pytest.approx(1, abs=0.1)
+
+
+def test_days_far_from_a_few_alike_peers_outweigh_them():
+    level = Level(np.log(100), 0.1, freedom=2).given(np.log(300), 0.2**2 / 3)
+    assert np.exp(level.centre) == pytest.approx(300, rel=0.1)
 
 
 @pytest.mark.slow

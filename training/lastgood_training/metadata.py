@@ -88,7 +88,7 @@ class ShardProfile(Stored):
     closed_weekdays: dict[str, list[int]] = {}  # by series, the weekdays on which it has no rows
     live_series: list[str] = []  # those with a target in the last `live_days`
     closed_when: dict[str, str | float] = {}  # by feature, the value at which the target is always 0
-    paused: dict[str, PausedSeries] = {}  # by series, of those whose newest targets are all 0 or unseen
+    paused: dict[str, PausedSeries] = {}  # by series, of those whose newest targets are all 0 or unseen, or just were
     negative_series: list[str] | None = None  # those with a target under 0; versions of earlier releases do not say
 
     def unused_on(self, weekday: int) -> list[int]:

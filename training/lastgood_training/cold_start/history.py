@@ -50,16 +50,28 @@ def profile(rows: pd.DataFrame, settings: Settings) -> dict[str, Any]:
     active = target > 0
     flags = {} if active.all() else {name: _closing_value(rows[name], codes, active) for name in settings.features}
     closed_when = {name: value for name, value in flags.items() if value is not None}
+    shown = ~is_closed(rows, closed_when)
+    # Its few periods since a pause say less of a series than its former level, which a retrain must not forget.
+    active &= ~_since_a_recent_pause(codes, periods, shown, spans.pause)
     last = np.full(len(names), -(10**6))
     np.maximum.at(last, codes[active], periods[active])
     silence = periods.max() - last
     is_paused = (silence >= spans.pause) & (silence * settings.calendar.period_days <= _LONGEST_PAUSE_DAYS)
     age = last[codes] - periods
-    before = is_paused[codes] & (age >= 0) & (age < spans.level) & ~is_closed(rows, closed_when)
+    before = is_paused[codes] & (age >= 0) & (age < spans.level) & shown
     by_series = pd.Series(target[before]).groupby(codes[before])
     levels = pd.DataFrame({"level": by_series.mean(), "high": by_series.quantile(0.95, interpolation="higher")})
     paused = {names[code]: PausedSeries(**own) for code, own in levels[levels["level"] > 0].to_dict("index").items()}
     return {"closed_when": closed_when, "paused": paused}
+
+
+def _since_a_recent_pause(series: Ints, periods: Ints, shown: Mask, pause: int) -> Mask:
+    """Which of the last `pause` periods' rows follow as many in which their series showed no demand."""
+    recent = periods > periods.max() - pause
+    stopped, resumed = np.full((2, series.max() + 1), [[-(10**6)], [10**6]])
+    np.maximum.at(stopped, series[shown & ~recent], periods[shown & ~recent])
+    np.minimum.at(resumed, series[shown & recent], periods[shown & recent])
+    return np.asarray(recent & (resumed - stopped > pause)[series])
 
 
 def _closing_value(column: pd.Series, series: Ints, active: Mask) -> str | float | None:

@@ -34,10 +34,15 @@ class Level:
     freedom: float = 30.0
 
     def given(self, observed: float, variance: float) -> "Level":
-        """After an observation of the log level, by weighting the two with their precisions."""
-        share = self.spread**2 / (self.spread**2 + variance)
+        """After an observation of the log level, by weighting the two with their precisions.
+
+        Student's t is a mixture of normal distributions, and an observation that lies far out favours the wide ones.
+        """
+        surprise = (observed - self.centre) ** 2 / (self.spread**2 + variance)
+        doubt = self.spread**2 * max((self.freedom + surprise) / (self.freedom + 1), 1)
+        share = doubt / (doubt + variance)
         centre = self.centre + share * (observed - self.centre)
-        return Level(centre, self.spread * (1 - share) ** 0.5, self.freedom / (1 - share) ** 2)
+        return Level(centre, (doubt * (1 - share)) ** 0.5, self.freedom / (1 - share) ** 2)
 
 
 def attributes_of(rows: pd.DataFrame, series: Ints, names: pd.Index, settings: Settings) -> pd.DataFrame:
