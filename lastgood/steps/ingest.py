@@ -40,14 +40,17 @@ class Ingested:
 
 
 def ingest(
-    ctx: PipelineContext, *, rebuild: bool = False, read_all: bool = False, progress: Progress = silent
+    ctx: PipelineContext, *, rebuild: bool = False, read_all: bool = False, progress: Progress = silent, number: int = 0
 ) -> Ingested:
-    """`rebuild` makes the table anew from what the source holds now. `read_all` makes a `:since` query fetch all."""
+    """`rebuild` makes the table anew from what the source holds now. `read_all` makes a `:since` query fetch all.
+
+    With the `number` of the last ingest, it goes on with that one, and one undo takes back both.
+    """
     with ctx.store.lock(f"ingest {ctx.name}"):
         # The lock makes the name this call's own.
         staging = f"{ctx.name} at once"
         _finish_killed(ctx, staging)
-        number = _next_ingest(ctx)
+        number = number or _next_ingest(ctx)
         warnings, joins = _ingest_joins(ctx, number, rebuild, read_all)
         found = survey(ctx, rebuild, read_all)
         if not _has_work(found):
@@ -73,7 +76,7 @@ def undo(ctx: PipelineContext) -> Ingested:
     with ctx.store.lock(f"ingest {ctx.name}"):
         with ctx.store.write() as connection:
             done = lazy.undo.undo(connection, ctx.pipeline)
-        names = [name for one in done for name in one.deliveries]
+        names = dict.fromkeys(name for one in done for name in one.deliveries)
         notes = [f"The rows taken back from {name} stay out until they change there." for name in names]
         return _reversed(ctx, done, [*notes, f"`lastgood ingest {ctx.name} --redo` publishes them again."])
 
@@ -82,12 +85,13 @@ def redo(ctx: PipelineContext) -> Ingested:
     """Publish again what the last undo took back, as far as its deliveries have not changed those rows since."""
     keys = {name: digests_of_settings(_of_table(ctx, name))["key"] for name in ctx.pipeline.tables}
     with ctx.store.lock(f"ingest {ctx.name}"):
+        number = _next_ingest(ctx)
         with ctx.store.write() as connection:
             done = lazy.undo.redo(connection, ctx.pipeline, keys, ctx.now())
         redone = _reversed(ctx, done, [])
     if not any(ctx.pipeline.tables[one.table].source.aggregate for one in done):
         return redone
-    summed = ingest(ctx)
+    summed = ingest(ctx, number=number)
     return replace(summed, changed=redone.changed or summed.changed, joins=summed.joins | redone.joins)
 
 
@@ -189,7 +193,7 @@ def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) ->
         lazy.failures.count_after_undo(_of_table(ctx, one.table))
     notices.clear(ctx, "check_warning", keep=lazy.failures.still_warned(ctx))
     ctx.after_ingest()
-    changed = {one.table: one.changed for one in done}
+    changed = {one.table: sum(part.changed for part in done if part.table == one.table) for one in done}
     joins = {name.removeprefix(f"{ctx.name}."): rows for name, rows in changed.items() if name != ctx.name}
     matches.record_labels(ctx)
     found = [match.as_json() for match in matches.record_joins(ctx)]

@@ -113,6 +113,10 @@ def test_redone_events_go_on_counting_once(project, kept, ingests_between):
     assert counts(project) == dict.fromkeys(range(1, 7), 2)
     redo(project.ctx())
     assert counts(project) == dict.fromkeys(range(1, 10), 2)
+    undo(project.ctx())
+    assert counts(project) == dict.fromkeys(range(1, 7), 2)
+    redo(project.ctx())
+    assert counts(project) == dict.fromkeys(range(1, 10), 2)
     put(project, "late.csv", "time,cnt\n2024-01-08 11:00,5\n")
     assert not take(project).halts
     assert counts(project) == dict.fromkeys(range(1, 10), 2) | {8: 7}

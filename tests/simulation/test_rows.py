@@ -45,3 +45,7 @@ def test_a_unit_that_changes_unnoticed_is_found(monkeypatch):
 
 def test_a_join_with_windows_is_ingested_after_an_undo():
     play("rows-ingested", 202007, [(name, {}) for name in ["train", "next_day", "skip_day", "undo", "ingest"]])
+
+
+def test_one_undo_takes_back_a_redo_that_summed_a_join_again():
+    play("rows-ingested", 204003, [(name, {}) for name in ["train", "next_day", "undo", "rebuild", "redo", "undo"]])

@@ -14,7 +14,6 @@ from lastgood.ingest.merge import labels, merging
 from lastgood.ingest.merge.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan, with_kinds
 from lastgood.ingest.publish.publishing import UNDO_DEPTH, Writer, publish
-from lastgood.ingest.stage.categories import for_a_new_table
 from lastgood.pipeline.file import Pipeline
 from lastgood.progress import silent
 from lastgood.store import packed
@@ -45,16 +44,19 @@ def undo(connection: sa.Connection, pipeline: Pipeline) -> list[Reversal]:
     if not kept:
         raise LastgoodError(f"{pipeline.name} has no publish to undo. The last {UNDO_DEPTH} can be undone.")
     ingest = kept[-1].before.get("ingest")
-    newest = {row.pipeline: row for row in kept if row.before.get("ingest") == ingest} if ingest else {}
+    # A redo of a log's sums may publish to one table twice.
+    newest = [row for row in kept if row.before.get("ingest") == ingest] if ingest else kept[-1:]
+    newest.sort(key=lambda row: -row.revision)
     number = _last_undo(connection, pipeline) + 1
     forget(connection, tables, undos.c.number <= number - UNDO_DEPTH)
-    return [_undo(connection, tables[row.pipeline], row, number) for row in newest.values() or kept[-1:]]
+    return [_undo(connection, tables[row.pipeline], row, number) for row in newest]
 
 
 def redo(connection: sa.Connection, pipeline: Pipeline, keys: Mapping[str, str], now: datetime) -> list[Reversal]:
     """Publish again what the last undo took back. `keys` has the digest of each table's settings for its key."""
     tables, last = pipeline.tables, undos.c.number == _last_undo(connection, pipeline)
-    undone = connection.execute(sa.select(undos).where(undos.c.pipeline.in_(tables), last)).all()
+    query = sa.select(undos).where(undos.c.pipeline.in_(tables), last).order_by(undos.c.revision.desc())
+    undone = connection.execute(query).all()
     if not undone:
         raise LastgoodError(f"{pipeline.name} has no undo to redo. The last {UNDO_DEPTH} can be redone.")
     ingest, done = next_ingest(connection, tables), []
@@ -89,7 +91,7 @@ def _last_undo(connection: sa.Connection, pipeline: Pipeline) -> int:
 def _undo(connection: sa.Connection, pipeline: Pipeline, last: sa.Row[Any], number: int) -> Reversal:
     revision, before = load_shape(connection, pipeline.name)
     earlier = Shape(**last.before["shape"])
-    spellings = earlier.categories if earlier.kinds else for_a_new_table(before.categories, only_booleans=True)
+    spellings = earlier.categories if earlier.kinds else before.categories
     shape = replace(earlier, path=before.path, position=before.position, categories=spellings)
     shape.seen = earlier.seen or before.seen
     writer = Writer(connection, pipeline, revision + 1, before, shape)

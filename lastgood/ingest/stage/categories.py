@@ -103,7 +103,7 @@ def published_categories(connection: sa.Connection, pipeline: Pipeline, shape: S
     """Return `shape.categories`, with the columns that it lacks found from the published rows, commonest first."""
     layout = Layout.of(pipeline)
     rules = layout.spelling_rules(shape.kinds)
-    # A table whose first publish was undone has no kinds, but still its booleans.
+    # A table whose first publish was undone has no kinds, but still its spellings.
     wanted = rules.keys() or shape.categories.keys() - layout.kinds.keys()
     found = {name: values for name, values in shape.categories.items() if name in wanted}
     kinds = {name: kind for name, kind in shape.kinds.items() if name in rules and name not in found}

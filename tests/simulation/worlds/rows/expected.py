@@ -59,6 +59,13 @@ class Log:
             self._replay(parts, is_undone=False)
             self._note(parts, before)
 
+    def join_since(self, count):
+        """Makes one ingest of those after the first `count`."""
+        joined = {}
+        for source, found in (item for one in self.done[count:] for item in one.items()):
+            joined.setdefault(source, []).extend(found)
+        self.done[count:] = [joined] if joined else []
+
     def _contents(self):
         labels = {(key, one.record["y"]) for key, found in self.versions["labels"].items() for one in found}
         return {"main": (self.published_rows(), labels)} | {join: self.newest(join) for join in JOINS}

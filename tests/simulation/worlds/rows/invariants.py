@@ -53,7 +53,12 @@ class Invariants(System):
         self.log.undo()
 
     def redone(self):
+        """A redo of a log's sums goes on to take in the source, as part of the same ingest."""
+        has_sums, count = bool(self.log.undone) and "orders" in self.log.undone[-1], len(self.log.done)
         self.log.redo()
+        if has_sums:
+            self.took_in()
+            self.log.join_since(count)
 
     def faults(self):
         faults = [f"{one.path} is halted" for one in self.deliveries.files if one.halt]
