@@ -77,6 +77,8 @@ class Pipeline:
     alerts: Alerts
     outputs: tuple[OutputSection, ...] = ()
     split_by: tuple[str, ...] = field(default=(), kw_only=True)
+    used_columns: frozenset[str] | None = field(default=None, kw_only=True)
+    """Of a model's join, the folded names of the columns that the pipeline file names."""
 
     @property
     def zone(self) -> ZoneInfo:

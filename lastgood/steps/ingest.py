@@ -12,6 +12,7 @@ from lastgood.ingest.plan import Plan
 from lastgood.ingest.stage.survey import Survey, digests_of_settings, survey
 from lastgood.progress import Progress, Reporter, part_of, silent
 from lastgood.redaction import without_secrets
+from lastgood.sources.names import spellings
 from lastgood.steps import matches
 from lastgood.store.data import staging as stagings
 from lastgood.store.data.deliveries import load_halts
@@ -144,8 +145,11 @@ def tear_down(ctx: PipelineContext, staging: str) -> None:
 
 def _of_table(ctx: PipelineContext, name: str) -> PipelineContext:
     """The context in which the main source or a join is ingested, by the name of its table."""
-    pipeline = ctx.pipeline.tables[name]
-    return ctx if name == ctx.name else replace(ctx, pipeline=pipeline, rows=Published(ctx.store, pipeline))
+    if name == ctx.name:
+        return ctx
+    used = frozenset(spellings(ctx.pipeline)) if ctx.pipeline.model else None
+    pipeline = replace(ctx.pipeline.tables[name], used_columns=used)
+    return replace(ctx, pipeline=pipeline, rows=Published(ctx.store, pipeline))
 
 
 def _next_ingest(ctx: PipelineContext) -> int:
@@ -178,6 +182,7 @@ def _ingest_joins(
             halts |= {f"{name} {key}": text for key, text in _halts(own, found).items()}
         except (LastgoodError, OSError) as error:
             text = without_secrets(str(error)).replace(f"ingest {own.name} ", f"ingest {ctx.name} ")
+            text = text.removeprefix(f"{own.name}: ")
             halts[name] = f"{own.name}: {text}".replace("`source.", f"`source.join.{name}.")
         finally:
             tear_down(own, staging)

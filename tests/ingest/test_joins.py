@@ -50,6 +50,19 @@ def test_times_to_come_keep_to_the_days_that_have_rows_and_get_no_target(project
     assert rows[["temp", "cnt"]].fillna(-1).to_numpy().tolist() == [[18, 1], [19, -1], [22, -1]]
 
 
+def test_a_renamed_column_halts_a_join_until_the_pipeline_file_follows(project):
+    join = {"w": {"path": "data/w.csv", "time": "time"}}
+    declare(project, join=join)
+    put(project, "rides.csv", "time,cnt\n2024-01-01,1\n2024-01-02,1\n")
+    put(project, "w.csv", "time,temp\n2024-01-01,5\n")
+    take(project)
+    put(project, "w.csv", "time,heat\n2024-01-01,5\n2024-01-02,6\n")
+    assert "has no column temp" in take(project).halts[0]
+    declare(project, join=join, features=["heat"])
+    assert not take(project).halts
+    assert project.export("data")["heat"].tolist() == [5, 6]
+
+
 def test_only_the_issue_that_existed_is_used(project):
     join = {"w": {"path": "data/w.csv", "time": "time", "issued": "made"}}
     put(project, "rides.csv", "time,cnt\n2024-01-05,1\n")

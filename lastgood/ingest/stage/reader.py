@@ -145,6 +145,7 @@ class DeliveryReader:
         if not (before and before.rows and self.entry.is_unchanged):
             needed |= self.layout.named - self.survey.joined
             if not self.pipeline.model and not self.survey.changed_settings:
-                needed |= self.survey.shape.kinds.keys() - {SOURCE_TIME}
+                known, used = self.survey.shape.kinds.keys() - {SOURCE_TIME}, self.pipeline.used_columns
+                needed |= known if used is None else known & used
         needed -= {SERIES} if source.series_parts else set()
         return (needed - {TIME} if source.time else needed).union(self.layout.time_parts)

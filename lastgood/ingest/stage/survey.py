@@ -96,7 +96,8 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
     beside = {lookup.name for lookup in lookups.values()} | (set() if found.growing else join_files)
     found = replace(found, deliveries=[delivery for delivery in found.deliveries if delivery.name not in beside])
     checks = [check.model_dump(exclude_defaults=True) for check in ctx.pipeline.checks]
-    rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()])
+    used = sorted(ctx.pipeline.used_columns or ())
+    rules = _digest(settings, checks, source.max_gap_days, [lookup.stamp for lookup in lookups.values()], *used)
     if state := int96.state_of(ctx.pipeline, shape, records, found.deliveries):
         settings[int96.SETTING] = state
         if state == int96.READ_AGAIN and int96.SETTING not in shape.settings:
