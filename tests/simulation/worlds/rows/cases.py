@@ -46,8 +46,8 @@ def draw_values(random, number, day):
 
 
 def draw_label(random, values, classes):
-    """A noisy function of the features: one of `classes`, or a number if there are none."""
-    score = (values["amount"] - 50) / 9 + (values["rate"] - 4.25) + PLANS[values["plan"]] + values["member"] - 0.5
+    """One of `classes`, or a number if there are none. The signal is strong enough to show in a holdout of 60 rows."""
+    score = (values["amount"] - 50) / 6 + (values["rate"] - 4.25) + PLANS[values["plan"]] + values["member"] - 0.5
     score += random.gauss(0, 1.3)
     if not classes:
         return round(100 + 10 * score, 2)
