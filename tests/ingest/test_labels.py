@@ -225,6 +225,16 @@ def test_a_corrected_time_wins_over_an_earlier_delivery_of_the_row(project):
     assert table(project)["a"] == (2, 1, 0)
 
 
+def test_a_row_that_moves_to_a_halted_day_stays_as_it_was(project):
+    declare(project, key="id", model={"recipe": "tabular"})
+    first = WHOLE + "a,2024-01-01,1,0\n"
+    put(project, "rides.csv", first + "b,2024-01-02,2,0\n")
+    take(project)
+    put(project, "rides.csv", first + "b,2024-01-03,2,0\nc,2024-01-03,x,0\n")
+    assert take(project).halts
+    assert table(project) == {"a": (1, 1, 0), "b": (2, 2, 0)}
+
+
 def test_features_as_they_stood_survive_a_rebuild_an_undo_and_a_redo(project):
     declared(project)
     for row in ("a,2024-01-01,1,\n", "a,2024-01-01,5,1\n"):

@@ -106,6 +106,9 @@ class Draft:
         accepted = {number: entry.accepted_days for number, entry in entries.items()}
         afresh = self.plan.afresh and self.plan.changed is None
         compared = {number: entry.compared_days for number, entry in entries.items() if not afresh}
+        if self.layout.rows_can_move:
+            # A row that seems gone may have moved to a halted day.
+            compared |= {number: set() for number in compared if entries[number].faults}
         changes = {
             n: Change(entries[n], self.layout, self.calendar.period_days) for n, days in compared.items() if days
         }

@@ -218,6 +218,8 @@ class System(World):
         """Which of the rows that a delivery has lost leave the table. Its oldest stay, as in a rolling window."""
         if not self.is_timed:
             return lost if not self.key or delivery.keyed().keys() <= delivery.seen.keys() else set()
+        if delivery.halt:
+            return set()  # They may have moved to a halted day.
         oldest = min(record["at"] for record in delivery.records)
         return {key for key in lost if delivery.seen[key]["at"] > oldest}
 
