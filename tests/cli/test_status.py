@@ -17,12 +17,22 @@ def test_a_new_pipeline_says_what_to_run(bike):
 
 def test_a_healthy_pipeline_passes_the_check(bike):
     today = datetime.now(UTC).date()
-    bike.deliver(rides(today - timedelta(days=60), today - timedelta(days=1)))
+    rows = rides(today - timedelta(days=60), today + timedelta(days=1))
+    bike.deliver(rows.assign(cnt=rows["cnt"].where(rows["time"].dt.date < today)))
     bike.json("train", "bike")
     bike.json("score", "bike")
     outcome = bike.run("status", "--check")
     assert outcome.code == 0, outcome.text
     assert "Nothing needs a person" in outcome.out
+
+
+def test_observed_weather_is_named_as_flattering_and_the_calendars_columns_are_not(bike):
+    today = datetime.now(UTC).date()
+    bike.deliver(rides(today - timedelta(days=60), today - timedelta(days=1)))
+    bike.json("train", "bike")
+    bike.json("score", "bike")
+    [notice] = bike.json("status", "bike")["needs_a_person"]
+    assert "`temp` is listed in `model.features`" in notice
 
 
 def test_old_data_and_an_old_production_are_named(bike):

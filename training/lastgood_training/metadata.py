@@ -90,6 +90,7 @@ class ShardProfile(Stored):
     closed_when: dict[str, str | float] = {}  # by feature, the value at which the target is always 0
     paused: dict[str, PausedSeries] = {}  # by series, of those whose newest targets are all 0 or unseen, or just were
     negative_series: list[str] | None = None  # those with a target under 0; versions of earlier releases do not say
+    irregular_features: list[str] = []  # those that the calendar does not give, so that imputing them costs accuracy
 
     def unused_on(self, weekday: int) -> list[int]:
         return self.unused_by_weekday.get(weekday, self.unused_slots)

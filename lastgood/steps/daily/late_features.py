@@ -32,7 +32,8 @@ def tell_of_late_features(ctx: PipelineContext, metadata: ModelMetadata, origin:
             f"stands in. Deliver it for the whole horizon, and run `lastgood score {ctx.name}`."
         )
         notices.tell(ctx, LATE, name, text)
-    for name in sorted(lacking.keys() - ahead):
+    never = (lacking.keys() - ahead) & {name for part in metadata.parts for name in part.irregular_features}
+    for name in sorted(never):
         text = (
             f"{ctx.name}: `{name}` is listed in `model.features`, but does not come before the target. The holdout "
             "had its real values, so it flatters the model. If it is measured beside the target, move it to "
@@ -42,7 +43,7 @@ def tell_of_late_features(ctx: PipelineContext, metadata: ModelMetadata, origin:
     if was_late:
         notices.clear(ctx, LATE, keep=lacking)
     if was_never:
-        notices.clear(ctx, NEVER_AHEAD, keep=lacking.keys() - ahead)
+        notices.clear(ctx, NEVER_AHEAD, keep=never)
 
 
 def _lacking(

@@ -34,6 +34,7 @@ from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.error_sums import ErrorSums
 from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of, negative_series
 from lastgood_training.recipes.base import Predictions, Query
+from lastgood_training.recipes.imputation import irregular_features
 from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Regression
 
@@ -100,8 +101,12 @@ class ForecastProblem(Problem):
         return calendar.shift(origin, -gap) - DAY
 
     def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
-        negative = {"negative_series": negative_series(rows, self.settings)}
-        return due_times.profile(rows, self.settings) | cold.profile(rows, self.settings) | negative
+        return {
+            **due_times.profile(rows, self.settings),
+            **cold.profile(rows, self.settings),
+            "negative_series": negative_series(rows, self.settings),
+            "irregular_features": irregular_features(rows, self.settings),
+        }
 
     def occasions(self, rows: pd.DataFrame) -> Ints:
         return days_of(rows, self.settings)

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from lastgood_core.arrays import Floats, Ints, Mask, fill_nan, forward_fill, lag, nan_median, rolling_mean
-from lastgood_core.settings import Settings
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import series_codes, text_codes
 from lastgood_training.encoding import decode, encode, learn_features, numbers
-from lastgood_training.grid import infer_grid, period_numbers
+from lastgood_training.grid import DAY_MINUTES, infer_grid, period_numbers, periods_of, wall_minutes
 from lastgood_training.metadata import Feature, Grid, Imputation, Stored
 from lastgood_training.panel import PanelLayout, PanelRows
 from lastgood_training.recipes.base import Query
@@ -94,6 +94,20 @@ def with_imputation(
     return feature.model_copy(
         update={"within_day": varies(cube, (2,)), "imputation": min(errors, key=errors.__getitem__)}
     )
+
+
+def irregular_features(rows: pd.DataFrame, settings: Settings) -> list[str]:
+    """The features that neither repeat with the season, as the hour and weekday do, nor last for a calendar month."""
+    codes = series_codes(rows, settings)[0]
+    chosen = codes < _SERIES_TO_LEARN_FROM
+    given, times = rows.loc[chosen, list(settings.features)], rows.loc[chosen, TIME]
+    minutes = wall_minutes(times, settings.timezone)
+    phase = periods_of(times.to_frame(), settings) % settings.calendar.season
+    calendars = [[phase, minutes % DAY_MINUTES]]
+    if settings.period == "day":
+        calendars.append([minutes.astype("datetime64[m]").astype("datetime64[M]").astype(np.int64)])
+    varies_within = [given.groupby([codes[chosen], *keys]).nunique().max() > 1 for keys in calendars]
+    return [name for name in given if all(one[name] for one in varies_within)]
 
 
 def has_come(feature: Feature, cube: Floats, series: Ints, periods: Ints) -> Mask:
