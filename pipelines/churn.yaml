@@ -5,6 +5,8 @@ source:
   time: sent_at
   key: notice_id
   delay: 30d
+  # A notice is never edited after it is sent, so one that comes again with other values is a correction.
+  changed_features: apply
 checks:
   - {column: churned, allowed: ["yes", "no"]}
 model:
