@@ -87,7 +87,7 @@ class ForecastReader:
         self.now = self.calendar.start(min(filter(None, [self.last_target, self.last_issued]), default=ctx.today))
         levels = [level for level in self.settings.totals if level != ALL]
         self._sample = self._rows(self.calendar.shift(self.now, -2), self.calendar.end(self.now), levels)
-        days = self._sample[TIME].dt.normalize()
+        days = self._sample[TIME].dt.tz_localize(None).dt.normalize()
         self._rows_per_period = int(days.value_counts().max()) if len(days) else 1
         self._points_per_period = max(round(self._rows_per_period / max(len(self.names), 1)), 1)
 

@@ -211,3 +211,16 @@ def test_the_console_shows_the_share_matched_and_a_joins_halt(project, monkeypat
     assert "w matched 1 of 2 rows (50.0%)" in page.text("matches")
     assert "temp 99 is over 50" in page.text("halts")
     assert "1 row" in page.text("checks")
+
+
+@pytest.mark.parametrize(("shops", "is_told"), [(["S-a", "S-b"], True), (["a", "b", "x", "y", "z"], False)])
+def test_a_plan_that_is_overwritten_with_other_keys_needs_a_person(project, shops, is_told):
+    def table(column, names):
+        return f"time,shop,{column}\n" + "".join(f"2024-01-0{day},{name},1\n" for day in (1, 2, 3) for name in names)
+
+    declare(project, series="shop", join={"w": {"path": "data/w.csv", "time": "time", "on": "shop"}})
+    put(project, "rides.csv", table("cnt", "ab"))
+    for names in ("ab", shops):
+        put(project, "w.csv", table("temp", names))
+        take(project)
+    assert any("spell them alike" in text for text in project.json("status", "bike")["needs_a_person"]) == is_told

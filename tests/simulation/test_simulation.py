@@ -72,3 +72,8 @@ def test_a_failure_prints_as_a_test_that_plays_it():
 @pytest.mark.slow
 def test_a_retrain_that_is_a_little_worse_by_chance_pages_nobody():
     play("steady", 2013, [("train", {}), ("next_day", {}), ("train", {}), ("next_day", {}), ("train", {})])
+
+
+@pytest.mark.slow
+def test_the_console_shows_a_day_that_has_no_midnight():
+    play("log", 300020, [("train", {}), *[("next_day", {})] * 3, ("look", {})])

@@ -115,4 +115,6 @@ def _times(rows: pd.DataFrame, settings: Settings) -> pd.Series:
         return pd.to_datetime(given, utc=True, format="ISO8601").dt.tz_convert(settings.timezone)
     wall_clock = pd.to_datetime(given, format="ISO8601")
     first_occurrence = ~rows.duplicated([TIME, settings.series] if settings.series else [TIME]).to_numpy()
-    return wall_clock.dt.tz_localize(settings.timezone, ambiguous=first_occurrence)
+    # Where the clocks skip midnight, a date stands for its day's first moment.
+    skipped = "shift_forward" if (wall_clock == wall_clock.dt.normalize()).all() else "raise"
+    return wall_clock.dt.tz_localize(settings.timezone, ambiguous=first_occurrence, nonexistent=skipped)

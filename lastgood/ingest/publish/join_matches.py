@@ -20,6 +20,8 @@ SAMPLED_ROWS, FEWEST_SAMPLED_DAYS, MOST_SAMPLED_DAYS = 200_000, 3, 30
 ALMOST_NOTHING = 0.05
 # A log has stopped once it is silent for this many times the longest gap between its newest days with events.
 SILENT_GAPS, RECENT_EVENT_DAYS = 3, 60
+# Enough days with rows that a sparse list for many shops is sure to name one of the main source's.
+NEWEST_JOINED_DAYS = 28
 _FREQUENCIES = {"week": "1w", "month": "1mo", "quarter": "1q"}
 
 
@@ -40,7 +42,8 @@ def measure(ctx: PipelineContext, joined: Joined, table: JoinedTable) -> Match:
         return match
     if question := _ambiguous_step(ctx, joined, table, rows, values):
         return replace(match, problem=question, halts=True)
-    return replace(match, problem=_unmatched(ctx, table, rows, days, match) or _stopped(ctx, table, max(days)))
+    problem = _unmatched(ctx, table, rows, days, match) or _respelled(ctx, table, rows)
+    return replace(match, problem=problem or _stopped(ctx, table, max(days)))
 
 
 def _sample(joined: Joined, table: JoinedTable, days: dict[date, int]) -> pd.DataFrame:
@@ -95,6 +98,22 @@ def _unmatched(
             return f"{start} {keys}. They are compared as text: spell them alike, or use a `transform`."
     late = " or was issued too late for their predictions" if source.issued else ""
     return f"{start} It has nothing for their times{late}. Check its `time`, `timezone` and `frequency`."
+
+
+def _respelled(ctx: PipelineContext, table: JoinedTable, rows: pd.DataFrame) -> str:
+    """When a join's keys are respelled its old rows stay and still match, so what it delivers now is judged apart."""
+    source = table.source
+    if not (source.time and source.on) or source.aggregate:
+        return ""
+    delivered = table.rows.read(list(table.days)[-NEWEST_JOINED_DAYS:][0], None, source.on, only_held=True)
+    ours, theirs = (row_keys(side, source.on).drop_duplicates() for side in (rows, delivered))
+    if theirs.empty or theirs.isin(ours).any():
+        return ""
+    return (
+        f"{ctx.name}: the newest rows of the join {table.name} match nothing. The main source has "
+        f"{'/'.join(source.on)} {ours.iloc[0]!r}, and the join has {theirs.iloc[0]!r}. They are compared as text: "
+        "spell them alike, or use a `transform`."
+    )
 
 
 def _stopped(ctx: PipelineContext, table: JoinedTable, newest_row: date) -> str:

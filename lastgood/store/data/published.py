@@ -67,8 +67,14 @@ class Published:
     pipeline: Pipeline
 
     def read(
-        self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
+        self,
+        first: date | None = None,
+        last: date | None = None,
+        columns: Sequence[str] | None = None,
+        *,
+        only_held: bool = False,
     ) -> "pd.DataFrame":
+        """The rows of those days. `only_held` leaves out those that their deliveries have dropped since."""
         from lastgood.store import packed
 
         days = published_days.c
@@ -88,7 +94,9 @@ class Published:
         origins = {fold(name): TIME for name in dates if TIME in kinds} | {name: name for name in kinds}
         stored = {name: origins[fold(name)] for name in columns if fold(name) in origins}
         wanted = {name: "number" if kinds[name] == "empty" else kinds[name] for name in stored.values()}
-        table = packed.unpack(contents, packed.schema_of(wanted))
+        table = packed.unpack(contents, packed.schema_of(wanted, *[packed.HELD] * only_held))
+        if only_held:
+            table = table.filter(table[packed.HELD]).drop_columns(packed.HELD)
         arrays = dict(zip(table.column_names, table.columns, strict=True))
         del contents, table
         return self._frame(arrays, stored)
