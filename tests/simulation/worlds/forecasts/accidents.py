@@ -244,6 +244,7 @@ class Accidents(Shops):
         self.feature = "unit_price"
         feed, path = (self.plans, "data/plan.csv") if self.has_join else (self.sales, self._file(0))
         feed.update(path, [])
+        feed.reheaded.add(path)
 
     @step(lambda world: 0.2 + 1.5 * world.needs_mending, accident=False)
     def mend(self):

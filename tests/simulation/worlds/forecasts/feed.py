@@ -84,6 +84,8 @@ class Feed:
         self.home, self.publishes, self.ending, self.to_frame = home, publishes, ending, to_frame
         self.files, self.read, self.statements = {}, {}, {}
         self.withdrawn, self.halted = set(), set()
+        self.reheaded = set()
+        """The files with a renamed column, which changes each of their rows."""
         self.contents = []
         """The name and rows of every file that was read whole, by which a copy or a rename is known."""
 
@@ -183,7 +185,8 @@ class Feed:
         return [*dict.fromkeys(found), None]
 
     def _state(self, path, file, before, in_doubt):
-        changed = {key[:2] for key, row in file.rows.items() if before.get(key) != row}
+        changed = {key[:2] for key, row in file.rows.items() if before.get(key) != row or path in self.reheaded}
+        self.reheaded.discard(path)
         for key, row in file.rows.items():
             statements = self.statements.setdefault(key, [])
             own = [one for one in statements if one.path == path]

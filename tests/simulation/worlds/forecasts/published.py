@@ -21,7 +21,7 @@ class Published(Accidents):
         self.targets = {}
         """The published target of each series and slot, once it has been checked."""
 
-    def took_in(self, is_rebuild=False):
+    def took_in(self, is_rebuild=False, of_sales=True):
         notices = self.home.table("notices")
         self.halts = list(notices.loc[notices["kind"].str.contains("halt"), "text"])
         self.causes, before = self._causes(), self._options()
@@ -29,7 +29,7 @@ class Published(Accidents):
         suspects = set(self.sales.files) & set(self.causes) if self.halts else set()
         is_new = self.sales.take_in(set(self.sales.files) if suspects and self.is_log else suspects)
         is_new |= self.plans.take_in(set(self.plans.files) & set(self.causes) if self.halts else set())
-        if is_rebuild:
+        if is_rebuild and of_sales:
             self.sales.rebuild()
         if is_rebuild and self.plan != "issued":
             self.plans.rebuild()
@@ -40,7 +40,11 @@ class Published(Accidents):
         self.settings_read = settings
 
     def rebuilt(self):
-        self.took_in(is_rebuild=True)
+        """A rebuild that the sales' files refuse has rebuilt only the plan. A person then runs an ingest."""
+        is_refused = "a rebuild needs" in self.home.last.text
+        if is_refused:
+            self.home.run("ingest")
+        self.took_in(is_rebuild=True, of_sales=not is_refused)
 
     def undone(self):
         self.publishes.undo()

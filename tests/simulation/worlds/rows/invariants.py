@@ -9,6 +9,7 @@ from statistics import fmean
 import pandas as pd
 import pytest
 
+from tests.simulation import failures
 from tests.simulation.home import IS_0_2
 from tests.simulation.world import expect
 from tests.simulation.worlds.rows import witness
@@ -35,7 +36,8 @@ class Invariants(System):
     def __init__(self, seed, home):
         super().__init__(seed, home)
         self.predictions, self.moves, self.requested = {}, 0, set()
-        self.learned_through = None
+        self.learned_through = self.last_learned = None
+        """The last day that the first production learned from, and that the newest did."""
         """The last day whose labels were due when the first version was promoted."""
         self.predicted_from = {}
         """The inputs of each prediction that has been checked, as they were when it was made."""
@@ -88,6 +90,8 @@ class Invariants(System):
             self.predictions = self.current_predictions() if self.predictions else {}
             return
         self.learned_through = self.learned_through or self.today - (self.delay + 1) * DAY
+        if not self.last_learned or (call == ("train",) and self.home.last.json.get("promoted")):
+            self.last_learned = self.today - (self.delay + 1) * DAY
         self._check_predictions(rows)
         if call == ("score",) and "error" not in self.home.last.json:
             self._check_all_are_predicted(rows)
@@ -169,9 +173,9 @@ class Invariants(System):
             for key, old in before.items():
                 new = self.predictions.get(key)
                 expect(new and agree(old, new), "A row's first prediction stands", f"{old} became {new}")
-        if (self.moves > moves_before and before) or not self.key:
+        if (self.moves > moves_before and before) or not self.key or failures.unreachable:
             self.predicted_from.clear()
-            return  # A rollback may predict from the inputs that were stored.
+            return  # A rollback may predict from the inputs that were stored, and in an outage no version can be asked.
         new = [one for key, one in self.predictions.items() if key not in before and key[0] not in self.requested]
         new = [one for one in new if one["id"] in rows]
         for version in {one["version"] for one in new}:
@@ -207,7 +211,7 @@ class Invariants(System):
             lacking = [key for key, row in rows.items() if row["y"] is None and str(row["serial"]) not in known]
         else:
             waiting = self.label_wait and self.first_day - self.label_wait * DAY
-            due = [row for row in rows.values() if self.learned_through < row["at"].date() <= self.today]
+            due = [row for row in rows.values() if self.last_learned < row["at"].date() <= self.today]
             due += [row for row in rows.values() if waiting and row["y"] is None and row["at"].date() >= waiting]
             lacking = [row["id"] for row in due if (row["id"], str(row["at"].date())) not in self.predictions]
         expect(not lacking, "Every row that is due has a prediction", f"{len(lacking)}, such as {lacking[:3]}")
