@@ -224,3 +224,22 @@ def test_a_plan_that_is_overwritten_with_other_keys_needs_a_person(project, shop
         put(project, "w.csv", table("temp", names))
         take(project)
     assert any("spell them alike" in text for text in project.json("status", "bike")["needs_a_person"]) == is_told
+
+
+@pytest.mark.parametrize(
+    ("days", "step", "expected"),
+    [
+        (["2024-09-05", "2024-09-06", "2024-09-07", "2024-09-01"], "1d", "2024-09-08"),
+        (["2024-08-30", "2024-09-30", "2024-10-31", "2024-11-29"], "1mo", "2024-12-31"),
+    ],
+    ids=["a day without a midnight", "months stamped with their last working day"],
+)
+def test_a_plan_reaches_the_time_that_is_forecast_next(project, days, step, expected):
+    join = {"w": {"path": "data/w.csv", "time": "time", "frequency": step}}
+    declare(project, timezone="America/Santiago", frequency=step if step == "1d" else None, join=join)
+    project.deliver(pd.DataFrame({"time": days, "cnt": 1}))
+    project.deliver(pd.DataFrame({"time": [*days, expected], "temp": 7}), "data/w.csv")
+    take(project)
+    rows = project.ctx().rows.read(date.fromisoformat(days[0]), date.fromisoformat(expected), COLUMNS)
+    ahead = rows[rows["cnt"].isna()]
+    assert [(str(row.time.date()), row.temp) for row in ahead.itertuples()] == [(expected, 7)]

@@ -60,14 +60,14 @@ def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
     """The commonest step between the newest times, unless the settings give one."""
     minutes = np.unique(wall_minutes(rows[TIME].iloc[-_ROWS_TO_INFER_FROM:], settings.timezone))
     if settings.period != "day":
-        return _one_row_a_period(minutes, settings.calendar)
+        return grid_of_periods(minutes, settings.calendar)
     step = settings.step_minutes or (_commonest(np.diff(minutes)) if len(minutes) > 1 else DAY_MINUTES)
     # From the last week alone, as a feed that keeps to UTC moves on the wall clock twice a year.
     last_week = minutes[minutes > minutes[-1] - 7 * DAY_MINUTES]
     return Grid(step_minutes=step, offset_minutes=_commonest(last_week % DAY_MINUTES % step))
 
 
-def _one_row_a_period(minutes: Ints, calendar: Calendar) -> Grid:
+def grid_of_periods(minutes: Ints, calendar: Calendar) -> Grid:
     """Rows may be stamped some days into their period, or at its end, as on its last working day."""
     days = minutes[-12:] // DAY_MINUTES
     periods = period_numbers(days, calendar)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ from lastgood_core.arrays import Ints
 from lastgood_core.calendar import Calendar, as_date, day_number
 from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import instants, is_text, labels
-from lastgood_training.grid import DAY_MINUTES, first_days, period_numbers, wall_minutes, weekday
+from lastgood_training.grid import DAY_MINUTES, first_days, grid_of_periods, period_numbers, wall_minutes, weekday
 
 # Capitals keep these apart from the joined columns, whose names are folded to lower case.
 ISSUED, _KEY, _SLOT, _ROW = "Issued", "Key", "Slot", "Row"
@@ -131,15 +132,18 @@ def times_to_come(recent: pd.DataFrame, settings: Settings, calendar: Calendar, 
     else:
         starts = first_days(np.arange(periods.max() + 1, calendar.number(last) + 2), calendar)
         into = (newest - calendar.start(newest)).days
-        ahead = starts[1:] - 1 if newest == calendar.end(newest) else starts[:-1] + into
+        at_the_end = newest == calendar.end(newest) or grid_of_periods(np.unique(minutes), calendar).offset_days < 0
+        ahead = starts[1:] - 1 if at_the_end else starts[:-1] + into
         kinds, live = np.zeros(len(ahead), np.int64), periods > periods.max() - _LIVE_PERIODS
         seen["kind"] = 0
-    if _is_daily(days, series):
+    if is_daily := _is_daily(days, series):
         seen["minute"] = seen["minute"].iloc[-1]
     grid = pd.DataFrame({"day": ahead, "kind": kinds}).merge(seen[["kind", "minute"]].drop_duplicates())
     wall = pd.DatetimeIndex((grid["day"] * DAY_MINUTES + grid["minute"]).to_numpy(np.int64).astype("datetime64[m]"))
+    # An hour that the clocks skip has no row, but a day whose midnight they skip has one.
+    skipped: Literal["shift_forward", "NaT"] = "shift_forward" if is_daily else "NaT"
     both = [
-        grid.assign(**{TIME: wall.as_unit("us").tz_localize(calendar.zone, np.full(len(wall), summer), "NaT")})
+        grid.assign(**{TIME: wall.as_unit("us").tz_localize(calendar.zone, np.full(len(wall), summer), skipped)})
         for summer in (True, False)
     ]
     grid = pd.concat(both).drop_duplicates(TIME)
