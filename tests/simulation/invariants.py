@@ -113,7 +113,8 @@ class Invariants:
             # A period has certainly ended once a later one has begun.
             ended = comparable(current[days < max(days[days <= today], default="")], keys)
             if self._ended is not None and self._ended[0] == self.world.sections():
-                expect_same(self._ended[1], ended, "An ended period's forecast never changes", is_part=True)
+                now = comparable(current, keys)
+                expect_same(self._ended[1], now, "An ended period's forecast never changes", is_part=True)
             self._ended = deepcopy(self.world.sections()), ended
         if self.releases.is_settled:
             withdrawn = current[is_open & current["version"].isin(map(str, self.releases.rolled_back))]
