@@ -38,12 +38,14 @@ SLOW = (
     "replay/test_run.py::test_cutting_the_file",
     "console/test_actions.py",
     "console/test_data_view.py",
+    "console/test_state.py::test_a_rollback_offers",
     "console/test_views.py::test_every_link_leads",
     "examples/test_retail.py",
     "ingest/test_joins.py::test_the_holdout_and_replay",
     "replay/test_run.py::test_no_model_is_fitted_twice",
     "steps/test_approval.py",
     "steps/test_candidates.py",
+    "steps/test_due_labels.py",
     "steps/test_edits.py",
     "steps/test_horizons.py",
     "steps/test_on_incident.py",
@@ -55,6 +57,7 @@ SLOW = (
     "training/test_timed_gate.py",
     # They ingest many times.
     "ingest/test_events_simulated.py",
+    "ingest/test_undo.py::test_redo_retraces",
     # They load other libraries' models, PyTorch's among them.
     "steps/test_own_code.py",
 )
