@@ -94,8 +94,7 @@ def _unmatched(
     if source.on:
         ours, known = (row_keys(side, source.on).drop_duplicates() for side in (rows, offered))
         if len(ours := ours[~ours.isin(known)]):
-            keys = f"The main source has {'/'.join(source.on)} {ours.iloc[0]!r}, and the join has {known.iloc[0]!r}"
-            return f"{start} {keys}. They are compared as text: spell them alike, or use a `transform`."
+            return f"{start} {_unlike_keys(table, ours, known)}"
     late = " or was issued too late for their predictions" if source.issued else ""
     return f"{start} It has nothing for their times{late}. Check its `time`, `timezone` and `frequency`."
 
@@ -109,10 +108,14 @@ def _respelled(ctx: PipelineContext, table: JoinedTable, rows: pd.DataFrame) -> 
     ours, theirs = (row_keys(side, source.on).drop_duplicates() for side in (rows, delivered))
     if theirs.empty or theirs.isin(ours).any():
         return ""
+    return f"{ctx.name}: the newest rows of the join {table.name} match nothing. {_unlike_keys(table, ours, theirs)}"
+
+
+def _unlike_keys(table: JoinedTable, ours: pd.Series, theirs: pd.Series) -> str:
+    """The sentences that show a key of the main source beside one of the join, and say what to do."""
     return (
-        f"{ctx.name}: the newest rows of the join {table.name} match nothing. The main source has "
-        f"{'/'.join(source.on)} {ours.iloc[0]!r}, and the join has {theirs.iloc[0]!r}. They are compared as text: "
-        "spell them alike, or use a `transform`."
+        f"The main source has {'/'.join(table.source.on)} {ours.iloc[0]!r}, and the join has {theirs.iloc[0]!r}. "
+        "They are compared as text: spell them alike, or use a `transform`."
     )
 
 
