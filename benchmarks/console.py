@@ -26,7 +26,8 @@ from fastapi.testclient import TestClient
 
 from benchmarks.measure import NAME, lastgood, parser_for, print_header, print_row, write_pipeline
 from lastgood.console import report
-from lastgood.console.app import create_app, visitor
+from lastgood.console.app import create_app
+from lastgood.console.visit import visitor
 from lastgood.context import PipelineContext
 from lastgood.home import Home
 from lastgood.pipeline.load import load

@@ -14,7 +14,8 @@ from anyio import from_thread
 from fastapi import Request
 
 from lastgood.airflow.approval import FORM_TASK
-from lastgood.console.app import create_app, visitor
+from lastgood.console.app import create_app
+from lastgood.console.visit import visitor
 from lastgood.errors import LastgoodError
 
 

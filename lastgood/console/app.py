@@ -1,34 +1,39 @@
-"""The console's routes. Whoever mounts the app says who is logged in, by overriding the dependency `visitor`."""
+"""The console's routes. Whoever mounts the app says who is logged in, by overriding `visit.visitor`."""
 
 import base64
-import io
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
-from functools import cached_property
+from datetime import UTC, datetime
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
-from fastapi import APIRouter, Cookie, Depends, FastAPI, Form, Query, Request
+from fastapi import APIRouter, Cookie, Depends, FastAPI, Form, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from lastgood.console import data, incidents, pages, summary, versions
-from lastgood.console.actions import ACTIONS, ActionPlan, ActionRequest, StartedRun, Visitor, propose
-from lastgood.console.forecast import ForecastReader, Subject
-from lastgood.console.pages import Urls
-from lastgood.console.summary import Summary
-from lastgood.console.views import forecast_page, views_of
-from lastgood.context import Caller, PipelineContext
+from lastgood.console import data, forecast_tab, incidents, pages, summary, versions
+from lastgood.console.actions import ACTIONS, ActionPlan, ActionRequest, StartedRun, propose
+from lastgood.console.views import views_of
+from lastgood.console.visit import (
+    OUTCOME_COOKIE,
+    NotAllowedError,
+    Page,
+    Tab,
+    Text,
+    Visit,
+    Visiting,
+    Who,
+    may_see,
+    open_pipeline,
+    same_origin,
+    urls_of,
+)
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
-from lastgood.export import write_csv
-from lastgood.home import Home, Links
+from lastgood.home import Home
 from lastgood.outputs.relay import relaying
-from lastgood.pipeline.load import load, pipeline_files
+from lastgood.pipeline.load import pipeline_files
 from lastgood.redaction import without_secrets
 from lastgood.steps.pipeline_state import WORST_FIRST
 from lastgood.steps.release import version_states
@@ -44,38 +49,26 @@ HEADERS = {
 # A retrain's reason shares the 1,000 characters of its run's note with the outcome.
 MOST_REASON = 800
 PIPELINES_AT_ONCE = 8
-TABLE_ROWS = 500
-# What an action did goes to its result page in a cookie, since any process of the server may answer the redirect.
-# Browsers keep 4,096 bytes of one, and Base64 adds a third.
-OUTCOME_COOKIE = "lastgood_outcome"
-OUTCOME_BYTES = 2800
-OUTCOME_SECONDS = 600
 RETRY_SECONDS = 10
+QUALITY = Tab("quality", "Quality")
+# In the order of the navigation, after the summary. A new tab is a module with a `Tab`, its template, and a line here.
+TABS = (
+    forecast_tab.TAB,
+    QUALITY,
+    Tab("incidents", "Incidents"),
+    Tab("versions", "Versions"),
+    Tab("data", "Data"),
+)
 router = APIRouter()
-
-
-class NotAllowedError(HTTPException):
-    """The console's own refusal, as opposed to Airflow's of a login."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(403, reason)
-
-
-def visitor() -> Visitor:
-    raise HTTPException(401)
-
-
-Who = Annotated[Visitor, Depends(visitor)]
-Page = Annotated[int, Query(ge=1, le=1_000_000)]
-# Postgres refuses a NUL.
-Text = Annotated[str, Query(pattern=r"^[^\x00]*$")]
-First = Annotated[str, Query(alias="from")]
 
 
 def create_app() -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.mount(pages.STATIC_PATH, StaticFiles(directory=pages.STATIC))
     app.include_router(router)
+    app.state.tabs = TABS
+    for tab in TABS:
+        app.include_router(tab.router, prefix="/{name}", dependencies=[Depends(tab.require)])
     app.middleware("http")(_add_headers)
     for kind in (HTTPException, RequestValidationError, LastgoodError):
         app.add_exception_handler(kind, _explain)
@@ -86,10 +79,6 @@ async def _add_headers(request: Request, call_next: Callable[[Request], Awaitabl
     response = await call_next(request)
     response.headers.update({**HEADERS, "Cache-Control": "no-cache" if "etag" in response.headers else "no-store"})
     return response
-
-
-def _urls(request: Request, name: str = "") -> Urls:
-    return Urls(request.scope.get("root_path", ""), name)
 
 
 def _explain(request: Request, error: Exception) -> Response:
@@ -106,54 +95,10 @@ def _explain(request: Request, error: Exception) -> Response:
         text = str(error)
     here = f"{request.url.path}?{request.url.query}".rstrip("?")
     retry = RETRY_SECONDS if status == 503 and request.method == "GET" else None
-    page = pages.render("problem.html", url=_urls(request), status=status, text=text, here=here, refresh_seconds=retry)
+    page = pages.render(
+        "problem.html", url=urls_of(request), status=status, text=text, here=here, refresh_seconds=retry
+    )
     return HTMLResponse(page, status)
-
-
-def _may_see(who: Visitor, name: str) -> bool:
-    return who.may_read(f"{name}_score") or who.may_read(f"{name}_ingest")
-
-
-def _context(home: Home, name: str, who: Visitor) -> PipelineContext:
-    return PipelineContext.open(home, load(home, name), Caller(who.name))
-
-
-@dataclass
-class Visit:
-    """One request about one pipeline."""
-
-    request: Request
-    who: Visitor
-    ctx: PipelineContext
-
-    @cached_property
-    def summary(self) -> Summary:
-        return summary.summarise(self.ctx, self.who.paused_dags())
-
-    @property
-    def may_act(self) -> bool:
-        return all(map(self.who.may_edit, summary.dag_ids(self.ctx.pipeline)))
-
-    def page(self, template: str, status: int = 200, **values: Any) -> Response:
-        shared = {"url": _urls(self.request, self.ctx.name), "summary": self.summary, "may_act": self.may_act}
-        return HTMLResponse(pages.render(template, **pages.about(self.ctx), **shared, **values), status)
-
-    def require(self, tab: str) -> None:
-        if tab not in views_of(self.ctx).tabs:
-            raise HTTPException(404, f"{self.ctx.name} has no such view.")
-
-
-def _visit(request: Request, name: str, who: Who) -> Visit:
-    home = Home.find()
-    if name not in pipeline_files(home) or not _may_see(who, name):
-        raise HTTPException(404, "There is no such pipeline among the DAGs that you may see.")
-    try:
-        return Visit(request, who, _context(home, name, who))
-    except UsageError as error:
-        raise HTTPException(409, f"{error} Until the file is mended, {name} does not run.") from None
-
-
-Visiting = Annotated[Visit, Depends(_visit)]
 
 
 @router.get("/")
@@ -162,7 +107,7 @@ def overview(request: Request, who: Who) -> Response:
 
     def row(name: str) -> dict[str, Any]:
         try:
-            ctx = _context(home, name, who)
+            ctx = open_pipeline(home, name, who)
             found = summary.summarise(ctx, paused)
         except LastgoodError as error:
             headline = "The file is broken" if isinstance(error, UsageError) else "Cannot be read"
@@ -172,10 +117,12 @@ def overview(request: Request, who: Who) -> Response:
 
     # Side by side, so that a server that is down is waited for once.
     with ThreadPoolExecutor(PIPELINES_AT_ONCE) as pool:
-        rows = list(pool.map(row, [name for name in pipeline_files(home) if _may_see(who, name)]))
+        rows = list(pool.map(row, [name for name in pipeline_files(home) if may_see(who, name)]))
     rows.sort(key=lambda one: WORST_FIRST.index(one["tone"]))
     zone = next((one["zone"] for one in rows if "zone" in one), UTC)
-    return HTMLResponse(pages.render("overview.html", url=_urls(request), rows=rows, made=datetime.now(UTC), zone=zone))
+    return HTMLResponse(
+        pages.render("overview.html", url=urls_of(request), rows=rows, made=datetime.now(UTC), zone=zone)
+    )
 
 
 @router.get("/{name}")
@@ -183,41 +130,9 @@ def front_page(visit: Visiting) -> Response:
     return visit.page("summary.html", **views_of(visit.ctx).front_page(visit.summary))
 
 
-def _day(text: str) -> date | None:
-    try:
-        return date.fromisoformat(text.strip()) if text.strip() else None
-    except ValueError:
-        raise UsageError(f"{text!r} is not a date such as 2012-07-01.") from None
-
-
-@router.get("/{name}/forecast")
-def forecast(
-    visit: Visiting, series: Text = "", level: Text = "", q: str = "", first: First = "", to: str = "", page: Page = 1
-) -> Response:
-    visit.require("forecast")
-    forecasts = ForecastReader(visit.ctx)
-    matches = forecasts.search(q) if q.strip() else []
-    subject = matches[0] if len(matches) == 1 else Subject(series, level) if series else None
-    days = forecasts.range(_day(first), _day(to), visit.summary.incidents)
-    values = forecast_page(forecasts, visit.summary, subject, *days)
-    asked: dict[str, Any] = {"q": q.strip(), "matches": matches, "chose_days": bool(first or to), "page": page}
-    return visit.page("forecast.html", **values, **asked, leads=forecasts.leads(days[1]), table_rows=TABLE_ROWS)
-
-
-@router.get("/{name}/forecast.csv")
-def download(visit: Visiting, series: Text = "", level: Text = "", first: First = "", to: str = "") -> Response:
-    visit.require("forecast")
-    forecasts, text = ForecastReader(visit.ctx), io.StringIO()
-    start, end = forecasts.range(_day(first), _day(to))
-    subject = Subject(series, level) if series else forecasts.usual_subject(forecasts.ranking(end))
-    write_csv(forecasts.pieces(subject, start, end), text)
-    disposition = f'attachment; filename="{visit.ctx.name}-{start}-{end}.csv"'
-    return Response(text.getvalue(), media_type="text/csv", headers={"Content-Disposition": disposition})
-
-
 @router.get("/{name}/quality")
 def quality(visit: Visiting) -> Response:
-    visit.require("quality")
+    QUALITY.require(visit)
     return visit.page("quality.html", **views_of(visit.ctx).quality_page(visit.summary))
 
 
@@ -265,9 +180,7 @@ def version(visit: Visiting, number: int, against: int | None = None) -> Respons
 def _plan(visit: Visit, action: str, number: int | None) -> ActionPlan:
     if action not in ACTIONS:
         raise HTTPException(404, "There is no such action.")
-    if not visit.may_act:
-        needed = " and ".join(summary.dag_ids(visit.ctx.pipeline))
-        raise NotAllowedError(f"This needs the right to edit {needed} in Airflow, which your login lacks.")
+    visit.require_right_to_act()
     return propose(action, ActionRequest(visit.ctx, visit.summary, visit.who, number))
 
 
@@ -276,18 +189,7 @@ def confirm(visit: Visiting, action: str, version: int | None = None) -> Respons
     return visit.page("action.html", plan=_plan(visit, action, version), who=visit.who.name, most=MOST_REASON)
 
 
-def _same_origin(request: Request) -> None:
-    """Refuses cross-site requests by Fetch Metadata, or by Origin where browsers send none, as over plain HTTP."""
-    if site := request.headers.get("sec-fetch-site"):
-        is_ours = site == "same-origin"
-    else:
-        ours = {request.headers.get("host"), urlsplit(Links.of(Home.find()).airflow).netloc}
-        is_ours = request.headers.get("origin", "").partition("://")[2] in ours - {""}
-    if not is_ours:
-        raise NotAllowedError("This request did not come from the console's own form, so nothing changed.")
-
-
-@router.post("/{name}/actions/{action}", dependencies=[Depends(_same_origin)])
+@router.post("/{name}/actions/{action}", dependencies=[Depends(same_origin)])
 def act(
     visit: Visiting,
     action: str,
@@ -306,14 +208,9 @@ def act(
         outcome = plan.run(reason)
     if plan.closes_forms:
         visit.who.close_forms(f"{visit.ctx.name}_train")
-    # Post/Redirect/Get, so that reloading the result does nothing a second time.
-    url = _urls(visit.request, visit.ctx.name)
     if isinstance(outcome, StartedRun):
-        return RedirectResponse(url("retrain", run=outcome.run_id), 303)
-    response = RedirectResponse(url("done"), 303)
-    packed = base64.urlsafe_b64encode(without_secrets(outcome).encode()[:OUTCOME_BYTES]).decode()
-    response.set_cookie(OUTCOME_COOKIE, packed, OUTCOME_SECONDS, path=url("done"), httponly=True, samesite="strict")
-    return response
+        return RedirectResponse(visit.url("retrain", run=outcome.run_id), 303)
+    return visit.done(outcome)
 
 
 @router.get("/{name}/done")
@@ -321,7 +218,7 @@ def done(visit: Visiting, packed: Annotated[str, Cookie(alias=OUTCOME_COOKIE)] =
     with suppress(ValueError):
         if outcome := base64.urlsafe_b64decode(packed).decode(errors="ignore"):
             return visit.page("done.html", outcome=outcome)
-    return RedirectResponse(_urls(visit.request, visit.ctx.name)(), 303)
+    return RedirectResponse(visit.url(), 303)
 
 
 @router.get("/{name}/retrain")

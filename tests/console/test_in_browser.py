@@ -8,7 +8,7 @@ import pytest
 import uvicorn
 from playwright.sync_api import expect
 
-from lastgood.console.app import visitor
+from lastgood.console.visit import visitor
 from tests.support.console import CUT_OFF, ROOT, Console, Person
 from tests.support.homes import rides
 from tests.support.scored import march, scaled, score, trained

@@ -6,7 +6,8 @@ from functools import cache
 import pandas as pd
 from fastapi.testclient import TestClient
 
-from lastgood.console.app import create_app, visitor
+from lastgood.console.app import create_app
+from lastgood.console.visit import visitor
 from tests.simulation.home import NAME, environment
 from tests.simulation.tables import comparable, days_of, expect_same
 from tests.simulation.world import expect

@@ -8,7 +8,8 @@ from html import unescape
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
-from lastgood.console.app import create_app, visitor
+from lastgood.console.app import create_app
+from lastgood.console.visit import visitor
 
 ROOT = "/airflow/lastgood"
 SAME_ORIGIN = {"Sec-Fetch-Site": "same-origin"}
