@@ -164,6 +164,10 @@ class _Table:
         if self.columns:
             for column in new:
                 change.add_column(self.name, column, schema=self.schema)
+            if "final" in (column.name for column in new) and "mean" in self.columns:
+                # Rows from before the column had no override, and a reader of `final` must find no gaps.
+                table = self._clause("final", "mean")
+                self.connection.execute(table.update().values(final=table.c.mean))
         else:
             change.create_table(self.name, *new, schema=self.schema)
         if not self.is_marked:

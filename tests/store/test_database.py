@@ -16,8 +16,9 @@ from tests.support.databases import free_port
 
 
 def test_the_migrations_build_exactly_the_declared_tables(project, either_store):
-    for module in pkgutil.iter_modules(lastgood.store.__path__):
-        importlib.import_module(f"lastgood.store.{module.name}")
+    for module in pkgutil.walk_packages(lastgood.store.__path__, "lastgood.store."):
+        if ".migrations" not in module.name:
+            importlib.import_module(module.name)
     with Store.open(project.home.database_url).read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "lastgood_revision"})
         assert compare_metadata(context, metadata) == []

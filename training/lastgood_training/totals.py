@@ -37,7 +37,7 @@ class LevelSums:
 
 
 def level_sums(holdout: pd.DataFrame, rows: pd.DataFrame, settings: Settings, level: str) -> LevelSums:
-    groups, (codes, names) = _groups(rows, settings, level), text_codes(holdout["series"])
+    groups, (codes, names) = newest_groups(rows, settings, level), text_codes(holdout["series"])
     belongs = pd.Categorical([groups.get(name) for name in names]).take(codes)
     sums = holdout.groupby(["lead", TIME, belongs], observed=True)[["actual", "mean"]].sum()
     return LevelSums({} if level == ALL else groups, sums)
@@ -61,7 +61,9 @@ def calibrate_levels(
 def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) -> dict[str, Any]:
     """For each level, the column that `add_up` sums by. Recent rows place the series that are new since training."""
     return {
-        column_of(level): series.map(own.groups | _groups(rows, metadata.settings, level)).fillna(ALL * (level == ALL))
+        column_of(level): series.map(own.groups | newest_groups(rows, metadata.settings, level)).fillna(
+            ALL * (level == ALL)
+        )
         for level, own in metadata.totals.items()
     }
 
@@ -95,7 +97,7 @@ def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True)
 
 
-def _groups(rows: pd.DataFrame, settings: Settings, level: str) -> dict[str, str]:
+def newest_groups(rows: pd.DataFrame, settings: Settings, level: str) -> dict[str, str]:
     """By series, its newest value in the level's column."""
     codes, names = series_codes(rows, settings)
     if level == ALL:

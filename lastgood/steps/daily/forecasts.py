@@ -24,6 +24,7 @@ from lastgood.steps.daily.forecast_history import (
 from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.daily.renamed_series import tell_of_renamed_series
+from lastgood.steps.overrides.final import final_of, series_values
 from lastgood.steps.reissue import follow_moves
 from lastgood.steps.release.aliases import Serving, no_production
 from lastgood.steps.release.challenger import shadowing
@@ -128,7 +129,9 @@ class ForecastRun(DailyRun):
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
         quantiles = sorted((name for name in outputs if name[0] == "q"), key=lambda name: float(name[1:]))
         frame = read_forecast(self.ctx.store, self.ctx.pipeline, issues)
-        return self._with_series_columns(frame.reindex(columns=[*FORECAST_COLUMNS, *quantiles, "cold_start", "issue"]))
+        frame["final"] = final_of(self.ctx, frame)
+        columns = [*FORECAST_COLUMNS, *quantiles, "cold_start", "final", "issue"]
+        return self._with_series_columns(frame.reindex(columns=columns))
 
     def with_source_keys(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Put the source's own series column, or columns, after `time` and `series`."""
@@ -156,14 +159,10 @@ class ForecastRun(DailyRun):
         columns = self.ctx.settings.series_columns
         if set(columns) <= set(frame):
             return frame
-        parts = {name: name.split("/") for name in frame["series"].unique()}
-        if any(len(values) != len(columns) for values in parts.values()):  # A value holds a "/" itself.
-            known = self.ctx.rows.read(columns=["series", *columns]).drop_duplicates("series").astype(str)
-            parts |= {name: values for name, *values in known.itertuples(index=False)}
+        values = series_values(self.ctx, frame["series"].unique())
         for place, column in enumerate(columns):
             if column not in frame:
-                values = {name: one[place] for name, one in parts.items() if len(one) == len(columns)}
-                frame.insert(2 + place, column, frame["series"].map(values))
+                frame.insert(2 + place, column, frame["series"].map(values[column]))
         return frame
 
     def _unsettled(self, periods: list[date]) -> list[date]:

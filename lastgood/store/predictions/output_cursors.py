@@ -19,6 +19,7 @@ table = sa.Table(
     sa.Column("position", sa.Integer, nullable=False),
     sa.Column("written_at", Instant, nullable=False),
     sa.Column("move", sa.Integer, nullable=False, server_default="0"),
+    sa.Column("override", sa.Integer, nullable=False, server_default="0"),
 )
 
 
