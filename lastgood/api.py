@@ -21,6 +21,7 @@ from lastgood.progress import Reporter
 from lastgood.redaction import without_secrets
 from lastgood.status import Status, status
 from lastgood.steps.daily.job import DailyJob
+from lastgood.steps.decision import decide_given, rule_asked
 from lastgood.steps.ingest import Ingested, take_in
 from lastgood.steps.predict import naming_unusable_rows, predict_due
 from lastgood.steps.train.retrain import Retrain
@@ -107,14 +108,17 @@ class PipelineClient:
             loaded = serving.loaded
         else:
             raise LastgoodError(steps.release.aliases.no_production(ctx))
+        with naming_unusable_rows(ctx):
+            rule = rule_asked(ctx)
         if rows is not None:
             with naming_unusable_rows(ctx):
                 published, unseen = RowReader.open(ctx, loaded.model.metadata).read_frame(rows, transformed)
-                predicted = predict_given(loaded.model, published)
+                predicted = decide_given(rule, predict_given(loaded.model, published))
             predicted.attrs["unseen"] = unseen
             return predicted
         origin = ctx.calendar.start(_day(date) or ctx.calendar.origin_on(ctx.today))
-        return predict_due(ctx, loaded, [origin]).assign(version=loaded.version)
+        due = predict_due(ctx, loaded, [origin])
+        return (rule.apply(due) if rule else due).assign(version=loaded.version)
 
     def replay(self, first: Day, last: Day) -> dict[str, Any]:
         """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import fields
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
@@ -17,11 +18,13 @@ import pyarrow.parquet as pq
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.progress import Progress, silent
+from lastgood.steps.daily.base import output_names
 from lastgood.steps.daily.runs import run_of
 from lastgood.store.monitoring import drift, incidents, scores
+from lastgood.store.predictions import prediction_log
 from lastgood_scoring.drift import Drift
 
-TABLES = ("data", "forecasts", "totals", "leads", "scores", "drift", "incidents")
+TABLES = ("data", "forecasts", "selected", "totals", "leads", "scores", "drift", "incidents")
 EXCEL_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")
@@ -34,12 +37,24 @@ def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Ite
         yield from (ctx.rows.read(*span) for span in ctx.spans(ctx.rows.revisions(), progress))
     elif table in ("forecasts", "totals", "leads"):
         yield from run_of(ctx).table(table, progress)
+    elif table == "selected":
+        yield selected_rows(ctx)[1]
     elif table == "scores":
         yield _table(scores.read(ctx.store, ctx.name), ["day", "version", "mae", "limit", "status"])
     elif table == "drift":
         yield pd.DataFrame(map(vars, drift.read(ctx.store, ctx.name)), columns=[one.name for one in fields(Drift)])
     else:
         yield _table(incidents.read(ctx.store, ctx.name), ["opened", "closed", "cause", "evidence"])
+
+
+def selected_rows(ctx: PipelineContext, day: date | None = None) -> tuple[date | None, pd.DataFrame]:
+    """The list's day, by default the newest, and its selected rows by rank. A table without a time has no day."""
+    if not ctx.pipeline.decision:
+        raise UsageError(f"{ctx.pipeline.file} has no `model.decision`, so {ctx.name} selects no rows.")
+    day = (day or prediction_log.newest(ctx.store, ctx.pipeline, "day")) if ctx.pipeline.timed else None
+    run, issues = run_of(ctx), prediction_log.current(ctx.store, ctx.pipeline, day or date.min, day or date.max)
+    rows = run.with_source_keys(run.rows_of(issues, output_names(issues))).drop(columns="issue")
+    return day, rows[rows["selected"].eq(True)].sort_values("rank", ignore_index=True)
 
 
 def _table(records: Iterable[Any], header: list[str]) -> pd.DataFrame:

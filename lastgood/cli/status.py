@@ -75,7 +75,9 @@ def history(context: typer.Context, name: Name) -> None:
 def export(
     context: typer.Context,
     name: Name,
-    table: Annotated[Literal["data", "forecasts", "totals", "leads", "scores", "drift", "incidents"], typer.Argument()],
+    table: Annotated[
+        Literal["data", "forecasts", "selected", "totals", "leads", "scores", "drift", "incidents"], typer.Argument()
+    ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet, .xlsx, .json or .jsonl file.")
     ] = None,

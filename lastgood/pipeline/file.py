@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, model_validator
 
 from lastgood.errors import UsageError
-from lastgood.pipeline.model import CANDIDATE_KEYS, ModelSection
+from lastgood.pipeline.model import CANDIDATE_KEYS, DecisionSection, ModelSection
 from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Section, as_list
 from lastgood.pipeline.source import LABEL_KEYS, Source
 from lastgood.redaction import remember
@@ -51,6 +51,7 @@ class Document(Section):
             raise ValueError(f"`model.{min(for_forecasts)}` is for forecasts, so it needs `source.time`")
         if model.quantiles and model.task == "classification":
             raise ValueError("`model.quantiles` is for numbers, and `model.task` is classification. Remove one")
+        _check_decision(source, model)
         if model.totals and not source.series:
             raise ValueError("`model.totals` sums series, so it needs `source.series`")
         if model.shards > 1 and not source.series:
@@ -124,6 +125,10 @@ class Pipeline:
     @property
     def predicts_timed_rows(self) -> bool:
         return self.model is not None and _problem(self.source, self.model) == "timed_rows"
+
+    @property
+    def decision(self) -> DecisionSection | None:
+        return self.model.decision if self.model else None
 
     @property
     def has_ingest_dag(self) -> bool:
@@ -207,6 +212,12 @@ def _check_recipe(source: Source, model: ModelSection) -> None:
     if spec_of(recipe).features_only and not model.features:
         time_hint = "" if source.time else ", or set `source.time` to forecast from the target's own history"
         raise ValueError(f"The `{recipe}` recipe learns from `model.features` alone. List some{time_hint}")
+
+
+def _check_decision(source: Source, model: ModelSection) -> None:
+    exported = map(fold, (*source.row_key, *(() if source.time else model.features)))
+    if model.decision and (taken := {"selected", "rank"}.intersection(exported)):
+        raise ValueError(f"`model.decision` adds a column `{min(taken)}`. Rename yours in `source.transform`")
 
 
 def _check_members(source: Source, model: ModelSection) -> None:

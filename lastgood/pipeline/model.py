@@ -55,6 +55,26 @@ def _span(text: str) -> tuple[date, date]:
     return first, last
 
 
+class Costs(Section):
+    false_positive: float = Field(gt=0, allow_inf_nan=False)
+    false_negative: float = Field(gt=0, allow_inf_nan=False)
+
+
+class DecisionSection(Section):
+    """Which rows to act on. It is no part of a version's settings, so an edit needs no retrain."""
+
+    top: int | None = Field(default=None, ge=1)
+    threshold: float | None = Field(default=None, gt=0, lt=1)
+    costs: Costs | None = None
+    positive: Annotated[str | None, BeforeValidator(lambda name: str(name) if isinstance(name, bool) else name)] = None
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if sum(rule is not None for rule in (self.top, self.threshold, self.costs)) != 1:
+            raise ValueError("it takes exactly one of `top`, `threshold` and `costs`")
+        return self
+
+
 class ModelSection(Section):
     target: str
     features: Names = ()
@@ -66,6 +86,7 @@ class ModelSection(Section):
     params: dict[str, Any] = Field(default_factory=dict)
     prepare: str | None = None
     metric: MetricName | None = None
+    decision: DecisionSection | None = None
     horizon: DurationText | None = None
     lead: DurationText = "0d"
     quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(as_list)] = ()
@@ -146,6 +167,10 @@ class ModelSection(Section):
             raise ValueError(f"`task: classification` needs `recipe: tabular` or `plain`, not `recipe: {self.recipe}`")
         if self.metric and (self.metric in get_args(NumberMetric)) != (self.task == "regression"):
             raise ValueError(f"`metric: {self.metric}` is not a metric for {self.task}")
+        if self.decision and self.task != "classification":
+            raise ValueError(
+                "`decision` selects rows by the probability of a class, so it needs `task: classification`"
+            )
         sections = self.by_candidate().values()
         if self.ensemble and len(sections) < 2:
             raise ValueError("`ensemble` blends the `candidates`, so it needs at least two")

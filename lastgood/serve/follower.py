@@ -17,11 +17,13 @@ from lastgood.redaction import without_secrets
 from lastgood.registry.interface import PRODUCTION
 from lastgood.serve.access import RequestError
 from lastgood.steps import versions
+from lastgood.steps.decision import usable_rule
 from lastgood.steps.reissue import reissue
 from lastgood.steps.release import aliases
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.versions import ledger
 from lastgood.store.versions.version_records import VersionRef
+from lastgood_training.decision import DecisionRule
 
 POLL_SECONDS = 1.0
 FILES_SECONDS = 3.0
@@ -38,6 +40,7 @@ class Deployment:
     ctx: PipelineContext
     loaded: LoadedVersion
     reader: RowReader
+    rule: DecisionRule | None = None
 
 
 class Follower:
@@ -119,7 +122,7 @@ class Follower:
         before = self.deployment
         if before and before.ctx is ctx and before.loaded is loaded and before.reader.is_current():
             return
-        self.deployment = Deployment(ctx, loaded, RowReader.open(ctx, loaded.model.metadata))
+        self.deployment = Deployment(ctx, loaded, RowReader.open(ctx, loaded.model.metadata), usable_rule(ctx))
         if before is None or before.loaded.ref != loaded.ref:
             log.info("%s: version %d serves.", ctx.name, loaded.version)
 

@@ -13,7 +13,9 @@ from lastgood.serve.access import RequestError
 from lastgood.serve.bodies import MAX_ROWS, RequestRows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.serve.recorder import Recorder, recordable
+from lastgood.steps.decision import decide_given
 from lastgood_core.settings import TIME, fold
+from lastgood_training.decision import COLUMNS
 from lastgood_training.problems import problem_of
 
 Answer = dict[str, Any]
@@ -89,7 +91,11 @@ class Batcher:
         values, answers, start = {name: column.tolist() for name, column in outputs.items()}, [], 0
         for job in jobs:
             own = slice(start, start := start + job.size)
-            rows = as_records(job.keys | {name: column[own] for name, column in values.items()})
+            columns = job.keys | {name: column[own] for name, column in values.items()}
+            if deployment.rule:
+                decided = decide_given(deployment.rule, outputs.iloc[own])
+                columns |= {name: decided[name].to_numpy(object, na_value=None).tolist() for name in COLUMNS}
+            rows = as_records(columns)
             answers.append({"version": deployment.loaded.version, "recorded": int(recorded[own].sum()), "rows": rows})
         return answers
 

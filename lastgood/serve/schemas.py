@@ -26,6 +26,10 @@ class Forecasts(BaseModel):
     rows: list[dict[str, Any]]
 
 
+class Table(BaseModel):
+    rows: list[dict[str, Any]] = Field(description="With the columns that `lastgood export` gives.")
+
+
 class PipelineHealth(BaseModel):
     version: int | None
     note: str = Field(description="Why nothing is served, or why it may not be production.")

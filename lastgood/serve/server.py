@@ -29,6 +29,7 @@ from lastgood.serve.forecasts import StoredForecasts, read_future, what_if
 from lastgood.serve.metrics import Measured, Metrics
 from lastgood.serve.recorder import Recorder
 from lastgood.serve.rows import Batcher, Job
+from lastgood.serve.tables import add_table_routes
 from lastgood_core.settings import UnusableRowsError
 
 MAX_CONNECTIONS = 1000
@@ -101,6 +102,7 @@ def new_app(followers: Followers, recorder: Recorder, token: str) -> FastAPI:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     _add_pipeline_routes(guarded, followers, recorder, metrics)
+    add_table_routes(guarded, followers)
     app.include_router(guarded)
     return app
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from lastgood.context import PipelineContext
+from lastgood.steps.decision import DecisionHistory, adopt_rule
 from lastgood.steps.predict import issuer, naming_unusable_rows, predict_due
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.predictions import prediction_columns, prediction_log
@@ -64,6 +65,8 @@ def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> 
         outputs = new.drop(columns=["day", TIME, "series", "with_features", "inputs"])
         rows = pd.DataFrame(list(map(json.loads, new["inputs"]))).assign(**{**outputs, HASH: new["series"]})
         store_day(ctx, loaded, cause, None, rows, list(outputs))
+    if ctx.pipeline.decision:
+        adopt_rule(ctx, sorted(frame["series"]))
     return frame
 
 
@@ -125,6 +128,11 @@ def joined(batches: Sequence[Batch]) -> pd.DataFrame:
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
+def day_list(ctx: PipelineContext, history: DecisionHistory, batches: Sequence[Batch]) -> pd.DataFrame:
+    """The predictions that count among all of one day's batches, with `selected` and `rank` if there is a rule."""
+    return history.apply(joined(batches).drop_duplicates(list(ctx.settings.key), ignore_index=True))
+
+
 def lacking(batches: Sequence[Batch], rows: pd.DataFrame, key: Sequence[str]) -> Mask:
     """The rows that have no prediction in these batches."""
     return places_among(joined(batches), rows, key) < 0
@@ -143,6 +151,14 @@ def places_among(predictions: pd.DataFrame, rows: pd.DataFrame, key: Sequence[st
     first = np.flatnonzero(~ours.duplicated())
     places: Ints = np.append(first, -1)[ours[first].get_indexer(theirs)]
     return places
+
+
+def beside_labels(ctx: PipelineContext, history: DecisionHistory, day: date) -> pd.DataFrame:
+    """The day's list, with an `actual` that is empty where the row has no label that is due."""
+    settings, predictions = ctx.settings, day_list(ctx, history, stored(ctx, day))
+    rows = ctx.rows_due_on(ctx.today).read(day, day, list(dict.fromkeys([TIME, *settings.key, settings.target])))
+    both = with_labels(predictions.assign(Place=predictions.index), rows, settings).drop_duplicates("Place")
+    return predictions.assign(actual=both.set_index("Place").get("actual"))
 
 
 def with_labels(predictions: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:

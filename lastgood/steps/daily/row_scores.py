@@ -9,7 +9,8 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.steps.daily.row_drift import check_drift
-from lastgood.steps.predict_rows import joined, lacking, with_labels
+from lastgood.steps.decision import DecisionHistory
+from lastgood.steps.predict_rows import beside_labels, joined, lacking, with_labels
 from lastgood.steps.release.aliases import Serving
 from lastgood.store.monitoring import drift, incidents, scores
 from lastgood.store.monitoring.scores import FAULTY_FEATURES, DayScore
@@ -59,6 +60,11 @@ def check_and_score(
         )
     if due and seen.batches and len(seen.rows):
         score, labelled, overdue = _with_labels(ctx, seen, score, sound)
+    if seen.batches and (rules := DecisionHistory.read(ctx)).records:
+        decided = beside_labels(ctx, rules, day)
+        score = score.with_figures(
+            rules.rule_on(day).achieved(decided if score.is_scored else decided.assign(actual=None))
+        )
     holdout, figures[day] = _holdout(ctx, serving, score), score.all_figures
     history = None if holdout is None else MetricHistory(score.metric, figures, holdout, ctx.pipeline.alerts.tolerance)
     samples, drifts = (checked.samples, checked.drifts) if checked else (None, [])

@@ -7,11 +7,14 @@ import pandas as pd
 
 from lastgood.errors import UsageError
 from lastgood.progress import Progress, silent
-from lastgood.steps import predict, predict_rows
+from lastgood.steps import decision, predict, predict_rows
 from lastgood.steps.daily.base import DailyRun, Issued
+from lastgood.steps.decision import DecisionHistory
 from lastgood.steps.release.aliases import Serving, no_production
+from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_columns import HASH
 from lastgood.store.predictions.prediction_log import Cause, Issue
+from lastgood_training.decision import COLUMNS
 
 
 class RowsRun(DailyRun):
@@ -34,7 +37,13 @@ class RowsRun(DailyRun):
         loaded = serving.loaded
         predict.require_same_quantity(ctx, loaded)
         frame = predict_rows.predict_table(ctx, loaded, cause)
+        decision.require_usable_rule(ctx)
         headline = f"Version {loaded.version} predicted {len(frame):,} rows that have no target."
+        if ctx.pipeline.decision:
+            history, issues = DecisionHistory.read(ctx), prediction_log.current(ctx.store, ctx.pipeline)
+            listed = history.apply(predict_rows.current_rows(ctx, issues)).reindex(columns=[HASH, *COLUMNS])
+            frame = frame.join(listed.set_index(HASH), on="series")
+            headline += history.sentence(ctx.today, frame)
         return Issued(
             loaded.version, frame, serving.note, f"{headline} `lastgood export {ctx.name} forecasts` lists them."
         )
@@ -45,9 +54,11 @@ class RowsRun(DailyRun):
         yield None, issues
 
     def file_dates(self, changed: Sequence[Issue]) -> list[date]:
-        """The whole table goes into the file of the day on which it was last predicted."""
-        return [self.ctx.calendar.day_of(issue.issued_at) for issue in changed[-1:]]
+        """The whole table goes into the file of the day on which it was last predicted, or its selection changed."""
+        selected_on = [record.since for record in DecisionHistory.read(self.ctx).records]
+        return [max([self.ctx.calendar.day_of(issue.issued_at), *selected_on]) for issue in changed[-1:]]
 
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
-        frame, last = predict_rows.current_rows(self.ctx, issues), [*outputs, "version", "issue"]
+        frame = DecisionHistory.read(self.ctx).apply(predict_rows.current_rows(self.ctx, issues))
+        last = [*outputs, *(COLUMNS if self.ctx.pipeline.decision else ()), "version", "issue"]
         return frame.reindex(columns=[*(name for name in frame if name not in (*last, HASH)), *last])

@@ -9,10 +9,20 @@ import numpy as np
 import pandas as pd
 
 from lastgood.alerts.announce import announce, scoring_lock
-from lastgood.steps import predict
+from lastgood.steps import decision, predict
 from lastgood.steps.daily.base import Chooser, DailyRun, Issued
 from lastgood.steps.daily.row_scores import RowsOfDay, check_and_score
-from lastgood.steps.predict_rows import current_rows, joined, lacking, predict_and_store, stored, with_labels
+from lastgood.steps.decision import DecisionHistory
+from lastgood.steps.predict_rows import (
+    beside_labels,
+    current_rows,
+    day_list,
+    joined,
+    lacking,
+    predict_and_store,
+    stored,
+    with_labels,
+)
 from lastgood.steps.release.aliases import Serving, no_production
 from lastgood.steps.release.challenger import shadowing
 from lastgood.store.monitoring import scores
@@ -24,6 +34,7 @@ from lastgood_core.calendar import DAY
 from lastgood_core.settings import TIME
 from lastgood_scoring.labels import realised_figures
 from lastgood_training.dataset import has_target
+from lastgood_training.decision import COLUMNS
 from lastgood_training.metrics import METRICS
 
 # A day with under this part of the usual share of labels still waits for them. The search ends at a week that does not.
@@ -43,6 +54,7 @@ class TimedRowsRun(DailyRun):
         through = origin if origin and origin <= today else date.max
         choose, new, notes = self._unaware_of(serving), [], {}
         with scoring_lock(ctx):
+            decision.adopt_rule(ctx)
             revisions, scored_on = ctx.revisions(), scores.revisions(ctx.store, ctx.name)
             # The day before is checked even if it has no rows, since that may be a fault.
             days = {*revisions, min(through, today) - DAY} - self._of_other_quantities()
@@ -59,6 +71,12 @@ class TimedRowsRun(DailyRun):
                 announce(ctx, notes, quiet=quiet)
         frame, versions = joined(new), sorted({batch.ref.version for batch in new} or {serving.loaded.version})
         headline = f"Version {' and '.join(map(str, versions))} predicted {len(frame):,} new rows."
+        decision.require_usable_rule(ctx)
+        if new and (history := DecisionHistory.read(ctx)).records:
+            days, identity = set(frame[TIME].dt.date), list(dict.fromkeys([TIME, *ctx.settings.key]))
+            lists = pd.concat(day_list(ctx, history, stored(ctx, day)) for day in days)
+            frame = frame.join(lists.set_index(identity)[COLUMNS], on=identity)
+            headline += history.sentence(max(days), frame)
         evidence = [finding.evidence for finding in notes[max(notes)]] if notes else []
         return Issued(serving.loaded.version, frame, " ".join([serving.note, *evidence]).strip(), headline, details)
 
@@ -73,6 +91,7 @@ class TimedRowsRun(DailyRun):
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
         """A day at a time, each in one transaction. Labels are not read before their delay has passed."""
         ctx, choose = self.ctx, self._unaware_of(serving)
+        decision.adopt_rule(ctx)
         for day in periods:
             seen = self._predict(serving, choose, day, "scoring")[0]
             if not ctx.calendar.has_ended(day, ctx.today):
@@ -85,17 +104,18 @@ class TimedRowsRun(DailyRun):
                 self._score_challenger(serving, seen)
 
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
-        names = dict.fromkeys([TIME, *self.ctx.settings.key, *outputs, "version", "issue"])
-        frame = current_rows(self.ctx, issues).reindex(columns=list(names))
+        decided = COLUMNS if self.ctx.pipeline.decision else ()
+        names = dict.fromkeys([TIME, *self.ctx.settings.key, *outputs, *decided, "version", "issue"])
+        frame = DecisionHistory.read(self.ctx).apply(current_rows(self.ctx, issues)).reindex(columns=list(names))
         return frame if issues else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
         """Each metric on all the days' rows together, since a mean of daily values is not the same for ROC AUC."""
-        settings, frames = self.ctx.settings, []
-        for day in (score.day for score in scored):
-            rows = self.ctx.rows_due_on(self.ctx.today).read(day, day, [TIME, *settings.key, settings.target])
-            frames.append(with_labels(joined(stored(self.ctx, day)), rows, settings))
-        figures = realised_figures(pd.concat(frames, ignore_index=True), settings.metric_name) if frames else {}
+        settings, history, figures = self.ctx.settings, DecisionHistory.read(self.ctx), {}
+        if scored:
+            both = pd.concat((beside_labels(self.ctx, history, score.day) for score in scored), ignore_index=True)
+            figures = realised_figures(both[both["actual"].notna()], settings.metric_name)
+            figures |= history.rule_on(scored[-1].day).achieved(both) if history.records else {}
         coverage = {"coverage": figures.pop("covered") / figures["rows"]} if "covered" in figures else {}
         return {"rows": 0, settings.metric_name: None, **figures, **coverage}
 

@@ -2,17 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from lastgood.context import PipelineContext
 from lastgood.ingest.publish.first_delivery import check_halted_rows
 from lastgood.registry.interface import BrokenVersionError
-from lastgood.steps import versions
+from lastgood.steps import decision, versions
 from lastgood.store.versions import ledger
 from lastgood.store.versions.ledger import Ledger
 from lastgood_training.candidate import Candidate
 from lastgood_training.fitting import Fitter
 from lastgood_training.gate import judge, judge_after_an_edit
-from lastgood_training.gate.base import CheckResult, not_applicable
+from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, not_applicable
+from lastgood_training.gate.decision import decision_is_no_worse
 from lastgood_training.model import TrainedModel
 from lastgood_training.table import TrainingTable
 
@@ -24,11 +26,17 @@ def check_quality(ctx: PipelineContext, candidate: Candidate, fitter: Fitter) ->
     columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
     data = ctx.due_labels.as_trained(metadata) if ctx.due_labels else ctx.rows
     rows = TrainingTable.read(data, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
-    checks = [_unless_accepted(ctx, book, check) for check in judge(candidate, rival, rows, fitter, slices)]
+    more = [GateCheck("decision", partial(_check_decision, ctx))] if ctx.pipeline.decision else []
+    checks = [_unless_accepted(ctx, book, check) for check in judge(candidate, rival, rows, fitter, slices, more)]
     if book.current and not (rival or remark):
         checks.append(judge_after_an_edit(candidate, versions.from_anywhere(ctx, book.current).model, rows))
     checks += check_halted_rows(ctx) if book.current is None else []
     return [*checks, not_applicable("production", remark)] if remark else checks
+
+
+def _check_decision(ctx: PipelineContext, given: GateInput) -> CheckResult | None:
+    rule = decision.rule_asked(ctx, given.candidate.holdout)
+    return decision_is_no_worse(given, rule, decision.list_sizes(ctx)) if rule else None
 
 
 def serving_model(ctx: PipelineContext, book: Ledger) -> tuple[TrainedModel | None, str]:

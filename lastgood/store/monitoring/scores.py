@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Instant, Store, metadata, upsert
 from lastgood.store.versions.version_records import METRIC_LABELS, runs_predicting, runs_predicting_otherwise
+from lastgood_training.decision import figures_in_words
 from lastgood_training.metrics import METRICS
 
 scorings = sa.Table(
@@ -149,6 +150,7 @@ class DayScore(DayOutline):
     @property
     def sentence(self) -> str:
         figures = f" {words[0].upper()}{words[1:]}." if (words := self.in_words()) else ""
+        figures += f" {words}." if (words := figures_in_words(self.figures)) else ""
         return f"{self.day}: {self.status}.{figures} {self.note}".rstrip()
 
     def as_json(self) -> dict[str, Any]:

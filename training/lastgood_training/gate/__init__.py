@@ -41,6 +41,7 @@ def judge(
     rows: pd.DataFrame | TrainingTable,
     fitter: Fitter = fit,
     slices: Sequence[str] = (),
+    more_checks: Sequence[GateCheck] = (),
 ) -> list[CheckResult]:
     """A result for every check that applies. `serving` is the version that goes on serving if this one does not.
 
@@ -54,7 +55,7 @@ def judge(
     # The other checks use production only if it can be run on these rows.
     own = replace(given, production=None) if given.obstacle else given
     results = []
-    for check in (*gate.floors, *CHECKS, *gate.newest_data):
+    for check in (*gate.floors, *CHECKS, *more_checks, *gate.newest_data):
         if not check.applies(given):
             continue
         results.append(_run(check, given if check.needs_production else own))

@@ -1,0 +1,129 @@
+"""Applies `model.decision` to a pipeline's predictions.
+
+A list is a day's current predictions or, without a time, those of the rows that had no target in the last run.
+`selected` and `rank` are derived from the whole list when it is read, so they hold however its rows came.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+
+import pandas as pd
+
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError
+from lastgood.store.predictions import decisions, prediction_log
+from lastgood.store.predictions.decisions import DecisionRecord
+from lastgood.store.predictions.prediction_columns import HASH
+from lastgood.store.predictions.prediction_log import log
+from lastgood.store.versions import ledger
+from lastgood_core.settings import TIME, UnusableRowsError
+from lastgood_training.dataset import has_target
+from lastgood_training.decision import COLUMNS, DecisionRule, positive_class
+
+
+def rule_asked(ctx: PipelineContext, holdout: pd.DataFrame | None = None) -> DecisionRule | None:
+    """The pipeline file's rule, for the classes of this holdout or else of production's.
+
+    None if the file has none or nothing serves. Raises UnusableRowsError if it does not say which class to act on.
+    """
+    if (section := ctx.pipeline.decision) is None:
+        return None
+    if holdout is None:
+        if (production := ledger.read(ctx.store, ctx.name).current) is None:
+            return None
+        holdout = ctx.registry.holdout(production.run_id)
+    before = [record.rule.positive for record in decisions.read(ctx.store, ctx.name)[-1:]]
+    costs = section.costs.model_dump() if section.costs else {}
+    return DecisionRule(positive_class(holdout, section.positive, *before), section.top, section.threshold, **costs)
+
+
+def usable_rule(ctx: PipelineContext) -> DecisionRule | None:
+    """The file's rule, unless it cannot be used. That must stop no prediction, and the daily run says why."""
+    with suppress(LastgoodError, UnusableRowsError):
+        return rule_asked(ctx)
+    return None
+
+
+def require_usable_rule(ctx: PipelineContext) -> None:
+    try:
+        rule_asked(ctx)
+    except UnusableRowsError as error:
+        raise LastgoodError(
+            f"{ctx.name}: the rows were predicted, but not selected as the file asks. {error}"
+        ) from None
+
+
+def adopt_rule(ctx: PipelineContext, among: list[str] | None = None) -> None:
+    """Record the file's rule before a run predicts, if it is new. `among` is the list of a table without a time.
+
+    It applies from the first day with rows that no run has reached or, if there is none, from the newest list.
+    """
+    rule = usable_rule(ctx)
+    if rule is None or [(one.rule, one.among) for one in decisions.read(ctx.store, ctx.name)[-1:]] == [(rule, among)]:
+        return None
+    if not ctx.pipeline.timed:
+        return decisions.save(ctx.store, ctx.name, DecisionRecord(ctx.today, rule, among), date.min)
+    runs = prediction_log.select(
+        ctx.store, prediction_log.of_pipeline(ctx.pipeline), log.c.latest, log.c.cause != "request"
+    )
+    reached = runs[-1].day if runs else date.min
+    since = min(min((day for day in ctx.rows.counts(reached) if day > reached), default=reached), ctx.today)
+    return decisions.save(ctx.store, ctx.name, DecisionRecord(since, rule), since)
+
+
+@dataclass(frozen=True)
+class DecisionHistory:
+    """The rules that a pipeline has had. It is empty without `model.decision`."""
+
+    records: Sequence[DecisionRecord] = ()
+
+    @classmethod
+    def read(cls, ctx: PipelineContext) -> "DecisionHistory":
+        """Until a run records a rule, the file's stands in."""
+        records = decisions.read(ctx.store, ctx.name) if ctx.pipeline.decision else []
+        if not records and (rule := usable_rule(ctx)):
+            records = [DecisionRecord(date.min, rule)]
+        return cls(records)
+
+    def rule_on(self, day: date) -> DecisionRule:
+        """The first rule also covers the days before it."""
+        return next((one for one in reversed(self.records) if one.since <= day), self.records[0]).rule
+
+    def apply(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """Whole lists of current predictions, with `selected` and `rank` if there is a rule."""
+        if not self.records:
+            return predictions
+        newest = self.records[-1]
+        if predictions.empty:
+            return newest.rule.apply(predictions)
+        if HASH in predictions:
+            listed = predictions if newest.among is None else predictions[predictions[HASH].isin(newest.among)]
+            decided = newest.rule.apply(listed)
+        else:
+            days = predictions.groupby(predictions[TIME].dt.date)
+            decided = pd.concat(self.rule_on(day).apply(rows)[COLUMNS] for day, rows in days)
+        selected = decided["selected"].reindex(predictions.index, fill_value=False)
+        return predictions.assign(selected=selected, rank=decided["rank"])
+
+    def sentence(self, day: date, decided: pd.DataFrame) -> str:
+        """What was selected among these rows, the newest of which are of that day."""
+        if "selected" not in decided:
+            return ""
+        return f" {decided['selected'].sum():,} are selected: {self.rule_on(day).in_words}."
+
+
+def decide_given(rule: DecisionRule | None, predictions: pd.DataFrame) -> pd.DataFrame:
+    """Rank the rows of one request among themselves. With no more rows than `top`, `selected` is left empty."""
+    if rule is None:
+        return predictions
+    decided = rule.apply(predictions)
+    return decided.assign(selected=None) if rule.top and len(decided) <= rule.top else decided
+
+
+def list_sizes(ctx: PipelineContext) -> dict[date | None, int]:
+    """How many rows `top` chooses among: by day or, for a table without a time, under None."""
+    if ctx.pipeline.timed:
+        return {day: rows for day, rows in ctx.rows.counts().items() if rows}
+    return {None: int((~has_target(ctx.rows.read(columns=[ctx.settings.target]), ctx.settings)).sum())}
