@@ -12,6 +12,7 @@ from lastgood_core.calendar import Calendar
 from lastgood_scoring.findings import Finding, listed
 from lastgood_scoring.window import DAILY, HISTORY_DAYS, Window, excluded
 from lastgood_scoring.wording import during, period_name
+from lastgood_training.absent import BUSY_GAPS, UNLIKELY_SILENCE
 from lastgood_training.grid import grid_times
 
 Verdict = Literal["complete", "not_scored", "awaiting_actuals"]
@@ -65,7 +66,8 @@ class Arrival:
         ]
 
 
-def arrivals(window: Window, days: Sequence[date]) -> list[Arrival]:
+def arrivals(window: Window, days: Sequence[date], *, absent_is_zero: bool = False) -> list[Arrival]:
+    """Judge each of these periods. With `absent_is_zero`, the source sends no row when nothing happened."""
     counts = window.count(np.isfinite(window.target))
     # A row that was not available needs no target. It may be a plan, so alone it does not show that its day has come.
     spared = window.count(~window.available & ~np.isfinite(window.target))
@@ -77,8 +79,18 @@ def arrivals(window: Window, days: Sequence[date]) -> list[Arrival]:
         recent = slice(window.place(day) - HISTORY_DAYS, window.place(day) + 1)
         expected, short = _expected_rows(counts[recent], excused[recent], slots[recent], window)
         start = window.calendar.start(day)
-        found.append(_arrival(window, start, counts[recent], sizes[recent], expected[-1], short, excused[recent]))
+        excuses = excused[recent].copy()
+        excuses[-1] |= absent_is_zero & _may_be_quiet(counts[recent], sizes[recent])
+        found.append(_arrival(window, start, counts[recent], sizes[recent], expected[-1], short, excuses))
     return found
+
+
+def _may_be_quiet(counts: Ints, sizes: Floats) -> Mask:
+    """The series that have no rows while others do, but whose target is 0 so often that this may well be chance."""
+    quiet_share = ((counts > 0) & (sizes == 0)).sum(axis=0) / np.maximum((counts > 0).sum(axis=0), 1)
+    silent_periods = (counts[::-1].cumsum(axis=0) == 0).sum(axis=0)
+    is_likely = (quiet_share >= BUSY_GAPS) & (quiet_share**silent_periods >= UNLIKELY_SILENCE)
+    return np.asarray(is_likely & (silent_periods > 0) & counts[-1].any())
 
 
 def _expected_rows(counts: Ints, excused: Mask, slots: Ints, window: Window) -> tuple[Floats, Mask]:

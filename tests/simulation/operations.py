@@ -55,7 +55,8 @@ class Operator:
 
     def run(self, command, *arguments, target=None):
         done = self.home.run(command, *arguments)
-        if command in TAKING_IN and not {"--undo", "--redo", "--rebuild"} & set(arguments):
+        is_misused = "Leave out the dates" in done.text
+        if command in TAKING_IN and not is_misused and not {"--undo", "--redo", "--rebuild"} & set(arguments):
             self.world.took_in()
         before = self.releases.production
         self.releases.after_command(command, target, done.code)

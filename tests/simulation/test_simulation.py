@@ -77,3 +77,14 @@ def test_a_retrain_that_is_a_little_worse_by_chance_pages_nobody():
 @pytest.mark.slow
 def test_the_console_shows_a_day_that_has_no_midnight():
     play("log", 300020, [("train", {}), *[("next_day", {})] * 3, ("look", {})])
+
+
+@pytest.mark.slow
+def test_a_slow_shops_quiet_day_pages_nobody():
+    play("log", 350020, [("train", {}), ("next_day", {})])
+
+
+@pytest.mark.slow
+def test_a_renamed_series_is_forecast_once_though_a_join_gives_it_rows():
+    renaming = ("rename_series", {"shop": 0, "only_case": False})
+    play("readings", 340062, [("train", {}), ("next_day", {}), ("skip_day", {}), renaming, ("next_day", {})])

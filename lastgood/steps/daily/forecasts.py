@@ -258,7 +258,9 @@ class ForecastRun(DailyRun):
 
     def _arrivals(self, window: Window, periods: list[date]) -> list[Arrival]:
         """Nothing is missing while a period's delay runs, or while a week or month has not ended."""
-        calendar, found = self.ctx.calendar, arrivals(window, periods)
+        calendar, source = self.ctx.calendar, self.ctx.pipeline.source
+        absent = source.absent or ("zero" if source.aggregate else "unknown")
+        found = arrivals(window, periods, absent_is_zero=absent == "zero")
         patient = calendar.delay != Duration() or calendar.period != "day"
         return [
             replace(

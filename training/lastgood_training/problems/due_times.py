@@ -137,11 +137,11 @@ def due(
         live[series[recent]] = True
         behind[series[recent]] = frontier - 1 - periods[recent]  # A series' newest row is assigned last.
         late = behind * _has_missed_an_open_day(behind, closed, frontier)
-        live = live if live.any() else trained
-        if replaced is not None:
-            live = live & ~pd.Index(names).isin(replaced)
-        elif late.any():
-            live &= ~((late > 0) & pd.Index(names).isin(replaced_series(metadata, rows, frontier)))
+        ended = pd.Index(names).isin(replaced or [])
+        if replaced is None and late.any():
+            ended = (late > 0) & pd.Index(names).isin(replaced_series(metadata, rows, frontier))
+        live = (live if live.any() else trained) & ~ended
+        own = own[~ended[series[own]]]  # A plan or a join may still give a replaced series rows.
         within = np.arange(*np.searchsorted(stamp_periods, [origin, origin + horizon]))
         at, of = np.nonzero(live & ~closed[weekday(stamp_days[within])])
         from_rows = [periods[own], instants[own], series[own], own]

@@ -133,12 +133,7 @@ class Issued(Published):
                 )
         for old, new in self.renamed.items():
             is_handed_over = self.last_known(new) > self.last_known(old) and not self._is_slow(old)
-            if (
-                is_handed_over
-                and self.plan not in ("column", "by shop")
-                and not any(behind.values())
-                and self._is_steady()
-            ):
+            if is_handed_over and not any(behind.values()) and self._is_steady():
                 twice = [slot for slot in slots if (old, slot) in current and (new, slot) in current]
                 expect(not twice, "A renamed series is forecast once", f"{old} and {new} at {twice}")
         self._note_missing_plan(min(behind, key=behind.get), slots[-1])

@@ -57,7 +57,8 @@ class Shops(World):
         self.shops[-1].is_slow = self.has_series and self.periods.frequency == "1d" and self.random.random() < 0.25
         self._draw_files()
         self._draw_plan()
-        self.has_default_learners = self.random.random() < 0.2
+        # On months without prices, last year's value is better than a small tree, which the gate rightly refuses.
+        self.has_default_learners = self.random.random() < 0.2 or (self.periods.frequency == "1mo" and not self.plan)
         if self.plan == "by shop" and self.random.random() < 0.15:
             self.plan_prefix = OTHER_NAMES
         self.starts_with_accident = bool(self.plan_prefix) or (self.plan == "offers" and not self.plan_has_frequency)
