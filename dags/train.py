@@ -1,6 +1,5 @@
 """NAME_train: the weekly Airflow DAG that retrains, and moves `production` when the candidate has earned it."""
 
-import textwrap
 from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood import steps
 from lastgood.airflow import lazy
-from lastgood.airflow.approval import FORM_TASK, ApprovalForm, tell_answer_not_taken
+from lastgood.airflow.approval import FORM_TASK, ApprovalForm, form_body, tell_answer_not_taken
 from lastgood.airflow.dags import cron, date_param, extract, link, new_dag, pipelines, published, retrain_requested
 from lastgood.airflow.operators import Branch, Step, VersionStep
 from lastgood.airflow.outputs import end_with_outputs
@@ -86,10 +85,8 @@ def gate(task: TaskRun) -> str:
         if decision.outcome == "superseded" and ref.run_id in book.rolled_back | book.turned_down:
             fate = f"unchanged, and stays {'rolled back' if ref.run_id in book.rolled_back else 'rejected'}"
         task.note = f"version {ref.version} {fate}"
-        # Indented, so that the approval form shows it as it is and not as Markdown.
-        summary = textwrap.indent("\n".join(textwrap.fill(line, 100) for line in [*said, decision.reason]), "    ")
         facts = {"version": ref.version, "reason": decision.reason, "ledger_entries": len(book.entries)}
-        task.keep("decision", {**facts, "summary": summary})
+        task.keep("decision", {**facts, "summary": form_body(said, decision.reason)})
     return decision.outcome
 
 

@@ -1,5 +1,7 @@
 """Airflow's own approval form, for a challenger that waits. The wait holds no worker."""
 
+import re
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -47,6 +49,17 @@ class ApprovalForm(HITLOperator):
             "by": answer["responded_by_user"]["name"],
             "reason": answer["params_input"].get("reason") or "",
         }
+
+
+def form_body(checks: Sequence[str], decision: str) -> str:
+    """The form's Markdown: a list of the checks, then the decision without the commands that the buttons stand for."""
+
+    def plain(text: str) -> str:
+        # CommonMark takes any ASCII punctuation after a backslash literally, so the user's names stay text.
+        return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", " ".join(text.replace("`", "").split()))
+
+    kept = [sentence for sentence in re.split(r"(?<=\.) ", decision) if "`lastgood " not in sentence]
+    return "\n".join([*(f"- {plain(check)}" for check in checks), "", plain(" ".join(kept))])
 
 
 def tell_answer_not_taken(task: TaskRun, text: str) -> None:

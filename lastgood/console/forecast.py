@@ -1,5 +1,6 @@
-"""The forecast view: one series or total over a range of days, the error by lead, and the series ranked by error."""
+"""The forecast view: one series or total over a range of days."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
@@ -13,18 +14,15 @@ from lastgood.console.charts import Chart, Line
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.store import browsing
-from lastgood.store.browsing import SeriesError
 from lastgood.store.monitoring.incidents import Incident
 from lastgood_core.settings import ALL, TIME
-from lastgood_training.dataset import labels, series_codes
+from lastgood_training.dataset import is_available, is_text, labels, series_codes
 from lastgood_training.encoding import numbers
 
 # A range with more published rows, or more points on its chart, is read in pieces and drawn with one point a period.
 MOST_ROWS = 500_000
 MOST_POINTS = 6_000
 MOST_PERIODS = 20 * 366
-RANKED_PERIODS = 7
-LEAD_PERIODS = 91
 COLUMNS = ["actual", "median", "mean", "lower", "upper", "version"]
 
 
@@ -47,8 +45,10 @@ class Curve:
     subject: Subject
     first: date
     last: date
+    rows: pd.DataFrame
+    """By time, the `COLUMNS` and `demand`, the actual where all was available. What is missing is NaN, never zero."""
     table: pd.DataFrame
-    """By time, the `COLUMNS`. What is missing is NaN, never zero."""
+    """The rows or, if they are `averaged`, their mean in each period."""
     by_period: bool
     averaged: bool
     chart: Chart | None
@@ -56,6 +56,13 @@ class Curve:
     @property
     def forecasts(self) -> dict[str, str]:
         return forecast_labels(self.table)
+
+    @property
+    def sums(self) -> dict[str, pd.DataFrame]:
+        """The rows to add up, in groups, so that a sum of forecasts stands only beside the same rows' actuals."""
+        actual, forecast = self.rows["actual"].notna(), self.rows["mean"].notna()
+        groups = {"Never forecast": actual & ~forecast, "Known": actual & forecast, "No actual yet": ~actual & forecast}
+        return {label: self.rows[chosen] for label, chosen in groups.items() if chosen.any()}
 
 
 @dataclass(frozen=True)
@@ -68,13 +75,6 @@ class Outlook:
     @property
     def forecasts(self) -> dict[str, str]:
         return forecast_labels(self.rows)
-
-
-@dataclass(frozen=True)
-class Ranking:
-    first: date
-    last: date
-    series: list[SeriesError]
 
 
 class ForecastReader:
@@ -111,17 +111,43 @@ class ForecastReader:
     def usual_periods(self) -> int:
         return min(14 if self._points_per_period > 1 else 56, self.most_periods)
 
-    def search(self, text: str) -> list[Subject]:
-        """The one that has this name or, failing that, all whose names hold it."""
-        every = [*self.totals, *map(Subject, self.names)]
-        wanted = text.strip().casefold()
-        exact = [one for one in every if one.label == text] or [one for one in every if one.label.casefold() == wanted]
-        return exact or [one for one in every if wanted in one.label.casefold()]
+    @cached_property
+    def first_day(self) -> date | None:
+        """Of all that there is to show."""
+        return min(filter(None, [self.first_issued, *self.ctx.rows.revisions()]), default=None)
 
-    def usual_subject(self, ranking: Ranking | None) -> Subject:
-        if ALL in self.settings.totals:
-            return Subject(ALL, ALL)
-        return Subject(ranking.series[0].name if ranking else next(iter(self.names), ""))
+    def search(self, text: str) -> list[Subject]:
+        """Those that have this name, or else its words in any order, or else a part that matches each word."""
+        every, wanted = [*self.totals, *map(Subject, self.names)], _words(text) or [text.strip()]
+        return (
+            [one for one in every if one.label == text]
+            or [one for one in every if _words(one.label) == wanted]
+            or [one for one in every if sorted(_words(one.label)) == sorted(wanted)]
+            or [one for one in every if all(word in one.label.casefold() for word in wanted)]
+        )
+
+    def shared_by(self, names: Sequence[str], day: date, *, with_features: bool) -> list[str]:
+        """A sentence on each column that sets these series apart from the rest, such as their store."""
+        if len(names) < 2:
+            return []
+        settings = self.settings
+        columns = [*settings.series_columns, *(level for level in settings.totals if level != ALL)]
+        features = [name for name in settings.features if with_features and name not in columns]
+        rows = self._rows(self.calendar.shift(day, -2), self.calendar.end(day), [*columns, *features])
+        codes, known = series_codes(rows, settings)
+        if not set(names) <= set(known):
+            return []
+        sentences = []
+        for column in dict.fromkeys([*columns, *(name for name in features if is_text(rows[name]))]):
+            by_series = labels(rows[column]).groupby(np.array(known, object)[codes])
+            values = by_series.first().where(by_series.nunique() == 1)
+            theirs = values[list(names)]
+            shared, alike = sorted(theirs.dropna().unique()), int(values.isin(theirs).sum())
+            are_whole_groups = alike == len(names) > len(shared)
+            if theirs.notna().all() and alike < len(known) and (len(shared) == 1 or are_whole_groups):
+                extent = "all" if alike == len(names) else f"{len(names):,} of the"
+                sentences.append(f"They are {extent} {alike:,} series whose `{column}` is {' or '.join(shared)}.")
+        return sentences
 
     def range(self, first: date | None, last: date | None, incidents: Sequence[Incident] = ()) -> tuple[date, date]:
         """By default the last weeks and all that is forecast, reaching back to an incident shortly before."""
@@ -153,7 +179,8 @@ class ForecastReader:
         is_long = calendar.number(newest) - calendar.number(first) >= self.most_periods
         averaged = is_long and self._points_per_period > 1
         tables = self._tables(subject, first, last) if is_long else [self._table(subject, first, last)]
-        table = pd.concat(map(self._means, tables) if averaged else tables)
+        rows = pd.concat(tables)
+        table = self._means(rows) if averaged else rows
         by_period = averaged or self._points_per_period == 1
         chart = None
         if table[["actual", "mean"]].notna().any(axis=None):
@@ -174,7 +201,7 @@ class ForecastReader:
                 charts.incident_spans(shown, calendar, centred=by_period),
                 [(charts.midnight(self.ctx.today, calendar.zone), "today")] if first < self.ctx.today <= last else [],
             )
-        return Curve(subject, first, last, table, by_period, averaged, chart)
+        return Curve(subject, first, last, rows, table, by_period, averaged, chart)
 
     def pieces(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
         """Every row of the range, for a download, a batch at a time."""
@@ -188,33 +215,12 @@ class ForecastReader:
         rows = self._forecast(subject, day, day)
         return Outlook(day, rows.dropna(subset="mean")) if rows["mean"].notna().any() else None
 
-    def ranking(self, until: date, first: date | None = None) -> Ranking | None:
-        """Over the last scored periods up to that day."""
-        ctx, predicts = self.ctx, self.settings.predicts
-        last = browsing.last_scored(ctx.store, ctx.name, predicts, until) if self.settings.series else None
-        if last is None:
-            return None
-        first = max(first or date.min, self.calendar.shift(last, 1 - RANKED_PERIODS))
-        found = browsing.series_errors(ctx.store, ctx.name, predicts, first, last)
-        return Ranking(first, last, found) if found else None
-
-    def leads(self, until: date) -> Chart | None:
-        if self.calendar.horizon == 1:
-            return None
-        last = min(until, self.last_target or until)
-        first = self.calendar.shift(min(last, self.now), 1 - LEAD_PERIODS)
-        found = browsing.lead_errors(self.ctx.store, self.ctx.name, self.settings.predicts, first, last)
-        if found.empty:
-            return None
-        lines, unit = [Line("MAE", "bar", found["mae"])], f"{self.calendar.period.capitalize()}s ahead"
-        return Chart("Error by lead", "number", found.index.tolist(), lines, x_label=unit)
-
     def _rows(self, first: date, last: date, more: Sequence[str] = ()) -> pd.DataFrame:
         wanted = list(dict.fromkeys([TIME, *filter(None, [self.settings.series]), *more]))
         rows = self.ctx.rows.read(first, last, wanted)
         return rows.reindex(columns=wanted) if len(rows.columns) < len(wanted) else rows
 
-    def _members(self, subject: Subject) -> list[str] | None:
+    def members(self, subject: Subject) -> list[str] | None:
         """The subject's series. None is all of them."""
         if not self.settings.series or subject.level == ALL:
             return None
@@ -225,7 +231,7 @@ class ForecastReader:
         pairs = self._sample.drop_duplicates(self.settings.series, keep="last")
         return series_codes(pairs[labels(pairs[subject.level]) == subject.name], self.settings)[1]
 
-    def _keyed(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def keyed(self, frame: pd.DataFrame) -> pd.DataFrame:
         """Indexed by time. With one row a period its stamp may move, so the period's start stands for it."""
         times = pd.DatetimeIndex(frame[TIME]).tz_convert(self.calendar.zone)
         if self._points_per_period == 1:
@@ -242,7 +248,7 @@ class ForecastReader:
 
     def _forecast(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
         rows = browsing.forecast_of(self.ctx.store, self.ctx.name, first, last, subject.name, subject.level)
-        return self._keyed(rows).groupby(level=0).last()
+        return self.keyed(rows).groupby(level=0).last()
 
     def _tables(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
         """The range in pieces whose rows fit in memory."""
@@ -252,20 +258,23 @@ class ForecastReader:
             yield self._table(subject, batch[0], self.calendar.end(batch[-1]))
 
     def _table(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
-        target, members = self.settings.target, self._members(subject)
-        rows = self._rows(first, last, [target])
+        target, members = self.settings.target, self.members(subject)
+        rows = self._rows(first, last, [target, *filter(None, [self.settings.available])])
         if members is not None:
             codes, names = series_codes(rows, self.settings)
             rows = rows[pd.Index(names).isin(members)[codes]]
-        actuals = self._keyed(rows[[TIME]].assign(actual=numbers(rows[target])))["actual"].groupby(level=0)
+        known = rows[[TIME]].assign(actual=numbers(rows[target]), available=is_available(rows, self.settings))
+        by_time = self.keyed(known).groupby(level=0)
+        actuals = by_time["actual"]
         actual = actuals.sum(min_count=1)
         if subject.level and len(actual):
             # A sum that lacks a series would look like low demand, so it is left out.
             forecast = browsing.series_forecast(self.ctx.store, self.ctx.name, first, last, members)
             counts = actuals.count()
-            expected = self._keyed(forecast)["series"].groupby(level=0).sum().reindex(counts.index)
+            expected = self.keyed(forecast)["series"].groupby(level=0).sum().reindex(counts.index)
             actual = actual.where(counts >= expected.fillna(counts[counts > 0].median()))
-        return self._forecast(subject, first, last).join(actual, how="outer")[COLUMNS].dropna(how="all")
+        table = self._forecast(subject, first, last).join(actual, how="outer")[COLUMNS].dropna(how="all")
+        return table.assign(demand=actual.where(by_time["available"].all()).reindex(table.index))
 
     def _means(self, table: pd.DataFrame) -> pd.DataFrame:
         """The mean of each period's rows. The mean of an interval's bounds is no interval, so they are left out."""
@@ -280,6 +289,10 @@ def forecast_labels(table: pd.DataFrame) -> dict[str, str]:
     medians = table.dropna(subset="median")
     differ = (medians["median"] != medians["mean"]).any()
     return {"mean": "Mean forecast", "median": "Median forecast"} if differ else {"mean": "Forecast"}
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())
 
 
 def _with_breaks(table: pd.DataFrame) -> pd.DataFrame:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
-from lastgood.console import charts, data
+from lastgood.console import charts, data, forecast_errors
 from lastgood.console.charts import Chart
 from lastgood.console.forecast import Curve, ForecastReader, Subject
 from lastgood.context import PipelineContext
@@ -53,6 +53,8 @@ class IncidentView:
     responses: list[responses.Response]
     features: Sequence[Chart] = ()
     curves: Sequence[Curve] = ()
+    shared: Sequence[str] = ()
+    """Sentences on what its series have in common."""
     unusual_features: Sequence[data.FeatureMove] = ()
     """For errors in a forecast: the features that were far from their usual values on the first day."""
 
@@ -92,10 +94,10 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView
     )
 
 
-def curves(ctx: PipelineContext, incident: Incident, first: date, last: date) -> list[Curve]:
+def curves(forecasts: ForecastReader, incident: Incident, first: date, last: date) -> list[Curve]:
     """Of the series that it names or, if it concerns all, of those with the largest errors on its first day."""
-    forecasts = ForecastReader(ctx)
-    ranking = forecasts.ranking(incident.opened, incident.opened)
+    ctx = forecasts.ctx
+    ranking = forecast_errors.ranking(ctx, incident.opened, incident.opened)
     worst = [one.name for one in ranking.series] if ranking else []
     named = set(incident.series)
     names = [*(name for name in worst if name in named), *incident.series] or worst or forecasts.names

@@ -1,6 +1,7 @@
 """Fills the templates. Every value is escaped, and messages are shown without their secrets."""
 
 import math
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
@@ -23,6 +24,17 @@ STYLES = ("uplot/uPlot.min.css", "console.css")
 SCRIPTS = ("uplot/uPlot.iife.min.js", "console.js")
 # No pipeline can have this name.
 STATIC_PATH = "/~static"
+# By command, the label and the view of the button that does the same.
+BUTTONS = {
+    "rollback": ("Roll back", "actions/rollback"),
+    "resume": ("Resume", "actions/resume"),
+    "promote": ("Promote", "actions/promote"),
+    "approve": ("Approve", "actions/approve"),
+    "reject": ("Reject", "actions/reject"),
+    "ack": ("Acknowledge", "actions/acknowledge"),
+    "train": ("Retrain now", "actions/retrain"),
+}
+COMMAND = re.compile(rf"lastgood ({'|'.join(BUTTONS)}) (\S+)(?: (?:--to )?(\d+|VERSION))?")
 
 
 @dataclass(frozen=True)
@@ -95,9 +107,30 @@ def _moment(context: jinja2.runtime.Context, value: object, zone: Any = None) ->
     return f"{value.astimezone(zone or context['zone']):%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value
 
 
-def _prose(text: str) -> Markup:
-    """Sets what stands between backticks as code. Every part is escaped."""
+@jinja2.pass_context
+def _prose(context: jinja2.runtime.Context, text: str) -> Markup:
+    """Sets what stands between backticks as code, or as a link if it is the command of a button. All is escaped."""
     parts = without_secrets(text).split("`")
     if len(parts) % 2 == 0:
-        return escape("`".join(parts))
-    return Markup().join(Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in enumerate(parts))
+        parts = ["`".join(parts)]
+    shown = []
+    for words, code in zip(parts[:-1:2], parts[1::2], strict=True):
+        if link := _button(context, code):
+            shown += [_unbroken_dates(re.sub(r"\bRun $", "Use ", re.sub(r"\brun $", "use ", words))), link]
+        else:
+            shown += [_unbroken_dates(words), Markup("<code>{}</code>").format(code)]
+    return Markup().join([*shown, _unbroken_dates(parts[-1])])
+
+
+def _button(context: jinja2.runtime.Context, code: str) -> Markup | None:
+    """A link that does what the command does, for a visitor who may."""
+    found = COMMAND.fullmatch(code)
+    if not (found and context.get("may_act") and found[2] == context["pipeline"].name):
+        return None
+    (label, view), url, version = BUTTONS[found[1]], context["url"], found[3]
+    address = url("versions") if version == "VERSION" else url(view, version=version)
+    return Markup('<a href="{}">{}</a>').format(address, label)
+
+
+def _unbroken_dates(text: str) -> Markup:
+    return Markup(re.sub(r"\b\d{4}-\d\d-\d\d\b", r"<time>\g<0></time>", escape(text)))

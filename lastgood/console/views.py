@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, ClassVar
 
-from lastgood.console import data, drift, incidents, rows, summary
+from lastgood.console import data, drift, forecast_errors, incidents, rows, summary
 from lastgood.console.forecast import ForecastReader, Subject
 from lastgood.console.incidents import MOST_CHARTS, IncidentView
 from lastgood.console.summary import Summary
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
-from lastgood_core.settings import ProblemName
+from lastgood_core.settings import ALL, ProblemName
 from lastgood_scoring.findings import watch_of
 
 # In standard deviations of a feature's mean by period.
@@ -27,6 +27,8 @@ class Views:
     front_sections: ClassVar[tuple[str, ...]] = ()
     report_sections: ClassVar[tuple[str, ...]] = ()
     data_through: ClassVar[str] = "Data through"
+    own_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings that a version's page shows, beside those of every kind."""
 
     def front_page(self, found: Summary) -> dict[str, Any]:
         """The values that `front_sections` need."""
@@ -55,6 +57,7 @@ class ForecastViews(Views):
     card_sections = ("recent_actuals",)
     front_sections = ("main_curve", "error_chart", "latest_incidents", "latest_moves")
     report_sections = ("main_curve", "error_chart", "by_lead", "ranked", "feature_drift", "all_incidents")
+    own_settings = ("holidays", "horizon")
 
     def front_page(self, found: Summary) -> dict[str, Any]:
         forecasts = ForecastReader(self.ctx)
@@ -64,7 +67,12 @@ class ForecastViews(Views):
     def report(self, found: Summary) -> dict[str, Any]:
         values = self.front_page(found)
         forecasts = values["forecasts"]
-        return values | {"leads": forecasts.leads(values["curve"].last), "features": self.feature_moves(forecasts.now)}
+        curve = values["curve"]
+        return values | {
+            "ranking": forecast_errors.ranking(self.ctx, curve.last, curve.first),
+            "leads": forecast_errors.by_lead(forecasts, curve) if self.ctx.calendar.horizon > 1 else None,
+            "features": self.feature_moves(forecasts.now),
+        }
 
     def feature_moves(self, last: date) -> list[data.FeatureMove]:
         return data.features(self.ctx, last)
@@ -72,9 +80,11 @@ class ForecastViews(Views):
     def with_charts(self, view: IncidentView, *, anonymous: bool = False) -> IncidentView:
         ctx, incident = self.ctx, view.incident
         moves = data.features(ctx, incident.opened, newest=1) if watch_of(incident.cause) == "errors" else []
+        forecasts = ForecastReader(ctx)
         return replace(
             view.with_features(ctx, [one.chart for one in data.features(ctx, view.last, view.faulty_features)]),
-            curves=incidents.curves(ctx, incident, view.first, ctx.calendar.end(view.last)),
+            curves=incidents.curves(forecasts, incident, view.first, ctx.calendar.end(view.last)),
+            shared=forecasts.shared_by(incident.series, incident.opened, with_features=not anonymous),
             unusual_features=[one for one in moves[:MOST_CHARTS] if abs(one.drift) >= UNUSUAL_MOVE],
         )
 
@@ -128,11 +138,17 @@ def views_of(ctx: PipelineContext) -> Views:
 def forecast_page(
     forecasts: ForecastReader, found: Summary, subject: Subject | None, first: date, last: date
 ) -> dict[str, Any]:
-    ranking = forecasts.ranking(last)
-    subject = subject or forecasts.usual_subject(ranking)
+    subject = subject or usual_subject(forecasts, last)
     return {
         "forecasts": forecasts,
         "curve": forecasts.curve(subject, first, last, found.incidents),
         "outlook": forecasts.outlook(subject),
-        "ranking": ranking,
     }
+
+
+def usual_subject(forecasts: ForecastReader, last: date) -> Subject:
+    """The total of all series or, without one, the series with the largest recent error."""
+    if ALL in forecasts.settings.totals:
+        return Subject(ALL, ALL)
+    ranking = forecast_errors.ranking(forecasts.ctx, last)
+    return Subject(ranking.series[0].name if ranking else next(iter(forecasts.names), ""))

@@ -11,7 +11,6 @@ import sqlalchemy as sa
 from lastgood.store.data.deliveries import deliveries
 from lastgood.store.data.published import published_days, publishes
 from lastgood.store.database import Store
-from lastgood.store.monitoring.scores import by_lead
 from lastgood.store.monitoring.series_measures import series_scores
 from lastgood.store.predictions.prediction_log import issues, log, reading
 from lastgood.store.predictions.prediction_values import TOTAL_OUTPUTS, values
@@ -29,6 +28,13 @@ class SeriesError:
     actual: float
     predicted: float
     coverage: float
+    first: date
+    """The first of the scored periods that these are means of."""
+
+    @property
+    def relative(self) -> float | None:
+        """The MAE as a share of the mean actual. Where no actual is negative, this is the WAPE."""
+        return self.mae / abs(self.actual) if self.actual else None
 
 
 def issued_span(store: Store, pipeline: str) -> tuple[date | None, date | None]:
@@ -63,6 +69,20 @@ def forecast_of(store: Store, pipeline: str, first: date, last: date, series: st
     return found.assign(median=float("nan")) if level else found.fillna({"mean": found["median"]})
 
 
+def every_forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str) -> pd.DataFrame:
+    """The `time`, `issue` and `forecast` in each issue for these periods: a series' median, or a total's mean."""
+    ours = (issues.c.pipeline == pipeline) & issues.c.day.between(first, last)
+    rows_id, columns = sa.func.coalesce(issues.c.rows_of, issues.c.id), prediction_rows.c
+    # A period's issues share their rows, so the series is looked for once in each period and not in each issue.
+    places = sa.select(columns.issue, columns.position, _TIME.label("time"))
+    places = places.where(columns.issue.in_(sa.select(rows_id).where(ours)), columns.level == level)
+    found = places.where(columns.series == series).cte().prefix_with("MATERIALIZED")
+    same_row = values.c.issue == issues.c.id, values.c.position == found.c.position
+    value = sa.select(values.c.value).where(*same_row, values.c.name == ("total_mean" if level else "prediction"))
+    query = sa.select(found.c.time, issues.c.id, value.scalar_subquery())
+    return _timed(store, query.join_from(issues, found, found.c.issue == rows_id).where(ours), ["issue", "forecast"])
+
+
 def series_forecast(
     store: Store, pipeline: str, first: date, last: date, among: Collection[str] | None
 ) -> pd.DataFrame:
@@ -89,15 +109,15 @@ def _mean(measure: str) -> sa.ColumnElement[Any]:
 
 
 def series_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> list[SeriesError]:
-    """The largest error first."""
     columns = series_scores.c
     coverage = sa.func.sum(columns.covered) / sa.func.sum(columns["rows"])
-    query = sa.select(columns.series, _mean("mae"), _mean("actual"), _mean("predicted"), coverage)
+    query = sa.select(
+        columns.series, _mean("mae"), _mean("actual"), _mean("predicted"), coverage, sa.func.min(columns.day)
+    )
     query = query.where(*_scored(pipeline, predicts), columns.day.between(first, last), columns.series.is_not(None))
     with store.read() as connection:
         rows = connection.execute(query.where(columns["rows"] > 0).group_by(columns.series))
-        found = [SeriesError(name, *map(float, figures)) for name, *figures in rows]
-    return sorted(found, key=lambda one: (-one.mae, one.name))
+        return [SeriesError(row[0], float(row[1]), float(row[2]), float(row[3]), float(row[4]), row[5]) for row in rows]
 
 
 def last_scored(store: Store, pipeline: str, predicts: str, until: date) -> date | None:
@@ -106,12 +126,6 @@ def last_scored(store: Store, pipeline: str, predicts: str, until: date) -> date
     with store.read() as connection:
         found: date | None = connection.scalar(query)
     return found
-
-
-def lead_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> pd.DataFrame:
-    """`mae`, `rows` and `coverage` by lead, over every forecast that was scored for these periods."""
-    found = by_lead(store, pipeline, predicts, first, last)
-    return pd.DataFrame(found, columns=["lead", "mae", "rows", "coverage"]).set_index("lead")
 
 
 def rows_by_day(store: Store, pipeline: str, count: int) -> dict[date, int]:

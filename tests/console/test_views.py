@@ -17,7 +17,7 @@ from sklearn.metrics import confusion_matrix, precision_score, recall_score
 from lastgood.console import forecast
 from lastgood.steps.daily import health
 from tests.support import steps
-from tests.support.console import ROOT, Console
+from tests.support.console import ROOT, Console, Page
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import client
 from tests.support.scored import MODEL, march, on_days, scaled, score, trained, without
@@ -62,7 +62,8 @@ def test_every_link_leads_to_a_view_and_no_view_writes(bike, either_store, monke
     for line, column in {"Forecast": "prediction", "90% interval": "lower", "to": "upper"}.items():
         assert at(found.chart(), line, "2024-03-05 08:00") == pytest.approx(exported[column].item(), rel=1e-6)
     assert re.findall('class="name"><a[^>]*>(\\w+)', found.part("series"))[0] == "west"
-    assert found.chart("leads")["MAE"] == pytest.approx(bike.export("leads")["mae"].tolist(), rel=1e-6)
+    overall = Page(200, found.part("leads").partition("Mean of all series")[2])
+    assert overall.chart()["MAE"] == pytest.approx(bike.export("leads")["mae"].tolist(), rel=1e-6)
     assert "north" in console.get("bike/forecast", q="th").text("matches")
 
     # A sum that lacks a series is a gap, and not low demand.

@@ -89,6 +89,9 @@ def test_candidates_are_mapped_tasks_and_the_winner_waits_for_airflows_approval_
     newer = dags.start("approved_train", date="2024-03-10")
     form, states = dags.answer(newer, "Approve", "looks right")
     assert (form["subject"], states["record_answer"]) == ("Should version 2 become production?", OK)
+    *checks, gap, decision = form["body"].replace("\\", "").splitlines()
+    assert (len(checks) > 1, {line[:2] for line in checks}, gap) == (True, {"- "}, "")
+    assert decision == "Version 2 passed, and waits as the challenger. Nothing serves yet."
     mapped = dags.airflow.get(f"{newer.path}/taskInstances/fit_candidate/listMapped")["task_instances"]
     assert {one["rendered_map_index"]: one["state"] for one in mapped} == {"tree": OK, "broken": SKIPPED}
     assert dags.answer(older, "Approve", "too late")[1]["record_answer"] == SKIPPED
