@@ -2,7 +2,8 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+import re
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -12,18 +13,53 @@ from lastgood.errors import UsageError
 MOVED_SCHEME = "lastgood"
 # The addresses that MLflow's client opens itself.
 SERVERLESS_SCHEMES = ("file", "sqlite", "postgresql", "mysql", "mssql", MOVED_SCHEME)
+ENVIRONMENT_VARIABLE = "LASTGOOD_ENV"
+PRODUCTION = "production"
+# It becomes part of the names of folders, DAGs and a Postgres schema.
+ENVIRONMENT_NAME = re.compile(r"[a-z][a-z0-9_-]{0,31}")
+ENVIRONMENT_RULE = "an environment's name is up to 32 small letters, digits, - and _, and starts with a letter"
+# In the store's address, the Postgres schema of an environment's tables. No driver takes it, so none can overlook it.
+SCHEMA_OPTION = "lastgood_schema"
+STATE = ".lastgood"
+
+
+def qualified(name: str, environment: str | None) -> str:
+    """`staging.NAME`, or in production NAME. No pipeline's own name has a dot."""
+    return f"{environment}.{name}" if environment else name
 
 
 @dataclass(frozen=True)
 class Home:
     root: Path
+    environment: str | None = None
+    """None in production."""
 
     @classmethod
     def find(cls, given: Path | None = None) -> "Home":
         root = Path(given or os.environ.get("LASTGOOD_HOME") or ".").expanduser().resolve()
         if not root.is_dir():
             raise UsageError(f"The home {root} is not a folder. Check --home and LASTGOOD_HOME.")
-        return cls(root)
+        environment = os.environ.get(ENVIRONMENT_VARIABLE) or PRODUCTION
+        if not ENVIRONMENT_NAME.fullmatch(environment):
+            raise UsageError(f"{ENVIRONMENT_VARIABLE} is {environment!r}, but {ENVIRONMENT_RULE}.")
+        return cls(root).in_environment(environment)
+
+    @classmethod
+    def with_state(cls, folder: Path) -> "Home":
+        """The home whose `state` is this folder."""
+        return (
+            cls(folder.parents[2], folder.name) if folder.parent.match(f"{STATE}/environments") else cls(folder.parent)
+        )
+
+    def in_environment(self, name: str) -> "Home":
+        return Home(self.root, None if name == PRODUCTION else name)
+
+    @property
+    def production(self) -> "Home":
+        return Home(self.root)
+
+    def qualified(self, name: str) -> str:
+        return qualified(name, self.environment)
 
     @property
     def pipelines(self) -> Path:
@@ -36,15 +72,25 @@ class Home:
     @property
     def state(self) -> Path:
         """The folder for databases, artifacts and locks. Only its owner can enter it, and git ignores it."""
-        folder = self.root / ".lastgood"
+        folder = self.root / STATE
         if not folder.is_dir():
             folder.mkdir(mode=0o700, exist_ok=True)
             (folder / ".gitignore").write_text("*\n")
+        if self.environment:
+            folder = folder / "environments" / self.environment
+            folder.mkdir(parents=True, exist_ok=True)
         return folder
 
     @property
     def database_url(self) -> str:
-        return os.environ.get("LASTGOOD_DATABASE_URL") or f"sqlite:///{self.state / 'store.db'}"
+        """Given production's address, another environment has a file beside that one, or a schema in that database."""
+        given = os.environ.get("LASTGOOD_DATABASE_URL")
+        if not given or not self.environment:
+            return given or f"sqlite:///{self.state / 'store.db'}"
+        place, mark, options = given.partition("?")
+        if given.startswith("sqlite"):
+            return f"{place}.{self.environment}{mark}{options}" if place.partition(":///")[2] else given
+        return f"{given}{'&' if mark else '?'}{SCHEMA_OPTION}=lastgood_{self.environment}"
 
     @property
     def mlflow_database(self) -> Path:
@@ -99,6 +145,7 @@ def bundled(folder: str) -> Path:
 class Links:
     airflow: str = "http://127.0.0.1:8080"
     mlflow: str = "http://127.0.0.1:5001"
+    environment: str | None = None
 
     @classmethod
     def of(cls, home: Home) -> "Links":
@@ -108,13 +155,14 @@ class Links:
         return cls(
             airflow=os.environ.get("LASTGOOD_AIRFLOW_URL", last.airflow).rstrip("/"),
             mlflow=os.environ.get("LASTGOOD_MLFLOW_URL", last.mlflow).rstrip("/"),
+            environment=home.environment,
         )
 
     def remember(self, home: Home) -> None:
-        (home.state / "links.json").write_text(json.dumps(asdict(self)))
+        (home.state / "links.json").write_text(json.dumps({"airflow": self.airflow, "mlflow": self.mlflow}))
 
     def version(self, pipeline: str, version: int) -> str:
-        return f"{self.mlflow}/#/models/{quote(pipeline)}/versions/{version}"
+        return f"{self.mlflow}/#/models/{quote(qualified(pipeline, self.environment))}/versions/{version}"
 
     def run(self, run_id: str) -> str:
         return f"{self.mlflow}/#/runs/{quote(run_id)}"
@@ -131,6 +179,6 @@ class Links:
 
 
 def split_dag_id(dag_id: str) -> tuple[str, str]:
-    """The pipeline's name, and `train`, `score` or `ingest`."""
+    """The pipeline's name without its environment, and `train`, `score` or `ingest`."""
     name, _, kind = dag_id.rpartition("_")
-    return name, kind
+    return name.rpartition(".")[2], kind

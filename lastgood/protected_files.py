@@ -8,13 +8,11 @@ from fnmatch import fnmatch, fnmatchcase
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from lastgood.errors import UsageError
-from lastgood.home import Home
-from lastgood.pipeline import load
+from lastgood.home import STATE, Home
+from lastgood.pipeline import layers
 from lastgood.pipeline.file import expand
-from lastgood.pipeline.load import MAX_BYTES, pipeline_files
+from lastgood.pipeline.load import pipeline_files
 from lastgood.sources.delivery import READABLE
 
 
@@ -42,7 +40,8 @@ def use_of_object(home: Home, address: str) -> str | None:
 def _inputs(home: Home, *, with_databases: bool = True) -> Iterator[tuple[str, str]]:
     """Each file, folder or glob that is read, with its description."""
     for name, files in pipeline_files(home).items():
-        for source in (one for file in files for one in _with_joins(_source_section(file))):
+        sections = [_source_section(one, file) for one in {home, home.production} for file in files]
+        for source in (one for section in sections for one in _with_joins(section)):
             if isinstance(path := source.get("path"), str) and path:
                 yield f"the source of {name}", path
             if isinstance(lookups := source.get("lookups"), dict):
@@ -53,19 +52,17 @@ def _inputs(home: Home, *, with_databases: bool = True) -> Iterator[tuple[str, s
                 databases = _sqlite_files(expand(str(source.get("url")))) if with_databases else []
                 yield from ((f"the source of {name}", path) for path in databases)
     yield "the folder of pipeline files", str(home.pipelines)
-    yield "Lastgood's own files", str(home.state)
+    yield "Lastgood's own files", str(home.root / STATE)
     yield "Lastgood's own files", str(home.credentials)
-    yield from (("the store", str(Path(path).resolve())) for path in _sqlite_files(home.database_url))
-    yield from (("the registry", str(Path(path).resolve())) for path in _sqlite_files(home.tracking_uri))
+    # Unless these are set, the databases lie among Lastgood's own files.
+    for use, variable in (("the store", "LASTGOOD_DATABASE_URL"), ("the registry", "MLFLOW_TRACKING_URI")):
+        yield from ((use, str(Path(path).resolve())) for path in _sqlite_files(os.environ.get(variable, "")))
 
 
-def _source_section(file: Path) -> dict[str, Any]:
+def _source_section(home: Home, file: Path) -> dict[str, Any]:
     """Not validated, so that a mistake elsewhere in a pipeline file does not leave its source unprotected."""
-    with suppress(OSError, yaml.YAMLError):
-        document = load.parse(file.read_bytes()) if file.stat().st_size <= MAX_BYTES else None
-        if isinstance(document, dict) and isinstance(source := document.get("source"), dict):
-            return source
-    return {}
+    source = layers.unvalidated(home, file).get("source")
+    return source if isinstance(source, dict) else {}
 
 
 def _with_joins(source: dict[str, Any]) -> list[dict[str, Any]]:

@@ -26,6 +26,7 @@ _SETTING = re.compile(r"(?<![\w-])([\w-]+)=")
 _SETTING_VALUE = re.compile(r"""'[^'\n]*'|"[^"\n]*"|[^&\s]+""")
 _SECRET_SETTING = re.compile(r"(?i)passw(or)?d|secret|token|signature|credential|api[_-]?key|^(pwd|pass|sig)$")
 _SECRET_VARIABLE = re.compile(r"(?i)(password|passwd|secret|token|(secret|api|fernet|secret_access)_key)$")
+_SECRET_NAME = re.compile(r"(?i)(^|_)(passw(or)?d|pwd|pass|secret|token|credentials?|apikey)($|_)|_key$")
 _PASSWORD_IN_URL = re.compile(r"[\w+]+://[^:/]*:(.+)@", re.DOTALL)
 _NAME_OR_CELL = re.compile(r"""(`[^`]*`)|(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _PUNCTUATION = ",.;'\"`)"
@@ -48,10 +49,18 @@ def without_values(text: str) -> str:
     return _NAME_OR_CELL.sub(lambda found: found[1] or MASK, text)
 
 
-def remember(url: str) -> None:
-    """Mask this URL's password wherever it appears from now on. Those in the environment are known without this."""
-    if found := _PASSWORD_IN_URL.match(url):
+def remember(text: str, *, whole: bool = False) -> None:
+    """Mask this URL's password from now on, or with `whole` any other text. Those in the environment are known."""
+    if found := _PASSWORD_IN_URL.match(text):
         _remembered.add(found[1])
+    elif whole:
+        _remembered.add(text)
+
+
+def is_secret(name: str, value: str) -> bool:
+    """Whether a variable or setting holds a secret, by its name or by the look of its value."""
+    is_named_so = _SECRET_NAME.search(name) and _is_distinctive(value)
+    return bool(is_named_so) or _without_secret_settings(_URL.sub(_without_login, value)) != value
 
 
 def known_secrets() -> list[str]:

@@ -1,13 +1,14 @@
 """The recipes that `model.recipe` may name, and what each can do. Nothing else tests a recipe's name.
 
-Pipeline files are checked against it while Airflow parses DAGs, so it imports the standard library alone.
+Pipeline files are checked against it while Airflow parses DAGs, so it needs the standard library alone.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import cache
 from importlib.metadata import entry_points
+
+from lastgood_core.spelling import did_you_mean
 
 ENTRY_POINT_GROUP = "lastgood.recipes"
 
@@ -132,8 +133,7 @@ def ensemble_spec(members: Sequence[RecipeSpec], *, prepares: bool) -> RecipeSpe
 
 def unknown_recipe(name: str) -> ValueError:
     names = [*_BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names - {*_BUILT_IN, *FALLBACKS})]
-    guess = get_close_matches(name, names, n=1, cutoff=0)[0]
     return ValueError(
-        f"the recipe must be one of {', '.join(names)}, or file.py:Class. Did you mean `{guess}`? "
+        f"the recipe must be one of {', '.join(names)}, or file.py:Class.{did_you_mean(name, names)} "
         f"If a package adds `{name}`, install it wherever Lastgood runs"
     )

@@ -39,13 +39,13 @@ def pipelines() -> list[Pipeline]:
 
 def new_dag(pipeline: Pipeline, kind: str, description: str, schedule: Any, **options: Any) -> DAG:
     return DAG(
-        f"{pipeline.name}_{kind}",
+        pipeline.dag_id(kind),
         description=description,
         schedule=schedule,
         start_date=START,
         catchup=False,
         default_args=TASK_DEFAULTS,
-        tags={"lastgood", pipeline.name, kind},
+        tags={"lastgood", pipeline.qualified_name, kind},
         **options,
     )
 
@@ -71,12 +71,14 @@ def link(stages: Sequence[Stage], tasks: Mapping[str, Sequence[Any]]) -> None:
 
 def published(pipeline: Pipeline) -> Asset:
     """Updated whenever NAME_ingest publishes rows."""
-    return Asset(name=f"{pipeline.name}_data", uri=f"lastgood://{pipeline.name}/data", group="table")
+    name = pipeline.qualified_name
+    return Asset(name=f"{name}_data", uri=f"lastgood://{name}/data", group="table")
 
 
 def retrain_requested(pipeline: Pipeline) -> Asset:
     """Updated when an incident calls for a retrain, under `alerts.on_incident`."""
-    return Asset(name=f"{pipeline.name}_incident", uri=f"lastgood://{pipeline.name}/incident", group="incident")
+    name = pipeline.qualified_name
+    return Asset(name=f"{name}_incident", uri=f"lastgood://{name}/incident", group="incident")
 
 
 def date_param(description: str, name: str = "date") -> dict[str, Param]:

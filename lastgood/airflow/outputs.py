@@ -21,8 +21,8 @@ class OutputStep(Step):
 
 def output_asset(pipeline: Pipeline, name: str) -> Asset:
     """Its URI leaves out the destination's address, which may hold a secret."""
-    uri = f"lastgood://{pipeline.name}/outputs/{name}"
-    return Asset(name=f"{pipeline.name}_output_{name}", uri=uri, group="output")
+    uri = f"lastgood://{pipeline.qualified_name}/outputs/{name}"
+    return Asset(name=f"{pipeline.qualified_name}_output_{name}", uri=uri, group="output")
 
 
 def write_and_announce(task: TaskRun) -> None:

@@ -95,7 +95,11 @@ class TaskRun:
 
     @cached_property
     def pipeline(self) -> Pipeline:
-        return load(self.home, split_dag_id(self.dag_id)[0])
+        name, kind = split_dag_id(self.dag_id)
+        pipeline = load(self.home, name)
+        if pipeline.dag_id(kind) != self.dag_id:
+            raise UsageError(f"This worker's LASTGOOD_ENV is not that of {self.dag_id}. Set it alike everywhere.")
+        return pipeline
 
     @cached_property
     def ctx(self) -> "PipelineContext":

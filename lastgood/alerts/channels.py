@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lastgood.errors import UsageError
+from lastgood.home import qualified
 from lastgood.pipeline.file import PLACEHOLDER, Pipeline, expand
 from lastgood.store.monitoring.messages import Message
 
@@ -29,6 +30,7 @@ class Channel:
     label: str
     url: str
     warnings: bool
+    environment: str | None = None
 
     @property
     def id(self) -> str:
@@ -58,11 +60,10 @@ class Channel:
         if str(service.service_name) == "Pager Duty":
             body = body[:PAGERDUTY_SUMMARY_LENGTH]
             # A closing message then resolves the page that its incident raised, and raises no second one.
-            service.dedup = service.dedup or _digest(f"{pipeline} {message.topic}")
+            service.dedup = service.dedup or _digest(f"{qualified(pipeline, self.environment)} {message.topic}")
             service.action = service.action if "action=" in expand(self.url) else "map"
-        sent = Apprise(service).notify(
-            body, message.title, _TYPES[message.level], body_format="text", timeout=SEND_SECONDS
-        )
+        title = f"[{self.environment}] {message.title}" if self.environment else message.title
+        sent = Apprise(service).notify(body, title, _TYPES[message.level], body_format="text", timeout=SEND_SECONDS)
         return None if sent else f"The {service.service_name} service refused it or could not be reached."
 
     def _service(self) -> Any:
@@ -83,9 +84,11 @@ class Channel:
 def channels_of(pipeline: Pipeline) -> list[Channel]:
     channels: dict[str, Channel] = {}
     for number, entry in enumerate(pipeline.alerts.notify, start=1):
-        variable = f" ({entry.url})" if PLACEHOLDER.fullmatch(entry.url) else ""
+        variable = f" (${{{whole[1]}}})" if (whole := PLACEHOLDER.fullmatch(entry.url)) else ""
         if entry.warnings or entry.url not in channels:
-            channels[entry.url] = Channel(f"channel {number}{variable}", entry.url, entry.warnings)
+            channels[entry.url] = Channel(
+                f"channel {number}{variable}", entry.url, entry.warnings, pipeline.environment
+            )
     return list(channels.values())
 
 

@@ -184,7 +184,7 @@ def _acknowledge(request: ActionRequest) -> ActionPlan:
 
 
 def _retrain(request: ActionRequest) -> ActionPlan:
-    pipeline, dag_id = request.ctx.pipeline, f"{request.ctx.name}_train"
+    pipeline, dag_id = request.ctx.pipeline, request.ctx.pipeline.dag_id("train")
     if pipeline.model is None:
         raise LastgoodError(f"{pipeline.file} has no `model` section, so there is nothing to train.")
     if dag_id in (request.visitor.paused_dags() or ()):

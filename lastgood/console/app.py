@@ -207,7 +207,7 @@ def act(
     with relaying(visit.ctx):
         outcome = plan.run(reason)
     if plan.closes_forms:
-        visit.who.close_forms(f"{visit.ctx.name}_train")
+        visit.who.close_forms(visit.ctx.pipeline.dag_id("train"))
     if isinstance(outcome, StartedRun):
         return RedirectResponse(visit.url("retrain", run=outcome.run_id), 303)
     return visit.done(outcome)
@@ -223,7 +223,7 @@ def done(visit: Visiting, packed: Annotated[str, Cookie(alias=OUTCOME_COOKIE)] =
 
 @router.get("/{name}/retrain")
 def retrain(visit: Visiting, run: Text) -> Response:
-    state = visit.who.run_state(f"{visit.ctx.name}_train", run)
+    state = visit.who.run_state(visit.ctx.pipeline.dag_id("train"), run)
     if state is None:
         raise HTTPException(404, f"{visit.ctx.name}_train has no such run.")
     return visit.page("retrain.html", retrain=versions.retrain(visit.ctx, visit.summary.serving, run, state))

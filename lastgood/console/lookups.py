@@ -47,7 +47,10 @@ def serving(ctx: PipelineContext) -> ServingState:
 def registration(ctx: PipelineContext, ref: VersionRef) -> Registration:
     def read() -> Registration:
         with Connection(ctx.home)() as client:
-            entry, run = client.get_model_version(ctx.name, str(ref.version)), client.get_run(ref.run_id)
+            entry, run = (
+                client.get_model_version(ctx.pipeline.qualified_name, str(ref.version)),
+                client.get_run(ref.run_id),
+            )
         description = entry.description if entry.run_id == ref.run_id else None
         started = datetime.fromtimestamp(run.info.start_time / 1000, UTC)
         return Registration(description or "", run.data.tags.get("mlflow.user", ""), run.info.experiment_id, started)
@@ -80,7 +83,7 @@ def _ask_mlflow(ctx: PipelineContext, question: Hashable, read: Callable[[], T])
     # Entering the settings imports MLflow, which must not count against the deadline.
     with client_settings():
         seconds = REMOTE_SECONDS if ctx.home.has_mlflow_server else LOCAL_SECONDS
-    return _within(seconds, (ctx.home.tracking_uri, ctx.name, question), "MLflow", read)
+    return _within(seconds, (ctx.home.tracking_uri, ctx.pipeline.qualified_name, question), "MLflow", read)
 
 
 def _within(seconds: float, key: Hashable, who: str, read: Callable[[], T]) -> T:

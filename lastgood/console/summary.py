@@ -65,7 +65,7 @@ class Summary(PipelineState):
 
 def dag_ids(pipeline: Pipeline) -> list[str]:
     kinds = [*(("score", "train") if pipeline.model else ()), *(("ingest",) if pipeline.has_ingest_dag else ())]
-    return [f"{pipeline.name}_{kind}" for kind in kinds]
+    return [pipeline.dag_id(kind) for kind in kinds]
 
 
 def summarise(ctx: PipelineContext, paused: Collection[str] | None = None, *, live: bool = True) -> Summary:

@@ -74,7 +74,7 @@ def tone_of(version: Version) -> Tone:
 
 
 def retrain(ctx: PipelineContext, state: ServingState, run_id: str, run_state: str) -> RetrainView:
-    tasks = task_runs.read(ctx.store, f"{ctx.name}_train", run_id).values()
+    tasks = task_runs.read(ctx.store, ctx.pipeline.dag_id("train"), run_id).values()
     notes = [f"{note[0].upper()}{note[1:]}." for _, note in tasks if note]
     numbers = {number for number, _ in tasks}
     ended = {"success": "The run has ended.", "failed": "The run failed, and its log in Airflow says why."}

@@ -53,6 +53,7 @@ def urls_of(request: Request, name: str = "") -> Urls:
 
 
 def may_see(who: Visitor, name: str) -> bool:
+    name = Home.find().qualified(name)
     return who.may_read(f"{name}_score") or who.may_read(f"{name}_ingest")
 
 

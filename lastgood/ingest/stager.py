@@ -17,7 +17,6 @@ from lastgood.ingest.stage import batch, categories, reshape
 from lastgood.ingest.stage.reader import DeliveryReader
 from lastgood.ingest.stage.survey import Survey
 from lastgood.ingest.stage.transform import Transform
-from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import SERIES, Join
 from lastgood.progress import Progress, silent
 from lastgood.sources.cells import Block, Cells, Column, UnreadableError
@@ -29,6 +28,7 @@ from lastgood.store.data import staging
 from lastgood.store.data.deliveries import Record, Shape
 from lastgood.store.packed import UNDONE
 from lastgood_core.settings import fold
+from lastgood_core.spelling import did_you_mean
 
 AT_REST = timedelta(hours=12)
 """A file that has not changed for this long is no longer being written."""
@@ -325,11 +325,11 @@ class _Stager:
             is_ours |= fold(name) == SERIES and bool(pipeline.source.series_parts)
             if fold(name) not in self.headers and fold(name) not in self.shape.seen and not is_ours:
                 problem = f"{pipeline.file}: `{key}` names the column {name}, which {where} does not have."
-                guess = f"`{nearest(name, self.headers.values())}`?"
+                guess = did_you_mean(name, self.headers.values())
                 if not self.layout.takes_labels or fold(name) != self.layout.target:
-                    raise UsageError(f"{problem} Did you mean {guess}")
+                    raise UsageError(f"{problem}{guess}")
                 if key == "model.target":
-                    self.plan.warnings.append(f"{problem} Are its labels still to come, or did you mean {guess}")
+                    self.plan.warnings.append(f"{problem} Are its labels still to come?{guess}")
 
 
 def _without_last_row(block: Block, entry: Entry) -> Cells:

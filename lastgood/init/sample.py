@@ -17,7 +17,6 @@ from lastgood.ingest.stage.rows import Converter
 from lastgood.init.address import as_pipeline
 from lastgood.init.choice import Choice, UndecidedError
 from lastgood.init.missing import find_codes
-from lastgood.pipeline.load import nearest
 from lastgood.pipeline.source import Source
 from lastgood.sources import intervals, periods, times
 from lastgood.sources.cells import Cells, Column, UnreadableError
@@ -27,6 +26,7 @@ from lastgood.sources.formats import open_blocks
 from lastgood.sources.listing import list_path
 from lastgood.sources.times import SPELLING, SUFFIX
 from lastgood_core.settings import fold
+from lastgood_core.spelling import did_you_mean
 
 MOST_CELLS = 8_000_000
 MOST_CELLS_ON_RETRY = 40_000_000
@@ -66,8 +66,8 @@ class Sample:
 
     def find(self, flag: str, name: str) -> str:
         if fold(name) not in self.frame:
-            guess = nearest(name, self.cells.headers.values())
-            raise UsageError(f"{flag} names the column {name}, which the data does not have. Did you mean `{guess}`?")
+            guess = did_you_mean(name, self.cells.headers.values())
+            raise UsageError(f"{flag} names the column {name}, which the data does not have.{guess}")
         return fold(name)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from lastgood.context import Caller, PipelineContext
 from lastgood.home import Home
 from lastgood.init.propose import FEW_VALUES, Proposal, yaml_list, yaml_scalar
-from lastgood.pipeline import load
+from lastgood.pipeline import layers
 from lastgood.pipeline.file import Document, Pipeline
 from lastgood.progress import progress, silent
 from lastgood.redaction import without_values
@@ -39,7 +39,7 @@ class TrialIngest:
 
 def try_ingest(home: Home, name: str, text: str) -> TrialIngest:
     """Ingest under the pipeline file `text`. The home's own store and registry are not opened."""
-    document = Document.model_validate(load.parse(text.encode()))
+    document = Document.model_validate(layers.parse(text.encode()))
     pipeline = Pipeline(name=name, file=f"pipelines/{name}.yaml", **dict(document))
     with TemporaryDirectory() as folder, progress("Trying the proposal") as advance:
         store = Store.open(f"sqlite:///{folder}/store.db")

@@ -17,7 +17,7 @@ from lastgood.init.choice import Choice, UndecidedError
 from lastgood.init.horizon import country_of
 from lastgood.init.propose import InitOptions, Proposal, propose, yaml_list, yaml_scalar
 from lastgood.init.trial import completed, try_ingest
-from lastgood.pipeline import load
+from lastgood.pipeline import layers, load
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
 from lastgood.pipeline.source import Source, check_path
@@ -119,7 +119,7 @@ def write_pipeline(
             source = source.model_copy(update={"url": url})
             proposal.notes += [to_do] if to_do else []
         text = render(source, proposal)
-        Document.model_validate(load.parse(text.encode()))
+        Document.model_validate(layers.parse(text.encode()))
     except ValidationError as error:
         raise UsageError("\n".join(load.explain(error))) from None
     home.pipelines.mkdir(exist_ok=True)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from lastgood.context import PipelineContext
 from lastgood.outputs.base import Output
+from lastgood.outputs.environments import refuse_production_output
 from lastgood.outputs.feeds import Feed
 from lastgood.outputs.files import FileOutput
 from lastgood.outputs.tables import TableOutput
@@ -21,6 +22,7 @@ def cursor_of(ctx: PipelineContext, section: OutputSection) -> Cursor:
 
 def catch_up(ctx: PipelineContext, section: OutputSection) -> Cursor:
     """Write what was issued or withdrawn since the output's cursor, and then move the cursor."""
+    refuse_production_output(ctx.home, ctx.pipeline, section)
     output = KINDS[section.kind](ctx, section)
     key = output_cursors.key_of(ctx.pipeline, output.address)
     with ctx.store.lock(f"output:{ctx.name}:{key}"):

@@ -22,18 +22,18 @@ DATE = "{date}"
 
 
 def address_of(pipeline: Pipeline, section: OutputSection) -> str:
-    return expand(section.path).replace("{name}", pipeline.name)
+    return expand(section.path).replace("{name}", pipeline.qualified_name)
 
 
 def claim(ctx: PipelineContext, section: OutputSection) -> None:
     """Make the output's place this pipeline's, or raise."""
     home = ctx.home
-    place = _place_of(home, address_of(ctx.pipeline, section))
+    place = place_of(home, address_of(ctx.pipeline, section))
     if (first := next(iter(_outputs_at(home, ctx.pipeline, place)), section)) != section:
         raise LastgoodError(f"The output to {first.path} writes the same file. Give each a path of its own.")
     with ctx.store.lock("output claims"):
         claims = output_claims.read(ctx.store)
-        owners = {name for other, name in claims.items() if _overlap(place, other)} - {ctx.name}
+        owners = {name for other, name in claims.items() if overlap(place, other)} - {ctx.name}
         if claims.get(place) == ctx.name:
             return
         is_new = not _has_written(ctx, ctx.pipeline, section)
@@ -49,12 +49,12 @@ def claim(ctx: PipelineContext, section: OutputSection) -> None:
             _refuse_foreign_files(ctx, place)
         else:
             output_claims.add_files(ctx.store, _existing(home, place))
-        output_claims.save(ctx.store, place, ctx.name, [other for other in claims if _overlap(place, other)])
+        output_claims.save(ctx.store, place, ctx.name, [other for other in claims if overlap(place, other)])
 
 
 def claim_file(ctx: PipelineContext, address: str) -> None:
     """Record a file before its first write, or raise if someone else has put one there."""
-    place = _place_of(ctx.home, address)
+    place = place_of(ctx.home, address)
     if not output_claims.has_file(ctx.store, place):
         _refuse_foreign_files(ctx, place)
         output_claims.add_files(ctx.store, [place])
@@ -77,18 +77,18 @@ def _outputs_at(home: Home, pipeline: Pipeline, place: str) -> list[OutputSectio
     found = []
     for section in (one for one in pipeline.outputs if one.path):
         with suppress(UsageError):
-            found += [section] if _overlap(place, _place_of(home, address_of(pipeline, section))) else []
+            found += [section] if overlap(place, place_of(home, address_of(pipeline, section))) else []
     return found
 
 
-def _place_of(home: Home, address: str) -> str:
+def place_of(home: Home, address: str) -> str:
     """Relative within the home, so that a home that is moved keeps its files."""
     if address.startswith("s3://"):
         return address
     return os.path.realpath(home.root / Path(address).expanduser()).removeprefix(f"{home.root.resolve()}/")
 
 
-def _overlap(one: str, other: str) -> bool:
+def overlap(one: str, other: str) -> bool:
     return one == other or _covers(one, other) or _covers(other, one)
 
 

@@ -46,7 +46,7 @@ class TableOutput(Output):
     def write(self, feed: Feed, after: Cursor) -> None:
         schema, _, name = self.section.table.rpartition(".")
         with self._transaction() as connection:
-            table = _Table(connection, schema or None, name, self.ctx.name)
+            table = _Table(connection, schema or None, name, self.ctx.pipeline.qualified_name)
             # The mark names only the pipeline, so the store must say that it was this home's, and not a clone's.
             place = f"table {self.section.table} of {self.ctx.name} in {Path(self._url().database or '').name}"
             is_claimed = place in output_claims.read(self.ctx.store)

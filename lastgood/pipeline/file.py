@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, model_validator
 
 from lastgood.errors import UsageError
+from lastgood.home import qualified
 from lastgood.pipeline.model import CANDIDATE_KEYS, DecisionSection, ModelSection
 from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Section, as_list
 from lastgood.pipeline.source import LABEL_KEYS, Source
@@ -18,7 +19,7 @@ from lastgood_core.catalog import DEFAULT_RECIPES, spec_of
 from lastgood_core.settings import TIME, MemberSettings, ProblemName, Settings, fold, problem_for
 
 FORECAST_KEYS = ("horizon", "lead", "holidays", "totals", "available", "past_features")
-PLACEHOLDER = re.compile(r"\$\{(\w+)\}")
+PLACEHOLDER = re.compile(r"\$\{(\w+)(?::-((?:[^{}]|\{\w*\})*))?\}")
 
 
 class Document(Section):
@@ -80,6 +81,16 @@ class Pipeline:
     split_by: tuple[str, ...] = field(default=(), kw_only=True)
     used_columns: frozenset[str] | None = field(default=None, kw_only=True)
     """Of a model's join, the folded names of the columns that the pipeline file names."""
+    environment: str | None = field(default=None, kw_only=True)
+    """None in production."""
+
+    @property
+    def qualified_name(self) -> str:
+        """Its name in MLflow and Airflow, which environments may share."""
+        return qualified(self.name, self.environment)
+
+    def dag_id(self, kind: str) -> str:
+        return f"{self.qualified_name}_{kind}"
 
     @property
     def zone(self) -> ZoneInfo:
@@ -260,8 +271,9 @@ def _check_timed_rows(source: Source, model: ModelSection) -> None:
 
 
 def expand(text: str) -> str:
-    if missing := [name for name in PLACEHOLDER.findall(text) if not os.environ.get(name)]:
+    """Fill in the variables of a text that may hold a secret, at the moment when it is used."""
+    if missing := [one[1] for one in PLACEHOLDER.finditer(text) if one[2] is None and not os.environ.get(one[1])]:
         raise UsageError(f"The pipeline file uses ${{{missing[0]}}}, which is not set in the environment.")
-    expanded = PLACEHOLDER.sub(lambda match: os.environ[match[1]], text)
+    expanded = PLACEHOLDER.sub(lambda match: os.environ.get(match[1]) or match[2], text)
     remember(expanded)
     return expanded

@@ -1,29 +1,26 @@
-"""Finds and reads pipeline files, and explains their mistakes by key, with the nearest valid choice.
-
-The YAML is bounded in size, may not repeat a key, and has no text converted to another type by accident.
-"""
+"""Finds and reads pipeline files, and explains their mistakes by key, file and line."""
 
 import re
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from difflib import SequenceMatcher
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from lastgood.errors import UsageError
-from lastgood.home import Home
+from lastgood.home import ENVIRONMENT_VARIABLE, PRODUCTION, Home
+from lastgood.pipeline import layers
 from lastgood.pipeline.file import Document, Pipeline
 from lastgood.pipeline.model import CANDIDATE_KEYS
+from lastgood.pipeline.variables import KeyPath, Variables
+from lastgood_core.spelling import did_you_mean, nearest
 
 TRIAL_KEYS = (*CANDIDATE_KEYS, "exclude", "shards", "quantiles", "ensemble")
-MAX_BYTES = 1_000_000
 # The name becomes part of table names, which Postgres cuts at 63 bytes.
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,47}")
-MAX_DEPTH = 20
-MAX_VALUES = 100_000
 WANTED = {
     "bool": "true or false",
     "dict": "a section of `key: value` lines",
@@ -39,10 +36,14 @@ UNION_LABELS = ("literal[", "function-")
 KEY_LIKE = re.compile(r"(?:[^\W\d]|[ .-]){1,30}\d?")
 
 
+class UnsetVariableError(UsageError):
+    """All that is known to be wrong with a file is that a variable of its has no value here."""
+
+
 def pipeline_files(home: Home) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = {}
     for path in sorted(home.pipelines.glob("*")):
-        if path.suffix in (".yaml", ".yml") and not path.name.startswith("."):
+        if path.suffix in (".yaml", ".yml") and not path.name.startswith((".", "_")):
             found.setdefault(path.stem, []).append(path)
     return found
 
@@ -50,7 +51,9 @@ def pipeline_files(home: Home) -> dict[str, list[Path]]:
 def load(home: Home, name: str) -> Pipeline:
     files = pipeline_files(home)
     if name in files:
-        return _read(name, files)
+        return _read(home, name, files)
+    if name.startswith("_"):
+        raise UsageError(f"A file whose name starts with _, as {name} does, is for `extends` and is no pipeline.")
     if guess := nearest(name, files):
         raise UsageError(f"There is no pipelines/{name}.yaml in {home.root}. Did you mean `{guess}`?")
     raise UsageError(f"There is no pipelines/{name}.yaml in {home.root}. `lastgood init FILE` writes one.")
@@ -62,7 +65,7 @@ def load_all(home: Home) -> tuple[list[Pipeline], dict[str, str]]:
     files = pipeline_files(home)
     for name in files:
         try:
-            sound.append(_read(name, files))
+            sound.append(_read(home, name, files))
         except UsageError as error:
             broken[name] = str(error)
     return sound, broken
@@ -74,7 +77,7 @@ def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
     for text in texts:
         key, equals, value = text.partition("=")
         try:
-            changes[key.strip()] = parse(value.encode())
+            changes[key.strip()] = layers.parse(value.encode())
         except yaml.YAMLError:
             equals = ""
         if not equals:
@@ -103,10 +106,10 @@ def with_settings(pipeline: Pipeline, changes: Mapping[str, Any]) -> Pipeline:
         )
     except ValidationError as error:
         raise UsageError("\n".join(f"--set: {sentence}" for sentence in explain(error))) from None
-    return Pipeline(name=pipeline.name, file=pipeline.file, **dict(document))
+    return Pipeline(name=pipeline.name, file=pipeline.file, environment=pipeline.environment, **dict(document))
 
 
-def _read(name: str, files: dict[str, list[Path]]) -> Pipeline:
+def _read(home: Home, name: str, files: dict[str, list[Path]]) -> Pipeline:
     path = files[name][0]
     file = f"pipelines/{path.name}"
     if not NAME.fullmatch(name):
@@ -115,105 +118,90 @@ def _read(name: str, files: dict[str, list[Path]]) -> Pipeline:
     twins = [twin.name for other in files if other.lower() == name.lower() for twin in files[other]]
     if len(twins) > 1:
         raise UsageError(f"pipelines/ holds {' and '.join(twins)}, which name one pipeline. Rename or remove one.")
+    read = layers.read_files(home, path)
+    known = layers.environments_of(read)
+    if home.environment and known and home.environment not in known:
+        known = sorted({PRODUCTION, *known})
+        raise UsageError(
+            f"{file}: {ENVIRONMENT_VARIABLE} is {home.environment}, and the file's `environments` are "
+            f"{', '.join(known)}.{did_you_mean(home.environment, known)}"
+        )
+    document = _validated(layers.with_environment(read, home.environment), Variables(home.environment))
+    pipeline = Pipeline(name=name, file=file, environment=home.environment, **dict(document))
+    if home.environment and pipeline.alerts.heartbeat:
+        # Another environment's pings would hide that production has stopped.
+        alerts = layers.unvalidated(home.production, path).get("alerts")
+        if isinstance(alerts, dict) and alerts.get("heartbeat") == pipeline.alerts.heartbeat:
+            return replace(pipeline, alerts=pipeline.alerts.model_copy(update={"heartbeat": None}))
+    return pipeline
+
+
+def _validated(stack: list[layers.Layer], variables: Variables) -> Document:
+    values = variables.fill(layers.merged(stack))
+    problems = [([path], f"`{_dotted(path)}` {problem}") for path, problem in variables.problems.items()]
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UsageError(f"{file} is over the limit of {MAX_BYTES // 1_000_000} MB for a pipeline file.")
-        document = Document.model_validate(parse(path.read_bytes()) or {})
-    except OSError as error:
-        raise UsageError(f"{file} cannot be read: {error.strerror}.") from None
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{file}{line}: {error.problem}.") from None
-    except yaml.YAMLError:
-        raise UsageError(f"{file} holds bytes that are not text. Save it as UTF-8.") from None
+        document = Document.model_validate(values)
     except ValidationError as error:
-        raise UsageError("\n".join(f"{file}: {sentence}" for sentence in explain(error))) from None
-    return Pipeline(name=name, file=file, **dict(document))
+        details = [one for one in _worth_telling(error) if not _is_unfilled(one, variables)]
+        problems += [(_keys_in(one), _sentence(one)) for one in details]
+    if not problems:
+        return document
+    text = "\n".join(dict.fromkeys(f"{layers.place_of(stack, paths)}: {sentence}" for paths, sentence in problems))
+    for value, written in variables.written_as.items():
+        text = text.replace(repr(value), f"the value of {written}")
+    raise (UnsetVariableError if len(problems) == len(variables.unset) else UsageError)(text)
 
 
-class _Loader(yaml.CSafeLoader):
-    """Knows only the core schema's scalars: YAML 1.1 reads 6:30 as 390, station 0012 as 10 and column `on` as true."""
-
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+def _is_unfilled(detail: ErrorDetails, variables: Variables) -> bool:
+    """Whether the mistake may only be that a text in or under its key still holds a placeholder."""
+    if detail["type"] in ("extra_forbidden", "missing"):
+        return False
+    path = _path_of(detail)
+    return any(unset[: len(path)] == path[: len(unset)] for unset in variables.unset)
 
 
-for _tag, _pattern in {
-    "null": r"~|null|Null|NULL|",
-    "bool": r"true|True|TRUE|false|False|FALSE",
-    "int": r"[-+]?(0|[1-9]\d{0,17})",
-    "float": r"[-+]?((0|[1-9]\d*)?\.\d+([eE][-+]?\d+)?|[1-9]\d*[eE][-+]?\d+)",
-    "merge": r"<<",
-}.items():
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"({_pattern})$"), None)
-
-
-def parse(content: bytes) -> Any:
-    _refuse_past_limits(content)
-    return yaml.load(content, _Loader)
-
-
-def _refuse_past_limits(content: bytes) -> None:
-    """Measure the document from its events, aliases unfolded, before anything is built from it."""
-    values = 0
-    size_of: dict[str | None, int] = {}
-    open_nodes: list[tuple[str | None, int]] = []
-    for event in yaml.parse(content, _Loader):
-        if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, values))
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before = open_nodes.pop()
-            size_of[anchor] = values - values_before
-        values += size_of.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        problem = None
-        if len(open_nodes) > MAX_DEPTH or values > MAX_VALUES:
-            problem = f"a pipeline file may nest {MAX_DEPTH} levels deep and hold {MAX_VALUES:,} values"
-        elif getattr(event, "tag", None):
-            problem = "text that starts with ! needs quotes"
-        if problem:
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]
-
-
-def nearest(word: str, choices: Iterable[str]) -> str | None:
-    def likeness(choice: str) -> float:
-        # The second term ignores order, so that two swapped letters count for little.
-        matcher = SequenceMatcher(a=word.lower(), b=choice.lower())
-        return matcher.ratio() + matcher.quick_ratio()
-
-    return max(choices, key=likeness, default=None)
+def _keys_in(detail: ErrorDetails) -> list[KeyPath]:
+    """The path of a mistake's key, and of those that its reason names, since a rule fails for a whole section."""
+    path = _path_of(detail)
+    named = re.findall(r"`([\w.]+)[`:]", str(detail["ctx"]["error"])) if detail["type"] == "value_error" else []
+    return [path, *((*path, *key.split(".")) for key in named)]
 
 
 def explain(error: ValidationError) -> list[str]:
+    return list(dict.fromkeys(map(_sentence, _worth_telling(error))))
+
+
+def _worth_telling(error: ValidationError) -> list[ErrorDetails]:
     # Unknown keys first: a misspelled key also shows up as a missing one.
     details = sorted(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-    return list(dict.fromkeys(_sentence(detail) for detail in details if not _is_union_noise(detail, details)))
+    return [detail for detail in details if not _is_union_noise(detail, details)]
+
+
+def _path_of(detail: ErrorDetails) -> KeyPath:
+    return tuple(part for part in detail["loc"] if not str(part).startswith(UNION_LABELS))
+
+
+def _dotted(path: KeyPath) -> str:
+    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
 
 
 def _sentence(detail: ErrorDetails) -> str:
     # Values are never quoted back unless they are one of a few choices: a mistyped one may be a secret.
-    path = [part for part in detail["loc"] if not str(part).startswith(UNION_LABELS)]
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in path).lstrip(".")
+    path = _path_of(detail)
+    key = _dotted(path)
     subject = f"`{key}`" if key else "The file"
     kind = detail["type"]
     if kind == "extra_forbidden" and not KEY_LIKE.fullmatch(str(path[-1])):
         section = key.removesuffix(str(path[-1])).rstrip(".")
         return f"{f'`{section}`' if section else 'The file'} has a value where a key belongs. Write `key: value`."
     if kind == "extra_forbidden":
-        return f"{subject} is not a key. Did you mean `{_nearest_key(path)}`?"
+        guess = _nearest_key(path)
+        return f"{subject} is not a key." + (f" Did you mean `{guess}`?" if guess else "")
     if kind == "missing":
         return f"{subject} is missing."
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", detail["ctx"]["expected"])
-        guess = nearest(str(detail["input"]), choices)
-        return f"{subject} must be one of {', '.join(choices)}. Did you mean `{guess}`?"
+        return f"{subject} must be one of {', '.join(choices)}.{did_you_mean(str(detail['input']), choices)}"
     if kind == "value_error":
         reason = str(detail["ctx"]["error"])
         return (f"{subject}: " if key else "") + reason + ("" if reason.endswith(("?", ".")) else ".")
@@ -227,14 +215,15 @@ def _is_union_noise(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
     return "literal[" in str(detail["loc"][-1:]) and len(details) > 1
 
 
-def _nearest_key(path: list[str | int]) -> str:
+def _nearest_key(path: KeyPath) -> str | None:
     *parents, word = [part for part in path if isinstance(part, str)] or [""]
-    keys = list(_keys(Document))
+    keys = [*_keys(Document), (layers.EXTENDS,), (layers.ENVIRONMENTS,)]
     if elsewhere := [key for key in keys if key[-1] == word]:
         shortest = min(elsewhere, key=len)
         return ".".join(shortest)
     siblings = [key[-1] for key in keys if list(key[:-1]) == parents]
-    return ".".join([*parents, nearest(word, siblings) or word])
+    guess = nearest(word, siblings)
+    return guess and ".".join([*parents, guess])
 
 
 def _keys(annotation: Any, parents: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:

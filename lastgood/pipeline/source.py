@@ -4,7 +4,6 @@ import codecs
 import datetime
 import re
 from collections.abc import Callable
-from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
@@ -13,6 +12,7 @@ from pydantic import AfterValidator, Field, ValidationError, field_validator, mo
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
 from lastgood_core.calendar import Duration, Period
 from lastgood_core.settings import TIME, fold
+from lastgood_core.spelling import nearest
 
 MINUTES_IN = {"min": 1, "h": 60, "d": 1440}
 PERIODS: dict[str, Period] = {"1w": "week", "7d": "week", "1mo": "month", "3mo": "quarter", "1q": "quarter"}
@@ -155,8 +155,10 @@ class Source(Section):
         try:
             ZoneInfo(name)
         except (ZoneInfoNotFoundError, ValueError, OSError):
-            nearest = get_close_matches(name, available_timezones(), n=1, cutoff=0)[0]
-            raise ValueError(f"{name!r} is not a time zone. Did you mean {nearest}?") from None
+            zones = available_timezones()
+            guess = nearest(name, zones) or min((one for one in zones if one.endswith(f"/{name}")), default=None)
+            advice = f". Did you mean {guess}?" if guess else " such as Europe/Berlin"
+            raise ValueError(f"{name!r} is not a time zone{advice}") from None
         return name
 
     @field_validator("utc_offset")

@@ -27,7 +27,7 @@ def _relocating(method: Callable[..., Any]) -> Any:
 
 class _Relocation:
     def __init__(self, store_uri: str) -> None:
-        self.home = Home(Path(store_uri.removeprefix(f"{MOVED_SCHEME}:///")).resolve().parents[1])
+        self.home = Home.with_state(Path(store_uri.removeprefix(f"{MOVED_SCHEME}:///")).resolve().parent)
         self._places = self.home.artifact_places
 
     def relocate(self, found: Any) -> Any:

@@ -58,7 +58,7 @@ class Ownership:
         return (
             f"{name}: in MLflow at {self._call.address}, {self._provenance.objection}, so this home changes nothing "
             f"there. To work apart, give the pipeline's file another name or use another MLFLOW_TRACKING_URI. If this "
-            f"home is to take the model over, as after a lost store, run `lastgood adopt {name}`."
+            f"home is to take the model over, as after a lost store, run `lastgood adopt {name.rpartition('.')[2]}`."
         )
 
     def claim(self) -> None:

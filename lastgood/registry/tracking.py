@@ -57,10 +57,10 @@ class MlflowRegistry:
     """
 
     def __init__(self, home: Home, name: str, store: Store | None = None) -> None:
-        self.name = name
+        self.name = home.qualified(name)
         self._store = store
         self.call = Connection(home)
-        self._ownership = Ownership(self.call, name, store)
+        self._ownership = Ownership(self.call, self.name, store)
         self.write = self._ownership.writing
         self.copies = Copies(
             home.state / "copies" / name, lambda ref: digests.get(store, ref.run_id) if store else None

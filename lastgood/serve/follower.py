@@ -12,7 +12,7 @@ from lastgood.home import Home
 from lastgood.ingest.given.rows import RowReader
 from lastgood.outputs.relay import relaying
 from lastgood.pipeline.file import Pipeline
-from lastgood.pipeline.load import load_all, nearest
+from lastgood.pipeline.load import load_all
 from lastgood.redaction import without_secrets
 from lastgood.registry.interface import PRODUCTION
 from lastgood.serve.access import RequestError
@@ -23,6 +23,7 @@ from lastgood.steps.release import aliases
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.versions import ledger
 from lastgood.store.versions.version_records import VersionRef
+from lastgood_core.spelling import did_you_mean
 from lastgood_training.decision import DecisionRule
 
 POLL_SECONDS = 1.0
@@ -162,8 +163,7 @@ class Followers:
             raise RequestError(503, follower.note or f"{name} is loading another version.")
         if name in self._broken:
             raise RequestError(503, self._broken[name])
-        guess = nearest(name[:100], self.by_name)
-        raise RequestError(404, "No pipeline of that name has a model." + (f" Did you mean `{guess}`?" * bool(guess)))
+        raise RequestError(404, f"No pipeline of that name has a model.{did_you_mean(name[:100], self.by_name)}")
 
     def readiness(self, only: str | None = None) -> tuple[int, dict[str, str]]:
         """Return how many pipelines have a version loaded, and why each of the others has none."""

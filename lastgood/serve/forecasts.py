@@ -12,7 +12,6 @@ import pandas as pd
 from lastgood.context import PipelineContext
 from lastgood.ingest.given.rows import Columns, as_frame
 from lastgood.outputs.feeds import Feed
-from lastgood.pipeline.load import nearest
 from lastgood.serve.access import RequestError
 from lastgood.serve.bodies import RequestRows, as_records
 from lastgood.serve.follower import Deployment
@@ -22,6 +21,7 @@ from lastgood.store.predictions.prediction_log import Issue
 from lastgood_core.arrays import Ints
 from lastgood_core.calendar import DAY
 from lastgood_core.settings import TIME, fold
+from lastgood_core.spelling import did_you_mean
 from lastgood_training.problems.forecast import ForecastProblem
 
 MAX_STORED_ROWS = 1_000_000
@@ -140,7 +140,7 @@ def read_future(deployment: Deployment, rows: RequestRows) -> Columns:
     known = sorted({*reader.column_names, *map(fold, (*settings.columns, *source.time, "series"))})
     if unknown := rows.keys() - set(known):
         name = rows.names[min(unknown)]
-        raise RequestError(422, f"`{name[:60]}` is not a column. Did you mean `{nearest(name[:60], known)}`?")
+        raise RequestError(422, f"`{name[:60]}` is not a column.{did_you_mean(name[:60], known)}")
     identity = [TIME, *filter(None, [settings.series])]
     given = reader.after_transform(rows, rows.transformed)
     columns = reader.read(given, dict.fromkeys([*identity, *settings.features, *filter(None, [settings.available])]))
@@ -161,7 +161,7 @@ def _require_grid(deployment: Deployment, times: pd.DatetimeIndex) -> None:
 def _require_known(names: list[str], known: set[str]) -> None:
     if unknown := set(names) - known:
         name = min(unknown)[:100]
-        raise RequestError(404, f"There is no series `{name}`. Did you mean `{nearest(name, sorted(known)[:2000])}`?")
+        raise RequestError(404, f"There is no series `{name}`.{did_you_mean(name, sorted(known)[:2000])}")
 
 
 def _bound(ctx: PipelineContext, name: str, text: str | None) -> datetime | None:

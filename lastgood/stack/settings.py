@@ -141,6 +141,7 @@ def _inherited(home: Home) -> dict[str, str]:
     return {
         **kept,
         "LASTGOOD_HOME": str(home.root),
+        "LASTGOOD_ENV": home.environment or "",
         "MLFLOW_DISABLE_TELEMETRY": "true",
         "PYTHONUNBUFFERED": "1",
         "no_proxy": no_proxy,

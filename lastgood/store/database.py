@@ -14,6 +14,7 @@ from filelock import FileLock
 from sqlalchemy import DateTime, Dialect, MetaData, TypeDecorator
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.home import SCHEMA_OPTION
 
 metadata = MetaData(
     naming_convention={
@@ -67,9 +68,16 @@ class Store:
     def is_sqlite(self) -> bool:
         return self.engine.dialect.name == "sqlite"
 
+    @property
+    def schema(self) -> str | None:
+        """In Postgres, where an environment other than production keeps its tables."""
+        return self.engine.get_execution_options().get(SCHEMA_OPTION)
+
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         with self._reachable(), self.engine.connect() as connection:
+            if self.schema:  # The transaction chooses the schema, also for those who go straight to the driver.
+                connection.begin()
             yield connection
 
     @contextmanager
@@ -85,6 +93,8 @@ class Store:
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Held across every process that uses this store, and freed when its holder dies. Not re-entrant."""
+        # Advisory locks belong to the whole database.
+        name = f"{self.schema}.{name}" if self.schema else name
         digest = hashlib.sha256(name.encode()).digest()[:8]
         if self.is_sqlite:
             file = self.engine.url.database
@@ -121,10 +131,23 @@ class Store:
                 # Larger pages make a first ingest a tenth faster. A store that has tables keeps the size it has.
                 connection.exec_driver_sql("PRAGMA page_size=16384")
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+        if self.schema:
+            self._make_schema(self.schema)
         config = Config()
         config.set_main_option("script_location", "lastgood.store:migrations")
         with self.write() as config.attributes["connection"]:
             command.upgrade(config, "head")
+
+    def _make_schema(self, name: str) -> None:
+        try:
+            with self.write() as connection:
+                if not sa.inspect(connection).has_schema(name):
+                    connection.execute(sa.schema.CreateSchema(name))
+        except sa.exc.ProgrammingError:
+            raise LastgoodError(
+                f"This environment keeps its tables in the schema {name}, which the store's account may not create. "
+                "Have it made, with that account as its owner."
+            ) from None
 
 
 def _engine(text: str) -> sa.Engine:
@@ -133,8 +156,15 @@ def _engine(text: str) -> sa.Engine:
     except (sa.exc.ArgumentError, ValueError):
         url = sa.URL.create("unreadable")
     if url.get_backend_name() in ("postgres", "postgresql"):
-        url = url.set(drivername="postgresql+psycopg")
-        return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        schema = url.query.get(SCHEMA_OPTION)
+        url = url.set(drivername="postgresql+psycopg").difference_update_query([SCHEMA_OPTION])
+        engine = sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        if schema:
+            # For each transaction, since a pooler such as PgBouncer passes a session's settings on to other clients.
+            choose = f"SET LOCAL search_path TO {engine.dialect.identifier_preparer.quote_identifier(str(schema))}"
+            sa.event.listen(engine, "begin", lambda connection: connection.exec_driver_sql(choose))
+            engine.update_execution_options(**{SCHEMA_OPTION: schema})
+        return engine
     if url.get_backend_name() != "sqlite":
         raise UsageError("LASTGOOD_DATABASE_URL must be a postgresql:// or sqlite:/// address.")
     return sa.create_engine(url, connect_args={"timeout": BUSY_SECONDS, "isolation_level": None})

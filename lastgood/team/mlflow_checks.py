@@ -43,19 +43,20 @@ def owner(ctx: PipelineContext) -> str:
 
 def artifacts(ctx: PipelineContext) -> str:
     call = Connection(ctx.home)
-    remedy = f"The account needs MANAGE on the experiment {ctx.name}, and MLflow a bucket that it can reach."
+    name = ctx.pipeline.qualified_name
+    remedy = f"The account needs MANAGE on the experiment {name}, and MLflow a bucket that it can reach."
     with _mended_by(remedy), call(transfer=True) as client:
         from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
-        experiment = client.get_experiment_by_name(ctx.name)
+        experiment = client.get_experiment_by_name(name)
         if experiment is None and not ctx.home.has_mlflow_server:
-            return f"They will be kept in {ctx.home.artifacts / ctx.name}."
+            return f"They will be kept in {ctx.home.artifacts / name}."
         if experiment is None:
             return "Not tried: the first retrain makes the experiment."
         location = experiment.artifact_location
         if ctx.home.has_mlflow_server and urlsplit(location).scheme in ("", "file"):
             raise LastgoodError(
-                f"The experiment {ctx.name} keeps its files in {location}, on whichever machine runs the task. "
+                f"The experiment {name} keeps its files in {location}, on whichever machine runs the task. "
                 "Have the server place them (--serve-artifacts), and rename the experiment so that a new one is made."
             )
         get_artifact_repository(location, call.uri).list_artifacts()
@@ -69,8 +70,8 @@ def aliases(ctx: PipelineContext) -> str:
         raise state.outage
     if state.production:
         call = Connection(ctx.home)
-        with _mended_by(f"The account needs MANAGE on the registered model {ctx.name}."), call():
-            _require_manage(call.uri, "registered_model", ctx.name)
+        with _mended_by(f"The account needs MANAGE on the registered model {ctx.pipeline.qualified_name}."), call():
+            _require_manage(call.uri, "registered_model", ctx.pipeline.qualified_name)
     if undone := [move.sentence for move in state.outside if move.entry.rejected]:
         raise LastgoodError(" ".join(undone))
     return " ".join(move.sentence for move in state.outside) or "No one has moved them in MLflow since the last run."

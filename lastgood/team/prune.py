@@ -45,7 +45,7 @@ def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) 
             plan = _plan(client, ctx, needs, keep)
             if not act:
                 return plan
-            plan = _remove_versions(client, ctx.name, plan)
+            plan = _remove_versions(client, ctx.pipeline.qualified_name, plan)
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     # Versions go first, so that none is ever left without its files. Files left by a crash go the next time.
@@ -89,9 +89,9 @@ def _for_unscored_days(ctx: PipelineContext, book: Ledger) -> Iterator[str]:
 
 
 def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], keep: int) -> PrunePlan:
-    listed = every(client.search_model_versions, f"name = '{ctx.name}'", max_results=1000)
+    listed = every(client.search_model_versions, f"name = '{ctx.pipeline.qualified_name}'", max_results=1000)
     entries = {int(entry.version): entry for entry in listed}
-    labels = _aliases(client, ctx.name) if entries else {}
+    labels = _aliases(client, ctx.pipeline.qualified_name) if entries else {}
     newest = sorted(entries)[-keep:]
     by_hand = [entry for entry in entries.values() if FINGERPRINT not in entry.tags]
     kept = {}
@@ -110,7 +110,9 @@ def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], kee
     # The files of a needed version that someone deleted are the way to get it back.
     in_use = {entry.run_id for entry in entries.values()} | set(needs)
     cutoff = entries[newest[0]].creation_timestamp if entries else 0
-    old = {run.info.run_id for run in _runs_with_files(client, ctx.name) if run.info.start_time < cutoff}
+    old = {
+        run.info.run_id for run in _runs_with_files(client, ctx.pipeline.qualified_name) if run.info.start_time < cutoff
+    }
     leftovers = [run_id for run_id in sorted(old - in_use) if not _users(client, run_id, by_hand)]
     return PrunePlan(kept, removed, [*(str(entries[version].run_id) for version in removed), *leftovers])
 

@@ -32,7 +32,7 @@ def adopt(ctx: PipelineContext, reason: str = "") -> str:
             entry = LedgerEntry(ctx.now(), "promote", current, production, ctx.caller.name, reason or "Adopted.")
             ledger.settle(ctx.store, ctx.name, happened=False)
             ledger.append(ctx.store, ctx.name, entry)
-        Ownership(Connection(ctx.home), ctx.name, ctx.store).adopt(ctx.caller.name)
+        Ownership(Connection(ctx.home), ctx.pipeline.qualified_name, ctx.store).adopt(ctx.caller.name)
     notices.clear(ctx, "retrain_failed")
     aliases.follow_alias(ctx)
     serves = f"Version {production.version} goes on serving." if production else "It has no production version."
@@ -57,7 +57,7 @@ def _trusted(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion:
 
 def _digest_in_registry(ctx: PipelineContext, ref: VersionRef) -> str:
     with tempfile.TemporaryDirectory() as folder, Connection(ctx.home)(transfer=True) as client:
-        tags = client.get_model_version(ctx.name, str(ref.version)).tags
+        tags = client.get_model_version(ctx.pipeline.qualified_name, str(ref.version)).tags
         if FINGERPRINT not in tags:
             raise LastgoodError(
                 f"{ctx.name}: nothing was adopted. Lastgood did not train version {ref.version}, which is "

@@ -1,0 +1,45 @@
+"""Keeps an environment such as staging from writing where production does, whichever of them gets there first."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from lastgood.errors import LastgoodError, UsageError
+from lastgood.home import Home
+from lastgood.outputs.ownership import overlap, place_of
+from lastgood.pipeline import layers
+from lastgood.pipeline.file import Pipeline, expand
+from lastgood.pipeline.load import pipeline_files
+from lastgood.pipeline.sections import OutputSection, as_list
+
+
+def refuse_production_output(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
+    """Raise if this is another environment, and a pipeline file names the same place for production."""
+    if not home.environment:
+        return
+    ours = _place(home, pipeline.qualified_name, section)
+    for name, theirs in _production_places(home):
+        if overlap(ours, theirs):
+            raise LastgoodError(
+                f"Production's {name} writes there, so {home.environment} may not. Give it a place of its own, or "
+                f"none, in {pipeline.file}: `environments: {{{home.environment}: {{outputs: []}}}}`."
+            )
+
+
+def _production_places(home: Home) -> Iterator[tuple[str, str]]:
+    for name, files in pipeline_files(home).items():
+        for entry in as_list(layers.unvalidated(home.production, files[0]).get("outputs") or []):
+            # Only the place counts, so that a mistake in another key does not leave it unprotected.
+            keys = {key: entry[key] for key in ("path", "url", "table") if isinstance(entry, dict) and key in entry}
+            with suppress(ValidationError, UsageError):
+                yield name, _place(home, name, OutputSection(**keys))
+
+
+def _place(home: Home, name: str, section: OutputSection) -> str:
+    """A file's resolved path, or a database without its driver and login, and the table's folded name."""
+    if section.path:
+        return place_of(home, expand(section.path).replace("{name}", name))
+    rest = expand(section.url).partition("?")[0].partition("://")[2]
+    database = place_of(home, rest[1:]) if rest.startswith("/") else rest.rpartition("@")[2].lower()
+    return f"{database} {section.table.lower().removeprefix('public.')}"
