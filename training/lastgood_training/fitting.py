@@ -90,10 +90,10 @@ def fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
     rows = known(rows, settings)
     if rows.empty:
         raise UnusableRowsError(f"No row has a value for {settings.target}, so there is nothing to learn from.")
-    return ShardFit(_profile(rows, settings, fit_key(rows, settings)), recipe_of(settings).fit(rows, settings))
+    return ShardFit(profile_of(rows, settings, fit_key(rows, settings)), recipe_of(settings).fit(rows, settings))
 
 
-def _profile(rows: pd.DataFrame, settings: Settings, key: str) -> ShardProfile:
+def profile_of(rows: pd.DataFrame, settings: Settings, key: str = "") -> ShardProfile:
     past = [learn_feature(rows[name]).model_copy(update={"role": "past_only"}) for name in settings.past_features]
     return ShardProfile(key=key, features=learn_features(rows, settings) + past, **problem_of(settings).profile(rows))
 
@@ -101,7 +101,7 @@ def _profile(rows: pd.DataFrame, settings: Settings, key: str) -> ShardProfile:
 def _add_series(fitted: ShardFit, rows: pd.DataFrame, settings: Settings) -> ShardFit:
     recipe = recipe_of(settings)
     assert isinstance(recipe, GlobalRecipe)
-    return ShardFit(fitted.profile.joined(_profile(rows, settings, "")), recipe.add_series(fitted.model, rows))
+    return ShardFit(fitted.profile.joined(profile_of(rows, settings)), recipe.add_series(fitted.model, rows))
 
 
 def remembering(fitter: Fitter = fit) -> Fitter:

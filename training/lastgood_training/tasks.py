@@ -63,8 +63,8 @@ class Regression:
 class Classification:
     def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
         answers = pd.DataFrame(predictions.values, columns=[f"probability_{name}" for name in predictions.classes])
-        likeliest = pd.array(predictions.classes, dtype="str").take(predictions.values.argmax(axis=1))
-        answers.insert(0, "prediction", likeliest)
+        chosen = predictions.values.argmax(axis=1) if predictions.chosen is None else predictions.chosen
+        answers.insert(0, "prediction", pd.array(predictions.classes, dtype="str").take(chosen))
         return answers
 
     def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -14,10 +14,11 @@ from lastgood_core.settings import Settings, TaskName, UnusableRowsError
 from lastgood_training.candidate import Candidate
 from lastgood_training.dataset import is_known, select
 from lastgood_training.fitting import Fitter
-from lastgood_training.gate.comparison import Comparison, NotCompared, why_incomparable
+from lastgood_training.gate.comparison import MAY_HAVE_SEEN, Comparison, NotCompared, why_incomparable
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.forecast import ForecastProblem
+from lastgood_training.recipes.adopted import AdoptedMetadata
 from lastgood_training.table import TrainingTable
 
 CheckOutcome = Literal["passed", "failed", "not_applicable", "not_checked", "suspect"]
@@ -100,6 +101,12 @@ class GateInput:
     def settings(self) -> Settings:
         return self.metadata.settings
 
+    @property
+    def adopted(self) -> AdoptedMetadata | None:
+        """Production's description, if it was trained elsewhere."""
+        metadata = self.production and self.production.metadata
+        return metadata if isinstance(metadata, AdoptedMetadata) else None
+
     @cached_property
     def rows(self) -> pd.DataFrame:
         """The rows that the candidate was trained on. Of a large table, they are a sample of the series."""
@@ -133,9 +140,18 @@ class GateInput:
             logging.getLogger(__name__).warning("The new version cannot be run against production. %s", error)
             return NotCompared(f"It cannot be run against production. {without_cause(str(error))}")
         last_day, productions = self.metadata.last_day, self.production.metadata.last_day
+        productions = self.adopted.fit_through if self.adopted else productions
         if isinstance(comparison, NotCompared) and last_day and productions and last_day < productions:
             return NotCompared("Its data ends before production's, so it does not replace production.", needless=True)
         return comparison
+
+    def unless_flattered(self, check: CheckResult) -> CheckResult:
+        """To hold its own on rows that production may have seen is a pass. To lose on them proves nothing."""
+        is_flattered = isinstance(self.comparison, Comparison) and MAY_HAVE_SEEN in self.comparison.which
+        if check.outcome != "failed" or not is_flattered:
+            return check
+        later = "That may flatter production. A retrain compares them fairly once enough new rows have a target."
+        return replace(check, outcome="not_checked", sentence=f"{check.sentence} {later}")
 
 
 Compare = Callable[[GateInput, TrainedModel], Comparison | NotCompared]

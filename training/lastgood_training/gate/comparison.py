@@ -12,6 +12,9 @@ from lastgood_training.grid import days_of
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.table import TrainingTable
 
+# An adopted model cannot be fitted again. Until enough new rows have come, it is met on those that it may have seen.
+MAY_HAVE_SEEN = "of the holdout, which production may have learned from"
+
 
 @dataclass(frozen=True)
 class Comparison:

@@ -11,7 +11,7 @@ from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import instants, is_known, select, series_codes, text_codes
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
 from lastgood_training.gate.baseline import against_naive, beats_constant
-from lastgood_training.gate.comparison import Comparison, NotCompared, continues, shared_leads
+from lastgood_training.gate.comparison import MAY_HAVE_SEEN, Comparison, NotCompared, continues, shared_leads
 from lastgood_training.gate.newest_days import newest_days
 from lastgood_training.gate.over_time import BEFORE_HOLDOUT, UNSEEN, ComparisonOverTime
 from lastgood_training.gate.significance import FEWEST_PAIRS, fit_noise, losses
@@ -50,6 +50,9 @@ class ForecastComparison(ComparisonOverTime):
         assert self.production.metadata.fit_through
         cut_off = settings.calendar.number(self.production.metadata.fit_through)
         return self._against(self.production, holdout[_origins(holdout, settings) > cut_off], UNSEEN)
+
+    def on_whole_holdout(self, held: Mask) -> Comparison | NotCompared:
+        return self._against(self.production, self.given.candidate.holdout, MAY_HAVE_SEEN)
 
     def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison | NotCompared:
         forecasts = ForecastProblem(self.given.settings).beside_targets(model, self.given.recent, unseen)

@@ -33,11 +33,14 @@ class ComparisonOverTime(ABC):
         assert theirs.fit_through and ours.holdout_first and ours.last_day
         calendar, periods = settings.calendar, periods_of(given.recent, settings)
         cut_off, first, last = map(calendar.number, (theirs.fit_through, ours.holdout_first, ours.last_day))
-        unseen = (periods >= first) & (periods <= last) & (periods > cut_off)
+        held = (periods >= first) & (periods <= last)
+        unseen = held & (periods > cut_off)
 
         changed = settings != theirs.settings
         needed = self.periods_for_new_settings() if changed and cut_off >= first else FEWEST_PAIRS
         if len(np.unique(periods[unseen])) < needed:
+            if given.adopted:
+                return self.on_whole_holdout(held)
             if changed:
                 return self.both_before_holdout()
             too_few = f"It has production's settings, and there are too few new {settings.period}s to compare on."
@@ -81,6 +84,10 @@ class ComparisonOverTime(ABC):
     @abstractmethod
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
         """Compare the fit that the holdout measured with production, on the rows that neither has seen."""
+
+    @abstractmethod
+    def on_whole_holdout(self, held: Mask) -> Comparison | NotCompared:
+        """Compare the fit that the holdout measured with production, which may have seen it."""
 
     @abstractmethod
     def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison | NotCompared:

@@ -59,7 +59,9 @@ def no_worse(given: GateInput) -> CheckResult:
         too_few = "Too few of their predictions can be compared."
         assert given.production is not None
         is_retrain = given.settings == given.production.metadata.settings
-        return judge_comparison(comparison, given.settings, is_retrain) or _by_stored_errors(given, too_few)
+        metric = given.adopted.contract.fair_metric(given.settings) if given.adopted else given.settings.metric
+        judged = judge_comparison(comparison, replace(given.settings, metric=metric), is_retrain)
+        return given.unless_flattered(judged) if judged else _by_stored_errors(given, too_few)
     if comparison.needless:
         return not_applicable("production", comparison.sentence)
     return _by_stored_errors(given, comparison.sentence)

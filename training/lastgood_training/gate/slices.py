@@ -35,7 +35,7 @@ def no_slice_is_worse(given: GateInput) -> CheckResult:
         found = outcome("slices", f"No slice was compared. {comparison.sentence}")
     else:
         rows = given.recent.iloc[comparison.ours["row"].to_numpy()]
-        found = judge_slices(comparison.ours, comparison.theirs, rows, given.slices, settings)
+        found = given.unless_flattered(judge_slices(comparison.ours, comparison.theirs, rows, given.slices, settings))
     is_routine = settings == given.production.metadata.settings
     return not_applicable("slices", found.sentence) if found.outcome == "not_checked" and is_routine else found
 

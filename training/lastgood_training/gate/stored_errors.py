@@ -33,7 +33,8 @@ def compare_stored(given: GateInput) -> StoredComparison | None:
     """Period by period if production stored that, and else the two holdouts' means. None if they are too unlike."""
     assert given.production is not None
     production, holdout = given.production.metadata, given.candidate.holdout
-    if quantity(given.metadata) != quantity(production):
+    # An adopted model's baseline may be a stand-in's, or come from rows that it learned.
+    if given.adopted or quantity(given.metadata) != quantity(production):
         return None
     if production.holdout_days:
         shared = shared_holdout_errors(given)
@@ -58,7 +59,8 @@ def shared_holdout_errors(given: GateInput) -> tuple[Floats, Floats] | None:
     """Each holdout's MAE by period, on the periods and leads that both have. None if they are too unlike."""
     assert given.production is not None
     candidate, production = given.metadata, given.production.metadata
-    if quantity(candidate) != quantity(production) or not shared_leads(candidate.settings, production.settings):
+    is_alike = quantity(candidate) == quantity(production) and shared_leads(candidate.settings, production.settings)
+    if given.adopted or not is_alike:
         return None
     ours, theirs = _at_shared_leads(given, production), production.holdout_by_day()
     shared = ours.index.intersection(theirs.index)

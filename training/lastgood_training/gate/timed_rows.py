@@ -12,7 +12,7 @@ from lastgood_core.settings import Settings
 from lastgood_training.dataset import labels, select
 from lastgood_training.gate import baseline
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
-from lastgood_training.gate.comparison import Comparison, NotCompared, continues
+from lastgood_training.gate.comparison import MAY_HAVE_SEEN, Comparison, NotCompared, continues
 from lastgood_training.gate.missing_labels import missing_labels, some_are_missing
 from lastgood_training.gate.over_time import BEFORE_HOLDOUT, UNSEEN, ComparisonOverTime
 from lastgood_training.grid import days_of
@@ -42,8 +42,7 @@ class TimedRowsComparison(ComparisonOverTime):
         given = self.given
         assert given.metadata.holdout_first
         held = days_of(given.rows, given.settings) >= day_number(given.metadata.holdout_first)
-        measured = self._before_holdout(given.metadata) if recipe_of(given.settings).refits else given.candidate.model
-        rival = self._before_holdout(self.production.metadata)
+        measured, rival = self._measured(), self._before_holdout(self.production.metadata)
         return Comparison(_predicted(measured, given.rows, held), _predicted(rival, given.rows, held), BEFORE_HOLDOUT)
 
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
@@ -53,9 +52,16 @@ class TimedRowsComparison(ComparisonOverTime):
             return self.against_production(self.given.candidate.model, unseen, UNSEEN)
         return self.with_newer_data() or self.against_production(self._before_holdout(ours), unseen, BEFORE_HOLDOUT)
 
+    def on_whole_holdout(self, held: Mask) -> Comparison:
+        return self.against_production(self._measured(), held, MAY_HAVE_SEEN)
+
     def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison:
         rows = self.given.rows
         return Comparison(_predicted(model, rows, unseen), _predicted(self.production, rows, unseen), which)
+
+    def _measured(self) -> TrainedModel:
+        given = self.given
+        return self._before_holdout(given.metadata) if recipe_of(given.settings).refits else given.candidate.model
 
     def _before_holdout(self, version: ModelMetadata) -> TrainedModel:
         rows = self.given.rows

@@ -5,21 +5,26 @@ import pandas as pd
 
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, result
 from lastgood_training.gate.baseline import CLEARLY, base_rates, beats_constant
-from lastgood_training.gate.comparison import Comparison, NotCompared
+from lastgood_training.gate.comparison import MAY_HAVE_SEEN, Comparison, NotCompared
 from lastgood_training.gate.significance import FEWEST_PAIRS
 from lastgood_training.gate.stored_errors import compare_stored
 from lastgood_training.metrics import METRICS, Metric
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.rows import RowsProblem, held_by_hash
 from lastgood_training.recipes import recipe_of
+from lastgood_training.recipes.adopted import AdoptedMetadata, row_hashes
 from lastgood_training.stacking import fit_like
 
 _PERMUTATIONS = 300
 _MOST_ROWS = 20_000
+# On fewer rows, a test passes a clearly worse model too often.
+_FEWEST_NEW_ROWS = 100
 
 
 def compare(given: GateInput, production: TrainedModel) -> Comparison | NotCompared:
     settings = given.settings
+    if given.adopted:
+        return _with_adopted(given, production, given.adopted)
     if settings == production.metadata.settings and recipe_of(settings).refits:
         # Production has seen the holdout, and a fit of its settings that has not would be the candidate's own.
         stored = compare_stored(given)
@@ -30,6 +35,16 @@ def compare(given: GateInput, production: TrainedModel) -> Comparison | NotCompa
     models = (_without_holdout(given, one) for one in (given.candidate.model, production))
     ours, theirs = (RowsProblem(one.metadata.settings).beside_targets(one, given.rows, unseen) for one in models)
     return Comparison(ours, theirs, "that neither has seen")
+
+
+def _with_adopted(given: GateInput, production: TrainedModel, adopted: AdoptedMetadata) -> Comparison:
+    """On the holdout's rows that got their target after the adoption or, while those are few, on all of it."""
+    held = held_by_hash(given.rows, given.settings)
+    unseen = held & ~np.isin(row_hashes(given.rows, adopted.settings), adopted.seen_rows)
+    chosen, which = (unseen, "that neither has seen") if unseen.sum() >= _FEWEST_NEW_ROWS else (held, MAY_HAVE_SEEN)
+    models = _without_holdout(given, given.candidate.model), production
+    ours, theirs = (RowsProblem(one.metadata.settings).beside_targets(one, given.rows, chosen) for one in models)
+    return Comparison(ours, theirs, which)
 
 
 def _without_holdout(given: GateInput, model: TrainedModel) -> TrainedModel:

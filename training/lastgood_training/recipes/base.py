@@ -75,6 +75,8 @@ class Predictions:
     """The query's. Recipes leave it out."""
     quantiles: Mapping[str, Floats] = field(default_factory=dict)
     """The recipe's own, by column such as q10. The others come from the holdout's errors."""
+    chosen: Ints | None = None
+    """Places in `classes`, if the model chooses its class itself and it need not be the likeliest."""
 
 
 class Predictor(Protocol):
