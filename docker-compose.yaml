@@ -27,6 +27,8 @@ x-mounts:
   - &data ${TEAM_HOME:-./team}/data:/opt/lastgood/data:ro
   # The model versions that serve while MLflow is down.
   - &copies copies:/opt/lastgood/.lastgood/copies
+  # Pretrained weights, so that a new container does not download them again.
+  - &weights weights:/opt/lastgood/.lastgood/weights
   - &out out:/opt/lastgood/out
   - &airflow-secrets secrets-airflow:/run/secrets/airflow:ro
   - &pipelines-secrets secrets-pipelines:/run/secrets/pipelines:ro
@@ -78,7 +80,7 @@ x-airflow: &airflow
   restart: unless-stopped
   env_file: [docker/airflow/defaults.env, *own-settings]
   environment: *airflow-settings
-  volumes: [*pipelines, *data, *copies, *out, *airflow-secrets, *pipelines-secrets]
+  volumes: [*pipelines, *data, *copies, *weights, *out, *airflow-secrets, *pipelines-secrets]
   depends_on:
     <<: *after-secrets
     airflow-api: {condition: service_healthy}
@@ -196,6 +198,7 @@ services:
     command: [bash, /opt/s3/start.sh]
     environment:
       S3_SIZE: ${S3_SIZE:-100G}
+      LOG_DAYS: ${LASTGOOD_LOG_DAYS:-90}
     volumes:
       - s3:/var/lib/s3
       - secrets-s3:/run/secrets/s3:ro
@@ -288,7 +291,11 @@ services:
 
   airflow-dag-processor:
     <<: *airflow
-    command: [airflow, dag-processor]
+    # The logs of parsing stay in this container, and Airflow deletes none.
+    command:
+      - bash
+      - -c
+      - python -m lastgood.stack.old_logs /opt/airflow/logs ${LASTGOOD_LOG_DAYS:-90} & exec airflow dag-processor
     healthcheck:
       <<: *health
       test: curl -fs http://airflow-api:8080/api/v2/monitor/health | grep -q '"dag_processor":{"status":"healthy"'
@@ -303,7 +310,7 @@ services:
   redis:
     <<: *contained
     profiles: [celery]
-    image: redis:7.2.12-bookworm
+    image: redis:7.2.16-bookworm
     user: redis
     restart: unless-stopped
     deploy:
@@ -349,7 +356,7 @@ services:
     ports: ["127.0.0.1:${SERVE_PORT:-8100}:8100"]
     env_file: [*own-settings]
     environment: *lastgood-settings
-    volumes: [*pipelines, *data, *copies, *pipelines-secrets, "secrets-serve:/run/secrets/serve:ro"]
+    volumes: [*pipelines, *data, *copies, *weights, *pipelines-secrets, "secrets-serve:/run/secrets/serve:ro"]
     depends_on:
       <<: *after-secrets
       postgres: {condition: service_healthy}
@@ -374,7 +381,7 @@ services:
       LOGNAME: ${USER:-operator}
       LASTGOOD_AIRFLOW_API: ${AIRFLOW_SERVER_URL:-http://airflow-api:8080}
       LASTGOOD_AIRFLOW_USERNAME: admin
-    volumes: [*pipelines, *data, *copies, *out, *pipelines-secrets, "secrets-cli:/run/secrets/cli:ro"]
+    volumes: [*pipelines, *data, *copies, *weights, *out, *pipelines-secrets, "secrets-cli:/run/secrets/cli:ro"]
 
   # Shows the logins: docker compose run --rm logins
   logins:
@@ -397,6 +404,7 @@ volumes:
   redis:
   s3:
   copies:
+  weights:
   out:
   secrets:
   # Each holds copies from `secrets`, written again at every start.

@@ -1,5 +1,5 @@
 # The tracking server, with logins, Postgres and S3, at the versions that the pipelines' client has.
-FROM python:3.11.15-slim-bookworm
+FROM python:3.11.16-slim-bookworm
 
 ENV PIP_NO_CACHE_DIR=1 MLFLOW_DISABLE_TELEMETRY=true
 

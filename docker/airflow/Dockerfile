@@ -1,14 +1,14 @@
 # Airflow's own image with Lastgood added. The slim one has no providers whose pins could clash with ours.
 FROM apache/airflow:slim-3.3.2-python3.11
 
-ENV PIP_NO_CACHE_DIR=1 MLFLOW_DISABLE_TELEMETRY=true
+ENV PIP_NO_CACHE_DIR=1 MLFLOW_DISABLE_TELEMETRY=true HF_HOME=/opt/lastgood/.lastgood/weights
 
 USER root
 # LightGBM needs the OpenMP runtime.
 RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 # A new volume takes the owner of the folder that it is mounted on.
 RUN install -d -o airflow -g root -m 775 /opt/lastgood /opt/lastgood/out /opt/lastgood/.lastgood \
-    /opt/lastgood/.lastgood/copies /opt/airflow/packages
+    /opt/lastgood/.lastgood/copies /opt/lastgood/.lastgood/weights /opt/airflow/packages
 USER airflow
 
 # Three layers, the most seldom changed first: Lastgood's packages, the team's, and the source.

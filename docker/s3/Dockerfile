@@ -1,5 +1,5 @@
 # An S3 server from Debian's packages: Ceph's gateway, over one monitor and one storage daemon.
-FROM debian:12.13-slim
+FROM debian:12.15-slim
 
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ceph-mon ceph-osd curl radosgw \

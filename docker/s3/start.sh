@@ -80,6 +80,16 @@ until bash /opt/s3/request.sh mlflow PUT artifacts 2> /dev/null; do
     sleep 1
 done
 bash /opt/s3/request.sh pipelines PUT logs
+# Task logs expire. This comes before the bucket `data`, which the health check asks for.
+if [ "$LOG_DAYS" = 0 ]; then
+    bash /opt/s3/request.sh pipelines DELETE 'logs?lifecycle='
+else
+    rule="<Prefix></Prefix><Status>Enabled</Status><Expiration><Days>$LOG_DAYS</Days></Expiration>"
+    rules="<LifecycleConfiguration><Rule><ID>task-logs</ID>$rule</Rule></LifecycleConfiguration>"
+    digest=$(printf %s "$rules" | md5sum | cut -c -32 | tr a-f A-F | basenc --decode --base16 | base64)
+    bash /opt/s3/request.sh pipelines PUT 'logs?lifecycle=' --data-binary "$rules" \
+        --header "Content-Type: application/xml" --header "Content-MD5: $digest"
+fi
 bash /opt/s3/request.sh pipelines PUT data
 echo "S3 is ready."
 

@@ -1,4 +1,4 @@
-FROM python:3.11.15-slim-bookworm
+FROM python:3.11.16-slim-bookworm
 
 RUN useradd --uid 10002 secrets
 # A new volume takes the owner of the folder that it is mounted on.

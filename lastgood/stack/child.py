@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from importlib.metadata import entry_points
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 import psutil
 
@@ -20,8 +21,8 @@ from lastgood.redaction import without_secrets
 # How long running tasks and open requests get to finish.
 GRACE_SECONDS = 5
 STANDARD_INPUT = 0
-# Names the descriptor of the file in which the parent looks for the cause of this server's end.
-CAUSES = "LASTGOOD_CAUSES_FD"
+# Names the file in which the parent looks for the cause of this server's end.
+CAUSES = "LASTGOOD_CAUSES_FILE"
 MAX_CAUSE_LENGTH = 400
 
 
@@ -98,11 +99,11 @@ def tied_to_parent(part: str, others: Sequence[BaseProcess] = ()) -> Iterator[No
 
 def _report(cause: str) -> None:
     line = without_secrets(" ".join(cause.split()))[:MAX_CAUSE_LENGTH]
-    with suppress(OSError):
-        os.write(int(os.environ[CAUSES]), f"{line}\n".encode(errors="replace"))
+    with suppress(OSError), Path(os.environ[CAUSES]).open("a", encoding="utf-8", errors="replace") as causes:
+        causes.write(f"{line}\n")
 
 
 def _kill_descendants() -> None:
     for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
             process.kill()

@@ -1,6 +1,7 @@
 """Airflow's LocalExecutor, with workers that start warm and a scheduler that wakes as soon as a task ends."""
 
 import gc
+import multiprocessing
 import time
 from typing import Any
 
@@ -46,8 +47,9 @@ class WarmExecutor(LocalExecutor):
         self._unfinished: set[Any] = set()
         self._pause = FIRST_PAUSE_SECONDS
         with child.loading():
-            preload_tasks()
-            preload_registry(Home.find())
+            if multiprocessing.get_start_method() == "fork":
+                preload_tasks()
+                preload_registry(Home.find())
             get_listener_manager()
         # The API for tasks builds its routes at its first request, which takes longer than a task would wait.
         wait_until(_task_api_responds, "the API server", START_SECONDS)

@@ -1,6 +1,8 @@
 """Starts and stops the servers of a home."""
 
+import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -10,7 +12,7 @@ from filelock import FileLock, Timeout
 from lastgood.errors import LastgoodError
 from lastgood.home import Home, Links
 from lastgood.redaction import without_secrets
-from lastgood.stack import mlflow_login, server, settings
+from lastgood.stack import mlflow_login, old_logs, server, settings
 from lastgood.stack.client import START_SECONDS, Airflow, answers, wait_until
 from lastgood.stack.server import Server
 from lastgood.stack.settings import Credentials, Login
@@ -69,6 +71,7 @@ def sole_use(home: Home) -> Iterator[None]:
 @contextmanager
 def up(home: Home, airflow_port: int, mlflow_port: int) -> Iterator[Stack]:
     """Both UIs, with the DAGs on their schedules. An MLflow server named by the environment is used, not started."""
+    log_days = old_logs.days_to_keep(os.environ.get(old_logs.VARIABLE))
     with sole_use(home):
         if home.has_mlflow_server:
             [airflow_port] = _free_ports(Airflow=airflow_port)
@@ -83,6 +86,8 @@ def up(home: Home, airflow_port: int, mlflow_port: int) -> Iterator[Stack]:
             logins = mlflow_login.configure(home, credentials.mlflow)
             environments["MLflow"] = settings.mlflow_environment(home, mlflow_port) | logins
         links.remember(home)
+        logs = home.state / "airflow" / "logs"
+        threading.Thread(target=old_logs.keep_removing, args=(logs, log_days), daemon=True).start()
         with _running(home, environments) as servers:
             yield Stack(home, links, credentials, servers)
 

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,6 +49,7 @@ class Server:
         self.name = name
         self.log = log_folder / f"{name.lower()}.log"
         self.has_answered = False
+        self._causes = self.log.with_suffix(".causes")
         self._environment = environment
         self._failures = 0
         self._restart_at: float | None = None
@@ -90,16 +90,15 @@ class Server:
 
     def _cause(self) -> str:
         """The first cause that the server's processes reported, since later ones follow from it."""
-        self._causes.seek(0)
-        if reported := self._causes.readline().decode(errors="replace").strip():
-            return reported
+        with suppress(OSError, IndexError):
+            return self._causes.read_text(encoding="utf-8", errors="replace").splitlines()[0]
         ending = f"it {describe_exit(self.process.returncode)}"
         return f"{ending} after printing: {last_line(self.log)}" if self.process.returncode > 0 else ending
 
     def _start(self) -> None:
         with suppress(OSError):
             note(self.log, f"Starting {self.name}.")
-        self._causes = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        self._causes.unlink(missing_ok=True)
         # -P keeps the files of the current folder from being imported in place of libraries.
         command = [sys.executable, "-P", "-m", f"lastgood.stack.{self.name.lower()}_server"]
         with self.log.open("ab") as output:
@@ -108,8 +107,7 @@ class Server:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env={**self._environment, CAUSES: str(self._causes.fileno())},
-                pass_fds=[self._causes.fileno()],
+                env={**self._environment, CAUSES: str(self._causes)},
                 start_new_session=True,
             )
         self._started, self._restart_at = time.monotonic(), None
@@ -122,7 +120,7 @@ class Server:
         finally:
             _kill_session(self.process.pid)
             self.process.wait()
-            self._causes.close()
+            self._causes.unlink(missing_ok=True)
 
 
 def _kill_session(leader: int) -> None:

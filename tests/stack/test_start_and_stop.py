@@ -114,6 +114,29 @@ def test_an_airflow_that_cannot_start_is_given_up_with_the_cause(project, monkey
         stack.wait_until_ready()
 
 
+@pytest.mark.compat
+def test_spawned_as_on_macos_it_runs_a_dag_and_names_the_part_that_fails(project, monkeypatch):
+    monkeypatch.setenv("LASTGOOD_START_METHOD", "spawn")
+    project.deliver(rides(last="2024-01-05"))
+    project.pipeline(source=RIDES_SOURCE)
+    # One task is enough, and each spawned worker imports Airflow anew.
+    monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "1")
+    with airflow_alone(project.home) as stack:
+        airflow = stack.client()
+        airflow.wait_for_dag("bike_ingest")
+        assert airflow.finish(airflow.trigger("bike_ingest"), retries=False)["publish"] == "success"
+        parts = psutil.Process(stack.servers["Airflow"].process.pid).children()
+        assert parts and not any("lastgood.stack.airflow_server" in command_line(part) for part in parts)
+    assert len(project.export("data")) == 5 * 24
+
+    monkeypatch.setattr("lastgood.stack.server.MAX_FAILURES_AT_START", 1)
+    (project.home.state / "airflow" / "airflow.db").write_text("Not a database. " * 100)
+    for journal in (project.home.state / "airflow").glob("airflow.db-*"):
+        journal.unlink()
+    with pytest.raises(LastgoodError, match="its set-up failed with Data"), airflow_alone(project.home) as stack:
+        stack.wait_until_ready()
+
+
 @pytest.mark.parametrize(("taken", "free"), [("--airflow-port", "--mlflow-port"), ("--mlflow-port", "--airflow-port")])
 def test_a_taken_port_is_named_with_its_option(project, taken, free):
     with socket.create_server(("127.0.0.1", 0)) as holder:

@@ -10,7 +10,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from tests.team.engine.checkout import REPOSITORY, fresh_clone
-from tests.team.engine.images import dockerfile_of, instructions
+from tests.team.engine.images import dockerfile_of, image_of, instructions
 from tests.team.engine.project import seconds
 
 PROVIDE = "docker compose up secrets"
@@ -162,13 +162,20 @@ def test_every_service_is_pinned_unprivileged_and_watched(provided):
         assert re.search(r":(slim-)?\d+\.\d+", steps.get("FROM") or service["image"]), name
         assert (service.get("user") or steps["USER"]) != "root" and service["cap_drop"] == ["ALL"], name
         for volume in service["volumes"] if name not in SETUP else ():
-            assert volume.get("read_only") or volume["source"] in (name, "copies", "out"), name
+            assert volume.get("read_only") or volume["source"] in (name, "copies", "out", "weights"), name
         is_one_shot = name.endswith(("-migrate", "-accounts")) or name in (*SETUP, "lastgood", "logins")
         assert is_one_shot or (service["restart"] == "unless-stopped" and service["healthcheck"]["test"]), name
         assert "tools" in service.get("profiles", ()) or name in SETUP or project.needs(name)["secrets"]["restart"]
         if name.startswith("airflow"):
             assert steps["FROM"] == f"apache/airflow:slim-{metadata.version('apache-airflow')}-python3.11"
             assert "/opt/lastgood/pipelines" in [volume["target"] for volume in service["volumes"]]
+
+
+def test_pretrained_weights_are_kept_in_a_volume_wherever_models_load(provided):
+    project = provided.project
+    for name in ("airflow-scheduler", "airflow-worker", "lastgood", "lastgood-serve"):
+        [volume] = [volume for volume in project.services[name]["volumes"] if volume["source"] == "weights"]
+        assert volume["target"] == image_of(project, name).environment["HF_HOME"]
 
 
 def test_a_stop_waits_for_the_longest_fit_and_keeps_its_servers_meanwhile(provided):

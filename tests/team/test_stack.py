@@ -299,6 +299,11 @@ def test_services_keep_to_loopback_and_are_not_root(stack):
     assert listening == {stack.project.address(name) for name in servers}
 
 
+def test_task_logs_expire(stack):
+    [rule] = s3_as(stack, "pipelines").get_bucket_lifecycle_configuration(Bucket="logs")["Rules"]
+    assert (rule["Status"], rule["Expiration"]) == ("Enabled", {"Days": 90})
+
+
 def test_cephs_daemons_have_their_limit_on_open_files(stack):
     daemons = [one for one in stack.containers("s3")[0].processes if one.name().startswith(("ceph", "rados"))]
     limits = [Path(f"/proc/{daemon.pid}/limits").read_text() for daemon in daemons]
