@@ -14,10 +14,10 @@ demo: install
 
 # tests/support/tiers.py says which tests are slow.
 test: $(VENV)/installed-dev
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -m 'not slow and not compat'
 
 test-slow: $(VENV)/installed-pretrained
-	$(PYTEST) -m 'slow and not upgrade'
+	$(PYTEST) -m 'slow and not upgrade and not compat'
 
 test-all: $(VENV)/installed-pretrained
 	$(PYTEST)
@@ -61,5 +61,5 @@ $(VENV)/installed-pretrained: $(VENV)/installed-dev
 
 # Pins whatever pyproject.toml has gained, and keeps the other pins. Add UPGRADE=--upgrade to renew them all.
 constraints: $(VENV)/installed-dev
-	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --python-version 3.11.0 --no-header --no-annotate \
-		$(UPGRADE) --output-file constraints.txt
+	$(BIN)/uv pip compile --quiet pyproject.toml docker/airflow/providers.txt --all-extras --python-version 3.11.0 \
+		--no-header --no-annotate $(UPGRADE) --output-file constraints.txt
