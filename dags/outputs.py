@@ -7,8 +7,7 @@ from lastgood.airflow.dags import cron, new_dag, pipelines
 from lastgood.airflow.outputs import OutputStep, output_tasks
 from lastgood.airflow.task import TaskRun
 from lastgood.pipeline.file import Pipeline
-
-SCHEDULE = "*/15 * * * *"
+from lastgood.steps.sequences import OUTPUTS_SCHEDULE
 
 
 def follow_alias(task: TaskRun) -> None:
@@ -18,7 +17,7 @@ def follow_alias(task: TaskRun) -> None:
 
 def build(pipeline: Pipeline) -> DAG:
     description = f"Keeps the outputs of {pipeline.name} up to date, and emits their asset events."
-    with new_dag(pipeline, "outputs", description, cron(pipeline, SCHEDULE), max_active_runs=1) as dag:
+    with new_dag(pipeline, "outputs", description, cron(pipeline, OUTPUTS_SCHEDULE), max_active_runs=1) as dag:
         # The next run is the retry.
         OutputStep(work=follow_alias, retries=0) >> output_tasks(pipeline, retries=0)
     return dag

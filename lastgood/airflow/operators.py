@@ -11,13 +11,11 @@ from airflow.sdk.bases.skipmixin import SkipMixin
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 from airflow.sdk.log import mask_secret
 
-from lastgood import steps
 from lastgood.airflow import lazy
+from lastgood.airflow.failures import clear_failure, tell_failure
 from lastgood.airflow.task import TaskRun
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.redaction import known_secrets, redacted, without_secrets
-
-RUN_FAILED = "run_failed"
 
 
 class Step(BaseOperator):
@@ -59,7 +57,7 @@ class Step(BaseOperator):
         with nullcontext() if task.is_backfill else lazy.delivery.delivering(task.ctx), outputs:
             result = self.work(task)
             if not task.is_backfill:
-                clear_failure(task)
+                clear_failure(task.ctx, task.dag_id, task.task_id)
         return result
 
 
@@ -86,26 +84,6 @@ def notify_failure(context: Context) -> None:
     task, error = TaskRun(context), context.get("exception")
     if task.is_backfill or isinstance(getattr(error, "__cause__", None), NotifiedError):
         return
-    cause = f"The task `{task.task_id}` failed: {error or 'its process ended or stopped answering.'}"
-    with lazy.delivery.delivering(task.ctx):
-        if task.kind == "train":
-            steps.train.training.tell_retrain_failed(task.ctx, cause)
-        else:
-            _tell_run_failed(task, cause)
-
-
-def clear_failure(task: TaskRun) -> None:
-    """Clear the failure notices of a task that has now succeeded, in any run."""
-    failures = lazy.notices.open_keys(task.ctx, RUN_FAILED)
-    others = {key for key in failures if not key.endswith(f" {task.dag_id}.{task.task_id}")}
-    if others != failures:
-        lazy.notices.clear(task.ctx, RUN_FAILED, keep=others)
-
-
-def _tell_run_failed(task: TaskRun, cause: str) -> None:
-    run = f"{task.day} {task.dag_id}."
-    # Two branches of one run may fail at once, for one cause.
-    with task.ctx.store.lock(f"{RUN_FAILED}:{task.dag_id}"):
-        if not any(key.startswith(run) for key in lazy.notices.open_keys(task.ctx, RUN_FAILED)):
-            text = without_secrets(f"The run of {task.dag_id} for {task.day} failed. {cause}")
-            lazy.notices.tell(task.ctx, RUN_FAILED, run + task.task_id, text)
+    cause = str(error or "its process ended or stopped answering.")
+    # A retrain's notice names no day, and its `date` param may be what failed it.
+    tell_failure(task.ctx, task.dag_id, task.task_id, task.ctx.today if task.kind == "train" else task.day, cause)

@@ -2,12 +2,15 @@
 
 from collections import Counter
 from datetime import date
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lastgood import steps
 from lastgood.cli.call import Call, Name, day_option
+
+if TYPE_CHECKING:
+    from lastgood.steps.daily.job import DailyJob
 
 app = typer.Typer()
 
@@ -27,6 +30,12 @@ def score(
     job = steps.daily.job.DailyJob(ctx, day, last, is_backfill=bool(last), reporter=call.reporter)
     with call.delivering(ctx):
         job.run()
+    report_daily_run(call, job)
+
+
+def report_daily_run(call: Call, job: "DailyJob") -> None:
+    """Print the outcome of a job that has run, and exit 1 if a part of it failed."""
+    ctx, last = job.ctx, job.last
     days, failed = job.scores, bool(steps.daily.health.missing_source(ctx))
     if not days:
         result = {**job.issued.as_json(), "halts": job.halts}

@@ -11,6 +11,7 @@ from lastgood.errors import LastgoodError
 from lastgood.pipeline.file import Pipeline
 
 SUNDAY = "0"
+OUTPUTS_SCHEDULE = "*/15 * * * *"
 
 
 @dataclass(frozen=True)
