@@ -86,7 +86,7 @@ def _story(home: Home, dataset: str) -> Story:
     else:
         sunday = city.anchor_of(home)
         days = [sunday - back * DAY for back in (city.STRIKE + 2, city.STRIKE, city.FEED_DOWN)]
-        timeline = stories.Timeline(sunday - 3 * stories.WEEK, days, sunday, city.today() - DAY)
+        timeline = stories.Timeline(sunday - 4 * stories.WEEK, days, sunday, city.today() - DAY)
     return partial(stories.tell_bike, timeline=timeline)
 
 

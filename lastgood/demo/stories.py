@@ -10,8 +10,9 @@ from lastgood.demo.stage import DemoStage, Finished
 from lastgood.examples import bookings, churn, retail
 from lastgood.examples.bundle import deliver
 from lastgood.pipeline.load import load
-from lastgood.progress import silent
+from lastgood.progress import progress, silent
 from lastgood.stack.client import Run
+from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.daily.runs import run_of
 from lastgood.steps.release import operate
 from lastgood.store.monitoring import incidents, scores
@@ -19,6 +20,8 @@ from lastgood.store.versions import ledger
 from lastgood_core.calendar import DAY
 
 WEEK = timedelta(weeks=1)
+# The console's forecast opens on eight weeks of daily data.
+RETAIL_HISTORY = 8 * WEEK
 TYPO = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}
 STUMP = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_depth": 1}}
 
@@ -40,8 +43,10 @@ def tell_bike(stage: DemoStage, timeline: Timeline) -> None:
         _retrain(stage, ctx, day)
 
     stage.heading("Each morning the day before is scored")
+    _backfill(ctx, timeline.first_sunday, timeline.scored[0] - DAY)
     for day, run in [(day, stage.start("score", day)) for day in timeline.scored]:
         _report_day(stage, day, run)
+    _backfill(ctx, timeline.scored[0] + DAY, timeline.last_day - DAY)
 
     stage.heading("Whatever fails, the last good version keeps serving")
     with stage.model_settings(**TYPO):
@@ -58,6 +63,17 @@ def tell_bike(stage: DemoStage, timeline: Timeline) -> None:
     if finished.ran("forecast"):
         issued = finished.result("forecast")
         stage.line("", f"Version {issued['version']} has forecast the {issued['rows']} hours of {issued['day']}.")
+
+
+def _backfill(ctx: PipelineContext, first: date, last: date, *, whole_horizons: bool = False) -> None:
+    """Score the days between those of the story, to fill the console's charts. A DAG run for each would take minutes.
+
+    Scoring gives a day only its forecast at lead 1. With `whole_horizons`, each day issues all its leads first.
+    """
+    with progress(f"Scoring {first} to {last}"):
+        for day in ctx.calendar.periods(first, last) if whole_horizons else ():
+            DailyJob(ctx, origin=day, is_backfill=True).issue()
+        DailyJob(ctx, first, last, is_backfill=True).score()
 
 
 def _retrain(stage: DemoStage, ctx: PipelineContext, day: date, how: str = "", may_fail_in: str | None = None) -> None:
@@ -122,12 +138,13 @@ def tell_roses(stage: DemoStage) -> None:
 def tell_retail(stage: DemoStage) -> None:
     ctx, today = PipelineContext.open(stage.home, load(stage.home, stage.name)), retail.today()
     stage.heading("One model learns every item in every store, and is judged on all 28 days ahead")
-    _retrain(stage, ctx, today - 2 * DAY)
+    _retrain(stage, ctx, today - RETAIL_HISTORY)
 
     stage.heading("Each morning the day before is scored, and the next 28 days are forecast from the planned prices")
-    for day in (today - 2 * DAY, today - DAY):
-        issued = _report_day(stage, day, stage.start("score", day)).result("forecast")
-        stage.line("", f"Version {issued['version']} has forecast {issued['rows']} rows from {issued['day']} on.")
+    _backfill(ctx, today - RETAIL_HISTORY, today - 2 * DAY, whole_horizons=True)
+    stage.line("backfill", f"the days from {today - RETAIL_HISTORY} on were forecast and scored.")
+    issued = _report_day(stage, today - DAY, stage.start("score", today - DAY)).result("forecast")
+    stage.line("", f"Version {issued['version']} has forecast {issued['rows']} rows from {issued['day']} on.")
 
     stage.heading("The items add up to their stores, and the stores to the chain")
     totals = pd.concat(run_of(ctx).table("totals", silent))
