@@ -61,7 +61,11 @@ class Curve:
     def sums(self) -> dict[str, pd.DataFrame]:
         """The rows to add up, in groups, so that a sum of forecasts stands only beside the same rows' actuals."""
         actual, forecast = self.rows["actual"].notna(), self.rows["mean"].notna()
-        groups = {"Never forecast": actual & ~forecast, "Known": actual & forecast, "No actual yet": ~actual & forecast}
+        groups = {
+            "Actual only": actual & ~forecast,
+            "Actual and forecast": actual & forecast,
+            "Forecast only": ~actual & forecast,
+        }
         return {label: self.rows[chosen] for label, chosen in groups.items() if chosen.any()}
 
 

@@ -133,4 +133,4 @@ def _button(context: jinja2.runtime.Context, code: str) -> Markup | None:
 
 
 def _unbroken_dates(text: str) -> Markup:
-    return Markup(re.sub(r"\b\d{4}-\d\d-\d\d\b", r"<time>\g<0></time>", escape(text)))
+    return Markup(re.sub(r"\b\d{4}-\d\d-\d\d\b", r"<time>\g<0></time>", str(escape(text))))

@@ -93,6 +93,7 @@ def test_a_planner_finds_a_series_its_sums_its_errors_and_what_an_incident_share
         assert sorted(listed) == [f"dallas/{item}" for item in ITEMS]
         assert "They are all 8 series whose store is dallas." in shown.text()
     assert ("whose region is north" in incident.text(), "north" in passed_on.text()) == (True, False)
+    assert "On <time>2024-03-06</time> for dallas/" in incident.html
     assert incident.text("next").removeprefix("The next step ") in passed_on.text()
 
 

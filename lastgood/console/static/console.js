@@ -28,7 +28,7 @@
     const alone = chosen === "dark" || (chosen !== "light" && systemIsDark.matches);
     const dark = airflow ? airflow.document.documentElement.classList.contains("dark") : alone;
     root.dataset.theme = dark ? "dark" : "light";
-    plots.forEach((plot) => plot.redraw(false));
+    plots.forEach((plot) => plot.redraw());
   }
   followTheme();
   systemIsDark.addEventListener("change", followTheme);
