@@ -9,6 +9,7 @@ import numpy as np
 
 from lastgood.console import charts, lookups
 from lastgood.console.charts import Chart, Line
+from lastgood.console.views import views_of
 from lastgood.context import PipelineContext
 from lastgood.errors import UnavailableError
 from lastgood.steps.pipeline_state import Tone
@@ -25,7 +26,7 @@ from lastgood_training.metadata import ModelMetadata
 PAGE = 30
 # Release 0.2.0 kept a version's checks only in its description in MLflow.
 DESCRIBED_CHECK = re.compile(r"^- (passed|FAILED): (.*)$", re.MULTILINE)
-COMPARED_SETTINGS = ("recipe", "estimator", "params", "features", "prepare", "holidays", "horizon", "exclude")
+COMPARED_SETTINGS = ("recipe", "estimator", "params", "features", "prepare", "holidays", "exclude")
 TONES: dict[str, Tone] = {states.SERVING: "good", states.HELD: "good", alias_state.WAITING: "watch"}
 TONES |= dict.fromkeys(
     (states.REFUSED, states.REJECTED, states.ROLLED_BACK, states.ALIAS_DELETED, states.CUT_OFF), "bad"
@@ -110,7 +111,7 @@ def read(ctx: PipelineContext, version: Version, other: Version | None) -> Versi
     changed = set()
     if described:
         facts.append(("Training rows", [f"{one.rows:,}" for one in described]))
-        for name in COMPARED_SETTINGS:
+        for name in (*COMPARED_SETTINGS, *views_of(ctx).own_settings):
             values = [getattr(one.settings, name) for one in described]
             facts.append((name.capitalize(), [_spelled(value) for value in values]))
             if values[0] != values[-1]:

@@ -57,7 +57,7 @@ class ForecastViews(Views):
     card_sections = ("recent_actuals",)
     front_sections = ("main_curve", "error_chart", "latest_incidents", "latest_moves")
     report_sections = ("main_curve", "error_chart", "by_lead", "ranked", "feature_drift", "all_incidents")
-    own_settings = ("holidays", "horizon")
+    own_settings = ("horizon",)
 
     def front_page(self, found: Summary) -> dict[str, Any]:
         forecasts = ForecastReader(self.ctx)

@@ -143,6 +143,7 @@ def tell_retail(stage: DemoStage) -> None:
     stage.heading("Each morning the day before is scored, and the next 28 days are forecast from the planned prices")
     _backfill(ctx, today - RETAIL_HISTORY, today - 2 * DAY, whole_horizons=True)
     stage.line("backfill", f"the days from {today - RETAIL_HISTORY} on were forecast and scored.")
+    _retrain(stage, ctx, today - DAY)
     issued = _report_day(stage, today - DAY, stage.start("score", today - DAY)).result("forecast")
     stage.line("", f"Version {issued['version']} has forecast {issued['rows']} rows from {issued['day']} on.")
 

@@ -121,6 +121,7 @@ def test_a_rollback_shows_on_both_versions_and_a_buttons_command_becomes_a_link(
     bike.json("rollback", "bike", "--reason", "to be safe")
     operator, viewer = Console(bike, monkeypatch), Console(bike, monkeypatch, edits="")
     assert all("to be safe" in operator.get(f"bike/versions/{number}").text("ledger") for number in (1, 2))
+    assert "Horizon1" in operator.get("bike/versions/1").text("comparison")
     for view, part in (("bike", "waiting"), ("bike/versions/1", "now")):
         shown = operator.get(view).part(part)
         assert f'<a href="{ROOT}/bike/actions/resume">Resume</a> or <a href="{ROOT}/bike/versions">Promote' in shown

@@ -252,6 +252,8 @@ def test_rows_without_a_time_show_the_confusion_on_productions_holdout(bike, mon
     held = bike.ctx().registry.holdout(bike.ctx().registry.get(1).run_id)
     counts = re.findall(r"<b>(\d+)</b>", console.get("bike/quality").part("confusion"))
     assert list(map(int, counts)) == confusion_matrix(held["actual"], held["prediction"]).ravel().tolist()
+    made = console.get("bike/versions/1").text("comparison")
+    assert ("LogisticRegression" in made, "Horizon" in made) == (True, False)
 
 
 def test_an_incident_names_a_feature_that_was_unusual_on_its_first_day(bike, monkeypatch):
