@@ -97,6 +97,8 @@ class Settings:
     """The column that is 0 where demand could not be seen."""
     members: tuple[MemberSettings, ...] = ()
     """The candidates of an ensemble, whose `recipe` is `ensemble` and whose features are those of all."""
+    windows: tuple[str, ...] = ()
+    """The spans to sum over: durations such as `14d`, and calendar periods such as `month`."""
 
     @property
     def by_member(self) -> dict[str, "Settings"]:

@@ -1,6 +1,7 @@
 """Local days and the slots within them, for arrays of times. A day is a count of days since 1970."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,12 @@ def period_numbers(days: Ints, calendar: Calendar) -> Ints:
 def first_days(periods: Ints, calendar: Calendar) -> Ints:
     """`Calendar.first_day` for an array of period numbers, as day numbers."""
     return periods if calendar.period == "day" else _mapped(periods, lambda one: day_number(calendar.first_day(one)))
+
+
+def first_dates(periods: Ints, calendar: Calendar) -> Any:
+    """`Calendar.first_day` for an array of period numbers, as `date` objects."""
+    distinct, places = np.unique(periods, return_inverse=True)
+    return first_days(distinct, calendar).astype("datetime64[D]").astype(object)[places]
 
 
 def periods_of(rows: pd.DataFrame, settings: Settings) -> Ints:

@@ -129,7 +129,14 @@ class TotalsLevel(Stored):
     """The sums of series at one level, such as by store."""
 
     groups: dict[str, str]  # by series
-    interval: Interval
+    interval: Interval | None = None  # only in format 2, which has no `sum_factors`
+
+
+class SumFactors(Stored):
+    """The holdout's factors on the margins of sums, at one level. `sums.py` has the method."""
+
+    across_series: float = 1.0
+    by_length: list[float] = [1.0]  # for sums over 1, 2 and more periods; the last holds for any longer one
 
 
 class HoldoutDays(Stored):
@@ -172,6 +179,7 @@ class ModelMetadata(Stored):
     lead_mae: list[float] = []  # the holdout MAE at each lead from 1 on, as far as late targets can stretch it
     error_per_width: float | None = None  # the holdout MAE over the mean width of the holdout's intervals
     totals: dict[str, TotalsLevel] = {}
+    sum_factors: dict[str, SumFactors] = {}  # by level of `totals`, and under `series` for single ones
     holdout_days: HoldoutDays | None = None
     sample: RowSample | None = None  # kept in the store; only format 2 has it in the file
     importance: dict[str, float] = {}  # each feature's share of the permutation importance on the holdout

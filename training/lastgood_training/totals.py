@@ -1,18 +1,18 @@
-"""Sums of series, by bottom-up aggregation of the means, with conformal intervals of their own."""
+"""Sums of series, by bottom-up aggregation of the means, with intervals from those of the series."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lastgood_core.arrays import Floats
 from lastgood_core.settings import ALL, TIME, Settings
+from lastgood_training import sums
 from lastgood_training.cold_start.history import borrows
 from lastgood_training.dataset import series_codes, text_codes
-from lastgood_training.intervals import bounds, calibrate
-from lastgood_training.metadata import Interval, ModelMetadata, TotalsLevel
+from lastgood_training.intervals import bounds
+from lastgood_training.metadata import Interval, ModelMetadata
 from lastgood_training.recipes.base import Predictions
 
 COLUMNS = ["origin", "day", "lead", TIME, "level", "series", "mean", "lower", "upper", "with_features"]
@@ -28,7 +28,7 @@ class LevelSums:
     """A holdout's totals at one level."""
 
     groups: dict[str, str]  # by series
-    sums: pd.DataFrame  # `actual` and `mean`, indexed by lead, time and group
+    sums: pd.DataFrame  # `actual` and the terms of `sums`, indexed by `lead`, `time` and the total as `series`
 
     @staticmethod
     def joined(parts: Sequence["LevelSums"]) -> "LevelSums":
@@ -39,23 +39,9 @@ class LevelSums:
 def level_sums(holdout: pd.DataFrame, rows: pd.DataFrame, settings: Settings, level: str) -> LevelSums:
     groups, (codes, names) = newest_groups(rows, settings, level), text_codes(holdout["series"])
     belongs = pd.Categorical([groups.get(name) for name in names]).take(codes)
-    sums = holdout.groupby(["lead", TIME, belongs], observed=True)[["actual", "mean"]].sum()
-    return LevelSums({} if level == ALL else groups, sums)
-
-
-def calibrate_levels(
-    holdout: Mapping[str, LevelSums], interval: Interval, growth: Floats, slots: int
-) -> dict[str, TotalsLevel]:
-    """`interval` is that of single series, and `growth` its widening at leads past the holdout's."""
-    levels = {}
-    for level, found in holdout.items():
-        sums = found.sums.reset_index()
-        predictions = _as_predictions(sums.assign(with_features=True))
-        own = calibrate(sums["actual"].to_numpy(), predictions, interval.least, slots=slots)
-        by_lead = [*own.by_lead, *(own.by_lead[-1] * growth).tolist()]
-        own = own.model_copy(update={"by_lead": by_lead, "without_features": interval.without_features})
-        levels[level] = TotalsLevel(groups=found.groups, interval=own)
-    return levels
+    terms = sums.terms(holdout).assign(actual=holdout["actual"], series=belongs)
+    added = terms.groupby([holdout["lead"], holdout[TIME], "series"], observed=True).sum()
+    return LevelSums({} if level == ALL else groups, added)
 
 
 def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) -> dict[str, Any]:
@@ -69,31 +55,20 @@ def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) ->
 
 
 def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
-    """The totals of a forecast of all series. `series` names the sum within its `level`.
-
-    The holdout's totals lack the cold starts, so their own intervals widen a sum's. They are taken to err together, as
-    a new store's items do, and independently of the other series.
-    """
+    """The totals of a forecast of all series. `series` names the sum within its `level`."""
     if not (metadata.totals and len(forecast)):
         return pd.DataFrame(columns=COLUMNS)
-    frames, borrowed = [], forecast["cold_start"] & borrows(metadata)
-    forecast = forecast.assign(
-        cold_below=(forecast["mean"] - forecast["lower"]).clip(0).where(borrowed, 0),
-        cold_above=(forecast["upper"] - forecast["mean"]).clip(0).where(borrowed, 0),
-    )
+    frames, forecast = [], forecast.assign(**sums.terms(forecast, forecast["cold_start"] & borrows(metadata)))
     for level, own in metadata.totals.items():
         # Rows of one period are summed even if their stamps differ.
         keys = ["origin", "day", *([TIME] if metadata.grid.slots > 1 else []), column_of(level)]
-        how = {"lead": "max", "mean": "sum", "lower": "min", "with_features": "all", TIME: "min"}
-        how |= {"cold_below": "sum", "cold_above": "sum"}
-        sums = forecast.groupby(keys).agg({name: one for name, one in how.items() if name not in keys}).reset_index()
-        sums = sums.rename(columns={column_of(level): "series"})
-        found, mean = bounds(own.interval, _as_predictions(sums)), sums["mean"].to_numpy()
-        for name, side, cold in ("lower", -1, sums["cold_below"]), ("upper", 1, sums["cold_above"]):
-            found[name] = np.where(cold > 0, mean + side * np.hypot(found[name] - mean, cold), found[name])
-        # A sum's bound is under 0 only if that of one of its series is.
-        found["lower"] = np.where(sums["lower"] < 0, found["lower"], found["lower"].clip(0))
-        frames.append(sums.assign(level=level, **found)[COLUMNS])
+        how = {"lead": "max", "with_features": "all", TIME: "min"} | dict.fromkeys(sums.TERMS, "sum")
+        found = forecast.groupby(keys).agg({name: one for name, one in how.items() if name not in keys}).reset_index()
+        if own.interval:
+            ends = _bounds_of_format_2(own.interval, found)
+        else:
+            ends = sums.bounds(found, sums.ACROSS_SERIES, metadata.sum_factors[level].across_series)
+        frames.append(found.assign(level=level, series=found[column_of(level)], **ends)[COLUMNS])
     return pd.concat(frames, ignore_index=True)
 
 
@@ -112,5 +87,9 @@ def newest_groups(rows: pd.DataFrame, settings: Settings, level: str) -> dict[st
     return {name: labels[value] for name, value in zip(names, newest, strict=True) if value >= 0}
 
 
-def _as_predictions(sums: pd.DataFrame) -> Predictions:
-    return Predictions(sums["mean"].to_numpy(), sums["with_features"].to_numpy(), leads=sums["lead"].to_numpy())
+def _bounds_of_format_2(interval: Interval, totals: pd.DataFrame) -> dict[str, Any]:
+    mean, with_features, leads = (totals[name].to_numpy() for name in ("mean", "with_features", "lead"))
+    ends = bounds(interval, Predictions(mean, with_features, leads=leads))
+    cold = totals["cold_margins"]
+    lower, upper = mean - np.hypot(mean - ends["lower"], cold), mean + np.hypot(ends["upper"] - mean, cold)
+    return {"lower": np.where(totals["negative"] > 0, lower, lower.clip(0)), "upper": upper}

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,10 @@ import pandas as pd
 from lastgood_core.arrays import Floats
 from lastgood_core.calendar import as_date
 from lastgood_core.settings import TIME, Settings
-from lastgood_training import totals
+from lastgood_training import sums, totals, windows
 from lastgood_training.grid import first_days, periods_of
 from lastgood_training.intervals import smooth_by_lead
-from lastgood_training.metadata import HoldoutDays, Interval
+from lastgood_training.metadata import HoldoutDays, Interval, SumFactors, TotalsLevel
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,8 @@ class ErrorSums:
         errors = answers["prediction"] - actual
         terms = {"rows": 1, "error": errors, "absolute": errors.abs(), "squared": errors**2, "level": actual.abs()}
         terms |= {"negative": actual < 0, "fractional": actual != actual.round()}
-        sums = answers[["lead", TIME]].assign(**terms).groupby(["lead", TIME], as_index=False).sum()
-        return ErrorSums(sums, {level: totals.level_sums(answers, rows, settings, level) for level in settings.totals})
+        added = answers[["lead", TIME]].assign(**terms).groupby(["lead", TIME], as_index=False).sum()
+        return ErrorSums(added, {level: totals.level_sums(answers, rows, settings, level) for level in settings.totals})
 
     @staticmethod
     def joined(parts: Sequence["ErrorSums"]) -> "ErrorSums":
@@ -52,14 +53,28 @@ class ErrorSums:
             update={"least": least, "whole": interval.whole and not self.sums["fractional"].any()}
         )
 
+    def calibrate_sums(self, answers: pd.DataFrame, settings: Settings) -> dict[str, Any]:
+        """The metadata of totals and windows. Single series are calibrated on the `answers` that were kept."""
+        factors = {}
+        if settings.windows:
+            by_length = windows.calibrate(answers.assign(**sums.terms(answers)), settings)
+            factors[windows.SERIES] = SumFactors(by_length=by_length)
+        for level, found in self.levels.items():
+            added = found.sums.reset_index()
+            across = sums.calibrate(added, sums.ACROSS_SERIES, evidence=len(np.unique(periods_of(added, settings))))
+            over_time = windows.calibrate(sums.as_terms(added, across), settings) if settings.windows else [1.0]
+            factors.setdefault(level, SumFactors(across_series=across, by_length=over_time))
+        levels = {level: TotalsLevel(groups=found.groups) for level, found in self.levels.items()}
+        return {"totals": levels, "sum_factors": factors}
+
     def mae_by_lead(self) -> Floats:
-        sums = self.sums.groupby("lead")[["absolute", "rows"]].sum()
+        added = self.sums.groupby("lead")[["absolute", "rows"]].sum()
         return smooth_by_lead(
-            sums.index.to_numpy(), (sums["absolute"] / sums["rows"]).to_numpy(), sums["rows"].to_numpy()
+            added.index.to_numpy(), (added["absolute"] / added["rows"]).to_numpy(), added["rows"].to_numpy()
         )
 
     def by_period(self, settings: Settings) -> HoldoutDays:
         days = first_days(periods_of(self.sums, settings), settings.calendar)
-        sums = self.sums.groupby(days)[["absolute", "level", "rows"]].sum()
-        mae, level = ((sums[name] / sums["rows"]).tolist() for name in ("absolute", "level"))
-        return HoldoutDays(days=list(map(as_date, sums.index)), mae=mae, level=level)
+        added = self.sums.groupby(days)[["absolute", "level", "rows"]].sum()
+        mae, level = ((added[name] / added["rows"]).tolist() for name in ("absolute", "level"))
+        return HoldoutDays(days=list(map(as_date, added.index)), mae=mae, level=level)

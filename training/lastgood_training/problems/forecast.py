@@ -11,7 +11,7 @@ import pandas as pd
 from lastgood_core.arrays import Floats, Ints, Mask, fill_nan
 from lastgood_core.calendar import DAY, Calendar, Duration, day_number
 from lastgood_core.settings import TIME, Settings, UnusableRowsError
-from lastgood_training import dataset, totals
+from lastgood_training import dataset, totals, windows
 from lastgood_training.availability import OPENING_WEEKS
 from lastgood_training.cold_start import history as cold
 from lastgood_training.dataset import Dataset, has_target, is_available, require_columns, select, series_codes
@@ -19,6 +19,7 @@ from lastgood_training.encoding import numbers
 from lastgood_training.grid import (
     DAY_MINUTES,
     days_of,
+    first_dates,
     first_days,
     infer_grid,
     period_numbers,
@@ -26,7 +27,7 @@ from lastgood_training.grid import (
     slots_of,
     wall_minutes,
 )
-from lastgood_training.intervals import widening
+from lastgood_training.intervals import bounds, widening
 from lastgood_training.metadata import Grid, Interval
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import due_times
@@ -64,6 +65,7 @@ class ForecastProblem(Problem):
     def split(self, rows: pd.DataFrame) -> Holdout:
         """The last periods: enough for the whole horizon from several origins, and at most the newer half."""
         settings, calendar, unit = self.settings, self.calendar, f"{self.calendar.period}s"
+        windows.require_whole_periods(settings)
         periods = periods_of(rows, settings)
         distinct = np.unique(periods)
         fewest = settings.recipe_spec.fewest_periods or _FEWEST_PERIODS[calendar.period]
@@ -192,8 +194,9 @@ class ForecastProblem(Problem):
         answers = answers.assign(mean=mean_of(backtest.predictions), **identity)
         outputs = [name for name in answers if name != "actual"]
         answers = answers.assign(lead=query.leads, naive=backtest.naive, scale=self._scales(model, rows, held, query))
-        sums = [ErrorSums.of(answers, rows, self.settings), *self._sums_of(model, others, *self._origins(rows, held))]
-        total, interval = ErrorSums.joined(sums), evaluation["interval"]
+        interval, sums = evaluation["interval"], [ErrorSums.of(answers, rows, self.settings)]
+        sums += self._sums_of(model, interval, others, *self._origins(rows, held))
+        total = ErrorSums.joined(sums)
         if len(sums) > 1:
             evaluation |= {"metrics": evaluation["metrics"] | total.metrics(self.settings), "holdout_is_sample": True}
             interval = total.permitting(interval)
@@ -210,11 +213,11 @@ class ForecastProblem(Problem):
             "interval": interval,
             "holdout_days": total.by_period(self.settings),
             "lead_mae": [*lead_mae.tolist(), *(lead_mae[-1] * error_growth).tolist()],
-            "totals": totals.calibrate_levels(total.levels, interval, width_growth, model.metadata.grid.slots),
+            **total.calibrate_sums(answers, self.settings),
         }
 
     def _sums_of(
-        self, model: TrainedModel, others: Iterable[pd.DataFrame], first: int, stride: int
+        self, model: TrainedModel, interval: Interval, others: Iterable[pd.DataFrame], first: int, stride: int
     ) -> Iterator[ErrorSums]:
         for group in others:
             rows = dataset.known(group, self.settings)
@@ -226,7 +229,7 @@ class ForecastProblem(Problem):
                     "prediction": predictions.values,
                     "mean": mean_of(predictions),
                 }
-                yield ErrorSums.of(pd.DataFrame(answers), rows, self.settings)
+                yield ErrorSums.of(pd.DataFrame(answers | bounds(interval, predictions)), rows, self.settings)
 
     def _scales(self, model: TrainedModel, rows: pd.DataFrame, held: Mask, query: Query) -> Floats:
         """For each entry, the MAE of seasonal naive on its series in the seasons before the holdout: MASE's unit."""
@@ -361,8 +364,8 @@ class ForecastProblem(Problem):
         query = Query(due.names, due.series, minutes, due.rows, first_days(known, calendar)[due.origins], leads)
         frame = pd.DataFrame(
             {
-                "origin": _dates(starts[due.origins], calendar),
-                "day": _dates(due.periods, calendar),
+                "origin": first_dates(starts[due.origins], calendar),
+                "day": first_dates(due.periods, calendar),
                 "lead": leads,
                 "late": late[due.origins] + due.late,
                 TIME: due.times,
@@ -395,8 +398,3 @@ def naive_mae(rows: pd.DataFrame, settings: Settings, periods: Sequence[date]) -
 
 def _names(query: Query) -> Any:
     return pd.array(query.names, dtype="str").take(query.series)
-
-
-def _dates(periods: Ints, calendar: Calendar) -> Any:
-    distinct, places = np.unique(periods, return_inverse=True)
-    return first_days(distinct, calendar).astype("datetime64[D]").astype(object)[places]

@@ -1,0 +1,70 @@
+"""The distribution of a sum of forecasts, over series or over time.
+
+A margin is half the width of a 90% interval. Margins add up as the standard deviations of equally correlated errors do,
+and the result is scaled by a conformal factor, so that it holds 90% of the holdout's own sums.
+"""
+
+from collections.abc import Sequence
+from math import log
+
+import numpy as np
+import pandas as pd
+
+from lastgood_core.arrays import Floats
+from lastgood_training.intervals import COVERAGE, quantile_name
+
+# The correlation of errors that is assumed until a holdout says more. Both are typical of the benchmark's tuning tasks.
+ACROSS_SERIES, OVER_TIME = 0.3, 0.5
+# With this many independent errors, the holdout has half the say in a factor.
+_EVIDENCE_FOR_FACTOR = 20
+# A holdout with next to no errors must not take a sum's interval away.
+_LEAST_FACTOR = 0.1
+TERMS = ["mean", "margins", "squares", "cold_margins", "negative"]
+
+
+def terms(forecast: pd.DataFrame, cold: pd.Series | bool = False) -> pd.DataFrame:
+    """Each row's `TERMS`, which add up. Its margin is the longer side of its interval, since 0 may cut one short."""
+    centres = forecast["prediction"], forecast["mean"]
+    margin = np.maximum(forecast["upper"] - np.minimum(*centres), np.maximum(*centres) - forecast["lower"])
+    own = margin * np.logical_not(cold)
+    found = forecast["mean"], own, own**2, margin - own, (forecast["lower"] < 0).astype(int)
+    return pd.DataFrame(dict(zip(TERMS, found, strict=True)))
+
+
+def own_margins(sums: pd.DataFrame, correlation: float, factor: Floats | float = 1.0) -> pd.Series:
+    """The margin of each sum of `terms`, without its cold starts. At most, all errors go together."""
+    variance = (1 - correlation) * sums["squares"] + correlation * sums["margins"] ** 2
+    return (factor * variance**0.5).clip(upper=sums["margins"])
+
+
+def as_terms(totals: pd.DataFrame, factor: float) -> pd.DataFrame:
+    """Sums over series as the terms of a sum over time."""
+    margins = own_margins(totals, ACROSS_SERIES, factor)
+    return totals.assign(margins=margins, squares=margins**2)
+
+
+def calibrate(sums: pd.DataFrame, correlation: float, evidence: float) -> float:
+    """The factor at which 90% of these sums' `actual` values are within the margin, shrunk towards 1."""
+    margins = own_margins(sums, correlation)
+    scores = ((sums["actual"] - sums["mean"]).abs() / margins)[margins > 0]
+    if scores.empty:
+        return 1.0
+    return float(max(scores.quantile(COVERAGE), _LEAST_FACTOR) ** (evidence / (evidence + _EVIDENCE_FOR_FACTOR)))
+
+
+def bounds(
+    sums: pd.DataFrame, correlation: float, factor: Floats | float, levels: Sequence[float] = ()
+) -> dict[str, pd.Series]:
+    """`lower`, `upper` and any quantiles, of a logistic distribution: errors have longer tails than a normal one.
+
+    The holdout lacks the cold starts. They are taken to err together, as a new store's items and days do, and
+    independently of the rest. A bound is under 0 only if that of one of the sum's rows is.
+    """
+    margins = np.hypot(own_margins(sums, correlation, factor), sums["cold_margins"])
+    least, top = np.where(sums["negative"] > 0, -np.inf, 0), (1 + COVERAGE) / 2
+    named = {"lower": 1 - top, "upper": top} | {quantile_name(level): level for level in levels}
+    return {name: (sums["mean"] + margins * _logit(level) / _logit(top)).clip(least) for name, level in named.items()}
+
+
+def _logit(share: float) -> float:
+    return log(share / (1 - share))

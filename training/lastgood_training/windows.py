@@ -1,0 +1,171 @@
+"""Sums over time for each series and total: over a forecast's first periods, and over calendar weeks or months."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import date
+from typing import cast, get_args
+
+import numpy as np
+import pandas as pd
+
+from lastgood_core.calendar import Duration, Period
+from lastgood_core.settings import TIME, Settings, UnusableRowsError
+from lastgood_training import sums
+from lastgood_training.dataset import has_target, is_available, select, series_codes
+from lastgood_training.encoding import numbers
+from lastgood_training.grid import periods_of
+from lastgood_training.intervals import quantile_name
+from lastgood_training.metadata import SumFactors
+from lastgood_training.totals import newest_groups
+
+SERIES = "series"
+"""The `level` of a single series."""
+# A series with no row in so many periods before a window is new in it, and lacks nothing.
+_HISTORY = 14
+# The day on which the clocks go forward is whole with this share of the usual rows.
+_WHOLE_DAY = 23 / 24
+_ADDED = [*sums.TERMS, "final", "so_far", "gaps"]
+
+
+def columns(settings: Settings) -> list[str]:
+    figures = ["so_far", "mean", "lower", "upper", *map(quantile_name, settings.quantiles), "final"]
+    return ["level", "series", "window", "start", "end", "complete", *figures]
+
+
+def require_whole_periods(settings: Settings) -> None:
+    """Refuse a calendar window that would cut through the data's periods, as a month does through weeks."""
+    for name in (name for name in settings.windows if name in get_args(Period)):
+        if settings.period not in ("day", name) and (settings.period, name) != ("month", "quarter"):
+            raise UnusableRowsError(
+                f"`model.windows` has `{name}`, but a calendar {name} is not made of the data's whole "
+                f"{settings.period}s. Remove it, or give a duration such as 13w or 6mo."
+            )
+
+
+def spans(settings: Settings, origin: date, last: date) -> Iterator[tuple[str, range]]:
+    """Each window's name and period numbers, for a forecast from `origin` whose last period is `last`."""
+    require_whole_periods(settings)
+    calendar, start = settings.calendar, settings.calendar.number(origin)
+    for name in settings.windows:
+        if name in get_args(Period):
+            unit = replace(calendar, period=cast(Period, name))
+            for first in unit.periods(origin, last):
+                yield name, range(calendar.number(first), calendar.number(unit.shift(first, 1)))
+        else:
+            yield name, range(start, start + Duration.parse(name).in_periods(calendar.period))
+
+
+def first_day(settings: Settings, origin: date) -> date:
+    """The first day of the rows that `add_up` needs."""
+    calendar = settings.calendar
+    start = min(span.start for _, span in spans(settings, origin, origin))
+    return calendar.first_day(min(start, calendar.number(origin) - calendar.gap - calendar.most_late) - _HISTORY)
+
+
+def first_unknown(settings: Settings, origin: date, rows: pd.DataFrame) -> date:
+    """The first period before `origin` for which a series may need a forecast, since its actuals have not come."""
+    calendar = settings.calendar
+    newest = _actuals(settings, origin, rows).groupby("series")["period"].max().to_numpy()
+    start = min(span.start for _, span in spans(settings, origin, origin))
+    return calendar.first_day(max(start, newest.min(initial=calendar.number(calendar.known_before(origin)))))
+
+
+def calibrate(holdout: pd.DataFrame, settings: Settings) -> list[float]:
+    """The factor for a sum of 1, 2 and more periods. `holdout` has `series`, `lead`, `time`, `actual` and the terms."""
+    periods = periods_of(holdout, settings)
+    keys = [holdout["series"], periods - holdout["lead"].to_numpy(), holdout["lead"]]
+    by_period = holdout.groupby(keys, observed=True)[["actual", *sums.TERMS]].sum()
+    # Sums that overlap err together, and so in part do the series.
+    evidence = len(np.unique(periods)) * holdout["series"].nunique() ** 0.5
+    running = by_period.groupby(level=[0, 1], observed=True).cumsum().groupby(level=2)
+    factors = {length: sums.calibrate(some, sums.OVER_TIME, evidence / length) for length, some in running}
+    if not factors:  # A level of totals whose column is empty.
+        return [1.0]
+    return list(np.interp(np.arange(max(factors)) + 1, list(factors), list(factors.values())).tolist())
+
+
+def add_up(
+    settings: Settings, factors: Mapping[str, SumFactors], origin: date, forecast: pd.DataFrame, rows: pd.DataFrame
+) -> pd.DataFrame:
+    """The windows of the forecast from `origin`. `rows` begin on `first_day`, and `forecast` on `first_unknown`.
+
+    A calendar window counts the actuals that were known for that origin, and earlier forecasts from there up to it. A
+    window is `complete` if neither leaves a gap. Where the forecast stops short of a window's end, `end` says so, and
+    a later window that it does not cover is left out.
+    """
+    calendar, start, last_day = settings.calendar, settings.calendar.number(origin), max(forecast["day"])
+    last, listed = calendar.number(last_day), list(spans(settings, origin, last_day))
+    values = _values(settings, origin, forecast, rows)
+    gaps = _gaps(values, start, last, max(span.stop for _, span in listed), 7 if calendar.period == "day" else 1)
+    uncovered = gaps["period"][gaps["period"] > last].to_numpy().min(initial=np.iinfo(np.int32).max)
+    values = pd.concat([values[values["period"] >= min(span.start for _, span in listed)], gaps], ignore_index=True)
+    frames = []
+    for level in dict.fromkeys([SERIES, *settings.totals]):
+        own = factors.get(level, SumFactors())
+        terms = values if level == SERIES else _totals(values, newest_groups(rows, settings, level), own.across_series)
+        for name, span in listed:
+            is_covered = span.stop <= uncovered
+            if is_covered or span.start <= start:
+                found = _window(terms[terms["period"].between(span.start, span[-1])], own, settings)
+                end = calendar.end(calendar.first_day(span[-1] if is_covered else last))
+                facts = {"level": level, "window": name, "start": calendar.first_day(span.start), "end": end}
+                frames.append(found.assign(**facts, complete=(found["gaps"] == 0) & is_covered))
+    return pd.concat(frames, ignore_index=True)[columns(settings)]
+
+
+def _actuals(settings: Settings, origin: date, rows: pd.DataFrame) -> pd.DataFrame:
+    """The `series`, `period`, `time` and, as `so_far`, the target of each row that is known for that origin."""
+    calendar, periods = settings.calendar, periods_of(rows, settings)
+    # Where nothing was available, nothing was sold.
+    is_known = has_target(rows, settings) | ~is_available(rows, settings)
+    is_known = is_known & (periods < calendar.number(calendar.known_before(origin)))
+    known = select(rows, is_known)
+    codes, names = series_codes(known, settings)
+    places = {"series": pd.array(names, dtype="str").take(codes), "period": periods[is_known], TIME: known[TIME].array}
+    return pd.DataFrame(places).assign(so_far=np.nan_to_num(numbers(known[settings.target])))
+
+
+def _values(settings: Settings, origin: date, forecast: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    """By series and `moment`: the actuals and, after a series' last one, the terms of its forecast."""
+    ahead = sums.terms(forecast, forecast["cold_start"]).join(forecast[["series", TIME, "final"]])
+    ahead["period"] = ahead["ahead"] = periods_of(forecast, settings)
+    values = pd.concat([_actuals(settings, origin, rows), ahead], ignore_index=True)
+    # With one row a period its stamp may move, so the period identifies it.
+    is_finer = ahead.duplicated(["series", "period"]).any()
+    values["moment"] = pd.DatetimeIndex(values[TIME]).as_unit("s").asi8 if is_finer else values["period"]
+    newest = values["moment"].where(values["ahead"].isna()).groupby(values["series"]).transform("max")
+    return values[values["ahead"].isna() | ~(values["moment"] <= newest)].drop(columns=TIME)
+
+
+def _gaps(values: pd.DataFrame, start: int, last: int, stop: int, week: int) -> pd.DataFrame:
+    """The `series` and `period`, before `stop`, with fewer values than the series has on that day of the `week`.
+
+    The forecast, from `start` to `last`, says how many that is. For a weekday that it lacks, the history does. A series
+    that is not forecast has ended, and lacks nothing.
+    """
+    periods = np.arange(values["period"].min(), max(stop, last + 1))
+    codes, names = pd.factorize(values["series"])
+    counts = np.zeros((len(names), len(periods)), dtype=np.int32)
+    np.add.at(counts, (codes, values["period"].to_numpy() - periods[0]), 1)
+    is_forecast, usual = (periods >= start) & (periods <= last), np.zeros_like(counts)
+    for day in np.unique(periods % week):
+        same = periods % week == day
+        ahead = counts[:, same & is_forecast]
+        usual[:, same] = (ahead.min(axis=1) if ahead.size else counts[:, same].max(axis=1))[:, None]
+    is_alive = (counts.cumsum(axis=1) > 0) & counts[:, is_forecast].any(axis=1, keepdims=True)
+    series, places = np.nonzero(is_alive & (counts < _WHOLE_DAY * usual))
+    return pd.DataFrame({"series": names[series], "period": periods[places], "moment": 0, "gaps": 1})
+
+
+def _totals(values: pd.DataFrame, groups: Mapping[str, str], factor: float) -> pd.DataFrame:
+    grouped = values.groupby([values["series"].map(groups), "period", "moment"])
+    return sums.as_terms(grouped[_ADDED].sum().join(grouped["ahead"].max()).reset_index(), factor)
+
+
+def _window(terms: pd.DataFrame, factors: SumFactors, settings: Settings) -> pd.DataFrame:
+    by_series = terms.groupby("series")
+    found = by_series[_ADDED].sum()
+    lengths = (by_series["ahead"].max() - by_series["ahead"].min()).fillna(0).to_numpy(dtype=int)
+    figures = sums.bounds(found, sums.OVER_TIME, np.take(factors.by_length, lengths, mode="clip"), settings.quantiles)
+    figures |= {name: found[name] for name in ("mean", "final")}
+    return found.assign(**{name: values + found["so_far"] for name, values in figures.items()}).reset_index()
