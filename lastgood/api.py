@@ -22,8 +22,10 @@ from lastgood.redaction import without_secrets
 from lastgood.status import Status, status
 from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.decision import decide_given, rule_asked
+from lastgood.steps.explain import Explanation, Question, explain
 from lastgood.steps.ingest import Ingested, take_in
 from lastgood.steps.predict import naming_unusable_rows, predict_due
+from lastgood.steps.reasons import with_reasons
 from lastgood.steps.train.retrain import Retrain
 from lastgood.steps.train.trials import Trials
 from lastgood.store.monitoring.scores import DayScore
@@ -113,12 +115,21 @@ class PipelineClient:
         if rows is not None:
             with naming_unusable_rows(ctx):
                 published, unseen = RowReader.open(ctx, loaded.model.metadata).read_frame(rows, transformed)
-                predicted = decide_given(rule, predict_given(loaded.model, published))
+                numbered = published.reset_index(drop=True)
+                predicted = predict_given(loaded.model, numbered)
+                predicted = with_reasons(ctx, loaded, numbered.loc[predicted.index], predicted)
+                predicted = decide_given(rule, predicted.set_axis(published.index[predicted.index]))
             predicted.attrs["unseen"] = unseen
             return predicted
         origin = ctx.calendar.start(_day(date) or ctx.calendar.origin_on(ctx.today))
         due = predict_due(ctx, loaded, [origin])
         return (rule.apply(due) if rule else due).assign(version=loaded.version)
+
+    def explain(
+        self, series: str | None = None, date: Day | None = None, key: object = None, level: str | None = None
+    ) -> Explanation:
+        """Why the current forecast of a series or total, or the prediction of the row with that `key`, is what it is."""
+        return explain(self._context(), Question(*("" if one is None else str(one) for one in (series, date, key, level))))
 
     def replay(self, first: Day, last: Day) -> dict[str, Any]:
         """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""

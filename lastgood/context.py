@@ -45,17 +45,13 @@ class PipelineContext:
     def open(cls, home: Home, pipeline: Pipeline, caller: Caller | None = None) -> "PipelineContext":
         store = Store.open(home.database_url)
         registry = MlflowRegistry(home, pipeline.name, store)
-        rows: Dataset = Published(store, pipeline)
-        source = pipeline.source
-        if source.absent == "zero" and pipeline.model and not source.aggregate:  # A log's sums come with their zeros.
-            from lastgood.store.data.zeros import ZeroFilled
+        return cls(home, pipeline, store, _rows(store, pipeline), registry, caller or Caller(getpass.getuser()))
 
-            rows = ZeroFilled(Published(store, pipeline))
-        if source.join:
-            from lastgood.store.data.joined import Joined
-
-            rows = replace(Joined.open(store, pipeline), main=rows)
-        return cls(home, pipeline, store, rows, registry, caller or Caller(getpass.getuser()))
+    def as_of(self, moment: datetime) -> "PipelineContext":
+        """For reading the rows as they stood at an earlier moment."""
+        earlier = replace(self, rows=_rows(self.store, self.pipeline, moment), now=lambda: moment)
+        vars(earlier)["calendar"] = self.calendar
+        return earlier
 
     def __post_init__(self) -> None:
         # Which issue of a join was known depends on the horizon and lead, and a trial may have its own.
@@ -138,3 +134,17 @@ class PipelineContext:
         for done, span in enumerate(spans):
             progress(done, len(spans))
             yield span
+
+
+def _rows(store: Store, pipeline: Pipeline, as_of: datetime | None = None) -> "Dataset":
+    rows: Dataset = Published(store, pipeline, as_of)
+    source = pipeline.source
+    if source.absent == "zero" and pipeline.model and not source.aggregate:  # A log's sums come with their zeros.
+        from lastgood.store.data.zeros import ZeroFilled
+
+        rows = ZeroFilled(Published(store, pipeline, as_of))
+    if source.join:
+        from lastgood.store.data.joined import Joined
+
+        rows = replace(Joined.open(store, pipeline, as_of), main=rows)
+    return rows

@@ -15,6 +15,7 @@ from lastgood_core.settings import Exclusion, fold
 
 MOST_DAYS_AHEAD = 3660
 MOST_CANDIDATES = 32
+MOST_REASONS = 10
 NumberMetric = Literal["mae", "rmse", "wape", "mase"]
 MetricName = Literal[NumberMetric, "log_loss", "roc_auc", "average_precision", "f1", "accuracy"]
 # A candidate may change how the target is learned, and not what is predicted or how that is measured.
@@ -87,6 +88,7 @@ class ModelSection(Section):
     prepare: str | None = None
     metric: MetricName | None = None
     decision: DecisionSection | None = None
+    reasons: int = Field(default=0, ge=0, le=MOST_REASONS)
     horizon: DurationText | None = None
     lead: DurationText = "0d"
     quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(as_list)] = ()

@@ -14,6 +14,7 @@ from lastgood.serve.bodies import MAX_ROWS, RequestRows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.serve.recorder import Recorder, recordable
 from lastgood.steps.decision import decide_given
+from lastgood.steps.reasons import with_reasons
 from lastgood_core.settings import TIME, fold
 from lastgood_training.decision import COLUMNS
 from lastgood_training.problems import problem_of
@@ -85,6 +86,7 @@ class Batcher:
         deployment = jobs[0].deployment
         model, frame = deployment.loaded.model, _frame(jobs)
         outputs = problem_of(model.metadata.settings).answer(model, frame, np.ones(len(frame), dtype=bool))
+        outputs = with_reasons(deployment.ctx, deployment.loaded, frame, outputs)
         recorded = recordable(deployment, frame)
         if recorded.any() and not self._recorder.add(deployment, frame, outputs, recorded):
             recorded = np.zeros_like(recorded)

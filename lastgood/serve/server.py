@@ -24,6 +24,7 @@ from lastgood.registry.client_settings import client_settings
 from lastgood.serve import schemas
 from lastgood.serve.access import RequestError, refusal
 from lastgood.serve.bodies import MAX_BYTES, RequestRows
+from lastgood.serve.explanations import add_explain_route
 from lastgood.serve.follower import Followers
 from lastgood.serve.forecasts import StoredForecasts, read_future, what_if
 from lastgood.serve.metrics import Measured, Metrics
@@ -102,6 +103,7 @@ def new_app(followers: Followers, recorder: Recorder, token: str) -> FastAPI:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     _add_pipeline_routes(guarded, followers, recorder, metrics)
+    add_explain_route(guarded, followers)
     add_table_routes(guarded, followers)
     app.include_router(guarded)
     return app

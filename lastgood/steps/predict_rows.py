@@ -12,6 +12,7 @@ import pandas as pd
 from lastgood.context import PipelineContext
 from lastgood.steps.decision import DecisionHistory, adopt_rule
 from lastgood.steps.predict import issuer, naming_unusable_rows, predict_due
+from lastgood.steps.reasons import reason_columns, with_reasons
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.predictions import prediction_columns, prediction_log
 from lastgood.store.predictions.prediction_columns import HASH, Batch
@@ -41,6 +42,7 @@ def predict_and_store(
     with naming_unusable_rows(ctx):
         require_columns(rows, ctx.settings.key)
     outputs = outputs_for(ctx, loaded, rows)
+    outputs = outputs if cause == "shadow" else with_reasons(ctx, loaded, rows, outputs)
     frame = pd.concat([rows[list(dict.fromkeys([TIME, *ctx.settings.key]))], outputs], axis=1)
     return [store_day(ctx, loaded, cause, day, frame, list(outputs))]
 
@@ -59,12 +61,14 @@ def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> 
     frame = predict_due(ctx, loaded, [ctx.today])
     issues = prediction_log.current(ctx.store, ctx.pipeline)
     said = current_rows(ctx, issues).reindex(columns=[HASH, "issue"])
-    done = said.loc[said["issue"].isin([one.id for one in issues if one.ref == loaded.ref]), HASH]
+    whole = [one.id for one in issues if one.ref == loaded.ref and {*reason_columns(ctx)} <= {*one.outputs}]
+    done = said.loc[said["issue"].isin(whole), HASH]
     new = frame[~frame["series"].isin(done)].reset_index(drop=True)
     if len(new):
         outputs = new.drop(columns=["day", TIME, "series", "with_features", "inputs"])
-        rows = pd.DataFrame(list(map(json.loads, new["inputs"]))).assign(**{**outputs, HASH: new["series"]})
-        store_day(ctx, loaded, cause, None, rows, list(outputs))
+        rows = pd.DataFrame(list(map(json.loads, new["inputs"])))
+        outputs = with_reasons(ctx, loaded, rows, outputs)
+        store_day(ctx, loaded, cause, None, rows.assign(**{**outputs, HASH: new["series"]}), list(outputs))
     if ctx.pipeline.decision:
         adopt_rule(ctx, sorted(frame["series"]))
     return frame
@@ -83,7 +87,7 @@ def predict_again(ctx: PipelineContext, loaded: LoadedVersion, withdrawn: Sequen
     rows, day = pd.concat(frames).drop_duplicates(identity, keep=_counting(ctx), ignore_index=True), withdrawn[0].day
     rows = rows[lacking(stored(ctx, day), rows, identity)].reset_index(drop=True)
     if len(rows):
-        outputs = outputs_for(ctx, loaded, rows)
+        outputs = with_reasons(ctx, loaded, rows, outputs_for(ctx, loaded, rows))
         store_day(ctx, loaded, "move", day, rows.assign(**outputs), list(outputs))
 
 

@@ -1,7 +1,8 @@
 """Loads versions, and says which of them may serve."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from lastgood.context import PipelineContext
 from lastgood.registry.interface import BrokenVersionError
@@ -16,6 +17,8 @@ from lastgood_training.model import TrainedModel
 class LoadedVersion:
     record: VersionRecord
     model: TrainedModel
+    cache: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """What explanations have worked out about it, for as long as it stays loaded."""
 
     @property
     def version(self) -> int:

@@ -38,8 +38,8 @@ class Joined:
     _opened: dict[str, JoinedTable] = field(default_factory=dict)
 
     @staticmethod
-    def open(store: Store, pipeline: Pipeline) -> "Joined":
-        main = Published(store, pipeline)
+    def open(store: Store, pipeline: Pipeline, as_of: datetime | None = None) -> "Joined":
+        main = Published(store, pipeline, as_of)
         kind = JoinedForecast if pipeline.timed and not pipeline.predicts_timed_rows else Joined
         return kind(main, main)
 
@@ -52,7 +52,7 @@ class Joined:
                 own = self._pipeline.joined(name)
                 revision, shape = load_shape(connection, own.name)
                 if name not in self._opened or self._opened[name].revision != revision:
-                    self._opened[name] = JoinedTable(name, Published(store, own), revision, shape)
+                    self._opened[name] = JoinedTable(name, replace(self.published, pipeline=own), revision, shape)
         return list(self._opened.values())
 
     @property

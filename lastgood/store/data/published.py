@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 import sqlalchemy as sa
@@ -65,6 +65,8 @@ replaced_days = sa.Table(
 class Published:
     store: Store
     pipeline: Pipeline
+    as_of: datetime | None = None
+    """With it, `read` gives the rows as they stood then, as far back as publishes can be undone."""
 
     def read(
         self,
@@ -77,10 +79,8 @@ class Published:
         """The rows of those days. `only_held` leaves out those that their deliveries have dropped since."""
         from lastgood.store import packed
 
-        days = published_days.c
-        query = self._select(days.content, first=first, last=last).where(days.rows > 0).order_by(days.day)
         with self.store.read() as connection:
-            contents = connection.scalars(query).all()
+            contents = self._contents(connection, first, last)
             kinds = load_shape(connection, self.pipeline.name)[1].kinds or self._expected_kinds()
         if columns is None:
             spelled = spellings(self.pipeline) | {name: name for name in self.pipeline.time_columns}
@@ -100,6 +100,22 @@ class Published:
         arrays = dict(zip(table.column_names, table.columns, strict=True))
         del contents, table
         return self._frame(arrays, stored)
+
+    def _contents(self, connection: sa.Connection, first: date | None, last: date | None) -> list[bytes]:
+        """Each day's packed rows, in order."""
+        days, replaced = published_days.c, replaced_days.c
+        query = self._select(days.day, days.content, first=first, last=last).where(days.rows > 0)
+        by_day = {day: content for day, content in connection.execute(query)}
+        if self.as_of:
+            ours = publishes.c.pipeline == self.pipeline.name
+            since = sa.select(publishes.c.revision).where(ours, publishes.c.at > self.as_of)
+            query = sa.select(replaced.day, replaced.content).where(
+                replaced.pipeline == self.pipeline.name,
+                replaced.revision.in_(since),
+                replaced.day.between(first or date.min, last or date.max) if self.pipeline.timed else sa.true(),
+            )
+            by_day |= {day: content for day, content in connection.execute(query.order_by(replaced.revision.desc()))}
+        return [by_day[day] for day in sorted(by_day) if by_day[day]]
 
     def last_target_day(self) -> date | None:
         if not self.pipeline.timed:

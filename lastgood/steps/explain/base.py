@@ -1,0 +1,113 @@
+"""What is asked of `explain`, and what it answers."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import date, datetime
+from math import isclose
+from typing import Any
+
+from lastgood.context import PipelineContext
+from lastgood.errors import UsageError
+from lastgood.steps import versions
+from lastgood.steps.versions import LoadedVersion
+from lastgood.store.predictions.prediction_log import Issue
+from lastgood_core.arrays import figure
+from lastgood_training.explain.rows import signed
+
+NEW_ACTUALS, CHANGED_FEATURES, NEW_VERSION = "new actuals", "changed features", "new version"
+# The part of an issued value that its version does not give from the rows that the store still has.
+UNEXPLAINED = "unexplained"
+# Models compute in single precision, and their last digits depend on what else is in the batch.
+_TOLERANCE = 1e-5
+_YEARS = range(1701, 2260)
+
+
+@dataclass(frozen=True)
+class Question:
+    series: str = ""
+    """A series or a total. Default: the sum of all."""
+    when: str = ""
+    """A date, or for data finer than a day also a time."""
+    key: str = ""
+    level: str = ""
+    """The column that a total sums by, where its name is not enough."""
+
+    @property
+    def moment(self) -> datetime | None:
+        try:
+            moment = datetime.fromisoformat(self.when) if self.when else None
+            if moment and moment.year not in _YEARS:
+                raise ValueError(self.when)
+        except ValueError:
+            raise UsageError(f"{self.when[:60]!r} is not a date such as 2012-07-01, or 2012-07-01T08:00.") from None
+        return moment
+
+    @property
+    def has_time(self) -> bool:
+        return len(self.when) > len("2012-07-01")
+
+    def day(self, ctx: PipelineContext) -> date | None:
+        moment = self.moment
+        return moment and (moment.astimezone(ctx.pipeline.zone) if moment.tzinfo else moment).date()
+
+
+@dataclass(frozen=True)
+class Previous:
+    """The issue before, and how the value came from it to the present one."""
+
+    value: float
+    version: int
+    issued_at: datetime
+    changes: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`base` and the `contributions` add up to `value`, which is the number that was issued."""
+
+    subject: str
+    output: str
+    """The column of `export` that holds `value`. For several rows it is their sum."""
+    value: float
+    base: float
+    base_label: str
+    contributions: dict[str, float]
+    """The largest first."""
+    details: dict[str, str]
+    version: int
+    issued_at: datetime
+    previous: Previous | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        table = [(self.base_label, figure(self.base), "")]
+        table += [(name, signed(size), self.details.get(name, "")) for name, size in self.contributions.items() if size]
+        left, right = (max(len(row[place]) for row in table) for place in (0, 1))
+        lines = [f"{self.subject}: {self.output} {figure(self.value)}, from version {self.version}."]
+        lines += [f"  {name:<{left}}  {size:>{right}}  {detail}".rstrip() for name, size, detail in table]
+        if before := self.previous:
+            changes = ", ".join(f"{name} {signed(size)}" for name, size in before.changes.items() if size)
+            lines.append(f"The issue before said {figure(before.value)}. Since then: {changes or 'no change'}.")
+        return "\n".join([*lines, *self.notes])
+
+
+def difference(one: float, other: float) -> float:
+    """0 where it is only rounding."""
+    return 0.0 if isclose(one, other, rel_tol=_TOLERANCE, abs_tol=1e-9) else one - other
+
+
+def adding_up(value: float, base: float, contributions: dict[str, float]) -> dict[str, Any]:
+    """The fields of an `Explanation` whose parts add up to the issued value, whatever the version says today."""
+    parts = {name: size if abs(size) > _TOLERANCE * abs(base) else 0.0 for name, size in contributions.items()}
+    notes = []
+    if rest := difference(value, base + sum(contributions.values())):
+        parts[UNEXPLAINED] = rest
+        notes = [f"`{UNEXPLAINED}` is there since the rows have changed since the issue, or the model is not repeatable."]
+    ranked = dict(sorted(parts.items(), key=lambda part: -abs(part[1])))
+    return {"value": value, "base": value - sum(parts.values()), "contributions": ranked, "notes": notes}
+
+
+def version_of(ctx: PipelineContext, issue: Issue, at_hand: LoadedVersion | None) -> LoadedVersion:
+    return at_hand if at_hand and at_hand.ref == issue.ref else versions.from_anywhere(ctx, issue.ref)

@@ -1,0 +1,178 @@
+"""Explains the current forecast of a series or a total, from the rows as they stood when it was issued."""
+
+from dataclasses import replace
+from datetime import date
+
+import pandas as pd
+
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError, UsageError
+from lastgood.pipeline.load import nearest
+from lastgood.steps.explain.base import (
+    CHANGED_FEATURES,
+    NEW_ACTUALS,
+    NEW_VERSION,
+    UNEXPLAINED,
+    Explanation,
+    Previous,
+    Question,
+    adding_up,
+    difference,
+    version_of,
+)
+from lastgood.steps.overrides.final import final_of
+from lastgood.steps.versions import LoadedVersion
+from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions.prediction_log import Issue
+from lastgood.store.predictions.prediction_values import read_forecast
+from lastgood_core.arrays import figure
+from lastgood_core.settings import ALL, TIME
+from lastgood_training import totals
+from lastgood_training.dataset import has_target, require_columns, series_codes, withhold
+from lastgood_training.explain.forecasts import ForecastCase, decompose
+from lastgood_training.explain.rows import signed
+from lastgood_training.grid import periods_of
+from lastgood_training.model import TrainedModel
+from lastgood_training.problems.forecast import ForecastProblem
+
+# `nearest` compares a name with each of its choices.
+_MOST_CHOICES = 2000
+
+
+def explain(ctx: PipelineContext, question: Question, at_hand: LoadedVersion | None) -> Explanation:
+    if question.key:
+        raise UsageError(f"{ctx.name} is a forecast, which has no `key`. Name a `series` and a `date`.")
+    issue = current_issue(ctx, question.day(ctx))
+    model, issued = version_of(ctx, issue, at_hand).model, read_forecast(ctx.store, ctx.pipeline, [issue])
+    case = as_issued(ctx, model, issue, issued)
+    label, series = members(ctx, case, question)
+    case = replace(case, series=series, at=_time(ctx, question, model))
+    own = _own(case, issued.assign(final=final_of(ctx, issued)))
+    if own.empty:
+        raise UsageError(f"{ctx.name} has no forecast for {label} at {question.when}.")
+    # Medians do not add up, so a total, or a day of hours, has only a mean.
+    is_single = len(own) == 1 and label in (*series, ctx.settings.target)
+    output = "prediction" if is_single or own["mean"].hasnans else "mean"
+    value = float(own[output].sum())
+    case = quickest(case, own, output)
+    parts = decompose(case, output)
+    fields = adding_up(value, parts.base, parts.contributions)
+    if not own["with_features"].all():
+        fields["notes"].append("Some features had not come, so the version estimated them.")
+    final = float(own["final"].sum())
+    if moved := difference(final, float(own["mean"].sum())):
+        fields["notes"].append(f"Overrides change its mean by {signed(moved)}, to a `final` of {figure(final)}.")
+    if own["cold_start"].any():
+        fields["notes"].append("A series with next to no history takes its level and seasons from similar series.")
+    return Explanation(
+        subject=f"{label}, {issue.day if case.at is None else format(case.at, '%Y-%m-%d %H:%M')}",
+        output=output,
+        base_label="level",
+        details=parts.details,
+        version=issue.version,
+        issued_at=issue.issued_at,
+        previous=_previous(ctx, case, issue, output, value, fields["contributions"].get(UNEXPLAINED, 0.0)),
+        **fields,
+    )
+
+
+def current_issue(ctx: PipelineContext, day: date | None) -> Issue:
+    """That of the day's period. By default it is the first period of the newest forecast."""
+    newest = prediction_log.newest(ctx.store, ctx.pipeline, "origin")
+    if newest is None:
+        raise LastgoodError(f"{ctx.name} has issued no forecast yet.")
+    period = ctx.calendar.start(day or newest)
+    if found := prediction_log.current(ctx.store, ctx.pipeline, period, period if day else ctx.calendar.end(period)):
+        return found[0]
+    last = prediction_log.newest(ctx.store, ctx.pipeline, "day")
+    raise UsageError(f"{ctx.name} has no forecast for {day or period}. The newest covers {newest} to {last}.")
+
+
+def as_issued(ctx: PipelineContext, model: TrainedModel, issue: Issue, issued: pd.DataFrame) -> ForecastCase:
+    """All of the issue's series, with the rows of its time.
+
+    The store can go back only so many publishes. So the targets and features that the issue lacked are withheld too.
+    """
+    settings, calendar = model.metadata.settings, model.metadata.settings.calendar
+    problem = ForecastProblem(settings)
+    for source in (ctx.as_of(issue.issued_at), ctx):
+        rows = source.rows_for(issue.origin).read(*problem.span_to_read(model, [issue.origin]), settings.columns)
+        if settings.target in rows and has_target(rows, settings).any():
+            break
+    else:
+        raise LastgoodError(f"{ctx.name}: the rows that {issue.day} was forecast from are not published any more.")
+    require_columns(rows, problem.needed_columns)
+    codes, names = series_codes(rows, settings)
+    late = issued.groupby("series")["late"].max().reindex(names, fill_value=issue.late).to_numpy()[codes]
+    is_unknown = periods_of(rows, settings) >= calendar.number(calendar.known_before(issue.origin)) - late
+    unplanned = pd.Index(names).isin(issued.loc[~issued["with_features"], "series"])[codes]
+    came_later = is_unknown & unplanned & has_target(rows, settings)
+    if came_later[periods_of(rows, settings) == calendar.number(issue.day)].any():
+        rows, is_unknown = rows[~came_later], is_unknown[~came_later]
+    series = issued["series"].unique().tolist()
+    return ForecastCase(model, withhold(rows, settings, is_unknown), issue.origin, issue.day, series)
+
+
+def members(ctx: PipelineContext, case: ForecastCase, question: Question) -> tuple[str, list[str]]:
+    """The name in words of the series or total that is asked for, and the series in it. `case` has all series."""
+    name, every = question.series, pd.Series(case.series)
+    if not ctx.settings.series and name in ("", ALL):
+        return ctx.settings.target, case.series
+    if name in case.series and not question.level:
+        return name, [name]
+    if name in ("", ALL) and question.level in ("", ALL):
+        return "Total of all series", case.series
+    groups = totals.groups_of(case.model.metadata, case.rows, every)
+    for level in case.model.metadata.totals:
+        if question.level in ("", level) and (within := groups[totals.column_of(level)] == name).any():
+            return f"Total of {level} {name}", every[within].tolist()
+    if not ctx.settings.series:
+        raise UsageError(f"{ctx.name} has a single series, so leave `series` out.")
+    guess = nearest(name[:100], [*{one for group in groups.values() for one in group}, *case.series][:_MOST_CHOICES])
+    raise UsageError(f"The forecast for {case.day} has no series or total `{name[:100]}`. Did you mean `{guess}`?")
+
+
+def quickest(case: ForecastCase, issued: pd.DataFrame, output: str) -> ForecastCase:
+    """The case with only its own series' rows, unless the issued value depends on the others'."""
+    alone = case.alone()
+    if len(alone.rows) == len(case.rows) or issued["cold_start"].any():
+        return case
+    if alone.rows.empty:
+        raise LastgoodError(f"`{case.series[0]}` has no published rows any more, so its forecast cannot be made again.")
+    value = alone.value(output)
+    is_same = not difference(value, float(issued[output].sum())) or not difference(value, case.value(output))
+    return alone if is_same else case
+
+
+def _time(ctx: PipelineContext, question: Question, model: TrainedModel) -> pd.Timestamp | None:
+    if not question.has_time or model.metadata.grid.slots == 1:
+        return None
+    moment, zone = pd.Timestamp(str(question.moment)), ctx.pipeline.zone
+    return moment.tz_convert(zone) if moment.tzinfo else moment.tz_localize(zone, True, "shift_forward")
+
+
+def _own(case: ForecastCase, issued: pd.DataFrame) -> pd.DataFrame:
+    return case.chosen(issued[issued["series"].isin(case.series)])
+
+
+def _previous(
+    ctx: PipelineContext, case: ForecastCase, issue: Issue, output: str, value: float, unexplained: float
+) -> Previous | None:
+    """From the issue before, change first the version, then the actuals, and then the features."""
+    earlier = prediction_log.history(ctx.store, ctx.pipeline, issue.day, issue.day)
+    before = next((one for one in earlier[::-1] if one.id < issue.id), None)
+    issued = read_forecast(ctx.store, ctx.pipeline, filter(None, [before]))
+    if before is None or (own := _own(case, issued)).empty or own[output].hasnans:
+        return None
+    was = float(own[output].sum())
+    then = replace(as_issued(ctx, case.model, before, issued), series=case.series, at=case.at)
+    then = then.alone() if case.is_own(case.rows).all() else then
+    with_version, with_actuals = then.value(output), case.with_features_of(then).value(output)
+    changes = {
+        NEW_ACTUALS: difference(with_actuals, with_version),
+        CHANGED_FEATURES: difference(value - unexplained, with_actuals),
+        NEW_VERSION: difference(with_version, was) if before.run_id != issue.run_id else 0.0,
+    }
+    if rest := difference(value, was + sum(changes.values())):
+        changes[UNEXPLAINED] = rest
+    return Previous(was, before.version, before.issued_at, changes)
