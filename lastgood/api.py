@@ -129,7 +129,9 @@ class PipelineClient:
         self, series: str | None = None, date: Day | None = None, key: object = None, level: str | None = None
     ) -> Explanation:
         """Why the current forecast of a series or total, or the prediction of the row with that `key`, is what it is."""
-        return explain(self._context(), Question(*("" if one is None else str(one) for one in (series, date, key, level))))
+        return explain(
+            self._context(), Question(*("" if one is None else str(one) for one in (series, date, key, level)))
+        )
 
     def replay(self, first: Day, last: Day) -> dict[str, Any]:
         """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""

@@ -10,6 +10,7 @@ from lastgood.progress import Progress, silent
 from lastgood.steps import decision, predict, predict_rows
 from lastgood.steps.daily.base import DailyRun, Issued
 from lastgood.steps.decision import DecisionHistory
+from lastgood.steps.reasons import with_text_reasons
 from lastgood.steps.release.aliases import Serving, no_production
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_columns import HASH
@@ -61,4 +62,5 @@ class RowsRun(DailyRun):
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
         frame = DecisionHistory.read(self.ctx).apply(predict_rows.current_rows(self.ctx, issues))
         last = [*outputs, *(COLUMNS if self.ctx.pipeline.decision else ()), "version", "issue"]
-        return frame.reindex(columns=[*(name for name in frame if name not in (*last, HASH)), *last])
+        inputs = [name for name in frame if name not in (*last, HASH)]
+        return with_text_reasons(frame.reindex(columns=[*inputs, *last]))

@@ -26,7 +26,7 @@ from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood.store.predictions.prediction_values import read_forecast
 from lastgood_core.arrays import figure
-from lastgood_core.settings import ALL, TIME
+from lastgood_core.settings import ALL
 from lastgood_training import totals
 from lastgood_training.dataset import has_target, require_columns, series_codes, withhold
 from lastgood_training.explain.forecasts import ForecastCase, decompose

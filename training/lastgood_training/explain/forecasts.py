@@ -96,7 +96,9 @@ class ForecastCase:
         return self.with_cells(theirs[names], self.is_ahead)
 
     def with_cells(self, cells: pd.DataFrame, where: Mask) -> "ForecastCase":
-        return replace(self, rows=self.rows.assign(**{name: self.rows[name].mask(where, cells[name]) for name in cells}))
+        return replace(
+            self, rows=self.rows.assign(**{name: self.rows[name].mask(where, cells[name]) for name in cells})
+        )
 
     def with_rows_for(self, forecast: pd.DataFrame) -> "ForecastCase":
         """With an empty row for each of the forecast's that has none, so that it can be given features."""
