@@ -23,6 +23,7 @@ from lastgood.status import Status, status
 from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.decision import decide_given, rule_asked
 from lastgood.steps.explain import Explanation, Question, explain
+from lastgood.steps.explain.what_if import WhatIf, what_if
 from lastgood.steps.ingest import Ingested, take_in
 from lastgood.steps.predict import naming_unusable_rows, predict_due
 from lastgood.steps.reasons import with_reasons
@@ -128,10 +129,16 @@ class PipelineClient:
     def explain(
         self, series: str | None = None, date: Day | None = None, key: object = None, level: str | None = None
     ) -> Explanation:
-        """Why the current forecast of a series or total, or the prediction of the row with that `key`, is what it is."""
-        return explain(
-            self._context(), Question(*("" if one is None else str(one) for one in (series, date, key, level)))
-        )
+        """Why the current forecast of a series or total, or the prediction of the row with `key`, is what it is."""
+        question = Question(*("" if one is None else str(one) for one in (series, date, key, level)))
+        return explain(self._context(), question)
+
+    def what_if(
+        self, changes: Mapping[str, object], series: str = "", first: Day | None = None, last: Day | None = None
+    ) -> WhatIf:
+        """The newest forecast beside one with other features, such as `{"price": "-10%", "promotion": 1}`."""
+        given = {name: str(value) for name, value in changes.items()}
+        return what_if(self._context(), Question(series), given, _day(first), _day(last))
 
     def replay(self, first: Day, last: Day) -> dict[str, Any]:
         """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""

@@ -105,7 +105,7 @@ class Published:
         """Each day's packed rows, in order."""
         days, replaced = published_days.c, replaced_days.c
         query = self._select(days.day, days.content, first=first, last=last).where(days.rows > 0)
-        by_day = {day: content for day, content in connection.execute(query)}
+        by_day = {row.day: row.content for row in connection.execute(query)}
         if self.as_of:
             ours = publishes.c.pipeline == self.pipeline.name
             since = sa.select(publishes.c.revision).where(ours, publishes.c.at > self.as_of)
@@ -114,7 +114,8 @@ class Published:
                 replaced.revision.in_(since),
                 replaced.day.between(first or date.min, last or date.max) if self.pipeline.timed else sa.true(),
             )
-            by_day |= {day: content for day, content in connection.execute(query.order_by(replaced.revision.desc()))}
+            # A day's earliest copy comes last, and so counts.
+            by_day |= {row.day: row.content for row in connection.execute(query.order_by(replaced.revision.desc()))}
         return [by_day[day] for day in sorted(by_day) if by_day[day]]
 
     def last_target_day(self) -> date | None:
