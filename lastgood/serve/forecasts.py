@@ -16,6 +16,7 @@ from lastgood.serve.access import RequestError
 from lastgood.serve.bodies import RequestRows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.steps.daily.runs import run_of
+from lastgood.steps.explain.what_if import supported
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood_core.arrays import Ints
@@ -106,6 +107,9 @@ def what_if(deployment: Deployment, columns: Columns) -> dict[str, Any]:
         raise RequestError(422, f"{origin} is out of reach: no targets are published for the days before it.")
     if settings.series:
         _require_known(given[settings.series].tolist(), set(history[settings.series].unique()))
+    given, warnings = supported(
+        ctx, deployment.loaded, history, given, [one for one in settings.features if one in given]
+    )
     table = _overlaid(history, given, identity)
     series = given[settings.series].tolist() if settings.series else None
     forecast = problem.forecast(model, table, [origin], series=series)
@@ -116,7 +120,7 @@ def what_if(deployment: Deployment, columns: Columns) -> dict[str, Any]:
     if (unanswered := answer["lead"].isna()).any():
         raise RequestError(422, f"Row {unanswered.argmax() + 1} has another time than the data has for its period.")
     answer = run_of(ctx).with_source_keys(answer[[*asked, *_outputs(forecast)]])
-    return {"version": deployment.loaded.version, "rows": _records(answer)}
+    return {"version": deployment.loaded.version, "rows": _records(answer), "warnings": warnings}
 
 
 def _overlaid(history: pd.DataFrame, given: pd.DataFrame, identity: list[str]) -> pd.DataFrame:

@@ -18,6 +18,7 @@ class PredictionsReply(BaseModel):
     recorded: int | None = Field(None, description="For a pipeline of rows, how many were recorded for scoring.")
     rows: list[dict[str, Any]] = Field(description="One for each row of the request, in its order.")
     unseen: dict[str, list[str]] = Field(description="By feature, the categories that the version does not know.")
+    warnings: list[str] = Field([], description="For a forecast, the given features that training cannot vouch for.")
 
 
 class Forecasts(BaseModel):

@@ -7,7 +7,6 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
-from lastgood.pipeline.load import nearest
 from lastgood.steps.explain.base import (
     CHANGED_FEATURES,
     NEW_ACTUALS,
@@ -27,6 +26,7 @@ from lastgood.store.predictions.prediction_log import Issue
 from lastgood.store.predictions.prediction_values import read_forecast
 from lastgood_core.arrays import figure
 from lastgood_core.settings import ALL
+from lastgood_core.spelling import did_you_mean
 from lastgood_training import totals
 from lastgood_training.dataset import has_target, require_columns, series_codes, withhold
 from lastgood_training.explain.forecasts import ForecastCase, decompose
@@ -35,7 +35,7 @@ from lastgood_training.grid import periods_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.forecast import ForecastProblem
 
-# `nearest` compares a name with each of its choices.
+# A misspelled name is compared with at most this many.
 _MOST_CHOICES = 2000
 
 
@@ -128,8 +128,10 @@ def members(ctx: PipelineContext, case: ForecastCase, question: Question) -> tup
             return f"Total of {level} {name}", every[within].tolist()
     if not ctx.settings.series:
         raise UsageError(f"{ctx.name} has a single series, so leave `series` out.")
-    guess = nearest(name[:100], [*{one for group in groups.values() for one in group}, *case.series][:_MOST_CHOICES])
-    raise UsageError(f"The forecast for {case.day} has no series or total `{name[:100]}`. Did you mean `{guess}`?")
+    guess = did_you_mean(
+        name[:100], [*{one for group in groups.values() for one in group}, *case.series][:_MOST_CHOICES]
+    )
+    raise UsageError(f"The forecast for {case.day} has no series or total `{name[:100]}`.{guess}")
 
 
 def quickest(case: ForecastCase, issued: pd.DataFrame, output: str) -> ForecastCase:
