@@ -1,7 +1,7 @@
 """The Python API, for notebooks and scripts. It mirrors the commands, and calls the same steps."""
 
 import datetime
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,11 +62,16 @@ class PipelineClient:
         with self._open() as ctx:
             return steps.train.retrain.RetrainJob(ctx, _day(date) or ctx.today).run()
 
-    def try_settings(self, changes: Mapping[str, Any] | None = None, date: Day | None = None) -> Trials:
-        """Compare the file's settings with changed ones, such as `{"model.params.alpha": 3}`. Nothing is registered."""
+    def try_settings(
+        self, changes: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (), date: Day | None = None
+    ) -> Trials:
+        """Compare the file's settings with changed ones, such as `{"model.params.alpha": 3}` or a list of such trials.
+
+        Nothing is registered.
+        """
         ctx = self._context()
         take_in(ctx, Reporter())
-        return steps.train.trials.try_settings(ctx, changes or {}, _day(date) or ctx.today)
+        return steps.train.trials.try_settings(ctx, changes or (), _day(date) or ctx.today)
 
     def score(self, date: Day | None = None, to: Day | None = None) -> list[DayScore]:
         """Score a period (default: the one that is due) or a range, and issue the predictions that come next."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from functools import partial
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
@@ -59,7 +60,7 @@ def train(
         fingerprint = fingerprint_of(rows, settings)
         ctx.registry.close_orphans()
         found = ctx.registry.find(fingerprint)
-        reused = _reuse(ctx, found)
+        reused = reuse(ctx, found)
         ref, model = reused or _make(ctx, settings, day, rows, fingerprint, fitter, found)
         record = replace(
             version_records.get(ctx.store, ctx.name, ref) or versions.describe(ctx, ref, model), candidate=winner
@@ -136,11 +137,15 @@ def checked_settings(ctx: PipelineContext) -> Settings:
     return settings
 
 
-def fit_candidate(ctx: PipelineContext, rows: TrainingTable, settings: Settings, fitter: Fitter) -> Candidate:
-    return train_or_fall_back(rows, settings, fitter, lambda: serving_model(ctx, ledger.read(ctx.store, ctx.name))[0])
+def fit_candidate(
+    ctx: PipelineContext, rows: TrainingTable, settings: Settings, fitter: Fitter, measured: Candidate | None = None
+) -> Candidate:
+    """`measured` is the holdout fit, if that has been made."""
+    book = partial(ledger.read, ctx.store, ctx.name)
+    return train_or_fall_back(rows, settings, fitter, lambda: serving_model(ctx, book())[0], measured)
 
 
-def _reuse(ctx: PipelineContext, found: VersionRef | None) -> tuple[VersionRef, TrainedModel] | None:
+def reuse(ctx: PipelineContext, found: VersionRef | None) -> tuple[VersionRef, TrainedModel] | None:
     """A version is recorded in the store only after it has been proved."""
     if found and version_records.get(ctx.store, ctx.name, found):
         with suppress(BrokenVersionError):

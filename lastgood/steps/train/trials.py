@@ -1,6 +1,6 @@
 """`lastgood try`: compares changed settings with the file's on one holdout. It registers, sends and moves nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
@@ -11,18 +11,24 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from lastgood.context import PipelineContext
-from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.pipeline.load import with_settings
+from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.home import Home
+from lastgood.ingest.stage.survey import transform_text
+from lastgood.pipeline.load import TRIAL_KEYS, load, with_settings
 from lastgood.progress import Progress, silent
 from lastgood.registry.interface import TrialRun
 from lastgood.steps.train import candidates, training
 from lastgood.steps.train.candidates import Measurement
 from lastgood.steps.train.quality import check_quality
 from lastgood.steps.train.user_code import with_code
-from lastgood_core.settings import Settings
-from lastgood_training.fitting import Fitter, ShardFit, fit, remembering
+from lastgood.store.versions import ledger, version_records
+from lastgood.store.versions.version_records import VersionRecord
+from lastgood_core.settings import Settings, UnusableRowsError
+from lastgood_training.candidate import Candidate, measure
+from lastgood_training.fitting import Fitter, ShardFit, fingerprint, fit, remembering
 from lastgood_training.gate.base import CheckResult, verdict_of
 from lastgood_training.metrics import METRICS, Difference
+from lastgood_training.table import TrainingTable
 
 _GATE_WOULD = {"passed": "pass it", "refused": "refuse it", "needs_approval": "make it wait for approval"}
 # Two fits of the same settings do not differ by this share of the metric, so a larger difference needs no refits.
@@ -79,54 +85,132 @@ class Trial:
 class Trials:
     metric: str
     trials: list[Trial]
-    """The file's own settings come first."""
+    """The baseline comes first."""
     best: str
+    notes: list[str]
 
     def as_json(self) -> dict[str, Any]:
-        return {"metric": self.metric, "trials": [trial.as_json() for trial in self.trials], "best": self.best}
+        trials = [trial.as_json() for trial in self.trials]
+        return {"metric": self.metric, "trials": trials, "best": self.best, "notes": self.notes}
 
     def __str__(self) -> str:
         lines = [line for trial in self.trials for line in trial.sentences(METRICS[self.metric].label)]
-        return "\n".join([*lines, f"Best: {self.best}. Nothing was registered; MLflow has the runs, tagged `trial`."])
+        last = f"Best: {self.best}. Nothing was registered; MLflow has the runs, tagged `trial`."
+        return "\n".join([*self.notes, *lines, last])
 
 
-def try_settings(ctx: PipelineContext, changes: Mapping[str, Any], day: date, progress: Progress = silent) -> Trials:
-    """`changes` are values by dotted key, such as `model.params.alpha`. Together they make one trial."""
+def try_settings(
+    ctx: PipelineContext,
+    changes: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+    day: date,
+    progress: Progress = silent,
+    base: Home | None = None,
+) -> Trials:
+    """`changes` is one trial or several. A trial is values by dotted key, such as `model.params.alpha`.
+
+    The baseline is the file's settings or, with `base`, those of the same pipeline in that checkout of the home.
+    """
     training.require_past(ctx, day)
-    contexts = candidates.contexts(ctx) or {"file": ctx}
-    changed = " ".join(f"{key}={value}" for key, value in changes.items())
-    if changes:
-        contexts[changed] = replace(ctx, pipeline=ctx.pipeline.with_model(with_settings(ctx.pipeline, changes).model))
-        training.checked_settings(contexts[changed])
-    measurements, trials = list[Measurement](), []
+    before, notes = _of_base(ctx, base) if base else ({}, [])
+    contexts = before | (candidates.contexts(ctx) or {"file": ctx})
+    for one in filter(None, [changes] if isinstance(changes, Mapping) else changes):
+        name = " ".join(f"{key}={value}" for key, value in one.items())
+        contexts[name] = replace(ctx, pipeline=ctx.pipeline.with_model(with_settings(ctx.pipeline, one).model))
+        training.checked_settings(contexts[name])
+    measurements, trials, shared = list[Measurement](), [], remembering()
     for done, (name, own) in enumerate(contexts.items()):
         progress(done, len(contexts))
-        fitter = remembering()
-        measurements.append(measured := candidates.measure(own, name, day, fitter))
-        trials.append(_trial(own, day, measured, measurements[0], fitter))
-        tags = {"trial": "true", "gate": "refused" if trials[-1].failure else verdict_of(trials[-1].checks)}
+        trial, measured = _trial(own, name, day, next(iter(measurements), None), shared)
+        trials.append(trial)
+        measurements.append(measured)
+        tags = {"trial": "true", "gate": "refused" if trial.failure else verdict_of(trial.checks)}
         ctx.registry.log_trial(TrialRun(f"try {name}", day, own.settings, measured.metrics, measured.failure, tags))
     ranked = candidates.by_merit(measurements, ctx.settings)
     if not ranked:
         raise LastgoodError(f"{ctx.name}: no trial could be trained. {measurements[0].failure}")
-    return Trials(ctx.settings.metric_name, trials, ranked[0].name)
+    return Trials(ctx.settings.metric_name, trials, ranked[0].name, notes)
 
 
-def _trial(ctx: PipelineContext, day: date, measured: Measurement, first: Measurement, fitter: Fitter) -> Trial:
-    if measured.failure:
-        return Trial(measured.name, None, None, [], measured.failure)
+def is_as_in(base: Home, ctx: PipelineContext) -> bool:
+    """Whether that checkout of the home trains this pipeline alike: on the same source, settings and code."""
+
+    def deciding(one: PipelineContext) -> list[object]:
+        pipeline, contest = one.pipeline, candidates.contexts(one).values()
+        code = [with_code(own, own.pipeline.settings).code for own in contest or [one]]
+        transforms = [transform_text(replace(one, pipeline=table)) for table in pipeline.tables.values()]
+        return [pipeline.source, pipeline.checks, pipeline.model, pipeline.gate, code, transforms]
+
+    try:
+        return deciding(ctx) == deciding(replace(ctx, home=base, pipeline=load(base, ctx.name)))
+    except (UsageError, UnusableRowsError):
+        return False
+
+
+def _of_base(ctx: PipelineContext, base: Home) -> tuple[dict[str, PipelineContext], list[str]]:
+    """The base's model and code on this home's rows, by name. If they cannot be compared, a sentence says why."""
+    try:
+        theirs = load(base, ctx.name)
+    except UsageError as error:
+        return {}, [f"There is no base to compare with. {error}"]
+    if theirs.model is None or ctx.pipeline.model is None:
+        return {}, ["There is no base to compare with: it has no `model`."]
+    ours, free = ctx.pipeline.model, {*TRIAL_KEYS, "candidates", "schedule", "decision", "totals", "windows"}
+    if fixed := [key for key, value in ours if key not in free and getattr(theirs.model, key) != value]:
+        return {}, [f"The base has another `model.{fixed[0]}`, so the two cannot be compared on one holdout."]
+    own = replace(ctx, home=base, pipeline=ctx.pipeline.with_model(theirs.model))
+    contexts = {f"base {name}": one for name, one in candidates.contexts(own).items()} or {"base": own}
+    return contexts, ["The base's `model` and code were tried on the rows that this home's `source` gives."]
+
+
+def _trial(
+    ctx: PipelineContext, name: str, day: date, baseline: Measurement | None, shared: Fitter
+) -> tuple[Trial, Measurement]:
+    """`shared` keeps the baseline's fits and production's, which the gate needs again for every trial."""
+    try:
+        settings, rows = training.checked_settings(ctx), training.training_rows(ctx, day)
+        fitter = partial(_fit_once, settings, remembering(), shared) if baseline else shared
+        stored = _stored(ctx, rows, settings)
+        held_out = stored[1] if stored else measure(rows, settings, fitter)
+    except UnavailableError:
+        raise
+    except (Exception, SystemExit) as error:
+        failure = str(error) or type(error).__name__
+        return Trial(name, None, None, [], failure), Measurement(name, failure=failure)
+    measured = Measurement(name, held_out.holdout, held_out.model.metadata.metrics)
     value = candidates.value_of(measured, ctx.settings)
-    change = None if measured is first or first.failure else candidates.compare(measured, first, ctx.settings)
+    change = candidates.compare(measured, baseline, ctx.settings) if baseline and not baseline.failure else None
     if change and (change.clearly_better or change.clearly_worse) and abs(change.value) < _BEYOND_REFITS * abs(value):
         change = _with_refit_noise(change, ctx, day, value)
     try:
-        candidate = training.fit_candidate(ctx, training.training_rows(ctx, day), with_code(ctx, ctx.settings), fitter)
-        checks = check_quality(ctx, candidate, fitter)
+        if stored and (checks := _passed_as_production(ctx, stored[0])):
+            return Trial(name, value, change, checks), measured
+        candidate = held_out if stored else training.fit_candidate(ctx, rows, settings, fitter, held_out)
+        return Trial(name, value, change, check_quality(ctx, candidate, fitter)), measured
     except UnavailableError:
         raise
     except (LastgoodError, ValueError) as error:
-        return Trial(measured.name, value, change, [], str(error))
-    return Trial(measured.name, value, change, checks)
+        return Trial(name, value, change, [], str(error)), measured
+
+
+def _fit_once(own_settings: Settings, own: Fitter, shared: Fitter, rows: pd.DataFrame, settings: Settings) -> ShardFit:
+    return (own if settings == own_settings else shared)(rows, settings)
+
+
+def _stored(ctx: PipelineContext, rows: TrainingTable, settings: Settings) -> tuple[VersionRecord, Candidate] | None:
+    """The version that a retrain has made from these very rows, settings and code, with its holdout."""
+    reused = training.reuse(ctx, ctx.registry.find(fingerprint(rows, settings)))
+    # Where seasonal naive took the model's place, the holdout is not that of these settings.
+    if reused is None or reused[1].metadata.settings.recipe != settings.recipe:
+        return None
+    record = version_records.get(ctx.store, ctx.name, reused[0])
+    return record and (record, Candidate(reused[1], ctx.registry.holdout(record.run_id)))
+
+
+def _passed_as_production(ctx: PipelineContext, record: VersionRecord) -> list[CheckResult]:
+    """The checks that the version passed, if it serves. A retrain would not judge it again."""
+    current = ledger.read(ctx.store, ctx.name).current
+    is_settled = current and current.run_id == record.run_id and record.verdict == "passed"
+    return [CheckResult.from_json(one) for one in record.checks or ()] if is_settled else []
 
 
 def _with_refit_noise(change: Difference, ctx: PipelineContext, day: date, value: float) -> Difference:

@@ -17,10 +17,14 @@ from lastgood_training.table import TrainingTable
 
 
 def train_or_fall_back(
-    rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter, serving: Callable[[], TrainedModel | None]
+    rows: pd.DataFrame | TrainingTable,
+    settings: Settings,
+    fitter: Fitter,
+    serving: Callable[[], TrainedModel | None],
+    measured: Candidate | None = None,
 ) -> Candidate:
     """The candidate for these settings, or seasonal naive. `serving` gives production, if it can serve."""
-    measured = measure(rows, settings, fitter)
+    measured = measured or measure(rows, settings, fitter)
     fallback = settings.recipe_spec.fallback
     if not fallback or settings.estimator or settings.params or settings.prepare:
         return refit(measured, rows, fitter)
