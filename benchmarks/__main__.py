@@ -30,6 +30,8 @@ BENCHMARKS = (
     "events",
     "windows",
     "serve",
+    "fleet",
+    "trials",
 )
 # The first two are short and keep their own, higher count of runs. The others are long and run once.
 OWN_COUNT = (
@@ -43,6 +45,8 @@ OWN_COUNT = (
     "retail",
     "retail_daily",
     "commands_features",
+    "fleet",
+    "trials",
 )
 
 runs, failed = parser_for(__doc__).parse_args().runs, []

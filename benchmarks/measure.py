@@ -26,7 +26,7 @@ sys.exit(status != 0)
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", AWS_EC2_METADATA_DISABLED="true")
 # A benchmark's versions and rows must never reach a team's servers.
-for _name in ("LASTGOOD_DATABASE_URL", "MLFLOW_TRACKING_URI"):
+for _name in ("LASTGOOD_DATABASE_URL", "LASTGOOD_ENV", "MLFLOW_TRACKING_URI"):
     os.environ.pop(_name, None)
 
 

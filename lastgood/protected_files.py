@@ -82,6 +82,8 @@ def _covers(root: Path, path: str, file: Path) -> bool:
     if place.is_dir():
         if place.samefile(root) and file.suffix.lower() not in READABLE:
             return False  # A home that is its own source must still have room for a report.
+        if not file.parent.exists() and file.resolve().is_relative_to(place.resolve()):
+            return True
         pattern = f"{glob.escape(str(place))}/**"
     elif glob.has_magic(path) and not place.exists():
         pattern = path

@@ -1,15 +1,17 @@
 """A pipeline's status: the serving version, its age and error, and what needs a person."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
 from lastgood.context import PipelineContext
+from lastgood.home import PRODUCTION
 from lastgood.redaction import without_secrets
 from lastgood.steps import pipeline_state
 from lastgood.steps.daily import health
 from lastgood.steps.daily.runs import run_of
-from lastgood.steps.pipeline_state import NOT_YET_FIXED, Need, PipelineState
+from lastgood.steps.pipeline_state import NOT_YET_FIXED, WORST_FIRST, Need, PipelineState
 from lastgood.steps.release import challenger
 from lastgood.steps.release.alias_state import ServingState
 from lastgood.store.data import matches
@@ -43,6 +45,20 @@ class Status:
     tracking_uri: str
     state: PipelineState
     matches: list[Match]
+    environment: str | None
+
+    @property
+    def rank(self) -> tuple[int, int, str]:
+        """Sorts the worst first."""
+        return WORST_FIRST.index(self.state.tone), -len(self.state.needs), self.pipeline
+
+    @property
+    def cells(self) -> list[str]:
+        """Its line among other pipelines: the name, the state, what serves, and the last score."""
+        day, more = self.state.last_scored, len(self.state.needs) - 1
+        serves = f"version {self.production}" if self.production else "no version" if self.trains else "only ingests"
+        state = self.state.headline + (f" (and {more} more)" if more > 0 else "")
+        return [self.pipeline, state, serves, f"{day.day} {day.in_words('.4g')}" if day else ""]
 
     @property
     def needs_a_person(self) -> list[str]:
@@ -65,6 +81,7 @@ class Status:
         )
         return {
             **{name: getattr(self, name) for name in (*shown, "forecast_through", "needs_a_person", "tracking_uri")},
+            "environment": self.environment or PRODUCTION,
             "state": self.state.headline,
             "tone": self.state.tone,
             "acknowledged": [need.as_json() for need in self.state.acknowledged],
@@ -95,7 +112,8 @@ class Status:
         return f"  - {need.text}\n    {who}{f': {reason}' if reason else '.'}"
 
     def _facts(self) -> list[tuple[str, str]]:
-        facts = [("state", self.state.headline)]
+        facts = [("environment", self.environment)] if self.environment else []
+        facts.append(("state", self.state.headline))
         if self.trains:
             facts.append(("production", self._production()))
         if self.held:
@@ -137,6 +155,15 @@ class Status:
         return ", ".join(parts)
 
 
+def fleet_lines(statuses: Sequence[Status], broken: Mapping[str, str]) -> list[str]:
+    """A line for each pipeline, in columns. Those that are `broken` come first, each with the first of its reasons."""
+    rows = [one.cells for one in statuses]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)] or [0]
+    widths[0] = max([widths[0], *map(len, broken)])
+    lines = [f"{name:<{widths[0]}}  Is broken and does not run. {why.splitlines()[0]}" for name, why in broken.items()]
+    return lines + ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def status(ctx: PipelineContext, now: ServingState) -> Status:
     state = pipeline_state.read(ctx, now, health.faults(ctx))
     recent = state.days[::-1][: DAYS_SHOWN + ctx.calendar.gap]
@@ -159,4 +186,5 @@ def status(ctx: PipelineContext, now: ServingState) -> Status:
         tracking_uri=without_secrets(ctx.home.tracking_uri),
         state=state,
         matches=matches.load(ctx.store, ctx.name),
+        environment=ctx.home.environment,
     )

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lastgood import steps
 from lastgood.cli.call import Call, Name, day_option
+from lastgood.cli.fleet import All, OptionalName, run_on
 
 if TYPE_CHECKING:
     from lastgood.steps.daily.job import DailyJob
@@ -18,14 +20,18 @@ app = typer.Typer()
 @app.command()
 def score(
     context: typer.Context,
-    name: Name,
+    name: OptionalName = None,
+    every: All = False,
     day: Annotated[
         date | None, day_option("--date", "The day, week or month to score. Default: the last that is due.")
     ] = None,
     last: Annotated[date | None, day_option("--to", "Score each day up to this one, and send no message.")] = None,
 ) -> None:
     """Score a day, and forecast the next."""
-    call = Call.of(context)
+    run_on(Call.of(context), name, every, partial(_score, day=day, last=last))
+
+
+def _score(call: Call, name: str, day: date | None, last: date | None) -> None:
     ctx = call.ctx(name)
     job = steps.daily.job.DailyJob(ctx, day, last, is_backfill=bool(last), reporter=call.reporter)
     with call.delivering(ctx):

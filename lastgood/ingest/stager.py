@@ -319,6 +319,7 @@ class _Stager:
             return
         pipeline, transform = self.ctx.pipeline, self.ctx.pipeline.source.transform
         where = f"the result of {transform}" if transform else self.plan.entries[-1].record.name
+        problems = []
         for key, name in mentions(pipeline):
             is_ours = fold(name) in pipeline.time_columns and key != "source.time"
             is_ours |= fold(name) in self.survey.joined
@@ -327,9 +328,11 @@ class _Stager:
                 problem = f"{pipeline.file}: `{key}` names the column {name}, which {where} does not have."
                 guess = did_you_mean(name, self.headers.values())
                 if not self.layout.takes_labels or fold(name) != self.layout.target:
-                    raise UsageError(f"{problem}{guess}")
-                if key == "model.target":
+                    problems.append(f"{problem}{guess}")
+                elif key == "model.target":
                     self.plan.warnings.append(f"{problem} Are its labels still to come?{guess}")
+        if problems:
+            raise UsageError("\n".join(problems))
 
 
 def _without_last_row(block: Block, entry: Entry) -> Cells:

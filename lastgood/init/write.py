@@ -17,7 +17,7 @@ from lastgood.init.choice import Choice, UndecidedError
 from lastgood.init.horizon import country_of
 from lastgood.init.propose import InitOptions, Proposal, propose, yaml_list, yaml_scalar
 from lastgood.init.trial import completed, try_ingest
-from lastgood.pipeline import layers, load
+from lastgood.pipeline import layers, load, schema
 from lastgood.pipeline.file import Document
 from lastgood.pipeline.load import NAME, pipeline_files
 from lastgood.pipeline.source import Source, check_path
@@ -28,7 +28,7 @@ Ask = Callable[[Choice], str]
 
 def render(source: Source, proposal: Proposal) -> str:
     notes = [*proposal.notes, *(choice.note for choice in proposal.choices)]
-    lines = [*(f"# {_comment(note)}" for note in notes), "source:"]
+    lines = [schema.MODELINE, *(f"# {_comment(note)}" for note in notes), "source:"]
 
     def add(key: str, value: str | list[str] | None, comment: str = "") -> None:
         if value:
@@ -124,6 +124,7 @@ def write_pipeline(
         raise UsageError("\n".join(load.explain(error))) from None
     home.pipelines.mkdir(exist_ok=True)
     (twins[0] if twins else home.pipelines / f"{name}.yaml").write_text(text, encoding="utf-8")
+    schema.write_schema(home)
     return name, proposal
 
 

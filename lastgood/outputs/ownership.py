@@ -29,7 +29,7 @@ def claim(ctx: PipelineContext, section: OutputSection) -> None:
     """Make the output's place this pipeline's, or raise."""
     home = ctx.home
     place = place_of(home, address_of(ctx.pipeline, section))
-    if (first := next(iter(_outputs_at(home, ctx.pipeline, place)), section)) != section:
+    if (first := next(iter(outputs_at(home, ctx.pipeline, place)), section)) != section:
         raise LastgoodError(f"The output to {first.path} writes the same file. Give each a path of its own.")
     with ctx.store.lock("output claims"):
         claims = output_claims.read(ctx.store)
@@ -40,7 +40,7 @@ def claim(ctx: PipelineContext, section: OutputSection) -> None:
         others, broken = load.load_all(home)
         rivals = owners & broken.keys()
         for other in (one for one in others if one.name != ctx.name):
-            outputs = _outputs_at(home, other, place)
+            outputs = outputs_at(home, other, place)
             if any(other.name in owners or (is_new and _has_written(ctx, other, one)) for one in outputs):
                 rivals.add(other.name)
         if rivals:
@@ -72,7 +72,7 @@ def _has_written(ctx: PipelineContext, pipeline: Pipeline, section: OutputSectio
     return output_cursors.read(ctx.store, pipeline.name, key).position > 0
 
 
-def _outputs_at(home: Home, pipeline: Pipeline, place: str) -> list[OutputSection]:
+def outputs_at(home: Home, pipeline: Pipeline, place: str) -> list[OutputSection]:
     """The pipeline's outputs that may write a file of that place. A path with an unset variable writes none."""
     found = []
     for section in (one for one in pipeline.outputs if one.path):

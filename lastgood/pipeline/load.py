@@ -71,6 +71,16 @@ def load_all(home: Home) -> tuple[list[Pipeline], dict[str, str]]:
     return sound, broken
 
 
+def with_place(home: Home, pipeline: Pipeline, message: str) -> str:
+    """A message that starts with the pipeline's file and names a key, with the file and line that set that key."""
+    rest = message.removeprefix(f"{pipeline.file}: ")
+    if rest == message or not (key := re.search(r"`(\w+(?:\.[\w-]+|\[\d+\])+)", rest)):
+        return message
+    path = tuple(int(part) - 1 if part.isdigit() else part for part in re.findall(r"[\w-]+", key[1]))
+    stack = layers.with_environment(layers.read_files(home, home.root / pipeline.file), home.environment)
+    return f"{layers.place_of(stack, [path])}: {rest}"
+
+
 def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
     """`KEY=VALUE` pairs, with each value read as it would be in the file."""
     changes = {}
@@ -81,8 +91,15 @@ def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
         except yaml.YAMLError:
             equals = ""
         if not equals:
-            raise UsageError("--set takes KEY=VALUE, such as model.params.alpha=3 or 'model.features=[a, b]'.")
+            raise UsageError(
+                "--set and --trial take KEY=VALUE, such as model.params.alpha=3 or 'model.features=[a, b]'."
+            )
     return changes
+
+
+def parse_trial(text: str) -> dict[str, Any]:
+    """`KEY=VALUE` pairs with semicolons between them."""
+    return parse_changes(re.split(r";\s*(?=[\w.]+\s*=)", text.strip().removesuffix(";")))
 
 
 def with_settings(pipeline: Pipeline, changes: Mapping[str, Any]) -> Pipeline:
