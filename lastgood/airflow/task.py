@@ -3,81 +3,28 @@
 import logging
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-from zoneinfo import ZoneInfo
 
 from airflow.sdk import Asset, Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from lastgood.airflow import lazy
+from lastgood.airflow.run_time import RunTime
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import Home, Links, split_dag_id
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.load import load
 from lastgood.redaction import without_secrets
-from lastgood_core.calendar import Calendar
 
 if TYPE_CHECKING:
     from lastgood.context import PipelineContext
 
-FORM_LEFT_OPEN = timedelta(hours=1)
 # Tasks of several DAGs may emit an asset's events at once, and so out of order.
 RECENT_EVENTS = 5
 
 log = logging.getLogger("airflow.task")
-
-
-@dataclass(frozen=True)
-class RunTime:
-    """What Airflow knows of when a run is."""
-
-    by_timetable: bool
-    """Scheduled or backfilled: the logical date is then the moment at which the schedule fires."""
-    logical_date: datetime | None
-    run_after: datetime
-    date_param: str | None = None
-
-    def training_day(self, calendar: Calendar) -> date:
-        zone = calendar.zone
-        return self._named_day(zone) or self._firing_day(zone)
-
-    def scoring_day(self, calendar: Calendar) -> date:
-        zone = calendar.zone
-        return self._named_day(zone) or calendar.to_score(self._firing_day(zone))
-
-    def origin(self, calendar: Calendar) -> date:
-        """Of the forecast that a daily run issues."""
-        named = self._named_day(calendar.zone)
-        return calendar.origin_after(named) if named else calendar.origin_on(self._firing_day(calendar.zone))
-
-    def is_repeat(self, calendar: Calendar) -> bool:
-        """Whether an earlier daily run was due to score this one's period, as on all but one day of a week or month."""
-        today = self._firing_day(calendar.zone)
-        return self.by_timetable and calendar.due_day(calendar.to_score(today)) < today
-
-    def _firing_day(self, zone: ZoneInfo) -> date:
-        # Not the clock, so that a task which is retried or cleared on a later day keeps its day.
-        return (self.logical_date or self.run_after).astimezone(zone).date()
-
-    def _named_day(self, zone: ZoneInfo) -> date | None:
-        if self.by_timetable:
-            return None
-        if self.date_param:
-            try:
-                return date.fromisoformat(self.date_param)
-            except ValueError:
-                raise UsageError(f"The `date` param, {self.date_param!r}, is not a date such as 2012-07-01.") from None
-        if self.logical_date is None:
-            return None
-        # Airflow turns a bare date into midnight UTC, which west of Greenwich would be the day before.
-        in_utc = self.logical_date.astimezone(UTC)
-        if in_utc.time() == time.min:
-            return in_utc.date()
-        # The trigger form fills in the present moment, which names no day.
-        is_now = abs(self.run_after - in_utc) < FORM_LEFT_OPEN
-        return None if is_now else in_utc.astimezone(zone).date()
 
 
 @dataclass

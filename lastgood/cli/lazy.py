@@ -9,7 +9,9 @@ from lastgood.deferred import module_importer
 
 if TYPE_CHECKING:
     from lastgood import broken_files, context, export, protected_files, replay, status
+    from lastgood.airflow import dag_file
     from lastgood.alerts import announce, delivery
+    from lastgood.cli import task
     from lastgood.console import report
     from lastgood.demo import run
     from lastgood.examples import bike
@@ -22,9 +24,11 @@ if TYPE_CHECKING:
     from lastgood.team import airflow_checks, doctor, prune, prune_issues
 else:
     __getattr__ = module_importer(
+        "lastgood.airflow.dag_file",
         "lastgood.alerts.announce",
         "lastgood.alerts.delivery",
         "lastgood.broken_files",
+        "lastgood.cli.task",
         "lastgood.console.report",
         "lastgood.context",
         "lastgood.demo.run",

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastgood.airflow.task import RunTime
+from lastgood.airflow.run_time import RunTime
 from lastgood.errors import UsageError
 from lastgood_core.calendar import Calendar
 

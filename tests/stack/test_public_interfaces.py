@@ -30,6 +30,14 @@ DOCUMENTED = (
     "mlflow.server.auth",
     "mlflow.types",
 )
+# Airflow 2's public interface, for the DAGs that `lastgood dags` writes.
+AIRFLOW_2 = (
+    "airflow.DAG",
+    "airflow.exceptions",
+    "airflow.models.baseoperator",
+    "airflow.models.param",
+    "airflow.timetables.trigger",
+)
 # Not in their API references, but how their own plugins and providers do it. There is no other way.
 FOR_EXTENSIONS = (
     "airflow.api_fastapi.app.get_auth_manager",
@@ -62,6 +70,9 @@ def test_only_public_names_are_imported():
         (file, f"{node.module}.{alias.name}" if isinstance(node, ast.ImportFrom) else alias.name)
         for file, node in nodes(ast.Import, ast.ImportFrom)
         for alias in node.names
+        if not (
+            file.endswith("portable_dags.py") and f"{getattr(node, 'module', '')}.{alias.name}".startswith(AIRFLOW_2)
+        )
     ]
     assert [(file, name) for file, name in imported if name not in WATCHED and not is_allowed(name)] == []
 
