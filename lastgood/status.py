@@ -54,11 +54,12 @@ class Status:
 
     @property
     def cells(self) -> list[str]:
-        """Its line among other pipelines: the name, the state, what serves, and the last score."""
+        """Its line among other pipelines: the name, the state, what serves, the last score and the first need."""
         day, more = self.state.last_scored, len(self.state.needs) - 1
         serves = f"version {self.production}" if self.production else "no version" if self.trains else "only ingests"
         state = self.state.headline + (f" (and {more} more)" if more > 0 else "")
-        return [self.pipeline, state, serves, f"{day.day} {day.in_words('.4g')}" if day else ""]
+        need = " ".join(self.needs_a_person[0].removeprefix(f"{self.pipeline}: ").split()) if more >= 0 else ""
+        return [self.pipeline, state, serves, f"{day.day} {day.in_words('.4g')}" if day else "", need]
 
     @property
     def needs_a_person(self) -> list[str]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from lastgood.deferred import module_importer
 
 if TYPE_CHECKING:
-    from lastgood import broken_files, context, export, protected_files, replay, status
+    from lastgood import broken_files, context, export, protected_files, replay, status, validate
     from lastgood.airflow import dag_file
     from lastgood.alerts import announce, delivery
     from lastgood.cli import task
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lastgood.examples import bike
     from lastgood.init import propose, write
     from lastgood.outputs import relay
-    from lastgood.pipeline import load
+    from lastgood.pipeline import load, schema
     from lastgood.serve import access, server
     from lastgood.sources import s3
     from lastgood.stack import local
@@ -38,6 +38,7 @@ else:
         "lastgood.init.write",
         "lastgood.outputs.relay",
         "lastgood.pipeline.load",
+        "lastgood.pipeline.schema",
         "lastgood.protected_files",
         "lastgood.replay",
         "lastgood.serve.access",
@@ -49,4 +50,5 @@ else:
         "lastgood.team.doctor",
         "lastgood.team.prune",
         "lastgood.team.prune_issues",
+        "lastgood.validate",
     )

@@ -6,6 +6,7 @@ Document:
   model: What to predict, and how. Without it, the pipeline only ingests.
   gate: What a version must pass, and who approves it. `false` skips the checks of quality.
   alerts: The limit on errors, the channels, the heartbeat, and what to do on an incident.
+  overrides: A file or table of people's corrections to forecasts, which make the column `final`.
   outputs: The files and tables that predictions are written to.
   environments: By name, the settings that are merged over the file when LASTGOOD_ENV names that environment.
 
@@ -83,6 +84,8 @@ ModelSection:
   exclude: Known outages, which are left out of fits, lags, holdouts and thresholds.
   shards: The number of tasks among which the series are split. They still make one version.
   candidates: Settings that compete in each retrain, each with a `name`.
+  reasons: For rows, how many of the features that moved each prediction most are named beside it, as reason_1 and so on.
+  windows: For forecasts, spans to sum over, such as 14d for the first 14 days of each forecast, or `month` for each calendar month.
   ensemble: Serve a weighted blend of the candidates, and not the best one.
   decision: For classes, which rows to act on. It takes one of `top`, `threshold` and `costs`.
   schedule: When to retrain, as a cron schedule in the pipeline's time zone, or `ingest` for after each publish. The default is Sundays.
@@ -116,6 +119,7 @@ ChannelSection:
 OutputSection:
   path: A file or s3://bucket/key, whose ending gives the format. It may hold {name} and {date}.
   url: A database's address, in place of `path`. Keep its password in a variable.
+  what: Which table it gets, of the forecasts, their totals and their windows.
   table: The table to write in `url`, such as forecasts or plans.forecasts.
 
 DecisionSection:
