@@ -1,7 +1,7 @@
 """The detectors of every kind of problem. A new one is a function and an entry in `DETECTORS`."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
@@ -11,6 +11,7 @@ from lastgood_core.calendar import Calendar
 from lastgood_scoring import drift
 from lastgood_scoring.alarm import error_findings
 from lastgood_scoring.arrivals import Arrival
+from lastgood_scoring.bias import LongLead, bias_finding
 from lastgood_scoring.cusum import cusum_findings
 from lastgood_scoring.episodes import is_recent
 from lastgood_scoring.estimates import Figures
@@ -37,6 +38,7 @@ class Observations:
     tolerance: float
     categories: Mapping[str, Collection[str]] | None = None
     """By text feature, those that production knows."""
+    long_leads: Mapping[date, LongLead] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,14 @@ def judge_errors(history: MeasureHistory, day: date, known: Sequence[Finding], t
     return found + cusum_findings(history, day, [*known, *found], tolerance)
 
 
+def lasting_bias(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
+    found: list[Finding] = []
+    for day in sorted(seen.scored):
+        if finding := bias_finding(seen.long_leads, day, [*known, *found], seen.window.calendar, seen.tolerance):
+            found.append(finding)
+    return found
+
+
 def drifting_features(seen: RowObservations, known: Sequence[Finding]) -> list[Finding]:
     if seen.samples is None:
         return []
@@ -118,6 +128,7 @@ DETECTORS: dict[Watch, dict[type, Detector]] = {
     "estimates": {RowObservations: falling_estimate},
     "arrivals": {Observations: missing_rows, RowObservations: missing_labels},
     "errors": {Observations: unusual_errors, RowObservations: falling_metric},
+    "bias": {Observations: lasting_bias},
 }
 
 

@@ -10,6 +10,7 @@ Cause = Literal[
     "time_shift",
     "partial_outage",
     "unexplained",
+    "lasting_bias",
     "input_change",
     "relation_change",
     "labels_flipped",
@@ -24,7 +25,7 @@ Cause = Literal[
     "missing_rows",
     "missing_data",
 ]
-Watch = Literal["errors", "estimates", "features", "arrivals"]
+Watch = Literal["errors", "estimates", "features", "arrivals", "bias"]
 BEFORE_LABELS: tuple[Watch, ...] = ("features", "estimates")
 
 _FEATURE_FAULTS: tuple[Cause, ...] = (
@@ -45,6 +46,7 @@ _WATCHES: dict[Cause, Watch] = {
     "prediction_drift": "features",
     "estimated_fall": "estimates",
     "missing_data": "arrivals",
+    "lasting_bias": "bias",
 }
 _NAMES_SHOWN = 5
 

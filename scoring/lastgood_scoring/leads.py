@@ -9,13 +9,8 @@ from lastgood_training.grid import periods_of
 from lastgood_training.metrics import METRICS
 
 
-def errors_by_issue(
-    window: Window, forecasts: pd.DataFrame, wanted: Mask, scale: pd.Series
-) -> dict[int, dict[str, float]]:
-    """`mae`, `rows`, `covered` and the pipeline's metric for each `issue` among the forecasts.
-
-    `wanted` is period × series, and `scale` is each series' for MASE.
-    """
+def beside_actuals(window: Window, forecasts: pd.DataFrame, wanted: Mask) -> pd.DataFrame:
+    """The rows of the forecasts that have an `actual`, with it. `wanted` is period × series."""
 
     def moments(frame: pd.DataFrame) -> object:
         # With one row a period its stamp may move, so the period identifies it.
@@ -24,7 +19,14 @@ def errors_by_issue(
     chosen = wanted[window.days, window.series] & pd.notna(window.target) & window.available
     actuals = {"moment": moments(window.rows[chosen]), "code": window.series[chosen], "actual": window.target[chosen]}
     keyed = forecasts.assign(moment=moments(forecasts), code=pd.Index(window.names).get_indexer(forecasts["series"]))
-    both = keyed.merge(pd.DataFrame(actuals), on=["moment", "code"])
+    return keyed.merge(pd.DataFrame(actuals), on=["moment", "code"])
+
+
+def errors_by_issue(
+    window: Window, forecasts: pd.DataFrame, wanted: Mask, scale: pd.Series
+) -> dict[int, dict[str, float]]:
+    """`mae`, `rows`, `covered` and the pipeline's metric for each `issue`. `scale` is each series' for MASE."""
+    both = beside_actuals(window, forecasts, wanted)
     both["error"], both["inside"] = (
         (both["actual"] - both["prediction"]).abs(),
         both["actual"].between(both["lower"], both["upper"]),

@@ -63,7 +63,7 @@ challenger_scores = sa.Table(
     sa.Column("production", sa.Double, nullable=False),
 )
 
-DayStatus = Literal["all_clear", "warning", "incident", "awaiting_actuals", "not_scored", "before_model"]
+DayStatus = Literal["all_clear", "warning", "incident", "awaiting_actuals", "not_scored", "no_rows", "before_model"]
 # A figure that marks a day whose rows were predicted from a feature with a data fault.
 FAULTY_FEATURES = "faulty_features"
 
@@ -229,9 +229,14 @@ def outlines(store: Store, pipeline: str, first: date = date.min) -> list[DayOut
         return [DayOutline(**row) for row in connection.execute(query).mappings()]
 
 
-def newest(store: Store, pipeline: str, count: int) -> list[DayScore]:
-    """Newest first."""
-    return _read(store, _last_ids(pipeline).order_by(scorings.c.day.desc()).limit(count))[::-1]
+def newest(store: Store, pipeline: str, count: int, *, every_day: bool = False) -> list[DayScore]:
+    """Newest first. The days between batches of rows are passed over, unless `every_day` is asked for."""
+    ids = _last_ids(pipeline).order_by(scorings.c.day.desc())
+    if not every_day:
+        ids = ids.having(
+            sa.func.max(scorings.c.id) == sa.func.max(scorings.c.id).filter(scorings.c.status != "no_rows")
+        )
+    return _read(store, ids.limit(count))[::-1]
 
 
 def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
@@ -295,6 +300,20 @@ def by_lead(
         error = sum(one["mae"] * one["rows"] for one in issues.values())
         leads.append({"lead": lead, "mae": error / rows, "rows": int(rows), "coverage": covered / rows})
     return leads
+
+
+def newest_figures(
+    store: Store, pipeline: str, predicts: str, names: Sequence[str], first: date, last: date
+) -> dict[date, tuple[int, list[float]]]:
+    """By period, the lead and the newest values of these figures, which one issue of a scoring has together."""
+    query = sa.select(scorings.c.day, metrics.c.lead, metrics.c.name, metrics.c.value)
+    query = query.join_from(scorings, metrics, metrics.c.scoring == scorings.c.id).order_by(scorings.c.id)
+    query = query.where(scorings.c.pipeline == pipeline, scorings.c.day.between(first, last), metrics.c.name.in_(names))
+    found: dict[date, dict[str, float]] = defaultdict(dict)
+    with store.read() as connection:
+        for row in connection.execute(query.where(scorings.c.run_id.in_(runs_predicting(pipeline, predicts)))):
+            found[row.day] |= {"lead": row.lead, row.name: row.value}
+    return {day: (int(figures["lead"]), [figures[name] for name in names]) for day, figures in found.items()}
 
 
 def save_challenger(store: Store, pipeline: str, scored: Sequence[ChallengerScore]) -> None:

@@ -1,0 +1,116 @@
+"""Finds a lasting bias at long leads, in the total of all series.
+
+A forecast that follows the newest actuals hides such a bias at lead 1. Forecasts from nearby origins share their
+surprises, so by chance alone their errors stay on one side for as long as the lead. The test therefore looks at a
+longer run than that, and takes the standard error of the worst such case, a random walk.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from lastgood_core.arrays import Floats, figure
+from lastgood_core.calendar import Calendar
+from lastgood_scoring.findings import Finding
+
+# Shorter forecasts have no lead that the alarm at lead 1 does not speak for.
+SHORTEST_HORIZON = 3
+# A smaller share of the actuals is not worth a page, however sure. Each block of the run must show half of it.
+LEAST_BIAS = 0.1
+# At 3, a total that wandered by 2% a day opened an incident about every fourth year.
+STANDARD_ERRORS = 3.5
+# A block is a week of days, which evens out the weekdays, or one coarser period. A run outlasts the lead by the first
+# number of blocks, and has at least the second.
+DAILY_BLOCKS, COARSE_BLOCKS = (2, 4), (3, 6)
+# An incident ends when this many of the newest blocks are clear.
+BLOCKS_TO_CLOSE = 2
+# The noise is measured over this many times the run, as far as there is history.
+NOISE_RUNS = 3
+# The median of a standard normal variable's absolute value.
+NORMAL_MEDIAN = 0.6745
+
+
+@dataclass(frozen=True)
+class LongLead:
+    """One period's forecast at its longest lead, as sums over the scored rows."""
+
+    lead: int
+    excess: float
+    """The mean forecast less the actuals."""
+    size: float
+    """The absolute actuals."""
+
+
+def is_long(lead: int, calendar: Calendar) -> bool:
+    return calendar.horizon >= SHORTEST_HORIZON and lead > calendar.horizon / 2
+
+
+def periods_needed(calendar: Calendar) -> int:
+    """How many periods the test looks back at most."""
+    block, blocks = _run(calendar.horizon + calendar.gap, calendar)
+    return NOISE_RUNS * block * blocks
+
+
+def _run(steps: int, calendar: Calendar) -> tuple[int, int]:
+    """The periods in a block, and the blocks in a run, for forecasts made so many steps after the last target."""
+    block, (beyond, fewest) = (7, DAILY_BLOCKS) if calendar.period == "day" else (1, COARSE_BLOCKS)
+    return block, max(-(-steps // block) + beyond, fewest)
+
+
+def bias_finding(
+    history: Mapping[date, LongLead], day: date, known: Sequence[Finding], calendar: Calendar, tolerance: float = 1.0
+) -> Finding | None:
+    """Judge the run that ends on this period. Those with a finding about features or about all series add nothing."""
+    if day not in history:
+        return None
+    reported = {one.day for one in known if one.watch == "features" or (one.watch != "bias" and not one.subjects)}
+    steps, end = history[day].lead + calendar.gap, calendar.number(day)
+    block, blocks = _run(steps, calendar)
+    length = block * blocks
+    table = np.zeros((NOISE_RUNS * length, 3))  # Newest first. A period with no measure has the lead 0.
+    for period, one in history.items():
+        if period not in reported and 0 <= (age := end - calendar.number(period)) < len(table):
+            table[age] = one.lead, one.excess, one.size
+    leads, excess, size = table[:length].T
+    shares = _block_shares(table, block)
+    bias, least, by_block = excess.sum() / (size.sum() or np.nan), LEAST_BIAS * tolerance, shares[:length:block]
+    shows = np.sign(bias) * by_block > least / 2
+    before = max((one for one in history if one < day), default=None)
+    opens = not any(one.watch == "bias" and one.day == before for one in known)
+    if opens:
+        found = shows.all() and abs(bias) > least
+        found = found and abs(bias) > STANDARD_ERRORS * tolerance * _standard_error(shares, steps, block, length)
+    else:
+        found = size.any() and (shows | np.isnan(by_block))[:BLOCKS_TO_CLOSE].any()
+    if not found:
+        return None
+    measured = leads[leads > 0]
+    named = " to ".join(dict.fromkeys(f"{lead:.0f}" for lead in (measured.min(), measured.max())))
+    evidence = (
+        f"From {calendar.shift(day, 1 - length)} to {calendar.end(day)}, the forecasts at lead {named} were "
+        f"{abs(bias):.0%} too {'high' if bias > 0 else 'low'} in total, by {figure(abs(excess.sum()) / len(measured))} "
+        f"a {calendar.period}. The table `accuracy` has the bias of each series and lead."
+    )
+    return Finding(day, "lasting_bias", (), opens, evidence)
+
+
+def _block_shares(table: Floats, block: int) -> Floats:
+    """The bias of the block that ends on each period, as a share of its actuals. NaN if over half of it is missing."""
+    leads, excess, size = sliding_window_view(table, block, axis=0).transpose(1, 0, 2)
+    is_known = ((leads > 0).mean(axis=1) >= 0.5) & size.any(axis=1)
+    return np.asarray(excess.sum(axis=1) / np.where(is_known, size.sum(axis=1), np.nan))
+
+
+def _standard_error(shares: Floats, steps: int, block: int, length: int) -> float:
+    """Of the run's bias, if the actuals walk at random. The changes from block to block give the size of a step."""
+
+    def variance(weights: Floats) -> float:
+        """Of a weighted sum of errors, each of which adds up the last `steps` steps of variance 1."""
+        return float(np.square(np.convolve(weights, np.ones(steps))).sum())
+
+    change = np.nanmedian(np.abs(shares[block:] - shares[:-block])) / NORMAL_MEDIAN
+    of_a_change = variance(np.repeat([1 / block, -1 / block], block))
+    return float(change * np.sqrt(variance(np.full(length, 1 / length)) / of_a_change))
