@@ -25,7 +25,7 @@ BACKFILL_HELP = (
     "23 to 27 December scores 22 to 26. To name the days that are scored, trigger one run with `date` and `to`."
 )
 RANGE_HELP = "Score every day from `date` to this one, and send no message."
-UNSCORED = ("awaiting_actuals", "not_scored")
+UNSCORED = ("awaiting_actuals", "not_scored", "no_rows")
 BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "raise_alert"}
 
 

@@ -136,7 +136,7 @@ def _overdue_run(ctx: PipelineContext, book: ledger.Ledger) -> tuple[str, str] |
         today -= DAY
     day = calendar.to_score(today)
     # A day that was stored before its targets were due says nothing about the run that should score it.
-    recent = scores.newest(ctx.store, ctx.name, 8 + calendar.gap)
+    recent = scores.newest(ctx.store, ctx.name, 8 + calendar.gap, every_day=True)
     newest = next(
         (one.day for one in recent if one.scored_at and calendar.due_day(one.day) <= calendar.day_of(one.scored_at)),
         None,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
+from itertools import pairwise
 
 import pandas as pd
 
@@ -13,7 +14,7 @@ from lastgood.steps.decision import DecisionHistory
 from lastgood.steps.predict_rows import beside_labels, joined, lacking, with_labels
 from lastgood.steps.release.aliases import Serving
 from lastgood.store.monitoring import drift, incidents, scores
-from lastgood.store.monitoring.scores import FAULTY_FEATURES, DayScore
+from lastgood.store.monitoring.scores import FAULTY_FEATURES, DayScore, DayStatus
 from lastgood.store.predictions.prediction_columns import Batch
 from lastgood.store.versions import version_records
 from lastgood_core.calendar import DAY
@@ -23,6 +24,9 @@ from lastgood_scoring.findings import BEFORE_LABELS, DATA_FAULTS, Finding
 from lastgood_scoring.labels import realised_figures, too_few_labels
 from lastgood_scoring.metric_alarm import MetricHistory, limit_of
 from lastgood_scoring.record import BASELINE_DAYS
+
+# The next batch of rows is late after the longest of this many recent gaps, times this, since months differ in length.
+RECENT_GAPS, GAP_ALLOWANCE = 12, 1.1
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,8 @@ def check_and_score(
     found = [] if checked else [one for one in findings if one.day == day and one.watch in BEFORE_LABELS]
     found += detect(RowObservations(day, samples, drifts, history, sound, labelled, overdue), [*earlier, *found])
 
+    if any(one.cause == "missing_rows" for one in found):
+        score = replace(score, status="not_scored")
     # Rows are predicted once, so the mark stays when the feature is corrected.
     is_faulty = any(one.watch == "features" and one.cause in DATA_FAULTS for one in found)
     if seen.batches and (is_faulty or (before and before.has_faulty_features)):
@@ -93,7 +99,8 @@ def _waiting(
     metric = ctx.settings.metric_name
     score = DayScore(seen.day, "awaiting_actuals", metric=metric, scored_at=ctx.now())
     if seen.rows.empty:
-        return replace(score, status="not_scored", note=f"{seen.day} has no rows.")
+        status: DayStatus = "no_rows" if _is_between_batches(ctx, seen.day) else "not_scored"
+        return replace(score, status=status, note=f"{seen.day} has no rows.")
     if not seen.batches:
         return replace(
             score, status="before_model", note="No version can score it: each that served was trained on it."
@@ -107,6 +114,13 @@ def _waiting(
     noise = figures.get(f"{metric}_standard_error", 0)
     limit = None if holdout is None else limit_of(metric, holdout, ctx.pipeline.alerts.factor, noise)
     return replace(score, limit=limit, note=f"Its labels are due on {ctx.calendar.due_day(seen.day)}.")
+
+
+def _is_between_batches(ctx: PipelineContext, day: date) -> bool:
+    """Whether rows have lately stayed away for longer than they have by this day."""
+    days = [one for one, rows in ctx.rows.counts(last=day).items() if rows][-RECENT_GAPS - 1 :]
+    gaps = [(later - earlier).days for earlier, later in pairwise(days)]
+    return bool(gaps) and (day - days[-1]).days < int(GAP_ALLOWANCE * max(gaps))
 
 
 def _with_labels(

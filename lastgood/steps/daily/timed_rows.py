@@ -1,6 +1,6 @@
 """The daily run of timed rows. A row is predicted once. Its day is checked when it ends, and scored when due."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lastgood.alerts.announce import announce, scoring_lock
+from lastgood.progress import Progress
 from lastgood.steps import decision, predict
 from lastgood.steps.daily.base import Chooser, DailyRun, Issued
 from lastgood.steps.daily.row_scores import RowsOfDay, check_and_score
@@ -19,6 +20,7 @@ from lastgood.steps.predict_rows import (
     day_list,
     joined,
     lacking,
+    places_among,
     predict_and_store,
     stored,
     with_labels,
@@ -108,6 +110,22 @@ class TimedRowsRun(DailyRun):
         names = dict.fromkeys([TIME, *self.ctx.settings.key, *outputs, *decided, "version", "issue"])
         frame = DecisionHistory.read(self.ctx).apply(current_rows(self.ctx, issues)).reindex(columns=list(names))
         return frame if issues else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
+
+    def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
+        """A row has one prediction that counts, so `issues` is `forecasts` with each label that is due."""
+        for frame in super().table("forecasts" if name == "issues" else name, progress):
+            yield self._with_actuals(frame) if name == "issues" else frame
+
+    def _with_actuals(self, frame: pd.DataFrame) -> pd.DataFrame:
+        ctx, kind = self.ctx, "str" if self.ctx.settings.task == "classification" else "float64"
+        last = ctx.calendar.last_known(ctx.today)
+        days = frame.groupby(frame[TIME].dt.date) if len(frame) else []
+        actuals = [pd.Series(dtype=kind)]
+        for day, rows in (one for one in days if one[0] <= last and stored(ctx, one[0])):
+            labelled = beside_labels(ctx, DecisionHistory(), day)
+            places = places_among(labelled, rows, ctx.settings.key)
+            actuals.append(labelled["actual"].reindex(places).set_axis(rows.index).astype(kind))
+        return frame.assign(actual=pd.concat(actuals))
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
         """Each metric on all the days' rows together, since a mean of daily values is not the same for ROC AUC."""
