@@ -76,7 +76,10 @@ def export(
     context: typer.Context,
     name: Name,
     table: Annotated[
-        Literal["data", "forecasts", "selected", "totals", "leads", "scores", "drift", "incidents"], typer.Argument()
+        Literal[
+            "data", "forecasts", "selected", "issues", "accuracy", "totals", "leads", "scores", "drift", "incidents"
+        ],
+        typer.Argument(),
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet, .xlsx, .json or .jsonl file.")

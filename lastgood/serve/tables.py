@@ -3,15 +3,25 @@
 import io
 from collections.abc import Callable
 from datetime import date
+from typing import Annotated
 
 import pandas as pd
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from lastgood import export
+from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.serve import schemas
 from lastgood.serve.access import RequestError
 from lastgood.serve.follower import Followers
+from lastgood.steps.daily.accuracy import accuracy, error_sums, issue_rows, most_periods
+from lastgood.steps.daily.runs import run_of
+from lastgood.store.predictions import prediction_log
+
+Series = Annotated[list[str] | None, Query(description="May be repeated. Default: all.")]
+First = Annotated[str | None, Query(alias="from", description="A date. Default: the first that was forecast.")]
+Last = Annotated[str | None, Query(alias="to", description="A date, which is included.")]
+SPAN = ["series", "from", "to"]
 
 
 def add_table_routes(router: APIRouter, followers: Followers) -> None:
@@ -20,6 +30,29 @@ def add_table_routes(router: APIRouter, followers: Followers) -> None:
         """The rows that `model.decision` selects, by rank. `day` defaults to the newest that has predictions."""
         ctx = followers.deployment(name).ctx
         return _answer(request, ["day"], lambda: export.selected_rows(ctx, _day(day))[1])
+
+    @router.get("/{name}/issues", response_model=schemas.Table)
+    def issues(name: str, request: Request, series: Series = None, first: First = None, last: Last = None) -> Response:
+        """Every forecast that was issued for these periods, beside its actual."""
+        ctx = followers.deployment(name).ctx
+        return _answer(request, SPAN, lambda: run_of(ctx).with_source_keys(_issues(ctx, series, first, last)))
+
+    @router.get("/{name}/accuracy", response_model=schemas.Table)
+    def errors(name: str, request: Request, series: Series = None, first: First = None, last: Last = None) -> Response:
+        """The error and the bias over these periods, by series and lead."""
+        ctx = followers.deployment(name).ctx
+        return _answer(request, SPAN, lambda: accuracy(error_sums([_issues(ctx, series, first, last)])))
+
+
+def _issues(ctx: PipelineContext, series: list[str] | None, first: str | None, last: str | None) -> pd.DataFrame:
+    if not ctx.pipeline.timed or ctx.pipeline.predicts_timed_rows:
+        raise RequestError(404, f"{ctx.name} predicts rows, so it has no forecast.")
+    span = ctx.calendar.start(max(_day(first) or date.min, date(1701, 1, 1))), _day(last) or date.max
+    if span[1] < span[0]:
+        raise RequestError(422, "`to` is before `from`.")
+    if len(prediction_log.current(ctx.store, ctx.pipeline, *span)) > (most := most_periods(ctx)):
+        raise RequestError(422, f"One request covers at most {most:,} {ctx.calendar.period}s. Give `from` and `to`.")
+    return pd.concat(issue_rows(ctx, *span, series=series or ()), ignore_index=True)
 
 
 def _answer(request: Request, parameters: list[str], read: Callable[[], pd.DataFrame]) -> Response:
