@@ -145,11 +145,16 @@ class PipelineClient:
         given = {name: str(value) for name, value in changes.items()}
         return what_if(self._context(), Question(series), given, _day(first), _day(last))
 
-    def replay(self, first: Day, last: Day) -> dict[str, Any]:
-        """Run the whole loop over history, changing nothing. The result is what `replay --json` prints."""
+    def replay(self, first: Day, last: Day, *, rows: bool = False) -> dict[str, Any]:
+        """Run the whole loop over history, changing nothing. The result is what `replay --json` prints.
+
+        With `rows`, its `issues` is a frame of every prediction beside its actual.
+        """
         ctx = self._context()
         take_in(ctx, Reporter())
-        return replay.summarise(replay.replay(ctx, _day(first) or ctx.today, _day(last) or ctx.today))
+        done = replay.replay(ctx, _day(first) or ctx.today, _day(last) or ctx.today)
+        issues = {"issues": pd.concat(export.pieces(done.ctx, "issues"), ignore_index=True)} if rows else {}
+        return replay.summarise(done) | issues
 
     def table(self, name: str) -> pd.DataFrame:
         """A table of `export`, such as `data` or `forecasts`, or one of the store's, such as `versions` or `ledger`."""

@@ -22,6 +22,10 @@ NEXT_STEPS = {
         "If the world has changed for good, retrain. If it was a one-off, such as a storm or a closure, acknowledge "
         "it and list its days under `model.exclude`, so that no retrain learns from them."
     ),
+    "lasting_bias": (
+        "The Accuracy tab shows which series and leads are off. Check the features that are planned that far ahead, "
+        "and retrain. Until that helps, correct the forecast with an override."
+    ),
     "time_shift": "Check the source's clock and `source.timezone`, and deliver the rows again with the right times.",
     "partial_outage": (
         "Find out whether the zeros are real. If the counting failed, deliver corrected rows, or list the days under "
