@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,12 +60,23 @@ class Channel:
         body = message.body.translate(_INERT_IN_CHAT) if str(service.service_name) in _CHATS else message.body
         if str(service.service_name) == "Pager Duty":
             body = body[:PAGERDUTY_SUMMARY_LENGTH]
-            # A closing message then resolves the page that its incident raised, and raises no second one.
-            service.dedup = service.dedup or _digest(f"{qualified(pipeline, self.environment)} {message.topic}")
-            service.action = service.action if "action=" in expand(self.url) else "map"
+            if hasattr(service, "dedup"):
+                # A closing message then resolves the page that its incident raised, and raises no second one.
+                service.dedup = service.dedup or _digest(f"{qualified(pipeline, self.environment)} {message.topic}")
+                service.action = service.action if "action=" in expand(self.url) else "map"
+            elif message.level == "closed":
+                return None  # The Apprise that Airflow 3.3 pins can only raise pages.
         title = f"[{self.environment}] {message.title}" if self.environment else message.title
-        sent = Apprise(service).notify(body, title, _TYPES[message.level], body_format="text", timeout=SEND_SECONDS)
-        return None if sent else f"The {service.service_name} service refused it or could not be reached."
+        answers: list[bool] = []
+
+        def notify() -> None:
+            answers.append(bool(Apprise(service).notify(body, title, _TYPES[message.level], body_format="text")))
+
+        # Apprise 1 limits each read, but not the whole call.
+        sending = threading.Thread(target=notify, daemon=True)
+        sending.start()
+        sending.join(SEND_SECONDS)
+        return None if any(answers) else f"The {service.service_name} service refused it or could not be reached."
 
     def _service(self) -> Any:
         url = expand(self.url).strip()

@@ -2,9 +2,11 @@ import logging
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from importlib.metadata import version
 
 import pytest
 import requests
+from packaging.version import Version
 
 from lastgood.alerts import delivery, notices
 from lastgood.alerts.channels import Channel
@@ -141,6 +143,9 @@ def test_a_name_cannot_ping_a_slack_channel(hosted_service):
 def test_a_closing_resolves_the_pagerduty_page_that_its_incident_raised(hosted_service):
     for level in ("incident", "closed"):
         Channel("", "pagerduty://abc@def", False).send("bike", Message("incident:1", level, level, "text"))
+    if Version(version("apprise")) < Version("2"):
+        assert [message["event_action"] for message in hosted_service.messages] == ["trigger"]
+        return
     opened, closed = hosted_service.messages
     assert (opened["event_action"], closed["event_action"]) == ("trigger", "resolve")
     assert opened["dedup_key"] == closed["dedup_key"]
