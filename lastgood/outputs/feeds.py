@@ -9,6 +9,7 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.steps.daily.base import output_names
+from lastgood.steps.daily.forecast_sums import current_windows, totals_of, windows_of
 from lastgood.steps.daily.runs import run_of
 from lastgood.store.predictions import output_cursors, prediction_log
 from lastgood.store.predictions.output_cursors import Cursor
@@ -20,12 +21,14 @@ class Replacement:
     """The current rows of some periods, which replace all that a destination holds for them."""
 
     periods: list[date] | None
-    """None stands for a whole table without a time."""
+    """None stands for the whole table."""
     rows: pd.DataFrame
 
 
 @dataclass(frozen=True)
 class Feed:
+    """The predictions themselves. Each other value of an output's `what` is a subclass, and a line in `FEEDS`."""
+
     ctx: PipelineContext
 
     def changes(self, after: Cursor) -> Iterator[Replacement]:
@@ -39,12 +42,21 @@ class Feed:
             for periods, some in run_of(ctx).batches(issues, days):
                 yield Replacement(periods, self.rows_of(some, output_names(issues)))
 
+    @property
+    def shape(self) -> str:
+        """What decides its rows, beside the issues. An output starts again from the beginning when it changes."""
+        return ""
+
     def dates(self, after: Cursor) -> list[date]:
         """For a path with `{date}`: the dates whose files have changed."""
         return run_of(self.ctx).file_dates(output_cursors.changed(self.ctx.store, self.ctx.pipeline, after))
 
     def of_date(self, day: date) -> pd.DataFrame:
-        """The rows of that date's file. A forecast that went out in its first period stays as it was, once that ends.
+        """The rows of that date's file."""
+        return self.rows_of(self._issues_of_date(day))
+
+    def _issues_of_date(self, day: date) -> list[Issue]:
+        """A forecast that went out in its first period stays as it was, once that ends.
 
         One that was made afterwards leaves out the periods that were scored, and the file has their current forecast.
         """
@@ -57,7 +69,7 @@ class Feed:
         current = prediction_log.current(ctx.store, ctx.pipeline, day, made[-1].day if made else day)
         others = [one for one in current if not one.origin or calendar.has_ended(one.day, ctx.today)]
         issues = [*forecast.values(), *(one for one in others if one.day not in forecast)]
-        return self.rows_of(sorted(issues, key=lambda one: one.day) if made else issues)
+        return sorted(issues, key=lambda one: one.day) if made else issues
 
     def current(self) -> Iterator[pd.DataFrame]:
         """For a path without `{date}`: the rows of its one file."""
@@ -70,7 +82,39 @@ class Feed:
         return min(origin or date.min, self.ctx.calendar.start(self.ctx.today))
 
     def rows_of(self, issues: Sequence[Issue], outputs: Sequence[str] = ()) -> pd.DataFrame:
-        run = run_of(self.ctx)
-        frame = run.with_source_keys(run.rows_of(issues, outputs or output_names(issues)))
+        frame = self._read(issues, outputs or output_names(issues))
         times = pd.to_datetime(frame.pop("issue").map({one.id: one.issued_at for one in issues}), utc=True)
         return frame.assign(issued_at=times.dt.as_unit("us").dt.tz_convert(self.ctx.pipeline.zone))
+
+    def _read(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
+        run = run_of(self.ctx)
+        return run.with_source_keys(run.rows_of(issues, outputs))
+
+
+class TotalsFeed(Feed):
+    @property
+    def shape(self) -> str:
+        return " totals"
+
+    def _read(self, issues: Sequence[Issue], outputs: Sequence[str]) -> pd.DataFrame:
+        return totals_of(self.ctx, issues)
+
+
+class WindowsFeed(Feed):
+    """A table holds the newest forecast's windows alone, so that nobody orders by an earlier one's."""
+
+    @property
+    def shape(self) -> str:
+        return f" windows {self.ctx.settings.windows} {self.ctx.settings.quantiles} {self.ctx.settings.totals}"
+
+    def changes(self, after: Cursor) -> Iterator[Replacement]:
+        return (Replacement(None, rows) for rows in self.current())
+
+    def of_date(self, day: date) -> pd.DataFrame:
+        return windows_of(run_of(self.ctx), day, self._issues_of_date(day))
+
+    def current(self) -> Iterator[pd.DataFrame]:
+        yield current_windows(run_of(self.ctx))
+
+
+FEEDS: dict[str, type[Feed]] = {"forecasts": Feed, "totals": TotalsFeed, "windows": WindowsFeed}

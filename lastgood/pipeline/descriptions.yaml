@@ -80,6 +80,7 @@ ModelSection:
   quantiles: Quantiles to predict. [0.1, 0.9] adds the columns q10 and q90.
   holidays: For forecasts, the country or region whose holidays matter, such as DE or US-CA.
   totals: The columns to sum series by, or `all`.
+  windows: The spans to sum each forecast over, such as 14d for its first days, or `week` or `month` for calendar ones.
   holdout_days: The days on which a version's error is measured. A long horizon lengthens them, and a short history shortens them.
   exclude: Known outages, which are left out of fits, lags, holdouts and thresholds.
   shards: The number of tasks among which the series are split. They still make one version.
@@ -121,6 +122,7 @@ OutputSection:
   url: A database's address, in place of `path`. Keep its password in a variable.
   what: Which table it gets, of the forecasts, their totals and their windows.
   table: The table to write in `url`, such as forecasts or plans.forecasts.
+  what: The rows to write, which are `forecasts` (the predictions), `totals` or `windows`.
 
 DecisionSection:
   top: Select this many of the likeliest rows, for each day of timed rows or among a table's rows with no target.

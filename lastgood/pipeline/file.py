@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Self
+from typing import Annotated, Self, get_args
 from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, model_validator
@@ -18,7 +18,7 @@ from lastgood_core.calendar import Calendar, Duration, Period
 from lastgood_core.catalog import DEFAULT_RECIPES, spec_of
 from lastgood_core.settings import TIME, MemberSettings, ProblemName, Settings, fold, problem_for
 
-FORECAST_KEYS = ("horizon", "lead", "holidays", "totals", "available", "past_features")
+FORECAST_KEYS = ("horizon", "lead", "holidays", "totals", "windows", "available", "past_features")
 PLACEHOLDER = re.compile(r"\$\{(\w+)(?::-((?:[^{}]|\{\w*\})*))?\}")
 
 
@@ -53,8 +53,7 @@ class Document(Section):
         if model.quantiles and model.task == "classification":
             raise ValueError("`model.quantiles` is for numbers, and `model.task` is classification. Remove one")
         _check_decision(source, model)
-        if model.totals and not source.series:
-            raise ValueError("`model.totals` sums series, so it needs `source.series`")
+        _check_sums(source, model, self.outputs)
         if model.shards > 1 and not source.series:
             raise ValueError("`model.shards` splits the series, so it needs `source.series`")
         if model.schedule == "ingest" and not source.schedule:
@@ -183,6 +182,7 @@ class Pipeline:
             metric=self.model.metric,
             prepare=self.model.prepare,
             totals=tuple(dict.fromkeys(self.model.totals)),
+            windows=tuple(dict.fromkeys(self.model.windows)),
         )
         return _as_ensemble(settings, self.source, self.model) if self.model.ensemble else settings
 
@@ -229,6 +229,19 @@ def _check_decision(source: Source, model: ModelSection) -> None:
     exported = map(fold, (*source.row_key, *(() if source.time else model.features)))
     if model.decision and (taken := {"selected", "rank"}.intersection(exported)):
         raise ValueError(f"`model.decision` adds a column `{min(taken)}`. Rename yours in `source.transform`")
+
+
+def _check_sums(source: Source, model: ModelSection, outputs: tuple[OutputSection, ...]) -> None:
+    if model.totals and not source.series:
+        raise ValueError("`model.totals` sums series, so it needs `source.series`")
+    period = source.period or "day"
+    horizon = Duration.parse(model.horizon).in_periods(period) if model.horizon else 1
+    for name in model.windows:
+        if name not in get_args(Period) and Duration.parse(name).in_periods(period) > horizon:
+            raise ValueError(f"`model.windows` has {name}, which the forecast does not cover. Lengthen `model.horizon`")
+    for what, sums in ("totals", model.totals), ("windows", model.windows):
+        if not sums and any(output.what == what for output in outputs):
+            raise ValueError(f"An output has `what: {what}`, so it needs `model.{what}`")
 
 
 def _check_members(source: Source, model: ModelSection) -> None:

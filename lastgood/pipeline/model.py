@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from lastgood.pipeline.sections import DurationText, Names, Schedule, Section, as_list
-from lastgood_core.calendar import Duration
+from lastgood_core.calendar import Duration, Period
 from lastgood_core.catalog import FALLBACKS, is_reference, spec_of, unknown_recipe
 from lastgood_core.settings import Exclusion, fold
 
@@ -94,6 +94,7 @@ class ModelSection(Section):
     quantiles: Annotated[tuple[Annotated[float, Field(gt=0, lt=1)], ...], BeforeValidator(as_list)] = ()
     holidays: str | None = None
     totals: Names = ()
+    windows: Names = ()
     holdout_days: int = Field(default=91, ge=1, le=3660)
     exclude: Annotated[tuple[Outage, ...], BeforeValidator(as_list)] = ()
     shards: int = Field(default=1, ge=1, le=1024)
@@ -131,6 +132,16 @@ class ModelSection(Section):
         if days > MOST_DAYS_AHEAD or (not days and info.field_name == "horizon"):
             raise ValueError("it must be longer than nothing, and at most 10 years")
         return text
+
+    @field_validator("windows")
+    @classmethod
+    def _durations_or_periods(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in (name for name in names if name not in get_args(Period)):
+            with suppress(ValueError):
+                if Duration.parse(name) != Duration():
+                    continue
+            raise ValueError(f"{name!r} is neither a duration such as 14d, nor one of {', '.join(get_args(Period))}")
+        return names
 
     @field_validator("holidays")
     @classmethod

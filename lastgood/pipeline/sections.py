@@ -122,6 +122,7 @@ class OutputSection(Section):
     path: str = ""
     url: str = Field(default="", repr=False)
     table: str = ""
+    what: Literal["forecasts", "totals", "windows"] = "forecasts"
 
     @property
     def kind(self) -> Literal["file", "table"]:
