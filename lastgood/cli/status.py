@@ -1,16 +1,21 @@
 """Commands that show how a pipeline does, and that deal with what needs a person."""
 
+import shutil
 import sys
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from lastgood import steps
 from lastgood.cli import lazy
 from lastgood.cli.call import Call, Name, Reason, output_file
+from lastgood.cli.fleet import no_pipelines, reason_of
 from lastgood.errors import LastgoodError
 from lastgood.progress import progress
+
+if TYPE_CHECKING:
+    from lastgood.status import Status
 
 app = typer.Typer()
 
@@ -18,7 +23,9 @@ app = typer.Typer()
 @app.command()
 def status(
     context: typer.Context,
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline. Default: all.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[NAME]", help="One pipeline. Default: a line for each.")
+    ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Deliver waiting messages, and exit 1 if anything needs a person.")
     ] = False,
@@ -28,27 +35,35 @@ def status(
     if name:
         if check and name in (broken := lazy.load.load_all(call.home)[1]):
             lazy.broken_files.tell_of_broken_files(call.home, {name: broken[name]})
-        result, text = _status(call, name, check)
-        return call.finish(result, text, failed=check and bool(result["needs_a_person"]))
+        found = _status(call, name, check)
+        return call.finish(found.as_json(), str(found), failed=check and bool(found.needs_a_person))
     sound, broken = lazy.load.load_all(call.home)
     if check:
         lazy.broken_files.tell_of_broken_files(call.home, broken)
-    each = [_status(call, pipeline.name, check) for pipeline in sound]
-    texts = [text for _, text in each] + [f"{name} is broken and does not run\n  {why}" for name, why in broken.items()]
+    each, unread = [], {}
+    for pipeline in sound:
+        try:
+            each.append(_status(call, pipeline.name, check))
+        except Exception as error:
+            unread[pipeline.name] = reason_of(pipeline.name, error)
+    each.sort(key=lambda one: one.rank)
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+    lines = [line[:width] for line in lazy.status.fleet_lines(each, broken | unread)]
+    if len(lines) == len(each) == 1:  # A home's only pipeline need not be named.
+        lines = [str(each[0])]
     return call.finish(
-        {"pipelines": [result for result, _ in each], "broken": broken},
-        "\n\n".join(texts) or f"There is no pipeline in {call.home.pipelines}. `lastgood init FILE` writes one.",
-        failed=check and (bool(broken) or not each or any(result["needs_a_person"] for result, _ in each)),
+        {"pipelines": [one.as_json() for one in each], "broken": broken | unread},
+        "\n".join(lines) or no_pipelines(call.home),
+        failed=bool(unread) or (check and (bool(broken) or not each or any(one.needs_a_person for one in each))),
     )
 
 
-def _status(call: Call, name: str, check: bool) -> tuple[dict[str, Any], str]:
+def _status(call: Call, name: str, check: bool) -> "Status":
     ctx = call.ctx(name)
     if check:
         with call.delivering(ctx):
             steps.daily.health.watch(ctx)
-    found = lazy.status.status(ctx, steps.release.alias_state.read_state(ctx))
-    return found.as_json(), str(found)
+    return lazy.status.status(ctx, steps.release.alias_state.read_state(ctx))
 
 
 @app.command()
