@@ -53,10 +53,11 @@ def what_if(
     changes: Mapping[str, str],
     first: date | None = None,
     last: date | None = None,
+    at_hand: LoadedVersion | None = None,
 ) -> WhatIf:
     """A change is a value, or for a number a percentage such as `-10%`. It lasts the whole forecast by default."""
     issue, calendar = current_issue(ctx, None), ctx.calendar
-    loaded = version_of(ctx, issue, None)
+    loaded = version_of(ctx, issue, at_hand)
     end = max(one.day for one in prediction_log.issues_from(ctx.store, ctx.pipeline, issue.origin))
     first, last = calendar.start(first or issue.origin), calendar.start(last or end)
     if not issue.origin <= first <= last <= end:
