@@ -25,6 +25,7 @@ from lastgood.steps.predict_rows import (
     stored,
     with_labels,
 )
+from lastgood.steps.reasons import with_text_reasons
 from lastgood.steps.release.aliases import Serving, no_production
 from lastgood.steps.release.challenger import shadowing
 from lastgood.store.monitoring import scores
@@ -109,6 +110,7 @@ class TimedRowsRun(DailyRun):
         decided = COLUMNS if self.ctx.pipeline.decision else ()
         names = dict.fromkeys([TIME, *self.ctx.settings.key, *outputs, *decided, "version", "issue"])
         frame = DecisionHistory.read(self.ctx).apply(current_rows(self.ctx, issues)).reindex(columns=list(names))
+        frame = with_text_reasons(frame)
         return frame if issues else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
 
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:

@@ -146,4 +146,4 @@ def signed(value: float) -> str:
     >>> signed(0.2134), signed(-1234.5)
     ('+0.213', '-1,234')
     """
-    return f"{'+' * (value > 0)}{figure(value)}"
+    return f"{'+' if value > 0 else ''}{figure(value)}"

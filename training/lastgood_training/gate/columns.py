@@ -92,7 +92,8 @@ def _read_by_the_model(given: GateInput) -> Leaks:
     """The text to which a model of rows owes a nearly perfect holdout. No sorting shows a leak in free text."""
     holdout, importance = given.candidate.holdout, given.metadata.importance
     names = [name for name, share in importance.items() if share >= _MOST_IMPORTANCE and is_text(given.rows[name])]
-    if not names or len(holdout) < _FEWEST_ROWS:
+    # Where there is a naive forecast, the skill may come from the target's own history.
+    if not names or len(holdout) < _FEWEST_ROWS or "naive" in holdout:
         return {}
     actual, classifying = holdout["actual"], given.settings.task == "classification"
     guess = holdout.assign(prediction=actual.mode()[0] if classifying else actual.median())

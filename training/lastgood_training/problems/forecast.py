@@ -34,6 +34,7 @@ from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.error_sums import ErrorSums
 from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of, negative_series
+from lastgood_training.problems.importance import forecast_importance
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.imputation import irregular_features
 from lastgood_training.table import TrainingTable
@@ -210,6 +211,7 @@ class ForecastProblem(Problem):
         )
         return answers, evaluation | {
             "outputs": outputs,
+            "importance": forecast_importance(model, rows, query),
             "interval": interval,
             "holdout_days": total.by_period(self.settings),
             "lead_mae": [*lead_mae.tolist(), *(lead_mae[-1] * error_growth).tolist()],

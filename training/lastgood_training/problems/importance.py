@@ -1,14 +1,22 @@
-"""Permutation importance: how much worse a model of rows gets when one feature is shuffled."""
+"""Permutation importance: how much worse a model gets when one feature is shuffled."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from lastgood_core.settings import TIME
+from lastgood_training.dataset import series_codes
 from lastgood_training.encoding import numbers
+from lastgood_training.grid import DAY_MINUTES, wall_minutes
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Problem
+from lastgood_training.recipes.base import Query
 from lastgood_training.sampling import weighted_sample
 
 _MOST_ROWS = 2000
+# Each feature costs a backtest, which must stay small beside the fit.
+_MOST_SERIES, _MOST_FORECASTS, _COSTLY_ORIGINS = 20, 200, 2
 
 
 def permutation_importance(problem: Problem, model: TrainedModel, rows: pd.DataFrame) -> dict[str, float]:
@@ -32,3 +40,40 @@ def permutation_importance(problem: Problem, model: TrainedModel, rows: pd.DataF
     rises = np.maximum(np.nan_to_num(np.array(shuffled) - loss(rows)), 0)
     rises = rises if rises.any() else np.ones(len(rises))
     return dict(zip(settings.features, (rises / rises.sum()).tolist(), strict=True))
+
+
+def forecast_importance(model: TrainedModel, rows: pd.DataFrame, query: Query) -> dict[str, float]:
+    """Each feature's share of the rise in the absolute error, on a sample of a backtest. It is empty if none rises.
+
+    A feature is shuffled within each series and time of day. So one that is constant there, and only sets a series'
+    level or daily curve, has no share.
+    """
+    settings, random = model.metadata.settings, np.random.default_rng(0)
+    features = model.metadata.parts[0].features
+    if not (varying := [one.name for one in features if not one.static]):
+        return {}
+    query = query.take(np.flatnonzero(np.isin(query.series, random.permutation(len(query.names))[:_MOST_SERIES])))
+    origins = random.permutation(np.unique(query.known_before))
+    count = max(min(_MOST_FORECASTS // len(query.names), _MOST_ROWS * len(origins) // len(query)), 1)
+    count = _COSTLY_ORIGINS if settings.prepare or settings.recipe_spec.predicts_by_origin else count
+    query = query.take(np.flatnonzero(np.isin(query.known_before, origins[:count])))
+    codes, names = series_codes(rows, settings)
+    kept = np.flatnonzero(pd.Index(names).isin(query.names)[codes])
+    rows, query = rows.iloc[kept], replace(query, rows=np.searchsorted(kept, query.rows))
+    actual = numbers(rows[settings.target])[query.rows]
+
+    def loss(table: pd.DataFrame) -> float:
+        return float(np.abs(model.predict(table, query).values - actual).mean())
+
+    groups = [wall_minutes(rows[TIME], settings.timezone) % DAY_MINUTES * (model.metadata.grid.slots > 1), codes[kept]]
+    donors = np.empty(len(rows), dtype=int)
+    donors[np.lexsort(groups)] = np.lexsort([random.random(len(rows)), *groups])
+    shuffled = {name: rows[name].array.take(donors) for name in varying}
+    base = loss(rows)
+    rises = {
+        name: max(loss(rows.assign(**{name: cells})) - base, 0)
+        for name, cells in shuffled.items()
+        if not cells.equals(rows[name].array)
+    }
+    total = sum(rises.values())
+    return {one.name: rises.get(one.name, 0) / total for one in features} if total > 0 else {}
