@@ -26,7 +26,7 @@ _SETTING = re.compile(r"(?<![\w-])([\w-]+)=")
 _SETTING_VALUE = re.compile(r"""'[^'\n]*'|"[^"\n]*"|[^&\s]+""")
 _SECRET_SETTING = re.compile(r"(?i)passw(or)?d|secret|token|signature|credential|api[_-]?key|^(pwd|pass|sig)$")
 _SECRET_VARIABLE = re.compile(r"(?i)(password|passwd|secret|token|(secret|api|fernet|secret_access)_key)$")
-_SECRET_NAME = re.compile(r"(?i)(^|_)(passw(or)?d|pwd|pass|secret|token|credentials?|apikey)($|_)|_key$")
+_SECRET_NAME = re.compile(r"(?i)(^|_)(passw(or)?d|pwd|pass|secret|token|credentials?|(api|access|private)_?key)($|_)")
 _PASSWORD_IN_URL = re.compile(r"[\w+]+://[^:/]*:(.+)@", re.DOTALL)
 _NAME_OR_CELL = re.compile(r"""(`[^`]*`)|(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 _PUNCTUATION = ",.;'\"`)"
@@ -59,8 +59,10 @@ def remember(text: str, *, whole: bool = False) -> None:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable or setting holds a secret, by its name or by the look of its value."""
-    is_named_so = _SECRET_NAME.search(name) and _is_distinctive(value)
-    return bool(is_named_so) or _without_secret_settings(_URL.sub(_without_login, value)) != value
+    # A key with no digit is more likely a column, such as customer_id.
+    is_key = name.lower().endswith("_key") and any(map(str.isdigit, value))
+    is_named_so = (is_key or bool(_SECRET_NAME.search(name))) and len(value) >= SHORTEST_SECRET
+    return is_named_so or _without_secret_settings(_URL.sub(_without_login, value)) != value
 
 
 def known_secrets() -> list[str]:
