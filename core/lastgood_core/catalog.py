@@ -80,6 +80,15 @@ _BUILT_IN = {
 }
 # Versions may have these, and pipeline files may not name them.
 FALLBACKS = {"naive": RecipeSpec(problems={"forecast": f"{_IN}.naive:RECIPE"})}
+ADOPTED_RECIPES = {"forecast": "adopted_forecast", "timed_rows": "adopted", "rows": "adopted"}
+FALLBACKS |= {
+    name: RecipeSpec(
+        problems={problem: f"{_IN}.adopted:RECIPE" for problem, own in ADOPTED_RECIPES.items() if own == name},
+        features_only=True,
+        spells_labels=True,
+    )
+    for name in ADOPTED_RECIPES.values()
+}
 _USERS_CLASS = RecipeSpec(
     problems={
         "forecast": f"{_IN}.own:FOR_FORECASTS",

@@ -121,9 +121,29 @@ def reject(context: typer.Context, name: Name, reason: Reason = "") -> None:
 
 
 @app.command()
-def adopt(context: typer.Context, name: Name, reason: Reason = "") -> None:
-    """Take over a registered model that another store made."""
-    _operate(Call.of(context), name, lambda ctx: steps.release.adopt.adopt(ctx, reason))
+def adopt(
+    context: typer.Context,
+    name: Name,
+    uri: Annotated[
+        str | None, typer.Argument(metavar="URI", help="Such as 3 or models:/NAME@champion. Default: `production`.")
+    ] = None,
+    last: Annotated[
+        date | None, day_option("--trained-through", "The last day that it learned. Default: before it was logged.")
+    ] = None,
+    output: Annotated[str, typer.Option(metavar="COLUMN", help="The column of its answer to read.")] = "",
+    classes: Annotated[str, typer.Option(metavar="A,B", help="The classes that its codes stand for, in order.")] = "",
+    reason: Reason = "",
+) -> None:
+    """Take over a registered model, and serve a version that was trained elsewhere."""
+    call = Call.of(context)
+    columns, names = ([one.strip() for one in text.split(",") if one.strip()] for text in (output, classes))
+
+    def take_over(ctx: "PipelineContext") -> str:
+        return steps.release.adopt.adopt(
+            ctx, reason, uri, trained_through=last, output=columns, classes=names, reporter=call.reporter
+        )
+
+    _operate(call, name, take_over)
 
 
 def _operate(call: Call, name: str, move: Callable[["PipelineContext"], str]) -> None:

@@ -19,6 +19,7 @@ from lastgood.registry.connection import Connection
 from lastgood.registry.interface import PRODUCTION
 from lastgood.steps.daily import health
 from lastgood.steps.release.alias_state import ServingState, read_state
+from lastgood.store.versions import adopted
 from lastgood.store.versions.version_records import VersionRef
 from lastgood_training.metadata import ModelMetadata
 
@@ -66,7 +67,7 @@ def metadata(ctx: PipelineContext, ref: VersionRef) -> ModelMetadata:
             file = client.download_artifacts(ref.run_id, "model/description.json", folder)
             return ModelMetadata.model_validate_json(Path(file).read_bytes())
 
-    return _ask_mlflow(ctx, ("metadata", ref), read)
+    return adopted.description(ctx.store, ref.run_id) or _ask_mlflow(ctx, ("metadata", ref), read)
 
 
 def holdout(ctx: PipelineContext, ref: VersionRef) -> pd.DataFrame:

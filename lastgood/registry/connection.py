@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 SLOW_FAILURE_SECONDS = 5
 DOWN_SECONDS = 60
 MISSING = "RESOURCE_DOES_NOT_EXIST"
+# MLflow's answer for an alias that is not set, and for a change to a deleted run.
+INVALID = "INVALID_PARAMETER_VALUE"
 
 
 class _ReadOnly:

@@ -4,18 +4,20 @@ import re
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from lastgood.registry.integrity import verify
+from lastgood.registry import foreign
+from lastgood.registry.integrity import digest_of, verify
 from lastgood.registry.interface import BrokenVersionError
 from lastgood.registry.stored_code import load_verified
 from lastgood.store.versions.version_records import VersionRef
-from lastgood_training.libraries import installed_version
+from lastgood_training.libraries import install_hint, installed_version
 from lastgood_training.model import TrainedModel
+from lastgood_training.recipes.adopted import AdoptedMetadata
 from lastgood_training.user_code import UserCodeError
 
 KEPT = 12
@@ -29,6 +31,7 @@ class LibraryMismatchError(BrokenVersionError):
 class Copies:
     folder: Path
     recorded_digest: Callable[[VersionRef], str | None]
+    adopted_description: Callable[[VersionRef], AdoptedMetadata | None] = lambda ref: None
 
     def read(self, ref: VersionRef) -> TrainedModel | None:
         """None if there is no sound copy. One that this installation's libraries cannot load raises, and is kept."""
@@ -36,7 +39,7 @@ class Copies:
         if not copy.is_dir():
             return None
         try:
-            model = _read(copy, self.recorded_digest(ref))
+            model = self._load(ref, copy)
         except LibraryMismatchError:
             raise
         except BrokenVersionError:
@@ -46,14 +49,17 @@ class Copies:
             copy.touch()
         return model
 
-    def fetch(self, ref: VersionRef, download: Callable[[str], str]) -> TrainedModel:
+    def fetch(self, ref: VersionRef, download: Callable[[str], str | Path]) -> TrainedModel:
         """Read what `download` puts into the folder that it is given, and keep it if it is a model."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             downloaded = Path(download(tempfile.mkdtemp(dir=scratch)))
-            model = _read(downloaded, self.recorded_digest(ref))
-            with suppress(OSError):  # This worker has the copy already.
-                downloaded.rename(self._path(ref))
+            if self.adopted_description(ref):
+                model = self._load(ref, self._put_in_place(ref, downloaded))
+            else:
+                model = self._load(ref, downloaded)
+                with suppress(OSError):  # This worker has the copy already.
+                    downloaded.rename(self._path(ref))
         with suppress(FileNotFoundError):  # Another process is tidying too.
             for unused in sorted(self.folder.iterdir(), key=lambda copy: copy.stat().st_mtime)[:-KEPT]:
                 shutil.rmtree(unused, ignore_errors=True)
@@ -63,18 +69,35 @@ class Copies:
         for copy in self.folder.glob(f"*-{quote(run_id, safe='')}"):
             shutil.rmtree(copy, ignore_errors=True)
 
+    def _load(self, ref: VersionRef, folder: Path) -> TrainedModel:
+        verify(folder, self.recorded_digest(ref))
+        description = self.adopted_description(ref)
+        with explaining_failure(folder):
+            return foreign.load_adopted(description, folder) if description else load_verified(folder)
+
+    def _put_in_place(self, ref: VersionRef, downloaded: Path) -> Path:
+        """An adopted model may read its files at any time, so it is loaded from where they stay."""
+        copy, digest = self._path(ref), self.recorded_digest(ref)
+        verify(downloaded, digest)
+        if digest_of(copy) != digest:
+            shutil.rmtree(copy, ignore_errors=True)
+            with suppress(OSError):  # Another process was quicker.
+                downloaded.rename(copy)
+        return copy
+
     def _path(self, ref: VersionRef) -> Path:
         return self.folder / f"{ref.version}-{quote(ref.run_id, safe='')}"
 
 
-def _read(folder: Path, digest: str | None) -> TrainedModel:
-    verify(folder, digest)
+@contextmanager
+def explaining_failure(folder: Path) -> Iterator[None]:
+    """Around the loading of a model's folder. Whatever goes wrong is raised as a BrokenVersionError."""
     try:
-        return load_verified(folder)
+        yield
     except Exception as error:
         # Damaged files, and classes that changed between releases, fail in any number of ways.
         reason = str(error).partition("\n")[0][:300]
-        if (differing := _differing_libraries(folder)) and not isinstance(error, zipfile.BadZipFile):
+        if (differing := differing_libraries(folder)) and not isinstance(error, zipfile.BadZipFile):
             found = "; ".join(
                 f"{name} {saved}, and {installed_version(name) or 'none'} is installed" for name, saved in differing
             )
@@ -82,12 +105,14 @@ def _read(folder: Path, digest: str | None) -> TrainedModel:
             raise LibraryMismatchError(
                 f"it was saved with {found}. Install {pins} again, or retrain ({reason.removesuffix('.')})"
             ) from error
+        if isinstance(error, ModuleNotFoundError) and error.name:
+            raise LibraryMismatchError(f"it needs the module {error.name}. {install_hint(error.name)}") from error
         if isinstance(error, UserCodeError):
             raise BrokenVersionError(reason) from None
         raise BrokenVersionError(f"its files are not a sound model ({reason})") from None
 
 
-def _differing_libraries(folder: Path) -> list[tuple[str, str]]:
+def differing_libraries(folder: Path) -> list[tuple[str, str]]:
     """The version's requirements that are missing or have another release here. MLflow plays no part in a load."""
     file = folder / "requirements.txt"
     pinned = re.findall(r"(?m)^([\w.-]+)==(\S+)", file.read_text(errors="replace")) if file.is_file() else []

@@ -17,7 +17,7 @@ import sqlalchemy as sa
 from lastgood.errors import UnavailableError
 from lastgood.home import Home, Links
 from lastgood.registry.connection import MISSING, Connection, every, ignoring
-from lastgood.registry.interface import ForeignModelError
+from lastgood.registry.interface import CHALLENGER, ForeignModelError
 from lastgood.store.database import Store
 from lastgood.store.versions import digests, version_records
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 OWNER_RUN = "lastgood.owner_run"
 # Where the owner was last seen. It tells a copy of a home from a home that has moved.
 OWNER_STORE = "lastgood.owner_store"
+# On a model that Lastgood did not make: the alias of the version that waits.
+CHALLENGER_ALIAS = "lastgood.challenger_alias"
 SOURCE_TAGS = {"mlflow.source.name": "lastgood"}
 # Where MLflow's pages heed it, an experiment opens on its runs. Those of 3.19 go by a switch in the browser instead.
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
@@ -47,6 +49,8 @@ class Ownership:
         self._name = name
         self._store = store
         self._provenance: Provenance | None = None
+        self._tags_seen: dict[str, str] | None = None
+        """The registered model's tags when it was last looked at. None if there was no model."""
 
     def why_foreign(self) -> str | None:
         """Look afresh, and write nothing. The writes that follow go by what is found."""
@@ -58,7 +62,7 @@ class Ownership:
         return (
             f"{name}: in MLflow at {self._call.address}, {self._provenance.objection}, so this home changes nothing "
             f"there. To work apart, give the pipeline's file another name or use another MLFLOW_TRACKING_URI. If this "
-            f"home is to take the model over, as after a lost store, run `lastgood adopt {name.rpartition('.')[2]}`."
+            f"home is to take the model over, with its versions, run `lastgood adopt {name.rpartition('.')[2]}`."
         )
 
     def claim(self) -> None:
@@ -93,17 +97,46 @@ class Ownership:
         if experiment:
             self._take_over(run_id)
 
-    def adopt(self, caller: str) -> None:
-        """Take the model and its experiment from whoever has them, in the name of a new run that says who did."""
+    @contextmanager
+    def adopting(self, caller: str) -> Iterator[MlflowClient]:
+        """The client that can write. When the block ends, the model and its experiment are this store's.
+
+        They are taken from whoever has them, in the name of a new run that says who did.
+        """
         assert self._store is not None
+        if self.why_foreign() is None and self._tags_seen is not None:
+            with self.writing() as client:
+                yield client
+            return
         with self._call.unguarded() as client:
             tags = {"mlflow.user": caller, **SOURCE_TAGS}
             experiment = open_experiment(client, self._call.home, self._name)
             run_id = client.create_run(experiment, tags=tags, run_name=f"{self._name} adopted").info.run_id
             client.set_terminated(run_id)
-        # The run has no files.
-        digests.put(self._store, run_id, "")
+            # The run has no files.
+            digests.put(self._store, run_id, "")
+            if self._tags_seen is None:
+                client.create_registered_model(self._name, self._tags(run_id), _description(experiment))
+            yield client
+            model = client.get_registered_model(self._name)
+            if OWNER_RUN not in model.tags and ABOUT not in (model.description or ""):
+                alias = f"lastgood-{CHALLENGER}" if CHALLENGER in model.aliases else CHALLENGER
+                client.set_registered_model_tag(self._name, CHALLENGER_ALIAS, alias)
         self._take_over(run_id)
+        self._provenance = None
+
+    def alias(self, name: str) -> str:
+        """What one of Lastgood's aliases is called in this model, whose makers may have a `challenger` of their own."""
+        return self._model_tags().get(CHALLENGER_ALIAS, name) if name == CHALLENGER else name
+
+    def was_made_elsewhere(self) -> bool:
+        """Whether the model's description and plain tags are other people's."""
+        return CHALLENGER_ALIAS in self._model_tags()
+
+    def _model_tags(self) -> Mapping[str, str]:
+        if self._provenance is None:
+            self.why_foreign()
+        return self._tags_seen or {}
 
     def _take_over(self, run_id: str) -> None:
         """Tag the experiment and the model, as far as they exist, whoever had them."""
@@ -122,6 +155,7 @@ class Ownership:
     def _find(self, client: MlflowClient) -> Provenance:
         with ignoring(MISSING):
             model = client.get_registered_model(self._name)
+            self._tags_seen = model.tags
             what = f"the registered model {self._name}"
             if OWNER_RUN in model.tags:
                 return self._by_tags(what, model.tags)
@@ -130,6 +164,8 @@ class Ownership:
                 return Provenance(untagged_run=first_run)
             if first_run is not None or ABOUT not in (model.description or ""):
                 return Provenance(f"{what} was not made with this home's store")
+            return self._by_experiment(client)
+        self._tags_seen = None
         return self._by_experiment(client)
 
     def _first_run(self, client: MlflowClient) -> str | None:

@@ -7,22 +7,24 @@ import io
 import logging
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lastgood.errors import UnavailableError
 from lastgood.home import Home
 from lastgood.redaction import without_secrets
-from lastgood.registry.connection import MISSING, Connection, ignoring
+from lastgood.registry import originals
+from lastgood.registry.connection import INVALID, MISSING, Connection, ignoring
 from lastgood.registry.copies import Copies
 from lastgood.registry.integrity import digest_of
 from lastgood.registry.interface import BrokenVersionError, TrialRun
 from lastgood.registry.ownership import SOURCE_TAGS, Ownership, open_experiment
 from lastgood.store.database import Store
-from lastgood.store.versions import digests, evidence
+from lastgood.store.versions import adopted, digests, evidence
 from lastgood.store.versions.version_records import VersionRef
 from lastgood_core.privacy import without_cause
 from lastgood_training.metadata import RowSample
@@ -39,8 +41,7 @@ if TYPE_CHECKING:
 
 FINGERPRINT = "fingerprint"
 VERDICT = "verdict"
-# MLflow's answer for an alias that is not set, and for a change to a deleted run.
-INVALID = "INVALID_PARAMETER_VALUE"
+_OUR_FILES = {"MLmodel", "description.json"}
 MAX_TEXT = 4900
 MAX_METRICS_PER_CALL = 1000
 # Plain text, since the list of versions does not render Markdown.
@@ -58,12 +59,15 @@ class MlflowRegistry:
 
     def __init__(self, home: Home, name: str, store: Store | None = None) -> None:
         self.name = home.qualified(name)
+        self._pipeline = name
         self._store = store
         self.call = Connection(home)
         self._ownership = Ownership(self.call, self.name, store)
         self.write = self._ownership.writing
         self.copies = Copies(
-            home.state / "copies" / name, lambda ref: digests.get(store, ref.run_id) if store else None
+            home.state / "copies" / name,
+            lambda ref: digests.get(store, ref.run_id) if store else None,
+            lambda ref: adopted.description(store, ref.run_id) if store else None,
         )
         self._loaded: dict[VersionRef, TrainedModel] = {}
         self._copied: dict[VersionRef, TrainedModel | None] = {}
@@ -75,30 +79,31 @@ class MlflowRegistry:
         self._ownership.claim()
 
     def version_of(self, alias: str) -> VersionRef | None:
+        alias = self._ownership.alias(alias)
         # The registered model lists all its aliases, but MLflow loads every version to describe it.
         with self.call() as client, ignoring(MISSING), ignoring(INVALID), self._unless_gone(client):
-            return _ref(client.get_model_version_by_alias(self.name, alias))
+            return self._ref(client.get_model_version_by_alias(self.name, alias))
         return None
 
     def set_alias(self, alias: str, version: int) -> None:
         with self.write() as client:
-            client.set_registered_model_alias(self.name, alias, str(version))
+            client.set_registered_model_alias(self.name, self._ownership.alias(alias), str(version))
 
     def delete_alias(self, alias: str) -> None:
         with self.write() as client:
-            client.delete_registered_model_alias(self.name, alias)
+            client.delete_registered_model_alias(self.name, self._ownership.alias(alias))
 
     def get(self, version: int) -> VersionRef | None:
         entry = self._entry(version)
-        return _ref(entry) if entry else None
+        return self._ref(entry) if entry else None
 
     def locate(self, ref: VersionRef) -> VersionRef | None:
         if self.get(ref.version) == ref:
             return ref
-        return next(map(_ref, self._search(f"run_id = '{ref.run_id}'")), None) if ref.run_id.isalnum() else None
+        return next(map(self._ref, self._search(f"run_id = '{ref.run_id}'")), None) if ref.run_id.isalnum() else None
 
     def find(self, fingerprint: str) -> VersionRef | None:
-        return next(map(_ref, self._search(f"tags.{FINGERPRINT} = '{fingerprint}'")), None)
+        return next(map(self._ref, self._search(f"tags.{FINGERPRINT} = '{fingerprint}'")), None)
 
     def close_orphans(self) -> None:
         with self.write() as client:
@@ -139,7 +144,7 @@ class MlflowRegistry:
         with self.write() as client:
             source = f"{client.get_run(run_id).info.artifact_uri}/model"
             tags = {VERDICT: "unjudged", FINGERPRINT: fingerprint}
-            return _ref(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))
+            return self._ref(client.create_model_version(self.name, source, run_id, tags, await_creation_for=0))
 
     def log_trial(self, trial: TrialRun) -> None:
         if foreign := self.why_foreign():
@@ -171,13 +176,16 @@ class MlflowRegistry:
             client.set_model_version_tag(self.name, str(version), VERDICT, verdict)
 
     def show_state(self, version: int, state: str, sentence: str) -> None:
-        if entry := self._entry(version):
+        if (entry := self._entry(version)) and not self._adopted(entry):
             with self.write() as client:
                 client.update_model_version(self.name, str(version), _with_state(entry.description, sentence))
                 client.set_model_version_tag(self.name, str(version), "state", state)
 
     def show_hold(self, sentence: str | None) -> None:
         with self.write() as client:
+            if self._ownership.was_made_elsewhere():
+                client.set_registered_model_tag(self.name, "lastgood.held", str(sentence is not None).lower())
+                return
             description = client.get_registered_model(self.name).description
             client.update_registered_model(self.name, _with_state(description, sentence))
             client.set_registered_model_tag(self.name, "held", str(sentence is not None).lower())
@@ -263,31 +271,39 @@ class MlflowRegistry:
 
     def _download(self, ref: VersionRef) -> TrainedModel:
         entry = self._entry(ref.version)
-        if entry is None or _ref(entry) != ref:
+        if entry is None or self._ref(entry) != ref:
             raise BrokenVersionError("the registry has no such version")
-        if FINGERPRINT in entry.tags:
-            return self._fetch(entry)
+        if self._adopted(entry):
+            return self._fetch(entry, ref, {"MLmodel"})
+        if is_lastgoods(entry):
+            return self._fetch(entry, ref, _OUR_FILES)
         # Registered by hand: its source may be anywhere, so failing to reach that says nothing about the registry.
-        with suppress(UnavailableError):
-            return self._fetch(entry)
-        raise BrokenVersionError("its source cannot be read")
+        try:
+            return self._fetch(entry, ref, _OUR_FILES)
+        except UnavailableError:
+            raise BrokenVersionError("its source cannot be read") from None
+        except originals.MissingFilesError as error:
+            remedy = f"If it was trained elsewhere, `lastgood adopt {self._pipeline} {ref.version}` serves it"
+            raise BrokenVersionError(f"{error}. {remedy}") from None
 
-    def _fetch(self, entry: ModelVersion) -> TrainedModel:
-        from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+    def _fetch(self, entry: ModelVersion, ref: VersionRef, needed: set[str]) -> TrainedModel:
+        with self.call() as client:
+            location = originals.location_of(client, entry)
+        return self.copies.fetch(ref, partial(originals.download, self.call, location, needed))
 
-        def download(folder: str) -> str:
-            with self.call(transfer=True) as client:
-                source = str(entry.source)
-                if source.startswith("models:"):  # A copy names its original, which may have been deleted since.
-                    source = client.get_model_version_download_uri(self.name, entry.version)
-                files = get_artifact_repository(source, self.call.uri, self.call.uri)
-                # A failed download does not say whether a file or the server is missing. A listing does.
-                present = {Path(file.path).name for file in files.list_artifacts("")}
-                if missing := sorted({"MLmodel", "description.json"} - present):
-                    raise BrokenVersionError(f"it has no {', '.join(missing)}")
-                return str(files.download_artifacts("", folder))
+    def _ref(self, entry: ModelVersion) -> VersionRef:
+        """A version that was registered by hand may have no run."""
+        return self._adopted(entry) or VersionRef(int(entry.version), entry.run_id or f"unlinked-{entry.version}")
 
-        return self.copies.fetch(_ref(entry), download)
+    def _adopted(self, entry: ModelVersion) -> VersionRef | None:
+        if self._store is None or is_lastgoods(entry):
+            return None
+        return adopted.find(self._store, self._pipeline, int(entry.version), originals.created_at(entry))
+
+
+def is_lastgoods(entry: ModelVersion) -> bool:
+    """Whether a retrain registered it. Other people's versions may have a tag of either name."""
+    return FINGERPRINT in entry.tags and VERDICT in entry.tags
 
 
 def _with_state(description: str | None, sentence: str | None) -> str:
@@ -296,8 +312,3 @@ def _with_state(description: str | None, sentence: str | None) -> str:
     if rest.startswith(STATE):
         rest = rest.partition("\n\n")[2]
     return (f"{STATE}{without_secrets(sentence)}\n\n{rest}" if sentence else rest)[:MAX_TEXT]
-
-
-def _ref(entry: ModelVersion) -> VersionRef:
-    """A version that was registered by hand may have no run."""
-    return VersionRef(int(entry.version), entry.run_id or f"unlinked-{entry.version}")

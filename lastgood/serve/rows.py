@@ -18,6 +18,7 @@ from lastgood.steps.reasons import with_reasons
 from lastgood_core.settings import TIME, fold
 from lastgood_training.decision import COLUMNS
 from lastgood_training.problems import problem_of
+from lastgood_training.recipes.adopted import AdoptedMetadata
 
 Answer = dict[str, Any]
 
@@ -105,7 +106,8 @@ class Batcher:
 def _batch_size(jobs: list[Job]) -> int:
     """The user's own code may look at a row's neighbours, so its requests are never mixed."""
     first, rows = jobs[0].deployment, 0
-    if (settings := first.loaded.model.metadata.settings).code or settings.recipe_spec.distribution:
+    metadata = first.loaded.model.metadata
+    if metadata.settings.code or metadata.settings.recipe_spec.distribution or isinstance(metadata, AdoptedMetadata):
         return 1
     for size, job in enumerate(jobs):
         rows += job.size

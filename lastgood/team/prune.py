@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from lastgood.context import PipelineContext
 from lastgood.registry.connection import every
-from lastgood.registry.tracking import FINGERPRINT, MlflowRegistry
+from lastgood.registry.tracking import FINGERPRINT, MlflowRegistry, is_lastgoods
 from lastgood.steps.release import aliases
 from lastgood.steps.versions import good_versions
 from lastgood.store.monitoring import scores
@@ -93,7 +93,7 @@ def _plan(client: MlflowClient, ctx: PipelineContext, needs: dict[str, str], kee
     entries = {int(entry.version): entry for entry in listed}
     labels = _aliases(client, ctx.pipeline.qualified_name) if entries else {}
     newest = sorted(entries)[-keep:]
-    by_hand = [entry for entry in entries.values() if FINGERPRINT not in entry.tags]
+    by_hand = [entry for entry in entries.values() if not is_lastgoods(entry)]
     kept = {}
     for version, entry in sorted(entries.items()):
         among_newest = f"among the newest {keep}" if version in newest else None
@@ -136,7 +136,7 @@ def _aliases(client: MlflowClient, name: str) -> dict[int, str]:
 
 
 def _not_ours_alone(client: MlflowClient, entry: ModelVersion, by_hand: list[ModelVersion]) -> str | None:
-    if FINGERPRINT not in entry.tags or not entry.run_id:
+    if not is_lastgoods(entry) or not entry.run_id:
         return "it was registered by hand"
     for user in _users(client, entry.run_id, by_hand):
         if (user.name, user.version) != (entry.name, entry.version):

@@ -93,7 +93,7 @@ def test_another_teams_model_or_experiment_is_left_alone(prod, with_model):
         mlflow.create_model_version("bike", run.artifact_uri, run.run_id)
         move_alias(prod, 1)
         before = everything_in_mlflow(prod)
-        assert "did not train version 1" in prod.run("adopt", "bike").err
+        assert "Version 1 of bike cannot be used: it has no MLmodel" in prod.run("adopt", "bike").err
         assert everything_in_mlflow(prod) == before
     assert_is_kept_out(prod)
 

@@ -113,6 +113,11 @@ class Operator:
         if self.settings.approval and not self.releases.served:
             self.approve()
 
+    @step(0, accident=False)
+    def adopt(self):
+        done = self.run("adopt", *self.world.train_elsewhere())
+        expect(not done.code, "A sound model is adopted", done.text)
+
     @step(0.3, accident=False)
     def score_again(self):
         self.run("score")
@@ -239,7 +244,7 @@ class Operator:
     @step(_if(_has_versions, 0.4, 0.05), version=_a_version, has_copy=[True, False])
     def damage_version(self, version, has_copy):
         if self._may_use_mlflow(version):
-            folder = self.releases.mlflow.get_model_version(NAME, str(version)).source
+            folder = self.releases.mlflow.get_model_version_download_uri(NAME, str(version))
             Path(folder.removeprefix("file://"), "description.json").write_text("{")
             self.releases.damaged.add(version)
             for copy in [] if has_copy else self.home.root.glob(f".lastgood/copies/{NAME}/{version}-*"):

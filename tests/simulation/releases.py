@@ -8,7 +8,7 @@ from mlflow.exceptions import MlflowException
 from tests.simulation.home import NAME
 from tests.simulation.world import expect
 
-MOVES = ("rollback", "promote", "approve")
+MOVES = ("rollback", "promote", "approve", "adopt")
 
 
 class Releases:

@@ -78,7 +78,8 @@ def _draw(random, count, methods, operator):
     """As in swarm testing, each world favours some accidents and lacks others, so that rare pairs of them meet."""
     is_calm = random.random() < CALM_SHARE
     favour = {name: 0 if is_calm else random.choice([0, 1, 1, 3]) for name, one in methods.items() if one.is_accident}
-    yield from OPENING * (2 if random.random() < operator.world.second_version_share else 1)
+    yield Step(operator.world.first_step, {})
+    yield from (OPENING * (2 if random.random() < operator.world.second_version_share else 1))[1:]
     for _ in range(count * operator.world.step_factor):
         weights = [favour.get(name, 1) * _weight(method) for name, method in methods.items()]
         method = methods[name := random.choices(list(methods), weights)[0]]

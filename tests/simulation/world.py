@@ -63,6 +63,8 @@ class World:
     """A world whose steps are cheap draws this many times as many."""
     second_version_share = 0.25
     """The share of worlds that retrain on their second day, so that there is something to roll back to."""
+    first_step = "train"
+    """How it gets its first version. For `adopt`, it has a method `train_elsewhere`, which returns the options."""
     operator_steps = None
     """The names of the operator's steps that it takes, if not all."""
     keys = ("time",)

@@ -1,72 +1,140 @@
-"""Takes over a registered model that another store made, as after a lost store. Production goes on serving."""
+"""Takes over a registered model that someone else made, or another store, and serves a model trained elsewhere."""
 
 import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
-from lastgood.errors import LastgoodError
+from lastgood.errors import LastgoodError, UnavailableError, UsageError
+from lastgood.progress import Reporter
+from lastgood.registry import originals
 from lastgood.registry.connection import Connection
 from lastgood.registry.integrity import digest_of
-from lastgood.registry.interface import PRODUCTION
+from lastgood.registry.interface import CHALLENGER, PRODUCTION
+from lastgood.registry.originals import Original
 from lastgood.registry.ownership import Ownership
-from lastgood.registry.tracking import FINGERPRINT, VERDICT
+from lastgood.registry.tracking import VERDICT, is_lastgoods
 from lastgood.steps import versions
-from lastgood.steps.release import aliases
+from lastgood.steps.ingest import take_in
+from lastgood.steps.release import aliases, foreign_versions
+from lastgood.steps.release.foreign_versions import Examined
 from lastgood.steps.release.version_states import SERVING
-from lastgood.steps.versions import LoadedVersion
 from lastgood.store.versions import digests, ledger
 from lastgood.store.versions.ledger import LedgerEntry
 from lastgood.store.versions.version_records import VersionRef
+from lastgood_training.adoption.contract import Hints
 
 
-def adopt(ctx: PipelineContext, reason: str = "") -> str:
-    """Make this store the owner. The store that had the model is refused from then on."""
-    with ctx.store.lock(f"train:{ctx.name}"), ctx.store.lock(f"alias:{ctx.name}"):
-        if ctx.registry.why_foreign() is None:
-            return f"No one else has the registered model {ctx.name}, so there is nothing to adopt."
+def adopt(
+    ctx: PipelineContext,
+    reason: str = "",
+    uri: str | None = None,
+    *,
+    trained_through: date | None = None,
+    output: Sequence[str] = (),
+    classes: Sequence[str] = (),
+    reporter: Reporter | None = None,
+) -> str:
+    """Make this store the owner, and serve `uri` or else production. The model's former store is then refused."""
+    name, hints = ctx.pipeline.qualified_name, Hints(trained_through, tuple(output), tuple(classes))
+    with ctx.store.lock(f"train:{ctx.name}"):
+        is_new = ctx.registry.why_foreign() is not None
         production, current = ctx.registry.version_of(PRODUCTION), ledger.read(ctx.store, ctx.name).current
-        # The ledger first: an owner whose ledger lacks production would take the alias away.
-        if production and production != current:
-            versions.remember(ctx, _trusted(ctx, production).record)
-            entry = LedgerEntry(ctx.now(), "promote", current, production, ctx.caller.name, reason or "Adopted.")
-            ledger.settle(ctx.store, ctx.name, happened=False)
-            ledger.append(ctx.store, ctx.name, entry)
-        Ownership(Connection(ctx.home), ctx.pipeline.qualified_name, ctx.store).adopt(ctx.caller.name)
+        serving = production and originals.find(Connection(ctx.home), name, str(production.version))
+        wanted = originals.find(Connection(ctx.home), name, uri) if uri else serving
+        if not (is_new or uri or (wanted and _is_foreign(wanted) and (production != current or hints != Hints()))):
+            return f"No one else has the registered model {name}, so there is nothing to adopt."
+        if wanted and _is_foreign(wanted):
+            take_in(ctx, reporter or Reporter())
+        try:
+            chosen, notes = [_prepared(ctx, wanted, hints)] if wanted else [], []
+        except (UnavailableError, UsageError):
+            raise
+        except LastgoodError as error:
+            raise LastgoodError(f"{ctx.name}: nothing was adopted. {error}") from None
+        if is_new and serving and wanted and serving.source != wanted.source:
+            try:
+                chosen.insert(0, _prepared(ctx, serving, replace(hints, trained_through=None)))
+            except LastgoodError as error:
+                notes.append(f"A rollback cannot return to the version that had `production`. {error}")
+        ref, alias_note = _take_over(ctx, chosen, production, reason or "Adopted.")
     notices.clear(ctx, "retrain_failed")
     aliases.follow_alias(ctx)
-    serves = f"Version {production.version} goes on serving." if production else "It has no production version."
-    return f"The registered model {ctx.name} is this home's now. {serves}"
+    if ref is None:
+        serves = f"It has no production version. `lastgood adopt {ctx.name} VERSION` serves one of its versions."
+    else:
+        stays = production and production.version == ref.version
+        serves = f"Version {ref.version} {'goes on serving' if stays else 'is production now'}."
+    found = chosen[-1].notes if chosen and isinstance(chosen[-1], Examined) else []
+    headline = f"The registered model {name} is this home's{' now' * is_new}. {serves}"
+    return "\n".join([headline, *found, *notes, *alias_note])
 
 
-def _trusted(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion:
+def _is_foreign(original: Original) -> bool:
+    return not (original.entry and is_lastgoods(original.entry))
+
+
+def _prepared(ctx: PipelineContext, original: Original, hints: Hints) -> Examined | VersionRef:
+    """A foreign model's examination, or a version that Lastgood trained, once it has loaded."""
+    if _is_foreign(original):
+        return foreign_versions.examine(ctx, original, hints)
+    entry = original.entry
+    assert entry is not None
+    if entry.name != ctx.pipeline.qualified_name:
+        raise LastgoodError(f"Lastgood trained that model for {entry.name}. Run `lastgood train {ctx.name}` here.")
+    ref = VersionRef(int(entry.version), str(entry.run_id))
+    # The tag `state` says so only once the other store's ledger has accepted the move.
+    has_served = entry.tags.get("state", "").startswith(SERVING) or ref == ledger.read(ctx.store, ctx.name).current
+    if entry.tags[VERDICT] != "passed" and not has_served:
+        raise LastgoodError(
+            f"That would serve version {ref.version}, which did not pass the gate and has not served. "
+            f"Name the version that should serve: `lastgood adopt {ctx.name} VERSION`."
+        )
+    _trust(ctx, ref)
+    return ref
+
+
+def _trust(ctx: PipelineContext, ref: VersionRef) -> None:
     """Load a version on the operator's word, recording its files as they are if this store has no digest of them."""
     is_new = digests.get(ctx.store, ref.run_id) is None
     try:
         if is_new:
-            digests.put(ctx.store, ref.run_id, _digest_in_registry(ctx, ref))
+            with tempfile.TemporaryDirectory() as folder, Connection(ctx.home)(transfer=True) as client:
+                files = Path(client.download_artifacts(ref.run_id, "model", folder))
+                digests.put(ctx.store, ref.run_id, digest_of(files))
         loaded = versions.from_registry(ctx, ref)
-        if mismatch := versions.mismatch(ctx, loaded):
-            raise LastgoodError(f"{ctx.name}: nothing was adopted. {mismatch}")
+        if ref != ledger.read(ctx.store, ctx.name).current and (mismatch := versions.mismatch(ctx, loaded)):
+            raise LastgoodError(mismatch)
     except BaseException:
         if is_new:
             digests.remove(ctx.store, ref.run_id)
         raise
-    return loaded
+    versions.remember(ctx, loaded.record)
 
 
-def _digest_in_registry(ctx: PipelineContext, ref: VersionRef) -> str:
-    with tempfile.TemporaryDirectory() as folder, Connection(ctx.home)(transfer=True) as client:
-        tags = client.get_model_version(ctx.pipeline.qualified_name, str(ref.version)).tags
-        if FINGERPRINT not in tags:
-            raise LastgoodError(
-                f"{ctx.name}: nothing was adopted. Lastgood did not train version {ref.version}, which is "
-                "`production`, and cannot serve it. Give the pipeline another name."
+def _take_over(
+    ctx: PipelineContext, chosen: Sequence[Examined | VersionRef], production: VersionRef | None, reason: str
+) -> tuple[VersionRef | None, list[str]]:
+    """Enter the versions in the ledger, own the model, and serve the last. Returns it, and any note on aliases."""
+    ownership, ref, notes = Ownership(Connection(ctx.home), ctx.pipeline.qualified_name, ctx.store), None, []
+    with ctx.store.lock(f"alias:{ctx.name}"):
+        if ctx.registry.version_of(PRODUCTION) != production:
+            raise UnavailableError(
+                f"{ctx.name}: someone moved `production` just now, so nothing was adopted. Try again."
             )
-        # The tag `state` says so only once the other store's ledger has accepted the move.
-        if tags.get(VERDICT) != "passed" and not tags.get("state", "").startswith(SERVING):
-            raise LastgoodError(
-                f"{ctx.name}: nothing was adopted. `production` was moved to version {ref.version}, which did not pass "
-                "the gate and has not served. In MLflow, move it to the version that should serve, and adopt again."
-            )
-        return digest_of(Path(client.download_artifacts(ref.run_id, "model", folder)))
+        # The ledger first: an owner whose ledger lacks production would take the alias away.
+        with ownership.adopting(ctx.caller.name) as client:
+            refs = [foreign_versions.record(ctx, client, one) if isinstance(one, Examined) else one for one in chosen]
+            for ref in refs:
+                if ref != (current := ledger.read(ctx.store, ctx.name).current):
+                    ledger.settle(ctx.store, ctx.name, happened=False)
+                    entry = LedgerEntry(ctx.now(), "promote", current, ref, ctx.caller.name, reason)
+                    ledger.append(ctx.store, ctx.name, entry)
+        if ref and ref != ctx.registry.version_of(PRODUCTION):
+            ctx.registry.set_alias(PRODUCTION, ref.version)
+    if (alias := ownership.alias(CHALLENGER)) != CHALLENGER:
+        notes.append(f"The alias `{CHALLENGER}` is in use, so a version that waits for approval gets `{alias}`.")
+    return ref, notes

@@ -8,7 +8,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.registry.interface import CHALLENGER, BrokenVersionError
 from lastgood.steps import versions
-from lastgood.steps.release import aliases
+from lastgood.steps.release import aliases, callers
 from lastgood.steps.release.alias_state import ServingState
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.versions import ledger
@@ -67,7 +67,8 @@ def promote_by_hand(ctx: PipelineContext, version: int, reason: str = "") -> str
         if record.verdict == "refused":
             notices.clear(ctx, "retrain_refused")
     overruled = f" The gate had refused it: {record.reason}" if record.verdict == "refused" else ""
-    return f"Version {version} is production now.{overruled}"
+    change = callers.what_changes(ctx, state.production, record.ref)
+    return f"Version {version} is production now.{overruled} {change or ''}".rstrip()
 
 
 def approve(
@@ -82,7 +83,8 @@ def approve(
         ref = _chosen(ctx, _challenger(ctx, state, expected, ledger_entries).version).ref
         entry = LedgerEntry(ctx.now(), "approve", state.production, ref, ctx.caller.name, reason or "Approved.")
         aliases.move(ctx, entry, state.production)
-    return f"Version {ref.version} is approved, and is production now."
+    change = callers.what_changes(ctx, state.production, ref)
+    return f"Version {ref.version} is approved, and is production now. {change or ''}".rstrip()
 
 
 def reject(

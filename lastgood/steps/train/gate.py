@@ -9,7 +9,7 @@ from lastgood.errors import LastgoodError
 from lastgood.registry.interface import CHALLENGER
 from lastgood.steps import versions
 from lastgood.steps.predict import naming_unusable_rows
-from lastgood.steps.release import aliases
+from lastgood.steps.release import aliases, callers
 from lastgood.steps.release.alias_state import ServingState
 from lastgood.steps.train.quality import check_quality
 from lastgood.steps.train.training import reporting_failure
@@ -44,6 +44,8 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
         if ctx.pipeline.gate.enabled:
             candidate = Candidate(versions.from_anywhere(ctx, ref).model, ctx.registry.holdout(ref.run_id))
             checks += check_quality(ctx, candidate, fitter)
+        if change := callers.what_changes(ctx, state.ledger.current, ref):
+            checks.append(CheckResult("callers", "suspect", f"{change} Tell them before it serves."))
         remedy = "promote NAME VERSION", f"promote {ctx.name} {ref.version}"
         checks = [replace(check, sentence=check.sentence.replace(*remedy)) for check in checks]
         verdict, reason = verdict_of(checks), _reason(ctx, checks)

@@ -1,4 +1,4 @@
-"""The rows by which a version is judged: its holdout, and a sample of its training rows.
+"""What a version is judged by: its holdout, a sample of its training rows and, if it was adopted, its description.
 
 They are users' data, so they are kept here and not in the registry. Like digests, they are kept by run.
 """
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from lastgood.store.database import Store, metadata, upsert
 
-Kind = Literal["holdout", "sample"]
+Kind = Literal["holdout", "sample", "description"]
 
 table = sa.Table(
     "version_evidence",

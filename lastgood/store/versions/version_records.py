@@ -21,6 +21,9 @@ METRIC_LABELS = {
     "accuracy": "accuracy",
 }
 
+# In place of a verdict, for a version that was trained elsewhere.
+ADOPTED = "adopted"
+
 table = sa.Table(
     "versions",
     metadata,
@@ -96,7 +99,8 @@ class VersionRecord:
 
     @property
     def holdout_text(self) -> str:
-        return f"holdout {METRIC_LABELS.get(self.metric, self.metric.upper())} {self.holdout:.5g}"
+        kind = "baseline" if self.verdict == ADOPTED else "holdout"
+        return f"{kind} {METRIC_LABELS.get(self.metric, self.metric.upper())} {self.holdout:.5g}"
 
     def mae_at(self, lead: int) -> float | None:
         """The holdout MAE at that lead."""
