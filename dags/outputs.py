@@ -11,7 +11,9 @@ from lastgood.steps.sequences import OUTPUTS_SCHEDULE
 
 
 def follow_alias(task: TaskRun) -> None:
-    """Reissues the open forecasts if someone has moved `production` in MLflow."""
+    """Reads `overrides`, and reissues the open forecasts if someone has moved `production` in MLflow."""
+    if task.pipeline.overrides:
+        task.say(steps.overrides.source.synchronise(task.ctx))
     steps.release.aliases.follow_alias(task.ctx)
 
 
@@ -24,5 +26,5 @@ def build(pipeline: Pipeline) -> DAG:
 
 
 for pipeline in pipelines():
-    if pipeline.outputs:
+    if pipeline.outputs or pipeline.overrides:
         build(pipeline)

@@ -25,6 +25,7 @@ from lastgood.steps.decision import decide_given, rule_asked
 from lastgood.steps.explain import Explanation, Question, explain
 from lastgood.steps.explain.what_if import WhatIf, what_if
 from lastgood.steps.ingest import Ingested, take_in
+from lastgood.steps.overrides.final import final_of
 from lastgood.steps.predict import naming_unusable_rows, predict_due
 from lastgood.steps.reasons import with_reasons
 from lastgood.steps.train.retrain import Retrain
@@ -92,7 +93,7 @@ class PipelineClient:
             issued = DailyJob(ctx, origin=_day(date)).forecast()
         if issued.version is None:
             raise LastgoodError(issued.note)
-        return issued.rows
+        return issued.rows.assign(final=final_of(ctx, issued.rows)) if ctx.pipeline.makes_forecasts else issued.rows
 
     def predict(
         self,
@@ -202,6 +203,37 @@ class PipelineClient:
         """Turn the waiting challenger down."""
         with self._open() as ctx:
             return steps.release.operate.reject(ctx, reason)
+
+    def override(
+        self,
+        series: str | Mapping[str, Any] | None,
+        first: Day,
+        last: Day | None = None,
+        *,
+        value: float | None = None,
+        factor: float | None = None,
+        reason: str,
+        by: str = "",
+    ) -> dict[str, Any]:
+        """Override the forecast of a series, of a group such as `{"store": "north"}`, or with None of all.
+
+        The result is what `override --json` prints, with the override's `id`.
+        """
+        with self._open() as ctx:
+            steps.overrides.source.synchronise(ctx)
+            record = steps.overrides.record.record
+            return record(ctx, series, first, last, value=value, factor=factor, reason=reason, by=by).as_json()
+
+    def overrides(self) -> pd.DataFrame:
+        """Every override, newest first, after reading the file or table that `overrides` names."""
+        with self._open() as ctx:
+            steps.overrides.source.synchronise(ctx)
+            return pd.DataFrame([one.as_json() for one in steps.overrides.record.history(ctx)])
+
+    def withdraw_override(self, id: int, reason: str = "", by: str = "") -> dict[str, Any]:
+        """End an override for the periods that have not ended."""
+        with self._open() as ctx:
+            return steps.overrides.record.withdraw(ctx, id, reason, by).as_json()
 
     def _context(self) -> PipelineContext:
         return PipelineContext.open(self.home, load(self.home, self.name))

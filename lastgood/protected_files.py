@@ -40,17 +40,18 @@ def use_of_object(home: Home, address: str) -> str | None:
 def _inputs(home: Home, *, with_databases: bool = True) -> Iterator[tuple[str, str]]:
     """Each file, folder or glob that is read, with its description."""
     for name, files in pipeline_files(home).items():
-        sections = [_source_section(one, file) for one in {home, home.production} for file in files]
-        for source in (one for section in sections for one in _with_joins(section)):
+        # Not validated, so that a mistake elsewhere in a pipeline file does not leave its source unprotected.
+        documents = [layers.unvalidated(one, file) for one in {home, home.production} for file in files]
+        for what, source in (one for document in documents for one in _sources(document)):
             if isinstance(path := source.get("path"), str) and path:
-                yield f"the source of {name}", path
+                yield f"the {what} of {name}", path
             if isinstance(lookups := source.get("lookups"), dict):
                 yield from ((f"a lookup of {name}", str(path)) for path in lookups.values())
             if transform := source.get("transform"):
                 yield f"the transform of {name}", str(home.pipelines / str(transform))
             with suppress(UsageError):
                 databases = _sqlite_files(expand(str(source.get("url")))) if with_databases else []
-                yield from ((f"the source of {name}", path) for path in databases)
+                yield from ((f"the {what} of {name}", path) for path in databases)
     yield "the folder of pipeline files", str(home.pipelines)
     yield "Lastgood's own files", str(home.root / STATE)
     yield "Lastgood's own files", str(home.credentials)
@@ -59,15 +60,12 @@ def _inputs(home: Home, *, with_databases: bool = True) -> Iterator[tuple[str, s
         yield from ((use, str(Path(path).resolve())) for path in _sqlite_files(os.environ.get(variable, "")))
 
 
-def _source_section(home: Home, file: Path) -> dict[str, Any]:
-    """Not validated, so that a mistake elsewhere in a pipeline file does not leave its source unprotected."""
-    source = layers.unvalidated(home, file).get("source")
-    return source if isinstance(source, dict) else {}
-
-
-def _with_joins(source: dict[str, Any]) -> list[dict[str, Any]]:
-    joins = source.get("join")
-    return [source, *(one for one in (joins.values() if isinstance(joins, dict) else ()) if isinstance(one, dict))]
+def _sources(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """The sections that name something to read, each with a word for it."""
+    source = document.get("source")
+    joins = source.get("join") if isinstance(source, dict) else None
+    sections = [("source", one) for one in (source, *(joins.values() if isinstance(joins, dict) else ()))]
+    return [(what, one) for what, one in (*sections, ("overrides", document.get("overrides"))) if isinstance(one, dict)]
 
 
 def _sqlite_files(url: str) -> list[str]:

@@ -56,7 +56,7 @@ def schedules(pipeline: Pipeline) -> dict[str, tuple[str, str] | None]:
     if pipeline.model:
         crons |= {"train": retrain_schedule(pipeline), "score": daily_schedule(pipeline)}
         crons |= {"rollback": None, "resume": None}
-    if pipeline.outputs:
+    if pipeline.outputs or pipeline.overrides:
         crons["outputs"] = OUTPUTS_SCHEDULE
     return {kind: (cron, pipeline.source.timezone) if cron else None for kind, cron in crons.items()}
 

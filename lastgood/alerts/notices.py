@@ -44,6 +44,7 @@ CONSOLE_VIEWS = dict.fromkeys(
 ) | dict.fromkeys(
     ("hold", "challenger", "retrain_refused", "rejected_move", "alias_deleted", "stale_production"), "versions"
 )
+CONSOLE_VIEWS |= dict.fromkeys(("overrides_not_applied", "unused_overrides", "overrides_withdrawn"), "overrides")
 
 
 def title_of(kind: str) -> str:

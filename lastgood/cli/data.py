@@ -101,7 +101,8 @@ def ingest(
         raise UsageError("Give only one of --undo, --redo and --rebuild.")
     call = Call.of(context)
     ctx = call.ctx(name)
-    with lazy.delivery.delivering(ctx), progress(f"Ingesting {name}") as advance:
+    ending = call.delivering(ctx) if ctx.pipeline.overrides else lazy.delivery.delivering(ctx)
+    with ending, progress(f"Ingesting {name}") as advance:
         if undo or redo:
             done = steps.ingest.undo(ctx) if undo else steps.ingest.redo(ctx)
         else:

@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from lastgood.console import data, forecast_tab, incidents, pages, summary, versions
+from lastgood.console import data, forecast_tab, incidents, overrides, pages, summary, versions
 from lastgood.console.actions import ACTIONS, ActionPlan, ActionRequest, StartedRun, propose
 from lastgood.console.views import views_of
 from lastgood.console.visit import (
@@ -54,6 +54,7 @@ QUALITY = Tab("quality", "Quality")
 # In the order of the navigation, after the summary. A new tab is a module with a `Tab`, its template, and a line here.
 TABS = (
     forecast_tab.TAB,
+    overrides.TAB,
     QUALITY,
     Tab("incidents", "Incidents"),
     Tab("versions", "Versions"),
@@ -214,10 +215,10 @@ def act(
 
 
 @router.get("/{name}/done")
-def done(visit: Visiting, packed: Annotated[str, Cookie(alias=OUTCOME_COOKIE)] = "") -> Response:
+def done(visit: Visiting, packed: Annotated[str, Cookie(alias=OUTCOME_COOKIE)] = "", back: str = "") -> Response:
     with suppress(ValueError):
         if outcome := base64.urlsafe_b64decode(packed).decode(errors="ignore"):
-            return visit.page("done.html", outcome=outcome)
+            return visit.page("done.html", outcome=outcome, back=back)
     return RedirectResponse(visit.url(), 303)
 
 

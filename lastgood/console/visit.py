@@ -91,9 +91,12 @@ class Visit:
         shared = {"url": self.url, "summary": self.summary, "may_act": self.may_act, "tabs": tabs}
         return HTMLResponse(pages.render(template, **pages.about(self.ctx), **shared, **values), status)
 
-    def done(self, outcome: str) -> Response:
-        """Redirect to a page that says what a POST did, so that reloading it does nothing a second time."""
-        response = RedirectResponse(self.url("done"), 303)
+    def done(self, outcome: str, back: str = "") -> Response:
+        """Redirect to a page that says what a POST did, so that reloading it does nothing a second time.
+
+        `back` is the tab that the page leads back to.
+        """
+        response = RedirectResponse(self.url("done", back=back), 303)
         packed = base64.urlsafe_b64encode(without_secrets(outcome).encode()[:OUTCOME_BYTES]).decode()
         path = self.url("done")
         response.set_cookie(OUTCOME_COOKIE, packed, OUTCOME_SECONDS, path=path, httponly=True, samesite="strict")

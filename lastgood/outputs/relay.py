@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from lastgood import steps
 from lastgood.alerts import notices
 from lastgood.alerts.delivery import delivering
 from lastgood.context import PipelineContext
@@ -26,7 +27,7 @@ class OutputError(LastgoodError):
 
 @contextmanager
 def relaying(ctx: PipelineContext) -> Iterator[None]:
-    """On the way out, also after an error, write the outputs and then send the waiting messages."""
+    """On the way out, also after an error, read `overrides`, write the outputs and then send the waiting messages."""
     with delivering(ctx), writing_outputs(ctx):
         yield
 
@@ -67,6 +68,8 @@ def write_output(ctx: PipelineContext, name: str) -> Cursor:
 def _write_all(ctx: PipelineContext) -> None:
     # If the store is down, the work itself has said so.
     with suppress(UnavailableError):
+        if ctx.pipeline.overrides and (problem := steps.overrides.source.synchronise(ctx)):
+            log.warning("%s", problem)
         names = output_names(ctx.pipeline.outputs)
         notices.clear(ctx, NOTICE, keep=names)
         for name in names:

@@ -133,3 +133,13 @@ DecisionSection:
 Costs:
   false_positive: What it costs to act on a row that is not of the positive class.
   false_negative: What it costs to miss a row that is.
+
+OverridesSection:
+  path: A file, a folder, a glob or s3://bucket/prefix with a row for each override.
+  url: A database's address, in place of `path`. Keep its password in a variable.
+  table: The table to read in `url`.
+  query: A query to read in `url`, in place of `table`.
+  sheet: The sheet of a workbook, if several have such a table.
+  encoding: The encoding of a text file that is not in UTF-8 or UTF-16.
+  decimal: The decimal mark, where the numbers read two ways.
+  time_format: How dates are written, such as %d/%m/%Y, where they read two ways.

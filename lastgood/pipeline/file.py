@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, model_validator
 from lastgood.errors import UsageError
 from lastgood.home import qualified
 from lastgood.pipeline.model import CANDIDATE_KEYS, DecisionSection, ModelSection
+from lastgood.pipeline.overrides import OverridesSection
 from lastgood.pipeline.sections import Alerts, Check, Gate, OutputSection, Section, as_list
 from lastgood.pipeline.source import LABEL_KEYS, Source
 from lastgood.redaction import remember
@@ -29,10 +30,13 @@ class Document(Section):
     gate: Gate = Gate()
     alerts: Alerts = Alerts()
     outputs: Annotated[tuple[OutputSection, ...], BeforeValidator(as_list)] = ()
+    overrides: OverridesSection | None = None
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         model, source = self.model, self.source
+        if self.overrides and not (model and _problem(source, model) == "forecast"):
+            raise ValueError("`overrides` change forecasts, and this pipeline makes none")
         if model is None:
             return self._without_model()
         if not source.time and (model.exclude or source.series):
@@ -77,6 +81,7 @@ class Pipeline:
     gate: Gate
     alerts: Alerts
     outputs: tuple[OutputSection, ...] = ()
+    overrides: OverridesSection | None = None
     split_by: tuple[str, ...] = field(default=(), kw_only=True)
     used_columns: frozenset[str] | None = field(default=None, kw_only=True)
     """Of a model's join, the folded names of the columns that the pipeline file names."""
@@ -131,6 +136,10 @@ class Pipeline:
     def time_columns(self) -> tuple[str, ...]:
         """The published column that holds each row's time, if there is one."""
         return (TIME,) if self.timed else ()
+
+    @property
+    def makes_forecasts(self) -> bool:
+        return self.model is not None and _problem(self.source, self.model) == "forecast"
 
     @property
     def predicts_timed_rows(self) -> bool:

@@ -4,8 +4,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
+from lastgood.alerts.delivery import delivering
 from lastgood.context import Caller, PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import Home
@@ -16,11 +18,13 @@ from lastgood.pipeline.load import load_all
 from lastgood.redaction import without_secrets
 from lastgood.registry.interface import PRODUCTION
 from lastgood.serve.access import RequestError
-from lastgood.steps import versions
+from lastgood.sources.listing import list_path
+from lastgood.steps import overrides, versions
 from lastgood.steps.decision import usable_rule
 from lastgood.steps.reissue import reissue
 from lastgood.steps.release import aliases
 from lastgood.steps.versions import LoadedVersion
+from lastgood.store.predictions.overrides import newest_id
 from lastgood.store.versions import ledger
 from lastgood.store.versions.version_records import VersionRef
 from lastgood_core.spelling import did_you_mean
@@ -28,6 +32,8 @@ from lastgood_training.decision import DecisionRule
 
 POLL_SECONDS = 1.0
 FILES_SECONDS = 3.0
+# A file of overrides is read when it changes. A table, or an object in S3, is asked for this often.
+OVERRIDES_SECONDS = 15.0
 RETRY_SECONDS = 30.0
 FIRST_LOAD_SECONDS = 30.0
 CALLER = Caller("lastgood serve")
@@ -57,6 +63,7 @@ class Follower:
         self._current: VersionRef | None = None
         self._resolved: tuple[object, float] = (None, 0.0)
         self._resolved_note = ""
+        self._overrides_read: object = None
 
     def run(self) -> None:
         while not self.stopped.is_set():
@@ -72,6 +79,7 @@ class Follower:
         if self._ctx is None or self._ctx.pipeline is not self.pipeline:
             self._open()
         ctx = self._follow_ledger()
+        self._follow_overrides(ctx)
         try:
             alias = ctx.registry.version_of(PRODUCTION)
         except UnavailableError as outage:
@@ -101,6 +109,23 @@ class Follower:
             if self.deployment and self.deployment.loaded.ref.run_id in book.rolled_back:
                 self.deployment = None
         return ctx
+
+    def _follow_overrides(self, ctx: PipelineContext) -> None:
+        if not (section := ctx.pipeline.overrides):
+            return
+        stamps: object = time.monotonic() // OVERRIDES_SECONDS
+        if section.path and not section.path.startswith("s3://"):
+            with suppress(LastgoodError, OSError):
+                listing = list_path(self.home.root, section.path)
+                stamps = listing and [one.stamp for one in listing.deliveries]
+        if (section, stamps) != self._overrides_read:
+            before = newest_id(ctx.store, ctx.name)
+            with delivering(ctx):
+                overrides.source.synchronise(ctx)
+            self._overrides_read = section, stamps
+            if newest_id(ctx.store, ctx.name) != before:
+                with relaying(ctx):
+                    log.info("%s: the overrides have changed.", ctx.name)
 
     def _resolve(self, seen: object) -> str:
         """Reconcile the alias as every step does. While nothing changes, a failure is tried again only now and then."""

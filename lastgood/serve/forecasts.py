@@ -17,7 +17,7 @@ from lastgood.serve.bodies import RequestRows, as_records
 from lastgood.serve.follower import Deployment
 from lastgood.steps.daily.runs import run_of
 from lastgood.steps.explain.what_if import supported
-from lastgood.store.predictions import prediction_log
+from lastgood.store.predictions import overrides, prediction_log
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood_core.arrays import Ints
 from lastgood_core.calendar import DAY
@@ -35,6 +35,8 @@ class _IssueRows:
 
     ids: frozenset[int]
     rows: pd.DataFrame
+    override: int
+    """The newest id among the overrides that `final` has."""
 
     @cached_property
     def _places(self) -> dict[str, Ints]:
@@ -59,7 +61,7 @@ class _IssueRows:
 
 @dataclass
 class StoredForecasts:
-    """One for each pipeline. Issues never change, so the rows last read answer every request that they cover."""
+    """One for each pipeline. Issues never change, so the rows last read answer all they cover until an override."""
 
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _kept: _IssueRows | None = None
@@ -77,10 +79,11 @@ class StoredForecasts:
         if (start or end) and len(issues) > 1 and len(issues) * per_period > MAX_STORED_ROWS:
             raise RequestError(422, f"That span holds over {MAX_STORED_ROWS:,} rows. Ask for a shorter one.")
         ids = frozenset(issue.id for issue in issues)
+        override = overrides.newest_id(ctx.store, ctx.name)
         with self._lock:
-            if self._kept is None or not ids <= self._kept.ids:
+            if self._kept is None or not ids <= self._kept.ids or override != self._kept.override:
                 self._kept = None  # Freed first, since the rows may take hundreds of megabytes.
-                self._kept = _IssueRows(ids, feed.rows_of(issues))
+                self._kept = _IssueRows(ids, feed.rows_of(issues), override)
             kept = self._kept
         rows = kept.of(ctx, issues, series)
         rows = rows[rows[TIME] >= start] if start else rows

@@ -28,6 +28,7 @@ from lastgood.serve.explanations import add_explain_route
 from lastgood.serve.follower import Followers
 from lastgood.serve.forecasts import StoredForecasts, read_future, what_if
 from lastgood.serve.metrics import Measured, Metrics
+from lastgood.serve.overrides import add_override_routes
 from lastgood.serve.recorder import Recorder
 from lastgood.serve.rows import Batcher, Job
 from lastgood.serve.tables import add_table_routes
@@ -105,6 +106,7 @@ def new_app(followers: Followers, recorder: Recorder, token: str) -> FastAPI:
     _add_pipeline_routes(guarded, followers, recorder, metrics)
     add_explain_route(guarded, followers)
     add_table_routes(guarded, followers)
+    add_override_routes(guarded, followers, _body)
     app.include_router(guarded)
     return app
 

@@ -9,6 +9,6 @@ from typing import TYPE_CHECKING
 from lastgood.deferred import submodule_importer
 
 if TYPE_CHECKING:
-    from lastgood.steps import daily, explain, ingest, predict, release, train, versions  # noqa: F401
+    from lastgood.steps import daily, explain, ingest, overrides, predict, release, train, versions  # noqa: F401
 else:
     __getattr__ = submodule_importer(__name__)

@@ -9,9 +9,10 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
-from lastgood.steps import versions
+from lastgood.steps import overrides, versions
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.predictions import prediction_log, prediction_values
+from lastgood.store.predictions.overrides import newest_id
 from lastgood.store.predictions.prediction_log import Cause, Issuer
 from lastgood.store.versions import shards
 from lastgood_core.calendar import batches
@@ -40,6 +41,8 @@ def issue_forecast(
     frame = _joined(ctx, loaded, origin)
     frame = predict_due(ctx, loaded, [origin]) if frame is None else frame
     _save(ctx, loaded, cause, frame if only is None else frame[frame["day"].isin(only)])
+    if cause != "shadow" and newest_id(ctx.store, ctx.name) and not why_paused(ctx, loaded):
+        overrides.record.after_issue(ctx)
     return frame
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lastgood.context import PipelineContext
 from lastgood.store.predictions import overrides
-from lastgood.store.predictions.overrides import Override
+from lastgood.store.predictions.overrides import Adjustment, Override
 from lastgood_core.arrays import Floats, Ints, Mask
 from lastgood_core.calendar import day_number
 from lastgood_core.settings import ALL, TIME
@@ -38,7 +38,7 @@ def apply(
     ctx: PipelineContext, forecast: pd.DataFrame, found: Sequence[Override], as_of: datetime | pd.Series | None = None
 ) -> Floats:
     """Apply the overrides oldest first. Where two name the same series and time, only the newer counts."""
-    rows = _Rows(ctx, forecast, as_of)
+    rows = ForecastRows(ctx, forecast, as_of)
     replaced: dict[Selection, Mask] = {}
     steps = []
     for one in reversed(found):
@@ -73,10 +73,10 @@ def _shares(weights: Sequence[Floats], issues: Ints, times: Ints) -> Floats:
     return shares
 
 
-class _Rows:
+class ForecastRows:
     """A forecast's rows as arrays, indexed by series, so that an override costs only as much as its series' rows."""
 
-    def __init__(self, ctx: PipelineContext, forecast: pd.DataFrame, as_of: datetime | pd.Series | None) -> None:
+    def __init__(self, ctx: PipelineContext, forecast: pd.DataFrame, as_of: datetime | pd.Series | None = None) -> None:
         self.ctx, self.means = ctx, forecast["mean"].to_numpy(dtype=float)
         codes, days = pd.factorize(forecast["day"])
         next_days = [ctx.calendar.shift(day, 1) for day in days]
@@ -109,15 +109,21 @@ class _Rows:
 
     def covered(self, override: Override, places: Ints) -> Mask:
         """Which of those rows are at the override's times, and from a moment at which it stood."""
-        adjustment, moments = override.adjustment, self.moments[places]
-        covered: Mask = moments >= _micro(override.made_at)
-        if override.withdrawal:
-            covered &= moments < _micro(override.withdrawal.made_at)
+        moments = self.moments[places]
+        covered = self._within(override.adjustment, places) & (moments >= _micro(override.made_at))
+        return covered & (moments < _micro(override.withdrawal.made_at)) if override.withdrawal else covered
+
+    def named_by(self, adjustment: Adjustment) -> Ints:
+        """The positions of the rows of its series and times, whenever it was made."""
+        places = self.of(tuple(sorted(adjustment.series.items())))
+        return places[self._within(adjustment, places)]
+
+    def _within(self, adjustment: Adjustment, places: Ints) -> Mask:
         if adjustment.first_time and adjustment.last_time:
             times = self.times[places]
-            return covered & (times >= _micro(adjustment.first_time)) & (times <= _micro(adjustment.last_time))
-        covered &= self.last_days[places] >= day_number(adjustment.first_day)
-        return covered & (self.first_days[places] <= day_number(adjustment.last_day))
+            return (times >= _micro(adjustment.first_time)) & (times <= _micro(adjustment.last_time))
+        first, last = day_number(adjustment.first_day), day_number(adjustment.last_day)
+        return (self.last_days[places] >= first) & (self.first_days[places] <= last)
 
 
 def _micros(moments: pd.Series | list[datetime]) -> Ints:

@@ -1,4 +1,4 @@
-"""How far each output has got through the prediction log and the ledger's rollbacks."""
+"""How far each output has got through the prediction log, the ledger's rollbacks and the overrides."""
 
 import hashlib
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from lastgood.pipeline.file import Pipeline
 from lastgood.store.database import Instant, Store, metadata, upsert
+from lastgood.store.predictions import overrides
 from lastgood.store.predictions.prediction_log import IS_OWN, Issue, issues, log, of_pipeline, select
 from lastgood.store.versions import ledger
 
@@ -30,6 +31,8 @@ class Cursor:
     move: int = 0
     """And so has what each rollback up to this id of the ledger withdrew."""
     written_at: datetime | None = None
+    override: int = 0
+    """The id of the last override or withdrawal that has been written."""
 
 
 def key_of(pipeline: Pipeline, address: str) -> str:
@@ -38,7 +41,7 @@ def key_of(pipeline: Pipeline, address: str) -> str:
 
 
 def read(store: Store, pipeline: str, output: str) -> Cursor:
-    query = sa.select(table.c.position, table.c.move, table.c.written_at)
+    query = sa.select(table.c.position, table.c.move, table.c.written_at, table.c.override)
     with store.read() as connection:
         found = connection.execute(query.where(table.c.pipeline == pipeline, table.c.output == output)).first()
     return Cursor(*found) if found else Cursor()
@@ -58,12 +61,28 @@ def end(store: Store, pipeline: Pipeline, after: Cursor) -> Cursor:
         if not store.is_sqlite and connection.scalar(newest):
             # Postgres hands out ids before the commit, so wait for the inserts that are under way.
             connection.exec_driver_sql(f"LOCK TABLE {issues.name} IN SHARE MODE")
-        return Cursor(connection.scalar(newest) or after.position, connection.scalar(rollback) or 0, after.written_at)
+        position, move = connection.scalar(newest) or after.position, connection.scalar(rollback) or 0
+    return Cursor(position, move, after.written_at, overrides.newest_id(store, pipeline.name))
 
 
 def changed(store: Store, pipeline: Pipeline, after: Cursor) -> list[Issue]:
-    """The issues that were made or withdrawn since the cursor."""
-    is_changed = log.c.id > after.position
-    if end(store, pipeline, after).move > after.move:
+    """The issues that were made, withdrawn or overridden since the cursor."""
+    is_changed, now = log.c.id > after.position, end(store, pipeline, after)
+    if now.move > after.move:
         is_changed |= log.c.withdrawn_by > after.move
+    if now.override > after.override:
+        is_changed |= _is_overridden(pipeline, after.override)
     return select(store, of_pipeline(pipeline), IS_OWN, is_changed)
+
+
+def _is_overridden(pipeline: Pipeline, after: int) -> sa.ColumnElement[bool]:
+    """The open issues that later overrides cover, if they are current or their forecast's first period was open."""
+    own, first = overrides.table.c, issues.alias().c
+    was_current = log.c.latest | sa.exists().where(
+        first.pipeline == pipeline.name, first.day == log.c.origin, first.open_until > own.made_at
+    ).correlate(log, overrides.table)
+    was_open = log.c.open_until.is_(None) | (log.c.open_until > own.made_at)
+    covers = log.c.day.between(own.first_day, own.last_day)
+    is_new = (own.pipeline == pipeline.name) & (own.id > after)
+    earliest = sa.select(sa.func.min(own.first_day)).where(is_new).scalar_subquery()
+    return (log.c.day >= earliest) & sa.exists().where(is_new, covers, was_open, was_current)

@@ -1,0 +1,139 @@
+"""Follows the file or table that `overrides` names: new rows are recorded, and removed ones withdrawn.
+
+Nothing is withdrawn while any row cannot be read, since that may be a slip in an override that stands.
+"""
+
+import zlib
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+from lastgood.alerts import notices
+from lastgood.context import PipelineContext
+from lastgood.errors import LastgoodError, UsageError
+from lastgood.pipeline.overrides import OverridesSection
+from lastgood.redaction import without_secrets
+from lastgood.sources import database, formats
+from lastgood.sources.cells import UnreadableError
+from lastgood.sources.delivery import Delivery
+from lastgood.sources.listing import list_path
+from lastgood.steps.overrides import record
+from lastgood.steps.overrides.reading import KnownSeries, OverrideRows, column_names
+from lastgood.store.predictions import overrides
+from lastgood.store.predictions.overrides import Override, Withdrawal
+from lastgood_core.calendar import DAY
+
+NOTICE = "overrides_not_applied"
+# Each row is applied by itself, whenever a forecast is read. This many add some seconds.
+MOST_ROWS = 50_000
+MOST_NAMED = 5
+
+
+def deliveries(ctx: PipelineContext, section: OverridesSection) -> list[Delivery]:
+    if section.url:
+        return database.list_query(ctx.home.root, replace(ctx.pipeline, source=section.source), ctx.today).deliveries
+    listing = list_path(ctx.home.root, section.path)
+    return listing.deliveries if listing else []
+
+
+def synchronise(ctx: PipelineContext) -> str:
+    """Bring the record up to date. Returns what people have been told is wrong, if anything is."""
+    section = ctx.pipeline.overrides
+    if section is None or ctx.rows.last_target_day() is None:
+        return ""
+    with record.locked(ctx):
+        stored = overrides.read(ctx.store, ctx.name)
+        stored = [one for one in stored if one.is_from_source and not one.withdrawal]
+        rows, problems = _read(ctx, section)
+        given, known = {_identity(one) for one in rows.values()}, set(map(_identity, stored))
+        why = Withdrawal(f"Its row left {section.label}.", section.label, ctx.now())
+        gone = [one for one in stored if _identity(one) not in given and one.adjustment.last_day >= ctx.today]
+        gone = [replace(one, withdrawal=why) for one in gone if not problems]
+        kept = " Until then, no override of its rows is withdrawn." * bool(problems)
+        new = _to_record(ctx, {place: one for place, one in rows.items() if _identity(one) not in known}, problems)
+        overrides.append(ctx.store, ctx.name, [*gone, *new])
+    if gone or new:
+        record.tell_of_unused(ctx)
+    if not problems:
+        notices.clear(ctx, NOTICE)
+        return ""
+    more = f" {len(problems) - MOST_NAMED:,} more rows are wrong." * (len(problems) > MOST_NAMED)
+    text = f"{ctx.name}: some overrides were not applied. {' '.join(problems[:MOST_NAMED])}{more} Correct that.{kept}"
+    text = without_secrets(text)
+    notices.replace(ctx, NOTICE, str(zlib.crc32(text.encode())), text)
+    return text
+
+
+def _identity(one: Override) -> tuple[object, ...]:
+    return *_scope(one), one.adjustment.value, one.adjustment.factor, one.reason, one.made_by
+
+
+def _scope(one: Override) -> tuple[object, ...]:
+    own = one.adjustment
+    return frozenset(own.series.items()), own.first_day, own.last_day, own.first_time, own.last_time
+
+
+def _read(ctx: PipelineContext, section: OverridesSection) -> tuple[dict[str, Override], list[str]]:
+    """The rows that can be read, by their place, and a sentence on each row or file that cannot."""
+    found: dict[str, Override] = {}
+    problems: list[str] = []
+    known, name = KnownSeries(ctx), section.label
+    try:
+        if not (listed := deliveries(ctx, section)):
+            raise UnreadableError("is not there. A file with a header and no rows says that there are none.")
+        for delivery in listed:
+            name = delivery.name
+            for place, one in _rows(ctx, section, delivery, known, MOST_ROWS - len(found) - len(problems)):
+                if isinstance(one, Override):
+                    found[place] = one
+                else:
+                    problems.append(f"{place}: {one.rstrip('.')}{'.' * (one[-1] != '?')}")
+    except Exception as error:
+        # Drivers and file systems fail in any number of ways, and none of them may fail a forecast.
+        text = f"{name} cannot be read ({type(error).__name__}: {error})."
+        if isinstance(error, LastgoodError):
+            text = f"{name} {error}" if isinstance(error, UnreadableError) else str(error).removeprefix(f"{ctx.name}: ")
+        return {}, [text.replace("`source.", "`overrides.")]
+    return found, problems
+
+
+def _rows(
+    ctx: PipelineContext, section: OverridesSection, delivery: Delivery, known: KnownSeries, most: int
+) -> Iterator[tuple[str, Override | str]]:
+    """Each row's place, with its override or what is wrong with it."""
+    source, now = section.source, ctx.now()
+    with delivery.open() as file, formats.open_blocks(file, delivery.name, source, column_names(ctx)) as blocks:
+        for block in blocks:
+            rows = OverrideRows(ctx, cells := block.read(), known, source)
+            if (most := most - len(cells.lines)) < 0:
+                raise UnreadableError(f"has over {MOST_ROWS:,} rows, the limit. Remove those that have ended.")
+            for row in rows:
+                place = f"{delivery.name}, {cells.unit} {cells.lines[row]}"
+                try:
+                    who = rows.author(row) or section.label
+                    yield place, Override(rows.adjustment(row), ctx.settings.predicts, rows.reason(row), who, now, True)
+                except UsageError as error:
+                    yield place, str(error)
+
+
+def _to_record(ctx: PipelineContext, rows: dict[str, Override], problems: list[str]) -> list[Override]:
+    """The new rows, widest first, so that sorting the file changes nothing. `problems` gains those left out."""
+    is_table = bool(ctx.pipeline.overrides and ctx.pipeline.overrides.url)
+    changes: dict[tuple[object, ...], set[tuple[float | None, float | None]]] = {}
+    for one in rows.values():
+        changes.setdefault(_scope(one), set()).add((one.adjustment.value, one.adjustment.factor))
+    sound = {}
+    for place, one in rows.items():
+        if one.adjustment.last_day < ctx.today:
+            problems.append(f"{place}: {one.adjustment.last_day} had ended when the row came, so its forecast stands.")
+        elif is_table and len(changes[_scope(one)]) > 1:
+            problems.append(f"{place}: another row gives the same series and times another number.")
+        else:
+            sound[_identity(one)] = one
+    return sorted(sound.values(), key=_narrowness)
+
+
+def _narrowness(one: Override) -> tuple[bool, int, timedelta]:
+    own = one.adjustment
+    length = own.last_time - own.first_time if own.first_time and own.last_time else own.last_day - own.first_day + DAY
+    return "series" in own.series, len(own.series), -length
