@@ -8,6 +8,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 .PHONY: demo test test-slow test-all test-upgrade simulate lint bench install constraints
+.PHONY: test-compat test-other-airflows test-official test-lowest test-providers
 
 demo: install
 	$(BIN)/lastgood demo
@@ -24,6 +25,40 @@ test-all: $(VENV)/installed-pretrained
 
 test-upgrade: $(VENV)/installed-dev
 	$(PYTEST) -m upgrade tests/team/test_upgrade.py
+
+# These install other environments, so .ci/run leaves them out.
+OTHER ?= $(VENV)/other
+UV := $(BIN)/uv
+TEST_TOOLS := aiosmtpd hypothesis 'moto[server]' pytest time-machine
+OFFICIAL_PYTHON ?= 3.12
+OFFICIAL_CONSTRAINTS ?= https://raw.githubusercontent.com/apache/airflow/constraints-3.3.1/constraints-$(OFFICIAL_PYTHON).txt
+LOWEST_SAMPLE ?= $(addprefix tests/,alerts/test_delivery.py cli init outputs pipeline released serve sources)
+
+test-compat: test-other-airflows test-official test-lowest test-providers
+
+test-other-airflows: $(VENV)/installed-dev $(OTHER)/airflow-2.11.2 $(OTHER)/airflow-3.3.1
+	LASTGOOD_TEST_AIRFLOWS="$(filter $(OTHER)/%,$^)" $(BIN)/pytest -m compat tests/compat tests/stack
+
+$(OTHER)/airflow-%: | $(VENV)/installed-dev
+	$(UV) venv --quiet --python 3.11 $@
+	$(UV) pip install --quiet --python $@ apache-airflow==$* || { rm -r $@; false; }
+
+test-official: $(VENV)/installed-dev
+	$(UV) venv --quiet --clear --python $(OFFICIAL_PYTHON) $(OTHER)/official
+	$(UV) pip install --quiet --python $(OTHER)/official --constraint $(OFFICIAL_CONSTRAINTS) apache-airflow==3.3.1 . $(TEST_TOOLS)
+	$(OTHER)/official/bin/pytest tests/airflow tests/dags
+
+test-lowest: $(VENV)/installed-dev
+	$(UV) venv --quiet --clear --python 3.11 $(OTHER)/lowest
+	$(UV) pip compile --quiet --python $(OTHER)/lowest --resolution lowest-direct pyproject.toml > $(OTHER)/lowest.txt
+	$(UV) pip install --quiet --python $(OTHER)/lowest --constraint $(OTHER)/lowest.txt . $(TEST_TOOLS)
+	$(OTHER)/lowest/bin/pytest -m 'not slow' $(LOWEST_SAMPLE)
+
+# What the team image would install with the providers in team/requirements.txt.
+test-providers: $(VENV)/installed-dev
+	$(UV) venv --quiet --clear --python 3.11 $(OTHER)/providers
+	$(UV) pip install --quiet --python $(OTHER)/providers --constraint constraints.txt --requirement docker/airflow/providers.txt '.[team]'
+	$(OTHER)/providers/bin/python -c 'import airflow.providers.google.cloud.hooks.bigquery, airflow.providers.snowflake.hooks.snowflake'
 
 # docs/simulation.md has the options.
 MINUTES ?= 10

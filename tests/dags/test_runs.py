@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from urllib.parse import quote
 
 import psutil
@@ -15,6 +15,7 @@ from lastgood.stack.client import Run, wait_until
 from tests.support import sameness
 from tests.support.airflow import RETRY_IS_A_NEW_ROW
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
+from tests.support.written import do_task
 
 OK, SKIPPED, BLOCKED = "success", "skipped", "upstream_failed"
 
@@ -141,16 +142,17 @@ def test_an_approval_form_stays_open_while_its_facts_hold_and_takes_no_answer_on
 def test_the_same_days_leave_the_same_store_and_messages_however_they_are_run(dags, pager, kind, days_back):
     project, today = dags.project, sameness.today()
     sameness.deliver(project)
-    for way in ("by_command", "by_python"):
+    for way in ("by_command", "by_python", "by_task"):
         sameness.declare(project, way, pager)
-    dag, command, python = (
-        lastgood.open_pipeline(f"{way}_{kind}", project.root) for way in ("by_dag", "by_command", "by_python")
+    dag, command, python, task = (
+        lastgood.open_pipeline(f"by_{way}_{kind}", project.root) for way in ("dag", "command", "python", "task")
     )
     calls = [("train", today - timedelta(25)), *(("score", today - timedelta(back)) for back in days_back)]
     for work, day in [*calls, ("score", None)]:
         dags.run(f"{dag.name}_{work}", **({"date": str(day)} if day else {}))
         project.run(work, command.name, *(["--date", day] if day else []))
         getattr(python, work)(day)
+        do_task(project, f"{task.name}_{work}", datetime.now(UTC).isoformat(), "manual", date=day and str(day))
 
     expected = sameness.left_behind(dag, kind, pager)
     assert expected["heartbeats"] == len(days_back) + 1
@@ -158,6 +160,7 @@ def test_the_same_days_leave_the_same_store_and_messages_however_they_are_run(da
         assert any(news in message for message in expected["messages"])
     assert sameness.left_behind(command, kind, pager) == expected
     assert sameness.left_behind(python, kind, pager) == expected
+    assert sameness.left_behind(task, kind, pager) == expected
 
 
 def test_a_backfill_refuses_the_params_that_name_days(dags):

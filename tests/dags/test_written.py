@@ -1,7 +1,6 @@
 """`lastgood dags`: the file that it writes, and what its tasks do. tests/compat runs it on other Airflows."""
 
 import ast
-import io
 import json
 import os
 import subprocess
@@ -11,6 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 import pytest
 
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
+from tests.support.written import do_task, write
 
 HOSTILE = "{{ 6 * 7 }} $(touch pwned) \"quoted\" 'too' \\ é"
 RUN_ON_AIRFLOW = """
@@ -26,29 +26,9 @@ print(json.dumps({"dags": sorted(dags), "states": states}))
 """
 
 
-def write(project):
-    """The arguments of the file's call of `build`."""
-    [file] = project.json("dags", "--out", project.root.parent / "dags")["files"]
-    with open(file, encoding="utf-8") as text:  # noqa: PTH123
-        return [ast.literal_eval(argument) for argument in ast.parse(text.read()).body[-1].value.args]
-
-
 @pytest.fixture
-def task(bike, monkeypatch):
-    """Does a task as the DAG would have it done, in this process."""
-
-    def run(kind, fires="2024-03-10T06:00Z", run_type="scheduled", written=None, failure="", **params):
-        installation, plans = written or write(bike)
-        facts = {
-            "plan": next(plan for plan in plans if plan["kind"] == kind),
-            "variables": installation["variables"],
-            **{"run_id": f"{run_type}__{fires}", "run_type": run_type, "user": None},
-            **{"logical_date": fires, "run_after": fires, "params": params, "failure": failure},
-        }
-        monkeypatch.setattr("sys.stdin", io.StringIO(json.dumps(facts)))
-        return bike.run("task")
-
-    return run
+def task(bike):
+    return lambda kind, *arguments, **options: do_task(bike, f"bike_{kind}", *arguments, **options)
 
 
 def needs_a_person(project):

@@ -61,7 +61,9 @@ def test_the_documented_commands_add_lastgood_to_an_installation(bike, postgres,
     add_bytecode(theirs / "venv")
     shell("airflow db migrate")
     shell(f"'{UV}' build --wheel --out-dir dist '{REPOSITORY}'")
-    shell(re.search(r"```sh\n(.*?)```", (REPOSITORY / "docs/existing-airflow.md").read_text(), re.DOTALL)[1])
+    shell(
+        re.search(r"## Beside.*?```sh\n(.*?)```", (REPOSITORY / "docs/existing-airflow.md").read_text(), re.DOTALL)[1]
+    )
 
     with their_mlflow(theirs, bike.home.state / "mlflow.db") as url:
         environment["MLFLOW_TRACKING_URI"] = url

@@ -20,6 +20,13 @@ def recipe_of(settings: Settings) -> Recipe:
         found = resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise UnusableRowsError(f"`recipe: {settings.recipe}` cannot import {name}: {error}.") from error
+    except OSError as error:
+        if "libomp" not in str(error) and "libgomp" not in str(error):
+            raise
+        raise UnusableRowsError(
+            f"`recipe: {settings.recipe}` needs the OpenMP runtime. "
+            "Run `brew install libomp` on macOS, or install `libgomp1` on Debian and Ubuntu."
+        ) from error
     if isinstance(found, type):
         found = replace(resolve_name(f"{__name__}.own:BY_PROBLEM")[settings.problem], make=found)
     if not all(hasattr(found, member) for member in ("refits", "libraries", "check", "fit", "load")):
