@@ -14,6 +14,7 @@ from tests.simulation.home import IS_0_2
 from tests.simulation.world import expect
 from tests.simulation.worlds.rows import witness
 from tests.simulation.worlds.rows.cases import DAY
+from tests.simulation.worlds.rows.decision import check_decision
 from tests.simulation.worlds.rows.spelling import TRUTH, read_back
 from tests.simulation.worlds.rows.system import System
 
@@ -95,6 +96,8 @@ class Invariants(System):
         self._check_predictions(rows)
         if call == ("score",) and "error" not in self.home.last.json:
             self._check_all_are_predicted(rows)
+            if self.decision and self.key:
+                check_decision(self, rows)
             if self.is_timed:
                 self._check_scores(rows)
                 self._check_unit_is_noticed(rows)

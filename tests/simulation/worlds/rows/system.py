@@ -19,6 +19,14 @@ FIRST_DAYS = (date(2024, 2, 26), date(2024, 3, 7), date(2024, 3, 28), date(2024,
 LABELLED_DAYS = 30
 ROLLING_WINDOW = 25 * DAY
 CLASSES = {"two": (False, True), "several": ("low", "mid", "high"), "number": ()}
+DECISIONS = (
+    None,
+    None,
+    {"top": 5},
+    {"top": 5},
+    {"threshold": 0.3},
+    {"costs": {"false_positive": 1, "false_negative": 3}},
+)
 OPTIONAL_FEATURES = ("visits", "rate", "plan", "member", "signup", "note", "status")
 
 
@@ -49,6 +57,7 @@ class System(World):
             label_booleans=random.choice(BOOLEANS),
         )
         self.first_style = self.style
+        self.decision = Random(f"decision {seed}").choice(DECISIONS) if self.classes and not IS_0_2 else None
         self.settings = {"missing": [MISSING_CODE]} if self.style.missing else {}
         self.delay = self.label_wait = 0
         self.has_label_files = self.is_rolling = self.rows_come_ahead = self.positives_come_early = False
@@ -86,6 +95,8 @@ class System(World):
         model = {"target": "y", "features": self.features + self.joined_features, "recipe": "tabular"}
         model |= {"task": "classification"} if self.classes else {}
         model |= {"holdout_days": 8} if self.is_timed else {}
+        if self.decision:
+            model["decision"] = self.decision | ({"positive": self.classes[-1]} if len(self.classes) > 2 else {})
         if not self.has_default_recipe:
             model["estimator"] = f"{witness.__name__}.{'Classifier' if self.classes else 'Regressor'}"
         return {"source": source, "model": model}
