@@ -12,7 +12,7 @@ from datetime import date
 import pandas as pd
 
 from lastgood.context import PipelineContext
-from lastgood.errors import LastgoodError
+from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.store.predictions import decisions, prediction_log
 from lastgood.store.predictions.decisions import DecisionRecord
 from lastgood.store.predictions.prediction_columns import HASH
@@ -40,15 +40,17 @@ def rule_asked(ctx: PipelineContext, holdout: pd.DataFrame | None = None) -> Dec
 
 
 def usable_rule(ctx: PipelineContext) -> DecisionRule | None:
-    """The file's rule, unless it cannot be used. That must stop no prediction, and the daily run says why."""
+    """The file's rule or, if that cannot be used, the last that could. It must stop no prediction."""
     with suppress(LastgoodError, UnusableRowsError):
         return rule_asked(ctx)
-    return None
+    return next((record.rule for record in reversed(decisions.read(ctx.store, ctx.name))), None)
 
 
 def require_usable_rule(ctx: PipelineContext) -> None:
+    """Call it once the rows are predicted. The holdout of a version of 0.2 is in MLflow, which may be down."""
     try:
-        rule_asked(ctx)
+        with suppress(UnavailableError):
+            rule_asked(ctx)
     except UnusableRowsError as error:
         raise LastgoodError(
             f"{ctx.name}: the rows were predicted, but not selected as the file asks. {error}"
