@@ -2,14 +2,17 @@
 
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lastgood import steps
 from lastgood.cli import lazy
 from lastgood.cli.call import Call, Name, Reason, day_option, output_file
+from lastgood.cli.fleet import All, OptionalName, run_on
+from lastgood.home import Home
 from lastgood.progress import progress
 
 if TYPE_CHECKING:
@@ -23,11 +26,15 @@ MAX_VERSION = 2**31 - 1
 @app.command()
 def train(
     context: typer.Context,
-    name: Name,
+    name: OptionalName = None,
+    every: All = False,
     day: Annotated[date | None, day_option("--date", "Learn from the days before this one. Default: today.")] = None,
 ) -> None:
     """Train a version, and promote it if it passes the gate."""
-    call = Call.of(context)
+    run_on(Call.of(context), name, every, partial(_train, day=day))
+
+
+def _train(call: Call, name: str, day: date | None) -> None:
     ctx = call.ctx(name)
     with call.delivering(ctx):
         done = steps.train.retrain.RetrainJob(ctx, day or ctx.today, reporter=call.reporter).run()
@@ -37,19 +44,35 @@ def train(
 @app.command("try")
 def try_settings(
     context: typer.Context,
-    name: Name,
+    name: OptionalName = None,
+    every: All = False,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as model.params.alpha=3. Repeatable.")
+    ] = None,
+    trials: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--trial", metavar="KEY=VALUE[;...]", help="A trial of its own, where all --set make one. Repeatable."
+        ),
+    ] = None,
+    base: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Compare the file with that in another checkout of the home.")
     ] = None,
     day: Annotated[date | None, day_option("--date", "Learn from the days before this one. Default: today.")] = None,
 ) -> None:
     """Compare changed settings with the file's, registering nothing."""
-    call, parsed = Call.of(context), lazy.load.parse_changes(changes or ())
+    parsed = [lazy.load.parse_changes(changes or ()), *map(lazy.load.parse_trial, trials or ())]
+    run_on(Call.of(context), name, every, partial(_try, changes=parsed, day=day, base=base and Home.find(base)))
+
+
+def _try(call: Call, name: str, changes: list[dict[str, Any]], day: date | None, base: Home | None) -> None:
     ctx = call.ctx(name)
+    if base and not any(changes) and steps.train.trials.is_as_in(base, ctx):
+        return call.finish({"trials": [], "best": None}, f"{name} is as in the base, so there is nothing to try.")
     steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Trying {name}") as advance:
-        done = steps.train.trials.try_settings(ctx, parsed, day or ctx.today, advance)
-    call.finish(done.as_json(), str(done))
+        done = steps.train.trials.try_settings(ctx, changes, day or ctx.today, advance, base)
+    return call.finish(done.as_json(), str(done))
 
 
 @app.command()
