@@ -29,6 +29,13 @@ class Caller:
 
     name: str
     url: str | None = None
+    triggered_by: str | None = None
+    """Of a DAG run, the login of whoever started it by hand."""
+
+    @property
+    def person(self) -> str | None:
+        """None for a DAG run that a schedule or an asset started."""
+        return self.triggered_by if self.url else self.name
 
 
 @dataclass(frozen=True)

@@ -150,7 +150,7 @@ def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:
     silent = ctx.pipeline.alerts.model_copy(update={"notify": (), "heartbeat": None})
     return replace(
         ctx,
-        pipeline=replace(ctx.pipeline, alerts=silent, gate=ctx.pipeline.gate.model_copy(update={"approval": False})),
+        pipeline=replace(ctx.pipeline, alerts=silent, gate=ctx.pipeline.gate.model_copy(update={"approval": None})),
         store=Store.open("sqlite://"),
         rows=ctx.joined.in_memory(end, columns)
         if ctx.joined

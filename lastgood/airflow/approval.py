@@ -64,7 +64,7 @@ def form_body(checks: Sequence[str], decision: str) -> str:
 
 def tell_answer_not_taken(task: TaskRun, text: str) -> None:
     """Airflow accepts any answer to an open form, so whoever gave it believes that it counted."""
-    ctx, note = task.ctx, f"the answer on version {task.version} came too late, and was not taken"
+    ctx, note = task.ctx, f"the answer on version {task.version} was not taken"
     # A skipped task adds nothing to its run's note, so this takes the place of the gate's.
     lazy.task_runs.put(ctx.store, task.dag_id, task.run_id, "gate", task.version, note)
     if ctx.pipeline.alerts.notify:

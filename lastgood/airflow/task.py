@@ -50,7 +50,8 @@ class TaskRun:
 
     @cached_property
     def ctx(self) -> "PipelineContext":
-        caller = lazy.context.Caller(f"{self.dag_id} {self.run_id}", self.run_url)
+        triggered_by = self.context["dag_run"].triggering_user_name
+        caller = lazy.context.Caller(f"{self.dag_id} {self.run_id}", self.run_url, triggered_by)
         return lazy.context.PipelineContext.open(self.home, self.pipeline, caller)
 
     @property

@@ -6,7 +6,17 @@ from itertools import count
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, FiniteFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from lastgood_core.calendar import Duration
 
@@ -93,12 +103,26 @@ class ChannelSection(Section):
         return {"url": value} if isinstance(value, str) else value
 
 
+class Approval(Section):
+    prevent_self_review: bool = False
+
+
+def _approval(value: Any) -> Any:
+    """`true` stands for the section with its defaults, and `false` for none."""
+    if isinstance(value, dict | Approval):
+        return value
+    try:
+        return Approval() if TypeAdapter(bool).validate_python(value) else None
+    except ValidationError:
+        raise ValueError("it must be true, false or {prevent_self_review: true}") from None
+
+
 class Gate(Section):
     """`true` and `false` stand for the gate with its defaults, and for no checks of quality."""
 
     enabled: bool = True
     slices: Names = ()
-    approval: bool = False
+    approval: Annotated[Approval | None, BeforeValidator(_approval)] = None
 
     @model_validator(mode="before")
     @classmethod

@@ -105,6 +105,12 @@ def test_candidates_are_mapped_tasks_and_the_winner_waits_for_airflows_approval_
     assert dags.airflow.get(run.path)["note"] == "Lastgood: version 3 unchanged, and stays rejected"
 
 
+def test_whoever_triggered_a_retrain_cannot_approve_it_in_the_form(dags):
+    _, states = dags.answer(dags.start("reviewed_train", date="2024-03-10"), "Approve", "my own")
+    status = dags.project.json("status", "reviewed")
+    assert (states["record_answer"], status["production"], status["challenger"]) == (SKIPPED, None, 1)
+
+
 def test_an_approval_form_stays_open_while_its_facts_hold_and_takes_no_answer_once_they_change(dags):
     def look_again(run):
         assert dags.edit_tasks(run, "trigger_timeout = '2020-01-01 00:00:00.000000' WHERE state = 'awaiting_input'")

@@ -185,6 +185,9 @@ def dags(tmp_path_factory, empty_registry, pager):
     project.pipeline(
         "approved", source=RIDES_SOURCE, model={**QUICK_MODEL, "candidates": candidates}, gate={"approval": True}
     )
+    project.pipeline(
+        "reviewed", source=RIDES_SOURCE, model=QUICK_MODEL, gate={"approval": {"prevent_self_review": True}}
+    )
     project.pipeline("outdated", source=RIDES_SOURCE, model=QUICK_MODEL, gate={"approval": True})
     project.pipeline("textbook", source=TEXTBOOK_SOURCE, model=TEXTBOOK_MODEL)
     project.pipeline("unreadable", source={"path": "data/missing.csv", "schedule": "@hourly"})

@@ -19,7 +19,7 @@ from lastgood.registry.ownership import Ownership
 from lastgood.registry.tracking import VERDICT, is_lastgoods
 from lastgood.steps import versions
 from lastgood.steps.ingest import take_in
-from lastgood.steps.release import aliases, foreign_versions
+from lastgood.steps.release import aliases, foreign_versions, self_review
 from lastgood.steps.release.foreign_versions import Examined
 from lastgood.steps.release.version_states import SERVING
 from lastgood.store.versions import digests, ledger
@@ -93,6 +93,8 @@ def _prepared(ctx: PipelineContext, original: Original, hints: Hints) -> Examine
             f"That would serve version {ref.version}, which did not pass the gate and has not served. "
             f"Name the version that should serve: `lastgood adopt {ctx.name} VERSION`."
         )
+    if objection := self_review.objection(ctx, ledger.read(ctx.store, ctx.name), ref, ctx.caller.name):
+        raise LastgoodError(objection)
     _trust(ctx, ref)
     return ref
 

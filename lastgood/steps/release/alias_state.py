@@ -7,6 +7,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.registry.interface import CHALLENGER, PRODUCTION, BrokenVersionError, ForeignModelError
 from lastgood.steps import versions
+from lastgood.steps.release import self_review
 from lastgood.store.versions import ledger, version_records
 from lastgood.store.versions.ledger import Ledger, LedgerEntry
 from lastgood.store.versions.version_records import VersionRef
@@ -140,7 +141,8 @@ def _production_move(
     entry = LedgerEntry(ctx.now(), "outside", previous, target, "outside", "Moved in MLflow.", held=True)
     is_challenger = challenger is not None and challenger.run_id == target.run_id
     until = f"there until `lastgood resume {ctx.name}`"
-    if objection := _obstacle(ctx, book, target) or _objection(ctx, book, target, is_decision=not is_challenger):
+    objection = _obstacle(ctx, book, target) or _objection(ctx, book, target, is_decision=not is_challenger)
+    if objection := objection or self_review.objection(ctx, book, target, approver=None):
         back = previous and ctx.registry.locate(previous)
         follows = f"puts it back on version {back.version}, and holds it {until}" if back else "takes it away"
         entry = replace(entry, reason=objection, held=previous is not None, rejected=True)

@@ -8,7 +8,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.registry.interface import CHALLENGER, BrokenVersionError
 from lastgood.steps import versions
-from lastgood.steps.release import aliases, callers
+from lastgood.steps.release import aliases, callers, self_review
 from lastgood.steps.release.alias_state import ServingState
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.versions import ledger
@@ -18,6 +18,10 @@ from lastgood.store.versions.version_records import VersionRef
 
 class NotWaitingError(LastgoodError):
     """There is no challenger to decide on, or not the one that was meant, or not under the facts that were shown."""
+
+
+class SelfReviewError(NotWaitingError):
+    """The version waits for someone other than who asked for it."""
 
 
 def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expected: VersionRef | None = None) -> str:
@@ -60,6 +64,7 @@ def promote_by_hand(ctx: PipelineContext, version: int, reason: str = "") -> str
         record = _chosen(ctx, version).record
         if record.ref == state.production and not state.ledger.held:
             return f"Version {version} is production already. Nothing moved."
+        refuse_self_review(ctx, state.ledger, record.ref)
         versions.remember(ctx, record)
         why = reason or "Promoted by an operator."
         entry = LedgerEntry(ctx.now(), "promote", state.production, record.ref, ctx.caller.name, why)
@@ -81,6 +86,7 @@ def approve(
     """
     with aliases.changing(ctx) as state:
         ref = _chosen(ctx, _challenger(ctx, state, expected, ledger_entries).version).ref
+        refuse_self_review(ctx, state.ledger, ref)
         entry = LedgerEntry(ctx.now(), "approve", state.production, ref, ctx.caller.name, reason or "Approved.")
         aliases.move(ctx, entry, state.production)
     change = callers.what_changes(ctx, state.production, ref)
@@ -100,6 +106,11 @@ def reject(
         )
     stays = f"Version {book.current.version} goes on serving." if book.current else "Nothing serves yet."
     return f"Version {ref.version} is rejected. {stays}"
+
+
+def refuse_self_review(ctx: PipelineContext, book: Ledger, ref: VersionRef) -> None:
+    if objection := self_review.objection(ctx, book, ref, ctx.caller.name):
+        raise SelfReviewError(f"{ctx.name}: nothing moved. {objection}")
 
 
 def _challenger(

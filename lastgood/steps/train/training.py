@@ -62,11 +62,11 @@ def train(
         found = ctx.registry.find(fingerprint)
         reused = reuse(ctx, found)
         ref, model = reused or _make(ctx, settings, day, rows, fingerprint, fitter, found)
-        record = replace(
-            version_records.get(ctx.store, ctx.name, ref) or versions.describe(ctx, ref, model), candidate=winner
-        )
+        record = version_records.get(ctx.store, ctx.name, ref) or versions.describe(ctx, ref, model)
+        record = replace(record, candidate=winner, requested_by=record.requested_by or ctx.caller.person)
         versions.remember(ctx, record)
-        version_records.update(ctx.store, ctx.name, record.run_id, requested_at=ctx.now(), candidate=winner)
+        request = {"requested_at": ctx.now(), "requested_by": record.requested_by}
+        version_records.update(ctx.store, ctx.name, record.run_id, candidate=winner, **request)
         for one in () if reused else measurements or ():
             tags = {"mlflow.parentRunId": ref.run_id, "candidate": one.name, "winner": str(one.name == winner).lower()}
             ctx.registry.log_trial(TrialRun(one.name, day, contexts[one.name].settings, one.metrics, one.failure, tags))

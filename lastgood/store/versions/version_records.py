@@ -46,6 +46,7 @@ table = sa.Table(
     sa.Column("checks", sa.JSON),
     sa.Column("trained_at", Instant),
     sa.Column("error_per_width", sa.Double),
+    sa.Column("requested_by", sa.Text),
     sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
@@ -87,6 +88,8 @@ class VersionRecord:
     """When it was trained, which a rerun does not change. None if that was not recorded."""
     error_per_width: float | None = None
     """Of a forecaster whose intervals follow each day's difficulty: the holdout's MAE over their mean width."""
+    requested_by: str | None = None
+    """The first person who asked for a retrain that produced it. None if only schedules did."""
 
     @property
     def ref(self) -> VersionRef:
