@@ -24,7 +24,19 @@ from lastgood.store.monitoring import drift, incidents, scores
 from lastgood.store.predictions import prediction_log
 from lastgood_scoring.drift import Drift
 
-TABLES = ("data", "forecasts", "selected", "issues", "accuracy", "totals", "leads", "scores", "drift", "incidents")
+TABLES = (
+    "data",
+    "forecasts",
+    "selected",
+    "issues",
+    "accuracy",
+    "totals",
+    "windows",
+    "leads",
+    "scores",
+    "drift",
+    "incidents",
+)
 EXCEL_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")
@@ -35,7 +47,7 @@ def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Ite
     """The table in time order. There is always a first piece, so that an empty table still has its header."""
     if table == "data":
         yield from (ctx.rows.read(*span) for span in ctx.spans(ctx.rows.revisions(), progress))
-    elif table in ("forecasts", "issues", "accuracy", "totals", "leads"):
+    elif table in ("forecasts", "issues", "accuracy", "totals", "windows", "leads"):
         yield from run_of(ctx).table(table, progress)
     elif table == "selected":
         yield selected_rows(ctx)[1]

@@ -92,7 +92,17 @@ def export(
     name: Name,
     table: Annotated[
         Literal[
-            "data", "forecasts", "selected", "issues", "accuracy", "totals", "leads", "scores", "drift", "incidents"
+            "data",
+            "forecasts",
+            "selected",
+            "issues",
+            "accuracy",
+            "totals",
+            "windows",
+            "leads",
+            "scores",
+            "drift",
+            "incidents",
         ],
         typer.Argument(),
     ],

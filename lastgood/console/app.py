@@ -13,7 +13,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from lastgood.console import data, forecast_tab, incidents, overrides, pages, summary, versions
+from lastgood.console import data, forecast_tab, incidents, overrides, pages, summary, versions, windows_tab
 from lastgood.console.actions import ACTIONS, ActionPlan, ActionRequest, StartedRun, propose
 from lastgood.console.views import views_of
 from lastgood.console.visit import (
@@ -54,6 +54,7 @@ QUALITY = Tab("quality", "Quality")
 # In the order of the navigation, after the summary. A new tab is a module with a `Tab`, its template, and a line here.
 TABS = (
     forecast_tab.TAB,
+    windows_tab.TAB,
     overrides.TAB,
     QUALITY,
     Tab("incidents", "Incidents"),

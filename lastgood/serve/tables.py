@@ -1,8 +1,10 @@
 """The routes that answer with a table of `export`, spelt as its JSON is."""
 
 import io
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import date
+from functools import partial
 from typing import Annotated
 
 import pandas as pd
@@ -14,12 +16,14 @@ from lastgood.errors import UsageError
 from lastgood.serve import schemas
 from lastgood.serve.access import RequestError
 from lastgood.serve.follower import Followers
+from lastgood.serve.sums import StoredSums, matching
 from lastgood.steps.daily.accuracy import accuracy, error_sums, issue_rows, most_periods
 from lastgood.steps.daily.runs import run_of
 from lastgood.store.predictions import prediction_log
 
 Series = Annotated[list[str] | None, Query(description="May be repeated. Default: all.")]
 First = Annotated[str | None, Query(alias="from", description="A date. Default: the first that was forecast.")]
+Today = Annotated[str | None, Query(alias="from", description="A date. Default: today.")]
 Last = Annotated[str | None, Query(alias="to", description="A date, which is included.")]
 SPAN = ["series", "from", "to"]
 
@@ -42,6 +46,29 @@ def add_table_routes(router: APIRouter, followers: Followers) -> None:
         """The error and the bias over these periods, by series and lead."""
         ctx = followers.deployment(name).ctx
         return _answer(request, SPAN, lambda: accuracy(error_sums([_issues(ctx, series, first, last)])))
+
+    _add_sum_routes(router, followers)
+
+
+def _add_sum_routes(router: APIRouter, followers: Followers) -> None:
+    stored: dict[str, StoredSums] = defaultdict(StoredSums)
+
+    @router.get("/{name}/totals", response_model=schemas.Table)
+    def totals(
+        name: str, request: Request, series: Series = None, level: Series = None, first: Today = None, last: Last = None
+    ) -> Response:
+        """The current forecast of each sum of `model.totals`."""
+        read = partial(stored[name].totals, followers.deployment(name).ctx, _day(first), _day(last))
+        return _answer(request, [*SPAN, "level"], lambda: matching(read(), series=series, level=level))
+
+    @router.get("/{name}/windows", response_model=schemas.Table)
+    def windows(
+        name: str, request: Request, series: Series = None, level: Series = None, window: Series = None
+    ) -> Response:
+        """The newest forecast's sums over `model.windows`, for each series and total."""
+        read = partial(stored[name].windows, followers.deployment(name).ctx)
+        asked = {"series": series, "level": level, "window": window}
+        return _answer(request, list(asked), lambda: matching(read(), **asked))
 
 
 def _issues(ctx: PipelineContext, series: list[str] | None, first: str | None, last: str | None) -> pd.DataFrame:

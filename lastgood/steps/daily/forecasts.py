@@ -21,6 +21,7 @@ from lastgood.steps.daily.forecast_history import (
     read_scale,
     read_window,
 )
+from lastgood.steps.daily.forecast_sums import current_windows, totals_of
 from lastgood.steps.daily.late_features import tell_of_late_features
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.daily.renamed_series import tell_of_renamed_series
@@ -33,7 +34,7 @@ from lastgood.store.monitoring import incidents, scores, series_measures
 from lastgood.store.monitoring.scores import ChallengerScore, DayScore
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Cause, Issue
-from lastgood.store.predictions.prediction_values import read_forecast, read_totals
+from lastgood.store.predictions.prediction_values import read_forecast
 from lastgood_core.arrays import Mask
 from lastgood_core.calendar import DAY, ROWS_PER_BATCH, Duration
 from lastgood_scoring.arrivals import Arrival, arrivals
@@ -58,7 +59,6 @@ FORECAST_COLUMNS = [
     "lead",
     "late",
 ]
-TOTAL_COLUMNS = ["time", "level", "series", "mean", "lower", "upper", "version", "lead"]
 SCORED_OUTPUTS = ["prediction", "lower", "upper"]
 LEAD_COLUMNS = ["lead", "mae", "rows", "coverage"]
 
@@ -122,7 +122,9 @@ class ForecastRun(DailyRun):
             yield pd.DataFrame(scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts), columns=LEAD_COLUMNS)
         elif name == "totals":
             for _, some in self.batches(prediction_log.current(ctx.store, ctx.pipeline), progress=progress):
-                yield read_totals(ctx.store, ctx.pipeline, some).sort_values(["time", "level", "series"])[TOTAL_COLUMNS]
+                yield totals_of(ctx, some).drop(columns="issue")
+        elif name == "windows":
+            yield current_windows(self)
         else:
             yield from super().table(name, progress)
 
