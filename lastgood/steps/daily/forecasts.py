@@ -12,7 +12,7 @@ import pandas as pd
 from lastgood.alerts.announce import announce, scoring_lock
 from lastgood.progress import Progress
 from lastgood.steps import predict
-from lastgood.steps.daily import limits
+from lastgood.steps.daily import accuracy, limits
 from lastgood.steps.daily.base import DailyRun, Issued
 from lastgood.steps.daily.forecast_history import (
     excusing_unavailable,
@@ -23,6 +23,7 @@ from lastgood.steps.daily.forecast_history import (
 )
 from lastgood.steps.daily.forecast_sums import current_windows, totals_of
 from lastgood.steps.daily.late_features import tell_of_late_features
+from lastgood.steps.daily.long_leads import read_long_leads, with_long_leads
 from lastgood.steps.daily.previous_version import about_versions
 from lastgood.steps.daily.renamed_series import tell_of_renamed_series
 from lastgood.steps.overrides.final import final_of, series_values
@@ -120,6 +121,10 @@ class ForecastRun(DailyRun):
         ctx = self.ctx
         if name == "leads":
             yield pd.DataFrame(scores.by_lead(ctx.store, ctx.name, ctx.settings.predicts), columns=LEAD_COLUMNS)
+        elif name == "issues":
+            yield from map(self.with_source_keys, accuracy.issue_rows(ctx, progress=progress))
+        elif name == "accuracy":
+            yield accuracy.accuracy(accuracy.error_sums(accuracy.issue_rows(ctx, progress=progress)))
         elif name == "totals":
             for _, some in self.batches(prediction_log.current(ctx.store, ctx.pipeline), progress=progress):
                 yield totals_of(ctx, some).drop(columns="issue")
@@ -212,10 +217,11 @@ class ForecastRun(DailyRun):
         if ctx.settings.metric_name != "mae":
             own = self._errors_of(window, wanted, [issued[day] for day in errors], scale)
             errors |= {one.day: limits.by_metric(ctx, errors[one.day], one.figures) for one in own}
-        findings = self._findings(serving, window, came, measured, errors)
+        earlier = self._errors_of(window, wanted, earlier_issues, scale)
+        earlier = with_long_leads(ctx, window, wanted, earlier_issues, earlier)
+        findings = self._findings(serving, window, came, measured, errors, earlier)
         day_scores = [self._score(serving, arrival, errors.get(arrival.day), revisions, findings) for arrival in came]
         day_scores = [excusing_unavailable(one, window, wanted) for one in day_scores]
-        earlier = self._errors_of(window, wanted, earlier_issues, scale)
         with ctx.store.write() as connection:
             scores.append(connection, ctx.name, day_scores, earlier)
             series_measures.replace_measures(
@@ -359,6 +365,7 @@ class ForecastRun(DailyRun):
         came: Sequence[Arrival],
         measured: Measures,
         errors: Mapping[date, DayScore],
+        earlier: Sequence[DayScore],
     ) -> list[Finding]:
         ctx, days = self.ctx, [arrival.day for arrival in came]
         data_began = serving.loaded.model.metadata.first_day or date.min
@@ -373,6 +380,7 @@ class ForecastRun(DailyRun):
             live=[day for day in days if day in errors or not serving.loaded.record.saw(day)],
             tolerance=ctx.pipeline.alerts.tolerance,
             categories=serving.loaded.model.metadata.categories,
+            long_leads=read_long_leads(ctx, days, earlier),
         )
         stored = incidents.read_findings(ctx.store, ctx.name, ctx.calendar.shift(days[0], -BASELINE_DAYS))
         about = partial(about_versions, ctx, serving.ledger)
