@@ -13,7 +13,18 @@ from fastapi.responses import HTMLResponse, RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from lastgood.console import data, forecast_tab, incidents, overrides, pages, summary, versions, windows_tab
+from lastgood.console import (
+    accuracy_tab,
+    data,
+    decision_tab,
+    forecast_tab,
+    incidents,
+    overrides,
+    pages,
+    summary,
+    versions,
+    windows_tab,
+)
 from lastgood.console.actions import ACTIONS, ActionPlan, ActionRequest, StartedRun, propose
 from lastgood.console.views import views_of
 from lastgood.console.visit import (
@@ -56,6 +67,8 @@ TABS = (
     forecast_tab.TAB,
     windows_tab.TAB,
     overrides.TAB,
+    accuracy_tab.TAB,
+    decision_tab.TAB,
     QUALITY,
     Tab("incidents", "Incidents"),
     Tab("versions", "Versions"),
