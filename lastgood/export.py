@@ -74,11 +74,17 @@ def _table(records: Iterable[Any], header: list[str]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=None if rows else header)
 
 
-def write_file(frames: Pieces, file: Path) -> int:
-    """In the format that the file's name says, all or nothing. Returns the number of rows."""
+def writer_for(file: Path) -> Callable[[Pieces, Path], None]:
+    """The writer of the format that the file's name says. Raises UsageError if there is none."""
     write = WRITERS.get(file.suffix.lower())
     if write is None:
         raise UsageError(f"{file.name} does not end in a format that can be written: {', '.join(WRITERS)}.")
+    return write
+
+
+def write_file(frames: Pieces, file: Path) -> int:
+    """In the format that the file's name says, all or nothing. Returns the number of rows."""
+    write = writer_for(file)
     sizes = []
 
     def counted() -> Iterator[pd.DataFrame]:

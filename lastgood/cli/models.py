@@ -84,16 +84,23 @@ def replay(
     report: Annotated[
         Path | None, typer.Option("--report", "--out", metavar="FILE", help="Also write the report page.")
     ] = None,
+    rows: Annotated[
+        Path | None, typer.Option("--rows", metavar="FILE", help="Also write every prediction beside its actual.")
+    ] = None,
 ) -> None:
     """Run the whole loop over history, changing nothing."""
     call = Call.of(context)
     ctx = call.ctx(name)
     report = report and output_file(report)
+    if rows := rows and output_file(rows):
+        lazy.export.writer_for(rows)
     steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Replaying {name}") as advance:
         done = lazy.replay.replay(ctx, first, last, advance)
     if report:
         report.write_text(lazy.report.render(done.ctx, replayed=(done.first, done.last)), encoding="utf-8")
+    if rows:
+        lazy.export.write_file(lazy.export.pieces(done.ctx, "issues"), rows)
     figures = lazy.replay.summarise(done)
     call.finish(figures, lazy.replay.as_text(done, figures))
 
