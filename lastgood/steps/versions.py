@@ -82,6 +82,7 @@ def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> Vers
         predicts=metadata.settings.predicts,
         lead_mae=metadata.lead_mae or None,
         error_per_width=None if metadata.settings.recipe_spec.features_only else metadata.error_per_width,
+        sum_factors={level: one.model_dump() for level, one in metadata.sum_factors.items()} or None,
         metric=metadata.settings.metric_name,
         holdout=metadata.metrics.get(f"holdout_{metadata.settings.metric_name}"),
     )

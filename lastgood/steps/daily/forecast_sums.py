@@ -17,6 +17,7 @@ from lastgood.store.versions import version_records
 from lastgood_core.calendar import DAY
 from lastgood_core.settings import ALL, TIME
 from lastgood_training import windows
+from lastgood_training.metadata import SumFactors
 
 TOTAL_COLUMNS = ["time", "level", "series", "mean", "lower", "upper", "version", "lead", "final", "issue"]
 
@@ -66,7 +67,9 @@ def windows_of(run: DailyRun, origin: date, issues: Sequence[Issue]) -> pd.DataF
         among = [one for one in (*earlier, *issues) if one.run_id not in foreign]
         forecast = read_forecast(store, ctx.pipeline, among, [*FORECAST_OUTPUTS, COLD_START])
         forecast["final"] = final_of(ctx, forecast)
-        found = windows.add_up(settings, {}, origin, forecast, rows)
+        record = version_records.original(store, ctx.name, newest.run_id)
+        factors = {level: SumFactors(**own) for level, own in ((record and record.sum_factors) or {}).items()}
+        found = windows.add_up(settings, factors, origin, forecast, rows)
     is_single = found["level"] == windows.SERIES
     found = pd.concat([run.with_source_keys(found[is_single]), found[~is_single]], ignore_index=True)
     return found.assign(version=newest.version, issued_at=pd.Timestamp(newest.issued_at).tz_convert(ctx.pipeline.zone))

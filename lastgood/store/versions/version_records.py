@@ -47,6 +47,7 @@ table = sa.Table(
     sa.Column("trained_at", Instant),
     sa.Column("error_per_width", sa.Double),
     sa.Column("requested_by", sa.Text),
+    sa.Column("sum_factors", sa.JSON),
     sa.PrimaryKeyConstraint("pipeline", "run_id", "version"),
 )
 
@@ -90,6 +91,8 @@ class VersionRecord:
     """Of a forecaster whose intervals follow each day's difficulty: the holdout's MAE over their mean width."""
     requested_by: str | None = None
     """The first person who asked for a retrain that produced it. None if only schedules did."""
+    sum_factors: dict[str, dict[str, Any]] | None = None
+    """As its description has them, so that windows are read without the registry."""
 
     @property
     def ref(self) -> VersionRef:
