@@ -109,7 +109,7 @@ def test_it_retrains_scores_retries_and_rolls_back_beside_staging(bike, tmp_path
         state, [log] = airflow.trigger("bike_rollback", "back", reason=REASON)
         assert state == "success" and "Rolled back from version 2 to 1." in log
         state, [log] = airflow.unpause("bike_score")
-        assert state == "success" and "Version 1 has forecast" in log
+        assert state == "success" and "24 rows from version 1." in log
         state, [log] = airflow.unpause("staging.bike_train")
         assert state == "success" and "bike version 1: holdout MAE" in log
 
