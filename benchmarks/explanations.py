@@ -92,7 +92,7 @@ def reasons(target: str, idle_features: int) -> None:
     outputs, predicting = timed(lambda: problem_of(settings).predict(model, batch))
     explainer, preparing = timed(lambda: RowExplainer.of(model, rows))
     classes = explainer.explained_classes(outputs["prediction"])
-    found, explaining = timed(lambda: explainer.reasons(batch, classes, 3))
+    found, explaining = timed(lambda: explainer.reasons(batch, outputs, 3))
     exact = explainer.contributions(batch[:CHECKED_ROWS], classes[:CHECKED_ROWS])
     first = found["reason_1"][:CHECKED_ROWS].str.partition(" = ")[0]
     agreeing = (first == np.array(explainer.names)[np.abs(exact).argmax(axis=1)]).mean()

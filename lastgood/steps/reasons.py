@@ -60,8 +60,7 @@ def with_reasons(
     try:
         explainer = explainer_of(ctx, loaded)
         with naming_unusable_rows(ctx):
-            classes = explainer.explained_classes(outputs["prediction"], named_class(ctx))
-            found = explainer.reasons(rows, classes, len(names)).set_axis(outputs.index)
+            found = explainer.reasons(rows, outputs, len(names), named_class(ctx)).set_axis(outputs.index)
     except LastgoodError as error:
         log.warning("%s: the predictions have no reasons. %s", ctx.name, error)
         found = pd.DataFrame(index=outputs.index)

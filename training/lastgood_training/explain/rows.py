@@ -22,10 +22,15 @@ REASON = "reason_"
 # A column's mean over this many rows is within about an eighth of its standard deviation.
 BACKGROUND_ROWS = 64
 _CANDIDATE_ROWS = 2000
-# The predictions that a batch's reasons may take, which is about a second's work. It also bounds one call's memory.
-_MOST_PREDICTIONS = 100_000
-# The trees that stand in for Shapley values. A leaf averages away the noise of single orders.
-_TREES, _TREE = 2, {"num_leaves": 64, "min_data_in_leaf": 10, "learning_rate": 1, "num_threads": 1, "verbosity": -1}
+# A batch whose exact reasons take more predictions than this, which is about a second's work, gets estimates.
+_MOST_PREDICTIONS = 200_000
+# What the estimates take, which keeps the reasons of 100,000 rows within three times their prediction.
+_PILOT_PREDICTIONS, _SAMPLE_PREDICTIONS = 15_000, 80_000
+# As a share of the strongest column's root mean square effect.
+_LEAST_EFFECT = 0.05
+# The trees that stand in for Shapley values. A leaf averages away the noise of single walks.
+_TREES = 6
+_TREE = {"num_leaves": 24, "learning_rate": 0.5, "min_data_per_group": 20, "num_threads": 1, "verbosity": -1}
 
 
 @dataclass(frozen=True)
@@ -64,15 +69,20 @@ class RowExplainer:
 
     def contributions(self, rows: pd.DataFrame, classes: Ints) -> Floats:
         """Row × column. A row's do not depend on the other rows."""
-        row, start = np.divmod(np.arange(len(rows) * BACKGROUND_ROWS), BACKGROUND_ROWS)
-        steps = self._steps(rows, row, start, self._orders(BACKGROUND_ROWS)[start], classes[row])
+        row, orders = np.arange(len(rows)).repeat(BACKGROUND_ROWS), _orders(BACKGROUND_ROWS, len(self.names))
+        steps = self._steps(rows, row, classes, np.tile(orders, (len(rows), 1)), np.arange(len(self.names)))
         return np.asarray(steps.reshape(len(rows), BACKGROUND_ROWS, -1).mean(axis=1))
 
-    def reasons(self, rows: pd.DataFrame, classes: Ints, count: int) -> pd.DataFrame:
+    def reasons(self, rows: pd.DataFrame, outputs: pd.DataFrame, count: int, named: str | None = None) -> pd.DataFrame:
         """`reason_1` and so on, such as `plan = free (+0.21)`, largest first. A column with no effect is no reason."""
+        classes = self.explained_classes(outputs["prediction"], named)
+        values = outputs[[PROBABILITY + name for name in self.classes] or ["prediction"]].to_numpy()
+        everyone = np.arange(len(rows))
         is_small = len(rows) * BACKGROUND_ROWS * len(self.names) <= _MOST_PREDICTIONS
-        parts = self.contributions(rows, classes) if is_small else self._amortized(rows, classes)
-        ranked, everyone = np.argsort(-np.abs(parts), axis=1, kind="stable"), np.arange(len(rows))
+        parts = (
+            self.contributions(rows, classes) if is_small else self._amortized(rows, classes, values[everyone, classes])
+        )
+        ranked = np.argsort(-np.abs(parts), axis=1, kind="stable")
         found = {}
         for rank, columns in enumerate(ranked.T[:count]):
             texts, sizes = np.full(len(rows), None, dtype=object), parts[everyone, columns]
@@ -84,50 +94,65 @@ class RowExplainer:
             found[f"{REASON}{rank + 1}"] = pd.array(texts, dtype="str")
         return pd.DataFrame(found, index=rows.index)
 
-    def _orders(self, count: int) -> Ints:
-        """Order × column: the step at which it changes. Each order is followed by its reverse (antithetic sampling)."""
-        places = np.random.default_rng(0).random((-(-count // 2), len(self.names))).argsort(axis=1)
-        return np.stack([places, len(self.names) - 1 - places], axis=1).reshape(-1, len(self.names))[:count]
+    def _steps(self, rows: pd.DataFrame, row: Ints, classes: Ints, orders: Ints, players: Ints) -> Floats:
+        """Walk × player: the change that it makes on the way from a row of the background to that one of `rows`.
 
-    def _steps(self, rows: pd.DataFrame, row: Ints, start: Ints, orders: Ints, classes: Ints) -> Floats:
-        """Walk × column: the change that the column makes on the way from a row of the background to one of `rows`."""
-        width = len(self.names) + 1
+        `players` numbers the columns, and those of one number change together. Walks take the background in turn.
+        """
+        count = orders.shape[1]
         rows = rows.reindex(columns=self.background.columns)
         # A column that came from JSON with only empty cells has no type of its own.
         rows = rows.astype({name: self.background[name].dtype for name in self.names if rows[name].isna().all()})
         both = pd.concat([self.background, rows], ignore_index=True)
-        own, theirs = (row + BACKGROUND_ROWS).repeat(width), start.repeat(width)
+        own, theirs = (one.repeat(count + 1) for one in (row + BACKGROUND_ROWS, np.arange(len(row)) % BACKGROUND_ROWS))
         table = {name: column.array.take(own) for name, column in both.items() if name not in self.names}
-        for name, step in zip(self.names, orders.T, strict=True):
-            table[name] = both[name].array.take(np.where((step[:, None] < np.arange(width)).ravel(), own, theirs))
+        for name, step in zip(self.names, orders.T[players], strict=True):
+            table[name] = both[name].array.take(np.where((step[:, None] < np.arange(count + 1)).ravel(), own, theirs))
         mixed = pd.DataFrame(table).assign(**{self.model.metadata.settings.target: np.nan})
-        values = self.model.predict(mixed, Query.of_rows(np.arange(len(own)))).values.reshape(len(row), width, -1)
-        return np.take_along_axis(np.diff(values[np.arange(len(row)), :, classes]), orders, axis=1)
+        values = self.model.predict(mixed, Query.of_rows(np.arange(len(own)))).values.reshape(len(row), count + 1, -1)
+        return np.take_along_axis(np.diff(values[np.arange(len(row)), :, classes[row]]), orders, axis=1)
 
-    def _amortized(self, rows: pd.DataFrame, classes: Ints) -> Floats:
+    def _amortized(self, rows: pd.DataFrame, classes: Ints, values: Floats) -> Floats:
         """Estimates of `contributions` for many rows: regression trees learn each column's from a sample of walks."""
         import lightgbm  # Slow to import, and most batches are small.
 
-        walks = _MOST_PREDICTIONS // 2 // (len(self.names) + 1)
-        row = np.resize(np.random.default_rng(0).permutation(len(rows)), walks)
-        start = np.arange(walks) % BACKGROUND_ROWS
-        steps = self._steps(rows.iloc[row], np.arange(walks), start, self._orders(walks), classes[row])
-        # Most of a walk's noise is due to where it starts, so that serves as a control variate.
-        frame = pd.DataFrame(steps)
-        steps = (frame - frame.groupby([classes[row], start]).transform("mean")).to_numpy()
-        steps = steps + frame.groupby(classes[row]).transform("mean").to_numpy()
-        inputs = np.column_stack([classes, *(self._as_numbers(rows[name]) for name in self.names)]).astype(np.float32)
-        text = [0, *(place for place, name in enumerate(self.names, 1) if name != TIME and is_text(rows[name]))]
-        data = lightgbm.Dataset(inputs[row], categorical_feature=text, params={**_TREE, "min_data_per_group": 10})
-        return np.column_stack(
-            [lightgbm.train(_TREE, data.set_label(one), _TREES).predict(inputs, num_threads=1) for one in steps.T]
-        )
+        def sample(predictions: int, players: Ints) -> tuple[Ints, Floats]:
+            row = np.resize(np.random.default_rng(0).permutation(len(rows)), predictions // (players.max() + 2))
+            orders = _orders(len(row), players.max() + 1)
+            return row, self._steps(rows.iloc[row], np.arange(len(row)), classes[row], orders, players)
+
+        # A pilot finds the columns that hardly matter. They become one last player, which is nobody's reason.
+        sizes = np.square(sample(_PILOT_PREDICTIONS, np.arange(len(self.names)))[1]).mean(axis=0)
+        kept = np.flatnonzero(sizes >= _LEAST_EFFECT**2 * sizes.max())
+        players = np.full(len(sizes), len(kept))
+        players[kept] = np.arange(len(kept))
+        row, steps = sample(_SAMPLE_PREDICTIONS, players)
+        columns = [classes, values, *(self._as_numbers(rows[self.names[one]]) for one in kept)]
+        inputs = np.column_stack(columns).astype(np.float32)
+        text = [
+            place for place, one in enumerate(kept, 2) if self.names[one] != TIME and is_text(rows[self.names[one]])
+        ]
+        data = lightgbm.Dataset(inputs[row], categorical_feature=[0, *text], params=_TREE)
+        # Much of a walk's noise is due to where it starts, so that serves as a control variate.
+        frame, starts = pd.DataFrame(steps), np.arange(len(row)) % BACKGROUND_ROWS
+        frame += frame.groupby(classes[row]).transform("mean") - frame.groupby([classes[row], starts]).transform("mean")
+        found = np.zeros((len(rows), len(self.names)))
+        for player, column in enumerate(kept):
+            trees = lightgbm.train(_TREE, data.set_label(frame[player]), _TREES)
+            found[:, column] = trees.predict(inputs, num_threads=1)
+        return found
 
     @staticmethod
     def _as_numbers(column: pd.Series) -> Floats | Ints:
         if column.name == TIME and isinstance(column.dtype, pd.DatetimeTZDtype):
             return np.asarray(column.dt.day_of_week * 24 + column.dt.hour)
         return pd.factorize(column)[0] if is_text(column) else numbers(column)
+
+
+def _orders(count: int, players: int) -> Ints:
+    """Order × player: the step at which it changes. Each order is followed by its reverse (antithetic sampling)."""
+    places = np.random.default_rng(0).random((-(-count // 2), players)).argsort(axis=1)
+    return np.stack([places, players - 1 - places], axis=1).reshape(-1, players)[:count]
 
 
 def spelled(cells: pd.Series, prefix: str = "") -> np.ndarray:
