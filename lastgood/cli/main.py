@@ -11,13 +11,13 @@ from typing import Annotated
 
 import typer
 
-from lastgood.cli import dags, daily, data, files, models, overrides, serve, stack, status, team
+from lastgood.cli import dags, daily, data, explain, files, models, overrides, serve, stack, status, team
 from lastgood.cli.call import CURRENT, Call
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.redaction import redacted, without_secrets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-for commands in (stack, dags, data, files, models, daily, overrides, serve, status, team):
+for commands in (stack, dags, data, files, models, daily, explain, overrides, serve, status, team):
     app.add_typer(commands.app)
 
 

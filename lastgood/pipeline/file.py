@@ -57,6 +57,7 @@ class Document(Section):
         if model.quantiles and model.task == "classification":
             raise ValueError("`model.quantiles` is for numbers, and `model.task` is classification. Remove one")
         _check_decision(source, model)
+        _check_reasons(source, model)
         _check_sums(source, model, self.outputs)
         if model.shards > 1 and not source.series:
             raise ValueError("`model.shards` splits the series, so it needs `source.series`")
@@ -251,6 +252,14 @@ def _check_sums(source: Source, model: ModelSection, outputs: tuple[OutputSectio
     for what, sums in ("totals", model.totals), ("windows", model.windows):
         if not sums and any(output.what == what for output in outputs):
             raise ValueError(f"An output has `what: {what}`, so it needs `model.{what}`")
+
+
+def _check_reasons(source: Source, model: ModelSection) -> None:
+    if model.reasons and _problem(source, model) == "forecast":
+        raise ValueError("`model.reasons` is for rows. Remove it, and ask `lastgood explain` about a forecast")
+    exported = map(fold, (*source.row_key, *model.features))
+    if taken := {f"reason_{rank + 1}" for rank in range(model.reasons)}.intersection(exported):
+        raise ValueError(f"`model.reasons` adds a column `{min(taken)}`. Rename yours in `source.transform`")
 
 
 def _check_members(source: Source, model: ModelSection) -> None:

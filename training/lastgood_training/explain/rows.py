@@ -29,8 +29,8 @@ _PILOT_PREDICTIONS, _SAMPLE_PREDICTIONS = 15_000, 80_000
 # As a share of the strongest column's root mean square effect.
 _LEAST_EFFECT = 0.05
 # The trees that stand in for Shapley values. A leaf averages away the noise of single walks.
-_TREES = 6
-_TREE = {"num_leaves": 24, "learning_rate": 0.5, "min_data_per_group": 20, "num_threads": 1, "verbosity": -1}
+_TREES = 8
+_TREE = {"num_leaves": 24, "learning_rate": 0.4, "min_data_per_group": 20, "num_threads": 1, "verbosity": -1}
 
 
 @dataclass(frozen=True)
