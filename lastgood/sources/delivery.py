@@ -1,5 +1,6 @@
 """A delivery (one file, object or query result), and which files of a folder count as deliveries."""
 
+import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ JSON_LINES = {".jsonl", ".ndjson", ".json"}
 DELIMITED = {".csv", ".tsv", ".tab", ".psv", ".txt"}
 READABLE = DELIMITED | PACKED | PARQUET | WORKBOOKS | JSON_LINES
 NOT_DATA = {".tmp", ".part", ".partial", ".crdownload", ".bak", ".md", ".crc"}
+DELTA_LOG = "_delta_log"
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,16 @@ class Delivery:
     open: Callable[[], AbstractContextManager[BinaryIO]]
 
 
+def is_delta_table(name: str) -> bool:
+    """Whether the delivery of this name is a whole Delta table, which is named by its log."""
+    return name.rpartition("/")[2] == DELTA_LOG
+
+
 @dataclass(frozen=True)
 class Listing:
     deliveries: list[Delivery]
     growing: bool = False
-    """The source is one file or query, where a bad row halts only its own day."""
+    """The source is one file, query or Delta table, where a bad row halts only its own day."""
     skipped: list[str] = field(default_factory=list)
 
     @classmethod
@@ -59,3 +66,11 @@ def digests_of(file: BinaryIO, start: int, salt: str) -> tuple[str, str, int]:
     size = file.tell()
     file.seek(0)
     return first, digest.hexdigest(), size
+
+
+def file_of(text: str) -> BinaryIO:
+    """The content of a delivery that stands for something else, such as a log's sums."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.write(text.encode())
+    file.seek(0)
+    return file

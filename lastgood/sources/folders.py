@@ -1,18 +1,20 @@
-"""The folders that a source must not read: hidden ones, and those of tables whose files only a log can tell apart."""
+"""Folders that are not read file by file: hidden ones, and tables whose files only a log can tell apart."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import takewhile
 
 from lastgood.errors import UsageError
-from lastgood.sources.delivery import PARQUET
+from lastgood.sources.delivery import DELTA_LOG, PARQUET, Delivery, Listing, file_of
 
 HIDDEN = (".", "_")
 TABLE_FILES = (*PARQUET, ".orc", ".avro", ".metadata.json")
 # By format, the subfolder that holds a table's log, and a pattern for the names in it.
 TABLE_LOGS = {
-    "a Delta": ("_delta_log", r".+"),
+    "a Delta": (DELTA_LOG, r".+"),
     "a Hudi": (".hoodie", r".+"),
     "an Iceberg": ("metadata", r".*\.metadata\.json(\.gz)?|snap-.*\.avro|.*-m\d+\.avro"),
 }
@@ -36,6 +38,20 @@ def outside_hidden_folders(files: list[str], path: str) -> list[str]:
     return [file for file in files if file.rpartition("/")[0] not in hidden]
 
 
+def delta_listing(address: str, log: Iterable[Delivery]) -> Listing | None:
+    """The Delta table at `address` as one delivery: its newest version, by the files of its log. None if it has none."""
+    commits = [one for one in log if re.search(rf"(^|/){DELTA_LOG}/\d{{20}}\.json$", one.name)]
+    if not commits:
+        return None
+    newest = max(commits, key=lambda one: one.name)
+    name, _, file = newest.name.rpartition("/")
+    version = int(file.removesuffix(".json"))
+    # A table that is dropped and made again counts its versions anew, so the stamp is part of the content.
+    stamp = f"{version} {newest.stamp}"
+    content = partial(file_of, json.dumps({"address": address, "version": version, "stamp": stamp}) + "\n")
+    return Listing([Delivery(name, newest.modified, stamp, content)], growing=True)
+
+
 def refuse_tables(files: Iterable[str], names_in: Callable[[str], Iterable[str]], scheme: str = "") -> None:
     """Raise if a file lies anywhere within a Delta, Iceberg or Hudi table. `names_in` lists a folder, if it exists."""
     holding = {file.rpartition("/")[0] for file in files if file.lower().endswith(TABLE_FILES)}
@@ -43,7 +59,8 @@ def refuse_tables(files: Iterable[str], names_in: Callable[[str], Iterable[str]]
     for folder in sorted(holding | above):
         for kind, (log, pattern) in TABLE_LOGS.items():
             if any(re.fullmatch(pattern, name) for name in names_in(f"{folder}/{log}")):
+                remedy = "Export the table to plain Parquet, or query it through `source.url`."
                 raise UsageError(
                     f"{scheme}{folder} is {kind} table. It keeps files that were deleted or compacted, so rows would "
-                    "count twice. Export the table to plain Parquet, or query it through `source.url`."
+                    f"count twice. {'Name the folder of the table itself.' if log == DELTA_LOG else remedy}"
                 )

@@ -21,7 +21,7 @@ import numpy as np
 from lastgood.pipeline.source import Source
 from lastgood.sources import cells, delimited, limits, summaries, text
 from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, Flaw, UnreadableError
-from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS
+from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS, is_delta_table
 
 
 @contextmanager
@@ -34,6 +34,10 @@ def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[st
             path, file = _unpack(file, path, unpacked), unpacked
         if source.url:
             yield _json_lines(file, "row")
+        elif is_delta_table(name):
+            from lastgood.sources import delta
+
+            yield cleanup.enter_context(delta.open_blocks(file))
         elif path.suffix in PARQUET:
             from lastgood.sources import parquet
 

@@ -9,7 +9,7 @@ from stat import S_ISREG
 from typing import BinaryIO
 
 from lastgood.sources import folders
-from lastgood.sources.delivery import Delivery, Listing
+from lastgood.sources.delivery import DELTA_LOG, Delivery, Listing
 
 
 def list_path(root: Path, path: str) -> Listing | None:
@@ -25,6 +25,9 @@ def list_path(root: Path, path: str) -> Listing | None:
     is_folder = place.is_dir()
     if not is_folder and not glob.has_magic(path):
         return None
+    log = [f"{place}/{DELTA_LOG}/{name}" for name in _names_in(f"{place}/{DELTA_LOG}")]
+    if table := folders.delta_listing(str(place), _files(root, log)):
+        return table
     pattern = f"{glob.escape(str(place))}/**" if is_folder else str(Path(path).expanduser())
     matches = glob.glob(pattern, root_dir=root, recursive=True)
     paths = [os.path.normpath(os.path.join(root, match)) for match in matches]

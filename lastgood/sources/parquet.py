@@ -1,7 +1,7 @@
 """Reads Parquet in blocks that follow its row groups, so that only the changed groups of a grown file are decoded."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,21 +18,34 @@ from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, UnreadableError
 
 def blocks(file: BinaryIO) -> list[Block]:
     with _damage_named():
-        # In nanoseconds, the year 9999 of an open-ended time would overflow.
-        parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit="us")
-        cells.refuse_too_wide(len(parquet.schema_arrow))
-        groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
-        _refuse_too_large(parquet, groups, os.fstat(file.fileno()).st_size)
+        parquet, groups = _opened(file)
         names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_level_")]
         step, first_row = BLOCK_CELLS // max(len(names), 1), 1
         found: list[Block] = []
         for numbers in _runs(groups, step):
             rows, digest = sum(groups[number].num_rows for number in numbers), _digest(file, parquet, numbers)
-            run = _Run(parquet, numbers, names, step, first_row, rows)
+            run = RowGroups(parquet, numbers, names, step, first_row, rows)
             found += [Block(partial(run.read, start), f"{digest}+{start}") for start in range(0, rows, step)]
             first_row += rows
     empty = parquet.schema_arrow.empty_table().select(names)
     return found or [Block(partial(cells.from_table, empty, np.empty(0, np.int64)))]
+
+
+def whole_file(file: BinaryIO, columns: Collection[str], step: int) -> "RowGroups":
+    """All rows of a file, in those of these columns that it has, to be read `step` at a time."""
+    with _damage_named():
+        parquet, groups = _opened(file)
+        names = [name for name in parquet.schema_arrow.names if name in columns]
+        return RowGroups(parquet, list(range(len(groups))), names, step, 1, parquet.metadata.num_rows)
+
+
+def _opened(file: BinaryIO) -> tuple[pq.ParquetFile, list[pq.RowGroupMetaData]]:
+    # In nanoseconds, the year 9999 of an open-ended time would overflow.
+    parquet = pq.ParquetFile(file, coerce_int96_timestamp_unit="us")
+    cells.refuse_too_wide(len(parquet.schema_arrow))
+    groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+    _refuse_too_large(parquet, groups, os.fstat(file.fileno()).st_size)
+    return parquet, groups
 
 
 def int96_columns(file: BinaryIO) -> list[str]:
@@ -52,7 +65,7 @@ def _with_int96_in_utc(table: pa.Table, parquet: pq.ParquetFile) -> pa.Table:
 
 
 @dataclass
-class _Run:
+class RowGroups:
     """Neighbouring row groups. The only way to one of their rows is through those before it."""
 
     parquet: pq.ParquetFile

@@ -6,8 +6,8 @@ import shutil
 import sys
 import tempfile
 from bisect import bisect_left
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, BinaryIO
@@ -20,7 +20,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.sources import folders
-from lastgood.sources.delivery import Delivery, Listing
+from lastgood.sources.delivery import DELTA_LOG, Delivery, Listing
 
 CLIENT_CONFIG = Config(connect_timeout=5, read_timeout=12, retries={"mode": "standard", "total_max_attempts": 2})
 TRANSIENT_CODES = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFailed"}
@@ -34,6 +34,9 @@ def list_objects(address: str) -> Listing:
         client = boto3.Session().client("s3", config=CLIENT_CONFIG)
         pages = client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
         found = {item["Key"]: item for page in pages for item in page.get("Contents", []) if item["Key"][-1] != "/"}
+        log = (item for name, item in found.items() if name.startswith(f"{key.rstrip('/')}/{DELTA_LOG}/".lstrip("/")))
+        if table := folders.delta_listing(address.rstrip("/"), (_delivery(client, bucket, item) for item in log)):
+            return table
         names = [key] if key in found else _matching(list(found), key)
         names_in = partial(_names_in, client, prefix, sorted(found))
         folders.refuse_tables((f"{bucket}/{name}" for name in names), names_in, "s3://")
@@ -83,6 +86,26 @@ def _delivery(client: Any, bucket: str, item: dict[str, Any]) -> Delivery:
     modified = round(item["LastModified"].timestamp() * 1000) * 10**6
     download = partial(_download, client, bucket, item["Key"])
     return Delivery(f"s3://{bucket}/{item['Key']}", modified, f"{item['Size']} {item['ETag']}", download)
+
+
+def downloader() -> Callable[[str], AbstractContextManager[BinaryIO]]:
+    """A function that fetches objects by their addresses, through one client."""
+    client = boto3.Session().client("s3", config=CLIENT_CONFIG)
+    return lambda address: _download(client, *address.removeprefix("s3://").split("/", 1))
+
+
+def settings_for_deltalake(address: str) -> dict[str, str]:
+    """boto3's endpoint and keys, so that deltalake does not look for its own."""
+    with _explained(address):
+        session = boto3.Session()
+        if not (credentials := session.get_credentials()):
+            raise exceptions.NoCredentialsError
+        keys, client = credentials.get_frozen_credentials(), session.client("s3")
+    settings = {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key, "session_token": keys.token}
+    settings |= {"region": session.region_name or "us-east-1", "allow_http": "true"}
+    if not client.meta.endpoint_url.endswith(".amazonaws.com"):
+        settings["endpoint_url"] = client.meta.endpoint_url
+    return {f"aws_{name}": value for name, value in settings.items() if value}
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from lastgood.context import PipelineContext
 from lastgood.ingest.events import overlaps
 from lastgood.ingest.events.grid import missing_days, on_grid
 from lastgood.ingest.events.instants import InstantSummer
+from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
@@ -24,7 +25,7 @@ from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.source import Join, Source
 from lastgood.sources import cells
 from lastgood.sources.cells import BLOCK_CELLS, Block, UnreadableError
-from lastgood.sources.delivery import Delivery, digests_of
+from lastgood.sources.delivery import Delivery, digests_of, is_delta_table
 from lastgood.sources.times import DAY, NEVER, SECOND, AmbiguousError
 from lastgood.store import packed
 from lastgood.store.data import event_sums
@@ -257,6 +258,8 @@ class EventLog:
         same_steps = pc.min_max(old["step"]) == pc.min_max(sums["step"])
         if has_grown or self.survey.rebuild or (same_steps and (source.url or not before.stamp)):
             revised = old.slice(0, 0), sums
+        elif is_delta_table(before.name) and len(sums):
+            revised = overlaps.supersede(self.summer, old, sums)
         elif not (found := overlaps.revise(self.summer, old, sums)):
             self._files[before.number] = replace(before, is_listed=False)
             return None
@@ -271,7 +274,12 @@ class EventLog:
 
     def _sums(self, file: BinaryIO, own: Entry) -> pa.Table:
         shape = Shape(date_order=self.shape.date_order, decimal=self.shape.decimal)
-        sums = self.summer.of_file(file, own, shape, self.transform)
+        kept = KeptBlocks(self.ctx.home.state / "sums" / self.ctx.name, self.survey.event_settings)
+        if self.survey.rebuild:
+            kept.keep_only([])
+        # With a key, the sums are as many as the events.
+        is_kept = is_delta_table(own.record.name) and not self.summer.key
+        sums = self.summer.of_file(file, own, shape, self.transform, kept if is_kept else None)
         self.shape.date_order, self.shape.decimal = shape.date_order, shape.decimal
         if self.summer.key and self.ctx.pipeline.source.duplicates == "refuse":
             refuse_repeated_keys(self.summer, sums, own)

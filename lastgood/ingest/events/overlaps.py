@@ -180,6 +180,18 @@ def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.T
     return summer.query(f"FROM earlier WHERE {left}"), kept
 
 
+def supersede(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """What counts of two versions of a table: the new one, but for the old sums that began before its first event.
+
+    A table's oldest events are deleted to save space, and not because they were wrong.
+    """
+    left = old.filter(pc.less(old["first"], pc.min(new["first"])))
+    sql = f"FROM later ANTI JOIN earlier USING ({', '.join(_identity(summer))})"
+    if summer.key:
+        return summer.query(sql, earlier=new, later=left), new
+    return left, summer.query(sql, earlier=left, later=new)
+
+
 def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa.Table) -> pa.Table:
     """`new` without the cells that an undo took back. Those of `replaced`, which they would replace, stay instead."""
     same = _equal(summer)

@@ -3,10 +3,10 @@
 import math
 import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import BinaryIO
 
 import duckdb
@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import checks
 from lastgood.ingest.plan import Entry, Fault
@@ -133,7 +134,9 @@ class Summer:
         starts = starts if only is None else np.where(np.isin(starts, only), starts, steps)
         return sums.set_column(sums.column_names.index("step"), "step", pa.array(starts[places], pa.int64()))
 
-    def of_file(self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None) -> pa.Table:
+    def of_file(
+        self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None, kept: KeptBlocks | None = None
+    ) -> pa.Table:
         """Bad events are left out, and reported in `entry`."""
         name = entry.record.name
         with open_blocks(file, name, self.source, {*self._needed, *map(fold, self.source.aggregate)}) as blocks:
@@ -142,7 +145,15 @@ class Summer:
                 with suppress(duckdb.Error, _UnscannableError):
                     return self._added_up(self._scanned(file, name, blocks[0].read()))
             blocks = reshape.in_long_form(blocks, self.pipeline, name)
-            return self._added_up(self._parsed(blocks, entry, shape))
+
+            def events(block: Block) -> pa.Table:
+                return self._events(block.read(), entry, shape)
+
+            if kept is None:
+                return self._added_up(_parsed(blocks, events))
+            kept.keep_only(blocks)
+            sums = partial(kept.sums, add_up=lambda block: self._added_up([events(block)]), entry=entry)
+            return self._added_up(part.drop_columns("step") for part in _parsed(blocks, sums))
 
     def _added_up(self, parts: Iterable[pa.Table]) -> pa.Table:
         tables, rows = [self.schema.empty_table()], 0
@@ -171,16 +182,6 @@ class Summer:
     def _needed(self) -> list[str]:
         names = [*map(fold, self.source.time), *self.series.values(), *self.key.values(), *self.measures]
         return list(dict.fromkeys(names))
-
-    def _parsed(self, blocks: list[Block], entry: Entry, shape: Shape) -> Iterator[pa.Table]:
-        undecided = []
-        for block in blocks:
-            try:
-                yield self._events(block.read(), entry, shape)
-            except AmbiguousError:
-                undecided.append(block)
-        # A later block may have settled the spelling.
-        yield from (self._events(block.read(), entry, shape) for block in undecided)
 
     def _events(self, cells: Cells, entry: Entry, shape: Shape) -> pa.Table:
         """Each event as a sum of one."""
@@ -305,3 +306,14 @@ def refuse_repeated_keys(summer: Summer, sums: pa.Table, entry: Entry) -> None:
         first, second = lines.values()
         text = f" has two different rows for one `source.key` (lines {first} and {second})"
         entry.faults.append(Fault(text, whole=True))
+
+
+def _parsed(blocks: list[Block], parse: Callable[[Block], pa.Table]) -> Iterator[pa.Table]:
+    undecided = []
+    for block in blocks:
+        try:
+            yield parse(block)
+        except AmbiguousError:
+            undecided.append(block)
+    # A later block may have settled the spelling.
+    yield from map(parse, undecided)

@@ -3,19 +3,18 @@
 import hashlib
 import json
 import secrets
-import tempfile
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from difflib import get_close_matches
 from functools import cached_property, partial
-from typing import Any, BinaryIO
+from typing import Any
 
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
 from lastgood.ingest.stage import int96
 from lastgood.pipeline.source import Join
 from lastgood.sources.database import list_query, takes_since
-from lastgood.sources.delivery import Delivery, Listing
+from lastgood.sources.delivery import Delivery, Listing, file_of
 from lastgood.sources.listing import list_path
 from lastgood.sources.names import mentions, spellings
 from lastgood.store.data.deliveries import Record, Shape, load_records, load_shape
@@ -130,7 +129,7 @@ def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
     source = ctx.pipeline.source
     files = [(event.name, event.stamp or secrets.token_hex()) for event in events]
     stamp = _digest(files, str(ctx.today), source.strategy, source.absent)
-    sums = Delivery(found.path, max(event.modified for event in events), stamp, partial(_file_of, stamp))
+    sums = Delivery(found.path, max(event.modified for event in events), stamp, partial(file_of, stamp))
     listing = Listing([sums], growing=True, skipped=found.listing.skipped)
     after_reading = {"url", "ready_by", "delay", "schedule", "max_gap_days", "join", "strategy", "absent", "windows"}
     reading = source.model_dump(mode="json", exclude=after_reading, exclude_defaults=True)
@@ -138,13 +137,6 @@ def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
     settings = _digest(reading, list(ctx.pipeline.source.aggregate), transform_text(ctx))
     settings += "+" * (found.settings.get(int96.SETTING) == int96.READ_AGAIN)  # So that stored sums are made anew.
     return replace(found, listing=listing, events=events, event_settings=f"{_digest(found.path)} {settings}")
-
-
-def _file_of(text: str) -> BinaryIO:
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    file.write(text.encode())
-    file.seek(0)
-    return file
 
 
 def _awaited(ctx: PipelineContext, records: dict[str, Record]) -> list[date]:

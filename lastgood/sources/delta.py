@@ -1,0 +1,142 @@
+"""Reads one version of a Delta table as blocks of cells. Its log says which files are live, and which of their rows.
+
+A table's files never change, so a block's digest needs no reading, and only new files are opened.
+"""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, BinaryIO
+from urllib.parse import unquote
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from lastgood.errors import UnavailableError, UsageError
+from lastgood.sources import cells, parquet, s3
+from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, Column, UnreadableError
+from lastgood_core.arrays import Ints
+from lastgood_core.settings import fold
+
+PHYSICAL_NAME = "delta.columnMapping.physicalName"
+
+
+@dataclass(frozen=True)
+class _DataFile:
+    path: str
+    """Relative to the table, unless it is a shallow clone's."""
+    rows: int | None
+    """None where the log has no statistics."""
+    partition: dict[str, str]
+    deleted: Ints
+    """The rows that its deletion vector takes out, counted from 0."""
+
+
+@contextmanager
+def open_blocks(snapshot: BinaryIO) -> Iterator[list[Block]]:
+    """`snapshot` holds the table's address and version, as `folders.delta_listing` wrote them."""
+    table = json.load(snapshot)
+    address = table["address"]
+    names, files = _read_log(address, table["version"])
+    with ExitStack() as cleanup:
+        reader, first_row = _Reader(address, names, cleanup), 0
+        found: list[Block] = []
+        for file in files:
+            rows = reader.opened(file).rows if file.rows is None else file.rows
+            digest = xxhash.xxh3_128_hexdigest(json.dumps([file.path, names]).encode() + file.deleted.tobytes())
+            starts = range(0, rows, reader.step)
+            found += [Block(partial(reader.read, file, start, first_row), f"{digest}+{start}") for start in starts]
+            first_row += rows
+        yield found or [Block(partial(Cells.without_rows, list(names.values())))]
+
+
+def _read_log(address: str, version: int) -> tuple[dict[str, str], list[_DataFile]]:
+    """Each column's name by its name in the files, and the live files, oldest first."""
+    try:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+    except ImportError:
+        raise UsageError(f"{address} is a Delta table, which needs: pip install 'lastgood[delta]'") from None
+    options = s3.settings_for_deltalake(address) if address.startswith("s3://") else None
+    try:
+        table = DeltaTable(address, version=version, storage_options=options)
+        names = {one.metadata.get(PHYSICAL_NAME, one.name): one.name for one in table.schema().fields}
+        added = pa.table(table.get_add_actions(flatten=True)).sort_by(
+            [("modification_time", "ascending"), ("path", "ascending")]
+        )
+        deleted = _deleted_rows(table)
+    except DeltaError as error:
+        raise UnreadableError(f"cannot be read as a Delta table's log ({str(error).splitlines()[0]}).") from None
+    except OSError as error:
+        raise UnavailableError(f"The log of {address} could not be read ({type(error).__name__}). Try again.") from None
+    cells.refuse_too_wide(len(names))
+    parts = {name: name.removeprefix("partition.") for name in added.column_names if name.startswith("partition.")}
+    files = []
+    for action in added.select(["path", "num_records", *parts]).to_pylist():
+        path = unquote(action["path"])
+        partition = {names.get(name, name): cells.spell(action[key]) for key, name in parts.items()}
+        gone = deleted.get(path.rpartition("/")[2], np.empty(0, np.int64))
+        files.append(_DataFile(path, action["num_records"], partition, gone))
+    return names, files
+
+
+def _deleted_rows(table: Any) -> dict[str, Ints]:
+    """By file name, which writers make unique."""
+    if "deletionVectors" not in (table.protocol().reader_features or ()):
+        return {}
+    vectors = pa.table(table.deletion_vectors())
+    return {
+        unquote(path.as_py()).rpartition("/")[2]: np.flatnonzero(~kept.values.to_numpy(zero_copy_only=False))
+        for path, kept in zip(vectors["filepath"], vectors["selection_vector"], strict=True)
+    }
+
+
+@dataclass
+class _Reader:
+    """Keeps one data file open, since blocks are nearly always asked for in order."""
+
+    address: str
+    names: dict[str, str]
+    cleanup: ExitStack
+    _open: dict[str, parquet.RowGroups] = field(default_factory=dict)
+
+    @property
+    def step(self) -> int:
+        return BLOCK_CELLS // len(self.names)
+
+    @cached_property
+    def _download(self) -> Callable[[str], AbstractContextManager[BinaryIO]]:
+        return s3.downloader()
+
+    def opened(self, file: _DataFile) -> parquet.RowGroups:
+        if file.path not in self._open:
+            self._open.clear()
+            self.cleanup.close()
+            is_absolute = file.path.startswith("/") or "://" in file.path
+            place = file.path.removeprefix("file://") if is_absolute else f"{self.address}/{file.path}"
+            self._open[file.path] = parquet.whole_file(self._content_of(place), self.names, self.step)
+        return self._open[file.path]
+
+    def _content_of(self, place: str) -> BinaryIO:
+        if place.startswith("s3://"):
+            return self.cleanup.enter_context(self._download(place))
+        try:
+            return self.cleanup.enter_context(open(place, "rb"))  # noqa: PTH123
+        except OSError as error:
+            raise UnavailableError(f"{place}, which the log names, cannot be opened: {error.strerror}.") from None
+
+    def read(self, file: _DataFile, start: int, first_row: int) -> Cells:
+        """A column that the file lacks is a partition's, or was added later and is empty."""
+        found = self.opened(file).read(start)
+        if len(file.deleted):
+            found = found.without(np.flatnonzero(np.isin(found.lines - 1, file.deleted)))
+        columns, kinds = {}, {}
+        for stored, name in self.names.items():
+            constant = Column(pa.array([file.partition.get(name, "").strip()]), np.zeros(len(found.lines), np.int64))
+            columns[fold(name)] = constant if name in file.partition else found.columns.get(fold(stored), constant)
+            kinds |= {fold(name): kind} if (kind := found.kinds.get(fold(stored))) else {}
+        headers = {fold(name): name for name in self.names.values()}
+        return replace(found, columns=columns, headers=headers, kinds=kinds, lines=found.lines + first_row)
