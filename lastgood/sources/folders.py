@@ -39,7 +39,7 @@ def outside_hidden_folders(files: list[str], path: str) -> list[str]:
 
 
 def delta_listing(address: str, log: Iterable[Delivery]) -> Listing | None:
-    """The Delta table at `address` as one delivery: its newest version, by the files of its log. None if it has none."""
+    """The Delta table at `address` as one delivery: the newest version in its log. None if there is no log."""
     commits = [one for one in log if re.search(rf"(^|/){DELTA_LOG}/\d{{20}}\.json$", one.name)]
     if not commits:
         return None

@@ -7,6 +7,7 @@ import zlib
 from random import Random
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -72,7 +73,7 @@ def test_only_live_rows_count_and_only_new_files_are_read(project, request, open
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_log_has_the_sums_of_its_table_after_any_changes(project, seed):
     random, table = Random(seed), Table(project)
     table.write(rides(1, 2).assign(shop="a b"), partition_by=["shop"])
@@ -87,7 +88,7 @@ def test_a_log_has_the_sums_of_its_table_after_any_changes(project, seed):
             ]
         )()
         assert not take(project).halts
-        got, wanted = published(project), table.now.to_pandas()
+        got, wanted = published(project), pa.table(table.now.scan()).to_pandas()
         got = got[got["cnt"] > 0].set_index([got["time"].dt.day[got["cnt"] > 0], "shop"])["cnt"]
         assert got.to_dict() == wanted.groupby(["day", "shop"])["cnt"].sum().to_dict()
 

@@ -1,4 +1,4 @@
-"""A real Postgres on loopback for the session, and a fixture that runs a test on both kinds of store."""
+"""A real Postgres and MariaDB on loopback for the session, and a fixture that runs a test on both kinds of store."""
 
 import os
 import secrets
@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -100,3 +101,25 @@ def either_store(request):
         if request.param == "postgres":
             # Engines that await the garbage collector would use up the server's connections.
             disconnect_all(url)
+
+
+@pytest.fixture(scope="session")
+def mariadb():
+    """The address of a server on loopback, for its root, who has no password."""
+    program = shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")
+    if not program:
+        pytest.skip("MariaDB is not installed")
+    with tempfile.TemporaryDirectory() as folder:
+        options = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M"]
+        options += ["--user=root"] * (os.geteuid() == 0)
+        installing = ["mariadb-install-db", *options, "--auth-root-authentication-method=normal", "--skip-test-db"]
+        subprocess.run(installing, check=True, capture_output=True)
+        options += ["--bind-address=127.0.0.1", f"--port={(port := free_port())}", f"--socket={folder}/socket"]
+        with subprocess.Popen([program, *options], stderr=subprocess.PIPE, text=True) as server:
+            try:
+                assert any("ready for connections" in line for line in server.stderr)
+                threading.Thread(target=server.stderr.read, daemon=True).start()
+                yield f"mysql+pymysql://root@127.0.0.1:{port}"
+            finally:
+                server.terminate()
+                server.wait()
