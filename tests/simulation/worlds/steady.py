@@ -4,10 +4,13 @@ from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from deltalake import DeltaTable, write_deltalake
 
+from tests.simulation.home import IS_0_2
 from tests.simulation.settings import TREE
 from tests.simulation.tables import days_of
-from tests.simulation.world import World, step
+from tests.simulation.world import World, expect, step
 
 HISTORY_DAYS, FUTURE_DAYS = 84, 120
 NOISE = 4
@@ -26,19 +29,58 @@ class Steady(World):
         units = np.where(days.day_of_week < 5, 200, 120) - 30 * price + numbers.uniform(-NOISE, NOISE, len(days))
         columns = {"day": days.date, "weekday": days.day_of_week, "price": price, "units": units.round(1)}
         self.truth = pd.DataFrame(columns)
+        self.path = "data/sales" if self.random.random() < 0.3 and not IS_0_2 else "data/sales.csv"
+        """The first is a Delta table."""
+        self.delivered = self.taken_in = None
+        self.was_undone = False
 
     def sections(self):
         model = {"target": "units", "features": ["weekday", "price"], "holdout_days": 21}
         model |= {"horizon": f"{self.horizon}d", "lead": f"{self.lead}d"}
         model |= {"recipe": "plain", "estimator": TREE, "params": {"random_state": 0}}
-        return {"source": {"path": "data/sales.csv", "time": "day"}, "model": model}
+        return {"source": {"path": self.path, "time": "day"}, "model": model}
 
     def known(self):
         rows = self.truth[self.truth.day < self.today + timedelta(days=10)]
         return rows.assign(units=rows.units.where(rows.day < self.today))
 
     def deliver(self):
-        self.home.write("data/sales.csv", self.known())
+        self.delivered = self.known()
+        self._write(self.home, self.delivered)
+
+    def _write(self, home, rows):
+        """Of a Delta table, only the rows from the first change on are replaced."""
+        folder = home.root / self.path
+        if self.path.endswith(".csv"):
+            home.write(self.path, rows)
+        elif not folder.exists():
+            write_deltalake(folder, rows)
+        else:
+            old = pa.table(DeltaTable(folder).scan()).to_pandas()
+            changed = rows.merge(old, how="left", indicator=True).query("_merge == 'left_only'")
+            if len(changed):
+                first = changed.day.min()
+                newer = rows[rows.day >= first].reset_index(drop=True)
+                write_deltalake(folder, newer, mode="overwrite", predicate=f"day >= '{first}'")
+
+    @step(lambda self: 0 if self.path.endswith(".csv") else 1, accident=False)
+    def compact_and_vacuum(self):
+        if not self.path.endswith(".csv"):
+            table = DeltaTable(self.home.root / self.path)
+            table.optimize.compact()
+            table.vacuum(retention_hours=0, dry_run=False, enforce_retention_duration=False)
+
+    def took_in(self):
+        self.taken_in = self.delivered
+
+    def undone(self):
+        self.was_undone = True
+
+    def check(self):
+        if self.taken_in is self.delivered and not self.was_undone and (rows := self.home.export("data")) is not None:
+            published, wanted = [float(one) for one in rows.units if one], self.delivered.units.dropna().tolist()
+            is_same = len(published) == len(wanted) and np.allclose(published, wanted)
+            expect(is_same, "The published table equals the source", f"{published[-3:]}, not {wanted[-3:]}")
 
     @step(1, factor=[0.4, 1.8])
     def shift_demand(self, factor):
@@ -59,5 +101,5 @@ class Steady(World):
     def change_unknown(self, twin, day):
         rows = self.known()
         is_unknown = rows.day >= day - timedelta(days=self.lead)
-        twin.write("data/sales.csv", rows.assign(units=rows.units + 9 * is_unknown))
+        self._write(twin, rows.assign(units=rows.units + 9 * is_unknown))
         return rows.units[is_unknown].notna().any()
