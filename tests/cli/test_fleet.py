@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
+from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 
 pytestmark = pytest.mark.slow
 WORKFLOW = Path(__file__).parents[2] / "examples/ci/pipelines.yml"
@@ -56,10 +56,21 @@ def test_several_trials_fit_the_baseline_once_and_a_version_is_not_fitted_again(
     bike.json("train", "bike", *DAY)
     fits.unlink()
     again = bike.json(*call)
-    assert fits.read_text().split().count("9") <= 1
+    assert fits.read_text().split() == ["1", "2"]
     figures = [[(one["holdout"], one["difference"]) for one in run["trials"]] for run in (afresh, again)]
     assert figures[0] == figures[1]
     assert [one["passes_gate"] for one in again["trials"]] == [True, False, False]
+
+
+def test_a_trial_gets_the_checks_that_its_retrain_then_gets(bike):
+    bike.deliver(rides("2024-02-01", stations=["north", "south"]))
+    source, model = RIDES_SOURCE | {"series": "station"}, {"target": "cnt", "horizon": "2d", "holdout_days": 14}
+    bike.pipeline(source=source, model=model | {"features": ["temp"]})
+    bike.json("train", "bike", *DAY)
+    tried = bike.json("try", "bike", *DAY, "--set", "features=[]")["trials"][1]["checks"]
+    bike.pipeline(source=source, model=model)
+    assert "both fitted before it" in str(tried)
+    assert tried == bike.json("train", "bike", *DAY)["checks"][1:]
 
 
 def test_the_example_workflow_shows_what_a_pull_request_changes(bike, empty_registry, tmp_path):

@@ -19,7 +19,9 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.table import TrainingTable
 
 
-def check_quality(ctx: PipelineContext, candidate: Candidate, fitter: Fitter) -> list[CheckResult]:
+def check_quality(
+    ctx: PipelineContext, candidate: Candidate, fitter: Fitter, baseline: Candidate | None = None
+) -> list[CheckResult]:
     """What the gate's checks say of a candidate. Nothing is recorded."""
     book, metadata, slices = ledger.read(ctx.store, ctx.name), candidate.model.metadata, ctx.pipeline.gate.slices
     rival, remark = serving_model(ctx, book)
@@ -27,7 +29,8 @@ def check_quality(ctx: PipelineContext, candidate: Candidate, fitter: Fitter) ->
     data = ctx.due_labels.as_trained(metadata) if ctx.due_labels else ctx.rows
     rows = TrainingTable.read(data, metadata.settings, metadata.last_day, list(dict.fromkeys(columns)))
     more = [GateCheck("decision", partial(_check_decision, ctx))] if ctx.pipeline.decision else []
-    checks = [_unless_accepted(ctx, book, check) for check in judge(candidate, rival, rows, fitter, slices, more)]
+    judged = judge(candidate, rival, rows, fitter, slices, more, baseline)
+    checks = [_unless_accepted(ctx, book, check) for check in judged]
     if book.current and not (rival or remark):
         checks.append(judge_after_an_edit(candidate, versions.from_anywhere(ctx, book.current).model, rows))
     checks += check_halted_rows(ctx) if book.current is None else []

@@ -118,9 +118,12 @@ def try_settings(
         contexts[name] = replace(ctx, pipeline=ctx.pipeline.with_model(with_settings(ctx.pipeline, one).model))
         training.checked_settings(contexts[name])
     measurements, trials, shared = list[Measurement](), [], remembering()
+    baseline = None
     for done, (name, own) in enumerate(contexts.items()):
         progress(done, len(contexts))
-        trial, measured = _trial(own, name, day, next(iter(measurements), None), shared)
+        trial, held_out = _trial(own, name, day, baseline, shared)
+        baseline = baseline if done else held_out
+        measured = _measurement(name, held_out) if held_out else Measurement(name, failure=trial.failure)
         trials.append(trial)
         measurements.append(measured)
         tags = {"trial": "true", "gate": "refused" if trial.failure else verdict_of(trial.checks)}
@@ -163,9 +166,12 @@ def _of_base(ctx: PipelineContext, base: Home) -> tuple[dict[str, PipelineContex
 
 
 def _trial(
-    ctx: PipelineContext, name: str, day: date, baseline: Measurement | None, shared: Fitter
-) -> tuple[Trial, Measurement]:
-    """`shared` keeps the baseline's fits and production's, which the gate needs again for every trial."""
+    ctx: PipelineContext, name: str, day: date, baseline: Candidate | None, shared: Fitter
+) -> tuple[Trial, Candidate | None]:
+    """The trial, and its holdout fit unless that failed.
+
+    `shared` keeps the baseline's fits and production's, which the gate needs again for every trial.
+    """
     try:
         settings, rows = training.checked_settings(ctx), training.training_rows(ctx, day)
         fitter = partial(_fit_once, settings, remembering(), shared) if baseline else shared
@@ -174,22 +180,25 @@ def _trial(
     except UnavailableError:
         raise
     except (Exception, SystemExit) as error:
-        failure = str(error) or type(error).__name__
-        return Trial(name, None, None, [], failure), Measurement(name, failure=failure)
-    measured = Measurement(name, held_out.holdout, held_out.model.metadata.metrics)
+        return Trial(name, None, None, [], str(error) or type(error).__name__), None
+    measured = _measurement(name, held_out)
     value = candidates.value_of(measured, ctx.settings)
-    change = candidates.compare(measured, baseline, ctx.settings) if baseline and not baseline.failure else None
+    change = candidates.compare(measured, _measurement("baseline", baseline), ctx.settings) if baseline else None
     if change and (change.clearly_better or change.clearly_worse) and abs(change.value) < _BEYOND_REFITS * abs(value):
         change = _with_refit_noise(change, ctx, day, value)
     try:
         if stored and (checks := _passed_as_production(ctx, stored[0])):
-            return Trial(name, value, change, checks), measured
+            return Trial(name, value, change, checks), held_out
         candidate = held_out if stored else training.fit_candidate(ctx, rows, settings, fitter, held_out)
-        return Trial(name, value, change, check_quality(ctx, candidate, fitter)), measured
+        return Trial(name, value, change, check_quality(ctx, candidate, fitter, baseline)), held_out
     except UnavailableError:
         raise
     except (LastgoodError, ValueError) as error:
-        return Trial(name, value, change, [], str(error)), measured
+        return Trial(name, value, change, [], str(error)), held_out
+
+
+def _measurement(name: str, held_out: Candidate) -> Measurement:
+    return Measurement(name, held_out.holdout, held_out.model.metadata.metrics)
 
 
 def _fit_once(own_settings: Settings, own: Fitter, shared: Fitter, rows: pd.DataFrame, settings: Settings) -> ShardFit:

@@ -42,6 +42,7 @@ def judge(
     fitter: Fitter = fit,
     slices: Sequence[str] = (),
     more_checks: Sequence[GateCheck] = (),
+    baseline: Candidate | None = None,
 ) -> list[CheckResult]:
     """A result for every check that applies. `serving` is the version that goes on serving if this one does not.
 
@@ -51,7 +52,7 @@ def judge(
     if serving and serving.metadata.settings.predicts != candidate.model.metadata.settings.predicts:
         serving = None
     gate = GATES[candidate.model.metadata.settings.problem]
-    given = GateInput(candidate, serving, TrainingTable.of(rows), fitter, tuple(slices), gate.compare)
+    given = GateInput(candidate, serving, TrainingTable.of(rows), fitter, tuple(slices), gate.compare, baseline)
     # The other checks use production only if it can be run on these rows.
     own = replace(given, production=None) if given.obstacle else given
     results = []

@@ -92,6 +92,8 @@ class GateInput:
     fitter: Fitter
     slices: tuple[str, ...]
     compare: "Compare"
+    baseline: Candidate | None = None
+    """Other settings, measured on the same rows. If they are production's, a comparison need not fit those again."""
 
     @property
     def metadata(self) -> ModelMetadata:

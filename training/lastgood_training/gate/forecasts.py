@@ -37,12 +37,30 @@ class ForecastComparison(ComparisonOverTime):
 
     def both_before_holdout(self) -> Comparison | NotCompared:
         given, theirs = self.given, self.production.metadata.settings
+        if measured := self._against_baseline():
+            return measured
         assert given.metadata.holdout_first and given.metadata.first_day
         last = ForecastProblem(given.settings).fit_before(given.metadata.holdout_first, given.metadata.first_day)
         before = given.table.for_settings(theirs).until(last, given.settings)
         before = replace(before, rows=select(before.rows, is_known(before.rows, given.settings)))
         rival = fit_like(self.production.metadata, before, given.fitter)
         return self._against(rival, given.candidate.holdout, BEFORE_HOLDOUT)
+
+    def _against_baseline(self) -> Comparison | None:
+        """The comparison from the two holdouts, if the baseline's is what a fit of production's settings would give."""
+        given, theirs = self.given, self.production.metadata.settings
+        # An ensemble's holdout is cross-fitted, and other outages mean other rows to fit on.
+        if given.baseline is None or theirs.members or theirs.exclude != given.settings.exclude:
+            return None
+        ours, other, keys = given.candidate.holdout, given.baseline.holdout, [TIME, "series", "lead"]
+        if given.baseline.model.metadata.settings != theirs or len(ours) != len(other):
+            return None
+        if not pd.MultiIndex.from_frame(ours[keys]).equals(pd.MultiIndex.from_frame(other[keys])):
+            return None
+        both = ours[[*keys, "actual", "prediction", "scale"]].assign(theirs=other["prediction"].to_numpy())
+        located = _locate(both, given.recent, given.settings)
+        rival = located.pop("theirs")
+        return Comparison(located, located.assign(prediction=rival), BEFORE_HOLDOUT) if len(located) else None
 
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
         """A forecast counts only if production had not seen its origin either."""
