@@ -1,6 +1,7 @@
 """Writes the file of `lastgood dags`: `portable_dags.py`, followed by what it needs to know of a home."""
 
 import os
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -14,8 +15,7 @@ from lastgood.home import PRODUCTION, Home
 from lastgood.pipeline.file import Pipeline
 from lastgood.steps.sequences import OUTPUTS_SCHEDULE, daily_schedule, ingest_schedule, retrain_schedule
 
-# A worker that lacked one of these would quietly work on a store or a registry of its own.
-ADDRESSES = ("LASTGOOD_DATABASE_URL", "MLFLOW_TRACKING_URI")
+WITH_DEFAULT = re.compile(rb"\$\{(\w+):-")
 # One task does the work of several in Lastgood's own DAGs, where each may take 1 hour, or 6 if it fits models.
 HOURS = 3
 FIT_HOURS = 12
@@ -94,9 +94,21 @@ def file_name(home: Home) -> str:
     return f"lastgood_{home.environment or PRODUCTION}.py"
 
 
-def variables() -> list[str]:
-    """The names of the addresses that are set here, and so must be set on the workers."""
-    return [name for name in ADDRESSES if os.environ.get(name)]
+def _own_databases(home: Home) -> dict[str, Path]:
+    """The file that the home uses in place of each address."""
+    return {"LASTGOOD_DATABASE_URL": home.state / "store.db", "MLFLOW_TRACKING_URI": home.mlflow_database}
+
+
+def required_variables(home: Home) -> list[str]:
+    """Those that are set here, and in whose absence a worker would quietly use another store, registry or default."""
+    texts = [file.read_bytes() for file in sorted(home.pipelines.rglob("*.y*ml")) if file.is_file()]
+    named = [name.decode() for text in texts for name in WITH_DEFAULT.findall(text)]
+    return [name for name in dict.fromkeys([*_own_databases(home), *named]) if os.environ.get(name)]
+
+
+def ignored_variables(home: Home) -> list[str]:
+    """Addresses that a worker may have for its other DAGs, and that must not lead this home from its own files."""
+    return [name for name, file in _own_databases(home).items() if file.exists() and not os.environ.get(name)]
 
 
 def write(home: Home, planned: Sequence[Plan], file: Path) -> None:
@@ -108,7 +120,8 @@ def write(home: Home, planned: Sequence[Plan], file: Path) -> None:
         "python": sys.executable,
         "home": str(home.root),
         "environment": home.environment or PRODUCTION,
-        "variables": variables(),
+        "variables": required_variables(home),
+        "ignored": ignored_variables(home),
     }
     arguments = [pformat(value, width=120, sort_dicts=False) for value in (installation, list(map(asdict, planned)))]
     source = files("lastgood.airflow").joinpath("portable_dags.py").read_text(encoding="utf-8")

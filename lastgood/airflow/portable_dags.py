@@ -70,7 +70,8 @@ class LastgoodOperator(BaseOperator):
         python, home = self.installation["python"], self.installation["home"]
         if not os.access(python, os.X_OK):
             raise AirflowException(f"This worker cannot run {python}. Install Lastgood at that path on every worker.")
-        inherited = {name: value for name, value in os.environ.items() if name not in NOT_INHERITED}
+        left_out = (*NOT_INHERITED, *self.installation["ignored"])
+        inherited = {name: value for name, value in os.environ.items() if name not in left_out}
         last_line = ""
         with subprocess.Popen(
             [python, "-P", "-u", "-m", "lastgood.cli", "--home", home, "task"],

@@ -9,6 +9,7 @@ import typer
 from lastgood.cli import lazy
 from lastgood.cli.call import Call, output_file
 from lastgood.errors import UsageError
+from lastgood.home import bundled
 
 app = typer.Typer()
 
@@ -30,13 +31,18 @@ def dags(
     folder = out.expanduser()
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file. Give a folder.")
+    if folder.resolve() == bundled("dags").resolve():
+        raise UsageError(f"{folder} holds the DAGs of `lastgood up`, which have the same names. Give another folder.")
     folder.mkdir(parents=True, exist_ok=True)
     file = output_file(folder / lazy.dag_file.file_name(call.home))
     plans = [plan for pipeline in sound for plan in lazy.dag_file.plans(pipeline)]
     lazy.dag_file.write(call.home, plans, file)
-    ids, variables = [plan.dag_id for plan in plans], lazy.dag_file.variables()
+    ids = [plan.dag_id for plan in plans]
+    variables = lazy.dag_file.required_variables(call.home)
     needs = [sys.executable, f"the home {call.home.root}", *(f"the variable {name}" for name in variables)]
     text = f"Wrote {file}, with {', '.join(ids)}.\nEach worker needs {', '.join(needs)}."
+    if ignored := lazy.dag_file.ignored_variables(call.home):
+        text += f"\nThe home keeps to its own databases, so the tasks ignore {' and '.join(ignored)}."
     call.finish({"files": [str(file.resolve())], "dags": ids, "variables": variables}, text)
 
 

@@ -90,7 +90,7 @@ def _open(call: Call, run: DagRun) -> PipelineContext:
         raise
     name = f"{run.plan.dag_id} {run.run_id}" + (f" ({run.user})" if run.user else "")
     url = Links.of(call.home).dag_run(run.plan.dag_id, run.run_id)
-    return PipelineContext.open(call.home, pipeline, Caller(name, url))
+    return PipelineContext.open(call.home, pipeline, Caller(name, url, run.user))
 
 
 def _work(call: Call, ctx: PipelineContext, run: DagRun) -> None:

@@ -39,7 +39,8 @@ def test_the_file_imports_only_airflow_and_holds_no_secret(project, monkeypatch)
     monkeypatch.setenv("LASTGOOD_DATABASE_URL", "postgresql://ops:s3cr3t@127.0.0.1/store")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "http://127.0.0.1/s3cr3t")
     source = {"url": "postgresql://ops:s3cr3t@127.0.0.1/rides", "table": "rides", "time": "time"}
-    source |= {"timezone": "Asia/Seoul", "ready_by": "07:30", "schedule": "5 * * * *"}
+    monkeypatch.setenv("ZONE", "Asia/Seoul")
+    source |= {"timezone": "${ZONE:-UTC}", "ready_by": "07:30", "schedule": "5 * * * *"}
     project.pipeline(source=source, model=QUICK_MODEL, alerts={"notify": ["json://127.0.0.1/s3cr3t"]})
     installation, plans = write(project)
     text = (project.root.parent / "dags" / "lastgood_production.py").read_text()
@@ -47,7 +48,7 @@ def test_the_file_imports_only_airflow_and_holds_no_secret(project, monkeypatch)
     names = {getattr(node, "module", node.names[0].name).partition(".")[0] for node in imports}
     assert names - sys.stdlib_module_names == {"airflow"}
     assert "s3cr3t" not in text
-    assert installation["variables"] == ["LASTGOOD_DATABASE_URL", "MLFLOW_TRACKING_URI"]
+    assert installation["variables"] == ["LASTGOOD_DATABASE_URL", "MLFLOW_TRACKING_URI", "ZONE"]
     assert {plan["dag_id"]: plan["schedules"][plan["kind"]] for plan in plans} == {
         "bike_ingest": ("5 * * * *", "Asia/Seoul"),
         "bike_train": ("30 7 * * 0", "Asia/Seoul"),
@@ -132,6 +133,16 @@ def test_a_cleared_rollback_does_not_go_back_twice(bike, task):
     assert task("resume", run_type="manual").code == 0 and not bike.json("status", "bike")["held"]
 
 
+@pytest.mark.slow
+def test_a_table_without_a_time_has_no_days_and_is_predicted(bike, task):
+    rows = rides(last="2024-01-20").drop(columns="time").reset_index(names="id")
+    bike.deliver(rows.assign(cnt=rows["cnt"].where(rows["id"] >= 7)))
+    model = {name: value for name, value in QUICK_MODEL.items() if name != "holdout_days"}
+    bike.pipeline(source={"path": "data/rides.csv", "key": "id"}, model=model)
+    assert task("train").code == 0
+    assert "predicted 7 rows" in task("score").out
+
+
 def test_an_outage_is_retried_and_bad_data_is_not(bike, task, monkeypatch):
     bike.pipeline(source=RIDES_SOURCE | {"path": "data/gone.csv"}, model=QUICK_MODEL)
     assert task("train").code == 2 and "nothing to read at data/gone.csv" in needs_a_person(bike)
@@ -152,6 +163,7 @@ def test_airflow_rolls_back_with_lastgood_blocked_and_text_stays_text(bike, tmp_
         "AIRFLOW_HOME": str(tmp_path),
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
         "LASTGOOD_ENV": "theirs",
+        "MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/theirs.db",
         "PYTHONPATH": f"{os.environ['PYTHONPATH']}:{tmp_path / 'theirs'}",
     }
     runs = json.dumps([["bike_rollback", {"reason": HOSTILE}], ["bike_rollback", {"to": 9}]])
