@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from lastgood.stack.client import answers
 from tests.support.databases import free_port
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.team.stack import wait_for
@@ -45,7 +46,8 @@ class Airflow:
     @contextmanager
     def running(self):
         servers = [["scheduler", "--skip-serve-logs"]]
-        if list(self.venv.glob("lib/*/site-packages/airflow/sdk")):
+        has_task_api = any(self.venv.glob("lib/*/site-packages/airflow/sdk"))
+        if has_task_api:
             servers += [["api-server", "--host=127.0.0.1", f"--port={self.port}", "--workers=1"], ["dag-processor"]]
         self.command("db", "migrate")
         with ExitStack() as stack:
@@ -53,6 +55,8 @@ class Airflow:
             for words in servers:
                 options = {"env": self.environment, "cwd": self.home, "stdout": log, "stderr": log}
                 stack.callback(_kill, stack.enter_context(subprocess.Popen(["airflow", *words], **options)))
+            if has_task_api:
+                wait_for(lambda: answers(f"http://127.0.0.1:{self.port}/execution/health"), "the API server")
             yield
 
     def sql(self, statement, *values):
