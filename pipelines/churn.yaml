@@ -15,3 +15,4 @@ model:
   features: [plan, tenure_months, monthly_fee, logins_30d, tickets_90d, pays_by]
   # The team can call 20 customers a day.
   decision: {top: 20}
+  reasons: 3

@@ -12,6 +12,10 @@ model:
   # Prices are planned, and delivered ahead in rows with no `units`. The others never change within a series.
   features: [price, promotion, store, item, category]
   horizon: 28d
-  quantiles: [0.1, 0.5, 0.9]
+  quantiles: [0.1, 0.5, 0.9, 0.95]
   holidays: US
   totals: [store, all]
+  # An order must last 14 days. The `q95` of that window is enough 95 times in 100.
+  windows: [14d, month]
+outputs:
+  - {path: out/orders.csv, what: windows}

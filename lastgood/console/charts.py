@@ -14,7 +14,7 @@ from lastgood_core.calendar import Calendar
 from lastgood_training.metrics import METRICS
 
 Style = Literal[
-    "actual", "forecast", "second", "lower", "upper", "limit", "bar", "warning", "incident", "before", "now"
+    "actual", "forecast", "second", "final", "lower", "upper", "limit", "bar", "warning", "incident", "before", "now"
 ]
 Axis = Literal["time", "day", "number", "name"]
 

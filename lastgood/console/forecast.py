@@ -10,11 +10,15 @@ import numpy as np
 import pandas as pd
 
 from lastgood.console import charts
-from lastgood.console.charts import Chart, Line
+from lastgood.console.charts import Chart, Line, Style
 from lastgood.context import PipelineContext
 from lastgood.errors import UsageError
+from lastgood.steps.daily.forecast_sums import totals_of
+from lastgood.steps.overrides.final import final_of
 from lastgood.store import browsing
 from lastgood.store.monitoring.incidents import Incident
+from lastgood.store.predictions import overrides, prediction_log
+from lastgood.store.predictions.prediction_values import read_forecast
 from lastgood_core.settings import ALL, TIME
 from lastgood_training.dataset import is_available, is_text, labels, series_codes
 from lastgood_training.encoding import numbers
@@ -23,7 +27,8 @@ from lastgood_training.encoding import numbers
 MOST_ROWS = 500_000
 MOST_POINTS = 6_000
 MOST_PERIODS = 20 * 366
-COLUMNS = ["actual", "median", "mean", "lower", "upper", "version"]
+COLUMNS = ["actual", "median", "mean", "lower", "upper", "version", "final"]
+STYLES: dict[str, Style] = {"mean": "forecast", "median": "second", "final": "final"}
 
 
 @dataclass(frozen=True)
@@ -191,7 +196,8 @@ class ForecastReader:
             drawn = _with_breaks(table)
             lines = [Line("Actual", "actual", drawn["actual"])]
             for column, label in forecast_labels(table).items():
-                lines.append(Line(label, "forecast" if column == "mean" else "second", drawn[column]))
+                is_drawn = (drawn["final"] != drawn["mean"]) | (column != "final")
+                lines.append(Line(label, STYLES[column], drawn[column].where(is_drawn)))
             if not averaged:
                 lines += [Line("90% interval", "lower", drawn["lower"]), Line("to", "upper", drawn["upper"])]
             shown = [one for one in incidents if one.opened <= last and one.last_day >= first]
@@ -252,7 +258,26 @@ class ForecastReader:
 
     def _forecast(self, subject: Subject, first: date, last: date) -> pd.DataFrame:
         rows = browsing.forecast_of(self.ctx.store, self.ctx.name, first, last, subject.name, subject.level)
-        return self.keyed(rows).groupby(level=0).last()
+        table = self.keyed(rows).groupby(level=0).last()
+        return table.assign(final=table["mean"] + self._added(subject, first, last).reindex(table.index, fill_value=0))
+
+    def _added(self, subject: Subject, first: date, last: date) -> pd.Series:
+        """What overrides add to the mean, by time. Only the periods that have one are read, but those whole."""
+        ctx, calendar = self.ctx, self.calendar
+        found = overrides.read(ctx.store, ctx.name, first, calendar.end(last))
+        spans = {(calendar.start(one.adjustment.first_day), one.adjustment.last_day) for one in found}
+        issues = prediction_log.current(ctx.store, ctx.pipeline, first, last) if spans else []
+        issues = [one for one in issues if any(start <= one.day <= end for start, end in spans)]
+        if not issues:
+            return pd.Series(dtype=float)
+        if subject.level:
+            rows = totals_of(ctx, issues)
+            rows = rows[rows["level"] == subject.level]
+        else:
+            rows = read_forecast(ctx.store, ctx.pipeline, issues, ["mean"])
+            rows["final"] = final_of(ctx, rows)
+        own = self.keyed(rows[rows["series"] == subject.name])
+        return (own["final"] - own["mean"]).groupby(level=0).last()
 
     def _tables(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
         """The range in pieces whose rows fit in memory."""
@@ -283,16 +308,17 @@ class ForecastReader:
     def _means(self, table: pd.DataFrame) -> pd.DataFrame:
         """The mean of each period's rows. The mean of an interval's bounds is no interval, so they are left out."""
         periods = table.groupby(self._period_starts(pd.DatetimeIndex(table.index)).as_unit("us"))
-        return periods.agg({"actual": "mean", "median": "mean", "mean": "mean", "version": "last"}).reindex(
-            columns=COLUMNS
-        )
+        means = dict.fromkeys(["actual", "median", "mean", "final"], "mean")
+        return periods.agg({**means, "version": "last"}).reindex(columns=COLUMNS)
 
 
 def forecast_labels(table: pd.DataFrame) -> dict[str, str]:
-    """By column, the labels of the forecasts to show: the mean and the median or, if they never differ, one."""
+    """By column, the labels of the forecasts to show: the mean, and the median and `final` if they ever differ."""
     medians = table.dropna(subset="median")
     differ = (medians["median"] != medians["mean"]).any()
-    return {"mean": "Mean forecast", "median": "Median forecast"} if differ else {"mean": "Forecast"}
+    shown = {"mean": "Mean forecast", "median": "Median forecast"} if differ else {"mean": "Forecast"}
+    is_overridden = ((table["final"] - table["mean"]).abs() > 0).any()
+    return shown | {"final": "Final"} if is_overridden else shown
 
 
 def _words(text: str) -> list[str]:

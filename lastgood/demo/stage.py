@@ -53,6 +53,10 @@ class DemoStage:
         first = f"  {label:<{LABEL_WIDTH - 2}}"
         self.say(textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=" " * LABEL_WIDTH))
 
+    def block(self, label: str, text: str) -> None:
+        """Lines that keep their own layout, such as a table."""
+        self.say(f"  {label:<{LABEL_WIDTH - 2}}{textwrap.indent(text, ' ' * LABEL_WIDTH).lstrip()}")
+
     def start(self, kind: str, day: date | None = None) -> Run:
         self.airflow.wait_for_dag(f"{self.name}_{kind}")
         return self.airflow.trigger(f"{self.name}_{kind}", **({"date": str(day)} if day else {}))

@@ -1,19 +1,21 @@
 """The demo's scenarios: one for each example. Their figures come from Airflow's tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 import pandas as pd
 
+from lastgood import export
 from lastgood.context import PipelineContext
 from lastgood.demo.stage import DemoStage, Finished
 from lastgood.examples import bookings, churn, retail
 from lastgood.examples.bundle import deliver
 from lastgood.pipeline.load import load
-from lastgood.progress import progress, silent
+from lastgood.progress import progress
 from lastgood.stack.client import Run
 from lastgood.steps.daily.job import DailyJob
-from lastgood.steps.daily.runs import run_of
+from lastgood.steps.explain import Question, explain
+from lastgood.steps.overrides.record import record
 from lastgood.steps.release import operate
 from lastgood.store.monitoring import incidents, scores
 from lastgood.store.versions import ledger
@@ -22,6 +24,7 @@ from lastgood_core.calendar import DAY
 WEEK = timedelta(weeks=1)
 # The console's forecast opens on eight weeks of daily data.
 RETAIL_HISTORY = 8 * WEEK
+ORDERED = "austin/coffee"
 TYPO = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_dept": 8}}
 STUMP = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "params": {"max_depth": 1}}
 
@@ -137,26 +140,50 @@ def tell_roses(stage: DemoStage) -> None:
 
 def tell_retail(stage: DemoStage) -> None:
     ctx, today = PipelineContext.open(stage.home, load(stage.home, stage.name)), retail.today()
+    first, fair = today - RETAIL_HISTORY, retail.fair_days(today)
     stage.heading("One model learns every item in every store, and is judged on all 28 days ahead")
-    _retrain(stage, ctx, today - RETAIL_HISTORY)
+    _retrain(stage, ctx, first)
 
     stage.heading("Each morning the day before is scored, and the next 28 days are forecast from the planned prices")
-    _backfill(ctx, today - RETAIL_HISTORY, today - 2 * DAY, whole_horizons=True)
-    stage.line("backfill", f"the days from {today - RETAIL_HISTORY} on were forecast and scored.")
-    _retrain(stage, ctx, today - DAY)
+    _backfill(ctx, first, today - 2 * DAY, whole_horizons=True)
+    # A day that has ended takes no override, so this one is dated to when the planner knew of the fair.
+    back_then = replace(ctx, now=lambda: ctx.calendar.run_time(first))
+    record(back_then, {"store": retail.FAIR_STORE}, *fair, factor=2, reason="A street fair.", by="planner")
+    stage.line("backfill", f"the days from {first} on are forecast and scored.")
     issued = _report_day(stage, today - DAY, stage.start("score", today - DAY)).result("forecast")
     stage.line("", f"Version {issued['version']} has forecast {issued['rows']} rows from {issued['day']} on.")
 
-    stage.heading("The items add up to their stores, and the stores to the chain")
-    totals = pd.concat(run_of(ctx).table("totals", silent))
-    ahead = totals[pd.to_datetime(totals["time"], utc=True) >= pd.Timestamp(today, tz=retail.ZONE)]
-    for name, days in sorted(ahead.groupby("series"), key=lambda group: group[0] == "all"):
-        first = days.iloc[0]
-        stage.line(
-            str(name),
-            f"{first['mean']:.0f} units today (90% interval {first['lower']:.0f} to {first['upper']:.0f}), "
-            f"and {days['mean'].sum():,.0f} in {len(days)} days.",
-        )
+    stage.heading("The run has written how much to order, and Lastgood says why")
+    order, days = _order(stage), _table(ctx, "forecasts").query("series == @ORDERED").tail(28).head(14)
+    stage.line(
+        "out/orders.csv",
+        f"{order['q95']:.0f} units of {ORDERED} last 14 days 95 times in 100, for a mean demand of "
+        f"{order['mean']:.0f}. Adding up each day's 95% quantile would order {days['q95'].sum():.0f}.",
+    )
+    busiest = str(days.loc[days["mean"].idxmax(), "time"].date())
+    stage.block("lastgood explain", str(explain(ctx, Question(ORDERED, busiest))))
+
+    stage.heading("The planner has the last word, and it outlasts a retrain")
+    made = record(ctx, ORDERED, today + 3 * DAY, today + 7 * DAY, factor=1.5, reason="A tasting week.", by="planner")
+    stage.line("lastgood override", made.sentence)
+    _retrain(stage, ctx, today)
+    order = _order(stage)
+    stage.line(
+        "out/orders.csv",
+        f"version {order['version']} has a mean of {order['mean']:.0f}, and `final` is {order['final']:.0f}.",
+    )
+    at_the_fair = _table(ctx, "issues").query("lead == 1 and final != mean").dropna(subset="actual")
+    own, final = ((at_the_fair[name] - at_the_fair["actual"]).abs().mean() for name in ("mean", "final"))
+    stage.line("an earlier one", f"for a street fair from {fair[0]}, took the MAE from {own:.1f} to {final:.1f}.")
+
+
+def _order(stage: DemoStage) -> pd.Series:
+    """The row that an ordering system would read from the output."""
+    return pd.read_csv(stage.home.root / "out" / "orders.csv").query("series == @ORDERED and window == '14d'").iloc[0]
+
+
+def _table(ctx: PipelineContext, name: str) -> pd.DataFrame:
+    return pd.concat(export.pieces(ctx, name), ignore_index=True)
 
 
 def tell_churn(stage: DemoStage) -> None:
@@ -175,6 +202,12 @@ def tell_churn(stage: DemoStage) -> None:
     stage.line("score", daily.result("score")["sentence"])
     ctx, yesterday = PipelineContext.open(stage.home, load(stage.home, stage.name)), churn.today() - DAY
     stage.line("estimate", scores.newest(ctx.store, ctx.name, 1)[0].sentence)
+
+    calls = _table(ctx, "selected")
+    stage.heading(f"The team calls each day's {len(calls)} likeliest customers, and knows why. Yesterday's list begins")
+    for _, row in calls.head(3).iterrows():
+        reasons = "; ".join(row.filter(like="reason_").dropna())
+        stage.line(f"{row['rank']}. {row['notice_id']}", f"{row['probability_yes']:.0%} likely to cancel: {reasons}")
 
     stage.heading("A broken feature opens an incident at once, a month before the labels could show it")
     rows = churn.notices(yesterday).drop(columns="churned")

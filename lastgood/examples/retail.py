@@ -24,6 +24,8 @@ ITEMS = {
     "kettle": ("home", 35.0, 0.3),
     "sunscreen": ("health", 11.0, 1.5),
 }
+FAIR_STORE = "austin"
+FAIR_FACTOR = 2.5
 WEEKDAYS = np.array([0.85, 0.8, 0.85, 0.9, 1.1, 1.4, 1.1])
 
 
@@ -31,11 +33,18 @@ def today() -> date:
     return datetime.now(ZONE).date()
 
 
+def fair_days(day: date) -> tuple[date, date]:
+    """The first and last day of a street fair outside one store, some weeks before the day. No feature tells of it."""
+    return day - timedelta(days=24), day - timedelta(days=22)
+
+
 def write(home: Home, day: date | None = None) -> None:
     """Two years of sales before the day, and eight weeks of planned prices from it on."""
     day = day or today()
     copy_pipeline(home, "retail")
     rows = sales(day - HISTORY, day + PLANNED)
+    at_the_fair = rows["date"].dt.date.between(*fair_days(day)) & (rows["store"] == FAIR_STORE)
+    rows["units"] = rows["units"].mask(at_the_fair, (rows["units"] * FAIR_FACTOR).round().astype(int))
     past = rows["date"] < pd.Timestamp(day)
     deliver(home, "data/sales/history.csv", rows[past])
     deliver(home, "data/sales/planned_prices.csv", rows[~past].assign(units=None))

@@ -4,7 +4,7 @@
   const root = document.documentElement;
   const BARS = { bar: "--bar", warning: "--warning-bar", incident: "--bad", before: "--before", now: "--accent" };
   const SIDES = { before: -1, now: 1 };
-  const STROKES = { actual: "--text", forecast: "--accent", second: "--second", limit: "--soft" };
+  const STROKES = { actual: "--text", forecast: "--accent", second: "--second", final: "--good", limit: "--soft" };
   const DASHES = { limit: [4, 4] };
   const DAY = 86400;
   const MINUTE_MS = 60000;
@@ -106,7 +106,7 @@
     if (line.style in STROKES) {
       const stroke = () => colour(STROKES[line.style]);
       const points = { show: chart.axis === "number" && line.style !== "limit", filter: chart.axis === "number" ? null : lonePoints, size: 5, fill: stroke };
-      return { ...shared, stroke, points, width: line.style === "actual" ? 1.25 : 1.6, dash: DASHES[line.style] };
+      return { ...shared, stroke, points, width: { actual: 1.25, final: 2.5 }[line.style] ?? 1.6, dash: DASHES[line.style] };
     }
     return { ...shared, width: 0, stroke: "transparent", points: { show: false }, class: line.style === "upper" ? "bare" : null };
   }
