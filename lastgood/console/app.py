@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Cookie, Depends, FastAPI, Form, Request
 from fastapi.exceptions import RequestValidationError
@@ -67,11 +68,11 @@ QUALITY = Tab("quality", "Quality")
 TABS = (
     forecast_tab.TAB,
     windows_tab.TAB,
-    overrides.TAB,
-    accuracy_tab.TAB,
     decision_tab.TAB,
     explain_tab.EXPLAIN,
     explain_tab.WHAT_IF,
+    overrides.TAB,
+    accuracy_tab.TAB,
     QUALITY,
     Tab("incidents", "Incidents"),
     Tab("versions", "Versions"),
@@ -141,6 +142,13 @@ def overview(request: Request, who: Who) -> Response:
     return HTMLResponse(
         pages.render("overview.html", url=urls_of(request), rows=rows, made=datetime.now(UTC), zone=zone)
     )
+
+
+@router.get("/{path:path}/")
+def without_last_slash(request: Request, path: str) -> Response:
+    """FastAPI's own redirect names a host, which is the wrong one behind a proxy."""
+    address = f"{urls_of(request).root}/{quote(path.strip('/'))}?{request.url.query}"
+    return RedirectResponse(address.rstrip("?"))
 
 
 @router.get("/{name}")

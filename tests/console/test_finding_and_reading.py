@@ -1,6 +1,8 @@
 """What a planner looks for in the console is there, and can be read: on a simulated chain with seven-digit sales."""
 
+import io
 import re
+from dataclasses import replace
 from html import unescape
 
 import numpy as np
@@ -8,6 +10,7 @@ import pandas as pd
 import pytest
 
 from lastgood.console import forecast_tab, report
+from lastgood.steps.overrides.record import record
 from tests.support.console import CUT_OFF, ROOT, Console, Page
 from tests.support.homes import RIDES_SOURCE
 from tests.support.scored import MODEL, march, on_days, score, trained
@@ -28,7 +31,7 @@ def sales():
 
 
 def chain(project):
-    model = {"target": "cnt", "features": ["region"], "horizon": "3d", "totals": ["store", "all"]}
+    model = {"target": "cnt", "features": ["region"], "horizon": "3d", "totals": ["store", "all"], "windows": ["3d"]}
     trained(project, sales(), source={**RIDES_SOURCE, "series": ["store", "item"]}, model=model)
 
 
@@ -69,6 +72,18 @@ def test_a_planner_finds_a_series_its_sums_its_errors_and_what_an_incident_share
     assert re.findall(r"2024-03-\d\d", ahead.text("table")) == ["2024-03-07", "2024-03-08", "2024-03-09"]
     assert "2023-12-01 to 2024-03-09" in follow(console, page, "All").text("forecast")
 
+    ctx = bike.ctx()
+    record(replace(ctx, now=lambda: ctx.calendar.run_time(march(7))), "austin/coffee", march(8), value=5, reason="none")
+    means = issued[-1]["mean"].tolist()
+    overridden = follow(console, page, "Ahead")
+    assert overridden.chart()["Final"] == [None, 5, None]
+    assert overridden.text("sums").endswith(f"{means[0] + 5 + means[2]:,.0f}")
+    assert 'value="coffee"' in follow(console, overridden, "Override").html
+    for store, added in (("austin", 5 - means[1]), ("tulsa", 0)):
+        text = console.get("bike/forecast.csv", series=store, level="store", **{"from": "2024-03-07"}).html
+        total = pd.read_csv(io.StringIO(text))
+        assert (total["final"] - total["mean"]).tolist() == pytest.approx([0, added, 0])
+
     monkeypatch.setattr(forecast_tab, "RANKED_SERIES", 16)
     first = console.get("bike/forecast", series="austin/coffee", **MARCH)
     second = follow(console, first, "Smaller errors")
@@ -107,7 +122,8 @@ def test_seven_digits_and_dates_fit_a_phone_beside_airflows_menu(bike, browser, 
         route.fulfill(body=reply.content, content_type=reply.headers["content-type"])
 
     page.route("**/*", answer)
-    for view in ("bike", "bike/forecast?series=austin/coffee", "bike/incidents/1", "bike/versions/1", "bike/data"):
+    tabs = re.findall(f'href="{ROOT}/(.*?)"', re.search("<nav>.*</nav>", console.get("bike").html, re.DOTALL)[0])
+    for view in (*tabs, "bike/forecast?series=austin/coffee", "bike/incidents/1", "bike/versions/1"):
         page.goto(f"http://127.0.0.1{ROOT}/{view}")
         page.evaluate("document.querySelectorAll('details').forEach(one => one.open = true)")
         assert (page.evaluate("document.documentElement.scrollWidth"), page.evaluate(CUT_OFF)) == (320, 0), view

@@ -174,6 +174,9 @@ def test_bad_addresses_and_a_missing_login_get_a_page_that_says_why(bike, monkey
         assert why in console.get(f"bike/forecast?{query}", 400).text()
     for query in ("to=0001-01-01", "to=9999-12-31", "from=1900-01-01&to=2200-01-01", "page=0", "series=a%00"):
         console.get(f"bike/forecast?{query}", 400)
+    for path in ("bike/", "bike/data/?page=2"):
+        moved = console.client.get(f"{ROOT}/{path}", follow_redirects=False)
+        assert moved.headers["location"] == f"{ROOT}/{path.replace('/?', '?').rstrip('/')}"
     for path in ("incidents/7", "versions/7", "actions/explode", "elsewhere"):
         assert f'href="{ROOT}/"' in console.get(f"bike/{path}", 404).html
     console.app.dependency_overrides.clear()

@@ -3,6 +3,7 @@ import re
 import subprocess
 import zipfile
 
+import pandas as pd
 import pytest
 
 from lastgood.demo import run
@@ -47,6 +48,21 @@ def test_the_demo_tells_the_whole_story_on_one_screen(tmp_path):
     assert len(text.splitlines()) <= 32
     status = Project(tmp_path / "lastgood-demo" / "bike").json("status", "bike")
     assert (status["production"], status["held"]) == (4, False)
+    assert Project(tmp_path / "lastgood-demo" / "bike").export("scores")["mae"].count() >= 27
+
+
+@pytest.mark.slow
+def test_the_retail_demo_ends_in_an_order_an_explanation_and_an_override(tmp_path):
+    text = demo(tmp_path, "--example", "retail")
+    assert re.search("lastgood explain.*level.*Override 2 is recorded.*version 2.*promoted", text, re.DOTALL), text
+    order, mean, by_day = map(
+        int, re.search(r"(\d+) units of.*?demand of\s+(\d+).*?order\s+(\d+)", text, re.S).groups()
+    )
+    assert mean < order < by_day
+    project = Project(tmp_path / "lastgood-demo" / "retail")
+    orders = pd.read_csv(project.root / "out" / "orders.csv").query("window == '14d' and level == 'series'")
+    assert orders.query("abs(final - mean) > 1e-6")["series"].tolist() == ["austin/coffee"]
+    assert project.export("leads", "retail")["lead"].tolist() == list(range(1, 29))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +70,10 @@ def test_the_demo_tells_the_whole_story_on_one_screen(tmp_path):
     [
         ("bookings", "WARNING.*no asset event.*HALTED.*XTS.*corrected +2 rows"),
         ("roses", "promoted.*gave 30 roses"),
-        ("churn", "promoted.*estimated.*INCIDENT.*logins_30d.*incident is closed"),
+        (
+            "churn",
+            r"promoted.*estimated.*1\. N[\d-]+ +\d+% likely.*?: \w+ = .*INCIDENT.*logins_30d.*incident is closed",
+        ),
     ],
 )
 def test_the_other_examples_run_from_the_demo(tmp_path, example, story):

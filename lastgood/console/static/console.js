@@ -217,7 +217,7 @@
         },
         scales: {
           x: { time: isTimed, range: (_, low, high) => (low <= first && high >= last || first === last ? [first - margin, last + margin] : [low, high]) },
-          y: hasBars ? { range: (_, low, high) => [0, high * 1.06 || 1] } : {},
+          y: hasBars ? { range: (_, low, high) => [Math.min(low * 1.06, 0), Math.max(high * 1.06, 0) || (low < 0 ? 0 : 1)] } : {},
         },
         axes: [
           { ...axis, grid: { show: false }, size: 26, ...(isTimed ? timeAxis(chart) : { ...wholeSteps, ...(chart.axis === "name" && nameAxis(chart)), label: chart.x_label || null, labelFont: axis.font, labelSize: 16 }) },
