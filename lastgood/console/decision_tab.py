@@ -23,7 +23,7 @@ from lastgood_training.gate.decision import ListSizes, decide_sample
 from lastgood_training.metrics import PROBABILITY
 
 TAB = Tab("decision", "Decision", applies=lambda ctx: ctx.pipeline.decision is not None)
-PAGE_ROWS = 25
+PAGE_ROWS = 15
 CHARTED_DAYS, POOLED_DAYS = 91, 28
 THRESHOLDS = 25
 # The table beside the chart sets the pipeline's `top`, or the odds of its threshold, against these multiples of it.

@@ -20,7 +20,7 @@ from lastgood_scoring.findings import Finding
 SHORTEST_HORIZON = 3
 # A smaller share of the actuals is not worth a page, however sure. Each block of the run must show half of it.
 LEAST_BIAS = 0.1
-# At 3.5, simulated totals with no bias opened an incident about every eighth year.
+# The test is made afresh each period, and its standard error is itself an estimate, so the bar is high.
 STANDARD_ERRORS = 4.0
 # A block is a week of days, which evens out the weekdays, or one coarser period. A run outlasts the lead by the first
 # number of blocks, and has at least the second.
@@ -29,8 +29,6 @@ DAILY_BLOCKS, COARSE_BLOCKS = (2, 4), (3, 6)
 BLOCKS_TO_CLOSE = 2
 # The noise is measured over this many times the run, as far as there is history.
 NOISE_RUNS = 3
-# A few months cannot show that a level never wanders, so this share of the changes' variance is put down to that.
-LEAST_WALK = 0.25
 # The median of a standard normal variable's absolute value.
 NORMAL_MEDIAN = 0.6745
 
@@ -77,14 +75,15 @@ def bias_finding(
         if period not in reported and 0 <= (age := end - calendar.number(period)) < len(table):
             table[age] = one.lead, one.excess, one.size
     leads, excess, size = table[:length].T
-    by_block = _block_shares(table, block)[:length:block]
+    shares = _block_shares(table, block)
+    by_block = shares[:length:block]
     bias, least = excess.sum() / (size.sum() or np.nan), LEAST_BIAS * tolerance
     shows = np.sign(bias) * by_block > least / 2
     before = max((one for one in history if one < day), default=None)
     opens = not any(one.watch == "bias" and one.day == before for one in known)
     if opens:
         found = shows.all() and abs(bias) > least
-        found = found and abs(bias) > STANDARD_ERRORS * tolerance * _standard_error(table, steps, block, length)
+        found = found and abs(bias) > STANDARD_ERRORS * tolerance * _standard_error(shares, steps, block, length)
     else:
         found = size.any() and (shows | np.isnan(by_block))[:BLOCKS_TO_CLOSE].any()
     if not found:
@@ -106,21 +105,19 @@ def _block_shares(table: Floats, block: int) -> Floats:
     return np.asarray(excess.sum(axis=1) / np.where(is_known, size.sum(axis=1), np.nan))
 
 
-def _standard_error(table: Floats, steps: int, block: int, length: int) -> float:
-    """Of the run's bias, if the actuals are a random walk plus noise (a local level model), by the method of moments.
+def _standard_error(shares: Floats, steps: int, block: int, length: int) -> float:
+    """Of the run's bias, if the actuals walk at random. The changes from block to block give the size of a step.
 
-    Changes from day to day give the noise, and what that leaves of the changes from block to block is the walk's.
+    Putting part of them down to noise found more biases in noisy totals, and raised more false alarms.
     """
 
-    def variance_of_changes(values: Floats, lag: int) -> float:
-        return float(np.nanmedian(np.abs(values[lag:] - values[:-lag])) / NORMAL_MEDIAN) ** 2
-
-    def of_walk(weights: Floats) -> float:
-        """The variance of a weighted sum of errors, each of which adds up the last `steps` steps of variance 1."""
+    def variance(weights: Floats) -> float:
+        """Of a weighted sum of errors, each of which adds up the last `steps` steps of variance 1."""
         return float(np.square(np.convolve(weights, np.ones(steps))).sum())
 
-    leads, excess, size = table.T
-    by_block = variance_of_changes(_block_shares(table, block), block)
-    noise = variance_of_changes(excess[leads > 0] / size[leads > 0].mean(), 1) / 2 if block > 1 else 0
-    step = max(by_block - 2 * noise / block, LEAST_WALK * by_block) / of_walk(np.repeat([1, -1], block) / block)
-    return float(np.sqrt(noise / length + step * of_walk(np.full(length, 1 / length))))
+    # A bias's own onset is no step of the walk, so the blocks across the start of the run are left out.
+    ages = np.arange(len(shares))
+    shares = np.where((length - block <= ages) & (ages < length), np.nan, shares)
+    change = np.nanmedian(np.abs(shares[block:] - shares[:-block])) / NORMAL_MEDIAN
+    of_a_change = variance(np.repeat([1 / block, -1 / block], block))
+    return float(change * np.sqrt(variance(np.full(length, 1 / length)) / of_a_change))
