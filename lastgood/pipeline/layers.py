@@ -50,7 +50,7 @@ class Layer:
                 children = {key.value: (key, item) for key, item in pairs if isinstance(key, yaml.ScalarNode)}
             if part not in children:
                 break
-            key, node = children[part]  # type: ignore[index]
+            key, node = children[part]
             depth += 1
             place = f"{self.file}, line {key.start_mark.line + 1}"
         return depth, place
