@@ -78,7 +78,23 @@ class Operator:
     @step(5, accident=False)
     def next_day(self):
         self.skip_day()
+        if self.settings.has_staging:
+            self._run_staging()
         self.invariants.after_daily_run(self.run("score"))
+
+    def _run_staging(self):
+        """It retrains and scores before production does, in production's MLflow."""
+
+        def of_production():
+            self.home.forget()
+            files = {file: file.read_bytes() for file in self.home.root.glob("out/*")}
+            return files, self.home.status(), self.home.history(), len(self.webhook.titles)
+
+        before = of_production()
+        with environment(LASTGOOD_ENV="staging", MLFLOW_TRACKING_URI=self.home.project.home.tracking_uri):
+            for command in ("train", "score"):
+                self.home.project.run(command, NAME)
+        expect(of_production() == before, "Staging changes nothing of production's")
 
     @step(0.5)
     def skip_day(self):

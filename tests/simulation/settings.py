@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 
 import sqlalchemy as sa
+import yaml
 
 from tests.simulation.home import IS_0_2
 
@@ -48,6 +49,8 @@ class Settings:
     """The address of a Postgres database for the table, in place of the SQLite file."""
     ensemble: bool = False
     """A world's estimator is blended with a second one, which for a tree is a smoother tree."""
+    has_staging: bool = False
+    """The source is in a file that the pipeline extends, and an environment that names its outputs runs beside it."""
 
     @classmethod
     def draw(cls, random, channel):
@@ -58,6 +61,7 @@ class Settings:
             outputs=[name for name in OUTPUTS if random.random() < 0.4],
             code="sound" if random.random() < 0.3 else None,
             ensemble=random.random() < 0.15 and not IS_0_2,
+            has_staging=random.random() < 0.1 and not IS_0_2,
         )
 
     def output(self, name):
@@ -82,4 +86,11 @@ class Settings:
             model["quantiles"] = [0.1, 0.9]
         sections["gate"] = sections.get("gate", {}) | {"approval": self.approval}
         sections["alerts"] = sections.get("alerts", {}) | {"notify": [self.channel], "on_incident": self.on_incident}
+        if self.has_staging:
+            world.home.update(
+                "pipelines/_shared.yaml", yaml.safe_dump({"source": sections.pop("source")}, sort_keys=False)
+            )
+            outputs = [self.output(name) for name in self.outputs if name != "dated"]
+            staging = {"gate": False, "alerts": None, "outputs": outputs}
+            sections |= {"extends": "${SHARED:-_shared.yaml}", "environments": {"staging": staging}}
         world.home.write_pipeline(sections | {"outputs": [self.output(name) for name in self.outputs]})
