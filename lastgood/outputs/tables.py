@@ -60,7 +60,11 @@ class TableOutput(Output):
 
     @property
     def _place(self) -> str:
-        return f"table {self.section.table} of {self.ctx.name} in {Path(self._url().database or '').name}"
+        return f"table {self.section.table} of {self._owner(self.ctx.name)} in {Path(self._url().database or '').name}"
+
+    def _owner(self, pipeline: str) -> str:
+        """Forecasts and their sums must not share a table, so each counts as another owner."""
+        return pipeline if self.section.what == "forecasts" else f"{pipeline} {self.section.what}"
 
     def _holds_our_rows(self, table: SqlTable, claims: Collection[str], has_written: bool) -> bool:
         """Raises if it is someone else's. An empty one that was made for predictions is taken over."""
@@ -69,7 +73,7 @@ class TableOutput(Output):
         has_rows, is_for_predictions = table.has_rows(), table.has("prediction") or table.has("mean")
         was_left_unmarked = self._place + UNMARKED in claims and table.has("version")
         if not table.is_marked and not (is_for_predictions and (was_left_unmarked or not has_rows)):
-            raise LastgoodError("A table of that name exists, and this pipeline did not make it. Name another.")
+            raise LastgoodError("That table exists, and this pipeline did not make it for these rows. Name another.")
         if has_rows and not (has_written or was_left_unmarked or self._place in claims):
             raise LastgoodError("Another home's pipeline of this name writes that table. Name another, or empty it.")
         return has_rows
@@ -126,7 +130,7 @@ class TableOutput(Output):
             with connection:
                 for statement in OPENING.get(engine.name, ()):
                     connection.exec_driver_sql(statement)
-                yield SqlTable(connection, self.section.table, self.ctx.pipeline.qualified_name)
+                yield SqlTable(connection, self.section.table, self._owner(self.ctx.pipeline.qualified_name))
                 connection.commit()
         except (sa.exc.DBAPIError, engine.dialect.loaded_dbapi.Error) as error:
             raise LastgoodError(f"Its database refused the write: {driver_errors.reason_of(error)}.") from None

@@ -54,7 +54,8 @@ def test_sums_that_cannot_be_had_are_refused(project, changes, outputs, words):
 def test_windows_and_totals_reach_files_and_tables_and_follow_each_forecast(bike, warehouse):  # noqa: F811
     tables = [{"url": "${WAREHOUSE_URL}", "table": f"our_{what}", "what": what} for what in ("totals", "windows")]
     files = [{"path": "out/orders.csv", "what": "windows"}, {"path": "out/{date}.parquet", "what": "windows"}]
-    forecasting(bike, [*tables, *files, {"path": "out/totals.xlsx", "what": "totals"}])
+    taken = {"url": "${WAREHOUSE_URL}", "table": "our_totals"}
+    forecasting(bike, [*tables, taken, *files, {"path": "out/totals.jsonl", "what": "totals"}])
     first = bike.export("windows")
     bike.json("forecast", "bike", "--date", "2024-03-21")
     found, daily = bike.export("windows"), bike.export("forecasts").query("series == 'north/mug'")
@@ -72,7 +73,8 @@ def test_windows_and_totals_reach_files_and_tables_and_follow_each_forecast(bike
     assert pd.read_parquet(bike.root / f"out/{ORIGIN}.parquet")["q95"].tolist() == pytest.approx(first["q95"].tolist())
     assert sorted(warehouse.read("our_windows")["q95"]) == pytest.approx(sorted(found["q95"]))
     assert sorted(warehouse.read("our_totals")["final"]) == pytest.approx(sorted(bike.export("totals")["mean"]))
-    assert len(pd.read_excel(bike.root / "out/totals.xlsx", engine="calamine")) == 14 * 3
+    assert len(pd.read_json(bike.root / "out/totals.jsonl", lines=True)) == 14 * 3
+    assert "did not make it for these rows" in bike.run("status", "bike").text
 
 
 @pytest.mark.slow
@@ -103,6 +105,7 @@ def test_python_http_and_the_console_give_the_same_sums(bike, monkeypatch):
     console = Console(bike, monkeypatch)
     page = console.get("bike/windows", window="month", q="jug")
     assert "from 2024-03-01 to 2024-03-31" in page.text("windows") and "mug" not in page.text("windows")
+    assert "95% quantile is enough 95 times in 100" in page.text("windows")
     assert f"north/<i>jug {row_of(found, 'north/<i>jug', 'month')['so_far']:.0f}" in page.text("windows")
     assert len(pd.read_csv(io.StringIO(console.get("bike/windows.csv").html))) == len(found)
 

@@ -37,6 +37,7 @@ class Issued(Published):
             self.last_daily_run = self.now
             self._check_scores()
             self._check_todays_forecast(current)
+        return is_checked
 
     def next_run(self):
         self._note_deadlines(self._current())  # A command that was killed may have changed them, unchecked.

@@ -8,13 +8,13 @@ from tests.simulation.home import IS_0_2
 from tests.simulation.world import step
 from tests.simulation.worlds.forecasts.accidents import PLACES
 from tests.simulation.worlds.forecasts.feed import Row
-from tests.simulation.worlds.forecasts.issued import Issued
+from tests.simulation.worlds.forecasts.windows import Windows
 
 # The tills ring at these times on every day, so that no whole day looks cut short.
 TILL_TIMES = (time(9, 10), time(13, 20), time(16, 5), time(19, 40))
 
 
-class Readings(Issued):
+class Readings(Windows):
     """A row for each shop and time."""
 
     kind = "readings"
@@ -26,7 +26,7 @@ class Readings(Issued):
         ]
 
 
-class Log(Issued):
+class Log(Windows):
     """A row for each sale, which the pipeline adds up."""
 
     kind = "log"
