@@ -133,7 +133,8 @@ class _Reader:
         found = self.opened(file).read(start)
         if len(file.deleted):
             found = found.without(np.flatnonzero(np.isin(found.lines - 1, file.deleted)))
-        columns, kinds = {}, {}
+        columns: dict[str, Column] = {}
+        kinds: dict[str, str] = {}
         for stored, name in self.names.items():
             constant = Column(pa.array([file.partition.get(name, "").strip()]), np.zeros(len(found.lines), np.int64))
             columns[fold(name)] = constant if name in file.partition else found.columns.get(fold(stored), constant)

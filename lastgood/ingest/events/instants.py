@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.events.partial import ADDED_UP_BY, Summer
 from lastgood.ingest.plan import Entry
 from lastgood.ingest.stage.transform import Transform
@@ -60,7 +61,10 @@ class InstantSummer(Summer):
     def totals(self) -> str:
         return f"{self._reader.totals}, flatten(list(detail)) AS detail"
 
-    def of_file(self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None) -> pa.Table:
+    def of_file(
+        self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None, kept: KeptBlocks | None = None
+    ) -> pa.Table:
+        """Every event is kept with its time, so a cache of sums is of no use."""
         events = self._reader.of_file(file, entry, shape, transform)
         steps = self.step_of(events["first"].to_numpy())
         order = np.argsort(steps, kind="stable")
