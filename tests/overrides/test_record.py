@@ -53,9 +53,7 @@ def test_an_override_and_its_withdrawal_reach_every_output_at_once(shops):
     assert listed["at"].startswith("2024-03-30T10:0")
 
 
-def test_it_outlasts_a_retrain_and_a_rollback_and_leaves_the_score_and_an_ended_day_alone(shops, clock, either_store):
-    shops.json("train", "bike")
-    shops.json("forecast", "bike", "--date", "2024-03-30")
+def test_it_outlasts_a_retrain_and_a_rollback_and_leaves_the_score_and_an_ended_day_alone(either_store, shops, clock):
     made = override(shops, "--series", "north/tea", "--from", "2024-03-30", "--to", "2024-04-02", "--factor", 10)
     assert "no forecast yet" in made["note"]
     clock.shift(timedelta(days=1))

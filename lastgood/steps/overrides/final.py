@@ -49,7 +49,7 @@ def apply(
         if (covered & ~taken).any():
             steps.append((one.adjustment, places[covered], ~taken[covered]))
             taken |= covered
-    final = forecast["mean"].to_numpy(dtype=float, copy=True)
+    final: Floats = forecast["mean"].to_numpy(dtype=float, copy=True)
     for adjustment, places, counts in reversed(steps):
         if adjustment.value is None:
             changed = final[places] * adjustment.factor
@@ -66,7 +66,7 @@ def _shares(weights: Sequence[Floats], issues: Ints, times: Ints) -> Floats:
     """Each row's share among those of its issue and time, by the first weights that are not all 0, or else evenly."""
     steps = np.unique(times, return_inverse=True)[1]
     groups = np.unique(issues * len(times) + steps, return_inverse=True)[1]
-    shares = 1 / np.bincount(groups)[groups]
+    shares: Floats = 1 / np.bincount(groups)[groups]
     for sizes in (np.nan_to_num(np.abs(one)) for one in reversed(weights)):
         sums = np.bincount(groups, sizes)[groups]
         np.divide(sizes, sums, out=shares, where=sums > 0)
@@ -110,7 +110,7 @@ class ForecastRows:
     def covered(self, override: Override, places: Ints) -> Mask:
         """Which of those rows are at the override's times, and from a moment at which it stood."""
         moments = self.moments[places]
-        covered = self._within(override.adjustment, places) & (moments >= _micro(override.made_at))
+        covered: Mask = self._within(override.adjustment, places) & (moments >= _micro(override.made_at))
         return covered & (moments < _micro(override.withdrawal.made_at)) if override.withdrawal else covered
 
     def named_by(self, adjustment: Adjustment) -> Ints:
@@ -121,9 +121,9 @@ class ForecastRows:
     def _within(self, adjustment: Adjustment, places: Ints) -> Mask:
         if adjustment.first_time and adjustment.last_time:
             times = self.times[places]
-            return (times >= _micro(adjustment.first_time)) & (times <= _micro(adjustment.last_time))
+            return np.asarray((times >= _micro(adjustment.first_time)) & (times <= _micro(adjustment.last_time)))
         first, last = day_number(adjustment.first_day), day_number(adjustment.last_day)
-        return (self.last_days[places] >= first) & (self.first_days[places] <= last)
+        return np.asarray((self.last_days[places] >= first) & (self.first_days[places] <= last))
 
 
 def _micros(moments: pd.Series | list[datetime]) -> Ints:

@@ -239,7 +239,7 @@ class OverrideRows:
     def _when(self, name: str, row: int) -> When:
         if not (text := self._text(name, row)):
             raise UsageError("it needs a date")
-        if found := self._times[name][self.cells.columns[name].codes[row]]:
+        if found := self._times[name][int(self.cells.columns[name].codes[row])]:
             return found
         raise UsageError(f"{text[:60]!r} is not a date or a time, such as 2026-05-01 or 2026-05-01 08:00")
 
