@@ -86,9 +86,10 @@ class SqlTable:
             self.connection.execute(sa.schema.CreateTable(self.table))
         elif new:
             changes: list[sa.Executable] = list(map(statements.AddColumn, new))
-            if "final" in (column.name for column in new) and "mean" in self.types:
+            if "final" in (column.name for column in new) and {"mean", "prediction"} <= self.types.keys():
                 # Rows from before the column had no override, and a reader of `final` must find no gaps.
-                changes.append(self.table.update().where(sa.true()).values(final=self.table.c.mean))
+                final = sa.func.coalesce(self.table.c.mean, self.table.c.prediction)
+                changes.append(self.table.update().where(sa.true()).values(final=final))
             if refusal := self._attempt(changes):
                 return refusal
         self.exists, self.types = True, self.types | {column.name: column.type for column in new}
