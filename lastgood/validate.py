@@ -20,12 +20,14 @@ from lastgood.home import PRODUCTION, Home
 from lastgood.ingest.stage.survey import transform_text
 from lastgood.outputs import ownership
 from lastgood.outputs.environments import refuse_production_output
+from lastgood.outputs.tables import IN_FILES
 from lastgood.pipeline import layers, load
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.sections import OutputSection
 from lastgood.progress import Progress, silent
 from lastgood.redaction import without_secrets
 from lastgood.steps.ingest import ingest
+from lastgood.steps.overrides import source as overrides
 from lastgood.steps.train import candidates, training
 from lastgood.store.data.published import Published
 from lastgood_core.spelling import did_you_mean
@@ -129,7 +131,15 @@ def _check_data(ctx: PipelineContext, found: Validation, progress: Progress) -> 
     found.warnings += done.warnings
     if done.rows and ctx.pipeline.model and not (is_any_empty and done.halts):
         _check_candidates_columns(ctx, found)
+        _check_overrides(ctx, found)
         training.training_rows(ctx, ctx.today)
+
+
+def _check_overrides(ctx: PipelineContext, found: Validation) -> None:
+    if (section := ctx.pipeline.overrides) and not overrides.deliveries(ctx, section):
+        found.errors.append(f"{ctx.pipeline.file}: `overrides.path` names {section.path}, where there is no file.")
+    elif wrong_rows := overrides.synchronise(ctx):
+        found.warnings.append(wrong_rows)
 
 
 def _check_candidates_columns(ctx: PipelineContext, found: Validation) -> None:
@@ -171,9 +181,9 @@ def _check_table(home: Home, pipeline: Pipeline, section: OutputSection) -> None
         raise UsageError("The driver that its `url` names is not installed.") from None
     except (sa.exc.ArgumentError, ValueError):
         raise UsageError("Its `url` is not an address such as postgresql://host/name.") from None
-    if url.get_backend_name() == "sqlite":
+    if (kind := url.get_backend_name()) in IN_FILES:
         if url.database in (None, "", ":memory:"):
-            raise UsageError("Its `url` names no file. Write it as in sqlite:///plans.db.")
+            raise UsageError(f"Its `url` names no file. Write it as in {kind}:///plans.db.")
         file = home.root / Path(str(url.database)).expanduser()
         _refuse_input(section, protected_files.use_of(home, file, as_database=True))
 

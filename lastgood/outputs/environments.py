@@ -1,5 +1,6 @@
 """Keeps an environment such as staging from writing where production does, whichever of them gets there first."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,6 +13,9 @@ from lastgood.pipeline import layers
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.load import pipeline_files
 from lastgood.pipeline.sections import OutputSection, as_list
+
+# Of Postgres, MySQL and SQL Server.
+DEFAULT_PORT = re.compile(r":(5432|3306|1433)/")
 
 
 def refuse_production_output(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
@@ -42,4 +46,5 @@ def _place(home: Home, name: str, section: OutputSection) -> str:
         return place_of(home, expand(section.path).replace("{name}", name))
     rest = expand(section.url).partition("?")[0].partition("://")[2]
     database = place_of(home, rest[1:]) if rest.startswith("/") else rest.rpartition("@")[2].lower()
+    database = DEFAULT_PORT.sub("/", database)
     return f"{database} {section.table.lower().removeprefix('public.')}"

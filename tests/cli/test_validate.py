@@ -67,6 +67,7 @@ def test_every_mistake_is_named_with_its_line_and_only_near_names_are_suggested(
         ({"source": RIDES_SOURCE | {"path": "data/ride.csv"}}, "Did you mean rides.csv?"),
         ({"source": RIDES_SOURCE | {"transform": "clean.sql"}}, "`source.transform` names"),
         ({"source": RIDES_SOURCE | {"join": {"w": {"path": "data/rides.csv", "time": "tmie"}}}}, "tmie"),
+        ({"overrides": {"path": "data/none.csv"}}, "`overrides.path` names data/none.csv"),
         ({"checks": [{"column": "cnt", "max": -1}]}, "cnt"),
         ({"model": QUICK_MODEL | {"params": {"max_deep": 1}}}, "max_deep"),
         ({"model": QUICK_MODEL | {"candidates": [{"name": "a"}, {"name": "b", "features": ["tmep"]}]}}, "tmep"),
