@@ -184,6 +184,20 @@ class PipelineClient:
         with self._open() as ctx:
             return steps.release.operate.rollback(ctx, to, reason)
 
+    def adopt(
+        self,
+        uri: str | int | None = None,
+        *,
+        trained_through: Day | None = None,
+        output: Sequence[str] = (),
+        classes: Sequence[str] = (),
+        reason: str = "",
+    ) -> str:
+        """Take over the registered model, and serve a version that was trained elsewhere."""
+        with self._open() as ctx:
+            last, named = _day(trained_through), None if uri is None else str(uri)
+            return steps.release.adopt.adopt(ctx, reason, named, trained_through=last, output=output, classes=classes)
+
     def resume(self, reason: str = "") -> str:
         """End a hold."""
         with self._open() as ctx:

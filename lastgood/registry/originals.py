@@ -15,7 +15,10 @@ from lastgood.registry.interface import BrokenVersionError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import LoggedModel
     from mlflow.entities.model_registry import ModelVersion
+
+_IN_A_RUN = re.compile(r"runs:/(\w+)/(.+?)/?")
 
 
 class MissingFilesError(BrokenVersionError):
@@ -41,11 +44,10 @@ class Original:
 def find(call: Connection, name: str, uri: str) -> Original:
     """`uri` is a `models:/` or `runs:/` URI, or the number of a version of `name`."""
     with call() as client, ignoring(MISSING), ignoring(INVALID):
-        if run := re.fullmatch(r"runs:/(\w+)/.+", uri):
-            return Original(uri, client.get_run(run[1]).info.run_id)
+        if in_run := _IN_A_RUN.fullmatch(uri):
+            return _in_run(client, *in_run.groups())
         if logged := re.fullmatch(r"models:/(m-\w+)", uri):
-            model = client.get_logged_model(logged[1])
-            return Original(model.artifact_location, model.source_run_id, model_id=model.model_id)
+            return _logged(client.get_logged_model(logged[1]))
         named = re.fullmatch(r"models:/([^/]+)([/@])([^/@]+)", f"models:/{name}/{uri}" if uri.isdecimal() else uri)
         if named and (entry := _version(client, *named.groups())):
             return Original(location_of(client, entry), entry.run_id or None, entry)
@@ -53,6 +55,20 @@ def find(call: Connection, name: str, uri: str) -> Original:
         f"MLflow at {call.address} has no model {uri}. Name one as in models:/{name}/3, models:/{name}@champion, "
         "models:/m-ID or runs:/RUN/model."
     )
+
+
+def _logged(model: LoggedModel) -> Original:
+    return Original(model.artifact_location, model.source_run_id, model_id=model.model_id)
+
+
+def _in_run(client: MlflowClient, run_id: str, path: str) -> Original:
+    """The run's folder of that name or, as MLflow 3 keeps models apart from runs, its newest logged model."""
+    run = client.get_run(run_id)
+    if not client.list_artifacts(run_id, path):
+        logged = (client.get_logged_model(one.model_id) for one in (run.outputs.model_outputs if run.outputs else ()))
+        if named := [model for model in logged if model.name == path]:
+            return _logged(max(named, key=lambda model: model.creation_timestamp))
+    return Original(f"{run.info.artifact_uri}/{path}", run_id)
 
 
 def _version(client: MlflowClient, name: str, mark: str, which: str) -> ModelVersion | None:
@@ -68,6 +84,8 @@ def _version(client: MlflowClient, name: str, mark: str, which: str) -> ModelVer
 def location_of(client: MlflowClient, entry: ModelVersion) -> str:
     """A copy names its original, which may have been deleted since, and a logged model is named by its id."""
     source = str(entry.source)
+    if in_run := _IN_A_RUN.fullmatch(source):
+        return _in_run(client, *in_run.groups()).location
     return client.get_model_version_download_uri(entry.name, entry.version) if source.startswith("models:") else source
 
 

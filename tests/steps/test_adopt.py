@@ -18,6 +18,7 @@ from tests.support.foreign import register, their_run
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
 from tests.support.registry import aliases, client
 from tests.support.signups import QUICK_CLASSIFIER, SIGNUPS_SOURCE, signups
+from tests.team.test_existing_airflow import their_mlflow
 
 pytestmark = pytest.mark.slow
 
@@ -73,7 +74,7 @@ def test_a_forecaster_is_scored_replaced_with_notice_and_rolled_back_to_and_its_
     assert check_named(retrain, "production")["passed"]
     assert "neither has seen" in check_named(retrain, "production")["sentence"]
     assert retrain["outcome"] == "awaiting_approval"
-    assert "have to send the columns time, temp; and get a table" in retrain["reason"]
+    assert "have to send time, temp too. They get a table" in retrain["reason"]
     assert aliases(bike) == {"production": 1, "challenger": 2, "lastgood-challenger": 3}
     assert bike.json("approve", "bike")["production"] == 3
     assert bike.json("rollback", "bike")["production"] == 1
@@ -85,7 +86,7 @@ def test_a_forecaster_is_scored_replaced_with_notice_and_rolled_back_to_and_its_
 def test_a_model_that_memorised_its_rows_gets_an_honest_interval_and_refuses_no_retrain_on_them(bike):
     their_forecaster(bike, DecisionTreeRegressor(), until="2024-03-18")
     bike.deliver(before(RIDES, "2024-03-18"))
-    assert "a plain model that had not seen them" in bike.json("adopt", "bike")["reason"]
+    assert "a stand-in that had not seen them" in bike.json("adopt", "bike")["reason"]
     early = check_named(bike.json("train", "bike", "--date", "2024-03-18"), "production")
     assert (early["outcome"], "may flatter production" in early["sentence"]) == ("not_checked", True)
 
@@ -145,6 +146,23 @@ def test_another_version_or_model_can_be_served_and_a_rollback_returns_to_what_s
     bike.pipeline("rides", source=RIDES_SOURCE, model=QUICK_MODEL)
     assert bike.json("adopt", "rides", "models:/bike@champion")["production"] == 1
     assert bike.run("adopt", "bike", "models:/bike@nobody").code == 2
+
+
+def test_on_a_server_versions_may_name_a_run_and_consumers_load_what_they_did(bike, tmp_path, monkeypatch):
+    given = RIDES[FEATURES].astype(float)
+    fitted = lightgbm.LGBMRegressor(n_estimators=20, verbose=-1).fit(given, RIDES["cnt"])
+    with their_mlflow(tmp_path, shutil.move(bike.home.mlflow_database, tmp_path)) as url:
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        register(url, "bike", mlflow.lightgbm, fitted, signature=infer_signature(given))
+        run_id = client(bike).get_model_version("bike", "1").run_id
+        client(bike).create_model_version("bike", f"runs:/{run_id}/model", run_id)
+        pipeline = lastgood.open_pipeline("bike", bike.root)
+        for uri in (2, f"runs:/{run_id}/model"):
+            pipeline.adopt(uri, trained_through="2024-02-29")
+        assert bike.json("score", "bike", "--date", "2024-03-06")["version"] == 3
+        assert [bike.json("rollback", "bike")["production"] for _ in range(2)] == [2, 1]
+        theirs = mlflow.pyfunc.load_model("models:/bike@production")
+        assert theirs.predict(given).tolist() == fitted.predict(given).tolist()
 
 
 class Rules(mlflow.pyfunc.PythonModel):
@@ -236,7 +254,10 @@ def test_an_empty_cell_does_not_fail_a_model_that_takes_none(churn):
     given = seen[["usage", "shoe_size"]]
     fitted = LogisticRegression().fit(given, seen["left"])
     register(churn.home.tracking_uri, "bike", mlflow.sklearn, fitted, signature=infer_signature(given))
-    assert "empty cell of usage, shoe_size" in churn.json("adopt", "bike")["reason"]
+    adopted = churn.json("adopt", "bike")
+    assert "empty cell of usage, shoe_size" in adopted["reason"]
+    # Its limit must lie under the base rates' log loss, or a model that knows nothing would pass.
+    assert 1.25 * adopted["holdout"] < np.log(2)
     new = SIGNUPS[SIGNUPS["time"].dt.date == date(2024, 3, 10)]
     gaps = new.assign(shoe_size=new["shoe_size"].mask(new["id"] == new["id"].min()))
     churn.deliver(pd.concat([seen, gaps]), "data/signups.csv")

@@ -18,13 +18,13 @@ def what_changes(ctx: PipelineContext, before: VersionRef | None, after: Version
     needed = [name for name in problem_of(settings).needed_columns if sent.isdisjoint({name, fold(name)})]
     changes = []
     if columns := [name for name in needed if name != settings.target]:
-        changes.append(f"have to send {'the columns' if len(columns) > 1 else 'the column'} {', '.join(columns)}")
+        changes.append(f"have to send {', '.join(columns)} too")
     if not contract.names_inputs:
         changes.append("have to name the columns that they send")
     if settings.target in needed and not settings.recipe_spec.features_only:
         changes.append(f"have to send {ours.lookback_days} days of earlier rows with their {settings.target}")
     if contract.answer_columns != ours.outputs:
-        was = f"one of {', '.join(contract.answer_columns)}" if contract.answer_columns else "an array"
+        was = f"a table of {', '.join(contract.answer_columns)}" if contract.answer_columns else "an array"
         changes.append(f"get a table of {', '.join(ours.outputs)}, and not {was}")
     if contract.gives == "label" and contract.labels != contract.classes:
         changes.append(f"get the classes {', '.join(contract.classes)}, and not {', '.join(contract.labels)}")
@@ -32,5 +32,5 @@ def what_changes(ctx: PipelineContext, before: VersionRef | None, after: Version
         return None
     return (
         f"With version {after.version} in place of the adopted version {before.version}, callers of "
-        f"models:/{ctx.pipeline.qualified_name}@production {'; and '.join(changes)}."
+        f"models:/{ctx.pipeline.qualified_name}@production {'. They '.join(changes)}."
     )

@@ -11,7 +11,7 @@ from lastgood.steps import versions
 from lastgood.steps.release import aliases, callers, self_review
 from lastgood.steps.release.alias_state import ServingState
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store.versions import ledger
+from lastgood.store.versions import adopted, ledger
 from lastgood.store.versions.ledger import Ledger, LedgerEntry
 from lastgood.store.versions.version_records import VersionRef
 
@@ -39,6 +39,8 @@ def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expe
         entry = LedgerEntry(ctx.now(), "rollback", before, target, ctx.caller.name, why, rolls_back=True, held=True)
         aliases.move(ctx, entry, state.production)
     moved = f"Rolled back from version {before.version} to {target.version}."
+    if adopted.description(ctx.store, target.run_id):
+        moved += " It was adopted, so callers of the alias have its own inputs and answer again."
     return f"{moved} Retrains wait for `lastgood resume {ctx.name}`."
 
 

@@ -19,7 +19,8 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
 from lastgood_training.recipes import plain
 from lastgood_training.recipes.adopted import AdoptedMetadata, AdoptedModel, row_hashes
-from lastgood_training.recipes.base import Model, Predictions
+from lastgood_training.recipes.base import Model, Predictions, Recipe
+from lastgood_training.recipes.tabular import fit as tabular
 from lastgood_training.table import TrainingTable
 from lastgood_training.tasks import Backtest, Classification
 
@@ -34,7 +35,7 @@ _WORSE_THAN_A_CONSTANT = 1.1
 def describe(model: AdoptedModel, table: TrainingTable, seen_through: date) -> Candidate:
     """Measure the model on the rows after `seen_through` or, if those are too few, on rows that it may have seen.
 
-    A model flatters itself on those. So a plain model of the same features is measured on them too, without having
+    A model flatters itself on those. So a stand-in with the same features is measured on them too, without having
     seen them, and the worse of the two gives the baseline.
     """
     settings = model.settings
@@ -49,14 +50,16 @@ def describe(model: AdoptedModel, table: TrainingTable, seen_through: date) -> C
         notes = [f"Its baseline is its {metric.label} since {own.model.metadata.holdout_first}: {figure(error)}."]
     else:
         notes = [f"Its {metric.label} is {figure(error)}, on rows that it may have learned from."]
-        recipe = plain.FOR_FORECASTS if model.contract.imputer else plain.FOR_ROWS
+        recipe: Recipe = plain.FOR_FORECASTS if model.contract.imputer else plain.FOR_ROWS
+        # Uncalibrated, its log loss could be so high that no alarm would ever sound.
+        recipe = tabular.RECIPE if model.contract.classes else recipe
         stand_in = measure(table, settings, _fitter(recipe.fit)) if settings.features else own
         rival = metric.compute(stand_in.holdout)
         if rival < error if metric.higher_is_better else rival > error:
             baseline = stand_in
-            notes += [f"So its baseline is that of a plain model that had not seen them: {figure(rival)}."]
+            notes += [f"So its baseline is that of a stand-in that had not seen them: {figure(rival)}."]
         else:
-            notes += ["That is its baseline, since a plain model that had not seen them does no worse."]
+            notes += ["That is its baseline, since a stand-in that had not seen them does no worse."]
     fields = dict(own.model.metadata) | {name: getattr(baseline.model.metadata, name) for name in _ERRORS}
     holdout = baseline.holdout
     if model.contract.label_shares:

@@ -38,4 +38,4 @@ def decision_is_no_worse(given: GateInput, rule: DecisionRule, sizes: ListSizes)
         f" It is {'worse' if is_worse else 'no worse'} than production on the {len(ours):,} rows {comparison.which}: "
         f"{own}, against {rival}."
     )
-    return result("decision", not is_worse, sentence, **figures)
+    return given.unless_flattered(result("decision", not is_worse, sentence, **figures))
