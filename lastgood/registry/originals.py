@@ -62,12 +62,11 @@ def _logged(model: LoggedModel) -> Original:
 
 
 def _in_run(client: MlflowClient, run_id: str, path: str) -> Original:
-    """The run's folder of that name or, as MLflow 3 keeps models apart from runs, its newest logged model."""
+    """The run's newest logged model of that name, which MLflow 3 keeps apart from the run, or else its folder."""
     run = client.get_run(run_id)
-    if not client.list_artifacts(run_id, path):
-        logged = (client.get_logged_model(one.model_id) for one in (run.outputs.model_outputs if run.outputs else ()))
-        if named := [model for model in logged if model.name == path]:
-            return _logged(max(named, key=lambda model: model.creation_timestamp))
+    logged = (client.get_logged_model(one.model_id) for one in (run.outputs.model_outputs if run.outputs else ()))
+    if named := [model for model in logged if model.name == path]:
+        return _logged(max(named, key=lambda model: model.creation_timestamp))
     return Original(f"{run.info.artifact_uri}/{path}", run_id)
 
 
@@ -84,9 +83,10 @@ def _version(client: MlflowClient, name: str, mark: str, which: str) -> ModelVer
 def location_of(client: MlflowClient, entry: ModelVersion) -> str:
     """A copy names its original, which may have been deleted since, and a logged model is named by its id."""
     source = str(entry.source)
-    if in_run := _IN_A_RUN.fullmatch(source):
-        return _in_run(client, *in_run.groups()).location
-    return client.get_model_version_download_uri(entry.name, entry.version) if source.startswith("models:") else source
+    if source.startswith("models:"):
+        source = client.get_model_version_download_uri(entry.name, entry.version)
+    in_run = _IN_A_RUN.fullmatch(source)
+    return _in_run(client, *in_run.groups()).location if in_run else source
 
 
 def created_at(entry: ModelVersion) -> datetime:

@@ -53,7 +53,7 @@ def examine(ctx: PipelineContext, original: Original, hints: Hints) -> Examined:
     if hints.trained_through and not ctx.pipeline.timed:
         raise UsageError(f"{ctx.pipeline.file} has no `source.time`, so leave out `--trained-through`.")
     entry = original.entry if original.entry and original.entry.name == ctx.pipeline.qualified_name else None
-    known_as = entry and adopted.find(ctx.store, ctx.name, int(entry.version), originals.created_at(entry))
+    known_as = adopted.find(ctx.store, ctx.name, int(entry.version), originals.created_at(entry)) if entry else None
     earlier = known_as and adopted.description(ctx.store, known_as.run_id)
     # A pipeline whose rows could not be trained on is refused here, in the words that a retrain would use.
     training_rows(ctx, ctx.today)

@@ -182,5 +182,8 @@ GATE = ProblemGate(
         GateCheck("beats_naive", beats_naive, only_if=lambda given: not given.settings.recipe_spec.features_only),
         GateCheck("refit", refit, only_if=lambda given: recipe_of(given.settings).refits),
     ],
-    newest_data=[GateCheck("limit", keeps_limit, needs_production=True), GateCheck("newest_days", newest_days)],
+    newest_data=[
+        GateCheck("limit", keeps_limit, only_if=lambda given: not given.adopted, needs_production=True),
+        GateCheck("newest_days", newest_days),
+    ],
 )
