@@ -196,7 +196,7 @@ class PipelineClient:
         """Take over the registered model, and serve a version that was trained elsewhere."""
         with self._open() as ctx:
             last, named = _day(trained_through), None if uri is None else str(uri)
-            return steps.release.adopt.adopt(ctx, reason, named, trained_through=last, output=output, classes=classes)
+            return steps.train.adopt.adopt(ctx, reason, named, trained_through=last, output=output, classes=classes)
 
     def resume(self, reason: str = "") -> str:
         """End a hold."""

@@ -169,7 +169,7 @@ def adopt(
     columns, names = ([one.strip() for one in text.split(",") if one.strip()] for text in (output, classes))
 
     def take_over(ctx: "PipelineContext") -> str:
-        return steps.release.adopt.adopt(
+        return steps.train.adopt.adopt(
             ctx, reason, uri, trained_through=last, output=columns, classes=names, reporter=call.reporter
         )
 

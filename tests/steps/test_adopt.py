@@ -107,6 +107,7 @@ def test_with_its_last_training_day_the_baseline_is_its_own_error_since(bike):
     adopted = bike.json("adopt", "bike", "--trained-through", "2024-02-29")
     assert adopted["holdout"] == pytest.approx(np.abs(predict(newest) - newest["cnt"]).mean())
     assert len(bike.json("history", "bike")["moves"]) == 1
+    assert "production is stale" not in " ".join(adopted["needs_a_person"])
 
 
 def test_changed_files_never_run(bike):

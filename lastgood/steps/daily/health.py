@@ -21,7 +21,7 @@ from lastgood.steps.versions import mismatch_text
 from lastgood.store.data.deliveries import load_records
 from lastgood.store.monitoring import scores
 from lastgood.store.versions import ledger, version_records
-from lastgood.store.versions.version_records import VersionRecord
+from lastgood.store.versions.version_records import ADOPTED, VersionRecord
 from lastgood_core.calendar import DAY
 
 # Covers a run's retries and a busy scheduler.
@@ -110,6 +110,8 @@ def _stale_production(ctx: PipelineContext, record: VersionRecord | None) -> tup
         return None
     # From the day on which there was something newer to learn from.
     age = ctx.today - ctx.calendar.due_day(ctx.calendar.shift(record.last_day, 1))
+    if record.verdict == ADOPTED:  # No retrain was missed before it was adopted.
+        age = min(age, ctx.today - ctx.calendar.day_of(record.requested_at))
     if age <= MISSED_RETRAINS * _retrain_period(ctx):
         return None
     remedy = f"Look at the last runs of {ctx.name}_train, or run `lastgood train {ctx.name}`."

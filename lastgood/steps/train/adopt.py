@@ -19,9 +19,10 @@ from lastgood.registry.ownership import Ownership
 from lastgood.registry.tracking import VERDICT, is_lastgoods
 from lastgood.steps import versions
 from lastgood.steps.ingest import take_in
-from lastgood.steps.release import aliases, foreign_versions, self_review
-from lastgood.steps.release.foreign_versions import Examined
+from lastgood.steps.release import aliases, self_review
 from lastgood.steps.release.version_states import SERVING
+from lastgood.steps.train import foreign_versions
+from lastgood.steps.train.foreign_versions import Examined
 from lastgood.store.versions import digests, ledger
 from lastgood.store.versions.ledger import LedgerEntry
 from lastgood.store.versions.version_records import VersionRef
