@@ -88,8 +88,8 @@ class DecisionRule:
 
 def positive_class(holdout: pd.DataFrame, named: str | None, before: str | None = None) -> str:
     """The class to act on: the one `named` or, of two, the one that means true, the one used `before`, or the rarer."""
-    classes = [name.removesuffix(".0") for name in class_probabilities(holdout)[1]]
-    truths = {_TRUTHS.get(name.lower()): name for name in classes}
+    classes: list[str] = [name.removesuffix(".0") for name in class_probabilities(holdout)[1]]
+    truths: dict[bool | None, str] = {_TRUTHS.get(name.lower()): name for name in classes}
     truths = truths if len(classes) == 2 and truths.keys() == {True, False} else {}
     listed = ", ".join(classes[:_MOST_NAMED])
     if named is not None:
