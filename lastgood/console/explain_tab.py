@@ -30,6 +30,8 @@ WHAT_IF = Tab("what-if", "What if", lambda ctx: _forecasts(ctx) and bool(ctx.set
 # A feature's field in the form, which this keeps apart from the other fields.
 SET = "set."
 SUGGESTED_KEYS = 200
+# A page opens on the sum of all series only if they are this few, since each is forecast several times.
+MOST_SUMMED_UNASKED = 100
 # Past this many, a waterfall's smallest steps share one bar.
 MOST_STEPS = 15
 
@@ -65,6 +67,8 @@ def waterfall(start: tuple[str, float], parts: dict[str, float], end: str, detai
 
 def _subject(forecasts: ForecastReader, text: str, series: str, level: str) -> Subject:
     """The one that the search box names, or else the link."""
+    if not series and len(forecasts.names) > MOST_SUMMED_UNASKED:
+        series = forecasts.names[0]
     matches = forecasts.search(text) if text.strip() else [Subject(series, level)]
     if len(matches) != 1:
         some = f", such as {matches[0].label} and {matches[1].label}" if matches else ""
@@ -107,7 +111,8 @@ def explanation(
 def _both(ctx: PipelineContext, found: WhatIf) -> dict[str, Any]:
     table = found.rows
     differs = bool((table["mean"] != table["what_if"]).any())
-    lines = [Line("Forecast", "forecast", table["mean"]), *[Line("What if", "second", table["what_if"])] * differs]
+    # The forecast is drawn last, so that the other line shows only where it differs.
+    lines = [*[Line("What if", "second", table["what_if"])] * differs, Line("Forecast", "forecast", table["mean"])]
     chart = Chart(
         f"The forecast with and without the change: {found.subject}",
         "day" if table["day"].is_unique else "time",

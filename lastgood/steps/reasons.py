@@ -9,6 +9,7 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.versions import LoadedVersion
+from lastgood_core.settings import TIME
 from lastgood_training.dataset import require_columns
 from lastgood_training.explain.rows import REASON, RowExplainer
 
@@ -30,7 +31,7 @@ def explainer_of(ctx: PipelineContext, loaded: LoadedVersion) -> RowExplainer:
             raise LastgoodError(f"{ctx.name} has no published rows to compare a row with.")
         with naming_unusable_rows(ctx):
             require_columns(rows, metadata.settings.features)
-            loaded.cache["explainer"] = RowExplainer.of(loaded.model, rows)
+            loaded.cache["explainer"] = RowExplainer.of(loaded.model, rows, "/".join(ctx.pipeline.source.time) or TIME)
     explainer: RowExplainer = loaded.cache["explainer"]
     return explainer
 

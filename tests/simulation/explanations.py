@@ -8,11 +8,12 @@ from tests.simulation.world import expect
 
 
 def check(operator):
-    """On the last exported row. A version that is damaged, or whose code is, may refuse."""
+    """On a forecast's first open row, or else the last row. A version that is damaged, or whose code is, may refuse."""
     world, current = operator.world, operator.home.export("forecasts")
     if current is None or current.empty:
         return
-    row = current.iloc[-1]
+    ahead = current[days_of(current) >= str(world.today)] if world.is_forecast else current[:0]
+    row = ahead.iloc[0] if len(ahead) else current.iloc[-1]
     if world.is_forecast:
         asked = {"series": row["series"], "date": row["time"]}
     else:
@@ -32,7 +33,7 @@ def check(operator):
     if is_sound:
         expect("unexplained" not in parts, "With sound data all of a prediction is explained", found)
     if is_sound and world.is_forecast and operator.settings.code in (None, "sound") and not operator.settings.ensemble:
-        for name, (size, tolerance) in world.effects(days_of(current).iloc[-1], found).items():
+        for name, (size, tolerance) in world.effects(row["time"][:10], found).items():
             expect(abs(parts[name] - size) <= tolerance, "An explanation finds a planted effect", f"{size}: {found}")
     if is_sound and not world.is_forecast and any(parts.values()):
         first = row.get("reason_1", "")

@@ -9,6 +9,7 @@ import pandas as pd
 import sqlalchemy as sa
 
 from lastgood.errors import LastgoodError
+from tests.simulation import explanations
 from tests.simulation.home import NAME
 from tests.simulation.settings import SOUND_BODIES
 from tests.simulation.tables import comparable, days_of, expect_same
@@ -172,6 +173,8 @@ class Invariants:
                 issued.get("version") or not self.world.is_forecast, "The last good version keeps serving", done.text
             )
             expect(not done.code, "A daily run on sound data succeeds", done.text)
+        if self.settings.explains:
+            explanations.check(self.operator)
         self.outputs_were_dropped &= not issued.get("version") or bool(self.operator.outages)
         errors = [
             self._error_of(one) for one in (releases.production, releases.replaced) if is_sound and releases.replaced

@@ -114,6 +114,10 @@ class World:
     def error(self, predictions):
         """The mean loss, against the truth, of a frame of `PipelineClient.predict`. None if it cannot be told."""
 
+    def effects(self, day, explanation):
+        """By feature, its true contribution to that day's forecast and the tolerance, if the world can tell."""
+        return {}
+
     def request(self):
         """Rows to post to serve's `/predict` whenever the operator looks at it. None if there are none."""
 

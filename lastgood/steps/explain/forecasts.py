@@ -82,7 +82,7 @@ def current_issue(ctx: PipelineContext, day: date | None) -> Issue:
     if newest is None:
         raise LastgoodError(f"{ctx.name} has issued no forecast yet.")
     period = ctx.calendar.start(day or newest)
-    if found := prediction_log.current(ctx.store, ctx.pipeline, period, period if day else ctx.calendar.end(period)):
+    if found := prediction_log.current(ctx.store, ctx.pipeline, period, period if day else date.max):
         return found[0]
     last = prediction_log.newest(ctx.store, ctx.pipeline, "day")
     raise UsageError(f"{ctx.name} has no forecast for {day or period}. The newest covers {newest} to {last}.")
@@ -141,8 +141,8 @@ def quickest(case: ForecastCase, issued: pd.DataFrame, output: str) -> ForecastC
         return case
     if alone.rows.empty:
         raise LastgoodError(f"`{case.series[0]}` has no published rows any more, so its forecast cannot be made again.")
-    value = alone.value(output)
-    is_same = not difference(value, float(issued[output].sum())) or not difference(value, case.value(output))
+    value, was = alone.value(output), float(case.chosen(issued)[output].sum())
+    is_same = not difference(value, was) or not difference(value, case.value(output))
     return alone if is_same else case
 
 
@@ -168,7 +168,7 @@ def _previous(
         return None
     was = float(own[output].sum())
     then = replace(as_issued(ctx, case.model, before, issued), series=case.series, at=case.at)
-    then = then.alone() if case.is_own(case.rows).all() else then
+    then = then.alone() if case.is_own(case.rows).all() and not own["cold_start"].any() else then
     with_version, with_actuals = then.value(output), case.with_features_of(then).value(output)
     changes = {
         NEW_ACTUALS: difference(with_actuals, with_version),

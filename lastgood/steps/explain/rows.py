@@ -79,12 +79,12 @@ def explain(ctx: PipelineContext, question: Question, at_hand: LoadedVersion | N
     classes = explainer.explained_classes(found.row["prediction"], named_class(ctx))
     output = f"probability_{explainer.classes[classes[0]]}" if explainer.classes else "prediction"
     value = float(found.row[output].iloc[0])
-    parts = dict(zip(explainer.names, explainer.contributions(row, classes)[0].tolist(), strict=True))
+    parts = dict(zip(explainer.labels, explainer.contributions(row, classes)[0].tolist(), strict=True))
     return Explanation(
         subject=f"{key} {question.key}",
         output=output,
         base_label="average row",
-        details={name: spelled(row[name])[0] for name in explainer.names},
+        details={label: spelled(row[name])[0] for label, name in zip(explainer.labels, explainer.names, strict=True)},
         version=found.issue.version,
         issued_at=found.issue.issued_at,
         previous=next((_previous(ctx, loaded, one, output, value) for one in earlier if output in one.row), None),

@@ -58,7 +58,8 @@ def what_if(
     """A change is a value, or for a number a percentage such as `-10%`. It lasts the whole forecast by default."""
     issue, calendar = current_issue(ctx, None), ctx.calendar
     loaded = version_of(ctx, issue, at_hand)
-    end = max(one.day for one in prediction_log.issues_from(ctx.store, ctx.pipeline, issue.origin))
+    issues = prediction_log.issues_from(ctx.store, ctx.pipeline, issue.origin)
+    end = max(one.day for one in issues)
     first, last = calendar.start(first or issue.origin), calendar.start(last or end)
     if not issue.origin <= first <= last <= end:
         raise UsageError(f"The forecast covers {issue.origin} to {calendar.end(end)}. Choose days within it, in order.")
@@ -67,7 +68,7 @@ def what_if(
         known = ", ".join(features) or "none"
         raise UsageError(f"`{unknown[0][:60]}` is not a feature that changes over time. Those are: {known}.")
     with naming_unusable_rows(ctx):
-        issued = read_forecast(ctx.store, ctx.pipeline, [issue])
+        issued = read_forecast(ctx.store, ctx.pipeline, issues)
         case = as_issued(ctx, loaded.model, issue, issued)
         label, series = members(ctx, case, question)
         case = replace(quickest(replace(case, series=series), issued[issued["series"].isin(series)], "mean"), day=end)
@@ -85,13 +86,10 @@ def what_if(
         changed = rows.assign(**{name: given[name].where(given[name].notna(), rows[name]) for name in changes})
         before, after = (replace(case, rows=one).forecast() for one in (rows, changed))
     both = before.assign(what_if=after["mean"].to_numpy())
-    both = both.assign(**{TIME: both.groupby("day")[TIME].transform("min")}) if _is_by_period(loaded) else both
+    is_by_period = loaded.model.metadata.grid.slots == 1  # Series may then stamp one period differently.
+    both = both.assign(**{TIME: both.groupby("day")[TIME].transform("min")}) if is_by_period else both
     sums = both.groupby([TIME, "day"])[["mean", "what_if"]].sum().reset_index()
     return WhatIf(label, issue.version, first, last, sums, doubts + warnings)
-
-
-def _is_by_period(loaded: LoadedVersion) -> bool:
-    return loaded.model.metadata.grid.slots == 1
 
 
 def _changed(column: pd.Series, feature: Feature, text: str) -> pd.Series:
@@ -120,7 +118,7 @@ def supported(
     planned = given[keys].merge(published, how="left", on=keys).set_axis(given.index)
     codes, distinct = series_codes(given, settings)
     series = pd.Index(distinct)[codes]
-    for name in names:
+    for name in (name for name in names if name in published):
         values = cells(given[name])
         is_new = ~np.isnan(values) & (values != cells(planned[name]))
         # The recent rows nearly always settle it, without a reading of the whole history.

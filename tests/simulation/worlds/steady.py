@@ -95,6 +95,12 @@ class Steady(World):
         truth = self.truth.set_index(self.truth.day.astype(str)).units[days_of(predictions.astype({"time": str}))]
         return max(np.abs(predictions.prediction.to_numpy() - truth.to_numpy()).mean(), NOISE)
 
+    def effects(self, day, explanation):
+        """Against the usual price that the explanation names. Each of two leaves errs by at most the noise."""
+        price = self.truth.price[self.truth.day.astype(str) == day].item()
+        usual = float(explanation.details.get("price", f"{price}").split()[-1])
+        return {"price": (-30 * (price - usual), 2 * NOISE)}
+
     def request(self):
         return [{"time": str(self.today + timedelta(days=self.lead)), "price": 2}]
 

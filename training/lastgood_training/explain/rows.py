@@ -40,9 +40,11 @@ class RowExplainer:
     classes: list[str]
     base: Floats
     """The background's mean prediction, or its mean probability of each class."""
+    time_label: str
+    """What the user calls the rows' time."""
 
     @classmethod
-    def of(cls, model: TrainedModel, rows: pd.DataFrame) -> "RowExplainer":
+    def of(cls, model: TrainedModel, rows: pd.DataFrame, time_label: str = TIME) -> "RowExplainer":
         """The background is a sample of these rows, stratified by their predictions."""
         settings = model.metadata.settings
         rows = rows.sample(min(len(rows), _CANDIDATE_ROWS), random_state=0).assign(**{settings.target: np.nan})
@@ -50,12 +52,16 @@ class RowExplainer:
         values = predictions.values.reshape(len(rows), -1)
         order = np.lexsort([values.max(axis=1), values.argmax(axis=1)])
         chosen = order[((np.arange(BACKGROUND_ROWS) + 0.5) * len(rows) / BACKGROUND_ROWS).astype(int)]
-        return cls(model, rows.iloc[chosen], predictions.classes, values[chosen].mean(axis=0))
+        return cls(model, rows.iloc[chosen], predictions.classes, values[chosen].mean(axis=0), time_label)
 
     @property
     def names(self) -> list[str]:
         settings = self.model.metadata.settings
         return list(dict.fromkeys([*settings.features, *settings.time_columns]))
+
+    @property
+    def labels(self) -> list[str]:
+        return [self.time_label if name == TIME and self.time_label not in self.names else name for name in self.names]
 
     def explained_classes(self, predicted: pd.Series, named: str | None = None) -> Ints:
         """For each row, the place in `base` of what to explain: the class to act on or, among many, its likeliest."""
@@ -88,7 +94,7 @@ class RowExplainer:
             texts, sizes = np.full(len(rows), None, dtype=object), parts[everyone, columns]
             for column in np.unique(columns):
                 own = np.flatnonzero((columns == column) & (sizes != 0))
-                cells = spelled(rows[self.names[column]].iloc[own], f"{self.names[column]} = ")
+                cells = spelled(rows[self.names[column]].iloc[own], f"{self.labels[column]} = ")
                 codes, distinct = pd.factorize(sizes[own])
                 texts[own] = cells + np.array([f" ({signed(one)})" for one in distinct.tolist()], dtype=object)[codes]
             found[f"{REASON}{rank + 1}"] = pd.array(texts, dtype="str")
