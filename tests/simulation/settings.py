@@ -51,6 +51,8 @@ class Settings:
     """A world's estimator is blended with a second one, which for a tree is a smoother tree."""
     has_staging: bool = False
     """The source is in a file that the pipeline extends, and an environment that names its outputs runs beside it."""
+    explains: bool = False
+    """Rows get `model.reasons`, and a prediction is explained after each daily run."""
 
     @classmethod
     def draw(cls, random, channel):
@@ -62,6 +64,7 @@ class Settings:
             code="sound" if random.random() < 0.3 else None,
             ensemble=random.random() < 0.15 and not IS_0_2,
             has_staging=random.random() < 0.1 and not IS_0_2,
+            explains=random.random() < 0.2 and not IS_0_2,
         )
 
     def output(self, name):
@@ -82,6 +85,8 @@ class Settings:
         if self.code and model.get("estimator") == TREE:
             model["estimator"], code = "mine.py:make", OWN_CODE.format(body=BODIES[self.code])
             world.home.update("pipelines/mine.py", code)
+        if self.explains and not world.is_forecast:
+            model["reasons"] = 2
         if self.has_quantiles:
             model["quantiles"] = [0.1, 0.9]
         sections["gate"] = sections.get("gate", {}) | {"approval": self.approval}
