@@ -138,8 +138,8 @@ def _check_data(ctx: PipelineContext, found: Validation, progress: Progress) -> 
 def _check_overrides(ctx: PipelineContext, found: Validation) -> None:
     if (section := ctx.pipeline.overrides) and not overrides.deliveries(ctx, section):
         found.errors.append(f"{ctx.pipeline.file}: `overrides.path` names {section.path}, where there is no file.")
-    elif wrong_rows := overrides.synchronise(ctx):
-        found.warnings.append(wrong_rows)
+    elif section:
+        found.warnings += map(without_secrets, overrides.read_rows(ctx, section)[1][: overrides.MOST_NAMED])
 
 
 def _check_candidates_columns(ctx: PipelineContext, found: Validation) -> None:

@@ -67,6 +67,9 @@ def test_a_bad_file_loses_nothing_and_tells_someone_until_it_is_mended(shops):
     assert len(needs(shops)) == 1
     assert read(shops, HEADER + TEA)["problem"] is None
     assert not needs(shops)
+    (shops.root / "data" / "plan.csv").write_text(HEADER + ALL.replace("2024", "2023") + TEA.replace("tea", "tee"))
+    [warning] = shops.json("validate", "bike")["warnings"]
+    assert "line 3: there is no item `tee`" in warning
 
 
 def test_a_table_gives_overrides(shops):

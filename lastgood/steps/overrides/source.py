@@ -44,7 +44,7 @@ def synchronise(ctx: PipelineContext) -> str:
     with record.locked(ctx):
         stored = overrides.read(ctx.store, ctx.name)
         stored = [one for one in stored if one.is_from_source and not one.withdrawal]
-        rows, problems = _read(ctx, section)
+        rows, problems = read_rows(ctx, section)
         given, known = {_identity(one) for one in rows.values()}, set(map(_identity, stored))
         why = Withdrawal(f"Its row left {section.label}.", section.label, ctx.now())
         gone = [one for one in stored if _identity(one) not in given and one.adjustment.last_day >= ctx.today]
@@ -73,7 +73,7 @@ def _scope(one: Override) -> tuple[object, ...]:
     return frozenset(own.series.items()), own.first_day, own.last_day, own.first_time, own.last_time
 
 
-def _read(ctx: PipelineContext, section: OverridesSection) -> tuple[dict[str, Override], list[str]]:
+def read_rows(ctx: PipelineContext, section: OverridesSection) -> tuple[dict[str, Override], list[str]]:
     """The rows that can be read, by their place, and a sentence on each row or file that cannot."""
     found: dict[str, Override] = {}
     problems: list[str] = []
