@@ -22,6 +22,7 @@ BENCHMARKS = (
     "cold_starts",
     "tables",
     "own_model",
+    "explanations",
     "streams",
     "refusals",
     "stations",

@@ -17,7 +17,7 @@ def check(operator):
     if world.is_forecast:
         asked = {"series": row["series"], "date": row["time"]}
     else:
-        asked = {"key": row["id"] if "id" in world.keys else len(current), "date": row.get("time")}
+        asked = {"key": "/".join(row[world.key]) or len(current), "date": row.get("time")}
     is_sound = operator.invariants.data_is_sound and not (operator.releases.damaged or operator.outages)
     try:
         found = operator.home.client.explain(**asked)

@@ -107,7 +107,8 @@ def _find(ctx: PipelineContext, question: Question) -> list[_Predicted]:
                     break
             return found
     on_day = f" on {question.day(ctx)}" if question.when else ""
-    raise UsageError(f"{ctx.name} has no current prediction for the key `{question.key[:100]}`{on_day}.")
+    hint = f"A key is a row's `{'/'.join(key_columns(ctx))}`." if key_columns(ctx) else "A key is a row's number."
+    raise UsageError(f"{ctx.name} has no current prediction for the key `{question.key[:100]}`{on_day}. {hint}")
 
 
 def _previous(ctx: PipelineContext, loaded: LoadedVersion, before: _Predicted, output: str, value: float) -> Previous:
