@@ -49,4 +49,6 @@ def dags(
 @app.command(hidden=True)
 def task(context: typer.Context) -> None:
     """Do a task of a DAG that `dags` wrote. Standard input has the facts of its run, as JSON."""
-    lazy.task.run_task(Call.of(context), sys.stdin.read())
+    from lastgood.cli.task import run_task  # It imports pandas and MLflow, which `--help` must not.
+
+    run_task(Call.of(context), sys.stdin.read())

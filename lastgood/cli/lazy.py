@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from lastgood import broken_files, context, export, protected_files, replay, status, validate
     from lastgood.airflow import dag_file
     from lastgood.alerts import announce, delivery
-    from lastgood.cli import task
     from lastgood.console import report
     from lastgood.demo import run
     from lastgood.examples import bike
@@ -28,7 +27,6 @@ else:
         "lastgood.alerts.announce",
         "lastgood.alerts.delivery",
         "lastgood.broken_files",
-        "lastgood.cli.task",
         "lastgood.console.report",
         "lastgood.context",
         "lastgood.demo.run",
