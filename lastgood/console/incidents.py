@@ -11,6 +11,7 @@ from lastgood.context import PipelineContext
 from lastgood.store.monitoring import incidents, responses, scores
 from lastgood.store.monitoring.incidents import Incident
 from lastgood.store.versions.ledger import Ledger, LedgerEntry
+from lastgood_core.settings import ALL
 from lastgood_scoring.findings import DATA_FAULTS, Finding, watch_of
 
 MOST_CHARTS = 3
@@ -99,7 +100,7 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView
 
 
 def curves(forecasts: ForecastReader, incident: Incident, first: date, last: date) -> list[Curve]:
-    """Of the series that it names or, if it concerns all, of those with the largest errors on its first day."""
+    """Of the series that it names or, if it concerns all, of their total or else the worst on its first day."""
     ctx = forecasts.ctx
     ranking = forecast_errors.ranking(ctx, incident.opened, incident.opened)
     worst = [one.name for one in ranking.series] if ranking else []
@@ -107,5 +108,7 @@ def curves(forecasts: ForecastReader, incident: Incident, first: date, last: dat
     names = [*(name for name in worst if name in named), *incident.series] or worst or forecasts.names
     # An incident that goes on for months is drawn where it began.
     last = min(last, ctx.calendar.end(ctx.calendar.shift(first, max(forecasts.most_periods, PERIODS_BEFORE + 1) - 1)))
+    if not named and ALL in ctx.settings.totals:
+        return [forecasts.curve(Subject(ALL, ALL), first, last, [incident])]
     chosen = list(dict.fromkeys(names))[: MOST_CHARTS if named else 1]
     return [forecasts.curve(Subject(name), first, last, [incident]) for name in chosen]

@@ -89,7 +89,7 @@ def _retrain(stage: DemoStage, ctx: PipelineContext, day: date, how: str = "", m
         trained = finished.result("train")
         fate = next((task for task in ("refused", "held", "superseded") if finished.ran(task)), None)
         verdict = f"{fate.upper()}. {serves}" if fate else "promoted."
-        outcome = f"version {trained['version']}, holdout MAE {trained['holdout_mae']:.1f}, {verdict}"
+        outcome = f"version {trained['version']}, holdout MAE {_error(trained['holdout_mae'])}, {verdict}"
     stage.line(f"train {day}", how + outcome)
     if finished.ran("refused"):
         stage.line("", _sentence(finished.result("refused"), 1))
@@ -101,13 +101,17 @@ def _report_day(stage: DemoStage, day: date, run: Run) -> Finished:
         outcome = f"NOT SCORED. {finished.failure}"
     elif finished.ran("score") and (score := finished.result("score"))["mae"] is not None:
         status = "all clear" if score["status"] == "all_clear" else f"ALERT ({score['status']})"
-        outcome = f"version {score['version']}, MAE {score['mae']:.1f}, limit {score['limit']:.1f}: {status}."
+        outcome = f"version {score['version']}, MAE {_error(score['mae'])}, limit {_error(score['limit'])}: {status}."
         if score["status"] == "incident":
             outcome += f" {_sentence(score['note'], 0)}"
     else:
         outcome = "nothing to score."
     stage.line(f"score {day}", outcome)
     return finished
+
+
+def _error(value: float) -> str:
+    return f"{value:.2f}" if value < 10 else f"{value:.1f}"
 
 
 def _sentence(text: str, index: int) -> str:

@@ -31,7 +31,7 @@ def sales():
 
 
 def chain(project):
-    model = {"target": "cnt", "features": ["region"], "horizon": "3d", "totals": ["store", "all"]}
+    model = {"target": "cnt", "features": ["region"], "horizon": "3d", "totals": ["store", "all"], "windows": ["3d"]}
     trained(project, sales(), source={**RIDES_SOURCE, "series": ["store", "item"]}, model=model)
 
 
