@@ -37,6 +37,7 @@ BENCHMARKS = (
 )
 # The first two are short and keep their own, higher count of runs. The others are long and run once.
 OWN_COUNT = (
+    "explanations",
     "parsing",
     "aged",
     "horizons",
