@@ -4,7 +4,9 @@ from datetime import date, timedelta
 from math import inf, isclose
 from statistics import fmean
 
+from tests.simulation.home import IS_0_2
 from tests.simulation.world import expect
+from tests.simulation.worlds.forecasts.accuracy import check_accuracy
 from tests.simulation.worlds.forecasts.published import Published
 
 SCORED = ("all_clear", "warning", "incident")
@@ -36,6 +38,8 @@ class Issued(Published):
         if is_checked and self._was_daily_run():
             self.last_daily_run = self.now
             self._check_scores()
+            if not IS_0_2:
+                check_accuracy(self, current)
             self._check_todays_forecast(current)
         return is_checked
 
