@@ -53,9 +53,10 @@ def apply(
             taken |= covered
     final: Floats = forecast["mean"].to_numpy(dtype=float, copy=True)
     for adjustment, places, counts in reversed(steps):
-        if adjustment.value is None:
+        if adjustment.factor is not None:
             changed = final[places] * adjustment.factor
         else:
+            assert adjustment.value is not None
             times = rows.times if adjustment.first_time else rows.first_days
             changed = adjustment.value * _shares(
                 [final[places], rows.means[places]], rows.issues[places], times[places]
