@@ -49,14 +49,18 @@ class SqlTable:
         if self.dialect.name != "duckdb":
             return {one["name"]: one["type"] for one in inspector.get_columns(self.table.name, self.table.schema)}
         # Its dialect reflects columns through Postgres' catalogs, which DuckDB has only in part.
-        found = self.connection.exec_driver_sql(f"DESCRIBE {self.dialect.identifier_preparer.format_table(self.table)}")
+        found = self.connection.exec_driver_sql(f"DESCRIBE {self._quoted}")
         return {name: DUCKDB_TYPES.get(kind, sa.types.NullType()) for name, kind, *_ in found}
+
+    @property
+    def _quoted(self) -> str:
+        return self.dialect.identifier_preparer.format_table(self.table)
 
     def has(self, column: str) -> bool:
         return column.lower() in map(str.lower, self.types)
 
     def has_rows(self) -> bool:
-        any_row = sa.select(sa.literal_column("1")).select_from(self.table).limit(1)
+        any_row = sa.select(sa.literal_column("1", sa.Integer)).select_from(self.table).limit(1)
         return self.exists and self.connection.scalar(any_row) is not None
 
     def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
@@ -118,8 +122,8 @@ class SqlTable:
         """Delete the rows from each span's start to before its end, or all rows."""
         names = {"name": self.table.name, "schema": self.table.schema}
         if self.dialect.name == "postgresql" and self.connection.scalar(LACKS_IDENTITY, names):
-            self.connection.execute(sa.DDL("ALTER TABLE %(fullname)s REPLICA IDENTITY FULL").against(self.table))
-        stored = spans and [(self._as_stored(start), self._as_stored(end)) for start, end in spans]
+            self.connection.exec_driver_sql(f"ALTER TABLE {self._quoted} REPLICA IDENTITY FULL", ())
+        stored = None if spans is None else [(self._as_stored(start), self._as_stored(end)) for start, end in spans]
         for statement in statements.deletes(self.table, stored):
             self.connection.execute(statement)
 
@@ -132,8 +136,7 @@ class SqlTable:
         """Columns that the table lacks are left out."""
         rows = rows.select([name for name in rows.column_names if name in self.types])
         if self.dialect.driver in ("pysqlite", "psycopg"):
-            preparer = self.dialect.identifier_preparer
-            into = f"{preparer.format_table(self.table)} ({', '.join(map(preparer.quote, rows.column_names))})"
+            into = f"{self._quoted} ({', '.join(map(self.dialect.identifier_preparer.quote, rows.column_names))})"
             # The preparer doubles % for a statement with parameters, and COPY has none.
             bulk.insert(self.connection, into.replace("%%", "%") if self.dialect.driver == "psycopg" else into, rows)
             return

@@ -231,7 +231,7 @@ def test_the_model_may_use_only_what_is_aggregated(project):
 def test_sums_agree_with_pandas_as_the_clocks_change(project, monkeypatch, frequency, rule, zoned, file, scanned):
     if scanned:
         monkeypatch.setattr(partial, "SCANNED_FROM_BYTES", 0)
-        monkeypatch.delattr(partial.Summer, "_parsed")
+        monkeypatch.delattr(partial, "_parsed")
     random, zone = np.random.default_rng(0), "Europe/Berlin"
     times = pd.Timestamp("2024-03-24", tz=zone) + pd.to_timedelta(random.integers(0, 287 * 3_600, 600), "s")
     events = pd.DataFrame({"at": times, "shop": random.choice(["a", "b"], 600), "cnt": random.integers(1, 9, 600)})
