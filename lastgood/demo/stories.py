@@ -193,11 +193,7 @@ def _table(ctx: PipelineContext, name: str) -> pd.DataFrame:
 def tell_churn(stage: DemoStage) -> None:
     newest_labelled = churn.today() - churn.DELAY - DAY
     stage.heading("A classifier learns from the notices whose labels had come, and is judged on the newest of them")
-    retrain = stage.finish(stage.start("train", newest_labelled))
-    trained, fate = retrain.result("train"), "promoted" if retrain.ran("promote") else "not promoted"
-    stage.line(
-        f"train {newest_labelled}", f"version {trained['version']}, holdout log loss {trained['holdout']:.3f}, {fate}."
-    )
+    _retrain_churn(stage, newest_labelled)
 
     stage.heading("New notices are predicted at once, and a day is scored when its labels come, 30 days later")
     daily = stage.finish(stage.start("score", newest_labelled))
@@ -220,6 +216,15 @@ def tell_churn(stage: DemoStage) -> None:
         stage.finish(stage.start("score"))
         for incident in incidents.read(ctx.store, ctx.name)[-1:]:
             stage.line(label, "The incident is closed." if incident.closed else f"INCIDENT. {incident.evidence}")
+
+    stage.heading("A retrain learns from the month of labels that has come since")
+    _retrain_churn(stage, churn.today())
+
+
+def _retrain_churn(stage: DemoStage, day: date) -> None:
+    retrain = stage.finish(stage.start("train", day))
+    trained, fate = retrain.result("train"), "promoted" if retrain.ran("promote") else "not promoted"
+    stage.line(f"train {day}", f"version {trained['version']}, holdout log loss {trained['holdout']:.3f}, {fate}.")
 
 
 def _ingest(stage: DemoStage, label: str) -> None:

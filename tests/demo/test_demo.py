@@ -72,7 +72,7 @@ def test_the_retail_demo_ends_in_an_order_an_explanation_and_an_override(tmp_pat
         ("roses", "promoted.*gave 30 roses"),
         (
             "churn",
-            r"promoted.*estimated.*1\. N[\d-]+ +\d+% likely.*?: \w+ = .*INCIDENT.*logins_30d.*incident is closed",
+            r"promoted.*estimated.*1\. N[\d-]+ +\d+% likely.*?: \w+ = .*INCIDENT.*logins_30d.*is closed.*version 2",
         ),
     ],
 )
