@@ -93,4 +93,5 @@ def test_the_gate_refuses_a_clearly_worse_decision(rule, noise, outcome):
     given = SimpleNamespace(
         candidate=SimpleNamespace(holdout=ours), production=object(), comparison=Comparison(ours, theirs, "unseen")
     )
+    given.unless_flattered = lambda check: check  # Production has seen none of these rows.
     assert decision_is_no_worse(given, rule, {}).outcome == outcome
