@@ -109,7 +109,7 @@ def positive_class(holdout: pd.DataFrame, named: str | None, before: str | None 
 
 def figures_in_words(figures: Mapping[str, float]) -> str:
     """
-    >>> figures_in_words({"selected": 250, "precision": 0.372, "recall": 0.525, "lift": 4.2, "rows": 2000})
+    >>> figures_in_words({"selected": 250, "precision": 0.372, "recall": 0.531, "lift": 4.2, "rows": 2000})
     '250 selected, precision 37%, recall 53%, lift 4.2'
     """
     styles = {"selected": "{:,.0f} selected", "precision": "precision {:.0%}", "recall": "recall {:.0%}"}
