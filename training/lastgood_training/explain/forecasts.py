@@ -202,7 +202,8 @@ def _feature_details(case: ForecastCase, usual: pd.DataFrame) -> dict[str, str]:
     for name in usual:
         given, usually = (set(spelled(one[name][chosen])) for one in (rows, usual))
         if len(given) == len(usually) == 1 and given != usually:
-            details[name] = f"{given.pop()}, usually {usually.pop()}"
+            value = given.pop() if rows[name][chosen].notna().any() else "not given"
+            details[name] = f"{value}, usually {usually.pop()}"
     return details
 
 

@@ -168,7 +168,7 @@ def spelled(cells: pd.Series, prefix: str = "") -> np.ndarray:
         texts = distinct.tz_localize(None).astype(str).tolist()
     else:
         texts = labels(pd.Series(distinct if is_text(cells) else distinct.to_numpy(dtype=float).round(6))).tolist()
-    return np.array([f"{prefix}{text}" for text in (*texts, "empty")], dtype=object)[codes]
+    return np.asarray(np.array([f"{prefix}{text}" for text in (*texts, "empty")], dtype=object)[codes])
 
 
 def signed(value: float) -> str:
