@@ -27,7 +27,8 @@ def main() -> None:
         home = Path(folder, "together")
         (home / "pipelines").mkdir(parents=True)
         (home / "pipelines/_shop.yaml").write_text(SHARED)
-        sales = {name: pd.DataFrame({"date": DAYS, "units": random.poisson(40 + 9 * DAYS.weekday)}) for name in names}
+        means = 40 + 9 * DAYS.day_of_week
+        sales = {name: pd.DataFrame({"date": DAYS, "units": random.poisson(means)}) for name in names}
         for name, rows in sales.items():
             rows[:-1].to_csv(home / f"{name}.csv", index=False)
             (home / f"pipelines/{name}.yaml").write_text(f"extends: _shop.yaml\nsource: {{path: {name}.csv}}\n")
