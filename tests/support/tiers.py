@@ -68,6 +68,7 @@ QUICK = ("dags/test_runs.py::test_shards_run_as_mapped_tasks", "dags/test_runs.p
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: left out of `make test`")
     config.addinivalue_line("markers", "upgrade: run by `make test-upgrade` alone")
+    config.addinivalue_line("markers", "guides: run by `make test-all` alone")
     config.addinivalue_line("markers", "compat: run by `make test-compat` alone")
 
 
