@@ -31,7 +31,7 @@ def nan_median(values: Floats, axis: int) -> Floats:
 
 
 def nan_quantile(values: Floats, share: float, axis: int = 0) -> Floats:
-    """The nearest value that occurred, the upper of two, and NaN where there is none.
+    """The quantile of the values that are present, without interpolation. It is NaN where there is none.
 
     >>> nan_quantile(np.array([[1.0, np.nan], [3.0, np.nan], [np.nan, np.nan]]), 0.5).tolist()
     [3.0, nan]

@@ -39,7 +39,8 @@ class Duration:
 
     @classmethod
     def parse(cls, text: str) -> "Duration":
-        """
+        """Read a duration such as 36h, 14d or 18mo, or raise ValueError.
+
         >>> Duration.parse("2w"), Duration.parse("4q")
         (Duration(months=0, hours=336), Duration(months=12, hours=0))
         """
@@ -54,11 +55,11 @@ class Duration:
 
     @property
     def in_whole_days(self) -> relativedelta:
-        """Rounded up, since runs start once a day."""
+        """The duration rounded up to whole days, since runs start once a day."""
         return relativedelta(months=self.months, days=-(-self.hours // 24))
 
     def in_periods(self, period: Period) -> int:
-        """Rounded up, but 90 days are three months and three months are 13 weeks."""
+        """The duration in periods, rounded up. But 90 days are three months, and three months are 13 weeks."""
         if period in _MONTHS_IN:
             return math.ceil((self.months + self.hours / 24 / 31) / _MONTHS_IN[period])
         if period == "week" and self.months:
@@ -147,7 +148,7 @@ class Calendar:
         return self.shift(period, 1) <= today
 
     def due_at(self, period: date) -> datetime:
-        """From when the period's targets count as missing."""
+        """The moment from which the period's targets count as missing."""
         return self.run_time(self.shift(period, 1)) + relativedelta(months=self.delay.months, hours=self.delay.hours)
 
     def due_day(self, period: date) -> date:
@@ -167,7 +168,7 @@ class Calendar:
         return self.start(today + self.lead.in_whole_days)
 
     def next_origin(self, today: date) -> date:
-        """Of a forecast that is asked for by hand with no date: tomorrow's period, or today's origin if later."""
+        """The origin of a forecast requested with no date: tomorrow's period, or today's origin if later."""
         return max(self.origin_on(today), self.start(today + DAY))
 
     def origin_after(self, scored: date) -> date:

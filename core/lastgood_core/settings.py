@@ -27,7 +27,7 @@ def fold(name: str) -> str:
 
 
 def problem_for(timed: bool, task: TaskName, recipe: str) -> ProblemName:
-    """Numbers with a time are forecast, if the recipe can."""
+    """The kind of problem. Regression with a time is a forecast, if the recipe can forecast."""
     if not timed:
         return "rows"
     return "forecast" if task == "regression" and spec_of(recipe).forecasts else "timed_rows"

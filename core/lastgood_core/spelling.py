@@ -24,6 +24,6 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A question to add to a message, with its leading space, or nothing."""
+    """A suggestion of the nearest choice to append to a message, with its leading space, or "" if none is near."""
     guess = nearest(word, choices)
     return f" Did you mean `{guess}`?" if guess else ""

@@ -46,7 +46,8 @@ class SeriesFeed:
 
 
 def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Iterator[SeriesFeed]:
-    """The feeds that show in rows with these files, series and periods, each numbered from 0 and in order.
+    """Yield the feeds: groups of series that come in the same files, with the periods that each delivered. The
+    arguments give each row's file, series and period, numbered from 0 and in order.
 
     A file delivers its series from its first period to its last, unless it corrects single periods: it then has none
     that is new, or skips one in which an earlier file has rows. With `late_rows`, only its new periods count.
@@ -97,7 +98,7 @@ class Doubts(NamedTuple):
 
 
 def doubts(events: Ints, found: Sequence[SeriesFeed], parts: Sequence[Ints], cycle: int) -> Doubts:
-    """Judge each gap in `events`, the number of events or rows by series and period, by what came before it.
+    """Find the gaps that may not mean 0 in `events`, the number of events or rows by series and period.
 
     `parts` number the series by each of their columns, since a shop's silence shows where a slow item's does not.
     `cycle` is 7 if the periods are days, and otherwise 1.
@@ -124,7 +125,7 @@ def _last(has_row: Mask) -> Ints:
 
 
 def _is_open(has_row: Mask, cycle: int) -> Mask:
-    """Series × period. It takes two Sundays to say that a series is closed on Sundays."""
+    """Mark, by series × period, the weekdays on which a series has rows. It takes two weeks to call one closed."""
     recent = _last(has_row)[:, None] - np.arange(USUAL_PERIODS)
     lived = recent >= has_row.argmax(axis=1)[:, None]
     rows = np.take_along_axis(has_row, recent.clip(0), axis=1) & lived
@@ -171,7 +172,7 @@ def _silences(events: Ints, delivered: Mask, cycle: int) -> Doubts:
 
 
 def between_sparse_files(has_row: Mask, found: Sequence[SeriesFeed], cycle: int) -> Mask:
-    """Series × period: no file came, between others, for a series whose files often do not.
+    """Mark, by series × period, the gaps between files of the series whose files often skip periods.
 
     Such files are likely to be written only when something has happened.
     """
@@ -209,7 +210,7 @@ def is_sparse(rows: pd.DataFrame, settings: Settings) -> bool:
 
 
 def _has_many_gaps(weeks: Ints, places: Ints) -> bool:
-    """`places` are the rows' times within their weeks. A gap counts once, however long it is."""
+    """Whether a series often skips times at which it is open. `places` are the rows' times within their weeks."""
     counts = np.bincount(places)
     is_open = counts >= OPEN_SHARE * counts.max()
     steps = (weeks * is_open.sum() + np.cumsum(is_open)[places])[is_open[places]]

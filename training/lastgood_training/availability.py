@@ -22,7 +22,7 @@ def as_arrived(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
 
 
 def is_unavailable(rows: pd.DataFrame, query: Query, settings: Settings) -> Mask:
-    """For each entry, whether its row says so or, if no row says, whether its series is always closed at that time."""
+    """Mark the entries whose row says that they are unavailable or, with no row, whose series is always closed then."""
     if settings.available not in rows:
         return np.zeros(len(query), dtype=bool)
     available = is_available(rows, settings)

@@ -119,7 +119,7 @@ def spelled_classes(target: pd.Series, settings: Settings) -> pd.Series:
 
 
 def _spells_labels(settings: Settings) -> bool:
-    """Without a time, users of `plain` already read columns such as `probability_1.0`."""
+    """Whether the class 1.0 is named `1`. Without a time, users of `plain` already read `probability_1.0`."""
     return settings.timed or settings.recipe_spec.spells_labels
 
 
@@ -158,7 +158,7 @@ def has_target(rows: pd.DataFrame, settings: Settings) -> Mask:
 
 
 def is_available(rows: pd.DataFrame, settings: Settings) -> Mask:
-    """Which rows show demand: all but those whose `model.available` is false, 0 or less. An empty cell is none."""
+    """Mark the rows whose `model.available` is not false, 0 or less. An empty cell counts as available."""
     if settings.available is None or settings.available not in rows:
         return np.ones(len(rows), dtype=bool)
     column = rows[settings.available]
@@ -192,7 +192,7 @@ def is_known(rows: pd.DataFrame, settings: Settings) -> Mask:
 
 
 def withhold(rows: pd.DataFrame, settings: Settings, unknown: Mask) -> pd.DataFrame:
-    """The rows with the target, and all that is known only as late, emptied where they are `unknown`."""
+    """The rows with the target and the past features emptied where `unknown` is true."""
     return rows.assign(**{name: rows[name].mask(unknown) for name in (settings.target, *settings.past_features)})
 
 

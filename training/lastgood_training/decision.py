@@ -41,7 +41,7 @@ class DecisionRule:
         return f"those with a probability of `{self.positive}` of at least {self.cut_off:.3g}"
 
     def probabilities(self, predictions: pd.DataFrame) -> Floats:
-        """NaN where a row's version did not know the class. One recipe's class `1.0` is another's `1`."""
+        """Each row's probability of the positive class, spelled `1` or `1.0`, or NaN if its version lacks it."""
         columns = predictions.reindex(columns=[PROBABILITY + name for name in self._spellings]).astype(float)
         return np.asarray(np.fmax.reduce(columns.to_numpy(), axis=1))
 
@@ -53,7 +53,7 @@ class DecisionRule:
         return [self.positive, f"{self.positive}.0"]
 
     def apply(self, predictions: pd.DataFrame, share: float = 1.0) -> pd.DataFrame:
-        """One list of predictions with `selected` and `rank`. Of tied rows, the earlier ranks higher.
+        """Add `selected` and `rank` to one list of predictions. Of tied rows, the earlier ranks higher.
 
         Rows that are only a `share` of their list, as a holdout's are, get that share of `top`.
         """
@@ -63,7 +63,7 @@ class DecisionRule:
         return predictions.assign(selected=selected, rank=ranks.astype("Int64"))
 
     def achieved(self, decided: pd.DataFrame) -> dict[str, float]:
-        """The `FIGURES` that these rows define. They have `selected` and, where they are labelled, `actual`.
+        """Compute precision, recall, lift and cost from rows with `selected` and, if labelled, `actual`.
 
         Labels often come mostly for the rows that were acted on, so the selected rows and the others are each
         weighted up to their full number (post-stratification).
@@ -108,7 +108,8 @@ def positive_class(holdout: pd.DataFrame, named: str | None, before: str | None 
 
 
 def figures_in_words(figures: Mapping[str, float]) -> str:
-    """
+    """A decision's figures as one phrase for a message.
+
     >>> figures_in_words({"selected": 250, "precision": 0.372, "recall": 0.531, "lift": 4.2, "rows": 2000})
     '250 selected, precision 37%, recall 53%, lift 4.2'
     """

@@ -41,7 +41,7 @@ def _is_static(column: pd.Series, feature: Feature, series: Ints) -> bool:
 
 
 def kind_of_text(column: pd.Series) -> ColumnKind:
-    """Booleans and dates are published as text, so their values tell them apart."""
+    """Whether a text column holds dates, booleans or other text, judged by a sample of its values."""
     distinct = column.array[:: 1 + len(column) // _CELLS_TO_TELL_A_KIND].unique()
     values = [str(value) for value in distinct[~distinct.isna()].tolist()]
     if values and all(re.fullmatch(_DATE, value) for value in values):
@@ -50,7 +50,8 @@ def kind_of_text(column: pd.Series) -> ColumnKind:
 
 
 def learn_feature(column: pd.Series, order_by: Floats | None = None) -> Feature:
-    """With `order_by`, categories are ordered by their mean of it (target encoding), which suits trees."""
+    """Learn a column's kind, typical value and categories. With `order_by`, categories are ordered by their mean of it
+    (target encoding), which suits trees."""
     if is_text(column):
         return _learn_text(column, order_by)
     values = numbers(column)
@@ -115,7 +116,7 @@ def numbers(column: pd.Series) -> Floats:
 
 
 def encode(column: pd.Series, feature: Feature) -> Floats:
-    """An empty cell is NaN. An unknown category counts as RARE or, if training had none, as the commonest."""
+    """Encode a column as numbers, with NaN if empty. An unknown category counts as RARE, or else as the commonest."""
     if feature.categories is None:
         return numbers(column)
     places = {"": np.nan} | {name: float(place) for place, name in enumerate(feature.categories)}

@@ -78,7 +78,7 @@ class EventIndex:
         return keys, known
 
     def _keys_of(self, rows: pd.DataFrame) -> Ints:
-        """-1 for a key that has no event."""
+        """Each row's key as the number that the index gives it, or -1 for a key that has no event."""
         keys = np.zeros(len(rows), np.int64)
         for name, (values, combinations) in zip(self.on, self._encoding[1], strict=True):
             places, distinct = pd.factorize(rows[name], use_na_sentinel=False)
@@ -88,7 +88,7 @@ class EventIndex:
 
     @cached_property
     def _sorted(self) -> Ints:
-        """Each event's key and its place in time, as one number."""
+        """The sorted index: for each event, one number that combines its key and its place in time."""
         return np.sort(self._encoding[0] * (len(self.events) + 1) + np.arange(len(self.events)))
 
     @cached_property
@@ -125,7 +125,7 @@ class _SegmentTree:
 
 
 def _earlier(times: pd.DatetimeIndex, span: str) -> pd.DatetimeIndex:
-    """Hours are elapsed time. Days, weeks and months follow the local calendar."""
+    """The times moved back by the span. Hours are elapsed time, and longer units follow the local calendar."""
     duration = Duration.parse(span)
     if span.endswith("h"):
         return times - np.timedelta64(duration.hours, "h")

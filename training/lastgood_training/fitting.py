@@ -105,7 +105,7 @@ def _add_series(fitted: ShardFit, rows: pd.DataFrame, settings: Settings) -> Sha
 
 
 def remembering(fitter: Fitter = fit) -> Fitter:
-    """A fitter that does no fit twice."""
+    """Wrap a fitter in a cache, so that the same rows and settings are fitted only once."""
     done: dict[str, ShardFit] = {}
 
     def once(rows: pd.DataFrame, settings: Settings) -> ShardFit:
@@ -124,7 +124,7 @@ def split_shards(rows: pd.DataFrame, settings: Settings) -> list[pd.DataFrame]:
 
 
 def shard_groups(table: TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
-    """Each group's rows, with its shard."""
+    """Yield the shard and the training rows of each group of series that the table is read in."""
     for rows in chain(split_shards(known(table.rows, settings), settings), table.others(settings)):
         # The fit of a table that is one empty group says what is wrong with it.
         if len(rows) or table.groups is None:
@@ -143,7 +143,7 @@ def fitted_groups(table: TrainingTable, settings: Settings) -> Iterator[tuple[in
 
 
 def fit_model(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter) -> TrainedModel:
-    """A model that can predict, though it has no holdout and so no interval yet."""
+    """Fit every shard, and return a model that can predict, though it has no holdout and so no interval yet."""
     by_shard: dict[int, ShardFit] = {}
     for shard, some in shard_groups(TrainingTable.of(rows), settings):
         by_shard[shard] = _add_series(by_shard[shard], some, settings) if shard in by_shard else fitter(some, settings)

@@ -64,7 +64,7 @@ def slots_of(minutes: Ints, grid: Grid) -> Ints:
 
 
 def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
-    """The commonest step between the newest times, unless the settings give one."""
+    """Infer the data's time step and offset from the newest rows. A step in the settings takes precedence."""
     minutes = np.unique(wall_minutes(rows[TIME].iloc[-_ROWS_TO_INFER_FROM:], settings.timezone))
     if settings.period != "day":
         return grid_of_periods(minutes, settings.calendar)
@@ -75,7 +75,7 @@ def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
 
 
 def grid_of_periods(minutes: Ints, calendar: Calendar) -> Grid:
-    """Rows may be stamped some days into their period, or at its end, as on its last working day."""
+    """The grid of weekly or coarser data: how far into its period a row is stamped, or that it is at the end."""
     days = minutes[-12:] // DAY_MINUTES
     periods = period_numbers(days, calendar)
     days_left = first_days(periods + 1, calendar) - 1 - days

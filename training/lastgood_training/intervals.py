@@ -16,7 +16,8 @@ _RECIPES_SCALE = 3  # the place in `_difficulty` of the recipe's first measure
 
 
 def quantile_name(level: float) -> str:
-    """
+    """The name of a quantile's column.
+
     >>> quantile_name(0.1), quantile_name(0.975)
     ('q10', 'q97.5')
     """
@@ -26,7 +27,8 @@ def quantile_name(level: float) -> str:
 def calibrate(
     actual: Floats, predictions: Predictions, least: float | None, levels: Sequence[float] = (), slots: float = 1
 ) -> Interval:
-    """`least` is a value that no target goes below, and `levels` are the quantiles to give beside the interval.
+    """Fit the 90% split-conformal interval to the holdout's errors. `least` is a value that no target goes below, and
+    `levels` are the quantiles to give beside the interval.
 
     A day's `slots` err together, and so do a forecast's leads. The fewer independent errors that leaves, the more the
     interval is drawn towards a symmetric one, and the more it is widened.
@@ -61,7 +63,7 @@ def smooth_by_lead(leads: Ints, values: Floats, weights: Ints) -> Floats:
 
 
 def bounds(interval: Interval | None, predictions: Predictions) -> dict[str, Floats]:
-    """`lower`, `upper` and any quantiles."""
+    """The interval's `lower` and `upper` bounds and any quantiles around the predictions, by column name."""
     point = predictions.values
     if interval is None:
         return {"lower": point, "upper": point}
@@ -145,7 +147,7 @@ def _conformal_quantile(interval: Interval, errors: Floats, difficulty: Floats) 
 
 
 def _difficulty(predictions: Predictions) -> Floats:
-    """Row × measure. Errors of counts grow with the root of the forecast, errors of level with the forecast itself."""
+    """The predictors of an error's size, as row × measure: 1, the forecast's root, the forecast, and the recipe's."""
     size = np.abs(predictions.values)
     return np.column_stack([np.ones(len(size)), np.sqrt(size), size, *predictions.difficulty])
 

@@ -114,7 +114,7 @@ def _covering(ours: pd.DataFrame, theirs: pd.DataFrame, length: int) -> Ints:
 
 
 def times_to_come(recent: pd.DataFrame, settings: Settings, calendar: Calendar, last: date) -> pd.DataFrame:
-    """Rows after the recent ones, up to that day, with the other columns of each series' newest row.
+    """Generate the future rows up to the day `last`, each with the other columns of its series' newest row.
 
     They keep to the weekdays and times of day that the recent rows have, and leave out series that have ended.
     """
@@ -155,5 +155,5 @@ def times_to_come(recent: pd.DataFrame, settings: Settings, calendar: Calendar, 
 
 
 def _is_daily(days: Ints, series: Ints) -> bool:
-    """With one row a day its time of day may move, as a stamp in UTC does on a local clock."""
+    """Whether no series has two rows on one day. The time of day may then move, as UTC does on a local clock."""
     return not pd.DataFrame({"day": days, "series": series}).duplicated().any()

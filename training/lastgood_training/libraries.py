@@ -15,7 +15,7 @@ _DISTRIBUTIONS = {
 
 
 def installed_version(distribution: str) -> str | None:
-    """Without a local label such as `+cpu`, which no index of releases has."""
+    """The distribution's installed version, or None. A label such as `+cpu` is dropped, as no index has it."""
     try:
         return version(distribution).partition("+")[0]
     except PackageNotFoundError:
@@ -23,7 +23,7 @@ def installed_version(distribution: str) -> str | None:
 
 
 def distributions_of(modules: Iterable[str]) -> list[str]:
-    """A module that no installed distribution provides is left out."""
+    """The names of the installed distributions that provide these modules. A module with none is left out."""
     return sorted({name for module in modules for name in _providers(module.partition(".")[0])})
 
 

@@ -47,7 +47,7 @@ class Feature(Stored):
         return not (self.flag or self.static)
 
     def joined(self, other: "Feature") -> "Feature":
-        """With what further rows show of the same column. Categories keep their codes."""
+        """This feature merged with what further rows show of the same column. Categories keep their codes."""
         categories = self.categories and list(dict.fromkeys([*self.categories, *(other.categories or ())]))
         differ = self.typical != other.typical or categories != self.categories
         varies, rare_share = self.varies or other.varies or differ, max(self.rare_share, other.rare_share)
@@ -96,7 +96,7 @@ class ShardProfile(Stored):
         return self.unused_by_weekday.get(weekday, self.unused_slots)
 
     def joined(self, other: "ShardProfile") -> "ShardProfile":
-        """With the profile of further series."""
+        """This profile merged with that of further series."""
         weekdays = sorted({*self.unused_by_weekday, *other.unused_by_weekday})
         unused = {day: sorted({*self.unused_on(day)} & {*other.unused_on(day)}) for day in weekdays}
         return self.model_copy(
@@ -190,7 +190,7 @@ class ModelMetadata(Stored):
 
     @property
     def grid(self) -> Grid:
-        """Only a forecaster has one."""
+        """The times of day at which the training data had rows. Only a forecaster has a grid."""
         assert self.parts[0].grid is not None
         return self.parts[0].grid
 
@@ -208,7 +208,7 @@ class ModelMetadata(Stored):
 
     @property
     def closed_categories(self) -> dict[str, set[str]]:
-        """`categories`, of the text features whose training rows nearly all had one of them."""
+        """`categories` for the features that have a fixed set of values, so that hardly any training row was rare."""
         features = [feature for part in self.parts for feature in part.features]
         open_ended = {one.name for one in features if one.rare_share > _MOST_RARE_IN_A_CLOSED_SET}
         return {name: values for name, values in self.categories.items() if values and name not in open_ended}

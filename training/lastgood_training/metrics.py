@@ -46,7 +46,7 @@ def _mase(frame: pd.DataFrame) -> float:
 
 
 def class_probabilities(predictions: pd.DataFrame) -> tuple[Floats, pd.Index]:
-    """Row × class, and the classes. A class that a row's version did not know has the probability 0."""
+    """The probabilities as row × class, and the classes. A class that a row's version did not know gets 0."""
     columns = [name for name in predictions if name.startswith(PROBABILITY)]
     classes = pd.Index([name.removeprefix(PROBABILITY) for name in columns])
     return np.nan_to_num(predictions[columns].to_numpy(dtype=float)), classes
@@ -60,7 +60,7 @@ def row_log_loss(frame: pd.DataFrame) -> Floats:
 
 
 def _one_against_rest(frame: pd.DataFrame, score: Callable[[Floats, Floats], float]) -> float:
-    """The macro average over classes. Of two classes only the rarer counts, as the positive one."""
+    """The macro average of a one-against-rest `score`. Of two classes only the rarer counts, as the positive one."""
     probabilities, names = class_probabilities(frame)
     truth = names.get_indexer(frame["actual"])
     counts = np.bincount(truth[truth >= 0], minlength=probabilities.shape[1])
@@ -85,13 +85,13 @@ def _average_precision(positives: Floats, negatives: Floats) -> float:
 
 
 def class_codes(*columns: pd.Series) -> Ints:
-    """Column × row: the same number for the same class in every column."""
+    """Encode the columns' classes as column × row, with the same number for the same class in every column."""
     codes: Ints = pd.factorize(pd.concat(columns, ignore_index=True))[0]
     return codes.reshape(len(columns), -1)
 
 
 def weighted_f1(actual: Ints, predicted: Ints) -> float:
-    """As scikit-learn's, without the input checks that would make hundreds of bootstrap draws slow."""
+    """The F1 score weighted by support, without scikit-learn's input checks, which would slow the bootstrap."""
     classes = max(actual.max(), predicted.max()) + 1
     support = np.bincount(actual, minlength=classes)
     right = np.bincount(actual[actual == predicted], minlength=classes)
@@ -131,7 +131,7 @@ class Difference:
 
 
 def difference(ours: pd.DataFrame, theirs: pd.DataFrame, settings: Settings) -> Difference:
-    """A paired bootstrap on two frames of the same rows. Rows with a time are resampled by period, as blocks."""
+    """Our metric less theirs, with a 90% interval by a paired bootstrap. Timed rows are resampled by period."""
     metric, random = METRICS[settings.metric_name], np.random.default_rng(0)
     value = metric.compute(ours) - metric.compute(theirs)
     some = np.sort(random.permutation(len(ours))[:_MOST_ROWS])

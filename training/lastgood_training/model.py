@@ -24,7 +24,7 @@ class TrainedModel:
     """By shard, in order."""
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
-        """Each shard's fit answers for its series, about a year at a time. The query must not be empty."""
+        """Predict a query that is not empty. Each shard's fit answers for its series, about a year at a time."""
         settings = self.metadata.settings
         if settings.available:
             rows = withhold(rows, settings, ~is_available(rows, settings))

@@ -71,13 +71,13 @@ class PanelRows:
     def of_series(
         frame: pd.DataFrame, names: list[str], span: range, layout: PanelLayout, settings: Settings
     ) -> "PanelRows":
-        """The rows of a panel of these series and periods."""
+        """Place the frame's rows of these series and periods in a panel, and drop the others."""
         codes, found = series_codes(frame, settings)
         located = PanelRows.locate(frame, pd.Index(names).get_indexer(found)[codes], layout)
         return located.of(np.arange(len(names)), span)
 
     def cube(self, values: Floats, shape: tuple[int, ...], dtype: type = np.float32) -> Floats:
-        """A value for each row, as series × period × slot. Two in a slot, as when clocks go back, are averaged."""
+        """Lay out the rows' values as series × period × slot. Two in one slot, as when clocks go back, are averaged."""
         return mean_by((self.series, self.period, self.slot), values, shape, dtype)
 
     def of(self, series: Ints, span: range) -> "PanelRows":

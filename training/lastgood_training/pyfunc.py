@@ -52,7 +52,7 @@ def load(path: str) -> ServedModel:
 
 
 def _as_frame(given: Any) -> pd.DataFrame:
-    """From a frame, a list of records, a dictionary of columns, or one record."""
+    """Make a data frame of a frame, a list of records, a dictionary of columns, or one record."""
     try:
         given = _unwrapped(given)
         is_record = isinstance(given, dict) and not any(map(pd.api.types.is_list_like, given.values()))
@@ -62,7 +62,7 @@ def _as_frame(given: Any) -> pd.DataFrame:
 
 
 def _unwrapped(given: Any) -> Any:
-    """MLflow's server puts each cell of a request's `inputs` or `instances` in an array of its own."""
+    """Turn nested NumPy arrays into plain values. MLflow's server wraps each cell of a request in one."""
     if isinstance(given, np.ndarray) and (given.dtype == object or not given.ndim):
         given = given.tolist()
     if isinstance(given, dict):

@@ -45,7 +45,7 @@ def find_by_id(sample: RowSample, rows: pd.DataFrame, settings: Settings) -> Int
 
 
 def find_by_content(then: pd.DataFrame, rows: pd.DataFrame) -> Ints:
-    """As `find_by_id`, for rows that have no id: by all of their cells, or else by all but one or two columns."""
+    """Each sampled row's position in `rows`, or -1, matched on all its cells or else on all but one or two columns."""
     old = [_cell_hashes(then[name].to_numpy(), name) for name in then.columns]
     new = [_cell_hashes(cells(rows[name]), name) for name in then.columns]
     old_total, new_total = sum(old[1:], old[0]), sum(new[1:], new[0])
@@ -75,6 +75,6 @@ def _row_ids(rows: pd.DataFrame, settings: Settings) -> Ints:
 
 
 def _cell_hashes(values: Floats, name: str) -> Ints:
-    """They add up to a hash of the row, so a column can be taken out by subtracting it."""
+    """A hash of each cell with its column's name. A row's hash is their sum, so a column can be subtracted."""
     hashes = pd.util.hash_array(np.nan_to_num(values, nan=np.inf)) + np.uint64(zlib.crc32(name.encode()))
     return np.asarray(pd.util.hash_array(hashes), dtype=np.uint32)

@@ -41,7 +41,8 @@ class CrossFitted(TrainedModel):
 
 
 def stack(model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[TrainedModel, TrainedModel]:
-    """The model with weights learned on the held rows, and the model to measure on them. Others stay as they are."""
+    """Learn an ensemble's weights on the held rows. Return the weighted model, and a cross-fitted one to measure. A
+    model that is no ensemble is returned as both."""
     settings = model.metadata.settings
     if not settings.members:
         return model, model
@@ -55,7 +56,7 @@ def stack(model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[TrainedM
     answers = [member.predict(rows, backtest) for member in members]
 
     def predict_members(table: pd.DataFrame, query: Query) -> list[Predictions]:
-        """A backtest can take far longer than a fit, so it is not made twice."""
+        """Each member's predictions, reusing the backtest's, which can take far longer than a fit."""
         same = table is rows and all(map(np.array_equal, vars(query).values(), vars(backtest).values()))
         return answers if same else [member.predict(table, query) for member in members]
 
@@ -139,7 +140,7 @@ class _Losses:
             return equal
 
         def objective(weights: Floats) -> float:
-            """The logarithm makes the loss relative, whatever its unit."""
+            """The logarithm of the loss relative to equal weights, plus the ridge penalty."""
             relative = np.log(max(some.mean(weights) / unit, 0) + 1e-6)
             return float(relative + _PENALTY * np.square(weights - equal).sum() / np.sqrt(evidence))
 

@@ -23,7 +23,7 @@ TERMS = ["mean", "margins", "squares", "cold_margins", "negative"]
 
 
 def terms(forecast: pd.DataFrame, cold: pd.Series | bool = False) -> pd.DataFrame:
-    """Each row's `TERMS`, which add up. Its margin is the longer side of its interval, since 0 may cut one short."""
+    """Each forecast row's `TERMS`, to be summed. Its margin is its interval's longer side, as 0 may cut one short."""
     centres = forecast["prediction"], forecast["mean"]
     margin = np.maximum(forecast["upper"] - np.minimum(*centres), np.maximum(*centres) - forecast["lower"])
     own = margin * np.logical_not(cold)
@@ -32,13 +32,13 @@ def terms(forecast: pd.DataFrame, cold: pd.Series | bool = False) -> pd.DataFram
 
 
 def own_margins(sums: pd.DataFrame, correlation: float, factor: Floats | float = 1.0) -> pd.Series:
-    """The margin of each sum of `terms`, without its cold starts. At most, all errors go together."""
+    """The margin of each sum of `terms`, cold starts aside, if its errors have that correlation, times `factor`."""
     variance = (1 - correlation) * sums["squares"] + correlation * sums["margins"] ** 2
     return (factor * variance**0.5).clip(upper=sums["margins"])
 
 
 def as_terms(totals: pd.DataFrame, factor: float) -> pd.DataFrame:
-    """Sums over series as the terms of a sum over time."""
+    """Turn sums over series into terms that can be summed over time, each with its total's margin."""
     margins = own_margins(totals, ACROSS_SERIES, factor)
     return totals.assign(margins=margins, squares=margins**2)
 

@@ -54,7 +54,7 @@ class TrainingTable:
 
     @staticmethod
     def read(data: Dataset, settings: Settings, last: date | None, columns: Sequence[str]) -> "TrainingTable":
-        """The rows up to that day."""
+        """Read the rows up to the day `last`: into memory or, if they are many series' and too many, in groups."""
         if settings.series and last and sum(data.counts(last=last).values()) > ROWS_IN_MEMORY:
             groups = _spill(data, settings, min(last, data.last_target_day() or last), columns)
             if groups and groups.order:
@@ -73,13 +73,14 @@ class TrainingTable:
         return replace(self, rows=rows, last=min(last, self.last or last))
 
     def others(self, settings: Settings) -> Iterator[pd.DataFrame]:
-        """Each group after the first: the rows and columns that training uses."""
+        """Yield the training rows and columns of each group after the first."""
         for group in self.groups.order[1:] if self.groups else ():
             if len(rows := known(self._read([group]), settings)):
                 yield rows
 
     def recent(self, first: date) -> tuple[pd.DataFrame, Iterator[pd.DataFrame]]:
-        """The rows from that day on, or more: those of as many groups as fit in memory, and each other group's."""
+        """Return the rows from `first` on for as many groups as fit in memory, and an iterator over each other group's.
+        Earlier rows may come too, since the table is read in whole pieces."""
         if self.groups is None:
             return self.rows, iter(())
         order, spill = self.groups.order, self.groups.spill
@@ -102,7 +103,7 @@ class TrainingTable:
 
 
 def _spill(data: Dataset, settings: Settings, last: date, columns: Sequence[str]) -> _Groups | None:
-    """None if the table is one group after all."""
+    """Write the table to a temporary file in groups of series. None if it makes only one group after all."""
     recipe, first, parts = recipe_of(settings), min(data.counts()), 1
     if isinstance(recipe, GlobalRecipe):
         if history := recipe.history_days(settings):
@@ -137,7 +138,7 @@ def _parts(data: Dataset, settings: Settings, first: date, last: date) -> int:
 
 
 def _batches(data: Dataset, first: date, last: date, columns: Sequence[str]) -> Iterator[pd.DataFrame]:
-    """Runs of days with about a quarter of the rows that fit in memory."""
+    """Read the table in runs of days, each with about a quarter of the rows that fit in memory."""
     start, size = first, 0
     for day, rows in data.counts(first, last).items():
         size += rows

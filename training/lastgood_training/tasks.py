@@ -76,7 +76,7 @@ class Classification:
 
 
 def _holdout_metrics(answers: pd.DataFrame, names: tuple[str, ...]) -> dict[str, float]:
-    """Those that the holdout defines."""
+    """Compute the named metrics as `holdout_NAME`, leaving out any that is not defined on these answers."""
     return {f"holdout_{name}": value for name in names if not np.isnan(value := METRICS[name].compute(answers))}
 
 

@@ -117,7 +117,7 @@ class _UserImporter(SourceImporter):
     def _import(
         self, name: str, globals: Any = None, locals: Any = None, fromlist: Sequence[str] = (), level: int = 0
     ) -> ModuleType:
-        """`import helpers` gives this set's own helpers.py: the one beside the importing file, or else at the top."""
+        """Import for the user's code, finding its own modules first: beside the importing file, and then at the top."""
         top = name.partition(".")[0]
         for parent in () if level else ((globals or {}).get("__package__") or self.package, self.package):
             if self._has(f"{parent}.{top}"):
@@ -135,7 +135,7 @@ def register(code: Mapping[str, str]) -> str:
 
 
 def resolve(reference: str, settings: Settings) -> Any:
-    """What `file.py:name` names."""
+    """Import the user's file, and return the function or class that `file.py:name` names."""
     path, name = path_of(reference), reference.partition(":")[2]
     if path not in settings.code:
         raise UserCodeError(f"The settings name {path}, and do not hold its text.")
@@ -154,7 +154,7 @@ def construct(make: Any, name: str, params: Mapping[str, Any]) -> Any:
 
 @contextmanager
 def running(what: str) -> Iterator[None]:
-    """Around every call of the user's code. Its errors become UserCodeError, and what it prints goes to stderr."""
+    """A context for calling the user's code: it is seeded, prints to stderr, and its errors become UserCodeError."""
     from joblib import parallel_config  # Versions that hold no code of the user's are served without it.
 
     try:
@@ -181,7 +181,7 @@ def _seeded() -> Iterator[None]:
 
 
 def explain(error: BaseException, what: str) -> str:
-    """The error with the last line of the user's that it passed through, or else with `what` was called."""
+    """Describe the error with the last line of the user's code that it passed through, or else with `what`."""
     own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(_PREFIX)]
     place = f"{own[-1].filename.partition('/')[2]}, line {own[-1].lineno}, in {own[-1].name}" if own else what
     text = f"{place}: {type(error).__name__}: {' '.join(str(error).split())[:600]}".removesuffix(".") + "."

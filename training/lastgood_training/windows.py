@@ -71,7 +71,7 @@ def first_unknown(settings: Settings, origin: date, rows: pd.DataFrame) -> date:
 
 
 def calibrate(holdout: pd.DataFrame, settings: Settings) -> list[float]:
-    """The factor for a sum of 1, 2 and more periods. `holdout` has `series`, `lead`, `time`, `actual` and the terms."""
+    """Calibrate the conformal factor on the margin of a sum over 1, 2 and more periods, from the holdout's terms."""
     periods = periods_of(holdout, settings)
     keys = [holdout["series"], periods - holdout["lead"].to_numpy(), holdout["lead"]]
     by_period = holdout.groupby(keys, observed=True)[["actual", *sums.TERMS]].sum()
@@ -87,7 +87,7 @@ def calibrate(holdout: pd.DataFrame, settings: Settings) -> list[float]:
 def add_up(
     settings: Settings, factors: Mapping[str, SumFactors], origin: date, forecast: pd.DataFrame, rows: pd.DataFrame
 ) -> pd.DataFrame:
-    """The windows of the forecast from `origin`. `rows` begin on `first_day`, and `forecast` on `first_unknown`.
+    """Sum the forecast from `origin` over each window. `rows` begin on `first_day`, `forecast` on `first_unknown`.
 
     A calendar window counts the actuals that were known for that origin, and earlier forecasts from there up to it. A
     window is `complete` if neither leaves a gap. Where the forecast stops short of a window's end, `end` says so, and
@@ -126,7 +126,7 @@ def _actuals(settings: Settings, origin: date, rows: pd.DataFrame) -> pd.DataFra
 
 
 def _values(settings: Settings, origin: date, forecast: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """By series and `moment`: the actuals and, after a series' last one, the terms of its forecast."""
+    """The values to sum, by series and `moment`: the actuals and, after a series' last one, its forecast's terms."""
     ahead = sums.terms(forecast, forecast["cold_start"]).join(forecast[["series", TIME, "final"]])
     ahead["period"] = ahead["ahead"] = periods_of(forecast, settings)
     values = pd.concat([_actuals(settings, origin, rows), ahead], ignore_index=True)

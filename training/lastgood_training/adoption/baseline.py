@@ -103,7 +103,7 @@ def _with_label_shares(
 
 
 def _doubts(holdout: pd.DataFrame, settings: Settings) -> list[str]:
-    """A model that loses to a constant is probably not being called as it was trained."""
+    """A warning if the model does no better than a constant, as it is then probably not called as it was trained."""
     actual = holdout["actual"]
     if settings.task == "classification":
         is_sound = not METRICS["roc_auc"].compute(holdout) <= 0.5

@@ -79,7 +79,8 @@ def settings_for(settings: Settings, columns: Mapping[str, str]) -> Settings:
 def examine(
     foreign: ForeignModel, columns: Mapping[str, str], rows: pd.DataFrame, settings: Settings, hints: Hints
 ) -> AdoptedModel:
-    """The model with its contract. All `rows` have a target. Raises UnusableRowsError if it cannot predict them."""
+    """Try the foreign model on the rows to find how to call it and read its answer, and return it with that contract.
+    All `rows` have a target. Raises UnusableRowsError if it cannot predict them."""
     some = rows.sample(min(len(rows), _ROWS_TO_TRY), random_state=0)
     declared = dict(zip(foreign.names or columns, foreign.dtypes, strict=False))
     inputs = [_input(name, rows[column], declared.get(name)) for name, column in columns.items()]
@@ -102,7 +103,7 @@ def _with(model: AdoptedModel, **changes: object) -> AdoptedModel:
 
 
 def _input(name: str, column: pd.Series, dtype: str | None) -> Input:
-    """Without a declared type, the one that pandas would have given the column when it was read for training."""
+    """Describe one input: its type, declared or as pandas would have read it, and the value for empty cells."""
     if column.name == TIME:
         return Input(name=name, column=TIME, dtype=dtype or "datetime64[ns]")
     present = labels(column).dropna() if is_text(column) else column.dropna()
@@ -122,7 +123,8 @@ def _input(name: str, column: pd.Series, dtype: str | None) -> Input:
 
 
 def _that_answers(model: AdoptedModel, rows: pd.DataFrame) -> AdoptedModel:
-    """LightGBM and XGBoost take text only as pandas' categories, which no signature can declare."""
+    """The model as it is if it predicts the rows, or else with its text inputs as categories. LightGBM and XGBoost take
+    text only as pandas' categories, which no signature can declare."""
     inputs = model.contract.inputs
     try:
         model.answer(rows)
@@ -136,7 +138,7 @@ def _that_answers(model: AdoptedModel, rows: pd.DataFrame) -> AdoptedModel:
 
 
 def _without_needless_fill(model: AdoptedModel, one: Input, rows: pd.DataFrame) -> Input:
-    """A model that answers for an empty cell gets it as it is."""
+    """The input without its fill value, if the model gives an answer for an empty cell in it."""
     if one.fill is None:
         return one
     bare = one.model_copy(update={"fill": None})
@@ -166,7 +168,8 @@ def _columns_to_read(answer: pd.DataFrame, settings: Settings, chosen: Sequence[
 def _as_classifier(
     model: AdoptedModel, rows: pd.DataFrame, answer: pd.DataFrame, known: list[str], given: Sequence[str]
 ) -> AdoptedModel:
-    """`known` are the target's classes, and `given` those that the user says the model's codes stand for."""
+    """The model with a contract that says whether it gives labels or probabilities, and for which classes. `known` are
+    the target's classes, and `given` those that the user says the model's codes stand for."""
     foreign, first = model.foreign, answer.iloc[:, 0]
     gives, has_probabilities = "label", True
     if answer.shape[1] > 1 or (first.dtype.kind == "f" and (first % 1 != 0).any()):
@@ -185,7 +188,7 @@ def _as_classifier(
 
 
 def _all_labels(seen: set[str], known: list[str]) -> list[str]:
-    """A model may not have given a rare class for any of the rows."""
+    """All the labels that the model may give, from those `seen`, which may lack a rare class."""
     codes = list(map(str, range(len(known))))
     return next((labels for labels in (known, codes) if seen <= set(labels)), sorted(seen))
 
@@ -214,7 +217,7 @@ def _by_name(own: list[str], known: list[str]) -> list[str] | None:
 
 
 def _by_agreement(own: list[str], known: list[str], shares: Floats, actual: pd.Series) -> list[str]:
-    """For a label encoding: each code's class is the one that its probability clearly correlates with."""
+    """Decode a label encoding: each code's class is the one that its probability clearly correlates with."""
     if len(own) == len(known):
         is_class = (actual.to_numpy()[:, None] == np.array(known)).astype(float)
         with np.errstate(invalid="ignore", divide="ignore"):

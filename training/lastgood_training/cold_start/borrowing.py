@@ -48,7 +48,8 @@ def with_cold_starts(
     usual: Callable[[pd.DataFrame, Ints], pd.DataFrame],
     forecast: Forecaster,
 ) -> pd.DataFrame:
-    """The query's outputs, with `cold_start`. `usual` gives those of some entries, and `forecast` those of peers."""
+    """Forecast the query, taking cold series from their peers and flagging them in `cold_start`. `usual` forecasts the
+    other entries, and `forecast` the peers."""
     settings = metadata.settings
     origins = period_numbers(query.known_before, settings.calendar)
     history = History.of(metadata, rows, query.names, origins)
@@ -75,7 +76,7 @@ def with_cold_starts(
 
 
 def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: Forecaster) -> list[pd.DataFrame]:
-    """The outputs of one origin's cold entries, indexed by entry. With no peer, only a former level may stand in."""
+    """Forecast one origin's cold entries from peers or, with no peer, a former level. Indexed by entry."""
     settings, former = history.metadata.settings, history.paused("level")
     levels = nan_mean(history.before(origin, history.spans.level), 1)
     established = (levels > 0) & ~history.is_cold(origin)
@@ -132,7 +133,7 @@ def _course(history: History, origin: int, series: int, peers: Ints, levels: Flo
 
 
 def _updated(level: Level, history: History, origin: int, series: int, course: Floats) -> Level:
-    """With the series' own few periods, each set against the peers' `course`, which is relative to their levels."""
+    """Update the prior `level` with the series' own few periods, each divided by the peers' relative `course`."""
     own, metadata = history.before(origin)[series], history.metadata
     both = ~np.isnan(own) & (course > 0)
     total, expected = float(own[both].sum()), float(course[both].sum())
@@ -152,7 +153,8 @@ def _forecast_peers(
     attributes: pd.DataFrame,
     forecast: Forecaster,
 ) -> dict[tuple[int, int], Floats]:
-    """By cold series and peer: entry × (`_BORROWED`, then `with_features`). Each call has a peer stand in only once."""
+    """Forecast each cold series' peers with that series' features. The result maps (series, peer) to an array of entry
+    × (`_BORROWED`, then `with_features`)."""
     settings, rows = history.metadata.settings, history.rows
     calls: dict[int, list[tuple[_ColdSeries, int]]] = {}
     uses: Counter[int] = Counter()
@@ -183,7 +185,7 @@ def _forecast_peers(
 
 
 def _as_peers(history: History, source: Ints, peers: Ints, attributes: pd.DataFrame) -> pd.DataFrame:
-    """Those rows, each under a peer's name and with its attributes. A price keeps its ups and downs, at the peer's."""
+    """The rows at `source`, each with a peer's name and attributes. A number such as a price is rescaled."""
     table, owners = history.rows.iloc[source].reset_index(drop=True), history.series[source]
     changed = {str(history.metadata.settings.series): pd.Series(history.names[peers], dtype="str")}
     for name in (name for name in attributes if name in table):
@@ -197,7 +199,8 @@ def _as_peers(history: History, source: Ints, peers: Ints, attributes: pd.DataFr
 
 
 def _combined(metadata: ModelMetadata, shapes: Floats, level: Level) -> pd.DataFrame:
-    """The outputs of a series with that level, from peer × entry × (`_BORROWED` at a level of 1, `with_features`)."""
+    """Scale the peers' forecasts to the level, and combine them into one with an interval, by Monte Carlo. `shapes` is
+    peer × entry × (`_BORROWED` at a level of 1, `with_features`)."""
     from scipy.special import stdtrit  # Slow to import, and most forecasts have no new series.
 
     interval, (point, lower, upper, mean, came) = metadata.interval, np.moveaxis(shapes, 2, 0)

@@ -44,7 +44,7 @@ _LEAK_OF_A_CLOSURE, _FEWEST_EXPECTED = 0.01, 20
 
 
 def profile(rows: pd.DataFrame, settings: Settings) -> dict[str, Any]:
-    """What training rows say about closures, as fields of a `ShardProfile`."""
+    """Find the feature values that mean closed, and paused series' former levels, as fields of a `ShardProfile`."""
     (codes, names), periods = series_codes(rows, settings), periods_of(rows, settings)
     target, spans = np.abs(numbers(rows[settings.target])), Spans.of(settings)
     active = target > 0
@@ -66,7 +66,7 @@ def profile(rows: pd.DataFrame, settings: Settings) -> dict[str, Any]:
 
 
 def _since_a_recent_pause(series: Ints, periods: Ints, shown: Mask, pause: int) -> Mask:
-    """Which of the last `pause` periods' rows follow as many in which their series showed no demand."""
+    """Mark the rows of the last `pause` periods whose series has just resumed after a pause at least as long."""
     recent = periods > periods.max() - pause
     stopped, resumed = np.full((2, series.max() + 1), [[-(10**6)], [10**6]])
     np.maximum.at(stopped, series[shown & ~recent], periods[shown & ~recent])
@@ -113,7 +113,7 @@ class History:
 
     @staticmethod
     def of(metadata: ModelMetadata, rows: pd.DataFrame, asked: list[str], origins: Ints) -> "History":
-        """`origins` are the numbers of the first periods whose targets are unknown."""
+        """Lay out the rows by series and period. `origins` number the first periods whose targets are unknown."""
         settings = metadata.settings
         (codes, present), periods = series_codes(rows, settings), periods_of(rows, settings)
         names = pd.Index(list(dict.fromkeys([*asked, *present])))
@@ -182,7 +182,7 @@ class History:
         return np.asarray((is_young & (seen.sum(axis=1) < enough)) | self._has_just_reopened(origin, seen, enough))
 
     def _has_just_reopened(self, origin: int, seen: Mask, enough: int) -> Mask:
-        """For each series of days, whether it has had fewer than `enough` since a pause of mostly closed ones."""
+        """For each daily series, whether it has had fewer than `enough` days of demand since a long closure."""
         pause, places = self.spans.pause, self.periods - origin + seen.shape[1]
         rows = self.zeros & (places >= 0) & (places < seen.shape[1])
         if self.metadata.settings.period != "day" or not rows.any():
@@ -212,7 +212,7 @@ def borrows(metadata: ModelMetadata) -> bool:
 
 
 def without_borrowers(metadata: ModelMetadata, rows: pd.DataFrame, query: Query) -> Query:
-    """The query without the entries that peers would answer, which have an interval of their own, unless most are."""
+    """The query without its cold-start entries, which have an interval of their own, unless they are most of it."""
     if metadata.settings.series is None or metadata.settings.recipe_spec.features_only:
         return query
     origins = period_numbers(query.known_before, metadata.settings.calendar)

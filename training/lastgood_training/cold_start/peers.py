@@ -34,7 +34,7 @@ class Level:
     freedom: float = 30.0
 
     def given(self, observed: float, variance: float) -> "Level":
-        """After an observation of the log level, by weighting the two with their precisions.
+        """The posterior after an observation of the log level, which weights the two by their precisions.
 
         Student's t is a mixture of normal distributions, and an observation that lies far out favours the wide ones.
         """
@@ -46,7 +46,7 @@ class Level:
 
 
 def attributes_of(rows: pd.DataFrame, series: Ints, names: pd.Index, settings: Settings) -> pd.DataFrame:
-    """A row for each name. Those of the features keep their names, and the series columns are numbered."""
+    """A table of the values that tell series apart, with a row for each name. Parts of a name get numbered columns."""
     columns: dict[str | int, pd.Series] = {}
     others = {TIME, settings.series, settings.target, settings.available, *settings.past_features}
     for name in (name for name in settings.columns if name in rows and name not in others):
@@ -91,7 +91,7 @@ class Peers:
         return Peers(members, np.log(levels), codes, amounts)
 
     def level_of(self, series: int) -> Level:
-        """From the attributes that it shares with some member, so a new store's items are less sure than others."""
+        """Estimate a series' level by regression on the attributes that it shares with established series."""
         count = len(self.members)
         if count < _FEWEST_SERIES:
             return Level(float(self.levels.mean()), _UNKNOWN_SPREAD)
@@ -110,7 +110,7 @@ class Peers:
         return self.members[np.argsort(distance)[:PEERS]]
 
     def _regress(self, by_code: Mask, by_amount: Mask) -> tuple[Floats, float]:
-        """Each series' expected log level, and the error of that. Attributes count only if they lower it."""
+        """Each series' log level by ridge regression, and its cross-validated error, or the mean if that is better."""
         from scipy import sparse  # Slow to import, and most forecasts have no new series.
 
         count, mean = len(self.members), self.levels.mean()

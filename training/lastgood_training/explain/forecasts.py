@@ -66,11 +66,11 @@ class ForecastCase:
         return np.asarray(pd.Index(names).isin(self.series)[codes])
 
     def alone(self) -> "ForecastCase":
-        """Without the other series' rows, which is much faster, and the same unless the model reads those."""
+        """The case without other series' rows. It is much faster, and the same unless the model reads those."""
         return replace(self, rows=self.rows[self.is_own(self.rows)])
 
     def forecast(self, horizon: int = 0) -> pd.DataFrame:
-        """The rows of its series up to its period, or further. The user's code is asked for all that it was."""
+        """Forecast the case's series up to its period, or to `horizon`. The user's code gets its full query."""
         settings, problem = self.settings, ForecastProblem(self.settings)
         horizon = max(horizon, self.lead, settings.horizon if settings.code else 0)
         frame = problem.forecast(self.model, self.rows, [self.origin], horizon, None if settings.code else self.series)
@@ -89,7 +89,7 @@ class ForecastCase:
         return periods > periods[has_target(self.rows, self.settings)].max(initial=-(10**6))
 
     def with_features_of(self, other: "ForecastCase") -> "ForecastCase":
-        """With the other's features in the periods ahead."""
+        """The case with the other case's feature values in the periods ahead."""
         keys = [TIME, *filter(None, [self.settings.series])]
         theirs = self.rows[keys].merge(other.rows, how="left", on=keys).set_axis(self.rows.index)
         names = [*self.settings.features, *filter(None, [self.settings.available])]
@@ -101,7 +101,7 @@ class ForecastCase:
         )
 
     def with_rows_for(self, forecast: pd.DataFrame) -> "ForecastCase":
-        """With an empty row for each of the forecast's that has none, so that it can be given features."""
+        """The case with an empty row for each forecast row that it lacks, so that it can be given features."""
         settings = self.settings
         codes, names = series_codes(self.rows, settings)
         have = pd.MultiIndex.from_arrays([self.rows[TIME], np.array(names, dtype=object)[codes]])
@@ -112,7 +112,8 @@ class ForecastCase:
 
 
 def decompose(case: ForecastCase, output: str) -> Parts:
-    """Parts that add up to `case.value(output)`. All but `MEDIAN` are those of the mean, which is not rounded."""
+    """Split `case.value(output)` into a base, calendar effects and the features' Shapley values. All but `MEDIAN` are
+    parts of the mean, which is not rounded."""
     settings, calendar = case.settings, case.settings.calendar
     # Past the period, a day needs the same weekday in later weeks, and coarser data half a year.
     reach = case.lead + 3 * calendar.season if calendar.period == "day" else case.lead + calendar.season // 2
@@ -208,7 +209,8 @@ def _feature_details(case: ForecastCase, usual: pd.DataFrame) -> dict[str, str]:
 
 
 def _calendar_parts(case: ForecastCase, around: pd.DataFrame) -> Parts:
-    """`around` is the forecast with usual features, from the origin to well past the case's period."""
+    """Split the forecast into level, trend, season and holidays, by classical decomposition. `around` is the forecast
+    with usual features, from the origin to well past the case's period."""
     calendar, place = case.settings.calendar, case.lead - 1
     periods, is_daily = calendar.periods(case.origin, max(around["day"])), calendar.period == "day"
     curve = around.groupby("day")["mean"].sum().reindex(periods).reset_index(drop=True)
@@ -245,7 +247,7 @@ def _without_spikes(values: pd.Series) -> pd.Series:
 
 
 def _moving_average(values: pd.Series, length: int) -> pd.Series:
-    """Centred, and continued in a straight line over the first half window."""
+    """The centred moving average, extrapolated in a straight line over the first half window."""
     half = length // 2
     means = values.rolling(length, min_periods=1, center=True).mean()
     slope = np.nan_to_num(means[half : len(means) - half + 1 - length % 2].diff().head(length + 1).mean())

@@ -45,7 +45,7 @@ class RowExplainer:
 
     @classmethod
     def of(cls, model: TrainedModel, rows: pd.DataFrame, time_label: str = TIME) -> "RowExplainer":
-        """The background is a sample of these rows, stratified by their predictions."""
+        """Build an explainer whose background is a sample of these rows, stratified by their predictions."""
         settings = model.metadata.settings
         rows = rows.sample(min(len(rows), _CANDIDATE_ROWS), random_state=0).assign(**{settings.target: np.nan})
         predictions = model.predict(rows, Query.of_rows(np.arange(len(rows))))
@@ -74,13 +74,13 @@ class RowExplainer:
         return np.full(len(predicted), [name.removesuffix(".0") for name in self.classes].index(positive))
 
     def contributions(self, rows: pd.DataFrame, classes: Ints) -> Floats:
-        """Row × column. A row's do not depend on the other rows."""
+        """The Shapley values, as row × column. A row's values do not depend on the other rows."""
         row, orders = np.arange(len(rows)).repeat(BACKGROUND_ROWS), _orders(BACKGROUND_ROWS, len(self.names))
         steps = self._steps(rows, row, classes, np.tile(orders, (len(rows), 1)), np.arange(len(self.names)))
         return np.asarray(steps.reshape(len(rows), BACKGROUND_ROWS, -1).mean(axis=1))
 
     def reasons(self, rows: pd.DataFrame, outputs: pd.DataFrame, count: int, named: str | None = None) -> pd.DataFrame:
-        """`reason_1` and so on, such as `plan = free (+0.21)`, largest first. A column with no effect is no reason."""
+        """Each row's `count` largest contributions, as columns `reason_1` and on, such as `plan = free (+0.21)`."""
         classes = self.explained_classes(outputs["prediction"], named)
         values = outputs[[PROBABILITY + name for name in self.classes] or ["prediction"]].to_numpy()
         everyone = np.arange(len(rows))
@@ -101,7 +101,8 @@ class RowExplainer:
         return pd.DataFrame(found, index=rows.index)
 
     def _steps(self, rows: pd.DataFrame, row: Ints, classes: Ints, orders: Ints, players: Ints) -> Floats:
-        """Walk × player: the change that it makes on the way from a row of the background to that one of `rows`.
+        """Turn background rows into `rows[row]` one player at a time, and return each player's change in the
+        prediction, as walk × player.
 
         `players` numbers the columns, and those of one number change together. Walks take the background in turn.
         """
@@ -156,7 +157,7 @@ class RowExplainer:
 
 
 def _orders(count: int, players: int) -> Ints:
-    """Order × player: the step at which it changes. Each order is followed by its reverse (antithetic sampling)."""
+    """Random permutations of the players, as order × player, each followed by its reverse (antithetic sampling)."""
     places = np.random.default_rng(0).random((-(-count // 2), players)).argsort(axis=1)
     return np.stack([places, players - 1 - places], axis=1).reshape(-1, players)[:count]
 

@@ -44,7 +44,7 @@ def judge(
     more_checks: Sequence[GateCheck] = (),
     baseline: Candidate | None = None,
 ) -> list[CheckResult]:
-    """A result for every check that applies. `serving` is the version that goes on serving if this one does not.
+    """Run each gate check that applies to the candidate. `serving` is the version that serves if it fails.
 
     `rows` are those that the candidate was trained on, with production's columns where they still exist.
     `slices` are columns of `rows`, or `series`, `hour`, `weekday` or `lead`.
@@ -74,7 +74,7 @@ def judge_after_an_edit(candidate: Candidate, former: TrainedModel, rows: pd.Dat
 
 
 def _run(check: GateCheck, given: GateInput) -> CheckResult:
-    """A check that gives no result, or cannot use the rows, has not passed."""
+    """Run one check. If it gives no result or cannot use the rows, its outcome is `not_checked`."""
     try:
         return check.run(given) or not_checked(check.name, f"The check `{check.name}` could not be made.")
     except UnusableRowsError as error:

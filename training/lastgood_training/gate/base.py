@@ -75,7 +75,7 @@ def not_checked(name: str, sentence: str) -> CheckResult:
 
 
 def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float | np.number) -> CheckResult:
-    """A result made of plain values, fit for JSON. A check does not pass on a figure that is NaN."""
+    """A passed or failed result with plain figures for JSON. A pass on a figure that is NaN is `not_checked`."""
     if passed and (undefined := [key for key, value in figures.items() if np.isnan(value)]):
         return not_checked(name, f"The check `{name}` could not be made: {', '.join(undefined)} is not defined.")
     finite = {key: float(value) for key, value in figures.items() if np.isfinite(value)}
@@ -116,7 +116,7 @@ class GateInput:
 
     @cached_property
     def recent(self) -> pd.DataFrame:
-        """Those that it takes to predict the holdout again, with either model."""
+        """The training rows that either model needs to predict the holdout again."""
         if self.table.groups is None:
             return self.rows
         first, models = self.metadata.holdout_first, filter(None, (self.candidate.model, self.production))
@@ -148,7 +148,7 @@ class GateInput:
         return comparison
 
     def unless_flattered(self, check: CheckResult) -> CheckResult:
-        """To hold its own on rows that production may have seen is a pass. To lose on them proves nothing."""
+        """Turn a failure into `not_checked` if the comparison used rows that production may have trained on."""
         is_flattered = isinstance(self.comparison, Comparison) and MAY_HAVE_SEEN in self.comparison.which
         if check.outcome != "failed" or not is_flattered:
             return check

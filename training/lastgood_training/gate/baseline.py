@@ -18,7 +18,7 @@ _MANY_PERIODS = 14
 
 
 def against_naive(holdout: pd.DataFrame, settings: Settings) -> CheckResult:
-    """A forecaster must not be clearly worse than seasonal naive. By default, each series counts equally."""
+    """Check that a forecaster is not clearly worse than seasonal naive. By default, each series counts equally."""
     ours = _scaled(holdout[holdout["naive"].notna()])
     naive, name = ours.assign(prediction=ours["naive"]), settings.metric or "mase"
     if not (ours["scale"] > 0).any():
@@ -43,7 +43,7 @@ def against_naive(holdout: pd.DataFrame, settings: Settings) -> CheckResult:
 
 
 def _scaled(holdout: pd.DataFrame) -> pd.DataFrame:
-    """MASE's `scale`, raised to seasonal naive's holdout error so that a series that was flat cannot decide alone."""
+    """The holdout with MASE's `scale` raised to seasonal naive's error, so that a flat series cannot decide alone."""
     sizes = pd.DataFrame({"naive": holdout["naive"] - holdout["actual"], "level": holdout["actual"]}).abs()
     means = sizes.groupby(holdout["series"]).transform("mean")
     scale = np.fmax(holdout["scale"], np.fmax(means["naive"], _NEGLIGIBLE * means["level"]))
@@ -51,7 +51,7 @@ def _scaled(holdout: pd.DataFrame) -> pd.DataFrame:
 
 
 def beats_constant(given: GateInput, is_excused: Callable[[GateInput], bool] = lambda given: False) -> CheckResult:
-    """A regressor must clearly beat the best constant, unless its targets may be pure noise, which excuses it."""
+    """Check that a regressor clearly beats the best constant, unless `is_excused` says that the target is noise."""
     settings, holdout = given.settings, given.candidate.holdout
     name, actual = settings.metric_name, holdout["actual"]
     metric, median = METRICS[name], actual.median()
@@ -77,13 +77,13 @@ def beats_constant(given: GateInput, is_excused: Callable[[GateInput], bool] = l
 
 
 def _finds_busy_rows(holdout: pd.DataFrame) -> bool:
-    """Where most targets are zero, zero is the best guess nearly everywhere, and the skill shows in the interval."""
+    """Whether the interval's upper bound correlates with the target. Where most targets are 0, skill shows there."""
     if holdout["actual"].nunique() < 2 or holdout["upper"].nunique() < 2:
         return False
     return bool(holdout["upper"].corr(holdout["actual"]) > max(0.1, 4 / np.sqrt(len(holdout))))
 
 
 def base_rates(holdout: pd.DataFrame, shares: pd.Series) -> pd.DataFrame:
-    """The holdout as a model would answer it that knows only each class's share. The commonest class comes first."""
+    """The holdout with the predictions of a model that knows only the classes' `shares`, given commonest first."""
     rates = {name: shares.get(name.removeprefix("probability_"), 0.0) for name in holdout.filter(regex="^probability_")}
     return holdout.assign(prediction=shares.index[0], **rates)

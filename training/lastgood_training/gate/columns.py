@@ -59,7 +59,7 @@ def features_are_filled(given: GateInput) -> CheckResult:
 
 
 def _names_rare_cases(rows: pd.DataFrame, name: str, filled: Mask, settings: Settings) -> bool:
-    """Whether it is text or a lone value, in both halves of the table, that is a rare category or fills whole days."""
+    """Whether a mostly empty column is meant to be: a rare category or flag, or one that fills whole days."""
     halves = [half.mean() for half in np.array_split(filled, 2)]
     if not (is_text(rows[name]) or rows[name].nunique() == 1) or not min(halves):
         return False
@@ -72,7 +72,7 @@ def _names_rare_cases(rows: pd.DataFrame, name: str, filled: Mask, settings: Set
 
 
 def no_target_leakage(given: GateInput) -> CheckResult:
-    """Looks for a feature, or a sum, difference, product or ratio of two, of which the target is nearly a function."""
+    """Check that the target is not nearly a function of a feature, or of a sum, difference, product or ratio of two."""
     settings = given.settings
     scores, leaks = find_leaks(given.rows, settings)
     leaks = _read_by_the_model(given) | leaks
@@ -89,7 +89,7 @@ def no_target_leakage(given: GateInput) -> CheckResult:
 
 
 def _read_by_the_model(given: GateInput) -> Leaks:
-    """The text to which a model of rows owes a nearly perfect holdout. No sorting shows a leak in free text."""
+    """Find leaks in free text, which no sorting shows: text columns to which a nearly perfect holdout is due."""
     holdout, importance = given.candidate.holdout, given.metadata.importance
     names = [name for name, share in importance.items() if share >= _MOST_IMPORTANCE and is_text(given.rows[name])]
     # Where there is a naive forecast, the skill may come from the target's own history.
@@ -129,7 +129,7 @@ def _leaks_in(rows: pd.DataFrame, settings: Settings) -> tuple[dict[str, float],
 
 
 def _where_given(rows: pd.DataFrame, name: str, overall: "_Dependence", settings: Settings) -> Iterator[float]:
-    """The dependence on a column where it is filled, and where it differs from its commonest value, such as 0."""
+    """Yield the target's dependence on a column where it is filled, and where it is not at its commonest value."""
     for given in filter(np.any, (_is_filled(rows[name]), ~_is_commonest(rows[name]))):
         some = select(rows, given)
         dependence = _Dependence.of(some, settings)
@@ -141,7 +141,7 @@ def _where_given(rows: pd.DataFrame, name: str, overall: "_Dependence", settings
 def _leaking_pairs(
     rows: pd.DataFrame, names: list[str], alone: dict[str, float], settings: Settings
 ) -> Iterator[tuple[str, tuple[float, tuple[str, ...]]]]:
-    """Each pair's best formula, with its score and its columns, if that determines the target. `names` are by score."""
+    """Yield (formula, (score, columns)) for each pair of columns that determines the target. `names` are by score."""
     dependence, values = _Dependence.of(rows, settings), {name: numbers(rows[name]) for name in names}
     for first, second in combinations(names, 2):
         with np.errstate(all="ignore"):
@@ -167,7 +167,7 @@ def _sortable(column: pd.Series) -> Floats | Ints:
 
 
 def _states(column: pd.Series) -> Ints:
-    """Text's categories. For a number, whether it has its commonest value, which may be 0 or an empty cell."""
+    """A column as codes: its categories if text, or else whether it has its commonest value, such as 0 or empty."""
     return np.asarray(pd.factorize(column)[0] if is_text(column) else _is_commonest(column), dtype=np.int64)
 
 
@@ -210,7 +210,7 @@ class _Dependence:
         return max(1 - self._jumps(column) / baseline, 0.0) if baseline >= _FEWEST_CHANGES else 0.0
 
     def _jumps(self, *keys: Floats | Ints) -> float:
-        """The changes of class between neighbours, or the changes of rank beyond what a steady rise or fall needs."""
+        """Sort by `keys`, and sum the target's jumps between neighbours: of class, or of rank against its trend."""
         order = np.lexsort([*keys, self.series])
         same_series = np.diff(self.series[order]) == 0
         steps = np.diff(self.target[order])[same_series]

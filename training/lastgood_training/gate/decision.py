@@ -18,7 +18,7 @@ ListSizes = Mapping[date | None, int]
 
 
 def decide_sample(rule: DecisionRule, sample: pd.DataFrame, sizes: ListSizes) -> pd.DataFrame:
-    """Select in a holdout the share of each list that a run would."""
+    """Apply the rule to a sample such as a holdout, selecting the same share of each day's list as a run would."""
     sample = sample.reset_index(drop=True)
     lists = sample.groupby(sample[TIME].dt.date) if TIME in sample else [(None, sample)]
     return pd.concat(rule.apply(rows, len(rows) / (sizes.get(day) or len(rows))) for day, rows in lists).sort_index()

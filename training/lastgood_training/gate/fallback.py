@@ -23,7 +23,7 @@ def train_or_fall_back(
     serving: Callable[[], TrainedModel | None],
     measured: Candidate | None = None,
 ) -> Candidate:
-    """The candidate for these settings, or seasonal naive. `serving` gives production, if it can serve."""
+    """Train a candidate, or seasonal naive if the default recipe is clearly worse. `serving` gives production."""
     measured = measured or measure(rows, settings, fitter)
     fallback = settings.recipe_spec.fallback
     if not fallback or settings.estimator or settings.params or settings.prepare:
@@ -46,7 +46,7 @@ def train_or_fall_back(
 
 
 def _gives_way(settings: Settings, production: TrainedModel | None, *, clearly: bool) -> bool:
-    """Whether a model with more error than seasonal naive gives way to it.
+    """Whether to train seasonal naive in place of a model that has more error than it.
 
     A production with other settings is left to serve, since the holdout says nothing against it.
     """
@@ -62,7 +62,7 @@ def _error_ratio(floor: CheckResult) -> float:
 
 
 def _with_last_day_as_naive(holdout: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """`naive` becomes the same time on the last known day, wherever that day is in the holdout too."""
+    """The holdout with `naive` set to the actual at the same time of the last known day, where it has that day."""
     minutes = wall_minutes(holdout[TIME], settings.timezone)
     actual = holdout["actual"].groupby([holdout["series"], minutes]).first()
     earlier = minutes - (holdout["lead"].to_numpy() + settings.calendar.gap) * DAY_MINUTES

@@ -77,7 +77,7 @@ class Targets:
 
     @cached_property
     def nearest(self) -> pd.DataFrame:
-        """By day: the earlier `day` whose course over the hours is most like its own, and their `correlation`."""
+        """For each day, the earlier `day` whose hourly pattern is most like its own, and their `correlation`."""
         hours = self.hours[self.levels > 0].dropna(thresh=_FEWEST_HOURS)
         earlier = hours.index[hours.index < self.first_new]
         if len(earlier) < 2:

@@ -31,7 +31,7 @@ _NEGLIGIBLE = 0.001
 
 class ForecastComparison(ComparisonOverTime):
     def periods_for_new_settings(self) -> int:
-        """The whole horizon from several origins. A slice needs more periods still."""
+        """The periods needed to judge new settings: the whole horizon from several origins, and more for slices."""
         longest = shared_leads(self.given.settings, self.production.metadata.settings)[-1]
         return max(longest + FEWEST_PAIRS - 1, _PERIODS_FOR_SLICES if self.given.slices else 0)
 
@@ -63,7 +63,7 @@ class ForecastComparison(ComparisonOverTime):
         return Comparison(located, located.assign(prediction=rival), BEFORE_HOLDOUT) if len(located) else None
 
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
-        """A forecast counts only if production had not seen its origin either."""
+        """Compare with production on the holdout's forecasts whose origin lies after production's fit."""
         holdout, settings = self.given.candidate.holdout, self.given.settings
         assert self.production.metadata.fit_through
         cut_off = settings.calendar.number(self.production.metadata.fit_through)
@@ -91,7 +91,7 @@ class ForecastComparison(ComparisonOverTime):
 
 
 def _may_be_noise(given: GateInput) -> bool:
-    """Nothing beats a constant on pure noise. It is not that if production had half the error on the same periods."""
+    """Whether the target may be pure noise: the recipe reads its history, and production had over half the error."""
     if given.settings.recipe_spec.features_only:
         return False
     shared = shared_holdout_errors(given) if given.production else None
@@ -103,7 +103,7 @@ def beats_naive(given: GateInput) -> CheckResult:
 
 
 def refit(given: GateInput) -> CheckResult:
-    """The fit that would serve has seen the newest periods, so it must do about as well there as the holdout fit."""
+    """Check that the refit on all rows predicts the newest periods about as well as the holdout fit did."""
     candidate, rows, settings = given.candidate, given.recent, given.settings
     periods, unit = periods_of(candidate.holdout, settings), f"{settings.period}s"
     start = max(periods.max() - _REFIT_PERIODS[settings.period] + 1, periods.min())
@@ -123,7 +123,7 @@ def refit(given: GateInput) -> CheckResult:
 
 
 def keeps_limit(given: GateInput) -> CheckResult:
-    """More error on the periods that both holdouts share means a worse model, and a looser alert limit."""
+    """Check that the error is not clearly above production's on shared holdout periods, as it sets the alert limit."""
     assert given.production is not None
     shared = shared_holdout_errors(given)
     if shared is None:
@@ -157,7 +157,7 @@ def _locate(forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> 
 def _forecast_again(
     model: TrainedModel, forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings
 ) -> pd.DataFrame:
-    """Another model's predictions for located forecasts that were made with `settings`, from the same targets."""
+    """Repeat the located `forecasts`, made with `settings`, with another model and the same known targets."""
     calendar, (codes, names) = settings.calendar, text_codes(forecasts["series"])
     query = Query(
         names,

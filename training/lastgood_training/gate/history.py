@@ -35,7 +35,7 @@ Rewrites = dict[str, str]
 
 
 def keeps_features(given: GateInput) -> CheckResult:
-    """A feature that is stuck hurts production just as much on today's rows, so no comparison shows it."""
+    """Check that no feature that varied for production is constant today, which no comparison of errors shows."""
     assert given.production is not None
     candidate, production = given.metadata, given.production.metadata
     watched = {*candidate.settings.features, *candidate.settings.past_features} - {candidate.settings.available}
@@ -129,7 +129,7 @@ def _by_sample(candidate: ModelMetadata, production: ModelMetadata, rows: pd.Dat
 
 
 def _changed(old: Floats, new: Floats, exact: bool) -> Mask:
-    """Rounding is no change: a number must move by a share of its own size or of its column's spread."""
+    """Mark the values that changed by more than rounding: by a share of their size or of the column's spread."""
     tolerance = 0.0 if exact else _TOLERANCE * np.fmin(np.abs(old), pd.Series(old).std(ddof=0))
     return ~np.isclose(new, old, rtol=0.0 if exact else 1e-6, atol=np.nan_to_num(tolerance))
 
@@ -149,13 +149,13 @@ def _describe(name: str, old: Floats, new: Floats) -> str | None:
 
 
 def _swaps(moves: list[tuple[str, str]]) -> Rewrites:
-    """In each of `moves`, the second column now holds what the first did."""
+    """Describe the columns that changed places. In each of `moves`, the second column holds what the first did."""
     swapped = [sorted(pair) for pair in moves if pair[::-1] in moves]
     return {name: f"{first} and {second} are swapped" for first, second in swapped for name in (first, second)}
 
 
 def _by_statistics(production: ModelMetadata, rows: pd.DataFrame) -> Rewrites | None:
-    """Where no sampled rows can be matched: use production's medians, its categories and its holdout's daily levels."""
+    """Find rewritten columns by production's medians, categories and daily levels, where no sampled rows match."""
     settings = production.settings
     rows = _trained_on(production, rows) if settings.target in rows else rows.iloc[:0]
     if len(rows) < _FEWEST_ROWS:

@@ -30,7 +30,7 @@ def some_are_missing(given: GateInput) -> bool:
 
 
 def missing_labels(given: GateInput) -> CheckResult:
-    """Compare the labels of the newest blocks that lack many with those of the complete blocks before them."""
+    """Check for censoring: compare the labels of the newest, incomplete blocks of days with earlier blocks'."""
     settings, rows = given.settings, given.table.rows
     rows = select(rows, is_known(rows.assign(**{settings.target: 0.0}), settings))
     days, labelled = days_of(rows, settings), has_target(rows, settings)
@@ -64,7 +64,7 @@ def missing_labels(given: GateInput) -> CheckResult:
 
 
 def _groups(features: pd.DataFrame, days: Ints, is_late: Mask, labelled: Mask) -> Iterator[tuple[str, Mask]]:
-    """All rows and then, by feature, those with values at which the late rows lack more labels than their days do."""
+    """Yield (description, mask) for all rows, then for each feature's values whose newest rows lack extra labels."""
     if not is_late.any():
         return
     yield "", np.ones(len(features), bool)

@@ -67,7 +67,7 @@ class ComparisonOverTime(ABC):
         return replace(table, rows=select(table.rows, final <= learned[-1])) if len(learned) else table
 
     def with_newer_data(self) -> NotCompared | None:
-        """The result for a candidate that differs from production by its newest rows alone."""
+        """A result saying that no comparison is needed, if the candidate is production with newer rows. Else None."""
         if not continues(self.given.settings, self.production.metadata, self.at_cut_off()):
             return None
         same = f"the settings and the rows up to {self.production.metadata.fit_through} are the same"
@@ -91,4 +91,4 @@ class ComparisonOverTime(ABC):
 
     @abstractmethod
     def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison | NotCompared:
-        """Run both models on these rows."""
+        """Compare `model` with production on the `unseen` rows, which `which` describes."""

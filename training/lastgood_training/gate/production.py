@@ -31,7 +31,7 @@ _MOST_NAMED = 5
 
 
 def keeps_classes(given: GateInput) -> CheckResult:
-    """Errors on other classes say nothing of which model is better, and readers of the outputs rely on the classes."""
+    """Check that the candidate has production's classes. If not, errors are not comparable, and a person decides."""
     assert given.production is not None
     shares = given.candidate.holdout["actual"].value_counts(normalize=True)
     ours = _classes(given.metadata) | {name.removesuffix(".0") for name in shares.index[shares > _COMMON_CLASS]}
@@ -48,7 +48,7 @@ def keeps_classes(given: GateInput) -> CheckResult:
 
 
 def _classes(metadata: ModelMetadata) -> set[str]:
-    """One recipe's class `1.0` is another's `1`."""
+    """The classes that a version predicts, with `1.0` spelled `1`, since recipes differ in that."""
     columns = (name for name in metadata.outputs if name.startswith("probability_"))
     return {name.removeprefix("probability_").removesuffix(".0") for name in columns}
 
@@ -105,7 +105,7 @@ def after_an_edit(given: GateInput) -> CheckResult:
 
 
 def judge_comparison(comparison: Comparison, settings: Settings, is_retrain: bool = False) -> CheckResult | None:
-    """The `production` check, on the pipeline's metric. None if there are too few predictions to test.
+    """Judge whether the candidate is clearly worse than production on the metric. None if there are too few pairs.
 
     On few rows two sound fits differ by chance. The margin allows for that where the settings are production's
     (`is_retrain`), and for weekly or coarser data.

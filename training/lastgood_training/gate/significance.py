@@ -25,7 +25,7 @@ def losses(predictions: pd.DataFrame, metric: str) -> Floats:
 
 
 def loss_margin(margin: float, metric: str) -> float:
-    """A relative margin on the metric, as one on the mean of its `losses`."""
+    """Convert a relative margin on the metric to one on the mean of its `losses`, which for RMSE are squared."""
     return (1 + margin) ** 2 - 1 if metric == "rmse" else margin
 
 
@@ -42,7 +42,7 @@ def overlap(settings: Settings) -> int:
 
 
 def variance_of_sum(residuals: Floats, lags: int) -> Floats:
-    """The Newey-West estimate along the last axis, and never less than if the terms were independent."""
+    """The Newey-West variance of the sum along the last axis, and never less than for independent terms."""
     lags = min(lags, residuals.shape[-1] // 3)
     independent = np.square(residuals).sum(axis=-1)
     covariance = sum(
@@ -53,7 +53,7 @@ def variance_of_sum(residuals: Floats, lags: int) -> Floats:
 
 
 def is_worse(errors: Floats, rival_errors: Floats, margin: float, lags: int = 0, level: float = 0.05) -> bool:
-    """Worse by more than `margin`, and significantly so in a one-sided Diebold-Mariano test.
+    """Whether `errors` exceed the rival's by more than `margin`, and significantly in a one-sided Diebold-Mariano test.
 
     With no `lags` of autocorrelation, that is a paired t-test.
     """

@@ -27,7 +27,8 @@ _MOST_NAMED = 3
 
 
 def no_slice_is_worse(given: GateInput) -> CheckResult:
-    """Slices that cannot be compared hold up new settings only. A routine retrain often has too few new periods."""
+    """Check that no slice is clearly worse than with production. Slices that cannot be compared hold up new settings
+    only, since a routine retrain often has too few new periods."""
     assert given.production is not None
     comparison, settings = given.comparison, given.settings
     if isinstance(comparison, NotCompared):
@@ -91,7 +92,7 @@ def _slice_metric(settings: Settings) -> str:
 
 
 def _column(name: str, predictions: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.Series | None:
-    """A column of the table comes before the built-in slice of the same name."""
+    """The values to slice by: the table's column of that name, or else the built-in slice, or else None."""
     if name in rows:
         return rows[name]
     if name in ("hour", "weekday") and TIME in predictions:
@@ -115,7 +116,7 @@ def _labels(column: pd.Series, predictions: pd.DataFrame) -> "pd.Categorical[str
 
 
 def _is_identifier(column: pd.Series, predictions: pd.DataFrame) -> bool:
-    """Whole numbers that never change within a series, such as a store's number."""
+    """Whether the column holds whole numbers that never change within a series, such as a store's number."""
     if "series" not in predictions or (column.dropna() % 1 != 0).any():
         return False
     return bool(column.groupby(predictions["series"].array).nunique().max() == 1)
@@ -130,7 +131,7 @@ def _spelled(value: object) -> str:
 def _test(
     both: pd.DataFrame, labels: "pd.Categorical[str]", periods: Ints | None, metric: str, settings: Settings
 ) -> pd.DataFrame:
-    """For each slice with enough rows: both figures, and the Holm-adjusted p-value that ours is over 10% worse."""
+    """Test each slice with enough rows: both errors, and the Holm-adjusted p-value that ours is over 10% worse."""
     codes, count = labels.codes.astype(np.int64), len(labels.categories)
     gaps = (both["ours"] - (1 + loss_margin(_TESTED_MARGIN, metric)) * both["theirs"]).to_numpy()
     sizes, total = np.bincount(codes, minlength=count), np.bincount(codes, gaps, count)

@@ -30,7 +30,7 @@ class StoredComparison:
 
 
 def compare_stored(given: GateInput) -> StoredComparison | None:
-    """Period by period if production stored that, and else the two holdouts' means. None if they are too unlike."""
+    """Compare the two versions' own holdout errors, by period if those were stored. None if they are too unlike."""
     assert given.production is not None
     production, holdout = given.production.metadata, given.candidate.holdout
     # An adopted model's baseline may be a stand-in's, or come from rows that it learned.
@@ -49,7 +49,7 @@ def compare_stored(given: GateInput) -> StoredComparison | None:
 
 
 def has_more_error(given: GateInput, errors: Floats, rival_errors: Floats) -> bool:
-    """Whether the first of `shared_holdout_errors` is clearly the higher."""
+    """Whether the candidate's errors by period are clearly above production's, by a margin and beyond noise."""
     settings, holdout = given.settings, given.candidate.holdout
     rows = len(errors) * len(holdout.drop_duplicates([TIME, "series"])) / len(given.metadata.holdout_by_day())
     return is_worse(errors, rival_errors, max(_MARGIN, fit_noise(rows, settings)), overlap(settings))

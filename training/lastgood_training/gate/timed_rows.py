@@ -46,7 +46,7 @@ class TimedRowsComparison(ComparisonOverTime):
         return Comparison(_predicted(measured, given.rows, held), _predicted(rival, given.rows, held), BEFORE_HOLDOUT)
 
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
-        """A fit that serves after a refit has seen every row, so its settings are fitted again on fewer."""
+        """Compare with production on the `unseen` rows. A candidate that saw them in its refit is fitted again."""
         ours = self.given.metadata
         if not recipe_of(ours.settings).refits:
             return self.against_production(self.given.candidate.model, unseen, UNSEEN)
@@ -74,7 +74,7 @@ def _predicted(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.Data
 
 
 def floor(given: GateInput) -> CheckResult:
-    """Clearly better than a guess on the holdout, or else on its first weeks, when the fit is as fresh as it serves."""
+    """Check that the candidate clearly beats a guess on the holdout, or at least in its first weeks, while fresh."""
     holdout, settings = given.candidate.holdout, given.settings
     check = _beats_base_rate if settings.task == "classification" else baseline.beats_constant
     days, verdict = days_of(holdout, settings), check(given)
@@ -111,7 +111,7 @@ def _beats_base_rate(given: GateInput) -> CheckResult:
 
 
 def _rows_to_judge_by(answers: pd.DataFrame, settings: Settings) -> int:
-    """For classes, only the rows outside the commonest one count."""
+    """Count the rows that can show skill: all of them or, for a classifier, those outside the commonest class."""
     return len(answers) - (int(answers["actual"].value_counts().max()) if settings.task == "classification" else 0)
 
 
@@ -132,7 +132,7 @@ def _rankings(answers: pd.DataFrame) -> Iterator[tuple[str, float, float]]:
 
 
 def newest_labels(given: GateInput) -> CheckResult:
-    """Refuses labels that are reversed, stuck or in another unit. Drift only weakens a model, and passes.
+    """Check that the newest labels are not reversed, stuck or in another unit. Mere drift passes.
 
     The judge is production if there is one, since the candidate's own fit may have learned the wrong labels.
     """
@@ -168,7 +168,7 @@ def newest_labels(given: GateInput) -> CheckResult:
 
 
 def _windows(offsets: np.ndarray) -> Iterator[Mask]:
-    """Each week from the newest back, then the last three days, and longer spans in case rows are few."""
+    """Yield masks of the spans to test: each week from the newest back, then the last 3, 14, 28 and 56 days."""
     for week in np.unique(-offsets // 7):
         yield -offsets // 7 == week
     for length in (3, 14, 28, 56):

@@ -38,7 +38,7 @@ def compare(given: GateInput, production: TrainedModel) -> Comparison | NotCompa
 
 
 def _with_adopted(given: GateInput, production: TrainedModel, adopted: AdoptedMetadata) -> Comparison:
-    """On the holdout's rows that got their target after the adoption or, while those are few, on all of it."""
+    """Compare with an adopted production on holdout rows labelled since the adoption or, if those are few, on all."""
     held = held_by_hash(given.rows, given.settings)
     unseen = held & ~np.isin(row_hashes(given.rows, adopted.settings), adopted.seen_rows)
     chosen, which = (unseen, "that neither has seen") if unseen.sum() >= _FEWEST_NEW_ROWS else (held, MAY_HAVE_SEEN)
@@ -72,7 +72,7 @@ def beats_guessing(given: GateInput) -> CheckResult:
 
 
 def _by_chance(holdout: pd.DataFrame, metric: Metric) -> float:
-    """A permutation test: the score that the same answers, shuffled, better once in 100 times."""
+    """The score that shuffled labels beat only once in 100 times: the threshold of a permutation test."""
     random = np.random.default_rng(0)
     some = holdout.iloc[random.permutation(len(holdout))[:_MOST_ROWS]]
     classes = pd.CategoricalDtype(pd.concat([some["actual"], some["prediction"]]).unique())

@@ -36,7 +36,7 @@ class Problem(ABC):
 
     @property
     def needed_columns(self) -> list[str]:
-        """Those that a table must have to be predicted from."""
+        """The columns that a table must have for a prediction."""
         return [*self.settings.time_columns, *self.settings.features]
 
     @property
@@ -57,13 +57,13 @@ class Problem(ABC):
 
     @abstractmethod
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
-        """Ask for the chosen rows as production would have been asked. A row may be asked for at several leads."""
+        """Build the query for the chosen rows as production would get it. A row may appear at several leads."""
 
     @abstractmethod
     def predict_due(
         self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
     ) -> pd.DataFrame:
-        """What is issued from each of these origins, with `day`, `time`, `series` and `with_features`.
+        """Predict what is due from each origin: the outputs, with `day`, `time`, `series` and `with_features`.
 
         `horizon` cuts each forecast short, to that many periods.
         """
@@ -86,7 +86,7 @@ class Problem(ABC):
         return seen | {"last_day": last, "holdout_first": holdout.first_day, "holdout_last": last}
 
     def occasions(self, rows: pd.DataFrame) -> Ints:
-        """A number for each row, which it shares with the rows that are not independent of it."""
+        """A group number for each row. Rows that are not statistically independent, as one day's are, share one."""
         return np.arange(len(rows))
 
     def identify(self, rows: pd.DataFrame, query: Query) -> dict[str, Any]:
@@ -94,7 +94,7 @@ class Problem(ABC):
         return {name: rows[name].array.take(query.rows) for name in self.settings.time_columns}
 
     def beside_targets(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
-        """The model's outputs for the chosen rows as a holdout has them, with each one's position as `row`."""
+        """Predict the chosen rows, and return the outputs with each row's `actual`, and its position as `row`."""
         settings, query = self.settings, self.query(rows, chosen)
         target = rows[settings.target].iloc[query.rows]
         actual = numbers(target) if settings.task == "regression" else spelled_classes(target, settings).array
@@ -106,7 +106,7 @@ class Problem(ABC):
         return np.full(len(query), np.nan)
 
     def to_measure(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Query:
-        """The entries of a holdout that the model itself would have answered."""
+        """The entries of a holdout's query that count in its error: those that the model itself would answer."""
         return query
 
     def backtest(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[Query, Backtest]:

@@ -62,12 +62,12 @@ class DueTimes:
 
 
 def live_periods(metadata: ModelMetadata) -> int:
-    """A series with no target for longer has ended, and is forecast only where it has rows."""
+    """The number of periods without a target after which a series has ended, and is forecast only where it has rows."""
     return metadata.live_days if metadata.settings.period == "day" else _LIVE_PERIODS
 
 
 def profile(rows: pd.DataFrame, settings: Settings) -> dict[str, Any]:
-    """What training rows say about when rows come, as fields of a `ShardProfile`."""
+    """Learn the time grid, opening hours and live series from training rows, as fields of a `ShardProfile`."""
     grid, minutes = infer_grid(rows, settings), wall_minutes(rows[TIME], settings.timezone)
     codes, names = series_codes(rows, settings)
     days = minutes // DAY_MINUTES
@@ -107,7 +107,8 @@ def _opening_hours(grid: Grid, minutes: Ints, codes: Ints, names: list[str]) -> 
 def due(
     metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints, horizon: int, replaced: list[str] | None
 ) -> DueTimes:
-    """`origins` and `known` are period numbers: each forecast's first, and the first whose targets it does not have.
+    """List the series and times that each origin's forecast must cover. `origins` and `known` are period numbers: each
+    forecast's first, and the first whose targets it does not have.
 
     One shard's rows do not show which series were `replaced`, so they come with that list.
     """

@@ -24,7 +24,7 @@ class ErrorSums:
 
     @staticmethod
     def of(answers: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> "ErrorSums":
-        """`rows` say which totals each series belongs to."""
+        """Sum a backtest's errors by lead and time. `rows` say which totals each series belongs to."""
         actual = answers["actual"]
         errors = answers["prediction"] - actual
         terms = {"rows": 1, "error": errors, "absolute": errors.abs(), "squared": errors**2, "level": actual.abs()}
@@ -38,7 +38,7 @@ class ErrorSums:
         return ErrorSums(pd.concat([part.sums for part in parts], ignore_index=True), levels)
 
     def metrics(self, settings: Settings) -> dict[str, float]:
-        """Those that a few large series can dominate, so that a sample of the series would misjudge them."""
+        """MAE, RMSE, bias and any WAPE over all series. Large series dominate, so a sample would misjudge them."""
         total = self.sums.drop(columns=TIME).sum()
         found = {"mae": total["absolute"], "rmse": np.sqrt(total["squared"] * total["rows"]), "bias": total["error"]}
         found = {name: value / total["rows"] for name, value in found.items()}
@@ -47,14 +47,14 @@ class ErrorSums:
         return {f"holdout_{name}": float(value) for name, value in found.items()}
 
     def permitting(self, interval: Interval) -> Interval:
-        """An interval that was calibrated on some series, made fit for the values that the others take."""
+        """The interval without its floor or its rounding, if any series has negative or fractional targets."""
         least = None if self.sums["negative"].any() else interval.least
         return interval.model_copy(
             update={"least": least, "whole": interval.whole and not self.sums["fractional"].any()}
         )
 
     def calibrate_sums(self, answers: pd.DataFrame, settings: Settings) -> dict[str, Any]:
-        """The metadata of totals and windows. Single series are calibrated on the `answers` that were kept."""
+        """Calibrate the intervals of totals and windows, as metadata fields. Single series use the kept `answers`."""
         factors = {}
         if settings.windows:
             by_length = windows.calibrate(answers.assign(**sums.terms(answers)), settings)

@@ -64,7 +64,7 @@ class ForecastProblem(Problem):
         return [name for name in (TIME, self.settings.series) if name]
 
     def split(self, rows: pd.DataFrame) -> Holdout:
-        """The last periods: enough for the whole horizon from several origins, and at most the newer half."""
+        """Hold out the last periods: enough for the horizon from several origins, and at most the newer half."""
         settings, calendar, unit = self.settings, self.calendar, f"{self.calendar.period}s"
         windows.require_whole_periods(settings)
         periods = periods_of(rows, settings)
@@ -118,7 +118,7 @@ class ForecastProblem(Problem):
         return super().identify(rows, query) | {"series": _names(query), "lead": query.leads}
 
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
-        """Rolling origins, from the first chosen period on. Each asks for the chosen rows within its horizon."""
+        """Build a rolling-origin query from the first chosen period on, for the chosen rows within each horizon."""
         return self._rolling(rows, chosen, *self._origins(rows, chosen))
 
     def _origins(self, rows: pd.DataFrame, chosen: Mask) -> tuple[int, int]:
@@ -149,7 +149,7 @@ class ForecastProblem(Problem):
         return self.seasonal_naive(rows, query, model.metadata.grid)
 
     def seasonal_naive(self, rows: pd.DataFrame, query: Query, grid: Grid) -> Floats:
-        """The same time in the last known week, or for coarser data in the last known year.
+        """The seasonal naive forecast: the same time in the last known week or, for coarser data, year.
 
         Without a year of history it is the last known value.
         """
@@ -188,7 +188,7 @@ class ForecastProblem(Problem):
     def evaluate(
         self, model: TrainedModel, rows: pd.DataFrame, held: Mask, others: Iterable[pd.DataFrame] = ()
     ) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """`others` are further series. They count in the errors and the totals, and their answers are not kept."""
+        """Backtest, and return answers and metadata. The series of `others` count only in errors and totals."""
         query, backtest = self.backtest(model, rows, held)
         answers, evaluation = Regression().evaluate(backtest)
         identity = {TIME: rows[TIME].array.take(query.rows), "series": _names(query)}
@@ -281,14 +281,14 @@ class ForecastProblem(Problem):
         return error, width
 
     def _affordable(self, query: Query) -> Ints:
-        """The entries for a side measurement: those of a few origins, where each origin costs a call of its own."""
+        """The positions of the entries to measure on: all, or a few origins' if each origin costs a call."""
         settings, origins = self.settings, np.unique(query.known_before)
         if settings.prepare or settings.recipe_spec.predicts_by_origin:
             origins = np.random.default_rng(0).permutation(origins)[:_COSTLY_ORIGINS]
         return np.flatnonzero(np.isin(query.known_before, origins))
 
     def smoke_test_rows(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
-        """The last period, behind as much history as the model reads."""
+        """The last period's rows with their targets emptied, after as much history as the model reads."""
         assert model.metadata.last_day is not None
         days, target = days_of(rows, self.settings), self.settings.target
         age = day_number(self.calendar.start(model.metadata.last_day)) - days
@@ -296,7 +296,7 @@ class ForecastProblem(Problem):
         return rows[recent].assign(**{target: rows[target][recent].where(age[recent] > 0)})
 
     def answer(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
-        """Each row is forecast from the targets that the table holds for earlier periods."""
+        """Forecast each chosen row from the targets that the table holds for earlier periods."""
         calendar, row_periods = self.calendar, periods_of(rows, self.settings)
         periods, filled = row_periods[chosen], np.unique(row_periods[~chosen])
         before = np.searchsorted(filled, periods)

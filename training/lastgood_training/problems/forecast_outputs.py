@@ -19,7 +19,8 @@ from lastgood_training.tasks import Regression
 
 
 def forecast_outputs(model: TrainedModel, rows: pd.DataFrame, query: Query, late: Ints | int = 0) -> pd.DataFrame:
-    """A series whose own targets are `late` gets the interval of a lead that is so much longer."""
+    """Forecast the query's output columns, with the rules for cold starts, availability and negative values. A series
+    whose targets are `late` gets the interval of a lead that is so much longer."""
 
     def forecast(table: pd.DataFrame, asked: Query, extra_leads: Ints | int) -> pd.DataFrame:
         predictions = model.predict(table, asked)

@@ -20,7 +20,7 @@ _MOST_SERIES, _MOST_FORECASTS, _COSTLY_ORIGINS = 20, 200, 2
 
 
 def permutation_importance(problem: Problem, model: TrainedModel, rows: pd.DataFrame) -> dict[str, float]:
-    """Each feature's share of the rise in the absolute error or the Brier score. The shares are equal if none rises."""
+    """Each feature's share of the rise in absolute error or Brier score when it is shuffled. Equal if none rises."""
     settings = problem.settings
     classes = pd.factorize(rows[settings.target])[0] if settings.task == "classification" else None
     chosen, weights = weighted_sample(np.ones(len(rows)), _MOST_ROWS, classes)
@@ -43,7 +43,7 @@ def permutation_importance(problem: Problem, model: TrainedModel, rows: pd.DataF
 
 
 def forecast_importance(model: TrainedModel, rows: pd.DataFrame, query: Query) -> dict[str, float]:
-    """Each feature's share of the rise in the absolute error, on a sample of a backtest. It is empty if none rises.
+    """Each feature's share of the rise in a sampled backtest's MAE when it is shuffled. Empty if none rises.
 
     A feature is shuffled within each series and time of day. So one that is constant there, and only sets a series'
     level or daily curve, has no share.

@@ -55,7 +55,7 @@ class RowsProblem(IndependentRows):
     def predict_due(
         self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
     ) -> pd.DataFrame:
-        """Every row that has no target is due. It is kept with its `inputs`, and `series` identifies it."""
+        """Predict every row that has no target. Each comes with its `inputs` as JSON, and an id in `series`."""
         rows = data.read(columns=self.settings.columns)
         outputs = self.predict(model, rows)
         inputs = rows.loc[outputs.index].drop(columns=self.settings.target, errors="ignore")
@@ -66,7 +66,7 @@ class RowsProblem(IndependentRows):
 
 
 def held_by_hash(rows: pd.DataFrame, settings: Settings) -> Mask:
-    """One row in five, by a hash of its key. A row stays on its side as the table grows and labels are corrected."""
+    """Mark one row in five for the holdout, by a hash of its key, so that it stays on its side as the table grows."""
     columns = [rows[name] for name in settings.key or sorted(settings.split_by or settings.features)]
     cells = [(column.astype(str) if is_text(column) else column.astype(float)).tolist() for column in columns]
     hashes = [zlib.crc32("\0".join(map(str, row)).encode()) for row in zip(*cells, strict=True)]

@@ -26,7 +26,7 @@ _MOST_MEASURED_ROWS = 300_000
 
 class TimedRowsProblem(IndependentRows):
     def split(self, rows: pd.DataFrame) -> Holdout:
-        """The last `holdout_days`, or more for a rare class, and at most 30% of the rows, with the gap before."""
+        """Hold out the last `holdout_days`, or more for a rare class, up to 30% of the rows, and a gap before them."""
         days, wanted = days_of(rows, self.settings), self.settings.holdout_days
         if len(rows) < FEWEST_ROWS or days.min() == days.max():
             raise UnusableRowsError(
@@ -72,7 +72,7 @@ class TimedRowsProblem(IndependentRows):
     def predict_due(
         self, model: TrainedModel, data: Dataset, origins: Sequence[date], horizon: int | None = None
     ) -> pd.DataFrame:
-        """Every row of these days, with or without a label. `series` is the row's key."""
+        """Predict every row of these days, with or without a label. `series` is the row's key."""
         settings = self.settings
         rows = data.read(min(origins), max(origins), settings.columns) if origins else pd.DataFrame()
         if not rows.empty:

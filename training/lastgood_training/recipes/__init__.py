@@ -8,7 +8,7 @@ from lastgood_training.recipes.base import Recipe
 
 
 def recipe_of(settings: Settings) -> Recipe:
-    """The recipe's module is imported on first use, since each brings in large libraries."""
+    """Import the settings' recipe on first use, and wrap it for any ensemble, past features or `model.prepare`."""
     if settings.members:
         ensemble: Recipe = resolve_name(f"{__name__}.ensemble:EnsembleRecipe")(settings.by_member)
         return ensemble

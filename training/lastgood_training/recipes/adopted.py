@@ -130,7 +130,7 @@ class AdoptedModel:
         return frame.set_axis(list(map(str, frame.columns if is_named else range(frame.shape[1]))), axis=1), is_named
 
     def probabilities(self, rows: pd.DataFrame) -> Floats:
-        """Those of the classifier inside, whose pyfunc gives only labels."""
+        """The rows' class probabilities from `predict_proba` of the classifier, whose pyfunc gives only labels."""
         assert self.foreign.predict_proba is not None
         given = self._given(rows)
         with user_code.running("`predict_proba` of the adopted model"):
@@ -138,7 +138,7 @@ class AdoptedModel:
         return probabilities_in(answer)
 
     def save(self) -> dict[str, bytes]:
-        """Its files stay where its makers put them."""
+        """Return no files, since the model's own stay where they were registered."""
         return {}
 
     def _given(self, rows: pd.DataFrame) -> Any:
@@ -161,7 +161,7 @@ class AdoptedModel:
 
 
 def row_hashes(rows: pd.DataFrame, settings: Settings) -> Ints:
-    """For each row, 32 bits from its key or, without one, from its features."""
+    """A 32-bit hash of each row's key or, without one, of its features."""
     identity = pd.DataFrame({name: cells(rows[name]) for name in settings.key or settings.features})
     return np.asarray(pd.util.hash_pandas_object(identity, index=False).to_numpy() >> 32, dtype=np.int64)
 
@@ -174,7 +174,7 @@ def _numbers(answer: pd.DataFrame) -> Floats:
 
 
 def probabilities_in(answer: pd.DataFrame) -> Floats:
-    """Row × class. A single column is the probability of the second of two classes."""
+    """Read and check an answer as probabilities, row × class. A single column is the second of two classes."""
     values = _numbers(answer)
     values = np.hstack([1 - values, values]) if values.shape[1] == 1 else values
     if (values < 0).any() or not np.allclose(values.sum(axis=1), 1, atol=1e-3):

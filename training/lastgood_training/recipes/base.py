@@ -34,7 +34,7 @@ class Query:
 
     @classmethod
     def of_rows(cls, positions: Ints) -> "Query":
-        """For rows that are each predicted from their own features."""
+        """A query for the rows at these positions, each to be predicted from its own features."""
         zeros = np.zeros(len(positions), dtype=np.int64)
         return cls([""], zeros, zeros, positions, zeros, zeros + 1)
 
@@ -107,7 +107,7 @@ class Recipe(Protocol):
         """Raise UnusableRowsError if the settings cannot work, before any row is read."""
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> Model:
-        """`rows` are published rows in time order, and all have a target."""
+        """Fit a model to published rows, which are in time order and all have a target."""
 
     def load(self, files: Mapping[str, bytes], settings: Settings) -> Model: ...
 
@@ -120,4 +120,4 @@ class GlobalRecipe(Protocol):
         """With many series, how many of the newest days a fit can use. None is all."""
 
     def add_series(self, model: Model, rows: pd.DataFrame) -> Model:
-        """The model with what it keeps of each of these series, which it has not seen."""
+        """The model extended to these rows' series, which it has not seen, by the statistics it keeps of each."""

@@ -100,7 +100,7 @@ class EnsembleRecipe:
                 recipe_of(own).check(own)
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> EnsembleModel:
-        """With equal weights. `stacking` learns better ones."""
+        """Fit every member, and give them equal weights. `stacking` learns better ones."""
         members = []
         for name, own in self.members.items():
             with _naming(name):

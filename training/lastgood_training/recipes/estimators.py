@@ -114,7 +114,8 @@ class Estimator:
 
     @staticmethod
     def fit(table: pd.DataFrame, target: pd.Series, settings: Settings, *, arrays: bool = True) -> "Estimator":
-        """Classes are given as numbers from 0, which every library takes. Without `arrays`, all get a DataFrame."""
+        """Fit `model.estimator` with the least encoding and imputation that it accepts. Classes are numbered from 0,
+        which every library takes. Without `arrays`, scikit-learn's own classes get a DataFrame too."""
         name, errors = _name(settings), []
         values, classes = text_codes(target) if settings.task == "classification" else (numbers(target), [])
         if arrays and _is_of_sklearn(name):
@@ -134,7 +135,7 @@ class Estimator:
         raise UserCodeError(f"The estimator could not be fitted. {errors[0]}{encoded}")
 
     def _ready_for_gaps(self, sample: pd.DataFrame) -> "Estimator":
-        """Production may bring empty cells and new categories that training did not, so try both now."""
+        """The estimator with an encoding that replaces empty cells or new categories, if a trial on them fails."""
         text = [name for name in sample if is_text(sample[name])]
         probes = {
             "impute": sample.where(np.zeros(sample.shape, dtype=bool)),
@@ -184,7 +185,7 @@ def _preparation(features: list[Feature], scaled: bool) -> ColumnTransformer:
 
 
 def _encodings(table: pd.DataFrame, classes: list[str]) -> list[Encoding]:
-    """The ways of handing over these columns, from the one that changes least."""
+    """The encodings to try on an estimator, from none at all to imputation with one-hot encoding."""
     features = [_feature(table[name]) for name in table]
     has_gaps = bool(table.isna().to_numpy().any())
     needs_words = any(feature.categories is not None or re.search(r"\W", feature.name) for feature in features)
@@ -240,7 +241,7 @@ def new_estimator(settings: Settings, rows: int = 0) -> Any:
 
 
 def _defaults(estimator: Any, rows: int) -> dict[str, Any]:
-    """For parameters that the user left unset: a seed, no chatter or stray files, and one thread for a small table."""
+    """Values for parameters that the user left unset: a seed, no logs or files, and one thread for a small table."""
     params, library = estimator.get_params(), type(estimator).__module__.partition(".")[0]
     defaults: dict[str, Any] = {name: 0 for name in params if name.rpartition("__")[2] == "random_state"}
     if library == "catboost":
@@ -253,7 +254,8 @@ def _defaults(estimator: Any, rows: int) -> dict[str, Any]:
 
 
 def _named_class(path: str) -> Any:
-    """A name under `sklearn.` must be one of its estimators: versions without a digest may give only such names."""
+    """Import the estimator class at `path`. A name under `sklearn.` must be one of its estimators, since versions
+    without a digest may give only such names."""
     module, _, name = path.rpartition(".")
     try:
         kind = getattr(import_module(module), name, None)
@@ -280,7 +282,8 @@ def _controller() -> ThreadpoolController:
 
 
 def threads_for(rows: int) -> AbstractContextManager[Any]:
-    """OpenMP threads spin while they wait, which makes a small job 30 times slower when another core is busy.
+    """A context that limits the threads for a job of so many rows. OpenMP threads spin while they wait, which makes a
+    small job 30 times slower when another core is busy.
 
     BLAS always gets one thread, because its sums depend on how the work is divided.
     """

@@ -49,7 +49,7 @@ class Imputer(Stored):
         return [one for one in self.features if (one.static or not one.optional) and given[one.name].hasnans]
 
     def fill(self, rows: pd.DataFrame, query: Query, settings: Settings) -> tuple[pd.DataFrame, Mask]:
-        """Each of the query's entries' features, with gaps filled, and whether all had come for its period."""
+        """Return the features of the query's entries with gaps imputed, and a mask of those whose features had come."""
         given = rows[[one.name for one in self.features]].reset_index(drop=True)
         given = given.reindex(np.full(len(query), -1) if query.without_features else query.rows).reset_index(drop=True)
         came = np.ones(len(query), dtype=bool)

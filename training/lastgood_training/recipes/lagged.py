@@ -70,7 +70,7 @@ class LaggedModel:
         return replace(predictions, values=values.round() if is_whole else values, mean=mean)
 
     def regressors(self, rows: pd.DataFrame, query: Query, predictions: Predictions) -> tuple[Floats, Floats, Floats]:
-        """Entry × term: the lagged anomalies. Then each entry's unit of error, and the floor of its target."""
+        """Return the lagged anomalies as entry × term, each entry's unit of error, and the floor of its target."""
         settings, layout = self.settings, PanelLayout(self.settings.calendar, self.state.grid)
         period, slot = layout.locate(query.minutes)
         origin = np.minimum(period_numbers(query.known_before, layout.calendar), period)
@@ -140,7 +140,7 @@ def _learn_terms(model: LaggedModel, rows: pd.DataFrame) -> list[Term]:
 
 
 def _forward_selection(table: Floats, errors: Floats) -> dict[int, float]:
-    """The least-squares slope of each column that earns its place. The rows are in time order."""
+    """Add columns one by one while they lower the newer rows' error, and return their least-squares slopes."""
     if len(errors) < _FEWEST_ROWS:
         return {}
     split, kept = int(_FITTED_SHARE * len(errors)), list[int]()

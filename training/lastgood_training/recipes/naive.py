@@ -70,7 +70,7 @@ class NaiveRecipe:
     libraries = ()
 
     def check(self, settings: Settings) -> None:
-        """It works with any settings of a forecast."""
+        """Accept any settings of a forecast."""
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> NaiveModel:
         empty = NaiveState(grid=infer_grid(rows, settings), medians={}, spreads={})

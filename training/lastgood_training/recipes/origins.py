@@ -58,7 +58,7 @@ class Origin:
 
 
 def origins_of(table: pd.DataFrame, query: Query, settings: Settings, lookback_days: int) -> Iterator[Origin]:
-    """From the earliest on. `table` is in time order."""
+    """Yield each of the query's origins, earliest first, with the rows known by then. `table` is in time order."""
     known = np.flatnonzero(is_known(table, settings))
     days = days_of(table, settings)[known]
     for day in np.unique(query.known_before).tolist():

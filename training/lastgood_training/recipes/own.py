@@ -88,7 +88,7 @@ class OwnRowModel:
         return values
 
     def _predictions(self, answer: pd.DataFrame, came: np.ndarray) -> Predictions:
-        """The spread of the recipe's own quantiles also shapes the interval."""
+        """Read the user's answer as `Predictions`. The spread of its quantiles becomes the measure of difficulty."""
         values, wanted = self._numbers(answer, "prediction"), map(quantile_name, self.settings.quantiles)
         given = {name: self._numbers(answer, name) for name in answer.filter(regex=r"^q\d+(\.\d+)?$")}
         spread = np.ptp([values, *given.values()], axis=0)

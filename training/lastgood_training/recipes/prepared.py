@@ -99,7 +99,7 @@ def _without_targets(rows: pd.DataFrame, settings: Settings, unknown: Mask | boo
 
 
 def _check_rows(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> None:
-    """Rows are predicted as they come, one or many at a time."""
+    """Refuse a `prepare` that reads the target or other rows, since production predicts rows as they come."""
     reason = "without its target, so it gives the answer away. Compute it from the features alone."
     _require_same(_without_targets(rows, settings), whole, settings, reason)
     reason = (
@@ -112,7 +112,7 @@ def _check_rows(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> 
 
 
 def _check_forecast(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> None:
-    """Prepare the rows as they were at a few origins: up to the horizon's end, without the targets still to come."""
+    """Refuse a `prepare` that looks ahead: it must give the same features on the rows as known at earlier origins."""
     calendar, periods = settings.calendar, periods_of(rows, settings)
     distinct, reach = np.unique(periods), calendar.horizon + calendar.gap
     later = "when later rows are added, so it looks ahead. Compute it from the row and earlier ones."
@@ -200,7 +200,7 @@ class PreparedForecaster(PreparedRowModel):
         return rows.assign(**features), _state(features, lookback_days=lookback, imputer=imputer)
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
-        """A row keeps the features from the first origin that reaches it, so none holds what an origin did not know."""
+        """Run `prepare` once for each origin, on what was known there, and predict with the inner model."""
         settings, calendar = self.settings, self.settings.calendar
         assert self.state.imputer is not None
         table, positions = self._with_rows_between(*origins.with_asked_rows(rows, query, settings), query)

@@ -63,7 +63,7 @@ class Chronos2:
         inside, split = (series >= 0) & (steps >= 0), start - first
 
         def on_grid(name: str) -> Any:
-            """Series × step, empty where there is no row."""
+            """Lay out a column as series × step, empty where there is no row."""
             text = is_text(both[name])
             grid = np.full((len(names), split + length), "" if text else np.nan, dtype=object if text else np.float32)
             grid[series[inside], steps[inside]] = (both[name].fillna("") if text else both[name]).to_numpy()[inside]

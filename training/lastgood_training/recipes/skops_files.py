@@ -39,7 +39,7 @@ TRUSTED_TYPES = (
 
 @cache
 def _skops() -> ModuleType:
-    """Imported on first use, since that takes seconds: it looks through SciPy and scikit-learn, and they warn."""
+    """Import `skops.io` on first use, since that takes seconds, and silence the warnings that it sets off."""
     with warnings.catch_warnings(action="ignore"):
         import skops.io
     module: ModuleType = skops.io

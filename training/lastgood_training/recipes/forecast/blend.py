@@ -22,7 +22,7 @@ class Blend:
         return Blend(np.tile(weights, (_KNOTS, 1)) / sum(weights))
 
     def weights(self, farness: Floats) -> Floats:
-        """Row × member, adding up to 1."""
+        """Each row's weights, interpolated between the knots by its `farness`, as row × member. They add up to 1."""
         knots = _knot_shares(farness)
         # Not a matrix product, whose last digits depend on how many rows it has.
         weights = np.sum([knots[:, [knot]] * self.by_lead[knot] for knot in range(_KNOTS)], axis=0)
@@ -31,7 +31,8 @@ class Blend:
 
 
 def fit_blend(prior: Blend, members: Floats, examples: ForecastExamples, prior_strength: float) -> Blend:
-    """`members` is example × member: each one's departure, as forecast without knowing the example's target.
+    """Fit the members' weights by lead. `members` is example × member: each one's departure, as forecast without
+    knowing the example's target.
 
     The prior counts as `prior_strength` independent errors.
     """

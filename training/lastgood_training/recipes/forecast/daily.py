@@ -38,7 +38,7 @@ class _DayWindow:
     signed: bool
 
     def mean(self, values: Floats, weights: Floats) -> Floats:
-        """Origin × day type × slot: the mean where there is a target, under weights of origin × day type × day."""
+        """The weighted mean over days with a target, as origin × day type × slot. `weights` ends in an axis of days."""
         known = self.present & ~np.isnan(values)
         return ratio(weights @ np.where(known, values, 0), weights @ known.astype(np.float32))
 
@@ -125,7 +125,7 @@ def local_prior(layout: PanelLayout) -> tuple[float, ...]:
 def daily_inputs(
     history: tuple[Panel, Effects], future: tuple[Panel, Effects], requests: Requests, features: list[Feature]
 ) -> Inputs:
-    """`future` gives the features of the days to forecast, and `history` everything before the origins."""
+    """Compute the local forecasts and learners' inputs from `history`, with the days' features from `future`."""
     panel, (series, origin, at) = history[0], requests.origins()
     origins, slots = _Origins(*history, series, origin), panel.layout.slots
     window, age, trust, floor, error = origins.window, origins.age, origins.trust, origins.floor[at], origins.error[at]
@@ -282,7 +282,7 @@ def _slot_regression(origins: _Origins, at: Ints, lead: Ints, day_type: Ints) ->
 
 
 def _recent_errors(origins: _Origins, at: Ints, same_weekday: Ints) -> NamedColumns:
-    """How the newest days went against the profile, in relative terms, for each request."""
+    """The newest days' and hours' relative errors against the profile, as named columns for each request."""
     age, slots, week_ago = origins.age, origins.errors.shape[2], origins.relative_errors[at, same_weekday]
     by_day = ratio(origins.day_errors, origins.day_units).clip(-3, 3)
     weights = {"last_day": age == 0, "day_before_last": age == 1, "recent": decay(age, 2), "7d": age < 7}
@@ -335,7 +335,7 @@ def _response(window: _DayWindow, weights: Floats) -> Floats:
 
 
 def _likeness(window: _DayWindow, shared: Floats) -> Floats:
-    """Origin × day type × day type: 1 where two differ by no more than noise, and near 0 where they clearly do.
+    """The similarity of day types, as origin × day type × day type: 1 if they differ only by noise, down to 0.
 
     It is weighed with the likeness that all series share, which alone decides for a type that has hardly occurred.
     """

@@ -69,7 +69,7 @@ class EffectModel:
 
 
 def fit_effects(panel: Panel, features: list[Feature]) -> tuple[EffectModel, Effects]:
-    """The model, and its effects on the panel.
+    """Fit the model of calendar and feature effects, and return it with its effects on the panel.
 
     A small table is easily overfitted, so there the effects are out of fold, and the learners do not overrate them.
     """
@@ -180,7 +180,7 @@ def _fit_network(table: Floats, loss: _Loss, slots: int, random: np.random.Gener
 
 
 def _network_table(table: Floats, slots: int) -> Floats:
-    """The slot and the day type, which the first two columns hold, as harmonics and one-hot."""
+    """The table for the network, with the slot and day type in its first two columns as harmonics and one-hot."""
     angles = np.arange(slots)[:, None] * np.arange(1, min(slots // 2, 4) + 1) * (2 * np.pi / slots)
     hours = np.eye(min(slots, 24))[np.arange(slots) * min(slots, 24) // slots]
     clock = np.column_stack([np.sin(angles), np.cos(angles), hours]).astype(np.float32)
@@ -205,7 +205,7 @@ def _inverse_link(scores: Floats, signed: bool) -> Floats:
 
 
 def _relative_target(target: Floats, kind: TargetKind) -> Floats:
-    """The target over its size around its block, so that every series and season counts alike."""
+    """The target divided by its local level, so that every series and season counts alike."""
     days = target.shape[1]
     middles = np.maximum(days - 1 - np.arange(days)[::-1] // _BLOCK_DAYS * _BLOCK_DAYS - _BLOCK_DAYS // 2, 0)
 
@@ -223,7 +223,7 @@ def _relative_target(target: Floats, kind: TargetKind) -> Floats:
 
 
 def _day_design(panel: Panel, features: list[Feature]) -> Floats:
-    """Series × day × column: the weekday, one-hot, and whether each flag is raised in most of the day."""
+    """The design matrix of days, as series × day × column: the weekday, one-hot, then the flags and holidays."""
     weekdays = [(weekday(panel.periods) == day).astype(np.float32) for day in range(7)]
     flags = [
         (np.abs(cube - np.float32(feature.typical)) > 0).mean(axis=2).round()
@@ -254,7 +254,7 @@ def _likeness(day_curves: Floats) -> Floats:
 
 
 def _day_types(panel: Panel, features: list[Feature], day_curves: Floats) -> Ints:
-    """A day keeps its weekday unless its flags make it clearly more like another, or like none."""
+    """Each series' days' types: the weekday, unless flags make the day clearly more like another, or like none."""
     design = _day_design(panel, features)
     products = day_curves @ day_curves.T
     weighted = design @ products

@@ -53,7 +53,7 @@ class EstimatorForecaster(ForecastModel):
         return cls(**{one.name: getattr(base, one.name) for one in fields(base)}, table=table, estimator=estimator)
 
     def combine(self, inputs: Inputs) -> Floats:
-        """The estimator's answer is both the median and the mean. The measures of difficulty stay the recipe's."""
+        """The recipe's outputs, with the estimator's prediction as both the median and the mean."""
         answer = self.estimator.predict(feature_table(inputs, [*self.state.features, *self.table.constants]))
         values = answer * _ratio_unit(inputs) if self.table.as_ratio else inputs.base + inputs.scale * answer
         values = np.where(inputs.scale > 0, values, inputs.base)
@@ -74,7 +74,7 @@ class EstimatorRecipe(ForecastRecipe):
             public_holidays(settings.holidays, range(0))
 
     def fit(self, rows: pd.DataFrame, settings: Settings) -> ForecastModel:
-        """With too few examples, or a target that repeats exactly, there is nothing for the estimator to learn."""
+        """Fit the base forecast, and then the estimator to its errors, unless there are too few to learn from."""
         with one_blas_thread():
             base, examples = fit_base(rows, settings)
         if examples is None:

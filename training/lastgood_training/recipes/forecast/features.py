@@ -18,14 +18,15 @@ _PERIODS_AROUND_A_HOLIDAY = {"day": 4, "week": 1, "month": 0, "quarter": 0}
 
 
 def describe(feature: Feature, cube: Floats, layout: PanelLayout) -> Feature:
-    """The feature with its role and its imputation, as the periods that the recipe learns from show them."""
+    """The feature marked as static if it never varies within a series, or else with its best imputation method."""
     if feature.optional or varies(cube, (1, 2)):
         return with_imputation(feature, cube, layout)
     return feature.model_copy(update={"role": "static", "flag": False})
 
 
 def feature_columns(feature: Feature, values: Floats, previous: Floats) -> NamedColumns:
-    """The feature at and around each slot, since rain an hour ago leaves wet roads. Both arrays are period × slot."""
+    """A feature's inputs: its value and, if it changes within a day, its means and neighbouring hours. `values` and the
+    `previous` period's are period × slot."""
     columns = {"value": values}
     if feature.within_day:
         columns["day_mean"] = nan_mean(values, 1)[:, None]
@@ -56,7 +57,7 @@ def public_holidays(region: str, years: range) -> holidays.HolidayBase:
 
 
 def holiday_columns(region: str | None, layout: PanelLayout, periods: Ints) -> Floats:
-    """Period × column. Without a region there are no columns.
+    """The holiday inputs of the periods, as period × column. Without a region there are no columns.
 
     They are the number of holidays in the period, its offset from the nearest one, a number for that one's name, and
     the periods since the same holiday a year before. Far from any holiday, the last three are NaN.

@@ -67,7 +67,7 @@ class ForecastRecipe:
         return ForecastModel.load(files, settings)
 
     def history_days(self, settings: Settings) -> int | None:
-        """The days that it learns from, and a year before those."""
+        """The days of history that a fit on daily or finer data reads: its sample and a year before. Else None."""
         return _PERIODS_TO_LEARN_FROM[0] + 365 if settings.period == "day" else None
 
     def add_series(self, model: Model, rows: pd.DataFrame) -> ForecastModel:
@@ -157,7 +157,7 @@ def _sample_series(rows: PanelRows, count: int, layout: PanelLayout, random: np.
 
 
 def _learn_encodings(rows: PanelRows, target: Floats, settings: Settings) -> list[Feature]:
-    """The features whose codes vary. Categories are ordered by their mean target, relative to each series' size."""
+    """Learn the encoding of each feature that varies. Categories are ordered by their mean relative target."""
     sizes = np.bincount(rows.series, np.abs(target)) / np.bincount(rows.series)
     relative = ratio(target, sizes[rows.series], 0.0) if settings.features else target
     features = (learn_feature(rows.frame[name], order_by=relative) for name in settings.features)
@@ -167,7 +167,7 @@ def _learn_encodings(rows: PanelRows, target: Floats, settings: Settings) -> lis
 def _summarise(
     rows: PanelRows, target: Floats, state: ForecastState, settings: Settings, days: int
 ) -> tuple[SeriesSummary, SpecialDays]:
-    """A row for each series, and a last one for any other. It keeps the means of so many days."""
+    """Summarise each series, with its means of the last `days`, and fit its special days. A last row is for others."""
     layout = PanelLayout(settings.calendar, state.grid)
     count, age = len(state.series) + 1, state.trained_until - 1 - rows.period
     recent = np.where(age < max(layout.window // 4, 28), rows.series, -1)
@@ -188,7 +188,7 @@ def _summarise(
 def _examples(
     panel: Panel, effects: Effects | None, features: list[Feature], most: int, random: np.random.Generator
 ) -> ForecastExamples | None:
-    """About `most` rows with a target and something to learn, or None if there are hardly any."""
+    """Sample about `most` training examples, each the inputs at a past origin and its target. None if too few."""
     slots = panel.layout.slots
     # Slots of one day tell much the same, so fine data takes some slots from each of more days.
     requests = _sample_requests(panel, min(most, max(2 * most // slots, min(300, 12 * most // slots))), random)
@@ -206,7 +206,7 @@ def _examples(
 
 
 def _sample_requests(panel: Panel, most: int, random: np.random.Generator) -> Requests:
-    """Origins, the newer ones more often, each with some leads. A few lie past the horizon, as after late targets."""
+    """Sample about `most` pairs of origin and lead, favouring newer origins. A few leads lie past the horizon."""
     leads, seen = panel.layout.leads, ~np.isnan(nan_mean(panel.target, 2))
     length, through = seen.shape[1], seen.cumsum(axis=1)
     before, within_reach = through - seen, through[:, np.minimum(np.arange(length) + leads - 1, length - 1)]

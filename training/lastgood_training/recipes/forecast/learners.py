@@ -27,7 +27,7 @@ class Learners:
     booster: Booster
 
     def predict(self, inputs: Inputs) -> Floats:
-        """Row × member: the departures of the base forecast, which are 0, of the linear model and of the trees."""
+        """The predicted departures from the base forecast, as row × member: 0, the linear model's and the trees'."""
         table, design = _tables(inputs)
         # In double precision, because the last digits of a matrix product depend on how many rows it has.
         linear = (design @ self.linear.astype(float)).astype(np.float32)
@@ -64,7 +64,7 @@ def fit_learners(examples: ForecastExamples, older: Mask, params: dict[str, Any]
 
 
 def _tables(inputs: Inputs) -> tuple[Floats, Floats]:
-    """All columns, and then the linear model's. Those are there twice, so that coefficients change with the lead."""
+    """The trees' table and the linear model's design matrix, which has each column again, scaled by the lead."""
     departures = _to_root(np.column_stack([inputs.local, inputs.departures]), inputs.curvature[:, None])
     linear = np.column_stack([fill_nan(departures, 0.0), np.ones_like(inputs.base)])
     by_lead = linear * (0.7 - inputs.farness[:, None])
@@ -72,7 +72,7 @@ def _tables(inputs: Inputs) -> tuple[Floats, Floats]:
 
 
 def _to_root(departure: Floats, curvature: Floats) -> Floats:
-    """The departure of the target's square root, which evens out the noise of counts and leaves the median in place."""
+    """Convert a departure to the scale of the target's square root, which stabilises the variance of counts."""
     root: Floats = 2 * departure / (1 + np.sqrt(np.maximum(1 + curvature * departure, 0)))
     return root.clip(-_LARGEST_DEPARTURE, _LARGEST_DEPARTURE)
 

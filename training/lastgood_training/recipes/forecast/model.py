@@ -69,7 +69,7 @@ class ForecastModel:
 
     @property
     def lookback_days(self) -> int:
-        """The window, and one period more, whose features bear on the window's first."""
+        """The days of history that it reads: the window and one more period, whose features bear on the first."""
         return (self.layout.window + 1) * self.layout.calendar.period_days
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
@@ -124,7 +124,7 @@ class ForecastModel:
         return np.vstack([found.reshape(len(found), -1), came.repeat(layout.slots)])
 
     def combine(self, inputs: Inputs) -> Floats:
-        """The median, the mean and the measures of difficulty, each as a row."""
+        """Blend the base forecast and the learners into rows: the median, the mean and five measures of difficulty."""
         members = self.learners.predict(inputs) if self.learners else np.zeros((len(inputs.base), 1))
         weights = self.blend.weights(inputs.farness)
         departure = (members * weights).sum(axis=1)
@@ -200,7 +200,7 @@ def input_batches(
     requests: Requests,
     features: list[Feature],
 ) -> Iterator[tuple[Requests, Inputs]]:
-    """The requests' inputs, so few at a time that their windows take little memory."""
+    """Yield the requests in batches, each with its inputs, so that their windows take little memory."""
     (panel, effects), (future_panel, future_effects) = history, future
     size = max(_WINDOW_CELLS_AT_ONCE // (panel.layout.window * panel.layout.slots), 1)
     for start in range(0, len(requests), size):
@@ -212,12 +212,12 @@ def input_batches(
 
 
 def sparseness(inputs: Inputs) -> Floats:
-    """From 0 where under a tenth of the recent targets were 0, to 1 where half were."""
+    """How intermittent each row's series is: 0 if under a tenth of its recent targets were 0, up to 1 if half were."""
     return ((inputs.zeros - 0.1) / 0.4).clip(0, 1)
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """The sums of a matrix product depend on how it is divided among threads, and small ones gain nothing by them."""
+    """A context that limits BLAS to one thread, since a matrix product's sums depend on how it is divided."""
     limited: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
     return limited
 

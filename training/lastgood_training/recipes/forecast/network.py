@@ -42,12 +42,12 @@ class Network:
         return Network(centre, spread, layers)
 
     def standardise(self, table: Floats) -> Floats:
-        """Bounded, so that a value far outside training cannot drive the output far."""
+        """Standardise the inputs and bound them, so that a value far outside training cannot drive the output far."""
         halves = fill_nan((table - self.centre) / (2 * self.spread), 0.0)
         return np.ascontiguousarray(2 * np.arcsinh(halves).clip(-2.1, 2.1))
 
     def predict(self, table: Floats) -> Floats:
-        """In double precision, because the last digits of a matrix product depend on how many rows it has."""
+        """One output for each row, computed in double precision so that it does not depend on the batch's size."""
         double = replace(self, layers=[values.astype(float) for values in self.layers])
         outputs = np.empty(len(table), dtype=np.float32)
         for start in range(0, len(table), _ROWS_IN_CACHE):
@@ -56,7 +56,7 @@ class Network:
         return outputs
 
     def train(self, standard: Floats, batches: list[Ints], gradient: Gradient, rate: float, decay: float) -> None:
-        """AdamW, in place, with a learning rate that falls linearly to 0."""
+        """Train the network in place by AdamW, with a learning rate that falls linearly to 0."""
         # The layers become views of one vector, so that a step takes few calls.
         flat = np.concatenate([values.ravel() for values in self.layers])
         parts = np.split(flat, np.cumsum([values.size for values in self.layers])[:-1])

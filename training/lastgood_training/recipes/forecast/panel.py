@@ -39,7 +39,7 @@ class SeriesSummary:
         return SeriesSummary(self.usual[series], self.feature_sizes[series], means, np.arange(len(means)))
 
     def joined(self, other: "SeriesSummary", most_means: int) -> "SeriesSummary":
-        """With further series, before the last row. Past `most_means`, only the largest series keep their means."""
+        """This summary with further series added. Past `most_means`, only the largest keep their daily means."""
         usual, sizes = (
             np.concatenate([ours[:-1], theirs[:-1], ours[-1:]])
             for ours, theirs in ((self.usual, other.usual), (self.feature_sizes, other.feature_sizes))
@@ -125,7 +125,7 @@ class Inputs:
         return replace(self, **{name: values[keep] for name, values in vars(self).items() if name != "names"})
 
     def rebased(self, weights: Floats) -> "Inputs":
-        """With the weighted mean of the local forecasts as the base. `weights` is row × forecast."""
+        """The inputs with the weighted mean of the local forecasts as their base. `weights` is row × forecast."""
         shift = (self.local * weights).sum(axis=1)
         curvature = self.curvature / np.maximum(1 + self.curvature * shift, 0.1)
         return replace(
@@ -141,7 +141,7 @@ class Inputs:
 
     @staticmethod
     def broadcast(*, base: Floats, **others: Floats | Ints | NamedColumns) -> "Inputs":
-        """From arrays, and tables of named columns, that broadcast to the shape of `base`."""
+        """Build inputs from arrays, and tables of named columns, each broadcast to the shape of `base`."""
         tables = {
             name: stack([*values.values()], base.shape)
             if isinstance(values, dict)

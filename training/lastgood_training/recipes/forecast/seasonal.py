@@ -75,7 +75,7 @@ class _SeasonWindow:
 
 
 def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: list[Feature]) -> Inputs:
-    """`future` gives the features of the periods to forecast, and `panel` everything before the origins."""
+    """Compute the local forecasts and learners' inputs from `panel`, with the periods' features from `future`."""
     series, origin, at = requests.origins()
     layout, window = panel.layout, _SeasonWindow.before(panel, series, origin)
     length, cycle, past, adjusted = layout.window, layout.calendar.season, window.target, window.adjusted
@@ -195,7 +195,7 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
 
 
 def _decompose(values: Floats, cycle: int) -> tuple[Floats, Floats, Floats]:
-    """Origin × phase: the additive season, shrunk by its share of noise, and as measured. Then the share kept."""
+    """Classical decomposition: the additive season by origin × phase, shrunk and as measured, and the share kept."""
     origins, length = values.shape
     half, years = cycle // 2, length // cycle
 
@@ -242,7 +242,7 @@ def _slope(values: Floats, half_life: float) -> Floats:
 
 
 def _smooth(values: Floats, grid: Floats, first_trend: Floats, damping: float) -> _Smoothed:
-    """Holt's method in error-correction form. A missing value leaves the state to run on."""
+    """Fit Holt's exponential smoothing at each point of the grid, and average by likelihood. Gaps are skipped."""
     origins, length = values.shape
     present = ~np.isnan(values)
     first = present.argmax(axis=1)

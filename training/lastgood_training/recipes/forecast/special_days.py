@@ -34,7 +34,7 @@ class SpecialDays:
         return SpecialDays(self.codes[series], self.sizes[series], self.offsets[series])
 
     def joined(self, other: "SpecialDays") -> "SpecialDays":
-        """With further series, before the last row, which is for series that training did not see."""
+        """These effects with those of further series, keeping the last row for series that training did not see."""
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return SpecialDays(*(np.concatenate([ours[:-1], theirs]) for ours, theirs in pairs))
 
@@ -47,7 +47,7 @@ class SpecialDays:
 
 
 def period_codes(region: str | None, layout: PanelLayout, periods: Ints) -> Ints:
-    """Period × column: a number for each way of placing the period in its month, or beside a holiday. 0 is none."""
+    """Codes for each period's place in its month, or beside a holiday, as period × column. 0 is none."""
     days = first_days(periods, layout.calendar)
     if layout.calendar.period == "day":
         kinds = _places_in_month(days)
@@ -67,7 +67,7 @@ def _day_of_month(days: Ints) -> Ints:
 
 
 def _places_in_month(days: Ints) -> list[Ints]:
-    """By date, by working day and by weekday, from either end. Then dates that a weekend moves to Friday or Monday."""
+    """Number each day in its month by date, working day and weekday, from either end, and by shifted paydays."""
     dates, date, working = days.astype("datetime64[D]"), _day_of_month(days), weekday(days) < 5
     start, stop = ((dates.astype("datetime64[M]") + months).astype("datetime64[D]") for months in (0, 1))
     left = (stop - dates).astype(int)
@@ -80,7 +80,7 @@ def _places_in_month(days: Ints) -> list[Ints]:
 
 
 def fit_special_days(means: Floats, codes: Ints, settings: Settings) -> SpecialDays:
-    """`means` is series × period, and `codes` are those periods'."""
+    """Choose each series' significant calendar effects by forward selection. `means` is series × period."""
     shape, lowest = (len(means), _MOST_EFFECTS), np.fmin.reduce(means, axis=1, initial=0)
     offsets = fill_nan(0.1 * nan_mean(np.abs(means), 1), 0.0) - 10 * lowest + np.float32(1e-20)
     found = SpecialDays(np.zeros(shape, dtype=np.int32), np.zeros(shape, dtype=np.float32), offsets)

@@ -20,7 +20,7 @@ class Calibration(Stored):
 
     @classmethod
     def fit(cls, probabilities: Floats, examples: Examples, *, with_biases: bool) -> "Calibration":
-        """A prior pulls it towards no change, which matters when there are few rows."""
+        """Fit the calibration by minimising log loss, with a prior towards no change for when there are few rows."""
         rows = examples.scaled_weights.sum()
 
         def of(change: Floats) -> Calibration:

@@ -63,7 +63,7 @@ def levels_of(columns: list[TabularColumn]) -> list[int]:
 
 
 def input_matrix(rows: pd.DataFrame, columns: list[TabularColumn], settings: Settings) -> Floats:
-    """Row × input, in single precision. A category is its code, and an empty number is NaN."""
+    """Encode the rows as a float32 matrix of row × input. A category is its code, and an empty number is NaN."""
     matrix = np.empty((len(rows), len(levels_of(columns))), dtype=np.float32)
     inputs = (values for column in columns for values in _inputs(rows, column, settings))
     for place, values in enumerate(inputs):
@@ -72,7 +72,7 @@ def input_matrix(rows: pd.DataFrame, columns: list[TabularColumn], settings: Set
 
 
 def named_inputs(rows: pd.DataFrame, columns: list[TabularColumn], settings: Settings) -> pd.DataFrame:
-    """For the user's estimator: numbers and text as they are, dates as days, and the row's time of day and weekday."""
+    """The table for the user's estimator: numbers and text as they are, dates as days, time of day and weekday."""
     table: dict[str, Any] = {}
     for column in columns:
         if column.kind == "clock":

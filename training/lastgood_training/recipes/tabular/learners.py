@@ -60,7 +60,7 @@ class Examples:
 
     @property
     def scaled_weights(self) -> Floats:
-        """They sum to Kish's effective sample size, so that a penalty counts for more when few rows carry weight."""
+        """The weights scaled to sum to Kish's effective sample size, so that a penalty suits the evidence."""
         return np.asarray(self.weights * self.weights.sum() / np.square(self.weights).sum())
 
     def losses(self, predicted: Floats) -> Floats:
@@ -114,7 +114,7 @@ class Boosted:
     def fit(
         cls, examples: Examples, settings: TreeSettings, trees: int, validation: Examples | None = None
     ) -> "Boosted":
-        """With `validation`, it stops early, at the best number of trees."""
+        """Fit up to `trees` LightGBM trees, target-encoding large categories. With `validation`, it stops early."""
         weights, params = examples.scaled_weights, _params(examples, settings)
         many = {place: count for place, count in enumerate(examples.levels) if count > settings.most_split_categories}
         encoding, inputs = TargetEncoding.cross_fit(examples.inputs, _targets_to_encode(examples), weights, many)
@@ -168,7 +168,7 @@ def _params(examples: Examples, settings: TreeSettings) -> dict[str, Any]:
 
 
 def _targets_to_encode(examples: Examples) -> Floats:
-    """Row × target: the number, or whether the row has each of the commonest classes. Of two, one says it all."""
+    """What target encoding averages, as row × target: the number, or indicators of the commonest classes."""
     if not examples.classes:
         return examples.target.astype(float)[:, None]
     commonest = np.argsort(-np.bincount(examples.codes), kind="stable")
@@ -177,7 +177,7 @@ def _targets_to_encode(examples: Examples) -> Floats:
 
 
 def _threads(rows: int) -> int:
-    """Threads spin while they wait, which slows a small job down. 0 means one for each core."""
+    """LightGBM's number of threads: one for a small job, which more would slow down, or else 0, for all cores."""
     return 0 if rows >= _ROWS_WORTH_THREADS else 1
 
 

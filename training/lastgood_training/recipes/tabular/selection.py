@@ -37,7 +37,7 @@ class Fold:
     held: Examples
 
     def trial_rows(self, half_life: float | None, at_least: int) -> Examples:
-        """A trial only ranks the learners, so a quarter of the rows is enough for it."""
+        """A weighted sample of about a quarter of the fold's training rows, which is enough to rank the learners."""
         most = int(np.clip(len(self.seen) // 4, at_least, _MOST_TRIAL_ROWS))
         return forgetting(self.seen, self.seen_days, half_life).sampled(most)
 
@@ -51,7 +51,7 @@ class Validation:
 
     @classmethod
     def split(cls, examples: Examples, days: Ints | None, delay_days: int) -> "Validation":
-        """Blocks of the newest rows, each predicted from the rows whose labels were due before it.
+        """Make rolling-origin folds: blocks of the newest rows, each with the rows whose labels were due before it.
 
         Rows without a time are shuffled, and each block is predicted from all the others.
         """
@@ -92,7 +92,7 @@ class LearnerChoice(Stored):
     share: float = 0.0
 
     def fit(self, examples: Examples, validation: Examples | None = None) -> Boosted | Linear:
-        """With `validation`, the number of trees is found by early stopping."""
+        """Fit this learner to the examples. With `validation`, the number of trees is found by early stopping."""
         if self.in_logs:
             examples = replace(examples, target=np.log(examples.target))
             validation = validation and replace(validation, target=np.log(validation.target))
@@ -107,7 +107,7 @@ class LearnerChoice(Stored):
 
 
 def forgetting(examples: Examples, days: Ints | None, half_life: float | None) -> Examples:
-    """Weights halve every `half_life` days, and rows that then weigh next to nothing are left out."""
+    """The examples with weights that halve every `half_life` days, without those that weigh next to nothing."""
     if days is None or half_life is None:
         return examples
     halvings = (days.max() - days) / half_life
@@ -147,7 +147,7 @@ def choose(validation: Validation, examples: Examples) -> tuple[list[LearnerChoi
 
 
 def _suits_logs(examples: Examples) -> bool:
-    """The logarithm keeps a median, and not a mean."""
+    """Whether to learn the target's logarithm: it is positive and skewed, and its median is wanted, not its mean."""
     if examples.classes or examples.squared or examples.target.min() <= 0:
         return False
     return _skew(examples.target) > max(_SKEW_FOR_LOGS, abs(_skew(np.log(examples.target))))
@@ -158,7 +158,7 @@ def _skew(values: Floats | Ints) -> float:
 
 
 def _try(validation: Validation, member: LearnerChoice) -> tuple[LearnerChoice, Floats]:
-    """The member with its number of trees, and what it predicts for the held rows."""
+    """Cross-validate a learner, and return it with its number of trees, and its predictions for the held rows."""
     at_least = _LINEAR_TRIAL_ROWS if member.learner == "linear" else _BOOSTED_TRIAL_ROWS
     predicted, trees = [], []
     for fold in validation.folds:
@@ -172,7 +172,7 @@ def _try(validation: Validation, member: LearnerChoice) -> tuple[LearnerChoice, 
 
 
 def _shares(predicted: Floats, held: Examples) -> Floats:
-    """Stacking on a grid of shares, bagged over blocks of the held rows so that one odd week does not decide."""
+    """The learners' weights in the blend, by a grid search that is bagged over blocks so that no odd week decides."""
     grid = np.array([one for one in product(range(5), repeat=len(predicted)) if sum(one) == 4]) / 4
     blocks = np.arange(len(held)) * _BLOCKS // len(held)
     losses = [np.bincount(blocks, held.weights * held.losses(np.tensordot(one, predicted, 1)), _BLOCKS) for one in grid]

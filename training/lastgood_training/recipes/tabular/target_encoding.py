@@ -50,5 +50,5 @@ class TargetEncoding(Stored):
 
 
 def _sums(folds: Ints, codes: Ints, count: int, values: Floats) -> Floats:
-    """Fold × category."""
+    """The sum of `values` by fold × category."""
     return np.bincount(folds * count + codes, values, _FOLDS * count).reshape(_FOLDS, count).astype(float)
