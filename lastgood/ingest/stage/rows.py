@@ -1,5 +1,6 @@
 """Converts a block of cells into typed rows with their times, and reports the cells and rows that are invalid."""
 
+import unicodedata
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import astuple, dataclass, field
 from datetime import UTC, date, datetime
@@ -145,7 +146,9 @@ class Converter:
         column = self.cells.columns[name]
         wrong = column.matching(CONTROL)
         values = pc.replace_substring(pc.replace_substring(column.values, "\r\n", "\n"), "\xa0", " ")
-        values = pc.utf8_normalize(values, "NFC")
+        if pc.any(pc.invert(pc.string_is_ascii(values))).as_py():
+            # Not PyArrow's utf8_normalize, whose NFC decomposes before release 26.
+            values = pa.array([text and unicodedata.normalize("NFC", text) for text in values.to_pylist()], values.type)
         values = pc.if_else(column.blank | wrong, None, values)
         problems: dict[int, str] = {}
         if self.categories.applies_to(name):
