@@ -266,6 +266,10 @@ def _day_types(panel: Panel, features: list[Feature], day_curves: Floats) -> Int
     nearest = distances.argmin(axis=1)
     moved &= products.diagonal()[nearest] > 0
     unlike = distances.min(axis=1) > 1.5 * gaps.max() + 1e-9
+    if panel.layout.slots == 1:
+        # With no curve to compare, a promotion would pass for the busiest weekday, and have little effect on that one.
+        is_lowered = (design @ day_curves)[:, 0] <= day_curves[own, 0]
+        moved, unlike = moved & is_lowered, unlike & is_lowered
     return np.where(unlike, UNLIKE_ANY_WEEKDAY, np.where(moved, nearest, own)).reshape(panel.target.shape[:2])
 
 
