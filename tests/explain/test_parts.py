@@ -34,7 +34,8 @@ def sales():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("day", "price", "promotion"), [(date(2024, 5, 21), 12, 1), (date(2024, 5, 25), 8, 1), (MEMORIAL_DAY, 10, 0)]
+    ("day", "price", "promotion"),
+    [(date(2024, 5, 21), 12, 1), (date(2024, 5, 25), 8, 0), (date(2024, 6, 1), 8, 1), (MEMORIAL_DAY, 10, 0)],
 )
 def test_a_forecast_splits_into_the_planted_effects(day, price, promotion):
     rows = sales()
