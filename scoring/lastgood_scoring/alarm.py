@@ -20,14 +20,19 @@ from lastgood_scoring.signals import HIGH_QUANTILE, MIN_SERIES_FOR_COMMON_FACTOR
 RUN_THRESHOLD: dict[Cause, float] = {"time_shift": 0.35, "partial_outage": 0.7, "level_shift": 0.6, "unexplained": 0.7}
 # Among many series, small ones often fit an hour off twice by chance. The CUSUM weighs such days better.
 HOUR_RUN_THRESHOLD = 0.5
+# The hysteresis: an open incident goes on at this share of the threshold, so that it does not close and open again.
 CONTINUE_THRESHOLD = 0.5
 # A level shift lasts while actuals are this many times above or below their earlier level.
 LASTING_LEVEL_RATIO = 1.5
+EARLIER_LEVEL_LAGS = (7, 14, 21)  # That level is the median of three like weekdays, so one faulty week is outvoted.
 # After a fault that the model has adapted to, errors rebound the other way. A rebound needs a higher threshold.
 REBOUND_DAYS = 10
 REBOUND_FACTOR = 2.0
+FAULTY_DAYS_TO_REBOUND = 2  # A model hardly adapts to a single day.
 # Multiple testing: one series of many must exceed this multiple of a high quantile of the daily maximum over series.
 MAXIMUM_FACTOR = 1.5
+# It must also exceed 1 by this much for each unit of log(series), since the worst of more series is larger by chance.
+THRESHOLD_PER_LOG_SERIES = 0.08
 # An alarm on the total is attributed to a few series when they hold this share of its error.
 SHARE_TO_BLAME = 0.25
 
@@ -88,7 +93,7 @@ def _with_run_rule(signal: Floats, run_threshold: float) -> Floats:
 def _is_rebound(signal: Floats, known_faults: Mask) -> Mask:
     """Whether the last day's error is opposite to that of a recent fault, which the model has adapted to."""
     faults = np.where(known_faults, signal, 0)[-1 - REBOUND_DAYS : -1]
-    rebound: Mask = (faults * np.sign(signal[-1]) <= -CONTINUE_THRESHOLD).sum(axis=0) >= 2
+    rebound: Mask = (faults * np.sign(signal[-1]) <= -CONTINUE_THRESHOLD).sum(axis=0) >= FAULTY_DAYS_TO_REBOUND
     return rebound
 
 
@@ -115,7 +120,7 @@ def _level_stays_moved(record: MeasureHistory, column: int, level: Floats) -> bo
     """Whether actuals are still far from their earlier level. The error cannot tell, since the forecast adapts."""
     if record.calendar.period != "day":  # Over longer periods, the seasons move the level as much.
         return False
-    same_weekday = np.isin(record.days[-1] - record.days, (7, 14, 21))
+    same_weekday = np.isin(record.days[-1] - record.days, EARLIER_LEVEL_LAGS)
     before, now = nan_quantile(record["actual"][same_weekday, column], 0.5), record["actual"][-1, column]
     if not (before > 0 and now >= 0):
         return False
@@ -130,7 +135,8 @@ def _thresholds(strength: Floats) -> Floats:
     if len(threshold) > 2:
         worst = strength[:-1, 1:].max(axis=1)
         threshold[1:] = max(
-            1 + 0.08 * np.log(len(threshold) - 1), MAXIMUM_FACTOR * float(nan_quantile(worst, HIGH_QUANTILE))
+            1 + THRESHOLD_PER_LOG_SERIES * np.log(len(threshold) - 1),
+            MAXIMUM_FACTOR * float(nan_quantile(worst, HIGH_QUANTILE)),
         )
     return threshold
 

@@ -20,6 +20,7 @@ Verdict = Literal["complete", "not_scored", "awaiting_actuals"]
 # A series is complete with five-sixths of its rows or, if their number varies, within this many typical deviations.
 SHARE_ALLOWED_MISSING = 1 / 6
 DEVIATIONS_ALLOWED = 3
+DEVIATION_QUANTILE = 0.6  # The typical deviation. It is near the median, so that days with faults do not widen it.
 # A day is scored when complete series hold this share of the rows expected from the series that sent any.
 SHARE_TO_SCORE = 1 / 4
 # A feed is patchy if some series falls short on over this share of days. There, only a lasting shortfall is reported.
@@ -35,6 +36,11 @@ ACTIVE_SHARE = 2 / 3
 NEW_STOP_PERIODS = 14
 # Series that stop are missed even in a catalogue if they held this share of the recent targets.
 LARGE_SHARE = 0.1
+# Series fall short or stop together when their number exceeds this multiple of the most before, by a few more. The few
+# keep one or two series from counting where none did before.
+TIMES_MOST_BEFORE = 2
+SERIES_BEYOND_MOST = 2
+SEASONS_FOR_A_MEDIAN = 2  # One earlier Sunday or January may have been an accident.
 
 _UNITS = {60: "hours", 15: "quarter-hours"}
 
@@ -100,7 +106,7 @@ def _expected_rows(counts: Ints, excused: Mask, slots: Ints, window: Window) -> 
     usual = _usual_rows(history, window.calendar)
     # A series that fills every slot also follows the 23- and 25-hour days.
     expected = np.where(usual == window.grid.slots, slots[:, None], usual) * started
-    deviation = fill_nan(nan_quantile(np.abs(history - expected[:-1]), 0.6), 0)
+    deviation = fill_nan(nan_quantile(np.abs(history - expected[:-1]), DEVIATION_QUANTILE), 0)
     allowed = np.maximum(expected * SHARE_ALLOWED_MISSING, DEVIATIONS_ALLOWED * deviation)
     return expected, (expected > 0) & ((counts == 0) | (expected - counts > allowed + 1e-9))
 
@@ -110,8 +116,7 @@ def _usual_rows(history: Floats, calendar: Calendar) -> Floats:
     season = calendar.season
     seasons = np.pad(history, ((0, -len(history) % season), (0, 0)), constant_values=np.nan)
     seasons = seasons.reshape(len(seasons) // season, season, history.shape[1])
-    # One earlier Sunday or January may have been an accident, so a seasonal median needs two values.
-    known = (~np.isnan(seasons)).sum(axis=0) >= 2
+    known = (~np.isnan(seasons)).sum(axis=0) >= SEASONS_FOR_A_MEDIAN
     usual = np.where(known, nan_quantile(seasons, 0.5), nan_quantile(history, 0.5))
     if calendar.period != "day":  # The history spans years, and a series that has ended must not be missed that long.
         recent = nan_quantile(history[-RECENT_PERIODS:], 0.5)
@@ -164,14 +169,20 @@ def _unusual_stops(counts: Ints, sizes: Floats, short: Mask) -> Mask:
     stops = missed & (missed.cumsum(axis=0) == 1)
     number, levels = stops.sum(axis=1), sizes.sum(axis=0) / np.maximum((counts > 0).sum(axis=0), 1)
     most_before = np.maximum.accumulate(np.append(0, number[:-1]))
-    unusual = (number > 2 * most_before + 2) | (stops @ levels >= LARGE_SHARE * np.median(sizes.sum(axis=1)))
+    unusual = (number > TIMES_MOST_BEFORE * most_before + SERIES_BEYOND_MOST) | (
+        stops @ levels >= LARGE_SHARE * np.median(sizes.sum(axis=1))
+    )
     return np.asarray((stops & unusual[:, None])[-NEW_STOP_PERIODS:].any(axis=0))
 
 
 def _unusual_shortfall(short: Mask) -> Mask:
     """The series whose shortfall is worth reporting: all, unless the feed is patchy and no worse than usual."""
     fell = (short[1:] & ~short[:-1]).sum(axis=1)
-    if len(fell) < 2 or (fell[:-1] > 0).mean() <= PATCHY_SHARE or fell[-1] > 2 * fell[:-1].max() + 2:
+    if (
+        len(fell) < 2
+        or (fell[:-1] > 0).mean() <= PATCHY_SHARE
+        or fell[-1] > TIMES_MOST_BEFORE * fell[:-1].max() + SERIES_BEYOND_MOST
+    ):
         return np.ones(short.shape[1], dtype=bool)
     return np.asarray(short[-DAYS_TO_STAY_SHORT:].all(axis=0) & ~short[:-DAYS_TO_STAY_SHORT].any(axis=0))
 

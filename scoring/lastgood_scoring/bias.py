@@ -27,6 +27,7 @@ STANDARD_ERRORS = 4.0
 DAILY_BLOCKS, COARSE_BLOCKS = (2, 4), (3, 6)
 # An incident ends when this many of the newest blocks are clear.
 BLOCKS_TO_CLOSE = 2
+MIN_MEASURED_SHARE = 0.5  # With fewer of its periods measured, a block does not even out the weekdays.
 # The noise is measured over this many times the run, as far as there is history.
 NOISE_RUNS = 3
 # The median of a standard normal variable's absolute value.
@@ -101,7 +102,7 @@ def bias_finding(
 def _block_shares(table: Floats, block: int) -> Floats:
     """The bias of the block that ends on each period, as a share of its actuals. NaN if over half of it is missing."""
     leads, excess, size = sliding_window_view(table, block, axis=0).transpose(1, 0, 2)
-    is_known = ((leads > 0).mean(axis=1) >= 0.5) & size.any(axis=1)
+    is_known = ((leads > 0).mean(axis=1) >= MIN_MEASURED_SHARE) & size.any(axis=1)
     return np.asarray(excess.sum(axis=1) / np.where(is_known, size.sum(axis=1), np.nan))
 
 

@@ -16,18 +16,26 @@ from lastgood_scoring.samples import FEWEST_BASELINE_DAYS, DayAndBaseline
 ColumnFault = tuple[Cause, str]
 ColumnCheck = Callable[[DayAndBaseline], ColumnFault | None]
 
-MARGIN = 1.5
-MIN_SHARE_JUMP = 0.15
-MIN_DISTANCE = 0.15
-MIN_UNIT_RATIO = 1.8
+MARGIN = 1.5  # over the most that a baseline day moved, which a sound day will now and then exceed a little
+# Minimum effect sizes, since on many rows even a harmless change is significant.
+MIN_SHARE_JUMP = 0.15  # in the share of rows that are empty or new
+MIN_DISTANCE = 0.15  # in total variation distance
+MIN_UNIT_RATIO = 1.8  # Smaller changes of size are left to the test of the distribution.
+# Margins over noise. They are wide because every column is tested every day.
+UNIT_STANDARD_ERRORS = 5  # of the day's mean logarithm
+UNIT_DEVIATIONS = 4.5  # of the baseline days' means
+DISTANCE_NOISE = 2  # over the root of the day's rows
+KNOWN_CODES_SHARE = 0.9  # A code whose values are nearly all known ones has changed its mix, and not its unit.
+SWAP_DISTANCE_DIVISOR = 5  # If sorting the codes' shares divides the distance by this, they only changed places.
 # Chance alone must be less likely than e to the minus this.
 MIN_LOG_ODDS = 12.0
 # A value repeated from day to day is frozen once the chance of that, at its usual rate of repeats, is below this.
 CHANCE_OF_REPEATS = 0.001
 # A value that repeats on this share of days moves in steps, as a price does, and is never taken for frozen.
 MOST_USUAL_REPEATS = 0.25
-BINS = 10
-MOST_CODE_BINS = 24
+CHANCE_OF_ONE_VALUE = 0.01  # One value in every row must be this unlikely even on the baseline day that had it most.
+BINS = 10  # Deciles keep enough rows in each bin.
+MOST_CODE_BINS = 24  # Rarer codes share one bin, since nearly empty bins only add noise.
 
 
 def empty_cells(seen: DayAndBaseline) -> ColumnFault | None:
@@ -48,7 +56,7 @@ def frozen_value(seen: DayAndBaseline) -> ColumnFault | None:
             return "feature_frozen", f"has been {seen.column.spell(value)} for {days} days. It usually changes daily."
         return None
     usual = float((seen.before == value).mean())
-    if usual**rows < np.exp(-MIN_LOG_ODDS) and np.nanmax(shares) ** rows < 0.01:
+    if usual**rows < np.exp(-MIN_LOG_ODDS) and np.nanmax(shares) ** rows < CHANCE_OF_ONE_VALUE:
         return "feature_frozen", f"is {seen.column.spell(value)} in every row, against {usual:.0%} of rows before."
     return None
 
@@ -61,7 +69,9 @@ def repeats_beyond_chance(earlier: Floats, periods: int) -> bool:
 
 def changed_unit(seen: DayAndBaseline) -> ColumnFault | None:
     """Compares geometric means, which a change of unit multiplies and which outliers hardly move."""
-    if seen.column.categories is not None or (seen.is_code and np.isin(seen.today, seen.distinct[0]).mean() > 0.9):
+    if seen.column.categories is not None or (
+        seen.is_code and np.isin(seen.today, seen.distinct[0]).mean() > KNOWN_CODES_SHARE
+    ):
         return None
     nonzero = seen.values != 0
     logs = np.log(np.abs(np.where(nonzero, seen.values, 1)))
@@ -73,7 +83,12 @@ def changed_unit(seen: DayAndBaseline) -> ColumnFault | None:
     level, noise = np.median(usual), logs[nonzero & (seen.places < seen.last)].std() / np.sqrt(counts[-1])
     # A calendar feature such as the day of the year drops sharply too, but to a small whole number.
     restarts = seen.is_daily and means[-1] < level and not (seen.today % 1).any()
-    threshold = max(np.log(MIN_UNIT_RATIO), 5 * noise, MARGIN * np.abs(usual - level).max(), 4.5 * usual.std())
+    threshold = max(
+        np.log(MIN_UNIT_RATIO),
+        UNIT_STANDARD_ERRORS * noise,
+        MARGIN * np.abs(usual - level).max(),
+        UNIT_DEVIATIONS * usual.std(),
+    )
     if abs(means[-1] - level) <= threshold or restarts:
         return None
     sizes = f"{figure(np.exp(means[-1]))}, against {figure(np.exp(level))} before"
@@ -126,7 +141,7 @@ def distribution_shift(seen: DayAndBaseline) -> Shift:
     distances = np.abs(own - usual).sum(axis=1) / 2
     by_chance = np.sqrt(ratio(usual * (1 - usual), seen.rows[:, None]) / (2 * np.pi)).sum(axis=1)
     moved = np.nanmax((distances - by_chance)[_settled(seen)][:-1], initial=0)
-    threshold = by_chance[-1] + max(MIN_DISTANCE, 2 / np.sqrt(len(seen.today)), MARGIN * moved)
+    threshold = by_chance[-1] + max(MIN_DISTANCE, DISTANCE_NOISE / np.sqrt(len(seen.today)), MARGIN * moved)
     distance, threshold = float(distances[-1]), 1.0 if seen.is_daily else min(float(threshold), 1.0)
     if distance <= threshold + 1e-9:
         return Shift(distance, threshold)
@@ -139,7 +154,7 @@ def distribution_shift(seen: DayAndBaseline) -> Shift:
     shares = (
         f"is {seen.column.spell(common[most])} in {own[-1, most]:.0%} of rows, against {usual[-1, most]:.0%} before."
     )
-    if np.abs(np.sort(own[-1]) - np.sort(usual[-1])).sum() / 2 < by_chance[-1] + distance / 5:
+    if np.abs(np.sort(own[-1]) - np.sort(usual[-1])).sum() / 2 < by_chance[-1] + distance / SWAP_DISTANCE_DIVISOR:
         return Shift(distance, threshold, ("codes_swapped", f"{shares} Its codes seem to have changed places."))
     return Shift(distance, threshold, ("distribution_shift", shares))
 

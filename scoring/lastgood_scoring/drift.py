@@ -22,7 +22,7 @@ PREDICTION = "(prediction)"
 MIN_IMPORTANCE = 0.02
 # When this many features shift at once, the rows come from another population.
 FEATURES_OF_A_POPULATION = 3
-FEATURES_FOR_SWAPS = 30
+FEATURES_FOR_SWAPS = 30  # Only the most important are searched for swapped codes, which bounds the time.
 # A day without rows is a fault if the same weekday always had at least this many.
 FEWEST_ROWS_TO_MISS = 10
 _CHECKS = (checks.frozen_value, checks.changed_unit, checks.new_categories)

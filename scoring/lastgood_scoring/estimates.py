@@ -18,6 +18,7 @@ from lastgood_training.metrics import METRICS, PROBABILITY, class_probabilities
 Figures = Mapping[str, float]
 EXPECTED_ERROR = "expected_error"
 Z_90 = 1.645
+# These bound the time of a simulated metric. They are enough for its mean and a rough spread.
 DRAWS = 40
 MOST_SIMULATED_ROWS = 20_000
 # Until this many days have labels, the band allows for a miscalibration of this share of the loss.

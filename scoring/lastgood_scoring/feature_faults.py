@@ -16,13 +16,31 @@ from lastgood_scoring.window import HISTORY_DAYS, Window
 from lastgood_scoring.wording import during, period_name
 from lastgood_training.dataset import is_text
 
-MIN_BASELINE = 14
+MIN_BASELINE = 14  # sound periods, so that daily data shows each weekday twice
 # Features are mostly shared, as weather is, so a sample of this many series is enough.
 MAX_SERIES = 25
-SAMPLED_ROWS = 100
-MIN_ROWS_TO_BE_FLAT = 6
+SAMPLED_ROWS = 100  # a day, which is enough to measure the share of empty or new cells
+MIN_ROWS_TO_BE_FLAT = 6  # Fewer rows of a day are often equal by chance.
+# A feature that is flat on this share of days is daily, and only a run of equal days shows that it is frozen.
+DAILY_FEATURE_SHARE = 0.5
+# One flat day is a fault if even calm days change at this share of their steps, and hardly a day was flat before.
+MIN_CALM_MOVES = 0.2
+CALM_QUANTILE = 0.1
+MOST_FLAT_DAYS = 1
+# A bound that over this share of days reach, as rain does 0, is a usual value.
+USUAL_BOUND_SHARE = 0.1
+# But a feature that leaves its floor every day, and changes at this share of steps, should not stay there.
+MIN_MOVES_OFF_A_FLOOR = 0.4
+# A feature that is 0 throughout over this share of days comes in bursts, whose size says nothing of its unit.
+BURSTY_SHARE = 0.1
+# A feature that takes one step on this share of days, as calendars and prices do, has no usual move to judge by.
+EQUAL_STEPS_SHARE = 0.5
 # The threshold for a jump, in multiples of the 90th percentile of the feature's three-day changes.
 JUMP_THRESHOLD = 3.5
+LARGE_MOVE_QUANTILE = 0.9
+PERIODS_BEFORE_A_JUMP = 5  # It is measured from their median, which follows the season and ignores one odd day.
+TIMES_USUAL_HIGH = 2  # A day that overlaps the usual range has left it only if it peaks this much higher.
+# A feature is in another unit at this factor under its smallest size, or twice it over its largest: spikes go upwards.
 TIMES_OUT_OF_SCALE = 5.0
 
 
@@ -133,8 +151,11 @@ def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> Colum
     if so_far.low[-1] != value or _is_usual_bound(usual, value):
         return None
     flat = usual.low == usual.high
-    if flat.mean() < 0.5:
-        varies = nan_quantile(usual.moves, 0.1) >= 0.2 and (flat & (usual.rows >= MIN_ROWS_TO_BE_FLAT)).sum() <= 1
+    if flat.mean() < DAILY_FEATURE_SHARE:
+        varies = (
+            nan_quantile(usual.moves, CALM_QUANTILE) >= MIN_CALM_MOVES
+            and (flat & (usual.rows >= MIN_ROWS_TO_BE_FLAT)).sum() <= MOST_FLAT_DAYS
+        )
         if not (varies and so_far.rows[-1] >= max(MIN_ROWS_TO_BE_FLAT, nan_quantile(usual.rows, 0.5) / 2)):
             return None
         spread = figure(float(nan_quantile(usual.high - usual.low, 0.5)))
@@ -151,27 +172,30 @@ def _frozen(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> Colum
 
 def _is_usual_bound(usual: Daily, value: float) -> bool:
     """Whether the value is a bound at which the feature often sits, as rain does at zero."""
-    at_floor = value <= usual.low.min() and (usual.low == value).mean() > 0.1
-    at_ceiling = value >= usual.high.max() and (usual.high == value).mean() > 0.1
-    every_day = (usual.low == value).all() and (usual.high > value).all() and nan_quantile(usual.moves, 0.1) > 0.4
+    at_floor = value <= usual.low.min() and (usual.low == value).mean() > USUAL_BOUND_SHARE
+    at_ceiling = value >= usual.high.max() and (usual.high == value).mean() > USUAL_BOUND_SHARE
+    every_day = (
+        (usual.low == value).all()
+        and (usual.high > value).all()
+        and nan_quantile(usual.moves, CALM_QUANTILE) > MIN_MOVES_OFF_A_FLOOR
+    )
     return bool((at_floor or at_ceiling) and not every_day)
 
 
 def _drifted(usual: Daily, so_far: Daily, day: date, calendar: Calendar) -> ColumnFault | None:
     low, middle, high = so_far.low[-1], so_far.mean[-1], so_far.high[-1]
     least, most = usual.low.min(), usual.high.max()
-    if least <= low <= high <= most or ((usual.low == 0) & (usual.high == 0)).mean() > 0.1:
+    if least <= low <= high <= most or ((usual.low == 0) & (usual.high == 0)).mean() > BURSTY_SHARE:
         return None
     size, sizes = max(abs(low), abs(high)), np.maximum(np.abs(usual.low), np.abs(usual.high))
     # A calendar feature such as the day of the year also drops sharply, but to a whole number.
     shrunk = least > 0 and size < sizes.min() / TIMES_OUT_OF_SCALE and size % 1 != 0
     far = shrunk or size > 2 * TIMES_OUT_OF_SCALE * sizes.max()
     steps = np.diff(usual.mean)
-    # A feature that mostly steps by one amount, as calendars and prices do, has no usual move to measure a jump by.
-    if np.isclose(steps, nan_quantile(steps, 0.5)).mean() < 0.5:
-        large_move = nan_quantile(np.abs(usual.mean[3:] - usual.mean[:-3]), 0.9)
-        jump = abs(middle - nan_quantile(usual.mean[-5:], 0.5))
-        outside = low > most or high < least or (middle > most and size > 2 * most)
+    if np.isclose(steps, nan_quantile(steps, 0.5)).mean() < EQUAL_STEPS_SHARE:
+        large_move = nan_quantile(np.abs(usual.mean[3:] - usual.mean[:-3]), LARGE_MOVE_QUANTILE)
+        jump = abs(middle - nan_quantile(usual.mean[-PERIODS_BEFORE_A_JUMP:], 0.5))
+        outside = low > most or high < least or (middle > most and size > TIMES_USUAL_HIGH * most)
         far = far or (outside and jump > JUMP_THRESHOLD * large_move)
     if not far:
         return None

@@ -13,13 +13,15 @@ from lastgood_training.metrics import METRICS, class_probabilities
 # Labels are overdue when a day has under this part of the usual share of them, and would usually have a few more.
 SHARE_TO_SCORE = 0.5
 FEWEST_LABELS_TO_MISS = 5
+POISSON_DEVIATIONS = 3  # The shortfall must also be beyond the chance variation of a count.
+FULLY_LABELLED = 0.99  # Above this usual share every row is due a label, and their number does not vary by chance.
 # Labels are flipped when that makes them, or their ROC AUC, e to the this times more likely.
 MIN_LOG_LIKELIHOOD_GAIN = 12.0
-MIN_LOSS_RATIO = 2.0
+MIN_LOSS_RATIO = 2.0  # Swapping must also cut the log loss by this factor, since many rows make any gain significant.
 # A ROC AUC is reversed when it is under the first, or below chance by the second in standard errors.
 REVERSED_AUC = 1 / 3
 MIN_REVERSAL = 3.0
-FEWEST_DAYS_OF_AUC = 7
+FEWEST_DAYS_OF_AUC = 7  # Fewer do not show how much the usual one varies.
 
 
 def realised_figures(labelled: pd.DataFrame, metric: str) -> dict[str, float]:
@@ -37,10 +39,12 @@ def too_few_labels(labelled: int, predicted: int, earlier: Sequence[Figures]) ->
     """Some pipelines only ever get labels for a part of their rows, so the share is compared with the usual one."""
     scored = [day for day in earlier if day.get("rows")]
     usual = sum(day["rows"] for day in scored) / sum(day["predicted"] for day in scored) if scored else None
-    if usual is None or usual > 0.99:
+    if usual is None or usual > FULLY_LABELLED:
         return labelled == 0 or (usual is not None and labelled < SHARE_TO_SCORE * predicted - 1)
     expected = usual * predicted
-    return labelled < SHARE_TO_SCORE * expected and expected - labelled >= max(FEWEST_LABELS_TO_MISS, 3 * expected**0.5)
+    return labelled < SHARE_TO_SCORE * expected and expected - labelled >= max(
+        FEWEST_LABELS_TO_MISS, POISSON_DEVIATIONS * expected**0.5
+    )
 
 
 def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]) -> Finding | None:

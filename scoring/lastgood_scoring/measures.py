@@ -30,11 +30,14 @@ MEASURES = (
     "late_llr",  # the log-likelihood ratio of the day's pattern having come an hour late, against on time
     "early_llr",
 )
-MIN_SLOTS_FOR_SHAPE = 6
+MIN_SLOTS_FOR_SHAPE = 6  # Fewer values fit some shift by chance.
 # Keeps a near-perfect fit from making a tiny difference look like a large gain.
 MISFIT_FLOOR = 0.01
 # An actual this small beside its forecast counts as zero.
 ZERO_SHARE = 0.002
+# A forecast of 0 does not rule a count out, least of all when it is rounded. So each slot's gets the larger of these.
+FORECAST_FLOOR_SHARE = 0.03  # of the day's mean forecast
+ROUNDED_FORECAST_FLOOR = 0.3  # in counts
 
 
 @dataclass(frozen=True)
@@ -184,8 +187,7 @@ def _hour_shift_llrs(actual: Floats, prediction: Floats, grid: Grid) -> Floats:
     counts, rounded = ((values == values.round()).all(axis=1) for values in (seen, said))
     # Noise and rounding in the forecast would pass for a pattern, so it is smoothed first.
     said = (np.roll(said, 1, axis=1) + 4 * said + np.roll(said, -1, axis=1)) / 6
-    # A forecast of 0 does not rule a count out, least of all when it is rounded.
-    said += np.maximum(0.03 * said.mean(axis=1), 0.3 * (rounded | ~usable))[:, None]
+    said += np.maximum(FORECAST_FLOOR_SHARE * said.mean(axis=1), ROUNDED_FORECAST_FLOOR * (rounded | ~usable))[:, None]
     hour, likelihoods, dispersions = 60 // grid.step_minutes, [], []
     for shift in (0, hour, -hour):
         moved = np.roll(said, shift, axis=1)

@@ -16,11 +16,15 @@ from lastgood_scoring.estimates import Figures, loss_of
 from lastgood_scoring.findings import DATA_FAULTS, Cause, Finding, Watch
 from lastgood_training.metrics import METRICS
 
+# In standard deviations of that noise. The first is high because several windows are tested every day.
 OPEN_THRESHOLD = 4.0
 CONTINUE_THRESHOLD = 2.0
+ONGOING_DAYS = 2  # An incident is ongoing this long after a finding, since one normal day may be luck.
+WARNING_STANDARD_ERRORS = 2  # A day's limit allows at least this much sampling noise, or small days would often warn.
 # However steady the baseline, no incident opens for less than this share of the loss.
 MIN_FALL = 0.1
-WINDOWS = (1, 3, 7, 14, 28)
+WINDOWS = (1, 3, 7, 14, 28)  # in days: a short one shows a sudden fall, and a long one a slight fall or a rare class's
+WINDOWS_JUDGED = 3  # Only the shortest that have enough rows count, since each further test adds false alarms.
 # A window is judged once it is expected to hold this many rows outside the commonest class.
 FEWEST_RARE_ROWS = 10
 # Until the baseline has this many days, the holdout stands in for the rest, with this share of its loss as noise.
@@ -52,7 +56,7 @@ class _Fall:
 
 def limit_of(metric: str, holdout: float, factor: float, standard_error: float = 0) -> float:
     """The value beyond which a day is a warning: `factor` times the holdout's loss, or more if the day is small."""
-    allowed = max((factor - 1) * loss_of(metric, holdout), 2 * standard_error)
+    allowed = max((factor - 1) * loss_of(metric, holdout), WARNING_STANDARD_ERRORS * standard_error)
     return max(holdout - allowed, 0) if METRICS[metric].higher_is_better else holdout + allowed
 
 
@@ -95,7 +99,7 @@ def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Findin
     days = sorted(one for one, figures in history.days.items() if one <= day and one not in faulty)
     if day not in days:
         return None
-    recent = (one for one in earlier if day - 2 * DAY <= one.day < day)
+    recent = (one for one in earlier if day - ONGOING_DAYS * DAY <= one.day < day)
     ongoing = any(one.watch == watch and one.cause not in DATA_FAULTS for one in recent)
     sign, falls = -1 if METRICS[metric].higher_is_better else 1, []
     for length in WINDOWS:
@@ -114,7 +118,7 @@ def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Findin
         strength = min(worse / max(noise, 1e-12), OPEN_THRESHOLD * worse / least) / history.tolerance
         falls.append(_Fall(window[0], value, usual, strength, not ongoing, window, baseline))
         # Longer windows would keep an incident open long after it has ended.
-        if len(falls) == (1 if ongoing else 3):
+        if len(falls) == (1 if ongoing else WINDOWS_JUDGED):
             break
     threshold = CONTINUE_THRESHOLD if ongoing else OPEN_THRESHOLD
     return max((fall for fall in falls if fall.strength >= threshold), key=lambda fall: fall.strength, default=None)

@@ -10,15 +10,17 @@ import pandas as pd
 from lastgood_core.arrays import Floats, Ints, Mask
 from lastgood_training.dataset import is_text, text_codes
 
-ROWS_PER_DAY = 1000
+ROWS_PER_DAY = 1000  # enough to measure any share to about 3 points
 # A number with no more distinct values than this is also treated as a code.
 MOST_CODES = 32
 # Two values of such a number may be one that has moved if they differ by less than this share of the column's scale.
 SMALL_STEP = 0.05
+MOST_DAYS_TOGETHER = 0.5  # Two fractions that come side by side on a larger share of days are two codes.
 # A day with fewer rows is pooled with the days before it, up to a week.
 FEWEST_ROWS = 20
 MOST_POOLED_DAYS = 7
-FEWEST_BASELINE_DAYS = 7
+FEWEST_BASELINE_DAYS = 7  # A shorter baseline lacks some weekday.
+MOST_VARIED_DAYS = 0.1  # A daily column may have two values on this share of days, as when it changes during one.
 
 
 def sampled(count: int, most: int = ROWS_PER_DAY) -> Ints:
@@ -67,7 +69,7 @@ class SampledColumn:
         merged, first = distinct.copy(), 0
         for code in range(1, len(distinct)):
             pair, together = distinct[[first, code]], (seen[first] & seen[code]).mean()
-            if np.ptp(pair) < SMALL_STEP * scale and together <= (0.5 if (pair % 1).any() else 0):
+            if np.ptp(pair) < SMALL_STEP * scale and together <= (MOST_DAYS_TOGETHER if (pair % 1).any() else 0):
                 merged[code] = distinct[first]
             else:
                 first = code
@@ -142,7 +144,7 @@ class DayAndBaseline:
         places = self.places[: len(self.before)]
         same_day = np.diff(places) == 0
         varied = np.unique(places[1:][same_day & (np.diff(self.before) != 0)])
-        return bool(len(varied) <= 0.1 * len(np.unique(places[1:][same_day])))
+        return bool(len(varied) <= MOST_VARIED_DAYS * len(np.unique(places[1:][same_day])))
 
     def by_day(self, weights: Floats | Mask) -> Floats:
         """Each day's sum of a figure that is given for each of `values`."""

@@ -10,13 +10,25 @@ from lastgood_core.arrays import Floats, Mask, fill_nan, nan_quantile, ratio
 from lastgood_scoring.findings import Cause
 from lastgood_scoring.record import MeasureHistory
 
-MIN_BASELINE = 7
+MIN_BASELINE = 7  # periods, so that daily data shows every weekday
+# A short baseline understates the spread. So thresholds grow by the first plus the second over its length, if over 1.
+INFLATION_BASE = 0.8
+INFLATION_PERIODS = 10
 # The quantile that serves as a robust scale. A week-long fault in the baseline hardly moves it.
 SCALE_QUANTILE = 0.8
-HIGH_QUANTILE = 0.9
-# Thresholds, in multiples of that scale.
+HIGH_QUANTILE = 0.9  # stands in for the maximum, which one odd day would set
+WIDTH_QUANTILE = 0.95  # caps the interval's width, so that a bad version cannot hide behind a wide one
+# Thresholds, in multiples of the robust scale, which sound days seldom reach.
 LEVEL_THRESHOLD = 3.0
 ERROR_THRESHOLD = 3.5
+OUTAGE_THRESHOLD = 3
+SHIFT_THRESHOLD = 2
+SHIFT_SHAPE_FACTOR = 2  # on the usual squared misfit, which adds to it, since a noisy shape fits some shift by chance
+MIN_LEVEL_SCALE = 0.01  # A series that is forecast almost exactly must not alarm on rounding.
+# Once shifted, a day must fit within this multiple of the baseline's high misfit, or else it is merely odd.
+SHIFTED_MISFIT_FACTOR = 1.5
+CLEAR_SHIFT = 2  # A gain of this many thresholds counts however the day fits then.
+SHIFT_CAP_FACTOR = 2  # loosens the cap on counts' scores, since a shift shows in its gain as well as in the error
 # Minimum effect sizes: however steady the baseline, one day opens no incident for less.
 MIN_LOG_RATIO = 0.25
 MIN_SHIFT_GAIN = 0.6
@@ -25,14 +37,20 @@ MIN_ERROR_RATIO = 5.0
 MIN_POISSON_Z = 5.0
 # From this many series on, the day's median over series is removed as a common factor, such as the weather.
 MIN_SERIES_FOR_COMMON_FACTOR = 5
+# A series is signed if over this share of its days are negative. A ratio's divisor is padded by interval widths,
+# which keeps it from 0, and a signed series needs more because its level may be 0 on any day.
+SIGNED_SHARE = 0.05
+UNSIGNED_PADDING = 0.1
+SIGNED_PADDING = 2
 
 
 def signals(record: MeasureHistory) -> dict[Cause, Floats]:
     """Each cause's score, in order of precedence: an outage or a shift also moves the level and the error."""
     history = (~np.isnan(record["mae"][:-1])).sum(axis=0)
     enough = min(MIN_BASELINE, record.calendar.season)  # A year of quarters will do.
-    # A small-sample correction, since a short baseline understates the spread.
-    inflation = np.where(history >= enough, np.maximum(1, 0.8 + 10 / np.maximum(history, 1)), np.nan)
+    inflation = np.where(
+        history >= enough, np.maximum(1, INFLATION_BASE + INFLATION_PERIODS / np.maximum(history, 1)), np.nan
+    )
     width, counts = _width(record), are_counts(record["actual"][:-1] * record["rows"][:-1])
     found: dict[Cause, Floats] = {}
     if not np.isnan(record["outage"]).all():  # With one row a day, there is neither.
@@ -54,7 +72,7 @@ def _level(record: MeasureHistory, width: Floats, counts: Mask) -> Floats:
     noise = np.sqrt(width / (np.abs(record["predicted"]) + width)) * fill_nan(record["shape"], 1)
     residual = gap / noise
     residual -= nan_quantile(residual[:-1], 0.5)
-    allowed = LEVEL_THRESHOLD * np.maximum(nan_quantile(np.abs(residual[:-1]), SCALE_QUANTILE), 0.01)
+    allowed = LEVEL_THRESHOLD * np.maximum(nan_quantile(np.abs(residual[:-1]), SCALE_QUANTILE), MIN_LEVEL_SCALE)
     miss = record["actual"] - record["predicted"]
     effect_size = np.maximum(np.abs(gap - nan_quantile(gap[:-1], 0.5)) / MIN_LOG_RATIO, np.abs(miss) / width)
     cap = np.minimum(effect_size, _poisson_cap(record, counts, miss))
@@ -64,8 +82,12 @@ def _level(record: MeasureHistory, width: Floats, counts: Mask) -> Floats:
 def _log_ratio(record: MeasureHistory) -> Floats:
     """The log of actual over forecast, in a form that also holds near zero and for negative targets."""
     actual, predicted = record["actual"], record["predicted"]
-    signed = (np.fmin(actual, predicted)[:-1] < 0).mean(axis=0) > 0.05
-    base = np.minimum(np.abs(actual), np.abs(predicted)) + np.where(signed, 2, 0.1) * record["width"] + _epsilon(record)
+    signed = (np.fmin(actual, predicted)[:-1] < 0).mean(axis=0) > SIGNED_SHARE
+    base = (
+        np.minimum(np.abs(actual), np.abs(predicted))
+        + np.where(signed, SIGNED_PADDING, UNSIGNED_PADDING) * record["width"]
+        + _epsilon(record)
+    )
     gap: Floats = np.sign(actual - predicted) * np.log1p(np.abs(actual - predicted) / base)
     return gap
 
@@ -75,13 +97,13 @@ def _shift(record: MeasureHistory, counts: Mask) -> Floats:
     gain, shape = record["shift_gain"], record["shape"]
     allowed = (
         MIN_SHIFT_GAIN
-        + 2 * np.maximum(nan_quantile(gain[:-1], SCALE_QUANTILE), 0)
-        + 2 * nan_quantile(shape[:-1], 0.5) ** 2
+        + SHIFT_THRESHOLD * np.maximum(nan_quantile(gain[:-1], SCALE_QUANTILE), 0)
+        + SHIFT_SHAPE_FACTOR * nan_quantile(shape[:-1], 0.5) ** 2
     )
-    fits_once_shifted = shape * np.exp(-gain / 2) <= 1.5 * nan_quantile(shape[:-1], HIGH_QUANTILE)
+    fits_once_shifted = shape * np.exp(-gain / 2) <= SHIFTED_MISFIT_FACTOR * nan_quantile(shape[:-1], HIGH_QUANTILE)
     signed = np.maximum(gain, 0) * np.sign(record["shift_minutes"]) / allowed
-    cap = _poisson_cap(record, counts, record["mae"]) * 2
-    return np.where(fits_once_shifted | (gain > 2 * allowed), np.clip(signed, -cap, cap), 0)
+    cap = _poisson_cap(record, counts, record["mae"]) * SHIFT_CAP_FACTOR
+    return np.where(fits_once_shifted | (gain > CLEAR_SHIFT * allowed), np.clip(signed, -cap, cap), 0)
 
 
 def _outage(record: MeasureHistory, counts: Mask) -> Floats:
@@ -89,7 +111,7 @@ def _outage(record: MeasureHistory, counts: Mask) -> Floats:
     size = np.abs(record["predicted"])
     share = record["outage"] * np.minimum(ratio(size, nan_quantile(size[:-1], 0.5)), 1)
     lost = record["outage"] * size
-    score = share / (MIN_OUTAGE_SHARE + 3 * nan_quantile(share[:-1], SCALE_QUANTILE))
+    score = share / (MIN_OUTAGE_SHARE + OUTAGE_THRESHOLD * nan_quantile(share[:-1], SCALE_QUANTILE))
     return np.minimum(score, _poisson_cap(record, counts, -lost, expected=lost))
 
 
@@ -120,8 +142,8 @@ def _poisson_cap(record: MeasureHistory, counts: Mask, miss: Floats, expected: F
 
 
 def _width(record: MeasureHistory) -> Floats:
-    """The interval's width, capped at its 95th percentile so that a bad version cannot hide behind a wide one."""
-    width: Floats = np.minimum(record["width"], nan_quantile(record["width"][:-1], 0.95)) + _epsilon(record)
+    """The interval's width as day × series, capped at the baseline's `WIDTH_QUANTILE`."""
+    width: Floats = np.minimum(record["width"], nan_quantile(record["width"][:-1], WIDTH_QUANTILE)) + _epsilon(record)
     return width
 
 

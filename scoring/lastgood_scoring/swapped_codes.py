@@ -12,13 +12,17 @@ import numpy as np
 from lastgood_core.arrays import Floats, Ints, Mask, ratio
 from lastgood_scoring.samples import MOST_CODES, SampledColumn
 
+# These two bound the time.
 CODES_TRIED = 6
 MOST_BASELINE_ROWS = 10_000
-FEWEST_ROWS_OF_A_CODE = 5
-RIDGE = 0.05
+FEWEST_ROWS_OF_A_CODE = 5  # The mean score of fewer is mostly chance.
+RIDGE = 0.05  # keeps the covariance invertible, since a feature's indicators are collinear
 # In standard errors: how far the two codes' difference must be from its usual value, and how far below zero.
 MIN_CHANGE = 5.0
 MIN_REVERSAL = 1.5
+# The usual difference needs this many days, and a low quantile of them must not be well reversed already.
+FEWEST_USUAL_DAYS = 3
+LOW_QUANTILE = 0.1
 
 
 def swapped_codes(
@@ -76,7 +80,11 @@ def _reversal(score: Floats, places: Ints, one: Mask, other: Mask) -> float:
     sums = np.array([np.bincount(places[side], score[side], minlength=days) for side in (one, other)], dtype=float)
     differences = np.subtract(*ratio(sums, counts))
     usual = differences[:-2][~np.isnan(differences[:-2])]
-    if len(usual) < 3 or not differences[-1] < 0 or np.quantile(usual, 0.1) < -usual.mean() / 2:
+    if (
+        len(usual) < FEWEST_USUAL_DAYS
+        or not differences[-1] < 0
+        or np.quantile(usual, LOW_QUANTILE) < -usual.mean() / 2
+    ):
         return 0
     variances = np.array([score[side & (places < days - 2)].var() for side in (one, other)])
     for length in (1, 2):
