@@ -40,7 +40,7 @@ SHARE_TO_BLAME = 0.25
 def error_findings(
     record: MeasureHistory, day: date, earlier: Sequence[Finding], tolerance: float = 1.0
 ) -> list[Finding]:
-    """At most one finding for all series together, and for single series one for each cause, new or continued."""
+    """Judge one day's errors. It gives at most one finding for the total, and groups single series by cause."""
     day = record.calendar.start(day)
     record = record.up_to(day_number(day))
     if len(record.days) < 2 or record.days[-1] != day_number(day):
@@ -150,7 +150,7 @@ def open_causes(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int,
 
 
 def _verdict(opening_causes: list[Cause], continuing: list[Cause], watched: Cause | None) -> tuple[Cause, bool] | None:
-    """The cause and whether it opens an incident, from the causes over the opening and the continuing threshold."""
+    """Choose a series' cause and whether it opens an incident, from the causes over each threshold. None if sound."""
     if opening_causes == ["unexplained"] and continuing:
         opening_causes = continuing
     # A shifted day has zeros in odd places, and a day with an outage looks shifted.
@@ -164,7 +164,7 @@ def _verdict(opening_causes: list[Cause], continuing: list[Cause], watched: Caus
 
 
 def _attributed(record: MeasureHistory, verdicts: dict[int, tuple[Cause, bool]]) -> dict[int, tuple[Cause, bool]]:
-    """When the total alarms, keeps either the few series that explain it or the total, so that one fault pages once."""
+    """If the total alarms, keep its verdict or those of the few series that explain it, so that a fault pages once."""
     if 0 not in verdicts:
         return verdicts
     series = [column for column in verdicts if column]

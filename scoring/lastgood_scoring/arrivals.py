@@ -59,7 +59,7 @@ class Arrival:
     """The short series whose shortfall is unusual for this feed."""
 
     def findings(self, watched: Collection[str], calendar: Calendar = DAILY) -> list[Finding]:
-        """`watched` are the series that are known to be missing already."""
+        """The `missing_data` findings of this arrival. `watched` are the series known to be missing already."""
         if self.verdict != "complete":
             return [Finding(self.day, "missing_data", (), True, self.note)] if self.owed else []
         still = tuple(name for name in self.short if name in watched)
@@ -73,7 +73,7 @@ class Arrival:
 
 
 def arrivals(window: Window, days: Sequence[date], *, absent_is_zero: bool = False) -> list[Arrival]:
-    """Judge each of these periods. With `absent_is_zero`, the source sends no row when nothing happened."""
+    """Judge whether each period's targets have come. With `absent_is_zero`, no row may mean that nothing happened."""
     counts = window.count(np.isfinite(window.target))
     # A row that was not available needs no target. It may be a plan, so alone it does not show that its day has come.
     spared = window.count(~window.available & ~np.isfinite(window.target))
@@ -100,7 +100,7 @@ def _may_be_quiet(counts: Ints, sizes: Floats) -> Mask:
 
 
 def _expected_rows(counts: Ints, excused: Mask, slots: Ints, window: Window) -> tuple[Floats, Mask]:
-    """Day × series, for the history and then the day: the rows expected, and whether too few came."""
+    """The rows expected and whether too few came, each as day × series, for the history and then the day."""
     started = counts.cumsum(axis=0) > 0
     history = np.where(started & ~excused, counts, np.nan)[:-1]
     usual = _usual_rows(history, window.calendar)
@@ -157,7 +157,7 @@ def _arrival(
 
 
 def _is_catalogue(sizes: Floats) -> bool:
-    """Whether series come and go, or sell only now and then."""
+    """Whether the series are like a catalogue's items: several come and go, or sell only now and then."""
     active = sizes[np.ix_(sizes.any(axis=1), sizes.any(axis=0))] > 0
     occasional = active.sum(axis=0) < ACTIVE_SHARE * len(active)
     return bool(occasional.sum() >= max(FEWEST_OCCASIONAL, OCCASIONAL_SHARE * len(occasional)))

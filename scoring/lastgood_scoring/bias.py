@@ -64,7 +64,7 @@ def _run(steps: int, calendar: Calendar) -> tuple[int, int]:
 def bias_finding(
     history: Mapping[date, LongLead], day: date, known: Sequence[Finding], calendar: Calendar, tolerance: float = 1.0
 ) -> Finding | None:
-    """Judge the run that ends on this period. Those with a finding about features or about all series add nothing."""
+    """Test the periods up to `day` for a lasting bias at long leads. Those with a shared fault are left out."""
     if day not in history:
         return None
     reported = {one.day for one in known if one.watch == "features" or (one.watch != "bias" and not one.subjects)}
@@ -107,13 +107,13 @@ def _block_shares(table: Floats, block: int) -> Floats:
 
 
 def _standard_error(shares: Floats, steps: int, block: int, length: int) -> float:
-    """Of the run's bias, if the actuals walk at random. The changes from block to block give the size of a step.
+    """The standard error of the run's bias if the actuals are a random walk, whose step the blocks' changes give.
 
     Putting part of them down to noise found more biases in noisy totals, and raised more false alarms.
     """
 
     def variance(weights: Floats) -> float:
-        """Of a weighted sum of errors, each of which adds up the last `steps` steps of variance 1."""
+        """The variance of a weighted sum of errors, each of which adds up the last `steps` steps of variance 1."""
         return float(np.square(np.convolve(weights, np.ones(steps))).sum())
 
     # A bias's own onset is no step of the walk, so the blocks across the start of the run are left out.

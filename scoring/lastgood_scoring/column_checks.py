@@ -68,7 +68,7 @@ def repeats_beyond_chance(earlier: Floats, periods: int) -> bool:
 
 
 def changed_unit(seen: DayAndBaseline) -> ColumnFault | None:
-    """Compares geometric means, which a change of unit multiplies and which outliers hardly move."""
+    """Detect a change of unit by comparing geometric means, which it multiplies and which outliers hardly move."""
     if seen.column.categories is not None or (
         seen.is_code and np.isin(seen.today, seen.distinct[0]).mean() > KNOWN_CODES_SHARE
     ):
@@ -126,7 +126,8 @@ class Shift:
 
 
 def distribution_shift(seen: DayAndBaseline) -> Shift:
-    """The baseline's own variation is each of its days' distance from the days before, so a trend is expected."""
+    """Compare the day's histogram with the baseline's by total variation distance, and name any fault. The threshold
+    allows for each baseline day's distance from the days before it, so a trend is expected."""
     values, _, counts = seen.distinct
     if seen.is_code:
         common = np.sort(values[np.argsort(-counts, kind="stable")[:MOST_CODE_BINS]])
@@ -160,7 +161,7 @@ def distribution_shift(seen: DayAndBaseline) -> Shift:
 
 
 def first_fault(seen: DayAndBaseline, checks: tuple[ColumnCheck, ...]) -> ColumnFault | None:
-    """An emptied column fails first. The other checks need values on the day and on enough baseline days."""
+    """The first fault found: empty cells and then, if the day and its baseline have values, those of `checks`."""
     if fault := empty_cells(seen):
         return fault
     return next(filter(None, (check(seen) for check in checks)), None) if has_values(seen) else None
@@ -176,7 +177,7 @@ def _settled(seen: DayAndBaseline) -> slice:
 
 
 def _jump(counts: Floats, rows: Floats) -> tuple[float, float] | None:
-    """The last day's share and the usual one, if it is far above every earlier day's. A binomial likelihood ratio."""
+    """The last day's share and the usual one, if a binomial likelihood ratio test finds it far higher. Else None."""
     shares = ratio(counts, rows)
     share, usual = float(shares[-1]), (counts[:-1].sum() + 0.5) / (rows[:-1].sum() + 1)
     if not share > np.nanmax(shares[:-1], initial=0) + MIN_SHARE_JUMP or share <= usual:

@@ -52,7 +52,7 @@ class _Test:
 def cusum_findings(
     record: MeasureHistory, day: date, known: Sequence[Finding], tolerance: float = 1.0
 ) -> list[Finding]:
-    """Findings about series that the day's other findings, which `known` includes, do not cover."""
+    """Find single series whose level or timing has been off for days, by CUSUM, unless `known` covers them."""
     record = record.up_to(day_number(day))
     # Forecasts of weeks and months stay off for several periods by themselves.
     if record.calendar.period != "day" or day_number(day) not in record.days[-1:]:
@@ -97,7 +97,7 @@ def _testable(totals: Floats) -> Ints:
 
 
 def _tests(record: MeasureHistory, columns: Ints, rows: Floats) -> Iterator[_Test]:
-    """In order of precedence."""
+    """Yield the daily log-likelihood ratios of each fault, by precedence: late, early, a fall and a rise."""
     actual, predicted = (record[name][:, columns] * rows for name in ("actual", "predicted"))
     expected = _expected(actual, predicted)
     for direction, name in ((1, "late_llr"), (-1, "early_llr")):
@@ -109,7 +109,7 @@ def _tests(record: MeasureHistory, columns: Ints, rows: Floats) -> Iterator[_Tes
 
 
 def _expected(actual: Floats, predicted: Floats) -> Floats:
-    """Day × series: the total that a sound series would have had.
+    """The total that each series would have had if sound, as day × series.
 
     The forecast is corrected for the day's common factor, such as the weather, and for the series' usual bias, which
     is large where it is the sum of the medians of small counts.
@@ -148,7 +148,7 @@ def _level_llrs(actual: Floats, expected: Floats) -> dict[int, Floats]:
 
 
 def _calibrated(llr: Floats) -> Floats:
-    """A sound LLR of a shift is seldom over 1, so it is scaled down for a series whose pattern often moves.
+    """Scale down the LLRs of a time shift for series whose pattern often moves. A sound LLR is seldom over 1.
 
     A day on which most series look shifted is for their total to answer for, and counts against none.
     """
@@ -159,13 +159,13 @@ def _calibrated(llr: Floats) -> Floats:
 
 
 def _over_series(values: Floats, share: float) -> Floats:
-    """Each day's quantile as a column, and NaN on a day with too few series."""
+    """Each day's quantile over the series, as a column, and NaN on a day with too few series."""
     enough = (~np.isnan(values)).sum(axis=1) >= MIN_SERIES_FOR_COMMON_FACTOR
     return np.where(enough, nan_quantile(values, share, axis=1), np.nan)[:, None]
 
 
 def _cusum(test: _Test, days: Ints, reported: Mask) -> tuple[Floats, Ints]:
-    """For each series on the last day: the CUSUM over its threshold, and the number of rows in its run.
+    """Each series' CUSUM on the last day, divided by its threshold, and the number of days in its run.
 
     A sum starts again after a day that was `reported`. Real errors have heavier tails than the likelihood says, so the
     threshold is also at least a multiple of what the worst series reaches on most days of the baseline.

@@ -83,7 +83,7 @@ def unusual_errors(seen: Observations, known: Sequence[Finding]) -> list[Finding
 
 
 def judge_errors(history: MeasureHistory, day: date, known: Sequence[Finding], tolerance: float = 1.0) -> list[Finding]:
-    """The rules for one day go first, and the CUSUM over days takes the series that they leave."""
+    """Find one day's error findings: by the one-day rules, and then by CUSUM for the series that those leave."""
     found = error_findings(history, day, known, tolerance)
     return found + cusum_findings(history, day, [*known, *found], tolerance)
 
@@ -103,7 +103,7 @@ def drifting_features(seen: RowObservations, known: Sequence[Finding]) -> list[F
 
 
 def falling_estimate(seen: RowObservations, known: Sequence[Finding]) -> list[Finding]:
-    """Judges a new sample's estimate, unless its drift has made a finding already."""
+    """Find a fall in the metric as estimated without labels, unless the day has a finding already."""
     if seen.samples is None or seen.history is None or any(one.day == seen.day for one in known):
         return []
     return estimate_findings(seen.history, seen.day, known)
@@ -114,7 +114,7 @@ def missing_labels(seen: RowObservations, known: Sequence[Finding]) -> list[Find
 
 
 def falling_metric(seen: RowObservations, known: Sequence[Finding]) -> list[Finding]:
-    """Judges the labels and the metric, except on a day that a fault in the data already explains."""
+    """Find flipped labels or a fall in the realised metric, unless a fault in the data explains the day."""
     if seen.labelled is None or any(one.day == seen.day and one.cause in DATA_FAULTS for one in known):
         return []
     if flipped := flipped_labels(seen.labelled, seen.day, seen.sound):

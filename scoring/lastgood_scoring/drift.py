@@ -56,10 +56,9 @@ class Samples:
 def measure_drift(
     samples: Samples, day: date, importance: Mapping[str, float], earlier: Sequence[Finding]
 ) -> list[Drift]:
-    """The most important first. Days with a finding stay out of the baseline, so that no fault becomes normal.
-
-    Days on which only the predictions moved stay in it, since a new version moves them for good.
-    """
+    """Measure each column's drift on the day against the earlier days, the most important column first. Days with a
+    finding stay out of the baseline, so that no fault becomes normal. Those on which only the predictions moved stay in
+    it, since a new version moves them for good."""
     days, number = samples.days, day_number(day)
     faulty = [day_number(one.day) for one in earlier if one.watch == "features" and one.cause != "prediction_drift"]
     baseline = (days < number) & ~np.isin(days, faulty)

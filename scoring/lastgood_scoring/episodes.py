@@ -44,7 +44,7 @@ def is_recent(earlier: date, day: date, calendar: Calendar) -> bool:
 
 
 def episodes(findings: Iterable[Finding], scored: Collection[date], calendar: Calendar = DAILY) -> list[Episode]:
-    """`scored` are the days that have an error: those among them with no finding are the normal days."""
+    """Group findings into episodes, one for each incident. Normal days, `scored` with no finding, close them."""
     by_day = defaultdict(list)
     for finding in findings:
         by_day[finding.day].append(finding)

@@ -41,7 +41,7 @@ def with_expected_error(outputs: pd.DataFrame, metadata: ModelMetadata) -> pd.Da
 
 
 def estimate_classes(predictions: pd.DataFrame, metric: str) -> Estimate:
-    """Accuracy and log loss are means over rows and have a closed form. Other metrics are simulated."""
+    """Estimate a classifier's metric from its probabilities alone (CBPE), in closed form or by simulation."""
     probabilities, _ = class_probabilities(predictions)
     if metric == "accuracy":
         means = probabilities.max(axis=1)
@@ -56,7 +56,7 @@ def estimate_classes(predictions: pd.DataFrame, metric: str) -> Estimate:
 
 
 def estimate_numbers(predictions: pd.DataFrame, metric: str, holdout: Figures) -> Estimate:
-    """The holdout's RMSE over its MAE says how much single errors vary around their mean."""
+    """Estimate a regression metric from the rows' expected errors. The holdout's RMSE over its MAE sets the spread."""
     tails = holdout["holdout_rmse"] / holdout["holdout_mae"] if holdout["holdout_mae"] else 1.0
     mae = float(predictions[EXPECTED_ERROR].mean())
     relative_error = np.sqrt(max(tails**2 - 1, 0) / len(predictions))
@@ -68,7 +68,7 @@ def estimate_numbers(predictions: pd.DataFrame, metric: str, holdout: Figures) -
 def estimated_figures(
     predictions: pd.DataFrame, metric: str, metadata: ModelMetadata, earlier: Sequence[Figures]
 ) -> dict[str, float]:
-    """The figures of a day that waits. `earlier` are those of the days before it, from which the band learns."""
+    """Estimate a day's metrics before its labels, with 90% bands that are calibrated on the `earlier` days."""
     figures = {"predicted": float(len(predictions))}
     if EXPECTED_ERROR in predictions:
         estimates = {metric: estimate_numbers(predictions, metric, metadata.metrics)}
@@ -89,7 +89,7 @@ def estimated_figures(
 
 
 def loss_of(metric: str, value: float) -> float:
-    """How far the value is from perfect, as a scale for changes in it. A low score has less far to fall."""
+    """The scale for changes in a metric: an error's own value, or a score's distance from the nearer of 0 and 1."""
     return min(1 - value, value) if METRICS[metric].higher_is_better else value
 
 

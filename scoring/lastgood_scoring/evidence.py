@@ -15,7 +15,7 @@ _CHECK_THE_CLOCK = "Check the source's clock and time zone."
 
 
 def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, second_day: bool) -> str:
-    """`columns` are the series concerned, worst first. The figures are the worst one's."""
+    """Write the sentences of a one-day error finding, with the figures of the first and worst of `columns`."""
     column = columns[0]
     who = "" if len(record.names) == 1 else " across all series"
     if column:
@@ -27,7 +27,7 @@ def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, se
 
 
 def level_run(record: MeasureHistory, columns: Sequence[int], expected: Floats) -> str:
-    """For a level that was off over the record's last days. `expected` are the worst series' totals on them."""
+    """Write the evidence for a level that was off for days. `expected` are the worst series' totals on them."""
     totals = (record["actual"][:, columns[0]] * record["rows"][:, columns[0]])[-len(expected) :]
     known = ~np.isnan(totals + expected)
     actual, due = totals[known].sum(), expected[known].sum()
@@ -39,7 +39,7 @@ def level_run(record: MeasureHistory, columns: Sequence[int], expected: Floats) 
 
 
 def shift_run(record: MeasureHistory, columns: Sequence[int], days: int, direction: int) -> str:
-    """For a pattern that was early or late over the record's last days."""
+    """Write the evidence for a daily pattern that came an hour early or late over the record's last `days`."""
     what = f"the forecast fits better when it is moved an hour {'later' if direction > 0 else 'earlier'}"
     return f"{_over_days(record, columns[0], days, what)} {_CHECK_THE_CLOCK}{_others(record, columns)}"
 

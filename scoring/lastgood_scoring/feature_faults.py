@@ -88,7 +88,7 @@ def feature_findings(
     earlier: Sequence[Finding],
     trained_on: Mapping[str, Collection[str]] | None = None,
 ) -> list[Finding]:
-    """Faulty days stay out of the baseline, so that a fault never becomes normal.
+    """Find frozen, rescaled, empty or new feature values on these days. Faulty days stay out of the baseline.
 
     `trained_on` gives the categories that the model knows, by feature.
     """
@@ -120,7 +120,7 @@ def feature_findings(
 def _cell_faults(
     window: Window, days: Sequence[date], faults: Sequence[Finding], trained_on: Mapping[str, Collection[str]]
 ) -> Iterator[tuple[date, Cause, str, str]]:
-    """Empty cells in any feature, and new or frozen text, by the checks that timed rows have too.
+    """Yield (day, cause, feature, sentence) for empty cells in any feature, and for new or frozen text.
 
     Only rows with a target are judged for empty cells, since a feature may not be known ahead.
     """

@@ -72,7 +72,8 @@ class Finding:
 
 
 def listed(names: Sequence[str]) -> str:
-    """
+    """The first few names joined by commas, and the number of the others.
+
     >>> listed("abcdefg")
     'a, b, c, d, e and 2 more'
     """

@@ -25,7 +25,7 @@ FEWEST_DAYS_OF_AUC = 7  # Fewer do not show how much the usual one varies.
 
 
 def realised_figures(labelled: pd.DataFrame, metric: str) -> dict[str, float]:
-    """`labelled` has the predictions and `actual`. A metric that these rows do not define is left out."""
+    """Compute a day's metrics from its predictions and `actual`, leaving out any that these rows do not define."""
     if "lower" in labelled:
         names = [metric, "mae", "rmse"]
         figures = {"covered": float(labelled["actual"].between(labelled["lower"], labelled["upper"]).sum())}
@@ -36,7 +36,7 @@ def realised_figures(labelled: pd.DataFrame, metric: str) -> dict[str, float]:
 
 
 def too_few_labels(labelled: int, predicted: int, earlier: Sequence[Figures]) -> bool:
-    """Some pipelines only ever get labels for a part of their rows, so the share is compared with the usual one."""
+    """Whether a day has far fewer labels than usual. Some pipelines only ever get labels for a share of their rows."""
     scored = [day for day in earlier if day.get("rows")]
     usual = sum(day["rows"] for day in scored) / sum(day["predicted"] for day in scored) if scored else None
     if usual is None or usual > FULLY_LABELLED:
@@ -78,7 +78,7 @@ def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]
 
 
 def _is_reversed(auc: float, positives: int, rows: int, earlier: Sequence[Figures]) -> bool:
-    """Two of three must hold: the ROC AUC is low, significantly under chance, and a mirror image of the usual one."""
+    """Whether two of three hold: the ROC AUC is low, significantly under chance, and the usual one's mirror image."""
     error = np.sqrt((rows + 1) / (12 * positives * (rows - positives)))  # As in the Mann-Whitney test.
     usual = np.array([figures["roc_auc"] for figures in earlier if "roc_auc" in figures])
     gain = 0.0

@@ -10,7 +10,7 @@ from lastgood_training.metrics import METRICS
 
 
 def beside_actuals(window: Window, forecasts: pd.DataFrame, wanted: Mask) -> pd.DataFrame:
-    """The rows of the forecasts that have an `actual`, with it. `wanted` is period × series."""
+    """Join the forecasts to their `actual`, and drop those without one. `wanted` is a mask of period × series."""
 
     def moments(frame: pd.DataFrame) -> object:
         # With one row a period its stamp may move, so the period identifies it.

@@ -92,7 +92,7 @@ def realised_findings(history: MetricHistory, day: date, earlier: Sequence[Findi
 
 
 def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Finding], watch: Watch) -> _Fall | None:
-    """The clearest fall beyond the threshold, among the windows that end on the day. Faulty days count nowhere."""
+    """The metric's clearest fall beyond the threshold in a window that ends on the day. Faulty days are left out."""
     metric = history.metric
     faulty = {one.day for one in earlier if one.cause in DATA_FAULTS}
     unusual = {one.day for one in earlier if one.watch == watch}

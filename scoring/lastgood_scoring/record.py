@@ -49,7 +49,7 @@ class MeasureHistory:
         return [self._columns[name] for name in finding.subjects if name in self._columns] if finding.subjects else [0]
 
     def marked(self, findings: Iterable[Finding]) -> Mask:
-        """Day × series: what these findings are about. One about all series together marks them all."""
+        """A mask, as day × series, of what these findings are about. A finding about the total marks every series."""
         marked = np.zeros((len(self.days), len(self.names)), dtype=bool)
         for finding in findings:
             for row in np.flatnonzero(self.days == day_number(finding.day)):
@@ -57,7 +57,7 @@ class MeasureHistory:
         return marked
 
     def up_to(self, day: int) -> "MeasureHistory":
-        """The day and up to `BASELINE_DAYS` measured days before it."""
+        """The history cut to that day and at most `BASELINE_DAYS` measured days before it."""
         end = int(np.searchsorted(self.days, day, side="right"))
         recent = slice(max(end - BASELINE_DAYS - 1, 0), end)
         return MeasureHistory(self.days[recent], self.names, self.values[:, recent], self.calendar)

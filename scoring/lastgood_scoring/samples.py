@@ -92,7 +92,7 @@ class DayAndBaseline:
 
     @classmethod
     def of(cls, column: SampledColumn, days: Ints, day: int, baseline: Mask) -> "DayAndBaseline | None":
-        """`days` gives each row's day, in order. There is no comparison without rows, or with too short a baseline."""
+        """Split a column into the day and its baseline, or None if either has too little. `days` must be sorted."""
         recent = days[(days <= day) & (days > day - MOST_POOLED_DAYS)]
         if not len(recent) or recent[-1] != day:
             return None
@@ -108,7 +108,7 @@ class DayAndBaseline:
 
     @cached_property
     def values(self) -> Floats:
-        """Those that are not empty."""
+        """The values that are not empty, of the baseline days and then of the day judged."""
         return self.all_values[~np.isnan(self.all_values)]
 
     @cached_property
@@ -117,7 +117,7 @@ class DayAndBaseline:
 
     @cached_property
     def rows(self) -> Floats:
-        """The filled cells of each day."""
+        """The number of filled cells on each day."""
         return self.by_day(np.ones(len(self.values)))
 
     @cached_property

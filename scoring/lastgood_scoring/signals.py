@@ -148,6 +148,6 @@ def _width(record: MeasureHistory) -> Floats:
 
 
 def _epsilon(record: MeasureHistory) -> Floats:
-    """Keeps ratios finite for a perfect forecast and for a series that is all zeros."""
+    """A tiny share of the typical forecast, which keeps ratios finite for a perfect or all-zero series."""
     epsilon: Floats = 1e-3 * fill_nan(nan_quantile(np.abs(record["predicted"][:, 0]), 0.5), 0) + 1e-12
     return epsilon

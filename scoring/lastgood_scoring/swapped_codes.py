@@ -28,7 +28,7 @@ LOW_QUANTILE = 0.1
 def swapped_codes(
     columns: Sequence[SampledColumn], suspects: Collection[str], days: Ints, today: Mask, baseline: Mask
 ) -> tuple[str, str] | None:
-    """The suspect whose codes are most clearly swapped, and the evidence."""
+    """Find the feature among `suspects` in which two codes most clearly changed places today, and the evidence."""
     before = np.flatnonzero(baseline)
     rows = np.append(before[:: 1 + len(before) // MOST_BASELINE_ROWS], np.flatnonzero(today))
     places, is_today = np.unique(days[rows], return_inverse=True)[1], today[rows]

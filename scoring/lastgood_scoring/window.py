@@ -39,7 +39,7 @@ class Window:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, settings: Settings, first: date, last: date) -> "Window":
-        """`rows` are those from `HISTORY_DAYS` before `first` up to `last`."""
+        """Place the rows by period, series and slot. They run from `HISTORY_DAYS` before `first` up to `last`."""
         calendar = settings.calendar
         span = range(calendar.number(first) - HISTORY_DAYS, calendar.number(last) + 1)
         if rows.empty or (settings.series and settings.series not in rows):

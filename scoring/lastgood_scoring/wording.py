@@ -17,7 +17,8 @@ def period_name(period: date, calendar: Calendar) -> str:
 
 
 def during(period: date, calendar: Calendar) -> str:
-    """
+    """A period as a phrase for a message, with its preposition.
+
     >>> during(date(2024, 3, 1), Calendar()), during(date(2024, 3, 1), Calendar(period="month"))
     ('on 2024-03-01', 'in the month of 2024-03')
     """
