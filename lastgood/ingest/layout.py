@@ -102,12 +102,12 @@ class Layout:
 
     @property
     def keyed_by_time(self) -> bool:
-        """A row can then never move to another day, so days are merged one by one."""
+        """Whether the time is part of a row's key. A row then never moves to another day, so days merge singly."""
         return bool(self.time_parts) and self.key[0] == TIME
 
     @property
     def rows_can_move(self) -> bool:
-        """A row's time is no part of its key, so a correction may put it on another day."""
+        """Whether rows have a time that is no part of their key, so that a correction may move one to another day."""
         return bool(self.time_parts) and not self.keyed_by_time
 
     @property

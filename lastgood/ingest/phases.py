@@ -26,7 +26,8 @@ def read(ctx: PipelineContext, name: str, survey: Survey, progress: Progress) ->
 
 
 def judge(ctx: PipelineContext, name: str, survey: Survey, plan: Plan, progress: Progress) -> Plan:
-    """Find the halts. New settings replace the table only if the source still holds all that is in it."""
+    """Audit the staged rows, and return the plan with its halts. New settings replace the table only if the source
+    still holds all that is in it."""
     with ctx.store.read() as connection:
         draft = Draft(connection, ctx.pipeline, name, plan)
         listed = [survey.records[found.name] for found in survey.listing.deliveries if found.name in survey.records]
@@ -62,7 +63,7 @@ def commit(ctx: PipelineContext, name: str, plan: Plan, progress: Progress) -> N
 
 
 def warn(ctx: PipelineContext, name: str, plan: Plan) -> list[audit.CheckWarning]:
-    """A delivery that warns is read again when a lookup or a check changes, which may mend it."""
+    """Run the warning checks, and mark the deliveries that fail, to be read again when a lookup or check changes."""
     with ctx.store.read() as connection:
         warnings = audit.find_warnings(Draft(connection, ctx.pipeline, name, plan))
     if warned := {warning.delivery for warning in warnings if warning.delivery}:
@@ -74,7 +75,7 @@ def warn(ctx: PipelineContext, name: str, plan: Plan) -> list[audit.CheckWarning
 
 
 def _refuse_later_features(draft: Draft) -> None:
-    """Reading an overwritten export under a new key or transform would replace features as they stood by later ones."""
+    """Refuse new settings under which an overwritten export would replace published features by later values."""
     counts = (redelivered.count_overwritten(batch.old, batch.old_overruled, draft.layout) for batch in draft.merged())
     if overwritten := sum(counts):
         raise UsageError(
@@ -85,7 +86,7 @@ def _refuse_later_features(draft: Draft) -> None:
 
 
 def _rows_not_read_again(draft: Draft) -> int:
-    """Each delivery must hold as many rows as the table has from it and, if it changed, reach as far back."""
+    """Count the published rows that the deliveries no longer hold, which replacing the table would lose."""
     owned: Counter[int] = Counter()
     first_day: dict[int, int] = {}
     schema = packed.schema_of({}, packed.DELIVERY)

@@ -55,7 +55,7 @@ class Entry:
 
     @property
     def is_unchanged(self) -> bool:
-        """Its content was read before, under other settings, checks or lookups."""
+        """Whether this very content was read before, under other settings, checks or lookups."""
         return self.before is not None and self.before.digest == self.record.digest
 
     @property
@@ -73,7 +73,7 @@ class Entry:
 
     @property
     def compared_days(self) -> set[int]:
-        """The days on which a row that is not staged has been dropped from the delivery."""
+        """The days on which a stored row that is not among the staged ones counts as dropped from the delivery."""
         halted = {fault.day for fault in self.faults}
         if self.only_adds or self.refused or None in halted or not (self.days or self.skipped):
             return set()
@@ -121,12 +121,12 @@ class Plan:
 
     @property
     def kinds(self) -> dict[str, str]:
-        """The columns of the staged rows."""
+        """The kind of each column of the staged rows, by its name."""
         return with_kinds(self.shape.kinds, *(entry.kinds for entry in self.entries))
 
 
 def with_kinds(kinds: dict[str, str], *more: dict[str, str]) -> dict[str, str]:
-    """Later kinds replace earlier ones, but a settled kind is never opened again."""
+    """Merge mappings of column to kind. Later ones win, but an undecided kind never replaces a settled one."""
     merged = dict(kinds)
     for other in more:
         for name, kind in other.items():

@@ -189,7 +189,7 @@ class _Stager:
         self.plan.entries.append(entry)
 
     def _waits(self, turn: _Turn, entry: Entry, file: BinaryIO, constants: dict[str, str]) -> bool:
-        """Put a new, small file into the batch, once one with the same header has settled the columns."""
+        """Queue a small new file for a batch, if one with its header has settled the columns. Return whether it was."""
         if entry.before or entry.faults or not batch.suits(self.ctx.pipeline.source):
             return False
         if not (small := batch.SmallFile.read(file, entry.record.name, entry.record.size, constants)):
@@ -209,7 +209,7 @@ class _Stager:
             self._read_batch(waiting)
 
     def _read_batch(self, waiting: list[_Waiting]) -> None:
-        """A batch that cannot be read together is split, down to files that are read by themselves."""
+        """Stage the waiting files as one table or, if that fails, in smaller batches, down to single files."""
         reader = replace(self._reader(waiting[0].entry, deepcopy(self.shape)), headers={})
         if found := batch.converted([one.file for one in waiting], reader, {*self.spelled, *self.shape.seen}):
             self.headers |= reader.headers
@@ -229,7 +229,7 @@ class _Stager:
         return DeliveryReader(self.ctx.pipeline, self.layout, self.survey, entry, shape, self.writer, self.headers)
 
     def _place(self, entry: Entry, file: BinaryIO, appended: bool) -> None:
-        """Settle how the delivery's rows relate to those that the store has."""
+        """Set in `entry` how the delivery relates to the stored rows: as appended to, read again, a copy or undone."""
         survey, record, before = self.survey, entry.record, entry.before
         record.ending = self._ending(entry, file, appended)
         was_whole = before is not None and before.status != "halted" and before.ending != "waiting"
@@ -260,7 +260,7 @@ class _Stager:
         return next(read, record).digest
 
     def _ending(self, entry: Entry, file: BinaryIO, appended: bool) -> str:
-        """A last line without its newline is whole, unless this file's lines have had one or were found cut off."""
+        """How a text file's last line ends: "newline", "open" without one, or "waiting" if it may still be cut off."""
         record, before = entry.record, entry.before
         source = self.ctx.pipeline.source
         if source.url or source.aggregate or record.name.lower().endswith((*PACKED, *PARQUET, *WORKBOOKS, *JSON_LINES)):
@@ -277,7 +277,7 @@ class _Stager:
         return "waiting" if before.ending == "newline" or continued else "open"
 
     def _read(self, entry: Entry, file: BinaryIO, last_try: bool) -> None:
-        """A delivery that is refused settles nothing."""
+        """Stage one delivery. An unreadable one gets a fault, and a refused one settles no kinds or spellings."""
         shape = deepcopy(self.shape)
         try:
             if self.ctx.pipeline.source.aggregate:
@@ -336,7 +336,7 @@ class _Stager:
 
 
 def _without_last_row(block: Block, entry: Entry) -> Cells:
-    """A row with a flaw of its own stays, and halts."""
+    """Read the block without its last row, which may be cut off, and warn. A row with a flaw stays, and halts."""
     cells = block.read()
     last = len(cells.lines) - 1
     if last < 0 or any(last in flaw.rows for flaw in cells.flaws):

@@ -22,7 +22,7 @@ RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 def on_grid(
     summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int
 ) -> tuple[pa.Table, np.ndarray]:
-    """One row for each delivered step since a series' first event, and the days whose files a person must see to.
+    """Return the sums with a row for each series and delivered step, and the days that lack a file.
 
     `readings` has each file's own sums.
     """
@@ -67,7 +67,7 @@ def _series(summer: Summer, sums: pa.Table) -> pa.Table:
 def _cells(
     summer: Summer, sums: pa.Table, series: pa.Table, readings: pa.Table, files: pa.Table, now: int
 ) -> pd.DataFrame:
-    """When each delivery has events of each series: the `last` of each step, and its `day`."""
+    """One row for each delivery, series and step that has events: their count, first and last time, and `day`."""
     named = f"JOIN series USING ({', '.join(summer.series)})" if summer.series else "CROSS JOIN series"
     sql = (
         "SELECT dense_rank() OVER (ORDER BY position, part) AS file, code, step, sum(events)::BIGINT AS events, "
@@ -85,7 +85,7 @@ def _cells(
 def _by_day(
     summer: Summer, series: pa.Table, cells: pd.DataFrame, days: np.ndarray
 ) -> tuple[list[SeriesFeed], np.ndarray, Doubts]:
-    """The feeds of these days, where each series has events, and their `doubts`."""
+    """Return the log's feeds, a mask of series × day that have events, and the gaps that may not mean 0."""
     codes, places = cells["code"].to_numpy(), cells["day"].to_numpy() - days[0]
     found = list(feeds(cells["file"].to_numpy(), codes, places, late_rows=summer.source.strategy != "replace"))
     # The most that one file has, since files may repeat each other.
@@ -99,7 +99,7 @@ def _by_day(
 def _delivered(
     summer: Summer, sums: pa.Table, series: pa.Table, cells: pd.DataFrame, now: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each delivered step, the code of its series, and the days whose files a person must see to."""
+    """Return the delivered pairs of step and series code, as two arrays, and the days that lack a file."""
     seen = np.unique(sums["step"].to_numpy())
     first, last = map(as_date, summer.period_of(seen[[0, -1]]))
     days = np.array([day_number(day) for day in summer.calendar.periods(first, summer.calendar.shift(last, 1))])
@@ -148,7 +148,7 @@ def _delivered(
 
 
 def _is_whole(summer: Summer, lasts: pd.Series, was_written_within: bool) -> bool:
-    """Whether a feed's newest period is all there, from the time of each period's last event, by its first day."""
+    """Whether a feed's newest period is complete: its last event is about as late as earlier periods' `lasts`."""
     *usual, newest = (summer.wall_clock(lasts.to_numpy()) - lasts.index.to_numpy() * DAY)[-RECENT_PERIODS:]
     if was_written_within:
         return bool(usual) and bool(0 < min(usual) <= newest)

@@ -64,7 +64,7 @@ class InstantSummer(Summer):
     def of_file(
         self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None, kept: KeptBlocks | None = None
     ) -> pa.Table:
-        """Every event is kept with its time, so a cache of sums is of no use."""
+        """Read a file into daily sums whose `detail` lists every event. The cache `kept` is of no use for that."""
         events = self._reader.of_file(file, entry, shape, transform)
         steps = self.step_of(events["first"].to_numpy())
         order = np.argsort(steps, kind="stable")
@@ -77,7 +77,7 @@ class InstantSummer(Summer):
         return sums.append_column("detail", detail).select(self.schema.names).cast(self.schema)
 
     def blocks(self, sums: pa.Table) -> list[Block]:
-        """The rows to publish, from the cells that count. Their column `time` is the step."""
+        """Unpack the events in the daily sums into blocks of rows to publish. The sums' `time` is the step."""
         sums = sums.sort_by(TIME)
         spans = sums[TIME].cast(pa.int64()).to_numpy() // (BLOCK_DAYS * DAY)
         starts = [0, *(np.flatnonzero(np.diff(spans)) + 1)]
@@ -89,7 +89,7 @@ class InstantSummer(Summer):
         return blocks
 
     def _by_instant(self, events: pa.Table) -> Cells:
-        """Events of one key and instant share a row."""
+        """Sum the events into one row for each series and instant, as cells to stage."""
         series, source = self._reader.series, self.source
         totals = [("events", "sum"), *((f"n{place}", "sum") for place in range(len(self.measures)))]
         totals += [(f"v{place}", ADDED_UP_BY[how]) for place, how in enumerate(self.measures.values())]

@@ -55,7 +55,7 @@ WHOLE_PERIODS = (
 
 
 def summed(pipeline: Pipeline) -> Pipeline:
-    """The pipeline as it reads the sums, to which nothing that is said of the events' times and numbers applies."""
+    """The pipeline for staging the sums: its source lacks the settings that say how to read the events."""
     kept = pipeline.source.model_dump(include={"path", "url", "table", "query", "timezone", "frequency", "spellings"})
     source = Source.model_construct(**kept, time=(TIME,), series_columns=pipeline.source.series_columns)
     source = source.model_copy(update={"join": pipeline.source.join})
@@ -111,14 +111,14 @@ class EventLog:
 
     @cached_property
     def _undivided(self) -> np.ndarray:
-        """The weeks, months or quarters that Lastgood 0.2 kept as one cell. New readings of them must compare."""
+        """The first steps of the weeks, months or quarters that Lastgood 0.2 stored as one sum each."""
         tables = [] if self.summer.calendar.period == "day" else self._tables.values()
         cells = pa.concat_tables([self.summer.schema.empty_table(), *tables])
         steps = cells["step"].to_numpy()
         return np.unique(steps[self.summer.step_of(cells["last"].to_numpy()) != steps])
 
     def blocks(self) -> list[Block]:
-        """No blocks if a file cannot be read, since any sum might then be short."""
+        """Read the changed files, store their sums, and return all sums as blocks. An unreadable file gives none."""
         stored, highest = event_sums.load(self.ctx.store, self.ctx.name)
         self._numbers = count(highest + 1)
         own = [one for one in stored if one.settings == self.survey.event_settings]
@@ -141,7 +141,7 @@ class EventLog:
         return [Block(partial(cells.from_table, part, np.arange(len(part)) + at, "sum")) for part, at in parts]
 
     def _last_lost_step(self, others: list[FileSums]) -> int:
-        """Events that are gone cannot be summed under new settings, so their steps stay as they were published."""
+        """The last step whose events are gone and so cannot be summed under new settings, or NEVER."""
         listed, [path, _] = {delivery.name for delivery in self.survey.events}, self.survey.event_settings.split()
         lost = [one for one in others if one.settings.startswith(path) and not (one.is_listed and one.name in listed)]
         lost = [one for one in lost if one.state != UNDONE]
@@ -178,7 +178,7 @@ class EventLog:
         self._by_start.setdefault(pc.min(table["first"]).as_py(), []).append(one.number)
 
     def _keep_published(self, gone: FileSums) -> None:
-        """Of a file that was removed under a halt, the periods that were not halted still count."""
+        """Keep the sums of a halted file that was removed, for those of its periods that were not halted."""
         table = packed.unpack([gone.content], self.summer.schema)
         table = table.filter(~np.isin(self.summer.period_of(table["step"].to_numpy()), gone.halted))
         if len(table):
@@ -239,7 +239,7 @@ class EventLog:
         self._keep(replace(read, content=packed.pack(sums)))
 
     def _original(self, file: BinaryIO, origin: str, digest: str, sums: pa.Table) -> FileSums | None:
-        """The reading whose bytes this file begins with: it is then a copy, a rename or a longer export."""
+        """Find the earlier reading that this file copies, renames or extends, by the digest of its first bytes."""
         numbers = self._by_start.get(pc.min(sums["first"]).as_py(), []) if len(sums) else []
         alike = [self._files[number] for number in numbers if number in self._files]
         for one in sorted(alike, key=lambda one: (one.digest != digest, -one.size, one.is_listed)):
@@ -288,7 +288,7 @@ class EventLog:
         return sums
 
     def _report(self, own: Entry, whole: bool = False) -> None:
-        """A bad event halts its whole period."""
+        """Copy one file's faults and warnings to the log's entry. A bad event halts its whole period."""
         where = "" if own.record.name == self.entry.record.name else f": {own.record.name}"
         for fault in own.faults:
             day = fault.day and day_number(self.summer.calendar.start(as_date(fault.day)))
@@ -369,7 +369,7 @@ class EventLog:
         return days
 
     def _without_far_events(self, sums: pa.Table) -> pa.Table:
-        """A mistyped year must not fill decades with zeros."""
+        """Drop and report the events over `max_gap_days` from the rest, so that a mistyped year adds no zeros."""
         gap, steps = self.ctx.pipeline.source.max_gap_days, np.unique(sums["step"].to_numpy())
         main = max(np.split(steps, np.flatnonzero(np.diff(steps) > gap * DAY) + 1), key=len)
         for day in np.unique(self.summer.period_of(np.setdiff1d(steps, main))).tolist():

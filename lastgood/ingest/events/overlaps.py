@@ -107,7 +107,7 @@ def add_up(summer: Summer, sums: pa.Table, files: pa.Table) -> tuple[pa.Table, l
 
 
 def _settle(summer: Summer, replaces: bool) -> tuple[str, list[str]]:
-    """The SQL for the cells that stand, and for each kind of dispute."""
+    """Build the SQL that selects the sums that count where files overlap, and a query for each kind of dispute."""
     source, by = summer.source, ", ".join(["step", *summer.series])
     series, is_query = "".join(f", {name}" for name in summer.series), bool(source.url)
     pairs = PAIRS.format(replaces=replaces, is_query=is_query, day=DAY, series=series, rewritten=REWRITTEN)
@@ -145,7 +145,7 @@ def _settle(summer: Summer, replaces: bool) -> tuple[str, list[str]]:
 
 
 def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table] | None:
-    """What counts of a file's old and new content, if the new is the old revised. None if it is another delivery.
+    """Return the old and new sums that count, if a file's new content revises its old. None if it is a new delivery.
 
     It is revised if it repeats most of the old events in its span. Then it replaces them, but for those that it has
     left behind, as a rolling window does.
@@ -181,7 +181,7 @@ def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.T
 
 
 def supersede(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """What counts of two versions of a table: the new one, but for the old sums that began before its first event.
+    """Return the old and new sums that count for a Delta table: the new, and the old from before its first event.
 
     A table's oldest events are deleted to save space, and not because they were wrong.
     """

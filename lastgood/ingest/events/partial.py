@@ -108,7 +108,7 @@ class Summer:
         return local_clock(moments, self.pipeline.zone)
 
     def instants(self, clock: np.ndarray) -> np.ndarray:
-        """A time that came twice is the first, and one that was skipped is the next that came."""
+        """Convert wall-clock times to instants. One that came twice is the first, and a skipped one is the next."""
         wall = pd.DatetimeIndex(clock.astype("datetime64[us]"))
         first = np.ones(len(wall), bool)
         return np.asarray(wall.tz_localize(self.pipeline.zone, ambiguous=first, nonexistent="shift_forward").asi8)
@@ -118,7 +118,7 @@ class Summer:
         return first_days(period_numbers(self.wall_clock(moments) // DAY, self.calendar), self.calendar)
 
     def step_of(self, moments: np.ndarray) -> np.ndarray:
-        """At most a day, so that a week or a month can be delivered and corrected by its days."""
+        """The start of each moment's step. A step is at most a day, so that a month can be corrected by its days."""
         minutes = self.source.step_minutes or 1440
         clock = self.wall_clock(moments)
         into = clock % (minutes * MINUTE)
@@ -137,7 +137,7 @@ class Summer:
     def of_file(
         self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None, kept: KeptBlocks | None = None
     ) -> pa.Table:
-        """Bad events are left out, and reported in `entry`."""
+        """Sum one file's events by step and series. Bad events are left out, and reported in `entry`."""
         name = entry.record.name
         with open_blocks(file, name, self.source, {*self._needed, *map(fold, self.source.aggregate)}) as blocks:
             blocks = [transform.block(blocks, entry)] if transform else blocks
@@ -171,7 +171,7 @@ class Summer:
         return self.as_cells(pa.concat_tables(tables))
 
     def as_cells(self, sums: pa.Table) -> pa.Table:
-        """One row for each step and series, wherever the file's blocks ended. Only such cells can be compared."""
+        """Merge the sums into one row for each step and series, so that two readings can be compared."""
         by = ["step", *self.series]
         if self.key or len(sums.group_by(by, use_threads=False).aggregate([])) == len(sums):
             return sums
@@ -184,7 +184,7 @@ class Summer:
         return list(dict.fromkeys(names))
 
     def _events(self, cells: Cells, entry: Entry, shape: Shape) -> pa.Table:
-        """Each event as a sum of one."""
+        """Convert a block's cells to rows shaped like sums, one for each event. Faults go into `entry`."""
         missing = [name for name in self._needed if name not in cells.columns]
         if missing and cells.columns and not (cells.sparse and self.measures.keys() >= set(missing)):
             raise UnreadableError(f"has no column {missing[0]}. Its columns are {', '.join(cells.headers.values())}.")
@@ -219,7 +219,7 @@ class Summer:
         return is_plain and is_large and name.lower().endswith((".csv", *PARQUET))
 
     def _scanned(self, file: BinaryIO, name: str, head: Cells) -> Iterator[pa.Table]:
-        """Sums over short spans, straight from DuckDB. Any cell that is not plain makes it raise."""
+        """Yield sums over short spans, from a fast DuckDB scan of the file. It raises at any cell that is not plain."""
         constants, time = reshape.from_path(self.pipeline, name), fold(self.source.time[0])
         is_csv = name.lower().endswith(".csv")
         if not head.columns.keys() >= {time, *self.measures} or not {*head.columns, *constants} >= set(self._needed):
@@ -298,7 +298,7 @@ def _is_plain(text: str | None) -> bool:
 
 
 def refuse_repeated_keys(summer: Summer, sums: pa.Table, entry: Entry) -> None:
-    """Two different events of one file with one key are more often lines of one order than a correction."""
+    """Halt the file if two different events share a `source.key`, which is seldom a correction."""
     content = ", ".join(name for name in summer.schema.names if name != "line")
     distinct = f"SELECT {content}, min(line) AS line FROM sums GROUP BY ALL"
     sql = f"SELECT min(line), max(line) FROM ({distinct}) GROUP BY {', '.join(summer.key)} HAVING count(*) > 1"

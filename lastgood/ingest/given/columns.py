@@ -62,7 +62,7 @@ class ColumnReader:
         return np.array(self._checked(name, "number", values).to_numpy(zero_copy_only=False))
 
     def texts(self, name: str, values: Sequence[Any], kind: str) -> list[str | None]:
-        """Text, dates or timestamps, as the text that a model gets for them."""
+        """Convert a column of text, dates or timestamps to the text that a model gets for it."""
         cells = list(values) if set(map(type, values)) == {str} else list(map(spell, values))
         if kind == "text" and (known := self._known_spellings(name)):
             with suppress(KeyError):
@@ -140,7 +140,7 @@ class ColumnReader:
         return self._known[name]
 
     def _iso_times(self, values: Sequence[Any]) -> Ints | None:
-        """None unless all are ISO 8601 times, within the years that ingest takes, that name one moment each."""
+        """Parse the values quickly as microseconds since 1970, or return None unless all are unambiguous ISO 8601."""
         if set(map(type, values)) != {str}:
             return None
         try:

@@ -70,7 +70,7 @@ class RowReader:
 
     @property
     def has_transform(self) -> bool:
-        """That of a log of events is for the events, and not for the rows that they add up to."""
+        """Whether `source.transform` applies to given rows. A log's applies to its events, and not to their sums."""
         return bool(self.ctx.pipeline.source.transform) and not self.ctx.pipeline.source.aggregate
 
     @cached_property
@@ -184,7 +184,7 @@ class RowReader:
         return next((source for source in (self.main, *self.joins) if name in source.shape.kinds), self.main)
 
     def _column(self, name: str, given: Given) -> Any:
-        """The version says whether a feature is a number, since the column may have changed its kind since."""
+        """Convert a given column to numbers or text. The version says which, since its kind may have changed since."""
         settings, folded = self.metadata.settings, fold(name)
         source = self._owner(folded)
         kind = source.shape.kinds.get(folded, "text")
@@ -224,7 +224,7 @@ class RowReader:
         return moments, repeats
 
     def _time_columns(self, given: Given) -> tuple[ColumnReader, Given]:
-        """`time` is the published time, unless the source has a column of that name and the rows are in its form."""
+        """Choose the given columns that hold the time, the source's own or the published `time`, and their reader."""
         parts = self.main.layout.time_parts
         is_own = all(name in given for name in parts)
         if is_own and TIME in given:
@@ -261,7 +261,7 @@ class RowReader:
         return joined | {fold(name): values for name, values in result.to_pydict().items()}
 
     def _agree(self, given: Given, result: Given) -> bool:
-        """Whether the rows read the same before and after the transform. Those unfit to be read before it do."""
+        """Whether the rows read the same before and after the transform, or can only be read after it."""
         settings = self.metadata.settings
         after = self.read(result, [name for name in settings.columns if name != settings.target])
         try:

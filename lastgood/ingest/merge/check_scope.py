@@ -39,7 +39,7 @@ def scope_of(draft: Draft) -> Scope:
 
 
 def _of_join(join: Pipeline, kinds: dict[str, str]) -> Scope:
-    """The checks on the values that it supplies. Those on the columns that it is matched by are the main source's."""
+    """The checks that run on a join: those on the values that it supplies, and not on the columns it is matched by."""
     source, scope = join.source, {}
     keys = {*map(fold, (*source.time, *source.key, *source.series_columns)), "time", "series"}
     for number, check in enumerate(join.checks, 1):
@@ -52,7 +52,7 @@ def _of_join(join: Pipeline, kinds: dict[str, str]) -> Scope:
 
 
 def _needs_one_table(check: Check) -> bool:
-    """Otherwise each of its columns is judged by itself."""
+    """Whether the check needs all its columns in one table. Otherwise each of them is judged by itself."""
     return bool(check.sql or check.where or check.unique)
 
 

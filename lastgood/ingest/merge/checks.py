@@ -41,7 +41,7 @@ class CheckFailure:
     """Where they stand in the table that was checked."""
 
     def of_staged_rows(self) -> "CheckFailure":
-        """Without the published rows, which have no line."""
+        """The failure with only its staged rows, and without the published ones, which have no line."""
         assert self.rows is not None and self.places is not None
         is_staged = np.asarray(self.rows[LINE].is_valid())
         return replace(self, rows=self.rows.filter(is_staged), places=self.places[is_staged])
@@ -59,7 +59,8 @@ class Checker:
         return {number: check for number, check in numbered if check.on_failure == self.on_failure}
 
     def of_rows(self, table: pa.Table) -> Iterator[CheckFailure]:
-        """An empty cell fails only `not_null`, as in SQL. Labels are judged only on the columns that they have."""
+        """Run the row checks and yield the failures. As in SQL, an empty cell fails only `not_null`. Rows of labels are
+        judged only on the columns that they have."""
         layout = Layout.of(self.pipeline)
         key, is_label = layout.key, has_role(table, LABEL)
         for number, check in self.checks.items():
@@ -73,7 +74,7 @@ class Checker:
                     yield CheckFailure(number, problem, shown, np.flatnonzero(offending))
 
     def of_uniqueness(self, batches: Iterable[pa.Table]) -> Iterator[CheckFailure]:
-        """Of rows that agree, all but the first offend. Those already published come first."""
+        """Run the `unique` checks over all batches. Of equal rows, all but the first fail, and published ones lead."""
         checks = {number: check for number, check in self.checks.items() if check.unique}
         parts: dict[int, list[pa.Table]] = {number: [] for number in checks}
         for table in batches if checks else ():
@@ -104,7 +105,7 @@ class Checker:
                 yield CheckFailure(number, f"{rows}, over the most of {check.max_rows:,}")
 
     def counted(self, failures: Iterable[CheckFailure]) -> list[FailedRows]:
-        """The rows of one table's failures, by check, delivery and day. A row that fails a check twice counts once."""
+        """Count one table's failing rows by check, delivery and day. A row that fails a check twice counts once."""
         frames = [
             one.rows.select([DELIVERY, DAY]).to_pandas().assign(rule=self.checks[one.check].rule, place=one.places)
             for one in failures

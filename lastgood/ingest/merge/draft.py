@@ -59,7 +59,7 @@ class Draft:
 
     @cached_property
     def calendar(self) -> Calendar:
-        """With the period that the file declares, or else the one that the table would have with the staged rows."""
+        """The calendar with the declared period, or else the one inferred from the published and staged days."""
         days = set(self.published_rows).union(*(entry.days for entry in self.plan.entries))
         declared = self.pipeline.source.period if self.layout.keyed_by_time else "day"
         return self.pipeline.calendar_for(*infer_period(map(as_date, days), declared))
@@ -88,7 +88,7 @@ class Draft:
         return {entry.record.number: entry.accepted_days for entry in self.plan.entries}
 
     def all_staged(self, only: set[int] | None = None, with_labels: bool = False) -> Iterator[pa.Table]:
-        """Unless `only` some days are wanted, the rows of one key are in one table."""
+        """Yield the accepted staged rows in batches. Unless `only` limits the days, a key's rows share a batch."""
         accepted = self.accepted()
         days = set().union(*accepted.values())
         dated = (days if only is None else days & only) - {UNDATED}
@@ -101,7 +101,7 @@ class Draft:
             yield from (table.filter(parts == part) for part in range(count))
 
     def merged(self, whole: bool = False) -> Iterator[MergedBatch]:
-        """Batches of the days that may change, or of all."""
+        """Merge the staged rows with the stored, and yield batches of the days that may change or, if `whole`, all."""
         entries = {e.record.number: e for e in self.plan.entries if not e.refused and self.plan.changed is None}
         accepted = {number: entry.accepted_days for number, entry in entries.items()}
         afresh = self.plan.afresh and self.plan.changed is None
@@ -153,15 +153,15 @@ class Draft:
         yield from (done() for done in prefetch(calls))
 
     def published(self, days: Set[int]) -> Iterator[pa.Table]:
-        """The rows that stand on those days."""
+        """Yield the published rows of those days, in batches."""
         return (self._stored(some)[0] for some in self._batches(days))
 
     def keys_beside_overruled(self) -> Iterator[tuple[pa.Table, pa.Table]]:
-        """The keys and states of the standing and the overruled rows, on the days that have overruled ones."""
+        """Yield pairs of the published and the overruled rows' keys and states, on days that have overruled rows."""
         return (self._stored(some, self._label_schema) for some in self._batches(self.overruled_rows.keys()))
 
     def side_by_side(self, days: set[int]) -> Iterator[pa.Table]:
-        """The rows of those days that the deliveries hold: the staged ones, and the stored ones of the others."""
+        """Yield in batches all that the deliveries hold for those days, unmerged: the stored rows and the staged."""
         accepted = self.accepted()
         for some in self._batches(days):
             new = self._staged(some, accepted)()
@@ -174,7 +174,7 @@ class Draft:
 
     @cached_property
     def _index(self) -> KeyIndex:
-        """Of the staged and the stored rows. Only the key columns are unpacked."""
+        """The index of which days hold each key, over staged and stored rows. Only key columns are unpacked."""
         days = (self.published_rows.keys() | self.overruled_rows.keys()) - {UNDATED}
         stored = (table for some in self._batches(days) for table in self._stored(some, self._key_schema))
         return KeyIndex.of(chain(self._staged_keys(), stored), self.layout.key)
@@ -197,11 +197,11 @@ class Draft:
         return packed.unpack(self._staged_contents([UNDATED], accepted), self._label_schema)
 
     def _undated_labels(self, accepted: dict[int, set[int]]) -> tuple[pa.Table, pa.Table]:
-        """The staged ones, and those that have been waiting for their rows."""
+        """The labels that have no time: the staged ones, and the stored ones that wait for their rows."""
         return self._staged_labels(accepted), self._stored([UNDATED], self._label_schema)[1]
 
     def _batches(self, days: Set[int], groups: Mapping[int, Set[int]] | None = None) -> Iterator[list[int]]:
-        """The days of one group share a batch."""
+        """Split the days into batches that fit in memory. The days of one of the `groups` stay together."""
         rows = Counter(self.published_rows) + Counter(self.overruled_rows)
         for entry in self.plan.entries:
             rows.update(entry.days)
@@ -220,7 +220,7 @@ class Draft:
             yield sorted(batch)
 
     def _staged(self, days: list[int], accepted: dict[int, set[int]]) -> Staged:
-        """Without the labels that have no time."""
+        """Fetch the days' staged rows, and return a function that unpacks them. Undated labels are left out."""
         contents = [] if days == [UNDATED] else self._staged_contents(days, accepted)
         return lambda: merging.with_repeated_hour(packed.unpack(contents, self.schema).combine_chunks(), self.layout)
 
@@ -232,7 +232,7 @@ class Draft:
         return [content for number, day, content in found if day in wanted and day in accepted.get(number, ())]
 
     def _stored(self, days: list[int], schema: pa.Schema | None = None) -> tuple[pa.Table, pa.Table]:
-        """The rows that stand, and the overruled ones."""
+        """Read those days' stored rows, as two tables: the published ones and the overruled ones."""
         tables = []
         for source, rows in ((published_days, self.published_rows), (overruled_days, self.overruled_rows)):
             present = [day for day in days if day in rows]
@@ -260,7 +260,7 @@ def contents_of(
 
 
 def prefetch(calls: Iterable[Callable[[], Result]]) -> Iterator[Callable[[], Result]]:
-    """The same calls, made in order in one other thread, each while the caller is busy with the one before it.
+    """Run the calls one ahead in a background thread, and yield for each a function that returns its result.
 
     `calls` itself is advanced in the caller's thread, so it may use the caller's connection.
     """

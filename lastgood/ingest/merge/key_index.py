@@ -21,7 +21,7 @@ DAY_MASK = (1 << DAY_BITS) - 1
 
 
 def without_point_zero(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Keys as labels are matched by them: 5041.0, as pandas writes an id among empty cells, is 5041."""
+    """The key column with 5041.0, as pandas writes an id among empty cells, spelled 5041, so that labels match."""
     if column.type != pa.string() or not pc.any(pc.ends_with(column, ".0")).as_py():
         return column
     return pc.replace_substring_regex(column, r"^(-?\d+)\.0$", r"\1")

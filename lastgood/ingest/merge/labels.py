@@ -25,7 +25,7 @@ A_TIME = rf"{times.SPELLING}|^1\d{{9}}(\d{{3}})?$"
 
 
 def as_labels(cells: Cells, layout: Layout) -> Cells | None:
-    """Only the key, the label and its due date, if the block holds labels. None for a block of rows."""
+    """The block cut to its key, label and due date if it is a file of labels, or None if it holds whole rows."""
     others = times_beside_labels(cells, layout)
     if others is None:
         return None
@@ -71,7 +71,7 @@ class Routed:
 
 
 def merged(merger: merging.Merger, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """As `Merger.merge`, for stored and staged rows among which there may be labels."""
+    """Merge stored and staged rows, fill in labels that came apart, and return the standing and the overruled."""
     if not merger.layout.takes_labels and old[ROLE].null_count == len(old) and new[ROLE].null_count == len(new):
         return merger.merge(old, new)
     # A labelled copy cannot win its key, but it keeps the key's place in the order of the rows.

@@ -34,7 +34,7 @@ class Change:
     _newest_gained: float = -np.inf
 
     def note(self, table: pa.Table, held: Ints, stayed: Ints, gained: Ints) -> None:
-        """The arguments are row numbers: what the delivery held, what of that it still holds, and its new keys."""
+        """Record one batch's row numbers: those the delivery `held`, those that `stayed`, and those it `gained`."""
         ages = self._ages(table, stayed).assign(main=table[DAY].to_numpy()[stayed] >= self._main_start())
         self._stayed.append(ages.groupby(["series", "main"], as_index=False).min())
         self._days.update(np.unique(table[DAY].to_numpy()[held]).tolist())
@@ -43,7 +43,7 @@ class Change:
         self._gained.append(table.take(gained[: MOST_GAINED_ROWS - sum(map(len, self._gained))]))
 
     def withdrawn(self, table: pa.Table, rows: Ints, overruled_another: Mask) -> Mask:
-        """Which of the dropped `rows` leave the table. The others stay as history."""
+        """Mark the dropped `rows` that were deleted as wrong. The others only left a rolling window, and stay."""
         advanced = self._newest_gained > self._newest_held
         if advanced and not self.layout.time_parts:
             return np.zeros(len(rows), bool)
@@ -89,7 +89,7 @@ class Change:
         return int(max(np.split(days, self._wide_gaps(days) + 1), key=lambda run: (len(run), run[0]))[0])
 
     def _stray_days(self) -> Ints:
-        """Days that lie by themselves, well before the next."""
+        """The delivery's isolated days, which lie well apart from those before and after, as mistyped dates do."""
         days = np.array(sorted(self._days | self.entry.held_days))
         gaps = self._wide_gaps(days)
         return np.asarray(days[gaps[np.diff(gaps, prepend=-1) == 1]])
@@ -121,7 +121,7 @@ def values_of(table: pa.Table) -> list[str]:
 
 
 def with_repeated_hour(table: pa.Table, layout: Layout) -> pa.Table:
-    """In autumn's repeated hour, a delivery's second row for a wall-clock time is the second occurrence."""
+    """The table with a delivery's second row for a time in autumn's repeated hour moved to its second occurrence."""
     repeats = table[REPEAT].to_numpy()
     rows = np.flatnonzero(repeats)
     if not len(rows) or not layout.keyed_by_time:
@@ -173,7 +173,7 @@ class Merger:
             self.changes[number].note(table, before, stayed, gained)
 
     def merge(self, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
-        """The rows that stand, by time and series or else in order of arrival, and the overruled ones."""
+        """Merge stored and staged rows by key. Return the winners, by time and series or arrival, and the overruled."""
         positions = self._each(new[DELIVERY].to_numpy(), "position")
         table = pa.concat_tables([old, with_state(new, positions, np.ones(len(new), bool))]).combine_chunks()
         keys, overruled = self._keys(table, len(old)), table.slice(0, 0)
@@ -188,7 +188,7 @@ class Merger:
         return table, overruled
 
     def _resolve(self, table: pa.Table, keys: Ints, stored: int) -> tuple[pa.Table, pa.Table]:
-        """The first `stored` rows are from the store, and the others are staged."""
+        """Pick each key's winning row, and return the winners and the overruled. The first `stored` rows are old."""
         owners, actual = table[DELIVERY].to_numpy().astype(np.int64), has_target(table, self.layout)
         positions, held = table[POSITION].to_numpy().copy(), np.array(table[HELD])
         contents, lines = groups(table, compared_columns(table, self.layout)), table[LINE][stored:].to_numpy()
@@ -272,7 +272,7 @@ class Merger:
 
 
 def numbered(numbers: Ints, split: int) -> Ints:
-    """Tells equal numbers apart by their occurrence, counted anew from `split`."""
+    """Renumber so that repeats differ, and the nth repeat before `split` equals the nth after it."""
     numbers = pd.factorize(numbers)[0]
     repeats = np.concatenate([occurrences(numbers[:split]), occurrences(numbers[split:])])
     return np.asarray(pd.factorize(numbers * len(numbers) + repeats)[0])
@@ -305,7 +305,7 @@ def with_state(table: pa.Table, positions: Ints, held: Mask) -> pa.Table:
 
 
 def compared_columns(table: pa.Table, layout: Layout) -> list[str]:
-    """A change in a column that the model does not use, such as the time of an export, does not make a row new."""
+    """The columns in which a change makes a row new. An unused one, such as an export's time, does not count."""
     return [name for name in values_of(table) if not layout.target or name in (TIME, *layout.named)]
 
 
@@ -348,12 +348,12 @@ def has_target(table: pa.Table, layout: Layout) -> Mask:
 
 
 def without_duplicates(table: pa.Table, layout: Layout, keep_first: bool) -> pa.Table:
-    """The row that stands for each key within each delivery."""
+    """The table with one row for each key and delivery: the first or last, preferring one that has a target."""
     keys, lines = groups(table, [DELIVERY, *layout.key]), table[LINE].to_numpy()
     return table.take(np.sort(winners(keys, has_target(table, layout), -lines if keep_first else lines)))
 
 
 def winners(keys: Ints, *merits: Ints | Mask) -> Ints:
-    """For each key in order, the row with the most of the first merit, then of the next."""
+    """The position of each key's best row, in key order: the highest in the first merit, with ties to the next."""
     order = np.lexsort((*reversed(merits), keys))
     return order[np.append(np.diff(keys[order]) > 0, True)] if len(order) else order

@@ -16,7 +16,7 @@ from lastgood_core.arrays import Mask
 
 
 def as_they_stood(standing: pa.Table, overruled: pa.Table, layout: Layout) -> tuple[pa.Table, Mask]:
-    """Each standing row put together from its deliveries, and which rows that has changed."""
+    """Give each standing row its features from before its outcome, and return the rows and which of them changed."""
     overruled = overruled.filter(overruled[POSITION].to_numpy() != UNDONE)
     if not len(overruled) or not layout.takes_labels:
         return standing, np.zeros(len(standing), bool)
@@ -39,7 +39,7 @@ def as_they_stood(standing: pa.Table, overruled: pa.Table, layout: Layout) -> tu
 
 
 def count_overwritten(published: pa.Table, overruled: pa.Table, layout: Layout) -> int:
-    """How many published rows are still in the source, but only with other inputs than those that they stood with."""
+    """Count the published rows that the source still holds, but only with other feature values than the published."""
     both = pa.concat_tables([published, overruled])
     is_held = np.asarray(both[HELD]) & np.asarray(both[ROLE].is_null())
     inputs = [name for name in layout.inputs if name in both.column_names]
@@ -49,7 +49,7 @@ def count_overwritten(published: pa.Table, overruled: pa.Table, layout: Layout) 
 
 
 def changed_inputs(versions: pa.Table, layout: Layout, last_position: int) -> pd.DataFrame:
-    """The inputs that staged rows change, of those that `source.changed_features` leaves open, one cell to a row.
+    """List the feature cells that staged rows change, where `source.changed_features` does not say what to do.
 
     `versions` has the stored and staged rows, of which those after `last_position` are new. The result has each cell's
     `column`, the row's delivery, `day` and `earlier_day`, and whether the change came `with_label`.

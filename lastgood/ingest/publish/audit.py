@@ -36,7 +36,8 @@ class CheckWarning:
 
 
 def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
-    """Adds to the faults of the plan's entries. `listed` holds the known deliveries that are still in the source."""
+    """Run every halting check on the staged rows, and add the faults to the plan's entries. `listed` holds the known
+    deliveries that are still in the source."""
     checker = Checker(draft.pipeline, "halt", scope_of(draft))
     if any(draft.accepted().values()):
         checker.try_out(draft.schema)
@@ -85,7 +86,7 @@ def count_warned_rows(draft: Draft, days: Collection[int]) -> tuple[set[int], li
 
 
 def find_warnings(draft: Draft) -> list[CheckWarning]:
-    """About the days that the publish changed, and the table as it now is."""
+    """Run the warning checks on the days that the publish changed, and on the table as a whole."""
     pipeline, checker = draft.pipeline, Checker(draft.pipeline, "warn", scope_of(draft))
     if not checker.checks:
         return []
@@ -110,7 +111,7 @@ def find_warnings(draft: Draft) -> list[CheckWarning]:
 
 
 def _standing(draft: Draft, table: pa.Table) -> pa.Table:
-    """Without the rows that `source.duplicates` sets aside."""
+    """The staged table without the duplicate rows that `source.duplicates` sets aside."""
     rule = draft.pipeline.source.duplicates
     if rule == "refuse" or not draft.layout.key:
         return table
@@ -204,7 +205,7 @@ def _halt_changed_inputs(draft: Draft, today: date) -> None:
 
 
 def _halt_rivals(draft: Draft, listed: list[Record]) -> None:
-    """A new delivery with nearly the same keys as another, and other values, is more likely another series."""
+    """Halt a new delivery that has nearly another's keys with other values, since it is likely another series."""
     entries = {entry.record.number: entry for entry in draft.plan.entries if entry.accepted_days}
     new = {number: entry for number, entry in entries.items() if not entry.record.position and not entry.original}
     sizes = {record.number: record.rows for record in listed} | {n: sum(e.days.values()) for n, e in entries.items()}
@@ -258,7 +259,7 @@ def _days_of_running_totals(draft: Draft, listed: list[Record]) -> set[int]:
 
 
 def _halt_far_days(draft: Draft) -> None:
-    """A few rows that lie years from all the others have a mistyped year, and would stretch every series to it."""
+    """Halt the rows over `source.max_gap_days` from the others, since a mistyped year would stretch every series."""
     gap = draft.pipeline.source.max_gap_days
     rows = Counter({} if draft.plan.afresh else draft.published_rows)
     for entry in draft.plan.entries:

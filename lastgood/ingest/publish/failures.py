@@ -16,7 +16,7 @@ from lastgood_core.calendar import day_number
 
 
 def count(ctx: PipelineContext, plan: Plan) -> None:
-    """After a publish, count again for the deliveries that it read and the days that it changed."""
+    """Update the stored counts of failed checks, for the deliveries that a publish read and the days it changed."""
     if ctx.pipeline.checks:
         read = [entry.record.number for entry in plan.entries]
         failed_checks.replace_halts(ctx.store, ctx.name, read, plan.halted_rows)

@@ -11,7 +11,8 @@ MOST_HALTED_SHARE = 0.2
 
 
 def check_halted_rows(ctx: PipelineContext) -> list[CheckResult]:
-    """No result unless a halt stands. The rows of a file that was halted whole are estimated from its size."""
+    """Check for the gate that only a small share of the delivered rows is halted. It gives no result unless a halt
+    stands. The rows of a file that was halted whole are estimated from its size."""
     standing = notices.keys(ctx.store, ctx.name, "halt")
     with ctx.store.read() as connection:
         records = load_records(connection, ctx.name).values()

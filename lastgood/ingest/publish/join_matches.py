@@ -58,7 +58,7 @@ def _sample(joined: Joined, table: JoinedTable, days: dict[date, int]) -> pd.Dat
 def _ambiguous_step(
     ctx: PipelineContext, joined: Joined, table: JoinedTable, rows: pd.DataFrame, values: pd.DataFrame
 ) -> str:
-    """Asks only where reading the rows as single days and as longer periods gives different values."""
+    """A message that asks for the join's frequency, if reading its rows as days or as periods differs. Else ""."""
     if not table.source.time or table.source.aggregate or table.step == table.apparent_step:
         return ""
     if values.equals(pd.DataFrame(joined.matched(rows, replace(table, spreads_lists=True), list(values)))):
@@ -100,7 +100,7 @@ def _unmatched(
 
 
 def _respelled(ctx: PipelineContext, table: JoinedTable, rows: pd.DataFrame) -> str:
-    """When a join's keys are respelled its old rows stay and still match, so what it delivers now is judged apart."""
+    """A message if none of the join's newest keys matches, as after a respelling that its old rows hide. Else ""."""
     source = table.source
     if not (source.time and source.on) or source.aggregate:
         return ""
@@ -120,7 +120,7 @@ def _unlike_keys(table: JoinedTable, ours: pd.Series, theirs: pd.Series) -> str:
 
 
 def _stopped(ctx: PipelineContext, table: JoinedTable, newest_row: date) -> str:
-    """Windows over a log that has stopped coming would fall to 0, as if nothing had happened."""
+    """A message if the join's log of events has stopped coming, so that its windows fall to 0. Else ""."""
     days = list(table.days)[-RECENT_EVENT_DAYS:]
     gaps = [later - earlier for earlier, later in pairwise(days)]
     if not (table.source.windows and gaps) or min(newest_row, ctx.today) - days[-1] <= SILENT_GAPS * max(gaps):

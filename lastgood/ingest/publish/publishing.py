@@ -39,7 +39,8 @@ DIGESTS_KEPT = 1_000
 
 
 def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[str] = ()) -> None:
-    """Notes in the plan what changed. `redone` names the deliveries whose rows a redo brings back."""
+    """Write the draft to the published table, with what an undo needs, and note in the plan what changed. `redone`
+    names the deliveries whose rows a redo brings back."""
     connection, pipeline, plan = draft.connection, draft.pipeline, draft.plan
     revision, before = load_shape(connection, pipeline.name)
     accepted = [entry for entry in plan.entries if entry.accepted_days]
@@ -109,7 +110,7 @@ class Writer:
         self.anew = self.analysts.reshape(self.before.kinds, rekeyed)
 
     def write(self, days: dict[int, list[Any]], keep_replaced: bool, certain: bool = False) -> None:
-        """Each day's rows before and after, then its overruled rows before and after. None stands for no rows."""
+        """Store the changed days. Each has [old rows, new rows, old overruled, new overruled], or None if empty."""
         rows, overruled, inserts, empty = [], [], [], self.schema.empty_table()
         values = list(self.shape.kinds)
         for day, tables in days.items():
@@ -184,7 +185,7 @@ class Writer:
 
 
 def _past_due(draft: Draft, rows: pa.Table, now: datetime) -> pa.Table:
-    """Without the timed rows whose labels were not due before today, since those may read "no" until "yes"."""
+    """The rows without those whose labels were not due before today, since such a label may still change."""
     if not draft.layout.takes_labels or not len(rows):
         return rows
     due = fold(draft.pipeline.source.label_due or TIME)
@@ -202,7 +203,7 @@ def _day_row(pipeline: str, day: int, table: pa.Table) -> dict[str, Any]:
 
 
 def _is_news(entry: Entry) -> bool:
-    """False for a delivery that was published before and only read again under new settings."""
+    """Whether the delivery brings anything new, and was not merely read again under new settings."""
     return not entry.before or not entry.is_unchanged or entry.before.status == "halted"
 
 

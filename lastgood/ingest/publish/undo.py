@@ -146,7 +146,7 @@ def _difference(before: pa.Table, after: pa.Table, day: int, news_from: int) -> 
 def _taken_back(
     then: pa.Table, standing: int, now: pa.Table, after: int, may_be_lost: Mask
 ) -> tuple[pa.Table, pa.Table]:
-    """A day's earlier rows, of which the first `standing` stood. Rows that came since join the overruled, as undone."""
+    """Restore a day's earlier rows, `then`, as (standing, overruled). Rows that came since are overruled as undone."""
     both, split = pa.concat_tables([then, now]), len(then)
     rows = merging.numbered(merging.groups(both, [DELIVERY, POSITION, *merging.values_of(both)]), split)
     copies = merging.groups(both, [POSITION, *merging.values_of(both)])

@@ -34,14 +34,14 @@ def cells_of(pipeline: Pipeline, table: pa.Table, row: int, columns: list[str]) 
 
 
 def offence(pipeline: Pipeline, failure: CheckFailure, rows: pa.Table, row: int, unit: str) -> str:
-    """Goes on from the delivery's name."""
+    """Describe a row that fails a check, by its line and cells, as text that follows the delivery's name."""
     line = rows[LINE][row].as_py()
     cells = cells_of(pipeline, rows, row, merging.values_of(rows))
     return f"{f', {unit} {line}' if line else ''}: {cells} {failure.problem} (check {failure.check} in {pipeline.file})"
 
 
 def halts_of(pipeline: Pipeline, entry: Entry) -> dict[str, str]:
-    """Each message by a key that stays the same while the halt stands, so that people are told once."""
+    """The delivery's halt messages, each by a key that lasts as long as the halt, so that people are told once."""
     name = entry.record.name
     if entry.refused:
         texts = [fault.text for fault in entry.faults]

@@ -51,7 +51,7 @@ class SmallFile:
 
     @classmethod
     def read(cls, file: BinaryIO, name: str, size: int, constants: dict[str, str]) -> "SmallFile | None":
-        """None unless it is small, delimited text in UTF-8 with a row under its first line."""
+        """Read a small, delimited UTF-8 file with a header and rows, for a batch. None for any other file."""
         if size > FILE_BYTES or PurePosixPath(name.lower()).suffix not in DELIMITED:
             return None
         content = file.read(size)
@@ -126,7 +126,7 @@ def _is_plain(cells: Cells, source: Source, layout: Layout, shape: Shape) -> boo
 
 
 def _has_plain_numbers(readings: numbers.Readings, mark: str | None, is_used: bool) -> bool:
-    """No cell needs the other decimal mark, and none might be a code for "no value"."""
+    """Whether no cell needs the other decimal mark, is too large, or might be a code for "no value"."""
     possible = readings.point if mark == "." else np.append(readings.point, readings.comma)
     if is_used and readings.has_large_negatives and np.isin(possible, numbers.SENTINELS).any():
         return False

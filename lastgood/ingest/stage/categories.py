@@ -75,7 +75,7 @@ class Categories:
         return pa.array(cells, pa.string()), problems
 
     def kind_of_booleans(self, name: str, column: Column) -> str | None:
-        """The kind under which booleans keep their known spelling. None for any other column."""
+        """For a column known to hold booleans, the kind that keeps their spelling, number or text. Else None."""
         known = self.known.get(name) if name in self.rules else None
         if not known or not boolean_spellings(known):
             return None

@@ -15,7 +15,7 @@ SOUND, READ_AGAIN = "sound", "read again"
 
 
 def state_of(pipeline: Pipeline, shape: Shape, records: Mapping[str, Record], listed: Sequence[Delivery]) -> str | None:
-    """READ_AGAIN if the rows were misread, also once that is mended. None if the question does not arise."""
+    """Whether 0.2.0 misread the table's INT96 times: READ_AGAIN if it ever did, SOUND if not, None if moot."""
     if SETTING in shape.settings:
         return shape.settings[SETTING]
     files = [delivery for delivery in listed if delivery.name.lower().endswith(tuple(PARQUET))]

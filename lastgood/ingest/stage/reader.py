@@ -41,7 +41,7 @@ class DeliveryReader:
     headers: dict[str, str]
 
     def stage(self, blocks: list[Block], progress: Progress) -> None:
-        """A growing file's known blocks are read only for the days that its other blocks hold, or used to."""
+        """Stage the new blocks. A growing file's known blocks are read only for days that changed in other blocks."""
         self.shape.key = self.layout.key if self.layout.keyed_by_time else []
         digests = Counter(block.digest for block in blocks)
         known = {digest: span for digest, span in self._known_blocks().items() if digests[digest] < 2}
@@ -139,7 +139,7 @@ class DeliveryReader:
 
     @cached_property
     def _needed(self) -> set[str]:
-        """What is already published may lack a feature that came later. Without a model, every column counts."""
+        """The columns that this delivery must have. One that was published already may lack a later feature."""
         source, before = self.pipeline.source, self.entry.before
         needed = {fold(name) for name in (*source.row_key, *(source.series_parts or source.series_columns))}
         if not (before and before.rows and self.entry.is_unchanged):

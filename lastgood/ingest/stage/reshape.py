@@ -62,7 +62,7 @@ def in_long_form(blocks: list[Block], pipeline: Pipeline, name: str) -> list[Blo
 
 
 def with_constants(cells: Cells, constants: Mapping[str, str]) -> Cells:
-    """A column of the file itself goes before one of its path."""
+    """The cells with a column for each constant, such as one from the path, unless the file has that column."""
     added = {name: value for name, value in constants.items() if cells.columns and name not in cells.columns}
     everywhere = np.zeros(len(cells.lines), np.int64)
     columns = {name: Column(pa.array([value.strip()]), everywhere) for name, value in added.items()}
@@ -70,7 +70,7 @@ def with_constants(cells: Cells, constants: Mapping[str, str]) -> Cells:
 
 
 def melt(cells: Cells, source: Source, target: str, features: tuple[str, ...] = ()) -> Cells:
-    """One row for each value. The headers go to the column of `time` or `series` that the file does not have."""
+    """Unpivot a wide table into one row for each value. The headers fill the time or series column that it lacks."""
     if not cells.columns:
         return cells
     axes = {fold(name): name for name in (*source.time, *source.series_columns)}
@@ -138,7 +138,7 @@ def time_headers(headers: Mapping[str, str], source: Source, are_dates: bool) ->
 
 
 def _is_text(column: Column) -> bool:
-    """It has words and not one number, as a column of weekdays or remarks does."""
+    """Whether the column has words and not one number, as a column of weekdays or remarks does."""
     return bool(_words(column, ()).any()) and not numbers.Readings.of(column).readable.any()
 
 
@@ -157,7 +157,7 @@ def _stacked(columns: list[Column]) -> Column:
 
 
 def _take(column: Column, rows: Ints) -> Column:
-    """Without the values that none of these rows holds."""
+    """The column at these rows, without the distinct values that none of them holds."""
     used, codes = np.unique(column.codes[rows], return_inverse=True)
     return Column(column.values.take(used), codes)
 

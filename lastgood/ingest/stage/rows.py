@@ -58,7 +58,7 @@ class Converter:
 
     @classmethod
     def of(cls, cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape) -> "Converter":
-        """With the pipeline's settings, and with what earlier deliveries have settled in `shape`."""
+        """A converter with the pipeline's settings, and with what earlier deliveries have settled in `shape`."""
         source, categories = pipeline.source, Categories(layout.spelling_rules(cells.columns), shape.categories)
         return cls(
             cells, pipeline.zone, source.decimal, shape.decimal, source.missing_in, categories, shape.date_orders
@@ -75,7 +75,7 @@ class Converter:
         return self._readings[name]
 
     def values(self, name: str, kind: str, inferred: bool = False) -> Values:
-        """Where numbers were only `inferred`, a code such as 00123 is a bad cell, since it would lose digits."""
+        """Convert a column to that kind, noting bad cells. Among `inferred` numbers, a code such as 00123 is bad."""
         if kind == "empty":
             return Values(pa.nulls(len(self.cells.lines)), self.flaw(name, np.zeros(0, bool), ""))
         if kind == "number":
@@ -205,7 +205,7 @@ class Rows:
 
 
 def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_labels: bool = False) -> Rows:
-    """What the block settles about kinds and spellings is added to `shape`."""
+    """Convert a block's cells to typed rows, with faults and warnings. `shape` gains the kinds and spellings found."""
     converter = Converter.of(cells, pipeline, layout, shape)
     flaws, arrays, kinds, warnings = [*cells.flaws, *_features_cut_off(cells, layout)], {}, {}, {}
     days: Ints = np.zeros(len(cells.lines), np.int64)
@@ -249,7 +249,7 @@ def typed(cells: Cells, pipeline: Pipeline, layout: Layout, shape: Shape, are_la
 
 
 def _features_cut_off(cells: Cells, layout: Layout) -> list[Flaw]:
-    """A file's only line may leave out its target and unused columns, but no feature."""
+    """A flaw if the file's only line ends before a feature. It may leave out its target and unused columns."""
     lost = [header for name, header in cells.headers.items() if name in cells.omitted and name in layout.features]
     if not lost or not cells.is_only_line:
         return []
@@ -272,7 +272,7 @@ def _doubts(converter: Converter, name: str, values: Values, is_used: bool) -> d
 
 
 def faults_of(cells: Cells, flaws: list[Flaw], days: Ints) -> list[Fault]:
-    """The first few rows of each flaw, and the first of each day that it spoils. A row is named only once."""
+    """Turn flaws into faults: the first few rows of each, and the first of each day. A row is named only once."""
     faults: dict[int, Fault] = {}
     for flaw in flaws:
         if len(flaw.rows):
@@ -289,7 +289,7 @@ def worth_showing(days: Ints) -> list[int]:
 
 
 def _days_of(rows: Ints, days: Ints) -> Ints:
-    """A row without a time belongs to the day of its neighbours, if they agree."""
+    """The day of each of these rows. One without a time takes the day of its neighbours, if they agree."""
     above, below = days[np.maximum(rows - 1, 0)], days[np.minimum(rows + 1, len(days) - 1)]
     return np.where((days[rows] == NEVER) & (above == below), above, days[rows])
 
@@ -325,14 +325,15 @@ def _refuse_text_target(converter: Converter, name: str, pipeline: Pipeline) -> 
 
 
 def _is_long(converter: Converter, name: str) -> bool:
-    """A date spelled as a number, such as 20240131."""
+    """Whether the column has a run of five digits, as a date spelled as a number, such as 20240131, does."""
     return bool(converter.cells.columns[name].matching(r"\d{5}").any())
 
 
 def row_times(
     converter: Converter, pipeline: Pipeline, layout: Layout, shape: Shape, flaws: list[Flaw]
 ) -> tuple[Ints, Ints, Ints, Flaw]:
-    """Each row's moment, day and repeat, and the rows that only hold the place of a time that the clocks skipped."""
+    """Parse the rows' times, adding bad cells to `flaws`. Return the moments, the days, the seconds to a repeated
+    hour's second occurrence, and the placeholder rows for times that the clocks skipped."""
     source, cells = pipeline.source, converter.cells
     is_idle = cache(partial(_is_idle, converter, layout, bool(source.aggregate)))
     spelling = time_marks.Spelling(shape.date_order, shape.unspaced_intervals, shape.step_minutes)
@@ -364,7 +365,7 @@ def row_times(
 
 
 def _is_idle(converter: Converter, layout: Layout, are_events: bool) -> Mask:
-    """Which rows of a series have an empty or zero target; without a model, nothing else in any column of numbers."""
+    """Mark the rows of a series whose target is empty or 0 or, without a model, whose numbers all are."""
     cells = converter.cells
     keys = {*layout.key_as_delivered, *layout.time_parts}
     measures = [name for name in cells.columns if name not in keys and converter.kind(name) != "text"]

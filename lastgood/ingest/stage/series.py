@@ -14,7 +14,7 @@ SEPARATOR = "/"
 
 
 def with_own_column_renamed(cells: Cells) -> Cells:
-    """A delivery's own column `series` makes room for the joined one."""
+    """The cells with the delivery's own column `series` renamed, to make room for the joined one."""
     if SERIES not in cells.columns:
         return cells
     if SOURCE_SERIES in cells.columns:
@@ -32,7 +32,7 @@ def with_own_column_renamed(cells: Cells) -> Cells:
 
 
 def join(parts: dict[str, pa.Array], known: dict[str, list[str]]) -> tuple[pa.Array, Flaw]:
-    """Each row's name, and the rows whose name already stands for other values.
+    """Join the series columns with "/", and return the names and a flaw for those that other values have taken.
 
     Only a name with a "/" inside one of its values can be spelled two ways. `known` remembers those, and gains the new.
     """

@@ -108,7 +108,7 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
 
 
 def _left_to_others(ctx: PipelineContext, main: Shape, shapes: dict[str, Shape]) -> frozenset[str]:
-    """A join that has not been read yet may have any column. A join need have none of those that `checks` name."""
+    """The named columns that this source may lack, since a join or the main source has them, or an unread join may."""
     source, named = ctx.pipeline.source, list(mentions(ctx.pipeline))
     keys = {key for key, _ in named if key.startswith(("model.target", "model.features", "gate.slices", "checks"))}
     keys |= {"source.label_due", "model.past_features", "model.available"}
@@ -124,7 +124,7 @@ def _left_to_others(ctx: PipelineContext, main: Shape, shapes: dict[str, Shape])
 
 
 def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
-    """The sums change with any file and, since a period may have closed, with the day."""
+    """The survey of a log, with its files listed as one delivery of sums, which changes with any file and the day."""
     events = tuple(found.listing.deliveries)
     source = ctx.pipeline.source
     files = [(event.name, event.stamp or secrets.token_hex()) for event in events]
@@ -140,7 +140,7 @@ def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
 
 
 def _awaited(ctx: PipelineContext, records: dict[str, Record]) -> list[date]:
-    """Days of timed rows whose labels were not due at the last fetch. The newest label may have come early."""
+    """The days that a query must fetch again, since their rows' labels were not due at the last fetch."""
     if not (ctx.pipeline.predicts_timed_rows and records):
         return []
     fetched = datetime.fromtimestamp(max(record.modified for record in records.values()) / 1e9, ctx.pipeline.zone)
@@ -149,7 +149,7 @@ def _awaited(ctx: PipelineContext, records: dict[str, Record]) -> list[date]:
 
 
 def _since(calendar: Calendar, newest: date) -> date:
-    """At least two whole periods back. The day of `:since` itself is not compared, so it lies before them."""
+    """The day for a query's `:since`: before the last two whole periods, as that day itself is not compared."""
     return min(newest - LOOK_BACK, calendar.shift(newest, -2) - DAY)
 
 

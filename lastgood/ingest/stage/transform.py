@@ -71,7 +71,7 @@ class Transform:
         return Block(lambda: replace(found, kinds=found.kinds | {fold(name): "text" for name in texts}))
 
     def of_cells(self, given: Cells) -> pa.Table:
-        """Transform rows that are in no delivery."""
+        """Run the transform on rows that come from a caller and not from a delivery."""
         return self._apply(_table(self.pipeline, [Block(lambda: given)])[0])
 
     def _apply(self, rows: pa.Table) -> pa.Table:
@@ -154,7 +154,7 @@ def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str, dict
 
 
 def _whole_as_integers(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """So that an id joined to text reads 12, and not 12.0."""
+    """The column as integers if all its numbers are whole, so that an id joined to text reads 12, and not 12.0."""
     if column.type == pa.float64() and pc.all(pc.equal(pc.floor(column), column)).as_py():
         return column.cast(pa.int64()) if pc.max(pc.abs(column)).as_py() < 2**53 else column
     return column
