@@ -138,7 +138,7 @@ def spell(value: Any) -> str:
 
 
 def header_among(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[tuple[int, int], int]:
-    """How good the best header among the first rows is, and its position.
+    """Find the header among the first rows, and return its score and its position.
 
     It is the row that names most of the pipeline's columns. Failing that, it is the first that fills the table's width.
     """
@@ -157,7 +157,7 @@ def header_among(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tupl
 
 
 def from_arrays(header: Sequence[str], arrays: Sequence[Any], lines: Ints, **details: Any) -> Cells:
-    """Empty rows, repeats of the header and empty columns without a name are left out."""
+    """Build cells from a header and columns, without empty rows, repeated headers and empty, unnamed columns."""
     refuse_too_wide(len(header))
     columns: dict[str, Column] = {}
     headers: dict[str, str] = {}

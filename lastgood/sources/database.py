@@ -19,7 +19,7 @@ from lastgood.sources.delivery import Delivery, Listing
 
 
 def list_query(root: Path, pipeline: Pipeline, since: date) -> Listing:
-    """A database has no modification time, so its rows count as delivered now and are always fetched."""
+    """List the table or query as one delivery. It has no modification time, so it is always fetched."""
     name = f"table {pipeline.source.table}" if pipeline.source.table else "the query"
     return Listing([Delivery(name, time.time_ns(), "", partial(_fetch, root, pipeline, since))], growing=True)
 
@@ -35,7 +35,7 @@ def takes_since(pipeline: Pipeline) -> bool:
 
 
 def _query(pipeline: Pipeline) -> sa.TextClause:
-    """SQLAlchemy does not see a parameter in `:since::date`."""
+    """`source.query` as SQLAlchemy text, with `:since::date` rewritten so that the parameter is recognised."""
     return sa.text((pipeline.source.query or "").replace(":since::", "(:since)::"))
 
 
@@ -69,7 +69,7 @@ def _statement(pipeline: Pipeline, since: date) -> Any:
 
 @contextmanager
 def _connection(root: Path, pipeline: Pipeline) -> Iterator[sa.Connection]:
-    """Never committed. No message quotes the login or the host."""
+    """Connect to `source.url`, never to commit. Errors become Lastgood's, and quote neither login nor host."""
     engine = _engine(root, pipeline)
     try:
         connection = engine.connect()

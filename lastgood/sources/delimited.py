@@ -47,7 +47,7 @@ def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
 
 
 def plain_rows(header: bytes, body: bytes, wanted: Collection[str]) -> Cells | None:
-    """None unless the header names every column, and each line of the body is one whole row."""
+    """Parse CSV quickly, or return None unless the header names every column and each line is one whole row."""
     dialect = _dialect(header + body[:HEAD_BYTES], wanted)
     if dialect.header_line != 1 or not all(map(fold, dialect.header)):
         return None
@@ -55,7 +55,7 @@ def plain_rows(header: bytes, body: bytes, wanted: Collection[str]) -> Cells | N
 
 
 def _dialect(start: bytes, wanted: Collection[str]) -> CsvDialect:
-    """The delimiter is the one under which a header names the most of the pipeline's columns."""
+    """Detect the delimiter and the header: the pair under which the header names most of the `wanted` columns."""
     lines = list(islice(io.BytesIO(start), 2 * limits.TITLE_ROWS))
     head, found = [line.decode(errors="replace") for line in lines], b"".join(lines)
     absent = [delimiter for delimiter in DELIMITERS if delimiter.encode() not in found]
@@ -79,7 +79,7 @@ def _read(chunk: Chunk, dialect: CsvDialect) -> Cells:
 
 
 def _row_per_line(content: bytes, dialect: CsvDialect, first_line: int, count: int) -> Cells | None:
-    """Arrow is many times faster, but knows no line numbers: it serves where each line is one whole row."""
+    """Parse with Arrow, which is fast but knows no line numbers. None unless each line is one whole row."""
     if b'"' not in content or (f'{dialect.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):
         with suppress(pa.ArrowInvalid):
             table = _with_arrow(content, dialect)
@@ -160,7 +160,7 @@ def _cut_off(rows: list[list[str]], width: int, earlier: list[list[str]], ends_i
 
 
 def _records(text: str, delimiter: str, first_line: int) -> Iterator[tuple[int, list[str], str | None]]:
-    """Each row with its first line. A quote that never closes spoils its own line, and swallows no others."""
+    """Yield (line number, cells, problem) for each CSV row. A quote that never closes spoils only its own line."""
     lines = io.StringIO(text, newline="\n").readlines()
     start = 0
     while start < len(lines):

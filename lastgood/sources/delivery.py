@@ -42,7 +42,7 @@ class Listing:
 
     @classmethod
     def of_many(cls, found: list[Delivery], by_pattern: bool) -> "Listing":
-        """Oldest first, without hidden and unfinished files. A pattern takes any ending; a folder, known ones."""
+        """List the files oldest first, without hidden and unfinished ones. Only a pattern takes unknown endings."""
         taken, skipped = [], []
         for delivery in sorted(found, key=lambda delivery: (delivery.modified, delivery.name)):
             name = delivery.name.lower().rpartition("/")[2]
@@ -69,7 +69,7 @@ def digests_of(file: BinaryIO, start: int, salt: str) -> tuple[str, str, int]:
 
 
 def file_of(text: str) -> BinaryIO:
-    """The content of a delivery that stands for something else, such as a log's sums."""
+    """A temporary file that holds the text, for a delivery that stands for something else, such as a log's sums."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(text.encode())
     file.seek(0)

@@ -37,7 +37,7 @@ class _DataFile:
 
 @contextmanager
 def open_blocks(snapshot: BinaryIO) -> Iterator[list[Block]]:
-    """`snapshot` holds the table's address and version, as `folders.delta_listing` wrote them."""
+    """Open a Delta table's version as blocks of cells. `snapshot` is what `folders.delta_listing` wrote."""
     table = json.load(snapshot)
     address = table["address"]
     names, files = _read_log(address, table["version"])
@@ -54,7 +54,7 @@ def open_blocks(snapshot: BinaryIO) -> Iterator[list[Block]]:
 
 
 def _read_log(address: str, version: int) -> tuple[dict[str, str], list[_DataFile]]:
-    """Each column's name by its name in the files, and the live files, oldest first."""
+    """Read the table's log: the columns' names by their physical names, and the live files, oldest first."""
     try:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
@@ -84,7 +84,7 @@ def _read_log(address: str, version: int) -> tuple[dict[str, str], list[_DataFil
 
 
 def _deleted_rows(table: Any) -> dict[str, Ints]:
-    """By file name, which writers make unique."""
+    """The positions of the rows that deletion vectors take out, by file name, which writers make unique."""
     if "deletionVectors" not in (table.protocol().reader_features or ()):
         return {}
     vectors = pa.table(table.deletion_vectors())
@@ -129,7 +129,7 @@ class _Reader:
             raise UnavailableError(f"{place}, which the log names, cannot be opened: {error.strerror}.") from None
 
     def read(self, file: _DataFile, start: int, first_row: int) -> Cells:
-        """A column that the file lacks is a partition's, or was added later and is empty."""
+        """Read one block of a data file, without its deleted rows, and with partition and later columns added."""
         found = self.opened(file).read(start)
         if len(file.deleted):
             found = found.without(np.flatnonzero(np.isin(found.lines - 1, file.deleted)))

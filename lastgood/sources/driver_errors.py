@@ -21,7 +21,7 @@ def reason_of(error: Exception) -> str:
 
 
 def reason_of_connecting(error: Exception, url: sa.URL) -> str:
-    """As `reason_of`, without the login and the host: a driver may take a piece of a password for either."""
+    """The driver's reason for a failed connection, with the user, password and host masked."""
     reason = reason_of(error)
     for part in sorted(filter(None, [url.password, url.username, url.host]), key=len, reverse=True):
         reason = re.sub(rf"(?<!\w){re.escape(part)}(?!\w)", MASK, reason, flags=re.IGNORECASE)

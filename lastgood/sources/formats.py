@@ -26,7 +26,7 @@ from lastgood.sources.delivery import JSON_LINES, PACKED, PARQUET, WORKBOOKS, is
 
 @contextmanager
 def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[str]) -> Iterator[list[Block]]:
-    """`wanted` holds the folded names of columns to expect, by which the header is told from titles above it."""
+    """Open a file of any format as blocks of cells. `wanted` names columns by which to tell the header from titles."""
     with ExitStack() as cleanup:
         path = PurePosixPath(name.lower())
         if path.suffix in PACKED:
@@ -80,7 +80,7 @@ def _unpack(file: BinaryIO, path: PurePosixPath, target: BinaryIO) -> PurePosixP
 
 
 def _json_array(file: BinaryIO) -> list[Block] | None:
-    """An array of records, by itself or as the only one in an object. None for JSON Lines."""
+    """Read a JSON array of records, bare or the only one in an object, as blocks. None for JSON Lines."""
     lines = os.pread(file.fileno(), limits.LINE_BYTES, 0).strip().splitlines() or [b""]
     is_array = lines[0].startswith(b"[")
     if not is_array and not (lines[0].startswith(b"{") and (len(lines) == 1 or lines[1].lstrip()[:1] != b"{")):

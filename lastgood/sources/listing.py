@@ -13,7 +13,7 @@ from lastgood.sources.delivery import DELTA_LOG, Delivery, Listing
 
 
 def list_path(root: Path, path: str) -> Listing | None:
-    """None if there is no such file or folder."""
+    """List the deliveries at a file, folder, pattern or S3 address. None if there is no such file or folder."""
     if path.startswith("s3://"):
         from lastgood.sources import s3
 
@@ -37,7 +37,7 @@ def list_path(root: Path, path: str) -> Listing | None:
 
 
 def _refuse_tables(paths: list[str]) -> None:
-    """A link may lead into a table from outside it."""
+    """Raise if a file lies within a Delta, Iceberg or Hudi table, also by way of a link."""
     one_per_folder = {os.path.dirname(path): path for path in paths if path.lower().endswith(folders.TABLE_FILES)}
     folders.refuse_tables(map(os.path.realpath, one_per_folder.values()), _names_in)
 
@@ -50,7 +50,7 @@ def _names_in(folder: str) -> list[str]:
 
 
 def _files(root: Path, paths: list[str]) -> Iterator[Delivery]:
-    """The paths stay text: a folder may hold years of deliveries, and pathlib would triple the time to list them."""
+    """Yield a delivery for each path that is a regular file. Paths stay text, as pathlib would triple the time."""
     for path in paths:
         try:
             status = os.stat(path)

@@ -60,22 +60,22 @@ class Readings:
 
     @property
     def two_ways(self) -> Mask:
-        """Cells such as 1,234."""
+        """Mark the cells whose value depends on the decimal mark, such as 1,234."""
         return np.asarray((self.point < self.comma) | (self.point > self.comma))
 
     @property
     def has_large_negatives(self) -> bool:
-        """Only then is the column searched for codes such as -999."""
+        """Whether any cell is -999 or less. Only then is the column searched for codes that mean "no value"."""
         return bool((self.point <= -999).any() or (self.comma <= -999).any())
 
     @property
     def lean(self) -> int:
-        """Above zero if more cells can be read only with a point than only with a comma."""
+        """How many more cells can be read only with a decimal point than only with a comma. It may be negative."""
         return int(np.isnan(self.comma).sum() - np.isnan(self.point).sum())
 
     @property
     def likeliest(self) -> Floats:
-        """With the mark that the column itself shows, or else a point."""
+        """The cells' values with the decimal mark that the column itself shows, or else with a point."""
         return self.numbers(mark_of(self.lean) or ".")
 
     def numbers(self, mark: str) -> Floats:
@@ -122,7 +122,7 @@ def sentinels(readings: Readings) -> Mask:
 
 
 def kind_of(column: Column, readings: Readings, missing: Collection[str] = ()) -> str:
-    """A column holds numbers if most of its cells do and the rest are no codes, so one bad cell retypes nothing."""
+    """The column's kind: number, text, empty or unsettled. Most cells decide, so one bad cell retypes nothing."""
     counts = column.counts
     no_value = column.matching(NO_VALUE) | (spelled_as(column, readings, missing) & ~readings.readable)
     filled = counts[~column.blank & ~no_value].sum()

@@ -78,7 +78,7 @@ class RowGroups:
     _position: int | None = None
 
     def read(self, start: int) -> Cells:
-        """Blocks are nearly always asked for in order."""
+        """Read `step` rows from `start` on. It is fastest in order, since going back starts from the first row."""
         with _damage_named():
             if self._position is None or start < self._position:
                 self._unread, self._position = self.parquet.iter_batches(self.step, self.groups, self.names), 0
@@ -106,7 +106,7 @@ def _refuse_too_large(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaData]
 
 
 def _runs(groups: list[pq.RowGroupMetaData], step: int) -> Iterator[list[int]]:
-    """Small groups share a block. They are counted from the start, so further groups change only the last run."""
+    """Group neighbouring row groups into blocks, from the start, so that appended groups change only the last."""
     run, rows = [], 0
     for number, group in enumerate(groups):
         run.append(number)
@@ -117,7 +117,7 @@ def _runs(groups: list[pq.RowGroupMetaData], step: int) -> Iterator[list[int]]:
 
 
 def _digest(file: BinaryIO, parquet: pq.ParquetFile, numbers: list[int]) -> str:
-    """Of the groups' bytes, and the types that give them their meaning."""
+    """A hash of these row groups' bytes and of the file's schema."""
     digest = xxhash.xxh3_128(parquet.schema_arrow.remove_metadata().serialize())
     for number in numbers:
         span = _bytes_of(parquet.metadata.row_group(number))

@@ -26,7 +26,7 @@ PERIOD_COLUMNS = {
 
 
 def with_units(parts: dict[str, Column]) -> list[Column]:
-    """Time columns by folded name. Beside a year alone, a number gains the letter of its column's name: 3 is M3."""
+    """The time columns, with a number beside a year prefixed by its unit: 3 in the column `month` becomes M3."""
     names, columns = list(parts), list(parts.values())
     if len(parts) == 2 and re.fullmatch(YEAR_COLUMN, names[1]):
         names, columns = names[::-1], columns[::-1]

@@ -27,7 +27,7 @@ TRANSIENT_CODES = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFaile
 
 
 def list_objects(address: str) -> Listing:
-    """One object, those that match a pattern, those in a folder, or else those whose keys start so."""
+    """List as deliveries one object, a pattern's matches, a folder's objects, or else the keys that start so."""
     bucket, _, key = address.removeprefix("s3://").partition("/")
     prefix = re.split(r"[*?[]", key)[0]
     with _explained(address):

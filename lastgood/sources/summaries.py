@@ -25,7 +25,7 @@ MOST_NOTES = 50
 
 
 def left_out(blocks: list[Block], source: Source) -> list[Block]:
-    """The same blocks without such rows."""
+    """The blocks without the rows that are not data: units under the header, totals, and notes at the end."""
     time = [] if source.transform else list(map(fold, source.time))
     return [
         replace(block, read=partial(_read, block, time, position == 0, position == len(blocks) - 1))
@@ -69,7 +69,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _units(cells: Cells, clock: list[Column]) -> list[int]:
-    """The first rows, if they have no time and no number, and stand above numbers."""
+    """The positions of rows of units under the header: with no time and no number, and above numbers."""
     rows = range(min(MOST_UNIT_ROWS + 1, len(cells.lines)))
     first = next((row for row in rows if any(map(_is_number, _row(cells, row)))), 0)
     for row in range(first):
@@ -86,7 +86,7 @@ def _units(cells: Cells, clock: list[Column]) -> list[int]:
 
 
 def _notes(cells: Cells, clock: list[Column]) -> list[int]:
-    """The last rows, from one that starts like a footnote on, if they hold text in their first cell only."""
+    """The positions of footnotes: the last rows, from one that starts like a note on, with only a first cell."""
     last, start = len(cells.lines) - 1, None
     for row in range(last, max(last - MOST_NOTES, 0), -1):
         text, *others = _row(cells, row)
@@ -114,7 +114,7 @@ def _labelled_totals(cells: Cells, clock: list[Column]) -> list[int]:
 
 
 def _sums(cells: Cells, clock: list[Column], besides: list[int]) -> list[int]:
-    """The first or last row, if it has no time or starts with "Total", and a cell of it is the sum of its column."""
+    """The position of a row of totals: the first or last, with no time or with "Total", that sums a column."""
     rows = np.delete(np.arange(len(cells.lines)), besides)
     label = clock[0] if clock else next(iter(cells.columns.values()))
     for row in (int(rows[-1]), int(rows[0])) if len(rows) > 3 else ():

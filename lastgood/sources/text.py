@@ -81,7 +81,8 @@ def _encoding_of(sample: bytes) -> str:
 
 
 def _refuse_other_code_pages(sample: bytes) -> None:
-    """chardet is given each word with an accent once: among digits and repeated rows its answer is much worse."""
+    """Raise if chardet finds another code page clearly likelier than cp1252. It is given each word with an accent once,
+    since among digits and repeated rows its answer is much worse."""
     import chardet
 
     words = [word for word in dict.fromkeys(WORD.findall(sample)) if not word.isascii() and not SIGN.fullmatch(word)]
@@ -106,7 +107,7 @@ def _refuse_other_code_pages(sample: bytes) -> None:
 
 
 def _is_utf8_instead(sample: bytes, named: str) -> bool:
-    """A folder often mixes a code page with UTF-8. Text in a one-byte code page is almost never valid UTF-8."""
+    """Whether the sample is UTF-8 although a one-byte code page was `named`, since folders often mix the two."""
     if sample.startswith(codecs.BOM_UTF8):
         return True
     try:
@@ -117,7 +118,7 @@ def _is_utf8_instead(sample: bytes, named: str) -> bool:
 
 
 def chunks(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Chunk]:
-    """From the file's position to its end: at least one, each ending at the end of a line that is outside quotes."""
+    """Cut the rest of the file into at least one chunk, each ending at the end of a line that is outside quotes."""
     found: list[Chunk] = []
     # Every ingest of a growing file passes over all of it here, so one buffer serves and nothing is copied.
     end = os.fstat(file.fileno()).st_size
@@ -136,12 +137,12 @@ def chunks(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True)
 
 
 def _stretch_size(remaining: int) -> int:
-    """Stretches halve towards the end of a file, so a day's new rows seldom change any but the last and smallest."""
+    """The next chunk's size in bytes. It halves towards the end, so that new rows change only small last chunks."""
     return max(1 << remaining.bit_length() >> 1, SMALLEST_STRETCH_BYTES)
 
 
 def _count(content: bytearray, byte: bytes) -> int:
-    """Several times as fast as `bytes.count`."""
+    """Count a byte in the content, several times as fast as `bytes.count`."""
     array = np.frombuffer(content, np.uint8)
     return sum(int(np.count_nonzero(array[at : at + 65_536] == ord(byte))) for at in range(0, len(array), 65_536))
 

@@ -43,7 +43,7 @@ class RowTimes:
 
 
 def read(parts: dict[str, Column], source: Source, spelling: Spelling, is_idle: Callable[[], Mask]) -> RowTimes:
-    """`parts` are the time columns by folded name. `is_idle` marks the rows that hold nothing, or zero."""
+    """Parse the time columns, `parts`, into each row's start. `is_idle` marks the rows that hold nothing, or zero."""
     zone = ZoneInfo(source.timezone)
     column = times.joined(list(parts.values())) if source.time_format else _joined(parts)
     if source.marks == "period":
@@ -65,7 +65,7 @@ def read(parts: dict[str, Column], source: Source, spelling: Spelling, is_idle: 
 
 
 def _joined(parts: dict[str, Column]) -> Column:
-    """A column of minutes follows the hour with a colon."""
+    """The time columns joined into one, with a colon between the hour and a column of minutes."""
     *others, last = periods.with_units(parts)
     if len(others) < 2 or not re.fullmatch(times.MINUTE_COLUMN, list(parts)[-1]):
         return times.joined([*others, last])
@@ -74,7 +74,7 @@ def _joined(parts: dict[str, Column]) -> Column:
 
 
 def _stated_step(source: Source) -> int | None:
-    """With `aggregate`, `frequency` is the step of the sums and not of the rows."""
+    """The rows' step in minutes by `source.frequency`, or None. With `aggregate` that is the sums' step instead."""
     return None if source.aggregate else source.step_minutes or STEP_MINUTES.get(source.period or "")
 
 
@@ -94,11 +94,9 @@ def _step_of(wall: WallClock, names: list[str]) -> int:
 
 
 def _starts(column: Column, wall: WallClock, step: int, zone: ZoneInfo, is_idle: Callable[[], Mask]) -> Times:
-    """Around a change of the clocks, an end is written in one of two ways, and the cells show which.
-
-    Grid operators add the step to the start's wall clock: spring's hour from 01:00 ends at 02:00. Meters write what
-    the clock shows when the hour ends, which is 03:00.
-    """
+    """Convert the ends of intervals shorter than a day to their starts. Around a change of the clocks, the cells show
+    which of two ways an end is written in. Grid operators add the step to the start's wall clock, so spring's hour from
+    01:00 ends at 02:00. Meters write what the clock shows when the hour ends, which is 03:00."""
     known = wall.clock != NEVER
     # An end may be given as the last minute or second within the interval, such as 00:59.
     short = -wall.clock % step
@@ -121,7 +119,8 @@ def _starts(column: Column, wall: WallClock, step: int, zone: ZoneInfo, is_idle:
 
 
 def _period_starts(column: Column, ends: Times, step: int, zone: ZoneInfo) -> Times:
-    """A bare date is the last day of its day or week, and midnight is the end of the day before."""
+    """Convert the ends of days or longer periods to their starts. A bare date is the last day of its day or week, and
+    midnight is the end of the day before."""
     known = ends.moments != NEVER
     before = times.local_clock(np.where(known, ends.moments, 0) - 1, zone) // DAY
     if step < MONTH:
@@ -134,7 +133,7 @@ def _period_starts(column: Column, ends: Times, step: int, zone: ZoneInfo) -> Ti
 
 
 def _numbered(column: Column, source: Source, spelling: Spelling) -> RowTimes:
-    """Period 1 starts at local midnight, and a day has as many periods as its length allows."""
+    """Parse a date and a period's number within that day into times. Period 1 starts at local midnight."""
     zone, step = ZoneInfo(source.timezone), (_stated_step(source) or SETTLEMENT_MINUTES) * MINUTE
     found = pc.extract_regex(column.values, r"^(?P<date>.+) (?P<number>\d{1,4})$")
     dates, numbers = (part.fill_null("") for part in found.flatten())

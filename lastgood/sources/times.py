@@ -105,7 +105,7 @@ def looks_like_one(cell: str) -> bool:
 
 
 def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order: str | None = None) -> Times:
-    """`order` is how earlier rows were found to place day, month and year, such as "dmy"."""
+    """Parse a column's distinct cells as times in the zone. `order` is earlier rows' date order, such as "dmy"."""
     return localize(wall_clock(column.values, zone, time_format, order), zone)
 
 
@@ -208,7 +208,7 @@ def _strptime(values: pa.Array, time_format: str) -> Ints:
 
 
 def _from_serials(values: pa.Array) -> Ints:
-    """Excel's days since 1900, and any time of day from a second column. Three or four decimals give no seconds."""
+    """Convert Excel's serial dates, with any time of day, to microseconds. Three or four decimals give no seconds."""
     found = pc.extract_regex(
         values, r"^(?P<d>\d{1,6}(?:[.,]\d+)?)(?: (?P<h>[01]?\d|2[0-4])(?::(?P<m>[0-5]\d)(?::00)?)?)?$"
     )
@@ -223,7 +223,7 @@ def _from_serials(values: pa.Array) -> Ints:
 
 
 def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Ints, Ints, str | None]:
-    """What the clock showed, and its offset from UTC where one is given."""
+    """Parse spelled times into wall-clock microseconds, any offsets from UTC, and the date order that was found."""
     found = pc.extract_regex(values, SPELLING)
     part = {field.name: array.fill_null("") for field, array in zip(found.type, found.flatten(), strict=True)}
     given = {name: np.asarray(pc.not_equal(array, "")) for name, array in part.items()}
@@ -285,7 +285,7 @@ def _question(spelling: str, choices: list[date], time_of_day: str) -> Ambiguous
 
 @lru_cache(maxsize=50_000)
 def _readings(spelling: str) -> dict[str, date]:
-    """The date under each order in which it is one; under "any" if its spelling leaves no choice."""
+    """The possible dates of a spelling, by order such as "dmy", or under "any" if the spelling leaves no choice."""
     parts = re.findall(r"\d+|[a-z]{3,}", spelling.lower())
     if len(parts) == 1:
         parts = [spelling[:4], spelling[4:6], spelling[6:]]

@@ -19,7 +19,7 @@ CELL_ADDRESS = re.compile(rb"""[<:]c\s[^<>]*?\br=["']([A-Z]{1,3})(\d+)""")
 
 
 def read(file: BinaryIO, sheet: str | None, wanted: Collection[str]) -> Cells:
-    """The named sheet, or the one that has the pipeline's columns."""
+    """Read the cells of the named sheet, or else of the one that has the pipeline's columns."""
     try:
         _refuse_past_limits(file)
         book = CalamineWorkbook.from_filelike(_with_errors_as_text(file))
@@ -53,13 +53,13 @@ def _rows(book: CalamineWorkbook, sheet: str) -> list[list[str]]:
 
 
 def _spell(value: object) -> str:
-    """A number of the workbook's own is spelled so that its point cannot pass for one between thousands."""
+    """A cell as text. A number with three decimals gains a 0, so that its point cannot pass for a thousands mark."""
     text = cells.spell(value)
     return f"{text}0" if isinstance(value, float) and text[-4:-3] == "." and "e" not in text else text
 
 
 def _with_errors_as_text(file: BinaryIO) -> BinaryIO:
-    """Calamine gives a cell such as #DIV/0! as empty, and it must be reported."""
+    """The workbook with error cells such as #DIV/0! turned into text, since Calamine would give them as empty."""
     if zipfile.is_zipfile(file):
         archive = zipfile.ZipFile(file)
         if any(b' t="e"' in archive.read(member) for member in _sheets(archive)):
@@ -77,7 +77,7 @@ def _sheets(archive: zipfile.ZipFile) -> list[str]:
 
 
 def _refuse_past_limits(file: BinaryIO) -> None:
-    """Calamine lays a sheet out in full, so a single cell in the far corner would take all memory."""
+    """Refuse a workbook that unpacks too large or has a cell too far out, as Calamine lays a sheet out in full."""
     if not zipfile.is_zipfile(file):
         return
     archive = zipfile.ZipFile(file)
