@@ -20,12 +20,12 @@ def is_address(text: str) -> bool:
 
 
 def as_pipeline(source: Source) -> Pipeline:
-    """What the database reader needs, before there is a pipeline file."""
+    """A stand-in pipeline with that source, for the database reader, before there is a pipeline file."""
     return Pipeline("init", "init", source, (), None, Gate(), Alerts())
 
 
 def only_table(root: Path, url: str) -> str:
-    """A SQLite file of one table needs no --table."""
+    """The name of a SQLite file's only table. For any other database it raises, asking for --table or --query."""
     is_sqlite = expand(url).startswith("sqlite")
     names = table_names(root, as_pipeline(Source(url=url, query="select 1"))) if is_sqlite else []
     if len(names) != 1:
@@ -35,7 +35,7 @@ def only_table(root: Path, url: str) -> str:
 
 
 def for_the_file(url: str, name: str) -> tuple[str, str | None]:
-    """The address as the pipeline file spells it, and what the user must still do."""
+    """The address for the pipeline file, as a ${VARIABLE} if it holds a password, and any note for the user."""
     if not re.search(_PASSWORD, PLACEHOLDER.sub("", url).replace(":@", "@")):
         return url, None
     if variable := next((key for key, value in sorted(os.environ.items()) if value == url and key != "_"), None):

@@ -54,7 +54,7 @@ class Clock:
 
     @cached_property
     def _steps(self) -> pd.Series:
-        """The share of each step between times, in minutes, commonest first."""
+        """The commonest step between times, in minutes, as the index of a one-row series that holds its share."""
         return pd.Series(np.diff(self.distinct) // MINUTE).value_counts(normalize=True).sort_index().nlargest(1)
 
     @property
@@ -73,7 +73,7 @@ class Clock:
 
     @property
     def is_regular(self) -> bool:
-        """Whether one step parts a good share of the times."""
+        """Whether the times lie on a regular grid: a good share of the steps between them are the same."""
         if self.period != "day" or len(self.distinct) < 3:
             return True
         minutes, share = int(self._steps.index[0]), float(self._steps.iloc[0])
@@ -85,7 +85,7 @@ class Clock:
 
 
 def read_clock(sample: Sample, columns: list[str], source: Source) -> Clock | None:
-    """None unless most rows have a time in these columns."""
+    """Parse these columns as the rows' time, inferring its settings. None unless most rows have a time in them."""
     clock = _read(sample, columns, source.model_copy(update=time_columns.settings_for(sample, columns, source)))
     if not clock or clock.source.marks == "period":
         return clock
@@ -190,7 +190,7 @@ def find_series(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
 
 
 def find_key(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
-    """For timed rows: an id of their own, or else the time with whatever tells the rows of one time apart."""
+    """Find the key of timed rows: an id of their own, or else the time with whatever tells its rows apart."""
     frame = sample.frame
     names = [name for name in frame if name not in (*clock.columns, *besides) and frame[name].notna().all()]
     ids = [name for name in names if is_row_id(sample, name) and not looks_like_a_date(sample, name)]
@@ -207,7 +207,7 @@ def find_key(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
 
 
 def widened(sample: Sample, clock: Clock, columns: list[str], besides: list[str], is_series: bool) -> list[str]:
-    """The series or key, with what tells apart the few rows that share it. Unchanged if nothing does."""
+    """The series or key with a further column that tells its repeated rows apart, or unchanged if none does."""
     frame = sample.frame.drop_duplicates()
     identity = list(dict.fromkeys([*columns, *clock.columns])) if is_series else columns
     repeated = frame.duplicated(identity, keep=False)

@@ -26,7 +26,7 @@ OPEN_AMONG_WAITING = 0.75
 
 
 def find_due_date(sample: Sample, clock: Clock | None, target: str, source: Source) -> tuple[str | None, list[Choice]]:
-    """The latest date that explains which rows lack a label. Failing that, a question about those that might."""
+    """Find the column for `source.label_due`: the latest date that explains the missing labels. Or ask about it."""
     if source.label_due and source.label_due != NONE:
         if not clock:
             raise UsageError("--label-due is for rows that have a time and are predicted one by one.")
@@ -50,7 +50,7 @@ def find_due_date(sample: Sample, clock: Clock | None, target: str, source: Sour
 
 
 def _later_dates(sample: Sample, clock: Clock, target: str) -> dict[str, Ints]:
-    """The days of each column of dates that follow the rows' own."""
+    """By name, the day numbers of each column of dates that mostly fall on or after the rows' own time."""
     found = {}
     for name in sample.frame:
         if name in (target, *clock.columns) or not looks_like_a_date(sample, name):

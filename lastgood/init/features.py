@@ -77,7 +77,7 @@ def leaks(sample: Sample, rows: pd.DataFrame, settings: Settings) -> dict[str, s
 
 
 def _is_filled_for_one_class(column: pd.Series, classes: pd.Series) -> bool:
-    """As the reason for leaving is among customers, or the amount recovered among loans. A 0 counts as empty."""
+    """Whether the column is filled, and not 0, for one class only, as a reason for leaving is among customers."""
     filled = classes[column.notna() & (column != 0)]
     if filled.nunique() != 1:
         return False
@@ -98,7 +98,7 @@ def _formulas(known: pd.DataFrame, numbers: list[str], target: str) -> Iterator[
 
 
 def _terms(table: pd.DataFrame, target: str) -> list[str]:
-    """Least trimmed squares: each fit leaves out the rows that the one before it missed by most."""
+    """The columns whose weighted sum is the target on nearly all rows, by least trimmed squares. Empty if none is."""
     kept = table
     for _ in range(6):
         spread = kept.std().replace(0, 1)
@@ -144,7 +144,7 @@ def measured_beside(sample: Sample, clock: Clock, series: list[str], names: list
 
 
 def _is_foreseeable(column: pd.Series, times: pd.Series, groups: pd.Series) -> bool:
-    """It keeps its value for stretches as a price does, is as smooth as the length of the day, or repeats by date."""
+    """Whether a column is known ahead: it holds for stretches as a price does, is very smooth, or repeats by date."""
     steps = column.groupby(groups).diff()
     if (steps[column != 0].dropna() == 0).mean() > MOSTLY_HELD:
         return True

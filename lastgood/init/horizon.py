@@ -27,7 +27,7 @@ def horizon_for(clock: Clock) -> tuple[str | None, str]:
 
 
 def country_of(timezone: str) -> str | None:
-    """By the time zone database's own table, if `model.holidays` knows that country."""
+    """The code of the time zone's country, from `zone.tab`, if `model.holidays` knows that country. Else None."""
     tables = [table for folder in TZPATH if (table := Path(folder, "zone.tab")).is_file()]
     rows = (line.split("\t") for table in tables[:1] for line in table.read_text("utf-8").splitlines())
     country = next((row[0] for row in rows if row[2:3] == [timezone]), None)

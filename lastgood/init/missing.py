@@ -11,7 +11,7 @@ FEWEST_VALUES_BESIDE_A_LETTER = 10
 
 
 def find_codes(converter: Converter) -> dict[str, list[str]]:
-    """By folded name, for the columns that have any."""
+    """Find the codes for an empty cell, such as -9999 or "-", in each column of numbers, by its folded name."""
     found = {}
     for name, column in converter.cells.columns.items():
         readings, counts = converter.readings(name), column.counts

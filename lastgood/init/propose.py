@@ -219,7 +219,7 @@ def _as_published(sample: Sample, axes: Axes, settings: Settings) -> tuple[pd.Da
 
 
 def _refuse_numbers_with_units(sample: Sample, target: str) -> None:
-    """As text, each such number would be a class of its own."""
+    """Refuse a target of numbers with units, such as "3.5 kg", since each would be a class of its own."""
     values = sample.frame[target].dropna()
     is_text = target not in sample.numbers and values.nunique() > FEW_VALUES
     if is_text and share_matching(sample, target, r"^-?\d+[.,]\d+ ?\D+$") > 0.5:
@@ -325,7 +325,7 @@ def _is_class(sample: Sample, target: str) -> bool:
 
 
 def _propose_default_label(proposal: Proposal, sample: Sample, target: str, axes: Axes, task: str | None) -> Sample:
-    """Where every label is the same, the other rows are the other class. Returns the sample with them filled in."""
+    """Propose a default label if all labels are the same, and return the sample with the empty ones filled by it."""
     column = sample.frame[target]
     if not axes.clock or axes.is_forecast or task == "regression" or column.nunique() != 1 or column.notna().all():
         return sample
@@ -349,7 +349,7 @@ def _propose_forecast(proposal: Proposal, clock: Clock, series: list[str], horiz
 
 
 def _propose_absent(proposal: Proposal, values: pd.Series) -> None:
-    """Sales that are absent because they are 0 also come close to 0. A meter's readings do not."""
+    """Propose `source.absent`: zero if the values come close to 0, as sales do, and otherwise unknown."""
     is_near_zero = 0 < values.min() <= max(1, NEAR_ZERO * values.median())
     answers = ["zero", "unknown"] if is_near_zero else ["unknown", "zero"]
     question = f"Many times have no row, and {proposal.target} is never 0. Is it zero at those times, or unknown?"
@@ -358,7 +358,7 @@ def _propose_absent(proposal: Proposal, values: pd.Series) -> None:
 
 
 def _type_to_declare(sample: Sample, name: str) -> str | None:
-    """Boolean for true and false, or yes and no in several letter cases. Text for codes that are mostly numbers."""
+    """The column's entry for `source.types`: boolean, text for codes that are mostly numbers, or None."""
     if name in sample.numbers:
         return None
     values = sample.frame[name].dropna().unique()

@@ -163,7 +163,7 @@ class Finder:
         return replace(found, sample=_without(found.sample, kept), proposed=found.proposed | {"types": types})
 
     def _by_path(self, clock: Clock) -> Reshaped | None:
-        """Exports that overlap repeat their values too. Files of different series repeat only their times."""
+        """Take each file's or folder's name as a series, if files repeat each other's times but not their values."""
         frame = self.sample.frame
         repeats = len(frame) - len(clock.distinct)
         if (
@@ -250,5 +250,5 @@ def _without(sample: Sample, names: Collection[str]) -> Sample:
 
 
 def _is_total(frame: pd.DataFrame, name: str) -> bool:
-    """The column is the sum of the others on nearly all rows."""
+    """Whether the column is the sum of the others on nearly all rows."""
     return bool(np.isclose(2 * frame[name].fillna(0), frame.sum(axis=1), rtol=1e-3).mean() > 0.9)

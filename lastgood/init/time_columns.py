@@ -25,7 +25,7 @@ PERIODS_IN_A_DAY = (24, 48, 96, 144, 288)
 
 
 def candidates(sample: Sample, source: Source, besides: list[str]) -> list[list[str]]:
-    """Columns of dates, alone and with each column that may hold a time of day or a period's number."""
+    """The lists of columns that may hold the time: dates, alone and with a time of day or a period's number."""
     names = [name for name in sample.frame if name not in besides]
 
     def named(pattern: str) -> list[str]:
@@ -74,7 +74,7 @@ def _is_date_in_parts(columns: list[str]) -> bool:
 
 
 def refuse_mixed_periods(sample: Sample, names: list[str]) -> None:
-    """Statistics offices stack the figures for years, quarters and months in one column."""
+    """Refuse a column that mixes years, quarters and months, as statistics offices' tables do."""
     for name in names:
         shares = {unit: share_matching(sample, name, spelling) for unit, spelling in PERIOD_SPELLINGS.items()}
         units = [unit for unit, share in shares.items() if share * len(sample.frame) > 1.5]
@@ -86,14 +86,14 @@ def refuse_mixed_periods(sample: Sample, names: list[str]) -> None:
 
 
 def _hour_format(sample: Sample, name: str) -> str:
-    """What a format for the date alone lacks, to read the column of hours as well."""
+    """The part to append to a date's format, such as " %H:%M", so that it reads this column of hours too."""
     units = {":%M": r"^\d\d?:\d\d", ":%S": r"^\d\d?:\d\d:\d\d", " %p": r"(?i) [ap]m$"}
     found = "".join(unit for unit, pattern in units.items() if share_matching(sample, name, pattern) > MOSTLY)
     return (" %I" if "%p" in found else " %H") + found
 
 
 def _period_minutes(sample: Sample, name: str) -> int | None:
-    """The length of a period, if the column counts them from 1 through a day."""
+    """The length of a period in minutes, if the column numbers a day's periods from 1. Else None."""
     if name not in sample.numbers or (values := sample.frame[name].dropna()).min() != 1 or (values % 1).any():
         return None
     if re.search(SETTLEMENT_PERIOD, name) and values.max() <= 50:
@@ -110,7 +110,7 @@ def _counts_hours(sample: Sample, columns: list[str]) -> bool:
 
 
 def names_ends(sample: Sample, columns: list[str]) -> bool:
-    """Whether a name says so, or the days run to 24:00 and never start at 00:00."""
+    """Whether the times mark the ends of intervals: a column's name says so, or days run to 24:00 without 00:00."""
     if any(re.search(END_NAME, name) for name in columns):
         return True
     cells = times.joined([sample.cells.columns[name] for name in columns])

@@ -90,7 +90,7 @@ def completed(proposal: Proposal, trial: TrialIngest) -> Proposal:
 
 
 def _checks(proposal: Proposal, counts: pd.Series) -> list[str]:
-    """Only a count below zero halts, as the data cannot tell what else is impossible. Returns may outweigh sales."""
+    """Propose checks on the target, as YAML. Only a count below 0 halts, as data cannot show what is impossible."""
     checks, values, name = [], counts.index, yaml_scalar(proposal.target)
     if proposal.task == "regression" and len(values):
         if ((values >= 0) & (values % 1 == 0)).all() and not proposal.aggregate:

@@ -103,7 +103,7 @@ def _comment(text: str) -> str:
 def write_pipeline(
     home: Home, file: str, name: str | None, given: dict[str, Any], options: InitOptions, force: bool, ask: Ask | None
 ) -> tuple[str, Proposal]:
-    """`given` holds the `source` keys that flags set. Returns the pipeline's name."""
+    """Propose, try and write a pipeline file. Return its name and proposal. `given` has the flags' `source` keys."""
     given = given | _place(home, file, given)
     name = name or _name_for(given.get("path") or given.get("table", "").rpartition(".")[2])
     if not NAME.fullmatch(name):
@@ -148,7 +148,7 @@ def _settled(home: Home, source: Source, options: InitOptions, ask: Ask | None) 
 
 
 def _tried(home: Home, name: str, source: Source, options: InitOptions, proposal: Proposal) -> Proposal:
-    """The proposal, or a second one of which ingest takes more rows, with what the whole source showed."""
+    """Try the proposal by ingesting the whole source, retry once after a halt, and return the better, completed."""
     trial = try_ingest(home, name, render(source, proposal))
     if trial.halts and (second := propose(home.root, source, replace(options, is_retry=True))) != proposal:
         again = try_ingest(home, name, render(source, second))
@@ -208,7 +208,7 @@ def summary(name: str, proposal: Proposal, timezone: str | None) -> list[str]:
 
 
 def _from_home(home: Home, file: str) -> str:
-    """A path as typed in the current folder, or failing that in the home."""
+    """Resolve a path that was typed for the current folder or the home, and spell it relative to the home."""
     if file.startswith("s3://"):
         return file
     typed = Path(file).expanduser()
