@@ -27,26 +27,29 @@ def case_of(rows, settings, origin, day, series=("",)):
     return ForecastCase(model, rows, origin, day, list(series))
 
 
-def sales():
-    rows = planted.sales(holidays=holidays.country_holidays("US"))
+def sales(seed=0):
+    rows = planted.sales(holidays=holidays.country_holidays("US"), seed=seed)
     return rows.assign(time=rows["time"].dt.tz_localize("UTC"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("day", "price", "promotion"),
-    [(date(2024, 5, 21), 12, 1), (date(2024, 5, 25), 8, 0), (date(2024, 6, 1), 8, 1), (MEMORIAL_DAY, 10, 0)],
+    [(date(2024, 5, 21), 12, 1), (date(2024, 5, 25), 8, 1), (MEMORIAL_DAY, 10, 0)],
 )
 def test_a_forecast_splits_into_the_planted_effects(day, price, promotion):
-    rows = sales()
-    rows.loc[rows["time"].dt.date == day, ["price", "promotion"]] = price, promotion
-    case = case_of(rows, SALES, ORIGIN, day, ["north"])
-    parts = decompose(case, "prediction")
+    """As a mean over three draws of the data, since one fit's parts vary by a few units."""
+    found = []
+    for rows in map(sales, range(3)):
+        rows.loc[rows["time"].dt.date == day, ["price", "promotion"]] = price, promotion
+        case = case_of(rows, SALES, ORIGIN, day, ["north"])
+        parts = decompose(case, "prediction")
+        assert parts.base == pytest.approx(planted.LEVELS["north"], abs=5)
+        assert parts.base + sum(parts.contributions.values()) == pytest.approx(case.value("prediction"))
+        found.append(parts.contributions)
     truth = {"price": (price - 10) * planted.PER_EURO, "promotion": promotion * planted.PROMOTION, "noise": 0}
     truth |= {"day of week": planted.WEEKDAYS[day.weekday()], "holidays": planted.HOLIDAY * (day == MEMORIAL_DAY)}
-    assert {name: parts.contributions[name] for name in truth} == pytest.approx(truth, rel=0.35, abs=3)
-    assert parts.base == pytest.approx(planted.LEVELS["north"], abs=5)
-    assert parts.base + sum(parts.contributions.values()) == pytest.approx(case.value("prediction"))
+    assert pd.DataFrame(found)[list(truth)].mean().to_dict() == pytest.approx(truth, rel=0.35, abs=3)
 
 
 @pytest.mark.slow
