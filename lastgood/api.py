@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import sqlalchemy as sa
@@ -19,6 +19,7 @@ from lastgood.outputs.relay import relaying
 from lastgood.pipeline.load import load
 from lastgood.progress import Reporter
 from lastgood.redaction import without_secrets
+from lastgood.results import Scores, plot_forecast
 from lastgood.status import Status, status
 from lastgood.steps.daily.job import DailyJob
 from lastgood.steps.decision import decide_given, rule_asked
@@ -30,14 +31,19 @@ from lastgood.steps.predict import naming_unusable_rows, predict_due
 from lastgood.steps.reasons import with_reasons
 from lastgood.steps.train.retrain import Retrain
 from lastgood.steps.train.trials import Trials
-from lastgood.store.monitoring.scores import DayScore
 from lastgood_training.pyfunc import predict_given
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Day = datetime.date | str
 
 
 def open_pipeline(name: str, home: str | Path | None = None) -> "PipelineClient":
-    """The pipeline of `HOME/pipelines/NAME.yaml`. `home` defaults to LASTGOOD_HOME, and then to the current folder."""
+    """Open the pipeline of `HOME/pipelines/NAME.yaml`.
+
+    `home` defaults to LASTGOOD_HOME, and then to the current folder.
+    """
     found = Home.find(Path(home) if home else None)
     load(found, name)
     return PipelineClient(name, found)
@@ -45,9 +51,14 @@ def open_pipeline(name: str, home: str | Path | None = None) -> "PipelineClient"
 
 @dataclass(frozen=True)
 class PipelineClient:
-    """Every call reads the pipeline file afresh, as a command does. Errors are subclasses of `LastgoodError`.
+    """One pipeline, whose methods do what the commands of the same names do.
 
-    A call that takes in new data first logs each halted delivery as a warning, and goes on from what is published.
+    Each call reads the pipeline file afresh. Dates are `datetime.date` or ISO text. Errors are subclasses of
+    `lastgood.errors.LastgoodError`.
+
+    `train`, `try_settings`, `score`, `forecast` and `replay` take in new data first. They log each halted delivery as a
+    warning of the logger `lastgood`, and go on from what is published. The results of `train` and `score` also list
+    them in `halts`.
     """
 
     name: str
@@ -66,16 +77,19 @@ class PipelineClient:
     def try_settings(
         self, changes: Mapping[str, Any] | Sequence[Mapping[str, Any]] = (), date: Day | None = None
     ) -> Trials:
-        """Compare the file's settings with changed ones, such as `{"model.params.alpha": 3}` or a list of such trials.
+        """Compare the file's settings with changed ones on one holdout, and register nothing.
 
-        Nothing is registered.
+        `changes` is one trial, such as `{"model.params.alpha": 3}`, or a list of trials.
         """
         ctx = self._context()
         take_in(ctx, Reporter())
         return steps.train.trials.try_settings(ctx, changes or (), _day(date) or ctx.today)
 
-    def score(self, date: Day | None = None, to: Day | None = None) -> list[DayScore]:
-        """Score a period (default: the one that is due) or a range, and issue the predictions that come next."""
+    def score(self, date: Day | None = None, to: Day | None = None) -> Scores:
+        """Score a period (default: the one that is due) or a range, and issue the predictions that come next.
+
+        It is the whole daily run, with the health checks, `alerts.on_incident` and the heartbeat.
+        """
         with self._open() as ctx:
             job = DailyJob(ctx, _day(date), _day(to), is_backfill=bool(to))
             job.run()
@@ -85,7 +99,7 @@ class PipelineClient:
             raise LastgoodError(steps.release.aliases.no_production(ctx))
         if job.issue_failure:
             raise job.issue_failure
-        return job.scores
+        return Scores(job.scores, job.halts, job.issued.sentence)
 
     def forecast(self, date: Day | None = None) -> pd.DataFrame:
         """Issue and store production's forecast that starts on `date` (default: tomorrow), and return its rows."""
@@ -107,8 +121,9 @@ class PipelineClient:
 
         Given `rows`, it answers for those whose target is empty. They are read as ingest would read them, and
         `transformed` says whether they have been through `source.transform`. The result's `attrs["unseen"]` names the
-        categories that the version does not know. Without `rows`, it predicts from the published rows what the run
-        for `date` (default: today's) would.
+        categories that the version does not know. See docs/outputs.md#how-rows-are-read.
+
+        Without `rows`, it predicts from the published rows what the run for `date` (default: today's) would.
         """
         ctx = self._context()
         if version is not None:
@@ -132,17 +147,29 @@ class PipelineClient:
         due = predict_due(ctx, loaded, [origin])
         return (rule.apply(due) if rule else due).assign(version=loaded.version)
 
+    def plot(
+        self, series: str = "", first: Day | None = None, last: Day | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Plot the stored forecasts of a series or total, with their interval and the actuals.
+
+        The default is the first total, or else the first series, over the last weeks and all that is forecast.
+        """
+        return plot_forecast(self._context(), series, _day(first), _day(last), ax)
+
     def explain(
         self, series: str | None = None, date: Day | None = None, key: object = None, level: str | None = None
     ) -> Explanation:
-        """Why the current forecast of a series or total, or the prediction of the row with `key`, is what it is."""
+        """Say why the current forecast of a series or total, or the prediction of the row with `key`, is what it is."""
         question = Question(*("" if one is None else str(one) for one in (series, date, key, level)))
         return explain(self._context(), question)
 
     def what_if(
         self, changes: Mapping[str, object], series: str = "", first: Day | None = None, last: Day | None = None
     ) -> WhatIf:
-        """The newest forecast beside one with other features, such as `{"price": "-10%", "promotion": 1}`."""
+        """Make the newest forecast again with other features, such as `{"price": "-10%", "promotion": 1}`.
+
+        The changes last from `first` to `last`, or for the whole forecast. Nothing is stored.
+        """
         given = {name: str(value) for name, value in changes.items()}
         return what_if(self._context(), Question(series), given, _day(first), _day(last))
 
@@ -158,7 +185,7 @@ class PipelineClient:
         return replay.summarise(done) | issues
 
     def table(self, name: str) -> pd.DataFrame:
-        """A table of `export`, such as `data` or `forecasts`, or one of the store's, such as `versions` or `ledger`."""
+        """Return a table of `export`, such as `forecasts`, or one of the store's, such as `versions` or `ledger`."""
         ctx = self._context()
         if name in export.TABLES:
             return pd.concat(export.pieces(ctx, name), ignore_index=True)
@@ -175,7 +202,7 @@ class PipelineClient:
             )
 
     def status(self) -> Status:
-        """What serves, how it does, and what needs a person."""
+        """Return what serves, how it does, and what needs a person."""
         ctx = self._context()
         return status(ctx, steps.release.alias_state.read_state(ctx))
 
@@ -199,7 +226,7 @@ class PipelineClient:
             return steps.train.adopt.adopt(ctx, reason, named, trained_through=last, output=output, classes=classes)
 
     def resume(self, reason: str = "") -> str:
-        """End a hold."""
+        """End a hold, so that the next retrain can go through."""
         with self._open() as ctx:
             return steps.release.operate.resume(ctx, reason)
 
@@ -239,7 +266,7 @@ class PipelineClient:
             return record(ctx, series, first, last, value=value, factor=factor, reason=reason, by=by).as_json()
 
     def overrides(self) -> pd.DataFrame:
-        """Every override, newest first, after reading the file or table that `overrides` names."""
+        """Return every override, newest first, after reading the file or table that `overrides` names."""
         with self._open() as ctx:
             steps.overrides.source.synchronise(ctx)
             return pd.DataFrame([one.as_json() for one in steps.overrides.record.history(ctx)])

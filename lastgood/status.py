@@ -6,6 +6,7 @@ from datetime import date, datetime
 from typing import Any
 
 from lastgood.context import PipelineContext
+from lastgood.display import Displayed
 from lastgood.home import PRODUCTION
 from lastgood.redaction import without_secrets
 from lastgood.steps import pipeline_state
@@ -27,21 +28,27 @@ ACKNOWLEDGED_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Status:
+class Status(Displayed):
+    """What serves, how it does, and what needs a person."""
+
     pipeline: str
     today: date
     calendar: Calendar
     trains: bool
     production: int | None
+    """The version that serves."""
     record: VersionRecord | None
     since: datetime | None
     held: bool
+    """Whether retrains wait for `resume`, as after a rollback."""
     challenger: int | None
+    """The version that waits for a person."""
     comparison: dict[str, Any] | None
     """The challenger's live metric beside production's."""
     last_target_day: date | None
     forecast_through: date | None
     days: list[DayScore]
+    """The scores of the last periods."""
     tracking_uri: str
     state: PipelineState
     matches: list[Match]
@@ -63,6 +70,8 @@ class Status:
 
     @property
     def needs_a_person(self) -> list[str]:
+        """A message for each open problem that nobody has acknowledged."""
+
         return [need.text for need in self.state.needs]
 
     @property

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
+from lastgood.display import Displayed
 from lastgood.errors import LastgoodError
 from lastgood.ingest import lazy
 from lastgood.ingest.plan import Plan
@@ -25,19 +26,27 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Ingested:
+class Ingested(Displayed):
+    """What an ingest published, and what it held back."""
+
     rows: int
-    """In the published table."""
+    """The number of rows in the published table."""
     changed: int = 0
+    """The number of rows that are new or changed."""
     warnings: list[str] = field(default_factory=list)
+    """A message for each doubt that held no row back."""
     halts: list[str] = field(default_factory=list)
-    """Every halt that stands, whenever it began."""
+    """A message for each delivery that is held back, whenever that began."""
     replaced: int = 0
     """Published actuals that this ingest changed or took out. One of the warnings says so."""
     joins: dict[str, int] = field(default_factory=dict)
     """The rows that changed in each join in which any did."""
     matches: list[dict[str, Any]] = field(default_factory=list)
     """How many of the rows each join and each file of labels matches."""
+
+    def __str__(self) -> str:
+        counts = f"{self.changed:,} new or changed rows. The table has {self.rows:,} rows."
+        return "\n".join([*self.halts, *(f"Warning: {text}" for text in self.warnings), counts])
 
 
 def ingest(

@@ -3,15 +3,19 @@
 from dataclasses import asdict, dataclass, field
 from datetime import date, datetime
 from math import isclose
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lastgood.context import PipelineContext
+from lastgood.display import Displayed, titled_axes
 from lastgood.errors import UsageError
 from lastgood.steps import versions
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood_core.arrays import figure
 from lastgood_training.explain.rows import signed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 NEW_ACTUALS, CHANGED_FEATURES, NEW_VERSION = "new actuals", "changed features", "new version"
 # The part of an issued value that its version does not give from the rows that the store still has.
@@ -61,25 +65,39 @@ class Previous:
 
 
 @dataclass(frozen=True)
-class Explanation:
+class Explanation(Displayed):
     """`base` and the `contributions` add up to `value`, which is the number that was issued."""
 
     subject: str
     output: str
     """The column of `export` that holds `value`. For several rows it is their sum."""
     value: float
+    """The number that was issued."""
     base: float
+    """The number that the contributions start from, which `base_label` names."""
     base_label: str
     contributions: dict[str, float]
-    """The largest first."""
+    """How much each feature or component adds, by name, the largest first."""
     details: dict[str, str]
     version: int
     issued_at: datetime
     previous: Previous | None = None
+    """The `value` of the issue before, and the `changes` since."""
     notes: list[str] = field(default_factory=list)
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot the contributions as bars."""
+        sizes = {name: size for name, size in self.contributions.items() if size}
+        ax = titled_axes(ax, f"{self.subject}: {self.output} {figure(self.value)}")
+        colours = ["tab:blue" if size > 0 else "tab:orange" for size in sizes.values()]
+        ax.barh(range(len(sizes)), list(sizes.values()), color=colours)
+        ax.set_yticks(range(len(sizes)), list(sizes), parse_math=False)
+        ax.yaxis.set_inverted(True)
+        ax.set_xlabel(f"added to {figure(self.base)} ({self.base_label})")
+        return ax
 
     def __str__(self) -> str:
         table = [(self.base_label, figure(self.base), "")]

@@ -4,11 +4,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from lastgood.context import PipelineContext
+from lastgood.display import Displayed, finish_time_plot, titled_axes
 from lastgood.errors import UsageError
 from lastgood.progress import silent
 from lastgood.steps.explain.base import Question, version_of
@@ -17,7 +19,7 @@ from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_values import read_forecast
-from lastgood_core.arrays import Mask
+from lastgood_core.arrays import Mask, figure
 from lastgood_core.booleans import TRUTHS
 from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import is_known, is_text, series_codes
@@ -26,20 +28,39 @@ from lastgood_training.grid import periods_of
 from lastgood_training.metadata import Feature, ModelMetadata
 from lastgood_training.row_sample import cells
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 _CHANGE = re.compile(r"([+-]?(?:\d{1,15}\.?\d*|\.\d+)) ?(%?)")
 _MOST_NAMED = 3
 
 
 @dataclass(frozen=True)
-class WhatIf:
+class WhatIf(Displayed):
+    """The newest forecast beside one that was made with other features."""
+
     subject: str
     version: int
     first: date
+    """The first period that was changed."""
     last: date
-    """The periods that were changed."""
+    """The last period that was changed."""
     rows: pd.DataFrame
     """For each `time` of the forecast, its `day`, its `mean`, and the mean with the changes as `what_if`."""
     warnings: list[str]
+    """A message for each change that training cannot support."""
+
+    def __str__(self) -> str:
+        before, after = (figure(self.rows[name].sum()) for name in ("mean", "what_if"))
+        sums = f"the forecast adds up to {before}, and to {after} with the changes from {self.first} to {self.last}"
+        return "\n".join([f"{self.subject}: {sums}.", *self.warnings])
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Plot the forecast with and without the changes."""
+        ax = titled_axes(ax, self.subject)
+        ax.plot(self.rows[TIME], self.rows["mean"], ".-", label="as forecast")
+        ax.plot(self.rows[TIME], self.rows["what_if"], ".-", label="with the changes")
+        return finish_time_plot(ax, str(self.rows[TIME].dt.tz))
 
 
 def changeable(metadata: ModelMetadata) -> dict[str, Feature]:

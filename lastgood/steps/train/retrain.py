@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from lastgood.context import PipelineContext
+from lastgood.display import Displayed
 from lastgood.progress import Reporter
 from lastgood.steps.ingest import take_in
 from lastgood.steps.sequences import RETRAIN, Stage, run_stages
@@ -21,19 +22,28 @@ from lastgood_training.gate.base import CheckResult
 
 
 @dataclass(frozen=True)
-class Retrain:
+class Retrain(Displayed):
+    """The version that a retrain made, and the gate's verdict on it."""
+
     day: date
     trained: Trained
     checks: list[CheckResult]
+    """The gate's checks, each with `passed` and a `sentence`."""
     decision: Decision
+    """What became of the version, as an `outcome` and a `reason`."""
     halts: list[str]
+    """A message for each halted delivery, whose rows the retrain went on without."""
 
     @property
     def version(self) -> int:
+        """The version's number in the registry."""
+
         return self.trained.record.version
 
     @property
     def promoted(self) -> bool:
+        """Whether it became production."""
+
         return self.decision.outcome == "promote"
 
     def __str__(self) -> str:
@@ -44,6 +54,9 @@ class Retrain:
         return "\n".join(
             [f"{headline}: {record.holdout_text}{through}.", *self.trained.notes, *checks, self.decision.reason]
         )
+
+    def _displayed(self) -> str:
+        return "\n".join([*self.halts, str(self)])
 
     def as_json(self) -> dict[str, Any]:
         record = self.trained.record

@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from lastgood.context import PipelineContext
+from lastgood.display import Displayed
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.home import Home
 from lastgood.ingest.stage.survey import transform_text
@@ -82,11 +83,14 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Trials:
+class Trials(Displayed):
+    """Several settings, compared on one holdout."""
+
     metric: str
     trials: list[Trial]
-    """The baseline comes first."""
+    """Each has a `name`, its `holdout` metric, a `difference` and `passes_gate`. The baseline comes first."""
     best: str
+    """The name of the best trial."""
     notes: list[str]
 
     def as_json(self) -> dict[str, Any]:
