@@ -19,7 +19,12 @@ def dags(
     context: typer.Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Airflow's DAG folder, or a folder in it.")],
 ) -> None:
-    """Write DAGs that import only Airflow, and run this installation."""
+    """Write DAGs that import only Airflow, and run this installation.
+
+    See docs/existing-airflow.md.
+
+    JSON: `files`, `dags` and `variables`.
+    """
     call = Call.of(context)
     sound, broken = lazy.load.load_all(call.home)
     if broken:

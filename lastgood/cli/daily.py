@@ -27,7 +27,14 @@ def score(
     ] = None,
     last: Annotated[date | None, day_option("--to", "Score each day up to this one, and send no message.")] = None,
 ) -> None:
-    """Score a day, and forecast the next."""
+    """Score a period, and issue the predictions that come next.
+
+    It is the whole daily run, with `alerts.on_incident` and the heartbeat. It takes in new data first, reports any
+    halted delivery, and goes on from what is published. It exits 1 if the source is gone, if it cannot predict, or if a
+    single day lacks too many of its targets. See docs/alerts.md.
+
+    JSON: `day`, `version`, `mae`, `limit`, `status` and `halts`. For a range, `days` holds each period.
+    """
     run_on(Call.of(context), name, every, partial(_score, day=day, last=last))
 
 
@@ -72,7 +79,13 @@ def forecast(
     name: Name,
     day: Annotated[date | None, day_option("--date", "The forecast's first day. Default: tomorrow.")] = None,
 ) -> None:
-    """Issue a forecast from production."""
+    """Issue a forecast from production, over the whole horizon.
+
+    It takes in new data first, reports any halted delivery, and goes on from what is published. It exits 1 if the day
+    is out of reach. See docs/forecasts.md.
+
+    JSON: `day`, `version`, `rows`, `late` and `halts`.
+    """
     call = Call.of(context)
     ctx = call.ctx(name)
     job = steps.daily.job.DailyJob(ctx, origin=day, reporter=call.reporter)

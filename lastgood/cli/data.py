@@ -44,15 +44,16 @@ def init(
     no_time: Annotated[bool, typer.Option("--no-time", help="Predict each row by itself, and not over time.")] = False,
     time_format: Annotated[str | None, _text("For dates that read two ways: '%d/%m/%Y %H'.", "FORMAT")] = None,
     time_marks: Annotated[
-        Literal["start", "end", "period"] | None, typer.Option(help="What the times name. Default: by the data.")
+        Literal["start", "end", "period"] | None,
+        typer.Option(help="Which part of a step the times name. Default: by the data."),
     ] = None,
-    timezone: Annotated[str | None, _text("Such as Europe/Paris. Default: UTC.", "ZONE")] = None,
+    timezone: Annotated[str | None, _text("Where your days begin, such as Europe/Paris. Default: UTC.", "ZONE")] = None,
     series: Annotated[list[str] | None, _text("The columns that tell series apart: store,item.")] = None,
     horizon: Annotated[str | None, _text("How much each forecast covers: 28d, 13w, 12mo.", "SPAN")] = None,
     key: Annotated[list[str] | None, _text("The columns that identify a row that is predicted by itself.")] = None,
     features: Annotated[list[str] | None, _text("The columns to learn from: a,b,c.")] = None,
     task: Annotated[
-        Literal["regression", "classification"] | None, typer.Option(help="Default: by the target's values.")
+        Literal["regression", "classification"] | None, typer.Option(help="Amounts or classes. Default: by the target.")
     ] = None,
     absent: Annotated[
         Literal["zero", "unknown"] | None, typer.Option(help="What a time with no row is. Default: by the data.")
@@ -61,12 +62,18 @@ def init(
     decimal: Annotated[str | None, _text("For numbers that read two ways: . or ,", "MARK")] = None,
     encoding: Annotated[str | None, _text("For text in neither Unicode nor Windows-1252.", "NAME")] = None,
     sheet: Annotated[str | None, _text("The workbook's sheet.", "NAME")] = None,
-    missing: Annotated[list[str] | None, _text("Codes for an empty number: -999,n/e.", "CODE")] = None,
+    missing: Annotated[
+        list[str] | None, _text("Codes for an empty number, in place of those found: -999,n/e.", "CODE")
+    ] = None,
     table: Annotated[str | None, _text("The database's table.", "NAME")] = None,
     query: Annotated[str | None, _text("A SELECT, in place of --table.", "SQL")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a pipeline file of that name.")] = False,
 ) -> None:
-    """Write a pipeline file for your data."""
+    """Write a pipeline file for your data.
+
+    It tries its proposal on the whole source first. To change a proposal, give an option and `--force`. See
+    docs/init.md.
+    """
     if no_time and (time or series or time_format or time_marks):
         raise UsageError("--no-time goes with none of --time, --time-format, --time-marks and --series.")
     call = Call.of(context)
@@ -96,7 +103,12 @@ def ingest(
         bool, typer.Option("--rebuild", help="Make the table anew, dropping rows that the source no longer holds.")
     ] = False,
 ) -> None:
-    """Check and publish new or changed rows."""
+    """Check and publish new or changed rows.
+
+    It exits 1 on a halt. For a log of events, `--redo` also takes in what is new. See docs/sources.md.
+
+    JSON: `rows`, `changed`, `replaced`, `warnings`, `halts`, `joins` and `matches`.
+    """
     if undo + redo + rebuild > 1:
         raise UsageError("Give only one of --undo, --redo and --rebuild.")
     call = Call.of(context)

@@ -23,7 +23,12 @@ def explain(
     key: Annotated[str, _option("--key", "K", "A row's key, with / between its columns.")] = "",
     level: Annotated[str, _option("--level", "COLUMN", "What a total sums by, if a series has its name.")] = "",
 ) -> None:
-    """Say why a forecast, or a row's prediction, is what it is."""
+    """Say why a forecast, or a row's prediction, is what it is.
+
+    See docs/explanations.md.
+
+    JSON: `output`, `value`, `base`, `contributions`, `details`, `version`, `previous` and `notes`.
+    """
     call = Call.of(context)
     found = steps.explain.explain(call.ctx(name), steps.explain.Question(series, when, key, level))
     call.finish(found.as_json(), str(found))

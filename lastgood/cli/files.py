@@ -20,7 +20,12 @@ def validate(
     every: All = False,
     no_data: Annotated[bool, typer.Option("--no-data", help="Read no source, and so check no column.")] = False,
 ) -> None:
-    """Check pipeline files, their columns and their code, writing nothing."""
+    """Check pipeline files, their columns and their code, writing nothing.
+
+    It exits 2 on a mistake. See docs/environments.md.
+
+    JSON: `errors`, `warnings` and `failed`.
+    """
     call = Call.of(context)
     if name and every:
         raise UsageError("Name one pipeline, or give --all.")

@@ -30,7 +30,13 @@ def train(
     every: All = False,
     day: Annotated[date | None, day_option("--date", "Learn from the days before this one. Default: today.")] = None,
 ) -> None:
-    """Train a version, and promote it if it passes the gate."""
+    """Train a version, and promote it if it passes the gate.
+
+    It takes in new data first, reports any halted delivery, and goes on from what is published. See docs/gate.md.
+
+    JSON: `version`, `metric`, `holdout`, `holdout_mae`, `candidate`, `promoted`, `outcome`, `reason`, `checks`, `notes`
+    and `halts`.
+    """
     run_on(Call.of(context), name, every, partial(_train, day=day))
 
 
@@ -47,7 +53,7 @@ def try_settings(
     name: OptionalName = None,
     every: All = False,
     changes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as model.params.alpha=3. Repeatable.")
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="A change: model.params.alpha=3. Repeatable.")
     ] = None,
     trials: Annotated[
         list[str] | None,
@@ -60,7 +66,13 @@ def try_settings(
     ] = None,
     day: Annotated[date | None, day_option("--date", "Learn from the days before this one. Default: today.")] = None,
 ) -> None:
-    """Compare changed settings with the file's, registering nothing."""
+    """Compare changed settings with the file's, registering nothing.
+
+    It takes in new data first, reports any halted delivery, and goes on from what is published. See
+    docs/experiments.md.
+
+    JSON: `best`, and `trials`, each with `name`, `holdout`, `difference` and `passes_gate`.
+    """
     parsed = [lazy.load.parse_changes(changes or ()), *map(lazy.load.parse_trial, trials or ())]
     run_on(Call.of(context), name, every, partial(_try, changes=parsed, day=day, base=base and Home.find(base)))
 
@@ -80,15 +92,27 @@ def replay(
     context: typer.Context,
     name: Name,
     first: Annotated[date, day_option("--from", "The first day to forecast and score.")],
-    last: Annotated[date, day_option("--to", "The last one.")],
+    last: Annotated[date, day_option("--to", "The last day.")],
     report: Annotated[
         Path | None, typer.Option("--report", "--out", metavar="FILE", help="Also write the report page.")
     ] = None,
     rows: Annotated[
-        Path | None, typer.Option("--rows", metavar="FILE", help="Also write every prediction beside its actual.")
+        Path | None, typer.Option("--rows", metavar="FILE", help="Also write the replay's table `issues`.")
     ] = None,
 ) -> None:
-    """Run the whole loop over history, changing nothing."""
+    """Backtest the whole loop over history, changing nothing.
+
+    It takes in new data first, reports any halted delivery, and goes on from what is published.
+
+    A replay starts from nothing, in memory, and covers at most 20 years. It touches no registry, record or channel. It
+    trains before the first forecast, and then whenever `model.schedule` finds new targets, at most once a day. With
+    `schedule: ingest`, those are the times of `source.schedule`. A retrain that starts by `source.ready_by` gives that
+    day's predictions. Each day is the DAG's daily run.
+
+    JSON: `mae`, `rows` and `coverage` count every scored row, incident days included, and `naive_mae` is the error of
+    seasonal naive. Those are for each period's last forecast, and `by_lead` has every earlier one too. It also holds
+    `days`, `retrains` and `incidents`.
+    """
     call = Call.of(context)
     ctx = call.ctx(name)
     report = report and output_file(report)
@@ -110,18 +134,26 @@ def rollback(
     context: typer.Context,
     name: Name,
     to: Annotated[
-        int | None, typer.Option(metavar="V", min=1, max=MAX_VERSION, help="Default: the version that served before.")
+        int | None, typer.Option(metavar="V", min=1, max=MAX_VERSION, help="The version. Default: the one before.")
     ] = None,
     reason: Reason = "",
 ) -> None:
-    """Put an earlier version back, and hold it there."""
+    """Put an earlier version back, and hold it there.
+
+    See docs/on-call.md.
+
+    JSON: as for `status`.
+    """
 
     _operate(Call.of(context), name, lambda ctx: steps.release.operate.rollback(ctx, to, reason))
 
 
 @app.command()
 def resume(context: typer.Context, name: Name, reason: Reason = "") -> None:
-    """End a hold, so that the next retrain can go through."""
+    """End a hold, so that the next retrain can go through.
+
+    JSON: as for `status`.
+    """
 
     _operate(Call.of(context), name, lambda ctx: steps.release.operate.resume(ctx, reason))
 
@@ -130,23 +162,32 @@ def resume(context: typer.Context, name: Name, reason: Reason = "") -> None:
 def promote(
     context: typer.Context,
     name: Name,
-    version: Annotated[int, typer.Argument(metavar="V", min=1, max=MAX_VERSION)],
+    version: Annotated[int, typer.Argument(metavar="V", min=1, max=MAX_VERSION, help="The version's number.")],
     reason: Reason = "",
 ) -> None:
-    """Make a version production, whatever the gate said."""
+    """Make a version production, whatever the gate said.
+
+    JSON: as for `status`.
+    """
 
     _operate(Call.of(context), name, lambda ctx: steps.release.operate.promote_by_hand(ctx, version, reason))
 
 
 @app.command()
 def approve(context: typer.Context, name: Name, reason: Reason = "") -> None:
-    """Make the waiting challenger production."""
+    """Make the waiting challenger production.
+
+    JSON: as for `status`.
+    """
     _operate(Call.of(context), name, lambda ctx: steps.release.operate.approve(ctx, reason))
 
 
 @app.command()
 def reject(context: typer.Context, name: Name, reason: Reason = "") -> None:
-    """Turn the waiting challenger down."""
+    """Turn the waiting challenger down.
+
+    JSON: as for `status`.
+    """
     _operate(Call.of(context), name, lambda ctx: steps.release.operate.reject(ctx, reason))
 
 
@@ -155,7 +196,7 @@ def adopt(
     context: typer.Context,
     name: Name,
     uri: Annotated[
-        str | None, typer.Argument(metavar="URI", help="Such as 3 or models:/NAME@champion. Default: `production`.")
+        str | None, typer.Argument(metavar="URI", help="The version: 3, models:/NAME@champion. Default: production.")
     ] = None,
     last: Annotated[
         date | None, day_option("--trained-through", "The last day that it learned. Default: before it was logged.")
@@ -164,7 +205,12 @@ def adopt(
     classes: Annotated[str, typer.Option(metavar="A,B", help="The classes that its codes stand for, in order.")] = "",
     reason: Reason = "",
 ) -> None:
-    """Take over a registered model, and serve a version that was trained elsewhere."""
+    """Take over a registered model, and serve a version that was trained elsewhere.
+
+    See docs/adopt.md and, for a model that another store made, docs/registry.md#who-owns-a-registered-model.
+
+    JSON: as for `status`.
+    """
     call = Call.of(context)
     columns, names = ([one.strip() for one in text.split(",") if one.strip()] for text in (output, classes))
 

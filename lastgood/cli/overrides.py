@@ -31,7 +31,13 @@ def override(
     withdraw: Annotated[int | None, _option("--withdraw", "ID", "Withdraw the override with this id.")] = None,
     lists: Annotated[bool, typer.Option("--list", help="List the overrides. This is the default.")] = False,
 ) -> None:
-    """Override a forecast, or list or withdraw overrides."""
+    """Override a forecast, or list or withdraw overrides.
+
+    A new override needs `--from`, `--reason`, and `--value` or `--factor`. See docs/overrides.md.
+
+    JSON: `id`, `state`, `series`, `from`, `to`, `value`, `factor`, `reason`, `by` and `at`. A list has `overrides` and
+    `problem`.
+    """
     records = any(one is not None for one in (series, first, last, value, factor))
     if records + lists + (withdraw is not None) > 1:
         raise UsageError("Give --list, --withdraw or a new override, and only one of them.")

@@ -15,12 +15,17 @@ app = typer.Typer()
 @app.command()
 def serve(
     context: typer.Context,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")] = 8100,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")] = 8100,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Anything but loopback needs LASTGOOD_SERVE_TOKEN.")
     ] = "127.0.0.1",
 ) -> None:
-    """Serve forecasts and predictions over HTTP, following `production`."""
+    """Serve forecasts and predictions over HTTP, following `production`.
+
+    See docs/outputs.md.
+
+    JSON: `url`.
+    """
     call = Call.of(context)
     token = os.environ.get(lazy.access.TOKEN_VARIABLE, "").strip()
     with lazy.access.listen(host, port, token) as listener:

@@ -46,9 +46,9 @@ def demo(
     uci: Annotated[bool, typer.Option("--uci", help="Use the real Washington data, downloaded unless given.")] = False,
     example: Annotated[Example, typer.Option(help="The example pipeline to run.")] = Example.BIKE,
 ) -> None:
-    """Tell the whole story through the real DAGs.
+    """Run an example from start to end, through the real DAGs.
 
-    It runs in a home of its own, under lastgood-demo/.
+    It runs in a home of its own, under lastgood-demo/. See docs/airflow.md.
     """
     if file and not uci:
         raise UsageError(f"`demo` takes a file only after --uci. For your own data, run `lastgood init {file}`.")
@@ -68,7 +68,8 @@ def up(
 ) -> None:
     """Run Airflow and MLflow on this machine, until Ctrl-C.
 
-    The DAGs run on their schedules. A server that dies is restarted.
+    The DAGs run on their schedules. A server that dies is restarted. Both listen on loopback, and their logins are in
+    `HOME/credentials.json`. See docs/airflow.md.
     """
     call = Call.of(context)
     home = call.home

@@ -30,7 +30,11 @@ def status(
         bool, typer.Option("--check", help="Deliver waiting messages, and exit 1 if anything needs a person.")
     ] = False,
 ) -> None:
-    """Show what serves, how it does, and what needs a person."""
+    """Show what serves, how it does, and what needs a person.
+
+    JSON: for NAME, `production`, `held`, `challenger`, `comparison`, `days`, `state`, `needs_a_person`, `acknowledged`,
+    `matches` and `tracking_uri`. Without NAME, `pipelines` and `broken`.
+    """
     call = Call.of(context)
     if name:
         if check and name in (broken := lazy.load.load_all(call.home)[1]):
@@ -68,7 +72,10 @@ def _status(call: Call, name: str, check: bool) -> "Status":
 
 @app.command()
 def history(context: typer.Context, name: Name) -> None:
-    """Show the ledger: every move of production, oldest first."""
+    """Show the ledger: every move of production, oldest first.
+
+    JSON: `moves`, `resumes` and `rejections`, each with `at`, `from`, `to`, `by` and `reason`.
+    """
     call = Call.of(context)
     ctx = call.ctx(name)
 
@@ -104,13 +111,37 @@ def export(
             "drift",
             "incidents",
         ],
-        typer.Argument(),
+        typer.Argument(metavar="TABLE", help="One of the tables above."),
     ],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet, .xlsx, .json or .jsonl file.")
     ] = None,
 ) -> None:
-    """Write a table, in time order, as CSV or in a file's format."""
+    """Write a table, in time order, as CSV or in a file's format.
+
+    Without `--out`, the CSV goes to standard output. Times carry their offset. In CSV and TSV, text that a spreadsheet
+    would run as a formula gets a leading `'`. The other formats hold it unchanged, as text.
+
+    \b
+    Table      A row is                              Its columns include
+    data       a published row                       `time`, the source's columns, and `series` if several make it
+    forecasts  a time and series, as last issued     those of docs/forecasts.md#what-a-forecast-holds
+    forecasts  with timed rows, a predicted row      `time`, the key, the outputs and `version`
+    forecasts  without a time, a predicted row       its inputs, its latest outputs and `version`
+    selected   a row to act on, from the last list   those of `forecasts`, by `rank`
+    issues     a row of any issue                    `origin`, `lead`, `prediction`, `final`, `actual`, `version`
+    accuracy   a series and lead                     `rows`, `mae`, `wape`, `bias`, `coverage`, `naive_mae`
+    totals     a time and a sum of series            `level`, `series`, `mean`, `lower`, `upper`, `final`, `version`
+    windows    a series or total, and a window       `window`, `start`, `end`, `mean`, any quantiles, `final`
+    leads      a lead                                `mae`, `rows`, `coverage`
+    scores     a period                              `version`, `metric`, `value`, `limit`, `status`, other metrics
+    drift      a day and a feature of timed rows     `importance`, `distance`, `threshold`, `cause`
+    incidents  an incident                           `opened`, `closed`, `cause`, `evidence`
+
+    A forecast's rows also have `late`, `with_features`, `final` and `version`.
+
+    JSON: the rows, under the table's name.
+    """
     call = Call.of(context)
     ctx = call.ctx(name)
     if out:
@@ -125,7 +156,10 @@ def export(
 
 @app.command()
 def ack(context: typer.Context, name: Name, reason: Reason = "") -> None:
-    """Acknowledge open incidents and notices."""
+    """Acknowledge open incidents and notices.
+
+    They then pass `status --check`, and are listed until they end. See docs/alerts.md.
+    """
     call = Call.of(context)
     ctx = call.ctx(name)
     steps.daily.health.watch(ctx)
@@ -162,9 +196,12 @@ def notify(
 def report(
     context: typer.Context,
     name: Name,
-    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: NAME-report.html, here.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="The file. Default: NAME-report.html.")] = None,
 ) -> None:
-    """Write one HTML page on how the pipeline is doing."""
+    """Write one HTML page on how the pipeline is doing.
+
+    It holds the console's views, and needs no server. See docs/console.md.
+    """
     call = Call.of(context)
     ctx = call.ctx(name)
     out = output_file(out or Path(f"{name}-report.html"))

@@ -22,7 +22,10 @@ def doctor(
     context: typer.Context,
     name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="One pipeline. Default: all.")] = None,
 ) -> None:
-    """Check every connection, permission and version."""
+    """Check every connection, permission and version.
+
+    See docs/team.md.
+    """
     call, findings = Call.of(context), []
     for finding in lazy.doctor.examine(call.home, name):
         findings.append(finding)
@@ -48,7 +51,10 @@ def prune(
     ] = None,
     act: Annotated[bool, typer.Option("--yes", help="Remove them. Without it, only the plan is shown.")] = False,
 ) -> None:
-    """Remove old versions that nothing needs, and old issues if asked."""
+    """Remove old versions that nothing needs, and old issues if asked.
+
+    See docs/team.md.
+    """
     call = Call.of(context)
     ctx = call.ctx(name)
     plan = lazy.prune.prune(ctx, keep, rollbacks, act=act)
@@ -74,7 +80,10 @@ def _told(plan: "PrunePlan", issues: int, *, done: bool) -> str:
 
 @app.command()
 def smoke(context: typer.Context) -> None:
-    """Try the compose stack, from S3 to a rollback."""
+    """Try the compose stack, from S3 to a rollback.
+
+    See docs/team.md.
+    """
     call = Call.of(context)
     steps = lazy.airflow_checks.smoke(call.say)
     call.finish({"steps": steps}, "\n".join([*steps, "The stack works."]))

@@ -43,7 +43,8 @@ def schema() -> dict[str, Any]:
         },
     }
     properties = sections | {key: {"description": own[key], **value} for key, value in layering.items()}
-    return {"$schema": _AsWritten.schema_dialect, "title": TITLE, **_section(properties), "$defs": whole["$defs"]}
+    about = {"title": TITLE, "description": "\n".join(descriptions()["File"].values())}
+    return {"$schema": _AsWritten.schema_dialect, **about, **_section(properties), "$defs": whole["$defs"]}
 
 
 def schema_text() -> str:

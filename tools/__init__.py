@@ -1,0 +1,1 @@
+"""Tools for the manual, which are not installed with Lastgood."""
