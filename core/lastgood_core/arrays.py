@@ -98,7 +98,7 @@ def take(cube: Floats, series: Ints, periods: Ints) -> Floats:
 
 
 def stack(columns: Sequence[Floats | Ints | Mask], shape: tuple[int, ...]) -> Floats:
-    """A table with one row for each cell of `shape`, to which the columns are broadcast."""
+    """Broadcast the columns to `shape`, and stack them as a float32 table with one row for each cell of it."""
     table = np.empty((len(columns), *shape), dtype=np.float32)
     for place, column in enumerate(columns):
         table[place] = column

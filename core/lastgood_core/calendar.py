@@ -184,7 +184,7 @@ class Calendar:
 
 
 def infer_period(days: Iterable[date], declared: Period | None = None) -> tuple[Period, int]:
-    """The period and its anchor, from the newest days that have rows."""
+    """Infer the data's period, such as a week, and the weekday or month it starts on, from the newest days."""
     newest = sorted(days)[-60:]
     gaps = sorted((later - earlier).days for earlier, later in pairwise(newest))
     # The lower quartile, so that missing periods do not count and one stray row does not either.

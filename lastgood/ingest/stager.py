@@ -314,7 +314,7 @@ class _Stager:
             self.headers |= {fold(name): name for name in (*pipeline.source.time, *pipeline.source.types)}
 
     def _refuse_unknown_columns(self) -> None:
-        """A column that no delivery has ever had is the pipeline file's mistake."""
+        """Raise UsageError if the pipeline file names a column that no delivery has ever had."""
         if not self.headers:
             return
         pipeline, transform = self.ctx.pipeline, self.ctx.pipeline.source.transform

@@ -138,7 +138,7 @@ def find_clocks(sample: Sample, source: Source, besides: Sequence[str] = ()) -> 
 
 
 def _is_same_time(clock: Clock, finer: Clock) -> bool:
-    """Whether it only repeats the other, or rounds it, as a column of months does a column of dates."""
+    """Whether `clock` only repeats or rounds `finer`, as a column of months does a column of dates."""
     if clock.columns[0] == finer.columns[0] or (clock.moments == finer.moments).all():
         return True
     in_order = clock.moments[np.argsort(finer.moments, kind="stable")]

@@ -116,7 +116,7 @@ def _terms(table: pd.DataFrame, target: str) -> list[str]:
 
 
 def measured_beside(sample: Sample, clock: Clock, series: list[str], names: list[str], target: str) -> list[str]:
-    """The columns that are measured beside a forecast's target, and so known only as late.
+    """Find the past features: the columns that are measured with a forecast's target, and so known only as late.
 
     They are numbers that end where the target ends, and that neither the calendar nor a plan accounts for.
     """

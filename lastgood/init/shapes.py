@@ -228,7 +228,7 @@ class Finder:
 
 
 def _order_column(sample: Sample, clock: Clock) -> str | None:
-    """In a table with a row for each line of an order, the order's number: its rows share one time."""
+    """The name of the column that numbers orders, if the rows are their lines: its rows share one time. Or None."""
     # A column with one value a day describes the day.
     fewest = max(len(clock.distinct), len(np.unique(clock.days)) + 1)
     for name in sample.frame:

@@ -129,7 +129,7 @@ def write_pipeline(
 
 
 def _settled(home: Home, source: Source, options: InitOptions, ask: Ask | None) -> tuple[Source, InitOptions, Proposal]:
-    """Propose, and with someone to ask, propose anew after each answer as if it had been given as a flag."""
+    """Make a proposal, asking each open question and proposing again with the answer as a flag, until none is left."""
     while True:
         try:
             proposal = propose(home.root, source, options)

@@ -98,7 +98,7 @@ def _is_rebound(signal: Floats, known_faults: Mask) -> Mask:
 
 
 def _yearly_rebounds(record: MeasureHistory, earlier: Sequence[Finding]) -> Mask:
-    """Period × series: where the error only mirrors that of a finding a year before.
+    """Mark, by period × series, the errors that only mirror the error of a finding a year before.
 
     Forecasts of weeks, months and quarters lean on the same period of last year, and so repeat its fault.
     """

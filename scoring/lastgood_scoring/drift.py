@@ -77,7 +77,7 @@ def measure_drift(
 
 
 def drift_findings(drifts: Sequence[Drift], earlier: Sequence[Finding] = ()) -> list[Finding]:
-    """At most one finding for a day's drift, since features that move together have one cause.
+    """Combine a day's drifting features into at most one finding, since those that move together have one cause.
 
     While an incident lasts, only a fault in an important feature that it did not concern opens another.
     """

@@ -163,7 +163,7 @@ def _summaries(matched: Matched, groups: Ints, count: int, grid: Grid) -> Floats
 
 
 def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
-    """`shape`, the best shift in slots and `shift_gain`, by circular cross-correlation of actuals and forecast."""
+    """Return each day's misfit of shape, its best shift in slots and that shift's gain, by cross-correlation."""
     slots = actual.shape[1]
     if slots < MIN_SLOTS_FOR_SHAPE:
         return np.full(len(actual), np.nan), np.zeros(len(actual), dtype=int), np.full(len(actual), np.nan)
@@ -178,7 +178,7 @@ def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
 
 
 def _hour_shift_llrs(actual: Floats, prediction: Floats, grid: Grid) -> Floats:
-    """`late_llr` and `early_llr`, from a quasi-multinomial likelihood of how the day's total falls into its slots."""
+    """Each day's log-likelihood ratios of its pattern being an hour late and an hour early, quasi-multinomial."""
     if grid.step_minutes > 60:
         return np.full((2, len(actual)), np.nan)
     present, seen, said = ~np.isnan(actual), fill_nan(actual, 0), fill_nan(prediction, 0).clip(0)

@@ -45,7 +45,7 @@ SIGNED_PADDING = 2
 
 
 def signals(record: MeasureHistory) -> dict[Cause, Floats]:
-    """Each cause's score, in order of precedence: an outage or a shift also moves the level and the error."""
+    """Each cause's anomaly scores as day × series, by precedence: an outage or shift also moves the level."""
     history = (~np.isnan(record["mae"][:-1])).sum(axis=0)
     enough = min(MIN_BASELINE, record.calendar.season)  # A year of quarters will do.
     inflation = np.where(

@@ -75,7 +75,7 @@ def train(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter
 
 
 def refit(measured: Candidate, rows: pd.DataFrame | TrainingTable, fitter: Fitter) -> Candidate:
-    """The measured candidate with the fit that will serve, which is one on all rows if its recipe refits."""
+    """Fit the measured candidate again on all rows, for serving. If its recipe does not refit, return it as it is."""
     settings = measured.model.metadata.settings
     if not recipe_of(settings).refits:
         return measured

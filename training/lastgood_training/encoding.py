@@ -21,7 +21,7 @@ _DATE = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d.*)?"
 
 
 def learn_features(rows: pd.DataFrame, settings: Settings) -> list[Feature]:
-    """The settings' features, each with its role."""
+    """Learn each feature's kind and encoding from the rows, and mark as static those constant within series."""
     series = series_codes(rows, settings)[0]
     features = [learn_feature(rows[name]) for name in settings.features]
     return [

@@ -58,7 +58,7 @@ def match(
     steps: tuple[TimeStep | None, TimeStep] | None,
     cutoffs: Callable[[pd.DataFrame], pd.Series],
 ) -> pd.DataFrame:
-    """The right table's `columns` for each left row. A coarser row is repeated, and finer ones are averaged.
+    """Look up the right table's `columns` for each left row. A coarser row is repeated, finer ones are averaged.
 
     `steps` are those of the two tables, if they are matched on time; left rows that are instants have none. Where the
     right table has the column `ISSUED`, a row gets the newest issue at or before its cutoff.

@@ -73,7 +73,7 @@ def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
 
 
 def newest_groups(rows: pd.DataFrame, settings: Settings, level: str) -> dict[str, str]:
-    """By series, its newest value in the level's column."""
+    """Map each series to its total at that level: its newest value in the level's column."""
     codes, names = series_codes(rows, settings)
     if level == ALL:
         return dict.fromkeys(names, ALL)

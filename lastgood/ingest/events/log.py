@@ -67,7 +67,7 @@ def _days(days: list[int]) -> str:
 
 
 def _in_one_spelling(readings: pa.Table, column: str) -> pa.Table:
-    """Names that differ only in letter case or spaces get the commonest spelling, so that their events add up."""
+    """Give names that differ only in letter case or spaces their commonest spelling, so that their events add up."""
     names, counts = pc.value_counts(readings[column]).flatten()
     merged, _ = Categories({column: "merge"}).respell(column, names, counts.to_numpy())
     spelled = merged.take(pc.index_in(readings[column], names))
@@ -249,7 +249,7 @@ class EventLog:
         return None
 
     def _retire(self, before: FileSums, sums: pa.Table, has_grown: bool) -> tuple[pa.Table, pa.Table] | None:
-        """Settle what still counts of a file's earlier content.
+        """Decide which sums of a file's earlier content still count, now that the file has changed.
 
         If the file was revised, returns the old cells that it replaces and its own. Otherwise it is a new delivery.
         """

@@ -206,12 +206,12 @@ def _identity(summer: Summer) -> list[str]:
 
 
 def _content(summer: Summer, table: str) -> list[str]:
-    """The values in which the same events agree. Sums are rounded, as they vary with the order of adding."""
+    """SQL expressions for the values by which two sums are compared, rounded since the order of adding varies."""
     names = [name for name in summer.schema.names if name not in ("line", "detail")]
     return [f"printf('%.12g', {table}.{name})" if name.startswith("v") else f"{table}.{name}" for name in names]
 
 
 def _equal(summer: Summer) -> str:
-    """The condition that the cells `a` and `b` hold the same events."""
+    """The SQL condition that the rows of sums `a` and `b` hold the same events."""
     pairs = zip(_content(summer, "a"), _content(summer, "b"), strict=True)
     return " AND ".join(f"{a} IS NOT DISTINCT FROM {b}" for a, b in pairs)

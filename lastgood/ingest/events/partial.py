@@ -76,7 +76,7 @@ class Summer:
 
     @cached_property
     def measures(self) -> dict[str, str]:
-        """The function for each column that is read. A count needs none."""
+        """The aggregate function, such as sum, of each column that is read. Counts are left out, as they read none."""
         return {fold(name): how for name, how in self.source.aggregate.items() if how != "count"}
 
     @cached_property

@@ -75,7 +75,7 @@ class ColumnReader:
         return list(array.cast(pa.string()).to_pylist())
 
     def times(self, parts: Given) -> tuple[Ints, Ints]:
-        """Return microseconds since 1970 and, in autumn's repeated hour, the seconds to its second occurrence."""
+        """Parse the time columns into microseconds since 1970 and, in a repeated hour, seconds to its second pass."""
         source = self.pipeline.source
         is_plain = source.marks == "start" and not (source.utc_offset or self.shape.unspaced_intervals)
         if len(parts) == 1 and is_plain and (source.time_format or "%Y-%m-%d").startswith("%Y-%m-%d"):

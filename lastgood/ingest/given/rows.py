@@ -84,7 +84,7 @@ class RowReader:
         return {name for table in self.logs for name in table.columns()}
 
     def with_windows(self, given: Given, columns: Columns) -> Columns:
-        """Add to the columns that `read` returned the features from events that the rows leave out or leave empty."""
+        """The `columns` with the features over windows of events filled in, where the given rows lack them."""
         features, columns = {fold(name): name for name in self.metadata.settings.features}, dict(columns)
         for table in self.logs if TIME in columns else ():
             assert self.ctx.joined is not None

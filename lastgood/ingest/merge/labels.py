@@ -114,7 +114,7 @@ def places(rows: pa.Table, others: pa.Table, key: list[str]) -> Ints:
 
 
 def _filled(rows: pa.Table, labels: pa.Table, layout: Layout) -> tuple[pa.Table, Mask]:
-    """The rows with their labels, and which rows that has changed."""
+    """Fill each row's target from the label with its key, and return the rows and a mask of those that changed."""
     changed = np.zeros(len(rows), bool)
     if not len(labels) or not len(rows):
         return rows, changed

@@ -258,7 +258,7 @@ class Merger:
         return table.take(standing if self.layout.key else np.sort(standing)), table.take(losers)
 
     def _each(self, owners: Ints, attribute: str) -> Ints:
-        """That attribute of each row's entry, as a number."""
+        """Look up an attribute, such as `position`, of the entry of each row's delivery in `owners`, as integers."""
         values = np.zeros(max(self.entries, default=0) + 1, np.int32)
         values[list(self.entries)] = [getattr(entry, attribute) or 0 for entry in self.entries.values()]
         return np.asarray(values[owners])

@@ -71,7 +71,7 @@ def find_halts(draft: Draft, today: date, listed: list[Record]) -> None:
 
 
 def count_warned_rows(draft: Draft, days: Collection[int]) -> tuple[set[int], list[FailedRows]]:
-    """The days that were counted, and their published rows that fail a warning check.
+    """Count the published rows that fail a warning check, and return the days that were counted and the counts.
 
     Those are the days given or, since a row's uniqueness depends on every other, all of them.
     """
@@ -171,7 +171,7 @@ def _halt_future_actuals(draft: Draft, today: date) -> None:
 
 
 def _halt_changed_inputs(draft: Draft, today: date) -> None:
-    """Halt where a known row's other inputs may be a correction or a later state, and warn where they were left out."""
+    """Halt the days whose known rows come with other feature values. If those came with a label, only warn."""
     entries = {entry.record.number: entry for entry in draft.plan.entries if entry.accepted_days}
     if len(entries) + bool(draft.published_rows) < 2:
         return

@@ -132,7 +132,7 @@ def published_categories(connection: sa.Connection, pipeline: Pipeline, shape: S
 
 
 def for_a_new_table(known: dict[str, list[str] | None], only_booleans: bool) -> dict[str, list[str] | None]:
-    """Return the spellings that outlive the published rows, since versions know them."""
+    """The known spellings to keep when the table is built anew, since trained versions know them."""
     kept: dict[str, list[str] | None] = {}
     for name, values in known.items():
         booleans = boolean_spellings(values or ())

@@ -163,7 +163,7 @@ def transform_text(ctx: PipelineContext) -> str:
 
 
 def digests_of_settings(ctx: PipelineContext) -> dict[str, str]:
-    """Digests of what gives rows their keys, of what may move or drop rows, and of what else shapes their values."""
+    """Hash the source's settings in three groups: those that affect the rows' keys, which rows, and their values."""
     source, model = ctx.pipeline.source, ctx.pipeline.model
     key = [list(map(fold, names)) for names in (source.time, source.key, source.series_columns or [""])]
     of_values = {"duplicates", "types", "decimal", "missing", "spellings", "changed_features"}

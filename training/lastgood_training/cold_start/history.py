@@ -131,13 +131,13 @@ class History:
         return Spans.of(self.metadata.settings)
 
     def before(self, origin: int, periods: int | None = None) -> Floats:
-        """`sizes` in the periods that a forecast from that origin reads, or in the last so many of them."""
+        """Each series' mean absolute target in the periods read before that origin, or in the last `periods`."""
         stop = origin - self.first
         return self.sizes[:, stop - min(periods or stop, _window(self.metadata)) : stop]
 
     @cached_property
     def flags(self) -> list[Floats]:
-        """For each flag, such as a promotion, the share of rows that raise it, laid out as `sizes`."""
+        """For each flag feature, such as a promotion, the share of rows that have it set, as series × period."""
         flags = {one.name: one for part in self.metadata.parts for one in part.features if one.flag}
         places = self.series, np.where(self.periods < self.first + self.sizes.shape[1], self.periods - self.first, -1)
         ahead = (one for one in flags.values() if one.role == "known_ahead" and one.name in self.rows)
@@ -150,7 +150,7 @@ class History:
         return np.asarray(np.sign(np.nansum(self.means[:, max(stop - self.spans.level, 0) : stop], axis=1)))
 
     def paused(self, field: str) -> Floats:
-        """For each series, that field of its `PausedSeries`, or NaN."""
+        """Each series' stored `level` or `high` from before it paused, or NaN if it has not paused."""
         stored = {name: getattr(one, field) for part in self.metadata.parts for name, one in part.paused.items()}
         return np.asarray(pd.Series(stored, dtype=float).reindex(self.names))
 
@@ -197,7 +197,7 @@ class History:
 
     @cached_property
     def zeros(self) -> Mask:
-        """The closed rows that a recipe reads as history."""
+        """Mark the rows that a feature calls closed and that have a target, which a recipe reads as history."""
         return self.closed & is_known(self.rows, self.metadata.settings) if self.closed.any() else self.closed
 
     def is_silent(self, origin: int) -> Mask:

@@ -102,7 +102,7 @@ class Peers:
         return Level(float(centres[series]), spread, count - 1)
 
     def like(self, series: int, name: str, level: Level) -> Ints:
-        """The nearest members by their attributes and then their level. The name seeds the choice among equals."""
+        """The established series most like this one, by attributes and then level. Its name seeds the tie-break."""
         distance = (self.codes[self.members] != self.codes[series])[:, self.codes[series] >= 0].sum(axis=1)
         distance = distance + np.nansum(np.abs(self.amounts[self.members] - self.amounts[series]), axis=1)
         distance += np.floor(np.abs(self.levels - level.centre))

@@ -64,7 +64,7 @@ class RowExplainer:
         return [self.time_label if name == TIME and self.time_label not in self.names else name for name in self.names]
 
     def explained_classes(self, predicted: pd.Series, named: str | None = None) -> Ints:
-        """For each row, the place in `base` of what to explain: the class to act on or, among many, its likeliest."""
+        """For each row, the index of the class to explain: the positive one or, among many, the predicted one."""
         if len(self.classes) > 2 and named is None:
             return np.asarray(pd.Index(self.classes).get_indexer(pd.Index(predicted)))
         if len(self.classes) < 2:

@@ -68,7 +68,7 @@ def judge(
 
 
 def judge_after_an_edit(candidate: Candidate, former: TrainedModel, rows: pd.DataFrame | TrainingTable) -> CheckResult:
-    """The `production` check against a production that cannot serve what the pipeline file asks for."""
+    """Compare the candidate with a former production that does not fit the pipeline file, by stored errors."""
     compare = GATES[candidate.model.metadata.settings.problem].compare
     return production.after_an_edit(GateInput(candidate, former, TrainingTable.of(rows), fit, (), compare))
 

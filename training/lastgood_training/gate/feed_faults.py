@@ -178,7 +178,7 @@ def misshapen(targets: Targets) -> list[FeedFault]:
 
 
 def misdated(targets: Targets) -> list[FeedFault]:
-    """Find the last days, if the usual week fits them far better once it is moved by some days."""
+    """Find a shift of dates: the last days fit the usual weekly pattern far better once it is moved by some days."""
     earlier = targets.earlier.tail(_EARLIER_DAYS)
     if len(earlier) < 7 * _WEEKS_FOR_USUAL_LEVEL:
         return []

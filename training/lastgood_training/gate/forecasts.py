@@ -47,7 +47,7 @@ class ForecastComparison(ComparisonOverTime):
         return self._against(rival, given.candidate.holdout, BEFORE_HOLDOUT)
 
     def _against_baseline(self) -> Comparison | None:
-        """The comparison from the two holdouts, if the baseline's is what a fit of production's settings would give."""
+        """Compare with the baseline's holdout, to save a fit, if it has production's settings. Else None."""
         given, theirs = self.given, self.production.metadata.settings
         # An ensemble's holdout is cross-fitted, and other outages mean other rows to fit on.
         if given.baseline is None or theirs.members or theirs.exclude != given.settings.exclude:

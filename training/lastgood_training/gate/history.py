@@ -95,7 +95,7 @@ def has_productions_target(given: GateInput) -> bool:
 
 
 def _by_sample(candidate: ModelMetadata, production: ModelMetadata, rows: pd.DataFrame) -> Rewrites | None:
-    """Compare production's sampled rows with the same rows today, so that added and dropped rows do not count."""
+    """Find rewritten columns by comparing production's sampled rows with the same rows today. None if too few."""
     sample, settings = production.sample, candidate.settings
     assert sample is not None
     # A column that the candidate does not use may have been left to go empty.

@@ -81,7 +81,7 @@ def _by_stored_errors(given: GateInput, why: str) -> CheckResult:
 
 
 def after_an_edit(given: GateInput) -> CheckResult:
-    """The `production` check when the pipeline file asks for something that production cannot serve.
+    """Compare stored holdout errors with a production that cannot serve what the pipeline file asks for.
 
     A new name, time zone or series column leaves the target's values as they were, and so its errors comparable. A
     worse version is not refused, since that would leave nothing to serve.

@@ -216,7 +216,7 @@ def _stamps(metadata: ModelMetadata, origins: Ints, horizon: int, also: Ints) ->
 
 
 def _closed(metadata: ModelMetadata, names: list[str], series: Ints, days: Ints) -> Mask:
-    """Weekday × series: closed in training, and with no target on that weekday in the recent rows either."""
+    """Mark, by weekday × series, the days closed in training that have no target in the recent rows either."""
     closed, places = np.zeros((7, len(names)), dtype=bool), {name: place for place, name in enumerate(names)}
     for part in metadata.parts:
         for name, weekdays in part.closed_weekdays.items():

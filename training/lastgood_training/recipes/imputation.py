@@ -85,7 +85,7 @@ def _encoded(column: pd.Series, feature: Feature) -> tuple[Floats, Feature]:
 def with_imputation(
     feature: Feature, cube: Floats, layout: PanelLayout, methods: Sequence[Imputation] = get_args(Imputation)
 ) -> Feature:
-    """The feature with the method that would have been nearest, and with whether it changes within a day."""
+    """The feature with the imputation method that errs least on the cube, and whether it changes within a day."""
     some = cube[:_SERIES_TO_LEARN_FROM, -_PERIODS_TO_LEARN_FROM:, :: 1 + layout.slots // 8]
     errors = {
         method: np.nansum(np.abs(fill_nan(_estimate(some, method, layout, _usual_gap(layout)), feature.typical) - some))

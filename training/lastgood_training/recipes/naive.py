@@ -52,7 +52,7 @@ class NaiveModel:
         return Predictions(values, np.ones(len(query), dtype=bool), [spreads, np.abs(values)])
 
     def _earlier(self, query: Query, back: int) -> Query:
-        """The query whose seasonal naive forecast is the value to repeat, so many days or seasons further back."""
+        """The query moved `back` days or seasons, so that its seasonal naive forecast repeats an older value."""
         calendar = self.settings.calendar
         if self.settings.params.get("repeat") == "day":
             known_before = query.known_before - back

@@ -259,7 +259,7 @@ def daily_inputs(
 
 
 def _slot_regression(origins: _Origins, at: Ints, lead: Ints, day_type: Ints) -> Floats:
-    """Each slot's error against the profile, by a ridge regression on three errors of the last known day.
+    """Predict each slot's error against the profile, by a ridge regression on three errors of the last known day.
 
     Those are the errors at that slot, in the last hour and over the day. It is fitted for each request's lead.
     """

@@ -122,7 +122,7 @@ class _Loss:
         self.threshold = noise * (0.5 + 4 * zeros**2) + 1e-6
 
     def offset(self, scores: Floats) -> Floats:
-        """The fixed effects that suit these scores."""
+        """Each row's sum of the fixed effects of its block and slot, fitted to what these scores leave unexplained."""
         offset = np.zeros(len(scores))
         for groups, totals in zip(self.groups, self.totals, strict=True):
             fitted = np.bincount(groups, _inverse_link(scores + offset, self.signed))

@@ -95,7 +95,7 @@ RECIPE = ForecastRecipe()
 
 
 def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, ForecastExamples | None]:
-    """A model that gives the blend of the local forecasts, and the examples for learners, if there are enough."""
+    """Fit the base model, a blend of local forecasts. Return it with the learners' examples, or None if too few."""
     layout, random = PanelLayout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
     codes, names = series_codes(frame, settings)
     rows, target = PanelRows.locate(frame, codes, layout), numbers(frame[settings.target])
@@ -130,7 +130,7 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Fo
 
 
 def _learn(model: ForecastModel, examples: ForecastExamples) -> ForecastModel:
-    """The model with its learners, their weights beside the base forecast, and the mean's distance from the median."""
+    """Fit the learners, their weights beside the base forecast, and the skew, and return the model with them."""
     older = examples.period < np.quantile(examples.period, 1 - _VALIDATION_SHARE)
     if older.sum() < _FEWEST_EXAMPLES:
         return model

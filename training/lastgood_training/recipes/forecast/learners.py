@@ -36,7 +36,7 @@ class Learners:
 
 
 def fit_learners(examples: ForecastExamples, older: Mask, params: dict[str, Any]) -> tuple[Learners, Floats]:
-    """The learners, and what they predicted for the rows that are not `older` before they saw them."""
+    """Fit the linear model and the trees. Return them and their out-of-sample predictions for the newer rows."""
     inputs, weights = examples.inputs, examples.weights
     target, (table, design) = _to_root(examples.departure, inputs.curvature), _tables(inputs)
     penalty = len(target) * (0.01 + _RIDGE_STRENGTH / examples.evidence)

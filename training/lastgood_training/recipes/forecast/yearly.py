@@ -33,7 +33,7 @@ def yearly_changes(panel: Panel, requests: Requests, size: Floats, floor: Floats
         return ratio(new - old, (size if panel.kind.signed else old) + floor).clip(-2, 2)
 
     def departure(days: Ints) -> Floats:
-        """The day against the same weekday in the weeks around it."""
+        """Each day's relative change from the median of the same weekday in the two weeks on either side."""
         around = np.stack([mean_between(days + shift, days + shift + 1) for shift in (-14, -7, 7, 14)])
         return change(mean_between(days, days + 1), nan_median(around, 0))
 

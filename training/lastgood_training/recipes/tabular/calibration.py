@@ -35,7 +35,7 @@ class Calibration(Stored):
 
     @classmethod
     def cautious(cls, probabilities: Floats, examples: Examples) -> "Calibration":
-        """The least change of slope that every third of the rows asks for, and no biases.
+        """Fit a calibration without biases, whose slope changes only as far as every third of the rows agrees.
 
         It suits a model that is nearly calibrated already. What only some weeks ask for is drift, and does not last.
         """

@@ -116,7 +116,7 @@ def forgetting(examples: Examples, days: Ints | None, half_life: float | None) -
 
 
 def choose(validation: Validation, examples: Examples) -> tuple[list[LearnerChoice], Floats]:
-    """The members of the blend, and what it predicts for the validation's held rows.
+    """Choose the blend's learners and weights by validation. Return them and their predictions for the held rows.
 
     With a time, each learner is tried with all of history and with a half-life. Without one, nothing drifts, and two
     kinds of deeper trees are tried. Their errors differ, so a blend beats the best one.
