@@ -228,6 +228,15 @@ def test_lightgbm_with_categories_and_no_signature(churn, is_booster):
     assert stored["probability_gone"].tolist() == pytest.approx(fitted.predict_proba(given(rows))[:, 1])
 
 
+def test_rows_are_compared_at_the_gate_after_their_delay_is_edited(churn):
+    seen = before(SIGNUPS, "2024-03-10")
+    register(churn.home.tracking_uri, "bike", mlflow.sklearn, LogisticRegression().fit(seen[["usage"]], seen["left"]))
+    churn.json("adopt", "bike", "--trained-through", "2024-02-20")
+    churn.pipeline(source=SIGNUPS_SOURCE | {"delay": "9d"}, model={**QUICK_CLASSIFIER, "holdout_days": 10})
+    check = check_named(churn.json("train", "bike", "--date", "2024-03-19"), "production")
+    assert "rows of the holdout, both fitted before it" in check["sentence"]
+
+
 def test_without_a_time_only_rows_labelled_since_the_adoption_count_as_unseen(bike):
     table = signups(days=30, per_day=60)[["id", "usage", "shoe_size", "spend"]]
     source = {"path": "data/table.csv", "key": "id"}

@@ -10,6 +10,7 @@ from lastgood_training.dataset import is_text
 from lastgood_training.fitting import fit_key, fitted_groups
 from lastgood_training.grid import days_of
 from lastgood_training.metadata import ModelMetadata
+from lastgood_training.problems import problem_of
 from lastgood_training.table import TrainingTable
 
 # An adopted model cannot be fitted again. Until enough new rows have come, it is met on those that it may have seen.
@@ -38,7 +39,7 @@ def why_incomparable(candidate: ModelMetadata, production: ModelMetadata, rows: 
     ours, theirs = candidate.settings, production.settings
     if quantity(candidate) != quantity(production):
         return "which predicts for other periods or rows"
-    if not shared_leads(ours, theirs):
+    if problem_of(ours).has_leads and not shared_leads(ours, theirs):
         return "which forecasts at none of its leads"
     newest = rows[days_of(rows, ours) == day_number(candidate.last_day)] if candidate.last_day else rows
     gone = [name for name in theirs.key if name not in rows]

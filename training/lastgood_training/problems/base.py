@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,8 @@ class Holdout:
 @dataclass(frozen=True)
 class Problem(ABC):
     settings: Settings
+    has_leads: ClassVar[bool] = False
+    """Whether a prediction depends on how old the newest target is."""
 
     @property
     def needed_columns(self) -> list[str]:

@@ -51,6 +51,8 @@ _COSTLY_ORIGINS = 16
 
 
 class ForecastProblem(Problem):
+    has_leads = True
+
     @property
     def calendar(self) -> Calendar:
         return self.settings.calendar
