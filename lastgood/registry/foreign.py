@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from lastgood_training.adoption.categories import categories_of
 from lastgood_training.dataset import labels
 from lastgood_training.model import TrainedModel
 from lastgood_training.recipes.adopted import AdoptedMetadata, AdoptedModel, ForeignModel
@@ -78,10 +79,15 @@ def load(folder: Path) -> ForeignModel:
 
         return run
 
+    categories, predict = categories_of(raw), model.predict
+    if raw is not None and any(one.is_categorical for one in categories.values()):
+        # Neither a signature nor the pyfunc of an XGBoost booster lets a pandas categorical through.
+        predict = getattr(raw, "inplace_predict", raw.predict)
     return ForeignModel(
-        guarded(model.predict),
+        guarded(predict),
         guarded(raw.predict_proba) if raw is not None and hasattr(raw, "predict_proba") else None,
         labels(pd.Series(list(getattr(raw, "classes_", ())))).tolist(),
+        categories=categories,
         **_inputs(model, raw),
     )
 

@@ -47,7 +47,10 @@ def adopt(
         serving = production and originals.find(Connection(ctx.home), name, str(production.version))
         wanted = originals.find(Connection(ctx.home), name, uri) if uri else serving
         if not (is_new or uri or (wanted and _is_foreign(wanted) and (production != current or hints != Hints()))):
-            return f"No one else has the registered model {name}, so there is nothing to adopt."
+            hint = f" To serve production's here, run `lastgood adopt {ctx.name} models:/{ctx.name}@production`."
+            return (
+                f"No one else has the registered model {name}, so there is nothing to adopt.{hint * (name != ctx.name)}"
+            )
         if wanted and _is_foreign(wanted):
             take_in(ctx, reporter or Reporter())
         try:

@@ -81,6 +81,11 @@ def examine(
 ) -> AdoptedModel:
     """Try the foreign model on the rows to find how to call it and read its answer, and return it with that contract.
     All `rows` have a target. Raises UnusableRowsError if it cannot predict them."""
+    if unnamed := [name for name, known in foreign.categories.items() if known.values.empty]:
+        raise UnusableRowsError(
+            f"It knows the categories of {', '.join(unnamed)} only by their codes, as XGBoost before 3.1 does. "
+            "Log it inside a pyfunc that gives each category its code, and adopt that."
+        )
     some = rows.sample(min(len(rows), _ROWS_TO_TRY), random_state=0)
     declared = dict(zip(foreign.names or columns, foreign.dtypes, strict=False))
     inputs = [_input(name, rows[column], declared.get(name)) for name, column in columns.items()]
@@ -109,17 +114,17 @@ def _input(name: str, column: pd.Series, dtype: str | None) -> Input:
     present = labels(column).dropna() if is_text(column) else column.dropna()
     distinct = present.drop_duplicates()
     values = pd.to_numeric(distinct, errors="coerce")
-    is_whole = bool((values % 1 == 0).all())
+    is_whole, is_declared = bool((values % 1 == 0).all()), dtype is not None
     if dtype is None and values.hasnans:
         dtype = "bool" if distinct.str.lower().isin(["true", "false"]).all() else "object"
     elif dtype is None:
         dtype = "int64" if is_whole and not column.hasnans else "float64"
     elif "int" in dtype and not (is_whole or values.hasnans):
         raise UnusableRowsError(f"It takes whole numbers as `{name}`, and the source has fractions there.")
-    if present.empty:
-        return Input(name=name, column=str(column.name), dtype=dtype)
-    typical = present.mode().iloc[0] if is_text(column) else float(present.quantile(0.5, "lower"))
-    return Input(name=name, column=str(column.name), dtype=dtype, fill=typical)
+    typical = None
+    if len(present):
+        typical = present.mode().iloc[0] if is_text(column) else float(present.quantile(0.5, "lower"))
+    return Input(name=name, column=str(column.name), dtype=dtype, is_declared=is_declared, fill=typical)
 
 
 def _that_answers(model: AdoptedModel, rows: pd.DataFrame) -> AdoptedModel:

@@ -9,8 +9,9 @@ import pandas as pd
 
 from lastgood_core.arrays import Floats, Ints
 from lastgood_core.booleans import LETTERS, TRUTHS
-from lastgood_core.settings import TIME, Settings, UnusableRowsError
+from lastgood_core.settings import TIME, Settings, UnusableRowsError, fold
 from lastgood_training import user_code
+from lastgood_training.adoption.categories import Categories
 from lastgood_training.dataset import is_text, labels
 from lastgood_training.metadata import ModelMetadata, Stored
 from lastgood_training.recipes import origins
@@ -35,6 +36,7 @@ class ForeignModel:
     dtypes: list[str | None] = field(default_factory=list)
     """For each input, its NumPy type if that is declared. Empty if even their number is unknown."""
     optional: frozenset[str] = frozenset()
+    categories: Mapping[str, Categories] = field(default_factory=dict)
     array_dtype: str | None = None
     """Set if it takes one array, and not a frame."""
 
@@ -43,26 +45,30 @@ class Input(Stored):
     name: str  # the model's own
     column: str  # the published one
     dtype: str
+    is_declared: bool = True  # if not, `dtype` is a guess from the rows at the adoption
     fill: float | str | None = None  # what an empty cell becomes, if the model fails on one
 
-    def cast(self, column: pd.Series) -> pd.Series:
+    def cast(self, column: pd.Series, known: Categories | None = None) -> pd.Series:
         """The column in the model's type. MLflow converts next to nothing: `long` refuses 2.0, and `double` 2."""
         if self.column == TIME:
             column = column.dt.tz_localize(None)
         elif self.fill is not None:
             column = column.mask(column == "").fillna(self.fill)
+        if known:
+            return known.cast(column)
         if self.dtype.startswith("datetime"):
             return pd.to_datetime(column, format="ISO8601").astype(self.dtype)
         if self.dtype in ("object", "category"):
-            text = labels(column)
-            return text.astype(object).where(text.notna(), None).astype(self.dtype)
+            return labels(column).astype(object).astype(self.dtype)
         if is_text(column):
             text = labels(column)
             column = pd.to_numeric(text.str.lower().map(_TRUTHS).astype(float).astype(object).fillna(text))
         if self.dtype.startswith("float"):
             return column.astype(self.dtype)
+        if column.hasnans or not (self.is_declared or (column % 1 == 0).all()):
+            return column.astype(float)
         # An imputed value need not be whole.
-        return column.astype(float) if column.hasnans else column.round().astype(self.dtype)
+        return column.round().astype(self.dtype)
 
 
 class Contract(Stored):
@@ -145,7 +151,8 @@ class AdoptedModel:
         columns = {}
         for one in self.contract.inputs:
             try:
-                columns[one.name] = one.cast(rows[one.column].reset_index(drop=True))
+                known = self.foreign.categories.get(fold(one.name))
+                columns[one.name] = one.cast(rows[one.column].reset_index(drop=True), known)
             except (ValueError, TypeError) as error:
                 raise UnusableRowsError(f"The adopted model takes `{one.name}` as {one.dtype}: {error}.") from None
         frame = pd.DataFrame(columns)
