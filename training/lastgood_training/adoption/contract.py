@@ -39,7 +39,7 @@ class Hints:
 def match_inputs(
     foreign: ForeignModel, settings: Settings, time_names: Sequence[str], published: Collection[str]
 ) -> dict[str, str]:
-    """For each of the model's inputs, the published column. `time_names` are the source's time columns."""
+    """Map each of the model's inputs to a published column, or refuse. `time_names` are the source's time columns."""
     if not foreign.names:
         if not settings.features or len(foreign.dtypes) not in (0, len(settings.features)):
             count = f"{len(foreign.dtypes)} " if foreign.dtypes else ""

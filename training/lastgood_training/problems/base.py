@@ -92,7 +92,7 @@ class Problem(ABC):
         return np.arange(len(rows))
 
     def identify(self, rows: pd.DataFrame, query: Query) -> dict[str, Any]:
-        """The columns that say what each entry of a query is about."""
+        """The columns, such as time and series, that identify each entry of a query."""
         return {name: rows[name].array.take(query.rows) for name in self.settings.time_columns}
 
     def beside_targets(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
@@ -125,15 +125,15 @@ class Problem(ABC):
     def evaluate_holdout(
         self, model: TrainedModel, table: TrainingTable, holdout: Holdout
     ) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """`evaluate`, for a table that may have further groups. All of `table.rows` have a target."""
+        """Measure a model on the holdout of a table that may have further groups, as `evaluate` does."""
         return self.evaluate(model, table.rows, holdout.rows)
 
     def answer(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
-        """The outputs for the chosen rows, from all that the table holds."""
+        """Predict the output columns for the chosen rows, from all that the table holds."""
         return TASKS[self.settings.task].outputs(model.predict(rows, self.query(rows, chosen)), model.metadata.interval)
 
     def predict(self, model: TrainedModel, rows: pd.DataFrame) -> pd.DataFrame:
-        """One row for each row whose target is empty, under the same index. The other rows are the recent history."""
+        """Predict each row whose target is empty, under the same index. The other rows are the recent history."""
         require_columns(rows, self.needed_columns)
         chosen = ~has_target(rows, self.settings) if self.settings.target in rows else np.ones(len(rows), dtype=bool)
         if not chosen.any():

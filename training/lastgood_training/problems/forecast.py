@@ -97,7 +97,7 @@ class ForecastProblem(Problem):
         return Holdout(periods > last - length, first, note if length < wanted else None, fit_through)
 
     def fit_before(self, origin: date, first_day: date) -> date:
-        """The last day of a fit that forecasts from `origin`, which lead and delay keep as far back as a served fit's.
+        """The last day that a fit for forecasts from `origin` may see, given the settings' lead and delay.
 
         The gap takes at most half of the periods since `first_day`, so that a short history still has a fit.
         """
@@ -124,7 +124,7 @@ class ForecastProblem(Problem):
         return self._rolling(rows, chosen, *self._origins(rows, chosen))
 
     def _origins(self, rows: pd.DataFrame, chosen: Mask) -> tuple[int, int]:
-        """The first origin, and the periods from each to the next. The more rows, the fewer origins."""
+        """The first origin of a backtest, and the stride in periods between origins, which grows with the rows."""
         calendar, periods = self.calendar, periods_of(select(rows[[TIME]], chosen), self.settings)
         stride = -(-calendar.horizon // int(np.clip(_BACKTEST_ENTRIES // len(periods), 1, _MOST_LEADS_A_ROW)))
         # Else every origin would fall on one weekday.
