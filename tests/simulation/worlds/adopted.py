@@ -1,5 +1,8 @@
 """The steady world, whose first version another team trained and registered, so that every operation meets one."""
 
+import io
+import warnings
+from contextlib import redirect_stderr
 from datetime import timedelta
 
 import mlflow
@@ -33,7 +36,8 @@ class Adopted(Steady):
         given = rows[INPUTS].astype("int64")
         self.theirs.fit(given, rows.units)
         self.uri = self.home.project.home.tracking_uri
-        register(self.uri, NAME, mlflow.sklearn, self.theirs, signature=infer_signature(given))
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            register(self.uri, NAME, mlflow.sklearn, self.theirs, signature=infer_signature(given))
         self.entry = self._entry()
         return ["--trained-through", self.last_learned] * self.is_day_known
 
@@ -43,6 +47,7 @@ class Adopted(Steady):
         return next(((one.source, one.tags, one.description) for one in found if "fingerprint" not in one.tags), None)
 
     def check(self):
+        super().check()
         if self.entry is None or "error" in self.home.status() or (entry := self._entry()) is None:
             return
         expect(entry == self.entry, "An adopted version stays as its owners left it", entry)

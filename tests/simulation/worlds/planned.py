@@ -39,7 +39,6 @@ class Planned(Steady):
         super().__init__(seed, home)
         each = [self.truth.assign(shop=shop, item=item, size=size) for (shop, item), size in SIZES.items()]
         self.truth = pd.concat(each, ignore_index=True).assign(units=lambda rows: rows.units * rows["size"])
-        self.path = "data/sales.csv"
         self.zone = self.random.choice(["UTC", "America/New_York", "Australia/Sydney"])
         self.changes, self.in_file, self.is_spoilt, self.has_met_spoilt, self.count = [], [], False, False, 0
 
@@ -132,6 +131,7 @@ class Planned(Steady):
         return finals
 
     def check(self):
+        super().check()
         current = self.home.export("forecasts")
         if current is None or current.empty or (current["mean"] == "").any():
             return

@@ -5,6 +5,7 @@ from datetime import timedelta
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from tests.simulation.home import IS_0_2
@@ -50,7 +51,8 @@ class Steady(World):
 
     def _write(self, home, rows):
         """Of a Delta table, only the rows from the first change on are replaced."""
-        folder = home.root / self.path
+        # An index with gaps would be written as a column.
+        folder, rows = home.root / self.path, rows.reset_index(drop=True)
         if self.path.endswith(".csv"):
             home.write(self.path, rows)
         elif not folder.exists():
@@ -78,8 +80,9 @@ class Steady(World):
 
     def check(self):
         if self.taken_in is self.delivered and not self.was_undone and (rows := self.home.export("data")) is not None:
-            published, wanted = [float(one) for one in rows.units if one], self.delivered.units.dropna().tolist()
-            is_same = len(published) == len(wanted) and np.allclose(published, wanted)
+            published = sorted((day, float(one)) for day, one in zip(days_of(rows), rows.units, strict=True) if one)
+            wanted = sorted((str(row.day), row.units) for row in self.delivered.dropna().itertuples())
+            is_same = published == [(day, pytest.approx(units)) for day, units in wanted]
             expect(is_same, "The published table equals the source", f"{published[-3:]}, not {wanted[-3:]}")
 
     @step(1, factor=[0.4, 1.8])
@@ -97,7 +100,7 @@ class Steady(World):
 
     def effects(self, day, explanation):
         """Against the usual price that the explanation names. Each of two leaves errs by at most the noise."""
-        price = self.truth.price[self.truth.day.astype(str) == day].item()
+        price = self.truth.price[self.truth.day.astype(str) == day].iloc[0]
         usual = float(explanation.details.get("price", f"{price}").split()[-1])
         return {"price": (-30 * (price - usual), 2 * NOISE)}
 
