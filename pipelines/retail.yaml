@@ -15,7 +15,7 @@ model:
   quantiles: [0.1, 0.5, 0.9, 0.95]
   holidays: US
   totals: [store, all]
-  # An order must last 14 days. The `q95` of that window is enough 95 times in 100.
+  # An order must last 14 days. That window's `final_q95`, which follows overrides, is enough 95 times in 100.
   windows: [14d, month]
 outputs:
   - {path: out/orders.csv, what: windows}

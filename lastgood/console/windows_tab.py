@@ -13,7 +13,7 @@ from lastgood.steps.daily.forecast_sums import current_windows
 from lastgood.steps.daily.runs import run_of
 from lastgood_core.settings import ALL
 from lastgood_training.intervals import quantile_name
-from lastgood_training.windows import SERIES
+from lastgood_training.windows import SERIES, final_names
 
 TAB = Tab("windows", "Windows", applies=lambda ctx: bool(ctx.pipeline.model and ctx.pipeline.model.windows))
 TABLE_ROWS = 100
@@ -32,9 +32,10 @@ def windows(visit: Visiting, window: Text = "", start: Text = "", q: Text = "", 
     rows = rows.assign(subject=_subjects(rows), place=(rows["level"] == SERIES) * 1 - (rows["level"] == ALL))
     rows = rows[[q.strip().casefold() in one.label.casefold() for one in rows["subject"]]]
     rows = rows.sort_values(["place", "level", "mean"], ascending=[True, True, False])
+    finals = final_names(ctx.settings)
     figures = {"so_far": "Actuals so far"} if rows["so_far"].any() else {}
     figures |= {"mean": "Expected"} | ({"final": "With overrides"} if rows["final"].ne(rows["mean"]).any() else {})
-    figures |= {quantile_name(level): f"{100 * level:g}% quantile" for level in ctx.settings.quantiles}
+    figures |= {finals[quantile_name(level)]: f"{100 * level:g}% quantile" for level in ctx.settings.quantiles}
     values: dict[str, Any] = {"spans": spans, "chosen": chosen, "q": q.strip(), "page": page, "figures": figures}
     values |= {"rows": rows[(page - 1) * TABLE_ROWS : page * TABLE_ROWS], "has_more": len(rows) > page * TABLE_ROWS}
     return visit.page("windows.html", **values, newest=table.iloc[0])

@@ -161,7 +161,7 @@ def tell_retail(stage: DemoStage) -> None:
     order, days = _order(stage), _table(ctx, "forecasts").query("series == @ORDERED").tail(28).head(14)
     stage.line(
         "out/orders.csv",
-        f"{order['q95']:.0f} units of {ORDERED} last 14 days 95 times in 100, for a mean demand of "
+        f"{order['final_q95']:.0f} units of {ORDERED} last 14 days 95 times in 100, for a mean demand of "
         f"{order['mean']:.0f}. Adding up each day's 95% quantile would order {days['q95'].sum():.0f}.",
     )
     busiest = str(days.loc[days["mean"].idxmax(), "time"].date())
@@ -174,7 +174,8 @@ def tell_retail(stage: DemoStage) -> None:
     order = _order(stage)
     stage.line(
         "out/orders.csv",
-        f"version {order['version']} has a mean of {order['mean']:.0f}, and `final` is {order['final']:.0f}.",
+        f"version {order['version']} has a mean of {order['mean']:.0f}, and `final` is {order['final']:.0f}. "
+        f"The order, `final_q95`, is {order['final_q95']:.0f}.",
     )
     at_the_fair = _table(ctx, "issues").query("lead == 1 and final != mean").dropna(subset="actual")
     own, final = ((at_the_fair[name] - at_the_fair["actual"]).abs().mean() for name in ("mean", "final"))

@@ -129,3 +129,30 @@ def test_the_holdout_teaches_how_errors_go_together(correlation):
     true_margin = 4 * (7 + 42 * correlation) ** 0.5
     assert (found["q95"] - 70).tolist() == pytest.approx([true_margin] * len(shops), rel=0.08)
     assert 0.92 <= (ahead.groupby("series")["actual"].sum() <= found["q95"]).mean() <= 0.98
+
+
+@pytest.mark.parametrize("factor", [0, 0.5, 3])
+def test_the_order_quantity_follows_an_override(factor):
+    own = added()
+    found = added(AHEAD.assign(final=AHEAD["mean"].mask(AHEAD["series"] == "a", 10 * factor)))
+    pd.testing.assert_frame_equal(found[["mean", "lower", "q95"]], own[["mean", "lower", "q95"]])
+    for name, figure in {"final": "mean", "final_lower": "lower", "final_q95": "q95"}.items():
+        assert found.loc[("a", "7d"), name] == pytest.approx(factor * own.loc[("a", "7d"), figure])
+        assert found.loc[("b", "7d"), name] == own.loc[("b", "7d"), name] == own.loc[("b", "7d"), figure]
+    assert found.loc[("a", "month"), "final_q95"] >= 19 * 5 + 120 * factor
+    assert found.loc[("all", "7d"), "final_q95"] > found.loc[("all", "7d"), "final"] == 70 + 70 * factor
+
+
+@pytest.mark.parametrize(
+    ("mean", "lower", "upper", "wanted"), [(0.01, 0, 1.01, 80.99), (0, 0, 1, 81), (0, 0, 0, 40), (1, -3, 5, 44)]
+)
+def test_an_override_of_a_forecast_near_0_does_not_multiply_its_safety_stock(mean, lower, upper, wanted):
+    ahead = AHEAD.assign(prediction=float(mean), mean=float(mean), lower=lower, upper=upper, final=40.0)
+    assert added(ahead, windows=("1d",)).loc[("a", "1d"), "final_q95"] == pytest.approx(wanted)
+
+
+def test_a_renamed_series_is_not_counted_twice_in_its_total():
+    rows = pd.concat([sold("2024-02-01", "2024-03-14", "a"), sold("2024-03-15", "2024-03-19", "b")])
+    ahead = pd.concat([forecast("2024-03-15", "2024-03-19", "a"), forecast(ORIGIN, "2024-03-31", "b")])
+    found = added(ahead, rows).xs("month", level="window")
+    assert found["mean"].to_dict() == {"a": 14 * 5, "b": 5 * 5 + 120, "all": 19 * 5 + 120}

@@ -31,6 +31,20 @@ def terms(forecast: pd.DataFrame, cold: pd.Series | bool = False) -> pd.DataFram
     return pd.DataFrame(dict(zip(TERMS, found, strict=True)))
 
 
+def overridden(own: pd.DataFrame, final: pd.Series) -> pd.DataFrame:
+    """Rows' `terms` with `final` as their mean.
+
+    A margin changes in proportion, so a closed day needs no safety stock. It grows by no more than the mean does, or
+    a slow item's would be multiplied a hundredfold. Where values may be negative it stays, as proportions mean nothing.
+    """
+    margins = own["margins"] + own["cold_margins"]
+    limit = 1 + (final - own["mean"]).clip(lower=0) / margins
+    scale = np.fmin((final / own["mean"]).abs(), limit).where((own["negative"] == 0) & (final != own["mean"]), 1)
+    scale = scale.where(margins > 0, 1)
+    scaled = {name: own[name] * scale for name in ("margins", "cold_margins")}
+    return own.assign(mean=final, squares=own["squares"] * scale**2, **scaled)
+
+
 def own_margins(sums: pd.DataFrame, correlation: float, factor: Floats | float = 1.0) -> pd.Series:
     """The margin of each sum of `terms`, cold starts aside, if its errors have that correlation, times `factor`."""
     variance = (1 - correlation) * sums["squares"] + correlation * sums["margins"] ** 2

@@ -24,12 +24,18 @@ SERIES = "series"
 _HISTORY = 14
 # The day on which the clocks go forward is whole with this share of the usual rows.
 _WHOLE_DAY = 23 / 24
-_ADDED = [*sums.TERMS, "final", "so_far", "gaps"]
+_ADDED = [*sums.TERMS, "so_far", "gaps"]
 
 
 def columns(settings: Settings) -> list[str]:
-    figures = ["so_far", "mean", "lower", "upper", *map(quantile_name, settings.quantiles), "final"]
-    return ["level", "series", "window", "start", "end", "complete", *figures]
+    finals = final_names(settings)
+    return ["level", "series", "window", "start", "end", "complete", "so_far", *finals, *finals.values()]
+
+
+def final_names(settings: Settings) -> dict[str, str]:
+    """For each of the model's own figures, the column that holds it with overrides."""
+    bounds = ["lower", "upper", *map(quantile_name, settings.quantiles)]
+    return {"mean": "final"} | {name: f"final_{name}" for name in bounds}
 
 
 def require_whole_periods(settings: Settings) -> None:
@@ -93,6 +99,16 @@ def add_up(
     window is `complete` if neither leaves a gap. Where the forecast stops short of a window's end, `end` says so, and
     a later window that it does not cover is left out.
     """
+    terms = sums.terms(forecast, forecast["cold_start"]).join(forecast[["series", TIME, "day"]])
+    own = final = _add_terms(settings, factors, origin, terms, rows)
+    if forecast["final"].ne(forecast["mean"]).any():
+        final = _add_terms(settings, factors, origin, sums.overridden(terms, forecast["final"]), rows)
+    return own.assign(**{name: final[figure] for figure, name in final_names(settings).items()})[columns(settings)]
+
+
+def _add_terms(
+    settings: Settings, factors: Mapping[str, SumFactors], origin: date, forecast: pd.DataFrame, rows: pd.DataFrame
+) -> pd.DataFrame:
     calendar, start, last_day = settings.calendar, settings.calendar.number(origin), max(forecast["day"])
     last, listed = calendar.number(last_day), list(spans(settings, origin, last_day))
     values = _values(settings, origin, forecast, rows)
@@ -110,7 +126,7 @@ def add_up(
                 end = calendar.end(calendar.first_day(span[-1] if is_covered else last))
                 facts = {"level": level, "window": name, "start": calendar.first_day(span.start), "end": end}
                 frames.append(found.assign(**facts, complete=(found["gaps"] == 0) & is_covered))
-    return pd.concat(frames, ignore_index=True)[columns(settings)]
+    return pd.concat(frames, ignore_index=True)
 
 
 def _actuals(settings: Settings, origin: date, rows: pd.DataFrame) -> pd.DataFrame:
@@ -127,9 +143,12 @@ def _actuals(settings: Settings, origin: date, rows: pd.DataFrame) -> pd.DataFra
 
 def _values(settings: Settings, origin: date, forecast: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     """The values to sum, by series and `moment`: the actuals and, after a series' last one, its forecast's terms."""
-    ahead = sums.terms(forecast, forecast["cold_start"]).join(forecast[["series", TIME, "final"]])
+    ahead, actuals = forecast.drop(columns="day"), _actuals(settings, origin, rows)
     ahead["period"] = ahead["ahead"] = periods_of(forecast, settings)
-    values = pd.concat([_actuals(settings, origin, rows), ahead], ignore_index=True)
+    # A series that has ended or been renamed is not late: it sold nothing where the others' actuals have come.
+    is_alive = ahead["series"].isin(ahead["series"][forecast["day"] >= origin].unique())
+    ahead = ahead[is_alive | ~(ahead["period"] <= actuals["period"].max())]
+    values = pd.concat([actuals, ahead], ignore_index=True)
     # With one row a period its stamp may move, so the period identifies it.
     is_finer = ahead.duplicated(["series", "period"]).any()
     values["moment"] = pd.DatetimeIndex(values[TIME]).as_unit("s").asi8 if is_finer else values["period"]
@@ -167,5 +186,5 @@ def _window(terms: pd.DataFrame, factors: SumFactors, settings: Settings) -> pd.
     found = by_series[_ADDED].sum()
     lengths = (by_series["ahead"].max() - by_series["ahead"].min()).fillna(0).to_numpy(dtype=int)
     figures = sums.bounds(found, sums.OVER_TIME, np.take(factors.by_length, lengths, mode="clip"), settings.quantiles)
-    figures |= {name: found[name] for name in ("mean", "final")}
+    figures["mean"] = found["mean"]
     return found.assign(**{name: values + found["so_far"] for name, values in figures.items()}).reset_index()

@@ -38,6 +38,9 @@ class Windows(Issued):
         known = {key: units for key, units in self.targets.items() if self._is_known(key[1], origin)}
         newest = dict(sorted(known))
         ahead = [key for key in current if key[0] not in newest or key[1] > newest[key[0]]]
+        alive = {key[0] for key in current if self.periods.of(key[1]) >= origin}
+        come = max((self.periods.of(slot) for _, slot in known), default=origin - 10**6)
+        ahead = [key for key in ahead if key[0] in alive or self.periods.of(key[1]) > come]
         means = {key: float(current[key]["mean"]) for key in ahead}
         for row in rows:
             self._check_window(row, known, means)
