@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import pandas as pd
 import pytest
 
-from tests.overrides.conftest import MODEL, OUTPUTS, SOURCE, finals
+from tests.overrides.conftest import MODEL, OUTPUTS, SOURCE, finals, sales
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
 
 pytestmark = pytest.mark.slow
@@ -70,6 +70,26 @@ def test_a_bad_file_loses_nothing_and_tells_someone_until_it_is_mended(shops):
     (shops.root / "data" / "plan.csv").write_text(HEADER + ALL.replace("2024", "2023") + TEA.replace("tea", "tee"))
     [warning] = shops.json("validate", "bike")["warnings"]
     assert "line 3: there is no item `tee`" in warning
+
+
+def test_a_row_for_an_earlier_target_stops_applying_and_people_are_told_until_it_is_rewritten(shops):
+    read(shops, HEADER + TEA)
+    shops.deliver(sales().assign(euros=lambda rows: 2 * rows["sold"]))
+    model, file = MODEL | {"target": "euros"}, shops.root / "data" / "plan.csv"
+    shops.pipeline(source=SOURCE, model=model, outputs=OUTPUTS[:1], overrides={"path": "data/plan.csv"})
+    file.write_text(HEADER + TEA + ALL)
+    shops.json("ingest", "bike")
+    assert "line 3: production forecasts another quantity" in shops.json("override", "bike")["problem"]
+    assert "Retrain first" in shops.run("override", "bike", "--from", "2024-03-31", "--value", 1, "--reason", "x").err
+    assert written(shops) == [10, 1.5, 60]
+
+    shops.json("train", "bike")
+    assert written(shops) == [40, 120, 240]
+    [need] = needs(shops)
+    assert "line 2: it was written for `sold`" in need
+    file.write_text(HEADER + TEA.replace("1.5", "3") + ALL)
+    assert shops.json("override", "bike")["problem"] is None
+    assert written(shops) == [40, 3, 240] and not needs(shops)
 
 
 def test_a_table_gives_overrides(shops):

@@ -17,12 +17,14 @@ from lastgood.steps.overrides.reading import KnownSeries, OverrideRows, checked_
 from lastgood.store.predictions import overrides, prediction_log
 from lastgood.store.predictions.overrides import Adjustment, Override, Withdrawal
 from lastgood.store.predictions.prediction_values import read_forecast
+from lastgood.store.versions import ledger, version_records
 from lastgood_core.arrays import figure
 from lastgood_core.settings import fold
 from lastgood_scoring.findings import listed
 
 UNUSED = "unused_overrides"
 OUTDATED = "overrides_withdrawn"
+BETWEEN_QUANTITIES = "production forecasts another quantity than the pipeline file asks for. Retrain first"
 Series = str | Mapping[str, Any] | Sequence[str] | None
 
 
@@ -133,6 +135,8 @@ def record(
         adjustment = rows.adjustment(0)
         new = Override(adjustment, ctx.settings.predicts, rows.reason(0), rows.author(0), ctx.now())
         require_open(ctx, adjustment)
+        if is_between_quantities(ctx):
+            raise UsageError(BETWEEN_QUANTITIES)
         forecast = _forecast(ctx, adjustment.first_day, adjustment.last_day)
         if _lacks_rows(ctx, forecast, [new]):
             raise UsageError(f"the forecast has no row for {Listed(ctx, new).sentence.rpartition(':')[0]}")
@@ -167,6 +171,13 @@ def withdraw(ctx: PipelineContext, number: int, reason: str = "", by: str = "") 
 def require_open(ctx: PipelineContext, adjustment: Adjustment) -> None:
     if adjustment.last_day < ctx.today:
         raise UsageError(f"{adjustment.last_day} has ended, so its forecast stands")
+
+
+def is_between_quantities(ctx: PipelineContext) -> bool:
+    """Whether the pipeline file asks for another quantity than production's, so that a number could mean either."""
+    serving = ledger.read(ctx.store, ctx.name).current
+    others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
+    return serving is not None and serving.run_id in others
 
 
 def _by_column(series: Series, known: KnownSeries) -> dict[str, Any]:
@@ -227,9 +238,10 @@ def after_issue(ctx: PipelineContext) -> None:
     """Withdraw the overrides of a quantity that production does not forecast any more, and look for unused ones."""
     with locked(ctx):
         why = Withdrawal(f"The pipeline has come to forecast {ctx.settings.predicts}.", ctx.caller.name, ctx.now())
-        outdated = [one for one in standing(ctx) if one.predicts != ctx.settings.predicts and not one.is_from_source]
+        outdated = [one for one in standing(ctx) if one.predicts != ctx.settings.predicts]
         overrides.append(ctx.store, ctx.name, [replace(one, withdrawal=why) for one in outdated])
-    if outdated:
+    # Those of a file or table are told of when it is next read, for as long as their rows stay.
+    if outdated := [one for one in outdated if not (one.is_from_source and ctx.pipeline.overrides)]:
         numbers = listed([str(one.id) for one in outdated])
         text = f"{ctx.name}: override {numbers}, made for {outdated[0].predicts}, is withdrawn. {why.reason}"
         notices.replace(ctx, OUTDATED, numbers, f"{text} Record again those that still hold.")

@@ -42,15 +42,16 @@ def synchronise(ctx: PipelineContext) -> str:
     if section is None or ctx.rows.last_target_day() is None:
         return ""
     with record.locked(ctx):
-        stored = overrides.read(ctx.store, ctx.name)
-        stored = [one for one in stored if one.is_from_source and not one.withdrawal]
+        ever = [one for one in overrides.read(ctx.store, ctx.name) if one.is_from_source]
+        stored = [one for one in ever if not one.withdrawal]
         rows, problems = read_rows(ctx, section)
         given, known = {_identity(one) for one in rows.values()}, set(map(_identity, stored))
         why = Withdrawal(f"Its row left {section.label}.", section.label, ctx.now())
         gone = [one for one in stored if _identity(one) not in given and one.adjustment.last_day >= ctx.today]
         gone = [replace(one, withdrawal=why) for one in gone if not problems]
         kept = " Until then, no override of its rows is withdrawn." * bool(problems)
-        new = _to_record(ctx, {place: one for place, one in rows.items() if _identity(one) not in known}, problems)
+        rows = {place: one for place, one in rows.items() if _identity(one) not in known}
+        new = _to_record(ctx, _of_this_quantity(ctx, rows, ever, problems), problems)
         overrides.append(ctx.store, ctx.name, [*gone, *new])
     if gone or new:
         record.tell_of_unused(ctx)
@@ -114,6 +115,25 @@ def _rows(
                     yield place, Override(rows.adjustment(row), ctx.settings.predicts, rows.reason(row), who, now, True)
                 except UsageError as error:
                     yield place, str(error)
+
+
+def _of_this_quantity(
+    ctx: PipelineContext, rows: dict[str, Override], ever: list[Override], problems: list[str]
+) -> dict[str, Override]:
+    """The new rows, without those that were, or may have been, written for another target. `problems` gains those."""
+    if rows and record.is_between_quantities(ctx):
+        problems.extend(f"{place}: {record.BETWEEN_QUANTITIES}." for place in rows)
+        return {}
+    made_for, sound = {_identity(one): one.predicts for one in ever}, {}
+    for place, one in rows.items():
+        if (earlier := made_for.get(_identity(one), one.predicts)) == one.predicts:
+            sound[place] = one
+        elif one.adjustment.last_day >= ctx.today:
+            problems.append(
+                f"{place}: it was written for {earlier}, and the pipeline has come to forecast {one.predicts}. "
+                "Remove it or, if it still holds, change its number or its reason."
+            )
+    return sound
 
 
 def _to_record(ctx: PipelineContext, rows: dict[str, Override], problems: list[str]) -> list[Override]:
