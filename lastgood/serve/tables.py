@@ -19,6 +19,7 @@ from lastgood.serve.follower import Followers
 from lastgood.serve.sums import StoredSums, matching
 from lastgood.steps.daily.accuracy import accuracy, error_sums, issue_rows, most_periods
 from lastgood.steps.daily.runs import run_of
+from lastgood.steps.overrides.reading import KnownSeries
 from lastgood.store.predictions import prediction_log
 
 Series = Annotated[list[str] | None, Query(description="May be repeated. Default: all.")]
@@ -79,7 +80,12 @@ def _issues(ctx: PipelineContext, series: list[str] | None, first: str | None, l
         raise RequestError(422, "`to` is before `from`.")
     if len(prediction_log.current(ctx.store, ctx.pipeline, *span)) > (most := most_periods(ctx)):
         raise RequestError(422, f"One request covers at most {most:,} {ctx.calendar.period}s. Give `from` and `to`.")
-    return pd.concat(issue_rows(ctx, *span, series=series or ()), ignore_index=True)
+    rows = pd.concat(issue_rows(ctx, *span, series=series or ()), ignore_index=True)
+    known = KnownSeries(ctx)
+    for name in sorted({*(series or ())} - {*rows["series"].unique()}):
+        if known.selection({"series": name}) != {"series": name}:
+            raise RequestError(404, f"There is no series `{name[:100]}`.")
+    return rows
 
 
 def _answer(request: Request, parameters: list[str], read: Callable[[], pd.DataFrame]) -> Response:

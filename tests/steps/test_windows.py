@@ -98,6 +98,8 @@ def test_python_http_and_the_console_give_the_same_sums(bike, monkeypatch):
         [served] = server.get("/bike/windows", series="north/mug", window="7d").json()["rows"]
         sums = server.get("/bike/totals", level="all", to="2024-03-21").json()["rows"]
         assert server.get("/bike/windows", series="nort/mug").status_code == 404
+        assert server.get("/bike/accuracy", series="nort/mug").status_code == 404
+        assert server.get("/bike/issues", series="north/mug", to="2020-01-01").json() == {"rows": []}
         assert server.get("/bike/windows", window="8d").status_code == 404
     assert served["q95"] == pytest.approx(row_of(found, "north/mug", "7d")["q95"])
     assert [row["mean"] for row in sums] == pytest.approx(totals.query("level == 'all'")["mean"][:2].tolist())
@@ -113,7 +115,7 @@ def test_python_http_and_the_console_give_the_same_sums(bike, monkeypatch):
 @pytest.mark.slow
 def test_sums_follow_an_override_and_a_rollback(bike):
     outputs = [{"path": f"out/{what}.csv", "what": what} for what in ("windows", "totals")]
-    model = QUICK_MODEL | {"horizon": "2d", "totals": ["all"], "windows": ["2d"]}
+    model = QUICK_MODEL | {"horizon": "2d", "totals": ["all"], "windows": ["2d"], "quantiles": [0.95]}
     bike.pipeline(source=live.SOURCE, model=model, outputs=outputs)
     live.train_two_versions(bike)
     bike.json("forecast", "bike", "--date", live.today())
@@ -126,6 +128,7 @@ def test_sums_follow_an_override_and_a_rollback(bike):
         assert (windows["final"] - windows["mean"]).to_dict() == pytest.approx(
             {"north": added, "south": 0, "all": added}
         )
+        assert windows.loc["north", "final_q95"] > windows.loc["north", "q95"] + added
         assert (totals["final"] - totals["mean"]).sum() == pytest.approx(added)
         assert {*windows["version"], *totals["version"]} == {version}
         bike.run("rollback", "bike")
