@@ -101,6 +101,24 @@ def test_an_issued_forecast_is_explained_whatever_came_after_it(shops, monkeypat
         assert refused.code == 2 and message in refused.err
 
 
+def test_the_issue_before_is_the_one_that_was_in_force_and_has_its_own_series(shops):
+    project, client, rows = shops
+    (project.root / "pipelines" / "own.py").write_text(OWN_MODEL.replace("40 *", "50 *"))
+    client.promote(project.json("train", "bike", "--date", day(-1))["version"])
+    second = client.explain("north", day(2))
+    client.rollback()
+    first = client.explain("north", day(2))
+    assert (first.version, first.previous.version, first.previous.value) == (1, 2, second.value)
+
+    total = client.explain(date=day(2)).value
+    project.deliver(pd.concat([rows, rows[rows["shop"] == "north"].assign(shop="new")]))
+    client.forecast(TODAY)
+    previous = client.explain(date=day(2)).previous
+    assert (previous.version, previous.value) == (1, pytest.approx(total))
+    changes = {name: size for name, size in previous.changes.items() if size}
+    assert changes == pytest.approx({"series that began or ended": first.value})
+
+
 def test_a_what_if_answers_only_what_training_supports(shops, monkeypatch):
     project, client, _ = shops
     cut = client.what_if({"price": "-10%", "promotion": 1}, "south", day(1), day(2))

@@ -24,6 +24,7 @@ from lastgood.steps.versions import LoadedVersion
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood.store.predictions.prediction_values import read_forecast
+from lastgood.store.versions import version_records
 from lastgood_core.arrays import figure
 from lastgood_core.settings import ALL
 from lastgood_core.spelling import did_you_mean
@@ -37,6 +38,7 @@ from lastgood_training.problems.forecast import ForecastProblem
 
 # A misspelled name is compared with at most this many.
 _MOST_CHOICES = 2000
+OTHER_SERIES = "series that began or ended"
 
 
 def explain(ctx: PipelineContext, question: Question, at_hand: LoadedVersion | None) -> Explanation:
@@ -71,7 +73,7 @@ def explain(ctx: PipelineContext, question: Question, at_hand: LoadedVersion | N
         details=parts.details,
         version=issue.version,
         issued_at=issue.issued_at,
-        previous=_previous(ctx, case, issue, output, value, fields["contributions"].get(UNEXPLAINED, 0.0)),
+        previous=_previous(ctx, question, case, issue, own, output, fields["contributions"].get(UNEXPLAINED, 0.0)),
         **fields,
     )
 
@@ -158,23 +160,52 @@ def _own(case: ForecastCase, issued: pd.DataFrame) -> pd.DataFrame:
 
 
 def _previous(
-    ctx: PipelineContext, case: ForecastCase, issue: Issue, output: str, value: float, unexplained: float
+    ctx: PipelineContext,
+    question: Question,
+    case: ForecastCase,
+    issue: Issue,
+    own: pd.DataFrame,
+    output: str,
+    unexplained: float,
 ) -> Previous | None:
-    """From the issue before, change first the version, then the actuals, and then the features."""
-    earlier = prediction_log.history(ctx.store, ctx.pipeline, issue.day, issue.day)
-    before = next((one for one in earlier[::-1] if one.id < issue.id), None)
-    issued = read_forecast(ctx.store, ctx.pipeline, filter(None, [before]))
-    if before is None or (own := _own(case, issued)).empty or own[output].hasnans:
+    """From the issue before, change first the version, then the actuals, the features, and which series there are."""
+    before = _replaced_by(issue, prediction_log.history(ctx.store, ctx.pipeline, issue.day, issue.day))
+    others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, case.settings.predicts)
+    if before is None or before.run_id in others:
         return None
-    was = float(own[output].sum())
-    then = replace(as_issued(ctx, case.model, before, issued), series=case.series, at=case.at)
-    then = then.alone() if case.is_own(case.rows).all() and not own["cold_start"].any() else then
+    issued = read_forecast(ctx.store, ctx.pipeline, [before])
+    then = replace(as_issued(ctx, case.model, before, issued), at=case.at)
+    try:
+        earlier = _own(replace(then, series=members(ctx, then, question)[1]), issued)
+    except UsageError:
+        return None
+    shared = sorted({*own["series"]} & {*earlier["series"]})
+    if not shared or earlier[output].hasnans:
+        return None
+    value, was = (float(rows[output].sum()) for rows in (own, earlier))
+    of_shared, was_of_shared = (float(rows[output][rows["series"].isin(shared)].sum()) for rows in (own, earlier))
+    is_alone = case.is_own(case.rows).all() and not earlier["cold_start"].any()
+    then, case = replace(then, series=shared), replace(case, series=shared)
+    then = then.alone() if is_alone else then
     with_version, with_actuals = then.value(output), case.with_features_of(then).value(output)
     changes = {
         NEW_ACTUALS: difference(with_actuals, with_version),
-        CHANGED_FEATURES: difference(value - unexplained, with_actuals),
-        NEW_VERSION: difference(with_version, was) if before.run_id != issue.run_id else 0.0,
+        CHANGED_FEATURES: difference(of_shared - unexplained, with_actuals),
+        NEW_VERSION: difference(with_version, was_of_shared) if before.run_id != issue.run_id else 0.0,
     }
+    if joined := (value - of_shared) - (was - was_of_shared):
+        changes[OTHER_SERIES] = joined
     if rest := difference(value, was + sum(changes.values())):
         changes[UNEXPLAINED] = rest
     return Previous(was, before.version, before.issued_at, changes)
+
+
+def _replaced_by(issue: Issue, history: list[Issue]) -> Issue | None:
+    """The issue that was in force before this one. One that a rollback brought back replaces a later one."""
+    earlier = [one for one in history if one.id < issue.id and not one.withdrawn_at]
+    rolled_back = [
+        one
+        for one in history
+        if one.withdrawn_at and one.version > issue.version and (one.id > issue.id or issue.cause == "move")
+    ]
+    return max(earlier + rolled_back, key=lambda one: one.id, default=None)

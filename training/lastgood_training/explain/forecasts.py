@@ -122,6 +122,8 @@ def decompose(case: ForecastCase, output: str) -> Parts:
         forecast = case.forecast(reach)
     except UnusableRowsError:  # The user's model may know no lead past its horizon.
         forecast, reach = case.forecast(), 0
+    # Before rows are added, since a new series' level rests on all that it has.
+    actual = case.chosen(case.forecast())
     case = case.with_rows_for(forecast)
     usual, ahead, own = usual_values(case), case.is_ahead, case.is_own(case.rows)
     past = [name for name in usual if name in settings.past_features]
@@ -137,7 +139,6 @@ def decompose(case: ForecastCase, output: str) -> Parts:
         return replace(case, rows=case.rows.assign(**changed))
 
     around = with_usual(usual).forecast(reach)
-    actual = case.chosen(case.forecast())
     mean, ordinary = float(actual["mean"].sum()), float(case.chosen(around)["mean"].sum())
 
     @cache
