@@ -125,6 +125,10 @@ def test_a_what_if_answers_only_what_training_supports(shops, monkeypatch):
     assert (cut.rows["what_if"] - cut.rows["mean"]).tolist() == pytest.approx([0, 48, 48, 0, 0, 0, 0])
     assert not cut.warnings
     assert "outside all that training saw for south, 8 to 12" in client.what_if({"price": 20}, "south").warnings[0]
+    assert "leaves it as it is planned" in client.what_if({"promotion": "+10%"}, "south").warnings[0]
+    for unclear in "+2", "10%":
+        with pytest.raises(UsageError, match="a value or a rise"):
+            client.what_if({"price": unclear})
     with pytest.raises(UsageError, match="takes a number"):
         client.what_if({"price": "1,5"})
 

@@ -103,6 +103,8 @@ def what_if(
         periods = periods_of(rows, settings)
         chosen = ahead & (periods >= calendar.number(first)) & (periods <= calendar.number(last))
         asked = {name: _changed(rows[name], features[name], text).where(chosen) for name, text in changes.items()}
+        for name in (name for name in changes if asked[name][chosen].eq(rows[name][chosen]).all()):
+            warnings.append(f"`{name}` = {changes[name].strip()} leaves it as it is planned for those days.")
         given, doubts = supported(ctx, loaded, rows, rows.assign(**asked), [*changes])
         changed = rows.assign(**{name: given[name].where(given[name].notna(), rows[name]) for name in changes})
         before, after = (replace(case, rows=one).forecast() for one in (rows, changed))
@@ -121,6 +123,10 @@ def _changed(column: pd.Series, feature: Feature, text: str) -> pd.Series:
         return pd.Series(text, column.index, dtype="str")
     if (found := _CHANGE.fullmatch(str(int(TRUTHS[text.lower()])) if text.lower() in TRUTHS else text)) is None:
         raise UsageError(f"`{feature.name}` takes a number such as 8.5 or a change such as -10%, not {text[:60]!r}.")
+    if text[0] == "+" and not found[2]:
+        raise UsageError(f"`{feature.name}` = {text} could be a value or a rise. Give the new value, or a percentage.")
+    if text[0] not in "+-" and found[2]:
+        raise UsageError(f"`{feature.name}` = {text} could be a value or a rise. Give it without the %, or as +{text}.")
     return column * (1 + float(found[1]) / 100) if found[2] else pd.Series(float(found[1]), column.index)
 
 
