@@ -34,6 +34,7 @@ from lastgood.store.database import Store
 from lastgood.store.monitoring import incidents, responses
 from lastgood.store.monitoring.scores import DayScore
 from lastgood.store.versions import ledger
+from lastgood_core.arrays import figure
 from lastgood_core.calendar import DAY
 from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.candidate import planned_fits
@@ -245,14 +246,16 @@ def summarise(replay: Replay) -> dict[str, Any]:
 def as_text(replay: Replay, summary: dict[str, Any]) -> str:
     lines = [f"{replay.ctx.name}, replayed from {replay.first} to {replay.last}"]
     if summary["rows"]:
-        figures = [f"{one.label} {summary[name]:.4g}" for name, one in METRICS.items() if summary.get(name) is not None]
-        naive = "" if summary.get("naive_mae") is None else f"; seasonal naive gives {summary['naive_mae']:.4g}"
+        figures = [
+            f"{one.label} {figure(summary[name])}" for name, one in METRICS.items() if summary.get(name) is not None
+        ]
+        naive = "" if summary.get("naive_mae") is None else f"; seasonal naive gives {figure(summary['naive_mae'])}"
         lines.append(f"  error      {', '.join(figures)} over {summary['rows']:,} rows{naive}")
     if summary.get("coverage") is not None:
         lines.append(f"  interval   {summary['coverage']:.1%} of rows inside the 90% interval")
     if len(leads := summary.get("by_lead", [])) > 1:
         shown = [leads[place] for place in sorted({0, len(leads) // 4, len(leads) // 2, len(leads) - 1})]
-        lines.append("  by lead    " + "; ".join(f"{one['lead']}: MAE {one['mae']:.4g}" for one in shown))
+        lines.append("  by lead    " + "; ".join(f"{one['lead']}: MAE {figure(one['mae'])}" for one in shown))
     lines += [
         f"  retrains   {_tally([retrain['outcome'] for retrain in summary['retrains']])}",
         f"  days       {_tally([day['status'] for day in summary['days']])}",
