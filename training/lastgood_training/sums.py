@@ -69,7 +69,7 @@ def calibrate(sums: pd.DataFrame, correlation: float, evidence: float) -> float:
 def bounds(
     sums: pd.DataFrame, correlation: float, factor: Floats | float, levels: Sequence[float] = ()
 ) -> dict[str, pd.Series]:
-    """`lower`, `upper` and any quantiles, of a logistic distribution: errors have longer tails than a normal one.
+    """The sums' `lower`, `upper` and any quantiles, from a logistic distribution, since errors have long tails.
 
     The holdout lacks the cold starts. They are taken to err together, as a new store's items and days do, and
     independently of the rest. A bound is under 0 only if that of one of the sum's rows is.

@@ -157,7 +157,7 @@ def _values(settings: Settings, origin: date, forecast: pd.DataFrame, rows: pd.D
 
 
 def _gaps(values: pd.DataFrame, start: int, last: int, stop: int, week: int) -> pd.DataFrame:
-    """The `series` and `period`, before `stop`, with fewer values than the series has on that day of the `week`.
+    """Find each `series` and `period`, before `stop`, with fewer values than usual for that day of the `week`.
 
     The forecast, from `start` to `last`, says how many that is. For a weekday that it lacks, the history does. A series
     that is not forecast has ended, and lacks nothing.
