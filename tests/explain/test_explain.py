@@ -195,3 +195,18 @@ def test_a_table_gets_reasons_without_a_retrain_and_says_what_changed(bike):
 def test_reasons_are_refused_for_a_forecast(bike):
     bike.pipeline(source={"path": "data/rides.csv", "time": "time"}, model={"target": "cnt", "reasons": 3})
     assert "lastgood explain" in bike.run("train", "bike").err
+
+
+def test_a_what_if_names_a_feature_that_only_moved_with_the_changed_one(bike):
+    rows = planted.sales(day(-120), day(10))
+    rows.loc[rows["time"].dt.date >= TODAY, ["promotion", "units"]] = 0, None
+    bike.deliver(rows.assign(price=10 - 2 * rows["promotion"]))
+    model = {"target": "units", "features": ["price", "promotion", "noise"], "holdout_days": 20}
+    bike.pipeline(source={"path": "data/rides.csv", "time": "time", "series": "shop"}, model=model)
+    client = lastgood.open_pipeline("bike", bike.root)
+    client.promote(bike.json("train", "bike")["version"])
+    client.forecast(TODAY)
+    [warning] = client.what_if({"price": "-10%"}, "south").warnings
+    assert "`price` has moved only together with `promotion`" in warning
+    assert not client.what_if({"price": 8, "promotion": 1}, "south").warnings
+    assert not client.what_if({"noise": 0.1}, "south").warnings

@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 
 _CHANGE = re.compile(r"([+-]?(?:\d{1,15}\.?\d*|\.\d+)) ?(%?)")
 _MOST_NAMED = 3
+# Past this correlation, a variance inflation factor of 25, no model can tell two features' effects apart.
+_COLLINEAR = 0.98
+_FEWEST_ROWS_TO_CORRELATE = 10
 
 
 @dataclass(frozen=True)
@@ -169,7 +172,27 @@ def supported(
             )
         if (unseen := doubtful & seen["min"].isna().to_numpy()).any():
             warnings.append(f"Training saw no `{name}`{_of(series[unseen], settings)}, so its effect is a guess.")
+        for other in _collinear(published, name, series[is_new], metadata):
+            if other not in names or np.array_equal(cells(given[other]), cells(planned[other]), equal_nan=True):
+                warnings.append(
+                    f"`{name}` has moved only together with `{other}`, so the model cannot tell their effects apart. "
+                    "Change both."
+                )
     return given, warnings
+
+
+def _collinear(rows: pd.DataFrame, name: str, series: pd.Index, metadata: ModelMetadata) -> list[str]:
+    """The other numeric features that move in step with this one, within these series' rows that have a target."""
+    settings = metadata.settings
+    codes, names = series_codes(rows, settings)
+    own = is_known(rows, settings) & pd.Index(names).isin(series)[codes]
+    values = rows.loc[own, [one for one in changeable(metadata) if one in rows and not is_text(rows[one])]]
+    if name not in values:
+        return []
+    by_series = values.astype(float).groupby(codes[own])
+    standardised = (values - by_series.transform("mean")) / by_series.transform("std")
+    correlations = standardised.corr(min_periods=_FEWEST_ROWS_TO_CORRELATE)[name].drop(name)
+    return list(correlations.index[correlations.abs() > _COLLINEAR])
 
 
 def _is_within(values: np.ndarray, seen: pd.DataFrame) -> Mask:
