@@ -27,7 +27,7 @@ def record(ctx: PipelineContext, kind: str, found: Sequence[Match]) -> list[Matc
 
 
 def record_labels(ctx: PipelineContext) -> None:
-    """Measure the files of labels, if the rows have changed."""
+    """Record the share of rows that each file of labels matches, measuring it again if the rows have changed."""
     found = [match for match in matches.load(ctx.store, ctx.name) if match.kind == "labels"]
     with ctx.store.read() as connection:
         revision = load_shape(connection, ctx.name)[0]
@@ -42,7 +42,7 @@ def record_labels(ctx: PipelineContext) -> None:
 
 
 def record_joins(ctx: PipelineContext) -> list[Match]:
-    """Measure each join for which the rows or the settings have changed. Returns the matches of every kind."""
+    """Record the share of rows that each join matches, if rows or settings changed. Returns matches of every kind."""
     found: list[Match] = []
     if joined := ctx.joined:
         stored = {match.basis: match for match in matches.load(ctx.store, ctx.name)}

@@ -101,7 +101,7 @@ def read(
     faults: Mapping[str, tuple[str, str]] | None,
     paused: Collection[str] | None = None,
 ) -> PipelineState:
-    """Derive the state, and write nothing.
+    """Work out the pipeline's state, with its headline and what needs a person, and write nothing.
 
     `faults` is the result of `health.faults`, and `paused` holds the ids of the pipeline's paused DAGs. Either is None
     if the caller could not find it out, and the state then claims nothing about it.
@@ -149,7 +149,7 @@ def _acknowledgement(of: Incident | Notice) -> Acknowledgement | None:
 def _of_notices(
     ctx: PipelineContext, serving: ServingState, faults: Mapping[str, tuple[str, str]] | None
 ) -> list[Need]:
-    """The recorded notices, corrected by what can be seen now: with the scheduler dead, nothing records or ends one."""
+    """The needs from recorded notices, corrected by what is seen now, as a dead scheduler records and ends none."""
     seen = dict(faults or {})
     if (move := _production_move(serving)) and not move.entry.rejected:
         # These were found of the version that served before the move.
@@ -182,7 +182,7 @@ def _of_notice(kind: str, text: str, acknowledgeable: bool, acknowledgement: Ack
 
 
 def _of_outside_move(kind: str, move: OutsideMove) -> Need:
-    """Until a run puts the alias back, whoever loads `production` from MLflow gets the version that may not serve."""
+    """The need for an alias moved in MLflow. It is urgent if `production` is on a version that may not serve."""
     if move.alias == PRODUCTION and move.entry.rejected:
         return Need(kind, move.sentence, "moved in MLflow, to a version that may not serve", True, "versions")
     return Need(kind, move.sentence, "moved in MLflow", False, "versions")
@@ -197,7 +197,7 @@ def _last_scored(days: list[DayScore]) -> DayScore | None:
 
 
 def _trouble(serving: ServingState, needs: list[Need], acknowledged: list[Need]) -> tuple[str, Tone] | None:
-    """The headline of the worst thing that stands, if anything does."""
+    """The headline and tone of the worst open problem, or None if there is none."""
     open_incidents = sum(need.kind == "incident" for need in needs)
     if serving.deleted:
         return "no production alias", "bad"
@@ -217,7 +217,7 @@ def _trouble(serving: ServingState, needs: list[Need], acknowledged: list[Need])
 
 
 def _calm(ctx: PipelineContext, days: list[DayScore], *, is_running: bool) -> tuple[str, Tone]:
-    """The headline when nothing stands. Only a pipeline whose DAGs are known to run is called healthy."""
+    """The headline and tone when no problem is open. Only a pipeline whose DAGs are known to run is called healthy."""
     last, newest = _last_scored(days), days[-1].status if days else None
     if ctx.pipeline.model is None or not ctx.pipeline.timed:
         return "all clear" if is_running else "no fault on record", "good"

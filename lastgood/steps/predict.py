@@ -47,7 +47,7 @@ def issue_forecast(
 
 
 def issue_first_periods(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, periods: Sequence[date]) -> None:
-    """Give each period the forecast that it would have had as the first of a horizon."""
+    """Issue and store, for each period, the forecast that it would have had as the first of a horizon."""
     for batch in batches(periods, loaded.model.metadata.rows_per_day):
         _save(ctx, loaded, cause, predict_due(ctx, loaded, batch, horizon=1))
 
@@ -66,7 +66,7 @@ def predict_due(
     horizon: int | None = None,
     data: Dataset | None = None,
 ) -> pd.DataFrame:
-    """What the version says from those origins, by its own settings. Nothing is stored."""
+    """Predict from those origins with the version's own settings. Nothing is stored."""
     with naming_unusable_rows(ctx):
         data = data or ctx.rows_for(max(origins, default=ctx.today))
         return problem_of(loaded.model.metadata.settings).predict_due(loaded.model, data, origins, horizon)
@@ -84,7 +84,7 @@ def require_same_quantity(ctx: PipelineContext, loaded: LoadedVersion) -> None:
 
 
 def shard_keys(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> list[str]:
-    """Names for the shards' parts of the forecast from that origin, which change with the version and with the rows."""
+    """The store's key for each shard's part of the forecast from that origin. They change with version and rows."""
     count = ctx.settings.shards
     revision = sum(ctx.rows.revisions().values()) + (ctx.joined.revision_of_joins() if ctx.joined else 0)
     return [f"{day} {loaded.record.run_id} {revision} {shard}/{count}" for shard in range(count)]

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def explainer_of(ctx: PipelineContext, loaded: LoadedVersion) -> RowExplainer:
-    """It compares a row with the newest published rows of the version's time or, without a time, with all."""
+    """The version's cached `RowExplainer`. Its background is the rows of its last weeks or, without a time, all."""
     if "explainer" not in loaded.cache:
         metadata = loaded.model.metadata
         counts = ctx.rows.counts(last=metadata.last_day) or ctx.rows.counts()
@@ -46,7 +46,7 @@ def reason_columns(ctx: PipelineContext) -> list[str]:
 
 
 def with_text_reasons(predictions: pd.DataFrame) -> pd.DataFrame:
-    """A column of reasons is text even where it is empty, so that all batches of a file or table have one type."""
+    """Cast empty columns of reasons to text, so that all batches of a file or table have one type."""
     reasons = predictions.filter(regex=rf"^{REASON}\d+$")
     return predictions.astype({name: "str" for name in reasons if reasons[name].isna().all()})
 

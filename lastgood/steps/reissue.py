@@ -16,7 +16,7 @@ from lastgood.store.versions.version_records import VersionRef
 
 
 def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
-    """Replace what a rollback withdrew, and other versions' predictions where the last one counts."""
+    """Have production predict again what a rollback withdrew, and what other versions' open predictions cover."""
     if production is None:
         return
     first = date.min if ctx.pipeline.source.label_due else ctx.calendar.last_known(ctx.today)
@@ -40,7 +40,7 @@ def follow_moves(ctx: PipelineContext, used: VersionRef | None) -> None:
 
 
 def _forecasts(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], issues: Sequence[Issue]) -> None:
-    """Today's forecast is made anew and whole, and so is each withdrawn one whose first period has not ended."""
+    """Issue again today's whole forecast, and each withdrawn one whose first period has not ended."""
     calendar, horizon = ctx.calendar, loaded.model.metadata.settings.horizon
     todays, by_origin = calendar.origin_on(ctx.today), defaultdict(set)
     standing = {(one.origin, one.day): one for one in issues if not one.withdrawn_at}
@@ -56,7 +56,7 @@ def _forecasts(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issu
 
 
 def _rows(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], issues: Sequence[Issue]) -> None:
-    """The days, or the table, that have not been predicted again since their last issue was outdated."""
+    """Predict again the days, or the table, whose last issue is outdated and has not been replaced."""
     redone = {one.day: one.id for one in issues if one.latest and one.cause != "request"}
     for day in {one.day for one in stale if one.id >= redone.get(one.day, 0)}:
         withdrawn = [one for one in stale if one.day == day and one.withdrawn_at]

@@ -57,7 +57,7 @@ def run_stages(job: object, stages: Sequence[Stage]) -> dict[str, LastgoodError]
 
 
 def daily_schedule(pipeline: Pipeline, weekday: str = "*") -> str:
-    """A cron expression in the pipeline's time zone, as the other schedules are."""
+    """The cron expression of the daily run, at the source's ready time. Schedules are in the pipeline's time zone."""
     ready = pipeline.source.ready_time
     return f"{ready.minute} {ready.hour} * * {weekday}"
 
@@ -67,7 +67,7 @@ def ingest_schedule(pipeline: Pipeline) -> str:
 
 
 def retrain_schedule(pipeline: Pipeline) -> str:
-    """With `model.schedule: ingest` it is the ingest's, and a retrain follows only if there are new rows."""
+    """The retrain's cron expression, by default on Sundays. With `model.schedule: ingest` it is the ingest's."""
     schedule = pipeline.model.schedule if pipeline.model else None
     if schedule == "ingest":
         return ingest_schedule(pipeline)

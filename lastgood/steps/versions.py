@@ -60,7 +60,7 @@ def from_anywhere(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion:
 
 
 def if_usable(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion | None:
-    """The version, unless it does not load or predicts something else than the pipeline asks for."""
+    """Load the version, or return None if it is broken or predicts something else than the pipeline asks for."""
     with suppress(BrokenVersionError):
         loaded = from_anywhere(ctx, ref)
         return None if mismatch(ctx, loaded) else loaded
@@ -105,7 +105,7 @@ def good_versions(ctx: PipelineContext, book: Ledger) -> list[VersionRecord]:
 
 
 def mismatch(ctx: PipelineContext, loaded: LoadedVersion) -> str | None:
-    """If the version was trained to predict something else than the pipeline file now asks for, a sentence on that."""
+    """A message if the version predicts another quantity or frequency than the pipeline file asks for, or else None."""
     metadata, wanted = loaded.model.metadata, ctx.settings
     trained, asked = metadata.settings.predicts, wanted.predicts
     step = wanted.step_minutes if wanted.period == "day" else wanted.calendar.period_days * DAY_MINUTES

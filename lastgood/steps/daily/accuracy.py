@@ -35,7 +35,7 @@ def most_periods(ctx: PipelineContext) -> int:
 
 
 def _rows_per_issue(ctx: PipelineContext) -> int:
-    """At most, going by the published rows."""
+    """An upper bound on the rows of one issue: the most published rows that any period has."""
     by_period = pd.Series(ctx.rows.counts(), dtype=int).groupby(ctx.calendar.start).sum()
     return int(max(by_period.tolist(), default=0)) or 1
 
@@ -64,7 +64,7 @@ def issue_rows(
 
 
 def _beside_actuals(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
-    """`issues` are all those of some periods, in order."""
+    """The issues' forecast rows with `final`, `actual`, `naive` and `scored`. Pass each period's issues, in order."""
     frame = read_forecast(ctx.store, ctx.pipeline, issues)
     if frame.empty:
         return frame
@@ -100,7 +100,7 @@ def _replaced_at(issues: Sequence[Issue]) -> dict[int, datetime]:
 
 
 def _actual_and_naive(ctx: PipelineContext, frame: pd.DataFrame) -> tuple[Floats, Floats]:
-    """For each forecast row its target, if demand could be seen, and seasonal naive from the targets known to it."""
+    """Each forecast row's actual (NaN if unavailable), and its seasonal naive forecast from the targets then known."""
     settings, calendar = ctx.settings, ctx.calendar
     codes, made = pd.MultiIndex.from_frame(frame[["origin", "late"]]).factorize()
     known_before = [calendar.shift(calendar.known_before(origin), -late) for origin, late in made]
@@ -149,7 +149,8 @@ def error_sums(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 
 def accuracy(sums: pd.DataFrame, by: Sequence[str] = ("series", "lead")) -> pd.DataFrame:
-    """`mae` and `wape` are the median's. `bias` is the mean's, and above 0 where it forecast too much."""
+    """Compute MAE, WAPE, bias and coverage from `error_sums`, grouped by `by`. `mae` and `wape` are the median's.
+    `bias` is the mean's, and above 0 where it forecast too much."""
     totals = sums.groupby(list(by)).sum(numeric_only=True).astype(float)
     rows, size = totals["rows"], totals["size"].where(totals["size"] > 0)
     figures = {

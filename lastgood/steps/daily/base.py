@@ -43,7 +43,7 @@ class Issued:
 
 
 def output_names(issues: Sequence[Issue]) -> list[str]:
-    """Those of any of the issues, so that batches have the same columns when a later version has another."""
+    """The names of the output columns that any of the issues has, so that all batches get the same columns."""
     return list(dict.fromkeys(name for issue in issues for name in issue.outputs)) or ["prediction"]
 
 
@@ -73,7 +73,7 @@ class DailyRun(ABC):
         """Predict what is due, and store it. `quiet` records incidents and sends nothing."""
 
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
-        """`forecasts`, `totals` or `leads` for `export`, in batches. There is always a first batch."""
+        """Yield the `export` table `forecasts`, `totals` or `leads` in batches. There is always a first batch."""
         ctx = self.ctx
         if name != "forecasts":
             raise UsageError(f"{ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions.")
@@ -98,7 +98,7 @@ class DailyRun(ABC):
         """The predictions of these issues as `export` gives them, each with its `issue`."""
 
     def with_source_keys(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """For outputs. The store holds every number as a float, and a reader joins on the id 12, not on 12.0."""
+        """Restore the types of the key columns for outputs. The store holds the id 12 as 12.0, which would not join."""
         return frame.assign(**{name: frame[name].convert_dtypes() for name in self.ctx.settings.key if name in frame})
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
@@ -106,7 +106,7 @@ class DailyRun(ABC):
         raise NotImplementedError
 
     def validate(self, period: date) -> str | None:
-        """A sentence, if too few of the period's targets have come to score it. It records nothing."""
+        """A message if too few of the period's targets have come to score it, or else None. It records nothing."""
         return None
 
     def overlooked(self, serving: Serving, last: date) -> list[date]:
@@ -119,11 +119,11 @@ class DailyRun(ABC):
         return last and self.ctx.calendar.end(last)
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
-        """The figures of these periods together, for a replay's summary."""
+        """The metrics of these scored periods taken together, for a replay's summary."""
         raise NotImplementedError
 
     def _unaware_of(self, serving: Serving) -> Chooser:
-        """For a day: production or, if that has learned from the day, the newest good version that has not."""
+        """A function that gives, for a day, production or else the newest good version not trained on that day."""
         others = cache(lambda: versions.good_versions(self.ctx, serving.ledger))
         load = cache(partial(versions.if_usable, self.ctx))
 

@@ -68,7 +68,7 @@ def read_window(ctx: PipelineContext, first: date, last: date, *, features: bool
 
 
 def excusing_unavailable(score: DayScore, window: Window, wanted: Mask) -> DayScore:
-    """The score, unless its day has come and nothing was available on it. `wanted` is period × series."""
+    """Mark the score `not_scored` if `available` is 0 for the whole of its period. `wanted` is period × series."""
     name, place = window.settings.available, window.place(score.day)
     if not name or not wanted[place].any() or window.available[window.days == place].any():
         return score
@@ -78,7 +78,7 @@ def excusing_unavailable(score: DayScore, window: Window, wanted: Mask) -> DaySc
 
 
 def read_history(ctx: PipelineContext, serving: Serving, days: list[date], fresh: Measures) -> MeasureHistory:
-    """The days' fresh measures among the stored ones that they are compared with."""
+    """Join the days' fresh error measures to the stored ones of earlier days, which are the detectors' baseline."""
     predicts = ctx.settings.predicts
     before = series_measures.measured_days(ctx.store, ctx.name, predicts, days[0], BASELINE_DAYS)
     if len(before) < ENOUGH_DAYS and len(fresh.days):
@@ -99,7 +99,7 @@ def read_scale(ctx: PipelineContext, loaded: LoadedVersion) -> pd.Series:
 
 
 def _borrow_holdout(ctx: PipelineContext, serving: Serving, last: date) -> None:
-    """A new pipeline has no scored days, so those of production's holdout stand in."""
+    """Store measures of production's holdout days, as the baseline of a new pipeline that has few scored days."""
     metadata = serving.loaded.model.metadata
     grid, first = metadata.parts[0].grid, metadata.holdout_first
     if grid is None or first is None or first >= last or metadata.holdout_is_sample:

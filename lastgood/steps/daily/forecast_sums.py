@@ -33,7 +33,7 @@ def totals_of(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
 
 
 def current_windows(run: DailyRun) -> pd.DataFrame:
-    """Those of the current issues, from the origin of the forecast that was issued last."""
+    """The newest forecast's sums over each of `model.windows`, from the current issues."""
     store, pipeline = run.ctx.store, run.ctx.pipeline
     issues = prediction_log.current(store, pipeline, prediction_log.newest(store, pipeline, "origin") or date.max)
     origin = _newest(issues).origin if issues else date.max
@@ -41,7 +41,7 @@ def current_windows(run: DailyRun) -> pd.DataFrame:
 
 
 def windows_of(run: DailyRun, origin: date, issues: Sequence[Issue]) -> pd.DataFrame:
-    """The windows that the pipeline file names, for the forecast of these issues, with the source's series columns.
+    """Sum these issues' forecast over each of `model.windows`, and add the source's series columns.
 
     A version that was trained without `model.windows` has no factors for them, and gets the assumed correlation.
     """

@@ -162,7 +162,7 @@ class ForecastRun(DailyRun):
         }
 
     def _with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Put the columns that `series` was joined from beside it."""
+        """Insert, after `series`, the source's columns that it was joined from."""
         columns = self.ctx.settings.series_columns
         if set(columns) <= set(frame):
             return frame
@@ -173,7 +173,7 @@ class ForecastRun(DailyRun):
         return frame
 
     def _unsettled(self, periods: list[date]) -> list[date]:
-        """Those whose forecast may still change: all but the ones that have ended and been scored on one."""
+        """The periods whose forecast may still change: all but those that have ended and been scored."""
         ctx = self.ctx
         scored = {one.day for one in scores.read(ctx.store, ctx.name, periods[0], periods[-1]) if one.issue is not None}
         return [one for one in periods if not (one in scored and ctx.calendar.has_ended(one, ctx.today))]
@@ -198,7 +198,7 @@ class ForecastRun(DailyRun):
         return arrival.note if arrival.verdict == "not_scored" else None
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
-        """From a single reading of the rows, and in one transaction."""
+        """Score the periods and store their scores and findings, reading the rows once and in one transaction."""
         ctx, predicts = self.ctx, self.ctx.settings.predicts
         window = read_window(ctx, periods[0], periods[-1])
         came = self._arrivals(window, periods)
@@ -241,7 +241,7 @@ class ForecastRun(DailyRun):
         errors: Mapping[date, DayScore],
         scale: pd.Series,
     ) -> None:
-        """On the periods that it forecast from the same origin as production, or can still forecast honestly."""
+        """Score the challenger on the periods that it forecast from production's origin, or has not learned from."""
         ctx, ref, first, last = self.ctx, shadow.ref, min(issued), max(issued)
 
         def comparable() -> list[Issue]:
@@ -265,7 +265,7 @@ class ForecastRun(DailyRun):
         scores.save_challenger(self.ctx.store, self.ctx.name, pairs)
 
     def _arrivals(self, window: Window, periods: list[date]) -> list[Arrival]:
-        """Nothing is missing while a period's delay runs, or while a week or month has not ended."""
+        """Say for each period whether its targets have come. One that is not due yet is awaited, not missing."""
         calendar, source = self.ctx.calendar, self.ctx.pipeline.source
         absent = source.absent or ("zero" if source.aggregate else "unknown")
         found = arrivals(window, periods, absent_is_zero=absent == "zero")
@@ -282,7 +282,7 @@ class ForecastRun(DailyRun):
         ]
 
     def _chooser(self, serving: Serving) -> Callable[[date], LoadedVersion | None]:
-        """For an origin: production or, if that has seen too much, the newest good version that has not.
+        """A function that gives an origin's version: production, or the newest good one without later data.
 
         Failing any that saw only what was known at the time of issue, one that did not see the day of issue will do.
         """
@@ -305,7 +305,7 @@ class ForecastRun(DailyRun):
         follow_moves(self.ctx, serving.ledger.current)
 
     def _check_features(self, serving: Serving, day: date, *, quiet: bool) -> list[str]:
-        """A fault in the features opens an incident now, a day before the errors would show it."""
+        """Check the day's features, record and announce any fault before the errors show it, and return messages."""
         ctx = self.ctx
         if not ctx.settings.features:
             return []
@@ -321,7 +321,7 @@ class ForecastRun(DailyRun):
         return [finding.evidence for finding in found]
 
     def _errors_of(self, window: Window, wanted: Mask, issues: list[Issue], scale: pd.Series) -> list[DayScore]:
-        """The MAE and the metric of any forecasts, such as those from earlier origins and a challenger's."""
+        """Compute the MAE and `model.metric` of each of these issues, such as earlier origins' or a challenger's."""
         found, by_id = [], {issue.id: issue for issue in issues}
         at_once = max(ROWS_PER_BATCH // max(len(window.names) * window.grid.slots, 1), 1)
         for start in range(0, len(issues), at_once):
@@ -334,7 +334,7 @@ class ForecastRun(DailyRun):
         return found
 
     def _unscored(self, arrival: Arrival, revisions: Mapping[date, int]) -> DayScore:
-        """The score of a day without an error: for want of rows or, if it has them, of a version."""
+        """The score of a day that could not be scored, with the reason: it lacks rows, or a version to score."""
         score = DayScore(arrival.day, "before_model", expected_rows=arrival.expected, scored_at=self.ctx.now())
         if arrival.verdict == "complete":
             note = "No version can score it: each that served was trained on it or did not forecast this quantity."

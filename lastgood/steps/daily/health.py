@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def watch(ctx: PipelineContext) -> None:
-    """Tell people, once, of each fault that stands, and end the notices of the others."""
+    """Run the health checks, send one notice for each fault found, and end the notices of faults that are gone."""
     notices.synchronise(ctx, KINDS, faults(ctx))
 
 
@@ -53,7 +53,7 @@ def heartbeat(ctx: PipelineContext) -> None:
 
 
 def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:
-    """By kind, the key and the sentence of each fault that stands."""
+    """Run the health checks, and return each fault's notice key and message, by kind."""
     book = ledger.read(ctx.store, ctx.name)
     record = version_records.get(ctx.store, ctx.name, book.current) if book.current and ctx.pipeline.model else None
     found = {
@@ -66,14 +66,14 @@ def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:
 
 
 def tell_of_broken_file(home: Home, pipeline: Pipeline, problem: str) -> None:
-    """Once for each edit of the file. `pipeline` holds no more of it than the channels."""
+    """Send a notice that the pipeline file is invalid, once for each edit. `pipeline` holds only its channels."""
     with delivering(ctx := PipelineContext.open(home, pipeline)):
         text = f"{problem} Until the file is mended, {ctx.name} is neither forecast, scored nor retrained."
         notices.replace(ctx, "broken_file", str((home.root / pipeline.file).stat().st_mtime_ns), text)
 
 
 def missing_source(ctx: PipelineContext) -> str | None:
-    """A sentence if `source.path` leads to nothing. A folder that was emptied after its files were read is fine."""
+    """A message if nothing exists at `source.path`. A folder that was emptied after its files were read is fine."""
     path = ctx.pipeline.source.path
     try:
         listing = list_path(ctx.home.root, path) if path else Listing([], growing=True)

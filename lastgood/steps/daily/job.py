@@ -58,7 +58,7 @@ class DailyJob:
                 raise error
 
     def forecast(self) -> Issued:
-        """Only predict, by default from tomorrow on."""
+        """Ingest and predict, by default from tomorrow on, without scoring."""
         self.extract()
         self.origin = self.origin or self.ctx.calendar.next_origin(self.ctx.today)
         self.cause = "hand"
@@ -95,7 +95,7 @@ class DailyJob:
             )
 
     def check_health(self) -> None:
-        """The checks are about today, so a run for an earlier day leaves them out."""
+        """Run the health checks. They are about today, so a run for an earlier day skips them."""
         if not self.is_backfill and self.periods() == run_of(self.ctx).periods():
             health.watch(self.ctx)
 
@@ -105,7 +105,7 @@ class DailyJob:
         self.issued = run_of(self.ctx).issue(self.serving, self.origin, quiet=self.is_backfill, cause=self.cause)
 
     def _may_respond(self) -> bool:
-        """Not on a day that lacks its targets or its source. Those fail the DAG's run before it gets this far."""
+        """Whether `alerts.on_incident` may act: not in a backfill, nor on a day that lacks its targets or source."""
         unscored = [one.day for one in self.scores[-1:] if one.status == "not_scored"]
         return not (self.is_backfill or self.lacks_source or any(map(run_of(self.ctx).validate, unscored)))
 
@@ -119,7 +119,7 @@ class DailyJob:
             self.responses.append(self.retrain_request.reason)
 
     def retrain(self) -> None:
-        """Under Airflow, the request starts the train DAG instead."""
+        """Run the retrain that an incident requested. Under Airflow, the request starts the train DAG instead."""
         if self.retrain_request:
             self.responses.append(retrain(self.ctx, self.day).decision.reason)
 

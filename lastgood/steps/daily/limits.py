@@ -26,7 +26,7 @@ _COLD_ERROR_PER_WIDTH = 0.24
 def judged(
     ctx: PipelineContext, measured: Measures, issued: Mapping[date, Issue], forecast: pd.DataFrame
 ) -> dict[date, DayScore]:
-    """Each measured day's MAE, with its limit and status."""
+    """A score for each measured day, with its MAE, its limit, and the status `warning` if it is over that."""
     errors, record_of = {}, cache(partial(version_records.get, ctx.store, ctx.name))
     cold_widths = _cold_widths(measured, forecast)
     for row in range(measured.series.count(None)):
@@ -51,7 +51,7 @@ def _cold_widths(measured: Measures, forecast: pd.DataFrame) -> Floats:
 
 
 def _expected_mae(record: VersionRecord, lead: int, width: float, cold_width: float) -> float | None:
-    """For a day whose intervals have that mean width, of which cold starts make up `cold_width`.
+    """The MAE expected of a day whose intervals have that mean width, of which cold starts make up `cold_width`.
 
     Without `error_per_width`, it is the holdout's at the lead.
     """
@@ -63,7 +63,7 @@ def _expected_mae(record: VersionRecord, lead: int, width: float, cold_width: fl
 
 
 def by_metric(ctx: PipelineContext, score: DayScore, figures: Mapping[str, float]) -> DayScore:
-    """The day judged by `model.metric`, whose limit follows the MAE's.
+    """The day's score judged by `model.metric`, with a limit that is scaled from the MAE's.
 
     The MAE stands in where the day does not define that metric, or its version was not measured by it.
     """

@@ -21,7 +21,7 @@ FIGURES = ("long_lead_excess", "long_lead_size")
 def with_long_leads(
     ctx: PipelineContext, window: Window, wanted: Mask, issues: Sequence[Issue], errors: Sequence[DayScore]
 ) -> list[DayScore]:
-    """The `errors` of these issues, with the `FIGURES` added to each period's longest lead, if that is long."""
+    """Add the bias sums in `FIGURES` to the score of each period's longest lead, if that lead counts as long."""
     longest = {one.day: one for one in sorted(issues, key=lambda one: one.lead) if is_long(one.lead, ctx.calendar)}
     if not longest or not errors:
         return list(errors)
@@ -33,7 +33,7 @@ def with_long_leads(
 
 
 def read_long_leads(ctx: PipelineContext, periods: Sequence[date], fresh: Sequence[DayScore]) -> dict[date, LongLead]:
-    """The measures of the periods that are being scored, among the stored ones that they are judged with."""
+    """The bias at its longest lead of each period in `fresh`, and of the stored periods that it is judged with."""
     new = {
         one.day: LongLead(one.lead, *(one.figures[name] for name in FIGURES))
         for one in fresh

@@ -45,7 +45,7 @@ def compare(
     span: tuple[date, date],
     series: Collection[str],
 ) -> VersionComparison | None:
-    """Both predict the rows of these periods and series that neither has seen. No series means all of them.
+    """Compare two versions' metric on the rows of these periods and series (none means all) that neither has seen.
 
     The result is None if there are no such rows, or if they do not define the metric.
     """
@@ -80,7 +80,7 @@ def compare(
 
 
 def about_versions(ctx: PipelineContext, book: Ledger, score: DayScore, series: Collection[str]) -> str:
-    """Whether production changed just before the day, and whether the version before would have done better."""
+    """Sentences on whether production changed just before the day, and how the previous version would have done."""
     move = next((move for move in reversed(book.moves) if move.after.run_id == score.run_id), None)
     if move is None or move.before is None:
         return f"Version {score.version} has no previous version to compare with."
@@ -99,7 +99,7 @@ def about_versions(ctx: PipelineContext, book: Ledger, score: DayScore, series: 
 
 
 def _beside_targets(loaded: LoadedVersion, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
-    """A row for each chosen one. A forecast is made at the shortest lead, which is how periods are scored."""
+    """Predict the chosen rows and add their actuals. A forecast is made at the shortest lead, as in scoring."""
     return problem_of(replace(loaded.model.metadata.settings, horizon=1)).beside_targets(loaded.model, rows, chosen)
 
 

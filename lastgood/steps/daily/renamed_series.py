@@ -16,7 +16,7 @@ NOTICE = "series_were_renamed"
 
 
 def tell_of_renamed_series(ctx: PipelineContext, model: TrainedModel, origin: date, forecast: pd.DataFrame) -> None:
-    """Start or end the notice, by the forecast that was just issued from `origin`."""
+    """Start or end the notice of series that the forecast just issued from `origin` left out as renamed."""
     settings, renamed = model.metadata.settings, []
     if settings.series and not set(model.metadata.live_series) <= set(issued := forecast["series"].unique()):
         span = ForecastProblem(settings).span_to_read(model, [origin])

@@ -58,7 +58,7 @@ def request_retrain(ctx: PipelineContext, *, retry: bool = False) -> Response | 
 
 
 def _unanswered(ctx: PipelineContext, action: Action) -> Iterator[Incident]:
-    """The open incidents that call for this action. One that a person has acknowledged is left to them."""
+    """Yield the open incidents that still call for this action, except acknowledged ones and data faults."""
     if action not in ctx.pipeline.alerts.on_incident:
         return
     answered = {one.incident for one in responses.read(ctx.store, ctx.name) if one.action == action}

@@ -43,7 +43,7 @@ class RowsOfDay:
 def check_and_score(
     ctx: PipelineContext, serving: Serving, seen: RowsOfDay, revision: int | None, *, due: bool
 ) -> tuple[DayScore, list[Finding]]:
-    """Call it under the scoring lock, for a day that has ended. It reads the labels only if they are `due`."""
+    """Check an ended day's drift, score it if its labels are `due`, and store both. Hold the scoring lock."""
     day, first = seen.day, seen.day - (BASELINE_DAYS + ctx.calendar.gap) * DAY
     stored = {one.day: one for one in scores.read(ctx.store, ctx.name, first, day)}
     findings = [one for one in incidents.read_findings(ctx.store, ctx.name, first) if one.day <= day]
@@ -95,7 +95,7 @@ def check_and_score(
 def _waiting(
     ctx: PipelineContext, serving: Serving, seen: RowsOfDay, before: DayScore | None, sound: Sequence[Figures]
 ) -> DayScore:
-    """The day's score as far as it can be given without labels. An estimate stands once it has been made."""
+    """The day's score without labels: its estimated metric and limit. An estimate is kept once it has been made."""
     metric = ctx.settings.metric_name
     score = DayScore(seen.day, "awaiting_actuals", metric=metric, scored_at=ctx.now())
     if seen.rows.empty:
@@ -117,7 +117,7 @@ def _waiting(
 
 
 def _is_between_batches(ctx: PipelineContext, day: date) -> bool:
-    """Whether rows have lately stayed away for longer than they have by this day."""
+    """Whether a day without rows is normal: the gap since the last rows is within the longest recent one."""
     days = [one for one, rows in ctx.rows.counts(last=day).items() if rows][-RECENT_GAPS - 1 :]
     gaps = [(later - earlier).days for earlier, later in pairwise(days)]
     return bool(gaps) and (day - days[-1]).days < int(GAP_ALLOWANCE * max(gaps))
@@ -126,7 +126,7 @@ def _is_between_batches(ctx: PipelineContext, day: date) -> bool:
 def _with_labels(
     ctx: PipelineContext, seen: RowsOfDay, score: DayScore, sound: Sequence[Figures]
 ) -> tuple[DayScore, pd.DataFrame | None, str]:
-    """The day's score, the labelled rows if it was scored on them, and a sentence if its labels are overdue."""
+    """Score the day on its labels. Returns the score, the scored rows, and a message if labels are overdue."""
     day, expected = seen.day, min(len(seen.predictions), len(seen.rows))
     rows = seen.rows
     if ctx.due_labels:

@@ -55,7 +55,7 @@ class RowsRun(DailyRun):
         yield None, issues
 
     def file_dates(self, changed: Sequence[Issue]) -> list[date]:
-        """The whole table goes into the file of the day on which it was last predicted, or its selection changed."""
+        """The date of the whole table's one file: the day on which it was last predicted, or its selection changed."""
         selected_on = [record.since for record in DecisionHistory.read(self.ctx).records]
         return [max([self.ctx.calendar.day_of(issue.issued_at), *selected_on]) for issue in changed[-1:]]
 

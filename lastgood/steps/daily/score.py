@@ -28,7 +28,7 @@ def score(
     again: bool = True,
     progress: Progress = silent,
 ) -> list[DayScore]:
-    """A score for each of these consecutive periods. `quiet` records incidents and sends nothing.
+    """Score these consecutive periods, and return their scores. `quiet` records incidents and sends nothing.
 
     Without `again`, they are scored only if their rows have changed, as any other period is.
     """

@@ -12,6 +12,6 @@ _EXPLAIN = {"forecast": forecasts.explain, "timed_rows": rows.explain, "rows": r
 
 
 def explain(ctx: PipelineContext, question: Question, at_hand: LoadedVersion | None = None) -> Explanation:
-    """`at_hand` is a version that is loaded already, and is used if it made the prediction."""
+    """Explain the prediction that `question` names. `at_hand` is a loaded version, used if it made that prediction."""
     with naming_unusable_rows(ctx):
         return _EXPLAIN[ctx.settings.problem](ctx, question, at_hand)

@@ -56,7 +56,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Previous:
-    """The issue before, and how the value came from it to the present one."""
+    """The prediction's value in the previous issue, and how much each cause has changed it since."""
 
     value: float
     version: int
@@ -112,12 +112,12 @@ class Explanation(Displayed):
 
 
 def difference(one: float, other: float) -> float:
-    """0 where it is only rounding."""
+    """`one - other`, or 0 where they differ only by rounding."""
     return 0.0 if isclose(one, other, rel_tol=_TOLERANCE, abs_tol=1e-9) else one - other
 
 
 def adding_up(value: float, base: float, contributions: dict[str, float]) -> dict[str, Any]:
-    """The fields of an `Explanation` whose parts add up to the issued value, whatever the version says today."""
+    """The fields of an `Explanation`, with an `unexplained` part if the contributions miss the issued value."""
     parts = {name: size if abs(size) > _TOLERANCE * abs(base) else 0.0 for name, size in contributions.items()}
     notes = []
     if rest := difference(value, base + sum(contributions.values())):

@@ -79,7 +79,8 @@ def what_if(
     last: date | None = None,
     at_hand: LoadedVersion | None = None,
 ) -> WhatIf:
-    """A change is a value, or for a number a percentage such as `-10%`. It lasts the whole forecast by default."""
+    """Make the newest forecast again with changed features, from `first` to `last`, by default throughout. A change is
+    a value, or for a number a percentage such as `-10%`."""
     issue, calendar = current_issue(ctx, None), ctx.calendar
     loaded = version_of(ctx, issue, at_hand)
     issues = prediction_log.issues_from(ctx.store, ctx.pipeline, issue.origin)

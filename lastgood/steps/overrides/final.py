@@ -111,13 +111,14 @@ class ForecastRows:
         return self._places[column]
 
     def covered(self, override: Override, places: Ints) -> Mask:
-        """Which of those rows are at the override's times, and from a moment at which it stood."""
+        """Mark the rows at `places` within the override's times, if it was in force at their period's end or
+        `as_of`."""
         moments = self.moments[places]
         covered: Mask = self._within(override.adjustment, places) & (moments >= _micro(override.made_at))
         return covered & (moments < _micro(override.withdrawal.made_at)) if override.withdrawal else covered
 
     def named_by(self, adjustment: Adjustment) -> Ints:
-        """The positions of the rows of its series and times, whenever it was made."""
+        """The positions of the rows that have the adjustment's series and times, whenever it was made."""
         places = self.of(tuple(sorted(adjustment.series.items())))
         return places[self._within(adjustment, places)]
 
@@ -170,7 +171,7 @@ def final_of_totals(ctx: PipelineContext, totals: pd.DataFrame, forecast: pd.Dat
 
 
 def _groups(ctx: PipelineContext, level: str, names: Collection[str], first: date, last: date) -> dict[str, str]:
-    """By series, the total of that level that it belongs to."""
+    """Map each series to the total that it belongs to at that level."""
     if level == ALL:
         return dict.fromkeys(names, ALL)
     if level in (own := series_values(ctx, names)):

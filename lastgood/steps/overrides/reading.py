@@ -66,7 +66,7 @@ class KnownSeries:
         self._index = cache(self._read)
 
     def _read(self, *, recent: bool) -> dict[str, dict[str, dict[str, set[str]]]]:
-        """By column, loose spelling and value, the names of the series."""
+        """Index the published series' names by column, by normalised spelling and by exact value."""
         ctx, last = self.ctx, self.ctx.rows.last_target_day()
         first = ctx.calendar.shift(last, -ctx.calendar.season) if recent and last else None
         rows = ctx.rows.read(first, None, [TIME, str(ctx.settings.series)])
@@ -82,7 +82,7 @@ class KnownSeries:
         return sorted(value for ways in self._index(recent=True)[self.columns[column]].values() for value in ways)
 
     def parts_of(self, name: str) -> dict[str, str]:
-        """By column of `source.series`, that series' value."""
+        """Split a series' name into its value in each column of `source.series`."""
         values = series_values(self.ctx, [name] if name else [])
         return {column: values[own].get(name, "") for column, own in self.columns.items()}
 
@@ -110,19 +110,19 @@ class KnownSeries:
 
 
 def _loosely(value: str) -> str:
-    """Without what typing or a spreadsheet changes: case, spaces, leading zeros and a trailing .0."""
+    """Normalise a value by dropping what typing or a spreadsheet changes: case, spaces, leading zeros and a last .0."""
     return re.sub(r"^0*(\d+?)(\.0+)?$", r"\1", fold(value))
 
 
 def _among(spellings: Mapping[str, Mapping[str, set[str]]], value: str) -> tuple[str, set[str]]:
-    """The published value and its series: the same one, or else the only one that is loosely the same."""
+    """Find a value's published spelling and its series: an exact match, or else the only one when normalised."""
     ways = spellings.get(_loosely(value), {})
     return next(iter(ways.items())) if len(ways) == 1 else (value, ways.get(value, set()))
 
 
 @dataclass(frozen=True)
 class OverrideRows:
-    """A block of cells. Its methods raise UnreadableError for all of it, and UsageError for one row."""
+    """Reads a block of cells as overrides. Methods raise UnreadableError for the block, and UsageError for a row."""
 
     ctx: PipelineContext
     cells: Cells
@@ -167,7 +167,7 @@ class OverrideRows:
         return first, last
 
     def _refuse_unclear_midnight(self, first: When) -> None:
-        """Programs write a day as its midnight, and workbooks and databases give a midnight as its day."""
+        """Raise UsageError if a midnight may mean the day or its first time, as programs write one for the other."""
         loses_midnight = self.cells.delimiter == "" or bool(self.source and self.source.url)
         is_unclear = not self._days_with_times if first.is_time else first.moment.date() in self._days_with_times
         if is_unclear and (first.is_time or loses_midnight) and len(self._own_times) < 2:
@@ -245,7 +245,7 @@ class OverrideRows:
 
     @cached_property
     def _times(self) -> dict[str, list[When | None]]:
-        """By column, each distinct cell. They are parsed together, since one date may settle the order of all."""
+        """Parse each time column's distinct cells. All are parsed together, since one may settle the date order."""
         columns = {name: one for name, one in self.cells.columns.items() if name in ("from", "to", TIME)}
         columns |= {name: self.cells.columns[name] for name in self._own_times[:1]}
         time_format, order = self.source.time_format if self.source else None, None

@@ -30,7 +30,7 @@ Series = str | Mapping[str, Any] | Sequence[str] | None
 
 @dataclass(frozen=True)
 class Listed:
-    """An override as people see it."""
+    """An override with its state, series, times and change worded for display."""
 
     ctx: PipelineContext
     override: Override
@@ -207,7 +207,7 @@ def _forecast(ctx: PipelineContext, first: date, last: date) -> pd.DataFrame:
 
 
 def _lacks_rows(ctx: PipelineContext, forecast: pd.DataFrame, among: Sequence[Override]) -> list[Override]:
-    """Those whose last period is forecast, and that cover no row: a series has ended, or is closed at that time."""
+    """The overrides that match no row although their last period is forecast, as when a series has ended."""
     issued = set(forecast["day"].unique())
     due = [one for one in among if ctx.calendar.start(one.adjustment.last_day) in issued]
     rows = final.ForecastRows(ctx, forecast) if due else None
@@ -215,7 +215,7 @@ def _lacks_rows(ctx: PipelineContext, forecast: pd.DataFrame, among: Sequence[Ov
 
 
 def _effect(ctx: PipelineContext, override: Override, forecast: pd.DataFrame) -> str:
-    """What it does to the forecast as it stands, so that a slip shows at once."""
+    """Sentences on what a new override does to the current forecast, so that a slip shows at once."""
     adjustment, notes = override.adjustment, []
     forecast = forecast[forecast["day"] >= ctx.calendar.start(ctx.today)]
     rows = final.ForecastRows(ctx, forecast) if len(forecast) else None
@@ -255,7 +255,7 @@ def _open(ctx: PipelineContext) -> list[Override]:
 
 
 def standing(ctx: PipelineContext) -> list[Override]:
-    """Those that have neither ended nor been withdrawn."""
+    """The overrides that have neither ended nor been withdrawn."""
     return [one for one in _open(ctx) if not one.withdrawal]
 
 

@@ -37,7 +37,7 @@ def deliveries(ctx: PipelineContext, section: OverridesSection) -> list[Delivery
 
 
 def synchronise(ctx: PipelineContext) -> str:
-    """Bring the record up to date. Returns what people have been told is wrong, if anything is."""
+    """Record the new rows of the overrides file or table and withdraw removed ones. Returns any problem's message."""
     section = ctx.pipeline.overrides
     if section is None or ctx.rows.last_target_day() is None:
         return ""
@@ -75,7 +75,7 @@ def _scope(one: Override) -> tuple[object, ...]:
 
 
 def read_rows(ctx: PipelineContext, section: OverridesSection) -> tuple[dict[str, Override], list[str]]:
-    """The rows that can be read, by their place, and a sentence on each row or file that cannot."""
+    """Read the file or table. Returns its overrides by file and line, and a message for each unreadable row or file."""
     found: dict[str, Override] = {}
     problems: list[str] = []
     known, name = KnownSeries(ctx), section.label
@@ -101,7 +101,7 @@ def read_rows(ctx: PipelineContext, section: OverridesSection) -> tuple[dict[str
 def _rows(
     ctx: PipelineContext, section: OverridesSection, delivery: Delivery, known: KnownSeries, most: int
 ) -> Iterator[tuple[str, Override | str]]:
-    """Each row's place, with its override or what is wrong with it."""
+    """Yield each row's file and line, with its override or a message on what is wrong with it."""
     source, now = section.source, ctx.now()
     with delivery.open() as file, formats.open_blocks(file, delivery.name, source, column_names(ctx)) as blocks:
         for block in blocks:
@@ -137,7 +137,7 @@ def _of_this_quantity(
 
 
 def _to_record(ctx: PipelineContext, rows: dict[str, Override], problems: list[str]) -> list[Override]:
-    """The new rows, widest first, so that sorting the file changes nothing. `problems` gains those left out."""
+    """The new overrides that can be recorded, widest first, whatever the file's order. `problems` gains the others."""
     is_table = bool(ctx.pipeline.overrides and ctx.pipeline.overrides.url)
     changes: dict[tuple[object, ...], set[tuple[float | None, float | None]]] = {}
     for one in rows.values():

@@ -53,12 +53,12 @@ class ServingState:
 
 
 def read_state(ctx: PipelineContext) -> ServingState:
-    """The state, for whatever only shows it. An outage is in the result, and raises nothing."""
+    """Read what serves and waits, for display, without writing. An MLflow outage is in the result, and not raised."""
     return locked_state(ctx, compare)
 
 
 def locked_state(ctx: PipelineContext, find: Callable[[PipelineContext], ServingState]) -> ServingState:
-    """What `find` gives under the alias lock or, if MLflow cannot be reached, what the ledger says."""
+    """Call `find` under the alias lock. If MLflow cannot be reached, return the state that the ledger gives."""
     if ctx.pipeline.model is None:
         return ServingState(ledger.read(ctx.store, ctx.name), None)
     try:
@@ -71,7 +71,7 @@ def locked_state(ctx: PipelineContext, find: Callable[[PipelineContext], Serving
 
 
 def compare(ctx: PipelineContext) -> ServingState:
-    """`read_state`, for a caller that holds the alias lock. Raises UnavailableError."""
+    """Compare MLflow's aliases with the ledger, for a caller that holds the alias lock. Raises UnavailableError."""
     book = ledger.read(ctx.store, ctx.name)
     if foreign := ctx.registry.why_foreign():
         return ServingState(book, None, foreign=foreign)
@@ -171,7 +171,7 @@ def _obstacle(ctx: PipelineContext, book: Ledger, target: VersionRef) -> str | N
 
 
 def _first_number(ctx: PipelineContext, ref: VersionRef) -> int:
-    """A copy has a higher number than its original, and is no newer."""
+    """The number under which the version's run was first registered. A copy has a higher one, and is no newer."""
     return (version_records.original(ctx.store, ctx.name, ref.run_id) or ref).version
 
 

@@ -48,7 +48,7 @@ def no_production(ctx: PipelineContext) -> str:
 
 
 def reconcile_alias(ctx: PipelineContext) -> ServingState:
-    """Finish or record whatever moved the alias unseen, and tell people. It issues no predictions.
+    """Bring the ledger and the aliases into step after a crash or a move in MLflow, without predicting anything.
 
     Raises ForeignModelError. What only shows the state calls `alias_state.read_state` instead.
     """
@@ -125,7 +125,7 @@ def _fall_back(ctx: PipelineContext, book: Ledger, cause: LastgoodError) -> Serv
 
 
 def _reconcile(ctx: PipelineContext) -> ServingState:
-    """The result's `outside` holds the moves that this call dealt with."""
+    """Record or undo each move made in MLflow, and update the notices. The result's `outside` holds those moves."""
     dealt_with: list[OutsideMove] = []
     while (state := _settled(ctx)).outside:
         dealt_with.append(state.outside[0])
@@ -141,7 +141,7 @@ def _reconcile(ctx: PipelineContext) -> ServingState:
 
 
 def _settled(ctx: PipelineContext) -> ServingState:
-    """The state, once the registered model is known to be this home's and no move of its own is left open."""
+    """Check that the registered model is this home's, settle any pending move of ours, and return the state."""
     try:
         state = compare(ctx)
     except UnavailableError as error:

@@ -9,7 +9,8 @@ from lastgood_training.problems import problem_of
 
 
 def what_changes(ctx: PipelineContext, before: VersionRef | None, after: VersionRef) -> str | None:
-    """A sentence, if anything does. It does not load the adopted version, which may run where Lastgood does not."""
+    """A message on what callers of `production` must change if `after` replaces an adopted version, or None. It does
+    not load the adopted version, which may run where Lastgood does not."""
     theirs = before and adopted.description(ctx.store, before.run_id)
     if not (before and theirs) or adopted.description(ctx.store, after.run_id):
         return None

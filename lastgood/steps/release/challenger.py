@@ -16,7 +16,7 @@ from lastgood_training.metrics import METRICS
 
 @contextmanager
 def shadowing(ctx: PipelineContext, serving: Serving) -> Iterator[LoadedVersion | None]:
-    """The challenger, if there is one that loads. An error in its work ends the block, and fails nothing else."""
+    """Yield the challenger, or None if none loads. A LastgoodError in the block ends it, and is suppressed."""
     loaded = None
     with suppress(LastgoodError):
         loaded = versions.if_usable(ctx, serving.challenger) if serving.challenger else None
@@ -25,7 +25,7 @@ def shadowing(ctx: PipelineContext, serving: Serving) -> Iterator[LoadedVersion 
 
 
 def comparison(ctx: PipelineContext, challenger: VersionRef) -> dict[str, Any] | None:
-    """The challenger's metric and production's, as means by rows over the periods on which both were scored."""
+    """The challenger's metric and production's, as row-weighted means over the periods on which both were scored."""
     scored = scores.of_challenger(ctx.store, ctx.name, challenger.run_id)
     if not scored:
         return None

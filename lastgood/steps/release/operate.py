@@ -25,7 +25,7 @@ class SelfReviewError(NotWaitingError):
 
 
 def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expected: VersionRef | None = None) -> str:
-    """With `expected`, only if that version is still production."""
+    """Move `production` back to version `to` or the previous one, and hold it. With `expected`, only from that one."""
     with aliases.changing(ctx) as state:
         book, before = state.ledger, state.ledger.current
         if before is None:
@@ -61,7 +61,7 @@ def resume(ctx: PipelineContext, reason: str = "") -> str:
 
 
 def promote_by_hand(ctx: PipelineContext, version: int, reason: str = "") -> str:
-    """The operator's word overrides the gate, a rollback and the order of versions, and ends a hold."""
+    """Make a version production, whatever the gate, a rollback or the order of versions says, and end any hold."""
     with aliases.changing(ctx) as state:
         record = _chosen(ctx, version).record
         if record.ref == state.production and not state.ledger.held:

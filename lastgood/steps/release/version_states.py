@@ -58,7 +58,7 @@ def listed(ctx: PipelineContext, serving: ServingState) -> list[Version]:
 
 
 def show_states(ctx: PipelineContext, book: Ledger, challenger: VersionRef | None) -> None:
-    """The store remembers what was shown, so MLflow is called only for a state that has changed."""
+    """Write each version's state to MLflow. The store remembers what was written, so only changes cost a call."""
     in_use = {ref.run_id: ref for ref in (challenger, book.current) if ref}
     for version in listed(ctx, ServingState(book, book.current, challenger)):
         record, state, run_id = version.record, version.state, version.record.run_id
@@ -73,7 +73,7 @@ def show_states(ctx: PipelineContext, book: Ledger, challenger: VersionRef | Non
 
 
 def _from_ledger(ctx: PipelineContext, book: Ledger) -> dict[str, VersionState]:
-    """A later entry overrides an earlier one."""
+    """The state that the ledger gives each version, by run id. A later entry overrides an earlier one."""
     states = {}
     for entry in book.entries:
         when = f"on {ctx.calendar.day_of(entry.moved_at)}"

@@ -39,7 +39,7 @@ def adopt(
     classes: Sequence[str] = (),
     reporter: Reporter | None = None,
 ) -> str:
-    """Make this store the owner, and serve `uri` or else production. The model's former store is then refused."""
+    """Make this store the registered model's only owner, and serve `uri` or else production. Returns a summary."""
     name, hints = ctx.pipeline.qualified_name, Hints(trained_through, tuple(output), tuple(classes))
     with ctx.store.lock(f"train:{ctx.name}"):
         is_new = ctx.registry.why_foreign() is not None
@@ -82,7 +82,7 @@ def _is_foreign(original: Original) -> bool:
 
 
 def _prepared(ctx: PipelineContext, original: Original, hints: Hints) -> Examined | VersionRef:
-    """A foreign model's examination, or a version that Lastgood trained, once it has loaded."""
+    """Check that a model can be adopted: examine a foreign one, or load one that Lastgood trained and passed."""
     if _is_foreign(original):
         return foreign_versions.examine(ctx, original, hints)
     entry = original.entry

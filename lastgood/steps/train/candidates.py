@@ -34,14 +34,14 @@ class Measurement:
 
 
 def contexts(ctx: PipelineContext) -> dict[str, PipelineContext]:
-    """For each candidate in a contest, the pipeline as if that were its whole `model` section."""
+    """A context for each of `model.candidates`, as if it were the whole `model` section. Empty without a contest."""
     model = ctx.pipeline.model
     sections = model.by_candidate() if model and model.has_contest else {}
     return {name: replace(ctx, pipeline=ctx.pipeline.with_model(section)) for name, section in sections.items()}
 
 
 def measure(ctx: PipelineContext, name: str, day: date, fitter: Fitter) -> Measurement:
-    """`ctx` is the candidate's own. Whatever goes wrong in it is returned, so that the others can go on."""
+    """Fit a candidate, whose own `ctx` this is, and measure it on the holdout. A failure is returned, not raised."""
     try:
         settings = with_code(ctx, ctx.settings)
         recipe_of(settings).check(settings)
@@ -100,13 +100,13 @@ def value_of(measurement: Measurement, settings: Settings) -> float:
 
 
 def by_merit(measurements: Sequence[Measurement], settings: Settings) -> list[Measurement]:
-    """Those that did not fail, best first. Of equals, the first listed wins."""
+    """The measurements that did not fail, best first. Of equals, the first listed wins."""
     sign = -1 if METRICS[settings.metric_name].higher_is_better else 1
     return sorted((one for one in measurements if not one.failure), key=lambda one: sign * value_of(one, settings))
 
 
 def compare(ours: Measurement, theirs: Measurement, settings: Settings) -> Difference:
-    """On the entries that both holdouts have. They differ only if a recipe, the horizon or `exclude` does."""
+    """The paired difference in the metric, on the holdout entries that both measurements have."""
     assert ours.holdout is not None and theirs.holdout is not None
     keys = [name for name in ("time", "series", "lead") if "lead" in ours.holdout]
     first, second = (frame.set_index(keys, drop=False) if keys else frame for frame in (ours.holdout, theirs.holdout))

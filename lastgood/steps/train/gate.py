@@ -61,7 +61,7 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
 
 
 def _is_settled(ctx: PipelineContext, state: ServingState, record: VersionRecord) -> bool:
-    """Whether its verdict is history. One that served before and could now replace production must earn that again."""
+    """Whether the gate need not judge this version. One that served and could replace production is judged again."""
     book = state.ledger
     if record.run_id not in book.served:
         return record.run_id in book.turned_down
@@ -82,7 +82,7 @@ def decide(ctx: PipelineContext, ref: VersionRef) -> Decision:
 
 
 def promote(ctx: PipelineContext, ref: VersionRef) -> Decision:
-    """Decide afresh and act, so that a task cleared months later obeys every hold and rollback since."""
+    """Move `production` to the version if it may serve, deciding afresh so that a rerun obeys holds and rollbacks."""
     return _settle(ctx, ref, may_move=True)
 
 

@@ -22,7 +22,7 @@ from lastgood_training.table import TrainingTable
 def check_quality(
     ctx: PipelineContext, candidate: Candidate, fitter: Fitter, baseline: Candidate | None = None
 ) -> list[CheckResult]:
-    """What the gate's checks say of a candidate. Nothing is recorded."""
+    """Run the gate's checks on a candidate, and return their results. Nothing is recorded."""
     book, metadata, slices = ledger.read(ctx.store, ctx.name), candidate.model.metadata, ctx.pipeline.gate.slices
     rival, remark = serving_model(ctx, book)
     columns = [*metadata.settings.columns, *(rival.metadata.settings.columns if rival else []), *slices]
@@ -57,7 +57,7 @@ def serving_model(ctx: PipelineContext, book: Ledger) -> tuple[TrainedModel | No
 
 
 def _unless_accepted(ctx: PipelineContext, book: Ledger, check: CheckResult) -> CheckResult:
-    """A suspect column is accepted once a version has served in spite of it, unless that was rolled back."""
+    """Pass a suspect check if a version has served in spite of the same columns, and was not rolled back."""
     if check.outcome != "suspect":
         return check
     earlier = (CheckResult.from_json(one) for good in versions.good_versions(ctx, book) for one in good.checks or ())

@@ -98,7 +98,7 @@ class RetrainJob:
         self.halts = take_in(self.ctx, self.reporter, read_all=True).halts
 
     def train(self) -> None:
-        """The fits are nearly all of the work, so progress counts them, and one more for all the rest."""
+        """Train the version. Progress counts the fits, which are nearly all of the work, and one more for the rest."""
         done, fits = count(1), self.ctx.settings.shards * (1 + max(len(contexts(self.ctx)), 1))
 
         def counting(rows: pd.DataFrame, settings: Settings) -> ShardFit:
@@ -118,5 +118,5 @@ class RetrainJob:
 
 
 def retrain(ctx: PipelineContext, day: date, fitter: Fitter = fit) -> Retrain:
-    """A retrain on the rows that are published already."""
+    """Train, gate and promote on the rows that are published already, without an ingest."""
     return RetrainJob(ctx, day, fitter).run([stage for stage in RETRAIN if stage.name != "extract"])

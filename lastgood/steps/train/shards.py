@@ -32,7 +32,7 @@ def fit_shard(ctx: PipelineContext, day: date, shard: int) -> int:
 
 
 def shared_fitter(ctx: PipelineContext, *, leave: bool) -> Fitter:
-    """Takes the fits that other tasks have left in the store, and with `leave` leaves its own there."""
+    """A fitter that reuses the fits that other tasks have left in the store, and with `leave` stores its own."""
 
     def fitter(rows: pd.DataFrame, settings: Settings) -> ShardFit:
         key = fit_key(rows, settings)
@@ -47,7 +47,7 @@ def shared_fitter(ctx: PipelineContext, *, leave: bool) -> Fitter:
 
 
 def joining_fitter(ctx: PipelineContext) -> Fitter:
-    """For `train`, after mapped tasks have fitted shards or candidates."""
+    """The fitter for `train`, which reuses what mapped tasks have fitted for shards or candidates."""
     return shared_fitter(ctx, leave=False) if ctx.settings.shards > 1 or contexts(ctx) else fit
 
 

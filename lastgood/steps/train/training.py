@@ -41,7 +41,7 @@ class Trained:
 def train(
     ctx: PipelineContext, day: date, fitter: Fitter = fit, measurements: Sequence[Measurement] | None = None
 ) -> Trained:
-    """Make the version for this day's data and today's settings, or find it made. It moves no alias.
+    """Train and register the version for this day's data and today's settings, unless it exists. It moves no alias.
 
     With `model.candidates` it is the winner's version. They are measured here, unless `measurements` has the results.
     """
@@ -85,7 +85,7 @@ def require_past(ctx: PipelineContext, day: date) -> None:
 
 
 def tell_retrain_failed(ctx: PipelineContext, cause: str) -> None:
-    """Once a day at most, however many steps and tries run into it."""
+    """Send a notice that a retrain failed, at most once a day, however many steps and tries run into it."""
     text = f"A retrain of {ctx.name} failed, and production stays as it was. {cause}"
     notices.replace(ctx, "retrain_failed", str(ctx.today), text)
 
@@ -125,7 +125,7 @@ def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
 
 
 def checked_settings(ctx: PipelineContext) -> Settings:
-    """With the user's code. Reading a pipeline file imports no estimator, so that part of it is checked here."""
+    """The settings with the user's code, once the recipe has checked them. Reading the file imports no estimator."""
     try:
         settings = with_code(ctx, ctx.settings)
         recipe_of(settings).check(settings)
@@ -140,13 +140,13 @@ def checked_settings(ctx: PipelineContext) -> Settings:
 def fit_candidate(
     ctx: PipelineContext, rows: TrainingTable, settings: Settings, fitter: Fitter, measured: Candidate | None = None
 ) -> Candidate:
-    """`measured` is the holdout fit, if that has been made."""
+    """Train the candidate, or seasonal naive if the default recipe is worse. `measured` is a holdout fit to reuse."""
     book = partial(ledger.read, ctx.store, ctx.name)
     return train_or_fall_back(rows, settings, fitter, lambda: serving_model(ctx, book())[0], measured)
 
 
 def reuse(ctx: PipelineContext, found: VersionRef | None) -> tuple[VersionRef, TrainedModel] | None:
-    """A version is recorded in the store only after it has been proved."""
+    """Load the version that an earlier retrain made, if it loads and the store has recorded it as proved."""
     if found and version_records.get(ctx.store, ctx.name, found):
         with suppress(BrokenVersionError):
             return found, ctx.registry.load(found)

@@ -110,7 +110,7 @@ def try_settings(
     progress: Progress = silent,
     base: Home | None = None,
 ) -> Trials:
-    """`changes` is one trial or several. A trial is values by dotted key, such as `model.params.alpha`.
+    """Compare one trial or several with the baseline. A trial is values by dotted key, such as `model.params.alpha`.
 
     The baseline is the file's settings or, with `base`, those of the same pipeline in that checkout of the home.
     """
@@ -154,7 +154,7 @@ def is_as_in(base: Home, ctx: PipelineContext) -> bool:
 
 
 def _of_base(ctx: PipelineContext, base: Home) -> tuple[dict[str, PipelineContext], list[str]]:
-    """The base's model and code on this home's rows, by name. If they cannot be compared, a sentence says why."""
+    """Contexts, by name, for the base's model and code on this home's rows, and a note. Empty if not comparable."""
     try:
         theirs = load(base, ctx.name)
     except UsageError as error:
@@ -172,7 +172,7 @@ def _of_base(ctx: PipelineContext, base: Home) -> tuple[dict[str, PipelineContex
 def _trial(
     ctx: PipelineContext, name: str, day: date, baseline: Candidate | None, shared: Fitter
 ) -> tuple[Trial, Candidate | None]:
-    """The trial, and its holdout fit unless that failed.
+    """Fit, measure and gate one trial's settings. Returns the trial, and its holdout fit unless that failed.
 
     `shared` keeps the baseline's fits and production's, which the gate needs again for every trial.
     """

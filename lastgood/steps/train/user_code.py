@@ -44,7 +44,7 @@ def _read(ctx: PipelineContext, path: str) -> tuple[str, list[str]]:
 
 
 def _with_folders(ctx: PipelineContext, settings: Settings) -> Settings:
-    """A folder among the recipe's params is given relative to the home, which tasks do not run in."""
+    """Resolve the folders among the recipe's params against the home, since tasks do not run in it."""
     if settings.members:
         located = {name: _with_folders(ctx, own).params for name, own in settings.by_member.items()}
         return replace(settings, members=tuple(replace(one, params=located[one.name]) for one in settings.members))
