@@ -143,7 +143,11 @@ class DayScore(DayOutline):
     def in_words(self, style: str = ".3f") -> str:
         """The metric, its estimate, the limit and the version, as far as the day has them."""
         shown = {"": self.value, "estimated ": self.estimate, "limit ": self.limit}
-        figures = ", ".join(f"{word}{value:{style}}" for word, value in shown.items() if value is not None)
+        figures = ", ".join(
+            f"{word}{value:{',.0f' if 'e+' in format(value, style) else style}}"
+            for word, value in shown.items()
+            if value is not None
+        )
         known = self.value is not None or self.estimate is not None
         return f"{METRICS[self.metric].label} {figures}, version {self.version}" if known else ""
 
