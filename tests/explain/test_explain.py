@@ -119,6 +119,20 @@ def test_the_issue_before_is_the_one_that_was_in_force_and_has_its_own_series(sh
     assert changes == pytest.approx({"series that began or ended": first.value})
 
 
+def test_a_new_series_whose_level_rests_on_its_later_prices_leaves_nothing_unexplained(bike):
+    rows = pd.MultiIndex.from_product([pd.date_range(day(-60), day(6)), range(1, 7)], names=["time", "shop"])
+    rows = rows.to_frame(index=False).assign(price=lambda one: 10 * one["shop"] + one["time"].dt.day_of_week / 2)
+    is_past = rows["time"].dt.date < TODAY
+    rows["units"] = (1000 / rows["price"]).where(is_past)
+    bike.deliver(rows[(rows["shop"] != 3) | ~is_past])
+    model = {"target": "units", "features": ["price"], "horizon": "7d", "estimator": "sklearn.linear_model.Ridge"}
+    bike.pipeline(source={"path": "data/rides.csv", "time": "time", "series": "shop"}, model=model, gate=False)
+    client = lastgood.open_pipeline("bike", bike.root)
+    client.train()
+    assert client.forecast(TODAY)["cold_start"].any()
+    assert "unexplained" not in client.explain(date=TODAY).contributions
+
+
 def test_a_what_if_answers_only_what_training_supports(shops, monkeypatch):
     project, client, _ = shops
     cut = client.what_if({"price": "-10%", "promotion": 1}, "south", day(1), day(2))

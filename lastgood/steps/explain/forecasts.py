@@ -111,8 +111,8 @@ def as_issued(ctx: PipelineContext, model: TrainedModel, issue: Issue, issued: p
     came_later = is_unknown & unplanned & has_target(rows, settings)
     if came_later[periods_of(rows, settings) == calendar.number(issue.day)].any():
         rows, is_unknown = rows[~came_later], is_unknown[~came_later]
-    series = issued["series"].unique().tolist()
-    return ForecastCase(model, withhold(rows, settings, is_unknown), issue.origin, issue.day, series)
+    series, rows = issued["series"].unique().tolist(), withhold(rows, settings, is_unknown)
+    return ForecastCase(model, rows, issue.origin, issue.day, series, has_cold_starts=bool(issued["cold_start"].any()))
 
 
 def members(ctx: PipelineContext, case: ForecastCase, question: Question) -> tuple[str, list[str]]:

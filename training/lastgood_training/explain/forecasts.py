@@ -52,6 +52,8 @@ class ForecastCase:
     day: date
     series: list[str]
     at: pd.Timestamp | None = None
+    has_cold_starts: bool = False
+    """Their level rests on the features of the whole horizon, so none of it can be left out."""
 
     @property
     def settings(self) -> Settings:
@@ -72,7 +74,7 @@ class ForecastCase:
     def forecast(self, horizon: int = 0) -> pd.DataFrame:
         """Forecast the case's series up to its period, or to `horizon`. The user's code gets its full query."""
         settings, problem = self.settings, ForecastProblem(self.settings)
-        horizon = max(horizon, self.lead, settings.horizon if settings.code else 0)
+        horizon = max(horizon, self.lead, settings.horizon if settings.code or self.has_cold_starts else 0)
         frame = problem.forecast(self.model, self.rows, [self.origin], horizon, None if settings.code else self.series)
         return frame[frame[SERIES].isin(self.series)]
 
