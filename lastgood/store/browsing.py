@@ -56,7 +56,7 @@ def _forecast_rows(pipeline: str, first: date, last: date, level: str, *columns:
 
 
 def forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str = "") -> pd.DataFrame:
-    """`time`, `median`, `mean`, `lower`, `upper` and `version` of one series or, with a `level`, of one total.
+    """Read the current `time`, `median`, `mean`, `lower`, `upper` and `version` of a series or a `level`'s total.
 
     Medians do not add up, so a total has none.
     """
@@ -86,7 +86,7 @@ def every_forecast_of(store: Store, pipeline: str, first: date, last: date, seri
 def series_forecast(
     store: Store, pipeline: str, first: date, last: date, among: Collection[str] | None
 ) -> pd.DataFrame:
-    """For each `time`, how many `series` have a forecast: of all, or of those named."""
+    """Count, for each `time`, the `series` that have a current forecast: of all, or of those in `among`."""
     query = _forecast_rows(pipeline, first, last, "", sa.func.count()).group_by(prediction_rows.c.time)
     return _timed(store, query if among is None else query.where(prediction_rows.c.series.in_(among)), ["series"])
 
@@ -129,7 +129,7 @@ def last_scored(store: Store, pipeline: str, predicts: str, until: date) -> date
 
 
 def rows_by_day(store: Store, pipeline: str, count: int) -> dict[date, int]:
-    """Of the newest days that have published rows."""
+    """The number of published rows on each of the newest `count` days that have any."""
     days = published_days.c
     query = sa.select(days.day, days["rows"]).where(days.pipeline == pipeline, days["rows"] > 0)
     with store.read() as connection:
@@ -137,7 +137,7 @@ def rows_by_day(store: Store, pipeline: str, count: int) -> dict[date, int]:
 
 
 def newest_publishes(store: Store, pipeline: str, count: int) -> Sequence[Any]:
-    """When rows were published (`at`), and how many were new or `changed`."""
+    """The last `count` publishes, newest first: when each was (`at`), and how many rows were new or `changed`."""
     query = sa.select(publishes.c.at, publishes.c.changed).where(publishes.c.pipeline == pipeline)
     with store.read() as connection:
         return connection.execute(query.order_by(publishes.c.revision.desc()).limit(count)).all()

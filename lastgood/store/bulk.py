@@ -18,7 +18,8 @@ Constants = Mapping[str, int | str]
 
 
 def insert(connection: sa.Connection, into: str, rows: pa.Table, *, microseconds: bool = False) -> None:
-    """`into` is the table with its columns, as SQL. Set `microseconds` for a table that SQLAlchemy reads and writes."""
+    """Bulk-insert rows. `into` is the table with its columns, as SQL. Set `microseconds` for a table of
+    SQLAlchemy's."""
     write = _insert_in_sqlite if connection.dialect.name == "sqlite" else _copy_to_postgres
     with _driver(connection) as driver:
         for arrays in _pieces(connection, rows, microseconds):
@@ -48,7 +49,7 @@ def insert_numbered(connection: sa.Connection, table: str, constants: Constants,
 
 
 def select(connection: sa.Connection, query: str, parameters: Sequence[object], schema: pa.Schema) -> pa.Table:
-    """`query` has a `?` for each parameter. Times must have been written with `microseconds`."""
+    """Read a query, with a `?` for each parameter, as an Arrow table. Its times must be written with `microseconds`."""
     with _driver(connection) as driver:
         if connection.dialect.name == "sqlite":
             found = driver.execute(query, parameters).fetchall()
@@ -77,7 +78,7 @@ def _pieces(connection: sa.Connection, rows: pa.Table, microseconds: bool) -> It
 
 @lru_cache(maxsize=64)
 def _numbered_insert(into: str, constants: int, rows: int, columns: int) -> str:
-    """Its parameters are the constants, the first position, and then each row's cells."""
+    """The SQL of a multi-row insert, whose parameters are the constants, the first position, and each row's cells."""
     shared = "".join(f"?{number + 1}," for number in range(constants + 1)).rstrip(",")
     each = ",".join(f"({row}{',?' * columns})" for row in range(rows))
     cells = "".join(f",column{number + 2}" for number in range(columns))
@@ -85,7 +86,7 @@ def _numbered_insert(into: str, constants: int, rows: int, columns: int) -> str:
 
 
 def as_text(connection: sa.Connection, moments: pa.Array, microseconds: bool = False) -> pa.Array:
-    """In UTC, with the offset. With `microseconds`, as SQLAlchemy spells times, which on SQLite is without one.
+    """Format moments as UTC text with the offset or, with `microseconds`, as SQLAlchemy does (on SQLite without it).
 
     `+00:00` sorts before a fraction of a second, as `Z` would not, so the text's order is the order in time.
     """
@@ -111,7 +112,7 @@ def _copy_to_postgres(driver: Any, into: str, arrays: list[pa.Array]) -> None:
 
 
 def _cells(arrays: list[pa.Array]) -> Any:
-    """Row × column, as Python objects."""
+    """The arrays as one NumPy array of Python objects, row × column."""
     cells = np.empty((len(arrays[0]), len(arrays)), object)
     for position, array in enumerate(arrays):
         if pa.types.is_floating(array.type) and not array.null_count:
@@ -123,7 +124,7 @@ def _cells(arrays: list[pa.Array]) -> Any:
 
 
 def _insert_in_sqlite(driver: Any, into: str, arrays: list[pa.Array]) -> None:
-    """Hundreds of rows to a statement, which is three times as fast as one each."""
+    """Insert the arrays with hundreds of rows to a statement, which is three times as fast as one each."""
     cells = _cells(arrays)
     # An error undoes the whole transaction, so SQLite need keep no journal for undoing one statement.
     start, row = f"INSERT OR FAIL INTO {into} VALUES ", f"({','.join('?' * len(arrays))})"

@@ -56,7 +56,7 @@ def pack(table: pa.Table) -> bytes:
 
 
 def unpack(contents: Iterable[bytes], schema: pa.Schema) -> pa.Table:
-    """One table in the given columns, whichever ones each day had when it was packed."""
+    """Unpack days into one table with this schema, whichever columns each day had when it was packed."""
     runs: list[list[pa.Table]] = []
     for content in contents:
         options = pa.ipc.IpcReadOptions(use_threads=False)
@@ -83,7 +83,7 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def by_day(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-    """Each day's rows, in their order."""
+    """Yield each day's number and its rows, which keep their order."""
     days = table[DAY].to_numpy()
     if (np.diff(days) < 0).any():
         order = np.argsort(days, kind="stable")
@@ -94,7 +94,7 @@ def by_day(table: pa.Table) -> Iterator[tuple[int, pa.Table]]:
 
 
 def _cast(column: pa.ChunkedArray, wanted: pa.DataType) -> pa.ChunkedArray:
-    """After a column changed its kind, an older value that is not of the new kind reads as empty."""
+    """Cast a column to a type. A value that does not fit, as after the column changed its kind, becomes null."""
     if column.type == wanted or pa.types.is_nested(wanted):  # DuckDB gives lists back as another type of list.
         return column.cast(wanted)
     encoded = column.combine_chunks().dictionary_encode()

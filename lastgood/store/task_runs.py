@@ -22,7 +22,7 @@ def put(store: Store, dag_id: str, run_id: str, task_id: str, version: int | Non
 
 
 def read(store: Store, dag_id: str, run_id: str) -> dict[str, tuple[int | None, str]]:
-    """By task, its version and its note."""
+    """The model version and the note that each task of a DAG run recorded, by task id."""
     query = sa.select(*table.c[2:]).where(table.c.dag_id == dag_id, table.c.run_id == run_id)
     with store.read() as connection:
         return {task_id: (version, note) for task_id, version, note in connection.execute(query)}

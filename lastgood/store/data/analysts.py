@@ -36,7 +36,7 @@ class AnalystsTable:
 
     @property
     def _columns(self) -> dict[str, str]:
-        """None for the single events of a join with `windows`, which would only copy the whole log."""
+        """The SQL type of each column. Empty for a join with `windows`, whose events would only copy the whole log."""
         return {} if self.pipeline.source.keeps_instants else _sql_types(self.kinds)
 
     @property
@@ -70,7 +70,7 @@ class AnalystsTable:
         return True
 
     def index(self) -> None:
-        """Called after a new table is filled, which is faster than filling an indexed one."""
+        """Create the index on the time, if one is needed. Call it after filling a new table, which is faster."""
         if self._columns and self.kinds.get(TIME) == "timestamp" and not self._in_key_order:
             self._run(
                 f"CREATE INDEX {quoted('ix_' + table_name(self.pipeline.name))} ON {self._name} ({_column(TIME)})"
@@ -101,7 +101,7 @@ def _sql_types(kinds: dict[str, str]) -> dict[str, str]:
 
 
 def _column(name: str) -> str:
-    """Postgres cuts names at 63 bytes, and keeps a few for itself."""
+    """Quote a column's name for SQL, altering one that is over Postgres's 63 bytes or that Postgres reserves."""
     if len(name.encode()) > 63:
         name = f"{name.encode()[:54].decode(errors='ignore')}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     return quoted(f"{name}_" if name in POSTGRES_OWN else name)

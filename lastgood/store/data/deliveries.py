@@ -115,7 +115,7 @@ def load_records(connection: sa.Connection, pipeline: str) -> dict[str, Record]:
 
 
 def load_halts(connection: sa.Connection, pipeline: str) -> dict[str, dict[str, str]]:
-    """By the name of each delivery that has any."""
+    """The messages of the standing halts, by the name of each halted delivery and then by notice key."""
     halted = deliveries.c.pipeline == pipeline, deliveries.c.status == "halted"
     return {row.name: row.halts for row in connection.execute(sa.select(deliveries).where(*halted))}
 

@@ -80,7 +80,7 @@ class DueLabels:
 
     @property
     def stall(self) -> tuple[date, str] | None:
-        """If the newest due rows have only default labels, against all odds: their first day, and what to do."""
+        """If labels seem to have stopped, as too many due rows lack one: the first such day, and a message."""
         if self.pipeline.source.default_label is None:
             return None
         if (state := hash((self._last_known, *self.delivered.revisions().items()))) not in self._stalls:
@@ -120,7 +120,7 @@ class DueLabels:
         return max(filter(None, [self.delivered.last_target_day(), *defaulted]), default=None)
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        """A day changes whenever more of its labels fall due."""
+        """Each day's revision, which also changes whenever more of the day's labels fall due."""
         own = self.delivered.revisions(first, last)
         if not self.pipeline.source.label_due:
             return {day: revision + (day <= self._last_known) for day, revision in own.items()}
@@ -149,13 +149,13 @@ class DueLabels:
         return found
 
     def _final_days(self, rows: pd.DataFrame) -> Ints:
-        """Never before the row's own day, which also stands in for an empty cell."""
+        """The day number on which each row's label is final: the row's own day if that is later or none is given."""
         own = rows[TIME].dt.tz_localize(None)
         days = (times.to_numpy().astype("datetime64[D]") for times in (own, self._final_times(rows).fillna(own)))
         return np.asarray(np.maximum(*days).astype(np.int64))
 
     def _final_times(self, rows: pd.DataFrame) -> pd.Series:
-        """By the local clock."""
+        """The local time at which each row's label is final: its `source.label_due`, or its time without that."""
         name = self._time_columns[-1]
         column = next((rows[one] for one in rows if fold(one) == fold(name)), pd.Series(np.nan, rows.index))
         try:

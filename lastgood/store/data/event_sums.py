@@ -69,7 +69,7 @@ def load(store: Store, pipeline: str) -> tuple[list[FileSums], int]:
 
 
 def save(store: Store, pipeline: str, before: list[FileSums], after: list[FileSums], revision: int) -> None:
-    """Write only what differs."""
+    """Store the files' sums that differ between `before` and `after`, and mark those that are gone as replaced."""
     old, kept, ours = {one.number: one for one in before}, {one.number for one in after}, table.c.pipeline == pipeline
     oldest = sa.select(sa.func.min(publishes.c.revision)).where(publishes.c.pipeline == pipeline).scalar_subquery()
     with store.write() as connection:
@@ -80,7 +80,7 @@ def save(store: Store, pipeline: str, before: list[FileSums], after: list[FileSu
 
 
 def redo(connection: sa.Connection, pipeline: str, undone: int, revision: int) -> None:
-    """Let the readings that were undone with a revision count again, as news of another."""
+    """Restore the readings that were undone with the revision `undone`, as part of `revision`."""
     ours, sums = table.c.pipeline == pipeline, table.c
     for one in connection.execute(sa.select(table).where(ours, sums.revision == undone, sums.state == UNDONE)).all():
         live = ours, sums.state != UNDONE, sums.replaced_in.is_(None), sums.number != one.number

@@ -53,7 +53,7 @@ def _replace(
 
 
 def by_delivery(store: Store, tables: Collection[str], rule: str) -> dict[str, int]:
-    """The rows of these tables that fail one check, by the name of their delivery."""
+    """Count the rows of these tables that fail one check, by the name of their delivery."""
     its = (deliveries.c.pipeline == table.c.pipeline) & (deliveries.c.number == table.c.delivery)
     query = sa.select(deliveries.c.name, sa.func.sum(table.c["rows"])).join_from(table, deliveries, its)
     query = query.where(table.c.pipeline.in_(tables), table.c.rule == rule).group_by(deliveries.c.name)

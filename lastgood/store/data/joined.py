@@ -26,7 +26,7 @@ TEMPLATE_PERIODS = 28
 
 @dataclass(frozen=True)
 class Joined:
-    """A `Dataset`. A value of the main source goes before a joined one, and an earlier join's before a later one's."""
+    """A `Dataset` of the main source's rows with joined columns. Its own values win, then the earlier join's."""
 
     main: Dataset
     published: Published
@@ -45,7 +45,7 @@ class Joined:
 
     @property
     def tables(self) -> list[JoinedTable]:
-        """Each join as it is published now. One that has not changed keeps what it has worked out."""
+        """Each join's table as it is published now. One that has not changed keeps its cached results."""
         store = self.published.store
         with store.read() as connection:
             for name in self._pipeline.source.join:
@@ -74,7 +74,7 @@ class Joined:
     def read(
         self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """With `last` and `columns`, a forecast also gets rows for times to come at which a join has values."""
+        """Read rows with their joined columns. With `last` and `columns`, a forecast also gets joins' future times."""
         supplied = [(table, self.supplied(table, columns)) for table in self.tables]
         if not any(names for _, names in supplied):
             return self.main.read(first, last, columns)
@@ -111,7 +111,7 @@ class Joined:
         return None
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        """Joined labels count as a change, since they change scores. Joined features do not."""
+        """Each day's revision, raised by changes to joined labels, which change scores, but not to joined features."""
         added = self._revision_of(self._label_tables())
         return {day: revision + added for day, revision in self.main.revisions(first, last).items()}
 
@@ -128,7 +128,7 @@ class Joined:
         return [table for table in self.tables if self.supplied(table, [self._target])]
 
     def supplied(self, table: JoinedTable, columns: Sequence[str] | None = None) -> list[str]:
-        """The folded names of those of the columns that the join gives, or of all that it does."""
+        """The folded names of the columns that the join supplies, out of `columns` if those are given."""
         source = self._pipeline.source
         keys = set(map(fold, (*source.series_columns, *source.row_key, *self._on, source.series or "")))
         return [
@@ -136,7 +136,7 @@ class Joined:
         ]
 
     def matched(self, rows: pd.DataFrame, table: JoinedTable, names: list[str]) -> dict[str, pd.Series]:
-        """Each row's value in those columns. A label is as it is known now, and a feature as it was known then."""
+        """Look up each row's values in those columns of a join: a label as known now, a feature as known then."""
         spelled, target = {fold(name): name for name in rows}, fold(self._target)
         if not names or rows.empty or not all(fold(name) in spelled for name in table.source.on):
             return {name: pd.Series(np.nan, rows.index) for name in names}
@@ -171,10 +171,10 @@ class Joined:
 
 
 class JoinedForecast(Joined):
-    """The rows of a forecast cover a step of time each, and are predicted before they come."""
+    """`Joined` for a forecast, whose rows cover a step of time each, and are predicted before they come."""
 
     def supplied(self, table: JoinedTable, columns: Sequence[str] | None = None) -> list[str]:
-        """A plan's column that happens to have the target's name must not pass for actuals."""
+        """The columns that the join supplies, less the target if the main source has it, so a plan is no actual."""
         names = super().supplied(table, columns)
         if (target := fold(self._target)) in names:
             with self.published.store.read() as connection:
@@ -189,12 +189,12 @@ class JoinedForecast(Joined):
         return _by_day(rows, partial(self._issued_at, self.calendar()))
 
     def _events_until(self, rows: pd.DataFrame) -> pd.Series:
-        """The midnight before a row's earliest forecast. Later ones keep to it, since the model learned that lag."""
+        """For each row, the midnight before its earliest forecast. Later ones keep the lag that the model learned."""
         calendar = self.calendar()
         return _by_day(rows, lambda day: datetime.combine(_first_issue_day(calendar, day), time(), calendar.zone))
 
     def _issued_at(self, calendar: Calendar, day: date) -> datetime:
-        """A row has one value in training, so it is the one that the earliest forecast for it would have had."""
+        """The moment at which that day's joined features are read. In training it is that of its earliest forecast."""
         if self.origin is None:
             return calendar.run_time(_first_issue_day(calendar, day))
         if self.now and day >= self.origin >= calendar.origin_on(calendar.day_of(self.now)):
@@ -204,7 +204,7 @@ class JoinedForecast(Joined):
     def _with_times_to_come(
         self, rows: pd.DataFrame, first: date | None, last: date, needed: list[str]
     ) -> pd.DataFrame:
-        """They follow the main source's own rows."""
+        """Append rows for the future times up to `last` that the main source lacks, patterned on its recent rows."""
         newest = self.last_target_day()
         if not newest or newest > last or not self._pipeline.model:
             return rows
@@ -232,7 +232,7 @@ def _first_issue_day(calendar: Calendar, day: date) -> date:
 
 
 def _by_day(rows: pd.DataFrame, moment: Callable[[date], datetime]) -> pd.Series:
-    """The moment for each row's local day."""
+    """Map each row's local day to `moment(day)`, in UTC, with one call for each distinct day."""
     codes, days = pd.factorize(rows[TIME].dt.tz_localize(None).dt.normalize())
     moments = [moment(day.date()).astimezone(UTC) for day in days]
     return pd.Series(pd.DatetimeIndex(moments, tz="UTC").take(codes), rows.index)

@@ -40,7 +40,7 @@ class JoinedTable:
         return cast(Join, self.rows.pipeline.source)
 
     def columns(self) -> list[str]:
-        """Those that it can supply, by folded name."""
+        """The folded names of the columns that this join can supply."""
         source = self.source
         if source.windows:
             return list(source.window_columns(self.name).values())
@@ -49,7 +49,7 @@ class JoinedTable:
 
     @cached_property
     def days(self) -> dict[date, int]:
-        """How many rows each day has that has any."""
+        """The number of rows on each day that has any."""
         return {day: rows for day, rows in self.rows.counts().items() if rows}
 
     @cached_property
@@ -67,7 +67,7 @@ class JoinedTable:
     def match(
         self, left: pd.DataFrame, names: list[str], step: TimeStep | None, cutoffs: Callable[[pd.DataFrame], pd.Series]
     ) -> dict[str, pd.Series]:
-        """The values that hold at each left row's time. `step` is that of the left rows, unless they are instants."""
+        """Look up the values that hold at each left row's time. `step` is the left rows' own, or None for instants."""
         first, last, steps, source = date.max, date.min, None, self.source
         if source.time:
             steps = step, self.step
@@ -79,7 +79,7 @@ class JoinedTable:
         return {name: found[name] for name in names}
 
     def before(self, left: pd.DataFrame, names: list[str], step: TimeStep | None) -> dict[str, pd.Series]:
-        """What the events before each left row's time add up to: over `windows`, or in the last step that has ended."""
+        """Aggregate the events before each left row's time: over `windows`, or in the last step that has ended."""
         times = left[TIME].dt.tz_convert(self.source.timezone)
         if not self.source.windows:
             coarser = step if step and step.length > self.step.length else self.step
@@ -90,7 +90,7 @@ class JoinedTable:
         return {name: pd.Series(found[name], left.index) for name in names}
 
     def after_month_ends(self, left: pd.DataFrame) -> pd.DataFrame:
-        """Move instants into the last month or quarter that they can know, if those are stamped with their last day."""
+        """Move each left time into the last ended month or quarter, if the join stamps those with their last day."""
         if not self.source.time or self.source.issued or self.step.calendar.period not in ("month", "quarter"):
             return left
         if any(day != self.step.calendar.end(day) for day in self.days):
@@ -110,7 +110,7 @@ class JoinedTable:
 
     @cached_property
     def _resolution(self) -> TimeStep | None:
-        """An event that is stamped with a date, or with a step of `frequency`, may have come at any time within it."""
+        """The step within which an event may have come at any time: `frequency`, a day for dates, or else None."""
         if self.source.frequency:
             return self.apparent_step
         times = pd.DatetimeIndex(self._index.events[TIME])
@@ -130,7 +130,7 @@ class JoinedTable:
 
 
 def step_of(table: Published) -> TimeStep:
-    """As the file declares it, or else as the newest rows have it."""
+    """The time step of a table's rows, as the pipeline file declares it or else as the published rows show it."""
     source, days = table.pipeline.source, sorted(table.revisions())
     period, anchor = infer_period(days, source.period)
     minutes = source.step_minutes

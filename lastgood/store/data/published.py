@@ -131,7 +131,7 @@ class Published:
         return None
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        """A table without a time has one entry, for 1970-01-01."""
+        """The revision at which each day's rows last changed. A table without a time has one day, 1970-01-01."""
         return self._by_day(published_days.c.revision, first, last)
 
     def counts(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
@@ -161,7 +161,7 @@ class Published:
         return kinds | {fold(name): "number" for name in named if fold(name) not in kinds}
 
     def _frame(self, arrays: dict[str, Any], stored: dict[str, str]) -> "pd.DataFrame":
-        """Each array is let go as soon as it is converted, so the rows are never held twice."""
+        """Convert Arrow arrays to a frame, freeing each as it goes so that the rows are never held twice."""
         import pandas as pd
         import pyarrow as pa
 

@@ -33,7 +33,7 @@ staged_rows = sa.Table(
 
 @dataclass
 class RowWriter:
-    """Writes in few transactions, each too short to keep other writers waiting."""
+    """Buffers staged rows, and writes them in few transactions, each too short to keep other writers waiting."""
 
     store: Store
     staging: str
@@ -73,7 +73,7 @@ def clear_rows(connection: sa.Connection, staging: str) -> None:
 
 
 def drop(connection: sa.Connection, staging: str) -> None:
-    """Also drops whatever killed runs left long ago."""
+    """Delete a staging area with its rows, and any that killed runs left long ago."""
     old = connection.scalars(sa.select(stagings.c.staging).where(stagings.c.at < datetime.now(UTC) - ABANDONED_AFTER))
     for name in [staging, *old]:
         clear_rows(connection, name)

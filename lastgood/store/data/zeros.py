@@ -45,7 +45,7 @@ class _Zeros:
 
 @dataclass(frozen=True)
 class ZeroFilled:
-    """A `Dataset`. The zeros are not stored, so they follow the setting, late files and undo."""
+    """A `Dataset` that adds rows with a target of 0 on reading, so they follow the setting, late files and undo."""
 
     published: Published
     _found: dict[int, _Zeros | None] = field(default_factory=dict, compare=False)
@@ -82,7 +82,7 @@ class ZeroFilled:
         return self.published.last_target_day()
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        """The low bits count the day's zeros, which another day's rows can change."""
+        """Each day's revision, with its number of zeros in the low bits, since another day's rows can change that."""
         own, zeros = self.published.revisions(first, last), self._counts(first, last)
         return {day: (own.get(day, 0) << 24) + zeros.get(day, 0) for day in sorted({*own, *zeros})}
 
@@ -109,7 +109,7 @@ class ZeroFilled:
 
 
 def _find(published: Published) -> _Zeros | None:
-    """None if no target is published."""
+    """Work out at which times each series gets a zero: delivered, but with no row. None if no target is published."""
     pipeline = published.pipeline
     target, series = pipeline.settings.target, pipeline.source.series
     names = {TIME: "timestamp", target: "number"} | ({series: "text"} if series else {})

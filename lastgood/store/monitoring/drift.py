@@ -43,7 +43,7 @@ def replace(connection: sa.Connection, pipeline: str, day: date, drifts: Sequenc
 
 
 def read(store: Store, pipeline: str, first: date = date.min, last: date = date.max) -> list[Drift]:
-    """By day, and within a day the most important first."""
+    """The stored drift of each feature on these days, by day, and within a day the most important first."""
     query = sa.select(*table.c[1:]).where(table.c.pipeline == pipeline, table.c.day.between(first, last))
     with store.read() as connection:
         found = [Drift(*row) for row in connection.execute(query)]
@@ -57,7 +57,7 @@ def last_day(store: Store, pipeline: str) -> date | None:
 
 
 def pack_sample(rows: pd.DataFrame) -> tuple[int, bytes]:
-    """The number of rows and their content. Equal rows give equal content."""
+    """Pack a sample as its number of rows and its Arrow bytes. Equal rows give equal bytes."""
     plain = rows.astype(dict.fromkeys(rows.select_dtypes("category"), "str"))
     return len(rows), packed.pack(pa.Table.from_pandas(plain, preserve_index=False).replace_schema_metadata())
 
@@ -73,7 +73,7 @@ def read_samples(store: Store, pipeline: str, first: date, last: date) -> dict[d
 
 
 def unpack_samples(by_day: dict[date, tuple[int, bytes]]) -> tuple[pd.DataFrame, Ints]:
-    """The rows in order of day, in the columns that the newest day has, and each row's day number."""
+    """Unpack samples into one frame, in order of day and with the newest day's columns, and each row's day number."""
     days = sorted(day for day, (rows, _) in by_day.items() if rows)
     schema = pa.ipc.open_stream(by_day[days[-1]][1]).schema if days else pa.schema({})
     rows = packed.unpack([by_day[day][1] for day in days], schema).to_pandas()

@@ -82,7 +82,7 @@ _FINDINGS = (
 
 
 def read(store: Store, pipeline: str) -> list[Incident]:
-    """Oldest first."""
+    """All of the pipeline's incidents, open or closed, oldest first."""
     with store.read() as connection:
         return [Incident(*row) for row in connection.execute(_SELECT, {"name": pipeline})]
 

@@ -79,7 +79,7 @@ def withdraw(connection: sa.Connection, pipeline: str, topic: str, at: datetime)
 
 
 def waiting(store: Store, pipeline: str) -> list[Waiting]:
-    """Oldest first."""
+    """The messages still in the outbox, oldest first, each with the result of its last try on each channel."""
     query = (
         sa.select(table, attempts.c.channel, attempts.c.failure)
         .outerjoin_from(table, attempts, attempts.c.message == table.c.id)

@@ -51,7 +51,7 @@ def read(store: Store, pipeline: str) -> list[Notice]:
 
 
 def add(connection: sa.Connection, pipeline: str, kind: str, key: str, text: str, at: datetime) -> bool:
-    """Whether it is new. Of two processes that add the same notice at once, one is told so."""
+    """Store a notice unless it exists, and return whether it was new. Of two processes at once, only one gets True."""
     insert = insert_into(connection, table)
     row = {"pipeline": pipeline, "kind": kind, "key": key, "text": without_secrets(text), "told_at": at}
     return connection.scalar(insert.on_conflict_do_nothing().returning(table.c.key), row) is not None

@@ -37,7 +37,7 @@ def add(store: Store, pipeline: str, responses: list[Response]) -> None:
 
 
 def read(store: Store, pipeline: str) -> list[Response]:
-    """Oldest first."""
+    """The retrains and rollbacks that the pipeline's incidents started, oldest first."""
     query = sa.select(*table.c[1:]).where(table.c.pipeline == pipeline).order_by(table.c.taken_at, table.c.incident)
     with store.read() as connection:
         return [Response(*row) for row in connection.execute(query)]

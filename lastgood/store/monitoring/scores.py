@@ -122,7 +122,7 @@ class DayScore(DayOutline):
 
     @property
     def estimate(self) -> float | None:
-        """Of the metric, made without labels."""
+        """The metric as estimated without labels, or None."""
         return self._estimated("")
 
     @property
@@ -131,7 +131,7 @@ class DayScore(DayOutline):
         return self._estimated("_low"), self._estimated("_high")
 
     def _estimated(self, ending: str) -> float | None:
-        """An estimate trusts the model's own confidence, which means nothing on faulty features."""
+        """The estimate or one end of its band. None on faulty features, where the model's confidence means nothing."""
         return None if self.has_faulty_features else self.figures.get(f"estimated_{self.metric}{ending}")
 
     @property
@@ -217,7 +217,7 @@ def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
 
 
 def read(store: Store, pipeline: str, first: date = date.min, last: date = date.max) -> list[DayScore]:
-    """Oldest first."""
+    """The current score of each of these days, oldest first."""
     return _read(store, _last_ids(pipeline, scorings.c.day.between(first, last)))
 
 
@@ -234,7 +234,7 @@ def outlines(store: Store, pipeline: str, first: date = date.min) -> list[DayOut
 
 
 def newest(store: Store, pipeline: str, count: int, *, every_day: bool = False) -> list[DayScore]:
-    """Newest first. The days between batches of rows are passed over, unless `every_day` is asked for."""
+    """The last `count` days' scores, newest first. Days between batches of rows count only with `every_day`."""
     ids = _last_ids(pipeline).order_by(scorings.c.day.desc())
     if not every_day:
         ids = ids.having(
@@ -269,7 +269,7 @@ def of_other_quantities(store: Store, pipeline: str, predicts: str) -> set[date]
 def append(
     connection: sa.Connection, pipeline: str, scores: Sequence[DayScore], earlier: Sequence[DayScore] = ()
 ) -> None:
-    """`earlier` are the errors of other forecasts for the same periods, from longer leads."""
+    """Store a new scoring of each day. `earlier` are the errors of the same periods' forecasts at longer leads."""
     figures, others = [], defaultdict(list)
     for score in earlier:
         others[score.day].append(score)

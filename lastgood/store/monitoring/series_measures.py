@@ -54,7 +54,7 @@ def _measuring(table: sa.Table, pipeline: str, predicts: str) -> sa.ColumnElemen
 
 
 def measured_days(store: Store, pipeline: str, predicts: str, before: date, count: int) -> list[date]:
-    """The last days that have measures of this quantity, newest first."""
+    """The last `count` days before `before` that have measures of this quantity, newest first."""
     day = packed_measures.c.day
     query = sa.select(day).distinct().where(_measuring(packed_measures, pipeline, predicts), day < before)
     with store.read() as connection:
@@ -62,7 +62,7 @@ def measured_days(store: Store, pipeline: str, predicts: str, before: date, coun
 
 
 def read_measures(store: Store, pipeline: str, predicts: str, first: date, last: date) -> dict[date, Measures]:
-    """By day. A measure that was not taken then is NaN."""
+    """Each day's stored error measures by series. A measure that was not taken then is NaN."""
     columns, parse, found = packed_measures.c, cache(json.loads), {}
     query = sa.select(*columns["day", "measures", "series", "content"])
     query = query.where(_measuring(packed_measures, pipeline, predicts), columns.day.between(first, last))
@@ -87,7 +87,7 @@ def replace_measures(
     *,
     held_out: bool = False,
 ) -> None:
-    """A day that could not be scored keeps what a holdout said of it."""
+    """Replace the days' stored measures, in both tables. A day without new ones keeps those from a holdout."""
     measured = {number: as_date(number) for number in np.unique(measures.days).tolist()}
     for table in (series_scores, packed_measures):
         stale = table.c.day.in_(days), sa.or_(table.c.day.in_(measured.values()), ~table.c.held_out)

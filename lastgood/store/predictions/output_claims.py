@@ -16,7 +16,7 @@ files = sa.Table("output_files", metadata, sa.Column("place", sa.Text, primary_k
 
 
 def read(store: Store) -> dict[str, str]:
-    """The pipeline of each place."""
+    """Map each claimed file, pattern or table to the pipeline whose output writes there."""
     with store.read() as connection:
         return {row.place: row.pipeline for row in connection.execute(sa.select(table))}
 

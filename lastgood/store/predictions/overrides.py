@@ -72,7 +72,7 @@ _RECORD = [field.name for field in fields(Override)[1:-2]]
 
 
 def read(store: Store, pipeline: str, first: date = date.min, last: date = date.max) -> list[Override]:
-    """Those that cover any of these days, withdrawn or not, oldest first."""
+    """The overrides that cover any of these days, withdrawn or not, oldest first."""
     query = table.select().where(table.c.pipeline == pipeline, table.c.last_day >= first, table.c.first_day <= last)
     with store.read() as connection:
         rows = connection.execute(query.order_by(table.c.id)).mappings().all()

@@ -65,7 +65,7 @@ def _encoded(column: pd.Series) -> dict[str, str]:
 
 
 def read(store: Store, pipeline: Pipeline, among: Sequence[Issue], *, inputs: bool = False) -> list[Batch]:
-    """A timed row that was sent to the server has its features too, and they are read only with `inputs`."""
+    """Read each issue's rows as a batch. The features of timed rows that were sent to the server need `inputs`."""
     query = sa.select(table.c.name, table.c.kind, table.c.content).order_by(table.c.place)
     query = query.where(table.c.role != "input") if pipeline.timed and not inputs else query
     query, batches = query.where(table.c.issue == sa.bindparam("id")), []

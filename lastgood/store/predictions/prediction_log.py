@@ -97,14 +97,14 @@ IS_OWN = log.c.cause.not_in(["shadow", "trial"])
 
 
 def of_pipeline(pipeline: Pipeline, first: date = date.min, last: date = date.max) -> sa.ColumnElement[bool]:
-    """The issues for these days, of the kind of problem that the pipeline file has today."""
+    """A SQL condition for the pipeline's issues on these days, of the kind of problem that its file has today."""
     on_days = log.c.day.between(first, last) if pipeline.timed and (first, last) != (date.min, date.max) else sa.true()
     return (log.c.pipeline == pipeline.name) & (log.c.problem == pipeline.settings.problem) & on_days
 
 
 @contextmanager
 def reading(store: Store) -> Iterator[sa.Connection]:
-    """For queries on `log`. Postgres overrates their cost, and would take longer to compile one than to run it."""
+    """Open a connection for queries on `log`, with Postgres's JIT off: compiling one takes longer than running it."""
     with store.read() as connection:
         if not store.is_sqlite:
             connection.exec_driver_sql("SET LOCAL jit = off")
@@ -112,7 +112,7 @@ def reading(store: Store) -> Iterator[sa.Connection]:
 
 
 def select(store: Store, *conditions: sa.ColumnElement[bool]) -> list[Issue]:
-    """By day, and within a day oldest first."""
+    """The issues that meet these SQL conditions, by day, and within a day oldest first."""
     with reading(store) as connection:
         return [Issue(*row) for row in connection.execute(_SELECT.where(*conditions).order_by(log.c.day, log.c.id))]
 
@@ -127,7 +127,7 @@ def last_issues(store: Store, pipeline: Pipeline, first: date = date.min, last: 
 
 
 def history(store: Store, pipeline: Pipeline, first: date, last: date, *, shadow: bool = False) -> list[Issue]:
-    """Production's issues for these days, current or not, or else the challengers'."""
+    """All of production's issues for these days, current or not. With `shadow`, the challengers' instead."""
     return select(store, of_pipeline(pipeline, first, last), log.c.cause == "shadow" if shadow else IS_OWN)
 
 
@@ -147,7 +147,7 @@ def newest(store: Store, pipeline: Pipeline, column: str) -> date | None:
 
 
 def replaced_issues(store: Store, pipeline: Pipeline, before: date, last_id: int | None) -> Sequence[Issue]:
-    """Those that are not current, of the forecasts that have no period from `before` on and no id above `last_id`."""
+    """The replaced or withdrawn issues of forecasts that end before `before` and have no id above `last_id`."""
     origins = sa.select(issues.c.origin).where(issues.c.pipeline == pipeline.name).group_by(issues.c.origin)
     origins = origins.having(sa.func.max(issues.c.day) < before)
     if last_id is not None:
@@ -157,7 +157,7 @@ def replaced_issues(store: Store, pipeline: Pipeline, before: date, last_id: int
 
 @dataclass(frozen=True)
 class Issuer:
-    """Who issues, when and why."""
+    """The pipeline, version, time and cause under which new issues are added to the log."""
 
     pipeline: Pipeline
     ref: VersionRef

@@ -99,7 +99,7 @@ def save_forecast(
 
 
 def _insert(connection: sa.Connection, issue: int, table: pa.Table, *, with_rows: bool) -> None:
-    """Melt the outputs, in the order of the table's key."""
+    """Insert an issue's outputs in long form, in the order of the table's key, and with `with_rows` its rows."""
     known = [name for name in ROW_COLUMNS if name in table.column_names and table[name].type != pa.null()]
     if with_rows:
         constants: bulk.Constants = {"issue": issue} if "level" in known else {"issue": issue, "level": ""}
@@ -110,7 +110,7 @@ def _insert(connection: sa.Connection, issue: int, table: pa.Table, *, with_rows
 
 
 def _hashed(frame: pd.DataFrame) -> tuple[pa.Table, Any, Any]:
-    """The frame as a table, with each row's hash of what it is about and its hash of the outputs."""
+    """The frame as an Arrow table, each row's hash of its `ROW_COLUMNS`, and each row's hash of its outputs."""
     about = frame.columns.isin(ROW_COLUMNS)
     rows, outputs = (pd.util.hash_pandas_object(frame.loc[:, some], index=False) for some in (about, ~about))
     return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1), rows.to_numpy(), outputs.to_numpy()
@@ -161,7 +161,7 @@ def _read_timed(
 
 
 def _read_rows(connection: sa.Connection, issue: int, *, totals: bool) -> pa.Table:
-    """In the order of their positions."""
+    """Read the times and series, or totals, that are stored under an issue, in the order of their positions."""
     chosen = "level > '' ORDER BY position" if totals else "level = '' ORDER BY position"
     query = f"SELECT {', '.join(ROW_COLUMNS)} FROM {rows.name} WHERE issue = ? AND {chosen}"
     return bulk.select(connection, query, [issue], ROW_SCHEMA)
@@ -173,7 +173,7 @@ def _read_values(connection: sa.Connection, issue: int, name: str) -> pa.Chunked
 
 
 def remove_issues(store: Store, pipeline: Pipeline, gone: Sequence[Issue]) -> None:
-    """With their values, and with the rows that no other issue shares."""
+    """Delete these issues with their values, and with the rows that no other issue shares."""
     ids, on_days = [issue.id for issue in gone], issues.c.day.in_({issue.day for issue in gone})
     in_use = sa.select(sa.func.coalesce(issues.c.rows_of, issues.c.id)).where(
         issues.c.pipeline == pipeline.name, on_days

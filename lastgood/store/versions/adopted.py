@@ -12,13 +12,13 @@ from lastgood_training.recipes.adopted import AdoptedMetadata
 
 
 def find(store: Store, pipeline: str, version: int, registered_at: datetime) -> VersionRef | None:
-    """Numbers start again when a registered model is deleted, so the moment of registration must match too."""
+    """The adopted version with that number and time of registration. Numbers start again if a model is deleted."""
     records = version_records.by_run(store, pipeline).values()
     wanted = ADOPTED, version, registered_at
     return next((one.ref for one in records if (one.verdict, one.version, one.trained_at) == wanted), None)
 
 
 def description(store: Store, run_id: str) -> AdoptedMetadata | None:
-    """None for a version that Lastgood trained, which carries its own."""
+    """The stored metadata of an adopted version. None for one that Lastgood trained, which carries its own."""
     stored = evidence.get(store, run_id, "description")
     return AdoptedMetadata.model_validate_json(stored) if stored else None

@@ -54,7 +54,7 @@ class Ledger:
     """A write-ahead intent that was never confirmed: the alias may or may not have moved."""
 
     def with_entry(self, entry: LedgerEntry) -> "Ledger":
-        """With the entry added, unless it is an undone move that is the last entry already, as after a crash."""
+        """A ledger with the entry added, unless it is an undone move that is last already, as after a crash."""
         last = self.entries[-1] if self.entries else None
         if entry.rejected and last and (last.rejected, last.kind, last.after) == (True, entry.kind, entry.after):
             return self
@@ -100,7 +100,7 @@ class Ledger:
 
     @property
     def earlier(self) -> list[VersionRef]:
-        """Where rollbacks lead, one after another: what served before the current version and was not rolled back."""
+        """The versions that rollbacks would reach in turn: those that served before and were not rolled back."""
         path: list[str] = []
         for move in self.moves:
             if move.rolls_back and move.after.run_id in path:

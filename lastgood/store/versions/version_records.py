@@ -100,7 +100,7 @@ class VersionRecord:
 
     @property
     def recency(self) -> tuple[date, datetime, int]:
-        """Newer data wins. On the same last day the later retrain does, as after a correction or a changed setting."""
+        """A sort key: newer data wins and, on the same last day, the later retrain, as after a correction."""
         return self.last_day or date.min, self.requested_at, self.version
 
     @property
