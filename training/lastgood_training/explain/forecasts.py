@@ -86,7 +86,7 @@ class ForecastCase:
 
     @property
     def is_ahead(self) -> Mask:
-        """The rows after the last period that has a target."""
+        """Mark the rows after the last period that has a target."""
         periods = periods_of(self.rows, self.settings)
         return periods > periods[has_target(self.rows, self.settings)].max(initial=-(10**6))
 
