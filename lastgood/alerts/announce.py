@@ -22,12 +22,13 @@ NEWS = timedelta(days=7)
 
 
 def scoring_lock(ctx: PipelineContext) -> AbstractContextManager[None]:
-    """Held while a pipeline's scores, findings or incidents change."""
+    """The lock to hold while a pipeline's scores, findings or incidents change."""
     return ctx.store.lock(f"score:{ctx.name}")
 
 
 def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> None:
-    """Call it under the scoring lock, once the days' findings are stored. It also completes a call that died."""
+    """Open and close incidents from the stored findings, and queue messages about these days unless `quiet`. Call it
+    under the scoring lock. It also completes a call that died."""
     known, findings = incidents.read(ctx.store, ctx.name), incidents.read_findings(ctx.store, ctx.name)
     stored = scores.outlines(ctx.store, ctx.name, _earliest(known, findings, days))
     found = _episodes(ctx, findings, stored)
@@ -55,7 +56,7 @@ def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> No
 
 
 def acknowledge(ctx: PipelineContext, reason: str) -> tuple[list[Incident], list[str]]:
-    """Take on everything that waits for a person: the incidents, and the notices' texts."""
+    """Acknowledge every incident and notice that waits for a person. Returns those incidents and the notices' texts."""
     now, person = ctx.now(), ctx.caller.name
     with scoring_lock(ctx):
         taken = [
@@ -72,7 +73,7 @@ def acknowledge(ctx: PipelineContext, reason: str) -> tuple[list[Incident], list
 
 
 def _episodes(ctx: PipelineContext, findings: Sequence[Finding], stored: Sequence[DayOutline]) -> list[Episode]:
-    """A day that waits for its labels can end a fault in the features, but only a scored one can end the others."""
+    """Group the findings into episodes. A day without labels can end a feature fault; only a scored one ends others."""
     early = [finding for finding in findings if finding.watch in BEFORE_LABELS]
     late = [finding for finding in findings if finding.watch not in BEFORE_LABELS]
     found = episodes(early, {score.day for score in stored if score.issue is not None}, ctx.calendar)
@@ -87,7 +88,7 @@ def _earliest(known: Sequence[Incident], findings: Sequence[Finding], days: Coll
 def _reconciled(
     ctx: PipelineContext, known: list[Incident], found: list[Episode], stored: Sequence[DayOutline]
 ) -> list[tuple[Incident, set[date]]]:
-    """Each incident as it now stands, with its days. One that is new has the id 0."""
+    """Match episodes to the known incidents, and return each updated incident with its days. A new one has the id 0."""
     unclaimed, changes = list(known), []
     for episode in found:
         first = episode.first

@@ -35,14 +35,14 @@ class Channel:
 
     @property
     def id(self) -> str:
-        """From the URL as the file spells it, so that a new secret in the same variable is the same channel."""
+        """A digest of the URL before variables are expanded, so that a new secret leaves it the same channel."""
         return _digest(self.url)
 
     def wants(self, message: Message) -> bool:
         return self.warnings or message.level != "warning"
 
     def problem(self) -> str | None:
-        """What is wrong with its URL, found without sending anything."""
+        """A message on what is wrong with the channel's URL, or None. It sends nothing."""
         try:
             self._service()
         except UsageError as error:
@@ -50,7 +50,7 @@ class Channel:
         return None
 
     def send(self, pipeline: str, message: Message) -> str | None:
-        """Why it failed, or None."""
+        """Send the message to this channel. Returns why that failed, or None."""
         try:
             service = self._service()
         except UsageError as error:

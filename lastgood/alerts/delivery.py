@@ -60,7 +60,7 @@ def undelivered(ctx: PipelineContext) -> list[str]:
 
 
 def send_test(ctx: PipelineContext) -> dict[str, str | None]:
-    """Send straight to each channel, past the store. Gives why each failed, or None."""
+    """Send a test message straight to each channel, past the outbox. Returns why each failed, or None."""
     body = f"This is a test from Lastgood. Incidents of {ctx.name} will reach this channel."
     message = Message("test", "notice", f"{ctx.name}: test message", body)
     return {channel.label: channel.send(ctx.name, message) for channel in channels_of(ctx.pipeline)}
@@ -71,7 +71,7 @@ def _owed(channel: Channel, waiting: Waiting) -> bool:
 
 
 def _send_in_order(ctx: PipelineContext, channel: Channel, queue: list[Waiting]) -> None:
-    """Stops at the first failure: a closing never overtakes its opening, and a dead channel costs one wait."""
+    """Send a channel its messages up to the first failure, so that order is kept and a dead channel costs one wait."""
     for waiting in queue:
         if _owed(channel, waiting):
             failure = waiting.tried[channel.id] = channel.send(ctx.name, waiting.message)

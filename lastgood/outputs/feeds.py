@@ -27,7 +27,7 @@ class Replacement:
 
 @dataclass(frozen=True)
 class Feed:
-    """The predictions themselves. Each other value of an output's `what` is a subclass, and a line in `FEEDS`."""
+    """The rows that an output gets, by default the predictions. Each other `what` is a subclass, listed in `FEEDS`."""
 
     ctx: PipelineContext
 
@@ -44,7 +44,7 @@ class Feed:
 
     @property
     def shape(self) -> str:
-        """What decides its rows, beside the issues. An output starts again from the beginning when it changes."""
+        """The settings that decide its rows, as text. An output is written again from the start when this changes."""
         return ""
 
     def dates(self, after: Cursor) -> list[date]:
@@ -56,7 +56,7 @@ class Feed:
         return self.rows_of(self._issues_of_date(day))
 
     def _issues_of_date(self, day: date) -> list[Issue]:
-        """A forecast that went out in its first period stays as it was, once that ends.
+        """The issues in that date's file. A forecast that went out in its first period stays as it was, once that ends.
 
         One that was made afterwards leaves out the periods that were scored, and the file has their current forecast.
         """
@@ -101,7 +101,7 @@ class TotalsFeed(Feed):
 
 
 class WindowsFeed(Feed):
-    """A table holds the newest forecast's windows alone, so that nobody orders by an earlier one's."""
+    """The sums over `model.windows`. A table holds only the newest forecast's, so that nobody orders by an old one."""
 
     @property
     def shape(self) -> str:

@@ -67,7 +67,7 @@ def _refuse_foreign_files(ctx: PipelineContext, place: str) -> None:
 
 
 def _has_written(ctx: PipelineContext, pipeline: Pipeline, section: OutputSection) -> bool:
-    """0.2.0 recorded no claims, so its cursors are the evidence of what it wrote."""
+    """Whether this output has written anything, going by its cursor, since 0.2.0 recorded no claims."""
     key = output_cursors.key_of(pipeline, address_of(pipeline, section))
     return output_cursors.read(ctx.store, pipeline.name, key).position > 0
 
@@ -82,7 +82,7 @@ def outputs_at(home: Home, pipeline: Pipeline, place: str) -> list[OutputSection
 
 
 def place_of(home: Home, address: str) -> str:
-    """Relative within the home, so that a home that is moved keeps its files."""
+    """Resolve an address to a real path, relative if it is within the home so that it survives a move. S3's stay."""
     if address.startswith("s3://"):
         return address
     return os.path.realpath(home.root / Path(address).expanduser()).removeprefix(f"{home.root.resolve()}/")

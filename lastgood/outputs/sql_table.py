@@ -100,14 +100,14 @@ class SqlTable:
         return None
 
     def mark(self) -> None:
-        """Make the index, if the database has indexes and allows it. It also speeds up each delete."""
+        """Create the index that marks the table as this pipeline's and speeds up deletes, if the database allows."""
         by_lower = {name.lower(): self.table.c[name] for name in self.types}
         if self.has_indexes and not self.is_marked:
             index = sa.Index(self.marker, by_lower.get(TIME, by_lower["version"]))
             self.is_marked = not self._attempt([sa.schema.CreateIndex(index)])
 
     def _attempt(self, changes: Sequence[sa.Executable]) -> str | None:
-        """Returns the reason of a refusal that is no outage. The transaction goes on."""
+        """Run the statements, and return the database's reason if it refuses, without ending the transaction."""
         try:
             with self.connection.begin_nested() if self.dialect.name == "postgresql" else nullcontext():
                 for statement in changes:
@@ -133,7 +133,7 @@ class SqlTable:
         return str(local.astimezone(UTC)) if isinstance(self.time_type, sa.String) else local.astimezone(UTC)
 
     def insert(self, rows: pa.Table) -> None:
-        """Columns that the table lacks are left out."""
+        """Bulk-insert the rows, leaving out the columns that the table lacks."""
         rows = rows.select([name for name in rows.column_names if name in self.types])
         if self.dialect.driver in ("pysqlite", "psycopg"):
             into = f"{self._quoted} ({', '.join(map(self.dialect.identifier_preparer.quote, rows.column_names))})"

@@ -63,11 +63,11 @@ class TableOutput(Output):
         return f"table {self.section.table} of {self._owner(self.ctx.name)} in {Path(self._url().database or '').name}"
 
     def _owner(self, pipeline: str) -> str:
-        """Forecasts and their sums must not share a table, so each counts as another owner."""
+        """The name under which this output owns a table. It includes `what`, so forecasts and sums never share one."""
         return pipeline if self.section.what == "forecasts" else f"{pipeline} {self.section.what}"
 
     def _holds_our_rows(self, table: SqlTable, claims: Collection[str], has_written: bool) -> bool:
-        """Raises if it is someone else's. An empty one that was made for predictions is taken over."""
+        """Whether the table has this output's rows. Another's table raises, unless empty and made for predictions."""
         if not table.exists:
             return False
         has_rows, is_for_predictions = table.has_rows(), table.has("prediction") or table.has("mean")
@@ -79,7 +79,7 @@ class TableOutput(Output):
         return has_rows
 
     def _make_room(self, table: SqlTable, fields: pa.Schema, may_mark: bool) -> None:
-        """Where the table may not be altered, its owner has chosen its columns. They need only tell its rows apart."""
+        """Add the columns and index that the table lacks. Raises only if a column that identifies rows is refused."""
         refusal, source = table.add_columns(fields), self.ctx.pipeline.source
         identifying = {*IDENTIFYING, *map(fold, (*source.key, *source.series_columns))}
         if lacking := [name for name in fields.names if fold(name) in identifying and not table.has(name)]:
@@ -119,7 +119,7 @@ class TableOutput(Output):
 
     @contextmanager
     def _transaction(self) -> Iterator[SqlTable]:
-        """No message quotes the login or the host."""
+        """Yield the output's table in a transaction, and commit. No error message quotes the login or the host."""
         engine = self._engine()
         try:
             connection = engine.connect()

@@ -68,7 +68,7 @@ def client_settings(*, transfer: bool = False) -> Iterator[None]:
 
 
 def _apply_defaults() -> ExitStack:
-    """Closing the result undoes them."""
+    """Set the defaults that the environment lacks, and import MLflow. Closing the result undoes the settings."""
     with ExitStack() as undo:
         for name in DEFAULTS.keys() - os.environ.keys():
             os.environ[name] = DEFAULTS[name]

@@ -32,7 +32,7 @@ INVALID = "INVALID_PARAMETER_VALUE"
 
 
 class _ReadOnly:
-    """The methods of MLflow's client that read. Those that write are to be had from `ownership.Ownership.writing`."""
+    """A proxy of MLflow's client with only the methods that read. To write, use `ownership.Ownership.writing`."""
 
     def __init__(self, client: MlflowClient) -> None:
         self._client = client
@@ -106,7 +106,7 @@ class Connection:
 
 @contextmanager
 def ignoring(code: str) -> Iterator[None]:
-    """Pass over one of MLflow's error codes, such as RESOURCE_DOES_NOT_EXIST."""
+    """Suppress an MlflowException with that error code, such as RESOURCE_DOES_NOT_EXIST."""
     from mlflow.exceptions import MlflowException
 
     try:
@@ -145,7 +145,7 @@ def prepare(home: Home) -> None:
 
 
 def _create(database: Path, artifacts: str) -> None:
-    """Built aside and then renamed: MLflow's migrations take seconds, and cannot go on from where they were stopped."""
+    """Create MLflow's SQLite database aside and rename it, since its migrations cannot resume once stopped."""
     from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     logging.getLogger("mlflow.store.db.utils").setLevel(logging.WARNING)

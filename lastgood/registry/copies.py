@@ -34,7 +34,7 @@ class Copies:
     adopted_description: Callable[[VersionRef], AdoptedMetadata | None] = lambda ref: None
 
     def read(self, ref: VersionRef) -> TrainedModel | None:
-        """None if there is no sound copy. One that this installation's libraries cannot load raises, and is kept."""
+        """Load the cached version, or return None without a sound one. A library mismatch raises, and keeps it."""
         copy = self._path(ref)
         if not copy.is_dir():
             return None
@@ -50,7 +50,7 @@ class Copies:
         return model
 
     def fetch(self, ref: VersionRef, download: Callable[[str], str | Path]) -> TrainedModel:
-        """Read what `download` puts into the folder that it is given, and keep it if it is a model."""
+        """Load the version that `download` puts into the folder that it is given, and cache it if it loads."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             downloaded = Path(download(tempfile.mkdtemp(dir=scratch)))
@@ -76,7 +76,7 @@ class Copies:
             return foreign.load_adopted(description, folder) if description else load_verified(folder)
 
     def _put_in_place(self, ref: VersionRef, downloaded: Path) -> Path:
-        """An adopted model may read its files at any time, so it is loaded from where they stay."""
+        """Verify an adopted model's download and move it into the cache, since it may read its files after loading."""
         copy, digest = self._path(ref), self.recorded_digest(ref)
         verify(downloaded, digest)
         if digest_of(copy) != digest:
@@ -91,7 +91,7 @@ class Copies:
 
 @contextmanager
 def explaining_failure(folder: Path) -> Iterator[None]:
-    """Around the loading of a model's folder. Whatever goes wrong is raised as a BrokenVersionError."""
+    """Turn any error in loading a model's folder into a BrokenVersionError that names the likely cause."""
     try:
         yield
     except Exception as error:

@@ -30,7 +30,7 @@ _NO_NAME = re.compile(r"Column_\d+")
 
 @dataclass
 class _OwnImports:
-    """The modules that a version carries. MLflow leaves them in `sys.modules`, where the next one would get them."""
+    """Isolates a version's own modules, which MLflow would leave in `sys.modules` for the next version to get."""
 
     folder: str
     paths: list[str] = field(default_factory=list)
@@ -58,7 +58,7 @@ class _OwnImports:
 
 
 def load(folder: Path) -> ForeignModel:
-    """This runs the model's code. It may read its files later, so the folder must stay."""
+    """Load an MLflow pyfunc model, which runs its code. It may read its files later, so the folder must stay."""
     import mlflow.pyfunc
 
     imports = _OwnImports(str(folder))
@@ -97,7 +97,7 @@ def load_adopted(metadata: AdoptedMetadata, folder: Path) -> TrainedModel:
 
 
 def _inputs(model: PyFuncModel, raw: Any) -> dict[str, Any]:
-    """From the signature or, without one, from what the estimator or the input example shows."""
+    """The names and types of a model's inputs, from its signature or else from the estimator or input example."""
     schema, names = model.metadata.get_input_schema(), _own_names(model, raw)
     if schema is None:
         return {"names": names, "dtypes": [None] * getattr(raw, "n_features_in_", 0)}
@@ -114,7 +114,7 @@ def _inputs(model: PyFuncModel, raw: Any) -> dict[str, Any]:
 
 
 def _own_names(model: PyFuncModel, raw: Any) -> list[str]:
-    """By scikit-learn's convention, or those of LightGBM's and XGBoost's boosters."""
+    """The feature names that the estimator (scikit-learn, LightGBM, XGBoost) or the input example gives, if any."""
     names = raw.feature_name() if callable(getattr(raw, "feature_name", None)) else getattr(raw, "feature_names", None)
     names = getattr(raw, "feature_names_in_", names)
     names = list(getattr(model.input_example, "columns", ()) if names is None else names)

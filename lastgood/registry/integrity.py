@@ -31,7 +31,7 @@ def verify(folder: Path, recorded: str | None) -> None:
 
 
 def _is_format_1_without_code(folder: Path) -> bool:
-    """Format 1 came before digests. It holds only JSON and skops files, which are read with a fixed list of types."""
+    """Whether the version is in format 1, which has no digest, and names no user code, so that it is safe to read."""
     try:
         stored = json.loads((folder / METADATA_FILE).read_bytes())
         settings = stored["settings"]

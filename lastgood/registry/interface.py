@@ -88,10 +88,10 @@ class Registry(Protocol):
         """Start the registered model's description with the sentence, or take it away."""
 
     def load(self, ref: VersionRef) -> TrainedModel:
-        """From the registry itself, leaving a copy on this worker. Raises BrokenVersionError."""
+        """Load the version from the registry itself, and cache it on this worker. Raises BrokenVersionError."""
 
     def copy(self, ref: VersionRef) -> TrainedModel | None:
-        """This worker's copy, if it has one."""
+        """Load the version from this worker's cache, or return None if it is not there."""
 
     def holdout(self, run_id: str) -> pd.DataFrame:
         """What the measured fit predicted for the holdout, beside the actuals."""

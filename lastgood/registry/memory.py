@@ -14,7 +14,7 @@ from lastgood_training.model import TrainedModel
 
 
 class MemoryRegistry:
-    """A run's id is its fingerprint. What MLflow only shows to people is not kept."""
+    """A `Registry` in memory, for replays. A run's id is its fingerprint. What MLflow only displays is not kept."""
 
     def __init__(self) -> None:
         self._aliases: dict[str, int] = {}

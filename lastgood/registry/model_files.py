@@ -20,7 +20,7 @@ LIBRARIES = ("mlflow", "numpy", "pandas", "pydantic", "python-dateutil", "scipy"
 
 
 def save(candidate: Candidate, folder: Path) -> None:
-    """What `mlflow.pyfunc.save_model` writes, without its scan of every installed package, which outlasts a fit."""
+    """Write a pyfunc model's folder as `mlflow.pyfunc.save_model` does, without its slow scan of every package."""
     folder.mkdir()
     settings = candidate.model.metadata.settings
     manifest = mlflow.models.Model(signature=_signature(candidate), metadata=_inputs(settings))
@@ -57,7 +57,7 @@ def _inputs(settings: Settings) -> dict[str, list[str]]:
 
 
 def _signature(candidate: Candidate) -> ModelSignature:
-    """Only the outputs. The model checks and casts its own inputs, since none of MLflow's types suits them.
+    """An MLflow signature of only the outputs. The model checks its own inputs, as none of MLflow's types suits them.
 
     `double` refuses whole numbers, `long` refuses empty cells, and `any` is checked cell by cell in Python.
     """

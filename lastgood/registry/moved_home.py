@@ -48,7 +48,7 @@ class _Relocation:
         return found
 
     def _with_field(self, entity: Any, name: str) -> Any:
-        """Entities cannot be changed, so this rebuilds one as MLflow's REST client does."""
+        """A copy of an immutable MLflow entity with the path in that field relocated, made through its protobuf."""
         message = entity.to_proto()
         setattr(message, name, self.relocate(getattr(message, name)))
         return entity.from_proto(message)

@@ -42,7 +42,7 @@ class Original:
 
 
 def find(call: Connection, name: str, uri: str) -> Original:
-    """`uri` is a `models:/` or `runs:/` URI, or the number of a version of `name`."""
+    """Find the model that a `models:/` or `runs:/` URI, or a version number of `name`, means. Raises UsageError."""
     with call() as client, ignoring(MISSING), ignoring(INVALID):
         if in_run := _IN_A_RUN.fullmatch(uri):
             return _in_run(client, *in_run.groups())
@@ -81,7 +81,7 @@ def _version(client: MlflowClient, name: str, mark: str, which: str) -> ModelVer
 
 
 def location_of(client: MlflowClient, entry: ModelVersion) -> str:
-    """A copy names its original, which may have been deleted since, and a logged model is named by its id."""
+    """The address of a version's files, resolving a `models:` or `runs:` source, as a copy or logged model has."""
     source = str(entry.source)
     if source.startswith("models:"):
         source = client.get_model_version_download_uri(entry.name, entry.version)
@@ -94,7 +94,7 @@ def created_at(entry: ModelVersion) -> datetime:
 
 
 def download(call: Connection, location: str, needed: set[str], folder: str) -> Path:
-    """Raises MissingFilesError if one of the `needed` files is not there."""
+    """Download a model's files into `folder`. Raises MissingFilesError if one of the `needed` files is not there."""
     from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
     with call(transfer=True):

@@ -53,7 +53,7 @@ class Ownership:
         """The registered model's tags when it was last looked at. None if there was no model."""
 
     def why_foreign(self) -> str | None:
-        """Look afresh, and write nothing. The writes that follow go by what is found."""
+        """Ask MLflow who owns the model, and return a message unless this store may write. Later writes go by it."""
         with self._call() as client:
             self._provenance = self._find(client)
         if self._provenance.objection is None:
@@ -212,7 +212,7 @@ class Ownership:
             return True
 
     def _has_on_record(self, store: Store | None, run_id: str) -> bool:
-        """A store notes versions that it merely saw, but has a digest or a verdict only of those that it made."""
+        """Whether the store made this run: it has its digest or verdict, which it lacks for versions it merely saw."""
         if store is None:
             return False
         if digests.get(store, run_id) is not None:

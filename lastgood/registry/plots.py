@@ -116,7 +116,7 @@ def _with_gaps(values: Plotted, step: pd.Timedelta) -> Plotted:
 
 
 def _against_actuals(holdout: pd.DataFrame) -> Figure:
-    """In bins, so that no point is one row's."""
+    """Plot mean actuals against mean predictions, in bins of equal size, so that no point shows a single row."""
     figure, axes = _figure("Holdout, in bins of equal size", "mean prediction", "mean actual ± standard deviation")
     ranked = holdout[["prediction", "actual"]].sort_values("prediction")
     count = int(np.clip(len(ranked) // FEWEST_ROWS_OF_A_VALUE, 1, REGRESSION_BINS))
@@ -194,7 +194,7 @@ def _above_each_threshold(ranked: pd.DataFrame) -> pd.DataFrame:
 
 
 def _figure(title: str, x: str, y: str, left: float = 1.1, height: float = 4.8) -> tuple[Figure, Axes]:
-    """Sizes are in inches. Every text has a fixed place, since placing one by the ticks costs as much as drawing."""
+    """A figure with labelled axes. Sizes are in inches. Texts have fixed places, since automatic layout is slow."""
     width = left + 5.3
     figure = Figure(figsize=(width, height))
     axes = figure.add_axes((left / width, 0.6 / height, 5 / width, 1 - 1 / height))
@@ -225,5 +225,5 @@ def _with_legend(figure: Figure, axes: Axes, place: Literal["lower left", "lower
 
 
 def _literal(label: str) -> str:
-    """Matplotlib reads text between dollar signs as a formula."""
+    """Escape dollar signs, between which Matplotlib would read a formula."""
     return label.replace("$", r"\$")

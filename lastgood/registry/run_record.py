@@ -48,7 +48,7 @@ def library_tags(candidate: Candidate) -> list[RunTag]:
 
 
 def dataset_input(pipeline: str, candidate: Candidate) -> DatasetInput:
-    """The training rows, by their fingerprint. MLflow takes at most 36 characters of it."""
+    """MLflow's dataset record of the training rows, with their fingerprint cut to fit its 36 characters."""
     metadata = candidate.model.metadata
     source, profile = json.dumps({"tags": {"pipeline": pipeline}}), json.dumps({"num_rows": metadata.rows})
     dataset = Dataset(pipeline, metadata.digest[:32], "code", source, profile=profile)

@@ -42,7 +42,7 @@ def write(folder: Path) -> str:
 
 
 def _installed_package() -> str:
-    """A copy is named for its content, so that it shadows neither an installed Lastgood nor another version's copy."""
+    """The package name for a copy of the installed training code. Its digest keeps it from shadowing any other."""
     return f"lastgood_{source_digest()}"
 
 
@@ -93,7 +93,7 @@ class _StoredFit:
 
 @contextmanager
 def _as_our_errors() -> Iterator[None]:
-    """A copy raises its own classes of error, which callers would not catch."""
+    """Re-raise the errors of a version's own copy of the code as the installed classes, which callers catch."""
     try:
         yield
     except ValueError as error:

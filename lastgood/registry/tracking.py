@@ -51,7 +51,7 @@ log = logging.getLogger(__name__)
 
 
 class MlflowRegistry:
-    """MLflow is imported at the first call, so that work which needs no registry does not wait for it.
+    """The `Registry` in MLflow, which is imported only at the first call, so that other work does not wait for it.
 
     The store holds the digests of the versions' files, and their holdouts and row samples. Without one, versions are
     neither registered nor loaded.
@@ -240,7 +240,7 @@ class MlflowRegistry:
                 client.log_batch(run_id, metrics[start : start + MAX_METRICS_PER_CALL])
 
     def _create_run(self, client: MlflowClient, name: str, tags: dict[str, str]) -> str:
-        """A name that is taken gets a number, as in "bike 2024-03-03 (2)"."""
+        """Create an MLflow run and return its id. A name that is taken gets a number, as in "bike 2024-03-03 (2)"."""
         experiment, stem = (
             open_experiment(client, self.call.home, self.name),
             hashlib.sha256(name.encode()).hexdigest()[:16],
@@ -256,7 +256,7 @@ class MlflowRegistry:
 
     @contextmanager
     def _unless_gone(self, client: MlflowClient) -> Iterator[None]:
-        """A server with accounts denies access to the versions of a model that does not exist. Raise MISSING then."""
+        """Turn PERMISSION_DENIED into MISSING if the model does not exist, as a server with accounts denies that."""
         try:
             yield
         except Exception as error:
@@ -292,7 +292,7 @@ class MlflowRegistry:
         return self.copies.fetch(ref, partial(originals.download, self.call, location, needed))
 
     def _ref(self, entry: ModelVersion) -> VersionRef:
-        """A version that was registered by hand may have no run."""
+        """The `VersionRef` of a model version, with a made-up run id if it was registered by hand without a run."""
         return self._adopted(entry) or VersionRef(int(entry.version), entry.run_id or f"unlinked-{entry.version}")
 
     def _adopted(self, entry: ModelVersion) -> VersionRef | None:
@@ -307,7 +307,7 @@ def is_lastgoods(entry: ModelVersion) -> bool:
 
 
 def _with_state(description: str | None, sentence: str | None) -> str:
-    """Replace the first paragraph if it is an earlier state. The rest may be a person's own text."""
+    """The description with the state as its first paragraph, in place of an earlier state. The rest is kept."""
     rest = description or ""
     if rest.startswith(STATE):
         rest = rest.partition("\n\n")[2]

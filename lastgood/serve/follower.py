@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Deployment:
-    """All that a request needs. It is swapped whole, so a request in flight ends on the version that it began with."""
+    """The loaded version and all else that a request needs. It is swapped whole, so a request keeps its version."""
 
     ctx: PipelineContext
     loaded: LoadedVersion
@@ -51,7 +51,7 @@ class Deployment:
 
 
 class Follower:
-    """Follows one pipeline. It loads only what `steps.aliases` has let into the ledger or has chosen itself."""
+    """Keeps one pipeline's production version loaded, taking only what the ledger or `steps.release` has accepted."""
 
     def __init__(self, home: Home, pipeline: Pipeline) -> None:
         self.home, self.pipeline = home, pipeline
@@ -91,12 +91,12 @@ class Follower:
         return self._resolve((alias, self._current))
 
     def _open(self) -> PipelineContext:
-        """A new context, since an old one holds on to every model that it has loaded."""
+        """Open and keep a new context, since an old one holds on to every model that it has loaded."""
         self._ctx = PipelineContext.open(self.home, self.pipeline, CALLER)
         return self._ctx
 
     def _follow_ledger(self) -> PipelineContext:
-        """A move that Lastgood made is vetted already, and is followed without waiting for MLflow or for a reissue."""
+        """Deploy the ledger's current version if it has changed, without waiting for MLflow: it is vetted already."""
         assert self._ctx is not None
         ctx, book = self._ctx, ledger.read(self._ctx.store, self._ctx.name)
         if book.current == self._current:
@@ -169,7 +169,7 @@ class Followers:
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        """Returns once each pipeline has been tried, so that the first request finds its version."""
+        """Start the followers, and wait until each has tried to load, so that the first request finds its version."""
         self._read_files()
         deadline = time.monotonic() + FIRST_LOAD_SECONDS
         for follower in self.by_name.values():
@@ -224,5 +224,5 @@ class Followers:
 
 
 def _in_background(work: Callable[[], None]) -> None:
-    """As a daemon, so that a call to a silent MLflow never holds up a stop."""
+    """Run `work` in a daemon thread, so that a call to a silent MLflow never holds up a stop."""
     threading.Thread(target=work, daemon=True).start()

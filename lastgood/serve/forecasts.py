@@ -43,7 +43,7 @@ class _IssueRows:
         return dict(self.rows.groupby("series").indices)
 
     def of(self, ctx: PipelineContext, issues: list[Issue], series: list[str]) -> pd.DataFrame:
-        """`issues` are the latest of a span of periods, and among these. No series means all."""
+        """The rows of these `issues`, the current ones of consecutive periods, and of these series (none means all)."""
         if not issues:
             return self.rows.iloc[:0]
         rows = self.rows
@@ -61,7 +61,7 @@ class _IssueRows:
 
 @dataclass
 class StoredForecasts:
-    """One for each pipeline. Issues never change, so the rows last read answer all they cover until an override."""
+    """A cache of one pipeline's forecast rows. Issues never change, so it holds until an override or a new issue."""
 
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _kept: _IssueRows | None = None
@@ -172,7 +172,7 @@ def _require_known(names: list[str], known: set[str]) -> None:
 
 
 def _bound(ctx: PipelineContext, name: str, text: str | None) -> datetime | None:
-    """A date alone stands for the whole of its day."""
+    """Parse the `from` or `to` parameter as a local time. A date alone stands for the whole of its day."""
     if text is None:
         return None
     try:

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def recordable(deployment: Deployment, rows: pd.DataFrame) -> Mask:
-    """The rows that can be scored: they have a key to find their label by, and the version did not learn their day."""
+    """Mark the rows that can be scored later: they have a key, and the version did not learn from their day."""
     metadata = deployment.loaded.model.metadata
     settings = metadata.settings
     if settings.problem != "timed_rows":
@@ -87,7 +87,7 @@ class Recorder:
         self._thread.join()
 
     def add(self, deployment: Deployment, rows: pd.DataFrame, outputs: pd.DataFrame, chosen: Mask) -> bool:
-        """False if the buffer is full. The daily run then predicts these rows itself."""
+        """Queue predictions to be stored. Returns False if the buffer is full; the daily run then predicts the rows."""
         served = _Served(deployment, rows, outputs, chosen)
         with self._lock:
             if self.waiting_rows + served.weight > MAX_WAITING_ROWS:
@@ -120,7 +120,7 @@ class Recorder:
 
 
 def _store(served: list[_Served], published: _PublishedKeys) -> None:
-    """A row that is published gets its prediction from the daily run, so a request for its key is only a trial."""
+    """Store served predictions by day. A published row's is only a `trial`, since the daily run predicts that row."""
     ctx, loaded = served[-1].deployment.ctx, served[-1].deployment.loaded
     settings, chosen = loaded.model.metadata.settings, np.concatenate([one.chosen for one in served])
     rows = pd.concat([one.rows for one in served], ignore_index=True)

@@ -49,7 +49,7 @@ class Job:
 
 
 class Batcher:
-    """One for each pipeline. It never waits for a batch to fill, so a lone request is answered at once."""
+    """Batches one pipeline's requests for the model. It never waits for a batch to fill, so a lone one goes at once."""
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
@@ -104,7 +104,7 @@ class Batcher:
 
 
 def _batch_size(jobs: list[Job]) -> int:
-    """The user's own code may look at a row's neighbours, so its requests are never mixed."""
+    """How many of the first jobs can share a model call. With user code just one, as it may read neighbouring rows."""
     first, rows = jobs[0].deployment, 0
     metadata = first.loaded.model.metadata
     if metadata.settings.code or metadata.settings.recipe_spec.distribution or isinstance(metadata, AdoptedMetadata):

@@ -46,7 +46,7 @@ _PREDICT_BODY = {
 
 
 def run(home: Home, listener: socket.socket, token: str, on_ready: Callable[[], None]) -> None:
-    """Until SIGINT or SIGTERM. Requests in flight are then answered, and their predictions recorded."""
+    """Serve HTTP until SIGINT or SIGTERM. Requests in flight are then answered, and their predictions recorded."""
     logging.getLogger("lastgood.serve").setLevel(logging.INFO)
     followers = Followers(home)
     # MLflow's settings are held throughout, so that no thread changes the environment while another reads it.

@@ -24,7 +24,7 @@ MOST_PERIODS = 800
 
 @dataclass
 class StoredSums:
-    """One for each pipeline."""
+    """A cache of one pipeline's totals and windows."""
 
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _kept: dict[str, tuple[object, pd.DataFrame]] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class StoredSums:
         return self._read(ctx, "windows", (issues, ctx.rows.revisions()), partial(current_windows, run_of(ctx)))
 
     def _read(self, ctx: PipelineContext, what: str, sources: object, read: Callable[[], pd.DataFrame]) -> pd.DataFrame:
-        """Read again only if the `sources`, the overrides or the settings have changed."""
+        """The cached table, which is read again if the `sources`, the overrides or the settings have changed."""
         key = sources, overrides.newest_id(ctx.store, ctx.name), ctx.settings
         with self._lock:
             if what not in self._kept or self._kept[what][0] != key:
@@ -60,7 +60,7 @@ class StoredSums:
 
 
 def matching(table: pd.DataFrame, **wanted: list[str] | None) -> pd.DataFrame:
-    """The rows that have one of the wanted values in each column. A value that no row has is a mistake."""
+    """The rows that have one of the wanted values in each column. Raises a 404 for a value that no row has."""
     rows = table
     for column, values in wanted.items():
         if values and len(table):

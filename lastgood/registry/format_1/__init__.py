@@ -23,7 +23,7 @@ from lastgood_training.recipes.plain import PlainRowModel
 
 
 def load(folder: Path) -> TrainedModel:
-    """All shards' estimators are in one file, and the rest of each fit is in the description."""
+    """Load a version in format 1, which has all shards' estimators in one file and the rest in its description."""
     text = (folder / METADATA_FILE).read_bytes()
     metadata, parts = ModelMetadata.model_validate_json(text), json.loads(text)["parts"]
     if classes := parts[0]["classes"]:

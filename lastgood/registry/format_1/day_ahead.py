@@ -56,7 +56,7 @@ def _forecast(
     members: dict[str, Any],
     without_features: bool,
 ) -> tuple[Floats, list[Floats]]:
-    """Pair × slot: the forecast, and measures of its difficulty."""
+    """The blended forecast, corrected by recent days' errors, and measures of its difficulty, each pair × slot."""
     feedback = np.array(state.constants.feedback)
     ages = np.arange(len(feedback) + 1)
     around, places = SeriesDays(pairs.series.repeat(len(ages)), (pairs.days[:, None] - ages).ravel()).distinct()

@@ -52,11 +52,11 @@ class DayPanel:
     features: dict[str, Floats]
 
     def on(self, values: Floats, pairs: SeriesDays) -> Floats:
-        """Pair × slot, on the day itself."""
+        """Each pair's values on its own day, as pair × slot."""
         return np.array(values[pairs.series, pairs.days - self.first_day], dtype=float)
 
     def before(self, values: Floats, pairs: SeriesDays, days: int) -> Floats:
-        """Pair × day × slot, from the day before backwards. Forecasts read targets only through this."""
+        """Each pair's values on the `days` days before its own, latest first, as pair × day × slot."""
         earlier = pairs.days[:, None] - self.first_day - np.arange(1, days + 1)
         window: Floats = values[pairs.series[:, None], earlier]
         return window
@@ -71,7 +71,7 @@ def for_query(
     located = PanelRows.of_series(rows, query.names, span, PanelLayout(settings.calendar, grid), settings)
 
     def cube(values: Floats, usable: Mask | slice = slice(None)) -> Floats:
-        """Of two rows in one slot, as in autumn's repeated hour, the later one counts."""
+        """Arrange values as series × day × slot. Of two rows in one slot, as in autumn, the later counts."""
         cells = np.full((len(query.names), len(span), grid.slots), np.nan, dtype=np.float32)
         cells[located.series[usable], located.period[usable], located.slot[usable]] = values[usable]
         return cells

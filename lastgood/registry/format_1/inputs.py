@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 10_000
 
 
 class Constants(Stored):
-    """A version keeps its own, so new defaults never change it."""
+    """The day-ahead recipe's tuning constants. A version stores its own, so new defaults never change it."""
 
     window_days: int = 35
     slow_half_life: float = 9.0  # days
@@ -35,7 +35,7 @@ class Constants(Stored):
 
 
 class DayAheadState(Stored):
-    """What is learned beside its estimators."""
+    """What a day-ahead model has learned, apart from its estimators."""
 
     features: list[DayFeature]
     grid: Grid
@@ -99,7 +99,7 @@ def decayed(weights: Floats, half_life: float) -> Floats:
 
 
 def weighted_mean(past: Floats, weights: Floats) -> Floats:
-    """The weighted mean over days of what is there."""
+    """The weighted mean over days, as pair × slot, leaving out missing values."""
     present = ~np.isnan(past)
     total = np.einsum("pds,pd->ps", np.where(present, past, np.float64(0)), weights)
     return ratio(total, np.einsum("pds,pd->ps", present.astype(float), weights))
@@ -119,7 +119,7 @@ def _day_types(
 
 
 def _past(history: DayPanel, pairs: SeriesDays, state: DayAheadState) -> Floats:
-    """A series that began on Saturday has no day like Monday yet, so it borrows the days that it lacks."""
+    """The window of past targets. For a series under a week old, missing days are filled from training's week."""
     past = history.before(history.target, pairs, state.constants.window_days).astype(float)
     seen = ~np.isnan(past).all(axis=2)
     young = np.flatnonzero((seen.sum(axis=1) < 7) & ~seen[:, 6])
@@ -129,7 +129,7 @@ def _past(history: DayPanel, pairs: SeriesDays, state: DayAheadState) -> Floats:
 
 
 def _as_in_training(history: DayPanel, pairs: SeriesDays, state: DayAheadState, past: Floats) -> Floats:
-    """The day and those before it as the training data's week has them, at the series' own level."""
+    """Stand-in targets for the day and those before it: training's mean week, scaled to the series' own level."""
     week = np.array(state.week)
     week = week - week.mean() if state.signed else fill_nan(ratio(week, np.array(week.mean())), 1.0)
     days = week[weekday(pairs.days[:, None] - np.arange(past.shape[1] + 1))]
@@ -146,7 +146,7 @@ def _as_in_training(history: DayPanel, pairs: SeriesDays, state: DayAheadState, 
 
 @dataclass(frozen=True)
 class DayInputs:
-    """One row for each slot of each pair."""
+    """The estimators' input table, with one row for each slot of each pair, and the profile that it is relative to."""
 
     table: Floats
     profile: Floats
@@ -157,7 +157,7 @@ class DayInputs:
 
 
 def in_chunks(pairs: SeriesDays, slots: int) -> list[SeriesDays]:
-    """Few enough at a time for their windows of past days to stay in the processor's cache."""
+    """Split the pairs into chunks whose windows of past days fit in the processor's cache."""
     size = max(1, _CELLS_AT_ONCE // slots)
     return [pairs[start : start + size] for start in range(0, len(pairs), size)]
 
@@ -207,7 +207,7 @@ def _curve(profile: Profile) -> list[Floats]:
 
 
 def _recent_days(profile: Profile, state: DayAheadState) -> list[Floats]:
-    """Other ways to read the past, each as its departure from the profile."""
+    """Input columns that summarise past days in other ways (means, medians, lags), as departures from the profile."""
     past, similarity = profile.past, profile.similarity
     like_days = np.where((similarity > 0.3 * similarity.max(axis=1, keepdims=True))[:, :21, None], past[:, :21], np.nan)
     lately = weighted_mean(past, decayed(similarity, state.constants.fast_half_life))
@@ -231,7 +231,7 @@ def _recent_days(profile: Profile, state: DayAheadState) -> list[Floats]:
 
 
 def _yesterday(profile: Profile, state: DayAheadState) -> list[Floats]:
-    """How yesterday went against days of its own kind: by slot, in all, in its evening and at its very end."""
+    """Input columns for yesterday's departure from days like it: by slot, in all, in its evening and at its end."""
     weights = decayed(similarities(profile.day_types[:, 1:]), state.constants.slow_half_life)
     usual = weighted_mean(profile.past[:, 1:], weights)
     gap = profile.past[:, 0] - usual
@@ -242,7 +242,7 @@ def _yesterday(profile: Profile, state: DayAheadState) -> list[Floats]:
 
 
 def _lags_and_leads(feature: DayFeature, values: Floats, yesterday: Floats) -> list[Floats]:
-    """The feature around each slot: rain an hour ago leaves wet roads, and rain on the way keeps people in."""
+    """Input columns for a feature around each slot: its value, the day's mean, a lag, a lead and a rolling mean."""
     if not feature.within_day:
         return [values]
     whole_day = nan_mean(values, axis=1)[:, None]
@@ -255,7 +255,7 @@ def _lags_and_leads(feature: DayFeature, values: Floats, yesterday: Floats) -> l
 
 
 def _changes(values: Floats, before: Floats, profile: Profile) -> list[Floats]:
-    """The feature against the days that made the profile, which already holds the effect of their weather."""
+    """Input columns for a feature's change from yesterday and from the profile's days, whose effect the profile has."""
     departure = values - weighted_mean(before, profile.weights)
     return [departure, nan_mean(departure, axis=1)[:, None], nan_mean(values - before[:, 0], axis=1)[:, None]]
 
