@@ -30,7 +30,7 @@ BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "ra
 
 
 def job_of(task: TaskRun, origin: date | None = None) -> "DailyJob":
-    """It refuses a wrong date, since the tasks that predict run whatever became of the others."""
+    """The `DailyJob` for this run's days. It refuses a wrong date, as the tasks that predict run after failures too."""
     first, last = (task.first_day, task.day) if task.pipeline.timed else (None, None)
     job = steps.daily.job.DailyJob(task.ctx, first, last, origin, task.is_backfill)
     job.periods()
@@ -50,7 +50,7 @@ def validate(task: TaskRun) -> None:
 
 
 def score(task: TaskRun) -> dict[str, Any]:
-    """Scores the day on the forecast that was issued for it. Skipped while no version can honestly score it."""
+    """Scores the day on the forecast that was issued for it. Skipped while no version can score it as unseen data."""
     job = job_of(task)
     was_scored = task.time.is_repeat(task.ctx.calendar) and steps.daily.score.is_current(task.ctx, job.periods()[0])
     job.score(again=not was_scored)
@@ -74,7 +74,7 @@ def check(task: TaskRun) -> str | None:
 
 
 def raise_alert(task: TaskRun) -> str:
-    """The day's error was over its limit, or it is part of an incident. Messages that still wait are sent."""
+    """Reports a day whose error was over its limit, or that is part of an incident, and sends waiting messages."""
     result = task.result_of("score")
     task.version = result["version"]
     task.note = f"{result['day']}: {result['status']}"
@@ -83,7 +83,7 @@ def raise_alert(task: TaskRun) -> str:
 
 
 def roll_back(task: TaskRun) -> None:
-    """Goes back and holds, if the previous version would have done clearly better on an open incident's rows."""
+    """Rolls back and holds, if the previous version would have done clearly better on an open incident's rows."""
     job = job_of(task)
     job.roll_back()
     if not job.responses:
@@ -193,7 +193,7 @@ LAYOUTS = {
 
 
 def build(pipeline: Pipeline, model: ModelSection) -> DAG:
-    """A task costs seconds, so `reissue` shares that of `issue`, and `check_health` that of `score`."""
+    """Build the DAG NAME_score. To save tasks, `reissue` shares that of `issue`, and `check_health` that of `score`."""
     own_tasks, description, date_help = LAYOUTS[pipeline.settings.problem]
     params = date_param(f"{date_help} {BACKFILL_HELP}") | date_param(RANGE_HELP, "to") if date_help else {}
     schedule = cron(pipeline, daily_schedule(pipeline))

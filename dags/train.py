@@ -75,7 +75,7 @@ def ledger_of(task: TaskRun) -> "Ledger":
 
 
 def gate(task: TaskRun) -> str:
-    """Judges the candidate, and follows the task named for what becomes of it."""
+    """Runs the gate's checks on the candidate, and branches to the task that is named for the outcome."""
     ref = trained_version(task)
     said = [f"{one.label[0].upper()}{one.label[1:]}: {one.sentence}" for one in steps.train.gate.gate(task.ctx, ref)]
     task.say(*said)
@@ -117,7 +117,7 @@ def record_answer(task: TaskRun) -> None:
 
 
 def explain(task: TaskRun) -> str:
-    """Production stays as it was. The log says why."""
+    """Logs why the candidate was not promoted. Production stays as it was."""
     decision = task.result_of("gate", "decision")
     task.version = decision["version"]
     task.say(decision["reason"])

@@ -29,7 +29,7 @@ def _tasks(dag_id: str, run_id: str) -> dict[str, tuple[int | None, str]]:
 
 
 def _notes(dag_run: Any) -> list[str]:
-    """A task that a rerun skipped has still its earlier note in the store, and one that crashed has none."""
+    """The notes that a run's finished tasks stored. Skipped tasks give none, and a crashed one gives "TASK failed"."""
     stored = {task_id: note for task_id, (_, note) in _tasks(dag_run.dag_id, dag_run.run_id).items()}
     notes = {
         stored.get(task.task_id) or (f"{task.task_id} failed" if task.state == "failed" else "")
@@ -54,7 +54,7 @@ def with_outcome(note: str, outcomes: list[str]) -> str:
 
 
 class RunNotes:
-    """A listener. Airflow marks a run that has a note in the grid, and logs an error that a listener raises."""
+    """A listener that writes what a DAG run did into its note, which Airflow marks in the grid."""
 
     @hookimpl
     def on_dag_run_success(self, dag_run: Any, msg: str) -> None:
@@ -69,7 +69,7 @@ class RunNotes:
 
 
 class VersionLink(BaseOperatorLink):
-    """A plugin's link is built when it is shown, and so follows MLflow to another address."""
+    """A task's link to its version in MLflow. It is built when shown, and so follows MLflow to another address."""
 
     name = "Version in MLflow"
 

@@ -23,7 +23,7 @@ _DECISION = "ti.xcom_pull(task_ids='gate', key='decision')"
 
 
 class ApprovalForm(HITLOperator):
-    """Unlike `ApprovalOperator` it lets the next task run after a rejection too, so that the ledger gets both."""
+    """The form to approve or reject a challenger. Unlike `ApprovalOperator`, it runs the next task after either."""
 
     def __init__(self, **options: Any) -> None:
         form: dict[str, Any] = {
@@ -63,7 +63,7 @@ def form_body(checks: Sequence[str], decision: str) -> str:
 
 
 def tell_answer_not_taken(task: TaskRun, text: str) -> None:
-    """Airflow accepts any answer to an open form, so whoever gave it believes that it counted."""
+    """Say in the run's note and the channels that an answer to the form did not count, though Airflow accepted it."""
     ctx, note = task.ctx, f"the answer on version {task.version} was not taken"
     # A skipped task adds nothing to its run's note, so this takes the place of the gate's.
     lazy.task_runs.put(ctx.store, task.dag_id, task.run_id, "gate", task.version, note)

@@ -70,7 +70,7 @@ class AirflowVisitor:
         return reply.json().get("state") if reply.is_success else None
 
     def close_forms(self, dag_id: str) -> None:
-        """A form that this login may not close does so by itself, and until then refuses its answer."""
+        """Skip the DAG's open approval forms. One that this login may not close refuses answers until it closes."""
         is_open = {"task_id": FORM_TASK, "state": "awaiting_input"}
         reply = self._call("GET", f"dags/{dag_id}/dagRuns/~/taskInstances", params=is_open)
         closed = {"new_state": "skipped", "note": "Closed, because the pipeline was changed in Lastgood's console."}

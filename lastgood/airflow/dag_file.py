@@ -34,7 +34,7 @@ DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class Plan:
-    """One DAG, of one task. It holds no text of the pipeline file but schedules and the time zone."""
+    """The description of one portable DAG, of one task. Of the pipeline file it holds only schedules and the zone."""
 
     name: str
     kind: str
@@ -95,24 +95,24 @@ def file_name(home: Home) -> str:
 
 
 def _own_databases(home: Home) -> dict[str, Path]:
-    """The file that the home uses in place of each address."""
+    """The home's own SQLite files, by the environment variable that would name a server in their place."""
     return {"LASTGOOD_DATABASE_URL": home.state / "store.db", "MLFLOW_TRACKING_URI": home.mlflow_database}
 
 
 def required_variables(home: Home) -> list[str]:
-    """Those that are set here, and in whose absence a worker would quietly use another store, registry or default."""
+    """The variables set here that a worker needs too, or it would quietly use another store, registry or default."""
     texts = [file.read_bytes() for file in sorted(home.pipelines.rglob("*.y*ml")) if file.is_file()]
     named = [name.decode() for text in texts for name in WITH_DEFAULT.findall(text)]
     return [name for name in dict.fromkeys([*_own_databases(home), *named]) if os.environ.get(name)]
 
 
 def ignored_variables(home: Home) -> list[str]:
-    """Addresses that a worker may have for its other DAGs, and that must not lead this home from its own files."""
+    """The database variables to hide from Lastgood on a worker, since this home uses its own files instead."""
     return [name for name, file in _own_databases(home).items() if file.exists() and not os.environ.get(name)]
 
 
 def write(home: Home, planned: Sequence[Plan], file: Path) -> None:
-    """Replace the file in one step, so that Airflow never parses half of it."""
+    """Write the DAG file for these plans, replacing it in one step so that Airflow never parses half of it."""
     header = f"# Written by `lastgood dags` for the home {str(home.root)!a}.\n"
     if file.exists() and not file.read_bytes().startswith(header.encode()):
         raise UsageError(f"{file} was not written for the home {home.root}. Delete it, or give another folder.")

@@ -29,7 +29,7 @@ TASK_DEFAULTS = {
 
 
 def pipelines() -> list[Pipeline]:
-    """The sound pipelines. A worker parses the DAG file for each task, and then needs that task's alone."""
+    """The pipelines whose files are valid or, when a worker parses the DAG file for one task, just that task's."""
     home = Home.find()
     if dag_id := get_parsing_context().dag_id:
         name = split_dag_id(dag_id)[0]
@@ -70,13 +70,13 @@ def link(stages: Sequence[Stage], tasks: Mapping[str, Sequence[Any]]) -> None:
 
 
 def published(pipeline: Pipeline) -> Asset:
-    """Updated whenever NAME_ingest publishes rows."""
+    """The Airflow asset that is updated whenever NAME_ingest publishes rows."""
     name = pipeline.qualified_name
     return Asset(name=f"{name}_data", uri=f"lastgood://{name}/data", group="table")
 
 
 def retrain_requested(pipeline: Pipeline) -> Asset:
-    """Updated when an incident calls for a retrain, under `alerts.on_incident`."""
+    """The Airflow asset that is updated when an incident calls for a retrain, under `alerts.on_incident`."""
     name = pipeline.qualified_name
     return Asset(name=f"{name}_incident", uri=f"lastgood://{name}/incident", group="incident")
 

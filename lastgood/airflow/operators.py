@@ -80,7 +80,7 @@ class NotifiedError(LastgoodError):
 
 
 def notify_failure(context: Context) -> None:
-    """Airflow calls this in the task's process or, if that was killed, in the DAG processor."""
+    """Tell the pipeline's channels that a task has failed for good. If it was killed, the DAG processor calls this."""
     task, error = TaskRun(context), context.get("exception")
     if task.is_backfill or isinstance(getattr(error, "__cause__", None), NotifiedError):
         return

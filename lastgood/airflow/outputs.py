@@ -14,13 +14,13 @@ TASK_PREFIX = "output_"
 
 
 class OutputStep(Step):
-    """It writes one output itself, and leaves the others to their own tasks."""
+    """A step that writes one output itself, and leaves the others to their own tasks."""
 
     writes_outputs = False
 
 
 def output_asset(pipeline: Pipeline, name: str) -> Asset:
-    """Its URI leaves out the destination's address, which may hold a secret."""
+    """The Airflow asset of one output. Its URI leaves out the destination's address, which may hold a secret."""
     uri = f"lastgood://{pipeline.qualified_name}/outputs/{name}"
     return Asset(name=f"{pipeline.qualified_name}_output_{name}", uri=uri, group="output")
 
@@ -47,6 +47,6 @@ def output_tasks(pipeline: Pipeline, **options: Any) -> list[Step]:
 
 
 def end_with_outputs(pipeline: Pipeline, last_tasks: list[Any]) -> None:
-    """As teardowns they run however the run went, and a destination that is down does not turn the run red."""
+    """Add a teardown task for each output, which runs however the run went and never turns the run red."""
     for task in output_tasks(pipeline):
         last_tasks >> task.as_teardown()

@@ -46,7 +46,7 @@ class LastgoodOperator(BaseOperator):
         self.call(context)
 
     def call(self, context: Any, failure: str = "") -> None:
-        """With `failure`, the command only tells the pipeline's channels of it."""
+        """Run `lastgood task` for this run, and raise if it fails. With `failure`, it only tells the channels of it."""
         run = context["dag_run"]
         facts = {
             "plan": self.plan,
@@ -66,7 +66,7 @@ class LastgoodOperator(BaseOperator):
             raise (AirflowFailException if status == NO_RETRY else AirflowException)(last_line)
 
     def _run(self, facts: str) -> tuple[int, str]:
-        """The exit status and the last line printed. The facts go to standard input, which other users cannot read."""
+        """Run the command with the facts on standard input, hidden from other users. Returns status and last line."""
         python, home = self.installation["python"], self.installation["home"]
         if not os.access(python, os.X_OK):
             raise AirflowException(f"This worker cannot run {python}. Install Lastgood at that path on every worker.")
@@ -104,7 +104,7 @@ class LastgoodOperator(BaseOperator):
 
 
 def notify_failure(context: Any) -> None:
-    """After the last try. The command has itself told of a failure that is not retried."""
+    """Tell the pipeline's channels after the last try fails. The command itself tells of one that is not retried."""
     error = context.get("exception")
     if not isinstance(error, AirflowFailException):
         context["task"].call(context, str(error or "") or "Its process ended or stopped answering.")

@@ -61,21 +61,21 @@ def preload_parsing() -> None:
 
 
 def preload_tasks() -> None:
-    """Leaves MLflow's settings as they were, since every DAG's tasks are forked from this process."""
+    """Import what tasks need, leaving MLflow's settings as they were, since every DAG's tasks fork from here."""
     preload_parsing()
     with warnings.catch_warnings(action="ignore"), client_settings():
         _preload(TASKS)
 
 
 def _preload(modules: tuple[str, ...]) -> None:
-    """Nothing in them is called, so a module that another release of its library lacks costs only time."""
+    """Import the modules, skipping any that the installed release of another library lacks."""
     for module in modules:
         with nullcontext() if module.startswith("lastgood") else suppress(ModuleNotFoundError):
             import_module(module)
 
 
 def preload_registry(home: Home) -> None:
-    """MLflow's client reads its plugins and its database's schema once in a process. Forks inherit no connection."""
+    """Warm up MLflow's client on the home's own database, then close its connections so that forks inherit none."""
     import sqlalchemy as sa
 
     from lastgood.registry.tracking import MlflowRegistry

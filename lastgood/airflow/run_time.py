@@ -29,7 +29,7 @@ class RunTime:
         return self._named_day(zone) or calendar.to_score(self._firing_day(zone))
 
     def origin(self, calendar: Calendar) -> date:
-        """Of the forecast that a daily run issues."""
+        """The first period of the forecast that this daily run issues."""
         named = self._named_day(calendar.zone)
         return calendar.origin_after(named) if named else calendar.origin_on(self._firing_day(calendar.zone))
 

@@ -76,11 +76,11 @@ class TaskRun:
 
     @property
     def is_backfill(self) -> bool:
-        """Whether the run is about history, and so pages nobody. A range of days is."""
+        """Whether the run is a backfill or covers a range of days, and so pages nobody."""
         return bool(self.context["dag_run"].run_type == "backfill" or self.context["params"].get("to"))
 
     def refuse_days_in_backfill(self) -> None:
-        """Airflow's Backfill tab offers every param, and would give each of its runs the same days."""
+        """Raise UsageError if a backfill has `date` or `to` set, which would give all its runs the same days."""
         given = [f"`{name}`" for name in ("date", "to") if self.context["params"].get(name)]
         if given and self.context["dag_run"].run_type == "backfill":
             self.note = "refused, since a backfill takes no date or to"
@@ -119,7 +119,7 @@ class TaskRun:
         self.context["ti"].xcom_push(key, value)
 
     def announce(self, asset: Asset, key: str, state: int | str | None) -> None:
-        """Emit an event that gives the asset's state. Skips the task if there is none, or an event has given it."""
+        """Emit an asset event with this state. Skips the task if there is no state, or a recent event had it."""
         recent = list(self.context["inlet_events"][asset].ascending(False).limit(RECENT_EVENTS))
         if state is None or {key: state} in [event.extra for event in recent]:
             raise AirflowSkipException("Nothing is new.")

@@ -62,7 +62,7 @@ def _rows(ctx: PipelineContext, series: str, first: date, last: date) -> Iterato
 
 
 def _range(ctx: PipelineContext, first: str, last: str) -> tuple[date, date]:
-    """By default the newest scored periods, or as many of them as one request may read."""
+    """Parse the days to show: by default the newest scored periods, or as many as one request may read."""
     calendar, most = ctx.calendar, most_periods(ctx)
     start, end = parse_day(first), parse_day(last)
     if any(day and not 1700 < day.year < 2260 for day in (start, end)):

@@ -28,15 +28,15 @@ class Visitor(Protocol):
     def may_edit(self, dag_id: str) -> bool: ...
 
     def paused_dags(self) -> set[str] | None:
-        """None if Airflow does not say."""
+        """The ids of the paused DAGs, or None if Airflow does not say."""
 
     def trigger(self, dag_id: str, note: str) -> str:
-        """Start a run in their name, and return its id."""
+        """Start a run of the DAG in the visitor's name, and return its id."""
 
     def newest_run(self, dag_id: str) -> str | None: ...
 
     def run_state(self, dag_id: str, run_id: str) -> str | None:
-        """Airflow's word, such as `running` or `failed`. None if there is no such run."""
+        """The DAG run's state in Airflow, such as `running` or `failed`. None if there is no such run."""
 
     def close_forms(self, dag_id: str) -> None:
         """Close the DAG's open approval forms."""
@@ -68,7 +68,7 @@ class ActionPlan:
 
     @property
     def digest(self) -> str:
-        """Sent back with the confirmation, so that nothing is done but what the operator has read."""
+        """A hash of the plan, which the confirmation sends back, so that only what the operator has read is done."""
         return hashlib.sha256(repr((self.title, self.changes, self.state)).encode()).hexdigest()
 
 
@@ -78,7 +78,7 @@ def _now_serving(request: ActionRequest) -> str:
 
 
 def propose(action: str, request: ActionRequest) -> ActionPlan:
-    """The plan of one of `ACTIONS`. Any but an acknowledgement first deals with the moves made in MLflow."""
+    """Plan one of `ACTIONS` without doing it. Any but an acknowledgement first deals with moves made in MLflow."""
     if action == "acknowledge":
         return _acknowledge(request)
     serving = request.summary.serving

@@ -101,7 +101,7 @@ async def _add_headers(request: Request, call_next: Callable[[Request], Awaitabl
 
 
 def _explain(request: Request, error: Exception) -> Response:
-    """Every failure is a page that says what happened and leads somewhere."""
+    """Turn an error into a page, with its HTTP status, that says what happened and where to go next."""
     if isinstance(error, HTTPException):
         status, text = error.status_code, "There is no such page." if error.detail == "Not Found" else error.detail
         if status == 403 and not isinstance(error, NotAllowedError):
@@ -146,7 +146,7 @@ def overview(request: Request, who: Who) -> Response:
 
 @router.get("/{path:path}/")
 def without_last_slash(request: Request, path: str) -> Response:
-    """FastAPI's own redirect names a host, which is the wrong one behind a proxy."""
+    """Redirect to the path without its last slash. FastAPI's own redirect names the wrong host behind a proxy."""
     address = f"{urls_of(request).root}/{quote(path.strip('/'))}?{request.url.query}"
     return RedirectResponse(address.rstrip("?"))
 

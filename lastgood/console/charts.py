@@ -53,7 +53,7 @@ def _rounded(value: float | None) -> float | None:
 
 
 def metric_label(metric: str) -> str:
-    """As it starts a sentence."""
+    """The metric's label with a capital first letter."""
     label = METRICS[metric].label
     return label[0].upper() + label[1:]
 
@@ -71,7 +71,7 @@ def by_name(title: str, names: Sequence[str], lines: Sequence[Line], **more: Any
 
 
 def incident_spans(incidents: Iterable[Incident], calendar: Calendar, *, centred: bool) -> list[tuple[float, float]]:
-    """`centred` is for charts with one point a period, which should lie in the middle of its stretch."""
+    """Each incident's start and end in seconds, for shading. `centred` moves them back by half a period."""
     zone, back = calendar.zone, calendar.period_days * 43_200 if centred else 0
     return [
         (midnight(one.opened, zone) - back, midnight(calendar.shift(one.last_day, 1), zone) - back) for one in incidents

@@ -131,7 +131,7 @@ def _rows_chart(ctx: PipelineContext) -> Chart | None:
 def features(
     ctx: PipelineContext, last: date, names: Sequence[str] | None = None, newest: int = RECENT_PERIODS
 ) -> list[FeatureMove]:
-    """The numeric features over the weeks up to that day. Those that moved most in the `newest` periods come first."""
+    """Chart each numeric feature over the weeks up to `last`. Those that moved most in the `newest` periods lead."""
     calendar, columns = ctx.calendar, list(ctx.settings.features if names is None else names)
     if not columns:
         return []

@@ -78,7 +78,7 @@ def download(visit: Visiting, day: str = "") -> Response:
 
 
 def _labelled(visit: Visit, history: DecisionHistory, scored: list[DayScore]) -> tuple[pd.DataFrame, ListSizes, str]:
-    """The newest scored days' lists or else production's holdout, with the sizes of lists that are not whole."""
+    """Labelled predictions of the newest scored days or else the holdout, their lists' sizes, and their origin."""
     ctx, lists = visit.ctx, {}
     for score in scored[:POOLED_DAYS]:
         lists[score.day] = beside_labels(ctx, history, score.day)

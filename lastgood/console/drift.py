@@ -37,7 +37,7 @@ def by_feature(
     *,
     anonymous: bool = False,
 ) -> list[FeatureDrift]:
-    """The prediction, then the features that drift now, then the others by importance.
+    """Each feature's drift history with its chart: the prediction, those that drift now, then others by importance.
 
     The first of them have their distribution on `shown_day`, which by default is the newest. With
     `anonymous`, those of features name none of their text.
@@ -69,7 +69,7 @@ def _history(ctx: PipelineContext, days: Sequence[Drift]) -> FeatureDrift:
 def _distributions(
     ctx: PipelineContext, day: date, names: Sequence[str], drifted: Collection[date], anonymous: bool
 ) -> dict[str, Chart]:
-    """From the stored samples. Days with drift stay out of the reference, so that a lasting change still shows."""
+    """Chart each feature's histogram on the day beside earlier days without drift, so a lasting change still shows."""
     earlier = sorted(ctx.rows.revisions(last=day - DAY))
     reference = ([one for one in earlier if one not in drifted] or earlier)[-REFERENCE_DAYS:]
     stored = drift.read_samples(ctx.store, ctx.name, min(reference, default=day), day)

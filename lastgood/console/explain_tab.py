@@ -49,7 +49,7 @@ class Step:
 
 
 def waterfall(start: tuple[str, float], parts: dict[str, float], end: str, details: dict[str, str]) -> list[Step]:
-    """Bars from 0 to the start, from each running sum to the next, and from 0 to the last."""
+    """The bars of a waterfall chart: the start, a step for each part, and the final sum."""
     moves = [(name, size) for name, size in parts.items() if size]
     if len(moves) > MOST_STEPS:
         moves[MOST_STEPS - 1 :] = [("all others", sum(size for _, size in moves[MOST_STEPS - 1 :]))]
@@ -66,7 +66,7 @@ def waterfall(start: tuple[str, float], parts: dict[str, float], end: str, detai
 
 
 def _subject(forecasts: ForecastReader, text: str, series: str, level: str) -> Subject:
-    """The one that the search box names, or else the link."""
+    """The series or total that the search text names, or else the link's. Raises UsageError unless just one matches."""
     if not series and len(forecasts.names) > MOST_SUMMED_UNASKED:
         series = forecasts.names[0]
     matches = forecasts.search(text) if text.strip() else [Subject(series, level)]

@@ -64,7 +64,7 @@ class Curve:
 
     @property
     def sums(self) -> dict[str, pd.DataFrame]:
-        """The rows to add up, in groups, so that a sum of forecasts stands only beside the same rows' actuals."""
+        """The rows grouped by whether they have an actual, a forecast or both, so that their sums are comparable."""
         actual, forecast = self.rows["actual"].notna(), self.rows["mean"].notna()
         groups = {
             "Actual only": actual & ~forecast,
@@ -87,7 +87,7 @@ class Outlook:
 
 
 class ForecastReader:
-    """Reads for one pipeline. The newest periods' rows tell it which series there are and how large a period is."""
+    """Reads one pipeline's forecasts and actuals for display. The newest rows give the series and a period's size."""
 
     def __init__(self, ctx: PipelineContext) -> None:
         self.ctx, self.calendar, self.settings = ctx, ctx.calendar, ctx.settings
@@ -122,11 +122,11 @@ class ForecastReader:
 
     @cached_property
     def first_day(self) -> date | None:
-        """Of all that there is to show."""
+        """The first day that has a forecast or published rows."""
         return min(filter(None, [self.first_issued, *self.ctx.rows.revisions()]), default=None)
 
     def search(self, text: str) -> list[Subject]:
-        """Those that have this name, or else its words in any order, or else a part that matches each word."""
+        """The series and totals that have this name, or else its words in any order, or else contain each word."""
         every, wanted = [*self.totals, *map(Subject, self.names)], _words(text) or [text.strip()]
         return (
             [one for one in every if one.label == text]
@@ -159,7 +159,7 @@ class ForecastReader:
         return sentences
 
     def range(self, first: date | None, last: date | None, incidents: Sequence[Incident] = ()) -> tuple[date, date]:
-        """By default the last weeks and all that is forecast, reaching back to an incident shortly before."""
+        """The days to show: by default the last weeks and all that is forecast, back to an incident shortly before."""
         calendar = self.calendar
         if any(day and not 1678 < day.year < 2262 for day in (first, last)):
             raise UsageError("Check the years of the dates.")
@@ -242,7 +242,7 @@ class ForecastReader:
         return series_codes(pairs[labels(pairs[subject.level]) == subject.name], self.settings)[1]
 
     def keyed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Indexed by time. With one row a period its stamp may move, so the period's start stands for it."""
+        """Index the frame by local time or, with one row a period, whose stamp may move, by the period's start."""
         times = pd.DatetimeIndex(frame[TIME]).tz_convert(self.calendar.zone)
         if self._points_per_period == 1:
             times = self._period_starts(times)
@@ -280,7 +280,7 @@ class ForecastReader:
         return (own["final"] - own["mean"]).groupby(level=0).last()
 
     def _tables(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
-        """The range in pieces whose rows fit in memory."""
+        """Yield the subject's actuals and forecasts over the range, in pieces that fit in memory."""
         periods = self.calendar.periods(first, last)
         for start in range(0, len(periods), self.most_periods):
             batch = periods[start : start + self.most_periods]
@@ -326,7 +326,7 @@ def _words(text: str) -> list[str]:
 
 
 def _with_breaks(table: pd.DataFrame) -> pd.DataFrame:
-    """With an empty row in each gap, so that no line is drawn across it."""
+    """Add an empty row in each gap in the times, so that no line is drawn across it."""
     if len(table) < 3:
         return table
     steps = table.index[1:] - table.index[:-1]

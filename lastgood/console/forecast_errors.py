@@ -46,7 +46,7 @@ def ranking(
     among: Collection[str] | None = None,
     by: RankBy = "mae",
 ) -> Ranking | None:
-    """Rank all series, or those named, over the range's scored periods or, with no `since`, over the recent ones."""
+    """Rank all series, or those named, by their error from `since` to `until`, or else in the recent periods."""
     predicts = ctx.settings.predicts
     last = browsing.last_scored(ctx.store, ctx.name, predicts, until) if ctx.settings.series else None
     if last is None:
@@ -81,7 +81,7 @@ def by_lead(forecasts: ForecastReader, curve: Curve) -> LeadErrors | None:
 
 
 def _own_errors(forecasts: ForecastReader, curve: Curve, days: list[date]) -> pd.Series:
-    """On the issues and the rows that the daily run scores, which leaves out rows that were not available."""
+    """The MAE by lead of the curve's series or total, on the issues and available rows that the daily run scores."""
     ctx, subject = forecasts.ctx, curve.subject
     scored, earlier = issues_to_score(ctx, days)
     leads = {issue.id: issue.lead for issue in [*scored.values(), *earlier]}

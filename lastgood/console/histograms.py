@@ -16,7 +16,7 @@ EMPTY = "(empty)"
 
 
 def percentages(*sides: pd.Series, anonymous: bool = False) -> pd.DataFrame:
-    """A row for each bin, indexed by its name, and a column for each side. Each column adds up to 100.
+    """Histograms of the sides on shared bins, in percent: a row for each bin, by its name, and a column a side.
 
     `anonymous` names no rare number, and no text at all, since even a common text may be a person's name.
     """
@@ -42,7 +42,7 @@ def _by_category(sides: Sequence[pd.Series], anonymous: bool) -> pd.DataFrame:
 
 
 def _by_number(sides: Sequence[pd.Series], anonymous: bool) -> pd.DataFrame:
-    """The bins span each side's 1st to 99th percentile, and the outer ones take in what lies beyond."""
+    """Count each side's numbers in shared bins over the 1st to 99th percentile. The outer bins take what is beyond."""
     pooled = pd.concat(sides)
     if pooled.nunique() <= MOST_BINS:
         counts = _side_by_side(sides).sort_index()
@@ -62,7 +62,7 @@ def _by_number(sides: Sequence[pd.Series], anonymous: bool) -> pd.DataFrame:
 
 
 def _round_width(least: float, *, whole: bool) -> float:
-    """The smallest of 1, 2 or 5 times a power of ten that is no less."""
+    """Round a bin's width up to 1, 2 or 5 times a power of ten, and to at least 1 for `whole` numbers."""
     power = 10.0 ** np.floor(np.log10(least))
     return float(max(next(step * power for step in (1, 2, 5, 10) if step * power >= least), whole))
 

@@ -75,7 +75,7 @@ class IncidentView:
 
 
 def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView:
-    """What every kind of problem shows. Its `Views` add the charts of the series and features."""
+    """Gather an incident's findings, errors, moves and next step. A problem's `Views` add series and feature charts."""
     calendar = ctx.calendar
     first, last = calendar.shift(incident.opened, -PERIODS_BEFORE), calendar.shift(incident.last_day, PERIODS_AFTER)
     findings = [
@@ -100,7 +100,7 @@ def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView
 
 
 def curves(forecasts: ForecastReader, incident: Incident, first: date, last: date) -> list[Curve]:
-    """Of the series that it names or, if it concerns all, of their total or else the worst on its first day."""
+    """Curves of the first few series that the incident names or, if it concerns all, of their total or the worst."""
     ctx = forecasts.ctx
     ranking = forecast_errors.ranking(ctx, incident.opened, incident.opened)
     worst = [one.name for one in ranking.series] if ranking else []

@@ -40,7 +40,7 @@ class Registration:
 
 
 def serving(ctx: PipelineContext) -> ServingState:
-    """One quick call finds out whether MLflow answers. The state may take longer, as it loads a version moved there."""
+    """Read what serves and waits, after a quick call to see that MLflow answers. Raises UnavailableError if late."""
     _ask_mlflow(ctx, "answers", lambda: ctx.registry.version_of(PRODUCTION))
     return _within(LOCAL_SECONDS, (ctx.home, ctx.name, "serving"), "MLflow", lambda: read_state(ctx))
 
@@ -75,7 +75,7 @@ def holdout(ctx: PipelineContext, ref: VersionRef) -> pd.DataFrame:
 
 
 def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:
-    """`health.faults`, which lists the source."""
+    """Run `health.faults` with a deadline, since it lists the source."""
     seconds = REMOTE_SECONDS if "://" in (ctx.pipeline.source.path or "") else LOCAL_SECONDS
     return _within(seconds, (ctx.home, ctx.name, "faults"), "The source", lambda: health.faults(ctx))
 
@@ -88,7 +88,8 @@ def _ask_mlflow(ctx: PipelineContext, question: Hashable, read: Callable[[], T])
 
 
 def _within(seconds: float, key: Hashable, who: str, read: Callable[[], T]) -> T:
-    """Raises UnavailableError at the deadline. Pages share a call that is running, and wait less after a failure."""
+    """Call `read` in a thread, and raise UnavailableError after `seconds`. Callers with one `key` share a running call,
+    and wait less after a failure."""
     with _lock:
         call, deadline = _calls.get(key, (None, 0.0))
         if call is None or call.done():

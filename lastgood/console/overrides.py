@@ -19,7 +19,7 @@ COLUMN = "of_"
 
 
 def _page(visit: Visit, form: dict[str, str], page: int = 1, problem: str = "") -> Response:
-    """`form` fills the fields. Its `series` may be a whole name, as the forecast's page gives it."""
+    """Render the list of overrides and the form, filled from `form`, whose `series` may be a whole name."""
     every, known = record.history(visit.ctx), KnownSeries(visit.ctx)
     every.sort(key=lambda one: one.state != "active")
     parts = known.parts_of(form.get("series", ""))

@@ -58,7 +58,7 @@ class Urls:
         return Urls(self.root, pipeline)
 
     def run(self, caller: str) -> str | None:
-        """Of the DAG run that a ledger entry or an MLflow run names as its caller, if it names one."""
+        """The URL of the DAG run that a ledger entry or an MLflow run names as its caller, if it names one."""
         dag_id, _, run_id = caller.partition(" ")
         ours = run_id and split_dag_id(dag_id)[0] == self.pipeline
         return Links(airflow=self.airflow).dag_run(dag_id, run_id) if ours else None
@@ -103,7 +103,7 @@ def _figure(value: float | None) -> str:
 
 @jinja2.pass_context
 def _moment(context: jinja2.runtime.Context, value: object, zone: Any = None) -> object:
-    """A moment in the pipeline's zone. Any other value stays as it is."""
+    """Format a datetime in the pipeline's zone. Any other value stays as it is."""
     return f"{value.astimezone(zone or context['zone']):%Y-%m-%d %H:%M}" if isinstance(value, datetime) else value
 
 

@@ -34,7 +34,7 @@ QUOTING_ROWS = {
 
 
 def render(ctx: PipelineContext, replayed: tuple[date, date] | None = None) -> str:
-    """`replayed` are the first and last day of the replay that `ctx` is the result of."""
+    """The pipeline's report as one HTML page. `replayed` is the first and last day, if `ctx` is a replay's result."""
     found = _anonymous(summary.summarise(ctx, live=replayed is None))
     views = views_of(ctx)
     values = views.report(found)
@@ -77,5 +77,5 @@ def _anonymous(found: summary.Summary) -> summary.Summary:
 
 
 def _without_cells(evidence: str) -> str:
-    """Text is quoted. Only a list of new values names single numbers."""
+    """Remove the data's values from an incident's evidence: quoted text, and lists of new values."""
     return re.sub(r"(new values in \d+% of rows): .*?\.(?=\s|$)", r"\1.", without_values(evidence))

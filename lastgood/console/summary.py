@@ -69,7 +69,7 @@ def dag_ids(pipeline: Pipeline) -> list[str]:
 
 
 def summarise(ctx: PipelineContext, paused: Collection[str] | None = None, *, live: bool = True) -> Summary:
-    """`paused` are ids of DAGs, if they are known. A replay is not `live`: it has no MLflow or source to look at."""
+    """Read a pipeline's `Summary`. `paused` has DAG ids, if known. Unless `live`, it asks no MLflow or source."""
     book, faults = ledger.read(ctx.store, ctx.name), None
     serving = ServingState(book, book.current)
     if live:
@@ -100,7 +100,7 @@ def error_history(ctx: PipelineContext, summary: Summary) -> charts.Chart | None
 
 
 def history_bars(ctx: PipelineContext, summary: Summary) -> list[HistoryBar]:
-    """The newest periods, oldest first. A period that waits for labels is as tall as its estimate."""
+    """A bar for each recent period's score, oldest first. One that waits for labels is as tall as its estimate."""
     if not summary.days:
         return []
     calendar, last = ctx.calendar, summary.days[-1].day
@@ -119,7 +119,7 @@ def history_bars(ctx: PipelineContext, summary: Summary) -> list[HistoryBar]:
 
 
 def _unprefixed(ctx: PipelineContext, need: Need) -> Need:
-    """Messages start with the pipeline's name, which the page shows already. A file's name keeps its case."""
+    """The need without the pipeline's name at the start of its text, since the page shows that already."""
     rest = need.text.removeprefix(f"{ctx.name}: ")
     is_word = rest != need.text and rest.partition(" ")[0].isalpha()
     return replace(need, text=rest[0].upper() + rest[1:] if is_word else rest)

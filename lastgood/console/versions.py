@@ -85,7 +85,7 @@ def retrain(ctx: PipelineContext, state: ServingState, run_id: str, run_state: s
 
 
 def usual_rival(every: list[Version], version: Version) -> Version | None:
-    """Production or, for production itself, the version before."""
+    """The version to compare this one with by default: production or, for production itself, the one before."""
     others = [one for one in every if one is not version]
     serving = (one for one in others if one.serves)
     return next(serving, next((one for one in others if one.number < version.number), None))
@@ -145,7 +145,7 @@ def _spelled(value: object) -> str:
 
 
 def _holdout(ctx: PipelineContext, records: list[VersionRecord], described: list[ModelMetadata]) -> SharedDays | None:
-    """The days that lay in both holdouts, so that neither fit had seen them."""
+    """Compare two versions' MAE on the days that lay in both holdouts, so that neither fit had seen them."""
     held = [one.holdout_days for one in described if one.holdout_days]
     if len(held) < 2 or described[0].settings.predicts != described[1].settings.predicts:
         return None
@@ -160,7 +160,7 @@ def _holdout(ctx: PipelineContext, records: list[VersionRecord], described: list
 
 
 def _shadow(ctx: PipelineContext, record: VersionRecord) -> SharedDays | None:
-    """The days on which it was scored as the challenger, with the figures that `lastgood status` gives."""
+    """Compare the version with production on the days when it was scored as challenger, as `lastgood status` does."""
     seen = challenger.comparison(ctx, record.ref)
     if seen is None:
         return None

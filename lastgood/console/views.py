@@ -19,7 +19,7 @@ UNUSUAL_MOVE = 2.5
 
 @dataclass(frozen=True)
 class Views:
-    """Those of a pipeline that only ingests. Sections are named by their macros in `sections.html`."""
+    """The tabs and sections of a pipeline that only ingests. Sections are named by their macros in `sections.html`."""
 
     ctx: PipelineContext
     tabs: ClassVar[tuple[str, ...]] = ("data",)
@@ -42,7 +42,7 @@ class Views:
         return self.front_page(found) | self.quality_page(found, anonymous=True)
 
     def feature_moves(self, last: date) -> list[data.FeatureMove]:
-        """For the data page."""
+        """How each numeric feature has moved in the weeks up to that day, for the data page."""
         return []
 
     def with_charts(self, view: IncidentView, *, anonymous: bool = False) -> IncidentView:
@@ -120,7 +120,7 @@ class RowsViews(Views):
     report_sections = ("against_labels",)
 
     def quality_page(self, found: Summary, *, anonymous: bool = False) -> dict[str, Any]:
-        """Rows without a time are never scored by day, so production's holdout stands in."""
+        """The quality page's values, from production's holdout, since rows without a time are never scored by day."""
         try:
             labelled = found.serving.production and rows.held_out(self.ctx, found.serving.production)
         except UnavailableError as error:
@@ -147,7 +147,7 @@ def forecast_page(
 
 
 def usual_subject(forecasts: ForecastReader, last: date) -> Subject:
-    """The total of all series or, without one, the series with the largest recent error."""
+    """What to chart by default: the total of all series or, without one, the series with the largest recent error."""
     if ALL in forecasts.settings.totals:
         return Subject(ALL, ALL)
     ranking = forecast_errors.ranking(forecasts.ctx, last)

@@ -21,7 +21,7 @@ TABLE_ROWS = 100
 
 @TAB.router.get("/windows")
 def windows(visit: Visiting, window: Text = "", start: Text = "", q: Text = "", page: Page = 1) -> Response:
-    """One window at a time: the totals first, and each level from its largest sum down."""
+    """Show one window's sums: the totals first, and each level from its largest sum down."""
     ctx = visit.ctx
     table = current_windows(run_of(ctx))
     if table.empty:
