@@ -281,7 +281,7 @@ class PipelineClient:
 
     @contextmanager
     def _open(self) -> Iterator[PipelineContext]:
-        """For calls that may have something to write to outputs or to tell people."""
+        """Yield a fresh context, and on the way out write the outputs and send the waiting messages."""
         with relaying(ctx := self._context()):
             yield ctx
 

@@ -19,7 +19,7 @@ ALERTS_SECTION = re.compile(rb"^alerts:.*?(?=^[^\s#]|\Z)", re.MULTILINE | re.DOT
 
 
 def tell_of_broken_files(home: Home, problems: Mapping[str, str]) -> None:
-    """`problems` says what is wrong, by pipeline. Each edit of a file is told once."""
+    """Send each pipeline's channels its entry of `problems`, which says why its file is invalid, once for each edit."""
     files = pipeline_files(home)
     for name, problem in problems.items():
         with suppress(LastgoodError, OSError):

@@ -34,7 +34,7 @@ class Caller:
 
     @property
     def person(self) -> str | None:
-        """None for a DAG run that a schedule or an asset started."""
+        """The login of the person at work, or None for a DAG run that a schedule or an asset started."""
         return self.triggered_by if self.url else self.name
 
 
@@ -55,7 +55,7 @@ class PipelineContext:
         return cls(home, pipeline, store, _rows(store, pipeline), registry, caller or Caller(getpass.getuser()))
 
     def as_of(self, moment: datetime) -> "PipelineContext":
-        """For reading the rows as they stood at an earlier moment."""
+        """A copy of the context whose clock and published rows are as they were at an earlier moment."""
         earlier = replace(self, rows=_rows(self.store, self.pipeline, moment), now=lambda: moment)
         vars(earlier)["calendar"] = self.calendar
         return earlier
@@ -108,7 +108,7 @@ class PipelineContext:
 
     @cached_property
     def calendar(self) -> Calendar:
-        """With the frequency that the file declares, or else the one that the published rows have."""
+        """The pipeline's calendar, with the frequency that the file declares or else that the published rows have."""
         declared = self.pipeline.source.period
         days = [] if declared == "day" or not self.pipeline.timed else list(self.rows.revisions())
         period, anchor = infer_period(days, declared)
@@ -119,7 +119,7 @@ class PipelineContext:
         return self.pipeline.calendar_for(period, anchor if period != "day" else 0)
 
     def after_ingest(self) -> None:
-        """Forget what was found from the rows, since there are new ones."""
+        """Drop the cached calendar and settings, which were inferred from rows that have now changed."""
         for name in ("calendar", "settings"):
             vars(self).pop(name, None)
 

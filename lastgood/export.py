@@ -44,7 +44,7 @@ Pieces = Iterable[pd.DataFrame]
 
 
 def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Iterator[pd.DataFrame]:
-    """The table in time order. There is always a first piece, so that an empty table still has its header."""
+    """Yield an `export` table in pieces, in time order. There is always one, so an empty table has its header."""
     if table == "data":
         yield from (ctx.rows.read(*span) for span in ctx.spans(ctx.rows.revisions(), progress))
     elif table in ("forecasts", "issues", "accuracy", "totals", "windows", "leads"):
@@ -83,7 +83,7 @@ def writer_for(file: Path) -> Callable[[Pieces, Path], None]:
 
 
 def write_file(frames: Pieces, file: Path) -> int:
-    """In the format that the file's name says, all or nothing. Returns the number of rows."""
+    """Write the frames to a file, atomically, in the format that its name says. Returns the number of rows."""
     write = writer_for(file)
     sizes = []
 
@@ -108,7 +108,7 @@ def write_csv(frames: Pieces, stream: TextIO, separator: str = ",") -> None:
 
 
 def write_json_object(key: str, frames: Pieces, stream: TextIO) -> None:
-    """Through a file, so that an error on the way leaves no half object on the stream."""
+    """Write the rows as `{key: [...]}`, through a temporary file, so that an error leaves no half object."""
     with tempfile.TemporaryFile("w+", encoding="utf-8") as file:
         _write_array(frames, file, ascii_only=True)
         file.seek(0)
@@ -130,7 +130,7 @@ def _as_json(frame: pd.DataFrame, *, lines: bool = False, ascii_only: bool = Fal
 
 
 def _spelled(frame: pd.DataFrame) -> pd.DataFrame:
-    """Times and days as text, with their offset, and whole numbers without `.0`."""
+    """The frame with times and days as text, with their offset, and whole numbers without `.0`."""
 
     def spell(column: pd.Series) -> pd.Series:
         if pd.api.types.is_float_dtype(column):

@@ -19,20 +19,20 @@ def silent(done: int, total: int) -> None:
 
 @dataclass(frozen=True)
 class Reporter:
-    """How work speaks to whoever started it. By default it logs warnings, and shows no progress."""
+    """The callbacks through which work reports messages and progress. By default it logs, and shows no progress."""
 
     say: Callable[[str], None] = logging.getLogger("lastgood").warning
     progress: Callable[[str], AbstractContextManager[Progress]] = lambda title: nullcontext(silent)
 
 
 def part_of(progress: Progress, part: int, parts: int) -> Progress:
-    """For one of several equal parts of the work, counted from 0, each of which has units of its own."""
+    """A callback that maps the progress of one of several equal parts, counted from 0, onto the whole."""
     return lambda done, total: progress(part * total + done, parts * total)
 
 
 @contextmanager
 def progress(title: str) -> Iterator[Progress]:
-    """A bar on standard error."""
+    """Yield a callback that shows progress on standard error: a bar on a terminal, and otherwise occasional lines."""
     if not sys.stderr.isatty():
         yield _now_and_then(title)
         return
@@ -45,7 +45,7 @@ def progress(title: str) -> Iterator[Progress]:
 
 
 def _now_and_then(title: str) -> Progress:
-    """For a log: a line at most every few seconds, and so none for short work."""
+    """A progress callback for logs, which prints a line at most every few seconds, and so none for short work."""
     last = time.monotonic()
 
     def advance(done: int, total: int) -> None:

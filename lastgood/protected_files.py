@@ -17,7 +17,7 @@ from lastgood.sources.delivery import READABLE
 
 
 def use_of(home: Home, file: Path, *, as_database: bool = False) -> str | None:
-    """What the file is, or would become, part of. None if it is free to write.
+    """A description of the input that writing this file would change, such as a source. None if it is free to write.
 
     `as_database` is for adding a table to a SQLite file, which harms no source that reads another table there.
     """
@@ -96,7 +96,7 @@ def _covers(root: Path, path: str, file: Path) -> bool:
 
 
 def _matches(root: Path, pattern: str) -> list[Path]:
-    """As a source is listed. `Path.glob` takes no absolute pattern, and treats hidden files differently."""
+    """The paths that match a glob, as a source is listed. `Path.glob` differs on absolute patterns and hidden files."""
     return [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]  # noqa: PTH207
 
 

@@ -124,7 +124,7 @@ def _passwords() -> frozenset[str]:
 
 
 def _is_distinctive(password: str) -> bool:
-    """Masking a password such as `postgres` in every sentence would garble them, and so give it away."""
+    """Whether a password is unusual enough to mask everywhere. Masking `postgres` would garble text, and reveal it."""
     is_word = password.isalpha() and password.islower() and len(password) <= 12
     return len(password) >= SHORTEST_SECRET and not is_word
 

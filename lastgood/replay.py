@@ -81,7 +81,7 @@ class _ReplayJob(DailyJob):
             self.days += self.scores
 
     def issue(self) -> None:
-        """A retrain that starts with the daily run or before it gives that day's predictions."""
+        """Issue the day's predictions, after any retrain that starts with the daily run or before it."""
         if self.retrains_first:
             self.train()
         if self.origin:
@@ -99,7 +99,7 @@ class _ReplayJob(DailyJob):
 
 
 def replay(ctx: PipelineContext, first: date, last: date, progress: Progress = silent) -> Replay:
-    """Start from nothing, and touch none of the real pipeline's registry, records or channels."""
+    """Backtest the whole loop from `first` to `last` in memory, touching no real registry, record or channel."""
     periods, calendar = _periods(ctx, first, last), ctx.calendar
     sandbox = in_memory(ctx, last)
     issues = {calendar.issue_day(period): period for period in periods}
@@ -226,7 +226,7 @@ def _planned(
 
 
 def _try_fit(key: str, rows: pd.DataFrame, settings: Settings) -> tuple[str, ShardFit | None]:
-    """One fit that fails must not cancel the others."""
+    """Fit the rows, and return the key with the fit, or with None if they are unusable, so that the others go on."""
     with suppress(UnusableRowsError):
         return key, fit(rows, settings)
     return key, None

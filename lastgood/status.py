@@ -56,7 +56,7 @@ class Status(Displayed):
 
     @property
     def rank(self) -> tuple[int, int, str]:
-        """Sorts the worst first."""
+        """A sort key that puts the pipeline in the worst state first."""
         return WORST_FIRST.index(self.state.tone), -len(self.state.needs), self.pipeline
 
     @property

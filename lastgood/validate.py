@@ -47,7 +47,7 @@ class Validation:
             self.errors += [prefix + line for line in without_secrets(str(error)).splitlines()]
 
     def has_variables(self, text: str, subject: str) -> bool:
-        """Whether the text can be filled in. CI seldom has a team's secrets, so lacking one is no mistake."""
+        """Whether the text's variables are set. If not it adds a warning, and no error, as CI seldom has secrets."""
         try:
             expand(text)
         except UsageError as error:
@@ -143,7 +143,7 @@ def _check_overrides(ctx: PipelineContext, found: Validation) -> None:
 
 
 def _check_candidates_columns(ctx: PipelineContext, found: Validation) -> None:
-    """Ingest lets these pass, since one candidate's mistake must not stop the others."""
+    """Add an error for each column of a candidate that the data lacks. Ingest lets those pass, for the others' sake."""
     assert ctx.pipeline.model is not None
     sections = ctx.pipeline.model.by_candidate()
     named = [(name, column) for name, section in sections.items() for column in section.inputs]
@@ -172,7 +172,7 @@ def _check_file(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
 
 
 def _check_table(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
-    """It does not connect, since that would create a SQLite file."""
+    """Check a table output's URL, driver and file, without connecting, which would create a SQLite file."""
     try:
         url = sa.make_url(expand(section.url))
         if url.drivername not in ("postgres", "postgresql"):

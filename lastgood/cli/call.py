@@ -75,7 +75,7 @@ class Call:
         return lazy.context.PipelineContext.open(self.home, pipeline)
 
     def delivering(self, ctx: "PipelineContext") -> AbstractContextManager[None]:
-        """Writes the outputs and sends waiting messages on the way out."""
+        """A context manager that writes the outputs and sends waiting messages on the way out."""
         return lazy.relay.relaying(ctx)
 
     @property
@@ -83,7 +83,7 @@ class Call:
         return Reporter(self.say, progress)
 
     def say(self, text: str) -> None:
-        """A line for people. With --json it goes to standard error, which leaves standard output to the result."""
+        """Print a line for people, without secrets. With --json it goes to standard error, away from the result."""
         print(without_secrets(text), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
     def finish(self, result: dict[str, Any], text: str, *, failed: bool = False) -> None:
@@ -97,7 +97,7 @@ class Call:
 
 
 def _redacted(value: Any) -> Any:
-    """Each text by itself, so that masking cannot break the JSON around it."""
+    """Mask the secrets in each text of a nested value by itself, so that masking cannot break the JSON around it."""
     if isinstance(value, dict):
         return {_redacted(key): _redacted(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -37,7 +37,7 @@ class _Turn(Call):
 
 
 def run_on(call: Call, name: str | None, every: bool, work: Callable[[Call, str], None]) -> None:
-    """`work` ends in `Call.finish`. With `every`, pipelines that have no model are passed over."""
+    """Run `work`, which ends in `Call.finish`, on the named pipeline or, with `every`, on each that has a model."""
     if bool(name) == every:
         raise UsageError("Name one pipeline, or give --all.")
     if name:

@@ -98,7 +98,7 @@ def run(arguments: list[str]) -> None:
 
 
 def _shared_options_first(arguments: list[str]) -> list[str]:
-    """--home and --json may follow the command, where people tend to type them."""
+    """Move --home and --json in front of the command, since people tend to type them after it."""
     shared, rest = [], []
     words = iter(arguments)
     for word in words:

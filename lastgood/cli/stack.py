@@ -31,7 +31,7 @@ def _port(flag: str, name: str) -> Any:
 
 @contextmanager
 def _interrupted_by_signals() -> Iterator[None]:
-    """Each of them unwinds like Ctrl-C, which stops the servers. Under nohup, a hang-up stays ignored."""
+    """Make SIGINT, SIGTERM and SIGHUP raise KeyboardInterrupt in the block. Under nohup, SIGHUP stays ignored."""
     hang_up = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
     with ExitStack() as restore:
         for number in (signal.SIGINT, signal.SIGTERM, *hang_up):

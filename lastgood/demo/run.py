@@ -66,7 +66,7 @@ def run(parent: Home, say: Callable[[str], None], dataset: str, file: Path | Non
 
 
 def _story(home: Home, dataset: str) -> Story:
-    """This imports the steps and makes MLflow's database, which takes seconds: do it while Airflow starts."""
+    """Return the example's scenario. Its imports and MLflow's database take seconds: call it while Airflow starts."""
     from lastgood.demo import stories
     from lastgood.registry import connection
 
@@ -91,7 +91,7 @@ def _story(home: Home, dataset: str) -> Story:
 
 
 def _command() -> str:
-    """How to call this very installation, which `make demo` does not put on the PATH."""
+    """The shell command for this installation of `lastgood`, which `make demo` does not put on the PATH."""
     script = Path(sys.executable).with_name("lastgood")
     return _path(script) if script.is_file() and shutil.which("lastgood") != str(script) else "lastgood"
 
@@ -102,7 +102,7 @@ def _path(path: Path) -> str:
 
 
 def new_home(under: Home, dataset: str) -> Home:
-    """Empty, even if the demo ran before. A folder that the demo did not make is never emptied."""
+    """Make an empty home for the example, clearing an earlier demo's. It refuses a folder that no demo made."""
     home = Home(_demo_folder(under) / dataset)
     if home.root.exists() and any(home.root.iterdir()):
         if not (home.root / MARKER).is_file():
@@ -116,14 +116,14 @@ def new_home(under: Home, dataset: str) -> Home:
 
 
 def isolate_demo_home(home: Home) -> None:
-    """A demo's `bike` must never reach a team's store or registry, which the environment may name."""
+    """In a demo's home, unset the variables that name shared servers, so that it never reaches a team's."""
     if (home.root / MARKER).is_file():
         for name in SHARED_SERVERS:
             os.environ.pop(name, None)
 
 
 def washington(under: Home, given: Path | None) -> bytes:
-    """The content of hour.csv."""
+    """The content of UCI's hour.csv, from the file that is `given` or else downloaded."""
     if given is not None:
         if not given.is_file():
             raise UsageError(f"{given} is not a file. Give the hour.csv from {UCI_URL}.")
@@ -158,7 +158,7 @@ def _demo_folder(under: Home) -> Path:
 
 
 def _empty(folder: Path) -> None:
-    """The marker stays, so that a run which is stopped halfway through this leaves a folder that is still ours."""
+    """Delete all in the folder but the marker, so that a run which is stopped halfway leaves it still the demo's."""
     for path in folder.iterdir():
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)

@@ -54,7 +54,7 @@ class DemoStage:
         self.say(textwrap.fill(text, WIDTH, initial_indent=first, subsequent_indent=" " * LABEL_WIDTH))
 
     def block(self, label: str, text: str) -> None:
-        """Lines that keep their own layout, such as a table."""
+        """Print a label and lines that keep their own layout, such as a table."""
         self.say(f"  {label:<{LABEL_WIDTH - 2}}{textwrap.indent(text, ' ' * LABEL_WIDTH).lstrip()}")
 
     def start(self, kind: str, day: date | None = None) -> Run:
@@ -73,7 +73,7 @@ class DemoStage:
 
     @contextmanager
     def model_settings(self, **settings: Any) -> Iterator[None]:
-        """Edit the pipeline file for a while, as a colleague might."""
+        """Change these `model` settings in the pipeline file, and restore it when the block ends."""
         file = self.home.pipelines / f"{self.name}.yaml"
         original = file.read_text(encoding="utf-8")
         document = yaml.safe_load(original)

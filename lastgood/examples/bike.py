@@ -90,5 +90,5 @@ def _habit(hour: int, working: bool) -> float:
 
 
 def _on_the_clock(day: date, hour: int) -> bool:
-    """False for the hour that spring skips."""
+    """Whether that local hour exists, which it does not when the clocks go forward."""
     return datetime.combine(day, time(hour), ZONE).astimezone(UTC).astimezone(ZONE).hour == hour

@@ -16,7 +16,7 @@ QUIET_HOUR = 3
 
 
 def write(home: Home) -> None:
-    """Six hours: one with only a header, and in the last a booking by a client who is not on file."""
+    """Write the example, with six hours of bookings: one has only a header, and the last has an unknown client."""
     copy_pipeline(home, "bookings")
     deliver(home, "data/clients.csv", clients())
     deliver(home, "data/hotels.csv", hotels())

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def copy_pipeline(home: Home, name: str) -> None:
-    """The pipeline file, and its transform if it has one."""
+    """Copy a bundled pipeline file, and its transform if it has one, into the home, unless they are there."""
     home.pipelines.mkdir(parents=True, exist_ok=True)
     for file in bundled("pipelines").glob(f"{name}.*"):
         if not (home.pipelines / file.name).exists():

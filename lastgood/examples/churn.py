@@ -20,7 +20,7 @@ def today() -> date:
 
 
 def write(home: Home, day: date | None = None) -> None:
-    """What has come by the morning of the day: the notices before it, and the labels whose 30 days have passed."""
+    """Write the example as of that morning: the notices before the day, and the labels whose 30 days have passed."""
     day = day or today()
     copy_pipeline(home, "churn")
     for back in range(HISTORY_DAYS, 0, -1):
@@ -28,14 +28,14 @@ def write(home: Home, day: date | None = None) -> None:
 
 
 def deliver_day(home: Home, day: date, with_labels: bool = True) -> None:
-    """The two files that come after the day has ended."""
+    """Write the files that come once the day has ended: its notices, and the labels of those of 30 days before."""
     deliver(home, f"data/churn/notices/{day}.csv", notices(day).drop(columns="churned"))
     if with_labels:
         deliver(home, f"data/churn/labels/{day - DELAY}.csv", notices(day - DELAY)[["notice_id", "churned"]])
 
 
 def notices(day: date, count: int = NOTICES_A_DAY) -> pd.DataFrame:
-    """The same for a day whenever it is asked for."""
+    """Simulate a day's renewal notices with their labels. The day is the seed, so the result is repeatable."""
     random = np.random.default_rng(day.toordinal())
     plan = random.choice(list(FEES), count, p=[0.5, 0.3, 0.2])
     tenure, interest = random.geometric(1 / 18, count), random.normal(size=count)

@@ -39,7 +39,7 @@ def fair_days(day: date) -> tuple[date, date]:
 
 
 def write(home: Home, day: date | None = None) -> None:
-    """Two years of sales before the day, and eight weeks of planned prices from it on."""
+    """Write the example: two years of sales before the day, and eight weeks of planned prices from it on."""
     day = day or today()
     copy_pipeline(home, "retail")
     rows = sales(day - HISTORY, day + PLANNED)

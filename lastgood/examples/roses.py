@@ -19,7 +19,7 @@ PEAK_MONTHS = np.array([1.5, 2.5, 3.5])
 
 
 def write(home: Home) -> None:
-    """Nine hundred roses of known cultivar, and thirty for the model to name."""
+    """Write the example: 900 roses of known cultivar, and 30 for the model to name."""
     copy_pipeline(home, "roses")
     deliver(home, "data/roses/named.csv", roses(900))
     deliver(home, "data/roses/unnamed.csv", roses(30, first=901).assign(cultivar=None))

@@ -102,7 +102,7 @@ class Pipeline:
         return ZoneInfo(self.source.timezone)
 
     def with_model(self, model: ModelSection | None) -> "Pipeline":
-        """With a candidate's or a trial's settings, and the same metric and holdout, even if features split it."""
+        """The pipeline with a candidate's or trial's `model` section, keeping this one's metric and holdout split."""
         if self.model is None or model is None:
             return replace(self, model=model)
         ours, theirs = self.settings, replace(self, model=model).settings
@@ -118,7 +118,7 @@ class Pipeline:
 
     @property
     def tables(self) -> dict[str, "Pipeline"]:
-        """Its joins and then itself, by the name under which each is published."""
+        """The pipelines of its joins and then itself, by the name under which each one's table is published."""
         return {one.name: one for one in (*map(self.joined, self.source.join), self)}
 
     def calendar_for(self, period: Period, anchor: int) -> Calendar:
@@ -152,12 +152,12 @@ class Pipeline:
 
     @property
     def has_ingest_dag(self) -> bool:
-        """A pipeline with no model has no other DAG to take in its rows."""
+        """Whether it has a NAME_ingest DAG: with `source.schedule`, or with no model and so no other DAG."""
         return bool(self.source.schedule) or self.model is None
 
     @property
     def settings(self) -> Settings:
-        """As far as the file alone says. `PipelineContext.settings` adds the frequency that the data has."""
+        """The `Settings` that the file alone gives. `PipelineContext.settings` adds the frequency of the data."""
         return self.settings_for(self.calendar_for(self.source.period or "day", 0))
 
     def settings_for(self, calendar: Calendar) -> Settings:
@@ -215,7 +215,7 @@ def _as_ensemble(settings: Settings, source: Source, model: ModelSection) -> Set
 
 
 def _recipe(source: Source, model: ModelSection) -> str:
-    """Without a time, `params` alone are those of `plain`'s own estimator, since `tabular` takes none."""
+    """The recipe's name: the file's, or the problem's default. Without a time, `params` alone mean `plain`."""
     if model.params and not (model.recipe or model.estimator or source.time):
         return "plain"
     return model.recipe or DEFAULT_RECIPES[_problem(source, model)]

@@ -60,7 +60,7 @@ class Layer:
 
 
 def read_files(home: Home, path: Path) -> list[Layer]:
-    """The file, after all that it extends. A file that is reached twice counts where it is first reached."""
+    """Read a file as layers: all that it extends, then itself. One that is reached twice counts the first time."""
     layers: dict[Path, Layer] = {}
 
     def add(file: Path, extended_by: tuple[Path, ...]) -> None:
@@ -92,7 +92,7 @@ def environments_of(files: Sequence[Layer]) -> list[str]:
 
 
 def with_environment(files: Sequence[Layer], environment: str | None) -> list[Layer]:
-    """The files, and over them what each sets for the environment."""
+    """The files' layers, followed by a layer for what each file sets for that environment."""
     name = environment or PRODUCTION
     sections = [(layer, (layer.values.get(ENVIRONMENTS) or {}).get(name)) for layer in files]
     return [*files, *(replace(layer, values=one, under=(ENVIRONMENTS, name)) for layer, one in sections if one)]
@@ -123,7 +123,7 @@ def place_of(layers: Sequence[Layer], paths: Sequence[KeyPath]) -> str:
 
 
 def _merge(under: Any, over: Any, *, keeps_null: bool = False) -> Any:
-    """Sections merge key by key, and anything else is replaced. Null removes a key, but is a value among `params`."""
+    """Merge `over` into `under`: sections key by key, all else replaced. Null removes a key, except among `params`."""
     if not (isinstance(under, dict) and isinstance(over, dict)):
         return over
     both = {key: _merge(under.get(key), value, keeps_null=keeps_null or key == "params") for key, value in over.items()}
@@ -171,7 +171,7 @@ def _check_environments(layer: Layer) -> None:
 
 
 class _Loader(yaml.CSafeLoader):
-    """Knows only the core schema's scalars: YAML 1.1 reads 6:30 as 390, station 0012 as 10 and column `on` as true."""
+    """A YAML loader with only the core schema's scalars. YAML 1.1 reads 6:30 as 390, 0012 as 10 and `on` as true."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
@@ -201,7 +201,7 @@ def parse(content: bytes) -> Any:
 
 
 def _refuse_past_limits(content: bytes) -> None:
-    """Measure the document from its events, aliases unfolded, before anything is built from it."""
+    """Raise a YAML error if the document is too deep or large, aliases unfolded, or has a tag, before building it."""
     values = 0
     size_of: dict[str | None, int] = {}
     open_nodes: list[tuple[str | None, int]] = []

@@ -60,7 +60,7 @@ def load(home: Home, name: str) -> Pipeline:
 
 
 def load_all(home: Home) -> tuple[list[Pipeline], dict[str, str]]:
-    """The sound pipelines, and what is wrong with each of the others."""
+    """Load every pipeline file. Returns the valid pipelines, and by name what is wrong with each of the others."""
     sound, broken = [], {}
     files = pipeline_files(home)
     for name in files:
@@ -72,7 +72,7 @@ def load_all(home: Home) -> tuple[list[Pipeline], dict[str, str]]:
 
 
 def with_place(home: Home, pipeline: Pipeline, message: str) -> str:
-    """A message that starts with the pipeline's file and names a key, with the file and line that set that key."""
+    """Put the file and line that set a key in front of a message that starts with the file and names that key."""
     rest = message.removeprefix(f"{pipeline.file}: ")
     if rest == message or not (key := re.search(r"`(\w+(?:\.[\w-]+|\[\d+\])+)", rest)):
         return message
@@ -82,7 +82,7 @@ def with_place(home: Home, pipeline: Pipeline, message: str) -> str:
 
 
 def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
-    """`KEY=VALUE` pairs, with each value read as it would be in the file."""
+    """Parse `KEY=VALUE` texts into a dict, reading each value as it would be read in the pipeline file."""
     changes = {}
     for text in texts:
         key, equals, value = text.partition("=")
@@ -98,7 +98,7 @@ def parse_changes(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def parse_trial(text: str) -> dict[str, Any]:
-    """`KEY=VALUE` pairs with semicolons between them."""
+    """Parse one text of `KEY=VALUE` pairs, with semicolons between them, into a dict."""
     return parse_changes(re.split(r";\s*(?=[\w.]+\s*=)", text.strip().removesuffix(";")))
 
 
@@ -228,7 +228,7 @@ def _sentence(detail: ErrorDetails) -> str:
 
 
 def _is_union_noise(detail: ErrorDetails, details: list[ErrorDetails]) -> bool:
-    """A key that takes a word or a value fails once for each; the value's message is the useful one."""
+    """Whether an error is only the literal branch of a union failing, beside the other branch's useful message."""
     return "literal[" in str(detail["loc"][-1:]) and len(details) > 1
 
 

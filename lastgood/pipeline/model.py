@@ -198,7 +198,7 @@ class ModelSection(Section):
         return bool(self.candidates) and not self.ensemble
 
     def with_changes(self, changes: Mapping[str, Any]) -> "ModelSection":
-        """Only an ensemble keeps the candidates. Another recipe or estimator does not inherit this one's settings."""
+        """A copy with these keys changed. A new recipe or estimator drops `params`; only ensembles keep candidates."""
         dropped = set() if changes.get("ensemble", self.ensemble) else {"candidates"}
         kept = {name: getattr(self, name) for name in self.model_fields_set - dropped}
         if any(changes.get(key, getattr(self, key)) != getattr(self, key) for key in ("recipe", "estimator")):

@@ -26,7 +26,7 @@ class OverridesSection(Section):
 
     @property
     def label(self) -> str:
-        """For messages. It holds no secret."""
+        """The file or table's name for messages, free of secrets."""
         return self.path or (f"the table {self.table}" if self.table else "`overrides.query`")
 
     @model_validator(mode="after")

@@ -58,7 +58,7 @@ def write_schema(home: Home) -> None:
 
 @cache
 def descriptions() -> dict[str, dict[str, str]]:
-    """By the name of a section's class, and then by key."""
+    """The settings' descriptions from descriptions.yaml, by the name of a section's class and then by key."""
     text = files(__package__).joinpath("descriptions.yaml").read_text(encoding="utf-8")
     found: dict[str, dict[str, str]] = yaml.load(text, yaml.CBaseLoader)
     return found
@@ -69,7 +69,7 @@ def _section(properties: dict[str, Any]) -> dict[str, Any]:
 
 
 class _AsWritten(GenerateJsonSchema):
-    """Describes what a file may say, where Pydantic describes what validation makes of it."""
+    """Generates the JSON Schema of what a file may say, and not of what Pydantic's validation makes of it."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
         return super().str_schema(schema) | {"type": ["string", "number"]}

@@ -28,7 +28,7 @@ class Section(BaseModel):
 
 
 def as_list(value: Any) -> Any:
-    """One item may be written without brackets."""
+    """Wrap a single value in a list, so that one item may be written without brackets."""
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -73,7 +73,7 @@ class Check(Section):
 
     @property
     def rule(self) -> str:
-        """Identifies the check, wherever it stands in the list."""
+        """The check's settings as JSON, which identify it wherever it stands in the list."""
         return self.model_dump_json(exclude_defaults=True)
 
     @model_validator(mode="after")
@@ -108,7 +108,7 @@ class Approval(Section):
 
 
 def _approval(value: Any) -> Any:
-    """`true` stands for the section with its defaults, and `false` for none."""
+    """Read `gate.approval`, where `true` stands for the section with its defaults, and `false` for none."""
     if isinstance(value, dict | Approval):
         return value
     try:
@@ -154,7 +154,7 @@ class OutputSection(Section):
 
     @property
     def label(self) -> str:
-        """For messages. It holds no secret."""
+        """The file or table's name for messages, free of secrets."""
         return self.path or f"the table {self.table}"
 
     @model_validator(mode="after")
@@ -169,7 +169,7 @@ class OutputSection(Section):
 
 
 def _check_output_path(path: str) -> None:
-    """No message quotes the path, which may be a URL with a password."""
+    """Raise ValueError if an output's path is not valid. No message quotes it, since it may hold a password."""
     if re.match(r"s3://[^/]*(@|:.*@)", path):
         raise ValueError("an s3:// address takes no login. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
     if re.match(r"\s*(?!s3://)[\w+:-]+://", path):

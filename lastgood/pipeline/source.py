@@ -80,7 +80,7 @@ class Source(Section):
     @model_validator(mode="before")
     @classmethod
     def _name_for_headers(cls, keys: Any) -> Any:
-        """A wide layout's headers are the series, or where only those are named, the times."""
+        """Give a wide layout's headers a default column name: `series` if `time` is set, and otherwise `time`."""
         if not isinstance(keys, dict) or keys.get("layout") != "wide" or cls is not Source:
             return keys
         return ({"series": SERIES} if keys.get("time") else {"time": TIME}) | keys
@@ -210,12 +210,12 @@ class Source(Section):
 
     @property
     def row_key(self) -> tuple[str, ...]:
-        """With `aggregate`, `key` identifies an event and not a published row."""
+        """The columns that identify a published row: `key`, or none with `aggregate`, where it identifies events."""
         return () if self.aggregate else self.key
 
     @property
     def marks(self) -> str:
-        """`time_marks`, or else what the name of a time column leaves no doubt about."""
+        """What a time names (`start`, `end` or `period`): `time_marks`, or else what its column's name shows."""
         if self.time_marks or self.transform:
             return self.time_marks or "start"
         if any(re.search(HOUR_ENDING, fold(name)) for name in self.time):
@@ -245,7 +245,7 @@ class Source(Section):
 
     @property
     def period(self) -> Period | None:
-        """None if it is to be found from the data."""
+        """The period that `frequency` declares, or None if it is to be found from the data."""
         return PERIODS.get(self.frequency, "day") if self.frequency else None
 
     @property
@@ -301,7 +301,7 @@ class Join(Source):
         return made | {("days_since", None): f"{join}_days_since"} if made else {}
 
     def as_table(self, timezone: str) -> "Join":
-        """As it is ingested: with a key, and in that zone unless it names its own."""
+        """The join as a source to ingest: with a key, and in that time zone unless it names its own."""
         issued = [self.issued] if self.issued else []
         changes = {
             "timezone": self.timezone if "timezone" in self.model_fields_set else timezone,

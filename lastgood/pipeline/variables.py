@@ -76,7 +76,7 @@ class Variables:
 
 
 def _typed(text: str, path: Collection[str | int]) -> str | bool | float:
-    """A variable holds text. Validation converts that for a key with a type, and this for those that take any."""
+    """Convert a variable's text to a number or a boolean, for the keys that have no type for validation to apply."""
     if not {"params", "default_label"}.intersection(path) and tuple(path) != ("gate",):
         return text
     if number := _NUMBER.fullmatch(text):

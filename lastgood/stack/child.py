@@ -34,7 +34,7 @@ def run_command(program: str, *arguments: str) -> None:
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """What is imported lives for good, so looking for garbage in it only costs time, and memory shared with forks."""
+    """Pause garbage collection during imports, then freeze what they made, which saves time and forks' memory."""
     gc.disable()
     yield
     gc.freeze()

@@ -30,7 +30,7 @@ class Run:
 
 
 def direct_session() -> requests.Session:
-    """One that never hands a login to a proxy."""
+    """A `requests` session that ignores the environment's proxies, so that no login is handed to one."""
     session = requests.Session()
     session.trust_env = False
     return session

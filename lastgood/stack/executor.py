@@ -28,7 +28,7 @@ POLL_SECONDS = 0.005
 
 @compiles(now, "sqlite")
 def _now_in_milliseconds(*_: Any, **__: Any) -> str:
-    """SQLite's CURRENT_TIMESTAMP has whole seconds, so a run that is triggered would not be due until the next."""
+    """Compile `now()` for SQLite with milliseconds. In whole seconds, a triggered run would wait for the next."""
     return "strftime('%Y-%m-%d %H:%M:%f000', 'now')"
 
 
@@ -41,7 +41,7 @@ def _task_api_responds() -> bool:
 
 
 class WarmExecutor(LocalExecutor):
-    """The scheduler's own sleep is a fixed second between any two tasks. Set it to 0, and this waits in its place."""
+    """A LocalExecutor with preloaded workers, which waits for events in place of the scheduler's sleep (set to 0)."""
 
     def start(self) -> None:
         self._unfinished: set[Any] = set()

@@ -70,7 +70,7 @@ def sole_use(home: Home) -> Iterator[None]:
 
 @contextmanager
 def up(home: Home, airflow_port: int, mlflow_port: int) -> Iterator[Stack]:
-    """Both UIs, with the DAGs on their schedules. An MLflow server named by the environment is used, not started."""
+    """Run Airflow, with the DAGs on their schedules, and MLflow, unless the environment names a server for that."""
     log_days = old_logs.days_to_keep(os.environ.get(old_logs.VARIABLE))
     with sole_use(home):
         if home.has_mlflow_server:
@@ -94,7 +94,7 @@ def up(home: Home, airflow_port: int, mlflow_port: int) -> Iterator[Stack]:
 
 @contextmanager
 def airflow_alone(home: Home, *, on_schedule: bool = False) -> Iterator[Stack]:
-    """Airflow on a free port. Off schedule it starts no run by itself, not even for an asset event."""
+    """Run only Airflow, on a free port. Unless `on_schedule`, it starts no run by itself, even for an asset event."""
     with sole_use(home):
         [port], credentials = _free_ports(Airflow=0), Credentials.of(home)
         environment = settings.airflow_environment(home, credentials.airflow, port, on_schedule=on_schedule)

@@ -18,7 +18,7 @@ LOOK_AGAIN = timedelta(hours=6)
 
 
 def days_to_keep(text: str | None) -> int:
-    """0 keeps everything."""
+    """Parse LASTGOOD_LOG_DAYS, or give the default. 0 keeps everything."""
     if text and not (text.isdecimal() and len(text) < 6):
         raise UsageError(f"{VARIABLE} must be a whole number of days below 100,000, or 0 to keep every log.")
     return int(text or DEFAULT_DAYS)

@@ -34,7 +34,7 @@ TAIL_BYTES = 2000
 
 
 def reserve_port(name: str, port: int) -> socket.socket:
-    """Close the socket before the server starts. Port 0 takes any free one."""
+    """Bind a loopback port, any free one for 0, or raise. Close the socket before the server starts."""
     try:
         return socket.create_server((LOOPBACK, port))
     except OSError as error:
@@ -43,7 +43,7 @@ def reserve_port(name: str, port: int) -> socket.socket:
 
 
 class Server:
-    """Runs within a `with` block."""
+    """Airflow or MLflow as a supervised child process, which runs for the length of a `with` block."""
 
     def __init__(self, name: str, environment: dict[str, str], log_folder: Path) -> None:
         self.name = name
@@ -63,7 +63,7 @@ class Server:
             self._stop()
 
     def supervise(self, report: Callable[[str], None]) -> None:
-        """Call this every second or so. It rotates the log, and restarts a dead server or raises when it gives up."""
+        """Rotate the log, and restart the server if it has died or raise on giving up. Call it every second or so."""
         if self._restart_at is not None:
             if time.monotonic() >= self._restart_at:
                 self._start()
@@ -124,7 +124,7 @@ class Server:
 
 
 def _kill_session(leader: int) -> None:
-    """A server that was killed leaves its processes behind, and Airflow's tasks have process groups of their own."""
+    """Kill every process in a server's session, since Airflow's tasks have process groups of their own."""
     for pid in psutil.pids():
         with suppress(ProcessLookupError, PermissionError):
             if os.getsid(pid) == leader:

@@ -119,7 +119,7 @@ def _database() -> Mapping[str, object]:
 
 
 def mlflow_environment(home: Home, port: int) -> dict[str, str]:
-    """The database is no argument of `mlflow server`, since its address may hold a password."""
+    """The environment variables of `mlflow server`. They name its database, since an argument would show a password."""
     inherited = {name: value for name, value in _inherited(home).items() if not name.startswith("MLFLOW_AUTH_")}
     return {
         **inherited,

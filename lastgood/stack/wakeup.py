@@ -15,13 +15,13 @@ os.set_blocking(_WRITE_END, False)
 
 
 def wait(seconds: float) -> bool:
-    """True as soon as a request has changed something since the last call, and False when the time is up."""
+    """Wait up to `seconds` for a request to change something, and return whether one has since the last call."""
     ready, _, _ = select.select([_READ_END], [], [], seconds)
     return bool(ready and os.read(_READ_END, 4096))
 
 
 class WakeAfterChanges:
-    """ASGI middleware. Of a task's own calls, only the report of its final state gives the scheduler work."""
+    """ASGI middleware that wakes the scheduler after a write to the REST API, or a task's report of its final state."""
 
     def __init__(self, app: ASGIApp) -> None:
         self.app = app

@@ -70,7 +70,7 @@ def dags(pipeline: Pipeline) -> str:
 
 
 def smoke(say: Callable[[str], None]) -> list[str]:
-    """What the rehearsal did. Raises if any of it failed."""
+    """Run the smoke test's DAG in Airflow, and return its sentences on what it did. Raises if any of it failed."""
     say(server())
     airflow = connect()
     airflow.wait_for_dag(DAG_ID, WAIT_SECONDS)
