@@ -113,7 +113,8 @@ def ingest(
         raise UsageError("Give only one of --undo, --redo and --rebuild.")
     call = Call.of(context)
     ctx = call.ctx(name)
-    ending = call.delivering(ctx) if ctx.pipeline.overrides else lazy.delivery.delivering(ctx)
+    changes_outputs = ctx.pipeline.overrides or ctx.pipeline.decision
+    ending = call.delivering(ctx) if changes_outputs else lazy.delivery.delivering(ctx)
     with ending, progress(f"Ingesting {name}") as advance:
         if undo or redo:
             done = steps.ingest.undo(ctx) if undo else steps.ingest.redo(ctx)

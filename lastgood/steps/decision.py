@@ -4,9 +4,9 @@ A list is a day's current predictions or, without a time, those of the rows that
 `selected` and `rank` are derived from the whole list when it is read, so they hold however its rows came.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 import pandas as pd
@@ -19,7 +19,7 @@ from lastgood.store.predictions.prediction_columns import HASH
 from lastgood.store.predictions.prediction_log import log
 from lastgood.store.versions import ledger
 from lastgood_core.settings import TIME, UnusableRowsError
-from lastgood_training.dataset import has_target
+from lastgood_training.dataset import has_target, row_keys
 from lastgood_training.decision import COLUMNS, DecisionRule, positive_class
 
 
@@ -80,6 +80,8 @@ class DecisionHistory:
     """The rules that a pipeline has had. It is empty without `model.decision`."""
 
     records: Sequence[DecisionRecord] = ()
+    key: Sequence[str] = ()
+    delisted: Mapping[date, list[str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, ctx: PipelineContext) -> "DecisionHistory":
@@ -87,7 +89,12 @@ class DecisionHistory:
         records = decisions.read(ctx.store, ctx.name) if ctx.pipeline.decision else []
         if not records and (rule := usable_rule(ctx)):
             records = [DecisionRecord(date.min, rule)]
-        return cls(records)
+        return cls(records, ctx.settings.key, decisions.read_delisted(ctx.store, ctx.name) if records else {})
+
+    def listed(self, predictions: pd.DataFrame) -> pd.DataFrame:
+        """Of one day's predictions, those whose rows have not left its list."""
+        gone = self.delisted.get(predictions[TIME].iloc[0].date()) if len(predictions) else None
+        return predictions[~row_keys(predictions, self.key).isin(gone)] if gone else predictions
 
     def rule_on(self, day: date) -> DecisionRule:
         """The first rule also covers the days before it."""
@@ -105,7 +112,7 @@ class DecisionHistory:
             decided = newest.rule.apply(listed)
         else:
             days = predictions.groupby(predictions[TIME].dt.date)
-            decided = pd.concat(self.rule_on(day).apply(rows)[COLUMNS] for day, rows in days)
+            decided = pd.concat(self.rule_on(day).apply(self.listed(rows))[COLUMNS] for day, rows in days)
         selected = decided["selected"].reindex(predictions.index, fill_value=False)
         return predictions.assign(selected=selected, rank=decided["rank"])
 

@@ -207,11 +207,23 @@ def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) ->
         lazy.failures.count_after_undo(_of_table(ctx, one.table))
     notices.clear(ctx, "check_warning", keep=lazy.failures.still_warned(ctx))
     ctx.after_ingest()
+    if any(one.table == ctx.name for one in done):
+        _delist(ctx, is_undo=True)
     changed = {one.table: sum(part.changed for part in done if part.table == one.table) for one in done}
     joins = {name.removeprefix(f"{ctx.name}."): rows for name, rows in changed.items() if name != ctx.name}
     matches.record_labels(ctx)
     found = [match.as_json() for match in matches.record_joins(ctx)]
     return Ingested(Published(ctx.store, ctx.pipeline).count(), changed.get(ctx.name, 0), notes, [], 0, joins, found)
+
+
+def _delist(ctx: PipelineContext, *, is_undo: bool) -> None:
+    """Bring the lists of `model.decision` up to date on the days that changed last."""
+    if ctx.pipeline.decision and ctx.pipeline.timed:
+        from lastgood.steps.predict_rows import delist
+
+        revisions = Published(ctx.store, ctx.pipeline).revisions()
+        last = max(revisions.values(), default=0)
+        delist(ctx, [day for day in revisions if revisions[day] == last], is_undo=is_undo)
 
 
 def _finish_killed(ctx: PipelineContext, staging: str) -> None:
@@ -283,6 +295,8 @@ def _outcome(
     of_joins = [one.text for one in told.read(ctx.store, ctx.name) if one.kind == "join_halt"] if source.join else []
     if plan:
         matches.record_labels(ctx)
+    if changed:
+        _delist(ctx, is_undo=False)
     matched = matches.record_joins(ctx)
     warnings += (check_warnings or []) + [match.problem for match in matched if match.problem and not match.halts]
     standing = [*halts.values(), *of_joins, *(match.problem for match in matched if match.halts)]

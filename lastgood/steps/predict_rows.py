@@ -14,14 +14,15 @@ from lastgood.steps.decision import DecisionHistory, adopt_rule
 from lastgood.steps.predict import issuer, naming_unusable_rows, predict_due
 from lastgood.steps.reasons import reason_columns, with_reasons
 from lastgood.steps.versions import LoadedVersion
-from lastgood.store.predictions import prediction_columns, prediction_log
+from lastgood.store.predictions import decisions, prediction_columns, prediction_log
 from lastgood.store.predictions.prediction_columns import HASH, Batch
 from lastgood.store.predictions.prediction_log import Cause, Issue
 from lastgood.store.versions import version_records
 from lastgood_core.arrays import Ints, Mask
+from lastgood_core.calendar import DAY
 from lastgood_core.settings import TIME, Settings
 from lastgood_scoring.estimates import with_expected_error
-from lastgood_training.dataset import is_known, is_text, labels, require_columns, select
+from lastgood_training.dataset import is_known, is_text, labels, require_columns, row_keys, select
 from lastgood_training.problems import problem_of
 
 
@@ -134,7 +135,30 @@ def joined(batches: Sequence[Batch]) -> pd.DataFrame:
 
 def day_list(ctx: PipelineContext, history: DecisionHistory, batches: Sequence[Batch]) -> pd.DataFrame:
     """The predictions that count among all of one day's batches, with `selected` and `rank` if there is a rule."""
-    return history.apply(joined(batches).drop_duplicates(list(ctx.settings.key), ignore_index=True))
+    listed = history.listed(joined(batches).drop_duplicates(list(ctx.settings.key)))
+    return history.apply(listed.reset_index(drop=True))
+
+
+def delist(ctx: PipelineContext, changed: Sequence[date], *, is_undo: bool) -> None:
+    """Take the rows that are not published any more off these days' lists, and put back those that have returned.
+
+    Only an undo shortens a list whose labels are due, unless it is the newest. A key that moved to a later day stays.
+    """
+    key, before = ctx.settings.key, decisions.read_delisted(ctx.store, ctx.name)
+    newest = prediction_log.newest(ctx.store, ctx.pipeline, "day") or date.max
+    first_open = date.min if is_undo else min(newest, ctx.calendar.to_score(ctx.today) + DAY)
+    for day in (day for day in changed if day >= first_open or day in before):
+        gone = joined(stored(ctx, day))
+        for last in (day, None):
+            gone = gone[places_among(ctx.rows.read(day, last, key), gone, key) < 0] if len(gone) else gone
+        if len(gone):
+            issues = prediction_log.history(ctx.store, ctx.pipeline, day, day)
+            requests = [one for one in issues if one.cause == "request"]
+            gone = gone[lacking(prediction_columns.read(ctx.store, ctx.pipeline, requests), gone, key)]
+        keys = set(row_keys(gone, key)) if len(gone) else set()
+        keys = keys if day >= first_open else keys.intersection(before[day])
+        if keys != set(before.get(day, ())):
+            decisions.save_delisted(ctx.store, ctx.name, day, sorted(keys))
 
 
 def lacking(batches: Sequence[Batch], rows: pd.DataFrame, key: Sequence[str]) -> Mask:

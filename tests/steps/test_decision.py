@@ -83,6 +83,28 @@ def test_a_days_list_holds_through_late_rows_a_rollback_and_an_edit(project, emp
     assert {"selected", "precision"} & set(stored(project)[3].figures) == {"selected"}
 
 
+def test_rows_that_are_taken_back_or_out_leave_the_list_until_they_come_again(project, empty_registry, rows):
+    start(project, empty_registry, rows, **sections(top=20))
+    odd = on(rows, 0) & (rows["id"] % 2 == 1)
+    run(project, rows[~odd], 1)
+    run(project, rows, 1)
+    predicted = pd.read_csv(project.root / f"out/{day(0)}.csv")
+    whole, even = likeliest(predicted, 20), likeliest(predicted[predicted["id"] % 2 == 0], 20)
+
+    def lists():
+        table = in_table(project)
+        found = [project.export("selected", "churn"), table[table["time"].str.startswith(str(day(0)))]]
+        return [selected(one) for one in (*found, pd.read_csv(project.root / f"out/{day(0)}.csv"))]
+
+    for flag, expected in [("--undo", even), ("--redo", whole), ("--undo", even)]:
+        project.json("ingest", "churn", flag)
+        assert lists() == [expected] * 3
+    run(project, rows := rows.assign(shoe_size=rows["shoe_size"] + odd), 1)
+    assert lists() == [whole] * 3
+    run(project, rows[rows["id"] != whole[0]], 1)
+    assert lists() == [likeliest(predicted[predicted["id"] != whole[0]], 20)] * 3
+
+
 def test_the_gate_http_python_and_the_console_show_the_decision(project, empty_registry, rows, monkeypatch):
     start(project, empty_registry, rows, **sections(costs={"false_positive": 1, "false_negative": 3}))
     pipeline, console = lastgood.open_pipeline("churn", project.root), Console(project, monkeypatch)

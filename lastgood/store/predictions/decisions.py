@@ -5,7 +5,7 @@ from datetime import date
 
 import sqlalchemy as sa
 
-from lastgood.store.database import Store, metadata
+from lastgood.store.database import Store, metadata, upsert
 from lastgood.store.predictions import output_cursors
 from lastgood_training.decision import DecisionRule
 
@@ -16,6 +16,15 @@ table = sa.Table(
     sa.Column("since", sa.Date, primary_key=True),
     sa.Column("rule", sa.JSON, nullable=False),
     sa.Column("among", sa.JSON),
+)
+
+# The keys of a day's predicted rows that were then taken out or taken back.
+delisted = sa.Table(
+    "delisted",
+    metadata,
+    sa.Column("pipeline", sa.Text, primary_key=True),
+    sa.Column("day", sa.Date, primary_key=True),
+    sa.Column("row_keys", sa.JSON, nullable=False),
 )
 
 
@@ -36,8 +45,19 @@ def read(store: Store, pipeline: str) -> list[DecisionRecord]:
 
 def save(store: Store, pipeline: str, record: DecisionRecord, replaces_from: date) -> None:
     """It changes rows that outputs already hold, so their cursors start again."""
-    cursors = output_cursors.table
     with store.write() as connection:
         connection.execute(table.delete().where(table.c.pipeline == pipeline, table.c.since >= replaces_from))
         connection.execute(table.insert(), {"pipeline": pipeline, **vars(record), "rule": asdict(record.rule)})
-        connection.execute(cursors.update().where(cursors.c.pipeline == pipeline).values(position=0))
+        output_cursors.restart(connection, pipeline)
+
+
+def read_delisted(store: Store, pipeline: str) -> dict[date, list[str]]:
+    with store.read() as connection:
+        found = connection.execute(sa.select(delisted).where(delisted.c.pipeline == pipeline))
+        return {row.day: row.row_keys for row in found if row.row_keys}
+
+
+def save_delisted(store: Store, pipeline: str, day: date, keys: list[str]) -> None:
+    with store.write() as connection:
+        upsert(connection, delisted, [{"pipeline": pipeline, "day": day, "row_keys": keys}])
+        output_cursors.restart(connection, pipeline)

@@ -52,6 +52,11 @@ def save(store: Store, pipeline: str, output: str, cursor: Cursor) -> None:
         upsert(connection, table, [{"pipeline": pipeline, "output": output, **vars(cursor)}])
 
 
+def restart(connection: sa.Connection, pipeline: str) -> None:
+    """Have the outputs written again, after a change to rows that they hold."""
+    connection.execute(table.update().where(table.c.pipeline == pipeline).values(position=0))
+
+
 def end(store: Store, pipeline: Pipeline, after: Cursor) -> Cursor:
     """The cursor of an output that is up to date. No issue with a lower id can appear later."""
     newest = sa.select(sa.func.max(log.c.id)).where(of_pipeline(pipeline), IS_OWN, log.c.id > after.position)

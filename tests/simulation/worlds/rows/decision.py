@@ -13,7 +13,9 @@ BREAK_EVEN = 0.25
 def check_decision(world, rows):
     lists, positive = {}, world.classes[-1]
     for (key, day), one in world.predictions.items():
-        if world.is_timed or (key in rows and rows[key]["y"] is None):
+        if world.is_timed and not one["rank"] and (key not in rows or world.log.undone):
+            expect(one["selected"] == "False", "A row that is gone is not selected", one)
+        elif world.is_timed or (key in rows and rows[key]["y"] is None):
             lists.setdefault(day, []).append(one)
         else:
             expect(one["selected"] == "False", "A row that has its target, or is gone, is not selected", one)
