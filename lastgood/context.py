@@ -77,7 +77,7 @@ class PipelineContext:
 
     @property
     def due_labels(self) -> "DueLabels | None":
-        """`rows`, if the pipeline has a `source.label_due` or `source.default_label`."""
+        """`rows` as `DueLabels` if the pipeline has a `source.label_due` or `source.default_label`, and else None."""
         return cast("DueLabels", self.rows) if self._has_due_labels else None
 
     @property
@@ -91,11 +91,11 @@ class PipelineContext:
 
     @property
     def joined(self) -> "Joined | None":
-        """`rows`, if the pipeline has a `source.join`."""
+        """The rows as `Joined` if the pipeline has a `source.join`, and else None."""
         return cast("Joined", self.delivered) if self.pipeline.source.join else None
 
     def rows_for(self, origin: date) -> "Dataset":
-        """The rows with the issues of joined sources that a forecast from this origin may use."""
+        """The rows as a forecast from this origin may see them, with joined values as they were known at its issue."""
         return replace(self.joined, origin=origin, now=self.now()) if self.joined else self.rows
 
     @property

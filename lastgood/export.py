@@ -60,7 +60,7 @@ def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Ite
 
 
 def selected_rows(ctx: PipelineContext, day: date | None = None) -> tuple[date | None, pd.DataFrame]:
-    """The list's day, by default the newest, and its selected rows by rank. A table without a time has no day."""
+    """The day, by default the newest (None without a time), and the rows that `model.decision` selects, by rank."""
     if not ctx.pipeline.decision:
         raise UsageError(f"{ctx.pipeline.file} has no `model.decision`, so {ctx.name} selects no rows.")
     day = (day or prediction_log.newest(ctx.store, ctx.pipeline, "day")) if ctx.pipeline.timed else None

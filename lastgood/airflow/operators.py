@@ -76,7 +76,7 @@ class Branch(VersionStep, SkipMixin):
 
 
 class NotifiedError(LastgoodError):
-    """A failure that its step has told people of."""
+    """A failure that its step has already told people of, so that the failure callback sends no second notice."""
 
 
 def notify_failure(context: Context) -> None:

@@ -12,7 +12,7 @@ FORM_LEFT_OPEN = timedelta(hours=1)
 
 @dataclass(frozen=True)
 class RunTime:
-    """What Airflow knows of when a run is."""
+    """A DAG run's dates and params, from which the days that it trains for, scores and forecasts are worked out."""
 
     by_timetable: bool
     """Scheduled or backfilled: the logical date is then the moment at which the schedule fires."""

@@ -177,7 +177,7 @@ class ForecastReader:
         return calendar.start(first), calendar.end(last)
 
     def moved(self, curve: Curve, direction: int) -> dict[str, date]:
-        """The `from_` and `to` of the range that is as long, and half its length earlier (-1) or later (1)."""
+        """The `from_` and `to` of the curve's range, moved earlier (-1) or later (1) by half its length."""
         calendar = self.calendar
         step = direction * max((calendar.number(curve.last) - calendar.number(curve.first) + 1) // 2, 1)
         return {"from_": calendar.shift(curve.first, step), "to": calendar.end(calendar.shift(curve.last, step))}
@@ -231,7 +231,7 @@ class ForecastReader:
         return rows.reindex(columns=wanted) if len(rows.columns) < len(wanted) else rows
 
     def members(self, subject: Subject) -> list[str] | None:
-        """The subject's series. None is all of them."""
+        """The names of the series that make up the subject, or None for all."""
         if not self.settings.series or subject.level == ALL:
             return None
         if not subject.level:

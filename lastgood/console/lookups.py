@@ -60,7 +60,7 @@ def registration(ctx: PipelineContext, ref: VersionRef) -> Registration:
 
 
 def metadata(ctx: PipelineContext, ref: VersionRef) -> ModelMetadata:
-    """The version's description of itself. The model is not loaded, so none of its code runs."""
+    """Read the version's `ModelMetadata` without loading the model, so that none of its code runs."""
 
     def read() -> ModelMetadata:
         with tempfile.TemporaryDirectory() as folder, Connection(ctx.home)() as client:

@@ -65,7 +65,7 @@ class Urls:
 
 
 def about(ctx: PipelineContext) -> dict[str, Any]:
-    """What every template of a pipeline may use."""
+    """The variables that every template of a pipeline gets."""
     return {
         "pipeline": ctx.pipeline,
         "views": views_of(ctx),

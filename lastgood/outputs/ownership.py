@@ -26,7 +26,7 @@ def address_of(pipeline: Pipeline, section: OutputSection) -> str:
 
 
 def claim(ctx: PipelineContext, section: OutputSection) -> None:
-    """Make the output's place this pipeline's, or raise."""
+    """Record this pipeline as the only writer of the output's path. Raises if another writer or its files are there."""
     home = ctx.home
     place = place_of(home, address_of(ctx.pipeline, section))
     if (first := next(iter(outputs_at(home, ctx.pipeline, place)), section)) != section:

@@ -37,7 +37,7 @@ KEY_LIKE = re.compile(r"(?:[^\W\d]|[ .-]){1,30}\d?")
 
 
 class UnsetVariableError(UsageError):
-    """All that is known to be wrong with a file is that a variable of its has no value here."""
+    """A pipeline file's only known fault is that it uses an environment variable which is not set."""
 
 
 def pipeline_files(home: Home) -> dict[str, list[Path]]:

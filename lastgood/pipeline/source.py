@@ -204,7 +204,7 @@ class Source(Section):
 
     @property
     def weights(self) -> dict[str, str]:
-        """For each mean that is published by instant, the column that says how many values it is of."""
+        """For each mean that is published by instant, the name of the column that counts its values."""
         means = [fold(name) for name, how in self.aggregate.items() if how == "mean" and self.keeps_instants]
         return {name: f"{name}_values" for name in means}
 

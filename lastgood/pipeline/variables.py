@@ -20,7 +20,7 @@ _LEFT_OUT = object()
 
 @dataclass
 class Variables:
-    """The process's variables, as one environment's pipeline file sees them."""
+    """Fills `${NAME}` placeholders in a pipeline file from environment variables, and keeps what went wrong."""
 
     environment: str | None
     problems: dict[KeyPath, str] = field(default_factory=dict)

@@ -43,7 +43,8 @@ class TrialRun:
 
 
 class Registry(Protocol):
-    """Any call but `copy` raises UnavailableError when the registry does not answer.
+    """The interface to one pipeline's model registry. Any call but `copy` raises UnavailableError when the registry
+    does not answer.
 
     Any call that writes raises ForeignModelError unless the registered model is this store's.
     """
@@ -63,7 +64,7 @@ class Registry(Protocol):
     def get(self, version: int) -> VersionRef | None: ...
 
     def locate(self, ref: VersionRef) -> VersionRef | None:
-        """`ref` itself if its number still stands for its run, else any other version of that run."""
+        """Find the version in the registry: `ref` if its number still has its run, else another version of that run."""
 
     def find(self, fingerprint: str) -> VersionRef | None:
         """The newest version made from the same data and settings."""
@@ -85,7 +86,7 @@ class Registry(Protocol):
         """Tag the version with its state, and start its description with the sentence."""
 
     def show_hold(self, sentence: str | None) -> None:
-        """Start the registered model's description with the sentence, or take it away."""
+        """Start the registered model's description with this sentence on a hold or, with None, remove it."""
 
     def load(self, ref: VersionRef) -> TrainedModel:
         """Load the version from the registry itself, and cache it on this worker. Raises BrokenVersionError."""
@@ -97,4 +98,4 @@ class Registry(Protocol):
         """What the measured fit predicted for the holdout, beside the actuals."""
 
     def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float], since: date) -> None:
-        """Log the days that the run does not have with these values already. `since` is its last training day."""
+        """Log the daily errors that the run lacks as MLflow metrics. `since` is its last training day."""

@@ -15,7 +15,7 @@ def as_metrics(figures: Mapping[str, float]) -> list[Metric]:
 
 
 def daily_metrics(name: str, by_day: Mapping[date, float], since: date, history: Sequence[Metric]) -> list[Metric]:
-    """The points that `history` lacks, and the mean over all days as `serving_NAME`.
+    """MLflow metrics for the days' values that `history` lacks, and their mean over all days as `serving_NAME`.
 
     A point's time is noon of its own day, and its step is the number of days from `since`. MLflow keeps every point,
     so a corrected one is a few milliseconds later, which makes it the day's latest.

@@ -99,7 +99,7 @@ class Ownership:
 
     @contextmanager
     def adopting(self, caller: str) -> Iterator[MlflowClient]:
-        """The client that can write. When the block ends, the model and its experiment are this store's.
+        """Yield a client that can write. When the block ends, the model and its experiment become this store's.
 
         They are taken from whoever has them, in the name of a new run that says who did.
         """
@@ -130,7 +130,7 @@ class Ownership:
         return self._model_tags().get(CHALLENGER_ALIAS, name) if name == CHALLENGER else name
 
     def was_made_elsewhere(self) -> bool:
-        """Whether the model's description and plain tags are other people's."""
+        """Whether the registered model was adopted from others, so that its description and plain tags are theirs."""
         return CHALLENGER_ALIAS in self._model_tags()
 
     def _model_tags(self) -> Mapping[str, str]:
@@ -139,7 +139,7 @@ class Ownership:
         return self._tags_seen or {}
 
     def _take_over(self, run_id: str) -> None:
-        """Tag the experiment and the model, as far as they exist, whoever had them."""
+        """Tag the experiment and the model, as far as they exist, as this store's, whoever had them."""
         with self._call.unguarded() as client:
             experiment = client.get_experiment_by_name(self._name)
             for key, value in self._tags(run_id).items():
@@ -175,7 +175,7 @@ class Ownership:
         return (ranked[0].run_id or "") if ranked else None
 
     def _by_experiment(self, client: MlflowClient) -> Provenance:
-        """While there is no model, as before a first retrain or once it is deleted, the experiment decides."""
+        """Work out the owner from the experiment's tags and runs, for when there is no registered model."""
         from mlflow.entities import ViewType
 
         experiment, what = client.get_experiment_by_name(self._name), f"the experiment {self._name}"
@@ -235,7 +235,7 @@ def open_experiment(client: MlflowClient, home: Home, name: str) -> str:
 
 
 def _place_of(store: Store) -> str:
-    """Its file, or its server and database, without the account."""
+    """The store's address without the account: its SQLite file, or its Postgres server and database."""
     url = store.engine.url
     return str(Path(url.database or "").resolve()) if store.is_sqlite else f"postgresql://{url.host}/{url.database}"
 

@@ -69,7 +69,7 @@ class _PublishedKeys:
 
 
 class Recorder:
-    """A write-behind buffer. Leaving the `with` block writes what is left."""
+    """A write-behind buffer that stores served predictions. Leaving the `with` block writes what is left."""
 
     def __init__(self) -> None:
         self.waiting_rows = self.dropped_rows = 0

@@ -79,7 +79,7 @@ def new_app(followers: Followers, recorder: Recorder, token: str) -> FastAPI:
 
     @app.get("/health", response_model=schemas.Health)
     async def health(request: Request) -> Response:
-        """Always 200 while the server runs. It needs no token."""
+        """The liveness check: always 200 while the server runs. It needs no token."""
         pipelines = {
             name: {"version": (deployment := one.deployment) and deployment.loaded.version, "note": one.note}
             for name, one in followers.by_name.items()

@@ -24,7 +24,7 @@ from lastgood_training.decision import COLUMNS, DecisionRule, positive_class
 
 
 def rule_asked(ctx: PipelineContext, holdout: pd.DataFrame | None = None) -> DecisionRule | None:
-    """The pipeline file's rule, for the classes of this holdout or else of production's.
+    """The decision rule of `model.decision`, for the classes of this holdout or else of production's.
 
     None if the file has none or nothing serves. Raises UnusableRowsError if it does not say which class to act on.
     """

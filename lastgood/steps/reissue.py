@@ -33,7 +33,7 @@ def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
 
 
 def follow_moves(ctx: PipelineContext, used: VersionRef | None) -> None:
-    """Predictions are made outside the alias lock. If production moved away from `used` meanwhile, reissue them."""
+    """Reissue predictions if production has moved away from `used` while they were made, outside the alias lock."""
     current = ledger.read(ctx.store, ctx.name).current
     if current != used:
         reissue(ctx, current)

@@ -68,7 +68,7 @@ def if_usable(ctx: PipelineContext, ref: VersionRef) -> LoadedVersion | None:
 
 
 def describe(ctx: PipelineContext, ref: VersionRef, model: TrainedModel) -> VersionRecord:
-    """The record of a version that the store does not know yet."""
+    """Build the `VersionRecord` of a version that the store does not know yet, from its model's metadata."""
     metadata = model.metadata
     return VersionRecord(
         version=ref.version,

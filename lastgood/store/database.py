@@ -171,7 +171,7 @@ def _engine(text: str) -> sa.Engine:
 
 
 def insert_into(connection: sa.Connection, table: sa.Table) -> Any:
-    """The dialect's own insert, which can say what happens on a conflict."""
+    """SQLite's or Postgres's own INSERT statement for the table, which supports ON CONFLICT."""
     from sqlalchemy.dialects import postgresql, sqlite
 
     return (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)

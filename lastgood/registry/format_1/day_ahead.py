@@ -91,7 +91,7 @@ def _blend(
     members: dict[str, Any],
     without_features: bool,
 ) -> Floats:
-    """Five arrays of pair × slot: the blend, its scale, the profile's spread, the distance to it, and disagreement."""
+    """Blend the members. Returns the blend, its scale, the profile's spread, the distance to it, and disagreement."""
     slots = history.target.shape[2]
     chunks = []
     for chunk in in_chunks(pairs, slots):

@@ -126,7 +126,7 @@ def _actual_and_naive(ctx: PipelineContext, frame: pd.DataFrame) -> tuple[Floats
 
 
 def error_sums(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Sums over the scored rows of `issue_rows`, by series and lead. They may be added up further, for `accuracy`."""
+    """Sum the errors of the scored rows of `issue_rows` by series and lead, as input for `accuracy`."""
     sums = pd.DataFrame()
     for piece in pieces:
         rows = piece[piece["scored"].eq(True)]

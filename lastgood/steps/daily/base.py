@@ -102,7 +102,7 @@ class DailyRun(ABC):
         return frame.assign(**{name: frame[name].convert_dtypes() for name in self.ctx.settings.key if name in frame})
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
-        """Store these periods' scores and findings. `revisions` were read before the rows."""
+        """Score these periods, and store their scores and findings. `revisions` were read before the rows."""
         raise NotImplementedError
 
     def validate(self, period: date) -> str | None:

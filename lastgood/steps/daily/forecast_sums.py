@@ -23,7 +23,7 @@ TOTAL_COLUMNS = ["time", "level", "series", "mean", "lower", "upper", "version",
 
 
 def totals_of(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
-    """These issues' totals, each with its `issue`."""
+    """Read these issues' forecasts of `model.totals`, each row with its `final` and its `issue`."""
     totals = read_totals(ctx.store, ctx.pipeline, issues)
     totals["final"] = totals["mean"]
     if len(totals) and overrides.newest_id(ctx.store, ctx.name):

@@ -18,7 +18,7 @@ Selection = tuple[tuple[str, str], ...]
 
 
 def final_of(ctx: PipelineContext, forecast: pd.DataFrame, as_of: datetime | pd.Series | None = None) -> pd.Series:
-    """Return each row's `final`. Without overrides for its days, that costs one query.
+    """Return each row's `final`, its mean with overrides applied. Without any for its days, that costs one query.
 
     `forecast` has `day`, `time`, `series` and `mean`, as `read_forecast` gives them, and `issue` if a period has
     several. It must hold all rows of each issue, since a value is shared out among them: filter afterwards.

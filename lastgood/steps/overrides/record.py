@@ -199,7 +199,7 @@ def _by_column(series: Series, known: KnownSeries) -> dict[str, Any]:
 
 
 def _forecast(ctx: PipelineContext, first: date, last: date) -> pd.DataFrame:
-    """The current forecast of those days, from a season ago at most, in which every live series has had a row."""
+    """Read the current forecast of those days, going back no further than a season, or seven periods."""
     first = max(first, ctx.calendar.shift(ctx.today, -min(ctx.calendar.season, 7)))
     return read_forecast(
         ctx.store, ctx.pipeline, prediction_log.current(ctx.store, ctx.pipeline, first, last), ["mean"]

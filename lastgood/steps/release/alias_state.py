@@ -196,7 +196,7 @@ def outage_notice(error: UnavailableError) -> tuple[str, str]:
 
 
 def alias_notices(ctx: PipelineContext, state: ServingState) -> dict[str, tuple[str, str]]:
-    """By kind, the key and the text of what the aliases need a person for.
+    """The key and text, by kind, of each notice that the aliases call for, such as a hold or a waiting challenger.
 
     They are derived from the ledger, so that none is lost in a crash and none outlives its cause.
     """

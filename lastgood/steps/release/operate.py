@@ -21,7 +21,7 @@ class NotWaitingError(LastgoodError):
 
 
 class SelfReviewError(NotWaitingError):
-    """The version waits for someone other than who asked for it."""
+    """Whoever asked for a retrain has tried to approve its version, which `prevent_self_review` forbids."""
 
 
 def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expected: VersionRef | None = None) -> str:

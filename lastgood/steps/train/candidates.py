@@ -75,7 +75,7 @@ def collect(ctx: PipelineContext, retrain: str) -> list[Measurement]:
 
 
 def choose(ctx: PipelineContext, measurements: Sequence[Measurement]) -> tuple[str, list[str]]:
-    """The winner's name, and sentences on the contest. Production's candidate stays unless clearly beaten."""
+    """The best candidate's name, and sentences on the contest. Production's candidate stays unless clearly beaten."""
     settings, metric = ctx.settings, METRICS[ctx.settings.metric_name]
     failures = [f"Candidate {one.name} failed: {one.failure}" for one in measurements if one.failure]
     ranked = by_merit(measurements, settings)

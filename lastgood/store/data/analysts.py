@@ -44,7 +44,7 @@ class AnalystsTable:
         return self.connection.dialect.name == "sqlite" and bool(self.key) and set(self.key) <= self._columns.keys()
 
     def reshape(self, before: dict[str, str], rekeyed: bool) -> bool:
-        """Give the table today's columns. True if it had to be made anew, and is empty."""
+        """Alter the table to have today's columns. Returns True if it had to be made anew, and so is empty."""
         had = _sql_types(before)
         definitions = {name: f"{_column(name)} {kind}" for name, kind in self._columns.items()}
         exists = sa.inspect(self.connection).has_table(table_name(self.pipeline.name))

@@ -75,7 +75,7 @@ class Record:
 
     @property
     def is_migrated(self) -> bool:
-        """It was published by store revision 1, which kept no overruled rows, and has not been read since."""
+        """Whether store revision 1, which kept no overruled rows, published it, and it has not been read since."""
         return self.span is None and self.position > 0
 
 

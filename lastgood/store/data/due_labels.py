@@ -61,7 +61,7 @@ class DueLabels:
         return self._final_days(rows) <= day_number(self._last_known)
 
     def as_trained(self, metadata: ModelMetadata) -> "DueLabels":
-        """The rows that a version learned from: those due on the first day on which as many had a label."""
+        """The rows as a version learned them: those due on the first day that gives as many labels as it had."""
         columns = [*self._time_columns, metadata.settings.target]
         rows = replace(self, only_due=True).read(last=metadata.last_day, columns=columns)
         final = np.sort(self._final_days(rows)[is_known(rows, metadata.settings)])[: metadata.rows]

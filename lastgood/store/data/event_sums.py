@@ -60,7 +60,7 @@ class FileSums:
 
 
 def load(store: Store, pipeline: str) -> tuple[list[FileSums], int]:
-    """The readings that have not been replaced, and the highest number in use."""
+    """The stored sums of each reading of a file that has not been replaced, and the highest number in use."""
     ours = table.c.pipeline == pipeline
     query = sa.select(*(table.c[one.name] for one in fields(FileSums))).where(ours, table.c.replaced_in.is_(None))
     with store.read() as connection:

@@ -153,7 +153,7 @@ class Joined:
         return found
 
     def _own_step(self) -> TimeStep | None:
-        """The time that a row of the main source covers. None is an instant."""
+        """The step of time that a row of the main source covers, or None if its rows are instants."""
         return None
 
     def _cutoffs(self, rows: pd.DataFrame) -> pd.Series:

@@ -58,7 +58,7 @@ class JoinedTable:
 
     @cached_property
     def step(self) -> TimeStep:
-        """How long each row holds. Without `frequency`, only a regular feed holds for longer than a day."""
+        """The step of time for which a row's values hold. Without `frequency`, over a day only in a regular feed."""
         step = self.apparent_step
         if step.length <= DAY_MINUTES or self.source.frequency or self.spreads_lists or self._is_regular(step):
             return step

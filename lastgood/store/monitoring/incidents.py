@@ -88,7 +88,7 @@ def read(store: Store, pipeline: str) -> list[Incident]:
 
 
 def add(connection: sa.Connection, pipeline: str, incident: Incident) -> int:
-    """Store it under a new id, which is returned."""
+    """Store the incident under a new id, and return that."""
     row = {"pipeline": pipeline, **asdict(incident)}
     del row["id"]
     return int(connection.execute(table.insert().returning(table.c.id), row).scalar_one())

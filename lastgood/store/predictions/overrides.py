@@ -105,6 +105,6 @@ def append(store: Store, pipeline: str, entries: Sequence[Override]) -> list[int
 
 
 def newest_id(store: Store, pipeline: str) -> int:
-    """A number that grows with each override and each withdrawal, from 0."""
+    """The id of the pipeline's last override or withdrawal, or 0. It grows with each."""
     with store.read() as connection:
         return connection.scalar(sa.select(sa.func.max(table.c.id)).where(table.c.pipeline == pipeline)) or 0
