@@ -40,14 +40,14 @@ def rule_asked(ctx: PipelineContext, holdout: pd.DataFrame | None = None) -> Dec
 
 
 def usable_rule(ctx: PipelineContext) -> DecisionRule | None:
-    """The file's rule or, if that cannot be used, the last that could. It must stop no prediction."""
+    """The file's decision rule or, if that cannot be used, the last recorded one, so that predicting goes on."""
     with suppress(LastgoodError, UnusableRowsError):
         return rule_asked(ctx)
     return next((record.rule for record in reversed(decisions.read(ctx.store, ctx.name))), None)
 
 
 def require_usable_rule(ctx: PipelineContext) -> None:
-    """Call it once the rows are predicted. The holdout of a version of 0.2 is in MLflow, which may be down."""
+    """Raise LastgoodError if `model.decision` cannot be applied, once rows are predicted. An MLflow outage passes."""
     try:
         with suppress(UnavailableError):
             rule_asked(ctx)
@@ -85,7 +85,7 @@ class DecisionHistory:
 
     @classmethod
     def read(cls, ctx: PipelineContext) -> "DecisionHistory":
-        """Until a run records a rule, the file's stands in."""
+        """Read the recorded decision rules. Until a run records one, the pipeline file's stands in."""
         records = decisions.read(ctx.store, ctx.name) if ctx.pipeline.decision else []
         if not records and (rule := usable_rule(ctx)):
             records = [DecisionRecord(date.min, rule)]
@@ -97,11 +97,11 @@ class DecisionHistory:
         return predictions[~row_keys(predictions, self.key).isin(gone)] if gone else predictions
 
     def rule_on(self, day: date) -> DecisionRule:
-        """The first rule also covers the days before it."""
+        """The decision rule in force on that day. The first rule also covers the days before it."""
         return next((one for one in reversed(self.records) if one.since <= day), self.records[0]).rule
 
     def apply(self, predictions: pd.DataFrame) -> pd.DataFrame:
-        """Whole lists of current predictions, with `selected` and `rank` if there is a rule."""
+        """Add `selected` and `rank` to whole lists of current predictions, if there is a rule."""
         if not self.records:
             return predictions
         newest = self.records[-1]
@@ -117,7 +117,7 @@ class DecisionHistory:
         return predictions.assign(selected=selected, rank=decided["rank"])
 
     def sentence(self, day: date, decided: pd.DataFrame) -> str:
-        """What was selected among these rows, the newest of which are of that day."""
+        """A sentence that says how many of these rows are selected, and states the rule in force on `day`."""
         if "selected" not in decided:
             return ""
         return f" {decided['selected'].sum():,} are selected: {self.rule_on(day).in_words}."

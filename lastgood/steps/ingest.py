@@ -52,10 +52,9 @@ class Ingested(Displayed):
 def ingest(
     ctx: PipelineContext, *, rebuild: bool = False, read_all: bool = False, progress: Progress = silent, number: int = 0
 ) -> Ingested:
-    """`rebuild` makes the table anew from what the source holds now. `read_all` makes a `:since` query fetch all.
-
-    With the `number` of the last ingest, it goes on with that one, and one undo takes back both.
-    """
+    """Stage, check and publish the new and changed deliveries of the source and its joins. `rebuild` makes the table
+    anew from what the source holds now. `read_all` makes a `:since` query fetch all. With the `number` of the last
+    ingest, it goes on with that one, and one undo takes back both."""
     with ctx.store.lock(f"ingest {ctx.name}"):
         # The lock makes the name this call's own.
         staging = f"{ctx.name} at once"
@@ -106,7 +105,7 @@ def redo(ctx: PipelineContext) -> Ingested:
 
 
 def set_up(ctx: PipelineContext) -> str:
-    """Returns the staging's name, which the other phases take."""
+    """Create an empty staging area, and return its name, which the other phases take."""
     staging = f"{ctx.name} {secrets.token_hex(8)}"
     with ctx.store.write() as connection:
         stagings.save_plan(connection, staging, ctx.name, None)
@@ -114,7 +113,7 @@ def set_up(ctx: PipelineContext) -> str:
 
 
 def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
-    """Read what is new. Returns the number of `deliveries` and `rows` staged."""
+    """Read new and changed deliveries into the staging area. Returns the number of `deliveries` and `rows`."""
     with ctx.store.lock(f"ingest {ctx.name}"):
         number = _next_ingest(ctx)
         warnings, _ = _ingest_joins(ctx, number)
@@ -126,7 +125,7 @@ def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
 
 
 def halting_checks(ctx: PipelineContext, staging: str) -> list[str]:
-    """Returns the halts among the staged deliveries. `publish` must still run: it records them and lets the rest in."""
+    """Check the staged deliveries and return the halts. `publish` must still run, to record them and pass the rest."""
     with ctx.store.lock(f"ingest {ctx.name}"):
         plan = _judged(ctx, staging, survey(ctx), _load(ctx, staging), silent)
         _save(ctx, staging, plan)
@@ -169,7 +168,7 @@ def _next_ingest(ctx: PipelineContext) -> int:
 def _ingest_joins(
     ctx: PipelineContext, number: int, rebuild: bool = False, read_all: bool = False
 ) -> tuple[list[str], dict[str, int]]:
-    """Returns their warnings, and the rows that changed in each.
+    """Ingest each joined table. Returns their warnings, and how many rows changed in each.
 
     Whatever goes wrong with one is a halt of its own, and its earlier rows go on serving.
     """
@@ -227,7 +226,7 @@ def _delist(ctx: PipelineContext, *, is_undo: bool) -> None:
 
 
 def _finish_killed(ctx: PipelineContext, staging: str) -> None:
-    """A call that was killed after it had published still owes people its warnings."""
+    """Send the warnings of an ingest that was killed after it had published, and drop its staging area."""
     with ctx.store.read() as connection:
         left = stagings.load_plan(connection, staging)
     if left is not None:
@@ -242,7 +241,7 @@ def _has_work(found: Survey) -> bool:
 
 
 def _judged(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, progress: Progress) -> Plan:
-    """Rows staged before another ingest or an edit of the settings are staged again."""
+    """The plan with its deliveries checked. Rows staged before another ingest or an edit of settings are restaged."""
     if plan and plan.changed is not None:
         return plan
     if not plan or plan.base != found.revision or plan.rules != found.rules:
@@ -253,7 +252,7 @@ def _judged(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None
 def _advance(
     ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, number: int, progress: Progress
 ) -> Plan:
-    """Judge and publish, as part of the ingest with that number unless the plan has its own."""
+    """Check and publish the staged deliveries, as part of the ingest with that number unless the plan has its own."""
     plan = _judged(ctx, staging, found, plan, part_of(progress, 0, 2))
     plan.ingest = plan.ingest or number
     if plan.changed is None and (plan.entries or plan.restamped or found.changed_settings):

@@ -27,7 +27,7 @@ from lastgood_training.problems import problem_of
 
 
 def outputs_for(ctx: PipelineContext, loaded: LoadedVersion, rows: pd.DataFrame) -> pd.DataFrame:
-    """What the version says of these rows, under their index. It is not shown their labels."""
+    """Predict these rows, with their labels hidden. The outputs have the rows' index."""
     problem = problem_of(loaded.model.metadata.settings)
     with naming_unusable_rows(ctx):
         outputs = problem.predict(loaded.model, rows.assign(**{ctx.settings.target: np.nan}))
@@ -51,14 +51,14 @@ def predict_and_store(
 def store_day(
     ctx: PipelineContext, loaded: LoadedVersion, cause: Cause, day: date | None, frame: pd.DataFrame, outputs: list[str]
 ) -> Batch:
-    """Until all of the day's labels are due, a rollback withdraws these predictions."""
+    """Store one day's predictions as an issue, which a rollback withdraws until all of the day's labels are due."""
     final = ctx.due_labels.last_final_day(day, day) if day and ctx.due_labels else day
     due = datetime.combine(ctx.calendar.due_day(final), time(), ctx.pipeline.zone) if final else None
     return prediction_columns.append(ctx.store, issuer(ctx, loaded, cause), day, due, frame, outputs)
 
 
 def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> pd.DataFrame:
-    """For a table without a time: predict each row that has no target, and store what this version has not said."""
+    """Predict each row without a target in a table without a time, and store those that are new for this version."""
     frame = predict_due(ctx, loaded, [ctx.today])
     issues = prediction_log.current(ctx.store, ctx.pipeline)
     said = current_rows(ctx, issues).reindex(columns=[HASH, "issue"])
@@ -93,7 +93,7 @@ def predict_again(ctx: PipelineContext, loaded: LoadedVersion, withdrawn: Sequen
 
 
 def restore_due(ctx: PipelineContext, loaded: LoadedVersion, day: date, withdrawn: Sequence[Issue]) -> None:
-    """A rollback withdraws whole issues. Store again, under their versions, the rows that were already due then."""
+    """Store again, under their own versions, the withdrawn predictions that were already due at the rollback."""
     for one, batch in zip(withdrawn, prediction_columns.read(ctx.store, ctx.pipeline, withdrawn), strict=True):
         assert one.withdrawn_at
         due = ctx.rows_due_on(ctx.calendar.day_of(one.withdrawn_at)).read(day, day)
@@ -104,7 +104,7 @@ def restore_due(ctx: PipelineContext, loaded: LoadedVersion, day: date, withdraw
 
 
 def _counting(ctx: PipelineContext) -> Literal["first", "last"]:
-    """Which of a row's predictions is current."""
+    """Whether the first or the last of a row's predictions is the current one."""
     return "first" if ctx.pipeline.timed else "last"
 
 
@@ -116,7 +116,7 @@ def stored(ctx: PipelineContext, day: date) -> list[Batch]:
 
 
 def current_rows(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
-    """A row's first prediction on its day or, without a time, its last. Corrected inputs are still the key's row."""
+    """Each row's current prediction among these issues: the first on its day or, without a time, the last."""
     batches = prediction_columns.read(ctx.store, ctx.pipeline, issues)
     frame = joined([Batch(one.id, one.ref, one.rows.assign(issue=one.id)) for one in batches])
     for identity in (list(ctx.settings.key), [HASH]):
@@ -162,12 +162,12 @@ def delist(ctx: PipelineContext, changed: Sequence[date], *, is_undo: bool) -> N
 
 
 def lacking(batches: Sequence[Batch], rows: pd.DataFrame, key: Sequence[str]) -> Mask:
-    """The rows that have no prediction in these batches."""
+    """Mark the rows that have no prediction in these batches."""
     return places_among(joined(batches), rows, key) < 0
 
 
 def places_among(predictions: pd.DataFrame, rows: pd.DataFrame, key: Sequence[str]) -> Ints:
-    """For each row, the place of its first prediction, or -1."""
+    """For each row, the position in `predictions` of the first one with its key, or -1."""
     if predictions.empty or rows.empty or not set(key) <= set(predictions):
         return np.full(len(rows), -1)
     pairs = [(predictions[name], rows[name]) for name in key]
@@ -182,7 +182,7 @@ def places_among(predictions: pd.DataFrame, rows: pd.DataFrame, key: Sequence[st
 
 
 def beside_labels(ctx: PipelineContext, history: DecisionHistory, day: date) -> pd.DataFrame:
-    """The day's list, with an `actual` that is empty where the row has no label that is due."""
+    """The day's current predictions with their labels as `actual`, which is empty where no label is due."""
     settings, predictions = ctx.settings, day_list(ctx, history, stored(ctx, day))
     rows = ctx.rows_due_on(ctx.today).read(day, day, list(dict.fromkeys([TIME, *settings.key, settings.target])))
     both = with_labels(predictions.assign(Place=predictions.index), rows, settings).drop_duplicates("Place")

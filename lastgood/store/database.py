@@ -55,7 +55,7 @@ class Store:
 
     @classmethod
     def open(cls, url: str) -> "Store":
-        """`sqlite://` alone gives a store in memory."""
+        """Open the store at a SQLAlchemy URL, and migrate it if need be. `sqlite://` alone gives one in memory."""
         store = cls(_engine(url))
         # Only when its last connection is closed does SQLite fold its log into the file.
         weakref.finalize(store, store.engine.dispose)
@@ -70,7 +70,7 @@ class Store:
 
     @property
     def schema(self) -> str | None:
-        """In Postgres, where an environment other than production keeps its tables."""
+        """The Postgres schema in which an environment other than production keeps its tables, or else None."""
         return self.engine.get_execution_options().get(SCHEMA_OPTION)
 
     @contextmanager
@@ -82,7 +82,7 @@ class Store:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """One transaction: all of it or none. Do not open a second one inside it."""
+        """Open a write transaction, which commits whole or not at all. Do not open a second one inside it."""
         with self._reachable(), self.engine.begin() as connection:
             if self.is_sqlite:
                 connection.exec_driver_sql(f"PRAGMA journal_size_limit={KEPT_LOG_BYTES}")
@@ -92,7 +92,7 @@ class Store:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """Held across every process that uses this store, and freed when its holder dies. Not re-entrant."""
+        """Hold a named lock across all processes that use this store. It is freed on death, and not re-entrant."""
         # Advisory locks belong to the whole database.
         name = f"{self.schema}.{name}" if self.schema else name
         digest = hashlib.sha256(name.encode()).digest()[:8]

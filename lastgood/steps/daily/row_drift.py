@@ -39,7 +39,7 @@ def check_drift(
     *,
     checked_before: bool,
 ) -> Checked | None:
-    """None if the day was checked before and its sample is the same, as when only its labels have changed."""
+    """Sample the day's rows and measure their drift. None if it was checked before and its sample is the same."""
     metadata = loaded.model.metadata
     some = rows.iloc[sampled(len(rows))]
     outputs = predictions.reindex(places_among(predictions, some, ctx.settings.key))
@@ -53,14 +53,14 @@ def check_drift(
 
 
 def _importance(metadata: ModelMetadata) -> dict[str, float]:
-    """A feature whose importance was not measured counts as an average one."""
+    """Each feature's importance. One that was not measured counts as an average one."""
     features = metadata.settings.features
     measured = metadata.importance if any(metadata.importance.values()) else {}
     return {name: measured.get(name, 1 / len(features)) for name in features}
 
 
 def _sample(metadata: ModelMetadata, rows: pd.DataFrame, outputs: pd.DataFrame) -> tuple[int, bytes]:
-    """The features, and the prediction: a number, the probability of one of two classes, or one of more classes."""
+    """Pack the rows' features and prediction (a number, a binary probability or a class) as a drift sample."""
     sample = rows[[name for name in metadata.settings.features if name in rows and name != TIME]]
     if "prediction" in outputs:
         probabilities, classes = class_probabilities(outputs)
@@ -71,7 +71,7 @@ def _sample(metadata: ModelMetadata, rows: pd.DataFrame, outputs: pd.DataFrame) 
 
 
 def _baseline_samples(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> dict[date, tuple[int, bytes]]:
-    """The last six weeks or, where rows come only weekly or monthly, enough earlier days that have rows.
+    """The drift samples of the last six weeks or, where rows come only weekly or monthly, of enough earlier days.
 
     Days that were never checked, such as those before a new pipeline's first, are sampled and stored now.
     """

@@ -48,7 +48,7 @@ class TimedRowsRun(DailyRun):
     def issue(
         self, serving: Serving | None, origin: date | None, *, quiet: bool = False, cause: Cause = "daily"
     ) -> Issued:
-        """Predicts the new rows up to the origin or, without one, all of them. It checks the days that have ended."""
+        """Predict the new rows up to the origin or, without one, all of them, and check ended days for drift."""
         ctx, today = self.ctx, self.ctx.today
         details = {"day": origin or today}
         if serving is None:
@@ -92,7 +92,7 @@ class TimedRowsRun(DailyRun):
         return [*unseen, *scores.waiting_days(ctx.store, ctx.name, last)]
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
-        """A day at a time, each in one transaction. Labels are not read before their delay has passed."""
+        """Predict and score each day in a transaction of its own. Labels are not read before their delay has passed."""
         ctx, choose = self.ctx, self._unaware_of(serving)
         decision.adopt_rule(ctx)
         for day in periods:
@@ -114,7 +114,7 @@ class TimedRowsRun(DailyRun):
         return frame if issues else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
 
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
-        """A row has one prediction that counts, so `issues` is `forecasts` with each label that is due."""
+        """Yield an `export` table in batches. Here `issues` is `forecasts` with each label that is due."""
         for frame in super().table("forecasts" if name == "issues" else name, progress):
             yield self._with_actuals(frame) if name == "issues" else frame
 
@@ -130,7 +130,7 @@ class TimedRowsRun(DailyRun):
         return frame.assign(actual=pd.concat(actuals))
 
     def overall(self, scored: Sequence[DayScore]) -> dict[str, Any]:
-        """Each metric on all the days' rows together, since a mean of daily values is not the same for ROC AUC."""
+        """Compute each metric on all the days' rows pooled, since ROC AUC is not the mean of its daily values."""
         settings, history, figures = self.ctx.settings, DecisionHistory.read(self.ctx), {}
         if scored:
             both = pd.concat((beside_labels(self.ctx, history, score.day) for score in scored), ignore_index=True)
@@ -143,7 +143,7 @@ class TimedRowsRun(DailyRun):
         return scores.of_other_quantities(self.ctx.store, self.ctx.name, self.ctx.settings.predicts)
 
     def _predict(self, serving: Serving, choose: Chooser, day: date, cause: Cause) -> tuple[RowsOfDay, list[Batch]]:
-        """The day's rows with all their predictions, and the predictions that are new.
+        """Predict and store the day's new rows. Returns all its rows with their predictions, and the new batches.
 
         If every version has learned from the day, it gets no predictions or, if it has some, only for unlabelled rows.
         """
@@ -185,7 +185,7 @@ class TimedRowsRun(DailyRun):
         return new
 
     def _challengers_predictions(self, serving: Serving, seen: RowsOfDay) -> pd.DataFrame:
-        """A waiting challenger predicts the rows that it has not yet, unless it has learned from their day."""
+        """Return the challenger's predictions of the day, storing those it lacks, unless it trained on that day."""
         ctx, day = self.ctx, seen.day
         with shadowing(ctx, serving) as shadow:
             if shadow and not shadow.record.saw(day):

@@ -79,7 +79,7 @@ def explain(ctx: PipelineContext, question: Question, at_hand: LoadedVersion | N
 
 
 def current_issue(ctx: PipelineContext, day: date | None) -> Issue:
-    """That of the day's period. By default it is the first period of the newest forecast."""
+    """The current issue for the day's period or, by default, for the first period of the newest forecast."""
     newest = prediction_log.newest(ctx.store, ctx.pipeline, "origin")
     if newest is None:
         raise LastgoodError(f"{ctx.name} has issued no forecast yet.")
@@ -91,7 +91,7 @@ def current_issue(ctx: PipelineContext, day: date | None) -> Issue:
 
 
 def as_issued(ctx: PipelineContext, model: TrainedModel, issue: Issue, issued: pd.DataFrame) -> ForecastCase:
-    """All of the issue's series, with the rows of its time.
+    """Rebuild an issue's inputs for all its series, from the rows as they stood when it was issued.
 
     The store can go back only so many publishes. So the targets and features that the issue lacked are withheld too.
     """
@@ -116,7 +116,7 @@ def as_issued(ctx: PipelineContext, model: TrainedModel, issue: Issue, issued: p
 
 
 def members(ctx: PipelineContext, case: ForecastCase, question: Question) -> tuple[str, list[str]]:
-    """The name in words of the series or total that is asked for, and the series in it. `case` has all series."""
+    """The display name of the series or total that is asked for, and the series in it. `case` has all series."""
     name, every = question.series, pd.Series(case.series)
     if not ctx.settings.series and name in ("", ALL):
         return ctx.settings.target, case.series
@@ -137,7 +137,7 @@ def members(ctx: PipelineContext, case: ForecastCase, question: Question) -> tup
 
 
 def quickest(case: ForecastCase, issued: pd.DataFrame, output: str) -> ForecastCase:
-    """The case with only its own series' rows, unless the issued value depends on the others'."""
+    """Cut the case down to its own series' rows, for speed, unless the issued value depends on the others'."""
     alone = case.alone()
     if len(alone.rows) == len(case.rows) or issued["cold_start"].any():
         return case
@@ -168,7 +168,7 @@ def _previous(
     output: str,
     unexplained: float,
 ) -> Previous | None:
-    """From the issue before, change first the version, then the actuals, the features, and which series there are."""
+    """Split the change since the previous issue among the version, actuals, features and series, in that order."""
     before = _replaced_by(issue, prediction_log.history(ctx.store, ctx.pipeline, issue.day, issue.day))
     others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, case.settings.predicts)
     if before is None or before.run_id in others:

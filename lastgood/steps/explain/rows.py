@@ -38,7 +38,7 @@ class _Predicted:
     """One row, as the issue stored it."""
 
     def inputs(self, ctx: PipelineContext, loaded: LoadedVersion) -> pd.DataFrame:
-        """Its stored features or, for a published row with a time, those that were published when it was predicted."""
+        """The row's features when it was predicted: those stored with it or else those that were published then."""
         settings, day = loaded.model.metadata.settings, self.issue.day
         if day is None or set(settings.features) - set(settings.key) <= set(self.row):
             return self.row.drop(columns=self.issue.outputs)
@@ -50,7 +50,7 @@ class _Predicted:
 
 
 def key_columns(ctx: PipelineContext) -> list[str]:
-    """Those whose values, joined by "/", name a row. Without any, its number in `export` does."""
+    """The columns whose values, joined by "/", name a row. Without any, its number in `export` does."""
     times = {TIME, *ctx.pipeline.source.time}
     return [name for name in ctx.settings.key if name not in times]
 
@@ -112,7 +112,7 @@ def _find(ctx: PipelineContext, question: Question) -> list[_Predicted]:
 
 
 def _previous(ctx: PipelineContext, loaded: LoadedVersion, before: _Predicted, output: str, value: float) -> Previous:
-    """The present version on the earlier features tells the two causes apart."""
+    """Split the change since the previous prediction between changed features and a new version."""
     was, inputs = float(before.row[output].iloc[0]), before.inputs(ctx, loaded)
     between = was
     if before.issue.run_id != loaded.ref.run_id:

@@ -35,7 +35,7 @@ def next_ingest(connection: sa.Connection, tables: Collection[str]) -> int:
 
 
 def forget(connection: sa.Connection, tables: Collection[str], which: sa.ColumnElement[bool]) -> None:
-    """Delete those undos of these tables."""
+    """Delete the records of these tables' undos that match `which`, so that they cannot be redone."""
     for row in connection.execute(sa.select(undos).where(undos.c.pipeline.in_(tables), which)).all():
         for table in (undos, undone_days):
             connection.execute(table.delete().where(table.c.pipeline == row.pipeline, table.c.revision == row.revision))

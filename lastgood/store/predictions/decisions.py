@@ -37,14 +37,14 @@ class DecisionRecord:
 
 
 def read(store: Store, pipeline: str) -> list[DecisionRecord]:
-    """Oldest first."""
+    """The decision rules that the pipeline has had, oldest first."""
     query = sa.select(table).where(table.c.pipeline == pipeline).order_by(table.c.since)
     with store.read() as connection:
         return [DecisionRecord(row.since, DecisionRule(**row.rule), row.among) for row in connection.execute(query)]
 
 
 def save(store: Store, pipeline: str, record: DecisionRecord, replaces_from: date) -> None:
-    """It changes rows that outputs already hold, so their cursors start again."""
+    """Store a rule in place of those from `replaces_from` on, and reset the outputs' cursors, as their rows change."""
     with store.write() as connection:
         connection.execute(table.delete().where(table.c.pipeline == pipeline, table.c.since >= replaces_from))
         connection.execute(table.insert(), {"pipeline": pipeline, **vars(record), "rule": asdict(record.rule)})

@@ -81,7 +81,7 @@ def changed(store: Store, pipeline: Pipeline, after: Cursor) -> list[Issue]:
 
 
 def _is_overridden(pipeline: Pipeline, after: int) -> sa.ColumnElement[bool]:
-    """The open issues that later overrides cover, if they are current or their forecast's first period was open."""
+    """A SQL condition for the open issues that overrides after that id cover, if current or their origin was open."""
     own, first = overrides.table.c, issues.alias().c
     was_current = log.c.latest | sa.exists().where(
         first.pipeline == pipeline.name, first.day == log.c.origin, first.open_until > own.made_at
