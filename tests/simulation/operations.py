@@ -11,6 +11,7 @@ from tests.simulation.invariants import Invariants
 from tests.simulation.releases import Releases
 from tests.simulation.settings import BODIES, OUTPUTS, TREE, Settings
 from tests.simulation.world import expect, step
+from tests.simulation.worlds.rows import witness
 
 # The commands that take in new data, and those that bring the ledger and the outputs up to date.
 TAKING_IN = ("ingest", "train", "score", "forecast")
@@ -94,6 +95,8 @@ class Operator:
         with environment(LASTGOOD_ENV="staging", MLFLOW_TRACKING_URI=self.home.project.home.tracking_uri):
             for command in ("train", "score"):
                 self.home.project.run(command, NAME)
+        # Staging's store has had none of production's undos, so the world cannot judge its fits.
+        witness.FITS.clear()
         expect(of_production() == before, "Staging changes nothing of production's")
 
     @step(0.5)
