@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 # A third worker keeps two cores busy while a test waits for a server. tests/conftest.py puts the longest files first.
 PYTEST := PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-slow test-all test-upgrade simulate lint bench install constraints
+.PHONY: demo test test-slow test-all test-upgrade simulate lint docs reference bench install constraints
 .PHONY: test-compat test-other-airflows test-official test-lowest test-providers
 
 demo: install
@@ -15,13 +15,13 @@ demo: install
 
 # tests/support/tiers.py says which tests are slow.
 test: $(VENV)/installed-dev
-	$(PYTEST) -m 'not slow and not compat'
+	$(PYTEST) -m 'not slow and not compat and not guides'
 
 test-slow: $(VENV)/installed-pretrained
-	$(PYTEST) -m 'slow and not upgrade and not compat'
+	$(PYTEST) -m 'slow and not upgrade and not compat and not guides'
 
 test-all: $(VENV)/installed-pretrained
-	$(PYTEST)
+	$(PYTEST) -m 'not upgrade and not compat'
 
 test-upgrade: $(VENV)/installed-dev
 	$(PYTEST) -m upgrade tests/team/test_upgrade.py
@@ -71,6 +71,15 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual as a site, in site/. A warning, such as a broken link, fails it.
+docs: $(VENV)/installed-docs
+	$(BIN)/python -m tools.reference --check
+	$(BIN)/mkdocs build --strict
+
+# The pages of docs/ that are generated from the code.
+reference: install
+	$(BIN)/python -m tools.reference
+
 bench: $(VENV)/installed-pretrained
 	$(BIN)/python -m benchmarks
 
@@ -88,6 +97,10 @@ $(VENV)/installed: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev]'
+	touch $@
+
+$(VENV)/installed-docs: $(VENV)/installed
+	$(INSTALL) '.[docs]'
 	touch $@
 
 $(VENV)/installed-pretrained: $(VENV)/installed-dev
