@@ -78,7 +78,7 @@ def test_adopt_a_model(washington):
 def test_plan_stock(tmp_path):
     follow(tmp_path, "plan-stock.md")
     orders = pd.read_csv(tmp_path / "lastgood-demo/retail/out/orders.csv").query("level == 'series'")
-    assert len(orders) == 18 and (orders["q95"] > orders["mean"]).all()
+    assert len(orders) == 18 and (orders["final_q95"] > orders["final"]).all()
 
 
 def test_bid_on_energy(tmp_path, real_data):

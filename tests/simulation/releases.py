@@ -1,4 +1,4 @@
-"""Which version should serve, by the rules of docs/runbook.md, given all that people and retrains have done."""
+"""Which version should serve, by the rules of docs/on-call.md, given all that people and retrains have done."""
 
 from contextlib import suppress
 
