@@ -65,17 +65,20 @@ def _level(record: MeasureHistory, width: Floats, counts: Mask) -> Floats:
     """A robust z-score of the log ratio of actual to forecast.
 
     The ratio counts for less where the interval is wide or the day's shape fits badly, as with rain and holidays.
+    What the series share can excuse a series' miss, but never adds to it: when half of them jump, so does their
+    median, and the sound ones would seem to have fallen.
     """
-    gap = _log_ratio(record)
+    own_gap = _log_ratio(record)
+    gap = own_gap.copy()
     if gap.shape[1] > MIN_SERIES_FOR_COMMON_FACTOR:
         gap[:, 1:] -= nan_quantile(gap[:, 1:], 0.5, axis=1)[:, None]
     noise = np.sqrt(width / (np.abs(record["predicted"]) + width)) * fill_nan(record["shape"], 1)
-    residual = gap / noise
-    residual -= nan_quantile(residual[:-1], 0.5)
+    residual, own = (one - nan_quantile(one[:-1], 0.5) for one in (gap / noise, own_gap / noise))
     allowed = LEVEL_THRESHOLD * np.maximum(nan_quantile(np.abs(residual[:-1]), SCALE_QUANTILE), MIN_LEVEL_SCALE)
     miss = record["actual"] - record["predicted"]
     effect_size = np.maximum(np.abs(gap - nan_quantile(gap[:-1], 0.5)) / MIN_LOG_RATIO, np.abs(miss) / width)
     cap = np.minimum(effect_size, _poisson_cap(record, counts, miss))
+    residual = residual.clip(own.clip(max=0), own.clip(min=0))
     return np.clip(residual / allowed, -cap, cap)
 
 

@@ -82,6 +82,14 @@ def test_a_fault_in_every_series_is_one_incident_about_all(fault):
     assert [(one.first.cause, one.first.subjects) for one in incidents_of(actual, expected)] == [(cause, ())]
 
 
+@pytest.mark.parametrize(("jumped", "factor"), [(8, 3), (8, 10), (8, 0.3), (10, 3), (10, 0.3)])
+def test_series_that_met_their_forecast_are_not_blamed_when_half_or_more_of_the_others_jump(jumped, factor):
+    actual, expected = city([5e4] * jumped + [1e6] * (16 - jumped), shape=np.ones(1))
+    actual[:jumped, START:] *= factor
+    found = incidents_in(history_of(actual[:, : START + 7], expected[:, : START + 7]), first=START)
+    assert {name for one in found for name in one.first.subjects} == {f"s{number}" for number in range(jumped)}
+
+
 @pytest.mark.parametrize("shape", [SHAPE, np.ones(1)], ids=["hourly", "daily"])
 @pytest.mark.parametrize("size", [0.3, 20])
 def test_hundreds_of_healthy_series_do_not_page_by_chance(shape, size):
