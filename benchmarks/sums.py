@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks.fit_cache import caching_in
@@ -27,6 +28,8 @@ from lastgood_training.problems import problem_of
 PERIODS = {"7D": "week", "MS": "month", "QS": "quarter"}
 UNITS = {"day": "d", "week": "w", "month": "mo", "quarter": "q"}
 FORECASTS_OF_A_MODEL = {"day": 7, "week": 4, "month": 3, "quarter": 3}
+# Series are grouped by their forecast mean for a period, from each of these on.
+SPEEDS = [0, 0.5, 1.5, 5]
 
 
 def settings_of(task: Task) -> Settings:
@@ -74,7 +77,8 @@ def sums_of(task: Task, cached: Fitter) -> Iterator[pd.DataFrame]:
             for (start, end), some in found[found["complete"]].groupby(["start", "end"]):
                 actual = some["series"].map(targets.loc[str(start) : str(end)].sum(skipna=False))
                 daily = forecast[forecast["day"].between(start, end)].groupby("series")["q95"].sum()
-                yield some.assign(actual=actual, daily=some["so_far"] + some["series"].map(daily))
+                speed = some["series"].map(forecast.groupby(["series", "day"])["mean"].sum().groupby("series").mean())
+                yield some.assign(actual=actual, speed=speed, daily=some["so_far"] + some["series"].map(daily))
 
 
 def inside(sums: pd.DataFrame) -> str:
@@ -101,6 +105,12 @@ def main() -> None:
             shares = (own["actual"] <= own["q95"]).mean(), (own["q95"] < own["daily"]).mean()
             cells = f"{shares[0]:.1%}", inside(own), f"{own['q95'].sum() / own['daily'].sum():.2f}", f"{shares[1]:.1%}"
             print_row(name, window, f"{len(own):,}", *cells, inside(some[some["level"] == ALL]))
+
+    print_header("Task", "Mean a period, from", "Sums", "At most the 95% quantile")
+    for name, sums in found.items():
+        own = sums[(sums["window"] != "") & (sums["level"] == windows.SERIES)]
+        for band, some in own.groupby(np.digitize(own["speed"].clip(0), SPEEDS) - 1):
+            print_row(name, str(SPEEDS[band]), f"{len(some):,}", f"{(some['actual'] <= some['q95']).mean():.1%}")
 
     print_header("Task", "Totals", "In the 90% interval", "From the day of training alone")
     for name, sums in found.items():

@@ -35,6 +35,19 @@ def test_a_busy_day_is_no_warning_and_a_halved_quiet_one_is(bike, metric):
 
 
 @pytest.mark.slow
+def test_few_sound_days_of_a_few_noisy_series_warn_and_a_day_with_thrice_the_errors_does(bike):
+    days = pd.date_range("2023-09-01", "2024-04-21")
+    noise = np.random.default_rng(0).normal(0, 10, (len(days), 6))
+    noise[-1] = [24, -24] * 3
+    bike.deliver(pd.DataFrame(100 + noise).assign(day=days).melt("day", var_name="shop", value_name="sales"))
+    bike.pipeline(source=SOURCE, model={"target": "sales"}, gate=False)
+    bike.json("train", "bike", "--date", "2024-02-21")
+    *sound, last = bike.json("score", "bike", "--date", "2024-02-21", "--to", "2024-04-21")["days"]
+    assert (len(sound), last["status"]) == (60, "warning")
+    assert sum(day["status"] != "all_clear" for day in sound) <= 3
+
+
+@pytest.mark.slow
 def test_a_new_series_is_marked_in_the_export_and_in_a_table_that_lacked_the_column(bike):
     rows = shops()
     bike.deliver(rows[(rows["shop"] != "s0") | (rows["day"] >= "2024-04-09")])

@@ -6,11 +6,11 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import poisson
 
 from lastgood_core.calendar import Duration
 from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training import sums, windows
-from lastgood_training.metadata import SumFactors
 
 SETTINGS = Settings("units", series="shop", horizon=14, quantiles=(0.95,), totals=("all",), windows=("7d", "month"))
 ORIGIN = date(2024, 3, 20)
@@ -123,12 +123,42 @@ def test_the_holdout_teaches_how_errors_go_together(correlation):
         return rows.assign(actual=10 + errors, lead=np.arange(1, 8).repeat(len(shops)))
 
     holdout = pd.concat(map(simulated, pd.date_range("2023-12-01", periods=13, freq="7D")), ignore_index=True)
-    factors = {"series": SumFactors(by_length=windows.calibrate(holdout.assign(**sums.terms(holdout)), SETTINGS))}
+    factors = {"series": windows.calibrate(holdout.assign(**sums.terms(holdout)), SETTINGS)}
     ahead = simulated(ORIGIN)
     found = added(ahead, HISTORY[:0], factors=factors, totals=(), windows=("7d",)).xs("7d", level="window")
     true_margin = 4 * (7 + 42 * correlation) ** 0.5
     assert (found["q95"] - 70).tolist() == pytest.approx([true_margin] * len(shops), rel=0.08)
     assert 0.92 <= (ahead.groupby("series")["actual"].sum() <= found["q95"]).mean() <= 0.98
+
+
+def order_quantities(means, margins, draw):
+    """Each shop's 95% quantile for 14 days, after a holdout of 26 fortnights whose actuals `draw` gives."""
+    shops = [f"{number:02}" for number in range(len(means))]
+
+    def simulated(first):
+        rows = forecast(first, first + pd.Timedelta(days=13), shops)
+        mean, margin = np.tile(means, 14), np.tile(margins, 14)
+        rows = rows.assign(prediction=mean, mean=mean, final=mean, lower=(mean - margin).clip(0), upper=mean + margin)
+        return rows.assign(actual=draw(mean), lead=np.arange(1, 15).repeat(len(shops)))
+
+    holdout = pd.concat(map(simulated, pd.date_range("2023-03-01", periods=26, freq="14D")), ignore_index=True)
+    factors = {"series": windows.calibrate(holdout.assign(**sums.terms(holdout)), SETTINGS)}
+    found = added(simulated(pd.Timestamp(ORIGIN)), HISTORY[:0], factors=factors, totals=(), windows=("14d",))
+    return found["q95"].to_numpy()
+
+
+def test_slow_and_busy_items_are_both_covered_though_slow_ones_have_narrow_daily_intervals():
+    means = np.repeat([0.05, 0.1, 0.3, 1, 3, 10], 5)
+    quantiles = order_quantities(means, 2 * means**0.7, np.random.default_rng(0).poisson)
+    covered = poisson.cdf(quantiles, 14 * means)
+    assert covered.min() >= 0.94 and covered.max() <= 0.99
+
+
+@pytest.mark.parametrize("noise", [[-1, 0, 1], [-0.5, 0.5]], ids=["steady counts", "no counts"])
+def test_a_target_that_is_steadier_than_a_poisson_count_gets_no_such_margin(noise):
+    random = np.random.default_rng(0)
+    quantiles = order_quantities([100.0] * 10, [1.5] * 10, lambda mean: mean + random.choice(noise, len(mean)))
+    assert quantiles - 1400 == pytest.approx(1.645 * np.std(noise) * 14**0.5, rel=0.4)
 
 
 @pytest.mark.parametrize("factor", [0, 0.5, 3])

@@ -137,6 +137,7 @@ class SumFactors(Stored):
 
     across_series: float = 1.0
     by_length: list[float] = [1.0]  # for sums over 1, 2 and more periods; the last holds for any longer one
+    dispersion: float = 0.0  # the share of a Poisson count's variance that a sum over time has at least
 
 
 class HoldoutDays(Stored):
@@ -177,7 +178,7 @@ class ModelMetadata(Stored):
     parts: list[ShardProfile] = []
     interval: Interval | None = None
     lead_mae: list[float] = []  # the holdout MAE at each lead from 1 on, as far as late targets can stretch it
-    error_per_width: float | None = None  # the holdout MAE over the mean width of the holdout's intervals
+    error_per_width: float | None = None  # a forecast's: the MAE over mean width that most holdout periods stay within
     totals: dict[str, TotalsLevel] = {}
     sum_factors: dict[str, SumFactors] = {}  # by level of `totals`, and under `series` for single ones
     holdout_days: HoldoutDays | None = None

@@ -1,7 +1,9 @@
 """The distribution of a sum of forecasts, over series or over time.
 
 A margin is half the width of a 90% interval. Margins add up as the standard deviations of equally correlated errors do,
-and the result is scaled by a conformal factor, so that it holds 90% of the holdout's own sums.
+and the result is scaled by a conformal factor, so that it holds 90% of the holdout's own sums. A sum of counts
+over time also has Poisson noise, which the factor does not scale: it is most of a slow item's error, and little of a
+busy one's, so no one factor would fit both.
 """
 
 from collections.abc import Sequence
@@ -19,6 +21,9 @@ ACROSS_SERIES, OVER_TIME = 0.3, 0.5
 _EVIDENCE_FOR_FACTOR = 20
 # A holdout with next to no errors must not take a sum's interval away.
 _LEAST_FACTOR = 0.1
+# A Poisson count's 95% quantile lies this many standard deviations above its mean, and this many counts more: 0.3 for
+# its skew (by the Cornish-Fisher expansion) and 0.5 for continuity.
+_POISSON_DEVIATIONS, _POISSON_COUNTS = 1.645, 0.8
 TERMS = ["mean", "margins", "squares", "cold_margins", "negative"]
 
 
@@ -45,10 +50,20 @@ def overridden(own: pd.DataFrame, final: pd.Series) -> pd.DataFrame:
     return own.assign(mean=final, squares=own["squares"] * scale**2, **scaled)
 
 
-def own_margins(sums: pd.DataFrame, correlation: float, factor: Floats | float = 1.0) -> pd.Series:
+def dispersion_of(holdout: pd.DataFrame) -> float:
+    """The share of a Poisson count's variance that the errors have at least: 0 for a target that is no count."""
+    actual, mean = holdout["actual"], holdout["mean"]
+    if (actual < 0).any() or (actual != actual.round()).any() or mean.sum() <= 0:
+        return 0.0
+    return min(float(((actual - mean) ** 2).sum() / mean.sum()), 1.0)
+
+
+def own_margins(
+    sums: pd.DataFrame, correlation: float, factor: Floats | float = 1.0, dispersion: float = 0.0
+) -> pd.Series:
     """The margin of each sum of `terms`, cold starts aside, if its errors have that correlation, times `factor`."""
     variance = (1 - correlation) * sums["squares"] + correlation * sums["margins"] ** 2
-    return (factor * variance**0.5).clip(upper=sums["margins"])
+    return ((factor**2 * variance + _poisson_margins(sums, dispersion) ** 2) ** 0.5).clip(upper=sums["margins"])
 
 
 def as_terms(totals: pd.DataFrame, factor: float) -> pd.DataFrame:
@@ -57,27 +72,33 @@ def as_terms(totals: pd.DataFrame, factor: float) -> pd.DataFrame:
     return totals.assign(margins=margins, squares=margins**2)
 
 
-def calibrate(sums: pd.DataFrame, correlation: float, evidence: float) -> float:
+def calibrate(sums: pd.DataFrame, correlation: float, evidence: float, dispersion: float = 0.0) -> float:
     """The factor at which 90% of these sums' `actual` values are within the margin, shrunk towards 1."""
     margins = own_margins(sums, correlation)
-    scores = ((sums["actual"] - sums["mean"]).abs() / margins)[margins > 0]
+    excess = (sums["actual"] - sums["mean"]) ** 2 - _poisson_margins(sums, dispersion) ** 2
+    scores = (excess.clip(lower=0) ** 0.5 / margins)[margins > 0]
     if scores.empty:
         return 1.0
     return float(max(scores.quantile(COVERAGE), _LEAST_FACTOR) ** (evidence / (evidence + _EVIDENCE_FOR_FACTOR)))
 
 
 def bounds(
-    sums: pd.DataFrame, correlation: float, factor: Floats | float, levels: Sequence[float] = ()
+    sums: pd.DataFrame, correlation: float, factor: Floats | float, levels: Sequence[float] = (), dispersion: float = 0
 ) -> dict[str, pd.Series]:
     """The sums' `lower`, `upper` and any quantiles, from a logistic distribution, since errors have long tails.
 
     The holdout lacks the cold starts. They are taken to err together, as a new store's items and days do, and
     independently of the rest. A bound is under 0 only if that of one of the sum's rows is.
     """
-    margins = np.hypot(own_margins(sums, correlation, factor), sums["cold_margins"])
+    margins = np.hypot(own_margins(sums, correlation, factor, dispersion), sums["cold_margins"])
     least, top = np.where(sums["negative"] > 0, -np.inf, 0), (1 + COVERAGE) / 2
     named = {"lower": 1 - top, "upper": top} | {quantile_name(level): level for level in levels}
     return {name: (sums["mean"] + margins * _logit(level) / _logit(top)).clip(least) for name, level in named.items()}
+
+
+def _poisson_margins(sums: pd.DataFrame, dispersion: float) -> pd.Series:
+    margins: pd.Series = dispersion**0.5 * (_POISSON_DEVIATIONS * sums["mean"].clip(lower=0) ** 0.5 + _POISSON_COUNTS)
+    return margins
 
 
 def _logit(share: float) -> float:

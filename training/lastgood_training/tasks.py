@@ -55,9 +55,7 @@ class Regression:
             "naive_mae": float(np.abs(fill_nan(backtest.naive, float(np.median(seen))) - actual).mean()),
             "coverage": cross_validated_coverage(actual, predictions, interval.least, backtest.slots),
         }
-        width = float((answers["upper"] - answers["lower"]).mean())
-        fields = {"interval": interval, "error_per_width": metrics["holdout_mae"] / width if width else None}
-        return answers, {"metrics": metrics, "outputs": list(answers)[1:], **fields}
+        return answers, {"metrics": metrics, "outputs": list(answers)[1:], "interval": interval}
 
 
 class Classification:

@@ -76,7 +76,7 @@ def first_unknown(settings: Settings, origin: date, rows: pd.DataFrame) -> date:
     return calendar.first_day(max(start, newest.min(initial=calendar.number(calendar.known_before(origin)))))
 
 
-def calibrate(holdout: pd.DataFrame, settings: Settings) -> list[float]:
+def calibrate(holdout: pd.DataFrame, settings: Settings) -> SumFactors:
     """Calibrate the conformal factor on the margin of a sum over 1, 2 and more periods, from the holdout's terms."""
     periods = periods_of(holdout, settings)
     keys = [holdout["series"], periods - holdout["lead"].to_numpy(), holdout["lead"]]
@@ -84,10 +84,12 @@ def calibrate(holdout: pd.DataFrame, settings: Settings) -> list[float]:
     # Sums that overlap err together, and so in part do the series.
     evidence = len(np.unique(periods)) * holdout["series"].nunique() ** 0.5
     running = by_period.groupby(level=[0, 1], observed=True).cumsum().groupby(level=2)
-    factors = {length: sums.calibrate(some, sums.OVER_TIME, evidence / length) for length, some in running}
+    dispersion = sums.dispersion_of(holdout)
+    factors = {length: sums.calibrate(some, sums.OVER_TIME, evidence / length, dispersion) for length, some in running}
     if not factors:  # A level of totals whose column is empty.
-        return [1.0]
-    return list(np.interp(np.arange(max(factors)) + 1, list(factors), list(factors.values())).tolist())
+        return SumFactors()
+    by_length = np.interp(np.arange(max(factors)) + 1, list(factors), list(factors.values()))
+    return SumFactors(by_length=by_length.tolist(), dispersion=dispersion)
 
 
 def add_up(
@@ -185,6 +187,7 @@ def _window(terms: pd.DataFrame, factors: SumFactors, settings: Settings) -> pd.
     by_series = terms.groupby("series")
     found = by_series[_ADDED].sum()
     lengths = (by_series["ahead"].max() - by_series["ahead"].min()).fillna(0).to_numpy(dtype=int)
-    figures = sums.bounds(found, sums.OVER_TIME, np.take(factors.by_length, lengths, mode="clip"), settings.quantiles)
+    factor = np.take(factors.by_length, lengths, mode="clip")
+    figures = sums.bounds(found, sums.OVER_TIME, factor, settings.quantiles, factors.dispersion)
     figures["mean"] = found["mean"]
     return found.assign(**{name: values + found["so_far"] for name, values in figures.items()}).reset_index()

@@ -88,7 +88,7 @@ class VersionRecord:
     trained_at: datetime | None = None
     """When it was trained, which a rerun does not change. None if that was not recorded."""
     error_per_width: float | None = None
-    """Of a forecaster whose intervals follow each day's difficulty: the holdout's MAE over their mean width."""
+    """Of a forecaster whose intervals follow each day's difficulty: MAE over mean width, on a poor holdout day."""
     requested_by: str | None = None
     """The first person who asked for a retrain that produced it. None if only schedules did."""
     sum_factors: dict[str, dict[str, Any]] | None = None

@@ -15,6 +15,20 @@ from lastgood_training.grid import first_days, periods_of
 from lastgood_training.intervals import smooth_by_lead
 from lastgood_training.metadata import HoldoutDays, Interval, SumFactors, TotalsLevel
 
+# The daily limit starts from the error that this share of the holdout's periods stay within. Sound periods scatter so
+# widely that one in five is a quarter over their mean.
+_USUAL_PERIODS = 0.9
+
+
+def error_per_width(answers: pd.DataFrame, settings: Settings) -> float | None:
+    """The ratio of MAE to mean interval width that most of a backtest's periods stay within, and at least its own."""
+    errors, widths = (answers["actual"] - answers["prediction"]).abs(), answers["upper"] - answers["lower"]
+    if not widths.any():
+        return None
+    keys = [periods_of(answers, settings), answers["lead"].to_numpy()]
+    ratios = errors.groupby(keys).sum() / widths.groupby(keys).sum().replace(0, np.nan)
+    return float(max(ratios.quantile(_USUAL_PERIODS), errors.sum() / widths.sum()))
+
 
 @dataclass(frozen=True)
 class ErrorSums:
@@ -57,13 +71,12 @@ class ErrorSums:
         """Calibrate the intervals of totals and windows, as metadata fields. Single series use the kept `answers`."""
         factors = {}
         if settings.windows:
-            by_length = windows.calibrate(answers.assign(**sums.terms(answers)), settings)
-            factors[windows.SERIES] = SumFactors(by_length=by_length)
+            factors[windows.SERIES] = windows.calibrate(answers.assign(**sums.terms(answers)), settings)
         for level, found in self.levels.items():
             added = found.sums.reset_index()
             across = sums.calibrate(added, sums.ACROSS_SERIES, evidence=len(np.unique(periods_of(added, settings))))
-            over_time = windows.calibrate(sums.as_terms(added, across), settings) if settings.windows else [1.0]
-            factors.setdefault(level, SumFactors(across_series=across, by_length=over_time))
+            over_time = windows.calibrate(sums.as_terms(added, across), settings) if settings.windows else SumFactors()
+            factors.setdefault(level, over_time.model_copy(update={"across_series": across}))
         levels = {level: TotalsLevel(groups=found.groups) for level, found in self.levels.items()}
         return {"totals": levels, "sum_factors": factors}
 

@@ -32,7 +32,7 @@ from lastgood_training.metadata import Grid, Interval
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
-from lastgood_training.problems.error_sums import ErrorSums
+from lastgood_training.problems.error_sums import ErrorSums, error_per_width
 from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of, negative_series
 from lastgood_training.problems.importance import forecast_importance
 from lastgood_training.recipes.base import Predictions, Query
@@ -215,6 +215,7 @@ class ForecastProblem(Problem):
             "outputs": outputs,
             "importance": forecast_importance(model, rows, query),
             "interval": interval,
+            "error_per_width": error_per_width(answers, self.settings),
             "holdout_days": total.by_period(self.settings),
             "lead_mae": [*lead_mae.tolist(), *(lead_mae[-1] * error_growth).tolist()],
             **total.calibrate_sums(answers, self.settings),
