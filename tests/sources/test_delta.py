@@ -94,6 +94,32 @@ def test_a_log_has_the_sums_of_its_table_after_any_changes(project, seed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "source", [{}, {"strategy": "append"}, {"key": ["time", "shop"]}], ids=["plain", "append", "key"]
+)
+def test_a_log_keeps_the_sum_of_a_day_that_retention_cut_into(project, source):
+    def sums_after(**options):
+        assert not take(project, **options).halts
+        rows = published(project)
+        return rows.groupby(rows["time"].dt.day)["cnt"].sum().to_dict()
+
+    table, late_opening = Table(project), rides(1, 2, 3).query("time.dt.hour > 8")
+    table.write(pd.concat([rides(1, 2, 3).assign(shop="a"), late_opening.assign(shop="b")], ignore_index=True))
+    declare(project, table.path, series="shop", absent="zero", **LOG, **source)
+    assert sums_after() == {1: 3, 2: 3, 3: 3}
+    table.now.delete("time < '2024-01-02 12:00:00'")
+    assert sums_after() == {1: 3, 2: 3, 3: 3}
+    table.write(rides(4).assign(shop="a"))
+    assert sums_after() == {1: 3, 2: 3, 3: 3, 4: 2}
+    table.now.restore(0)
+    table.now.update({"cnt": "2"})
+    assert sums_after() == {1: 6, 2: 6, 3: 6}
+    table.now.delete("time < '2024-01-02 12:00:00'")
+    assert sums_after() == {1: 6, 2: 6, 3: 6}
+    assert sums_after(rebuild=True) == {2: 4, 3: 6}
+
+
+@pytest.mark.slow
 def test_a_column_that_was_added_later_is_empty_in_older_files(project):
     table = Table(project)
     table.write(rides(1).drop(columns="temp"))

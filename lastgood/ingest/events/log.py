@@ -259,7 +259,7 @@ class EventLog:
         if has_grown or self.survey.rebuild or (same_steps and (source.url or not before.stamp)):
             revised = old.slice(0, 0), sums
         elif is_delta_table(before.name) and len(sums):
-            revised = overlaps.supersede(self.summer, old, sums)
+            revised = old.filter(pc.less(old["first"], pc.min(sums["first"]))), sums
         elif not (found := overlaps.revise(self.summer, old, sums)):
             self._files[before.number] = replace(before, is_listed=False)
             return None

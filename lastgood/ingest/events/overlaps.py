@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lastgood.ingest.events.partial import Summer
+from lastgood.sources.delivery import is_delta_table
 from lastgood.sources.times import DAY
 
 FEWEST_REPEATED_EVENTS = 3
@@ -65,6 +66,11 @@ SELECT cell, step, number AS earlier, later, is_listed, is_replaced,
 FROM judged WINDOW whole AS (PARTITION BY later)
 """
 """Whether a later file repeats an earlier one's cells, singly or merged. One cell of bare dates may do so by chance."""
+NEWEST_AND_HISTORY = """
+SELECT sums.* FROM sums JOIN files USING (number)
+WHERE is_listed OR first < ALL (SELECT begins FROM spans JOIN files USING (number) WHERE is_listed)
+"""
+"""Of a table's versions: the newest, and the cells that began before it, which were deleted to save space."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +92,11 @@ def add_up(summer: Summer, sums: pa.Table, files: pa.Table) -> tuple[pa.Table, l
     summer.database.register("spans", summer.query(SPANS, files=files))
     standing = "FROM sums"
     unsettled: list[str] = []
-    if len(files) > 1 and (replaces or not summer.key):
+    if len(files) > 1 and all(map(is_delta_table, files["name"].to_pylist())):
+        # A deletion may cut into a step, whose earlier sum is the whole one.
+        earliest = f"QUALIFY row_number() OVER (PARTITION BY {by} ORDER BY first, rank DESC) = 1"
+        standing = NEWEST_AND_HISTORY + ("" if summer.key else earliest)
+    elif len(files) > 1 and (replaces or not summer.key):
         standing, unsettled = _settle(summer, replaces)
     elif len(files) > 1 and not source.strategy:
         about, keys = "(FROM files JOIN spans USING (number))", ", ".join(summer.key)
@@ -178,18 +188,6 @@ def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.T
     tail = f"{same} AND {has_times} AND a.first < {begins} AND a.last = b.last"
     kept = summer.query(f"FROM later AS b ANTI JOIN earlier AS a ON {tail}")
     return summer.query(f"FROM earlier WHERE {left}"), kept
-
-
-def supersede(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Return the old and new sums that count for a Delta table: the new, and the old from before its first event.
-
-    A table's oldest events are deleted to save space, and not because they were wrong.
-    """
-    left = old.filter(pc.less(old["first"], pc.min(new["first"])))
-    sql = f"FROM later ANTI JOIN earlier USING ({', '.join(_identity(summer))})"
-    if summer.key:
-        return summer.query(sql, earlier=new, later=left), new
-    return left, summer.query(sql, earlier=left, later=new)
 
 
 def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa.Table) -> pa.Table:
