@@ -187,3 +187,15 @@ def test_the_phases_of_a_dag_are_undone_as_one_ingest(project):
         phase(project.ctx(), staging)
     undone = undo(project.ctx())
     assert (undone.changed, undone.joins) == (1, {"w": 1})
+
+
+def test_a_row_that_was_undone_and_mended_can_be_withdrawn(project):
+    declare(project, path="data")
+    for cnt in (1, 9):
+        put(project, "all.csv", HEADER + day(1) + day(2, cnt=cnt) + day(3))
+        take(project)
+    undo(project.ctx())
+    for middle in (day(2), ""):
+        put(project, "all.csv", HEADER + day(1) + middle + day(3))
+        take(project)
+    assert counts(project) == {1: 1, 3: 1}

@@ -209,6 +209,10 @@ class Merger:
         positions[now[inherits]] = positions[before[inherits]]
         replaced = (owners[now] == owners[before]) & (same | held[before])
         keep[before[replaced]] = False
+        # A delivery that goes back to what an undo restored holds that row again, and may later withdraw it.
+        if len(mended := now[(positions[before] == UNDONE) & ~inherits]):
+            rows_by_content = pd.MultiIndex.from_arrays([slots, contents])
+            keep[:stored] &= ~rows_by_content[:stored].isin(rows_by_content[mended]) | held[:stored]
         earlier = ~held & (positions != UNDONE) & self.layout.takes_labels
         if self.layout.keeps_earlier_rows:
             # An overwritten file leaves no other record of a row as it first came, and as it last came without a label.
