@@ -26,8 +26,8 @@ _SQL_TYPES: tuple[tuple[Any, sa.types.TypeEngine[Any]], ...] = (
     (pa.types.is_integer, sa.BigInteger()),
     (pa.types.is_floating, sa.Double().with_variant(sa.Float(), "bigquery")),
 )
-# SQL Server's TEXT holds no Unicode, and cannot be compared.
-_TEXT = sa.Text().with_variant(sa.Unicode(), "mssql")
+# SQL Server's TEXT holds no Unicode, and cannot be compared. MySQL's takes the database's character set, often Latin-1.
+_TEXT = sa.Text().with_variant(sa.Unicode(), "mssql").with_variant(sa.Text(collation="utf8mb4_bin"), "mysql", "mariadb")
 
 
 def sql_type(kind: pa.DataType) -> sa.types.TypeEngine[Any]:

@@ -18,7 +18,7 @@ from tests.support.homes import QUICK_MODEL, RIDES_SOURCE
 from tests.support.registry import train
 
 LONG = "a complaint about the delivery, which came far too late for "
-CLASSES = ["Lost", "lost", f"{LONG}Christmas", f"{LONG}Easter", '100% "süß"']
+CLASSES = ["Lost", "lost", f"{LONG}Christmas", f"{LONG}Easter", '100% "süß" жалоба']
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def warehouse(request, tmp_path, monkeypatch):
         url = request.getfixturevalue("postgres").new_database()
     elif request.param == "mariadb":
         server, name = request.getfixturevalue("mariadb"), f"test_{secrets.token_hex(6)}"
-        Warehouse(server).run(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
+        Warehouse(server).run(f"CREATE DATABASE {name} CHARACTER SET latin1")
         url = f"{server}/{name}"
     monkeypatch.setenv("WAREHOUSE_URL", url)
     return Warehouse(url)
