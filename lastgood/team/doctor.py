@@ -15,10 +15,12 @@ from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UnavailableError
 from lastgood.home import MOVED_SCHEME, Home
 from lastgood.ingest.stage.survey import survey
+from lastgood.outputs import relay
 from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.load import load, load_all
 from lastgood.redaction import without_secrets
 from lastgood.store.database import Store
+from lastgood.store.monitoring import notices
 from lastgood.team import airflow_checks, mlflow_checks
 
 CHECK_ACCOUNT = "Check that Postgres is running, and the host, database, role and password in LASTGOOD_DATABASE_URL."
@@ -58,6 +60,8 @@ def examine(home: Home, name: str | None = None) -> Iterator[Diagnosis]:
 
 def _pipeline_checks(ctx: PipelineContext, *, with_mlflow: bool) -> dict[str, Callable[[], str]]:
     checks: dict[str, Callable[[PipelineContext], str]] = {"source": _source}
+    if ctx.pipeline.outputs:
+        checks["outputs"] = _outputs
     if with_mlflow and ctx.pipeline.model:
         checks["owner"] = mlflow_checks.owner
         if _tried("owner", partial(mlflow_checks.owner, ctx)).passed:
@@ -142,6 +146,14 @@ def _source(ctx: PipelineContext) -> str:
         with delivery.open() as file:
             file.read(1)
     return f"The newest delivery, {newest.name}, can be read."
+
+
+def _outputs(ctx: PipelineContext) -> str:
+    for section in ctx.pipeline.outputs:
+        expand(section.path or section.url)
+    if behind := [notice.text for notice in notices.read(ctx.store, ctx.name) if notice.kind == relay.NOTICE]:
+        raise LastgoodError(" ".join(behind))
+    return "Their variables are set, and none failed at its last write. They were not tried now."
 
 
 def _alerts(pipeline: Pipeline) -> str:

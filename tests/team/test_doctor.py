@@ -40,6 +40,15 @@ def test_each_pipelines_faults_are_named_with_their_remedy(bike):
     assert faults(bike, "bike") == {}
 
 
+def test_an_output_that_is_behind_or_lacks_its_variable_is_found(bike):
+    bike.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL, outputs=[{"url": "${UNSET_URL}", "table": "plan"}])
+    assert "UNSET_URL" in faults(bike)["bike: outputs"]
+    bike.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL, outputs=[{"url": "nope://u:s3cr3t@/db", "table": "plan"}])
+    train(bike, 1)
+    bike.json("forecast", "bike", "--date", "2024-03-20")
+    assert "driver for nope is not installed" in faults(bike)["bike: outputs"]
+
+
 def test_a_production_version_that_is_damaged_or_unaliased_is_found(bike):
     train(bike, 1)
     damage(bike, 1)
