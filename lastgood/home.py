@@ -58,6 +58,11 @@ class Home:
     def production(self) -> "Home":
         return Home(self.root)
 
+    @property
+    def reminder(self) -> str:
+        """For text that is read away from the shell that it came from, where a command would act on production."""
+        return f"This is {self.environment}: run its commands with {ENVIRONMENT_VARIABLE}={self.environment}."
+
     def qualified(self, name: str) -> str:
         return qualified(name, self.environment)
 

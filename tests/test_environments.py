@@ -27,6 +27,9 @@ def test_staging_shares_no_state_model_or_output_with_production(bike, either_st
     assert [file.name for file in (bike.root / "out").iterdir()] == ["staging.bike.csv"]
     needs = bike.json("status", "bike")["needs_a_person"]
     assert sum("Production's bike writes there" in text for text in needs) == 2
+    with Store.open(Home.find(bike.root).database_url).read() as connection:
+        bodies = connection.exec_driver_sql("SELECT body FROM messages").scalars().all()
+    assert bodies and all("run its commands with LASTGOOD_ENV=staging" in body for body in bodies)
 
     monkeypatch.setenv("LASTGOOD_ENV", "production")
     assert bike.json("status", "bike")["production"] is None

@@ -102,6 +102,8 @@ def post(ctx: PipelineContext, connection: sa.Connection, message: Message, vers
     links, (kind, _, key) = Links.of(ctx.home), message.topic.partition(":")
     view = f"incidents/{key}" if kind == "incident" else CONSOLE_VIEWS.get(kind, "")
     lines = [message.body, f"Console: {links.console(ctx.name, view)}"]
+    if ctx.home.environment:
+        lines.insert(1, ctx.home.reminder)
     if ctx.caller.url:
         lines.append(f"Airflow run: {ctx.caller.url}")
     if version is not None:

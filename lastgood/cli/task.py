@@ -63,6 +63,8 @@ def run_task(call: Call, facts: str) -> None:
     if run.failure:
         _tell(ctx, run, run.failure)
         return
+    if ctx.home.environment:
+        call.say(ctx.home.reminder)
     try:
         _work(call, ctx, run)
     except UnavailableError:

@@ -16,6 +16,7 @@ from lastgood.pipeline.sections import OutputSection, as_list
 
 # Of Postgres, MySQL and SQL Server.
 DEFAULT_PORT = re.compile(r":(5432|3306|1433)/")
+SAME_VARIABLE = " A variable that both read counts as one place, whatever its value, so give each its own."
 
 
 def refuse_production_output(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
@@ -28,6 +29,7 @@ def refuse_production_output(home: Home, pipeline: Pipeline, section: OutputSect
             raise LastgoodError(
                 f"Production's {name} writes there, so {home.environment} may not. Give it a place of its own, or "
                 f"none, in {pipeline.file}: `environments: {{{home.environment}: {{outputs: []}}}}`."
+                + (SAME_VARIABLE if "${" in (section.path or section.url) else "")
             )
 
 
