@@ -17,7 +17,7 @@ File:
     database address and an output's path need their variables only when they are used.
 
     Keep passwords and tokens in the environment. Lastgood masks them as `***` in what it prints, logs and sends, but never
-    in exported data. `model` refuses a variable that looks like a secret, since its settings are stored with each version.
+    in exported data. `model` and `checks` refuse a variable that looks like a secret, since they are stored and shown.
     `source.path`, a join's `path` and `source.lookups` refuse a URL other than `s3://bucket/prefix`. A database goes under
     `source.url`.
   Spelling and limits: |

@@ -64,6 +64,10 @@ class Variables:
                     f"reads ${{{name}}}, which seems to be a secret, and a model's settings are stored with each "
                     "version and shown in MLflow. Read it from os.environ in your own code."
                 )
+            elif "checks" in path:
+                self.problems[path] = (
+                    f"reads ${{{name}}}, which seems to be a secret, and checks are stored and shown in reports."
+                )
         if value or default is not None:
             return value or default
         if name == ENVIRONMENT_VARIABLE:

@@ -126,6 +126,13 @@ def test_a_secret_cannot_become_one_of_a_versions_settings(project, monkeypatch,
     assert SECRET not in said
 
 
+def test_a_secret_cannot_become_part_of_a_check(project, monkeypatch):
+    monkeypatch.setenv("VENDOR_KEY", SECRET)
+    said = refusal(project, SHOP + """checks: [{sql: "vendor <> '${VENDOR_KEY}'"}]\n""")
+    assert "seems to be a secret" in said
+    assert SECRET not in said
+
+
 def test_another_environment_does_not_send_productions_heartbeat(project):
     shop = SHOP + "alerts: {heartbeat: 'http://127.0.0.1/beat'}\n"
     assert read(project, shop).alerts.heartbeat == "http://127.0.0.1/beat"
