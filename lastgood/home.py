@@ -24,7 +24,7 @@ STATE = ".lastgood"
 
 
 def qualified(name: str, environment: str | None) -> str:
-    """`staging.NAME`, or in production NAME. No pipeline's own name has a dot."""
+    """A name with its environment in front, as in `staging.NAME`, or NAME alone in production."""
     return f"{environment}.{name}" if environment else name
 
 
@@ -88,7 +88,7 @@ class Home:
 
     @property
     def database_url(self) -> str:
-        """Given production's address, another environment has a file beside that one, or a schema in that database."""
+        """The store's URL. Beside production's, another environment gets a SQLite file or a Postgres schema."""
         given = os.environ.get("LASTGOOD_DATABASE_URL")
         if not given or not self.environment:
             return given or f"sqlite:///{self.state / 'store.db'}"
@@ -116,7 +116,7 @@ class Home:
 
     @property
     def has_mlflow_server(self) -> bool:
-        """Any address but a folder's or a database's is a server's, which places the artifacts itself."""
+        """Whether the tracking URI names a server, which places artifacts itself, and not a folder or database."""
         scheme = urlsplit(self.tracking_uri).scheme.partition("+")[0]
         # A single letter is a Windows drive.
         return len(scheme) > 1 and scheme not in SERVERLESS_SCHEMES
@@ -154,7 +154,7 @@ class Links:
 
     @classmethod
     def of(cls, home: Home) -> "Links":
-        """The environment's addresses, else those that `up` last used on this home."""
+        """The UIs' addresses from the environment variables, or else those that `up` last used on this home."""
         file = home.state / "links.json"
         last = cls(**json.loads(file.read_text())) if file.is_file() else cls()
         return cls(
@@ -173,7 +173,7 @@ class Links:
         return f"{self.mlflow}/#/runs/{quote(run_id)}"
 
     def runs(self, experiment_id: str) -> str:
-        """In MLflow's view for model training. Without the query, a first visit gets its GenAI view."""
+        """The URL of an experiment's runs in MLflow's view for model training, and not its default GenAI view."""
         return f"{self.mlflow}/#/experiments/{quote(experiment_id)}/runs?workflowType=machine_learning"
 
     def console(self, pipeline: str, view: str = "") -> str:

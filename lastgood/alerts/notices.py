@@ -79,13 +79,13 @@ def clear(ctx: PipelineContext, kind: str, keep: Collection[str] = ()) -> None:
 
 
 def replace(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
-    """Make this the only notice of its kind."""
+    """Record and send a notice, and end all others of its kind."""
     clear(ctx, kind, keep=[key])
     tell(ctx, kind, key, text)
 
 
 def synchronise(ctx: PipelineContext, kinds: Collection[str], standing: Mapping[str, tuple[str, str]]) -> None:
-    """Of these kinds, keep just the notices in `standing`, which gives a key and a text by kind."""
+    """Record the notices in `standing`, which gives a key and a text by kind, and end all others of these kinds."""
     recorded = {notice.kind for notice in notices.read(ctx.store, ctx.name)}
     for kind in kinds:
         if kind in standing:

@@ -49,12 +49,13 @@ class DagRun(BaseModel):
 
     @property
     def is_backfill(self) -> bool:
-        """Whether the run is about history, and so pages nobody. A range of days is."""
+        """Whether the run is a backfill or covers a range of days, and so pages nobody."""
         return self.run_type == "backfill" or bool(self.plan.kind == "score" and self.params.get("to"))
 
 
 def run_task(call: Call, facts: str) -> None:
-    """Exits with 1 if another try may help. After any other failure it tells people, and exits with NO_RETRY."""
+    """Do the DAG task that the JSON `facts` describe. It exits with 1 if another try may help. After any other failure
+    it tells people, and exits with NO_RETRY."""
     try:
         run = DagRun.model_validate_json(facts)
     except ValidationError:
@@ -111,7 +112,7 @@ def _work(call: Call, ctx: PipelineContext, run: DagRun) -> None:
 
 
 def _tell(ctx: PipelineContext, run: DagRun, error: str) -> None:
-    """Not of a run that has no schedule, since whoever triggered it is reading the answer."""
+    """Tell the channels of a failure, except in a backfill or a DAG without a schedule, whose caller is watching."""
     if run.plan.schedules[run.plan.kind] and not run.is_backfill:
         tell_failure(ctx, run.plan.dag_id, run.plan.kind, ctx.calendar.day_of(run.run_after), error)
 
@@ -170,7 +171,7 @@ def _outputs(call: Call, ctx: PipelineContext, run: DagRun) -> None:
 
 
 def _operate(call: Call, ctx: PipelineContext, run: DagRun) -> None:
-    """A task that is cleared must not go back a second version, or end a later hold."""
+    """Roll back or resume, unless this run is in the ledger already, so that a cleared task does not act twice."""
     if any(entry.moved_by == ctx.caller.name for entry in steps.release.alias_state.read_state(ctx).ledger.entries):
         call.say("This run is in the ledger already, so nothing changed. Trigger a new run to do it again.")
         return

@@ -43,7 +43,7 @@ def _production_places(home: Home) -> Iterator[tuple[str, str]]:
 
 
 def _place(home: Home, name: str, section: OutputSection) -> str:
-    """A file's resolved path, or a database without its driver and login, and the table's folded name."""
+    """An output's destination in a form to compare: a resolved path, or a database and table without the login."""
     if section.path:
         return place_of(home, expand(section.path).replace("{name}", name))
     rest = expand(section.url).partition("?")[0].partition("://")[2]

@@ -52,7 +52,7 @@ def column_names(fields: Sequence[str], existing: Collection[str]) -> list[str]:
 
 
 class AddColumn(ExecutableDDLElement):
-    """SQLAlchemy has no such statement, and Alembic's needs a plugin for each database."""
+    """An ALTER TABLE statement that adds a column. SQLAlchemy has none, and Alembic's needs a plugin per database."""
 
     def __init__(self, column: sa.Column[Any]) -> None:
         self.column = column
@@ -67,7 +67,7 @@ def _add_column(statement: AddColumn, compiler: DDLCompiler, **options: Any) -> 
 
 
 def deletes(table: sa.Table, spans: Sequence[tuple[Any, Any]] | None) -> Iterator[sa.Delete]:
-    """Delete the rows from each span's start to before its end, or all rows. Spans that touch share a statement."""
+    """Yield DELETEs for the rows from each span's start to before its end, or all rows. Touching spans share one."""
     if spans is None:
         yield table.delete().where(sa.true())  # BigQuery refuses a DELETE without a WHERE.
         return
@@ -78,7 +78,7 @@ def deletes(table: sa.Table, spans: Sequence[tuple[Any, Any]] | None) -> Iterato
 
 
 def inserts(table: sa.Table, rows: pa.Table, dialect: sa.Dialect) -> Iterator[sa.Insert]:
-    """Many rows in each statement, since some drivers make a round trip, or a job, of each."""
+    """Yield multi-row INSERTs for the rows, since some drivers make a round trip, or a job, of each statement."""
     parameters = min(MOST_PARAMETERS, dialect.insertmanyvalues_max_parameters)
     for batch in rows.to_batches(min(MOST_ROWS, parameters // rows.num_columns)):
         yield table.insert().values(batch.to_pylist())

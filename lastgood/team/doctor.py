@@ -36,7 +36,7 @@ class Diagnosis:
 
 
 def examine(home: Home, name: str | None = None) -> Iterator[Diagnosis]:
-    """A check that depends on a failed one is left out, so that each fault is reported once."""
+    """Run the doctor's checks and yield each result, skipping those that depend on one that failed."""
     pipelines, broken = ([load(home, name)], {}) if name else load_all(home)
     yield _tried("libraries", _libraries)
     yield (folder := _tried("home", partial(_home, home)))
@@ -123,7 +123,7 @@ def _store(home: Home) -> str:
 
 
 def _workers(home: Home) -> str:
-    """Only an executor that is set in the environment is seen: reading Airflow's own settings would write some."""
+    """Check that SQLite is used only with LocalExecutor. Only an executor that the environment sets is seen."""
     local = [
         setting
         for setting, url in (("LASTGOOD_DATABASE_URL", home.database_url), ("MLFLOW_TRACKING_URI", home.tracking_uri))
