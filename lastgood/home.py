@@ -60,7 +60,7 @@ class Home:
 
     @property
     def reminder(self) -> str:
-        """For text that is read away from the shell that it came from, where a command would act on production."""
+        """A sentence that names the environment, for text whose reader might run its commands on production."""
         return f"This is {self.environment}: run its commands with {ENVIRONMENT_VARIABLE}={self.environment}."
 
     def qualified(self, name: str) -> str:

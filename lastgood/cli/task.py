@@ -54,8 +54,10 @@ class DagRun(BaseModel):
 
 
 def run_task(call: Call, facts: str) -> None:
-    """Do the DAG task that the JSON `facts` describe. It exits with 1 if another try may help. After any other failure
-    it tells people, and exits with NO_RETRY."""
+    """Do the DAG task that the JSON `facts` describe.
+
+    It exits with 1 if another try may help. After any other failure it tells people, and exits with NO_RETRY.
+    """
     try:
         run = DagRun.model_validate_json(facts)
     except ValidationError:

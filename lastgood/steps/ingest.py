@@ -52,9 +52,11 @@ class Ingested(Displayed):
 def ingest(
     ctx: PipelineContext, *, rebuild: bool = False, read_all: bool = False, progress: Progress = silent, number: int = 0
 ) -> Ingested:
-    """Stage, check and publish the new and changed deliveries of the source and its joins. `rebuild` makes the table
-    anew from what the source holds now. `read_all` makes a `:since` query fetch all. With the `number` of the last
-    ingest, it goes on with that one, and one undo takes back both."""
+    """Stage, check and publish the new and changed deliveries of the source and its joins.
+
+    `rebuild` makes the table anew from what the source holds now. `read_all` makes a `:since` query fetch all.
+    With the `number` of the last ingest, it goes on with that one, and one undo takes back both.
+    """
     with ctx.store.lock(f"ingest {ctx.name}"):
         # The lock makes the name this call's own.
         staging = f"{ctx.name} at once"

@@ -123,7 +123,10 @@ def _store(home: Home) -> str:
 
 
 def _workers(home: Home) -> str:
-    """Check that SQLite is used only with LocalExecutor. Only an executor that the environment sets is seen."""
+    """Check that SQLite is used only with LocalExecutor, as far as the environment names the executor.
+
+    Reading Airflow's own settings would write some.
+    """
     local = [
         setting
         for setting, url in (("LASTGOOD_DATABASE_URL", home.database_url), ("MLFLOW_TRACKING_URI", home.tracking_uri))

@@ -51,7 +51,7 @@ def _cold_widths(measured: Measures, forecast: pd.DataFrame) -> Floats:
 
 
 def _expected_mae(record: VersionRecord, lead: int, width: float, cold_width: float) -> float | None:
-    """The MAE expected of a day whose intervals have that mean width, of which cold starts make up `cold_width`.
+    """The MAE that a sound day seldom passes, if its intervals have that mean width, `cold_width` from cold starts.
 
     Without `error_per_width`, it is the holdout's at the lead.
     """
