@@ -1,8 +1,11 @@
 site_name: Lastgood
-# So that the pages also open from a folder, without a server.
+# So that the pages also open from a folder. Only search needs a server.
 use_directory_urls: false
 hooks: [tools/mkdocs_hooks.py]
-plugins: [search]
+extra_css: [site.css]
+plugins:
+  # So that `ready_by` finds `source.ready_by`.
+  - search: {separator: '[\s\-.,:/]+'}
 
 theme:
   name: material

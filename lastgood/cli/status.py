@@ -125,7 +125,7 @@ def export(
     \b
     Table      A row is                              Its columns include
     data       a published row                       `time`, the source's columns, and `series` if several make it
-    forecasts  a time and series, as last issued     those of docs/forecasts.md#what-a-forecast-holds
+    forecasts  a time and series, as last issued     `prediction`, `mean` and the rest: see docs/forecasts.md
     forecasts  with timed rows, a predicted row      `time`, the key, the outputs and `version`
     forecasts  without a time, a predicted row       its inputs, its latest outputs and `version`
     selected   a row to act on, from the last list   those of `forecasts`, by `rank`

@@ -14,7 +14,8 @@ def pages() -> dict[Path, str]:
     texts = {}
     for name, writer in WRITERS.items():
         note = f"<!-- Do not edit: `make reference` generates this page from {writer.SOURCE}. -->"
-        body = "\n\n".join([note, *writer.blocks()])
+        title, *rest = writer.blocks()
+        body = "\n\n".join([title, note, *rest])
         # The code names a page by its path, which is also of use in `--help` and in an editor.
         texts[DOCS / name] = re.sub(r"(?<= )docs/([\w-]+\.md)(#[\w-]+)?", r"[\1](\1\2)", body) + "\n"
     return texts
