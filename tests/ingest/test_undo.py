@@ -199,3 +199,18 @@ def test_a_row_that_was_undone_and_mended_can_be_withdrawn(project):
         put(project, "all.csv", HEADER + day(1) + middle + day(3))
         take(project)
     assert counts(project) == {1: 1, 3: 1}
+
+
+@pytest.mark.parametrize("is_redone", [False, True])
+def test_the_main_source_goes_on_after_an_undo_of_a_joins_new_column(project, is_redone):
+    put(project, "rides.csv", "time,cnt\n2024-01-01,1\n")
+    for feature in ("temp", "heat"):
+        declare(project, features=[feature], join=WEATHER)
+        put(project, "w.csv", f"time,{feature}\n2024-01-01,15\n")
+        take(project)
+    undo(project.ctx())
+    if is_redone:
+        redo(project.ctx())
+    put(project, "rides.csv", "time,cnt\n2024-01-01,1\n2024-01-02,2\n")
+    assert take(project).rows == 2
+    assert not is_redone or project.ctx().rows.read()["heat"].iloc[0] == 15

@@ -15,6 +15,7 @@ from lastgood.ingest.merge.draft import Draft, contents_of
 from lastgood.ingest.plan import Plan, with_kinds
 from lastgood.ingest.publish.publishing import UNDO_DEPTH, Writer, publish
 from lastgood.pipeline.file import Pipeline
+from lastgood.pipeline.source import Join
 from lastgood.progress import silent
 from lastgood.store import packed
 from lastgood.store.data import event_sums
@@ -70,6 +71,7 @@ def redo(connection: sa.Connection, pipeline: Pipeline, keys: Mapping[str, str],
             )
         records = [record for record in load_records(connection, row.pipeline).values() if record.name in names]
         plan = Plan(revision, "", replace(shape, kinds=with_kinds(then.kinds, shape.kinds)), ingest=ingest)
+        plan.shape.seen = list(dict.fromkeys([*shape.seen, *then.seen]))
         plan.restamped = [replace(record, status="published") for record in records if record.status == "undone"]
         days = undone_days.c
         query = sa.select(undone_days).where(days.pipeline == row.pipeline, days.revision == row.revision)
@@ -93,7 +95,8 @@ def _undo(connection: sa.Connection, pipeline: Pipeline, last: sa.Row[Any], numb
     earlier = Shape(**last.before["shape"])
     spellings = earlier.categories if earlier.kinds else before.categories
     shape = replace(earlier, path=before.path, position=before.position, categories=spellings)
-    shape.seen = earlier.seen or before.seen
+    # The main source would be refused for lacking a feature if its join forgot that column.
+    shape.seen = before.seen if isinstance(pipeline.source, Join) else earlier.seen or before.seen
     writer = Writer(connection, pipeline, revision + 1, before, shape)
     schema = packed.schema_of(with_kinds(earlier.kinds, before.kinds), *STORED)
     # Rows that only new settings changed are not held against their delivery.
