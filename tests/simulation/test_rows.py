@@ -49,3 +49,12 @@ def test_a_join_with_windows_is_ingested_after_an_undo():
 
 def test_one_undo_takes_back_a_redo_that_summed_a_join_again():
     play("rows-ingested", 204003, [(name, {}) for name in ["train", "next_day", "undo", "rebuild", "redo", "undo"]])
+
+
+def test_a_copy_of_an_undone_delivery_stays_out():
+    overlap = ("overlap", {"days": 4})
+    play(
+        "rows-ingested",
+        500083,
+        [("train", {}), ("skip_day", {}), overlap, ("ingest", {}), ("undo", {}), overlap, ("ingest", {})],
+    )

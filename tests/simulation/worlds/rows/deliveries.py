@@ -46,6 +46,8 @@ class Deliveries:
 
     def __init__(self, home, log):
         self.home, self.log, self.files, self.count = home, log, [], 0
+        self.originals = {}
+        """By its text, the number of the delivery that was first taken in whole with it."""
 
     def of(self, table):
         return [one for one in self.files if one.table == table]
@@ -88,10 +90,16 @@ class Deliveries:
         for delivery in [one for one in self.files if not one.is_read]:
             records, table = delivery.keyed(), delivery.table
             changed = {key: record for key, record in records.items() if delivery.seen.get(key) != record}
-            delivery.is_read = True
+            delivery.is_read, text = True, delivery.text()
+            if not delivery.seen and text in self.originals:
+                self.log.copy(self.originals[text], delivery.number, records, publish)
+                delivery.seen, delivery.halt = records, ""
+                continue
             delivery.halt, kept_out = hold_back(delivery, changed, earlier)
             if delivery.halt and kept_out >= records.keys():
                 continue
+            if not delivery.halt:
+                self.originals.setdefault(text, delivery.number)
             changed = {key: record for key, record in changed.items() if key not in kept_out}
             lost = takes_out(delivery, delivery.seen.keys() - records.keys()) if table == "rows" else ()
             publish.added += [(table, key, Version(delivery.number, record)) for key, record in changed.items()]

@@ -66,6 +66,15 @@ class Log:
             joined.setdefault(source, []).extend(found)
         self.done[count:] = [joined] if joined else []
 
+    def copy(self, original, delivery, records, pending):
+        """A copy says what its original said, at the same place, so what was undone stays out."""
+        left = dict(records)
+        for publish in reversed([*self.publishes, pending]):
+            for place, (table, key, version) in reversed(list(enumerate(publish.added))):
+                if version.delivery == original and left.pop(key, None):
+                    publish.added.insert(place, (table, key, version._replace(delivery=delivery)))
+        self._replay({}, is_undone=False)
+
     def _contents(self):
         labels = {(key, one.record["y"]) for key, found in self.versions["labels"].items() for one in found}
         return {"main": (self.published_rows(), labels)} | {join: self.newest(join) for join in JOINS}
