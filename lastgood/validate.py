@@ -34,7 +34,7 @@ from lastgood_core.spelling import did_you_mean
 
 
 @dataclass
-class Validation:
+class ValidationReport:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     """What could not be checked here, and faults of the data that the file may not be to blame for."""
@@ -71,7 +71,7 @@ class _ScratchHome(Home):
         return f"sqlite:///{self.folder / 'store.db'}"
 
 
-def validate(home: Home, name: str, *, with_data: bool = True, progress: Progress = silent) -> Validation:
+def validate(home: Home, name: str, *, with_data: bool = True, progress: Progress = silent) -> ValidationReport:
     found = _in_environment(home, name, with_data, progress, is_current=True)
     try:
         names = layers.environments_of(layers.read_files(home, load.pipeline_files(home)[name][0]))
@@ -86,8 +86,10 @@ def validate(home: Home, name: str, *, with_data: bool = True, progress: Progres
     return found
 
 
-def _in_environment(home: Home, name: str, with_data: bool, progress: Progress, *, is_current: bool) -> Validation:
-    found = Validation()
+def _in_environment(
+    home: Home, name: str, with_data: bool, progress: Progress, *, is_current: bool
+) -> ValidationReport:
+    found = ValidationReport()
     try:
         pipeline = load.load(home, name)
     except UsageError as error:
@@ -112,10 +114,10 @@ def _in_environment(home: Home, name: str, with_data: bool, progress: Progress, 
                 _check_data(ctx, found, progress)
         ctx.store.engine.dispose()
     errors = dict.fromkeys(load.with_place(home, pipeline, text) for text in found.errors)
-    return Validation(list(errors), found.warnings)
+    return ValidationReport(list(errors), found.warnings)
 
 
-def _check_code(ctx: PipelineContext, found: Validation) -> None:
+def _check_code(ctx: PipelineContext, found: ValidationReport) -> None:
     for table in ctx.pipeline.tables.values():
         with found.noting_errors():
             transform_text(PipelineContext.open(ctx.home, table) if table is not ctx.pipeline else ctx)
@@ -124,7 +126,7 @@ def _check_code(ctx: PipelineContext, found: Validation) -> None:
             training.checked_settings(own)
 
 
-def _check_data(ctx: PipelineContext, found: Validation, progress: Progress) -> None:
+def _check_data(ctx: PipelineContext, found: ValidationReport, progress: Progress) -> None:
     done = ingest(ctx, read_all=True, progress=progress)
     is_any_empty = not all(Published(ctx.store, table).count() for table in ctx.pipeline.tables.values())
     (found.errors if is_any_empty else found.warnings).extend(done.halts)
@@ -135,14 +137,14 @@ def _check_data(ctx: PipelineContext, found: Validation, progress: Progress) -> 
         training.training_rows(ctx, ctx.today)
 
 
-def _check_overrides(ctx: PipelineContext, found: Validation) -> None:
+def _check_overrides(ctx: PipelineContext, found: ValidationReport) -> None:
     if (section := ctx.pipeline.overrides) and not overrides.deliveries(ctx, section):
         found.errors.append(f"{ctx.pipeline.file}: `overrides.path` names {section.path}, where there is no file.")
     elif section:
         found.warnings += map(without_secrets, overrides.read_rows(ctx, section)[1][: overrides.MOST_NAMED])
 
 
-def _check_candidates_columns(ctx: PipelineContext, found: Validation) -> None:
+def _check_candidates_columns(ctx: PipelineContext, found: ValidationReport) -> None:
     """Add an error for each column of a candidate that the data lacks. Ingest lets those pass, for the others' sake."""
     assert ctx.pipeline.model is not None
     sections = ctx.pipeline.model.by_candidate()

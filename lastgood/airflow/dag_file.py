@@ -33,7 +33,7 @@ DESCRIPTIONS = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class DagSpec:
     """The description of one portable DAG, of one task. Of the pipeline file it holds only schedules and the zone."""
 
     name: str
@@ -61,7 +61,7 @@ def schedules(pipeline: Pipeline) -> dict[str, tuple[str, str] | None]:
     return {kind: (cron, pipeline.source.timezone) if cron else None for kind, cron in crons.items()}
 
 
-def plans(pipeline: Pipeline) -> list[Plan]:
+def plans(pipeline: Pipeline) -> list[DagSpec]:
     days = {"date": _day("Score this day."), "to": _day("Score each day from `date` to this one, with no message.")}
     params: dict[str, dict[str, Any]] = {
         "train": {"date": _day("Learn from the rows before this day.")},
@@ -71,7 +71,7 @@ def plans(pipeline: Pipeline) -> list[Plan]:
     }
     fitting = ("train", "score") if "retrain" in pipeline.alerts.on_incident else ("train",)
     return [
-        Plan(
+        DagSpec(
             name=pipeline.name,
             kind=kind,
             dag_id=pipeline.dag_id(kind),
@@ -111,7 +111,7 @@ def ignored_variables(home: Home) -> list[str]:
     return [name for name, file in _own_databases(home).items() if file.exists() and not os.environ.get(name)]
 
 
-def write(home: Home, planned: Sequence[Plan], file: Path) -> None:
+def write(home: Home, planned: Sequence[DagSpec], file: Path) -> None:
     """Write the DAG file for these plans, replacing it in one step so that Airflow never parses half of it."""
     header = f"# Written by `lastgood dags` for the home {str(home.root)!a}.\n"
     if file.exists() and not file.read_bytes().startswith(header.encode()):

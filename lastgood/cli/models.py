@@ -74,7 +74,8 @@ def try_settings(
     JSON: `best`, and `trials`, each with `name`, `holdout`, `difference` and `passes_gate`.
     """
     parsed = [lazy.load.parse_changes(changes or ()), *map(lazy.load.parse_trial, trials or ())]
-    run_on(Call.of(context), name, every, partial(_try, changes=parsed, day=day, base=base and Home.find(base)))
+    base_home = Home.find(base) if base else None
+    run_on(Call.of(context), name, every, partial(_try, changes=parsed, day=day, base=base_home))
 
 
 def _try(call: Call, name: str, changes: list[dict[str, Any]], day: date | None, base: Home | None) -> None:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from datetime import date
+from typing import Any
 
 import pandas as pd
 from fastapi.responses import Response
@@ -25,7 +26,7 @@ PAGE_ROWS = 25
 def page(visit: Visiting, series: Text = "", first: First = "", to: str = "", page: Page = 1) -> Response:
     ctx, (start, end) = visit.ctx, _range(visit.ctx, first, to)
     sums = error_sums(_rows(ctx, series, start, end))
-    asked = {"series": series, "first": start, "last": end, "page": page}
+    asked: dict[str, Any] = {"series": series, "first": start, "last": end, "page": page}
     if sums.empty:
         return visit.page("accuracy.html", overall=None, **asked)
     by_lead, by_series = accuracy(sums, ["lead"]), accuracy(sums, ["series"])

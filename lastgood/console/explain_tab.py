@@ -37,7 +37,7 @@ MOST_STEPS = 15
 
 
 @dataclass(frozen=True)
-class Step:
+class WaterfallBar:
     """A bar of a waterfall chart. `left` and `width` are percentages."""
 
     name: str
@@ -48,7 +48,9 @@ class Step:
     width: float
 
 
-def waterfall(start: tuple[str, float], parts: dict[str, float], end: str, details: dict[str, str]) -> list[Step]:
+def waterfall(
+    start: tuple[str, float], parts: dict[str, float], end: str, details: dict[str, str]
+) -> list[WaterfallBar]:
     """The bars of a waterfall chart: the start, a step for each part, and the final sum."""
     moves = [(name, size) for name, size in parts.items() if size]
     if len(moves) > MOST_STEPS:
@@ -56,10 +58,10 @@ def waterfall(start: tuple[str, float], parts: dict[str, float], end: str, detai
     sums = list(accumulate((size for _, size in moves), initial=start[1]))
     low, high = min(0, *sums), max(0, *sums)
 
-    def step(name: str, before: float, after: float, kind: str) -> Step:
+    def step(name: str, before: float, after: float, kind: str) -> WaterfallBar:
         text, scale = signed(after - before), 100 / (high - low or 1)
         left, width = (min(before, after) - low) * scale, abs(after - before) * scale
-        return Step(name, details.get(name, ""), text.lstrip("+") if kind == "sum" else text, kind, left, width)
+        return WaterfallBar(name, details.get(name, ""), text.lstrip("+") if kind == "sum" else text, kind, left, width)
 
     steps = [step(name, at, at + size, "up" if size > 0 else "down") for (name, size), at in zip(moves, sums)]  # noqa: B905
     return [step(start[0], 0, start[1], "sum"), *steps, step(end, 0, round(sums[-1], 9), "sum")]

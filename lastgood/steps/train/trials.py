@@ -216,7 +216,7 @@ def _stored(ctx: PipelineContext, rows: TrainingTable, settings: Settings) -> tu
     if reused is None or reused[1].metadata.settings.recipe != settings.recipe:
         return None
     record = version_records.get(ctx.store, ctx.name, reused[0])
-    return record and (record, Candidate(reused[1], ctx.registry.holdout(record.run_id)))
+    return (record, Candidate(reused[1], ctx.registry.holdout(record.run_id))) if record else None
 
 
 def _passed_as_production(ctx: PipelineContext, record: VersionRecord) -> list[CheckResult]:

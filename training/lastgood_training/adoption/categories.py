@@ -14,7 +14,7 @@ from lastgood_training.dataset import labels
 
 
 @dataclass(frozen=True)
-class Categories:
+class TrainedCategories:
     """The categories of one input, as they were in training."""
 
     values: pd.Index
@@ -39,16 +39,16 @@ class Categories:
         return pd.Series(np.array([*spelled, empty], dtype=object)[codes], dtype=object)
 
 
-def categories_of(estimator: Any) -> dict[str, Categories]:
+def categories_of(estimator: Any) -> dict[str, TrainedCategories]:
     """By folded input name, those of a LightGBM or XGBoost model, or of a scikit-learn pipeline's encoders of text."""
     booster = (
         estimator.get_booster() if hasattr(estimator, "get_booster") else getattr(estimator, "booster_", estimator)
     )
     if hasattr(booster, "pandas_categorical"):
-        return {fold(name): Categories(values, True) for name, values in _of_lightgbm(booster)}
+        return {fold(name): TrainedCategories(values, True) for name, values in _of_lightgbm(booster)}
     if hasattr(booster, "feature_types") and hasattr(booster, "inplace_predict"):
-        return {fold(name): Categories(values, True) for name, values in _of_xgboost(booster)}
-    return {fold(name): Categories(values) for name, values in _of_encoders(estimator, [])}
+        return {fold(name): TrainedCategories(values, True) for name, values in _of_xgboost(booster)}
+    return {fold(name): TrainedCategories(values) for name, values in _of_encoders(estimator, [])}
 
 
 def _of_lightgbm(booster: Any) -> Iterator[tuple[str, pd.Index]]:

@@ -88,7 +88,7 @@ class ForecastCase:
     def is_ahead(self) -> Mask:
         """Mark the rows after the last period that has a target."""
         periods = periods_of(self.rows, self.settings)
-        return periods > periods[has_target(self.rows, self.settings)].max(initial=-(10**6))
+        return np.asarray(periods > periods[has_target(self.rows, self.settings)].max(initial=-(10**6)))
 
     def with_features_of(self, other: "ForecastCase") -> "ForecastCase":
         """The case with the other case's feature values in the periods ahead."""

@@ -11,7 +11,7 @@ from lastgood_core.arrays import Floats, Ints
 from lastgood_core.booleans import LETTERS, TRUTHS
 from lastgood_core.settings import TIME, Settings, UnusableRowsError, fold
 from lastgood_training import user_code
-from lastgood_training.adoption.categories import Categories
+from lastgood_training.adoption.categories import TrainedCategories
 from lastgood_training.dataset import is_text, labels
 from lastgood_training.metadata import ModelMetadata, Stored
 from lastgood_training.recipes import origins
@@ -36,7 +36,7 @@ class ForeignModel:
     dtypes: list[str | None] = field(default_factory=list)
     """For each input, its NumPy type if that is declared. Empty if even their number is unknown."""
     optional: frozenset[str] = frozenset()
-    categories: Mapping[str, Categories] = field(default_factory=dict)
+    categories: Mapping[str, TrainedCategories] = field(default_factory=dict)
     array_dtype: str | None = None
     """Set if it takes one array, and not a frame."""
 
@@ -48,7 +48,7 @@ class Input(Stored):
     is_declared: bool = True  # if not, `dtype` is a guess from the rows at the adoption
     fill: float | str | None = None  # what an empty cell becomes, if the model fails on one
 
-    def cast(self, column: pd.Series, known: Categories | None = None) -> pd.Series:
+    def cast(self, column: pd.Series, known: TrainedCategories | None = None) -> pd.Series:
         """The column in the model's type. MLflow converts next to nothing: `long` refuses 2.0, and `double` 2."""
         if self.column == TIME:
             column = column.dt.tz_localize(None)
