@@ -4,12 +4,9 @@ import os
 import signal
 import sqlite3
 import sys
-import traceback
 import weakref
 
 import sqlalchemy as sa
-
-from tests.simulation.world import expect
 
 _engines = weakref.WeakSet()
 unreachable = set()
@@ -33,27 +30,8 @@ def close_connections():
         engine.dispose()
 
 
-def killed_at(write, work):
-    """Does the work in a child, which gets SIGKILL as it is about to commit or rename a file for the nth time.
-
-    Returns whether it got that far.
-    """
-    close_connections()
-    if child := os.fork():
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        expect(code in (0, -signal.SIGKILL), "A command raises nothing but a refusal", f"exit status {code}")
-        return code != 0
-    try:
-        _die_at(write)
-        work()
-        os._exit(0)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(1)
-
-
-def _die_at(write):
+def die_at(write):
+    """This process gets SIGKILL as it is about to commit or rename a file for the nth time."""
     writes = 0
 
     def count(is_write):

@@ -2,14 +2,17 @@
 
 import importlib.util
 import io
+import multiprocessing
 import os
 import shutil
+import signal
 from contextlib import contextmanager
 from datetime import timedelta
 
 import pandas as pd
 import pytest
 import sqlalchemy as sa
+import time_machine
 import yaml
 from fastapi.testclient import TestClient
 
@@ -17,7 +20,7 @@ import lastgood
 from lastgood.serve.follower import Followers
 from lastgood.serve.recorder import Recorder
 from lastgood.serve.server import new_app
-from tests.simulation.failures import close_connections
+from tests.simulation.failures import close_connections, die_at, unreachable
 from tests.simulation.world import expect
 from tests.support.databases import copy_database
 from tests.support.homes import Project
@@ -102,6 +105,17 @@ class SimulatedHome:
         self.last_call = (command, *map(str, arguments))
         self.last = self._run("--json", command, NAME, *arguments)
         return self.last
+
+    def run_until_killed(self, write, *command):
+        """Runs a command in a child that is killed at its nth write, if it gets that far."""
+        close_connections()
+        # The Delta library cannot be used after a fork, and a new process spends seconds on imports.
+        context = multiprocessing.get_context("spawn" if any(self.root.glob("data/*/_delta_log")) else "fork")
+        child = context.Process(target=_run_until_killed, args=(self.root, self.now, unreachable, write, command))
+        child.start()
+        child.join()
+        code = child.exitcode
+        expect(code in (0, -signal.SIGKILL), "A command raises nothing but a refusal", f"exit status {code}")
 
     def forget(self):
         """Drops what `status`, `export` and `table` have read. Each reads once between two changes."""
@@ -193,3 +207,12 @@ class SimulatedHome:
         expect(done.code in (0, 1, 2), "A command exits with 0, 1 or 2", f"{arguments}: {done.code}")
         expect(not done.code or done.text.strip(), "A refusal says why", arguments)
         return done
+
+
+def _run_until_killed(root, now, databases_down, write, command):
+    unreachable.update(databases_down)
+    with time_machine.travel(now.timestamp(), tick=False) as traveller:
+        home = SimulatedHome(root, Clock(traveller))
+        home.clock.move_to(now)
+        die_at(write)
+        home.run(*command)

@@ -334,7 +334,7 @@ class Operator:
         target = min(self.known_versions, default=1) if command == "promote" else None
         if command == "score":
             self.skip_day()
-        failures.killed_at(write, lambda: self.home.run(command, *filter(None, [target])))
+        self.home.run_until_killed(write, command, *filter(None, [target]))
         self.home.clock.tick()
         self.home.forget()
         self.releases.after_command(command, target, None)

@@ -88,3 +88,8 @@ def test_a_slow_shops_quiet_day_pages_nobody():
 def test_a_renamed_series_is_forecast_once_though_a_join_gives_it_rows():
     renaming = ("rename_series", {"shop": 0, "only_case": False})
     play("readings", 340062, [("train", {}), ("next_day", {}), ("skip_day", {}), renaming, ("next_day", {})])
+
+
+@pytest.mark.slow
+def test_a_run_that_reads_a_delta_table_can_be_killed():
+    play("planned", 510003, [("train", {}), ("kill", {"at": ["score", 3]}), ("next_day", {})])
