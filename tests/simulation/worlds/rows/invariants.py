@@ -21,6 +21,8 @@ from tests.simulation.worlds.rows.system import System
 # Of the newest files of labels, and the share of their labels under which a person is needed.
 LABEL_FILES, LEAST_MATCHED = 5, 0.5
 LARGEST_AMOUNT, FEWEST_ROWS_FOR_DRIFT = 1000, 20
+# The floor that docs/rows.md gives for log loss.
+SMALLEST_PROBABILITY = 1e-6
 
 
 def outputs_of(prediction):
@@ -253,4 +255,4 @@ class Invariants(System):
             return abs(outputs["prediction"] - label)
         names = {name: name.removeprefix("probability_") for name in outputs}
         chance = sum(outputs[name] for name, word in names.items() if TRUTH.get(word, word) == label)
-        return -math.log(max(chance, 1e-15))
+        return -math.log(max(chance, SMALLEST_PROBABILITY))
