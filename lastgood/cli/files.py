@@ -36,7 +36,7 @@ def validate(
             with progress(f"Validating {one}") as advance:
                 found = lazy.validate.validate(call.home, one, with_data=not no_data, progress=advance)
         except (Exception, SystemExit) as error:
-            found = lazy.validate.Validation([f"{one} could not be checked. {reason_of(one, error)}"])
+            found = lazy.validate.ValidationReport([f"{one} could not be checked. {reason_of(one, error)}"])
         lines = [f"{'FAILED' if found.errors else 'ok':<8}{one}", *(f"  {text}" for text in found.errors)]
         call.say("\n".join([*lines, *(f"  Warning: {text}" for text in found.warnings)]))
         errors += found.errors

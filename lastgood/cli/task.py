@@ -32,7 +32,7 @@ WRITE_AGAIN = "Run `lastgood dags --out DIR` again."
 class DagRun(BaseModel):
     """What the DAG says of itself and of its run."""
 
-    plan: dag_file.Plan
+    plan: dag_file.DagSpec
     variables: list[str]
     run_id: str
     run_type: str

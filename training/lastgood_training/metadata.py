@@ -47,7 +47,7 @@ class Feature(Stored):
         return not (self.flag or self.static)
 
     def joined(self, other: "Feature") -> "Feature":
-        """This feature merged with what further rows show of the same column. TrainedCategories keep their codes."""
+        """This feature merged with what further rows show of the same column. Categories keep their codes."""
         categories = self.categories and list(dict.fromkeys([*self.categories, *(other.categories or ())]))
         differ = self.typical != other.typical or categories != self.categories
         varies, rare_share = self.varies or other.varies or differ, max(self.rare_share, other.rare_share)

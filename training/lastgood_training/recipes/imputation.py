@@ -38,7 +38,7 @@ class Imputer(Stored):
         some, shape = located.of(series, span), (len(series), len(span), layout.slots)
         features = []
         for feature in learn_features(rows, settings):
-            # TrainedCategories in alphabetical order have no meaningful mean.
+            # Categories in alphabetical order have no meaningful mean.
             methods = [one for one in get_args(Imputation) if not (feature.categories and one == "recent")]
             cube = some.cube(encode(some.frame[feature.name], feature), shape)
             features.append(with_imputation(feature, cube, layout, methods))

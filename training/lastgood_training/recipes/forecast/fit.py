@@ -157,7 +157,7 @@ def _sample_series(rows: PanelRows, count: int, layout: PanelLayout, random: np.
 
 
 def _learn_encodings(rows: PanelRows, target: Floats, settings: Settings) -> list[Feature]:
-    """Learn the encoding of each feature that varies. TrainedCategories are ordered by their mean relative target."""
+    """Learn the encoding of each feature that varies. Categories are ordered by their mean relative target."""
     sizes = np.bincount(rows.series, np.abs(target)) / np.bincount(rows.series)
     relative = ratio(target, sizes[rows.series], 0.0) if settings.features else target
     features = (learn_feature(rows.frame[name], order_by=relative) for name in settings.features)
