@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
@@ -20,6 +20,7 @@ from lastgood.store.data.deliveries import load_halts
 from lastgood.store.data.published import Published
 from lastgood.store.data.undos import next_ingest
 from lastgood.store.monitoring import notices as told
+from lastgood.store.predictions import prediction_log
 
 if TYPE_CHECKING:
     from lastgood.ingest.publish.undo import Reversal
@@ -89,7 +90,7 @@ def undo(ctx: PipelineContext) -> Ingested:
             done = lazy.undo.undo(connection, ctx.pipeline)
         names = dict.fromkeys(name for one in done for name in one.deliveries)
         notes = [f"The rows taken back from {name} stay out until they change there." for name in names]
-        return _reversed(ctx, done, [*notes, f"`lastgood ingest {ctx.name} --redo` publishes them again."])
+        return _reversed(ctx, "undo", done, [*notes, f"`lastgood ingest {ctx.name} --redo` publishes them again."])
 
 
 def redo(ctx: PipelineContext) -> Ingested:
@@ -99,7 +100,7 @@ def redo(ctx: PipelineContext) -> Ingested:
         number = _next_ingest(ctx)
         with ctx.store.write() as connection:
             done = lazy.undo.redo(connection, ctx.pipeline, keys, ctx.now())
-        redone = _reversed(ctx, done, [])
+        redone = _reversed(ctx, "redo", done, [])
     if not any(ctx.pipeline.tables[one.table].source.aggregate for one in done):
         return redone
     summed = ingest(ctx, number=number)
@@ -202,14 +203,14 @@ def _ingest_joins(
     return warnings, changed
 
 
-def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) -> Ingested:
+def _reversed(ctx: PipelineContext, action: Literal["undo", "redo"], done: "list[Reversal]", notes: list[str]) -> Ingested:
     """Bring the failed checks and the matches up to date after an undo or a redo."""
     for one in done:
         lazy.failures.count_after_undo(_of_table(ctx, one.table))
     notices.clear(ctx, "check_warning", keep=lazy.failures.still_warned(ctx))
     ctx.after_ingest()
     if any(one.table == ctx.name for one in done):
-        _delist(ctx, is_undo=True)
+        _update_predictions(ctx, action)
     changed = {one.table: sum(part.changed for part in done if part.table == one.table) for one in done}
     joins = {name.removeprefix(f"{ctx.name}."): rows for name, rows in changed.items() if name != ctx.name}
     matches.record_labels(ctx)
@@ -217,14 +218,19 @@ def _reversed(ctx: PipelineContext, done: "list[Reversal]", notes: list[str]) ->
     return Ingested(Published(ctx.store, ctx.pipeline).count(), changed.get(ctx.name, 0), notes, [], 0, joins, found)
 
 
-def _delist(ctx: PipelineContext, *, is_undo: bool) -> None:
-    """Bring the lists of `model.decision` up to date on the days that changed last."""
-    if ctx.pipeline.decision and ctx.pipeline.timed:
-        from lastgood.steps.predict_rows import delist
+def _update_predictions(ctx: PipelineContext, action: Literal["ingest", "undo", "redo"]) -> None:
+    """Bring the predictions of timed rows, and the lists of `model.decision`, up to date on the days changed last."""
+    if not (ctx.pipeline.model and ctx.pipeline.timed and ctx.settings.key):
+        return
+    issues = prediction_log.holding_rows(ctx.store, ctx.pipeline, undone=action != "undo")
+    if issues or ctx.pipeline.decision:
+        from lastgood.steps.predict_rows import delist, follow_undo
 
         revisions = Published(ctx.store, ctx.pipeline).revisions()
         last = max(revisions.values(), default=0)
-        delist(ctx, [day for day in revisions if revisions[day] == last], is_undo=is_undo)
+        follow_undo(ctx, [one for one in issues if revisions.get(one.day) == last], action)
+        if ctx.pipeline.decision:
+            delist(ctx, [day for day in revisions if revisions[day] == last])
 
 
 def _finish_killed(ctx: PipelineContext, staging: str) -> None:
@@ -297,7 +303,7 @@ def _outcome(
     if plan:
         matches.record_labels(ctx)
     if changed:
-        _delist(ctx, is_undo=False)
+        _update_predictions(ctx, "ingest")
     matched = matches.record_joins(ctx)
     warnings += (check_warnings or []) + [match.problem for match in matched if match.problem and not match.halts]
     standing = [*halts.values(), *of_joins, *(match.problem for match in matched if match.halts)]

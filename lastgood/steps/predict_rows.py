@@ -112,7 +112,7 @@ def stored(ctx: PipelineContext, day: date) -> list[Batch]:
     """The day's current predictions, if they are of the quantity that the pipeline file asks for."""
     others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
     issues = [one for one in prediction_log.current(ctx.store, ctx.pipeline, day, day) if one.run_id not in others]
-    return prediction_columns.read(ctx.store, ctx.pipeline, issues)
+    return [batch for batch in prediction_columns.read(ctx.store, ctx.pipeline, issues) if len(batch.rows)]
 
 
 def current_rows(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
@@ -129,7 +129,7 @@ def current_rows(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
 
 def joined(batches: Sequence[Batch]) -> pd.DataFrame:
     """The batches' rows, each with its `version`."""
-    frames = [batch.rows.assign(version=batch.ref.version) for batch in batches]
+    frames = [batch.rows.assign(version=batch.ref.version) for batch in batches if len(batch.rows)]
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
@@ -139,22 +139,43 @@ def day_list(ctx: PipelineContext, history: DecisionHistory, batches: Sequence[B
     return history.apply(listed.reset_index(drop=True))
 
 
-def delist(ctx: PipelineContext, changed: Sequence[date], *, is_undo: bool) -> None:
+def follow_undo(ctx: PipelineContext, issues: Sequence[Issue], action: Literal["ingest", "undo", "redo"]) -> None:
+    """Set aside the predictions of the rows that an undo took back, and restore those that a redo publishes again.
+
+    A row that an ingest publishes again is a new row, so what was set aside for it is dropped.
+    """
+    for issue, batch in zip(issues, prediction_columns.read(ctx.store, ctx.pipeline, issues), strict=True):
+        aside = prediction_columns.read_undone(ctx.store, ctx.pipeline, issue).rows
+        leaves = _is_gone(ctx, issue.day, batch.rows) if action == "undo" else np.zeros(len(batch.rows), bool)
+        stays_out = _is_gone(ctx, issue.day, aside)
+        if leaves.any() or not stays_out.all():
+            standing = np.append(~leaves, ~stays_out & (action != "ingest"))
+            prediction_columns.divide(ctx.store, ctx.pipeline, issue, standing, np.append(leaves, stays_out))
+
+
+def _is_gone(ctx: PipelineContext, day: date, predictions: pd.DataFrame) -> Mask:
+    """Mark the predictions whose key is published neither on this day nor later, and was never sent to the server."""
+    key, gone = ctx.settings.key, np.full(len(predictions), set(ctx.settings.key) <= set(predictions))
+    for last in (day, None):
+        if gone.any():
+            gone &= places_among(ctx.rows.read(day, last, key), predictions, key) < 0
+    if gone.any():
+        requests = [one for one in prediction_log.history(ctx.store, ctx.pipeline, day, day) if one.cause == "request"]
+        gone &= lacking(prediction_columns.read(ctx.store, ctx.pipeline, requests), predictions, key)
+    return gone
+
+
+def delist(ctx: PipelineContext, changed: Sequence[date]) -> None:
     """Take the rows that are not published any more off these days' lists, and put back those that have returned.
 
-    Only an undo shortens a list whose labels are due, unless it is the newest. A key that moved to a later day stays.
+    A list whose labels are due is not shortened, unless it is the newest. A key that moved to a later day stays.
     """
     key, before = ctx.settings.key, decisions.read_delisted(ctx.store, ctx.name)
     newest = prediction_log.newest(ctx.store, ctx.pipeline, "day") or date.max
-    first_open = date.min if is_undo else min(newest, ctx.calendar.to_score(ctx.today) + DAY)
+    first_open = min(newest, ctx.calendar.to_score(ctx.today) + DAY)
     for day in (day for day in changed if day >= first_open or day in before):
-        gone = joined(stored(ctx, day))
-        for last in (day, None):
-            gone = gone[places_among(ctx.rows.read(day, last, key), gone, key) < 0] if len(gone) else gone
-        if len(gone):
-            issues = prediction_log.history(ctx.store, ctx.pipeline, day, day)
-            requests = [one for one in issues if one.cause == "request"]
-            gone = gone[lacking(prediction_columns.read(ctx.store, ctx.pipeline, requests), gone, key)]
+        predictions = joined(stored(ctx, day))
+        gone = predictions[_is_gone(ctx, day, predictions)]
         keys = set(row_keys(gone, key)) if len(gone) else set()
         keys = keys if day >= first_open else keys.intersection(before[day])
         if keys != set(before.get(day, ())):

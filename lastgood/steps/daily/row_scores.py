@@ -15,6 +15,7 @@ from lastgood.steps.predict_rows import beside_labels, joined, lacking, with_lab
 from lastgood.steps.release.aliases import Serving
 from lastgood.store.monitoring import drift, incidents, scores
 from lastgood.store.monitoring.scores import FAULTY_FEATURES, DayScore, DayStatus
+from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_columns import Batch
 from lastgood.store.versions import version_records
 from lastgood_core.calendar import DAY
@@ -77,9 +78,10 @@ def check_and_score(
 
     if any(one.cause == "missing_rows" for one in found):
         score = replace(score, status="not_scored")
-    # Rows are predicted once, so the mark stays when the feature is corrected.
+    # Rows are predicted once, so the mark stays when the feature is corrected, unless its predictions were replaced.
+    was_faulty = before and before.has_faulty_features and before.issue in {batch.id for batch in seen.batches}
     is_faulty = any(one.watch == "features" and one.cause in DATA_FAULTS for one in found)
-    if seen.batches and (is_faulty or (before and before.has_faulty_features)):
+    if seen.batches and (is_faulty or was_faulty):
         score = score.with_figures({FAULTY_FEATURES: 1})
     note = " ".join(filter(None, dict.fromkeys([*(one.evidence for one in found), score.note, serving.note])))
     score = replace(score, note=note, revision=revision)
@@ -108,7 +110,10 @@ def _waiting(
     figures = estimated_figures(seen.predictions, metric, serving.loaded.model.metadata, sound)
     main = max(seen.batches, key=lambda batch: len(batch.rows))
     if before and before.issue == main.id and before.figures.get("predicted") == figures["predicted"]:
-        figures |= {name: before.figures[name] for name in figures.keys() & before.figures.keys()}
+        # Rows that were undone and sent again leave the count as it was.
+        issues = prediction_log.current(ctx.store, ctx.pipeline, seen.day, seen.day) if seen.batches[1:] else []
+        if not any(before.scored_at and one.issued_at > before.scored_at for one in issues):
+            figures |= {name: before.figures[name] for name in figures.keys() & before.figures.keys()}
     score = replace(score, version=main.ref.version, run_id=main.ref.run_id, issue=main.id, lead=0, figures=figures)
     holdout = _holdout(ctx, serving, score)
     noise = figures.get(f"{metric}_standard_error", 0)

@@ -111,7 +111,7 @@ class TimedRowsRun(DailyRun):
         names = dict.fromkeys([TIME, *self.ctx.settings.key, *outputs, *decided, "version", "issue"])
         frame = DecisionHistory.read(self.ctx).apply(current_rows(self.ctx, issues)).reindex(columns=list(names))
         frame = with_text_reasons(frame)
-        return frame if issues else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
+        return frame if len(frame) else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
 
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
         """Yield an `export` table in batches. Here `issues` is `forecasts` with each label that is due."""

@@ -1,11 +1,13 @@
 """What an issue of rows holds: each of its columns as one JSON array, which the view `row_predictions` unpacks.
 
-A SQL row for each prediction would add a fifth to the daily run.
+A SQL row for each prediction would add a fifth to the daily run. The rows that `ingest --undo` took back are kept
+under the negative of their issue's id, where no reader of predictions looks, until a redo needs them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
+from itertools import compress
 
 import pandas as pd
 import pyarrow as pa
@@ -15,8 +17,10 @@ from pydantic_core import from_json, to_json
 from lastgood.pipeline.file import Pipeline
 from lastgood.store import packed
 from lastgood.store.database import Store, metadata
+from lastgood.store.predictions import output_cursors
 from lastgood.store.predictions.prediction_log import Issue, Issuer
 from lastgood.store.versions.version_records import VersionRef
+from lastgood_core.arrays import Mask
 from lastgood_core.settings import TIME
 
 table = sa.Table(
@@ -77,3 +81,21 @@ def read(store: Store, pipeline: Pipeline, among: Sequence[Issue], *, inputs: bo
                 columns[name] = array.cast(pa.float64()) if array.type == pa.null() else array
             batches.append(Batch(issue.id, issue.ref, pa.table(columns).to_pandas(use_threads=False)))
     return batches
+
+
+def read_undone(store: Store, pipeline: Pipeline, issue: Issue) -> Batch:
+    return read(store, pipeline, [replace(issue, id=-issue.id)])[0]
+
+
+def divide(store: Store, pipeline: Pipeline, issue: Issue, standing: Mask, undone: Mask) -> None:
+    """Store which rows of an issue stand and which are undone. The masks cover its rows and then its undone rows."""
+    of_issue = table.c.issue.in_([issue.id, -issue.id])
+    with store.write() as connection:
+        found = connection.execute(table.delete().where(of_issue).returning(table)).all()
+        aside = {one.place: from_json(one.content) for one in found if one.issue < 0}
+        for column in (one for one in found if one.issue > 0):
+            values = from_json(column.content) + aside.get(column.place, [])
+            for number, kept in [(issue.id, standing), (-issue.id, undone)][: 2 if undone.any() else 1]:
+                content = to_json(list(compress(values, kept))).decode()
+                connection.execute(table.insert(), {**column._mapping, "issue": number, "content": content})
+        output_cursors.restart(connection, pipeline.name)

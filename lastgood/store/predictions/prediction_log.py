@@ -1,4 +1,4 @@
-"""The prediction log: every issue of every kind of problem, append-only.
+"""The prediction log: every issue of every kind of problem, append-only but for undone rows.
 
 An issue is one version's predictions for one period, made at one moment. What is current is derived from the log and
 the ledger by the view `prediction_log`, which every reader shares. `prediction_values` holds a forecast's contents, and
@@ -129,6 +129,13 @@ def last_issues(store: Store, pipeline: Pipeline, first: date = date.min, last: 
 def history(store: Store, pipeline: Pipeline, first: date, last: date, *, shadow: bool = False) -> list[Issue]:
     """All of production's issues for these days, current or not. With `shadow`, the challengers' instead."""
     return select(store, of_pipeline(pipeline, first, last), log.c.cause == "shadow" if shadow else IS_OWN)
+
+
+def holding_rows(store: Store, pipeline: Pipeline, *, undone: bool) -> list[Issue]:
+    """The issues that have `prediction_columns` or, with `undone`, those that have undone rows there."""
+    number = sa.table("prediction_columns", sa.column("issue", sa.Integer)).c.issue
+    ids = sa.select(-number).where(number < 0) if undone else sa.select(number)
+    return select(store, of_pipeline(pipeline), log.c.id.in_(ids))
 
 
 def issues_from(store: Store, pipeline: Pipeline, origin: date) -> list[Issue]:

@@ -42,6 +42,8 @@ class Invariants(System):
         self.learned_through = self.last_learned = None
         """The last day that the first production learned from, and that the newest did."""
         """The last day whose labels were due when the first version was promoted."""
+        self.taken_back = set()
+        """The predictions, by id and day, whose rows an undo has taken back."""
         self.predicted_from = {}
         """The inputs of each prediction that has been checked, as they were when it was made."""
 
@@ -56,6 +58,8 @@ class Invariants(System):
 
     def undone(self):
         self.log.undo()
+        rows = self.log.published_rows()
+        self.taken_back |= {key for key in self.predictions if key[0] not in rows}
 
     def redone(self):
         """A redo of a log's sums goes on to take in the source, as part of the same ingest."""
@@ -177,12 +181,14 @@ class Invariants(System):
         if self.is_timed and self.moves == moves_before:
             for key, old in before.items():
                 new = self.predictions.get(key)
-                expect(new and agree(old, new), "A row's first prediction stands", f"{old} became {new}")
+                stands = key in self.taken_back or (new and agree(old, new))
+                expect(stands, "A row's first prediction stands", f"{old} became {new}")
         if (self.moves > moves_before and before) or not self.key or failures.unreachable:
             self.predicted_from.clear()
             return  # A rollback may predict from the inputs that were stored, and in an outage no version can be asked.
         new = [one for key, one in self.predictions.items() if key not in before and key[0] not in self.requested]
-        new = [one for one in new if one["id"] in rows]
+        # A redo restores a prediction that was made from the row as it was then.
+        new = [one for one in new if one["id"] in rows and one["id"] not in {key for key, _ in self.taken_back}]
         for version in {one["version"] for one in new}:
             some = [one for one in new if one["version"] == version]
             given = self.as_published([rows[one["id"]] for one in some])
