@@ -102,14 +102,22 @@ def drift_findings(drifts: Sequence[Drift], earlier: Sequence[Finding] = ()) -> 
 
 
 def missing_rows(samples: Samples, day: date, earlier: Sequence[Finding]) -> list[Finding]:
-    """A finding if the day has no rows, although its weekday has had them in every recent week."""
+    """A finding if the day has no rows, although its weekday has had them in every recent week.
+
+    Weeks that were reported do not count, unless last week's was and other days have had rows since: the feed has then
+    dropped that weekday.
+    """
     number = day_number(day)
     known = {day_number(one.day) for one in earlier if one.cause == "missing_rows"}
-    weeks = [one for one in range(number - 7, number - 29, -7) if one not in known]
+    if ((samples.days > number - 7) & (samples.days < number)).any():
+        known.discard(number - 7)
+    recent = range(number - 7, number - 29, -7)
+    weeks = [one for one in recent if one not in known]
     on_day: Mask = samples.days == number
     if on_day.any() or any((samples.days == one).sum() < FEWEST_ROWS_TO_MISS for one in weeks):
         return []
-    return [Finding(day, "missing_rows", (), True, f"No rows have arrived for {day}. Every recent {day:%A} had them.")]
+    usual = f"Every recent {day:%A} had them." if known.isdisjoint(recent) else f"A {day:%A} usually has them."
+    return [Finding(day, "missing_rows", (), True, f"No rows have arrived for {day}. {usual}")]
 
 
 def _measure(seen: DayAndBaseline, day: date, importance: float) -> Drift:

@@ -120,6 +120,18 @@ def test_a_day_without_rows_is_a_fault_only_if_its_weekday_has_them():
         assert [one.cause for one in missing_rows(samples, LAST, [])] == causes
 
 
+def test_a_weekday_that_stops_is_reported_once_and_a_feed_that_stops_every_day():
+    days = day_number(FIRST) + np.arange(DAYS).repeat(12)
+    later = [LAST + timedelta(days=ahead) for ahead in range(1, 22)]
+    for coming, reported in (([one for one in later if one.weekday() != 6], later[:1]), ([], later)):
+        every = np.append(days, np.repeat([day_number(one) for one in coming], 12)).astype(int)
+        samples, findings = Samples(every, []), []
+        for day in later:
+            findings += missing_rows(samples, day, findings)
+        assert [one.day for one in findings] == reported
+        assert sum("Every recent" in one.evidence for one in findings) == min(len(reported), 7)
+
+
 def test_forecasts_are_checked_for_new_text_and_empty_cells_but_not_for_features_yet_to_come():
     random, time = np.random.default_rng(0), pd.date_range(FIRST, periods=DAYS * 24, freq="h", tz="UTC")
     sky, wind = random.choice(["clear", "cloudy"], len(time)), random.gamma(4, size=len(time))
