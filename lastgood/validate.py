@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pandas as pd
 import sqlalchemy as sa
 
 from lastgood import protected_files
@@ -26,11 +27,15 @@ from lastgood.pipeline.file import Pipeline, expand
 from lastgood.pipeline.sections import OutputSection
 from lastgood.progress import Progress, silent
 from lastgood.redaction import without_secrets
+from lastgood.steps.decision import rule_asked
 from lastgood.steps.ingest import ingest
 from lastgood.steps.overrides import source as overrides
+from lastgood.steps.predict import naming_unusable_rows
 from lastgood.steps.train import candidates, training
 from lastgood.store.data.published import Published
 from lastgood_core.spelling import did_you_mean
+from lastgood_training.dataset import labels
+from lastgood_training.metrics import PROBABILITY
 
 
 @dataclass
@@ -134,7 +139,15 @@ def _check_data(ctx: PipelineContext, found: ValidationReport, progress: Progres
     if done.rows and ctx.pipeline.model and not (is_any_empty and done.halts):
         _check_candidates_columns(ctx, found)
         _check_overrides(ctx, found)
-        training.training_rows(ctx, ctx.today)
+        _check_decision(ctx, training.training_rows(ctx, ctx.today).rows)
+
+
+def _check_decision(ctx: PipelineContext, rows: pd.DataFrame) -> None:
+    """Raise if `model.decision` does not say which of these rows' classes to act on."""
+    if ctx.pipeline.decision:
+        classes = labels(rows[ctx.settings.target]).dropna().drop_duplicates().sort_values()
+        with naming_unusable_rows(ctx):
+            rule_asked(ctx, pd.DataFrame({"actual": classes.iloc[:1], **dict.fromkeys(PROBABILITY + classes, 0.0)}))
 
 
 def _check_overrides(ctx: PipelineContext, found: ValidationReport) -> None:

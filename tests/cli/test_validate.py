@@ -10,6 +10,7 @@ import pytest
 from lastgood.pipeline.layers import parse
 from lastgood.pipeline.schema import schema
 from tests.support.homes import QUICK_MODEL, RIDES_SOURCE, rides
+from tests.support.signups import QUICK_CLASSIFIER, SIGNUPS_SOURCE, signups
 
 ROOT = Path(__file__).parents[2]
 SECTIONS = {"extends", "source", "checks", "model", "gate", "alerts", "outputs", "overrides", "environments"}
@@ -84,6 +85,16 @@ def test_a_mistake_exits_2(home, sections, said):
 def test_without_the_data_only_columns_go_unchecked(project):
     project.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL)
     assert [project.run("validate", *flag).code for flag in (["--no-data"], [], ["bkie"])] == [0, 2, 2]
+
+
+@pytest.mark.slow
+def test_the_class_to_act_on_must_be_one_of_the_targets(project):
+    project.deliver(signups(per_day=20), "data/signups.csv")
+    for positive, code in (("yes", 0), ("gone", 2)):
+        project.pipeline(source=SIGNUPS_SOURCE, model=QUICK_CLASSIFIER | {"decision": {"top": 5, "positive": positive}})
+        outcome = project.run("--json", "validate")
+        assert outcome.code == code
+    assert "`model.decision.positive` is 'gone', and the classes are 0, 1" in outcome.json["errors"][0]
 
 
 def test_every_setting_has_a_description():
