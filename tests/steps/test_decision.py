@@ -123,6 +123,8 @@ def test_a_whole_day_that_is_undone_leaves_the_outputs_and_is_predicted_afresh(p
     answers = lastgood.open_pipeline("churn", project.root).predict(rows[on(rows, 0)].drop(columns="left"))
     found = pd.read_csv(project.root / f"out/{day(0)}.csv")
     assert sorted(found["probability_1"]) == pytest.approx(sorted(answers["probability_1"]))
+    # Days 1 to 4 are new, and the first of them is due, so scoring predicts it.
+    assert "predicted 400 new rows" in run(project, rows, 5).issued.sentence
 
 
 def test_the_gate_http_python_and_the_console_show_the_decision(project, empty_registry, rows, monkeypatch):

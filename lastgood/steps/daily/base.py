@@ -50,6 +50,8 @@ def output_names(issues: Sequence[Issue]) -> list[str]:
 @dataclass(frozen=True)
 class DailyRun(ABC):
     ctx: PipelineContext
+    scored_after: int | None = None
+    """The log's last id before this run began to score, which predicts the rows that have no prediction."""
 
     def periods(self, first: date | None = None, last: date | None = None) -> list[date]:
         """The periods to score: those asked for, or else the one that is due. Raises UsageError for a wrong range."""

@@ -1,6 +1,6 @@
 """The work of each stage of `sequences.DAILY`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from lastgood.steps.sequences import DAILY, run_stages
 from lastgood.steps.train.retrain import retrain
 from lastgood.store.monitoring.responses import Response
 from lastgood.store.monitoring.scores import DayScore
+from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Cause
 
 
@@ -40,6 +41,7 @@ class DailyJob:
     lacks_source: bool = field(init=False, default=False)
     """Looked up only for `alerts.on_incident`."""
     scores: list[DayScore] = field(init=False, default_factory=list)
+    scored_after: int | None = field(init=False, default=None)
     issued: Issued = field(init=False)
     issue_failure: LastgoodError | None = field(init=False, default=None)
     retrain_request: Response | None = field(init=False, default=None)
@@ -89,6 +91,7 @@ class DailyJob:
             reissue(self.ctx, self.serving.ledger.current)
 
     def score(self, *, again: bool = True) -> None:
+        self.scored_after = prediction_log.last_id(self.ctx.store)
         with self.reporter.progress(f"Scoring {self.ctx.name}") as advance:
             self.scores = score(
                 self.ctx, self.serving, self.periods(), quiet=self.is_backfill, again=again, progress=advance
@@ -102,7 +105,8 @@ class DailyJob:
     def issue(self) -> None:
         if self.origin is None and self.first:
             self.origin = self.ctx.calendar.origin_on(self.day)
-        self.issued = run_of(self.ctx).issue(self.serving, self.origin, quiet=self.is_backfill, cause=self.cause)
+        run = replace(run_of(self.ctx), scored_after=self.scored_after)
+        self.issued = run.issue(self.serving, self.origin, quiet=self.is_backfill, cause=self.cause)
 
     def _may_respond(self) -> bool:
         """Whether `alerts.on_incident` may act: not in a backfill, nor on a day that lacks its targets or source."""

@@ -32,7 +32,7 @@ from lastgood.store.monitoring import scores
 from lastgood.store.monitoring.scores import ChallengerScore, DayScore
 from lastgood.store.predictions import prediction_columns, prediction_log
 from lastgood.store.predictions.prediction_columns import Batch
-from lastgood.store.predictions.prediction_log import Cause, Issue
+from lastgood.store.predictions.prediction_log import Cause, Issue, log, of_pipeline
 from lastgood_core.calendar import DAY
 from lastgood_core.settings import TIME
 from lastgood_scoring.labels import realised_figures
@@ -55,7 +55,7 @@ class TimedRowsRun(DailyRun):
             return Issued(None, pd.DataFrame(), no_production(ctx), details=details)
         predict.require_same_quantity(ctx, serving.loaded)
         through = origin if origin and origin <= today else date.max
-        choose, new, notes = self._unaware_of(serving), [], {}
+        choose, new, notes = self._unaware_of(serving), self._predicted_by_scoring(), {}
         with scoring_lock(ctx):
             decision.adopt_rule(ctx)
             revisions, scored_on = ctx.revisions(), scores.revisions(ctx.store, ctx.name)
@@ -138,6 +138,12 @@ class TimedRowsRun(DailyRun):
             figures |= history.rule_on(scored[-1].day).achieved(both) if history.records else {}
         coverage = {"coverage": figures.pop("covered") / figures["rows"]} if "covered" in figures else {}
         return {"rows": 0, settings.metric_name: None, **figures, **coverage}
+
+    def _predicted_by_scoring(self) -> list[Batch]:
+        if self.scored_after is None:
+            return []
+        is_new = of_pipeline(self.ctx.pipeline) & (log.c.id > self.scored_after) & (log.c.cause == "scoring")
+        return prediction_columns.read(self.ctx.store, self.ctx.pipeline, prediction_log.select(self.ctx.store, is_new))
 
     def _of_other_quantities(self) -> set[date]:
         return scores.of_other_quantities(self.ctx.store, self.ctx.name, self.ctx.settings.predicts)

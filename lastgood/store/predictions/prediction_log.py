@@ -131,6 +131,11 @@ def history(store: Store, pipeline: Pipeline, first: date, last: date, *, shadow
     return select(store, of_pipeline(pipeline, first, last), log.c.cause == "shadow" if shadow else IS_OWN)
 
 
+def last_id(store: Store) -> int:
+    with store.read() as connection:
+        return connection.scalar(sa.select(sa.func.max(issues.c.id))) or 0
+
+
 def holding_rows(store: Store, pipeline: Pipeline, *, undone: bool) -> list[Issue]:
     """The issues that have `prediction_columns` or, with `undone`, those that have undone rows there."""
     number = sa.table("prediction_columns", sa.column("issue", sa.Integer)).c.issue
