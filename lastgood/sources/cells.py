@@ -91,6 +91,9 @@ class Cells:
     kinds: dict[str, str] = field(default_factory=dict)
     """The kinds that the format itself declares."""
     unit: str = "line"
+    """What `lines` counts. Empty where they only order the rows, and nobody could look one up."""
+    data_file: tuple[str, int] | None = None
+    """In a Delta table, the file that holds these rows, and how many rows the files before it have."""
     sparse: bool = False
     """The format may leave a column out where it has no value."""
     omitted: dict[str, int] = field(default_factory=dict)
@@ -103,6 +106,12 @@ class Cells:
     @classmethod
     def without_rows(cls, names: Sequence[str]) -> "Cells":
         return from_rows(names, [], [])
+
+    def place(self, row: int) -> str:
+        """Where the row is, as text that follows the delivery's name."""
+        if self.data_file:
+            return f", row {self.lines[row] - self.data_file[1]} of {self.data_file[0]}"
+        return place_of(self.unit, self.lines[row])
 
     def without(self, rows: Ints) -> "Cells":
         kept = np.delete(np.arange(len(self.lines)), rows)
@@ -120,6 +129,10 @@ class Block:
 
     read: Callable[[], Cells]
     digest: str | None = None
+
+
+def place_of(unit: str, line: int | None) -> str:
+    return f", {unit} {line}" if unit and line else ""
 
 
 def spell(value: Any) -> str:

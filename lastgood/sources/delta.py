@@ -140,4 +140,5 @@ class _Reader:
             columns[fold(name)] = constant if name in file.partition else found.columns.get(fold(stored), constant)
             kinds |= {fold(name): kind} if (kind := found.kinds.get(fold(stored))) else {}
         headers = {fold(name): name for name in self.names.values()}
-        return replace(found, columns=columns, headers=headers, kinds=kinds, lines=found.lines + first_row)
+        found = replace(found, lines=found.lines + first_row, unit="", data_file=(file.path, first_row))
+        return replace(found, columns=columns, headers=headers, kinds=kinds)

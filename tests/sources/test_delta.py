@@ -1,6 +1,7 @@
 """Delta tables, written by deltalake itself, on disk and in S3."""
 
 import json
+import re
 import struct
 import sys
 import zlib
@@ -181,6 +182,22 @@ def test_mapped_columns_and_deletion_vectors_are_honoured(project):
     declare(project, "data/rides", series="shop")
     assert not take(project).halts
     assert published(project)[["shop", "cnt"]].to_numpy().tolist() == [["north", cnt] for cnt in (0, 1, 4, 5)]
+
+
+@pytest.mark.slow
+def test_a_halt_names_a_row_by_its_data_file_or_its_key(project):
+    table = Table(project)
+    table.write(rides(1, 2).astype({"cnt": str}))
+    declare(project, table.path, checks=[{"column": "temp", "max": 50}])
+    take(project)
+    table.write(rides(3).assign(cnt=["1", "many"]))
+    table.write(rides(4).assign(cnt="1", temp=[99.0, 1.0]))
+    table.write(pd.concat([rides(5, cnt="1"), rides(5, cnt="2")], ignore_index=True))
+    said = "\n".join(take(project).halts)
+    row, file = re.search(r"data/rides, row (\d+) of (\S+), column cnt", said).groups()
+    assert pd.read_parquet(f"{table.address}/{file}")["cnt"][int(row) - 1] == "many"
+    assert "data/rides: 2024-01-04 08:00, temp 99" in said
+    assert "data/rides has two different rows for 2024-01-05 08:00." in said
 
 
 def test_a_damaged_log_halts_and_a_missing_package_is_named(project, monkeypatch):

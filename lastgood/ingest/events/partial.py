@@ -26,7 +26,7 @@ from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.source import Source
 from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, UnreadableError
-from lastgood.sources.delivery import PARQUET
+from lastgood.sources.delivery import PARQUET, is_delta_table
 from lastgood.sources.formats import open_blocks
 from lastgood.sources.names import quoted
 from lastgood.sources.times import DAY, SECOND, AmbiguousError, local_clock
@@ -301,10 +301,12 @@ def refuse_repeated_keys(summer: Summer, sums: pa.Table, entry: Entry) -> None:
     """Halt the file if two different events share a `source.key`, which is seldom a correction."""
     content = ", ".join(name for name in summer.schema.names if name != "line")
     distinct = f"SELECT {content}, min(line) AS line FROM sums GROUP BY ALL"
-    sql = f"SELECT min(line), max(line) FROM ({distinct}) GROUP BY {', '.join(summer.key)} HAVING count(*) > 1"
-    for lines in summer.query(f"{sql} ORDER BY 1 LIMIT 1", sums=sums).to_pylist():
-        first, second = lines.values()
-        text = f" has two different rows for one `source.key` (lines {first} and {second})"
+    key = ", ".join(summer.key)
+    sql = f"SELECT min(line), max(line), {key} FROM ({distinct}) GROUP BY {key} HAVING count(*) > 1"
+    for found in summer.query(f"{sql} ORDER BY 1 LIMIT 1", sums=sums).to_pylist():
+        first, second, *values = found.values()
+        place = repr("/".join(map(str, values))) if is_delta_table(entry.record.name) else f"lines {first} and {second}"
+        text = f" has two different rows for one `source.key` ({place})"
         entry.faults.append(Fault(text, whole=True))
 
 

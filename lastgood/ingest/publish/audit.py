@@ -18,6 +18,7 @@ from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.publish import wording
 from lastgood.ingest.stage.rows import SHOWN, worth_showing
 from lastgood.pipeline.source import Join
+from lastgood.sources.cells import place_of
 from lastgood.store.data.deliveries import Record, load_shape
 from lastgood.store.data.failed_checks import FailedRows
 from lastgood.store.packed import DAY, DELIVERY, LINE, UNDATED
@@ -147,7 +148,8 @@ def _halt_disagreements(draft: Draft, table: pa.Table) -> None:
         for row in worth_showing(days):
             key = wording.cells_of(draft.pipeline, rows, row, draft.layout.key)
             lines = sorted(rows[name][row].as_py() for name in ("First", LINE))
-            text = f" has two different rows for {key} ({entry.unit}s {lines[0]} and {lines[1]})"
+            text = f" has two different rows for {key}"
+            text += f" ({entry.unit}s {lines[0]} and {lines[1]})" if entry.unit else ""
             entry.faults.append(Fault(text, int(days[row])))
 
 
@@ -164,7 +166,8 @@ def _halt_future_actuals(draft: Draft, today: date) -> None:
             entry.record.rules = ""
             for row in worth_showing(rows[DAY].to_numpy()):
                 day, cell = rows[DAY][row].as_py(), wording.cells_of(draft.pipeline, rows, row, [str(target)])
-                text = f", {entry.unit} {rows[LINE][row]}: {cell} is an actual for {as_date(day)}, which has not come"
+                place = place_of(entry.unit, rows[LINE][row].as_py())
+                text = f"{place}: {cell} is an actual for {as_date(day)}, which has not come"
                 entry.faults.append(
                     Fault(f"{text}. Check the date and `source.timezone`, or leave the cell empty", day)
                 )
@@ -278,5 +281,5 @@ def _halt_far_days(draft: Draft) -> None:
         for entry, found in _by_delivery(draft, table):
             for row in worth_showing(found[DAY].to_numpy()):
                 day, column = found[DAY][row].as_py(), " and ".join(draft.pipeline.source.time)
-                text = f", {entry.unit} {found[LINE][row]}, column {column}: {as_date(day)} is {advice}"
+                text = f"{place_of(entry.unit, found[LINE][row].as_py())}, column {column}: {as_date(day)} is {advice}"
                 entry.faults.append(Fault(f"{text}. If the year is right, raise `source.max_gap_days`", day))

@@ -11,7 +11,8 @@ from lastgood.ingest.merge.checks import CheckFailure
 from lastgood.ingest.plan import Entry
 from lastgood.ingest.stage.rows import SHOWN
 from lastgood.pipeline.file import Pipeline
-from lastgood.sources.cells import spell
+from lastgood.sources.cells import place_of, spell
+from lastgood.sources.delivery import DELTA_LOG
 from lastgood.sources.names import spellings
 from lastgood.store.packed import LINE
 from lastgood_core.calendar import as_date
@@ -35,9 +36,9 @@ def cells_of(pipeline: Pipeline, table: pa.Table, row: int, columns: list[str]) 
 
 def offence(pipeline: Pipeline, failure: CheckFailure, rows: pa.Table, row: int, unit: str) -> str:
     """Describe a row that fails a check, by its line and cells, as text that follows the delivery's name."""
-    line = rows[LINE][row].as_py()
+    place = place_of(unit, rows[LINE][row].as_py())
     cells = cells_of(pipeline, rows, row, merging.values_of(rows))
-    return f"{f', {unit} {line}' if line else ''}: {cells} {failure.problem} (check {failure.check} in {pipeline.file})"
+    return f"{place}: {cells} {failure.problem} (check {failure.check} in {pipeline.file})"
 
 
 def halts_of(pipeline: Pipeline, entry: Entry) -> dict[str, str]:
@@ -70,6 +71,7 @@ def halts_of(pipeline: Pipeline, entry: Entry) -> dict[str, str]:
 
 
 def sentences(name: str, texts: list[str]) -> str:
+    name = name.removesuffix(f"/{DELTA_LOG}")
     lines = [name + text + ("" if text.endswith((".", "?")) else ".") for text in texts[:SHOWN]]
     return "\n".join(lines + ["There are more."] * (len(texts) > SHOWN))
 

@@ -135,9 +135,10 @@ class Converter:
         if not mark and has_point and (delimiter != ";" and not (readings.point % 1 == 0).any()):
             return "."
         if not mark:
+            place = self.cells.place(example).removeprefix(", ")
             raise AmbiguousError(
-                f"has the number {column.cell(example)} in column {self.cells.headers[name]} "
-                f"({self.cells.unit} {self.cells.lines[example]}), where the mark may part thousands or decimals. "
+                f"has the number {column.cell(example)} in column {self.cells.headers[name]}"
+                f"{f' ({place})' if place else ''}, where the mark may part thousands or decimals. "
                 'Set `source.decimal` to "." or ",".'
             )
         return mark
@@ -279,7 +280,7 @@ def faults_of(cells: Cells, flaws: list[Flaw], days: Ints) -> list[Fault]:
             spoiled = _days_of(flaw.rows, days)
             for position in worth_showing(spoiled):
                 row, day = int(flaw.rows[position]), int(spoiled[position])
-                text = f", {cells.unit} {cells.lines[row]}, {flaw.describe(row)}"
+                text = f"{cells.place(row)}, {flaw.describe(row)}"
                 faults.setdefault(row, Fault(text, None if day == NEVER else day))
     return [faults[row] for row in sorted(faults)]
 
@@ -387,4 +388,4 @@ def _with_remedy(flaw: Flaw, inferred: bool) -> Flaw:
 
 def _first(cells: Cells, flaw: Flaw, outcome: str) -> str:
     row = int(flaw.rows[0])
-    return f", {cells.unit} {cells.lines[row]}, {flaw.describe(row)}{outcome}."
+    return f"{cells.place(row)}, {flaw.describe(row)}{outcome}."

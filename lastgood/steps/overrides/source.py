@@ -109,7 +109,7 @@ def _rows(
             if (most := most - len(cells.lines)) < 0:
                 raise UnreadableError(f"has over {MOST_ROWS:,} rows, the limit. Remove those that have ended.")
             for row in rows:
-                place = f"{delivery.name}, {cells.unit} {cells.lines[row]}"
+                place = delivery.name + cells.place(row)
                 try:
                     who = rows.author(row) or section.label
                     yield place, Override(rows.adjustment(row), ctx.settings.predicts, rows.reason(row), who, now, True)
