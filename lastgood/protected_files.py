@@ -8,12 +8,18 @@ from fnmatch import fnmatch, fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from lastgood.errors import UsageError
+from lastgood.errors import LastgoodError, UsageError
 from lastgood.home import STATE, Home
 from lastgood.pipeline import layers
 from lastgood.pipeline.file import expand
 from lastgood.pipeline.load import pipeline_files
 from lastgood.sources.delivery import READABLE
+
+
+def refuse(place: str, use: str | None) -> None:
+    """Raise if `use`, as `use_of` describes it, stands in the way of writing an output there."""
+    if use:
+        raise LastgoodError(f"Writing {place} would change {use}. Name a place that Lastgood does not read.")
 
 
 def use_of(home: Home, file: Path, *, as_database: bool = False) -> str | None:

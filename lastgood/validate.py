@@ -178,12 +178,12 @@ def _check_file(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
             raise UsageError(f"Another output, of {other.name}, writes {section.label} too. Give each its own path.")
     address = address.replace(ownership.DATE, "2000-01-01")
     if address.startswith("s3://"):
-        _refuse_input(section, protected_files.use_of_object(home, address))
+        protected_files.refuse(section.label, protected_files.use_of_object(home, address))
         return
     file = home.root / Path(address).expanduser()
     if file.is_dir() or any(folder.is_file() for folder in file.parents):
         raise UsageError(f"{section.label} cannot be written: it is a folder, or a file stands where its folder would.")
-    _refuse_input(section, protected_files.use_of(home, file))
+    protected_files.refuse(section.label, protected_files.use_of(home, file))
 
 
 def _check_table(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
@@ -200,9 +200,4 @@ def _check_table(home: Home, pipeline: Pipeline, section: OutputSection) -> None
         if url.database in (None, "", ":memory:"):
             raise UsageError(f"Its `url` names no file. Write it as in {kind}:///plans.db.")
         file = home.root / Path(str(url.database)).expanduser()
-        _refuse_input(section, protected_files.use_of(home, file, as_database=True))
-
-
-def _refuse_input(section: OutputSection, use: str | None) -> None:
-    if use:
-        raise UsageError(f"Writing {section.label} would change {use}. Name a place that Lastgood does not read.")
+        protected_files.refuse(section.label, protected_files.use_of(home, file, as_database=True))

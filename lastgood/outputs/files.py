@@ -4,7 +4,6 @@ import tempfile
 from pathlib import Path
 
 from lastgood import export, protected_files
-from lastgood.errors import LastgoodError
 from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import Feed
 from lastgood.outputs.ownership import DATE, address_of, claim, claim_file
@@ -22,7 +21,7 @@ class FileOutput(Output):
         days = {address.replace(DATE, day.isoformat()): day for day in feed.dates(after)} if DATE in address else None
         paths = [address] if days is None else list(days)
         for path in paths:
-            refuse_input(path, self._use_of(path))
+            protected_files.refuse(path, self._use_of(path))
         claim(self.ctx, self.section)
         for path in paths:
             claim_file(self.ctx, path)
@@ -47,8 +46,3 @@ class FileOutput(Output):
             export.write_file(frames, file)
             with file.open("rb") as content:
                 s3.upload(content, address)
-
-
-def refuse_input(place: str, use: str | None) -> None:
-    if use:
-        raise LastgoodError(f"Writing {place} would change {use}. Name a place that Lastgood does not read.")

@@ -13,7 +13,6 @@ from lastgood import protected_files
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
 from lastgood.outputs.base import Output
 from lastgood.outputs.feeds import Feed
-from lastgood.outputs.files import refuse_input
 from lastgood.outputs.sql_table import SqlTable
 from lastgood.pipeline.file import expand
 from lastgood.sources import driver_errors
@@ -108,7 +107,7 @@ class TableOutput(Output):
         if url.get_backend_name() in IN_FILES and not str(url.database).startswith("md:"):
             file = self.ctx.home.root / Path(str(url.database)).expanduser()
             file.parent.mkdir(parents=True, exist_ok=True)
-            refuse_input(file.name, protected_files.use_of(self.ctx.home, file, as_database=True))
+            protected_files.refuse(file.name, protected_files.use_of(self.ctx.home, file, as_database=True))
             url = url.set(database=str(file))
         if url.get_backend_name() == "sqlite":
             options = {"timeout": LOCK_SECONDS, "isolation_level": None}

@@ -168,12 +168,16 @@ class OutputSection(Section):
         return self
 
 
-def _check_output_path(path: str) -> None:
-    """Raise ValueError if an output's path is not valid. No message quotes it, since it may hold a password."""
+def refuse_url(path: str, remedy: str) -> None:
+    """Raise ValueError for a URL where files are expected. No message quotes it, since it may hold a password."""
     if re.match(r"s3://[^/]*(@|:.*@)", path):
         raise ValueError("an s3:// address takes no login. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
     if re.match(r"\s*(?!s3://)[\w+:-]+://", path):
-        raise ValueError("`path` takes a file or s3://bucket/key. For a database, set `url` and `table`")
+        raise ValueError(remedy)
+
+
+def _check_output_path(path: str) -> None:
+    refuse_url(path, "`path` takes a file or s3://bucket/key. For a database, set `url` and `table`")
     if re.search(r"[{}]", re.sub(r"\$\{\w+\}|\{name\}|\{date\}", "", path)):
         raise ValueError("`path` may hold {name}, {date} and ${VARIABLE}, and no other braces")
     if PurePosixPath(path).suffix.lower() not in OUTPUT_FORMATS:

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from pydantic import AfterValidator, Field, ValidationError, field_validator, model_validator
 
-from lastgood.pipeline.sections import DurationText, Names, Schedule, Section
+from lastgood.pipeline.sections import DurationText, Names, Schedule, Section, refuse_url
 from lastgood_core.calendar import Duration, Period
 from lastgood_core.settings import TIME, fold
 from lastgood_core.spelling import nearest
@@ -27,14 +27,11 @@ _WORDS = {"hourly": "1h", "daily": "1d", "weekly": "1w", "monthly": "1mo", "quar
 
 
 def check_path(path: str) -> str:
-    """Refuse a URL where files are expected. The message never quotes it, as it may hold a password."""
-    if re.match(r"s3://[^/]*(@|:.*@)", path):
-        raise ValueError("an s3:// address takes no login. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead")
-    if re.match(r"\s*(?!s3://)[\w+:-]+://", path):
-        raise ValueError(
-            "this is a URL, and a file, a folder, a glob or s3://bucket/prefix is expected. For a database, put its "
-            'address in the environment, and set `source.url: "${NAME}"` and `source.table` in the pipeline file'
-        )
+    refuse_url(
+        path,
+        "this is a URL, and a file, a folder, a glob or s3://bucket/prefix is expected. For a database, put its "
+        'address in the environment, and set `source.url: "${NAME}"` and `source.table` in the pipeline file',
+    )
     return path
 
 
