@@ -203,7 +203,9 @@ def _ingest_joins(
     return warnings, changed
 
 
-def _reversed(ctx: PipelineContext, action: Literal["undo", "redo"], done: "list[Reversal]", notes: list[str]) -> Ingested:
+def _reversed(
+    ctx: PipelineContext, action: Literal["undo", "redo"], done: "list[Reversal]", notes: list[str]
+) -> Ingested:
     """Bring the failed checks and the matches up to date after an undo or a redo."""
     for one in done:
         lazy.failures.count_after_undo(_of_table(ctx, one.table))

@@ -105,7 +105,8 @@ def test_rows_that_are_taken_back_or_out_leave_the_list_until_they_come_again(pr
     answers = lastgood.open_pipeline("churn", project.root).predict(rows[on(rows, 0)].drop(columns="left"))
     predicted = answers.assign(id=rows["id"][on(rows, 0)].to_numpy())
     assert likeliest(predicted, 20) != whole
-    assert lists() == [whole := likeliest(predicted, 20)] * 3
+    whole = likeliest(predicted, 20)
+    assert lists() == [whole] * 3
     run(project, rows[rows["id"] != whole[0]], 1)
     assert lists() == [likeliest(predicted[predicted["id"] != whole[0]], 20)] * 3
 
@@ -114,7 +115,11 @@ def test_a_whole_day_that_is_undone_leaves_the_outputs_and_is_predicted_afresh(p
     start(project, empty_registry, rows, **sections(top=20))
     run(project, rows.assign(usage=rows["usage"].mask(on(rows, 0), 0)), 1)
     project.json("ingest", "churn", "--undo")
-    for found in (in_table(project), pd.read_csv(project.root / f"out/{day(0)}.csv"), project.export("issues", "churn")):
+    for found in (
+        in_table(project),
+        pd.read_csv(project.root / f"out/{day(0)}.csv"),
+        project.export("issues", "churn"),
+    ):
         assert not found["id"].isin(rows["id"][on(rows, 0)]).any()
     assert project.export("selected", "churn").empty
     run(project, rows, 1)
