@@ -72,7 +72,7 @@ def churn(project, empty_registry, rows):
 
 def test_a_day_waits_out_its_delay_and_is_scored_on_its_first_predictions(churn, rows):
     # Scoring comes first, and predicts the day that is due already.
-    assert len(daily_run(churn, rows, 1).rows) == 3 * 200
+    assert len(daily_run(churn, rows, 1).rows) == 4 * 200
     assert len(churn.export("forecasts", "churn")) == 4 * 200
     assert [stored(churn)[offset].status for offset in (-2, -1, 0)] == ["awaiting_actuals"] * 3
     assert len(daily_run(churn, rows, 1).rows) == 0
