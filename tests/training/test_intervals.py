@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy.stats import poisson
 
 from lastgood_training.intervals import bounds, calibrate, cross_validated_coverage
+from lastgood_training.metadata import Interval
 from lastgood_training.recipes.base import Predictions
 
 
@@ -39,3 +41,17 @@ def test_quantiles_of_counts_are_whole_numbers_that_do_not_cross():
     ordered = np.array([found[name] for name in ("q1", "lower", "q6", "q30", "q50", "q90", "q94", "upper")])
     assert (np.diff(ordered, axis=0) >= 0).all()
     assert (ordered[2:-1] % 1 == 0).all()
+
+
+def test_the_outer_quantiles_of_slow_items_are_whole_and_hold_their_share():
+    rates = np.repeat([0, 0.1, 0.2, 0.4, 0.6], 2000)
+    predictions = point(0 * rates, rates**0.5)
+    interval = calibrate(np.random.default_rng(0).poisson(rates) * 1.0, predictions, 0.0, [0.05, 0.9, 0.95, 0.99])
+    found = bounds(interval, predictions)
+    quantiles = np.array([found[name] for name in ("q5", "q90", "q95", "q99")])
+    assert (quantiles % 1 == 0).all() and (np.diff(quantiles, axis=0) >= 0).all()
+    held = poisson.cdf(found["q95"], rates)
+    assert held[rates > 0].mean() >= 0.95 and held.min() > 0.93 and not found["q95"][rates == 0].any()
+    # The interval is not rounded, and an earlier format's `q95` is its end.
+    earlier = bounds(Interval(**interval.model_dump(exclude={"whole_tails"})), predictions)
+    assert (earlier["q95"] == found["upper"]).all() and poisson.cdf(earlier["q95"], rates).min() < 0.9

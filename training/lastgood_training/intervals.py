@@ -1,6 +1,6 @@
 """Prediction intervals: normalised split-conformal, calibrated to 90% on the holdout, lead by lead."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,6 +13,8 @@ _CALIBRATION_ROWS = 200_000
 # With this many independent errors, the holdout has half the say in the interval's skew, and in how its width varies.
 _EVIDENCE_FOR_SKEW, _EVIDENCE_FOR_WIDTHS = 300, 30
 _RECIPES_SCALE = 3  # the place in `_difficulty` of the recipe's first measure
+# A count's outer quantile is not rounded outwards from this near a whole number, or an item that never sells gets 1.
+_ROUNDING_SLACK = 0.1
 
 
 def quantile_name(level: float) -> str:
@@ -52,7 +54,7 @@ def calibrate(
         quantiles[quantile_name(level)] = margin * float(np.clip(_score_quantile(scores, level, evidence), low, high))
     sides = {"below": margin * interval.below, "above": margin * interval.above}
     whole = all((values == values.round()).all() for values in (actual, predictions.values))
-    return interval.model_copy(update=sides | {"quantiles": quantiles, "whole": whole})
+    return interval.model_copy(update=sides | {"quantiles": quantiles, "whole": whole, "whole_tails": True})
 
 
 def smooth_by_lead(leads: Ints, values: Floats, weights: Ints) -> Floats:
@@ -70,10 +72,26 @@ def bounds(interval: Interval | None, predictions: Predictions) -> dict[str, Flo
     widths = _full_widths(interval, predictions) * np.where(predictions.with_features, 1.0, interval.without_features)
     multiples = {"lower": -interval.below, "upper": interval.above, **interval.quantiles}
     found = {name: _shifted(interval, point, multiple * widths) for name, multiple in multiples.items()}
+    if interval.whole and interval.whole_tails:
+        return found | whole_quantiles(interval, found)
     for name, multiple in interval.quantiles.items():
         if interval.whole and -interval.below < multiple < interval.above:
             found[name] = found[name].round().clip(np.ceil(found["lower"]), np.floor(found["upper"]))
     return found
+
+
+def whole_quantiles(interval: Interval, found: Mapping[str, Floats]) -> dict[str, Floats]:
+    """The quantiles among `found` as whole numbers. Those from the interval's ends on are rounded outwards, since a
+    bound of 0.8 holds no more counts than one of 0 does. The others are rounded to the nearest inside the interval."""
+    rounded = {}
+    for name in interval.quantiles:
+        from_median = float(name[1:]) / 100 - 0.5
+        if abs(from_median) < COVERAGE / 2 - 1e-9:
+            rounded[name] = found[name].round().clip(np.ceil(found["lower"]), np.floor(found["upper"]))
+        else:
+            side = np.sign(from_median)
+            rounded[name] = side * np.ceil(side * found[name] - _ROUNDING_SLACK) + 0.0
+    return rounded
 
 
 def widening(interval: Interval, actual: Floats, predictions: Predictions) -> float:

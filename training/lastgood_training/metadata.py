@@ -122,6 +122,7 @@ class Interval(Stored):
     least: float | None = None
     by_lead: list[float] = [1.0]  # the factor on the width at each lead from 1 on; the last holds for any later one
     whole: bool = False  # Targets and forecasts are whole numbers, so the quantiles inside the interval are too.
+    whole_tails: bool = False  # If `whole`, so is every other quantile. Formats 1 and 2 leave those as fractions.
     quantiles: dict[str, float] = {}  # by column, such as q10: the multiple of the width to add to the median
 
 

@@ -18,7 +18,7 @@ from lastgood_training.cold_start.history import History, borrows
 from lastgood_training.cold_start.peers import Level, Peers, attributes_of
 from lastgood_training.dataset import is_text, select, shard_of, withhold
 from lastgood_training.grid import period_numbers
-from lastgood_training.intervals import COVERAGE, quantile_name
+from lastgood_training.intervals import COVERAGE, quantile_name, whole_quantiles
 from lastgood_training.metadata import ModelMetadata
 from lastgood_training.recipes.base import Query
 
@@ -219,5 +219,7 @@ def _combined(metadata: ModelMetadata, shapes: Floats, level: Level) -> pd.DataF
     outputs = {"prediction": median}
     for (name, share), values in zip(wanted.items(), np.quantile(draws, [*wanted.values()], axis=0), strict=True):
         outputs[name] = values.clip(median if share >= 0.5 else floor, median if share <= 0.5 else np.inf)
+    if interval and interval.whole and interval.whole_tails:
+        outputs |= whole_quantiles(interval, outputs)
     outputs["mean"] = np.exp(level.centre + level.spread**2 / 2) * mean.mean(axis=0)
     return pd.DataFrame(outputs).assign(with_features=came.all(axis=0))
