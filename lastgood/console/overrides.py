@@ -16,6 +16,7 @@ PAGE = 50
 MOST_SUGGESTED = 2000
 # Before a series column's name in the form, which may be that of another field.
 COLUMN = "of_"
+FIELDS = {"from", "from_time", "to", "to_time", "value", "factor", "reason"}
 
 
 def _page(visit: Visit, form: dict[str, str], page: int = 1, problem: str = "") -> Response:
@@ -65,6 +66,9 @@ def add(visit: Visiting, form: Annotated[dict[str, str], Depends(_fields)]) -> R
         last = first
     value, factor, reason = form.get("value"), form.get("factor"), form.get("reason", "")
     try:
+        # A field that is left out has a meaning, so one that is misnamed must not pass for that.
+        if unknown := [name for name in form if name not in FIELDS and not name.startswith(COLUMN)]:
+            raise UsageError(f"the override was not recorded: the form has no field `{unknown[0][:60]}`.")
         with relaying(visit.ctx):
             outcome = record.record(visit.ctx, series, first, last, value=value, factor=factor, reason=reason)
     except UsageError as error:

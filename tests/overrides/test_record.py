@@ -97,6 +97,15 @@ def test_a_mistake_is_refused_in_plain_words_and_records_nothing(shops):
         client.withdraw_override(number)
 
 
+def test_a_period_within_the_lead_can_be_overridden_only_if_it_has_a_forecast(shops, clock):
+    shops.pipeline(source=SOURCE, model=MODEL | {"lead": "2d"})
+    clock.shift(timedelta(days=2))
+    refused = shops.run("override", "bike", "--from", "2024-04-02", "--value", 1, "--reason", "x")
+    assert "has no row for all, 2024-04-02" in refused.err
+    assert "`final` adds up to 1" in override(shops, "--from", "2024-04-01", "--value", 1)["note"]
+    assert "no forecast yet" in override(shops, "--from", "2024-04-03", "--value", 1)["note"]
+
+
 def test_a_table_without_final_gains_it_in_all_its_rows(shops):
     shops.json("override", "bike")
     with closing(sqlite3.connect(shops.root / "plan.db", isolation_level=None)) as plan:
@@ -155,6 +164,9 @@ def test_the_console_records_under_the_login_of_someone_who_may_act(shops, monke
     assert 'name="of_item" value="tea"' in console.get("bike/overrides", series="north/tea").html
     refused = console.post("bike/overrides", **form | {"of_shop": "nort"})
     assert (refused.status, "Did you mean north?" in refused.text(), 'value="2"' in refused.html) == (400, True, True)
+    for name in "shop", "series", "of_store":
+        refused = console.post("bike/overrides", **form | {"of_shop": "", name: "north"})
+        assert refused.status == 400 and "was not recorded" in refused.text()
 
     assert "Override 1 is recorded" in console.post("bike/overrides", **form).text("outcome")
     assert finals(table(shops)) == [20, 60, 60]

@@ -1,6 +1,6 @@
 """Records, lists and withdraws overrides. The command line, the Python API, `serve` and the console all call these."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -207,11 +207,17 @@ def _forecast(ctx: PipelineContext, first: date, last: date) -> pd.DataFrame:
 
 
 def _lacks_rows(ctx: PipelineContext, forecast: pd.DataFrame, among: Sequence[Override]) -> list[Override]:
-    """The overrides that match no row although their last period is forecast, as when a series has ended."""
+    """The overrides that match no row and have none to wait for, as when a series has ended."""
     issued = set(forecast["day"].unique())
-    due = [one for one in among if ctx.calendar.start(one.adjustment.last_day) in issued]
-    rows = final.ForecastRows(ctx, forecast) if due else None
-    return [one for one in due if rows and not len(rows.named_by(one.adjustment))]
+    due = [one for one in among if not _awaits_forecast(ctx, one.adjustment, issued)]
+    rows = final.ForecastRows(ctx, forecast) if due and issued else None
+    return [one for one in due if not (rows and len(rows.named_by(one.adjustment)))]
+
+
+def _awaits_forecast(ctx: PipelineContext, adjustment: Adjustment, issued: Container[date]) -> bool:
+    """Whether its last period is still to be forecast. With `model.lead`, no run goes back for the nearest periods."""
+    last = ctx.calendar.start(adjustment.last_day)
+    return last not in issued and last >= ctx.calendar.origin_on(ctx.today)
 
 
 def _effect(ctx: PipelineContext, override: Override, forecast: pd.DataFrame) -> str:
@@ -229,7 +235,7 @@ def _effect(ctx: PipelineContext, override: Override, forecast: pd.DataFrame) ->
             notes.append(f"It overlaps override {listed(shared)}.")
     if adjustment.first_day < ctx.calendar.start(ctx.today):
         notes.append("The periods that have ended stay as they were.")
-    if not rows or ctx.calendar.end(max(forecast["day"])) < adjustment.last_day:
+    if _awaits_forecast(ctx, adjustment, set(forecast["day"].unique())):
         notes.append("It applies to the times that have no forecast yet when they get one.")
     return " ".join(notes)
 
