@@ -46,7 +46,11 @@ def prune(
     issue_days: Annotated[
         int | None,
         typer.Option(
-            metavar="N", min=1, max=36_500, help="After N days, keep only a period's last issue. Default: all."
+            metavar="N",
+            min=1,
+            max=36_500,
+            help="After N days, keep only a period's last and scored issues. The rest leave `export issues` and "
+            "`export accuracy`. Default: all.",
         ),
     ] = None,
     act: Annotated[bool, typer.Option("--yes", help="Remove them. Without it, only the plan is shown.")] = False,
@@ -74,6 +78,8 @@ def _told(plan: "PrunePlan", issues: int, *, done: bool) -> str:
         parts += [f"versions: {', '.join(map(str, plan.removed)) or 'none'}", f"runs whose files go: {len(plan.runs)}"]
     if not parts:
         return "\n".join([*lines, "Nothing to remove."])
+    if issues:
+        lines.append("Removed issues leave `export issues` and `export accuracy`. Scores stay.")
     what = f"{'; '.join(parts)}."
     return "\n".join([*lines, f"Removed {what}" if done else f"Would remove {what} Add --yes to do it."])
 

@@ -50,11 +50,12 @@ def leads_by_day(project):
     return found
 
 
-def test_replaced_issues_of_scored_days_go_only_when_asked_and_every_export_stays(either_store, issued):
+def test_replaced_issues_of_scored_days_go_only_when_asked_and_forecasts_and_scores_stay(either_store, issued):
     every = {0: [1], 1: [1, 2], 2: [1, 2, 3], 3: [1, 2, 3], 4: [1, 2, 3], 5: [2, 3], 6: [3]}
     exports = {table: issued.export(table) for table in ("forecasts", "totals", "leads", "scores")}
     assert issued.json("prune", "bike", "--yes")["issues"] == 0
-    assert "Would remove 6 old issues. Add --yes" in issued.run("prune", "bike", "--issue-days", 30).out
+    plan = issued.run("prune", "bike", "--issue-days", 30).out
+    assert "Would remove 6 old issues. Add --yes" in plan and "leave `export issues` and `export accuracy`" in plan
     assert leads_by_day(issued) == every
 
     assert issued.json("prune", "bike", "--issue-days", 30, "--yes")["issues"] == 6
