@@ -95,6 +95,8 @@ def test_an_issued_forecast_is_explained_whatever_came_after_it(shops, monkeypat
         (("--series", "nort"), "Did you mean `north`?"),
         (("--date", day(30)), "has no forecast for"),
         (("--date", "soon"), "is not a date"),
+        (("--date", "2014-09"), "has no forecast for 2014-09-01"),
+        (("--date", "04/05/2024"), "may be 5 April 2024 or 4 May"),
         (("--key", "1"), "has no `key`"),
     ]:
         refused = project.run("explain", "bike", *arguments)

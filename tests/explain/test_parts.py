@@ -10,7 +10,7 @@ import pytest
 
 from lastgood_core.settings import Settings
 from lastgood_training.candidate import train
-from lastgood_training.explain.forecasts import ForecastCase, decompose
+from lastgood_training.explain.forecasts import ForecastCase, _calendar_parts, decompose
 from lastgood_training.explain.rows import RowExplainer
 from lastgood_training.fitting import fit_model
 from tests.support import planted
@@ -83,6 +83,15 @@ def test_many_features_of_a_linear_forecaster_get_exactly_their_terms():
     rows = rows.assign(time=pd.date_range("2024-01-01", day, tz="UTC", unit="us"), units=rows @ [1, 2, 3, 4, 5])
     parts = decompose(case_of(rows, Settings("units", (*names,), **LINEAR), day, day), "prediction")
     assert [parts.base, *(parts.contributions[name] for name in names)] == pytest.approx([30, 1, 2, 3, 4, 5])
+
+
+def test_a_spike_that_is_no_holiday_is_not_put_down_to_the_month():
+    day = date(2024, 3, 13)
+    rows = pd.DataFrame({"time": pd.date_range("2024-01-01", "2024-04-30", tz="UTC", unit="us"), "x": 1, "units": 10.0})
+    case = case_of(rows, Settings("units", ("x",), horizon=14, **LINEAR), date(2024, 3, 4), day)
+    around = rows[rows["time"] >= "2024-03-04"].assign(day=rows["time"].dt.date)
+    parts = _calendar_parts(case, around.assign(mean=10.0 + 30 * (around["day"] == day)))
+    assert {name: size for name, size in parts.contributions.items() if abs(size) > 1e-9} == {"this day alone": 30}
 
 
 def test_a_forecasters_importance_goes_to_the_features_that_matter():

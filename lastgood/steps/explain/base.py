@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from lastgood.context import PipelineContext
 from lastgood.display import Displayed, titled_axes
 from lastgood.errors import UsageError
+from lastgood.sources.cells import UnreadableError
 from lastgood.steps import versions
+from lastgood.steps.overrides.reading import When, read_times
 from lastgood.steps.versions import LoadedVersion
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood_core.arrays import figure
@@ -22,7 +24,6 @@ NEW_ACTUALS, CHANGED_FEATURES, NEW_VERSION = "new actuals", "changed features", 
 UNEXPLAINED = "unexplained"
 # Models compute in single precision, and their last digits depend on what else is in the batch.
 _TOLERANCE = 1e-5
-_YEARS = range(1701, 2260)
 
 
 @dataclass(frozen=True)
@@ -35,23 +36,21 @@ class Question:
     level: str = ""
     """The column that a total sums by, where its name is not enough."""
 
-    @property
-    def moment(self) -> datetime | None:
+    def time(self, ctx: PipelineContext) -> When | None:
+        """Read `when` as an override's dates are read."""
+        if not self.when:
+            return None
         try:
-            moment = datetime.fromisoformat(self.when) if self.when else None
-            if moment and moment.year not in _YEARS:
-                raise ValueError(self.when)
-        except ValueError:
-            raise UsageError(f"{self.when[:60]!r} is not a date such as 2012-07-01, or 2012-07-01T08:00.") from None
-        return moment
-
-    @property
-    def has_time(self) -> bool:
-        return len(self.when) > len("2012-07-01")
+            found = read_times(ctx, [self.when.encode(errors="replace").decode()])
+        except UnreadableError as error:
+            raise UsageError(f"The date {str(error).partition(' Set `source.')[0]}") from None
+        if not found:
+            raise UsageError(f"{self.when[:60]!r} is not a date such as 2012-07-01, or 2012-07-01T08:00.")
+        return next(iter(found.values()))
 
     def day(self, ctx: PipelineContext) -> date | None:
-        moment = self.moment
-        return moment and (moment.astimezone(ctx.pipeline.zone) if moment.tzinfo else moment).date()
+        when = self.time(ctx)
+        return when.moment.date() if when else None
 
 
 @dataclass(frozen=True)

@@ -149,10 +149,8 @@ def quickest(case: ForecastCase, issued: pd.DataFrame, output: str) -> ForecastC
 
 
 def _time(ctx: PipelineContext, question: Question, model: TrainedModel) -> pd.Timestamp | None:
-    if not question.has_time or model.metadata.grid.slots == 1:
-        return None
-    moment, zone = pd.Timestamp(str(question.moment)), ctx.pipeline.zone
-    return moment.tz_convert(zone) if moment.tzinfo else moment.tz_localize(zone, True, "shift_forward")
+    when = question.time(ctx)
+    return pd.Timestamp(when.moment) if when and when.is_time and model.metadata.grid.slots > 1 else None
 
 
 def _own(case: ForecastCase, issued: pd.DataFrame) -> pd.DataFrame:

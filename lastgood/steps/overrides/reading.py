@@ -37,6 +37,26 @@ class When:
     is_time: bool
 
 
+def read_times(
+    ctx: PipelineContext, texts: list[str], time_format: str | None = None, order: str | None = None
+) -> dict[str, When]:
+    """Parse texts as a source's times are, and leave out those that are none. Raises UnreadableError if ambiguous."""
+    distinct = Column.of(pa.array(texts, pa.string()))
+    parsed = times.parse(distinct, ctx.pipeline.zone, time_format, order)
+    found: dict[str, When] = {}
+    for text, micros in zip(distinct.values.to_pylist(), parsed.moments, strict=True):
+        year = 1970 + micros // (365 * times.DAY)
+        if limits.FIRST_YEAR <= year <= ctx.today.year + limits.YEARS_AHEAD:
+            moment = _local(ctx, micros)
+            start = datetime.combine(moment.date(), time(), moment.tzinfo)  # Not midnight, where clocks skip that.
+            found[text] = When(moment, moment.timestamp() != start.timestamp() or bool(HAS_CLOCK.search(text)))
+    return found
+
+
+def _local(ctx: PipelineContext, micros: int) -> datetime:
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(micros))).astimezone(ctx.pipeline.zone)
+
+
 def column_names(ctx: PipelineContext) -> list[str]:
     """The folded names of the columns that a row of overrides may have."""
     source = ctx.pipeline.source
@@ -232,7 +252,7 @@ class OverrideRows:
         if len(own) < len(source.time):
             raise UsageError(f"it needs all of {', '.join(source.time)}, or `from`")
         try:
-            return When(self._local(self._reader.times(own)[0][0]), is_time=True)
+            return When(_local(self.ctx, self._reader.times(own)[0][0]), is_time=True)
         except UnusableRowsError as error:
             raise UsageError(str(error).removeprefix("Row 1, ")) from None
 
@@ -252,21 +272,8 @@ class OverrideRows:
         if self._own_times and not time_format:
             time_format, order = self.ctx.pipeline.source.time_format, self._reader.shape.date_order
         texts = [text for column in columns.values() for text in column.values.to_pylist()]
-        distinct = Column.of(pa.array(texts, pa.string()))
-        parsed = times.parse(distinct, self.ctx.pipeline.zone, time_format, order)
-        found: dict[str, When] = {}
-        for text, micros in zip(distinct.values.to_pylist(), parsed.moments, strict=True):
-            year = 1970 + micros // (365 * times.DAY)
-            if limits.FIRST_YEAR <= year <= self.ctx.today.year + limits.YEARS_AHEAD:
-                moment = self._local(micros)
-                start = datetime.combine(moment.date(), time(), moment.tzinfo)  # Not midnight, where clocks skip that.
-                found[text] = When(moment, moment.timestamp() != start.timestamp() or bool(HAS_CLOCK.search(text)))
+        found = read_times(self.ctx, texts, time_format, order)
         return {name: list(map(found.get, column.values.to_pylist())) for name, column in columns.items()}
-
-    def _local(self, micros: int) -> datetime:
-        return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(micros))).astimezone(
-            self.ctx.pipeline.zone
-        )
 
     @cached_property
     def _numbers(self) -> dict[str, tuple[list[float | None], dict[int, str]]]:

@@ -229,7 +229,8 @@ def _calendar_parts(case: ForecastCase, around: pd.DataFrame) -> Parts:
     parts = {drift: trend[place] - trend[0], season: ordinary[place] - trend[place]}
     parts |= {"holidays": 0.0} if case.settings.holidays else {}
     if special := curve[place] - ordinary[place]:
-        parts["holidays" if holidays[place] else "day of month"] = special
+        # The curve does not tell a payday from any other day that stands out.
+        parts["holidays" if holidays[place] else "this day alone"] = special
     details = {"holidays": holidays[place]} if holidays[place] else {}
     details |= {season: f"{case.day:%A}"} if is_daily else {}
     # One time takes an even share of its day's parts, and the rest is its own.
@@ -242,11 +243,12 @@ def _calendar_parts(case: ForecastCase, around: pd.DataFrame) -> Parts:
 
 
 def _without_spikes(values: pd.Series) -> pd.Series:
-    """A running median of three, with a straight line continued before the first value."""
+    """A running median of three, with its straight line continued before the first value."""
     if len(values) < 3:
         return values
-    padded = pd.Series([2 * values.iloc[1] - values.iloc[2], *values])
-    return padded.rolling(3, center=True).median()[1:].set_axis(values.index).fillna(values)
+    smooth = values.rolling(3, center=True).median().fillna(values)
+    smooth.iloc[0] = np.median([2 * smooth.iloc[1] - smooth.iloc[2], values.iloc[0], smooth.iloc[1]])
+    return smooth.fillna(values)
 
 
 def _moving_average(values: pd.Series, length: int) -> pd.Series:
