@@ -13,7 +13,7 @@ TABLES = {
     "signups": ("versions", "ledger", "forecasts", "scores", "incidents", "notices", "drift"),
 }
 # They say who ran it and when, or number the rows of all pipelines together.
-OWN_COLUMNS = re.compile(r"id|key|issue|moved_by|.*run_id|.*_run|.*_at")
+OWN_COLUMNS = re.compile(r"id|key|issue|moved_by|requested_by|.*run_id|.*_run|.*_at")
 
 
 def today():
