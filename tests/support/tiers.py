@@ -31,7 +31,14 @@ SLOW = (
     "serve/test_serve.py::test_with_mlflow_down",
     "steps/test_crashes.py",
     "steps/test_rules_hold.py",
+    # They work through many series or rows.
+    "scoring/test_alarm.py::test_hundreds_of_healthy_series",
+    "scoring/test_alarm.py::test_a_week_long_fault_in_one_series",
+    "serve/test_given_rows.py::test_serve_agrees_with_the_daily_run",
+    "training/test_table.py::test_the_gate_judges_a_large_table",
     # They train many versions.
+    "console/test_views.py::test_a_challenger_with_a_higher_roc_auc",
+    "outputs/test_outputs.py::test_challengers_replays_and_trials",
     "released/test_homes.py::test_a_copy_that_moves",
     "released/test_homes.py::test_the_loop_goes_on",
     "replay/test_run.py::test_a_replay_equals",
