@@ -93,3 +93,8 @@ def test_a_renamed_series_is_forecast_once_though_a_join_gives_it_rows():
 @pytest.mark.slow
 def test_a_run_that_reads_a_delta_table_can_be_killed():
     play("planned", 510003, [("train", {}), ("kill", {"at": ["score", 3]}), ("next_day", {})])
+
+
+@pytest.mark.slow
+def test_an_undo_takes_its_rows_predictions_out_of_the_outputs():
+    play("rows", 600006, [("train", {}), ("approve", {}), ("next_day", {}), ("undo", {})])
