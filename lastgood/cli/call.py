@@ -33,6 +33,11 @@ def _day(text: str) -> date:
     return day
 
 
+def option(flag: str, metavar: str, help: str) -> Any:
+    """A Typer option whose help text states its own default."""
+    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
+
+
 def day_option(flag: str, help: str) -> Any:
     return typer.Option(flag, parser=_day, metavar="YYYY-MM-DD", help=help, show_default=False)
 

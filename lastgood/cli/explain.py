@@ -1,27 +1,23 @@
 """The command `explain`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from lastgood import steps
-from lastgood.cli.call import Call, Name
+from lastgood.cli.call import Call, Name, option
 
 app = typer.Typer()
-
-
-def _option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
 
 
 @app.command()
 def explain(
     context: typer.Context,
     name: Name,
-    series: Annotated[str, _option("--series", "S", "A series or a total. Default: the sum of all.")] = "",
-    when: Annotated[str, _option("--date", "DATE", "A day, or a time. Default: the newest forecast's first.")] = "",
-    key: Annotated[str, _option("--key", "K", "A row's key, with / between its columns.")] = "",
-    level: Annotated[str, _option("--level", "COLUMN", "What a total sums by, if a series has its name.")] = "",
+    series: Annotated[str, option("--series", "S", "A series or a total. Default: the sum of all.")] = "",
+    when: Annotated[str, option("--date", "DATE", "A day, or a time. Default: the newest forecast's first.")] = "",
+    key: Annotated[str, option("--key", "K", "A row's key, with / between its columns.")] = "",
+    level: Annotated[str, option("--level", "COLUMN", "What a total sums by, if a series has its name.")] = "",
 ) -> None:
     """Say why a forecast, or a row's prediction, is what it is.
 

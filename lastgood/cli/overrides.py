@@ -1,18 +1,14 @@
 """The command `override`: records, lists and withdraws changes to a forecast."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from lastgood import steps
-from lastgood.cli.call import Call, Name, Reason
+from lastgood.cli.call import Call, Name, Reason, option
 from lastgood.errors import UsageError
 
 app = typer.Typer()
-
-
-def _option(flag: str, metavar: str, help: str) -> Any:
-    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
 
 
 @app.command()
@@ -20,15 +16,15 @@ def override(
     context: typer.Context,
     name: Name,
     series: Annotated[
-        list[str] | None, _option("--series", "S", "A series, or COLUMN=VALUE, repeatable, for a group. Default: all.")
+        list[str] | None, option("--series", "S", "A series, or COLUMN=VALUE, repeatable, for a group. Default: all.")
     ] = None,
-    first: Annotated[str | None, _option("--from", "DATE", "The first day, or time.")] = None,
-    last: Annotated[str | None, _option("--to", "DATE", "The last, which is included. Default: the first.")] = None,
-    value: Annotated[float | None, _option("--value", "V", "The total for each period, or for each time.")] = None,
-    factor: Annotated[float | None, _option("--factor", "F", "Multiplies the forecast: 1.2 is 20% more.")] = None,
+    first: Annotated[str | None, option("--from", "DATE", "The first day, or time.")] = None,
+    last: Annotated[str | None, option("--to", "DATE", "The last, which is included. Default: the first.")] = None,
+    value: Annotated[float | None, option("--value", "V", "The total for each period, or for each time.")] = None,
+    factor: Annotated[float | None, option("--factor", "F", "Multiplies the forecast: 1.2 is 20% more.")] = None,
     reason: Reason = "",
-    by: Annotated[str, _option("--by", "WHO", "Whose decision it is. Default: your login.")] = "",
-    withdraw: Annotated[int | None, _option("--withdraw", "ID", "Withdraw the override with this id.")] = None,
+    by: Annotated[str, option("--by", "WHO", "Whose decision it is. Default: your login.")] = "",
+    withdraw: Annotated[int | None, option("--withdraw", "ID", "Withdraw the override with this id.")] = None,
     lists: Annotated[bool, typer.Option("--list", help="List the overrides. This is the default.")] = False,
 ) -> None:
     """Override a forecast, or list or withdraw overrides.
