@@ -120,6 +120,15 @@ def test_a_row_removed_at_its_source_leaves_the_table(project, source):
     assert published(project)["cnt"].astype(float).tolist() == [1, 3, 4]
 
 
+@pytest.mark.parametrize(("second", "published_ids"), [("bc", "bc"), ("ac", "ac"), ("bcd", "abcd")])
+def test_a_row_removed_from_a_file_of_one_time_leaves_unless_the_file_is_a_window(project, second, published_ids):
+    project.pipeline(source={"path": "data/a.csv", "time": "time", "key": "id"})
+    for ids in ("abc", second):
+        put(project, "a.csv", "time,id,cnt\n" + "".join(f"2024-01-01,{one},1\n" for one in ids))
+        take(project)
+    assert "".join(sorted(published(project)["id"])) == published_ids
+
+
 def test_a_large_file_may_lose_its_last_block_and_change_nowhere_else(project, monkeypatch):
     monkeypatch.setattr(text, "STRETCH_BYTES", 10)
     declare(project)

@@ -51,7 +51,9 @@ class Change:
         # A mistyped old date that stays in a moving window must not pass for the window's start.
         starts = (stayed[stayed["main"]] if advanced else stayed).groupby("series")["age"].min()
         start = starts.reindex(dropped["series"]).to_numpy(float)
-        inside = dropped["age"].to_numpy() > start
+        # A window of so many rows may start among rows of one time, but it moves only as the delivery gains rows.
+        has_gained = self._newest_gained > -np.inf
+        inside = dropped["age"].to_numpy() > start if has_gained else dropped["age"].to_numpy() >= start
         inside |= np.isnan(start) & (dropped["age"] >= starts.min()).to_numpy() & (not advanced)
         inside |= days > min((first for first, _ in self.entry.skipped), default=np.inf)
         if not self.layout.keyed_by_time:
