@@ -20,7 +20,6 @@ from lastgood.store.data.deliveries import load_halts
 from lastgood.store.data.published import Published
 from lastgood.store.data.undos import next_ingest
 from lastgood.store.monitoring import notices as told
-from lastgood.store.predictions import prediction_log
 
 if TYPE_CHECKING:
     from lastgood.ingest.publish.undo import Reversal
@@ -224,7 +223,9 @@ def _update_predictions(ctx: PipelineContext, action: Literal["ingest", "undo", 
     """Bring the predictions of timed rows, and the lists of `model.decision`, up to date on the days changed last."""
     if not (ctx.pipeline.model and ctx.pipeline.timed and ctx.settings.key):
         return
-    issues = prediction_log.holding_rows(ctx.store, ctx.pipeline, undone=action != "undo")
+    from lastgood.store.predictions import prediction_columns  # Deferred, as it needs pandas.
+
+    issues = prediction_columns.holding_rows(ctx.store, ctx.pipeline, undone=action != "undo")
     if issues or ctx.pipeline.decision:
         from lastgood.steps.predict_rows import delist, follow_undo
 

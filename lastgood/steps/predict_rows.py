@@ -145,7 +145,7 @@ def follow_undo(ctx: PipelineContext, issues: Sequence[Issue], action: Literal["
     A row that an ingest publishes again is a new row, so what was set aside for it is dropped.
     """
     for issue, batch in zip(issues, prediction_columns.read(ctx.store, ctx.pipeline, issues), strict=True):
-        aside = prediction_columns.read_undone(ctx.store, ctx.pipeline, issue).rows
+        aside = prediction_columns.read(ctx.store, ctx.pipeline, [issue], undone=True)[0].rows
         leaves = _is_gone(ctx, issue.day, batch.rows) if action == "undo" else np.zeros(len(batch.rows), bool)
         stays_out = _is_gone(ctx, issue.day, aside)
         if leaves.any() or not stays_out.all():

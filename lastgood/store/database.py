@@ -23,7 +23,7 @@ metadata = MetaData(
         "pk": "pk_%(table_name)s",
     }
 )
-REVISION = "20"
+REVISION = "21"
 # SQLite has one writer, and a first ingest of millions of rows may be it for minutes.
 BUSY_SECONDS = 900
 # Left to itself, SQLite's log stays as large as the largest transaction was, which doubles the store.

@@ -1,11 +1,11 @@
 """What an issue of rows holds: each of its columns as one JSON array, which the view `row_predictions` unpacks.
 
-A SQL row for each prediction would add a fifth to the daily run. The rows that `ingest --undo` took back are kept
-under the negative of their issue's id, where no reader of predictions looks, until a redo needs them.
+A SQL row for each prediction would add a fifth to the daily run. The rows that `ingest --undo` took back wait in
+`undone_columns` until a redo needs them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime
 from itertools import compress
 
@@ -17,7 +17,7 @@ from pydantic_core import from_json, to_json
 from lastgood.pipeline.file import Pipeline
 from lastgood.store import packed
 from lastgood.store.database import Store, metadata
-from lastgood.store.predictions import output_cursors
+from lastgood.store.predictions import output_cursors, prediction_log
 from lastgood.store.predictions.prediction_log import Issue, Issuer
 from lastgood.store.versions.version_records import VersionRef
 from lastgood_core.arrays import Mask
@@ -33,6 +33,13 @@ table = sa.Table(
     sa.Column("role", sa.Text, nullable=False),
     # `timestamp` for microseconds since 1970, and otherwise empty.
     sa.Column("kind", sa.Text, nullable=False),
+    sa.Column("content", sa.Text, nullable=False),
+)
+undone_columns = sa.Table(
+    "undone_columns",
+    metadata,
+    sa.Column("issue", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("place", sa.Integer, primary_key=True, autoincrement=False),
     sa.Column("content", sa.Text, nullable=False),
 )
 # In a table without a time, a hash of the row's inputs. The capital keeps it apart from users' columns.
@@ -68,11 +75,18 @@ def _encoded(column: pd.Series) -> dict[str, str]:
     return {"kind": kind, "content": to_json(values, inf_nan_mode="null").decode()}
 
 
-def read(store: Store, pipeline: Pipeline, among: Sequence[Issue], *, inputs: bool = False) -> list[Batch]:
-    """Read each issue's rows as a batch. The features of timed rows that were sent to the server need `inputs`."""
-    query = sa.select(table.c.name, table.c.kind, table.c.content).order_by(table.c.place)
+def read(
+    store: Store, pipeline: Pipeline, among: Sequence[Issue], *, inputs: bool = False, undone: bool = False
+) -> list[Batch]:
+    """Read each issue's rows as a batch or, with `undone`, the rows that an undo took from it.
+
+    The features of timed rows that were sent to the server need `inputs`.
+    """
+    query = sa.select(table.c.name, table.c.kind, (undone_columns if undone else table).c.content)
+    if undone:
+        query = query.where(undone_columns.c.issue == table.c.issue, undone_columns.c.place == table.c.place)
     query = query.where(table.c.role != "input") if pipeline.timed and not inputs else query
-    query, batches = query.where(table.c.issue == sa.bindparam("id")), []
+    query, batches = query.where(table.c.issue == sa.bindparam("id")).order_by(table.c.place), []
     with store.read() as connection:
         for issue in among:
             columns = {}
@@ -83,19 +97,23 @@ def read(store: Store, pipeline: Pipeline, among: Sequence[Issue], *, inputs: bo
     return batches
 
 
-def read_undone(store: Store, pipeline: Pipeline, issue: Issue) -> Batch:
-    return read(store, pipeline, [replace(issue, id=-issue.id)])[0]
+def holding_rows(store: Store, pipeline: Pipeline, *, undone: bool) -> list[Issue]:
+    """The pipeline's issues of rows or, with `undone`, those from which an undo took rows."""
+    ids = sa.select((undone_columns if undone else table).c.issue)
+    return prediction_log.select(store, prediction_log.of_pipeline(pipeline), prediction_log.log.c.id.in_(ids))
 
 
 def divide(store: Store, pipeline: Pipeline, issue: Issue, standing: Mask, undone: Mask) -> None:
     """Store which rows of an issue stand and which are undone. The masks cover its rows and then its undone rows."""
-    of_issue = table.c.issue.in_([issue.id, -issue.id])
     with store.write() as connection:
-        found = connection.execute(table.delete().where(of_issue).returning(table)).all()
-        aside = {one.place: from_json(one.content) for one in found if one.issue < 0}
-        for column in (one for one in found if one.issue > 0):
+        removed = undone_columns.delete().where(undone_columns.c.issue == issue.id).returning(undone_columns)
+        aside = {one.place: from_json(one.content) for one in connection.execute(removed)}
+        for column in connection.execute(table.delete().where(table.c.issue == issue.id).returning(table)).all():
             values = from_json(column.content) + aside.get(column.place, [])
-            for number, kept in [(issue.id, standing), (-issue.id, undone)][: 2 if undone.any() else 1]:
-                content = to_json(list(compress(values, kept))).decode()
-                connection.execute(table.insert(), {**column._mapping, "issue": number, "content": content})
+            stay, leave = (to_json(list(compress(values, mask))).decode() for mask in (standing, undone))
+            connection.execute(table.insert(), {**column._mapping, "content": stay})
+            if undone.any():
+                connection.execute(
+                    undone_columns.insert(), {"issue": issue.id, "place": column.place, "content": leave}
+                )
         output_cursors.restart(connection, pipeline.name)

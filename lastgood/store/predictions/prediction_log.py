@@ -136,13 +136,6 @@ def last_id(store: Store) -> int:
         return connection.scalar(sa.select(sa.func.max(issues.c.id))) or 0
 
 
-def holding_rows(store: Store, pipeline: Pipeline, *, undone: bool) -> list[Issue]:
-    """The issues that have `prediction_columns` or, with `undone`, those that have undone rows there."""
-    number = sa.table("prediction_columns", sa.column("issue", sa.Integer)).c.issue
-    ids = sa.select(-number).where(number < 0) if undone else sa.select(number)
-    return select(store, of_pipeline(pipeline), log.c.id.in_(ids))
-
-
 def issues_from(store: Store, pipeline: Pipeline, origin: date) -> list[Issue]:
     """For each period of the forecast from this origin its last issue that was not withdrawn."""
     found = select(store, of_pipeline(pipeline), IS_OWN, log.c.origin == origin)
