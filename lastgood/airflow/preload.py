@@ -40,6 +40,7 @@ TASKS = (
     "scipy.optimize",
     "skops.io",
     "lastgood.steps.daily.job",
+    "lastgood.steps.train.retrain",
     "lastgood.steps.train.shards",
     "lastgood.store.task_runs",
     "matplotlib.backends.backend_agg",

@@ -10,6 +10,7 @@ import typer
 from lastgood import steps
 from lastgood.cli.call import Call, Name, day_option
 from lastgood.cli.fleet import All, OptionalName, run_on
+from lastgood.cli.start_up import import_recipe
 
 if TYPE_CHECKING:
     from lastgood.steps.daily.job import DailyJob
@@ -40,6 +41,7 @@ def score(
 
 def _score(call: Call, name: str, day: date | None, last: date | None) -> None:
     ctx = call.ctx(name)
+    import_recipe(ctx.pipeline)
     job = steps.daily.job.DailyJob(ctx, day, last, is_backfill=bool(last), reporter=call.reporter)
     with call.delivering(ctx):
         job.run()
@@ -88,6 +90,7 @@ def forecast(
     """
     call = Call.of(context)
     ctx = call.ctx(name)
+    import_recipe(ctx.pipeline)
     job = steps.daily.job.DailyJob(ctx, origin=day, reporter=call.reporter)
     with call.delivering(ctx):
         issued = job.forecast()

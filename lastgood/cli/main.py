@@ -1,7 +1,5 @@
 """The `lastgood` command: gathers the commands and turns errors into exit statuses."""
 
-import atexit
-import gc
 import json
 import logging
 import sys
@@ -13,6 +11,7 @@ import typer
 
 from lastgood.cli import dags, daily, data, explain, files, models, overrides, serve, stack, status, team
 from lastgood.cli.call import CURRENT, Call
+from lastgood.cli.start_up import reduce_garbage_collection
 from lastgood.errors import LastgoodError, UsageError
 from lastgood.redaction import redacted, without_secrets
 
@@ -72,10 +71,7 @@ def lastgood(
 
 
 def main() -> None:
-    # Importing the libraries makes a million objects that live to the end. Collecting among them, as they come and
-    # again at exit, takes a third of a short command's time.
-    gc.set_threshold(50_000, 20, 100)
-    atexit.register(gc.freeze)
+    reduce_garbage_collection()
     # For good, so that log lines, warnings and the traceback of a crash pass through it too.
     sys.stderr = redacted(sys.stderr)
     logging.basicConfig(format="%(message)s")

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import date
 from functools import cached_property
 
+from lastgood import steps
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError
 from lastgood.progress import Reporter
@@ -15,7 +16,6 @@ from lastgood.steps.ingest import take_in
 from lastgood.steps.reissue import reissue
 from lastgood.steps.release.aliases import Serving, resolve_production
 from lastgood.steps.sequences import DAILY, run_stages
-from lastgood.steps.train.retrain import retrain
 from lastgood.store.monitoring.responses import Response
 from lastgood.store.monitoring.scores import DayScore
 from lastgood.store.predictions import prediction_log
@@ -125,7 +125,7 @@ class DailyJob:
     def retrain(self) -> None:
         """Run the retrain that an incident requested. Under Airflow, the request starts the train DAG instead."""
         if self.retrain_request:
-            self.responses.append(retrain(self.ctx, self.day).decision.reason)
+            self.responses.append(steps.train.retrain.retrain(self.ctx, self.day).decision.reason)
 
     def heartbeat(self) -> None:
         if not self.is_backfill:
