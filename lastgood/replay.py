@@ -6,10 +6,11 @@ Models are fitted ahead of the loop, in parallel. The summary compares the error
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, replace
 from datetime import date, datetime, time
 from functools import partial
+from threading import Lock
 from typing import Any
 
 import pandas as pd
@@ -194,11 +195,13 @@ def fitting_ahead(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterato
     jobs = (delayed(_try_fit)(key, rows, settings) for key, rows in _planned(ctx, settings, retrain_days))
     results = Parallel(cpu_count(), return_as="generator", batch_size=1, max_nbytes=None)(jobs if ahead else ())
     done: dict[str, ShardFit | None] = {}
+    waiting = Lock()
 
     def fitter(rows: pd.DataFrame, settings: Settings) -> ShardFit:
         key = fit_key(rows, settings)
-        while key in ahead and key not in done:
-            done.update([next(results)])
+        with waiting if key not in done else nullcontext():
+            while key in ahead and key not in done:
+                done.update([next(results)])
         done[key] = fitted = done.get(key) or fit(rows, settings)
         return fitted
 

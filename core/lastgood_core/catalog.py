@@ -40,6 +40,8 @@ class RecipeSpec:
     """The recipe of seasonal naive, if that is to serve when this one's defaults are clearly worse."""
     distribution: str | None = None
     """The package that adds it. This is filled in from its entry point."""
+    thread_safe: bool = False
+    """Two threads may fit and predict at once, so a retrain makes its two fits side by side."""
 
     @property
     def forecasts(self) -> bool:
@@ -54,6 +56,7 @@ _BUILT_IN = {
         with_estimator=f"{_IN}.forecast.estimator:RECIPE",
         takes_lags=True,
         fallback="naive",
+        thread_safe=True,
     ),
     "plain": RecipeSpec(
         problems={

@@ -40,8 +40,8 @@ def draw(candidate: Candidate, folder: Path) -> None:
         figures = {"holdout": _over_time(holdout, metadata)}
     else:
         figures = {"holdout": _against_actuals(holdout)}
-    if metadata.importance:
-        figures["importance"] = _importance(metadata.importance)
+    if shares := metadata.importance or candidate.measure_importance():
+        figures["importance"] = _importance(shares)
     for name, figure in figures.items():
         figure.savefig(folder / f"{name}.png", pil_kwargs={"compress_level": 1})
 

@@ -96,7 +96,7 @@ def test_a_spike_that_is_no_holiday_is_not_put_down_to_the_month():
 
 def test_a_forecasters_importance_goes_to_the_features_that_matter():
     settings = Settings("units", ("price", "promotion", "noise"), series="shop", holdout_days=60, **LINEAR)
-    importance = train(sales().query("shop == 'north'"), settings, cached_fit).model.metadata.importance
+    importance = train(sales().query("shop == 'north'"), settings, cached_fit).measure_importance()
     assert importance["promotion"] > importance["price"] > 0.1 > 0.02 > importance["noise"]
 
 

@@ -10,11 +10,12 @@ from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
 from lastgood_core.settings import Exclusion, Settings, UnusableRowsError
-from lastgood_training.candidate import planned_fits, train
+from lastgood_training.candidate import measure, planned_fits, refit, train
 from lastgood_training.dataset import digest
 from lastgood_training.fitting import fit, fit_key, fit_model
 from lastgood_training.problems.rows import held_by_hash
 from lastgood_training.recipes import estimators
+from lastgood_training.threads import suits_threads
 from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, forecast, on, predict, stations
 
 ROWS = city()
@@ -48,6 +49,7 @@ def test_the_holdout_is_measured_by_a_fit_that_never_saw_it_and_the_served_fit_s
 
     candidate = train(ROWS, settings, fitter)
     description = candidate.model.metadata
+    asked.sort(key=len)  # The two fits run side by side.
     assert [rows["time"].max().date() for rows in asked] == [date(2024, 3, 10), date(2024, 3, 24)]
     assert (description.holdout_first, description.fit_through) == (date(2024, 3, 11), date(2024, 3, 24))
     earlier = forecast(fit_model(asked[0], settings, cached_fit), ROWS, date(2024, 3, 11), date(2024, 3, 24))
@@ -56,6 +58,20 @@ def test_the_holdout_is_measured_by_a_fit_that_never_saw_it_and_the_served_fit_s
     assert description.metrics["holdout_mae"] < 0.5 * description.metrics["naive_mae"]
     planned = [rows for _, rows in planned_fits(ROWS, settings)]
     assert [fit_key(rows, settings) for rows in planned] == [fit_key(rows, settings) for rows in asked]
+
+
+def test_fits_side_by_side_give_what_they_give_in_turn():
+    rows, settings = city(56, "D"), replace(SETTINGS, features=())
+    together, in_turn = train(rows, settings), refit(measure(rows, settings), rows, fit)
+    pd.testing.assert_frame_equal(together.holdout, in_turn.holdout, check_exact=True)
+    days = date(2024, 2, 20), date(2024, 2, 25)
+    assert forecast(together.model, rows, *days).equals(forecast(in_turn.model, rows, *days))
+
+
+def test_the_users_code_never_runs_in_two_threads():
+    assert suits_threads(SETTINGS, ROWS)
+    for own in ({"estimator": "sklearn.linear_model.Ridge"}, {"prepare": "own.py:prepare"}, {"recipe": "own.py:Model"}):
+        assert not suits_threads(replace(SETTINGS, **own), ROWS)
 
 
 def test_a_holdout_fit_is_the_served_fit_of_thirteen_weeks_earlier():

@@ -1,14 +1,16 @@
 """Trains a candidate: measure a fit on the holdout, calibrate on its errors, and fit what will serve."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.dataset import known, select
-from lastgood_training.fitting import Fitter, fit, fit_model, fitted_groups
+from lastgood_training.fitting import Fitter, fit, fit_model, fitted_groups, remembering
 from lastgood_training.metrics import METRICS
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems import problem_of
@@ -17,6 +19,7 @@ from lastgood_training.recipes import recipe_of
 from lastgood_training.row_sample import sample_rows
 from lastgood_training.stacking import fit_like, stack
 from lastgood_training.table import FINAL_DAY, TrainingTable
+from lastgood_training.threads import in_two_threads, suits_threads
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Candidate:
     model: TrainedModel
     holdout: pd.DataFrame
     """What the measured fit predicted for the holdout, beside the `actual`."""
+    measure_importance: Callable[[], dict[str, float]] = dict
+    """Computes a forecaster's permutation importance on demand, since it costs half a fit and is only plotted."""
 
 
 def planned_fits(rows: pd.DataFrame | TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
@@ -53,6 +58,7 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
     fitted = fit_model(_before(table, used, holdout, settings), settings, fitter)
     measured, cross_fitted = stack(fitted, used, holdout.rows)
     answers, evaluation = problem.evaluate_holdout(cross_fitted, replace(table, rows=used), holdout)
+    importance = evaluation.pop("measure_importance", dict)
     chosen = {f"holdout_{settings.metric_name}": METRICS[settings.metric_name].compute(answers)}
     if np.isnan(list(chosen.values())).any():
         raise UnusableRowsError(
@@ -67,11 +73,25 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
         "metrics": chosen | evaluation["metrics"] | measured.metadata.metrics,
         **problem.dates(used, holdout, refitted=recipe_of(settings).refits),
     }
-    return Candidate(TrainedModel(measured.metadata.model_copy(update=evaluation | facts), measured.fits), answers)
+    metadata = measured.metadata.model_copy(update=evaluation | facts)
+    return Candidate(TrainedModel(metadata, measured.fits), answers, importance)
+
+
+def measure_beside_refit(
+    rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter
+) -> tuple[Candidate, Fitter]:
+    """Measure a candidate while, if it can, a second thread fits all rows. The returned fitter remembers that fit."""
+    table = TrainingTable.of(rows)
+    if not (suits_threads(settings, table.rows) and recipe_of(settings).refits) or table.groups or settings.shards > 1:
+        return measure(table, settings, fitter), fitter
+    fitter, final_rows = remembering(fitter), known(table.rows, settings)
+    measured, _ = in_two_threads([partial(measure, table, settings, fitter), partial(fitter, final_rows, settings)])
+    return cast(Candidate, measured), fitter
 
 
 def train(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter = fit) -> Candidate:
-    return refit(measure(rows, settings, fitter), rows, fitter)
+    measured, fitter = measure_beside_refit(rows, settings, fitter)
+    return refit(measured, rows, fitter)
 
 
 def refit(measured: Candidate, rows: pd.DataFrame | TrainingTable, fitter: Fitter) -> Candidate:
@@ -81,4 +101,4 @@ def refit(measured: Candidate, rows: pd.DataFrame | TrainingTable, fitter: Fitte
         return measured
     served = fit_like(measured.model.metadata, rows, fitter)
     of_the_fit = {name: getattr(served.metadata, name) for name in served.metadata.model_fields_set}
-    return Candidate(TrainedModel(measured.model.metadata.model_copy(update=of_the_fit), served.fits), measured.holdout)
+    return replace(measured, model=TrainedModel(measured.model.metadata.model_copy(update=of_the_fit), served.fits))

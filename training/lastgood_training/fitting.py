@@ -49,6 +49,7 @@ class ShardFit:
 
 
 Fitter = Callable[[pd.DataFrame, Settings], ShardFit]
+"""A retrain may call it from two threads at once, with different rows."""
 
 
 @cache

@@ -184,7 +184,7 @@ class ModelMetadata(Stored):
     sum_factors: dict[str, SumFactors] = {}  # by level of `totals`, and under `series` for single ones
     holdout_days: HoldoutDays | None = None
     sample: RowSample | None = None  # kept in the store; only format 2 has it in the file
-    importance: dict[str, float] = {}  # each feature's share of the permutation importance on the holdout
+    importance: dict[str, float] = {}  # for rows, each feature's share of the permutation importance on the holdout
 
     @property
     def rows_per_day(self) -> int:

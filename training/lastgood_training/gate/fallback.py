@@ -7,7 +7,7 @@ import pandas as pd
 
 from lastgood_core.arrays import figure
 from lastgood_core.settings import TIME, Settings
-from lastgood_training.candidate import Candidate, measure, refit, train
+from lastgood_training.candidate import Candidate, measure_beside_refit, refit, train
 from lastgood_training.fitting import Fitter
 from lastgood_training.gate.base import CheckResult
 from lastgood_training.gate.baseline import against_naive
@@ -24,7 +24,8 @@ def train_or_fall_back(
     measured: Candidate | None = None,
 ) -> Candidate:
     """Train a candidate, or seasonal naive if the default recipe is clearly worse. `serving` gives production."""
-    measured = measured or measure(rows, settings, fitter)
+    if measured is None:
+        measured, fitter = measure_beside_refit(rows, settings, fitter)
     fallback = settings.recipe_spec.fallback
     if not fallback or settings.estimator or settings.params or settings.prepare:
         return refit(measured, rows, fitter)
@@ -42,7 +43,7 @@ def train_or_fall_back(
         f"the learned model's was {error}. A retrain brings that model in once it does better."
     )
     metadata = naive.model.metadata.model_copy(update={"notes": [*naive.model.metadata.notes, note]})
-    return Candidate(TrainedModel(metadata, naive.model.fits), naive.holdout)
+    return replace(naive, model=TrainedModel(metadata, naive.model.fits))
 
 
 def _gives_way(settings: Settings, production: TrainedModel | None, *, clearly: bool) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.error_sums import ErrorSums, error_per_width
 from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of, negative_series
-from lastgood_training.problems.importance import forecast_importance
+from lastgood_training.problems.importance import forecast_importance, importance_sample
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.imputation import irregular_features
 from lastgood_training.table import TrainingTable
@@ -213,7 +214,7 @@ class ForecastProblem(Problem):
         )
         return answers, evaluation | {
             "outputs": outputs,
-            "importance": forecast_importance(model, rows, query),
+            "measure_importance": partial(forecast_importance, model, *importance_sample(self.settings, rows, query)),
             "interval": interval,
             "error_per_width": error_per_width(answers, self.settings),
             "holdout_days": total.by_period(self.settings),

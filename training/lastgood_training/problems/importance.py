@@ -1,11 +1,13 @@
 """Permutation importance: how much worse a model gets when one feature is shuffled."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from lastgood_core.settings import TIME
+from lastgood_core.arrays import Floats
+from lastgood_core.settings import TIME, Settings
 from lastgood_training.dataset import series_codes
 from lastgood_training.encoding import numbers
 from lastgood_training.grid import DAY_MINUTES, wall_minutes
@@ -13,6 +15,7 @@ from lastgood_training.model import TrainedModel
 from lastgood_training.problems.base import Problem
 from lastgood_training.recipes.base import Query
 from lastgood_training.sampling import weighted_sample
+from lastgood_training.threads import in_two_threads, suits_threads
 
 _MOST_ROWS = 2000
 # Each feature costs a backtest, which must stay small beside the fit.
@@ -42,16 +45,9 @@ def permutation_importance(problem: Problem, model: TrainedModel, rows: pd.DataF
     return dict(zip(settings.features, (rises / rises.sum()).tolist(), strict=True))
 
 
-def forecast_importance(model: TrainedModel, rows: pd.DataFrame, query: Query) -> dict[str, float]:
-    """Each feature's share of the rise in a sampled backtest's MAE when it is shuffled. Empty if none rises.
-
-    A feature is shuffled within each series and time of day. So one that is constant there, and only sets a series'
-    level or daily curve, has no share.
-    """
-    settings, random = model.metadata.settings, np.random.default_rng(0)
-    features = model.metadata.parts[0].features
-    if not (varying := [one.name for one in features if not one.static]):
-        return {}
+def importance_sample(settings: Settings, rows: pd.DataFrame, query: Query) -> tuple[pd.DataFrame, Query, Floats]:
+    """Sample a backtest's series and origins. Return their rows, their query and a random number for each row."""
+    random = np.random.default_rng(0)
     query = query.take(np.flatnonzero(np.isin(query.series, random.permutation(len(query.names))[:_MOST_SERIES])))
     origins = random.permutation(np.unique(query.known_before))
     count = max(min(_MOST_FORECASTS // len(query.names), _MOST_ROWS * len(origins) // len(query)), 1)
@@ -59,21 +55,31 @@ def forecast_importance(model: TrainedModel, rows: pd.DataFrame, query: Query) -
     query = query.take(np.flatnonzero(np.isin(query.known_before, origins[:count])))
     codes, names = series_codes(rows, settings)
     kept = np.flatnonzero(pd.Index(names).isin(query.names)[codes])
-    rows, query = rows.iloc[kept], replace(query, rows=np.searchsorted(kept, query.rows))
+    return rows.iloc[kept], replace(query, rows=np.searchsorted(kept, query.rows)), random.random(len(kept))
+
+
+def forecast_importance(model: TrainedModel, rows: pd.DataFrame, query: Query, draws: Floats) -> dict[str, float]:
+    """Each feature's share of the rise in a backtest's MAE when it is shuffled. Empty if none rises.
+
+    A feature is shuffled within each series and time of day, into the order of the rows' random `draws`. So one that is
+    constant there, and only sets a series' level or daily curve, has no share.
+    """
+    settings, features = model.metadata.settings, model.metadata.parts[0].features
+    if not (varying := [one.name for one in features if not one.static]):
+        return {}
     actual = numbers(rows[settings.target])[query.rows]
 
     def loss(table: pd.DataFrame) -> float:
         return float(np.abs(model.predict(table, query).values - actual).mean())
 
-    groups = [wall_minutes(rows[TIME], settings.timezone) % DAY_MINUTES * (model.metadata.grid.slots > 1), codes[kept]]
-    donors = np.empty(len(rows), dtype=int)
-    donors[np.lexsort(groups)] = np.lexsort([random.random(len(rows)), *groups])
+    time_of_day = wall_minutes(rows[TIME], settings.timezone) % DAY_MINUTES * (model.metadata.grid.slots > 1)
+    groups, donors = [time_of_day, series_codes(rows, settings)[0]], np.empty(len(rows), dtype=int)
+    donors[np.lexsort(groups)] = np.lexsort([draws, *groups])
     shuffled = {name: rows[name].array.take(donors) for name in varying}
-    base = loss(rows)
-    rises = {
-        name: max(loss(rows.assign(**{name: cells})) - base, 0)
-        for name, cells in shuffled.items()
-        if not cells.equals(rows[name].array)
-    }
+    shuffled = {name: cells for name, cells in shuffled.items() if not cells.equals(rows[name].array)}
+    tables = [rows, *(rows.assign(**{name: cells}) for name, cells in shuffled.items())]
+    jobs = [partial(loss, table) for table in tables]
+    base, *losses = in_two_threads(jobs) if suits_threads(settings, rows) else [job() for job in jobs]
+    rises = {name: max(one - base, 0) for name, one in zip(shuffled, losses, strict=True)}
     total = sum(rises.values())
     return {one.name: rises.get(one.name, 0) / total for one in features} if total > 0 else {}

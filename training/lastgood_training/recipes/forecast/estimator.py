@@ -13,8 +13,9 @@ from lastgood_training.metadata import Feature, Stored
 from lastgood_training.recipes.estimators import Estimator, new_estimator
 from lastgood_training.recipes.forecast.features import public_holidays
 from lastgood_training.recipes.forecast.fit import ForecastRecipe, fit_base
-from lastgood_training.recipes.forecast.model import ForecastModel, one_blas_thread
+from lastgood_training.recipes.forecast.model import ForecastModel
 from lastgood_training.recipes.forecast.panel import Inputs
+from lastgood_training.threads import one_blas_thread
 from lastgood_training.user_code import UserCodeError
 
 _STATE_FILE = "table.json"

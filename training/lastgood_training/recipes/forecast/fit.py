@@ -26,7 +26,6 @@ from lastgood_training.recipes.forecast.model import (
     build_panel,
     feature_cubes,
     input_batches,
-    one_blas_thread,
     sparseness,
 )
 from lastgood_training.recipes.forecast.panel import (
@@ -38,6 +37,7 @@ from lastgood_training.recipes.forecast.panel import (
     TargetKind,
 )
 from lastgood_training.recipes.forecast.special_days import SpecialDays, fit_special_days, period_codes
+from lastgood_training.threads import one_blas_thread
 
 _PERIODS_TO_LEARN_FROM = (400, 2000)  # at least, however many series there are, and at most
 _MOST_DAILY_MEANS = 25_000_000

@@ -2,15 +2,13 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from lightgbm import Booster
-from threadpoolctl import ThreadpoolController
 
 from lastgood_core.arrays import Floats, Ints
 from lastgood_core.privacy import without_extremes
@@ -37,6 +35,7 @@ from lastgood_training.recipes.forecast.panel import (
 from lastgood_training.recipes.forecast.seasonal import seasonal_inputs
 from lastgood_training.recipes.forecast.special_days import SpecialDays, period_codes
 from lastgood_training.recipes.imputation import as_if_missing, has_come, impute
+from lastgood_training.threads import one_blas_thread
 
 CELLS_AT_ONCE = 1_000_000
 _WINDOW_CELLS_AT_ONCE = 500_000
@@ -214,14 +213,3 @@ def input_batches(
 def sparseness(inputs: Inputs) -> Floats:
     """How intermittent each row's series is: 0 if under a tenth of its recent targets were 0, up to 1 if half were."""
     return ((inputs.zeros - 0.1) / 0.4).clip(0, 1)
-
-
-def one_blas_thread() -> AbstractContextManager[Any]:
-    """A context that limits BLAS to one thread, since a matrix product's sums depend on how it is divided."""
-    limited: AbstractContextManager[Any] = _thread_pools().limit(limits=1, user_api="blas")
-    return limited
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
