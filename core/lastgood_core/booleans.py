@@ -1,4 +1,4 @@
-"""Booleans. A column keeps them as text, with one spelling for true and one for false: the first that it published."""
+"""Spellings of true and false. A column keeps booleans as text, each spelled as it was first published."""
 
 from collections.abc import Sequence
 

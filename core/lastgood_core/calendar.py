@@ -69,10 +69,10 @@ class Duration:
 
 @dataclass(frozen=True)
 class Calendar:
-    """A period is the unit that is forecast and scored, and is named by its first day.
+    """A pipeline's periods, and when each is forecast, due and scored.
 
-    It is a local day for data that is daily or finer, and otherwise one step of the data. A forecast's origin is the
-    first period that it covers.
+    A period is the unit that is forecast, and is named by its first day. It is a local day for data that is daily or
+    finer, and otherwise one step of the data. A forecast's origin is the first period that it covers.
     """
 
     timezone: str = "UTC"
@@ -82,9 +82,11 @@ class Calendar:
     anchor: int = 0
     """The weekday on which a week starts (Monday is 0), or the month in which a quarter does (January is 0)."""
     horizon: int = 1
-    """In periods."""
+    """How many periods a forecast covers."""
     lead: Duration = Duration()
+    """How long before its first period a forecast is issued."""
     delay: Duration = Duration()
+    """How much later than usual a period's targets arrive."""
 
     @cached_property
     def zone(self) -> ZoneInfo:

@@ -15,7 +15,7 @@ ENTRY_POINT_GROUP = "lastgood.recipes"
 
 @dataclass(frozen=True, kw_only=True)
 class RecipeSpec:
-    """What a recipe declares. Its code is named as `module:object`, and imported only to fit or load a model."""
+    """A recipe's capabilities. Its code is named as `module:object`, and imported only to fit or load a model."""
 
     problems: Mapping[str, str]
     """Its `Recipe` for each problem that it serves, of `forecast`, `timed_rows` and `rows`."""
@@ -29,15 +29,15 @@ class RecipeSpec:
     takes_lags: bool = False
     """It does not read `model.past_features`, so its forecasts are corrected by a regression on their lags."""
     fewest_periods: int | None = None
-    """The history that a forecast needs, if that is not the usual."""
+    """The fewest periods of history from which it can forecast, if that differs from the usual minimum."""
     spells_labels: bool = False
-    """It calls the class 1.0 `1` in a table without a time, as every recipe does in one with a time."""
+    """Whether it spells the class 1.0 as `1` in a table without a time, as every recipe does in one with a time."""
     calibrated: bool = False
     """Its probabilities are calibrated, so its classes are judged on log loss without a time too, and not on F1."""
     folder_params: tuple[str, ...] = ()
     """The `model.params` that may name a folder, relative to the home."""
     fallback: str | None = None
-    """The recipe of seasonal naive, if that is to serve when this one's defaults are clearly worse."""
+    """The name of the seasonal naive recipe, if that is to serve when this one's defaults are clearly worse."""
     distribution: str | None = None
     """The package that adds it. This is filled in from its entry point."""
     thread_safe: bool = False

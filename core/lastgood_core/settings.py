@@ -58,6 +58,8 @@ class MemberSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """What a model predicts, from which columns and with which recipe. Each version stores its own."""
+
     target: str
     features: tuple[str, ...] = ()
     recipe: str = "forecast"
@@ -76,8 +78,9 @@ class Settings:
     shards: int = 1
     period: Period = "day"
     anchor: int = 0
+    """The weekday or month on which a period starts, as in `Calendar`."""
     horizon: int = 1
-    """In periods."""
+    """How many periods a forecast covers."""
     lead: Duration = Duration()  # noqa: RUF009
     delay: Duration = Duration()  # noqa: RUF009
     quantiles: tuple[float, ...] = ()
@@ -88,7 +91,7 @@ class Settings:
     """The columns to sum by, or `all`."""
     metric: str | None = None
     prepare: str | None = None
-    """`file.py:function`."""
+    """The user's function that makes features, as `file.py:function`."""
     code: dict[str, str] = field(default_factory=dict)
     """The text of the user's files that these settings name, and of those that they import, by path."""
     past_features: tuple[str, ...] = ()

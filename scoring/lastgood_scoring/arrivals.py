@@ -47,14 +47,17 @@ _UNITS = {60: "hours", 15: "quarter-hours"}
 
 @dataclass(frozen=True)
 class Arrival:
+    """How many of one period's targets have come, and whether they are enough to score it."""
+
     day: date
     verdict: Verdict
     rows: int
     expected: int
     note: str = ""
     owed: bool = False
-    """The day cannot be scored for want of rows that should have come."""
+    """Whether the period cannot be scored because rows that should have come are missing."""
     short: tuple[str, ...] = ()
+    """The series that have too few rows, and are left out of the score."""
     alarming: tuple[str, ...] = ()
     """The short series whose shortfall is unusual for this feed."""
 

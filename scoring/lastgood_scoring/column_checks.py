@@ -119,6 +119,8 @@ def new_categories(seen: DayAndBaseline) -> ColumnFault | None:
 
 @dataclass(frozen=True)
 class Shift:
+    """How far a column's distribution on one day is from its baseline's, and the fault that this shows, if any."""
+
     distance: float
     """The total variation distance between the day's histogram and the baseline's: 0 is the same, 1 is no overlap."""
     threshold: float

@@ -40,13 +40,14 @@ NORMAL_SCALE = 1.2816
 
 @dataclass(frozen=True)
 class _Test:
-    """The evidence for one fault. The arrays are day × series, and NaN where a day says nothing."""
+    """The daily log-likelihood ratios of one fault. The arrays are day × series, and NaN where a day says nothing."""
 
     cause: Cause
     direction: int
     """1 for a rise or a later pattern, and -1 for a fall or an earlier one."""
     llr: Floats
     expected: Floats
+    """The total that each series would have had without a fault."""
 
 
 def cusum_findings(

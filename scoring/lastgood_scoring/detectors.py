@@ -25,29 +25,29 @@ from lastgood_scoring.window import DAILY, Window
 
 @dataclass(frozen=True)
 class Observations:
-    """What is known about the days of a forecast that are being scored."""
+    """The input of a forecast's detectors: what is known about the days that are being scored."""
 
     window: Window
     overdue: Mapping[date, Arrival]
-    """For the days whose targets should be in by now."""
+    """What has arrived of each day whose targets should be in by now."""
     history: MeasureHistory
     scored: Collection[date]
-    """The days that have an error."""
+    """The days that were scored."""
     live: Sequence[date]
     """The days that were forecast, or that production has not learned from. Only their features are checked."""
     tolerance: float
     categories: Mapping[str, Collection[str]] | None = None
-    """By text feature, those that production knows."""
+    """The categories that production knows, by text feature."""
     long_leads: Mapping[date, LongLead] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class RowObservations:
-    """What is known about one day of timed rows."""
+    """The input of the detectors of timed rows: what is known about one day."""
 
     day: date
     samples: drift.Samples | None
-    """None if the day's sample has been judged before."""
+    """Sampled rows of the day and its baseline. None if the day's sample has been judged before."""
     drifts: Sequence[drift.Drift]
     history: MetricHistory | None
     sound: Sequence[Figures]

@@ -30,6 +30,8 @@ _CHECKS = (checks.frozen_value, checks.changed_unit, checks.new_categories)
 
 @dataclass(frozen=True)
 class Drift:
+    """One feature's drift on one day. `cause` is set if it counts as a fault."""
+
     day: date
     feature: str
     importance: float

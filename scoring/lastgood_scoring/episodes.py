@@ -19,10 +19,13 @@ _SPECIFICITY: dict[Cause, int] = {"unexplained": 0, "level_shift": 1}
 
 @dataclass
 class Episode:
+    """A run of related findings, which becomes one incident."""
+
     first: Finding
     last_day: date
     closed: date | None = None
     normal_days: int = 0
+    """How many normal days have followed `last_day`. Enough of them close the episode."""
     days: set[date] = field(default_factory=set)
 
     def includes(self, finding: Finding) -> bool:

@@ -46,7 +46,7 @@ TIMES_OUT_OF_SCALE = 5.0
 
 @dataclass(frozen=True)
 class Daily:
-    """One feature day by day: for each figure, the median over series."""
+    """One feature's statistics for each day. Each is the median over series."""
 
     rows: Floats
     low: Floats

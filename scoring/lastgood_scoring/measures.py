@@ -42,7 +42,7 @@ ROUNDED_FORECAST_FLOOR = 0.3  # in counts
 
 @dataclass(frozen=True)
 class Matched:
-    """One entry for each row that has both an actual and a forecast."""
+    """Actuals joined to their forecast, as arrays with one entry for each row that has both."""
 
     names: list[str]
     days: Ints
@@ -56,7 +56,7 @@ class Matched:
 
 @dataclass(frozen=True)
 class Measures:
-    """`values` has a row for each day and series, and a column for each measure. The series None is all together."""
+    """Error statistics, with a row of `values` for each day and series. The series None is all together."""
 
     days: Ints
     series: list[str | None]

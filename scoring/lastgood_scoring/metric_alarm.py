@@ -36,15 +36,19 @@ SHARE_FORESEEN = 0.5
 
 @dataclass(frozen=True)
 class MetricHistory:
+    """A metric's daily figures, and the holdout's value, which the alarm judges a new day against."""
+
     metric: str
     days: Mapping[date, Figures]
-    """The day that is judged and the baseline days before it."""
+    """The figures of the day that is judged, and of the baseline days before it."""
     holdout: float
     tolerance: float = 1.0
 
 
 @dataclass(frozen=True)
 class _Fall:
+    """A worsening of the metric: its `value` over `days`, against its `usual` value on the `baseline` days."""
+
     first: date
     value: float
     usual: float

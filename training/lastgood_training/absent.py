@@ -34,13 +34,13 @@ OPEN_SHARE = 0.25
 
 @dataclass(frozen=True)
 class SeriesFeed:
-    """Series that come in the same files. Where one of them was delivered, the others' silence means 0."""
+    """A group of series that come in the same files. Where one was delivered, the others' lack of a row means 0."""
 
     members: Ints
     followers: Ints
-    """The members that this feed speaks for."""
+    """The members whose missing rows are judged by this feed's deliveries."""
     delivered: Mask
-    """For each period."""
+    """Whether the feed delivered each period."""
     newest: Ints
     """The followers whose newest file is of this feed."""
 
@@ -87,7 +87,7 @@ def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Itera
 
 
 class Doubts(NamedTuple):
-    """The empty periods that may not be 0, each as series × period."""
+    """Masks, as series × period, of the periods in which a missing row may not mean 0."""
 
     stopped: Mask
     """The series has fallen silent, and is not back."""

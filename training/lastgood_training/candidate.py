@@ -24,6 +24,8 @@ from lastgood_training.threads import in_two_threads, suits_threads
 
 @dataclass(frozen=True)
 class Candidate:
+    """A trained model with its holdout predictions, ready for the gate."""
+
     model: TrainedModel
     holdout: pd.DataFrame
     """What the measured fit predicted for the holdout, beside the `actual`."""

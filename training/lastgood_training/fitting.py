@@ -31,6 +31,8 @@ _PROFILE_FILE = "profile.json"
 
 @dataclass(frozen=True)
 class ShardFit:
+    """One shard's fitted model, with a profile of the data that it saw."""
+
     profile: ShardProfile
     model: Model
 

@@ -20,6 +20,8 @@ Imputation = Literal["typical", "last", "recent", "seasonal"]
 
 
 class Stored(BaseModel):
+    """The base of the frozen Pydantic models that a version stores as JSON."""
+
     model_config = ConfigDict(frozen=True)
 
 

@@ -23,7 +23,7 @@ _SMALLEST_PROBABILITY = 1e-6
 class Metric:
     label: str
     compute: Callable[[pd.DataFrame], float]
-    """NaN where it is not defined, as ROC AUC is not on rows of one class."""
+    """Computes the metric. It gives NaN where that is not defined, as ROC AUC is not on rows of one class."""
     higher_is_better: bool = False
 
 

@@ -21,7 +21,7 @@ _DAYS_AT_ONCE = 400
 class TrainedModel:
     metadata: ModelMetadata
     fits: Mapping[int, Predictor]
-    """By shard, in order."""
+    """The recipe's fit for each shard, in order of shard."""
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:
         """Predict a query that is not empty. Each shard's fit answers for its series, about a year at a time."""

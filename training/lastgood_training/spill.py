@@ -27,7 +27,7 @@ class _Piece:
 
 
 class Spill:
-    """The batches must come in time order. The file is deleted with this object, or with its process."""
+    """A table in a temporary file, written from batches in time order. The file goes with this object or process."""
 
     def __init__(self, batches: Iterable[pd.DataFrame], settings: Settings, group_of: Callable[[str], int]) -> None:
         assert settings.series is not None

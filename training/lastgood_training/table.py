@@ -42,6 +42,8 @@ class _Groups:
 
 @dataclass(frozen=True)
 class TrainingTable:
+    """The rows that a retrain learns from: all in memory or, if too many, in groups of series on disk."""
+
     rows: pd.DataFrame
     """The whole table, or else its first group."""
     groups: _Groups | None = None

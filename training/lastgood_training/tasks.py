@@ -31,6 +31,8 @@ class Backtest:
 
 
 class Task(Protocol):
+    """Regression or classification: turns predictions into output columns, and measures a backtest."""
+
     def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
         """The columns that users get."""
 

@@ -26,7 +26,7 @@ _CLEAR_MATCH = 3
 
 @dataclass(frozen=True)
 class Hints:
-    """What the user says of a model, where it cannot be found out."""
+    """What the user tells `adopt` about a model, where it cannot be found out."""
 
     trained_through: date | None = None
     """The last day of the rows that it learned from."""

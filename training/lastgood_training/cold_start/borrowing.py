@@ -35,6 +35,8 @@ _FLAT = [1.0, 0.0, 2.0, 1.0, 1.0]  # With no peer, nothing is known of a series'
 
 @dataclass(frozen=True)
 class _ColdSeries:
+    """A series with next to no history: its entries in the query, its likely level and the peers it borrows from."""
+
     series: int
     entries: Ints
     level: Level

@@ -20,12 +20,12 @@ from lastgood_training.recipes.base import Query
 
 @dataclass(frozen=True)
 class Spans:
-    """In periods."""
+    """The lengths of time, in periods, by which cold starts are judged."""
 
     pause: int
-    """A series whose target has been 0 or unseen for so long has its former level stored."""
+    """How long a series' target must be 0 or unseen before its former level is stored."""
     level: int
-    """A level is the mean over so many."""
+    """How many periods a series' level is the mean of."""
 
     @staticmethod
     def of(settings: Settings) -> "Spans":
@@ -106,6 +106,7 @@ class History:
     closed: Mask
     """For each row, whether a feature says that its target is 0."""
     first: int
+    """The number of the first period in `sizes` and `means`."""
     sizes: Floats
     """Series × period from `first` on: the mean absolute target, or NaN where no row shows demand."""
     means: Floats

@@ -66,11 +66,11 @@ def attributes_of(rows: pd.DataFrame, series: Ints, names: pd.Index, settings: S
 
 @dataclass(frozen=True)
 class Peers:
-    """The established series, among those of a table."""
+    """A table's established series with their levels and attributes, which a cold series is estimated from."""
 
     members: Ints
     levels: Floats
-    """The logarithm of each member's."""
+    """The logarithm of each member's level."""
     codes: Ints
     """Series × attribute: the place of its value among the members' values, or -1."""
     amounts: Floats

@@ -36,10 +36,12 @@ _DAYS_AROUND_A_HOLIDAY = 2
 
 @dataclass(frozen=True)
 class Parts:
+    """A forecast value split into a base and the contributions that add up to the rest."""
+
     base: float
     contributions: dict[str, float]
     details: dict[str, str] = field(default_factory=dict)
-    """For some of the contributions, the value behind it."""
+    """For some of the contributions, a text with the value behind it, such as the feature's own."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class ForecastCase:
     series: list[str]
     at: pd.Timestamp | None = None
     has_cold_starts: bool = False
-    """Their level rests on the features of the whole horizon, so none of it can be left out."""
+    """Whether any series is a cold start. Its level rests on the whole horizon's features, so all are needed."""
 
     @property
     def settings(self) -> Settings:

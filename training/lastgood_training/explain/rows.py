@@ -35,6 +35,8 @@ _TREE = {"num_leaves": 24, "learning_rate": 0.4, "min_data_per_group": 20, "num_
 
 @dataclass(frozen=True)
 class RowExplainer:
+    """Computes a model's Shapley values for single rows, against a `background` sample of rows."""
+
     model: TrainedModel
     background: pd.DataFrame
     classes: list[str]

@@ -84,16 +84,18 @@ def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float |
 
 @dataclass(frozen=True)
 class GateInput:
+    """What each gate check is given: the candidate, production and the rows to compare them on."""
+
     candidate: Candidate
     production: TrainedModel | None
-    """None when nothing can serve. A check that does not need it also gets None if it cannot be run on these rows."""
+    """The model that serves, or None. A check that does not need it also gets None if it cannot run on these rows."""
     table: TrainingTable
     """The rows up to the candidate's last day, with production's columns where they still exist."""
     fitter: Fitter
     slices: tuple[str, ...]
     compare: "Compare"
     baseline: Candidate | None = None
-    """Other settings, measured on the same rows. If they are production's, a comparison need not fit those again."""
+    """A fit of other settings on the same rows. If they are production's, a comparison need not fit those again."""
 
     @property
     def metadata(self) -> ModelMetadata:
@@ -183,6 +185,6 @@ class ProblemGate:
 
     compare: Compare
     floors: Sequence[GateCheck]
-    """They come first, and hold the candidate against a model that has learned nothing."""
+    """The first checks, which compare the candidate with a model that has learned nothing."""
     newest_data: Sequence[GateCheck] = ()
-    """They come last, and look for faults in the rows that no comparison has seen."""
+    """The last checks, which look for faults in the rows that no comparison has seen."""

@@ -19,16 +19,18 @@ MAY_HAVE_SEEN = "of the holdout, which production may have learned from"
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two frames with the same rows, as in a holdout. Their column `row` is a position in the table."""
+    """The candidate's predictions (`ours`) and production's (`theirs`). Column `row` is a position in the table."""
 
     ours: pd.DataFrame
     theirs: pd.DataFrame
     which: str
-    """Ends the phrase "on the 7 days" or "on the 200 rows"."""
+    """Words for the rows that were compared, which end a phrase such as "on the 7 days" or "on the 200 rows"."""
 
 
 @dataclass(frozen=True)
 class NotCompared:
+    """Why the candidate was not compared with production."""
+
     sentence: str
     needless: bool = False
     """Whether there is nothing that a comparison could find. Otherwise it was needed, and could not be made."""

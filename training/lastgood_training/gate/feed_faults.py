@@ -48,18 +48,20 @@ _MOST_REPEATS = 0.02
 
 @dataclass(frozen=True)
 class FeedFault:
+    """A sign of a broken feed in the newest targets, with the periods that show it."""
+
     periods: Ints
     """The first day of each period that has it."""
     evidence: str
     too_low: bool = False
-    """A closure leaves the same mark."""
+    """Whether the target is too low, which a closure could explain as well."""
     fewest: int = 1
     """How many such periods it takes to refuse a version."""
 
 
 @dataclass(frozen=True)
 class Targets:
-    """The target of the series that have both newest and earlier rows. Periods go by their first days."""
+    """The target's means by period, over the series with both newest and earlier rows. Periods go by first day."""
 
     levels: pd.Series
     """The mean absolute target by period."""

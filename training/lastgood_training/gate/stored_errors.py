@@ -22,11 +22,13 @@ _STANDARD_ERRORS = 1.645  # a one-sided test at 5%
 
 @dataclass(frozen=True)
 class StoredComparison:
+    """The candidate's holdout error beside the one that production stored when it was trained."""
+
     label: str
     value: float
     production_value: float
     worse: bool
-    """By a margin that matters, and beyond noise."""
+    """Whether the candidate is worse by a margin that matters, and beyond noise."""
 
 
 def compare_stored(given: GateInput) -> StoredComparison | None:

@@ -23,11 +23,13 @@ from lastgood_training.tasks import TASKS, Backtest
 
 @dataclass(frozen=True)
 class Holdout:
+    """The rows that are held out of training to measure a fit."""
+
     rows: Mask
     first_day: date | None = None
     note: str | None = None
     fit_through: date | None = None
-    """The last day of the fit that it measures."""
+    """The last day that the measured fit learns from."""
 
 
 @dataclass(frozen=True)

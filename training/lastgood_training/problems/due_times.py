@@ -39,7 +39,7 @@ _LAUNCHES, _LAUNCH_PERIODS, _SMALL_SHARE = 3, 84, 0.1
 
 @dataclass(frozen=True)
 class DueTimes:
-    """One entry for each value to forecast, by origin, time and series."""
+    """The values that forecasts must cover, as arrays with one entry for each origin, time and series."""
 
     names: list[str]
     origins: Ints

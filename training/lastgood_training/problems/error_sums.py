@@ -32,8 +32,10 @@ def error_per_width(answers: pd.DataFrame, settings: Settings) -> float | None:
 
 @dataclass(frozen=True)
 class ErrorSums:
+    """A backtest's errors summed by lead and time, and its sums for each level of `model.totals`."""
+
     sums: pd.DataFrame
-    """A `lead` and `time` may have several rows."""
+    """The count of rows and the sums of their errors. A `lead` and `time` may have several rows."""
     levels: dict[str, totals.LevelSums]
 
     @staticmethod

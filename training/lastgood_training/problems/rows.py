@@ -26,7 +26,7 @@ _SMOKE_TEST_ROWS = 200
 
 
 class IndependentRows(Problem):
-    """What rows with and without a time share."""
+    """The base of the problems that predict each row from its own features, with or without a time."""
 
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
         return Query.of_rows(np.flatnonzero(chosen))

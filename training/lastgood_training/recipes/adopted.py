@@ -38,10 +38,12 @@ class ForeignModel:
     optional: frozenset[str] = frozenset()
     categories: Mapping[str, TrainedCategories] = field(default_factory=dict)
     array_dtype: str | None = None
-    """Set if it takes one array, and not a frame."""
+    """The NumPy type of its input, if it takes one array and not a frame."""
 
 
 class Input(Stored):
+    """One input of an adopted model, and the published column that fills it."""
+
     name: str  # the model's own
     column: str  # the published one
     dtype: str
@@ -72,7 +74,7 @@ class Input(Stored):
 
 
 class Contract(Stored):
-    """How published rows become the model's inputs, and how its answer is read."""
+    """How to call an adopted model: how published rows become its inputs, and how its answer is read."""
 
     inputs: list[Input]
     names_inputs: bool = True  # if not, it knows them by their order
@@ -90,7 +92,7 @@ class Contract(Stored):
 
 
 class AdoptedMetadata(ModelMetadata):
-    """Its holdout gives the baseline error, and `fit_through` is the last day that it may have learned from."""
+    """An adopted model's description. Its holdout is the baseline, and it may have seen rows up to `fit_through`."""
 
     contract: Contract
     seen_rows: list[int] = []  # without a time: a hash of each row that it may have learned from

@@ -57,7 +57,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Predictions:
-    """One entry for each of the query's."""
+    """A model's answer to a `Query`, with one entry in each array for each of the query's."""
 
     values: Floats
     """The median of a number or, for classes, a row of probabilities."""
@@ -72,15 +72,15 @@ class Predictions:
     mean: Floats | None = None
     """The expected value, if the recipe tells it from the median."""
     leads: Ints | None = None
-    """The query's. Recipes leave it out."""
+    """A copy of the query's `leads`. Recipes need not set it."""
     quantiles: Mapping[str, Floats] = field(default_factory=dict)
-    """The recipe's own, by column such as q10. The others come from the holdout's errors."""
+    """Quantiles that the recipe predicts itself, by column such as q10. The others come from the holdout's errors."""
     chosen: Ints | None = None
     """Places in `classes`, if the model chooses its class itself and it need not be the likeliest."""
 
 
 class Predictor(Protocol):
-    """All that is asked of a stored fit. Code that an earlier release stored answers it too, so never ask for more."""
+    """A fit that can predict. Code that an earlier release stored must satisfy this too, so never add to it."""
 
     @property
     def lookback_days(self) -> int:
@@ -90,6 +90,8 @@ class Predictor(Protocol):
 
 
 class Model(Predictor, Protocol):
+    """A recipe's fit: a `Predictor` that can also be saved as files."""
+
     def save(self) -> dict[str, bytes]:
         """The model's files, by name. Only the user's own objects are stored as pickles."""
 

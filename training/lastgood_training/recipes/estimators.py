@@ -44,6 +44,8 @@ _ROWS_WORTH_THREADS = 200_000
 
 
 class Encoding(Stored):
+    """How the feature columns are imputed and encoded for one estimator."""
+
     features: list[Feature]  # a text feature's categories are ordered from the commonest on, unless `as_array`
     classes: list[str] = []  # those that the estimator saw, which it knows by their places here
     as_array: bool = False  # of numbers and the categories' codes
@@ -80,6 +82,8 @@ class Encoding(Stored):
 
 @dataclass(frozen=True)
 class Estimator:
+    """A fitted estimator with the encoding of its inputs."""
+
     name: str
     encoding: Encoding
     fitted: Any

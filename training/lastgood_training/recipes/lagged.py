@@ -35,6 +35,8 @@ _OUTLIER = 4.0  # Anomalies and errors are clipped at so many units.
 
 
 class Term(Stored):
+    """One term of the regression: a past feature at one lag, and its coefficient."""
+
     column: str
     lag: int
     slope: float = 0.0
@@ -187,7 +189,7 @@ class LaggedRecipe:
 
 
 class GlobalLaggedRecipe(LaggedRecipe):
-    """The slopes are shared by all series, so only the inner model has anything to add."""
+    """A `LaggedRecipe` around a `GlobalRecipe`. All series share the slopes, so only the inner model adds series."""
 
     def history_days(self, settings: Settings) -> int | None:
         assert isinstance(self.inner, GlobalRecipe)

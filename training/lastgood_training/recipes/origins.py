@@ -50,6 +50,8 @@ def empty_rows(
 
 @dataclass(frozen=True)
 class Origin:
+    """The part of a query that is forecast from one origin, and the rows that were known there."""
+
     known_before: int
     entries: Ints
     """Places in the query."""

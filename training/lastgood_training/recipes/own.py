@@ -114,7 +114,7 @@ class OwnRowModel:
 
 
 class OwnForecaster(OwnRowModel):
-    """`predict(history, future)` is called once for each origin, with copies of what was known there."""
+    """The user's fitted forecaster. Its `predict(history, future)` is called once for each origin, on copies."""
 
     @classmethod
     def fit(cls, instance: Any, rows: pd.DataFrame, settings: Settings) -> "OwnForecaster":

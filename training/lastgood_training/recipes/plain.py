@@ -31,7 +31,7 @@ class PlainRowModel:
 
 @dataclass(frozen=True)
 class PlainForecaster:
-    """It reads history only to impute the features that have not come."""
+    """One estimator on a forecast's features. It reads history only to impute the features that have not come."""
 
     settings: Settings
     imputer: Imputer

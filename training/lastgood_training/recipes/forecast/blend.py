@@ -14,6 +14,8 @@ _LARGEST_ERROR = 30  # in units of the base forecast's usual error
 
 @dataclass(frozen=True)
 class Blend:
+    """The weights of several forecasts at a few leads (knots), between which they are interpolated."""
+
     by_lead: Floats  # knot × member
 
     @staticmethod

@@ -43,7 +43,7 @@ _SMALL_COUNT = 10.0  # Smaller counts are mostly chance, so they get less weight
 
 @dataclass(frozen=True)
 class Effects:
-    """What the model says of a whole panel."""
+    """The estimated effects of the calendar and the features on each series, day and slot of a panel."""
 
     likeness: Floats  # day type × day type, from 0 to 1, over all series
     day_type: Ints  # series × day: the weekday that the day resembles, such as Sunday for a holiday

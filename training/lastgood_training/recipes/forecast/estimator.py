@@ -23,6 +23,8 @@ _LARGEST_DEPARTURE = 12
 
 
 class TableState(Stored):
+    """What is stored, beside the estimator, about the table and the target that it was fitted on."""
+
     constants: list[Feature]  # features that never varied, which an estimator may still ask for by name
     as_ratio: bool = False  # the target is a ratio to the base forecast, for losses that take no negative values
 

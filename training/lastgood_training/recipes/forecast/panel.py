@@ -58,6 +58,8 @@ class SeriesSummary:
 
 @dataclass(frozen=True)
 class Panel:
+    """The target and the features as arrays of series × period × slot, which the recipe forecasts from."""
+
     layout: PanelLayout
     kind: TargetKind
     first: int  # the number of the first period

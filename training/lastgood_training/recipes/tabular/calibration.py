@@ -13,7 +13,7 @@ _PRIOR_STRENGTH = 2.0
 
 
 class Calibration(Stored):
-    """Log probabilities are multiplied by `slope`, and `biases` are added."""
+    """A calibration of probabilities: their logarithms are multiplied by `slope`, and `biases` are added."""
 
     slope: float = 1.0
     biases: list[float] = [0.0]

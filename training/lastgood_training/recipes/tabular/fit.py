@@ -55,6 +55,8 @@ class TabularRecipe:
 
 @dataclass(frozen=True)
 class _Uncalibrated:
+    """A fitted model that still lacks its calibration or, for numbers, its model of the error's size."""
+
     model: TabularModel
     predicted: Floats
     """What the same kind of model predicted for the validation rows, without having seen them."""

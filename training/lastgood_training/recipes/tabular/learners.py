@@ -25,6 +25,8 @@ _LINEAR_PENALTY = 2.0
 
 @dataclass(frozen=True)
 class Examples:
+    """Weighted rows to learn from or validate on, as a matrix of inputs and a target."""
+
     inputs: Floats
     target: Floats | Ints
     """Numbers, or the codes of classes."""
@@ -34,7 +36,7 @@ class Examples:
     levels: list[int]
     """For each input, the number of categories, or 0 for a number."""
     classes: int
-    """How many there are, or 0 when the target is a number."""
+    """The number of classes, or 0 when the target is a number."""
     squared: bool = False
     """Whether a number's error is squared, so that the mean is predicted and not the median."""
 
@@ -81,7 +83,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class TreeSettings:
-    """The defaults are small trees, which hold up when the data drifts."""
+    """Hyperparameters of the boosted trees. The defaults give small trees, which hold up when the data drifts."""
 
     leaves_per_root_row: float = 1 / 6
     rows_in_a_leaf: int = 20
@@ -91,9 +93,9 @@ class TreeSettings:
     smallest_gain: float = 0.001
     """Early stopping ignores gains under this share of a constant's loss."""
     most_split_categories: int = 250
-    """Trees overfit when they choose among subsets of more categories, so a column with more is target-encoded."""
+    """A column with more categories is target-encoded, since trees overfit when they choose among its subsets."""
     huber: bool = False
-    """Huber's loss learns more from each row than the absolute error, but misses the median of skewed noise."""
+    """Whether to use Huber's loss. It learns more per row than absolute error, but misses skewed noise's median."""
 
 
 _DEEP = TreeSettings(1 / 3, rows_in_a_leaf=5, l2=1.0, most_trees=600, patience=25, smallest_gain=0.0005)
@@ -106,6 +108,8 @@ TREES = {
 
 @dataclass(frozen=True)
 class Boosted:
+    """A fitted LightGBM model, with the target encoding of its large categories."""
+
     booster: lightgbm.Booster
     encoding: TargetEncoding
     classes: int = 0

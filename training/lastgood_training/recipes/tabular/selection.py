@@ -32,6 +32,8 @@ _SMALLEST_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Fold:
+    """One fold of the validation: the rows to train on (`seen`), and those to measure on (`held`)."""
+
     seen: Examples
     seen_days: Ints | None
     held: Examples
@@ -45,7 +47,7 @@ class Fold:
 @dataclass(frozen=True)
 class Validation:
     folds: list[Fold]
-    """Oldest first."""
+    """The folds, oldest first."""
     held: Examples
     """The held rows of all folds, in that order."""
 
