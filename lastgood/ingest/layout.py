@@ -12,20 +12,22 @@ from lastgood_core.settings import TIME, fold
 
 @dataclass(frozen=True)
 class Layout:
+    """The roles of a source's columns, such as time, series, key and target, by case-folded name."""
+
     time_parts: list[str]
     series: str | None
     series_parts: list[str]
     """The columns that are joined into `series`, if there are several."""
     key: list[str]
-    """Empty where rows have neither a time nor a `source.key`."""
+    """The columns that identify a row. Empty where rows have neither a time nor a `source.key`."""
     target: str | None
     named: set[str]
     """Columns whose values the pipeline uses: a bad cell in one halts."""
     kinds: dict[str, str]
-    """The kinds that the settings fix. The others are found from the first values."""
+    """The column types that the settings fix. The others are inferred from the first values."""
     features: set[str]
     takes_labels: bool
-    """The rows are predicted one by one over time, so their labels may come in files of their own."""
+    """Whether labels may come in files of their own, as they may for rows that are predicted one by one over time."""
     booleans: set[str]
     """The columns that `source.types` calls boolean. They are stored as text."""
     identifying: set[str]
@@ -38,7 +40,7 @@ class Layout:
     outcome: list[str]
     """The columns that come with a label: the target and, unless it is an input or in the key, `source.label_due`."""
     keeps_earlier_rows: bool
-    """A row that is overwritten in its delivery may still be needed, for its inputs as they stood."""
+    """Whether a row that its delivery overwrites is kept, since its inputs may be needed as they stood."""
 
     @classmethod
     def of(cls, pipeline: Pipeline) -> "Layout":

@@ -13,24 +13,26 @@ MOST_WARNINGS = 20
 
 @dataclass(frozen=True)
 class Fault:
-    """A reason to halt. `text` goes on from the delivery's name."""
+    """A reason to halt a delivery. `text` continues a sentence that starts with the delivery's name."""
 
     text: str
     day: int | None = None
     """The day that it spoils; None for a row whose day is unknown."""
     whole: bool = False
-    """It spoils the whole delivery, even a growing file."""
+    """Whether it halts the whole delivery, even a growing file."""
     remedy: str = ""
-    """If it has one of its own, it is a halt by itself that spares other days, and `text` says what was held back."""
+    """A remedy of its own, if any. It is then a separate halt that spares other days, and `text` says what is held."""
 
 
 @dataclass
 class Entry:
-    """A delivery that was read."""
+    """What this ingest found in one delivery: its staged days, its faults and its warnings."""
 
     record: Record
     before: Record | None
+    """The delivery's record from before this ingest, if any."""
     by_day: bool
+    """Whether a fault halts only its own day, as in a growing file."""
     unit: str = "line"
     days: dict[int, int] = field(default_factory=dict)
     """How many rows are staged for each day."""
@@ -39,17 +41,17 @@ class Entry:
     kinds: dict[str, str] = field(default_factory=dict)
     faults: list[Fault] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
-    """By subject, so that each thing is said once. The texts go on from the delivery's name."""
+    """Warnings by subject, so each is said once. Each continues a sentence that starts with the delivery's name."""
     position: int = 0
-    """For its new and changed rows."""
+    """The place of its new and changed rows in the order of arrival."""
     original: int | None = None
     """The number of the delivery that it is a copy of."""
     reread: bool = False
-    """Its rows keep their positions even if their values differ, as they may under new settings."""
+    """Whether it is only read again, so that its rows keep their positions even if new settings change their values."""
     returned: bool = False
-    """`source.path` names it again after naming something else, so all its rows count as new."""
+    """Whether `source.path` names it again after naming something else, so that all its rows count as new."""
     only_adds: bool = False
-    """It was appended to, or read in part, so a row's absence means nothing."""
+    """Whether it was appended to or read in part, so that a row's absence means nothing."""
     skipped: list[list[int]] = field(default_factory=list)
     """The first and last day of each run of days that was not read again, because it is unchanged."""
 
@@ -83,27 +85,29 @@ class Entry:
 
 @dataclass
 class Plan:
+    """One ingest's state between its phases: the deliveries that it read, and what the audit and the publish found."""
+
     base: int
     """The table's revision when the rows were staged. If it has moved since, they are staged again."""
     rules: str
     shape: Shape
     afresh: bool = False
-    """The rows replace the table, because the settings now give them other keys or values."""
+    """Whether the rows replace the table, because the settings now give them other keys or values."""
     entries: list[Entry] = field(default_factory=list)
     restamped: list[Record] = field(default_factory=list)
-    """Deliveries that were touched and hold what they held."""
+    """The deliveries whose stamp changed while their content did not."""
     warnings: list[str] = field(default_factory=list)
     audited: bool = False
     changed: int | None = None
-    """Set once it is published."""
+    """How many rows the publish changed. None until it is published."""
     changed_days: list[int] = field(default_factory=list)
     replaced: int = 0
-    """Actuals that the publish changed or took out."""
+    """How many actuals the publish changed or took out."""
     renamed: list[str] = field(default_factory=list)
     """The former names of deliveries."""
     halted_rows: list[FailedRows] = field(default_factory=list)
     ingest: int = 0
-    """The number that it shares with the publishes of the joins in the same ingest."""
+    """The ingest's number, which the publishes of the main source and its joins share."""
 
     @classmethod
     def from_json(cls, text: str) -> "Plan":

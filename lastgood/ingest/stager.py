@@ -90,12 +90,12 @@ class _Stager:
     originals: dict[str, tuple[Record, int]] = field(default_factory=dict)
     """By each content's digest, the delivery that brought it and a position for its rows."""
     waiting: dict[str, _Waiting] = field(default_factory=dict)
-    """By digest. They are read before any later delivery is, so the order of reading stays that of the listing."""
+    """Small files to read as a batch, by digest. They are read before any later delivery, to keep the order."""
     waiting_bytes: int = 0
     forms: set[batch.Form] = field(default_factory=set)
-    """Of the small files met so far."""
+    """The headers and path columns of the small files met so far."""
     undecided: list[_Turn] = field(default_factory=list)
-    """Deliveries with a spelling that reads two ways."""
+    """The deliveries with an ambiguous spelling, which a later delivery may settle."""
 
     @cached_property
     def layout(self) -> Layout:

@@ -22,12 +22,12 @@ BLOCK_CELLS = 1_000_000
 
 
 class UnreadableError(LastgoodError):
-    """Nothing of a delivery can be used. The message goes on from the delivery's name."""
+    """A delivery cannot be read at all. The message continues a sentence that starts with the delivery's name."""
 
 
 @dataclass(frozen=True)
 class Column:
-    """Each distinct cell once, trimmed, and which of them each row holds: a spelling is then parsed only once."""
+    """A dictionary-encoded column of trimmed text, so that each distinct spelling is parsed only once."""
 
     values: pa.Array
     codes: Ints
@@ -72,7 +72,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Flaw:
-    """Rows that are wrong in one way, and how to say so for one of them."""
+    """The rows that have one kind of fault, and a function that describes it for one row."""
 
     rows: Ints
     describe: Callable[[int], str]
@@ -80,26 +80,28 @@ class Flaw:
 
 @dataclass(frozen=True)
 class Cells:
+    """A block of a delivery as named columns of text, with each row's line number."""
+
     columns: dict[str, Column]
-    """By folded name."""
+    """The columns, by folded name."""
     headers: dict[str, str]
     """Each column's name as the delivery spells it."""
     lines: Ints
     flaws: list[Flaw] = field(default_factory=list)
     delimiter: str | None = None
-    """Empty for a workbook. None for a format that programs write, where a point is always a decimal point."""
+    """The delimiter of text. Empty for a workbook, and None for a format where a point is always the decimal mark."""
     kinds: dict[str, str] = field(default_factory=dict)
-    """The kinds that the format itself declares."""
+    """The column types that the format itself declares."""
     unit: str = "line"
     """What `lines` counts. Empty where they only order the rows, and nobody could look one up."""
     data_file: tuple[str, int] | None = None
     """In a Delta table, the file that holds these rows, and how many rows the files before it have."""
     sparse: bool = False
-    """The format may leave a column out where it has no value."""
+    """Whether the format may leave a column out where it has no value."""
     omitted: dict[str, int] = field(default_factory=dict)
     """For each column that short lines leave out, the first such line."""
     is_only_line: bool = False
-    """Its file has one row, so no other shows whether its lines leave out empty cells."""
+    """Whether its file has only one row, so that no other shows if its lines leave out empty cells."""
     summaries: dict[int, str] = field(default_factory=dict)
     """The lines that were left out as not data, and what they hold."""
 

@@ -33,7 +33,7 @@ class CsvDialect:
     header: list[str]
     header_line: int
     first_rows: list[list[str]] = field(repr=False)
-    """They show a block of few lines whether this file's lines leave out their empty last cells."""
+    """The first rows after the header. They tell a short block whether the file's lines leave out empty last cells."""
 
 
 def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:

@@ -22,9 +22,9 @@ DELTA_LOG = "_delta_log"
 class Delivery:
     name: str
     modified: int
-    """In nanoseconds since 1970."""
+    """When it was last modified, in nanoseconds since 1970."""
     stamp: str
-    """Differs whenever the content may."""
+    """A cheap marker of its content, which changes whenever the content may have."""
     open: Callable[[], AbstractContextManager[BinaryIO]]
 
 
@@ -37,7 +37,7 @@ def is_delta_table(name: str) -> bool:
 class Listing:
     deliveries: list[Delivery]
     growing: bool = False
-    """The source is one file, query or Delta table, where a bad row halts only its own day."""
+    """Whether the source is one file, query or Delta table, where a bad row halts only its own day."""
     skipped: list[str] = field(default_factory=list)
 
     @classmethod

@@ -29,7 +29,7 @@ class _DataFile:
     path: str
     """Relative to the table, unless it is a shallow clone's."""
     rows: int | None
-    """None where the log has no statistics."""
+    """Its number of rows, or None where the log has no statistics."""
     partition: dict[str, str]
     deleted: Ints
     """The rows that its deletion vector takes out, counted from 0."""

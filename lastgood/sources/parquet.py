@@ -66,7 +66,7 @@ def _with_int96_in_utc(table: pa.Table, parquet: pq.ParquetFile) -> pa.Table:
 
 @dataclass
 class RowGroups:
-    """Neighbouring row groups. The only way to one of their rows is through those before it."""
+    """A sequential reader of neighbouring row groups. It reaches a row only by decoding those before it."""
 
     parquet: pq.ParquetFile
     groups: list[int]

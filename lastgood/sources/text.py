@@ -32,6 +32,8 @@ SIGN = re.compile(rb"[A-Za-z]?[\x80-\xbf\xd7\xe0][A-Za-z]?")
 
 @dataclass(frozen=True)
 class Chunk:
+    """A range of whole lines in a text file, with a digest that shows whether it has changed."""
+
     file: BinaryIO
     start: int
     size: int

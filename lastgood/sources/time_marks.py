@@ -26,7 +26,7 @@ STEP_MINUTES = {"week": 7 * 1440, "month": MONTH, "quarter": QUARTER}
 
 @dataclass(frozen=True)
 class Spelling:
-    """What earlier rows have settled, and a few rows may not show by themselves."""
+    """How a source spells its times, as earlier rows have settled it. A few rows alone may not show that."""
 
     order: str | None = None
     unspaced_intervals: bool = False
@@ -35,10 +35,12 @@ class Spelling:
 
 @dataclass(frozen=True)
 class RowTimes:
+    """The parsed times of a block's rows."""
+
     column: Column
-    """The time columns as one."""
+    """The time columns, combined into one."""
     times: Times
-    """For each of its distinct cells."""
+    """The parsed time of each distinct cell of `column`."""
     spelling: Spelling
 
 

@@ -56,15 +56,15 @@ class AmbiguousError(UnreadableError):
 
 @dataclass(frozen=True)
 class WallClock:
-    """What each distinct cell says, before it is placed in a zone. Times are in microseconds."""
+    """The parsed wall-clock time of each distinct cell, in microseconds, before it is placed in a zone."""
 
     clock: Ints
     offset: Ints
-    """From UTC, where one is given."""
+    """The offset from UTC, where the cell gives one."""
     is_flagged: Mask
-    """As the second occurrence of autumn's repeated hour."""
+    """Whether the cell is marked as the second occurrence of autumn's repeated hour."""
     is_start: Mask
-    """The cell spells out an interval, and this is its start."""
+    """Whether the cell spells out an interval, of which `clock` is the start."""
     order: str | None = None
     unspaced_intervals: bool = False
 
@@ -75,7 +75,7 @@ class WallClock:
 
 @dataclass(frozen=True)
 class Times:
-    """For each distinct cell. Moments are microseconds since 1970 in UTC, and days count from 1970 in the zone."""
+    """Each distinct cell's time, as microseconds since 1970 in UTC, and its local day, counted from 1970."""
 
     moments: Ints
     days: Ints

@@ -35,7 +35,7 @@ _NUMBER_TYPES = {int, float, type(None)}
 
 @dataclass(frozen=True)
 class ColumnReader:
-    """Reads the columns of one source. It changes nothing in `shape`, so no request affects another."""
+    """Converts a caller's columns for one source. It changes nothing in `shape`, so no request affects another."""
 
     pipeline: Pipeline
     layout: Layout

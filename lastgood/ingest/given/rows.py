@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class RowReader:
-    """Reads the store once, when it is opened."""
+    """Converts a caller's rows to the columns that a version reads. It reads the store once, when it is opened."""
 
     ctx: PipelineContext
     metadata: ModelMetadata

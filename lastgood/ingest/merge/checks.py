@@ -33,12 +33,12 @@ Scope = Mapping[int, tuple[str, ...]]
 @dataclass(frozen=True)
 class CheckFailure:
     check: int
-    """Its place in the file, from 1."""
+    """The check's number in the pipeline file, from 1."""
     problem: str
     rows: pa.Table | None = None
     """The offending rows, with the columns worth showing. None for a count."""
     places: Ints | None = None
-    """Where they stand in the table that was checked."""
+    """The offending rows' positions in the table that was checked."""
 
     def of_staged_rows(self) -> "CheckFailure":
         """The failure with only its staged rows, and without the published ones, which have no line."""
@@ -49,6 +49,8 @@ class CheckFailure:
 
 @dataclass(frozen=True)
 class Checker:
+    """Runs those of a pipeline's checks that have this `on_failure` and are in `scope`."""
+
     pipeline: Pipeline
     on_failure: str
     scope: Scope

@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 
 @dataclass(frozen=True)
 class MergedBatch:
-    """Some days' rows, now and after publishing."""
+    """Some days' published and overruled rows, as they are (`old`) and as they would be after publishing (`new`)."""
 
     days: list[int]
     old: pa.Table
@@ -46,6 +46,8 @@ class MergedBatch:
 
 @dataclass(frozen=True)
 class Draft:
+    """The published table as it would be with the staged rows merged in. It is computed in batches, on reading."""
+
     connection: sa.Connection
     pipeline: Pipeline
     staging: str

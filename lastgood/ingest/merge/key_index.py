@@ -43,7 +43,7 @@ def hashes_of(table: pa.Table, key: list[str]) -> Hashes:
 @dataclass(frozen=True)
 class KeyIndex:
     entries: Hashes
-    """Sorted. Each is a key's hash, with a day that holds the key in its lower bits."""
+    """A sorted array of the keys' hashes, each with a day that holds the key in its lower bits."""
 
     @classmethod
     def of(cls, tables: Iterable[pa.Table], key: list[str]) -> "KeyIndex":

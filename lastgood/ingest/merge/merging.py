@@ -148,16 +148,18 @@ def disagreements(table: pa.Table, layout: Layout) -> tuple[Ints, Ints]:
 
 @dataclass(frozen=True)
 class Merger:
+    """Merges stored and staged rows by key, and decides which row of each key is published."""
+
     layout: Layout
     entries: Mapping[int, Entry]
     """The deliveries that were read, by number."""
     changes: Mapping[int, Change]
-    """Of those that may have dropped rows."""
+    """How each delivery that may have dropped rows differs from its last content, by number."""
     keep_first: bool
     afresh: bool
-    """Only what the deliveries hold now is kept."""
+    """Whether the table is rebuilt, so that only what the deliveries hold now is kept."""
     same_settings: bool = True
-    """The stored rows were read as the staged ones are."""
+    """Whether the stored rows were read under the same key and transform as the staged ones."""
     halted: Sequence[int] = ()
     """The deliveries that were not read whole."""
 

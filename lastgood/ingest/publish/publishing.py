@@ -92,7 +92,7 @@ def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[st
 
 @dataclass
 class Writer:
-    """Keeps the packed days and the analysts' table in step."""
+    """Writes a publish's changed days, both to the packed days and to the analysts' table."""
 
     connection: sa.Connection
     pipeline: Pipeline

@@ -43,9 +43,11 @@ TIME_PARTS = (YEAR_FIRST, r"^\d{1,4}$", r"^\d{5,14}$", r"^\d\d?(?::\d\d){1,2}(?:
 
 @dataclass(frozen=True)
 class SmallFile:
+    """A small CSV file in memory, to be converted in a batch with others."""
+
     header: bytes
     body: bytes
-    """Whole lines."""
+    """The lines after the header, ending in a newline."""
     constants: dict[str, str]
     """The columns that its path supplies."""
 

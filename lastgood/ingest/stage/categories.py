@@ -30,10 +30,12 @@ ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
 
 @dataclass(frozen=True)
 class Categories:
+    """The known values of each column of labels or categories, by which new cells are respelled."""
+
     rules: dict[str, str] = field(default_factory=dict)
-    """As `Layout.spelling_rules`."""
+    """Each column's rule for other spellings, from `Layout.spelling_rules`."""
     known: dict[str, list[str] | None] = field(default_factory=dict)
-    """As `Shape.categories`. It gains the values that are met."""
+    """Each column's known values, as in `Shape.categories`. It gains the values that are met."""
 
     def applies_to(self, name: str) -> bool:
         return name in self.rules and self.known.get(name, []) is not None

@@ -30,7 +30,7 @@ from lastgood_core.settings import TIME, fold
 
 @dataclass(frozen=True)
 class DeliveryReader:
-    """What it finds goes into `entry`, `shape` and `headers`."""
+    """Converts and stages one delivery's blocks. It records what it finds in `entry`, `shape` and `headers`."""
 
     pipeline: Pipeline
     layout: Layout

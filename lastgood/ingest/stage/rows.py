@@ -36,15 +36,19 @@ SOURCE_TIME = "source_time"
 
 @dataclass(frozen=True)
 class Values:
+    """One converted column, with the cells that could not be converted."""
+
     array: pa.Array
     flaw: Flaw
-    """Its cells are empty in `array`."""
+    """The bad cells, which are empty in `array`."""
     no_value: Flaw | None = None
     """Cells such as NA among numbers, which are taken as empty."""
 
 
 @dataclass
 class Converter:
+    """Converts one block's columns of text to numbers, text or times."""
+
     cells: Cells
     zone: ZoneInfo
     stated_mark: str | None = None
@@ -53,7 +57,7 @@ class Converter:
     """Each column's codes for an empty number."""
     categories: Categories = field(default_factory=Categories)
     date_orders: dict[str, str] = field(default_factory=dict)
-    """As in `Shape`. It gains what the cells settle."""
+    """Each date column's order of day and month, as in `Shape`. It gains those that the cells settle."""
     _readings: dict[str, numbers.Readings] = field(default_factory=dict)
 
     @classmethod
@@ -195,12 +199,14 @@ def _describe(header: str, cell: str, problem: str) -> str:
 
 @dataclass
 class Rows:
+    """One block's typed rows, with the faults and warnings from converting them."""
+
     table: pa.Table
-    """Without the rows whose day is unknown."""
+    """The rows, without those whose day is unknown."""
     kinds: dict[str, str]
     faults: list[Fault] = field(default_factory=list)
     warnings: dict[str, str] = field(default_factory=dict)
-    """As in `Entry`."""
+    """Warnings by subject, as in `Entry`."""
     unit: str = "line"
     are_labels: bool = False
 

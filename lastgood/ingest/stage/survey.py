@@ -26,14 +26,19 @@ LOOK_BACK = timedelta(days=8)
 
 @dataclass(frozen=True)
 class Survey:
+    """The source's listing beside the store's records, which together show the deliveries that must be read."""
+
     listing: Listing
     missing: bool
+    """Whether `source.path` names nothing that exists."""
     lookups: dict[str, Delivery]
     revision: int
     shape: Shape
     records: dict[str, Record]
     settings: dict[str, str]
+    """Digests of the current settings, part by part, to compare with `Shape.settings`."""
     rules: str
+    """A digest of the settings, checks and lookups that judge a delivery."""
     rebuild: bool
     path: str
     since: date | None

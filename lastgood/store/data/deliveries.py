@@ -43,14 +43,16 @@ published_tables = sa.Table(
 
 @dataclass
 class Record:
+    """The store's record of one delivery: what it last held, and what became of it."""
+
     name: str
     number: int
-    """Published rows name their delivery by it."""
+    """The id by which published rows name their delivery."""
     status: str = "published"
-    """Or "warned", "halted" (in whole or in part) or "undone"."""
+    """One of "published", "warned", "halted" (in whole or in part) and "undone"."""
     rows: int = 0
     modified: int = 0
-    """In nanoseconds since 1970."""
+    """When the delivery was last modified, in nanoseconds since 1970."""
     stamp: str = ""
     digest: str = ""
     rules: str = ""
@@ -60,18 +62,18 @@ class Record:
     blocks: dict[str, list[int]] = field(default_factory=dict)
     """In a growing file, the first and last day of each block that is published in full, by digest."""
     position: int = 0
-    """Of the first rows that it published; 0 until then."""
+    """The place of its first published rows in the order of arrival; 0 until it has any."""
     path: str = ""
     """The `source.path` under which it was last listed."""
     size: int = 0
     ending: str = ""
-    """Of delimited text: "newline", "open" without one, or "waiting" while its last row is held back as cut off."""
+    """How delimited text ends: "newline", "open" without one, or "waiting" while a cut-off last row is held back."""
     span: list[int] | None = None
     """The first and last day of the rows that it holds."""
     digests: list[str] = field(default_factory=list)
-    """Of the contents that it has published, by which a copy is known."""
+    """The digests of the contents that it has published, by which a copy is recognised."""
     halted: int = 0
-    """The rows that its halts hold back, as far as it could be read."""
+    """How many rows its halts hold back, as far as it could be read."""
 
     @property
     def is_migrated(self) -> bool:
@@ -81,6 +83,8 @@ class Record:
 
 @dataclass
 class Shape:
+    """What deliveries have settled about a table: its columns' types, its key and how its values are spelled."""
+
     kinds: dict[str, str] = field(default_factory=dict)
     """Each column's kind, by folded name: number, text, date, timestamp, or an open one."""
     key: list[str] = field(default_factory=list)
@@ -91,17 +95,17 @@ class Shape:
     unspaced_intervals: bool = False
     """Whether 04:00-05:00 is an interval, and not a time with its offset."""
     step_minutes: int | None = None
-    """Found from times that name an interval's end."""
+    """The length of a time step, as inferred from times that name an interval's end."""
     decimal: str | None = None
     settings: dict[str, str] = field(default_factory=dict)
     """Digests of the settings under which the rows were read."""
     path: str = ""
     position: int = 0
-    """The last that was given to a delivery's rows."""
+    """The last place in the order of arrival that was given to a delivery's rows."""
     joined: dict[str, list[str]] = field(default_factory=dict)
     """For each series whose values hold a "/" themselves, the values that its name was joined from."""
     date_orders: dict[str, str] = field(default_factory=dict)
-    """As `date_order`, for each other column of dates."""
+    """The order of day and month in each other column of dates, as `date_order` is the time's."""
     categories: dict[str, list[str] | None] = field(default_factory=dict)
     """The values of the target and of each feature, as they were first published. None where they are no categories."""
     transform_inputs: dict[str, str] = field(default_factory=dict)

@@ -25,12 +25,14 @@ KEYS_AT_ONCE = 500
 
 @dataclass(frozen=True)
 class FailedRows:
+    """How many of one delivery's rows fail one check on one day."""
+
     rule: str
     """`Check.rule`, so that a count follows its check when the file's list is reordered."""
     delivery: int
     day: int
     rows: int
-    """0 for a check of the table's size."""
+    """The count, which is 0 for a check of the table's size."""
 
 
 def replace_halts(store: Store, pipeline: str, of_deliveries: Collection[int], found: Iterable[FailedRows]) -> None:

@@ -33,7 +33,7 @@ class Joined:
     """The main source's table in the store, of which `main` may be a copy in memory."""
     calendar: Callable[[], Calendar] = Calendar
     origin: date | None = None
-    """Of the forecast that the rows are read for. Without one they are read for training."""
+    """The origin of the forecast that the rows are read for. Without one they are read for training."""
     now: datetime | None = None
     _opened: dict[str, JoinedTable] = field(default_factory=dict)
 

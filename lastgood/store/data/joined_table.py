@@ -33,7 +33,7 @@ class JoinedTable:
     revision: int
     shape: Shape
     spreads_lists: bool = False
-    """Take `apparent_step` even for what may be a list of days, to see whether that would make a difference."""
+    """Whether to use `apparent_step` even for what may be a list of days, to see if that makes a difference."""
 
     @property
     def source(self) -> Join:

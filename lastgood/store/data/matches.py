@@ -24,17 +24,19 @@ table = sa.Table(
 
 @dataclass(frozen=True)
 class Match:
+    """How many rows one join, or one file of labels, has matched."""
+
     kind: str
     """Such as "join" or "labels"."""
     name: str
     rows: int
     matched: int
     note: str = ""
-    """Goes on from the count, as in "on a sample of days"."""
+    """Words that follow the count in `text`, such as "on a sample of days"."""
     problem: str = ""
     """What a person must put right, if anything. It may quote keys."""
     halts: bool = False
-    """The problem is a question that only a setting can answer, so it counts among the ingest's halts."""
+    """Whether only a setting can resolve `problem`, so that it counts among the ingest's halts."""
     basis: str = ""
     """Whatever it was measured from. While that stays the same, it need not be measured again."""
 

@@ -33,11 +33,13 @@ from lastgood_training.grid import (
 
 @dataclass(frozen=True)
 class _Zeros:
+    """The times at which each series gets a row with a target of 0."""
+
     times: pd.DatetimeIndex
     days: Ints
     names: list[str]
     at: Mask
-    """Time × series."""
+    """Whether a zero is added, as time × series."""
 
     def between(self, first: date | None, last: date | None) -> slice:
         return slice(*np.searchsorted(self.days, [day_number(first or date.min), day_number(last or date.max) + 1]))
@@ -49,7 +51,7 @@ class ZeroFilled:
 
     published: Published
     _found: dict[int, _Zeros | None] = field(default_factory=dict, compare=False)
-    """By the table's revision."""
+    """The zeros that were worked out, by the table's revision."""
 
     def read(
         self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None

@@ -48,15 +48,15 @@ class Incident:
     id: int
     opened: date
     last_day: date
-    """The last day that was out."""
+    """The last day that had a finding."""
     closed: date | None
     cause: Cause
     series: list[str]
-    """Empty when it concerns all of them."""
+    """The series that it concerns. Empty when it concerns all of them."""
     evidence: str
     version: int | None = None
     announced: Literal["opened", "closed"] | None = None
-    """The last that people were told of it."""
+    """The last event of it that people were told of."""
     acknowledged_at: datetime | None = None
     acknowledged_by: str | None = None
     acknowledged_reason: str | None = None

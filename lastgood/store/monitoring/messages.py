@@ -52,6 +52,8 @@ class Message:
 
 @dataclass(frozen=True)
 class Waiting:
+    """A message in the outbox, with how its delivery to each channel has gone."""
+
     id: int
     message: Message
     tried: dict[str, str | None]

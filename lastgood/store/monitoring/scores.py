@@ -85,18 +85,20 @@ class DayOutline:
 
 @dataclass(frozen=True)
 class DayScore(DayOutline):
+    """One period's score: the pipeline's metric, its limit and the other figures."""
+
     value: float | None = None
-    """The metric's. None until the day is scored, and where the day's rows do not define it."""
+    """The metric's value. None until the day is scored, and where the day's rows do not define it."""
     limit: float | None = None
     rows: int = 0
-    """The rows that were scored."""
+    """How many rows were scored."""
     covered: int = 0
-    """Those of them inside the 90% interval."""
+    """How many of the scored rows were inside the 90% interval."""
     expected_rows: int = 0
-    """The targets that were due. For timed rows it is 0 while the day waits."""
+    """How many targets were due. For timed rows it is 0 while the day waits."""
     note: str = ""
     revision: int | None = None
-    """Of the day's published rows. When it is no longer theirs, the day is scored again."""
+    """The revision of the day's published rows that was scored. When theirs changes, the day is scored again."""
     scored_at: datetime | None = None
     run_id: str | None = None
     lead: int | None = None

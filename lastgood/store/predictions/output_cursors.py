@@ -26,10 +26,12 @@ table = sa.Table(
 
 @dataclass(frozen=True)
 class Cursor:
+    """How far one output has been written."""
+
     position: int = 0
     """Every issue up to this id has been written."""
     move: int = 0
-    """And so has what each rollback up to this id of the ledger withdrew."""
+    """The ledger's id up to which the withdrawals of rollbacks have been written."""
     written_at: datetime | None = None
     override: int = 0
     """The id of the last override or withdrawal that has been written."""

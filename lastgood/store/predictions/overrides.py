@@ -41,7 +41,7 @@ class Adjustment:
     """The first and last day of whole periods."""
     first_time: datetime | None = None
     last_time: datetime | None = None
-    """Only for some times of data that is finer than daily. Both are included."""
+    """With `first_time`, the times to change within a day of finer data, if not all. Both are included."""
     value: float | None = None
     factor: float | None = None
 

@@ -58,9 +58,11 @@ Cause = Literal["daily", "hand", "move", "scoring", "request", "trial", "shadow"
 
 @dataclass(frozen=True)
 class Issue:
+    """One version's predictions for one period, made at one moment: an entry of the log, without its values."""
+
     id: int
     day: date
-    """None for a table without a time."""
+    """The period that it predicts. None for a table without a time."""
     origin: date
     """The first period of the forecast that it is part of. None for rows."""
     lead: int

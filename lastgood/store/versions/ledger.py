@@ -40,11 +40,11 @@ class LedgerEntry:
     moved_by: str
     reason: str
     rolls_back: bool = False
-    """The version before is rolled back by this move."""
+    """Whether this move rolls back the version `before`."""
     held: bool = False
-    """The pipeline is held from here on."""
+    """Whether the pipeline is held from here on, so that no retrain is promoted."""
     rejected: bool = False
-    """A move in MLflow that Lastgood undoes (`outside` or `challenger`), or a challenger that a person turns down."""
+    """Whether Lastgood undoes this move in MLflow (`outside` or `challenger`), or a person rejected a challenger."""
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ table = sa.Table(
 
 @dataclass(frozen=True)
 class VersionRef:
-    """A number in the registered model, and the run whose files it stands for."""
+    """A version's identity: its number in the registered model, and the MLflow run that holds its files."""
 
     version: int
     run_id: str
@@ -80,19 +80,19 @@ class VersionRecord:
     """Its name in `model.candidates`."""
     metric: str = "mae"
     holdout: float | None = None
-    """The metric's value."""
+    """The value of `metric` on the holdout."""
     state: str | None = None
-    """As MLflow shows it, such as `serving` or `rolled back`."""
+    """What has become of it, as MLflow shows it, such as `serving` or `rolled back`."""
     checks: list[dict[str, Any]] | None = None
     """The gate's results, each as `CheckResult.as_json` gives it. None if they were not recorded."""
     trained_at: datetime | None = None
     """When it was trained, which a rerun does not change. None if that was not recorded."""
     error_per_width: float | None = None
-    """Of a forecaster whose intervals follow each day's difficulty: MAE over mean width, on a poor holdout day."""
+    """The ratio of MAE to mean interval width that most holdout periods stay within, if a forecaster has one."""
     requested_by: str | None = None
     """The first person who asked for a retrain that produced it. None if only schedules did."""
     sum_factors: dict[str, dict[str, Any]] | None = None
-    """As its description has them, so that windows are read without the registry."""
+    """A copy of its description's `sum_factors`, so that windows are read without the registry."""
 
     @property
     def ref(self) -> VersionRef:
