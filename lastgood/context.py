@@ -30,7 +30,7 @@ class Caller:
     name: str
     url: str | None = None
     triggered_by: str | None = None
-    """Of a DAG run, the login of whoever started it by hand."""
+    """For a DAG run, the login of whoever started it by hand."""
 
     @property
     def person(self) -> str | None:

@@ -32,7 +32,7 @@ def qualified(name: str, environment: str | None) -> str:
 class Home:
     root: Path
     environment: str | None = None
-    """None in production."""
+    """The environment's name, such as staging. None in production."""
 
     @classmethod
     def find(cls, given: Path | None = None) -> "Home":

@@ -52,8 +52,10 @@ INCIDENTS_SHOWN = 12
 
 @dataclass(frozen=True)
 class Replay:
+    """The result of a replay: its retrains and its daily scores."""
+
     ctx: PipelineContext
-    """Its store, in memory, holds the forecasts, scores, incidents and ledger that the days would have left."""
+    """The replay's context. Its store, in memory, holds the forecasts, scores, incidents and ledger that it made."""
     first: date
     last: date
     retrains: list[dict[str, Any]]

@@ -40,7 +40,7 @@ class Status(Displayed):
     record: VersionRecord | None
     since: datetime | None
     held: bool
-    """Whether retrains wait for `resume`, as after a rollback."""
+    """Whether new versions wait for `resume` before they may serve, as after a rollback."""
     challenger: int | None
     """The version that waits for a person."""
     comparison: dict[str, Any] | None

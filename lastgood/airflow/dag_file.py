@@ -41,9 +41,9 @@ class DagSpec:
     dag_id: str
     description: str
     schedules: dict[str, tuple[str, str] | None]
-    """Of all the pipeline's DAGs, so that a run can tell when they are out of date."""
+    """The schedules of all the pipeline's DAGs, so that a run can tell when they are out of date."""
     params: dict[str, dict[str, Any]]
-    """The JSON Schema of each."""
+    """The JSON Schema of each of the DAG's params, by name."""
     retries: int
     hours: int
 

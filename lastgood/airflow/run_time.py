@@ -15,7 +15,7 @@ class RunTime:
     """A DAG run's dates and params, from which the days that it trains for, scores and forecasts are worked out."""
 
     by_timetable: bool
-    """Scheduled or backfilled: the logical date is then the moment at which the schedule fires."""
+    """Whether the run is scheduled or backfilled. Its logical date is then the moment at which the schedule fires."""
     logical_date: datetime | None
     run_after: datetime
     date_param: str | None = None

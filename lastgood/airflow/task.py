@@ -29,12 +29,14 @@ log = logging.getLogger("airflow.task")
 
 @dataclass
 class TaskRun:
+    """One run of an Airflow task, as its function sees it: the pipeline, the days and upstream results."""
+
     context: Context
     shard: int = 0
     version: int | None = None
-    """Set by the function, for the task's links to MLflow."""
+    """The version that the task made or used, which the function sets for the task's links to MLflow."""
     note: str = ""
-    """Set by the function, for the note on the run. It holds none of the user's text, since it is shown as Markdown."""
+    """What the function adds to the run's note. It holds none of the user's text, since it is shown as Markdown."""
 
     @cached_property
     def home(self) -> Home:

@@ -30,10 +30,11 @@ WRITE_AGAIN = "Run `lastgood dags --out DIR` again."
 
 
 class DagRun(BaseModel):
-    """What the DAG says of itself and of its run."""
+    """A portable DAG's run, as its operator describes it to `lastgood task`."""
 
     plan: dag_file.DagSpec
     variables: list[str]
+    """The names of the environment variables that `lastgood dags` had, and that a worker must have too."""
     run_id: str
     run_type: str
     user: str | None

@@ -57,14 +57,16 @@ class ActionRequest:
 
 @dataclass(frozen=True)
 class ActionPlan:
+    """What an operator's action would change, to be shown for confirmation, and the function that does it."""
+
     title: str
     changes: list[str]
     run: Callable[[str], str | StartedRun]
-    """Takes the reason. It says what it did or, if a run does the work, names that."""
+    """Does the action, given the reason. It returns a sentence on what it did, or the DAG run that it started."""
     state: object = None
     """Whatever else must be the same when the plan is confirmed."""
     closes_forms: bool = True
-    """It adds to the ledger, which outdates any approval form that is open in Airflow."""
+    """Whether the action adds to the ledger, which outdates any approval form that is open in Airflow."""
 
     @property
     def digest(self) -> str:

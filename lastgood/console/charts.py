@@ -23,7 +23,7 @@ Axis = Literal["time", "day", "number", "name"]
 class Line:
     label: str
     style: Style
-    """`lower` and `upper` are the edges of a band. `bar` and those after it are bars, the last two in pairs."""
+    """How it is drawn. `lower` and `upper` edge a band. `bar` and later styles are bars, the last two in pairs."""
     values: Iterable[float | None]
 
 
@@ -36,11 +36,12 @@ class Chart:
     lines: Sequence[Line]
     zone: str = "UTC"
     spans: Sequence[tuple[float, float]] = ()
-    """The stretches of incidents."""
+    """The ranges of x to shade, where there were incidents."""
     marks: Sequence[tuple[float, str]] = ()
+    """Labelled positions on the x axis, such as today."""
     x_label: str = ""
     names: Sequence[str] = ()
-    """On the axis `name`, what stands for each x."""
+    """The label of each x, if the axis is `name`."""
     unit: Literal["", "%"] = ""
 
     def as_json(self) -> dict[str, Any]:

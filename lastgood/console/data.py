@@ -36,7 +36,7 @@ class DeliveryView:
     rows: int
     modified: datetime | None
     days: list[date]
-    """The first and the last that it holds or, for a file of labels, that it labels."""
+    """The first and the last day that it holds or, for a file of labels, that it labels."""
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,18 @@ class CheckState:
     on_failure: str
     is_failing: bool
     rows: int
-    """Those that fail it. A check of the table's size fails without any."""
+    """How many rows fail the check. A check of the table's size fails without any."""
 
 
 @dataclass(frozen=True)
 class Data:
+    """Everything that the data page shows."""
+
     chart: Chart | None
     deliveries: list[DeliveryView]
     has_more: bool
     halts: list[tuple[str, str]]
-    """The delivery, and the message that names its lines."""
+    """For each halt, the delivery's name and the message that names its lines."""
     warnings: list[str]
     checks: list[CheckState]
     matches: list[Match]
@@ -62,6 +64,8 @@ class Data:
 
 @dataclass(frozen=True)
 class FeatureMove:
+    """How one feature's mean has changed between the earlier periods and the newest."""
+
     name: str
     chart: Chart
     before: float

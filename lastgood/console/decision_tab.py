@@ -33,6 +33,8 @@ SHARES: dict[str, Style] = {"precision": "forecast", "recall": "second"}
 
 @dataclass(frozen=True)
 class TradeOff:
+    """What the decision rule achieves on labelled rows, beside what other thresholds would."""
+
     origin: str
     """Where the labelled rows are from, in words."""
     achieved: dict[str, float]

@@ -47,6 +47,8 @@ class Subject:
 
 @dataclass(frozen=True)
 class Curve:
+    """The actuals and the forecast of one series or total over a range of days."""
+
     subject: Subject
     first: date
     last: date

@@ -32,7 +32,7 @@ class Ranking:
 
 @dataclass(frozen=True)
 class LeadErrors:
-    """The scored periods that the error by lead covers, and its charts. Each is titled by whose error it shows."""
+    """Charts of the error by lead, and the scored periods that they cover. Each is titled by whose error it shows."""
 
     first: date
     last: date

@@ -48,7 +48,7 @@ class IncidentView:
     incident: Incident
     first: date
     last: date
-    """This and `first` are the periods to draw, which reach a little beyond the incident's own."""
+    """`first` and `last` bound the periods to draw, which reach a little beyond the incident's own."""
     errors: Chart | None
     findings: list[Finding]
     changes: list[LedgerEntry]

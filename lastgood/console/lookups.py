@@ -33,6 +33,8 @@ _calls: dict[Hashable, tuple[Future[Any], float]] = {}
 
 @dataclass(frozen=True)
 class Registration:
+    """What MLflow records of a version and of the run that trained it."""
+
     description: str
     trained_by: str
     experiment_id: str

@@ -40,18 +40,20 @@ class NextRun:
     label: str
     dag_id: str
     at: datetime | None
-    """None when it runs after each ingest."""
+    """When the DAG next runs. None if it runs after each ingest."""
     paused: bool
 
 
 @dataclass(frozen=True)
 class Summary(PipelineState):
+    """A pipeline's state, with what the console adds: its last publish and its next runs."""
+
     name: str
     published_at: datetime | None
     published_rows: int | None
-    """Counted only where there is no `data_through` to show."""
+    """The number of published rows. It is counted only where there is no `data_through` to show."""
     next_runs: list[NextRun]
-    """Empty where Airflow could not be asked which DAGs are paused."""
+    """Each DAG's next run. Empty where Airflow could not be asked which DAGs are paused."""
 
     @property
     def awaiting(self) -> list[DayScore]:

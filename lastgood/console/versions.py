@@ -62,12 +62,13 @@ class VersionView:
     checks: list[CheckResult]
     registration: lookups.Registration | None
     facts: list[tuple[str, list[object]]]
-    """A label, and its value for each of the versions."""
+    """The rows of the table of facts: a label, and its value for each of the versions."""
     changed: set[str]
     """The labels of the settings in which the two differ."""
     holdout: SharedDays | None
     shadow: SharedDays | None
     unavailable: str
+    """Why MLflow could not be read, or empty."""
 
 
 def tone_of(version: Version) -> Tone:

@@ -19,7 +19,7 @@ UNUSUAL_MOVE = 2.5
 
 @dataclass(frozen=True)
 class Views:
-    """The tabs and sections of a pipeline that only ingests. Sections are named by their macros in `sections.html`."""
+    """The tabs and sections (macros in `sections.html`) to show. This base is for a pipeline that only ingests."""
 
     ctx: PipelineContext
     tabs: ClassVar[tuple[str, ...]] = ("data",)

@@ -122,11 +122,11 @@ class Tab:
 
     path: str
     label: str
-    """In the navigation. A page without one is reached only by links."""
+    """Its name in the navigation. A page without one is reached only by links."""
     applies: Callable[[PipelineContext], bool] | None = None
     """Which pipelines have it. By default, those whose `Views.tabs` name it."""
     router: APIRouter = field(default_factory=APIRouter)
-    """Its paths follow the pipeline's name."""
+    """Its routes, whose paths follow the pipeline's name in the URL."""
 
     def applies_to(self, ctx: PipelineContext) -> bool:
         return self.applies(ctx) if self.applies else self.path in views_of(ctx).tabs

@@ -20,6 +20,8 @@ WIDTH = 120
 
 @dataclass(frozen=True)
 class Finished:
+    """A DAG run that has ended, with the state of each task."""
+
     airflow: Airflow
     run: Run
     states: dict[str, str]
@@ -41,6 +43,8 @@ class Finished:
 
 @dataclass(frozen=True)
 class DemoStage:
+    """What a demo's scenario works with: it starts DAG runs, waits for them and prints what happens."""
+
     say: Callable[[str], None]
     home: Home
     name: str

@@ -31,7 +31,7 @@ STUMP = {"recipe": "plain", "estimator": "sklearn.tree.DecisionTreeRegressor", "
 
 @dataclass(frozen=True)
 class Timeline:
-    """The story's days, in order."""
+    """The dates of the bike scenario, in order: its first retrain, days to score, later retrain and last day."""
 
     first_sunday: date
     scored: list[date]

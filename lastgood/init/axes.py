@@ -31,11 +31,13 @@ MUCH_LONGER = 3
 
 @dataclass(frozen=True)
 class Clock:
+    """A sample's time columns, with each row's parsed time and day."""
+
     columns: list[str]
     moments: Ints
     days: Ints
     source: Source
-    """With the settings that the columns were read under."""
+    """The `source` section with the settings that the columns were read under."""
     is_doubtful: Mask
     """The rows with no time, or with one that the clocks skipped or repeated."""
 

@@ -7,12 +7,14 @@ from lastgood.errors import UsageError
 
 @dataclass(frozen=True)
 class Choice:
+    """A question that the data leaves open, and the flag that answers it."""
+
     flag: str
     question: str
     answers: list[str]
     """The values that the flag may take."""
     has_default: bool = True
-    """The first answer is taken unless a person gives another."""
+    """Whether the first answer is taken unless a person gives another."""
 
     @property
     def note(self) -> str:
@@ -21,7 +23,7 @@ class Choice:
 
 
 class UndecidedError(UsageError):
-    """No answer is likelier than another."""
+    """A `Choice` has no likeliest answer, so a person must give one."""
 
     def __init__(self, choice: Choice, message: str = "") -> None:
         super().__init__(message or f"{choice.question} Give {choice.flag} with one of: {', '.join(choice.answers)}.")

@@ -36,7 +36,7 @@ MARKS_NOTES = {
 
 @dataclass(frozen=True)
 class InitOptions:
-    """What the flags say beyond the `source` section."""
+    """The options of `lastgood init` that are not part of the `source` section."""
 
     target: str | None = None
     features: list[str] | None = None
@@ -45,12 +45,12 @@ class InitOptions:
     horizon: str | None = None
     time_marks: str | None = None
     is_retry: bool = False
-    """The first proposal halted. More of the source is read, and a key or series is widened until no row repeats."""
+    """Whether a first proposal halted. More is then read, and a key or series is widened until no row repeats."""
 
 
 @dataclass
 class Proposal:
-    """Columns are spelled as the data spells them."""
+    """The settings that `init` proposes, with its reasons and notes. Columns are spelled as in the data."""
 
     target: str = ""
     task: TaskName = "regression"
@@ -85,7 +85,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Axes:
-    """By folded name. With a clock, the rows are either forecast or predicted one by one."""
+    """The columns that identify a row, by folded name. Rows with a clock are forecast or predicted one by one."""
 
     clock: Clock | None = None
     series: list[str] = field(default_factory=list)

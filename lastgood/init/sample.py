@@ -49,13 +49,15 @@ DATES_TO_TRY = 200
 
 @dataclass(frozen=True)
 class Sample:
+    """Rows sampled from a source, as raw cells and as a typed frame."""
+
     cells: Cells
     frame: pd.DataFrame
-    """By folded name: numbers as floats, and the rest as text."""
+    """The columns by folded name: numbers as floats, and the rest as text."""
     label: str | None = None
     """The column that was joined on from files of labels."""
     codes: dict[str, list[str]] = field(default_factory=dict)
-    """By folded name, what was found to stand for an empty number."""
+    """The codes, such as -9999, that stand for an empty number in each column, by folded name."""
 
     @property
     def numbers(self) -> list[str]:

@@ -44,7 +44,7 @@ PLACE_NAME = r"(store|shop|site|station|location|branch|region|outlet|warehouse)
 
 @dataclass(frozen=True)
 class Reshaped:
-    """`sample` is in long form, and `source` says how to read that sample."""
+    """A sample in long form, with the `source` section that says how to read it."""
 
     sample: Sample
     source: Source
@@ -56,14 +56,16 @@ class Reshaped:
 
 @dataclass(frozen=True)
 class Finder:
+    """Detects a sample's layout (wide, a log of events or a file for each series) and reshapes it."""
+
     root: Path
     sample: Sample
     source: Source
     target: str | None
     wants_forecast: bool
-    """A flag asks for one."""
+    """Whether an option, such as `--horizon`, asks for a forecast."""
     wants_rows: bool
-    """A flag says what single rows are, or what is known of them."""
+    """Whether an option, such as `--key` or `--features`, shows that the rows are meant as they are."""
 
     def find(self) -> Reshaped:
         unchanged = Reshaped(self.sample, self.source, self.target)

@@ -28,12 +28,14 @@ from lastgood_training.problems import problem_of
 
 @dataclass(frozen=True)
 class TrialIngest:
+    """What ingesting the whole source under a proposal found."""
+
     rows: int
     halts: list[str]
     targets: pd.Series = field(default_factory=pd.Series)
     """How many published rows have each value of the target."""
     delay_days: int = 0
-    """From the last day on which most rows have a target to the newest row."""
+    """The days from the last one on which most rows have a target to the newest row."""
     why_untrainable: str | None = None
 
 

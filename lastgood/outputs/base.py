@@ -1,4 +1,4 @@
-"""What the relay asks of a kind of destination."""
+"""The interface that each kind of output, such as a file or a SQL table, implements."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -21,7 +21,7 @@ class Replacement:
     """The current rows of some periods, which replace all that a destination holds for them."""
 
     periods: list[date] | None
-    """None stands for the whole table."""
+    """The periods to replace, or None for the whole table."""
     rows: pd.DataFrame
 
 

@@ -24,6 +24,8 @@ PLACEHOLDER = re.compile(r"\$\{(\w+)(?::-((?:[^{}]|\{\w*\})*))?\}")
 
 
 class Document(Section):
+    """The validated sections of a pipeline file."""
+
     source: Source
     checks: tuple[Check, ...] = ()
     model: ModelSection | None = None
@@ -85,9 +87,9 @@ class Pipeline:
     overrides: OverridesSection | None = None
     split_by: tuple[str, ...] = field(default=(), kw_only=True)
     used_columns: frozenset[str] | None = field(default=None, kw_only=True)
-    """Of a model's join, the folded names of the columns that the pipeline file names."""
+    """For a model's join, the folded names of the columns that the pipeline file names."""
     environment: str | None = field(default=None, kw_only=True)
-    """None in production."""
+    """The environment's name, such as staging. None in production."""
 
     @property
     def qualified_name(self) -> str:

@@ -29,8 +29,10 @@ MAX_FILES = 20
 
 @dataclass(frozen=True)
 class Layer:
+    """The settings from one file, or from one of its environments, before the layers are merged."""
+
     file: str
-    """As messages spell it, relative to the home."""
+    """The file's path as messages spell it, relative to the home."""
     content: bytes
     values: Any
     under: KeyPath = ()

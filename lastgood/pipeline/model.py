@@ -24,7 +24,7 @@ USER_CODE = re.compile(r"[\w./-]+\.py:[A-Za-z_]\w*")
 
 
 class Outage(Section):
-    """`2012-10-29`, `2012-10-29/2012-10-30`, or either as `days` beside the `series` that it concerns."""
+    """An entry of `model.exclude`: `2012-10-29`, `2012-10-29/2012-10-30`, or either as `days` beside its `series`."""
 
     days: str
     series: Names = ()
@@ -62,7 +62,7 @@ class Costs(Section):
 
 
 class DecisionSection(Section):
-    """Which rows to act on. It is no part of a version's settings, so an edit needs no retrain."""
+    """`model.decision`: which rows to act on. It is no part of a version's settings, so an edit needs no retrain."""
 
     top: int | None = Field(default=None, ge=1)
     threshold: float | None = Field(default=None, gt=0, lt=1)

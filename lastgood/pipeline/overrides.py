@@ -9,7 +9,7 @@ from lastgood.pipeline.source import FilePath, Source
 
 
 class OverridesSection(Section):
-    """Each key means what it does under `source`."""
+    """The file, table or query that holds planners' overrides. Each key means what it does under `source`."""
 
     path: FilePath = ""
     url: str | None = Field(default=None, repr=False)

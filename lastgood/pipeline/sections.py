@@ -90,7 +90,7 @@ class Check(Section):
 
 
 class ChannelSection(Section):
-    """An Apprise URL, alone or as `url` beside `warnings: true`."""
+    """An entry of `alerts.notify`: an Apprise URL, alone or as `url` beside `warnings: true`."""
 
     url: str = Field(min_length=1, repr=False)
     warnings: bool = False
@@ -118,7 +118,7 @@ def _approval(value: Any) -> Any:
 
 
 class Gate(Section):
-    """`true` and `false` stand for the gate with its defaults, and for no checks of quality."""
+    """The `gate` section: what a version must pass to serve. `true` means the defaults, `false` no quality checks."""
 
     enabled: bool = True
     slices: Names = ()

@@ -29,6 +29,8 @@ class LibraryMismatchError(BrokenVersionError):
 
 @dataclass(frozen=True)
 class Copies:
+    """A worker's local copies of one pipeline's versions, which are verified by digest."""
+
     folder: Path
     recorded_digest: Callable[[VersionRef], str | None]
     adopted_description: Callable[[VersionRef], AdoptedMetadata | None] = lambda ref: None

@@ -33,7 +33,7 @@ class Original:
     run_id: str | None = None
     entry: ModelVersion | None = None
     model_id: str | None = None
-    """Of one of MLflow 3's logged models."""
+    """Its id, if it is one of MLflow 3's logged models."""
 
     @property
     def source(self) -> str:

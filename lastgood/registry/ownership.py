@@ -37,6 +37,8 @@ ABOUT = "Trained, gated and promoted by Lastgood."
 
 @dataclass(frozen=True)
 class Provenance:
+    """What MLflow's tags and runs show about whether this store owns a registered model."""
+
     objection: str | None = None
     """Why this store is not the owner."""
     untagged_run: str | None = None

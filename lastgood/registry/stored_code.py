@@ -80,6 +80,8 @@ def _install(archive: Path) -> str:
 
 @dataclass(frozen=True)
 class _StoredFit:
+    """Wraps a fit that runs a version's own code, so that its results and errors have the installed types."""
+
     fit: Predictor
 
     @property

@@ -37,6 +37,8 @@ def recordable(deployment: Deployment, rows: pd.DataFrame) -> Mask:
 
 @dataclass(frozen=True)
 class _Served:
+    """Served predictions that wait to be stored. `chosen` marks the rows to record."""
+
     deployment: Deployment
     rows: pd.DataFrame
     outputs: pd.DataFrame

@@ -25,10 +25,12 @@ Answer = dict[str, Any]
 
 @dataclass(frozen=True)
 class Job:
+    """One request's converted rows, waiting to be predicted."""
+
     deployment: Deployment
     columns: Columns
     keys: dict[str, list[Any]]
-    """As they were sent, to be sent back."""
+    """The key columns as the caller sent them, to be sent back with the predictions."""
     size: int
 
     @classmethod

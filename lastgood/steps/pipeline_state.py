@@ -35,7 +35,7 @@ DECISIONS = {"hold", "challenger"}
 class Acknowledgement:
     at: datetime
     by: str | None
-    """None, as is the reason, where release 0.2.0 recorded it for a notice."""
+    """Who acknowledged it. This and `reason` are None where release 0.2.0 recorded it for a notice."""
     reason: str | None
 
 
@@ -61,9 +61,9 @@ class Need:
 class PipelineState:
     serving: ServingState
     record: VersionRecord | None
-    """Of the version that serves."""
+    """The record of the version that serves."""
     needs: list[Need]
-    """The urgent first."""
+    """What needs a person, the urgent first."""
     acknowledged: list[Need]
     incidents: list[Incident]
     days: list[DayScore]

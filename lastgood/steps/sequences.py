@@ -16,8 +16,10 @@ OUTPUTS_SCHEDULE = "*/15 * * * *"
 
 @dataclass(frozen=True)
 class Stage:
+    """One stage of the daily run or of a retrain, with the stages that it depends on."""
+
     name: str
-    """Of the job's method that does the work."""
+    """The name of the job's method that does the work."""
     after: Sequence[str] = ()
     """The stages that it waits for. If one of them fails or is left out for a failure, so is this one."""
     always: bool = False

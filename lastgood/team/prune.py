@@ -33,7 +33,7 @@ class PrunePlan:
     """Each version that stays, and why."""
     removed: list[int]
     runs: list[str]
-    """Those whose files go: the removed versions', and older ones that have no version."""
+    """The MLflow runs whose files are deleted: the removed versions', and older ones that have no version."""
 
 
 def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) -> PrunePlan:

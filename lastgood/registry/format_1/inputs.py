@@ -57,6 +57,8 @@ def is_raised(values: Floats, feature: DayFeature) -> Floats:
 
 @dataclass(frozen=True)
 class Profile:
+    """The usual target at each slot, for pairs of a series and a day, with the recent days that it is made from."""
+
     past: Floats  # pair × day × slot: the targets, from the day before backwards
     day_types: Floats  # pair × day × dimension: where the day itself and each day before it lie in the embedding
     similarity: Floats  # pair × day: 1 for a day of the same type, nearly 0 for another

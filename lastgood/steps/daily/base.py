@@ -1,4 +1,4 @@
-"""What the daily loop asks of a kind of problem."""
+"""The interface through which the daily run predicts and scores each kind of problem."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ class Issued:
     """The predictions that a run issued."""
 
     version: int | None
-    """None when no version could predict; `note` then says why."""
+    """The version that predicted. None when no version could; `note` then says why."""
     rows: pd.DataFrame
     note: str = ""
     headline: str = ""
@@ -51,7 +51,7 @@ def output_names(issues: Sequence[Issue]) -> list[str]:
 class DailyRun(ABC):
     ctx: PipelineContext
     scored_after: int | None = None
-    """The log's last id before this run began to score, which predicts the rows that have no prediction."""
+    """The log's last id before this run's scoring, which adds later issues for the rows that had no prediction."""
 
     def periods(self, first: date | None = None, last: date | None = None) -> list[date]:
         """The periods to score: those asked for, or else the one that is due. Raises UsageError for a wrong range."""

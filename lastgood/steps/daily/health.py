@@ -1,4 +1,4 @@
-"""Faults that no step runs into, because they are work that did not happen."""
+"""Health checks for work that should have happened and did not, which no failing step would report."""
 
 import logging
 import os

@@ -31,15 +31,15 @@ class DailyJob:
     """The first period to score. Default: the one that is due."""
     last: date | None = None
     origin: date | None = None
-    """Of the predictions to issue. Default: those that follow the periods asked for, or else today's."""
+    """The origin of the predictions to issue. Default: just after the periods asked for, or else today's."""
     is_backfill: bool = False
-    """A run about history records incidents, and neither announces them nor responds to them."""
+    """Whether the run is about history. It then records incidents, and neither announces nor responds to them."""
     reporter: Reporter = field(default_factory=Reporter)
 
     cause: Cause = field(init=False, default="daily")
     halts: list[str] = field(init=False, default_factory=list)
     lacks_source: bool = field(init=False, default=False)
-    """Looked up only for `alerts.on_incident`."""
+    """Whether the source is missing. It is looked up only for `alerts.on_incident`."""
     scores: list[DayScore] = field(init=False, default_factory=list)
     scored_after: int | None = field(init=False, default=None)
     issued: Issued = field(init=False)

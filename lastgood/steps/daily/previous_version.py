@@ -34,7 +34,7 @@ _JUST_BEFORE = 2 * DAY
 class VersionComparison:
     previous_is_clearly_better: bool
     figures: str
-    """Such as "MAE 80 against 120", with the previous version's first."""
+    """Both metrics in words, the previous version's first, such as "MAE 80 against 120"."""
     rows: int
 
 

@@ -23,6 +23,8 @@ from lastgood_training.metrics import class_probabilities
 
 @dataclass(frozen=True)
 class Checked:
+    """The result of one day's drift check: its packed sample of rows, and each feature's drift."""
+
     sample: tuple[int, bytes]
     samples: Samples
     """The day's sample among those of its baseline."""

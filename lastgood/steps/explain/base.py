@@ -28,6 +28,8 @@ _TOLERANCE = 1e-5
 
 @dataclass(frozen=True)
 class Question:
+    """Which prediction to explain: a series or total at a date, or the row with a key."""
+
     series: str = ""
     """A series or a total. Default: the sum of all."""
     when: str = ""
@@ -65,7 +67,7 @@ class Previous:
 
 @dataclass(frozen=True)
 class Explanation(Displayed):
-    """`base` and the `contributions` add up to `value`, which is the number that was issued."""
+    """Why a prediction is what it is: `base` and the `contributions` add up to `value`."""
 
     subject: str
     output: str

@@ -91,6 +91,8 @@ class Listed:
 
 @dataclass(frozen=True)
 class Outcome:
+    """An override that was just recorded or withdrawn, and a sentence that says so."""
+
     listed: Listed
     sentence: str
 

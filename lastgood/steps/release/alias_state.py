@@ -23,7 +23,7 @@ class OutsideMove:
 
     alias: str
     entry: LedgerEntry
-    """For the ledger. `after` is where the alias points, and `rejected` says that it will be put back."""
+    """The move as a ledger entry. `after` is where the alias points, and `rejected` says that it will be put back."""
     sentence: str
     """What happened, and what the next run will do."""
 
@@ -36,14 +36,14 @@ class ServingState:
     production: VersionRef | None
     challenger: VersionRef | None = None
     deleted: str | None = None
-    """How to mend it, when someone has deleted the alias, its version or the registered model."""
+    """A message with the remedy, if someone has deleted the alias, its version or the registered model."""
     outage: UnavailableError | None = None
     """Set when MLflow did not answer. `production` is then the ledger's."""
     foreign: str | None = None
     """Why the registered model is not this home's, and what to do. Its aliases are then not looked at."""
     outside: tuple[OutsideMove, ...] = ()
     has_spent_challenger: bool = False
-    """The `challenger` alias is left on a version that has been decided on."""
+    """Whether the `challenger` alias is still on a version that has been decided on."""
 
     def require_alias(self) -> None:
         if self.foreign:

@@ -37,7 +37,7 @@ class Serving:
     loaded: LoadedVersion
     ledger: Ledger
     note: str = ""
-    """Why this is not simply production, from the registry."""
+    """Why the version is not production as loaded from the registry, if it is not."""
     challenger: VersionRef | None = None
 
 

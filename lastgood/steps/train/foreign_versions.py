@@ -39,13 +39,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Examined:
+    """A model that was trained elsewhere, loaded and measured, and not yet adopted."""
+
     original: Original
     candidate: Candidate
     digest: str
     notes: list[str]
     """What was found and what was assumed, for the person who adopts it."""
     known_as: VersionRef | None
-    """Set if it was adopted before."""
+    """Its version, if it was adopted before."""
 
 
 def examine(ctx: PipelineContext, original: Original, hints: Hints) -> Examined:

@@ -27,6 +27,8 @@ Outcome = Literal["promote", "refused", "held", "awaiting_approval", "superseded
 
 @dataclass(frozen=True)
 class Decision:
+    """What becomes of a version after the gate, such as promotion or a wait for approval, and why."""
+
     outcome: Outcome
     reason: str
 

@@ -34,6 +34,8 @@ from lastgood_training.user_code import UserCodeError
 
 @dataclass(frozen=True)
 class Trained:
+    """The registered version that a retrain made or found, with notes for the user."""
+
     record: VersionRecord
     notes: list[str]
 
