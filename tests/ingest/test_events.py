@@ -10,7 +10,7 @@ import pytest
 
 from lastgood.errors import UsageError
 from lastgood.ingest.events import partial
-from lastgood.steps.ingest import ingest, undo
+from lastgood.steps.ingest import ingest, redo, undo
 from tests.support.deliveries import counts, declare, published, put, take
 
 
@@ -109,6 +109,80 @@ def test_undone_events_stay_out_when_later_ones_come(daily, key, how):
     log(daily, "late.csv", "02 13:00,10", *(() if how == "appended" else later))
     assert not take(daily).halts
     assert {day: total for day, total in counts(daily).items() if total} == {1: 1, 2: 14, 4: 4}
+
+
+NEW_SETTINGS = {
+    "spellings": {"spellings": "merge"},
+    "values": {"missing": [900]},
+    "measure": {"aggregate": {"cnt": "sum", "orders": "count", "n": "max"}},
+    "key": {"key": "n"},
+    "step": {"frequency": "12h"},
+}
+
+
+def numbered_log(project, name, *events):
+    put(project, name, "time,cnt,n\n" + "".join(f"2024-01-{event},{event[:2]}{event[3:5]}\n" for event in events))
+
+
+def day_totals(project):
+    rows = published(project)
+    return {day: total for day, total in rows.groupby(rows["time"].dt.day)["cnt"].sum().items() if total}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("setting", "how"),
+    [
+        *((setting, "appended") for setting in ("spellings", "measure", "key", "step")),
+        ("values", "unchanged"),
+        ("measure", "new file"),
+    ],
+)
+def test_undone_events_stay_out_under_new_settings(daily, setting, how):
+    first, wrong, later = ["01 09:00,1", "02 19:00,2"], ["03 09:00,900", "03 19:00,3"], ["04 19:00,4"]
+    numbered_log(daily, "a.csv", *first)
+    take(daily)
+    numbered_log(daily, *(["b.csv"] if how == "new file" else ["a.csv", *first]), *wrong)
+    take(daily)
+    undo(daily.ctx())
+    declare_log(daily, **NEW_SETTINGS[setting])
+    if how == "unchanged":
+        take(daily)
+    numbered_log(daily, *(["c.csv"] if how == "new file" else ["a.csv", *first, *wrong]), *later)
+    assert not take(daily).halts
+    assert day_totals(daily) == {1: 1, 2: 2, 4: 4}
+    if setting in ("spellings", "measure"):
+        redo(daily.ctx())
+        assert day_totals(daily) == {1: 1, 2: 2, 3: 903, 4: 4}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["spellings", "measure"])
+def test_an_undone_correction_stays_out_under_new_settings_until_it_changes(daily, setting):
+    for count in (2, 900):
+        numbered_log(daily, "a.csv", "01 09:00,1", f"02 09:00,{count}", "03 09:00,3")
+        take(daily)
+    undo(daily.ctx())
+    declare_log(daily, **NEW_SETTINGS[setting])
+    halts = take(daily).halts
+    assert ["2024-01-02 that `ingest --undo` took back" in halt for halt in halts] == [True] * (setting == "measure")
+    assert day_totals(daily) == {1: 1, 2: 2, 3: 3}
+    numbered_log(daily, "a.csv", "01 09:00,1", "02 09:00,9", "03 09:00,3")
+    assert not take(daily).halts
+    assert day_totals(daily) == {1: 1, 2: 9, 3: 3}
+
+
+def test_an_undo_of_new_settings_and_events_keeps_the_earlier_events_of_their_file(daily):
+    log(daily, "a.csv", "01 09:00,1")
+    log(daily, "b.csv", "02 09:00,2")
+    take(daily)
+    declare_log(daily, spellings="merge")
+    log(daily, "b.csv", "02 09:00,2", "03 09:00,900")
+    take(daily)
+    undo(daily.ctx())
+    log(daily, "c.csv", "04 09:00,4")
+    assert not take(daily).halts
+    assert counts(daily) == {1: 1, 2: 2, 4: 4}
 
 
 def test_a_slow_item_is_zero_where_its_shops_file_came_and_a_late_shop_is_missing(project):

@@ -16,6 +16,7 @@ from lastgood.ingest.events.grid import missing_days, on_grid
 from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
+from lastgood.ingest.events.undone import UndoneEvents
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
 from lastgood.ingest.stage.categories import Categories
@@ -48,6 +49,10 @@ REMEDIES = {
         "Export it whole. If events were taken out, deliver it by itself."
     ),
 }
+CANNOT_RESTORE = (
+    " has events for {} that `ingest --undo` took back, and the sums from before them do not fit the new settings. "
+    "Correct the file, change the settings back, or take the events as they are with `ingest --redo`"
+)
 WHOLE_PERIODS = (
     "Lastgood 0.2 stored each {period} as one sum, so its days cannot be replaced singly. Overwrite {later} with all "
     "events of its series {spans}."
@@ -86,7 +91,7 @@ class EventLog:
     _numbers: Iterator[int] = field(init=False)
     _files: dict[int, FileSums] = field(default_factory=dict)
     """The readings that count, by number."""
-    _undone: list[FileSums] = field(default_factory=list)
+    _undone: UndoneEvents = field(init=False)
     _revisions: dict[str, int] = field(default_factory=dict)
     """By digest, the revision in which a content came, so that reading it again is no news to undo."""
     _tables: dict[int, pa.Table] = field(default_factory=dict)
@@ -123,12 +128,12 @@ class EventLog:
         self._numbers = count(highest + 1)
         own = [one for one in stored if one.settings == self.survey.event_settings]
         others = [one for one in stored if one.settings != self.survey.event_settings]
-        self._undone = [one for one in own if one.state == UNDONE]
+        self._undone = UndoneEvents(self.summer, self.survey, list(stored))
         self._revisions = {one.digest: one.revision for one in stored if one.state != UNDONE}
         self._read_changes([one for one in own if one.state != UNDONE])
         table = None if self.entry.refused else self._added_up()
         # Saved even under a halt, since a file may be overwritten before the halt ends.
-        kept = [*([] if self.survey.rebuild else others), *self._undone, *self._files.values()]
+        kept = [*([] if self.survey.rebuild else others), *self._undone.own, *self._files.values()]
         if not (self.survey.rebuild and self.entry.faults):
             event_sums.save(self.ctx.store, self.ctx.name, stored, kept, self._revision)
         if table is None:
@@ -227,8 +232,7 @@ class EventLog:
             sums = pa.concat_tables([sums.filter(~is_bad), replaced.filter(was_bad).cast(sums.schema)])
         if before and before.digest == read.digest:
             read = replace(read, number=before.number, state=before.state)
-        if undone := [one.content for one in self._undone if read.name == one.name or read.digest == one.digest]:
-            sums = overlaps.without_undone(self.summer, sums, packed.unpack(undone, self.summer.schema), replaced)
+        read, sums = self._without_undone(read, sums, replaced)
         if original and original.digest == read.digest:
             number = read.number if original.is_listed else original.number  # Otherwise it was renamed.
             read = replace(read, number=number, position=original.position, state=original.state)
@@ -236,7 +240,21 @@ class EventLog:
         elif original:
             shorter = [one for one in self._files.values() if one.digest == original.digest]
             self._files |= {one.number: replace(one, position=read.position) for one in shorter}
-        self._keep(replace(read, content=packed.pack(sums)))
+        self._keep(replace(read, content=self._undone.pack(sums)))
+
+    def _without_undone(self, read: FileSums, sums: pa.Table, replaced: pa.Table) -> tuple[FileSums, pa.Table]:
+        """Leave out what an undo took back, and carry an undo under other settings over to the current ones."""
+        standing, revisions, lost = self._undone.left_out(read, sums, replaced)
+        if len(lost):
+            faults = [
+                Fault(CANNOT_RESTORE.format(as_date(day)), day) for day in set(self.summer.period_of(lost).tolist())
+            ]
+            self._report(Entry(Record(read.name, 0), None, by_day=True, faults=faults))
+            return replace(read, stamp=""), standing
+        for revision in revisions:
+            undone = replace(read, number=next(self._numbers), is_listed=False, revision=revision, state=UNDONE)
+            self._undone.stored.append(replace(undone, content=self._undone.pack(sums)))
+        return replace(read, number=next(self._numbers)) if revisions else read, standing
 
     def _original(self, file: BinaryIO, origin: str, digest: str, sums: pa.Table) -> FileSums | None:
         """Find the earlier reading that this file copies, renames or extends, by the digest of its first bytes."""
@@ -310,8 +328,7 @@ class EventLog:
             readings = _in_one_spelling(readings, column)
         # A file does not speak for the steps that were undone, or the periods that it was removed from, so the parts
         # between them count as files.
-        undone = packed.unpack([one.content for one in self._undone], pa.schema({"step": pa.int64()}))
-        emptied = np.setdiff1d(undone["step"].to_numpy(), readings["step"].to_numpy())
+        emptied = np.setdiff1d(self._undone.steps(), readings["step"].to_numpy())
         parts = np.searchsorted(emptied, readings["step"].to_numpy())
         for one, own, start in zip(counted, tables, np.cumsum([0, *map(len, tables)]), strict=False):
             if one.halted and not one.is_listed:

@@ -173,7 +173,7 @@ def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.T
         corrected = "(a.first = b.first OR a.last = b.last) AND 2 * b.events >= a.events"
         repeats = f"({_equal(summer)}) OR ({has_times} AND {grown if goes_on else corrected})"
         in_span = f"first >= {begins} AND first <= {ends}" if goes_on else "true"
-    same = " AND ".join(f"a.{name} = b.{name}" for name in _identity(summer))
+    same = " AND ".join(f"a.{name} = b.{name}" for name in identity(summer))
     repeated = f"FROM (FROM earlier WHERE {in_span}) AS a SEMI JOIN later AS b ON {same} AND ({repeats})"
     most = f"2 * sum(events) > (SELECT sum(events) FROM earlier WHERE {in_span})"
     sql = f"SELECT {most} AS is_revised, min(step) AS start FROM ({repeated})"
@@ -194,12 +194,13 @@ def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa
     """`new` without the cells that an undo took back. Those of `replaced`, which they would replace, stay instead."""
     same = _equal(summer)
     taken_back = f"FROM later AS a SEMI JOIN undone AS b ON {same}"
-    restored = f"FROM earlier SEMI JOIN ({taken_back}) USING ({', '.join(_identity(summer))})"
+    restored = f"FROM earlier SEMI JOIN ({taken_back}) USING ({', '.join(identity(summer))})"
     sql = f"FROM later AS a ANTI JOIN undone AS b ON {same} UNION ALL {restored}"
     return summer.query(sql, later=new, undone=undone, earlier=replaced)
 
 
-def _identity(summer: Summer) -> list[str]:
+def identity(summer: Summer) -> list[str]:
+    """The columns that tell one reading's cells apart."""
     return list(summer.key) or ["step", *summer.series]
 
 

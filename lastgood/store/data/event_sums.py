@@ -83,7 +83,8 @@ def redo(connection: sa.Connection, pipeline: str, undone: int, revision: int) -
     """Restore the readings that were undone with the revision `undone`, as part of `revision`."""
     ours, sums = table.c.pipeline == pipeline, table.c
     for one in connection.execute(sa.select(table).where(ours, sums.revision == undone, sums.state == UNDONE)).all():
-        live = ours, sums.state != UNDONE, sums.replaced_in.is_(None), sums.number != one.number
+        others = sa.and_(ours, sums.settings == one.settings, sums.number != one.number)
+        live = others, sums.state != UNDONE, sums.replaced_in.is_(None)
         same_delivery = sums.position == one.position
         # Readings since have left its events out. The file is read again if it has changed.
         again = sums.number > one.number, (sums.digest == one.digest) | (same_delivery & sums.is_listed)
