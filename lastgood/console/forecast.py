@@ -53,7 +53,7 @@ class Curve:
     first: date
     last: date
     rows: pd.DataFrame
-    """By time, the `COLUMNS` and `demand`, the actual where all was available. What is missing is NaN, never zero."""
+    """The `COLUMNS` by time, and `demand`: the actual where all was available. What is missing is NaN, never zero."""
     table: pd.DataFrame
     """The rows or, if they are `averaged`, their mean in each period."""
     by_period: bool

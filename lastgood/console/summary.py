@@ -30,7 +30,7 @@ class HistoryBar:
 
     tone: Tone
     height: float
-    """From 0 to 1."""
+    """The bar's height, from 0 to 1."""
     is_scored: bool
     label: str
 

@@ -30,7 +30,7 @@ PRIOR_MISCALIBRATION = 0.1
 class Estimate:
     value: float
     standard_error: float
-    """Of the realised metric around the estimate, if the model is calibrated."""
+    """The standard error of the realised metric around the estimate, if the model is calibrated."""
 
 
 def with_expected_error(outputs: pd.DataFrame, metadata: ModelMetadata) -> pd.DataFrame:

@@ -37,7 +37,7 @@ class SampledColumn:
     name: str
     values: Floats
     categories: list[str] | None = None
-    """For text: a value is its place in this list."""
+    """A text column's categories. Each of `values` is then a place in this list."""
     trained_on: Collection[str] = ()
     """The categories that the model knows. They are never new."""
 

@@ -24,7 +24,7 @@ class EventIndex:
     """Events sorted by key and then by time, so that a window is a range that two binary searches find."""
 
     events: pd.DataFrame
-    """In time order. A row may stand for several events of one key and instant."""
+    """The events, in time order. A row may stand for several events of one key and instant."""
     on: Sequence[str]
     aggregate: Mapping[str, str]
     weights: Mapping[str, str]

@@ -32,7 +32,7 @@ class CrossFitted(TrainedModel):
 
     predict_members: Callable[[pd.DataFrame, Query], list[Predictions]]
     block_starts: Ints
-    """Of the blocks after the first."""
+    """Where each block after the first starts."""
     block_weights: Floats
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions:

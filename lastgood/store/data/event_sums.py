@@ -32,8 +32,10 @@ table = sa.Table(
 
 @dataclass(frozen=True)
 class FileSums:
+    """One reading of a file of events: its sums, packed in `content`, and where they came from."""
+
     number: int
-    """Grows with each reading of a file."""
+    """The reading's id, which grows with each reading of a file."""
     settings: str
     """A digest of the settings under which the file was read."""
     name: str
@@ -42,14 +44,14 @@ class FileSums:
     position: int
     """The number of the delivery's first reading, which its revisions and copies share. It orders the deliveries."""
     stamp: str
-    """Empty if the file must be read again."""
+    """The file's `Delivery.stamp` when it was read. Empty if it must be read again."""
     digest: str
     is_listed: bool
     """False once the file is gone, or has moved on to later events."""
     content: bytes
     size: int
     revision: int
-    """Of the table that it first went into. It and `size` are 0 in readings that Lastgood 0.2 made."""
+    """The table's revision that it first went into. It and `size` are 0 in readings that Lastgood 0.2 made."""
     state: str = ""
     """UNDONE, or the `halted` days with spaces between them."""
 

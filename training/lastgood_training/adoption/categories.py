@@ -18,7 +18,7 @@ class TrainedCategories:
     """The categories of one input, as they were in training."""
 
     values: pd.Index
-    """Empty if the model knows them only by their codes."""
+    """The categories, or none if the model knows them only by their codes."""
     is_categorical: bool = False
     """Whether the model takes a pandas categorical, and not text."""
 

@@ -34,11 +34,11 @@ class TabularModel:
     settings: Settings
     state: TabularState
     learners: Sequence[Boosted | Linear] = ()
-    """One for each of the state's members."""
+    """The fitted learner for each of `state.members`."""
     estimator: Estimator | None = None
-    """The user's, in place of the blend."""
+    """The user's estimator, if it takes the place of the blend."""
     absolute_error: Boosted | None = None
-    """For numbers: it predicts the size of the error from the inputs and the prediction."""
+    """For a numeric target, a model that predicts the size of the error from the inputs and the prediction."""
 
     @property
     def lookback_days(self) -> int:
