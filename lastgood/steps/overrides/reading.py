@@ -261,7 +261,10 @@ class OverrideRows:
             raise UsageError("it needs a date")
         if found := self._times[name][int(self.cells.columns[name].codes[row])]:
             return found
-        raise UsageError(f"{text[:60]!r} is not a date or a time, such as 2026-05-01 or 2026-05-01 08:00")
+        raise UsageError(
+            f"{text[:60]!r} is not a date or a time, such as 2026-05-01 or 2026-05-01 08:00, "
+            f"in the years up to {self.ctx.today.year + limits.YEARS_AHEAD}"
+        )
 
     @cached_property
     def _times(self) -> dict[str, list[When | None]]:
