@@ -8,7 +8,9 @@ import pytest
 
 from tests.support.homes import Project
 
-ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+FILES = sorted(Path(__file__).parent.glob("*.tar.xz"))
+# The quick tests open the two oldest, which go through the most migrations.
+ARCHIVES = [*FILES[:2], *(pytest.param(file, marks=pytest.mark.slow) for file in FILES[2:])]
 
 
 class Released(Project):

@@ -3,8 +3,10 @@
 It returns the day that comes next, and leaves in `later/` the deliveries that are still to come.
 """
 
+import mlflow.sklearn
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LinearRegression
 
 from lastgood.examples import roses as roses_example
 from tests.support.homes import RIDES_SOURCE, rides
@@ -278,4 +280,61 @@ def accounts(project):
         project.json("score", "accounts")
 
 
-SCENARIOS = (bike, roses, load, sales, weekly, monthly, quarterly, orders, own, churn, spend, accounts)
+def stock(project):
+    """An ensemble, with stock-outs, a past feature, windows, and two overrides of which one is withdrawn."""
+    rows, random = units("2023-11-01", "2024-03-31", "D", 7, "ab"), np.random.default_rng(5)
+    rows["in_stock"] = (random.random(len(rows)) > 0.05) | (rows["time"] >= "2024-03-10")
+    rows["visits"] = random.poisson(3 * rows["units"])
+    deliver_until(project, "data/stock.csv", rows.assign(units=rows["units"] * rows["in_stock"]), "2024-03-13", "units")
+    model = {"target": "units", "features": ["price"], "past_features": ["visits"], "available": "in_stock"}
+    model |= {"horizon": "14d", "holdout_days": 28, "quantiles": [0.95], "totals": ["all"], "windows": ["7d", "week"]}
+    candidates = [{"name": "trees", "params": SMALL}, {"name": "ridge", "estimator": "sklearn.linear_model.Ridge"}]
+    source = {"path": "data/stock.csv", "time": "time", "series": "item"}
+    project.pipeline("stock", source=source, model={**model, "candidates": candidates, "ensemble": True})
+    train(project, "stock", "2024-03-10")
+    project.json("score", "stock", "--date", "2024-03-10", "--to", "2024-03-11")
+    for change in (["--series", "a", "--factor", 1.5], ["--series", "b", "--value", 0]):
+        project.json("override", "stock", *change, "--from", "2024-03-14", "--to", "2030-01-01", "--reason", "a fair")
+    project.json("override", "stock", "--withdraw", 2)
+    return "2024-03-13"
+
+
+def calls(project):
+    """Timed rows with a decision and reasons, of which one was deleted and some were undone."""
+    rows = _signups()[["id", "time", "usage", "plan", "left"]]
+    rows["left"] = rows["left"].where(rows["time"] < "2024-03-12")
+    first, wrong = rows[rows["time"] < "2024-03-13"], rows[rows["time"] >= "2024-03-13"].head(5)
+    write(project, "data/calls/first.csv", first)
+    model = {"target": "left", "task": "classification", "features": ["usage", "plan"], "holdout_days": 10}
+    source = {"path": "data/calls/", "time": "time", "key": "id", "delay": "3d"}
+    project.pipeline("calls", source=source, model={**model, "decision": {"top": 5}, "reasons": 2})
+    train(project, "calls", "2024-03-06")
+    project.json("score", "calls", "--date", "2024-03-06", "--to", "2024-03-08")
+    write(project, "data/calls/first.csv", first.drop(first.index[-2]))
+    project.json("ingest", "calls")
+    write(project, "data/calls/wrong.csv", wrong.assign(time=wrong["time"] - pd.Timedelta(days=1)))
+    project.json("forecast", "calls", "--date", "2024-03-12")
+    project.json("ingest", "calls", "--undo")
+    return "2024-03-09"
+
+
+def adopted(project):
+    """A model that was registered with stock MLflow."""
+    rows = _signups()[["id", "time", "usage", "spend"]]
+    deliver_until(project, "data/adopted.csv", rows, "2024-03-13", "spend")
+    source = {"path": "data/adopted.csv", "time": "time", "key": "id"}
+    model = {"target": "spend", "recipe": "tabular", "features": ["usage"], "holdout_days": 10}
+    project.pipeline("adopted", source=source, model=model)
+    mlflow.set_tracking_uri(project.json("status", "bike")["tracking_uri"])
+    mlflow.set_experiment(experiment_id=mlflow.create_experiment("by hand", str(project.home.artifacts / "by hand")))
+    early = rows[rows["time"] < "2024-02-20"]
+    theirs = LinearRegression().fit(early[["usage"]], early["spend"])
+    options = {"input_example": early[["usage"]].head(3), "pip_requirements": ["scikit-learn"]}
+    mlflow.sklearn.log_model(theirs, name="model", registered_model_name="adopted", **options)
+    project.json("adopt", "adopted", 1, "--trained-through", "2024-02-19")
+    project.json("score", "adopted", "--date", "2024-03-10", "--to", "2024-03-11")
+    return "2024-03-13"
+
+
+FORECASTS = (bike, load, sales, weekly, monthly, quarterly, orders, own, stock)
+SCENARIOS = (*FORECASTS, roses, churn, spend, accounts, calls, adopted)
