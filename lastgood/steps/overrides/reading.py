@@ -148,7 +148,7 @@ class OverrideRows:
     cells: Cells
     known: KnownSeries
     source: Source | None = None
-    """How a file is spelt. None for what a person gives directly."""
+    """The settings for reading a file or table. None for what a person gives directly."""
 
     def __iter__(self) -> Iterator[int]:
         self._require_columns()
