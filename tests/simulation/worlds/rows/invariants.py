@@ -241,7 +241,11 @@ class Invariants(System):
                 is_right = math.isclose(float(score["value"]), expected, rel_tol=1e-4)
                 evidence = f"{score} against {expected} on {len(losses.get(day, ()))} rows"
                 expect(is_right, "A day's score equals an independent sum", evidence)
+        # With `default_label`, the days after the last label that came may be withheld, as from a feed that stopped.
+        heard = [str(row["at"].date()) for row in rows.values() if row["y"] or "default_label" not in self.settings]
         for day in (day for day, found in losses.items() if len(found) >= self.rows_a_day):
+            if day > max(heard, default="") and "No label has come" in scored.get(day, {}).get("note", ""):
+                continue
             if date.fromisoformat(day) > self.learned_through and not IS_0_2:
                 expect(scored.get(day, {}).get("value"), "A day with all its labels is scored", (day, scored.get(day)))
 
