@@ -22,7 +22,7 @@ def test_staging_shares_no_state_model_or_output_with_production(bike, either_st
     bike.pipeline(source=RIDES_SOURCE, model=QUICK_MODEL, outputs=OUTPUTS, environments={"staging": staging})
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := bike.home.tracking_uri)
     monkeypatch.setenv("LASTGOOD_ENV", "staging")
-    bike.json(*TRAIN)
+    assert "run its commands with LASTGOOD_ENV=staging" in bike.run(*TRAIN).err
     staged = bike.json(*SCORE)
     assert [file.name for file in (bike.root / "out").iterdir()] == ["staging.bike.csv"]
     needs = bike.json("status", "bike")["needs_a_person"]

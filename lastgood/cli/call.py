@@ -77,6 +77,8 @@ class Call:
     def ctx(self, name: str) -> "PipelineContext":
         # The file first, so that a mistake in it is reported before the slow imports.
         pipeline = lazy.load.load(self.home, name)
+        if self.home.environment:
+            print(self.home.reminder, file=sys.stderr)
         return lazy.context.PipelineContext.open(self.home, pipeline)
 
     def delivering(self, ctx: "PipelineContext") -> AbstractContextManager[None]:
