@@ -81,6 +81,8 @@ class PipelineClient:
 
         `changes` is one trial, such as `{"model.params.alpha": 3}`, or a list of trials.
         """
+        if not isinstance(changes or {}, Mapping) and not all(isinstance(one, Mapping) for one in changes):
+            raise UsageError('A trial is a mapping, such as {"model.params.alpha": 3}.')
         ctx = self._context()
         take_in(ctx, Reporter())
         return steps.train.trials.try_settings(ctx, changes or (), _day(date) or ctx.today)
@@ -125,6 +127,8 @@ class PipelineClient:
 
         Without `rows`, it predicts from the published rows what the run for `date` (default: today's) would.
         """
+        if rows is not None and not isinstance(rows, pd.DataFrame):
+            raise UsageError(f"`rows` must be a pandas DataFrame, and is a {type(rows).__name__}.")
         ctx = self._context()
         if version is not None:
             loaded = steps.versions.from_anywhere(ctx, steps.versions.lookup(ctx, version))

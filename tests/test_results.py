@@ -36,6 +36,10 @@ def test_train_and_score_show_a_halted_delivery_as_text(bike):
     assert "&lt;b&gt;many" in shown(scores, "text/html")
     assert shown(client.status()).startswith("bike\n")
 
+    for call, wrong in ((client.predict, [{"hr": 1}]), (client.try_settings, "model.holidays=US")):
+        with pytest.raises(UsageError, match=r"DataFrame|mapping"):
+            call(wrong)
+
     assert isinstance(scores, list)
     assert list(map(str, scores.to_frame()["day"])) == ["2024-03-05", "2024-03-06", "2024-03-07"]
     assert list(drawn(scores.plot)["MAE"].get_ydata()) == [one.mae for one in scores]
