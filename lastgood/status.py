@@ -136,11 +136,7 @@ class Status(Displayed):
         facts += [(match.kind, match.text) for match in self.matches]
         if self.forecast_through:
             facts.append(("forecast", f"issued through {self.forecast_through}"))
-        for day in self.days:
-            error = day.in_words(".4g")
-            error += f", lead {day.lead}" if (day.lead or 1) > 1 else ""
-            facts.append((str(day.day), f"{day.status:<17}{error}".rstrip()))
-        return facts
+        return facts + [(str(day.day), f"{day.status:<17}{day.in_words('.4g')}".rstrip()) for day in self.days]
 
     def _comparison(self) -> str:
         if not (seen := self.comparison):

@@ -58,7 +58,7 @@ def report_daily_run(call: Call, job: "DailyJob") -> None:
     result = {"days": [one.as_json() for one in days]} if last else days[0].as_json()
     if job.serving is None:
         return call.finish({**result, "halts": job.halts}, days[0].note, failed=True)
-    lines = [one.sentence for one in days]
+    lines = [one.sentence for one in (*job.earlier_incidents(), *days)]
     if last:
         counts = Counter(one.status for one in days).most_common()
         lines.append(f"{len(days)} days: {', '.join(f'{count} {status}' for status, count in counts)}.")

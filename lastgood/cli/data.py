@@ -126,4 +126,6 @@ def ingest(
     warnings = [text if undo else f"Warning: {text}" for text in done.warnings]
     matches = [f"{name}: {match['text']}." for match in done.matches]
     lines = [*done.halts, *warnings, *matches, f"{name}: {news}. The table has {done.rows:,} rows."]
+    if (undo or redo or done.replaced) and ctx.pipeline.makes_forecasts:
+        lines.append(f"Forecasts that were issued stand until the next daily run, or `lastgood score {name}`.")
     call.finish(asdict(done), "\n".join(lines), failed=bool(done.halts))

@@ -106,6 +106,20 @@ def test_the_daily_forecast_is_whole_and_current_after_one_made_by_hand_from_tom
     assert (todays["late"].tolist(), now["late"].tolist()) == ([0] * 4, [0] * 4 + [2])
 
 
+@pytest.mark.slow
+def test_score_names_the_incident_of_a_corrected_day_and_a_long_lead(bike):
+    bike.deliver(RISING)
+    declare(bike, horizon="4d")
+    bike.json("train", "bike", "--date", TODAY - timedelta(7))
+    bike.json("score", "bike", "--date", TODAY - timedelta(7), "--to", TODAY)
+    bike.deliver(RISING.assign(units=RISING["units"].mask(RISING["time"] == str(TODAY), 9999)))
+    assert "stand until the next daily run" in bike.run("ingest", "bike").out
+    earlier, own, _ = bike.run("score", "bike", "--date", TODAY + timedelta(2)).out.splitlines()
+    assert earlier.startswith(f"{TODAY}: incident.")
+    assert "version 1, lead 2." in own
+    assert f"{TODAY}: incident." not in bike.run("score", "bike", "--date", TODAY + timedelta(2)).out
+
+
 def test_a_period_is_scored_on_what_was_issued_by_its_deadline(bike):
     """The target rises by 1 a day, so a level that is a week old misses by 8 or more."""
     bike.deliver(RISING)

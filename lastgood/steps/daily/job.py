@@ -1,7 +1,7 @@
 """The work of each stage of `sequences.DAILY`."""
 
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
 from functools import cached_property
 
 from lastgood import steps
@@ -16,10 +16,12 @@ from lastgood.steps.ingest import take_in
 from lastgood.steps.reissue import reissue
 from lastgood.steps.release.aliases import Serving, resolve_production
 from lastgood.steps.sequences import DAILY, run_stages
+from lastgood.store.monitoring import scores
 from lastgood.store.monitoring.responses import Response
 from lastgood.store.monitoring.scores import DayScore
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Cause
+from lastgood_scoring.window import HISTORY_DAYS
 
 
 @dataclass
@@ -42,6 +44,7 @@ class DailyJob:
     """Whether the source is missing. It is looked up only for `alerts.on_incident`."""
     scores: list[DayScore] = field(init=False, default_factory=list)
     scored_after: int | None = field(init=False, default=None)
+    scoring_began: datetime | None = field(init=False, default=None)
     issued: Issued = field(init=False)
     issue_failure: LastgoodError | None = field(init=False, default=None)
     retrain_request: Response | None = field(init=False, default=None)
@@ -91,11 +94,19 @@ class DailyJob:
             reissue(self.ctx, self.serving.ledger.current)
 
     def score(self, *, again: bool = True) -> None:
-        self.scored_after = prediction_log.last_id(self.ctx.store)
+        self.scored_after, self.scoring_began = prediction_log.last_id(self.ctx.store), self.ctx.now()
         with self.reporter.progress(f"Scoring {self.ctx.name}") as advance:
             self.scores = score(
                 self.ctx, self.serving, self.periods(), quiet=self.is_backfill, again=again, progress=advance
             )
+
+    def earlier_incidents(self) -> list[DayScore]:
+        """The recent periods of an incident that this run scored besides its own, as after a correction."""
+        if not (self.scores and (began := self.scoring_began)):
+            return []
+        shift, first = self.ctx.calendar.shift, self.scores[0].day
+        recent = scores.read(self.ctx.store, self.ctx.name, shift(first, -HISTORY_DAYS), shift(first, -1))
+        return [one for one in recent if one.status == "incident" and one.scored_at and one.scored_at >= began]
 
     def check_health(self) -> None:
         """Run the health checks. They are about today, so a run for an earlier day skips them."""

@@ -143,7 +143,7 @@ class DayScore(DayOutline):
         return self.value < self.limit if METRICS[self.metric].higher_is_better else self.value > self.limit
 
     def in_words(self, style: str = ".3f") -> str:
-        """The metric, its estimate, the limit and the version, as far as the day has them."""
+        """The metric, its estimate, the limit, the version and a lead above 1, as far as the day has them."""
         shown = {"": self.value, "estimated ": self.estimate, "limit ": self.limit}
         figures = ", ".join(
             f"{word}{value:{',.0f' if 'e+' in format(value, style) else style}}"
@@ -151,7 +151,8 @@ class DayScore(DayOutline):
             if value is not None
         )
         known = self.value is not None or self.estimate is not None
-        return f"{METRICS[self.metric].label} {figures}, version {self.version}" if known else ""
+        lead = f", lead {self.lead}" if (self.lead or 1) > 1 else ""
+        return f"{METRICS[self.metric].label} {figures}, version {self.version}{lead}" if known else ""
 
     @property
     def sentence(self) -> str:
