@@ -4,8 +4,8 @@ import warnings
 from contextlib import nullcontext, suppress
 from importlib import import_module
 
-from lastgood.errors import LastgoodError
-from lastgood.home import Home
+from airflow.sdk import Asset
+
 from lastgood.registry.client_settings import client_settings
 
 SERVICES = (
@@ -22,6 +22,7 @@ PARSING = (
     "airflow.providers.standard.operators.empty",
     "airflow.sdk.execution_time.task_runner",
     "airflow.sdk.execution_time.timeout",
+    "airflow.utils.docs",
     "jinja2.ext",
     "lastgood.airflow.approval",
     "lastgood.airflow.dags",
@@ -35,6 +36,7 @@ TASKS = (
     "lastgood.registry.run_record",
     "lastgood.registry.tracking",
     "lastgood.ingest.phases",
+    "lastgood.ingest.publish.failures",
     "lastgood_training.recipes.forecast.fit",
     "lastgood_training.recipes.plain",
     "scipy.optimize",
@@ -45,8 +47,10 @@ TASKS = (
     "lastgood.store.task_runs",
     "matplotlib.backends.backend_agg",
     "pandas.core.arrays.arrow.extension_types",
+    "pandas.io.formats.csvs",
     "PIL.GifImagePlugin",
     "PIL.JpegImagePlugin",
+    "pyarrow.acero",
     "pyarrow.dataset",
     "pyarrow.pandas_compat",
     "pyarrow.parquet",
@@ -59,6 +63,8 @@ def preload_services() -> None:
 
 def preload_parsing() -> None:
     _preload(PARSING)
+    # The first asset with a scheme imports the URI handlers of all providers.
+    Asset("lastgood://preload")
 
 
 def preload_tasks() -> None:
@@ -66,6 +72,10 @@ def preload_tasks() -> None:
     preload_parsing()
     with warnings.catch_warnings(action="ignore"), client_settings():
         _preload(TASKS)
+    from lastgood_training.threads import one_blas_thread
+
+    with one_blas_thread():  # Its first use scans the libraries that are loaded.
+        pass
 
 
 def _preload(modules: tuple[str, ...]) -> None:
@@ -73,27 +83,3 @@ def _preload(modules: tuple[str, ...]) -> None:
     for module in modules:
         with nullcontext() if module.startswith("lastgood") else suppress(ModuleNotFoundError):
             import_module(module)
-
-
-def preload_registry(home: Home) -> None:
-    """Warm up MLflow's client on the home's own database, then close its connections so that forks inherit none."""
-    import sqlalchemy as sa
-
-    from lastgood.registry.tracking import MlflowRegistry
-
-    if home.has_mlflow_server:
-        return
-    registry = MlflowRegistry(home, "any")
-    engines: set[sa.Engine] = set()
-
-    def note(connection: sa.Connection) -> None:
-        engines.add(connection.engine)
-
-    sa.event.listen(sa.Engine, "engine_connect", note)
-    with suppress(LastgoodError):
-        registry.version_of("any")
-        registry.get(1)
-        registry.find("none")
-    sa.event.remove(sa.Engine, "engine_connect", note)
-    for engine in engines:
-        engine.dispose()

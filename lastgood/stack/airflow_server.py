@@ -16,9 +16,12 @@ from lastgood.stack import child, settings
 # On macOS, a process that is forked after system libraries have loaded can crash in them, as in a DNS look-up.
 # The variable lets the tests go the way of macOS on Linux.
 START_METHOD = os.environ.get("LASTGOOD_START_METHOD") or ("fork" if sys.platform == "linux" else "spawn")
+# Python's default of 700 has the API server's start, and each task, spend much of their time looking for garbage.
+OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
     multiprocessing.set_start_method(START_METHOD)
     if START_METHOD == "fork":
         with child.reporting_errors("set-up"), child.loading():
@@ -52,8 +55,7 @@ def _run(part: str, arguments: list[str], preload: Callable[[], None] | None) ->
         with child.loading():
             if preload:
                 preload()
-        # Python's default of 700 new objects has the API server spend much of its start looking for garbage.
-        gc.set_threshold(50_000)
+        gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
         child.run_command("airflow", *arguments)
 
 

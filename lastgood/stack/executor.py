@@ -12,7 +12,7 @@ from airflow.sdk.listener import get_listener_manager
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql.functions import now
 
-from lastgood.airflow.preload import preload_registry, preload_tasks
+from lastgood.airflow.preload import preload_tasks
 from lastgood.home import Home
 from lastgood.stack import child, wakeup
 from lastgood.stack.client import START_SECONDS, direct_session, wait_until
@@ -49,7 +49,10 @@ class WarmExecutor(LocalExecutor):
         with child.loading():
             if multiprocessing.get_start_method() == "fork":
                 preload_tasks()
-                preload_registry(Home.find())
+                # Imported here, since it needs MLflow, which `preload_tasks` imports with Lastgood's settings.
+                from lastgood.registry.warm_up import warm_up
+
+                warm_up(Home.find())
             get_listener_manager()
         # The API for tasks builds its routes at its first request, which takes longer than a task would wait.
         wait_until(_task_api_responds, "the API server", START_SECONDS)

@@ -58,13 +58,14 @@ def pack(table: pa.Table) -> bytes:
 def unpack(contents: Iterable[bytes], schema: pa.Schema) -> pa.Table:
     """Unpack days into one table with this schema, whichever columns each day had when it was packed."""
     runs: list[list[pa.Table]] = []
+    wanted = set(schema.names)
     for content in contents:
         options = pa.ipc.IpcReadOptions(use_threads=False)
         if len(content) >= READ_BY_COLUMN_FROM_BYTES:
             names = pa.ipc.open_stream(content).schema.names
-            options.included_fields = [place for place, name in enumerate(names) if name in schema.names]
+            options.included_fields = [place for place, name in enumerate(names) if name in wanted]
         table = pa.ipc.open_stream(content, options=options).read_all()
-        table = table.select([name for name in table.schema.names if name in schema.names])
+        table = table.select([name for name in table.schema.names if name in wanted])
         if not runs or runs[-1][0].schema != table.schema:
             runs.append([])
         runs[-1].append(table)

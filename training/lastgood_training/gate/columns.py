@@ -212,9 +212,9 @@ class _Dependence:
     def _jumps(self, *keys: Floats | Ints) -> float:
         """Sort by `keys`, and sum the target's jumps between neighbours: of class, or of rank against its trend."""
         order = np.lexsort([*keys, self.series])
-        same_series = np.diff(self.series[order]) == 0
-        steps = np.diff(self.target[order])[same_series]
+        series, steps = self.series[order], np.diff(self.target[order])
+        steps[series[1:] != series[:-1]] = 0
         if self.classifying:
             return float(np.count_nonzero(steps))
-        rises, falls = (np.bincount(self.series[order][1:][same_series], (way * steps).clip(0)) for way in (1, -1))
-        return float(2 * np.minimum(rises, falls).sum())
+        # Twice the lesser of a series' rises and falls is their sum less their difference.
+        return float(np.abs(steps).sum() - np.abs(np.bincount(series[1:], steps)).sum())
