@@ -14,6 +14,7 @@ BENCHMARKS = (
     "parsing",
     "commands",
     "commands_features",
+    "ingest_shapes",
     "aged",
     "console",
     "accuracy --cases washington",
@@ -49,6 +50,7 @@ OWN_COUNT = (
     "retail",
     "retail_daily",
     "commands_features",
+    "ingest_shapes",
     "fleet",
     "trials",
 )

@@ -1,32 +1,26 @@
-"""The features beyond a plain forecast, through the command line, the Python API and HTTP, on simulated data.
+"""The features beyond a plain forecast, through the DAGs' steps, the command line, Python and HTTP, on simulated data.
 
-python -m benchmarks.commands_features [--cases shapes horizon own rows] [--scales 1 20] [--keep FOLDER]
+python -m benchmarks.commands_features [--cases horizon own rows] [--scales 1 20] [--keep FOLDER]
 
-A command is a new process. The API's calls share one that has its imports, as a notebook does. A request's CPU time is
-the server's. Each is run once. At scale 1 there are 50 series for 400 days, or 15,000 rows to classify.
+At scale 1 there are 50 series for 400 days, or 15,000 rows to classify.
 """
 
-import argparse
-import http.client
-import json
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
-from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import psutil
+from deltalake import write_deltalake
 
-import lastgood as library
 from benchmarks import chain, serve
-from benchmarks.measure import NAME, lastgood, print_header, print_row, write_pipeline
+from benchmarks.measure import write_pipeline
+from benchmarks.timer import Timer, run_cases
 
 SERIES, DAYS, ROWS = 50, 400, 15_000
+TODAY = datetime.now(UTC).date()
 SALES = {"time": "date", "series": ["store", "item"]}
 MODEL = {"target": "units", "features": ["price", "promotion"]}
+ONE = "S0/I00000"
 OWN_CODE = """
 def prepare(rows):
     return rows.assign(discount=rows["price"] * rows["promotion"])
@@ -40,190 +34,127 @@ class Average:
 """
 
 
-@dataclass(frozen=True)
-class Timer:
-    """Runs something in its home, and prints a row of the table."""
-
-    home: Path
-
-    def command(self, words: str, label: str = "") -> None:
-        cost = lastgood(self.home, words.replace("NAME", NAME))
-        self._print(label or f"`{words}`", "command", cost.seconds, cost.cpu_seconds, f"{cost.megabytes:,.0f}")
-
-    def call(self, method: str, *arguments: object, label: str = "", **options: object) -> object:
-        with self._timing(label or f"`{method}`", "Python", time.process_time):
-            return getattr(library.open_pipeline(NAME, self.home), method)(*arguments, **options)
-
-    @contextmanager
-    def serving(self) -> Iterator[Callable[..., None]]:
-        with serve.running("lastgood serve", self.home, "/health") as port:
-            [server] = psutil.Process().children()
-
-            def request(label: str, route: str, rows: pd.DataFrame | None = None) -> None:
-                body = None if rows is None else f'{{"rows": {rows.to_json(orient="records", date_format="iso")}}}'
-                with (
-                    closing(http.client.HTTPConnection("127.0.0.1", port)) as connection,
-                    self._timing(label, "HTTP", lambda: sum(server.cpu_times()[:2])),
-                ):
-                    connection.request("POST" if body else "GET", f"/{NAME}/{route}", body)
-                    content = connection.getresponse().read()
-                if not json.loads(content).get("rows"):
-                    raise SystemExit(f"{route} answered {content[:500]!r}")
-
-            yield request
-
-    @contextmanager
-    def _timing(self, label: str, through: str, cpu: Callable[[], float]) -> Iterator[None]:
-        wall, used = time.perf_counter(), cpu()
-        yield
-        self._print(label, through, time.perf_counter() - wall, cpu() - used, "")
-
-    def _print(self, label: str, through: str, seconds: float, cpu_seconds: float, megabytes: str) -> None:
-        print_row(label, through, f"{seconds:.2f}", f"{cpu_seconds:.2f}", megabytes)
+def day(after: int) -> date:
+    return TODAY + timedelta(after)
 
 
-def sales(scale: int) -> list[pd.DataFrame]:
-    return list(chain.simulate(SERIES * scale, DAYS + 2 * chain.HORIZON, seed=scale))
-
-
-def shapes(folder: Path, scale: int) -> None:
-    """The first ingest of each, and for a growing file the next day's."""
-    days = sales(scale)[:DAYS]
-    rows = pd.concat(days, ignore_index=True)
-
-    def home(name: str, source: dict, model: dict = MODEL) -> Timer:
-        write_pipeline(folder / name, {"source": SALES | {"path": "data"} | source, "model": model})
-        (folder / name / "data").mkdir()
-        return Timer(folder / name)
-
-    def daily_files(label: str, ending: str, write: Callable[[pd.DataFrame, Path], object]) -> None:
-        timer = home(label, {})
-        for number, day in enumerate(days):
-            write(day, timer.home / f"data/{number:03}.{ending}")
-        timer.command("ingest NAME", f"`ingest`, {DAYS} files: {label}")
-
-    daily_files("CSV", "csv", lambda day, file: day.to_csv(file, index=False))
-    daily_files("decimal commas", "csv", lambda day, file: day.to_csv(file, index=False, sep=";", decimal=","))
-    daily_files("NA cells", "csv", lambda day, file: day.replace({"units": {3: None}}).to_csv(file, na_rep="NA"))
-    daily_files("Parquet", "parquet", lambda day, file: day.to_parquet(file))
-    for ending, write in {
-        "csv": lambda some, file: some.to_csv(file, index=False),
-        "parquet": lambda some, file: some.to_parquet(file, row_group_size=100_000),
-        "jsonl": lambda some, file: some.to_json(file, orient="records", lines=True, date_format="iso"),
-    }.items():
-        timer = home(f"one {ending}", {"path": f"data/sales.{ending}"})
-        for label, some in (("first", rows[: -len(days[-1])]), ("a day more", rows)):
-            write(some, timer.home / f"data/sales.{ending}")
-            timer.command("ingest NAME", f"`ingest`, one .{ending} file, {label}")
-    timer.command("ingest NAME --undo")
-
-    timer = home("wide", {"layout": "wide", "series": "series"}, {"target": "units"})
-    wide = rows.pivot(index=["store", "item"], columns="date", values="units").rename(columns=lambda day: day.date())
-    wide.set_axis(wide.index.map("-".join)).rename_axis("series").to_csv(timer.home / "data/wide.csv")
-    timer.command("init data/wide.csv --name other --target units", "`init`, a column for each date")
-    timer.command("ingest NAME", "`ingest`, a column for each date")
-
-    timer = home("events", {"frequency": "1d", "aggregate": {"orders": "count"}}, {"target": "orders"})
-    events = rows.loc[rows.index.repeat(rows["units"].astype(int)), ["date", "store", "item", "price"]]
-    events["date"] += pd.to_timedelta(np.random.default_rng(0).integers(86_400, size=len(events)), unit="s")
-    events.sort_values("date").to_csv(timer.home / "data/log.csv", index=False)
-    timer.command("ingest NAME", "`ingest`, a log of events")
+def sales(scale: int) -> pd.DataFrame:
+    """The rows of `DAYS` days before today and of two horizons from today on, since only those can be overridden."""
+    rows = pd.concat(chain.simulate(SERIES * scale, DAYS + 2 * chain.HORIZON, seed=scale), ignore_index=True)
+    return rows.assign(date=rows["date"] + (TODAY - chain.day(DAYS))).astype({"store": str, "item": str})
 
 
 def horizon(home: Path, scale: int) -> None:
-    """Four weeks ahead, with a join, quantiles, holidays, totals, slices and two outputs."""
-    days, first, timer = sales(scale), chain.day(DAYS), Timer(home)
+    """Four weeks ahead from a Delta table, with stock-outs, a past feature, new series, sums, overrides and outputs."""
+    rows, random, timer = sales(scale), np.random.default_rng(scale), Timer(home)
     join = {"plan": {"path": "plan.parquet", "time": "date", "on": ["store", "item"]}}
     model = MODEL | {"horizon": "28d", "quantiles": [0.1, 0.9], "holidays": "US", "totals": ["store", "all"]}
+    model |= {"windows": ["7d", "month"], "available": "in_stock", "past_features": ["views"]}
     outputs = [{"path": "out/{date}.parquet"}, {"url": "sqlite:///warehouse.db", "table": "forecast"}]
-    source = SALES | {"path": "sales", "join": join}
-    write_pipeline(home, {"source": source, "model": model, "gate": {"slices": ["store"]}, "outputs": outputs})
-    chain.deliver([day.drop(columns="units") for day in days], home / "plan.parquet")
-    sold = [day.drop(columns=["price", "promotion"]) for day in days]
-    chain.deliver(sold[: DAYS + 8], home / "sales/sold.parquet")
+    outputs += [{"path": f"out/{what}.csv", "what": what} for what in ("windows", "totals")]
+    document = {"source": SALES | {"path": "sales", "join": join}, "model": model, "gate": {"slices": ["store"]}}
+    write_pipeline(home, document | {"outputs": outputs, "overrides": {"path": "overrides.csv"}})
+    is_new = rows["item"].str.endswith("4")
+    rows = rows[~is_new | (rows["date"] >= str(day(-8)))]
+    chain.deliver([rows.drop(columns="units")], home / "plan.parquet")
+    planned = rows.loc[rows["date"].between(str(day(1)), str(day(28))), ["date", "store", "item"]]
+    planned.sample(frac=0.05, random_state=scale).assign(factor=1.2, reason="Fair").to_csv(home / "overrides.csv")
+    sold = rows.drop(columns=["price", "promotion"])
+    sold = sold.assign(in_stock=random.random(len(sold)) > 0.03, views=random.poisson(5 + 3 * sold["units"]))
+
+    def deliver(first: int, last: int) -> None:
+        some = sold[sold["date"].between(str(day(first)), str(day(last)))]
+        write_deltalake(home / "sales", some.reset_index(drop=True), mode="append")
+
+    deliver(-DAYS, -6)
+    timer.command("validate --all")
     timer.command("ingest NAME")
-    timer.command(f"train NAME --date {first}")
-    timer.command(f"forecast NAME --date {first}")
-    timer.command(f"score NAME --date {first}")
-    timer.call("status", label="`status`, with the imports")
-    timer.call("score", chain.day(DAYS + 1), chain.day(DAYS + 7), label="`score`, a week")
-    timer.call("forecast", chain.day(DAYS + 8))
-    timer.call("predict", date=chain.day(DAYS + 8))
-    for table in ("data", "forecasts", "totals", "leads"):
-        timer.call("table", table, label=f"`table`, {table}")
-    timer.call("status")
-    timer.command("export NAME forecasts --out forecasts.csv")
+    timer.retrain(day(-5))
+    for after in (-5, -4, -3):
+        deliver(after, after)
+        timer.daily(day(after))
+    deliver(-2, -2)
+    timer.call("score", day(-2))
+    deliver(-1, -1)
+    timer.command("score --all")
+    timer.call("forecast")
+    timer.call("predict")
+    timer.command(f"explain NAME --series {ONE}")
+    timer.command(f"override NAME --series store=S1 --from {day(2)} --factor 1.1 --reason Fair")
+    timer.command("export NAME issues --out issues.csv")
     timer.command("report NAME")
+    timer.call("override", ONE, day(3), value=9, reason="Order")
+    timer.call("overrides")
+    for label, series in {"a series": ONE, "a new series": "S0/I00004", "all series": ""}.items():
+        timer.call("explain", series, label=label)
+        timer.call("what_if", {"price": "-10%"}, series, label=label)
+    for table in ("data", "forecasts", "totals", "windows", "issues", "accuracy", "leads"):
+        timer.call("table", table, label=table)
+    timer.call("status")
     with timer.serving() as request:
+        what_if = rows[rows["date"] == str(day(1))].drop(columns="units").assign(promotion=1)
         for attempt in ("first", "again"):
-            request(f"one series' forecast, {attempt}", "forecast?series=S0/I00000")
-            request(f"all forecasts, {attempt}", "forecast")
-            what_if = days[DAYS + 8].rename(columns={"date": "time"}).drop(columns="units").assign(promotion=1)
-            request(f"what if, one series, {attempt}", "predict", what_if[:1])
-        request("what if, all series", "predict", what_if)
+            for route in ("forecast", "windows", "issues", "accuracy", "explain"):
+                request(f"{route}?series={ONE}", attempt)
+            request("predict", f"one series, {attempt}", what_if[:1])
+        for route in ("forecast", "totals", "windows", "accuracy", "overrides"):
+            request(route)
+        request("predict", "all series", what_if)
+        request("overrides", "a new one", {"series": ONE, "from": str(day(4)), "value": 9, "reason": "Order"})
 
 
 def own(home: Path, scale: int) -> None:
-    """Candidates with the user's estimator, features and recipe, a trial, and approval."""
+    """An ensemble of the user's estimator, features and recipe, then approval, a trial and a challenger."""
     candidates = [
         {"name": "ridge", "estimator": "sklearn.linear_model.Ridge", "prepare": "mine.py:prepare"},
         {"name": "average", "recipe": "mine.py:Average"},
     ]
     model, timer = MODEL | {"horizon": "7d"}, Timer(home)
     document = {"source": SALES | {"path": "sales.parquet"}, "gate": {"approval": True}}
-    write_pipeline(home, document | {"model": model | {"candidates": candidates}})
+    write_pipeline(home, document | {"model": model | {"candidates": candidates, "ensemble": True}})
     (home / "pipelines/mine.py").write_text(OWN_CODE)
-    chain.deliver(sales(scale), home / "sales.parquet")
-    timer.command(f"train NAME --date {chain.day(DAYS)}", "`train`, two candidates")
-    timer.command("approve NAME")
-    timer.command(f"score NAME --date {chain.day(DAYS)}")
-    timer.call("status", label="`status`, with the imports")
-    timer.call("predict", date=chain.day(DAYS + 1))
+    chain.deliver([sales(scale)[: DAYS * SERIES * scale]], home / "sales.parquet")
+    timer.command(f"train --all --date {day(-8)}", "`train --all`, an ensemble")
+    timer.call("approve")
+    timer.daily(day(-8), "an ensemble")
+    timer.call("explain", ONE, label="an ensemble")
     write_pipeline(home, document | {"model": model | {"estimator": "sklearn.linear_model.Ridge"}})
-    timer.call("try_settings", {"model.params.alpha": 30}, chain.day(DAYS + 7))
-    timer.call("train", chain.day(DAYS + 7), label="`train`, Ridge, against production")
-    timer.call("score", chain.day(DAYS + 7), label="`score`, beside any challenger")
+    timer.call("train", day(-1), label="Ridge, against production")
+    timer.call("try_settings", {"model.params.alpha": 30}, day(-1))
+    timer.daily(day(-1), "beside any challenger")
 
 
 def rows(home: Path, scale: int) -> None:
-    """A classifier whose labels come a week late, in files of their own."""
+    """A classifier with reasons and a decision, whose labels come a week late, in files of their own."""
     table, timer = serve.simulate("2024-01-01", 120, ROWS * scale, seed=scale), Timer(home)
     model = {"target": "left", "task": "classification", "features": [*serve.NUMBERS, "plan", "region"]}
-    write_pipeline(home, {"source": {"path": "data", "time": "time", "key": "id", "delay": "7d"}, "model": model})
+    model |= {"reasons": 3, "decision": {"top": 20 * scale}}
+    source = {"path": "data", "time": "time", "key": "id", "delay": "7d"}
+    outputs = [{"url": "sqlite:///warehouse.db", "table": "calls"}]
+    write_pipeline(home, {"source": source, "model": model, "outputs": outputs})
     (home / "data").mkdir()
-
-    def deliver(some: pd.DataFrame) -> None:
-        for day, part in some.groupby(some["time"].str[:10]):
-            part.drop(columns="left").to_csv(home / f"data/{day}.csv", index=False)
-            part[["id", "left"]].to_csv(home / f"data/{day}-labels.csv", index=False)
-
-    deliver(table[table["time"] < "2024-04-29"])
-    timer.command("ingest NAME", "`ingest`, 238 files")
-    deliver(last := table[table["time"] >= "2024-04-29"])
-    timer.command("ingest NAME", "`ingest`, a day more")
-    timer.command("train NAME --date 2024-04-07")
-    timer.command("score NAME --date 2024-04-08")
-    timer.call("status", label="`status`, with the imports")
-    timer.call("score", "2024-04-09", "2024-04-22", label="`score`, two weeks")
-    timer.call("predict", table.drop(columns="left"), label="`predict`, all rows")
-    for name in ("forecasts", "drift"):
-        timer.call("table", name, label=f"`table`, {name}")
+    for name, part in table.groupby(table["time"].str[:10]):
+        part.drop(columns="left").to_csv(home / f"data/{name}.csv", index=False)
+        part[["id", "left"]].to_csv(home / f"data/{name}-labels.csv", index=False)
+    timer.call("ingest", label="240 files")
+    timer.retrain(date(2024, 4, 7))
+    timer.daily(date(2024, 4, 8))
+    timer.command("score NAME --date 2024-04-09")
+    timer.call("score", "2024-04-10", "2024-04-21", label="12 days")
+    timer.call("predict", table.drop(columns="left"), label="all rows")
+    for name in ("forecasts", "drift", "selected"):
+        selected = timer.call("table", name, label=name)
+    timer.call("explain", key=(key := selected["id"].iloc[0]))
+    timer.command(f"explain NAME --key {key}")
+    timer.command("export NAME selected --out calls.csv")
     timer.command("report NAME")
     with timer.serving() as request:
+        last = table[table["time"] >= "2024-04-29"].drop(columns="left")
         for label, some in (("one row, first", last[:1]), ("one row, again", last[1:2]), ("a day's rows", last)):
-            request(label, "predict", some.drop(columns="left"))
+            request("predict", label, some)
+        request("selected")
+        request(f"explain?key={key}")
 
-
-CASES = {case.__name__: case for case in (shapes, horizon, own, rows)}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--scales", type=int, nargs="+", default=[1, 20])
-    parser.add_argument("--keep", type=Path, help="build the homes here, and keep them")
-    chosen = parser.parse_args()
-    with nullcontext(chosen.keep.resolve()) if chosen.keep else tempfile.TemporaryDirectory() as root:
-        for case in chosen.cases:
-            for times in chosen.scales:
-                print_header(f"{case}, scale {times}", "Through", "Seconds", "CPU seconds", "Peak MB")
-                CASES[case](Path(root, f"{case}-{times}"), times)
+    run_cases(__doc__, [horizon, own, rows])
