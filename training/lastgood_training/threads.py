@@ -16,10 +16,15 @@ _Result = TypeVar("_Result")
 _MOST_ROWS = 200_000
 
 
-def suits_threads(settings: Settings, rows: pd.DataFrame) -> bool:
-    """Whether fits and predictions on these rows may run at once. The user's code is never taken to be thread-safe."""
+def is_thread_safe(settings: Settings) -> bool:
+    """Whether fits and predictions with these settings may run at once. The user's code never may."""
     is_wrapped = settings.members or settings.estimator or settings.prepare or settings.past_features
-    return settings.recipe_spec.thread_safe and not is_wrapped and len(rows) <= _MOST_ROWS
+    return settings.recipe_spec.thread_safe and not is_wrapped
+
+
+def suits_threads(settings: Settings, rows: pd.DataFrame) -> bool:
+    """Whether a retrain on these rows uses two threads: they must be safe, and cost little memory."""
+    return is_thread_safe(settings) and len(rows) <= _MOST_ROWS
 
 
 def in_two_threads(jobs: Sequence[Callable[[], _Result]]) -> list[_Result]:

@@ -1,9 +1,10 @@
 """`lastgood try`: compares changed settings with the file's on one holdout. It registers, sends and moves nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from lastgood.progress import Progress, silent
 from lastgood.registry.interface import TrialRun
 from lastgood.steps.train import candidates, training
 from lastgood.steps.train.candidates import Measurement
-from lastgood.steps.train.quality import check_quality
+from lastgood.steps.train.quality import check_quality, serving_model
 from lastgood.steps.train.user_code import with_code
 from lastgood.store.versions import ledger, version_records
 from lastgood.store.versions.version_records import VersionRecord
@@ -30,6 +31,7 @@ from lastgood_training.fitting import Fitter, ShardFit, fingerprint, fit, rememb
 from lastgood_training.gate.base import CheckResult, verdict_of
 from lastgood_training.metrics import METRICS, Difference
 from lastgood_training.table import TrainingTable
+from lastgood_training.threads import in_two_threads, is_thread_safe
 
 _GATE_WOULD = {"passed": "pass it", "refused": "refuse it", "needs_approval": "make it wait for approval"}
 # Two fits of the same settings do not differ by this share of the metric, so a larger difference needs no refits.
@@ -121,17 +123,11 @@ def try_settings(
         name = " ".join(f"{key}={value}" for key, value in one.items())
         contexts[name] = replace(ctx, pipeline=ctx.pipeline.with_model(with_settings(ctx.pipeline, one).model))
         training.checked_settings(contexts[name])
-    measurements, trials, shared = list[Measurement](), [], remembering()
-    baseline = None
-    for done, (name, own) in enumerate(contexts.items()):
-        progress(done, len(contexts))
-        trial, held_out = _trial(own, name, day, baseline, shared)
-        baseline = baseline if done else held_out
-        measured = _measurement(name, held_out) if held_out else Measurement(name, failure=trial.failure)
-        trials.append(trial)
-        measurements.append(measured)
+    trials, measurements = _compare(ctx, contexts, day, progress)
+    for own, trial, measured in zip(contexts.values(), trials, measurements, strict=True):
         tags = {"trial": "true", "gate": "refused" if trial.failure else verdict_of(trial.checks)}
-        ctx.registry.log_trial(TrialRun(f"try {name}", day, own.settings, measured.metrics, measured.failure, tags))
+        run = TrialRun(f"try {trial.name}", day, own.settings, measured.metrics, measured.failure, tags)
+        ctx.registry.log_trial(run)
     ranked = candidates.by_merit(measurements, ctx.settings)
     if not ranked:
         raise LastgoodError(f"{ctx.name}: no trial could be trained. {measurements[0].failure}")
@@ -169,40 +165,98 @@ def _of_base(ctx: PipelineContext, base: Home) -> tuple[dict[str, PipelineContex
     return contexts, ["The base's `model` and code were tried on the rows that this home's `source` gives."]
 
 
-def _trial(
-    ctx: PipelineContext, name: str, day: date, baseline: Candidate | None, shared: Fitter
-) -> tuple[Trial, Candidate | None]:
-    """Fit, measure and gate one trial's settings. Returns the trial, and its holdout fit unless that failed.
+@dataclass(frozen=True)
+class _Attempt:
+    """One trial's settings, fitted and measured on the holdout."""
+
+    ctx: PipelineContext
+    measurement: Measurement
+    fitter: Fitter
+    held_out: Candidate | None = None
+    """None if the fit failed."""
+    stored: VersionRecord | None = None
+    """The version that stands in for the fit, if a retrain has made it."""
+
+
+def _compare(
+    ctx: PipelineContext, contexts: Mapping[str, PipelineContext], day: date, progress: Progress
+) -> tuple[list[Trial], list[Measurement]]:
+    """Measure every trial, and then gate each and refit those whose difference may be noise. The first is the baseline.
+
+    The jobs of each stage are independent, so they run two at a time unless a trial or production runs the user's code.
+    """
+    production = serving_model(ctx, ledger.read(ctx.store, ctx.name))[0]
+    every = [one.settings for one in contexts.values()] + ([production.metadata.settings] if production else [])
+    done, planned = count(1), 2 * len(contexts)
+
+    def counted(job: Callable[[], Any]) -> Any:
+        result = job()
+        progress(next(done), planned)
+        return result
+
+    def run(jobs: list[Callable[[], Any]]) -> list[Any]:
+        jobs = [partial(counted, job) for job in jobs]
+        return in_two_threads(jobs) if all(map(is_thread_safe, every)) else [job() for job in jobs]
+
+    progress(0, planned)
+    shared = remembering()
+    attempts: list[_Attempt] = run(
+        [partial(_attempt, own, name, day, shared, place == 0) for place, (name, own) in enumerate(contexts.items())]
+    )
+    first, changes, refits = attempts[0], {}, []
+    for one in attempts[1:]:
+        if first.held_out and one.held_out:
+            changes[one.measurement.name] = change = candidates.compare(
+                one.measurement, first.measurement, ctx.settings
+            )
+            is_small = abs(change.value) < _BEYOND_REFITS * abs(candidates.value_of(one.measurement, one.ctx.settings))
+            if is_small and (change.clearly_better or change.clearly_worse):
+                refits += [partial(_refit, one, day, share) for share in _LEFT_OUT]
+    planned += len(refits)
+    gates = [partial(_gate, one, day, None if one is first else first.held_out) for one in attempts]
+    results = run([*refits, *gates])
+    refitted = [one for one in results[: len(refits)] if not one.failure]
+    trials = []
+    for trial in results[len(refits) :]:
+        values = [candidates.value_of(one, ctx.settings) for one in refitted if one.name == trial.name]
+        found = _with_refit_noise(changes[trial.name], [trial.holdout, *values]) if values else changes.get(trial.name)
+        trials.append(replace(trial, difference=found))
+    return trials, [one.measurement for one in attempts]
+
+
+def _attempt(ctx: PipelineContext, name: str, day: date, shared: Fitter, is_baseline: bool) -> _Attempt:
+    """Fit and measure one trial's settings. A failure is returned, not raised.
 
     `shared` keeps the baseline's fits and production's, which the gate needs again for every trial.
     """
     try:
         settings, rows = training.checked_settings(ctx), training.training_rows(ctx, day)
-        fitter = partial(_fit_once, settings, remembering(), shared) if baseline else shared
-        stored = _stored(ctx, rows, settings)
-        held_out = stored[1] if stored else measure(rows, settings, fitter)
+        fitter = shared if is_baseline else partial(_fit_once, settings, remembering(), shared)
+        stored, held_out = _stored(ctx, rows, settings) or (None, measure(rows, settings, fitter))
     except UnavailableError:
         raise
     except (Exception, SystemExit) as error:
-        return Trial(name, None, None, [], str(error) or type(error).__name__), None
-    measured = _measurement(name, held_out)
-    value = candidates.value_of(measured, ctx.settings)
-    change = candidates.compare(measured, _measurement("baseline", baseline), ctx.settings) if baseline else None
-    if change and (change.clearly_better or change.clearly_worse) and abs(change.value) < _BEYOND_REFITS * abs(value):
-        change = _with_refit_noise(change, ctx, day, value)
+        return _Attempt(ctx, Measurement(name, failure=str(error) or type(error).__name__), shared)
+    return _Attempt(ctx, Measurement(name, held_out.holdout, held_out.model.metadata.metrics), fitter, held_out, stored)
+
+
+def _gate(attempt: _Attempt, day: date, baseline: Candidate | None) -> Trial:
+    """Make the fit that would serve, and run the gate's checks on it."""
+    ctx, name, candidate = attempt.ctx, attempt.measurement.name, attempt.held_out
+    if candidate is None:
+        return Trial(name, None, None, [], attempt.measurement.failure)
+    value, settings = candidates.value_of(attempt.measurement, ctx.settings), candidate.model.metadata.settings
     try:
-        if stored and (checks := _passed_as_production(ctx, stored[0])):
-            return Trial(name, value, change, checks), held_out
-        candidate = held_out if stored else training.fit_candidate(ctx, rows, settings, fitter, held_out)
-        return Trial(name, value, change, check_quality(ctx, candidate, fitter, baseline)), held_out
+        if not attempt.stored:
+            rows = training.training_rows(ctx, day)
+            candidate = training.fit_candidate(ctx, rows, settings, attempt.fitter, candidate)
+        elif checks := _passed_as_production(ctx, attempt.stored):
+            return Trial(name, value, None, checks)
+        return Trial(name, value, None, check_quality(ctx, candidate, attempt.fitter, baseline))
     except UnavailableError:
         raise
     except (LastgoodError, ValueError) as error:
-        return Trial(name, value, change, [], str(error)), held_out
-
-
-def _measurement(name: str, held_out: Candidate) -> Measurement:
-    return Measurement(name, held_out.holdout, held_out.model.metadata.metrics)
+        return Trial(name, value, None, [], str(error))
 
 
 def _fit_once(own_settings: Settings, own: Fitter, shared: Fitter, rows: pd.DataFrame, settings: Settings) -> ShardFit:
@@ -226,19 +280,20 @@ def _passed_as_production(ctx: PipelineContext, record: VersionRecord) -> list[C
     return [CheckResult.from_json(one) for one in record.checks or ()] if is_settled else []
 
 
-def _with_refit_noise(change: Difference, ctx: PipelineContext, day: date, value: float) -> Difference:
-    """Widen the interval by how much the metric moves when the same settings are fitted again.
+def _refit(attempt: _Attempt, day: date, share: float) -> Measurement:
+    """Measure the same settings again, fitted without that share of the oldest rows. Only the metrics are kept."""
+
+    def without_oldest(rows: pd.DataFrame, settings: Settings) -> ShardFit:
+        return fit(rows.iloc[int(np.ceil(share * len(rows))) :], settings)
+
+    return replace(candidates.measure(attempt.ctx, attempt.measurement.name, day, without_oldest), holdout=None)
+
+
+def _with_refit_noise(change: Difference, values: Sequence[float]) -> Difference:
+    """Widen the interval by the spread of the metric's `values` over several fits of the same settings.
 
     Resampling the holdout shows only that these two fits differ, as any two fits do.
     """
-    refits = [candidates.measure(ctx, "refit", day, partial(_fit_without_oldest, share)) for share in _LEFT_OUT]
-    values = [value, *(candidates.value_of(one, ctx.settings) for one in refits if not one.failure)]
-    if len(values) == 1:
-        return change
     refit_margin = stdtrit(len(values) - 1, 0.95) * np.sqrt(2) * np.std(values, ddof=1)
     margin = float(np.hypot(change.high - change.value, refit_margin))
     return replace(change, low=change.value - margin, high=change.value + margin)
-
-
-def _fit_without_oldest(share: float, rows: pd.DataFrame, settings: Settings) -> ShardFit:
-    return fit(rows.iloc[int(np.ceil(share * len(rows))) :], settings)
