@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import city
-from benchmarks.measure import NAME, lastgood, parser_for, print_header, print_row, typical, write_pipeline
+from benchmarks.measure import NAME, lastgood, parser_for, print_side_by_side, write_pipeline
 
 DOCUMENT = city.document("rides.csv")
 
@@ -26,14 +26,11 @@ def main() -> None:
         city.deliver(city.simulate(options.stations, days + 1), range(days + 1), home / "rides.csv")
         lastgood(home, f"ingest {NAME}")
         lastgood(home, f"status {NAME}")  # It makes MLflow's database.
-        costs = {"`train`": lastgood(home, f"train {NAME} --date {city.day(days)}")}
+        costs = {"`train`": [lastgood(home, f"train {NAME} --date {city.day(days)}")]}
         for label, day in {"`try`, on production's rows": days, "`try`, a day later": days + 1}.items():
             command = f"try {NAME} {trial} --date {city.day(day)}"
-            costs[label] = typical([lastgood(home, command) for _ in range(options.runs)])
-    print_header(f"{options.stations} series, {days} days", "Seconds", "CPU s", "Ratio of CPU", "Peak MB")
-    for label, cost in costs.items():
-        ratio = cost.cpu_seconds / costs["`train`"].cpu_seconds
-        print_row(label, f"{cost.seconds:.3g}", f"{cost.cpu_seconds:.3g}", f"{ratio:.2f}", f"{cost.megabytes:,.0f}")
+            costs[label] = [lastgood(home, command) for _ in range(options.runs)]
+    print_side_by_side(f"{options.stations} series, {days} days", costs)
 
 
 if __name__ == "__main__":
