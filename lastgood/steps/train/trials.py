@@ -42,11 +42,13 @@ _LEFT_OUT = (0.005, 0.01, 0.015)
 
 @dataclass(frozen=True)
 class Trial:
+    """One set of settings in `lastgood try`, with its holdout metric and the gate's checks."""
+
     name: str
     holdout: float | None
     """The metric's value, or None if the trial failed."""
     difference: Difference | None
-    """From the first trial, with a 90% confidence interval that allows for the noise of refitting."""
+    """Its metric less the first trial's, with a 90% confidence interval that allows for the noise of refitting."""
     checks: list[CheckResult]
     failure: str | None = None
 
