@@ -206,7 +206,10 @@ def build(pipeline: Pipeline, model: ModelSection) -> DAG:
             tasks["request_retrain"] = [Step(work=request_retrain, outlets=asset, trigger_rule=TriggerRule.NONE_FAILED)]
         link(DAILY, tasks)
         last_tasks = dag.leaves
-        end_with_outputs(pipeline, last_tasks)
+        # The check and its branches change no prediction, so the outputs run beside them.
+        checking = {"check", *BRANCH_OF.values()}
+        others = [task for task in dag.tasks if task.task_id not in checking]
+        end_with_outputs(pipeline, [task for task in others if task.downstream_task_ids <= checking])
         if pipeline.alerts.heartbeat:
             # As a teardown it runs after a failure too, and leaves that run red.
             last_tasks >> Step(work=heartbeat).as_teardown()

@@ -86,7 +86,7 @@ def replace(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
 
 def synchronise(ctx: PipelineContext, kinds: Collection[str], standing: Mapping[str, tuple[str, str]]) -> None:
     """Record the notices in `standing`, which gives a key and a text by kind, and end all others of these kinds."""
-    recorded = {notice.kind for notice in notices.read(ctx.store, ctx.name)}
+    recorded = notices.kinds(ctx.store, ctx.name)
     for kind in kinds:
         if kind in standing:
             replace(ctx, kind, *standing[kind])

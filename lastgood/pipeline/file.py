@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Self, get_args
 from zoneinfo import ZoneInfo
 
@@ -157,7 +158,7 @@ class Pipeline:
         """Whether it has a NAME_ingest DAG: with `source.schedule`, or with no model and so no other DAG."""
         return bool(self.source.schedule) or self.model is None
 
-    @property
+    @cached_property
     def settings(self) -> Settings:
         """The `Settings` that the file alone gives. `PipelineContext.settings` adds the frequency of the data."""
         return self.settings_for(self.calendar_for(self.source.period or "day", 0))

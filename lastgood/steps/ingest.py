@@ -221,7 +221,7 @@ def _reversed(
 
 def _update_predictions(ctx: PipelineContext, action: Literal["ingest", "undo", "redo"]) -> None:
     """Bring the predictions of timed rows, and the lists of `model.decision`, up to date on the days changed last."""
-    if not (ctx.pipeline.model and ctx.pipeline.timed and ctx.settings.key):
+    if not (ctx.pipeline.model and ctx.pipeline.timed and ctx.pipeline.settings.key):
         return
     from lastgood.store.predictions import prediction_columns  # Deferred, as it needs pandas.
 

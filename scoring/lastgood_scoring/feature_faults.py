@@ -61,13 +61,13 @@ class Daily:
 
 def daily_features(window: Window) -> dict[str, Daily]:
     """Daily statistics of each numeric feature."""
-    names = [name for name in window.settings.features if name in window.rows and not is_text(window.rows[name])]
+    names = [name for name, column in window.features.items() if not is_text(column)]
     if not (names and window.names):
         return {}
     every = -(-len(window.names) // MAX_SERIES)
     rows = np.flatnonzero(window.series % every == 0)
     cube = np.full((len(names), len(window.span), -(-len(window.names) // every), window.grid.slots), np.nan)
-    values = np.array([window.rows[name].to_numpy(dtype=float, na_value=np.nan)[rows] for name in names])
+    values = np.array([window.features[name].to_numpy(dtype=float, na_value=np.nan)[rows] for name in names])
     cells = (window.days[rows], window.series[rows] // every, window.slots[rows])
     cube[(slice(None), *cells)] = np.where(np.isfinite(values), values, np.nan)
     count = (~np.isnan(cube)).sum(axis=3)
@@ -128,8 +128,9 @@ def _cell_faults(
     by_day = np.split(order, np.flatnonzero(np.diff(window.days[order])) + 1)
     rows = np.concatenate([some[sampled(len(some), SAMPLED_ROWS)] for some in by_day])
     places, ahead = window.days[rows], np.isnan(window.target[rows])
-    for name in (name for name in window.settings.features if name in window.rows):
-        cells = window.rows[name].iloc[rows]
+    is_whole = np.array_equal(rows, np.arange(len(window.days)))
+    for name, whole in window.features.items():
+        cells = whole if is_whole else whole.iloc[rows]
         column = SampledColumn.of(cells, trained_on.get(name, ()))
         empty = np.isnan(column.values)
         if column.categories is None and not (empty & ~ahead).any():

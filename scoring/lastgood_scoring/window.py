@@ -57,6 +57,11 @@ class Window:
         return self.settings.calendar
 
     @cached_property
+    def features(self) -> dict[str, pd.Series]:
+        """The columns of the features that the rows have."""
+        return {name: self.rows[name] for name in self.settings.features if name in self.rows}
+
+    @cached_property
     def available(self) -> Mask:
         """For each row, whether its target shows demand."""
         return is_available(self.rows, self.settings)

@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-import pytest
-
 from tests.support.homes import RIDES_SOURCE
 
 SCORE = """
@@ -39,7 +37,6 @@ print(lightgbm.LGBMRegressor(verbose=-1).fit([[1], [2]], [4, 6]).score([[1], [2]
 """
 
 
-@pytest.mark.slow
 def test_the_default_recipe_starts_without_scikit_learn_and_users_code_still_gets_all_of_lightgbm(project):
     project.pipeline(source=RIDES_SOURCE, model={"target": "rides"})
     printed = subprocess.check_output([sys.executable, "-c", OWN_ESTIMATOR_AFTER_THE_RECIPE, project.root], text=True)

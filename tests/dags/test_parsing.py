@@ -24,6 +24,7 @@ print(json.dumps({
             "zone": str(getattr(dag.timetable, "timezone", None)),
             "described": bool(dag.description and "lastgood" in dag.tags and not dag.catchup),
             "patience": sorted({(task.retries, task.retry_delay.seconds) for task in dag.tasks}),
+            "upstream": {task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks},
             "timed_out": all(task.execution_timeout for task in dag.tasks),
         }
         for name, dag in bag.dags.items()
@@ -33,14 +34,19 @@ print(json.dumps({
 
 
 def test_parsing_builds_the_dags_of_sound_pipelines_without_libraries_or_connections(project, tmp_path):
-    project.pipeline(source={**RIDES_SOURCE, "timezone": "Asia/Seoul", "ready_by": "07:30"}, model=QUICK_MODEL)
-    project.pipeline("my_own", source=RIDES_SOURCE, model={**QUICK_MODEL, "schedule": "0 3 1 * *"})
+    in_seoul = {**RIDES_SOURCE, "timezone": "Asia/Seoul", "ready_by": "07:30"}
+    project.pipeline(source=in_seoul, model=QUICK_MODEL, outputs=[{"path": "bike.csv"}])
+    responding = {"outputs": [{"path": "own.csv"}], "alerts": {"on_incident": ["rollback"]}}
+    project.pipeline("my_own", source=RIDES_SOURCE, model={**QUICK_MODEL, "schedule": "0 3 1 * *"}, **responding)
     project.pipeline("table", source={"path": "data/table.csv", "schedule": "15 * * * *"})
     project.pipeline("typo", source=RIDES_SOURCE, model={"targett": "cnt"})
     environment = {**os.environ, "LASTGOOD_HOME": str(project.root), "AIRFLOW_HOME": str(tmp_path / "airflow")}
     output = subprocess.run([sys.executable, "-c", PARSE], env=environment, capture_output=True, check=True).stdout
     parsed = json.loads(output.splitlines()[-1])
 
+    assert parsed["dags"]["bike_score"]["upstream"]["output_csv"] == ["forecast", "score"]
+    assert "roll_back" in parsed["dags"]["my_own_score"]["upstream"]["output_csv"]
+    del parsed["dags"]["bike_outputs"], parsed["dags"]["my_own_outputs"]
     assert {name: (dag["cron"], dag["zone"]) for name, dag in parsed["dags"].items()} == {
         "bike_train": ("30 7 * * 0", "Asia/Seoul"),
         "bike_score": ("30 7 * * *", "Asia/Seoul"),

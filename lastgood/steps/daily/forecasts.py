@@ -76,9 +76,11 @@ class ForecastRun(DailyRun):
             return nothing(no_production(ctx))
         settings = serving.loaded.model.metadata.settings
         covered = calendar.periods(origin, calendar.shift(origin, settings.horizon - 1))
-        own = [one for one in prediction_log.issues_from(ctx.store, ctx.pipeline, origin) if one.day <= covered[-1]]
+        has_ended = calendar.has_ended(origin, ctx.today)
+        before = prediction_log.issues_from(ctx.store, ctx.pipeline, origin) if has_ended else []
+        own = [one for one in before if one.day <= covered[-1]]
         # Scoring gives a period with no forecast one of its own, which is not a whole horizon.
-        if calendar.has_ended(origin, ctx.today) and len(own) >= min(len(covered), 2):
+        if has_ended and len(own) >= min(len(covered), 2):
             frame, version = read_forecast(ctx.store, ctx.pipeline, own), own[0].version
             note = f"{origin} has ended, so the forecast issued for it stands."
         else:
@@ -108,9 +110,10 @@ class ForecastRun(DailyRun):
         if late:
             known = calendar.shift(calendar.known_before(origin), -late) - DAY
             headline += f" Targets are late, so it was made from those up to {known}, with a wider interval."
-        if behind := frame.loc[frame["late"] > late, "series"].nunique():
+        series = frame["series"].array
+        if behind := len(series[frame["late"].to_numpy() > late].unique()):
             headline += f" The targets of {behind:,} series are behind the others', so their intervals are wider."
-        if cold := frame.loc[frame["cold_start"], "series"].nunique():
+        if cold := len(series[frame["cold_start"].to_numpy()].unique()):
             headline += f" {cold:,} series had next to no recent history, and are marked `cold_start`."
         if not with_features:
             headline += " It was made without some of its features, which have not come."
@@ -175,8 +178,10 @@ class ForecastRun(DailyRun):
     def _unsettled(self, periods: list[date]) -> list[date]:
         """The periods whose forecast may still change: all but those that have ended and been scored."""
         ctx = self.ctx
-        scored = {one.day for one in scores.read(ctx.store, ctx.name, periods[0], periods[-1]) if one.issue is not None}
-        return [one for one in periods if not (one in scored and ctx.calendar.has_ended(one, ctx.today))]
+        ended = [one for one in periods if ctx.calendar.has_ended(one, ctx.today)]
+        found = scores.read(ctx.store, ctx.name, ended[0], ended[-1]) if ended else []
+        scored = {one.day for one in found if one.issue is not None}
+        return [one for one in periods if one not in scored]
 
     def _why_unreachable(self, origin: date, loaded: LoadedVersion, *, too_early: bool) -> str:
         ctx, calendar = self.ctx, self.ctx.calendar

@@ -20,12 +20,12 @@ LATE, NEVER_AHEAD = "features_are_missing", "features_never_come_ahead"
 def tell_of_late_features(ctx: PipelineContext, metadata: ModelMetadata, origin: date, forecast: pd.DataFrame) -> None:
     """Start or end the notices of known-ahead features that the forecast just issued from `origin` lacked."""
     was_late, was_never = (notices.open_keys(ctx, kind) for kind in (LATE, NEVER_AHEAD))
-    lacking, ahead = _lacking(ctx, metadata, origin, set(forecast.loc[~forecast["with_features"], "day"]))
+    lacking, ahead = _lacking(ctx, metadata, origin, set(forecast["day"][~forecast["with_features"]]))
     ahead |= was_late
     if lacking.keys() - ahead - was_never and _all_came_in_time(ctx, ctx.calendar.shift(origin, -1)):
         ahead |= lacking.keys()
     # Keyed by feature, so that a plan that gets shorter each day is told once.
-    for name in sorted(lacking.keys() & ahead):
+    for name in sorted(lacking.keys() & (ahead - was_late)):
         text = (
             f"{ctx.name}: the forecast from {origin} was made without `{name}` in {len(lacking[name])} of its "
             f"{forecast['day'].nunique()} {ctx.calendar.period}s, from {min(lacking[name])} on, so a usual value "
@@ -33,16 +33,16 @@ def tell_of_late_features(ctx: PipelineContext, metadata: ModelMetadata, origin:
         )
         notices.tell(ctx, LATE, name, text)
     never = (lacking.keys() - ahead) & {name for part in metadata.parts for name in part.irregular_features}
-    for name in sorted(never):
+    for name in sorted(never - was_never):
         text = (
             f"{ctx.name}: `{name}` is listed in `model.features`, but does not come before the target. The holdout "
             "had its real values, so it flatters the model. If it is measured beside the target, move it to "
             "`model.past_features`. If it is planned or forecast, deliver it ahead."
         )
         notices.tell(ctx, NEVER_AHEAD, name, text)
-    if was_late:
+    if was_late - lacking.keys():
         notices.clear(ctx, LATE, keep=lacking)
-    if was_never:
+    if was_never - never:
         notices.clear(ctx, NEVER_AHEAD, keep=never)
 
 

@@ -44,6 +44,8 @@ def judged(
 
 def _cold_widths(measured: Measures, forecast: pd.DataFrame) -> Floats:
     """For each row of `measured`, the sum of its intervals' widths if it is a cold start's, and otherwise 0."""
+    if not forecast["cold_start"].any():
+        return np.zeros(len(measured.days))
     cold = forecast[forecast["cold_start"]]
     pairs = set(zip(map(day_number, cold["day"]), cold["series"], strict=True))
     is_cold = [pair in pairs for pair in zip(measured.days.tolist(), measured.series, strict=True)]

@@ -112,10 +112,12 @@ class Shape:
     """The kind of each column that `source.transform` has been given."""
 
 
+_RECORDS = sa.select(*deliveries.c[1:]).where(deliveries.c.pipeline == sa.bindparam("of"))
+_SHAPE = sa.select(published_tables).where(published_tables.c.pipeline == sa.bindparam("of"))
+
+
 def load_records(connection: sa.Connection, pipeline: str) -> dict[str, Record]:
-    columns = [column for column in deliveries.c if column.name != "pipeline"]
-    found = connection.execute(sa.select(*columns).where(deliveries.c.pipeline == pipeline))
-    return {row.name: Record(*row) for row in found}
+    return {row.name: Record(*row) for row in connection.execute(_RECORDS, {"of": pipeline})}
 
 
 def load_halts(connection: sa.Connection, pipeline: str) -> dict[str, dict[str, str]]:
@@ -135,7 +137,7 @@ def save_records(connection: sa.Connection, pipeline: str, records: list[Record]
 
 def load_shape(connection: sa.Connection, pipeline: str) -> tuple[int, Shape]:
     """The table's revision, which grows with every ingest that reads something and every undo, and its shape."""
-    row = connection.execute(sa.select(published_tables).where(published_tables.c.pipeline == pipeline)).first()
+    row = connection.execute(_SHAPE, {"of": pipeline}).first()
     return (row.revision, Shape(**row.shape)) if row else (0, Shape())
 
 

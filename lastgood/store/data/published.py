@@ -60,6 +60,17 @@ replaced_days = sa.Table(
     sa.Column("overruled", sa.LargeBinary),
 )
 
+_days = published_days.c
+_IN_SPAN = _days.pipeline == sa.bindparam("name"), _days.day.between(sa.bindparam("first"), sa.bindparam("last"))
+_CONTENTS = sa.select(_days.day, _days.content).where(*_IN_SPAN, _days.rows > 0)
+_REVISIONS, _COUNTS, _FILLED = (
+    sa.select(_days.day, column).where(*_IN_SPAN).order_by(order)
+    for column, order in ((_days.revision, _days.day), (_days.rows, _days.day), (_days.filled, _days.day.desc()))
+)
+_COUNT = sa.select(sa.func.sum(_days.rows)).where(*_IN_SPAN)
+# Memory that Arrow gives back must be faulted in again, which is worth it only for a column as large as this.
+RELEASED_FROM_BYTES = 1_000_000
+
 
 @dataclass(frozen=True)
 class Published:
@@ -103,9 +114,8 @@ class Published:
 
     def _contents(self, connection: sa.Connection, first: date | None, last: date | None) -> list[bytes]:
         """Each day's packed rows, in order."""
-        days, replaced = published_days.c, replaced_days.c
-        query = self._select(days.day, days.content, first=first, last=last).where(days.rows > 0)
-        by_day = {row.day: row.content for row in connection.execute(query)}
+        replaced = replaced_days.c
+        by_day = dict(connection.execute(_CONTENTS, self._span(first, last)).tuples().all())
         if self.as_of:
             ours = publishes.c.pipeline == self.pipeline.name
             since = sa.select(publishes.c.revision).where(ours, publishes.c.at > self.as_of)
@@ -122,35 +132,32 @@ class Published:
         if not self.pipeline.timed:
             return None
         target = fold(self.pipeline.model.target) if self.pipeline.model else TIME
-        query = self._select(published_days.c.day, published_days.c.filled).order_by(published_days.c.day.desc())
         with self.store.read() as connection:
-            for some in (query.limit(32), query):
-                days: list[date] = [row.day for row in connection.execute(some) if target in row.filled]
+            for some in (_FILLED.limit(32), _FILLED):
+                days: list[date] = [day for day, filled in connection.execute(some, self._span()) if target in filled]
                 if days:
                     return days[0]
         return None
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
         """The revision at which each day's rows last changed. A table without a time has one day, 1970-01-01."""
-        return self._by_day(published_days.c.revision, first, last)
+        return self._by_day(_REVISIONS, first, last)
 
     def counts(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        return self._by_day(published_days.c.rows, first, last)
+        return self._by_day(_COUNTS, first, last)
 
     def count(self) -> int:
         with self.store.read() as connection:
-            return int(connection.scalar(self._select(sa.func.sum(published_days.c.rows))) or 0)
+            return int(connection.scalar(_COUNT, self._span()) or 0)
 
-    def _by_day(self, column: sa.Column[int], first: date | None, last: date | None) -> dict[date, int]:
-        query = self._select(published_days.c.day, column, first=first, last=last).order_by(published_days.c.day)
+    def _by_day(self, query: sa.Select[Any], first: date | None, last: date | None) -> dict[date, int]:
         with self.store.read() as connection:
-            return {row.day: row[-1] for row in connection.execute(query)}
+            return dict(connection.execute(query, self._span(first, last)).tuples().all())
 
-    def _select(self, *columns: Any, first: date | None = None, last: date | None = None) -> sa.Select[Any]:
-        query = sa.select(*columns).where(published_days.c.pipeline == self.pipeline.name)
-        if self.pipeline.timed:
-            query = query.where(published_days.c.day.between(first or date.min, last or date.max))
-        return query
+    def _span(self, first: date | None = None, last: date | None = None) -> dict[str, Any]:
+        """The parameters of `_IN_SPAN`. A table without a time is always read whole."""
+        first, last = (first, last) if self.pipeline.timed else (None, None)
+        return {"name": self.pipeline.name, "first": first or date.min, "last": last or date.max}
 
     def _expected_kinds(self) -> dict[str, str]:
         """The columns of the empty frame that stands for a table not yet published."""
@@ -177,6 +184,7 @@ class Published:
                 column = (array.cast(pa.string()) if pa.types.is_date(array.type) else array).to_pandas()
             # Arrow lends a single chunk's memory read-only.
             converted[name] = column.copy() if array.num_chunks == 1 else column
-            del array
-            pa.default_memory_pool().release_unused()
+            if array.nbytes >= RELEASED_FROM_BYTES:
+                del array
+                pa.default_memory_pool().release_unused()
         return pd.DataFrame({spelled: converted[name] for spelled, name in stored.items()}, copy=False)

@@ -35,6 +35,12 @@ class Notice:
 
 _OF_PIPELINE = table.c.pipeline == sa.bindparam("name")
 _KEYS = sa.select(table.c.key).where(_OF_PIPELINE, table.c.kind == sa.bindparam("of_kind"))
+_KINDS = sa.select(table.c.kind).where(_OF_PIPELINE)
+
+
+def kinds(store: Store, pipeline: str) -> set[str]:
+    with store.read() as connection:
+        return set(connection.scalars(_KINDS, {"name": pipeline}))
 
 
 def keys(store: Store, pipeline: str, kind: str) -> set[str]:

@@ -49,30 +49,49 @@ packed_measures = sa.Table(
 )
 
 
-def _measuring(table: sa.Table, pipeline: str, predicts: str) -> sa.ColumnElement[bool]:
-    return (table.c.pipeline == pipeline) & table.c.run_id.in_(runs_predicting(pipeline, predicts))
+def _measuring(table: sa.Table) -> sa.ColumnElement[bool]:
+    """A SQL condition for the rows of the pipeline `name` whose versions predict the `quantity`."""
+    name = sa.bindparam("name", type_=sa.Text)
+    return (table.c.pipeline == name) & table.c.run_id.in_(
+        runs_predicting(name, sa.bindparam("quantity", type_=sa.Text))
+    )
+
+
+_day = packed_measures.c.day
+_DAYS_BEFORE = sa.select(_day).distinct().where(_measuring(packed_measures), _day < sa.bindparam("before"))
+_DAYS_BEFORE = _DAYS_BEFORE.order_by(_day.desc()).limit(sa.bindparam("count", type_=sa.Integer))
+_READ = sa.select(*packed_measures.c["day", "measures", "series", "content"]).where(
+    _measuring(packed_measures), _day.between(sa.bindparam("first"), sa.bindparam("last"))
+)
+_DELETES = [
+    table.delete().where(
+        _measuring(table),
+        table.c.day.in_(sa.bindparam("days")),
+        table.c.day.in_(sa.bindparam("measured")) | ~table.c.held_out,
+    )
+    for table in (series_scores, packed_measures)
+]
 
 
 def measured_days(store: Store, pipeline: str, predicts: str, before: date, count: int) -> list[date]:
     """The last `count` days before `before` that have measures of this quantity, newest first."""
-    day = packed_measures.c.day
-    query = sa.select(day).distinct().where(_measuring(packed_measures, pipeline, predicts), day < before)
+    chosen = {"name": pipeline, "quantity": predicts, "before": before, "count": count}
     with store.read() as connection:
-        return list(connection.scalars(query.order_by(day.desc()).limit(count)))
+        return list(connection.scalars(_DAYS_BEFORE, chosen).all())
 
 
 def read_measures(store: Store, pipeline: str, predicts: str, first: date, last: date) -> dict[date, Measures]:
     """Each day's stored error measures by series. A measure that was not taken then is NaN."""
-    columns, parse, found = packed_measures.c, cache(json.loads), {}
-    query = sa.select(*columns["day", "measures", "series", "content"])
-    query = query.where(_measuring(packed_measures, pipeline, predicts), columns.day.between(first, last))
+    chosen = {"name": pipeline, "quantity": predicts, "first": first, "last": last}
+    parse, found = cache(json.loads), {}
     with store.read() as connection:
-        for day, names, text, content in connection.execute(query):
+        for day, names, text, content in connection.execute(_READ, chosen):
             series = parse(text)
             stored = np.frombuffer(pa.decompress(content, 8 * len(names) * len(series), "zstd"), "<f8")
-            by_name = dict(zip(names, stored.reshape(len(names), -1), strict=True))
-            lacking = np.full(len(series), np.nan)
-            values = np.array([by_name.get(name, lacking) for name in MEASURES]).T
+            values = stored.reshape(len(names), -1).T
+            if tuple(names) != MEASURES:
+                by_name, lacking = dict(zip(names, values.T, strict=True)), np.full(len(series), np.nan)
+                values = np.array([by_name.get(name, lacking) for name in MEASURES]).T
             found[day] = Measures(np.full(len(series), day_number(day)), series, values)
     return found
 
@@ -89,9 +108,9 @@ def replace_measures(
 ) -> None:
     """Replace the days' stored measures, in both tables. A day without new ones keeps those from a holdout."""
     measured = {number: as_date(number) for number in np.unique(measures.days).tolist()}
-    for table in (series_scores, packed_measures):
-        stale = table.c.day.in_(days), sa.or_(table.c.day.in_(measured.values()), ~table.c.held_out)
-        connection.execute(table.delete().where(_measuring(table, pipeline, predicts), *stale))
+    stale = {"name": pipeline, "quantity": predicts, "days": list(days), "measured": list(measured.values())}
+    for delete in _DELETES:
+        connection.execute(delete, stale)
     if not measured:
         return
     shared, series = {"pipeline": pipeline, "run_id": run_id, "held_out": held_out}, np.array(measures.series, object)

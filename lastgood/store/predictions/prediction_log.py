@@ -95,7 +95,7 @@ class Issue:
 
 _ROLLBACK_TIME = sa.select(ledger.table.c.moved_at).where(ledger.table.c.id == log.c.withdrawn_by).scalar_subquery()
 _SELECT: sa.Select[Any] = sa.select(*(log.c[field.name] for field in fields(Issue)[:-1]), _ROLLBACK_TIME)
-IS_OWN = log.c.cause.not_in(["shadow", "trial"])
+IS_OWN = (log.c.cause != "shadow") & (log.c.cause != "trial")
 
 
 def of_pipeline(pipeline: Pipeline, first: date = date.min, last: date = date.max) -> sa.ColumnElement[bool]:

@@ -118,13 +118,15 @@ class VersionRecord:
 
 
 _SELECT = sa.select(*table.c[1:]).where(table.c.pipeline == sa.bindparam("pipeline"))
+_OF_RUN = _SELECT.where(table.c.run_id == sa.bindparam("run")).order_by(table.c.version)
+_NEWEST_FIRST = _SELECT.order_by(table.c.version.desc())
+_PREDICTING_OTHERWISE = _SELECT.with_only_columns(table.c.run_id).where(table.c.predicts != sa.bindparam("quantity"))
 
 
 def original(store: Store, pipeline: str, run_id: str) -> VersionRecord | None:
     """The run's record, under the number that it was first registered with."""
     with store.read() as connection:
-        query = _SELECT.where(table.c.run_id == run_id).order_by(table.c.version)
-        row = connection.execute(query, {"pipeline": pipeline}).first()
+        row = connection.execute(_OF_RUN, {"pipeline": pipeline, "run": run_id}).first()
     return VersionRecord(*row) if row else None
 
 
@@ -136,7 +138,7 @@ def get(store: Store, pipeline: str, ref: VersionRef) -> VersionRecord | None:
 
 def by_run(store: Store, pipeline: str) -> dict[str, VersionRecord]:
     with store.read() as connection:
-        rows = connection.execute(_SELECT.order_by(table.c.version.desc()), {"pipeline": pipeline})
+        rows = connection.execute(_NEWEST_FIRST, {"pipeline": pipeline})
         return {row.run_id: VersionRecord(*row) for row in rows}
 
 
@@ -147,16 +149,15 @@ def is_judged(store: Store, run_id: str) -> bool:
         return connection.scalar(query) is not None
 
 
-def runs_predicting(pipeline: str, predicts: str) -> sa.Select[Any]:
+def runs_predicting(pipeline: str | sa.BindParameter[str], predicts: str | sa.BindParameter[str]) -> sa.Select[Any]:
     """A subquery for the runs whose versions predict this quantity."""
     same = sa.func.coalesce(table.c.predicts, predicts) == predicts
     return sa.select(table.c.run_id).where(table.c.pipeline == pipeline, same)
 
 
 def runs_predicting_otherwise(store: Store, pipeline: str, predicts: str) -> set[str]:
-    query = sa.select(table.c.run_id).where(table.c.pipeline == pipeline, table.c.predicts != predicts)
     with store.read() as connection:
-        return set(connection.scalars(query))
+        return set(connection.scalars(_PREDICTING_OTHERWISE, {"pipeline": pipeline, "quantity": predicts}))
 
 
 def add(store: Store, pipeline: str, record: VersionRecord) -> None:
