@@ -31,7 +31,8 @@ def forecast_outputs(model: TrainedModel, rows: pd.DataFrame, query: Query, late
         return forecast(table, query.take(entries), np.broadcast_to(late, len(query))[entries])
 
     outputs = with_cold_starts(model.metadata, rows, query, own, partial(forecast, extra_leads=0))
-    outputs.loc[is_unavailable(rows, query, model.metadata.settings), outputs.dtypes != "bool"] = 0.0
+    if (unavailable := is_unavailable(rows, query, model.metadata.settings)).any():
+        outputs.loc[unavailable, outputs.dtypes != "bool"] = 0.0
     return _floored(outputs, model, rows, query)
 
 
@@ -44,7 +45,7 @@ def negative_series(rows: pd.DataFrame, settings: Settings) -> list[str]:
 def _floored(outputs: pd.DataFrame, model: TrainedModel, rows: pd.DataFrame, query: Query) -> pd.DataFrame:
     """The outputs with no value under 0 for a series that had none, in training or before the forecast's origin."""
     values, parts = outputs.select_dtypes("number"), model.metadata.parts
-    if not (values < 0).any(axis=None) or any(part.negative_series is None for part in parts):
+    if not (values.to_numpy() < 0).any() or any(part.negative_series is None for part in parts):
         return outputs
     signed = [name for part in parts for name in part.negative_series or ()]
     settings = model.metadata.settings

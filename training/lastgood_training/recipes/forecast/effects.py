@@ -37,6 +37,7 @@ _NETWORK_SHARE = 0.65
 _ROWS_TO_TRAIN_ON = (60_000, 220_000)  # over all epochs, with one row a day and with more
 _EPOCHS = (5, 12)  # at least and at most
 _DECAY = 1.5
+_ROWS_FOR_SCALES = 4000  # enough for the mean and spread of each of the network's inputs
 _DAYS_FOR_A_YEARLY_SEASON = 150  # In a shorter history the time of year fits the weather's spells, and extends them.
 _SMALL_COUNT = 10.0  # Smaller counts are mostly chance, so they get less weight.
 
@@ -96,7 +97,7 @@ def fit_effects(panel: Panel, features: list[Feature]) -> tuple[EffectModel, Eff
         held_out = blocks % folds == fold
         train = next(np.flatnonzero(some) for some in (sampled & ~held_out, sampled, present) if some.any())
         loss = _Loss(target[train], blocks[train], (series * slots + slot)[train], panel.kind.signed)
-        networks.append(_fit_network(_network_table(table[train], slots), loss, slots, random))
+        networks.append(_fit_network(table[train], loss, slots, random))
         if informed and int(present.sum()) in _ROWS_FOR_TREES:
             boosters.append(_fit_trees(table[train], loss, slots))
         rows = table[held_out] if folds > 1 else table
@@ -163,7 +164,7 @@ def _fit_trees(table: Floats, loss: _Loss, slots: int) -> Booster:
 
 
 def _fit_network(table: Floats, loss: _Loss, slots: int, random: np.random.Generator) -> Network:
-    network = Network.initial(table, random)
+    network = Network.initial(_network_table(table[random.integers(len(table), size=_ROWS_FOR_SCALES)], slots), random)
     epochs = int(np.clip(_ROWS_TO_TRAIN_ON[slots > 1] // len(table), *_EPOCHS))
     batches = shuffled_batches(np.arange(len(table)), epochs, random)
     scores, offset, calls = np.zeros(len(table)), np.zeros(len(table)), itertools.count()
@@ -175,25 +176,30 @@ def _fit_network(table: Floats, loss: _Loss, slots: int, random: np.random.Gener
         return loss.gradient(_inverse_link(outputs + offset[rows], loss.signed), loss.target[rows])
 
     decay = _DECAY * max(500 / len(table), 1) ** 0.5
-    network.train(network.standardise(table), batches, gradient, rate=0.01, decay=decay)
+    network.train(_network_table(table, slots, network), batches, gradient, rate=0.01, decay=decay)
     return network
 
 
-def _network_table(table: Floats, slots: int) -> Floats:
-    """The table for the network, with the slot and day type in its first two columns as harmonics and one-hot."""
+def _network_table(table: Floats, slots: int, network: Network | None = None) -> Floats:
+    """The table for the network, with the slot and day type in its first two columns as harmonics and one-hot.
+
+    With a `network` it is standardised for that, and each slot and day type only once.
+    """
     angles = np.arange(slots)[:, None] * np.arange(1, min(slots // 2, 4) + 1) * (2 * np.pi / slots)
     hours = np.eye(min(slots, 24))[np.arange(slots) * min(slots, 24) // slots]
     clock = np.column_stack([np.sin(angles), np.cos(angles), hours]).astype(np.float32)
-    types = np.eye(DAY_TYPES, dtype=np.float32)
-    return np.column_stack([table[:, 2:], clock[table[:, 0].astype(int)], types[table[:, 1].astype(int)]])
+    own, types = table[:, 2:], np.eye(DAY_TYPES, dtype=np.float32)
+    if network:
+        starts = 0, own.shape[1], own.shape[1] + clock.shape[1]
+        own, clock, types = map(network.standardise, (own, clock, types), starts)
+    return np.column_stack([own, clock[table[:, 0].astype(int)], types[table[:, 1].astype(int)]])
 
 
 def _score(networks: list[Network], boosters: list[Booster], table: Floats, slots: int) -> Floats:
     scores = np.empty(len(table), dtype=np.float32)
     for start in range(0, len(table), _ROWS_AT_ONCE):
         some = table[start : start + _ROWS_AT_ONCE]
-        encoded = _network_table(some, slots)
-        score = np.mean([network.predict(encoded) for network in networks], axis=0)
+        score = np.mean([network.predict(_network_table(some, slots, network)) for network in networks], axis=0)
         if boosters:
             score += (1 - _NETWORK_SHARE) * (np.mean([trees.predict(one, some) for one in boosters], axis=0) - score)
         scores[start : start + len(some)] = score
@@ -256,6 +262,11 @@ def _likeness(day_curves: Floats) -> Floats:
 def _day_types(panel: Panel, features: list[Feature], day_curves: Floats) -> Ints:
     """Each series' days' types: the weekday, unless flags make the day clearly more like another, or like none."""
     design = _day_design(panel, features)
+    parts = (design[start : start + _ROWS_AT_ONCE] for start in range(0, len(design), _ROWS_AT_ONCE))
+    return np.concatenate([_nearest_weekdays(part, day_curves) for part in parts]).reshape(panel.target.shape[:2])
+
+
+def _nearest_weekdays(design: Floats, day_curves: Floats) -> Ints:
     products = day_curves @ day_curves.T
     weighted = design @ products
     distances = (weighted * design).sum(axis=1, keepdims=True) - 2 * weighted[:, :7] + products.diagonal()[:7]
@@ -266,11 +277,11 @@ def _day_types(panel: Panel, features: list[Feature], day_curves: Floats) -> Int
     nearest = distances.argmin(axis=1)
     moved &= products.diagonal()[nearest] > 0
     unlike = distances.min(axis=1) > 1.5 * gaps.max() + 1e-9
-    if panel.layout.slots == 1:
+    if day_curves.shape[1] == 1:
         # With no curve to compare, a promotion would pass for the busiest weekday, and have little effect on that one.
         is_lowered = (design @ day_curves)[:, 0] <= day_curves[own, 0]
         moved, unlike = moved & is_lowered, unlike & is_lowered
-    return np.where(unlike, UNLIKE_ANY_WEEKDAY, np.where(moved, nearest, own)).reshape(panel.target.shape[:2])
+    return np.where(unlike, UNLIKE_ANY_WEEKDAY, np.where(moved, nearest, own))
 
 
 def _table(panel: Panel, features: list[Feature], day_type: Ints) -> Floats:

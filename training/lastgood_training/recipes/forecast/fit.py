@@ -23,9 +23,10 @@ from lastgood_training.recipes.forecast.model import (
     CELLS_AT_ONCE,
     ForecastModel,
     ForecastState,
+    batches,
     build_panel,
     feature_cubes,
-    input_batches,
+    inputs_of,
     sparseness,
 )
 from lastgood_training.recipes.forecast.panel import (
@@ -193,7 +194,8 @@ def _examples(
     # Slots of one day tell much the same, so fine data takes some slots from each of more days.
     requests = _sample_requests(panel, min(most, max(2 * most // slots, min(300, 12 * most // slots))), random)
     inputs, actual, places = [], [], []
-    for some, batch in input_batches((panel, effects), (panel, effects), requests, features):
+    for some in batches(requests, panel.layout):
+        batch = inputs_of((panel, effects), (panel, effects), some, features)
         values = panel.target[some.series, some.period].ravel()
         chosen = random.random(len(values)) < most / (len(requests) * slots)
         keep = np.flatnonzero(chosen & ~np.isnan(values) & (batch.scale > 0))

@@ -1,7 +1,7 @@
 """A fit of the `forecast` recipe. It predicts, and is stored as JSON, plain arrays and LightGBM's text format."""
 
 import io
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -35,7 +35,7 @@ from lastgood_training.recipes.forecast.panel import (
 from lastgood_training.recipes.forecast.seasonal import seasonal_inputs
 from lastgood_training.recipes.forecast.special_days import SpecialDays, period_codes
 from lastgood_training.recipes.imputation import as_if_missing, has_come, impute
-from lastgood_training.threads import one_blas_thread
+from lastgood_training.threads import in_two_threads, one_blas_thread, suits_threads
 
 CELLS_AT_ONCE = 1_000_000
 _WINDOW_CELLS_AT_ONCE = 500_000
@@ -110,10 +110,14 @@ class ForecastModel:
             pairs = zip(features, panel.features, strict=True)
             future = replace(panel, features=[as_if_missing(*pair, layout) for pair in pairs])
             future_effects = self.effects.predict(future, features) if self.effects else None
-        answers = [
-            self.combine(inputs.rebased(self.local_blend.weights(inputs.farness)))
-            for _, inputs in input_batches((panel, effects), (future, future_effects), requests, features)
-        ]
+
+        def answer(some: Requests) -> Floats:
+            inputs = inputs_of((panel, effects), (future, future_effects), some, features)
+            return self.combine(inputs.rebased(self.local_blend.weights(inputs.farness)))
+
+        jobs = [partial(answer, some) for some in batches(requests, layout)]
+        in_threads = len(jobs) > 1 and suits_threads(self.settings, rows.frame)
+        answers = in_two_threads(jobs) if in_threads else [job() for job in jobs]
         found = np.concatenate(answers, axis=1).reshape(-1, len(requests), layout.slots)
         codes = period_codes(self.settings.holidays, layout, panel.periods)[requests.period, None]
         put_in = partial(special.applied, series=requests.series[:, None], codes=codes)
@@ -193,21 +197,23 @@ def build_panel(
     return Panel(layout, state.kind, span.start, target, imputed, holidays, summary, state.trained_until)
 
 
-def input_batches(
+def batches(requests: Requests, layout: PanelLayout) -> list[Requests]:
+    """The requests in batches, so that their windows take little memory."""
+    size = max(_WINDOW_CELLS_AT_ONCE // (layout.window * layout.slots), 1)
+    return [requests[start : start + size] for start in range(0, len(requests), size)]
+
+
+def inputs_of(
     history: tuple[Panel, Effects | None],
     future: tuple[Panel, Effects | None],
     requests: Requests,
     features: list[Feature],
-) -> Iterator[tuple[Requests, Inputs]]:
-    """Yield the requests in batches, each with its inputs, so that their windows take little memory."""
+) -> Inputs:
+    """The learners' inputs for the requests, from `history`, with the periods' own features from `future`."""
     (panel, effects), (future_panel, future_effects) = history, future
-    size = max(_WINDOW_CELLS_AT_ONCE // (panel.layout.window * panel.layout.slots), 1)
-    for start in range(0, len(requests), size):
-        some = requests[start : start + size]
-        if effects is None or future_effects is None:
-            yield some, seasonal_inputs(panel, future_panel, some, features)
-        else:
-            yield some, daily_inputs((panel, effects), (future_panel, future_effects), some, features)
+    if effects is None or future_effects is None:
+        return seasonal_inputs(panel, future_panel, requests, features)
+    return daily_inputs((panel, effects), (future_panel, future_effects), requests, features)
 
 
 def sparseness(inputs: Inputs) -> Floats:

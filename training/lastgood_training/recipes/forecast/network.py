@@ -23,7 +23,7 @@ class Network:
     @staticmethod
     def initial(table: Floats, random: np.random.Generator) -> "Network":
         """An untrained network for tables like this one. It predicts 0."""
-        some = table[random.integers(len(table), size=4000)].astype(float)
+        some = table.astype(float)
         centre = fill_nan(nan_mean(some, 0), 0.0)
         spread = np.sqrt(fill_nan(nan_mean(np.square(some - centre), 0), 0.0))
         spread = np.where(spread > 1e-6 * np.abs(centre), spread, np.inf)
@@ -41,18 +41,19 @@ class Network:
         centre, spread, *layers = (arrays[f"{name}.{place}"] for place in range(count))
         return Network(centre, spread, layers)
 
-    def standardise(self, table: Floats) -> Floats:
-        """Standardise the inputs and bound them, so that a value far outside training cannot drive the output far."""
-        halves = fill_nan((table - self.centre) / (2 * self.spread), 0.0)
+    def standardise(self, table: Floats, first: int) -> Floats:
+        """Standardise the inputs from number `first` on, bounded so that an extreme one cannot drive the output far."""
+        inputs = slice(first, first + table.shape[1])
+        halves = fill_nan((table - self.centre[inputs]) / (2 * self.spread[inputs]), 0.0)
         return np.ascontiguousarray(2 * np.arcsinh(halves).clip(-2.1, 2.1))
 
-    def predict(self, table: Floats) -> Floats:
+    def predict(self, standard: Floats) -> Floats:
         """One output for each row, computed in double precision so that it does not depend on the batch's size."""
         double = replace(self, layers=[values.astype(float) for values in self.layers])
-        outputs = np.empty(len(table), dtype=np.float32)
-        for start in range(0, len(table), _ROWS_IN_CACHE):
+        outputs = np.empty(len(standard), dtype=np.float32)
+        for start in range(0, len(standard), _ROWS_IN_CACHE):
             some = slice(start, start + _ROWS_IN_CACHE)
-            outputs[some] = double._forward(self.standardise(table[some]).astype(float))[-1][:, 0]
+            outputs[some] = double._forward(standard[some].astype(float))[-1][:, 0]
         return outputs
 
     def train(self, standard: Floats, batches: list[Ints], gradient: Gradient, rate: float, decay: float) -> None:
