@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, time
 from functools import cached_property
@@ -126,11 +126,34 @@ class Cells:
 
 
 @dataclass(frozen=True)
+class Arrays:
+    """Some of a block's columns, by folded name, as its format types them. No row is left out or checked."""
+
+    columns: dict[str, pa.Array]
+    lines: Ints
+
+    @classmethod
+    def of(cls, table: pa.Table, lines: Ints) -> "Arrays":
+        # Combining would copy even a single chunk.
+        arrays = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
+        return cls(dict(zip(map(fold, table.column_names), arrays, strict=True)), lines)
+
+
+@dataclass(frozen=True)
 class Block:
     """A chunk of a delivery that fits in memory. One whose digest is known need not be read again."""
 
     read: Callable[[], Cells]
     digest: str | None = None
+    arrays: Callable[[Mapping[str, pa.DataType]], Callable[[], Arrays | None]] | None = None
+    """A faster way to these columns, which text is parsed into these types for. It is called in the blocks' order, and
+    returns the rest of the work, which any thread may do. That gives None if the block needs `read`."""
+
+
+def are_distinct(header: Sequence[str]) -> bool:
+    """Whether no two columns have the same folded name."""
+    names = [name for name in map(fold, header) if name]
+    return len(set(names)) == len(names)
 
 
 def place_of(unit: str, line: int | None) -> str:

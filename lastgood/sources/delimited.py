@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from lastgood.sources import cells, limits
-from lastgood.sources.cells import Block, Cells, Flaw, UnreadableError
+from lastgood.sources.cells import Arrays, Block, Cells, Flaw, UnreadableError
 from lastgood.sources.summaries import TOTAL
 from lastgood.sources.text import Chunk, chunks
 from lastgood_core.settings import fold
@@ -43,7 +43,15 @@ def blocks(file: BinaryIO, wanted: Collection[str]) -> list[Block]:
     for _ in range(dialect.header_line):
         file.readline(HEAD_BYTES)
     found = chunks(file, dialect.header_line + 1, salt=repr(dialect))
-    return [Block(partial(_read, chunk, dialect), chunk.digest) for chunk in found]
+    # With another delimiter, a point may part thousands.
+    is_plain = dialect.delimiter == "," and cells.are_distinct(dialect.header)
+
+    def arrays(chunk: Chunk, types: Mapping[str, pa.DataType]) -> Callable[[], Arrays | None]:
+        return partial(_arrays, chunk, dialect, types)
+
+    return [
+        Block(partial(_read, one, dialect), one.digest, partial(arrays, one) if is_plain else None) for one in found
+    ]
 
 
 def plain_rows(header: bytes, body: bytes, wanted: Collection[str]) -> Cells | None:
@@ -78,25 +86,38 @@ def _read(chunk: Chunk, dialect: CsvDialect) -> Cells:
     return found or _line_by_line(content.decode(errors="replace"), dialect, chunk.first_line)
 
 
+def _arrays(chunk: Chunk, dialect: CsvDialect, types: Mapping[str, pa.DataType]) -> Arrays | None:
+    names = {str(place): name for place, name in enumerate(map(fold, dialect.header)) if name in types}
+    table = _with_arrow(chunk.content(), dialect, chunk.lines, {place: types[name] for place, name in names.items()})
+    if table is None or not names:
+        return None
+    return Arrays.of(table.rename_columns(names), np.arange(chunk.first_line, chunk.first_line + chunk.lines))
+
+
 def _row_per_line(content: bytes, dialect: CsvDialect, first_line: int, count: int) -> Cells | None:
-    """Parse with Arrow, which is fast but knows no line numbers. None unless each line is one whole row."""
-    if b'"' not in content or (f'{dialect.delimiter} "'.encode() not in content and content.count(b'"') % 2 == 0):
-        with suppress(pa.ArrowInvalid):
-            table = _with_arrow(content, dialect)
-            if len(table) == count:
-                lines = np.arange(first_line, first_line + count)
-                return cells.from_arrays(dialect.header, table.columns, lines, delimiter=dialect.delimiter)
-    return None
+    types = dict.fromkeys(map(str, range(len(dialect.header))), pa.dictionary(pa.int32(), pa.string()))
+    if (table := _with_arrow(content, dialect, count, types)) is None:
+        return None
+    lines = np.arange(first_line, first_line + count)
+    return cells.from_arrays(dialect.header, table.columns, lines, delimiter=dialect.delimiter)
 
 
-def _with_arrow(content: bytes, dialect: CsvDialect) -> pa.Table:
+def _with_arrow(content: bytes, dialect: CsvDialect, count: int, types: dict[str, pa.DataType]) -> pa.Table | None:
+    """Parse the columns whose positions `types` names. Arrow is fast but knows no line numbers, so the result is None
+    unless each of the `count` lines is one whole row."""
+    if b'"' in content and (f'{dialect.delimiter} "'.encode() in content or content.count(b'"') % 2):
+        return None
     names = [str(position) for position in range(len(dialect.header))]
-    return pyarrow.csv.read_csv(
-        pa.BufferReader(content),
-        pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=dialect.delimiter),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.dictionary(pa.int32(), pa.string()))),
-    )
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[""]),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return table if len(table) == count else None
 
 
 def _line_by_line(text: str, dialect: CsvDialect, first_line: int) -> Cells:

@@ -4,7 +4,7 @@ A table's files never change, so a block's digest needs no reading, and only new
 """
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -17,7 +17,7 @@ import xxhash
 
 from lastgood.errors import UnavailableError, UsageError
 from lastgood.sources import cells, parquet, s3
-from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, Column, UnreadableError
+from lastgood.sources.cells import BLOCK_CELLS, Arrays, Block, Cells, Column, UnreadableError
 from lastgood_core.arrays import Ints
 from lastgood_core.settings import fold
 
@@ -41,14 +41,16 @@ def open_blocks(snapshot: BinaryIO) -> Iterator[list[Block]]:
     table = json.load(snapshot)
     address = table["address"]
     names, files = _read_log(address, table["version"])
-    with ExitStack() as cleanup:
+    with ExitStack() as cleanup, ExitStack() as cleanup_of_arrays:
         reader, first_row = _Reader(address, names, cleanup), 0
+        arrays = _Reader(address, names, cleanup_of_arrays).arrays  # With a position of its own.
         found: list[Block] = []
         for file in files:
             rows = reader.opened(file).rows if file.rows is None else file.rows
             digest = xxhash.xxh3_128_hexdigest(json.dumps([file.path, names]).encode() + file.deleted.tobytes())
-            starts = range(0, rows, reader.step)
-            found += [Block(partial(reader.read, file, start, first_row), f"{digest}+{start}") for start in starts]
+            for start in range(0, rows, reader.step):
+                place = file, start, first_row
+                found.append(Block(partial(reader.read, *place), f"{digest}+{start}", partial(arrays, *place)))
             first_row += rows
         yield found or [Block(partial(Cells.without_rows, list(names.values())))]
 
@@ -127,6 +129,20 @@ class _Reader:
             return self.cleanup.enter_context(open(place, "rb"))  # noqa: PTH123
         except OSError as error:
             raise UnavailableError(f"{place}, which the log names, cannot be opened: {error.strerror}.") from None
+
+    def arrays(
+        self, file: _DataFile, start: int, first_row: int, wanted: Collection[str]
+    ) -> Callable[[], Arrays | None]:
+        """Read the `wanted` columns of one block, as for `Block.arrays`."""
+        groups = self.opened(file)
+        stored = [name for name in groups.names if fold(self.names[name]) in wanted]
+        table, lines = groups.table(start, stored)
+        live = ~np.isin(lines - 1, file.deleted)
+        found = Arrays.of(
+            table.rename_columns([self.names[name] for name in stored]).filter(live), lines[live] + first_row
+        )
+        found.columns.update({fold(name): pa.repeat(value, len(found.lines)) for name, value in file.partition.items()})
+        return lambda: found
 
     def read(self, file: _DataFile, start: int, first_row: int) -> Cells:
         """Read one block of a data file, without its deleted rows, and with partition and later columns added."""

@@ -34,6 +34,13 @@ def starts(values: pa.Array, seen_unspaced: bool = False) -> tuple[pa.Array, boo
     return values, seen_unspaced
 
 
+def may_be_unspaced(iso_times: pa.Array) -> bool:
+    """Whether any of these ISO times with an offset may be an interval instead, as "2024-01-13 04:00-05:00" may."""
+    lengths = pc.binary_length(iso_times).to_numpy()
+    alike = iso_times.filter((lengths <= len("2024-01-13 04:00-05:00")) & (lengths != len("2024-01-13T04:00:00Z")))
+    return bool(pc.match_substring_regex(alike, _UNSPACED).true_count)
+
+
 def _end_moves_with_start(values: pa.Array) -> bool:
     _, *parts = pc.extract_regex(values, _UNSPACED).flatten()
     h0, m0, h1, m1 = (pc.utf8_lpad(part, 1, "0").cast(pa.int64()).to_numpy() for part in parts)

@@ -1,9 +1,9 @@
 """Reads Parquet in blocks that follow its row groups, so that only the changed groups of a grown file are decoded."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import BinaryIO
 
@@ -13,7 +13,9 @@ import pyarrow.parquet as pq
 import xxhash
 
 from lastgood.sources import cells, limits
-from lastgood.sources.cells import BLOCK_CELLS, Block, Cells, UnreadableError
+from lastgood.sources.cells import BLOCK_CELLS, Arrays, Block, Cells, UnreadableError
+from lastgood_core.arrays import Ints
+from lastgood_core.settings import fold
 
 
 def blocks(file: BinaryIO) -> list[Block]:
@@ -25,7 +27,9 @@ def blocks(file: BinaryIO) -> list[Block]:
         for numbers in _runs(groups, step):
             rows, digest = sum(groups[number].num_rows for number in numbers), _digest(file, parquet, numbers)
             run = RowGroups(parquet, numbers, names, step, first_row, rows)
-            found += [Block(partial(run.read, start), f"{digest}+{start}") for start in range(0, rows, step)]
+            arrays = replace(run).arrays  # With a position of its own.
+            starts = range(0, rows, step)
+            found += [Block(partial(run.read, at), f"{digest}+{at}", partial(arrays, at)) for at in starts]
             first_row += rows
     empty = parquet.schema_arrow.empty_table().select(names)
     return found or [Block(partial(cells.from_table, empty, np.empty(0, np.int64)))]
@@ -78,10 +82,23 @@ class RowGroups:
     _position: int | None = None
 
     def read(self, start: int) -> Cells:
-        """Read `step` rows from `start` on. It is fastest in order, since going back starts from the first row."""
+        with _damage_named():
+            return cells.from_table(*self.table(start, self.names))
+
+    def arrays(self, start: int, wanted: Collection[str]) -> Callable[[], Arrays | None]:
+        """Read the `wanted` columns, as for `Block.arrays`."""
+        if not cells.are_distinct(self.names):
+            return lambda: None
+        return partial(Arrays.of, *self.table(start, [name for name in self.names if fold(name) in wanted]))
+
+    def table(self, start: int, names: list[str]) -> tuple[pa.Table, Ints]:
+        """Read `step` rows from `start` on, and their numbers. `names` must be the same in each call.
+
+        It is fastest in order, since going back starts from the first row.
+        """
         with _damage_named():
             if self._position is None or start < self._position:
-                self._unread, self._position = self.parquet.iter_batches(self.step, self.groups, self.names), 0
+                self._unread, self._position = self.parquet.iter_batches(self.step, self.groups, names), 0
             # Arrow also ends a batch where a column of categories passes into the next row group.
             batches, end = [], min(start + self.step, self.rows)
             while self._position < end and (batch := next(self._unread, None)) is not None:
@@ -92,7 +109,7 @@ class RowGroups:
             if end == self.rows:
                 self._unread, self._position = iter(()), None  # Frees the reader's buffers.
             table = _with_int96_in_utc(pa.Table.from_batches(batches), self.parquet)
-            return cells.from_table(table, np.arange(start, end) + self.first_row)
+            return table, np.arange(start, end) + self.first_row
 
 
 def _refuse_too_large(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaData], size: int) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from lastgood.errors import UsageError
-from lastgood.ingest.events import partial
+from lastgood.ingest.events import partial, plain
 from lastgood.steps.ingest import ingest, redo, undo
 from tests.support.deliveries import counts, declare, published, put, take
 
@@ -293,7 +293,7 @@ def test_the_model_may_use_only_what_is_aggregated(project):
 
 
 @pytest.mark.parametrize(
-    ("frequency", "rule", "zoned", "file", "scanned"),
+    ("frequency", "rule", "zoned", "file", "is_plain"),
     [
         ("1h", "h", True, "a.csv", True),
         ("1d", "D", False, "a.csv", True),
@@ -302,10 +302,11 @@ def test_the_model_may_use_only_what_is_aggregated(project):
         ("1mo", "MS", False, "a.csv", False),
     ],
 )
-def test_sums_agree_with_pandas_as_the_clocks_change(project, monkeypatch, frequency, rule, zoned, file, scanned):
-    if scanned:
-        monkeypatch.setattr(partial, "SCANNED_FROM_BYTES", 0)
-        monkeypatch.delattr(partial, "_parsed")
+def test_sums_agree_with_pandas_as_the_clocks_change(project, monkeypatch, frequency, rule, zoned, file, is_plain):
+    if is_plain:
+        monkeypatch.delattr(partial.Summer, "_events")
+    else:
+        monkeypatch.setattr(plain, "suits", lambda _: False)
     random, zone = np.random.default_rng(0), "Europe/Berlin"
     times = pd.Timestamp("2024-03-24", tz=zone) + pd.to_timedelta(random.integers(0, 287 * 3_600, 600), "s")
     events = pd.DataFrame({"at": times, "shop": random.choice(["a", "b"], 600), "cnt": random.integers(1, 9, 600)})

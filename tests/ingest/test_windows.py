@@ -204,9 +204,8 @@ def test_the_daily_run_serve_and_the_api_agree(project):
 
 
 @pytest.mark.parametrize(("name", "stamp"), [("big.csv", "%F %T"), ("big.csv", "%FT%T%z"), ("big.parquet", None)])
-def test_a_large_log_is_scanned_to_the_same_windows(project, monkeypatch, name, stamp):
-    monkeypatch.setattr("lastgood.ingest.events.partial.SCANNED_FROM_BYTES", 0)
-    monkeypatch.setattr("lastgood.ingest.events.partial._parsed", None)
+def test_a_plain_log_gives_the_same_windows_without_the_general_reader(project, monkeypatch, name, stamp):
+    monkeypatch.setattr("lastgood.ingest.events.partial.Summer._events", None)
     declare(project, features=["O_n_1h"], timezone="Asia/Kolkata", join={"o": ORDERS | {"windows": "1H"}}, **ROWS)
     put(project, "rides.csv", "id,time,customer,cnt\n1,2024-01-06 10:00:30,a,no\n")
     times = pd.to_datetime([f"2024-01-06 {time}" for time in ("09:00:29", "09:00:30", "10:00:29", "10:00:30")])

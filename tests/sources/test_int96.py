@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from lastgood.errors import UsageError
-from lastgood.ingest.events import partial
+from lastgood.ingest.events import plain
 from lastgood.ingest.stage import int96
 from lastgood.sources import parquet
 from tests.support.deliveries import declare, published, take
@@ -28,9 +28,9 @@ def as_released(project, monkeypatch, source):
         take(project)
 
 
-@pytest.mark.parametrize(("source", "scanned"), [({}, False), (SUMS, False), (SUMS, True)])
-def test_times_that_were_read_as_local_are_put_right_by_the_next_ingest(project, monkeypatch, source, scanned):
-    monkeypatch.setattr(partial, "SCANNED_FROM_BYTES", 0 if scanned else 10**9)
+@pytest.mark.parametrize(("source", "is_plain"), [({}, False), (SUMS, False), (SUMS, True)])
+def test_times_that_were_read_as_local_are_put_right_by_the_next_ingest(project, monkeypatch, source, is_plain):
+    monkeypatch.setattr(plain, "suits", lambda _: is_plain)
     as_released(project, monkeypatch, source)
     deliver(project, 3)
     assert take(project).halts == []

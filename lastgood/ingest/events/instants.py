@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lastgood.ingest.events import plain
 from lastgood.ingest.events.kept_blocks import KeptBlocks
-from lastgood.ingest.events.partial import ADDED_UP_BY, Summer
+from lastgood.ingest.events.partial import Summer
 from lastgood.ingest.plan import Entry
 from lastgood.ingest.stage.transform import Transform
 from lastgood.sources import cells
@@ -30,11 +31,13 @@ BLOCK_DAYS = 16
 
 @dataclass(frozen=True)
 class _EventReader(Summer):
-    """Reads a file into one row for each event, or for each instant and series."""
+    """Reads a file into one row for each event."""
+
+    def _by_step(self, events: pa.Table) -> pa.Table:
+        return events.append_column("step", events["first"]).select(self.schema.names).cast(self.schema)
 
     def _added_up(self, parts: Iterable[pa.Table]) -> pa.Table:
-        tables = (part.append_column("step", part["first"]).select(self.schema.names) for part in parts)
-        return pa.concat_tables([self.schema.empty_table(), *(table.cast(self.schema) for table in tables)])
+        return pa.concat_tables([self.schema.empty_table(), *parts])
 
 
 @dataclass(frozen=True)
@@ -61,12 +64,18 @@ class InstantSummer(Summer):
     def totals(self) -> str:
         return f"{self._reader.totals}, flatten(list(detail)) AS detail"
 
+    def as_cells(self, sums: pa.Table) -> pa.Table:
+        if self.key or len(sums["step"].unique()) == len(sums):
+            return sums
+        added = self.query(f"SELECT step, {self.totals} FROM part GROUP BY ALL", part=sums)
+        return added.select(self.schema.names).cast(self.schema)
+
     def of_file(
         self, file: BinaryIO, entry: Entry, shape: Shape, transform: Transform | None, kept: KeptBlocks | None = None
     ) -> pa.Table:
         """Read a file into daily sums whose `detail` lists every event. The cache `kept` is of no use for that."""
         events = self._reader.of_file(file, entry, shape, transform)
-        steps = self.step_of(events["first"].to_numpy())
+        steps = plain.by_minute(self.step_of, events["first"].to_numpy())
         order = np.argsort(steps, kind="stable")
         events = events.set_column(0, "step", pa.array(steps, pa.int64())).take(order).combine_chunks()
         sql = f"SELECT step, {self._reader.totals} FROM part GROUP BY ALL ORDER BY step"
@@ -91,15 +100,13 @@ class InstantSummer(Summer):
     def _by_instant(self, events: pa.Table) -> Cells:
         """Sum the events into one row for each series and instant, as cells to stage."""
         series, source = self._reader.series, self.source
-        totals = [("events", "sum"), *((f"n{place}", "sum") for place in range(len(self.measures)))]
-        totals += [(f"v{place}", ADDED_UP_BY[how]) for place, how in enumerate(self.measures.values())]
-        sums = events.group_by(["first", *series], use_threads=False).aggregate(totals)
+        sums = self.grouped(events, ["first", *series])
         columns = {TIME: sums["first"].cast(packed.TYPES["timestamp"])}
         columns |= {name: sums[short] for short, name in series.items()}
-        columns |= {name: sums["events_sum"] for name, how in source.aggregate.items() if how == "count"}
-        for place, (name, how) in enumerate(self.measures.items()):
-            columns[name] = sums[f"v{place}_{ADDED_UP_BY[how]}"]
+        columns |= {name: sums["events"] for name, how in source.aggregate.items() if how == "count"}
+        for place, name in enumerate(self.measures):
+            columns[name] = sums[f"v{place}"]
             if name in source.weights:
-                columns[source.weights[name]] = sums[f"n{place}_sum"]
-                columns[name] = pc.divide(columns[name], sums[f"n{place}_sum"])
+                columns[source.weights[name]] = sums[f"n{place}"]
+                columns[name] = pc.divide(columns[name], sums[f"n{place}"])
         return cells.from_table(pa.table(columns), np.arange(1, len(sums) + 1), "sum")

@@ -1,15 +1,13 @@
-"""A worker's cache of the sums of a Delta table's blocks, so that such a log is read only where it is new."""
+"""A worker's cache of each block's sums, so that a Delta table or a growing file is parsed only where it is new."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import feather
 
-from lastgood.ingest.plan import Entry
 from lastgood.sources.cells import Block
 
 
@@ -17,22 +15,24 @@ from lastgood.sources.cells import Block
 class KeptBlocks:
     folder: Path
     settings: str
-    """A digest of all settings under which events are summed."""
+    """A digest of all settings under which events are summed, and the values that the file's path gives them."""
 
     def keep_only(self, blocks: Sequence[Block]) -> None:
         for file in set(self.folder.glob("*")) - set(map(self._file_of, blocks)):
             file.unlink(missing_ok=True)
 
-    def sums(self, block: Block, add_up: Callable[[Block], pa.Table], entry: Entry) -> pa.Table:
-        """The block's sums, from the cache or else from `add_up`. One that adds a fault to `entry` is not kept."""
-        file, faults = self._file_of(block), len(entry.faults)
-        with suppress(OSError, pa.ArrowInvalid):  # Not there, or cut off by a crash.
-            return feather.read_table(file)
-        sums = add_up(block)
-        if block.digest and len(entry.faults) == faults:
+    def get(self, block: Block) -> pa.Table | None:
+        try:
+            return feather.read_table(self._file_of(block))
+        except (OSError, pa.ArrowInvalid):  # Not there, or cut off by a crash.
+            self._file_of(block).unlink(missing_ok=True)
+            return None
+
+    def put(self, block: Block, sums: pa.Table) -> None:
+        """Keep the sums of a block that has no fault."""
+        if block.digest and not (file := self._file_of(block)).exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             feather.write_feather(sums, file)
-        return sums
 
     def _file_of(self, block: Block) -> Path:
         return self.folder / hashlib.sha256(f"{self.settings} {block.digest}".encode()).hexdigest()[:32]

@@ -202,7 +202,7 @@ class EventLog:
                 if before and before.stamp and before.digest == digest:
                     self._files[before.number] = replace(before, stamp=delivery.stamp)
                     return
-                sums = self._sums(file, own)
+                sums = self._sums(file, own, origin, is_again=before is not None)
                 has_grown = before is not None and before.digest in (start, digest)
                 original = None if has_grown else self._original(file, origin, digest, sums)
         except (PermissionError, FileNotFoundError, UnreadableError) as error:
@@ -290,14 +290,14 @@ class EventLog:
             self._keep(replace(history, content=packed.pack(left)))
         return old.filter(pc.invert(pc.is_in(old["step"], left["step"]))), sums
 
-    def _sums(self, file: BinaryIO, own: Entry) -> pa.Table:
+    def _sums(self, file: BinaryIO, own: Entry, origin: str, is_again: bool) -> pa.Table:
         shape = Shape(date_order=self.shape.date_order, decimal=self.shape.decimal)
-        kept = KeptBlocks(self.ctx.home.state / "sums" / self.ctx.name, self.survey.event_settings)
+        kept = KeptBlocks(self.ctx.home.state / "sums" / self.ctx.name, self.survey.event_settings + origin)
         if self.survey.rebuild:
             kept.keep_only([])
+        grows = is_delta_table(own.record.name) or (is_again and len(self.survey.events) == 1)
         # With a key, the sums are as many as the events.
-        is_kept = is_delta_table(own.record.name) and not self.summer.key
-        sums = self.summer.of_file(file, own, shape, self.transform, kept if is_kept else None)
+        sums = self.summer.of_file(file, own, shape, self.transform, kept if grows and not self.summer.key else None)
         self.shape.date_order, self.shape.decimal = shape.date_order, shape.decimal
         if self.summer.key and self.ctx.pipeline.source.duplicates == "refuse":
             refuse_repeated_keys(self.summer, sums, own)

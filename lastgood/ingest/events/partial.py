@@ -1,10 +1,7 @@
 """Sums the events of one file by series and step. Such partial sums can be added to those of other files."""
 
-import math
 import os
-import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import BinaryIO
@@ -13,11 +10,12 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from lastgood.ingest.events import plain
 from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import checks
+from lastgood.ingest.merge.draft import prefetch
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
 from lastgood.ingest.stage.rows import typed
@@ -25,26 +23,20 @@ from lastgood.ingest.stage.transform import Transform
 from lastgood.pipeline.file import Pipeline
 from lastgood.pipeline.source import Source
 from lastgood.sources import limits
-from lastgood.sources.cells import Block, Cells, UnreadableError
+from lastgood.sources.cells import Arrays, Block, Cells, UnreadableError
 from lastgood.sources.delivery import PARQUET, is_delta_table
 from lastgood.sources.formats import open_blocks
-from lastgood.sources.names import quoted
 from lastgood.sources.times import DAY, SECOND, AmbiguousError, local_clock
 from lastgood.store.data.deliveries import Shape
 from lastgood.store.packed import LINE
-from lastgood_core.calendar import Calendar, day_number
+from lastgood_core.calendar import Calendar
 from lastgood_core.settings import TIME, fold
 from lastgood_training.grid import first_days, period_numbers
 
 MINUTE = 60 * SECOND
-SCANNED_FROM_BYTES = 4_000_000
-"""DuckDB itself is tried on larger files. It is many times faster, but reads only what programs write."""
 BATCH_ROWS = 500_000
-PLAIN_ASCII = r"^[!-~]([ -~]*[!-~])?$"
-SCANNABLE = {"path", "time", "timezone", "frequency", "series_columns", "aggregate", "delay", "ready_by", "schedule"}
-SCANNABLE |= {"strategy", "absent", "windows"}
-"""With any other setting, cells may mean something that DuckDB does not know."""
-READ_CSV = """read_csv({}, header = true, delim = ',', quote = '"', escape = '"', all_varchar = true, skip = 0)"""
+THREADS = min(os.cpu_count() or 1, 8)
+"""Each holds a block or two in memory. More would wait for the one that reads and merges."""
 ADDED_UP_BY = {"sum": "sum", "mean": "sum", "min": "min", "max": "max"}
 
 
@@ -105,10 +97,12 @@ class Summer:
         return self.database.sql(sql).to_arrow_table()
 
     def wall_clock(self, moments: np.ndarray) -> np.ndarray:
-        return local_clock(moments, self.pipeline.zone)
+        return moments if self.source.timezone == "UTC" else local_clock(moments, self.pipeline.zone)
 
     def instants(self, clock: np.ndarray) -> np.ndarray:
         """Convert wall-clock times to instants. One that came twice is the first, and a skipped one is the next."""
+        if self.source.timezone == "UTC":
+            return clock
         wall = pd.DatetimeIndex(clock.astype("datetime64[us]"))
         first = np.ones(len(wall), bool)
         return np.asarray(wall.tz_localize(self.pipeline.zone, ambiguous=first, nonexistent="shift_forward").asi8)
@@ -141,29 +135,68 @@ class Summer:
         name = entry.record.name
         with open_blocks(file, name, self.source, {*self._needed, *map(fold, self.source.aggregate)}) as blocks:
             blocks = [transform.block(blocks, entry)] if transform else blocks
-            if self._can_scan(file, name):
-                with suppress(duckdb.Error, _UnscannableError):
-                    return self._added_up(self._scanned(file, name, blocks[0].read()))
-            blocks = reshape.in_long_form(blocks, self.pipeline, name)
+            return self._added_up(self._by_block(reshape.in_long_form(blocks, self.pipeline, name), entry, shape, kept))
 
-            def events(block: Block) -> pa.Table:
-                return self._events(block.read(), entry, shape)
+    def _by_block(self, blocks: list[Block], entry: Entry, shape: Shape, kept: KeptBlocks | None) -> Iterator[pa.Table]:
+        """Yield each block's sums. Plain blocks are summed in threads, and the others by the general reader."""
+        name = entry.record.name
+        reader, is_text = self._plain_reader(name), not (is_delta_table(name) or name.lower().endswith(tuple(PARQUET)))
 
-            if kept is None:
-                return self._added_up(_parsed(blocks, events))
+        def quickly(block: Block) -> Callable[[], pa.Table | None]:
+            if kept and (found := kept.get(block)) is not None:
+                return lambda: found
+            if reader and block.arrays:
+                return partial(self._plain_sums, reader, block.arrays(reader.types))
+            return lambda: None
+
+        def summed(block: Block, sums: pa.Table | None = None) -> pa.Table:
+            faults, may_keep = len(entry.faults), sums is not None or is_delta_table(name)
+            if sums is None:
+                sums = self._by_step(self._events(block.read(), entry, shape))
+            elif is_text and not shape.decimal and self._has_fractions(sums):
+                shape.decimal = "."
+            # How the general reader takes a block of text depends on the blocks before it.
+            if kept and may_keep and len(entry.faults) == faults:
+                kept.put(block, sums)
+            return sums
+
+        if kept:
             kept.keep_only(blocks)
-            sums = partial(kept.sums, add_up=lambda block: self._added_up([events(block)]), entry=entry)
-            return self._added_up(part.drop_columns("step") for part in _parsed(blocks, sums))
+        undecided = []
+        for result, block in zip(prefetch(map(quickly, blocks), THREADS), blocks, strict=True):
+            try:
+                yield summed(block, result())
+            except AmbiguousError:
+                undecided.append(block)
+        # A later block may have settled the spelling.
+        yield from map(summed, undecided)
+
+    def _has_fractions(self, sums: pa.Table) -> bool:
+        return any((sums[f"v{place}"].drop_null().to_numpy() % 1).any() for place in range(len(self.measures)))
+
+    def _plain_reader(self, name: str) -> plain.PlainReader | None:
+        time = fold(self.source.time[0])
+        texts = {*self.series.values(), *self.key.values()} - ({TIME} & {time})
+        if not plain.suits(self.source) or texts & {time, TIME, *self.measures}:
+            return None
+        constants = reshape.from_path(self.pipeline, name)
+        return plain.PlainReader(self.pipeline.zone, time, texts, self.measures, constants)
+
+    def _plain_sums(self, reader: plain.PlainReader, read: Callable[[], Arrays | None]) -> pa.Table | None:
+        try:
+            return self._by_step(self._shaped(reader.rows(read())))
+        except plain.NotPlainError:
+            return None
+
+    def _by_step(self, events: pa.Table) -> pa.Table:
+        steps = plain.by_minute(self.step_of, events["first"].to_numpy())
+        return self.as_cells(events.append_column("step", pa.array(steps, pa.int64())))
 
     def _added_up(self, parts: Iterable[pa.Table]) -> pa.Table:
         tables, rows = [self.schema.empty_table()], 0
-        by = ", ".join(["step", *self.series])
         for part in parts:
-            moments, places = np.unique(part["first"].to_numpy() // MINUTE * MINUTE, return_inverse=True)
-            table = part.append_column("step", pa.array(self.step_of(moments)[places]))
-            table = table if self.key else self.query(f"SELECT {by}, {self.totals} FROM part GROUP BY ALL", part=table)
-            tables.append(table.select(self.schema.names).cast(self.schema))
-            if (rows := rows + len(table)) * len(self.schema) > limits.CELLS_IN_MEMORY:
+            tables.append(part)
+            if (rows := rows + len(part)) * len(self.schema) > limits.CELLS_IN_MEMORY:
                 raise UnreadableError(f"makes sums of over {limits.CELLS_IN_MEMORY:,} cells, the limit. Split it.")
             if not self.key and len(tables) > 2 and rows - len(tables[1]) > max(len(tables[1]), BATCH_ROWS):
                 tables[1:] = [self.as_cells(pa.concat_tables(tables))]
@@ -172,11 +205,17 @@ class Summer:
 
     def as_cells(self, sums: pa.Table) -> pa.Table:
         """Merge the sums into one row for each step and series, so that two readings can be compared."""
-        by = ["step", *self.series]
-        if self.key or len(sums.group_by(by, use_threads=False).aggregate([])) == len(sums):
-            return sums
-        added = self.query(f"SELECT {', '.join(by)}, {self.totals} FROM part GROUP BY ALL", part=sums)
-        return added.select(self.schema.names).cast(self.schema)
+        cells = sums if self.key else self.grouped(sums, ["step", *self.series])
+        return cells.select(self.schema.names).cast(self.schema)
+
+    def grouped(self, sums: pa.Table, by: list[str]) -> pa.Table:
+        """Add up the rows that agree in these columns, as `totals` does in SQL."""
+        totals = {"events": "sum", "first": "min", "last": "max"}
+        for place, how in enumerate(self.measures.values()):
+            totals |= {f"v{place}": ADDED_UP_BY[how], f"n{place}": "sum"}
+        totals = {name: how for name, how in totals.items() if name in sums.column_names and name not in by}
+        added = sums.group_by(by, use_threads=False).aggregate(list(totals.items()))
+        return added.rename_columns({f"{name}_{how}": name for name, how in totals.items()})
 
     @cached_property
     def _needed(self) -> list[str]:
@@ -199,106 +238,26 @@ class Summer:
         rows = typed(cells, self.pipeline, layout, shape)
         entry.faults += rows.faults
         entry.warnings = rows.warnings | entry.warnings
-        table, moments = rows.table, rows.table[TIME].cast(pa.int64())
-        columns = {"events": pa.repeat(1, len(table)), "first": moments, "last": moments, "line": table[LINE]}
+        table = rows.table
+        for name in self.series.values():
+            table = table.filter(table[name].is_valid())
+        return self._shaped(table)
+
+    def _shaped(self, table: pa.Table) -> pa.Table:
+        """Shape typed rows like sums, of one event each."""
+        moments, ones = table[TIME].cast(pa.int64()), pa.repeat(1, len(table))
+        columns = {"events": ones, "first": moments, "last": moments, "line": table[LINE]}
         columns |= {short: moments if name == TIME else table[name] for short, name in (self.series | self.key).items()}
         for place, name in enumerate(self.measures):
-            columns |= {f"v{place}": table[name], f"n{place}": table[name].is_valid().cast(pa.int64())}
-        events = pa.table(columns)
-        for short in self.series:
-            events = events.filter(events[short].is_valid())
-        return events
-
-    def _can_scan(self, file: BinaryIO, name: str) -> bool:
-        is_plain = (
-            self.source.model_dump(exclude={"join", "on"}, exclude_defaults=True).keys() <= SCANNABLE
-            and len(self.source.time) == 1
-        )
-        is_large = os.fstat(file.fileno()).st_size >= SCANNED_FROM_BYTES
-        is_plain &= self.source.marks == "start"
-        return is_plain and is_large and name.lower().endswith((".csv", *PARQUET))
-
-    def _scanned(self, file: BinaryIO, name: str, head: Cells) -> Iterator[pa.Table]:
-        """Yield sums over short spans, from a fast DuckDB scan of the file. It raises at any cell that is not plain."""
-        constants, time = reshape.from_path(self.pipeline, name), fold(self.source.time[0])
-        is_csv = name.lower().endswith(".csv")
-        if not head.columns.keys() >= {time, *self.measures} or not {*head.columns, *constants} >= set(self._needed):
-            raise _UnscannableError
-        iso, offset = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?", r"(Z|[-+]\d\d(:?\d\d)?)"
-        is_zoned = bool(head.columns[time].matching(f"{iso}{offset})$").all())
-        if not (is_zoned or head.columns[time].matching(f"{iso})?$").all()) or (is_csv and head.delimiter != ","):
-            raise _UnscannableError
-        # An hour of UTC lies within one local step, unless the zone is off by part of an hour.
-        within = 60 if self.source.timezone == "UTC" or self._is_on_the_hour else 15
-        minutes = self.source.step_minutes or 1440
-        span = (math.gcd(minutes, within) if is_zoned and self.source.timezone != "UTC" else minutes) * MINUTE
-        own = {name: quoted(head.headers[name]) for name in self._needed if name in head.columns}
-        when, has_offset = own[time], "false"
-        if is_csv or head.kinds.get(time) is None:
-            zoned = f"suffix({when}, 'Z') OR contains({when}, '+') OR {when} LIKE '%:%-%' OR {when} LIKE '%:% %'"
-            has_offset, when = f"({zoned}) <> {is_zoned}", f"{when}::TIMESTAMPTZ" if is_zoned else f"{when}::TIMESTAMP"
-        series = [f"{own[name]}::VARCHAR AS {short}" for short, name in self.series.items() if name in own]
-        values = [
-            f"{ADDED_UP_BY[how]}({own[name]}::DOUBLE) AS v{place}, count({own[name]}) AS n{place}"
-            for place, (name, how) in enumerate(self.measures.items())
-        ]
-        # The path of the open file, which neither a rename nor a glob's signs in its name can mislead.
-        reader = (READ_CSV if is_csv else "read_parquet({})").format(f"'/dev/fd/{file.fileno()}'")
-        totals = f"count(*) AS events, min(_at) AS first, max(_at) AS last, count_if({has_offset}) AS odd"
-        events = f"SELECT *, epoch_us({when}) AS _at FROM {reader}"
-        sql = f"SELECT {', '.join([f'_at // {span}', *series, totals, *values])} FROM ({events}) GROUP BY ALL"
-        if self.source.keeps_instants:  # There would be nearly as many groups as events.
-            values = [
-                f"{own[name]}::DOUBLE AS v{place}, ({own[name]} IS NOT NULL)::INT AS n{place}"
-                for place, name in enumerate(self.measures)
-            ]
-            totals = f"1 AS events, _at AS first, _at AS last, coalesce({has_offset}, false)::INT AS odd"
-            sql = f"SELECT {', '.join([*series, totals, *values])} FROM ({events})"
-        off = dict.fromkeys(("autoinstall_known_extensions", "autoload_known_extensions"), False)
-        with duckdb.connect(config={**off, "memory_limit": "600MB", "temp_directory": ""}) as database:
-            database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-            for batch in database.sql(sql).to_arrow_reader(BATCH_ROWS):
-                yield self._checked(pa.Table.from_batches([batch]), is_zoned, constants)
-
-    @cached_property
-    def _is_on_the_hour(self) -> bool:
-        days = np.arange(0, day_number(pd.Timestamp.now().date()), 30) * DAY
-        return not (self.wall_clock(days) % (60 * MINUTE)).any()
-
-    def _checked(self, table: pa.Table, is_zoned: bool, constants: dict[str, str]) -> pa.Table:
-        if table["first"].null_count or table["odd"].cast(pa.int64()).to_numpy().any():
-            raise _UnscannableError
-        clock = table["first"].to_numpy()
-        far = (pd.Timestamp.now() + pd.DateOffset(years=limits.YEARS_AHEAD)).value // 1000
-        if clock.min() < 0 or clock.max() > far:
-            raise _UnscannableError
-        columns = {name: table[name] for name in self.schema.names if name in table.column_names}
-        if not is_zoned:
-            columns |= {end: pa.array(self.instants(table[end].to_numpy())) for end in ("first", "last")}
-            if ((self.wall_clock(columns["first"].to_numpy()) != clock) & (clock % DAY != 0)).any():
-                raise _UnscannableError
-        for short, name in self.series.items():
-            columns.setdefault(short, pa.repeat(constants.get(name, "").strip(), len(table)))
-            texts = columns[short].unique()
-            others = texts.filter(pc.invert(pc.match_substring_regex(texts, PLAIN_ASCII).fill_null(False)))
-            if not all(map(_is_plain, others.to_pylist())):
-                raise _UnscannableError
-        for place in range(len(self.measures)):
-            if not (np.abs(table[f"v{place}"].fill_null(0).to_numpy()) <= limits.LARGEST_NUMBER).all():
-                raise _UnscannableError
+            counts = table[name].is_valid().cast(pa.int64()) if table[name].null_count else ones
+            columns |= {f"v{place}": table[name], f"n{place}": counts}
         return pa.table(columns)
-
-
-class _UnscannableError(Exception):
-    """The file is left to the general reader, which knows every spelling and names the line of a bad cell."""
-
-
-def _is_plain(text: str | None) -> bool:
-    return bool(text and text == text.strip() and text.isprintable() and unicodedata.is_normalized("NFC", text))
 
 
 def refuse_repeated_keys(summer: Summer, sums: pa.Table, entry: Entry) -> None:
     """Halt the file if two different events share a `source.key`, which is seldom a correction."""
+    if len(sums.group_by(list(summer.key), use_threads=False).aggregate([])) == len(sums):
+        return
     content = ", ".join(name for name in summer.schema.names if name != "line")
     distinct = f"SELECT {content}, min(line) AS line FROM sums GROUP BY ALL"
     key = ", ".join(summer.key)
@@ -308,14 +267,3 @@ def refuse_repeated_keys(summer: Summer, sums: pa.Table, entry: Entry) -> None:
         place = repr("/".join(map(str, values))) if is_delta_table(entry.record.name) else f"lines {first} and {second}"
         text = f" has two different rows for one `source.key` ({place})"
         entry.faults.append(Fault(text, whole=True))
-
-
-def _parsed(blocks: list[Block], parse: Callable[[Block], pa.Table]) -> Iterator[pa.Table]:
-    undecided = []
-    for block in blocks:
-        try:
-            yield parse(block)
-        except AmbiguousError:
-            undecided.append(block)
-    # A later block may have settled the spelling.
-    yield from map(parse, undecided)

@@ -261,15 +261,15 @@ def contents_of(
         yield from connection.scalars(query.order_by(columns.day)).all()
 
 
-def prefetch(calls: Iterable[Callable[[], Result]]) -> Iterator[Callable[[], Result]]:
-    """Run the calls one ahead in a background thread, and yield for each a function that returns its result.
+def prefetch(calls: Iterable[Callable[[], Result]], threads: int = 1) -> Iterator[Callable[[], Result]]:
+    """Run the calls ahead in background threads, and yield for each a function that returns its result.
 
     `calls` itself is advanced in the caller's thread, so it may use the caller's connection.
     """
     started: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(1) as worker:
+    with ThreadPoolExecutor(threads) as worker:
         for call in calls:
             started.append(worker.submit(call))
-            if len(started) > 1:
+            if len(started) >= 2 * threads:
                 yield started.popleft().result
         yield from (future.result for future in started)

@@ -58,7 +58,7 @@ def in_long_form(blocks: list[Block], pipeline: Pipeline, name: str) -> list[Blo
         join = pipeline.name.partition(".")[2]
         return melt(cells, source, pipeline.model.target if pipeline.model else join or VALUE, features)
 
-    return [Block(partial(read, block), block.digest) for block in blocks]
+    return [replace(block, read=partial(read, block)) for block in blocks]
 
 
 def with_constants(cells: Cells, constants: Mapping[str, str]) -> Cells:
