@@ -137,10 +137,10 @@ class _Reader:
         groups = self.opened(file)
         stored = [name for name in groups.names if fold(self.names[name]) in wanted]
         table, lines = groups.table(start, stored)
-        live = ~np.isin(lines - 1, file.deleted)
-        found = Arrays.of(
-            table.rename_columns([self.names[name] for name in stored]).filter(live), lines[live] + first_row
-        )
+        if len(file.deleted):
+            live = ~np.isin(lines - 1, file.deleted)
+            table, lines = table.filter(live), lines[live]
+        found = Arrays.of(table.rename_columns([self.names[name] for name in stored]), lines + first_row)
         found.columns.update({fold(name): pa.repeat(value, len(found.lines)) for name, value in file.partition.items()})
         return lambda: found
 

@@ -62,10 +62,12 @@ def _int96_columns(parquet: pq.ParquetFile) -> list[str]:
     return [column.path for column in parquet.schema if column.physical_type == "INT96"]
 
 
-def _with_int96_in_utc(table: pa.Table, parquet: pq.ParquetFile) -> pa.Table:
-    names, instant = _int96_columns(parquet), pa.timestamp("us", "UTC")
-    fields = [field.with_type(instant) if field.name in names else field for field in table.schema]
-    return table.cast(pa.schema(fields)) if names else table
+def _in_usual_types(table: pa.Table, parquet: pq.ParquetFile) -> pa.Table:
+    """The table with INT96 times in UTC, and without string views, which few of Arrow's functions take."""
+    types = {field.name: pa.large_string() for field in table.schema if pa.types.is_string_view(field.type)}
+    types |= dict.fromkeys(_int96_columns(parquet), pa.timestamp("us", "UTC"))
+    fields = [field.with_type(types.get(field.name, field.type)) for field in table.schema]
+    return table.cast(pa.schema(fields)) if types else table
 
 
 @dataclass
@@ -108,7 +110,7 @@ class RowGroups:
                 raise OSError("its rows are not as many as it says")
             if end == self.rows:
                 self._unread, self._position = iter(()), None  # Frees the reader's buffers.
-            table = _with_int96_in_utc(pa.Table.from_batches(batches), self.parquet)
+            table = _in_usual_types(pa.Table.from_batches(batches), self.parquet)
             return table, np.arange(start, end) + self.first_row
 
 

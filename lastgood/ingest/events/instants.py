@@ -3,7 +3,6 @@
 Deliveries are merged by the same rules as any log's, with one cell for each day, which carries that day's events.
 """
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,6 +11,7 @@ from typing import BinaryIO
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import xxhash
 
 from lastgood.ingest.events import plain
 from lastgood.ingest.events.kept_blocks import KeptBlocks
@@ -94,7 +94,7 @@ class InstantSummer(Summer):
         for start, stop in zip(starts, [*starts[1:], len(sums)], strict=True):
             rows = pc.list_flatten(sums["detail"].slice(start, stop - start)).combine_chunks().cast(self._detail)
             events = pa.Table.from_struct_array(rows)
-            blocks.append(Block(partial(self._by_instant, events), hashlib.sha256(packed.pack(events)).hexdigest()))
+            blocks.append(Block(partial(self._by_instant, events), _digest(events)))
         return blocks
 
     def _by_instant(self, events: pa.Table) -> Cells:
@@ -110,3 +110,10 @@ class InstantSummer(Summer):
                 columns[source.weights[name]] = sums[f"n{place}"]
                 columns[name] = pc.divide(columns[name], sums[f"n{place}"])
         return cells.from_table(pa.table(columns), np.arange(1, len(sums) + 1), "sum")
+
+
+def _digest(events: pa.Table) -> str:
+    digest = xxhash.xxh3_128()
+    for batch in events.to_batches():
+        digest.update(batch.serialize())
+    return digest.hexdigest()
