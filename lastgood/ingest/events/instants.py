@@ -42,7 +42,7 @@ class _EventReader(Summer):
 
 @dataclass(frozen=True)
 class InstantSummer(Summer):
-    """Its cells have no series. Their column `detail` lists their events."""
+    """A `Summer` for a join with `windows`. It sums over all series by day, and lists the events in `detail`."""
 
     @cached_property
     def series(self) -> dict[str, str]:

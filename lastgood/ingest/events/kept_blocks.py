@@ -13,6 +13,8 @@ from lastgood.sources.cells import Block
 
 @dataclass(frozen=True)
 class KeptBlocks:
+    """A cache on disk of each block's sums, by the block's digest and the settings."""
+
     folder: Path
     settings: str
     """A digest of all settings under which events are summed, and the values that the file's path gives them."""

@@ -81,7 +81,7 @@ def _in_one_spelling(readings: pa.Table, column: str) -> pa.Table:
 
 @dataclass
 class EventLog:
-    """What is wrong with any file goes into `entry`, which stands for the whole log."""
+    """Reads a log's changed files and adds up all files' sums. Any file's faults go into the log's one `entry`."""
 
     ctx: PipelineContext
     survey: Survey
@@ -93,7 +93,7 @@ class EventLog:
     """The readings that count, by number."""
     _undone: UndoneEvents = field(init=False)
     _revisions: dict[str, int] = field(default_factory=dict)
-    """By digest, the revision in which a content came, so that reading it again is no news to undo."""
+    """The revision in which each content first came, by digest, so that undo does not count a rereading as new."""
     _tables: dict[int, pa.Table] = field(default_factory=dict)
     _by_start: dict[int, list[int]] = field(default_factory=dict)
     """The numbers of readings, by the time of their first event."""

@@ -42,8 +42,9 @@ ADDED_UP_BY = {"sum": "sum", "mean": "sum", "min": "min", "max": "max"}
 
 @dataclass(frozen=True)
 class Summer:
-    """A table of sums has `step`, the series (`s0`, ...), `events`, and the `first` and `last` event's time.
+    """Sums a file's events by step and series.
 
+    A table of sums has `step`, the series (`s0`, ...), `events`, and the `first` and `last` event's time.
     Each measure has its sum or extreme (`v0`, ...) and how many events had a value (`n0`, ...). Times are microseconds.
     With `source.key`, each event is a row of its own, with its key (`k0`, ...) and `line`.
     """
