@@ -3,6 +3,7 @@
 Models are fitted ahead of the loop, in parallel. The summary compares the error with the naive baseline's.
 """
 
+import os
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,6 +48,8 @@ from lastgood_training.metrics import METRICS
 FITS_WORTH_WORKERS = 6
 # A table this long is fitted on every core anyway, and a copy for each worker would fill the memory.
 ROWS_TOO_MANY_TO_COPY = 2_000_000
+# The days run in order, on one core. Workers of a lower priority leave the loop that core, and use it while it waits.
+WORKERS_NICENESS = 5
 INCIDENTS_SHOWN = 12
 
 
@@ -195,7 +198,9 @@ def fitting_ahead(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterato
     in_workers = len(sizes) >= FITS_WORTH_WORKERS and max(sizes.values()) < ROWS_TOO_MANY_TO_COPY
     ahead = set(sizes) if in_workers else set()
     jobs = (delayed(_try_fit)(key, rows, settings) for key, rows in _planned(ctx, settings, retrain_days))
-    results = Parallel(cpu_count(), return_as="generator", batch_size=1, max_nbytes=None)(jobs if ahead else ())
+    lower_priority = {"initializer": os.nice, "initargs": (WORKERS_NICENESS,)} if hasattr(os, "nice") else {}
+    workers = Parallel(cpu_count(), return_as="generator", batch_size=1, max_nbytes=None, **lower_priority)
+    results = workers(jobs if ahead else ())
     done: dict[str, ShardFit | None] = {}
     waiting = Lock()
 

@@ -51,7 +51,7 @@ class MemoryDataset:
         start = np.searchsorted(self._days, np.datetime64(first or date.min))
         stop = np.searchsorted(self._days, np.datetime64(last or date.max), side="right")
         rows = self.frame.iloc[start:stop]
-        if columns is not None:
+        if columns is not None and list(columns) != rows.columns.tolist():
             rows = rows[[name for name in columns if name in rows]]
         return rows.reset_index(drop=True)
 
@@ -205,7 +205,8 @@ def select(rows: pd.DataFrame, keep: Mask) -> pd.DataFrame:
 def known(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
     """The rows and columns that training uses."""
     require_columns(rows, settings.columns)
-    used = select(rows[settings.columns], is_known(rows, settings))
+    has_others = rows.columns.tolist() != settings.columns
+    used = select(rows[settings.columns] if has_others else rows, is_known(rows, settings))
     if settings.task == "classification" and _spells_labels(settings) and not is_text(used[settings.target]):
         return used.assign(**{settings.target: labels(used[settings.target])})
     return used

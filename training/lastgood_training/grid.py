@@ -49,10 +49,11 @@ def _mapped(values: Ints, function: Callable[[int], int]) -> Ints:
 def wall_minutes(times: pd.Series | pd.DatetimeIndex, timezone: str) -> Ints:
     """Minutes since 1970 on the wall clock. Each run of equal times, as many series have, is converted once."""
     index = pd.DatetimeIndex(times)
-    instants = index.asi8
-    starts = np.flatnonzero(np.concatenate([np.ones(min(len(index), 1), dtype=bool), instants[1:] != instants[:-1]]))
-    wall = index[starts].tz_convert(timezone).tz_localize(None).to_numpy().astype("datetime64[m]")
-    return np.repeat(np.asarray(wall.view(np.int64)), np.diff(starts, append=len(index)))
+    instants, is_new = index.asi8, np.ones(len(index), dtype=bool)
+    is_new[1:] = instants[1:] != instants[:-1]
+    distinct = index.array if is_new.all() else index.array[is_new]
+    wall: Ints = distinct.tz_convert(timezone).tz_localize(None).to_numpy().astype("datetime64[m]").view(np.int64)
+    return wall if len(wall) == len(index) else np.repeat(wall, np.diff(np.flatnonzero(is_new), append=len(index)))
 
 
 def days_of(rows: pd.DataFrame, settings: Settings) -> Ints:

@@ -188,10 +188,13 @@ def _make(
 
 
 def _prove(ctx: PipelineContext, ref: VersionRef, model: TrainedModel, rows: TrainingTable) -> None:
-    loaded = ctx.registry.load(ref)
-    problem = problem_of(model.metadata.settings)
+    loaded, settings = ctx.registry.load(ref), model.metadata.settings
+    problem = problem_of(settings)
     sample = problem.smoke_test_rows(model, rows.rows)
-    if not problem.predict(loaded, sample).equals(problem.predict(model, sample)):
+    predicted = problem.predict(loaded, sample)
+    # A replay's registry hands back the model itself, and only others' code may then answer differently.
+    may_vary = settings.code or settings.estimator or settings.members or settings.recipe_spec.distribution
+    if (loaded is not model or may_vary) and not predicted.equals(problem.predict(model, sample)):
         raise BrokenVersionError(f"{ctx.name}: version {ref.version} predicts differently once it is loaded.")
 
 

@@ -7,6 +7,7 @@ and each day keeps a course that some earlier day had. Zeroed, rescaled, frozen 
 from calendar import SATURDAY
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -216,8 +217,9 @@ def _standardised(courses: Floats) -> Floats:
 
 def _weekday_levels(earlier: pd.Series, days: pd.Index, weeks: int) -> pd.Series:
     """Return for each of `days` the median level of its weekday in the last `weeks` that have one."""
-    by_weekday = earlier.set_axis(weekday(earlier.index.to_numpy())).groupby(level=0).tail(weeks).groupby(level=0)
-    return by_weekday.median().reindex(weekday(days.to_numpy())).set_axis(days)
+    levels, weekdays = earlier.to_numpy(), weekday(earlier.index.to_numpy())
+    medians = np.array([median(levels[weekdays == day][-weeks:].tolist() or [np.nan]) for day in range(7)])
+    return pd.Series(medians[weekday(days.to_numpy())], days)
 
 
 def _usual_change(levels: pd.Series, settings: Settings) -> float:
