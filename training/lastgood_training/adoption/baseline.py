@@ -27,7 +27,7 @@ from lastgood_training.tasks import Backtest, Classification
 # Two of each weekday. Fewer unseen days make a worse baseline than a stand-in's whole holdout does.
 _FEWEST_UNSEEN_DAYS = 14
 # The fields of a description that come from the holdout's errors.
-_ERRORS = ("metrics", "interval", "error_per_width", "lead_mae", "totals", "holdout_days")
+_ERRORS = ("metrics", "interval", "error_per_width", "lead_mae", "totals", "sum_factors", "holdout_days")
 # Far enough from chance that noise does not explain it: an error this many times a constant's.
 _WORSE_THAN_A_CONSTANT = 1.1
 
