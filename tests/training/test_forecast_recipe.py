@@ -363,3 +363,20 @@ def test_scikit_learns_names_for_parameters_reach_the_trees():
     params = {"max_iter": 6, "max_leaf_nodes": 3, "min_samples_leaf": 5, "max_depth": None, "random_state": 1}
     trees = backtest(rows, replace(model.settings, params=params))[0].learners.booster.dump_model()["tree_info"]
     assert [tree["num_leaves"] for tree in trees] == [3] * 6
+
+
+@pytest.mark.parametrize("frequency", ["hourly", "daily", "monthly"])
+def test_a_lone_spike_hardly_moves_the_forecast_and_a_lasting_jump_does(frequency):
+    step, season, length, period, horizon = FREQUENCIES[frequency]
+    units = np.random.default_rng(0).poisson(250 + 75 * np.sin(np.arange(length) * 2 * np.pi / season))
+    rows = table({"a": units.astype(float)}, step, "2015-01-01")
+    model, query = backtest(rows, replace(DAILY, period=period, horizon=horizon))
+    origin, steps = query.rows[0], len(query) // horizon
+
+    def change(first, last, factor):
+        edited = rows.assign(units=rows["units"] * np.where(rows.index.to_series().between(first, last), factor, 1))
+        return model.predict(edited, query).values.mean() / model.predict(rows, query).values.mean()
+
+    for back in (1, 3, 7):
+        assert change(origin - back, origin - back, 40) == pytest.approx(1, abs=0.15)
+    assert change(origin - 4 * steps, origin, 5) > 1.5

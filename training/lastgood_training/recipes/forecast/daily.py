@@ -12,9 +12,11 @@ from lastgood_core.arrays import Floats, Ints, Mask, decay, fill_nan, nan_mean, 
 from lastgood_training.grid import weekday
 from lastgood_training.metadata import Feature
 from lastgood_training.panel import PanelLayout
+from lastgood_training.recipes.forecast.autoregression import autoregression
 from lastgood_training.recipes.forecast.effects import DAY_TYPE_NAMES, DAY_TYPES, UNLIKE_ANY_WEEKDAY, Effects
 from lastgood_training.recipes.forecast.features import feature_columns, holiday_inputs
 from lastgood_training.recipes.forecast.panel import InputName, Inputs, NamedColumns, Panel, Requests
+from lastgood_training.recipes.forecast.spikes import without_spike
 from lastgood_training.recipes.forecast.yearly import REFERENCE_DAYS, yearly_changes
 
 # Pairs of constants are for data with one row a day, and for finer data.
@@ -61,9 +63,10 @@ class _Origins:
     def __init__(self, panel: Panel, effects: Effects, series: Ints, origin: Ints) -> None:
         kind, slots = panel.kind, panel.layout.slots
         days = origin[:, None] - 1 - np.arange(panel.layout.window)
-        past, usual = take(panel.target, series[:, None], days), panel.summary.usual[series]
-        present = ~np.isnan(past)
-        self.cells, self.seen = (series[:, None], days.clip(0)), np.asarray(present.any(axis=2))
+        self.cells, usual = (series[:, None], days.clip(0)), panel.summary.usual[series]
+        factors = 1.0 if kind.signed else np.exp(effects.effect[self.cells])
+        past = without_spike(take(panel.target, series[:, None], days), panel.layout.calendar.season, factors)
+        self.seen = np.asarray((present := ~np.isnan(past)).any(axis=2))
         self.days_seen = self.seen.sum(axis=1, dtype=np.float32)[:, None]
         self.age = age = (self.seen.cumsum(axis=1) - self.seen).astype(np.float32)  # in days that have targets
         self.usual = usual + fill_nan(nan_mean(past - usual[:, None], (1, 2)), 0.0)[:, None] * (usual != 0)
@@ -147,7 +150,7 @@ def daily_inputs(
     same_weekday = window.target[at[:, None], weeks_back]
     newest = np.isnan(same_weekday).argmin(axis=1)[:, None]
     naive = fill_nan(np.take_along_axis(same_weekday, newest, 1)[:, 0], profile)
-    iterated, iterated_error = _autoregression(np.where(window.present, window.target, origins.fitted), at, lead)
+    iterated, iterated_error = autoregression(np.where(window.present, window.target, origins.fitted), at, lead)
     advantage = ratio(iterated_error, origins.error, 1.0)[at]
     share = ((0.9 - advantage) / 0.5).clip(0, 1) * (origins.days_seen[at] >= 21)
     base = np.where(origins.repeats[at], naive, shifted + share * (iterated - shifted))
@@ -354,46 +357,3 @@ def _likeness(window: _DayWindow, shared: Floats) -> Floats:
     rare = (window.types @ window.present.any(axis=2, keepdims=True))[:, :, 0] < 2
     rare[:, UNLIKE_ANY_WEEKDAY] = True
     return np.where(rare[:, :, None] | rare[:, None], shared, likeness * (0.1 + 0.9 * shared)) + 1e-4
-
-
-def _autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]:
-    """A ridge autoregression of each slot's daily change, fitted for each origin and iterated to each request's lead.
-
-    Returns the forecasts, and each origin's mean absolute error in the window.
-    """
-    origins, length, slots = past.shape
-    lags = 8
-
-    def regressors(values: Floats, days: int) -> Floats:
-        back = [values[:, day : day + days] for day in range(lags)]
-        change = back[0] - back[1]
-        late = np.broadcast_to(change[:, :, -1:], change.shape)
-        week = sum(back[:7]) / 7
-        columns = [change, late, back[6] - back[7], back[6] - back[0], week - back[0], back[0] - back[7]]
-        columns.append(np.broadcast_to(change.mean(axis=2, keepdims=True), change.shape))
-        if slots > 1:
-            hours = np.arange(slots, dtype=np.float32) * (24 / slots)
-            columns += [late * decay(hours, 3), late * decay(hours, 12), change * decay(hours, 6)]
-        return np.stack(columns, axis=1).reshape(origins, len(columns), -1)
-
-    unit = np.abs(np.diff(past, axis=1)).mean(axis=(1, 2), keepdims=True) + np.float32(1e-20)
-    values = (past - past[:, :1].mean(axis=2, keepdims=True)) / unit
-    table = regressors(values[:, 1:], length - lags)
-    changes = (values[:, :-lags] - values[:, 1 : 1 - lags]).reshape(origins, 1, -1)
-    weights = recency = decay(np.arange(length - lags), length / 3).repeat(slots)
-    for _ in range(2):
-        weighted = table * weights
-        gram = (weighted @ table.transpose(0, 2, 1)).astype(float)
-        gram += np.eye(table.shape[1]) * (0.003 * gram.diagonal(axis1=1, axis2=2)[:, None] + 1e-6)
-        slopes = np.linalg.solve(gram, weighted @ changes.transpose(0, 2, 1)).astype(np.float32).transpose(0, 2, 1)
-        errors = np.abs(changes - slopes @ table)
-        weights = recency / (errors + 0.5 * errors.mean(axis=2, keepdims=True) + 1e-6)
-
-    low, high = values.min(axis=(1, 2), keepdims=True), values.max(axis=(1, 2), keepdims=True)
-    state, forecasts = values[:, :lags], np.empty((len(at), slots), dtype=np.float32)
-    for step in range(int(lead.max()) + 1):
-        following = (state[:, :1] + slopes @ regressors(state, 1)).clip(1.5 * low - high / 2, 1.5 * high - low / 2)
-        state = np.concatenate([following, state[:, :-1]], axis=1)
-        forecasts[lead == step] = following[at[lead == step], 0]
-    forecasts = past[at, 0] + (forecasts - values[at, 0]) * unit[at, 0]
-    return forecasts, (errors @ recency / recency.sum()) * unit[:, 0]

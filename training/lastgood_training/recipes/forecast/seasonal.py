@@ -24,6 +24,7 @@ from lastgood_core.arrays import (
 from lastgood_training.metadata import Feature
 from lastgood_training.recipes.forecast.features import holiday_inputs
 from lastgood_training.recipes.forecast.panel import Inputs, NamedColumns, Panel, Requests
+from lastgood_training.recipes.forecast.spikes import without_spike
 
 # Seasonal naive, Theta, damped trend, seasonal naive with drift, and last year's mean with the long-run trend.
 LOCAL_PRIOR = (0.04, 0.46, 0.34, 0.06, 0.1)
@@ -63,6 +64,7 @@ class _SeasonWindow:
         gap = np.isnan(take(target, series[:, None], origin[:, None] - 1 - np.arange(length))).argmin(axis=1)
         periods = (origin - gap)[:, None] + np.arange(-length, 0)
         past = take(target, series[:, None], np.where(periods < origin[:, None] - length, -1, periods))
+        past = without_spike(past[:, :, None], cycle)[:, :, 0]
         past[:, -1] = fill_nan(past[:, -1], panel.summary.usual[series, 0])
         size = nan_mean(np.abs(past[:, -2 * cycle :]), 1)
         unit = np.where(size > 0, size, 1)
