@@ -41,7 +41,7 @@ from lastgood_core.calendar import DAY
 from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.candidate import planned_fits
 from lastgood_training.dataset import MemoryDataset
-from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key
+from lastgood_training.fitting import Fitter, ShardFit, fit, fit_key, try_fit
 from lastgood_training.metrics import METRICS
 
 # Fewer fits than this are done before worker processes would have started.
@@ -197,7 +197,7 @@ def fitting_ahead(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterato
     sizes = {key: len(rows) for key, rows in _planned(ctx, settings, retrain_days)}
     in_workers = len(sizes) >= FITS_WORTH_WORKERS and max(sizes.values()) < ROWS_TOO_MANY_TO_COPY
     ahead = set(sizes) if in_workers else set()
-    jobs = (delayed(_try_fit)(key, rows, settings) for key, rows in _planned(ctx, settings, retrain_days))
+    jobs = (delayed(try_fit)(key, rows, settings) for key, rows in _planned(ctx, settings, retrain_days))
     lower_priority = {"initializer": os.nice, "initargs": (WORKERS_NICENESS,)} if hasattr(os, "nice") else {}
     workers = Parallel(cpu_count(), return_as="generator", batch_size=1, max_nbytes=None, **lower_priority)
     results = workers(jobs if ahead else ())
@@ -233,13 +233,6 @@ def _planned(
                 if key not in seen:
                     seen.add(key)
                     yield key, rows
-
-
-def _try_fit(key: str, rows: pd.DataFrame, settings: Settings) -> tuple[str, ShardFit | None]:
-    """Fit the rows, and return the key with the fit, or with None if they are unusable, so that the others go on."""
-    with suppress(UnusableRowsError):
-        return key, fit(rows, settings)
-    return key, None
 
 
 def summarise(replay: Replay) -> dict[str, Any]:

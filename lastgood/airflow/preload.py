@@ -72,8 +72,11 @@ def preload_tasks() -> None:
     preload_parsing()
     with warnings.catch_warnings(action="ignore"), client_settings():
         _preload(TASKS)
+    from lastgood_training.fitting import package_source
     from lastgood_training.threads import one_blas_thread
 
+    # A version must carry the code that was just imported, even if an upgrade replaces the files later.
+    package_source()
     with one_blas_thread():  # Its first use scans the libraries that are loaded.
         pass
 

@@ -2,10 +2,12 @@
 
 import json
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import date
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -96,17 +98,18 @@ class Call:
     def finish(self, result: dict[str, Any], text: str, *, failed: bool = False) -> None:
         """Print the outcome. `failed` makes the exit status 1."""
         if self.as_json:
-            print(json.dumps(_redacted(result), default=lambda value: value.isoformat(), allow_nan=False))
+            masked = _redacted(result, cache(without_secrets))
+            print(json.dumps(masked, default=lambda value: value.isoformat(), allow_nan=False))
         if text and (failed or not self.as_json):
             self.say(text)
         if failed:
             raise typer.Exit(1)
 
 
-def _redacted(value: Any) -> Any:
+def _redacted(value: Any, mask: Callable[[str], str]) -> Any:
     """Mask the secrets in each text of a nested value by itself, so that masking cannot break the JSON around it."""
     if isinstance(value, dict):
-        return {_redacted(key): _redacted(item) for key, item in value.items()}
+        return {_redacted(key, mask): _redacted(item, mask) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_redacted(item) for item in value]
-    return without_secrets(value) if isinstance(value, str) else value
+        return [_redacted(item, mask) for item in value]
+    return mask(value) if isinstance(value, str) else value

@@ -88,16 +88,14 @@ class Ownership:
         """
         self._provenance = None
         with self.writing() as client:
-            if client.search_registered_models(f"name = '{self._name}'"):
-                experiment = None
-            else:
-                experiment = client.get_run(run_id).info.experiment_id
-                with ignoring("RESOURCE_ALREADY_EXISTS"):
-                    client.create_registered_model(self._name, self._tags(run_id), _description(experiment))
+            if self._tags_seen is not None:
+                return
+            experiment = client.get_run(run_id).info.experiment_id
+            with ignoring("RESOURCE_ALREADY_EXISTS"):
+                client.create_registered_model(self._name, self._tags(run_id), _description(experiment))
         self._provenance = None
         self.claim()
-        if experiment:
-            self._take_over(run_id)
+        self._take_over(run_id)
 
     @contextmanager
     def adopting(self, caller: str) -> Iterator[MlflowClient]:

@@ -81,7 +81,6 @@ def _rehearse(home: Home) -> None:
         registry.find(NAME)
         run_id = registry.start_run(day, Settings(NAME), NAME, NAME)
         with registry.write() as client:
-            client.search_registered_models(f"name = '{registry.name}'")
             client.log_batch(run_id, as_metrics({NAME: 1}), [Param(NAME, NAME)], [RunTag(NAME, NAME)])
             dataset = Dataset(NAME, str(version), "code", "{}", profile="{}")
             client.log_inputs(run_id, [DatasetInput(dataset, [InputTag(NAME, NAME)])])

@@ -5,6 +5,7 @@ import io
 import json
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -94,6 +95,13 @@ def fit(rows: pd.DataFrame, settings: Settings) -> ShardFit:
     if rows.empty:
         raise UnusableRowsError(f"No row has a value for {settings.target}, so there is nothing to learn from.")
     return ShardFit(profile_of(rows, settings, fit_key(rows, settings)), recipe_of(settings).fit(rows, settings))
+
+
+def try_fit(key: str, rows: pd.DataFrame, settings: Settings) -> tuple[str, ShardFit | None]:
+    """Fit the rows in a worker process, and return the key with the fit, or with None if they are unusable."""
+    with suppress(UnusableRowsError):
+        return key, fit(rows, settings)
+    return key, None
 
 
 def profile_of(rows: pd.DataFrame, settings: Settings, key: str = "") -> ShardProfile:

@@ -184,7 +184,7 @@ class Published:
                 column = (array.cast(pa.string()) if pa.types.is_date(array.type) else array).to_pandas()
             # Arrow lends a single chunk's memory read-only.
             converted[name] = column.copy() if array.num_chunks == 1 else column
-            if array.nbytes >= RELEASED_FROM_BYTES:
+            if array.get_total_buffer_size() >= RELEASED_FROM_BYTES:
                 del array
                 pa.default_memory_pool().release_unused()
         return pd.DataFrame({spelled: converted[name] for spelled, name in stored.items()}, copy=False)
