@@ -8,8 +8,9 @@ from lastgood.alerts import notices
 from lastgood.context import PipelineContext
 from lastgood_core.settings import TIME
 from lastgood_scoring.findings import listed
+from lastgood_training.dataset import series_codes
 from lastgood_training.model import TrainedModel
-from lastgood_training.problems.due_times import replaced_series
+from lastgood_training.problems.due_times import live_periods, replaced_series
 from lastgood_training.problems.forecast import ForecastProblem
 
 NOTICE = "series_were_renamed"
@@ -17,12 +18,7 @@ NOTICE = "series_were_renamed"
 
 def tell_of_renamed_series(ctx: PipelineContext, model: TrainedModel, origin: date, forecast: pd.DataFrame) -> None:
     """Start or end the notice of series that the forecast just issued from `origin` left out as renamed."""
-    settings, renamed = model.metadata.settings, []
-    if settings.series and not set(model.metadata.live_series) <= set(issued := forecast["series"].unique()):
-        span = ForecastProblem(settings).span_to_read(model, [origin])
-        rows = ctx.rows_for(origin).read(*span, [TIME, settings.series, settings.target])
-        frontier = settings.calendar.number(settings.calendar.known_before(origin))
-        renamed = sorted(set(replaced_series(model.metadata, rows, frontier)) - set(issued))
+    renamed = _renamed(ctx, model, origin, forecast)
     if not renamed:
         notices.clear(ctx, NOTICE)
         return
@@ -32,3 +28,16 @@ def tell_of_renamed_series(ctx: PipelineContext, model: TrainedModel, origin: da
         "and new rows one name in the source or in `source.transform`. If they are only late, deliver their rows."
     )
     notices.replace(ctx, NOTICE, renamed[0], text)
+
+
+def _renamed(ctx: PipelineContext, model: TrainedModel, origin: date, forecast: pd.DataFrame) -> list[str]:
+    settings, calendar, data = model.metadata.settings, model.metadata.settings.calendar, ctx.rows_for(origin)
+    if not settings.series or set(model.metadata.live_series) <= (issued := set(forecast["series"].unique())):
+        return []
+    # Only a series with recent rows can be taken for renamed, so those that ended long ago need no read of history.
+    known = calendar.known_before(origin)
+    recent = data.read(calendar.shift(known, -live_periods(model.metadata)), known, [TIME, settings.series])
+    if set(series_codes(recent, settings)[1]) <= issued:
+        return []
+    rows = data.read(*ForecastProblem(settings).span_to_read(model, [origin]), [TIME, settings.series, settings.target])
+    return sorted(set(replaced_series(model.metadata, rows, calendar.number(known))) - issued)

@@ -195,22 +195,38 @@ def _as_fields(metric: str, figures: Mapping[str, float]) -> dict[str, Any]:
     return fields | {"value": others.pop(metric, None), "limit": others.pop("limit", None), "figures": others}
 
 
-def _last_ids(pipeline: str, *conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
-    query = sa.select(sa.func.max(scorings.c.id)).where(scorings.c.pipeline == pipeline, *conditions)
+def _last_ids(*conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
+    """A subquery for each day's last scoring, in the pipeline that the parameter `of` names."""
+    query = sa.select(sa.func.max(scorings.c.id)).where(scorings.c.pipeline == sa.bindparam("of"), *conditions)
     return query.group_by(scorings.c.day).correlate(None)
 
 
-def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
-    own = (metrics.c.scoring == scorings.c.id) & (metrics.c.issue == scorings.c.issue)
-    values = sa.select(metrics.c.scoring, metrics.c.lead, metrics.c.name, metrics.c.value)
+def _select(ids: sa.Select[Any], *columns: str) -> sa.Select[Any]:
+    """The query for these scorings, oldest day first: for these columns, or else all."""
+    return sa.select(*scorings.c[columns] if columns else scorings.c).where(scorings.c.id.in_(ids)).order_by(_day)
+
+
+_day = scorings.c.day
+_IN_SPAN = _last_ids(_day.between(sa.bindparam("first"), sa.bindparam("last")))
+_OF_SPAN = _select(_IN_SPAN)
+_OF_DAYS = _select(_last_ids(_day.in_(sa.bindparam("days"))))
+_SINCE = _select(_last_ids(scorings.c.id > sa.bindparam("done")))
+_OUTLINES = _select(_IN_SPAN, "day", "status", "version", "issue")
+_REVISIONS = _select(_last_ids(), "day", "revision")
+_FIGURES = (
+    sa.select(*metrics.c["scoring", "lead", "name", "value"])
+    .join_from(scorings, metrics, (metrics.c.scoring == scorings.c.id) & (metrics.c.issue == scorings.c.issue))
+    .where(scorings.c.id.in_(sa.bindparam("ids")))
+)
+
+
+def _read(store: Store, query: sa.Select[Any], **parameters: Any) -> list[DayScore]:
     figures: dict[int, dict[str, float]] = defaultdict(dict)
     leads = {}
     with store.read() as connection:
-        query = sa.select(scorings).where(scorings.c.id.in_(ids)).order_by(scorings.c.day)
-        rows = connection.execute(query).all()
+        rows = connection.execute(query, parameters).all()
         # Scorings are only appended, so those just read still have their figures if newer ones have come since.
-        chosen = values.join_from(scorings, metrics, own).where(scorings.c.id.in_([row.id for row in rows]))
-        for scoring, lead, name, value in connection.execute(chosen).all():
+        for scoring, lead, name, value in connection.execute(_FIGURES, {"ids": [row.id for row in rows]}).all():
             figures[scoring][name], leads[scoring] = value, lead
     found = {number: dict(zip(_FACTS, facts, strict=True)) for number, _, *facts in rows}
     return [
@@ -221,52 +237,49 @@ def _read(store: Store, ids: sa.Select[Any]) -> list[DayScore]:
 
 def read(store: Store, pipeline: str, first: date = date.min, last: date = date.max) -> list[DayScore]:
     """The current score of each of these days, oldest first."""
-    return _read(store, _last_ids(pipeline, scorings.c.day.between(first, last)))
+    return _read(store, _OF_SPAN, of=pipeline, first=first, last=last)
 
 
 def of_days(store: Store, pipeline: str, days: Collection[date]) -> list[DayScore]:
-    return _read(store, _last_ids(pipeline, scorings.c.day.in_(days)))
+    return _read(store, _OF_DAYS, of=pipeline, days=list(days))
 
 
 def outlines(store: Store, pipeline: str, first: date = date.min) -> list[DayOutline]:
-    query = sa.select(*scorings.c["day", "status", "version", "issue"]).where(
-        scorings.c.id.in_(_last_ids(pipeline, scorings.c.day >= first))
-    )
     with store.read() as connection:
-        return [DayOutline(**row) for row in connection.execute(query).mappings()]
+        rows = connection.execute(_OUTLINES, {"of": pipeline, "first": first, "last": date.max}).all()
+    return [DayOutline(day, status, version, issue=issue) for day, status, version, issue in rows]
 
 
 def newest(store: Store, pipeline: str, count: int, *, every_day: bool = False) -> list[DayScore]:
     """The last `count` days' scores, newest first. Days between batches of rows count only with `every_day`."""
-    ids = _last_ids(pipeline).order_by(scorings.c.day.desc())
+    ids = _last_ids().order_by(scorings.c.day.desc())
     if not every_day:
         ids = ids.having(
             sa.func.max(scorings.c.id) == sa.func.max(scorings.c.id).filter(scorings.c.status != "no_rows")
         )
-    return _read(store, ids.limit(count))[::-1]
+    return _read(store, _select(ids.limit(count)), of=pipeline)[::-1]
 
 
 def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
     """For each scored day, the revision of the rows that it was scored on."""
-    query = sa.select(scorings.c.day, scorings.c.revision).where(scorings.c.id.in_(_last_ids(pipeline)))
     with store.read() as connection:
-        return {row.day: row.revision for row in connection.execute(query)}
+        return dict(connection.execute(_REVISIONS, {"of": pipeline}).tuples().all())
 
 
 def waiting_days(store: Store, pipeline: str, last: date) -> list[date]:
     """The days of timed rows, up to `last`, whose labels have not been looked for yet."""
     waits = scorings.c.status == "awaiting_actuals", scorings.c.expected_rows == 0
-    query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(pipeline, scorings.c.day <= last)), *waits)
+    query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(scorings.c.day <= last)), *waits)
     with store.read() as connection:
-        return list(connection.scalars(query))
+        return list(connection.scalars(query, {"of": pipeline}))
 
 
 def of_other_quantities(store: Store, pipeline: str, predicts: str) -> set[date]:
     """The days that were scored before the target, the zone or the series was edited. Their scores stand."""
-    runs = runs_predicting_otherwise(store, pipeline, predicts)
-    query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(pipeline)), scorings.c.run_id.in_(runs))
+    if not (runs := runs_predicting_otherwise(store, pipeline, predicts)):
+        return set()
     with store.read() as connection:
-        return set(connection.scalars(query)) if runs else set()
+        return set(connection.scalars(_select(_last_ids(), "day").where(scorings.c.run_id.in_(runs)), {"of": pipeline}))
 
 
 def append(
@@ -290,7 +303,7 @@ def by_lead(
     store: Store, pipeline: str, predicts: str, first: date = date.min, last: date = date.max
 ) -> list[dict[str, Any]]:
     """The `mae`, `rows` and `coverage` at each `lead`, over every forecast for the periods that have a score."""
-    newest_ids = _last_ids(pipeline, scorings.c.day.between(first, last))
+    newest_ids = _last_ids(scorings.c.day.between(first, last))
     counts = scorings.c.id.in_(newest_ids), scorings.c.run_id.in_(runs_predicting(pipeline, predicts))
     ours = sa.select(scorings.c.id).where(scorings.c.pipeline == pipeline).correlate(None)
     ours = ours.where(scorings.c.day.in_(sa.select(scorings.c.day).where(*counts).correlate(None)))
@@ -298,7 +311,7 @@ def by_lead(
     newest: dict[int, dict[int, dict[str, float]]] = defaultdict(lambda: defaultdict(dict))
     with store.read() as connection:
         for lead, issue, name, value in connection.execute(
-            query.where(metrics.c.scoring.in_(ours)).order_by(metrics.c.scoring)
+            query.where(metrics.c.scoring.in_(ours)).order_by(metrics.c.scoring), {"of": pipeline}
         ):
             newest[lead][issue][name] = value
     leads = []
@@ -340,7 +353,7 @@ def not_logged(store: Store, pipeline: str) -> tuple[list[DayScore], int]:
     with store.read() as connection:
         done = connection.scalar(sa.select(logged.c.through).where(logged.c.pipeline == pipeline)) or 0
         last = connection.scalar(sa.select(sa.func.max(scorings.c.id))) or 0
-    return _read(store, _last_ids(pipeline, scorings.c.id > done)), last
+    return _read(store, _SINCE, of=pipeline, done=done), last
 
 
 def mark_logged(store: Store, pipeline: str, through: int) -> None:
