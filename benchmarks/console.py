@@ -66,11 +66,9 @@ def lived_in(home: Path, series: int, days: int, *, hourly: bool) -> PipelineCon
 
 
 def copy_day(ctx: PipelineContext, original: date, times: pd.DatetimeIndex, *, with_forecast: bool) -> None:
-    issues, by_series = prediction_log.issues, series_measures.series_scores
-    rows, values = prediction_values.rows, prediction_values.values
+    issues, rows, values = prediction_log.issues, prediction_values.rows, prediction_values.values
     issue = prediction_log.last_issues(ctx.store, ctx.pipeline, original, original)[original].id
     [score] = scores.read(ctx.store, NAME, original, original)
-    its_scores = (by_series.c.pipeline == NAME) & (by_series.c.day == original)
 
     def copied(table: sa.Table, where: sa.ColumnElement[bool], **changes: date | datetime | int) -> sa.Insert:
         columns = [column for column in table.c if column.name != "id"]
@@ -84,7 +82,9 @@ def copy_day(ctx: PipelineContext, original: date, times: pd.DatetimeIndex, *, w
             if with_forecast:
                 connection.execute(copied(rows, rows.c.issue == issue, issue=new, time=moment))
                 connection.execute(copied(values, values.c.issue == issue, issue=new))
-            connection.execute(copied(by_series, its_scores, day=day))
+            for table in (series_measures.series_scores, series_measures.packed_measures):
+                its_measures = (table.c.pipeline == NAME) & (table.c.day == original)
+                connection.execute(copied(table, its_measures, day=day))
             scores.append(connection, NAME, [replace(score, day=day, issue=new)])
             # As autovacuum would, over the years.
             if connection.dialect.name == "postgresql" and number in (10, len(times) - 1):

@@ -60,7 +60,7 @@ class Curve:
     averaged: bool
     chart: Chart | None
 
-    @property
+    @cached_property
     def forecasts(self) -> dict[str, str]:
         return forecast_labels(self.table)
 
@@ -83,7 +83,7 @@ class Outlook:
     day: date
     rows: pd.DataFrame
 
-    @property
+    @cached_property
     def forecasts(self) -> dict[str, str]:
         return forecast_labels(self.rows)
 

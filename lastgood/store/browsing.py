@@ -3,19 +3,22 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import groupby
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
 from lastgood.store.data.deliveries import deliveries
 from lastgood.store.data.published import published_days, publishes
 from lastgood.store.database import Store
-from lastgood.store.monitoring.series_measures import series_scores
+from lastgood.store.monitoring.series_measures import each_day, series_scores
 from lastgood.store.predictions.prediction_log import issues, log, reading
 from lastgood.store.predictions.prediction_values import TOTAL_OUTPUTS, values
 from lastgood.store.predictions.prediction_values import rows as prediction_rows
 from lastgood.store.versions.version_records import runs_predicting
+from lastgood_core.calendar import as_date
 
 # Times are left as the driver gives them, since pandas parses a column faster than SQLAlchemy parses each.
 _TIME = sa.type_coerce(prediction_rows.c.time, sa.types.NullType())
@@ -103,21 +106,26 @@ def _scored(pipeline: str, predicts: str) -> list[sa.ColumnElement[bool]]:
     return [columns.pipeline == pipeline, ~columns.held_out, columns.run_id.in_(runs_predicting(pipeline, predicts))]
 
 
-def _mean(measure: str) -> sa.ColumnElement[Any]:
-    rows = series_scores.c["rows"]
-    return sa.func.sum(series_scores.c[measure] * rows) / sa.func.nullif(sa.func.sum(rows), 0)
-
-
 def series_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> list[SeriesError]:
-    columns = series_scores.c
-    coverage = sa.func.sum(columns.covered) / sa.func.sum(columns["rows"])
-    query = sa.select(
-        columns.series, _mean("mae"), _mean("actual"), _mean("predicted"), coverage, sa.func.min(columns.day)
-    )
-    query = query.where(*_scored(pipeline, predicts), columns.day.between(first, last), columns.series.is_not(None))
-    with store.read() as connection:
-        rows = connection.execute(query.where(columns["rows"] > 0).group_by(columns.series))
-        return [SeriesError(row[0], float(row[1]), float(row[2]), float(row[3]), float(row[4]), row[5]) for row in rows]
+    """Each series' measures over the scored days of a range, as means weighted by the days' rows."""
+    days, parts = (measures for _, measures in each_day(store, pipeline, predicts, first, last, only_scored=True)), []
+    # Days with the same series are added up as arrays, which is far quicker than grouping all their rows.
+    for series, same in groupby(days, lambda measures: measures.series):
+        sums, firsts = np.zeros((5, len(series))), np.full(len(series), np.inf)
+        for one in same:
+            weighted = [one[name] * one["rows"] for name in ("mae", "actual", "predicted")]
+            sums += np.nan_to_num([*weighted, one["covered"], one["rows"]])
+            firsts = np.where(one["rows"] > 0, np.minimum(firsts, one.days), firsts)
+        parts.append(pd.DataFrame(sums.T, series).assign(first=firsts))
+    if not parts:
+        return []
+    by_series = pd.concat(parts).groupby(level=0)
+    found = by_series.sum().assign(first=by_series["first"].min())
+    return [
+        SeriesError(name, mae / rows, actual / rows, predicted / rows, covered / rows, as_date(int(since)))
+        for name, mae, actual, predicted, covered, rows, since in found.itertuples(name=None)
+        if rows
+    ]
 
 
 def last_scored(store: Store, pipeline: str, predicts: str, until: date) -> date | None:

@@ -1,11 +1,11 @@
 """Each day's measures by series, from which the alarm learns its thresholds.
 
-People and the console read `series_scores`. The alarm reads `measured_days`, which holds the same packed a day at a
-time and changes in the same transaction.
+People read `series_scores`. The alarm and the console's ranking read `measured_days`, which holds the same packed a
+day at a time and changes in the same transaction.
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import date
 from functools import cache
 
@@ -82,18 +82,24 @@ def measured_days(store: Store, pipeline: str, predicts: str, before: date, coun
 
 def read_measures(store: Store, pipeline: str, predicts: str, first: date, last: date) -> dict[date, Measures]:
     """Each day's stored error measures by series. A measure that was not taken then is NaN."""
-    chosen = {"name": pipeline, "quantity": predicts, "first": first, "last": last}
-    parse, found = cache(json.loads), {}
+    return dict(each_day(store, pipeline, predicts, first, last))
+
+
+def each_day(
+    store: Store, pipeline: str, predicts: str, first: date, last: date, *, only_scored: bool = False
+) -> Iterator[tuple[date, Measures]]:
+    """Yield what `read_measures` returns, a day at a time. `only_scored` leaves out the days of a holdout."""
+    chosen, parse = {"name": pipeline, "quantity": predicts, "first": first, "last": last}, cache(json.loads)
+    query = _READ.where(~packed_measures.c.held_out) if only_scored else _READ
     with store.read() as connection:
-        for day, names, text, content in connection.execute(_READ, chosen):
+        for day, names, text, content in connection.execute(query, chosen):
             series = parse(text)
             stored = np.frombuffer(pa.decompress(content, 8 * len(names) * len(series), "zstd"), "<f8")
             values = stored.reshape(len(names), -1).T
             if tuple(names) != MEASURES:
                 by_name, lacking = dict(zip(names, values.T, strict=True)), np.full(len(series), np.nan)
                 values = np.array([by_name.get(name, lacking) for name in MEASURES]).T
-            found[day] = Measures(np.full(len(series), day_number(day)), series, values)
-    return found
+            yield day, Measures(np.full(len(series), day_number(day)), series, values)
 
 
 def replace_measures(
