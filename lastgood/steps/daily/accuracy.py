@@ -102,8 +102,9 @@ def _replaced_at(issues: Sequence[Issue]) -> dict[int, datetime]:
 def _actual_and_naive(ctx: PipelineContext, frame: pd.DataFrame) -> tuple[Floats, Floats]:
     """Each forecast row's actual (NaN if unavailable), and its seasonal naive forecast from the targets then known."""
     settings, calendar = ctx.settings, ctx.calendar
-    codes, made = pd.MultiIndex.from_frame(frame[["origin", "late"]]).factorize()
-    known_before = [calendar.shift(calendar.known_before(origin), -late) for origin, late in made]
+    made = frame.groupby(["origin", "late"])
+    codes = made.ngroup().to_numpy()
+    known_before = [calendar.shift(calendar.known_before(origin), -late) for origin, late in made.size().index]
     columns = list(dict.fromkeys(filter(None, [TIME, settings.series, settings.target, settings.available])))
     rows = ctx.rows.read(calendar.shift(min(known_before), -calendar.season), calendar.end(max(frame["day"])), columns)
     if settings.target in rows:

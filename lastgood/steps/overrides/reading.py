@@ -1,7 +1,7 @@
 """Turns rows of text into adjustments. A file, a table, a command and a request are all read here, alike."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, cached_property
@@ -171,10 +171,15 @@ class OverrideRows:
         return Adjustment(series, *days, first.moment.astimezone(UTC), end.astimezone(UTC), *value_and_factor)
 
     def reason(self, row: int) -> str:
-        return checked_reason(self._text("reason", row))
+        return _within_limit(self._cleaned(self._text("reason", row)))
 
     def author(self, row: int) -> str:
-        return _one_line(self._text("by", row))[:MOST_REASON]
+        return self._cleaned(self._text("by", row))[:MOST_REASON]
+
+    @cached_property
+    def _cleaned(self) -> Callable[[str], str]:
+        """`_one_line`, once for each distinct text, since looking for secrets would take most of a row's time."""
+        return cache(_one_line)
 
     def span(self, row: int) -> tuple[When, When]:
         first = self._first(row)
@@ -308,7 +313,10 @@ class OverrideRows:
 
 
 def checked_reason(text: str) -> str:
-    reason = _one_line(text)
+    return _within_limit(_one_line(text))
+
+
+def _within_limit(reason: str) -> str:
     if not 0 < len(reason) <= MOST_REASON:
         raise UsageError(f"it needs a `reason`, of up to {MOST_REASON} characters")
     return reason
