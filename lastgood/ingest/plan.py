@@ -52,6 +52,8 @@ class Entry:
     """Whether `source.path` names it again after naming something else, so that all its rows count as new."""
     only_adds: bool = False
     """Whether it was appended to or read in part, so that a row's absence means nothing."""
+    corrected_from: int | None = None
+    """From this time on, in microseconds, a row that it has dropped was wrong, even if it was its series' oldest."""
     skipped: list[list[int]] = field(default_factory=list)
     """The first and last day of each run of days that was not read again, because it is unchanged."""
 

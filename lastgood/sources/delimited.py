@@ -105,14 +105,15 @@ def _row_per_line(content: bytes, dialect: CsvDialect, first_line: int, count: i
 def _with_arrow(content: bytes, dialect: CsvDialect, count: int, types: dict[str, pa.DataType]) -> pa.Table | None:
     """Parse the columns whose positions `types` names. Arrow is fast but knows no line numbers, so the result is None
     unless each of the `count` lines is one whole row."""
-    if b'"' in content and (f'{dialect.delimiter} "'.encode() in content or content.count(b'"') % 2):
+    has_quotes = b'"' in content
+    if has_quotes and (f'{dialect.delimiter} "'.encode() in content or content.count(b'"') % 2):
         return None
     names = [str(position) for position in range(len(dialect.header))]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=names, block_size=len(content) + 1, use_threads=False),
-            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, quote_char=has_quotes and '"'),
             pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[""]),
         )
     except pa.ArrowInvalid:

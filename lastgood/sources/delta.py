@@ -4,6 +4,7 @@ A table's files never change, so a block's digest needs no reading, and only new
 """
 
 import json
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,8 @@ from lastgood_core.arrays import Ints
 from lastgood_core.settings import fold
 
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
+# The operations that never drop rows for their age. A restore takes back a write.
+NOT_RETENTION = ("UPDATE", "RESTORE", "OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "ADD COLUMN")
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,35 @@ def open_blocks(snapshot: BinaryIO) -> Iterator[list[Block]]:
         yield found or [Block(partial(Cells.without_rows, list(names.values())))]
 
 
-def _read_log(address: str, version: int) -> tuple[dict[str, str], list[_DataFile]]:
-    """Read the table's log: the columns' names by their physical names, and the live files, oldest first."""
+def may_have_aged_out(snapshot: BinaryIO, stamp: str, names: Collection[str], values: Collection[str]) -> bool:
+    """Whether a commit since the version with this stamp may have dropped rows for their age, or the log cannot tell.
+
+    A delete has not if it tests only the columns in `values`, and picks rows by ids or by the columns in `names`.
+    """
+    listed = json.load(snapshot)
+    if not stamp or (count := listed["version"] - int(stamp.split()[0])) <= 0:
+        return True
+    with _opened(listed["address"], listed["version"]) as table:
+        commits, columns = list(table.history(count)), [one.name for one in table.schema().fields]
+
+    def is_correction(commit: dict[str, Any]) -> bool:
+        operation, parameters = commit.get("operation", ""), commit.get("operationParameters") or {}
+        if operation == "DELETE":
+            predicate = re.sub(r"'[^']*'", "", str(parameters.get("predicate", ""))).lower()
+            tested = {fold(name) for name in columns if re.search(rf"(?i)\b{re.escape(name)}\b", predicate)}
+            others = tested.difference(values)
+            is_range = bool(others and re.search(r"<(?!>)|(?<!<)>|\bbetween\b", predicate))
+            return bool(tested) and not is_range and all(one in names or re.search("(^|_)id$", one) for one in others)
+        if operation == "MERGE":
+            return "delete" not in str(parameters).lower()
+        return operation.startswith(NOT_RETENTION) or "Append" in (parameters.get("mode"), parameters.get("outputMode"))
+
+    return len(commits) < count or not all(map(is_correction, commits))
+
+
+@contextmanager
+def _opened(address: str, version: int) -> Iterator[Any]:
+    """Open a version of the table with deltalake, whose errors become ours."""
     try:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
@@ -64,16 +94,21 @@ def _read_log(address: str, version: int) -> tuple[dict[str, str], list[_DataFil
         raise UsageError(f"{address} is a Delta table, which needs: pip install 'lastgood[delta]'") from None
     options = s3.settings_for_deltalake(address) if address.startswith("s3://") else None
     try:
-        table = DeltaTable(address, version=version, storage_options=options)
+        yield DeltaTable(address, version=version, storage_options=options)
+    except DeltaError as error:
+        raise UnreadableError(f"cannot be read as a Delta table's log ({str(error).splitlines()[0]}).") from None
+    except OSError as error:
+        raise UnavailableError(f"The log of {address} could not be read ({type(error).__name__}). Try again.") from None
+
+
+def _read_log(address: str, version: int) -> tuple[dict[str, str], list[_DataFile]]:
+    """Read the table's log: the columns' names by their physical names, and the live files, oldest first."""
+    with _opened(address, version) as table:
         names = {one.metadata.get(PHYSICAL_NAME, one.name): one.name for one in table.schema().fields}
         added = pa.table(table.get_add_actions(flatten=True)).sort_by(
             [("modification_time", "ascending"), ("path", "ascending")]
         )
         deleted = _deleted_rows(table)
-    except DeltaError as error:
-        raise UnreadableError(f"cannot be read as a Delta table's log ({str(error).splitlines()[0]}).") from None
-    except OSError as error:
-        raise UnavailableError(f"The log of {address} could not be read ({type(error).__name__}). Try again.") from None
     cells.refuse_too_wide(len(names))
     parts = {name: name.removeprefix("partition.") for name in added.column_names if name.startswith("partition.")}
     files = []

@@ -85,6 +85,14 @@ def test_removing_a_file_that_overlaps_ends_its_halt(daily):
     assert counts(daily) == {2: 8}
 
 
+def test_a_redated_first_event_counts_once_and_a_trimmed_day_stays(daily):
+    rest = ["20 09:00,1", "20 10:00,1", "21 09:00,2", "21 10:00,2", "22 09:00,3", "22 10:00,3"]
+    for events in (["01 12:00,5", *rest], ["21 12:00,5", *rest], ["21 12:00,5", *rest[2:]]):
+        log(daily, "a.csv", *events)
+        take(daily)
+    assert counts(daily) == {20: 2, 21: 9, 22: 6}
+
+
 def test_a_corrected_bad_event_ends_its_halt(daily):
     log(daily, "a.csv", "01,1", "01,x")
     assert take(daily).halts

@@ -121,6 +121,36 @@ def test_a_log_keeps_the_sum_of_a_day_that_retention_cut_into(project, source):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("time", "change", "more"),
+    [
+        ("2024-01-02 01:00", lambda table: table.delete("cnt > 100"), {}),
+        ("2024-01-01 01:00", lambda table: table.delete("shop = 'test' AND ride_id IN (7, 8)"), {}),
+        (
+            "2023-12-03 09:00",
+            lambda table: table.update({"time": "'2024-01-03 09:00:00'"}, predicate="cnt > 1"),
+            {3: 902},
+        ),
+        ("2023-12-03 09:00", lambda table: table.restore(0), {}),
+        ("2004-01-03 09:00", lambda table: table.delete("time < '2010-01-01'"), {}),
+        ("2024-01-01 01:00", lambda table: table.delete("ride_id < 9"), {1: 900}),
+    ],
+    ids=["by value", "by id", "redated", "restored", "halted", "retention by id"],
+)
+def test_the_earliest_events_go_if_the_log_shows_a_correction(project, time, change, more):
+    table, sound = Table(project), rides(2, 3).assign(shop="test", ride_id=9)
+    table.write(sound)
+    table.write(sound[:1].assign(time=pd.Timestamp(time), cnt=900, ride_id=7))
+    declare(project, table.path, series="shop", **LOG)
+    take(project)
+    change(table.now)
+    table.write(rides(4).assign(shop="test", ride_id=10))
+    assert not take(project).halts
+    assert counts(project) == {2: 2, 3: 2, 4: 2} | more
+    assert len(published(project)) == len(counts(project))
+
+
+@pytest.mark.slow
 def test_a_column_that_was_added_later_is_empty_in_older_files(project):
     table = Table(project)
     table.write(rides(1).drop(columns="temp"))

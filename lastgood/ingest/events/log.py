@@ -17,6 +17,7 @@ from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.events.undone import UndoneEvents
+from lastgood.ingest.events.wording import CANNOT_RESTORE, REMEDIES, WHOLE_PERIODS, days_text
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
 from lastgood.ingest.stage.categories import Categories
@@ -33,30 +34,7 @@ from lastgood.store.data import event_sums
 from lastgood.store.data.deliveries import Record, Shape
 from lastgood.store.data.event_sums import UNDONE, FileSums
 from lastgood_core.calendar import as_date, day_number
-from lastgood_core.settings import TIME
-
-REMEDIES = {
-    None: (
-        "Set `{source}.strategy` in {file}: `replace` if each delivery holds all events of the days and series that it "
-        "covers, or `append` if each holds new events."
-    ),
-    "append": (
-        "They may have the same events, which `{source}.strategy: append` would count twice. Remove a file that "
-        "repeats another. Give an overwritten file a new name if its events are new, or set `replace` if it corrects."
-    ),
-    "replace": (
-        "The later one seems to hold only part of a day or period, and `{source}.strategy: replace` needs all. "
-        "Export it whole. If events were taken out, deliver it by itself."
-    ),
-}
-CANNOT_RESTORE = (
-    " has events for {} that `ingest --undo` took back, and the sums from before them do not fit the new settings. "
-    "Correct the file, change the settings back, or take the events as they are with `ingest --redo`"
-)
-WHOLE_PERIODS = (
-    "Lastgood 0.2 stored each {period} as one sum, so its days cannot be replaced singly. Overwrite {later} with all "
-    "events of its series {spans}."
-)
+from lastgood_core.settings import TIME, fold
 
 
 def summed(pipeline: Pipeline) -> Pipeline:
@@ -65,10 +43,6 @@ def summed(pipeline: Pipeline) -> Pipeline:
     source = Source.model_construct(**kept, time=(TIME,), series_columns=pipeline.source.series_columns)
     source = source.model_copy(update={"join": pipeline.source.join})
     return replace(pipeline, source=source)
-
-
-def _days(days: list[int]) -> str:
-    return f"{as_date(days[0])}{f' and {len(days) - 1:,} more' if len(days) > 1 else ''}"
 
 
 def _in_one_spelling(readings: pa.Table, column: str) -> pa.Table:
@@ -99,6 +73,8 @@ class EventLog:
     """The numbers of readings, by the time of their first event."""
     _bad_days: dict[str, set[int]] = field(default_factory=dict)
     """By file, the first day of each period in which it has a bad event."""
+    _corrected_from: list[int] = field(default_factory=list)
+    """For each revised file, the time from which an event that it has lost was wrong, and did not merely age out."""
 
     @cached_property
     def summer(self) -> Summer:
@@ -138,7 +114,9 @@ class EventLog:
             event_sums.save(self.ctx.store, self.ctx.name, stored, kept, self._revision)
         if table is None:
             return []
-        table = table.filter(table[TIME].cast(pa.int64()).to_numpy() > self._last_lost_step(others))
+        lost = self._last_lost_step(others)
+        table = table.filter(table[TIME].cast(pa.int64()).to_numpy() > lost)
+        self.entry.corrected_from = max(min(self._corrected_from), lost + DAY) if self._corrected_from else None
         if isinstance(self.summer, InstantSummer):
             return self.summer.blocks(table)
         step = BLOCK_CELLS // len(table.schema)
@@ -188,7 +166,7 @@ class EventLog:
         table = table.filter(~np.isin(self.summer.period_of(table["step"].to_numpy()), gone.halted))
         if len(table):
             self._keep(replace(gone, digest="", is_listed=False, content=packed.pack(table)))
-        text = f": {gone.name} was halted and is gone, so its events for {_days(gone.halted)} do not count."
+        text = f": {gone.name} was halted and is gone, so its events for {days_text(gone.halted)} do not count."
         self.entry.warnings[gone.name] = text
 
     def _read(self, delivery: Delivery, before: FileSums | None, last_try: bool) -> None:
@@ -274,10 +252,12 @@ class EventLog:
         before = self._files[before.number]  # A longer export that was just read may have given it its position.
         old, source = self._tables[before.number], self.ctx.pipeline.source
         same_steps = pc.min_max(old["step"]) == pc.min_max(sums["step"])
+        is_delta = is_delta_table(before.name) and len(sums)
         if has_grown or self.survey.rebuild or (same_steps and (source.url or not before.stamp)):
             revised = old.slice(0, 0), sums
-        elif is_delta_table(before.name) and len(sums):
-            revised = old.filter(pc.less(old["first"], pc.min(sums["first"]))), sums
+        elif is_delta:
+            earlier = old.filter(pc.less(old["first"], pc.min(sums["first"])))
+            revised = earlier if not len(earlier) or self._may_be_retention(before) else old.slice(0, 0), sums
         elif not (found := overlaps.revise(self.summer, old, sums)):
             self._files[before.number] = replace(before, is_listed=False)
             return None
@@ -285,10 +265,24 @@ class EventLog:
             revised = found
         del self._files[before.number]
         left, sums = revised
+        if len(old) and len(sums) and not has_grown:
+            # A file that has as many events as before has only moved its earliest ones.
+            is_exact = not len(left) and (is_delta or pc.sum(sums["events"]).as_py() >= pc.sum(old["events"]).as_py())
+            start = self.summer.by_period(old)["step"] if is_exact else sums["first"]
+            self._corrected_from.append(pc.min(start).as_py())
         if len(left):
             history = replace(before, number=next(self._numbers), digest="", is_listed=False, revision=self._revision)
             self._keep(replace(history, content=packed.pack(left)))
         return old.filter(pc.invert(pc.is_in(old["step"], left["step"]))), sums
+
+    def _may_be_retention(self, before: FileSums) -> bool:
+        """Whether the Delta table may have dropped events for their age since this reading."""
+        from lastgood.sources import delta
+
+        summer = self.summer
+        with self.survey.events[0].open() as snapshot:
+            names = {*summer.series.values(), *summer.key.values()} - set(map(fold, summer.source.time))
+            return delta.may_have_aged_out(snapshot, before.stamp, names, summer.measures)
 
     def _sums(self, file: BinaryIO, own: Entry, origin: str, is_again: bool) -> pa.Table:
         shape = Shape(date_order=self.shape.date_order, decimal=self.shape.decimal)
@@ -354,8 +348,12 @@ class EventLog:
                 f"Deliver them or, if nothing happened, set `{self._section}.absent: zero` in {self.ctx.pipeline.file}."
             )
             if taken_back := np.intersect1d(missing, summer.wall_clock(emptied) // DAY).tolist():
-                remedy += f" `ingest --undo` took back the events of {_days(taken_back)}, and `--redo` restores them."
-            self.entry.faults.append(Fault(f" lacks a file for {_days(missing.tolist())}, so {effect}", remedy=remedy))
+                remedy += (
+                    f" `ingest --undo` took back the events of {days_text(taken_back)}, and `--redo` restores them."
+                )
+            self.entry.faults.append(
+                Fault(f" lacks a file for {days_text(missing.tolist())}, so {effect}", remedy=remedy)
+            )
         steps = table[TIME].cast(pa.int64()).to_numpy()
         return table.filter(~np.isin(summer.period_of(steps), self._halt(disputes)) & ~np.isin(steps, emptied))
 
@@ -372,7 +370,7 @@ class EventLog:
         if disputes:
             first, second = (self._files[number].name for number in (disputes[0].earlier, disputes[0].later))
             both = f"{second} and {'its earlier content' if first == second else first}"
-            text = f": {both} overlap in time, so the sums for {_days(days.tolist())} were not published"
+            text = f": {both} overlap in time, so the sums for {days_text(days.tolist())} were not published"
             pipeline = self.ctx.pipeline
             remedy = REMEDIES["replace" if pipeline.source.url else pipeline.source.strategy]
             remedy += "" if self.summer.key else " Or name the columns that identify an event in `{source}.key`."
@@ -389,7 +387,10 @@ class EventLog:
         """Drop and report the events over `max_gap_days` from the rest, so that a mistyped year adds no zeros."""
         gap, steps = self.ctx.pipeline.source.max_gap_days, np.unique(sums["step"].to_numpy())
         main = max(np.split(steps, np.flatnonzero(np.diff(steps) > gap * DAY) + 1), key=len)
-        for day in np.unique(self.summer.period_of(np.setdiff1d(steps, main))).tolist():
+        far = np.setdiff1d(steps, main)
+        listed = (self._tables[number]["step"].to_numpy() for number, one in self._files.items() if one.is_listed)
+        is_delivered = len(far) and any(np.isin(own, far).any() for own in listed)  # Taking them out ends the halt.
+        for day in np.unique(self.summer.period_of(far)).tolist() if is_delivered else ():
             text = f" has events on {as_date(day)}, over {gap:,} days from the others"
             self.entry.faults.append(Fault(f"{text}. If the year is right, raise `source.max_gap_days`", day))
         return sums.filter(np.isin(sums["step"].to_numpy(), main))

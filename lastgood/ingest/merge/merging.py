@@ -56,6 +56,8 @@ class Change:
         inside = dropped["age"].to_numpy() > start if has_gained else dropped["age"].to_numpy() >= start
         inside |= np.isnan(start) & (dropped["age"] >= starts.min()).to_numpy() & (not advanced)
         inside |= days > min((first for first, _ in self.entry.skipped), default=np.inf)
+        if self.entry.corrected_from is not None:
+            inside |= dropped["age"].to_numpy() >= self.entry.corrected_from
         if not self.layout.keyed_by_time:
             return np.asarray(inside)
         found, stray = table.take(rows), np.isin(days, self._stray_days())
