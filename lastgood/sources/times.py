@@ -40,8 +40,8 @@ COMPACT = r"^(?:(20\d{6})(\d\d)|((?:19|20)\d{6}):?(\d{4}|\d{6}))$"
 SUFFIX = r"^(?P<time>.*\d(?::\d\d|[ T]\d\d?)(?: ?[AaPp][Mm])?) ?\(?(?P<suffix>[*X]|[A-Z]{1,3}T)\)?$"
 END_OF_DAY = r"([ T]|^\d{8})24((?::?00){0,2})$"
 MINUTE_COLUMN = "minute|min"
-TYPED_INSTANT = r"^(19|20)\d\d-\d\d-\d\d \d\d:\d\d:\d\d\.\d{6}Z$"
-"""How Arrow spells a typed column of instants. It reads them back many times faster than any spelling is parsed."""
+ISO_TIME = r"^(19|20)\d\d-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d{1,6})?Z?$"
+"""How programs and typed columns spell a time. Arrow reads it many times faster than any spelling is parsed."""
 AS_FLOAT = r"^(\d{6,14})\.0( .*)?$"
 FLAGS = ["DST", "*", "X"]
 MONTHS = parserinfo()
@@ -112,10 +112,11 @@ def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order:
 def wall_clock(
     cells: pa.Array, zone: ZoneInfo, time_format: str | None, order: str | None, unspaced_intervals: bool = False
 ) -> WallClock:
-    if not time_format and len(cells) and pc.match_substring_regex(cells, TYPED_INSTANT).true_count == len(cells):
-        with suppress(pa.ArrowInvalid):
-            moments, no = cells.cast(pa.timestamp("us", "UTC")).cast(pa.int64()).to_numpy(), np.zeros(len(cells), bool)
-            return WallClock(moments.copy(), np.zeros_like(moments), no, no, order, unspaced_intervals)
+    if not time_format and len(cells) and pc.match_substring_regex(cells, ISO_TIME).true_count == len(cells):
+        is_utc, no = cells[0].as_py().endswith("Z"), np.zeros(len(cells), bool)
+        with suppress(pa.ArrowInvalid):  # As when only some end in Z.
+            clock = np.array(cells.cast(pa.timestamp("us", "UTC" if is_utc else None)).cast(pa.int64()))
+            return WallClock(clock, np.full(len(cells), 0 if is_utc else NEVER), no, no, order, unspaced_intervals)
     # A column of numbers with an empty cell is often saved as floats.
     if pc.match_substring_regex(cells, AS_FLOAT).true_count and "%f" not in (time_format or ""):
         cells = pc.replace_substring_regex(cells, AS_FLOAT, r"\1\2")
