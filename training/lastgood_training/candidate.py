@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -87,8 +87,9 @@ def measure_beside_refit(
     if not (suits_threads(settings, table.rows) and recipe_of(settings).refits) or table.groups or settings.shards > 1:
         return measure(table, settings, fitter), fitter
     fitter, final_rows = remembering(fitter), known(table.rows, settings)
-    measured, _ = in_two_threads([partial(measure, table, settings, fitter), partial(fitter, final_rows, settings)])
-    return cast(Candidate, measured), fitter
+    jobs: list[Callable[[], Any]] = [partial(measure, table, settings, fitter), partial(fitter, final_rows, settings)]
+    measured, _ = in_two_threads(jobs)
+    return measured, fitter
 
 
 def train(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter = fit) -> Candidate:

@@ -1,4 +1,4 @@
-"""Runs independent parts of a retrain on two cores. NumPy and LightGBM release the GIL while they compute."""
+"""Runs independent fits and predictions on two cores. NumPy and LightGBM release the GIL while they compute."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import pandas as pd
-from threadpoolctl import ThreadpoolController
 
 from lastgood_core.settings import Settings
 
@@ -23,7 +22,7 @@ def is_thread_safe(settings: Settings) -> bool:
 
 
 def suits_threads(settings: Settings, rows: pd.DataFrame) -> bool:
-    """Whether a retrain on these rows uses two threads: they must be safe, and cost little memory."""
+    """Whether a job on these rows uses two threads: they must be safe, and cost little memory."""
     return is_thread_safe(settings) and len(rows) <= _MOST_ROWS
 
 
@@ -41,5 +40,7 @@ def one_blas_thread() -> AbstractContextManager[Any]:
 
 
 @cache
-def _thread_pools() -> ThreadpoolController:
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController  # Not every recipe's versions are installed with it.
+
     return ThreadpoolController()

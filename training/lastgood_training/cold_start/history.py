@@ -153,7 +153,7 @@ class History:
     def paused(self, field: str) -> Floats:
         """Each series' stored `level` or `high` from before it paused, or NaN if it has not paused."""
         stored = {name: getattr(one, field) for part in self.metadata.parts for name, one in part.paused.items()}
-        return np.asarray(pd.Series(stored, dtype=float).reindex(self.names))
+        return np.array([stored.get(name, np.nan) for name in self.names.tolist()], dtype=float)
 
     def in_long_closure(self) -> Mask:
         """Which rows lie in a closure as long as a pause. Their zeros would drag a series' level down.
