@@ -27,7 +27,7 @@ class Invariants:
         self.releases, self.settings, self.messages = operator.releases, operator.settings, operator.webhook.messages
         self.outputs_may_lag = self.messages_may_lag = self.was_acknowledged = False
         self.data_is_sound = not self.world.starts_with_accident
-        self.has_forecast_by_hand = self.outputs_were_dropped = False
+        self.outputs_were_dropped = False
         self.far_worse_runs = 0
         self._messages_before_faults = 0
         self._ended = self._checked_history = None
@@ -38,7 +38,6 @@ class Invariants:
         expect(is_ours or not RAW_ERROR.search(error), "A refusal is in plain words", f"{command}: {error}")
         if is_run and not done.code:
             self.outputs_may_lag = self.messages_may_lag = self.home.has_unsent_records = False
-        self.has_forecast_by_hand |= command == "forecast"
         if self.home.last_call == ("train",) and self.data_is_sound and not (is_ours or self.releases.lacks_alias):
             expect(not done.code, "A retrain on sound data comes to a verdict", done.text)
 
@@ -54,7 +53,7 @@ class Invariants:
             predicted = self.home.client.predict()
             keys = [key for key in self.world.keys if key in current and key in predicted]
             wanted, stored = comparable(predicted, keys), comparable(current, keys)
-            if is_fresh and not self.has_forecast_by_hand:
+            if is_fresh:
                 expect_same(wanted, stored, invariant, is_part=True)
             due = {row[:-2] for row in wanted}
             others = [row for row in stored if keys and row[:-2] in due and row[-1] != str(releases.production)]

@@ -11,6 +11,7 @@ from lastgood import steps
 from lastgood.outputs.relay import writing_outputs
 from lastgood.serve.recorder import Recorder
 from lastgood.steps.predict_rows import outputs_for
+from lastgood.store.predictions import prediction_log
 from tests.steps.test_timed_rows import daily_run, day, morning, on, retrain, start, stored
 from tests.support.signups import SIGNUPS_SOURCE, signups
 from tests.support.simulated import flowers
@@ -104,6 +105,22 @@ def test_the_daily_forecast_is_whole_and_current_after_one_made_by_hand_from_tom
     issue(ctx := bike.ctx(now=f"{TODAY} 06:00"), TODAY)
     _, now, todays = written(bike, ctx, TODAY)
     assert (todays["late"].tolist(), now["late"].tolist()) == ([0] * 4, [0] * 4 + [2])
+
+
+def test_a_forecast_that_repeats_an_earlier_one_replaces_the_one_made_in_between(bike):
+    rows = RISING[RISING["time"] < str(TODAY)]
+    bike.deliver(rows)
+    declare(bike, horizon="3d")
+    (bike.home.pipelines / "last.py").write_text(REPEAT_THE_LAST.replace("self.level]", 'history["units"].iloc[-1]]'))
+    bike.json("train", "bike", "--date", TODAY)
+    tomorrow, counts = TODAY + timedelta(1), []
+    for last, origin in ((200, TODAY), (9999, tomorrow), (200, TODAY), (9999, tomorrow), (9999, tomorrow)):
+        bike.deliver(rows.assign(units=[*rows["units"][:-1], last]))
+        steps.ingest.ingest(ctx := bike.ctx(now=f"{TODAY} 06:00"))
+        issue(ctx, origin)
+        assert written(bike, ctx)[1]["prediction"].tolist()[:3] == [200, last, last]
+        counts.append(prediction_log.last_id(ctx.store))
+    assert counts[-1] == counts[-2]
 
 
 @pytest.mark.slow

@@ -59,12 +59,14 @@ _FACTS = {"issue": "id", **{name: name for name in ("day", "lead", "late", "vers
 def save_forecast(
     store: Store, issuer: Issuer, calendar: Calendar, forecast: pd.DataFrame, totals: pd.DataFrame
 ) -> None:
-    """Append an issue for each period of the frame, unless its last issue from that origin says the same."""
+    """Append an issue for each period of the frame, unless its last from that origin stands and says the same."""
     if forecast.empty:
         return
     span, todays = (min(forecast["day"]), max(forecast["day"])), calendar.origin_on(calendar.day_of(issuer.at))
     earlier = prediction_log.history(store, issuer.pipeline, *span, shadow=issuer.cause == "shadow")
     said = {(one.origin, one.day): (one.ref, one.digest) for one in earlier if not one.withdrawn_at}
+    # A day's forecasts from today and from tomorrow rank alike, so each replaces the other even if it repeats itself.
+    last_origins = {(one.as_of, one.day): one.origin for one in earlier if not one.withdrawn_at}
     shared_rows = {(one.day, one.rows_digest): one.rows_id for one in earlier}
     shared_lateness = forecast.groupby("origin")["late"].transform("min")
     if forecast["late"].ne(shared_lateness).any():
@@ -78,14 +80,15 @@ def save_forecast(
     with store.write() as connection:
         for (origin, day), positions in forecast.groupby(["origin", "day"]).indices.items():
             digest, own_sums = _digest(row_hashes[positions], value_hashes[positions]), sums_of.get(day, positions[:0])
-            if said.get((origin, day)) == (issuer.ref, digest):
+            as_of = min(origin, todays)
+            if said.get((origin, day)) == (issuer.ref, digest) and last_origins.get((as_of, day), origin) == origin:
                 continue
             rows_digest = _digest(row_hashes[positions], sum_hashes[own_sums])
             issue = issuer.append(
                 connection,
                 origin=origin,
                 day=day,
-                as_of=min(origin, todays),
+                as_of=as_of,
                 open_until=datetime.combine(calendar.shift(day, 1), time(), calendar.zone),
                 lead=int(forecast["lead"].iat[positions[0]]),
                 late=int(forecast["late"].iat[positions[0]]),
