@@ -17,6 +17,8 @@ from lastgood.store import bulk
 from lastgood_core.settings import TIME
 
 WITH_INDEXES = ("sqlite", "postgresql", "mysql", "mariadb", "mssql")
+# Their `executemany` sends many rows in one statement, which saves compiling each with SQLAlchemy.
+BATCHING_DRIVERS = ("pymysql", "mysqldb")
 DUCKDB_TYPES: dict[str, sa.types.TypeEngine[Any]] = {"DATE": sa.Date(), "VARCHAR": sa.Text()}
 # Postgres refuses a DELETE from a published table whose rows have no identity.
 LACKS_IDENTITY = sa.text(
@@ -134,14 +136,24 @@ class SqlTable:
 
     def insert(self, rows: pa.Table) -> None:
         """Bulk-insert the rows, leaving out the columns that the table lacks."""
-        rows = rows.select([name for name in rows.column_names if name in self.types])
+        rows = rows.select([name for name in rows.column_names if name in self.types]).combine_chunks()
+        if not len(rows):
+            return
         if self.dialect.driver in ("pysqlite", "psycopg"):
             into = f"{self._quoted} ({', '.join(map(self.dialect.identifier_preparer.quote, rows.column_names))})"
             # The preparer doubles % for a statement with parameters, and COPY has none.
             bulk.insert(self.connection, into.replace("%%", "%") if self.dialect.driver == "psycopg" else into, rows)
-            return
-        for statement in statements.inserts(self.table, rows, self.dialect):
-            self.connection.execute(statement)
+        elif self.dialect.name == "duckdb":
+            # It scans an Arrow table a hundred times as fast as it binds the same cells as parameters.
+            self.connection.execute(sa.text("register(:name, :rows)"), {"name": self.marker, "rows": rows})
+            given = sa.select(sa.text("*")).select_from(sa.table(self.marker))
+            self.connection.execute(self.table.insert().from_select(rows.column_names, given))
+        elif self.dialect.driver in BATCHING_DRIVERS:
+            for batch in rows.to_batches(statements.MOST_ROWS):
+                self.connection.execute(self.table.insert(), batch.to_pylist())
+        else:
+            for statement in statements.inserts(self.table, rows, self.dialect):
+                self.connection.execute(statement)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:
