@@ -30,23 +30,30 @@ def warm_up(home: Home) -> None:
     """
     if home.has_mlflow_server:
         return
+    with suppress(LastgoodError):
+        engines = _connect(home)
+        if home.tracking_uri == home.local_tracking_uri:
+            with _on_empty_copy(engines, home.mlflow_database):
+                _rehearse(home)
+
+
+def _connect(home: Home) -> set[sa.Engine]:
+    """Have MLflow make its engines, one for tracking and one for the registry, and return them with no connection."""
     engines: set[sa.Engine] = set()
 
     def note(connection: sa.Connection) -> None:
         engines.add(connection.engine)
 
-    with suppress(LastgoodError), ExitStack() as undo:
-        undo.callback(lambda: [engine.dispose() for engine in engines])
-        sa.event.listen(sa.Engine, "engine_connect", note)
-        try:
-            with Connection(home)() as client:  # Tracking and the registry have an engine each.
-                client.search_experiments(max_results=1)
-                client.search_registered_models(max_results=1)
-        finally:
-            sa.event.remove(sa.Engine, "engine_connect", note)
-        if home.tracking_uri == home.local_tracking_uri:
-            with _on_empty_copy(engines, home.mlflow_database):
-                _rehearse(home)
+    sa.event.listen(sa.Engine, "engine_connect", note)
+    try:
+        with Connection(home)() as client:
+            client.search_experiments(max_results=1)
+            client.search_registered_models(max_results=1)
+    finally:
+        sa.event.remove(sa.Engine, "engine_connect", note)
+        for engine in engines:
+            engine.dispose()
+    return engines
 
 
 @contextmanager
@@ -63,7 +70,6 @@ def _on_empty_copy(engines: set[sa.Engine], database: Path) -> Iterator[None]:
             schema = real.execute("SELECT sql FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'")
             copy.executescript(f"BEGIN; {';'.join(statement for (statement,) in schema)}; COMMIT")
         for engine in engines:
-            engine.dispose()
             sa.event.listen(engine, "do_connect", connect)
             undo.callback(sa.event.remove, engine, "do_connect", connect)
             undo.callback(engine.dispose)

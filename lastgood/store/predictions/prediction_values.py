@@ -71,12 +71,14 @@ def save_forecast(
     shared_lateness = forecast.groupby("origin")["late"].transform("min")
     if forecast["late"].ne(shared_lateness).any():
         forecast = forecast.assign(**{_OWN_LATENESS: forecast["late"] - shared_lateness}, late=shared_lateness)
-    if COLD_START in forecast and not forecast[COLD_START].any():
-        forecast = forecast.drop(columns=COLD_START)
-    table, row_hashes, value_hashes = _hashed(forecast.drop(columns=_ISSUE_COLUMNS))
-    renamed = totals.rename(columns={name: stored for stored, name in TOTAL_OUTPUTS.items()})
-    sums, sum_hashes, _ = _hashed(renamed.reindex(columns=[*ROW_COLUMNS, *TOTAL_OUTPUTS]))
-    sums_of = totals.groupby("day").indices if len(totals) else {}
+    has_cold_starts = COLD_START in forecast and forecast[COLD_START].any()
+    left_out = _ISSUE_COLUMNS if has_cold_starts else [*_ISSUE_COLUMNS, COLD_START]
+    table, row_hashes, value_hashes = _hashed(forecast, [name for name in forecast if name not in left_out])
+    sums, sum_hashes, sums_of = table[:0], row_hashes[:0], {}
+    if len(totals):
+        renamed = totals.rename(columns={name: stored for stored, name in TOTAL_OUTPUTS.items()})
+        sums, sum_hashes, _ = _hashed(renamed, [*ROW_COLUMNS, *TOTAL_OUTPUTS])
+        sums_of = totals.groupby("day").indices
     with store.write() as connection:
         for (origin, day), positions in forecast.groupby(["origin", "day"]).indices.items():
             digest, own_sums = _digest(row_hashes[positions], value_hashes[positions]), sums_of.get(day, positions[:0])
@@ -112,11 +114,11 @@ def _insert(connection: sa.Connection, issue: int, table: pa.Table, *, with_rows
         bulk.insert_numbered(connection, values.name, {"issue": issue, "name": name}, long)
 
 
-def _hashed(frame: pd.DataFrame) -> tuple[pa.Table, Any, Any]:
-    """The frame as an Arrow table, each row's hash of its `ROW_COLUMNS`, and each row's hash of its outputs."""
-    about = frame.columns.isin(ROW_COLUMNS)
-    rows, outputs = (pd.util.hash_pandas_object(frame.loc[:, some], index=False) for some in (about, ~about))
-    return pa.Table.from_pandas(frame, preserve_index=False, nthreads=1), rows.to_numpy(), outputs.to_numpy()
+def _hashed(frame: pd.DataFrame, names: Sequence[str]) -> tuple[pa.Table, Any, Any]:
+    """These columns as an Arrow table, each row's hash of its `ROW_COLUMNS`, and each row's hash of its outputs."""
+    parts = [name for name in names if name in ROW_COLUMNS], [name for name in names if name not in ROW_COLUMNS]
+    rows, outputs = (pd.util.hash_pandas_object(frame[some], index=False).to_numpy() for some in parts)
+    return pa.table({name: pa.array(frame[name]) for name in names}), rows, outputs
 
 
 def _digest(*hashes: Any) -> str:
@@ -129,10 +131,12 @@ def read_forecast(
     """These issues' rows: `issue`, `day`, `lead`, `late`, `version`, `time`, `series` and all or the named outputs."""
     among = list(among)
     names = outputs or list(dict.fromkeys([*FORECAST_OUTPUTS, *(name for issue in among for name in issue.outputs)]))
-    frame = _read_timed(store, pipeline, among, names, totals=False).drop(columns="level")
+    frame = _read_timed(store, pipeline, among, names, totals=False)
+    del frame["level"]
     if _OWN_LATENESS in frame:
         frame["late"] += frame.pop(_OWN_LATENESS).fillna(0).astype(int)
-    return frame.assign(**{COLD_START: frame[COLD_START] == 1 if COLD_START in frame else False})
+    frame[COLD_START] = frame[COLD_START] == 1 if COLD_START in frame else False
+    return frame
 
 
 def read_totals(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:
@@ -160,7 +164,8 @@ def _read_timed(
     facts = pd.DataFrame([[getattr(issue, name) for name in _FACTS.values()] for issue in among], columns=[*_FACTS])
     facts = facts.take(np.repeat(np.arange(len(among)), list(map(len, tables[1:])))).reset_index(drop=True)
     frame = pd.concat([facts, pa.concat_tables(tables).to_pandas(use_threads=False)], axis=1)
-    return frame.assign(time=frame["time"].dt.tz_convert(pipeline.zone))
+    frame["time"] = frame["time"].array.tz_convert(pipeline.zone)
+    return frame
 
 
 def _read_rows(connection: sa.Connection, issue: int, *, totals: bool) -> pa.Table:
