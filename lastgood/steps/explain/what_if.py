@@ -97,7 +97,7 @@ def what_if(
         case = as_issued(ctx, loaded.model, issue, issued)
         label, series = members(ctx, case, question)
         case = replace(quickest(replace(case, series=series), issued[issued["series"].isin(series)], "mean"), day=end)
-        case = case.with_rows_for(case.forecast())
+        case = case.with_due_rows()
         rows, usual, ahead = case.rows.copy(), usual_values(case), case.is_ahead & case.is_own(case.rows)
         warnings = []
         # Otherwise a changed value would be carried on into the days that have none.

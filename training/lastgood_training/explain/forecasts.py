@@ -73,11 +73,12 @@ class ForecastCase:
         """The case without other series' rows. It is much faster, and the same unless the model reads those."""
         return replace(self, rows=self.rows[self.is_own(self.rows)])
 
-    def forecast(self, horizon: int = 0) -> pd.DataFrame:
+    def forecast(self, horizon: int = 0, *, only_due: bool = False) -> pd.DataFrame:
         """Forecast the case's series up to its period, or to `horizon`. The user's code gets its full query."""
         settings, problem = self.settings, ForecastProblem(self.settings)
         horizon = max(horizon, self.lead, settings.horizon if settings.code or self.has_cold_starts else 0)
-        frame = problem.forecast(self.model, self.rows, [self.origin], horizon, None if settings.code else self.series)
+        series = None if settings.code else self.series
+        frame = problem.forecast(self.model, self.rows, [self.origin], horizon, series, only_due=only_due)
         return frame[frame[SERIES].isin(self.series)]
 
     def chosen(self, forecast: pd.DataFrame) -> pd.DataFrame:
@@ -104,9 +105,9 @@ class ForecastCase:
             self, rows=self.rows.assign(**{name: self.rows[name].mask(where, cells[name]) for name in cells})
         )
 
-    def with_rows_for(self, forecast: pd.DataFrame) -> "ForecastCase":
+    def with_due_rows(self, horizon: int = 0) -> "ForecastCase":
         """The case with an empty row for each forecast row that it lacks, so that it can be given features."""
-        settings = self.settings
+        settings, forecast = self.settings, self.forecast(horizon, only_due=True)
         codes, names = series_codes(self.rows, settings)
         have = pd.MultiIndex.from_arrays([self.rows[TIME], np.array(names, dtype=object)[codes]])
         lacking = forecast[~pd.MultiIndex.from_frame(forecast[[TIME, SERIES]]).isin(have)]
@@ -118,17 +119,21 @@ class ForecastCase:
 def decompose(case: ForecastCase, output: str) -> Parts:
     """Split `case.value(output)` into a base, calendar effects and the features' Shapley values. All but `MEDIAN` are
     parts of the mean, which is not rounded."""
-    settings, calendar = case.settings, case.settings.calendar
+    calendar = case.settings.calendar
     # Past the period, a day needs the same weekday in later weeks, and coarser data half a year.
     reach = case.lead + 3 * calendar.season if calendar.period == "day" else case.lead + calendar.season // 2
-    reach = max(reach, calendar.season + 2)
     try:
-        forecast = case.forecast(reach)
+        return _decompose(case, output, max(reach, calendar.season + 2))
     except UnusableRowsError:  # The user's model may know no lead past its horizon.
-        forecast, reach = case.forecast(), 0
+        return _decompose(case, output, 0)
+
+
+def _decompose(case: ForecastCase, output: str, reach: int) -> Parts:
+    """Do what `decompose` says, with calendar effects from a forecast of `reach` periods, or with none if that is 0."""
+    settings, calendar = case.settings, case.settings.calendar
     # Before rows are added, since a new series' level rests on all that it has.
     actual = case.chosen(case.forecast())
-    case = case.with_rows_for(forecast)
+    case = case.with_due_rows(reach)
     usual, ahead, own = usual_values(case), case.is_ahead, case.is_own(case.rows)
     past = [name for name in usual if name in settings.past_features]
     cells = {name: own & (~ahead if name in past else ahead) for name in usual}

@@ -342,11 +342,14 @@ class ForecastProblem(Problem):
         horizon: int | None = None,
         series: Sequence[str] | None = None,
         replaced: list[str] | None = None,
+        *,
+        only_due: bool = False,
     ) -> pd.DataFrame:
         """Each origin's forecast, from the targets known when it is issued. One that they cannot reach is left out.
 
         Beside the outputs it has `origin`, `day` (the period), `lead`, `late` and the columns that `totals` sums by.
-        With `series`, only those are forecast, and the model still sees the rows of all.
+        With `series`, only those are forecast, and the model still sees the rows of all. With `only_due`, the rows are
+        listed with empty outputs, and the model is not run.
         """
         require_columns(rows, self.needed_columns)
         settings, calendar = self.settings, self.calendar
@@ -378,10 +381,9 @@ class ForecastProblem(Problem):
                 "series": _names(query),
             }
         )
-        if frame.empty:
-            return frame.reindex(
-                columns=[*frame, "prediction", "lower", "upper", "mean", "with_features", "cold_start"]
-            )
+        if frame.empty or only_due:
+            outputs = ["prediction", "lower", "upper", "mean", "with_features", "cold_start"]
+            return frame.reindex(columns=[*frame, *outputs])
         return frame.join(forecast_outputs(model, rows, query, due.late)).assign(
             **totals.groups_of(model.metadata, rows, frame["series"])
         )
