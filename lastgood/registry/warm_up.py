@@ -30,7 +30,8 @@ def warm_up(home: Home) -> None:
     """
     if home.has_mlflow_server:
         return
-    with suppress(LastgoodError):
+    # Tasks work without it, and report a registry that is down themselves.
+    with suppress(LastgoodError, OSError, sqlite3.Error):
         engines = _connect(home)
         if home.tracking_uri == home.local_tracking_uri:
             with _on_empty_copy(engines, home.mlflow_database):
