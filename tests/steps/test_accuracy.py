@@ -8,6 +8,7 @@ import pytest
 
 import lastgood
 from lastgood import export, steps
+from lastgood.steps.daily.accuracy import issue_rows
 from lastgood.store.predictions import overrides
 from lastgood.store.predictions.overrides import Adjustment, Override
 from tests.serve.test_serve import serving
@@ -88,6 +89,14 @@ def test_every_issue_stands_beside_its_actual_and_an_override_counts_from_when_i
     assert page.chart("errors")["MAE"] == pytest.approx(expected.loc["b", "mae"].tolist())
     assert "Did not help" in console.get("bike/accuracy").text("overall")
     assert len(console.get("bike/accuracy.csv", issues=1).html.splitlines()) == 1 + (1 + 1 + 2 + 3 + 3) * 2
+
+    # One series is read alone, unless a value for all series has to be shared out among them.
+    for shared in ([], [Override(Adjustment({}, day(5), day(5), value=300), made.predicts, "rain", "ada", ctx.now())]):
+        overrides.append(ctx.store, "bike", shared)
+        whole, alone = (pd.concat(issue_rows(ctx, series=names), ignore_index=True) for names in ([], ["b"]))
+        pd.testing.assert_frame_equal(alone, whole[whole["series"] == "b"].reset_index(drop=True))
+    assert whole[whole["current"] & (whole["time"].dt.date == day(5))]["final"].sum() == pytest.approx(300)
+    assert pd.concat(issue_rows(ctx, series=["c"])).empty
 
 
 def test_a_replay_writes_its_rows_and_finds_a_bias_that_lead_1_does_not_show(bike):

@@ -10,7 +10,7 @@ import pandas as pd
 from lastgood.context import PipelineContext
 from lastgood.progress import Progress, silent
 from lastgood.steps.daily.forecast_history import issues_to_score
-from lastgood.steps.overrides.final import final_of
+from lastgood.steps.overrides.final import final_of, shares_among_series
 from lastgood.store.predictions import prediction_log
 from lastgood.store.predictions.prediction_log import Issue
 from lastgood.store.predictions.prediction_values import read_forecast
@@ -57,15 +57,21 @@ def issue_rows(
     days = {issue.day for issue in issues}
     per_day = _rows_per_issue(ctx) * len(issues) // max(len(days) * ctx.calendar.period_days, 1)
     spans = list(batches(days, per_day)) or [[]]
+    is_first = True
     for done, span in enumerate(spans):
         progress(done, len(spans))
-        rows = _beside_actuals(ctx, [one for one in issues if span[0] <= one.day <= span[-1]]).reindex(columns=columns)
-        yield rows[rows["series"].isin(series)] if series else rows
+        own = [one for one in issues if span[0] <= one.day <= span[-1]]
+        to_read = series if series and own and not shares_among_series(ctx, span[0], span[-1]) else ()
+        rows = _beside_actuals(ctx, own, to_read).reindex(columns=columns)
+        # An empty batch's columns have no types, and would spoil those of the others.
+        if len(rows) or (is_first and span is spans[-1]):
+            is_first = False
+            yield rows[rows["series"].isin(series)] if series else rows
 
 
-def _beside_actuals(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
+def _beside_actuals(ctx: PipelineContext, issues: Sequence[Issue], series: Collection[str]) -> pd.DataFrame:
     """The issues' forecast rows with `final`, `actual`, `naive` and `scored`. Pass each period's issues, in order."""
-    frame = read_forecast(ctx.store, ctx.pipeline, issues)
+    frame = read_forecast(ctx.store, ctx.pipeline, issues, series=series)
     if frame.empty:
         return frame
     calendar, by_id = ctx.calendar, {one.id: one for one in issues}

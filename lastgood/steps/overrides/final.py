@@ -36,6 +36,12 @@ def final_of(ctx: PipelineContext, forecast: pd.DataFrame, as_of: datetime | pd.
     return pd.Series(apply(ctx, forecast, found, as_of), forecast.index, name="final") if found else means
 
 
+def shares_among_series(ctx: PipelineContext, first: date, last: date) -> bool:
+    """Whether an override on these days gives several series one value, so that `final_of` needs the rows of all."""
+    found = overrides.read(ctx.store, ctx.name, first, ctx.calendar.end(last))
+    return any(one.adjustment.value is not None and "series" not in one.adjustment.series for one in found)
+
+
 def apply(
     ctx: PipelineContext, forecast: pd.DataFrame, found: Sequence[Override], as_of: datetime | pd.Series | None = None
 ) -> Floats:

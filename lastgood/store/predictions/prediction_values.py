@@ -4,7 +4,7 @@ The two meet by position. A period's issues mostly cover the same times and seri
 """
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, time
 from functools import cache, partial
 from typing import Any
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from lastgood.errors import LastgoodError
@@ -126,12 +127,19 @@ def _digest(*hashes: Any) -> str:
 
 
 def read_forecast(
-    store: Store, pipeline: Pipeline, among: Iterable[Issue], outputs: Sequence[str] | None = None
+    store: Store,
+    pipeline: Pipeline,
+    among: Iterable[Issue],
+    outputs: Sequence[str] | None = None,
+    series: Collection[str] = (),
 ) -> pd.DataFrame:
-    """These issues' rows: `issue`, `day`, `lead`, `late`, `version`, `time`, `series` and all or the named outputs."""
+    """These issues' rows: `issue`, `day`, `lead`, `late`, `version`, `time`, `series` and all or the named outputs.
+
+    With `series`, only the rows of those are read.
+    """
     among = list(among)
     names = outputs or list(dict.fromkeys([*FORECAST_OUTPUTS, *(name for issue in among for name in issue.outputs)]))
-    frame = _read_timed(store, pipeline, among, names, totals=False)
+    frame = _read_timed(store, pipeline, among, names, series, totals=False)
     del frame["level"]
     if _OWN_LATENESS in frame:
         frame["late"] += frame.pop(_OWN_LATENESS).fillna(0).astype(int)
@@ -140,21 +148,23 @@ def read_forecast(
 
 
 def read_totals(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.DataFrame:
-    return _read_timed(store, pipeline, list(among), list(TOTAL_OUTPUTS), totals=True).rename(columns=TOTAL_OUTPUTS)
+    return _read_timed(store, pipeline, list(among), list(TOTAL_OUTPUTS), (), totals=True).rename(columns=TOTAL_OUTPUTS)
 
 
 def _read_timed(
-    store: Store, pipeline: Pipeline, among: list[Issue], names: Sequence[str], *, totals: bool
+    store: Store, pipeline: Pipeline, among: list[Issue], names: Sequence[str], series: Collection[str], *, totals: bool
 ) -> pd.DataFrame:
     """Pivot the values into one row for each prediction, in the order of the issues."""
     tables = [pa.schema([*ROW_SCHEMA, *((name, pa.float64()) for name in names)]).empty_table()]
     with store.read() as connection:
-        rows_of = cache(partial(_read_rows, connection, totals=totals))
+        rows_of = cache(partial(_read_rows, connection, series, totals=totals))
         for issue in among:
-            table = rows_of(issue.rows_id)
+            table, positions = rows_of(issue.rows_id)
             for name in names:
-                is_stored = len(table) if totals else name in issue.outputs
-                column = _read_values(connection, issue.id, name) if is_stored else pa.nulls(len(table), pa.float64())
+                if len(table) and (totals or name in issue.outputs):
+                    column = _read_values(connection, issue.id, name, positions)
+                else:
+                    column = pa.nulls(len(table), pa.float64())
                 if len(column) != len(table):
                     raise LastgoodError(
                         f"{pipeline.name}: an issue for {issue.day} was pruned as it was read. Try again."
@@ -168,15 +178,27 @@ def _read_timed(
     return frame
 
 
-def _read_rows(connection: sa.Connection, issue: int, *, totals: bool) -> pa.Table:
-    """Read the times and series, or totals, that are stored under an issue, in the order of their positions."""
+def _read_rows(
+    connection: sa.Connection, series: Collection[str], issue: int, *, totals: bool
+) -> tuple[pa.Table, list[int]]:
+    """Read the times and series, or totals, that are stored under an issue, in the order of their positions.
+
+    With `series`, it returns only the rows of those, and their positions. Otherwise the list is empty.
+    """
+    schema = ROW_SCHEMA.append(pa.field("position", pa.int64())) if series else ROW_SCHEMA
     chosen = "level > '' ORDER BY position" if totals else "level = '' ORDER BY position"
-    query = f"SELECT {', '.join(ROW_COLUMNS)} FROM {rows.name} WHERE issue = ? AND {chosen}"
-    return bulk.select(connection, query, [issue], ROW_SCHEMA)
+    query = f"SELECT {', '.join(schema.names)} FROM {rows.name} WHERE issue = ? AND {chosen}"
+    table = bulk.select(connection, query, [issue], schema)
+    if not series:
+        return table, []
+    table = table.filter(pc.is_in(table["series"], pa.array(list(series), pa.string())))
+    return table.select(ROW_COLUMNS), table["position"].to_pylist()
 
 
-def _read_values(connection: sa.Connection, issue: int, name: str) -> pa.ChunkedArray:
-    query = f"SELECT value FROM {values.name} WHERE issue = ? AND name = ? ORDER BY position"
+def _read_values(connection: sa.Connection, issue: int, name: str, positions: Sequence[int]) -> pa.ChunkedArray:
+    """Read one output of an issue, at these positions or, given none, at all."""
+    among = f"AND position IN ({','.join(map(str, positions))})" if positions else ""
+    query = f"SELECT value FROM {values.name} WHERE issue = ? AND name = ? {among} ORDER BY position"
     return bulk.select(connection, query, [issue, name], pa.schema({"value": pa.float64()}))[0]
 
 
