@@ -66,13 +66,13 @@ def horizon(home: Path, scale: int) -> None:
         some = sold[sold["date"].between(str(day(first)), str(day(last)))]
         write_deltalake(home / "sales", some.reset_index(drop=True), mode="append")
 
-    deliver(-DAYS, -6)
+    deliver(-DAYS, -5)
     timer.command("validate --all")
     timer.command("ingest NAME")
-    timer.retrain(day(-5))
-    for after in (-5, -4, -3):
+    timer.retrain(day(-4))
+    for after, attempt in {-4: "first", -3: "again"}.items():
         deliver(after, after)
-        timer.daily(day(after))
+        timer.daily(day(after), attempt)
     deliver(-2, -2)
     timer.call("score", day(-2))
     deliver(-1, -1)
@@ -113,7 +113,7 @@ def own(home: Path, scale: int) -> None:
     document = {"source": SALES | {"path": "sales.parquet"}, "gate": {"approval": True}}
     write_pipeline(home, document | {"model": model | {"candidates": candidates, "ensemble": True}})
     (home / "pipelines/mine.py").write_text(OWN_CODE)
-    chain.deliver([sales(scale)[: DAYS * SERIES * scale]], home / "sales.parquet")
+    chain.deliver([sales(scale).head(DAYS * SERIES * scale)], home / "sales.parquet")
     timer.command(f"train --all --date {day(-8)}", "`train --all`, an ensemble")
     timer.call("approve")
     timer.daily(day(-8), "an ensemble")
@@ -125,12 +125,12 @@ def own(home: Path, scale: int) -> None:
 
 
 def rows(home: Path, scale: int) -> None:
-    """A classifier with reasons and a decision, whose labels come a week late, in files of their own."""
+    """A classifier with reasons and a decision, whose labels come three days late, in files of their own."""
     table, timer = serve.simulate("2024-01-01", 120, ROWS * scale, seed=scale), Timer(home)
     model = {"target": "left", "task": "classification", "features": [*serve.NUMBERS, "plan", "region"]}
     model |= {"reasons": 3, "decision": {"top": 20 * scale}}
-    source = {"path": "data", "time": "time", "key": "id", "delay": "7d"}
-    outputs = [{"url": "sqlite:///warehouse.db", "table": "calls"}]
+    source = {"path": "data", "time": "time", "key": "id", "delay": "3d"}
+    outputs = [{"url": "duckdb:///warehouse.duckdb", "table": "calls"}]
     write_pipeline(home, {"source": source, "model": model, "outputs": outputs})
     (home / "data").mkdir()
     for name, part in table.groupby(table["time"].str[:10]):
@@ -138,9 +138,9 @@ def rows(home: Path, scale: int) -> None:
         part[["id", "left"]].to_csv(home / f"data/{name}-labels.csv", index=False)
     timer.call("ingest", label="240 files")
     timer.retrain(date(2024, 4, 7))
-    timer.daily(date(2024, 4, 8))
+    timer.daily(date(2024, 4, 8), "with nine days to predict")
     timer.command("score NAME --date 2024-04-09")
-    timer.call("score", "2024-04-10", "2024-04-21", label="12 days")
+    timer.call("score", "2024-04-10", "2024-04-16", label="a week")
     timer.call("predict", table.drop(columns="left"), label="all rows")
     for name in ("forecasts", "drift", "selected"):
         selected = timer.call("table", name, label=name)
