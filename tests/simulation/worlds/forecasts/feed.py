@@ -79,10 +79,10 @@ class Publishes:
 
 
 class Feed:
-    def __init__(self, home, publishes, ending, to_frame):
+    def __init__(self, home, publishes, ending, to_frame, is_log=False):
         """`to_frame` spells a list of rows as the columns of a file."""
         self.home, self.publishes, self.ending, self.to_frame = home, publishes, ending, to_frame
-        self.files, self.read, self.statements = {}, {}, {}
+        self.files, self.read, self.statements, self.is_log = {}, {}, {}, is_log
         self.withdrawn, self.halted = set(), set()
         self.reheaded = set()
         """The files with a renamed column, which changes each of their rows."""
@@ -191,7 +191,9 @@ class Feed:
             statements = self.statements.setdefault(key, [])
             own = [one for one in statements if one.path == path]
             if before.get(key) != row:
-                statements.append(Statement(path, row, self.publishes.count, in_doubt))
+                # A log's sums are one delivery, so a new file that repeats an undone sum need not bring it back.
+                is_undone = any(one.row == row and one.ingest in self.publishes.undone for one in statements)
+                statements.append(Statement(path, row, self.publishes.count, in_doubt or (is_undone and self.is_log)))
             elif key[:2] in changed and own and own[-1].ingest in self.publishes.undone:
                 # An undone sum stays out until it changes, which any of its events can bring about.
                 statements.append(Statement(path, row, self.publishes.count, in_doubt=True))

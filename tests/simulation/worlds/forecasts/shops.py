@@ -67,7 +67,7 @@ class Shops(World):
         self.is_disturbed = False
         """Whether a file came out of turn or changed, after which a log without a key may halt and ask."""
         self.publishes = Publishes()
-        self.sales = Feed(home, self.publishes, self.ending, self._sales_frame)
+        self.sales = Feed(home, self.publishes, self.ending, self._sales_frame, self.is_log)
         self.plans = Feed(home, self.publishes, "csv", self._plan_frame)
 
     def _draw_calendar(self):
