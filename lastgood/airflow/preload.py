@@ -40,7 +40,6 @@ TASKS = (
     "lastgood_training.recipes.forecast.fit",
     "lastgood_training.recipes.plain",
     "scipy.optimize",
-    "skops.io",
     "lastgood.steps.daily.job",
     "lastgood.steps.train.retrain",
     "lastgood.steps.train.shards",
@@ -73,8 +72,10 @@ def preload_tasks() -> None:
     with warnings.catch_warnings(action="ignore"), client_settings():
         _preload(TASKS)
     from lastgood_training.fitting import package_source
+    from lastgood_training.recipes.skops_files import import_skops
     from lastgood_training.threads import one_blas_thread
 
+    import_skops()
     # A version must carry the code that was just imported, even if an upgrade replaces the files later.
     package_source()
     with one_blas_thread():  # Its first use scans the libraries that are loaded.

@@ -45,6 +45,7 @@ class WarmExecutor(LocalExecutor):
 
     def start(self) -> None:
         self._unfinished: set[Any] = set()
+        self._has_queued = False
         self._pause = FIRST_PAUSE_SECONDS
         with child.loading():
             if multiprocessing.get_start_method() == "fork":
@@ -63,6 +64,7 @@ class WarmExecutor(LocalExecutor):
     def queue_workload(self, workload: Any, session: Any) -> None:
         super().queue_workload(workload, session)
         self._unfinished.add(workload.key)
+        self._has_queued = True
 
     def change_state(self, key: Any, state: Any, *args: Any, **kwargs: Any) -> None:
         super().change_state(key, state, *args, **kwargs)
@@ -83,7 +85,11 @@ class WarmExecutor(LocalExecutor):
 
     def _wait_for_event(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while not self.event_buffer and (left := deadline - time.monotonic()) > 0:
+        # A task's report wakes a forked scheduler before the task's process exits. If that has queued the next tasks,
+        # and no others wait for a slot, another loop for the exit would only slow their start.
+        ignores_exits = self._has_queued and self.slots_available > 0 and multiprocessing.get_start_method() == "fork"
+        self._has_queued = False
+        while (ignores_exits or not self.event_buffer) and (left := deadline - time.monotonic()) > 0:
             if wakeup.wait(min(left, POLL_SECONDS) if self._unfinished else left):
                 return True
             self.sync()

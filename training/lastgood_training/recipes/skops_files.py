@@ -1,5 +1,6 @@
 """Stores scikit-learn's own estimators with skops, whose files hold no code."""
 
+import sys
 import warnings
 import zipfile
 from functools import cache
@@ -35,22 +36,30 @@ TRUSTED_TYPES = (
     "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
     "sklearn.tree._tree.Tree",
 )
+# It holds no estimator. Where PyTorch is installed it takes seconds and 200 MB, and slows every later fork.
+_IMPORTS_PYTORCH = "sklearn.externals.array_api_compat.torch"
 
 
 @cache
-def _skops() -> ModuleType:
+def import_skops() -> ModuleType:
     """Import `skops.io` on first use, since that takes seconds, and silence the warnings that it sets off."""
-    with warnings.catch_warnings(action="ignore"):
-        import skops.io
+    # skops imports every package of scikit-learn, and skips those that fail. None in `sys.modules` makes one fail.
+    sys.modules.setdefault(_IMPORTS_PYTORCH, None)  # type: ignore[arg-type]
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            import skops.io
+    finally:
+        if sys.modules.get(_IMPORTS_PYTORCH) is None:
+            sys.modules.pop(_IMPORTS_PYTORCH, None)
     module: ModuleType = skops.io
     return module
 
 
 def dumps(estimators: dict[str, Any]) -> bytes:
-    content: bytes = _skops().dumps(estimators, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
+    content: bytes = import_skops().dumps(estimators, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
     return content
 
 
 def loads(content: bytes) -> dict[str, Any]:
-    estimators: dict[str, Any] = _skops().loads(content, list(TRUSTED_TYPES))
+    estimators: dict[str, Any] = import_skops().loads(content, list(TRUSTED_TYPES))
     return estimators
