@@ -184,7 +184,7 @@ class PipelineClient:
         """
         ctx = self._context()
         take_in(ctx, Reporter())
-        done = replay.replay(ctx, _day(first) or ctx.today, _day(last) or ctx.today)
+        done = replay.replay(ctx, _day(first) or ctx.today, _day(last) or ctx.today, with_reasons=rows)
         issues = {"issues": pd.concat(export.pieces(done.ctx, "issues"), ignore_index=True)} if rows else {}
         return replay.summarise(done) | issues
 

@@ -104,9 +104,16 @@ class _ReplayJob(DailyJob):
         self.serving = resolve_production(self.ctx)
 
 
-def replay(ctx: PipelineContext, first: date, last: date, progress: Progress = silent) -> Replay:
-    """Backtest the whole loop from `first` to `last` in memory, touching no real registry, record or channel."""
+def replay(
+    ctx: PipelineContext, first: date, last: date, progress: Progress = silent, *, with_reasons: bool = True
+) -> Replay:
+    """Backtest the whole loop from `first` to `last` in memory, touching no real registry, record or channel.
+
+    `model.reasons` take about a second a day, and only the replay's rows show them, so a caller may do without.
+    """
     periods, calendar = _periods(ctx, first, last), ctx.calendar
+    if (model := ctx.pipeline.model) and model.reasons and not with_reasons:
+        ctx = replace(ctx, pipeline=ctx.pipeline.with_model(model.model_copy(update={"reasons": 0})))
     sandbox = in_memory(ctx, last)
     issues = {calendar.issue_day(period): period for period in periods}
     scorings = {calendar.due_day(period): period for period in periods}

@@ -121,7 +121,7 @@ def replay(
         lazy.export.writer_for(rows)
     steps.ingest.take_in(ctx, call.reporter)
     with progress(f"Replaying {name}") as advance:
-        done = lazy.replay.replay(ctx, first, last, advance)
+        done = lazy.replay.replay(ctx, first, last, advance, with_reasons=bool(rows))
     if report:
         report.write_text(lazy.report.render(done.ctx, replayed=(done.first, done.last)), encoding="utf-8")
     if rows:
