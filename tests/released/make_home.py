@@ -16,7 +16,7 @@ import sqlite3
 import sys
 import tarfile
 import tempfile
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
 
 import pandas as pd
@@ -90,9 +90,9 @@ def _owned_by_operator(member):
 
 if __name__ == "__main__":
     os.environ["LOGNAME"] = "operator"
-    # MLflow records the program's path in each run.
+    # MLflow records the program's path in each run, and the git branch of the working directory.
     sys.argv[0] = "lastgood"
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
         home = Project(Path(folder) / "home")
         fill(home)
         pack(home, Path(__file__).with_name(f"{sys.argv[1]}.tar.xz"))
