@@ -380,3 +380,17 @@ def test_a_lone_spike_hardly_moves_the_forecast_and_a_lasting_jump_does(frequenc
     for back in (1, 3, 7):
         assert change(origin - back, origin - back, 40) == pytest.approx(1, abs=0.15)
     assert change(origin - 4 * steps, origin, 5) > 1.5
+
+
+def test_a_lone_spikes_size_does_not_reach_the_forecast_through_earlier_years():
+    random, days = np.random.default_rng(0), np.arange(800)
+    yearly = 250 + 100 * np.sin(days * 2 * np.pi / 365)
+    rows = table({name: yearly + random.normal(0, 20, len(days)) for name in "ab"}, "D", "2015-01-01")
+    # The typo comes after training, as it does between two retrains.
+    model, query = backtest(rows, DAILY, origins=2)[0], ask(rows, DAILY)
+
+    def with_typo(value):
+        edited = rows.assign(units=rows["units"].mask(rows.index == query.rows[0] - 6, value))
+        return model.predict(edited, query).values
+
+    assert with_typo(7e9) == pytest.approx(with_typo(2500), rel=1e-6)

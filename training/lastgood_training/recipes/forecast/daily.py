@@ -65,7 +65,9 @@ class _Origins:
         days = origin[:, None] - 1 - np.arange(panel.layout.window)
         self.cells, usual = (series[:, None], days.clip(0)), panel.summary.usual[series]
         factors = 1.0 if kind.signed else np.exp(effects.effect[self.cells])
-        past = without_spike(take(panel.target, series[:, None], days), panel.layout.calendar.season, factors)
+        delivered = take(panel.target, series[:, None], days)
+        past = without_spike(delivered, panel.layout.calendar.season, factors)
+        self.has_spike = np.asarray((np.abs(past) < np.abs(delivered)).any(axis=(1, 2)))
         self.seen = np.asarray((present := ~np.isnan(past)).any(axis=2))
         self.days_seen = self.seen.sum(axis=1, dtype=np.float32)[:, None]
         self.age = age = (self.seen.cumsum(axis=1) - self.seen).astype(np.float32)  # in days that have targets
@@ -154,7 +156,8 @@ def daily_inputs(
     advantage = ratio(iterated_error, origins.error, 1.0)[at]
     share = ((0.9 - advantage) / 0.5).clip(0, 1) * (origins.days_seen[at] >= 21)
     base = np.where(origins.repeats[at], naive, shifted + share * (iterated - shifted))
-    yearly = yearly_changes(panel, requests, origins.size[at, 0], floor[:, 0])
+    capped = np.flatnonzero(origins.has_spike[at])
+    yearly = yearly_changes(panel, requests, origins.size[at, 0], floor[:, 0], capped, window.target[at[capped]])
     errors = _recent_errors(origins, at, weeks_back[:, 0])
 
     def moved(values: Floats, relative_change: Floats) -> Floats:

@@ -10,19 +10,26 @@ YEAR_MARGIN_DAYS = 56  # The yearly inputs read this much beyond a whole number 
 REFERENCE_DAYS = 28  # Earlier years' changes are measured from so many days before the origin.
 
 
-def yearly_changes(panel: Panel, requests: Requests, size: Floats, floor: Floats) -> NamedColumns:
+def yearly_changes(
+    panel: Panel, requests: Requests, size: Floats, floor: Floats, capped: Ints, windows: Floats
+) -> NamedColumns:
     """What earlier years and the long-run level say of each request's day, as relative changes.
 
-    The daily means come from the model up to the end of its training, and from the panel after it.
+    The daily means come from the model up to the end of its training, and from the panel after it. The requests at the
+    places `capped` have a spike, and take the newest days from their winsorised `windows` (request × day × slot).
     """
     used, series = np.unique(requests.series, return_inverse=True)
     stored = panel.summary.daily_means[used]
     newer = np.arange(panel.trained_until - panel.first, requests.origin.max())
     means = np.column_stack([stored, nan_mean(take(panel.target, used[:, None], np.tile(newer, (len(used), 1))), 2)])
-    totals, counts = running_totals(means)
-    row_starts = series * totals.shape[1]
     offset = panel.first - panel.trained_until + stored.shape[1]
     origin, day = requests.origin + offset, requests.period + offset
+    own, places = means[series[capped]], origin[capped, None] - 1 - np.arange(windows.shape[1])
+    own[np.nonzero(places >= 0)[0], places[places >= 0]] = nan_mean(windows, 2)[places >= 0]
+    series[capped] = len(means) + np.arange(len(capped))
+    means = np.concatenate([means, own])
+    totals, counts = running_totals(means)
+    row_starts = series * totals.shape[1]
 
     def mean_between(start: Ints, stop: Ints) -> Floats:
         start, stop = (np.minimum(ends, origin).clip(0, means.shape[1]) for ends in (start, stop))
