@@ -2,6 +2,8 @@
 
 import shutil
 import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -78,6 +80,28 @@ def test_a_moved_home_keeps_its_environments(bike, empty_registry, monkeypatch, 
     shutil.rmtree(state / "copies")
     bike.root = bike.root.rename(tmp_path / "moved")
     assert bike.json(*SCORE)["version"] == 1
+
+
+def test_two_threads_may_be_the_first_to_use_a_moved_homes_registry(bike, empty_registry, tmp_path):
+    shutil.copy(empty_registry, bike.home.mlflow_database)
+    bike.home.remember_artifact_place()
+    moved = bike.root.rename(tmp_path / "moved")
+    # MLflow loads its plugins once, so this needs a new process.
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from lastgood.home import Home
+from lastgood.registry.connection import Connection
+
+def count_models(_):
+    with connection() as client:
+        return len(client.search_registered_models())
+
+connection = Connection(Home.find(Path.cwd()))
+print(connection.uri.partition(":")[0], *ThreadPoolExecutor(2).map(count_models, range(2)))
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=moved, capture_output=True, text=True, check=False)
+    assert done.stdout.split() == ["lastgood", "0", "0"], done.stderr
 
 
 @pytest.mark.parametrize("name", ["Staging", "staging ", "../x", "a.b"])

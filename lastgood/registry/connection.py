@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from typing import TYPE_CHECKING, Any, cast
 from filelock import FileLock
 
 from lastgood.errors import LastgoodError, UnavailableError, UsageError
-from lastgood.home import Home
+from lastgood.home import MOVED_SCHEME, Home
 from lastgood.redaction import without_secrets
 from lastgood.registry.client_settings import client_settings
 
@@ -29,6 +30,8 @@ DOWN_SECONDS = 60
 MISSING = "RESOURCE_DOES_NOT_EXIST"
 # MLflow's answer for an alias that is not set, and for a change to a deleted run.
 INVALID = "INVALID_PARAMETER_VALUE"
+# MLflow loads its registry plugins in the first call that needs a registry, and other threads find none meanwhile.
+_FIRST_USE = threading.Lock()
 
 
 class _ReadOnly:
@@ -64,7 +67,11 @@ class Connection:
         if self.uri == self.home.local_tracking_uri:
             prepare(self.home)
         try:
-            return MlflowClient(self.uri, self.uri)
+            with _FIRST_USE:
+                client = MlflowClient(self.uri, self.uri)
+                if self.uri.startswith(f"{MOVED_SCHEME}:"):
+                    client.search_registered_models(max_results=1)
+            return client
         except MlflowException as error:
             if "unsupported URI" not in str(error):
                 raise
