@@ -35,7 +35,7 @@ def page(visit: Visiting, series: Text = "", first: First = "", to: str = "", pa
     errors = [Line("MAE", "bar", by_lead["mae"]), Line("Seasonal naive", "limit", by_lead["naive_mae"])]
     errors += [Line("With overrides", "second", by_lead["final_mae"])] if has_overrides else []
     leads, unit = by_lead["lead"].tolist(), f"{ctx.calendar.period.capitalize()}s ahead"
-    bias = [Line("Bias", "forecast", 100 * by_lead["relative_bias"]), Line("None", "limit", [0] * len(leads))]
+    bias = [Line("Bias", "forecast", 100 * by_lead["relative_bias"]), Line("No bias", "limit", [0] * len(leads))]
     ranked = by_series.iloc[(-(by_series["bias"] * by_series["rows"]).abs()).argsort()]
     return visit.page(
         "accuracy.html",
