@@ -1,5 +1,6 @@
 """A table spilled to a temporary file, hash-partitioned by series, so that it can be read back one group at a time."""
 
+import gc
 import hashlib
 import tempfile
 import weakref
@@ -31,6 +32,9 @@ class Spill:
 
     def __init__(self, batches: Iterable[pd.DataFrame], settings: Settings, group_of: Callable[[str], int]) -> None:
         assert settings.series is not None
+        # Reference cycles of an earlier stage may hold its large tables, even among the objects frozen after imports.
+        gc.unfreeze()
+        gc.collect()
         self._series, self._file = settings.series, tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._names, self._groups = pd.Index([], dtype=object), np.empty(0, dtype=np.int32)
@@ -62,6 +66,7 @@ class Spill:
                 tables.append(pa.ipc.open_stream(self._file.read(piece.size)).read_all())
         rows = pa.concat_tables(tables, promote_options="permissive").to_pandas()
         del tables
+        pa.default_memory_pool().release_unused()  # Arrow keeps what it frees, and NumPy's arrays cannot use it.
         own = np.flatnonzero(np.isin(self._groups, groups))
         own = own[self._names[own].argsort()]
         places = np.empty(len(self._names), dtype=np.int32)
