@@ -10,11 +10,12 @@ from sklearn.metrics import f1_score
 from threadpoolctl import threadpool_limits
 
 from lastgood_core.settings import Exclusion, Settings, UnusableRowsError
-from lastgood_training.candidate import measure, planned_fits, refit, train
+from lastgood_training.candidate import measure, measure_again, planned_fits, refit, train
 from lastgood_training.dataset import digest
 from lastgood_training.fitting import fit, fit_key, fit_model
 from lastgood_training.problems.rows import held_by_hash
 from lastgood_training.recipes import estimators
+from lastgood_training.table import TrainingTable
 from lastgood_training.threads import suits_threads
 from tests.support.simulated import SETTINGS, before, cached_fit, city, flowers, forecast, on, predict, stations
 
@@ -66,6 +67,20 @@ def test_fits_side_by_side_give_what_they_give_in_turn():
     pd.testing.assert_frame_equal(together.holdout, in_turn.holdout, check_exact=True)
     days = date(2024, 2, 20), date(2024, 2, 25)
     assert forecast(together.model, rows, *days).equals(forecast(in_turn.model, rows, *days))
+
+
+@pytest.mark.parametrize("most_rows", [150, 10_000])
+def test_another_fit_is_measured_on_the_holdout_or_a_sample_of_it(monkeypatch, most_rows):
+    monkeypatch.setattr("lastgood_training.problems.forecast._ROWS_TO_REPEAT", most_rows)
+    rows, settings = city(56), replace(PLAIN, estimator="sklearn.linear_model.Ridge", holdout_days=14)
+    measured, table = measure(rows, settings), TrainingTable(rows)
+    errors = measured.holdout["prediction"] - measured.holdout["actual"]
+
+    def too_high(rows, settings):
+        return fit(rows.assign(rides=rows["rides"] + 10_000), settings)
+
+    assert measure_again(measured, table, fit) == pytest.approx(errors.abs().mean())
+    assert measure_again(measured, table, too_high) == pytest.approx(10_000 + errors.mean(), rel=0.005)
 
 
 def test_the_users_code_never_runs_in_two_threads():

@@ -79,6 +79,21 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
     return Candidate(TrainedModel(metadata, measured.fits), answers, importance)
 
 
+def measure_again(measured: Candidate, table: TrainingTable, fitter: Fitter) -> float:
+    """The holdout metric of the same settings, fitted by `fitter`.
+
+    Of a large forecast's holdout it predicts only a sample, and moves the measured value by the change on that.
+    """
+    metadata = measured.model.metadata
+    settings, problem = metadata.settings, problem_of(metadata.settings)
+    used = _used(table, settings)
+    holdout = problem.split(used)
+    _, model = stack(fit_model(_before(table, used, holdout, settings), settings, fitter), used, holdout.rows)
+    before, after = problem.repeat_holdout(model, replace(table, rows=used), holdout, measured.holdout)
+    metric = METRICS[settings.metric_name].compute
+    return metadata.metrics[f"holdout_{settings.metric_name}"] + metric(after) - metric(before)
+
+
 def measure_beside_refit(
     rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter
 ) -> tuple[Candidate, Fitter]:

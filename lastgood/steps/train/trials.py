@@ -26,7 +26,7 @@ from lastgood.steps.train.user_code import with_code
 from lastgood.store.versions import ledger, version_records
 from lastgood.store.versions.version_records import VersionRecord
 from lastgood_core.settings import Settings, UnusableRowsError
-from lastgood_training.candidate import Candidate, measure
+from lastgood_training.candidate import Candidate, measure, measure_again
 from lastgood_training.fitting import Fitter, ShardFit, fingerprint, fit, remembering
 from lastgood_training.gate.base import CheckResult, verdict_of
 from lastgood_training.metrics import METRICS, Difference
@@ -213,14 +213,14 @@ def _compare(
             )
             is_small = abs(change.value) < _BEYOND_REFITS * abs(candidates.value_of(one.measurement, one.ctx.settings))
             if is_small and (change.clearly_better or change.clearly_worse):
-                refits += [partial(_refit, one, day, share) for share in _LEFT_OUT]
+                refits += [(one, share) for share in _LEFT_OUT]
     planned += len(refits)
     gates = [partial(_gate, one, day, None if one is first else first.held_out) for one in attempts]
-    results = run([*refits, *gates])
-    refitted = [one for one in results[: len(refits)] if not one.failure]
+    results = run([*gates, *(partial(_refit, one, day, share) for one, share in refits)])
+    refitted = [(one.measurement.name, value) for (one, _), value in zip(refits, results[len(gates) :], strict=True)]
     trials = []
-    for trial in results[len(refits) :]:
-        values = [candidates.value_of(one, ctx.settings) for one in refitted if one.name == trial.name]
+    for trial in results[: len(gates)]:
+        values = [value for name, value in refitted if name == trial.name and value is not None]
         found = _with_refit_noise(changes[trial.name], [trial.holdout, *values]) if values else changes.get(trial.name)
         trials.append(replace(trial, difference=found))
     return trials, [one.measurement for one in attempts]
@@ -282,13 +282,19 @@ def _passed_as_production(ctx: PipelineContext, record: VersionRecord) -> list[C
     return [CheckResult.from_json(one) for one in record.checks or ()] if is_settled else []
 
 
-def _refit(attempt: _Attempt, day: date, share: float) -> Measurement:
-    """Measure the same settings again, fitted without that share of the oldest rows. Only the metrics are kept."""
+def _refit(attempt: _Attempt, day: date, share: float) -> float | None:
+    """The holdout metric of the same settings, fitted without that share of the oldest rows. None if that fails."""
+    assert attempt.held_out is not None
 
     def without_oldest(rows: pd.DataFrame, settings: Settings) -> ShardFit:
         return fit(rows.iloc[int(np.ceil(share * len(rows))) :], settings)
 
-    return replace(candidates.measure(attempt.ctx, attempt.measurement.name, day, without_oldest), holdout=None)
+    try:
+        return measure_again(attempt.held_out, training.training_rows(attempt.ctx, day), without_oldest)
+    except UnavailableError:
+        raise
+    except (Exception, SystemExit):
+        return None
 
 
 def _with_refit_noise(change: Difference, values: Sequence[float]) -> Difference:

@@ -3,12 +3,11 @@
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
-from lastgood_core.arrays import Ints, Mask, figure
-from lastgood_core.settings import TIME, Settings
-from lastgood_training.dataset import instants, is_known, select, series_codes, text_codes
+from lastgood_core.arrays import Mask, figure
+from lastgood_core.settings import TIME
+from lastgood_training.dataset import is_known, select
 from lastgood_training.gate.base import CheckResult, GateCheck, GateInput, ProblemGate, not_applicable, result
 from lastgood_training.gate.baseline import against_naive, beats_constant
 from lastgood_training.gate.comparison import MAY_HAVE_SEEN, Comparison, NotCompared, continues, shared_leads
@@ -16,11 +15,11 @@ from lastgood_training.gate.newest_days import newest_days
 from lastgood_training.gate.over_time import BEFORE_HOLDOUT, UNSEEN, ComparisonOverTime
 from lastgood_training.gate.significance import FEWEST_PAIRS, fit_noise, losses
 from lastgood_training.gate.stored_errors import has_more_error, shared_holdout_errors
-from lastgood_training.grid import first_days, periods_of, wall_minutes
+from lastgood_training.grid import periods_of
 from lastgood_training.model import TrainedModel
 from lastgood_training.problems.forecast import ForecastProblem
+from lastgood_training.problems.holdout_forecasts import forecast_again, locate, origins_of
 from lastgood_training.recipes import recipe_of
-from lastgood_training.recipes.base import Query
 from lastgood_training.stacking import fit_like
 
 _PERIODS_FOR_SLICES = 28
@@ -58,7 +57,7 @@ class ForecastComparison(ComparisonOverTime):
         if not pd.MultiIndex.from_frame(ours[keys]).equals(pd.MultiIndex.from_frame(other[keys])):
             return None
         both = ours[[*keys, "actual", "prediction", "scale"]].assign(theirs=other["prediction"].to_numpy())
-        located = _locate(both, given.recent, given.settings)
+        located = locate(both, given.recent, given.settings)
         rival = located.pop("theirs")
         return Comparison(located, located.assign(prediction=rival), BEFORE_HOLDOUT) if len(located) else None
 
@@ -67,7 +66,7 @@ class ForecastComparison(ComparisonOverTime):
         holdout, settings = self.given.candidate.holdout, self.given.settings
         assert self.production.metadata.fit_through
         cut_off = settings.calendar.number(self.production.metadata.fit_through)
-        return self._against(self.production, holdout[_origins(holdout, settings) > cut_off], UNSEEN)
+        return self._against(self.production, holdout[origins_of(holdout, settings) > cut_off], UNSEEN)
 
     def on_whole_holdout(self, held: Mask) -> Comparison | NotCompared:
         return self._against(self.production, self.given.candidate.holdout, MAY_HAVE_SEEN)
@@ -82,12 +81,12 @@ class ForecastComparison(ComparisonOverTime):
         rows, settings = self.given.recent, self.given.settings
         leads = shared_leads(settings, rival.metadata.settings)
         shared = forecasts.loc[forecasts["lead"].isin(leads), [TIME, "series", "lead", "actual", "prediction", "scale"]]
-        ours = _locate(shared, rows, settings)
+        ours = locate(shared, rows, settings)
         if ours.empty:
             return NotCompared("It has no forecast that can be compared with one of production's.")
         if len(leads) < settings.horizon:
             which += ", at the leads that both have"
-        return Comparison(ours, _forecast_again(rival, ours, rows, settings), which)
+        return Comparison(ours, forecast_again(rival, ours, rows, settings), which)
 
 
 def _may_be_noise(given: GateInput) -> bool:
@@ -107,10 +106,10 @@ def refit(given: GateInput) -> CheckResult:
     candidate, rows, settings = given.candidate, given.recent, given.settings
     periods, unit = periods_of(candidate.holdout, settings), f"{settings.period}s"
     start = max(periods.max() - _REFIT_PERIODS[settings.period] + 1, periods.min())
-    unseen = _locate(candidate.holdout[periods >= start], rows, settings)
+    unseen = locate(candidate.holdout[periods >= start], rows, settings)
     if unseen.empty:
         return result("refit", False, f"The {unit} that it was measured on are no longer published. Train again.")
-    mae = losses(_forecast_again(candidate.model, unseen, rows, settings), "mae").mean()
+    mae = losses(forecast_again(candidate.model, unseen, rows, settings), "mae").mean()
     unseen_mae = losses(unseen, "mae").mean()
     expected = max(unseen_mae, given.metadata.metrics["holdout_mae"], _NEGLIGIBLE * unseen["actual"].abs().mean())
     passed = mae <= (1 + max(_REFIT_MARGIN, 3 * fit_noise(unseen["row"].nunique(), settings))) * expected
@@ -140,39 +139,6 @@ def keeps_limit(given: GateInput) -> CheckResult:
     )
     figures = {"mae": errors.mean(), "production_mae": rival_errors.mean(), "days": len(errors)}
     return result("limit", by_chance or not worse, sentence, **figures)
-
-
-def _locate(forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """The forecasts whose time and series are still in the table, with their `row`."""
-    if forecasts.empty:
-        return forecasts.assign(row=0)
-    near = np.flatnonzero(rows[TIME] >= forecasts[TIME].min())
-    codes, names = series_codes(rows.iloc[near], settings)
-    table = pd.DataFrame({TIME: instants(rows[TIME])[near], "series": codes, "row": near})
-    asked = pd.DataFrame({TIME: instants(forecasts[TIME]), "series": pd.Index(names).get_indexer(forecasts["series"])})
-    positions = asked.merge(table.drop_duplicates([TIME, "series"]), how="left")["row"].fillna(-1).to_numpy(dtype=int)
-    return forecasts.assign(row=positions)[positions >= 0].reset_index(drop=True)
-
-
-def _forecast_again(
-    model: TrainedModel, forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings
-) -> pd.DataFrame:
-    """Repeat the located `forecasts`, made with `settings`, with another model and the same known targets."""
-    calendar, (codes, names) = settings.calendar, text_codes(forecasts["series"])
-    query = Query(
-        names,
-        codes,
-        wall_minutes(forecasts[TIME], settings.timezone),
-        forecasts["row"].to_numpy(),
-        first_days(_origins(forecasts, settings) - calendar.gap, calendar),
-        forecasts["lead"].to_numpy(),
-    )
-    query = replace(query, leads=query.leads + calendar.gap - model.metadata.settings.calendar.gap)
-    return forecasts.assign(prediction=model.predict(rows, query).values)
-
-
-def _origins(forecasts: pd.DataFrame, settings: Settings) -> Ints:
-    return np.asarray(periods_of(forecasts, settings) - forecasts["lead"].to_numpy() + 1)
 
 
 GATE = ProblemGate(

@@ -130,6 +130,12 @@ class Problem(ABC):
         """Measure a model on the holdout of a table that may have further groups, as `evaluate` does."""
         return self.evaluate(model, table.rows, holdout.rows)
 
+    def repeat_holdout(
+        self, model: TrainedModel, table: TrainingTable, holdout: Holdout, answers: pd.DataFrame
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return another fit's `answers` for the holdout, or a sample of them, and this model's for the same rows."""
+        return answers, self.evaluate_holdout(model, table, holdout)[0]
+
     def answer(self, model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.DataFrame:
         """Predict the output columns for the chosen rows, from all that the table holds."""
         return TASKS[self.settings.task].outputs(model.predict(rows, self.query(rows, chosen)), model.metadata.interval)

@@ -35,6 +35,7 @@ from lastgood_training.problems import due_times
 from lastgood_training.problems.base import Holdout, Problem
 from lastgood_training.problems.error_sums import ErrorSums, error_per_width
 from lastgood_training.problems.forecast_outputs import forecast_outputs, mean_of, negative_series
+from lastgood_training.problems.holdout_forecasts import forecast_again, locate, sample_forecasts
 from lastgood_training.problems.importance import forecast_importance, importance_sample
 from lastgood_training.recipes.base import Predictions, Query
 from lastgood_training.recipes.imputation import irregular_features
@@ -48,6 +49,7 @@ _BACKTEST_ENTRIES = 300_000
 _MOST_LEADS_A_ROW = 7
 _ROWS_WITHOUT_FEATURES = 100_000
 _ROWS_WITH_LATE_TARGETS = 10_000
+_ROWS_TO_REPEAT = 100_000
 _COSTLY_ORIGINS = 16
 
 
@@ -187,6 +189,14 @@ class ForecastProblem(Problem):
         rows, others = table.recent(self.history_start(model, holdout.first_day))
         rows = dataset.known(rows, self.settings)
         return self.evaluate(model, rows, days_of(rows, self.settings) >= day_number(holdout.first_day), others)
+
+    def repeat_holdout(
+        self, model: TrainedModel, table: TrainingTable, holdout: Holdout, answers: pd.DataFrame
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        assert holdout.first_day is not None
+        rows = dataset.known(table.recent(self.history_start(model, holdout.first_day))[0], self.settings)
+        some = locate(sample_forecasts(answers, self.settings, _ROWS_TO_REPEAT), rows, self.settings)
+        return some, forecast_again(model, some, rows, self.settings)
 
     def evaluate(
         self, model: TrainedModel, rows: pd.DataFrame, held: Mask, others: Iterable[pd.DataFrame] = ()

@@ -35,7 +35,7 @@ from lastgood_training.recipes.forecast.panel import (
 from lastgood_training.recipes.forecast.seasonal import seasonal_inputs
 from lastgood_training.recipes.forecast.special_days import SpecialDays, period_codes
 from lastgood_training.recipes.imputation import as_if_missing, has_come, impute
-from lastgood_training.threads import in_two_threads, one_blas_thread, suits_threads
+from lastgood_training.threads import in_two_threads, is_thread_safe, one_blas_thread
 
 CELLS_AT_ONCE = 1_000_000
 _WINDOW_CELLS_AT_ONCE = 500_000
@@ -81,7 +81,6 @@ class ForecastModel:
         wanted = Requests(query.series, origin - span.start, period - span.start)
 
         answers, size = np.empty((8, len(query))), max(CELLS_AT_ONCE // (len(span) * layout.slots), 1)
-        in_threads = suits_threads(self.settings, rows)
         with one_blas_thread():
             for first in range(0, len(query.names), size):
                 series = np.arange(first, min(first + size, len(query.names)))
@@ -89,14 +88,14 @@ class ForecastModel:
                 if len(entries):
                     requests, places = replace(wanted[entries], series=query.series[entries] - first).distinct()
                     some = located.of(series, range(len(span)))
-                    by_slot = self._forecast(some, trained[series], span, requests, query.without_features, in_threads)
+                    by_slot = self._forecast(some, trained[series], span, requests, query.without_features)
                     answers[:, entries] = by_slot[:, places * layout.slots + slot[entries]]
         median, mean, *difficulty, came = answers
         # The median of a count is a whole number.
         return Predictions(median.round() + 0.0 if self.state.kind.whole else median, came > 0, difficulty, mean=mean)
 
     def _forecast(
-        self, rows: PanelRows, trained: Ints, span: range, requests: Requests, without_features: bool, in_threads: bool
+        self, rows: PanelRows, trained: Ints, span: range, requests: Requests, without_features: bool
     ) -> Floats:
         """For each slot of each request: the median, the mean, five measures of difficulty, and if features came."""
         layout, features = self.layout, self.state.features
@@ -117,7 +116,7 @@ class ForecastModel:
             return self.combine(inputs.rebased(self.local_blend.weights(inputs.farness)))
 
         jobs = [partial(answer, some) for some in batches(requests, layout)]
-        answers = in_two_threads(jobs) if in_threads and len(jobs) > 1 else [job() for job in jobs]
+        answers = in_two_threads(jobs) if len(jobs) > 1 and is_thread_safe(self.settings) else [job() for job in jobs]
         found = np.concatenate(answers, axis=1).reshape(-1, len(requests), layout.slots)
         codes = period_codes(self.settings.holidays, layout, panel.periods)[requests.period, None]
         put_in = partial(special.applied, series=requests.series[:, None], codes=codes)
