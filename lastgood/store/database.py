@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ metadata = MetaData(
     }
 )
 REVISION = "21"
+# What the migrations build in SQLite. A new store is made from it in a tenth of the time, and without Alembic.
+NEW_SQLITE = Path(__file__).with_name("new_sqlite.sql")
 # SQLite has one writer, and a first ingest of millions of rows may be it for minutes.
 BUSY_SECONDS = 900
 # Left to itself, SQLite's log stays as large as the largest transaction was, which doubles the store.
@@ -121,10 +124,8 @@ class Store:
             return connection.scalar(sa.text("SELECT version_num FROM lastgood_revision"))  # type: ignore[no-any-return]
 
     def _migrate(self) -> None:
-        from alembic import command
-        from alembic.config import Config
-
-        if int(self._revision() or 0) > int(REVISION):
+        revision = self._revision()
+        if int(revision or 0) > int(REVISION):
             raise LastgoodError("The store was written by a newer Lastgood. Upgrade this installation to open it.")
         if self.is_sqlite:
             with self.read() as connection:
@@ -133,10 +134,12 @@ class Store:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
         if self.schema:
             self._make_schema(self.schema)
-        config = Config()
-        config.set_main_option("script_location", "lastgood.store:migrations")
-        with self.write() as config.attributes["connection"]:
-            command.upgrade(config, "head")
+        with self.write() as connection:
+            if self.is_sqlite and revision is None:
+                for statement in NEW_SQLITE.read_text().splitlines():
+                    connection.exec_driver_sql(statement)
+            else:
+                run_migrations(connection)
 
     def _make_schema(self, name: str) -> None:
         try:
@@ -148,6 +151,16 @@ class Store:
                 f"This environment keeps its tables in the schema {name}, which the store's account may not create. "
                 "Have it made, with that account as its owner."
             ) from None
+
+
+def run_migrations(connection: sa.Connection) -> None:
+    """Bring the store up to `REVISION`, within the connection's transaction."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "lastgood.store:migrations")
+    command.upgrade(config, "head")
 
 
 def _engine(text: str) -> sa.Engine:
@@ -172,9 +185,7 @@ def _engine(text: str) -> sa.Engine:
 
 def insert_into(connection: sa.Connection, table: sa.Table) -> Any:
     """SQLite's or Postgres's own INSERT statement for the table, which supports ON CONFLICT."""
-    from sqlalchemy.dialects import postgresql, sqlite
-
-    return (sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert)(table)
+    return import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(table)
 
 
 def upsert(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:

@@ -11,7 +11,7 @@ from alembic.migration import MigrationContext
 
 import lastgood.store
 from lastgood.errors import LastgoodError, UnavailableError
-from lastgood.store.database import KEPT_LOG_BYTES, Store, metadata
+from lastgood.store.database import KEPT_LOG_BYTES, Store, metadata, run_migrations
 from tests.support.databases import free_port
 
 
@@ -22,6 +22,15 @@ def test_the_migrations_build_exactly_the_declared_tables(project, either_store)
     with Store.open(project.home.database_url).read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "lastgood_revision"})
         assert compare_metadata(context, metadata) == []
+
+
+def test_a_new_sqlite_store_is_what_the_migrations_build():
+    def dump(connection):
+        return ["".join(statement.split()) for statement in connection.connection.driver_connection.iterdump()]
+
+    with sa.create_engine("sqlite://").begin() as migrated, Store.open("sqlite://").read() as new:
+        run_migrations(migrated)
+        assert dump(new) == dump(migrated), "Run `python -m tools.new_store`."
 
 
 def test_a_store_from_a_newer_release_is_refused_and_left_alone(project, either_store):
