@@ -88,7 +88,11 @@ def _read(chunk: Chunk, dialect: CsvDialect) -> Cells:
 
 def _arrays(chunk: Chunk, dialect: CsvDialect, types: Mapping[str, pa.DataType]) -> Arrays | None:
     names = {str(place): name for place, name in enumerate(map(fold, dialect.header)) if name in types}
-    table = _with_arrow(chunk.content(), dialect, chunk.lines, {place: types[name] for place, name in names.items()})
+    content, by_place = chunk.content(), {place: types[name] for place, name in names.items()}
+    # Times are left as text unless the first row's have the type that was asked for, which one with an offset has not.
+    if _with_arrow(content[: content.find(b"\n") + 1], dialect, 1, by_place) is None:
+        by_place |= {place: pa.string() for place, kind in by_place.items() if pa.types.is_timestamp(kind)}
+    table = _with_arrow(content, dialect, chunk.lines, by_place)
     if table is None or not names:
         return None
     return Arrays.of(table.rename_columns(names), np.arange(chunk.first_line, chunk.first_line + chunk.lines))

@@ -1,12 +1,16 @@
 """A delivery (one file, object or query result), and which files of a folder count as deliveries."""
 
+import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import BinaryIO
 
 import xxhash
+
+from lastgood.sources.prefetch import THREADS, prefetch
 
 PACKED = {".gz", ".bz2", ".xz", ".zip"}
 PARQUET = {".parquet", ".pq"}
@@ -16,6 +20,7 @@ DELIMITED = {".csv", ".tsv", ".tab", ".psv", ".txt"}
 READABLE = DELIMITED | PACKED | PARQUET | WORKBOOKS | JSON_LINES
 NOT_DATA = {".tmp", ".part", ".partial", ".crdownload", ".bak", ".md", ".crc"}
 DELTA_LOG = "_delta_log"
+PIECE_BYTES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -57,15 +62,30 @@ class Listing:
 
 def digests_of(file: BinaryIO, start: int, salt: str) -> tuple[str, str, int]:
     """The digest of the first `start` bytes, that of the whole file, and its size."""
-    digest = xxhash.xxh3_128(salt.encode())
-    while chunk := file.read(min(1 << 17, start - file.tell())):
-        digest.update(chunk)
-    first = digest.hexdigest()
-    while chunk := file.read(1 << 17):
-        digest.update(chunk)
-    size = file.tell()
+    digest, size = xxhash.xxh3_128(salt.encode()), file.seek(0, os.SEEK_END)
     file.seek(0)
+    start = min(start, size)
+    for piece in _pieces(file, 0, start):
+        digest.update(piece)
+    first = digest.hexdigest()
+    for piece in _pieces(file, start, size):
+        digest.update(piece)
     return first, digest.hexdigest(), size
+
+
+def _pieces(file: BinaryIO, start: int, end: int) -> Iterator[bytearray]:
+    """Yield this range of the file in pieces, which threads read ahead. A piece's buffer is used again after it."""
+    free: list[bytearray] = []
+
+    def read(at: int, buffer: bytearray) -> bytearray:
+        del buffer[min(os.preadv(file.fileno(), [buffer], at), end - at) :]
+        return buffer
+
+    starts = range(start, end, PIECE_BYTES)
+    reads = (partial(read, at, free.pop() if free else bytearray(min(PIECE_BYTES, end - at))) for at in starts)
+    for result in prefetch(reads, THREADS if len(starts) > THREADS else 0):
+        yield (piece := result())
+        free.append(piece)
 
 
 def file_of(text: str) -> BinaryIO:

@@ -6,8 +6,10 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -16,6 +18,7 @@ import xxhash
 from lastgood.errors import UnavailableError
 from lastgood.sources import limits
 from lastgood.sources.cells import UnreadableError
+from lastgood.sources.prefetch import THREADS, prefetch
 
 STRETCH_BYTES = 4_000_000
 SMALLEST_STRETCH_BYTES = 65_536
@@ -47,6 +50,17 @@ class Chunk:
         if _digest(self.salt, content) != self.digest:
             raise UnavailableError("A file of the source changed while it was being read. Try again.")
         return content
+
+
+@dataclass(frozen=True)
+class _Scan:
+    """What a pass over a chunk finds, before its first line's number is known."""
+
+    chunk: Chunk
+    rest: bytes
+    """The chunk's end, which completes the last row."""
+    has_odd_quotes: bool
+    before_long_line: int | None
 
 
 def as_utf8(file: BinaryIO, encoding: str | None, cleanup: ExitStack) -> BinaryIO:
@@ -122,20 +136,41 @@ def _is_utf8_instead(sample: bytes, named: str) -> bool:
 def chunks(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True) -> list[Chunk]:
     """Cut the rest of the file into at least one chunk, each ending at the end of a line that is outside quotes."""
     found: list[Chunk] = []
-    # Every ingest of a growing file passes over all of it here, so one buffer serves and nothing is copied.
     end = os.fstat(file.fileno()).st_size
-    buffer = bytearray(min(STRETCH_BYTES, end))
-    while True:
-        start = file.tell()
-        size = file.readinto(memoryview(buffer)[: _stretch_size(end - start)])  # type: ignore[attr-defined]
-        if found and not size:
-            return found
-        content = buffer if size == len(buffer) else buffer[:size]
-        rest = _rest_of_row(file, quoted and b'"' in content and _count(content, b'"') % 2 == 1)
-        _refuse_long_lines(content, rest, first_line)
+
+    def scanned(start: int, size: int, rest: bytes) -> _Scan:
+        content = os.pread(file.fileno(), size, start)
+        quotes = (_count(content, b'"') if b'"' in content else 0) + rest.count(b'"')
         lines = _count(content, b"\n") + rest.count(b"\n") + ((rest or content)[-1:] not in (b"\n", b""))
-        found.append(Chunk(file, start, size + len(rest), first_line, lines, salt, _digest(salt, content, rest)))
-        first_line += lines
+        chunk = Chunk(file, start, size + len(rest), 0, lines, salt, _digest(salt, content, rest))
+        return _Scan(chunk, rest, quoted and quotes % 2 == 1, _lines_before_long_one(content, rest))
+
+    def scans() -> Iterator[Callable[[], _Scan]]:
+        """Cut at the ends of lines, whatever their quotes, which needs only one line of each chunk."""
+        while True:
+            start = file.tell()
+            size = min(STRETCH_BYTES, _stretch_size(end - start), max(end - start, 0))
+            file.seek(start + size)
+            yield partial(scanned, start, size, file.readline(limits.LINE_BYTES + 1))
+            if file.tell() >= end:
+                return
+
+    # Every ingest of a growing file passes over all of it here, so chunks are scanned ahead in threads.
+    while not found or file.tell() < end:
+        for result in prefetch(scans(), THREADS if end > STRETCH_BYTES else 0):
+            scan = result()
+            if is_in_quotes := scan.has_odd_quotes:
+                file.seek(scan.chunk.start + scan.chunk.size)
+                rest = scan.rest + _rest_of_quotes(file, limits.LINE_BYTES - len(scan.rest))
+                scan = scanned(scan.chunk.start, scan.chunk.size - len(scan.rest), rest)
+            if scan.before_long_line is not None:
+                line = first_line + scan.before_long_line
+                raise UnreadableError(f"has a line over the limit of {limits.LINE_BYTES:,} bytes (line {line}).")
+            found.append(replace(scan.chunk, first_line=first_line))
+            first_line += scan.chunk.lines
+            if is_in_quotes:  # The chunks ahead were cut from the wrong place.
+                break
+    return found
 
 
 def _stretch_size(remaining: int) -> int:
@@ -143,32 +178,32 @@ def _stretch_size(remaining: int) -> int:
     return max(1 << remaining.bit_length() >> 1, SMALLEST_STRETCH_BYTES)
 
 
-def _count(content: bytearray, byte: bytes) -> int:
+def _count(content: bytes, byte: bytes) -> int:
     """Count a byte in the content, several times as fast as `bytes.count`."""
     array = np.frombuffer(content, np.uint8)
     return sum(int(np.count_nonzero(array[at : at + 65_536] == ord(byte))) for at in range(0, len(array), 65_536))
 
 
-def _refuse_long_lines(content: bytearray, rest: bytes, first_line: int) -> None:
+def _lines_before_long_one(content: bytes, rest: bytes) -> int | None:
+    """How many lines come before the first that is over the limit, or None if none is."""
     start = 0
     while (end := content.rfind(b"\n", start, start + limits.LINE_BYTES)) >= 0:
         start = end + 1
-    if len(content) - start + len(rest.partition(b"\n")[0]) > limits.LINE_BYTES:
-        line = first_line + content.count(b"\n", 0, start)
-        raise UnreadableError(f"has a line over the limit of {limits.LINE_BYTES:,} bytes (line {line}).")
+    is_long = len(content) - start + len(rest.partition(b"\n")[0]) > limits.LINE_BYTES
+    return content.count(b"\n", 0, start) if is_long else None
 
 
-def _rest_of_row(file: BinaryIO, in_quotes: bool) -> bytes:
+def _rest_of_quotes(file: BinaryIO, most: int) -> bytes:
+    """Read on to the end of the line that closes an open quote, or until over `most` bytes are read."""
     rest = bytearray()
-    while line := file.readline(limits.LINE_BYTES + 1):
+    while len(rest) <= most and (line := file.readline(limits.LINE_BYTES + 1)):
         rest += line
-        in_quotes ^= line.count(b'"') % 2 == 1
-        if not in_quotes or len(rest) > limits.LINE_BYTES:
+        if line.count(b'"') % 2:
             break
     return bytes(rest)
 
 
-def _digest(salt: str, *parts: bytes | bytearray) -> str:
+def _digest(salt: str, *parts: bytes) -> str:
     digest = xxhash.xxh3_128(salt.encode())
     for part in parts:
         digest.update(part)

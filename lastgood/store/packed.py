@@ -76,6 +76,8 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
     if table.schema == schema:
         return table
     present = set(table.column_names)
+    if present.issuperset(schema.names) and (selected := table.select(schema.names)).schema == schema:
+        return selected
     columns = [
         _cast(table[field.name], field.type) if field.name in present else pa.nulls(len(table), field.type)
         for field in schema

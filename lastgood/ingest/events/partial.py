@@ -1,6 +1,5 @@
 """Sums the events of one file by series and step. Such partial sums can be added to those of other files."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -15,7 +14,6 @@ from lastgood.ingest.events import plain
 from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import checks
-from lastgood.ingest.merge.draft import prefetch
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
 from lastgood.ingest.stage.rows import typed
@@ -26,6 +24,7 @@ from lastgood.sources import limits
 from lastgood.sources.cells import Arrays, Block, Cells, UnreadableError
 from lastgood.sources.delivery import PARQUET, is_delta_table
 from lastgood.sources.formats import open_blocks
+from lastgood.sources.prefetch import THREADS, prefetch
 from lastgood.sources.times import DAY, SECOND, AmbiguousError, local_clock
 from lastgood.store.data.deliveries import Shape
 from lastgood.store.packed import LINE
@@ -35,8 +34,6 @@ from lastgood_training.grid import first_days, period_numbers
 
 MINUTE = 60 * SECOND
 BATCH_ROWS = 500_000
-THREADS = min(os.cpu_count() or 1, 8)
-"""Each holds a block or two in memory. More would wait for the one that reads and merges."""
 ADDED_UP_BY = {"sum": "sum", "mean": "sum", "min": "min", "max": "max"}
 
 

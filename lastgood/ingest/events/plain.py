@@ -61,9 +61,9 @@ class PlainReader:
 
     @property
     def types(self) -> dict[str, pa.DataType]:
-        """What a text format is to parse each column as."""
+        """What a text format is to parse each column as. It may leave times as text."""
         texts = dict.fromkeys(self.texts, pa.dictionary(pa.int32(), pa.string()))
-        return dict.fromkeys(self.measures, pa.float64()) | texts | {self.time: pa.string()}
+        return dict.fromkeys(self.measures, pa.float64()) | texts | {self.time: pa.timestamp("us")}
 
     def rows(self, block: Arrays | None) -> pa.Table:
         """The block as `stage.rows.typed` gives it, but with dictionaries for text. Raises NotPlainError."""

@@ -1,12 +1,10 @@
 """The staged rows, and the table as it would be with them, in prefetched batches of days that fit in memory."""
 
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +16,7 @@ from lastgood.ingest.merge.key_index import KeyIndex, hashes_of
 from lastgood.ingest.merge.merging import Change
 from lastgood.ingest.plan import Plan
 from lastgood.pipeline.file import Pipeline
+from lastgood.sources.prefetch import prefetch
 from lastgood.store import packed
 from lastgood.store.data.deliveries import load_shape
 from lastgood.store.data.published import overruled_days, published_days
@@ -30,7 +29,6 @@ BATCH_DAYS = 5_000
 BATCH_LABELS = 500_000
 Staged = Callable[[], pa.Table]
 """Fetched from the store, and unpacked by whichever thread calls it."""
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -259,17 +257,3 @@ def contents_of(
         some = [as_date(day) for day in days[start : start + 500]]
         query = sa.select(columns.content).where(columns.pipeline == pipeline, columns.day.in_(some), columns.rows > 0)
         yield from connection.scalars(query.order_by(columns.day)).all()
-
-
-def prefetch(calls: Iterable[Callable[[], Result]], threads: int = 1) -> Iterator[Callable[[], Result]]:
-    """Run the calls ahead in background threads, and yield for each a function that returns its result.
-
-    `calls` itself is advanced in the caller's thread, so it may use the caller's connection.
-    """
-    started: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as worker:
-        for call in calls:
-            started.append(worker.submit(call))
-            if len(started) >= 2 * threads:
-                yield started.popleft().result
-        yield from (future.result for future in started)

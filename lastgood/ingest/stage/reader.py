@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from lastgood.ingest.layout import Layout
 from lastgood.ingest.merge import labels
-from lastgood.ingest.merge.draft import prefetch
 from lastgood.ingest.plan import Entry, with_kinds
 from lastgood.ingest.stage import series
 from lastgood.ingest.stage.rows import SOURCE_TIME, Rows, typed
@@ -20,6 +19,7 @@ from lastgood.progress import Progress
 from lastgood.sources import limits
 from lastgood.sources.cells import Block, Cells, UnreadableError
 from lastgood.sources.names import spellings
+from lastgood.sources.prefetch import prefetch
 from lastgood.sources.times import AmbiguousError
 from lastgood.store import packed
 from lastgood.store.data.deliveries import Shape
