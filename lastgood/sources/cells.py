@@ -30,6 +30,7 @@ class Column:
     """A dictionary-encoded column of trimmed text, so that each distinct spelling is parsed only once."""
 
     values: pa.Array
+    """Text, except in a column of times that were parsed and checked before, which may hold them as UTC timestamps."""
     codes: Ints
 
     @classmethod

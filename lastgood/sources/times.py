@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -112,6 +112,8 @@ def parse(column: Column, zone: ZoneInfo, time_format: str | None = None, order:
 def wall_clock(
     cells: pa.Array, zone: ZoneInfo, time_format: str | None, order: str | None, unspaced_intervals: bool = False
 ) -> WallClock:
+    if pa.types.is_timestamp(cells.type):
+        return replace(WallClock.of(cells.cast(pa.int64()).to_numpy(), order), offset=np.zeros(len(cells), np.int64))
     if not time_format and len(cells) and pc.match_substring_regex(cells, ISO_TIME).true_count == len(cells):
         is_utc, no = cells[0].as_py().endswith("Z"), np.zeros(len(cells), bool)
         with suppress(pa.ArrowInvalid):  # As when only some end in Z.

@@ -112,7 +112,7 @@ def add_up(summer: Summer, sums: pa.Table, files: pa.Table) -> tuple[pa.Table, l
         line = "line" if source.duplicates == "first" else "line DESC"
         order = f"PARTITION BY origin, {', '.join(summer.key)} ORDER BY rank DESC, {line}"
         standing = f"FROM ({standing}) JOIN files USING (number) QUALIFY row_number() OVER ({order}) = 1"
-    added = summer.query(f"SELECT {by}, {summer.totals} FROM ({standing}) GROUP BY ALL")
+    added = summer.added(standing, sums)
     return added, [Dispute(**row) for row in disputes.to_pylist()] if disputes else []
 
 

@@ -94,6 +94,10 @@ class Summer:
             self.database.register(name, table)
         return self.database.sql(sql).to_arrow_table()
 
+    def added(self, chosen: str, sums: pa.Table) -> pa.Table:
+        """Add up by step and series the rows that the query `chosen` selects. Their `cell` is their row in `sums`."""
+        return self.query(f"SELECT {', '.join(['step', *self.series])}, {self.totals} FROM ({chosen}) GROUP BY ALL")
+
     def wall_clock(self, moments: np.ndarray) -> np.ndarray:
         return moments if self.source.timezone == "UTC" else local_clock(moments, self.pipeline.zone)
 
