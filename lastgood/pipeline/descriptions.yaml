@@ -55,6 +55,7 @@ Source:
   layout: With `wide`, the headers of a file are its series or its times.
   aggregate: Turns a log of events into series. For each column that it makes, how the events of a step are combined.
   strategy: How the files of a log add up. With `append` each holds new events, and with `replace` all of the periods and series that it covers.
+  trimmed: What becomes of the earliest events of a log when their file or table loses them. With `keep` they still count, and with `drop` they go.
   absent: What a time with no row means, within a series' life. It is either `zero` or `unknown`.
   label_due: The column that says when each row's label is final. `delay` is added to it.
   default_label: What a row with no label is, once its label is due.

@@ -55,6 +55,7 @@ class Source(Section):
     layout: Literal["long", "wide"] = "long"
     aggregate: dict[str, Literal["sum", "mean", "min", "max", "count"]] = Field(default_factory=dict)
     strategy: Literal["append", "replace"] | None = None
+    trimmed: Literal["keep", "drop"] | None = None
     absent: Literal["zero", "unknown"] | None = None
     label_due: str | None = None
     default_label: str | bool | int | float | None = None
@@ -102,6 +103,8 @@ class Source(Section):
             raise ValueError("`aggregate` names a column twice, or one of the time or the series")
         if self.strategy and not self.aggregate:
             raise ValueError("`strategy` says how the files of a log add up, so it needs `aggregate`")
+        if self.trimmed and not self.aggregate:
+            raise ValueError("`trimmed` says whether the events that a log loses still count, so it needs `aggregate`")
         if self.absent and not self.time:
             raise ValueError("`absent` says what a time with no row means, so it needs `time`")
         return self

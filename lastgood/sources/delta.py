@@ -4,7 +4,6 @@ A table's files never change, so a block's digest needs no reading, and only new
 """
 
 import json
-import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -24,7 +23,7 @@ from lastgood_core.settings import fold
 
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
 # The operations that never drop rows for their age. A restore takes back a write.
-NOT_RETENTION = ("UPDATE", "RESTORE", "OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "ADD COLUMN")
+NOT_DELETIONS = ("UPDATE", "RESTORE", "OPTIMIZE", "VACUUM", "SET TBLPROPERTIES", "ADD COLUMN")
 
 
 @dataclass(frozen=True)
@@ -58,30 +57,21 @@ def open_blocks(snapshot: BinaryIO) -> Iterator[list[Block]]:
         yield found or [Block(partial(Cells.without_rows, list(names.values())))]
 
 
-def may_have_aged_out(snapshot: BinaryIO, stamp: str, names: Collection[str], values: Collection[str]) -> bool:
-    """Whether a commit since the version with this stamp may have dropped rows for their age, or the log cannot tell.
-
-    A delete has not if it tests only the columns in `values`, and picks rows by ids or by the columns in `names`.
-    """
+def may_have_deleted(snapshot: BinaryIO, stamp: str) -> bool:
+    """Whether a commit since the version with this stamp may have deleted rows, or the log cannot tell."""
     listed = json.load(snapshot)
     if not stamp or (count := listed["version"] - int(stamp.split()[0])) <= 0:
         return True
     with _opened(listed["address"], listed["version"]) as table:
-        commits, columns = list(table.history(count)), [one.name for one in table.schema().fields]
+        commits = list(table.history(count))
+    return len(commits) < count or not all(map(_deletes_nothing, commits))
 
-    def is_correction(commit: dict[str, Any]) -> bool:
-        operation, parameters = commit.get("operation", ""), commit.get("operationParameters") or {}
-        if operation == "DELETE":
-            predicate = re.sub(r"'[^']*'", "", str(parameters.get("predicate", ""))).lower()
-            tested = {fold(name) for name in columns if re.search(rf"(?i)\b{re.escape(name)}\b", predicate)}
-            others = tested.difference(values)
-            is_range = bool(others and re.search(r"<(?!>)|(?<!<)>|\bbetween\b", predicate))
-            return bool(tested) and not is_range and all(one in names or re.search("(^|_)id$", one) for one in others)
-        if operation == "MERGE":
-            return "delete" not in str(parameters).lower()
-        return operation.startswith(NOT_RETENTION) or "Append" in (parameters.get("mode"), parameters.get("outputMode"))
 
-    return len(commits) < count or not all(map(is_correction, commits))
+def _deletes_nothing(commit: dict[str, Any]) -> bool:
+    operation, parameters = commit.get("operation", ""), commit.get("operationParameters") or {}
+    if operation == "MERGE":
+        return "delete" not in str(parameters).lower()
+    return operation.startswith(NOT_DELETIONS) or "Append" in (parameters.get("mode"), parameters.get("outputMode"))
 
 
 @contextmanager

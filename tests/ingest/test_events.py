@@ -35,7 +35,7 @@ def daily(project):
 
 
 def test_a_day_without_events_is_zero_and_late_and_corrected_events_change_their_sums(daily):
-    declare_log(daily, strategy="append")
+    declare_log(daily, strategy="append", trimmed="drop")
     log(daily, "a.csv", "01 09:00,1", "01 10:00,2", "03 09:00,4")
     take(daily)
     assert counts(daily) == {1: 3, 2: 0, 3: 4}
@@ -91,6 +91,33 @@ def test_a_redated_first_event_counts_once_and_a_trimmed_day_stays(daily):
         log(daily, "a.csv", *events)
         take(daily)
     assert counts(daily) == {20: 2, 21: 9, 22: 6}
+
+
+@pytest.mark.parametrize(
+    ("source", "first_day"), [({"trimmed": "keep", "strategy": "append"}, 7), ({"trimmed": "drop", "key": "time"}, 4)]
+)
+def test_a_file_that_is_trimmed_within_its_first_day_halts_until_trimmed_is_set(daily, source, first_day):
+    events = ["01 09:00,1", "01 10:00,2", "01 11:00,4", "02 09:00,8", "02 11:00,8", "03 09:00,9", "03 11:00,9"]
+    declare_log(daily, **source | {"trimmed": None})
+    for kept in (events, events[1:]):
+        log(daily, "a.csv", *kept)
+        halts = take(daily).halts
+    assert counts(daily) == {1: 7, 2: 16, 3: 18}
+    assert ["`source.trimmed`" in halt for halt in halts] == [True]
+    declare_log(daily, **source)
+    for kept in (events[2:], [*events[2:], "04 11:00,5"]):
+        log(daily, "a.csv", *kept)
+        assert not take(daily).halts
+    assert counts(daily) == {1: first_day, 2: 16, 3: 18, 4: 5}
+
+
+def test_a_file_of_bare_dates_that_is_trimmed_within_its_first_day_halts(daily):
+    events = ["01,1", "01,2", "02,4", "02,4", "03,5", "03,5"]
+    for kept in (events, events[1:]):
+        log(daily, "a.csv", *kept)
+        halts = take(daily).halts
+    assert "source.strategy" in halts[0]
+    assert counts(daily) == {1: 3, 2: 8, 3: 10}
 
 
 def test_a_corrected_bad_event_ends_its_halt(daily):

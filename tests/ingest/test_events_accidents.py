@@ -223,6 +223,14 @@ def test_a_slow_series_whose_files_come_only_with_events_is_zero_between_them_on
     assert found(project) == {(day, "a"): 0 for day in range(1, 22)} | sums(events)
 
 
+def test_a_rolling_export_of_several_series_that_is_cut_within_a_day_keeps_its_sums(project):
+    declare_log(project, strategy="append")
+    for events in (on(1, 2, 3), on(1, 2, 3, 4)[1:], on(1, 2, 3, 4, 5)[1:]):
+        send(project, "recent.csv", events)
+        assert not take(project).halts
+    assert found(project) == sums(on(1, 2, 3, 4, 5))
+
+
 def test_a_corrected_file_of_one_date_is_not_appended_to_itself(project):
     declare_log(project, strategy="append", series="shop")
     events = on(2, shop="a").assign(time="2024-01-02")

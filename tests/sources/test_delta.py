@@ -106,7 +106,7 @@ def test_a_log_keeps_the_sum_of_a_day_that_retention_cut_into(project, source):
 
     table, late_opening = Table(project), rides(1, 2, 3).query("time.dt.hour > 8")
     table.write(pd.concat([rides(1, 2, 3).assign(shop="a"), late_opening.assign(shop="b")], ignore_index=True))
-    declare(project, table.path, series="shop", absent="zero", **LOG, **source)
+    declare(project, table.path, series="shop", absent="zero", trimmed="keep", **LOG, **source)
     assert sums_after() == {1: 3, 2: 3, 3: 3}
     table.now.delete("time < '2024-01-02 12:00:00'")
     assert sums_after() == {1: 3, 2: 3, 3: 3}
@@ -122,22 +122,23 @@ def test_a_log_keeps_the_sum_of_a_day_that_retention_cut_into(project, source):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("time", "change", "more"),
+    ("time", "change", "trimmed", "more"),
     [
-        ("2024-01-02 01:00", lambda table: table.delete("cnt > 100"), {}),
-        ("2024-01-01 01:00", lambda table: table.delete("shop = 'test' AND ride_id IN (7, 8)"), {}),
+        ("2024-01-02 01:00", lambda table: table.delete("cnt > 100"), "drop", {}),
+        ("2024-01-01 01:00", lambda table: table.delete("shop = 'test' AND ride_id IN (7, 8)"), "drop", {}),
         (
             "2023-12-03 09:00",
             lambda table: table.update({"time": "'2024-01-03 09:00:00'"}, predicate="cnt > 1"),
+            None,
             {3: 902},
         ),
-        ("2023-12-03 09:00", lambda table: table.restore(0), {}),
-        ("2004-01-03 09:00", lambda table: table.delete("time < '2010-01-01'"), {}),
-        ("2024-01-01 01:00", lambda table: table.delete("ride_id < 9"), {1: 900}),
+        ("2023-12-03 09:00", lambda table: table.restore(0), None, {}),
+        ("2004-01-03 09:00", lambda table: table.delete("time < '2010-01-01'"), None, {}),
+        ("2024-01-01 01:00", lambda table: table.delete("ride_id = 7"), "keep", {1: 900}),
     ],
     ids=["by value", "by id", "redated", "restored", "halted", "retention by id"],
 )
-def test_the_earliest_events_go_if_the_log_shows_a_correction(project, time, change, more):
+def test_the_earliest_events_go_if_they_were_not_deleted_or_trimmed_says_so(project, time, change, trimmed, more):
     table, sound = Table(project), rides(2, 3).assign(shop="test", ride_id=9)
     table.write(sound)
     table.write(sound[:1].assign(time=pd.Timestamp(time), cnt=900, ride_id=7))
@@ -145,6 +146,10 @@ def test_the_earliest_events_go_if_the_log_shows_a_correction(project, time, cha
     take(project)
     change(table.now)
     table.write(rides(4).assign(shop="test", ride_id=10))
+    if trimmed:
+        assert "`source.trimmed`" in take(project).halts[0]
+        assert sum(counts(project).values()) == 906
+        declare(project, table.path, series="shop", trimmed=trimmed, **LOG)
     assert not take(project).halts
     assert counts(project) == {2: 2, 3: 2, 4: 2} | more
     assert len(published(project)) == len(counts(project))

@@ -17,7 +17,7 @@ from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.events.undone import UndoneEvents
-from lastgood.ingest.events.wording import CANNOT_RESTORE, REMEDIES, WHOLE_PERIODS, days_text
+from lastgood.ingest.events.wording import CANNOT_RESTORE, KEEP_OR_DROP, REMEDIES, WHOLE_PERIODS, days_text
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
 from lastgood.ingest.stage.categories import Categories
@@ -32,9 +32,9 @@ from lastgood.sources.times import DAY, NEVER, SECOND, AmbiguousError
 from lastgood.store import packed
 from lastgood.store.data import event_sums
 from lastgood.store.data.deliveries import Record, Shape
-from lastgood.store.data.event_sums import UNDONE, FileSums
+from lastgood.store.data.event_sums import TRIMMED, UNDONE, FileSums
 from lastgood_core.calendar import as_date, day_number
-from lastgood_core.settings import TIME, fold
+from lastgood_core.settings import TIME
 
 
 def summed(pipeline: Pipeline) -> Pipeline:
@@ -107,6 +107,7 @@ class EventLog:
         self._undone = UndoneEvents(self.summer, self.survey, list(stored))
         self._revisions = {one.digest: one.revision for one in stored if one.state != UNDONE}
         self._read_changes([one for one in own if one.state != UNDONE])
+        self._settle_trimmed()
         table = None if self.entry.refused else self._added_up()
         # Saved even under a halt, since a file may be overwritten before the halt ends.
         kept = [*([] if self.survey.rebuild else others), *self._undone.own, *self._files.values()]
@@ -202,8 +203,8 @@ class EventLog:
     ) -> None:
         """Keep a new reading: as its file's next content, as a copy or longer export of `original`, or by itself."""
         replaced = sums.slice(0, 0)
-        if before and (revised := self._retire(before, sums, has_grown)):
-            (replaced, sums), read = revised, replace(read, position=before.position)
+        if before and (revised := self._retire(before, sums, has_grown)) is not None:
+            replaced, read = revised, replace(read, position=before.position)
         if bad := list(self._bad_days.get(read.name, ())):
             # A period with a bad event stays as it was, or its short sum would count once the file is overwritten.
             is_bad, was_bad = (np.isin(self.summer.period_of(one["step"].to_numpy()), bad) for one in (sums, replaced))
@@ -244,45 +245,70 @@ class EventLog:
                 return one
         return None
 
-    def _retire(self, before: FileSums, sums: pa.Table, has_grown: bool) -> tuple[pa.Table, pa.Table] | None:
+    def _retire(self, before: FileSums, sums: pa.Table, has_grown: bool) -> pa.Table | None:
         """Decide which sums of a file's earlier content still count, now that the file has changed.
 
-        If the file was revised, returns the old cells that it replaces and its own. Otherwise it is a new delivery.
+        If the file was revised, returns the old cells that it replaces. Otherwise it is a new delivery.
         """
         before = self._files[before.number]  # A longer export that was just read may have given it its position.
-        old, source = self._tables[before.number], self.ctx.pipeline.source
+        old, summer = self._tables[before.number], self.summer
+        if has_grown or self.survey.rebuild:
+            del self._files[before.number]
+            return old
         same_steps = pc.min_max(old["step"]) == pc.min_max(sums["step"])
         is_delta = is_delta_table(before.name) and len(sums)
-        if has_grown or self.survey.rebuild or (same_steps and (source.url or not before.stamp)):
-            revised = old.slice(0, 0), sums
-        elif is_delta:
-            earlier = old.filter(pc.less(old["first"], pc.min(sums["first"])))
-            revised = earlier if not len(earlier) or self._may_be_retention(before) else old.slice(0, 0), sums
-        elif not (found := overlaps.revise(self.summer, old, sums)):
+        is_whole = is_delta or (same_steps and (summer.source.url or not before.stamp))
+        left = (overlaps.before_start if is_whole else overlaps.revise)(summer, old, sums)
+        if left is None:
             self._files[before.number] = replace(before, is_listed=False)
             return None
-        else:
-            revised = found
         del self._files[before.number]
-        left, sums = revised
-        if len(old) and len(sums) and not has_grown:
-            # A file that has as many events as before has only moved its earliest ones.
-            is_exact = not len(left) and (is_delta or pc.sum(sums["events"]).as_py() >= pc.sum(old["events"]).as_py())
-            start = self.summer.by_period(old)["step"] if is_exact else sums["first"]
-            self._corrected_from.append(pc.min(start).as_py())
-        if len(left):
-            history = replace(before, number=next(self._numbers), digest="", is_listed=False, revision=self._revision)
-            self._keep(replace(history, content=packed.pack(left)))
-        return old.filter(pc.invert(pc.is_in(old["step"], left["step"]))), sums
+        if len(old) and len(sums):
+            self._corrected_from.append(pc.min(sums["first"]).as_py())
+        bad = list(self._bad_days.get(before.name, ()))
+        left = left.filter(~np.isin(summer.period_of(left["step"].to_numpy()), bad))
+        if not len(left):
+            return old
+        has_moved = not self._may_have_deleted(before) if is_delta else overlaps.has_only_moved(summer, old, sums)
+        if has_moved:
+            self._take_out(left)
+            return old
+        is_history = not (is_delta or summer.source.trimmed) and overlaps.has_rolled(old, left, sums)
+        history = replace(before, number=next(self._numbers), digest="", is_listed=False, revision=self._revision)
+        self._keep(replace(history, content=packed.pack(left), state="" if is_history else TRIMMED))
+        return overlaps.without_cells(summer, old, left)
 
-    def _may_be_retention(self, before: FileSums) -> bool:
-        """Whether the Delta table may have dropped events for their age since this reading."""
+    def _may_have_deleted(self, before: FileSums) -> bool:
+        """Whether the Delta table's log allows that events were deleted since this reading."""
         from lastgood.sources import delta
 
-        summer = self.summer
         with self.survey.events[0].open() as snapshot:
-            names = {*summer.series.values(), *summer.key.values()} - set(map(fold, summer.source.time))
-            return delta.may_have_aged_out(snapshot, before.stamp, names, summer.measures)
+            return delta.may_have_deleted(snapshot, before.stamp)
+
+    def _take_out(self, wrong: pa.Table) -> None:
+        """Let the published rows of these sums go, although they may be the table's oldest."""
+        self._corrected_from.append(pc.min(self.summer.by_period(wrong)["step"]).as_py())
+
+    def _settle_trimmed(self) -> None:
+        """Keep or drop the events that files have lost at their start, if `source.trimmed` says which."""
+        setting = self.summer.source.trimmed
+        for one in [one for one in self._files.values() if one.state == TRIMMED]:
+            if setting == "keep":
+                self._files[one.number] = replace(one, state="")
+            elif setting == "drop":
+                del self._files[one.number]
+                self._take_out(self._tables[one.number])
+
+    def _halt_for_trimmed(self, sums: pa.Table) -> None:
+        """Ask for `source.trimmed` if `sums` count events that a file has lost at its start, for an unknown reason."""
+        for one in (one for one in self._files.values() if one.state == TRIMMED):
+            if len(steps := np.intersect1d(self._tables[one.number]["step"].to_numpy(), sums["step"].to_numpy())):
+                where = "" if one.name == self.entry.record.name or is_delta_table(one.name) else f": {one.name}"
+                days = days_text(np.unique(self.summer.period_of(steps)).tolist())
+                text = f"{where} has lost its earliest events, which still count in the sums for {days}"
+                remedy = KEEP_OR_DROP.format(file=self.ctx.pipeline.file, source=self._section)
+                self.entry.faults.append(Fault(text, remedy=remedy))
+                return
 
     def _sums(self, file: BinaryIO, own: Entry, origin: str, is_again: bool) -> pa.Table:
         shape = Shape(date_order=self.shape.date_order, decimal=self.shape.decimal)
@@ -334,6 +360,7 @@ class EventLog:
         sums, disputes = overlaps.add_up(summer, readings, files)
         now = int(self.ctx.now().timestamp()) * SECOND
         sums = self._without_far_events(sums.filter(pc.less_equal(sums["first"], now)))
+        self._halt_for_trimmed(sums)
         modified = {delivery.name: delivery.modified // 1000 for delivery in self.survey.events}
         written = [modified.get(one.name, max(modified.values())) for one in counted]
         files = files.append_column("written", pa.array(written, pa.int64()))

@@ -39,9 +39,11 @@ SELECT a.cell, a.number AS earlier, b.number AS later, step{series}, a.first, a.
     -- Lastgood 0.2 kept a week or a month as one cell, whose days cannot be replaced singly.
     meets AND NOT goes_on AND greatest(b.begins - a.first, a.last - b.ends) > {day} AS is_indivisible,
     b.rank = max(b.rank) OVER (PARTITION BY a.cell) AS is_final,
-    {rewritten} AS is_rewritten
+    a.position = b.position OR {rewritten} AS is_rewritten
 FROM (FROM sums JOIN files USING (number) JOIN spans USING (number)) AS a JOIN covers AS b USING (step{series})
 WHERE a.rank < b.rank AND a.origin = b.origin
+    -- What a file has left behind meets its later contents only where they have the same cell.
+    AND (a.position <> b.position OR a.is_superseded OR {shares_cell})
 """
 REWRITTEN = "a.name = b.name AND b.is_listed AND a.position <> b.position AND b.ends <= a.ends"
 """A file was overwritten with nothing newer, which may be late events or what is left after a correction."""
@@ -71,6 +73,12 @@ SELECT sums.* FROM sums JOIN files USING (number)
 WHERE is_listed OR first < ALL (SELECT begins FROM spans JOIN files USING (number) WHERE is_listed)
 """
 """Of a table's versions: the newest, and the cells that began before it, which were deleted to save space."""
+WITHOUT_TAILS = """
+SELECT b.* EXCLUDE (position) FROM (SELECT sums.*, position FROM sums JOIN files USING (number)) AS b
+ANTI JOIN (FROM sums JOIN files USING (number) WHERE NOT is_superseded) AS a
+    ON a.position = b.position AND {same} AND a.first < b.first AND a.last = b.last
+"""
+"""Where a file now begins within a cell, the whole cell that it has left behind counts, and not what remains of it."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +96,8 @@ def add_up(summer: Summer, sums: pa.Table, files: pa.Table) -> tuple[pa.Table, l
     replaces = source.strategy == "replace" or bool(source.url)
     steps, places = np.unique(sums["step"].to_numpy(), return_inverse=True)
     sums = sums.append_column("day", pa.array(summer.instants(summer.wall_clock(steps) // DAY * DAY)[places]))
+    if not (summer.key or pc.all(files["is_superseded"], min_count=0).as_py()):
+        sums = summer.query(WITHOUT_TAILS.format(same=_same_cell(summer)), sums=sums, files=files)
     summer.database.register("sums", sums.append_column("cell", pa.array(np.arange(len(sums)))))
     summer.database.register("spans", summer.query(SPANS, files=files))
     standing = "FROM sums"
@@ -120,7 +130,10 @@ def _settle(summer: Summer, replaces: bool) -> tuple[str, list[str]]:
     """Build the SQL that selects the sums that count where files overlap, and a query for each kind of dispute."""
     source, by = summer.source, ", ".join(["step", *summer.series])
     series, is_query = "".join(f", {name}" for name in summer.series), bool(source.url)
-    pairs = PAIRS.format(replaces=replaces, is_query=is_query, day=DAY, series=series, rewritten=REWRITTEN)
+    shares_cell = "false" if summer.key else f"(b.number, {by}) IN (SELECT (number, {by}) FROM sums)"
+    pairs = PAIRS.format(
+        replaces=replaces, is_query=is_query, day=DAY, series=series, rewritten=REWRITTEN, shares_cell=shares_cell
+    )
     summer.database.register("pairs", summer.query(pairs))
     dropped, disputed = "SELECT cell FROM pairs WHERE is_replaced AND NOT is_cut", "SELECT step, earlier, later"
     # A window that has moved on may begin within a step. The earlier sum stands if it ends with the same event.
@@ -154,11 +167,10 @@ def _settle(summer: Summer, replaces: bool) -> tuple[str, list[str]]:
     return f"FROM sums ANTI JOIN ({dropped} UNION SELECT b.cell {cut}) USING (cell)", unsettled
 
 
-def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table] | None:
-    """Return the old and new sums that count, if a file's new content revises its old. None if it is a new delivery.
+def revise(summer: Summer, old: pa.Table, new: pa.Table) -> pa.Table | None:
+    """Return the old sums that a file has left behind, if its new content revises its old. None if it does not.
 
-    It is revised if it repeats most of the old events in its span. Then it replaces them, but for those that it has
-    left behind, as a rolling window does.
+    It does if it repeats most of the old events in its span. Otherwise it is a new delivery.
     """
     if not len(old) or not len(new):
         return None
@@ -173,21 +185,54 @@ def revise(summer: Summer, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.T
         corrected = "(a.first = b.first OR a.last = b.last) AND 2 * b.events >= a.events"
         repeats = f"({_equal(summer)}) OR ({has_times} AND {grown if goes_on else corrected})"
         in_span = f"first >= {begins} AND first <= {ends}" if goes_on else "true"
-    same = " AND ".join(f"a.{name} = b.{name}" for name in identity(summer))
+    same = _same_cell(summer)
     repeated = f"FROM (FROM earlier WHERE {in_span}) AS a SEMI JOIN later AS b ON {same} AND ({repeats})"
     most = f"2 * sum(events) > (SELECT sum(events) FROM earlier WHERE {in_span})"
     sql = f"SELECT {most} AS is_revised, min(step) AS start FROM ({repeated})"
     [found] = summer.query(sql, earlier=old, later=new).to_pylist()
     if not found["is_revised"]:
         return None
-    if not goes_on:
-        return old.slice(0, 0), new
+    if not (goes_on or has_times) and _events(new, at=begins) < _events(old, at=begins) and _events(new) < _events(old):
+        return None  # Without times, a day's events cannot be split into those that went and those that stayed.
     if summer.key:
-        return summer.query(f"FROM earlier AS a ANTI JOIN later AS b ON {same} WHERE first <= {begins}"), new
-    left = f"step < {found['start']} OR first < {begins}"
-    tail = f"{same} AND {has_times} AND a.first < {begins} AND a.last = b.last"
-    kept = summer.query(f"FROM later AS b ANTI JOIN earlier AS a ON {tail}")
-    return summer.query(f"FROM earlier WHERE {left}"), kept
+        return without_cells(summer, old.filter(pc.less_equal(old["first"], begins)), new)
+    # A cut may fall among events of one time.
+    tail = f"FROM later AS b WHERE {same} AND b.first > a.first AND b.last = a.last AND b.events < a.events"
+    left = f"first < {begins} OR (first = {begins} AND EXISTS ({tail}))"
+    return summer.query(f"FROM earlier AS a WHERE {left} OR ({goes_on} AND step < {found['start']})")
+
+
+def before_start(summer: Summer, old: pa.Table, new: pa.Table) -> pa.Table:
+    """The old cells that began before the first new event, without the events that are known by their key to stay."""
+    earlier = old.filter(pc.less(old["first"], pc.min(new["first"])))
+    return without_cells(summer, earlier, new) if summer.key and len(earlier) else earlier
+
+
+def without_cells(summer: Summer, sums: pa.Table, others: pa.Table) -> pa.Table:
+    """`sums` without the cells that `others` has too, whatever their values."""
+    return summer.query(f"FROM earlier AS a ANTI JOIN later AS b ON {_same_cell(summer)}", earlier=sums, later=others)
+
+
+def has_only_moved(summer: Summer, old: pa.Table, new: pa.Table) -> bool:
+    """Whether a file has nothing later and the same totals as before, so that only its events' times have changed."""
+    totals = [f"(SELECT {summer.totals} FROM {name})" for name in ("earlier", "later")]
+    values = "".join(f" AND abs(a.v{n} - b.v{n}) <= 1e-12 * abs(a.v{n})" for n in range(len(summer.measures)))
+    sql = f"FROM {totals[0]} AS a SEMI JOIN {totals[1]} AS b ON a.events = b.events AND b.last <= a.last{values}"
+    return not summer.key and bool(len(summer.query(sql, earlier=old, later=new)))
+
+
+def has_rolled(old: pa.Table, left: pa.Table, new: pa.Table) -> bool:
+    """Whether a file has changed as a rolling window does: it has gained later events, or has only lost whole steps."""
+    if pc.max(new["last"]).as_py() > pc.max(old["last"]).as_py():
+        return True
+    is_cut = pc.max(left["step"]).as_py() >= pc.min(new["step"]).as_py()
+    return not is_cut and _events(new) <= _events(old) - _events(left)
+
+
+def _events(sums: pa.Table, at: int | None = None) -> int:
+    """The number of events in all cells, or in those that begin `at` this time."""
+    cells = sums if at is None else sums.filter(pc.equal(sums["first"], at))
+    return int(cells["events"].to_numpy().sum())
 
 
 def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa.Table) -> pa.Table:
@@ -202,6 +247,11 @@ def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa
 def identity(summer: Summer) -> list[str]:
     """The columns that tell one reading's cells apart."""
     return list(summer.key) or ["step", *summer.series]
+
+
+def _same_cell(summer: Summer) -> str:
+    """The SQL condition that the rows of sums `a` and `b` are readings of one cell."""
+    return " AND ".join(f"a.{name} = b.{name}" for name in identity(summer))
 
 
 def _content(summer: Summer, table: str) -> list[str]:

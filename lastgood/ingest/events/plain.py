@@ -25,7 +25,8 @@ from lastgood_core.arrays import Ints
 from lastgood_core.settings import TIME
 
 PLAIN_SETTINGS = {"path", "time", "timezone", "frequency", "series_columns", "aggregate", "delay", "ready_by", "key"}
-PLAIN_SETTINGS |= {"schedule", "strategy", "absent", "windows", "duplicates", "spellings", "encoding", "max_gap_days"}
+PLAIN_SETTINGS |= {"schedule", "strategy", "trimmed", "absent", "windows", "duplicates", "spellings", "encoding"}
+PLAIN_SETTINGS |= {"max_gap_days"}
 """With any other setting, cells may mean something that Arrow does not know."""
 
 

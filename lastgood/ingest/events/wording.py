@@ -20,6 +20,10 @@ CANNOT_RESTORE = (
     " has events for {} that `ingest --undo` took back, and the sums from before them do not fit the new settings. "
     "Correct the file, change the settings back, or take the events as they are with `ingest --redo`"
 )
+KEEP_OR_DROP = (
+    "Set `{source}.trimmed` in {file}: `keep` if old events are deleted for their age, as in a rolling export, or "
+    "`drop` if they were wrong."
+)
 WHOLE_PERIODS = (
     "Lastgood 0.2 stored each {period} as one sum, so its days cannot be replaced singly. Overwrite {later} with all "
     "events of its series {spans}."

@@ -133,11 +133,11 @@ def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
     events = tuple(found.listing.deliveries)
     source = ctx.pipeline.source
     files = [(event.name, event.stamp or secrets.token_hex()) for event in events]
-    stamp = _digest(files, str(ctx.today), source.strategy, source.absent)
+    stamp = _digest(files, str(ctx.today), source.strategy, source.absent, source.trimmed)
     sums = Delivery(found.path, max(event.modified for event in events), stamp, partial(file_of, stamp))
     listing = Listing([sums], growing=True, skipped=found.listing.skipped)
     after_reading = {"url", "ready_by", "delay", "schedule", "max_gap_days", "join", "strategy", "absent", "windows"}
-    reading = source.model_dump(mode="json", exclude=after_reading, exclude_defaults=True)
+    reading = source.model_dump(mode="json", exclude={*after_reading, "trimmed"}, exclude_defaults=True)
     reading |= {"instants": True} if source.keeps_instants else {}
     settings = _digest(reading, list(ctx.pipeline.source.aggregate), transform_text(ctx))
     settings += "+" * (found.settings.get(int96.SETTING) == int96.READ_AGAIN)  # So that stored sums are made anew.

@@ -8,6 +8,8 @@ from lastgood.store.data.published import publishes
 from lastgood.store.database import Store, metadata, upsert
 
 UNDONE = "undone"
+TRIMMED = "trimmed"
+"""The state of the sums that a file has lost at its start, until `source.trimmed` says whether they count."""
 
 table = sa.Table(
     "event_sums",
@@ -53,7 +55,7 @@ class FileSums:
     revision: int
     """The table's revision that it first went into. It and `size` are 0 in readings that Lastgood 0.2 made."""
     state: str = ""
-    """UNDONE, or the `halted` days with spaces between them."""
+    """UNDONE, TRIMMED, or the `halted` days with spaces between them."""
 
     @property
     def halted(self) -> list[int]:
