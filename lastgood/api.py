@@ -101,7 +101,7 @@ class PipelineClient:
             raise LastgoodError(steps.release.aliases.no_production(ctx))
         if job.issue_failure:
             raise job.issue_failure
-        return Scores(job.scores, job.halts, job.issued.sentence)
+        return Scores(job.scores, job.halts, job.issued.sentence, job.earlier_incidents())
 
     def forecast(self, date: Day | None = None) -> pd.DataFrame:
         """Issue and store production's forecast that starts on `date` (default: tomorrow), and return its rows."""

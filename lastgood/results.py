@@ -30,11 +30,16 @@ class Scores(list[DayScore]):
     """A message for each halted delivery, whose rows the run went on without."""
     issued: str
     """A sentence on the predictions that the run issued."""
+    earlier_incidents: list[DayScore]
+    """The earlier periods of an incident that the run scored besides its own, as after a correction."""
 
-    def __init__(self, scores: Iterable[DayScore], halts: list[str], issued: str) -> None:
+    def __init__(
+        self, scores: Iterable[DayScore], halts: list[str], issued: str, earlier_incidents: Iterable[DayScore] = ()
+    ) -> None:
         super().__init__(scores)
         self.halts = halts
         self.issued = issued
+        self.earlier_incidents = list(earlier_incidents)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each period, with the columns of `table("scores")`."""
@@ -55,16 +60,17 @@ class Scores(list[DayScore]):
         return finish_time_plot(ax)
 
     def __str__(self) -> str:
-        return "\n".join([*self.halts, *(one.sentence for one in self), self.issued])
+        return "\n".join([*self.halts, *(one.sentence for one in (*self.earlier_incidents, *self)), self.issued])
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(without_secrets(str(self)))
 
     def _repr_html_(self) -> str:
         halts = "".join(f"<p><b>Halted:</b> {escape(without_secrets(text))}</p>" for text in self.halts)
+        earlier = "".join(f"<p>{escape(without_secrets(one.sentence))}</p>" for one in self.earlier_incidents)
         rows = self.to_frame()[SHOWN_COLUMNS].assign(note=[without_secrets(one.note) for one in self])
         table = rows.to_html(index=False, max_rows=pd.get_option("display.max_rows"), float_format="{:.4g}".format)
-        return f"{halts}{table if self else ''}<p>{escape(without_secrets(self.issued))}</p>"
+        return f"{halts}{earlier}{table if self else ''}<p>{escape(without_secrets(self.issued))}</p>"
 
 
 def plot_forecast(

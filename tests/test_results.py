@@ -44,6 +44,13 @@ def test_train_and_score_show_a_halted_delivery_as_text(bike):
     assert list(map(str, scores.to_frame()["day"])) == ["2024-03-05", "2024-03-06", "2024-03-07"]
     assert list(drawn(scores.plot)["MAE"].get_ydata()) == [one.mae for one in scores]
 
+    rows = rides()
+    rows.loc[rows["time"].dt.strftime("%F") == "2024-03-06", "cnt"] *= 20
+    bike.deliver(rows)
+    later = client.score("2024-03-08")
+    assert [str(one.day) for one in (*later.earlier_incidents, *later)] == ["2024-03-06", "2024-03-08"]
+    assert all("2024-03-06" in shown(later, kind) for kind in ("text/plain", "text/html"))
+
 
 def test_plots_show_the_series_that_was_asked_for_on_its_own_clock(bike):
     rows = rides(last="2024-02-29", stations=["$a_{$", "north 1", "north 2"]).rename(columns={"temp": "$t_{$"})
