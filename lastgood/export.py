@@ -9,7 +9,7 @@ from dataclasses import fields
 from datetime import date
 from functools import partial
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, get_args
 
 import pandas as pd
 import pyarrow as pa
@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from lastgood.context import PipelineContext
 from lastgood.errors import LastgoodError, UsageError
+from lastgood.export_tables import Table
 from lastgood.progress import Progress, silent
 from lastgood.steps.daily.base import output_names
 from lastgood.steps.daily.runs import run_of
@@ -24,19 +25,7 @@ from lastgood.store.monitoring import drift, incidents, scores
 from lastgood.store.predictions import prediction_log
 from lastgood_scoring.drift import Drift
 
-TABLES = (
-    "data",
-    "forecasts",
-    "selected",
-    "issues",
-    "accuracy",
-    "totals",
-    "windows",
-    "leads",
-    "scores",
-    "drift",
-    "incidents",
-)
+TABLES = get_args(Table)
 EXCEL_ROWS = 1_048_575
 # Text that a spreadsheet would run. A signed number is harmless, and stays as it is.
 FORMULA = re.compile(r"(?![-+]?[\d.,]*$)(\s*[=+\-@]|[\t\r])")

@@ -113,9 +113,7 @@ def ingest(
         raise UsageError("Give only one of --undo, --redo and --rebuild.")
     call = Call.of(context)
     ctx = call.ctx(name)
-    changes_outputs = undo or redo or ctx.pipeline.overrides or ctx.pipeline.decision
-    ending = call.delivering(ctx) if changes_outputs else lazy.delivery.delivering(ctx)
-    with ending, progress(f"Ingesting {name}") as advance:
+    with call.delivering(ctx), progress(f"Ingesting {name}") as advance:
         if undo or redo:
             done = steps.ingest.undo(ctx) if undo else steps.ingest.redo(ctx)
         else:

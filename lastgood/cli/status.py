@@ -3,7 +3,7 @@
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +12,7 @@ from lastgood.cli import lazy
 from lastgood.cli.call import Call, Name, Reason, output_file
 from lastgood.cli.fleet import no_pipelines, reason_of
 from lastgood.errors import LastgoodError
+from lastgood.export_tables import Table
 from lastgood.progress import progress
 
 if TYPE_CHECKING:
@@ -97,22 +98,7 @@ def history(context: typer.Context, name: Name) -> None:
 def export(
     context: typer.Context,
     name: Name,
-    table: Annotated[
-        Literal[
-            "data",
-            "forecasts",
-            "selected",
-            "issues",
-            "accuracy",
-            "totals",
-            "windows",
-            "leads",
-            "scores",
-            "drift",
-            "incidents",
-        ],
-        typer.Argument(metavar="TABLE", help="One of the tables above."),
-    ],
+    table: Annotated[Table, typer.Argument(metavar="TABLE", help="One of the tables above.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A .csv, .tsv, .parquet, .xlsx, .json or .jsonl file.")
     ] = None,

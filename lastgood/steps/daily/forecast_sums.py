@@ -66,7 +66,6 @@ def windows_of(run: DailyRun, origin: date, issues: Sequence[Issue]) -> pd.DataF
         )
         among = [one for one in (*earlier, *issues) if one.run_id not in foreign]
         forecast = read_forecast(store, ctx.pipeline, among, [*FORECAST_OUTPUTS, COLD_START])
-        forecast["mean"] = forecast["mean"].fillna(forecast["prediction"])  # The first release stored none.
         forecast["final"] = final_of(ctx, forecast)
         record = version_records.original(store, ctx.name, newest.run_id)
         factors = {level: SumFactors(**own) for level, own in ((record and record.sum_factors) or {}).items()}

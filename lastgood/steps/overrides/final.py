@@ -26,8 +26,6 @@ def final_of(ctx: PipelineContext, forecast: pd.DataFrame, as_of: datetime | pd.
     An override counts if it stood at the end of the row's period, or at `as_of` if that is earlier. `as_of` is one
     moment, or one for each row, where NaT means no limit.
     """
-    if "prediction" in forecast:  # The forecasts of release 0.1 have no mean.
-        forecast = forecast.assign(mean=forecast["mean"].fillna(forecast["prediction"]))
     means = forecast["mean"].rename("final")
     if forecast.empty:
         return means

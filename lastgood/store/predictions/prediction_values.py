@@ -141,6 +141,8 @@ def read_forecast(
     names = outputs or list(dict.fromkeys([*FORECAST_OUTPUTS, *(name for issue in among for name in issue.outputs)]))
     frame = _read_timed(store, pipeline, among, names, series, totals=False)
     del frame["level"]
+    if {"mean", "prediction"} <= {*names}:  # Release 0.1 stored no mean.
+        frame["mean"] = frame["mean"].fillna(frame["prediction"])
     if _OWN_LATENESS in frame:
         frame["late"] += frame.pop(_OWN_LATENESS).fillna(0).astype(int)
     frame[COLD_START] = frame[COLD_START] == 1 if COLD_START in frame else False
