@@ -37,6 +37,10 @@ CATEGORICAL = THEIRS.astype(dict.fromkeys(["plan", "member", "region"], "categor
 def adopted(flavour, model, folder, **options):
     options |= {} if flavour.FLAVOR_NAME == "xgboost" else {"serialization_format": "cloudpickle"}
     flavour.save_model(model, folder / "model", pip_requirements=[], **options)
+    return predictor(folder)
+
+
+def predictor(folder):
     settings = Settings(target="spend", features=tuple(THEIRS), timed=False)
     loaded = foreign.load(folder / "model")
     columns = contract.match_inputs(loaded, settings, (), list(PUBLISHED))
@@ -79,3 +83,16 @@ def test_a_pipeline_gets_its_own_spellings_and_empty_cells(imputers, has_signatu
     assert predict(PUBLISHED.fillna({"plan": "N/A"})) == pytest.approx(fitted.predict(THEIRS))
     if not has_signature:
         assert predict(PUBLISHED.assign(visits=2.4)) == pytest.approx(fitted.predict(THEIRS.assign(visits=2.4)))
+
+
+@pytest.mark.parametrize(("gold", "is_refused"), [("gold", False), (" gold", True), ("gold      ", True)])
+def test_a_pyfunc_that_knows_text_only_with_spaces_is_refused(gold, is_refused, tmp_path):
+    def spend(model_input):
+        return model_input["plan"].map({gold: 5.0}).fillna(0) + model_input["visits"]
+
+    mlflow.pyfunc.save_model(tmp_path / "model", python_model=spend, pip_requirements=[])
+    if is_refused:
+        with pytest.raises(UnusableRowsError, match=f"knows 'gold' of `plan` only as '{gold}'"):
+            predictor(tmp_path)
+    else:
+        assert predictor(tmp_path)(PUBLISHED[:2].assign(visits=4.0)) == [9, 4]

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,9 @@ from lastgood_training.recipes.imputation import Imputer
 _ROWS_TO_TRY = 20_000
 # In standard errors: how clearly a code must go with a class to stand for it.
 _CLEAR_MATCH = 3
+# An input's commonest values are tried with spaces, each in a few rows, and filled up to each width of a CHAR column.
+_VALUES_TO_PAD, _ROWS_TO_PAD, _WIDEST_PADDING = 10, 5, 64
+_UNKNOWN_TEXT = "lastgood-unknown"
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,7 @@ def examine(
     answer, is_named = model.answer(some)
     read = _columns_to_read(answer, settings, hints.output)
     model = _with(model, answer_columns=list(answer) if is_named else [], read_columns=read)
+    _refuse_padded_text(model, some)
     if settings.task == "classification":
         known = sorted(labels(rows[settings.target].drop_duplicates()))
         model = _as_classifier(model, some, answer[read], known, hints.classes)
@@ -140,6 +145,40 @@ def _that_answers(model: AdoptedModel, rows: pd.DataFrame) -> AdoptedModel:
             return other
         raise
     return model
+
+
+def _refuse_padded_text(model: AdoptedModel, rows: pd.DataFrame) -> None:
+    """Refuse a model that knows a published value only with spaces around it, unless its spellings could be read."""
+    for one in model.contract.inputs:
+        if one.dtype != "object" or fold(one.name) in model.foreign.categories:
+            continue
+        texts = labels(rows[one.column])
+        for value in texts.value_counts().index[:_VALUES_TO_PAD]:
+            if padded := _known_only_as(model, rows[texts == value].head(_ROWS_TO_PAD), one.column, value):
+                raise UnusableRowsError(
+                    f"It knows {value!r} of `{one.name}` only as {padded!r}, and published text is trimmed. Log it "
+                    "inside a pyfunc that gives each value the spaces that it had in training, and adopt that."
+                )
+
+
+def _known_only_as(model: AdoptedModel, rows: pd.DataFrame, column: str, value: str) -> str | None:
+    """A spelling of `value` with spaces that the model tells from unknown text, if it does not tell `value` from it."""
+
+    def answers(texts: list[str]) -> list[list[Any]]:
+        given = pd.concat([rows] * len(texts), ignore_index=True).assign(**{column: np.repeat(texts, len(rows))})
+        answer = model.answer(given)[0][model.contract.read_columns]
+        return list(answer.round(9).astype(str).to_numpy().reshape(len(texts), -1).tolist())
+
+    def padded(text: str) -> list[str]:
+        return [f" {text}", f" {text} ", *map(text.ljust, range(len(text) + 1, _WIDEST_PADDING + 1))]
+
+    with suppress(UnusableRowsError):  # A model that fails on unknown text takes no value for it silently.
+        # One that reads a text's length or hash answers differently for each, and has no unknown text.
+        unknown, *others = answers([value, _UNKNOWN_TEXT, *padded(_UNKNOWN_TEXT)])
+        if all(other == unknown for other in others):
+            tried = zip(padded(value), answers(padded(value)), strict=True)
+            return next((text for text, answer in tried if answer != unknown), None)
+    return None
 
 
 def _without_needless_fill(model: AdoptedModel, one: Input, rows: pd.DataFrame) -> Input:
