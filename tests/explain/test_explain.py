@@ -103,6 +103,17 @@ def test_an_issued_forecast_is_explained_whatever_came_after_it(shops, monkeypat
         assert refused.code == 2 and message in refused.err
 
 
+def test_what_an_undo_took_from_an_issue_is_unexplained_and_says_why(shops):
+    project, client, rows = shops
+    rows.loc[cell(rows, -1), "units"] += 7
+    project.deliver(rows)
+    client.forecast(TODAY)
+    project.json("ingest", "bike", "--undo")
+    found = client.explain("north", day(2))
+    assert found.contributions == pytest.approx({"promotion": 40, "price": -16, "unexplained": 7})
+    assert "`ingest --undo`" in str(found)
+
+
 def test_the_issue_before_is_the_one_that_was_in_force_and_has_its_own_series(shops):
     project, client, rows = shops
     (project.root / "pipelines" / "own.py").write_text(OWN_MODEL.replace("40 *", "50 *"))

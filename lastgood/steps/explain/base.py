@@ -123,7 +123,10 @@ def adding_up(value: float, base: float, contributions: dict[str, float]) -> dic
     notes = []
     if rest := difference(value, base + sum(contributions.values())):
         parts[UNEXPLAINED] = rest
-        notes = ["A part is unexplained: the issue's rows have changed, or the model is not repeatable."]
+        notes = [
+            "A part is unexplained: the rows that it was predicted from were taken back by `ingest --undo` or replaced "
+            "too long ago, or the model is not repeatable."
+        ]
     ranked = dict(sorted(parts.items(), key=lambda part: -abs(part[1])))
     return {"value": value, "base": value - sum(parts.values()), "contributions": ranked, "notes": notes}
 
