@@ -50,8 +50,8 @@ test-official: $(VENV)/installed-dev
 
 test-lowest: $(VENV)/installed-dev
 	$(UV) venv --quiet --clear --python 3.11 $(OTHER)/lowest
-	$(UV) pip compile --quiet --python $(OTHER)/lowest --resolution lowest-direct pyproject.toml > $(OTHER)/lowest.txt
-	$(UV) pip install --quiet --python $(OTHER)/lowest --constraint $(OTHER)/lowest.txt . $(TEST_TOOLS)
+	$(UV) pip compile --quiet --python $(OTHER)/lowest --resolution lowest-direct --extra delta pyproject.toml > $(OTHER)/lowest.txt
+	$(UV) pip install --quiet --python $(OTHER)/lowest --constraint $(OTHER)/lowest.txt '.[delta]' psycopg2-binary $(TEST_TOOLS)
 	$(OTHER)/lowest/bin/pytest -m 'not slow' $(LOWEST_SAMPLE)
 
 # What the team image would install with the providers in team/requirements.txt.

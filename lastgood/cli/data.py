@@ -38,7 +38,10 @@ def init(
     file: Annotated[
         str, typer.Argument(metavar="FILE", help="A file, folder, glob, s3://bucket/prefix or database address.")
     ],
-    name: Annotated[str | None, _text("The pipeline's name. Default: the file's.", "NAME")] = None,
+    # Named, since Typer 0.27 would take the metavar's spelling, --NAME.
+    name: Annotated[
+        str | None, typer.Option("--name", help="The pipeline's name. Default: the file's.", metavar="NAME")
+    ] = None,
     target: Annotated[str | None, _text("What to predict.")] = None,
     time: Annotated[list[str] | None, _text("The column with the time, or several: date,hour.")] = None,
     no_time: Annotated[bool, typer.Option("--no-time", help="Predict each row by itself, and not over time.")] = False,
