@@ -100,7 +100,7 @@ def init(
 def ingest(
     context: typer.Context,
     name: Name,
-    undo: Annotated[bool, typer.Option("--undo", help="Take back what the last ingest published.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Take back the last publish.")] = False,
     redo: Annotated[bool, typer.Option("--redo", help="Publish again what the last --undo took back.")] = False,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="Make the table anew, dropping rows that the source no longer holds.")
@@ -108,7 +108,8 @@ def ingest(
 ) -> None:
     """Check and publish new or changed rows.
 
-    It exits 1 on a halt. For a log of events, `--redo` also takes in what is new. See docs/sources.md.
+    It exits 1 on a halt. After an ingest that halted and published nothing, `--undo` refuses once, and names what a
+    second would take back. For a log of events, `--redo` also takes in what is new. See docs/sources.md.
 
     JSON: `rows`, `changed`, `replaced`, `warnings`, `halts`, `joins` and `matches`.
     """

@@ -18,7 +18,7 @@ from lastgood.steps import matches
 from lastgood.store.data import staging as stagings
 from lastgood.store.data.deliveries import load_halts
 from lastgood.store.data.published import Published
-from lastgood.store.data.undos import next_ingest
+from lastgood.store.data.undos import last_publishes, next_ingest, precedes_halt, set_precedes_halt
 from lastgood.store.monitoring import notices as told
 
 if TYPE_CHECKING:
@@ -65,10 +65,10 @@ def ingest(
         warnings, joins = _ingest_joins(ctx, number, rebuild, read_all)
         found = survey(ctx, rebuild, read_all)
         if not _has_work(found):
-            return replace(_outcome(ctx, found, None, warnings), joins=joins)
+            return replace(_outcome(ctx, found, None, number, warnings), joins=joins)
         try:
             plan = _advance(ctx, staging, found, None, number, progress)
-            return replace(_outcome(ctx, found, plan, _warn(ctx, staging, plan) + warnings), joins=joins)
+            return replace(_outcome(ctx, found, plan, number, _warn(ctx, staging, plan) + warnings), joins=joins)
         finally:
             tear_down(ctx, staging)
 
@@ -83,8 +83,9 @@ def take_in(ctx: PipelineContext, reporter: Reporter, *, read_all: bool = False)
 
 
 def undo(ctx: PipelineContext) -> Ingested:
-    """Take back what the last ingest published. Its rows stay out until they change in their deliveries."""
+    """Take back the last publish. Its rows stay out until they change in their deliveries."""
     with ctx.store.lock(f"ingest {ctx.name}"):
+        _refuse_once_after_halt(ctx)
         with ctx.store.write() as connection:
             done = lazy.undo.undo(connection, ctx.pipeline)
         names = dict.fromkeys(name for one in done for name in one.deliveries)
@@ -140,7 +141,8 @@ def publish(ctx: PipelineContext, staging: str) -> Ingested:
     """Publish what passed, in one transaction, and tell people of halts. A retry gives the same answer."""
     with ctx.store.lock(f"ingest {ctx.name}"):
         found = survey(ctx)
-        return _outcome(ctx, found, _advance(ctx, staging, found, _load(ctx, staging), _next_ingest(ctx), silent))
+        plan = _advance(ctx, staging, found, _load(ctx, staging), _next_ingest(ctx), silent)
+        return _outcome(ctx, found, plan, plan.ingest)
 
 
 def warning_checks(ctx: PipelineContext, staging: str) -> list[str]:
@@ -165,6 +167,31 @@ def _of_table(ctx: PipelineContext, name: str) -> PipelineContext:
 def _next_ingest(ctx: PipelineContext) -> int:
     with ctx.store.read() as connection:
         return next_ingest(connection, ctx.pipeline.tables)
+
+
+def _note_halt(ctx: PipelineContext, number: int, has_halted: bool) -> None:
+    """Record for the next undo whether the ingest with that number halted and published nothing."""
+    with ctx.store.read() as connection:
+        earlier = [row for row in last_publishes(connection, ctx.pipeline.tables) if row.before.get("ingest") != number]
+    if outdated := [row for row in earlier if precedes_halt(row) != has_halted]:
+        with ctx.store.write() as connection:
+            set_precedes_halt(connection, outdated, has_halted)
+
+
+def _refuse_once_after_halt(ctx: PipelineContext) -> None:
+    """Refuse the first undo after an ingest that only halted, since it is likely meant for the halted delivery."""
+    with ctx.store.write() as connection:
+        last = last_publishes(connection, ctx.pipeline.tables)
+        if not any(map(precedes_halt, last)):
+            return
+        set_precedes_halt(connection, last, False)
+    names = list(dict.fromkeys(name for row in last for name in row.before["deliveries"]))
+    origin = f" from {', '.join(names[:3])}{' and more' * (len(names) > 3)}" * bool(names)
+    raise LastgoodError(
+        f"{ctx.name}: nothing was undone, since the last ingest halted and published nothing. Correct or remove what "
+        f"halted.\nThe publish before it changed {sum(row.changed for row in last):,} rows{origin}. "
+        f"To take that back, run `lastgood ingest {ctx.name} --undo` again."
+    )
 
 
 def _ingest_joins(
@@ -287,7 +314,7 @@ def _warn(ctx: PipelineContext, staging: str, plan: Plan, of_join: PipelineConte
 
 
 def _outcome(
-    ctx: PipelineContext, found: Survey, plan: Plan | None, check_warnings: list[str] | None = None
+    ctx: PipelineContext, found: Survey, plan: Plan | None, number: int, check_warnings: list[str] | None = None
 ) -> Ingested:
     ctx.after_ingest()
     rows, source = Published(ctx.store, ctx.pipeline).count(), ctx.pipeline.source
@@ -303,6 +330,7 @@ def _outcome(
     notices.clear(ctx, "halt", keep=list(halts))
     changed, replaced = (plan.changed or 0, plan.replaced) if plan else (0, 0)
     of_joins = [one.text for one in told.read(ctx.store, ctx.name) if one.kind == "join_halt"] if source.join else []
+    _note_halt(ctx, number, bool(halts or of_joins))
     if plan:
         matches.record_labels(ctx)
     if changed:

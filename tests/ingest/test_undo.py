@@ -178,6 +178,24 @@ def test_undone_rows_stay_out_through_a_halt_and_a_rebuild(project):
     assert counts(project) == {1: 1, 3: 1}
 
 
+def test_an_undo_after_an_ingest_that_only_halted_is_refused_once(project):
+    declare(project, path="data")
+    for number in (1, 2):
+        put(project, f"{number}.csv", HEADER + day(number))
+        take(project)
+    put(project, "3.csv", HEADER + day(3, cnt="4o"))
+    assert take(project).halts
+    with pytest.raises(LastgoodError, match=r"(?s)published nothing.*from data/2\.csv.*again"):
+        undo(project.ctx())
+    assert counts(project) == {1: 1, 2: 1}
+    undo(project.ctx())
+    assert counts(project) == {1: 1}
+    put(project, "4.csv", HEADER + day(4))
+    assert take(project).halts
+    undo(project.ctx())
+    assert counts(project) == {1: 1}
+
+
 def test_the_phases_of_a_dag_are_undone_as_one_ingest(project):
     declare(project, join=WEATHER)
     put(project, "rides.csv", "time,cnt\n2024-01-01,1\n")

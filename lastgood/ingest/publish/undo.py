@@ -1,4 +1,4 @@
-"""Takes back what the last ingest published to a pipeline's tables, and redoes it. Each runs in one transaction."""
+"""Takes back the last publish to a pipeline's tables, and redoes it. Each runs in one transaction."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
@@ -21,7 +21,7 @@ from lastgood.store import packed
 from lastgood.store.data import event_sums
 from lastgood.store.data.deliveries import Shape, load_records, load_shape, save_records
 from lastgood.store.data.published import overruled_days, published_days, publishes, replaced_days
-from lastgood.store.data.undos import forget, next_ingest, undone_days, undos
+from lastgood.store.data.undos import forget, last_publishes, next_ingest, undone_days, undos
 from lastgood.store.packed import DAY, DELIVERY, HELD, LABELLED, POSITION, STORED, UNDONE
 from lastgood_core.arrays import Mask
 from lastgood_core.calendar import day_number
@@ -39,15 +39,8 @@ class Reversal:
 def undo(connection: sa.Connection, pipeline: Pipeline) -> list[Reversal]:
     """Take back the newest ingest that changed the main table or a join."""
     tables = pipeline.tables
-    query = sa.select(publishes).where(publishes.c.pipeline.in_(tables))
-    # Publishes of earlier releases have no ingest's number, and are taken back one by one.
-    kept = sorted(connection.execute(query), key=lambda row: (row.before.get("ingest", 0), row.at, row.revision))
-    if not kept:
+    if not (newest := last_publishes(connection, tables)):
         raise LastgoodError(f"{pipeline.name} has no publish to undo. The last {UNDO_DEPTH} can be undone.")
-    ingest = kept[-1].before.get("ingest")
-    # A redo of a log's sums may publish to one table twice.
-    newest = [row for row in kept if row.before.get("ingest") == ingest] if ingest else kept[-1:]
-    newest.sort(key=lambda row: -row.revision)
     number = _last_undo(connection, pipeline) + 1
     forget(connection, tables, undos.c.number <= number - UNDO_DEPTH)
     return [_undo(connection, tables[row.pipeline], row, number) for row in newest]

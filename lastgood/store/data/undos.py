@@ -1,6 +1,7 @@
-"""What each undo took back, kept so that it can be redone."""
+"""What the next undo would take back, and what each undo took back, kept so that it can be redone."""
 
 from collections.abc import Collection
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -32,6 +33,28 @@ def next_ingest(connection: sa.Connection, tables: Collection[str]) -> int:
     """The number under which an ingest publishes to these tables, so that one undo takes back all that it did."""
     befores = connection.scalars(sa.select(publishes.c.before).where(publishes.c.pipeline.in_(tables)))
     return int(max((before.get("ingest", 0) for before in befores), default=0)) + 1
+
+
+def last_publishes(connection: sa.Connection, tables: Collection[str]) -> list[sa.Row[Any]]:
+    """The publishes of the last ingest that changed any of these tables, newest first."""
+    query = sa.select(publishes).where(publishes.c.pipeline.in_(tables))
+    # Publishes of earlier releases have no ingest's number, and are taken back one by one.
+    kept = sorted(connection.execute(query), key=lambda row: (row.before.get("ingest", 0), row.at, row.revision))
+    ingest = kept[-1].before.get("ingest") if kept else None
+    # A redo of a log's sums may publish to one table twice.
+    newest = [row for row in kept if row.before.get("ingest") == ingest] if ingest else kept[-1:]
+    return sorted(newest, key=lambda row: -row.revision)
+
+
+def precedes_halt(publish: sa.Row[Any]) -> bool:
+    """Whether the last ingest came after this publish, halted and published nothing, and no undo has said so yet."""
+    return bool(publish.before.get("precedes_halt"))
+
+
+def set_precedes_halt(connection: sa.Connection, rows: Collection[sa.Row[Any]], value: bool) -> None:
+    for row in rows:
+        same = publishes.c.pipeline == row.pipeline, publishes.c.revision == row.revision
+        connection.execute(publishes.update().where(*same).values(before=row.before | {"precedes_halt": value}))
 
 
 def forget(connection: sa.Connection, tables: Collection[str], which: sa.ColumnElement[bool]) -> None:
