@@ -47,6 +47,19 @@ def test_rows_are_recorded_once_however_the_file_is_saved_and_withdrawn_when_rem
     assert "the overrides of bike" in shops.run("export", "bike", "data", "--out", shops.root / "data/plan.csv").err
 
 
+def test_a_file_means_the_same_however_it_was_edited_and_overrides_by_hand_apply_after_it(shops):
+    header = "from,to,shop,item,value,factor,reason\n"
+    closed, fair = "2024-03-31,,north,tea,0,,closed\n", "2024-03-30,2024-04-01,north,tea,,2,fiar\n"
+    mended = fair.replace("fiar", "fair")
+    for other in [fair, mended, fair.replace(",2,", ",3,"), fair.replace("04-01", "04-02"), "", fair]:
+        assert read(shops, header + closed + other)["problem"] is None
+        assert written(shops) == [10, 0, 60]
+    shops.json("override", "bike", "--series", "north/tea", "--from", "2024-03-31", "--value", 5, "--reason", "open")
+    assert read(shops, header + closed.replace("closed", "shut") + mended)["problem"] is None
+    assert written(shops) == [10, 5, 60]
+    assert "line 2: override" in read(shops, header + closed.replace(",0,", ",1,"))["problem"]
+
+
 def test_a_bad_file_loses_nothing_and_tells_someone_until_it_is_mended(shops):
     read(shops, HEADER + TEA)
     for content, message in [

@@ -1,7 +1,7 @@
 """Computes `final`: the forecast's mean with overrides applied. It is derived on reading, and never stored."""
 
 from collections.abc import Collection, Sequence
-from datetime import date, datetime, time
+from datetime import date, datetime, time, timedelta
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from lastgood.context import PipelineContext
 from lastgood.store.predictions import overrides
 from lastgood.store.predictions.overrides import Adjustment, Override
 from lastgood_core.arrays import Floats, Ints, Mask
-from lastgood_core.calendar import day_number
+from lastgood_core.calendar import DAY, day_number
 from lastgood_core.settings import ALL, TIME
 from lastgood_training.totals import newest_groups
 
@@ -43,11 +43,11 @@ def shares_among_series(ctx: PipelineContext, first: date, last: date) -> bool:
 def apply(
     ctx: PipelineContext, forecast: pd.DataFrame, found: Sequence[Override], as_of: datetime | pd.Series | None = None
 ) -> Floats:
-    """Apply the overrides oldest first. Where two name the same series and time, only the newer counts."""
+    """Apply the overrides by `_rank`. Where two name the same series and time, only the later counts."""
     rows = ForecastRows(ctx, forecast, as_of)
     replaced: dict[Selection, Mask] = {}
     steps = []
-    for one in reversed(found):
+    for one in sorted(found, key=_rank, reverse=True):
         selection = tuple(sorted(one.adjustment.series.items()))
         places = rows.of(selection)
         covered = rows.covered(one, places)
@@ -67,6 +67,24 @@ def apply(
             )
         final[places[counts]] = changed[counts]
     return final
+
+
+def _rank(one: Override) -> tuple[object, ...]:
+    """The order of applying: the rows of a file or table, broadest first, and then the others, oldest first.
+
+    A row's rank comes from its series and times, so that the order in which rows were written or edited has no effect.
+    """
+    if not one.is_from_source:
+        return 1, one.id
+    own = one.adjustment
+    start = _micro(own.first_time) if own.first_time else 0
+    return 0, narrowness(own), own.first_day, start, sorted(own.series.items()), one.id
+
+
+def narrowness(own: Adjustment) -> tuple[bool, int, timedelta]:
+    """A key that grows with the number of series columns that are named, and then as the span gets shorter."""
+    length = own.last_time - own.first_time if own.first_time and own.last_time else own.last_day - own.first_day + DAY
+    return "series" in own.series, len(own.series), -length
 
 
 def _shares(weights: Sequence[Floats], issues: Ints, times: Ints) -> Floats:

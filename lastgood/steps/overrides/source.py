@@ -6,7 +6,8 @@ Nothing is withdrawn while any row cannot be read, since that may be a slip in a
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
+from datetime import date
+from math import inf
 
 from lastgood.alerts import notices
 from lastgood.context import PipelineContext
@@ -18,10 +19,10 @@ from lastgood.sources.cells import UnreadableError
 from lastgood.sources.delivery import Delivery
 from lastgood.sources.listing import list_path
 from lastgood.steps.overrides import record
+from lastgood.steps.overrides.final import narrowness
 from lastgood.steps.overrides.reading import KnownSeries, OverrideRows, column_names
 from lastgood.store.predictions import overrides
-from lastgood.store.predictions.overrides import Override, Withdrawal
-from lastgood_core.calendar import DAY
+from lastgood.store.predictions.overrides import Adjustment, Override, Withdrawal
 
 NOTICE = "overrides_not_applied"
 # Each row is applied by itself, whenever a forecast is read. This many add some seconds.
@@ -42,14 +43,17 @@ def synchronise(ctx: PipelineContext) -> str:
     if section is None or ctx.rows.last_target_day() is None:
         return ""
     with record.locked(ctx):
-        ever = [one for one in overrides.read(ctx.store, ctx.name) if one.is_from_source]
+        recorded = overrides.read(ctx.store, ctx.name)
+        ever = [one for one in recorded if one.is_from_source]
         stored = [one for one in ever if not one.withdrawal]
         rows, problems = read_rows(ctx, section)
+        rows = _one_for_each_scope(ctx, section, rows, problems)
         given, known = {_identity(one) for one in rows.values()}, set(map(_identity, stored))
-        why = Withdrawal(f"Its row left {section.label}.", section.label, ctx.now())
+        why = Withdrawal(f"Its row left {section.label}, or was replaced.", section.label, ctx.now())
         gone = [one for one in stored if _identity(one) not in given and one.adjustment.last_day >= ctx.today]
         gone = [replace(one, withdrawal=why) for one in gone if not problems]
         kept = " Until then, no override of its rows is withdrawn." * bool(problems)
+        problems += _overruled(ctx, rows, recorded)
         rows = {place: one for place, one in rows.items() if _identity(one) not in known}
         new = _to_record(ctx, _of_this_quantity(ctx, rows, ever, problems), problems)
         overrides.append(ctx.store, ctx.name, [*gone, *new])
@@ -66,7 +70,11 @@ def synchronise(ctx: PipelineContext) -> str:
 
 
 def _identity(one: Override) -> tuple[object, ...]:
-    return *_scope(one), one.adjustment.value, one.adjustment.factor, one.reason, one.made_by
+    return *_change(one), one.reason, one.made_by
+
+
+def _change(one: Override) -> tuple[object, ...]:
+    return *_scope(one), one.adjustment.value, one.adjustment.factor
 
 
 def _scope(one: Override) -> tuple[object, ...]:
@@ -136,24 +144,55 @@ def _of_this_quantity(
     return sound
 
 
+def _one_for_each_scope(
+    ctx: PipelineContext, section: OverridesSection, rows: dict[str, Override], problems: list[str]
+) -> dict[str, Override]:
+    """The last of the rows with the same series and times. A table has no last, so `problems` gains any that differ."""
+    if section.url:
+        changes: dict[tuple[object, ...], set[tuple[float | None, float | None]]] = {}
+        for one in rows.values():
+            changes.setdefault(_scope(one), set()).add((one.adjustment.value, one.adjustment.factor))
+        unclear = [place for place, one in rows.items() if len(changes[_scope(one)]) > 1]
+        still_open = [place for place in unclear if rows[place].adjustment.last_day >= ctx.today]
+        problems += [f"{place}: another row gives the same series and times another number." for place in still_open]
+        return {place: one for place, one in rows.items() if len(changes[_scope(one)]) == 1}
+    last = {_scope(one): place for place, one in rows.items()}
+    return {place: rows[place] for place in last.values()}
+
+
+def _overruled(ctx: PipelineContext, rows: dict[str, Override], recorded: list[Override]) -> list[str]:
+    """A message for each row that an override by hand replaces, if that is no narrower and was made before the row."""
+    by_hand: dict[frozenset[tuple[str, str]], list[Override]] = {}
+    for one in recorded:
+        if not (one.is_from_source or one.withdrawal) and one.adjustment.last_day >= ctx.today:
+            by_hand.setdefault(frozenset(one.adjustment.series.items()), []).append(one)
+    if not by_hand:
+        return []
+    first_ids = {_change(one): one.id for one in reversed(recorded) if one.is_from_source}
+    messages = []
+    for place, one in rows.items():
+        others = by_hand.get(frozenset(one.adjustment.series.items()), [])
+        ids = [other.id for other in others if _hides(other.adjustment, one.adjustment, ctx.today)]
+        if ids and ids[-1] < first_ids.get(_change(one), inf):
+            messages.append(f"{place}: override {ids[-1]}, made by hand, replaces it. Withdraw that, or the row.")
+    return messages
+
+
+def _hides(own: Adjustment, row: Adjustment, today: date) -> bool:
+    """Whether `own` is no narrower than the row, and shares a time with it that has not ended."""
+    if narrowness(own) > narrowness(row):
+        return False
+    if own.first_time and own.last_time and row.first_time and row.last_time:
+        return max(own.first_time, row.first_time) <= min(own.last_time, row.last_time) and row.last_day >= today
+    return max(own.first_day, row.first_day, today) <= min(own.last_day, row.last_day)
+
+
 def _to_record(ctx: PipelineContext, rows: dict[str, Override], problems: list[str]) -> list[Override]:
-    """The new overrides that can be recorded, widest first, whatever the file's order. `problems` gains the others."""
-    is_table = bool(ctx.pipeline.overrides and ctx.pipeline.overrides.url)
-    changes: dict[tuple[object, ...], set[tuple[float | None, float | None]]] = {}
-    for one in rows.values():
-        changes.setdefault(_scope(one), set()).add((one.adjustment.value, one.adjustment.factor))
+    """The new overrides that have not ended, broadest first. `problems` gains the others."""
     sound = {}
     for place, one in rows.items():
         if one.adjustment.last_day < ctx.today:
             problems.append(f"{place}: {one.adjustment.last_day} had ended when the row came, so its forecast stands.")
-        elif is_table and len(changes[_scope(one)]) > 1:
-            problems.append(f"{place}: another row gives the same series and times another number.")
         else:
             sound[_identity(one)] = one
-    return sorted(sound.values(), key=_narrowness)
-
-
-def _narrowness(one: Override) -> tuple[bool, int, timedelta]:
-    own = one.adjustment
-    length = own.last_time - own.first_time if own.first_time and own.last_time else own.last_day - own.first_day + DAY
-    return "series" in own.series, len(own.series), -length
+    return sorted(sound.values(), key=lambda one: narrowness(one.adjustment))

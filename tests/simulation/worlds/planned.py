@@ -2,7 +2,7 @@
 
 # ruff: noqa: RET503 (a step returns False only where it does nothing)
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from math import isclose
 
@@ -29,6 +29,10 @@ class Change:
     id: int | None = None
     made: date | None = None
     withdrawn: date = date.max
+
+    def narrowness(self):
+        """Of rows that are otherwise alike, one for an item goes before one for a shop, by the columns' names."""
+        return sum(map(bool, self.series)), self.first - self.last, self.first, self.series
 
 
 class Planned(Steady):
@@ -71,13 +75,13 @@ class Planned(Steady):
         self._save()
         expect(not self.home.run("override").code, "The overrides can be listed", self.home.last.text)
         self.has_met_spoilt = self.is_spoilt
-        for one in self.changes:
-            if one.id is None and one not in self.in_file and not self.is_spoilt:
-                one.withdrawn = min(one.withdrawn, self.today)
-        for one in self.in_file:
-            if one.made is None:
-                one.made = self.today
-                self.changes.append(one)
+        counting = {(one.series, one.first, one.last): one for one in self.in_file}.values()
+        standing = [one for one in self.changes if one.id is None and one.withdrawn == date.max]
+        for one in standing:
+            if one.reason not in [row.reason for row in counting] and not self.is_spoilt:
+                one.withdrawn = self.today
+        known = [one.reason for one in standing]
+        self.changes += [replace(one, made=self.today) for one in counting if one.reason not in known]
 
     @step(4, accident=False, **DRAWS)
     def override(self, series, ahead, days, change):
@@ -99,7 +103,20 @@ class Planned(Steady):
 
     @step(3, accident=False, **DRAWS)
     def add_row(self, series, ahead, days, change):
-        self.in_file.append(self._new(series, ahead, days, change))
+        row = self._new(series, ahead, days, change)
+        by_hand = [one for one in self.changes if one.id and one.withdrawn == date.max and one.series == row.series]
+        if any(one.first <= row.last and row.first <= one.last for one in by_hand):
+            return False
+        self.in_file.append(row)
+        self._read_file()
+
+    @step(1, change=CHANGES)
+    def add_row_that_is_overruled(self, change):
+        """People are told of such a row, so it is an accident."""
+        by_hand = [one for one in self.changes if one.id and one.withdrawn == date.max and one.last >= self.today]
+        if not by_hand:
+            return False
+        self.in_file.append(self._new(by_hand[-1].series, (by_hand[-1].last - self.today).days, 1, change))
         self._read_file()
 
     @step(2, accident=False, place=[0, -1])
@@ -114,12 +131,21 @@ class Planned(Steady):
         self.is_spoilt = not self.is_spoilt
         self._read_file()
 
+    @step(2, accident=False, place=[0, -1])
+    def reword_row(self, place):
+        if not self.in_file or self.in_file[place].last < self.today:
+            return False
+        self.in_file[place].reason += " again"
+        self._read_file()
+
     def faults(self):
         return ["a row of overrides cannot be read"] * self.has_met_spoilt
 
     def _finals(self, day, means):
         """By the manual's rules, from the means by (shop, item)."""
         standing = [one for one in self.changes if max(one.first, one.made) <= day <= one.last and day < one.withdrawn]
+        rows = sorted((one for one in standing if one.id is None), key=Change.narrowness)
+        standing = rows + [one for one in standing if one.id]
         finals = dict(means)
         for one in standing:
             if [other for other in standing if other.series == one.series][-1] is not one:
