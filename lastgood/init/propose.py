@@ -11,7 +11,7 @@ import pandas as pd
 from lastgood.errors import UsageError
 from lastgood.init import features, shapes, time_columns
 from lastgood.init.axes import Clock, find_clocks, find_key, find_series, read_clock, widened
-from lastgood.init.choice import Choice
+from lastgood.init.choice import Choice, UndecidedError
 from lastgood.init.due_dates import find_due_date
 from lastgood.init.horizon import horizon_for
 from lastgood.init.missing import is_safe_everywhere
@@ -108,8 +108,16 @@ def propose(root: Path, source: Source, options: InitOptions) -> Proposal:
     if not options.timed or options.task == "classification":
         return _propose(root, source, options, sample)
     wants_rows = bool(source.key or options.features or options.task or options.time_marks or source.label_due)
-    found = shapes.Finder(root, sample, source, options.target, bool(options.horizon), wants_rows).find()
-    proposal = _propose(root, found.source, replace(options, target=found.target), found.sample)
+    finder = shapes.Finder(root, sample, source, options.target, bool(options.horizon), wants_rows)
+    found = finder.find()
+    try:
+        proposal = _propose(root, found.source, replace(options, target=found.target), found.sample)
+    except UndecidedError as error:
+        if error.choice.flag != "--target" or not (count := finder.count_target()):
+            raise
+        question = f"{error.choice.question} `{count}` is the number of events in each period."
+        answers = list(dict.fromkeys([*error.choice.answers, count]))
+        raise UndecidedError(replace(error.choice, question=question, answers=answers)) from None
     types = proposal.types | found.proposed.get("types", {})
     if "aggregate" in found.proposed and not source.time:
         proposal.choices += _time_choice(sample, find_clocks(sample, source, [fold(proposal.target)]))
@@ -314,7 +322,7 @@ def _axes(
         raise UsageError(f"{problem}. Give --series or --key, or add the rows up to one for each time.")
     proposal.notes.append(
         f"{problem}, so the time is not used and each row is predicted by itself. To follow the rows over time, "
-        "give them an id and name it with --key. To forecast totals, add the rows up first."
+        "give them an id and name it with --key. To forecast a number's daily sums, give --horizon."
     )
     return Axes()
 

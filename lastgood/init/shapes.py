@@ -84,6 +84,13 @@ class Finder:
             return unchanged
         return self._by_path(clock) or self._events(clock) or unchanged
 
+    def count_target(self) -> str | None:
+        """The target that would count the rows, if they can be read as a log of events."""
+        proposed = replace(self, target="orders").find().proposed
+        if "aggregate" not in proposed:
+            return None
+        return "orders" if proposed["key"] else "count"
+
     @property
     def _is_new_name(self) -> bool:
         """Whether the target may name a column that is yet to be made. A near miss of a column is a typo."""
@@ -192,7 +199,9 @@ class Finder:
         order = _order_column(sample, clock)
         per_order = sample.frame.groupby(order)[target] if order and target in sample.numbers else None
         is_on_one_line = per_order is not None and per_order.count().max() == 1
-        is_sum = target in sums or is_on_one_line or (self.wants_forecast and target in sample.numbers)
+        # Naming the series asks for a forecast too, and irregular times within the day have no step to forecast by.
+        needs_step = bool(self.source.series_columns) and not clock.is_regular and not clock.step_days
+        is_sum = target in sums or is_on_one_line or ((self.wants_forecast or needs_step) and target in sample.numbers)
         if self.wants_rows or not (is_count or is_sum) or dated.sum() < 1.2 * len(np.unique(clock.days[dated])):
             return None
         series = [sample.find("--series", name) for name in self.source.series_columns]
@@ -217,7 +226,8 @@ class Finder:
         once = f", with each {key[0]} taken once" if key else "" if is_sum else ", with each line taken as one"
         note = (
             f"The rows are events, so {spelled[target]} is their {how} for each {period}{once}. Change "
-            "`source.frequency` or `source.series` for other sums, or give --task regression to predict each row."
+            "`source.frequency`, `series` or `aggregate` for other sums or means, or give --task regression to predict "
+            "each row."
         )
         summed = typed_sample(cells.from_table(table, np.arange(len(table))), source)
         return Reshaped(

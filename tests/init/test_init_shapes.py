@@ -51,3 +51,14 @@ def test_a_log_of_events(project, target, each):
     project.deliver(events.assign(store=random.choice([7, 8], 500)))
     rows = after_init(project, "--target", target)
     assert (len(rows), rows[target].sum()) == (60, 500 * each)
+
+
+def test_a_log_is_summed_once_its_series_are_named_and_its_count_is_offered_as_a_target(project):
+    random = np.random.default_rng(0)
+    times = pd.Timestamp("2024-01-01") + pd.to_timedelta(random.integers(0, 30 * 86_400, 500), "s")
+    orders = pd.DataFrame({"id": range(500), "at": times, "kind": random.choice(["tea", "cake"], 500)})
+    lines = pd.concat([orders.assign(price=2.5), orders.assign(price=4)])
+    project.deliver(lines.assign(grams=random.uniform(1, 9, 1000)))
+    assert "grams, orders." in project.run("init", "data/rides.csv", "--name", "bike").err
+    rows = after_init(project, "--target", "price", "--series", "kind")
+    assert (len(rows), rows["price"].sum()) == (60, 500 * 6.5)

@@ -82,4 +82,6 @@ def _message(pipeline: Pipeline, name: str, texts: list[str], outcome: str) -> s
         remedy = f"Remove one, or set `source.duplicates: last` in {pipeline.file}."
         setting = "series" if pipeline.timed and not pipeline.source.row_key else "key"
         remedy += f" If both are true, add the column that tells them apart to `source.{setting}`."
+        if setting == "series" and not pipeline.source.aggregate:
+            remedy += " If the rows are events, such as sales, add them up with `source.aggregate`."
     return f"{pipeline.name}: {sentences(name, texts)}\n{outcome}. {remedy}"
