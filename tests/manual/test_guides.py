@@ -19,6 +19,8 @@ pytestmark = pytest.mark.guides
 DOCS = Path(__file__).parents[2] / "docs"
 # These run until they are stopped, or need Docker. tests/stack and tests/team cover them.
 NOT_RUN = ("lastgood up", "docker compose ")
+# What the tutorial's `up` does at once, which the pages after it must allow for.
+IN_PLACE_OF = {"lastgood up": "lastgood train bike"}
 
 
 def script_of(pages):
@@ -32,6 +34,7 @@ def script_of(pages):
         elif language == "yaml" and block.startswith("# pipelines/"):
             script.append(f"mkdir -p pipelines\ncat > {lines[0][2:]} <<'END'\n{block}END")
         elif language == "sh":
+            lines = [IN_PLACE_OF.get(line, line) for line in lines]
             script += [line for line in lines if not line.startswith(NOT_RUN)]
         elif language == "console":
             commands = [line[2:] for line in lines if line.startswith("$ ")]
