@@ -108,8 +108,8 @@ def ingest(
 ) -> None:
     """Check and publish new or changed rows.
 
-    It exits 1 on a halt. After an ingest that halted and published nothing, `--undo` refuses once, and names what a
-    second would take back. For a log of events, `--redo` also takes in what is new. See docs/sources.md.
+    It exits 1 on a halt. If it published nothing, `--undo` then refuses once. For a log of events, `--redo` also takes
+    in what is new. See docs/sources.md.
 
     JSON: `rows`, `changed`, `replaced`, `warnings`, `halts`, `joins` and `matches`.
     """
