@@ -343,7 +343,10 @@ def test_sums_agree_with_pandas_as_the_clocks_change(project, monkeypatch, frequ
     else:
         monkeypatch.setattr(plain, "suits", lambda _: False)
     random, zone = np.random.default_rng(0), "Europe/Berlin"
-    times = pd.Timestamp("2024-03-24", tz=zone) + pd.to_timedelta(random.integers(0, 287 * 3_600, 600), "s")
+    earlier = 29 * 24 if frequency == "1mo" else 0  # hours, so that March is whole
+    times = pd.Timestamp("2024-03-24", tz=zone) + pd.to_timedelta(
+        random.integers(-earlier * 3_600, 287 * 3_600, 600), "s"
+    )
     events = pd.DataFrame({"at": times, "shop": random.choice(["a", "b"], 600), "cnt": random.integers(1, 9, 600)})
     events["price"] = random.integers(100, 999, 600) / 100
     written = events if zoned else events.assign(at=times.tz_localize(None))
@@ -353,8 +356,8 @@ def test_sums_agree_with_pandas_as_the_clocks_change(project, monkeypatch, frequ
     assert not take(project).halts
     for shop, own in events.assign(orders=1).groupby("shop"):
         expected = own.resample(rule, on="at", closed="left", label="left").agg(how)
-        if frequency in ("1w", "1mo"):  # The log stops on Thursday 4 April, so its last period is short.
-            expected = expected[:-1]
+        if frequency in ("1w", "1mo"):  # The log begins and ends partway through a period.
+            expected = expected[1:-1]
         found = published(project).groupby("shop").get_group(shop).set_index("time")[list(how)]
         assert list(found.index[: len(expected)]) == list(expected.index)
         np.testing.assert_allclose(found[: len(expected)], expected)

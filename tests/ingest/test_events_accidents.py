@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from lastgood.ingest.events.partial import Summer
-from lastgood.steps.ingest import undo
+from lastgood.steps.ingest import redo, undo
 from lastgood.store import packed
 from lastgood.store.data import event_sums
-from tests.support.deliveries import declare, put, take
+from tests.support.deliveries import declare, published, put, take
 
 SUMS = {"frequency": "1d", "aggregate": {"cnt": "sum"}, "series": ["shop", "item"]}
 
@@ -324,6 +324,45 @@ def test_an_undone_day_of_a_growing_log_is_not_zero(project):
     send(project, "log.csv", on(*range(1, 23)))
     assert not take(project).halts
     assert found(project) == sums(on(*range(1, 21), 22))
+
+
+def test_an_undone_day_that_is_partly_corrected_halts_until_it_is_redone(project):
+    declare_log(project, absent="zero")
+    send(project, "old.csv", on(*range(1, 22)))
+    take(project)
+    send(project, "day.csv", on(22, shop="a"), on(22, shop="b").assign(cnt=900))
+    take(project)
+    undo(project.ctx())
+    send(project, "day.csv", on(22))
+    send(project, "next.csv", on(23))
+    [halt] = take(project).halts
+    assert "day.csv has changed on 2024-01-22" in halt
+    assert found(project) == sums(on(*range(1, 22), 23))
+    assert not redo(project.ctx()).halts
+    assert found(project) == sums(on(*range(1, 24)))
+
+
+@pytest.mark.parametrize("strategy", [None, "append"])
+def test_a_file_whose_date_is_corrected_counts_once(project, strategy):
+    declare_log(project, strategy=strategy)
+    send(project, "old.csv", on(*range(1, 22)))
+    for events in (on(22).assign(time=on(22)["time"] - pd.Timedelta(days=10)), on(22)):
+        take(project)
+        send(project, "day.csv", events)
+    if strategy:  # Without one, the overlap had kept the wrong date out.
+        [halt] = take(project).halts
+        assert "still count in the sums for 2024-01-12" in halt
+        declare_log(project, strategy=strategy, trimmed="drop")
+    assert not take(project).halts
+    assert found(project) == sums(on(*range(1, 23)))
+
+
+def test_a_week_in_which_the_log_begins_has_no_row_until_its_first_days_come(project):
+    declare_log(project, frequency="1w")
+    for name, days, first_week in (("late.csv", range(4, 30), 8), ("early.csv", range(1, 4), 1)):
+        send(project, name, on(*days))
+        assert not take(project).halts
+        assert published(project)["time"].min().day == first_week
 
 
 def test_a_week_that_lacks_an_undone_day_names_the_undo(project):

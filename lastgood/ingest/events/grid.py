@@ -13,7 +13,7 @@ from lastgood.sources.times import DAY, NEVER
 from lastgood.store import packed
 from lastgood_core.calendar import as_date, day_number
 from lastgood_core.settings import TIME
-from lastgood_training.absent import Doubts, SeriesFeed, between_sparse_files, doubts, feeds
+from lastgood_training.absent import MANY_EVENTS, USUAL_PERIODS, Doubts, SeriesFeed, between_sparse_files, doubts, feeds
 
 RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 """How many periods show when a feed's last event usually comes."""
@@ -143,8 +143,16 @@ def _delivered(
         delivered &= ~by_step(stopped if is_long else stopped | (lacking & ~between))
     else:
         delivered &= ~by_step(stopped | lacking) & (by_step(has_events) | ~by_step(skipped))
+    if is_long and _starts_late(has_events.any(axis=0), summer.calendar.period_days):
+        delivered[0] = False
     at, codes = np.nonzero(delivered)
     return steps[at], codes, every_day[(between | (lacking & is_long)).any(axis=0)]
+
+
+def _starts_late(has_events: np.ndarray, period_days: int) -> bool:
+    """Whether a log begins partway through its first period: after a longer gap than its early days have."""
+    days = np.flatnonzero(has_events)[:USUAL_PERIODS]
+    return len(days) >= MANY_EVENTS and bool(days[0] > max(np.diff(days).max() - 1, period_days // 10))
 
 
 def _is_whole(summer: Summer, lasts: pd.Series, was_written_within: bool) -> bool:

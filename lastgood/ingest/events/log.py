@@ -17,7 +17,14 @@ from lastgood.ingest.events.instants import InstantSummer
 from lastgood.ingest.events.kept_blocks import KeptBlocks
 from lastgood.ingest.events.partial import Summer, refuse_repeated_keys
 from lastgood.ingest.events.undone import UndoneEvents
-from lastgood.ingest.events.wording import CANNOT_RESTORE, KEEP_OR_DROP, REMEDIES, WHOLE_PERIODS, days_text
+from lastgood.ingest.events.wording import (
+    CANNOT_RESTORE,
+    KEEP_OR_DROP,
+    PARTLY_UNDONE,
+    REMEDIES,
+    WHOLE_PERIODS,
+    days_text,
+)
 from lastgood.ingest.plan import Entry, Fault
 from lastgood.ingest.stage import reshape
 from lastgood.ingest.stage.categories import Categories
@@ -224,10 +231,13 @@ class EventLog:
     def _without_undone(self, read: FileSums, sums: pa.Table, replaced: pa.Table) -> tuple[FileSums, pa.Table]:
         """Leave out what an undo took back, and carry an undo under other settings over to the current ones."""
         standing, revisions, lost = self._undone.left_out(read, sums, replaced)
-        if len(lost):
-            faults = [
-                Fault(CANNOT_RESTORE.format(as_date(day)), day) for day in set(self.summer.period_of(lost).tolist())
-            ]
+        if read.position == read.number:
+            read = replace(read, position=self._undone.position_of(read, sums))
+        partial = self._undone.partly_taken_back(sums, standing, replaced)
+        standing = standing.filter(~np.isin(standing["step"].to_numpy(), partial))
+        text, steps = (CANNOT_RESTORE, lost) if len(lost) else (PARTLY_UNDONE, partial)
+        if len(steps):
+            faults = [Fault(text.format(as_date(day)), day) for day in set(self.summer.period_of(steps).tolist())]
             self._report(Entry(Record(read.name, 0), None, by_day=True, faults=faults))
             return replace(read, stamp=""), standing
         for revision in revisions:
@@ -259,9 +269,14 @@ class EventLog:
         is_delta = is_delta_table(before.name) and len(sums)
         is_whole = is_delta or (same_steps and (summer.source.url or not before.stamp))
         left = (overlaps.before_start if is_whole else overlaps.revise)(summer, old, sums)
-        if left is None:
+        if left is None and not overlaps.is_redated(summer, old, sums):
             self._files[before.number] = replace(before, is_listed=False)
             return None
+        if left is None:
+            # Its dates were corrected, unless every day of the log is alike. What a halt kept out was never published.
+            del self._files[before.number]
+            self._keep_history(before, old.filter(~np.isin(summer.period_of(old["step"].to_numpy()), before.halted)))
+            return old.slice(0, 0)
         del self._files[before.number]
         if len(old) and len(sums):
             self._corrected_from.append(pc.min(sums["first"]).as_py())
@@ -274,9 +289,14 @@ class EventLog:
             self._take_out(left)
             return old
         is_history = not (is_delta or summer.source.trimmed) and overlaps.has_rolled(old, left, sums)
-        history = replace(before, number=next(self._numbers), digest="", is_listed=False, revision=self._revision)
-        self._keep(replace(history, content=packed.pack(left), state="" if is_history else TRIMMED))
+        self._keep_history(before, left, state="" if is_history else TRIMMED)
         return overlaps.without_cells(summer, old, left)
+
+    def _keep_history(self, before: FileSums, left: pa.Table, state: str = TRIMMED) -> None:
+        """Keep the sums that a file no longer holds as a reading of their own."""
+        if len(left):
+            history = replace(before, number=next(self._numbers), digest="", is_listed=False, revision=self._revision)
+            self._keep(replace(history, content=packed.pack(left), state=state))
 
     def _may_have_deleted(self, before: FileSums) -> bool:
         """Whether the Delta table's log allows that events were deleted since this reading."""

@@ -221,6 +221,20 @@ def has_only_moved(summer: Summer, old: pa.Table, new: pa.Table) -> bool:
     return not summer.key and bool(len(summer.query(sql, earlier=old, later=new)))
 
 
+def is_redated(summer: Summer, old: pa.Table, new: pa.Table) -> bool:
+    """Whether a file has the same sums as before, of events at the same times of day, and only their dates differ."""
+    sides = []
+    for sums in (old, new):
+        first, last = (summer.wall_clock(sums[end].to_numpy()) % DAY for end in ("first", "last"))
+        # Events that have only a date may repeat by chance.
+        if not (first < last).any():
+            return False
+        undated = {"step": np.zeros_like(first), "first": first, "last": last}
+        sides.append(pa.table({name: sums[name] for name in sums.column_names} | undated))
+    differing = f"FROM earlier AS a ANTI JOIN later AS b ON {_equal(summer)}"
+    return len(old) == len(new) and not len(summer.query(differing, earlier=sides[0], later=sides[1]))
+
+
 def has_rolled(old: pa.Table, left: pa.Table, new: pa.Table) -> bool:
     """Whether a file has changed as a rolling window does: it has gained later events, or has only lost whole steps."""
     if pc.max(new["last"]).as_py() > pc.max(old["last"]).as_py():

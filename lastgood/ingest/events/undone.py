@@ -71,6 +71,21 @@ class UndoneEvents:
             lost = np.append(lost, times)
         return sums, foreign, lost
 
+    def position_of(self, read: FileSums, sums: pa.Table) -> int:
+        """The position of the undone delivery that a file's new `sums` correct, or else the reading's own."""
+        for one in reversed(self.own):
+            undone = packed.unpack([one.content], self.summer.schema)
+            if one.name == read.name and overlaps.revise(self.summer, undone, sums) is not None:
+                return one.position
+        return read.position
+
+    def partly_taken_back(self, sums: pa.Table, standing: pa.Table, replaced: pa.Table) -> np.ndarray:
+        """The steps of a file's `sums` of which only a part is `standing`, and for which it had nothing earlier."""
+        if standing is sums:
+            return np.empty(0, np.int64)
+        steps = overlaps.without_cells(self.summer, sums, standing)["step"].to_numpy()
+        return np.setdiff1d(np.intersect1d(steps, standing["step"].to_numpy()), replaced["step"].to_numpy())
+
     def _is_own(self, reading: FileSums) -> bool:
         return reading.settings == self.survey.event_settings
 

@@ -24,6 +24,10 @@ KEEP_OR_DROP = (
     "Set `{source}.trimmed` in {file}: `keep` if old events are deleted for their age, as in a rolling export, or "
     "`drop` if they were wrong."
 )
+PARTLY_UNDONE = (
+    " has changed on {}, and still holds events of that day that `ingest --undo` took back. If those are right, take "
+    "the file as it is with `ingest --redo`"
+)
 WHOLE_PERIODS = (
     "Lastgood 0.2 stored each {period} as one sum, so its days cannot be replaced singly. Overwrite {later} with all "
     "events of its series {spans}."
