@@ -120,6 +120,25 @@ def test_a_file_of_bare_dates_that_is_trimmed_within_its_first_day_halts(daily):
     assert counts(daily) == {1: 3, 2: 8, 3: 10}
 
 
+def test_a_merged_file_with_one_corrected_event_does_not_double_the_others(daily):
+    declare_log(daily, strategy="append")
+    events = [f"0{day} 09:00,{day}" for day in range(1, 7)]
+    log(daily, "a.csv", *events)
+    take(daily)
+    (daily.root / "data" / "a.csv").unlink()
+    log(daily, "all.csv", "01 09:00,9", *events[1:], "07 09:00,7")
+    assert take(daily).halts
+    assert counts(daily) == {day: day for day in range(1, 8)}
+
+
+def test_an_event_that_leaves_a_file_of_one_date_is_taken_out(daily):
+    declare_log(daily, key="cnt")
+    for values in ([1, 2, 4], [1, 4]):
+        log(daily, "a.csv", *(f"01,{value}" for value in values))
+        assert not take(daily).halts
+    assert counts(daily) == {1: 5}
+
+
 def test_a_corrected_bad_event_ends_its_halt(daily):
     log(daily, "a.csv", "01,1", "01,x")
     assert take(daily).halts

@@ -365,6 +365,19 @@ def test_a_week_in_which_the_log_begins_has_no_row_until_its_first_days_come(pro
         assert published(project)["time"].min().day == first_week
 
 
+def test_a_late_event_does_not_make_the_rest_of_an_undone_day_zero(project):
+    declare_log(project, absent="zero", strategy="append")
+    for name, events in (("old.csv", on(*range(1, 21))), ("day.csv", on(21))):
+        send(project, name, events)
+        take(project)
+    undo(project.ctx())
+    late = on(21, shop="a").head(1).assign(cnt=7)
+    send(project, "late.csv", late)
+    send(project, "next.csv", on(22))
+    take(project)
+    assert found(project) == sums(pd.concat([on(*range(1, 21), 22), late]))
+
+
 def test_a_week_that_lacks_an_undone_day_names_the_undo(project):
     declare_log(project, frequency="1w")
     for last in (24, 28):

@@ -143,7 +143,7 @@ def _delivered(
         delivered &= ~by_step(stopped if is_long else stopped | (lacking & ~between))
     else:
         delivered &= ~by_step(stopped | lacking) & (by_step(has_events) | ~by_step(skipped))
-    if is_long and _starts_late(has_events.any(axis=0), summer.calendar.period_days):
+    if is_long and _starts_late(has_events, summer.calendar.period_days):
         delivered[0] = False
     at, codes = np.nonzero(delivered)
     return steps[at], codes, every_day[(between | (lacking & is_long)).any(axis=0)]
@@ -151,7 +151,7 @@ def _delivered(
 
 def _starts_late(has_events: np.ndarray, period_days: int) -> bool:
     """Whether a log begins partway through its first period: after a longer gap than its early days have."""
-    days = np.flatnonzero(has_events)[:USUAL_PERIODS]
+    days = np.flatnonzero(has_events.any(axis=0))[:USUAL_PERIODS]
     return len(days) >= MANY_EVENTS and bool(days[0] > max(np.diff(days).max() - 1, period_days // 10))
 
 

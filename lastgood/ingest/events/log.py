@@ -389,6 +389,7 @@ class EventLog:
             table, missing = sums.append_column(TIME, sums["step"]), missing_days(summer, sums, readings, files, now)
         else:
             table, missing = on_grid(summer, sums, readings, files, now)
+            table = self._undone.without_zeros(table, list(zip(counted, tables, strict=True)))
         if len(missing) and not summer.source.absent:
             effect = "windows count too few" if summer.source.keeps_instants else "those sums were not published"
             remedy = (

@@ -62,10 +62,12 @@ WITH near AS (
     SELECT *, bool_and(repeats) OVER (PARTITION BY number, later) AS all_repeat FROM marked
 )
 SELECT cell, step, number AS earlier, later, is_listed, is_replaced,
-    bool_or(repeats AND first < last AND events >= {fewest}) OVER (PARTITION BY number, later) AS some_repeat,
+    bool_or(repeats AND first < last AND events >= {fewest}) OVER pair
+        OR sum(events * (repeats AND first > day)::INT) OVER pair >= greatest({fewest}, sum(events) OVER pair / 2)
+        AS some_repeat,
     all_repeat AND sum(events * all_repeat::INT) OVER whole >= {fewest}
         AND sum(all_repeat::INT * (1 + (first > day)::INT)) OVER whole > 1 AS is_repeated
-FROM judged WINDOW whole AS (PARTITION BY later)
+FROM judged WINDOW whole AS (PARTITION BY later), pair AS (PARTITION BY number, later)
 """
 """Whether a later file repeats an earlier one's cells, singly or merged. One cell of bare dates may do so by chance."""
 NEWEST_AND_HISTORY = """
@@ -192,6 +194,8 @@ def revise(summer: Summer, old: pa.Table, new: pa.Table) -> pa.Table | None:
     [found] = summer.query(sql, earlier=old, later=new).to_pylist()
     if not found["is_revised"]:
         return None
+    if not goes_on and pc.min(old["first"]) == pc.max(old["last"]):
+        return old.slice(0, 0)  # A file of one date has no start to lose.
     if not (goes_on or has_times) and _events(new, at=begins) < _events(old, at=begins) and _events(new) < _events(old):
         return None  # Without times, a day's events cannot be split into those that went and those that stayed.
     if summer.key:

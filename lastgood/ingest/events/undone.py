@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lastgood.ingest.events import overlaps
 from lastgood.ingest.events.partial import ADDED_UP_BY, Summer
@@ -48,6 +49,24 @@ class UndoneEvents:
         tables = (self._comparable(one, one) for one in newest.values())
         steps = [table["step"].to_numpy() for table in tables if "step" in table.column_names]
         return np.concatenate([np.empty(0, np.int64), *steps])
+
+    def without_zeros(self, table: pa.Table, readings: list[tuple[FileSums, pa.Table]]) -> pa.Table:
+        """Drop the zeros of a `table` of sums that stand for undone events, in steps that only later files deliver."""
+        summer, cell = self.summer, ["step", *self.summer.series]
+        for one in self.own if summer.series else ():
+            undone = packed.unpack([one.content], summer.schema).select(cell)
+            older = [sums for its, sums in readings if its.revision < one.revision or its.position == one.position]
+            steps = pa.chunked_array([part for sums in older for part in sums["step"].chunks], pa.int64())
+            undone = undone.filter(pc.invert(pc.is_in(undone["step"], steps)))
+            if len(undone):
+                rows = pa.table([table[0].cast(pa.int64()), *table.columns[1 : len(cell)]], cell)
+                known = pa.concat_tables([undone.slice(0, 0), *(sums.select(cell) for _, sums in readings)])
+                by = ", ".join(cell)
+                sql = f"SELECT place FROM grid SEMI JOIN (FROM undone ANTI JOIN known USING ({by})) USING ({by})"
+                grid = rows.append_column("place", [np.arange(len(rows))])
+                zeros = summer.query(sql, grid=grid, undone=undone, known=known)["place"].to_numpy()
+                table = table.filter(~np.isin(np.arange(len(table)), zeros))
+        return table
 
     def left_out(self, read: FileSums, sums: pa.Table, replaced: pa.Table) -> tuple[pa.Table, list[int], np.ndarray]:
         """Take the undone events out of a file's new `sums`. Its earlier cells, `replaced`, stay in their place.
