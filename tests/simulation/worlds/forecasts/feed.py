@@ -84,6 +84,7 @@ class Feed:
         self.home, self.publishes, self.ending, self.to_frame = home, publishes, ending, to_frame
         self.files, self.read, self.statements, self.is_log = {}, {}, {}, is_log
         self.withdrawn, self.halted = set(), set()
+        self.former_names = {}
         self.reheaded = set()
         """The files with a renamed column, which changes each of their rows."""
         self.contents = []
@@ -112,6 +113,7 @@ class Feed:
     def rename(self, path, to):
         self.home.rename(path, to)
         self.files[to] = self.files.pop(path)
+        self.former_names[to] = {path, *self.former_names.get(path, ())}
 
     def remove(self, path):
         self.home.remove(path)
@@ -154,6 +156,9 @@ class Feed:
                 self.contents.append((path, file.rows))
         for path, key in self.withdrawn:
             self._drop(self.statements.get(key, []), {path}, in_doubt=path in halted or path not in self.files)
+            # If no ingest saw the file between its renaming and the change, it is a new delivery.
+            is_known = path in self.read and path not in halted and path in self.files
+            self._drop(self.statements.get(key, []), self.former_names.get(path, ()), in_doubt=not is_known)
         self.halted = set(halted) | {path for path, file in self.files.items() if file.flaw == "cut"}
         self.read, self.withdrawn = dict(self.files), set()
         return is_new
