@@ -68,7 +68,7 @@ def lag(values: Floats, steps: int) -> Floats:
 
 
 def running_totals(values: Floats) -> tuple[Floats, Ints]:
-    """The sum and the number of the values that are present before each position on axis 1, and before its end."""
+    """Cumulative sums and counts of the non-NaN values along axis 1. Both start with 0, so that axis grows by one."""
     present = ~np.isnan(values)
     shape = (len(values), values.shape[1] + 1, *values.shape[2:])
     totals, counts = np.zeros(shape), np.zeros(shape, dtype=np.int32)

@@ -59,7 +59,7 @@ class Duration:
         return relativedelta(months=self.months, days=-(-self.hours // 24))
 
     def in_periods(self, period: Period) -> int:
-        """The duration in periods, rounded up. But 90 days are three months, and three months are 13 weeks."""
+        """The duration in periods, rounded up. Days count 31 to a month, and months go to the nearest whole week."""
         if period in _MONTHS_IN:
             return math.ceil((self.months + self.hours / 24 / 31) / _MONTHS_IN[period])
         if period == "week" and self.months:
@@ -104,13 +104,13 @@ class Calendar:
 
     @property
     def gap(self) -> int:
-        """The periods between the last target that a forecast may use and its origin."""
+        """How many periods lie between the last whose targets a forecast may use and the first that it covers."""
         origin = self.start(date(2001, 8, 1))
         return self.number(origin) - self.number(self.known_before(origin))
 
     @property
     def most_late(self) -> int:
-        """How many periods of targets may be missing before a forecast is refused."""
+        """How many of the newest periods may still lack their targets before a forecast is refused."""
         return max(self.horizon - 1, 6 if self.period == "day" else 2)
 
     def number(self, day: date) -> int:
@@ -126,7 +126,7 @@ class Calendar:
         return as_date(7 * number - 3 + self.anchor if self.period == "week" else number)
 
     def shift(self, day: date, periods: int) -> date:
-        """The first day of the period that many after the day's own."""
+        """The first day of the period that lies `periods` periods after the one that holds `day`."""
         return self.first_day(self.number(day) + periods)
 
     def start(self, day: date) -> date:
@@ -162,19 +162,20 @@ class Calendar:
         return self.start(day - self.delay.in_whole_days) - DAY
 
     def to_score(self, today: date) -> date:
-        """The newest period that today's run can score."""
+        """The first day of the newest period whose targets are due by `today`, so that its forecast can be scored."""
         return self.start(self.last_known(today))
 
     def origin_on(self, today: date) -> date:
-        """The origin of the forecast that today's run issues."""
+        """The origin (first day covered) of the forecast that is issued on `today`."""
         return self.start(today + self.lead.in_whole_days)
 
     def next_origin(self, today: date) -> date:
-        """The origin of a forecast requested with no date: tomorrow's period, or today's origin if later."""
+        """The first day of a forecast requested with no date: that of tomorrow's period, or of the forecast issued
+        today if that starts later."""
         return max(self.origin_on(today), self.start(today + DAY))
 
     def origin_after(self, scored: date) -> date:
-        """The origin of the forecast that is issued by the run that scores this period."""
+        """The first day of the forecast that is issued on the day when the period `scored` has its targets due."""
         return self.origin_on(self.due_day(scored))
 
     def issue_day(self, origin: date) -> date:

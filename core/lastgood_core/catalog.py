@@ -110,7 +110,7 @@ def is_reference(name: str | None) -> bool:
 
 @cache
 def spec_of(name: str) -> RecipeSpec:
-    """What the recipe declares. Raises ValueError if there is none of that name, or its package is broken."""
+    """Look up the named recipe's capabilities. Raises ValueError if there is none, or its package is broken."""
     if is_reference(name):
         return _USERS_CLASS
     if name in _BUILT_IN | FALLBACKS:
@@ -129,7 +129,7 @@ def spec_of(name: str) -> RecipeSpec:
 
 
 def ensemble_spec(members: Sequence[RecipeSpec], *, prepares: bool) -> RecipeSpec:
-    """What a blend of these recipes declares. With `prepares`, one of them runs a `model.prepare`."""
+    """The capabilities of an ensemble of these recipes. `prepares` says that a member runs a `model.prepare`."""
     fewest = [one.fewest_periods for one in members]
     return RecipeSpec(
         problems=members[0].problems,

@@ -21,7 +21,7 @@ class UnusableRowsError(ValueError):
 
 @lru_cache(maxsize=4096)
 def fold(name: str) -> str:
-    """A column's name as the published table spells it: in lower case, with `_` for spaces."""
+    """Normalise a column's name as the published table spells it: in lower case, with `_` for spaces."""
     words = unicodedata.normalize("NFC", name).lower().split()
     return "_".join("".join(filter(str.isprintable, word)) for word in words)
 
@@ -105,7 +105,7 @@ class Settings:
 
     @property
     def by_member(self) -> dict[str, "Settings"]:
-        """Each member's whole settings, by its name."""
+        """The complete settings of each member of an ensemble, by its name. Empty if the model is no ensemble."""
         chosen = (dict(vars(one)) for one in self.members)
         return {own.pop("name"): replace(self, members=(), **own) for own in chosen}
 
@@ -139,7 +139,7 @@ class Settings:
 
     @property
     def time_columns(self) -> tuple[str, ...]:
-        """The published column that holds each row's time, if there is one."""
+        """The name of the time column as a tuple of one, or an empty tuple if the rows have no time."""
         return (TIME,) if self.timed else ()
 
     @property

@@ -33,10 +33,10 @@ _WORSE_THAN_A_CONSTANT = 1.1
 
 
 def describe(model: AdoptedModel, table: TrainingTable, seen_through: date) -> Candidate:
-    """Measure the model on the rows after `seen_through` or, if those are too few, on rows that it may have seen.
+    """Measure an adopted model's baseline error, and return the model with its metadata and holdout.
 
-    A model flatters itself on those. So a stand-in with the same features is measured on them too, without having
-    seen them, and the worse of the two gives the baseline.
+    It is measured on the rows after `seen_through`, the last day it learned from, if there are enough. Otherwise a
+    stand-in with the same features is trained and measured too, and the worse of the two gives the baseline.
     """
     settings = model.settings
     rows = known(table.rows, settings)
@@ -90,7 +90,8 @@ def _unseen_holdout(rows: pd.DataFrame, settings: Settings, fit_through: date, l
 def _with_label_shares(
     model: AdoptedModel, holdout: pd.DataFrame, settings: Settings
 ) -> tuple[AdoptedModel, pd.DataFrame, dict[str, float]]:
-    """The model, holdout and metrics with probabilities from the confusion matrix, by Laplace's rule of succession."""
+    """Give probabilities to a classifier that has only labels, from the holdout's Laplace-smoothed confusion matrix.
+    Return the updated model, holdout and metrics."""
     classes = model.contract.classes
     counts = pd.crosstab(holdout["prediction"], holdout["actual"]).reindex(index=classes, columns=classes).fillna(0)
     shares = (counts.to_numpy(dtype=float) + 1) / (counts.to_numpy(dtype=float) + 1).sum(axis=1, keepdims=True)

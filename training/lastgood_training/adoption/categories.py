@@ -15,7 +15,7 @@ from lastgood_training.dataset import labels
 
 @dataclass(frozen=True)
 class TrainedCategories:
-    """The categories of one input, as they were in training."""
+    """The categories that an adopted model saw in training, for one of its inputs."""
 
     values: pd.Index
     """The categories, or none if the model knows them only by their codes."""
@@ -23,7 +23,8 @@ class TrainedCategories:
     """Whether the model takes a pandas categorical, and not text."""
 
     def cast(self, column: pd.Series) -> pd.Series:
-        """Ingest trims text and respells booleans and numbers, which would make a known category look new."""
+        """Respell the column's values as the adopted model's own categories, in the type it takes, under a new index.
+        Ingest trims text and respells booleans and numbers, which would make a known category look new."""
         codes, given = pd.factorize(labels(column))
         exact = {str(value): place for place, value in enumerate(self.values) if not pd.isna(value)}
         loose = {_loosely(text): place for text, place in exact.items()}
@@ -40,7 +41,8 @@ class TrainedCategories:
 
 
 def categories_of(estimator: Any) -> dict[str, TrainedCategories]:
-    """By folded input name, those of a LightGBM or XGBoost model, or of a scikit-learn pipeline's encoders of text."""
+    """The categories that a LightGBM or XGBoost model, or a scikit-learn pipeline's text encoders, saw in training.
+    The keys are the inputs' names in lower case, with `_` for spaces."""
     booster = (
         estimator.get_booster() if hasattr(estimator, "get_booster") else getattr(estimator, "booster_", estimator)
     )
@@ -52,7 +54,8 @@ def categories_of(estimator: Any) -> dict[str, TrainedCategories]:
 
 
 def _of_lightgbm(booster: Any) -> Iterator[tuple[str, pd.Index]]:
-    """It keeps each categorical's values but not its name. Where the counts differ, which is which is unknown."""
+    """Yield the name and categories of each categorical input of a LightGBM booster.
+    It stores the two in separate lists, so nothing is yielded if their lengths differ."""
     names, known = booster.feature_name(), booster.pandas_categorical or []
     places = booster.params.get("categorical_column", booster.params.get("categorical_feature", ()))
     if len(places) == len(known):
@@ -70,7 +73,8 @@ def _of_xgboost(booster: Any) -> Iterator[tuple[str, pd.Index]]:
 
 
 def _of_encoders(step: Any, names: list[str]) -> Iterator[tuple[str, pd.Index]]:
-    """Only an imputer may come before an encoder, since any other step may change the values."""
+    """Yield the name and categories of each text input that an encoder in a scikit-learn step was fitted on.
+    An encoder after any step but an imputer is skipped, since that step may change the values."""
     step = getattr(step, "best_estimator_", step)
     names = list(getattr(step, "feature_names_in_", names))
     for _, first in [one for one in getattr(step, "steps", ()) if not hasattr(one[1], "statistics_")][:1]:

@@ -64,7 +64,7 @@ def match_inputs(
 
 
 def settings_for(settings: Settings, columns: Mapping[str, str]) -> Settings:
-    """The pipeline's settings, with the model's features and without those that say how to learn."""
+    """The pipeline's settings for an adopted model: its input `columns` as features, and no training options."""
     features = tuple(dict.fromkeys(column for column in columns.values() if column != TIME))
     return replace(
         settings,
@@ -113,7 +113,7 @@ def _with(model: AdoptedModel, **changes: object) -> AdoptedModel:
 
 
 def _input(name: str, column: pd.Series, dtype: str | None) -> Input:
-    """Describe one input: its type, declared or as pandas would have read it, and the value for empty cells."""
+    """Describe an adopted model's input: its type, declared or inferred, and a typical value to fill empty cells."""
     if column.name == TIME:
         return Input(name=name, column=TIME, dtype=dtype or "datetime64[ns]")
     present = labels(column).dropna() if is_text(column) else column.dropna()
@@ -148,7 +148,8 @@ def _that_answers(model: AdoptedModel, rows: pd.DataFrame) -> AdoptedModel:
 
 
 def _refuse_padded_text(model: AdoptedModel, rows: pd.DataFrame) -> None:
-    """Refuse a model that knows a published value only with spaces around it, unless its spellings could be read."""
+    """Raise UnusableRowsError if an adopted model recognises a text value only when padded with spaces, since published
+    text is trimmed. Inputs whose training categories are known are not checked."""
     for one in model.contract.inputs:
         if one.dtype != "object" or fold(one.name) in model.foreign.categories:
             continue
@@ -162,7 +163,8 @@ def _refuse_padded_text(model: AdoptedModel, rows: pd.DataFrame) -> None:
 
 
 def _known_only_as(model: AdoptedModel, rows: pd.DataFrame, column: str, value: str) -> str | None:
-    """A spelling of `value` with spaces that the model tells from unknown text, if it does not tell `value` from it."""
+    """The space-padded spelling of `value` that the model recognises, if it treats `value` itself as unknown text.
+    Otherwise None. It is found by comparing predictions for `rows` with each spelling in `column`."""
 
     def answers(texts: list[str]) -> list[list[Any]]:
         given = pd.concat([rows] * len(texts), ignore_index=True).assign(**{column: np.repeat(texts, len(rows))})
@@ -232,7 +234,8 @@ def _as_classifier(
 
 
 def _all_labels(seen: set[str], known: list[str]) -> list[str]:
-    """All the labels that the model may give, from those `seen`, which may lack a rare class."""
+    """Guess all of a classifier's labels from those `seen` in its answers, which may lack a rare class.
+    They are the target's `known` classes or else their codes from 0, if either covers `seen`, and otherwise `seen`."""
     codes = list(map(str, range(len(known))))
     return next((labels for labels in (known, codes) if seen <= set(labels)), sorted(seen))
 
@@ -250,7 +253,8 @@ def _given_classes(own: list[str], known: list[str], given: Sequence[str]) -> li
 
 
 def _by_name(own: list[str], known: list[str]) -> list[str] | None:
-    """For each of the model's labels the class of that name, as in `yes`, `Yes` or `probability_yes`."""
+    """Match each of a model's `own` labels to a `known` class by name, as `Yes` or `probability_yes` to `yes`.
+    Return the classes in the labels' order, or None if they do not pair off."""
     longest_first = sorted(known, key=len, reverse=True)
     found = [
         next((name for name in longest_first if re.search(rf"(^|_){re.escape(fold(name))}$", fold(label))), label)
@@ -261,7 +265,8 @@ def _by_name(own: list[str], known: list[str]) -> list[str] | None:
 
 
 def _by_agreement(own: list[str], known: list[str], shares: Floats, actual: pd.Series) -> list[str]:
-    """Decode a label encoding: each code's class is the one that its probability clearly correlates with."""
+    """The `known` class that each of a model's `own` labels stands for, by correlating its probabilities (`shares`)
+    with the `actual` classes. Failing that, true and false are matched by spelling, or it raises UnusableRowsError."""
     if len(own) == len(known):
         is_class = (actual.to_numpy()[:, None] == np.array(known)).astype(float)
         with np.errstate(invalid="ignore", divide="ignore"):

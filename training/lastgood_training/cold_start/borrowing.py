@@ -50,8 +50,8 @@ def with_cold_starts(
     usual: Callable[[pd.DataFrame, Ints], pd.DataFrame],
     forecast: Forecaster,
 ) -> pd.DataFrame:
-    """Forecast the query, taking cold series from their peers and flagging them in `cold_start`. `usual` forecasts the
-    other entries, and `forecast` the peers."""
+    """Forecast the query, using similar series (peers) for those with next to no history, flagged in `cold_start`.
+    `usual` forecasts the query's other entries, and `forecast` the peers."""
     settings = metadata.settings
     origins = period_numbers(query.known_before, settings.calendar)
     history = History.of(metadata, rows, query.names, origins)
@@ -78,7 +78,8 @@ def with_cold_starts(
 
 
 def _borrow(history: History, origin: int, query: Query, cold: Mask, forecast: Forecaster) -> list[pd.DataFrame]:
-    """Forecast one origin's cold entries from peers or, with no peer, a former level. Indexed by entry."""
+    """Forecast the query's `cold` entries, whose series have next to no history at `origin`, from similar series.
+    With none, a paused series gets its former level, and others are left out. Frames are indexed by query position."""
     settings, former = history.metadata.settings, history.paused("level")
     levels = nan_mean(history.before(origin, history.spans.level), 1)
     established = (levels > 0) & ~history.is_cold(origin)
@@ -120,9 +121,10 @@ def _reach(history: History) -> int:
 
 
 def _course(history: History, origin: int, series: int, peers: Ints, levels: Floats) -> Floats:
-    """The peers' recent targets over their levels, as they would have been with the series' own flags.
+    """The expected target of a new series in each recent period, relative to its level, judged from its `peers`.
 
-    Otherwise a promotion at its launch would pass for its level. The effects are a ridge regression on the peers.
+    It is adjusted to the series' own binary features, by a ridge regression on the peers.
+    Otherwise a promotion at its launch would pass for its level.
     """
     relative = history.before(origin)[peers] / levels[peers, None]
     seen, stop = ~np.isnan(relative), origin - history.first
@@ -135,7 +137,8 @@ def _course(history: History, origin: int, series: int, peers: Ints, levels: Flo
 
 
 def _updated(level: Level, history: History, origin: int, series: int, course: Floats) -> Level:
-    """Update the prior `level` with the series' own few periods, each divided by the peers' relative `course`."""
+    """Update the prior of a new series' `level` with its few observed periods, by Bayes' rule.
+    `course` is each period's expected target at a level of 1."""
     own, metadata = history.before(origin)[series], history.metadata
     both = ~np.isnan(own) & (course > 0)
     total, expected = float(own[both].sum()), float(course[both].sum())
@@ -155,8 +158,8 @@ def _forecast_peers(
     attributes: pd.DataFrame,
     forecast: Forecaster,
 ) -> dict[tuple[int, int], Floats]:
-    """Forecast each cold series' peers with that series' features. The result maps (series, peer) to an array of entry
-    × (`_BORROWED`, then `with_features`)."""
+    """Forecast each new series' peers (similar, established series) as if they had its future features.
+    Maps (series, peer) to an array of query entry × (prediction, lower, upper, mean, whether features had come)."""
     settings, rows = history.metadata.settings, history.rows
     calls: dict[int, list[tuple[_ColdSeries, int]]] = {}
     uses: Counter[int] = Counter()
@@ -187,7 +190,8 @@ def _forecast_peers(
 
 
 def _as_peers(history: History, source: Ints, peers: Ints, attributes: pd.DataFrame) -> pd.DataFrame:
-    """The rows at `source`, each with a peer's name and attributes. A number such as a price is rescaled."""
+    """Copy the history's rows at positions `source` as if they belonged to the series `peers`, one for each row.
+    Each gets that series' name and attributes, and a numeric attribute such as a price is rescaled to its size."""
     table, owners = history.rows.iloc[source].reset_index(drop=True), history.series[source]
     changed = {str(history.metadata.settings.series): pd.Series(history.names[peers], dtype="str")}
     for name in (name for name in attributes if name in table):
@@ -201,8 +205,8 @@ def _as_peers(history: History, source: Ints, peers: Ints, attributes: pd.DataFr
 
 
 def _combined(metadata: ModelMetadata, shapes: Floats, level: Level) -> pd.DataFrame:
-    """Scale the peers' forecasts to the level, and combine them into one with an interval, by Monte Carlo. `shapes` is
-    peer × entry × (`_BORROWED` at a level of 1, `with_features`)."""
+    """Combine similar series' forecasts into one for a new series at `level`, with an interval by Monte Carlo.
+    `shapes` is peer × query entry × (prediction, lower, upper, mean, whether features had come), at a level of 1."""
     from scipy.special import stdtrit  # Slow to import, and most forecasts have no new series.
 
     interval, (point, lower, upper, mean, came) = metadata.interval, np.moveaxis(shapes, 2, 0)

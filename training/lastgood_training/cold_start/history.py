@@ -75,7 +75,8 @@ def _since_a_recent_pause(series: Ints, periods: Ints, shown: Mask, pause: int) 
 
 
 def _closing_value(column: pd.Series, series: Ints, active: Mask) -> str | float | None:
-    """If the column has two values, the one at which the target is 0, in series that are active at the other."""
+    """The value of a two-valued feature that means closed, or None: the target is almost always 0 at it, in series that
+    sell at the other value. `active` marks the rows whose target is not 0."""
     codes, values = pd.factorize(column)
     for code, value in enumerate(values.tolist() if len(values) == 2 else ()):
         closed = codes == code
@@ -87,7 +88,7 @@ def _closing_value(column: pd.Series, series: Ints, active: Mask) -> str | float
 
 
 def is_closed(rows: pd.DataFrame, closed_when: Mapping[str, str | float]) -> Mask:
-    """Which rows have a feature's value that training saw only with a target of 0."""
+    """Mark the rows in which a feature has the value that means closed (a target of 0), as `closed_when` lists."""
     closed = np.zeros(len(rows), dtype=bool)
     for name, value in closed_when.items():
         closed |= rows[name].isin([value]).to_numpy()
@@ -132,7 +133,8 @@ class History:
         return Spans.of(self.metadata.settings)
 
     def before(self, origin: int, periods: int | None = None) -> Floats:
-        """Each series' mean absolute target in the periods read before that origin, or in the last `periods`."""
+        """The mean absolute target as series × period, over the model's lookback window before `origin`.
+        `periods` keeps only the last so many."""
         stop = origin - self.first
         return self.sizes[:, stop - min(periods or stop, _window(self.metadata)) : stop]
 
@@ -151,14 +153,15 @@ class History:
         return np.asarray(np.sign(np.nansum(self.means[:, max(stop - self.spans.level, 0) : stop], axis=1)))
 
     def paused(self, field: str) -> Floats:
-        """Each series' stored `level` or `high` from before it paused, or NaN if it has not paused."""
+        """For each series that training found paused, its earlier mean (`field="level"`) or 95th percentile ("high") of
+        the absolute target. NaN for the other series."""
         stored = {name: getattr(one, field) for part in self.metadata.parts for name, one in part.paused.items()}
         return np.array([stored.get(name, np.nan) for name in self.names.tolist()], dtype=float)
 
     def in_long_closure(self) -> Mask:
-        """Which rows lie in a closure as long as a pause. Their zeros would drag a series' level down.
+        """Mark the rows of closures of three periods or more, whose zeros would drag a series' level down.
 
-        A fit of daily rows also keeps such zeros, so there the series is forecast from its peers instead.
+        None is marked in daily or finer data, where a series that reopens is forecast from similar series instead.
         """
         places = self.periods - self.first
         closed = np.flatnonzero(self.closed & (places >= 0) & (places < self.sizes.shape[1]))
@@ -173,7 +176,7 @@ class History:
         return np.asarray(is_long & (last[self.series, -1] >= 0))
 
     def is_cold(self, origin: int) -> Mask:
-        """For each series, whether it has just begun, or a pause has pushed its history out of the model's sight."""
+        """For each series, whether it has too little recent history at `origin`: it is new, or back from a pause."""
         seen, step = ~np.isnan(self.before(origin)), self.metadata.settings.period
         enough = (
             _ENOUGH_OF_FINE_DATA if self.metadata.grid.slots > 1 else _ENOUGH_DAYS if step == "day" else _ENOUGH_PERIODS
@@ -202,7 +205,7 @@ class History:
         return self.closed & is_known(self.rows, self.metadata.settings) if self.closed.any() else self.closed
 
     def is_silent(self, origin: int) -> Mask:
-        """For each series, whether it has paused with targets of 0 that nothing explains."""
+        """For each series, whether training found it paused and its recent targets are all 0, closures aside."""
         recent = self.before(origin, self.spans.level)
         return np.asarray((recent == 0).any(axis=1) & ~(recent > 0).any(axis=1) & ~np.isnan(self.paused("level")))
 
@@ -213,7 +216,8 @@ def borrows(metadata: ModelMetadata) -> bool:
 
 
 def without_borrowers(metadata: ModelMetadata, rows: pd.DataFrame, query: Query) -> Query:
-    """The query without its cold-start entries, which have an interval of their own, unless they are most of it."""
+    """The query without the entries of series that have next to no history, unless those are half of it or more.
+    Such cold starts are forecast from similar series, and have an interval of their own."""
     if metadata.settings.series is None or metadata.settings.recipe_spec.features_only:
         return query
     origins = period_numbers(query.known_before, metadata.settings.calendar)

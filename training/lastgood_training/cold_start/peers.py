@@ -46,7 +46,8 @@ class Level:
 
 
 def attributes_of(rows: pd.DataFrame, series: Ints, names: pd.Index, settings: Settings) -> pd.DataFrame:
-    """A table of the values that tell series apart, with a row for each name. Parts of a name get numbered columns."""
+    """Each series' attributes, one row for each of `names`: the columns that differ between series and hardly within
+    one. The parts of a name such as `store/item` are added as numbered columns."""
     columns: dict[str | int, pd.Series] = {}
     others = {TIME, settings.series, settings.target, settings.available, *settings.past_features}
     for name in (name for name in settings.columns if name in rows and name not in others):
@@ -110,7 +111,8 @@ class Peers:
         return self.members[np.argsort(distance)[:PEERS]]
 
     def _regress(self, by_code: Mask, by_amount: Mask) -> tuple[Floats, float]:
-        """Each series' log level by ridge regression, and its cross-validated error, or the mean if that is better."""
+        """Predict every series' log level by ridge regression on the categorical and numeric attributes in the masks.
+        Return them and the cross-validated RMSE, or the established series' mean and spread if that is no worse."""
         from scipy import sparse  # Slow to import, and most forecasts have no new series.
 
         count, mean = len(self.members), self.levels.mean()

@@ -46,7 +46,8 @@ class Parts:
 
 @dataclass(frozen=True)
 class ForecastCase:
-    """A value of a forecast, with all that it is made from: the sum over some series of a period, or of one time."""
+    """One forecast value to explain, with the model and rows behind it.
+    It is the sum over `series` for the period `day`, or for the time `at` alone."""
 
     model: TrainedModel
     rows: pd.DataFrame
@@ -70,11 +71,12 @@ class ForecastCase:
         return np.asarray(pd.Index(names).isin(self.series)[codes])
 
     def alone(self) -> "ForecastCase":
-        """The case without other series' rows. It is much faster, and the same unless the model reads those."""
+        """A copy with only the explained series' rows. It is faster, and the same unless the model reads others."""
         return replace(self, rows=self.rows[self.is_own(self.rows)])
 
     def forecast(self, horizon: int = 0, *, only_due: bool = False) -> pd.DataFrame:
-        """Forecast the case's series up to its period, or to `horizon`. The user's code gets its full query."""
+        """Forecast the explained series from the origin through the explained period, or `horizon` periods if more.
+        With user code or cold starts, it covers at least the pipeline's whole horizon, as production does."""
         settings, problem = self.settings, ForecastProblem(self.settings)
         horizon = max(horizon, self.lead, settings.horizon if settings.code or self.has_cold_starts else 0)
         series = None if settings.code else self.series
@@ -94,7 +96,7 @@ class ForecastCase:
         return np.asarray(periods > periods[has_target(self.rows, self.settings)].max(initial=-(10**6)))
 
     def with_features_of(self, other: "ForecastCase") -> "ForecastCase":
-        """The case with the other case's feature values in the periods ahead."""
+        """A copy whose rows after the last known target take their feature values from `other`, by time and series."""
         keys = [TIME, *filter(None, [self.settings.series])]
         theirs = self.rows[keys].merge(other.rows, how="left", on=keys).set_axis(self.rows.index)
         names = [*self.settings.features, *filter(None, [self.settings.available])]
@@ -106,7 +108,7 @@ class ForecastCase:
         )
 
     def with_due_rows(self, horizon: int = 0) -> "ForecastCase":
-        """The case with an empty row for each forecast row that it lacks, so that it can be given features."""
+        """A copy with an empty row for each time and series to forecast that has none, so that features can be set."""
         settings, forecast = self.settings, self.forecast(horizon, only_due=True)
         codes, names = series_codes(self.rows, settings)
         have = pd.MultiIndex.from_arrays([self.rows[TIME], np.array(names, dtype=object)[codes]])
@@ -117,8 +119,8 @@ class ForecastCase:
 
 
 def decompose(case: ForecastCase, output: str) -> Parts:
-    """Split `case.value(output)` into a base, calendar effects and the features' Shapley values. All but `MEDIAN` are
-    parts of the mean, which is not rounded."""
+    """Split one forecast value, in the column `output`, into a base, calendar effects and features' Shapley values.
+    These add up to the mean forecast. If `output` differs from it, a part "median less mean" holds the difference."""
     calendar = case.settings.calendar
     # Past the period, a day needs the same weekday in later weeks, and coarser data half a year.
     reach = case.lead + 3 * calendar.season if calendar.period == "day" else case.lead + calendar.season // 2
@@ -129,7 +131,8 @@ def decompose(case: ForecastCase, output: str) -> Parts:
 
 
 def _decompose(case: ForecastCase, output: str, reach: int) -> Parts:
-    """Do what `decompose` says, with calendar effects from a forecast of `reach` periods, or with none if that is 0."""
+    """Split one forecast value into a base, calendar effects and the features' Shapley values.
+    The calendar effects come from a forecast of `reach` periods, and are left out if that is 0."""
     settings, calendar = case.settings, case.settings.calendar
     # Before rows are added, since a new series' level rests on all that it has.
     actual = case.chosen(case.forecast())
@@ -205,7 +208,7 @@ def usual_values(case: ForecastCase) -> pd.DataFrame:
 
 
 def _feature_details(case: ForecastCase, usual: pd.DataFrame) -> dict[str, str]:
-    """Where a feature has one value in the explained rows, that value beside its usual one."""
+    """Texts such as "3, usually 5", by feature, for those with one value in the explained rows that is not `usual`."""
     rows, calendar = case.rows, case.settings.calendar
     chosen = case.is_own(rows) & (periods_of(rows, case.settings) == calendar.number(case.day))
     chosen &= True if case.at is None else (rows[TIME] == case.at).to_numpy()
@@ -267,7 +270,8 @@ def _moving_average(values: pd.Series, length: int) -> pd.Series:
 
 
 def _holidays_near(region: str | None, calendar: Calendar, periods: list[date]) -> pd.Series:
-    """For each day or week, the name of a holiday that bears on it, or nothing. A month's are part of its season."""
+    """For each period, the name of its public holiday or "". Days within two of one get "before" or "after" it.
+    Months and quarters always get "", since their holidays are part of the season."""
     names = pd.Series("", index=range(len(periods)))
     if region and calendar.period in ("day", "week"):
         from lastgood_training.recipes.forecast.features import public_holidays  # It brings in LightGBM.

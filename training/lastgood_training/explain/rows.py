@@ -103,10 +103,10 @@ class RowExplainer:
         return pd.DataFrame(found, index=rows.index)
 
     def _steps(self, rows: pd.DataFrame, row: Ints, classes: Ints, orders: Ints, players: Ints) -> Floats:
-        """Turn background rows into `rows[row]` one player at a time, and return each player's change in the
-        prediction, as walk × player.
+        """Sample Shapley contributions: turn a background row into each of `rows[row]`, one group of columns at a time.
+        Return the change in prediction at each step, as sample × group.
 
-        `players` numbers the columns, and those of one number change together. Walks take the background in turn.
+        `players` gives each column's group, `orders` each group's turn in each sample, and `classes` each row's class.
         """
         count = orders.shape[1]
         rows = rows.reindex(columns=self.background.columns)
@@ -122,7 +122,8 @@ class RowExplainer:
         return np.take_along_axis(np.diff(values[np.arange(len(row)), :, classes[row]]), orders, axis=1)
 
     def _amortized(self, rows: pd.DataFrame, classes: Ints, values: Floats) -> Floats:
-        """Estimates of `contributions` for many rows: regression trees learn each column's from a sample of walks."""
+        """Approximate Shapley values for a large batch, as row × column, by regression trees fitted to sampled ones.
+        `classes` is the class to explain for each row, and `values` its prediction. Columns of little effect get 0."""
         import lightgbm  # Slow to import, and most batches are small.
 
         def sample(predictions: int, players: Ints) -> tuple[Ints, Floats]:
@@ -159,13 +160,13 @@ class RowExplainer:
 
 
 def _orders(count: int, players: int) -> Ints:
-    """Random permutations of the players, as order × player, each followed by its reverse (antithetic sampling)."""
+    """`count` seeded permutations of `range(players)`, one a row, each followed by its reverse (antithetic pairs)."""
     places = np.random.default_rng(0).random((-(-count // 2), players)).argsort(axis=1)
     return np.stack([places, players - 1 - places], axis=1).reshape(-1, players)[:count]
 
 
 def spelled(cells: pd.Series, prefix: str = "") -> np.ndarray:
-    """Each cell as a person reads it."""
+    """Format each cell as text for display, after `prefix`. A missing one reads "empty"."""
     codes, distinct = pd.factorize(cells)
     if isinstance(cells.dtype, pd.DatetimeTZDtype):
         texts = distinct.tz_localize(None).astype(str).tolist()
@@ -175,7 +176,7 @@ def spelled(cells: pd.Series, prefix: str = "") -> np.ndarray:
 
 
 def signed(value: float) -> str:
-    """A contribution as it is shown.
+    """Format a number for display, rounded, with a plus sign if it is positive.
 
     >>> signed(0.2134), signed(-1234.5)
     ('+0.213', '-1,234')

@@ -25,7 +25,7 @@ _TRUTHS = TRUTHS | LETTERS[0] | LETTERS[1]
 
 @dataclass(frozen=True)
 class ForeignModel:
-    """Someone else's model, loaded, with what it says about itself."""
+    """A loaded model that was trained outside Lastgood, with the inputs, types and classes that it declares."""
 
     predict: Callable[[Any], Any]
     predict_proba: Callable[[Any], Any] | None = None
@@ -51,7 +51,8 @@ class Input(Stored):
     fill: float | str | None = None  # what an empty cell becomes, if the model fails on one
 
     def cast(self, column: pd.Series, known: TrainedCategories | None = None) -> pd.Series:
-        """The column in the model's type. MLflow converts next to nothing: `long` refuses 2.0, and `double` 2."""
+        """Convert a column to the type that this input of an adopted model takes, or to its `known` categories.
+        MLflow converts next to nothing: `long` refuses 2.0, and `double` 2."""
         if self.column == TIME:
             column = column.dt.tz_localize(None)
         elif self.fill is not None:
@@ -87,7 +88,10 @@ class Contract(Stored):
     label_shares: list[list[float]] = []  # of a model without probabilities: by its label, the share of each class
 
     def fair_metric(self, settings: Settings) -> str:
-        """The metric to compare it on. Almost any model's probabilities beat bare labels, however good those are."""
+        """The metric to compare an adopted model on: the pipeline's, but F1 if the model gives only labels.
+
+        Accuracy is always kept. On log loss, almost any probabilities would beat bare labels, however good.
+        """
         return "f1" if self.label_shares and settings.metric_name != "accuracy" else settings.metric_name
 
 
@@ -126,7 +130,8 @@ class AdoptedModel:
         return Predictions(shares, came, classes=contract.classes, chosen=chosen)
 
     def answer(self, rows: pd.DataFrame) -> tuple[pd.DataFrame, bool]:
-        """What the model says of these rows, as a frame in their order, and whether it named the columns itself."""
+        """Call the adopted model on the rows.
+        Return its output as a frame in their order, and whether it named the columns itself."""
         given = self._given(rows)
         with user_code.running("`predict` of the adopted model"):
             answer = self.foreign.predict(given)

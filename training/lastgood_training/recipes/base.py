@@ -16,7 +16,8 @@ from lastgood_core.settings import Settings
 
 @dataclass(frozen=True)
 class Query:
-    """The values to predict, with one entry in each array for each. A model of rows needs only `rows`."""
+    """The values that a model is asked to predict, one entry in each array for each.
+    Only forecasts need more than `rows`, which gives their positions in the table."""
 
     names: list[str]
     series: Ints
@@ -80,11 +81,11 @@ class Predictions:
 
 
 class Predictor(Protocol):
-    """A fit that can predict. Code that an earlier release stored must satisfy this too, so never add to it."""
+    """A fitted model that can predict. Code that an earlier release stored must satisfy this, so never add to it."""
 
     @property
     def lookback_days(self) -> int:
-        """How many days of history `predict` needs before `known_before`."""
+        """How many days of history `predict` needs before the first day whose targets are unknown."""
 
     def predict(self, rows: pd.DataFrame, query: Query) -> Predictions: ...
 
@@ -99,7 +100,7 @@ class Model(Predictor, Protocol):
 class Recipe(Protocol):
     @property
     def refits(self) -> bool:
-        """Whether the version serves a second fit, on all rows, and not the one that the holdout measured."""
+        """Whether the model that is served is refitted on all rows after the holdout has measured the first fit."""
 
     @property
     def libraries(self) -> Sequence[str]:
@@ -119,7 +120,7 @@ class GlobalRecipe(Protocol):
     """A recipe of forecasts whose fit on a sample of the series serves all, so that it never needs all rows at once."""
 
     def history_days(self, settings: Settings) -> int | None:
-        """With many series, how many of the newest days a fit can use. None is all."""
+        """How many of the newest days of history a fit needs when there are many series, or None for all."""
 
     def add_series(self, model: Model, rows: pd.DataFrame) -> Model:
         """The model extended to these rows' series, which it has not seen, by the statistics it keeps of each."""

@@ -44,7 +44,7 @@ def blend(each: Sequence[Predictions], weights: Floats) -> Predictions:
 
 @dataclass(frozen=True)
 class Member:
-    """One candidate's fit. It sees only its own columns."""
+    """One fitted model of an ensemble. It sees only the columns that its own settings name."""
 
     name: str
     settings: Settings

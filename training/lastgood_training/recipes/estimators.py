@@ -154,10 +154,8 @@ class Estimator:
         return replace(self, encoding=self.encoding.model_copy(update=refused))
 
     def _ready_for_rare_values(self, table: pd.DataFrame, target: Floats | Ints, settings: Settings) -> "Estimator":
-        """Refit an estimator that refuses new categories on RARE, since rare values cannot be told from new ones.
-
-        One that refuses RARE too has a fixed list of categories, and stays as it is.
-        """
+        """If the estimator refuses new categories, refit it with rare ones pooled as "(rare)", which new ones then get.
+        One that refuses "(rare)" too has a fixed list of categories, and is returned as it is."""
         if self.encoding.known_text_only and any(feature.rare_share for feature in self.encoding.features):
             encoding = self.encoding.model_copy(update={"pools_rare": True})
             estimator = new_estimator(settings, len(table))
@@ -258,8 +256,8 @@ def _defaults(estimator: Any, rows: int) -> dict[str, Any]:
 
 
 def _named_class(path: str) -> Any:
-    """Import the estimator class at `path`. A name under `sklearn.` must be one of its estimators, since versions
-    without a digest may give only such names."""
+    """Import the estimator class at the dotted `path`, or raise. A name under `sklearn.` must be a scikit-learn
+    estimator, since such names are trusted even in a stored version whose files have no checksum."""
     module, _, name = path.rpartition(".")
     try:
         kind = getattr(import_module(module), name, None)

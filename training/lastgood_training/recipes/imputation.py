@@ -45,7 +45,7 @@ class Imputer(Stored):
         return Imputer(grid=layout.grid, features=features)
 
     def lacking(self, given: pd.DataFrame) -> list[Feature]:
-        """The features that have gaps to fill in these rows."""
+        """The features that have empty cells to impute in these rows. An optional one counts only if static."""
         return [one for one in self.features if (one.static or not one.optional) and given[one.name].hasnans]
 
     def fill(self, rows: pd.DataFrame, query: Query, settings: Settings) -> tuple[pd.DataFrame, Mask]:
@@ -111,7 +111,8 @@ def irregular_features(rows: pd.DataFrame, settings: Settings) -> list[str]:
 
 
 def has_come(feature: Feature, cube: Floats, series: Ints, periods: Ints) -> Mask:
-    """Whether each period has a value of the feature, or needs none."""
+    """For each pair of series and period, whether the feature has any value there, or is optional or static.
+    `cube` holds its values as series × period × time of day."""
     return np.asarray(~np.isnan(cube[series, periods]).all(axis=1) | feature.optional | feature.static)
 
 
@@ -121,7 +122,8 @@ def _usual_gap(layout: PanelLayout) -> int:
 
 
 def impute(feature: Feature, cube: Floats, layout: PanelLayout) -> Floats:
-    """Fill gaps from the same day where most of it has values, and otherwise from earlier periods."""
+    """Fill a feature's gaps in `cube` (series × period × time of day) from the same day, or else earlier periods.
+    A static feature takes its series' value. An optional one stays empty: NaN, or the code of the empty category."""
     if feature.optional and not feature.static:
         return cube if feature.categories is None else fill_nan(cube, float(feature.categories.index("")))
     missing = np.isnan(cube)

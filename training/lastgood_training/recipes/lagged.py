@@ -72,7 +72,11 @@ class LaggedModel:
         return replace(predictions, values=values.round() if is_whole else values, mean=mean)
 
     def regressors(self, rows: pd.DataFrame, query: Query, predictions: Predictions) -> tuple[Floats, Floats, Floats]:
-        """Return the lagged anomalies as entry × term, each entry's unit of error, and the floor of its target."""
+        """The inputs of the regression that corrects a forecast from past features, for each entry of the query.
+
+        They are the features' lagged departures from their recent means (entry × term), the unit in which the
+        correction is measured, and the target's lower bound, which is 0 or minus infinity.
+        """
         settings, layout = self.settings, PanelLayout(self.settings.calendar, self.state.grid)
         period, slot = layout.locate(query.minutes)
         origin = np.minimum(period_numbers(query.known_before, layout.calendar), period)
@@ -120,7 +124,7 @@ def _anomaly(cube: Floats, settings: Settings) -> Floats:
 
 
 def _learn_terms(model: LaggedModel, rows: pd.DataFrame) -> list[Term]:
-    """Those of the model's terms that explain its inner model's errors on a sample of the rows, with their slopes."""
+    """Select the lags of past features that explain the wrapped model's forecast errors, and fit their slopes."""
     settings, calendar, random = model.settings, model.settings.calendar, np.random.default_rng(0)
     codes, names = series_codes(rows, settings)
     rows = select(rows, np.isin(codes, random.permutation(len(names))[:_SERIES]))

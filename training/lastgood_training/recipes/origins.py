@@ -17,14 +17,16 @@ SERIES = "series"
 
 
 def with_series(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """A copy with the column `series`, whatever the source calls it. For a single series it is an empty text."""
+    """Copy the columns that the settings name, and add `series`: each row's series name, or "" if there is only one.
+    Other columns and the index are dropped."""
     codes, names = series_codes(rows, settings)
     columns = [name for name in settings.columns if name in rows]
     return rows[columns].assign(**{SERIES: pd.array(names, dtype="str").take(codes)}).reset_index(drop=True).copy()
 
 
 def with_asked_rows(rows: pd.DataFrame, query: Query, settings: Settings) -> tuple[pd.DataFrame, Ints]:
-    """The query's series in time order, with an empty row for each asked time that has none, and each entry's row."""
+    """The rows of the query's series in time order, with an empty row for each asked time that has none, and the
+    position among them of each entry of the query. Only the settings' columns are kept, and `series` is added."""
     table, positions = with_series(rows, settings), query.rows.copy()
     if (absent := np.flatnonzero(positions < 0)).size:
         # In autumn's repeated hour, the first entry for a wall-clock time is the earlier instant.
@@ -71,7 +73,8 @@ def origins_of(table: pd.DataFrame, query: Query, settings: Settings, lookback_d
 def impute_future(
     future: pd.DataFrame, history: pd.DataFrame, imputer: Imputer, settings: Settings, withheld: bool
 ) -> tuple[pd.DataFrame, Mask]:
-    """Fill the features that have not come, and say which rows lie in a period for which all had.
+    """Impute the missing features of the `future` rows.
+    Return those, and a mask of the rows whose period had a value of every required feature.
 
     `withheld` first empties all but the static features.
     """
@@ -90,7 +93,7 @@ def impute_future(
 
 
 def places_in(result: pd.DataFrame, given: pd.DataFrame, keys: Sequence[str]) -> Ints:
-    """Where each given row is in what the user's code made of them, which may be sorted or grouped, or else -1.
+    """For each row of `given`, its position in `result`, the user's code's possibly reordered output, or -1.
 
     Rows are found by those of `keys` that both have, or else by their index, or else they are taken to be in order.
     """

@@ -59,7 +59,7 @@ class OwnRowModel:
         return {STATE_FILE: self.state.model_dump_json().encode(), pickles.FILE: pickles.dumps(self.fitted)}
 
     def _answer(self, *frames: pd.DataFrame) -> pd.DataFrame:
-        """What `predict` returns, as a frame with a row for each row of the last of `frames`."""
+        """Call the user's `predict` on `frames`, and return its checked output, aligned to the last frame's rows."""
         keys = [TIME, origins.SERIES] if len(frames) > 1 else self.settings.key
         identity, index = frames[-1].filter(keys), frames[-1].index
         with user_code.running(f"`predict` of {self.settings.recipe}"):

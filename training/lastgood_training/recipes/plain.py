@@ -50,7 +50,7 @@ class PlainForecaster:
 
 
 def _with_known_text(rows: pd.DataFrame, imputer: Imputer) -> pd.DataFrame:
-    """The features, with each rare or unseen category replaced by RARE or by the commonest one."""
+    """The imputer's feature columns, with each rare or unseen category replaced by "(rare)" or the commonest one."""
     return pd.DataFrame(decode((encode(rows[one.name], one) for one in imputer.features), imputer.features))
 
 

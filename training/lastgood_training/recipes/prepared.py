@@ -37,7 +37,7 @@ class PreparedState(Stored):
 
 
 def prepare(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """The features that the user's function gives these rows, under their index."""
+    """Run the user's `model.prepare` on the rows, and return its listed features and new columns, under their index."""
     name, given = str(settings.prepare), rows.reset_index(drop=True)
     function = user_code.resolve(name, settings)
     with user_code.running(name):
@@ -86,7 +86,8 @@ def _differs(one: pd.Series, other: pd.Series) -> Mask:
 def _require_same(
     some: pd.DataFrame, whole: pd.DataFrame, settings: Settings, when: str, compared: Mask | slice = slice(None)
 ) -> None:
-    """Refuse unless preparing `some` of the rows gives the `compared` ones of them what they got among all."""
+    """Raise UserCodeError unless the user's `prepare` gives `some` rows the features that they got in `whole`, its
+    result for all rows. Only the `compared` rows count, and `when` ends the message."""
     result = prepare(some, settings)[compared]
     for name in dict.fromkeys([*whole, *result]):
         if name not in result or name not in whole or _differs(result[name], whole.loc[result.index, name]).any():
@@ -131,7 +132,8 @@ def _check_forecast(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings)
 
 
 def _lookback_days(rows: pd.DataFrame, whole: pd.DataFrame, settings: Settings) -> int:
-    """How much history the function reads: drop the oldest rows, and see how long its results stay different."""
+    """Estimate the days of history that the user's `prepare` needs, with a margin, or 100 years if it shows no limit.
+    It drops the oldest rows, and sees for how long the features differ from `whole`, those of all rows."""
     days, reach = days_of(rows, settings), 0
     for cut in (days[len(days) // 4], days[len(days) // 2]):
         kept = days >= cut
@@ -165,7 +167,8 @@ class PreparedRowModel:
 
     @classmethod
     def learn(cls, rows: pd.DataFrame, settings: Settings) -> tuple[pd.DataFrame, PreparedState]:
-        """The rows with their prepared features, once those have been checked, and what predicting needs."""
+        """Run the user's `prepare`, and check that it reads neither the target nor other rows.
+        Return the rows with its features, and the state that predicting needs."""
         rows = rows.reset_index(drop=True)
         features = prepare(rows, settings)
         _check_rows(rows, features, settings)

@@ -87,7 +87,7 @@ class Chronos2:
         return answer.assign(prediction=answer["q50"])
 
     def _steps(self, rows: pd.DataFrame) -> Ints:
-        """Each row's place on the wall clock's grid."""
+        """Each row's local time as a step number, such that consecutive time steps of the data differ by 1."""
         grid, minutes = Grid(step_minutes=self.step_minutes), wall_minutes(rows[TIME], self.settings.timezone)
         steps: Ints = period_numbers(minutes // DAY_MINUTES, self.settings.calendar) * grid.slots
         return steps + slots_of(minutes, grid)

@@ -6,9 +6,10 @@ from lastgood_core.arrays import Floats, Ints, decay
 
 
 def autoregression(past: Floats, at: Ints, lead: Ints) -> tuple[Floats, Floats]:
-    """A ridge autoregression of each slot's daily change, fitted for each origin and iterated to each request's lead.
+    """Forecast by a ridge autoregression of day-to-day changes, fitted for each origin and iterated forward.
 
-    Returns the forecasts, and each origin's mean absolute error in the window.
+    `past` is origin × day (newest first) × time of day. Each forecast has its origin in `at` and its days ahead, from
+    0, in `lead`. Returns forecast × time of day, and each origin's in-sample mean absolute error.
     """
     origins, length, slots = past.shape
     lags = 8

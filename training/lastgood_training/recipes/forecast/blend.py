@@ -24,7 +24,8 @@ class Blend:
         return Blend(np.tile(weights, (_KNOTS, 1)) / sum(weights))
 
     def weights(self, farness: Floats) -> Floats:
-        """Each row's weights, interpolated between the knots by its `farness`, as row × member. They add up to 1."""
+        """The blended forecasts' weights for each row, as row × forecast, adding up to 1.
+        They are interpolated by `farness`, which runs from 0 at the shortest lead time to 1 at the longest."""
         knots = _knot_shares(farness)
         # Not a matrix product, whose last digits depend on how many rows it has.
         weights = np.sum([knots[:, [knot]] * self.by_lead[knot] for knot in range(_KNOTS)], axis=0)
@@ -33,10 +34,10 @@ class Blend:
 
 
 def fit_blend(prior: Blend, members: Floats, examples: ForecastExamples, prior_strength: float) -> Blend:
-    """Fit the members' weights by lead. `members` is example × member: each one's departure, as forecast without
-    knowing the example's target.
+    """Fit the weights, by lead time, that blend several forecasts with the least absolute error.
 
-    The prior counts as `prior_strength` independent errors.
+    `members` is example × forecast: each one's out-of-sample prediction of `examples.departure`, the scaled error of
+    the base forecast. The `prior` weights count as `prior_strength` independent errors.
     """
     some = slice(None, None, 1 + len(members) // _MOST_ROWS)
     errors, weights = (
@@ -48,13 +49,14 @@ def fit_blend(prior: Blend, members: Floats, examples: ForecastExamples, prior_s
 
 
 def _knot_shares(farness: Floats) -> Floats:
-    """Row × knot: the weights of linear interpolation."""
+    """Linear interpolation weights, as row × knot, of each `farness` between evenly spaced knots from 0 to 1."""
     shares: Floats = (1 - np.abs(farness[:, None] * (_KNOTS - 1) - np.arange(_KNOTS))).clip(0)
     return shares
 
 
 def _fit_by_lead(prior: Floats, errors: Floats, weights: Floats, knots: Floats, penalty: float) -> Floats:
-    """Minimise the absolute error by exponentiated gradient descent, with a penalty for leaving the prior."""
+    """Fit blend weights, as lead-time knot × forecast, by exponentiated gradient descent on the absolute error.
+    `errors` is row × forecast, `knots` each row's interpolation weights, and `penalty` pulls towards `prior`."""
     losses = knots.T @ (weights * np.abs(errors @ prior[0]))
     # A knot that few rows bear on moves less.
     units, by_lead = (losses + 0.3 * losses.mean() + 1e-9)[:, None], prior

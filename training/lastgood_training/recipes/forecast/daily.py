@@ -31,7 +31,7 @@ _LEVEL_SHARE = 0.8  # of the newest days' error, which the base forecast takes u
 
 @dataclass(frozen=True)
 class _DayWindow:
-    """The days before each origin, newest first. Arrays are origin × day × slot unless they say otherwise."""
+    """The recent days before each forecast origin, newest first, as arrays of origin × day × time of day."""
 
     target: Floats
     present: Mask
@@ -45,7 +45,7 @@ class _DayWindow:
         return ratio(weights @ np.where(known, values, 0), weights @ known.astype(np.float32))
 
     def profile(self, weights: Floats) -> Floats:
-        """The target's mean with the effects taken out."""
+        """The weighted mean target by origin × day type × time of day, with calendar and feature effects taken out."""
         if self.signed:
             return self.mean(self.target - self.effect, weights)
         return ratio(weights @ np.where(self.present, self.target, 0), weights @ (self.present * self.effect))
@@ -58,7 +58,8 @@ class _DayWindow:
 
 
 class _Origins:
-    """Everything that depends on the series and the origin alone. Arrays begin with an axis of origins."""
+    """Statistics of the recent days, such as the mean daily curve and its errors, for each series and forecast origin.
+    They do not depend on the day to forecast. Each array's first axis is the pair of series and origin."""
 
     def __init__(self, panel: Panel, effects: Effects, series: Ints, origin: Ints) -> None:
         kind, slots = panel.kind, panel.layout.slots
@@ -111,26 +112,28 @@ class _Origins:
         self.repeats = ((nan_mean(weekly_changes, (1, 2)) == 0) & (self.days_seen[:, 0] >= 14))[:, None]
 
     def effect(self, scores: Floats, at: Ints | slice = slice(None)) -> Floats:
-        """The effect model's scores as factors or terms, as far as each series responds to them."""
+        """Turn scores of calendar and feature effects into factors on the target or, if it is often negative, terms.
+        Each is scaled by how strongly its series responds. `at` picks the origin of each row of `scores`."""
         shape = (-1,) + (1,) * (scores.ndim - 1)
         scores = scores * self.response[at].reshape(shape)
         return scores * self.size[at].reshape(shape) if self.signed else np.exp(scores)
 
     def level_shift(self, weights: Floats | Mask) -> Floats:
-        """The weighted days' total error relative to their profile."""
+        """For each origin, how far the weighted recent days lay above their fitted values, as a relative error."""
         shift = ratio((self.day_errors * weights).sum(axis=1), (self.day_units * weights).sum(axis=1), 0.0)
         return shift.clip(-3, 3)[:, None]
 
 
 def local_prior(layout: PanelLayout) -> tuple[float, ...]:
-    """The local forecasts' weights before any evidence, in the order of `daily_inputs`."""
+    """The prior blend weights of the simple per-series forecasts of daily or finer data, in `daily_inputs`' order."""
     return (0.2, 3, 1, 0.5, 1, 0.5, 0.3, 0.3, 1, 3, 1, 1) if layout.slots > 1 else (0.2, 1, 1, 1, 1, 1, 1, 1)
 
 
 def daily_inputs(
     history: tuple[Panel, Effects], future: tuple[Panel, Effects], requests: Requests, features: list[Feature]
 ) -> Inputs:
-    """Compute the local forecasts and learners' inputs from `history`, with the days' features from `future`."""
+    """Compute simple per-series forecasts and the other model inputs for each requested day, in daily or finer data.
+    Past targets and features come from `history`, and the forecast days' features from `future`."""
     panel, (series, origin, at) = history[0], requests.origins()
     origins, slots = _Origins(*history, series, origin), panel.layout.slots
     window, age, trust, floor, error = origins.window, origins.age, origins.trust, origins.floor[at], origins.error[at]
@@ -265,9 +268,9 @@ def daily_inputs(
 
 
 def _slot_regression(origins: _Origins, at: Ints, lead: Ints, day_type: Ints) -> Floats:
-    """Predict each slot's error against the profile, by a ridge regression on three errors of the last known day.
+    """Predict each time of day's departure from the usual daily curve, by a ridge regression for each forecast day.
 
-    Those are the errors at that slot, in the last hour and over the day. It is fitted for each request's lead.
+    The regressors are the last known day's departures: at that time, in its last hour and over the whole day.
     """
     _, length, slots = origins.errors.shape
     errors = fill_nan(origins.errors, 0.0).transpose(0, 2, 1).astype(float)
@@ -288,7 +291,8 @@ def _slot_regression(origins: _Origins, at: Ints, lead: Ints, day_type: Ints) ->
 
 
 def _recent_errors(origins: _Origins, at: Ints, same_weekday: Ints) -> NamedColumns:
-    """The newest days' and hours' relative errors against the profile, as named columns for each request."""
+    """Model inputs that say how far the newest days and hours lay from the usual daily curve, as relative errors.
+    `at` is each forecast's origin, and `same_weekday` the place of its weekday among the days before, newest first."""
     age, slots, week_ago = origins.age, origins.errors.shape[2], origins.relative_errors[at, same_weekday]
     by_day = ratio(origins.day_errors, origins.day_units).clip(-3, 3)
     weights = {"last_day": age == 0, "day_before_last": age == 1, "recent": decay(age, 2), "7d": age < 7}

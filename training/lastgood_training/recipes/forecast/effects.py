@@ -123,7 +123,7 @@ class _Loss:
         self.threshold = noise * (0.5 + 4 * zeros**2) + 1e-6
 
     def offset(self, scores: Floats) -> Floats:
-        """Each row's sum of the fixed effects of its block and slot, fitted to what these scores leave unexplained."""
+        """Each row's fixed effects for its fortnight and time of day, summed, and fitted to what `scores` leave."""
         offset = np.zeros(len(scores))
         for groups, totals in zip(self.groups, self.totals, strict=True):
             fitted = np.bincount(groups, _inverse_link(scores + offset, self.signed))
@@ -181,10 +181,8 @@ def _fit_network(table: Floats, loss: _Loss, slots: int, random: np.random.Gener
 
 
 def _network_table(table: Floats, slots: int, network: Network | None = None) -> Floats:
-    """The table for the network, with the slot and day type in its first two columns as harmonics and one-hot.
-
-    With a `network` it is standardised for that, and each slot and day type only once.
-    """
+    """Encode a table for the neural network: its first column, the time of day, as harmonics and one-hot hours, and its
+    second, the day type, one-hot. With a `network`, the result is standardised by that one's scales."""
     angles = np.arange(slots)[:, None] * np.arange(1, min(slots // 2, 4) + 1) * (2 * np.pi / slots)
     hours = np.eye(min(slots, 24))[np.arange(slots) * min(slots, 24) // slots]
     clock = np.column_stack([np.sin(angles), np.cos(angles), hours]).astype(np.float32)
@@ -211,7 +209,8 @@ def _inverse_link(scores: Floats, signed: bool) -> Floats:
 
 
 def _relative_target(target: Floats, kind: TargetKind) -> Floats:
-    """The target divided by its local level, so that every series and season counts alike."""
+    """The target divided by its local level, so that every series and season counts alike.
+    A target that is often negative is centred on that level instead, and divided by its local spread."""
     days = target.shape[1]
     middles = np.maximum(days - 1 - np.arange(days)[::-1] // _BLOCK_DAYS * _BLOCK_DAYS - _BLOCK_DAYS // 2, 0)
 

@@ -30,7 +30,8 @@ class TableState(Stored):
 
 
 def feature_table(inputs: Inputs, features: list[Feature]) -> pd.DataFrame:
-    """The recipe's columns, and then the user's features by their names. `features` ends with the constant ones."""
+    """The table that the user's estimator gets for a forecast: the derived inputs, then the user's own features.
+    `features` lists those that `inputs` holds, followed by those that were constant in training."""
     constants = [np.full(len(inputs.base), one.typical) for one in features[inputs.features.shape[1] :]]
     given, columns = decode([*inputs.features.T, *constants], features), {}
     basics = {"base_forecast": inputs.base, "base_error": inputs.scale, "periods_ahead": inputs.lead + 1}
@@ -56,7 +57,8 @@ class EstimatorForecaster(ForecastModel):
         return cls(**{one.name: getattr(base, one.name) for one in fields(base)}, table=table, estimator=estimator)
 
     def combine(self, inputs: Inputs) -> Floats:
-        """The recipe's outputs, with the estimator's prediction as both the median and the mean."""
+        """Forecast from the inputs, as output × row: the user's estimator's prediction as both the median and the mean,
+        then five measures of the likely error."""
         answer = self.estimator.predict(feature_table(inputs, [*self.state.features, *self.table.constants]))
         values = answer * _ratio_unit(inputs) if self.table.as_ratio else inputs.base + inputs.scale * answer
         values = np.where(inputs.scale > 0, values, inputs.base)

@@ -42,7 +42,7 @@ def feature_columns(feature: Feature, values: Floats, previous: Floats) -> Named
 
 
 def holiday_inputs(columns: Floats) -> NamedColumns:
-    """Those of `holiday_columns` that the learners are given."""
+    """Name the first three columns of a holiday array as model inputs: the count, the offset and the name's code."""
     return dict(zip(("holiday_count", "holiday_offset", "holiday_name"), columns.T, strict=False))
 
 

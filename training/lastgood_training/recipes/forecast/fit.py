@@ -68,7 +68,8 @@ class ForecastRecipe:
         return ForecastModel.load(files, settings)
 
     def history_days(self, settings: Settings) -> int | None:
-        """The days of history that a fit on daily or finer data reads: its sample and a year before. Else None."""
+        """How many of the newest days a fit needs with many series: its training span and a year before.
+        It is None, meaning all, for weekly or coarser data."""
         return _PERIODS_TO_LEARN_FROM[0] + 365 if settings.period == "day" else None
 
     def add_series(self, model: Model, rows: pd.DataFrame) -> ForecastModel:
@@ -96,7 +97,8 @@ RECIPE = ForecastRecipe()
 
 
 def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, ForecastExamples | None]:
-    """Fit the base model, a blend of local forecasts. Return it with the learners' examples, or None if too few."""
+    """Fit the forecaster's first stage, a blend of simple per-series forecasts.
+    Return it with the examples on which the second stage learns its errors, or with None if they are too few."""
     layout, random = PanelLayout(settings.calendar, infer_grid(frame, settings)), np.random.default_rng(0)
     codes, names = series_codes(frame, settings)
     rows, target = PanelRows.locate(frame, codes, layout), numbers(frame[settings.target])
@@ -131,7 +133,8 @@ def fit_base(frame: pd.DataFrame, settings: Settings) -> tuple[ForecastModel, Fo
 
 
 def _learn(model: ForecastModel, examples: ForecastExamples) -> ForecastModel:
-    """Fit the learners, their weights beside the base forecast, and the skew, and return the model with them."""
+    """Add the second stage to a forecaster: a linear model and trees that correct its base forecast, their blend
+    weights, and the mean's offset from the median. With too few examples it is returned unchanged."""
     older = examples.period < np.quantile(examples.period, 1 - _VALIDATION_SHARE)
     if older.sum() < _FEWEST_EXAMPLES:
         return model
@@ -168,7 +171,8 @@ def _learn_encodings(rows: PanelRows, target: Floats, settings: Settings) -> lis
 def _summarise(
     rows: PanelRows, target: Floats, state: ForecastState, settings: Settings, days: int
 ) -> tuple[SeriesSummary, SpecialDays]:
-    """Summarise each series, with its means of the last `days`, and fit its special days. A last row is for others."""
+    """Compute what the model stores of each series: usual values, daily means of the last `days`, and the effects of
+    special days such as paydays. Both results have an extra last row, for series that training did not see."""
     layout = PanelLayout(settings.calendar, state.grid)
     count, age = len(state.series) + 1, state.trained_until - 1 - rows.period
     recent = np.where(age < max(layout.window // 4, 28), rows.series, -1)

@@ -27,7 +27,7 @@ class Learners:
     booster: Booster
 
     def predict(self, inputs: Inputs) -> Floats:
-        """The predicted departures from the base forecast, as row × member: 0, the linear model's and the trees'."""
+        """Predict scaled corrections to the base forecast, in three columns: 0, the linear model's and the trees'."""
         table, design = _tables(inputs)
         # In double precision, because the last digits of a matrix product depend on how many rows it has.
         linear = (design @ self.linear.astype(float)).astype(np.float32)
@@ -36,7 +36,8 @@ class Learners:
 
 
 def fit_learners(examples: ForecastExamples, older: Mask, params: dict[str, Any]) -> tuple[Learners, Floats]:
-    """Fit the linear model and the trees. Return them and their out-of-sample predictions for the newer rows."""
+    """Fit a linear model and trees that correct the base forecast, first on the `older` examples and then on all.
+    Return the final fit, and the first fit's out-of-sample predictions for the other examples."""
     inputs, weights = examples.inputs, examples.weights
     target, (table, design) = _to_root(examples.departure, inputs.curvature), _tables(inputs)
     penalty = len(target) * (0.01 + _RIDGE_STRENGTH / examples.evidence)
@@ -72,7 +73,8 @@ def _tables(inputs: Inputs) -> tuple[Floats, Floats]:
 
 
 def _to_root(departure: Floats, curvature: Floats) -> Floats:
-    """Convert a departure to the scale of the target's square root, which stabilises the variance of counts."""
+    """Convert a scaled difference from the base forecast to the square-root scale, which stabilises counts' variance.
+    `curvature` is the scale over the base forecast, and 0 means no conversion. The result is clipped."""
     root: Floats = 2 * departure / (1 + np.sqrt(np.maximum(1 + curvature * departure, 0)))
     return root.clip(-_LARGEST_DEPARTURE, _LARGEST_DEPARTURE)
 

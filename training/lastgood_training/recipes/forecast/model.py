@@ -97,7 +97,8 @@ class ForecastModel:
     def _forecast(
         self, rows: PanelRows, trained: Ints, span: range, requests: Requests, without_features: bool
     ) -> Floats:
-        """For each slot of each request: the median, the mean, five measures of difficulty, and if features came."""
+        """Forecast the requested periods, with a column for each time step in them. The rows are the median, the mean,
+        five measures of the likely error, and whether the features were given and not imputed."""
         layout, features = self.layout, self.state.features
         cubes = feature_cubes(rows, features, (len(trained), len(span), layout.slots))
         came = np.ones(len(requests), dtype=bool)
@@ -126,7 +127,8 @@ class ForecastModel:
         return np.vstack([found.reshape(len(found), -1), came.repeat(layout.slots)])
 
     def combine(self, inputs: Inputs) -> Floats:
-        """Blend the base forecast and the learners into rows: the median, the mean and five measures of difficulty."""
+        """Blend the base forecast with the learned corrections, as output × input row.
+        The outputs are the median, the mean and five measures of the likely error."""
         members = self.learners.predict(inputs) if self.learners else np.zeros((len(inputs.base), 1))
         weights = self.blend.weights(inputs.farness)
         departure = (members * weights).sum(axis=1)
@@ -208,7 +210,8 @@ def inputs_of(
     requests: Requests,
     features: list[Feature],
 ) -> Inputs:
-    """The learners' inputs for the requests, from `history`, with the periods' own features from `future`."""
+    """Compute the forecasting model's inputs for the requested periods, by the daily method or the coarser one.
+    Past targets and features come from `history`, and the forecast periods' features from `future`."""
     (panel, effects), (future_panel, future_effects) = history, future
     if effects is None or future_effects is None:
         return seasonal_inputs(panel, future_panel, requests, features)

@@ -42,7 +42,8 @@ class Network:
         return Network(centre, spread, layers)
 
     def standardise(self, table: Floats, first: int) -> Floats:
-        """Standardise the inputs from number `first` on, bounded so that an extreme one cannot drive the output far."""
+        """Standardise `table`, whose columns are the network's inputs from number `first` on.
+        NaN becomes 0, and extremes are squashed so that they cannot drive the output far."""
         inputs = slice(first, first + table.shape[1])
         halves = fill_nan((table - self.centre[inputs]) / (2 * self.spread[inputs]), 0.0)
         return np.ascontiguousarray(2 * np.arcsinh(halves).clip(-2.1, 2.1))

@@ -27,7 +27,7 @@ class TargetKind(Stored):
 
 @dataclass(frozen=True)
 class SeriesSummary:
-    """What a model keeps of each series from before the window."""
+    """What a forecaster stores of each series' training history: usual values, feature sizes and daily means."""
 
     usual: Floats  # series × slot: the forecast for a series with no target in the window
     feature_sizes: Floats  # series × feature: the mean absolute value
@@ -39,7 +39,8 @@ class SeriesSummary:
         return SeriesSummary(self.usual[series], self.feature_sizes[series], means, np.arange(len(means)))
 
     def joined(self, other: "SeriesSummary", most_means: int) -> "SeriesSummary":
-        """This summary with further series added. Past `most_means`, only the largest keep their daily means."""
+        """This summary of series with `other`'s appended.
+        Only the largest series keep their daily means, so that about `most_means` values are stored at most."""
         usual, sizes = (
             np.concatenate([ours[:-1], theirs[:-1], ours[-1:]])
             for ours, theirs in ((self.usual, other.usual), (self.feature_sizes, other.feature_sizes))
@@ -89,22 +90,22 @@ class Requests:
         return Requests(self.series[keep], self.origin[keep], self.period[keep])
 
     def distinct(self) -> tuple["Requests", Ints]:
-        """The different requests in order, and each of these requests' place among them."""
+        """The unique (series, origin, period) triples, sorted, and each original one's index among them."""
         keys = self.series.astype(np.int64) << 40 | self.origin.astype(np.int64) << 20 | self.period
         _, first, places = np.unique(keys, return_index=True, return_inverse=True)
         return self[first], places
 
     def origins(self) -> tuple[Ints, Ints, Ints]:
-        """The different pairs of series and origin, and each request's place among them."""
+        """The series and the origin of each unique pair of the two, and each forecast's index among those pairs."""
         pairs, places = Requests(self.series, self.origin, self.origin).distinct()
         return pairs.series, pairs.origin, places
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """What the learners are given, with one row for each slot of each request.
+    """A base forecast and the inputs of the models that correct it, with one row for each time to forecast.
 
-    They learn the departure, `(target - base) / scale`. Where the scale is 0, the base is the forecast.
+    Those models learn the departure, `(target - base) / scale`. Where the scale is 0, the base is the forecast.
     """
 
     base: Floats
@@ -127,7 +128,8 @@ class Inputs:
         return replace(self, **{name: values[keep] for name, values in vars(self).items() if name != "names"})
 
     def rebased(self, weights: Floats) -> "Inputs":
-        """The inputs with the weighted mean of the local forecasts as their base. `weights` is row × forecast."""
+        """A copy whose base forecast is the weighted mean of the simple per-series forecasts in `local`.
+        `weights` is row × forecast."""
         shift = (self.local * weights).sum(axis=1)
         curvature = self.curvature / np.maximum(1 + self.curvature * shift, 0.1)
         return replace(
@@ -135,7 +137,7 @@ class Inputs:
         )
 
     def named(self) -> NamedColumns:
-        """Every column that the learners are given, in their order."""
+        """Every input column of the models that correct the base forecast, by name and in their order."""
         tables = ("local", "departures", "context")
         return {
             name: getattr(self, table)[:, place] for table in tables for place, name in enumerate(self.names[table])
@@ -178,7 +180,7 @@ class ForecastExamples:
 
     @property
     def weights(self) -> Floats:
-        """Each row's weight in a loss, with a mean of 1. The oldest rows count half."""
+        """Each row's weight in a loss, with a mean of 1: its relative error scale, halved for the oldest rows."""
         weights = self.inputs.weight * decay(self.period.max() - self.period, float(np.ptp(self.period)) or 1)
         return np.asarray(weights / weights.mean())
 

@@ -47,7 +47,7 @@ class _Smoothed:
 
 @dataclass(frozen=True)
 class _SeasonWindow:
-    """The periods before each origin, oldest first, up to the newest target and in units of the series' size."""
+    """The history before each forecast origin, oldest first, scaled by the series' size and seasonally decomposed."""
 
     periods: Ints  # origin × period, as are the next two
     target: Floats
@@ -77,7 +77,8 @@ class _SeasonWindow:
 
 
 def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: list[Feature]) -> Inputs:
-    """Compute the local forecasts and learners' inputs from `panel`, with the periods' features from `future`."""
+    """Compute simple per-series forecasts and the other model inputs for each requested week, month or quarter.
+    Past targets and features come from `panel`, and the forecast periods' features from `future`."""
     series, origin, at = requests.origins()
     layout, window = panel.layout, _SeasonWindow.before(panel, series, origin)
     length, cycle, past, adjusted = layout.window, layout.calendar.season, window.target, window.adjusted
@@ -197,7 +198,8 @@ def seasonal_inputs(panel: Panel, future: Panel, requests: Requests, features: l
 
 
 def _decompose(values: Floats, cycle: int) -> tuple[Floats, Floats, Floats]:
-    """Classical decomposition: the additive season by origin × phase, shrunk and as measured, and the share kept."""
+    """Estimate the additive season of each row of `values` by classical decomposition, with `cycle` periods a year.
+    Return the season shrunk for noise, the raw season, and each row's share of it that is not noise."""
     origins, length = values.shape
     half, years = cycle // 2, length // cycle
 
@@ -235,7 +237,7 @@ def _decompose(values: Floats, cycle: int) -> tuple[Floats, Floats, Floats]:
 
 
 def _slope(values: Floats, half_life: float) -> Floats:
-    """The least-squares slope, with older values weighted down."""
+    """Each row's least-squares slope over time, with weights that halve every `half_life` steps back."""
     time = np.where(np.isnan(values), np.nan, np.arange(-values.shape[1], 0, dtype=np.float32))
     weights = decay(np.arange(values.shape[1])[::-1], half_life)
     time -= nan_mean(time, 1, weights)[:, None]

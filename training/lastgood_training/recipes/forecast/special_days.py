@@ -39,7 +39,8 @@ class SpecialDays:
         return SpecialDays(*(np.concatenate([ours[:-1], theirs]) for ours, theirs in pairs))
 
     def applied(self, values: Floats, series: Ints, codes: Ints, sign: int = 1) -> Floats:
-        """`values` with the effects put in, or with a `sign` of -1 taken out. `codes` has a further, last axis."""
+        """`values` with the effects of special days, such as paydays, put in, or taken out if `sign` is -1.
+        `series` gives each value's series, and `codes` its period's calendar codes along an extra last axis."""
         total = np.zeros(np.broadcast_shapes(series.shape, codes.shape[:-1]), dtype=np.float32)
         for effect in np.flatnonzero(self.sizes.any(axis=0)):
             total += self.sizes[series, effect] * (codes == self.codes[series, effect][..., None]).any(axis=-1)
@@ -99,7 +100,8 @@ def fit_special_days(means: Floats, codes: Ints, settings: Settings) -> SpecialD
 
 
 def _t_statistics(logs: Floats, marks: Floats, settings: Settings) -> tuple[Floats, Floats]:
-    """Series × code: the marked periods' mean departure from the two weeks on either side, and its t statistic."""
+    """The effect of each kind of special day on each series' log target, and its absolute t statistic or 0 if it is too
+    rare or small. `marks` is period × kind, and effects are measured against the two weeks on either side."""
     week, length = 7 if settings.period == "day" else 1, logs.shape[1]
     padded = np.pad(logs, ((0, 0), (2 * week, 2 * week)), constant_values=np.nan)
     departures = logs - nan_mean(np.stack([padded[:, place * week :][:, :length] for place in (0, 1, 3, 4)]), 0)

@@ -13,10 +13,10 @@ REFERENCE_DAYS = 28  # Earlier years' changes are measured from so many days bef
 def yearly_changes(
     panel: Panel, requests: Requests, size: Floats, floor: Floats, capped: Ints, windows: Floats
 ) -> NamedColumns:
-    """What earlier years and the long-run level say of each request's day, as relative changes.
+    """Model inputs for each day to forecast: relative changes around it in earlier years, and in the long-run level.
 
-    The daily means come from the model up to the end of its training, and from the panel after it. The requests at the
-    places `capped` have a spike, and take the newest days from their winsorised `windows` (request × day × slot).
+    `size` and `floor` go into the changes' denominators. The requests at the places `capped` have a recent spike, and
+    take their newest days from the winsorised `windows` (request × day × time of day).
     """
     used, series = np.unique(requests.series, return_inverse=True)
     stored = panel.summary.daily_means[used]

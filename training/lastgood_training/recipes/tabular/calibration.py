@@ -35,7 +35,7 @@ class Calibration(Stored):
 
     @classmethod
     def cautious(cls, probabilities: Floats, examples: Examples) -> "Calibration":
-        """Fit a calibration without biases, whose slope changes only as far as every third of the rows agrees.
+        """Fit temperature scaling to each third of the rows, and keep the slope in their range that is nearest to 1.
 
         It suits a model that is nearly calibrated already. What only some weeks ask for is drift, and does not last.
         """

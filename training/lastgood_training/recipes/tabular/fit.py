@@ -77,7 +77,8 @@ class _Uncalibrated:
 
 
 def _examples(rows: pd.DataFrame, settings: Settings) -> tuple[TabularState, Examples, Ints | None]:
-    """The rows as numbers, and their days. Of a large table it takes a weighted sample."""
+    """Encode the rows for training, sampling a large table. Return the learned encoding, the weighted examples, and
+    each example's day number, or None if the rows have no time."""
     codes, classes = _classes(rows[settings.target]) if settings.task == "classification" else (None, [])
     target = numbers(rows[settings.target]) if codes is None else codes
     # Not every estimator takes weights, so the user's gets a uniform sample.

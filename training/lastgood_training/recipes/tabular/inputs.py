@@ -30,7 +30,7 @@ class TabularColumn(Stored):
 
     @property
     def levels(self) -> list[int]:
-        """For each of its inputs, the number of categories, or 0 for a number."""
+        """For each model input made from this column, its number of categories, or 0 if it is numeric."""
         if self.kind == "text":
             return [len(self.categories) + 1] + [0] * len(self.words)
         return {"number": [0], "date": [0, 7], "clock": [0, 0, 0, 7]}[self.kind]
@@ -72,7 +72,8 @@ def input_matrix(rows: pd.DataFrame, columns: list[TabularColumn], settings: Set
 
 
 def named_inputs(rows: pd.DataFrame, columns: list[TabularColumn], settings: Settings) -> pd.DataFrame:
-    """The table for the user's estimator: numbers and text as they are, dates as days, time of day and weekday."""
+    """The table for the user's estimator: numbers and text as they are, and the row's time as time of day and weekday.
+    A date becomes its days before the row's time or, if rows have no time, since 1970."""
     table: dict[str, Any] = {}
     for column in columns:
         if column.kind == "clock":

@@ -75,7 +75,7 @@ class Examples:
         return float(np.average(self.losses(predicted), weights=self.weights))
 
     def constant_loss(self) -> float:
-        """The loss of the base rates, or of the mean."""
+        """The loss of always predicting the class frequencies or, for a numeric target, its mean."""
         if self.classes:
             return float(entr(np.bincount(self.codes, self.weights) / self.weights.sum()).sum())
         return self.loss(np.full(len(self), self.target.mean()))
@@ -215,7 +215,7 @@ class Design(Stored):
         return cls(levels=examples.levels, center=center, scale=scale, low=low, high=high, sometimes_empty=empty)
 
     def terms(self, inputs: Floats) -> tuple[Floats, Any]:
-        """The dense terms, of which the first is the intercept, and the sparse ones."""
+        """The linear model's design matrix, split: dense (intercept, numbers, missing marks) and sparse one-hot."""
         levels = np.array(self.levels)
         values, counts = inputs[:, levels == 0], levels[levels > 0]
         standard = (np.clip(values, self.low, self.high) - self.center) / self.scale

@@ -85,7 +85,7 @@ class Validation:
 
 
 class LearnerChoice(Stored):
-    """One learner in the blend."""
+    """One learner in the `tabular` recipe's blend: its kind, its hyperparameters and its weight."""
 
     learner: str  # `linear`, or a key of TREES
     half_life_days: float | None = None  # None is no forgetting

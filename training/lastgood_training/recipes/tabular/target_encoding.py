@@ -43,7 +43,7 @@ class TargetEncoding(Stored):
         return self._replacing(inputs, encoded)
 
     def _replacing(self, inputs: Floats, encoded: list[Floats]) -> Floats:
-        """The inputs that are not encoded, and then the encoded ones."""
+        """The inputs without their target-encoded categorical columns, and with the `encoded` columns appended."""
         if not encoded:
             return inputs
         return np.concatenate([np.delete(inputs, list(self.means), axis=1), *encoded], axis=1, dtype=np.float32)
