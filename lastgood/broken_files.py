@@ -33,7 +33,7 @@ def tell_of_broken_files(home: Home, problems: Mapping[str, str]) -> None:
 
 
 def _alerts_of(home: Home, file: Path) -> Alerts:
-    """The file's channels: from the whole file if that is YAML, and otherwise from its `alerts` section alone."""
+    """Read a broken pipeline file's `alerts.notify` channels, from the whole file or else its `alerts` section."""
     if values := layers.unvalidated(home, file):
         with suppress(ValueError, TypeError, KeyError):
             return Alerts(notify=values["alerts"]["notify"])

@@ -77,12 +77,15 @@ class PipelineContext:
 
     @property
     def due_labels(self) -> "DueLabels | None":
-        """`rows` as `DueLabels` if the pipeline has a `source.label_due` or `source.default_label`, and else None."""
+        """The pipeline's rows as `DueLabels`, which knows when each label is due and fills in default labels.
+
+        None unless the pipeline has a model and a `source.label_due` or `source.default_label`.
+        """
         return cast("DueLabels", self.rows) if self._has_due_labels else None
 
     @property
     def delivered(self) -> "Dataset":
-        """`rows` without default labels."""
+        """The pipeline's published rows, without `source.default_label` filled in for the labels that are missing."""
         return getattr(self.rows, "delivered", self.rows)
 
     def rows_due_on(self, day: date) -> "Dataset":
@@ -91,7 +94,7 @@ class PipelineContext:
 
     @property
     def joined(self) -> "Joined | None":
-        """The rows as `Joined` if the pipeline has a `source.join`, and else None."""
+        """The published rows with the tables of `source.join` joined on, or None if the pipeline has no join."""
         return cast("Joined", self.delivered) if self.pipeline.source.join else None
 
     def rows_for(self, origin: date) -> "Dataset":
@@ -135,7 +138,10 @@ class PipelineContext:
         return {self.calendar.start(day): by_day[day] for day in sorted(by_day, key=by_day.__getitem__)}
 
     def spans(self, days: Collection[date], progress: Progress) -> Iterator[tuple[date, date]]:
-        """The first and last day of batches of these days that fit in memory. There is always one."""
+        """Split the days into batches whose published rows fit in memory, and yield each batch's first and last day.
+
+        Without days it yields `(date.min, date.min)`, so there is always one batch.
+        """
         rows_per_day = Published(self.store, self.pipeline).count() // max(len(self.rows.revisions()), 1)
         spans = [(batch[0], batch[-1]) for batch in batches(days, rows_per_day)] or [(date.min, date.min)]
         for done, span in enumerate(spans):

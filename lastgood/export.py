@@ -33,7 +33,10 @@ Pieces = Iterable[pd.DataFrame]
 
 
 def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Iterator[pd.DataFrame]:
-    """Yield an `export` table in pieces, in time order. There is always one, so an empty table has its header."""
+    """Yield the rows of the named `lastgood export` table as DataFrames, in time order.
+
+    There is always at least one, so that an empty table still has its header.
+    """
     if table == "data":
         yield from (ctx.rows.read(*span) for span in ctx.spans(ctx.rows.revisions(), progress))
     elif table in ("forecasts", "issues", "accuracy", "totals", "windows", "leads"):
@@ -49,7 +52,10 @@ def pieces(ctx: PipelineContext, table: str, progress: Progress = silent) -> Ite
 
 
 def selected_rows(ctx: PipelineContext, day: date | None = None) -> tuple[date | None, pd.DataFrame]:
-    """The day, by default the newest (None without a time), and the rows that `model.decision` selects, by rank."""
+    """Return a day and the predictions that `model.decision` selects on it, in order of rank.
+
+    The day is by default the newest with predictions, and is None for a pipeline without a time column.
+    """
     if not ctx.pipeline.decision:
         raise UsageError(f"{ctx.pipeline.file} has no `model.decision`, so {ctx.name} selects no rows.")
     day = (day or prediction_log.newest(ctx.store, ctx.pipeline, "day")) if ctx.pipeline.timed else None
@@ -119,7 +125,7 @@ def _as_json(frame: pd.DataFrame, *, lines: bool = False, ascii_only: bool = Fal
 
 
 def _spelled(frame: pd.DataFrame) -> pd.DataFrame:
-    """The frame with times and days as text, with their offset, and whole numbers without `.0`."""
+    """Format a frame for export: columns that are not numeric become text, and columns of whole floats integers."""
 
     def spell(column: pd.Series) -> pd.Series:
         if pd.api.types.is_float_dtype(column):

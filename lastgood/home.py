@@ -46,7 +46,7 @@ class Home:
 
     @classmethod
     def with_state(cls, folder: Path) -> "Home":
-        """The home whose `state` is this folder."""
+        """The home, and environment, that keeps its databases and artifacts in this folder: the inverse of `state`."""
         return (
             cls(folder.parents[2], folder.name) if folder.parent.match(f"{STATE}/environments") else cls(folder.parent)
         )
@@ -88,7 +88,10 @@ class Home:
 
     @property
     def database_url(self) -> str:
-        """The store's URL. Beside production's, another environment gets a SQLite file or a Postgres schema."""
+        """The store's URL: `LASTGOOD_DATABASE_URL`, or else a SQLite file in the home's state folder.
+
+        Outside production, the variable's URL is changed to name that environment's own SQLite file or Postgres schema.
+        """
         given = os.environ.get("LASTGOOD_DATABASE_URL")
         if not given or not self.environment:
             return given or f"sqlite:///{self.state / 'store.db'}"
@@ -128,7 +131,10 @@ class Home:
 
     @property
     def artifact_places(self) -> list[str]:
-        """Each path that `artifacts` has had while in use. MLflow's database may hold any of them."""
+        """Each path that the home's MLflow artifacts folder has had, as the home was moved or copied.
+
+        MLflow's database may refer to any of them.
+        """
         file = self.state / "artifacts-path"
         return file.read_text(encoding="utf-8").splitlines() if file.is_file() else []
 
@@ -184,6 +190,6 @@ class Links:
 
 
 def split_dag_id(dag_id: str) -> tuple[str, str]:
-    """The pipeline's name without its environment, and `train`, `score` or `ingest`."""
+    """Split a DAG id into the pipeline's name, without its environment, and the kind: `train`, `score` or `ingest`."""
     name, _, kind = dag_id.rpartition("_")
     return name.rpartition(".")[2], kind

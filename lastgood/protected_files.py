@@ -17,7 +17,7 @@ from lastgood.sources.delivery import READABLE
 
 
 def refuse(place: str, use: str | None) -> None:
-    """Raise if `use`, as `use_of` describes it, stands in the way of writing an output there."""
+    """Raise LastgoodError if `use` is set. It describes the input that writing an output to `place` would change."""
     if use:
         raise LastgoodError(f"Writing {place} would change {use}. Name a place that Lastgood does not read.")
 
@@ -34,7 +34,7 @@ def use_of(home: Home, file: Path, *, as_database: bool = False) -> str | None:
 
 
 def use_of_object(home: Home, address: str) -> str | None:
-    """As `use_of`, for an object in S3. A source there is one object, a pattern, a folder or the start of keys."""
+    """A description of the input that writing this S3 object would change, such as a source. None if there is none."""
     for use, path in _inputs(home):
         rest = address.removeprefix(path)
         under = rest != address and (path.endswith("/") or rest.startswith("/") or "/" not in rest)
@@ -44,7 +44,7 @@ def use_of_object(home: Home, address: str) -> str | None:
 
 
 def _inputs(home: Home, *, with_databases: bool = True) -> Iterator[tuple[str, str]]:
-    """Each file, folder or glob that is read, with its description."""
+    """Yield a description and a path for each file, folder or glob that Lastgood reads, which no output may change."""
     for name, files in pipeline_files(home).items():
         # Not validated, so that a mistake elsewhere in a pipeline file does not leave its source unprotected.
         documents = [layers.unvalidated(one, file) for one in {home, home.production} for file in files]
@@ -67,7 +67,10 @@ def _inputs(home: Home, *, with_databases: bool = True) -> Iterator[tuple[str, s
 
 
 def _sources(document: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
-    """The sections that name something to read, each with a word for it."""
+    """The sections of a pipeline file that name data to read, each after its label: `source` or `overrides`.
+
+    A join is labelled `source` too.
+    """
     source = document.get("source")
     joins = source.get("join") if isinstance(source, dict) else None
     sections = [("source", one) for one in (source, *(joins.values() if isinstance(joins, dict) else ()))]
@@ -80,7 +83,10 @@ def _sqlite_files(url: str) -> list[str]:
 
 
 def _covers(root: Path, path: str, file: Path) -> bool:
-    """Whether a listing of `path` holds the file, or would once it is written. Links are followed on both sides."""
+    """Whether `path`, a file, folder or glob under `root`, includes `file`, or would once that is written.
+
+    Symbolic links are followed on both sides.
+    """
     path = os.path.expanduser(path)  # noqa: PTH111 (Path raises for an unknown user)
     place = root / path
     if place.is_dir():

@@ -41,7 +41,7 @@ def without_secrets(text: str) -> str:
 
 
 def without_values(text: str) -> str:
-    """Mask the cells that a sentence quotes, for a file that people pass on. Names between backticks stay.
+    """Mask the quoted data values in a message, for a file that people pass on. Names between backticks stay.
 
     >>> without_values("The day's `buyer` is 'Ann Lee' in every row.")
     "The day's `buyer` is *** in every row."
@@ -50,7 +50,10 @@ def without_values(text: str) -> str:
 
 
 def remember(text: str, *, whole: bool = False) -> None:
-    """Mask this URL's password from now on, or with `whole` any other text. Those in the environment are known."""
+    """Mask a secret from now on: the password if `text` is a URL with one, or else, with `whole`, all of `text`.
+
+    Secrets in environment variables are masked without this.
+    """
     if found := _PASSWORD_IN_URL.match(text):
         _remembered.add(found[1])
     elif whole:
@@ -66,7 +69,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def known_secrets() -> list[str]:
-    """The values that are masked wherever they appear."""
+    """The passwords and tokens, from the environment or registered since, that are masked wherever they appear."""
     return sorted(filter(_is_distinctive, _passwords()))
 
 

@@ -66,7 +66,7 @@ class Replay:
 
 
 class _ReplayJob(DailyJob):
-    """The daily run on each day of a replay. The rows are all there, and only its own stages move `production`."""
+    """The daily run of a backtest. It skips ingest, reissuing and health checks, and collects the results."""
 
     def __init__(self, ctx: PipelineContext, fitter: Fitter) -> None:
         super().__init__(ctx)
@@ -109,7 +109,7 @@ def replay(
 ) -> Replay:
     """Backtest the whole loop from `first` to `last` in memory, touching no real registry, record or channel.
 
-    `model.reasons` take about a second a day, and only the replay's rows show them, so a caller may do without.
+    `with_reasons=False` skips the explanations of `model.reasons`, which take about a second for each day.
     """
     periods, calendar = _periods(ctx, first, last), ctx.calendar
     if (model := ctx.pipeline.model) and model.reasons and not with_reasons:
@@ -142,7 +142,7 @@ def replay(
 
 
 def _retrain_times(ctx: PipelineContext, first: date, last: date) -> dict[date, datetime]:
-    """By day, when a retrain starts: on the first morning, and whenever the schedule finds new targets."""
+    """The start time of each retrain of a replay, by day: on `first`, then on schedule if newer targets are due."""
     calendar, schedule = ctx.calendar, retrain_schedule(ctx.pipeline)
     starts, day = {first: calendar.run_time(first)}, first
     while True:
@@ -156,7 +156,10 @@ def _retrain_times(ctx: PipelineContext, first: date, last: date) -> dict[date, 
 
 
 def in_memory(ctx: PipelineContext, last: date) -> PipelineContext:
-    """The same pipeline with an empty store and registry, nobody to tell or ask, and the rows that `last` needs."""
+    """A sandbox copy of the context for a replay through `last`, with the rows that it needs held in memory.
+
+    It has an empty store and registry, sends no alerts and asks for no approval.
+    """
     settings = ctx.settings
     columns = [*settings.columns, *ctx.pipeline.gate.slices, *filter(None, [ctx.pipeline.source.label_due])]
     columns += [name for one in contexts(ctx).values() for name in one.settings.columns]
@@ -229,7 +232,10 @@ def fitting_ahead(ctx: PipelineContext, retrain_days: Sequence[date]) -> Iterato
 def _planned(
     ctx: PipelineContext, settings: Settings, retrain_days: Sequence[date]
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """The distinct row sets that the retrains will fit, in the order in which they will ask."""
+    """Yield the cache key and rows of each distinct fit that retrains on those days will need, in order of use.
+
+    It yields nothing if `model.candidates` compete, since the winner is not known ahead.
+    """
     seen = set()
     # Which candidate is refitted is not known ahead.
     for day in () if contexts(ctx) else retrain_days:

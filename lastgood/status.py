@@ -61,7 +61,7 @@ class Status(Displayed):
 
     @property
     def cells(self) -> list[str]:
-        """Its line among other pipelines: the name, the state, what serves, the last score and the first need."""
+        """The pipeline's row in the `status` table: name, state, serving version, last score and first open problem."""
         day, more = self.state.last_scored, len(self.state.needs) - 1
         serves = f"version {self.production}" if self.production else "no version" if self.trains else "only ingests"
         state = self.state.headline + (f" (and {more} more)" if more > 0 else "")
@@ -162,7 +162,10 @@ class Status(Displayed):
 
 
 def fleet_lines(statuses: Sequence[Status], broken: Mapping[str, str]) -> list[str]:
-    """A line for each pipeline, in columns. Those that are `broken` come first, each with the first of its reasons."""
+    """The lines of the `status` table of all pipelines, in aligned columns.
+
+    `broken` maps each invalid pipeline's name to its error. Those come first, with the error's first line.
+    """
     rows = [one.cells for one in statuses]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)] or [0]
     widths[0] = max([widths[0], *map(len, broken)])

@@ -52,7 +52,10 @@ class ValidationReport:
             self.errors += [prefix + line for line in without_secrets(str(error)).splitlines()]
 
     def has_variables(self, text: str, subject: str) -> bool:
-        """Whether the text's variables are set. If not it adds a warning, and no error, as CI seldom has secrets."""
+        """Whether the environment variables that `text` refers to are set.
+
+        If not, it adds a warning that `subject` was not checked. That is no error, since CI seldom has secrets.
+        """
         try:
             expand(text)
         except UsageError as error:
@@ -63,7 +66,7 @@ class ValidationReport:
 
 @dataclass(frozen=True)
 class _ScratchHome(Home):
-    """A home's files, with its state in another folder."""
+    """A home that reads the real pipeline files but keeps its store and other state in a throwaway folder."""
 
     folder: Path = field(kw_only=True)
 
@@ -158,7 +161,7 @@ def _check_overrides(ctx: PipelineContext, found: ValidationReport) -> None:
 
 
 def _check_candidates_columns(ctx: PipelineContext, found: ValidationReport) -> None:
-    """Add an error for each column of a candidate that the data lacks. Ingest lets those pass, for the others' sake."""
+    """Add an error for each column that one of `model.candidates` uses and the data lacks, which ingest allows."""
     assert ctx.pipeline.model is not None
     sections = ctx.pipeline.model.by_candidate()
     named = [(name, column) for name, section in sections.items() for column in section.inputs]

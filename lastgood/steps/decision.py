@@ -24,9 +24,9 @@ from lastgood_training.decision import COLUMNS, DecisionRule, positive_class
 
 
 def rule_asked(ctx: PipelineContext, holdout: pd.DataFrame | None = None) -> DecisionRule | None:
-    """The decision rule of `model.decision`, for the classes of this holdout or else of production's.
+    """Build the rule that the file's `model.decision` asks for. Its class comes from `holdout`, or production's.
 
-    None if the file has none or nothing serves. Raises UnusableRowsError if it does not say which class to act on.
+    None if the file has no rule, or there is no holdout. Raises UnusableRowsError if the class to act on is unclear.
     """
     if (section := ctx.pipeline.decision) is None:
         return None
@@ -47,7 +47,7 @@ def usable_rule(ctx: PipelineContext) -> DecisionRule | None:
 
 
 def require_usable_rule(ctx: PipelineContext) -> None:
-    """Raise LastgoodError if `model.decision` cannot be applied, once rows are predicted. An MLflow outage passes."""
+    """Raise LastgoodError if `model.decision` cannot be applied, unless MLflow is down. Call it after predicting."""
     try:
         with suppress(UnavailableError):
             rule_asked(ctx)
@@ -58,9 +58,10 @@ def require_usable_rule(ctx: PipelineContext) -> None:
 
 
 def adopt_rule(ctx: PipelineContext, among: list[str] | None = None) -> None:
-    """Record the file's rule before a run predicts, if it is new. `among` is the list of a table without a time.
+    """Record the file's `model.decision` rule if it has changed, in force from the first day that no run has predicted.
 
-    It applies from the first day with rows that no run has reached or, if there is none, from the newest list.
+    If there is no such day, it applies from the newest predicted one. For a table without a time, `among` holds the
+    hashes of the rows to select from.
     """
     rule = usable_rule(ctx)
     if rule is None or [(one.rule, one.among) for one in decisions.read(ctx.store, ctx.name)[-1:]] == [(rule, among)]:
@@ -77,7 +78,7 @@ def adopt_rule(ctx: PipelineContext, among: list[str] | None = None) -> None:
 
 @dataclass(frozen=True)
 class DecisionHistory:
-    """The rules that a pipeline has had. It is empty without `model.decision`."""
+    """The `model.decision` rules that a pipeline has had, which select and rank its predictions. Empty without one."""
 
     records: Sequence[DecisionRecord] = ()
     key: Sequence[str] = ()
@@ -92,7 +93,7 @@ class DecisionHistory:
         return cls(records, ctx.settings.key, decisions.read_delisted(ctx.store, ctx.name) if records else {})
 
     def listed(self, predictions: pd.DataFrame) -> pd.DataFrame:
-        """Of one day's predictions, those whose rows have not left its list."""
+        """One day's predictions, without those whose rows have since left the data and so cannot be selected."""
         gone = self.delisted.get(predictions[TIME].iloc[0].date()) if len(predictions) else None
         return predictions[~row_keys(predictions, self.key).isin(gone)] if gone else predictions
 
@@ -101,7 +102,11 @@ class DecisionHistory:
         return next((one for one in reversed(self.records) if one.since <= day), self.records[0]).rule
 
     def apply(self, predictions: pd.DataFrame) -> pd.DataFrame:
-        """Add `selected` and `rank` to whole lists of current predictions, if there is a rule."""
+        """Add the `selected` and `rank` of `model.decision` to predictions, if the pipeline has such a rule.
+
+        Pass all current predictions of each day, or of a table without a time, since rows are ranked against each
+        other.
+        """
         if not self.records:
             return predictions
         newest = self.records[-1]
@@ -124,7 +129,10 @@ class DecisionHistory:
 
 
 def decide_given(rule: DecisionRule | None, predictions: pd.DataFrame) -> pd.DataFrame:
-    """Rank the rows of one request among themselves. With no more rows than `top`, `selected` is left empty."""
+    """Add `selected` and `rank` to one request's predictions, ranked among themselves. Without a rule, add nothing.
+
+    `selected` is None if the rule takes the top N and the request has no more than N rows.
+    """
     if rule is None:
         return predictions
     decided = rule.apply(predictions)
@@ -132,7 +140,7 @@ def decide_given(rule: DecisionRule | None, predictions: pd.DataFrame) -> pd.Dat
 
 
 def list_sizes(ctx: PipelineContext) -> dict[date | None, int]:
-    """How many rows `top` chooses among: by day or, for a table without a time, under None."""
+    """How many rows `model.decision.top` chooses among, by day. A table without a time has one count, under None."""
     if ctx.pipeline.timed:
         return {day: rows for day, rows in ctx.rows.counts().items() if rows}
     return {None: int((~has_target(ctx.rows.read(columns=[ctx.settings.target]), ctx.settings)).sum())}

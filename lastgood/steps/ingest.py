@@ -54,8 +54,8 @@ def ingest(
 ) -> Ingested:
     """Stage, check and publish the new and changed deliveries of the source and its joins.
 
-    `rebuild` makes the table anew from what the source holds now. `read_all` makes a `:since` query fetch all.
-    With the `number` of the last ingest, it goes on with that one, and one undo takes back both.
+    `rebuild` makes the table anew from what the source holds now. `read_all` makes a `:since` query fetch every row.
+    Passing the last ingest's `number` continues that ingest, so that one undo takes back both.
     """
     with ctx.store.lock(f"ingest {ctx.name}"):
         # The lock makes the name this call's own.
@@ -108,7 +108,7 @@ def redo(ctx: PipelineContext) -> Ingested:
 
 
 def set_up(ctx: PipelineContext) -> str:
-    """Create an empty staging area, and return its name, which the other phases take."""
+    """Create an empty staging area for an ingest, and return its name, which the later phases of that ingest take."""
     staging = f"{ctx.name} {secrets.token_hex(8)}"
     with ctx.store.write() as connection:
         stagings.save_plan(connection, staging, ctx.name, None)
@@ -128,7 +128,10 @@ def stage(ctx: PipelineContext, staging: str) -> dict[str, int]:
 
 
 def halting_checks(ctx: PipelineContext, staging: str) -> list[str]:
-    """Check the staged deliveries and return the halts. `publish` must still run, to record them and pass the rest."""
+    """Check the staged deliveries, and return a message for each fault that holds one back (a halt).
+
+    `publish` must still run, to record the halts and publish the rest.
+    """
     with ctx.store.lock(f"ingest {ctx.name}"):
         plan = _judged(ctx, staging, survey(ctx), _load(ctx, staging), silent)
         _save(ctx, staging, plan)
@@ -138,7 +141,10 @@ def halting_checks(ctx: PipelineContext, staging: str) -> list[str]:
 
 
 def publish(ctx: PipelineContext, staging: str) -> Ingested:
-    """Publish what passed, in one transaction, and tell people of halts. A retry gives the same answer."""
+    """Publish the staged rows that passed their checks, in one transaction, and send notices of halted deliveries.
+
+    A retry gives the same result.
+    """
     with ctx.store.lock(f"ingest {ctx.name}"):
         found = survey(ctx)
         plan = _advance(ctx, staging, found, _load(ctx, staging), _next_ingest(ctx), silent)
@@ -170,7 +176,7 @@ def _next_ingest(ctx: PipelineContext) -> int:
 
 
 def _note_halt(ctx: PipelineContext, number: int, has_halted: bool) -> None:
-    """Record for the next undo whether the ingest with that number halted and published nothing."""
+    """Mark the publishes before ingest `number` with whether it halted, so that `ingest --undo` can warn first."""
     with ctx.store.read() as connection:
         earlier = [row for row in last_publishes(connection, ctx.pipeline.tables) if row.before.get("ingest") != number]
     if outdated := [row for row in earlier if precedes_halt(row) != has_halted]:
@@ -197,9 +203,9 @@ def _refuse_once_after_halt(ctx: PipelineContext) -> None:
 def _ingest_joins(
     ctx: PipelineContext, number: int, rebuild: bool = False, read_all: bool = False
 ) -> tuple[list[str], dict[str, int]]:
-    """Ingest each joined table. Returns their warnings, and how many rows changed in each.
+    """Ingest each table of `source.join`. Returns their warnings, and the number of changed rows by join.
 
-    Whatever goes wrong with one is a halt of its own, and its earlier rows go on serving.
+    An error in one is sent as a notice and not raised, and that table's earlier rows stay in use.
     """
     warnings: list[str] = []
     changed: dict[str, int] = {}
@@ -232,7 +238,7 @@ def _ingest_joins(
 def _reversed(
     ctx: PipelineContext, action: Literal["undo", "redo"], done: "list[Reversal]", notes: list[str]
 ) -> Ingested:
-    """Bring the failed checks and the matches up to date after an undo or a redo."""
+    """After an undo or redo, update failed-check counts, notices, predictions and match rates. Returns a summary."""
     for one in done:
         lazy.failures.count_after_undo(_of_table(ctx, one.table))
     notices.clear(ctx, "check_warning", keep=lazy.failures.still_warned(ctx))
@@ -247,7 +253,10 @@ def _reversed(
 
 
 def _update_predictions(ctx: PipelineContext, action: Literal["ingest", "undo", "redo"]) -> None:
-    """Bring the predictions of timed rows, and the lists of `model.decision`, up to date on the days changed last."""
+    """Set aside or restore stored predictions to match the rows that the last ingest, undo or redo changed.
+
+    It also updates which rows `model.decision` may select. It does nothing unless rows have a time and a key.
+    """
     if not (ctx.pipeline.model and ctx.pipeline.timed and ctx.pipeline.settings.key):
         return
     from lastgood.store.predictions import prediction_columns  # Deferred, as it needs pandas.
@@ -279,7 +288,10 @@ def _has_work(found: Survey) -> bool:
 
 
 def _judged(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, progress: Progress) -> Plan:
-    """The plan with its deliveries checked. Rows staged before another ingest or an edit of settings are restaged."""
+    """Return the ingest's plan with its deliveries checked, staging them first if there is no plan.
+
+    They are staged again if another ingest or an edit of the settings has outdated the plan.
+    """
     if plan and plan.changed is not None:
         return plan
     if not plan or plan.base != found.revision or plan.rules != found.rules:
@@ -290,7 +302,10 @@ def _judged(ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None
 def _advance(
     ctx: PipelineContext, staging: str, found: Survey, plan: Plan | None, number: int, progress: Progress
 ) -> Plan:
-    """Check and publish the staged deliveries, as part of the ingest with that number unless the plan has its own."""
+    """Stage, check and publish the deliveries, skipping what `plan` has done already, and return the plan.
+
+    The publish counts as part of ingest `number`, unless the plan has a number of its own.
+    """
     plan = _judged(ctx, staging, found, plan, part_of(progress, 0, 2))
     plan.ingest = plan.ingest or number
     if plan.changed is None and (plan.entries or plan.restamped or found.changed_settings):

@@ -14,7 +14,10 @@ NOTICE = "unmatched"
 
 
 def record(ctx: PipelineContext, kind: str, found: Sequence[Match]) -> list[Match]:
-    """Replace the matches of one kind, and start or end their notices. Returns those of every kind."""
+    """Store the share of rows matched by each join or label file (`kind`), and send or clear notices of poor matches.
+
+    Returns the stored matches of both kinds.
+    """
     stored = matches.load(ctx.store, ctx.name)
     others = [match for match in stored if match.kind != kind]
     if set(stored) != {*others, *found}:
@@ -42,7 +45,10 @@ def record_labels(ctx: PipelineContext) -> None:
 
 
 def record_joins(ctx: PipelineContext) -> list[Match]:
-    """Record the share of rows that each join matches, if rows or settings changed. Returns matches of every kind."""
+    """Record the share of rows that each join matches, measuring it again if rows or settings have changed.
+
+    Returns the stored matches of joins and of label files.
+    """
     found: list[Match] = []
     if joined := ctx.joined:
         stored = {match.basis: match for match in matches.load(ctx.store, ctx.name)}

@@ -80,13 +80,13 @@ class PipelineState:
 
     @property
     def since(self) -> datetime | None:
-        """When the version that serves took over. MLflow does not say when an alias was moved."""
+        """When the serving version took over. None if nothing serves, or no run has yet recorded its move in MLflow."""
         moves = self.serving.ledger.moves
         return moves[-1].moved_at if moves and self.serving.production and moves[-1] in self.recorded else None
 
     @property
     def recorded(self) -> list[LedgerEntry]:
-        """The ledger, without the entries that the next run will add."""
+        """The ledger's stored entries, without those for alias moves in MLflow that the next run is still to record."""
         upcoming = [move.entry for move in self.serving.outside]
         return [entry for entry in self.serving.ledger.entries if entry not in upcoming]
 
@@ -149,7 +149,10 @@ def _acknowledgement(of: Incident | Notice) -> Acknowledgement | None:
 def _of_notices(
     ctx: PipelineContext, serving: ServingState, faults: Mapping[str, tuple[str, str]] | None
 ) -> list[Need]:
-    """The needs from recorded notices, corrected by what is seen now, as a dead scheduler records and ends none."""
+    """The problems that need a person, from the stored notices, corrected by the current aliases and `faults`.
+
+    The correction matters because a dead scheduler neither records new notices nor ends old ones.
+    """
     seen = dict(faults or {})
     if (move := _production_move(serving)) and not move.entry.rejected:
         # These were found of the version that served before the move.

@@ -73,7 +73,7 @@ def predict_due(
 
 
 def why_paused(ctx: PipelineContext, loaded: LoadedVersion) -> str | None:
-    """Why nothing can be issued or scored, if the pipeline file has come to ask for another quantity."""
+    """A message if the version predicts another quantity or frequency than the pipeline file asks for, or else None."""
     mismatch = versions.mismatch(ctx, loaded)
     return mismatch and f"{mismatch} Run `lastgood train {ctx.name}`, or change the file back."
 
@@ -100,6 +100,9 @@ def _joined(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> pd.DataFr
 
 
 def newest_issue(ctx: PipelineContext, first: date) -> int | None:
-    """The id of the newest issue for any period from that one on. An issue that says the same is not stored again."""
+    """The id of the newest stored forecast for the periods from `first` through one horizon later, or None.
+
+    An unchanged forecast is not stored again, so the id changes only when the forecast does.
+    """
     issues = prediction_log.last_issues(ctx.store, ctx.pipeline, first, ctx.calendar.shift(first, ctx.calendar.horizon))
     return max((issue.id for issue in issues.values()), default=None)

@@ -58,7 +58,10 @@ def store_day(
 
 
 def predict_table(ctx: PipelineContext, loaded: LoadedVersion, cause: Cause) -> pd.DataFrame:
-    """Predict each row without a target in a table without a time, and store those that are new for this version."""
+    """Predict and return each row that has no target, in a table without a time column.
+
+    It stores the predictions that are new for this version, and records any `model.decision` rule.
+    """
     frame = predict_due(ctx, loaded, [ctx.today])
     issues = prediction_log.current(ctx.store, ctx.pipeline)
     said = current_rows(ctx, issues).reindex(columns=[HASH, "issue"])
@@ -93,7 +96,7 @@ def predict_again(ctx: PipelineContext, loaded: LoadedVersion, withdrawn: Sequen
 
 
 def restore_due(ctx: PipelineContext, loaded: LoadedVersion, day: date, withdrawn: Sequence[Issue]) -> None:
-    """Store again, under their own versions, the withdrawn predictions that were already due at the rollback."""
+    """After a rollback, restore the day's withdrawn predictions whose labels were already due, with their versions."""
     for one, batch in zip(withdrawn, prediction_columns.read(ctx.store, ctx.pipeline, withdrawn), strict=True):
         assert one.withdrawn_at
         due = ctx.rows_due_on(ctx.calendar.day_of(one.withdrawn_at)).read(day, day)
@@ -104,7 +107,7 @@ def restore_due(ctx: PipelineContext, loaded: LoadedVersion, day: date, withdraw
 
 
 def _counting(ctx: PipelineContext) -> Literal["first", "last"]:
-    """Whether the first or the last of a row's predictions is the current one."""
+    """Which of a row's repeated predictions is current: the `first` if rows have a time, and else the `last`."""
     return "first" if ctx.pipeline.timed else "last"
 
 
@@ -128,13 +131,16 @@ def current_rows(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
 
 
 def joined(batches: Sequence[Batch]) -> pd.DataFrame:
-    """The batches' rows, each with its `version`."""
+    """Concatenate batches of stored predictions into one frame, with a `version` column."""
     frames = [batch.rows.assign(version=batch.ref.version) for batch in batches if len(batch.rows)]
     return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
 
 def day_list(ctx: PipelineContext, history: DecisionHistory, batches: Sequence[Batch]) -> pd.DataFrame:
-    """The predictions that count among all of one day's batches, with `selected` and `rank` if there is a rule."""
+    """One day's predictions from all its batches: each key's first, without rows since removed from the data.
+
+    They have `selected` and `rank` if there is a `model.decision` rule.
+    """
     listed = history.listed(joined(batches).drop_duplicates(list(ctx.settings.key)))
     return history.apply(listed.reset_index(drop=True))
 
@@ -166,9 +172,10 @@ def _is_gone(ctx: PipelineContext, day: date, predictions: pd.DataFrame) -> Mask
 
 
 def delist(ctx: PipelineContext, changed: Sequence[date]) -> None:
-    """Take the rows that are not published any more off these days' lists, and put back those that have returned.
+    """Record which predicted rows of these days are no longer published, so that `model.decision` does not select them.
 
-    A list whose labels are due is not shortened, unless it is the newest. A key that moved to a later day stays.
+    Rows that return are put back. A day whose labels are due loses no rows, unless it is the newest. A key that has
+    moved to a later day stays.
     """
     key, before = ctx.settings.key, decisions.read_delisted(ctx.store, ctx.name)
     newest = prediction_log.newest(ctx.store, ctx.pipeline, "day") or date.max

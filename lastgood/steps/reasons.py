@@ -37,7 +37,7 @@ def explainer_of(ctx: PipelineContext, loaded: LoadedVersion) -> RowExplainer:
 
 
 def named_class(ctx: PipelineContext) -> str | None:
-    """The class that the pipeline file says to act on."""
+    """The class that `model.decision.positive` names, or None if it is not set."""
     return ctx.pipeline.decision.positive if ctx.pipeline.decision else None
 
 
@@ -54,7 +54,10 @@ def with_text_reasons(predictions: pd.DataFrame) -> pd.DataFrame:
 def with_reasons(
     ctx: PipelineContext, loaded: LoadedVersion, rows: pd.DataFrame, outputs: pd.DataFrame
 ) -> pd.DataFrame:
-    """The rows' outputs, with the reasons that the pipeline file asks for. Predictions go out even if those fail."""
+    """Add to `outputs` the columns of `model.reasons`, which name the features that moved each prediction most.
+
+    If the reasons cannot be worked out, it logs a warning and leaves the columns empty.
+    """
     names = reason_columns(ctx)
     if not names or outputs.empty:
         return outputs

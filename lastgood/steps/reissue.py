@@ -16,7 +16,10 @@ from lastgood.store.versions.version_records import VersionRef
 
 
 def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
-    """Have production predict again what a rollback withdrew, and what other versions' open predictions cover."""
+    """Have production redo the predictions that a rollback withdrew or another version made, if they may still change.
+
+    A LastgoodError in predicting is suppressed, and left for the daily run to report.
+    """
     if production is None:
         return
     first = date.min if ctx.pipeline.source.label_due else ctx.calendar.last_known(ctx.today)
@@ -33,7 +36,7 @@ def reissue(ctx: PipelineContext, production: VersionRef | None) -> None:
 
 
 def follow_moves(ctx: PipelineContext, used: VersionRef | None) -> None:
-    """Reissue predictions if production has moved away from `used` while they were made, outside the alias lock."""
+    """Reissue predictions if production is no longer `used`, the version that served when predicting began."""
     current = ledger.read(ctx.store, ctx.name).current
     if current != used:
         reissue(ctx, current)
@@ -56,7 +59,10 @@ def _forecasts(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issu
 
 
 def _rows(ctx: PipelineContext, loaded: LoadedVersion, stale: Sequence[Issue], issues: Sequence[Issue]) -> None:
-    """Predict again the days, or the table, whose last issue is outdated and has not been replaced."""
+    """After a move of `production`, predict again the rows of each day with a `stale` issue that is not yet replaced.
+
+    A table without a time is predicted whole.
+    """
     redone = {one.day: one.id for one in issues if one.latest and one.cause != "request"}
     for day in {one.day for one in stale if one.id >= redone.get(one.day, 0)}:
         withdrawn = [one for one in stale if one.day == day and one.withdrawn_at]

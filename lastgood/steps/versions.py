@@ -30,7 +30,10 @@ class LoadedVersion:
 
 
 def lookup(ctx: PipelineContext, version: int, run_id: str | None = None) -> VersionRef:
-    """The version of that run or, given none, whichever has that number in the registry now."""
+    """A reference to this version number and `run_id` or, without a run id, to the registry's version of that number.
+
+    Raises BrokenVersionError if the registry is asked and has none.
+    """
     ref = VersionRef(version, run_id) if run_id else ctx.registry.get(version)
     if ref is None:
         raise BrokenVersionError(f"{ctx.name}: version {version} does not load: the registry has no such version.")

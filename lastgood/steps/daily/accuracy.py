@@ -30,12 +30,12 @@ MOST_REQUESTED_ROWS = 1_000_000
 
 
 def most_periods(ctx: PipelineContext) -> int:
-    """How many periods' issues one request to the console or the server may read."""
+    """The most periods of stored forecasts that one request to the console or server may read, given their size."""
     return max(MOST_REQUESTED_ROWS // (_rows_per_issue(ctx) * ctx.calendar.horizon), 1)
 
 
 def _rows_per_issue(ctx: PipelineContext) -> int:
-    """An upper bound on the rows of one issue: the most published rows that any period has."""
+    """An upper bound on the rows of one period's forecast: the most published rows that any period has."""
     by_period = pd.Series(ctx.rows.counts(), dtype=int).groupby(ctx.calendar.start).sum()
     return int(max(by_period.tolist(), default=0)) or 1
 
@@ -47,9 +47,10 @@ def issue_rows(
     progress: Progress = silent,
     series: Collection[str] = (),
 ) -> Iterator[pd.DataFrame]:
-    """The rows of production's issues for these periods, replaced or not, in batches. There is always a first batch.
+    """Yield the forecasts that production issued for `first` to `last`, replaced ones too, beside their actuals.
 
-    `scored` marks those that count towards accuracy: one for each origin, once its period has ended with an actual.
+    There is always at least one batch. The column `scored` marks the rows that count towards accuracy: those of one
+    forecast for each origin, once the period has ended with an actual.
     """
     issues = prediction_log.history(ctx.store, ctx.pipeline, first, last)
     quantiles = {name for issue in issues for name in issue.outputs if name[0] == "q"}
@@ -70,7 +71,10 @@ def issue_rows(
 
 
 def _beside_actuals(ctx: PipelineContext, issues: Sequence[Issue], series: Collection[str]) -> pd.DataFrame:
-    """The issues' forecast rows with `final`, `actual`, `naive` and `scored`. Pass each period's issues, in order."""
+    """Read these issues' forecast rows, and add `final` (after overrides), `actual`, `naive` and `scored`.
+
+    Pass all the issues of each period, in order of period. An empty `series` means all.
+    """
     frame = read_forecast(ctx.store, ctx.pipeline, issues, series=series)
     if frame.empty:
         return frame
@@ -95,7 +99,7 @@ def _moments(frame: pd.DataFrame, by_issue: dict[int, datetime]) -> pd.Series:
 
 
 def _replaced_at(issues: Sequence[Issue]) -> dict[int, datetime]:
-    """When each issue that is not current was replaced or withdrawn. A later override gets no credit at its lead."""
+    """By issue id, the time at which each forecast that is no longer current was replaced or withdrawn."""
     ranked = sorted(issues, key=lambda one: (one.day, one.as_of, one.id))
     successors = {one.id: later.issued_at for one, later in pairwise(ranked) if later.day == one.day}
     return {
@@ -156,8 +160,10 @@ def error_sums(pieces: Iterable[pd.DataFrame]) -> pd.DataFrame:
 
 
 def accuracy(sums: pd.DataFrame, by: Sequence[str] = ("series", "lead")) -> pd.DataFrame:
-    """Compute MAE, WAPE, bias and coverage from `error_sums`, grouped by `by`. `mae` and `wape` are the median's.
-    `bias` is the mean's, and above 0 where it forecast too much."""
+    """Compute MAE, WAPE, bias and interval coverage from the result of `error_sums`, grouped by the columns `by`.
+
+    `mae` and `wape` are of the median forecast. `bias` is of the mean forecast, and positive where that was too high.
+    """
     totals = sums.groupby(list(by)).sum(numeric_only=True).astype(float)
     rows, size = totals["rows"], totals["size"].where(totals["size"] > 0)
     figures = {

@@ -72,10 +72,13 @@ class DailyRun(ABC):
     def issue(
         self, serving: Serving | None, origin: date | None, *, quiet: bool = False, cause: Cause = "daily"
     ) -> Issued:
-        """Predict what is due, and store it. `quiet` records incidents and sends nothing."""
+        """Make and store the predictions that are due, from `origin` if given. With `quiet`, no alert is sent."""
 
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
-        """Yield the `export` table `forecasts`, `totals` or `leads` in batches. There is always a first batch."""
+        """Yield the rows of the named `lastgood export` table in one or more batches.
+
+        The base class has only `forecasts`, and raises UsageError for any other name.
+        """
         ctx = self.ctx
         if name != "forecasts":
             raise UsageError(f"{ctx.name} predicts rows, so it has no {name}. Export `forecasts` for its predictions.")
@@ -86,7 +89,10 @@ class DailyRun(ABC):
     def batches(
         self, issues: Sequence[Issue], days: Collection[date] = (), progress: Progress = silent
     ) -> Iterator[tuple[list[date] | None, Sequence[Issue]]]:
-        """The issues' days, or those given, in one or more batches that fit in memory, each with its issues."""
+        """Split stored predictions into batches that fit in memory, and yield each batch's days and issues.
+
+        It covers `days` if given, and else the issues' own days. There is always at least one batch.
+        """
         days = sorted(days or {issue.day for issue in issues})
         for first, last in self.ctx.spans(days, progress):
             yield [day for day in days if first <= day <= last], [one for one in issues if first <= one.day <= last]
@@ -104,7 +110,10 @@ class DailyRun(ABC):
         return frame.assign(**{name: frame[name].convert_dtypes() for name in self.ctx.settings.key if name in frame})
 
     def score(self, serving: Serving, periods: list[date], revisions: Mapping[date, int]) -> None:
-        """Score these periods, and store their scores and findings. `revisions` were read before the rows."""
+        """Score these periods' predictions, and store the scores and findings.
+
+        `revisions` is each period's data revision, read before its rows, so that a later change gets it scored again.
+        """
         raise NotImplementedError
 
     def validate(self, period: date) -> str | None:
@@ -125,7 +134,10 @@ class DailyRun(ABC):
         raise NotImplementedError
 
     def _unaware_of(self, serving: Serving) -> Chooser:
-        """A function that gives, for a day, production or else the newest good version not trained on that day."""
+        """A function that gives a version that was not trained on a given day, or None if there is none.
+
+        It prefers the serving version, and then the newest that served and was not rolled back.
+        """
         others = cache(lambda: versions.good_versions(self.ctx, serving.ledger))
         load = cache(partial(versions.if_usable, self.ctx))
 

@@ -30,10 +30,10 @@ RETRAIN_TIME = timedelta(hours=3)
 
 
 def issues_to_score(ctx: PipelineContext, periods: Sequence[date]) -> tuple[dict[date, Issue], list[Issue]]:
-    """For each period the issue that it is scored on, and then those from its other origins, which are scored by lead.
+    """Choose the stored forecasts to score: each period's main one, and a list of those from its other origins.
 
-    That is the last one made by its deadline, the day on which its origin was due. A later one counts only if there
-    is no other, and never if its version had learned from that day.
+    The main one is the last that was issued by the day on which its origin was due. A later one counts only if there is
+    no other. None counts if its version had learned from that day.
     """
     calendar, known = ctx.calendar, version_records.by_run(ctx.store, ctx.name)
     others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
@@ -68,7 +68,10 @@ def read_window(ctx: PipelineContext, first: date, last: date, *, features: bool
 
 
 def excusing_unavailable(score: DayScore, window: Window, wanted: Mask) -> DayScore:
-    """Mark the score `not_scored` if `available` is 0 for the whole of its period. `wanted` is period × series."""
+    """Return the score as `not_scored` if the availability column is 0 for its whole period, and else unchanged.
+
+    `wanted` is a period × series mask of what is being scored.
+    """
     name, place = window.settings.available, window.place(score.day)
     if not name or not wanted[place].any() or window.available[window.days == place].any():
         return score

@@ -23,7 +23,7 @@ TOTAL_COLUMNS = ["time", "level", "series", "mean", "lower", "upper", "version",
 
 
 def totals_of(ctx: PipelineContext, issues: Sequence[Issue]) -> pd.DataFrame:
-    """Read these issues' forecasts of `model.totals`, each row with its `final` and its `issue`."""
+    """Read these issues' forecasts of `model.totals`, with the mean after overrides as `final` and the `issue` id."""
     totals = read_totals(ctx.store, ctx.pipeline, issues)
     totals["final"] = totals["mean"]
     if len(totals) and overrides.newest_id(ctx.store, ctx.name):
@@ -41,9 +41,9 @@ def current_windows(run: DailyRun) -> pd.DataFrame:
 
 
 def windows_of(run: DailyRun, origin: date, issues: Sequence[Issue]) -> pd.DataFrame:
-    """Sum these issues' forecast over each of `model.windows`, and add the source's series columns.
+    """Sum these issues' forecast over each of `model.windows`, such as 7 days, and add the source's series columns.
 
-    A version that was trained without `model.windows` has no factors for them, and gets the assumed correlation.
+    For a version trained without `model.windows`, the sums' intervals use an assumed correlation between errors.
     """
     ctx, settings = run.ctx, run.ctx.settings
     if not settings.windows:

@@ -144,7 +144,7 @@ class ForecastRun(DailyRun):
         return self._with_series_columns(frame.reindex(columns=columns))
 
     def with_source_keys(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Put the source's own series column, or columns, after `time` and `series`."""
+        """Return forecast rows with the source's own series columns, such as a store id, after `time` and `series`."""
         frame = self._with_series_columns(frame.copy())
         if (name := self.ctx.settings.series) and name.lower() not in frame:
             frame.insert(2, name, frame["series"])
@@ -165,7 +165,7 @@ class ForecastRun(DailyRun):
         }
 
     def _with_series_columns(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Insert, after `series`, the source's columns that it was joined from."""
+        """Add, in place and after `series`, the source columns whose values make up each series' name, if missing."""
         columns = self.ctx.settings.series_columns
         if set(columns) <= set(frame):
             return frame
@@ -287,9 +287,10 @@ class ForecastRun(DailyRun):
         ]
 
     def _chooser(self, serving: Serving) -> Callable[[date], LoadedVersion | None]:
-        """A function that gives an origin's version: production, or the newest good one without later data.
+        """A function that gives the version to forecast from an origin with: production, or else an earlier good one.
 
-        Failing any that saw only what was known at the time of issue, one that did not see the day of issue will do.
+        The version must not have trained on the origin. For a past origin it must not have seen targets that were then
+        unknown or, failing that, the day of issue. The function gives None if no version qualifies.
         """
         ctx, unaware_of = self.ctx, self._unaware_of(serving)
 

@@ -66,7 +66,10 @@ def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:
 
 
 def tell_of_broken_file(home: Home, pipeline: Pipeline, problem: str) -> None:
-    """Send a notice that the pipeline file is invalid, once for each edit. `pipeline` holds only its channels."""
+    """Send a notice that the pipeline file is invalid, once for each edit of the file.
+
+    `pipeline` is a stand-in that needs only its name, its file and its alert channels.
+    """
     with delivering(ctx := PipelineContext.open(home, pipeline)):
         text = f"{problem} Until the file is mended, {ctx.name} is neither forecast, scored nor retrained."
         notices.replace(ctx, "broken_file", str((home.root / pipeline.file).stat().st_mtime_ns), text)

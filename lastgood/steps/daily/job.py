@@ -26,7 +26,10 @@ from lastgood_scoring.window import HISTORY_DAYS
 
 @dataclass
 class DailyJob:
-    """One daily run, and what its stages have done. A task of the DAG makes its own, and calls only its stage."""
+    """One daily run of a pipeline, with a method for each stage and the results so far.
+
+    Under Airflow, each task makes its own instance and calls only its stage.
+    """
 
     ctx: PipelineContext
     first: date | None = None
@@ -52,7 +55,10 @@ class DailyJob:
     """A sentence on each thing that `alerts.on_incident` did."""
 
     def run(self) -> None:
-        """Run every stage. Once the scores are stored, a failure is kept in `issue_failure` or `responses`."""
+        """Run every stage of the daily run, and raise the first error, with two exceptions.
+
+        A failure to predict after scoring is kept in `issue_failure`, and one of `alerts.on_incident` in `responses`.
+        """
         self.periods()  # Refuses a wrong range before any work.
         for stage, error in run_stages(self, DAILY).items():
             if stage == "issue" and self.scores:
@@ -89,7 +95,7 @@ class DailyJob:
         self.lacks_source = bool(self.ctx.pipeline.alerts.on_incident and health.missing_source(self.ctx))
 
     def reissue(self) -> None:
-        """Replace the open predictions that a move of `production` in MLflow has outdated."""
+        """Have production replace the predictions that a move of its alias has outdated, if they may still change."""
         if self.serving:
             reissue(self.ctx, self.serving.ledger.current)
 
@@ -101,7 +107,7 @@ class DailyJob:
             )
 
     def earlier_incidents(self) -> list[DayScore]:
-        """The recent periods of an incident that this run scored besides its own, as after a correction."""
+        """The scores with status `incident` that this run gave to periods before its own, as after corrected data."""
         if not (self.scores and (began := self.scoring_began)):
             return []
         shift, first = self.ctx.calendar.shift, self.scores[0].day

@@ -18,7 +18,7 @@ LATE, NEVER_AHEAD = "features_are_missing", "features_never_come_ahead"
 
 
 def tell_of_late_features(ctx: PipelineContext, metadata: ModelMetadata, origin: date, forecast: pd.DataFrame) -> None:
-    """Start or end the notices of known-ahead features that the forecast just issued from `origin` lacked."""
+    """Send a notice for each known-ahead feature that this new forecast lacked, and clear outdated notices."""
     was_late, was_never = (notices.open_keys(ctx, kind) for kind in (LATE, NEVER_AHEAD))
     lacking, ahead = _lacking(ctx, metadata, origin, set(forecast["day"][~forecast["with_features"]]))
     ahead |= was_late
@@ -49,7 +49,10 @@ def tell_of_late_features(ctx: PipelineContext, metadata: ModelMetadata, origin:
 def _lacking(
     ctx: PipelineContext, metadata: ModelMetadata, origin: date, periods: set[date]
 ) -> tuple[dict[str, set[date]], set[str]]:
-    """The periods in which each known-ahead feature has no value, and the features that have come before a target."""
+    """Find which known-ahead features the forecast from `origin` lacks.
+
+    Returns, by feature, those of `periods` in which it has no value, and the features that do have future values.
+    """
     if not periods:
         return {}, set()
     calendar, target = ctx.calendar, ctx.settings.target

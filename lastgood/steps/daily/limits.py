@@ -26,7 +26,10 @@ _COLD_ERROR_PER_WIDTH = 0.24
 def judged(
     ctx: PipelineContext, measured: Measures, issued: Mapping[date, Issue], forecast: pd.DataFrame
 ) -> dict[date, DayScore]:
-    """A score for each measured day, with its MAE, its limit, and the status `warning` if it is over that."""
+    """A score for each measured day, with its MAE and limit, and the status `warning` if the MAE is over the limit.
+
+    The limit is `alerts.factor` times the MAE that the day's forecast was expected to stay under.
+    """
     errors, record_of = {}, cache(partial(version_records.get, ctx.store, ctx.name))
     cold_widths = _cold_widths(measured, forecast)
     for row in range(measured.series.count(None)):
@@ -43,7 +46,7 @@ def judged(
 
 
 def _cold_widths(measured: Measures, forecast: pd.DataFrame) -> Floats:
-    """For each row of `measured`, the sum of its intervals' widths if it is a cold start's, and otherwise 0."""
+    """For each row of `measured`, its summed interval widths if its series is a cold start (no history), or else 0."""
     if not forecast["cold_start"].any():
         return np.zeros(len(measured.days))
     cold = forecast[forecast["cold_start"]]
@@ -53,9 +56,10 @@ def _cold_widths(measured: Measures, forecast: pd.DataFrame) -> Floats:
 
 
 def _expected_mae(record: VersionRecord, lead: int, width: float, cold_width: float) -> float | None:
-    """The MAE that a sound day seldom passes, if its intervals have that mean width, `cold_width` from cold starts.
+    """The MAE that a normal day's forecast seldom exceeds, estimated from the mean `width` of its intervals.
 
-    Without `error_per_width`, it is the holdout's at the lead.
+    `cold_width` is the part of that width from cold-start series. If the version has no recorded error per width, the
+    result is its holdout MAE at that lead.
     """
     usual = record.mae_at(lead)
     if usual is None or record.error_per_width is None:

@@ -21,7 +21,10 @@ FIGURES = ("long_lead_excess", "long_lead_size")
 def with_long_leads(
     ctx: PipelineContext, window: Window, wanted: Mask, issues: Sequence[Issue], errors: Sequence[DayScore]
 ) -> list[DayScore]:
-    """Add the bias sums in `FIGURES` to the score of each period's longest lead, if that lead counts as long."""
+    """Return the scores in `errors`, with bias sums added to each period's score at its longest lead, if that is long.
+
+    The sums are `long_lead_excess`, of forecast mean less actual, and `long_lead_size`, of absolute actuals.
+    """
     longest = {one.day: one for one in sorted(issues, key=lambda one: one.lead) if is_long(one.lead, ctx.calendar)}
     if not longest or not errors:
         return list(errors)
@@ -33,7 +36,10 @@ def with_long_leads(
 
 
 def read_long_leads(ctx: PipelineContext, periods: Sequence[date], fresh: Sequence[DayScore]) -> dict[date, LongLead]:
-    """The bias at its longest lead of each period in `fresh`, and of the stored periods that it is judged with."""
+    """By period, the forecast's bias at its longest lead, for the bias alarm: from `fresh` and recent stored scores.
+
+    It is empty if no score in `fresh` has such a bias.
+    """
     new = {
         one.day: LongLead(one.lead, *(one.figures[name] for name in FIGURES))
         for one in fresh

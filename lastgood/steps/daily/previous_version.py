@@ -80,7 +80,7 @@ def compare(
 
 
 def about_versions(ctx: PipelineContext, book: Ledger, score: DayScore, series: Collection[str]) -> str:
-    """Sentences on whether production changed just before the day, and how the previous version would have done."""
+    """Sentences for an incident: whether production had just changed, and how the previous version would have done."""
     move = next((move for move in reversed(book.moves) if move.after.run_id == score.run_id), None)
     if move is None or move.before is None:
         return f"Version {score.version} has no previous version to compare with."

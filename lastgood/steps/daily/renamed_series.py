@@ -17,7 +17,7 @@ NOTICE = "series_were_renamed"
 
 
 def tell_of_renamed_series(ctx: PipelineContext, model: TrainedModel, origin: date, forecast: pd.DataFrame) -> None:
-    """Start or end the notice of series that the forecast just issued from `origin` left out as renamed."""
+    """Send a notice if the forecast left out series because they seem to have been renamed, and else clear it."""
     renamed = _renamed(ctx, model, origin, forecast)
     if not renamed:
         notices.clear(ctx, NOTICE)

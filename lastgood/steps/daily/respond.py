@@ -18,9 +18,9 @@ _MOST_PERIODS = 14
 
 
 def roll_back(ctx: PipelineContext, day: date) -> Response | None:
-    """Go back one version and hold, if that would have done clearly better on an open incident's rows.
+    """Roll back to the previous version and hold it, if it would have done clearly better on an open incident's rows.
 
-    `day` is that of the daily run, and says which targets are known. An incident is tried again on each of its days.
+    It acts only if `alerts.on_incident` has `rollback`. `day` is the daily run's, and says which targets are known.
     """
     waiting = list(_unanswered(ctx, "rollback"))
     serving = aliases.resolve_production(ctx) if waiting else None
@@ -44,9 +44,9 @@ def roll_back(ctx: PipelineContext, day: date) -> Response | None:
 
 
 def request_retrain(ctx: PipelineContext, *, retry: bool = False) -> Response | None:
-    """Record that a retrain is due, once for an incident. The caller starts it.
+    """Record a retrain request for the open incidents that have none, if `alerts.on_incident` asks for one.
 
-    A `retry` gets the same caller's request again, since its first try may have died before starting the retrain.
+    The caller starts the retrain. With `retry` it gets its earlier request again, in case it died before doing so.
     """
     with scoring_lock(ctx):
         if waiting := list(_unanswered(ctx, "retrain")):

@@ -73,9 +73,9 @@ def _sample(metadata: ModelMetadata, rows: pd.DataFrame, outputs: pd.DataFrame) 
 
 
 def _baseline_samples(ctx: PipelineContext, loaded: LoadedVersion, day: date) -> dict[date, tuple[int, bytes]]:
-    """The drift samples of the last six weeks or, where rows come only weekly or monthly, of enough earlier days.
+    """By day, the packed samples that `day`'s drift is measured against: six weeks' worth, or more if rows are rare.
 
-    Days that were never checked, such as those before a new pipeline's first, are sampled and stored now.
+    Days that have no stored sample, such as those before a new pipeline's first run, are sampled and stored now.
     """
     days = sorted(ctx.rows.revisions(last=day - DAY))
     first = min([day - HISTORY_DAYS * DAY, *days[-2 * FEWEST_BASELINE_DAYS :]])

@@ -44,7 +44,10 @@ class RowsOfDay:
 def check_and_score(
     ctx: PipelineContext, serving: Serving, seen: RowsOfDay, revision: int | None, *, due: bool
 ) -> tuple[DayScore, list[Finding]]:
-    """Check an ended day's drift, score it if its labels are `due`, and store both. Hold the scoring lock."""
+    """Check an ended day's drift, score it if its labels are `due`, and store and return its score and findings.
+
+    The caller must hold the scoring lock.
+    """
     day, first = seen.day, seen.day - (BASELINE_DAYS + ctx.calendar.gap) * DAY
     stored = {one.day: one for one in scores.read(ctx.store, ctx.name, first, day)}
     findings = [one for one in incidents.read_findings(ctx.store, ctx.name, first) if one.day <= day]
@@ -97,7 +100,10 @@ def check_and_score(
 def _waiting(
     ctx: PipelineContext, serving: Serving, seen: RowsOfDay, before: DayScore | None, sound: Sequence[Figures]
 ) -> DayScore:
-    """The day's score without labels: its estimated metric and limit. An estimate is kept once it has been made."""
+    """A day's score before its labels come: the metric estimated from its predictions, and the limit.
+
+    The estimate in `before`, the day's stored score, is kept if the predictions have not changed.
+    """
     metric = ctx.settings.metric_name
     score = DayScore(seen.day, "awaiting_actuals", metric=metric, scored_at=ctx.now())
     if seen.rows.empty:
@@ -131,7 +137,10 @@ def _is_between_batches(ctx: PipelineContext, day: date) -> bool:
 def _with_labels(
     ctx: PipelineContext, seen: RowsOfDay, score: DayScore, sound: Sequence[Figures]
 ) -> tuple[DayScore, pd.DataFrame | None, str]:
-    """Score the day on its labels. Returns the score, the scored rows, and a message if labels are overdue."""
+    """Score a day's predictions on its labels, if enough have come.
+
+    Returns the score, the labelled predictions (None if not scored), and a message if labels are overdue, or else "".
+    """
     day, expected = seen.day, min(len(seen.predictions), len(seen.rows))
     rows = seen.rows
     if ctx.due_labels:

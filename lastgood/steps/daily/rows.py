@@ -55,7 +55,10 @@ class RowsRun(DailyRun):
         yield None, issues
 
     def file_dates(self, changed: Sequence[Issue]) -> list[date]:
-        """The date of the whole table's one file: the day on which it was last predicted, or its selection changed."""
+        """The `{date}` of the one output file of a table without a time, as a list that is empty if nothing changed.
+
+        It is the day on which the table was last predicted or its `model.decision` selection changed.
+        """
         selected_on = [record.since for record in DecisionHistory.read(self.ctx).records]
         return [max([self.ctx.calendar.day_of(issue.issued_at), *selected_on]) for issue in changed[-1:]]
 

@@ -28,9 +28,9 @@ def score(
     again: bool = True,
     progress: Progress = silent,
 ) -> list[DayScore]:
-    """Score these consecutive periods, and return their scores. `quiet` records incidents and sends nothing.
+    """Score these consecutive periods, and any other whose rows have changed, and return the scores of these.
 
-    Without `again`, they are scored only if their rows have changed, as any other period is.
+    With `again=False` these too are scored only if they need it. `quiet` records incidents and sends nothing.
     """
     if serving is None or not periods:
         return [DayScore(period, "before_model", note=no_production(ctx)) for period in periods]

@@ -114,7 +114,7 @@ class TimedRowsRun(DailyRun):
         return frame if len(frame) else frame.astype({TIME: pd.DatetimeTZDtype("us", self.ctx.pipeline.zone)})
 
     def table(self, name: str, progress: Progress) -> Iterator[pd.DataFrame]:
-        """Yield an `export` table in batches. Here `issues` is `forecasts` with each label that is due."""
+        """Yield a `lastgood export` table in batches: `forecasts`, or `issues`, which adds due labels as `actual`."""
         for frame in super().table("forecasts" if name == "issues" else name, progress):
             yield self._with_actuals(frame) if name == "issues" else frame
 
@@ -167,7 +167,7 @@ class TimedRowsRun(DailyRun):
         return seen, new
 
     def _predict_waiting(self, serving: Serving, through: date, cause: Cause) -> list[Batch]:
-        """Predict the rows that still wait for a label on days that production learned from before any prediction."""
+        """Predict and store the rows still awaiting a label on days that production trained on and no run predicted."""
         ctx, metadata = self.ctx, serving.loaded.model.metadata
         counts = {day: rows for day, rows in ctx.rows.counts(last=through).items() if serving.loaded.record.saw(day)}
         if metadata.rows >= sum(counts.values()):

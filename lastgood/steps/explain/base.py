@@ -39,7 +39,7 @@ class Question:
     """The column that a total sums by, where its name is not enough."""
 
     def time(self, ctx: PipelineContext) -> When | None:
-        """Read `when` as an override's dates are read."""
+        """Parse the question's date or time in the pipeline's zone. None if it has none. Raises UsageError."""
         if not self.when:
             return None
         try:
@@ -118,7 +118,10 @@ def difference(one: float, other: float) -> float:
 
 
 def adding_up(value: float, base: float, contributions: dict[str, float]) -> dict[str, Any]:
-    """The fields of an `Explanation`, with an `unexplained` part if the contributions miss the issued value."""
+    """The `value`, `base`, `contributions` and `notes` of an `Explanation`, adjusted so that they add up.
+
+    Tiny contributions are folded into the base, and any gap to `value` becomes a contribution called `unexplained`.
+    """
     parts = {name: size if abs(size) > _TOLERANCE * abs(base) else 0.0 for name, size in contributions.items()}
     notes = []
     if rest := difference(value, base + sum(contributions.values())):

@@ -91,9 +91,9 @@ def current_issue(ctx: PipelineContext, day: date | None) -> Issue:
 
 
 def as_issued(ctx: PipelineContext, model: TrainedModel, issue: Issue, issued: pd.DataFrame) -> ForecastCase:
-    """Rebuild an issue's inputs for all its series, from the rows as they stood when it was issued.
+    """Rebuild the model inputs of a stored forecast, for all its series, from the rows as they stood at its issue.
 
-    The store can go back only so many publishes. So the targets and features that the issue lacked are withheld too.
+    The store keeps only so many old publishes, so targets and features that the forecast lacked are also withheld.
     """
     settings, calendar = model.metadata.settings, model.metadata.settings.calendar
     problem = ForecastProblem(settings)
@@ -137,7 +137,7 @@ def members(ctx: PipelineContext, case: ForecastCase, question: Question) -> tup
 
 
 def quickest(case: ForecastCase, issued: pd.DataFrame, output: str) -> ForecastCase:
-    """Cut the case down to its own series' rows, for speed, unless the issued value depends on the others'."""
+    """Drop other series' rows from a forecast's inputs, for speed, unless the value to explain depends on them."""
     alone = case.alone()
     if len(alone.rows) == len(case.rows) or issued["cold_start"].any():
         return case
@@ -166,7 +166,10 @@ def _previous(
     output: str,
     unexplained: float,
 ) -> Previous | None:
-    """Split the change since the previous issue among the version, actuals, features and series, in that order."""
+    """The forecast's value in the previous issue, and its change since, split by cause. None if none is comparable.
+
+    The causes are a new version, new actuals, changed features, and series that began or ended.
+    """
     before = _replaced_by(issue, prediction_log.history(ctx.store, ctx.pipeline, issue.day, issue.day))
     others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, case.settings.predicts)
     if before is None or before.run_id in others:
@@ -199,7 +202,7 @@ def _previous(
 
 
 def _replaced_by(issue: Issue, history: list[Issue]) -> Issue | None:
-    """The issue that was in force before this one. One that a rollback brought back replaces a later one."""
+    """The issue in `history` that `issue` replaced, if any. After a rollback, that can be one that was made later."""
     earlier = [one for one in history if one.id < issue.id and not one.withdrawn_at]
     rolled_back = [
         one

@@ -50,7 +50,7 @@ class _Predicted:
 
 
 def key_columns(ctx: PipelineContext) -> list[str]:
-    """The columns whose values, joined by "/", name a row. Without any, its number in `export` does."""
+    """The key columns, without the time, whose values joined by "/" name a row for `explain`. There may be none."""
     times = {TIME, *ctx.pipeline.source.time}
     return [name for name in ctx.settings.key if name not in times]
 
@@ -93,7 +93,7 @@ def explain(ctx: PipelineContext, question: Question, at_hand: LoadedVersion | N
 
 
 def _find(ctx: PipelineContext, question: Question) -> list[_Predicted]:
-    """The row's current prediction and, if it has one, the one before."""
+    """The current prediction of the row that the question names, then the one before it, if any. UsageError if none."""
     for issues, rows in by_day(ctx, question.day(ctx)):
         if len(row := rows[keys_of(ctx, rows) == question.key].tail(1)):
             [current] = [one for one in issues if one.id == row["issue"].iloc[0]]

@@ -137,11 +137,10 @@ def _changed(column: pd.Series, feature: Feature, text: str) -> pd.Series:
 def supported(
     ctx: PipelineContext, loaded: LoadedVersion, published: pd.DataFrame, given: pd.DataFrame, names: list[str]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The given rows without the changes whose effect the version cannot know, and a sentence on each doubt.
+    """Check a what-if's changes to the features `names` against training. Returns the rows to use, and warnings.
 
-    A model learns a feature's effect from its moves. Where it never moved for a series, another value only makes the
-    series pass for some other, so the change is not made. A flag such as a promotion means the same for every series,
-    so its effect carries over.
+    `given` holds the changed rows. A change is undone where the feature never varied for that series in training,
+    unless it is a flag, such as a promotion, whose effect carries over from other series.
     """
     metadata, warnings = loaded.model.metadata, []
     settings, features = metadata.settings, {one.name: one for one in metadata.parts[0].features}
@@ -201,7 +200,7 @@ def _is_within(values: np.ndarray, seen: pd.DataFrame) -> Mask:
 
 
 def _range(rows: pd.DataFrame, name: str, metadata: ModelMetadata) -> pd.DataFrame:
-    """By series, the `min` and `max` of a column in the rows that the version learned from. Text is a checksum."""
+    """By series, a column's `min` and `max` in the rows that the version learned from. Text counts as its checksum."""
     settings, calendar = metadata.settings, metadata.settings.calendar
     last = calendar.number(metadata.fit_through or metadata.last_day or date.max)
     rows = rows[is_known(rows, settings) & (periods_of(rows, settings) <= last)]

@@ -43,7 +43,10 @@ def shares_among_series(ctx: PipelineContext, first: date, last: date) -> bool:
 def apply(
     ctx: PipelineContext, forecast: pd.DataFrame, found: Sequence[Override], as_of: datetime | pd.Series | None = None
 ) -> Floats:
-    """Apply the overrides by `_rank`. Where two name the same series and time, only the later counts."""
+    """Return the forecast's means with the overrides applied: those from a file or table first, then those by hand.
+
+    Where two name the same series and time, only the one applied later counts.
+    """
     rows = ForecastRows(ctx, forecast, as_of)
     replaced: dict[Selection, Mask] = {}
     steps = []
@@ -70,9 +73,9 @@ def apply(
 
 
 def _rank(one: Override) -> tuple[object, ...]:
-    """The order of applying: the rows of a file or table, broadest first, and then the others, oldest first.
+    """A sort key for applying overrides: those from a file or table, broadest first, then the others, oldest first.
 
-    A row's rank comes from its series and times, so that the order in which rows were written or edited has no effect.
+    A file row's key comes from its series and times, so the order in which rows were written or edited has no effect.
     """
     if not one.is_from_source:
         return 1, one.id
@@ -82,13 +85,16 @@ def _rank(one: Override) -> tuple[object, ...]:
 
 
 def narrowness(own: Adjustment) -> tuple[bool, int, timedelta]:
-    """A key that grows with the number of series columns that are named, and then as the span gets shorter."""
+    """A sort key that puts broad overrides first: by how closely they name a series, then by shorter span."""
     length = own.last_time - own.first_time if own.first_time and own.last_time else own.last_day - own.first_day + DAY
     return "series" in own.series, len(own.series), -length
 
 
 def _shares(weights: Sequence[Floats], issues: Ints, times: Ints) -> Floats:
-    """Each row's share among those of its issue and time, by the first weights that are not all 0, or else evenly."""
+    """Each row's fraction of the total over the rows with its issue and time, for sharing out an override's value.
+
+    It uses the sizes in the first of `weights` that is not all 0 in that group, or else equal shares.
+    """
     steps = np.unique(times, return_inverse=True)[1]
     groups = np.unique(issues * len(times) + steps, return_inverse=True)[1]
     shares: Floats = 1 / np.bincount(groups)[groups]
@@ -118,7 +124,7 @@ class ForecastRows:
         self._selected: dict[Selection, Ints] = {(): np.arange(len(forecast))}
 
     def of(self, selection: Selection) -> Ints:
-        """The positions of the selected series' rows."""
+        """The positions of the forecast rows whose series has every (column, value) pair in `selection`."""
         if selection not in self._selected:
             places, *others = (self._by(column).get(value, np.empty(0, dtype=int)) for column, value in selection)
             for other in others:
@@ -133,8 +139,11 @@ class ForecastRows:
         return self._places[column]
 
     def covered(self, override: Override, places: Ints) -> Mask:
-        """Mark the rows at `places` within the override's times, if it was in force at their period's end or
-        `as_of`."""
+        """Mark which of the forecast rows at `places` the override applies to.
+
+        A row must lie within its times, and it must have been in force at the row's period's end, or an earlier
+        `as_of`.
+        """
         moments = self.moments[places]
         covered: Mask = self._within(override.adjustment, places) & (moments >= _micro(override.made_at))
         return covered & (moments < _micro(override.withdrawal.made_at)) if override.withdrawal else covered
@@ -162,7 +171,7 @@ def _micro(moment: datetime) -> int:
 
 
 def series_values(ctx: PipelineContext, names: Collection[str]) -> dict[str, dict[str, str]]:
-    """For `series` and each column that it was joined from, the value by series name."""
+    """Split series names into their source columns, as `{column: {name: value}}`. `series` maps each name to itself."""
     columns = ctx.settings.series_columns
     parts = {name: name.split("/") for name in names} if columns else {}
     if any(len(values) != len(columns) for values in parts.values()):  # A value holds a "/" itself.

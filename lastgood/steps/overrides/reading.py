@@ -31,7 +31,7 @@ HAS_CLOCK = re.compile(r"(?i)\d:\d\d|\dT\d|\d ?[ap]\.?m")
 
 @dataclass(frozen=True)
 class When:
-    """A cell's local time, and whether it names a time of day and not a whole day."""
+    """A date or time parsed from text, in the pipeline's zone. `is_time` is False if it names a whole day."""
 
     moment: datetime
     is_time: bool
@@ -40,7 +40,10 @@ class When:
 def read_times(
     ctx: PipelineContext, texts: list[str], time_format: str | None = None, order: str | None = None
 ) -> dict[str, When]:
-    """Parse texts as a source's times are, and leave out those that are none. Raises UnreadableError if ambiguous."""
+    """Parse dates and times as a source's are parsed, by text. Those that are not a plausible date are left out.
+
+    Raises UnreadableError if they are ambiguous, as in the order of day and month.
+    """
     distinct = Column.of(pa.array(texts, pa.string()))
     parsed = times.parse(distinct, ctx.pipeline.zone, time_format, order)
     found: dict[str, When] = {}
@@ -58,7 +61,7 @@ def _local(ctx: PipelineContext, micros: int) -> datetime:
 
 
 def column_names(ctx: PipelineContext) -> list[str]:
-    """The folded names of the columns that a row of overrides may have."""
+    """The column names that a file or table of overrides may have, normalised as headers are for matching."""
     source = ctx.pipeline.source
     return list(dict.fromkeys([*map(fold, (*source.time, *source.series_columns)), SERIES, TIME, *FIELDS]))
 
@@ -73,7 +76,10 @@ def is_subdaily(ctx: PipelineContext) -> bool:
 
 
 class KnownSeries:
-    """The published series, which tell a misspelt name from a real one. Old rows are read only if recent ones fail."""
+    """Looks up the series that an override names among the published ones, to catch misspelt names.
+
+    Old rows are read only if the recent ones have no match.
+    """
 
     def __init__(self, ctx: PipelineContext) -> None:
         self.ctx = ctx
@@ -107,7 +113,10 @@ class KnownSeries:
         return {column: values[own].get(name, "") for column, own in self.columns.items()}
 
     def selection(self, row: Mapping[str, str]) -> dict[str, str]:
-        """The row's series as `Adjustment.series`, in the published spelling. Raises UsageError if there is none."""
+        """The series that an override's row names, as values by column in their published spelling. Empty means all.
+
+        Raises UsageError if no published series matches.
+        """
         wanted = {name: row[column] for column, name in ({SERIES: SERIES} | self.columns).items() if row.get(column)}
         if wanted and not self.ctx.settings.series:
             raise UsageError(f"{self.ctx.name} has a single series, so name none")
@@ -178,7 +187,7 @@ class OverrideRows:
 
     @cached_property
     def _cleaned(self) -> Callable[[str], str]:
-        """`_one_line`, once for each distinct text, since looking for secrets would take most of a row's time."""
+        """A cached function that puts a text on one line and masks its secrets, as that is slow for every row."""
         return cache(_one_line)
 
     def span(self, row: int) -> tuple[When, When]:
@@ -192,7 +201,7 @@ class OverrideRows:
         return first, last
 
     def _refuse_unclear_midnight(self, first: When) -> None:
-        """Raise UsageError if a midnight may mean the day or its first time, as programs write one for the other."""
+        """Raise UsageError if an override at midnight could mean either the whole day or only its first time step."""
         loses_midnight = self.cells.delimiter == "" or bool(self.source and self.source.url)
         is_unclear = not self._days_with_times if first.is_time else first.moment.date() in self._days_with_times
         if is_unclear and (first.is_time or loses_midnight) and len(self._own_times) < 2:
@@ -241,7 +250,7 @@ class OverrideRows:
 
     @cached_property
     def _own_times(self) -> list[str]:
-        """Those of the source's time columns that these rows have."""
+        """The columns of `source.time` that these override rows have, by normalised name."""
         return [name for name in map(fold, self.ctx.pipeline.source.time) if name in self.cells.columns]
 
     def _first(self, row: int) -> When:

@@ -153,7 +153,7 @@ def record(
 
 
 def withdraw(ctx: PipelineContext, number: int, reason: str = "", by: str = "") -> Outcome:
-    """End an override for the periods that have not ended."""
+    """Withdraw override `number`, so that it no longer applies to current and future periods. Ended ones keep it."""
     require_forecasts(ctx)
     with locked(ctx):
         one = next((one for one in overrides.read(ctx.store, ctx.name) if one.id == number), None)
@@ -176,7 +176,7 @@ def require_open(ctx: PipelineContext, adjustment: Adjustment) -> None:
 
 
 def is_between_quantities(ctx: PipelineContext) -> bool:
-    """Whether the pipeline file asks for another quantity than production's, so that a number could mean either."""
+    """Whether the pipeline file now asks for another quantity than production predicts, as after a change of target."""
     serving = ledger.read(ctx.store, ctx.name).current
     others = version_records.runs_predicting_otherwise(ctx.store, ctx.name, ctx.settings.predicts)
     return serving is not None and serving.run_id in others
@@ -201,7 +201,7 @@ def _by_column(series: Series, known: KnownSeries) -> dict[str, Any]:
 
 
 def _forecast(ctx: PipelineContext, first: date, last: date) -> pd.DataFrame:
-    """Read the current forecast of those days, going back no further than a season, or seven periods."""
+    """Read the current forecast means of those days, from at most a season or seven periods ago, whichever is less."""
     first = max(first, ctx.calendar.shift(ctx.today, -min(ctx.calendar.season, 7)))
     return read_forecast(
         ctx.store, ctx.pipeline, prediction_log.current(ctx.store, ctx.pipeline, first, last), ["mean"]
@@ -209,7 +209,7 @@ def _forecast(ctx: PipelineContext, first: date, last: date) -> pd.DataFrame:
 
 
 def _lacks_rows(ctx: PipelineContext, forecast: pd.DataFrame, among: Sequence[Override]) -> list[Override]:
-    """The overrides that match no row and have none to wait for, as when a series has ended."""
+    """The overrides that match no row of the forecast and await no later forecast, as when their series has ended."""
     issued = set(forecast["day"].unique())
     due = [one for one in among if not _awaits_forecast(ctx, one.adjustment, issued)]
     rows = final.ForecastRows(ctx, forecast) if due and issued else None
@@ -217,7 +217,7 @@ def _lacks_rows(ctx: PipelineContext, forecast: pd.DataFrame, among: Sequence[Ov
 
 
 def _awaits_forecast(ctx: PipelineContext, adjustment: Adjustment, issued: Container[date]) -> bool:
-    """Whether its last period is still to be forecast. With `model.lead`, no run goes back for the nearest periods."""
+    """Whether an override's last period is not among the `issued` periods, and a run is still to forecast it."""
     last = ctx.calendar.start(adjustment.last_day)
     return last not in issued and last >= ctx.calendar.origin_on(ctx.today)
 
@@ -243,7 +243,7 @@ def _effect(ctx: PipelineContext, override: Override, forecast: pd.DataFrame) ->
 
 
 def after_issue(ctx: PipelineContext) -> None:
-    """Withdraw the overrides of a quantity that production does not forecast any more, and look for unused ones."""
+    """After a forecast, withdraw overrides made for a quantity that is no longer forecast, and report unused ones."""
     with locked(ctx):
         why = Withdrawal(f"The pipeline has come to forecast {ctx.settings.predicts}.", ctx.caller.name, ctx.now())
         outdated = [one for one in standing(ctx) if one.predicts != ctx.settings.predicts]

@@ -128,7 +128,10 @@ def _rows(
 def _of_this_quantity(
     ctx: PipelineContext, rows: dict[str, Override], ever: list[Override], problems: list[str]
 ) -> dict[str, Override]:
-    """The new rows, without those that were, or may have been, written for another target. `problems` gains those."""
+    """The override rows, without those that were, or may have been, written for another target than today's.
+
+    `ever` holds the overrides recorded from the file before. Messages on dropped rows are appended to `problems`.
+    """
     if rows and record.is_between_quantities(ctx):
         problems.extend(f"{place}: {record.BETWEEN_QUANTITIES}." for place in rows)
         return {}
@@ -147,7 +150,10 @@ def _of_this_quantity(
 def _one_for_each_scope(
     ctx: PipelineContext, section: OverridesSection, rows: dict[str, Override], problems: list[str]
 ) -> dict[str, Override]:
-    """The last of the rows with the same series and times. A table has no last, so `problems` gains any that differ."""
+    """Of override rows with the same series and times, keep a file's last.
+
+    A database table has no order, so its rows that disagree are all dropped, and reported in `problems` unless ended.
+    """
     if section.url:
         changes: dict[tuple[object, ...], set[tuple[float | None, float | None]]] = {}
         for one in rows.values():
@@ -161,7 +167,10 @@ def _one_for_each_scope(
 
 
 def _overruled(ctx: PipelineContext, rows: dict[str, Override], recorded: list[Override]) -> list[str]:
-    """A message for each row that an override by hand replaces, if that is no narrower and was made before the row."""
+    """A message for each row of the overrides file that has no effect because an older manual override hides it.
+
+    Only a manual override that names the same series, and is no narrower, is reported.
+    """
     by_hand: dict[frozenset[tuple[str, str]], list[Override]] = {}
     for one in recorded:
         if not (one.is_from_source or one.withdrawal) and one.adjustment.last_day >= ctx.today:
@@ -179,7 +188,7 @@ def _overruled(ctx: PipelineContext, rows: dict[str, Override], recorded: list[O
 
 
 def _hides(own: Adjustment, row: Adjustment, today: date) -> bool:
-    """Whether `own` is no narrower than the row, and shares a time with it that has not ended."""
+    """Whether the manual override `own` is no narrower than the file's `row`, and overlaps it today or later."""
     if narrowness(own) > narrowness(row):
         return False
     if own.first_time and own.last_time and row.first_time and row.last_time:
@@ -188,7 +197,7 @@ def _hides(own: Adjustment, row: Adjustment, today: date) -> bool:
 
 
 def _to_record(ctx: PipelineContext, rows: dict[str, Override], problems: list[str]) -> list[Override]:
-    """The new overrides that have not ended, broadest first. `problems` gains the others."""
+    """The overrides among `rows` that have not ended, broadest first. Each ended one adds a message to `problems`."""
     sound = {}
     for place, one in rows.items():
         if one.adjustment.last_day < ctx.today:

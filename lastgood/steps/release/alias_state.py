@@ -30,7 +30,10 @@ class OutsideMove:
 
 @dataclass(frozen=True)
 class ServingState:
-    """The ledger and the aliases as the next run will leave them. Unless `outside` has a move, they are so already."""
+    """Which versions serve and wait, and the ledger, as they will be once the next run has dealt with moves in MLflow.
+
+    If `outside` lists no such move, this is the present state.
+    """
 
     ledger: Ledger
     production: VersionRef | None
@@ -100,10 +103,10 @@ def compare(ctx: PipelineContext) -> ServingState:
 
 
 def _objection(ctx: PipelineContext, book: Ledger, target: VersionRef, *, is_decision: bool) -> str | None:
-    """Why a move in MLflow may not give this version an alias, if it may not.
+    """Why an alias that someone moved to `target` in MLflow must be put back, or None if it may stay.
 
-    A version may have one if the last word on it was yes: a person's word in the ledger, or else the gate's. One that
-    the gate left to a person may wait as the challenger, and only from there may a move decide that it serves.
+    It may stay if a person, or else the gate, last accepted the version. One that needs approval is refused only with
+    `is_decision`, which means that the move would make it production without its being the challenger.
     """
     number, record = target.version, version_records.get(ctx.store, ctx.name, target)
     insist = f"To serve it all the same, run `lastgood promote {ctx.name} {number}`."
@@ -162,7 +165,7 @@ def _moved(ctx: PipelineContext, alias: str, target: VersionRef) -> str:
 
 
 def _obstacle(ctx: PipelineContext, book: Ledger, target: VersionRef) -> str | None:
-    """Why this version could not serve, whatever its verdict."""
+    """Why the version cannot serve, whatever the gate said: it does not load, or predicts something else. Or None."""
     try:
         loaded = versions.from_registry(ctx, target)
     except BrokenVersionError as error:

@@ -48,9 +48,9 @@ def no_production(ctx: PipelineContext) -> str:
 
 
 def reconcile_alias(ctx: PipelineContext) -> ServingState:
-    """Bring the ledger and the aliases into step after a crash or a move in MLflow, without predicting anything.
+    """Bring the ledger and MLflow's aliases into step after a crash or a move in MLflow, without predicting anything.
 
-    Raises ForeignModelError. What only shows the state calls `alias_state.read_state` instead.
+    Raises ForeignModelError if the registered model is another home's. To only read, use `alias_state.read_state`.
     """
     return locked_state(ctx, _reconcile)
 
@@ -73,7 +73,10 @@ def changing(ctx: PipelineContext) -> Iterator[ServingState]:
 
 
 def move(ctx: PipelineContext, entry: LedgerEntry, expected: VersionRef | None) -> None:
-    """Move `production`, inside `changing`, to a version that was just loaded from the registry."""
+    """Move the `production` alias to `entry.after`, and record that in the ledger. Call it inside `changing`.
+
+    The version must just have loaded from the registry. Raises UnavailableError if the alias is not on `expected`.
+    """
     # A write-ahead intent: after a crash, it tells this move from an outside one.
     ledger.append(ctx.store, ctx.name, entry, pending=True)
     # MLflow has no compare-and-set. Reading again here narrows the race with an outside move to these two calls.
@@ -95,7 +98,7 @@ def resolve_production(ctx: PipelineContext) -> Serving | None:
 
 
 def load_production(ctx: PipelineContext, state: ServingState) -> Serving | None:
-    """Load the version that answers in this state, and write nothing."""
+    """Load production or, if that fails, the last good version, without recording anything. None if nothing serves."""
     state.require_alias()
     if state.outage:
         return _fall_back(ctx, state.ledger, state.outage)

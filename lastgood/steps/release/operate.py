@@ -17,7 +17,7 @@ from lastgood.store.versions.version_records import VersionRef
 
 
 class NotWaitingError(LastgoodError):
-    """There is no challenger to decide on, or not the one that was meant, or not under the facts that were shown."""
+    """An approval or rejection was refused: no challenger waits, another one does, or the form shown is out of date."""
 
 
 class SelfReviewError(NotWaitingError):
@@ -25,7 +25,10 @@ class SelfReviewError(NotWaitingError):
 
 
 def rollback(ctx: PipelineContext, to: int | None = None, reason: str = "", expected: VersionRef | None = None) -> str:
-    """Move `production` back to version `to` or the previous one, and hold it. With `expected`, only from that one."""
+    """Move `production` back to version `to`, or the previous one, and hold it there. Returns a message for the user.
+
+    If `expected` is given and is no longer production, it raises LastgoodError and moves nothing.
+    """
     with aliases.changing(ctx) as state:
         book, before = state.ledger, state.ledger.current
         if before is None:

@@ -7,7 +7,10 @@ from lastgood.store.versions.version_records import VersionRef
 
 
 def objection(ctx: PipelineContext, book: Ledger, ref: VersionRef, approver: str | None) -> str | None:
-    """Why this person may not make the version production, if they may not. MLflow does not say who moved an alias."""
+    """Why `prevent_self_review` forbids `approver` to make the version production, or None if it does not.
+
+    `approver` is None for a move in MLflow, which names nobody, and is then treated as whoever asked for the retrain.
+    """
     approval = ctx.pipeline.gate.approval
     if not (approval and approval.prevent_self_review) or ref.run_id in book.served:
         return None

@@ -41,7 +41,10 @@ class Version:
 
 
 def listed(ctx: PipelineContext, serving: ServingState) -> list[Version]:
-    """Each known version with its state, newest first. A copy that is or was in use goes by that number."""
+    """Each known model version with its state, such as serving or refused, newest first.
+
+    A version that was copied in the registry has the number under which it serves, served or waits.
+    """
     known, book = version_records.by_run(ctx.store, ctx.name), serving.ledger
     settled = _from_ledger(ctx, book) | _from_aliases(ctx, serving, known)
     in_use = {ref.run_id: ref for ref in (serving.challenger, serving.production) if ref}

@@ -39,7 +39,10 @@ def adopt(
     classes: Sequence[str] = (),
     reporter: Reporter | None = None,
 ) -> str:
-    """Make this store the registered model's only owner, and serve `uri` or else production. Returns a summary."""
+    """Make this home the only owner of the pipeline's registered model in MLflow, and return a summary for the user.
+
+    It serves the model at `uri`, which may have been trained elsewhere, or else the version that has `production`.
+    """
     name, hints = ctx.pipeline.qualified_name, Hints(trained_through, tuple(output), tuple(classes))
     with ctx.store.lock(f"train:{ctx.name}"):
         is_new = ctx.registry.why_foreign() is not None
@@ -104,7 +107,10 @@ def _prepared(ctx: PipelineContext, original: Original, hints: Hints) -> Examine
 
 
 def _trust(ctx: PipelineContext, ref: VersionRef) -> None:
-    """Load a version on the operator's word, recording its files as they are if this store has no digest of them."""
+    """Load and record a version that Lastgood trained, perhaps in another home, and raise if it cannot serve.
+
+    If this store has no digest of its files, they are trusted as they are, and their digest is stored.
+    """
     is_new = digests.get(ctx.store, ref.run_id) is None
     try:
         if is_new:
@@ -124,7 +130,10 @@ def _trust(ctx: PipelineContext, ref: VersionRef) -> None:
 def _take_over(
     ctx: PipelineContext, chosen: Sequence[Examined | VersionRef], production: VersionRef | None, reason: str
 ) -> tuple[VersionRef | None, list[str]]:
-    """Enter the versions in the ledger, own the model, and serve the last. Returns it, and any note on aliases."""
+    """Claim the registered model for this home, enter `chosen` in the ledger, and move `production` to the last.
+
+    Returns that version, or None, and a note if the `challenger` alias needs another name.
+    """
     ownership, ref, notes = Ownership(Connection(ctx.home), ctx.pipeline.qualified_name, ctx.store), None, []
     with ctx.store.lock(f"alias:{ctx.name}"):
         if ctx.registry.version_of(PRODUCTION) != production:

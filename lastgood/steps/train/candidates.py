@@ -34,14 +34,20 @@ class Measurement:
 
 
 def contexts(ctx: PipelineContext) -> dict[str, PipelineContext]:
-    """A context for each of `model.candidates`, as if it were the whole `model` section. Empty without a contest."""
+    """By name, a context for each of `model.candidates`, as if it were the whole `model` section.
+
+    It is empty if there are no candidates, or if they form an ensemble and do not compete.
+    """
     model = ctx.pipeline.model
     sections = model.by_candidate() if model and model.has_contest else {}
     return {name: replace(ctx, pipeline=ctx.pipeline.with_model(section)) for name, section in sections.items()}
 
 
 def measure(ctx: PipelineContext, name: str, day: date, fitter: Fitter) -> Measurement:
-    """Fit a candidate, whose own `ctx` this is, and measure it on the holdout. A failure is returned, not raised."""
+    """Fit one of `model.candidates` and measure it on the holdout. `ctx` is that candidate's own context.
+
+    A failure is returned in the result, except UnavailableError, which is raised.
+    """
     try:
         settings = with_code(ctx, ctx.settings)
         recipe_of(settings).check(settings)
@@ -54,7 +60,7 @@ def measure(ctx: PipelineContext, name: str, day: date, fitter: Fitter) -> Measu
 
 
 def leave(ctx: PipelineContext, retrain: str, measurement: Measurement) -> None:
-    """Keep a mapped task's result in the store for `collect`, since workers share no disk."""
+    """Save one candidate's measurement in the store for a later task of the retrain, since workers share no disk."""
     facts = json.dumps({"metrics": measurement.metrics, "failure": measurement.failure}).encode()
     holdout = b"" if measurement.holdout is None else measurement.holdout.to_parquet()
     shards.put(ctx.store, ctx.name, f"{retrain} {measurement.name}", facts + b"\n" + holdout, ctx.now())

@@ -51,7 +51,7 @@ class Examined:
 
 
 def examine(ctx: PipelineContext, original: Original, hints: Hints) -> Examined:
-    """Load the model, which runs its code, and measure it on the published rows. Nothing is recorded."""
+    """Load a model trained elsewhere, which runs its code, and measure it on the published rows. It records nothing."""
     if hints.trained_through and not ctx.pipeline.timed:
         raise UsageError(f"{ctx.pipeline.file} has no `source.time`, so leave out `--trained-through`.")
     entry = original.entry if original.entry and original.entry.name == ctx.pipeline.qualified_name else None
@@ -83,7 +83,7 @@ def examine(ctx: PipelineContext, original: Original, hints: Hints) -> Examined:
 
 
 def record(ctx: PipelineContext, client: MlflowClient, examined: Examined) -> VersionRef:
-    """Register the model if it is no version of this pipeline's, store what was found, and prove that it loads."""
+    """Record a model trained elsewhere as this pipeline's version, register it if need be, and check that it loads."""
     name, original, candidate = ctx.pipeline.qualified_name, examined.original, examined.candidate
     entry, ref = original.entry, examined.known_as
     if entry is None or entry.name != name:

@@ -63,7 +63,10 @@ def gate(ctx: PipelineContext, ref: VersionRef, fitter: Fitter = fit) -> list[Ch
 
 
 def _is_settled(ctx: PipelineContext, state: ServingState, record: VersionRecord) -> bool:
-    """Whether the gate need not judge this version. One that served and could replace production is judged again."""
+    """Whether the gate can skip this version, since no verdict would change what serves.
+
+    That is so if it is production, was rejected or rolled back, or once served and is older than production.
+    """
     book = state.ledger
     if record.run_id not in book.served:
         return record.run_id in book.turned_down
@@ -79,7 +82,10 @@ def _reason(ctx: PipelineContext, checks: list[CheckResult]) -> str:
 
 
 def decide(ctx: PipelineContext, ref: VersionRef) -> Decision:
-    """Say what `promote` would do now. A refusal is reported, and a version that must wait becomes the challenger."""
+    """Decide whether a gated version may become production, without moving that alias.
+
+    It still sends a notice of a refusal, and makes a version that must wait the challenger.
+    """
     return _settle(ctx, ref, may_move=False)
 
 

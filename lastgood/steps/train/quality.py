@@ -43,7 +43,10 @@ def _check_decision(ctx: PipelineContext, given: GateInput) -> CheckResult | Non
 
 
 def serving_model(ctx: PipelineContext, book: Ledger) -> tuple[TrainedModel | None, str]:
-    """The model that the daily run would use, if any, and a sentence if production's does not load."""
+    """The model that the gate compares with, or None, and a remark that is empty unless production's does not load.
+
+    It is production's or, if that is broken, the last good one. It is None if production predicts another quantity.
+    """
     if book.current is None:
         return None, ""
     with suppress(BrokenVersionError):
@@ -57,7 +60,10 @@ def serving_model(ctx: PipelineContext, book: Ledger) -> tuple[TrainedModel | No
 
 
 def _unless_accepted(ctx: PipelineContext, book: Ledger, check: CheckResult) -> CheckResult:
-    """Pass a suspect check if a version has served in spite of the same columns, and was not rolled back."""
+    """Turn a `suspect` gate check into a pass if its columns were already accepted, and else return it unchanged.
+
+    They were if the same check named them for versions that went on to serve and were not rolled back.
+    """
     if check.outcome != "suspect":
         return check
     earlier = (CheckResult.from_json(one) for good in versions.good_versions(ctx, book) for one in good.checks or ())

@@ -24,7 +24,7 @@ from lastgood_training.problems.forecast import ForecastProblem
 
 
 def fit_shard(ctx: PipelineContext, day: date, shard: int) -> int:
-    """Do the shard's fits for this day's retrain, and say how many there were."""
+    """Fit one shard's models for the day's retrain, save them in the store for `train`, and return their number."""
     with naming_unusable_rows(ctx):
         settings = with_code(ctx, ctx.settings)
         planned, fitter = planned_fits(training_rows(ctx, day), settings), shared_fitter(ctx, leave=True)
@@ -52,7 +52,10 @@ def joining_fitter(ctx: PipelineContext) -> Fitter:
 
 
 def forecast_shard(ctx: PipelineContext, loaded: LoadedVersion, day: date, shard: int) -> int:
-    """Forecast the shard's series for the day, for `forecast` to issue, and say how many rows that was."""
+    """Forecast one shard's series from `day`, save that in the store for the daily run, and return the number of rows.
+
+    It does nothing, and returns 0, if the version trained on that day or predicts another quantity.
+    """
     if loaded.record.saw(day) or mismatch(ctx, loaded):
         return 0
     key = shard_keys(ctx, loaded, day)[shard]

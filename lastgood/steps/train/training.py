@@ -127,7 +127,10 @@ def training_rows(ctx: PipelineContext, day: date) -> TrainingTable:
 
 
 def checked_settings(ctx: PipelineContext) -> Settings:
-    """The settings with the user's code, once the recipe has checked them. Reading the file imports no estimator."""
+    """The training settings with the text of the user's code, once the recipe has checked them.
+
+    Raises UsageError for a wrong setting, and LastgoodError for a fault in the user's code.
+    """
     try:
         settings = with_code(ctx, ctx.settings)
         recipe_of(settings).check(settings)
@@ -148,7 +151,7 @@ def fit_candidate(
 
 
 def reuse(ctx: PipelineContext, found: VersionRef | None) -> tuple[VersionRef, TrainedModel] | None:
-    """Load the version that an earlier retrain made, if it loads and the store has recorded it as proved."""
+    """Load `found`, an earlier retrain's version, and return it with its model. None if it is unrecorded or broken."""
     if found and version_records.get(ctx.store, ctx.name, found):
         with suppress(BrokenVersionError):
             return found, ctx.registry.load(found)

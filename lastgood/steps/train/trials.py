@@ -152,7 +152,10 @@ def is_as_in(base: Home, ctx: PipelineContext) -> bool:
 
 
 def _of_base(ctx: PipelineContext, base: Home) -> tuple[dict[str, PipelineContext], list[str]]:
-    """Contexts, by name, for the base's model and code on this home's rows, and a note. Empty if not comparable."""
+    """Contexts, by name, that train the `base` checkout's model and code on this home's rows, and a note for the user.
+
+    If the two cannot be compared there are no contexts, and the note says why.
+    """
     try:
         theirs = load(base, ctx.name)
     except UsageError as error:
@@ -243,7 +246,7 @@ def _attempt(ctx: PipelineContext, name: str, day: date, shared: Fitter, is_base
 
 
 def _gate(attempt: _Attempt, day: date, baseline: Candidate | None) -> Trial:
-    """Make the fit that would serve, and run the gate's checks on it."""
+    """Run the gate's checks on a trial's model, first making its final fit unless a retrain has. It records nothing."""
     ctx, name, candidate = attempt.ctx, attempt.measurement.name, attempt.held_out
     if candidate is None:
         return Trial(name, None, None, [], attempt.measurement.failure)
@@ -298,7 +301,7 @@ def _refit(attempt: _Attempt, day: date, share: float) -> float | None:
 
 
 def _with_refit_noise(change: Difference, values: Sequence[float]) -> Difference:
-    """Widen the interval by the spread of the metric's `values` over several fits of the same settings.
+    """Widen a metric difference's confidence interval by the spread of `values`, from refits of the same settings.
 
     Resampling the holdout shows only that these two fits differ, as any two fits do.
     """
