@@ -40,7 +40,8 @@ SHARE_TO_BLAME = 0.25
 def error_findings(
     record: MeasureHistory, day: date, earlier: Sequence[Finding], tolerance: float = 1.0
 ) -> list[Finding]:
-    """Judge one day's errors. It gives at most one finding for the total, and groups single series by cause."""
+    """Compare one day's forecast errors with earlier days', and return findings that open or continue an incident.
+    There is at most one for the total, and single series are grouped by cause. `tolerance` scales the thresholds."""
     day = record.calendar.start(day)
     record = record.up_to(day_number(day))
     if len(record.days) < 2 or record.days[-1] != day_number(day):
@@ -83,7 +84,8 @@ def error_findings(
 
 
 def _with_run_rule(signal: Floats, run_threshold: float) -> Floats:
-    """The absolute signal, raised where the day before was also high in the same direction."""
+    """Return the absolute anomaly scores, as day × series. Where two days in a row have the same sign, the second is
+    raised to at least the smaller of the two divided by `run_threshold`."""
     strength = np.abs(signal)
     both = np.where(signal[1:] * signal[:-1] > 0, np.minimum(strength[1:], strength[:-1]), 0)
     strength[1:] = np.maximum(strength[1:], both / run_threshold)
@@ -91,7 +93,8 @@ def _with_run_rule(signal: Floats, run_threshold: float) -> Floats:
 
 
 def _is_rebound(signal: Floats, known_faults: Mask) -> Mask:
-    """Whether the last day's error is opposite to that of a recent fault, which the model has adapted to."""
+    """For each series, whether the last day's error is opposite in sign to that of a recent fault of several days, as
+    happens when the model has adapted to the fault."""
     faults = np.where(known_faults, signal, 0)[-1 - REBOUND_DAYS : -1]
     rebound: Mask = (faults * np.sign(signal[-1]) <= -CONTINUE_THRESHOLD).sum(axis=0) >= FAULTY_DAYS_TO_REBOUND
     return rebound
@@ -130,7 +133,8 @@ def _level_stays_moved(record: MeasureHistory, column: int, level: Floats) -> bo
 
 
 def _thresholds(strength: Floats) -> Floats:
-    """Each series' threshold, corrected for multiple testing by the maximum statistic. The total's is 1."""
+    """Each series' alarm threshold for the day × series scores, raised for multiple testing by the worst series' scores
+    on earlier days. Column 0 is the total, whose threshold is 1."""
     threshold = np.ones(strength.shape[1])
     if len(threshold) > 2:
         worst = strength[:-1, 1:].max(axis=1)
@@ -142,7 +146,7 @@ def _thresholds(strength: Floats) -> Floats:
 
 
 def open_causes(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int, Cause]:
-    """The series that are in an open incident, with its cause."""
+    """Map each series in an open incident, by its column in `record` (0 is the total), to the incident's cause."""
     *before, last = map(as_date, record.days[-1 - NORMAL_PERIODS_TO_CLOSE[record.calendar.period] :])
     recent = [day for day in before if is_recent(day, last, record.calendar)]
     findings = sorted((finding for finding in earlier if finding.day in recent), key=lambda finding: finding.day)
@@ -150,7 +154,8 @@ def open_causes(record: MeasureHistory, earlier: Sequence[Finding]) -> dict[int,
 
 
 def _verdict(opening_causes: list[Cause], continuing: list[Cause], watched: Cause | None) -> tuple[Cause, bool] | None:
-    """Choose a series' cause and whether it opens an incident, from the causes over each threshold. None if sound."""
+    """Return a series' (cause, whether it opens a new incident), or None if there is nothing to report. The lists hold
+    the causes strong enough to open and to continue an incident, and `watched` is the cause of any open one."""
     if opening_causes == ["unexplained"] and continuing:
         opening_causes = continuing
     # A shifted day has zeros in odd places, and a day with an outage looks shifted.
@@ -164,7 +169,8 @@ def _verdict(opening_causes: list[Cause], continuing: list[Cause], watched: Caus
 
 
 def _attributed(record: MeasureHistory, verdicts: dict[int, tuple[Cause, bool]]) -> dict[int, tuple[Cause, bool]]:
-    """If the total alarms, keep its verdict or those of the few series that explain it, so that a fault pages once."""
+    """Drop duplicates from the alarms, (cause, opens an incident) by series, so that one fault pages once. If the total
+    (key 0) alarms, keep either its alarm or those of the few series that explain its error."""
     if 0 not in verdicts:
         return verdicts
     series = [column for column in verdicts if column]

@@ -62,7 +62,7 @@ class Arrival:
     """The short series whose shortfall is unusual for this feed."""
 
     def findings(self, watched: Collection[str], calendar: Calendar = DAILY) -> list[Finding]:
-        """The `missing_data` findings of this arrival. `watched` are the series known to be missing already."""
+        """The `missing_data` findings for this period's targets. `watched` are series already known to be missing."""
         if self.verdict != "complete":
             return [Finding(self.day, "missing_data", (), True, self.note)] if self.owed else []
         still = tuple(name for name in self.short if name in watched)
@@ -167,7 +167,8 @@ def _is_catalogue(sizes: Floats) -> bool:
 
 
 def _unusual_stops(counts: Ints, sizes: Floats, short: Mask) -> Mask:
-    """The series that have lately stopped, if they were large, or far more at once than before, like a shop's."""
+    """Mark the series that have lately stopped sending rows, if they held a large share of the target or far more
+    stopped at once than before, as when a shop's feed fails. The arguments are period × series."""
     missed = short & (counts[::-1].cumsum(axis=0)[::-1] == 0)
     stops = missed & (missed.cumsum(axis=0) == 1)
     number, levels = stops.sum(axis=1), sizes.sum(axis=0) / np.maximum((counts > 0).sum(axis=0), 1)
@@ -179,7 +180,8 @@ def _unusual_stops(counts: Ints, sizes: Floats, short: Mask) -> Mask:
 
 
 def _unusual_shortfall(short: Mask) -> Mask:
-    """The series whose shortfall is worth reporting: all, unless the feed is patchy and no worse than usual."""
+    """Mark the series to report if they lack rows, given `short`, a period × series mask of too few rows. That is all,
+    unless the feed often falls short and is no worse now: then only those that are newly short for several periods."""
     fell = (short[1:] & ~short[:-1]).sum(axis=1)
     if (
         len(fell) < 2

@@ -50,13 +50,14 @@ def is_long(lead: int, calendar: Calendar) -> bool:
 
 
 def periods_needed(calendar: Calendar) -> int:
-    """How many periods the test looks back at most."""
+    """How many periods of history the test for a lasting forecast bias reads at most."""
     block, blocks = _run(calendar.horizon + calendar.gap, calendar)
     return NOISE_RUNS * block * blocks
 
 
 def _run(steps: int, calendar: Calendar) -> tuple[int, int]:
-    """The periods in a block, and the blocks in a run, for forecasts made so many steps after the last target."""
+    """Return (periods in a block, blocks to test) for the test of lasting bias in forecasts made `steps` periods ahead.
+    A block is a week of days, or one coarser period."""
     block, (beyond, fewest) = (7, DAILY_BLOCKS) if calendar.period == "day" else (1, COARSE_BLOCKS)
     return block, max(-(-steps // block) + beyond, fewest)
 
@@ -64,7 +65,8 @@ def _run(steps: int, calendar: Calendar) -> tuple[int, int]:
 def bias_finding(
     history: Mapping[date, LongLead], day: date, known: Sequence[Finding], calendar: Calendar, tolerance: float = 1.0
 ) -> Finding | None:
-    """Test the periods up to `day` for a lasting bias at long leads. Those with a shared fault are left out."""
+    """Return a finding if the total's forecasts at long leads have been too high or too low for a run of periods up to
+    `day`. Periods with a `known` fault in the features or in all series are left out."""
     if day not in history:
         return None
     reported = {one.day for one in known if one.watch == "features" or (one.watch != "bias" and not one.subjects)}
@@ -100,16 +102,19 @@ def bias_finding(
 
 
 def _block_shares(table: Floats, block: int) -> Floats:
-    """The bias of the block that ends on each period, as a share of its actuals. NaN if over half of it is missing."""
+    """The forecast bias over each `block` consecutive periods, as a share of their actuals, or NaN if over half are
+    missing. `table` has a row of (lead, forecast less actuals, absolute actuals) for each period."""
     leads, excess, size = sliding_window_view(table, block, axis=0).transpose(1, 0, 2)
     is_known = ((leads > 0).mean(axis=1) >= MIN_MEASURED_SHARE) & size.any(axis=1)
     return np.asarray(excess.sum(axis=1) / np.where(is_known, size.sum(axis=1), np.nan))
 
 
 def _standard_error(shares: Floats, steps: int, block: int, length: int) -> float:
-    """The standard error of the run's bias if the actuals are a random walk, whose step the blocks' changes give.
+    """The standard error of the mean bias, over `length` periods, of forecasts made `steps` ahead.
 
-    Putting part of them down to noise found more biases in noisy totals, and raised more false alarms.
+    It takes the actuals for a random walk, whose step it estimates from the changes in `shares`, the relative bias of
+    each `block` periods. Putting part of them down to noise found more biases in noisy totals, and raised more false
+    alarms.
     """
 
     def variance(weights: Floats) -> float:

@@ -62,7 +62,7 @@ def frozen_value(seen: DayAndBaseline) -> ColumnFault | None:
 
 
 def repeats_beyond_chance(earlier: Floats, periods: int) -> bool:
-    """Whether a value that had these `earlier` means is unlikely to stay the same for so many periods."""
+    """Whether a feature with these `earlier` means by period is unlikely to stay constant for so many `periods`."""
     repeats = ((np.diff(earlier) == 0).sum() + 0.5) / max(len(earlier), 1)
     return bool(repeats < MOST_USUAL_REPEATS and repeats ** (periods - 1) < CHANCE_OF_REPEATS)
 
@@ -163,7 +163,8 @@ def distribution_shift(seen: DayAndBaseline) -> Shift:
 
 
 def first_fault(seen: DayAndBaseline, checks: tuple[ColumnCheck, ...]) -> ColumnFault | None:
-    """The first fault found: empty cells and then, if the day and its baseline have values, those of `checks`."""
+    """Return the first fault in a column on the day judged, as (cause, evidence), or None. It tests for empty cells and
+    then, if the day and its baseline have values, runs `checks` in order."""
     if fault := empty_cells(seen):
         return fault
     return next(filter(None, (check(seen) for check in checks)), None) if has_values(seen) else None
@@ -174,12 +175,13 @@ def has_values(seen: DayAndBaseline) -> bool:
 
 
 def _settled(seen: DayAndBaseline) -> slice:
-    """The days that have enough days before them to be compared with."""
+    """A slice of a column's days that skips the first few, which have too few days before them to be compared with."""
     return slice(min(FEWEST_BASELINE_DAYS, seen.last // 2), None)
 
 
 def _jump(counts: Floats, rows: Floats) -> tuple[float, float] | None:
-    """The last day's share and the usual one, if a binomial likelihood ratio test finds it far higher. Else None."""
+    """Return the last day's share `counts` / `rows` and the earlier days' share, if the last is far above every earlier
+    day's, and significantly so by a binomial likelihood ratio test. Else None."""
     shares = ratio(counts, rows)
     share, usual = float(shares[-1]), (counts[:-1].sum() + 0.5) / (rows[:-1].sum() + 1)
     if not share > np.nanmax(shares[:-1], initial=0) + MIN_SHARE_JUMP or share <= usual:

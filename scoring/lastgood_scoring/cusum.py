@@ -128,7 +128,8 @@ def _expected(actual: Floats, predicted: Floats) -> Floats:
 
 
 def _level_llrs(actual: Floats, expected: Floats) -> dict[int, Floats]:
-    """The negative binomial LLRs of a fall and of a rise. The variance is `unit` × mean + mean² / `shape`."""
+    """The negative binomial log-likelihood ratios, as day × series, of a fall (key -1) and of a rise (key 1) in level,
+    against the `expected` totals."""
     size = nan_mean(actual[:-WINDOW], axis=0)
     # A target that is no count has next to no counting noise, which leaves a gamma distribution.
     unit = np.where(are_counts(actual[:-WINDOW]), 1, 1e-6 * size)
@@ -149,9 +150,9 @@ def _level_llrs(actual: Floats, expected: Floats) -> dict[int, Floats]:
 
 
 def _calibrated(llr: Floats) -> Floats:
-    """Scale down the LLRs of a time shift for series whose pattern often moves. A sound LLR is seldom over 1.
+    """Scale down day × series log-likelihood ratios of a time shift for the series whose ratios are often over 1.
 
-    A day on which most series look shifted is for their total to answer for, and counts against none.
+    On a day when most series look shifted, the ratios are capped at 0, since the total's alarm covers that.
     """
     past = llr[:-WINDOW]
     enough = (~np.isnan(past)).sum(axis=0) >= MIN_BASELINE

@@ -74,7 +74,7 @@ def missing_rows(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
 
 
 def unusual_errors(seen: Observations, known: Sequence[Finding]) -> list[Finding]:
-    """Judges the errors, except on days that a fault in the features already explains."""
+    """Return findings of unusual forecast errors on the scored days, except days with a known fault in the features."""
     explained = {finding.day for finding in known if finding.watch == "features"}
     found: list[Finding] = []
     for day in sorted(set(seen.scored) - explained):
@@ -83,7 +83,7 @@ def unusual_errors(seen: Observations, known: Sequence[Finding]) -> list[Finding
 
 
 def judge_errors(history: MeasureHistory, day: date, known: Sequence[Finding], tolerance: float = 1.0) -> list[Finding]:
-    """Find one day's error findings: by the one-day rules, and then by CUSUM for the series that those leave."""
+    """Return the findings about one day's forecast errors: by single-day thresholds, then by CUSUM for other series."""
     found = error_findings(history, day, known, tolerance)
     return found + cusum_findings(history, day, [*known, *found], tolerance)
 

@@ -42,7 +42,7 @@ def supersedes(cause: Cause, other: Cause) -> bool:
 
 
 def is_recent(earlier: date, day: date, calendar: Calendar) -> bool:
-    """Whether the two are near enough to belong to one episode."""
+    """Whether a finding on `earlier` is few enough periods before `day` for both to belong to one incident."""
     return calendar.number(day) - calendar.number(earlier) <= LONGEST_GAP[calendar.period]
 
 

@@ -89,12 +89,14 @@ def estimated_figures(
 
 
 def loss_of(metric: str, value: float) -> float:
-    """The scale for changes in a metric: an error's own value, or a score's distance from the nearer of 0 and 1."""
+    """The scale against which a change in a metric is judged: the value of an error such as MAE or, for a score such as
+    accuracy, its distance from the nearer of 0 and 1."""
     return min(1 - value, value) if METRICS[metric].higher_is_better else value
 
 
 def _miscalibration(metric: str, estimate: Estimate, earlier: Sequence[Figures]) -> float:
-    """What must be added to the sampling noise, as a standard deviation, for the band to hold 90% of earlier days."""
+    """The standard deviation to add to the sampling noise of a metric that is estimated without labels, so that its 90%
+    band would have held the realised value on 90% of the `earlier` days."""
     names = metric, f"estimated_{metric}", f"{metric}_standard_error"
     known = np.array([[day[name] for name in names] for day in earlier if all(name in day for name in names)])
     prior = PRIOR_MISCALIBRATION * loss_of(metric, estimate.value) * max(1 - len(known) / DAYS_TO_LEARN_BAND, 0)

@@ -15,7 +15,8 @@ _CHECK_THE_CLOCK = "Check the source's clock and time zone."
 
 
 def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, second_day: bool) -> str:
-    """Write the sentences of a one-day error finding, with the figures of the first and worst of `columns`."""
+    """Write the message for unusual forecast errors on the record's last day. `columns` are the series concerned, worst
+    first, and the figures are the first one's. With `second_day`, it says that this is the second running."""
     column = columns[0]
     who = "" if len(record.names) == 1 else " across all series"
     if column:
@@ -27,7 +28,8 @@ def evidence(record: MeasureHistory, cause: Cause, columns: Sequence[int], *, se
 
 
 def level_run(record: MeasureHistory, columns: Sequence[int], expected: Floats) -> str:
-    """Write the evidence for a level that was off for days. `expected` are the worst series' totals on them."""
+    """Write the message for series whose actuals were too high or low for days. `columns` are those series, worst
+    first, and `expected` holds the first one's expected total on each of those days."""
     totals = (record["actual"][:, columns[0]] * record["rows"][:, columns[0]])[-len(expected) :]
     known = ~np.isnan(totals + expected)
     actual, due = totals[known].sum(), expected[known].sum()

@@ -78,7 +78,8 @@ def flipped_labels(labelled: pd.DataFrame, day: date, earlier: Sequence[Figures]
 
 
 def _is_reversed(auc: float, positives: int, rows: int, earlier: Sequence[Figures]) -> bool:
-    """Whether two of three hold: the ROC AUC is low, significantly under chance, and the usual one's mirror image."""
+    """Whether a ROC AUC suggests flipped labels. Two of three must hold: it is low, it is significantly under 0.5, and
+    it is much nearer to 1 minus the earlier days' usual value than to that value."""
     error = np.sqrt((rows + 1) / (12 * positives * (rows - positives)))  # As in the Mann-Whitney test.
     usual = np.array([figures["roc_auc"] for figures in earlier if "roc_auc" in figures])
     gain = 0.0

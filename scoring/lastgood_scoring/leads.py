@@ -25,7 +25,8 @@ def beside_actuals(window: Window, forecasts: pd.DataFrame, wanted: Mask) -> pd.
 def errors_by_issue(
     window: Window, forecasts: pd.DataFrame, wanted: Mask, scale: pd.Series
 ) -> dict[int, dict[str, float]]:
-    """`mae`, `rows`, `covered` and the pipeline's metric for each `issue`. `scale` is each series' for MASE."""
+    """Score each issued forecast (`issue`) against the actuals: `mae`, `rows`, rows `covered` by the interval, and the
+    pipeline's metric. `wanted` masks period × series, and `scale` is each series' denominator for MASE."""
     both = beside_actuals(window, forecasts, wanted)
     both["error"], both["inside"] = (
         (both["actual"] - both["prediction"]).abs(),

@@ -163,7 +163,8 @@ def _summaries(matched: Matched, groups: Ints, count: int, grid: Grid) -> Floats
 
 
 def _timing(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Floats]:
-    """Return each day's misfit of shape, its best shift in slots and that shift's gain, by cross-correlation."""
+    """Cross-correlate actuals and forecasts, given as day × time of day. Return for each day how badly their shapes
+    match, the non-zero shift in time steps that fits best, and the log of how many times better it fits than none."""
     slots = actual.shape[1]
     if slots < MIN_SLOTS_FOR_SHAPE:
         return np.full(len(actual), np.nan), np.zeros(len(actual), dtype=int), np.full(len(actual), np.nan)
@@ -209,7 +210,8 @@ def _standardised(values: Floats) -> Floats:
 
 
 def _outage(actual: Floats, prediction: Floats) -> tuple[Floats, Ints, Ints]:
-    """The run of zeros that covers most of the forecast: its share of the forecast, and its first and last slot."""
+    """For each day, find the run of zero actuals that covers most of the forecast. Return its share of the day's
+    forecast, and its first and last time step. The arguments are day × time of day."""
     size = fill_nan(np.abs(prediction), 0)
     nonzero = np.abs(actual) > ZERO_SHARE * size
     lost = np.where(nonzero, 0, size).cumsum(axis=1)

@@ -59,7 +59,8 @@ class _Fall:
 
 
 def limit_of(metric: str, holdout: float, factor: float, standard_error: float = 0) -> float:
-    """The value beyond which a day is a warning: `factor` times the holdout's loss, or more if the day is small."""
+    """The metric's value beyond which a day gets a warning: the `holdout` value worsened by `factor` - 1 times its size
+    (for a score, its distance from the nearer of 0 and 1), or by two standard errors if that is more."""
     allowed = max((factor - 1) * loss_of(metric, holdout), WARNING_STANDARD_ERRORS * standard_error)
     return max(holdout - allowed, 0) if METRICS[metric].higher_is_better else holdout + allowed
 
@@ -96,7 +97,8 @@ def realised_findings(history: MetricHistory, day: date, earlier: Sequence[Findi
 
 
 def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Finding], watch: Watch) -> _Fall | None:
-    """The metric's clearest fall beyond the threshold in a window that ends on the day. Faulty days are left out."""
+    """The clearest significant worsening of the figure `name`, a realised or estimated metric, in a span that ends on
+    `day`, or None. Days with faulty data are left out. A recent finding of the detector `watch` lowers the bar."""
     metric = history.metric
     faulty = {one.day for one in earlier if one.cause in DATA_FAULTS}
     unusual = {one.day for one in earlier if one.watch == watch}
@@ -129,7 +131,8 @@ def _fall(history: MetricHistory, name: str, day: date, earlier: Sequence[Findin
 
 
 def _baseline(history: MetricHistory, name: str, days: list[date]) -> tuple[float, float, float]:
-    """The usual value, the variance between days that sampling does not explain, and the variance of that value."""
+    """Return a metric's usual value on these days, its variance between days beyond sampling noise, and the variance of
+    that usual value. With few days, the holdout's value fills in."""
     prior_share = max(1 - len(days) / FULL_BASELINE, 0)
     prior = prior_share * (PRIOR_NOISE * loss_of(history.metric, history.holdout)) ** 2
     if not days:
@@ -142,7 +145,7 @@ def _baseline(history: MetricHistory, name: str, days: list[date]) -> tuple[floa
 
 
 def _arrays(history: MetricHistory, name: str, days: list[date]) -> tuple[Floats, Floats, Floats]:
-    """The days' values, their weights, which add up to 1, and their standard errors."""
+    """Return the figure `name` on each of these days, weights by number of rows that sum to 1, and standard errors."""
     figures = [history.days[day] for day in days]
     predicted = np.array([one["predicted"] for one in figures])
     rows = np.array([one["rows"] for one in figures]) if name == history.metric else predicted

@@ -18,7 +18,7 @@ BASELINE_DAYS = 91  # periods
 
 @dataclass(frozen=True)
 class MeasureHistory:
-    """Measures as arrays of day × series, for the days that have any. The first series is all of them together."""
+    """A forecast's daily error statistics, each as a day × series array. Column 0 is all series together."""
 
     days: Ints
     names: list[str]
@@ -57,7 +57,7 @@ class MeasureHistory:
         return marked
 
     def up_to(self, day: int) -> "MeasureHistory":
-        """The history cut to that day and at most `BASELINE_DAYS` measured days before it."""
+        """The history cut to the day number `day` and, as its baseline, at most 91 measured periods before it."""
         end = int(np.searchsorted(self.days, day, side="right"))
         recent = slice(max(end - BASELINE_DAYS - 1, 0), end)
         return MeasureHistory(self.days[recent], self.names, self.values[:, recent], self.calendar)

@@ -83,7 +83,7 @@ class SampledColumn:
 
 @dataclass(frozen=True)
 class DayAndBaseline:
-    """One column on the day that is judged and on the baseline days before it. The day judged has the last place."""
+    """One column's values on the day checked for drift, which comes last, and on the baseline days before it."""
 
     column: SampledColumn
     all_values: Floats
@@ -92,7 +92,8 @@ class DayAndBaseline:
 
     @classmethod
     def of(cls, column: SampledColumn, days: Ints, day: int, baseline: Mask) -> "DayAndBaseline | None":
-        """Split a column into the day and its baseline, or None if either has too little. `days` must be sorted."""
+        """Split a column into `day` and its baseline days, or return None if either has too little. `days` gives each
+        row's day, sorted. A day with few rows is pooled with the days just before it."""
         recent = days[(days <= day) & (days > day - MOST_POOLED_DAYS)]
         if not len(recent) or recent[-1] != day:
             return None
@@ -147,5 +148,5 @@ class DayAndBaseline:
         return bool(len(varied) <= MOST_VARIED_DAYS * len(np.unique(places[1:][same_day])))
 
     def by_day(self, weights: Floats | Mask) -> Floats:
-        """Each day's sum of a figure that is given for each of `values`."""
+        """Sum `weights`, one for each non-empty value of the column, by day. The day being checked comes last."""
         return np.bincount(self.places, weights, minlength=self.last + 1).astype(float)

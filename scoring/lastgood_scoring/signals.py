@@ -45,7 +45,8 @@ SIGNED_PADDING = 2
 
 
 def signals(record: MeasureHistory) -> dict[Cause, Floats]:
-    """Each cause's anomaly scores as day × series, by precedence: an outage or shift also moves the level."""
+    """Score how unusual each day's forecast errors are, as day × series for each possible cause, with ±1 as the alarm
+    threshold. Causes come in order of precedence, since an outage or a time shift also moves the level."""
     history = (~np.isnan(record["mae"][:-1])).sum(axis=0)
     enough = min(MIN_BASELINE, record.calendar.season)  # A year of quarters will do.
     inflation = np.where(
@@ -96,7 +97,8 @@ def _log_ratio(record: MeasureHistory) -> Floats:
 
 
 def _shift(record: MeasureHistory, counts: Mask) -> Floats:
-    """The gain in fit from shifting the forecast, signed by direction. Noisy shapes need a larger gain."""
+    """The anomaly score for a time shift, as day × series: how much better the forecast fits when moved, over the gain
+    that the series' noise allows. It is positive if the actuals came late."""
     gain, shape = record["shift_gain"], record["shape"]
     allowed = (
         MIN_SHIFT_GAIN
@@ -110,7 +112,8 @@ def _shift(record: MeasureHistory, counts: Mask) -> Floats:
 
 
 def _outage(record: MeasureHistory, counts: Mask) -> Floats:
-    """The share of the forecast that fell in a run of zeros, discounted on days forecast to be quiet or closed."""
+    """The anomaly score for an outage, as day × series: the share of the forecast that fell in a run of zero actuals,
+    over the share that is allowed. It is discounted on days forecast to be quiet or closed."""
     size = np.abs(record["predicted"])
     share = record["outage"] * np.minimum(ratio(size, nan_quantile(size[:-1], 0.5)), 1)
     lost = record["outage"] * size
@@ -145,7 +148,7 @@ def _poisson_cap(record: MeasureHistory, counts: Mask, miss: Floats, expected: F
 
 
 def _width(record: MeasureHistory) -> Floats:
-    """The interval's width as day × series, capped at the baseline's `WIDTH_QUANTILE`."""
+    """The mean prediction interval width as day × series, capped at each series' 95th percentile on earlier days."""
     width: Floats = np.minimum(record["width"], nan_quantile(record["width"][:-1], WIDTH_QUANTILE)) + _epsilon(record)
     return width
 

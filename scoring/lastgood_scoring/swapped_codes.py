@@ -28,7 +28,8 @@ LOW_QUANTILE = 0.1
 def swapped_codes(
     columns: Sequence[SampledColumn], suspects: Collection[str], days: Ints, today: Mask, baseline: Mask
 ) -> tuple[str, str] | None:
-    """Find the feature among `suspects` in which two codes most clearly changed places today, and the evidence."""
+    """Find the feature among `suspects` in which two categories most clearly swapped meanings today, judged by their
+    relation to the other features. Return (its name, the evidence in words), or None."""
     before = np.flatnonzero(baseline)
     rows = np.append(before[:: 1 + len(before) // MOST_BASELINE_ROWS], np.flatnonzero(today))
     places, is_today = np.unique(days[rows], return_inverse=True)[1], today[rows]
@@ -60,7 +61,8 @@ def swapped_codes(
 
 
 def _encoded(column: SampledColumn, values: Floats, fitted: Mask) -> tuple[Floats, Floats]:
-    """Indicators of the commonest codes, with those codes; or, for a continuous number, its rank."""
+    """Encode a feature for regression, as learned on the `fitted` rows. Return (one-hot columns, their categories) for
+    the commonest categories or, for a continuous number, (its percentile ranks, an empty array)."""
     distinct, counts = np.unique(values[fitted & ~np.isnan(values)], return_counts=True)
     if column.categories is None and len(distinct) > MOST_CODES:
         ranks = np.interp(values, distinct, counts.cumsum() / counts.sum())
@@ -70,9 +72,10 @@ def _encoded(column: SampledColumn, values: Floats, fitted: Mask) -> tuple[Float
 
 
 def _reversal(score: Floats, places: Ints, one: Mask, other: Mask) -> float:
-    """By how many standard errors the two codes' difference in score has changed, if it has reversed. Otherwise 0.
+    """Test whether two categories have swapped: return by how many standard errors the gap in mean `score` between the
+    rows `one` and `other` has fallen, if it is now clearly negative, or else 0.
 
-    The day is judged alone, and together with the day before.
+    `places` number the rows' days. The last day is judged alone, and together with the day before.
     """
     places = np.unique(places, return_inverse=True)[1]
     days = int(places[-1]) + 1

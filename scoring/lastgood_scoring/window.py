@@ -39,7 +39,8 @@ class Window:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, settings: Settings, first: date, last: date) -> "Window":
-        """Place the rows by period, series and slot. They run from `HISTORY_DAYS` before `first` up to `last`."""
+        """Index a table's rows by period, series and time of day, to score the periods from `first` to `last`. The rows
+        must lie in those periods or in the 42 before them, which serve as history."""
         calendar = settings.calendar
         span = range(calendar.number(first) - HISTORY_DAYS, calendar.number(last) + 1)
         if rows.empty or (settings.series and settings.series not in rows):
@@ -63,16 +64,16 @@ class Window:
 
     @cached_property
     def available(self) -> Mask:
-        """For each row, whether its target shows demand."""
+        """For each row, whether something could be sold then, by `model.available`, so that its target shows demand."""
         return is_available(self.rows, self.settings)
 
     @property
     def first_days(self) -> Ints:
-        """The day number of the first day of each period in `span`."""
+        """The first day of each period that the window covers, history included, in days since 1970."""
         return first_days(np.array(self.span), self.calendar)
 
     def place(self, day: date) -> int:
-        """The place in `span` of the period that holds this day."""
+        """The index, among the window's periods, of the one that holds this day. The oldest period of history is 0."""
         return self.calendar.number(day) - self.span.start
 
     def count(self, chosen: Mask) -> Ints:

@@ -46,12 +46,12 @@ class SeriesFeed:
 
 
 def feeds(files: Ints, series: Ints, periods: Ints, *, late_rows: bool) -> Iterator[SeriesFeed]:
-    """Yield the feeds: groups of series that come in the same files, with the periods that each delivered. The
-    arguments give each row's file, series and period, numbered from 0 and in order.
+    """Yield each group of series that come in the same source files, with the periods that those files delivered.
 
-    A file delivers its series from its first period to its last, unless it corrects single periods: it then has none
-    that is new, or skips one in which an earlier file has rows. With `late_rows`, only its new periods count.
-    A file with no new period, such as an archive of several shops' files, does not make one feed of its series.
+    The arrays give each row's file, series and period, numbered from 0 and in order. A file delivers its series from
+    its first period to its last, unless it corrects single periods: it then has none that is new, or skips one in which
+    an earlier file has rows. With `late_rows`, only its new periods count. A file with no new period, such as an
+    archive of several shops' files, does not make one feed of its series.
     """
     covered, has_row = np.zeros((2, series.max() + 1, periods.max() + 1), bool)
     members: dict[int, Ints] = {}
@@ -98,7 +98,7 @@ class Doubts(NamedTuple):
 
 
 def doubts(events: Ints, found: Sequence[SeriesFeed], parts: Sequence[Ints], cycle: int) -> Doubts:
-    """Find the gaps that may not mean 0 in `events`, the number of events or rows by series and period.
+    """Mark the gaps in `events`, counts of rows or events by series × period, that may be missing data and not 0.
 
     `parts` number the series by each of their columns, since a shop's silence shows where a slow item's does not.
     `cycle` is 7 if the periods are days, and otherwise 1.
@@ -125,7 +125,8 @@ def _last(has_row: Mask) -> Ints:
 
 
 def _is_open(has_row: Mask, cycle: int) -> Mask:
-    """Mark, by series × period, the weekdays on which a series has rows. It takes two weeks to call one closed."""
+    """Mark, by series × period, the weekdays on which a series has lately been open, judged by how often it has rows.
+    It takes two weeks to call one closed. `cycle` is 7 for days, and otherwise 1."""
     recent = _last(has_row)[:, None] - np.arange(USUAL_PERIODS)
     lived = recent >= has_row.argmax(axis=1)[:, None]
     rows = np.take_along_axis(has_row, recent.clip(0), axis=1) & lived
@@ -172,7 +173,7 @@ def _silences(events: Ints, delivered: Mask, cycle: int) -> Doubts:
 
 
 def between_sparse_files(has_row: Mask, found: Sequence[SeriesFeed], cycle: int) -> Mask:
-    """Mark, by series × period, the gaps between files of the series whose files often skip periods.
+    """Mark, by series × period, the periods between a series' source files, if its files often skip periods.
 
     Such files are likely to be written only when something has happened.
     """

@@ -15,14 +15,16 @@ _FEWEST_WEEKS, OPENING_WEEKS = 3, 8
 
 
 def as_arrived(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """The rows with a stand-in target where they were not available, so that these count neither as gaps nor as 0."""
+    """Return the rows with a target of 1 where `model.available` is false, so that checks of the data take those rows
+    neither for gaps nor for zeros."""
     if settings.available is None:
         return rows
     return rows.assign(**{settings.target: rows[settings.target].where(is_available(rows, settings), 1)})
 
 
 def is_unavailable(rows: pd.DataFrame, query: Query, settings: Settings) -> Mask:
-    """Mark the entries whose row says that they are unavailable or, with no row, whose series is always closed then."""
+    """Mark the values to forecast at which nothing can be sold: their row's `model.available` says so or, where that is
+    not given, their series has lately always been closed at that time of the week."""
     if settings.available not in rows:
         return np.zeros(len(query), dtype=bool)
     available = is_available(rows, settings)

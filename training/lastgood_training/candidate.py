@@ -34,7 +34,7 @@ class Candidate:
 
 
 def planned_fits(rows: pd.DataFrame | TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
-    """The row sets that `train` will pass to its fitter, in that order, each with its shard."""
+    """Yield (shard, rows) for each fit that training will make: those before the holdout, then any on all rows."""
     table = TrainingTable.of(rows)
     used = _used(table, settings)
     yield from fitted_groups(_before(table, used, problem_of(settings).split(used), settings), settings)
@@ -80,9 +80,9 @@ def measure(rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitt
 
 
 def measure_again(measured: Candidate, table: TrainingTable, fitter: Fitter) -> float:
-    """The holdout metric of the same settings, fitted by `fitter`.
+    """Fit a candidate's settings again with `fitter`, and return the new fit's holdout metric.
 
-    Of a large forecast's holdout it predicts only a sample, and moves the measured value by the change on that.
+    For a large forecast, it predicts only a sample of the holdout, and adds the change there to the candidate's value.
     """
     metadata = measured.model.metadata
     settings, problem = metadata.settings, problem_of(metadata.settings)
@@ -97,7 +97,8 @@ def measure_again(measured: Candidate, table: TrainingTable, fitter: Fitter) -> 
 def measure_beside_refit(
     rows: pd.DataFrame | TrainingTable, settings: Settings, fitter: Fitter
 ) -> tuple[Candidate, Fitter]:
-    """Measure a candidate while, if it can, a second thread fits all rows. The returned fitter remembers that fit."""
+    """Fit and score a candidate on its holdout while, if possible, a second thread makes the final fit on all rows.
+    Return the candidate, and a fitter that has any such final fit cached."""
     table = TrainingTable.of(rows)
     if not (suits_threads(settings, table.rows) and recipe_of(settings).refits) or table.groups or settings.shards > 1:
         return measure(table, settings, fitter), fitter

@@ -119,7 +119,7 @@ def spelled_classes(target: pd.Series, settings: Settings) -> pd.Series:
 
 
 def _spells_labels(settings: Settings) -> bool:
-    """Whether the class 1.0 is named `1`. Without a time, users of `plain` already read `probability_1.0`."""
+    """Whether these settings name the class 1.0 `1`. If not, it keeps its decimal point, as in `probability_1.0`."""
     return settings.timed or settings.recipe_spec.spells_labels
 
 
@@ -158,7 +158,7 @@ def has_target(rows: pd.DataFrame, settings: Settings) -> Mask:
 
 
 def is_available(rows: pd.DataFrame, settings: Settings) -> Mask:
-    """Mark the rows whose `model.available` is not false, 0 or less. An empty cell counts as available."""
+    """Mark the rows where a sale was possible: the `model.available` column is true, above 0, empty or absent."""
     if settings.available is None or settings.available not in rows:
         return np.ones(len(rows), dtype=bool)
     column = rows[settings.available]
@@ -203,7 +203,8 @@ def select(rows: pd.DataFrame, keep: Mask) -> pd.DataFrame:
 
 
 def known(rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """The rows and columns that training uses."""
+    """Select the rows whose target may be learned from (filled, available, not excluded), and only the columns that the
+    settings use. Numeric classes may become text."""
     require_columns(rows, settings.columns)
     has_others = rows.columns.tolist() != settings.columns
     used = select(rows[settings.columns] if has_others else rows, is_known(rows, settings))

@@ -53,7 +53,7 @@ class DecisionRule:
         return [self.positive, f"{self.positive}.0"]
 
     def apply(self, predictions: pd.DataFrame, share: float = 1.0) -> pd.DataFrame:
-        """Add `selected` and `rank` to one list of predictions. Of tied rows, the earlier ranks higher.
+        """Add `rank`, by probability of the positive class, and `selected` to predictions. Earlier rows win ties.
 
         Rows that are only a `share` of their list, as a holdout's are, get that share of `top`.
         """
@@ -80,7 +80,8 @@ class DecisionRule:
         return {name: float(value) for name, value in figures.items() if np.isfinite(value)}
 
     def losses(self, decided: pd.DataFrame) -> Floats:
-        """Each row's cost, in the ratio that the threshold implies. With `top`, only a missed row costs."""
+        """Each row's cost: the threshold for a false positive, 1 minus it for a false negative, and otherwise 0. A rule
+        that selects the `top` rows counts as having the threshold 0."""
         positive, selected = self.is_positive(decided["actual"]), decided["selected"].to_numpy(dtype=bool)
         cut_off = self.cut_off or 0.0
         return np.asarray(cut_off * (selected & ~positive) + (1 - cut_off) * (positive & ~selected))

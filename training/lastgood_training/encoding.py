@@ -94,7 +94,8 @@ def _learn_text(column: pd.Series, order_by: Floats | None) -> Feature:
 
 
 def _pool_rare_values(codes: Ints, names: list[str]) -> tuple[Ints, list[str]]:
-    """Give all rare values one last code, named RARE. An empty cell keeps its own."""
+    """Merge a text column's rare categories into one last category, and return the new codes and names. The empty
+    category is never merged."""
     counts = np.bincount(codes).tolist()
     kept = [
         code for code, name in enumerate(names) if not name or (counts[code] >= FEWEST_ROWS_OF_A_VALUE and name != RARE)
@@ -116,7 +117,8 @@ def numbers(column: pd.Series) -> Floats:
 
 
 def encode(column: pd.Series, feature: Feature) -> Floats:
-    """Encode a column as numbers, with NaN if empty. An unknown category counts as RARE, or else as the commonest."""
+    """Encode a feature's column as numbers, text as category codes. An empty cell is NaN unless it is a category. An
+    unseen category gets the code of the pooled rare ones or, if there are none, of the commonest."""
     if feature.categories is None:
         return numbers(column)
     places = {"": np.nan} | {name: float(place) for place, name in enumerate(feature.categories)}
@@ -130,7 +132,7 @@ def encode_all(rows: pd.DataFrame, features: list[Feature]) -> Floats:
 
 
 def decode(columns: Iterable[Floats], features: Iterable[Feature]) -> dict[str, Any]:
-    """Ordinally encoded columns by name, with text as text again."""
+    """Undo the features' ordinal encoding: return each column by name, with category codes turned back into text."""
     named: dict[str, Any] = {}
     for values, feature in zip(columns, features, strict=True):
         if feature.categories is None:

@@ -31,9 +31,9 @@ class EventIndex:
     """For each column of means, the column that says how many values each one is of."""
 
     def windows(self, rows: pd.DataFrame, spans: Sequence[str]) -> Iterator[tuple[str, str | None, Floats]]:
-        """Yield (column, span, values) over the events from that span before each row's time until just before it.
+        """Aggregate each row's events over each span, such as 7d, that ends just before the row's time.
 
-        The last is ("days_since", None, values): the days since the row's latest event, however long ago.
+        Yields (column, span, values), and last ("days_since", None, values): the days since each row's latest event.
         """
         keys = self._keys_of(rows)
         # Searches in the order of the index stay within the processor's cache.
@@ -68,7 +68,8 @@ class EventIndex:
 
     @cached_property
     def _encoding(self) -> tuple[Ints, list[tuple[pd.Index, pd.Index]]]:
-        """Each event's key as a number and, for each column of `on`, its values and the combinations so far."""
+        """Each event's join key as one integer and, to encode other rows alike, each key column's distinct values with
+        the distinct combinations of the key columns up to it."""
         keys = np.zeros(len(self.events), np.int64)
         known: list[tuple[pd.Index, pd.Index]] = []
         for name in self.on:

@@ -135,7 +135,7 @@ def split_shards(rows: pd.DataFrame, settings: Settings) -> list[pd.DataFrame]:
 
 
 def shard_groups(table: TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
-    """Yield the shard and the training rows of each group of series that the table is read in."""
+    """Yield (shard number, training rows) for each shard or, in a large table, for each group of series on disk."""
     for rows in chain(split_shards(known(table.rows, settings), settings), table.others(settings)):
         # The fit of a table that is one empty group says what is wrong with it.
         if len(rows) or table.groups is None:
@@ -143,7 +143,7 @@ def shard_groups(table: TrainingTable, settings: Settings) -> Iterator[tuple[int
 
 
 def fitted_groups(table: TrainingTable, settings: Settings) -> Iterator[tuple[int, pd.DataFrame]]:
-    """The first group of each shard, which are those that `fit_model` passes to its fitter."""
+    """Yield (shard number, rows) for the rows that each shard's model is fitted on: its first group of series."""
     seen = set()
     for shard, rows in shard_groups(table, settings):
         if shard not in seen:

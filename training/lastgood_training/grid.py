@@ -20,17 +20,17 @@ def weekday(days: Ints) -> Ints:
 
 
 def period_numbers(days: Ints, calendar: Calendar) -> Ints:
-    """`Calendar.number` for an array of day numbers."""
+    """Convert days since 1970 to consecutive numbers of the calendar's periods, such as weeks or months."""
     return days if calendar.period == "day" else _mapped(days, lambda day: calendar.number(as_date(day)))
 
 
 def first_days(periods: Ints, calendar: Calendar) -> Ints:
-    """`Calendar.first_day` for an array of period numbers, as day numbers."""
+    """Convert the calendar's period numbers to each period's first day, in days since 1970."""
     return periods if calendar.period == "day" else _mapped(periods, lambda one: day_number(calendar.first_day(one)))
 
 
 def first_dates(periods: Ints, calendar: Calendar) -> Any:
-    """`Calendar.first_day` for an array of period numbers, as `date` objects."""
+    """Convert the calendar's period numbers to each period's first day, as an array of `date` objects."""
     distinct, places = np.unique(periods, return_inverse=True)
     return first_days(distinct, calendar).astype("datetime64[D]").astype(object)[places]
 
@@ -76,7 +76,8 @@ def infer_grid(rows: pd.DataFrame, settings: Settings) -> Grid:
 
 
 def grid_of_periods(minutes: Ints, calendar: Calendar) -> Grid:
-    """The grid of weekly or coarser data: how far into its period a row is stamped, or that it is at the end."""
+    """Infer the time grid of weekly or coarser data from its sorted wall-clock times, in minutes since 1970: how far
+    into its period a row is stamped, or that it is stamped at the end."""
     days = minutes[-12:] // DAY_MINUTES
     periods = period_numbers(days, calendar)
     days_left = first_days(periods + 1, calendar) - 1 - days

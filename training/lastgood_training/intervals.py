@@ -58,7 +58,7 @@ def calibrate(
 
 
 def smooth_by_lead(leads: Ints, values: Floats, weights: Ints) -> Floats:
-    """A value for each lead from 1 on that never falls with the lead: isotonic regression."""
+    """Smooth values by forecast lead with isotonic regression, into a non-decreasing one for each lead from 1 on."""
     from scipy.optimize import isotonic_regression
 
     return np.asarray(np.interp(np.arange(1, leads.max() + 1), leads, isotonic_regression(values, weights=weights).x))
@@ -81,8 +81,8 @@ def bounds(interval: Interval | None, predictions: Predictions) -> dict[str, Flo
 
 
 def whole_quantiles(interval: Interval, found: Mapping[str, Floats]) -> dict[str, Floats]:
-    """The quantiles among `found` as whole numbers. Those from the interval's ends on are rounded outwards, since a
-    bound of 0.8 holds no more counts than one of 0 does. The others are rounded to the nearest inside the interval."""
+    """Round the quantile forecasts in `found` to whole numbers. Those at or beyond the 90% interval's ends are rounded
+    outwards, since a bound of 0.8 holds no more counts than 0 does, and the others to the nearest inside it."""
     rounded = {}
     for name in interval.quantiles:
         from_median = float(name[1:]) / 100 - 0.5
@@ -116,7 +116,8 @@ def cross_validated_coverage(actual: Floats, predictions: Predictions, least: fl
 
 
 def _calibrate(errors: Floats, difficulty: Floats, least: float | None, evidence: float) -> Interval:
-    """Regress the absolute error on the difficulty, then take quantiles of the errors divided by that width."""
+    """Fit a 90% prediction interval: regress the absolute errors on the predictors in `difficulty` to get a width, then
+    take quantiles of error over width. `evidence` counts the independent errors, and `least` is any floor."""
     from scipy.optimize import nnls  # Slow to import, and of no use to a process that only predicts.
 
     chosen = np.random.default_rng(0).permutation(len(errors))[:_CALIBRATION_ROWS]
@@ -148,14 +149,15 @@ def _calibrate(errors: Floats, difficulty: Floats, least: float | None, evidence
 
 
 def _score_quantile(scores: Floats, level: float, evidence: float) -> float:
-    """The quantile, shrunk towards that of a symmetric distribution: a short holdout's bias seldom lasts."""
+    """A quantile of scaled errors, shrunk towards a symmetric distribution's, since a short holdout's bias seldom
+    lasts. `evidence` counts the independent errors: the more there are, the less it shrinks."""
     own, opposite = np.quantile(scores, [level, 1 - level])
     trust = evidence / (evidence + _EVIDENCE_FOR_SKEW)
     return float(trust * own + (1 - trust) * (own - opposite) / 2)
 
 
 def _margin(evidence: float) -> float:
-    """The factor on the width for having been calibrated on few errors: 1.28 for 10, 1.06 for 100, 1.01 for 1,000."""
+    """The factor that widens an interval calibrated on `evidence` independent errors: 1.28 for 10, 1.06 for 100."""
     return float(1 + 1.4 / evidence**0.7)
 
 
@@ -165,7 +167,8 @@ def _conformal_quantile(interval: Interval, errors: Floats, difficulty: Floats) 
 
 
 def _difficulty(predictions: Predictions) -> Floats:
-    """The predictors of an error's size, as row × measure: 1, the forecast's root, the forecast, and the recipe's."""
+    """The predictors of an error's size, as row × predictor: 1, the root of the absolute prediction, the absolute
+    prediction, and any that the model supplies."""
     size = np.abs(predictions.values)
     return np.column_stack([np.ones(len(size)), np.sqrt(size), size, *predictions.difficulty])
 

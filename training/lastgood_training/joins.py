@@ -32,7 +32,7 @@ class TimeStep:
         return self.minutes * self.calendar.period_days
 
     def slots(self, times: pd.Series) -> Ints:
-        """A number for each time, shared by those within one step."""
+        """Number the time step, such as the hour or week, in which each time lies. Times in one step share a number."""
         minutes = wall_minutes(times, self.calendar.timezone)
         if self.minutes >= DAY_MINUTES:
             return period_numbers(minutes // DAY_MINUTES, self.calendar).astype(np.int64)
@@ -58,10 +58,11 @@ def match(
     steps: tuple[TimeStep | None, TimeStep] | None,
     cutoffs: Callable[[pd.DataFrame], pd.Series],
 ) -> pd.DataFrame:
-    """Look up the right table's `columns` for each left row. A coarser row is repeated, finer ones are averaged.
+    """Look up the right table's `columns` for each left row. A coarser row is repeated, and finer ones are averaged.
 
-    `steps` are those of the two tables, if they are matched on time; left rows that are instants have none. Where the
-    right table has the column `ISSUED`, a row gets the newest issue at or before its cutoff.
+    Rows match on the columns `on` and, given both tables' time `steps`, on time; left rows that are instants have no
+    step. If the right table has issue times, in the column `Issued`, a row gets the newest issue at or before its
+    cutoff.
     """
     if right.empty:
         return pd.DataFrame(np.nan, left.index, columns)
@@ -94,7 +95,7 @@ def match(
 
 
 def on_the_clock(wall: pd.DatetimeIndex, timezone: str) -> pd.DatetimeIndex:
-    """The instants of wall-clock times. One that came twice is the first, and a skipped one is the next that came."""
+    """Localise naive times. A repeated time takes its first occurrence, and a skipped one the next valid time."""
     return wall.tz_localize(timezone, ambiguous=np.ones(len(wall), bool), nonexistent="shift_forward")
 
 
@@ -106,7 +107,8 @@ def _averaged(rows: pd.DataFrame, columns: list[str], by: list[str]) -> pd.DataF
 
 
 def _covering(ours: pd.DataFrame, theirs: pd.DataFrame, length: int) -> Ints:
-    """The start of the right row within whose step each left row lies. Where there is none, the left row's own time."""
+    """For each row of `ours`, the start time of the row of `theirs` with the same key whose `length` microseconds cover
+    it. A row that none covers gets its own time."""
     starts = theirs[[_KEY, _SLOT]].drop_duplicates().sort_values(_SLOT)
     rows = ours.drop(columns=_SLOT).sort_values(TIME)
     found = pd.merge_asof(rows, starts, left_on=TIME, right_on=_SLOT, by=_KEY, tolerance=length - 1).sort_values(_ROW)

@@ -98,7 +98,7 @@ class ShardProfile(Stored):
         return self.unused_by_weekday.get(weekday, self.unused_slots)
 
     def joined(self, other: "ShardProfile") -> "ShardProfile":
-        """This profile merged with that of further series."""
+        """Merge this profile of a fit's training data with the profile of further series that were added to the fit."""
         weekdays = sorted({*self.unused_by_weekday, *other.unused_by_weekday})
         unused = {day: sorted({*self.unused_on(day)} & {*other.unused_on(day)}) for day in weekdays}
         return self.model_copy(
@@ -129,14 +129,14 @@ class Interval(Stored):
 
 
 class TotalsLevel(Stored):
-    """The sums of series at one level, such as by store."""
+    """One level of forecast totals, such as by store: which total each series belongs to."""
 
     groups: dict[str, str]  # by series
     interval: Interval | None = None  # only in format 2, which has no `sum_factors`
 
 
 class SumFactors(Stored):
-    """The holdout's factors on the margins of sums, at one level. `sums.py` has the method."""
+    """The factors, calibrated on the holdout, that scale the intervals of forecasts summed over series or time."""
 
     across_series: float = 1.0
     by_length: list[float] = [1.0]  # for sums over 1, 2 and more periods; the last holds for any longer one
@@ -212,13 +212,14 @@ class ModelMetadata(Stored):
 
     @property
     def closed_categories(self) -> dict[str, set[str]]:
-        """`categories` for the features that have a fixed set of values, so that hardly any training row was rare."""
+        """The text values that the model knows, by feature, for features with a fixed set of values: those in which
+        hardly any training row had a rare value."""
         features = [feature for part in self.parts for feature in part.features]
         open_ended = {one.name for one in features if one.rare_share > _MOST_RARE_IN_A_CLOSED_SET}
         return {name: values for name, values in self.categories.items() if values and name not in open_ended}
 
     def holdout_by_day(self) -> pd.DataFrame:
-        """The `mae` and `level` of a forecaster's holdout, by day number."""
+        """A forecaster's holdout `mae` and `level` (mean absolute target) by period, indexed by days since 1970."""
         record = self.holdout_days
         assert record is not None
         return pd.DataFrame({"mae": record.mae, "level": record.level}, index=[day_number(day) for day in record.days])

@@ -60,7 +60,8 @@ def row_log_loss(frame: pd.DataFrame) -> Floats:
 
 
 def _one_against_rest(frame: pd.DataFrame, score: Callable[[Floats, Floats], float]) -> float:
-    """The macro average of a one-against-rest `score`. Of two classes only the rarer counts, as the positive one."""
+    """The macro average of a classifier's one-against-rest `score`, which takes the counts of positives and negatives
+    at each threshold, highest first. Of two classes only the rarer counts, as the positive one."""
     probabilities, names = class_probabilities(frame)
     truth = names.get_indexer(frame["actual"])
     counts = np.bincount(truth[truth >= 0], minlength=probabilities.shape[1])

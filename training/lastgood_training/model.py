@@ -50,7 +50,8 @@ class TrainedModel:
         )
 
     def save(self, folder: Path) -> None:
-        """Write all but the metadata's sample of rows. Only fits that this code made can be saved."""
+        """Write the model's metadata, without its sample of training rows, and each shard's fit to the folder. A model
+        that was loaded from an earlier release cannot be saved."""
         description = self.metadata.model_dump_json(indent=1, exclude={"sample"})
         (folder / METADATA_FILE).write_text(description, encoding="utf-8")
         for place, fit in enumerate(self.fits.values()):
@@ -60,7 +61,8 @@ class TrainedModel:
 
     @classmethod
     def load(cls, folder: Path) -> "TrainedModel":
-        """Read a folder that this very code saved. Later releases call it, in the copy that each version carries."""
+        """Load a model from a folder that this same release saved. A later release loads an old model by calling this
+        method in the copy of the code that is stored with it."""
         metadata = ModelMetadata.model_validate_json((folder / METADATA_FILE).read_bytes())
         recipe, fits = recipe_of(metadata.settings), {}
         for place, part in enumerate(metadata.parts):

@@ -21,7 +21,7 @@ _ROWS_AT_ONCE = 1_000_000
 
 @dataclass(frozen=True)
 class PanelLayout:
-    """How times map to periods and slots."""
+    """How times map to the axes of a series × period × slot array. A slot is a time of day."""
 
     calendar: Calendar
     grid: Grid
@@ -56,7 +56,7 @@ class PanelLayout:
 
 @dataclass(frozen=True)
 class PanelRows:
-    """Published rows with their places in a panel."""
+    """A table's rows, each with its index in a series × period × slot array. A slot is a time of day."""
 
     frame: pd.DataFrame
     series: Ints
@@ -81,14 +81,15 @@ class PanelRows:
         return mean_by((self.series, self.period, self.slot), values, shape, dtype)
 
     def of(self, series: Ints, span: range) -> "PanelRows":
-        """The rows of these series, which must be in order, and periods. Both are numbered again from 0."""
+        """Select the rows of these sorted series codes and these periods, and renumber both from 0."""
         keep = np.flatnonzero(np.isin(self.series, series) & (self.period >= span.start) & (self.period < span.stop))
         places = np.searchsorted(series, self.series[keep])
         return PanelRows(self.frame.iloc[keep], places, self.period[keep] - span.start, self.slot[keep])
 
 
 def mean_by(places: tuple[Ints, ...], values: Floats, shape: tuple[int, ...], dtype: type = np.float32) -> Floats:
-    """The mean of the values at each place, or NaN. Those at a negative place are left out."""
+    """Average the values into an array of `shape`, by their indices in `places`, which has one array for each axis. A
+    cell with no value is NaN. NaN values and those with a negative index are left out."""
     totals, counts = (np.zeros(int(np.prod(shape)), dtype=kind) for kind in (float, np.float32))
     for start in range(0, len(values), _ROWS_AT_ONCE):
         some, *index = (array[start : start + _ROWS_AT_ONCE] for array in (values, *places))

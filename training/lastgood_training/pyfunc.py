@@ -36,7 +36,8 @@ class ServedModel:
 
 
 def predict_given(model: TrainedModel, given: pd.DataFrame) -> pd.DataFrame:
-    """Predict the rows whose target is empty, in a frame as a caller has it."""
+    """Convert a caller's frame to the model's column types, and predict the rows whose target is empty or absent. The
+    result keeps those rows' index."""
     metadata = model.metadata
     rows = _as_published(given.reset_index(drop=True), metadata.settings, metadata.text_features)
     for name, known in metadata.categories.items():
@@ -62,7 +63,8 @@ def _as_frame(given: Any) -> pd.DataFrame:
 
 
 def _unwrapped(given: Any) -> Any:
-    """Turn nested NumPy arrays into plain values. MLflow's server wraps each cell of a request in one."""
+    """Turn NumPy arrays of objects or of no dimensions into plain values, also inside lists and dictionaries. Other
+    arrays stay as they are. MLflow's server wraps each cell of a request in such an array."""
     if isinstance(given, np.ndarray) and (given.dtype == object or not given.ndim):
         given = given.tolist()
     if isinstance(given, dict):
@@ -71,7 +73,8 @@ def _unwrapped(given: Any) -> Any:
 
 
 def _as_published(given: pd.DataFrame, settings: Settings, text_features: list[str]) -> pd.DataFrame:
-    """Give the columns the types that they have in the published table, whatever CSV or JSON made of them."""
+    """Return only the model's columns of a request, with the types that they had in training, whatever CSV or JSON made
+    of them. Raises UnusableRowsError if a required column is missing or any cannot be converted."""
     text = {settings.series, *text_features, *(_identifying(settings) - set(settings.features))}
     if settings.task == "classification":
         text.add(settings.target)

@@ -39,13 +39,14 @@ def cells(column: pd.Series) -> Floats:
 
 
 def find_by_id(sample: RowSample, rows: pd.DataFrame, settings: Settings) -> Ints:
-    """Each sampled row's position in `rows`, or -1."""
+    """Each sampled training row's position in `rows`, by key or time and series. -1 if it is gone or there twice."""
     chunks = (rows.iloc[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
     return _positions(np.array(sample.ids, dtype=np.int64), np.concatenate([_row_ids(one, settings) for one in chunks]))
 
 
 def find_by_content(then: pd.DataFrame, rows: pd.DataFrame) -> Ints:
-    """Each sampled row's position in `rows`, or -1, matched on all its cells or else on all but one or two columns."""
+    """Find each row of the earlier sample `then` in `rows` by its values: its position, or -1. If most have no exact
+    match, it tries again without one or two of the columns."""
     old = [_cell_hashes(then[name].to_numpy(), name) for name in then.columns]
     new = [_cell_hashes(cells(rows[name]), name) for name in then.columns]
     old_total, new_total = sum(old[1:], old[0]), sum(new[1:], new[0])

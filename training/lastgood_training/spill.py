@@ -52,11 +52,11 @@ class Spill:
         return self._hash.hexdigest()
 
     def count(self, group: int, first_day: int) -> int:
-        """How many rows the group has from that day on, or a few more."""
+        """How many rows a group of series has from the day number `first_day` on. A few earlier rows may be counted."""
         return sum(piece.rows for piece in self._pieces[group] if piece.last_day >= first_day)
 
     def read(self, groups: Sequence[int], first_day: int) -> pd.DataFrame:
-        """The groups' rows by time and series. They may begin a few days before `first_day`."""
+        """Read these groups of series from disk, sorted by time and series. Rows may begin before `first_day`."""
         tables = []
         for group in groups:
             pieces = self._pieces[group]

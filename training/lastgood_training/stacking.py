@@ -93,7 +93,7 @@ def _with_weights(model: TrainedModel, version: ModelMetadata) -> TrainedModel:
 
 
 def _order(query: Query, settings: Settings) -> Ints:
-    """Each entry's period or, where the query has no times, its row. Equal values stay in one block."""
+    """The value by which each holdout prediction is put in a cross-fitting fold: its period or, if untimed, its row."""
     return period_numbers(query.minutes // DAY_MINUTES, settings.calendar) if query.minutes.any() else query.rows
 
 
@@ -125,7 +125,7 @@ class _Losses:
         return float(self.of_terms(self.terms @ weights))
 
     def best_weights(self, chosen: Mask, evidence: float) -> Floats:
-        """The non-negative weights that sum to one and minimise the chosen entries' loss.
+        """The ensemble's weights, non-negative and summing to one, that minimise the loss on the `chosen` predictions.
 
         A ridge penalty draws them towards equal weights. It fades as the noise does, with the root of `evidence`,
         the count of independent errors. It is too weak to keep a far worse member in.

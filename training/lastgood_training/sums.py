@@ -28,7 +28,11 @@ TERMS = ["mean", "margins", "squares", "cold_margins", "negative"]
 
 
 def terms(forecast: pd.DataFrame, cold: pd.Series | bool = False) -> pd.DataFrame:
-    """Each forecast row's `TERMS`, to be summed. Its margin is its interval's longer side, as 0 may cut one short."""
+    """For each forecast row, the additive terms from which the interval of a sum of forecasts is computed.
+
+    They are the `mean`, the margin (the interval's longer side, as 0 may cut one short), its square, and whether the
+    lower bound is negative. The margin of a `cold` row, whose series is new, goes into `cold_margins` instead.
+    """
     centres = forecast["prediction"], forecast["mean"]
     margin = np.maximum(forecast["upper"] - np.minimum(*centres), np.maximum(*centres) - forecast["lower"])
     own = margin * np.logical_not(cold)
@@ -37,7 +41,7 @@ def terms(forecast: pd.DataFrame, cold: pd.Series | bool = False) -> pd.DataFram
 
 
 def overridden(own: pd.DataFrame, final: pd.Series) -> pd.DataFrame:
-    """Rows' `terms` with `final` as their mean.
+    """Replace the means of forecast rows with the overrides `final`, and rescale their margins (interval half-widths).
 
     A margin changes in proportion, so a closed day needs no safety stock. It grows by no more than the mean does, or
     a slow item's would be multiplied a hundredfold. Where values may be negative it stays, as proportions mean nothing.
@@ -51,7 +55,7 @@ def overridden(own: pd.DataFrame, final: pd.Series) -> pd.DataFrame:
 
 
 def dispersion_of(holdout: pd.DataFrame) -> float:
-    """The share of a Poisson count's variance that the errors have at least: 0 for a target that is no count."""
+    """The holdout's squared error as a share of Poisson variance, at most 1. It is 0 for a target that is no count."""
     actual, mean = holdout["actual"], holdout["mean"]
     if (actual < 0).any() or (actual != actual.round()).any() or mean.sum() <= 0:
         return 0.0
@@ -61,19 +65,25 @@ def dispersion_of(holdout: pd.DataFrame) -> float:
 def own_margins(
     sums: pd.DataFrame, correlation: float, factor: Floats | float = 1.0, dispersion: float = 0.0
 ) -> pd.Series:
-    """The margin of each sum of `terms`, cold starts aside, if its errors have that correlation, times `factor`."""
+    """The half-width of the 90% interval of each sum of forecasts, leaving out new series (cold starts).
+
+    The rows' half-widths add as standard deviations with that `correlation` do, times `factor`, with a `dispersion`
+    share of Poisson variance added. The result never exceeds their plain sum.
+    """
     variance = (1 - correlation) * sums["squares"] + correlation * sums["margins"] ** 2
     return ((factor**2 * variance + _poisson_margins(sums, dispersion) ** 2) ** 0.5).clip(upper=sums["margins"])
 
 
 def as_terms(totals: pd.DataFrame, factor: float) -> pd.DataFrame:
-    """Turn sums over series into terms that can be summed over time, each with its total's margin."""
+    """Give each total over series its own interval half-width (`margins`) and that squared (`squares`), so that totals
+    can be summed over time as single forecasts are. `factor` scales the half-width."""
     margins = own_margins(totals, ACROSS_SERIES, factor)
     return totals.assign(margins=margins, squares=margins**2)
 
 
 def calibrate(sums: pd.DataFrame, correlation: float, evidence: float, dispersion: float = 0.0) -> float:
-    """The factor at which 90% of these sums' `actual` values are within the margin, shrunk towards 1."""
+    """The factor on the interval widths of summed forecasts at which 90% of their `actual` values are covered. It is
+    shrunk towards 1, the more so the fewer independent errors (`evidence`) there are."""
     margins = own_margins(sums, correlation)
     excess = (sums["actual"] - sums["mean"]) ** 2 - _poisson_margins(sums, dispersion) ** 2
     scores = (excess.clip(lower=0) ** 0.5 / margins)[margins > 0]
@@ -85,7 +95,7 @@ def calibrate(sums: pd.DataFrame, correlation: float, evidence: float, dispersio
 def bounds(
     sums: pd.DataFrame, correlation: float, factor: Floats | float, levels: Sequence[float] = (), dispersion: float = 0
 ) -> dict[str, pd.Series]:
-    """The sums' `lower`, `upper` and any quantiles, from a logistic distribution, since errors have long tails.
+    """The `lower` and `upper` bounds and any quantiles of summed forecasts, from a logistic (long-tailed) distribution.
 
     The holdout lacks the cold starts. They are taken to err together, as a new store's items and days do, and
     independently of the rest. A bound is under 0 only if that of one of the sum's rows is.

@@ -30,7 +30,7 @@ _MOST_GROUPS = 2**16
 
 @dataclass(frozen=True)
 class _Groups:
-    """A spilled table, and what it takes to read it again for other settings."""
+    """A training table held on disk in groups of series, with its source, so that it can be regrouped."""
 
     data: Dataset
     columns: Sequence[str]
@@ -65,7 +65,7 @@ class TrainingTable:
         return TrainingTable(data.read(last=last, columns=columns))
 
     def for_settings(self, settings: Settings) -> "TrainingTable":
-        """The same rows, in the groups that these settings need."""
+        """The same training table, read again if it is on disk in groups of series made for other settings."""
         if self.groups is None or settings == self.groups.settings:
             return self
         return TrainingTable.read(self.groups.data, settings, self.last, self.groups.columns)
@@ -75,14 +75,14 @@ class TrainingTable:
         return replace(self, rows=rows, last=min(last, self.last or last))
 
     def others(self, settings: Settings) -> Iterator[pd.DataFrame]:
-        """Yield the training rows and columns of each group after the first."""
+        """Yield the training rows of each group of series on disk, other than the first, which is in memory."""
         for group in self.groups.order[1:] if self.groups else ():
             if len(rows := known(self._read([group]), settings)):
                 yield rows
 
     def recent(self, first: date) -> tuple[pd.DataFrame, Iterator[pd.DataFrame]]:
-        """Return the rows from `first` on for as many groups as fit in memory, and an iterator over each other group's.
-        Earlier rows may come too, since the table is read in whole pieces."""
+        """Return the rows from `first` on of as many groups of series as fit in memory, and an iterator over those of
+        each remaining group. A table that is all in memory is returned whole, with its earlier rows."""
         if self.groups is None:
             return self.rows, iter(())
         order, spill = self.groups.order, self.groups.spill
@@ -129,7 +129,7 @@ def _spill(data: Dataset, settings: Settings, last: date, columns: Sequence[str]
 
 
 def _parts(data: Dataset, settings: Settings, first: date, last: date) -> int:
-    """Into how many groups each shard is cut: a power of two."""
+    """Into how many groups of series to split each shard so that a group fits in memory: a power of two."""
     assert settings.series
     newest = data.read(settings.calendar.shift(last, 1 - _PERIODS_TO_COUNT_SERIES), last, [settings.series])
     most = min(newest[settings.series].nunique() // _FEWEST_SERIES_A_GROUP, _MOST_GROUPS) // settings.shards

@@ -34,10 +34,10 @@ class Task(Protocol):
     """Regression or classification: turns predictions into output columns, and measures a backtest."""
 
     def outputs(self, predictions: Predictions, interval: Interval | None) -> pd.DataFrame:
-        """The columns that users get."""
+        """Build the output columns: `prediction`, with interval bounds for regression or probabilities for classes."""
 
     def evaluate(self, backtest: Backtest) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """The outputs beside the `actual`, and fields for the model's metadata."""
+        """Score a backtest. Return its output columns beside `actual`, and metadata fields such as its metrics."""
 
 
 class Regression:

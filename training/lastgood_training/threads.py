@@ -22,7 +22,7 @@ def is_thread_safe(settings: Settings) -> bool:
 
 
 def suits_threads(settings: Settings, rows: pd.DataFrame) -> bool:
-    """Whether a job on these rows uses two threads: they must be safe, and cost little memory."""
+    """Whether to fit or predict in two threads: the model must be thread-safe, and the rows few enough for memory."""
     return is_thread_safe(settings) and len(rows) <= _MOST_ROWS
 
 

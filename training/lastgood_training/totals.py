@@ -25,7 +25,7 @@ def column_of(level: str) -> str:
 
 @dataclass(frozen=True)
 class LevelSums:
-    """A holdout's totals at one level."""
+    """A holdout's forecasts and actuals summed over series at one level, such as by store."""
 
     groups: dict[str, str]  # by series
     sums: pd.DataFrame  # `actual` and the terms of `sums`, indexed by `lead`, `time` and the total as `series`
@@ -45,7 +45,8 @@ def level_sums(holdout: pd.DataFrame, rows: pd.DataFrame, settings: Settings, le
 
 
 def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) -> dict[str, Any]:
-    """For each level, the column that `add_up` sums by. Recent rows place the series that are new since training."""
+    """For each level of totals, such as store, a named column that gives the total to which each of `series` belongs.
+    The newest of `rows` decide, and otherwise the assignment from training."""
     return {
         column_of(level): series.map(own.groups | newest_groups(rows, metadata.settings, level)).fillna(
             ALL * (level == ALL)
@@ -55,7 +56,8 @@ def groups_of(metadata: ModelMetadata, rows: pd.DataFrame, series: pd.Series) ->
 
 
 def add_up(metadata: ModelMetadata, forecast: pd.DataFrame) -> pd.DataFrame:
-    """The totals of a forecast of all series. `series` names the sum within its `level`."""
+    """Sum a forecast over series at each level of `model.totals`, with intervals. In the result, `level` is the level,
+    such as store, and `series` names the total."""
     if not (metadata.totals and len(forecast)):
         return pd.DataFrame(columns=COLUMNS)
     frames, forecast = [], forecast.assign(**sums.terms(forecast, forecast["cold_start"] & borrows(metadata)))

@@ -33,7 +33,7 @@ def columns(settings: Settings) -> list[str]:
 
 
 def final_names(settings: Settings) -> dict[str, str]:
-    """For each of the model's own figures, the column that holds it with overrides."""
+    """Map each forecast column (`mean`, bounds, quantiles) to the name of the column that holds it after overrides."""
     bounds = ["lower", "upper", *map(quantile_name, settings.quantiles)]
     return {"mean": "final"} | {name: f"final_{name}" for name in bounds}
 
@@ -49,7 +49,8 @@ def require_whole_periods(settings: Settings) -> None:
 
 
 def spans(settings: Settings, origin: date, last: date) -> Iterator[tuple[str, range]]:
-    """Each window's name and period numbers, for a forecast from `origin` whose last period is `last`."""
+    """Yield the name and period numbers of each span in `model.windows` to sum a forecast from `origin` to `last` over.
+    A calendar window, such as `month`, gives one span for each month that the forecast touches."""
     require_whole_periods(settings)
     calendar, start = settings.calendar, settings.calendar.number(origin)
     for name in settings.windows:
@@ -62,7 +63,7 @@ def spans(settings: Settings, origin: date, last: date) -> Iterator[tuple[str, r
 
 
 def first_day(settings: Settings, origin: date) -> date:
-    """The first day of the rows that `add_up` needs."""
+    """The first day of history that is needed to sum a forecast from `origin` over the spans of `model.windows`."""
     calendar = settings.calendar
     start = min(span.start for _, span in spans(settings, origin, origin))
     return calendar.first_day(min(start, calendar.number(origin) - calendar.gap - calendar.most_late) - _HISTORY)
@@ -77,7 +78,7 @@ def first_unknown(settings: Settings, origin: date, rows: pd.DataFrame) -> date:
 
 
 def calibrate(holdout: pd.DataFrame, settings: Settings) -> SumFactors:
-    """Calibrate the conformal factor on the margin of a sum over 1, 2 and more periods, from the holdout's terms."""
+    """Calibrate on the holdout the factors on the interval of a forecast summed over 1, 2 and more periods."""
     periods = periods_of(holdout, settings)
     keys = [holdout["series"], periods - holdout["lead"].to_numpy(), holdout["lead"]]
     by_period = holdout.groupby(keys, observed=True)[["actual", *sums.TERMS]].sum()
@@ -95,7 +96,9 @@ def calibrate(holdout: pd.DataFrame, settings: Settings) -> SumFactors:
 def add_up(
     settings: Settings, factors: Mapping[str, SumFactors], origin: date, forecast: pd.DataFrame, rows: pd.DataFrame
 ) -> pd.DataFrame:
-    """Sum the forecast from `origin` over each window. `rows` begin on `first_day`, `forecast` on `first_unknown`.
+    """Sum the forecast from `origin` over each span of `model.windows`, such as a month, for each series and total.
+
+    `rows` must begin on the date that `first_day()` gives, and `forecast` on that of `first_unknown()`.
 
     A calendar window counts the actuals that were known for that origin, and earlier forecasts from there up to it. A
     window is `complete` if neither leaves a gap. Where the forecast stops short of a window's end, `end` says so, and
@@ -144,7 +147,8 @@ def _actuals(settings: Settings, origin: date, rows: pd.DataFrame) -> pd.DataFra
 
 
 def _values(settings: Settings, origin: date, forecast: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
-    """The values to sum, by series and `moment`: the actuals and, after a series' last one, its forecast's terms."""
+    """The rows to sum over time: each series' known actuals and, after its last one, its forecasts. The added column
+    `moment` is a row's period or, with several rows a period, its time."""
     ahead, actuals = forecast.drop(columns="day"), _actuals(settings, origin, rows)
     ahead["period"] = ahead["ahead"] = periods_of(forecast, settings)
     # A series that has ended or been renamed is not late: it sold nothing where the others' actuals have come.
@@ -159,10 +163,10 @@ def _values(settings: Settings, origin: date, forecast: pd.DataFrame, rows: pd.D
 
 
 def _gaps(values: pd.DataFrame, start: int, last: int, stop: int, week: int) -> pd.DataFrame:
-    """Find each `series` and `period`, before `stop`, with fewer values than usual for that day of the `week`.
+    """Find each `series` and `period`, before `stop`, that has fewer actuals or forecasts than usual for its weekday.
 
-    The forecast, from `start` to `last`, says how many that is. For a weekday that it lacks, the history does. A series
-    that is not forecast has ended, and lacks nothing.
+    The forecast, from `start` to `last`, says how many are usual. For a weekday that it lacks, the history does. `week`
+    is 7 for days, and otherwise 1. A series that is not forecast has ended, and lacks nothing.
     """
     periods = np.arange(values["period"].min(), max(stop, last + 1))
     codes, names = pd.factorize(values["series"])

@@ -68,7 +68,8 @@ def judge(
 
 
 def judge_after_an_edit(candidate: Candidate, former: TrainedModel, rows: pd.DataFrame | TrainingTable) -> CheckResult:
-    """Compare the candidate with a former production that does not fit the pipeline file, by stored errors."""
+    """Compare a candidate's holdout error with that stored by the `former` production model, which can no longer serve
+    because the pipeline file was edited."""
     compare = GATES[candidate.model.metadata.settings.problem].compare
     return production.after_an_edit(GateInput(candidate, former, TrainingTable.of(rows), fit, (), compare))
 

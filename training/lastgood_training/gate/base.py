@@ -65,7 +65,7 @@ def verdict_of(checks: Sequence[CheckResult]) -> Verdict:
 
 
 def not_applicable(name: str, sentence: str) -> CheckResult:
-    """The result of a check that has nothing to find in this situation. It holds no version up."""
+    """Build the result of a gate check that has nothing to find in this situation. It does not block promotion."""
     return CheckResult(name, "not_applicable", sentence)
 
 
@@ -75,7 +75,7 @@ def not_checked(name: str, sentence: str) -> CheckResult:
 
 
 def result(name: str, passed: bool | np.bool_, sentence: str, **figures: float | np.number) -> CheckResult:
-    """A passed or failed result with plain figures for JSON. A pass on a figure that is NaN is `not_checked`."""
+    """A gate check's passed or failed result, with its finite `figures`. A pass with a NaN is `not_checked`."""
     if passed and (undefined := [key for key, value in figures.items() if np.isnan(value)]):
         return not_checked(name, f"The check `{name}` could not be made: {', '.join(undefined)} is not defined.")
     finite = {key: float(value) for key, value in figures.items() if np.isfinite(value)}
@@ -107,7 +107,7 @@ class GateInput:
 
     @property
     def adopted(self) -> AdoptedMetadata | None:
-        """Production's description, if it was trained elsewhere."""
+        """The production model's metadata if it was trained outside Lastgood and adopted, or else None."""
         metadata = self.production and self.production.metadata
         return metadata if isinstance(metadata, AdoptedMetadata) else None
 
@@ -129,7 +129,7 @@ class GateInput:
 
     @cached_property
     def obstacle(self) -> str | None:
-        """Why production cannot be run on these rows, if there is one and it cannot."""
+        """Why the production model cannot be run on the candidate's rows. None if it can, or there is none."""
         return why_incomparable(self.metadata, self.production.metadata, self.rows) if self.production else None
 
     @cached_property
@@ -163,7 +163,7 @@ Compare = Callable[[GateInput, TrainedModel], Comparison | NotCompared]
 
 @dataclass(frozen=True)
 class GateCheck:
-    """One check, and when it applies. Where it applies and `run` returns None, it could not be made."""
+    """A check that a candidate model must pass, and when it applies. `run` gives None if it cannot be made."""
 
     name: str
     run: Callable[[GateInput], CheckResult | None]

@@ -43,7 +43,8 @@ def against_naive(holdout: pd.DataFrame, settings: Settings) -> CheckResult:
 
 
 def _scaled(holdout: pd.DataFrame) -> pd.DataFrame:
-    """The holdout with MASE's `scale` raised to seasonal naive's error, so that a flat series cannot decide alone."""
+    """The holdout with each series' MASE `scale` raised to at least seasonal naive's MAE there, so that a flat series
+    cannot decide alone, and with its mean absolute target added as `level`."""
     sizes = pd.DataFrame({"naive": holdout["naive"] - holdout["actual"], "level": holdout["actual"]}).abs()
     means = sizes.groupby(holdout["series"]).transform("mean")
     scale = np.fmax(holdout["scale"], np.fmax(means["naive"], _NEGLIGIBLE * means["level"]))

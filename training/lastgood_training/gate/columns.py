@@ -89,7 +89,8 @@ def no_target_leakage(given: GateInput) -> CheckResult:
 
 
 def _read_by_the_model(given: GateInput) -> Leaks:
-    """Find leaks in free text, which no sorting shows: text columns to which a nearly perfect holdout is due."""
+    """Find target leakage in free text: the text features that hold most of the importance of a model whose holdout
+    predictions are nearly perfect."""
     holdout, importance = given.candidate.holdout, given.metadata.importance
     names = [name for name, share in importance.items() if share >= _MOST_IMPORTANCE and is_text(given.rows[name])]
     # Where there is a naive forecast, the skill may come from the target's own history.
@@ -129,7 +130,8 @@ def _leaks_in(rows: pd.DataFrame, settings: Settings) -> tuple[dict[str, float],
 
 
 def _where_given(rows: pd.DataFrame, name: str, overall: "_Dependence", settings: Settings) -> Iterator[float]:
-    """Yield the target's dependence on a column where it is filled, and where it is not at its commonest value."""
+    """Yield how far the feature `name` determines the target, from 0 to 1: on the rows where it is filled, and then on
+    those where it is not at its commonest value."""
     for given in filter(np.any, (_is_filled(rows[name]), ~_is_commonest(rows[name]))):
         some = select(rows, given)
         dependence = _Dependence.of(some, settings)
@@ -210,7 +212,8 @@ class _Dependence:
         return max(1 - self._jumps(column) / baseline, 0.0) if baseline >= _FEWEST_CHANGES else 0.0
 
     def _jumps(self, *keys: Floats | Ints) -> float:
-        """Sort by `keys`, and sum the target's jumps between neighbours: of class, or of rank against its trend."""
+        """Sort each series' rows by `keys`, and measure how much the target varies between neighbours: the number of
+        changes of class, or the sum of the changes of rank beyond the net rise or fall."""
         order = np.lexsort([*keys, self.series])
         series, steps = self.series[order], np.diff(self.target[order])
         steps[series[1:] != series[:-1]] = 0

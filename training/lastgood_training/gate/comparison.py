@@ -37,7 +37,8 @@ class NotCompared:
 
 
 def why_incomparable(candidate: ModelMetadata, production: ModelMetadata, rows: pd.DataFrame) -> str | None:
-    """Why production cannot be run on the candidate's rows, as a clause that follows "production"."""
+    """Why the production model cannot be run on the candidate's rows, as a clause such as "whose columns are gone".
+    None if it can."""
     ours, theirs = candidate.settings, production.settings
     if quantity(candidate) != quantity(production):
         return "which predicts for other periods or rows"

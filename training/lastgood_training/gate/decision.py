@@ -18,7 +18,8 @@ ListSizes = Mapping[date | None, int]
 
 
 def decide_sample(rule: DecisionRule, sample: pd.DataFrame, sizes: ListSizes) -> pd.DataFrame:
-    """Apply the rule to a sample such as a holdout, selecting the same share of each day's list as a run would."""
+    """Add `selected` and `rank` to a sample of predictions, such as a holdout. `sizes` gives each day's full number of
+    rows, so that a top-N rule selects the same share of the sample as it would of the whole day."""
     sample = sample.reset_index(drop=True)
     lists = sample.groupby(sample[TIME].dt.date) if TIME in sample else [(None, sample)]
     return pd.concat(rule.apply(rows, len(rows) / (sizes.get(day) or len(rows))) for day, rows in lists).sort_index()

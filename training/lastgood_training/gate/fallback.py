@@ -57,7 +57,7 @@ def _gives_way(settings: Settings, production: TrainedModel | None, *, clearly: 
 
 
 def _error_ratio(floor: CheckResult) -> float:
-    """The model's error over seasonal naive's, or 0 if they could not be compared."""
+    """A model's error divided by seasonal naive's, from the check that compared them. 0 if it could not be made."""
     error, naive_error = floor.figures.values() or (0.0, 1.0)
     return error / max(naive_error, 1e-12)
 

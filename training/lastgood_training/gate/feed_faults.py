@@ -62,7 +62,8 @@ class FeedFault:
 
 @dataclass(frozen=True)
 class Targets:
-    """The target's means by period, over the series with both newest and earlier rows. Periods go by first day."""
+    """The target's means by period and hour, in which to look for a broken feed. Periods are indexed by their first
+    day's number, and those from `first_new` on are judged. Only series with rows on both sides of it count."""
 
     levels: pd.Series
     """The mean absolute target by period."""
@@ -110,7 +111,8 @@ class Targets:
 
 
 def out_of_range(targets: Targets, settings: Settings, times: float) -> list[FeedFault]:
-    """Find the periods whose level is `times` above the highest earlier one, and those as far below the lowest."""
+    """Find the newest periods whose mean absolute target is over `times` times the highest earlier one, or under the
+    lowest earlier one divided by `times`."""
     newest, earlier = targets.newest, targets.earlier
     if settings.period == "day":
         a_year_ago = np.abs(earlier.index - (targets.first_new - _YEAR_LAGS[0])) <= NEWEST["day"]
@@ -135,7 +137,8 @@ def out_of_range(targets: Targets, settings: Settings, times: float) -> list[Fee
 
 
 def rescaled(targets: Targets, settings: Settings) -> list[FeedFault]:
-    """Find the days at a multiple or a fraction of their weekday's level, unless those dates were so a year before."""
+    """Find the newest days whose mean target is several times above or below the usual one for their weekday, unless
+    those dates were so a year before."""
     newest, earlier = targets.newest, targets.earlier.tail(_EARLIER_DAYS)
     usual = _weekday_levels(earlier, newest.index, _WEEKS_FOR_USUAL_LEVEL)
     plausible = [usual, _weekday_levels(earlier, newest.index, 1), pd.Series(usual.median(), newest.index)]
@@ -160,7 +163,8 @@ def rescaled(targets: Targets, settings: Settings) -> list[FeedFault]:
 
 
 def frozen(targets: Targets) -> list[FeedFault]:
-    """Find the days whose level is exactly that of the day before, other than days off."""
+    """Find the newest days whose mean absolute target exactly repeats the day before's, as a stuck feed's does. Days
+    off are left out, and none is found if repeats were common before."""
     levels = targets.levels[targets.levels > 0]
     repeats, is_new = levels.diff() == 0, levels.index >= targets.first_new
     counts = levels[~is_new].tail(_EARLIER_DAYS).value_counts()
@@ -172,7 +176,7 @@ def frozen(targets: Targets) -> list[FeedFault]:
 
 
 def misshapen(targets: Targets) -> list[FeedFault]:
-    """Find the days whose course over the hours is like no earlier day's: novelty detection by nearest neighbour."""
+    """Find the newest days whose hourly pattern of the target is like no earlier day's, by nearest neighbour."""
     novelty = 1 - targets.nearest["correlation"]
     is_new = novelty.index >= targets.first_new
     bar = max(1 - _LEAST_CORRELATION, _TIMES_USUAL_NOVELTY * novelty[~is_new].quantile(0.9))
@@ -204,7 +208,7 @@ def _has_weekly_pattern(levels: pd.Series) -> bool:
 
 
 def days_off(targets: Targets) -> Ints:
-    """Find the days from Monday to Friday whose course is most like that of a Saturday or a Sunday."""
+    """Find likely holidays: the days from Monday to Friday whose hourly pattern is most like a weekend day's."""
     days, nearest = targets.nearest.index.to_numpy(), targets.nearest["day"].to_numpy()
     return np.asarray(days[(weekday(days) < SATURDAY) & (weekday(nearest) >= SATURDAY)])
 

@@ -46,7 +46,8 @@ class ForecastComparison(ComparisonOverTime):
         return self._against(rival, given.candidate.holdout, BEFORE_HOLDOUT)
 
     def _against_baseline(self) -> Comparison | None:
-        """Compare with the baseline's holdout, to save a fit, if it has production's settings. Else None."""
+        """Compare the candidate's holdout forecasts with those of a model already fitted with production's settings on
+        the same rows, which saves a fit. None if there is no such model, or its holdout differs."""
         given, theirs = self.given, self.production.metadata.settings
         # An ensemble's holdout is cross-fitted, and other outages mean other rows to fit on.
         if given.baseline is None or theirs.members or theirs.exclude != given.settings.exclude:
@@ -90,7 +91,8 @@ class ForecastComparison(ComparisonOverTime):
 
 
 def _may_be_noise(given: GateInput) -> bool:
-    """Whether the target may be pure noise: the recipe reads its history, and production had over half the error."""
+    """Whether the target may be pure noise, which excuses a forecaster from beating a constant: the model reads the
+    target's history, and its error is not clearly over twice production's, if the two can be compared."""
     if given.settings.recipe_spec.features_only:
         return False
     shared = shared_holdout_errors(given) if given.production else None
@@ -122,7 +124,8 @@ def refit(given: GateInput) -> CheckResult:
 
 
 def keeps_limit(given: GateInput) -> CheckResult:
-    """Check that the error is not clearly above production's on shared holdout periods, as it sets the alert limit."""
+    """Check that the candidate's holdout error is not clearly above production's on the periods that both have, since
+    promoting it would then loosen the limit at which daily errors alert."""
     assert given.production is not None
     shared = shared_holdout_errors(given)
     if shared is None:

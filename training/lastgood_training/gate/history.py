@@ -76,7 +76,7 @@ def keeps_history(given: GateInput) -> CheckResult:
 
 
 def has_productions_target(given: GateInput) -> bool:
-    """Whether the target holds production's values, whatever it is called and however its rows are labelled."""
+    """Whether the candidate's target holds the values that the production model learned, even if renamed."""
     assert given.production is not None
     production, settings, rows = given.production.metadata, given.settings, given.rows
     sample, theirs = production.sample, production.settings
@@ -129,7 +129,8 @@ def _by_sample(candidate: ModelMetadata, production: ModelMetadata, rows: pd.Dat
 
 
 def _changed(old: Floats, new: Floats, exact: bool) -> Mask:
-    """Mark the values that changed by more than rounding: by a share of their size or of the column's spread."""
+    """Mark the values that differ between `old` and `new`: at all if `exact`, or else by over 5% of their size or of
+    the column's standard deviation, whichever is less."""
     tolerance = 0.0 if exact else _TOLERANCE * np.fmin(np.abs(old), pd.Series(old).std(ddof=0))
     return ~np.isclose(new, old, rtol=0.0 if exact else 1e-6, atol=np.nan_to_num(tolerance))
 
@@ -202,7 +203,8 @@ def _level_moved(production: ModelMetadata, rows: pd.DataFrame) -> bool:
 
 
 def _fits(feature: Feature, column: pd.Series, slack: float) -> bool:
-    """Whether a column still has the feature's categories, or the feature's median near its middle."""
+    """Whether a column still resembles the feature as trained: about half of its values or more are known categories,
+    or the trained median lies within `slack` of its 0.5 quantile."""
     if feature.categories is not None:
         codes, names = text_codes(column)
         return bool(np.isin(names, ["", *feature.categories])[codes].mean() >= 0.5 - feature.rare_share)

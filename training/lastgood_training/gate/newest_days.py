@@ -88,7 +88,8 @@ def _faults(given: GateInput, targets: Targets) -> list[FeedFault]:
 
 
 def _accepted(given: GateInput, targets: Targets) -> Ints:
-    """Return the newest periods that production has learned from as they are, so that none is refused twice."""
+    """Return the day numbers of the newest periods that the production model has already learned from, at about their
+    present level, so that they are not held against a candidate."""
     newest, production = targets.newest, given.production and given.production.metadata
     if not production or not production.holdout_days:
         return np.zeros(0, dtype=int)
@@ -97,7 +98,8 @@ def _accepted(given: GateInput, targets: Targets) -> Ints:
 
 
 def _without_closures(fault: FeedFault, given: GateInput, targets: Targets, errors: pd.DataFrame) -> FeedFault:
-    """Drop the low days that the model foresaw and, if nothing else can serve, those around a holiday."""
+    """Remove likely closures from a fault's days of too low targets: the days that the model forecast to be low and, if
+    there is no production model, those around a holiday."""
     recent, low = errors.tail(NEWEST["day"] + 7), _FORESEEN * targets.earlier.tail(NEWEST["day"]).mean()
     # A model that reads recent targets soon expects a dead feed to stay dead, so a surprise counts for later days too.
     surprised = ((recent["level"] < low) & (recent["expected"] >= low)).cummax()
@@ -130,9 +132,10 @@ def _outlying_errors(errors: pd.DataFrame, targets: Targets, settings: Settings)
 
 
 def _daily_errors(given: GateInput) -> pd.DataFrame:
-    """Return by day the holdout's MAE, its `share` of the day's size, and the share that is left in its `shape`.
+    """Return by day the holdout's `mae`, its mean absolute actual (`level`) and forecast (`expected`), and two ratios.
 
-    Each row counts once, at its shortest lead. `shape` is the error once the forecast is scaled to the day's level.
+    `share` is the MAE over the sum of those two. `shape` is the MAE over `level` once the forecast is scaled to that
+    level. Each row counts once, at its shortest lead.
     """
     holdout = given.candidate.holdout
     if given.settings.horizon > 1:

@@ -22,7 +22,8 @@ BEFORE_HOLDOUT = "of the holdout, both fitted before it"
 
 @dataclass(frozen=True)
 class ComparisonOverTime(ABC):
-    """Compares two fits that end on the same day, or else two that saw none of the periods."""
+    """Compares a candidate with production fairly on data with times: either both are fitted up to the same day, or
+    neither has seen the periods that they are compared on."""
 
     given: GateInput
     production: TrainedModel
@@ -83,11 +84,11 @@ class ComparisonOverTime(ABC):
 
     @abstractmethod
     def on_holdout(self, unseen: Mask) -> Comparison | NotCompared:
-        """Compare the fit that the holdout measured with production, on the rows that neither has seen."""
+        """Compare the candidate, as fitted before its holdout, with production on the rows that neither has seen."""
 
     @abstractmethod
     def on_whole_holdout(self, held: Mask) -> Comparison | NotCompared:
-        """Compare the fit that the holdout measured with production, which may have seen it."""
+        """Compare the candidate, fitted before its holdout, with production on all of it, seen by production or not."""
 
     @abstractmethod
     def against_production(self, model: TrainedModel, unseen: Mask, which: str) -> Comparison | NotCompared:

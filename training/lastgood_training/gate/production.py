@@ -81,7 +81,8 @@ def _by_stored_errors(given: GateInput, why: str) -> CheckResult:
 
 
 def after_an_edit(given: GateInput) -> CheckResult:
-    """Compare stored holdout errors with a production that cannot serve what the pipeline file asks for.
+    """Compare the candidate's holdout error with that stored by a production model which, after an edit of the pipeline
+    file, can no longer serve.
 
     A new name, time zone or series column leaves the target's values as they were, and so its errors comparable. A
     worse version is not refused, since that would leave nothing to serve.

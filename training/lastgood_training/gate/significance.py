@@ -65,5 +65,6 @@ def is_worse(errors: Floats, rival_errors: Floats, margin: float, lags: int = 0,
 
 
 def fit_noise(rows: float, settings: Settings) -> float:
-    """By about what share two sound fits' errors on so many rows differ. The rows of one horizon count as one."""
+    """The relative difference in error to expect by chance between two sound fits that are compared on so many rows.
+    The rows of one forecast horizon count as one."""
     return float(np.sqrt((overlap(settings) + 1) / rows))

@@ -131,7 +131,8 @@ def _spelled(value: object) -> str:
 def _test(
     both: pd.DataFrame, labels: "pd.Categorical[str]", periods: Ints | None, metric: str, settings: Settings
 ) -> pd.DataFrame:
-    """Test each slice with enough rows: both errors, and the Holm-adjusted p-value that ours is over 10% worse."""
+    """Test each slice with enough rows for whether the candidate's loss (`ours`) is over 10% above production's
+    (`theirs`). Return by slice both errors, the Holm-adjusted `p`, and the relative gap that matters (`margin`)."""
     codes, count = labels.codes.astype(np.int64), len(labels.categories)
     gaps = (both["ours"] - (1 + loss_margin(_TESTED_MARGIN, metric)) * both["theirs"]).to_numpy()
     sizes, total = np.bincount(codes, minlength=count), np.bincount(codes, gaps, count)

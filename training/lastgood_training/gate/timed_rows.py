@@ -74,7 +74,7 @@ def _predicted(model: TrainedModel, rows: pd.DataFrame, chosen: Mask) -> pd.Data
 
 
 def floor(given: GateInput) -> CheckResult:
-    """Check that the candidate clearly beats a guess on the holdout, or at least in its first weeks, while fresh."""
+    """Check that the candidate clearly beats a constant guess on the holdout or else on its first four weeks."""
     holdout, settings = given.candidate.holdout, given.settings
     check = _beats_base_rate if settings.task == "classification" else baseline.beats_constant
     days, verdict = days_of(holdout, settings), check(given)
@@ -168,7 +168,8 @@ def newest_labels(given: GateInput) -> CheckResult:
 
 
 def _windows(offsets: np.ndarray) -> Iterator[Mask]:
-    """Yield masks of the spans to test: each week from the newest back, then the last 3, 14, 28 and 56 days."""
+    """Yield masks of the rows in each week from the newest back, then in the last 3, 14, 28 and 56 days, as far as the
+    rows reach. `offsets` are the rows' days relative to the newest, so 0 or less."""
     for week in np.unique(-offsets // 7):
         yield -offsets // 7 == week
     for length in (3, 14, 28, 56):

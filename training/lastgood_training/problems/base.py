@@ -61,7 +61,8 @@ class Problem(ABC):
 
     @abstractmethod
     def query(self, rows: pd.DataFrame, chosen: Mask) -> Query:
-        """Build the query for the chosen rows as production would get it. A row may appear at several leads."""
+        """Describe the predictions to make for the chosen rows, each with only what would have been known at the time.
+        For a forecast, a row may appear at several leads."""
 
     @abstractmethod
     def predict_due(
@@ -77,7 +78,7 @@ class Problem(ABC):
         """A few training rows with their targets emptied, to try a stored model on."""
 
     def profile(self, rows: pd.DataFrame) -> dict[str, Any]:
-        """Fields for the `ShardProfile` of a fit on these rows."""
+        """Facts about a fit's training rows, such as their time grid, as `ShardProfile` fields. By default, none."""
         return {}
 
     def dates(self, rows: pd.DataFrame, holdout: Holdout, *, refitted: bool) -> dict[str, date]:
@@ -110,7 +111,8 @@ class Problem(ABC):
         return np.full(len(query), np.nan)
 
     def to_measure(self, model: TrainedModel, rows: pd.DataFrame, query: Query) -> Query:
-        """The entries of a holdout's query that count in its error: those that the model itself would answer."""
+        """Narrow a holdout's query to the predictions that count in its error: by default all, but a forecast drops
+        those of new series (cold starts) unless they are half or more."""
         return query
 
     def backtest(self, model: TrainedModel, rows: pd.DataFrame, held: Mask) -> tuple[Query, Backtest]:
@@ -127,7 +129,8 @@ class Problem(ABC):
     def evaluate_holdout(
         self, model: TrainedModel, table: TrainingTable, holdout: Holdout
     ) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """Measure a model on the holdout of a table that may have further groups, as `evaluate` does."""
+        """Score a model on the table's holdout, including any series held on disk. Return its predictions beside
+        `actual`, and fields for its metadata."""
         return self.evaluate(model, table.rows, holdout.rows)
 
     def repeat_holdout(

@@ -53,7 +53,7 @@ class DueTimes:
     """By how many periods the series' own targets are behind the newest of any series."""
 
     def of(self, names: Sequence[str]) -> "DueTimes":
-        """The entries of these series."""
+        """Keep only the times to forecast that belong to the named series."""
         kept = pd.Index(self.names).isin(names)[self.series]
         codes, series = np.unique(self.series[kept], return_inverse=True)
         own = [self.names[code] for code in codes]
@@ -107,10 +107,10 @@ def _opening_hours(grid: Grid, minutes: Ints, codes: Ints, names: list[str]) -> 
 def due(
     metadata: ModelMetadata, rows: pd.DataFrame, origins: Ints, known: Ints, horizon: int, replaced: list[str] | None
 ) -> DueTimes:
-    """List the series and times that each origin's forecast must cover. `origins` and `known` are period numbers: each
-    forecast's first, and the first whose targets it does not have.
+    """List the series and times that each origin's forecast must cover.
 
-    One shard's rows do not show which series were `replaced`, so they come with that list.
+    `origins` and `known` are period numbers: each forecast's first, and the first whose targets it does not have.
+    `replaced` names the series that newer ones have succeeded, which are left out. If None, they are found from `rows`.
     """
     settings, calendar = metadata.settings, metadata.settings.calendar
     codes, present = series_codes(rows, settings)
@@ -158,7 +158,8 @@ def due(
 
 
 def _has_missed_an_open_day(behind: Ints, closed: Mask, frontier: int) -> Mask:
-    """For each series, whether it was open on any of the `behind` days before the frontier."""
+    """For each series, whether it was open on any of its `behind` days before the day number `frontier`. `closed` is a
+    mask of weekday × series."""
     back = np.arange(1, 8)
     return np.asarray(((back[:, None] <= behind) & ~closed[weekday(frontier - back)]).any(axis=0))
 

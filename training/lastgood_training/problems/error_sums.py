@@ -21,7 +21,8 @@ _USUAL_PERIODS = 0.9
 
 
 def error_per_width(answers: pd.DataFrame, settings: Settings) -> float | None:
-    """The ratio of MAE to mean interval width that most of a backtest's periods stay within, and at least its own."""
+    """The ratio of MAE to mean interval width that 90% of a backtest's periods stay within, or the whole backtest's
+    ratio if that is higher. None if the intervals have no width."""
     errors, widths = (answers["actual"] - answers["prediction"]).abs(), answers["upper"] - answers["lower"]
     if not widths.any():
         return None
@@ -63,14 +64,15 @@ class ErrorSums:
         return {f"holdout_{name}": float(value) for name, value in found.items()}
 
     def permitting(self, interval: Interval) -> Interval:
-        """The interval without its floor or its rounding, if any series has negative or fractional targets."""
+        """The interval with no floor if any holdout target is negative, and no rounding if any is fractional."""
         least = None if self.sums["negative"].any() else interval.least
         return interval.model_copy(
             update={"least": least, "whole": interval.whole and not self.sums["fractional"].any()}
         )
 
     def calibrate_sums(self, answers: pd.DataFrame, settings: Settings) -> dict[str, Any]:
-        """Calibrate the intervals of totals and windows, as metadata fields. Single series use the kept `answers`."""
+        """Calibrate the intervals of forecasts summed over series or time, and return them as metadata fields. Sums of
+        a single series over time are calibrated on the holdout predictions `answers`."""
         factors = {}
         if settings.windows:
             factors[windows.SERIES] = windows.calibrate(answers.assign(**sums.terms(answers)), settings)

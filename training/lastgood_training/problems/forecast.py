@@ -201,7 +201,8 @@ class ForecastProblem(Problem):
     def evaluate(
         self, model: TrainedModel, rows: pd.DataFrame, held: Mask, others: Iterable[pd.DataFrame] = ()
     ) -> tuple[pd.DataFrame, dict[str, Any]]:
-        """Backtest, and return answers and metadata. The series of `others` count only in errors and totals."""
+        """Backtest on the `held` rows, and return the forecasts beside `actual`, and fields for the model's metadata.
+        `others` are rows of further series, which count only in the metadata's errors and totals."""
         query, backtest = self.backtest(model, rows, held)
         answers, evaluation = Regression().evaluate(backtest)
         identity = {TIME: rows[TIME].array.take(query.rows), "series": _names(query)}
@@ -295,7 +296,8 @@ class ForecastProblem(Problem):
         return error, width
 
     def _affordable(self, query: Query) -> Ints:
-        """The positions of the entries to measure on: all, or a few origins' if each origin costs a call."""
+        """The positions of the query's forecasts to measure on: all or, for a model that must be called once for each
+        origin, those of a few random origins."""
         settings, origins = self.settings, np.unique(query.known_before)
         if settings.prepare or settings.recipe_spec.predicts_by_origin:
             origins = np.random.default_rng(0).permutation(origins)[:_COSTLY_ORIGINS]

@@ -14,7 +14,7 @@ from lastgood_training.recipes.base import Query
 
 
 def locate(forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> pd.DataFrame:
-    """The forecasts whose time and series are still in the table, with their `row`."""
+    """Keep the forecasts whose time and series are in `rows`, and add each one's position there as the column `row`."""
     if forecasts.empty:
         return forecasts.assign(row=0)
     near = np.flatnonzero(rows[TIME] >= forecasts[TIME].min())
@@ -28,7 +28,8 @@ def locate(forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings) -> p
 def forecast_again(
     model: TrainedModel, forecasts: pd.DataFrame, rows: pd.DataFrame, settings: Settings
 ) -> pd.DataFrame:
-    """Repeat the located `forecasts`, made with `settings`, with another model and the same known targets."""
+    """Return `forecasts`, made with `settings`, with `prediction` replaced by this model's from the same known targets.
+    Their column `row` must give each one's position in `rows`."""
     calendar, (codes, names) = settings.calendar, text_codes(forecasts["series"])
     query = Query(
         names,

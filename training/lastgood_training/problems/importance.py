@@ -46,7 +46,8 @@ def permutation_importance(problem: Problem, model: TrainedModel, rows: pd.DataF
 
 
 def importance_sample(settings: Settings, rows: pd.DataFrame, query: Query) -> tuple[pd.DataFrame, Query, Floats]:
-    """Sample a backtest's series and origins. Return their rows, their query and a random number for each row."""
+    """Sample a backtest's series and origins for permutation importance. Return their rows, their query, and a random
+    number for each row to shuffle by."""
     random = np.random.default_rng(0)
     query = query.take(np.flatnonzero(np.isin(query.series, random.permutation(len(query.names))[:_MOST_SERIES])))
     origins = random.permutation(np.unique(query.known_before))

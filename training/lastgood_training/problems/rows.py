@@ -66,7 +66,8 @@ class RowsProblem(IndependentRows):
 
 
 def held_by_hash(rows: pd.DataFrame, settings: Settings) -> Mask:
-    """Mark one row in five for the holdout, by a hash of its key, so that it stays on its side as the table grows."""
+    """Mark about one row in five for the holdout, by a hash of its key, `split_by` columns or features, so that it
+    stays on its side as the table grows."""
     columns = [rows[name] for name in settings.key or sorted(settings.split_by or settings.features)]
     cells = [(column.astype(str) if is_text(column) else column.astype(float)).tolist() for column in columns]
     hashes = [zlib.crc32("\0".join(map(str, row)).encode()) for row in zip(*cells, strict=True)]

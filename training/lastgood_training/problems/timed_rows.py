@@ -92,7 +92,7 @@ class TimedRowsProblem(IndependentRows):
 
 
 def at_most(chosen: Mask) -> Mask:
-    """The chosen rows or, when they are more than a measurement needs, a random sample of them."""
+    """Thin a mask of rows to a fixed random sample, if it marks more than are needed to measure a model's error."""
     if chosen.sum() <= _MOST_MEASURED_ROWS:
         return chosen
     sampled = np.zeros(len(chosen), dtype=bool)
