@@ -30,7 +30,10 @@ BRANCH_OF = {"all_clear": "all_clear", "warning": "raise_alert", "incident": "ra
 
 
 def job_of(task: TaskRun, origin: date | None = None) -> "DailyJob":
-    """The `DailyJob` for this run's days. It refuses a wrong date, as the tasks that predict run after failures too."""
+    """Build the `DailyJob` for the days of this DAG run. Raises if they are invalid.
+
+    Each task checks them, because the tasks that predict run even after an earlier one has failed.
+    """
     first, last = (task.first_day, task.day) if task.pipeline.timed else (None, None)
     job = steps.daily.job.DailyJob(task.ctx, first, last, origin, task.is_backfill)
     job.periods()
@@ -193,7 +196,7 @@ LAYOUTS = {
 
 
 def build(pipeline: Pipeline, model: ModelSection) -> DAG:
-    """Build the DAG NAME_score. To save tasks, `reissue` shares that of `issue`, and `check_health` that of `score`."""
+    """Build the pipeline's daily DAG, NAME_score, which takes in new data, scores it and issues predictions."""
     own_tasks, description, date_help = LAYOUTS[pipeline.settings.problem]
     params = date_param(f"{date_help} {BACKFILL_HELP}") | date_param(RANGE_HELP, "to") if date_help else {}
     schedule = cron(pipeline, daily_schedule(pipeline))

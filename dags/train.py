@@ -133,7 +133,10 @@ def schedule(pipeline: Pipeline, model: ModelSection) -> Any:
 
 
 def mapped_fits(model: ModelSection) -> list[Any]:
-    """The tasks whose fits `train` joins. A candidate that crashes is not tried again, and `train` reports it."""
+    """The tasks to run before `train`: one for each competing candidate, else one for each shard, else none.
+
+    A candidate that crashes is not retried, and `train` reports it.
+    """
     if model.has_contest:
         alone = {"retries": 0, "on_failure_callback": None, "map_index_template": "{{ candidate }}"}
         fits = Step.partial(task_id="fit_candidate", work=fit_candidate, execution_timeout=FIT_TIMEOUT, **alone)

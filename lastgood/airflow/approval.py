@@ -52,7 +52,7 @@ class ApprovalForm(HITLOperator):
 
 
 def form_body(checks: Sequence[str], decision: str) -> str:
-    """The form's Markdown: a list of the checks, then the decision without the commands that the buttons stand for."""
+    """The approval form's Markdown: the gate's checks, then its decision without sentences that name a CLI command."""
 
     def plain(text: str) -> str:
         # CommonMark takes any ASCII punctuation after a backslash literally, so the user's names stay text.
@@ -63,7 +63,7 @@ def form_body(checks: Sequence[str], decision: str) -> str:
 
 
 def tell_answer_not_taken(task: TaskRun, text: str) -> None:
-    """Say in the run's note and the channels that an answer to the form did not count, though Airflow accepted it."""
+    """Report, in the DAG run's note and the alert channels, that an answer to the approval form had no effect."""
     ctx, note = task.ctx, f"the answer on version {task.version} was not taken"
     # A skipped task adds nothing to its run's note, so this takes the place of the gate's.
     lazy.task_runs.put(ctx.store, task.dag_id, task.run_id, "gate", task.version, note)
@@ -74,7 +74,7 @@ def tell_answer_not_taken(task: TaskRun, text: str) -> None:
 
 
 def _facts_hold(task: TaskRun) -> bool:
-    """Whether the version still waits and the ledger is as it was. It asks only the store."""
+    """Whether an approval form is still valid: its version still awaits approval, and the ledger has no new entry."""
     record = lazy.version_records.original(task.ctx.store, task.ctx.name, task.result_of("train")["run_id"])
     entries = len(lazy.ledger.read(task.ctx.store, task.ctx.name).entries)
     waits = record is not None and record.state == steps.release.alias_state.WAITING

@@ -70,7 +70,7 @@ class AirflowVisitor:
         return reply.json().get("state") if reply.is_success else None
 
     def close_forms(self, dag_id: str) -> None:
-        """Skip the DAG's open approval forms. One that this login may not close refuses answers until it closes."""
+        """Skip the DAG's open approval forms. Any that this login may not change stay open, and no error is raised."""
         is_open = {"task_id": FORM_TASK, "state": "awaiting_input"}
         reply = self._call("GET", f"dags/{dag_id}/dagRuns/~/taskInstances", params=is_open)
         closed = {"new_state": "skipped", "note": "Closed, because the pipeline was changed in Lastgood's console."}

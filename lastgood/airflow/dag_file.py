@@ -34,7 +34,7 @@ DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class DagSpec:
-    """The description of one portable DAG, of one task. Of the pipeline file it holds only schedules and the zone."""
+    """The description of one single-task DAG that `lastgood dags` writes, for an Airflow that lacks Lastgood."""
 
     name: str
     kind: str
@@ -100,7 +100,10 @@ def _own_databases(home: Home) -> dict[str, Path]:
 
 
 def required_variables(home: Home) -> list[str]:
-    """The variables set here that a worker needs too, or it would quietly use another store, registry or default."""
+    """The environment variables set here that Airflow's workers need too: database URLs, and any `${NAME:-default}`.
+
+    Without them a worker would quietly use another store, registry or default.
+    """
     texts = [file.read_bytes() for file in sorted(home.pipelines.rglob("*.y*ml")) if file.is_file()]
     named = [name.decode() for text in texts for name in WITH_DEFAULT.findall(text)]
     return [name for name in dict.fromkeys([*_own_databases(home), *named]) if os.environ.get(name)]

@@ -55,9 +55,9 @@ def cron(pipeline: Pipeline, expression: str) -> CronTriggerTimetable:
 
 
 def link(stages: Sequence[Stage], tasks: Mapping[str, Sequence[Any]]) -> None:
-    """Chain each stage's tasks, and put them after those of the stages that it waits for.
+    """Set a DAG's dependencies: chain each stage's `tasks` in order, after those of the stages that it waits for.
 
-    A stage that has no tasks here passes its place on. Tasks in an inner list run side by side.
+    A stage with no tasks is bridged over. Tasks in an inner list run in parallel.
     """
     ends: dict[str, list[Any]] = {}
     for stage in stages:

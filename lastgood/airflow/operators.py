@@ -19,7 +19,7 @@ from lastgood.redaction import known_secrets, redacted, without_secrets
 
 
 class Step(BaseOperator):
-    """Calls `work` with a `TaskRun`. It is named for the function, whose docstring describes it in the UI."""
+    """An Airflow operator that calls `work` with a `TaskRun`. The function supplies the task's id and docs."""
 
     ui_color = "#dbeafe"
     writes_outputs = True
@@ -62,11 +62,11 @@ class Step(BaseOperator):
 
 
 class VersionStep(Step):
-    """A step that the plugin links to the version which it made or used."""
+    """An operator whose task gets links, in Airflow's UI, to the model version in MLflow that it made or used."""
 
 
 class Branch(VersionStep, SkipMixin):
-    """A step whose function names the task to follow. None skips them all."""
+    """A branching operator: its function returns the id of the downstream task to run, or None to skip them all."""
 
     ui_color = "#fef3c7"
     inherits_from_skipmixin = True

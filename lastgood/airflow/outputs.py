@@ -14,7 +14,7 @@ TASK_PREFIX = "output_"
 
 
 class OutputStep(Step):
-    """A step that writes one output itself, and leaves the others to their own tasks."""
+    """An Airflow operator that, unlike a plain `Step`, does not write all the pipeline's outputs when its work ends."""
 
     writes_outputs = False
 

@@ -32,7 +32,7 @@ NOT_INHERITED = ("PYTHONHOME", "PYTHONPATH")
 
 
 class LastgoodOperator(BaseOperator):
-    """Runs one command, with no shell and no template, and copies its output to the task's log."""
+    """An Airflow operator that runs `lastgood task` in Lastgood's own Python environment, and logs its output."""
 
     ui_color = "#dbeafe"
 
@@ -46,7 +46,10 @@ class LastgoodOperator(BaseOperator):
         self.call(context)
 
     def call(self, context: Any, failure: str = "") -> None:
-        """Run `lastgood task` for this run, and raise if it fails. With `failure`, it only tells the channels of it."""
+        """Run `lastgood task` for this DAG run, and raise if it fails.
+
+        Given a `failure` message, the command does no work, and only sends that to the pipeline's alert channels.
+        """
         run = context["dag_run"]
         facts = {
             "plan": self.plan,
@@ -66,7 +69,7 @@ class LastgoodOperator(BaseOperator):
             raise (AirflowFailException if status == NO_RETRY else AirflowException)(last_line)
 
     def _run(self, facts: str) -> tuple[int, str]:
-        """Run the command with the facts on standard input, hidden from other users. Returns status and last line."""
+        """Run `lastgood task` with the JSON `facts` on standard input. Return the exit code and last line printed."""
         python, home = self.installation["python"], self.installation["home"]
         if not os.access(python, os.X_OK):
             raise AirflowException(f"This worker cannot run {python}. Install Lastgood at that path on every worker.")
@@ -104,7 +107,10 @@ class LastgoodOperator(BaseOperator):
 
 
 def notify_failure(context: Any) -> None:
-    """Tell the pipeline's channels after the last try fails. The command itself tells of one that is not retried."""
+    """Airflow's failure callback: alert the pipeline's channels once a task has used up its retries.
+
+    A failure that is never retried is left out, since `lastgood task` reports that itself.
+    """
     error = context.get("exception")
     if not isinstance(error, AirflowFailException):
         context["task"].call(context, str(error or "") or "Its process ended or stopped answering.")

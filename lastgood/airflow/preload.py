@@ -83,7 +83,7 @@ def preload_tasks() -> None:
 
 
 def _preload(modules: tuple[str, ...]) -> None:
-    """Import the modules, skipping any that the installed release of another library lacks."""
+    """Import the modules. A third-party one that is not found is skipped, and a missing one of Lastgood's raises."""
     for module in modules:
         with nullcontext() if module.startswith("lastgood") else suppress(ModuleNotFoundError):
             import_module(module)

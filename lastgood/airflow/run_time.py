@@ -34,7 +34,10 @@ class RunTime:
         return calendar.origin_after(named) if named else calendar.origin_on(self._firing_day(calendar.zone))
 
     def is_repeat(self, calendar: Calendar) -> bool:
-        """Whether an earlier daily run was due to score this one's period, as on all but one day of a week or month."""
+        """Whether this scheduled or backfilled run would score a period that was already due on an earlier day.
+
+        With weekly or monthly data, that holds for all but one of the daily runs in each period.
+        """
         today = self._firing_day(calendar.zone)
         return self.by_timetable and calendar.due_day(calendar.to_score(today)) < today
 

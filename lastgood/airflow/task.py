@@ -78,7 +78,7 @@ class TaskRun:
 
     @property
     def is_backfill(self) -> bool:
-        """Whether the run is a backfill or covers a range of days, and so pages nobody."""
+        """Whether the DAG run is a backfill, or scores a range of days (the `to` param). Such a run sends no alerts."""
         return bool(self.context["dag_run"].run_type == "backfill" or self.context["params"].get("to"))
 
     def refuse_days_in_backfill(self) -> None:
@@ -107,7 +107,7 @@ class TaskRun:
 
     @property
     def first_day(self) -> date:
-        """The start of the range that the params `date` and `to` name, which ends on `day`."""
+        """The first day that the DAG run scores: the `date` param if `to` makes it a range, else the run's only day."""
         if not self.context["params"].get("to"):
             return self.day
         if not (first := self.context["params"].get("date")):
@@ -121,14 +121,17 @@ class TaskRun:
         self.context["ti"].xcom_push(key, value)
 
     def announce(self, asset: Asset, key: str, state: int | str | None) -> None:
-        """Emit an asset event with this state. Skips the task if there is no state, or a recent event had it."""
+        """Emit an Airflow asset event with the extra `{key: state}` when the task succeeds.
+
+        Raises AirflowSkipException instead if `state` is None, or a recent event had it.
+        """
         recent = list(self.context["inlet_events"][asset].ascending(False).limit(RECENT_EVENTS))
         if state is None or {key: state} in [event.extra for event in recent]:
             raise AirflowSkipException("Nothing is new.")
         self.context["outlet_events"][asset].extra = {key: state}
 
     def record(self) -> None:
-        """Store the version and the note. A task that runs again replaces what its earlier try stored."""
+        """Store this task's model version and note for Airflow's UI, replacing those of an earlier try."""
         with suppress(LastgoodError):
             if self.version or self.note or self.context["ti"].try_number > 1:
                 lazy.task_runs.put(self.ctx.store, self.dag_id, self.run_id, self.task_id, self.version, self.note)

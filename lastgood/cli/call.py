@@ -36,7 +36,7 @@ def _day(text: str) -> date:
 
 
 def option(flag: str, metavar: str, help: str) -> Any:
-    """A Typer option whose help text states its own default."""
+    """A Typer option that hides the automatic "[default: ...]", so that `help` can state the default in words."""
     return typer.Option(flag, metavar=metavar, help=help, show_default=False)
 
 
@@ -45,7 +45,10 @@ def day_option(flag: str, help: str) -> Any:
 
 
 def output_file(file: Path) -> Path:
-    """Refuse a file that cannot be written, or that Lastgood reads. Call it before the work, which may be long."""
+    """Return an output path with `~` expanded. Call it before the work, which may be long.
+
+    Raises UsageError if its folder is missing, it is a folder, or writing it would change what Lastgood reads.
+    """
     file = file.expanduser()
     if not file.parent.is_dir():
         raise UsageError(f"The folder {file.parent} does not exist.")
@@ -84,7 +87,7 @@ class Call:
         return lazy.context.PipelineContext.open(self.home, pipeline)
 
     def delivering(self, ctx: "PipelineContext") -> AbstractContextManager[None]:
-        """A context manager that writes the outputs and sends waiting messages on the way out."""
+        """A context manager that, on exit, writes the pipeline's `outputs` and sends its queued alert messages."""
         return lazy.relay.relaying(ctx)
 
     @property
@@ -96,7 +99,10 @@ class Call:
         print(without_secrets(text), file=sys.stderr if self.as_json else sys.stdout, flush=True)
 
     def finish(self, result: dict[str, Any], text: str, *, failed: bool = False) -> None:
-        """Print the outcome. `failed` makes the exit status 1."""
+        """Print a command's outcome: `result` with --json, otherwise `text`.
+
+        With `failed`, `text` is printed in either case, and the command exits 1.
+        """
         if self.as_json:
             masked = _redacted(result, cache(without_secrets))
             print(json.dumps(masked, default=lambda value: value.isoformat(), allow_nan=False))

@@ -49,7 +49,7 @@ def _score(call: Call, name: str, day: date | None, last: date | None) -> None:
 
 
 def report_daily_run(call: Call, job: "DailyJob") -> None:
-    """Print the outcome of a job that has run, and exit 1 if a part of it failed."""
+    """Print the scores and predictions of a finished daily run, and exit 1 if a part of it failed."""
     ctx, last = job.ctx, job.last
     days, failed = job.scores, bool(steps.daily.health.missing_source(ctx))
     if not days:

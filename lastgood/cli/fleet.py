@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Turn(Call):
-    """One pipeline's part of the call. It puts the name before each line, and keeps the result."""
+    """One pipeline's share of an `--all` command. It prefixes printed lines with the name, and keeps the result."""
 
     name: str
     result: dict[str, Any] = field(default_factory=dict)
@@ -37,7 +37,10 @@ class _Turn(Call):
 
 
 def run_on(call: Call, name: str | None, every: bool, work: Callable[[Call, str], None]) -> None:
-    """Run `work`, which ends in `Call.finish`, on the named pipeline or, with `every`, on each that has a model."""
+    """Run a command's `work` on the named pipeline or, with `every`, on each that has a model or a broken file.
+
+    `work` must end by calling `Call.finish`. With `every`, one failure stops no other, and the command then exits 1.
+    """
     if bool(name) == every:
         raise UsageError("Name one pipeline, or give --all.")
     if name:

@@ -32,7 +32,7 @@ def reduce_garbage_collection() -> None:
 
 
 def import_recipe(pipeline: "Pipeline") -> None:
-    """Import a built-in recipe with a LightGBM that leaves out scikit-learn, which takes a fifth of a daily run.
+    """Import the pipeline's recipe, if it is built in, with scikit-learn hidden from LightGBM to shorten start-up.
 
     LightGBM imports scikit-learn and most of SciPy if it can, for estimator classes that the recipes do not use. Only
     the recipe keeps this copy of LightGBM: a later import, such as the user's own, gets the whole library.

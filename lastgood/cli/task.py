@@ -30,7 +30,7 @@ WRITE_AGAIN = "Run `lastgood dags --out DIR` again."
 
 
 class DagRun(BaseModel):
-    """A portable DAG's run, as its operator describes it to `lastgood task`."""
+    """The facts of an Airflow DAG run, which a DAG written by `lastgood dags` passes to `lastgood task` as JSON."""
 
     plan: dag_file.DagSpec
     variables: list[str]
@@ -50,14 +50,14 @@ class DagRun(BaseModel):
 
     @property
     def is_backfill(self) -> bool:
-        """Whether the run is a backfill or covers a range of days, and so pages nobody."""
+        """Whether the DAG run is a backfill, or scores a range of days (the `to` param). Its failures send no alert."""
         return self.run_type == "backfill" or bool(self.plan.kind == "score" and self.params.get("to"))
 
 
 def run_task(call: Call, facts: str) -> None:
-    """Do the DAG task that the JSON `facts` describe.
+    """Do the work of the Airflow task that the JSON `facts` describe, for a DAG written by `lastgood dags`.
 
-    It exits with 1 if another try may help. After any other failure it tells people, and exits with NO_RETRY.
+    The command exits with 1 if a retry may help. Otherwise a failure is reported and exits with 2, which stops retries.
     """
     try:
         run = DagRun.model_validate_json(facts)
@@ -154,7 +154,10 @@ def _score(call: Call, ctx: PipelineContext, run: DagRun) -> None:
 
 
 def _days(ctx: PipelineContext, run: DagRun) -> tuple[date | None, date | None, date | None]:
-    """The first and last day to score, and the origin to predict from. Today's ordinary run names none."""
+    """A DAG run's first day to score, its last if it covers a range, and otherwise the forecast origin.
+
+    All three are None for today's ordinary run, or for rows without a time, so that the daily run's defaults apply.
+    """
     calendar = ctx.calendar
     first, origin = run.time().scoring_day(calendar), run.time().origin(calendar)
     if run.params.get("to"):

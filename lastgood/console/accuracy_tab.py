@@ -63,7 +63,10 @@ def _rows(ctx: PipelineContext, series: str, first: date, last: date) -> Iterato
 
 
 def _range(ctx: PipelineContext, first: str, last: str) -> tuple[date, date]:
-    """Parse the days to show: by default the newest scored periods, or as many as one request may read."""
+    """Parse the Accuracy tab's first and last day, widened to whole periods. Blanks give the newest scored periods.
+
+    Raises UsageError for an invalid date, or more periods than one request may read.
+    """
     calendar, most = ctx.calendar, most_periods(ctx)
     start, end = parse_day(first), parse_day(last)
     if any(day and not 1700 < day.year < 2260 for day in (start, end)):

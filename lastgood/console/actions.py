@@ -80,7 +80,10 @@ def _now_serving(request: ActionRequest) -> str:
 
 
 def propose(action: str, request: ActionRequest) -> ActionPlan:
-    """Plan one of `ACTIONS` without doing it. Any but an acknowledgement first deals with moves made in MLflow."""
+    """Return what an operator's action, such as `rollback`, would change, without doing it. Raises if it is impossible.
+
+    Except for `acknowledge`, the plan first lists how alias moves made directly in MLflow will be handled.
+    """
     if action == "acknowledge":
         return _acknowledge(request)
     serving = request.summary.serving

@@ -72,7 +72,7 @@ def by_name(title: str, names: Sequence[str], lines: Sequence[Line], **more: Any
 
 
 def incident_spans(incidents: Iterable[Incident], calendar: Calendar, *, centred: bool) -> list[tuple[float, float]]:
-    """Each incident's start and end in seconds, for shading. `centred` moves them back by half a period."""
+    """Each incident's start and end in Unix seconds, to shade on a chart. `centred` moves both back half a period."""
     zone, back = calendar.zone, calendar.period_days * 43_200 if centred else 0
     return [
         (midnight(one.opened, zone) - back, midnight(calendar.shift(one.last_day, 1), zone) - back) for one in incidents
@@ -86,7 +86,10 @@ def move_marks(moves: Iterable[LedgerEntry]) -> list[tuple[float, str]]:
 def error_chart(
     scored: Sequence[DayScore], incidents: Sequence[Incident], moves: Sequence[LedgerEntry], calendar: Calendar
 ) -> Chart | None:
-    """A bar for each period's metric, at its full height, beside the limit and any estimate made without labels."""
+    """Chart each period's metric as a bar, with its alert limit, any estimate, incidents and changes of version.
+
+    Returns None if no period has a value or an estimate.
+    """
     metric = scored[-1].metric if scored else ""
     known = {
         calendar.start(day.day): day

@@ -135,7 +135,10 @@ def _rows_chart(ctx: PipelineContext) -> Chart | None:
 def features(
     ctx: PipelineContext, last: date, names: Sequence[str] | None = None, newest: int = RECENT_PERIODS
 ) -> list[FeatureMove]:
-    """Chart each numeric feature over the weeks up to `last`. Those that moved most in the `newest` periods lead."""
+    """Chart each numeric feature's mean and range by period up to `last`, and measure how far its mean has moved.
+
+    The `newest` periods are compared with those before, largest move first. Features with too little data are left out.
+    """
     calendar, columns = ctx.calendar, list(ctx.settings.features if names is None else names)
     if not columns:
         return []

@@ -80,7 +80,10 @@ def download(visit: Visiting, day: str = "") -> Response:
 
 
 def _labelled(visit: Visit, history: DecisionHistory, scored: list[DayScore]) -> tuple[pd.DataFrame, ListSizes, str]:
-    """Labelled predictions of the newest scored days or else the holdout, their lists' sizes, and their origin."""
+    """Predictions with their labels, to judge a decision rule on: the newest scored days', or production's holdout.
+
+    Also returns how many rows a `top` rule chooses among by day (for the holdout only), and the rows' source in words.
+    """
     ctx, lists = visit.ctx, {}
     for score in scored[:POOLED_DAYS]:
         lists[score.day] = beside_labels(ctx, history, score.day)

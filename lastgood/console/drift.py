@@ -37,10 +37,10 @@ def by_feature(
     *,
     anonymous: bool = False,
 ) -> list[FeatureDrift]:
-    """Each feature's drift history with its chart: the prediction, those that drift now, then others by importance.
+    """Each feature's recent drift with its chart: the prediction first, those that drift now, then by importance.
 
-    The first of them have their distribution on `shown_day`, which by default is the newest. With
-    `anonymous`, those of features name none of their text.
+    The leading ones also get a histogram of `shown_day`, by default the newest. `anonymous` hides features' text values
+    and rare numbers in those histograms.
     """
     last = min(drift.last_day(ctx.store, ctx.name) or ctx.today, until)
     measured = drift.read(ctx.store, ctx.name, last - (CHARTED_DAYS - 1) * DAY, last)
@@ -69,7 +69,7 @@ def _history(ctx: PipelineContext, days: Sequence[Drift]) -> FeatureDrift:
 def _distributions(
     ctx: PipelineContext, day: date, names: Sequence[str], drifted: Collection[date], anonymous: bool
 ) -> dict[str, Chart]:
-    """Chart each feature's histogram on the day beside earlier days without drift, so a lasting change still shows."""
+    """By name, chart each feature's histogram on `day` beside that of the latest earlier days not in `drifted`."""
     earlier = sorted(ctx.rows.revisions(last=day - DAY))
     reference = ([one for one in earlier if one not in drifted] or earlier)[-REFERENCE_DAYS:]
     stored = drift.read_samples(ctx.store, ctx.name, min(reference, default=day), day)

@@ -68,7 +68,10 @@ def waterfall(
 
 
 def _subject(forecasts: ForecastReader, text: str, series: str, level: str) -> Subject:
-    """The series or total that the search text names, or else the link's. Raises UsageError unless just one matches."""
+    """The series or total that the search `text` matches or, if it is blank, that `series` and `level` name.
+
+    Raises UsageError unless a search has exactly one match.
+    """
     if not series and len(forecasts.names) > MOST_SUMMED_UNASKED:
         series = forecasts.names[0]
     matches = forecasts.search(text) if text.strip() else [Subject(series, level)]

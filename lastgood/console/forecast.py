@@ -33,7 +33,7 @@ STYLES: dict[str, Style] = {"mean": "forecast", "median": "second", "final": "fi
 
 @dataclass(frozen=True)
 class Subject:
-    """A series or, with a `level`, one of the sums that `model.totals` asks for. Nothing else is ever summed."""
+    """What a forecast chart shows: one series or, with a `level`, one of the sums of series in `model.totals`."""
 
     name: str = ""
     level: str = ""
@@ -66,7 +66,7 @@ class Curve:
 
     @property
     def sums(self) -> dict[str, pd.DataFrame]:
-        """The rows grouped by whether they have an actual, a forecast or both, so that their sums are comparable."""
+        """The curve's rows, not yet summed, in labelled groups: actual only, actual and forecast, forecast only."""
         actual, forecast = self.rows["actual"].notna(), self.rows["mean"].notna()
         groups = {
             "Actual only": actual & ~forecast,
@@ -89,7 +89,7 @@ class Outlook:
 
 
 class ForecastReader:
-    """Reads one pipeline's forecasts and actuals for display. The newest rows give the series and a period's size."""
+    """Reads one pipeline's forecasts and actuals for the console. It knows only the series in the newest periods."""
 
     def __init__(self, ctx: PipelineContext) -> None:
         self.ctx, self.calendar, self.settings = ctx, ctx.calendar, ctx.settings
@@ -115,7 +115,7 @@ class ForecastReader:
 
     @property
     def most_periods(self) -> int:
-        """How many past periods are drawn row by row."""
+        """The most past periods that a forecast chart reads at once and draws without averaging each period's rows."""
         return max(min(MOST_ROWS // self._rows_per_period, MOST_POINTS // self._points_per_period), 3)
 
     @property
@@ -128,7 +128,10 @@ class ForecastReader:
         return min(filter(None, [self.first_issued, *self.ctx.rows.revisions()]), default=None)
 
     def search(self, text: str) -> list[Subject]:
-        """The series and totals that have this name, or else its words in any order, or else contain each word."""
+        """The series and totals whose label matches `text`, by the strictest test that finds any.
+
+        The tests are: the exact text, the same words, those words in any order, and containing each word.
+        """
         every, wanted = [*self.totals, *map(Subject, self.names)], _words(text) or [text.strip()]
         return (
             [one for one in every if one.label == text]
@@ -161,7 +164,11 @@ class ForecastReader:
         return sentences
 
     def range(self, first: date | None, last: date | None, incidents: Sequence[Incident] = ()) -> tuple[date, date]:
-        """The days to show: by default the last weeks and all that is forecast, back to an incident shortly before."""
+        """The first and last day of a forecast chart, widened to whole periods. Raises UsageError for an invalid range.
+
+        By default it covers recent periods and all that is forecast, and reaches back to the last incident if that is
+        near.
+        """
         calendar = self.calendar
         if any(day and not 1678 < day.year < 2262 for day in (first, last)):
             raise UsageError("Check the years of the dates.")
@@ -216,7 +223,7 @@ class ForecastReader:
         return Curve(subject, first, last, rows, table, by_period, averaged, chart)
 
     def pieces(self, subject: Subject, first: date, last: date) -> Iterator[pd.DataFrame]:
-        """Every row of the range, for a download, a batch at a time."""
+        """Yield the actuals and forecasts of a series or total from `first` to `last`, in batches, for a download."""
         for table in self._tables(subject, first, last):
             yield table.rename_axis(TIME).reset_index().assign(series=subject.label)[[TIME, "series", *COLUMNS]]
 
@@ -233,7 +240,7 @@ class ForecastReader:
         return rows.reindex(columns=wanted) if len(rows.columns) < len(wanted) else rows
 
     def members(self, subject: Subject) -> list[str] | None:
-        """The names of the series that make up the subject, or None for all."""
+        """The names of the series in a total, or a single series' own name. None means all of the pipeline's series."""
         if not self.settings.series or subject.level == ALL:
             return None
         if not subject.level:
@@ -244,7 +251,7 @@ class ForecastReader:
         return series_codes(pairs[labels(pairs[subject.level]) == subject.name], self.settings)[1]
 
     def keyed(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Index the frame by local time or, with one row a period, whose stamp may move, by the period's start."""
+        """Move the time column into the index, in local time. Daily or coarser data gets its period's start."""
         times = pd.DatetimeIndex(frame[TIME]).tz_convert(self.calendar.zone)
         if self._points_per_period == 1:
             times = self._period_starts(times)
@@ -264,7 +271,10 @@ class ForecastReader:
         return table.assign(final=table["mean"] + self._added(subject, first, last).reindex(table.index, fill_value=0))
 
     def _added(self, subject: Subject, first: date, last: date) -> pd.Series:
-        """What overrides add to the mean, by time. Only the periods that have one are read, but those whole."""
+        """How much planners' overrides add to the mean forecast of a series or total, by time.
+
+        Periods without an override may be absent.
+        """
         ctx, calendar = self.ctx, self.calendar
         found = overrides.read(ctx.store, ctx.name, first, calendar.end(last))
         spans = {(calendar.start(one.adjustment.first_day), one.adjustment.last_day) for one in found}
@@ -308,14 +318,14 @@ class ForecastReader:
         return table.assign(demand=actual.where(by_time["available"].all()).reindex(table.index))
 
     def _means(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The mean of each period's rows. The mean of an interval's bounds is no interval, so they are left out."""
+        """Average the actuals and forecasts by period. Interval bounds become NaN, as their mean is no interval."""
         periods = table.groupby(self._period_starts(pd.DatetimeIndex(table.index)).as_unit("us"))
         means = dict.fromkeys(["actual", "median", "mean", "final"], "mean")
         return periods.agg({**means, "version": "last"}).reindex(columns=COLUMNS)
 
 
 def forecast_labels(table: pd.DataFrame) -> dict[str, str]:
-    """By column, the labels of the forecasts to show: the mean, and the median and `final` if they ever differ."""
+    """The forecast columns to show, with their labels: `mean`, and `median` or `final` if it differs from the mean."""
     medians = table.dropna(subset="median")
     differ = (medians["median"] != medians["mean"]).any()
     shown = {"mean": "Mean forecast", "median": "Median forecast"} if differ else {"mean": "Forecast"}

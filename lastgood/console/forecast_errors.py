@@ -81,7 +81,7 @@ def by_lead(forecasts: ForecastReader, curve: Curve) -> LeadErrors | None:
 
 
 def _own_errors(forecasts: ForecastReader, curve: Curve, days: list[date]) -> pd.Series:
-    """The MAE by lead of the curve's series or total, on the issues and available rows that the daily run scores."""
+    """The MAE by lead of the curve's series or total on `days`, from the same forecasts and rows as the daily score."""
     ctx, subject = forecasts.ctx, curve.subject
     scored, earlier = issues_to_score(ctx, days)
     leads = {issue.id: issue.lead for issue in [*scored.values(), *earlier]}

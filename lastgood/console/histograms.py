@@ -16,9 +16,9 @@ EMPTY = "(empty)"
 
 
 def percentages(*sides: pd.Series, anonymous: bool = False) -> pd.DataFrame:
-    """Histograms of the sides on shared bins, in percent: a row for each bin, by its name, and a column a side.
+    """Histograms of several series on shared bins, in percent: a row for each bin, and a column for each series.
 
-    `anonymous` names no rare number, and no text at all, since even a common text may be a person's name.
+    `anonymous` keeps rare numbers and all text out of the bins' labels, since even a common text may be a name.
     """
     known = [side.dropna() if is_text(side) else side[np.isfinite(side.astype(float))] for side in sides]
     if any(map(is_text, known)):
@@ -42,7 +42,10 @@ def _by_category(sides: Sequence[pd.Series], anonymous: bool) -> pd.DataFrame:
 
 
 def _by_number(sides: Sequence[pd.Series], anonymous: bool) -> pd.DataFrame:
-    """Count each side's numbers in shared bins over the 1st to 99th percentile. The outer bins take what is beyond."""
+    """Count each series' numbers in shared bins, a column for each series. With few distinct values, each is a bin.
+
+    Otherwise the bins span the 1st to 99th percentile, and the outer two take what lies beyond.
+    """
     pooled = pd.concat(sides)
     if pooled.nunique() <= MOST_BINS:
         counts = _side_by_side(sides).sort_index()

@@ -65,7 +65,7 @@ class IncidentView:
 
     @property
     def faulty_features(self) -> list[str]:
-        """The first few features that its findings name."""
+        """The names of the first few features that the incident's findings blame."""
         names = (name for one in self.findings if one.watch == "features" for name in one.subjects)
         return list(dict.fromkeys(names))[:MOST_CHARTS]
 
@@ -75,7 +75,10 @@ class IncidentView:
 
 
 def read(ctx: PipelineContext, incident: Incident, book: Ledger) -> IncidentView:
-    """Gather an incident's findings, errors, moves and next step. A problem's `Views` add series and feature charts."""
+    """Gather what an incident's page shows: findings, error chart, changes of version, responses and advice.
+
+    The charts of its series and features are left for `Views.with_charts` to add.
+    """
     calendar = ctx.calendar
     first, last = calendar.shift(incident.opened, -PERIODS_BEFORE), calendar.shift(incident.last_day, PERIODS_AFTER)
     findings = [

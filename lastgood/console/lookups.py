@@ -42,7 +42,7 @@ class Registration:
 
 
 def serving(ctx: PipelineContext) -> ServingState:
-    """Read what serves and waits, after a quick call to see that MLflow answers. Raises UnavailableError if late."""
+    """Read the production and challenger versions from MLflow. Raises UnavailableError if it answers too slowly."""
     _ask_mlflow(ctx, "answers", lambda: ctx.registry.version_of(PRODUCTION))
     return _within(LOCAL_SECONDS, (ctx.home, ctx.name, "serving"), "MLflow", lambda: read_state(ctx))
 
@@ -77,7 +77,10 @@ def holdout(ctx: PipelineContext, ref: VersionRef) -> pd.DataFrame:
 
 
 def faults(ctx: PipelineContext) -> dict[str, tuple[str, str]]:
-    """Run `health.faults` with a deadline, since it lists the source."""
+    """Run the pipeline's health checks, and return each fault's notice key and message, by kind.
+
+    Raises UnavailableError if listing the source takes too long.
+    """
     seconds = REMOTE_SECONDS if "://" in (ctx.pipeline.source.path or "") else LOCAL_SECONDS
     return _within(seconds, (ctx.home, ctx.name, "faults"), "The source", lambda: health.faults(ctx))
 

@@ -109,7 +109,7 @@ def _moment(context: jinja2.runtime.Context, value: object, zone: Any = None) ->
 
 @jinja2.pass_context
 def _prose(context: jinja2.runtime.Context, text: str) -> Markup:
-    """Sets what stands between backticks as code, or as a link if it is the command of a button. All is escaped."""
+    """Render a message as escaped HTML, without secrets. Text in backticks becomes code, or an action's link."""
     parts = without_secrets(text).split("`")
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
@@ -123,7 +123,7 @@ def _prose(context: jinja2.runtime.Context, text: str) -> Markup:
 
 
 def _button(context: jinja2.runtime.Context, code: str) -> Markup | None:
-    """A link that does what the command does, for a visitor who may."""
+    """A link to the console action that matches the CLI command `code`. None without a match or the right to act."""
     found = COMMAND.fullmatch(code)
     if not (found and context.get("may_act") and found[2] == context["pipeline"].name):
         return None

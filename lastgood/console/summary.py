@@ -71,7 +71,10 @@ def dag_ids(pipeline: Pipeline) -> list[str]:
 
 
 def summarise(ctx: PipelineContext, paused: Collection[str] | None = None, *, live: bool = True) -> Summary:
-    """Read a pipeline's `Summary`. `paused` has DAG ids, if known. Unless `live`, it asks no MLflow or source."""
+    """Read a pipeline's state for the console. `paused` holds the ids of Airflow's paused DAGs, or None if unknown.
+
+    Unless `live`, it contacts neither MLflow nor the source.
+    """
     book, faults = ledger.read(ctx.store, ctx.name), None
     serving = ServingState(book, book.current)
     if live:
@@ -121,7 +124,7 @@ def history_bars(ctx: PipelineContext, summary: Summary) -> list[HistoryBar]:
 
 
 def _unprefixed(ctx: PipelineContext, need: Need) -> Need:
-    """The need without the pipeline's name at the start of its text, since the page shows that already."""
+    """Return the item that needs a person's attention, without the pipeline's name at the start of its text."""
     rest = need.text.removeprefix(f"{ctx.name}: ")
     is_word = rest != need.text and rest.partition(" ")[0].isalpha()
     return replace(need, text=rest[0].upper() + rest[1:] if is_word else rest)

@@ -35,7 +35,7 @@ TONES |= dict.fromkeys(
 
 @dataclass(frozen=True)
 class SharedDays:
-    """Two sets of errors on the same days."""
+    """A comparison of two model versions' errors on the days for which both have one, with its chart."""
 
     chart: Chart
     labels: tuple[str, str]

@@ -19,7 +19,7 @@ UNUSUAL_MOVE = 2.5
 
 @dataclass(frozen=True)
 class Views:
-    """The tabs and sections (macros in `sections.html`) to show. This base is for a pipeline that only ingests."""
+    """Which console tabs and page sections a kind of pipeline has. This base class is for one that only ingests."""
 
     ctx: PipelineContext
     tabs: ClassVar[tuple[str, ...]] = ("data",)
@@ -31,18 +31,18 @@ class Views:
     """The settings that a version's page shows, beside those of every kind."""
 
     def front_page(self, found: Summary) -> dict[str, Any]:
-        """The values that `front_sections` need."""
+        """The template variables for the sections of the pipeline's front page in the console."""
         return {"data": data.read(self.ctx)}
 
     def quality_page(self, found: Summary, *, anonymous: bool = False) -> dict[str, Any]:
         return {}
 
     def report(self, found: Summary) -> dict[str, Any]:
-        """The values that `report_sections` need."""
+        """The template variables for the sections of the pipeline's HTML report, with features' text values hidden."""
         return self.front_page(found) | self.quality_page(found, anonymous=True)
 
     def feature_moves(self, last: date) -> list[data.FeatureMove]:
-        """How each numeric feature has moved in the weeks up to that day, for the data page."""
+        """How each numeric feature's mean has moved in the periods up to `last`. Empty except for forecasts."""
         return []
 
     def with_charts(self, view: IncidentView, *, anonymous: bool = False) -> IncidentView:

@@ -31,7 +31,7 @@ OUTCOME_SECONDS = 600
 
 
 class NotAllowedError(HTTPException):
-    """The console's own refusal, as opposed to Airflow's of a login."""
+    """An HTTP 403 from the console itself, for a missing right or a cross-site request, and not for a bad login."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(403, reason)
@@ -63,7 +63,7 @@ def open_pipeline(home: Home, name: str, who: Visitor) -> PipelineContext:
 
 @dataclass
 class Visit:
-    """One request about one pipeline."""
+    """One HTTP request to the console about one pipeline, with the logged-in user and the pipeline's context."""
 
     request: Request
     who: Visitor
@@ -118,7 +118,7 @@ Visiting = Annotated[Visit, Depends(_visit)]
 
 @dataclass(frozen=True)
 class Tab:
-    """A view of a pipeline, with its routes. Its template extends `pipeline.html`, and sets `tab` to `path`."""
+    """A tab of the web console, with its routes. Its template extends `pipeline.html`, and sets `tab` to `path`."""
 
     path: str
     label: str

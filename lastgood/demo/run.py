@@ -66,7 +66,10 @@ def run(parent: Home, say: Callable[[str], None], dataset: str, file: Path | Non
 
 
 def _story(home: Home, dataset: str) -> Story:
-    """Return the example's scenario. Its imports and MLflow's database take seconds: call it while Airflow starts."""
+    """Return the function that plays the demo's scenario for `dataset`.
+
+    Its imports and MLflow's database take seconds to prepare, so call it while Airflow starts.
+    """
     from lastgood.demo import stories
     from lastgood.registry import connection
 
@@ -158,7 +161,7 @@ def _demo_folder(under: Home) -> Path:
 
 
 def _empty(folder: Path) -> None:
-    """Delete all in the folder but the marker, so that a run which is stopped halfway leaves it still the demo's."""
+    """Delete all in a demo's folder but the file that marks it as the demo's, so an interrupted run can be repeated."""
     for path in folder.iterdir():
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)

@@ -69,7 +69,7 @@ def tell_bike(stage: DemoStage, timeline: Timeline) -> None:
 
 
 def _backfill(ctx: PipelineContext, first: date, last: date, *, whole_horizons: bool = False) -> None:
-    """Score the days between those of the story, to fill the console's charts. A DAG run for each would take minutes.
+    """Score the days from `first` to `last` in this process, to fill the demo's charts without a DAG run for each.
 
     Scoring gives a day only its forecast at lead 1. With `whole_horizons`, each day issues all its leads first.
     """
@@ -183,7 +183,7 @@ def tell_retail(stage: DemoStage) -> None:
 
 
 def _order(stage: DemoStage) -> pd.Series:
-    """The row that an ordering system would read from the output."""
+    """The 14-day order for the retail demo's featured item, as its row in `out/orders.csv`."""
     return pd.read_csv(stage.home.root / "out" / "orders.csv").query("series == @ORDERED and window == '14d'").iloc[0]
 
 

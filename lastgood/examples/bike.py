@@ -30,7 +30,7 @@ def today() -> date:
 
 
 def write(home: Home) -> None:
-    """Start a city in this home, anchored on the last Sunday that has ended."""
+    """Write the bike example into the home: its pipeline file, and simulated hourly rentals up to today."""
     copy_pipeline(home, "bike")
     (home.state / MARKER).write_text(json.dumps({"anchor": str(today() - today().isoweekday() * DAY)}))
     follow(home)
@@ -41,7 +41,10 @@ def anchor_of(home: Home) -> date:
 
 
 def follow(home: Home, day: date | None = None) -> None:
-    """If the home has a city, bring its feed up to the day: rentals before it, and weather up to the day after."""
+    """Rewrite the bike example's simulated data as of `day`: rentals before it, and weather through the next day.
+
+    It does nothing if the home has no such example, or the data was last written for that day.
+    """
     marker, day = home.state / MARKER, day or today()
     city = json.loads(marker.read_text()) if marker.is_file() else None
     if city is None or city.get("written_on") == str(day):

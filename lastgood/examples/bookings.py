@@ -16,7 +16,7 @@ QUIET_HOUR = 3
 
 
 def write(home: Home) -> None:
-    """Write the example, with six hours of bookings: one has only a header, and the last has an unknown client."""
+    """Write the hotel bookings example, a file for each of six hours. One has no rows, and one an unknown client."""
     copy_pipeline(home, "bookings")
     deliver(home, "data/clients.csv", clients())
     deliver(home, "data/hotels.csv", hotels())

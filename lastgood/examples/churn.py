@@ -20,7 +20,7 @@ def today() -> date:
 
 
 def write(home: Home, day: date | None = None) -> None:
-    """Write the example as of that morning: the notices before the day, and the labels whose 30 days have passed."""
+    """Write the churn example as of that morning: earlier days' renewal notices, and their labels if 30 days old."""
     day = day or today()
     copy_pipeline(home, "churn")
     for back in range(HISTORY_DAYS, 0, -1):
@@ -28,7 +28,7 @@ def write(home: Home, day: date | None = None) -> None:
 
 
 def deliver_day(home: Home, day: date, with_labels: bool = True) -> None:
-    """Write the files that come once the day has ended: its notices, and the labels of those of 30 days before."""
+    """Write the churn example's files for a day that has ended: its notices, and the labels of 30 days before."""
     deliver(home, f"data/churn/notices/{day}.csv", notices(day).drop(columns="churned"))
     if with_labels:
         deliver(home, f"data/churn/labels/{day - DELAY}.csv", notices(day - DELAY)[["notice_id", "churned"]])

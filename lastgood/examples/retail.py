@@ -34,7 +34,7 @@ def today() -> date:
 
 
 def fair_days(day: date) -> tuple[date, date]:
-    """The first and last day of a street fair outside one store, some weeks before the day. No feature tells of it."""
+    """The first and last day of the retail example's street fair, which lifts one store's sales weeks before `day`."""
     return day - timedelta(days=24), day - timedelta(days=22)
 
 

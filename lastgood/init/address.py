@@ -35,7 +35,10 @@ def only_table(root: Path, url: str) -> str:
 
 
 def for_the_file(url: str, name: str) -> tuple[str, str | None]:
-    """The address for the pipeline file, as a ${VARIABLE} if it holds a password, and any note for the user."""
+    """The database URL to write in pipeline `name`'s file, and any note for the user.
+
+    A URL that holds a password is replaced by a `${VARIABLE}` placeholder.
+    """
     if not re.search(_PASSWORD, PLACEHOLDER.sub("", url).replace(":@", "@")):
         return url, None
     if variable := next((key for key, value in sorted(os.environ.items()) if value == url and key != "_"), None):

@@ -56,12 +56,12 @@ class Clock:
 
     @cached_property
     def _steps(self) -> pd.Series:
-        """The commonest step between times, in minutes, as the index of a one-row series that holds its share."""
+        """The commonest gap between distinct times, as a one-row series of its share, indexed by its minutes."""
         return pd.Series(np.diff(self.distinct) // MINUTE).value_counts(normalize=True).sort_index().nlargest(1)
 
     @property
     def step_days(self) -> int:
-        """The commonest step, in days. It is 0 for data that is finer than a day."""
+        """The commonest gap between the sample's distinct times, rounded to whole days, so 0 for hourly data."""
         return round(self._steps.index[0] / 1440) if len(self._steps) else 0
 
     @property
@@ -120,7 +120,7 @@ def _read(sample: Sample, columns: list[str], source: Source) -> Clock | None:
 
 
 def find_clocks(sample: Sample, source: Source, besides: Sequence[str] = ()) -> list[Clock]:
-    """The times that the rows have, with the likeliest to be the event's own first."""
+    """Find and parse each column, or set of columns, that holds a time. The rows' likeliest own time is first."""
     options = time_columns.candidates(sample, source, list(besides))
     if source.time_marks == "period":
         options = [columns for columns in options if len(columns) > 1]
@@ -148,10 +148,10 @@ def _is_same_time(clock: Clock, finer: Clock) -> bool:
 
 
 def _doubts_about(clock: Clock, clocks: list[Clock]) -> tuple[bool, bool, bool, bool, int]:
-    """The signs that a time is not the event's own, weightiest first.
+    """A sort key of the signs that `clock`, among the sample's `clocks`, is not the time of the row's own event.
 
-    The event's own is on every row, and exports are often sorted by it. Other dates of the event move with it and
-    come after it. Those of the subject's past are spread much wider.
+    Weightiest first: it is often missing, the rows are not sorted by it, no other date correlates with it, it spans far
+    longer than another (as birthdays do), and the number of other dates that come before it.
     """
     days = pd.DataFrame([one.days for one in clocks]).T
     days = days.where(days != NEVER)
@@ -167,7 +167,10 @@ def _doubts_about(clock: Clock, clocks: list[Clock]) -> tuple[bool, bool, bool, 
 
 
 def find_series(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
-    """Up to three columns that, with the time, identify a row and make the fewest series. Names go before numbers."""
+    """Find up to three columns that, with the time, identify a row and make the fewest series. Empty if none do.
+
+    Columns of text are preferred to numbers, and those in `besides` are not considered.
+    """
     frame = sample.frame
     sizes = {name: frame[name].nunique() for name in frame if name not in (*clock.columns, *besides)}
     whole = [name for name in sizes if name not in sample.numbers or (frame[name] % 1 == 0).all()]
@@ -209,7 +212,10 @@ def find_key(sample: Sample, clock: Clock, besides: list[str]) -> list[str]:
 
 
 def widened(sample: Sample, clock: Clock, columns: list[str], besides: list[str], is_series: bool) -> list[str]:
-    """The series or key with a further column that tells its repeated rows apart, or unchanged if none does."""
+    """Extend `columns`, the series if `is_series` and else the key, so that they tell repeated rows apart.
+
+    They come back unchanged if no row repeats, or no further column helps.
+    """
     frame = sample.frame.drop_duplicates()
     identity = list(dict.fromkeys([*columns, *clock.columns])) if is_series else columns
     repeated = frame.duplicated(identity, keep=False)

@@ -7,7 +7,7 @@ from lastgood.errors import UsageError
 
 @dataclass(frozen=True)
 class Choice:
-    """A question that the data leaves open, and the flag that answers it."""
+    """A question that `lastgood init` cannot settle from the data, with its answers and the flag that gives one."""
 
     flag: str
     question: str

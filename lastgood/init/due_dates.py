@@ -26,7 +26,10 @@ OPEN_AMONG_WAITING = 0.75
 
 
 def find_due_date(sample: Sample, clock: Clock | None, target: str, source: Source) -> tuple[str | None, list[Choice]]:
-    """Find the column for `source.label_due`: the latest date that explains the missing labels. Or ask about it."""
+    """Find the date column that says when each row's label is final: the latest that explains the missing labels.
+
+    Returns its name or None, and a question for the user if some column might be it but none clearly is.
+    """
     if source.label_due and source.label_due != NONE:
         if not clock:
             raise UsageError("--label-due is for rows that have a time and are predicted one by one.")

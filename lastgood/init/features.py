@@ -77,7 +77,7 @@ def leaks(sample: Sample, rows: pd.DataFrame, settings: Settings) -> dict[str, s
 
 
 def _is_filled_for_one_class(column: pd.Series, classes: pd.Series) -> bool:
-    """Whether the column is filled, and not 0, for one class only, as a reason for leaving is among customers."""
+    """Whether the column leaks the label by being filled, and not 0, for one class only, too often to be chance."""
     filled = classes[column.notna() & (column != 0)]
     if filled.nunique() != 1:
         return False
@@ -86,7 +86,10 @@ def _is_filled_for_one_class(column: pd.Series, classes: pd.Series) -> bool:
 
 
 def _formulas(known: pd.DataFrame, numbers: list[str], target: str) -> Iterator[list[str]]:
-    """Sets of columns whose weighted sum, or product, is the target on nearly all rows."""
+    """Yield the columns whose weighted sum is the target on nearly all rows, then those whose product of powers is.
+
+    Either list may be empty or left out.
+    """
     numbers = [name for name in numbers if known[name].notna().mean() > 0.8]
     rows = known[[*numbers, target]].dropna()
     positive = rows[rows[target] > 0]
@@ -157,5 +160,5 @@ def _is_foreseeable(column: pd.Series, times: pd.Series, groups: pd.Series) -> b
 
 
 def _moves_with(pair: pd.DataFrame, groups: pd.Series) -> bool:
-    """Whether a column of few values, which could be a code or a plan, rises and falls with the target."""
+    """Whether the two columns of `pair`, a feature and the target, rise and fall together within `groups`."""
     return len(pair) >= FEWEST_ROWS and pair.groupby(groups).rank(pct=True).corr().iloc[0, 1] > STRONGLY_CORRELATED

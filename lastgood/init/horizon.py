@@ -14,7 +14,7 @@ STEPS_OF_SEVERAL_DAYS = 6
 
 
 def horizon_for(clock: Clock) -> tuple[str | None, str]:
-    """The horizon and the reason for it. Data that is daily or finer keeps the default of one day."""
+    """Propose a forecast horizon, such as `13w`, and the reason. None, for the default, if data is daily or finer."""
     if clock.period == "day":
         steps = min(STEPS_OF_SEVERAL_DAYS, max(len(clock.distinct) // HISTORY_PER_HORIZON, 1))
         days = clock.step_days

@@ -26,7 +26,10 @@ def find_codes(converter: Converter) -> dict[str, list[str]]:
 
 
 def is_safe_everywhere(code: str, lowest: float) -> bool:
-    """Whether no column could hold the code as a real value, given the lowest real value in any."""
+    """Whether a code for a missing value, such as -9999, can apply to all columns without hiding a real value.
+
+    It can if it has no digit, or lies far below `lowest`, the lowest real value in any column.
+    """
     if not re.search(r"\d", code):
         return True
     return code.startswith("-") and float(code) < min(10 * lowest, -998)

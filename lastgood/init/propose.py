@@ -85,7 +85,7 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Axes:
-    """The columns that identify a row, by folded name. Rows with a clock are forecast or predicted one by one."""
+    """How a sample's rows are identified: their time (`clock`), and series or key columns, and whether to forecast."""
 
     clock: Clock | None = None
     series: list[str] = field(default_factory=list)
@@ -215,7 +215,7 @@ def _choose_features(proposal: Proposal, sample: Sample, axes: Axes, target: str
 
 
 def _as_published(sample: Sample, axes: Axes, settings: Settings) -> tuple[pd.DataFrame, Settings]:
-    """The sample and its settings, as training would be given them."""
+    """The sample's rows with `time` and `series` columns as ingest would publish them, and the settings to match."""
     if not axes.clock:
         return sample.frame, replace(settings, timed=False)
     clock = axes.clock
@@ -290,7 +290,7 @@ def _clock(sample: Sample, source: Source, target: str | None, proposal: Proposa
 
 
 def _time_choice(sample: Sample, clocks: list[Clock]) -> list[Choice]:
-    """The choice among the rows' times, if they have several. A date that many rows lack comes last."""
+    """A list of one question, on which column is the rows' time, or an empty list if there is only one candidate."""
     partial = [name for name in sample.frame if 0 < sample.frame[name].notna().mean() < MOSTLY]
     options = [clock.columns for clock in clocks] + [[name] for name in partial if looks_like_a_date(sample, name)]
     answers = [",".join(map(sample.spelled, columns)) for columns in options]
@@ -333,7 +333,10 @@ def _is_class(sample: Sample, target: str) -> bool:
 
 
 def _propose_default_label(proposal: Proposal, sample: Sample, target: str, axes: Axes, task: str | None) -> Sample:
-    """Propose a default label if all labels are the same, and return the sample with the empty ones filled by it."""
+    """If timed rows have only one label, such as "yes", and otherwise none, set its opposite as the proposal's default.
+
+    Returns the sample, with empty labels filled in if a default was set.
+    """
     column = sample.frame[target]
     if not axes.clock or axes.is_forecast or task == "regression" or column.nunique() != 1 or column.notna().all():
         return sample

@@ -74,7 +74,10 @@ class Sample:
 
 
 def take_sample(root: Path, source: Source, wanted: Collection[str], is_retry: bool = False) -> Sample:
-    """Read the start of the source. A retry reads more of it."""
+    """Read the source's first rows, up to a limit on cells, as a typed sample. `is_retry` raises the limit.
+
+    Separate files of labels are joined on. `wanted` holds the columns that the user named.
+    """
     listing = list_query(root, as_pipeline(source), date(1800, 1, 1)) if source.url else list_path(root, source.path)
     if not listing or not listing.deliveries:
         raise UsageError(f"There is no file to read at {source.path}.")
@@ -148,7 +151,7 @@ def _with_labels(blocks: list[Cells], source: Source, wanted: Collection[str]) -
 
 
 def _joined(blocks: list[Cells]) -> Cells:
-    """The blocks that have the last one's columns, as one."""
+    """Concatenate the blocks of cells that have all the last block's columns. Other blocks and columns are dropped."""
     last = blocks[-1]
     alike = [block for block in blocks if block.columns.keys() >= last.columns.keys()]
     columns = {}
@@ -181,7 +184,11 @@ def looks_like_a_date(sample: Sample, name: str) -> bool:
 
 
 def number_format(sample: Sample, name: str, is_time: bool = False) -> str | None:
-    """The `time_format` for a column of numbers that are times only by its name, or by the user's word."""
+    """The `time_format` of a column of numbers that spell times, such as `%Y%m` or `excel`.
+
+    None if no format fits or is needed. `is_time` says that the user named it as the time, so that its name need not
+    suggest one.
+    """
     if name not in sample.numbers:
         return None
     # Without a format, ten digits that start with 1 are seconds since 1970.
@@ -196,7 +203,7 @@ def number_format(sample: Sample, name: str, is_time: bool = False) -> str | Non
 
 
 def share_matching(sample: Sample, name: str, pattern: str, filled: bool = False) -> float:
-    """The share of the column's cells that match, or of those that are `filled`."""
+    """The share of the column's cells that match the regex `pattern`. With `filled`, blank cells are not counted."""
     column = sample.cells.columns[name]
     counted = column.counts[~column.blank].sum() if filled else len(column.codes)
     return float(column.counts[column.matching(pattern)].sum() / max(counted, 1))
@@ -223,6 +230,6 @@ def is_row_id(sample: Sample, name: str) -> bool:
 
 
 def is_index(sample: Sample, name: str) -> bool:
-    """Whether it is a data frame's index, which starts again where frames were put together."""
+    """Whether the column looks like an exported pandas index: unnamed or `index`, of integers from 1 or lower."""
     is_whole = name in sample.numbers and (sample.frame[name] % 1 == 0).all()
     return bool(is_whole and sample.frame[name].min() <= 1 and re.search(f"{UNNAMED}|^index$", name))

@@ -85,7 +85,7 @@ class Finder:
         return self._by_path(clock) or self._events(clock) or unchanged
 
     def count_target(self) -> str | None:
-        """The target that would count the rows, if they can be read as a log of events."""
+        """The `--target` name that would count events, `orders` or `count`. None unless the sample is an event log."""
         proposed = replace(self, target="orders").find().proposed
         if "aggregate" not in proposed:
             return None
@@ -93,7 +93,7 @@ class Finder:
 
     @property
     def _is_new_name(self) -> bool:
-        """Whether the target may name a column that is yet to be made. A near miss of a column is a typo."""
+        """Whether `--target` is absent or resembles no existing column, and so may name one that reshaping creates."""
         name = fold(self.target or "")
         return not get_close_matches(name, list(self.sample.frame), n=1, cutoff=0.8)
 
@@ -172,7 +172,10 @@ class Finder:
         return replace(found, sample=_without(found.sample, kept), proposed=found.proposed | {"types": types})
 
     def _by_path(self, clock: Clock) -> Reshaped | None:
-        """Take each file's or folder's name as a series, if files repeat each other's times but not their values."""
+        """Reshape the sample with each file's or folder's name as its series.
+
+        Returns None unless the files repeat each other's times with other values, and that name tells them apart.
+        """
         frame = self.sample.frame
         repeats = len(frame) - len(clock.distinct)
         if (
@@ -240,7 +243,7 @@ class Finder:
 
 
 def _order_column(sample: Sample, clock: Clock) -> str | None:
-    """The name of the column that numbers orders, if the rows are their lines: its rows share one time. Or None."""
+    """The column of order ids, if the sample's rows are order lines: ids repeat, each at one time only. Else None."""
     # A column with one value a day describes the day.
     fewest = max(len(clock.distinct), len(np.unique(clock.days)) + 1)
     for name in sample.frame:

@@ -52,7 +52,10 @@ def is_time_of_day(sample: Sample, name: str) -> bool:
 
 
 def settings_for(sample: Sample, columns: list[str], source: Source) -> dict[str, Any]:
-    """The `source` keys under which each row is read at the time that it spells."""
+    """Infer the `source` settings (`time`, `time_format` and so on) that parse these columns as the rows' time.
+
+    Times are taken to mark an interval's start, unless a column numbers the day's periods.
+    """
     settings: dict[str, Any] = {"time": tuple(columns), "time_marks": "start"}
     last = columns[-1]
     is_numbered = len(columns) > 1 and not re.fullmatch(times.MINUTE_COLUMN, last) and not _is_date_in_parts(columns)
@@ -121,13 +124,13 @@ def names_ends(sample: Sample, columns: list[str]) -> bool:
 
 
 def named_offset(columns: list[str]) -> str | None:
-    """The offset that a name such as `time_utc` or `Time (UTC+1)` gives."""
+    """The UTC offset, such as `+01:00`, stated in a column name such as `time_utc` or `time_(utc+1)`. Else None."""
     found = re.search(r"(?<![a-z])(?:utc|gmt)(?:_?([-+])(\d\d?)(?::?(\d\d))?)?(?![a-z])", " ".join(columns))
     return found and f"{found[1] or '+'}{int(found[2] or 0):02}:{found[3] or '00'}"
 
 
 def why_unread(sample: Sample, besides: list[str]) -> str | None:
-    """What is wrong with the column that looks most like a time, if any does."""
+    """Say why a column that looks like a time could not be parsed as one. None if no column looks like a time."""
     names = [name for name in sample.frame if name not in besides]
     for name in names:
         share = share_matching(sample, name, A_TIME) if name not in sample.numbers else 0

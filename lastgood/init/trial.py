@@ -40,7 +40,7 @@ class TrialIngest:
 
 
 def try_ingest(home: Home, name: str, text: str) -> TrialIngest:
-    """Ingest under the pipeline file `text`. The home's own store and registry are not opened."""
+    """Ingest the whole source into a temporary store, with `text` as the pipeline file, and return what that found."""
     document = Document.model_validate(layers.parse(text.encode()))
     pipeline = Pipeline(name=name, file=f"pipelines/{name}.yaml", **dict(document))
     with TemporaryDirectory() as folder, progress("Trying the proposal") as advance:
@@ -79,7 +79,7 @@ def _why_untrainable(ctx: PipelineContext) -> str | None:
 
 
 def completed(proposal: Proposal, trial: TrialIngest) -> Proposal:
-    """The proposal with what only the whole source shows: its checks, its labels' delay, and what halts."""
+    """A copy of `init`'s proposal with what a trial ingest showed: target checks, label delay, halts and notes."""
     proposal = replace(proposal, checks=_checks(proposal, trial.targets), halts=trial.halts, notes=[*proposal.notes])
     if proposal.recipe and trial.delay_days and not proposal.label_due:
         proposal.delay = f"{trial.delay_days}d"
@@ -92,7 +92,10 @@ def completed(proposal: Proposal, trial: TrialIngest) -> Proposal:
 
 
 def _checks(proposal: Proposal, counts: pd.Series) -> list[str]:
-    """Propose checks on the target, as YAML. Only a count below 0 halts, as data cannot show what is impossible."""
+    """Propose data checks on the target, as YAML, given how many rows have each of its values.
+
+    All only warn, except `min: 0` for a target of counts, which halts a delivery.
+    """
     checks, values, name = [], counts.index, yaml_scalar(proposal.target)
     if proposal.task == "regression" and len(values):
         if ((values >= 0) & (values % 1 == 0)).all() and not proposal.aggregate:

@@ -103,7 +103,10 @@ def _comment(text: str) -> str:
 def write_pipeline(
     home: Home, file: str, name: str | None, given: dict[str, Any], options: InitOptions, force: bool, ask: Ask | None
 ) -> tuple[str, Proposal]:
-    """Propose, try and write a pipeline file. Return its name and proposal. `given` has the flags' `source` keys."""
+    """Do `lastgood init`: propose settings for the data in `file`, try them, and write the pipeline file.
+
+    Returns its name and the proposal. `given` holds the `source` settings from flags, and `ask` prompts the user.
+    """
     given = given | _place(home, file, given)
     name = name or _name_for(given.get("path") or given.get("table", "").rpartition(".")[2])
     if not NAME.fullmatch(name):
@@ -148,7 +151,10 @@ def _settled(home: Home, source: Source, options: InitOptions, ask: Ask | None) 
 
 
 def _tried(home: Home, name: str, source: Source, options: InitOptions, proposal: Proposal) -> Proposal:
-    """Try the proposal by ingesting the whole source, retry once after a halt, and return the better, completed."""
+    """Test the proposal by a trial ingest of the whole source, and return it with the trial's findings added.
+
+    After a halt, a proposal from a larger sample is tried too, and wins if it publishes more rows.
+    """
     trial = try_ingest(home, name, render(source, proposal))
     if trial.halts and (second := propose(home.root, source, replace(options, is_retry=True))) != proposal:
         again = try_ingest(home, name, render(source, second))
@@ -158,7 +164,7 @@ def _tried(home: Home, name: str, source: Source, options: InitOptions, proposal
 
 
 def _place(home: Home, file: str, given: dict[str, Any]) -> dict[str, str]:
-    """The `source` keys that say where the rows are."""
+    """Turn `init`'s FILE argument into `source` settings: `path`, or `url` and perhaps `table` for a database."""
     has_rows = given.keys() & {"table", "query"}
     if not address.is_address(file) and file.lower().endswith(address.SQLITE_FILES):
         file = f"sqlite:///{_from_home(home, file)}"

@@ -94,7 +94,7 @@ class Pipeline:
 
     @property
     def qualified_name(self) -> str:
-        """Its name in MLflow and Airflow, which environments may share."""
+        """The pipeline's name in MLflow and Airflow. Outside production it includes the environment's name."""
         return qualified(self.name, self.environment)
 
     def dag_id(self, kind: str) -> str:
@@ -115,13 +115,13 @@ class Pipeline:
         return replace(self, model=model, split_by=ours.features if by_features else ())
 
     def joined(self, name: str) -> "Pipeline":
-        """One of `source.join`, as a pipeline that only ingests. The dot keeps its name apart from any file's."""
+        """The entry `name` of `source.join` as a pipeline of its own, called PIPELINE.NAME, which only ingests."""
         source = self.source.join[name].as_table(self.source.timezone)
         return replace(self, name=f"{self.name}.{name}", source=source, model=None)
 
     @property
     def tables(self) -> dict[str, "Pipeline"]:
-        """The pipelines of its joins and then itself, by the name under which each one's table is published."""
+        """The pipelines that publish this one's tables, by name: one for each `source.join`, and then this pipeline."""
         return {one.name: one for one in (*map(self.joined, self.source.join), self)}
 
     def calendar_for(self, period: Period, anchor: int) -> Calendar:
@@ -218,7 +218,10 @@ def _as_ensemble(settings: Settings, source: Source, model: ModelSection) -> Set
 
 
 def _recipe(source: Source, model: ModelSection) -> str:
-    """The recipe's name: the file's, or the problem's default. Without a time, `params` alone mean `plain`."""
+    """The name of the model's recipe: `model.recipe`, or the default for its kind of problem.
+
+    For rows without a time, `model.params` with no recipe or estimator selects `plain`.
+    """
     if model.params and not (model.recipe or model.estimator or source.time):
         return "plain"
     return model.recipe or DEFAULT_RECIPES[_problem(source, model)]
@@ -305,7 +308,10 @@ def _check_timed_rows(source: Source, model: ModelSection) -> None:
 
 
 def expand(text: str) -> str:
-    """Fill in the variables of a text that may hold a secret, at the moment when it is used."""
+    """Replace `${NAME}` and `${NAME:-default}` from the environment, and have a URL's password masked from now on.
+
+    Raises UsageError if a variable is unset and has no default.
+    """
     if missing := [one[1] for one in PLACEHOLDER.finditer(text) if one[2] is None and not os.environ.get(one[1])]:
         raise UsageError(f"The pipeline file uses ${{{missing[0]}}}, which is not set in the environment.")
     expanded = PLACEHOLDER.sub(lambda match: os.environ.get(match[1]) or match[2], text)

@@ -29,7 +29,7 @@ MAX_FILES = 20
 
 @dataclass(frozen=True)
 class Layer:
-    """The settings from one file, or from one of its environments, before the layers are merged."""
+    """The settings from one pipeline file, or one of its `environments`, before they are merged with the others."""
 
     file: str
     """The file's path as messages spell it, relative to the home."""
@@ -39,7 +39,7 @@ class Layer:
     """The keys under which the file has `values`."""
 
     def find(self, path: KeyPath) -> tuple[int, str]:
-        """How many keys of the path this layer has, and the file and line of the last of them."""
+        """How many leading keys of `path` this layer's YAML has, and the last one's place as "FILE, line N"."""
         node, depth, place = yaml.compose(self.content, _Loader), -len(self.under), self.file
         for part in (*self.under, *path):
             if isinstance(node, yaml.SequenceNode):
@@ -62,7 +62,7 @@ class Layer:
 
 
 def read_files(home: Home, path: Path) -> list[Layer]:
-    """Read a file as layers: all that it extends, then itself. One that is reached twice counts the first time."""
+    """Read a pipeline file and all that it `extends`, a layer each, with bases first. A shared base is read once."""
     layers: dict[Path, Layer] = {}
 
     def add(file: Path, extended_by: tuple[Path, ...]) -> None:
@@ -106,7 +106,7 @@ def merged(layers: Sequence[Layer]) -> dict[str, Any]:
 
 
 def unvalidated(home: Home, path: Path) -> dict[str, Any]:
-    """A file's settings as far as they can be read, for guards that must hold while it has a mistake."""
+    """A pipeline file's merged settings as a plain dict, without validation. Empty if the file cannot be read."""
     with suppress(UsageError):
         try:
             files = read_files(home, path)
@@ -118,7 +118,10 @@ def unvalidated(home: Home, path: Path) -> dict[str, Any]:
 
 
 def place_of(layers: Sequence[Layer], paths: Sequence[KeyPath]) -> str:
-    """The file and line that set the most of one of these paths of keys. A later layer wins a tie, as in a merge."""
+    """The "FILE, line N" to blame for a setting: where the longest prefix of any of these key `paths` is written.
+
+    A later layer wins a tie. If no key is found, it is just the pipeline file's name.
+    """
     found = (layer.find(path) for path in paths for layer in reversed(layers))
     depth, place = max(found, key=lambda one: one[0])
     return place if depth > 0 else next(layer.file for layer in reversed(layers) if not layer.under)

@@ -72,7 +72,10 @@ def load_all(home: Home) -> tuple[list[Pipeline], dict[str, str]]:
 
 
 def with_place(home: Home, pipeline: Pipeline, message: str) -> str:
-    """Put the file and line that set a key in front of a message that starts with the file and names that key."""
+    """Add the line to an error message of the form "FILE: ... `section.key` ...", naming the file that sets the key.
+
+    Any other message is returned unchanged.
+    """
     rest = message.removeprefix(f"{pipeline.file}: ")
     if rest == message or not (key := re.search(r"`(\w+(?:\.[\w-]+|\[\d+\])+)", rest)):
         return message
@@ -103,7 +106,10 @@ def parse_trial(text: str) -> dict[str, Any]:
 
 
 def with_settings(pipeline: Pipeline, changes: Mapping[str, Any]) -> Pipeline:
-    """The pipeline with no contest of candidates, and these keys of `model` changed. `model.` may be left out."""
+    """A copy of the pipeline for `lastgood try`, with `changes` to its `model` keys, such as `model.params.alpha`.
+
+    `model.` may be left out. `candidates` are dropped, except in an ensemble. Raises UsageError for an invalid change.
+    """
     assert pipeline.model is not None
     keys, params = {}, {}
     for dotted, value in changes.items():
@@ -170,7 +176,7 @@ def _validated(stack: list[layers.Layer], variables: Variables) -> Document:
 
 
 def _is_unfilled(detail: ErrorDetails, variables: Variables) -> bool:
-    """Whether the mistake may only be that a text in or under its key still holds a placeholder."""
+    """Whether a validation error may be only the result of an unset `${VARIABLE}` at, above or under its key."""
     if detail["type"] in ("extra_forbidden", "missing"):
         return False
     path = _path_of(detail)
@@ -178,7 +184,7 @@ def _is_unfilled(detail: ErrorDetails, variables: Variables) -> bool:
 
 
 def _keys_in(detail: ErrorDetails) -> list[KeyPath]:
-    """The path of a mistake's key, and of those that its reason names, since a rule fails for a whole section."""
+    """The key path of a validation error, followed by the paths of any keys that its message names in backticks."""
     path = _path_of(detail)
     named = re.findall(r"`([\w.]+)[`:]", str(detail["ctx"]["error"])) if detail["type"] == "value_error" else []
     return [path, *((*path, *key.split(".")) for key in named)]

@@ -209,7 +209,7 @@ class ModelSection(Section):
         return ModelSection.model_validate(kept | dict(changes))
 
     def by_candidate(self) -> dict[str, "ModelSection"]:
-        """Each candidate's whole section, by name."""
+        """By name, each of `model.candidates` as a full `model` section: this one with the candidate's changes."""
         if len(self.candidates) > MOST_CANDIDATES:
             raise ValueError(f"there may be at most {MOST_CANDIDATES} `candidates`")
         sections = {}

@@ -52,7 +52,7 @@ def schema_text() -> str:
 
 
 def write_schema(home: Home) -> None:
-    """Write the file that MODELINE names."""
+    """Write the pipeline file's JSON Schema to `pipelines/.schema.json` in the home, for editors."""
     (home.pipelines / FILE).write_text(schema_text() + "\n", encoding="utf-8")
 
 

@@ -73,7 +73,7 @@ class Check(Section):
 
     @property
     def rule(self) -> str:
-        """The check's settings as JSON, which identify it wherever it stands in the list."""
+        """The data check's non-default settings as JSON, which identify it whatever its position in `checks`."""
         return self.model_dump_json(exclude_defaults=True)
 
     @model_validator(mode="after")

@@ -204,7 +204,7 @@ class Source(Section):
 
     @property
     def weights(self) -> dict[str, str]:
-        """For each mean that is published by instant, the name of the column that counts its values."""
+        """For each mean in a join with `windows`, the name of the column that counts the values behind it."""
         means = [fold(name) for name, how in self.aggregate.items() if how == "mean" and self.keeps_instants]
         return {name: f"{name}_values" for name in means}
 
@@ -215,7 +215,10 @@ class Source(Section):
 
     @property
     def marks(self) -> str:
-        """What a time names (`start`, `end` or `period`): `time_marks`, or else what its column's name shows."""
+        """Whether the source's times give an interval's `start`, its `end`, or its number within the day (`period`).
+
+        It is `time_marks` if that is set, and is otherwise inferred from the time columns' names.
+        """
         if self.time_marks or self.transform:
             return self.time_marks or "start"
         if any(re.search(HOUR_ENDING, fold(name)) for name in self.time):
@@ -234,7 +237,7 @@ class Source(Section):
 
     @property
     def series(self) -> str | None:
-        """The published column that tells series apart. Several are joined by "/" into one."""
+        """The name of the published column that tells series apart, or None. Several are joined into `series`."""
         return SERIES if len(self.series_columns) > 1 else next(iter(self.series_columns), None)
 
     @property

@@ -31,7 +31,10 @@ class Variables:
     """Each text that was filled in, and how the file spells it."""
 
     def fill(self, value: Any, path: KeyPath = ()) -> Any:
-        """The value with its texts filled in. One that is only `${NAME:-}`, with no NAME, is left out."""
+        """Replace `${NAME}` placeholders throughout a nested value, at key `path`, and record any problems.
+
+        An entry that is only `${NAME:-}` is dropped if NAME is unset. URLs keep their placeholders until they are used.
+        """
         if isinstance(value, dict):
             items = {key: self.fill(item, (*path, key)) for key, item in value.items()}
             return {key: item for key, item in items.items() if item is not _LEFT_OUT}

@@ -52,7 +52,7 @@ def describe_exit(code: int | None) -> str:
 
 @contextmanager
 def reporting_errors(part: str) -> Iterator[None]:
-    """Tell the parent of an error that ends this process."""
+    """Write an exception from the block to the file where the supervising process looks for causes, and re-raise it."""
     try:
         yield
     except Exception as error:
@@ -62,7 +62,10 @@ def reporting_errors(part: str) -> Iterator[None]:
 
 @contextmanager
 def tied_to_parent(part: str, others: Sequence[BaseProcess] = ()) -> Iterator[None]:
-    """Run `part` until it or one of the others ends, or the parent closes our input. Then kill them all and exit."""
+    """Run the block until it or one of the `others` ends, or the parent process closes our standard input.
+
+    Then kill all descendants and exit this process. `part` names the block in the cause that is reported to the parent.
+    """
 
     def watch() -> None:
         ended = wait([STANDARD_INPUT, *(other.sentinel for other in others)])

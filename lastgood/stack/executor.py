@@ -78,7 +78,7 @@ class WarmExecutor(LocalExecutor):
         self._pause = FIRST_PAUSE_SECONDS if was_woken else min(PAUSE_GROWTH * pause, IDLE_PAUSE_SECONDS)
 
     def end(self) -> None:
-        """Wait for running tasks. LocalExecutor's own can wait for ever for an idle worker, which `child` kills."""
+        """Wait for running tasks, but not for idle workers, on which LocalExecutor can hang. Those are killed later."""
         while self._unfinished:
             time.sleep(POLL_SECONDS)
             self.sync()

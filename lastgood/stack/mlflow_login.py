@@ -16,7 +16,10 @@ from lastgood.stack.settings import Login, write_ini
 
 
 def configure(home: Home, wanted: Login) -> dict[str, str]:
-    """Write the settings of MLflow's logins, and return the variable that names them."""
+    """Write the config file of MLflow's basic auth, and return the environment variable that points to it.
+
+    Its admin is the login that MLflow last accepted or, at the first start, `wanted`.
+    """
     _write(home, _accepted(home) or wanted)
     return {"MLFLOW_AUTH_CONFIG_PATH": str(_file(home))}
 

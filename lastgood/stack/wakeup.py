@@ -15,7 +15,7 @@ os.set_blocking(_WRITE_END, False)
 
 
 def wait(seconds: float) -> bool:
-    """Wait up to `seconds` for a request to change something, and return whether one has since the last call."""
+    """Wait up to `seconds` for the API server to wake the scheduler. Return whether it has since the last call."""
     ready, _, _ = select.select([_READ_END], [], [], seconds)
     return bool(ready and os.read(_READ_END, 4096))
 

@@ -61,7 +61,10 @@ def prune(ctx: PipelineContext, keep: int, rollbacks: int | None, *, act: bool) 
 
 
 def needed(ctx: PipelineContext, book: Ledger, rollbacks: int | None) -> Iterator[tuple[str, str]]:
-    """The runs that are still needed, and why. `rollbacks` is how many in a row must stay possible; None means any."""
+    """Yield the MLflow run id of each version that pruning must keep, and why. An id may come more than once.
+
+    `rollbacks` is how many rollbacks in a row must stay possible, and None keeps every version that one could reach.
+    """
     if book.current is not None:
         yield book.current.run_id, "production"
     ways_back = book.served.keys() - book.rolled_back

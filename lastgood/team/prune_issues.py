@@ -11,7 +11,7 @@ from lastgood.store.predictions import prediction_log, prediction_values
 
 
 def prune_issues(ctx: PipelineContext, days: int, *, act: bool) -> int:
-    """Count, and with `act` delete, the replaced issues of forecasts that ended over that many days ago."""
+    """Count, and with `act` delete, the superseded forecasts of scored periods over `days` days old."""
     before = ctx.calendar.start(ctx.today - timedelta(days))
     written = min((cursor_of(ctx, section).position for section in ctx.pipeline.outputs), default=None)
     scored_on = {one.day: one.issue for one in scores.outlines(ctx.store, ctx.name) if one.is_scored}
