@@ -27,8 +27,10 @@ def scoring_lock(ctx: PipelineContext) -> AbstractContextManager[None]:
 
 
 def announce(ctx: PipelineContext, days: Collection[date], *, quiet: bool) -> None:
-    """Open and close incidents from the stored findings, and queue messages about these days unless `quiet`. Call it
-    under the scoring lock. It also completes a call that died."""
+    """Open and close incidents from the stored findings, and queue alerts about the recent `days` unless `quiet`.
+
+    Call it under the scoring lock. It also finishes the work of an earlier call that crashed.
+    """
     known, findings = incidents.read(ctx.store, ctx.name), incidents.read_findings(ctx.store, ctx.name)
     stored = scores.outlines(ctx.store, ctx.name, _earliest(known, findings, days))
     found = _episodes(ctx, findings, stored)
@@ -73,7 +75,10 @@ def acknowledge(ctx: PipelineContext, reason: str) -> tuple[list[Incident], list
 
 
 def _episodes(ctx: PipelineContext, findings: Sequence[Finding], stored: Sequence[DayOutline]) -> list[Episode]:
-    """Group the findings into episodes. A day without labels can end a feature fault; only a scored one ends others."""
+    """Group daily findings into episodes, the runs of days that become incidents, oldest first.
+
+    Any predicted day can end an episode that needs no labels to be found. Only a scored day ends the others.
+    """
     early = [finding for finding in findings if finding.watch in BEFORE_LABELS]
     late = [finding for finding in findings if finding.watch not in BEFORE_LABELS]
     found = episodes(early, {score.day for score in stored if score.issue is not None}, ctx.calendar)
@@ -88,7 +93,10 @@ def _earliest(known: Sequence[Incident], findings: Sequence[Finding], days: Coll
 def _reconciled(
     ctx: PipelineContext, known: list[Incident], found: list[Episode], stored: Sequence[DayOutline]
 ) -> list[tuple[Incident, set[date]]]:
-    """Match episodes to the known incidents, and return each updated incident with its days. A new one has the id 0."""
+    """Match the episodes (runs of days with findings) to the known incidents, and return each incident with its days.
+
+    A new incident has the id 0. A known one that no episode matches is returned closed, with no days.
+    """
     unclaimed, changes = list(known), []
     for episode in found:
         first = episode.first

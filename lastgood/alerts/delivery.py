@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @contextmanager
 def delivering(ctx: PipelineContext) -> Iterator[None]:
-    """Send waiting messages on the way out, also after an error."""
+    """Send the pipeline's queued alerts when the `with` block ends, also after an error."""
     try:
         yield
     except Exception:

@@ -56,7 +56,7 @@ def open_keys(ctx: PipelineContext, kind: str) -> set[str]:
 
 
 def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
-    """Record a notice and queue its message, unless one of this kind and key stands."""
+    """Record a notice, a problem that needs a person, and queue its alert, unless one of this kind and key is open."""
     if key in notices.keys(ctx.store, ctx.name, kind):
         return
     # Postgres refuses a NUL, and the text may quote a bad cell.
@@ -70,7 +70,7 @@ def tell(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
 
 
 def clear(ctx: PipelineContext, kind: str, keep: Collection[str] = ()) -> None:
-    """End the notices of a kind, but for those keys. An ended one may be told again."""
+    """Delete the open notices of a kind, except those whose keys are in `keep`. A deleted one can alert again."""
     if ended := notices.keys(ctx.store, ctx.name, kind).difference(keep):
         with ctx.store.write() as connection:
             for key in ended:
@@ -79,7 +79,7 @@ def clear(ctx: PipelineContext, kind: str, keep: Collection[str] = ()) -> None:
 
 
 def replace(ctx: PipelineContext, kind: str, key: str, text: str) -> None:
-    """Record and send a notice, and end all others of its kind."""
+    """Record a notice and queue its alert, unless it is open already, and end all other notices of its kind."""
     clear(ctx, kind, keep=[key])
     tell(ctx, kind, key, text)
 
@@ -112,6 +112,6 @@ def post(ctx: PipelineContext, connection: sa.Connection, message: Message, vers
 
 
 def withdraw(ctx: PipelineContext, connection: sa.Connection, topic: str) -> None:
-    """Drop a resolved topic's messages if there is no channel yet, so that the first one gets no stale news."""
+    """Drop a resolved topic's queued alerts if the pipeline has no channel, so that a later one gets no old news."""
     if not ctx.pipeline.alerts.notify:
         messages.withdraw(connection, ctx.name, topic, ctx.now())

@@ -17,11 +17,11 @@ class Output(ABC):
     @property
     @abstractmethod
     def address(self) -> str:
-        """Where it writes, without any password. An output whose address changes starts again from the beginning."""
+        """Where this output writes, without any password. When that changes, everything is written again."""
 
     @abstractmethod
     def write(self, feed: Feed, after: Cursor) -> None:
-        """Write what has changed since that cursor, or raise.
+        """Write to this output the feed's rows that have changed since the cursor `after`, or raise.
 
         It must be idempotent, since a crash may come before the cursor moves, and readers must never see a part of it.
         """

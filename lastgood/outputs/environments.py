@@ -20,7 +20,7 @@ SAME_VARIABLE = " A variable that both read counts as one place, whatever its va
 
 
 def refuse_production_output(home: Home, pipeline: Pipeline, section: OutputSection) -> None:
-    """Raise if this is another environment, and a pipeline file names the same place for production."""
+    """Raise if this home is not production, and the output's file or table is one that production writes to."""
     if not home.environment:
         return
     ours = _place(home, pipeline.qualified_name, section)

@@ -27,12 +27,12 @@ class Replacement:
 
 @dataclass(frozen=True)
 class Feed:
-    """The rows that an output gets, by default the predictions. Each other `what` is a subclass, listed in `FEEDS`."""
+    """Supplies the rows that are written to an output file or table: predictions, or in subclasses their sums."""
 
     ctx: PipelineContext
 
     def changes(self, after: Cursor) -> Iterator[Replacement]:
-        """For a table: what has changed since the cursor, in batches that fit in memory."""
+        """Yield the rows to rewrite in an output table, for the periods that changed since its cursor, in batches."""
         ctx = self.ctx
         days = {issue.day for issue in output_cursors.changed(ctx.store, ctx.pipeline, after)}
         if days:
@@ -44,21 +44,22 @@ class Feed:
 
     @property
     def shape(self) -> str:
-        """The settings that decide its rows, as text. An output is written again from the start when this changes."""
+        """The settings that decide an output's rows, as text. When it changes, the output is written anew."""
         return ""
 
     def dates(self, after: Cursor) -> list[date]:
-        """For a path with `{date}`: the dates whose files have changed."""
+        """For an output whose path has `{date}`, the dates whose files must be written again since its cursor."""
         return run_of(self.ctx).file_dates(output_cursors.changed(self.ctx.store, self.ctx.pipeline, after))
 
     def of_date(self, day: date) -> pd.DataFrame:
-        """The rows of that date's file."""
+        """The rows to write to that date's file, for an output whose path has `{date}`."""
         return self.rows_of(self._issues_of_date(day))
 
     def _issues_of_date(self, day: date) -> list[Issue]:
-        """The issues in that date's file. A forecast that went out in its first period stays as it was, once that ends.
+        """The logged predictions that go into the output file for `day`: mainly the forecast that starts on that day.
 
-        One that was made afterwards leaves out the periods that were scored, and the file has their current forecast.
+        If it was issued by the end of its first period, a rollback after that leaves it in the file. Periods that have
+        ended and that it does not cover get their current forecast, and a day of rows gets its current predictions.
         """
         ctx, calendar = self.ctx, self.ctx.calendar
         has_ended, forecast = partial(calendar.has_ended, day), {}
@@ -72,7 +73,7 @@ class Feed:
         return sorted(issues, key=lambda one: one.day) if made else issues
 
     def current(self) -> Iterator[pd.DataFrame]:
-        """For a path without `{date}`: the rows of its one file."""
+        """Yield, in batches, the predictions in force, to be written to an output whose path has no `{date}`."""
         issues = prediction_log.current(self.ctx.store, self.ctx.pipeline, self.first_current())
         return (self.rows_of(some, output_names(issues)) for _, some in run_of(self.ctx).batches(issues))
 
@@ -101,7 +102,7 @@ class TotalsFeed(Feed):
 
 
 class WindowsFeed(Feed):
-    """The sums over `model.windows`. A table holds only the newest forecast's, so that nobody orders by an old one."""
+    """Supplies an output with a forecast's sums over `model.windows`. A table gets only the newest forecast's."""
 
     @property
     def shape(self) -> str:

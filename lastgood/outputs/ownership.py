@@ -53,7 +53,7 @@ def claim(ctx: PipelineContext, section: OutputSection) -> None:
 
 
 def claim_file(ctx: PipelineContext, address: str) -> None:
-    """Record a file before its first write, or raise if someone else has put one there."""
+    """Record an output file as this home's before its first write. Raises if a file from elsewhere is there."""
     place = place_of(ctx.home, address)
     if not output_claims.has_file(ctx.store, place):
         _refuse_foreign_files(ctx, place)
@@ -73,7 +73,10 @@ def _has_written(ctx: PipelineContext, pipeline: Pipeline, section: OutputSectio
 
 
 def outputs_at(home: Home, pipeline: Pipeline, place: str) -> list[OutputSection]:
-    """The pipeline's outputs that may write a file of that place. A path with an unset variable writes none."""
+    """The pipeline's file outputs whose resolved path overlaps `place`, a path that may hold `{date}`.
+
+    An output whose path needs an unset environment variable is left out.
+    """
     found = []
     for section in (one for one in pipeline.outputs if one.path):
         with suppress(UsageError):

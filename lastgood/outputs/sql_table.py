@@ -66,7 +66,7 @@ class SqlTable:
         return self.exists and self.connection.scalar(any_row) is not None
 
     def with_days(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """Add each row's local date, as `day` and in place of the time where the table keeps that as a date.
+        """Add each row's local date as the column `day`, and also as `time` if that is a date in the SQL table.
 
         A database gives times in UTC or in the reader's zone, where Berlin's midnight falls on the day before.
         """

@@ -62,11 +62,14 @@ class TableOutput(Output):
         return f"table {self.section.table} of {self._owner(self.ctx.name)} in {Path(self._url().database or '').name}"
 
     def _owner(self, pipeline: str) -> str:
-        """The name under which this output owns a table. It includes `what`, so forecasts and sums never share one."""
+        """The name that marks a table as this output's: the pipeline's, plus the output's `what` unless "forecasts"."""
         return pipeline if self.section.what == "forecasts" else f"{pipeline} {self.section.what}"
 
     def _holds_our_rows(self, table: SqlTable, claims: Collection[str], has_written: bool) -> bool:
-        """Whether the table has this output's rows. Another's table raises, unless empty and made for predictions."""
+        """Whether the SQL table has rows that this output wrote.
+
+        Raises if the table is someone else's, unless it is empty and has a column for predictions.
+        """
         if not table.exists:
             return False
         has_rows, is_for_predictions = table.has_rows(), table.has("prediction") or table.has("mean")

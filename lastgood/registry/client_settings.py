@@ -26,7 +26,7 @@ TRANSFER_TIMEOUT_SECONDS = 300
 
 
 class _SharedSettings:
-    """Counts the blocks that are open in all threads. The first applies the settings, and the last undoes them."""
+    """Keeps Lastgood's environment variables for MLflow's client set for as long as any thread is using it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -59,7 +59,10 @@ _shared = _SharedSettings()
 
 @contextmanager
 def client_settings(*, transfer: bool = False) -> Iterator[None]:
-    """Import MLflow, and apply the defaults that the user has not set. `transfer` allows for slow artifact stores."""
+    """Import MLflow and, within the block, set Lastgood's defaults for its variables that the user has not set.
+
+    `transfer` raises the HTTP timeout, for uploads and downloads of artifacts.
+    """
     _shared.enter(transfer)
     try:
         yield

@@ -89,7 +89,10 @@ class Connection:
 
     @contextmanager
     def unguarded(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
-        """The whole client, which writes to any model. Only what settles a model's owner may use it."""
+        """Yield an MLflow client that can write, with no check of who owns the model.
+
+        Only code that settles the owner may use it.
+        """
         if transfer and self.home.has_mlflow_server:
             # A transfer is patient, so first make sure with a quick call that the server answers at all.
             with self() as client:
@@ -144,7 +147,7 @@ def _what_happened(error: Exception) -> str:
 
 
 def prepare(home: Home) -> None:
-    """Create the home's database if need be, and note where its files are, so that they are found after a move."""
+    """Create the home's local MLflow database if need be, and note the artifacts' path, to find them after a move."""
     with FileLock(home.state / "mlflow.lock"):
         if not home.mlflow_database.exists():
             _create(home.mlflow_database, str(home.artifacts))

@@ -36,7 +36,10 @@ class Copies:
     adopted_description: Callable[[VersionRef], AdoptedMetadata | None] = lambda ref: None
 
     def read(self, ref: VersionRef) -> TrainedModel | None:
-        """Load the cached version, or return None without a sound one. A library mismatch raises, and keeps it."""
+        """Load a version from this worker's cache, or return None. A damaged copy is deleted and counts as missing.
+
+        One that fails because of the installed libraries is kept, and raises LibraryMismatchError.
+        """
         copy = self._path(ref)
         if not copy.is_dir():
             return None
@@ -115,7 +118,7 @@ def explaining_failure(folder: Path) -> Iterator[None]:
 
 
 def differing_libraries(folder: Path) -> list[tuple[str, str]]:
-    """The version's requirements that are missing or have another release here. MLflow plays no part in a load."""
+    """The name and pinned version of each of a model's requirements, but MLflow, that is not installed as pinned."""
     file = folder / "requirements.txt"
     pinned = re.findall(r"(?m)^([\w.-]+)==(\S+)", file.read_text(errors="replace")) if file.is_file() else []
     return [(name, saved) for name, saved in pinned if name != "mlflow" and installed_version(name) != saved]

@@ -12,7 +12,7 @@ _ADDED_LATER = {"__pycache__", "registered_model_meta"}
 
 
 def digest_of(folder: Path) -> str:
-    """SHA-256 over the path and the content of every file."""
+    """A SHA-256 over the paths and contents of a model's files, apart from those that loading it adds."""
     paths = sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
     total = hashlib.sha256()
     for path in paths:

@@ -86,7 +86,10 @@ class Registry(Protocol):
         """Tag the version with its state, and start its description with the sentence."""
 
     def show_hold(self, sentence: str | None) -> None:
-        """Start the registered model's description with this sentence on a hold or, with None, remove it."""
+        """Start the registered model's description with this sentence, which says that promotions are on hold.
+
+        None removes it.
+        """
 
     def load(self, ref: VersionRef) -> TrainedModel:
         """Load the version from the registry itself, and cache it on this worker. Raises BrokenVersionError."""
@@ -95,7 +98,7 @@ class Registry(Protocol):
         """Load the version from this worker's cache, or return None if it is not there."""
 
     def holdout(self, run_id: str) -> pd.DataFrame:
-        """What the measured fit predicted for the holdout, beside the actuals."""
+        """The predictions that this training run made for its holdout, beside the actuals."""
 
     def log_daily_error(self, run_id: str, metric_name: str, by_day: Mapping[date, float], since: date) -> None:
         """Log the daily errors that the run lacks as MLflow metrics. `since` is its last training day."""

@@ -45,7 +45,7 @@ def save(candidate: Candidate, folder: Path) -> None:
 
 
 def requirements(settings: Settings) -> dict[str, str]:
-    """The installed version of each library that serving takes."""
+    """The installed version of each library that is needed to serve a model with these settings, by name."""
     added_by = filter(None, [settings.recipe_spec.distribution])
     names = sorted({*LIBRARIES, *added_by, *recipe_of(settings).libraries, *libraries_of(settings)})
     return {name: version for name in names if (version := installed_version(name))}

@@ -37,7 +37,7 @@ class Original:
 
     @property
     def source(self) -> str:
-        """What a new version names as its source, so that it shares these files."""
+        """The URI to register a new MLflow version from, so that it shares this model's files."""
         return f"models:/{self.entry.name}/{self.entry.version}" if self.entry else self.location
 
 
@@ -62,7 +62,7 @@ def _logged(model: LoggedModel) -> Original:
 
 
 def _in_run(client: MlflowClient, run_id: str, path: str) -> Original:
-    """The run's newest logged model of that name, which MLflow 3 keeps apart from the run, or else its folder."""
+    """The model that `runs:/RUN_ID/PATH` means: the run's newest logged model of that name, or else that folder."""
     run = client.get_run(run_id)
     logged = (client.get_logged_model(one.model_id) for one in (run.outputs.model_outputs if run.outputs else ()))
     if named := [model for model in logged if model.name == path]:

@@ -55,7 +55,10 @@ class Ownership:
         """The registered model's tags when it was last looked at. None if there was no model."""
 
     def why_foreign(self) -> str | None:
-        """Ask MLflow who owns the model, and return a message unless this store may write. Later writes go by it."""
+        """Ask MLflow who owns the registered model, and return why this store may not write to it, or None if it may.
+
+        The answer is kept for later writes.
+        """
         with self._call() as client:
             self._provenance = self._find(client)
         if self._provenance.objection is None:
@@ -68,7 +71,7 @@ class Ownership:
         )
 
     def claim(self) -> None:
-        """Raise ForeignModelError unless this store may write, and tag a model that is its own and does not say so."""
+        """Raise ForeignModelError unless this store may write to the registered model. Tag it as ours if needed."""
         if (self._provenance is None or self._provenance.objection) and (why := self.why_foreign()):
             raise ForeignModelError(why)
         if self._provenance and self._provenance.untagged_run:
@@ -76,13 +79,13 @@ class Ownership:
 
     @contextmanager
     def writing(self, *, transfer: bool = False) -> Iterator[MlflowClient]:
-        """The client that can write, for one block of calls. Raises ForeignModelError."""
+        """Yield an MLflow client that can write. Raises ForeignModelError if the registered model is someone else's."""
         self.claim()
         with self._call.unguarded(transfer=transfer) as client:
             yield client
 
     def make_model(self, run_id: str) -> None:
-        """Make the registered model if there is none, in the name of a run that the store has on record.
+        """Create the registered model if there is none, tagged as owned by the store that has `run_id` on record.
 
         MLflow lets only one of two homes that race for the name have it, and stores the tags in the same transaction.
         """
@@ -126,7 +129,7 @@ class Ownership:
         self._provenance = None
 
     def alias(self, name: str) -> str:
-        """What one of Lastgood's aliases is called in this model, whose makers may have a `challenger` of their own."""
+        """The name in MLflow of one of Lastgood's aliases. Only `challenger` can differ, in an adopted model."""
         return self._model_tags().get(CHALLENGER_ALIAS, name) if name == CHALLENGER else name
 
     def was_made_elsewhere(self) -> bool:
@@ -169,7 +172,7 @@ class Ownership:
         return self._by_experiment(client)
 
     def _first_run(self, client: MlflowClient) -> str | None:
-        """The run of an untagged model's first version. Orphans count last, since 0.1.0 did not record them."""
+        """The run id of the registered model's first version, preferring judged ones. None without versions."""
         entries = every(client.search_model_versions, f"name = '{self._name}'", max_results=1000)
         ranked = sorted(entries, key=lambda one: (one.tags.get("verdict") in ("orphan", "unjudged"), int(one.version)))
         return (ranked[0].run_id or "") if ranked else None
@@ -200,7 +203,7 @@ class Ownership:
         return Provenance(untagged_run=run_id)
 
     def _is_still_at(self, file: Path, run_id: str) -> bool:
-        """Whether the owner's SQLite file is on this machine, and is not the one that this home has open."""
+        """Whether `file` is a SQLite store, not this home's, that has the run on record. True if unreadable."""
         assert self._store is not None
         try:
             if not file.is_file() or (self._store.is_sqlite and file.samefile(_place_of(self._store))):

@@ -75,9 +75,9 @@ def _over_time(holdout: pd.DataFrame, metadata: ModelMetadata) -> Figure:
 
 
 def totals_by_time(holdout: pd.DataFrame, metadata: ModelMetadata) -> pd.DataFrame:
-    """The sums over series by local time, and NaN where rows are missing, since such a sum would pass for a low one.
+    """The holdout's `actual` and `prediction`, summed over series by local time, for a plot.
 
-    A series counts as missing only between its first row and its last.
+    A sum is NaN where over 5% fewer series than usual have a row, counting each only from its first row to its last.
     """
     by_time = holdout.groupby("time")
     totals = by_time[["actual", "prediction"]].sum()
@@ -109,7 +109,7 @@ def _step(metadata: ModelMetadata) -> pd.Timedelta:
 
 
 def _with_gaps(values: Plotted, step: pd.Timedelta) -> Plotted:
-    """Add an empty row, which breaks a line, wherever a step is missing. Months and days differ a little in length."""
+    """Add a NaN row wherever two times are over 1.5 steps apart, so that a plotted line breaks there."""
     times = pd.DatetimeIndex(values.index)
     before_gaps = times[:-1][times[1:] - times[:-1] > 1.5 * step]
     return values.reindex(times.union(before_gaps + step))

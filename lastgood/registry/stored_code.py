@@ -67,9 +67,9 @@ def load_verified(folder: Path) -> TrainedModel:
 
 
 def _install(archive: Path) -> str:
-    """Make the copy importable from memory, since its folder may move or go while it serves, and return its name.
+    """Make a version's zipped copy of the training code importable from memory, and return its package name.
 
-    The name differs from the one under which stock MLflow imports a copy, which nothing has verified.
+    Its folder may then move or go. The name differs from the one that stock MLflow imports, which is not verified.
     """
     package = f"verified_{archive.stem}"
     with zipfile.ZipFile(archive) as files:

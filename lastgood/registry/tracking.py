@@ -256,7 +256,7 @@ class MlflowRegistry:
 
     @contextmanager
     def _unless_gone(self, client: MlflowClient) -> Iterator[None]:
-        """Turn PERMISSION_DENIED into MISSING if the model does not exist, as a server with accounts denies that."""
+        """Replace MLflow's PERMISSION_DENIED with RESOURCE_DOES_NOT_EXIST if the registered model does not exist."""
         try:
             yield
         except Exception as error:
@@ -302,12 +302,15 @@ class MlflowRegistry:
 
 
 def is_lastgoods(entry: ModelVersion) -> bool:
-    """Whether a retrain registered it. Other people's versions may have a tag of either name."""
+    """Whether a Lastgood retrain registered this MLflow version: it has both the tags `fingerprint` and `verdict`."""
     return FINGERPRINT in entry.tags and VERDICT in entry.tags
 
 
 def _with_state(description: str | None, sentence: str | None) -> str:
-    """The description with the state as its first paragraph, in place of an earlier state. The rest is kept."""
+    """An MLflow description with "Now: SENTENCE" as its first paragraph, in place of an earlier such one.
+
+    With no `sentence`, that paragraph is removed.
+    """
     rest = description or ""
     if rest.startswith(STATE):
         rest = rest.partition("\n\n")[2]

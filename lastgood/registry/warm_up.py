@@ -11,7 +11,10 @@ from lastgood.registry.tracking import MlflowRegistry
 
 
 def warm_up(home: Home) -> None:
-    """Make a daily run's reads of MLflow's database, then close the connections, since none may cross a fork."""
+    """Warm up MLflow's client before a fork, by making a few reads and closing their connections.
+
+    It does nothing if the home uses an MLflow server.
+    """
     if home.has_mlflow_server:
         return
     engines: set[sa.Engine] = set()

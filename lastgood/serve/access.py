@@ -46,7 +46,7 @@ def is_loopback(host: str) -> bool:
 
 
 def refusal(headers: Mapping[str, str], token: str) -> RequestError | None:
-    """Why a request with these headers is not let in, if it is not."""
+    """The error to refuse a request with, or None. It needs the bearer token or, with none set, a loopback Host."""
     if token:
         scheme, _, given = headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode("latin-1"), token.encode()):

@@ -21,7 +21,7 @@ _DECODER = msgspec.json.Decoder(Body)
 
 
 class RequestRows(Mapping[str, list[Any]]):
-    """Each column's values as they were sent, by folded name. A row that leaves a column out has None there."""
+    """A request's JSON rows as lists of values by normalised column name, with None where a row leaves one out."""
 
     def __init__(self, content: bytes) -> None:
         try:
@@ -55,7 +55,7 @@ class RequestRows(Mapping[str, list[Any]]):
         return [record.get(sent) for record in self.records]
 
     def require(self, names: Iterable[str]) -> None:
-        """Refuse a row that lacks one of these columns. It may be null."""
+        """Raise a 422 error if a row of the request lacks one of these columns. A null value is accepted."""
         sent = {self.names.get(fold(name), name) for name in names}
         for number, record in enumerate(self.records, 1):
             if not record.keys() >= sent:

@@ -128,7 +128,10 @@ class Follower:
                     log.info("%s: the overrides have changed.", ctx.name)
 
     def _resolve(self, seen: object) -> str:
-        """Reconcile the alias as every step does. While nothing changes, a failure is tried again only now and then."""
+        """Reconcile MLflow's `production` alias with the ledger, deploy the result, and return any problem as text.
+
+        `seen` is the state that prompted the call. While it stays the same, a problem is retried only now and then.
+        """
         if seen == self._resolved[0] and time.monotonic() < self._resolved[1]:
             return self._resolved_note
         with relaying(ctx := self._open()):
@@ -160,7 +163,10 @@ class Follower:
 
 
 class Followers:
-    """A follower for each pipeline file that has a model. A file that breaks leaves its last sound settings serving."""
+    """Keeps the production version loaded for each pipeline that has a model, and watches the pipeline files.
+
+    A file that breaks leaves its last valid settings serving.
+    """
 
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -169,7 +175,7 @@ class Followers:
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        """Start the followers, and wait until each has tried to load, so that the first request finds its version."""
+        """Start loading each pipeline's production version in a thread, and wait a while for their first tries."""
         self._read_files()
         deadline = time.monotonic() + FIRST_LOAD_SECONDS
         for follower in self.by_name.values():

@@ -31,7 +31,7 @@ YEARS = range(1701, 2260)
 
 @dataclass(frozen=True)
 class _IssueRows:
-    """The rows of some issues, indexed by series."""
+    """The cached rows of some stored forecasts, with their ids in the prediction log, for look-up by series."""
 
     ids: frozenset[int]
     rows: pd.DataFrame
@@ -43,7 +43,10 @@ class _IssueRows:
         return dict(self.rows.groupby("series").indices)
 
     def of(self, ctx: PipelineContext, issues: list[Issue], series: list[str]) -> pd.DataFrame:
-        """The rows of these `issues`, the current ones of consecutive periods, and of these series (none means all)."""
+        """The cached forecast rows for the periods of `issues`, which must be consecutive, and these series (or all).
+
+        Raises a 404 error for a series that has no row in those periods.
+        """
         if not issues:
             return self.rows.iloc[:0]
         rows = self.rows
@@ -127,7 +130,10 @@ def what_if(deployment: Deployment, columns: Columns) -> dict[str, Any]:
 
 
 def _overlaid(history: pd.DataFrame, given: pd.DataFrame, identity: list[str]) -> pd.DataFrame:
-    """The history with the given cells in place of its own. `identity` is the time, and the series if there is one."""
+    """The history with the non-empty cells of `given` in place of its own, and any new rows of `given` added.
+
+    Rows are matched on `identity`: the time, and the series if there is one.
+    """
     later, kinds = history[TIME] >= given[TIME].min(), history.dtypes[identity[1:]].to_dict()
     published = history[later].astype(dict.fromkeys(kinds, "str")).set_index(identity)
     changed = given.set_index(identity).combine_first(published).sort_index().reset_index()
@@ -140,7 +146,10 @@ def _outputs(forecast: pd.DataFrame) -> list[str]:
 
 
 def read_future(deployment: Deployment, rows: RequestRows) -> Columns:
-    """Return the rows' time and series, and the features that they give."""
+    """Convert a what-if request's rows to columns: the time, the series and any features that they give.
+
+    Raises a 422 error for an unknown column, or a missing time or series.
+    """
     reader, source = deployment.reader, deployment.ctx.pipeline.source
     settings = deployment.loaded.model.metadata.settings
     # A misspelled feature would otherwise change nothing, in silence.

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def recordable(deployment: Deployment, rows: pd.DataFrame) -> Mask:
-    """Mark the rows that can be scored later: they have a key, and the version did not learn from their day."""
+    """Mark the served rows to store for scoring: timed rows with a key, from after the version's training days."""
     metadata = deployment.loaded.model.metadata
     settings = metadata.settings
     if settings.problem != "timed_rows":
@@ -122,7 +122,10 @@ class Recorder:
 
 
 def _store(served: list[_Served], published: _PublishedKeys) -> None:
-    """Store served predictions by day. A published row's is only a `trial`, since the daily run predicts that row."""
+    """Add served predictions to the prediction log, by day.
+
+    One for a row that is already published is logged as a `trial`, which never counts: the daily run predicts it.
+    """
     ctx, loaded = served[-1].deployment.ctx, served[-1].deployment.loaded
     settings, chosen = loaded.model.metadata.settings, np.concatenate([one.chosen for one in served])
     rows = pd.concat([one.rows for one in served], ignore_index=True)

@@ -106,7 +106,10 @@ class Batcher:
 
 
 def _batch_size(jobs: list[Job]) -> int:
-    """How many of the first jobs can share a model call. With user code just one, as it may read neighbouring rows."""
+    """How many of the waiting requests (`jobs`), from the first on, can be predicted in one call of the model.
+
+    Only one if the model runs user code, comes from a plugin or was adopted, since it may read neighbouring rows.
+    """
     first, rows = jobs[0].deployment, 0
     metadata = first.loaded.model.metadata
     if metadata.settings.code or metadata.settings.recipe_spec.distribution or isinstance(metadata, AdoptedMetadata):
@@ -119,7 +122,7 @@ def _batch_size(jobs: list[Job]) -> int:
 
 
 def _frame(jobs: list[Job]) -> pd.DataFrame:
-    """The jobs' rows as the published table would hold them, with an empty target."""
+    """Join the rows of several prediction requests (`jobs`) into one frame for the model, with NaN as the target."""
     deployment = jobs[0].deployment
     columns: Columns = {}
     for name, first in jobs[0].columns.items():

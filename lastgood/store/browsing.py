@@ -59,9 +59,9 @@ def _forecast_rows(pipeline: str, first: date, last: date, level: str, *columns:
 
 
 def forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str = "") -> pd.DataFrame:
-    """Read the current `time`, `median`, `mean`, `lower`, `upper` and `version` of a series or a `level`'s total.
+    """Read a series' current forecast: its `time`, `median`, `mean`, `lower`, `upper` and `version`.
 
-    Medians do not add up, so a total has none.
+    With `level`, `series` names a total at that level, whose `median` is NaN, since medians do not add up.
     """
     stored = TOTAL_OUTPUTS if level else {"prediction": "median", "mean": "mean", "lower": "lower", "upper": "upper"}
     same_row = values.c.issue == issues.c.id, values.c.position == prediction_rows.c.position
@@ -73,7 +73,10 @@ def forecast_of(store: Store, pipeline: str, first: date, last: date, series: st
 
 
 def every_forecast_of(store: Store, pipeline: str, first: date, last: date, series: str, level: str) -> pd.DataFrame:
-    """The `time`, `issue` and `forecast` in each issue for these periods: a series' median, or a total's mean."""
+    """Every forecast of a series that was issued for these periods, current or not, as `time`, `issue`, `forecast`.
+
+    `forecast` is the median. With `level`, `series` names a total at that level, and it is the mean.
+    """
     ours = (issues.c.pipeline == pipeline) & issues.c.day.between(first, last)
     rows_id, columns = sa.func.coalesce(issues.c.rows_of, issues.c.id), prediction_rows.c
     # A period's issues share their rows, so the series is looked for once in each period and not in each issue.
@@ -107,7 +110,7 @@ def _scored(pipeline: str, predicts: str) -> list[sa.ColumnElement[bool]]:
 
 
 def series_errors(store: Store, pipeline: str, predicts: str, first: date, last: date) -> list[SeriesError]:
-    """Each series' measures over the scored days of a range, as means weighted by the days' rows."""
+    """Each series' MAE, mean actual, mean prediction and interval coverage over the scored rows of these days."""
     days, parts = (measures for _, measures in each_day(store, pipeline, predicts, first, last, only_scored=True)), []
     # Days with the same series are added up as arrays, which is far quicker than grouping all their rows.
     for series, same in groupby(days, lambda measures: measures.series):

@@ -18,8 +18,10 @@ Constants = Mapping[str, int | str]
 
 
 def insert(connection: sa.Connection, into: str, rows: pa.Table, *, microseconds: bool = False) -> None:
-    """Bulk-insert rows. `into` is the table with its columns, as SQL. Set `microseconds` for a table of
-    SQLAlchemy's."""
+    """Bulk-insert rows through the database's driver. `into` is the table with its columns, as SQL.
+
+    Set `microseconds` for a table that SQLAlchemy reads, so that times are written in its format.
+    """
     write = _insert_in_sqlite if connection.dialect.name == "sqlite" else _copy_to_postgres
     with _driver(connection) as driver:
         for arrays in _pieces(connection, rows, microseconds):
@@ -49,7 +51,10 @@ def insert_numbered(connection: sa.Connection, table: str, constants: Constants,
 
 
 def select(connection: sa.Connection, query: str, parameters: Sequence[object], schema: pa.Schema) -> pa.Table:
-    """Read a query, with a `?` for each parameter, as an Arrow table. Its times must be written with `microseconds`."""
+    """Run a query, with a `?` for each parameter, and return its rows as an Arrow table with this schema.
+
+    On SQLite, times must be stored as SQLAlchemy writes them: in UTC, without an offset.
+    """
     with _driver(connection) as driver:
         if connection.dialect.name == "sqlite":
             found = driver.execute(query, parameters).fetchall()
@@ -86,9 +91,9 @@ def _numbered_insert(into: str, constants: int, rows: int, columns: int) -> str:
 
 
 def as_text(connection: sa.Connection, moments: pa.Array, microseconds: bool = False) -> pa.Array:
-    """Format moments as UTC text with the offset or, with `microseconds`, as SQLAlchemy does (on SQLite without it).
+    """Format timestamps as UTC text that sorts in order of time, such as "2024-03-01 05:00:00+00:00".
 
-    `+00:00` sorts before a fraction of a second, as `Z` would not, so the text's order is the order in time.
+    With `microseconds` the format is SQLAlchemy's: always six decimals, and on SQLite no offset.
     """
     text = moments.cast(pa.timestamp("us")).cast(pa.string())
     text = text if microseconds else pc.replace_substring(text, ".000000", "")

@@ -40,7 +40,7 @@ LIFT_TIMEOUTS = (
 
 
 class Instant(TypeDecorator[datetime]):
-    """A moment, kept in UTC. SQLite stores no offset, so it is put back on reading."""
+    """A SQLAlchemy column type for a time, stored in UTC and read back with that zone, also from SQLite."""
 
     impl = DateTime(timezone=True)
     cache_ok = True
@@ -95,7 +95,7 @@ class Store:
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        """Hold a named lock across all processes that use this store. It is freed on death, and not re-entrant."""
+        """Hold a named lock across all processes that use this store. It is not re-entrant, and a crash frees it."""
         # Advisory locks belong to the whole database.
         name = f"{self.schema}.{name}" if self.schema else name
         digest = hashlib.sha256(name.encode()).digest()[:8]
@@ -154,7 +154,7 @@ class Store:
 
 
 def run_migrations(connection: sa.Connection) -> None:
-    """Bring the store up to `REVISION`, within the connection's transaction."""
+    """Migrate the store to the newest schema with Alembic, within the connection's transaction."""
     from alembic import command
     from alembic.config import Config
 

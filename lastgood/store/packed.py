@@ -56,7 +56,7 @@ def pack(table: pa.Table) -> bytes:
 
 
 def unpack(contents: Iterable[bytes], schema: pa.Schema) -> pa.Table:
-    """Unpack days into one table with this schema, whichever columns each day had when it was packed."""
+    """Read Arrow IPC streams into one table with this schema. A column that a stream lacks is null in its rows."""
     runs: list[list[pa.Table]] = []
     wanted = set(schema.names)
     for content in contents:

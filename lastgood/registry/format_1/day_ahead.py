@@ -91,7 +91,11 @@ def _blend(
     members: dict[str, Any],
     without_features: bool,
 ) -> Floats:
-    """Blend the members. Returns the blend, its scale, the profile's spread, the distance to it, and disagreement."""
+    """Forecast each series-day with a weighted mean of the estimators in `members`, as 5 × series-day × time of day.
+
+    The five are the forecast, its scale, recent days' spread, its distance from the usual target, and the members'
+    standard deviation.
+    """
     slots = history.target.shape[2]
     chunks = []
     for chunk in in_chunks(pairs, slots):

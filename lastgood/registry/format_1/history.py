@@ -37,7 +37,7 @@ class SeriesDays:
         return SeriesDays(self.series[which], self.days[which])
 
     def distinct(self) -> tuple["SeriesDays", Ints]:
-        """The different pairs, and where each of these pairs is among them."""
+        """The distinct pairs of a series and a day, and each original pair's index among them."""
         first = int(self.days.min())
         span = int(self.days.max()) - first + 1
         keys, places = np.unique(self.series.astype(np.int64) * span + (self.days - first), return_inverse=True)
@@ -52,11 +52,11 @@ class DayPanel:
     features: dict[str, Floats]
 
     def on(self, values: Floats, pairs: SeriesDays) -> Floats:
-        """Each pair's values on its own day, as pair × slot."""
+        """Pick from `values` (series × day × time of day) the row of each pair of a series and a day."""
         return np.array(values[pairs.series, pairs.days - self.first_day], dtype=float)
 
     def before(self, values: Floats, pairs: SeriesDays, days: int) -> Floats:
-        """Each pair's values on the `days` days before its own, latest first, as pair × day × slot."""
+        """Pick from `values` the `days` days before each series-day pair, latest first, as pair × day × time of day."""
         earlier = pairs.days[:, None] - self.first_day - np.arange(1, days + 1)
         window: Floats = values[pairs.series[:, None], earlier]
         return window
@@ -65,7 +65,10 @@ class DayPanel:
 def for_query(
     rows: pd.DataFrame, settings: Settings, features: list[DayFeature], grid: Grid, query: Query, lookback: int
 ) -> tuple[DayPanel, SeriesDays, tuple[Ints, Ints]]:
-    """The panel that a query needs, its distinct series-days, and each entry's place among those and its slot."""
+    """Arrange the rows that a forecast query needs as arrays of series × day × slot, a slot being a time of day.
+
+    Also returns the query's distinct series-days, and for each queried time its index among those and its slot.
+    """
     days = query.minutes // DAY_MINUTES
     span = range(days.min() - lookback, days.max() + 1)
     located = PanelRows.of_series(rows, query.names, span, PanelLayout(settings.calendar, grid), settings)
@@ -84,7 +87,10 @@ def for_query(
 
 
 def imputed(history: DayPanel, feature: DayFeature, pairs: SeriesDays, without_features: bool) -> Floats:
-    """Pair × slot: the feature on the day, imputed where it is empty, or everywhere if `without_features`."""
+    """A feature's values as series-day × time of day, with gaps (all, if `without_features`) filled from past days.
+
+    An optional numeric feature is not filled, and stays NaN.
+    """
     cube = history.features[feature.name]
     values = np.full((len(pairs), cube.shape[2]), np.nan) if without_features else history.on(cube, pairs)
     if feature.optional and feature.categories is None:

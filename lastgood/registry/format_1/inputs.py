@@ -50,14 +50,14 @@ class DayAheadState(Stored):
 
 
 def is_raised(values: Floats, feature: DayFeature) -> Floats:
-    """1 for each day on which a flag leaves its usual value."""
+    """1 for each day on which a flag feature, such as a holiday, differs from its usual value at any time, else 0."""
     raised: Floats = (np.abs(values - np.float32(feature.typical)) > 0).any(axis=-1).astype(float)
     return raised
 
 
 @dataclass(frozen=True)
 class Profile:
-    """The usual target at each slot, for pairs of a series and a day, with the recent days that it is made from."""
+    """The usual target at each time of day, for pairs of a series and a day, with the recent days behind it."""
 
     past: Floats  # pair × day × slot: the targets, from the day before backwards
     day_types: Floats  # pair × day × dimension: where the day itself and each day before it lie in the embedding
@@ -101,7 +101,7 @@ def decayed(weights: Floats, half_life: float) -> Floats:
 
 
 def weighted_mean(past: Floats, weights: Floats) -> Floats:
-    """The weighted mean over days, as pair × slot, leaving out missing values."""
+    """Average `past` (series-day × past day × time of day) over its past days with these weights, ignoring NaN."""
     present = ~np.isnan(past)
     total = np.einsum("pds,pd->ps", np.where(present, past, np.float64(0)), weights)
     return ratio(total, np.einsum("pds,pd->ps", present.astype(float), weights))
@@ -121,7 +121,10 @@ def _day_types(
 
 
 def _past(history: DayPanel, pairs: SeriesDays, state: DayAheadState) -> Floats:
-    """The window of past targets. For a series under a week old, missing days are filled from training's week."""
+    """The targets of the days before each series-day pair, latest first, as pair × day × time of day.
+
+    For a series under a week old, gaps are filled from the mean week of the training data.
+    """
     past = history.before(history.target, pairs, state.constants.window_days).astype(float)
     seen = ~np.isnan(past).all(axis=2)
     young = np.flatnonzero((seen.sum(axis=1) < 7) & ~seen[:, 6])
@@ -148,7 +151,10 @@ def _as_in_training(history: DayPanel, pairs: SeriesDays, state: DayAheadState, 
 
 @dataclass(frozen=True)
 class DayInputs:
-    """The estimators' input table, with one row for each slot of each pair, and the profile that it is relative to."""
+    """The day-ahead estimators' input table, with a row for each series, day and time of day.
+
+    It comes with each row's usual target (`profile`) and the scales that the inputs are relative to.
+    """
 
     table: Floats
     profile: Floats
@@ -257,7 +263,7 @@ def _lags_and_leads(feature: DayFeature, values: Floats, yesterday: Floats) -> l
 
 
 def _changes(values: Floats, before: Floats, profile: Profile) -> list[Floats]:
-    """Input columns for a feature's change from yesterday and from the profile's days, whose effect the profile has."""
+    """Input columns for a feature's change from its usual value on similar recent days, and from yesterday."""
     departure = values - weighted_mean(before, profile.weights)
     return [departure, nan_mean(departure, axis=1)[:, None], nan_mean(values - before[:, 0], axis=1)[:, None]]
 

@@ -36,7 +36,7 @@ class AnalystsTable:
 
     @property
     def _columns(self) -> dict[str, str]:
-        """The SQL type of each column. Empty for a join with `windows`, whose events would only copy the whole log."""
+        """The SQL type of each column of the analysts' table. Empty for a join with `windows`, which gets no table."""
         return {} if self.pipeline.source.keeps_instants else _sql_types(self.kinds)
 
     @property
@@ -44,7 +44,10 @@ class AnalystsTable:
         return self.connection.dialect.name == "sqlite" and bool(self.key) and set(self.key) <= self._columns.keys()
 
     def reshape(self, before: dict[str, str], rekeyed: bool) -> bool:
-        """Alter the table to have today's columns. Returns True if it had to be made anew, and so is empty."""
+        """Alter the analysts' SQL table from the column kinds `before` to the current ones.
+
+        Returns True if it had to be dropped and made anew, and so is empty, as after a changed key (`rekeyed`).
+        """
         had = _sql_types(before)
         definitions = {name: f"{_column(name)} {kind}" for name, kind in self._columns.items()}
         exists = sa.inspect(self.connection).has_table(table_name(self.pipeline.name))

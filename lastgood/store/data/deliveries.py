@@ -77,7 +77,7 @@ class Record:
 
     @property
     def is_migrated(self) -> bool:
-        """Whether store revision 1, which kept no overruled rows, published it, and it has not been read since."""
+        """Whether this delivery was published under the store's first schema, and has not been read again since."""
         return self.span is None and self.position > 0
 
 
@@ -136,7 +136,7 @@ def save_records(connection: sa.Connection, pipeline: str, records: list[Record]
 
 
 def load_shape(connection: sa.Connection, pipeline: str) -> tuple[int, Shape]:
-    """The table's revision, which grows with every ingest that reads something and every undo, and its shape."""
+    """The published table's revision and shape. The revision grows with each undo and ingest that reads something."""
     row = connection.execute(_SHAPE, {"of": pipeline}).first()
     return (row.revision, Shape(**row.shape)) if row else (0, Shape())
 

@@ -30,7 +30,7 @@ _TIMES_LONGEST_GAP = 2
 
 @dataclass(frozen=True)
 class DueLabels:
-    """A `Dataset` in which a due row without a label has the default one. Nothing of this is stored."""
+    """The published rows, with `source.default_label` filled in on reading where a label is due and has not come."""
 
     delivered: Dataset
     pipeline: Pipeline
@@ -57,11 +57,14 @@ class DueLabels:
         return wanted
 
     def is_due(self, rows: pd.DataFrame) -> Mask:
-        """Which rows' labels are final, with `source.delay` passed since."""
+        """Mark the rows whose labels are due by today: they are final, and `source.delay` has passed since."""
         return self._final_days(rows) <= day_number(self._last_known)
 
     def as_trained(self, metadata: ModelMetadata) -> "DueLabels":
-        """The rows as a version learned them: those due on the first day that gives as many labels as it had."""
+        """This dataset as a version saw it in training: only the rows whose labels were due by then.
+
+        That day is worked out as the first on which as many labels were due as the version had.
+        """
         columns = [*self._time_columns, metadata.settings.target]
         rows = replace(self, only_due=True).read(last=metadata.last_day, columns=columns)
         final = np.sort(self._final_days(rows)[is_known(rows, metadata.settings)])[: metadata.rows]
@@ -149,7 +152,7 @@ class DueLabels:
         return found
 
     def _final_days(self, rows: pd.DataFrame) -> Ints:
-        """The day number on which each row's label is final: the row's own day if that is later or none is given."""
+        """The day number on which each row's label is final: the later of its `source.label_due` and its own day."""
         own = rows[TIME].dt.tz_localize(None)
         days = (times.to_numpy().astype("datetime64[D]") for times in (own, self._final_times(rows).fillna(own)))
         return np.asarray(np.maximum(*days).astype(np.int64))

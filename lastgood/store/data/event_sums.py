@@ -59,7 +59,7 @@ class FileSums:
 
     @property
     def halted(self) -> list[int]:
-        """The first day of each period from which a halt has kept its events out."""
+        """The periods from which a halted ingest has kept this file's events out, each as its first day's number."""
         return [int(day) for day in self.state.split() if day.lstrip("-").isdigit()]
 
 
@@ -84,7 +84,7 @@ def save(store: Store, pipeline: str, before: list[FileSums], after: list[FileSu
 
 
 def redo(connection: sa.Connection, pipeline: str, undone: int, revision: int) -> None:
-    """Restore the readings that were undone with the revision `undone`, as part of `revision`."""
+    """Restore the sums of event files that undoing the revision `undone` took back, as part of `revision`."""
     ours, sums = table.c.pipeline == pipeline, table.c
     for one in connection.execute(sa.select(table).where(ours, sums.revision == undone, sums.state == UNDONE)).all():
         others = sa.and_(ours, sums.settings == one.settings, sums.number != one.number)
@@ -101,7 +101,7 @@ def redo(connection: sa.Connection, pipeline: str, undone: int, revision: int) -
 
 
 def undo(connection: sa.Connection, pipeline: str, revision: int) -> None:
-    """Mark the readings that this revision brought as undone, and restore those that it replaced."""
+    """Mark the sums of event files that this revision of the table added as undone, and restore those it replaced."""
     ours, sums = table.c.pipeline == pipeline, table.c
     brought = sa.and_(ours, sums.revision == revision)
     positions = connection.scalars(sa.select(sums.position).where(brought).distinct()).all()

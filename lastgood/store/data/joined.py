@@ -26,7 +26,10 @@ TEMPLATE_PERIODS = 28
 
 @dataclass(frozen=True)
 class Joined:
-    """A `Dataset` of the main source's rows with joined columns. Its own values win, then the earlier join's."""
+    """The main source's rows with the columns of `source.join`, which are matched on reading.
+
+    Where several sources have a value for a cell, the main source wins, and then the join that is listed first.
+    """
 
     main: Dataset
     published: Published
@@ -74,7 +77,10 @@ class Joined:
     def read(
         self, first: date | None = None, last: date | None = None, columns: Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """Read rows with their joined columns. With `last` and `columns`, a forecast also gets joins' future times."""
+        """Read the main source's rows with their joined columns.
+
+        Given `last` and `columns`, a forecast pipeline also gets rows for the future times that a join has values for.
+        """
         supplied = [(table, self.supplied(table, columns)) for table in self.tables]
         if not any(names for _, names in supplied):
             return self.main.read(first, last, columns)
@@ -111,7 +117,7 @@ class Joined:
         return None
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        """Each day's revision, raised by changes to joined labels, which change scores, but not to joined features."""
+        """A number for each day that grows when its rows or any joined labels change. Joined features do not count."""
         added = self._revision_of(self._label_tables())
         return {day: revision + added for day, revision in self.main.revisions(first, last).items()}
 
@@ -128,7 +134,7 @@ class Joined:
         return [table for table in self.tables if self.supplied(table, [self._target])]
 
     def supplied(self, table: JoinedTable, columns: Sequence[str] | None = None) -> list[str]:
-        """The folded names of the columns that the join supplies, out of `columns` if those are given."""
+        """The normalised names of the columns that `table` adds to the main rows, out of `columns` if given."""
         source = self._pipeline.source
         keys = set(map(fold, (*source.series_columns, *source.row_key, *self._on, source.series or "")))
         return [
@@ -136,7 +142,7 @@ class Joined:
         ]
 
     def matched(self, rows: pd.DataFrame, table: JoinedTable, names: list[str]) -> dict[str, pd.Series]:
-        """Look up each row's values in those columns of a join: a label as known now, a feature as known then."""
+        """Look up a join's columns `names` for each row: the target as known now, a feature as known at the time."""
         spelled, target = {fold(name): name for name in rows}, fold(self._target)
         if not names or rows.empty or not all(fold(name) in spelled for name in table.source.on):
             return {name: pd.Series(np.nan, rows.index) for name in names}
@@ -161,7 +167,7 @@ class Joined:
         return rows[TIME]
 
     def _events_until(self, rows: pd.DataFrame) -> pd.Series:
-        """For each row, the time before which events count."""
+        """For each row, the time before which a joined source's events count in its features: the row's own time."""
         return rows[TIME]
 
     def _with_times_to_come(
@@ -189,12 +195,18 @@ class JoinedForecast(Joined):
         return _by_day(rows, partial(self._issued_at, self.calendar()))
 
     def _events_until(self, rows: pd.DataFrame) -> pd.Series:
-        """For each row, the midnight before its earliest forecast. Later ones keep the lag that the model learned."""
+        """For each row, the time before which joined events count: the start of the day when it is first forecast.
+
+        Later forecasts of the row use the same time, which keeps the lag that the model learned.
+        """
         calendar = self.calendar()
         return _by_day(rows, lambda day: datetime.combine(_first_issue_day(calendar, day), time(), calendar.zone))
 
     def _issued_at(self, calendar: Calendar, day: date) -> datetime:
-        """The moment at which that day's joined features are read. In training it is that of its earliest forecast."""
+        """The moment as of which joined features are read for that day's rows: when its forecast is or was made.
+
+        In training, that is its earliest forecast.
+        """
         if self.origin is None:
             return calendar.run_time(_first_issue_day(calendar, day))
         if self.now and day >= self.origin >= calendar.origin_on(calendar.day_of(self.now)):

@@ -40,7 +40,7 @@ class JoinedTable:
         return cast(Join, self.rows.pipeline.source)
 
     def columns(self) -> list[str]:
-        """The folded names of the columns that this join can supply."""
+        """The normalised names of the columns that this joined source can supply: not its time or its keys."""
         source = self.source
         if source.windows:
             return list(source.window_columns(self.name).values())
@@ -58,7 +58,10 @@ class JoinedTable:
 
     @cached_property
     def step(self) -> TimeStep:
-        """The step of time for which a row's values hold. Without `frequency`, over a day only in a regular feed."""
+        """The step of time for which a row of this joined source holds.
+
+        A step of over a day is cut to one day unless `frequency` or `spreads_lists` is set, or the rows come regularly.
+        """
         step = self.apparent_step
         if step.length <= DAY_MINUTES or self.source.frequency or self.spreads_lists or self._is_regular(step):
             return step
@@ -67,7 +70,10 @@ class JoinedTable:
     def match(
         self, left: pd.DataFrame, names: list[str], step: TimeStep | None, cutoffs: Callable[[pd.DataFrame], pd.Series]
     ) -> dict[str, pd.Series]:
-        """Look up the values that hold at each left row's time. `step` is the left rows' own, or None for instants."""
+        """Look up the joined source's columns `names` for each row of `left`, by its keys and time.
+
+        `step` is the left rows' own, or None for instants. `cutoffs` gives the time by which a value must be issued.
+        """
         first, last, steps, source = date.max, date.min, None, self.source
         if source.time:
             steps = step, self.step
@@ -79,7 +85,10 @@ class JoinedTable:
         return {name: found[name] for name in names}
 
     def before(self, left: pd.DataFrame, names: list[str], step: TimeStep | None) -> dict[str, pd.Series]:
-        """Aggregate the events before each left row's time: over `windows`, or in the last step that has ended."""
+        """The joined source's aggregates `names` of the events before each left row's time, by column.
+
+        They cover the join's `windows` or, without those, the last step of time that has ended.
+        """
         times = left[TIME].dt.tz_convert(self.source.timezone)
         if not self.source.windows:
             coarser = step if step and step.length > self.step.length else self.step
@@ -90,7 +99,10 @@ class JoinedTable:
         return {name: pd.Series(found[name], left.index) for name in names}
 
     def after_month_ends(self, left: pd.DataFrame) -> pd.DataFrame:
-        """Move each left time into the last ended month or quarter, if the join stamps those with their last day."""
+        """`left` with each time moved into the last month or quarter that has ended by the end of its day.
+
+        This applies only if the joined source dates each month or quarter by its last day. Otherwise nothing moves.
+        """
         if not self.source.time or self.source.issued or self.step.calendar.period not in ("month", "quarter"):
             return left
         if any(day != self.step.calendar.end(day) for day in self.days):
@@ -110,7 +122,7 @@ class JoinedTable:
 
     @cached_property
     def _resolution(self) -> TimeStep | None:
-        """The step within which an event may have come at any time: `frequency`, a day for dates, or else None."""
+        """The precision of the joined events' times: the step of `frequency`, a day for dates, or None if exact."""
         if self.source.frequency:
             return self.apparent_step
         times = pd.DatetimeIndex(self._index.events[TIME])
@@ -119,7 +131,10 @@ class JoinedTable:
         return TimeStep(Calendar(self.source.timezone)) if are_dates else None
 
     def _is_regular(self, step: TimeStep) -> bool:
-        """Whether the rows have values that vary, and fill nearly all periods between each key's first and last."""
+        """Whether the joined source is a regular feed, and not a list of special days, going by its newest rows.
+
+        Its values must vary, and its rows fill nearly every `step` between each key's first and last.
+        """
         days = list(self.days)[-JUDGED_DAYS:]
         days = days[-max(JUDGED_ROWS // max(self.days.values(), default=1), FEWEST_JUDGED_DAYS) :]
         rows = self.rows.read(min(days, default=date.max), None, [TIME, *self.source.on, *self.columns()])

@@ -87,7 +87,10 @@ class Published:
         *,
         only_held: bool = False,
     ) -> "pd.DataFrame":
-        """The rows of those days. `only_held` leaves out those that their deliveries have dropped since."""
+        """The published rows from `first` to `last`, both included. Any of `columns` that the table lacks is left out.
+
+        `only_held` leaves out the rows that are no longer in the file that delivered them.
+        """
         from lastgood.store import packed
 
         with self.store.read() as connection:
@@ -113,7 +116,7 @@ class Published:
         return self._frame(arrays, stored)
 
     def _contents(self, connection: sa.Connection, first: date | None, last: date | None) -> list[bytes]:
-        """Each day's packed rows, in order."""
+        """The published rows of each of these days as Arrow IPC bytes, oldest first, and as of `self.as_of` if set."""
         replaced = replaced_days.c
         by_day = dict(connection.execute(_CONTENTS, self._span(first, last)).tuples().all())
         if self.as_of:
@@ -155,7 +158,7 @@ class Published:
             return dict(connection.execute(query, self._span(first, last)).tuples().all())
 
     def _span(self, first: date | None = None, last: date | None = None) -> dict[str, Any]:
-        """The parameters of `_IN_SPAN`. A table without a time is always read whole."""
+        """The query parameters `name`, `first` and `last` for these days, or for all if the table has no time."""
         first, last = (first, last) if self.pipeline.timed else (None, None)
         return {"name": self.pipeline.name, "first": first or date.min, "last": last or date.max}
 

@@ -30,7 +30,7 @@ undone_days = sa.Table(
 
 
 def next_ingest(connection: sa.Connection, tables: Collection[str]) -> int:
-    """The number under which an ingest publishes to these tables, so that one undo takes back all that it did."""
+    """The number for the next ingest into these tables. Its publishes share it, so that one undo takes back all."""
     befores = connection.scalars(sa.select(publishes.c.before).where(publishes.c.pipeline.in_(tables)))
     return int(max((before.get("ingest", 0) for before in befores), default=0)) + 1
 

@@ -47,7 +47,10 @@ class _Zeros:
 
 @dataclass(frozen=True)
 class ZeroFilled:
-    """A `Dataset` that adds rows with a target of 0 on reading, so they follow the setting, late files and undo."""
+    """The published rows, plus a row with a target of 0 for each delivered time that lacks one (`source.absent`).
+
+    The zeros are added on reading and never stored, so they follow the setting, late files and undo.
+    """
 
     published: Published
     _found: dict[int, _Zeros | None] = field(default_factory=dict, compare=False)
@@ -84,7 +87,7 @@ class ZeroFilled:
         return self.published.last_target_day()
 
     def revisions(self, first: date | None = None, last: date | None = None) -> dict[date, int]:
-        """Each day's revision, with its number of zeros in the low bits, since another day's rows can change that."""
+        """A number for each day that changes when its published rows change, or its count of added zero rows does."""
         own, zeros = self.published.revisions(first, last), self._counts(first, last)
         return {day: (own.get(day, 0) << 24) + zeros.get(day, 0) for day in sorted({*own, *zeros})}
 
@@ -197,9 +200,10 @@ def _grid(rows: pd.DataFrame, settings: Settings) -> tuple[pd.DatetimeIndex, pd.
 
 
 def _files(rows: pd.DataFrame, spans: dict[int, list[int]]) -> pd.DataFrame:
-    """The `file`, `code` and `day` of each row, and of each file's ends, whose rows another file may have replaced.
+    """A table of which `file` delivered which series (`code`) on which `day`, going by the published rows.
 
-    Each content of a file that is overwritten with one day at a time counts as a file, since a day may be skipped.
+    It adds each delivery's first and last day from `spans`, since another file may have replaced those rows. Each
+    content of a file that is overwritten with one day at a time counts as a file, since a day may be skipped.
     """
     delivery, position = rows[packed.DELIVERY], rows[packed.POSITION].fillna(0).astype(np.int64)
     one_day = [number for number, (first, last) in spans.items() if first == last]

@@ -73,7 +73,10 @@ def read_samples(store: Store, pipeline: str, first: date, last: date) -> dict[d
 
 
 def unpack_samples(by_day: dict[date, tuple[int, bytes]]) -> tuple[pd.DataFrame, Ints]:
-    """Unpack samples into one frame, in order of day and with the newest day's columns, and each row's day number."""
+    """Unpack each day's sample of rows into one frame, oldest day first. Also returns each row's day number.
+
+    The frame has the columns of the newest day that has rows.
+    """
     days = sorted(day for day, (rows, _) in by_day.items() if rows)
     schema = pa.ipc.open_stream(by_day[days[-1]][1]).schema if days else pa.schema({})
     rows = packed.unpack([by_day[day][1] for day in days], schema).to_pandas()

@@ -129,11 +129,14 @@ class DayScore(DayOutline):
 
     @property
     def band(self) -> tuple[float | None, float | None]:
-        """The 90% band around the estimate."""
+        """The low and high end of the 90% band around the metric as estimated without labels, or two Nones."""
         return self._estimated("_low"), self._estimated("_high")
 
     def _estimated(self, ending: str) -> float | None:
-        """The estimate or one end of its band. None on faulty features, where the model's confidence means nothing."""
+        """The metric as estimated without labels or, with the `ending` "_low" or "_high", an end of its band.
+
+        None on a day whose features have a data fault, where the model's confidence means nothing.
+        """
         return None if self.has_faulty_features else self.figures.get(f"estimated_{self.metric}{ending}")
 
     @property
@@ -143,7 +146,7 @@ class DayScore(DayOutline):
         return self.value < self.limit if METRICS[self.metric].higher_is_better else self.value > self.limit
 
     def in_words(self, style: str = ".3f") -> str:
-        """The metric, its estimate, the limit, the version and a lead above 1, as far as the day has them."""
+        """The day's score as text, such as "MAE 1.200, limit 2.000, version 3". Empty without a value or estimate."""
         shown = {"": self.value, "estimated ": self.estimate, "limit ": self.limit}
         figures = ", ".join(
             f"{word}{value:{',.0f' if 'e+' in format(value, style) else style}}"
@@ -189,20 +192,20 @@ _FACTS = [column.name for column in scorings.c[2:]]
 
 
 def _as_fields(metric: str, figures: Mapping[str, float]) -> dict[str, Any]:
-    """Figures by name, as the fields of a `DayScore`."""
+    """Split a day's figures into keyword arguments for `DayScore`. The figure that `metric` names becomes `value`."""
     others = dict(figures)
     fields: dict[str, Any] = {"rows": int(others.pop("rows", 0)), "covered": int(others.pop("covered", 0))}
     return fields | {"value": others.pop(metric, None), "limit": others.pop("limit", None), "figures": others}
 
 
 def _last_ids(*conditions: sa.ColumnElement[bool]) -> sa.Select[Any]:
-    """A subquery for each day's last scoring, in the pipeline that the parameter `of` names."""
+    """A subquery for the id of each day's last row in `scorings`, for the pipeline that is bound as `of`."""
     query = sa.select(sa.func.max(scorings.c.id)).where(scorings.c.pipeline == sa.bindparam("of"), *conditions)
     return query.group_by(scorings.c.day).correlate(None)
 
 
 def _select(ids: sa.Select[Any], *columns: str) -> sa.Select[Any]:
-    """The query for these scorings, oldest day first: for these columns, or else all."""
+    """A query for the rows of `scorings` with these ids, oldest day first. Without `columns` it selects all."""
     return sa.select(*scorings.c[columns] if columns else scorings.c).where(scorings.c.id.in_(ids)).order_by(_day)
 
 
@@ -251,7 +254,7 @@ def outlines(store: Store, pipeline: str, first: date = date.min) -> list[DayOut
 
 
 def newest(store: Store, pipeline: str, count: int, *, every_day: bool = False) -> list[DayScore]:
-    """The last `count` days' scores, newest first. Days between batches of rows count only with `every_day`."""
+    """The last `count` days' scores, newest first. Days with the status `no_rows` count only with `every_day`."""
     ids = _last_ids().order_by(scorings.c.day.desc())
     if not every_day:
         ids = ids.having(
@@ -267,7 +270,7 @@ def revisions(store: Store, pipeline: str) -> dict[date, int | None]:
 
 
 def waiting_days(store: Store, pipeline: str, last: date) -> list[date]:
-    """The days of timed rows, up to `last`, whose labels have not been looked for yet."""
+    """The days up to `last` whose timed rows were predicted, and whose labels have not been looked for yet."""
     waits = scorings.c.status == "awaiting_actuals", scorings.c.expected_rows == 0
     query = sa.select(scorings.c.day).where(scorings.c.id.in_(_last_ids(scorings.c.day <= last)), *waits)
     with store.read() as connection:
@@ -275,7 +278,10 @@ def waiting_days(store: Store, pipeline: str, last: date) -> list[date]:
 
 
 def of_other_quantities(store: Store, pipeline: str, predicts: str) -> set[date]:
-    """The days that were scored before the target, the zone or the series was edited. Their scores stand."""
+    """The days that were scored with a version that predicts another quantity than `predicts`.
+
+    That happens when the target, the time zone or the series was edited since.
+    """
     if not (runs := runs_predicting_otherwise(store, pipeline, predicts)):
         return set()
     with store.read() as connection:
@@ -285,7 +291,10 @@ def of_other_quantities(store: Store, pipeline: str, predicts: str) -> set[date]
 def append(
     connection: sa.Connection, pipeline: str, scores: Sequence[DayScore], earlier: Sequence[DayScore] = ()
 ) -> None:
-    """Store a new scoring of each day. `earlier` are the errors of the same periods' forecasts at longer leads."""
+    """Store these scores as their days' newest, keeping the older ones.
+
+    `earlier` scores the same days' forecasts at longer leads. Only its figures are stored.
+    """
     figures, others = [], defaultdict(list)
     for score in earlier:
         others[score.day].append(score)
@@ -325,7 +334,10 @@ def by_lead(
 def newest_figures(
     store: Store, pipeline: str, predicts: str, names: Sequence[str], first: date, last: date
 ) -> dict[date, tuple[int, list[float]]]:
-    """By period, the lead and the newest values of these figures, which one issue of a scoring has together."""
+    """For each scored period that has the figures `names`, their lead and their newest values, in that order.
+
+    A period must have all of them or none. Only versions that predict the quantity `predicts` count.
+    """
     query = sa.select(scorings.c.day, metrics.c.lead, metrics.c.name, metrics.c.value)
     query = query.join_from(scorings, metrics, metrics.c.scoring == scorings.c.id).order_by(scorings.c.id)
     query = query.where(scorings.c.pipeline == pipeline, scorings.c.day.between(first, last), metrics.c.name.in_(names))

@@ -50,7 +50,7 @@ packed_measures = sa.Table(
 
 
 def _measuring(table: sa.Table) -> sa.ColumnElement[bool]:
-    """A SQL condition for the rows of the pipeline `name` whose versions predict the `quantity`."""
+    """A SQL condition for the rows of one pipeline and one predicted quantity, bound as `name` and `quantity`."""
     name = sa.bindparam("name", type_=sa.Text)
     return (table.c.pipeline == name) & table.c.run_id.in_(
         runs_predicting(name, sa.bindparam("quantity", type_=sa.Text))
@@ -74,7 +74,10 @@ _DELETES = [
 
 
 def measured_days(store: Store, pipeline: str, predicts: str, before: date, count: int) -> list[date]:
-    """The last `count` days before `before` that have measures of this quantity, newest first."""
+    """The last `count` days before `before` that have stored error measures, newest first.
+
+    Only measures from versions that predict the quantity `predicts` count.
+    """
     chosen = {"name": pipeline, "quantity": predicts, "before": before, "count": count}
     with store.read() as connection:
         return list(connection.scalars(_DAYS_BEFORE, chosen).all())
@@ -88,7 +91,7 @@ def read_measures(store: Store, pipeline: str, predicts: str, first: date, last:
 def each_day(
     store: Store, pipeline: str, predicts: str, first: date, last: date, *, only_scored: bool = False
 ) -> Iterator[tuple[date, Measures]]:
-    """Yield what `read_measures` returns, a day at a time. `only_scored` leaves out the days of a holdout."""
+    """Yield each day with its stored error measures by series. `only_scored` leaves out the days of a holdout."""
     chosen, parse = {"name": pipeline, "quantity": predicts, "first": first, "last": last}, cache(json.loads)
     query = _READ.where(~packed_measures.c.held_out) if only_scored else _READ
     with store.read() as connection:
@@ -112,7 +115,7 @@ def replace_measures(
     *,
     held_out: bool = False,
 ) -> None:
-    """Replace the days' stored measures, in both tables. A day without new ones keeps those from a holdout."""
+    """Replace these days' stored error measures by series. A day without new ones keeps any from a holdout."""
     measured = {number: as_date(number) for number in np.unique(measures.days).tolist()}
     stale = {"name": pipeline, "quantity": predicts, "days": list(days), "measured": list(measured.values())}
     for delete in _DELETES:

@@ -44,7 +44,7 @@ def read(store: Store, pipeline: str) -> list[DecisionRecord]:
 
 
 def save(store: Store, pipeline: str, record: DecisionRecord, replaces_from: date) -> None:
-    """Store a rule in place of those from `replaces_from` on, and reset the outputs' cursors, as their rows change."""
+    """Store a decision rule in place of those from `replaces_from` on, and have the outputs written again."""
     with store.write() as connection:
         connection.execute(table.delete().where(table.c.pipeline == pipeline, table.c.since >= replaces_from))
         connection.execute(table.insert(), {"pipeline": pipeline, **vars(record), "rule": asdict(record.rule)})

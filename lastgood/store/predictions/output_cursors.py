@@ -38,7 +38,7 @@ class Cursor:
 
 
 def key_of(pipeline: Pipeline, address: str) -> str:
-    """The name of an output's cursor. It starts again when the kind of problem changes."""
+    """The key under which an output's progress is stored: a digest of its address and the kind of problem."""
     return hashlib.sha256(f"{pipeline.settings.problem} {address}".encode()).hexdigest()[:24]
 
 
@@ -55,12 +55,15 @@ def save(store: Store, pipeline: str, output: str, cursor: Cursor) -> None:
 
 
 def restart(connection: sa.Connection, pipeline: str) -> None:
-    """Have the outputs written again, after a change to rows that they hold."""
+    """Reset the cursors of the pipeline's outputs, so that everything is written to them again."""
     connection.execute(table.update().where(table.c.pipeline == pipeline).values(position=0))
 
 
 def end(store: Store, pipeline: Pipeline, after: Cursor) -> Cursor:
-    """The cursor of an output that is up to date. No issue with a lower id can appear later."""
+    """The cursor that an output will have once it has been given all that is stored now. `after` is its present one.
+
+    It waits for inserts that are under way, so no prediction with a lower id can appear later.
+    """
     newest = sa.select(sa.func.max(log.c.id)).where(of_pipeline(pipeline), IS_OWN, log.c.id > after.position)
     moves = ledger.table.c
     rollback = sa.select(sa.func.max(moves.id)).where(moves.pipeline == pipeline.name, moves.rolls_back, ~moves.pending)
@@ -73,7 +76,7 @@ def end(store: Store, pipeline: Pipeline, after: Cursor) -> Cursor:
 
 
 def changed(store: Store, pipeline: Pipeline, after: Cursor) -> list[Issue]:
-    """The issues that were made, withdrawn or overridden since the cursor."""
+    """The entries of the prediction log that were made, withdrawn or overridden since an output's cursor `after`."""
     is_changed, now = log.c.id > after.position, end(store, pipeline, after)
     if now.move > after.move:
         is_changed |= log.c.withdrawn_by > after.move
@@ -83,7 +86,11 @@ def changed(store: Store, pipeline: Pipeline, after: Cursor) -> list[Issue]:
 
 
 def _is_overridden(pipeline: Pipeline, after: int) -> sa.ColumnElement[bool]:
-    """A SQL condition for the open issues that overrides after that id cover, if current or their origin was open."""
+    """A SQL condition for the logged forecasts that an override with an id above `after` changes.
+
+    The override must cover the period and precede its end. A forecast that is no longer current counts only if the
+    override also preceded the end of that forecast's first period.
+    """
     own, first = overrides.table.c, issues.alias().c
     was_current = log.c.latest | sa.exists().where(
         first.pipeline == pipeline.name, first.day == log.c.origin, first.open_until > own.made_at

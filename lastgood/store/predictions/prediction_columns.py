@@ -48,7 +48,7 @@ HASH = "Row"
 
 @dataclass(frozen=True)
 class Batch:
-    """An issue with its rows."""
+    """The predicted rows of one entry of the prediction log, with its id and the version that made them."""
 
     id: int
     ref: VersionRef
@@ -78,9 +78,9 @@ def _encoded(column: pd.Series) -> dict[str, str]:
 def read(
     store: Store, pipeline: Pipeline, among: Sequence[Issue], *, inputs: bool = False, undone: bool = False
 ) -> list[Batch]:
-    """Read each issue's rows as a batch or, with `undone`, the rows that an undo took from it.
+    """Read the predicted rows of each log entry in `among` or, with `undone`, those that an undo took from it.
 
-    The features of timed rows that were sent to the server need `inputs`.
+    In a pipeline with a time, the rows' stored features are left out unless `inputs` is set.
     """
     query = sa.select(table.c.name, table.c.kind, (undone_columns if undone else table).c.content)
     if undone:
@@ -98,13 +98,16 @@ def read(
 
 
 def holding_rows(store: Store, pipeline: Pipeline, *, undone: bool) -> list[Issue]:
-    """The pipeline's issues of rows or, with `undone`, those from which an undo took rows."""
+    """The prediction log's entries that hold predicted rows or, with `undone`, those that an undo took rows from."""
     ids = sa.select((undone_columns if undone else table).c.issue)
     return prediction_log.select(store, prediction_log.of_pipeline(pipeline), prediction_log.log.c.id.in_(ids))
 
 
 def divide(store: Store, pipeline: Pipeline, issue: Issue, standing: Mask, undone: Mask) -> None:
-    """Store which rows of an issue stand and which are undone. The masks cover its rows and then its undone rows."""
+    """Split a log entry's predicted rows into `standing` and `undone`, delete the rest, and reset outputs' cursors.
+
+    Each mask covers the rows that stand now, followed by those that are undone now.
+    """
     with store.write() as connection:
         removed = undone_columns.delete().where(undone_columns.c.issue == issue.id).returning(undone_columns)
         aside = {one.place: from_json(one.content) for one in connection.execute(removed)}

@@ -85,7 +85,7 @@ class Issue:
 
     @property
     def rows_id(self) -> int:
-        """The issue under which its rows are stored."""
+        """The id under which this forecast's times and series are stored: its own, or an earlier forecast's."""
         return self.rows_of or self.id
 
     @property
@@ -99,14 +99,14 @@ IS_OWN = (log.c.cause != "shadow") & (log.c.cause != "trial")
 
 
 def of_pipeline(pipeline: Pipeline, first: date = date.min, last: date = date.max) -> sa.ColumnElement[bool]:
-    """A SQL condition for the pipeline's issues on these days, of the kind of problem that its file has today."""
+    """A SQL condition for the pipeline's logged predictions for these days, of its present kind of problem."""
     on_days = log.c.day.between(first, last) if pipeline.timed and (first, last) != (date.min, date.max) else sa.true()
     return (log.c.pipeline == pipeline.name) & (log.c.problem == pipeline.settings.problem) & on_days
 
 
 @contextmanager
 def reading(store: Store) -> Iterator[sa.Connection]:
-    """Open a connection for queries on `log`, with Postgres's JIT off: compiling one takes longer than running it."""
+    """Open a connection for queries on the prediction log, with Postgres's JIT off, which only slows them down."""
     with store.read() as connection:
         if not store.is_sqlite:
             connection.exec_driver_sql("SET LOCAL jit = off")
@@ -114,13 +114,13 @@ def reading(store: Store) -> Iterator[sa.Connection]:
 
 
 def select(store: Store, *conditions: sa.ColumnElement[bool]) -> list[Issue]:
-    """The issues that meet these SQL conditions, by day, and within a day oldest first."""
+    """The entries of the prediction log that meet these SQL conditions, by day, and within a day oldest first."""
     with reading(store) as connection:
         return [Issue(*row) for row in connection.execute(_SELECT.where(*conditions).order_by(log.c.day, log.c.id))]
 
 
 def current(store: Store, pipeline: Pipeline, first: date = date.min, last: date = date.max) -> list[Issue]:
-    """The issues that count: one for each period of a forecast, and any number for a day of rows."""
+    """The prediction log's entries in force for these days: one for each forecast period, any number for rows."""
     return select(store, of_pipeline(pipeline, first, last), log.c.latest)
 
 
@@ -139,13 +139,13 @@ def last_id(store: Store) -> int:
 
 
 def issues_from(store: Store, pipeline: Pipeline, origin: date) -> list[Issue]:
-    """For each period of the forecast from this origin its last issue that was not withdrawn."""
+    """For each period of the forecast that starts at `origin`, its last logged entry that no rollback withdrew."""
     found = select(store, of_pipeline(pipeline), IS_OWN, log.c.origin == origin)
     return list({issue.day: issue for issue in found if not issue.withdrawn_at}.values())
 
 
 def newest(store: Store, pipeline: Pipeline, column: str) -> date | None:
-    """The last `day` or `origin` that has a current issue."""
+    """The latest value of `column`, "day" or "origin", among the pipeline's predictions that are in force."""
     values = log.c[column]
     query = sa.select(values).where(of_pipeline(pipeline), log.c.latest, values.is_not(None))
     with reading(store) as connection:

@@ -60,7 +60,10 @@ _FACTS = {"issue": "id", **{name: name for name in ("day", "lead", "late", "vers
 def save_forecast(
     store: Store, issuer: Issuer, calendar: Calendar, forecast: pd.DataFrame, totals: pd.DataFrame
 ) -> None:
-    """Append an issue for each period of the frame, unless its last from that origin stands and says the same."""
+    """Add a forecast and its totals to the prediction log, as one entry for each origin and period.
+
+    A period is skipped if its last entry from that origin still stands, with the same version and values.
+    """
     if forecast.empty:
         return
     span, todays = (min(forecast["day"]), max(forecast["day"])), calendar.origin_on(calendar.day_of(issuer.at))
@@ -105,7 +108,7 @@ def save_forecast(
 
 
 def _insert(connection: sa.Connection, issue: int, table: pa.Table, *, with_rows: bool) -> None:
-    """Insert an issue's outputs in long form, in the order of the table's key, and with `with_rows` its rows."""
+    """Store the forecast values of the log entry `issue`, a SQL row each, and with `with_rows` its times and series."""
     known = [name for name in ROW_COLUMNS if name in table.column_names and table[name].type != pa.null()]
     if with_rows:
         constants: bulk.Constants = {"issue": issue} if "level" in known else {"issue": issue, "level": ""}
@@ -116,7 +119,10 @@ def _insert(connection: sa.Connection, issue: int, table: pa.Table, *, with_rows
 
 
 def _hashed(frame: pd.DataFrame, names: Sequence[str]) -> tuple[pa.Table, Any, Any]:
-    """These columns as an Arrow table, each row's hash of its `ROW_COLUMNS`, and each row's hash of its outputs."""
+    """These columns of a forecast as an Arrow table, and two hashes for each row.
+
+    The first covers the row's time, series, level and `with_features`, and the second its predicted values.
+    """
     parts = [name for name in names if name in ROW_COLUMNS], [name for name in names if name not in ROW_COLUMNS]
     rows, outputs = (pd.util.hash_pandas_object(frame[some], index=False).to_numpy() for some in parts)
     return pa.table({name: pa.array(frame[name]) for name in names}), rows, outputs
@@ -156,7 +162,10 @@ def read_totals(store: Store, pipeline: Pipeline, among: Iterable[Issue]) -> pd.
 def _read_timed(
     store: Store, pipeline: Pipeline, among: list[Issue], names: Sequence[str], series: Collection[str], *, totals: bool
 ) -> pd.DataFrame:
-    """Pivot the values into one row for each prediction, in the order of the issues."""
+    """Read the values `names` of these logged forecasts, with a row for each time and series, in `among`'s order.
+
+    With `totals`, the rows are the totals' instead. An empty `series` means all.
+    """
     tables = [pa.schema([*ROW_SCHEMA, *((name, pa.float64()) for name in names)]).empty_table()]
     with store.read() as connection:
         rows_of = cache(partial(_read_rows, connection, series, totals=totals))
@@ -198,7 +207,7 @@ def _read_rows(
 
 
 def _read_values(connection: sa.Connection, issue: int, name: str, positions: Sequence[int]) -> pa.ChunkedArray:
-    """Read one output of an issue, at these positions or, given none, at all."""
+    """Read one column, such as `lower`, of the logged forecast with the id `issue`: at these positions, or else all."""
     among = f"AND position IN ({','.join(map(str, positions))})" if positions else ""
     query = f"SELECT value FROM {values.name} WHERE issue = ? AND name = ? {among} ORDER BY position"
     return bulk.select(connection, query, [issue, name], pa.schema({"value": pa.float64()}))[0]

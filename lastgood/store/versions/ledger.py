@@ -54,7 +54,7 @@ class Ledger:
     """A write-ahead intent that was never confirmed: the alias may or may not have moved."""
 
     def with_entry(self, entry: LedgerEntry) -> "Ledger":
-        """A ledger with the entry added, unless it is an undone move that is last already, as after a crash."""
+        """A ledger with the entry added and nothing pending, or this one if the entry repeats a last, rejected move."""
         last = self.entries[-1] if self.entries else None
         if entry.rejected and last and (last.rejected, last.kind, last.after) == (True, entry.kind, entry.after):
             return self
@@ -85,12 +85,12 @@ class Ledger:
 
     @property
     def turned_down(self) -> set[str]:
-        """The runs that a person rejected as challenger."""
+        """The MLflow run ids of the versions that a person has ever rejected as challenger."""
         return {entry.after.run_id for entry in self.entries if entry.kind == "reject"}
 
     @property
     def rolled_back(self) -> set[str]:
-        """The runs that were rolled back and have not served since."""
+        """The MLflow run ids of the versions that were rolled back and have not served since."""
         runs: set[str] = set()
         for move in self.moves:
             if move.rolls_back and move.before:
@@ -136,7 +136,7 @@ def append(store: Store, pipeline: str, entry: LedgerEntry, *, pending: bool = F
 
 
 def settle(store: Store, pipeline: str, *, happened: bool) -> None:
-    """Confirm the pending move, or strike it out."""
+    """Confirm the ledger's pending move of `production` if it `happened`, and otherwise delete it."""
     change = table.update().values(pending=False) if happened else table.delete()
     with store.write() as connection:
         connection.execute(change.where(table.c.pipeline == pipeline, table.c.pending))

@@ -100,7 +100,7 @@ class VersionRecord:
 
     @property
     def recency(self) -> tuple[date, datetime, int]:
-        """A sort key: newer data wins and, on the same last day, the later retrain, as after a correction."""
+        """A key that sorts versions from oldest to newest: by last day of data, then by time of retrain."""
         return self.last_day or date.min, self.requested_at, self.version
 
     @property
@@ -124,14 +124,14 @@ _PREDICTING_OTHERWISE = _SELECT.with_only_columns(table.c.run_id).where(table.c.
 
 
 def original(store: Store, pipeline: str, run_id: str) -> VersionRecord | None:
-    """The run's record, under the number that it was first registered with."""
+    """The record of the version that this MLflow run trained, under its lowest version number, or None."""
     with store.read() as connection:
         row = connection.execute(_OF_RUN, {"pipeline": pipeline, "run": run_id}).first()
     return VersionRecord(*row) if row else None
 
 
 def get(store: Store, pipeline: str, ref: VersionRef) -> VersionRecord | None:
-    """The run's record, under the number of `ref`. A copy thus shares its original's verdict."""
+    """The record of the version that `ref`'s run trained, with `ref`'s number, so a copy shares its original's."""
     record = original(store, pipeline, ref.run_id)
     return record and replace(record, version=ref.version)
 
@@ -150,7 +150,7 @@ def is_judged(store: Store, run_id: str) -> bool:
 
 
 def runs_predicting(pipeline: str | sa.BindParameter[str], predicts: str | sa.BindParameter[str]) -> sa.Select[Any]:
-    """A subquery for the runs whose versions predict this quantity."""
+    """A subquery for the run ids of the pipeline's versions that predict `predicts`, or do not record that."""
     same = sa.func.coalesce(table.c.predicts, predicts) == predicts
     return sa.select(table.c.run_id).where(table.c.pipeline == pipeline, same)
 
@@ -171,7 +171,7 @@ def update(store: Store, pipeline: str, run_id: str, **changes: Any) -> None:
 
 
 def fill_predicts(store: Store, pipeline: str, predicts: str) -> None:
-    """Complete the records of store revision 1, which did not say what a version predicts."""
+    """Set `predicts`, the predicted quantity, in the pipeline's old version records that lack it."""
     unknown = table.c.pipeline == pipeline, table.c.predicts.is_(None)
     with store.write() as connection:
         connection.execute(table.update().where(*unknown).values(predicts=predicts))

@@ -43,7 +43,7 @@ def upgrade() -> None:
 
 
 def _run_of(table: str, column: str = "version") -> str:
-    """SQL for the run of the version number in that column."""
+    """SQL that looks up the MLflow run id of the version number in that column, or else gives "unlinked-NUMBER"."""
     match = f"v.pipeline = {table}.pipeline AND v.version = {table}.{column}"
     return f"coalesce((SELECT v.run_id FROM versions v WHERE {match}), 'unlinked-' || {table}.{column})"
 
@@ -195,7 +195,10 @@ def _copy_row_predictions() -> None:
 
 
 def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
-    """The views' queries, given the dialect's JSON aggregate, its cast of text to JSON, and an output as JSON."""
+    """The SQL of the views that replace the old tables of forecasts, predictions and scores, by name.
+
+    The arguments are the dialect's SQL: its JSON aggregate, its cast of text to JSON, and an output as JSON.
+    """
 
     def output(name: str) -> str:
         same_row = "o.issue = p.issue AND o.position = p.position"
@@ -235,7 +238,7 @@ def _views(json_object: str, parsed: str, as_json: str) -> dict[str, str]:
 
 
 def _swap_on_postgres(views: dict[str, str]) -> None:
-    """Replace the tables with views, keeping analysts' grants and pointing their own views at the new ones."""
+    """Replace each table with the view of its name (SQL in `views`), keeping users' SELECT grants and own views."""
     connection, tables = op.get_bind(), ", ".join(f"'{name}'::regclass" for name in REPLACED)
     dependents = connection.exec_driver_sql(
         "SELECT DISTINCT ev_class::regclass::text, pg_get_viewdef(ev_class) FROM pg_depend"
@@ -264,10 +267,10 @@ def _swap_on_postgres(views: dict[str, str]) -> None:
 
 
 def _order_deliveries() -> None:
-    """Rows stand in the order that the store saw them, and overruled rows are kept.
+    """Migrate the store to record the order in which deliveries arrived, and the rows that later ones overruled.
 
-    Deliveries are numbered in the order that decided between them so far. No row is touched: a delivery without a
-    `span` is read once more by the next ingest, which finds its overruled rows.
+    Existing deliveries are numbered by modification time and name, which decided between them so far. No published
+    row is touched: the next ingest reads each delivery once more, and finds its overruled rows.
     """
     for column in (
         sa.Column("position", sa.Integer(), nullable=False, server_default="0"),
@@ -289,7 +292,7 @@ def _order_deliveries() -> None:
 
 
 def _add_time_offsets() -> None:
-    """Times in `data_NAME` on SQLite carry their offset. They were UTC without saying so."""
+    """On SQLite, append "+00:00" to the times in each pipeline's table `data_NAME`, which were UTC without it."""
     connection = op.get_bind()
     if connection.dialect.name != "sqlite":
         return

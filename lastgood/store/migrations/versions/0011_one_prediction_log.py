@@ -73,7 +73,10 @@ def _copy_rows_without_a_time(issues: sa.Table, new: sa.Table) -> None:
 
 
 def _copy_timed_rows(old: sa.Table, issues: sa.Table, new: sa.Table) -> None:
-    """Their ids move past those of the other issues, and so do the scores and cursors that hold them."""
+    """Move the predictions of timed rows from the table `old` into `issues` and their columns into `new`.
+
+    Their ids are raised past the existing issues', also in scores and output cursors. `old` is then dropped.
+    """
     connection = op.get_bind()
     offset = connection.scalar(sa.select(sa.func.max(issues.c.id))) or 0
     for number in connection.scalars(sa.select(old.c.id)).all():
@@ -102,7 +105,11 @@ def _copy_timed_rows(old: sa.Table, issues: sa.Table, new: sa.Table) -> None:
 
 
 def _withdrawal(issue: str) -> str:
-    """The first rollback over the issue's version while it was open, unless that served again before the issue."""
+    """SQL for the ledger id of the rollback that withdrew a stored prediction, whose table has the alias `issue`.
+
+    That is the first rollback over its version before its `open_until`, or NULL. One does not count if the version
+    returned to production between it and the prediction.
+    """
     moves = "(SELECT * FROM ledger WHERE NOT pending AND NOT rejected AND kind NOT IN ('resume', 'restore'))"
     target_came = f"SELECT max(t.id) FROM {moves} t WHERE t.pipeline = b.pipeline AND t.to_run = b.to_run"
     # Each rollback, with each run that has served since its target did.
