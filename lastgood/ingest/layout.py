@@ -95,7 +95,9 @@ class Layout:
         )
 
     def spelling_rules(self, columns: Collection[str]) -> dict[str, str]:
-        """Return "boolean", "merge", "keep" or "ask" for each of these columns with labels, categories or series."""
+        """Return, by column, how to treat variant spellings of a value: "merge", "keep", "ask" or "boolean". Of
+        `columns`, it covers the features, target and series, or in a join all that rows are not matched by. Columns
+        declared boolean are always included."""
         used = (name for name in columns if self.is_join or name in self.features or name == self.target)
         rules = {name: self.spellings for name in used if name not in self.identifying}
         series = () if self.is_join else self.series_parts or (self.series,)
@@ -104,7 +106,7 @@ class Layout:
 
     @property
     def keyed_by_time(self) -> bool:
-        """Whether the time is part of a row's key. A row then never moves to another day, so days merge singly."""
+        """Whether the time is part of a row's key, so that a correction never moves a row to another day."""
         return bool(self.time_parts) and self.key[0] == TIME
 
     @property

@@ -26,8 +26,9 @@ def read(ctx: PipelineContext, name: str, survey: Survey, progress: Progress) ->
 
 
 def judge(ctx: PipelineContext, name: str, survey: Survey, plan: Plan, progress: Progress) -> Plan:
-    """Audit the staged rows, and return the plan with its halts. New settings replace the table only if the source
-    still holds all that is in it."""
+    """Audit the staged rows, and return the plan with the faults that halt deliveries. If new settings would replace
+    the table and lose published rows, stage again to merge instead, or raise UsageError where that cannot work. A
+    requested rebuild may lose rows, unless the source is empty or has a fault."""
     with ctx.store.read() as connection:
         draft = Draft(connection, ctx.pipeline, name, plan)
         listed = [survey.records[found.name] for found in survey.listing.deliveries if found.name in survey.records]
@@ -75,7 +76,8 @@ def warn(ctx: PipelineContext, name: str, plan: Plan) -> list[audit.CheckWarning
 
 
 def _refuse_later_features(draft: Draft) -> None:
-    """Refuse new settings under which an overwritten export would replace published features by later values."""
+    """Raise UsageError if reading the source again under new settings would replace published rows' features by values
+    that the source has since written over them, which may leak the outcome."""
     counts = (redelivered.count_overwritten(batch.old, batch.old_overruled, draft.layout) for batch in draft.merged())
     if overwritten := sum(counts):
         raise UsageError(

@@ -59,7 +59,7 @@ class Entry:
 
     @property
     def is_unchanged(self) -> bool:
-        """Whether this very content was read before, under other settings, checks or lookups."""
+        """Whether the delivery's content is the same as when it was last read."""
         return self.before is not None and self.before.digest == self.record.digest
 
     @property
@@ -72,7 +72,7 @@ class Entry:
 
     @property
     def held_days(self) -> set[int]:
-        """The days that were staged, and those that were skipped as unchanged."""
+        """The days that the delivery has rows for: those staged, and those skipped as unchanged."""
         return set(self.days).union(*(range(first, last + 1) for first, last in self.skipped))
 
     @property
@@ -132,7 +132,7 @@ class Plan:
 
 
 def with_kinds(kinds: dict[str, str], *more: dict[str, str]) -> dict[str, str]:
-    """Merge mappings of column to kind. Later ones win, but an undecided kind never replaces a settled one."""
+    """Merge mappings of column to type. Later ones win, but an undecided type only replaces "empty" or none."""
     merged = dict(kinds)
     for other in more:
         for name, kind in other.items():

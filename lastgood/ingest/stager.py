@@ -60,7 +60,7 @@ def stage(ctx: PipelineContext, name: str, survey: Survey, afresh: bool, progres
 
 @dataclass(frozen=True)
 class _Turn:
-    """A delivery to take, with its number and the position for its new rows."""
+    """A delivery that is due to be staged, with its id (`number`) and its new rows' place in the order of arrival."""
 
     delivery: Delivery
     number: int
@@ -136,7 +136,7 @@ class _Stager:
 
     @cached_property
     def _gone(self) -> dict[str, Record]:
-        """The deliveries that are no longer listed, by digest. A new name with such a content is a rename."""
+        """The records of earlier deliveries that the source no longer lists, by content digest, to detect renames."""
         listed = {delivery.name for delivery in self.survey.listing.deliveries}
         gone = [record for name, record in self.survey.records.items() if name not in listed]
         return {record.digest: record for record in gone if record.position}
@@ -189,7 +189,8 @@ class _Stager:
         self.plan.entries.append(entry)
 
     def _waits(self, turn: _Turn, entry: Entry, file: BinaryIO, constants: dict[str, str]) -> bool:
-        """Queue a small new file for a batch, if one with its header has settled the columns. Return whether it was."""
+        """Queue a small new file to be read in a batch, and return whether it was queued. The first file with a given
+        header is not, since it must be read alone to infer the columns' types."""
         if entry.before or entry.faults or not batch.suits(self.ctx.pipeline.source):
             return False
         if not (small := batch.SmallFile.read(file, entry.record.name, entry.record.size, constants)):
@@ -229,7 +230,8 @@ class _Stager:
         return DeliveryReader(self.ctx.pipeline, self.layout, self.survey, entry, shape, self.writer, self.headers)
 
     def _place(self, entry: Entry, file: BinaryIO, appended: bool) -> None:
-        """Set in `entry` how the delivery relates to the stored rows: as appended to, read again, a copy or undone."""
+        """Set in `entry` whether the delivery was appended to, is only read again, copies another or was undone, and so
+        where its rows stand in the order of arrival. A copy whose rows would count twice gets a fault."""
         survey, record, before = self.survey, entry.record, entry.before
         record.ending = self._ending(entry, file, appended)
         was_whole = before is not None and before.status != "halted" and before.ending != "waiting"
@@ -260,7 +262,8 @@ class _Stager:
         return next(read, record).digest
 
     def _ending(self, entry: Entry, file: BinaryIO, appended: bool) -> str:
-        """How a text file's last line ends: "newline", "open" without one, or "waiting" if it may still be cut off."""
+        """How the delivery's last line ends: "newline", "open" without one, or "waiting" if it may still be being
+        written. Empty unless the delivery is an uncompressed CSV-like file that is not aggregated."""
         record, before = entry.record, entry.before
         source = self.ctx.pipeline.source
         if source.url or source.aggregate or record.name.lower().endswith((*PACKED, *PARQUET, *WORKBOOKS, *JSON_LINES)):
@@ -277,7 +280,8 @@ class _Stager:
         return "waiting" if before.ending == "newline" or continued else "open"
 
     def _read(self, entry: Entry, file: BinaryIO, last_try: bool) -> None:
-        """Stage one delivery. An unreadable one gets a fault, and a refused one settles no kinds or spellings."""
+        """Stage one delivery's rows, or give `entry` a fault if it is unreadable. Unless `last_try`, values that read
+        two ways raise AmbiguousError. Types and formats inferred from a refused delivery are not kept."""
         shape = deepcopy(self.shape)
         try:
             if self.ctx.pipeline.source.aggregate:
@@ -336,7 +340,8 @@ class _Stager:
 
 
 def _without_last_row(block: Block, entry: Entry) -> Cells:
-    """Read the block without its last row, which may be cut off, and warn. A row with a flaw stays, and halts."""
+    """Read the block without its last row, which may be cut off, and add a warning to `entry`. A last row that is
+    already malformed is kept, so that it is reported as a fault."""
     cells = block.read()
     last = len(cells.lines) - 1
     if last < 0 or any(last in flaw.rows for flaw in cells.flaws):

@@ -55,7 +55,7 @@ class Column:
         return str(self.values[self.codes[row]].as_py())
 
     def rows_where(self, chosen: Any) -> Ints:
-        """The rows whose value is among the chosen ones, given as a mask over `values`."""
+        """The positions of the rows whose value is flagged in `chosen`, a mask over the column's distinct values."""
         mask = np.asarray(chosen)
         return np.flatnonzero(mask[self.codes]) if mask.any() else np.empty(0, np.int64)
 
@@ -111,7 +111,7 @@ class Cells:
         return from_rows(names, [], [])
 
     def place(self, row: int) -> str:
-        """Where the row is, as text that follows the delivery's name."""
+        """Where the row is in its file, such as ", line 12", to follow the file's name in a message, or else ""."""
         if self.data_file:
             return f", row {self.lines[row] - self.data_file[1]} of {self.data_file[0]}"
         return place_of(self.unit, self.lines[row])
@@ -128,7 +128,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class Arrays:
-    """Some of a block's columns, by folded name, as its format types them. No row is left out or checked."""
+    """Some columns of a block of rows as typed Arrow arrays, by case-folded name, with no row dropped or checked."""
 
     columns: dict[str, pa.Array]
     lines: Ints
@@ -142,7 +142,7 @@ class Arrays:
 
 @dataclass(frozen=True)
 class Block:
-    """A chunk of a delivery that fits in memory. One whose digest is known need not be read again."""
+    """A part of a delivery that fits in memory: a function that reads it, and a digest to skip it if unchanged."""
 
     read: Callable[[], Cells]
     digest: str | None = None
@@ -177,10 +177,8 @@ def spell(value: Any) -> str:
 
 
 def header_among(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[tuple[int, int], int]:
-    """Find the header among the first rows, and return its score and its position.
-
-    It is the row that names most of the pipeline's columns. Failing that, it is the first that fills the table's width.
-    """
+    """Find the header among a table's first rows: the row with most of the `wanted` column names, or else the first
+    that is mostly filled. Return ((names matched, width), position). The pair ranks rival delimiters or sheets."""
     filled = [sum(1 for cell in row if cell.strip()) for row in rows]
     widths = Counter(len(row) for row, count in zip(rows, filled, strict=True) if count)
     if not widths:

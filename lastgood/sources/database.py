@@ -69,7 +69,7 @@ def _statement(pipeline: Pipeline, since: date) -> Any:
 
 @contextmanager
 def _connection(root: Path, pipeline: Pipeline) -> Iterator[sa.Connection]:
-    """Connect to `source.url`, never to commit. Errors become Lastgood's, and quote neither login nor host."""
+    """Yield a connection to `source.url` that never commits. Driver errors become UsageError or UnavailableError."""
     engine = _engine(root, pipeline)
     try:
         connection = engine.connect()

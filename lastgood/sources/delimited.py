@@ -107,8 +107,8 @@ def _row_per_line(content: bytes, dialect: CsvDialect, first_line: int, count: i
 
 
 def _with_arrow(content: bytes, dialect: CsvDialect, count: int, types: dict[str, pa.DataType]) -> pa.Table | None:
-    """Parse the columns whose positions `types` names. Arrow is fast but knows no line numbers, so the result is None
-    unless each of the `count` lines is one whole row."""
+    """Parse CSV with Arrow, keeping the columns in `types`, which is keyed by position ("0", "1", ...). Return None if
+    a value does not fit its type or the `count` lines are not one row each, since Arrow gives no line numbers."""
     has_quotes = b'"' in content
     if has_quotes and (f'{dialect.delimiter} "'.encode() in content or content.count(b'"') % 2):
         return None
@@ -161,11 +161,9 @@ def _line_by_line(text: str, dialect: CsvDialect, first_line: int) -> Cells:
 
 
 def _cut_off(rows: list[list[str]], width: int, earlier: list[list[str]], ends_in_newline: bool) -> set[int]:
-    """The positions of the short rows that have lost cells, as opposed to leaving out empty ones.
-
-    A row leaves them out if most other rows have nothing there either, or if it has its line end and others are as
-    short. A row of one cell holds nothing to keep.
-    """
+    """The positions of the rows shorter than `width` that were truncated, rather than omitting empty last cells. A
+    short row is whole if most other rows, with the `earlier` ones, are empty there too, or if it has its line end and
+    others are as short. A row of one cell always counts as truncated."""
     short = [position for position, row in enumerate(rows) if len(row) < width]
     if not short:
         return set()

@@ -47,7 +47,8 @@ class Listing:
 
     @classmethod
     def of_many(cls, found: list[Delivery], by_pattern: bool) -> "Listing":
-        """List the files oldest first, without hidden and unfinished ones. Only a pattern takes unknown endings."""
+        """List the files oldest first, without hidden, temporary and README files. Those with an unknown extension go
+        to `skipped`, unless a glob pattern matched them (`by_pattern`)."""
         taken, skipped = [], []
         for delivery in sorted(found, key=lambda delivery: (delivery.modified, delivery.name)):
             name = delivery.name.lower().rpartition("/")[2]
@@ -74,7 +75,7 @@ def digests_of(file: BinaryIO, start: int, salt: str) -> tuple[str, str, int]:
 
 
 def _pieces(file: BinaryIO, start: int, end: int) -> Iterator[bytearray]:
-    """Yield this range of the file in pieces, which threads read ahead. A piece's buffer is used again after it."""
+    """Yield this byte range of the file in pieces. Each is valid only until the next, as its buffer is reused."""
     free: list[bytearray] = []
 
     def read(at: int, buffer: bytearray) -> bytearray:
@@ -89,7 +90,7 @@ def _pieces(file: BinaryIO, start: int, end: int) -> Iterator[bytearray]:
 
 
 def file_of(text: str) -> BinaryIO:
-    """A temporary file that holds the text, for a delivery that stands for something else, such as a log's sums."""
+    """Return an open temporary file that holds the text, positioned at its start."""
     file = tempfile.TemporaryFile()  # noqa: SIM115
     file.write(text.encode())
     file.seek(0)

@@ -58,7 +58,8 @@ def open_blocks(snapshot: BinaryIO) -> Iterator[list[Block]]:
 
 
 def may_have_deleted(snapshot: BinaryIO, stamp: str) -> bool:
-    """Whether a commit since the version with this stamp may have deleted rows, or the log cannot tell."""
+    """Whether a Delta table may have had rows deleted between the version in `stamp` and that in `snapshot`. Rows that
+    a restore takes back do not count. True also if the log cannot tell, or the version is no newer."""
     listed = json.load(snapshot)
     if not stamp or (count := listed["version"] - int(stamp.split()[0])) <= 0:
         return True
@@ -123,7 +124,7 @@ def _deleted_rows(table: Any) -> dict[str, Ints]:
 
 @dataclass
 class _Reader:
-    """Keeps one data file open, since blocks are nearly always asked for in order."""
+    """Reads blocks of rows from a Delta table's data files, keeping only the last used file open."""
 
     address: str
     names: dict[str, str]
@@ -158,7 +159,8 @@ class _Reader:
     def arrays(
         self, file: _DataFile, start: int, first_row: int, wanted: Collection[str]
     ) -> Callable[[], Arrays | None]:
-        """Read the `wanted` columns of one block, as for `Block.arrays`."""
+        """Read the `wanted` and partition columns of a Delta data file's block at row `start`, without deleted rows.
+        Return a function that gives them as Arrow arrays. `first_row` counts the rows of the files before it."""
         groups = self.opened(file)
         stored = [name for name in groups.names if fold(self.names[name]) in wanted]
         table, lines = groups.table(start, stored)
@@ -170,7 +172,8 @@ class _Reader:
         return lambda: found
 
     def read(self, file: _DataFile, start: int, first_row: int) -> Cells:
-        """Read one block of a data file, without its deleted rows, and with partition and later columns added."""
+        """Read a Delta data file's block at row `start`, without its deleted rows. Partition columns are added, and
+        columns that the file lacks are blank. `first_row` counts the rows of the files before it."""
         found = self.opened(file).read(start)
         if len(file.deleted):
             found = found.without(np.flatnonzero(np.isin(found.lines - 1, file.deleted)))

@@ -34,7 +34,7 @@ def is_wrong_address(error: Exception) -> bool:
 
 
 def may_pass(error: sa.exc.StatementError) -> bool:
-    """Whether a statement failed on an outage. It goes by the code, since drivers raise OperationalError for typos."""
+    """Whether the database error is transient, such as a lost connection or a deadlock, so that a retry may work."""
     cause = error.orig
     state = getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or ""
     return (

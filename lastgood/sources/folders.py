@@ -53,7 +53,8 @@ def delta_listing(address: str, log: Iterable[Delivery]) -> Listing | None:
 
 
 def refuse_tables(files: Iterable[str], names_in: Callable[[str], Iterable[str]], scheme: str = "") -> None:
-    """Raise if a file lies anywhere within a Delta, Iceberg or Hudi table. `names_in` lists a folder, if it exists."""
+    """Raise UsageError if one of these Parquet, ORC, Avro or metadata files lies within a Delta, Iceberg or Hudi table.
+    `names_in` lists a folder, and gives nothing for a missing one."""
     holding = {file.rpartition("/")[0] for file in files if file.lower().endswith(TABLE_FILES)}
     above = {folder[: slash.start()] for folder in holding for slash in re.finditer("/", folder)}
     for folder in sorted(holding | above):

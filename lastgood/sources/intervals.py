@@ -20,11 +20,9 @@ OFFSETS_IN_A_ZONE = 2
 
 
 def starts(values: pa.Array, seen_unspaced: bool = False) -> tuple[pa.Array, bool]:
-    """The cells without their intervals' ends, and whether they are spelled like "2024-01-13 04:00-05:00".
-
-    That may also be a time and its offset from UTC. They are intervals if their ends move with their starts, here or
-    in earlier rows (`seen_unspaced`).
-    """
+    """Cut each interval, such as "04:00 - 05:00", down to its start. Return the cells, and whether the column writes
+    intervals unspaced, as in "2024-01-13 04:00-05:00". That could be a UTC offset, so it counts as an interval only if
+    the ends move with the starts, here or in earlier rows (`seen_unspaced`)."""
     if pc.match_substring_regex(values, SPELLING).true_count:
         for spelling in _SPELLINGS:
             values = pc.replace_substring_regex(values, f"(?i){spelling}", r"\1")

@@ -38,5 +38,5 @@ def mentions(pipeline: Pipeline) -> Iterator[tuple[str, str]]:
 
 
 def spellings(pipeline: Pipeline) -> dict[str, str]:
-    """The pipeline file's first spelling of each column that it names."""
+    """Map the case-folded name of each column in the pipeline file to one spelling used there, the model's first."""
     return {fold(name): name for _, name in reversed(list(mentions(pipeline)))}

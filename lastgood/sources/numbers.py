@@ -30,7 +30,7 @@ CODED_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Readings:
-    """A column's distinct cells, read with each decimal mark. NaN stands where a cell cannot be read so."""
+    """A column's distinct cells as numbers, parsed once with a decimal point and once with a comma. NaN if invalid."""
 
     point: Floats
     comma: Floats
@@ -65,7 +65,7 @@ class Readings:
 
     @property
     def has_large_negatives(self) -> bool:
-        """Whether any cell is -999 or less. Only then is the column searched for codes that mean "no value"."""
+        """Whether any cell is -999 or less with either decimal mark, and so may be a code for "no value"."""
         return bool((self.point <= -999).any() or (self.comma <= -999).any())
 
     @property
@@ -122,7 +122,8 @@ def sentinels(readings: Readings) -> Mask:
 
 
 def kind_of(column: Column, readings: Readings, missing: Collection[str] = ()) -> str:
-    """The column's kind: number, text, empty or unsettled. Most cells decide, so one bad cell retypes nothing."""
+    """Infer the column's type: "number" or "text", mostly by majority, so that one bad cell changes nothing. It is
+    "empty" if all cells are blank, and "unsettled" if the rest only mark missing values, as NA does."""
     counts = column.counts
     no_value = column.matching(NO_VALUE) | (spelled_as(column, readings, missing) & ~readings.readable)
     filled = counts[~column.blank & ~no_value].sum()

@@ -36,7 +36,7 @@ def blocks(file: BinaryIO) -> list[Block]:
 
 
 def whole_file(file: BinaryIO, columns: Collection[str], step: int) -> "RowGroups":
-    """All rows of a file, in those of these columns that it has, to be read `step` at a time."""
+    """Open a reader over all rows of a Parquet file, `step` at a time, for those of `columns` that the file has."""
     with _damage_named():
         parquet, groups = _opened(file)
         names = [name for name in parquet.schema_arrow.names if name in columns]
@@ -88,15 +88,16 @@ class RowGroups:
             return cells.from_table(*self.table(start, self.names))
 
     def arrays(self, start: int, wanted: Collection[str]) -> Callable[[], Arrays | None]:
-        """Read the `wanted` columns, as for `Block.arrays`."""
+        """Read the `wanted` columns of the Parquet block at row `start`, and return a function that gives them as Arrow
+        arrays. That gives None if two of the file's columns have the same case-folded name."""
         if not cells.are_distinct(self.names):
             return lambda: None
         return partial(Arrays.of, *self.table(start, [name for name in self.names if fold(name) in wanted]))
 
     def table(self, start: int, names: list[str]) -> tuple[pa.Table, Ints]:
-        """Read `step` rows from `start` on, and their numbers. `names` must be the same in each call.
+        """Read the Parquet block at row `start`, and return its table and its rows' numbers in the file, from 1.
 
-        It is fastest in order, since going back starts from the first row.
+        `names` must be the same in each call. It is fastest in order, since going back starts from the first row.
         """
         with _damage_named():
             if self._position is None or start < self._position:
@@ -125,7 +126,7 @@ def _refuse_too_large(parquet: pq.ParquetFile, groups: list[pq.RowGroupMetaData]
 
 
 def _runs(groups: list[pq.RowGroupMetaData], step: int) -> Iterator[list[int]]:
-    """Group neighbouring row groups into blocks, from the start, so that appended groups change only the last."""
+    """Yield the indices of consecutive row groups, in runs of at least half of `step` rows, except for the last."""
     run, rows = [], 0
     for number, group in enumerate(groups):
         run.append(number)

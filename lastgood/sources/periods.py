@@ -26,7 +26,8 @@ PERIOD_COLUMNS = {
 
 
 def with_units(parts: dict[str, Column]) -> list[Column]:
-    """The time columns, with a number beside a year prefixed by its unit: 3 in the column `month` becomes M3."""
+    """Return the time columns. If they are just a year and a month, quarter or week, by their names, the year comes
+    first and the other's numbers gain a letter: 3 in the column `month` becomes M3."""
     names, columns = list(parts), list(parts.values())
     if len(parts) == 2 and re.fullmatch(YEAR_COLUMN, names[1]):
         names, columns = names[::-1], columns[::-1]
@@ -38,9 +39,9 @@ def with_units(parts: dict[str, Column]) -> list[Column]:
 
 
 def as_first_days(values: pa.Array) -> pa.Array:
-    """The distinct cells with each period's name replaced by its first day, if most of them are such names.
+    """Replace periods such as 2024-W05, Jan 2024 or 2024Q1 by their first day's ISO date, if most values are such.
 
-    Among full dates, 2024-01 is a date that was cut short.
+    Otherwise nothing changes: among full dates, 2024-01 is a date that was cut short.
     """
     named = pc.match_substring_regex(values, SPELLING)
     if 2 * named.true_count <= pc.not_equal(values, "").true_count:

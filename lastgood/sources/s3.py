@@ -27,7 +27,8 @@ TRANSIENT_CODES = {"SlowDown", "RequestTimeout", "NoSuchKey", "PreconditionFaile
 
 
 def list_objects(address: str) -> Listing:
-    """List as deliveries one object, a pattern's matches, a folder's objects, or else the keys that start so."""
+    """List the deliveries at an S3 address: a Delta table, one object, a glob's matches, a folder's objects, or else
+    the objects that have the address as a prefix."""
     bucket, _, key = address.removeprefix("s3://").partition("/")
     prefix = re.split(r"[*?[]", key)[0]
     with _explained(address):
@@ -56,7 +57,8 @@ def _matching(names: list[str], key: str) -> list[str]:
 
 
 def _names_in(client: Any, listed_prefix: str, listed: list[str], folder: str) -> list[str]:
-    """The first names in `bucket/folder`. S3 is asked only about what the sorted keys in `listed` do not cover."""
+    """The keys under `folder` (bucket/path), relative to it. They come from `listed`, the sorted keys that start with
+    `listed_prefix`, if that covers the folder. Otherwise S3 is asked, for one page only."""
     bucket, _, prefix = f"{folder}/".partition("/")
     if prefix.startswith(listed_prefix):
         keys = listed[bisect_left(listed, prefix) : bisect_left(listed, f"{prefix}{chr(sys.maxunicode)}")]
@@ -76,7 +78,7 @@ def _first_keys(client: Any, bucket: str, prefix: str) -> list[str]:
 
 
 def addresses_from(start: str) -> list[str]:
-    """The first objects whose addresses start so."""
+    """The s3:// addresses that begin with `start`: one page of them, or none if listing is not allowed."""
     bucket, _, prefix = start.removeprefix("s3://").partition("/")
     with _reaching(f"{start}*") as (client, _, _):
         return [f"s3://{bucket}/{key}" for key in _first_keys(client, bucket, prefix)]

@@ -97,10 +97,8 @@ def _notes(cells: Cells, clock: list[Column]) -> list[int]:
 
 
 def _labelled_totals(cells: Cells, clock: list[Column]) -> list[int]:
-    """Rows with a word such as "Total" where the time belongs, or with no time and nothing else but numbers.
-
-    A row that has a time is data, even if its series is called "Total".
-    """
+    """The positions of the rows of totals: those with a word such as "Total" in a time column (`clock`), or with a
+    blank time, such a word elsewhere and no other text. A row with a time is data, even in a series called "Total"."""
     rows = {int(row) for part in clock for row in part.rows_where(part.matching(TOTAL))}
     timeless = clock[0].rows_where(clock[0].blank)
     if 0 < 2 * len(timeless) <= len(cells.lines):
@@ -114,7 +112,8 @@ def _labelled_totals(cells: Cells, clock: list[Column]) -> list[int]:
 
 
 def _sums(cells: Cells, clock: list[Column], besides: list[int]) -> list[int]:
-    """The position of a row of totals: the first or last, with no time or with "Total", that sums a column."""
+    """Return, in a list, the position of the first or last row if it sums the others in some column and has a blank
+    time (`clock`). Without time columns, its first cell must be blank or like "Total". Ignores the rows `besides`."""
     rows = np.delete(np.arange(len(cells.lines)), besides)
     label = clock[0] if clock else next(iter(cells.columns.values()))
     for row in (int(rows[-1]), int(rows[0])) if len(rows) > 3 else ():

@@ -54,7 +54,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class _Scan:
-    """What a pass over a chunk finds, before its first line's number is known."""
+    """A chunk of a text file, not yet given its line number, and whether it has an open quote or too long a line."""
 
     chunk: Chunk
     rest: bytes
@@ -97,8 +97,8 @@ def _encoding_of(sample: bytes) -> str:
 
 
 def _refuse_other_code_pages(sample: bytes) -> None:
-    """Raise if chardet finds another code page clearly likelier than cp1252. It is given each word with an accent once,
-    since among digits and repeated rows its answer is much worse."""
+    """Raise UnreadableError if the text is clearly likelier to be in another code page than cp1252. chardet is given
+    only the distinct non-ASCII words, since digits and repeated rows make it guess much worse."""
     import chardet
 
     words = [word for word in dict.fromkeys(WORD.findall(sample)) if not word.isascii() and not SIGN.fullmatch(word)]
@@ -146,7 +146,7 @@ def chunks(file: BinaryIO, first_line: int, salt: str = "", quoted: bool = True)
         return _Scan(chunk, rest, quoted and quotes % 2 == 1, _lines_before_long_one(content, rest))
 
     def scans() -> Iterator[Callable[[], _Scan]]:
-        """Cut at the ends of lines, whatever their quotes, which needs only one line of each chunk."""
+        """Yield for each remaining chunk of the file a function that scans it. Cuts at line ends, ignoring quotes."""
         while True:
             start = file.tell()
             size = min(STRETCH_BYTES, _stretch_size(end - start), max(end - start, 0))
@@ -185,7 +185,7 @@ def _count(content: bytes, byte: bytes) -> int:
 
 
 def _lines_before_long_one(content: bytes, rest: bytes) -> int | None:
-    """How many lines come before the first that is over the limit, or None if none is."""
+    """How many lines of `content` precede the first over the length limit, or None. `rest` ends its last line."""
     start = 0
     while (end := content.rfind(b"\n", start, start + limits.LINE_BYTES)) >= 0:
         start = end + 1

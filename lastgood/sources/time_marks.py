@@ -26,7 +26,7 @@ STEP_MINUTES = {"week": 7 * 1440, "month": MONTH, "quarter": QUARTER}
 
 @dataclass(frozen=True)
 class Spelling:
-    """How a source spells its times, as earlier rows have settled it. A few rows alone may not show that."""
+    """How a source writes its times, as inferred from earlier rows: date order, interval notation and time step."""
 
     order: str | None = None
     unspaced_intervals: bool = False
@@ -76,12 +76,13 @@ def _joined(parts: dict[str, Column]) -> Column:
 
 
 def _stated_step(source: Source) -> int | None:
-    """The rows' step in minutes by `source.frequency`, or None. With `aggregate` that is the sums' step instead."""
+    """The minutes between source rows by `source.frequency`. None if it gives none, or is the step of an aggregate."""
     return None if source.aggregate else source.step_minutes or STEP_MINUTES.get(source.period or "")
 
 
 def _step_of(wall: WallClock, names: list[str]) -> int:
-    """The commonest step between the times, in minutes."""
+    """Infer the minutes between rows from the commonest gap between their times, or raise AmbiguousError. It is 60 if
+    the time columns' `names` say "hour ending" and all times are whole hours."""
     distinct = np.unique(wall.clock[wall.clock != NEVER])
     is_hourly = any(re.search(HOUR_ENDING, name) for name in names) and not (distinct % (60 * MINUTE)).any()
     if is_hourly:

@@ -75,7 +75,7 @@ class WallClock:
 
 @dataclass(frozen=True)
 class Times:
-    """Each distinct cell's time, as microseconds since 1970 in UTC, and its local day, counted from 1970."""
+    """The parsed times of a column's distinct cells: microseconds since 1970 in UTC, and local days since 1970."""
 
     moments: Ints
     days: Ints
@@ -87,7 +87,8 @@ class Times:
 
 
 def joined(parts: list[Column]) -> Column:
-    """Several columns as one, with a space between them."""
+    """Join date and time columns into one text column, with a space between. A date loses a trailing midnight, an hour
+    such as 5.0 or HE5 becomes 5, and a blank in any but the first column becomes "(empty)"."""
     whole = parts[0]
     for part in parts[1:]:
         codes, pairs = pd.factorize(whole.codes.astype(np.int64) * len(part.values) + part.codes)
@@ -177,7 +178,8 @@ def local_clock(moments: Ints, zone: ZoneInfo) -> Ints:
 
 
 def _without_suffix(values: pa.Array, zone: ZoneInfo) -> tuple[pa.Array, Mask, Ints]:
-    """The cells without a flag or the zone's abbreviation, which of them had a flag, and the abbreviations' offsets."""
+    """Strip a trailing zone abbreviation, or a flag for autumn's repeated hour (DST, * or X), from times as text.
+    Return the text, a mask of those flagged, and each abbreviation's UTC offset in microseconds (NaT if none)."""
     offset = np.full(len(values), NEVER)
     if not pc.match_substring_regex(values, SUFFIX).true_count:
         return values, np.zeros(len(values), bool), offset
@@ -211,7 +213,8 @@ def _strptime(values: pa.Array, time_format: str) -> Ints:
 
 
 def _from_serials(values: pa.Array) -> Ints:
-    """Convert Excel's serial dates, with any time of day, to microseconds. Three or four decimals give no seconds."""
+    """Convert Excel's serial dates, with any time of day, to microseconds since 1970. They are rounded to the minute if
+    the most precise has three or four decimals, and otherwise to the second."""
     found = pc.extract_regex(
         values, r"^(?P<d>\d{1,6}(?:[.,]\d+)?)(?: (?P<h>[01]?\d|2[0-4])(?::(?P<m>[0-5]\d)(?::00)?)?)?$"
     )
@@ -226,7 +229,8 @@ def _from_serials(values: pa.Array) -> Ints:
 
 
 def _spelled(values: pa.Array, order: str | None, ask: bool) -> tuple[Ints, Ints, str | None]:
-    """Parse spelled times into wall-clock microseconds, any offsets from UTC, and the date order that was found."""
+    """Parse times as text into wall-clock microseconds, any UTC offsets, and the date order, such as "dmy". With `ask`,
+    the order is inferred, and AmbiguousError raised if it cannot be. Without, dates that need one stay unparsed."""
     found = pc.extract_regex(values, SPELLING)
     part = {field.name: array.fill_null("") for field, array in zip(found.type, found.flatten(), strict=True)}
     given = {name: np.asarray(pc.not_equal(array, "")) for name, array in part.items()}

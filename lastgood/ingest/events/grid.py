@@ -22,10 +22,8 @@ RECENT_PERIODS, FEWEST_PERIODS = 14, 5
 def on_grid(
     summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int
 ) -> tuple[pa.Table, np.ndarray]:
-    """Return the sums with a row for each series and delivered step, and the days that lack a file.
-
-    `readings` has each file's own sums.
-    """
+    """Return an event log's aggregates with a row for each series and time step that its files cover, and the days that
+    lack a file. A step without events sums to 0, unless `source.absent` is unknown. `readings` has the sums by file."""
     source, by = summer.source, ", ".join(["step", *summer.series])
     by_period = summer.query(f"SELECT {by}, {summer.totals} FROM sums GROUP BY ALL", sums=summer.by_period(sums))
     series = _series(summer, by_period)
@@ -51,7 +49,7 @@ def on_grid(
 
 
 def missing_days(summer: Summer, sums: pa.Table, readings: pa.Table, files: pa.Table, now: int) -> np.ndarray:
-    """The days for which a busy log has no file, between others."""
+    """The days, between an event log's first and last, that seem to lack a file rather than to have had no events."""
     if not len(sums):
         return np.empty(0, np.int64)
     cells = _cells(summer, sums, series := _series(summer, sums), readings, files, now)
@@ -85,7 +83,8 @@ def _cells(
 def _by_day(
     summer: Summer, series: pa.Table, cells: pd.DataFrame, days: np.ndarray
 ) -> tuple[list[SeriesFeed], np.ndarray, Doubts]:
-    """Return the log's feeds, a mask of series × day that have events, and the gaps that may not mean 0."""
+    """Return an event log's groups of series that are delivered together, a series × day mask of where there are
+    events, and the gaps that may be missing data rather than 0."""
     codes, places = cells["code"].to_numpy(), cells["day"].to_numpy() - days[0]
     found = list(feeds(cells["file"].to_numpy(), codes, places, late_rows=summer.source.strategy != "replace"))
     # The most that one file has, since files may repeat each other.
@@ -99,7 +98,8 @@ def _by_day(
 def _delivered(
     summer: Summer, sums: pa.Table, series: pa.Table, cells: pd.DataFrame, now: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the delivered pairs of step and series code, as two arrays, and the days that lack a file."""
+    """Return the pairs of time step and series code that an event log's files cover in full, so that no event means 0,
+    as two arrays. The third array has the days that lack a file."""
     seen = np.unique(sums["step"].to_numpy())
     first, last = map(as_date, summer.period_of(seen[[0, -1]]))
     days = np.array([day_number(day) for day in summer.calendar.periods(first, summer.calendar.shift(last, 1))])
@@ -156,7 +156,8 @@ def _starts_late(has_events: np.ndarray, period_days: int) -> bool:
 
 
 def _is_whole(summer: Summer, lasts: pd.Series, was_written_within: bool) -> bool:
-    """Whether a feed's newest period is complete: its last event is about as late as earlier periods' `lasts`."""
+    """Whether an event log's newest period is complete, as its last event comes about as late as in earlier periods.
+    `lasts` has each period's last event time. The test is stricter if the file was written within that period."""
     *usual, newest = (summer.wall_clock(lasts.to_numpy()) - lasts.index.to_numpy() * DAY)[-RECENT_PERIODS:]
     if was_written_within:
         return bool(usual) and bool(0 < min(usual) <= newest)

@@ -43,7 +43,7 @@ class _EventReader(Summer):
 
 @dataclass(frozen=True)
 class InstantSummer(Summer):
-    """A `Summer` for a join with `windows`. It sums over all series by day, and lists the events in `detail`."""
+    """Sums the events of a join with `windows` by day, over all series, and keeps each day's events in `detail`."""
 
     @cached_property
     def series(self) -> dict[str, str]:
@@ -103,7 +103,7 @@ class InstantSummer(Summer):
         return blocks
 
     def _listed(self, detail: pa.ChunkedArray) -> pa.Table:
-        """A copy of these days' events, one in each row."""
+        """Flatten the days' lists of events into a table with one row for each event."""
         return pa.Table.from_struct_array(pc.list_flatten(detail).combine_chunks().cast(self._detail))
 
     def _by_instant(self, detail: pa.ChunkedArray) -> Cells:

@@ -31,7 +31,7 @@ class KeptBlocks:
             return None
 
     def put(self, block: Block, sums: pa.Table) -> None:
-        """Keep the sums of a block that has no fault."""
+        """Cache the sums of a fault-free block on disk, unless it has no digest or is cached already."""
         if block.digest and not (file := self._file_of(block)).exists():
             self.folder.mkdir(parents=True, exist_ok=True)
             feather.write_feather(sums, file)

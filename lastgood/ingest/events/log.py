@@ -45,7 +45,7 @@ from lastgood_core.settings import TIME
 
 
 def summed(pipeline: Pipeline) -> Pipeline:
-    """The pipeline for staging the sums: its source lacks the settings that say how to read the events."""
+    """A copy of the pipeline for ingesting its aggregated rows, without the settings for reading the raw events."""
     kept = pipeline.source.model_dump(include={"path", "url", "table", "query", "timezone", "frequency", "spellings"})
     source = Source.model_construct(**kept, time=(TIME,), series_columns=pipeline.source.series_columns)
     source = source.model_copy(update={"join": pipeline.source.join})
@@ -53,7 +53,7 @@ def summed(pipeline: Pipeline) -> Pipeline:
 
 
 def _in_one_spelling(readings: pa.Table, column: str) -> pa.Table:
-    """Give names that differ only in letter case or spaces their commonest spelling, so that their events add up."""
+    """Give the column's values that differ only in letter case or spaces their commonest spelling."""
     names, counts = pc.value_counts(readings[column]).flatten()
     merged, _ = Categories({column: "merge"}).respell(column, names, counts.to_numpy())
     spelled = merged.take(pc.index_in(readings[column], names))
@@ -62,7 +62,7 @@ def _in_one_spelling(readings: pa.Table, column: str) -> pa.Table:
 
 @dataclass
 class EventLog:
-    """Reads a log's changed files and adds up all files' sums. Any file's faults go into the log's one `entry`."""
+    """Aggregates an event log: sums each changed file, and adds up all files' sums. Faults go into the one `entry`."""
 
     ctx: PipelineContext
     survey: Survey
@@ -99,14 +99,15 @@ class EventLog:
 
     @cached_property
     def _undivided(self) -> np.ndarray:
-        """The first steps of the weeks, months or quarters that Lastgood 0.2 stored as one sum each."""
+        """The start times of the weeks, months or quarters that Lastgood 0.2 stored as one sum each, not day by day."""
         tables = [] if self.summer.calendar.period == "day" else self._tables.values()
         cells = pa.concat_tables([self.summer.schema.empty_table(), *tables])
         steps = cells["step"].to_numpy()
         return np.unique(steps[self.summer.step_of(cells["last"].to_numpy()) != steps])
 
     def blocks(self) -> list[Block]:
-        """Read the changed files, store their sums, and return all sums as blocks. An unreadable file gives none."""
+        """Sum the changed event files, store their sums, and return the whole log's sums as blocks of rows to stage.
+        Empty if a fault, such as an unreadable file, halts the whole log."""
         stored, highest = event_sums.load(self.ctx.store, self.ctx.name)
         self._numbers = count(highest + 1)
         own = [one for one in stored if one.settings == self.survey.event_settings]
@@ -132,7 +133,8 @@ class EventLog:
         return [Block(partial(cells.from_table, part, np.arange(len(part)) + at, "sum")) for part, at in parts]
 
     def _last_lost_step(self, others: list[FileSums]) -> int:
-        """The last step whose events are gone and so cannot be summed under new settings, or NEVER."""
+        """The start of the last time step that cannot be summed again, since its file is gone and only sums under
+        earlier settings (`others`) remain. NaT as an integer if there is none, or in a rebuild."""
         listed, [path, _] = {delivery.name for delivery in self.survey.events}, self.survey.event_settings.split()
         lost = [one for one in others if one.settings.startswith(path) and not (one.is_listed and one.name in listed)]
         lost = [one for one in lost if one.state != UNDONE]
@@ -208,7 +210,8 @@ class EventLog:
     def _add(
         self, read: FileSums, sums: pa.Table, before: FileSums | None, has_grown: bool, original: FileSums | None
     ) -> None:
-        """Keep a new reading: as its file's next content, as a copy or longer export of `original`, or by itself."""
+        """Record an event file's new `sums` and their description, `read`. They follow the same file's earlier content
+        (`before`), copy or extend another file (`original`), or stand alone. Undone events are left out."""
         replaced = sums.slice(0, 0)
         if before and (revised := self._retire(before, sums, has_grown)) is not None:
             replaced, read = revised, replace(read, position=before.position)
@@ -229,7 +232,8 @@ class EventLog:
         self._keep(replace(read, content=self._undone.pack(sums)))
 
     def _without_undone(self, read: FileSums, sums: pa.Table, replaced: pa.Table) -> tuple[FileSums, pa.Table]:
-        """Leave out what an undo took back, and carry an undo under other settings over to the current ones."""
+        """Return an event file's record and its `sums` without the events that `ingest --undo` took back. Report a
+        fault for a period where that cannot be done. An undo under earlier settings is recorded under the current."""
         standing, revisions, lost = self._undone.left_out(read, sums, replaced)
         if read.position == read.number:
             read = replace(read, position=self._undone.position_of(read, sums))
@@ -246,7 +250,7 @@ class EventLog:
         return replace(read, number=next(self._numbers)) if revisions else read, standing
 
     def _original(self, file: BinaryIO, origin: str, digest: str, sums: pa.Table) -> FileSums | None:
-        """Find the earlier reading that this file copies, renames or extends, by the digest of its first bytes."""
+        """Find the record of an earlier event file that this one copies, renames or extends, or None."""
         numbers = self._by_start.get(pc.min(sums["first"]).as_py(), []) if len(sums) else []
         alike = [self._files[number] for number in numbers if number in self._files]
         for one in sorted(alike, key=lambda one: (one.digest != digest, -one.size, one.is_listed)):
@@ -256,9 +260,9 @@ class EventLog:
         return None
 
     def _retire(self, before: FileSums, sums: pa.Table, has_grown: bool) -> pa.Table | None:
-        """Decide which sums of a file's earlier content still count, now that the file has changed.
+        """Decide which sums of an event file's earlier content still count, now that the file has changed.
 
-        If the file was revised, returns the old cells that it replaces. Otherwise it is a new delivery.
+        Return the old sums that the new `sums` replace, or None if the content is unrelated and so all the old stay.
         """
         before = self._files[before.number]  # A longer export that was just read may have given it its position.
         old, summer = self._tables[before.number], self.summer
@@ -293,20 +297,21 @@ class EventLog:
         return overlaps.without_cells(summer, old, left)
 
     def _keep_history(self, before: FileSums, left: pa.Table, state: str = TRIMMED) -> None:
-        """Keep the sums that a file no longer holds as a reading of their own."""
+        """Keep counting the sums, `left`, of events that a file no longer holds, under a record of their own."""
         if len(left):
             history = replace(before, number=next(self._numbers), digest="", is_listed=False, revision=self._revision)
             self._keep(replace(history, content=packed.pack(left), state=state))
 
     def _may_have_deleted(self, before: FileSums) -> bool:
-        """Whether the Delta table's log allows that events were deleted since this reading."""
+        """Whether events may have been deleted from the Delta table since the version that `before` was read from."""
         from lastgood.sources import delta
 
         with self.survey.events[0].open() as snapshot:
             return delta.may_have_deleted(snapshot, before.stamp)
 
     def _take_out(self, wrong: pa.Table) -> None:
-        """Let the published rows of these sums go, although they may be the table's oldest."""
+        """Mark the time from these sums' first period on as corrected, so that published rows that are now missing are
+        deleted rather than kept as aged-out history."""
         self._corrected_from.append(pc.min(self.summer.by_period(wrong)["step"]).as_py())
 
     def _settle_trimmed(self) -> None:
@@ -320,7 +325,7 @@ class EventLog:
                 self._take_out(self._tables[one.number])
 
     def _halt_for_trimmed(self, sums: pa.Table) -> None:
-        """Ask for `source.trimmed` if `sums` count events that a file has lost at its start, for an unknown reason."""
+        """Add a fault that asks for `source.trimmed`, if `sums` count events that a file has lost at its start."""
         for one in (one for one in self._files.values() if one.state == TRIMMED):
             if len(steps := np.intersect1d(self._tables[one.number]["step"].to_numpy(), sums["step"].to_numpy())):
                 where = "" if one.name == self.entry.record.name or is_delta_table(one.name) else f": {one.name}"
@@ -355,7 +360,8 @@ class EventLog:
         self.entry.warnings = {key: where + text for key, text in own.warnings.items()} | self.entry.warnings
 
     def _added_up(self) -> pa.Table:
-        """The sums on their grid, without the periods that are disputed."""
+        """Add up all event files' sums into the rows to publish. Undone steps and periods in which files overlap
+        unresolved are left out. Such overlaps and missing files are reported as faults."""
         summer = self.summer
         # Of a file's copies and former names, one counts.
         by_content = {one.digest or one.number: one for one in sorted(self._files.values(), key=lambda f: f.is_listed)}
@@ -406,7 +412,8 @@ class EventLog:
         return table.filter(~np.isin(summer.period_of(steps), self._halt(disputes)) & ~np.isin(steps, emptied))
 
     def _halt(self, disputes: list[overlaps.Dispute]) -> np.ndarray:
-        """Report the disputes as one halt, and return the first day of each of their periods."""
+        """Report event files' unresolved overlaps as one fault, and return the first day of each period affected. Each
+        file's record notes its halted periods."""
         periods = self.summer.period_of(np.array([dispute.step for dispute in disputes], np.int64))
         days, later = np.unique(periods), np.array([dispute.later for dispute in disputes])
         for number, one in self._files.items():

@@ -85,7 +85,7 @@ ANTI JOIN (FROM sums JOIN files USING (number) WHERE NOT is_superseded) AS a
 
 @dataclass(frozen=True)
 class Dispute:
-    """A step in which two readings may hold the same events."""
+    """A time step in which two event files, or two contents of one, may hold the same events."""
 
     step: int
     earlier: int
@@ -170,9 +170,9 @@ def _settle(summer: Summer, replaces: bool) -> tuple[str, list[str]]:
 
 
 def revise(summer: Summer, old: pa.Table, new: pa.Table) -> pa.Table | None:
-    """Return the old sums that a file has left behind, if its new content revises its old. None if it does not.
+    """If an event file's `new` sums revise its `old` ones, return those dropped from its start. Else None.
 
-    It does if it repeats most of the old events in its span. Otherwise it is a new delivery.
+    They do if they repeat most of the old events in their time span. Otherwise the content is a new delivery.
     """
     if not len(old) or not len(new):
         return None
@@ -207,13 +207,13 @@ def revise(summer: Summer, old: pa.Table, new: pa.Table) -> pa.Table | None:
 
 
 def before_start(summer: Summer, old: pa.Table, new: pa.Table) -> pa.Table:
-    """The old cells that began before the first new event, without the events that are known by their key to stay."""
+    """The rows of `old` sums that begin before the first event in `new`, except events whose key `new` still has."""
     earlier = old.filter(pc.less(old["first"], pc.min(new["first"])))
     return without_cells(summer, earlier, new) if summer.key and len(earlier) else earlier
 
 
 def without_cells(summer: Summer, sums: pa.Table, others: pa.Table) -> pa.Table:
-    """`sums` without the cells that `others` has too, whatever their values."""
+    """The rows of `sums` that `others` lacks, matched by time step and series, or by `source.key` if it is set."""
     return summer.query(f"FROM earlier AS a ANTI JOIN later AS b ON {_same_cell(summer)}", earlier=sums, later=others)
 
 
@@ -240,7 +240,8 @@ def is_redated(summer: Summer, old: pa.Table, new: pa.Table) -> bool:
 
 
 def has_rolled(old: pa.Table, left: pa.Table, new: pa.Table) -> bool:
-    """Whether a file has changed as a rolling window does: it has gained later events, or has only lost whole steps."""
+    """Whether an event file has changed from `old` to `new` sums as a rolling window does: it has gained later events,
+    or has only lost whole time steps. `left` has the sums that it dropped from its start."""
     if pc.max(new["last"]).as_py() > pc.max(old["last"]).as_py():
         return True
     is_cut = pc.max(left["step"]).as_py() >= pc.min(new["step"]).as_py()
@@ -248,13 +249,13 @@ def has_rolled(old: pa.Table, left: pa.Table, new: pa.Table) -> bool:
 
 
 def _events(sums: pa.Table, at: int | None = None) -> int:
-    """The number of events in all cells, or in those that begin `at` this time."""
+    """The number of events in the sums, or only in the rows whose first event is `at` this time."""
     cells = sums if at is None else sums.filter(pc.equal(sums["first"], at))
     return int(cells["events"].to_numpy().sum())
 
 
 def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa.Table) -> pa.Table:
-    """`new` without the cells that an undo took back. Those of `replaced`, which they would replace, stay instead."""
+    """The `new` sums without the rows that equal an `undone` one. Their earlier rows in `replaced` are put back."""
     same = _equal(summer)
     taken_back = f"FROM later AS a SEMI JOIN undone AS b ON {same}"
     restored = f"FROM earlier SEMI JOIN ({taken_back}) USING ({', '.join(identity(summer))})"
@@ -263,12 +264,12 @@ def without_undone(summer: Summer, new: pa.Table, undone: pa.Table, replaced: pa
 
 
 def identity(summer: Summer) -> list[str]:
-    """The columns that tell one reading's cells apart."""
+    """The columns that identify a row of one file's sums: the event's key if there is one, or else step and series."""
     return list(summer.key) or ["step", *summer.series]
 
 
 def _same_cell(summer: Summer) -> str:
-    """The SQL condition that the rows of sums `a` and `b` are readings of one cell."""
+    """The SQL condition that the rows of sums `a` and `b` have the same event key, or else time step and series."""
     return " AND ".join(f"a.{name} = b.{name}" for name in identity(summer))
 
 

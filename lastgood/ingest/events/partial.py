@@ -95,7 +95,8 @@ class Summer:
         return self.database.sql(sql).to_arrow_table()
 
     def added(self, chosen: str, sums: pa.Table) -> pa.Table:
-        """Add up by step and series the rows that the query `chosen` selects. Their `cell` is their row in `sums`."""
+        """Add up by time step and series the partial sums that the SQL `chosen` selects from registered tables. Only a
+        subclass reads `sums`, the table whose row numbers are in their `cell` column."""
         return self.query(f"SELECT {', '.join(['step', *self.series])}, {self.totals} FROM ({chosen}) GROUP BY ALL")
 
     def wall_clock(self, moments: np.ndarray) -> np.ndarray:
@@ -122,7 +123,8 @@ class Summer:
         return np.asarray(moments - into) if 60 % minutes == 0 else self.instants(clock - into)
 
     def by_period(self, sums: pa.Table, only: np.ndarray | None = None) -> pa.Table:
-        """Move days to the start of their weeks, months or quarters, or `only` to these starts."""
+        """Set each row's `step` to the start of its week, month or quarter, without adding rows up. With `only`, just
+        in the periods with those starts. Daily and shorter periods are unchanged."""
         if self.calendar.period == "day":
             return sums
         steps, places = np.unique(sums["step"].to_numpy(), return_inverse=True)
@@ -140,7 +142,8 @@ class Summer:
             return self._added_up(self._by_block(reshape.in_long_form(blocks, self.pipeline, name), entry, shape, kept))
 
     def _by_block(self, blocks: list[Block], entry: Entry, shape: Shape, kept: KeptBlocks | None) -> Iterator[pa.Table]:
-        """Yield each block's sums. Plain blocks are summed in threads, and the others by the general reader."""
+        """Yield the sums of each block of an event file: from the cache `kept`, by the fast Arrow parser in threads, or
+        else by the general parser, which reports faults in `entry`."""
         name = entry.record.name
         reader, is_text = self._plain_reader(name), not (is_delta_table(name) or name.lower().endswith(tuple(PARQUET)))
 
@@ -206,12 +209,12 @@ class Summer:
         return self.as_cells(pa.concat_tables(tables))
 
     def as_cells(self, sums: pa.Table) -> pa.Table:
-        """Merge the sums into one row for each step and series, so that two readings can be compared."""
+        """Add up partial sums into one row for each time step and series. With `source.key`, events stay apart."""
         cells = sums if self.key else self.grouped(sums, ["step", *self.series])
         return cells.select(self.schema.names).cast(self.schema)
 
     def grouped(self, sums: pa.Table, by: list[str]) -> pa.Table:
-        """Add up the rows that agree in these columns, as `totals` does in SQL."""
+        """Combine the partial sums that agree in the columns `by`: counts and sums are added, and extremes kept."""
         totals = {"events": "sum", "first": "min", "last": "max"}
         for place, how in enumerate(self.measures.values()):
             totals |= {f"v{place}": ADDED_UP_BY[how], f"n{place}": "sum"}
@@ -246,7 +249,7 @@ class Summer:
         return self._shaped(table)
 
     def _shaped(self, table: pa.Table) -> pa.Table:
-        """Shape typed rows like sums, of one event each."""
+        """Give a table of events the columns of a table of partial sums, but for `step`, with one event in each row."""
         moments, ones = table[TIME].cast(pa.int64()), pa.repeat(1, len(table))
         columns = {"events": ones, "first": moments, "last": moments, "line": table[LINE]}
         columns |= {short: moments if name == TIME else table[name] for short, name in (self.series | self.key).items()}

@@ -31,11 +31,11 @@ PLAIN_SETTINGS |= {"max_gap_days"}
 
 
 class NotPlainError(Exception):
-    """The block is left to the general reader."""
+    """A block of events does not suit the fast Arrow parser, so the general parser must read it."""
 
 
 def suits(source: Source) -> bool:
-    """Whether the settings let a plain cell be taken as it stands."""
+    """Whether the source's settings allow the fast Arrow parser: one time column, and none that reinterpret values."""
     settings = source.model_dump(exclude={"join", "on"}, exclude_defaults=True).keys()
     return settings <= PLAIN_SETTINGS and len(source.time) == 1 and source.marks == "start"
 
@@ -51,7 +51,7 @@ def by_minute(function: Callable[[Ints], Ints], moments: Ints) -> Ints:
 
 @dataclass(frozen=True)
 class PlainReader:
-    """Its columns are given by their folded names."""
+    """The fast parser for blocks of events with ISO times and bare numbers. Columns are named in folded case."""
 
     zone: ZoneInfo
     time: str
@@ -62,12 +62,13 @@ class PlainReader:
 
     @property
     def types(self) -> dict[str, pa.DataType]:
-        """What a text format is to parse each column as. It may leave times as text."""
+        """The Arrow type to parse each needed column of a CSV file as. The parser may still leave times as text."""
         texts = dict.fromkeys(self.texts, pa.dictionary(pa.int32(), pa.string()))
         return dict.fromkeys(self.measures, pa.float64()) | texts | {self.time: pa.timestamp("us")}
 
     def rows(self, block: Arrays | None) -> pa.Table:
-        """The block as `stage.rows.typed` gives it, but with dictionaries for text. Raises NotPlainError."""
+        """Convert a block of events to a table of numbers, dictionary-encoded text, UTC microseconds and line numbers.
+        Raise NotPlainError if the block is empty or any value needs the general parser."""
         if block is None or not len(block.lines):
             raise NotPlainError
         everywhere = np.zeros(len(block.lines), np.int32)

@@ -27,7 +27,8 @@ class UndoneEvents:
 
     @cached_property
     def meanings(self) -> dict[str, str]:
-        """What each column of a reading holds under the current settings. Columns that mean the same are comparable."""
+        """Describe each column of a table of event sums, such as "sum of units" for `v0`, so that tables made under
+        different settings can be compared."""
         summer = self.summer
         found = {name: name for name in summer.schema.names} | {"step": self.survey.settings["key"]}
         found |= {short: f"{short[0]} {name}" for short, name in (summer.series | summer.key).items()}
@@ -40,11 +41,11 @@ class UndoneEvents:
 
     @property
     def own(self) -> list[FileSums]:
-        """The undone readings under the current settings."""
+        """The event files' sums that an undo took back, of those made under the current settings."""
         return [one for one in self.stored if one.state == UNDONE and self._is_own(one)]
 
     def steps(self) -> np.ndarray:
-        """The steps of the undone readings."""
+        """The start times of the steps with events that an undo took back. They may repeat."""
         newest = {(one.revision, one.name): one for one in sorted(self.stored, key=self._is_own) if one.state == UNDONE}
         tables = (self._comparable(one, one) for one in newest.values())
         steps = [table["step"].to_numpy() for table in tables if "step" in table.column_names]
@@ -69,10 +70,10 @@ class UndoneEvents:
         return table
 
     def left_out(self, read: FileSums, sums: pa.Table, replaced: pa.Table) -> tuple[pa.Table, list[int], np.ndarray]:
-        """Take the undone events out of a file's new `sums`. Its earlier cells, `replaced`, stay in their place.
+        """Take the events that an undo took back out of a file's new `sums`, and put its earlier sums in their place.
 
-        Also returns the revisions of the undos that only readings under other settings know of, and the times of the
-        earlier cells that should stay and cannot, because they lack a column.
+        Return those sums, the revisions of the undos that were recorded only under other settings, and the times of the
+        earlier sums that cannot be put back, because they lack a column.
         """
         of_file = [one for one in self.stored if read.name == one.name or read.digest == one.digest]
         undone = [one for one in of_file if one.state == UNDONE]
@@ -91,7 +92,7 @@ class UndoneEvents:
         return sums, foreign, lost
 
     def position_of(self, read: FileSums, sums: pa.Table) -> int:
-        """The position of the undone delivery that a file's new `sums` correct, or else the reading's own."""
+        """A file's place in the order of arrival: that of its undone content if `sums` correct it, or else `read`'s."""
         for one in reversed(self.own):
             undone = packed.unpack([one.content], self.summer.schema)
             if one.name == read.name and overlaps.revise(self.summer, undone, sums) is not None:
@@ -99,7 +100,8 @@ class UndoneEvents:
         return read.position
 
     def partly_taken_back(self, sums: pa.Table, standing: pa.Table, replaced: pa.Table) -> np.ndarray:
-        """The steps of a file's `sums` of which only a part is `standing`, and for which it had nothing earlier."""
+        """The time steps in which an undo takes back only some of a file's `sums`, leaving `standing`, and for which
+        the file has no earlier sums (`replaced`) to fall back on."""
         if standing is sums:
             return np.empty(0, np.int64)
         steps = overlaps.without_cells(self.summer, sums, standing)["step"].to_numpy()
@@ -109,7 +111,7 @@ class UndoneEvents:
         return reading.settings == self.survey.event_settings
 
     def _comparable(self, reading: FileSums, undone: FileSums) -> pa.Table:
-        """Those of a reading's columns that the current settings have too, under their current names."""
+        """Unpack a file's stored sums, in those columns that the current settings have too, by their current names."""
         if self._is_own(reading):
             return packed.unpack([reading.content], self.summer.schema)
         described = undone if reading.settings == undone.settings else reading  # Lastgood 0.2 stored no meanings.
@@ -122,10 +124,8 @@ class UndoneEvents:
     def _without(
         self, sums: pa.Table, undone: FileSums, last: FileSums | None, is_unchanged: bool
     ) -> tuple[pa.Table, np.ndarray]:
-        """Take out the cells in which `undone` differs from the `last` reading that stands, unless they have changed.
-
-        Readings with different columns are compared by their totals for each day and series.
-        """
+        """Apply an undo made under other settings: drop the `sums` that still equal what `undone` brought, and restore
+        those of `last`, the file's content before it. Also return the times of those that lack a column for that."""
         summer, names = self.summer, self.summer.schema.names
         if is_unchanged and not last:
             return sums.slice(0, 0), np.empty(0, np.int64)

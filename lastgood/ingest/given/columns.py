@@ -35,7 +35,8 @@ _NUMBER_TYPES = {int, float, type(None)}
 
 @dataclass(frozen=True)
 class ColumnReader:
-    """Converts a caller's columns for one source. It changes nothing in `shape`, so no request affects another."""
+    """Converts the columns of rows given in a request or DataFrame, as ingest would for the same source. It never
+    changes `shape`, the types and formats that ingest has inferred, so no request affects another."""
 
     pipeline: Pipeline
     layout: Layout
@@ -75,7 +76,8 @@ class ColumnReader:
         return list(array.cast(pa.string()).to_pylist())
 
     def times(self, parts: Given) -> tuple[Ints, Ints]:
-        """Parse the time columns into microseconds since 1970 and, in a repeated hour, seconds to its second pass."""
+        """Parse the time columns. Return each row's microseconds since 1970, and the seconds to that clock time's
+        second occurrence, which is 0 outside the hour that repeats when summer time ends."""
         source = self.pipeline.source
         is_plain = source.marks == "start" and not (source.utc_offset or self.shape.unspaced_intervals)
         if len(parts) == 1 and is_plain and (source.time_format or "%Y-%m-%d").startswith("%Y-%m-%d"):
@@ -101,7 +103,7 @@ class ColumnReader:
         return ColumnReader(pipeline, replace(self.layout, time_parts=[TIME]), shape, self.revision)
 
     def cells(self, given: Given) -> Cells:
-        """Spell the values as a delivery of this source would, with its decimal mark."""
+        """Turn a caller's columns into text cells, as a file of this source would hold them, with its decimal mark."""
         has_commas = (self.pipeline.source.decimal or self.shape.decimal) == ","
 
         def cell(value: Any) -> str:
@@ -129,7 +131,7 @@ class ColumnReader:
         return converted.array
 
     def _known_spellings(self, name: str) -> dict[str, str | None]:
-        """What the converter makes of each published category, of an empty cell, and of JSON's booleans."""
+        """Map the column's known categories, "" and any accepted "true" and "false" to their published values."""
         if name not in self._known:
             cells = list(self.shape.categories.get(name) or ())
             is_declared = name in self.layout.booleans

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class RowReader:
-    """Converts a caller's rows to the columns that a version reads. It reads the store once, when it is opened."""
+    """Converts rows given in a request or DataFrame to the columns that one model version takes."""
 
     ctx: PipelineContext
     metadata: ModelMetadata
@@ -64,13 +64,13 @@ class RowReader:
         return cls(ctx, metadata, ColumnReader.open(ctx.store, ctx.pipeline), joins, logs)
 
     def is_current(self) -> bool:
-        """Whether nothing has been ingested since it was opened."""
+        """Whether the source and its joins are still at the revisions that they had when this reader was opened."""
         with self.ctx.store.read() as connection:
             return all(load_shape(connection, one.pipeline.name)[0] == one.revision for one in (self.main, *self.joins))
 
     @property
     def has_transform(self) -> bool:
-        """Whether `source.transform` applies to given rows. A log's applies to its events, and not to their sums."""
+        """Whether `source.transform` applies to a caller's rows. Not with `source.aggregate`, as those are sums."""
         return bool(self.ctx.pipeline.source.transform) and not self.ctx.pipeline.source.aggregate
 
     @cached_property
@@ -80,7 +80,7 @@ class RowReader:
 
     @cached_property
     def from_events(self) -> set[str]:
-        """The folded names of the columns that `with_windows` works out."""
+        """The case-folded names of the columns that are computed over time windows of a joined event log."""
         return {name for table in self.logs for name in table.columns()}
 
     def with_windows(self, given: Given, columns: Columns) -> Columns:
@@ -99,7 +99,7 @@ class RowReader:
         return columns
 
     def read(self, given: Given, names: Iterable[str], default_time: datetime | None = None) -> Columns:
-        """Return those of the named columns that the rows give. A row without a time gets `default_time`."""
+        """Convert those of the named columns that a caller's rows have. A row without a time gets `default_time`."""
         settings, names = self.metadata.settings, list(names)
         columns: Columns = {}
         for name in names:
@@ -117,7 +117,8 @@ class RowReader:
         return columns
 
     def read_frame(self, frame: pd.DataFrame, transformed: bool | None = None) -> tuple[pd.DataFrame, Columns]:
-        """Return the frame's rows as they would be published, and their unseen categories."""
+        """Convert a caller's frame to the model's columns, typed as in the published table, keeping its index. Also
+        return, by feature, the commonest categories that the model does not know, which are logged as a warning."""
         given = {fold(str(name)): one.astype(object).where(one.notna(), None).tolist() for name, one in frame.items()}
         rows = self.after_transform(given, transformed)
         columns = self.with_windows(rows, self.read(rows, self.metadata.settings.columns))
@@ -135,7 +136,8 @@ class RowReader:
         return found
 
     def after_transform(self, given: Given, transformed: bool | None) -> Given:
-        """Return the rows as `source.transform` leaves them. Where the caller does not say, their columns decide."""
+        """Apply `source.transform` to a caller's rows, unless they are `transformed` already. If that is None, infer it
+        from their columns, and raise UnusableRowsError where they do not show it."""
         if not self.has_transform or transformed:
             return given
         if transformed is not None:
@@ -170,7 +172,7 @@ class RowReader:
 
     @cached_property
     def _dates_in_text(self) -> set[str]:
-        """The features that the version learned as dates. Formats 1 and 2 show that only by their categories."""
+        """The features that the model learned as dates, or as categories that are all ISO dates, as older ones did."""
         features = [one for part in self.metadata.parts for one in part.features if one.categories is not None]
         categories = {one.name: list(filter(None, one.categories or ())) for one in features}
         spelled = {name for name, values in categories.items() if values and all(map(ISO_DATE.match, values))}
@@ -184,7 +186,7 @@ class RowReader:
         return next((source for source in (self.main, *self.joins) if name in source.shape.kinds), self.main)
 
     def _column(self, name: str, given: Given) -> Any:
-        """Convert a given column to numbers or text. The version says which, since its kind may have changed since."""
+        """Convert a caller's column to numbers or text, whichever the model was trained with."""
         settings, folded = self.metadata.settings, fold(name)
         source = self._owner(folded)
         kind = source.shape.kinds.get(folded, "text")

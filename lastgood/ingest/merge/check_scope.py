@@ -39,7 +39,7 @@ def scope_of(draft: Draft) -> Scope:
 
 
 def _of_join(join: Pipeline, kinds: dict[str, str]) -> Scope:
-    """The checks that run on a join: those on the values that it supplies, and not on the columns it is matched by."""
+    """The checks that run on a joined table, as check number to columns: those on its values, not only on its keys."""
     source, scope = join.source, {}
     keys = {*map(fold, (*source.time, *source.key, *source.series_columns)), "time", "series"}
     for number, check in enumerate(join.checks, 1):

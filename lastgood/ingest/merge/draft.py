@@ -79,7 +79,7 @@ class Draft:
 
     @cached_property
     def reads_as_before(self) -> bool:
-        """Whether the stored rows have the staged ones' key and transform. Other features or rules do not matter."""
+        """Whether the stored rows were read with the same key, time, format and transform as the staged ones."""
         before, now = load_shape(self.connection, self.pipeline.name)[1].settings, self.plan.shape.settings
         return before | {"values": ""} == now | {"values": ""}
 
@@ -161,7 +161,7 @@ class Draft:
         return (self._stored(some, self._label_schema) for some in self._batches(self.overruled_rows.keys()))
 
     def side_by_side(self, days: set[int]) -> Iterator[pa.Table]:
-        """Yield in batches all that the deliveries hold for those days, unmerged: the stored rows and the staged."""
+        """Yield in batches, unmerged, those days' staged rows and the stored rows still in their deliveries."""
         accepted = self.accepted()
         for some in self._batches(days):
             new = self._staged(some, accepted)()
@@ -251,7 +251,7 @@ class Draft:
 def contents_of(
     connection: sa.Connection, pipeline: str, days: list[int], source: sa.Table = published_days
 ) -> Iterator[bytes]:
-    """The packed rows of those days, given in order."""
+    """Yield the serialized rows of each of these days that has any. They come in day order if `days` is sorted."""
     columns = source.c
     for start in range(0, len(days), 500):
         some = [as_date(day) for day in days[start : start + 500]]

@@ -28,7 +28,7 @@ def without_point_zero(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def hashes_of(table: pa.Table, key: list[str]) -> Hashes:
-    """A hash of each row's key in the upper bits. Two keys with one hash only cause a needless merge."""
+    """A 64-bit hash of each row's key, with the low 18 bits zero to leave room for a day. Keys may collide."""
     if not len(table):
         return np.empty(0, np.uint64)
     import duckdb
@@ -53,7 +53,7 @@ class KeyIndex:
         return cls(entries)
 
     def days_of(self, hashes: Hashes) -> Ints:
-        """A day that holds each key, or `UNDATED`."""
+        """For each key hash, a day that has a row with that key, or the marker `UNDATED` if none has."""
         if not len(self.entries):
             return np.full(len(hashes), UNDATED, np.int32)
         order, found = np.argsort(hashes), np.empty_like(hashes)

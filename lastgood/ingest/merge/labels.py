@@ -37,7 +37,8 @@ def as_labels(cells: Cells, layout: Layout) -> Cells | None:
 
 
 def times_beside_labels(cells: Cells, layout: Layout) -> set[str] | None:
-    """The columns that must hold times if the block is to be one of labels. None if its header rules that out."""
+    """If the block's header fits a file of labels, return its extra columns that must hold times for it to be one,
+    which may be none. Return None if the header rules that out."""
     own = {*layout.key_as_delivered, str(layout.target)}
     others = cells.columns.keys() - own
     if not layout.takes_labels or not own <= cells.columns.keys():
@@ -71,7 +72,7 @@ class Routed:
 
 
 def merged(merger: merging.Merger, old: pa.Table, new: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Merge stored and staged rows, fill in labels that came apart, and return the standing and the overruled."""
+    """Merge stored and staged rows, and fill in labels from separate files. Return (to publish, overruled)."""
     if not merger.layout.takes_labels and old[ROLE].null_count == len(old) and new[ROLE].null_count == len(new):
         return merger.merge(old, new)
     # A labelled copy cannot win its key, but it keeps the key's place in the order of the rows.
@@ -97,7 +98,7 @@ def labelled_days(overruled: pa.Table) -> list[tuple[int, int]]:
 
 
 def count_new(before: pa.Table, after: pa.Table) -> int:
-    """How many of the labels among these overruled rows are new."""
+    """How many label rows in `after` have values that no label row in `before` has."""
     if after[ROLE].null_count == len(after):
         return 0
     before, after = (table.filter(has_role(table, LABEL)) for table in (before, after))

@@ -22,7 +22,8 @@ MOST_GAINED_ROWS = 100_000
 
 @dataclass
 class Change:
-    """How a delivery's content differs from its last. `note` sees every batch before `withdrawn` is asked."""
+    """Tracks how a delivery differs from its previous content, to tell deleted rows from those that aged out. Call
+    `note` for every batch before `withdrawn`."""
 
     entry: Entry
     layout: Layout
@@ -34,7 +35,8 @@ class Change:
     _newest_gained: float = -np.inf
 
     def note(self, table: pa.Table, held: Ints, stayed: Ints, gained: Ints) -> None:
-        """Record one batch's row numbers: those the delivery `held`, those that `stayed`, and those it `gained`."""
+        """Record, for one batch of a changed delivery, which rows of `table` it `held` before, which of those `stayed`,
+        and which it `gained`."""
         ages = self._ages(table, stayed).assign(main=table[DAY].to_numpy()[stayed] >= self._main_start())
         self._stayed.append(ages.groupby(["series", "main"], as_index=False).min())
         self._days.update(np.unique(table[DAY].to_numpy()[held]).tolist())
@@ -74,7 +76,7 @@ class Change:
         return pd.DataFrame({"series": series, "age": age})
 
     def _came_back(self, rows: pa.Table, but_for: list[str]) -> Mask:
-        """Whether the delivery gained the same row, apart from those columns."""
+        """Mark the dropped `rows` for which the delivery gained a row that is equal except in the columns `but_for`."""
         names = [name for name in rows.column_names if name not in (*OWN_TYPES, *but_for)]
         if not names:
             return np.zeros(len(rows), bool)
@@ -194,7 +196,8 @@ class Merger:
         return table, overruled
 
     def _resolve(self, table: pa.Table, keys: Ints, stored: int) -> tuple[pa.Table, pa.Table]:
-        """Pick each key's winning row, and return the winners and the overruled. The first `stored` rows are old."""
+        """Pick the row to publish for each key, and return those and the losing rows that are kept as overruled. The
+        first `stored` rows of `table` are from the store, and the rest are staged."""
         owners, actual = table[DELIVERY].to_numpy().astype(np.int64), has_target(table, self.layout)
         positions, held = table[POSITION].to_numpy().copy(), np.array(table[HELD])
         contents, lines = groups(table, compared_columns(table, self.layout)), table[LINE][stored:].to_numpy()
@@ -282,14 +285,15 @@ class Merger:
 
 
 def numbered(numbers: Ints, split: int) -> Ints:
-    """Renumber so that repeats differ, and the nth repeat before `split` equals the nth after it."""
+    """Give repeats of a number distinct ids, but its nth occurrence before `split` and its nth after the same id."""
     numbers = pd.factorize(numbers)[0]
     repeats = np.concatenate([occurrences(numbers[:split]), occurrences(numbers[split:])])
     return np.asarray(pd.factorize(numbers * len(numbers) + repeats)[0])
 
 
 def among(table: pa.Table, others: pa.Table, own: Sequence[str] = STORED) -> Mask:
-    """Which rows have an equal among the others, in their values and those own columns. Each equal counts once."""
+    """Mark the rows of `table` that equal a row of `others` in all data columns and the bookkeeping columns `own`. Each
+    row of `others` matches at most one."""
     rows = numbered(groups(pa.concat_tables([table, others]), [*own, *values_of(table)]), len(table))
     return np.isin(rows[: len(table)], rows[len(table) :])
 
@@ -315,7 +319,7 @@ def with_state(table: pa.Table, positions: Ints, held: Mask) -> pa.Table:
 
 
 def compared_columns(table: pa.Table, layout: Layout) -> list[str]:
-    """The columns in which a change makes a row new. An unused one, such as an export's time, does not count."""
+    """The columns in which a change makes a row new: the time and those in use, or all if there is no target."""
     return [name for name in values_of(table) if not layout.target or name in (TIME, *layout.named)]
 
 
@@ -364,6 +368,6 @@ def without_duplicates(table: pa.Table, layout: Layout, keep_first: bool) -> pa.
 
 
 def winners(keys: Ints, *merits: Ints | Mask) -> Ints:
-    """The position of each key's best row, in key order: the highest in the first merit, with ties to the next."""
+    """The position of each key's best row, in key order: the highest in the first of `merits`, then in the next."""
     order = np.lexsort((*reversed(merits), keys))
     return order[np.append(np.diff(keys[order]) > 0, True)] if len(order) else order

@@ -16,7 +16,8 @@ from lastgood_core.arrays import Mask
 
 
 def as_they_stood(standing: pa.Table, overruled: pa.Table, layout: Layout) -> tuple[pa.Table, Mask]:
-    """Give each standing row its features from before its outcome, and return the rows and which of them changed."""
+    """Give each row to be published (`standing`) the features from before its outcome, out of its `overruled` versions,
+    or as `source.changed_features` says. Return the rows and a mask of those that changed."""
     overruled = overruled.filter(overruled[POSITION].to_numpy() != UNDONE)
     if not len(overruled) or not layout.takes_labels:
         return standing, np.zeros(len(standing), bool)

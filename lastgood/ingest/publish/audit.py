@@ -127,7 +127,7 @@ def _by_delivery(draft: Draft, rows: pa.Table) -> Iterator[tuple[Entry, pa.Table
 
 
 def _halt_rows(draft: Draft, checker: Checker, found: Iterable[CheckFailure]) -> None:
-    """Hold back the staged rows among one table's failures, and count them."""
+    """Add a fault to each delivery whose staged rows fail a check, which halts them, and count them in the plan."""
     failures = [failure.of_staged_rows() for failure in found]
     draft.plan.halted_rows += checker.counted(failures)
     for failure in failures:
@@ -174,7 +174,8 @@ def _halt_future_actuals(draft: Draft, today: date) -> None:
 
 
 def _halt_changed_inputs(draft: Draft, today: date) -> None:
-    """Halt the days whose known rows come with other feature values. If those came with a label, only warn."""
+    """Halt the days on which a row is delivered again with other feature values, which may leak its outcome. If the
+    change came with the row's label, only warn."""
     entries = {entry.record.number: entry for entry in draft.plan.entries if entry.accepted_days}
     if len(entries) + bool(draft.published_rows) < 2:
         return
@@ -208,7 +209,8 @@ def _halt_changed_inputs(draft: Draft, today: date) -> None:
 
 
 def _halt_rivals(draft: Draft, listed: list[Record]) -> None:
-    """Halt a new delivery that has nearly another's keys with other values, since it is likely another series."""
+    """Halt a new delivery that has mostly the same keys as another but different values, since it is likely a separate
+    series rather than a correction."""
     entries = {entry.record.number: entry for entry in draft.plan.entries if entry.accepted_days}
     new = {number: entry for number, entry in entries.items() if not entry.record.position and not entry.original}
     sizes = {record.number: record.rows for record in listed} | {n: sum(e.days.values()) for n, e in entries.items()}
@@ -252,7 +254,7 @@ def _halt_rivals(draft: Draft, listed: list[Record]) -> None:
 
 
 def _days_of_running_totals(draft: Draft, listed: list[Record]) -> set[int]:
-    """The newest day of each published delivery that was written before that day's period had ended."""
+    """The days whose values may be partial totals: each delivery's last, if it was written within that day's period."""
     calendar, days = draft.calendar, set()
     for record in listed:
         written = calendar.day_of(datetime.fromtimestamp(record.modified / 1e9, UTC))

@@ -31,7 +31,8 @@ def count_after_undo(ctx: PipelineContext) -> None:
 
 
 def still_warned(ctx: PipelineContext, but: Sequence[audit.CheckWarning] = ()) -> list[str]:
-    """The keys of the warnings whose delivery still fails their check, unless a newer one in `but` says the same."""
+    """The keys of the sent check warnings whose delivery still fails that check, except where `but` has a newer warning
+    for the same delivery and check."""
     told = notices.keys(ctx.store, ctx.name, "check_warning")
     newer = {(warning.delivery, warning.check) for warning in but}
     starts = tuple(

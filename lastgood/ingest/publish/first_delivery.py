@@ -11,8 +11,8 @@ MOST_HALTED_SHARE = 0.2
 
 
 def check_halted_rows(ctx: PipelineContext) -> list[CheckResult]:
-    """Check for the gate that only a small share of the delivered rows is halted. It gives no result unless a halt
-    stands. The rows of a file that was halted whole are estimated from its size."""
+    """The promotion gate's check that at most a fifth of the delivered rows are held back by ingest halts. Empty if
+    there is no open halt. The rows of a file that was halted whole are estimated from its size."""
     standing = notices.keys(ctx.store, ctx.name, "halt")
     with ctx.store.read() as connection:
         records = load_records(connection, ctx.name).values()

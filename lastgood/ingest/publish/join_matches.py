@@ -100,7 +100,7 @@ def _unmatched(
 
 
 def _respelled(ctx: PipelineContext, table: JoinedTable, rows: pd.DataFrame) -> str:
-    """A message if none of the join's newest keys matches, as after a respelling that its old rows hide. Else ""."""
+    """A warning if no key in the join's newest days matches the main source's `rows`, as if ids changed. Else ""."""
     source = table.source
     if not (source.time and source.on) or source.aggregate:
         return ""
@@ -120,7 +120,7 @@ def _unlike_keys(table: JoinedTable, ours: pd.Series, theirs: pd.Series) -> str:
 
 
 def _stopped(ctx: PipelineContext, table: JoinedTable, newest_row: date) -> str:
-    """A message if the join's log of events has stopped coming, so that its windows fall to 0. Else ""."""
+    """A warning if a joined event log has been silent unusually long, so that its windows count too few. Else ""."""
     days = list(table.days)[-RECENT_EVENT_DAYS:]
     gaps = [later - earlier for earlier, later in pairwise(days)]
     if not (table.source.windows and gaps) or min(newest_row, ctx.today) - days[-1] <= SILENT_GAPS * max(gaps):

@@ -92,7 +92,7 @@ def publish(draft: Draft, now: datetime, progress: Progress, redone: Sequence[st
 
 @dataclass
 class Writer:
-    """Writes a publish's changed days, both to the packed days and to the analysts' table."""
+    """Writes a publish's changed days to both copies of the table: the packed days, and the SQL table for analysts."""
 
     connection: sa.Connection
     pipeline: Pipeline
@@ -110,7 +110,8 @@ class Writer:
         self.anew = self.analysts.reshape(self.before.kinds, rekeyed)
 
     def write(self, days: dict[int, list[Any]], keep_replaced: bool, certain: bool = False) -> None:
-        """Store the changed days. Each has [old rows, new rows, old overruled, new overruled], or None if empty."""
+        """Store the days that changed. Each has four tables, None if empty: its old and new published rows, and its old
+        and new overruled rows. `keep_replaced` saves the old for undo, and `certain` writes even if equal."""
         rows, overruled, inserts, empty = [], [], [], self.schema.empty_table()
         values = list(self.shape.kinds)
         for day, tables in days.items():
@@ -234,7 +235,7 @@ def _record(pipeline: Pipeline, entry: Entry) -> Record:
 
 
 def _date_labels(connection: sa.Connection, pipeline: str, labelled: dict[int, set[int]]) -> None:
-    """Give each delivery of labels, by its number, the span of the days on which its labels have found their rows."""
+    """Widen the stored span of days of each delivery in `labelled` to include the days of the rows it labels."""
     dated = []
     for record in load_records(connection, pipeline).values():
         if record.number in labelled:

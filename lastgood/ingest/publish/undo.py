@@ -129,7 +129,8 @@ def _undo(connection: sa.Connection, pipeline: Pipeline, last: sa.Row[Any], numb
 
 
 def _difference(before: pa.Table, after: pa.Table, day: int, news_from: int) -> dict[str, bytes]:
-    """The rows that an undo removed from a day and added to it, without those that only other settings changed."""
+    """Pack the rows that an undo "removed" from a day and "added" to it. Rows that only new settings changed, those
+    with an arrival position up to `news_from`, are left out, as are copies made to hold a label."""
     sides = {}
     for name, one, other in (("removed", before, after), ("added", after, before)):
         positions = one[POSITION].to_numpy()
@@ -142,7 +143,8 @@ def _difference(before: pa.Table, after: pa.Table, day: int, news_from: int) -> 
 def _taken_back(
     then: pa.Table, standing: int, now: pa.Table, after: int, may_be_lost: Mask
 ) -> tuple[pa.Table, pa.Table]:
-    """Restore a day's earlier rows, `then`, as (standing, overruled). Rows that came since are overruled as undone."""
+    """Undo a publish for one day, and return its (published, overruled) rows. `then` has the rows from before it, of
+    which the first `standing` were published. Rows that came since, in `now`, join the overruled, marked undone."""
     both, split = pa.concat_tables([then, now]), len(then)
     rows = merging.numbered(merging.groups(both, [DELIVERY, POSITION, *merging.values_of(both)]), split)
     copies = merging.groups(both, [POSITION, *merging.values_of(both)])

@@ -42,7 +42,7 @@ def offence(pipeline: Pipeline, failure: CheckFailure, rows: pa.Table, row: int,
 
 
 def halts_of(pipeline: Pipeline, entry: Entry) -> dict[str, str]:
-    """The delivery's halt messages, each by a key that lasts as long as the halt, so that people are told once."""
+    """The delivery's halt messages, by a key that stays the same while the halt lasts, so that each is sent once."""
     name = entry.record.name
     if entry.refused:
         texts = [fault.text for fault in entry.faults]

@@ -68,7 +68,7 @@ class SmallFile:
 
 
 def suits(source: Source) -> bool:
-    """Whether each line of the source's files is one row, with its own time."""
+    """Whether the source's small files may be parsed together: each line is one row, with its own start time."""
     is_reshaped = source.transform or source.aggregate or source.layout != "long"
     return bool(source.time) and source.marks == "start" and not (is_reshaped or source.url or source.encoding)
 
@@ -110,7 +110,7 @@ def _with_constants(cells: Cells, files: list[SmallFile], owners: Ints) -> Cells
 
 
 def _is_plain(cells: Cells, source: Source, layout: Layout, shape: Shape) -> bool:
-    """Whether each cell means the same whichever cells are read with it."""
+    """Whether every cell parses the same whichever rows are read with it, so that small files can be read as one."""
     if labels.times_beside_labels(cells, layout):
         return False  # Only its own cells show whether such a file holds labels.
     time_parts = (*TIME_PARTS, YEAR_LAST) if shape.date_order or source.time_format else TIME_PARTS

@@ -41,7 +41,8 @@ class Categories:
         return name in self.rules and self.known.get(name, []) is not None
 
     def respell(self, name: str, values: pa.Array, counts: Ints) -> tuple[pa.Array, dict[int, str]]:
-        """Return a column's distinct values in their published spellings, and the problem of each that has none."""
+        """Return a column's distinct values in their published spellings, and an error text by position for each that
+        is refused, which becomes null. New values are added to the column's known ones."""
         rule, known = self.rules[name], list(self.known.get(name) or ())
         if rule != "boolean" and len(values) > 2 * MOST_CATEGORIES:
             self.known[name] = None
@@ -77,7 +78,7 @@ class Categories:
         return pa.array(cells, pa.string()), problems
 
     def kind_of_booleans(self, name: str, column: Column) -> str | None:
-        """For a column known to hold booleans, the kind that keeps their spelling, number or text. Else None."""
+        """If the column has held only booleans and still does, its type: "number" for 0 and 1, else "text". Or None."""
         known = self.known.get(name) if name in self.rules else None
         if not known or not boolean_spellings(known):
             return None
@@ -134,7 +135,7 @@ def published_categories(connection: sa.Connection, pipeline: Pipeline, shape: S
 
 
 def for_a_new_table(known: dict[str, list[str] | None], only_booleans: bool) -> dict[str, list[str] | None]:
-    """The known spellings to keep when the table is built anew, since trained versions know them."""
+    """The known category spellings, by column, to keep when the table is rebuilt, since trained models use them."""
     kept: dict[str, list[str] | None] = {}
     for name, values in known.items():
         booleans = boolean_spellings(values or ())

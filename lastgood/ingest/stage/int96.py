@@ -15,7 +15,8 @@ SOUND, READ_AGAIN = "sound", "read again"
 
 
 def state_of(pipeline: Pipeline, shape: Shape, records: Mapping[str, Record], listed: Sequence[Delivery]) -> str | None:
-    """Whether 0.2.0 misread the table's INT96 times: READ_AGAIN if it ever did, SOUND if not, None if moot."""
+    """Whether Lastgood 0.2.0 read this table's Parquet INT96 times as local instead of UTC: "read again" if so, "sound"
+    if not, and None if the source has no Parquet files or is in UTC."""
     if SETTING in shape.settings:
         return shape.settings[SETTING]
     files = [delivery for delivery in listed if delivery.name.lower().endswith(tuple(PARQUET))]

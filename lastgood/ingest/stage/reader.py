@@ -69,7 +69,8 @@ class DeliveryReader:
         return rows
 
     def write(self, rows: Rows, position: int = 0, only: set[int] | None = None) -> list[int]:
-        """Stage the rows as the block at `position`, and return their days."""
+        """Stage the rows as the block at `position`, on all days or `only` these, and note their faults and types in
+        the delivery's entry. Return the rows' days, including those that `only` left out."""
         entry = self.entry
         entry.only_adds |= rows.are_labels
         entry.kinds, entry.unit = with_kinds(entry.kinds, rows.kinds), rows.unit
@@ -122,7 +123,7 @@ class DeliveryReader:
             raise UnreadableError(f"is over the limit of {limits.CELLS_IN_MEMORY:,} cells for {what}.")
 
     def _complete(self, cells: Cells) -> Cells:
-        """Refuse a block that lacks a column."""
+        """Return the block and record its headers, or raise UnreadableError if it lacks a required column."""
         self.headers.update(cells.headers)
         # JSON records may leave out an empty target. Beside a new column, it has more likely been renamed.
         known = self.survey.shape.kinds.keys()

@@ -40,7 +40,7 @@ def path_columns(name: str) -> dict[str, str]:
 
 
 def from_path(pipeline: Pipeline, name: str) -> dict[str, str]:
-    """Those of the path's columns that the pipeline file names."""
+    """The values that the file path `name` gives to columns that the pipeline uses, such as `filename` or `store=7`."""
     named = {*spellings(pipeline), *map(fold, pipeline.source.key)}
     return {} if pipeline.source.url else {key: value for key, value in path_columns(name).items() if key in named}
 
@@ -143,7 +143,7 @@ def _is_text(column: Column) -> bool:
 
 
 def _words(column: Column, missing: Collection[str]) -> Mask:
-    """The distinct cells that are neither a number nor a way of writing none."""
+    """Mark the column's distinct values that are not a number, blank, NA or the like, or a code in `missing`."""
     readings = numbers.Readings.of(column)
     empty = column.blank | column.matching(numbers.NO_VALUE) | numbers.spelled_as(column, readings, missing)
     return np.asarray(~readings.readable & ~empty)

@@ -79,7 +79,7 @@ class Converter:
         return self._readings[name]
 
     def values(self, name: str, kind: str, inferred: bool = False) -> Values:
-        """Convert a column to that kind, noting bad cells. Among `inferred` numbers, a code such as 00123 is bad."""
+        """Convert a column to that type, noting bad cells. If it was `inferred`, a number like 00123 is bad too."""
         if kind == "empty":
             return Values(pa.nulls(len(self.cells.lines)), self.flaw(name, np.zeros(0, bool), ""))
         if kind == "number":
@@ -279,7 +279,7 @@ def _doubts(converter: Converter, name: str, values: Values, is_used: bool) -> d
 
 
 def faults_of(cells: Cells, flaws: list[Flaw], days: Ints) -> list[Fault]:
-    """Turn flaws into faults: the first few rows of each, and the first of each day. A row is named only once."""
+    """Turn bad rows into faults to report: each flaw's first few, and its first on each day, each row once."""
     faults: dict[int, Fault] = {}
     for flaw in flaws:
         if len(flaw.rows):
@@ -372,7 +372,8 @@ def row_times(
 
 
 def _is_idle(converter: Converter, layout: Layout, are_events: bool) -> Mask:
-    """Mark the rows of a series whose target is empty or 0 or, without a model, whose numbers all are."""
+    """Mark the rows whose target is empty or 0 or, without a target, whose numbers all are. None is marked unless the
+    rows are a time series, rather than events or cases to label."""
     cells = converter.cells
     keys = {*layout.key_as_delivered, *layout.time_parts}
     measures = [name for name in cells.columns if name not in keys and converter.kind(name) != "text"]

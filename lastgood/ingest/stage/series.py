@@ -32,10 +32,8 @@ def with_own_column_renamed(cells: Cells) -> Cells:
 
 
 def join(parts: dict[str, pa.Array], known: dict[str, list[str]]) -> tuple[pa.Array, Flaw]:
-    """Join the series columns with "/", and return the names and a flaw for those that other values have taken.
-
-    Only a name with a "/" inside one of its values can be spelled two ways. `known` remembers those, and gains the new.
-    """
+    """Join the series columns with "/" into series names. Also return a flaw for the rows whose name is already taken
+    by other values, as with ("a/b", "c") and ("a", "b/c"). `known` holds such names' values, and is updated."""
     names = pc.binary_join_element_wise(*parts.values(), SEPARATOR)
     rows = np.flatnonzero(pc.greater_equal(pc.count_substring(names, SEPARATOR), len(parts)).fill_null(False))
     if not len(rows):

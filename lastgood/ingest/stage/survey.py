@@ -55,7 +55,7 @@ class Survey:
         return {part for part, digest in self.shape.settings.items() if self.settings.get(part) != digest}
 
     def is_due_again(self, record: Record) -> bool:
-        """Whether the same content must be read again."""
+        """Whether a delivery must be read again even if it is unchanged, as under new settings or in a rebuild."""
         if self.rebuild or self.changed_settings or record.ending == "waiting" or self.has_returned(record):
             return True
         return record.rules != self.rules if record.status in ("halted", "warned") else record.is_migrated
@@ -113,7 +113,7 @@ def survey(ctx: PipelineContext, rebuild: bool = False, read_all: bool = False) 
 
 
 def _left_to_others(ctx: PipelineContext, main: Shape, shapes: dict[str, Shape]) -> frozenset[str]:
-    """The named columns that this source may lack, since a join or the main source has them, or an unread join may."""
+    """The pipeline's columns that this source may lack, since a join or the main source has or may have them."""
     source, named = ctx.pipeline.source, list(mentions(ctx.pipeline))
     keys = {key for key, _ in named if key.startswith(("model.target", "model.features", "gate.slices", "checks"))}
     keys |= {"source.label_due", "model.past_features", "model.available"}
@@ -129,7 +129,8 @@ def _left_to_others(ctx: PipelineContext, main: Shape, shapes: dict[str, Shape])
 
 
 def _of_events(ctx: PipelineContext, found: Survey) -> Survey:
-    """The survey of a log, with its files listed as one delivery of sums, which changes with any file and the day."""
+    """Return the survey with an event log's files moved to `events`, and one delivery listed for their sums. Its stamp
+    changes with any file, and daily."""
     events = tuple(found.listing.deliveries)
     source = ctx.pipeline.source
     files = [(event.name, event.stamp or secrets.token_hex()) for event in events]
@@ -154,7 +155,7 @@ def _awaited(ctx: PipelineContext, records: dict[str, Record]) -> list[date]:
 
 
 def _since(calendar: Calendar, newest: date) -> date:
-    """The day for a query's `:since`: before the last two whole periods, as that day itself is not compared."""
+    """The day for a query's `:since`: the eve of the two periods before `newest`'s, and at least 8 days back."""
     return min(newest - LOOK_BACK, calendar.shift(newest, -2) - DAY)
 
 

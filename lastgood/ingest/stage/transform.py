@@ -53,7 +53,7 @@ class Transform:
         )
 
     def block(self, blocks: list[Block], entry: Entry, inputs: dict[str, str] | None = None) -> Block:
-        """Transform a whole delivery. `inputs` gains the kinds of its columns."""
+        """Run the user's transform on a whole delivery, giving one block. `inputs` gains the input columns' types."""
         given, unit, kinds = _table(self.pipeline, blocks)
         if inputs is not None:
             inputs |= with_kinds(inputs, kinds)
@@ -129,7 +129,8 @@ def _where(file: str, error: Exception) -> str:
 
 
 def _table(pipeline: Pipeline, blocks: list[Block]) -> tuple[pa.Table, str, dict[str, str]]:
-    """Return all of a file as typed columns and `_line`, what its lines are called, and the columns' kinds."""
+    """Return all blocks as one typed table with a `_line` column, what that counts ("line" or "row"), and the columns'
+    types. Raise UnreadableError for any bad cell."""
     source, tables = pipeline.source, []
     stated = {fold(name): "text" for name in (*source.key, *source.series_columns)}
     stated |= {fold(name): "text" if kind == "boolean" else kind for name, kind in source.types.items()}
