@@ -29,7 +29,7 @@ def open_blocks(file: BinaryIO, name: str, source: Source, wanted: Collection[st
     """Open a file of any format as blocks of cells. `wanted` names columns by which to tell the header from titles."""
     with ExitStack() as cleanup:
         path = PurePosixPath(name.lower())
-        if path.suffix in PACKED:
+        if path.suffix in PACKED and not source.url:
             unpacked = cleanup.enter_context(tempfile.TemporaryFile())
             path, file = _unpack(file, path, unpacked), unpacked
         if source.url:

@@ -58,7 +58,7 @@ def dags(pipeline: Pipeline) -> str:
     kinds = [*(["train", "score"] if pipeline.model else []), *(["ingest"] if pipeline.has_ingest_dag else [])]
     kinds += ["outputs"] if pipeline.outputs or pipeline.overrides else []
     wanted = [pipeline.dag_id(kind) for kind in kinds]
-    found = {dag["dag_id"]: dag for dag in connect().get("dags", tags=pipeline.name)["dags"]}
+    found = {dag["dag_id"]: dag for dag in connect().get("dags", tags=pipeline.qualified_name)["dags"]}
     if missing := [dag_id for dag_id in wanted if dag_id not in found]:
         raise LastgoodError(
             f"Airflow has no {' or '.join(missing)}. A new file takes a minute; after that, "

@@ -56,6 +56,13 @@ def test_a_mistyped_year_halts_its_row_and_stops_nothing_else(project):
     assert (ingest(ctx).halts, counts(project)) == ([], {1: 1, 2: 2, 3: 3})
 
 
+def test_a_table_whose_name_ends_like_an_archives_is_read(project):
+    with closing(sqlite3.connect(project.root / "data/shop.db")) as shop:
+        shop.executescript("CREATE TABLE zip (time, cnt); INSERT INTO zip VALUES ('2024-01-01', 1)")
+    declare(project, None, url="sqlite:///data/shop.db", table="main.zip", features=[])
+    assert (take(project).halts, counts(project)) == ([], {1: 1})
+
+
 def test_a_sqlite_table_is_a_source_and_is_never_written(project):
     with closing(sqlite3.connect(project.root / "data/shop.db")) as shop:
         shop.executescript("CREATE TABLE rides (time, temp, cnt); INSERT INTO rides VALUES ('2024-01-01', 1, 5)")
