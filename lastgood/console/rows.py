@@ -27,7 +27,7 @@ MOST_CLASSES = 12
 
 @dataclass(frozen=True)
 class Labelled:
-    """How predictions compare with their labels."""
+    """The console's charts of predictions against labels: calibration, and a confusion matrix or residuals."""
 
     rows: int
     origin: str

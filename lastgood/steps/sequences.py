@@ -43,7 +43,10 @@ RETRAIN = (Stage("extract"), Stage("train", ["extract"]), Stage("gate", ["train"
 
 
 def run_stages(job: object, stages: Sequence[Stage]) -> dict[str, LastgoodError]:
-    """Call the job's method for each stage in turn. Returns the error of each stage that failed."""
+    """Call the job's method for each stage, and return each LastgoodError by its stage. Other errors are raised.
+
+    A stage that comes after a failed or skipped one is skipped, unless it is marked `always`.
+    """
     failures: dict[str, LastgoodError] = {}
     blocked: set[str] = set()
     for stage in stages:

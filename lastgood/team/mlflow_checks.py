@@ -95,7 +95,7 @@ def production(ctx: PipelineContext) -> str:
 
 
 def _require_manage(uri: str, resource_type: str, resource_id: str) -> None:
-    """Raise unless this MLflow account may manage the resource. A server without MLflow's accounts passes."""
+    """Raise if MLflow says that this account may not manage the resource. It passes if MLflow gives no answer."""
     if uri.startswith("http") and (user := os.environ.get("MLFLOW_TRACKING_USERNAME")):
         question = {"username": user, "resource_type": resource_type, "resource_id": resource_id}
         response = _get(uri, PERMISSION_PATH, params=question)

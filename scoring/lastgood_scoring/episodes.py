@@ -47,7 +47,11 @@ def is_recent(earlier: date, day: date, calendar: Calendar) -> bool:
 
 
 def episodes(findings: Iterable[Finding], scored: Collection[date], calendar: Calendar = DAILY) -> list[Episode]:
-    """Group findings into episodes, one for each incident. Normal days, `scored` with no finding, close them."""
+    """Group findings into episodes, one for each incident. Only a finding that `opens` starts one.
+
+    An episode of errors closes after several `scored` days without a finding, and one of data faults after one such
+    day. Any but one of missing rows also closes after a long gap.
+    """
     by_day = defaultdict(list)
     for finding in findings:
         by_day[finding.day].append(finding)

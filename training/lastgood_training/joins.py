@@ -32,7 +32,7 @@ class TimeStep:
         return self.minutes * self.calendar.period_days
 
     def slots(self, times: pd.Series) -> Ints:
-        """Number the time step, such as the hour or week, in which each time lies. Times in one step share a number."""
+        """An id for the step, such as the hour or week, in which each time lies. Ids need not be consecutive."""
         minutes = wall_minutes(times, self.calendar.timezone)
         if self.minutes >= DAY_MINUTES:
             return period_numbers(minutes // DAY_MINUTES, self.calendar).astype(np.int64)

@@ -341,7 +341,7 @@ def lowered_sums(old: pa.Table, new: pa.Table, layout: Layout, names: Sequence[s
 
 
 def differences(old: pa.Table, new: pa.Table) -> int:
-    """How many rows are new, changed or gone."""
+    """How many rows are new, changed or gone. A row that came and one that went count together as one change."""
     if not len(old) or not len(new):
         return len(old) + len(new)
     contents = groups(pa.concat_tables([old, new]), values_of(new))

@@ -59,7 +59,10 @@ def features_are_filled(given: GateInput) -> CheckResult:
 
 
 def _names_rare_cases(rows: pd.DataFrame, name: str, filled: Mask, settings: Settings) -> bool:
-    """Whether a mostly empty column is meant to be: a rare category or flag, or one that fills whole days."""
+    """Whether a mostly empty column of text, or of one value, is meant to be so.
+
+    It must have values in both halves of the rows, and either enough in each or enough to fill most of their days.
+    """
     halves = [half.mean() for half in np.array_split(filled, 2)]
     if not (is_text(rows[name]) or rows[name].nunique() == 1) or not min(halves):
         return False

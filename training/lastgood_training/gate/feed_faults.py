@@ -176,7 +176,7 @@ def frozen(targets: Targets) -> list[FeedFault]:
 
 
 def misshapen(targets: Targets) -> list[FeedFault]:
-    """Find the newest days whose hourly pattern of the target is like no earlier day's, by nearest neighbour."""
+    """Return one fault with the newest days, if any, whose hourly pattern of the target is like no earlier day's."""
     novelty = 1 - targets.nearest["correlation"]
     is_new = novelty.index >= targets.first_new
     bar = max(1 - _LEAST_CORRELATION, _TIMES_USUAL_NOVELTY * novelty[~is_new].quantile(0.9))
