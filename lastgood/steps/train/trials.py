@@ -1,6 +1,7 @@
 """`lastgood try`: compares changed settings with the file's on one holdout. It registers, sends and moves nothing."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
@@ -27,10 +28,11 @@ from lastgood.store.versions import ledger, version_records
 from lastgood.store.versions.version_records import VersionRecord
 from lastgood_core.settings import Settings, UnusableRowsError
 from lastgood_training.candidate import Candidate, measure, measure_again
-from lastgood_training.fitting import Fitter, ShardFit, fingerprint, fit, remembering
+from lastgood_training.fitting import Fitter, ShardFit, fingerprint, fit, fit_model, remembering
 from lastgood_training.gate.base import CheckResult, verdict_of
 from lastgood_training.metrics import METRICS, Difference
-from lastgood_training.table import TrainingTable
+from lastgood_training.recipes import recipe_of
+from lastgood_training.table import ROWS_IN_MEMORY, TrainingTable
 from lastgood_training.threads import in_two_threads, is_thread_safe
 
 _GATE_WOULD = {"passed": "pass it", "refused": "refuse it", "needs_approval": "make it wait for approval"}
@@ -192,7 +194,16 @@ def _compare(
     """
     production = serving_model(ctx, ledger.read(ctx.store, ctx.name))[0]
     every = [one.settings for one in contexts.values()] + ([production.metadata.settings] if production else [])
-    done, planned = count(1), 2 * len(contexts)
+    in_threads, shared = all(map(is_thread_safe, every)), remembering()
+    fitters = [shared, *(remembering() for _ in range(len(contexts) - 1))]
+    fits: list[Callable[[], Any]] = [
+        partial(_attempt, own, name, day, fitter, shared)
+        for (name, own), fitter in zip(contexts.items(), fitters, strict=True)
+    ]
+    if in_threads and sum(ctx.rows.counts().values()) <= ROWS_IN_MEMORY:
+        # A core would otherwise wait for the last measurement.
+        fits.append(partial(_fit_ahead, [*contexts.values()][-1], day, fitters[-1]))
+    done, planned = count(1), len(fits) + len(contexts)
 
     def counted(job: Callable[[], Any]) -> Any:
         result = job()
@@ -201,13 +212,10 @@ def _compare(
 
     def run(jobs: list[Callable[[], Any]]) -> list[Any]:
         jobs = [partial(counted, job) for job in jobs]
-        return in_two_threads(jobs) if all(map(is_thread_safe, every)) else [job() for job in jobs]
+        return in_two_threads(jobs) if in_threads else [job() for job in jobs]
 
     progress(0, planned)
-    shared = remembering()
-    attempts: list[_Attempt] = run(
-        [partial(_attempt, own, name, day, shared, place == 0) for place, (name, own) in enumerate(contexts.items())]
-    )
+    attempts: list[_Attempt] = run(fits)[: len(contexts)]
     first, changes, refits = attempts[0], {}, []
     for one in attempts[1:]:
         if first.held_out and one.held_out:
@@ -229,20 +237,28 @@ def _compare(
     return trials, [one.measurement for one in attempts]
 
 
-def _attempt(ctx: PipelineContext, name: str, day: date, shared: Fitter, is_baseline: bool) -> _Attempt:
+def _attempt(ctx: PipelineContext, name: str, day: date, own: Fitter, shared: Fitter) -> _Attempt:
     """Fit and measure one trial's settings. A failure is returned, not raised.
 
-    `shared` keeps the baseline's fits and production's, which the gate needs again for every trial.
+    `own` keeps this trial's fits. `shared` keeps the baseline's and production's, which every trial's gate needs.
     """
     try:
         settings, rows = training.checked_settings(ctx), training.training_rows(ctx, day)
-        fitter = shared if is_baseline else partial(_fit_once, settings, remembering(), shared)
+        fitter = partial(_fit_once, settings, own, shared)
         stored, held_out = _stored(ctx, rows, settings) or (None, measure(rows, settings, fitter))
     except UnavailableError:
         raise
     except (Exception, SystemExit) as error:
         return _Attempt(ctx, Measurement(name, failure=str(error) or type(error).__name__), shared)
     return _Attempt(ctx, Measurement(name, held_out.holdout, held_out.model.metadata.metrics), fitter, held_out, stored)
+
+
+def _fit_ahead(ctx: PipelineContext, day: date, fitter: Fitter) -> None:
+    """Make a trial's final fit early, for `fitter` to remember. A failure is ignored, since the trial reports it."""
+    with suppress(Exception):
+        settings = training.checked_settings(ctx)
+        if recipe_of(settings).refits:
+            fit_model(training.training_rows(ctx, day), settings, fitter)
 
 
 def _gate(attempt: _Attempt, day: date, baseline: Candidate | None) -> Trial:
