@@ -67,6 +67,7 @@ def main(home: Path, options: argparse.Namespace) -> None:
         build(home, options.series, ingest=not options.no_ingest)
     actual, day = pd.read_parquet(home / "actual.parquet"), chain.day(DAYS)
     cost = lastgood(home, f"train {NAME} --date {day}")
+    print(f"The retrain took {cost.seconds:.0f} seconds on the clock.")
     print_header(f"{options.series * DAYS:,} rows", "CPU seconds", "Peak MB", "MAE", "RMSE")
     if options.no_ingest:
         print_row("Lastgood", f"{cost.cpu_seconds:.0f}", f"{cost.megabytes:,.0f}", "", "")
