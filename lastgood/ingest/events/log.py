@@ -237,9 +237,9 @@ class EventLog:
         standing, revisions, lost = self._undone.left_out(read, sums, replaced)
         if read.position == read.number:
             read = replace(read, position=self._undone.position_of(read, sums))
-        partial = self._undone.partly_taken_back(sums, standing, replaced)
-        standing = standing.filter(~np.isin(standing["step"].to_numpy(), partial))
-        text, steps = (CANNOT_RESTORE, lost) if len(lost) else (PARTLY_UNDONE, partial)
+        if len(in_part := self._undone.partly_taken_back(sums, standing, replaced)):
+            standing = standing.filter(~np.isin(standing["step"].to_numpy(), in_part))
+        text, steps = (CANNOT_RESTORE, lost) if len(lost) else (PARTLY_UNDONE, in_part)
         if len(steps):
             faults = [Fault(text.format(as_date(day)), day) for day in set(self.summer.period_of(steps).tolist())]
             self._report(Entry(Record(read.name, 0), None, by_day=True, faults=faults))
@@ -276,12 +276,11 @@ class EventLog:
         if left is None and not overlaps.is_redated(summer, old, sums):
             self._files[before.number] = replace(before, is_listed=False)
             return None
+        del self._files[before.number]
         if left is None:
             # Its dates were corrected, unless every day of the log is alike. What a halt kept out was never published.
-            del self._files[before.number]
             self._keep_history(before, old.filter(~np.isin(summer.period_of(old["step"].to_numpy()), before.halted)))
             return old.slice(0, 0)
-        del self._files[before.number]
         if len(old) and len(sums):
             self._corrected_from.append(pc.min(sums["first"]).as_py())
         bad = list(self._bad_days.get(before.name, ()))

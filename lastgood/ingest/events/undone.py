@@ -93,9 +93,9 @@ class UndoneEvents:
 
     def position_of(self, read: FileSums, sums: pa.Table) -> int:
         """A file's place in the order of arrival: that of its undone content if `sums` correct it, or else `read`'s."""
-        for one in reversed(self.own):
+        for one in (one for one in reversed(self.own) if one.name == read.name):
             undone = packed.unpack([one.content], self.summer.schema)
-            if one.name == read.name and overlaps.revise(self.summer, undone, sums) is not None:
+            if overlaps.revise(self.summer, undone, sums) is not None:
                 return one.position
         return read.position
 

@@ -200,7 +200,7 @@ def _compare(
         partial(_attempt, own, name, day, fitter, shared)
         for (name, own), fitter in zip(contexts.items(), fitters, strict=True)
     ]
-    if in_threads and sum(ctx.rows.counts().values()) <= ROWS_IN_MEMORY:
+    if in_threads and len(contexts) > 1 and sum(ctx.rows.counts().values()) <= ROWS_IN_MEMORY:
         # A core would otherwise wait for the last measurement.
         fits.append(partial(_fit_ahead, [*contexts.values()][-1], day, fitters[-1]))
     done, planned = count(1), len(fits) + len(contexts)
